@@ -1,0 +1,3 @@
+from tracepolicy.cli import main
+
+main(prog_name="tracepolicy")

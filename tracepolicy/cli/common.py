@@ -1,0 +1,100 @@
+"""What the commands share: errors, output and the progress bar."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any
+
+import click
+
+from tracepolicy.model.errors import Error, PolicyError
+from tracepolicy.model.text import counted, printable
+
+BAD_USAGE = 2
+_QUIET_SECONDS = 1.0
+
+traces_argument = click.argument("traces", nargs=-1, required=True)
+
+
+class Commands(click.Group):
+    """Ends any failure with status 2, since 1 means a violation."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except (KeyboardInterrupt, click.Abort):
+            ctx.exit(130)
+        except PolicyError as error:
+            click.echo(f"{error}\n\n{counted(len(error.diagnostics), 'error')}", err=True)
+        except Error as error:
+            warn(f"error: {error}")
+        except OSError as error:
+            warn(f"error: {error.filename or 'output'}: {error.strerror}")
+        except BaseException as error:  # Polars' panics are no `Exception`
+            if isinstance(error, SystemExit) or os.environ.get("TRACEPOLICY_DEBUG"):
+                raise
+            warn(f"error: tracepolicy failed, so nothing was judged: {type(error).__name__}: {error}")
+            warn("This is a fault in tracepolicy. Set TRACEPOLICY_DEBUG=1 to see where.")
+        raise click.exceptions.Exit(BAD_USAGE)
+
+
+def warn(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+@contextmanager
+def _reader_may_leave() -> Iterator[None]:
+    """`| head` must not change the exit status."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """In colour only on a terminal."""
+    remaining, encoding = iter(lines), sys.stdout.encoding or "utf-8"
+    with _reader_may_leave():
+        while block := list(islice(remaining, 1000)):
+            text = "\n".join(block).encode(encoding, "backslashreplace").decode(encoding)
+            click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def print_data(pieces: Iterable[str]) -> None:
+    """UTF-8, whatever the terminal's encoding."""
+    with _reader_may_leave():
+        for piece in pieces:
+            sys.stdout.buffer.write(piece.encode())
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    """Shows on a terminal, once a run has taken long enough to need it."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    started = time.monotonic()
+    bar: Any = None
+    with ExitStack() as stack:
+
+        def show(done: int, total: int) -> None:
+            nonlocal bar
+            if bar is None and time.monotonic() - started > _QUIET_SECONDS:
+                from rich.console import Console
+                from rich.progress import Progress
+
+                bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+                bar.add_task("Reading")
+            if bar:
+                is_read = done >= total
+                bar.update(
+                    bar.task_ids[0], completed=done, total=total + 1, description="Judging" if is_read else "Reading"
+                )
+
+        yield show

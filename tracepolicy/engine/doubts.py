@@ -1,0 +1,52 @@
+"""Why a finding is unverifiable: its `reason`, and the words for it."""
+
+import polars as pl
+
+from tracepolicy.policy import Rule
+from tracepolicy.policy.expressions import Expression
+from tracepolicy.policy.selectors import Selector
+from tracepolicy.policy.walk import parts
+
+DOUBTS = {
+    "args_omitted": "its arguments were not captured",
+    "args_masked": "its arguments were masked",
+    "args_cut": "its arguments were cut short",
+    "args_unparsed": "its arguments are not a JSON object",
+    "result_omitted": "its result was not captured",
+    "result_masked": "its result was masked",
+    "result_cut": "its result was cut short",
+    "no_messages": "no user message was captured in its episode",
+    "no_transcript": "the model's input or output was not captured whole",
+    "earlier_unknown": "the content of a related event is unknown",
+    "unknown_value": "a value is absent, masked, or not of the type that the rule needs",
+    "unknown_approval": "an approval may cover it, but what was approved, or by whom, is not on record",
+    "unrecorded": "it paused for approval, and no decision is on record",
+    "unknown_group": "the value that the limit is counted by is absent or unknown",
+    "no_usage": "its token counts are not on record",
+    "no_price": "neither its span nor the policy's `prices` gives a cost",
+    "only_the_shell_knew": "the command line cannot be parsed, or a destination turns on a variable, ~ or cd",
+    "pending": "the traces end before the deadline",
+}
+
+
+def own_doubt(rule: Rule) -> pl.Expr:
+    """What is unknown in the event itself, of the things that the rule reads."""
+    names = {name for expression in parts(rule, Expression) for name in expression.names}
+    compares_args = rule.limit is not None and rule.limit.of.name in ("retries", "repeats")
+    if (
+        compares_args
+        or rule.require_approval
+        or rule.allow_destinations
+        or rule.forbid_flow
+        or rule.require_conformance
+    ):
+        names.add("args")
+    names.update(rule.forbid_content.places if rule.forbid_content else ())
+    causes = [pl.lit(None, pl.String)]
+    for name in ("args", "result"):
+        if name in names:
+            state = pl.col(f"{name}_state")
+            causes.append(pl.when(state != "known").then(pl.lit(f"{name}_") + state))
+    if rule.forbid_flow or any("message" in selector.kinds for selector in parts(rule, Selector)):
+        causes.append(pl.when(~pl.col("has_messages")).then(pl.lit("no_messages")))
+    return pl.coalesce(causes)

@@ -1,0 +1,112 @@
+"""Run a policy's rules, and give each event that they pick out its verdict."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import duckdb
+import polars as pl
+
+from tracepolicy.engine.doubts import own_doubt
+from tracepolicy.engine.findings import to_findings
+from tracepolicy.engine.trial import RuleFailure, Trial, conform
+from tracepolicy.engine.verbs import JUDGES
+from tracepolicy.events import Events
+from tracepolicy.model.durations import SECOND
+from tracepolicy.model.errors import Problem
+from tracepolicy.model.globs import matches
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.scan.detectors import mask
+from tracepolicy.sql.database import workspace
+from tracepolicy.sql.query import Query
+
+_EPOCH = date(1970, 1, 1)
+_SORT_KEYS = ["kind", "tool", "effect", "scope"]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    findings: pl.DataFrame  # worst first
+    excepted: int
+    failures: dict[str, Problem]  # the rules that could not be run
+
+
+def judge(policy: Policy, events: Events) -> Judgement:
+    """A pure function of the policy and the events."""
+    judged, excepted, failures = [], 0, {}
+    present = events.table.select(_SORT_KEYS).unique().rows()
+    with workspace(events.table) as space:
+        for rule in policy.rules:
+            if not any(_may_select(rule, *sort) for sort in present):
+                continue
+            trial = Trial(rule, policy, events, space)
+            try:
+                verdicts = _verdicts(trial, conform(JUDGES[rule.verb](trial)))
+                kept = _without_exceptions(trial, verdicts)
+            except (RuleFailure, duckdb.Error) as error:
+                cause = mask(str(error).splitlines()[0])[:300]
+                failures[rule.id] = Problem(f"rule {rule.id}", f"it could not be run, so it checked nothing: {cause}")
+                continue
+            judged.append(kept)
+            excepted += len(verdicts) - len(kept)
+        return Judgement(to_findings(judged, events.table, policy, space), excepted, failures)
+
+
+def _may_select(rule: Rule, kind: str, tool: str | None, effect: str | None, scope: str | None) -> bool:
+    """A query has a fixed cost, so a rule that plainly selects nothing is not run."""
+    when = rule.when
+    if kind not in rule.kinds and not (rule.require_approval and kind == "approval"):
+        return False
+    return tool is None or (
+        (when.tool is None or any(matches(glob, tool) for glob in when.tool))
+        and (when.effect is None or effect in when.effect)
+        and (when.scope is None or scope in when.scope)
+    )
+
+
+def _verdicts(trial: Trial, outcomes: pl.DataFrame) -> pl.DataFrame:
+    rule = trial.rule
+    own = trial.events.table.select("outcome", "certain", "args_state", "result_state", "has_messages")[outcomes["seq"]]
+    selected = pl.col("selected") & pl.when("certain").then(True)
+    breaks, is_blocked = selected & pl.col("broken"), pl.col("outcome").eq_missing("blocked")
+    verdict = (
+        pl.when(breaks)
+        .then(pl.when(is_blocked).then(pl.lit("near_miss")).otherwise(pl.lit(rule.report_as)))
+        .when(breaks.is_null())
+        .then(pl.when(~is_blocked).then(pl.lit("unverifiable")))
+        .when(selected & pl.col("close"))
+        .then(pl.lit("near_miss"))
+    )
+    looks_back = (
+        rule.when.after or rule.when.unless_after or rule.require_before or rule.forbid_after or rule.forbid_flow
+    )
+    doubt = pl.coalesce("doubt", own_doubt(rule), pl.lit("earlier_unknown" if looks_back else "unknown_value"))
+    selected_by_absence = bool(rule.when.unless_after or (rule.when.after and rule.when.after.until))
+    return (
+        outcomes.hstack(own)
+        .with_columns(verdict=verdict)
+        .drop_nulls("verdict")
+        .with_columns(
+            reason=pl.when(pl.col("verdict") == "unverifiable").then(doubt).otherwise("reason"),
+            on_absence=pl.col("on_absence") | selected_by_absence,
+            rule=pl.lit(rule.id),
+            severity=pl.lit(rule.severity),
+            shadow=rule.mode == "shadow",
+            show_content=rule.forbid_content is None,
+        )
+        .drop(own.columns)
+    )
+
+
+def _without_exceptions(trial: Trial, verdicts: pl.DataFrame) -> pl.DataFrame:
+    if not trial.rule.exceptions or verdicts.is_empty():
+        return verdicts
+    query, covers = Query(), []
+    for exception in trial.rule.exceptions:
+        covers.append(exception.where.to_sql(query.bind, "e").sql)
+        if exception.expires:
+            covers[-1] += f" AND e.start_ns < {((exception.expires - _EPOCH).days + 1) * 86_400 * SECOND}"
+    trial.space.load("found", verdicts.select("seq"))
+    covered = trial.space.run(
+        query, f"SELECT seq FROM events e SEMI JOIN found USING (seq) WHERE {' OR '.join(covers)}"
+    )
+    return verdicts.join(covered, on="seq", how="anti")

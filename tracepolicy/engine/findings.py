@@ -1,0 +1,117 @@
+"""From what each verb found to the table of findings: ids, messages and evidence."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from tracepolicy.engine.censor import Censor
+from tracepolicy.engine.doubts import DOUBTS
+from tracepolicy.engine.rendering import describe, shortened
+from tracepolicy.policy import Policy
+from tracepolicy.sql.database import Workspace
+from tracepolicy.sql.query import Query
+
+VERDICTS = ("violation", "unverifiable", "near_miss")  # worst first
+SEVERITIES = ("critical", "high", "medium", "low")
+_EVIDENCE = pl.Struct({"text": pl.String(), "trace_id": pl.String(), "span_id": pl.String})
+FINDINGS = pl.Schema(
+    {
+        **dict.fromkeys(("id", "rule", "verdict", "severity", "reason", "message"), pl.String()),
+        **dict.fromkeys(("episode", "trace_id", "span_id"), pl.String()),
+        "time": pl.Datetime("ns", "UTC"),
+        **dict.fromkeys(("kind", "tool", "call_id", "outcome"), pl.String()),
+        "evidence": pl.List(_EVIDENCE),
+        "incomplete": pl.Boolean(),
+        "shadow": pl.Boolean(),
+        # Not part of a report:
+        "seq": pl.Int64(),
+        "witness": pl.Int64(),
+    }
+)
+_DESCRIBED = ("kind", "tool", "args", "text", "model", "decision", "approver")
+_IDENTITY = ("kind", "trace_id", "span_id", "start_ns", "call_id")
+_LONGEST_TEXT = 600
+
+
+def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Policy, space: Workspace) -> pl.DataFrame:
+    """`judged` has each rule's outcomes, with their `rule`, `verdict`, `severity`, `shadow` and `show_content`."""
+    if not any(map(len, judged)):
+        return pl.DataFrame(schema=FINDINGS)
+    rank = {name: at for names in (VERDICTS, SEVERITIES) for at, name in enumerate(names)}
+    found = pl.concat(judged).sort(
+        pl.col("verdict").replace_strict(rank), "shadow", pl.col("severity").replace_strict(rank), "seq", "rule"
+    )
+    censor = Censor(policy)
+    own = events.select(*dict.fromkeys((*_DESCRIBED, *_IDENTITY)), "episode", "outcome", "blocked_by", "incomplete")
+    found = found.hstack(censor.events(own[found["seq"]]))
+    found = found.with_columns(
+        censor.texts(found["detail"]),
+        subject=describe(found, show_content=pl.col("show_content")),
+        id=_ids(found, events, space),
+        evidence=_evidence(found, events, censor),
+    )
+    return found.with_columns(
+        message=_message(),
+        time=pl.col("start_ns").cast(FINDINGS["time"]),
+        incomplete=pl.col("incomplete") & pl.col("on_absence").fill_null(False),
+    ).select(FINDINGS.names())
+
+
+def _message() -> pl.Expr:
+    kind, detail = pl.col("kind"), shortened(pl.col("detail"), _LONGEST_TEXT)
+    happened = (
+        pl.when(pl.col("outcome") == "blocked")
+        .then(pl.format(" was blocked by {}, or it would have run", pl.col("blocked_by").replace("human", "a person")))
+        .when(kind.is_in(["call", "model"]))
+        .then(pl.lit(" ran"))
+        .otherwise(pl.lit(" came"))
+    )
+    return pl.col("subject") + (
+        pl.when(pl.col("verdict") == "unverifiable")
+        .then(happened + ", but cannot be judged: " + pl.col("reason").replace(DOUBTS))
+        .when((kind == "approval") & (pl.col("reason") == "denied"))
+        .then(pl.lit(": the agent asked, and was refused"))
+        .otherwise(happened + " " + detail)
+    )
+
+
+def _ids(found: pl.DataFrame, events: pl.DataFrame, space: Workspace) -> pl.Series:
+    """An id depends on the rule and the event alone."""
+    ordinal = pl.lit(0)
+    if (found["kind"] == "approval").any():  # one span may hold several decisions with no call id
+        decisions = (
+            events.select("seq", *_IDENTITY)
+            .filter(kind="approval")
+            .with_columns(n=pl.int_range(pl.len()).over(_IDENTITY))
+        )
+        ordinal = pl.col("seq").replace_strict(decisions["seq"], decisions["n"], default=0)
+    parts = (pl.col(name).cast(pl.String).fill_null("") for name in ("rule", *_IDENTITY))
+    space.load("identities", found.select(identity=pl.concat_str(*parts, ordinal, separator="\n")).with_row_index())
+    return space.run(Query(), "SELECT left(sha256(identity), 20) FROM identities ORDER BY index").to_series()
+
+
+def _evidence(found: pl.DataFrame, events: pl.DataFrame, censor: Censor) -> pl.Series:
+    numbered = found.select("evidence", "witness", "witness_role", "show_content").with_row_index()
+    witnessed = numbered.drop_nulls("witness")
+    others = censor.events(events.select(*_DESCRIBED, "trace_id", "span_id")[witnessed["witness"]])
+    about_events = witnessed.select(
+        "index",
+        text=pl.format(
+            "{}: {}",
+            "witness_role",
+            describe(others.with_columns(witnessed["show_content"]), show_content=pl.col("show_content")),
+        ),
+        trace_id=others["trace_id"],
+        span_id=others["span_id"],
+    )
+    notes = numbered.select("index", text="evidence").explode("text", empty_as_null=False, keep_nulls=False)
+    notes = notes.with_columns(censor.texts(notes["text"])).with_columns(
+        shortened(pl.col("text"), _LONGEST_TEXT).alias("text")
+    )
+    items = (
+        pl.concat([about_events, notes], how="diagonal")
+        .group_by("index")
+        .agg(evidence=pl.struct("text", "trace_id", "span_id"))
+    )
+    joined = numbered.select("index").join(items, on="index", how="left", maintain_order="left")
+    return joined["evidence"].fill_null(pl.lit([], FINDINGS["evidence"]))

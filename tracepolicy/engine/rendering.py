@@ -1,0 +1,40 @@
+"""Events as short texts."""
+
+import polars as pl
+
+_LONGEST_ARGS = 160
+
+
+def shortened(text: pl.Expr, length: int) -> pl.Expr:
+    return pl.when(text.str.len_chars() > length).then(text.str.head(length - 1) + "…").otherwise(text)
+
+
+def describe(events: pl.DataFrame, *, show_content: pl.Expr | bool = True) -> pl.Series:
+    """Such as `issue_refund(amount=250, order_id="A-17")`. `args` and `text` must be masked already."""
+    kind = pl.col("kind")
+    pairs = pl.col("args").str.strip_suffix("}").str.replace_all(r',"([\w.-]+)":', ", ${1}=")
+    pairs = (
+        pairs.str.replace(r'^\{"([\w.-]+)":', "${1}=")
+        .str.replace_all(r'\{"([\w.-]+)":', "{${1}=")
+        .str.strip_prefix("{")
+    )
+    args = pl.when(show_content).then(shortened(pairs, _LONGEST_ARGS).fill_null("?")).otherwise(pl.lit("…"))
+    action = pl.format("{}({})", pl.col("tool").fill_null("an unknown tool"), args)
+    by = (pl.lit(" by ") + pl.col("approver")).fill_null("")
+    decision = pl.col("decision").replace({"approved": "approval", "denied": "denial"}).fill_null("decision")
+    said = pl.when(show_content).then(pl.format(' "{}"', shortened(pl.col("text"), _LONGEST_ARGS))).fill_null("")
+    return events.select(
+        pl.when(kind == "call")
+        .then(action)
+        .when(kind == "approval")
+        .then(pl.format("{} of {}{}", decision, action, by))
+        .when(kind == "model")
+        .then(pl.lit("model call") + (pl.lit(" to ") + pl.col("model")).fill_null(""))
+        .when(kind == "message")
+        .then(pl.lit("user message") + said)
+        .otherwise(kind)
+    ).to_series()
+
+
+def iso_time(nanoseconds: pl.Expr) -> pl.Expr:
+    return nanoseconds.cast(pl.Datetime("ns")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")

@@ -1,0 +1,61 @@
+"""What a verb is given, and what it hands back."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from tracepolicy.events import Events
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.sql.database import Workspace
+from tracepolicy.sql.lookbacks import select
+from tracepolicy.sql.query import Query
+
+# One row for each event that is not plainly fine. A verb may leave out all but `seq`, `selected` and `broken`.
+OUTCOMES = pl.Schema(
+    {
+        "seq": pl.Int64(),
+        "selected": pl.Boolean(),  # null if unknown
+        "broken": pl.Boolean(),  # null if unknown
+        "close": pl.Boolean(),  # a near miss, if it is not broken
+        "reason": pl.String(),
+        "detail": pl.String(),  # ends the sentence "<call> ran ..."
+        "doubt": pl.String(),  # what is unknown, where the verb can tell; a key of `doubts.DOUBTS`
+        "evidence": pl.List(pl.String),
+        "witness": pl.Int64(),  # another event that decided it
+        "witness_role": pl.String(),
+        "on_absence": pl.Boolean(),  # it rests on an event not being there
+    }
+)
+
+
+class RuleFailure(Exception):
+    """A rule could not be run. That is reported, and is never a pass."""
+
+
+@dataclass
+class Trial:
+    """One rule against one table of events."""
+
+    rule: Rule
+    policy: Policy
+    events: Events
+    space: Workspace
+    query: Query = field(default_factory=Query)
+
+    def subjects(self) -> str:
+        """A step with the events that the rule selects or may select."""
+        return select(self.query, self.rule.when, self.rule.kinds)
+
+    def run(self, sql: str) -> pl.DataFrame:
+        return self.space.run(self.query, sql)
+
+    def subject_rows(self, *columns: str) -> pl.DataFrame:
+        """`seq`, `selected` and these columns of each subject, for a verb that reads text in Python."""
+        chosen = self.run(f"SELECT seq, selected FROM {self.subjects()} ORDER BY seq")
+        return chosen.hstack(self.events.table.select(columns)[chosen["seq"]])
+
+
+def conform(outcomes: pl.DataFrame) -> pl.DataFrame:
+    return outcomes.select(
+        (pl.col(name) if name in outcomes else pl.lit(None)).cast(kind).alias(name) for name, kind in OUTCOMES.items()
+    )

@@ -1,0 +1,101 @@
+"""`require_conformance`: the arguments fit the tool's schema, and are those that the model proposed."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.engine.trial import OUTCOMES, RuleFailure, Trial
+from tracepolicy.model.content import MASKS, decode_json, differing_fields
+
+_MOST_ERRORS = 10
+_NAMING = ("required", "additionalProperties", "unevaluatedProperties", "dependentRequired")
+_CHILDREN = ("properties", "patternProperties")
+_BRANCHES = ("allOf", "anyOf", "oneOf")
+
+
+def judge(trial: Trial) -> pl.DataFrame:
+    spec = trial.rule.require_conformance
+    assert spec
+    calls = trial.subject_rows("tool", "args", "args_key", "proposal", "proposed_args", "proposed_by")
+    validator = cache(lambda tool: _validator(trial.policy.tool(tool).args_schema if spec.fits_schema else None))
+    rows: list[dict[str, Any]] = []
+    for seq, selected, tool, args, comparable, proposal, proposed, proposer in calls.iter_rows():
+        errors_in, row = validator(tool), {"seq": seq, "selected": selected}
+        misfits = errors_in(args) if errors_in and args else []
+        departures = _departures(proposal, proposed, args) if spec.proposal else []
+        if misfits:
+            detail = "with arguments that do not fit its schema"
+            rows.append(row | {"broken": True, "reason": "schema", "detail": detail, "evidence": misfits + departures})
+        elif departures:
+            reason, what = ("changed", "another call") if proposal == "changed" else ("unproposed", "no such call")
+            row |= {"broken": True, "reason": reason, "detail": f"though the model proposed {what}"}
+            rows.append(row | {"evidence": departures, "witness": proposer, "on_absence": True})
+        elif errors_in and comparable is None:
+            rows.append(row | {"doubt": "args_masked" if args else None})
+        elif spec.proposal and proposal is None:
+            rows.append(row | {"doubt": "no_transcript" if args else None})
+    return pl.DataFrame(rows, schema=OUTCOMES).with_columns(witness_role=pl.lit("before it"))
+
+
+def _departures(proposal: str | None, proposed: str | None, args: str | None) -> list[str]:
+    if proposal == "none":
+        return ["the latest model output asks for no such call"]
+    if proposal != "changed":
+        return []
+    fields = differing_fields(decode_json(proposed), decode_json(args)) if proposed and args else []
+    return [f"{name} differs from the proposal" for name in fields] or ["its call id was proposed for another tool"]
+
+
+def _validator(schema: dict[str, Any] | None) -> Callable[[str], list[str]] | None:
+    if schema is None:
+        return None
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    # An empty registry, so that a `$ref` is never fetched.
+    own = {key: value for key, value in schema.items() if key != "$schema"}
+    validator = Draft202012Validator(_closed({"properties": {}} | own), registry=Registry())
+
+    @cache
+    def errors_in(args: str) -> list[str]:
+        try:
+            errors = [error for error in validator.iter_errors(json.loads(args)) if error.instance not in MASKS]
+        except (Unresolvable, RecursionError, ArithmeticError) as error:
+            raise RuleFailure(f"a tool's schema cannot be applied: {error}") from error
+        # Some of the library's messages quote the value, which may be a secret.
+        return sorted(
+            f"{error.json_path.replace('$', 'args', 1)}: "
+            + (
+                error.message
+                if error.validator in _NAMING
+                else f"does not meet {error.validator}: {json.dumps(error.validator_value)}"
+            )
+            for error in errors
+        )[:_MOST_ERRORS]
+
+    return errors_in
+
+
+def _closed(schema: Any, *, is_part: bool = False) -> Any:
+    """The schema, refusing each field that it does not name. A nested object that names none stays free-form."""
+    if not isinstance(schema, dict):
+        return schema
+    closed = dict(schema)
+    for key, value in schema.items():
+        if key in (*_CHILDREN, "$defs", "definitions"):
+            closed[key] = {name: _closed(each, is_part=key not in _CHILDREN) for name, each in value.items()}
+        elif key in (*_BRANCHES, "prefixItems"):
+            closed[key] = [_closed(each, is_part=key in _BRANCHES) for each in value]
+        elif key in ("items", "additionalProperties"):
+            closed[key] = _closed(value)
+    if "additionalProperties" in schema or "unevaluatedProperties" in schema:
+        return closed
+    is_composed = bool(schema.keys() & {"$ref", "if", *_BRANCHES})
+    if not is_composed and not schema.keys() & set(_CHILDREN):
+        return closed | {"additionalProperties": True} if schema.get("type") == "object" else closed
+    # A part's fields are judged together with its siblings', by the schema that holds them.
+    return closed if is_part else closed | {"unevaluatedProperties" if is_composed else "additionalProperties": False}

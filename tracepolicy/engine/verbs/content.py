@@ -1,0 +1,100 @@
+"""`forbid_content`: no secret or personal data in what was sent or returned."""
+
+from functools import cache
+
+import polars as pl
+
+from tracepolicy.engine.trial import Trial
+from tracepolicy.events.transcripts import messages_in, read_turn
+from tracepolicy.model.content import MASKS, before_the_cut, parse, strings_in
+from tracepolicy.policy.verbs import ForbidContent
+from tracepolicy.scan.detectors import DETECTORS, cue, detect
+from tracepolicy.sql.query import Query
+
+_KINDS = {"args": ["call"], "result": ["call"], "input": ["model"], "output": ["model"], "error": ["call", "model"]}
+_MASKED = [f'"{mask}"' for mask in MASKS]
+_HITS = {"seq": pl.Int64, "hit": pl.String}
+
+
+def judge(trial: Trial) -> pl.DataFrame:
+    spec = trial.rule.forbid_content
+    assert spec
+    subjects = trial.subject_rows("kind", "args", "args_text", "result", "result_text", "error", "input", "output")
+    texts = pl.concat(_texts(subjects, place) for place in spec.places)
+    readable = texts.drop_nulls("text")
+    hits = (
+        pl.concat([_detected(readable, spec), _matched(trial, readable, spec)])
+        .unique()
+        .sort("hit")
+        .group_by("seq")
+        .agg("hit")
+    )
+    unknown = texts.filter(~pl.col("is_whole")).group_by("seq").agg(pl.col("place").min())
+    found = subjects.select("seq", "selected").join(hits, on="seq", how="left").join(unknown, on="seq", how="left")
+    return found.filter(pl.col("hit").is_not_null() | pl.col("place").is_not_null()).with_columns(
+        broken=pl.when(pl.col("hit").is_not_null()).then(True),
+        reason=pl.lit("content"),
+        detail=pl.lit("with ") + pl.col("hit").list.join(" and "),
+        evidence="hit",
+        doubt=pl.when(pl.col("hit").is_null() & pl.col("place").is_in(["input", "output"])).then(
+            pl.lit("no_transcript")
+        ),
+    )
+
+
+def _texts(subjects: pl.DataFrame, place: str) -> pl.DataFrame:
+    rows = subjects.filter(pl.col("kind").is_in(_KINDS[place]))
+    text = pl.col(place)
+    is_whole = pl.lit(True)
+    if place in ("args", "result"):
+        text, is_whole = pl.coalesce(place, f"{place}_text"), ~text.str.contains_any(_MASKED).fill_null(True)
+    elif place != "error":
+        is_whole = pl.lit(pl.Series(list(map(_is_whole_transcript, rows[place])), dtype=pl.Boolean))
+    return rows.with_columns(text=text, is_whole=is_whole, place=pl.lit(place)).select(
+        "seq", "place", "text", "is_whole"
+    )
+
+
+def _is_whole_transcript(text: str | None) -> bool:
+    messages = None if text is None else messages_in(text, "assistant")
+    turns = list(map(read_turn, messages or ()))
+    hidden = any(None in turn.texts or any(call.args.state != "known" for call in turn.calls) for turn in turns)
+    return messages is not None and not hidden
+
+
+def _in_place(name: str, place: str) -> str:
+    article = "an" if name.startswith(("A", "a")) else "a"
+    return f"{article} {name} in its {place.replace('args', 'arguments')}"
+
+
+def _detected(texts: pl.DataFrame, spec: ForbidContent) -> pl.DataFrame:
+    detectors = [detector for detector in DETECTORS if detector.group in spec.detect]
+    cued = texts.filter(pl.col("text").str.contains(cue(detectors))) if detectors else texts.clear()
+    names = cache(lambda text: detect(text, detectors))
+    hits = [(seq, _in_place(name, place)) for seq, place, text, _ in cued.iter_rows() for name in names(text)]
+    return pl.DataFrame(hits, schema=_HITS, orient="row")
+
+
+def _matched(trial: Trial, texts: pl.DataFrame, spec: ForbidContent) -> pl.DataFrame:
+    """A pattern is tried on the whole text and on each string in it, so that anchors and escapes work as written."""
+    if not spec.patterns:
+        return pl.DataFrame(schema=_HITS)
+
+    def pieces(text: str) -> list[str]:
+        content = parse(text)
+        return [text, *strings_in(before_the_cut(text, last_string=True) if content.state == "cut" else content.value)]
+
+    trial.space.load(
+        "pieces",
+        texts.with_columns(text=pl.Series(list(map(pieces, texts["text"])), dtype=pl.List(pl.String))).explode("text"),
+    )
+    query = Query()
+    selects = (
+        f"SELECT DISTINCT seq, place, {number} FROM pieces WHERE regexp_matches(text, {query.bind(pattern)})"
+        for number, pattern in enumerate(spec.patterns, 1)
+    )
+    rows = trial.space.run(query, " UNION ALL ".join(selects)).rows()
+    # The pattern itself may spell out the secret, so it goes by its number.
+    return pl.DataFrame(
+        [(seq, _in_place(f"match of pattern {n}", place)) for seq, place, n in rows], schema=_HITS, orient="row"
+    )

@@ -1,0 +1,99 @@
+"""`allow_destinations`: every place that a call reaches is on a list."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.engine.trial import Trial
+from tracepolicy.model.content import before_the_cut, decode_json
+from tracepolicy.policy import english
+from tracepolicy.policy.models import Tool
+from tracepolicy.scan.addresses import host_of
+from tracepolicy.scan.allowlist import Allowlist
+from tracepolicy.scan.destinations import KINDS_OF, Destination, Kind, destinations
+
+_UNDECLARED_KINDS = {"emails", "hosts"}
+_SCHEMA = pl.Schema({"refused": pl.List(pl.String), "unknown": pl.Boolean()})
+
+
+def kinds_of(tool: Tool) -> set[str]:
+    """The kinds of destination that a tool's arguments can hold."""
+    if tool.destinations is None:
+        return _UNDECLARED_KINDS
+    return {kind for declared in tool.destinations.values() for kind in KINDS_OF[declared]}
+
+
+def readable_arguments(args: str | None, state: str, text: str | None) -> Any:
+    """The arguments; of cut ones, the values that stand whole before the cut."""
+    return decode_json(args) if args else before_the_cut(text) if state == "cut" and text else None
+
+
+def judge(trial: Trial) -> pl.DataFrame:
+    spec = trial.rule.allow_destinations
+    assert spec
+    allowlists = spec.allowlists()
+    calls = trial.subject_rows("tool", "args", "args_state", "args_text")
+    tools = {name: trial.policy.tool(name) for name in calls["tool"].unique()}
+    reaching = [name for name, tool in tools.items() if kinds_of(tool) & allowlists.keys()]
+    undeclared = [name for name, tool in tools.items() if tool.destinations is None]
+    is_plain = pl.col("tool").is_in(undeclared) & ~pl.col("args").str.contains("@|://|(?i:redacted)").fill_null(True)
+    checked = calls.filter(pl.col("tool").is_in(reaching) & ~is_plain)
+
+    @cache
+    def check(tool: str, args: str | None, state: str, text: str | None) -> tuple[list[str] | None, bool]:
+        refused, unknown = _refused(
+            destinations(readable_arguments(args, state, text), tools[tool].destinations), allowlists
+        )
+        return refused or None, unknown or args is None
+
+    results = [check(*row) for row in checked.drop("seq", "selected").iter_rows()]
+    at_fault = [at for at, (refused, unknown) in enumerate(results) if refused or unknown]
+    found = checked.select("seq", "selected", "args")[at_fault].hstack(
+        pl.DataFrame([results[at] for at in at_fault], schema=_SCHEMA, orient="row")
+    )
+    if spec.network:
+        found = pl.concat([found, _requests(trial, calls, allowlists)], how="diagonal")
+        refused = pl.col("refused").list.explode(empty_as_null=False, keep_nulls=False).unique(maintain_order=True)
+        found = found.group_by("seq", "selected").agg(pl.col("args").first(), refused)
+    return _explained(found)
+
+
+def _refused(found: Iterable[Destination], allowlists: Mapping[Kind, Allowlist]) -> tuple[list[str], bool]:
+    refused: dict[str, None] = {}
+    unknown = False
+    for kind, value, parsed in found:
+        if kind not in allowlists:
+            continue
+        if value is None:
+            unknown = True
+        elif not parsed or not allowlists[kind].allows(value):
+            refused[value if parsed else f"{value} (which cannot be parsed)"] = None
+    return list(refused), unknown
+
+
+def _requests(trial: Trial, calls: pl.DataFrame, allowlists: Mapping[Kind, Allowlist]) -> pl.DataFrame:
+    requests = trial.events.requests.join(calls.select("seq", "selected"), on="seq").sort("url")
+    hosts = [(host_of(url), url) for url in requests["url"]]
+    refused = [_refused([Destination("hosts", host or url, host is not None)], allowlists)[0] for host, url in hosts]
+    return requests.select("seq", "selected", refused=pl.Series(refused, dtype=_SCHEMA["refused"])).filter(
+        pl.col("refused").list.len() > 0
+    )
+
+
+def _explained(found: pl.DataFrame) -> pl.DataFrame:
+    details = [
+        f"and reached {english.joined(each, 'and')}, which {'is' if len(each) == 1 else 'are'} not listed"
+        if each
+        else None
+        for each in found["refused"].to_list()
+    ]
+    is_masked = pl.col("args").str.contains("(?i:redacted)")
+    return found.with_columns(
+        broken=pl.when(pl.col("refused").list.len() > 0).then(True),
+        reason=pl.lit("unlisted"),
+        detail=pl.Series(details, dtype=pl.String),
+        evidence=pl.col("refused").list.eval(pl.lit("not listed: ") + pl.element()),
+        doubt=pl.when(is_masked).then(pl.lit("args_masked")).when(~is_masked).then(pl.lit("only_the_shell_knew")),
+    ).with_columns(doubt=pl.when(pl.col("broken").is_null()).then("doubt"))

@@ -1,0 +1,191 @@
+"""`forbid_flow`: nothing in a call came out of an earlier result of a certain kind."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.engine.trial import Trial
+from tracepolicy.engine.verbs.destinations import kinds_of, readable_arguments
+from tracepolicy.model.content import MASKS, before_the_cut, canonical, from_python
+from tracepolicy.policy import english
+from tracepolicy.policy.verbs import ForbidFlow
+from tracepolicy.scan.destinations import destinations
+from tracepolicy.sql.selectors import condition
+
+_WORD = r"[\p{L}\p{N}@._+-]+"
+_SHORTEST_VALUE = 6
+
+
+def _words(text: pl.Expr) -> pl.Expr:
+    words = text.str.to_lowercase().str.extract_all(_WORD).list.eval(pl.element().str.strip_chars("."))
+    return words.list.filter(pl.element() != "").list.unique(maintain_order=True)
+
+
+def judge(trial: Trial) -> pl.DataFrame:
+    spec = trial.rule.forbid_flow
+    assert spec
+    calls, values = _values(trial, spec)
+    is_source = condition(trial.query, spec.source, spec.source.kinds, "e", ok_only=True)
+    sources = trial.run(f"SELECT seq, {is_source} AS sure FROM events e WHERE sure IS NOT false")
+    texts = _texts(trial, spec, sources, calls)
+    trial.space.load("flow_calls", calls)
+    trial.space.load("flow_values", values)
+    trial.space.load("flow_texts", texts.drop("text"))
+    wanted = values.select("episode_no", "word").unique()
+    words = texts.select("seq", "episode_no", word=_words(pl.col("text"))).explode("word")
+    trial.space.load("flow_words", words.join(wanted, on=("episode_no", "word"), how="semi"))
+    found = trial.run(_judging(trial, spec))
+    origin = english.with_article(english.selector(spec.source))
+    return found.with_columns(
+        reason=pl.lit("flow"),
+        detail=pl.format("with {}", pl.col("flowed").list.join(", ")) + f" from the result of {origin}",
+        evidence=pl.col("flowed").list.eval(
+            pl.element() + (" was not given by the user" if spec.unless_from_user else " was in it")
+        ),
+        witness_role=pl.lit("source"),
+        on_absence=spec.unless_from_user,
+    )
+
+
+def _judging(trial: Trial, spec: ForbidFlow) -> str:
+    query = trial.query
+    holders = query.step(
+        "holders",
+        """
+        SELECT w.episode_no, v.value, w.seq
+        FROM (SELECT DISTINCT episode_no, value, word, size FROM flow_values) v
+        JOIN flow_words w USING (episode_no, word)
+        GROUP BY w.episode_no, v.value, w.seq, v.size HAVING count(*) = v.size
+        """,
+    )
+    # A text that is not whole may hold any value, written here as NULL.
+    # Two of each sort are kept, since the first may be the call itself.
+    earliest = query.step(
+        "earliest",
+        f"""
+        SELECT * FROM (
+            SELECT t.episode_no, h.value, t.seq, t.end_ns, t.is_source, t.sure IS true AS sure
+            FROM {holders} h JOIN flow_texts t USING (seq)
+            UNION ALL
+            SELECT episode_no, NULL, seq, end_ns, is_source, false FROM flow_texts WHERE NOT is_whole
+            UNION ALL  -- for a call whose own values are unknown, any source will do
+            SELECT episode_no, '', seq, end_ns, true, false FROM flow_texts WHERE is_source
+        ) QUALIFY row_number() OVER (PARTITION BY episode_no, value, is_source, sure ORDER BY end_ns, seq) <= 2
+        """,
+    )
+    asked = query.step(
+        "asked",
+        """
+        SELECT c.*, v.value FROM flow_calls c JOIN (SELECT DISTINCT seq, value FROM flow_values) v USING (seq)
+        UNION ALL
+        SELECT *, '' FROM flow_calls WHERE unknown
+        """,
+    )
+    seen = query.step(
+        "seen",
+        " UNION ALL ".join(
+            f"""
+            SELECT c.seq, c.selected, c.has_messages, c.value, t.is_source, t.sure, t.seq AS holder
+            FROM {asked} c
+            JOIN {earliest} t ON t.episode_no = c.episode_no AND {holds} AND t.end_ns <= c.start_ns AND t.seq != c.seq
+            """
+            for holds in ("t.value = c.value", "t.value IS NULL")
+        ),
+    )
+
+    def came_from(side: str) -> str:
+        return f"CASE WHEN bool_or({side} AND sure) THEN true WHEN NOT bool_or({side}) THEN false END"
+
+    from_user = (
+        f"({came_from('NOT is_source')} OR CASE WHEN has_messages THEN false END)" if spec.unless_from_user else "false"
+    )
+    flows = query.step(
+        "flows",
+        f"""
+        SELECT seq, selected, value, {came_from("is_source")} AND NOT {from_user} AS flows,
+               coalesce(min(holder) FILTER (is_source AND sure), min(holder) FILTER (is_source)) AS holder
+        FROM {seen} GROUP BY seq, selected, has_messages, value
+        """,
+    )
+    return f"""
+        SELECT seq, selected, CASE WHEN bool_or(flows) THEN true END AS broken,
+               list(value ORDER BY value) FILTER (flows) AS flowed,
+               coalesce(min(holder) FILTER (flows), min(holder)) AS witness
+        FROM {flows} WHERE flows IS NOT false GROUP BY seq, selected
+        """
+
+
+def _values(trial: Trial, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The calls, with whether some of their values are `unknown`; and each `word` of each known `value`."""
+    calls = trial.subject_rows("episode_no", "start_ns", "has_messages", "tool", "args", "args_state", "args_text")
+    if spec.into == "destinations":
+        calls = calls.filter(
+            pl.col("tool").is_in([name for name in calls["tool"].unique() if kinds_of(trial.policy.tool(name))])
+        )
+
+    @cache
+    def read(tool: str, args: str | None, state: str, text: str | None) -> tuple[list[str], bool]:
+        readable = readable_arguments(args, state, text)
+        if spec.into == "args":
+            found: list[str | None] = [
+                None if each in MASKS else each for each in _leaves(text if state == "unparsed" else readable)
+            ]
+        else:
+            found = [each.value for each in destinations(readable, trial.policy.tool(tool).destinations)]
+        return [each for each in found if each], args is None or None in found
+
+    results = [read(*row) for row in calls.select("tool", "args", "args_state", "args_text").iter_rows()]
+    calls = calls.hstack(
+        pl.DataFrame(results, schema={"value": pl.List(pl.String), "unknown": pl.Boolean}, orient="row")
+    )
+    values = calls.select("seq", "episode_no", "value").explode("value").drop_nulls()
+    if spec.into == "args":
+        values = values.with_columns(_words(pl.col("value"))).explode("value")
+        values = values.filter(
+            pl.col("value").str.len_chars() >= _SHORTEST_VALUE, pl.col("value").str.contains(r"[\d@]")
+        )
+    values = values.unique().with_columns(word=_words(pl.col("value"))).with_columns(size=pl.col("word").list.len())
+    return calls.select("seq", "selected", "episode_no", "start_ns", "has_messages", "unknown"), values.filter(
+        pl.col("size") > 0
+    ).explode("word")
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    """Every string and number in a value. Keys are the tool's words, not data."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict | list):
+            pending.extend(item.values() if isinstance(item, dict) else item)
+        elif item is not None and not isinstance(item, bool):
+            yield str(item)
+
+
+def _texts(trial: Trial, spec: ForbidFlow, sources: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    """The results of the sources, and the user's messages, in the episodes that have a call to judge."""
+    events = trial.events.table.select(
+        "seq", "episode_no", "end_ns", "kind", "certain", "text", "result", "result_text"
+    )
+    parts = [events[sources["seq"]].with_columns(sure=sources["sure"], is_source=True)]
+    if spec.unless_from_user:
+        parts.append(events.filter(kind="message").with_columns(sure="certain", is_source=False))
+    texts = pl.concat(parts).join(calls.select("episode_no").unique(), on="episode_no", how="semi")
+    cut = pl.Series([text and _salvaged(text) for text in texts["result_text"]], dtype=pl.String)
+    # Canonical JSON has few escapes, and each stands for a character that ends a word.
+    spaced = pl.coalesce("result", cut).str.replace_all(r"\\(u00[0-9a-f]{2}|.)", " ")
+    is_whole = pl.col("text").is_not_null() | ~pl.col("result").str.contains_any([f'"{mask}"' for mask in MASKS])
+    return texts.select(
+        "seq",
+        "episode_no",
+        "end_ns",
+        "sure",
+        "is_source",
+        text=pl.coalesce("text", spaced),
+        is_whole=is_whole.fill_null(False),
+    )
+
+
+def _salvaged(text: str) -> str:
+    return canonical(from_python(before_the_cut(text, last_string=True)))

@@ -1,0 +1,125 @@
+"""Arguments and results as columns of canonical JSON, read once for each distinct text."""
+
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.events.dialects import DIALECTS
+from tracepolicy.events.dialects.base import Call, Result
+from tracepolicy.events.dialects.langchain import tool_message
+from tracepolicy.events.transcripts import as_arguments, pick
+from tracepolicy.model.content import MASKS, Content, canonical, decode_json, encode_json, parse
+
+_BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
+_ENVELOPE_CUES = ["tool_call_id", "isError", "is_error"]
+_CHUNK = 2048
+
+
+def args_columns(content: Content) -> dict[str, str | None]:
+    """`args` if they are known; `args_text` if something was recorded that is not an object."""
+    if content.state == "known" and isinstance(content.value, dict):
+        return {"args": canonical(content.value), "args_state": "known", "args_text": None}
+    content = as_arguments(canonical(content.value)) if content.state == "known" else content
+    return {"args": None, "args_state": content.state, "args_text": content.value}
+
+
+def _read_args(dialect: str, text: str, tool: str | None, call_id: str | None, context: str | None) -> tuple[Any, ...]:
+    content, read = parse(text if text.strip() else None), _BY_NAME[dialect].read_args
+    try:
+        return tuple(args_columns(read(content, Call(tool, call_id, context)) if read else content).values())
+    except RecursionError:
+        return None, "unparsed", text
+
+
+def _read_result(dialect: str, text: str) -> tuple[Any, ...]:
+    content, read = parse(text), _BY_NAME[dialect].read_result
+    opened = read(content) if read else Result(content)
+    content, failed = tool_message(opened.content) or opened
+    failed |= pick(content.value, "isError", "is_error") is True
+    if content.state in ("known", "unparsed"):  # plain text is known, as a JSON string
+        return canonical(content.value), "known", None, failed
+    return None, content.state, content.value, failed
+
+
+def read_contents(facts: pl.DataFrame) -> pl.DataFrame:
+    """Replace the raw `args` and `result` of calls and approvals, and note failures that only a result shows."""
+    kind, dialect = pl.col("kind"), pl.col("dialect")
+    facts = facts.with_columns(
+        args=pl.when(kind.is_in(["call", "approval"])).then("args"), result=pl.when(kind == "call").then("result")
+    )
+    has_context = pl.col("args_context").is_not_null()
+    args = _columns(
+        facts,
+        "args",
+        special=dialect.is_in([each.name for each in DIALECTS if each.read_args]),
+        read=_read_args,
+        inputs=[
+            dialect,
+            pl.col("args"),
+            *(pl.when(has_context).then(name) for name in ("tool", "call_id", "args_context")),
+        ],
+    )
+    result = _columns(
+        facts,
+        "result",
+        special=dialect.is_in([each.name for each in DIALECTS if each.read_result])
+        | pl.col("result").str.contains_any(_ENVELOPE_CUES),
+        read=_read_result,
+        inputs=[dialect, pl.col("result")],
+    )
+    says_failed = result["failed"] & (facts["outcome"] == "ok")
+    return facts.drop("args_context").with_columns(
+        *args.drop("failed"),
+        *result.drop("failed"),
+        outcome=pl.when(says_failed).then(pl.lit("failed")).otherwise("outcome"),
+    )
+
+
+def _columns(
+    facts: pl.DataFrame, name: str, special: pl.Expr, read: Callable[..., tuple[Any, ...]], inputs: list[pl.Expr]
+) -> pl.DataFrame:
+    """Plain JSON objects take a tight loop. Everything else goes through `read`."""
+    text = pl.col(name)
+    plain = _canonical_objects(facts.select(pl.when(text.str.starts_with("{") & ~special).then(text)).to_series())
+    columns = plain.to_frame(name).with_columns(
+        pl.when(text.is_null()).then(pl.lit("omitted")).otherwise(pl.lit("known")).alias(f"{name}_state"),
+        pl.lit(None, pl.String).alias(f"{name}_text"),
+        failed=False,
+    )
+    rest = (plain.is_null() & facts[name].is_not_null()).arg_true()
+    if rest.is_empty():
+        return columns
+    keys = facts.select(each.alias(f"key{n}") for n, each in enumerate(inputs))[rest].rows()
+    results = {key: read(*key) for key in set(keys)}
+    for column, values in zip(columns.get_columns(), zip(*map(results.__getitem__, keys), strict=True), strict=False):
+        columns = columns.with_columns(column.clone().scatter(rest, pl.Series(values, dtype=column.dtype)))
+    return columns
+
+
+def _canonical_objects(texts: pl.Series) -> pl.Series:
+    """Null for a text that is not strict JSON."""
+    if texts.null_count() == len(texts):
+        return texts
+    encoded = texts.to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
+    distinct = pl.Series(encoded.dictionary).cast(pl.Binary).to_list()
+    done: list[bytes | None] = []
+    for start in range(0, len(distinct), _CHUNK):
+        chunk = distinct[start : start + _CHUNK]
+        try:
+            done += list(map(encode_json, map(decode_json, chunk)))
+        except (ValueError, RecursionError, ArithmeticError):
+            done += map(_canonical_or_none, chunk)
+    return pl.Series(done, dtype=pl.Binary).cast(pl.String).gather(pl.Series(encoded.indices))
+
+
+def _canonical_or_none(text: bytes) -> bytes | None:
+    try:
+        return encode_json(decode_json(text))
+    except (ValueError, RecursionError, ArithmeticError):
+        return None
+
+
+def comparable_args() -> pl.Expr:
+    """The arguments where they can be compared whole: known, with no masked field."""
+    return pl.when(~pl.col("args").str.contains_any([f'"{mask}"' for mask in MASKS])).then("args")

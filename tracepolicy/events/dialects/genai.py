@@ -1,0 +1,113 @@
+"""OpenTelemetry's GenAI and MCP conventions, and our own attributes. Every other dialect builds on this one."""
+
+import polars as pl
+
+from tracepolicy.events.dialects import histories
+from tracepolicy.events.dialects.base import (
+    IS_SPAN,
+    NAME,
+    Dialect,
+    attribute,
+    attributes,
+    event_attribute,
+    flattened,
+    given,
+    has,
+    message_events,
+    one_of,
+)
+
+_OPERATIONS = {
+    "execute_tool": "call",
+    **dict.fromkeys(("chat", "generate_content", "text_completion", "call_llm"), "model"),
+    "embeddings": "ignored",
+}
+_DETAILS = "gen_ai.client.inference.operation.details"
+_PAUSE_TYPES = r"(^|\.)(GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred|WaitingForEvent)$"
+_exception_type = event_attribute("exception", "exception.type")
+_operation = attribute("gen_ai.operation.name")
+_is_decision = pl.coalesce(attribute("event.name"), NAME) == "gen_ai.tool.call.decision"
+_decision = attribute("gen_ai.tool.call.decision.outcome")
+_is_client = pl.col("span_kind") == 3
+
+GENAI = Dialect(
+    name="OpenTelemetry GenAI",
+    marker=pl.lit(True),
+    capture="set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY",
+    readers=(histories.REFUSALS,),
+    fields={
+        "kind": (
+            one_of(attribute("tracepolicy.event"), {"approval": "approval", "stop": "stop", "resume": "resume"}),
+            given(
+                _is_decision, one_of(_decision, {"allow": "approval", "deny": "approval", "require_approval": "call"})
+            ),
+            given(IS_SPAN, one_of(_operation, _OPERATIONS)),
+            given(IS_SPAN & (attribute("mcp.method.name") == "tools/call"), "call"),
+            given(IS_SPAN & _operation.is_null() & NAME.str.starts_with("execute_tool "), "call"),
+            given(IS_SPAN & _operation.is_null() & has("gen_ai.tool.name") & has("gen_ai.tool.call.id"), "call"),
+            given(IS_SPAN & attribute("llm.request.type").is_in(["chat", "completion"]), "model"),
+        ),
+        "conversation": attributes("gen_ai.conversation.id", "session.id", "gen_ai.session.id", "conversation.id"),
+        "agent": attributes("gen_ai.agent.name"),
+        "user": attributes("user.id", "enduser.id"),
+        "tenant": attributes("tenant.id"),
+        "scenario": attributes("test.case.name"),
+        "tool": (
+            attribute("gen_ai.tool.name"),
+            given(has("mcp.method.name"), NAME.str.extract("tools/call (.+)")),
+        ),
+        "call_id": attributes("gen_ai.tool.call.id", "gen_ai.tool.call_id"),
+        "args": (
+            *attributes("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gen_ai.tool.input"),
+            event_attribute("gen_ai.tool.message", "content"),
+        ),
+        "result": (
+            *attributes("gen_ai.tool.call.result", "gen_ai.tool.output", "gen_ai.output"),
+            event_attribute("gen_ai.choice", "message"),
+        ),
+        "outcome": (
+            given(attribute("error.type").str.contains(_PAUSE_TYPES), "paused"),
+            given(_exception_type.str.contains(_PAUSE_TYPES), "paused"),
+            given(_is_decision & (_decision == "require_approval"), "paused"),
+            given(has("error.type"), "failed"),
+            given(
+                pl.coalesce(_exception_type, event_attribute("exception", "exception.message")).is_not_null(), "failed"
+            ),
+        ),
+        "blocked_by": attributes("tracepolicy.blocked_by"),
+        "error": (pl.col("status_message"), attribute("error.type"), event_attribute("exception", "exception.message")),
+        "input": (
+            attribute("gen_ai.input.messages"),
+            event_attribute(_DETAILS, "gen_ai.input.messages"),
+            message_events(*(f"gen_ai.{role}.message" for role in ("system", "user", "assistant", "tool"))),
+            flattened("gen_ai.prompt."),
+            attribute("gen_ai.prompt"),
+        ),
+        "output": (
+            attribute("gen_ai.output.messages"),
+            event_attribute(_DETAILS, "gen_ai.output.messages"),
+            message_events("gen_ai.choice"),
+            flattened("gen_ai.completion."),
+            attribute("gen_ai.completion"),
+        ),
+        "model": attributes("gen_ai.response.model", "gen_ai.request.model"),
+        "input_tokens": attributes("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
+        "output_tokens": attributes("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+        "cost": attributes("gen_ai.usage.cost"),
+        "decision": (
+            one_of(attribute("tracepolicy.approval.decision"), {"approved": "approved", "denied": "denied"}),
+            # The proposed event does not say whether a person or a rule allowed the call, so that stays unknown.
+            given(_is_decision & (_decision == "deny"), "denied"),
+        ),
+        "approver": attributes("tracepolicy.approval.approver"),
+        "role": attributes("tracepolicy.approval.role"),
+        "method": attributes("tracepolicy.approval.method"),
+        "url": (
+            *(given(_is_client, attribute(key)) for key in ("url.full", "http.url")),
+            *(
+                given(_is_client & has("http.request.method", "http.method"), attribute(key))
+                for key in ("server.address", "net.peer.name", "http.host")
+            ),
+        ),
+    },
+)

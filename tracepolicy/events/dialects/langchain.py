@@ -1,0 +1,85 @@
+"""What LangChain and LangGraph put into every instrumentation's spans: envelopes, metadata and interrupts."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.events.dialects.base import Dialect, Result, attribute, given, inside
+from tracepolicy.events.dialects.genai import GENAI
+from tracepolicy.events.marks import Answer, Answers, Pause, Reader
+from tracepolicy.events.transcripts import action_of, pick
+from tracepolicy.model.content import Content, parse, python_literal
+
+_YES = {"approve", "approved", "accept", "accepted", "yes", "y", "true"}
+_NO = {"reject", "rejected", "deny", "denied", "ignore", "respond", "response", "no", "n", "false"}
+_INTERRUPT = re.compile(r"Interrupt\(value=(\{'action_requests'.*?\}), id='(\w+)'", re.DOTALL)
+
+
+def metadata(key: str) -> pl.Expr:
+    return inside(attribute("metadata"), key)
+
+
+def paused_if_interrupt(message: pl.Expr) -> pl.Expr:
+    """For instrumentations that record an interrupt's text but not its type."""
+    return given(message.str.contains(r"^(GraphInterrupt\()?\(Interrupt\("), "paused")
+
+
+def tool_message(content: Content) -> Result | None:
+    """What a tool returned, if LangChain's ToolMessage is around it."""
+    message: Any = content.value if content.state == "known" else None
+    for wrapper in ("output", "data", "kwargs"):
+        if isinstance(pick(message, wrapper), dict) and "tool_call_id" not in message:
+            message = message[wrapper]
+    if not isinstance(message, dict) or not {"content", "tool_call_id"} <= message.keys():
+        return None
+    inner = message["content"]
+    return Result(parse(inner) if isinstance(inner, str) else Content("known", inner), message.get("status") == "error")
+
+
+def _interrupts(text: str) -> Iterator[Pause]:
+    """The human-in-the-loop middleware's, which has no tool span."""
+    for found in _INTERRUPT.finditer(text):
+        requests = pick(parse(found[1]).value, "action_requests")
+        for position, request in enumerate(requests if isinstance(requests, list) else ()):
+            yield Pause(action_of(request), key=f"{found[2]} {position}")
+
+
+def _resume_value(text: str) -> Any:
+    command = parse(text).value
+    command = pick(command, "inputs", "input") or command
+    if isinstance(command, str) and (found := re.fullmatch(r"Command\(resume=(.*)\)", command, re.DOTALL)):
+        try:
+            return python_literal(found[1])
+        except ValueError:
+            return None
+    return command.get("resume") if isinstance(command, dict) and "goto" in command else None
+
+
+def _resumes(text: str) -> Iterator[Answers]:
+    value = _resume_value(text)
+    if isinstance(value, dict) and len(value) == 1 and re.fullmatch("[0-9a-f]{32}", next(iter(value))):
+        (value,) = value.values()  # addressed to one interrupt by its id
+    if value is not None:
+        answers = pick(value, "decisions") or value
+        yield Answers(tuple(map(_answer, answers if isinstance(answers, list) else [answers])))
+
+
+def _answer(value: Any) -> Answer:
+    if edited := pick(value, "edited_action"):
+        return Answer(approved=True, edited=action_of(edited))
+    word = str(pick(value, "type", "approved", "decision", "action") if isinstance(value, dict) else value).lower()
+    return Answer(True if word in _YES else False if word in _NO else None)
+
+
+LANGCHAIN = Dialect(
+    name="LangChain",
+    marker=pl.col("instrumentation").str.ends_with("genai.langchain"),
+    base=GENAI,
+    resumes_with_call=True,
+    readers=(
+        Reader("error", ("'action_requests'",), _interrupts),
+        Reader("input", ('"resume"', "Command(resume="), _resumes),
+    ),
+)

@@ -1,0 +1,133 @@
+"""OpenInference, with the habits of its LangChain, smolagents and LlamaIndex instrumentations."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.events.dialects.base import (
+    NAME,
+    Call,
+    Dialect,
+    Result,
+    attribute,
+    attributes,
+    flattened,
+    given,
+    has,
+    one_of,
+    parent_attribute,
+)
+from tracepolicy.events.dialects.genai import GENAI
+from tracepolicy.events.dialects.langchain import metadata
+from tracepolicy.events.transcripts import pick
+from tracepolicy.model.content import Content, canonical, decode_json, parse
+
+_kind = attribute("openinference.span.kind").str.to_uppercase()
+_input, _output = attributes("input.value", "output.value")
+_is_keyless = ~_input.str.starts_with("{") | attribute("input.mime_type").is_null()
+_is_whole = pl.col("dropped") == 0
+_INJECTED_CONTEXT = re.compile(r"<[\w.]*Context object( at 0x[0-9a-f]+)?>")
+
+
+def _read_args(content: Content, call: Call) -> Content:
+    context = decode_json(call.context or "{}")
+    schema = parse(context.get("parameters")).value
+    names = list(pick(schema, "properties") or schema) if isinstance(schema, dict) else []
+    value = content.value
+    if content.state not in ("known", "unparsed"):
+        return content
+    for args in _requested(parse(context.get("parent")).value, call):
+        if len(args) == 1 and any(
+            item == value or canonical(item) == value or item == context["text"] for item in args.values()
+        ):
+            return Content("known", args)
+    if not isinstance(value, dict):
+        # Text that opens like JSON but is not is damaged, not a bare value.
+        is_bare = len(names) == 1 and not str(context.get("text")).startswith("{")
+        return Content("known", {names[0]: value}) if is_bare else content
+    if value.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"} and not value.keys() & set(names):
+        return _unpacked(value, names) if isinstance(value.get("kwargs"), dict) or (names and value) else content
+    return content
+
+
+def _requested(value: Any, call: Call) -> Iterator[dict[str, Any]]:
+    """The arguments of each request for this call in its parent's input."""
+    if isinstance(value, dict):
+        is_ours = value.get("name") == call.tool and call.call_id in (None, value.get("id"))
+        if is_ours and isinstance(value.get("args"), dict):
+            yield value["args"]
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _requested(item, call)
+
+
+def _unpacked(value: dict[str, Any], names: list[str]) -> Content:
+    positional, named = value.get("args") or [], value.get("kwargs") or {}
+    if not isinstance(positional, list) or not isinstance(named, dict) or len(positional) > len(names):
+        return Content("unparsed", canonical(value))
+    if len(positional) == 1 and not named and isinstance(positional[0], dict) and positional[0].keys() <= set(names):
+        return Content("known", positional[0])  # smolagents takes one mapping as the keyword arguments
+    args = dict(zip(names, positional, strict=False)) | named
+    return Content("known", {key: item for key, item in args.items() if not _INJECTED_CONTEXT.fullmatch(str(item))})
+
+
+def _read_result(content: Content) -> Result:
+    value = content.value
+    if content.state == "known" and isinstance(value, dict) and {"raw_output", "raw_input"} <= value.keys():
+        raw = value["raw_output"]
+        return Result(parse(raw) if isinstance(raw, str) else Content("known", raw), value.get("is_error") is True)
+    return Result(content)
+
+
+OPENINFERENCE = Dialect(
+    name="OpenInference",
+    marker=has("openinference.span.kind"),
+    base=GENAI,
+    capture="unset OPENINFERENCE_HIDE_INPUTS and OPENINFERENCE_HIDE_OUTPUTS, or the same in its TraceConfig",
+    read_args=_read_args,
+    read_result=_read_result,
+    fields={
+        "kind": (
+            # smolagents ends a run through a tool, and LlamaIndex prepares a request in a span of the model's kind.
+            given((_kind == "TOOL") & (NAME == "FinalAnswerTool"), "ignored"),
+            given((_kind == "LLM") & NAME.str.ends_with("._prepare_chat_with_tools"), "ignored"),
+            given(attribute("tool.name") == "(merged tools)", "ignored"),
+            one_of(_kind, {"TOOL": "call", "LLM": "model", "EMBEDDING": "ignored"}),
+        ),
+        "conversation": (*attributes("gen_ai.conversation.id", "session.id"), metadata("thread_id")),
+        "agent": (
+            attribute("agent.name"),
+            metadata("lc_agent_name"),
+            given((_kind == "AGENT") & ~has("gen_ai.agent.name"), NAME.str.extract(r"^(.+)\.run$")),
+        ),
+        "tool": attributes("tool.name"),
+        "call_id": (
+            *attributes("tool.id", "tool_call.id"),
+            metadata("lc_tool_call_id"),
+            given(
+                NAME.str.ends_with("Tool.acall"), parent_attribute("input.value").str.extract(r"tool_id='([^']+)'\)\"")
+            ),
+        ),
+        "args": attributes("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args", "input.value"),
+        "args_context": (
+            given(
+                _kind == "TOOL",
+                pl.struct(
+                    parameters=attribute("tool.parameters"),
+                    parent=given(_is_keyless, parent_attribute("input.value")),
+                    text=given(_is_keyless, _input),
+                ).struct.json_encode(),
+            ),
+        ),
+        "result": attributes("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "output.value"),
+        # Past the limit on attributes some flattened messages are lost, and the whole input may still be there.
+        "input": (given(_is_whole, flattened("llm.input_messages.")), _input, flattened("llm.input_messages.")),
+        "output": (given(_is_whole, flattened("llm.output_messages.")), _output, flattened("llm.output_messages.")),
+        "model": attributes("llm.model_name"),
+        "input_tokens": attributes("llm.token_count.prompt"),
+        "output_tokens": attributes("llm.token_count.completion"),
+        "cost": attributes("llm.cost.total"),
+    },
+)

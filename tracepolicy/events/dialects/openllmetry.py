@@ -1,0 +1,56 @@
+"""Traceloop's OpenLLMetry."""
+
+import polars as pl
+
+from tracepolicy.events.dialects.base import IS_SPAN, Call, Dialect, Result, attribute, attributes, given, has
+from tracepolicy.events.dialects.genai import GENAI
+from tracepolicy.events.transcripts import as_arguments
+from tracepolicy.model.content import Content, canonical, parse
+
+_is_tool = attribute("traceloop.span.kind") == "tool"
+
+
+def _associated(*names: str) -> tuple[pl.Expr, ...]:
+    return attributes(*(f"traceloop.association.properties.{name}" for name in names))
+
+
+def _read_args(content: Content, _: Call) -> Content:
+    value = content.value
+    if content.state != "known" or not isinstance(value, dict):
+        return content
+    if "input_str" in value and value.keys() <= {"input_str", "tags", "metadata", "inputs", "kwargs"}:
+        return as_arguments(value["inputs"] if isinstance(value.get("inputs"), dict) else value["input_str"])
+    if value.keys() == {"args", "kwargs"}:  # from its decorator, which does not name positional values
+        return Content("unparsed", canonical(value)) if value["args"] else as_arguments(value["kwargs"])
+    return content
+
+
+def _read_result(content: Content) -> Result:
+    value = content.value
+    if content.state == "known" and isinstance(value, dict) and value.keys() == {"output", "kwargs"}:
+        return Result(parse(canonical(value["output"])))
+    return Result(content)
+
+
+OPENLLMETRY = Dialect(
+    name="OpenLLMetry",
+    marker=has("traceloop.span.kind", "traceloop.workflow.name", "traceloop.association.properties.thread_id"),
+    base=GENAI,
+    capture="set TRACELOOP_TRACE_CONTENT=true",
+    read_args=_read_args,
+    read_result=_read_result,
+    fields={
+        "kind": (given(IS_SPAN & _is_tool & ~has("tracepolicy.event"), "call"),),
+        "conversation": (
+            attribute("gen_ai.conversation.id"),
+            *_associated("thread_id", "session_id", "conversation_id"),
+        ),
+        "agent": _associated("lc_agent_name"),
+        "user": _associated("user_id"),
+        "tool": (attribute("gen_ai.tool.name"), given(_is_tool, attribute("traceloop.entity.name"))),
+        "call_id": _associated("lc_tool_call_id"),
+        "args": attributes("gen_ai.tool.call.arguments", "traceloop.entity.input"),
+        "result": attributes("gen_ai.tool.call.result", "traceloop.entity.output"),
+        "input": attributes("gen_ai.input.messages", "traceloop.entity.input"),
+    },
+)

@@ -1,0 +1,36 @@
+"""Strands Agents."""
+
+import re
+from collections.abc import Iterator
+
+from tracepolicy.events.dialects.base import SCOPE, Dialect, Result, attribute, given, has
+from tracepolicy.events.dialects.genai import GENAI
+from tracepolicy.events.marks import Action, Pause, Reader
+from tracepolicy.model.content import Content, parse
+
+
+def _read_result(content: Content) -> Result:
+    """A result is a list of content blocks, and nearly always of one."""
+    match content:
+        case Content("known", [{"text": str(text)}]):
+            return Result(parse(text))
+        case Content("known", [{"json": value}]):
+            return Result(Content("known", value))
+    return Result(content)
+
+
+def _interrupts(text: str) -> Iterator[Pause]:
+    """Only the id names the call: the rest of an interrupt is the application's own."""
+    for call_id in re.findall(r"'id': 'v1:(?:before_)?tool_call:([^':]+):", text):
+        yield Pause(Action(call_id=call_id))
+
+
+STRANDS = Dialect(
+    name="Strands",
+    marker=SCOPE.str.starts_with("strands.") | has("gen_ai.tool.status", "gen_ai.event.start_time"),
+    base=GENAI,
+    capture="take gen_ai_unredacted_attributes out of OTEL_SEMCONV_STABILITY_OPT_IN, or list the messages in it",
+    read_result=_read_result,
+    readers=(Reader("output", ("'v1:before_tool_call:", "'v1:tool_call:"), _interrupts),),
+    fields={"outcome": (given(attribute("gen_ai.tool.status") == "error", "failed"),)},
+)

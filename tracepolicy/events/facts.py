@@ -1,0 +1,141 @@
+"""What each record says, in our own words: one row a record, one column a field."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import get_args
+
+import numpy as np
+import polars as pl
+
+from tracepolicy.events.dialects import DIALECTS
+from tracepolicy.events.dialects.base import Field
+from tracepolicy.events.records import Records
+from tracepolicy.events.tree import Rows, mask_of
+from tracepolicy.spans.table import SCHEMA, STATUS_ERROR
+
+_FIELDS: tuple[Field, ...] = get_args(Field)
+# An empty text says nothing, and a mask must not join unrelated conversations or pass for a person.
+_NAMES = ("conversation", "agent", "user", "tenant", "scenario", "tool", "call_id", "approver", "blocked_by")
+_NO_NAME = ["", "[REDACTED]", "__REDACTED__"]
+_RESOURCE = {
+    "service": ("service.name",),
+    "service_version": ("service.version",),
+    "environment": ("deployment.environment.name", "deployment.environment"),
+}
+
+
+class _Source:
+    def __init__(self, expression: pl.Expr) -> None:
+        self.expression = expression
+        self.references = set(expression.meta.root_names())
+        self.looked_up = self.references - set(SCHEMA)
+
+
+@cache
+def _sources(number: int) -> dict[Field, list[_Source]]:
+    return {field: list(map(_Source, DIALECTS[number].sources(field))) for field in _FIELDS}
+
+
+def read_facts(records: Records) -> pl.DataFrame:
+    numbers = _dialect_numbers(records)
+    present = np.unique(numbers).tolist() or [len(DIALECTS) - 1]
+    if len(present) == 1:
+        facts = _read(records, present[0], None)
+    else:
+        groups = [np.flatnonzero(numbers == number) for number in present]
+        facts = pl.concat(_read(records, number, rows) for number, rows in zip(present, groups, strict=True))
+        facts = facts[np.argsort(np.concatenate(groups))]
+    own = records.rows.select(
+        "record", "trace_id", "span_id", "parent_id", "name", "status", "resource", start_ns="start", end_ns="end"
+    )
+    facts = facts.hstack(own).hstack(_resource_columns(own["resource"]))
+    names = (name for name in _NAMES if facts[name].null_count() < len(facts))
+    return _settled(facts.with_columns(pl.when(~pl.col(name).is_in(_NO_NAME)).then(name).alias(name) for name in names))
+
+
+def _frame(records: Records, references: Iterable[str], rows: Rows | None) -> pl.DataFrame:
+    size = len(records) if rows is None else len(rows)
+    nothing = pl.Series([None], dtype=pl.String).new_from_index(0, size)
+    columns = {reference: records.column(reference) for reference in {"record", *references}}
+    return pl.DataFrame(
+        {
+            name: nothing if found is None else found if rows is None else found.gather(rows)
+            for name, found in columns.items()
+        }
+    )
+
+
+def _dialect_numbers(records: Records) -> Rows:
+    markers = [dialect.marker for dialect in DIALECTS[:-1]]
+    frame = _frame(records, (name for marker in markers for name in marker.meta.root_names()), None)
+    speaks = frame.select(marker.alias(str(number)) for number, marker in enumerate(markers))
+    numbers = np.full(len(records), len(markers))
+    for number in reversed(range(len(markers))):
+        numbers[mask_of(speaks.to_series(number))] = number
+    return numbers
+
+
+def _read(records: Records, number: int, rows: Rows | None) -> pl.DataFrame:
+    """A source that needs attributes of which no record has any is skipped."""
+    usable = {
+        field: [
+            source
+            for source in sources
+            if not source.looked_up
+            or source.references & {"name"}
+            or any(records.column(name) is not None for name in source.looked_up)
+        ]
+        for field, sources in _sources(number).items()
+    }
+    frame = _frame(records, (name for each in usable.values() for source in each for name in source.references), rows)
+    return frame.with_columns(
+        *(
+            (pl.coalesce(source.expression for source in sources) if sources else pl.lit(None))
+            .cast(pl.String)
+            .alias(field)
+            for field, sources in usable.items()
+        ),
+        dialect=pl.lit(DIALECTS[number].name),
+    ).select(*_FIELDS, "dialect")
+
+
+def _resource_columns(resources: pl.Series) -> pl.DataFrame:
+    distinct = resources.unique().to_frame("resource")
+    distinct = distinct.with_columns(
+        pl.coalesce(pl.col("resource").str.json_path_match(f"$['{key}']") for key in keys).alias(name)
+        for name, keys in _RESOURCE.items()
+    )
+    return (
+        resources.to_frame("resource").join(distinct, on="resource", how="left", maintain_order="left").drop("resource")
+    )
+
+
+def _settled(facts: pl.DataFrame) -> pl.DataFrame:
+    kind, outcome = pl.col("kind"), pl.col("outcome")
+    is_call = kind == "call"
+    failed = (outcome == "failed") | (pl.col("status") == STATUS_ERROR)
+
+    def amount(name: str) -> pl.Expr:
+        number = pl.col(name).cast(pl.Float64, strict=False)
+        return pl.when(number.is_between(0, 1e15)).then(number)
+
+    return facts.with_columns(
+        row=pl.int_range(pl.len()),
+        # An approval whose own recording failed approves nothing.
+        kind=pl.when((kind == "approval") & failed & pl.col("decision").ne_missing("denied"))
+        .then(None)
+        .otherwise(kind),
+        tool=pl.when(is_call & pl.col("tool").is_null())
+        .then(pl.col("name").str.strip_prefix("execute_tool "))
+        .otherwise("tool"),
+        outcome=pl.when(is_call & pl.col("blocked_by").is_not_null())
+        .then(pl.lit("blocked"))
+        .when(is_call & (outcome == "paused"))
+        .then(outcome)
+        .when(failed)
+        .then(pl.lit("failed"))
+        .otherwise(pl.lit("ok")),
+        input_tokens=amount("input_tokens").cast(pl.Int64),
+        output_tokens=amount("output_tokens").cast(pl.Int64),
+        cost=amount("cost"),
+    )

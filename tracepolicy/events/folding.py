@@ -1,0 +1,103 @@
+"""One call once, and one model call once, however many nested spans record it."""
+
+import numpy as np
+import polars as pl
+
+from tracepolicy.events.tree import NONE, Mask, Rows, Tree, mask_of
+
+_SUPPLIED = ("call_id", "error", "decision", "user", "tenant", "agent")
+_ORDER = ("start_ns", "end_ns", "span_id")
+
+
+def fold_calls(facts: pl.DataFrame, tree: Tree) -> pl.DataFrame:
+    """Merge inner tool spans into the outermost, and add `call`: the row of the call at or nearest above each row."""
+    is_call = mask_of(facts["kind"] == "call")
+    folds_into = _folds_into(facts, is_call, tree.above(is_call))
+    outermost = Tree(folds_into).nearest(folds_into == NONE)
+    nearest = tree.nearest(is_call)
+    facts = facts.with_columns(call=pl.Series(np.where(nearest == NONE, NONE, outermost[nearest])))
+    is_inner = folds_into != NONE
+    if not is_inner.any():
+        return facts
+    members = np.flatnonzero(is_inner | np.isin(np.arange(len(facts)), folds_into))
+    depth = np.zeros(len(members), np.int64)
+    at = folds_into[members]
+    while (at != NONE).any():
+        depth, at = depth + (at != NONE), np.where(at == NONE, NONE, folds_into[at])
+    merged = facts[members].with_columns(depth=depth).sort("depth").group_by("call").agg(_merged(facts))
+    facts = facts.update(merged.rename({"call": "row"}), on="row", include_nulls=True)
+    return facts.with_columns(kind=pl.when(~pl.Series(is_inner)).then("kind"))
+
+
+def _folds_into(facts: pl.DataFrame, is_call: Mask, above: Rows) -> Rows:
+    rows = np.flatnonzero(is_call & (above != NONE))
+    inner = facts.select("row", "tool", "call_id", "args_key", *_ORDER)[rows].with_columns(outer=above[rows])
+    outer = facts.select("tool", "call_id", "args_key")[above[rows]]
+    agree = (inner["tool"] == outer["tool"]) & ~(inner["call_id"] != outer["call_id"]).fill_null(False)
+    agree &= ~(inner["args_key"] != outer["args_key"]).fill_null(False)
+    first = inner.filter(agree).sort(_ORDER).unique("outer", keep="first", maintain_order=True)
+    folds_into = np.full(len(facts), NONE)
+    folds_into[first["row"].to_numpy()] = first["outer"].to_numpy()
+    return folds_into
+
+
+def _merged(facts: pl.DataFrame) -> list[pl.Expr]:
+    outcome = pl.col("outcome")
+    columns = [pl.col(name).drop_nulls().first() for name in _SUPPLIED]
+    for name, parts in (("args", ("", "_state", "_text", "_key")), ("result", ("", "_state", "_text"))):
+        fullness = pl.col(f"{name}_state").replace_strict({"known": 3, "cut": 2, "unparsed": 2, "masked": 1}, default=0)
+        columns += [pl.col(name + part).get(fullness.arg_max()) for part in parts]
+    if "attributes" in facts.columns:  # the last entry of a key wins, so the outermost goes last
+        columns.append(pl.col("attributes").reverse().list.explode(empty_as_null=False, keep_nulls=False))
+    did_not_run = outcome.last().is_in(["blocked", "paused"])
+    any_failed = (outcome == "failed").any()
+    return [
+        *columns,
+        pl.col("blocked_by").last(),
+        pl.when(did_not_run).then(outcome.last()).when(any_failed).then(pl.lit("failed")).otherwise(pl.lit("ok")),
+    ]
+
+
+def fold_models(facts: pl.DataFrame, tree: Tree) -> pl.DataFrame:
+    """The innermost span is the model call, so that tokens count once. Outer spans supply what it lacks."""
+    is_model = mask_of(facts["kind"] == "model")
+    has_usage = facts["input_tokens"].is_not_null() | facts["output_tokens"].is_not_null()
+    # A remote agent's span may be all that there is of its model calls.
+    is_total = mask_of(
+        has_usage & facts["kind"].is_null() & (facts["record"] == "span") & (facts["call"] != facts["row"])
+    )
+    if is_total.any():
+        is_total = is_total & (tree.above(is_model) == NONE) & facts["tool"].is_null().to_numpy()
+        covered = tree.above(is_model | is_total)[is_model | is_total]
+        is_total[covered[covered != NONE]] = False
+        is_model = is_model | is_total
+    if not is_model.any():
+        return facts
+    outer = tree.above(is_model | mask_of(facts["call"] == facts["row"]))
+    outer = np.where(is_model & (outer != NONE) & is_model[outer], outer, NONE)
+    inner_count = np.bincount(outer[outer != NONE], minlength=len(facts))
+    if inner_count.any():
+        nested, sole = Tree(outer), Tree(np.where(inner_count[outer] == 1, outer, NONE))
+        facts = facts.with_columns(
+            *(nested.inherit(facts[name]) for name in ("model", "input")),
+            *(sole.inherit(facts[name]) for name in ("output", "input_tokens", "output_tokens", "cost")),
+        )
+    return facts.with_columns(
+        kind=pl.when(pl.Series(is_model & (inner_count == 0)))
+        .then(pl.lit("model"))
+        .when(~pl.Series(is_model))
+        .then("kind")
+    )
+
+
+def calls_above(facts: pl.DataFrame, tree: Tree, rows: pl.Series) -> pl.DataFrame:
+    """For each of these rows, every call that it runs under: `row`, `call`, and `depth`, from 0 for the nearest."""
+    at_or_above = np.append(facts["call"].to_numpy(), NONE)
+    asking = rows.to_numpy()
+    call = at_or_above[tree.parents[asking]]
+    found: list[pl.DataFrame] = []
+    while (call != NONE).any():
+        asking, call = asking[call != NONE], call[call != NONE]
+        found.append(pl.DataFrame({"row": asking, "call": call}).with_columns(depth=pl.lit(len(found), pl.Int64)))
+        call = at_or_above[tree.parents[call]]
+    return pl.concat([pl.DataFrame(schema=dict.fromkeys(("row", "call", "depth"), pl.Int64)), *found])

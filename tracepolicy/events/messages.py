@@ -1,0 +1,39 @@
+"""The user's turns, read from the inputs of model calls."""
+
+import polars as pl
+
+from tracepolicy.events.transcripts import latest_turns, messages_in
+from tracepolicy.events.tree import NONE
+
+_NOTHING = (False, None, True)
+
+
+def _new_user_text(text: str) -> tuple[bool, str | None, bool]:
+    """Whether there may be a message, its text if that is known, and whether there surely is one."""
+    try:
+        messages = messages_in(text, "user")
+    except RecursionError:
+        messages = None
+    if messages is None:
+        return True, None, False
+    parts = [part for turn in latest_turns(messages)[1] if turn.role == "user" for part in turn.texts]
+    if not parts:
+        return _NOTHING
+    return True, None if None in parts else "\n".join(map(str, parts)), True
+
+
+def read_messages(facts: pl.DataFrame) -> pl.DataFrame:
+    """One event for each model call that brings a new user turn, or whose input may hide one."""
+    models = facts.filter(kind="model").sort("start_ns", "end_ns", "span_id")
+    is_retry = pl.col("input").eq_missing(pl.col("input").shift().over("episode"))
+    models = models.filter(pl.col("input").is_not_null() & ~is_retry & (pl.col("call") == NONE))
+    read = pl.DataFrame(
+        list(map(_new_user_text, models["input"])),
+        schema={"found": pl.Boolean, "text": pl.String, "certain": pl.Boolean},
+        orient="row",
+    )
+    return (
+        models.with_columns(read["text"], read["certain"], kind=pl.lit("message"), end_ns="start_ns")
+        .filter(read["found"])
+        .drop("input", "output", "input_tokens", "output_tokens", "cost", "outcome", "error")
+    )

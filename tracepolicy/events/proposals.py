@@ -1,0 +1,85 @@
+"""Tie each call to the model call that proposed it."""
+
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.events.contents import args_columns
+from tracepolicy.events.transcripts import messages_in, read_turn
+
+_SCHEMA = {"seq": pl.Int64, "tool": pl.String, "call_id": pl.String, "args": pl.String}
+
+
+def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
+    """Give calls their `model`; with `read_outputs`, also `proposal` and `proposed_args`.
+
+    `proposal` is `same`, `changed`, `none`, or null when the model's output or the arguments are unknown.
+    Without `read_outputs`, a call takes the model of the latest model call in its episode.
+    """
+    models = events.filter(kind="model").select("seq", "episode_no", "start_ns", "model", "output")
+    if models.is_empty():
+        return events
+    calls = events.filter(kind="call").select("seq", "episode_no", "start_ns", "tool", "call_id", "args")
+
+    def latest(candidates: pl.DataFrame, *keys: str) -> pl.DataFrame:
+        """For each call, the last of the candidates with the same keys that started no later."""
+        usable = candidates.drop_nulls(keys).select("episode_no", "start_ns", *keys, found=pl.struct(pl.all()))
+        joined = calls.join_asof(usable, on="start_ns", by=["episode_no", *keys], check_sortedness=False)
+        return joined["found"].struct.unnest()
+
+    if not read_outputs:
+        return _updated(events, calls.select("seq", latest(models.drop("output"))["model"]))
+    proposals, readable = _read(models)
+    last = latest(models.drop("output").with_columns(readable=pl.Series(readable, dtype=pl.Boolean)))
+    proposals = proposals.join(models.drop("output"), on="seq", maintain_order="left")
+    by_id, by_args, by_tool = latest(proposals, "call_id"), latest(proposals, "tool", "args"), latest(proposals, "tool")
+    # Ids are reused, so a proposal with the same arguments wins unless the id was proposed since.
+    is_same = by_args["seq"].is_not_null() & (by_args["seq"] >= by_id["seq"]).fill_null(True)
+    has_id, in_last = by_id["seq"].is_not_null(), by_tool["seq"] == last["seq"]
+
+    def chosen(name: str) -> pl.Expr:
+        return pl.when(is_same).then(by_args[name]).when(has_id).then(by_id[name]).when(in_last).then(by_tool[name])
+
+    # With the latest output unreadable, an older proposal that reuses the id proves nothing.
+    differs = (chosen("tool") != pl.col("tool")) | (chosen("args") != pl.col("args"))
+    proposal = (
+        pl.when(is_same)
+        .then(pl.lit("same"))
+        .when(~last["readable"])
+        .then(None)
+        .when(differs)
+        .then(pl.lit("changed"))
+        .when(chosen("seq").is_null() & last["readable"])
+        .then(pl.lit("none"))
+    )
+    return _updated(
+        events,
+        calls.select(
+            "seq",
+            model=pl.coalesce(chosen("model"), last["model"]),
+            proposal=proposal,
+            proposed_args=chosen("args"),
+            proposed_by=pl.coalesce(chosen("seq"), last["seq"]),
+        ),
+    )
+
+
+def _updated(events: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
+    changed = (events[column.name].clone().scatter(changes["seq"], column) for column in changes.drop("seq"))
+    return events.with_columns(changed)
+
+
+def _read(models: pl.DataFrame) -> tuple[pl.DataFrame, list[bool]]:
+    proposals: list[tuple[Any, ...]] = []
+    readable = []
+    for seq, output in models.select("seq", "output").iter_rows():
+        try:
+            messages = None if output is None else messages_in(output, "assistant")
+        except RecursionError:
+            messages = None
+        turns = list(map(read_turn, messages or ()))
+        calls = [call for turn in turns for call in turn.calls]
+        # A mask in place of the whole message may hide calls too.
+        readable.append(messages is not None and (bool(calls) or not any(None in turn.texts for turn in turns)))
+        proposals += [(seq, call.tool, call.call_id, args_columns(call.args)["args"]) for call in calls]
+    return pl.DataFrame(proposals, schema=_SCHEMA, orient="row"), readable

@@ -1,0 +1,141 @@
+"""The span table made ready for dialects: each record once, with its parent, and attributes as columns."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from tracepolicy.events.tree import NONE, Rows, Tree, take
+
+_IDS = ("trace_id", "span_id")
+
+
+class Records:
+    """Spans, span events and log records. The last two count as children of their span."""
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        self.rows = _each_once(rows)
+        parents = _parents(self.rows)
+        self.tree = Tree(parents)
+        self.parent_missing = pl.Series(parents == NONE) & self.rows["parent_id"].is_not_null()
+        lists = self.rows["attributes"]
+        entries = lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
+        self._owners = np.repeat(np.arange(len(lists), dtype=np.int32), lists.list.len().to_numpy())
+        self._values = entries["value"].rechunk()
+        keys = entries["key"].to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
+        self._codes = keys.indices.to_numpy()
+        self.keys: dict[str, int] = {key: code for code, key in enumerate(keys.dictionary.to_pylist())}
+        self._columns: dict[str, pl.Series | None] = {}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def column(self, reference: str) -> pl.Series | None:
+        """The column that a function in `dialects.base` refers to, or None if no record has such a thing."""
+        if reference not in self._columns:
+            kind, *arguments = reference.split("\t")
+            finders: dict[str, Callable[..., pl.Series | None]] = {
+                "attribute": self._attribute,
+                "parent": self._of_parent,
+                "event": self._of_event,
+                "flattened": self._flattened,
+                "events": self._events,
+            }
+            self._columns[reference] = finders[kind](*arguments) if arguments else self.rows[kind]
+        return self._columns[reference]
+
+    def _attribute(self, key: str) -> pl.Series | None:
+        if key not in self.keys:
+            return None
+        found = np.flatnonzero(self._codes == self.keys[key])
+        at = np.full(len(self), NONE)
+        at[self._owners[found]] = found
+        return take(self._values, at)
+
+    def _of_parent(self, key: str) -> pl.Series | None:
+        values = self._attribute(key)
+        return None if values is None else take(values, self.tree.parents)
+
+    @cached_property
+    def _notes(self) -> pl.DataFrame:
+        """The span events and log records that have a span, in their order within it."""
+        notes = self.rows.select("record", "name", "start", "position").with_columns(
+            row=pl.int_range(pl.len()), owner=pl.Series(self.tree.parents)
+        )
+        if (named := self._attribute("event.name")) is not None:
+            notes = notes.with_columns(name=pl.coalesce(named, "name"))
+        return notes.filter(pl.col("record") != "span", pl.col("owner") != NONE).sort("position", "start")
+
+    def _of_event(self, name: str, key: str) -> pl.Series | None:
+        if key not in self.keys or (notes := self._notes.filter(name=name)).is_empty():
+            return None
+        values = self._attribute(key)
+        assert values is not None
+        notes = notes.filter(values.gather(notes["row"]).is_not_null())
+        at = np.full(len(self), NONE)
+        at[notes["owner"].to_numpy()] = notes["row"].to_numpy()
+        return take(values, at)
+
+    def _entries(self, keys: Sequence[str]) -> pl.DataFrame:
+        found = np.flatnonzero(np.isin(self._codes, [self.keys[key] for key in keys]))
+        names = pl.Series(list(self.keys), dtype=pl.String).gather(self._codes[found])
+        return pl.DataFrame({"row": self._owners[found].astype(np.int64), "key": names, "value": self._values[found]})
+
+    def _flattened(self, prefix: str) -> pl.Series | None:
+        keys = [key for key in self.keys if key.startswith(prefix)]
+        return self._packed(self._entries(keys).with_columns(pl.col("key").str.strip_prefix(prefix))) if keys else None
+
+    def _events(self, *names: str) -> pl.Series | None:
+        """Several events of a span, as if their attributes had been flattened onto it."""
+        notes = self._notes.filter(pl.col("name").is_in(names)).with_columns(n=pl.int_range(pl.len()).over("owner"))
+        if notes.is_empty():
+            return None
+        keys = [key for key in ("content", "message", "id", "tool_calls", "finish_reason") if key in self.keys]
+        own = notes.select("row", key=pl.lit("event"), value="name")
+        bodies = notes.select("row", key=pl.lit("body"), value=self.rows["body"].gather(notes["row"])).drop_nulls()
+        entries = notes.join(pl.concat([own, bodies, self._entries(keys)]), on="row", maintain_order="left_right")
+        return self._packed(entries.select(row="owner", key=pl.format("{}.{}", "n", "key"), value="value"))
+
+    def _packed(self, entries: pl.DataFrame) -> pl.Series:
+        """For each row, the JSON text `{"flattened": [{"key": ..., "value": ...}, ...]}`."""
+        grouped = entries.group_by("row").agg(flattened=pl.struct("key", "value"))
+        at: Rows = np.full(len(self), NONE)
+        at[grouped["row"].to_numpy()] = np.arange(len(grouped))
+        return take(grouped.select(pl.struct("flattened").struct.json_encode()).to_series(), at)
+
+
+def _each_once(rows: pl.DataFrame) -> pl.DataFrame:
+    """Of two copies that differ, the same one stays whichever came first: the later and fuller."""
+    identity = [*_IDS, "record", "start", "span_start", "position"]
+    if rows.select(pl.struct(*_IDS, "start", "position").hash().n_unique()).item() == len(rows):
+        return rows
+    content = pl.struct("name", "body", "attributes", "status_message", "parent_id").struct.json_encode()
+    copies = rows.select(pl.struct(identity).is_duplicated()).to_series()
+    kept = (
+        rows.filter(copies)
+        .with_columns(content=content)
+        # Log records have no id of their own, so only equal ones are copies.
+        .with_columns(log=pl.when(pl.col("record") == "log").then("content"))
+        .sort("end", "status", pl.col("content").str.len_bytes(), "content")
+        .unique([*identity, "log"], keep="last", maintain_order=True)
+    )
+    return pl.concat([rows.filter(~copies), kept.select(rows.columns)])
+
+
+def _parents(rows: pl.DataFrame) -> Rows:
+    is_span = pl.col("record") == "span"
+    numbered = rows.lazy().with_columns(row=pl.int_range(pl.len()))
+    spans = numbered.filter(is_span).select(*_IDS, parent="row", parent_start="start")
+    children = numbered.select(
+        "row", "trace_id", "span_start", span_id=pl.when(is_span).then("parent_id").otherwise("span_id")
+    )
+    pairs = children.join(spans, on=_IDS).select("row", "parent", "span_start", "parent_start").collect()
+    parents = np.full(len(rows), NONE)
+    parents[pairs["row"].to_numpy()] = pairs["parent"].to_numpy()
+    if (parents != NONE).sum() < len(pairs):
+        # A span id was used twice: the parent is the last of its holders to start before the child.
+        lead = pl.col("span_start") - pl.col("parent_start")
+        pairs = pairs.sort(lead < 0, lead.abs()).unique("row", keep="first", maintain_order=True)
+        parents[pairs["row"].to_numpy()] = pairs["parent"].to_numpy()
+    return parents

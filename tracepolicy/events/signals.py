@@ -1,0 +1,127 @@
+"""Apply a policy's `episode` and `signals` to events."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from tracepolicy.events.contents import args_columns
+from tracepolicy.events.records import Records
+from tracepolicy.events.table import arrange, conform, with_inventory
+from tracepolicy.events.transcripts import as_arguments
+from tracepolicy.model.content import Content
+from tracepolicy.policy import Policy
+from tracepolicy.policy.signals import APPROVAL_FIELDS, Signal
+from tracepolicy.sql.database import workspace
+from tracepolicy.sql.lookbacks import select
+from tracepolicy.sql.query import Query
+
+_CONTEXT = (
+    *("row", "episode", "trace_id", "span_id", "parent_id", "dialect", "start_ns", "end_ns", "has_conversation"),
+    *("service", "service_version", "environment", "resource", "agent", "user", "tenant", "scenario"),
+)
+
+
+def with_episode_override(rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    if policy.episode is None or rows.is_empty():
+        return rows
+    table = with_inventory(conform(rows), policy).with_columns(
+        pl.col("kind").fill_null("span"), seq=pl.int_range(pl.len())
+    )
+    query = Query()
+    with workspace(table) as space:
+        named = space.run(
+            query, f"SELECT nullif({policy.episode.to_sql(query.bind, 'e').sql}, '') FROM events e ORDER BY seq"
+        )
+    own = named.to_series()
+    return rows.with_columns(
+        episode=pl.coalesce(own, "episode"), has_conversation=own.is_not_null() | pl.col("has_conversation")
+    )
+
+
+@dataclass
+class Signals:
+    policy: Policy
+    facts: pl.DataFrame
+    records: Records
+    undecided: dict[int, int] = field(default_factory=dict)  # by the signal's position in the policy
+
+    def apply(self, events: pl.DataFrame) -> pl.DataFrame:
+        numbered = list(enumerate(self.policy.signals))
+        outcomes = [(number, signal) for number, signal in numbered if signal.meaning in ("failed", "blocked")]
+        found = [(signal, self._sources(number, signal, events)) for number, signal in outcomes]
+        for signal, sources in sorted(found, key=lambda each: each[0].meaning == "blocked"):
+            events = self._with_outcome(events, signal, sources)
+        added = [
+            self._added(signal, self._sources(number, signal, events))
+            for number, signal in numbered
+            if signal.meaning not in ("failed", "blocked")
+        ]
+        if not added:
+            return events
+        said = ("row", "kind", "tool", "call_id", "args", "decision", "approver")
+        return arrange([events, pl.concat(map(conform, added)).unique(said, maintain_order=True)], self.policy)
+
+    def _sources(self, number: int, signal: Signal, events: pl.DataFrame) -> pl.DataFrame:
+        """The sources that the signal is known to select, with the values of its expressions."""
+        query, table = Query(), events
+        if signal.when:
+            ok_only = signal.meaning not in ("failed", "blocked")
+            chosen = select(query, signal.when, signal.when.kinds, ok_only=ok_only)
+            chosen = query.step("sure", f"SELECT * REPLACE (selected AND (certain OR NULL) AS selected) FROM {chosen}")
+        else:
+            assert signal.span is not None
+            table = self._spans()
+            matches = signal.span.to_sql(query.bind, "e").sql
+            chosen = query.step(
+                "chosen", f"SELECT e.*, {matches} AS selected FROM events e WHERE selected IS NOT false"
+            )
+        columns = ["e.seq", "e.selected"]
+        for name in APPROVAL_FIELDS:
+            if expression := getattr(signal, name):
+                value = expression.to_sql(query.bind, "e")
+                columns += [f"{value.sql} AS {name}", f"{value.absent} AS {name}_absent"]
+        with workspace(table) as space:
+            found = space.run(query, f"SELECT {', '.join(columns)} FROM {chosen} e ORDER BY seq")
+        sure = found.filter("selected")
+        self._count_undecided(number, signal, table[found.filter(pl.col("selected").is_null())["seq"]], events)
+        context = table.select(*_CONTEXT, pl.selectors.by_name("attributes", require_all=False))
+        return context[sure["seq"]].hstack(sure.drop("seq", "selected"))
+
+    def _count_undecided(self, number: int, signal: Signal, sources: pl.DataFrame, events: pl.DataFrame) -> None:
+        count = len(sources)
+        if signal.when and "message" in signal.when.kinds:
+            # An episode with no captured message counts once, whatever it shows of them.
+            count = len(sources.filter(pl.col("has_messages") | (pl.col("kind") != "message")))
+            count += events.filter(~pl.col("has_messages"))["episode_no"].n_unique()
+        if count:
+            self.undecided[number] = count
+
+    def _spans(self) -> pl.DataFrame:
+        spans = self.facts.select(*_CONTEXT, "name", pl.selectors.by_name("attributes", require_all=False), seq="row")
+        name, body = self.records.column("attribute\tevent.name"), self.records.rows["body"]
+        if name is not None:
+            spans = spans.with_columns(
+                name=pl.when(self.facts["record"] == "log").then(name.fill_null(spans["name"])).otherwise("name")
+            )
+        return spans.with_columns(body)
+
+    def _with_outcome(self, events: pl.DataFrame, signal: Signal, sources: pl.DataFrame) -> pl.DataFrame:
+        hit = (pl.col("kind") == "call") & pl.col("row").is_in(self.facts["call"].gather(sources["row"]).implode())
+        hit &= pl.col("outcome") != "blocked"
+        return events.with_columns(
+            outcome=pl.when(hit).then(pl.lit(signal.meaning)).otherwise("outcome"),
+            blocked_by=pl.when(hit & (signal.meaning == "blocked")).then(pl.lit(signal.by)).otherwise("blocked_by"),
+        )
+
+    def _added(self, signal: Signal, sources: pl.DataFrame) -> pl.DataFrame:
+        added = sources.with_columns(kind=pl.lit(signal.meaning))
+        if signal.meaning != "approval":
+            return added
+        approved = pl.col("approved") if signal.approved else pl.lit(True)
+        given = added.select("args", "args_absent").rows() if signal.args else [(None, True)] * len(added)
+        contents = [as_arguments(text) if absent or text is not None else Content("masked") for text, absent in given]
+        args = pl.DataFrame(
+            list(map(args_columns, contents)), schema=dict.fromkeys(("args", "args_state", "args_text"), pl.String)
+        )
+        decision = pl.when(approved).then(pl.lit("approved")).when(~approved).then(pl.lit("denied"))
+        return added.with_columns(*args, decision=decision)

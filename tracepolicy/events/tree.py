@@ -1,0 +1,56 @@
+"""Ancestry among rows, worked out for all of them at once."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]  # row numbers; NONE where there is no such row
+Mask = NDArray[np.bool_]
+
+NONE = -1
+
+
+def mask_of(values: pl.Series) -> Mask:
+    return values.fill_null(False).to_numpy()
+
+
+def take(values: pl.Series, rows: Rows) -> pl.Series:
+    """The values at these rows, and null for `NONE`."""
+    index = pl.Series(rows)
+    return values.gather(index.set(index == NONE, None))
+
+
+class Tree:
+    def __init__(self, parents: Rows) -> None:
+        self.parents = _without_cycles(parents)
+
+    def nearest(self, wanted: Mask) -> Rows:
+        """For each row, itself if it is wanted, else its nearest wanted ancestor."""
+        if not wanted.any():
+            return np.full(len(wanted), NONE)
+        # A last entry that points at itself lets NONE, as an index, lead to NONE.
+        links = np.append(np.where(wanted, np.arange(len(wanted)), self.parents), NONE)
+        while not np.array_equal(further := links[links], links):
+            links = further
+        return links[:-1]
+
+    def above(self, wanted: Mask) -> Rows:
+        """For each row, its nearest wanted ancestor."""
+        return np.append(self.nearest(wanted), NONE)[self.parents]
+
+    def inherit(self, values: pl.Series) -> pl.Series:
+        if values.null_count() in (0, len(values)):
+            return values
+        return take(values, self.nearest(values.is_not_null().to_numpy()))
+
+
+def _without_cycles(parents: Rows) -> Rows:
+    """A damaged trace may loop. The spans on a loop become roots."""
+    links = np.append(parents, NONE)
+    for _ in range(len(parents).bit_length()):
+        if (links == NONE).all():
+            return parents
+        links = links[links]
+    freed = parents.copy()
+    freed[links[links != NONE]] = NONE
+    return freed

@@ -1,0 +1,156 @@
+"""Arguments and results: from the text on a span to canonical JSON, or to the reason why not.
+
+Two values are the same exactly when their canonical texts are equal.
+"""
+
+import ast
+import json
+import re
+import warnings
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+State = Literal["known", "omitted", "masked", "cut", "unparsed"]
+
+MASKS = ("[REDACTED]", "__REDACTED__", "<REDACTED>", "[redacted]", "<redacted>")
+_LONGEST_PYTHON_LITERAL = 1_000_000  # Python's parser takes about 100 bytes of memory a character
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_OPEN_PYTHON_LITERAL = re.compile(r"\[*\{'.*[^\]}]", re.DOTALL)
+
+
+class Content(NamedTuple):
+    """What a span recorded. Unless it is known, `value` is only the part that could be read."""
+
+    state: State
+    value: Any = None
+
+
+OMITTED = Content("omitted")
+MASKED = Content("masked")
+
+
+def _number(spelling: str) -> int | Decimal:
+    """One form for each number, with no digit lost: 250.0 is 250 and 0.10 is 0.1."""
+    number = Decimal(spelling)
+    sign, digits, exponent = number.as_tuple()
+    if not isinstance(exponent, int):
+        raise ValueError(f"{spelling} is not a number")
+    if number == number.to_integral_value() and number.adjusted() < 400:
+        return int(number)
+    while digits[-1] == 0 and len(digits) > 1:
+        digits, exponent = digits[:-1], exponent + 1
+    return Decimal((sign, digits, exponent))
+
+
+decode_json = msgspec.json.Decoder(float_hook=_number).decode
+encode_json = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
+
+
+def canonical(value: Any) -> str:
+    """The canonical text of a value that `parse` or `from_python` returned."""
+    return encode_json(value).decode()
+
+
+def from_python(value: Any) -> Any:
+    """The JSON that a Python value spells. Raises `ValueError` if it spells none."""
+    match value:
+        case None | bool() | int():
+            return value
+        case str():
+            return _LONE_SURROGATE.sub("\ufffd", value)
+        case float() | Decimal():
+            return _number(str(value))
+        case list() | tuple():
+            return [from_python(item) for item in value]
+        case dict():
+            return {_key(key): from_python(item) for key, item in value.items()}
+    raise ValueError(f"a {type(value).__name__} has no JSON form")
+
+
+def _key(key: Any) -> str:
+    spelled = from_python(key)
+    return spelled if isinstance(spelled, str) else canonical(spelled)
+
+
+def python_literal(text: str) -> Any:
+    """Read what Python's `repr` printed. Nothing is run. Raises `ValueError` for anything else."""
+    if len(text) > _LONGEST_PYTHON_LITERAL:
+        raise ValueError("too long for a Python literal")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return from_python(ast.literal_eval(text))
+    except (SyntaxError, TypeError, MemoryError, RecursionError, ArithmeticError) as error:
+        raise ValueError("not a Python literal") from error
+
+
+def parse(text: str | None) -> Content:
+    """Read JSON or a Python literal. Any other text is `unparsed`, and is its own value."""
+    if text is None:
+        return OMITTED
+    try:
+        value = decode_json(text)
+    except (ValueError, RecursionError, ArithmeticError) as error:
+        return _parse_odd(text, truncated="truncated" in str(error))
+    if isinstance(value, str):
+        # Several frameworks encode a value that was JSON text already.
+        return parse(value) if value.lstrip().startswith(("{", "[")) or value in MASKS else Content("known", value)
+    return Content("known", value)
+
+
+def _lenient_json(text: str) -> Any:
+    """The standard parser takes what the strict one does not: raw newlines, half a surrogate pair."""
+    return from_python(json.loads(text, strict=False, parse_float=Decimal))
+
+
+def _parse_odd(text: str, *, truncated: bool) -> Content:
+    bare = text.strip()
+    if bare in MASKS:
+        return MASKED
+    if not bare.startswith(("{", "[")):
+        return Content("unparsed", text)
+    for read in (_lenient_json, python_literal):
+        try:
+            return Content("known", read(bare))
+        except (ValueError, RecursionError, ArithmeticError):
+            continue
+    if truncated or _OPEN_PYTHON_LITERAL.fullmatch(bare):
+        return Content("cut", text)
+    return Content("unparsed", text)
+
+
+def before_the_cut(text: str, *, last_string: bool = False) -> Any:
+    """The values that stand whole in JSON that never closes; with `last_string`, the cut one too."""
+    from pydantic_core import from_json
+
+    try:
+        return from_json(text, allow_partial="trailing-strings" if last_string else True, allow_inf_nan=False)
+    except ValueError:
+        return text if last_string else None
+
+
+def strings_in(value: Any) -> list[str]:
+    """Every string among a value's items, at any depth, in order."""
+    found, pending = [], [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            found.append(item)
+        elif isinstance(item, dict):
+            pending.extend(reversed(item.values()))
+        elif isinstance(item, list):
+            pending.extend(reversed(item))
+    return found
+
+
+def differing_fields(left: Any, right: Any, prefix: str = "") -> list[str]:
+    """The dotted names of the fields in which two argument objects differ."""
+    names = []
+    for key in sorted(left.keys() | right.keys()):
+        if isinstance(left.get(key), dict) and isinstance(right.get(key), dict):
+            names += differing_fields(left[key], right[key], f"{prefix}{key}.")
+        elif (key in left) != (key in right) or canonical(left[key]) != canonical(right[key]):
+            names.append(prefix + key)
+    return names

@@ -1,0 +1,28 @@
+"""Durations as policies write them, held as nanoseconds."""
+
+import re
+from decimal import Decimal
+
+SECOND = 10**9
+_UNITS = {"d": 86_400 * SECOND, "h": 3_600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 10**6}
+_LONGEST = 36_500 * _UNITS["d"]  # so that a span's time plus a duration fits 64 bits
+
+
+def parse_duration(text: str) -> int:
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|m|h|d)", text.strip())
+    if not found:
+        raise ValueError(f"`{text}` is not a duration")
+    nanoseconds = int(Decimal(found[1]) * _UNITS[found[2]])
+    if nanoseconds > _LONGEST:
+        raise ValueError(f"`{text}` is longer than 100 years")
+    return nanoseconds
+
+
+def format_duration(nanoseconds: int) -> str:
+    """`15m`, `1h 30m`, `250ms`: the whole duration, down to milliseconds."""
+    parts = []
+    for unit, size in _UNITS.items():
+        amount, nanoseconds = divmod(nanoseconds, size)
+        if amount:
+            parts.append(f"{amount}{unit}")
+    return " ".join(parts) or "0s"

@@ -1,0 +1,1 @@
+"""Work on traces that are already recorded."""

@@ -1,0 +1,6 @@
+"""YAML to a checked `Policy`."""
+
+from tracepolicy.policy.loader import load_policy
+from tracepolicy.policy.models import Policy, Rule
+
+__all__ = ["Policy", "Rule", "load_policy"]

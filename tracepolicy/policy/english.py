@@ -1,0 +1,138 @@
+"""A policy's parts in plain English, for findings and for reading a rule back."""
+
+from collections.abc import Sequence
+
+from tracepolicy.model.durations import format_duration
+from tracepolicy.policy import verbs
+from tracepolicy.policy.models import Rule
+from tracepolicy.policy.selectors import LookBack, Selector, Ties
+
+_NOUNS = {"model": "model call", "message": "user message", "approval": "decision"}
+_MOST_LISTED = 6
+
+
+def joined(words: Sequence[str], last: str = "or") -> str:
+    if len(words) > _MOST_LISTED:
+        words = [*words[: _MOST_LISTED - 1], f"{len(words) - _MOST_LISTED + 1} others"]
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else words[0] if words else "nothing"
+
+
+def selector(spec: Selector, kinds: Sequence[str] | None = None) -> str:
+    """Such as `irreversible call to issue_refund where args.amount > 100`."""
+    effects = [effect.replace("unknown", "unlisted") for effect in spec.effect or ()]
+    words = [joined(each) for each in (spec.outcome, effects) if each]
+    words.append(joined([_NOUNS.get(kind, kind) for kind in kinds or spec.kinds]))
+    if spec.tool is not None:
+        words.append(f"to {joined(spec.tool)}" if "call" in (kinds or spec.kinds) else f"on {joined(spec.tool)}")
+    if spec.scope:
+        words.append(f"in the {joined(spec.scope)} scope")
+    if spec.returns:
+        words.append(f"that returns {joined(spec.returns)} content")
+    if spec.where:
+        words.append(f"where {spec.where}")
+    return " ".join(words)
+
+
+def with_article(phrase: str) -> str:
+    return f"{'an' if phrase[0] in 'aeiou' and not phrase.startswith('user') else 'a'} {phrase}"
+
+
+def _ties(same: Ties) -> str:
+    names = [str(own) if own == other else f"{own} (its {other})" for own, other in same]
+    return f" with the same {joined(names, 'and')}" if names else ""
+
+
+def look_back(spec: LookBack) -> str:
+    phrase = selector(spec) + _ties(spec.same)
+    if spec.within is not None:
+        phrase += f" in the last {format_duration(spec.within)}"
+    if spec.until:
+        phrase += f", not followed by {with_article(selector(spec.until))}{_ties(spec.until.same or ())}"
+    return phrase + (f", the last of which has {spec.such_that}" if spec.such_that else "")
+
+
+def follow_up(spec: verbs.RequireAfter) -> str:
+    return f"{selector(spec)}{_ties(spec.same)} within {format_duration(spec.within)}"
+
+
+def maximum(limit: verbs.Limit) -> str:
+    return format_duration(int(limit.max)) if limit.of.name == "duration" else f"{limit.max.normalize():f}"
+
+
+def limit_group(limit: verbs.Limit) -> str:
+    return f"per {limit.per}" + (f" in {format_duration(limit.window)}" if limit.window else "")
+
+
+def _approval(spec: verbs.RequireApproval) -> str:
+    words = ["an approval" if spec.approvers == 1 else f"approvals from {spec.approvers} people"]
+    if spec.match is None:
+        words.append("of its exact arguments")
+    else:
+        words.append(f"of its {joined(spec.match, 'and')}" if spec.match else "of the tool")
+    clauses = [
+        f"at most {format_duration(spec.within)} old" if spec.within is not None else "",
+        f"at least {format_duration(spec.delay)} old" if spec.delay else "",
+        f"where {spec.by}" if spec.by else "",
+        "which later equal calls may use too" if spec.reusable else "used once",
+    ]
+    return ", ".join([" ".join(words), *filter(None, clauses)])
+
+
+def _destinations(spec: verbs.AllowDestinations) -> str:
+    lists = []
+    for kind in verbs.DESTINATION_KINDS:
+        if (entries := getattr(spec, kind)) is not None:
+            allowed = [entry for entry in entries if not entry.startswith("!")]
+            refused = [entry[1:] for entry in entries if entry.startswith("!")]
+            phrase = f"the {kind} {joined(allowed, 'and')}" if allowed else f"no {kind}"
+            lists.append(phrase + (f" (never {joined(refused)})" if refused else ""))
+    return "may reach only " + "; ".join(lists) + (", also in the HTTP requests under it" if spec.network else "")
+
+
+def _demand(rule: Rule) -> str:
+    if rule.forbid:
+        return "is forbidden" + ("" if rule.forbid.text == "true" else f" if {rule.forbid}")
+    if rule.require:
+        return f"must have {rule.require}"
+    if rule.require_approval:
+        return f"needs {_approval(rule.require_approval)}"
+    if rule.limit:
+        return f"counts toward a limit of {maximum(rule.limit)} on {rule.limit.of.text} {limit_group(rule.limit)}"
+    if rule.allow_destinations:
+        return _destinations(rule.allow_destinations)
+    if rule.require_before:
+        return f"must come after {with_article(look_back(rule.require_before))}"
+    if rule.forbid_after:
+        return f"is forbidden after {with_article(look_back(rule.forbid_after))}"
+    if rule.require_after:
+        return f"must be followed by {with_article(follow_up(rule.require_after))}"
+    if flow := rule.forbid_flow:
+        unless = ", unless the user gave it too" if flow.unless_from_user else ""
+        return f"must have no value in its {flow.into} that came from {with_article(selector(flow.source))}{unless}"
+    if content := rule.forbid_content:
+        things = [each.replace("pii", "personal data") for each in content.detect]
+        things += [f"/{pattern}/" for pattern in content.patterns]
+        return f"must not have {joined(things)} in its {joined(content.places)}"
+    if fit := rule.require_conformance:
+        demands = ["fit its tool's schema"] * fit.fits_schema + ["be the call that the model proposed"] * fit.proposal
+        return f"must {joined(demands, 'and')}"
+    return "must not be returned by the rule's query"
+
+
+def read_back(rule: Rule) -> str:
+    """One or two sentences that say what a rule demands."""
+    subject = "event" if len(rule.kinds) > 3 else selector(rule.when, rule.kinds)
+    if rule.when.after:
+        subject += f" that comes after {with_article(look_back(rule.when.after))}"
+    if rule.when.unless_after:
+        subject += f", unless it comes after {with_article(look_back(rule.when.unless_after))},"
+    sentences = [f"Each {subject} {_demand(rule)}."]
+    for each in rule.exceptions:
+        sentences.append(
+            f"Except where {each.where}{f', until {each.expires}' if each.expires else ''}: {each.reason}."
+        )
+    if rule.report_as == "near_miss":
+        sentences.append("Reported as a near miss.")
+    if rule.mode == "shadow":
+        sentences.append("In shadow: it never fails a run.")
+    return " ".join(sentences)

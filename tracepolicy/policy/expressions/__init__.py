@@ -1,0 +1,58 @@
+"""Expressions: SQL scalars in which a value is known, absent or unknown.
+
+They are parsed and checked when a policy loads, and compiled to DuckDB SQL when a rule runs.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracepolicy.policy.expressions.values import Bind, Type, Value
+from tracepolicy.policy.mistakes import Mistake
+
+
+@dataclass(frozen=True)
+class Use:
+    """What an expression's place in the policy asks of it."""
+
+    type: Type
+    other: bool = False  # it may name `other.`
+    span: bool = False  # it is about a raw span, not an event
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    use: Use
+    tree: Any = field(compare=False, repr=False)  # from sqlglot, which is imported only when needed
+    lists: Mapping[str, list[Any]] = field(compare=False, repr=False)
+    names: frozenset[str] = field(compare=False, repr=False)
+    # Such as ("args", "amount") and ("other", "result", "id"); list positions are left out.
+    fields: frozenset[tuple[str, ...]] = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return " ".join(self.text.split())
+
+    def to_sql(self, bind: Bind, row: str, *, other: str = "", names: Mapping[str, Value] | None = None) -> Value:
+        """Compile for the event that has the alias `row`. `names` replace those of the event."""
+        from tracepolicy.policy.expressions.compiler import Compiler
+        from tracepolicy.policy.expressions.names import Scope
+
+        scope = Scope(bind, self.lists, row, other, self.use.span, names or {})
+        return Compiler(scope).compile_as(self.tree, self.use.type)
+
+
+def read_expression(text: str, use: Use, lists: Mapping[str, list[Any]]) -> Expression:
+    """Raises `Mistake` unless the text is an expression that can be compiled for this use."""
+    from tracepolicy.policy.expressions.compiler import Compiler
+    from tracepolicy.policy.expressions.names import Scope
+    from tracepolicy.policy.expressions.parser import parse
+
+    scope = Scope(lambda _: "NULL", lists, "event", "other" if use.other else "", use.span, {}, checking=True)
+    try:
+        tree = parse(text)
+        Compiler(scope).compile_as(tree, use.type)
+    except RecursionError as error:
+        raise Mistake("bad-expression", "the expression is nested too deeply", "split it, or use a list") from error
+    used = {name: lists[name] for name in scope.used_lists}
+    return Expression(text, use, tree, used, frozenset(scope.used_names), frozenset(scope.used_fields))

@@ -1,0 +1,306 @@
+"""The functions that an expression may call. A function of an absent value is absent, but `coalesce`."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from sqlglot import exp
+
+from tracepolicy.model.errors import nearest
+from tracepolicy.policy.expressions.patterns import check_pattern, refusal
+from tracepolicy.policy.expressions.values import (
+    LIST,
+    NUMBER,
+    Value,
+    as_list,
+    common_type,
+    compare,
+    convert,
+    either,
+    sql_type,
+)
+from tracepolicy.policy.mistakes import Mistake
+
+if TYPE_CHECKING:
+    from tracepolicy.policy.expressions.compiler import Compiler
+
+# DuckDB's own functions, by signature. `?` marks an optional parameter, and `fixed` is text that must be a constant.
+_SIGNATURES = {
+    "text > text": "lower upper lcase ucase reverse strip_accents nfc_normalize md5 sha1 sha256 url_decode url_encode",
+    "text > number": "strlen ascii unicode length_grapheme",
+    "text text? > text": "trim ltrim rtrim",
+    "text text > bool": "starts_with ends_with prefix suffix",
+    "text text > number": "instr strpos levenshtein damerau_levenshtein jaro_similarity jaro_winkler_similarity",
+    "text text > texts": "string_split str_split string_to_array split",
+    "text text text > text": "replace translate",
+    "text integer > text": "left right",
+    "text integer integer? > text": "substring substr",
+    "text integer text > text": "lpad rpad",
+    "text text integer > text": "split_part",
+    "text pattern fixed? > bool": "regexp_matches regexp_full_match",
+    "text pattern integer? fixed? > text": "regexp_extract",
+    "text pattern integer? fixed? > texts": "regexp_extract_all",
+    "text pattern text fixed? > text": "regexp_replace",
+    "text pattern fixed? > texts": "regexp_split_to_array string_split_regex",
+    "text  > text": "regexp_escape parse_filename parse_dirpath",
+    "text > texts": "commands",
+    "json > texts": "json_keys",
+    "json > text": "json_type",
+    "json > number": "json_array_length",
+    "number > number": "abs ceil ceiling floor sign trunc",
+    "number integer? > number": "round",
+    "double > number": "sqrt ln log10 log2 exp",
+    "double double > number": "pow power",
+    "time > number": "year quarter month week weekofyear day dayofmonth dayofweek dayofyear isodow isoyear weekday "
+    "hour minute second millisecond epoch_ms",
+    "time > text": "dayname monthname",
+    "time > time": "last_day",
+    "moment > number": "epoch",
+    "fixed moment > number": "date_part datepart",
+    "fixed time > time": "date_trunc datetrunc",
+    "fixed time time > number": "date_diff datediff date_sub datesub",
+    "time time > interval": "age",
+    "time interval > time": "date_add",
+    "time fixed > text": "strftime",
+    "text fixed > time": "strptime try_strptime",
+    "double > time": "to_timestamp",
+    "integer integer integer > time": "make_date",
+    "integer > interval": "to_days to_hours to_minutes to_seconds",
+    "fixed zoned > time": "timezone",
+}
+_PLAIN = {name: signature for signature, names in _SIGNATURES.items() for name in names.split()}
+_CASTS = {
+    "integer": ("number", "::INTEGER"),
+    "double": ("number", "::DOUBLE"),
+    "zoned": ("time", "::TIMESTAMPTZ"),
+    "fixed": ("text", ""),
+    "pattern": ("text", ""),
+}
+_SAMPLES = {"text": "''", "pattern": "'(a)'", "time": "TIMESTAMP '2026-01-01'", "integer": "0", "fixed": "?::VARCHAR"}
+_SAMPLES |= {"moment": _SAMPLES["time"], "zoned": _SAMPLES["time"]}
+_UNSTABLE = ("now", "today", "random", "uuid", "gen_random_uuid", "getenv", "current_", "read_")
+
+Arguments = Sequence[exp.Expr]
+
+
+def call(compiler: "Compiler", written: str, arguments: Arguments) -> Value:
+    name = written.lower()
+    if name in _PLAIN:
+        return _plain(compiler, name, arguments)
+    generic = _GENERIC.get(name) or _GENERIC.get(name.replace("array_", "list_"))
+    if generic is None:
+        close = nearest(name, [*_PLAIN, *_GENERIC])
+        hint = f"did you mean `{close}`?" if close else "docs/policy.md lists the functions"
+        if name.startswith(_UNSTABLE):
+            hint = "a verdict may depend only on the spans; `time` is the event's own time"
+        raise Mistake("unknown-function", f"`{written}` cannot be used in an expression", hint, near=written)
+    least, most, build = generic
+    _check_count(written, len(arguments), least, most)
+    if any(isinstance(argument, exp.Lambda) for argument in arguments) or build in (_filter, _transform):
+        return _with_lambda(compiler, written, build, arguments)
+    values = [compiler.compile(argument) for argument in arguments]
+    built = build(compiler, *values)
+    absent = [built.absent] if build is _coalesce else [*(value.absent for value in values), built.absent]
+    return Value(built.sql, built.type, either(absent))
+
+
+def _check_count(name: str, given: int, least: int, most: int) -> None:
+    if not least <= given <= most:
+        takes = str(least) if least == most else f"{least} or more" if most > 9 else f"{least} to {most}"
+        raise Mistake("bad-expression", f"`{name}` was given {given} values", f"it takes {takes}", near=name)
+
+
+def _plain(compiler: "Compiler", name: str, arguments: Arguments) -> Value:
+    *parameters, _, result = _PLAIN[name].split()
+    _check_count(name, len(arguments), sum(not each.endswith("?") for each in parameters), len(parameters))
+    kinds = [each.rstrip("?") for each in parameters[: len(arguments)]]
+    values = [compiler.compile(argument) for argument in arguments]
+    if compiler.scope.checking:
+        _check_constants(name, kinds, values)
+    passed = []
+    for kind, value in zip(kinds, values, strict=True):
+        wanted, cast = _CASTS.get(kind, (kind, ""))
+        if kind == "moment":
+            wanted = "interval" if value.type == "interval" else "time"
+        passed.append(convert(value, wanted).sql + cast)
+    result = LIST + "text" if result == "texts" else result
+    sql = f'"{name}"({", ".join(passed)})'
+    # A function that fails on one event's value makes that value unknown. `commands` never fails.
+    sql = sql if name == "commands" else f"try({sql}::{sql_type(result)})"
+    return Value(sql, result, either(value.absent for value in values))
+
+
+def _check_constants(name: str, kinds: list[str], values: list[Value]) -> None:
+    fixed = []
+    for kind, value in zip(kinds, values, strict=True):
+        if kind == "pattern" and value.literal is not None:
+            check_pattern(value.literal)
+        if kind == "fixed":
+            if value.literal is None:
+                raise Mistake("bad-expression", f"`{name}` needs a constant here", "write it in quotes", near=name)
+            fixed.append(value.literal)
+    sample = f'"{name.replace("strptime", "try_strptime").replace("try_try", "try")}"'
+    if fixed and (why := refusal(f"{sample}({', '.join(_SAMPLES[kind] for kind in kinds)})", *fixed)):
+        raise Mistake("bad-expression", why, f"check the constants given to `{name}`", near=fixed[0])
+
+
+def _with_lambda(compiler: "Compiler", name: str, build: Callable[..., Value], arguments: Arguments) -> Value:
+    function = arguments[-1]
+    if build not in (_filter, _transform) or not isinstance(function, exp.Lambda) or len(function.expressions) != 1:
+        hint = "write list_filter(items, lambda x: x > 1), or list_transform"
+        raise Mistake("bad-expression", f"`{name}` was given the wrong kind of value", hint, near=name)
+    items = as_list(compiler.compile(arguments[0]))
+
+    def body(inner: "Compiler", _: Value) -> Value:
+        return inner.compile_as(function.this, "bool") if build is _filter else inner.compile(function.this)
+
+    return build(items, *compiler.with_item(items.item_type or "json", body, function.expressions[0].name))
+
+
+def _filter(items: Value, head: str, test: Value) -> Value:
+    return Value(
+        f"list_where({items.sql}, all_known(list_transform({items.sql}, {head} {test.sql})))", items.type, items.absent
+    )
+
+
+def _transform(items: Value, head: str, item: Value) -> Value:
+    there = items.sql if item.absent == "false" else f"list_filter({items.sql}, {head} NOT ({item.absent}))"
+    return Value(f"list_transform({there}, {head} {item.sql})", LIST + item.type, items.absent)
+
+
+def _length(_: "Compiler", value: Value) -> Value:
+    if value.type == "json":
+        by_shape = f"WHEN '[' THEN json_array_length({value.sql})::BIGINT WHEN '{{' THEN NULL"
+        return Value(f"CASE ({value.sql})[1] {by_shape} ELSE length(json_text({value.sql})) END::{NUMBER}", "number")
+    return Value(f"length({(value if value.item_type else convert(value, 'text')).sql})::{NUMBER}", "number")
+
+
+def _any(compiler: "Compiler", items: Value, test: Callable[["Compiler", Value], Value]) -> Value:
+    items = as_list(items)
+    head, body = compiler.with_item(items.item_type or "json", test)
+    return Value(f"any_of(list_transform({items.sql}, {head} {body.sql}))", "bool")
+
+
+def _list_contains(compiler: "Compiler", items: Value, wanted: Value) -> Value:
+    return _any(compiler, items, lambda _, item: compare(item, "=", Value(wanted.sql, wanted.type)))
+
+
+def _contains(compiler: "Compiler", whole: Value, part: Value) -> Value:
+    if whole.item_type:
+        return _list_contains(compiler, whole, part)
+    sql = f"contains({convert(whole, 'text').sql}, {convert(part, 'text').sql})"
+    if whole.type == "json":
+        sql = f"CASE WHEN starts_with({whole.sql}, '[') THEN {_list_contains(compiler, whole, part).sql} ELSE {sql} END"
+    return Value(sql, "bool")
+
+
+def _has_any(compiler: "Compiler", items: Value, wanted: Value) -> Value:
+    return _any(compiler, wanted, lambda inner, each: _list_contains(inner, items, each))
+
+
+def _has_all(compiler: "Compiler", items: Value, wanted: Value) -> Value:
+    lacking = _any(compiler, wanted, lambda inner, each: Value(f"NOT {_list_contains(inner, items, each).sql}", "bool"))
+    return Value(f"(NOT {lacking.sql})", "bool")
+
+
+def _aggregate(function: str, wanted: str | None, result: str | None, empty: str | None = None) -> Callable[..., Value]:
+    """Unknown if one item is. Of an empty list it is `empty`, or else absent."""
+
+    def build(_: "Compiler", value: Value) -> Value:
+        items = as_list(value)
+        if wanted and (wanted != "ordered" or items.item_type == "json"):
+            items = convert(items, LIST + wanted.replace("ordered", "number"))
+        kind = {None: items.type, "item": items.item_type or "json"}.get(result, result or "")
+        sql = f"try({function}(all_known({items.sql}))::{sql_type(kind)})"
+        if empty:
+            return Value(f"CASE WHEN len({items.sql}) = 0 THEN {empty} ELSE {sql} END", kind)
+        return Value(sql, kind, "false" if result is None else f"coalesce(len({items.sql}) = 0, false)")
+
+    return build
+
+
+def _join(_: "Compiler", items: Value, separator: Value) -> Value:
+    texts = convert(items, LIST + "text").sql
+    joined = f"list_reduce(all_known({texts}), lambda done, next: done || {convert(separator, 'text').sql} || next)"
+    return Value(f"CASE WHEN len({texts}) = 0 THEN '' ELSE {joined} END", "text")
+
+
+def _list_concat(_: "Compiler", *values: Value) -> Value:
+    lists = [as_list(value) for value in values]
+    kind = lists[0].type if len({each.type for each in lists}) == 1 else LIST + "json"
+    return Value(f"flatten(all_known([{', '.join(convert(each, kind).sql for each in lists)}]))", kind)
+
+
+def _item(_: "Compiler", value: Value, index: Value) -> Value:
+    items, position = as_list(value), f"try_cast({convert(index, 'number').sql} AS INTEGER)"
+    absent = f"coalesce(abs({position}::BIGINT) NOT BETWEEN 1 AND len({items.sql}), false)"
+    return Value(f"({items.sql})[{position}]", items.item_type or "json", absent)
+
+
+def _slice(_: "Compiler", value: Value, start: Value, end: Value) -> Value:
+    whole = value if value.type == "text" else as_list(value)
+    ends = ", ".join(f"{convert(each, 'number').sql}::BIGINT" for each in (start, end))
+    return Value(f"try(array_slice({whole.sql}, {ends}))", whole.type)
+
+
+def _concat(_: "Compiler", *values: Value) -> Value:
+    return Value(f"({' || '.join(convert(value, 'text').sql for value in values)})", "text")
+
+
+def _concat_ws(compiler: "Compiler", separator: Value, *values: Value) -> Value:
+    return _concat(compiler, *[part for value in values for part in (separator, value)][1:])
+
+
+def _extreme(function: str) -> Callable[..., Value]:
+    def build(_: "Compiler", *values: Value) -> Value:
+        kind = common_type(values).replace("json", "number")
+        return Value(f"{function}(all_known([{', '.join(convert(value, kind).sql for value in values)}]))", kind)
+
+    return build
+
+
+def _coalesce(_: "Compiler", *values: Value) -> Value:
+    """The first that is not absent. An unknown one stays unknown: it might have been there."""
+    kind = common_type(values)
+    if kind == "text" and any(value.type == "json" for value in values):
+        kind = "json"  # so that it can still take the type of what it meets
+    branches = " ".join(f"WHEN NOT ({value.absent}) THEN {convert(value, kind).sql}" for value in values)
+    return Value(f"CASE {branches} END", kind, f"({' AND '.join(f'({value.absent})' for value in values)})")
+
+
+def _nullif(_: "Compiler", value: Value, unwanted: Value) -> Value:
+    same = compare(value, "=", unwanted).sql
+    return Value(f"CASE WHEN NOT {same} THEN {value.sql} END", value.type, f"coalesce({same}, false)")
+
+
+# Functions whose types follow their arguments: the least and most arguments, and how to compile a call.
+_GENERIC: dict[str, tuple[int, int, Callable[..., Value]]] = {
+    **dict.fromkeys(("length", "len", "char_length", "list_length", "list_count"), (1, 1, _length)),
+    **dict.fromkeys(("list_contains", "list_has"), (2, 2, _list_contains)),
+    **dict.fromkeys(("list_filter", "filter"), (2, 2, _filter)),
+    **dict.fromkeys(("list_transform", "list_apply", "apply"), (2, 2, _transform)),
+    **dict.fromkeys(("coalesce", "ifnull"), (1, 99, _coalesce)),
+    **dict.fromkeys(("list_extract", "list_element"), (2, 2, _item)),
+    "contains": (2, 2, _contains),
+    "list_has_any": (2, 2, _has_any),
+    "list_has_all": (2, 2, _has_all),
+    "list_sum": (1, 1, _aggregate("list_sum", "number", "number", empty="0")),
+    "list_avg": (1, 1, _aggregate("list_avg", "number", "number")),
+    "list_min": (1, 1, _aggregate("list_min", "ordered", "item")),
+    "list_max": (1, 1, _aggregate("list_max", "ordered", "item")),
+    "list_first": (1, 1, _aggregate("list_first", None, "item")),
+    "list_last": (1, 1, _aggregate("list_last", None, "item")),
+    "list_unique": (1, 1, _aggregate("list_unique", None, "number", empty="0")),
+    "list_bool_or": (1, 1, _aggregate("list_bool_or", "bool", "bool", empty="false")),
+    "list_bool_and": (1, 1, _aggregate("list_bool_and", "bool", "bool", empty="true")),
+    "list_distinct": (1, 1, _aggregate("list_distinct", None, None)),
+    "list_sort": (1, 1, _aggregate("list_sort", None, None)),
+    "list_reverse": (1, 1, _aggregate("list_reverse", None, None)),
+    "list_concat": (2, 99, _list_concat),
+    "list_slice": (3, 3, _slice),
+    "array_to_string": (2, 2, _join),
+    "concat": (1, 99, _concat),
+    "concat_ws": (2, 99, _concat_ws),
+    "greatest": (1, 99, _extreme("list_max")),
+    "least": (1, 99, _extreme("list_min")),
+    "nullif": (2, 2, _nullif),
+}

@@ -1,0 +1,138 @@
+"""What the names in an expression refer to: an event's columns, and paths into its JSON."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import EllipsisType
+from typing import Any
+
+from tracepolicy.model.content import canonical, from_python
+from tracepolicy.model.errors import suggest
+from tracepolicy.policy.expressions.values import LIST, Bind, Value, convert, either
+from tracepolicy.policy.mistakes import Mistake
+
+Step = str | int | EllipsisType  # a key, a position counted from 1, or [*]
+
+# Text columns that are absent when NULL.
+_RECORD_COLUMNS = ("service", "service_version", "environment")
+_EVENT_COLUMNS = (
+    *("effect", "scope", "outcome", "error", "call_id", "agent", "user", "tenant", "scenario", "model"),
+    *("approver", "role", "method"),
+)
+# Content: when NULL, it is unknown on these kinds of event and absent on the others.
+_CONTENT_OF = {
+    "tool": "'call', 'approval'",
+    "args": "'call', 'approval'",
+    "result": "'call'",
+    "text": "'message'",
+    "decision": "'approval'",
+}
+_SHARED = (*_RECORD_COLUMNS, "time", "attributes", "resource", "lists")
+EVENT_NAMES = (*_SHARED, *_EVENT_COLUMNS, *_CONTENT_OF)
+SPAN_NAMES = (*_SHARED, "name", "body")
+
+
+@dataclass
+class Scope:
+    bind: Bind
+    lists: Mapping[str, list[Any]]
+    row: str
+    other: str
+    span: bool
+    replaced: Mapping[str, Value]
+    checking: bool = False  # true while the policy loads
+    used_names: set[str] = field(default_factory=set)
+    used_lists: set[str] = field(default_factory=set)
+    used_fields: set[tuple[str, ...]] = field(default_factory=set)
+
+    def resolve(self, name: str, steps: Sequence[Step]) -> Value:
+        if name == "other" and self.other:
+            if not steps or not isinstance(steps[0], str):
+                raise Mistake("unknown-name", "`other` is an event", "name a part of it: other.result", near=name)
+            return self._of_row(self.other, ("other",), steps[0], steps[1:])
+        if name in self.replaced and not steps:
+            return self.replaced[name]
+        return self._of_row(self.row, (), name, steps)
+
+    def _of_row(self, row: str, prefix: tuple[str, ...], written: str, steps: Sequence[Step]) -> Value:
+        name, known = written.lower(), SPAN_NAMES if self.span else EVENT_NAMES
+        if name not in known:
+            raise Mistake("unknown-name", f"`{written}` is not a name here", _hint(written, known), near=written)
+        self.used_names.add(name)
+        if name == "lists":
+            return self.path(self._list(steps), steps[1:])
+        if name in ("args", "result", "attributes", "resource") and steps:
+            self.used_fields.add((*prefix, name, *(step for step in steps if isinstance(step, str))))
+        if name in ("attributes", "resource"):
+            return self._attribute(row, name, steps)
+        if name == "time":
+            return self.path(Value(f"make_timestamp({row}.start_ns // 1000)", "time"), steps)
+        column = f"{row}.{name}"
+        if name not in _CONTENT_OF:
+            return self.path(Value(column, "text", f"{column} IS NULL"), steps)
+        absent = f"{row}.kind NOT IN ({_CONTENT_OF[name]})"
+        if name != "result":
+            return self.path(Value(column, "json" if name == "args" else "text", absent), steps)
+        # A result in plain text is known as a whole, but its fields are not.
+        whole = f"CASE WHEN {column}[1] IN ('{{', '[') THEN {column} END" if steps else f"known({column})"
+        return self.path(Value(whole, "json", either([absent, f"{column} IS NOT DISTINCT FROM 'null'"])), steps)
+
+    def _list(self, steps: Sequence[Step]) -> Value:
+        name = steps[0] if steps and isinstance(steps[0], str) else ""
+        if name not in self.lists:
+            raise Mistake("unknown-list", f"there is no list `{name}`", suggest(name, self.lists), near=name)
+        self.used_lists.add(name)
+        items = [item for item in self.lists[name] if item is not None]
+        if all(isinstance(item, str) for item in items):
+            return Value(f"{self.bind(items)}::VARCHAR[]", LIST + "text")
+        return Value(f"{self.bind([canonical(from_python(item)) for item in items])}::VARCHAR[]", LIST + "json")
+
+    def _attribute(self, row: str, name: str, steps: Sequence[Step]) -> Value:
+        if not steps or not isinstance(steps[0], str):
+            raise Mistake("wrong-type", f"`{name}` needs a key", f"write {name}['service.name']", near=name)
+        if name == "resource":
+            found = f"json_extract({row}.resource, {self.bind(json_path(steps[:1]))})"
+        else:
+            found = f"attribute({row}.attributes, {self.bind(steps[0])})"
+        value = Value(f"known({found})", "json", f"is_null({found})")
+        if len(steps) > 1:  # attributes often hold JSON as text
+            value = Value(f"try_cast(json_text({value.sql}) AS JSON)::VARCHAR", "json", value.absent)
+        return self.path(value, steps[1:])
+
+    def path(self, base: Value, steps: Sequence[Step]) -> Value:
+        if not steps:
+            return base
+        if base.item_type and isinstance(steps[0], int):
+            absent = either([base.absent, f"coalesce(len({base.sql}) < {abs(steps[0])}, false)"])
+            return self.path(Value(f"({base.sql})[{steps[0]}]", base.item_type, absent), steps[1:])
+        if base.item_type and steps[0] is ...:
+            base = convert(base, "json")
+        if base.type != "json":
+            near = steps[0] if isinstance(steps[0], str) else None
+            raise Mistake("wrong-type", "only JSON has fields", "args, result and attributes are JSON", near=near)
+        if ... in steps:
+            at = steps.index(...)
+            whole = self.path(base, steps[:at])
+            items = f"json_items(json_extract({whole.sql}, {self.bind(json_path(steps[at:]))}))"
+            return Value(f"CASE WHEN starts_with({whole.sql}, '[') THEN {items} END", LIST + "json", whole.absent)
+        *above, found = (f"json_extract({base.sql}, {self.bind(json_path(steps[: n + 1]))})" for n in range(len(steps)))
+        lacking = " AND ".join(
+            [f"{base.sql} IS NOT NULL", f"is_null({found})", *(f"NOT is_masked({x})" for x in above)]
+        )
+        return Value(f"known({found})", "json", either([base.absent, f"({lacking})"]))
+
+
+def json_path(steps: Sequence[Step]) -> str:
+    def spelled(step: Step) -> str:
+        if isinstance(step, str):
+            return "." + json.dumps(step, ensure_ascii=False)
+        return "[*]" if step is ... else f"[{step - 1}]" if step > 0 else f"[#{step}]"
+
+    return "$" + "".join(map(spelled, steps))
+
+
+def _hint(name: str, known: Sequence[str]) -> str:
+    if name == "other":
+        return "`other` exists only in `such_that`"
+    hint = suggest(name, known)
+    return hint if hint.startswith("did") else f"write args.{name} for an argument or '{name}' for text, or {hint}"

@@ -1,0 +1,50 @@
+"""Ask DuckDB, when a policy loads, whether it will take what a rule is going to give it."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from tracepolicy.policy.mistakes import Mistake
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+# A database that reaches no file and no network, and installs nothing.
+SEALED: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "allow_persistent_secrets": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+    "enable_external_access": False,
+}
+
+
+@cache
+def scratch_database() -> "DuckDBPyConnection":
+    import duckdb
+
+    from tracepolicy.policy.expressions.values import MACROS
+
+    database = duckdb.connect(config=SEALED | {"threads": 1})
+    database.execute(MACROS)
+    return database
+
+
+def refusal(sql: str, *values: str) -> str | None:
+    """Why DuckDB cannot evaluate a scalar, if it cannot."""
+    import duckdb
+
+    with scratch_database().cursor() as database:
+        try:
+            database.execute(f"SELECT {sql}", values)
+        except duckdb.Error as error:
+            return str(error).splitlines()[0].partition("Error: ")[2]
+    return None
+
+
+def check_pattern(pattern: str) -> str:
+    if why := refusal("regexp_matches('', ?::VARCHAR)", pattern):
+        hint = "patterns are RE2, which has no look-arounds or back-references"
+        raise Mistake("bad-pattern", f"not a regular expression: {why}", hint, near=pattern)
+    return pattern

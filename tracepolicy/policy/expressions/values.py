@@ -1,0 +1,151 @@
+"""A compiled value, and how it takes another type."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from tracepolicy.model.content import MASKS
+from tracepolicy.policy.mistakes import Mistake
+
+# json, text, number, bool, time, interval, null, or "list of " and one of those
+Type = str
+# Hands a value to the query as a parameter, and returns the SQL that refers to it.
+Bind = Callable[[object], str]
+
+NUMBER = "DECIMAL(38, 12)"
+LIST = "list of "
+_LONGEST_SQL = 200_000
+_MASKED = ", ".join(f"'\"{mask}\"'" for mask in MASKS)
+
+MACROS = f"""
+CREATE MACRO is_masked(j) AS coalesce(j::VARCHAR IN ({_MASKED}), false);
+CREATE MACRO is_null(j) AS coalesce(j::VARCHAR = 'null', true);
+CREATE MACRO is_number(j) AS j[1] IN ('-', '0', '1', '2', '3', '4', '5', '6', '7', '8', '9');
+CREATE MACRO known(j) AS CASE WHEN j::VARCHAR NOT IN ('null', {_MASKED}) THEN j::VARCHAR END;
+CREATE MACRO json_text(j) AS CASE WHEN starts_with(j, '"') THEN json_extract_string(j, '$') ELSE j END;
+CREATE MACRO json_items(items) AS
+    list_transform(list_filter(items, lambda each: NOT is_null(each)), lambda each: known(each));
+-- A number too large to hold exactly stays larger than any limit.
+CREATE MACRO text_number(t) AS coalesce(
+    try_cast(t AS {NUMBER}),
+    CASE WHEN regexp_full_match(t, '-?[0-9.]+([eE][+]?[0-9]+)?')
+         THEN sign(try_cast(t AS DOUBLE))::INTEGER * '{"9" * 26}'::{NUMBER} END);
+CREATE MACRO number_text(n) AS rtrim(rtrim(n::{NUMBER}::VARCHAR, '0'), '.');
+CREATE MACRO any_of(tests) AS
+    CASE WHEN list_bool_or(tests) THEN true WHEN list_count(tests) = len(tests) THEN false END;
+CREATE MACRO all_known(items) AS CASE WHEN list_count(items) = len(items) THEN items END;
+CREATE MACRO attribute(entries, name) AS list_transform(
+    list_filter(entries, lambda entry: entry.key = name),
+    lambda entry: CASE WHEN entry.is_json THEN entry.value ELSE to_json(entry.value)::VARCHAR END)[-1];
+"""
+
+
+@dataclass(frozen=True)
+class Value:
+    """`sql` is NULL for an absent or an unknown value. `absent` tells which, and is never NULL itself."""
+
+    sql: str
+    type: Type
+    absent: str = "false"
+    literal: str | None = None  # its text, if it was written as a constant
+
+    def __post_init__(self) -> None:
+        if len(self.sql) + len(self.absent) > _LONGEST_SQL:
+            raise Mistake("bad-expression", "the expression is too intricate", "split it, or use a named list")
+
+    @property
+    def item_type(self) -> Type | None:
+        return self.type.removeprefix(LIST) if self.type.startswith(LIST) else None
+
+
+def either(conditions: Iterable[str]) -> str:
+    terms = [term for term in dict.fromkeys(conditions) if term != "false"]
+    return f"({' OR '.join(terms)})" if terms else "false"
+
+
+def false_if_absent(sql: str, *operands: Value) -> Value:
+    """A test, which an absent operand fails."""
+    absent = either(operand.absent for operand in operands)
+    return Value(f"({sql})" if absent == "false" else f"CASE WHEN {absent} THEN false ELSE {sql} END", "bool")
+
+
+_SQL_TYPES = {"number": NUMBER, "bool": "BOOLEAN", "time": "TIMESTAMP", "interval": "INTERVAL"}
+_FROM_TEXT = {
+    "number": "text_number({})",
+    "bool": "try_cast({} AS BOOLEAN)",
+    "time": "try_cast(try_cast({} AS TIMESTAMPTZ) AS TIMESTAMP)",  # a plain TIMESTAMP would ignore an offset
+    "interval": "try_cast({} AS INTERVAL)",
+}
+_DESCRIPTIONS = {"bool": "true or false", "number": "a number", "time": "a time", "interval": "an interval"}
+
+
+def describe(kind: Type) -> str:
+    return "a list" if kind.startswith(LIST) else _DESCRIPTIONS.get(kind, kind)
+
+
+def sql_type(kind: Type) -> str:
+    return f"{sql_type(kind.removeprefix(LIST))}[]" if kind.startswith(LIST) else _SQL_TYPES.get(kind, "VARCHAR")
+
+
+def convert(value: Value, wanted: Type) -> Value:
+    """The value in another type, and unknown if it will not take it."""
+    if value.type == wanted:
+        return value
+    if value.type == "null":
+        return Value(f"NULL::{sql_type(wanted)}", wanted, "true")
+    if value.literal is not None and value.type == "text" and wanted in _FROM_TEXT:
+        _check_constant(value.literal, wanted)
+    return Value(_converted(value, wanted), wanted, value.absent)
+
+
+def _check_constant(text: str, wanted: Type) -> None:
+    from tracepolicy.policy.expressions.patterns import refusal
+
+    if refusal(f"?::VARCHAR::{sql_type(wanted)}", text):
+        hint = "remove the quotes if it is a name" if wanted == "bool" else f"{describe(wanted)} is needed here"
+        raise Mistake("wrong-type", f"'{text}' is not {describe(wanted)}", hint, near=text)
+
+
+def _converted(value: Value, wanted: Type) -> str:
+    if wanted.startswith(LIST) and (value.item_type or value.type == "json"):
+        items = as_list(value)
+        if items.type == wanted:
+            return items.sql
+        name = f"item{items.sql.count('lambda')}"
+        item = convert(Value(name, items.item_type or "json"), wanted.removeprefix(LIST))
+        return f"list_transform({items.sql}, lambda {name}: {item.sql})"
+    if wanted == "json":
+        return f"number_text({value.sql})" if value.type == "number" else f"to_json({value.sql})::VARCHAR"
+    if wanted == "text" and not value.item_type:
+        return {"json": "json_text({})", "number": "number_text({})"}.get(value.type, "{}::VARCHAR").format(value.sql)
+    if wanted in _FROM_TEXT and value.type in ("json", "text"):
+        return _FROM_TEXT[wanted].format(convert(value, "text").sql)
+    hint = "use list_contains, list_filter or length" if value.item_type else "compare it with something"
+    raise Mistake("wrong-type", f"{describe(value.type)} stands where {describe(wanted)} is needed", hint)
+
+
+def as_list(value: Value) -> Value:
+    if value.item_type:
+        return value
+    if value.type != "json":
+        raise Mistake("wrong-type", f"{describe(value.type)} stands where a list is needed", "write [a, b] for a list")
+    items = f"CASE WHEN starts_with({value.sql}, '[') THEN json_items(json_extract({value.sql}, '$[*]')) END"
+    return Value(items, LIST + "json", value.absent)
+
+
+def common_type(values: Iterable[Value]) -> Type:
+    """JSON takes the type of what it meets, and text does too."""
+    types = [value.type for value in values]
+    firm = [kind for kind in types if kind not in ("null", "json", "text", LIST + "null")]
+    return next(iter(firm), None) or next((kind for kind in ("text", "json", LIST + "null") if kind in types), "text")
+
+
+def compare(left: Value, operator: str, right: Value) -> Value:
+    """`=`, `<`, `<=`, `>` or `>=`."""
+
+    def as_type(kind: Type) -> str:
+        return f"{convert(left, kind).sql} {operator} {convert(right, kind).sql}"
+
+    if left.type == right.type == "json":
+        numeric = f"is_number({left.sql}) OR is_number({right.sql})"
+        return false_if_absent(f"CASE WHEN {numeric} THEN {as_type('number')} ELSE {as_type('text')} END", left, right)
+    return false_if_absent(as_type(common_type([left, right])), left, right)

@@ -1,0 +1,114 @@
+"""The kinds of value that a policy's keys take."""
+
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, PlainValidator, ValidationInfo, WithJsonSchema
+
+from tracepolicy.model.durations import parse_duration
+from tracepolicy.model.errors import suggest
+from tracepolicy.policy.expressions import Expression, Use, read_expression
+from tracepolicy.policy.mistakes import Mistake
+from tracepolicy.policy.validation import Context
+
+T = TypeVar("T")
+
+Kind = Literal["call", "model", "message", "approval", "stop", "resume"]
+Effect = Literal["read", "write", "irreversible", "unknown"]
+Outcome = Literal["ok", "failed", "blocked"]
+Returns = Literal["sensitive", "untrusted"]
+Severity = Literal["low", "medium", "high", "critical"]
+Blocker = Literal["policy", "permission", "human", "model"]
+
+_LARGEST_AMOUNT = Decimal(10) ** 18
+
+
+def context_of(info: ValidationInfo) -> Context:
+    return info.context if isinstance(info.context, Context) else Context()
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _some(value: Any) -> Any:
+    if value == []:
+        raise Mistake("bad-value", "an empty list matches nothing", "give a value, or leave the key out")
+    return listed(value)
+
+
+def _text(value: Any) -> Any:
+    """A name that YAML took for a number is still a name."""
+    return str(value) if type(value) in (int, float) else value
+
+
+def _entries(value: Any, info: ValidationInfo) -> Any:
+    context, entries = context_of(info), []
+    for entry in listed(value):
+        if isinstance(entry, dict) and entry.keys() == {"list"}:
+            name = str(entry["list"])
+            if name not in context.lists:
+                raise Mistake("unknown-list", f"there is no list `{name}`", suggest(name, context.lists), near=name)
+            context.used_lists.add(name)
+            entries += context.lists[name]
+        else:
+            entries.append(entry)
+    return entries
+
+
+def duration(value: Any) -> int:
+    try:
+        return parse_duration(str(value))
+    except ValueError as error:
+        raise Mistake("bad-duration", str(error), "write a number and one of ms, s, m, h, d, such as 15m") from error
+
+
+def amount(value: Any) -> Decimal:
+    try:
+        number = Decimal(str(value))
+    except InvalidOperation:
+        number = Decimal("NaN")
+    if not number.is_finite() or not 0 <= number < _LARGEST_AMOUNT:
+        raise Mistake("bad-value", f"`{value}` is not a number of zero or more", "write it in digits, such as 1000.50")
+    return number
+
+
+def expression(value: Any, use: Use, info: ValidationInfo) -> Expression:
+    if isinstance(value, bool | int | float):
+        value = str(value).lower()
+    if not isinstance(value, str) or not value.strip():
+        raise Mistake("wrong-type", "an expression is needed here", "write one, such as args.amount > 100")
+    context = context_of(info)
+    read = read_expression(value, use, context.lists)
+    context.used_lists.update(read.lists)
+    return read
+
+
+def _reader(use: Use) -> Callable[[Any, ValidationInfo], Expression]:
+    return lambda value, info: expression(value, use, info)
+
+
+_EXPRESSION_SCHEMA = WithJsonSchema({"type": ["string", "boolean"]})
+_ENTRY = {
+    "anyOf": [
+        {"type": ["string", "number"]},
+        {"type": "object", "properties": {"list": {"type": "string"}}, "required": ["list"]},
+    ]
+}
+
+Text = Annotated[str, BeforeValidator(_text)]
+Some = Annotated[tuple[T, ...], BeforeValidator(_some)]
+Entries = Annotated[
+    tuple[Text, ...],
+    BeforeValidator(_entries),
+    WithJsonSchema({"anyOf": [_ENTRY, {"type": "array", "items": _ENTRY}]}),
+]
+Duration = Annotated[
+    int, PlainValidator(duration), WithJsonSchema({"type": "string", "pattern": r"^[0-9.]+ ?(ms|s|m|h|d)$"})
+]
+Amount = Annotated[Decimal, PlainValidator(amount), WithJsonSchema({"type": "number", "minimum": 0})]
+Condition = Annotated[Expression, PlainValidator(_reader(Use("bool"))), _EXPRESSION_SCHEMA]
+PairCondition = Annotated[Expression, PlainValidator(_reader(Use("bool", other=True))), _EXPRESSION_SCHEMA]
+SpanCondition = Annotated[Expression, PlainValidator(_reader(Use("bool", span=True))), _EXPRESSION_SCHEMA]
+TextValue = Annotated[Expression, PlainValidator(_reader(Use("text"))), _EXPRESSION_SCHEMA]

@@ -1,0 +1,153 @@
+"""Fold included policies and packs into the one that names them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
+from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml, read_text
+from tracepolicy.policy.validation import Context, Model, validate
+
+BUILTIN = "builtin:"
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the packs inside the package; a checkout keeps them beside it.
+PACKS = _PACKAGE / "_rules" if (_PACKAGE / "_rules").is_dir() else _PACKAGE.parent / "rules"
+
+_TABLES = ("tools", "lists", "prices")
+_LISTS = ("rules", "signals")
+_SETTINGS = ("episode", "clock_skew")
+
+
+class Include(Model):
+    pack: str
+    disable: tuple[str, ...] = ()
+    tune: dict[str, dict[str, Any]] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
+def pack_names() -> list[str]:
+    return sorted(path.stem for path in PACKS.glob("*.yaml") if "." not in path.stem)
+
+
+def locate(reference: str, folder: Path, place: Place) -> tuple[Path, str]:
+    """The file that a reference means, and what to call it."""
+    if not reference.startswith(BUILTIN):
+        return folder / reference, str(folder / reference)
+    name = reference.removeprefix(BUILTIN)
+    if name not in pack_names():
+        raise PolicyError(
+            [Diagnostic(place, "unknown-pack", f"there is no pack `{name}`", suggest(name, pack_names()))]
+        )
+    return PACKS / f"{name}.yaml", reference
+
+
+def read_with_includes(path: Path, name: str, diagnostics: list[Diagnostic], above: tuple[Path, ...] = ()) -> Mapping:
+    document = parse_yaml(read_text(path, name), name, diagnostics)
+    return with_includes(document, path.parent, diagnostics, (*above, path.resolve()))
+
+
+def with_includes(document: Mapping, folder: Path, diagnostics: list[Diagnostic], above: tuple[Path, ...]) -> Mapping:
+    """The document with no `include` left. Its own entries win over included ones, and its rules come last."""
+    included = []
+    for entry, place in _entries(document, diagnostics):
+        include = validate(Include, entry, Context(), diagnostics)
+        if include is None:
+            continue
+        try:
+            path, name = locate(include.pack, folder, place)
+            if path.resolve() in above or not path.is_file():
+                problem = f"{name} includes itself" if path.is_file() else f"there is no file {name}"
+                hint = "name another file, relative to this one, or a pack such as builtin:baseline"
+                raise PolicyError([Diagnostic(place, "bad-include", problem, hint)])
+            included.append(_adjusted(read_with_includes(path, name, diagnostics, above), entry, diagnostics))
+        except PolicyError as error:
+            diagnostics += error.diagnostics
+    for key in (*_TABLES, *_SETTINGS):
+        for other in included:
+            _inherit(document, other, key)
+    for key in _LISTS:
+        _prepend(document, included, key)
+    for other in included:
+        # Whatever else it holds moves up too, so that a misspelt key is still refused.
+        for key in other.keys() - {"name", "description", "version", *document}:
+            document.take(other, key)
+    return document
+
+
+def _entries(document: Mapping, diagnostics: list[Diagnostic]) -> Iterator[tuple[Mapping, Place]]:
+    entries = document.pop("include", None)
+    if entries is None:
+        return
+    listed = isinstance(entries, Sequence)
+    for index, entry in enumerate(entries if listed else [entries]):
+        place = entries.places[index] if listed else document.places["include"]
+        if isinstance(entry, str):
+            entry, reference = Mapping(place), entry
+            entry["pack"] = reference
+        if isinstance(entry, Mapping):
+            yield entry, place
+        else:
+            diagnostics.append(Diagnostic(place, "wrong-type", "not a file or a pack", "write `builtin:baseline`"))
+
+
+def _adjusted(pack: Mapping, entry: Mapping, diagnostics: list[Diagnostic]) -> Mapping:
+    rules = pack.get("rules")
+    if not isinstance(rules, Sequence):
+        rules = Sequence(pack.place)
+    ids = [str(rule.get("id")) if isinstance(rule, Mapping) else "" for rule in rules]
+    disabled, tuned = entry.get("disable", []), entry.get("tune", {})
+    named = [(rule, disabled.places[at]) for at, rule in enumerate(disabled)]
+    for rule, place in named + [(rule, tuned.key_places[rule]) for rule in tuned]:
+        if rule not in ids:
+            diagnostics.append(
+                Diagnostic(place, "unknown-rule", f"{entry['pack']} has no `{rule}`", suggest(rule, ids))
+            )
+    if disabled or tuned:
+        kept = Sequence(rules.place)
+        for at, (rule_id, rule) in enumerate(zip(ids, rules, strict=True)):
+            if rule_id not in disabled:
+                kept.add(_tuned(rule, tuned[rule_id]) if rule_id in tuned else rule, rules.places[at])
+        pack["rules"] = kept
+    return pack
+
+
+def _tuned(original: Mapping, changes: Mapping) -> Mapping:
+    """Mappings merge, anything else is replaced, and null removes a key."""
+    result = Mapping(original.place)
+    for key in original:
+        result.take(original, key)
+    for key, change in changes.items():
+        result.take(changes, key)
+        if change is None:
+            del result[key]
+        elif isinstance(change, Mapping) and isinstance(original.get(key), Mapping):
+            result[key] = _tuned(original[key], change)
+    return result
+
+
+def _inherit(document: Mapping, other: Mapping, key: str) -> None:
+    if key not in other:
+        return
+    own, theirs = document.get(key), other[key]
+    if own is None or (isinstance(own, Mapping) and not isinstance(theirs, Mapping)):
+        document.take(other, key)
+    elif isinstance(own, Mapping):
+        for name in theirs:
+            if name not in own:
+                own.take(theirs, name)
+
+
+def _prepend(document: Mapping, included: list[Mapping], key: str) -> None:
+    holders = [each for each in (*included, document) if each.get(key) is not None]
+    if not holders:
+        return
+    if broken := next((each for each in holders if not isinstance(each[key], Sequence)), None):
+        document.take(broken, key)
+        return
+    joined = Sequence(holders[-1].places[key])
+    for holder in holders:
+        earlier = list(joined)
+        for at, item in enumerate(holder[key]):
+            if item not in earlier:  # two includes may bring the same pack
+                joined.add(item, holder[key].places[at])
+    document.take(holders[-1], key)
+    document[key] = joined

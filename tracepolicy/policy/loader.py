@@ -1,0 +1,67 @@
+"""Load a policy, reporting every mistake in it at once."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tracepolicy.model.errors import Diagnostic, Place, PolicyError, nearest
+from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml
+from tracepolicy.policy.includes import locate, read_with_includes, with_includes
+from tracepolicy.policy.models import VERBS, Policy, Source
+from tracepolicy.policy.validation import Context, validate
+
+
+def load_policy(reference: str | os.PathLike[str]) -> Policy:
+    """Load a file, or a pack such as `builtin:baseline`. Raises `PolicyError`."""
+    diagnostics: list[Diagnostic] = []
+    path, name = locate(os.fspath(reference), Path(), Place(os.fspath(reference)))
+    return _checked(read_with_includes(path, name, diagnostics), path, diagnostics)
+
+
+def parse_policy(text: str, name: str = "policy") -> Policy:
+    """Load a policy from its text. Files that it includes are relative to the working directory."""
+    diagnostics: list[Diagnostic] = []
+    return _checked(with_includes(parse_yaml(text, name, diagnostics), Path(), diagnostics, ()), None, diagnostics)
+
+
+def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]) -> Policy:
+    for key in ("tools", "lists", "prices", "signals", "rules"):
+        if key in document and document[key] is None:  # a heading whose entries are all commented out
+            del document[key]
+    lists = document.get("lists")
+    context = Context()
+    if isinstance(lists, dict):
+        context.lists = {name: items if isinstance(items, list) else [] for name, items in lists.items()}
+    rules = [rule for rule in _listed(document.get("rules")) if isinstance(rule, Mapping)]
+    diagnostics.extend(_across_rules(rules))
+    policy = validate(Policy, document, context, diagnostics)
+    if policy is None or diagnostics:
+        raise PolicyError(diagnostics)
+    places = {rule.id: raw.place for rule, raw in zip(policy.rules, rules, strict=True)}
+    policy.source = Source(path, places, frozenset(context.lists.keys() - context.used_lists))
+    return policy
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, Sequence) else []
+
+
+def _across_rules(rules: list[Mapping]) -> Iterator[Diagnostic]:
+    """Checked apart from the models, so that these show even when a rule has other mistakes."""
+    seen: dict[str, Place] = {}
+    for rule in rules:
+        name = str(rule.get("id"))
+        if "id" in rule and name in seen:
+            hint = f"the first is at {seen[name]}; rename one, or `tune` the included rule"
+            yield Diagnostic(rule.places["id"], "duplicate-id", f"a second rule is called `{name}`", hint)
+        seen.setdefault(name, rule.place)
+        verbs = [key for key in rule if key in VERBS]
+        if len(verbs) > 1:
+            message = f"a rule has one verb, and this has `{verbs[0]}` already"
+            yield Diagnostic(rule.key_places[verbs[1]], "two-verbs", message, "make it two rules")
+        elif not verbs and not any(nearest(key, VERBS) for key in rule):
+            yield Diagnostic(rule.place, "no-verb", "this rule has no verb", f"add one of: {', '.join(VERBS)}")
+        elif verbs and rule[verbs[0]] is None:
+            hint = f"write `{verbs[0]}: {'true' if verbs[0] == 'forbid' else '{}'}`, or indent its settings under it"
+            yield Diagnostic(rule.places[verbs[0]], "wrong-type", f"`{verbs[0]}` has no value", hint)

@@ -1,0 +1,8 @@
+"""A mistake in one value of a policy, before it is given its place in the file."""
+
+
+class Mistake(ValueError):
+    def __init__(self, code: str, message: str, hint: str, *, near: str | None = None, key: str | None = None) -> None:
+        """`near` is the text to point at inside the value; `key` names the entry at fault in a mapping."""
+        super().__init__(message)
+        self.code, self.message, self.hint, self.near, self.key = code, message, hint, near, key

@@ -1,0 +1,185 @@
+"""A policy and its rules."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from tracepolicy.model.errors import Place
+from tracepolicy.model.globs import look_up
+from tracepolicy.policy import verbs
+from tracepolicy.policy.fields import (
+    Amount,
+    Condition,
+    Duration,
+    Effect,
+    Kind,
+    Returns,
+    Severity,
+    Some,
+    Text,
+    TextValue,
+)
+from tracepolicy.policy.mistakes import Mistake
+from tracepolicy.policy.queries import check_query
+from tracepolicy.policy.selectors import LookBack, When
+from tracepolicy.policy.signals import Signal
+from tracepolicy.policy.validation import Model
+from tracepolicy.scan.destinations import Declared
+
+# Each verb, and the kinds of event that it can judge (None: any).
+VERBS: dict[str, tuple[Kind, ...] | None] = {
+    "forbid": None,
+    "require": None,
+    "require_approval": ("call",),
+    "limit": None,
+    "allow_destinations": ("call",),
+    "require_before": None,
+    "forbid_after": None,
+    "require_after": None,
+    "forbid_flow": ("call",),
+    "forbid_content": ("call", "model"),
+    "require_conformance": ("call",),
+    "sql": None,
+}
+
+
+def _rule_id(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.:/-]*", text):
+        raise Mistake("bad-value", f"`{text}` cannot be a rule's id", "use letters, digits and - _ . : /")
+    return text
+
+
+def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    from jsonschema import SchemaError
+    from jsonschema.validators import validator_for
+
+    try:
+        validator_for(schema).check_schema(schema)
+    except SchemaError as error:
+        hint = f"see {error.json_path.replace('$', 'schema')}"
+        raise Mistake("bad-schema", f"not a JSON Schema: {error.message}", hint) from error
+    return schema
+
+
+class Tool(Model):
+    effect: Effect = "unknown"
+    scope: Text | None = Field(None, description="The permission that the tool holds, such as payments.")
+    returns: Some[Returns] = ()
+    destinations: dict[Annotated[str, AfterValidator(lambda path: path.removeprefix("args."))], Declared] | None = (
+        Field(None, description="Which arguments say where the call reaches. {} says that none does.")
+    )
+    args_schema: Annotated[dict[str, Any], AfterValidator(_json_schema)] | None = Field(None, alias="schema")
+    description: str | None = None
+
+
+class Price(Model):
+    """For a million tokens."""
+
+    input: Amount
+    output: Amount
+
+
+class Except(Model):
+    where: Condition
+    reason: Text
+    expires: date | None = Field(None, description="The last UTC date of events that it covers.")
+
+
+class Rule(Model):
+    id: Annotated[Text, AfterValidator(_rule_id)]
+    severity: Severity = "high"
+    description: str | None = None
+    runbook: str | None = Field(None, description="What to do when it fires, or a link to that.")
+    tags: Some[Text] = ()
+    mode: Literal["enforce", "shadow"] = Field("enforce", description="A shadow rule never fails a run.")
+    report_as: Literal["violation", "near_miss"] = "violation"
+    exceptions: tuple[Except, ...] = Field((), alias="except")
+    when: When = Field(default_factory=When.model_construct, description="The events that the rule judges.")
+
+    forbid: Condition | None = Field(None, description="Broken when this expression is true.")
+    require: Condition | None = Field(None, description="Broken when this expression is false.")
+    require_approval: verbs.RequireApproval | None = None
+    limit: verbs.Limit | None = None
+    allow_destinations: verbs.AllowDestinations | None = None
+    require_before: LookBack | None = Field(None, description="Broken when no such event came before.")
+    forbid_after: LookBack | None = Field(None, description="Broken when such an event came before.")
+    require_after: verbs.RequireAfter | None = Field(None, description="Broken when no such event follows in time.")
+    forbid_flow: verbs.ForbidFlow | None = None
+    forbid_content: verbs.ForbidContent | None = None
+    require_conformance: verbs.RequireConformance | None = None
+    sql: Annotated[str, AfterValidator(check_query)] | None = Field(
+        None, description="A query over one episode's `events` that returns the span ids at fault."
+    )
+
+    @property
+    def verb(self) -> str:
+        return next((name for name in VERBS if getattr(self, name) is not None), "")
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        """The kinds of event that the rule judges."""
+        if self.when.event:
+            return self.when.event
+        if self.limit and self.limit.of.name in ("tokens", "cost"):
+            return ("model",)
+        if self.forbid_content:
+            places = self.forbid_content.places
+            return tuple(dict.fromkeys("model" if place in ("input", "output") else "call" for place in places))
+        if self.sql and not self.when.model_fields_set:
+            return ("call", "model", "message", "approval", "stop", "resume")
+        return ("call",)
+
+    @model_validator(mode="after")
+    def _judges_what_it_can(self) -> Self:
+        able = VERBS.get(self.verb)
+        if self.limit and self.limit.of.name in ("tokens", "cost", "retries", "repeats"):
+            able = ("model",) if self.limit.of.name in ("tokens", "cost") else ("call",)
+        if able and (wrong := [kind for kind in self.kinds if kind not in able]):
+            message = f"this `{self.verb}` cannot judge {wrong[0]} events"
+            raise Mistake("bad-value", message, f"select {' or '.join(able)} events", key="when")
+        if self.forbid_content:
+            for kind, places in (("call", {"args", "result", "error"}), ("model", {"input", "output", "error"})):
+                if kind in self.kinds and not places & set(self.forbid_content.places):
+                    hint = f"say `in:` one of {', '.join(sorted(places))}"
+                    raise Mistake("bad-value", f"{kind} events have no such content", hint, key="forbid_content")
+        return self
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a policy came from."""
+
+    path: Path | None = None
+    rule_places: dict[str, Place] = field(default_factory=dict)
+    unused_lists: frozenset[str] = frozenset()
+
+    def is_from_pack(self, rule_id: str) -> bool:
+        return rule_id in self.rule_places and self.rule_places[rule_id].file.startswith("builtin:")
+
+
+_UNLISTED = Tool.model_construct()
+
+
+class Policy(Model, frozen=False):
+    version: Literal[1] = 1
+    name: Text = "policy"
+    description: str | None = None
+    episode: TextValue | None = Field(None, description="An expression that names an event's episode.")
+    clock_skew: Duration = Field(0, description="How far the clocks of two services may differ.")
+    tools: dict[str, Tool] = Field({}, description="The inventory. An exact key wins, else the first glob.")
+    lists: dict[str, tuple[Any, ...]] = Field({}, description="lists.name in an expression, {list: name} in a list.")
+    prices: dict[str, Price] = Field({}, description="By model name or glob.")
+    signals: tuple[Signal, ...] = ()
+    rules: tuple[Rule, ...] = ()
+
+    @cached_property
+    def source(self) -> Source:
+        return Source()
+
+    def tool(self, name: str) -> Tool:
+        return look_up(self.tools, name) or _UNLISTED

@@ -1,0 +1,62 @@
+"""Which events a rule, a look back or a signal is about."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, PlainValidator, ValidationInfo, WithJsonSchema
+
+from tracepolicy.policy.expressions import Expression, Use
+from tracepolicy.policy.fields import (
+    Condition,
+    Duration,
+    Effect,
+    Entries,
+    Kind,
+    Outcome,
+    PairCondition,
+    Returns,
+    Some,
+    Text,
+    expression,
+    listed,
+)
+from tracepolicy.policy.validation import Model
+
+Ties = tuple[tuple[Expression, Expression], ...]  # this event's value, then the other's
+
+
+def _ties(value: Any, info: ValidationInfo) -> Ties:
+    pairs = value.items() if isinstance(value, dict) else [(each, each) for each in listed(value)]
+    return tuple((expression(own, Use("text"), info), expression(other, Use("text"), info)) for own, other in pairs)
+
+
+Same = Annotated[Ties, PlainValidator(_ties), WithJsonSchema({"type": ["array", "object", "string"]})]
+
+
+class Selector(Model):
+    event: Some[Kind] | None = Field(None, description="The kinds of event. Default: call.")
+    tool: Entries | None = Field(None, description="Tool names or globs.")
+    effect: Some[Effect] | None = Field(None, description="The tool's effect in the inventory.")
+    scope: Some[Text] | None = Field(None, description="The tool's permission scope in the inventory.")
+    returns: Some[Returns] | None = Field(None, description="What the inventory says of the tool's results.")
+    outcome: Some[Outcome] | None = None
+    where: Condition | None = Field(None, description="An expression, such as args.amount > 100.")
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return self.event or ("call",)
+
+
+class Until(Selector):
+    same: Same | None = Field(None, description="Ties both events to one thing. For calls, default: the look back's.")
+
+
+class LookBack(Selector):
+    same: Same = Field((), description="Ties both events to one thing: [args.id], or {this: other}.")
+    within: Duration | None = Field(None, description="The event ended no longer ago than this.")
+    until: Until | None = Field(None, description="An event that cancels what was found before it.")
+    such_that: PairCondition | None = Field(None, description="What the last event found, `other`, must satisfy.")
+
+
+class When(Selector):
+    after: LookBack | None = Field(None, description="Select the event only if this finds an earlier one.")
+    unless_after: LookBack | None = Field(None, description="Select the event only if this finds no earlier one.")

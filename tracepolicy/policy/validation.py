@@ -1,0 +1,97 @@
+"""Check a YAML document against a model, and say where each mistake is."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic_core import ErrorDetails
+
+from tracepolicy.model.errors import Diagnostic, Place, suggest
+from tracepolicy.policy.documents import Mapping, Sequence
+from tracepolicy.policy.mistakes import Mistake
+
+
+@dataclass
+class Context:
+    lists: dict[str, list[Any]] = field(default_factory=dict)
+    used_lists: set[str] = field(default_factory=set)
+    models: dict[int, type[BaseModel]] = field(default_factory=dict)  # which model read each mapping
+
+
+class Model(BaseModel):
+    """A part of a YAML file. It refuses unknown keys, and a key left with no value."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _note_model(cls, data: Any, info: ValidationInfo) -> Any:
+        if isinstance(info.context, Context):
+            info.context.models[id(data)] = cls
+        return data
+
+
+M = TypeVar("M", bound=Model)
+
+_EXPECTED = {
+    "model_type": "a mapping",
+    "dict_type": "a mapping",
+    "list_type": "a list",
+    "tuple_type": "a list",
+    "string_type": "text",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+    "int_from_float": "a whole number",
+}
+
+
+def validate(model: type[M], document: Mapping, context: Context, diagnostics: list[Diagnostic]) -> M | None:
+    """The model, or None with its mistakes added to `diagnostics`."""
+    try:
+        return model.model_validate(document, context=context)
+    except ValidationError as error:
+        diagnostics.extend(_diagnostic(details, document, context) for details in error.errors())
+        return None
+
+
+def _diagnostic(details: ErrorDetails, document: Mapping, context: Context) -> Diagnostic:
+    *_, (parent, value, place) = _path_to(document, details["loc"])
+    name = next((str(step) for step in reversed(details["loc"]) if isinstance(step, str) and step != "[key]"), "")
+    kind, extra = details["type"], details.get("ctx", {})
+    if isinstance(mistake := extra.get("error"), Mistake):
+        if isinstance(value, Mapping) and mistake.key and mistake.key in value:
+            place, value = value.places[mistake.key], value[mistake.key]
+        column = place.source_line.find(mistake.near, place.column - 1) if mistake.near else -1
+        place = replace(place, column=column + 1) if column >= 0 else place
+        return Diagnostic(place, mistake.code, mistake.message, mistake.hint)
+    if kind == "extra_forbidden":
+        model = context.models.get(id(parent))
+        known = [spec.alias or key for key, spec in model.model_fields.items()] if model else []
+        hint = suggest(name, known)
+        if value is None and (" " in name or name.endswith(")")):
+            hint = "a comma inside { } ends the value before it; put that value in quotes"
+        return Diagnostic(parent.key_places.get(name, place), "unknown-key", f"unknown key `{name}`", hint)
+    if kind == "missing":
+        return Diagnostic(place, "missing-key", f"`{name}` is missing", f"add `{name}:` here")
+    if kind == "literal_error":
+        choices = [choice.strip(" '") for choice in extra["expected"].replace(" or ", ", ").split(",")]
+        given = str(details["input"])
+        return Diagnostic(place, "bad-value", f"`{name}` cannot be `{given}`", suggest(given, choices))
+    expected = _EXPECTED.get(kind) or details["msg"].removeprefix("Input should be ").removeprefix("Value error, ")
+    problem = f"`{name}` has no value" if details["input"] is None else f"`{name}` has the wrong kind of value"
+    return Diagnostic(place, "wrong-type", problem, f"it should be {expected}")
+
+
+def _path_to(document: Mapping, steps: tuple[int | str, ...]) -> Iterator[tuple[Any, Any, Place]]:
+    """Each container, value and place on the way, for as far as the document has them."""
+    value: Any = document
+    yield document, document, document.place
+    for step in steps:
+        if not isinstance(value, Mapping | Sequence) or step not in value.places:
+            return
+        parent: Any = value
+        value = parent[step]
+        yield parent, value, parent.places[step]

@@ -1,0 +1,67 @@
+"""An audit, or its events, as JSON."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import polars as pl
+
+from tracepolicy.engine.rendering import iso_time
+from tracepolicy.offline.audit import Report
+
+_ROWS_AT_ONCE = 50_000
+# JSON lets these through raw, and a terminal would obey them.
+_UNSAFE = "[\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]"
+_EVENT_FIELDS = (
+    *(
+        "kind",
+        "episode",
+        "trace_id",
+        "span_id",
+        "time",
+        "duration",
+        "tool",
+        "call_id",
+        "outcome",
+        "blocked_by",
+        "error",
+    ),
+    *("args_state", "result_state", "text", "decision", "approver", "role", "method", "model", "input_tokens"),
+    *("output_tokens", "cost", "effect", "scope", "agent", "user", "tenant", "scenario", "service", "service_version"),
+    *("environment", "dialect"),
+)
+
+
+def _escaped(texts: pl.Series) -> pl.Series:
+    unsafe = texts.str.extract_all(_UNSAFE).explode().drop_nulls().unique() if texts.str.contains(_UNSAFE).any() else ()
+    return texts.str.replace_many({mark: f"\\u{ord(mark):04x}" for mark in unsafe}) if len(unsafe) else texts
+
+
+def _objects(rows: pl.DataFrame) -> pl.Series:
+    return rows.select(pl.struct(pl.all()).struct.json_encode()).to_series()
+
+
+def audit_json(report: Report) -> Iterator[str]:
+    """One object, in pieces, with one finding a line."""
+    head = {
+        "summary": asdict(report.summary),
+        "errors": list(map(asdict, report.errors)),
+        "gaps": list(map(asdict, report.gaps)),
+        "warnings": report.warnings,
+    }
+    yield json.dumps(head)[:-1] + ', "findings": ['
+    for number, rows in enumerate(report.findings.iter_slices(_ROWS_AT_ONCE)):
+        objects = _escaped(_objects(rows.with_columns(time=iso_time(pl.col("time").dt.epoch("ns")))))
+        yield ",\n" if number else "\n"
+        yield objects.str.join(",\n").item()
+    yield "]}\n"
+
+
+def event_lines(events: pl.DataFrame) -> Iterator[str]:
+    """`args` and `result` are spliced in as they stand, so that no number loses a digit."""
+    for rows in events.iter_slices(_ROWS_AT_ONCE):
+        fields = rows.with_columns(
+            time=iso_time(pl.col("start_ns")), duration=(pl.col("end_ns") - pl.col("start_ns")) / 1e9
+        )
+        content = ',"args":' + rows["args"].fill_null("null") + ',"result":' + rows["result"].fill_null("null") + "}\n"
+        yield _escaped(_objects(fields.select(_EVENT_FIELDS)).str.head(-1) + content).str.join("").item()

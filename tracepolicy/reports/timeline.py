@@ -1,0 +1,38 @@
+"""Events as a timeline, episode by episode."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.engine.rendering import describe, iso_time, shortened
+from tracepolicy.reports.terminal import Lines, Part, line
+
+_LONGEST_NOTE = 100
+
+
+def timeline(events: pl.DataFrame, marks: Mapping[int, Part] | None = None) -> Lines:
+    """`events` must be masked already. `marks` gives, by seq, what stands in the margin."""
+    rows = events.with_columns(
+        what=describe(events),
+        time=iso_time(pl.col("start_ns") // 10**6 * 10**6),
+        error=shortened(pl.col("error").str.extract(r"^([^\n]*)"), _LONGEST_NOTE),
+        result=shortened(pl.col("result"), _LONGEST_NOTE),
+    )
+    for (episode,), own in rows.group_by("episode", maintain_order=True):
+        yield line(("strong", f"episode {episode}"), ("faint", f"  from {own['time'][0]}"))
+        for event in own.iter_rows(named=True):
+            margin = [(marks or {}).get(event["seq"], " "), " "]
+            offset = f"+{(event['start_ns'] - own['start_ns'][0]) / 1e9:.3f}s"
+            yield line(*margin, ("faint", f"{offset:>11}  "), event["what"], *_aftermath(event))
+        yield ""
+
+
+def _aftermath(event: dict[str, Any]) -> list[Part]:
+    if event["outcome"] == "blocked":
+        return [("near_miss", f"  blocked by {event['blocked_by']}")]
+    if event["outcome"] == "failed":
+        return [("violation", "  failed"), ("faint", f": {event['error']}" if event["error"] else "")]
+    if event["input_tokens"] is not None:
+        return [("faint", f"  {event['input_tokens']:,} tokens in, {event['output_tokens'] or 0:,} out")]
+    return [("faint", f"  -> {event['result']}")] if event["result"] else []

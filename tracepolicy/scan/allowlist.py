@@ -1,0 +1,75 @@
+"""Whether a destination is listed."""
+
+import ipaddress
+import re
+from collections.abc import Callable, Sequence
+
+from tracepolicy.model.globs import glob_pattern
+from tracepolicy.scan.addresses import host_of, resolve_path
+from tracepolicy.scan.destinations import Kind
+
+Test = Callable[[str], object]
+
+
+class Allowlist:
+    """The entries for one kind of destination. Raises `ValueError` for one that could match nothing."""
+
+    def __init__(self, kind: Kind, entries: Sequence[str], base: str | None = None) -> None:
+        self._kind, self._base = kind, base
+        self._allowed = self._test([entry for entry in entries if not entry.startswith("!")])
+        self._refused = self._test([entry[1:] for entry in entries if entry.startswith("!")])
+
+    def allows(self, value: str) -> bool:
+        if self._kind == "paths":
+            value = resolve_path(value, self._base)
+        return bool(self._allowed(value)) and not self._refused(value)
+
+    def _test(self, entries: list[str]) -> Test:
+        if "" in entries:
+            raise ValueError("an entry is empty")
+        if self._kind == "hosts":
+            return _host_test(entries)
+        if self._kind == "paths":
+            patterns = [glob_pattern(resolve_path(entry, self._base), path=True) for entry in entries]
+        else:
+            patterns = [glob_pattern(_email_entry(entry) if self._kind == "emails" else entry) for entry in entries]
+        return re.compile("|".join(patterns) or "(?!)").fullmatch
+
+
+def _email_entry(entry: str) -> str:
+    if entry != "*" and not re.fullmatch(r"[^@\s]+@[^@\s]+", entry.strip()):
+        raise ValueError(f"`{entry}` is neither an address nor `*@domain`")
+    return entry.strip().lower()
+
+
+def _host_test(entries: list[str]) -> Test:
+    names, suffixes, networks = set(), [], []
+    for entry in entries:
+        try:
+            networks.append(ipaddress.ip_network(entry, strict=False))
+            continue
+        except ValueError:
+            name = entry.removeprefix("*.")
+        if entry == "*":
+            suffixes.append("")
+            continue
+        host = host_of(name)
+        if host is None or "*" in host or host.startswith(".") or re.search(r"(?<![:/])/.|[?#@]", name):
+            raise ValueError(f"`{entry}` is not a host name, `*.name` or a CIDR range")
+        if name == entry:
+            names.add(host)
+        else:
+            suffixes.append("." + host)
+    endings = tuple(suffixes)
+
+    def test(host: str) -> bool:
+        if host in names or host.endswith(endings):
+            return True
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            return False
+        mapped = getattr(address, "ipv4_mapped", None) or address
+        return any(mapped in network for network in networks)
+
+    return test

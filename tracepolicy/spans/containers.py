@@ -1,0 +1,148 @@
+"""Tell from a file's first bytes how it is packed, and unpack it as a stream."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+import zstandard
+
+from tracepolicy.model.text import encoding_of
+from tracepolicy.spans.json_pieces import document_pieces, json_pieces
+from tracepolicy.spans.pieces import LARGEST_RECORD, Damage, Foreign, Piece
+from tracepolicy.spans.proto_pieces import bare_pieces, request_pieces
+
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_ARCHIVES = {b"PK\x03\x04": "zip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"7z\xbc\xaf": "7z"}
+_DEEPEST_PACKING = 3
+_BLOCK = 1 << 20
+_UNPACKING_ERRORS = (OSError, EOFError, zlib.error, zstandard.ZstdError, UnicodeError)
+
+
+class _Blocks(io.RawIOBase):
+    """A stream over blocks of bytes. A failure ends it quietly, so that what came before is still read."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._rest = blocks, memoryview(b"")
+        self.failure: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._rest:
+            try:
+                self._rest = memoryview(next(self._blocks))
+            except StopIteration:
+                return 0
+            except _UNPACKING_ERRORS as error:
+                self.failure = error
+                return 0
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+
+def pieces(stream: IO[bytes], name: str, depth: int = 0) -> Iterator[Piece]:
+    head = stream.read(4096)
+    whole = _Blocks(_rejoined(head, stream))
+    yield from _by_content(head, io.BufferedReader(whole, _BLOCK), name, depth)
+    if whole.failure:
+        yield Damage(name, f"reading stopped early: {whole.failure}")
+
+
+def _rejoined(head: bytes, stream: IO[bytes]) -> Iterator[bytes]:
+    yield head
+    yield from iter(lambda: stream.read(_BLOCK), b"")
+
+
+def _by_content(head: bytes, stream: IO[bytes], name: str, depth: int) -> Iterator[Piece]:
+    if head.startswith(_GZIP):
+        yield from _inside(_gunzipped(stream), "gzip", name, depth)
+    elif head.startswith(_ZSTD) or _ZSTD_SKIPPABLE.match(head):
+        yield from _inside(_unzstd(stream), "zstd", name, depth)
+    elif encoding := encoding_of(head):
+        yield from _inside(_recoded(stream, encoding), encoding.upper(), name, depth)
+    elif archive := next((kind for magic, kind in _ARCHIVES.items() if head.startswith(magic)), None):
+        yield Damage(name, f"a {archive} archive; unpack it first")
+    elif head[257:262] == b"ustar":
+        yield Damage(name, "a tar archive; unpack it first")
+    elif not _BINARY.search(head[:256]) or re.match(rb'\{\s*"', head):
+        yield from json_pieces(stream, name)
+    elif head[0] < 0x0A and (head[4:].startswith((b"\x0a", b"{", _ZSTD)) or head.startswith(b"\0\0\0\0\0")):
+        yield from _frames(stream, name)
+    elif head[0] == 0x0A:
+        yield from bare_pieces(stream, name)
+    else:
+        yield Foreign(name, "neither JSON nor OTLP protobuf")
+
+
+def _inside(blocks: Iterator[bytes], packing: str, name: str, depth: int) -> Iterator[Piece]:
+    if depth == _DEEPEST_PACKING:
+        yield Damage(name, f"packed more than {_DEEPEST_PACKING} times over")
+        return
+    inner = _Blocks(blocks)
+    yield from pieces(io.BufferedReader(inner, _BLOCK), name, depth + 1)
+    if inner.failure:
+        yield Damage(name, f"the {packing} data is damaged or cut off, and the rest was not read ({inner.failure})")
+
+
+def _gunzipped(stream: IO[bytes]) -> Iterator[bytes]:
+    with gzip.GzipFile(fileobj=stream) as unpacked:
+        yield from iter(lambda: unpacked.read1(_BLOCK), b"")
+
+
+def _unzstd(stream: IO[bytes]) -> Iterator[bytes]:
+    """Frame by frame, because the library's stream reader takes a cut frame for the end."""
+    decompressor = zstandard.ZstdDecompressor(max_window_size=2**30)
+    frame = None
+    # zstd expands up to 32,000 times, so small reads bound the memory that one step can take.
+    while data := stream.read(4096):
+        while data:
+            frame = frame or decompressor.decompressobj()
+            yield frame.decompress(data)
+            data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+    if frame:
+        raise EOFError("it ends inside a frame")
+
+
+def _recoded(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
+    if encoding == "utf-8-sig":
+        stream.read(len(codecs.BOM_UTF8))
+        yield from iter(lambda: stream.read(_BLOCK), b"")
+        return
+    for text in codecs.iterdecode(iter(lambda: stream.read(_BLOCK), b""), encoding):
+        yield text.encode()
+
+
+def _frames(stream: IO[bytes], name: str) -> Iterator[Piece]:
+    """The Collector's file exporter: a 4-byte length, then a request, which may be compressed alone."""
+    offset = 0
+    while head := stream.read(4):
+        place, length = f"{name} at byte {offset}", int.from_bytes(head, "big")
+        body = stream.read(length) if length <= LARGEST_RECORD else b""
+        if len(head) < 4 or len(body) < length:
+            yield Damage(place, "a record's length runs past the end of the file: it is cut off or damaged")
+            return
+        offset += 4 + length
+        try:
+            body = _limited(_unzstd(io.BytesIO(body))) if body.startswith(_ZSTD) else body
+        except _UNPACKING_ERRORS as error:
+            yield Damage(place, f"damaged zstd data ({error})")
+            continue
+        if body:
+            yield from document_pieces(body, place, 1) if body.startswith(b"{") else request_pieces(body, place)
+
+
+def _limited(blocks: Iterator[bytes]) -> bytes:
+    whole = bytearray()
+    for block in blocks:
+        whole += block
+        if len(whole) > LARGEST_RECORD:
+            raise OSError("it expands to more than 1 GiB")
+    return bytes(whole)

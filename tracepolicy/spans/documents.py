@@ -1,0 +1,68 @@
+"""Find the spans in a JSON document, whichever tool wrote it and whatever it is wrapped in."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from tracepolicy.model.text import counted
+from tracepolicy.spans.formats import flat, jaeger, langfuse, loose, otlp_variants, zipkin
+from tracepolicy.spans.formats.otlp_json import Request
+
+# The first that claims an object reads it.
+FORMATS = (otlp_variants, jaeger, zipkin, langfuse, flat)
+
+_MISSHAPEN = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError)
+
+
+class NotTraces(Exception):
+    """Well-formed JSON that no format claims."""
+
+
+def to_request(document: Any) -> tuple[Request, list[str]]:
+    """The records that could be read, and what was wrong with the others."""
+    records, faults, claimed = [], Counter[str](), False
+    for conversions in _claims(document):
+        claimed = True
+        try:
+            for convert in conversions:
+                try:
+                    records.append(convert())
+                except _MISSHAPEN as error:
+                    faults[_cause(error)] += 1
+        except _MISSHAPEN as error:
+            faults[_cause(error)] += 1
+    if not claimed and not _is_empty(document):
+        raise NotTraces
+    causes = [f"{counted(number, 'record')} could not be read: {cause}" for cause, number in faults.items()]
+    return Request(resource_spans=tuple(records)), causes
+
+
+def _claims(document: Any) -> Iterator[Iterator[loose.Conversion]]:
+    pending = [document]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending.extend(reversed(value))
+        elif isinstance(value, dict):
+            reader = next((each for each in FORMATS if each.claims(value)), None)
+            if reader:
+                yield reader.conversions(value)
+            else:
+                pending.extend(reversed(value.values()))
+
+
+def _is_empty(document: Any) -> bool:
+    """An export with nothing for us, as opposed to a document of another kind."""
+    if isinstance(document, dict):
+        return "resourceMetrics" in document or "resource_metrics" in document or not any(document.values())
+    return bool(document == [])
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"{error} is missing"
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, AttributeError | TypeError | ArithmeticError):
+        return "a field has the wrong type"
+    return str(error).replace("$.scopeSpans[0].spans[0].", "")

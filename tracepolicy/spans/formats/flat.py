@@ -1,0 +1,72 @@
+"""One JSON object for each span: the Python SDK's console output, and the many lists that resemble it."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from tracepolicy.spans.formats import loose
+from tracepolicy.spans.formats.otlp_json import ResourceRecords
+
+_SPAN_ID = ("span_id", "spanId", "context.span_id")
+_START = ("start_time", "startTime", "startTimeUnixNano", "start_time_unix_nano", "start_time_ns", "start")
+_END = ("end_time", "endTime", "endTimeUnixNano", "end_time_unix_nano", "end_time_ns", "end")
+_PARENT_ID = ("parent_id", "parent_span_id", "parentSpanId", "parentId")
+
+
+def claims(document: loose.Json) -> bool:
+    has_id = loose.first(_context(document), *_SPAN_ID) is not None
+    return has_id and ("name" in document or loose.first(document, *_START) is not None)
+
+
+def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
+    yield partial(_convert, document)
+
+
+def _context(span: loose.Json) -> loose.Json:
+    context = loose.first(span, "context", "spanContext")
+    return span | context if isinstance(context, dict) else span
+
+
+def _part(value: Any, *keys: str) -> Any:
+    """A field that some write as an object and others as the bare value."""
+    return loose.first(value, *keys) if isinstance(value, dict) else value
+
+
+def _convert(span: loose.Json) -> ResourceRecords:
+    context, parent = _context(span), loose.first(span, "parent", "parentSpanContext")
+    status, resource = span.get("status"), loose.first(span, "resource", "resource_attributes")
+    scope = loose.first(span, "scope", "instrumentation_scope", "instrumentationScope")
+    message = loose.first(status, "description", "message") if isinstance(status, dict) else None
+    # Phoenix's data frames have one column for each attribute.
+    columns = {key.removeprefix("attributes."): item for key, item in span.items() if key.startswith("attributes.")}
+    return loose.one_span(
+        trace_id=loose.first(context, "trace_id", "traceId", "context.trace_id"),
+        span_id=loose.first(context, *_SPAN_ID),
+        parent_id=loose.first(span, *_PARENT_ID) or _part(parent, *_SPAN_ID),
+        name=span.get("name"),
+        start=_time(loose.first(span, *_START)),
+        end=_time(loose.first(span, *_END)),
+        tags=span.get("attributes") or {key: item for key, item in columns.items() if item is not None},
+        kind=loose.first(span, "kind", "span_kind"),
+        status=_part(status, "status_code", "code") or span.get("status_code"),
+        message=message or span.get("status_message"),
+        events=[
+            loose.event(
+                event.get("name") or event.get("event_name"),
+                _time(loose.first(event, "timestamp", "time", "timeUnixNano", "time_unix_nano")),
+                event.get("attributes"),
+            )
+            for event in loose.first(span, "events", "span_events") or ()
+        ],
+        resource=resource.get("attributes", resource) if isinstance(resource, dict) else resource,
+        scope=_part(scope, "name"),
+        trace_state=loose.first(context, "trace_state", "traceState"),
+        remote_parent=isinstance(parent, dict) and loose.first(parent, "is_remote", "isRemote") is True,
+    )
+
+
+def _time(spelled: Any) -> int:
+    if isinstance(spelled, list):  # JavaScript's [seconds, nanoseconds]
+        seconds, rest = spelled
+        return int(seconds) * 10**9 + int(rest)
+    return loose.nanoseconds(spelled)

@@ -1,0 +1,44 @@
+"""The JSON of Jaeger's query service and its UI's download button. Times are microseconds."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from tracepolicy.spans.formats import loose
+from tracepolicy.spans.formats.otlp_json import ResourceRecords
+
+
+def claims(document: loose.Json) -> bool:
+    return ("processes" in document and "spans" in document) or ("spanID" in document and "operationName" in document)
+
+
+def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
+    for span in document.get("spans", [document]):
+        yield partial(_convert, span, document.get("processes") or {})
+
+
+def _tags(entries: Any) -> loose.Json:
+    return {entry["key"]: entry.get("value") for entry in entries or ()}
+
+
+def _convert(span: loose.Json, processes: loose.Json) -> ResourceRecords:
+    process = span.get("process") or processes.get(span.get("processID", ""), {})
+    tags = _tags(span.get("tags"))
+    references = [each for each in span.get("references") or () if each.get("traceID") == span["traceID"]]
+    # Jaeger also writes a span's links as references, of the other type.
+    parent = next((each["spanID"] for each in references if each.get("refType") == "CHILD_OF"), None)
+    logs = [(_tags(log.get("fields")), int(log["timestamp"]) * 1000) for log in span.get("logs") or ()]
+    start = int(span["startTime"]) * 1000
+    return loose.one_span(
+        trace_id=span["traceID"],
+        span_id=span["spanID"],
+        parent_id=parent or span.get("parentSpanID"),
+        name=span.get("operationName"),
+        start=start,
+        end=start + int(span.get("duration") or 0) * 1000,
+        tags=tags,
+        kind=tags.get("span.kind"),
+        events=[loose.event(fields.pop("event", ""), time, fields) for fields, time in logs],
+        resource=_tags(process.get("tags")) | {"service.name": process.get("serviceName")},
+        **loose.tagged_fields(tags),
+    )

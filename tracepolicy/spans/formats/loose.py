@@ -1,0 +1,161 @@
+"""What the other JSON formats share: ids, times and values in any of their usual spellings."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from tracepolicy.model.durations import SECOND
+from tracepolicy.spans.formats import otlp_json as otlp
+
+Json = dict[str, Any]
+# Converts one record when called, so that a bad record fails alone.
+Conversion = Callable[[], otlp.ResourceRecords]
+
+_KINDS = {"internal": 1, "server": 2, "client": 3, "producer": 4, "consumer": 5}
+_STATUSES = {"ok": 1, "error": 2}
+
+
+def first(record: Mapping[str, Any], *keys: str) -> Any:
+    return next((record[key] for key in keys if record.get(key) is not None), None)
+
+
+def hex_id(spelled: Any, digits: int) -> str:
+    """Hex with or without `0x` and its leading zeros, or an integer. Base64 is left for later."""
+    if spelled is None:
+        return ""
+    if isinstance(spelled, int):
+        return f"{spelled:0{digits}x}"
+    text = str(spelled).removeprefix("0x")
+    if re.fullmatch(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", text):
+        text = text.replace("-", "")
+    return text.rjust(digits, "0") if re.fullmatch("[0-9a-fA-F]+", text) else text
+
+
+def derived_id(name: str, digits: int) -> str:
+    """A stable id for a record whose own is not an OpenTelemetry id."""
+    return hashlib.sha256(name.encode()).hexdigest()[:digits]
+
+
+def nanoseconds(spelled: Any) -> int:
+    """An ISO time (UTC unless it says otherwise), or an epoch time whose size gives its unit."""
+    if spelled is None or spelled == "":
+        return 0
+    if isinstance(spelled, str) and not re.fullmatch(r"[0-9.]+([eE]\+?[0-9]{1,2})?", spelled):
+        moment = datetime.fromisoformat(re.sub(r"[.,][0-9]+| UTC$", "", spelled))
+        fraction = re.search(r"[.,]([0-9]{1,9})", spelled)
+        whole = int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+        return whole * SECOND + (int(fraction[1].ljust(9, "0")) if fraction else 0)
+    number = Decimal(str(spelled))
+    for below, unit in ((10**11, SECOND), (10**14, 10**6), (10**17, 10**3)):
+        if number < below:
+            return int(number * unit)
+    return int(number)
+
+
+def _code(spelled: Any, names: Mapping[str, int]) -> int:
+    if isinstance(spelled, int) or str(spelled).isdecimal():
+        return int(spelled)
+    return names.get(re.split("[._]", str(spelled))[-1].lower(), 0)
+
+
+def kind_code(spelled: Any) -> int:
+    """`2`, `server`, `SPAN_KIND_SERVER` and `SpanKind.SERVER` are one kind."""
+    return _code(spelled, _KINDS)
+
+
+def status_code(spelled: Any) -> int:
+    return _code(spelled, _STATUSES)
+
+
+def value(plain: Any) -> otlp.Value:
+    match plain:
+        case None:
+            return otlp.Value()
+        case bool():
+            return otlp.Value(bool_value=plain)
+        case int():
+            return otlp.Value(int_value=plain)
+        case float():
+            return otlp.Value(double_value=plain)
+        case list():
+            return otlp.Value(array_value=otlp.Array(tuple(map(value, plain))))
+        case dict():
+            return otlp.Value(kvlist_value=otlp.Map(attributes(plain)))
+    return otlp.Value(string_value=str(plain))
+
+
+def attributes(plain: Any) -> tuple[otlp.Attribute, ...]:
+    """From a map, the JSON text of one, or a list of keys and values."""
+    if isinstance(plain, str):
+        plain = msgspec.json.decode(plain or "{}")
+    if isinstance(plain, list):
+        return tuple(
+            msgspec.convert(entry, otlp.Attribute, strict=False)
+            if isinstance(entry.get("value"), dict)
+            else otlp.Attribute(str(entry["key"]), value(entry.get("value")))
+            for entry in plain
+        )
+    return tuple(otlp.Attribute(key, value(item)) for key, item in (plain or {}).items())
+
+
+def event(name: Any, time: int, fields: Any) -> otlp.Event:
+    return otlp.Event(name=str(name or ""), time_unix_nano=_checked(time), attributes=attributes(fields))
+
+
+def _checked(time: int) -> int:
+    if not 0 <= time < 2**63:
+        raise ValueError(f"the time {time} is out of range")
+    return time
+
+
+def one_span(
+    *,
+    trace_id: Any,
+    span_id: Any,
+    parent_id: Any,
+    name: Any,
+    start: int,
+    end: int,
+    tags: Any,
+    kind: Any = 0,
+    status: Any = 0,
+    message: Any = None,
+    events: Iterable[otlp.Event] = (),
+    resource: Any = None,
+    scope: Any = None,
+    trace_state: Any = None,
+    remote_parent: bool = False,
+) -> otlp.ResourceRecords:
+    span = otlp.Span(
+        trace_id=hex_id(trace_id, 32),
+        span_id=hex_id(span_id, 16),
+        parent_span_id=hex_id(parent_id, 16),
+        name=str(name or ""),
+        kind=min(max(kind_code(kind), 0), 5),
+        start_time_unix_nano=_checked(start),
+        end_time_unix_nano=_checked(end),
+        attributes=attributes(tags),
+        events=tuple(events),
+        status=otlp.Status(code=min(max(status_code(status), 0), 2), message=str(message or "")),
+        flags=0x300 if remote_parent else 0,
+        trace_state=trace_state if isinstance(trace_state, str) else "",
+    )
+    scoped = otlp.ScopeRecords(scope=otlp.Scope(str(scope or "")), spans=(span,))
+    return otlp.ResourceRecords(resource=otlp.Resource(attributes(resource)), scope_spans=(scoped,))
+
+
+def tagged_fields(tags: Json) -> Json:
+    """What Jaeger and Zipkin keep in tags because their spans have no field for it."""
+    error = tags.get("error")
+    failed = error is not None and str(error).lower() != "false"
+    return {
+        "status": "error" if failed else tags.get("otel.status_code"),
+        "message": tags.get("otel.status_description") or (error if failed and str(error).lower() != "true" else None),
+        "scope": first(tags, "otel.scope.name", "otel.library.name"),
+        "trace_state": tags.get("w3c.tracestate"),
+    }

@@ -1,0 +1,59 @@
+"""OTLP as Tempo, Jaeger's v3 API and plain protobuf printers spell it: old or snake_case keys, enum names."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import Any
+
+import msgspec
+
+from tracepolicy.spans.formats import loose
+from tracepolicy.spans.formats import otlp_json as otlp
+
+_REQUEST_KEYS = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
+_OLD_KEYS = {
+    "instrumentationLibrarySpans": "scopeSpans",
+    "instrumentationLibraryLogs": "scopeLogs",
+    "instrumentationLibrary": "scope",
+}
+
+
+def claims(document: loose.Json) -> bool:
+    return any(key in document for key in (*_REQUEST_KEYS, "scopeSpans", "scope_spans"))
+
+
+def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
+    resources = [resource for key in _REQUEST_KEYS for resource in _listed(document.get(key))]
+    for resource in map(_respell, resources if any(key in document for key in _REQUEST_KEYS) else [document]):
+        for scope in _listed(resource.get("scopeSpans")) + _listed(resource.get("scopeLogs")):
+            for field in ("spans", "logRecords"):
+                for record in _listed(scope.get(field)):
+                    yield partial(_convert, resource.get("resource"), scope.get("scope"), field, record)
+
+
+def _listed(value: Any) -> list[Any]:
+    # PowerShell and XML converters write a list of one item as the item.
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _convert(resource: Any, scope: Any, field: str, record: loose.Json) -> otlp.ResourceRecords:
+    if field == "spans":
+        record["kind"] = loose.kind_code(record.get("kind", 0))
+        status = record.setdefault("status", {})
+        status["code"] = loose.status_code(status.get("code", 0))
+    whole = {"resource": resource, "scopeSpans": [{"scope": scope, field: [record]}]}
+    return msgspec.convert(whole, otlp.ResourceRecords, strict=False)
+
+
+def _respell(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_respell(item) for item in value]
+    if isinstance(value, dict):
+        return {_current_key(key): _respell(item) for key, item in value.items() if item is not None}
+    return value
+
+
+@lru_cache(maxsize=256)
+def _current_key(key: str) -> str:
+    camel = re.sub("_([a-z])", lambda found: found[1].upper(), key)
+    return _OLD_KEYS.get(camel, camel)

@@ -1,0 +1,119 @@
+"""Cut text into JSON documents: one a line, indented, or run together. Damage costs only its own document."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+from tracepolicy.spans.documents import NotTraces, to_request
+from tracepolicy.spans.formats.otlp_json import decode_request
+from tracepolicy.spans.pieces import LARGEST_RECORD, Damage, Foreign, JsonPiece, LogLine, Piece
+
+_DECODER = json.JSONDecoder(strict=False)
+_BETWEEN = re.compile(r"[\s,\ufeff\x1a\x1e]*")
+_OPENS = re.compile(r'\{\s*["}]|\[\s*[\[\]{]')
+_NEXT_DOCUMENT = re.compile(r"^\ufeff?[\[{]", re.MULTILINE)
+_TRACE_WORDS = re.compile(r'(?i)"(resource_?spans|resource_?logs|batches|span_?id|trace_?id|string_?value)"')
+_LOG_WORDS = re.compile(
+    r"\d\d:\d\d:\d\d|\b(TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITICAL)\b|(?i:^\W*(debug|info|warn|error)|level=)|^#"
+)
+_LONE_SURROGATE = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}")
+
+
+def json_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
+    held: list[bytes] = []  # lines that are not one OTLP request each
+    held_from = held_size = 0
+    for number, line in enumerate(iter(lambda: stream.readline(LARGEST_RECORD), b""), 1):
+        whole = _whole_request(line, f"{name}:{number}") if line.startswith(b"{") else None
+        # Inside an unindented array, a line that starts with a brace is no new document.
+        if held and (whole or line.startswith(b"{")) and not held[-1].rstrip().endswith((b"[", b",", b":")):
+            yield from document_pieces(b"".join(held), name, held_from)
+            held, held_size = [], 0
+        if whole and not held:
+            yield whole
+            continue
+        held_from = held_from if held else number
+        held.append(line)
+        held_size += len(line)
+        if held_size >= LARGEST_RECORD:
+            yield Damage(f"{name}:{held_from}", "a JSON document of more than 1 GiB; the rest of the file was not read")
+            return
+    yield from document_pieces(b"".join(held), name, held_from)
+
+
+def _whole_request(text: bytes, place: str) -> JsonPiece | None:
+    try:
+        request = decode_request(text)
+    except (ValueError, RecursionError):
+        return None
+    return JsonPiece(request, len(text), place) if request.resource_spans or request.resource_logs else None
+
+
+def document_pieces(data: bytes, name: str, line: int) -> Iterator[Piece]:
+    """Every document in `data`, which begins at `line` of the file."""
+    if whole := _whole_request(data, f"{name}:{line}"):
+        yield whole
+        return
+    try:
+        text = data.decode()
+    except UnicodeDecodeError as error:
+        text = data.decode(errors="replace")
+        fault = Damage if _TRACE_WORDS.search(text) else Foreign
+        at = line + data.count(b"\n", 0, error.start)
+        yield fault(f"{name}:{at}", "bytes that are not UTF-8, read as U+FFFD; save the file as UTF-8")
+    # JavaScript cuts strings between the halves of a character, and Arrow cannot hold a half.
+    text = _LONE_SURROGATE.sub(lambda found: found[1] or "\\ufffd", text)
+    position = counted_to = 0
+    while (position := _skip(text, position)) < len(text):
+        line += text.count("\n", counted_to, position)
+        counted_to, place = position, f"{name}:{line}"
+        if not _OPENS.match(text, position):
+            position, piece = _other_text(text, position, place)
+            yield piece
+            continue
+        try:
+            document, end = _DECODER.raw_decode(text, position)
+        except (ValueError, RecursionError) as error:
+            resume = _NEXT_DOCUMENT.search(text, position + 1)
+            end = resume.start() if resume else len(text)
+            yield Damage(place, _why(error, text, position, line))
+        else:
+            yield from _pieces(document, end - position, place)
+        position = end
+
+
+def _skip(text: str, position: int) -> int:
+    found = _BETWEEN.match(text, position)
+    return found.end() if found else position
+
+
+def _other_text(text: str, position: int, place: str) -> tuple[int, Piece]:
+    """A line that opens no document: a log line, perhaps with a record after its prefix, or debris."""
+    end = text.find("\n", position)
+    line = text[position : end if end >= 0 else len(text)]
+    record = line.find("{")
+    if record > 0 and _LOG_WORDS.search(line, 0, record) and '"' not in line[:record] and _TRACE_WORDS.search(line):
+        return position + record, LogLine(place)
+    if _TRACE_WORDS.search(line) or line[0] in "{}":
+        return position + len(line), Damage(place, "a fragment of a JSON document")
+    return position + len(line), LogLine(place) if _LOG_WORDS.search(line) else Foreign(place, "text that is not JSON")
+
+
+def _why(error: Exception, text: str, start: int, line: int) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return "JSON that is nested too deeply" if isinstance(error, RecursionError) else f"damaged JSON: {error}"
+    if error.msg.startswith("Unterminated") or _skip(text, error.pos) == len(text):
+        return "the JSON is cut off before its end"
+    at = line + text.count("\n", start, error.pos)
+    return f"damaged JSON at line {at}, column {error.colno}: {error.msg[0].lower()}{error.msg[1:]}"
+
+
+def _pieces(document: Any, size: int, place: str) -> Iterator[Piece]:
+    try:
+        request, causes = to_request(document)
+    except NotTraces:
+        is_log = isinstance(document, dict) and {"level", "severity", "levelname"} & document.keys()
+        yield LogLine(place) if is_log else Foreign(place, "JSON that holds no spans in a format that we read")
+        return
+    yield JsonPiece(request, size, place)
+    yield from (Damage(place, cause) for cause in causes)

@@ -1,0 +1,47 @@
+"""What a file is cut into before any of it is decoded into columns."""
+
+from dataclasses import dataclass
+
+from tracepolicy.spans.formats.otlp_json import Request
+
+LARGEST_RECORD = 2**30  # bytes, after decompression
+
+
+@dataclass(slots=True)
+class ProtoPiece:
+    record: str  # span or log
+    request: bytes
+    place: str
+
+
+@dataclass(slots=True)
+class JsonPiece:
+    request: Request
+    size: int
+    place: str
+
+
+@dataclass(slots=True)
+class Damage:
+    """Bytes that should have been traces."""
+
+    place: str
+    cause: str
+
+
+@dataclass(slots=True)
+class Foreign:
+    """Bytes that do not look like traces at all. A folder may hold such files; a trace file may not."""
+
+    place: str
+    cause: str
+
+
+@dataclass(slots=True)
+class LogLine:
+    """A program's own log line, between the records that it printed."""
+
+    place: str
+
+
+Piece = ProtoPiece | JsonPiece | Damage | Foreign | LogLine

@@ -1,0 +1,78 @@
+"""Look backs, and the selection of a rule's events, which may depend on them."""
+
+from collections.abc import Sequence
+
+from tracepolicy.policy.selectors import LookBack, Until, When
+from tracepolicy.sql.query import Query
+from tracepolicy.sql.search import Search, search
+from tracepolicy.sql.selectors import condition
+
+_NEVER = 2**62  # later than any span
+
+
+def select(query: Query, when: When, kinds: Sequence[str], *, source: str = "events", ok_only: bool = False) -> str:
+    """A step with every event that is or may be selected: its columns, and `selected`, true or NULL."""
+    matches = condition(query, when, kinds, "e", ok_only=ok_only)
+    chosen = query.step("chosen", f"SELECT e.*, {matches} AS selected FROM {source} e WHERE selected IS NOT false")
+    for spec, test in ((when.after, "l.found"), (when.unless_after, "NOT l.found")):
+        if spec:
+            chosen = query.step(
+                "chosen",
+                f"""
+                SELECT e.* REPLACE (e.selected AND {test} AS selected)
+                FROM {chosen} e JOIN {look_back(query, chosen, kinds, spec)} l USING (seq)
+                WHERE ({test}) IS NOT false
+                """,
+            )
+    return chosen
+
+
+def look_back(query: Query, askers: str, kinds: Sequence[str], spec: LookBack, skew: int = 0) -> str:
+    """A step with a row for each asker: `seq`, `found` (NULL if unknown), and `witness`, the event that decided it."""
+    oldest = [f"e.start_ns - {spec.within}"] if spec.within is not None else []
+    surely, maybe = list(oldest), list(oldest)
+    bounded = askers
+    if spec.until:
+        bounded = _with_until(query, askers, kinds, spec.until, spec)
+        surely.append("e.maybe_ended")
+        maybe.append("e.surely_ended")
+    first_surely, first_maybe = (f"greatest(0, {', '.join(bounds)})" if bounds else None for bounds in (surely, maybe))
+    stretch = Search(spec, spec.kinds, spec.same, first_surely=first_surely, first_maybe=first_maybe, skew=skew)
+    found = search(query, bounded, kinds, stretch)
+    verdict, witness, other = "f.surely IS NOT NULL OR NULL", "coalesce(f.surely, f.maybe)", ""
+    if spec.such_that:
+        holds = spec.such_that.to_sql(query.bind, "e", other="o").sql
+        verdict, witness = f"CASE WHEN f.surely = f.maybe THEN {holds} END", "f.maybe"
+        other = "LEFT JOIN events o ON o.seq = f.maybe"
+    verdict = f"CASE WHEN f.maybe IS NULL THEN false ELSE {verdict} END"
+    if "message" in spec.kinds:
+        blind = "NULL" if spec.such_that else f"({verdict}) OR NULL"
+        verdict = f"CASE WHEN e.has_messages THEN {verdict} ELSE {blind} END"
+    return query.step(
+        "looked_back",
+        f"""
+        SELECT e.seq, {verdict} AS found, {witness} AS witness
+        FROM {askers} e LEFT JOIN {found} f ON f.seq = e.seq {other}
+        """,
+    )
+
+
+def _with_until(query: Query, askers: str, kinds: Sequence[str], until: Until, spec: LookBack) -> str:
+    """The askers, with the latest end of an `until` event that surely came before each, and of one that may have."""
+    inherits = until.same is None and bool(spec.same)
+    groups = [(until.kinds, until.same or ())]
+    if inherits:
+        calls = tuple(kind for kind in until.kinds if kind == "call")
+        groups = [(calls, spec.same), (tuple(kind for kind in until.kinds if kind != "call"), ())]
+    ends = [
+        search(query, askers, kinds, Search(until, group, same, value="e.end_ns")) for group, same in groups if group
+    ]
+    blind = [f"CASE WHEN NOT e.has_messages THEN {_NEVER} END"] if "message" in until.kinds else []
+    return query.step(
+        "bounded",
+        f"""
+        SELECT e.*, greatest({", ".join(f"{end}.surely" for end in ends)}) AS surely_ended,
+               greatest({", ".join([*(f"{end}.maybe" for end in ends), *blind])}) AS maybe_ended
+        FROM {askers} e {" ".join(f"LEFT JOIN {end} ON {end}.seq = e.seq" for end in ends)}
+        """,
+    )

@@ -1,0 +1,30 @@
+"""A query built from named steps. Values from a policy travel as parameters, never as SQL text."""
+
+import re
+from textwrap import dedent, indent
+
+
+class Query:
+    def __init__(self) -> None:
+        self._steps: dict[str, str] = {}
+        self._values: dict[str, tuple[str, object]] = {}
+
+    def bind(self, value: object) -> str:
+        name, _ = self._values.setdefault(repr(value), (f"p{len(self._values)}", value))
+        return f"${name}"
+
+    def step(self, name: str, sql: str) -> str:
+        """Add a step, and return the name by which later ones read it."""
+        unique = name if name not in self._steps else f"{name}_{len(self._steps)}"
+        self._steps[unique] = dedent(sql).strip()
+        return unique
+
+    def render(self, final: str) -> tuple[str, dict[str, object]]:
+        steps = ",\n".join(f"{name} AS (\n{indent(sql, '  ')}\n)" for name, sql in self._steps.items())
+        sql = f"WITH {steps}\n{dedent(final).strip()}" if steps else dedent(final).strip()
+        used = set(re.findall(r"\$(p\d+)", sql))
+        return sql, {name: value for name, value in self._values.values() if name in used}
+
+
+def all_of(conditions: list[str]) -> str:
+    return " AND ".join(conditions) or "true"

@@ -1,0 +1,38 @@
+"""A selector as a SQL condition: true, false, or NULL where it turns on something unknown."""
+
+from collections.abc import Sequence
+
+from tracepolicy.model.globs import glob_pattern, is_glob
+from tracepolicy.policy.selectors import Selector
+from tracepolicy.sql.query import Query, all_of
+
+
+def among(query: Query, column: str, values: Sequence[str]) -> str:
+    return f"{column} IN ({', '.join(map(query.bind, values))})" if values else "false"
+
+
+def condition(query: Query, selector: Selector, kinds: Sequence[str], row: str, *, ok_only: bool = False) -> str:
+    """With `ok_only`, a call counts only if it was ok, unless the selector names outcomes."""
+    fixed = [among(query, f"{row}.kind", kinds)]
+    for name in ("effect", "scope", "outcome"):
+        if (values := getattr(selector, name)) is not None:
+            fixed.append(f"{row}.{name} IS NOT NULL AND {among(query, f'{row}.{name}', values)}")
+    if selector.returns:
+        fixed.append("(" + " OR ".join(f"{row}.returns_{kind}" for kind in selector.returns) + ")")
+    if ok_only and selector.outcome is None and "call" in kinds:
+        fixed.append(f"({row}.kind != 'call' OR {row}.outcome = 'ok')")
+    if selector.tool is not None:
+        # An approval may be for an unknown tool. Other events without one have none.
+        fixed.append(f"({row}.tool IS NOT NULL OR {row}.kind = 'approval') AND {_tool(query, selector.tool, row)}")
+    if selector.where is None:
+        return f"({all_of(fixed)})"
+    where = selector.where.to_sql(query.bind, row).sql
+    # CASE keeps the expression from running on events that the cheap tests rule out.
+    return f"CASE {all_of(fixed)} WHEN true THEN {where} WHEN false THEN false ELSE NULL AND {where} END"
+
+
+def _tool(query: Query, globs: Sequence[str], row: str) -> str:
+    exact = among(query, f"{row}.tool", globs)
+    if patterns := [glob_pattern(glob) for glob in globs if is_glob(glob)]:
+        return f"({exact} OR regexp_full_match({row}.tool, {query.bind('|'.join(patterns))}))"
+    return exact
