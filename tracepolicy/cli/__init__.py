@@ -1,10 +1,19 @@
 """Options, printing and exit status. Each command imports its heavy libraries only when it runs."""
 
+from importlib import import_module
+from importlib.util import find_spec
+
 import click
 
-from tracepolicy.cli.audit import audit
 from tracepolicy.cli.common import Commands
-from tracepolicy.cli.events import events
+
+# Each is the name of a module in this folder, and of the command in it.
+_COMMANDS = (
+    *("audit", "events", "explain"),
+    *("init", "check", "test", "mutate"),
+    *("serve", "findings", "import_", "forget", "targets"),
+    *("replay", "gate", "review", "drift"),
+)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -18,5 +27,6 @@ def main() -> None:
     """
 
 
-for command in (audit, events):
-    main.add_command(command)
+for name in _COMMANDS:
+    if find_spec(f"{__name__}.{name}"):
+        main.add_command(getattr(import_module(f"{__name__}.{name}"), name))

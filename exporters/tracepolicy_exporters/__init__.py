@@ -1,0 +1,1 @@
+"""A file for each target. An exporter only formats and sends."""
