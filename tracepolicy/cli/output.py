@@ -1,0 +1,115 @@
+"""`--format` and `--output`, for every command that writes a report."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tracepolicy.cli.common import print_data, print_lines
+
+if TYPE_CHECKING:
+    from tracepolicy.reports.document import Document
+
+_SUFFIXES = {
+    "text": (".txt", ".log"),
+    "json": (".json",),
+    "jsonl": (".jsonl", ".ndjson"),
+    "csv": (".csv",),
+    "parquet": (".parquet",),
+    "markdown": (".md", ".markdown"),
+    "junit": (".xml",),
+    "sarif": (".sarif", ".sarif.json"),
+    "html": (".html", ".htm"),
+}
+FORMATS = tuple(_SUFFIXES)
+
+Command = Callable[..., Any]
+
+
+def output_options(*formats: str) -> Callable[[Command], Command]:
+    """Gives a command `form`, one of `formats`, and `output`, a path or None. Both are checked before it starts."""
+
+    def decorate(command: Command) -> Command:
+        @click.option(
+            "--format",
+            "form",
+            type=click.Choice(formats),
+            help=f"[default: by the suffix of --output, else {formats[0]}]",
+        )
+        @click.option(
+            "-o",
+            "--output",
+            type=click.Path(dir_okay=False, writable=True, readable=False, allow_dash=True, path_type=Path),
+            help="Write to this file and not to standard output.",
+        )
+        @functools.wraps(command)
+        def with_output(*arguments: Any, form: str | None, output: Path | None, **options: Any) -> Any:
+            output = None if output == Path("-") else output
+            if output and not output.parent.is_dir():
+                raise click.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
+            form = form or (_format_of(output, formats) if output else formats[0])
+            if form == "parquet" and not output and sys.stdout.isatty():
+                raise click.UsageError("Parquet is not text: name a file with --output")
+            return command(*arguments, form=form, output=output, **options)
+
+        return with_output
+
+    return decorate
+
+
+def _format_of(output: Path, formats: tuple[str, ...]) -> str:
+    name = output.name.lower()
+    # The last match, since a SARIF file's name may end in .json too.
+    named = [form for form, suffixes in _SUFFIXES.items() if name.endswith(suffixes)][-1:] or [formats[0]]
+    if named[0] not in formats:
+        raise click.BadParameter(f"this command writes no {named[0]}, only {', '.join(formats)}", param_hint="--output")
+    return named[0]
+
+
+def write_lines(lines: Iterable[str], output: Path | None) -> None:
+    """Lines for a terminal. A file gets them without colour."""
+    if output:
+        write_data((f"{click.unstyle(line)}\n" for line in lines), output)
+    else:
+        print_lines(lines)
+
+
+def write_data(pieces: Iterable[str | bytes], output: Path | None) -> None:
+    """A file is replaced only once the report is whole, so that a failed run leaves no half of one to be trusted."""
+    if not output:
+        print_data(pieces)  # type: ignore[arg-type, unused-ignore]
+    elif output.exists() and not output.is_file():  # a pipe or a device
+        _write(pieces, output)
+    else:
+        target = output.resolve()
+        draft = target.with_name(f".tracepolicy-{os.getpid()}.tmp")
+        try:
+            if target.exists():
+                draft.touch(target.stat().st_mode & 0o777)
+            _write(pieces, draft)
+            draft.replace(target)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(output)) from error
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _write(pieces: Iterable[str | bytes], path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
+
+
+def write_document(document: "Document", form: str, output: Path | None) -> None:
+    """As text, Markdown or HTML."""
+    if form == "markdown":
+        from tracepolicy.reports.markdown import markdown
+
+        write_data(markdown(document), output)
+    else:
+        from tracepolicy.reports.text import document_lines
+
+        write_lines(document_lines(document), output)

@@ -1,0 +1,78 @@
+"""What a report says, apart from how it looks. Text, Markdown and HTML are all made from this.
+
+Every string here is plain text and may come from a trace: each format escapes it in its own way.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Tone = Literal["violation", "unverifiable", "near_miss", "good", "strong", "faint"]
+
+
+class Toned(NamedTuple):
+    """Text with a colour. The words must carry the meaning without it."""
+
+    tone: Tone
+    text: str
+
+
+@dataclass(frozen=True)
+class EpisodeLink:
+    """Leads to the episode's timeline, in a format that has one."""
+
+    episode: str
+    finding: str | None = None
+
+
+Cell = str | int | Toned | EpisodeLink | None
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    # A grid's cells are results of one kind, such as a scenario's under each model. HTML shades them by tone.
+    is_grid: bool = False
+
+    def is_numeric(self, column: int) -> bool:
+        cells = [row[column] for row in self.rows if row[column] is not None]
+        return bool(cells) and all(
+            text_of(cell).rstrip("%").replace(",", "").replace(".", "", 1).isdigit() for cell in cells
+        )
+
+
+@dataclass(frozen=True)
+class Item:
+    """One entry of a list, with further lines under it."""
+
+    text: Cell
+    details: Sequence[Cell] = ()
+
+
+Block = str | Toned | Table | list[Item]  # a string is a paragraph
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str  # such as "Release gate: support-agent"
+    verdict: Toned  # such as FAILED
+    headline: str  # the one sentence that justifies the verdict
+    sections: Sequence[Section] = ()
+
+
+def text_of(cell: Cell) -> str:
+    match cell:
+        case None:
+            return ""
+        case int():
+            return f"{cell:,}"
+        case Toned(text=text) | EpisodeLink(episode=text):
+            return text
+    return cell

@@ -1,0 +1,44 @@
+"""Checks as JUnit XML, in the form that Jenkins, GitLab and GitHub's test reporters have in common."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+from xml.etree import ElementTree
+
+from tracepolicy.model.text import printable
+
+_NOT_IN_XML = re.compile("[\ufffe\uffff]")  # beside those that are not printable
+
+
+@dataclass(frozen=True)
+class Check:
+    """One test case. What could not be checked is an `error`: most CI systems show `skipped` as a pass."""
+
+    name: str
+    outcome: Literal["passed", "failure", "error", "skipped"]
+    message: str = ""
+    details: Sequence[str] = ()
+
+
+def junit(suite: str, checks: Sequence[Check]) -> Iterator[str]:
+    outcomes = Counter(check.outcome for check in checks)
+    totals = {"tests": str(len(checks)), "failures": str(outcomes["failure"]), "errors": str(outcomes["error"])}
+    root = ElementTree.Element("testsuites", totals, name="tracepolicy")
+    cases = ElementTree.SubElement(
+        root, "testsuite", totals, name=_clean(suite), skipped=str(outcomes["skipped"]), time="0"
+    )
+    for check in checks:
+        case = ElementTree.SubElement(cases, "testcase", classname=_clean(suite), name=_clean(check.name), time="0")
+        if check.outcome != "passed":
+            result = ElementTree.SubElement(case, check.outcome, message=_clean(check.message))
+            result.text = "\n".join(map(_clean, check.details))
+        elif check.message or check.details:
+            ElementTree.SubElement(case, "system-out").text = "\n".join(map(_clean, [check.message, *check.details]))
+    ElementTree.indent(root)
+    yield f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _clean(text: str) -> str:
+    return _NOT_IN_XML.sub("\ufffd", printable(text))
