@@ -1,6 +1,7 @@
 """Bytes to the span table. Nothing here knows of agents."""
 
-from tracepolicy.spans.reader import Spans, read_spans
-from tracepolicy.spans.sources import Source
+from tracepolicy.spans.reader import Spans, read_batches, read_spans
+from tracepolicy.spans.sources import Source, find_sources
+from tracepolicy.spans.units import Unit
 
-__all__ = ["Source", "Spans", "read_spans"]
+__all__ = ["Source", "Spans", "Unit", "find_sources", "read_batches", "read_spans"]

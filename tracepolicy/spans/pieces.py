@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import polars as pl
+
 from tracepolicy.spans.formats.otlp_json import Request
 
 LARGEST_RECORD = 2**30  # bytes, after decompression
@@ -44,4 +46,4 @@ class LogLine:
     place: str
 
 
-Piece = ProtoPiece | JsonPiece | Damage | Foreign | LogLine
+Piece = ProtoPiece | JsonPiece | pl.DataFrame | Damage | Foreign | LogLine

@@ -1,24 +1,20 @@
-"""Read files into the span table, many small requests at a time."""
+"""Read units into the span table, many small requests at a time."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from tracepolicy.model.errors import Problem
-from tracepolicy.model.text import counted
-from tracepolicy.spans import containers
 from tracepolicy.spans.formats import otlp_json
-from tracepolicy.spans.pieces import Damage, Foreign, JsonPiece, LogLine, Piece, ProtoPiece
-from tracepolicy.spans.sources import File, Source, find_files
+from tracepolicy.spans.pieces import JsonPiece, ProtoPiece
+from tracepolicy.spans.sources import Source, find_sources
 from tracepolicy.spans.table import Batch
+from tracepolicy.spans.units import Item, Note, Reached, Unit
 
 Progress = Callable[[int, int], None]  # bytes read so far, and in all
 
 _BATCH_BYTES = 8 << 20  # large enough to bury the fixed cost of a decode
-_MOST_PROBLEMS_A_FILE = 20
-_TRACE_FILE_NAME = re.compile(r"\.(pb|binpb|otlp|jsonl|ndjson)(\.|$)")
 
 
 @dataclass
@@ -29,27 +25,68 @@ class Spans:
 
 
 def read_spans(sources: Iterable[Source], progress: Progress | None = None) -> Spans:
-    """Everything that can be read. What cannot is in `problems`."""
-    spans = Spans(Batch().rows)
-    batches = list(decode(_all_pieces(find_files(sources), spans, progress)))
-    spans.problems += [problem for batch in batches for problem in batch.problems]
-    spans.rows = pl.concat([spans.rows, *(batch.rows for batch in batches)])
-    return spans
+    """Everything that can be read, in memory. What cannot is in `problems`."""
+    return gather(read_batches(find_sources(sources), progress))
 
 
-def decode(pieces: Iterable[ProtoPiece | JsonPiece]) -> Iterator[Batch]:
-    held: list[ProtoPiece | JsonPiece] = []
+def gather(batches: Iterable[Spans]) -> Spans:
+    held = list(batches)
+    return Spans(
+        pl.concat([Batch().rows, *(batch.rows for batch in held)]),
+        [problem for batch in held for problem in batch.problems],
+        [note for batch in held for note in batch.notes],
+    )
+
+
+def read_batches(units: Sequence[Unit], progress: Progress | None = None) -> Iterator[Spans]:
+    """Batches of about 8 MB of input each, or of one record if that is larger. A batch may have no rows."""
+    held: list[Item] = []
     size = 0
-    for piece in pieces:
-        held.append(piece)
-        size += piece.size if isinstance(piece, JsonPiece) else len(piece.request)
+    for item in _items(units, progress):
+        held.append(item)
+        size += _weight(item)
         if size >= _BATCH_BYTES:
-            yield from _decode_together(held)
+            yield to_spans(held)
             held, size = [], 0
-    yield from _decode_together(held)
+    if held:
+        yield to_spans(held)
 
 
-def _decode_together(pieces: list[ProtoPiece | JsonPiece]) -> Iterator[Batch]:
+def _items(units: Sequence[Unit], progress: Progress | None) -> Iterator[Item]:
+    # A unit of unknown size counts as one step.
+    total, done = sum(unit.size or 1 for unit in units), 0
+    for unit in units:
+        for item in unit.read():
+            if not isinstance(item, Reached):
+                yield item
+            elif progress:
+                progress(done + min(item.position, unit.size), total)
+        done += unit.size or 1
+        if progress:
+            progress(done, total)
+
+
+def _weight(item: Item) -> int:
+    if isinstance(item, JsonPiece):
+        return item.size
+    if isinstance(item, ProtoPiece):
+        return len(item.request)
+    return int(item.estimated_size()) if isinstance(item, pl.DataFrame) else 0
+
+
+def to_spans(items: Iterable[Item]) -> Spans:
+    """Decode the items together."""
+    held = list(items)
+    batches = list(decode([item for item in held if isinstance(item, JsonPiece | ProtoPiece)]))
+    frames = [*(batch.rows for batch in batches), *(item for item in held if isinstance(item, pl.DataFrame))]
+    return Spans(
+        pl.concat(frames) if frames else Batch().rows,
+        [*(item for item in held if isinstance(item, Problem)), *(one for batch in batches for one in batch.problems)],
+        [item.text for item in held if isinstance(item, Note)],
+    )
+
+
+def decode(pieces: Sequence[ProtoPiece | JsonPiece]) -> Iterator[Batch]:
     if documents := [piece for piece in pieces if isinstance(piece, JsonPiece)]:
         yield from otlp_json.to_batches([each.request for each in documents], [each.place for each in documents])
     for record in ("span", "log"):
@@ -57,47 +94,3 @@ def _decode_together(pieces: list[ProtoPiece | JsonPiece]) -> Iterator[Batch]:
             from tracepolicy.spans.formats import otlp_proto
 
             yield otlp_proto.decode(record, [each.request for each in requests], [each.place for each in requests])
-
-
-def _all_pieces(files: list[File], spans: Spans, progress: Progress | None) -> Iterator[ProtoPiece | JsonPiece]:
-    total, done = sum(file.size for file in files), 0
-    for file in files:
-        try:
-            with file.open() as stream:
-                for piece in _records(containers.pieces(stream, file.name), file, spans):
-                    yield piece
-                    if progress and stream.seekable():
-                        progress(done + stream.tell(), total)
-        except OSError as error:
-            spans.problems.append(Problem(file.name, error.strerror or str(error)))
-        done += file.size
-
-
-def _records(pieces: Iterator[Piece], file: File, spans: Spans) -> Iterator[ProtoPiece | JsonPiece]:
-    """Pass one file's records on, and account for everything else in it."""
-    faults: list[Problem] = []
-    fault_count = log_lines = 0
-    has_records = has_damage = False
-    for piece in pieces:
-        if isinstance(piece, LogLine):
-            log_lines += 1
-        elif isinstance(piece, Damage | Foreign):
-            has_damage |= isinstance(piece, Damage)
-            fault_count += 1
-            if len(faults) < _MOST_PROBLEMS_A_FILE:
-                faults.append(Problem(piece.place, piece.cause))
-        else:
-            has_records = True
-            yield piece
-    if not has_records and not has_damage:
-        cause = faults[0].cause if faults else "only log lines" if log_lines else "it is empty"
-        if (fault_count or log_lines) and (file.named or _TRACE_FILE_NAME.search(file.name)):
-            spans.problems.append(Problem(faults[0].place if faults else file.name, f"not a trace file: {cause}"))
-        else:
-            spans.notes.append(f"{file.name} was passed over: {cause}")
-        return
-    spans.problems += faults
-    if fault_count > len(faults):
-        spans.problems.append(Problem(file.name, f"{counted(fault_count - len(faults), 'more fault')}"))
-    if log_lines:
-        spans.notes.append(f"{file.name}: {counted(log_lines, 'log line')} between the records passed over")

@@ -1,0 +1,47 @@
+"""Pass on the records of one file or object, and account for everything else in it."""
+
+import re
+from collections.abc import Iterator
+from typing import IO
+
+from tracepolicy.model.errors import Problem
+from tracepolicy.model.text import counted
+from tracepolicy.spans import containers
+from tracepolicy.spans.pieces import Damage, Foreign, LogLine
+from tracepolicy.spans.units import Item, Note, Reached
+
+_MOST_PROBLEMS_A_FILE = 20
+_TRACE_FILE_NAME = re.compile(r"\.(pb|binpb|otlp|jsonl|ndjson)(\.|$)")
+
+
+def read_stream(stream: IO[bytes], name: str, *, named: bool = True) -> Iterator[Item]:
+    """A stream that holds no traces is a problem if the user `named` it, and a note if it was only found."""
+    faults: list[Problem] = []
+    fault_count = log_lines = 0
+    has_records = has_damage = False
+    is_seekable = stream.seekable()
+    for piece in containers.pieces(stream, name):
+        if isinstance(piece, LogLine):
+            log_lines += 1
+        elif isinstance(piece, Damage | Foreign):
+            has_damage |= isinstance(piece, Damage)
+            fault_count += 1
+            if len(faults) < _MOST_PROBLEMS_A_FILE:
+                faults.append(Problem(piece.place, piece.cause))
+        else:
+            has_records = True
+            yield piece
+            if is_seekable:
+                yield Reached(stream.tell())
+    if not has_records and not has_damage:
+        cause = faults[0].cause if faults else "only log lines" if log_lines else "it is empty"
+        if (fault_count or log_lines) and (named or _TRACE_FILE_NAME.search(name)):
+            yield Problem(faults[0].place if faults else name, f"not a trace file: {cause}")
+        else:
+            yield Note(f"{name} was passed over: {cause}")
+        return
+    yield from faults
+    if fault_count > len(faults):
+        yield Problem(name, counted(fault_count - len(faults), "more fault"))
+    if log_lines:
+        yield Note(f"{name}: {counted(log_lines, 'log line')} between the records passed over")
