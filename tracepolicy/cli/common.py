@@ -5,18 +5,75 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import wraps
 from itertools import islice
 from typing import Any
 
 import click
 
 from tracepolicy.model.errors import Error, PolicyError
+from tracepolicy.model.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 from tracepolicy.model.text import counted, printable
 
 BAD_USAGE = 2
 _QUIET_SECONDS = 1.0
 
-traces_argument = click.argument("traces", nargs=-1, required=True)
+traces_argument = click.argument("traces", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False))
+
+
+class Parsed(click.ParamType[Any]):
+    """An option's type, from a function that raises `ValueError`."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(printable(str(error)), param, ctx)
+
+
+TIME, SHARE, SIZE = Parsed("time", parse_time), Parsed("share", parse_share), Parsed("size", parse_size)
+_TRACES_OPTIONS = {
+    "since": click.option("--since", type=TIME, help="Report from this time on: 2026-09-30T10:00Z, or 7d for ago."),
+    "until": click.option("--until", type=TIME, help="Report up to this time."),
+    "sample": click.option("--sample", type=SHARE, help="Report on this share of episodes, the same ones every time."),
+    "memory_limit": click.option(
+        "--memory-limit",
+        type=SIZE,
+        default=f"{DEFAULT_MEMORY // 10**9}GB",
+        show_default=True,
+        envvar="TRACEPOLICY_MEMORY_LIMIT",
+        help="Larger input goes through partitions on disk.",
+    ),
+    "cluster": click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers."),
+    "scratch": click.option(
+        "--scratch",
+        metavar="DIR|URL",
+        envvar="TRACEPOLICY_SCRATCH",
+        help="Where partitions go. A cluster needs a place that all workers share.",
+    ),
+}
+
+
+def traces_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds TRACES and the options that go with them, and passes them all as one `Traces` named `traces`."""
+
+    @wraps(command)
+    def with_traces(*arguments: Any, traces: tuple[str, ...], **options: Any) -> None:
+        from tracepolicy.offline.traces import Traces
+
+        chosen = {name: options.pop(name) for name in _TRACES_OPTIONS}
+        if chosen["since"] and chosen["until"] and chosen["since"] >= chosen["until"]:
+            raise click.UsageError("--since must be earlier than --until")
+        with _progress_bar() as progress:
+            command(*arguments, traces=Traces(traces, progress=progress, **chosen), **options)
+
+    decorated: Callable[..., None] = with_traces
+    for add in (traces_argument, *reversed(_TRACES_OPTIONS.values())):
+        decorated = add(decorated)
+    return decorated
 
 
 class Commands(click.Group):
@@ -66,16 +123,16 @@ def print_lines(lines: Iterable[str]) -> None:
             click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
 
 
-def print_data(pieces: Iterable[str]) -> None:
+def print_data(pieces: Iterable[str | bytes]) -> None:
     """UTF-8, whatever the terminal's encoding."""
     with _reader_may_leave():
         for piece in pieces:
-            sys.stdout.buffer.write(piece.encode())
+            sys.stdout.buffer.write(piece.encode() if isinstance(piece, str) else piece)
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """Shows on a terminal, once a run has taken long enough to need it."""
+def _progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
+    """Shows on a terminal, once a run has taken long enough to need it. A stage with no name takes it away."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -83,18 +140,23 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
     bar: Any = None
     with ExitStack() as stack:
 
-        def show(done: int, total: int) -> None:
+        def show(stage: str, done: int, total: int) -> None:
             nonlocal bar
-            if bar is None and time.monotonic() - started > _QUIET_SECONDS:
+            if not stage:
+                stack.close()
+                bar = None
+            elif bar is None and time.monotonic() - started > _QUIET_SECONDS:
                 from rich.console import Console
                 from rich.progress import Progress
 
                 bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
-                bar.add_task("Reading")
+                bar.add_task(stage)
             if bar:
-                is_read = done >= total
-                bar.update(
-                    bar.task_ids[0], completed=done, total=total + 1, description="Judging" if is_read else "Reading"
-                )
+                bar.update(bar.task_ids[0], completed=done, total=total or None, description=stage)
 
         yield show
+
+
+@contextmanager
+def progress_bar() -> Iterator[None]:
+    yield None

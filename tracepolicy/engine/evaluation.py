@@ -30,8 +30,8 @@ class Judgement:
     failures: dict[str, Problem]  # the rules that could not be run
 
 
-def judge(policy: Policy, events: Events) -> Judgement:
-    """A pure function of the policy and the events."""
+def judge(policy: Policy, events: Events, *, reported: pl.Series | None = None) -> Judgement:
+    """A pure function of the policy and the events. `reported` marks the only events whose findings are wanted."""
     judged, excepted, failures = [], 0, {}
     present = events.table.select(_SORT_KEYS).unique().rows()
     with workspace(events.table) as space:
@@ -40,7 +40,10 @@ def judge(policy: Policy, events: Events) -> Judgement:
                 continue
             trial = Trial(rule, policy, events, space)
             try:
-                verdicts = _verdicts(trial, conform(JUDGES[rule.verb](trial)))
+                outcomes = conform(JUDGES[rule.verb](trial))
+                verdicts = _verdicts(
+                    trial, outcomes if reported is None else outcomes.filter(reported[outcomes["seq"]])
+                )
                 kept = _without_exceptions(trial, verdicts)
             except (RuleFailure, duckdb.Error) as error:
                 cause = mask(str(error).splitlines()[0])[:300]

@@ -21,13 +21,19 @@ FINDINGS = pl.Schema(
         "time": pl.Datetime("ns", "UTC"),
         **dict.fromkeys(("kind", "tool", "call_id", "outcome"), pl.String()),
         "evidence": pl.List(_EVIDENCE),
-        "incomplete": pl.Boolean(),
-        "shadow": pl.Boolean(),
-        # Not part of a report:
-        "seq": pl.Int64(),
-        "witness": pl.Int64(),
+        **dict.fromkeys(("scope", "model", "service", "service_version", "environment"), pl.String()),
+        **dict.fromkeys(("incomplete", "inferred", "shadow", "on_absence"), pl.Boolean()),
+        "dialect": pl.String(),
+        **dict.fromkeys(("seq", "witness", "end_ns"), pl.Int64()),
     }
 )
+INTERNAL = ("on_absence", "dialect", "seq", "witness", "end_ns")  # in no report
+_COPIED = (
+    *("episode", "outcome", "blocked_by", "incomplete", "inferred", "dialect", "end_ns"),
+    *("scope", "service", "service_version", "environment"),
+)
+_RANKS = {name: at for names in (VERDICTS, SEVERITIES) for at, name in enumerate(names)}
+_WORST_FIRST = (pl.col("verdict").replace_strict(_RANKS), "shadow", pl.col("severity").replace_strict(_RANKS))
 _DESCRIBED = ("kind", "tool", "args", "text", "model", "decision", "approver")
 _IDENTITY = ("kind", "trace_id", "span_id", "start_ns", "call_id")
 _LONGEST_TEXT = 600
@@ -37,12 +43,9 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
     """`judged` has each rule's outcomes, with their `rule`, `verdict`, `severity`, `shadow` and `show_content`."""
     if not any(map(len, judged)):
         return pl.DataFrame(schema=FINDINGS)
-    rank = {name: at for names in (VERDICTS, SEVERITIES) for at, name in enumerate(names)}
-    found = pl.concat(judged).sort(
-        pl.col("verdict").replace_strict(rank), "shadow", pl.col("severity").replace_strict(rank), "seq", "rule"
-    )
+    found = pl.concat(judged).sort(*_WORST_FIRST, "seq", "rule")
     censor = Censor(policy)
-    own = events.select(*dict.fromkeys((*_DESCRIBED, *_IDENTITY)), "episode", "outcome", "blocked_by", "incomplete")
+    own = events.select(*dict.fromkeys((*_DESCRIBED, *_IDENTITY)), *_COPIED)
     found = found.hstack(censor.events(own[found["seq"]]))
     found = found.with_columns(
         censor.texts(found["detail"]),
@@ -54,7 +57,13 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
         message=_message(),
         time=pl.col("start_ns").cast(FINDINGS["time"]),
         incomplete=pl.col("incomplete") & pl.col("on_absence").fill_null(False),
+        on_absence=pl.col("on_absence").fill_null(False),
     ).select(FINDINGS.names())
+
+
+def in_order(findings: pl.DataFrame) -> pl.DataFrame:
+    """Findings from several tables of events, in the order that one table would have given."""
+    return findings.sort(*_WORST_FIRST, "time", "end_ns", "span_id", "trace_id", "seq", "rule")
 
 
 def _message() -> pl.Expr:

@@ -1,6 +1,6 @@
 """The costly parts of events that a policy reads. The others are never worked out."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from tracepolicy.policy import Policy
 from tracepolicy.policy.expressions import Expression
@@ -15,6 +15,13 @@ class Needs:
     attributes: bool = True
     transcripts: bool = True  # the whole input and output of model calls
     network: bool = True
+
+    def __or__(self, other: "Needs | None") -> "Needs":
+        return Needs(*map(max, astuple(self), astuple(other or self)))
+
+    @staticmethod
+    def only(**wanted: bool) -> "Needs":
+        return Needs(**dict.fromkeys(Needs.__annotations__, False) | wanted)
 
     @staticmethod
     def of(policy: Policy) -> "Needs":

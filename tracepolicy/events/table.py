@@ -28,8 +28,10 @@ SCHEMA = pl.Schema(
         "cost": pl.Float64(),
         "certain": pl.Boolean(),  # false for a message that an unreadable input may or may not hold
         "has_conversation": pl.Boolean(),
+        "inferred": pl.Boolean(),  # a call that has no span, recovered from model messages
     }
 )
+_DEFAULTS = {"certain": True, "inferred": False}
 # At one instant on one span, a message comes before its model call and a decision before its call.
 _KIND_ORDER = {"message": 0, "resume": 1, "stop": 2, "approval": 3, "model": 4, "call": 5}
 _ORDER = ("start_ns", "end_ns", "span_id")
@@ -37,9 +39,7 @@ _ORDER = ("start_ns", "end_ns", "span_id")
 
 def conform(part: pl.DataFrame) -> pl.DataFrame:
     """Exactly the table's columns, and `attributes` if they are there."""
-    missing = (
-        pl.lit(name == "certain" or None, dtype).alias(name) for name, dtype in SCHEMA.items() if name not in part
-    )
+    missing = (pl.lit(_DEFAULTS.get(name), dtype).alias(name) for name, dtype in SCHEMA.items() if name not in part)
     return part.with_columns(missing).select(*SCHEMA, pl.selectors.by_name("attributes", require_all=False))
 
 

@@ -1,20 +1,25 @@
 """Judge recorded traces against a policy."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from datetime import datetime
+from functools import cached_property, reduce
+from operator import add, or_
 
 import polars as pl
 
-from tracepolicy.engine import Judgement, judge
-from tracepolicy.events import Events, Needs, build_events
+from tracepolicy.engine import Judgement
+from tracepolicy.engine.findings import INTERNAL, in_order
+from tracepolicy.events import Needs, build_events
 from tracepolicy.model.errors import Diagnostic, InputError, Place, PolicyError, Problem
+from tracepolicy.model.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 from tracepolicy.offline.gaps import Gap, find_gaps
+from tracepolicy.offline.parts import Answer, Extract, Question, answer
+from tracepolicy.offline.traces import Scope, Traces
 from tracepolicy.offline.unseen import unseen_names
 from tracepolicy.policy import Policy, load_policy
 from tracepolicy.spans import Source, Spans, read_spans
-from tracepolicy.spans.reader import Progress
 
 DEFAULT_POLICY = "builtin:baseline"
 CLEAN, VIOLATION, BAD_INPUT, UNVERIFIED = 0, 1, 2, 3
@@ -36,75 +41,165 @@ class Audit:
     """Everything that an audit worked out. Users of the Python API get a `Report` of it."""
 
     policy: Policy
-    events: Events
-    judgement: Judgement
+    scope: Scope
+    answers: Sequence[Answer]
+    spans: int
     input_problems: list[Problem]
     notes: list[str]
+    # All the events of these episodes, uncensored. A finding's `seq` and `witness` name events of its episode.
+    events_of: Callable[[Collection[str]], pl.DataFrame]
+    across_episodes: Sequence[Judgement] = ()
+
+    @property
+    def _judgements(self) -> list[Judgement]:
+        return [*(each.judgement for each in self.answers), *self.across_episodes]
+
+    @cached_property
+    def findings(self) -> pl.DataFrame:
+        """Worst first, with the internal columns."""
+        found = [each.findings for each in self._judgements]
+        return found[0] if len(found) == 1 else in_order(pl.concat(found))
+
+    @cached_property
+    def episodes(self) -> pl.DataFrame:
+        return pl.concat(each.episodes for each in self.answers).sort("start", "episode")
+
+    @cached_property
+    def extracted(self) -> dict[str, pl.DataFrame]:
+        """The tables that `extract` made, joined end to end."""
+        names = self.answers[0].extracted
+        return {
+            name: pl.concat([each.extracted[name] for each in self.answers], how="diagonal_relaxed") for name in names
+        }
+
+    @cached_property
+    def failures(self) -> dict[str, Problem]:
+        return reduce(or_, (each.failures for each in self._judgements))
+
+    @cached_property
+    def summary(self) -> Summary:
+        verdicts = self.findings["verdict"]
+        return Summary(
+            spans=self.spans,
+            episodes=sum(len(each.episodes) for each in self.answers),
+            calls=sum(int(each.episodes["calls"].sum()) for each in self.answers),
+            violations=int((verdicts == "violation").sum()),
+            near_misses=int((verdicts == "near_miss").sum()),
+            unverifiable=int((verdicts == "unverifiable").sum()),
+            excepted=sum(each.excepted for each in self._judgements),
+        )
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [*self.input_problems, *self.failures.values()]
+
+    @cached_property
+    def gaps(self) -> list[Gap]:
+        spots = reduce(add, (each.blind_spots for each in self.answers))
+        return find_gaps(self.policy, spots, self.findings, self.spans, is_scoped=self.scope != Scope())
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return [*unseen_names(self.policy, reduce(or_, (each.names for each in self.answers))), *self.notes]
+
+    @property
+    def exit_status(self) -> int:
+        verdicts = set(self.findings["verdict"].filter(~self.findings["shadow"]).unique())
+        enforced = {rule.id for rule in self.policy.rules if rule.mode != "shadow"}
+        if "violation" in verdicts:
+            return VIOLATION
+        if self.input_problems or enforced & self.failures.keys():
+            return BAD_INPUT
+        return UNVERIFIED if "unverifiable" in verdicts or not self.summary.calls else CLEAN
 
 
 class Report:
     """What an audit found."""
 
     def __init__(self, audit: Audit) -> None:
-        self._policy, self._events, self._judgement = audit.policy, audit.events, audit.judgement
-        self._input_problems, self._notes = audit.input_problems, audit.notes
+        self._audit = audit
 
     @property
     def findings(self) -> pl.DataFrame:
         """One row for each finding, worst first, with the columns of `--format json`."""
-        return self._judgement.findings.drop("seq", "witness")
+        return self._audit.findings.drop(INTERNAL)
 
-    @cached_property
+    @property
+    def episodes(self) -> pl.DataFrame:
+        """One row for each episode that was judged, oldest first."""
+        return self._audit.episodes
+
+    @property
     def summary(self) -> Summary:
-        table, verdicts = self._events.table, self._judgement.findings["verdict"]
-        return Summary(
-            spans=self._events.spans,
-            episodes=table["episode_no"].n_unique(),
-            calls=int((table["kind"] == "call").sum()),
-            violations=int((verdicts == "violation").sum()),
-            near_misses=int((verdicts == "near_miss").sum()),
-            unverifiable=int((verdicts == "unverifiable").sum()),
-            excepted=self._judgement.excepted,
-        )
+        return self._audit.summary
 
     @property
     def errors(self) -> list[Problem]:
         """Input that could not be read, and rules that could not be run."""
-        return [*self._input_problems, *self._judgement.failures.values()]
+        return self._audit.errors
 
-    @cached_property
+    @property
     def gaps(self) -> list[Gap]:
         """What could not be checked, and how to mend that."""
-        return find_gaps(self._policy, self._events, self._judgement.findings)
+        return self._audit.gaps
 
-    @cached_property
+    @property
     def warnings(self) -> list[str]:
         """Names in the policy that no trace has, and files that were passed over."""
-        return [*unseen_names(self._policy, self._events), *self._notes]
+        return self._audit.warnings
 
     @property
     def exit_status(self) -> int:
         """1 for a violation; else 2 for an error; else 3 if something is unverifiable or no call was found; else 0."""
-        verdicts = set(self._judgement.findings.filter(~pl.col("shadow"))["verdict"].unique())
-        enforced = {rule.id for rule in self._policy.rules if rule.mode != "shadow"}
-        if "violation" in verdicts:
-            return VIOLATION
-        if self._input_problems or enforced & self._judgement.failures.keys():
-            return BAD_INPUT
-        return UNVERIFIED if "unverifiable" in verdicts or not self.summary.calls else CLEAN
+        return self._audit.exit_status
 
     def __repr__(self) -> str:
         return f"Report({self.summary}, exit_status={self.exit_status})"
 
 
-def audit(traces: Source | Iterable[Source], *, policy: str | os.PathLike[str] = DEFAULT_POLICY) -> Report:
-    """Judge traces (files, folders or globs) against a policy file or a pack.
+def audit(
+    traces: Source | Iterable[Source],
+    *,
+    policy: str | os.PathLike[str] = DEFAULT_POLICY,
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    sample: str | float | None = None,
+    memory_limit: str | int = DEFAULT_MEMORY,
+    cluster: str | None = None,
+    scratch: str | None = None,
+) -> Report:
+    """Judge traces (files, folders, globs, URLs or a store) against a policy file or a pack.
 
-    Raises `PolicyError` for a policy that does not load and `InputError` for traces that are not there.
-    A damaged record raises nothing: it is in the report's `errors`, and the rest is judged.
+    The keywords are the options of `tracepolicy audit`. Raises `PolicyError` for a policy that does not load and
+    `InputError` for traces that are not there. A damaged record raises nothing: it is in the report's `errors`,
+    and the rest is judged.
     """
-    sources = [traces] if isinstance(traces, str | os.PathLike) else list(traces)
-    return Report(audit_files(sources, load_enforceable(policy)))
+    chosen = traces_of(
+        traces, since=since, until=until, sample=sample, memory_limit=memory_limit, cluster=cluster, scratch=scratch
+    )
+    return Report(audit_traces(chosen, load_enforceable(policy)))
+
+
+def traces_of(
+    traces: Source | Iterable[Source],
+    *,
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    sample: str | float | None = None,
+    memory_limit: str | int = DEFAULT_MEMORY,
+    cluster: str | None = None,
+    scratch: str | None = None,
+) -> Traces:
+    """From the arguments that the Python API's functions share."""
+    return Traces(
+        [traces] if isinstance(traces, str | os.PathLike) else list(traces),
+        since=None if since is None else parse_time(since),
+        until=None if until is None else parse_time(until),
+        sample=None if sample is None else parse_share(sample),
+        memory_limit=parse_size(memory_limit),
+        cluster=cluster,
+        scratch=scratch,
+    )
 
 
 def load_enforceable(reference: str | os.PathLike[str]) -> Policy:
@@ -117,14 +212,44 @@ def load_enforceable(reference: str | os.PathLike[str]) -> Policy:
     return policy
 
 
-def audit_files(
-    sources: list[Source], policy: Policy, progress: Progress | None = None, needs: Needs | None = None
+def audit_traces(
+    traces: Traces, policy: Policy, *, needs: Needs | None = None, extract: Extract | None = None
 ) -> Audit:
-    if not sources:
+    """`extract` may run in another process, so it is a module-level function or a `partial` of one."""
+    return audit_each(traces, [policy], needs=needs, extract=extract)[0]
+
+
+def audit_each(
+    traces: Traces, policies: Sequence[Policy], *, needs: Needs | None = None, extract: Extract | None = None
+) -> list[Audit]:
+    """One audit for each policy, from one reading. `needs` is what the caller reads beyond what the rules do."""
+    if not traces.sources:
         raise InputError("no traces were named")
-    return audit_spans(read_spans(sources, progress), policy, needs)
+    progress = traces.progress
+    spans = read_spans(traces.sources, progress and (lambda done, total: progress("Reading", done, total)))
+    audits = [audit_spans(spans, policy, needs, scope=traces.scope, extract=extract) for policy in policies]
+    if progress:
+        progress("", 0, 0)
+    return audits
 
 
-def audit_spans(spans: Spans, policy: Policy, needs: Needs | None = None) -> Audit:
-    events = build_events(spans.rows, policy, needs)
-    return Audit(policy, events, judge(policy, events), spans.problems, spans.notes)
+def audit_spans(
+    spans: Spans,
+    policy: Policy,
+    needs: Needs | None = None,
+    *,
+    scope: Scope | None = None,
+    extract: Extract | None = None,
+) -> Audit:
+    question = Question(policy, Needs.of(policy) | needs, scope or Scope(), extract)
+    events = build_events(spans.rows, policy, question.needs)
+
+    def events_of(episodes: Collection[str]) -> pl.DataFrame:
+        return events.table.filter(pl.col("episode").is_in(list(episodes)))
+
+    answers = [answer(question, events, spans.rows)]
+    return Audit(policy, question.scope, answers, events.spans, spans.problems, spans.notes, events_of)
+
+
+def audit_files(sources: list[Source], policy: Policy, progress: None = None, needs: Needs | None = None) -> Audit:
+    return audit_traces(Traces(sources), policy, needs=needs)

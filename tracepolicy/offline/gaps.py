@@ -1,5 +1,6 @@
 """What an audit could not check, and how to mend that."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -56,23 +57,44 @@ def remedy(reason: str, dialect: str) -> str:
     )
 
 
-def find_gaps(policy: Policy, events: Events, findings: pl.DataFrame) -> list[Gap]:
-    return [*_nothing_to_judge(events), *_unverifiable(events, findings), *_blind_spots(policy, events, findings)]
+# Counts by what they count, so that those of several parts add up.
+BlindSpots = Counter[tuple[str | int, ...]]
 
 
-def _nothing_to_judge(events: Events) -> Iterator[Gap]:
-    if not events.spans and events.table.is_empty():
+def blind_spots(policy: Policy, events: Events, in_scope: pl.DataFrame) -> BlindSpots:
+    is_call = in_scope["kind"] == "call"
+    spots: BlindSpots = Counter({("signal", number): count for number, count in events.undecided_signals.items()})
+    spots["events",] = len(events.table)
+    spots["calls",] = int(is_call.sum())
+    spots["pauses",] = events.unanswered_pauses
+    spots["dropped",] = events.dropped_spans
+    spots["lone",] = in_scope["episode_no"].filter(is_call & ~in_scope["has_conversation"]).n_unique()
+    for name in ("args", "result") if any(rule.sql for rule in policy.rules) else ():
+        dialects = in_scope["dialect"].filter(is_call & in_scope[name].is_null())
+        spots.update({("unknown", name, dialect): count for dialect, count in dialects.value_counts().rows()})
+    return spots
+
+
+def find_gaps(policy: Policy, spots: BlindSpots, findings: pl.DataFrame, spans: int, *, is_scoped: bool) -> list[Gap]:
+    return [*_nothing_to_judge(spots, spans, is_scoped), *_unverifiable(findings), *_unseen(policy, spots, findings)]
+
+
+def _nothing_to_judge(spots: BlindSpots, spans: int, is_scoped: bool) -> Iterator[Gap]:
+    if spots["calls",]:
+        return
+    if is_scoped:
+        yield Gap("no tool call lies within --since, --until and --sample", "widen them")
+    elif not spans and not spots["events",]:
         yield Gap("the input holds no spans", "check that these are trace files, and that the exporter wrote them")
-    elif not (events.table["kind"] == "call").any():
+    else:
         yield Gap(
-            f"no tool call was found in {counted(events.spans, 'span')}",
+            f"no tool call was found in {counted(spans, 'span')}",
             "instrument the agent's tools; docs/frameworks.md says which spans count as calls",
         )
 
 
-def _unverifiable(events: Events, findings: pl.DataFrame) -> Iterator[Gap]:
-    unsure = findings.filter(verdict="unverifiable")
-    unsure = unsure.with_columns(events.table["dialect"].gather(unsure["seq"]))
+def _unverifiable(findings: pl.DataFrame) -> Iterator[Gap]:
+    unsure = findings.select("verdict", "reason", "dialect", "rule").filter(verdict="unverifiable")
     groups = unsure.group_by("reason", "dialect").agg(pl.len(), pl.col("rule").unique().sort())
     for reason, dialect, count, rules in groups.sort(
         "len", "reason", "dialect", descending=[True, False, False]
@@ -81,25 +103,19 @@ def _unverifiable(events: Events, findings: pl.DataFrame) -> Iterator[Gap]:
         yield Gap(what, remedy(reason, dialect))
 
 
-def _blind_spots(policy: Policy, events: Events, findings: pl.DataFrame) -> Iterator[Gap]:
-    calls = events.table.select("kind", "args", "result", "dialect", "has_conversation", "episode_no", "tool").filter(
-        kind="call"
-    )
-    for number, count in events.undecided_signals.items():
+def _unseen(policy: Policy, spots: BlindSpots, findings: pl.DataFrame) -> Iterator[Gap]:
+    for number, signal in enumerate(policy.signals):
+        if count := spots["signal", number]:
+            yield Gap(
+                f"signal {number + 1} (as: {signal.meaning}) could not be decided on {counted(count, 'source')}",
+                "turn content capture on, so that the signal can see what it reads",
+            )
+    if pauses := spots["pauses",]:
         yield Gap(
-            f"signal {number + 1} (as: {policy.signals[number].meaning}) "
-            f"could not be decided on {counted(count, 'source')}",
-            "turn content capture on, so that the signal can see what it reads",
-        )
-    if events.unanswered_pauses:
-        yield Gap(
-            f"{counted(events.unanswered_pauses, 'call')} paused for approval, "
-            "and the episode shows neither a run nor a refusal",
+            f"{counted(pauses, 'call')} paused for approval, and the episode shows neither a run nor a refusal",
             "if the run was resumed, check that the resumed run is traced, under the same conversation id",
         )
-    if (lone := calls.filter(~pl.col("has_conversation"))["episode_no"].n_unique()) > 1 or (
-        lone and events.unanswered_pauses
-    ):
+    if (lone := spots["lone",]) > 1 or (lone and pauses):
         yield Gap(
             f"{counted(lone, 'trace')} with calls had no conversation id, so each was judged alone",
             "set gen_ai.conversation.id or session.id on the root span, or give the policy an `episode` expression",
@@ -110,13 +126,14 @@ def _blind_spots(policy: Policy, events: Events, findings: pl.DataFrame) -> Iter
             "a parent is missing, or the traces are sampled",
             "export whole traces, before any sampler",
         )
-    if events.dropped_spans:
+    if dropped := spots["dropped",]:
         yield Gap(
-            f"the SDK dropped attributes or events from {counted(events.dropped_spans, 'span')}",
+            f"the SDK dropped attributes or events from {counted(dropped, 'span')}",
             "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT",
         )
+    unknown = sorted((str(key[1]), str(key[2]), count) for key, count in spots.items() if key[0] == "unknown")
     for rule in policy.rules:
-        for name in ("args", "result"):
-            if rule.sql and name in rule.sql.lower() and len(blind := calls.filter(pl.col(name).is_null())):
-                what = f"the query of {rule.id} saw NULL for the unknown `{name}` of {counted(len(blind), 'call')}"
-                yield Gap(what, remedy("args_omitted", blind["dialect"][0]))
+        for name, dialect, count in unknown:
+            if rule.sql and name in rule.sql.lower():
+                what = f"the query of {rule.id} saw NULL for the unknown `{name}` of {counted(count, 'call')}"
+                yield Gap(what, remedy("args_omitted", dialect))

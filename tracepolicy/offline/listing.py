@@ -1,19 +1,31 @@
 """Events as people and their scripts may see them."""
 
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from tracepolicy.engine.censor import Censor
-from tracepolicy.events import Needs, build_events
+from tracepolicy.events import Needs
+from tracepolicy.offline.audit import Audit, audit_traces
+from tracepolicy.offline.parts import Part
+from tracepolicy.offline.traces import Traces
 from tracepolicy.policy import Policy
-from tracepolicy.spans import Spans
 
 
 def readable_needs(policy: Policy) -> Needs:
     return replace(Needs.of(policy), messages=True, proposals=True)
 
 
-def list_events(spans: Spans, policy: Policy, episode: str | None = None) -> pl.DataFrame:
-    table = build_events(spans.rows, policy, readable_needs(policy)).table
-    return Censor(policy).events(table.filter(episode=episode) if episode else table, ("result", "error"))
+def list_events(traces: Traces, policy: Policy, episode: str | None = None) -> tuple[pl.DataFrame, Audit]:
+    """The events, and the audit with no rules that read them."""
+    listed = partial(_listed, Censor(policy), episode)
+    done = audit_traces(traces, policy.model_copy(update={"rules": ()}), needs=readable_needs(policy), extract=listed)
+    events = done.extracted["events"]
+    return events if len(done.answers) == 1 else events.sort("start_ns", "end_ns", "span_id", "seq"), done
+
+
+def _listed(censor: Censor, episode: str | None, part: Part) -> dict[str, pl.DataFrame]:
+    return {
+        "events": censor.events(part.events.filter(episode=episode) if episode else part.events, ("result", "error"))
+    }
