@@ -12,6 +12,7 @@ from tracepolicy.model.errors import Diagnostic, Place, PolicyError
 from tracepolicy.model.text import encoding_of
 
 _MOST_VALUES = 1_000_000  # aliases can make a small file expand without end
+_POLICY_SHAPE = "a policy has `version: 1` and `rules:` at its top"
 _MERGE = "tag:yaml.org,2002:merge"
 _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
 _TEXT = {f"tag:yaml.org,2002:{name}" for name in ("str", "timestamp", "value")}
@@ -56,7 +57,7 @@ def _one(place: Place, code: str, message: str, hint: str) -> PolicyError:
     return PolicyError([Diagnostic(place, code, message, hint)])
 
 
-def parse_yaml(text: str, name: str, diagnostics: list[Diagnostic]) -> Mapping:
+def parse_yaml(text: str, name: str, diagnostics: list[Diagnostic], shape: str = _POLICY_SHAPE) -> Mapping:
     """The one mapping in a file. Raises `PolicyError` if there is none; lesser mistakes go to `diagnostics`."""
     builder = _Builder(text.rstrip("\x1a\0"), name, diagnostics)
     try:
@@ -74,7 +75,7 @@ def parse_yaml(text: str, name: str, diagnostics: list[Diagnostic]) -> Mapping:
         raise _one(Place(name), "syntax", "nested too deeply", "does an alias refer to itself?") from error
     if not isinstance(document, Mapping):
         problem = "the file is empty" if document is None else "the file is not a mapping of keys to values"
-        raise _one(Place(name), "wrong-type", problem, "a policy has `version: 1` and `rules:` at its top")
+        raise _one(Place(name), "wrong-type", problem, shape)
     return document
 
 

@@ -73,6 +73,18 @@ def with_includes(document: Mapping, folder: Path, diagnostics: list[Diagnostic]
     return document
 
 
+def overlay(document: Mapping, tables: Mapping) -> None:
+    """Put the entries of these tables before the document's own."""
+    for key, table in tables.items():
+        joined = Mapping(table.place)
+        for source in (table, document.get(key)):
+            for name in source if isinstance(source, Mapping) else ():
+                if name not in joined:
+                    joined.take(source, name)
+        document.take(tables, key)
+        document[key] = joined
+
+
 def _entries(document: Mapping, diagnostics: list[Diagnostic]) -> Iterator[tuple[Mapping, Place]]:
     entries = document.pop("include", None)
     if entries is None:

@@ -7,16 +7,22 @@ from typing import Any
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, nearest
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml
-from tracepolicy.policy.includes import locate, read_with_includes, with_includes
+from tracepolicy.policy.includes import locate, overlay, read_with_includes, with_includes
 from tracepolicy.policy.models import VERBS, Policy, Source
 from tracepolicy.policy.validation import Context, validate
 
 
-def load_policy(reference: str | os.PathLike[str]) -> Policy:
-    """Load a file, or a pack such as `builtin:baseline`. Raises `PolicyError`."""
+def load_policy(reference: str | os.PathLike[str], given: Mapping | None = None) -> Policy:
+    """Load a file, or a pack such as `builtin:baseline`. Raises `PolicyError`.
+
+    `given` holds tables (`tools`, `lists`, `prices`) whose entries win over the policy's own.
+    """
     diagnostics: list[Diagnostic] = []
     path, name = locate(os.fspath(reference), Path(), Place(os.fspath(reference)))
-    return _checked(read_with_includes(path, name, diagnostics), path, diagnostics)
+    document = read_with_includes(path, name, diagnostics)
+    if given:
+        overlay(document, given)
+    return _checked(document, path, diagnostics)
 
 
 def parse_policy(text: str, name: str = "policy") -> Policy:
@@ -39,7 +45,7 @@ def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]
     if policy is None or diagnostics:
         raise PolicyError(diagnostics)
     places = {rule.id: raw.place for rule, raw in zip(policy.rules, rules, strict=True)}
-    policy.source = Source(path, places, frozenset(context.lists.keys() - context.used_lists))
+    policy.source = Source(path, places, frozenset(context.lists.keys() - context.used_lists), document.place.file)
     return policy
 
 

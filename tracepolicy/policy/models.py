@@ -157,6 +157,7 @@ class Source:
     path: Path | None = None
     rule_places: dict[str, Place] = field(default_factory=dict)
     unused_lists: frozenset[str] = frozenset()
+    name: str = ""  # the file or pack that was loaded
 
     def is_from_pack(self, rule_id: str) -> bool:
         return rule_id in self.rule_places and self.rule_places[rule_id].file.startswith("builtin:")
@@ -180,6 +181,16 @@ class Policy(Model, frozen=False):
     @cached_property
     def source(self) -> Source:
         return Source()
+
+    @property
+    def own_rules(self) -> list[Rule]:
+        """All but the rules of the packs that it includes."""
+        source = self.source
+        return [
+            rule
+            for rule in self.rules
+            if not source.is_from_pack(rule.id) or source.rule_places[rule.id].file == source.name
+        ]
 
     def tool(self, name: str) -> Tool:
         return look_up(self.tools, name) or _UNLISTED

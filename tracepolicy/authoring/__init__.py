@@ -1,0 +1,1 @@
+"""For a policy's author: draft it, check it, test it and mutate it."""

@@ -1,0 +1,121 @@
+"""Find, read and write the case files that stand beside a policy."""
+
+import glob
+import io
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from tracepolicy.authoring.cases import Case, CaseFile
+from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
+from tracepolicy.policy import Policy
+from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
+from tracepolicy.policy.fields import listed
+from tracepolicy.policy.includes import locate
+from tracepolicy.policy.loader import load_policy
+from tracepolicy.policy.validation import Context, validate
+
+SUFFIX = ".cases.yaml"
+
+
+@dataclass(frozen=True)
+class Suite:
+    """One case file, and the policy as that file's `given` completes it."""
+
+    path: Path
+    policy: Policy
+    given: Mapping | None
+    cases: tuple[Case, ...]
+    step_places: tuple[tuple[Place, ...], ...]  # by case, then by step
+
+
+def case_path(reference: str | os.PathLike[str]) -> Path:
+    """Where a policy's cases go: `policy.cases.yaml` for `policy.yaml`."""
+    path, _ = locate(os.fspath(reference), Path(), Place(os.fspath(reference)))
+    return path.with_name(path.stem + SUFFIX)
+
+
+def case_paths(reference: str | os.PathLike[str]) -> list[Path]:
+    """Those of `policy.cases.yaml` and `policy.*.cases.yaml` that exist."""
+    first = case_path(reference)
+    more = first.parent.glob(f"{glob.escape(first.name.removesuffix(SUFFIX))}.*{SUFFIX}")
+    # `policy.next.cases.yaml` belongs to `policy.next.yaml`, if there is one.
+    own = [path for path in more if not path.with_name(path.name.removesuffix(SUFFIX) + ".yaml").exists()]
+    return [first] * first.exists() + sorted(own)
+
+
+def policy_of(name: str) -> str:
+    """The policy that a case file stands beside. Any other name is a policy's already."""
+    if not name.endswith(SUFFIX):
+        return name
+    stem = Path(name.removesuffix(SUFFIX))
+    candidates = [f"{each}{suffix}" for each in (stem, stem.with_suffix("")) for suffix in (".yaml", ".yml")]
+    return next((each for each in candidates if Path(each).exists()), candidates[0])
+
+
+def policies_in(folder: Path) -> list[Path]:
+    """The policies that have cases, at any depth."""
+    return sorted({Path(policy_of(str(path))) for path in folder.rglob(f"*{SUFFIX}")})
+
+
+def load_suite(reference: str | os.PathLike[str], path: Path) -> Suite:
+    """Raises `PolicyError` for a mistake in the policy or in the cases."""
+    diagnostics: list[Diagnostic] = []
+    document = parse_yaml(read_text(path, str(path)), str(path), diagnostics, "a case file has `cases:` at its top")
+    file = validate(CaseFile, document, Context(), diagnostics)
+    if file is None:
+        raise PolicyError(diagnostics)
+    policy = load_policy(reference, document.get("given"))
+    written = document.get("cases") or ()
+    for case, raw in zip(file.cases, written, strict=True):
+        diagnostics.extend(_unknown_rules(case, raw, policy))
+    if diagnostics:
+        raise PolicyError(diagnostics)
+    places = tuple(tuple(step.place for step in listed(raw["steps"])) for raw in written)
+    return Suite(path, policy, document.get("given"), file.cases, places)
+
+
+def _unknown_rules(case: Case, raw: Mapping, policy: Policy) -> Iterator[Diagnostic]:
+    ids = [rule.id for rule in policy.rules]
+    named = [(name, raw.places["rule"]) for name in case.rule or ()]
+    for step, raw_step in zip(case.steps, listed(raw["steps"]), strict=True):
+        named += [(name, raw_step.places["expect"]) for name in step.expect]
+    for name, place in named:
+        if name in ("violation", "near_miss", "unverifiable") and name not in ids:
+            hint = f"write `expect: {{{(case.rule or ids or ['rule-id'])[0]}: {name}}}`"
+            yield Diagnostic(place, "unknown-rule", f"`{name}` is a verdict, and a rule's id is needed", hint)
+        elif name not in ids:
+            yield Diagnostic(place, "unknown-rule", f"the policy has no rule `{name}`", suggest(name, ids))
+        elif not case.is_judged_by(name):
+            yield Diagnostic(
+                place, "unknown-rule", f"this case is not judged by `{name}`", "add it to the case's `rule`"
+            )
+
+
+def one_line(value: Any) -> str:
+    """Plain data as YAML that reads back the same, whatever text it holds."""
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = True, 2**30, False  # type: ignore[assignment]
+    yaml.representer.ignore_aliases = lambda _: True
+    yaml.representer.add_representer(str, _represent_text)
+    yaml.dump([value], stream)
+    return stream.getvalue().strip()[1:-1]
+
+
+def _represent_text(representer: Any, text: str) -> Any:
+    is_plain = text.isascii() and text.isprintable() and not text.startswith(("?", ":", "-"))
+    return representer.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_plain else '"')
+
+
+def case_text(cases: Sequence[dict[str, Any]]) -> str:
+    """Cases given as plain data, as the lines that go under `cases:`."""
+    lines = []
+    for case in cases:
+        lines.append(f"  - name: {one_line(case['name'])}")
+        lines += [f"    {key}: {one_line(value)}" for key, value in case.items() if key not in ("name", "steps")]
+        lines += ["    steps:", *(f"      - {one_line(step)}" for step in case["steps"])]
+    return "".join(f"{line}\n" for line in lines)

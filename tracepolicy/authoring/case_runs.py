@@ -1,0 +1,101 @@
+"""Judge cases with the engine, and set what they expect beside what they got."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from tracepolicy.authoring.case_spans import span_table, step_of
+from tracepolicy.authoring.cases import Case
+from tracepolicy.engine import judge
+from tracepolicy.events import build_events
+from tracepolicy.model.errors import Problem
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.expressions import Expression
+
+# A case is a whole story, so every deadline in it has passed.
+_END_OF_TIME = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Found:
+    step: int  # counted from 1
+    rule: str
+    verdict: str
+    message: str
+    span_id: str
+
+
+@dataclass(frozen=True)
+class Difference:
+    step: int
+    rule: str
+    expected: str | None
+    found: tuple[Found, ...]
+
+
+@dataclass
+class Result:
+    case: Case
+    found: list[Found] = field(default_factory=list)
+    failures: list[Problem] = field(default_factory=list)  # rules that could not be run
+
+    @property
+    def differences(self) -> list[Difference]:
+        """Each repeat of a step must get exactly what the step expects."""
+        by_step: dict[tuple[int, str], list[Found]] = {}
+        for number, step in enumerate(self.case.steps, 1):
+            by_step |= {(number, rule): [] for rule in step.expect}
+        for each in self.found:
+            by_step.setdefault((each.step, each.rule), []).append(each)
+        differences = []
+        for (number, rule), found in sorted(by_step.items()):
+            step = self.case.steps[number - 1]
+            verdicts = Counter(verdict for verdict, _ in {(each.verdict, each.span_id) for each in found})
+            if verdicts != {step.expect.get(rule): step.repeat}:
+                differences.append(Difference(number, rule, step.expect.get(rule), tuple(found)))
+        return differences
+
+    @property
+    def holds(self) -> bool:
+        return not self.failures and not self.differences
+
+
+def run_cases(policy: Policy, cases: Sequence[Case]) -> list[Result]:
+    """A result for each case. No case sees another's events."""
+    results = [Result(case) for case in cases]
+    for rules, numbers in _batches(policy, cases):
+        narrowed = policy.model_copy(update={"rules": rules})
+        events = build_events(span_table({number: cases[number] for number in numbers}), narrowed)
+        judgement = judge(narrowed, replace(events, horizon=_END_OF_TIME))
+        for span_id, rule, verdict, message in judgement.findings.select(
+            "span_id", "rule", "verdict", "message"
+        ).rows():
+            number, step = step_of(span_id)
+            if cases[number].is_judged_by(rule):
+                results[number].found.append(Found(step, rule, verdict, message, span_id))
+        for number in numbers:
+            results[number].failures += [
+                problem for rule, problem in judgement.failures.items() if cases[number].is_judged_by(rule)
+            ]
+    return results
+
+
+def _batches(policy: Policy, cases: Sequence[Case]) -> Iterator[tuple[tuple[Rule, ...], list[int]]]:
+    """A run has a fixed cost, so cases share one, except under rules that would see across them."""
+
+    def sees_across(rule: Rule) -> bool:
+        return policy.episode is not None or (rule.limit is not None and isinstance(rule.limit.per, Expression))
+
+    shared = tuple(rule for rule in policy.rules if not sees_across(rule))
+    together = [number for number, case in enumerate(cases) if any(case.is_judged_by(rule.id) for rule in shared)]
+    if together:
+        yield shared, together
+    for number, case in enumerate(cases):
+        if alone := tuple(rule for rule in policy.rules if sees_across(rule) and case.is_judged_by(rule.id)):
+            yield alone, [number]
+
+
+def unfired_rules(policy: Policy, results: Sequence[Result]) -> list[str]:
+    """The rules that no case breaks. Those of an included pack have the pack's own cases."""
+    fired = {(each.rule, each.verdict) for result in results if result.holds for each in result.found}
+    return [rule.id for rule in policy.own_rules if (rule.id, rule.report_as) not in fired]

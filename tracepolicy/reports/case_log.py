@@ -1,0 +1,46 @@
+"""The results of a policy's cases, as text."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tracepolicy.authoring.case_files import Suite
+from tracepolicy.authoring.case_runs import Difference, Result
+from tracepolicy.model.errors import Place
+from tracepolicy.model.text import counted
+from tracepolicy.reports.terminal import Lines, line
+
+
+def case_log(suite: Suite, results: Sequence[Result], *, everything: bool = False) -> Lines:
+    for result, places in zip(results, suite.step_places, strict=True):
+        if result.holds:
+            if everything:
+                yield line(("good", "ok    "), result.case.name)
+            continue
+        yield line(("violation", "FAIL  "), ("strong", result.case.name))
+        for problem in result.failures:
+            yield line(str(problem), indent=2)
+        for difference in result.differences:
+            yield from _difference(
+                difference, places[difference.step - 1], result.case.steps[difference.step - 1].repeat
+            )
+        yield ""
+
+
+def _difference(difference: Difference, place: Place, repeats: int) -> Lines:
+    verdicts = Counter(each.verdict for each in difference.found)
+    found = [
+        verdict + (f" in {count} of {repeats} repeats" if repeats > 1 else "") for verdict, count in verdicts.items()
+    ]
+    yield line(f"{place.file}:{place.line}: step {difference.step}  ", ("faint", place.source_line.strip()), indent=2)
+    yield line("expected  ", f"{difference.rule}: {difference.expected or 'no finding'}", indent=4)
+    yield line("got       ", f"{difference.rule}: {', '.join(found) or 'no finding'}", indent=4)
+    if difference.found:
+        yield line(("faint", difference.found[0].message), indent=14)
+
+
+def conclusion(name: str, results: Sequence[Result], unfired: Sequence[str], *, passed: bool) -> Lines:
+    if unfired and results:
+        yield line(("near_miss", "No case fires: "), ", ".join(unfired))
+    held = sum(result.holds for result in results)
+    label = ("good", "PASSED") if passed else ("violation", "FAILED")
+    yield line(label, f"  {name}: {held:,} of {counted(len(results), 'case')} held")
