@@ -77,8 +77,8 @@ def overlay(document: Mapping, tables: Mapping) -> None:
     """Put the entries of these tables before the document's own."""
     for key, table in tables.items():
         joined = Mapping(table.place)
-        for source in (table, document.get(key)):
-            for name in source if isinstance(source, Mapping) else ():
+        for source in [each for each in (table, document.get(key)) if isinstance(each, Mapping)]:
+            for name in source:
                 if name not in joined:
                     joined.take(source, name)
         document.take(tables, key)
