@@ -1,0 +1,93 @@
+"""require_approval."""
+
+from dataclasses import dataclass, replace
+
+from tests.reference.expressions import truth_of
+from tests.reference.history import is_before, selects
+from tests.reference.values import ABSENT, UNKNOWN, nanoseconds, same_arguments
+
+
+def is_refusal(when, event, episode):
+    """Whether this is a denial that the rule would select, were it a call."""
+    if event.kind != "approval" or event.approved is not False:
+        return False
+    as_call = replace(event, kind="call", outcome="ok")
+    return selects(when, as_call, [other for other in episode if other is not event]) is True
+
+
+@dataclass
+class Case:
+    """One call, before the decisions of its episode."""
+
+    verb: dict
+    call: object
+    episode: list
+    skew: int
+
+    def lacks_approval(self):
+        if not self.call.ran and self.denials():
+            return False
+        return False if self.passes(hopeful=False) else None if self.passes(hopeful=True) else True
+
+    def passes(self, hopeful):
+        last_denial = max((denial.end for denial in self.denials()), default=-1)
+        people = {
+            decision.who["approver"]
+            for decision in self.decisions()
+            if decision.end > last_denial and self.belongs(decision, hopeful) and self.is_valid(decision, hopeful)
+        }
+        named = people - {None, UNKNOWN}
+        return len(named or (people and [None])) >= self.verb.get("approvers", 1)
+
+    def decisions(self):
+        return [event for event in self.episode if event.kind == "approval"]
+
+    def denials(self):
+        return [each for each in self.decisions() if each.approved is False and self.belongs(each, hopeful=False)]
+
+    def belongs(self, decision, hopeful):
+        calls = [event for event in self.episode if event.kind == "call" and (event.ran or event is self.call)]
+        calls = [call for call in calls if self.names_tool(decision, call, hopeful and call is self.call)]
+        around = [c for span in decision.span.ancestors for c in calls if c.span is span and c.end >= decision.end]
+        after = [call for call in calls if is_before(decision, call, self.skew)]
+        fitting = [call for call in after if self.fits(decision, call, hopeful and call is self.call)]
+        if (around or fitting or [None])[0] is self.call:
+            return True
+        return bool(self.verb.get("reusable")) and self.call in after and self.same(decision, self.call, hopeful)
+
+    @staticmethod
+    def names_tool(decision, call, hopeful):
+        return decision.tool == call.tool or (hopeful and decision.tool in (None, UNKNOWN))
+
+    def fits(self, decision, call, hopeful):
+        if decision.call_id and call.call_id:
+            if decision.call_id == call.call_id:
+                return True
+            if any(each.call_id == call.call_id and is_before(each, call, self.skew) for each in self.decisions()):
+                return False
+        return self.same(decision, call, hopeful)
+
+    def same(self, decision, call, hopeful):
+        match = self.verb.get("match")
+        same = same_arguments(decision.args, call.args, match)
+        if same is not None:
+            return same
+        if decision.approved is False:
+            return not decision.call_id and same_arguments(decision.args, decision.args, match) is None
+        is_blanket = decision.args.state == "missing" and not decision.call_id
+        return hopeful and not is_blanket
+
+    def is_valid(self, decision, hopeful):
+        verb, call = self.verb, self.call
+        age = max(0, call.start - decision.end)
+        truths = [
+            decision.approved,
+            decision.args.state == "missing" or same_arguments(decision.args, call.args, verb.get("match")),
+            "within" not in verb or age <= nanoseconds(verb["within"]),
+            "delay" not in verb or age >= nanoseconds(verb["delay"]),
+        ]
+        if "by" in verb:
+            people = {"user": call.names["user"], "approver": decision.names["approver"]}
+            people = {name: UNKNOWN if value is ABSENT else value for name, value in people.items()}
+            truths.append(truth_of(verb["by"], decision.names | people))
+        return False not in truths and (hopeful or None not in truths)

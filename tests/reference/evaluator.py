@@ -1,0 +1,93 @@
+"""A second implementation of the policy language: plain Python, one event at a time, with no care for speed.
+
+It was written from the meaning of each verb and imports nothing from tracepolicy. Keep it so: where it agrees
+with the engine, two independent readings agree. It covers every verb but `sql`.
+"""
+
+from tests.reference.approval import Case, is_refusal
+from tests.reference.data import does_not_conform, flows, leaks
+from tests.reference.destinations import goes_astray
+from tests.reference.events import events_in, read_spans
+from tests.reference.expressions import truth_of
+from tests.reference.history import lacks_follow_up, look_back, selects
+from tests.reference.limit import judge_limit
+from tests.reference.signals import with_signals
+from tests.reference.values import UNKNOWN, every, nanoseconds, negate
+
+
+def judge(policy, deliveries):
+    """`policy` is the YAML's data. Returns a (rule id, span id, verdict) for each finding."""
+    spans = read_spans(deliveries)
+    spans_of = {}
+    for span in spans:
+        spans_of.setdefault(span.episode, []).append(span)
+    episodes = {
+        name: sorted(with_signals(events_in(own, policy), own, policy), key=lambda event: event.order)
+        for name, own in spans_of.items()
+    }
+    history = History(episodes, spans_of, nanoseconds(policy.get("clock_skew", "0s")), max(s.end for s in spans))
+    return [
+        (rule["id"], event.span.id, "near_miss" if verdict == "violation" and "report_as" in rule else verdict)
+        for rule in policy["rules"]
+        for event, verdict in history.verdicts(rule)
+        if verdict and not is_excepted(rule, event)
+    ]
+
+
+def is_excepted(rule, event):
+    day = event.names["time"].date().isoformat()
+    covering = [each for each in rule.get("except", []) if day <= str(each.get("expires", day))]
+    return any(truth_of(each["where"], event.names) for each in covering)
+
+
+def verdict_on(event, breach):
+    if event.ran:
+        return {True: "violation", None: "unverifiable", False: None}[breach]
+    return "near_miss" if breach else None
+
+
+class History:
+    def __init__(self, episodes, spans_of, skew, horizon):
+        self.episodes, self.spans_of, self.skew, self.horizon = episodes, spans_of, skew, horizon
+        self.events = sorted((e for events in episodes.values() for e in events), key=lambda event: event.order)
+
+    def verdicts(self, rule):
+        when = rule.get("when", {})
+        if rule.get("limit", {}).get("of") in ("tokens", "cost"):
+            when = {"event": "model"} | when
+        selection = {event: selects(when, event, self.episodes[event.span.episode]) for event in self.events}
+        if "limit" in rule:
+            for event, broken, close in judge_limit(rule["limit"], selection):
+                breach = every([selection[event], None if broken is UNKNOWN else broken])
+                yield event, "near_miss" if close and selection[event] else verdict_on(event, breach)
+            return
+        for event, selected in selection.items():
+            if selected is not False:
+                yield event, verdict_on(event, every([selected, self.is_broken(rule, event)]))
+            if "require_approval" in rule and is_refusal(when, event, self.episodes[event.span.episode]):
+                yield event, "near_miss"
+
+    def is_broken(self, rule, event):
+        episode = self.episodes[event.span.episode]
+        match rule:
+            case {"forbid": expression}:
+                return truth_of(expression, event.names)
+            case {"require": expression}:
+                return negate(truth_of(expression, event.names))
+            case {"require_approval": verb}:
+                return Case(verb, event, episode, self.skew).lacks_approval()
+            case {"allow_destinations": verb}:
+                return goes_astray(verb, event, self.spans_of[event.span.episode])
+            case {"require_before": look}:
+                return negate(look_back(look, event, episode, self.skew))
+            case {"forbid_after": look}:
+                return look_back(look, event, episode)
+            case {"require_after": verb}:
+                return event.ran and lacks_follow_up(verb, event, episode, self.horizon)
+            case {"forbid_flow": verb}:
+                return flows(verb, event, episode)
+            case {"forbid_content": verb}:
+                return leaks(verb, event)
+            case {"require_conformance": verb}:
+                return does_not_conform(verb, event, episode)
+        raise NotImplementedError(rule)

@@ -1,0 +1,107 @@
+"""limit."""
+
+import re
+from decimal import Decimal
+
+from tests.reference.events import look_up
+from tests.reference.expressions import value_of
+from tests.reference.values import UNKNOWN, Gap, as_number, as_text, nanoseconds, same_arguments
+
+
+def judge_limit(verb, selection):
+    """`selection` maps every event, in order, to whether it is selected. Yields (event, broken, close)."""
+    groups = {}
+    for event in selection:
+        groups.setdefault(group_of(verb, event), []).append(event)
+    for group in groups.values():
+        for position, event in enumerate(group):
+            if selection[event] is not False:
+                yield event, *Limit(verb, selection).judge(event, group[:position])
+
+
+def group_of(verb, event):
+    per = verb.get("per", "episode")
+    if per in ("episode", "trace"):
+        return getattr(event.span, per)
+    key = as_text(value_of(per, event.names))
+    return event if isinstance(key, Gap) else key
+
+
+class Limit:
+    def __init__(self, verb, selection):
+        self.verb, self.selection = verb, selection
+        self.of, self.expression = re.fullmatch(r"(\w+)(?:\((?:distinct )?(.*)\))?", verb["of"]).groups()
+        self.max = nanoseconds(verb["max"]) if self.of == "duration" else Decimal(str(verb["max"]))
+
+    def judge(self, event, earlier):
+        earlier = [other for other in earlier if other.ran]
+        recent = self.in_window(event, earlier)
+        counted = [other for other in recent if self.selection[other]]
+        if self.of == "duration":
+            value = at_worst = self.duration(event, earlier)
+            before = self.duration(counted[-1], earlier) if counted else 0
+        else:
+            value = self.value(event, counted)
+            at_worst = self.value(event, [other for other in recent if self.selection[other] is not False], True)
+            before = self.total(counted) if self.of in ("sum", "tokens", "cost", "count") else value - 1
+        if value > self.max:
+            return True, False
+        if at_worst > self.max:
+            return None, False
+        if group_of(self.verb, event) is event or isinstance(self.term(event), Gap):
+            return UNKNOWN, False
+        return False, self.is_close(before, value)
+
+    def in_window(self, event, earlier):
+        if "window" not in self.verb:
+            return earlier
+        return [other for other in earlier if event.start - other.start < nanoseconds(self.verb["window"])]
+
+    def duration(self, event, earlier):
+        starts = [other.start for other in self.in_window(event, earlier) if other.kind in ("call", "model")]
+        return event.start - min([*starts, event.start])
+
+    def value(self, event, counted, at_worst=False):
+        if self.of not in ("retries", "repeats"):
+            return self.total([*counted, event])
+        match = self.verb.get("match")
+        by_tool_alone = at_worst and same_arguments(event.args, event.args, match) is None
+        same_tool = [other for other in counted if other.tool == event.tool]
+        alike = [other for other in same_tool if by_tool_alone or same_arguments(event.args, other.args, match)]
+        if self.of == "repeats":
+            return len(alike) + 1
+        failures = 0
+        for other in alike:
+            failures = failures + 1 if other.outcome == "failed" else 0
+        return failures
+
+    def total(self, events):
+        terms = [term for term in map(self.term, events) if not isinstance(term, Gap)]
+        return len(set(terms)) if self.of == "count" else sum(terms)
+
+    def term(self, event):
+        said = event.span.attributes.get
+        tokens = said("gen_ai.usage.input_tokens"), said("gen_ai.usage.output_tokens")
+        match self.of:
+            case "count":
+                return as_text(value_of(self.expression, event.names))
+            case "sum":
+                amount = as_number(value_of(self.expression, event.names))
+                return UNKNOWN if isinstance(amount, Gap) or amount < 0 else amount
+            case "tokens":
+                return UNKNOWN if tokens == (None, None) else sum(count or 0 for count in tokens)
+            case "cost" if said("gen_ai.usage.cost") is not None:
+                return said("gen_ai.usage.cost")
+            case "cost":
+                price = look_up(event.policy.get("prices", {}), said("gen_ai.request.model"))
+                if not price or tokens == (None, None):
+                    return UNKNOWN
+                rates = Decimal(str(price["input"])), Decimal(str(price["output"]))
+                return sum((count or 0) * rate for count, rate in zip(tokens, rates, strict=True)) / 10**6
+        return 1
+
+    def is_close(self, before, value):
+        warn_at = self.verb.get("warn_at", 0.8)
+        if warn_at in ("off", False) or value == 0 or (value == 1 and self.of in ("calls", "repeats", "count")):
+            return False
+        return before < Decimal(str(warn_at)) * self.max <= value
