@@ -1,0 +1,89 @@
+"""What triggers decide, as exporters receive it. Any text in here may come from a trace."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+State = Literal[
+    "firing",  # a page opens
+    "updated",  # more findings join an open page
+    "resolved",  # the findings were withdrawn, or the drift is gone
+    "late",  # findings too old to page
+    "acted",  # a target changed something because of a page, or failed to
+    "test",
+]
+
+
+@dataclass(frozen=True)
+class Release:
+    """One version of one service in one environment, as its spans name it."""
+
+    service: str | None = None
+    service_version: str | None = None
+    environment: str | None = None
+
+    def __str__(self) -> str:
+        name = " ".join(filter(None, (self.service or "an unnamed service", self.service_version)))
+        return f"{name} in {self.environment}" if self.environment else name
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    rule: str
+    verdict: str
+    severity: str
+    message: str
+    episode: str
+    trace_id: str
+    span_id: str
+    time_ns: int  # when its event ended
+    tool: str | None = None
+    scope: str | None = None
+    model: str | None = None
+    release: Release = Release()
+    evidence: tuple[str, ...] = ()
+    incomplete: bool = False
+
+    @property
+    def is_certain(self) -> bool:
+        """Only such a finding may cause a change."""
+        return not self.incomplete and self.verdict != "unverifiable"
+
+
+@dataclass(frozen=True)
+class Drift:
+    """One way in which traffic differs from the tested release. `key` stays the same for as long as it does."""
+
+    key: str
+    kind: str
+    message: str
+    service: str | None = None
+    service_version: str | None = None
+    environment: str | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    id: str  # the same on every attempt to deliver it
+    page: str  # shared by every decision about one page
+    trigger: str
+    state: State
+    time_ns: int
+    summary: str
+    severity: str
+    targets: tuple[str, ...] = ()
+    # What the page's findings have in common: rule, service, service_version, environment. Fixed when it opens.
+    where: dict[str, str] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()  # at most 20; the rest follow in updates
+    episodes: int = 0
+    notes: tuple[str, ...] = ()
+    # The releases whose own certain findings meet the trigger. Nothing else may be changed.
+    blames: tuple[Release, ...] = ()
+    runbook: str | None = None
+    link: str | None = None
+
+
+def rfc3339(time_ns: int) -> str:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time_ns // 1000)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
