@@ -1,0 +1,5 @@
+"""Findings to decisions."""
+
+from tracepolicy.triggers.history import would_fire
+
+__all__ = ["would_fire"]

@@ -1,0 +1,72 @@
+"""What would have fired, had each finding settled when its event ended."""
+
+import sqlite3
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import groupby
+
+import polars as pl
+
+from tracepolicy.model.decisions import Decision, Finding
+from tracepolicy.model.durations import SECOND
+from tracepolicy.policy import Policy
+from tracepolicy.triggers.decider import Decider
+from tracepolicy.triggers.memory import SCHEMA, Memory
+from tracepolicy.triggers.rows import to_findings
+
+_STEPS_A_WINDOW = 100  # a threshold is weighed this often in its `within`, and at most once a second
+
+
+def would_fire(policy: Policy, findings: pl.DataFrame, episodes: pl.DataFrame) -> list[Decision]:
+    """One decision for each page that the policy's triggers would have opened, oldest first. Nothing is sent.
+
+    Its `episodes` and `blames` are those that the page would have ended with. A target that changes something
+    would have been asked to act on each release in `blames`.
+    """
+    pages: dict[str, Decision] = {}
+    sample = _Sample(episodes)
+    with closing(sqlite3.connect(":memory:")) as db:
+        for statement in SCHEMA:
+            db.execute(statement)
+        for trigger in policy.triggers:
+            if trigger.when.drift:
+                continue
+            selected = to_findings(trigger.when.select(findings, policy.rules))
+            for decision in _play(Decider(trigger, policy, Memory(db), sample.count), selected):
+                page = pages.get(decision.page, decision)
+                blames = tuple(dict.fromkeys((*page.blames, *decision.blames)))
+                pages[decision.page] = replace(page, episodes=decision.episodes, blames=blames)
+    return sorted(pages.values(), key=lambda page: page.time_ns)
+
+
+def _play(decider: Decider, findings: Sequence[Finding]) -> Iterator[Decision]:
+    threshold = decider.trigger.threshold
+    step = min(max(SECOND, threshold.within // _STEPS_A_WINDOW if threshold else 0), decider.trigger.max_age)
+    ordered = sorted(findings, key=decider.known_at)
+    batches = [list(batch) for _, batch in groupby(ordered, lambda finding: decider.known_at(finding) // step)]
+    for at, batch in enumerate(batches, 1):
+        now = decider.known_at(batch[-1])
+        yield from decider.settle(batch, now)
+        if threshold and threshold.share:
+            end = now + threshold.within
+            for moment in range(
+                now + step, min(end, decider.known_at(batches[at][0]) if at < len(batches) else end), step
+            ):
+                yield from decider.review(moment)
+
+
+class _Sample:
+    def __init__(self, episodes: pl.DataFrame) -> None:
+        self._episodes = episodes
+        self._times: dict[tuple[tuple[str, str | None], ...], tuple[list[int], list[int]]] = {}
+
+    def count(self, values: Mapping[str, str | None], since: int, until: int) -> int:
+        key = tuple(sorted(values.items()))
+        if key not in self._times:
+            own = self._episodes.filter(True, *(pl.col(name).eq_missing(value) for name, value in key))
+            starts, ends = (own[name].dt.epoch("ns").sort().to_list() for name in ("start", "end"))
+            self._times[key] = starts, ends
+        starts, ends = self._times[key]
+        return bisect_right(starts, until) - bisect_left(ends, since)
