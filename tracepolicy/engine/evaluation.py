@@ -1,5 +1,6 @@
 """Run a policy's rules, and give each event that they pick out its verdict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -30,31 +31,42 @@ class Judgement:
     failures: dict[str, Problem]  # the rules that could not be run
 
 
-def judge(policy: Policy, events: Events, *, reported: pl.Series | None = None) -> Judgement:
-    """A pure function of the policy and the events. `reported` marks the only events whose findings are wanted."""
+def judge(
+    policy: Policy, events: Events, *, rules: Sequence[Rule] | None = None, reported: pl.Series | None = None
+) -> Judgement:
+    """A pure function of the policy and the events.
+
+    `rules` are the only ones to run, and `reported` marks the only events whose findings are wanted.
+    """
     judged, excepted, failures = [], 0, {}
     present = events.table.select(_SORT_KEYS).unique().rows()
     with workspace(events.table) as space:
-        for rule in policy.rules:
-            if not any(_may_select(rule, *sort) for sort in present):
+        for rule in policy.rules if rules is None else rules:
+            if not any(may_select(rule, *sort) for sort in present):
                 continue
             trial = Trial(rule, policy, events, space)
             try:
-                outcomes = conform(JUDGES[rule.verb](trial))
+                if (found := JUDGES[rule.verb](trial)).is_empty():
+                    continue
+                outcomes = conform(found)
                 verdicts = _verdicts(
                     trial, outcomes if reported is None else outcomes.filter(reported[outcomes["seq"]])
                 )
                 kept = _without_exceptions(trial, verdicts)
             except (RuleFailure, duckdb.Error) as error:
-                cause = mask(str(error).splitlines()[0])[:300]
-                failures[rule.id] = Problem(f"rule {rule.id}", f"it could not be run, so it checked nothing: {cause}")
+                failures[rule.id] = failure(rule, error)
                 continue
             judged.append(kept)
             excepted += len(verdicts) - len(kept)
         return Judgement(to_findings(judged, events.table, policy, space), excepted, failures)
 
 
-def _may_select(rule: Rule, kind: str, tool: str | None, effect: str | None, scope: str | None) -> bool:
+def failure(rule: Rule, error: Exception) -> Problem:
+    cause = mask(str(error).splitlines()[0])[:300]
+    return Problem(f"rule {rule.id}", f"it could not be run, so it checked nothing: {cause}")
+
+
+def may_select(rule: Rule, kind: str, tool: str | None, effect: str | None, scope: str | None) -> bool:
     """A query has a fixed cost, so a rule that plainly selects nothing is not run."""
     when = rule.when
     if kind not in rule.kinds and not (rule.require_approval and kind == "approval"):

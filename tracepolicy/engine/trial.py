@@ -44,6 +44,8 @@ class Trial:
 
     def subjects(self) -> str:
         """A step with the events that the rule selects or may select."""
+        if "selected" in self.events.table.columns:  # gathered from several tables, each of which has decided
+            return self.query.step("subjects", "SELECT * FROM events WHERE selected IS NOT false")
         return select(self.query, self.rule.when, self.rule.kinds)
 
     def run(self, sql: str) -> pl.DataFrame:

@@ -1,24 +1,28 @@
 """The way from spans to events, step by step."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from tracepolicy.events.contents import comparable_args, read_contents
 from tracepolicy.events.decisions import read_decisions
-from tracepolicy.events.episodes import with_episodes
-from tracepolicy.events.facts import read_facts
+from tracepolicy.events.episodes import episode_ids, with_episodes
+from tracepolicy.events.facts import read_facts, read_field
 from tracepolicy.events.folding import calls_above, fold_calls, fold_models
+from tracepolicy.events.frames import no_values
 from tracepolicy.events.messages import read_messages
 from tracepolicy.events.needs import Needs
 from tracepolicy.events.proposals import with_proposals
 from tracepolicy.events.records import Records
 from tracepolicy.events.signals import Signals, with_episode_override
 from tracepolicy.events.table import arrange
+from tracepolicy.events.tree import NONE
 from tracepolicy.policy import Policy
+from tracepolicy.spans.table import SCHEMA as SPANS
 
-_KINDS = ["call", "model", "approval", "stop", "resume"]
+_ANCESTORS = dict.fromkeys(("seq", "depth", "call"), pl.Int64)
 # A record may carry attributes that belong to another kind of event.
 _ONLY_FOR = {
     "call": ("blocked_by", "result_state"),
@@ -26,56 +30,101 @@ _ONLY_FOR = {
     "approval": ("decision", "approver", "role", "method"),
     "call model": ("outcome", "error", "model"),
     "call approval": ("tool", "call_id", "args_state"),
+    "call model approval stop resume": ("kind",),
 }
 
 
 @dataclass(frozen=True)
 class Events:
     table: pl.DataFrame  # in order; `seq` is the row number
-    ancestors: pl.DataFrame  # the calls that each approval runs under: `seq`, `call` (a seq) and `depth`
-    requests: pl.DataFrame  # the HTTP requests made under each call: `seq` and `url`
-    horizon: int  # the latest end of a span that is not in the future
-    spans: int
-    dropped_spans: int  # spans of which the SDK discarded attributes or events
-    unanswered_pauses: int
-    undecided_signals: dict[int, int]
+    # The calls that each approval runs under: `seq`, `call` (a seq) and `depth`.
+    ancestors: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_ANCESTORS))
+    # The HTTP requests made under each call: `seq` and `url`.
+    requests: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema={"seq": pl.Int64, "url": pl.String}))
+    horizon: int = 0  # the latest end of a span that is not in the future
+    spans: int = 0
+    dropped_spans: int = 0  # spans of which the SDK discarded attributes or events
+    unanswered_pauses: int = 0
+    undecided_signals: dict[int, int] = field(default_factory=dict)
+    # One row for each record, which an event's `row` indexes: `trace_id`, `episode`, `user`, `lacks_parent`,
+    # and any column that the caller added to the span table.
+    records: pl.DataFrame = field(default_factory=pl.DataFrame)
 
 
-def build_events(rows: pl.DataFrame, policy: Policy, needs: Needs | None = None, *, now: int | None = None) -> Events:
-    """The events in a span table. They depend on the set of its rows, never on their order."""
+def build_events(
+    rows: pl.DataFrame,
+    policy: Policy,
+    needs: Needs | None = None,
+    *,
+    now: int | None = None,
+    wanted: Callable[[pl.Series], pl.Series] | None = None,
+) -> Events:
+    """The events in a span table. They depend on the set of its rows, never on their order.
+
+    `wanted` picks from a column of episodes those to keep, where the rows hold only pieces of the others.
+    """
     needs = needs or Needs.of(policy)
     records = Records(rows)
-    facts = with_episodes(read_contents(read_facts(records)), records).with_columns(args_key=comparable_args())
-    if needs.attributes:
-        facts = facts.with_columns(records.rows["attributes"])
-    facts = fold_models(fold_calls(facts, records.tree), records.tree)
-    facts, decisions, unanswered = read_decisions(with_episode_override(facts, policy))
+    facts = _folded_facts(records, policy, needs)
+    own = facts.select("trace_id", "episode", "user", "lacks_parent").hstack(records.rows.drop(SPANS).get_columns())
+    is_wanted = wanted(facts["episode"]) if wanted else pl.repeat(True, len(facts), eager=True)
+    facts, decisions, unanswered = read_decisions(_only(facts, is_wanted))
     read_from_content = [decisions, read_messages(facts)] if needs.messages else [decisions]
     parts = [_own_events(facts), *(with_episode_override(part, policy) for part in read_from_content)]
     events = with_proposals(arrange(parts, policy), read_outputs=needs.proposals)
-    signals = Signals(policy, facts, records)
+    signals = Signals(policy, facts, records, is_wanted)
     events = _finished(signals.apply(events), facts, needs)
-    spans = records.rows.select("record", "end", "dropped").filter(record="span")
-    ends = spans["end"].filter(spans["end"] <= (now or time.time_ns()))
+    spans = records.rows.select("end", "dropped").filter(records.rows["record"] == "span")
     return Events(
         table=events,
-        ancestors=_under_calls(events, facts, records, events.filter(kind="approval").select("row", "seq")),
-        requests=_requests(events, facts, records, needs),
-        horizon=ends.to_numpy().max(initial=0).item(),
+        ancestors=_under_calls(
+            events, facts, records, events.select("row", "seq").filter(events["kind"] == "approval")
+        ),
+        requests=_requests(events, facts, records) if needs.network else Events(events).requests,
+        horizon=horizon_of(spans["end"], now or time.time_ns()),
         spans=len(spans),
-        dropped_spans=len(spans.filter(pl.col("dropped") > 0)),
+        dropped_spans=int((spans["dropped"] > 0).sum()),
         unanswered_pauses=unanswered,
         undecided_signals=signals.undecided,
+        records=own,
+    )
+
+
+def horizon_of(ends: pl.Series, now: int) -> int:
+    return int(ends.filter(ends <= now).to_numpy().max(initial=0))
+
+
+def episodes_of(records: Records, policy: Policy) -> pl.Series:
+    """Each record's episode, with as little work as the policy allows."""
+    if policy.episode is not None:
+        return _folded_facts(records, policy, Needs.of(policy))["episode"]
+    return episode_ids(read_field(records, "conversation"), records)["episode"]
+
+
+def _folded_facts(records: Records, policy: Policy, needs: Needs) -> pl.DataFrame:
+    facts = with_episodes(read_contents(read_facts(records)), records).with_columns(args_key=comparable_args())
+    if needs.attributes:
+        facts = facts.with_columns(records.rows["attributes"])
+    return with_episode_override(fold_models(fold_calls(facts, records.tree), records.tree), policy)
+
+
+def _only(facts: pl.DataFrame, is_wanted: pl.Series) -> pl.DataFrame:
+    """The other records keep their rows, which the tree refers to, but say nothing."""
+    if is_wanted.all():
+        return facts
+    return facts.with_columns(
+        pl.when(is_wanted).then(name).alias(name) for name in ("kind", "input", "output", "error")
     )
 
 
 def _own_events(facts: pl.DataFrame) -> pl.DataFrame:
-    events = facts.filter(pl.col("kind").is_in(_KINDS))
-    return events.with_columns(
-        pl.when(pl.col("kind").is_in(kinds.split())).then(name).alias(name)
+    """A record that is no event is left with no kind."""
+    is_of = {kinds: facts["kind"].is_in(kinds.split()) for kinds in _ONLY_FOR}
+    return facts.with_columns(
+        pl.when(is_of[kinds]).then(name).alias(name)
         for kinds, names in _ONLY_FOR.items()
         for name in names
-        if events[name].null_count() < len(events)
+        if facts[name].null_count() < len(facts)
     )
 
 
@@ -86,7 +135,8 @@ def _finished(events: pl.DataFrame, facts: pl.DataFrame, needs: Needs) -> pl.Dat
         new_seq = (~is_blind).cum_sum().cast(pl.Int64) - 1
         events = events.with_columns(seq=new_seq, proposed_by=new_seq.gather(events["proposed_by"])).filter(~is_blind)
     if not needs.transcripts:
-        events = events.with_columns(input=pl.lit(None, pl.String), output=pl.lit(None, pl.String))
+        nothing = no_values(len(events), pl.String())
+        events = events.with_columns(input=nothing, output=nothing)
     lossy = facts.select("episode", "trace_id", "incomplete").filter("incomplete")
     shows_loss = pl.col("episode").is_in(lossy["episode"].implode()) | pl.col("trace_id").is_in(
         lossy["trace_id"].implode()
@@ -96,6 +146,8 @@ def _finished(events: pl.DataFrame, facts: pl.DataFrame, needs: Needs) -> pl.Dat
 
 def _under_calls(events: pl.DataFrame, facts: pl.DataFrame, records: Records, rows: pl.DataFrame) -> pl.DataFrame:
     """`rows`, once for each call that each runs under, with that call's seq as `call`."""
+    if rows.is_empty() or facts["call"].max() == NONE:
+        return rows.drop("row").clear().with_columns(depth=pl.lit(0, pl.Int64), call=pl.lit(0, pl.Int64))
     above = calls_above(facts, records.tree, rows["row"].unique())
     calls = events.select("kind", "row", call_seq="seq").filter(kind="call").drop("kind")
     return (
@@ -106,7 +158,7 @@ def _under_calls(events: pl.DataFrame, facts: pl.DataFrame, records: Records, ro
     )
 
 
-def _requests(events: pl.DataFrame, facts: pl.DataFrame, records: Records, needs: Needs) -> pl.DataFrame:
-    clients = facts.select("row", "url").filter(pl.col("url").is_not_null() & needs.network)
-    own = clients.join(events.filter(kind="call").select("row", "seq"), on="row").select("seq", "url")
+def _requests(events: pl.DataFrame, facts: pl.DataFrame, records: Records) -> pl.DataFrame:
+    clients = facts.select("row", "url").drop_nulls()
+    own = clients.join(events.select("row", "seq").filter(events["kind"] == "call"), on="row").select("seq", "url")
     return pl.concat([own, _under_calls(events, facts, records, clients).select(seq="call", url="url")]).unique()

@@ -8,12 +8,14 @@ import polars as pl
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.dialects.base import Call, Result
 from tracepolicy.events.dialects.langchain import tool_message
+from tracepolicy.events.frames import numbered
 from tracepolicy.events.transcripts import as_arguments, pick
 from tracepolicy.model.content import MASKS, Content, canonical, decode_json, encode_json, parse
 
 _BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
 _ENVELOPE_CUES = ["tool_call_id", "isError", "is_error"]
 _CHUNK = 2048
+_DECODE_LINES, _ENCODE_LINES = decode_json.__self__.decode_lines, encode_json.__self__.encode_lines  # type: ignore[attr-defined]
 
 
 def args_columns(content: Content) -> dict[str, str | None]:
@@ -101,19 +103,26 @@ def _canonical_objects(texts: pl.Series) -> pl.Series:
     """Null for a text that is not strict JSON."""
     if texts.null_count() == len(texts):
         return texts
-    encoded = texts.to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
-    distinct = pl.Series(encoded.dictionary).cast(pl.Binary).to_list()
-    done: list[bytes | None] = []
-    for start in range(0, len(distinct), _CHUNK):
-        chunk = distinct[start : start + _CHUNK]
-        try:
-            done += list(map(encode_json, map(decode_json, chunk)))
-        except (ValueError, RecursionError, ArithmeticError):
-            done += map(_canonical_or_none, chunk)
-    return pl.Series(done, dtype=pl.Binary).cast(pl.String).gather(pl.Series(encoded.indices))
+    distinct, numbers = numbered(texts)
+    return pl.concat(_canonical_chunk(distinct.slice(at, _CHUNK)) for at in range(0, len(distinct), _CHUNK)).gather(
+        numbers
+    )
 
 
-def _canonical_or_none(text: bytes) -> bytes | None:
+def _canonical_chunk(texts: pl.Series) -> pl.Series:
+    """Decodes many texts in one go. Each starts with a brace, which JSON does not allow after the 0 that parts
+    them, so no two can run together; and one that holds two values shows in the count."""
+    try:
+        values = _DECODE_LINES(texts.str.join("\n0\n").item())
+        if len(values) == 2 * len(texts) - 1:
+            lines = pl.Series([_ENCODE_LINES(values[::2]).decode()[:-1]])
+            return lines.str.split("\n").explode(empty_as_null=False)
+    except (ValueError, RecursionError, ArithmeticError):
+        pass
+    return pl.Series([_canonical_or_none(text) for text in texts], dtype=pl.Binary).cast(pl.String)
+
+
+def _canonical_or_none(text: str) -> bytes | None:
     try:
         return encode_json(decode_json(text))
     except (ValueError, RecursionError, ArithmeticError):

@@ -1,7 +1,7 @@
 """What each record says, in our own words: one row a record, one column a field."""
 
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
 from typing import get_args
 
 import numpy as np
@@ -9,8 +9,10 @@ import polars as pl
 
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.dialects.base import Field
+from tracepolicy.events.frames import no_values, numbered, rows_at
 from tracepolicy.events.records import Records
 from tracepolicy.events.tree import Rows, mask_of
+from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.spans.table import SCHEMA, STATUS_ERROR
 
 _FIELDS: tuple[Field, ...] = get_args(Field)
@@ -37,25 +39,33 @@ def _sources(number: int) -> dict[Field, list[_Source]]:
 
 
 def read_facts(records: Records) -> pl.DataFrame:
-    numbers = _dialect_numbers(records)
-    present = np.unique(numbers).tolist() or [len(DIALECTS) - 1]
-    if len(present) == 1:
-        facts = _read(records, present[0], None)
-    else:
-        groups = [np.flatnonzero(numbers == number) for number in present]
-        facts = pl.concat(_read(records, number, rows) for number, rows in zip(present, groups, strict=True))
-        facts = facts[np.argsort(np.concatenate(groups))]
     own = records.rows.select(
         "record", "trace_id", "span_id", "parent_id", "name", "status", "resource", start_ns="start", end_ns="end"
     )
-    facts = facts.hstack(own).hstack(_resource_columns(own["resource"]))
-    names = (name for name in _NAMES if facts[name].null_count() < len(facts))
-    return _settled(facts.with_columns(pl.when(~pl.col(name).is_in(_NO_NAME)).then(name).alias(name) for name in names))
+    return _settled(_read_fields(records, _FIELDS).hstack(own).hstack(_resource_columns(own["resource"])))
+
+
+def read_field(records: Records, field: Field) -> pl.Series:
+    return _read_fields(records, (field,))[field]
+
+
+def _read_fields(records: Records, fields: Sequence[Field]) -> pl.DataFrame:
+    numbers = _dialect_numbers(records)
+    present = np.flatnonzero(np.bincount(numbers)).tolist() or [len(DIALECTS) - 1]
+    if len(present) == 1:
+        facts = _read(records, fields, present[0], None)
+    else:
+        groups = [np.flatnonzero(numbers == number) for number in present]
+        facts = pl.concat(_read(records, fields, number, rows) for number, rows in zip(present, groups, strict=True))
+        facts = rows_at(facts, pl.Series(np.argsort(np.concatenate(groups), kind="stable")))
+    names = (name for name in _NAMES if name in fields and facts[name].null_count() < len(facts))
+    nameless = {name: mask for name in names if (mask := facts[name].is_in(_NO_NAME)).any()}
+    return facts.with_columns(pl.when(~mask).then(name).alias(name) for name, mask in nameless.items())
 
 
 def _frame(records: Records, references: Iterable[str], rows: Rows | None) -> pl.DataFrame:
     size = len(records) if rows is None else len(rows)
-    nothing = pl.Series([None], dtype=pl.String).new_from_index(0, size)
+    nothing = no_values(size, pl.String())
     columns = {reference: records.column(reference) for reference in {"record", *references}}
     return pl.DataFrame(
         {
@@ -75,7 +85,7 @@ def _dialect_numbers(records: Records) -> Rows:
     return numbers
 
 
-def _read(records: Records, number: int, rows: Rows | None) -> pl.DataFrame:
+def _read(records: Records, fields: Sequence[Field], number: int, rows: Rows | None) -> pl.DataFrame:
     """A source that needs attributes of which no record has any is skipped."""
     usable = {
         field: [
@@ -86,28 +96,32 @@ def _read(records: Records, number: int, rows: Rows | None) -> pl.DataFrame:
             or any(records.column(name) is not None for name in source.looked_up)
         ]
         for field, sources in _sources(number).items()
+        if field in fields
     }
     frame = _frame(records, (name for each in usable.values() for source in each for name in source.references), rows)
-    return frame.with_columns(
-        *(
-            (pl.coalesce(source.expression for source in sources) if sources else pl.lit(None))
-            .cast(pl.String)
-            .alias(field)
-            for field, sources in usable.items()
-        ),
-        dialect=pl.lit(DIALECTS[number].name),
-    ).select(*_FIELDS, "dialect")
+    found = frame.with_columns(
+        pl.coalesce(source.expression for source in sources).cast(pl.String).alias(field)
+        for field, sources in usable.items()
+        if sources
+    )
+    nothing = no_values(len(frame), pl.String())
+    columns = [found[field] if usable[field] else nothing.alias(field) for field in fields]
+    return pl.DataFrame(columns).with_columns(dialect=pl.lit(DIALECTS[number].name))
 
 
 def _resource_columns(resources: pl.Series) -> pl.DataFrame:
-    distinct = resources.unique().to_frame("resource")
-    distinct = distinct.with_columns(
-        pl.coalesce(pl.col("resource").str.json_path_match(f"$['{key}']") for key in keys).alias(name)
-        for name, keys in _RESOURCE.items()
+    distinct, numbers = numbered(resources)
+    read = [_of_resource(text) for text in distinct]
+    return rows_at(pl.DataFrame(read, schema=dict.fromkeys(_RESOURCE, pl.String), orient="row"), numbers)
+
+
+@lru_cache(maxsize=1024)
+def _of_resource(text: str) -> tuple[str | None, ...]:
+    resource = decode_json(text)
+    found = (
+        next((resource[key] for key in keys if resource.get(key) is not None), None) for keys in _RESOURCE.values()
     )
-    return (
-        resources.to_frame("resource").join(distinct, on="resource", how="left", maintain_order="left").drop("resource")
-    )
+    return tuple(value if value is None or isinstance(value, str) else canonical(value) for value in found)
 
 
 def _settled(facts: pl.DataFrame) -> pl.DataFrame:

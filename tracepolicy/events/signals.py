@@ -43,6 +43,7 @@ class Signals:
     policy: Policy
     facts: pl.DataFrame
     records: Records
+    is_wanted: pl.Series  # for each record
     undecided: dict[int, int] = field(default_factory=dict)  # by the signal's position in the policy
 
     def apply(self, events: pl.DataFrame) -> pl.DataFrame:
@@ -82,6 +83,7 @@ class Signals:
                 columns += [f"{value.sql} AS {name}", f"{value.absent} AS {name}_absent"]
         with workspace(table) as space:
             found = space.run(query, f"SELECT {', '.join(columns)} FROM {chosen} e ORDER BY seq")
+        found = found.filter(self.is_wanted.gather(table["row"].gather(found["seq"])))
         sure = found.filter("selected")
         self._count_undecided(number, signal, table[found.filter(pl.col("selected").is_null())["seq"]], events)
         context = table.select(*_CONTEXT, pl.selectors.by_name("attributes", require_all=False))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from tracepolicy.events.contents import comparable_args
+from tracepolicy.events.frames import numbered, rows_at
 from tracepolicy.policy import Policy
 
 _TEXTS = (
@@ -44,26 +45,32 @@ def conform(part: pl.DataFrame) -> pl.DataFrame:
 
 
 def arrange(parts: Iterable[pl.DataFrame], policy: Policy) -> pl.DataFrame:
-    """Events in their order, numbered by `seq`, with what follows from the inventory and from their episode."""
-    events = pl.concat(map(conform, parts))
-    ties = ("trace_id", pl.col("kind").replace_strict(_KIND_ORDER, default=None), "call_id", "tool", "args", "decision")
-    has_ties = events.select(pl.struct(_ORDER).hash().n_unique()).item() < len(events)
-    order = events.select(pl.arg_sort_by([*_ORDER, *(ties if has_ties else ())])).to_series()
-    events = with_inventory(events[order], policy)
+    """Events in their order, numbered by `seq`, with what follows from the inventory and from their episode.
+
+    A row with no kind is left out.
+    """
+    first, *others = parts
+    events = pl.concat([conform(first), *(conform(part) for part in others if len(part))])
+    events = with_inventory(rows_at(events, in_order(events)), policy)
+    has_text = events["text"].is_not_null()
     return events.with_columns(
-        seq=pl.int_range(pl.len()),
-        episode_no=_numbered(events["episode"]),
-        args_key=comparable_args(),
-    ).with_columns(has_messages=pl.col("text").is_not_null().any().over("episode_no"))
+        seq=pl.int_range(pl.len()), episode_no=numbered(events["episode"])[1], args_key=comparable_args()
+    ).with_columns(has_messages=pl.lit(has_text).any().over("episode_no") if has_text.any() else False)
 
 
-def _numbered(values: pl.Series) -> pl.Series:
-    return pl.Series(values.to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode().indices)
+def in_order(events: pl.DataFrame) -> pl.Series:
+    """The numbers of the rows that have a kind, in the order of events."""
+    keys = events.select(*_ORDER, "kind").with_row_index().drop_nulls("kind")
+    if keys.select(pl.struct(_ORDER).hash().n_unique()).item() == len(keys):
+        return keys.select(pl.col("index").sort_by(_ORDER)).to_series()
+    ties = ("trace_id", pl.col("kind").replace_strict(_KIND_ORDER, default=None), "call_id", "tool", "args", "decision")
+    order = events.select(pl.arg_sort_by([*_ORDER, *ties], maintain_order=True)).to_series()
+    return order.filter(events["kind"].is_not_null().gather(order))
 
 
 def with_inventory(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    encoded = events["tool"].to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
-    tools = [policy.tool(name) for name in encoded.dictionary.to_pylist()]
+    names, numbers = numbered(events["tool"])
+    tools = list(map(policy.tool, names))
     inventory = pl.DataFrame(
         [(tool.effect, tool.scope, "sensitive" in tool.returns, "untrusted" in tool.returns) for tool in tools],
         schema={
@@ -74,5 +81,5 @@ def with_inventory(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
         },
         orient="row",
     )
-    found = inventory.select(pl.all().gather(pl.Series(encoded.indices)))
+    found = inventory.select(pl.all().gather(numbers))
     return events.with_columns(*found.with_columns(pl.col(pl.Boolean).fill_null(False)))

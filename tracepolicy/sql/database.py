@@ -1,5 +1,6 @@
 """A sealed, in-memory DuckDB that holds one table of events while it is being judged."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from tracepolicy.scan.shell import commands
 from tracepolicy.sql.query import Query
 
 _SETUP = threading.Lock()
+_MOST_ROWS_TO_COPY = 20_000  # above this, copying every column costs more than planning a scan for each query
 
 
 def connect(**settings: str | int) -> duckdb.DuckDBPyConnection:
@@ -64,8 +66,9 @@ def fetch(connection: duckdb.DuckDBPyConnection, sql: str, values: dict[str, obj
 class Workspace:
     """Tables that no other thread sees."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
+    def __init__(self, connection: duckdb.DuckDBPyConnection, events: pl.DataFrame) -> None:
+        self._connection, self._events = connection, events
+        self._is_copied = False
 
     def load(self, name: str, frame: pl.DataFrame) -> None:
         load(self._connection, name, frame)
@@ -75,7 +78,18 @@ class Workspace:
         if '"commands"(' in sql:
             with _SETUP:
                 _add_commands()
+        if "events" in (words := set(re.findall(r"\w+", sql))):
+            self._show_events(words)
         return fetch(self._connection, sql, values)
+
+    def _show_events(self, words: set[str]) -> None:
+        """A large table is read where it lies, and only the columns that the query names."""
+        if len(self._events) > _MOST_ROWS_TO_COPY:
+            named = self._events.select(name for name in self._events.columns if name in words or name == "seq")
+            self._connection.register("events", _Stream(named))
+        elif not self._is_copied:
+            self.load("events", self._events)
+            self._is_copied = True
 
 
 @contextmanager
@@ -83,6 +97,4 @@ def workspace(events: pl.DataFrame) -> Iterator[Workspace]:
     with _SETUP:
         connection = _shared().cursor()
     with connection:
-        space = Workspace(connection)
-        space.load("events", events)
-        yield space
+        yield Workspace(connection, events)
