@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from tracepolicy.model.tokens import NAMED_SECRET, PREFIX, token_pattern
+
 Group = Literal["secrets", "pii"]
 
 
@@ -26,6 +28,12 @@ class Detector:
         return re.compile(f"{self.not_after}(?:{self.pattern}){self.not_before}")
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Where the text has such a value, or a token that stands for one."""
+        if PREFIX in text:
+            yield from (found.span() for found in re.finditer(token_pattern(self.name), text))
+        yield from self.values(text)
+
+    def values(self, text: str) -> Iterator[tuple[int, int]]:
         value, at = self._compiled.groups, 0
         while found := self._compiled.search(text, at):
             if end := self._real_end(found[value]):
@@ -140,7 +148,8 @@ DETECTORS = (
 
 _HIDDEN = tuple(detector for detector in DETECTORS if not detector.is_destination)
 # Too common to be a finding, but not for a report to repeat.
-_SECRET_NAME = r"(?i:[a-z_-]*(?:password|passwd|passphrase|secret|secret_?access_?key|api_?key|access_?token))"
+SECRET_WORD = r"(?i:password|passwd|passphrase|secret|secret_?access_?key|api_?key|access_?token)"
+_SECRET_NAME = rf"[A-Za-z_-]*{SECRET_WORD}"
 _NAMED_SECRET = rf'"{_SECRET_NAME}":\s*"((?:[^"\\]|\\.)+)"'
 
 
@@ -150,28 +159,29 @@ def is_secret_name(name: str) -> bool:
 
 def cue(detectors: Iterable[Detector]) -> str:
     """A pattern that matches every text in which one of these detectors could find something."""
-    return "|".join(f"(?:{detector.pattern})" for detector in detectors)
+    return "|".join(f"(?:{detector.pattern})|{token_pattern(detector.name)}" for detector in detectors)
 
 
-MASK_CUE = f"{cue(_HIDDEN)}|{_NAMED_SECRET}"
+MASK_CUE = f"{cue(_HIDDEN)}|{_NAMED_SECRET}|{token_pattern(NAMED_SECRET)}"
 
 
-def _unescaped(text: str) -> str:
+def unescaped(text: str) -> str:
     """Of the same length, but the `n` of a JSON `\\n` no longer sticks to the word after it."""
     return re.sub(r"\\[nrt]", "  ", text)
 
 
 def detect(text: str, detectors: Iterable[Detector]) -> list[str]:
     """The names of the detectors that find something."""
-    text = _unescaped(text)
+    text = unescaped(text)
     return [detector.name for detector in detectors if next(detector.spans(text), None)]
 
 
 def mask(text: str) -> str:
     """The text with each secret, card number and national id replaced by the name of its kind."""
-    plain = _unescaped(text)
+    plain = unescaped(text)
     found = [(start, end, detector.name) for detector in _HIDDEN for start, end in detector.spans(plain)]
     found += [(*named.span(1), "secret") for named in re.finditer(_NAMED_SECRET, text)]
+    found += [(*token.span(), "secret") for token in re.finditer(token_pattern(NAMED_SECRET), text)]
     pieces, done = [], 0
     for start, end, name in sorted(found):
         if start >= done:

@@ -1,0 +1,24 @@
+"""How a stored span spells a value that was taken out of it: `tp1_card_number_` and 20 characters.
+
+Equal values get equal tokens. A token is one word, and needs no escaping in JSON or a URL.
+"""
+
+import re
+
+PREFIX = "tp1_"
+DIGEST_LENGTH = 20
+_DIGEST = f"[a-z2-7]{{{DIGEST_LENGTH}}}"
+ANY_TOKEN = f"{PREFIX}[a-z_]+_{_DIGEST}"
+NAMED_SECRET = "secret"  # the kind of a value that only its field's name gives away
+
+
+def stem(kind: str) -> str:
+    return f"{PREFIX}{re.sub('[^a-z]+', '_', kind.lower())}_"
+
+
+def token_pattern(kind: str) -> str:
+    return stem(kind) + _DIGEST
+
+
+def holds_token(text: str) -> bool:
+    return PREFIX in text and re.search(ANY_TOKEN, text) is not None

@@ -1,0 +1,96 @@
+"""A row for each episode that has been judged."""
+
+import sqlite3
+from collections.abc import Collection
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.store.layout import EACH, listed
+
+UNNAMED, COUNTED, QUIET = range(3)  # an episode's `stage`
+
+_SAID = ("service", "service_version", "environment")
+_COUNTS = ("calls", "approvals", "refusals")
+EPISODES = pl.Schema(
+    {
+        "number": pl.Int64(),  # in the order that they were first seen
+        **dict.fromkeys(("episode", *_SAID), pl.String()),
+        **dict.fromkeys(("start_ns", "end_ns", *_COUNTS, "arrived"), pl.Int64()),
+    }
+)
+
+
+def summarize(events: pl.DataFrame) -> pl.DataFrame:
+    """`events` has `arrived` beside the usual columns."""
+    is_decision = pl.col("kind") == "approval"
+    return events.group_by("episode").agg(
+        pl.col(_SAID).last(),
+        pl.col("start_ns").min(),
+        pl.col("end_ns").max(),
+        calls=(pl.col("kind") == "call").sum(),
+        approvals=is_decision.sum(),
+        refusals=(is_decision & (pl.col("decision") == "denied")).sum(),
+        arrived=pl.col("arrived").max(),
+    )
+
+
+def record(database: sqlite3.Connection, earlier: Collection[str], summaries: pl.DataFrame) -> None:
+    """Put the result of `summarize` in place of the episodes `earlier`."""
+    names = summaries.columns
+    database.executemany(
+        f"""
+        INSERT INTO episodes ({", ".join(names)}) VALUES ({", ".join("?" * len(names))})
+        ON CONFLICT (episode) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in names[1:])}
+        """,
+        summaries.iter_rows(),
+    )
+    database.execute(f"DELETE FROM episodes WHERE episode IN {EACH}", [listed({*earlier} - {*summaries["episode"]})])
+
+
+def name(database: sqlite3.Connection, episodes: Collection[str]) -> int:
+    """Note that no late root will rename these episodes. Returns how many had not been counted."""
+    query = f"UPDATE episodes SET stage = {COUNTED} WHERE episode IN {EACH} AND +stage = {UNNAMED}"
+    return database.execute(query, [listed(episodes)]).rowcount
+
+
+def quieten(database: sqlite3.Connection, silent_since: int) -> list[tuple[int, int, int]]:
+    """The `stage`, `approvals` and `refusals` of the episodes that have gone quiet for the first time."""
+    where = f"WHERE stage IN ({UNNAMED}, {COUNTED}) AND arrived <= ?"
+    quiet = database.execute(f"SELECT stage, approvals, refusals FROM episodes {where}", [silent_since]).fetchall()
+    if quiet:
+        database.execute(f"UPDATE episodes SET stage = {QUIET} {where}", [silent_since])
+    return quiet
+
+
+def trimmed(database: sqlite3.Connection, episodes: Collection[str]) -> list[str]:
+    query = f"SELECT episode FROM episodes WHERE episode IN {EACH} AND trimmed"
+    return [row[0] for row in database.execute(query, [listed(episodes)])]
+
+
+def read_episodes(
+    database: sqlite3.Connection,
+    *,
+    arrived_since: int | None = None,
+    after: int = 0,
+    limit: int | None = None,
+    newest_first: bool = False,
+    **among: Collection[str],
+) -> pl.DataFrame:
+    """Episodes by number. `arrived` is when their latest span came. `among` narrows by any column of text."""
+    tests: dict[str, Any] = {
+        "number > ?": after or None,
+        f"stage IN ({UNNAMED}, {COUNTED}, {QUIET}) AND arrived >= ?": arrived_since,  # spelled for the index
+    }
+    for column, values in among.items():
+        assert column in EPISODES
+        tests[f"{column} IN {EACH}"] = listed(values) if values else None
+    tests = {test: value for test, value in tests.items() if value is not None}
+    rows = database.execute(
+        f"""
+        SELECT {", ".join(EPISODES)} FROM episodes WHERE {" AND ".join(tests) or "true"}
+        ORDER BY number {"DESC" if newest_first else ""} LIMIT ?
+        """,
+        [*tests.values(), -1 if limit is None else limit],
+    )
+    return pl.DataFrame(rows.fetchall(), schema=EPISODES, orient="row")

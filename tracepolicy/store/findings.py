@@ -1,0 +1,199 @@
+"""The record of findings: each waits, settles, and may be withdrawn."""
+
+import sqlite3
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import polars as pl
+
+from tracepolicy.engine.findings import FINDINGS
+from tracepolicy.store import layout
+from tracepolicy.store.layout import EACH, listed
+
+State = Literal["waiting", "settled", "withdrawn"]
+STATES: tuple[State, ...] = ("waiting", "settled", "withdrawn")
+STANDING: tuple[State, ...] = ("waiting", "settled")  # these are what an audit finds
+
+# `seq` and `witness` number the events of one batch, and mean nothing after it.
+_BODY = pl.Schema(
+    {name: pl.Int64() if name == "time" else kind for name, kind in FINDINGS.items() if name not in ("seq", "witness")}
+)
+_MOMENT = pl.Datetime("ns", "UTC")
+_KEPT = pl.Schema({"body": pl.String, "state": pl.String, "revision": pl.Int64, "settled_at": pl.Int64})
+_SETTLED_AT_ONCE = 20_000
+
+
+class Entry(NamedTuple):
+    """A finding as the engine has just given it."""
+
+    id: str
+    rule: str
+    verdict: str
+    severity: str
+    episode: str
+    strand: str
+    time_ns: int
+    body: str
+    arrived: int
+    ready_at: int  # it settles no sooner
+    waits_for_root: bool
+    deadline_ns: int | None
+
+
+@dataclass
+class Changes:
+    """What one transaction did to settled findings. The frames have the engine's columns."""
+
+    now: int
+    settled_bodies: list[str] = field(default_factory=list)
+    withdrawn_bodies: list[str] = field(default_factory=list)
+    changed_bodies: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.settled_bodies or self.withdrawn_bodies or self.changed_bodies)
+
+    @property
+    def settled(self) -> pl.DataFrame:
+        return from_bodies(self.settled_bodies)
+
+    @property
+    def withdrawn(self) -> pl.DataFrame:
+        """As they had settled. One whose verdict changed is here, and settles anew, perhaps in this transaction."""
+        return from_bodies(self.withdrawn_bodies)
+
+    @property
+    def changed(self) -> pl.DataFrame:
+        """Still settled, with the same verdict, but now in another episode, no longer `incomplete`, or reworded."""
+        return from_bodies(self.changed_bodies)
+
+
+def to_bodies(findings: pl.DataFrame) -> pl.Series:
+    plain = findings.with_columns(pl.col("time").dt.epoch("ns"))
+    return plain.select(body=pl.struct(_BODY.names()).struct.json_encode()).to_series()
+
+
+def from_bodies(bodies: Iterable[str] | pl.Series) -> pl.DataFrame:
+    texts = pl.Series(bodies, dtype=pl.String)
+    if texts.is_empty():
+        return pl.DataFrame(schema=FINDINGS)
+    found = texts.str.json_decode(pl.Struct(_BODY)).struct.unnest()
+    return found.select(
+        pl.col(name).cast(kind) if name in _BODY else pl.lit(None, kind).alias(name) for name, kind in FINDINGS.items()
+    )
+
+
+def standing_ids(database: sqlite3.Connection, strands: Collection[str], rules: Collection[str]) -> list[str]:
+    """The findings on these strands, but for those of some rules."""
+    query = f"SELECT id FROM findings WHERE strand IN {EACH} AND rule NOT IN {EACH} AND state != 'withdrawn'"
+    return [row[0] for row in database.execute(query, [listed(strands), listed(rules)])]
+
+
+def revise(database: sqlite3.Connection, earlier: Collection[str], entries: Sequence[Entry], changes: Changes) -> None:
+    """Put what the engine finds now in place of the findings with the ids `earlier`."""
+    query = f"SELECT id, state, verdict, body, settled_at FROM findings WHERE id IN {EACH}"
+    known = {row[0]: row[1:] for row in database.execute(query, [listed({*earlier, *(each.id for each in entries)})])}
+    with _Revisions(database) as revisions:
+        for entry in entries:
+            state, verdict, body, settled_at = known.pop(entry.id, ("withdrawn", None, None, None))
+            if state != "withdrawn" and body == entry.body:
+                continue
+            if state == "settled" and verdict == entry.verdict:
+                changes.changed_bodies.append(entry.body)
+                database.execute(
+                    "UPDATE findings SET (body, episode, severity, deadline_ns, revision) = (?,?,?,?,?) WHERE id = ?",
+                    [entry.body, entry.episode, entry.severity, entry.deadline_ns, next(revisions), entry.id],
+                )
+                continue
+            if state == "settled":
+                changes.withdrawn_bodies.append(body)
+            _wait(database, entry, next(revisions), keeps_its_turn=state == "waiting" and verdict == entry.verdict)
+        for gone, (state, _, body, settled_at) in known.items():
+            if state == "settled":
+                changes.withdrawn_bodies.append(body)
+            if settled_at is None:
+                database.execute("DELETE FROM findings WHERE id = ?", [gone])
+            else:
+                query = "UPDATE findings SET state = 'withdrawn', deadline_ns = NULL, revision = ? WHERE id = ?"
+                database.execute(query, [next(revisions), gone])
+
+
+def _wait(database: sqlite3.Connection, entry: Entry, revision: int, *, keeps_its_turn: bool) -> None:
+    """A waiting finding that was only reworded does not start again, or a busy episode would never settle it."""
+    renewed = [name for name in Entry._fields if not (keeps_its_turn and name in ("arrived", "ready_at"))]
+    renewed += ["state", "revision"]
+    database.execute(
+        f"""
+        INSERT INTO findings (state, revision, {", ".join(Entry._fields)}) VALUES ('waiting', ?{", ?" * len(entry)})
+        ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in renewed)}
+        """,
+        [revision, *entry],
+    )
+
+
+def settle(database: sqlite3.Connection, seen_until: int, max_wait: int, changes: Changes) -> None:
+    """Settle the findings whose wait is over, given that all spans that arrived by `seen_until` have been judged."""
+    ready = database.execute(
+        """
+        SELECT id, body FROM findings INDEXED BY findings_waiting JOIN strands USING (strand)
+        WHERE state = 'waiting' AND ready_at <= ?1 AND NOT (waits_for_root AND lacks_parent AND findings.arrived > ?2)
+        ORDER BY ready_at LIMIT ?3
+        """,
+        [seen_until, seen_until - max_wait, _SETTLED_AT_ONCE],
+    ).fetchall()
+    with _Revisions(database) as revisions:
+        database.executemany(
+            "UPDATE findings SET state = 'settled', settled_at = ?, revision = ? WHERE id = ?",
+            [(changes.now, next(revisions), each) for each, _ in ready],
+        )
+    changes.settled_bodies += [body for _, body in ready]
+
+
+class _Revisions:
+    """Numbers that are never used twice, even after the findings that had them are gone."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        self._first = self._last = int(layout.fact(database, "revision", 0))
+
+    def __enter__(self) -> "_Revisions":
+        return self
+
+    def __next__(self) -> int:
+        self._last += 1
+        return self._last
+
+    def __exit__(self, *_: object) -> None:
+        if self._last != self._first:
+            layout.set_fact(self._database, "revision", self._last)
+
+
+def read_findings(
+    database: sqlite3.Connection,
+    *,
+    states: Collection[str] = STANDING,
+    since: int | None = None,
+    until: int | None = None,
+    after: int = 0,
+    limit: int | None = None,
+    newest_first: bool = False,
+    **among: Collection[str],
+) -> pl.DataFrame:
+    """Findings by revision, with the engine's columns and `state`, `revision` and `settled_at`.
+
+    `among` narrows by `id`, `rule`, `verdict`, `severity` or `episode`. `since` and `until` are the events' own times.
+    """
+    tests: dict[str, Any] = {"revision > ?": after or None, "time_ns >= ?": since, "time_ns < ?": until}
+    for name, values in (among | {"state": states}).items():
+        assert name in (*Entry._fields, "state")
+        tests[f"{name} IN {EACH}"] = listed(values) if values else None
+    tests = {test: value for test, value in tests.items() if value is not None}
+    rows = database.execute(
+        f"""
+        SELECT {", ".join(_KEPT)} FROM findings WHERE {" AND ".join(tests) or "true"}
+        ORDER BY revision {"DESC" if newest_first else ""} LIMIT ?
+        """,
+        [*tests.values(), -1 if limit is None else limit],
+    )
+    kept = pl.DataFrame(rows.fetchall(), schema=_KEPT, orient="row").cast({"settled_at": _MOMENT})
+    return from_bodies(kept["body"]).hstack(kept.drop("body"))

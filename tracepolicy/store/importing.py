@@ -1,0 +1,25 @@
+"""Add recorded spans to a store that no sidecar is writing."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from tracepolicy.store import history
+from tracepolicy.store.privacy import redactor_of
+from tracepolicy.store.segments import memory_of
+from tracepolicy.store.writer import Store
+
+
+def add_rows(store: Store, batches: Iterable[pl.DataFrame]) -> int:
+    """Redact and keep the rows that the store lacks, and return how many. The next `serve` judges them."""
+    redactor, added, in_tail = redactor_of(store), 0, 0
+    for batch in batches:
+        if batch.is_empty() or (fresh := store.unseen(redactor.rows(batch))).is_empty():
+            continue
+        store.append(fresh)
+        added, in_tail = added + len(fresh), in_tail + memory_of(fresh)
+        if in_tail >= history.FILE_MEMORY:
+            history.flush(store)
+            in_tail = 0
+    history.flush(store)
+    return added

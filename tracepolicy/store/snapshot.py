@@ -1,0 +1,115 @@
+"""Read a data folder as it stood at one moment, whether or not a sidecar is writing it."""
+
+import os
+import sqlite3
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+
+from tracepolicy.model.errors import Problem
+from tracepolicy.spans.table import SCHEMA
+from tracepolicy.store import index
+from tracepolicy.store.layout import CACHE, DATABASE, READERS_LOCK, SPANS, StoreError, check_version, is_store, lock
+from tracepolicy.store.segments import no_rows, read_file, unpack_batch
+
+__all__ = ["History", "Snapshot", "Tail", "is_store"]
+
+
+@dataclass(frozen=True)
+class History:
+    """One Parquet file, as a unit of reading. It never changes, and is on disk while its snapshot is open."""
+
+    path: Path
+    size: int
+    count: int  # of rows
+    memory: int  # about what its rows take once they are read
+
+    @property
+    def name(self) -> str:
+        return str(self.path)
+
+    @property
+    def cache(self) -> Path:
+        """A folder for what is worked out from this file. The store removes the two together."""
+        return self.path.parent.parent / CACHE / self.path.stem
+
+    def read(self) -> Iterator[pl.DataFrame | Problem]:
+        try:
+            yield read_file(self.path).select(SCHEMA.names())
+        except (OSError, pl.exceptions.PolarsError) as error:
+            yield Problem(self.name, f"this part of the store cannot be read: {error}")
+
+
+@dataclass(frozen=True)
+class Tail:
+    """The rows that were in no file yet, as a unit of reading. It carries them with it."""
+
+    name: str
+    batches: tuple[tuple[int, bytes], ...] = field(repr=False)
+
+    @property
+    def size(self) -> int:
+        return sum(len(packed) for _, packed in self.batches)
+
+    def read(self) -> Iterator[pl.DataFrame]:
+        yield pl.concat((unpack_batch(*each) for each in self.batches), rechunk=True).select(SCHEMA.names())
+
+
+class Snapshot:
+    """Use it in a `with`, in one thread. Raises `StoreError` for a folder that is no store."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).absolute()
+        if not is_store(folder):
+            cause = "this is not a sidecar's data folder" if Path(folder).exists() else "no such folder"
+            raise StoreError(f"{folder}: {cause}")
+        with ExitStack() as stack:
+            if (self.folder / READERS_LOCK).exists() and (held := lock(self.folder / READERS_LOCK, shared=True)):
+                stack.enter_context(held)
+            try:
+                self.database = _connect(self.folder / DATABASE)
+                stack.callback(self.database.close)
+                self.database.execute("BEGIN")
+                check_version(self.database, Path(folder))
+            except sqlite3.Error as error:
+                raise StoreError(f"{folder}: {DATABASE} cannot be read: {error}") from error
+            self._held = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._held.close()
+
+    def units(self) -> list[History | Tail]:
+        """Every row, oldest first. An episode may lie in several units."""
+        units: list[History | Tail] = [
+            History(self.folder / SPANS / file.name, file.bytes, file.count, file.memory)
+            for file in index.files(self.database)
+        ]
+        if batches := tuple(self.database.execute("SELECT batch, rows FROM tail ORDER BY batch")):
+            units.append(Tail(str(self.folder / DATABASE), batches))
+        return units
+
+    def episode_rows(self, episodes: Collection[str], *, unjudged: bool = False) -> pl.DataFrame:
+        """The span table of these episodes' traces, and of whatever else must be seen to build their events.
+
+        Only judging tells which episode a trace is in. With `unjudged`, every trace that still awaits it comes too.
+        """
+        waiting = index.unjudged(self.database) if unjudged else ()
+        ranges = index.ranges_of(self.database, index.connected(self.database, waiting, episodes))
+        return pl.concat([no_rows(), *index.stored_rows(self.database, self.folder, ranges)]).select(SCHEMA.names())
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    # To read a WAL database, SQLite makes files beside it. On a read-only copy it cannot, and need not.
+    is_frozen = not os.access(path.parent, os.W_OK) and not path.with_name(f"{path.name}-wal").exists()
+    address = f"{path.as_uri()}?{'immutable=1' if is_frozen else 'mode=ro'}"
+    return sqlite3.connect(address, uri=True, isolation_level=None, timeout=30, check_same_thread=False)
