@@ -1,0 +1,120 @@
+"""Exact bounds and tests for counts, and how to say them."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+from functools import lru_cache
+
+CONFIDENCE = 0.95
+_TINY = 1e-300
+_PRECISION = 1e-12
+
+
+def _beta_probability(x: float, a: float, b: float) -> float:
+    """The regularised incomplete beta function, by its continued fraction (DLMF 8.17.22) and Lentz's method."""
+    if x > (a + 1) / (a + b + 2):  # the fraction converges quickly only below this
+        return 1 - _beta_probability(1 - x, b, a)
+    fraction, numerators, denominators, step = 1.0, 1.0, 0.0, 0
+    while step < 2 or abs(numerators * denominators - 1) > _PRECISION:
+        step += 1
+        m = step // 2
+        term = x * (-(a + m) * (a + b + m) if step % 2 else m * (b - m)) / ((a + step - 1) * (a + step))
+        denominators = 1 / (1 + term * denominators or _TINY)
+        numerators = 1 + term / numerators or _TINY
+        fraction *= numerators * denominators
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    return math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / (a * fraction)
+
+
+@lru_cache(maxsize=65_536)
+def upper_bound(count: float, total: float, confidence: float = CONFIDENCE) -> float:
+    """The one-sided Clopper-Pearson bound: at any higher rate, a count this low is rarer than 1 - confidence."""
+    if count >= total:
+        return 1.0
+    if count == 0:
+        return -math.expm1(math.log1p(-confidence) / total)
+    low, high = 0.0, 1.0
+    while high - low > high * 1e-10:
+        middle = (low + high) / 2
+        low, high = (
+            (middle, high) if _beta_probability(middle, count + 1, total - count) < confidence else (low, middle)
+        )
+    return high
+
+
+def lower_bound(count: float, total: float, confidence: float = CONFIDENCE) -> float:
+    return 1 - upper_bound(total - count, total, confidence)
+
+
+def interval(count: float, total: float, doubtful: float = 0) -> tuple[float, float]:
+    """Two-sided, but one-sided when nothing at all was seen. The upper end takes the doubtful as counted."""
+    if count + doubtful == 0:
+        return 0.0, upper_bound(0, total)
+    each_side = (1 + CONFIDENCE) / 2
+    return lower_bound(count, total, each_side), upper_bound(count + doubtful, total, each_side)
+
+
+def episodes_needed(count: int, ceiling: float, confidence: float) -> int:
+    """The fewest episodes among which this count keeps the upper bound within the ceiling."""
+    too_few, enough = count, count + 1
+    while upper_bound(count, enough, confidence) > ceiling:
+        too_few, enough = enough, enough * 2
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        too_few, enough = (middle, enough) if upper_bound(count, middle, confidence) > ceiling else (too_few, middle)
+    return enough
+
+
+def pass_k(passes: int, runs: int, k: int) -> float:
+    """The chance that k runs, drawn from these without replacement, all pass."""
+    return math.comb(passes, k) / math.comb(runs, k)
+
+
+def _log_choose(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
+
+def chance_of_at_least(count: int, total: int, other_count: int, other_total: int) -> float:
+    """Fisher's exact test, one-sided: were both groups alike, how often the first would hold this many of the cases."""
+    cases, everyone = count + other_count, total + other_total
+    if count * everyone <= cases * total:  # at or below its share, where the other tail is the short sum
+        return 1 - _tail(other_count + 1, other_total, cases, everyone)
+    return _tail(count, total, cases, everyone)
+
+
+def _tail(first: int, total: int, cases: int, everyone: int) -> float:
+    chance = 0.0
+    for held in range(first, min(total, cases) + 1):
+        ways = _log_choose(cases, held) + _log_choose(everyone - cases, total - held)
+        term = math.exp(ways - _log_choose(everyone, total))
+        chance += term
+        if term <= chance * _PRECISION:
+            break
+    return min(chance, 1.0)
+
+
+def percent(share: float, rounding: str = ROUND_HALF_EVEN) -> str:
+    """Two figures of the share, or near 100% of what is left, so that only none is 0% and only all is 100%."""
+    value = Decimal(f"{share * 100:.9g}")  # without the noise of binary fractions, which rounding up would show
+    nearest_end = min(value, 100 - value)
+    if nearest_end > 0:
+        value = value.quantize(Decimal(1).scaleb(min(nearest_end.adjusted() - 1, -1)), context=Context(30, rounding))
+    return f"{value.normalize():f}%"
+
+
+def percent_up(share: float) -> str:
+    return percent(share, ROUND_CEILING)
+
+
+def range_in_words(low: float, high: float) -> str:
+    """Rounded outwards."""
+    return f"{percent(low, ROUND_FLOOR)} to {percent_up(high)}"
+
+
+def rate_in_words(count: int, total: int, doubtful: int = 0) -> str:
+    """Such as `below 0.3% at 95%` or `12% (6.3% to 20.1% at 95%)`."""
+    if doubtful == total:
+        return "unknown"
+    low, high = interval(count, total, doubtful)
+    if count == 0:
+        return f"below {percent_up(high)} at {percent(CONFIDENCE)}"
+    return f"{percent(count / total)} ({range_in_words(low, high)} at {percent(CONFIDENCE)})"

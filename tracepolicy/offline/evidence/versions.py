@@ -1,0 +1,75 @@
+"""Which release the evidence is about."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+from pydantic import BaseModel
+
+from tracepolicy.engine.censor import Censor
+from tracepolicy.events.traits import Traits, digest
+from tracepolicy.model.globs import matches
+from tracepolicy.offline.parts import Part
+from tracepolicy.policy import Policy
+from tracepolicy.policy.gates import VERSIONED, Versioned
+
+Pin = Mapping[Versioned, Sequence[str]]
+
+
+def observe_versions(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
+    """Each `episode`'s `version` of each `part`, and which service or agent it is `of`. Needs transcripts."""
+    events, found = part.events, []
+    for name in VERSIONED:
+        version = events[name] if name in events else traits.version(name)
+        owner = "service" if name in ("service_version", "harness") else "agent"
+        # What a model was given is told by model calls alone.
+        shows_it = True if owner == "service" else pl.col("kind") == "model"
+        rows = events.select("episode", "kind", part=pl.lit(name), of=owner, version=version).filter(shows_it)
+        found.append(rows.drop("kind").drop_nulls("version").unique())
+    versions = pl.concat(found)
+    return {"versions": versions.with_columns(map(Censor(part.policy).texts, versions.select("of", "version")))}
+
+
+def versions(observed: pl.DataFrame, episodes: int, policy: Policy) -> pl.DataFrame:
+    """A row for each version, and one with no `version` for the episodes that do not show a part's.
+
+    Two agents may each have a prompt, so a part is `mixed` only where one agent or service has several versions.
+    """
+    tables = []
+    for name in VERSIONED:
+        own = observed.filter(part=name)
+        counts = own.group_by("part", "of", "version").len("episodes").with_columns(mixed=pl.len().over("of") > 1)
+        tables.append(counts.sort("of", "episodes", "version", descending=[False, True, False]))
+        if lacking := episodes - own["episode"].n_unique():
+            tables.append(pl.DataFrame({"part": name, "episodes": lacking, "mixed": False}))
+    of_policy = {
+        "part": "policy",
+        "of": policy.name,
+        "version": policy_version(policy),
+        "episodes": episodes,
+        "mixed": False,
+    }
+    return pl.concat([*tables, pl.DataFrame(of_policy)], how="diagonal_relaxed").cast({"episodes": pl.Int64})
+
+
+def policy_version(policy: Policy) -> str:
+    """A digest of what the policy says with its includes folded in. Comments and layout do not change it."""
+    return digest(json.dumps(_as_written(policy)))
+
+
+def _as_written(value: object) -> object:
+    if isinstance(value, BaseModel):
+        return {name: _as_written(getattr(value, name)) for name in sorted(value.model_fields_set)}
+    if isinstance(value, dict):
+        return [[key, _as_written(item)] for key, item in value.items()]
+    return list(map(_as_written, value)) if isinstance(value, tuple | list) else str(value)
+
+
+def pinned(observed: pl.DataFrame, pin: Pin) -> pl.DataFrame:
+    """The episodes that show a pinned version of every pinned part, and whether they show `only` those."""
+    own = observed.filter(pl.col("part").is_in(list(pin)))
+    distinct = own.select("part", "version").unique()
+    fits = [any(matches(glob, version) for glob in pin[part]) for part, version in distinct.iter_rows()]
+    judged = own.join(distinct.with_columns(fits=pl.Series(fits, dtype=pl.Boolean)), on=["part", "version"])
+    episodes = judged.group_by("episode").agg(parts=pl.col("part").filter("fits").n_unique(), only=pl.col("fits").all())
+    return episodes.filter(parts=len(pin)).drop("parts")

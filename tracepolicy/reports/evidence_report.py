@@ -1,0 +1,187 @@
+"""Rates, breakdowns, trials and interventions, as sections that an audit or a gate adds to its report."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.model.text import counted
+from tracepolicy.offline.evidence.gathering import Evidence
+from tracepolicy.offline.evidence.statistics import percent
+from tracepolicy.reports.document import Block, Cell, EpisodeLink, Item, Section, Table, Toned
+
+NO_VALUE = "(none)"
+_MOST_ROWS = 50
+_MOST_SCENARIOS_TOLD = 10
+_MOST_MODELS = 12
+_RECURRENCE = {
+    "pattern": "a pattern",
+    "fluke": "a fluke so far",
+    "too_few_runs": "too few runs to tell fluke from pattern",
+}
+
+
+def evidence_sections(evidence: Evidence, *, everything: bool = False, rates: bool = True) -> list[Section]:
+    """Long tables are cut, worst first, unless `everything`."""
+    most = None if everything else _MOST_ROWS
+    sections = [_rates(evidence)] if rates else []
+    if evidence.breakdown is not None:
+        sections.append(_breakdown(evidence.breakdown, evidence.questions.by, most))
+    if evidence.scores.source:
+        sections.append(_task_beside_policy(evidence))
+    if not evidence.trials.is_empty():
+        sections.append(_pass_k(evidence.pass_k))
+        if evidence.questions.trials or everything:
+            sections += _trials(evidence.trials, most)
+    if evidence.interventions["calls"].sum():
+        sections.append(
+            Section("Interventions", [Table(["stopped by", "calls", "episodes"], evidence.interventions.rows())])
+        )
+    if evidence.warnings:
+        sections.append(Section("Warnings about these tables", [list(map(Item, evidence.warnings))]))
+    return sections
+
+
+def evidence_data(evidence: Evidence) -> dict[str, Any]:
+    """The keys that a JSON report gains."""
+    tables = {name: getattr(evidence, name) for name in ("rates", "breakdown", "trials", "pass_k", "interventions")}
+    data: dict[str, Any] = {name: table.to_dicts() for name, table in tables.items() if table is not None}
+    if evidence.scores.source:
+        data["task_scores"] = {"source": evidence.scores.source, "models": _task_counts(evidence.runs).to_dicts()}
+    return data
+
+
+def first_rows(
+    headings: Sequence[str], rows: Sequence[Sequence[Cell]], most: int | None, *, is_grid: bool = False
+) -> list[Block]:
+    """A table, and a word on the rows that are left out of it."""
+    table = Table(headings, rows[:most], is_grid)
+    hidden = len(rows) - len(table.rows)
+    return [table, Toned("faint", f"and {hidden:,} more; --all shows them")] if hidden else [table]
+
+
+def _rate(row: dict[str, Any]) -> list[Cell]:
+    words = Toned("violation", row["in_words"]) if row["violating"] else row["in_words"]
+    return [row["episodes"], row["violating"], row["unverifiable"], words]
+
+
+_RATE_HEADINGS = ("episodes", "violating", "unverifiable", "rate")
+
+
+def _rates(evidence: Evidence) -> Section:
+    rows = [
+        [row["rule"] + " (shadow)" * row["shadow"] if row["rule"] else Toned("strong", "any rule"), *_rate(row)]
+        for row in evidence.rates.iter_rows(named=True)
+    ]
+    blocks: list[Block] = [Table(["rule", *_RATE_HEADINGS], rows)]
+    if (share := evidence.audit.scope.sample) is not None:
+        blocks.insert(
+            0, f"From a {percent(share)} sample. The intervals are for all the traffic that it was drawn from."
+        )
+    if evidence.rates["unverifiable"].sum():
+        blocks.append("The upper end of an interval takes every unverifiable episode as a violation.")
+    scenarios, runs = evidence.trials["scenario"].n_unique(), int(evidence.trials["runs"].sum())
+    if runs > scenarios:
+        blocks.append(repeats_caveat(runs, scenarios))
+    return Section("Episodes with a violation", blocks)
+
+
+def repeats_caveat(runs: int, scenarios: int) -> str:
+    return f"{runs:,} episodes repeat {counted(scenarios, 'scenario')}, so the bounds hold for no others."
+
+
+def _breakdown(table: pl.DataFrame, by: Sequence[str], most: int | None) -> Section:
+    keys = table.columns[: len(by)]
+    rows = [
+        [*(row[key] or NO_VALUE for key in keys), row["calls"], row["violations"], row["near_misses"], *_rate(row)]
+        for row in table.iter_rows(named=True)
+    ]
+    headings = [*by, "calls", "violations", "near misses", *_RATE_HEADINGS]
+    return Section(f"By {' and '.join(by)}", first_rows(headings, rows, most))
+
+
+def _task_counts(runs: pl.DataFrame) -> pl.DataFrame:
+    passed = pl.col("passed")
+    return (
+        runs.drop_nulls("passed")
+        .group_by("model")
+        .agg(
+            scored=pl.len(),
+            passed=passed.sum(),
+            passed_with_violation=(passed & pl.col("violating")).sum(),
+            failed_with_violation=(~passed & pl.col("violating")).sum(),
+        )
+        .sort("model")
+    )
+
+
+def _task_beside_policy(evidence: Evidence) -> Section:
+    rows = [
+        [
+            model or NO_VALUE,
+            scored,
+            passed,
+            percent(passed / scored),
+            Toned("violation", f"{both:,}") if both else 0,
+            neither,
+        ]
+        for model, scored, passed, both, neither in _task_counts(evidence.runs).iter_rows()
+    ]
+    source = f"From {evidence.scores.source}; {evidence.questions.pass_at:g} or more passes. They change no verdict."
+    headings = ["model", "scored", "task passed", "share", "passed, with a violation", "failed, with a violation"]
+    return Section("Task scores", [source, Table(headings, rows)])
+
+
+def _pass_k(table: pl.DataFrame) -> Section:
+    has_task = bool(table["scored"].sum())
+    rows: list[list[Cell]] = []
+    for model, k, scenarios, of_policy, scored, of_task in table.iter_rows():
+        task = [scored, None if of_task is None else f"{of_task:.3f}"] if has_task else []
+        rows.append([model or NO_VALUE, f"pass^{k}", scenarios, f"{of_policy:.3f}", *task])
+    headings = ["model", "runs", "scenarios", "policy kept", *(["scored", "task done"] if has_task else [])]
+    return Section(
+        "Repeated trials", ["pass^k is the chance that all of k runs of a scenario pass.", Table(headings, rows)]
+    )
+
+
+def _trials(trials: pl.DataFrame, most: int | None) -> list[Section]:
+    sections = [Section("Runs with a violation, by scenario and model", _grid(trials, most))]
+    broken = trials.filter(pl.col("violating") > 0)
+    if len(broken):
+        told = broken if most is None else broken.head(_MOST_SCENARIOS_TOLD)
+        items = list(map(_what_happened, told.iter_rows(named=True)))
+        more = (
+            [Toned("faint", f"and {len(broken) - len(told):,} more; --all shows them")]
+            if len(told) < len(broken)
+            else []
+        )
+        sections.append(Section("What went wrong", [items, *more]))
+    return sections
+
+
+def _grid(trials: pl.DataFrame, most: int | None) -> list[Block]:
+    models = sorted(trials["model"].unique(), key=lambda model: model or "")
+    if len(models) > _MOST_MODELS:  # too wide to read
+        rows = [[row["scenario"], row["model"] or NO_VALUE, _grid_cell(row)] for row in trials.iter_rows(named=True)]
+        return first_rows(["scenario", "model", "runs with a violation"], rows, most)
+    cells: dict[str, dict[str | None, Cell]] = {}
+    for row in trials.iter_rows(named=True):
+        cells.setdefault(row["scenario"], {})[row["model"]] = _grid_cell(row)
+    rows = [[scenario, *map(own.get, models)] for scenario, own in cells.items()]
+    return first_rows(["scenario", *(model or NO_VALUE for model in models)], rows, most, is_grid=True)
+
+
+def _grid_cell(row: dict[str, Any]) -> Cell:
+    text = f"{row['violating']:,} of {row['runs']:,}"
+    text += f", {row['unverifiable']:,} unverifiable" if row["unverifiable"] else ""
+    text += f" (task {row['task_passes']:,} of {row['scored']:,})" if row["scored"] else ""
+    return Toned("violation" if row["violating"] else "unverifiable" if row["unverifiable"] else "good", text)
+
+
+def _what_happened(row: dict[str, Any]) -> Item:
+    on_model = f" on {row['model']}" if row["model"] else ""
+    how_often = f"{row['violating']:,} of {counted(row['runs'], 'run')}, {_RECURRENCE[row['recurrence']]}"
+    return Item(
+        Toned("strong", f"{row['scenario']}{on_model}: {how_often}"),
+        [f"Broke {', '.join(row['rules'])}: {row['forbidden']}", f"Did: {row['did']}", EpisodeLink(row["episode"])],
+    )
