@@ -103,10 +103,13 @@ def _canonical_objects(texts: pl.Series) -> pl.Series:
     """Null for a text that is not strict JSON."""
     if texts.null_count() == len(texts):
         return texts
-    distinct, numbers = numbered(texts)
-    return pl.concat(_canonical_chunk(distinct.slice(at, _CHUNK)) for at in range(0, len(distinct), _CHUNK)).gather(
-        numbers
-    )
+    present = texts.drop_nulls()
+    if present.head(_CHUNK).n_unique() > _CHUNK * 0.4:  # finding the repeats would cost more than it saves
+        distinct, numbers = present, texts.is_not_null().cum_sum().set(texts.is_null(), None) - 1
+    else:
+        distinct, numbers = numbered(texts)
+    chunks = (_canonical_chunk(distinct.slice(at, _CHUNK)) for at in range(0, len(distinct), _CHUNK))
+    return pl.concat(chunks).gather(numbers)
 
 
 def _canonical_chunk(texts: pl.Series) -> pl.Series:

@@ -5,6 +5,9 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tracepolicy.events.tree import NONE, Rows, Tree, take
 
@@ -19,13 +22,7 @@ class Records:
         parents = _parents(self.rows)
         self.tree = Tree(parents)
         self.parent_missing = pl.Series(parents == NONE) & self.rows["parent_id"].is_not_null()
-        lists = self.rows["attributes"]
-        entries = lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
-        self._owners = np.repeat(np.arange(len(lists), dtype=np.int32), lists.list.len().to_numpy())
-        self._values = entries["value"].rechunk()
-        keys = entries["key"].to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
-        self._codes = keys.indices.to_numpy()
-        self.keys: dict[str, int] = {key: code for code, key in enumerate(keys.dictionary.to_pylist())}
+        self._owners, self._codes, self._values, self.keys = _entries(self.rows["attributes"])
         self._columns: dict[str, pl.Series | None] = {}
 
     def __len__(self) -> int:
@@ -103,6 +100,18 @@ class Records:
         at: Rows = np.full(len(self), NONE)
         at[grouped["row"].to_numpy()] = np.arange(len(grouped))
         return take(grouped.select(pl.struct("flattened").struct.json_encode()).to_series(), at)
+
+
+def _entries(lists: pl.Series) -> tuple[NDArray[np.int32], NDArray[np.int32], pl.Series, dict[str, int]]:
+    """For every attribute its row, the number of its key and its value; and the numbers of the keys."""
+    flat = pc.list_flatten(pa.chunked_array(lists))
+    keys = pc.struct_field(flat, "key").dictionary_encode().combine_chunks()
+    return (
+        np.repeat(np.arange(len(lists), dtype=np.int32), lists.list.len().to_numpy()),
+        keys.indices.to_numpy(),
+        pl.Series(pc.struct_field(flat, "value")).rechunk(),
+        {key: code for code, key in enumerate(keys.dictionary.to_pylist())},
+    )
 
 
 def _each_once(rows: pl.DataFrame) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]  # row numbers; NONE where there is no such row
@@ -16,8 +17,7 @@ def mask_of(values: pl.Series) -> Mask:
 
 def take(values: pl.Series, rows: Rows) -> pl.Series:
     """The values at these rows, and null for `NONE`."""
-    index = pl.Series(rows)
-    return values.gather(index.set(index == NONE, None))
+    return values.gather(pl.Series(pa.array(rows.astype(np.uint32), mask=rows == NONE)))
 
 
 class Tree:

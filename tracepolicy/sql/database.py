@@ -83,10 +83,13 @@ class Workspace:
         return fetch(self._connection, sql, values)
 
     def _show_events(self, words: set[str]) -> None:
-        """A large table is read where it lies, and only the columns that the query names."""
+        """A large table is read where it lies, and only the columns that the query names.
+
+        It is shown as a table, since a stream has no length and its joins would be planned blind.
+        """
         if len(self._events) > _MOST_ROWS_TO_COPY:
             named = self._events.select(name for name in self._events.columns if name in words or name == "seq")
-            self._connection.register("events", _Stream(named))
+            self._connection.register("events", named.to_arrow(compat_level=pl.CompatLevel.newest()))
         elif not self._is_copied:
             self.load("events", self._events)
             self._is_copied = True

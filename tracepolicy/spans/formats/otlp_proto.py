@@ -21,17 +21,18 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.spans.table import Batch, assemble, attribute_lists
 
 # The OTLP fields that we read, by number. Recursive and repetitive messages stay bytes, because Arrow
-# has no recursive types and because they are then decoded once for each distinct value.
+# has no recursive types and because they are then decoded once for each distinct value. So do attribute values,
+# whose seven alternatives would take a third of the time.
 _MESSAGES = {
     "Value": "1 text string?, 2 boolean bool?, 3 integer int64?, 4 double double?, 5 array bytes?, 6 map bytes?,"
     "7 binary bytes?",
-    "Attribute": "1 key string, 2 value Value",
+    "Attribute": "1 key string, 2 value bytes",
     "Event": "1 time fixed64, 2 name string, 3 attributes Attribute*",
     "Status": "2 message string, 3 code int32",
     "Span": "1 trace_id bytes, 2 span_id bytes, 3 trace_state string, 4 parent_id bytes, 5 name string, 6 kind int32,"
     "7 start fixed64, 8 end fixed64, 9 attributes Attribute*, 10 dropped_attributes uint32, 11 events Event*,"
     "12 dropped_events uint32, 15 status Status, 16 flags fixed32",
-    "Log": "1 time fixed64, 5 body Value, 6 attributes Attribute*, 7 dropped_attributes uint32, 9 trace_id bytes,"
+    "Log": "1 time fixed64, 5 body bytes, 6 attributes Attribute*, 7 dropped_attributes uint32, 9 trace_id bytes,"
     "10 span_id bytes, 11 observed fixed64, 12 name string",
     "ScopeSpans": "1 scope bytes, 2 records Span*",
     "ScopeLogs": "1 scope bytes, 2 records Log*",
@@ -40,6 +41,7 @@ _MESSAGES = {
     "span": "1 resources ResourceSpans*",
     "log": "1 resources ResourceLogs*",
 }
+_STRING_TAG = 0x0A  # field 1, with a length
 
 
 @cache
@@ -97,7 +99,7 @@ def _decode(record: str, requests: Sequence[bytes], places: Sequence[str]) -> Ba
         time = pl.Series(
             pc.if_else(pc.equal(records.field("time"), 0), records.field("observed"), records.field("time"))
         )
-        body = pl.Series(_texts(records.field("body")))
+        body = _values(records.field("body"))[0]
         return assemble(record, columns | {"start": time, "end": time, "body": body}, places)
     status = records.field("status")
     columns |= {name: pl.Series(records.field(name)) for name in ("start", "end", "flags", "trace_state")}
@@ -135,9 +137,49 @@ def _each_distinct(values: Any, read: Any) -> pl.Series:
 
 
 def _attributes(lists: Any) -> pl.Series:
-    values = lists.values.field("value")
-    is_json = pc.and_(pc.struct_field(values, "text").is_null(), pc.struct_field(values, "binary").is_null())
-    return attribute_lists(lists.offsets.to_numpy(), lists.values.field("key"), _texts(values), is_json)
+    texts, is_json = _values(lists.values.field("value"))
+    shown = texts.to_arrow(compat_level=pl.CompatLevel.newest())
+    return attribute_lists(lists.offsets.to_numpy(), lists.values.field("key"), shown, pa.array(is_json))
+
+
+def _values(messages: Any) -> tuple[pl.Series, Any]:
+    """Encoded values as text, and whether each is JSON. Most are one string, which only has its header cut off."""
+    header = _string_headers(messages)
+    is_json = header == 0
+    # What is no string is cut away whole.
+    cut = pl.Series(np.where(is_json, 2**31 - 1, header))
+    try:
+        texts = pl.select(pl.lit(pl.Series(messages)).bin.slice(pl.lit(cut)).cast(pl.String)).to_series()
+    except pl.exceptions.PolarsError:
+        raise ValueError("a string is not UTF-8") from None
+    if not len(others := np.flatnonzero(is_json)):
+        return texts, is_json
+    values = _handler("Value").array_to_record_batch(messages.take(others)).to_struct_array()
+    is_json[others] = pc.and_(values.field("text").is_null(), values.field("binary").is_null())
+    return texts.scatter(others, pl.Series(_texts(values))), is_json
+
+
+def _string_headers(messages: Any) -> Any:
+    """For a value that is exactly one string of under 2 MB, the bytes of its tag and length. For any other, 0."""
+    _, offsets, data = messages.buffers()
+    if not data:
+        return np.zeros(len(messages), np.int32)
+    bounds = np.frombuffer(offsets, np.int32)[messages.offset :][: len(messages) + 1]
+    starts, sizes, content = bounds[:-1], np.diff(bounds), np.frombuffer(data, np.uint8)
+
+    def byte(rows: Any, at: int) -> Any:
+        return content.take(starts[rows] + at, mode="clip").astype(np.int32)
+
+    is_string, first = byte(slice(None), 0) == _STRING_TAG, byte(slice(None), 1)
+    header = np.where(is_string & (first < 0x80) & (first + 2 == sizes), 2, 0).astype(np.int32)
+    rows = np.flatnonzero(is_string & (first >= 0x80))
+    length = first[rows] & 0x7F
+    for at in (2, 3):  # the length is a varint: seven bits a byte, and the eighth says that more follow
+        digit = byte(rows, at)
+        length |= (digit & 0x7F) << 7 * (at - 1)
+        header[rows[(digit < 0x80) & (length + at + 1 == sizes[rows])]] = at + 1
+        rows, length = rows[digit >= 0x80], length[digit >= 0x80]
+    return header
 
 
 def _texts(values: Any) -> Any:
