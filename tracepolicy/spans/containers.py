@@ -1,27 +1,45 @@
 """Tell from a file's first bytes how it is packed, and unpack it as a stream."""
 
+import bz2
 import codecs
 import gzip
 import io
+import lzma
 import re
+import shutil
+import tarfile
+import tempfile
+import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 import zstandard
 
 from tracepolicy.model.text import encoding_of
+from tracepolicy.spans.archives import tar_pieces, zip_pieces
+from tracepolicy.spans.formats.parquet import parquet_pieces
 from tracepolicy.spans.json_pieces import document_pieces, json_pieces
 from tracepolicy.spans.pieces import LARGEST_RECORD, Damage, Foreign, Piece
 from tracepolicy.spans.proto_pieces import bare_pieces, request_pieces
 
-_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_ZSTD = b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
-_ARCHIVES = {b"PK\x03\x04": "zip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"7z\xbc\xaf": "7z"}
-_DEEPEST_PACKING = 3
-_BLOCK = 1 << 20
-_UNPACKING_ERRORS = (OSError, EOFError, zlib.error, zstandard.ZstdError, UnicodeError)
+_ZIP, _PARQUET = b"PK\x03\x04", b"PAR1"
+_COMPRESSIONS: dict[bytes, tuple[str, Any]] = {
+    b"\x1f\x8b": ("gzip", gzip),
+    b"BZh": ("bzip2", bz2),
+    b"\xfd7zXZ": ("xz", lzma),
+}
+_OTHER_ARCHIVES = {b"7z\xbc\xaf": "7z", b"Rar!\x1a": "RAR", b"\x04\x22\x4d\x18": "LZ4"}
+_DEEPEST_PACKING = 4
+_HEAD, _BLOCK = 4096, 1 << 20
+_UNPACKING_ERRORS = (
+    *(OSError, EOFError, UnicodeError),
+    *(zlib.error, zstandard.ZstdError, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError),
+)
 
 
 class _Blocks(io.RawIOBase):
@@ -49,29 +67,49 @@ class _Blocks(io.RawIOBase):
 
 
 def pieces(stream: IO[bytes], name: str, depth: int = 0) -> Iterator[Piece]:
-    head = stream.read(4096)
-    whole = _Blocks(_rejoined(head, stream))
-    yield from _by_content(head, io.BufferedReader(whole, _BLOCK), name, depth)
-    if whole.failure:
-        yield Damage(name, f"reading stopped early: {whole.failure}")
+    if depth > _DEEPEST_PACKING:
+        yield Damage(name, f"packed more than {_DEEPEST_PACKING} times over")
+        return
+    blocks = _Blocks(_blocks_of(stream))
+    whole = io.BufferedReader(blocks, _BLOCK)
+    head = whole.peek(_HEAD)[:_HEAD]
+    if head.startswith((_ZIP, _PARQUET)):
+        with _seekable(stream if not depth and stream.seekable() else whole) as file:
+            yield from zip_pieces(file, name, depth) if head.startswith(_ZIP) else parquet_pieces(file, name)
+    else:
+        yield from _by_content(head, whole, name, depth)
+    if blocks.failure:
+        yield Damage(name, f"reading stopped early: {blocks.failure}")
 
 
-def _rejoined(head: bytes, stream: IO[bytes]) -> Iterator[bytes]:
-    yield head
+def _blocks_of(stream: IO[bytes]) -> Iterator[bytes]:
+    yield stream.read(_HEAD)
     yield from iter(lambda: stream.read(_BLOCK), b"")
 
 
+@contextmanager
+def _seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Zip and Parquet are read from their ends."""
+    if stream.seekable():
+        yield stream
+        return
+    with tempfile.SpooledTemporaryFile(64 * _BLOCK) as copy:
+        shutil.copyfileobj(stream, copy)
+        yield copy
+
+
 def _by_content(head: bytes, stream: IO[bytes], name: str, depth: int) -> Iterator[Piece]:
-    if head.startswith(_GZIP):
-        yield from _inside(_gunzipped(stream), "gzip", name, depth)
+    if magic := next(filter(head.startswith, _COMPRESSIONS), None):
+        packing, codec = _COMPRESSIONS[magic]
+        yield from _inside(_decompressed(stream, codec), packing, name, depth)
     elif head.startswith(_ZSTD) or _ZSTD_SKIPPABLE.match(head):
         yield from _inside(_unzstd(stream), "zstd", name, depth)
     elif encoding := encoding_of(head):
         yield from _inside(_recoded(stream, encoding), encoding.upper(), name, depth)
-    elif archive := next((kind for magic, kind in _ARCHIVES.items() if head.startswith(magic)), None):
-        yield Damage(name, f"a {archive} archive; unpack it first")
+    elif magic := next(filter(head.startswith, _OTHER_ARCHIVES), None):
+        yield Damage(name, f"packed as {_OTHER_ARCHIVES[magic]}, which is not read; unpack it first")
     elif head[257:262] == b"ustar":
-        yield Damage(name, "a tar archive; unpack it first")
+        yield from tar_pieces(stream, name, depth)
     elif not _BINARY.search(head[:256]) or re.match(rb'\{\s*"', head):
         yield from json_pieces(stream, name)
     elif head[0] < 0x0A and (head[4:].startswith((b"\x0a", b"{", _ZSTD)) or head.startswith(b"\0\0\0\0\0")):
@@ -83,17 +121,14 @@ def _by_content(head: bytes, stream: IO[bytes], name: str, depth: int) -> Iterat
 
 
 def _inside(blocks: Iterator[bytes], packing: str, name: str, depth: int) -> Iterator[Piece]:
-    if depth == _DEEPEST_PACKING:
-        yield Damage(name, f"packed more than {_DEEPEST_PACKING} times over")
-        return
     inner = _Blocks(blocks)
     yield from pieces(io.BufferedReader(inner, _BLOCK), name, depth + 1)
     if inner.failure:
         yield Damage(name, f"the {packing} data is damaged or cut off, and the rest was not read ({inner.failure})")
 
 
-def _gunzipped(stream: IO[bytes]) -> Iterator[bytes]:
-    with gzip.GzipFile(fileobj=stream) as unpacked:
+def _decompressed(stream: IO[bytes], codec: Any) -> Iterator[bytes]:
+    with codec.open(stream) as unpacked:
         yield from iter(lambda: unpacked.read1(_BLOCK), b"")
 
 

@@ -11,15 +11,18 @@ from tracepolicy.spans.formats.otlp_json import Request
 # The first that claims an object reads it.
 FORMATS = (otlp_variants, jaeger, zipkin, langfuse, flat)
 
-_MISSHAPEN = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError)
+MISSHAPEN = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError)
 
 
 class NotTraces(Exception):
     """Well-formed JSON that no format claims."""
 
 
-def to_request(document: Any) -> tuple[Request, list[str]]:
-    """The records that could be read, and what was wrong with the others."""
+def to_request(document: Any, *, sure: bool = False) -> tuple[Request, list[str]]:
+    """The records that could be read, and what was wrong with the others.
+
+    Raises `NotTraces` if no format claims any of it, unless the caller is `sure` of what it is.
+    """
     records, faults, claimed = [], Counter[str](), False
     for conversions in _claims(document):
         claimed = True
@@ -27,11 +30,11 @@ def to_request(document: Any) -> tuple[Request, list[str]]:
             for convert in conversions:
                 try:
                     records.append(convert())
-                except _MISSHAPEN as error:
+                except MISSHAPEN as error:
                     faults[_cause(error)] += 1
-        except _MISSHAPEN as error:
+        except MISSHAPEN as error:
             faults[_cause(error)] += 1
-    if not claimed and not _is_empty(document):
+    if not claimed and not sure and not _is_empty(document):
         raise NotTraces
     causes = [f"{counted(number, 'record')} could not be read: {cause}" for cause, number in faults.items()]
     return Request(resource_spans=tuple(records)), causes

@@ -1,6 +1,7 @@
 """What a file is cut into before any of it is decoded into columns."""
 
 from dataclasses import dataclass
+from typing import IO
 
 import polars as pl
 
@@ -46,4 +47,13 @@ class LogLine:
     place: str
 
 
-Piece = ProtoPiece | JsonPiece | pl.DataFrame | Damage | Foreign | LogLine
+@dataclass(slots=True)
+class Member:
+    """A file in an archive. It must be read before the next piece is asked for."""
+
+    name: str
+    stream: IO[bytes]
+    depth: int  # how many times over it was packed
+
+
+Piece = ProtoPiece | JsonPiece | pl.DataFrame | Member | Damage | Foreign | LogLine

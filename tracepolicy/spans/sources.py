@@ -1,12 +1,18 @@
 """From what the user named to the units that there are to read."""
 
 import os
-from collections.abc import Hashable, Iterable
+import re
+from collections.abc import Iterable, Sequence
+from urllib.parse import unquote
 
 from tracepolicy.spans.files import File, find_files
+from tracepolicy.spans.period import Period
 from tracepolicy.spans.units import Unit
 
 Source = str | os.PathLike[str]
+
+_SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
+_WEB_SCHEME = re.compile(r"https?|(jaeger|tempo)(\+https?)?")
 
 
 def find_sources(sources: Iterable[Source], *, since: int | None = None, until: int | None = None) -> list[Unit]:
@@ -14,10 +20,25 @@ def find_sources(sources: Iterable[Source], *, since: int | None = None, until: 
 
     `since` and `until` (nanoseconds) only spare the fetching of what lies far outside them. No row is filtered.
     """
-    found: dict[Hashable, Unit] = {}
-    for source in (os.fspath(each) for each in sources):
-        for unit in find_files(source):
+    found: dict[object, Unit] = {}
+    for source in sources:
+        for unit in _units_of(os.fspath(source), Period(since, until)):
             key = unit.path if isinstance(unit, File) else unit
             if key not in found or (isinstance(unit, File) and unit.named):
                 found[key] = unit
     return list(found.values())
+
+
+def _units_of(source: str, period: Period) -> Sequence[Unit]:
+    scheme = found[1].lower() if (found := _SCHEME.match(source)) else None
+    if scheme is None:
+        return find_files(source)
+    if scheme == "file":
+        return find_files(unquote(source.removeprefix("file://")))
+    if _WEB_SCHEME.fullmatch(scheme):
+        from tracepolicy.spans.remote.urls import find_at
+
+        return find_at(source, period)
+    from tracepolicy.spans.remote.buckets import find_objects
+
+    return find_objects(source, period)

@@ -7,21 +7,24 @@ from typing import IO
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.text import counted
 from tracepolicy.spans import containers
-from tracepolicy.spans.pieces import Damage, Foreign, LogLine
+from tracepolicy.spans.pieces import Damage, Foreign, LogLine, Member
 from tracepolicy.spans.units import Item, Note, Reached
 
 _MOST_PROBLEMS_A_FILE = 20
 _TRACE_FILE_NAME = re.compile(r"\.(pb|binpb|otlp|jsonl|ndjson)(\.|$)")
 
 
-def read_stream(stream: IO[bytes], name: str, *, named: bool = True) -> Iterator[Item]:
+def read_stream(stream: IO[bytes], name: str, *, named: bool = True, depth: int = 0) -> Iterator[Item]:
     """A stream that holds no traces is a problem if the user `named` it, and a note if it was only found."""
     faults: list[Problem] = []
     fault_count = log_lines = 0
     has_records = has_damage = False
-    is_seekable = stream.seekable()
-    for piece in containers.pieces(stream, name):
-        if isinstance(piece, LogLine):
+    is_seekable = not depth and stream.seekable()
+    for piece in containers.pieces(stream, name, depth):
+        if isinstance(piece, Member):
+            has_records = True  # each file in an archive answers for itself
+            yield from read_stream(piece.stream, piece.name, named=False, depth=piece.depth)
+        elif isinstance(piece, LogLine):
             log_lines += 1
         elif isinstance(piece, Damage | Foreign):
             has_damage |= isinstance(piece, Damage)

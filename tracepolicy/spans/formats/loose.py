@@ -153,9 +153,10 @@ def tagged_fields(tags: Json) -> Json:
     """What Jaeger and Zipkin keep in tags because their spans have no field for it."""
     error = tags.get("error")
     failed = error is not None and str(error).lower() != "false"
+    said = tags.get("error.message") if str(error).lower() == "true" else error
     return {
         "status": "error" if failed else tags.get("otel.status_code"),
-        "message": tags.get("otel.status_description") or (error if failed and str(error).lower() != "true" else None),
+        "message": tags.get("otel.status_description") or (said if failed else None),
         "scope": first(tags, "otel.scope.name", "otel.library.name"),
         "trace_state": tags.get("w3c.tracestate"),
     }

@@ -1,0 +1,39 @@
+"""The files inside a zip or tar archive."""
+
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import IO
+
+from tracepolicy.spans.pieces import Damage, Foreign, Member, Piece
+
+
+def _is_hidden(path: str) -> bool:
+    return any(part.startswith((".", "__MACOSX")) and part != ".." for part in PurePosixPath(path).parts)
+
+
+def zip_pieces(stream: IO[bytes], name: str, depth: int) -> Iterator[Piece]:
+    try:
+        with zipfile.ZipFile(stream) as archive:
+            if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+                yield Foreign(name, "an office document")
+                return
+            for entry in archive.infolist():
+                if not entry.is_dir() and not _is_hidden(entry.filename):
+                    with archive.open(entry) as inner:
+                        yield Member(f"{name}/{entry.filename}", inner, depth + 1)
+    except (zipfile.BadZipFile, RuntimeError, ValueError, OSError, zlib.error) as error:
+        cause = "it is encrypted" if "encrypted" in str(error) else error
+        yield Damage(name, f"a zip archive that cannot be read: {cause}")
+
+
+def tar_pieces(stream: IO[bytes], name: str, depth: int) -> Iterator[Piece]:
+    try:
+        with tarfile.open(fileobj=stream, mode="r|") as archive:
+            for entry in archive:
+                if entry.isfile() and not _is_hidden(entry.name) and (inner := archive.extractfile(entry)):
+                    yield Member(f"{name}/{entry.name}", inner, depth + 1)
+    except tarfile.TarError as error:
+        yield Damage(name, f"a tar archive that is damaged or cut off: {error}")

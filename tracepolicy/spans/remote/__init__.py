@@ -1,0 +1,1 @@
+"""Traces that are kept elsewhere: in a bucket, at a URL, or behind a query API."""

@@ -1,0 +1,137 @@
+"""Requests to a server that holds traces."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import HTTPError
+from urllib3.util import Retry
+
+from tracepolicy.model.errors import InputError, Problem
+from tracepolicy.spans.streams import read_stream
+from tracepolicy.spans.units import Item
+
+HEADERS_VARIABLE = "TRACEPOLICY_QUERY_HEADERS"
+
+_TIMEOUTS = (10, 300)  # seconds to connect, and of silence
+_RETRY = Retry(total=4, connect=1, backoff_factor=0.25, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
+_LONGEST_QUOTE = 300
+
+
+class Refused(InputError):
+    """A request that got no usable answer. `status` is 0 if it got none at all."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _Session(requests.Session):
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        super().__init__()
+        self._private = list(headers)
+        self.headers.update(headers)
+        for scheme in ("http://", "https://"):
+            self.mount(scheme, HTTPAdapter(max_retries=_RETRY))
+
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        """On a redirect to another host, the library drops `Authorization` but would pass on an API key."""
+        if self.should_strip_auth(response.url, prepared_request.url or ""):
+            for name in self._private:
+                prepared_request.headers.pop(name, None)
+        super().rebuild_auth(prepared_request, response)
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str = field(repr=False)  # may hold a password
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+
+    @property
+    def name(self) -> str:
+        return without_secrets(self.url)
+
+    def connect(self) -> "Client":
+        return Client(self.url, _Session(dict(self.headers)))
+
+
+class Client:
+    def __init__(self, url: str, session: requests.Session) -> None:
+        self._url, self._session = url, session
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session.close()
+
+    def get(self, path: str, query: Mapping[str, Any] | None = None, *, stream: bool = False) -> requests.Response:
+        try:
+            answer = self._session.get(self._url + path, params=query, timeout=_TIMEOUTS, stream=stream)
+        except (requests.RequestException, HTTPError, UnicodeError) as error:
+            raise Refused(_cause(error)) from None
+        if answer.status_code in (401, 403):
+            advice = f"put `user:password@` in the URL, or set {HEADERS_VARIABLE}"
+            raise Refused(f"access was refused (HTTP {answer.status_code}); {advice}", answer.status_code)
+        if not answer.ok:
+            said = "" if answer.text.lstrip().startswith("<") else " ".join(answer.text[:_LONGEST_QUOTE].split())
+            raise Refused(f"HTTP {answer.status_code}: {said or answer.reason}", answer.status_code)
+        return answer
+
+    def json(self, path: str, query: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        answer = self.get(path, query)
+        try:
+            return msgspec.json.decode(answer.content, type=dict[str, Any])
+        except (ValueError, RecursionError):
+            raise Refused(f"the answer to {path} is not a JSON object", answer.status_code) from None
+
+
+@dataclass(frozen=True)
+class Download:
+    """A trace file at a URL."""
+
+    server: Server
+    size: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.server.name
+
+    def read(self) -> Iterator[Item]:
+        try:
+            with self.server.connect() as client, client.get("", stream=True) as answer:
+                answer.raw.decode_content, answer.raw.auto_close = True, False
+                yield from read_stream(io.BufferedReader(answer.raw), self.name)
+        except Refused as error:
+            yield Problem(self.name, str(error))
+        except HTTPError as error:
+            yield Problem(self.name, f"the download stopped early: {_cause(error)}")
+
+
+def configured_headers() -> tuple[tuple[str, str], ...]:
+    """`name=value,name=value`, as in OpenTelemetry's own variables."""
+    entries = [entry.partition("=") for entry in os.environ.get(HEADERS_VARIABLE, "").split(",") if entry.strip()]
+    if not all(equals for _, equals, _ in entries):
+        raise InputError(f"{HEADERS_VARIABLE} must read `name=value,name=value`")
+    return tuple((name.strip(), unquote(value).strip()) for name, _, value in entries)
+
+
+def without_secrets(url: str) -> str:
+    """No password, and no query, which may hold a signature."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost reason. The outer ones repeat the URL or a header, with their secrets."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    if isinstance(error, OSError) and not isinstance(error, requests.RequestException):
+        return f"the server could not be reached: {error.strerror or error}"
+    return f"the request failed ({type(error).__name__})"

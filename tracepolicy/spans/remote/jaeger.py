@@ -1,0 +1,126 @@
+"""Jaeger's query service: the API that its own UI uses, or else version 3."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tracepolicy.model.durations import SECOND
+from tracepolicy.model.errors import InputError, Problem, suggest
+from tracepolicy.spans.documents import MISSHAPEN, to_request
+from tracepolicy.spans.formats.otlp_json import Request, ResourceRecords
+from tracepolicy.spans.period import DAY, Period, spelled
+from tracepolicy.spans.pieces import JsonPiece
+from tracepolicy.spans.remote.http import Client, Refused, Server
+from tracepolicy.spans.remote.windows import Hit, Overflow, Sweep, Window, days_of
+from tracepolicy.spans.units import Item, Unit
+
+_LIMIT = 200  # whole traces in one answer
+_MICROSECOND = 1000
+_MOST_DAYS_APART = 92
+# Jaeger traces its own queries, so reading these would never end.
+_OWN_SERVICES = {"jaeger", "jaeger-all-in-one", "jaeger-query"}
+
+
+@dataclass(frozen=True)
+class JaegerWindow:
+    server: Server
+    services: tuple[str, ...]
+    window: Window
+    is_v3: bool
+    size: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"Jaeger at {self.server.name}"
+
+    def read(self) -> Iterator[Item]:
+        faults: dict[str, None] = {}
+        with self.server.connect() as client:
+            for service in self.services:
+                sweep = Sweep(partial(self._search, client, service, faults), _LIMIT, _MICROSECOND)
+                try:
+                    for hit in sweep.hits(self.window):
+                        yield Problem(self.name, str(hit)) if isinstance(hit, Overflow) else hit.trace
+                except Refused as error:
+                    advice = "; --since makes the search shorter" if self.window.start < DAY else ""
+                    yield Problem(self.name, f"{service} was not read in full from {self.window}: {error}{advice}")
+        yield from (Problem(self.name, fault) for fault in faults)
+
+    def _search(self, client: Client, service: str, faults: dict[str, None], window: Window, limit: int) -> list[Hit]:
+        try:
+            text = (_ask_v3 if self.is_v3 else _ask)(client, service, window, limit)
+            documents = list(_documents(text))
+            errors = [error for each in documents for error in each.get("errors") or [each.get("error")] if error]
+            request, causes = to_request([each.get("data") or each.get("result") for each in documents], sure=True)
+        except MISSHAPEN:
+            raise Refused("its answer is not Jaeger's JSON") from None
+        faults |= dict.fromkeys([*causes, *(f"the server reports {json.dumps(error)}" for error in errors)])
+        return _by_trace(request, window, len(text), self.name)
+
+
+def _ask(client: Client, service: str, window: Window, limit: int) -> str:
+    start, end = (edge // _MICROSECOND for edge in window)
+    # `raw` keeps the server from shifting spans to hide clock skew.
+    query = {"service": service, "start": start, "end": end, "limit": limit, "raw": "true"}
+    return client.get("/api/traces", query).content.decode(errors="replace")
+
+
+def _ask_v3(client: Client, service: str, window: Window, limit: int) -> str:
+    start, end = (f"{spelled(edge)[:-1]}.{edge % SECOND:09}Z" for edge in window)
+    query = {"service_name": service, "start_time_min": start, "start_time_max": end, "raw_traces": "true"}
+    limits = {"search_depth": limit, "num_traces": limit}  # its new name, and its old one
+    try:
+        answer = client.get("/api/v3/traces", {f"query.{key}": value for key, value in (query | limits).items()})
+    except Refused as error:
+        if error.status == 404:  # how it says that nothing matched
+            return ""
+        raise
+    return answer.content.decode(errors="replace")
+
+
+def _documents(text: str) -> Iterator[dict[str, Any]]:
+    """Version 3 may answer with several in a row."""
+    decoder = json.JSONDecoder()
+    while text := text.lstrip():
+        document, end = decoder.raw_decode(text)
+        yield document
+        text = text[end:]
+
+
+def _by_trace(request: Request, window: Window, size: int, place: str) -> list[Hit]:
+    traces: dict[str, list[ResourceRecords]] = defaultdict(list)
+    for record in request.resource_spans:  # each holds one span
+        traces[record.scope_spans[0].spans[0].trace_id].append(record)
+    hits = []
+    for trace_id, records in traces.items():
+        starts = (record.scope_spans[0].spans[0].start_time_unix_nano for record in records)
+        first = min((start for start in starts if start >= window.start), default=0)
+        share = size * len(records) // len(request.resource_spans)
+        hits.append(Hit(trace_id, first, JsonPiece(Request(tuple(records)), share, place)))
+    return hits
+
+
+def find_windows(server: Server, services: list[str], period: Period) -> list[Unit]:
+    """With no `services`, all of them. With no start to the period, all that the server holds."""
+    known, is_v3 = _services(server)
+    for service in services:
+        if service not in known:
+            raise InputError(f"Jaeger at {server.name} has no service `{service}`; {suggest(service, known)}")
+    chosen = tuple(services or sorted(set(known) - _OWN_SERVICES))
+    whole = Window(max(period.since or 0, SECOND), period.until or time.time_ns() + DAY)
+    windows = days_of(whole) if whole.end - whole.start <= _MOST_DAYS_APART * DAY else [whole]
+    return [JaegerWindow(server, chosen, window, is_v3) for window in windows]
+
+
+def _services(server: Server) -> tuple[list[str], bool]:
+    with server.connect() as client:
+        try:
+            return list(map(str, client.json("/api/services").get("data") or ())), False
+        except Refused as error:
+            if error.status not in (200, 404):  # the UI's page answers for a path that the server lacks
+                raise
+        return list(map(str, client.json("/api/v3/services").get("services") or ())), True

@@ -1,0 +1,105 @@
+"""Grafana Tempo's query API: search for ids, then fetch each trace."""
+
+import re
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+from tracepolicy.model.durations import SECOND
+from tracepolicy.model.errors import Problem
+from tracepolicy.spans.documents import MISSHAPEN, to_request
+from tracepolicy.spans.period import DAY, Period, spelled
+from tracepolicy.spans.pieces import JsonPiece
+from tracepolicy.spans.remote.http import Client, Refused, Server
+from tracepolicy.spans.remote.windows import Hit, Overflow, Sweep, TooMany, TooWide, Window, days_of
+from tracepolicy.spans.units import Item, Note, Unit
+
+_LIMIT = 1000  # summaries in one answer
+_FETCHES_AT_ONCE = 8
+_DEFAULT_DAYS = 30  # Tempo keeps 14 unless it is told otherwise
+_BYTES_A_SPAN = 2000  # only to size batches
+
+
+@dataclass(frozen=True)
+class TempoWindow:
+    server: Server
+    query: str
+    window: Window
+    note: str = ""
+    size: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"Tempo at {self.server.name}"
+
+    def read(self) -> Iterator[Item]:
+        if self.note:
+            yield Note(self.note)
+        with self.server.connect() as client, ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
+            hits = Sweep(partial(self._search, client), _LIMIT, SECOND).hits(self.window)
+            try:
+                while some := list(islice(hits, 4 * _FETCHES_AT_ONCE)):
+                    for items in pool.map(partial(self._fetch, client), some):
+                        yield from items
+            except Refused as error:
+                yield Problem(self.name, f"{self.window} was not read in full: {error}")
+
+    def _search(self, client: Client, window: Window, limit: int) -> list[Hit]:
+        start, end = (edge // SECOND for edge in window)
+        try:
+            answer = client.json("/api/search", {"q": self.query, "start": start, "end": end, "limit": limit})
+            return [
+                Hit(trace["traceID"].rjust(32, "0"), int(trace.get("startTimeUnixNano", 0)))
+                for trace in answer.get("traces") or ()
+            ]
+        except Refused as error:
+            if "range specified by start and end exceeds" in str(error):
+                raise TooWide from None
+            if (most := re.search(r"exceeds max limit (\d+)", str(error))) and 0 < int(most[1]) < limit:
+                raise TooMany(int(most[1])) from None
+            raise
+        except MISSHAPEN:
+            raise Refused("its answer to a search is not Tempo's JSON") from None
+
+    def _fetch(self, client: Client, hit: Hit | Overflow) -> list[Item]:
+        if isinstance(hit, Overflow):
+            return [Problem(self.name, str(hit))]
+        place = f"{self.name}, trace {hit.trace_id}"
+        try:
+            answer = _trace(client, hit.trace_id)
+        except Refused as error:
+            if error.status in (0, 401, 403):  # the next would fare no better
+                raise
+            return [Problem(place, str(error))]
+        request, causes = to_request(answer.get("trace", answer), sure=True)
+        if str(answer.get("status")).upper() in ("PARTIAL", "1"):
+            causes.append(f"the server gave only a part of it: {answer.get('message', 'it is too large')}")
+        elif not request.resource_spans and not causes:
+            causes.append("a search lists it, but the server gave none of its spans")
+        piece = JsonPiece(request, _BYTES_A_SPAN * len(request.resource_spans), place)
+        return [piece, *(Problem(place, cause) for cause in causes)]
+
+
+def _trace(client: Client, trace_id: str) -> dict[str, object]:
+    """Only the newer route says when a trace is cut short. Pruning would merge repeated calls into one span."""
+    try:
+        return client.json(f"/api/v2/traces/{trace_id}", {"span_pruning": "false"})
+    except Refused as error:
+        if error.status != 404:
+            raise
+    return client.json(f"/api/traces/{trace_id}")
+
+
+def find_windows(server: Server, query: str, period: Period) -> list[Unit]:
+    """`query` is TraceQL, and chooses whole traces."""
+    with server.connect() as client:
+        client.get("/api/echo")
+    end = min(period.until or 2**63, time.time_ns() + DAY)
+    if period.since is not None:
+        return [TempoWindow(server, query, day) for day in days_of(Window(max(period.since, SECOND), end))]
+    start = max(end - (_DEFAULT_DAYS + 1) * DAY, SECOND)
+    note = f"Tempo at {server.name} was searched from {spelled(start)} on; --since reaches further back"
+    return [TempoWindow(server, query, day, note if day.start == start else "") for day in days_of(Window(start, end))]
