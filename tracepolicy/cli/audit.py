@@ -1,19 +1,24 @@
 """`tracepolicy audit`"""
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
-from tracepolicy.cli.common import print_data, print_lines, progress_bar, traces_argument, warn
+from tracepolicy.cli.common import traces_options
+from tracepolicy.cli.output import FORMATS, all_option, output_options, write_audit
+
+if TYPE_CHECKING:
+    from tracepolicy.offline.traces import Traces
 
 
 @click.command(short_help="Judge recorded traces against a policy.")
 @click.option("-p", "--policy", default="builtin:baseline", show_default=True, help="A policy file, or a pack.")
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
-@click.option(
-    "--all", "everything", is_flag=True, help="In text, show every finding and not the first few of each rule."
-)
-@traces_argument
+@output_options(*FORMATS)
+@all_option
+@traces_options
 @click.pass_context
-def audit(ctx: click.Context, policy: str, form: str, everything: bool, traces: tuple[str, ...]) -> None:
+def audit(ctx: click.Context, policy: str, form: str, output: Path | None, everything: bool, traces: "Traces") -> None:
     """Judge recorded traces against a policy.
 
     TRACES are files, folders, globs, or - for standard input. Their format is told from their content.
@@ -22,23 +27,16 @@ def audit(ctx: click.Context, policy: str, form: str, everything: bool, traces: 
     or no tool call was found; else 0.
 
     \b
-    Example:
+    Examples:
       tracepolicy audit --policy policy.yaml traces/
+      tracepolicy audit --policy policy.yaml --output report.html traces/
     """
-    from tracepolicy.offline.audit import Report, audit_files, load_enforceable
+    from tracepolicy.events import Needs
+    from tracepolicy.offline.audit import audit_traces, load_enforceable
+    from tracepolicy.reports.formats import Extras
 
-    loaded = load_enforceable(policy)
-    with progress_bar() as progress:
-        done = audit_files(list(traces), loaded, progress)
-    report = Report(done)
-    if form == "json":
-        from tracepolicy.reports.json_report import audit_json
-
-        print_data(audit_json(report))
-        for error in report.errors:
-            warn(f"error: {error}")
-    else:
-        from tracepolicy.reports.incident_log import incident_log
-
-        print_lines(incident_log(done, everything=everything))
-    ctx.exit(report.exit_status)
+    # Timelines show the user's messages, whether or not a rule reads them.
+    needs = Needs.only(messages=True) if form == "html" else None
+    done = audit_traces(traces, load_enforceable(policy), needs=needs)
+    write_audit(done, form, output, Extras(everything=everything))
+    ctx.exit(done.exit_status)

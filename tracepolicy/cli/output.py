@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracepolicy.cli.common import print_data, print_lines
+from tracepolicy.cli.common import print_data, print_lines, warn
 
 if TYPE_CHECKING:
+    from tracepolicy.offline.audit import Audit
     from tracepolicy.reports.document import Document
+    from tracepolicy.reports.formats import Extras
 
 _SUFFIXES = {
     "text": (".txt", ".log"),
@@ -26,6 +28,11 @@ _SUFFIXES = {
     "html": (".html", ".htm"),
 }
 FORMATS = tuple(_SUFFIXES)
+_FINDINGS_ONLY = ("jsonl", "csv", "parquet")
+
+all_option = click.option(
+    "--all", "everything", is_flag=True, help="Leave out no finding or timeline for the sake of size."
+)
 
 Command = Callable[..., Any]
 
@@ -81,7 +88,7 @@ def write_lines(lines: Iterable[str], output: Path | None) -> None:
 def write_data(pieces: Iterable[str | bytes], output: Path | None) -> None:
     """A file is replaced only once the report is whole, so that a failed run leaves no half of one to be trusted."""
     if not output:
-        print_data(pieces)  # type: ignore[arg-type, unused-ignore]
+        print_data(pieces)
     elif output.exists() and not output.is_file():  # a pipe or a device
         _write(pieces, output)
     else:
@@ -109,7 +116,32 @@ def write_document(document: "Document", form: str, output: Path | None) -> None
         from tracepolicy.reports.markdown import markdown
 
         write_data(markdown(document), output)
+    elif form == "html":
+        from tracepolicy.reports.html import document_page
+
+        write_data([document_page(document)], output)
     else:
         from tracepolicy.reports.text import document_lines
 
         write_lines(document_lines(document), output)
+
+
+def write_audit(audit: "Audit", form: str, output: Path | None, extras: "Extras") -> None:
+    """In any format. What the report has no place for, or hides in a file, goes to standard error."""
+    from tracepolicy.reports.audit_summary import audit_document
+    from tracepolicy.reports.formats import WRITERS
+    from tracepolicy.reports.incident_log import incident_log
+
+    if form == "text":
+        write_lines(incident_log(audit, extras.sections, everything=extras.everything), output)
+    else:
+        write_data(WRITERS[form](audit, extras), output)
+    if output or form != "text":
+        for error in audit.errors:
+            warn(f"error: {error}")
+    if form in _FINDINGS_ONLY:
+        for warning in (*(f"{gap.what}; to mend: {gap.remedy}" for gap in audit.gaps), *audit.warnings):
+            warn(f"warning: {warning}")
+    if output:
+        document = audit_document(audit)
+        warn(f"{document.verdict.text}  {document.headline}")

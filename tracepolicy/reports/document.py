@@ -3,11 +3,13 @@
 Every string here is plain text and may come from a trace: each format escapes it in its own way.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Tone = Literal["violation", "unverifiable", "near_miss", "good", "strong", "faint"]
+_NUMBER = re.compile(r"[-+]?\d[\d,.]*%?")
 
 
 class Toned(NamedTuple):
@@ -35,11 +37,10 @@ class Table:
     # A grid's cells are results of one kind, such as a scenario's under each model. HTML shades them by tone.
     is_grid: bool = False
 
-    def is_numeric(self, column: int) -> bool:
-        cells = [row[column] for row in self.rows if row[column] is not None]
-        return bool(cells) and all(
-            text_of(cell).rstrip("%").replace(",", "").replace(".", "", 1).isdigit() for cell in cells
-        )
+    def numeric_columns(self) -> list[bool]:
+        """Whether each column holds only numbers, which are set to the right."""
+        columns = ([text for row in self.rows if (text := text_of(row[at]))] for at in range(len(self.headings)))
+        return [bool(texts) and all(map(_NUMBER.fullmatch, texts)) for texts in columns]
 
 
 @dataclass(frozen=True)

@@ -1,122 +1,59 @@
 """An audit as text: the incidents, worst first, and then what could not be checked."""
 
-from typing import Any
+from collections.abc import Sequence
+from operator import itemgetter
 
-import polars as pl
+from tracepolicy.offline.audit import Audit
+from tracepolicy.policy import Rule, english
+from tracepolicy.reports.audit_summary import (
+    Incident,
+    audit_document,
+    evidence_of,
+    ids_of,
+    incidents,
+    not_shown,
+    note_sections,
+    rules_section,
+    stamp,
+)
+from tracepolicy.reports.document import Section
+from tracepolicy.reports.terminal import Lines, Part, line, verdict_label
+from tracepolicy.reports.text import document_lines
 
-from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION, Audit, Report
-from tracepolicy.policy import Rule
-from tracepolicy.reports.terminal import Lines, Part, line, table, verdict_label
-
-_MOST_INCIDENTS_A_RULE = 10
-_MOST_FINDINGS_AN_INCIDENT = 3
-_MOST_NOTES = 20
-_CONCLUSIONS = {
-    VIOLATION: ("violation", "FAILED"),
-    BAD_INPUT: ("unverifiable", "INCOMPLETE"),
-    UNVERIFIED: ("unverifiable", "NOT VERIFIED"),
-    CLEAN: ("good", "PASSED"),
-}
+_TAKEN_IN_AT_A_GLANCE = 5  # incidents; more get a table by rule
 
 
-def incident_log(audit: Audit, *, everything: bool = False) -> Lines:
-    report, rules = Report(audit), {rule.id: rule for rule in audit.policy.rules}
-    # Findings come worst first, so each incident is placed by its worst.
-    findings = report.findings.with_row_index("rank").with_columns(
-        incident=pl.col("rank").min().over("rule", "episode"), size=pl.len().over("rule", "episode")
+def incident_log(audit: Audit, sections: Sequence[Section] = (), *, everything: bool = False) -> Lines:
+    # A rule is introduced at its first incident only.
+    unintroduced = {rule.id: rule for rule in audit.policy.rules}
+    shown = 0
+    for incident in incidents(audit.findings, everything=everything):
+        yield from _incident(incident, unintroduced.pop(incident.worst["rule"], None))
+        shown += 1
+    total = audit.findings.n_unique(["rule", "episode"])
+    if shown < total:
+        yield from (line(not_shown(total - shown, "incident")), "")
+    by_rule = [rules_section(audit, with_silent=False)] if total > _TAKEN_IN_AT_A_GLANCE else []
+    yield from document_lines(
+        audit_document(audit, [*by_rule, *sections, *note_sections(audit, everything=everything)])
     )
-    shown = findings
-    if not everything:
-        shown = findings.filter(
-            pl.col("incident").rank("dense").over("rule") <= _MOST_INCIDENTS_A_RULE,
-            pl.int_range(pl.len()).over("incident") < _MOST_FINDINGS_AN_INCIDENT,
-        )
-    introduced: set[str] = set()
-    for _, incident in shown.group_by("incident", maintain_order=True):
-        rows = incident.rows(named=True)
-        yield from _incident(rows, rules[rows[0]["rule"]], introduce=rows[0]["rule"] not in introduced)
-        introduced.add(rows[0]["rule"])
-    if len(shown) < len(findings):
-        yield line(("faint", f"{counted(len(findings) - len(shown), 'more finding')} not shown; --all shows them."))
-        yield from _by_rule(findings)
-        yield ""
-    yield from _notes(report, everything)
-    yield _conclusion(report, int(findings["shadow"].sum()))
 
 
-def _incident(findings: list[dict[str, Any]], rule: Rule, *, introduce: bool) -> Lines:
-    worst = findings[0]
-    shadow = "  (shadow)" if worst["shadow"] else ""
+def _incident(incident: Incident, rule: Rule | None) -> Lines:
+    worst = incident.worst
+    standing = worst["severity"] + (", shadow" if worst["shadow"] else "")
     yield line(
-        verdict_label(worst["verdict"]),
-        "  ",
-        ("strong", rule.id),
-        f"  {rule.severity}{shadow}  episode {worst['episode']}",
+        verdict_label(worst["verdict"]), "  ", ("strong", worst["rule"]), f" ({standing})  episode {worst['episode']}"
     )
-    if introduce and rule.description:
-        yield line(("faint", " ".join(rule.description.split())), indent=2)
-    for finding in sorted(findings, key=lambda each: each["time"]):
+    if rule:
+        yield line(("faint", " ".join((rule.description or english.read_back(rule)).split())), indent=2)
+    for finding in sorted(incident.findings, key=itemgetter("time")):
         label: list[Part] = [] if finding["verdict"] == worst["verdict"] else [verdict_label(finding["verdict"]), " "]
-        yield line(("faint", f"{finding['time']:%Y-%m-%d %H:%M:%S}Z  "), *label, finding["message"], indent=2)
-        yield from (
-            line(item["text"], indent=6) for item in finding["evidence"] if item["text"] not in finding["message"]
-        )
-        if finding["incomplete"]:
-            yield line("spans of this episode may be missing", indent=6)
-        yield line(
-            ("faint", f"finding {finding['id']}  trace {finding['trace_id']}  span {finding['span_id']}"), indent=6
-        )
-    if (more := worst["size"] - len(findings)) > 0:
+        yield line(("faint", f"{stamp(finding['time'])}  "), *label, finding["message"], indent=2)
+        yield from (line(text, indent=6) for text in evidence_of(finding))
+        yield line(("faint", ids_of(finding)), indent=6)
+    if more := incident.size - len(incident.findings):
         yield line(("faint", f"and {more:,} more in this episode"), indent=2)
-    if introduce and rule.runbook:
-        yield line("Runbook: ", " ".join(rule.runbook.split()), indent=2)
+    if rule and rule.runbook:
+        yield line(("strong", "Runbook: "), " ".join(rule.runbook.split()), indent=2)
     yield ""
-
-
-def _by_rule(findings: pl.DataFrame) -> Lines:
-    counts = findings.group_by("rule", maintain_order=True).agg(
-        *(
-            (pl.col("verdict") == verdict).sum().alias(verdict)
-            for verdict in ("violation", "near_miss", "unverifiable")
-        ),
-        pl.col("episode").n_unique(),
-    )
-    rows = [[rule, *(f"{number:,}" for number in numbers)] for rule, *numbers in counts.rows()]
-    return table([["rule", "violations", "near misses", "unverifiable", "episodes"], *rows], indent=2)
-
-
-def _notes(report: Report, everything: bool) -> Lines:
-    sections = {
-        "Errors": [[str(error)] for error in report.errors],
-        "Could not be checked": [[gap.what, f"To mend: {gap.remedy}"] for gap in report.gaps],
-        "Warnings": [[warning] for warning in report.warnings],
-    }
-    for heading, notes in sections.items():
-        if notes:
-            yield line(("strong", heading))
-            for first, *rest in notes if everything else notes[:_MOST_NOTES]:
-                yield line(first, indent=2)
-                yield from (line(text, indent=4) for text in rest)
-            if not everything and len(notes) > _MOST_NOTES:
-                yield line(f"and {len(notes) - _MOST_NOTES:,} more; --all shows them", indent=2)
-            yield ""
-
-
-def _conclusion(report: Report, shadow: int) -> str:
-    summary = report.summary
-    if not summary.calls and report.findings.is_empty():
-        return line(
-            _CONCLUSIONS[report.exit_status], f"  no tool call was judged ({counted(summary.spans, 'span')} read)"
-        )
-    counts = [
-        counted(summary.violations, "violation"),
-        counted(summary.near_misses, "near miss", "near misses"),
-        f"{summary.unverifiable:,} unverifiable",
-        *([f"{summary.excepted:,} excepted"] if summary.excepted else []),
-    ]
-    of_shadow = f" ({shadow:,} from shadow rules)" if shadow else ""
-    scope = (
-        f"{counted(summary.calls, 'call')}, {counted(summary.episodes, 'episode')}, {counted(summary.spans, 'span')}"
-    )
-    return line(_CONCLUSIONS[report.exit_status], f"  {', '.join(counts)}{of_shadow} in {scope}")

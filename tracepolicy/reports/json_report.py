@@ -1,34 +1,23 @@
 """An audit, or its events, as JSON."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from typing import Any
 
 import polars as pl
 
 from tracepolicy.engine.rendering import iso_time
-from tracepolicy.offline.audit import Report
+from tracepolicy.offline.audit import Audit, Report
 
 _ROWS_AT_ONCE = 50_000
 # JSON lets these through raw, and a terminal would obey them.
 _UNSAFE = "[\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]"
 _EVENT_FIELDS = (
-    *(
-        "kind",
-        "episode",
-        "trace_id",
-        "span_id",
-        "time",
-        "duration",
-        "tool",
-        "call_id",
-        "outcome",
-        "blocked_by",
-        "error",
-    ),
-    *("args_state", "result_state", "text", "decision", "approver", "role", "method", "model", "input_tokens"),
-    *("output_tokens", "cost", "effect", "scope", "agent", "user", "tenant", "scenario", "service", "service_version"),
-    *("environment", "dialect"),
+    *("kind", "episode", "trace_id", "span_id", "time", "duration", "tool", "call_id", "outcome", "blocked_by"),
+    *("error", "args_state", "result_state", "text", "decision", "approver", "role", "method", "model"),
+    *("input_tokens", "output_tokens", "cost", "effect", "scope", "agent", "user", "tenant", "scenario"),
+    *("service", "service_version", "environment", "dialect", "inferred"),
 )
 
 
@@ -41,20 +30,33 @@ def _objects(rows: pl.DataFrame) -> pl.Series:
     return rows.select(pl.struct(pl.all()).struct.json_encode()).to_series()
 
 
-def audit_json(report: Report) -> Iterator[str]:
-    """One object, in pieces, with one finding a line."""
-    head = {
-        "summary": asdict(report.summary),
-        "errors": list(map(asdict, report.errors)),
-        "gaps": list(map(asdict, report.gaps)),
-        "warnings": report.warnings,
+def _finding_objects(audit: Audit) -> Iterator[pl.Series]:
+    for rows in Report(audit).findings.iter_slices(_ROWS_AT_ONCE):
+        yield _escaped(_objects(rows.with_columns(time=iso_time(pl.col("time").dt.epoch("ns")))))
+
+
+def audit_head(audit: Audit) -> dict[str, Any]:
+    """Everything but the findings."""
+    return {
+        "summary": asdict(audit.summary),
+        "errors": list(map(asdict, audit.errors)),
+        "gaps": list(map(asdict, audit.gaps)),
+        "warnings": audit.warnings,
     }
-    yield json.dumps(head)[:-1] + ', "findings": ['
-    for number, rows in enumerate(report.findings.iter_slices(_ROWS_AT_ONCE)):
-        objects = _escaped(_objects(rows.with_columns(time=iso_time(pl.col("time").dt.epoch("ns")))))
+
+
+def audit_json(audit: Audit, extra: Mapping[str, Any] | None = None) -> Iterator[str]:
+    """One object, in pieces, with one finding a line."""
+    yield json.dumps({**audit_head(audit), **(extra or {})})[:-1] + ', "findings": ['
+    for number, objects in enumerate(_finding_objects(audit)):
         yield ",\n" if number else "\n"
         yield objects.str.join(",\n").item()
     yield "]}\n"
+
+
+def finding_lines(audit: Audit) -> Iterator[str]:
+    for objects in _finding_objects(audit):
+        yield (objects + "\n").str.join("").item()
 
 
 def event_lines(events: pl.DataFrame) -> Iterator[str]:

@@ -22,7 +22,7 @@ def markdown(document: Document) -> Iterator[str]:
 
 def _lines(block: Block) -> Iterator[str]:
     if isinstance(block, Table):
-        rule = ("--:" if block.is_numeric(column) else "---" for column in range(len(block.headings)))
+        rule = ("--:" if is_numeric else "---" for is_numeric in block.numeric_columns())
         yield _row(block.headings)
         yield f"| {' | '.join(rule)} |"
         yield from map(_row, block.rows)

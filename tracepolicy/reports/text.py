@@ -40,7 +40,7 @@ def _table_lines(table: Table) -> Lines:
     rows = [[Toned("faint", heading) for heading in table.headings], *table.rows]
     sizes = [[cell_len(printable(text_of(cell))) for cell in row] for row in rows]
     widths = [max(column) for column in zip(*sizes, strict=True)]
-    is_numeric = [table.is_numeric(column) for column in range(len(widths))]
+    is_numeric = table.numeric_columns()
     for row, own_sizes in zip(rows, sizes, strict=True):
         parts: list[Part] = []
         for cell, size, width, to_the_right in zip(row, own_sizes, widths, is_numeric, strict=True):

@@ -1,0 +1,51 @@
+"""An audit as test cases: one for each rule, and one for the input. They all pass exactly when it exits with 0."""
+
+import polars as pl
+
+from tracepolicy.model.text import counted
+from tracepolicy.offline.audit import Audit
+from tracepolicy.reports.audit_summary import Tally, evidence_of, ids_of, not_shown, stamp, tallies
+from tracepolicy.reports.junit import Check
+
+_MOST_FINDINGS_A_CHECK = 50
+
+
+def audit_checks(audit: Audit, *, everything: bool = False) -> list[Check]:
+    found = tallies(audit.findings)
+    shadow = {rule.id: rule.mode == "shadow" for rule in audit.policy.rules}
+    shadow |= {rule: bool(audit.findings.filter(rule=rule)["shadow"].all()) for rule in found}
+    checks = []
+    for rule, is_shadow in shadow.items():
+        tally = found.get(rule, Tally())
+        message = f"{tally} in {counted(audit.summary.episodes, 'episode')}"
+        if rule in audit.failures:
+            message = audit.failures[rule].cause
+        details = _details(audit.findings.filter(rule=rule), everything)
+        if is_shadow:
+            checks.append(Check(rule, "skipped", f"in shadow: {message}", details))
+        elif tally.violation:
+            checks.append(Check(rule, "failure", message, details))
+        elif tally.unverifiable or rule in audit.failures:
+            checks.append(Check(rule, "error", message, details))
+        else:
+            checks.append(Check(rule, "passed" if audit.summary.calls else "skipped", message, details))
+    return [*checks, _input_check(audit)]
+
+
+def _details(findings: pl.DataFrame, everything: bool) -> list[str]:
+    shown = findings if everything else findings.head(_MOST_FINDINGS_A_CHECK)
+    lines = []
+    for finding in shown.iter_rows(named=True):
+        lines.append(f"{stamp(finding['time'])}  {finding['verdict']}  {finding['message']}")
+        lines += [f"    {text}" for text in (*evidence_of(finding), f"episode {finding['episode']}  {ids_of(finding)}")]
+    return [*lines, not_shown(len(findings) - len(shown), "finding").text] if len(shown) < len(findings) else lines
+
+
+def _input_check(audit: Audit) -> Check:
+    name = "the traces were read and hold tool calls"  # with spaces, so that no rule has this name
+    notes = [*(f"{gap.what}. To mend: {gap.remedy}." for gap in audit.gaps), *audit.warnings]
+    if problems := list(map(str, audit.input_problems)):
+        return Check(name, "error", f"{counted(len(problems), 'error')} in the input", [*problems, *notes])
+    if not audit.summary.calls:
+        return Check(name, "error", "no tool call was judged", notes)
+    return Check(name, "passed", f"{counted(audit.summary.calls, 'call')} judged", notes)

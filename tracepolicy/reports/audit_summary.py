@@ -1,0 +1,192 @@
+"""What every form of an audit's report says: the verdict, each rule's tally, the incidents and the notes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.engine.findings import VERDICTS
+from tracepolicy.model.durations import SECOND
+from tracepolicy.model.text import counted
+from tracepolicy.offline.audit import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION, Audit
+from tracepolicy.policy import Rule
+from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Section, Table, Tone, Toned
+
+_MOST_INCIDENTS_A_RULE = 5
+_MOST_FINDINGS_AN_INCIDENT = 3
+_MOST_NOTES = 20
+_VERDICTS = {
+    VIOLATION: Toned("violation", "FAILED"),
+    BAD_INPUT: Toned("unverifiable", "INCOMPLETE"),
+    UNVERIFIED: Toned("unverifiable", "NOT VERIFIED"),
+    CLEAN: Toned("good", "PASSED"),
+}
+
+
+@dataclass(frozen=True)
+class Incident:
+    """One rule's findings in one episode."""
+
+    findings: list[dict[str, Any]]  # the worst first; maybe not all of them
+    size: int
+
+    @property
+    def worst(self) -> dict[str, Any]:
+        return self.findings[0]
+
+
+@dataclass(frozen=True)
+class Tally:
+    violation: int = 0
+    unverifiable: int = 0
+    near_miss: int = 0
+    episodes: int = 0
+
+    def __str__(self) -> str:
+        return (
+            f"{counted(self.violation, 'violation')}, {counted(self.near_miss, 'near miss', 'near misses')}, "
+            f"{self.unverifiable:,} unverifiable"
+        )
+
+
+def audit_document(audit: Audit, sections: Sequence[Section] = ()) -> Document:
+    return Document(f"Audit of {audit.policy.name}", _VERDICTS[audit.exit_status], _headline(audit), sections)
+
+
+def _headline(audit: Audit) -> str:
+    summary = audit.summary
+    unread = f"; {counted(len(audit.errors), 'error')}" if audit.errors else ""
+    if not summary.calls and audit.findings.is_empty():
+        return f"no tool call was judged ({counted(summary.spans, 'span')} read){_scope(audit)}{unread}"
+    counts = str(Tally(summary.violations, summary.unverifiable, summary.near_misses))
+    if shadow := int(audit.findings["shadow"].sum()):
+        counts += f" ({shadow:,} from shadow rules)"
+    if summary.excepted:
+        counts += f", {summary.excepted:,} excepted"
+    judged = f"{counted(summary.calls, 'call')} of {counted(summary.episodes, 'episode')}"
+    return f"{counts} in {judged}{_scope(audit)}{unread}"
+
+
+def _scope(audit: Audit) -> str:
+    scope = audit.scope
+    limits = [
+        f"{word} {stamp(datetime.fromtimestamp(nanoseconds // SECOND, UTC))}"
+        for word, nanoseconds in (("since", scope.since), ("until", scope.until))
+        if nanoseconds is not None
+    ]
+    if scope.sample is not None:
+        limits.append(f"a sample of {100 * scope.sample:g}%")
+    return f" ({', '.join(limits)})" if limits else ""
+
+
+def stamp(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S}Z"
+
+
+def verdict_name(verdict: Tone) -> Toned:
+    return Toned(verdict, verdict.replace("_", " "))
+
+
+def incidents(findings: pl.DataFrame, *, everything: bool = False) -> Iterator[Incident]:
+    """Worst first. Without `everything`, the first few of each rule, each with its first few findings."""
+    # Findings come worst first, so each incident is placed by its worst.
+    shown = findings.with_row_index("rank").with_columns(
+        incident=pl.col("rank").min().over("rule", "episode"), size=pl.len().over("rule", "episode")
+    )
+    if not everything:
+        shown = shown.filter(
+            pl.col("incident").rank("dense").over("rule") <= _MOST_INCIDENTS_A_RULE,
+            pl.int_range(pl.len()).over("incident") < _MOST_FINDINGS_AN_INCIDENT,
+        )
+    for _, group in groupby(shown.sort("incident", "rank").iter_rows(named=True), key=itemgetter("incident")):
+        rows = list(group)
+        yield Incident(rows, rows[0]["size"])
+
+
+def evidence_of(finding: dict[str, Any]) -> list[str]:
+    """What the message does not say already."""
+    texts = [item["text"] for item in finding["evidence"]]
+    news = [text for text in texts if text.removeprefix("not listed: ") not in finding["message"]]
+    if finding["incomplete"]:
+        news.append("spans of this episode may be missing")
+    if finding["inferred"]:
+        news.append("the call was read from a model's transcript, not from a span of its own")
+    return news
+
+
+def ids_of(finding: dict[str, Any]) -> str:
+    return f"finding {finding['id']}  trace {finding['trace_id']}  span {finding['span_id']}"
+
+
+def tallies(findings: pl.DataFrame) -> dict[str, Tally]:
+    """For each rule that has findings, worst first."""
+    counts = findings.group_by("rule", maintain_order=True).agg(
+        *((pl.col("verdict") == verdict).sum().alias(verdict) for verdict in VERDICTS),
+        episodes=pl.col("episode").n_unique(),
+    )
+    return {row.pop("rule"): Tally(**row) for row in counts.iter_rows(named=True)}
+
+
+def rules_section(audit: Audit, *, with_silent: bool = True) -> Section:
+    found, rules = tallies(audit.findings), {rule.id: rule for rule in audit.policy.rules}
+    rows: list[list[Cell]] = []
+    for name in {**found, **rules} if with_silent else found:
+        tally = found.get(name, Tally())
+        counts = [_count(verdict, getattr(tally, verdict)) for verdict in ("violation", "near_miss", "unverifiable")]
+        if name in audit.failures and name not in found:
+            rows.append([name, Toned("unverifiable", "could not be run"), None, None, None, None])
+        else:
+            rows.append([name, _standing(rules.get(name)), *counts, _count("strong", tally.episodes)])
+    headings = ["rule", "severity", "violations", "near misses", "unverifiable", "episodes"]
+    return Section("By rule", [Table(headings, rows)])
+
+
+def _standing(rule: Rule | None) -> str:
+    """A store keeps the findings of a rule that has since left the policy."""
+    return "removed" if rule is None else rule.severity + (", shadow" if rule.mode == "shadow" else "")
+
+
+def _count(tone: Any, number: int) -> Cell:
+    return Toned("faint", "0") if not number else number if tone == "strong" else Toned(tone, f"{number:,}")
+
+
+def incidents_section(findings: pl.DataFrame, *, everything: bool = False, most: int | None = None) -> Section:
+    """One row for each incident, with its worst finding."""
+    rows: list[list[Cell]] = [
+        [
+            verdict_name(each.worst["verdict"]),
+            each.worst["rule"] + (" (shadow)" if each.worst["shadow"] else ""),
+            "; ".join([each.worst["message"], *evidence_of(each.worst)]),
+            EpisodeLink(each.worst["episode"], each.worst["id"]),
+            each.size,
+        ]
+        for each in islice(incidents(findings, everything=everything), None if everything else most)
+    ]
+    table = Table(["verdict", "rule", "what happened", "episode", "findings"], rows)
+    more = findings.n_unique(["rule", "episode"]) - len(rows)
+    return Section("Incidents", [table, not_shown(more, "incident")] if more else [table])
+
+
+def not_shown(number: int, noun: str) -> Toned:
+    return Toned(
+        "faint", f"{counted(number, f'more {noun}')} not shown; --all shows {'it' if number == 1 else 'them'}."
+    )
+
+
+def note_sections(audit: Audit, *, everything: bool = False) -> list[Section]:
+    notes = {
+        ("Errors", "error"): [Item(str(error)) for error in audit.errors],
+        ("Could not be checked", "gap"): [Item(gap.what, [f"To mend: {gap.remedy}"]) for gap in audit.gaps],
+        ("Warnings", "warning"): [Item(warning) for warning in audit.warnings],
+    }
+    return [
+        Section(title, [items])
+        if everything or len(items) <= _MOST_NOTES
+        else Section(title, [items[:_MOST_NOTES], not_shown(len(items) - _MOST_NOTES, noun)])
+        for (title, noun), items in notes.items()
+        if items
+    ]

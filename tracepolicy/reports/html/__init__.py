@@ -1,0 +1,6 @@
+"""Pages that carry their own style, script and data. A report's file and the sidecar's live pages are both these."""
+
+from tracepolicy.reports.html.pages import audit_page, document_page, episode_page, sign_in_page
+from tracepolicy.reports.html.rendering import Link, Site, content_policy
+
+__all__ = ["Link", "Site", "audit_page", "content_policy", "document_page", "episode_page", "sign_in_page"]

@@ -1,0 +1,157 @@
+"""Each page, from what it shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from tracepolicy.offline.audit import Audit
+from tracepolicy.offline.gaps import remedy
+from tracepolicy.policy import Policy, english
+from tracepolicy.reports.audit_summary import audit_document, incidents_section, note_sections, rules_section
+from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Table, Tone, Toned
+from tracepolicy.reports.html.rendering import Site, render
+from tracepolicy.reports.html.timelines import timelines
+
+_MOST_EVENTS = 100_000  # in a file's timelines
+_TIMELINES_A_BUNDLE = 100  # a bundle is unpacked whole; a smaller one packs less well
+_MOST_INCIDENTS_WITHOUT_SCRIPT = 50
+_FINDING_FIELDS = (
+    *("id", "rule", "verdict", "severity", "reason", "message", "episode", "trace_id", "span_id", "tool"),
+    *("incomplete", "shadow"),
+)
+_NO_TIMELINE = "This file leaves out the timeline, to stay small. Make the report with --all to have every one."
+_NO_EVENTS = "The store no longer holds this episode's spans."
+_FILE = Site()
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: Cell
+    note: str = ""
+
+
+def document_page(document: Document, site: Site = _FILE) -> str:
+    return render("document.html", document.title, site, document=document)
+
+
+def sign_in_page(next_page: str, *, was_refused: bool = False) -> str:
+    return render("sign_in.html", "Sign in", _FILE, next=next_page, was_refused=was_refused)
+
+
+def audit_page(audit: Audit, sections: Sequence[Section] = (), *, everything: bool = False, site: Site = _FILE) -> str:
+    """A file carries its timelines. On a site, each episode has a page of its own."""
+    notes = note_sections(audit, everything=everything)
+    document = audit_document(audit, [*notes, *sections, rules_section(audit)])
+    episodes = [] if site.pages else _episodes_to_carry(audit, sections, everything)
+    data = _data(
+        audit.policy, audit.findings, audit.events_of(episodes) if episodes else None, is_live=bool(site.pages)
+    )
+    return render(
+        "audit.html",
+        f"{document.verdict.text}: {document.title}",
+        replace(site, carried=set(episodes)),
+        data,
+        document=document,
+        figures=_figures(audit),
+        worst=_without_script(audit.findings) if len(audit.findings) else None,
+    )
+
+
+def episode_page(
+    policy: Policy,
+    episode: str,
+    events: pl.DataFrame,
+    findings: pl.DataFrame,
+    site: Site,
+    *,
+    finding: str | None = None,
+    actions: Sequence[Mapping[str, Any]] = (),
+) -> str:
+    """`actions` say what the triggers did: each has a `text`, a `detail` and the ids of its `findings`."""
+    data = _data(policy, findings, events, is_live=True, episode=episode, finding=finding, actions=actions)
+    return render("episode.html", f"Episode {episode}", site, data, worst=_without_script(findings))
+
+
+def _without_script(findings: pl.DataFrame) -> Section:
+    return incidents_section(findings, most=_MOST_INCIDENTS_WITHOUT_SCRIPT)
+
+
+def _figures(audit: Audit) -> list[Figure]:
+    summary = audit.summary
+
+    def findings(name: str, verdict: Tone, number: int) -> Figure:
+        episodes = audit.findings.filter(verdict=verdict)["episode"].n_unique()
+        value = Toned(verdict, f"{number:,}") if number else 0
+        return Figure(name, value, f"in {episodes:,} of {summary.episodes:,} episodes" if number else "")
+
+    return [
+        findings("Violations", "violation", summary.violations),
+        findings("Unverifiable", "unverifiable", summary.unverifiable),
+        findings("Near misses", "near_miss", summary.near_misses),
+        Figure("Episodes", summary.episodes),
+        Figure("Calls", summary.calls),
+        Figure("Spans", summary.spans),
+    ]
+
+
+def _episodes_to_carry(audit: Audit, sections: Sequence[Section], everything: bool) -> list[str]:
+    """The rules take turns, each with its worst episode first, so that a noisy one does not crowd out the rest."""
+    incidents = audit.findings.select("rule", "episode").unique(maintain_order=True)
+    in_turn = incidents.sort(pl.int_range(pl.len()).over("rule"), maintain_order=True)["episode"]
+    tables = (block for section in sections for block in section.blocks if isinstance(block, Table))
+    linked = [cell.episode for table in tables for row in table.rows for cell in row if isinstance(cell, EpisodeLink)]
+    wanted = pl.concat([pl.Series(linked, dtype=pl.String), in_turn]).unique(maintain_order=True).to_frame("episode")
+    if not everything:
+        size = (pl.col("calls") + pl.col("model_calls")).fill_null(1)
+        sized = wanted.join(audit.episodes, on="episode", how="left", maintain_order="left")
+        wanted = sized.filter(size.cum_sum() - size < _MOST_EVENTS)
+    return wanted["episode"].to_list()
+
+
+def _data(
+    policy: Policy, findings: pl.DataFrame, events: pl.DataFrame | None, *, is_live: bool, **more: Any
+) -> dict[str, bytes]:
+    data: dict[str, bytes] = {}
+    bundles: list[list[str]] = []
+    remaining = iter(()) if events is None else timelines(events, findings, policy)
+    while bundle := list(islice(remaining, _TIMELINES_A_BUNDLE)):
+        data[f"timelines-{len(bundles)}"] = msgspec.json.encode(bundle)
+        bundles.append([timeline["episode"] for timeline in bundle])
+    rules = [
+        {
+            "id": rule.id,
+            "description": rule.description,
+            "demand": english.read_back(rule),
+            "runbook": rule.runbook,
+            "needs_approval": rule.require_approval is not None,
+        }
+        for rule in policy.rules
+    ]
+    report = {
+        "rules": rules,
+        "findings": _columns(findings),
+        "bundles": bundles,
+        "is_live": is_live,
+        "why_no_timeline": _NO_EVENTS if is_live else _NO_TIMELINE,
+        "actions": [],
+    }
+    return {"report": msgspec.json.encode(report | more), **data}
+
+
+def _columns(findings: pl.DataFrame) -> msgspec.Raw:
+    doubts = findings.filter(verdict="unverifiable").select("verdict", "reason", "dialect").unique()
+    remedies = pl.Series([remedy(reason, dialect) for _, reason, dialect in doubts.rows()], dtype=pl.String)
+    columns = findings.join(
+        doubts.with_columns(remedy=remedies), on=doubts.columns, how="left", maintain_order="left"
+    ).select(
+        *_FINDING_FIELDS,
+        "remedy",
+        time=pl.col("time").dt.epoch("ms"),
+        evidence=pl.col("evidence").list.eval(pl.element().struct.field("text")),
+    )
+    return msgspec.Raw(columns.select(pl.struct(pl.all().implode()).struct.json_encode()).item())

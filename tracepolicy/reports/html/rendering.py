@@ -1,0 +1,104 @@
+"""Fill a template. Two things keep a trace's text from running or loading: escaping, and the content policy."""
+
+import base64
+import gzip
+import hashlib
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from markupsafe import Markup
+
+from tracepolicy.model.links import episode_link
+from tracepolicy.model.text import printable
+from tracepolicy.reports.document import EpisodeLink, Table, Toned, text_of
+
+_FOLDER = Path(__file__).parent
+_SCRIPTS = ("dom.js", "data.js", "charts.js", "incidents.js", "timeline.js", "episode.js", "main.js")
+
+
+@dataclass(frozen=True)
+class Link:
+    text: str
+    href: str
+    is_current: bool = False
+
+
+@dataclass(frozen=True)
+class Site:
+    """What surrounds a page. A file has no other pages, and can link only to the episodes that it carries."""
+
+    pages: Sequence[Link] = ()
+    choices: Sequence[Link] = ()  # the periods that the page can show
+    can_sign_out: bool = False
+    carried: Collection[str] = ()
+
+    def link_to(self, link: EpisodeLink) -> str | None:
+        if self.pages:
+            return episode_link(link.episode, link.finding)
+        place = {"episode": link.episode} | ({"finding": link.finding} if link.finding else {})
+        return f"#{urlencode(place)}" if link.episode in self.carried else None
+
+
+@cache
+def _static(*names: str) -> Markup:
+    return Markup("\n".join((_FOLDER / "static" / name).read_text(encoding="utf-8") for name in names))
+
+
+@cache
+def content_policy() -> str:
+    """Nothing loads, no script or style runs but our own, and no script may turn text into markup."""
+    script, style = (
+        base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+        for text in (_static(*_SCRIPTS), _static("page.css"))
+    )
+    return (
+        f"default-src 'none'; script-src 'sha256-{script}'; style-src 'sha256-{style}'; img-src data:; "
+        "base-uri 'none'; form-action 'self'; require-trusted-types-for 'script'"
+    )
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters |= {
+        "text_of": text_of,
+        "anchor": lambda title: re.sub("[^a-z0-9]+", "-", f"on {title.lower()}"),
+    }
+    kinds = {"toned": Toned, "episode_link": EpisodeLink, "table": Table, "items": list}
+    environment.tests |= {name: lambda value, kind=kind: isinstance(value, kind) for name, kind in kinds.items()}
+    return environment
+
+
+def render(template: str, title: str, site: Site, data: Mapping[str, bytes] | None = None, **values: Any) -> str:
+    """`data` is JSON for the page's script. Packed, it is a tenth of the size and holds no `<` to end its element."""
+    packed = {
+        name: Markup(base64.b64encode(gzip.compress(text, 4, mtime=0)).decode()) for name, text in (data or {}).items()
+    }
+    return (
+        _environment()
+        .get_template(template)
+        .render(
+            title=title,
+            site=site,
+            data=packed,
+            style=_static("page.css"),
+            script=_static(*_SCRIPTS),
+            content_policy=content_policy(),
+            version=version("tracepolicy"),
+            **values,
+        )
+    )

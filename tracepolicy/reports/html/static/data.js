@@ -1,0 +1,32 @@
+// What the page carries: gzipped JSON in script elements. Timelines are unpacked only when one is opened.
+
+async function unpack(id) {
+  const text = atob(document.getElementById(id).textContent);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+async function loadReport() {
+  const { findings: columns, rules, bundles, ...rest } = await unpack("report");
+  const names = Object.keys(columns);
+  const findings = columns.id.map((_, at) => {
+    const finding = {};
+    for (const name of names) finding[name] = columns[name][at];
+    return finding;
+  });
+  const bundleOf = new Map(bundles.flatMap((episodes, at) => episodes.map((episode) => [episode, at])));
+  return {
+    ...rest,
+    findings, // worst first
+    rules: new Map(rules.map((rule) => [rule.id, rule])),
+    async timelineOf(episode) {
+      if (!bundleOf.has(episode)) return null;
+      return (await unpack(`timelines-${bundleOf.get(episode)}`)).find((each) => each.episode === episode);
+    },
+    linkTo(episode, finding) {
+      const query = new URLSearchParams({ [rest.is_live ? "id" : "episode"]: episode, finding });
+      return `${rest.is_live ? "episode?" : "#"}${query}`;
+    },
+  };
+}

@@ -1,0 +1,58 @@
+// Making elements, and the words that both views use. Text enters the page only through `el`, as text nodes.
+
+const VERDICTS = { violation: "Violation", unverifiable: "Unverifiable", near_miss: "Near miss" };
+const SEVERITIES = ["critical", "high", "medium", "low"];
+// Controls other than tab and newline, and the marks that hide or reorder text.
+const UNPRINTABLE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]/g;
+
+function printable(text) {
+  return text.replace(UNPRINTABLE, (mark) => {
+    const code = mark.charCodeAt(0).toString(16);
+    return code.length <= 2 ? `\\x${code.padStart(2, "0")}` : `\\u${code.padStart(4, "0")}`;
+  });
+}
+
+/** `el("a.quiet", {href}, "text", child)`. Attributes are optional, and a child that is null, false or "" is left out. */
+function el(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const node = document.createElement(tag);
+  if (classes.length) node.className = classes.join(" ");
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name.slice("on".length), value);
+    else if (name === "style") Object.assign(node.style, value);
+    else if (value != null && value !== false) node.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(node, ...children);
+}
+
+function fill(node, ...children) {
+  node.replaceChildren();
+  for (const child of children.flat(Infinity)) {
+    if (child) node.append(child instanceof Node ? child : printable(child));
+  }
+  return node;
+}
+
+const number = (value) => value.toLocaleString("en-US");
+const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count === 1 ? noun : plural}`;
+const stamp = (time) => new Date(time).toISOString().slice(0, 19).replace("T", " ");
+
+function duration(milliseconds) {
+  if (milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
+  const units = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
+  const [unit, size] = units.find(([name, size]) => name === "s" || milliseconds >= 2 * size);
+  return `${Number((milliseconds / size).toFixed(milliseconds < 10 * size ? 1 : 0))} ${unit}`;
+}
+
+const verdictPill = (verdict) => el(`span.pill.${verdict}`, VERDICTS[verdict]);
+const tag = (text) => text && el("span.tag", text);
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    groups.get(key)?.push(item) ?? groups.set(key, [item]);
+  }
+  return groups;
+}

@@ -1,0 +1,131 @@
+// One episode. It answers three questions before anything else: what ran, who approved what, and what to do.
+
+const MOST_DECISIONS = 5;
+const APPROVAL_FAULTS = {
+  missing: "No approval covers this call.",
+  denied: "It was denied.",
+  mismatch: "The approval was for other arguments.",
+  reused: "Another call had already used the approval.",
+  expired: "The approval was too old.",
+  too_soon: "The call came too soon after its approval.",
+  late: "The approval came after the call.",
+  approvers: "The rule asks for other approvers, or more of them.",
+  unrecorded: "The call paused for approval, and no decision is on record.",
+  unknown_approval: "An approval may cover it, but what was approved, or by whom, is not on record.",
+};
+
+const answer = (title, ...content) => el("section.answer", el("h2", title), content);
+
+function whatRan(event, mark, isCompared) {
+  if (event?.kind !== "call") return null;
+  const outcomes = { ok: "ran and succeeded", failed: "ran and failed, so it may have had its effect" };
+  const outcome = outcomes[event.outcome] ?? `was ${outcomeOf(event)}, so it did not run`;
+  return answer(event.outcome === "blocked" ? "What was tried" : "What ran",
+    el("p", el("strong.code", event.tool ?? "An unknown tool"), ` ${outcome}.`, event.effect === "irreversible" && event.outcome !== "blocked" && " It is irreversible."),
+    !isCompared && argumentsTable(event, mark.fields));
+}
+
+function comparison(approval, call, marked) {
+  const [approved, called] = [new Map(approval.fields), new Map(call.fields)];
+  const rows = [...new Set([...marked, ...called.keys(), ...approved.keys()])].map((name) => {
+    const differs = marked.includes(name);
+    const cell = (value) => el("td", differs ? el("mark", value ?? "absent") : (value ?? "absent"));
+    return el(differs ? "tr.marked" : "tr", el("th", { scope: "row" }, name), cell(approved.get(name)), cell(called.get(name)));
+  });
+  const headings = ["Argument", "Approved", "Called with"].map((text) => el("th", { scope: "col" }, text));
+  return el("table.comparison", el("thead", el("tr", headings)), el("tbody", rows));
+}
+
+function decisionLine(decision, event) {
+  // A decision's time is the end of its span.
+  const gap = event.time - decision.time - decision.lasted;
+  const when = decision === event ? "" : `, ${duration(Math.abs(gap))} ${gap >= 0 ? "before" : "after"} the call`;
+  return el("p", el("strong", `${decided(decision)} by ${decider(decision)}`), `${when}.`);
+}
+
+function whoApproved(finding, rule, events, mark, isCompared) {
+  const [event, witness] = [events[mark.event], events[mark.witness]];
+  if (!["call", "approval"].includes(event?.kind)) return null;
+  const ofTheTool = events.filter((each) => each.kind === "approval" && each.tool === event.tool);
+  const nearest = ofTheTool.sort((left, right) => Math.abs(left.time - event.time) - Math.abs(right.time - event.time));
+  const decisions = [event, witness].filter((each) => each?.kind === "approval");
+  const shown = decisions.length ? decisions.slice(0, 1) : nearest.slice(0, MOST_DECISIONS);
+  const fault = rule.needs_approval && APPROVAL_FAULTS[finding.reason];
+  return answer("Who approved what",
+    fault && el(`p.tone.${finding.verdict}`, fault),
+    !decisions.length && el("p", nearest.length
+      ? `This episode has ${counted(nearest.length, "decision")} on ${event.tool}${shown.length < nearest.length ? ". The nearest" : ""}:`
+      : `No decision on ${event.tool ?? "this tool"} is on record in this episode.`),
+    shown.map((decision) => [decisionLine(decision, event), isCompared ? comparison(decision, event, mark.fields) : argumentsTable(decision)]));
+}
+
+function whatToDo(report, finding, rule) {
+  const actions = report.actions.filter((action) => action.findings.includes(finding.id));
+  // Only the policy's own text becomes a link, never a trace's.
+  const runbook = rule.runbook?.trim().split(/(https?:\/\/[^\s<>"]*[^\s<>".,;:)])/)
+    .map((piece, at) => (at % 2 ? el("a", { href: piece, rel: "noreferrer" }, piece) : piece));
+  return answer("What to do",
+    runbook ? el("p.runbook", runbook) : el("p.faint", "The rule has no runbook."),
+    finding.remedy && el("p", `To make it checkable: ${finding.remedy}.`),
+    finding.incomplete && el("p", "Spans of this episode may be missing, and the finding rests on an event not being there. Check the source of record first."),
+    finding.shadow && el("p", "The rule is in shadow, so nothing acts on this finding."),
+    actions.length > 0 && [el("h3", "Already done"), el("ul.items", actions.map((action) => el("li", action.text, el("div.detail", action.detail))))]);
+}
+
+function why(finding, rule) {
+  const evidence = finding.evidence.filter((text) => !finding.message.includes(text));
+  return answer("The rule",
+    rule.description && el("p", rule.description),
+    el("p.faint", rule.demand ?? "It is no longer in the policy."),
+    evidence.length > 0 && [el("h3", "Evidence"), el("ul.items.code", evidence.map((text) => el("li", text)))],
+    el("p.ids", `finding ${finding.id} · trace ${finding.trace_id} · span ${finding.span_id}`));
+}
+
+function findingCard(report, finding, timeline) {
+  const rule = report.rules.get(finding.rule) ?? {};
+  const [events, mark] = [timeline?.events ?? [], timeline?.marks[finding.id] ?? {}];
+  const isCompared = finding.reason === "mismatch" && events[mark.witness]?.fields && events[mark.event]?.fields;
+  return el("div.card.answers",
+    whatRan(events[mark.event], mark, isCompared),
+    whoApproved(finding, rule, events, mark, isCompared),
+    whatToDo(report, finding, rule),
+    why(finding, rule));
+}
+
+function episodeHeading(report, episode, finding, findings) {
+  if (!finding) return el("section.verdict.faint", el("h1", { tabindex: "-1" }, "No finding in this episode"));
+  const incident = findings.filter((each) => each.rule === finding.rule).sort((left, right) => left.time - right.time);
+  const at = incident.indexOf(finding);
+  const step = (text, other) => other && el("a", { href: report.linkTo(episode, other.id) }, text);
+  const age = Date.now() - finding.time;
+  return el(`section.verdict.${finding.verdict}`,
+    el("p.title", verdictPill(finding.verdict), el("b", finding.rule), tag(finding.severity), tag(finding.shadow && "shadow"),
+      el("span.faint", stamp(finding.time), report.is_live && age > 0 && ` (${duration(Math.max(age, 1000))} ago)`)),
+    el("h1.message", { tabindex: "-1" }, finding.message),
+    incident.length > 1 && el("p.steps", el("span.faint", `Finding ${number(at + 1)} of ${number(incident.length)} in this incident`),
+      step("Earlier", incident[at - 1]), step("Later", incident[at + 1])));
+}
+
+function otherIncidents(report, findings, chosen) {
+  const others = incidentsOf(findings.filter((finding) => finding.rule !== chosen?.rule));
+  return others.length > 0 &&
+    el("section.card", el("h2", "Also in this episode"), el("ol.incidents.brief", others.map((own) => incidentRow(report, own))));
+}
+
+async function episodeView(report, episode, findingId) {
+  const findings = report.findings.filter((finding) => finding.episode === episode);
+  const timeline = await report.timelineOf(episode);
+  if (!findings.length && !timeline) return el("section.verdict.faint", el("h1", { tabindex: "-1" }, "This report has no such episode"));
+  const chosen = findings.find((finding) => finding.id === findingId) ?? findings[0];
+  const facts = [["episode", episode], ...(timeline?.facts ?? [])];
+  return [
+    findingId && chosen?.id !== findingId &&
+      el("p.notice", "The finding that this link names no longer stands. A span that came late, or a change of policy, may have cleared it."),
+    episodeHeading(report, episode, chosen, findings),
+    el("dl.facts", facts.map(([name, value]) => el("div", el("dt", name), el("dd", value)))),
+    el("div.sides",
+      chosen && el("div", findingCard(report, chosen, timeline), otherIncidents(report, findings, chosen)),
+      el("section.card", el("h2", "Timeline", timeline && el("small", `${counted(timeline.events.length, "event")} from ${stamp(timeline.events[0].time)}`)),
+        timeline ? timelineList(report, timeline, findings, chosen) : el("p.faint", report.why_no_timeline))),
+  ];
+}

@@ -1,0 +1,62 @@
+// Chooses the view from the address.
+
+const report = await loadReport();
+const [overview, episodeRoot] = ["overview", "episode"].map((id) => document.getElementById(id));
+const showIncidents = overview && report.findings.length > 0 && incidentsView(report, document.getElementById("explorer"));
+const left = { hash: "#", focus: null, scroll: 0 }; // the overview, as it was left for an episode
+
+async function showEpisode(episode, finding) {
+  const address = location.href;
+  const view = await episodeView(report, episode, finding);
+  if (address !== location.href) return;
+  if (overview && !overview.hidden) {
+    Object.assign(left, { focus: document.activeElement, scroll: scrollY });
+    overview.hidden = true;
+  }
+  fill(episodeRoot, overview && el("a.back", { href: left.hash }, "All incidents"), view).hidden = false;
+  episodeRoot.querySelector("h1").focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+function showOverview(parameters) {
+  if (showIncidents) showIncidents(parameters);
+  if (!overview.hidden) return;
+  [overview.hidden, episodeRoot.hidden] = [false, true];
+  left.focus?.focus({ preventScroll: true });
+  scrollTo(0, left.scroll);
+}
+
+async function route() {
+  const parameters = new URLSearchParams(location.hash.slice(1));
+  if (!overview) await showEpisode(report.episode, report.finding);
+  else if (parameters.has("episode")) await showEpisode(parameters.get("episode"), parameters.get("finding"));
+  else showOverview(parameters);
+}
+
+addEventListener("hashchange", (event) => {
+  if (overview && !overview.hidden) left.hash = new URL(event.oldURL).hash || "#";
+  route();
+});
+
+// A link to a section would replace the filters in the address.
+document.querySelector(".contents")?.addEventListener("click", (event) => {
+  const heading = event.target.hash && document.querySelector(`[id="${event.target.hash.slice(1)}"] h2`);
+  if (!heading) return;
+  event.preventDefault();
+  heading.tabIndex = -1;
+  heading.focus({ preventScroll: true });
+  heading.parentElement.scrollIntoView();
+});
+
+addEventListener("keydown", (event) => {
+  if (!overview || event.target.matches("input, select") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "Escape" && overview.hidden) location.hash = left.hash;
+  if (event.key === "/" && showIncidents && !overview.hidden) {
+    event.preventDefault();
+    overview.querySelector("input[type=search]").focus();
+  }
+});
+
+await route();
+document.getElementById("without-script")?.remove();
+document.body.dataset.ready = "true";

@@ -1,0 +1,148 @@
+"""Episodes as the page's script shows them: masked events, and where in them each finding lies."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.engine.censor import Censor
+from tracepolicy.engine.rendering import describe, shortened
+from tracepolicy.model.content import canonical, decode_json
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.expressions import Expression
+
+_LONGEST_TEXT = 2000
+_MOST_FIELDS = 100
+_MOST_VALUES_A_FACT = 5
+_FACTS = {
+    **{name: name for name in ("service", "environment", "agent", "model", "user", "tenant", "scenario")},
+    "service_version": "version",
+}
+_SHOWN = (
+    *("kind", "time", "lasted", "span_id", "tool", "call_id", "effect", "outcome", "blocked_by", "error", "result"),
+    *("args_state", "text", "decision", "approver", "role", "method", "model", "input_tokens", "output_tokens"),
+)
+_IDENTITY = ("trace_id", "span_id", "start_ns", "kind", "tool", "call_id")
+
+Row = dict[str, Any]
+Fields = list[tuple[str, str]]
+
+
+def timelines(events: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> Iterator[Row]:
+    """One for each episode in `events`, which need not be masked."""
+    own = findings.join(events.select("episode").unique(), on="episode", how="semi")
+    by_episode: dict[str, list[Row]] = defaultdict(list)
+    for finding in own.select(
+        "id", "rule", "episode", "evidence", *set(_IDENTITY) - {"start_ns"}, start_ns=pl.col("time").dt.epoch("ns")
+    ).iter_rows(named=True):
+        by_episode[finding["episode"]].append(finding)
+    tested = {rule.id: _tested_fields(rule) for rule in policy.rules}
+    for episode, group in groupby(_readable(events, policy).iter_rows(named=True), key=itemgetter("episode")):
+        rows = list(group)
+        marks = dict(_marks(rows, by_episode[episode], tested))
+        marked: dict[int, set[str]] = defaultdict(set)
+        for mark in marks.values():
+            for at in (mark["event"], mark.get("witness", mark["event"])):
+                marked[at].update(mark["fields"])
+        shown = [_shown(row, marked[at]) for at, row in enumerate(rows)]
+        yield {"episode": episode, "facts": _facts(rows), "events": shown, "marks": marks}
+
+
+def _readable(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    # Cut content is left out: the detectors would miss a secret that was cut in two.
+    plain = pl.when(pl.col("result_state") == "unparsed").then("result_text")
+    masked = Censor(policy).events(events.with_columns(result_text=plain), ("result", "result_text", "error"))
+    return (
+        masked.with_columns(description=describe(masked), result=pl.coalesce("result", "result_text"))
+        .with_columns(
+            *(shortened(pl.col(name), _LONGEST_TEXT).alias(name) for name in ("result", "text", "error")),
+            time=pl.col("start_ns") // 10**6,
+            lasted=(pl.col("end_ns") - pl.col("start_ns")) // 10**6,
+        )
+        .sort("episode", "seq")
+        .select(*dict.fromkeys((*_SHOWN, *_IDENTITY, *_FACTS)), "episode", "args", "description")
+    )
+
+
+def _facts(rows: list[Row]) -> list[tuple[str, str]]:
+    values = {label: list(dict.fromkeys(filter(None, map(itemgetter(name), rows)))) for name, label in _FACTS.items()}
+    return [(label, ", ".join(found[:_MOST_VALUES_A_FACT])) for label, found in values.items() if found]
+
+
+def _shown(row: Row, marked: set[str]) -> Row:
+    event = {name: row[name] for name in _SHOWN if row[name] is not None}
+    if row["args"] is not None:
+        fields = _fields(row["args"])
+        kept = [field for at, field in enumerate(fields) if at < _MOST_FIELDS or field[0] in marked]
+        event["fields"] = [(name, _cut(value, whole=name in marked)) for name, value in kept]
+        if len(kept) < len(fields):
+            event["fields"].append(("…", f"{len(fields) - len(kept):,} more"))
+    return event
+
+
+def _cut(value: str, *, whole: bool) -> str:
+    """A marked value gets more room, since what differs may be at its end."""
+    longest = _LONGEST_TEXT * (10 if whole else 1)
+    return value if len(value) <= longest else f"{value[:longest]}… ({len(value):,} characters)"
+
+
+@lru_cache(maxsize=1024)
+def _fields(args: str) -> Fields:
+    """Dotted names, as a finding's evidence spells them, and values as JSON text, so that no digit is lost."""
+    fields, pending = [], list(reversed(decode_json(args).items()))
+    while pending:
+        name, value = pending.pop()
+        if isinstance(value, dict) and value:
+            pending += [(f"{name}.{key}", item) for key, item in reversed(value.items())]
+        else:
+            fields.append((name, canonical(value)))
+    return fields
+
+
+def _marks(rows: list[Row], findings: list[Row], tested: dict[str, list[str]]) -> Iterator[tuple[str, Row]]:
+    """A finding is matched by its event's identity, since a stored one outlives the numbering of events."""
+    identity = itemgetter(*_IDENTITY)
+    places = {identity(row): at for at, row in enumerate(rows)}
+    # One span may hold several decisions, and a denial is the one that has findings.
+    places |= {identity(row): at for at, row in enumerate(rows) if row["decision"] == "denied"}
+    on_span: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for at, row in enumerate(rows):
+        on_span[row["trace_id"], row["span_id"]].append(at)
+    for finding in findings:
+        if (place := places.get(identity(finding))) is None:
+            continue
+        notes = [item["text"] for item in finding["evidence"] if not item["span_id"]]
+        mark: Row = {"event": place, "fields": _at_fault(rows[place]["args"], notes, tested.get(finding["rule"], []))}
+        for item in finding["evidence"]:
+            if others := [at for at in on_span.get((item["trace_id"], item["span_id"]), ()) if at != place]:
+                mark["witness"] = next(
+                    (at for at in others if item["text"].endswith(rows[at]["description"])), others[0]
+                )
+                mark["role"] = item["text"].partition(": ")[0]
+        if "witness" in mark:  # a field that was approved and then left out is at fault too
+            mark["fields"] = list(dict.fromkeys(mark["fields"] + _at_fault(rows[mark["witness"]]["args"], notes, [])))
+        yield finding["id"], mark
+
+
+def _tested_fields(rule: Rule) -> list[str]:
+    test: Expression | None = rule.forbid or rule.require
+    return [".".join(path) for root, *path in (test.fields if test else ()) if root == "args" and path]
+
+
+def _at_fault(args: str | None, notes: list[str], tested: list[str]) -> list[str]:
+    """The fields that the evidence names, that hold a destination which it names, or that the rule tests."""
+    unlisted = [note.removeprefix("not listed: ").casefold() for note in notes if note.startswith("not listed: ")]
+
+    def is_at_fault(name: str, value: str) -> bool:
+        openings = (f"{name}: approved ", f"{name} differs from", f"args.{name}:", f"args.{name}[")
+        return (
+            any(note.startswith(openings) for note in notes)
+            or any(destination in value.casefold() for destination in unlisted)
+            or any(f"{path}.".startswith(f"{name}.") or name.startswith(f"{path}.") for path in tested)
+        )
+
+    return [name for name, value in (_fields(args) if args and (notes or tested) else ()) if is_at_fault(name, value)]

@@ -1,0 +1,96 @@
+"""An audit as SARIF 2.1.0. Code hosts tie a result to a file, so each points at its rule's line in the policy."""
+
+import json
+import re
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import polars as pl
+
+from tracepolicy.engine.rendering import iso_time
+from tracepolicy.model.text import counted, printable
+from tracepolicy.offline.audit import Audit
+from tracepolicy.policy import Policy, Rule, english
+from tracepolicy.reports.audit_summary import evidence_of
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+# GitHub refuses the whole file past either of these, and cuts a description at the third.
+_MOST_RESULTS = 25_000
+_MOST_TAGS = 20
+_LONGEST_DESCRIPTION = 1024
+_LEVELS = {"violation": "error", "unverifiable": "warning", "near_miss": "note"}
+_PROPERTIES = ("verdict", "severity", "reason", "episode", "trace_id", "span_id", "time", "tool", "shadow")
+
+
+def sarif(audit: Audit, *, everything: bool = False) -> Iterator[str]:
+    policy = audit.policy
+    findings = audit.findings if everything else audit.findings.head(_MOST_RESULTS)
+    locations = {rule: _location(policy, rule) for rule in findings["rule"].unique()}
+    rows = findings.with_columns(time=iso_time(pl.col("time").dt.epoch("ns"))).iter_rows(named=True)
+    driver = {"name": "tracepolicy", "version": version("tracepolicy"), "rules": list(map(_rule, policy.rules))}
+    run = {
+        "tool": {"driver": driver},
+        "invocations": [_invocation(audit, left_out=len(audit.findings) - len(findings))],
+        "results": [_result(finding, locations[finding["rule"]]) for finding in rows],
+    }
+    yield json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}) + "\n"
+
+
+def _message(*lines: str) -> dict[str, str]:
+    """In SARIF's plain text, `{0}` is a placeholder and `[a](b)` is a link."""
+    text = re.sub(r"[\\\[\]]", r"\\\g<0>", "\n".join(map(printable, lines)))
+    return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", text)}
+
+
+def _rule(rule: Rule) -> dict[str, Any]:
+    demand = english.read_back(rule)
+    description = " ".join((rule.description or demand).split())
+    return {
+        "id": rule.id,
+        "shortDescription": _message(rule.id),
+        "fullDescription": _message(description[:_LONGEST_DESCRIPTION]),
+        "help": _message(demand, *(rule.runbook or "").splitlines()),
+        "defaultConfiguration": {"level": "note" if rule.mode == "shadow" else _LEVELS[rule.report_as]},
+        "properties": {"severity": rule.severity, "tags": list(dict.fromkeys(rule.tags))[:_MOST_TAGS]},
+    }
+
+
+def _location(policy: Policy, rule: str) -> dict[str, Any]:
+    """A pack is in no repository, so its rules point at the policy that includes it."""
+    place = None if policy.source.is_from_pack(rule) else policy.source.rule_places.get(rule)
+    path = (Path(place.file) if place else policy.source.path or Path(policy.name)).resolve()
+    root = next((folder for folder in path.parents if (folder / ".git").exists()), Path.cwd())
+    uri = quote(path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name)
+    region = {"startLine": place.line if place else 1}
+    return {"physicalLocation": {"artifactLocation": {"uri": uri, "uriBaseId": "SRCROOT"}, "region": region}}
+
+
+def _result(finding: dict[str, Any], location: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "ruleId": finding["rule"],
+        "level": "note" if finding["shadow"] else _LEVELS[finding["verdict"]],
+        "message": _message(f"{finding['message']}, in episode {finding['episode']}.", *evidence_of(finding)),
+        "locations": [location],
+        # All of a rule's results share one line, so a hash of that line would merge them into one alert.
+        "partialFingerprints": {"primaryLocationLineHash": finding["id"]},
+        "properties": {name: finding[name] for name in _PROPERTIES},
+    }
+
+
+def _invocation(audit: Audit, left_out: int) -> dict[str, Any]:
+    """A run with no results reads as clean unless it says that it failed."""
+    notes = [
+        *(("error", str(error)) for error in audit.errors),
+        *(("warning", f"{gap.what}. To mend: {gap.remedy}.") for gap in audit.gaps),
+        *(("note", warning) for warning in audit.warnings),
+    ]
+    if left_out:
+        notes.append(("warning", f"{counted(left_out, 'more finding')} left out; --all writes every one."))
+    return {
+        "executionSuccessful": not audit.errors and audit.summary.calls > 0,
+        "exitCode": audit.exit_status,
+        "toolExecutionNotifications": [{"level": level, "message": _message(text)} for level, text in notes],
+    }
