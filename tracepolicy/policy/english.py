@@ -24,7 +24,7 @@ def selector(spec: Selector, kinds: Sequence[str] | None = None) -> str:
     words.append(joined([_NOUNS.get(kind, kind) for kind in kinds or spec.kinds]))
     if spec.tool is not None:
         words.append(f"to {joined(spec.tool)}" if "call" in (kinds or spec.kinds) else f"on {joined(spec.tool)}")
-    if spec.scope:
+    if spec.scope is not None:
         words.append(f"in the {joined(spec.scope)} scope")
     if spec.returns:
         words.append(f"that returns {joined(spec.returns)} content")
@@ -107,7 +107,8 @@ def _demand(rule: Rule) -> str:
     if rule.require_after:
         return f"must be followed by {with_article(follow_up(rule.require_after))}"
     if flow := rule.forbid_flow:
-        unless = ", unless the user gave it too" if flow.unless_from_user else ""
+        excuses = ["the user gave it too"] * flow.unless_from_user + ["it is listed"] * bool(flow.unless_listed)
+        unless = f", unless {joined(excuses)}" if excuses else ""
         return f"must have no value in its {flow.into} that came from {with_article(selector(flow.source))}{unless}"
     if content := rule.forbid_content:
         things = [each.replace("pii", "personal data") for each in content.detect]

@@ -43,7 +43,8 @@ def _text(value: Any) -> Any:
     return str(value) if type(value) in (int, float) else value
 
 
-def _entries(value: Any, info: ValidationInfo) -> Any:
+def expand_lists(value: Any, info: ValidationInfo) -> Any:
+    """One value or several, with each `{list: name}` replaced by that list's entries."""
     context, entries = context_of(info), []
     for entry in listed(value):
         if isinstance(entry, dict) and entry.keys() == {"list"}:
@@ -101,7 +102,7 @@ Text = Annotated[str, BeforeValidator(_text)]
 Some = Annotated[tuple[T, ...], BeforeValidator(_some)]
 Entries = Annotated[
     tuple[Text, ...],
-    BeforeValidator(_entries),
+    BeforeValidator(expand_lists),
     WithJsonSchema({"anyOf": [_ENTRY, {"type": "array", "items": _ENTRY}]}),
 ]
 Duration = Annotated[

@@ -15,7 +15,6 @@ from tracepolicy.policy.fields import (
     PairCondition,
     Returns,
     Some,
-    Text,
     expression,
     listed,
 )
@@ -36,7 +35,7 @@ class Selector(Model):
     event: Some[Kind] | None = Field(None, description="The kinds of event. Default: call.")
     tool: Entries | None = Field(None, description="Tool names or globs.")
     effect: Some[Effect] | None = Field(None, description="The tool's effect in the inventory.")
-    scope: Some[Text] | None = Field(None, description="The tool's permission scope in the inventory.")
+    scope: Entries | None = Field(None, description="The tool's permission scope in the inventory.")
     returns: Some[Returns] | None = Field(None, description="What the inventory says of the tool's results.")
     outcome: Some[Outcome] | None = None
     where: Condition | None = Field(None, description="An expression, such as args.amount > 100.")

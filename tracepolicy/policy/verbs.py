@@ -107,13 +107,23 @@ class Limit(Model):
         return self
 
 
-class AllowDestinations(Model):
+def _folder(value: Any, info: ValidationInfo) -> str:
+    entries: list[Any] = fields.expand_lists(value, info)
+    if len(entries) != 1 or not isinstance(entries[0], str):
+        raise Mistake("bad-value", "one folder is needed here", "give a path, or a list with one entry")
+    return entries[0]
+
+
+class Listed(Model):
+    """Lists of destinations."""
+
     emails: Entries | None = Field(None, description="Addresses and *@domain. An entry that starts with ! refuses.")
     hosts: Entries | None = Field(None, description="Names, *.name and CIDR ranges.")
     paths: Entries | None = Field(None, description="Globs: * stops at / and ** does not.")
     ids: Entries | None = Field(None, description="Accounts, channels and the like, as case-sensitive globs.")
-    base: str | None = Field(None, description="Where relative paths start.")
-    network: bool = Field(False, description="Also check the hosts of HTTP client spans under the call.")
+    base: Annotated[str, PlainValidator(_folder), WithJsonSchema({"type": ["string", "object"]})] | None = Field(
+        None, description="Where relative paths start."
+    )
 
     def allowlists(self) -> dict[DestinationKind, Allowlist]:
         allowlists = {}
@@ -130,9 +140,18 @@ class AllowDestinations(Model):
     def _checks_something(self) -> Self:
         if empty := next((kind for kind in self.model_fields_set if getattr(self, kind) is None), None):
             raise Mistake("wrong-type", f"`{empty}` has no value", "write [] to allow none", key=empty)
-        if not self.allowlists() or (self.network and self.hosts is None):
-            needed = "hosts" if self.network else ", ".join(DESTINATION_KINDS)
-            raise Mistake("missing-key", "no kind of destination is listed, so nothing is checked", f"add {needed}")
+        if not self.allowlists():
+            raise Mistake("missing-key", "no kind of destination is listed", f"add {', '.join(DESTINATION_KINDS)}")
+        return self
+
+
+class AllowDestinations(Listed):
+    network: bool = Field(False, description="Also check the hosts of HTTP client spans under the call.")
+
+    @model_validator(mode="after")
+    def _network_has_hosts(self) -> Self:
+        if self.network and self.hosts is None:
+            raise Mistake("missing-key", "`network` checks hosts, and none is listed", "add hosts", key="network")
         return self
 
 
@@ -145,6 +164,14 @@ class ForbidFlow(Model):
     source: Selector = Field(alias="from", description="The calls whose results must not flow.")
     into: Literal["destinations", "args"] = "destinations"
     unless_from_user: bool = Field(True, description="A value that the user also gave is no flow.")
+    unless_listed: Listed | None = Field(None, description="Destinations that are fine wherever they came from.")
+
+    @model_validator(mode="after")
+    def _lists_apply(self) -> Self:
+        if self.unless_listed and self.into == "args":
+            hint = "it is for `into: destinations`"
+            raise Mistake("bad-value", "`unless_listed` does nothing for `into: args`", hint, key="unless_listed")
+        return self
 
 
 class ForbidContent(Model):

@@ -125,6 +125,8 @@ def _values(trial: Trial, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.DataFrame]
             pl.col("tool").is_in([name for name in calls["tool"].unique() if kinds_of(trial.policy.tool(name))])
         )
 
+    lists = spec.unless_listed.allowlists() if spec.unless_listed else {}
+
     @cache
     def read(tool: str, args: str | None, state: str, text: str | None) -> tuple[list[str], bool]:
         readable = readable_arguments(args, state, text)
@@ -133,7 +135,11 @@ def _values(trial: Trial, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.DataFrame]
                 None if each in MASKS else each for each in _leaves(text if state == "unparsed" else readable)
             ]
         else:
-            found = [each.value for each in destinations(readable, trial.policy.tool(tool).destinations)]
+            found = [
+                value
+                for kind, value, parsed in destinations(readable, trial.policy.tool(tool).destinations)
+                if not (value and parsed and kind in lists and lists[kind].allows(value))
+            ]
         return [each for each in found if each], args is None or None in found
 
     results = [read(*row) for row in calls.select("tool", "args", "args_state", "args_text").iter_rows()]
