@@ -14,7 +14,7 @@ _PACKAGE = Path(__file__).parent.parent
 PACKS = _PACKAGE / "_rules" if (_PACKAGE / "_rules").is_dir() else _PACKAGE.parent / "rules"
 
 _TABLES = ("tools", "lists", "prices")
-_LISTS = ("rules", "signals")
+_LISTS = ("rules", "signals", "triggers", "gates")
 _SETTINGS = ("episode", "clock_skew")
 
 

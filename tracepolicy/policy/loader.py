@@ -1,7 +1,7 @@
 """Load a policy, reporting every mistake in it at once."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ def parse_policy(text: str, name: str = "policy") -> Policy:
 
 
 def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]) -> Policy:
-    for key in ("tools", "lists", "prices", "signals", "rules"):
+    for key in ("tools", "lists", "prices", "signals", "rules", "triggers", "gates"):
         if key in document and document[key] is None:  # a heading whose entries are all commented out
             del document[key]
     lists = document.get("lists")
@@ -44,6 +44,10 @@ def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]
     policy = validate(Policy, document, context, diagnostics)
     if policy is None or diagnostics:
         raise PolicyError(diagnostics)
+    diagnostics += _across_selectors(policy, "trigger", policy.triggers, _listed(document.get("triggers")))
+    diagnostics += _across_selectors(policy, "gate", policy.gates, _listed(document.get("gates")))
+    if diagnostics:
+        raise PolicyError(diagnostics)
     places = {rule.id: raw.place for rule, raw in zip(policy.rules, rules, strict=True)}
     policy.source = Source(path, places, frozenset(context.lists.keys() - context.used_lists), document.place.file)
     return policy
@@ -51,6 +55,18 @@ def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, Sequence) else []
+
+
+def _across_selectors(policy: Policy, noun: str, parts: Iterable[Any], written: list[Mapping]) -> Iterator[Diagnostic]:
+    """For triggers and gates: ids given twice, and names in `when` that the policy does not have."""
+    seen: dict[str, Place] = {}
+    for part, raw in zip(parts, written, strict=True):
+        if part.id in seen:
+            hint = f"the first is at {seen[part.id]}; rename one"
+            yield Diagnostic(raw.places["id"], "duplicate-id", f"a second {noun} is called `{part.id}`", hint)
+        seen.setdefault(part.id, raw.place)
+        for mistake in part.when.unknown_names(policy):
+            yield Diagnostic(raw["when"].places[mistake.key], mistake.code, mistake.message, mistake.hint)
 
 
 def _across_rules(rules: list[Mapping]) -> Iterator[Diagnostic]:

@@ -24,10 +24,12 @@ from tracepolicy.policy.fields import (
     Text,
     TextValue,
 )
+from tracepolicy.policy.gates import Gate
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.queries import check_query
 from tracepolicy.policy.selectors import LookBack, When
 from tracepolicy.policy.signals import Signal
+from tracepolicy.policy.triggers import Trigger
 from tracepolicy.policy.validation import Model
 from tracepolicy.scan.destinations import Declared
 
@@ -177,6 +179,8 @@ class Policy(Model, frozen=False):
     prices: dict[str, Price] = Field({}, description="By model name or glob.")
     signals: tuple[Signal, ...] = ()
     rules: tuple[Rule, ...] = ()
+    triggers: tuple[Trigger, ...] = Field((), description="What pages people, and what rolls a release back.")
+    gates: tuple[Gate, ...] = Field((), description="What a release must show.")
 
     @cached_property
     def source(self) -> Source:
