@@ -193,6 +193,10 @@ def _contains(compiler: "Compiler", whole: Value, part: Value) -> Value:
     return Value(sql, "bool")
 
 
+def _mentions(_: "Compiler", text: Value, words: Value) -> Value:
+    return Value(f"mentions({convert(text, 'text').sql}, all_known({convert(words, LIST + 'text').sql}))", "bool")
+
+
 def _has_any(compiler: "Compiler", items: Value, wanted: Value) -> Value:
     return _any(compiler, wanted, lambda inner, each: _list_contains(inner, items, each))
 
@@ -281,6 +285,7 @@ _GENERIC: dict[str, tuple[int, int, Callable[..., Value]]] = {
     **dict.fromkeys(("coalesce", "ifnull"), (1, 99, _coalesce)),
     **dict.fromkeys(("list_extract", "list_element"), (2, 2, _item)),
     "contains": (2, 2, _contains),
+    "mentions": (2, 2, _mentions),
     "list_has_any": (2, 2, _has_any),
     "list_has_all": (2, 2, _has_all),
     "list_sum": (1, 1, _aggregate("list_sum", "number", "number", empty="0")),
