@@ -14,21 +14,33 @@ def among(query: Query, column: str, values: Sequence[str]) -> str:
 def condition(query: Query, selector: Selector, kinds: Sequence[str], row: str, *, ok_only: bool = False) -> str:
     """With `ok_only`, a call counts only if it was ok, unless the selector names outcomes."""
     fixed = [among(query, f"{row}.kind", kinds)]
-    for name in ("effect", "scope", "outcome"):
-        if (values := getattr(selector, name)) is not None:
-            fixed.append(f"{row}.{name} IS NOT NULL AND {among(query, f'{row}.{name}', values)}")
-    if selector.returns:
-        fixed.append("(" + " OR ".join(f"{row}.returns_{kind}" for kind in selector.returns) + ")")
+    if selector.outcome is not None:
+        fixed.append(_is_one_of(query, f"{row}.outcome", selector.outcome))
     if ok_only and selector.outcome is None and "call" in kinds:
         fixed.append(f"({row}.kind != 'call' OR {row}.outcome = 'ok')")
-    if selector.tool is not None:
+    if about_the_tool := _about_the_tool(query, selector, row):
         # An approval may be for an unknown tool. Other events without one have none.
-        fixed.append(f"({row}.tool IS NOT NULL OR {row}.kind = 'approval') AND {_tool(query, selector.tool, row)}")
+        no_tool = f"{row}.kind = 'approval' AND NULL"
+        fixed.append(f"CASE WHEN {row}.tool IS NULL THEN {no_tool} ELSE {all_of(about_the_tool)} END")
     if selector.where is None:
         return f"({all_of(fixed)})"
     where = selector.where.to_sql(query.bind, row).sql
     # CASE keeps the expression from running on events that the cheap tests rule out.
     return f"CASE {all_of(fixed)} WHEN true THEN {where} WHEN false THEN false ELSE NULL AND {where} END"
+
+
+def _is_one_of(query: Query, column: str, values: Sequence[str]) -> str:
+    return f"{column} IS NOT NULL AND {among(query, column, values)}"
+
+
+def _about_the_tool(query: Query, selector: Selector, row: str) -> list[str]:
+    tests = [] if selector.tool is None else [_tool(query, selector.tool, row)]
+    for name in ("effect", "scope"):
+        if (values := getattr(selector, name)) is not None:
+            tests.append(_is_one_of(query, f"{row}.{name}", values))
+    if selector.returns:
+        tests.append("(" + " OR ".join(f"{row}.returns_{kind}" for kind in selector.returns) + ")")
+    return tests
 
 
 def _tool(query: Query, globs: Sequence[str], row: str) -> str:

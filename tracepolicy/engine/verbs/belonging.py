@@ -43,8 +43,8 @@ def belonging(trial: Trial, spec: RequireApproval, subjects: str) -> Belonging:
     named = query.step(
         "named_ids",
         f"""
-        SELECT episode_no, call_id, service, min(decided_ns) AS decided_ns
-        FROM {decisions} WHERE call_id IS NOT NULL GROUP BY ALL
+        SELECT episode_no, call_id, {service} AS service, min(end_ns) AS decided_ns
+        FROM events e WHERE kind = 'approval' AND call_id IS NOT NULL GROUP BY ALL
         """,
     )
     calls = query.step(

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracepolicy.model.content import canonical, from_python
 from tracepolicy.model.errors import suggest
-from tracepolicy.policy.expressions.values import LIST, Bind, Value, convert, either
+from tracepolicy.policy.expressions.values import LIST, Bind, Value, as_list, convert, either
 from tracepolicy.policy.mistakes import Mistake
 
 Step = str | int | EllipsisType  # a key, a position counted from 1, or [*]
@@ -112,14 +112,25 @@ class Scope:
             raise Mistake("wrong-type", "only JSON has fields", "args, result and attributes are JSON", near=near)
         if ... in steps:
             at = steps.index(...)
-            whole = self.path(base, steps[:at])
-            items = f"json_items(json_extract({whole.sql}, {self.bind(json_path(steps[at:]))}))"
-            return Value(f"CASE WHEN starts_with({whole.sql}, '[') THEN {items} END", LIST + "json", whole.absent)
+            return self._each(self.path(base, steps[:at]), steps[at + 1 :])
         *above, found = (f"json_extract({base.sql}, {self.bind(json_path(steps[: n + 1]))})" for n in range(len(steps)))
         lacking = " AND ".join(
             [f"{base.sql} IS NOT NULL", f"is_null({found})", *(f"NOT is_masked({x})" for x in above)]
         )
         return Value(f"known({found})", "json", either([base.absent, f"({lacking})"]))
+
+    def _each(self, whole: Value, steps: Sequence[Step]) -> Value:
+        """What the rest of a path finds in each item. A masked item stays in the list, as an unknown."""
+        items = as_list(whole)
+        if not steps:
+            return items
+        name = f"each{len(steps)}"
+        found = self.path(Value(name, "json"), steps)
+        there = f"list_filter({items.sql}, lambda {name}: NOT {found.absent})"
+        if found.item_type:  # a further [*] gives one flat list
+            flat = f"flatten(list_transform({there}, lambda {name}: coalesce({found.sql}, [NULL])))"
+            return Value(flat, items.type, items.absent)
+        return Value(f"list_transform({there}, lambda {name}: {found.sql})", items.type, items.absent)
 
 
 def json_path(steps: Sequence[Step]) -> str:
