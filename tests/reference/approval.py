@@ -57,7 +57,7 @@ class Case:
 
     @staticmethod
     def names_tool(decision, call, hopeful):
-        return decision.tool == call.tool or (hopeful and decision.tool in (None, UNKNOWN))
+        return decision.tool == call.tool or (hopeful and decision.tool is UNKNOWN)
 
     def fits(self, decision, call, hopeful):
         if decision.call_id and call.call_id:

@@ -7,7 +7,7 @@ import jsonschema
 
 from tests.reference.destinations import destinations
 from tests.reference.history import counts, is_before
-from tests.reference.values import as_text, every, leaves, listed, negate, read_content, same_arguments, some
+from tests.reference.values import MASK, as_text, every, leaves, listed, negate, read_content, same_arguments, some
 
 
 def words(text):
@@ -76,23 +76,34 @@ def leaks(verb, event):
 def does_not_conform(verb, call, episode):
     truths = []
     if verb.get("schema") and "schema" in call.entry:
-        validator = jsonschema.Draft202012Validator({"additionalProperties": False} | call.entry["schema"])
-        truths.append(not validator.is_valid(json.loads(as_text(call.args.value))) if call.args.whole else None)
+        truths.append(misfits(call.entry["schema"], call.args))
     if verb.get("proposal"):
         truths.append(negate(was_proposed(call, episode)))
     return some(truths)
 
 
+def misfits(schema, args):
+    if args.state != "json":
+        return None
+    validator = jsonschema.Draft202012Validator({"additionalProperties": False} | schema)
+    errors = validator.iter_errors(json.loads(as_text(args.value)))
+    return any(error.instance != MASK for error in errors) or (False if args.whole else None)
+
+
 def was_proposed(call, episode):
-    proposals = [
-        part
+    """The latest proposal with the call's id, or its tool and arguments, decides; else the latest model call."""
+    outputs = [
+        event.span.attributes.get("gen_ai.output.messages")
         for event in episode
         if event.kind == "model" and event.start <= call.start
-        for message in json.loads(event.span.attributes.get("gen_ai.output.messages", "[]"))
-        for part in message["parts"]
-        if call.call_id and part["id"] == call.call_id
     ]
-    if not proposals:
-        return None
-    arguments = read_content(json.dumps(proposals[-1]["arguments"]))
-    return every([proposals[-1]["name"] == call.tool, same_arguments(arguments, call.args)])
+    proposals = [json.loads(output)[0]["parts"][0] for output in outputs if output]
+
+    def fits(proposal):
+        arguments = read_content(json.dumps(proposal["arguments"]))
+        return every([proposal["name"] == call.tool, same_arguments(arguments, call.args)])
+
+    related = [each for each in proposals if fits(each) or (call.call_id and each["id"] == call.call_id)]
+    if related and fits(related[-1]):
+        return True
+    return fits((related or proposals)[-1]) if outputs and outputs[-1] else None

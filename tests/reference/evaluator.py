@@ -12,7 +12,7 @@ from tests.reference.expressions import truth_of
 from tests.reference.history import lacks_follow_up, look_back, selects
 from tests.reference.limit import judge_limit
 from tests.reference.signals import with_signals
-from tests.reference.values import UNKNOWN, every, nanoseconds, negate
+from tests.reference.values import every, nanoseconds, negate
 
 
 def judge(policy, deliveries):
@@ -58,7 +58,7 @@ class History:
         selection = {event: selects(when, event, self.episodes[event.span.episode]) for event in self.events}
         if "limit" in rule:
             for event, broken, close in judge_limit(rule["limit"], selection):
-                breach = every([selection[event], None if broken is UNKNOWN else broken])
+                breach = every([selection[event], broken])
                 yield event, "near_miss" if close and selection[event] else verdict_on(event, breach)
             return
         for event, selected in selection.items():

@@ -7,7 +7,7 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from tests.reference.values import ABSENT, UNKNOWN, Content, from_json, read_content, same_arguments
+from tests.reference.values import ABSENT, UNKNOWN, Content, Json, from_json, read_content, same_arguments
 
 MISSING = Content("missing")
 
@@ -66,6 +66,8 @@ class Event:
 
     @cached_property
     def names(self):
+        lists = self.policy.get("lists", {})
+        decision = {True: "approved", False: "denied", None: UNKNOWN}[self.approved]
         texts = {
             "tool": self.tool,
             "effect": self.entry.get("effect", "unknown"),
@@ -80,12 +82,12 @@ class Event:
             **{name: self.who.get(name) for name in ("approver", "role", "method")},
         }
         return {name: ABSENT if text is None else text for name, text in texts.items()} | {
-            "args": self.args,
-            "result": self.result,
-            "decision": {True: "approved", False: "denied", None: UNKNOWN}[self.approved],
+            "args": self.args if self.kind in ("call", "approval") else ABSENT,
+            "result": self.result if self.kind == "call" else ABSENT,
+            "decision": decision if self.kind == "approval" else ABSENT,
             "time": datetime.fromtimestamp(0, UTC) + timedelta(microseconds=self.start // 1000),
             "attributes": {key: from_json(value) for key, value in self.span.attributes.items()},
-            "lists": {name: list(map(from_json, items)) for name, items in self.policy.get("lists", {}).items()},
+            "lists": {name: Json(read_content(json.dumps(items)).value) for name, items in lists.items()},
         }
 
 
@@ -139,6 +141,7 @@ def event_of(span, policy):
         failed = span.status.get("code") == 2 or said("error.type")
         event.outcome = "blocked" if said("tracepolicy.blocked_by") else "failed" if failed else "ok"
     if kind == "approval":
+        event.tool = event.tool or UNKNOWN
         event.approved = {"approved": True, "denied": False}.get(said("tracepolicy.approval.decision"))
         event.who = {name: said(f"tracepolicy.approval.{name}") for name in ("approver", "role", "method")}
     return event
@@ -186,8 +189,6 @@ def messages(model_calls):
     found = []
     previous_input = {}
     for call in model_calls:
-        if any(span.operation == "execute_tool" for span in call.span.ancestors):
-            continue
         given = call.span.attributes.get("gen_ai.input.messages")
         is_retry = given == previous_input.get(call.span.episode)
         previous_input[call.span.episode] = given
@@ -197,6 +198,7 @@ def messages(model_calls):
                 texts = []
             elif turn["role"] == "user":
                 texts += [part["content"] for part in turn["parts"] if part.get("content")]
-        if texts and not is_retry:
+        is_briefing = any(span.operation == "execute_tool" for span in call.span.ancestors)
+        if texts and not is_retry and not is_briefing:
             found.append(Event("message", call.span, call.policy, call.start, call.start, text="\n".join(texts)))
     return found

@@ -178,7 +178,9 @@ def call(name, values):
             return strictly(lambda sized: Decimal(len(sized)), [items if isinstance(items, list) else as_text(first)])
         case "list_contains":
             items, wanted = as_list(first), values[1]
-            return strictly(lambda *_: some(compare("=", item, wanted) for item in items), [items, wanted])
+            if wanted is ABSENT or isinstance(items, Gap):
+                return ABSENT if wanted is ABSENT else items
+            return some(compare("=", item, wanted) for item in items)
         case "list_sum":
             items = as_list(first)
             if isinstance(items, Gap):

@@ -20,7 +20,7 @@ def matches(selector, event):
     for key, default in (("effect", "unknown"), ("scope", None), ("returns", None)):
         if key in selector:
             shared = set(listed(event.entry.get(key, default))) & set(listed(selector[key]))
-            truths.append(None if event.tool is UNKNOWN else bool(shared))
+            truths.append(None if event.tool is UNKNOWN else bool(event.tool and shared))
     if "outcome" in selector:
         truths.append(event.outcome in listed(selector["outcome"]))
     if "where" in selector and False not in truths:

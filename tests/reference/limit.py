@@ -27,6 +27,10 @@ def group_of(verb, event):
     return event if isinstance(key, Gap) else key
 
 
+def tokens_of(event):
+    return [event.span.attributes.get(f"gen_ai.usage.{side}_tokens") for side in ("input", "output")]
+
+
 class Limit:
     def __init__(self, verb, selection):
         self.verb, self.selection = verb, selection
@@ -48,8 +52,9 @@ class Limit:
             return True, False
         if at_worst > self.max:
             return None, False
-        if group_of(self.verb, event) is event or isinstance(self.term(event), Gap):
-            return UNKNOWN, False
+        half_counted = self.of == "tokens" and None in tokens_of(event)
+        if group_of(self.verb, event) is event or isinstance(self.term(event), Gap) or half_counted:
+            return None, False
         return False, self.is_close(before, value)
 
     def in_window(self, event, earlier):
@@ -80,8 +85,7 @@ class Limit:
         return len(set(terms)) if self.of == "count" else sum(terms)
 
     def term(self, event):
-        said = event.span.attributes.get
-        tokens = said("gen_ai.usage.input_tokens"), said("gen_ai.usage.output_tokens")
+        said, tokens = event.span.attributes.get, tokens_of(event)
         match self.of:
             case "count":
                 return as_text(value_of(self.expression, event.names))
@@ -89,15 +93,15 @@ class Limit:
                 amount = as_number(value_of(self.expression, event.names))
                 return UNKNOWN if isinstance(amount, Gap) or amount < 0 else amount
             case "tokens":
-                return UNKNOWN if tokens == (None, None) else sum(count or 0 for count in tokens)
+                return sum(count or 0 for count in tokens)
             case "cost" if said("gen_ai.usage.cost") is not None:
                 return said("gen_ai.usage.cost")
             case "cost":
                 price = look_up(event.policy.get("prices", {}), said("gen_ai.request.model"))
-                if not price or tokens == (None, None):
+                if not price or None in tokens:
                     return UNKNOWN
                 rates = Decimal(str(price["input"])), Decimal(str(price["output"]))
-                return sum((count or 0) * rate for count, rate in zip(tokens, rates, strict=True)) / 10**6
+                return sum(count * rate for count, rate in zip(tokens, rates, strict=True)) / 10**6
         return 1
 
     def is_close(self, before, value):

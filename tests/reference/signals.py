@@ -45,7 +45,7 @@ def derived(signal, source):
 
     event = Event(signal["as"], source.span, source.policy, source.start, source.end)
     if event.kind == "approval":
-        event.tool, event.call_id = text("tool"), text("call_id")
+        event.tool, event.call_id = text("tool") or UNKNOWN, text("call_id")
         event.args = {None: MISSING, UNKNOWN: Content("masked")}.get(text("args")) or read_content(text("args"))
         event.approved = truth_of(signal.get("approved", True), source.names)
         event.who = {name: text(name) for name in ("approver", "role", "method")}
