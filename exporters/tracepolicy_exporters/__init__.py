@@ -1,1 +1,29 @@
-"""A file for each target. An exporter only formats and sends."""
+"""A file for each kind of target. An exporter only formats and sends: the outbox retries and deduplicates."""
+
+from importlib.metadata import EntryPoint, entry_points
+
+from tracepolicy_exporters.base import Changer, Exporter, History, Hold, Notifier, Plan, Refused, Retry, Skip
+
+__all__ = ["Changer", "Exporter", "History", "Hold", "Notifier", "Plan", "Refused", "Retry", "Skip"]
+
+ENTRY_POINTS = "tracepolicy.exporters"
+# The key of each is also the name of its file.
+_BUILT_IN = {
+    "alertmanager": "Alertmanager",
+    "argo_analysis": "ArgoAnalysis",
+    "argo_rollout": "ArgoRollout",
+    "file": "File",
+    "flagd": "Flagd",
+    "flagger": "Flagger",
+    "kubernetes": "Kubernetes",
+    "otlp": "Otlp",
+    "pagerduty": "PagerDuty",
+    "slack": "Slack",
+    "webhook": "Webhook",
+}
+
+
+def kinds() -> dict[str, EntryPoint]:
+    """Ours and other packages'. Nothing is imported until an entry is loaded."""
+    ours = {kind: EntryPoint(kind, f"{__name__}.{kind}:{name}", ENTRY_POINTS) for kind, name in _BUILT_IN.items()}
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINTS)} | ours

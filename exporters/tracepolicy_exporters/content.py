@@ -1,0 +1,71 @@
+"""A decision as text for people, and as data for programs."""
+
+from dataclasses import asdict
+from typing import Any
+
+from tracepolicy.model.decisions import Decision, Finding, rfc3339
+from tracepolicy.model.text import counted, printable
+
+_DESCRIBED = 3
+
+
+def line(text: str, most: int = 1000) -> str:
+    """Text from a trace on one line, so that it cannot pose as a part of the page."""
+    text = printable(text[: most + 1])
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def title(decision: Decision, most: int = 1000) -> str:
+    return line(("Resolved: " if decision.state == "resolved" else "") + decision.summary, most)
+
+
+def where(decision: Decision) -> dict[str, str]:
+    return {key: line(value, 200) for key, value in decision.where.items()}
+
+
+def evidence(decision: Decision) -> list[str]:
+    lines = list(decision.notes)
+    for finding in decision.findings[:_DESCRIBED]:
+        doubt = " (spans are missing, so this may be wrong)" if finding.incomplete else ""
+        lines.append(f"{rfc3339(finding.time_ns)} episode {line(finding.episode, 100)}: {finding.message}{doubt}")
+        lines += (f"  - {text}" for text in finding.evidence)
+    if (others := decision.episodes - len({finding.episode for finding in decision.findings[:_DESCRIBED]})) > 0:
+        lines.append(f"and {counted(others, 'more episode')}")
+    return [line(text) for text in lines]
+
+
+def is_url(text: str | None) -> bool:
+    return text is not None and text.startswith(("http://", "https://")) and len(text.split()) == 1
+
+
+def event(decision: Decision, source: str) -> dict[str, Any]:
+    """A CloudEvent in its structured form."""
+    return {
+        "specversion": "1.0",
+        "id": decision.id,
+        "source": source,
+        "type": f"tracepolicy.{decision.state}",
+        "time": rfc3339(decision.time_ns),
+        "subject": decision.page,
+        "datacontenttype": "application/json",
+        "data": {
+            "page": decision.page,
+            "trigger": decision.trigger,
+            "state": decision.state,
+            "severity": decision.severity,
+            "summary": line(decision.summary),
+            "where": where(decision),
+            "episodes": decision.episodes,
+            "blames": list(map(asdict, decision.blames)),
+            "notes": list(decision.notes),
+            "runbook": decision.runbook,
+            "link": decision.link,
+            "findings": list(map(finding_data, decision.findings)),
+        },
+    }
+
+
+def finding_data(finding: Finding) -> dict[str, Any]:
+    data: dict[str, Any] = asdict(finding)
+    release, time_ns = data.pop("release"), data.pop("time_ns")
+    return {**data, **release, "time": rfc3339(time_ns)}

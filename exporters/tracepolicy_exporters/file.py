@@ -1,0 +1,37 @@
+"""A CloudEvent a line, at the end of a file."""
+
+import json
+import os
+from pathlib import Path
+
+from tracepolicy.model.decisions import Decision, State
+from tracepolicy_exporters import content
+from tracepolicy_exporters.base import Notifier, Retry
+
+
+class File(Notifier):
+    path: Path
+    source: str = "tracepolicy"
+    updates: bool = True
+
+    def takes(self, state: State) -> bool:
+        return self.updates or super().takes(state)
+
+    def send(self, decision: Decision, now_ns: int) -> None:
+        """The file is opened each time, so it can be rotated by renaming."""
+        line = json.dumps(content.event(decision, self.source)).encode() + b"\n"
+        try:
+            with open(self.path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                is_regular = self.path.is_file()  # and not, say, /dev/stdout
+                file.write(b"\n" + line if is_regular and self._ends_in_mid_line() else line)
+                file.flush()
+                if is_regular:
+                    os.fsync(file.fileno())
+        except OSError as error:
+            raise Retry(f"{self.path}: {error.strerror}") from None
+
+    def _ends_in_mid_line(self) -> bool:
+        """As after a full disk."""
+        with self.path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+            return file.read() not in (b"", b"\n")

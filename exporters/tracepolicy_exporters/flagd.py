@@ -1,0 +1,94 @@
+"""Set a flagd flag. OpenFeature has no call for that, so this edits flagd's file or is one of flagd's sources."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from tracepolicy.model.decisions import Release
+from tracepolicy.model.text import encoding_of
+from tracepolicy_exporters.base import Answer, History, Hold, Plan, Polled, Question, Refused, Retry, Skip
+
+_SCHEMA = "https://flagd.dev/schema/v0/flags.json"
+
+
+class Flagd(Polled):
+    flag: str
+    variant: Annotated[str, BeforeValidator(lambda value: json.dumps(value) if isinstance(value, bool) else value)]
+    file: Path | None = None
+    variants: dict[str, Any] | None = None  # to serve the flag and edit no file
+
+    @model_validator(mode="after")
+    def _has_one_way(self) -> Self:
+        if (self.file is None) == (self.variants is None):
+            raise ValueError("given `file` (to edit) or `variants` (to serve), and not both")
+        if self.variants is not None and self.variant not in self.variants:
+            raise ValueError("given a `variant` that is among its `variants`")
+        return self
+
+    def plan(self, release: Release, history: History) -> Plan:
+        if history.is_superseded(release):
+            raise Hold(f"{release} is not running any more")
+        if self._is_set(self._read(self.file)) if self.file else history.has_acted():
+            raise Skip(f"the flag {self.flag} is {self.variant} already")
+        return Plan(f"set the flag {self.flag} to {self.variant}")
+
+    def apply(self, plan: Plan) -> None:
+        if self.file and not self._is_set(document := self._read(self.file)):
+            document["flags"][self.flag] = self._set(document["flags"][self.flag])
+            _replace(self.file, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+
+    def check(self) -> str:
+        if not self.file:
+            return f"would serve the flag {self.flag} as {self.variant}"
+        now = self._read(self.file)["flags"][self.flag].get("defaultVariant")
+        if not os.access(self.file.resolve().parent, os.W_OK):
+            raise Refused(f"the folder of {self.file} cannot be written")
+        return f"would set the flag {self.flag} from {now} to {self.variant}"
+
+    def answer(self, question: Question, history: History) -> Answer:
+        """flagd lets the last of its sources win, so until this has acted it serves no flag."""
+        if question.verb != "flags" or self.variants is None:
+            return Answer(404, {"error": "a target with `variants` answers at: flags"})
+        is_set = self.enabled and history.has_acted()
+        flags = {self.flag: self._set({"variants": self.variants})} if is_set else {}
+        return Answer(200, {"$schema": _SCHEMA, "flags": flags})
+
+    def _set(self, flag: dict[str, Any]) -> dict[str, Any]:
+        """Targeting would win over the default variant, and a disabled flag gives callers their own default."""
+        kept = {key: value for key, value in flag.items() if key != "targeting"}
+        return kept | {"state": "ENABLED", "defaultVariant": self.variant}
+
+    def _is_set(self, document: dict[str, Any]) -> bool:
+        return bool(document["flags"][self.flag] == self._set(document["flags"][self.flag]))
+
+    def _read(self, file: Path) -> dict[str, Any]:
+        try:
+            data = file.read_bytes()
+            document: dict[str, Any] = json.loads(data.decode(encoding_of(data[:8]) or "utf-8"))
+            document["flags"][self.flag]["variants"][self.variant]
+        except OSError as error:
+            raise Retry(f"{file}: {error.strerror}") from None
+        except ValueError as error:  # someone may be half way through writing it
+            raise Retry(f"{file} is not JSON: {error}") from None
+        except (KeyError, TypeError):
+            raise Refused(f"{file} has no flag {self.flag} with a variant {self.variant}") from None
+        return document
+
+
+def _replace(file: Path, text: str) -> None:
+    """In one step, so that flagd never reads half a file."""
+    target = file.resolve()
+    draft = target.with_name(f".{target.name}.tracepolicy")
+    try:
+        with draft.open("w", encoding="utf-8") as written:
+            written.write(text)
+            written.flush()
+            os.fsync(written.fileno())
+        shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise Retry(f"{file}: {error.strerror}") from None

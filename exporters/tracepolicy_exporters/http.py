@@ -1,0 +1,149 @@
+"""One HTTP request, with failures sorted into those to retry and those not to.
+
+A URL may be a secret, so no error names more of it than its host.
+"""
+
+import base64
+import http.client
+import json
+import math
+import re
+import ssl
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from email.message import Message
+from email.utils import parsedate_to_datetime
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import unquote, urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, SecretStr
+
+from tracepolicy_exporters.base import Duration, Notifier, Refused, Retry
+
+_LONGEST_ANSWER = 64 * 2**20
+
+
+def _url(url: SecretStr) -> SecretStr:
+    text = url.get_secret_value()
+    with suppress(ValueError):
+        parts = urlsplit(text)
+        if re.fullmatch(r"[!-~]+", text) and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    raise ValueError("a URL that starts with http:// or https://, in ASCII and with no spaces")
+
+
+def _headers(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(r"[ -~]*", value.get_secret_value()):
+            raise ValueError("names of headers, each with one line of ASCII")
+    return headers
+
+
+Url = Annotated[SecretStr, AfterValidator(_url)]
+Headers = Annotated[dict[str, SecretStr], AfterValidator(_headers)]
+one_or_more = BeforeValidator(lambda value: value if isinstance(value, list | tuple) and value else [value])
+
+
+def is_passing(status: int) -> bool:
+    return status in (408, 429) or status >= 500
+
+
+@dataclass(frozen=True)
+class Response:
+    host: str
+    status: int
+    headers: Message
+    body: bytes
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.body)
+        except ValueError:
+            raise Retry(f"{self.host} answered with something other than JSON") from None
+
+    def succeeded(self, may_pass: Callable[[int], bool] = is_passing) -> "Response":
+        if 200 <= self.status < 300:
+            return self
+        reason = f"{self.host} answered {self.status}{self._cause()}"
+        raise Retry(reason, self._retry_after()) if may_pass(self.status) else Refused(reason)
+
+    def _cause(self) -> str:
+        """A code such as Slack's, or an API's `message`. An error page may repeat the URL, and is left out."""
+        if re.fullmatch(rb"[a-z_]{1,40}", self.body):
+            return f": {self.body.decode()}"
+        with suppress(ValueError, TypeError, KeyError):
+            return f": {json.loads(self.body)['message']}"
+        return ""
+
+    def _retry_after(self) -> float | None:
+        asked = self.headers.get("Retry-After", "")
+        with suppress(ValueError):
+            return max(0.0, float(asked)) if math.isfinite(float(asked)) else None
+        with suppress(ValueError):
+            return max(0.0, parsedate_to_datetime(asked).timestamp() - time.time())
+        return None
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirect would carry the secret somewhere that nobody configured."""
+
+    def redirect_request(self, *_: Any) -> None:
+        return None
+
+
+@cache
+def _public_authorities() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+def request(
+    method: str, url: str, body: bytes | None, headers: Mapping[str, str], *, timeout: float, ca_file: Path | None
+) -> Response:
+    parts = urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    headers = {"User-Agent": "tracepolicy", **headers}
+    if login:
+        headers["Authorization"] = "Basic " + base64.b64encode(unquote(login).encode()).decode()
+    try:
+        context = ssl.create_default_context(cafile=ca_file) if ca_file else _public_authorities()
+    except OSError as error:
+        raise Retry(f"{ca_file} cannot be read as certificates: {error.strerror}") from None
+    opener = urllib.request.build_opener(_NoRedirects, urllib.request.HTTPSHandler(context=context))
+    sent = urllib.request.Request(parts._replace(netloc=host).geturl(), body, dict(headers), method=method)
+    try:
+        try:
+            answer = opener.open(sent, timeout=timeout)
+        except urllib.error.HTTPError as error:
+            answer = error
+        with closing(answer):
+            return Response(host, answer.status, answer.headers, answer.read(_LONGEST_ANSWER))
+    except (OSError, http.client.HTTPException) as error:
+        cause = getattr(error, "reason", error) if isinstance(error, urllib.error.URLError) else error
+        said = getattr(cause, "strerror", None) or ("timed out" if isinstance(cause, TimeoutError) else None)
+        raise Retry(f"no answer from {host}: {said or type(cause).__name__}") from None
+
+
+class HttpNotifier(Notifier):
+    headers: Headers = {}  # noqa: RUF012 (pydantic copies defaults)
+    timeout: Duration = 15 * 10**9
+    ca_file: Path | None = None
+
+    def post(self, url: str, body: bytes, content_type: str, more: Mapping[str, str] | None = None) -> Response:
+        headers = {name: value.get_secret_value() for name, value in self.headers.items()}
+        headers |= {"Content-Type": content_type, **(more or {})}
+        return request("POST", url, body, headers, timeout=self.timeout / 1e9, ca_file=self.ca_file)
+
+    def post_json(self, url: str, value: object) -> Response:
+        return self.post(url, json.dumps(value).encode(), "application/json")
+
+
+def joined(url: SecretStr, path: str) -> str:
+    """The URL with this path at its end, whether or not it was written with it."""
+    parts = urlsplit(url.get_secret_value())
+    return parts._replace(path=parts.path.rstrip("/").removesuffix(path) + path).geturl()

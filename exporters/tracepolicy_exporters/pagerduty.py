@@ -1,0 +1,51 @@
+"""PagerDuty's Events API v2: alerts for pages, and change events for what was done about them."""
+
+from typing import Any, ClassVar
+
+from pydantic import SecretStr
+
+from tracepolicy.model.decisions import Decision, rfc3339
+from tracepolicy_exporters import content
+from tracepolicy_exporters.http import HttpNotifier, Url
+
+_SEVERITIES = {"critical": "critical", "high": "error", "medium": "warning", "low": "info"}
+
+
+class PagerDuty(HttpNotifier):
+    interval: ClassVar[float] = 0.5  # it takes about 120 events a minute for each key
+
+    routing_key: SecretStr
+    url: Url = SecretStr("https://events.pagerduty.com")
+
+    def send(self, decision: Decision, now_ns: int) -> None:
+        base = self.url.get_secret_value().rstrip("/").removesuffix("/v2/enqueue")
+        path = "/v2/change/enqueue" if decision.state == "acted" else "/v2/enqueue"
+        self.post_json(
+            base + path, {"routing_key": self.routing_key.get_secret_value(), **_event(decision)}
+        ).succeeded()
+
+
+def _event(decision: Decision) -> dict[str, Any]:
+    if decision.state == "resolved":
+        return {"event_action": "resolve", "dedup_key": decision.page}
+    where = content.where(decision)
+    details = where | {"trigger": decision.trigger, "evidence": content.evidence(decision)}
+    payload = {
+        "summary": content.title(decision, 1024),
+        "source": where.get("service", "tracepolicy"),
+        "timestamp": rfc3339(decision.time_ns),
+        "custom_details": details | ({"runbook": decision.runbook} if decision.runbook else {}),
+    }
+    named = {"Episode": decision.link, "Runbook": decision.runbook}
+    links = [{"href": href, "text": text} for text, href in named.items() if content.is_url(href)]
+    if decision.state == "acted":
+        return {"payload": payload, "links": links}
+    payload |= {"severity": _SEVERITIES[decision.severity], "class": decision.trigger}
+    # With the key, a retry joins the alert that it may already have opened.
+    return {
+        "event_action": "trigger",
+        "dedup_key": decision.page,
+        "payload": payload,
+        "links": links,
+        "client": "tracepolicy",
+    }

@@ -1,0 +1,55 @@
+"""A Slack incoming webhook. Text from a trace goes only where Slack reads no markup."""
+
+from typing import Any, ClassVar
+
+from tracepolicy.model.decisions import Decision
+from tracepolicy_exporters import content
+from tracepolicy_exporters.http import HttpNotifier, Url
+
+_LONGEST_SECTION = 3000
+_HEADINGS = {"resolved": "Resolved", "acted": "Action", "test": "Test"}
+
+
+class Slack(HttpNotifier):
+    interval: ClassVar[float] = 1
+
+    url: Url
+
+    def send(self, decision: Decision, now_ns: int) -> None:
+        message = {
+            "text": _escaped(content.title(decision, 700)),  # escaping makes it up to five times as long
+            "mrkdwn": False,
+            "unfurl_links": False,
+            "blocks": _blocks(decision),
+        }
+        self.post_json(self.url.get_secret_value(), message).succeeded()
+
+
+def _blocks(decision: Decision) -> list[dict[str, Any]]:
+    heading = f"{_HEADINGS.get(decision.state, decision.severity.capitalize())}: {decision.trigger}"
+    blocks = [{"type": "header", "text": _plain(heading, 150)}, _section(content.line(decision.summary))]
+    if where := content.where(decision):
+        blocks.append({"type": "section", "fields": [_plain(f"{key}: {value}", 2000) for key, value in where.items()]})
+    if decision.state != "resolved" and (evidence := content.evidence(decision)):
+        blocks.append(_section("\n".join(evidence)))
+    if decision.runbook and not content.is_url(decision.runbook):
+        blocks.append(_section(f"Runbook: {decision.runbook}"))
+    named = {"Open the episode": decision.link, "Runbook": decision.runbook}
+    links = [
+        f"<{_escaped(url).replace('|', '%7C')}|{text}>" for text, url in named.items() if url and content.is_url(url)
+    ]
+    if 0 < len(text := "  ".join(links)) <= _LONGEST_SECTION:
+        blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}})
+    return blocks
+
+
+def _section(text: str) -> dict[str, Any]:
+    return {"type": "section", "text": _plain(text, _LONGEST_SECTION)}
+
+
+def _plain(text: str, most: int) -> dict[str, Any]:
+    return {"type": "plain_text", "text": text if len(text) <= most else text[: most - 1] + "…", "emoji": False}
+
+
+def _escaped(text: str) -> str:
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

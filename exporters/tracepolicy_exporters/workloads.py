@@ -1,0 +1,212 @@
+"""Take a workload back to the pod template of one of its earlier ReplicaSets.
+
+Kubernetes has no call for this, and `kubectl rollout undo` is unsafe to repeat: a second undo brings the bad version
+back. So a plan pins the revision to leave and the ReplicaSet to return to, and every write has a precondition.
+"""
+
+import json
+import os
+import re
+from abc import abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+from urllib.parse import unquote, urlencode
+
+from pydantic import Field
+
+from tracepolicy.model.decisions import Release
+from tracepolicy_exporters.base import Changer, Duration, History, Hold, Plan, Refused, Retry, Skip
+from tracepolicy_exporters.http import Url, is_passing, request
+
+Object = dict[str, Any]
+Name = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
+MARKER = "tracepolicy/rolled-back"  # a JSON list of versions, written with the rollback itself
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_MOST_MARKED = 50
+
+
+@dataclass(frozen=True)
+class Revision:
+    number: int
+    hash: str
+    version: str | None
+    template: Object  # less its hash label
+
+
+class Workload(Changer):
+    kind: ClassVar[str]
+    revision_key: ClassVar[str]
+    hash_label: ClassVar[str]
+
+    name: Name
+    namespace: Name
+    version_label: str | None = None
+    to_version: str | None = None
+    server: Url | None = None
+    token_file: Path = _ACCOUNT / "token"
+    ca_file: Path | None = None
+    timeout: Duration = 15 * 10**9
+
+    @property
+    @abstractmethod
+    def path(self) -> str:
+        """Of the workload in the API."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+    def holder(self, workload: Object) -> tuple[str, Object]:
+        """The path and content of the object that has the pod template."""
+        return self.path, workload
+
+    def plan(self, release: Release, history: History) -> Plan:
+        workload, revisions = self.look()
+        self.require_running(release, revisions[0])
+        return self.plan_undo(workload, revisions, history)
+
+    def require_running(self, release: Release, current: Revision) -> None:
+        if release.service_version is None:
+            raise Skip("the spans have no service.version, so it is not known which version is bad")
+        if current.version is None:
+            raise Refused(f"the pod template of {self.title} names no version; set `version_label`")
+        if current.version != release.service_version:
+            raise Hold(f"{self.title} runs {current.version}, not {release.service_version}")
+
+    def plan_undo(self, workload: Object, revisions: list[Revision], history: History) -> Plan:
+        current, marked = revisions[0], _marked(self.holder(workload)[1])
+        if current.version in marked:
+            raise Skip(f"{current.version} was rolled back once, and someone has deployed it again")
+        if workload["spec"].get("paused"):
+            raise Hold(f"{self.title} is paused")
+        target = self._target(revisions, {*marked, *(release.service_version for release in history.bad_releases())})
+        summary = f"roll back {self.title} from {current.version} to {target.version}"
+        return Plan(summary, self.pins(workload, current) | {"to": target.hash})
+
+    def pins(self, workload: Object, current: Revision) -> dict[str, str]:
+        return {"uid": workload["metadata"]["uid"], "revision": str(current.number), "version": current.version or ""}
+
+    def _target(self, revisions: list[Revision], bad: Collection[str | None]) -> Revision:
+        """A restart makes a new revision of the same version, so the one before is not always the one to go to."""
+        for revision in revisions[1:]:
+            is_allowed = revision.version not in (None, revisions[0].version, *bad)
+            if is_allowed and self.to_version in (None, revision.version):
+                return revision
+        wanted = f"revision of {self.to_version}" if self.to_version else "earlier version"
+        raise Refused(f"{self.title} has no {wanted} that is not known to be bad")
+
+    def apply(self, plan: Plan) -> None:
+        workload = self.call("GET", self.path)
+        path, holder = self.holder(workload)
+        if plan.pins["version"] in _marked(holder):
+            return
+        revisions = self.revisions(workload)
+        if revisions[0].hash == plan.pins["to"]:
+            return
+        self.require_unchanged(plan, workload, revisions[0])
+        target = next((revision for revision in revisions if revision.hash == plan.pins["to"]), None)
+        if target is None or workload["spec"].get("paused"):
+            raise Hold(f"{self.title} was paused, or has lost the revision to go back to")
+        self._write(path, holder, target, plan)
+
+    def require_unchanged(self, plan: Plan, workload: Object, current: Revision) -> None:
+        if not self.pins(workload, current).items() <= plan.pins.items():
+            raise Hold(f"{self.title} has changed since this was decided")
+
+    def _write(self, path: str, holder: Object, target: Revision, plan: Plan, query: str = "") -> None:
+        marked = [*_marked(holder), plan.pins["version"]][-_MOST_MARKED:]
+        ours = {MARKER: json.dumps(marked), "kubernetes.io/change-cause": f"tracepolicy: {plan.summary}"}
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": holder["metadata"]["resourceVersion"]},
+            {"op": "replace", "path": "/spec/template", "value": target.template},
+            {"op": "add", "path": "/metadata/annotations", "value": _annotations(holder) | ours},
+        ]
+        self.call("PATCH", path + query, patch, "application/json-patch+json")
+
+    def check(self) -> str:
+        """The API server checks the write, rights included, and then drops it."""
+        workload, (current, *earlier) = self.look()
+        if current.version is None:
+            raise Refused(f"the pod template of {self.title} names no version; set `version_label`")
+        self._write(*self.holder(workload), current, Plan("test", self.pins(workload, current)), "?dryRun=All")
+        versions = dict.fromkeys(each.version for each in earlier if each.version not in (None, current.version))
+        return f"{self.title} runs {current.version}; earlier versions: {', '.join(map(str, versions)) or 'none'}"
+
+    def look(self) -> tuple[Object, list[Revision]]:
+        workload = self.call("GET", self.path)
+        return workload, self.revisions(workload)
+
+    def revisions(self, workload: Object) -> list[Revision]:
+        """The current one first, and then from new to old."""
+        labels = (workload["spec"].get("selector") or {}).get("matchLabels") or {}
+        query = urlencode({"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())})
+        listed = self.call("GET", f"/apis/apps/v1/namespaces/{self.namespace}/replicasets?{query}")["items"]
+        uid = workload["metadata"]["uid"]
+        own = [each for each in listed if any(by["uid"] == uid for by in each["metadata"].get("ownerReferences", ()))]
+        revisions = sorted(map(self._revision, own), key=lambda revision: revision.number, reverse=True)
+        is_observed = str(workload.get("status", {}).get("observedGeneration")) == str(
+            workload["metadata"]["generation"]
+        )
+        if (
+            not revisions
+            or not is_observed
+            or str(revisions[0].number) != _annotations(workload).get(self.revision_key)
+        ):
+            raise Retry(f"the controller has not caught up with {self.title}")
+        return revisions
+
+    def _revision(self, replica_set: Object) -> Revision:
+        template = replica_set["spec"]["template"]
+        labels = template["metadata"].setdefault("labels", {})
+        version = labels.get(self.version_label) if self.version_label else version_of(template)
+        number = int(_annotations(replica_set).get(self.revision_key, 0))
+        return Revision(number, labels.pop(self.hash_label, ""), version, template)
+
+    def call(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Object:
+        headers = {"Accept": "application/json", "Content-Type": content_type}
+        server, ca_file = self._server()
+        try:  # each time, since the kubelet rotates it
+            headers["Authorization"] = f"Bearer {self.token_file.read_text('utf-8-sig').strip()}"
+        except OSError as error:
+            raise Retry(f"{self.token_file}: {error.strerror}") from None
+        data = None if body is None else json.dumps(body).encode()
+        response = request(method, server + path, data, headers, timeout=self.timeout / 1e9, ca_file=ca_file)
+        # 409: it changed since we read it, so the next attempt looks again.
+        answer: Object = response.succeeded(may_pass=lambda status: status == 409 or is_passing(status)).json()
+        return answer
+
+    def _server(self) -> tuple[str, Path | None]:
+        if self.server:
+            return self.server.get_secret_value().rstrip("/"), self.ca_file
+        if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
+            raise Refused("this is not running in a pod; set `server`, `token_file` and `ca_file`")
+        host, port = f"[{host}]" if ":" in host else host, os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+        return f"https://{host}:{port}", self.ca_file or _ACCOUNT / "ca.crt"
+
+
+def _annotations(item: Object) -> dict[str, str]:
+    return item["metadata"].get("annotations") or {}
+
+
+def _marked(item: Object) -> list[str]:
+    try:
+        return [str(version) for version in json.loads(_annotations(item).get(MARKER, "[]"))]
+    except (ValueError, TypeError):
+        raise Refused(f"the annotation {MARKER} is not a JSON list of versions") from None
+
+
+def version_of(template: Object) -> str | None:
+    """The `service.version` that its pods most likely report."""
+    containers = template["spec"]["containers"]
+    settings = [each for container in containers for each in container.get("env", ())]
+    resources = ",".join(each.get("value", "") for each in settings if each["name"] == "OTEL_RESOURCE_ATTRIBUTES")
+    stated = re.search(r"(?:^|,)\s*service\.version=([^,$]+)(?:,|$)", resources)  # not a $(VARIABLE)
+    tag = re.search(r":([\w.-]+)$", containers[0].get("image", "").partition("@")[0])
+    return (
+        (unquote(stated[1].strip()) if stated else None)
+        or _annotations(template).get("resource.opentelemetry.io/service.version")
+        or template["metadata"].get("labels", {}).get("app.kubernetes.io/version")
+        or (tag[1] if tag else None)
+    )
