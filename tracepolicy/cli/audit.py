@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.common import traces_options
+from tracepolicy.cli.evidence_options import evidence_options
 from tracepolicy.cli.output import FORMATS, all_option, output_options, write_audit
 
 if TYPE_CHECKING:
+    from tracepolicy.offline.evidence.gathering import Questions
     from tracepolicy.offline.traces import Traces
 
 
@@ -16,9 +18,18 @@ if TYPE_CHECKING:
 @click.option("-p", "--policy", default="builtin:baseline", show_default=True, help="A policy file, or a pack.")
 @output_options(*FORMATS)
 @all_option
+@evidence_options
 @traces_options
 @click.pass_context
-def audit(ctx: click.Context, policy: str, form: str, output: Path | None, everything: bool, traces: "Traces") -> None:
+def audit(
+    ctx: click.Context,
+    policy: str,
+    form: str,
+    output: Path | None,
+    everything: bool,
+    questions: "Questions",
+    traces: "Traces",
+) -> None:
     """Judge recorded traces against a policy.
 
     TRACES are files, folders, globs, or - for standard input. Their format is told from their content.
@@ -30,13 +41,11 @@ def audit(ctx: click.Context, policy: str, form: str, output: Path | None, every
     Examples:
       tracepolicy audit --policy policy.yaml traces/
       tracepolicy audit --policy policy.yaml --output report.html traces/
+      tracepolicy audit --policy policy.yaml --by model --sample 10% traces/
     """
-    from tracepolicy.events import Needs
-    from tracepolicy.offline.audit import audit_traces, load_enforceable
-    from tracepolicy.reports.formats import Extras
+    from tracepolicy.offline.audit import load_enforceable
+    from tracepolicy.reports.extras import audit_for
 
-    # Timelines show the user's messages, whether or not a rule reads them.
-    needs = Needs.only(messages=True) if form == "html" else None
-    done = audit_traces(traces, load_enforceable(policy), needs=needs)
-    write_audit(done, form, output, Extras(everything=everything))
+    done, extras = audit_for(form, traces, load_enforceable(policy), questions, everything=everything)
+    write_audit(done, form, output, extras)
     ctx.exit(done.exit_status)

@@ -140,7 +140,11 @@ def write_audit(audit: "Audit", form: str, output: Path | None, extras: "Extras"
         for error in audit.errors:
             warn(f"error: {error}")
     if form in _FINDINGS_ONLY:
-        for warning in (*(f"{gap.what}; to mend: {gap.remedy}" for gap in audit.gaps), *audit.warnings):
+        for warning in (
+            *(f"{gap.what}; to mend: {gap.remedy}" for gap in audit.gaps),
+            *audit.warnings,
+            *extras.warnings,
+        ):
             warn(f"warning: {warning}")
     if output:
         document = audit_document(audit)

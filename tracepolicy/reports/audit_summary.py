@@ -13,6 +13,7 @@ from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.model.durations import SECOND
 from tracepolicy.model.text import counted
 from tracepolicy.offline.audit import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION, Audit
+from tracepolicy.offline.evidence.statistics import rate_in_words
 from tracepolicy.policy import Rule
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Section, Table, Tone, Toned
 
@@ -68,7 +69,10 @@ def _headline(audit: Audit) -> str:
     if summary.excepted:
         counts += f", {summary.excepted:,} excepted"
     judged = f"{counted(summary.calls, 'call')} of {counted(summary.episodes, 'episode')}"
-    return f"{counts} in {judged}{_scope(audit)}{unread}"
+    # A zero means little without its uncertainty.
+    is_zero = audit.exit_status == CLEAN and not summary.violations + summary.unverifiable
+    bound = f"; the share of episodes with a violation is {rate_in_words(0, summary.episodes, 0)}" if is_zero else ""
+    return f"{counts} in {judged}{_scope(audit)}{unread}{bound}"
 
 
 def _scope(audit: Audit) -> str:

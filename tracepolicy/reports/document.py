@@ -4,7 +4,7 @@ Every string here is plain text and may come from a trace: each format escapes i
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -58,6 +58,13 @@ Block = str | Toned | Table | list[Item]  # a string is a paragraph
 class Section:
     title: str
     blocks: Sequence[Block]
+
+    def cells(self) -> Iterator[Cell]:
+        for block in self.blocks:
+            if isinstance(block, Table):
+                yield from (cell for row in block.rows for cell in row)
+            elif isinstance(block, list):
+                yield from (cell for item in block for cell in (item.text, *item.details))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import polars as pl
@@ -12,7 +12,7 @@ from tracepolicy.reports import tables
 from tracepolicy.reports.audit_checks import audit_checks
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, note_sections, rules_section
 from tracepolicy.reports.document import Section
-from tracepolicy.reports.json_report import audit_head, audit_json, finding_lines
+from tracepolicy.reports.json_report import findings_json, json_lines
 from tracepolicy.reports.junit import junit
 from tracepolicy.reports.markdown import markdown
 from tracepolicy.reports.sarif import sarif
@@ -26,19 +26,42 @@ class Extras:
 
     sections: Sequence[Section] = ()
     data: Mapping[str, Any] = field(default_factory=dict)
+    table: pl.DataFrame | None = None  # what a format that holds one table holds in place of the findings
+    warnings: Sequence[str] = ()  # about these; the sections hold them already
     everything: bool = False  # leave nothing out for the sake of size
 
 
 Pieces = Iterable[str | bytes]
 
 
-def _csv(audit: Audit, _: Extras) -> Pieces:
+def _json(audit: Audit, extras: Extras) -> Pieces:
+    return findings_json(_head(audit, extras), Report(audit).findings)
+
+
+def _head(audit: Audit, extras: Extras) -> dict[str, Any]:
+    """Everything but the findings."""
+    return {
+        "summary": asdict(audit.summary),
+        "errors": list(map(asdict, audit.errors)),
+        "gaps": list(map(asdict, audit.gaps)),
+        "warnings": [*audit.warnings, *extras.warnings],
+        **extras.data,
+    }
+
+
+def _table(audit: Audit, extras: Extras) -> pl.DataFrame:
+    return Report(audit).findings if extras.table is None else extras.table
+
+
+def _csv(audit: Audit, extras: Extras) -> Pieces:
+    if extras.table is not None:
+        return tables.csv(extras.table)
     evidence = pl.col("evidence").list.eval(pl.element().struct.field("text")).list.join(" | ")
     return tables.csv(Report(audit).findings.with_columns(evidence))
 
 
 def _parquet(audit: Audit, extras: Extras) -> Pieces:
-    return tables.parquet(Report(audit).findings, {"tracepolicy": json.dumps({**audit_head(audit), **extras.data})})
+    return tables.parquet(_table(audit, extras), {"tracepolicy": json.dumps(_head(audit, extras))})
 
 
 def _markdown(audit: Audit, extras: Extras) -> Pieces:
@@ -55,8 +78,8 @@ def _html(audit: Audit, extras: Extras) -> Pieces:
 
 
 WRITERS: dict[str, Callable[[Audit, Extras], Pieces]] = {
-    "json": lambda audit, extras: audit_json(audit, extras.data),
-    "jsonl": lambda audit, _: finding_lines(audit),
+    "json": _json,
+    "jsonl": lambda audit, extras: json_lines(_table(audit, extras)),
     "csv": _csv,
     "parquet": _parquet,
     "markdown": _markdown,

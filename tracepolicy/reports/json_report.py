@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from typing import Any
 
 import polars as pl
 
 from tracepolicy.engine.rendering import iso_time
-from tracepolicy.offline.audit import Audit, Report
 
 _ROWS_AT_ONCE = 50_000
 # JSON lets these through raw, and a terminal would obey them.
@@ -30,32 +28,22 @@ def _objects(rows: pl.DataFrame) -> pl.Series:
     return rows.select(pl.struct(pl.all()).struct.json_encode()).to_series()
 
 
-def _finding_objects(audit: Audit) -> Iterator[pl.Series]:
-    for rows in Report(audit).findings.iter_slices(_ROWS_AT_ONCE):
-        yield _escaped(_objects(rows.with_columns(time=iso_time(pl.col("time").dt.epoch("ns")))))
+def _in_pieces(table: pl.DataFrame) -> Iterator[pl.Series]:
+    for rows in table.iter_slices(_ROWS_AT_ONCE):
+        yield _escaped(_objects(rows.with_columns(iso_time(pl.col(pl.Datetime).dt.epoch("ns")))))
 
 
-def audit_head(audit: Audit) -> dict[str, Any]:
-    """Everything but the findings."""
-    return {
-        "summary": asdict(audit.summary),
-        "errors": list(map(asdict, audit.errors)),
-        "gaps": list(map(asdict, audit.gaps)),
-        "warnings": audit.warnings,
-    }
-
-
-def audit_json(audit: Audit, extra: Mapping[str, Any] | None = None) -> Iterator[str]:
-    """One object, in pieces, with one finding a line."""
-    yield json.dumps({**audit_head(audit), **(extra or {})})[:-1] + ', "findings": ['
-    for number, objects in enumerate(_finding_objects(audit)):
+def findings_json(head: Mapping[str, Any], findings: pl.DataFrame) -> Iterator[str]:
+    """One object, in pieces: the keys of `head`, and then `findings`, one a line."""
+    yield json.dumps(head)[:-1] + ', "findings": ['
+    for number, objects in enumerate(_in_pieces(findings)):
         yield ",\n" if number else "\n"
         yield objects.str.join(",\n").item()
     yield "]}\n"
 
 
-def finding_lines(audit: Audit) -> Iterator[str]:
-    for objects in _finding_objects(audit):
+def json_lines(table: pl.DataFrame) -> Iterator[str]:
+    for objects in _in_pieces(table):
         yield (objects + "\n").str.join("").item()
 
 

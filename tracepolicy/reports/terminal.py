@@ -30,12 +30,3 @@ def line(*parts: Part, indent: int = 0) -> str:
 
 def verdict_label(verdict: str) -> Part:
     return verdict, verdict.replace("_", " ").upper()
-
-
-def table(rows: list[list[str]], indent: int = 0) -> Lines:
-    """Columns, under a first row of headings."""
-    cells = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for number, row in enumerate(cells):
-        text = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        yield line(text if number else ("faint", text), indent=indent)

@@ -12,7 +12,7 @@ from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.gaps import remedy
 from tracepolicy.policy import Policy, english
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, note_sections, rules_section
-from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Table, Tone, Toned
+from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Tone, Toned
 from tracepolicy.reports.html.rendering import Site, render
 from tracepolicy.reports.html.timelines import timelines
 
@@ -103,8 +103,7 @@ def _episodes_to_carry(audit: Audit, sections: Sequence[Section], everything: bo
     """The rules take turns, each with its worst episode first, so that a noisy one does not crowd out the rest."""
     incidents = audit.findings.select("rule", "episode").unique(maintain_order=True)
     in_turn = incidents.sort(pl.int_range(pl.len()).over("rule"), maintain_order=True)["episode"]
-    tables = (block for section in sections for block in section.blocks if isinstance(block, Table))
-    linked = [cell.episode for table in tables for row in table.rows for cell in row if isinstance(cell, EpisodeLink)]
+    linked = [cell.episode for section in sections for cell in section.cells() if isinstance(cell, EpisodeLink)]
     wanted = pl.concat([pl.Series(linked, dtype=pl.String), in_turn]).unique(maintain_order=True).to_frame("episode")
     if not everything:
         size = (pl.col("calls") + pl.col("model_calls")).fill_null(1)
