@@ -1,0 +1,134 @@
+"""Rule on one call, given the spans before it and its own span as if it had begun."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.engine import judge
+from tracepolicy.events import Events, Needs, build_events
+from tracepolicy.guard.rules import Reach, reach_of, reads_history, reads_own_result, rules_before
+from tracepolicy.model.rulings import ALLOW, Ruling, unchecked
+from tracepolicy.model.span_records import SpanKey
+from tracepolicy.policy import Policy, Rule
+
+_MOST_TOOLS = 4096  # names may come from a model, so there is no end to them
+_NO_APPROVAL_HELPS = ("too_soon", "args_omitted", "args_masked", "args_cut", "args_unparsed")
+_TENSES = {") ran": ") would run", "run and took ": "run and take ", "run and reached ": "run and reach "}
+
+Finding = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What it takes to rule on a call of one tool. With no rules, every call of it is allowed."""
+
+    rules: tuple[Rule, ...]
+    needs: Needs
+    reads_history: bool
+    reach: Reach | None
+    awaiting_result: frozenset[str]  # the ids of the rules that read the call's own result
+
+
+class Referee:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.plan = lru_cache(_MOST_TOOLS)(self._plan)
+
+    def _plan(self, tool: str) -> Plan:
+        rules = rules_before(self.policy, tool)
+        return Plan(
+            rules=rules,
+            needs=Needs.of(self.policy.model_copy(update={"rules": rules})),
+            reads_history=any(map(reads_history, rules)),
+            reach=reach_of(self.policy, rules),
+            awaiting_result=frozenset(rule.id for rule in rules if reads_own_result(rule)),
+        )
+
+    def rule_on(
+        self, rows: pl.DataFrame, tool: str, call: SpanKey, *, waiting: Collection[str] = (), fail_open: bool = False
+    ) -> Ruling:
+        """`rows` is a span table that holds the span `call`.
+
+        `waiting` has the ids of open spans under which no call was allowed. Each may be a call still to be ruled on.
+        """
+        plan = self.plan(tool)
+        events = build_events(rows, self.policy, plan.needs)
+        calls = events.table.select("seq", "trace_id", "span_id", "kind").filter(kind="call")
+        seq = _own_event(rows, calls, call)
+        # Parallel calls are not ruled on in the order in which they began. This one must not take what a later one has.
+        later = [at for at, span_id in calls["seq", "span_id"].rows() if at > seq and span_id not in waiting]
+        judgement = judge(self.policy, events, rules=plan.rules, reported=events.table["seq"].is_in([seq, *later]))
+        findings = [
+            finding
+            for finding in judgement.findings.rows(named=True)
+            if finding["verdict"] == "violation"
+            or (finding["verdict"] == "unverifiable" and finding["rule"] not in plan.awaiting_result)
+        ]
+        found = [each for each in findings if each["seq"] == seq]
+        found = found or self._caused(plan, events, seq, findings)
+        ruling = _ruling(found, {rule.id: rule for rule in plan.rules}, fail_open)
+        if judgement.failures and (ruling.allowed or not fail_open) and ruling.decision != "deny":
+            cause = "; ".join(map(str, judgement.failures.values()))
+            return replace(unchecked(tool, cause, fail_open=fail_open), rules=tuple(judgement.failures))
+        return ruling
+
+    def _caused(self, plan: Plan, events: Events, seq: int, of_others: list[Finding]) -> list[Finding]:
+        """The findings on other calls that would not be there if this one were blocked."""
+        if not of_others:
+            return []
+        without = replace(
+            events, table=events.table.with_columns(events.table["outcome"].clone().scatter(seq, "blocked"))
+        )
+        anyway = set(judge(self.policy, without, rules=plan.rules).findings["id", "verdict"].rows())
+        return [
+            each | {"message": f"a call beside it was allowed first, and with this one {each['message']}"}
+            for each in of_others
+            if (each["id"], each["verdict"]) not in anyway
+        ]
+
+
+def _own_event(rows: pl.DataFrame, calls: pl.DataFrame, call: SpanKey) -> int:
+    """A span that folds into a framework's span for the same call is judged as that one."""
+    trace_id, span_id = call
+    seqs: dict[str, int] = {span: seq for seq, trace, span, _ in calls.rows() if trace == trace_id}
+    if span_id not in seqs:
+        parents = dict(rows.filter(record="span", trace_id=trace_id)["span_id", "parent_id"].rows())
+        while span_id not in seqs and span_id in parents:
+            span_id = parents.pop(span_id)
+    if span_id not in seqs:
+        raise ValueError("its span is not read as a tool call")
+    return seqs[span_id]
+
+
+def _ruling(findings: list[Finding], rules: dict[str, Rule], fail_open: bool) -> Ruling:
+    if not findings:
+        return ALLOW
+    violations = [each for each in findings if each["verdict"] == "violation"]
+    if fail_open and not violations:
+        return replace(_refusal(findings, rules), decision="allow")
+    return _refusal(violations if fail_open else findings, rules)
+
+
+def _refusal(findings: list[Finding], rules: dict[str, Rule]) -> Ruling:
+    # Nobody is asked about a call that could not run even if they approved.
+    final = [
+        each for each in findings if not rules[each["rule"]].require_approval or each["reason"] in _NO_APPROVAL_HELPS
+    ]
+    return Ruling(
+        decision="deny" if final else "needs_approval",
+        reason="; ".join(_reason(each, rules[each["rule"]]) for each in final or findings),
+        rules=tuple(dict.fromkeys(each["rule"] for each in final or findings)),
+        verified=any(each["verdict"] == "violation" for each in final or findings),
+    )
+
+
+def _reason(finding: Finding, rule: Rule) -> str:
+    text = finding["message"]
+    for past, future in _TENSES.items():
+        text = text.replace(past, future, 1)
+    description = re.sub(r"\s+", " ", rule.description or "").strip(" .")
+    return f"{text} (rule {rule.id}{': ' if description else ''}{description})"

@@ -1,0 +1,67 @@
+"""What can be said of a rule before a call runs."""
+
+from dataclasses import dataclass
+
+from tracepolicy.engine.evaluation import may_select
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.expressions import Expression
+from tracepolicy.policy.selectors import LookBack, Until
+from tracepolicy.policy.walk import parts
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The other episodes that a decision has to see."""
+
+    window: int | None  # those active this recently; None is all
+    per: str | None  # only those of the same `user` or `tenant`; None is anyone's
+
+
+def rules_before(policy: Policy, tool: str) -> tuple[Rule, ...]:
+    """The rules that could make a call of this tool a violation, less whatever only its result can settle."""
+    known = policy.tool(tool)
+    acted_on = (rule for rule in policy.rules if rule.mode == "enforce" and rule.report_as == "violation")
+    selecting = (rule for rule in acted_on if may_select(rule, "call", tool, known.effect, known.scope))
+    return tuple(early for rule in selecting if (early := _before_it_runs(rule, known.returns)))
+
+
+def _before_it_runs(rule: Rule, returns: tuple[str, ...]) -> Rule | None:
+    when = rule.when
+    if (
+        rule.require_after
+        or "ok" not in (when.outcome or ["ok"])
+        or (when.returns and not {*returns} & {*when.returns})
+    ):
+        return None
+    if content := rule.forbid_content:
+        narrowed = rule.model_copy(update={"forbid_content": content.model_copy(update={"places": ("args",)})})
+        return narrowed if "args" in content.places else None
+    return rule
+
+
+def reads_own_result(rule: Rule) -> bool:
+    """Such a rule is unverifiable for every call that has not run, which is no reason to stop one."""
+    own: list[Expression | None] = [rule.when.where, rule.forbid, rule.require]
+    own += [*parts(rule.limit, Expression), *(each.where for each in rule.exceptions)]
+    own += [mine for spec in parts(rule, LookBack) for mine, _ in spec.same]
+    own += [mine for spec in parts(rule, Until) for mine, _ in spec.same or ()]
+    pairs = (spec.such_that for spec in parts(rule, LookBack) if spec.such_that)
+    return any(each and "result" in each.names for each in own) or any(
+        field[0] == "result" for each in pairs for field in each.fields
+    )
+
+
+def reads_history(rule: Rule) -> bool:
+    judges_it_alone = rule.forbid or rule.require or rule.allow_destinations or rule.forbid_content
+    return not judges_it_alone or bool(rule.when.after or rule.when.unless_after)
+
+
+def reach_of(policy: Policy, rules: tuple[Rule, ...]) -> Reach | None:
+    """None if the call's own episode is enough."""
+    if policy.episode is not None and any(map(reads_history, rules)):
+        return Reach(None, None)
+    limits = [rule.limit for rule in rules if rule.limit and not isinstance(rule.limit.per, str)]
+    if not limits:
+        return None
+    windows, groups = [limit.window or 0 for limit in limits], {str(limit.per).lower() for limit in limits}
+    return Reach(max(windows) if all(windows) else None, groups.pop() if groups in ({"user"}, {"tenant"}) else None)

@@ -1,0 +1,29 @@
+"""The span attributes that the SDK writes. docs/attributes.md says what each means."""
+
+OPERATION = "gen_ai.operation.name"
+TOOL = "gen_ai.tool.name"
+CALL_ID = "gen_ai.tool.call.id"
+ARGUMENTS = "gen_ai.tool.call.arguments"
+RESULT = "gen_ai.tool.call.result"
+ERROR_TYPE = "error.type"
+
+CONVERSATION = "gen_ai.conversation.id"
+AGENT = "gen_ai.agent.name"
+USER = "user.id"
+TENANT = "tenant.id"
+SCENARIO = "test.case.name"
+
+EVENT = "tracepolicy.event"
+BLOCKED_BY = "tracepolicy.blocked_by"
+REASON = "tracepolicy.reason"
+DIGEST = "tracepolicy.arguments.digest"
+DECISION = "tracepolicy.approval.decision"
+APPROVER = "tracepolicy.approval.approver"
+ROLE = "tracepolicy.approval.role"
+METHOD = "tracepolicy.approval.method"
+SIGNATURE = "tracepolicy.approval.signature"
+GUARD_DECISION = "tracepolicy.guard.decision"
+GUARD_RULES = "tracepolicy.guard.rules"
+
+SCOPE = "tracepolicy"  # the instrumentation scope of the SDK's own spans
+MASK = "[REDACTED]"

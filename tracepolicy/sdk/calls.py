@@ -1,0 +1,93 @@
+"""A tool call that is being recorded."""
+
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any, Self
+
+from opentelemetry import context, trace
+
+from tracepolicy.model import attributes as names
+from tracepolicy.sdk.provider import SETTINGS
+from tracepolicy.sdk.spans import OwnSpan, action_attributes
+from tracepolicy.sdk.values import result_text, to_json, within_limit
+
+_UNSET: Any = object()
+# Where instrumentations put a tool's name and its arguments.
+_TOOL_SPANS = {names.TOOL: names.ARGUMENTS, "tool.name": "input.value"}
+
+
+def call_attributes(tool: str, arguments: str | None, call_id: str | None) -> dict[str, Any]:
+    attributes = action_attributes(tool, arguments, call_id)
+    attributes[names.OPERATION] = "execute_tool"
+    return attributes
+
+
+def share_arguments(tool: str, arguments: str) -> None:
+    """Give the framework's own span for this call, if one is around it, the arguments that the function really got.
+
+    They differ from the model's by defaults and conversions, and two spans that disagree are read as two calls.
+    """
+    outer: Any = trace.get_current_span()
+    if not outer.is_recording() or not SETTINGS.capture_content:
+        return
+    scope, said = getattr(outer, "instrumentation_scope", None), getattr(outer, "attributes", None) or {}
+    if scope is None or scope.name == names.SCOPE or "traceloop.span.kind" in said:
+        return
+    for tool_key, arguments_key in _TOOL_SPANS.items():
+        if said.get(tool_key) == tool and arguments_key in said:
+            outer.set_attribute(arguments_key, within_limit(arguments))
+
+
+class Call:
+    """Run the tool inside `with call:`, using `call.arguments`, and set `call.result`."""
+
+    __slots__ = ("_error", "_span", "_token", "arguments", "result")
+
+    def __init__(self, span: OwnSpan, arguments: Mapping[str, Any]) -> None:
+        self._span = span
+        self._error: tuple[str, str] | None = None
+        self.arguments = arguments
+        self.result = _UNSET
+
+    def fail(self, message: str, kind: str = "tool_error") -> None:
+        """Record a failure that the tool reports without raising."""
+        self._error = kind, message
+
+    def __enter__(self) -> Self:
+        self._token = self._span.attach()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        context.detach(self._token)
+        self._end(error)
+
+    def _end(self, error: BaseException | None) -> None:
+        if error is not None:
+            self.fail(_message(error), _type_name(type(error)))
+        said = {} if self._error is None else {names.ERROR_TYPE: self._error[0]}
+        if self.result is not _UNSET:
+            said[names.RESULT] = result_text(self.result) if SETTINGS.capture_content or self._span.is_kept else ""
+        elif self._error:  # what the caller gets in place of a result
+            said[names.RESULT] = self._error[1]
+        self._span.set(said)
+        self._span.end(error=self._error and self._error[1])
+
+
+def start_call(tool: str, arguments: Mapping[str, Any], call_id: str | None = None) -> Call:
+    """Start recording a call that no guard has to judge."""
+    text = to_json(arguments)
+    share_arguments(tool, text)
+    span = OwnSpan(f"execute_tool {tool}", call_attributes(tool, text, call_id))
+    span.keep()
+    return Call(span, arguments)
+
+
+def _type_name(kind: type) -> str:
+    return kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return result_text(f"{type(error).__name__}: {error}")
+    except Exception:
+        return type(error).__name__

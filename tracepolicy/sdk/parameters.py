@@ -1,0 +1,68 @@
+"""From the way that a function was called to its arguments by name, and back."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+_Parameter = inspect.Parameter
+# What frameworks inject. The model did not choose it, and it differs between two identical calls.
+_INJECTED = re.compile(r"\b(RunContext|RunContextWrapper|ToolContext|Context|ToolRuntime|RunnableConfig|Injected\w+)\b")
+
+
+class Parameters:
+    def __init__(self, function: Callable[..., Any], exclude: Iterable[str]) -> None:
+        self._signature = inspect.signature(function)
+        every = list(self._signature.parameters.values())
+        named = [each for each in every if each.kind not in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)]
+        self._rest = next((each.name for each in every if each.kind is _Parameter.VAR_POSITIONAL), None)
+        self._takes_any_name = any(each.kind is _Parameter.VAR_KEYWORD for each in every)
+        self._positional = [each.name for each in named if each.kind is not _Parameter.KEYWORD_ONLY]
+        self._only_positional = {each.name for each in named if each.kind is _Parameter.POSITIONAL_ONLY}
+        self._hidden = {exclude} if isinstance(exclude, str) else set(exclude)
+        if unknown := set() if self._takes_any_name else self._hidden - self._signature.parameters.keys():
+            raise TypeError(f"{function.__name__} has no parameter {min(unknown)} to exclude")
+        self._hidden |= {"self", "cls"} & set(self._positional[:1])
+        self._hidden |= {each.name for each in named if _INJECTED.search(str(each.annotation))}
+        # A default is part of the action: `environment="production"` is no safer for going unsaid.
+        self._defaults = {
+            each.name: each.default for each in named if each.default is not None and each.default is not each.empty
+        }
+
+    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        named = dict(zip(self._positional, args, strict=False), **kwargs)
+        for name, default in self._defaults.items():
+            named.setdefault(name, default)
+        if self._rest and len(args) > len(self._positional):
+            named[self._rest] = args[len(self._positional) :]
+        for name in self._hidden:
+            named.pop(name, None)
+        return named
+
+    def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Raise the `TypeError` that the call would, before it can use up an approval."""
+        self._signature.bind(*args, **kwargs)
+        if shadowed := self._takes_any_name and kwargs.keys() & {self._rest, *self._only_positional}:
+            raise TypeError(f"two arguments are called {shadowed.pop()}, so the call cannot be checked")
+
+    def call_with(
+        self, arguments: Mapping[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The call that has these `arguments`, and the hidden ones of the original call."""
+        original = dict(zip(self._positional, args, strict=False), **kwargs)
+        if self._rest:
+            original[self._rest] = args[len(self._positional) :]
+        named = dict(arguments) | {name: original[name] for name in self._hidden if name in original}
+        rest = tuple(named.pop(self._rest, ())) if self._rest else ()
+        leading: list[Any] = []
+        for name in self._positional:
+            if name not in named or not (rest or name in self._only_positional or len(leading) < len(args)):
+                break
+            leading.append(named.pop(name))
+        return (*leading, *rest), named
+
+    def complete(self, changed: Mapping[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Arguments that a person gave, as the function would get them. Raises `TypeError` if it would not."""
+        args, kwargs = self.call_with(changed, args, kwargs)
+        self.check(args, kwargs)
+        return self.by_name(args, kwargs)

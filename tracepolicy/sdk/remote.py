@@ -1,0 +1,91 @@
+"""Decisions by a sidecar, which sees every process of a conversation and holds the reservations."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
+
+from tracepolicy.model import attributes as names
+from tracepolicy.model.rulings import Ruling
+from tracepolicy.model.span_records import STILL_OPEN, SpanKey, SpanRecord
+from tracepolicy.sdk.history import HISTORY
+from tracepolicy.sdk.otlp import encode, export_request
+from tracepolicy.sdk.provider import SETTINGS
+from tracepolicy.sdk.spans import exportable
+
+ROUTE = "/api/v1/decide"
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """A redirect would take the token, and the decision, to somebody else."""
+
+    def redirect_request(self, *args: Any) -> None:
+        return None
+
+
+class RemoteDecider:
+    def __init__(self, url: str, token: str | None) -> None:
+        self._url = url.rstrip("/").removesuffix(ROUTE) + ROUTE
+        token = (token or os.environ.get("TRACEPOLICY_SEND_TOKEN", "")).strip()
+        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._opener = build_opener(ProxyHandler({}), _NoRedirects)
+
+    def judges(self, tool: str) -> bool:
+        return True  # only the sidecar knows its policy, which may change at any time
+
+    @contextmanager
+    def turn(self, tool: str, deadline: float) -> Iterator[None]:
+        yield  # the sidecar takes calls in turn
+
+    def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool) -> Ruling:
+        related = HISTORY.related(call.trace_id, call.attributes)
+        sent: set[SpanKey] = related.kept.setdefault(self._url, set())
+        unsent = [record for record in HISTORY.records([related]) if record.key not in sent]
+        attributes = exportable(call.attributes)
+        request = {
+            "tool": attributes[names.TOOL],
+            "trace_id": call.trace_id,
+            "span_id": call.span_id,
+            "parent_span_id": call.parent_id,
+            "start_time_unix_nano": str(call.start),
+            "attributes": attributes,
+            "resource": dict(call.resource),
+            "traces": export_request(map(_as_exported, unsent)),
+            "fail_open": fail_open,
+            "reserve": reserve,
+        }
+        ruling = self._post(encode(request), max(deadline - time.monotonic(), 0.001))
+        sent.update(record.key for record in unsent if record.end != STILL_OPEN)
+        return ruling
+
+    def _post(self, body: bytes, timeout: float) -> Ruling:
+        try:
+            with self._opener.open(Request(self._url, body, self._headers), timeout=timeout) as response:
+                text = response.read()
+        except HTTPError as error:
+            with error:
+                detail = " ".join(error.read(300).decode(errors="replace").split())
+            raise RuntimeError(f"the sidecar answered {error.code}: {detail}") from error
+        except URLError as error:
+            if isinstance(error.reason, TimeoutError):
+                raise TimeoutError from error
+            raise RuntimeError(f"the sidecar cannot be reached: {error.reason}") from error
+        try:
+            answer = json.loads(text)
+            if answer["decision"] not in ("allow", "deny", "needs_approval"):
+                raise ValueError(answer["decision"])
+            return Ruling(answer["decision"], str(answer["reason"]), tuple(answer["rules"]), answer["verified"] is True)
+        except (ValueError, KeyError, TypeError) as error:
+            raise RuntimeError("the answer is not a sidecar's decision") from error
+
+
+def _as_exported(record: SpanRecord) -> SpanRecord:
+    if record.scope != names.SCOPE:
+        return record
+    error = record.error if SETTINGS.capture_content else record.error and ""
+    return replace(record, attributes=exportable(record.attributes), error=error)

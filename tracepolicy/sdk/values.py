@@ -1,0 +1,114 @@
+"""Python values as the JSON text of a span. Nothing here raises, whatever the value."""
+
+import copy
+import dataclasses
+import hashlib
+import hmac
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+from tracepolicy.model.attributes import MASK
+from tracepolicy.model.content import canonical, decode_json, from_python
+
+LONGEST_TEXT = 128 * 1024  # a few larger values could make a collector refuse a whole batch
+_DEEPEST = 100
+
+
+def _stand_in(value: Any) -> Any:
+    """A value with no JSON form is masked: rules then take it for unknown, where a `repr` would pass for known."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if type(value).__module__ == "numpy":
+        return value.tolist()
+    return next((plain(value) for plain in (int, float) if isinstance(value, plain)), MASK)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_stand_in, decimal_format="number").encode
+
+
+def to_json(value: Any) -> str:
+    try:
+        text = _encode(value).decode()
+        # NaN is encoded as null, or as itself for a Decimal. Neither may pass for an absent value.
+        if "null" not in text and "NaN" not in text and "Infinity" not in text:
+            return text
+    except Exception:
+        pass
+    return _encode(_repaired(value, ())).decode()
+
+
+def _repaired(value: Any, holders: tuple[int, ...]) -> Any:
+    """The slow way, on which a part that cannot be encoded costs no other part."""
+    if id(value) in holders or len(holders) > _DEEPEST:
+        return MASK
+    try:
+        holders = (*holders, id(value))
+        if isinstance(value, Decimal):
+            return value if value.is_finite() else MASK
+        if isinstance(value, float) and not math.isfinite(value):
+            return MASK
+        if type(value) is str:
+            return from_python(value)
+        if isinstance(value, Mapping):
+            return {str(_repaired(key, holders)): _repaired(item, holders) for key, item in value.items()}
+        if isinstance(value, list | tuple | set | frozenset):
+            return [_repaired(item, holders) for item in value]
+        if hasattr(value, "model_dump"):
+            return _repaired(_stand_in(value), holders)
+        if dataclasses.is_dataclass(value):
+            return _repaired({each.name: getattr(value, each.name) for each in dataclasses.fields(value)}, holders)
+        return msgspec.Raw(_encode(value))
+    except Exception:
+        return MASK
+
+
+def result_text(value: Any) -> str:
+    if type(value) is not str:
+        return to_json(value)
+    return value if value.isascii() else str(from_python(value))
+
+
+def within_limit(text: str) -> str:
+    """A long text becomes JSON that never closes, which is how a reader knows that it was cut."""
+    if len(text) <= LONGEST_TEXT:
+        return text
+    return (text if text.startswith(("{", "[")) else "[" + to_json(text[:LONGEST_TEXT]))[:LONGEST_TEXT]
+
+
+def canonical_arguments(text: str) -> str:
+    return canonical(decode_json(text))
+
+
+def digest(key: bytes, arguments: str) -> str | None:
+    """Equal for the same arguments. It starts with a name for the key, so that two keys are never compared."""
+    if f'"{MASK}"' in arguments:
+        return None
+
+    def keyed(text: str) -> str:
+        return hmac.new(key, text.encode(), hashlib.sha256).hexdigest()
+
+    return f"{keyed('tracepolicy key id')[:8]}:{keyed(canonical_arguments(arguments))[:32]}"
+
+
+def private_copy(value: Any) -> Any:
+    """A copy of the data in a value, which nobody else can change. Other objects, such as clients, are shared."""
+    try:
+        if type(value) is dict:
+            return {key: private_copy(item) for key, item in value.items()}
+        if type(value) in (list, tuple, set):
+            return type(value)(map(private_copy, value))
+        is_data = isinstance(value, dict | list | set | bytearray | msgspec.Struct) or hasattr(value, "model_dump")
+        return copy.deepcopy(value) if is_data or dataclasses.is_dataclass(value) else value
+    except Exception:
+        return value
