@@ -18,13 +18,11 @@ from tracepolicy.policy.expressions import Expression
 _LONGEST_TEXT = 2000
 _MOST_FIELDS = 100
 _MOST_VALUES_A_FACT = 5
-_FACTS = {
-    **{name: name for name in ("service", "environment", "agent", "model", "user", "tenant", "scenario")},
-    "service_version": "version",
-}
+_FACTS = ("service", "service_version", "environment", "agent", "model", "user", "tenant", "scenario")
 _SHOWN = (
     *("kind", "time", "lasted", "span_id", "tool", "call_id", "effect", "outcome", "blocked_by", "error", "result"),
     *("args_state", "text", "decision", "approver", "role", "method", "model", "input_tokens", "output_tokens"),
+    "inferred",
 )
 _IDENTITY = ("trace_id", "span_id", "start_ns", "kind", "tool", "call_id")
 
@@ -44,9 +42,9 @@ def timelines(events: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> I
     for episode, group in groupby(_readable(events, policy).iter_rows(named=True), key=itemgetter("episode")):
         rows = list(group)
         marks = dict(_marks(rows, by_episode[episode], tested))
-        marked: dict[int, set[str]] = defaultdict(set)
+        marked: dict[int | None, set[str]] = defaultdict(set)
         for mark in marks.values():
-            for at in (mark["event"], mark.get("witness", mark["event"])):
+            for at in (mark["event"], mark.get("witness")):
                 marked[at].update(mark["fields"])
         shown = [_shown(row, marked[at]) for at, row in enumerate(rows)]
         yield {"episode": episode, "facts": _facts(rows), "events": shown, "marks": marks}
@@ -55,9 +53,13 @@ def timelines(events: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> I
 def _readable(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     # Cut content is left out: the detectors would miss a secret that was cut in two.
     plain = pl.when(pl.col("result_state") == "unparsed").then("result_text")
-    masked = Censor(policy).events(events.with_columns(result_text=plain), ("result", "result_text", "error"))
+    masked = Censor(policy).events(
+        events.with_columns(result_text=plain),
+        ("result", "result_text", "error", "approver", "role", "method", *_FACTS),
+    )
+    as_text = pl.when(pl.col("result").str.starts_with('"')).then(pl.col("result").str.json_path_match("$"))
     return (
-        masked.with_columns(description=describe(masked), result=pl.coalesce("result", "result_text"))
+        masked.with_columns(description=describe(masked), result=pl.coalesce(as_text, "result", "result_text"))
         .with_columns(
             *(shortened(pl.col(name), _LONGEST_TEXT).alias(name) for name in ("result", "text", "error")),
             time=pl.col("start_ns") // 10**6,
@@ -69,12 +71,14 @@ def _readable(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
 
 
 def _facts(rows: list[Row]) -> list[tuple[str, str]]:
-    values = {label: list(dict.fromkeys(filter(None, map(itemgetter(name), rows)))) for name, label in _FACTS.items()}
+    values = {
+        name.removeprefix("service_"): list(dict.fromkeys(filter(None, map(itemgetter(name), rows)))) for name in _FACTS
+    }
     return [(label, ", ".join(found[:_MOST_VALUES_A_FACT])) for label, found in values.items() if found]
 
 
 def _shown(row: Row, marked: set[str]) -> Row:
-    event = {name: row[name] for name in _SHOWN if row[name] is not None}
+    event = {name: row[name] for name in _SHOWN if row[name] is not None and row[name] is not False}
     if row["args"] is not None:
         fields = _fields(row["args"])
         kept = [field for at, field in enumerate(fields) if at < _MOST_FIELDS or field[0] in marked]

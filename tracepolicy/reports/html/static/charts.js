@@ -32,9 +32,10 @@ function timeAxis(findings) {
   return { step, bars, start: (Math.floor(first / step) - Math.floor((bars - needed) / 2)) * step };
 }
 
+/** The top of the scale: a round number whose half is whole. */
 function roundedUp(count) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(count, 1)));
-  return [2, 4, 6, 8, 10].map((times) => times * unit).concat(unit > 1 ? unit : []).filter((top) => top >= count).sort((a, b) => a - b)[0];
+  return [1, 2, 3, 4, 6, 8, 10].map((times) => times * unit).find((top) => top >= count && top % 2 === 0);
 }
 
 function timeChart(findings, { step, bars, start }) {

@@ -39,7 +39,7 @@ const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count 
 const stamp = (time) => new Date(time).toISOString().slice(0, 19).replace("T", " ");
 
 function duration(milliseconds) {
-  if (milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
+  if (milliseconds > 0 && milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
   const units = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
   const [unit, size] = units.find(([name, size]) => name === "s" || milliseconds >= 2 * size);
   return `${Number((milliseconds / size).toFixed(milliseconds < 10 * size ? 1 : 0))} ${unit}`;
@@ -47,6 +47,7 @@ function duration(milliseconds) {
 
 const verdictPill = (verdict) => el(`span.pill.${verdict}`, VERDICTS[verdict]);
 const tag = (text) => text && el("span.tag", text);
+const identifiers = (...texts) => el("p.ids", texts.map((text) => text && el("span", text)));
 
 function groupBy(items, keyOf) {
   const groups = new Map();

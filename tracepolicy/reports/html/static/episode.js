@@ -22,6 +22,7 @@ function whatRan(event, mark, isCompared) {
   const outcome = outcomes[event.outcome] ?? `was ${outcomeOf(event)}, so it did not run`;
   return answer(event.outcome === "blocked" ? "What was tried" : "What ran",
     el("p", el("strong.code", event.tool ?? "An unknown tool"), ` ${outcome}.`, event.effect === "irreversible" && event.outcome !== "blocked" && " It is irreversible."),
+    event.inferred && el("p.faint", "It has no span of its own. It was read from a model's transcript."),
     !isCompared && argumentsTable(event, mark.fields));
 }
 
@@ -72,13 +73,13 @@ function whatToDo(report, finding, rule) {
     actions.length > 0 && [el("h3", "Already done"), el("ul.items", actions.map((action) => el("li", action.text, el("div.detail", action.detail))))]);
 }
 
-function why(finding, rule) {
-  const evidence = finding.evidence.filter((text) => !finding.message.includes(text));
+function why(finding, rule, isCompared) {
+  const evidence = isCompared ? [] : finding.evidence;
   return answer("The rule",
     rule.description && el("p", rule.description),
     el("p.faint", rule.demand ?? "It is no longer in the policy."),
     evidence.length > 0 && [el("h3", "Evidence"), el("ul.items.code", evidence.map((text) => el("li", text)))],
-    el("p.ids", `finding ${finding.id} · trace ${finding.trace_id} · span ${finding.span_id}`));
+    identifiers(`finding ${finding.id}`, `trace ${finding.trace_id}`, `span ${finding.span_id}`));
 }
 
 function findingCard(report, finding, timeline) {
@@ -89,7 +90,7 @@ function findingCard(report, finding, timeline) {
     whatRan(events[mark.event], mark, isCompared),
     whoApproved(finding, rule, events, mark, isCompared),
     whatToDo(report, finding, rule),
-    why(finding, rule));
+    why(finding, rule, isCompared));
 }
 
 function episodeHeading(report, episode, finding, findings) {
@@ -99,7 +100,7 @@ function episodeHeading(report, episode, finding, findings) {
   const step = (text, other) => other && el("a", { href: report.linkTo(episode, other.id) }, text);
   const age = Date.now() - finding.time;
   return el(`section.verdict.${finding.verdict}`,
-    el("p.title", verdictPill(finding.verdict), el("b", finding.rule), tag(finding.severity), tag(finding.shadow && "shadow"),
+    el("p.title", el("strong", VERDICTS[finding.verdict]), el("b", finding.rule), tag(finding.severity), tag(finding.shadow && "shadow"),
       el("span.faint", stamp(finding.time), report.is_live && age > 0 && ` (${duration(Math.max(age, 1000))} ago)`)),
     el("h1.message", { tabindex: "-1" }, finding.message),
     incident.length > 1 && el("p.steps", el("span.faint", `Finding ${number(at + 1)} of ${number(incident.length)} in this incident`),

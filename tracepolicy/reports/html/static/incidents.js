@@ -1,6 +1,6 @@
 // The charts and the list of incidents, under one set of filters. The filters live in the address, so a view can be sent on.
 
-const PAGE_SIZE = 20;
+const PAGE_SIZE = 10;
 const FILTERS = ["search", "verdict", "severity", "rule", "tool"];
 
 function matcher(state, except) {

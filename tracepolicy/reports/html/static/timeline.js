@@ -30,9 +30,9 @@ function eventTitle(event) {
   switch (event.kind) {
     case "call":
       return [el("strong.code", event.tool ?? "unknown tool"), tag(event.effect !== "read" && event.effect !== "unknown" && event.effect),
-        outcomeOf(event) && el("span.outcome", outcomeOf(event)), el("span.preview.code", inline)];
+        outcomeOf(event) && el("span.outcome", outcomeOf(event)), tag(event.inferred && "inferred"), el("span.preview.code", inline)];
     case "approval":
-      return [el("strong", decided(event)), el("span", `by ${decider(event)}`), el("span.preview.code", `${event.tool ?? "no tool named"} ${inline}`)];
+      return [el("span", el("strong", decided(event)), " ", el("span.code", event.tool), ` by ${decider(event)}`), el("span.preview.code", inline)];
     case "message":
       return [el("strong", "User"), el("span.preview", event.text?.slice(0, 300) ?? "The text was not captured.")];
     case "model":
@@ -49,7 +49,7 @@ function eventBody(event, marked) {
   return el("div.body",
     ["call", "approval"].includes(event.kind) && argumentsTable(event, marked),
     passage("Message", event.text), passage("Error", event.error), passage("Result", event.result),
-    el("p.ids", facts.filter(Boolean).join(" · ")));
+    identifiers(...facts));
 }
 
 /** `mark` says where the chosen finding and its witness are, and which fields are at fault. */
