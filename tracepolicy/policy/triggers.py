@@ -76,6 +76,8 @@ class Threshold(Model):
             raise Mistake("missing-key", "a share needs a minimum sample", hint, key="share")
         if self.min_episodes and not self.share:
             raise Mistake("bad-value", "`min_episodes` is the sample of a `share`", "remove it", key="min_episodes")
+        if self.share and "model" in self.per:
+            raise Mistake("bad-value", "an episode has no one model to take a share by", "count `episodes`", key="per")
         return self
 
     @property

@@ -9,7 +9,7 @@ from tracepolicy.policy.triggers import Threshold
 from tracepolicy.triggers.memory import Hit
 
 # What an episode has one of. A rule, a tool or a scope does not narrow the sample of a share.
-EPISODE_KEYS = ("service", "service_version", "environment", "model")
+EPISODE_KEYS = ("service", "service_version", "environment")
 # How many episodes with these values were active between two times.
 EpisodeCount = Callable[[Mapping[str, str | None], int, int], int]
 

@@ -1,0 +1,168 @@
+"""One target's deliveries, pause and past changes. Each method works inside the caller's transaction."""
+
+import sqlite3
+from dataclasses import dataclass
+
+import msgspec
+
+from tracepolicy.model.decisions import Decision, Release
+from tracepolicy.store.record import Status, decode
+from tracepolicy.triggers.memory import encode
+
+# A page's decisions arrive in order: a resolution never overtakes what it resolves.
+_IS_NEXT_OF_ITS_PAGE = """NOT EXISTS (
+    SELECT 1 FROM deliveries earlier INDEXED BY deliveries_by_page
+    WHERE earlier.page = d.page AND earlier.target = d.target AND earlier.status = 'pending'
+        AND earlier.number < d.number AND d.release IS NULL)"""
+
+
+@dataclass(frozen=True)
+class Due:
+    number: int
+    status: Status  # `delivered` if it is only being sent again
+    attempts: int
+    queued_ns: int
+    due_ns: int
+    decision: Decision
+    release: Release | None
+    plan: str | None
+
+
+@dataclass(frozen=True)
+class Outbox:
+    database: sqlite3.Connection
+    target: str
+
+    def add(
+        self,
+        number: int,
+        decision: Decision,
+        status: Status = "pending",
+        detail: str = "",
+        release: Release | None = None,
+    ) -> None:
+        now, about = decision.time_ns, release and encode(release)
+        self.database.execute(
+            """INSERT INTO deliveries (decision, page, target, release, status, detail, queued_ns, time_ns, due_ns)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+            (number, decision.page, self.target, about, status, detail, now, now, now if status == "pending" else None),
+        )
+
+    def ask_to_change(self, number: int, decision: Decision, release: Release, *, is_enabled: bool) -> None:
+        """A page asks once. What was held, or was a dry run of a target that is now enabled, is asked again."""
+        key = (self.target, encode(release), decision.page)
+        self.database.execute("INSERT OR IGNORE INTO accusations VALUES (?, ?, ?)", key)
+        query = "SELECT number, status FROM deliveries WHERE target = ? AND release = ? AND page = ? ORDER BY 1 DESC"
+        match self.database.execute(query, key).fetchall():
+            case []:
+                self.add(number, decision, release=release)
+            case [(_, "dry_run"), *_] if is_enabled:
+                self.add(number, decision, release=release)
+            case [(delivery, "held"), *_]:
+                self.database.execute(
+                    """UPDATE deliveries SET status = 'pending', attempts = 0, queued_ns = ?1, due_ns = ?1
+                    WHERE number = ?2""",
+                    (decision.time_ns, delivery),
+                )
+
+    def note_uncertain(self, number: int, decision: Decision) -> None:
+        self.add(number, decision, "skipped", "no one release has enough findings that are complete and verifiable")
+
+    def call_off(self, decision: Decision) -> bool:
+        """Send nothing more of a page that is resolved. Returns whether the target may have heard of it."""
+        key = {"page": decision.page, "target": self.target, "now": decision.time_ns}
+        mine = "page = :page AND target = :target"
+        self.database.execute(
+            f"""UPDATE deliveries SET status = 'skipped', detail = 'withdrawn before it was delivered', time_ns = :now
+            WHERE {mine} AND status = 'pending'""",
+            key,
+        )
+        self.database.execute(f"UPDATE deliveries SET due_ns = NULL WHERE {mine}", key)
+        return (
+            self.database.execute(f"SELECT 1 FROM deliveries WHERE {mine} AND attempts > 0", key).fetchone() is not None
+        )
+
+    def next_due(self) -> Due | None:
+        """The one that is due first, which may be in the future."""
+        row = self.database.execute(
+            f"""
+            SELECT d.number, status, attempts, queued_ns, due_ns, body, release, plan
+            FROM deliveries d INDEXED BY deliveries_due CROSS JOIN decisions ON decisions.number = d.decision
+            WHERE target = ? AND due_ns NOT NULL AND {_IS_NEXT_OF_ITS_PAGE} ORDER BY due_ns, d.number LIMIT 1
+            """,
+            [self.target],
+        ).fetchone()
+        if row is None:
+            return None
+        number, status, attempts, queued_ns, due_ns, body, release, plan = row
+        return Due(number, status, attempts, queued_ns, due_ns, decode(body), release and _release(release), plan)
+
+    def begin(self, due: Due) -> bool:
+        """Count an attempt before it is made. False if the delivery was called off meanwhile."""
+        query = "UPDATE deliveries SET attempts = attempts + 1 WHERE number = ? AND due_ns NOT NULL"
+        return bool(self.database.execute(query, [due.number]).rowcount)
+
+    def keep_plan(self, due: Due, plan: str, summary: str) -> None:
+        self.database.execute(
+            "UPDATE deliveries SET plan = ?, detail = ? WHERE number = ?", (plan, summary, due.number)
+        )
+
+    def postpone(self, due: Due, detail: str, now: int, until: int) -> None:
+        query = "UPDATE deliveries SET detail = ?, time_ns = ?, due_ns = ? WHERE number = ? AND due_ns NOT NULL"
+        self.database.execute(query, (detail, now, until, due.number))
+
+    def finish(self, due: Due, status: Status, detail: str, now: int, again: int | None = None) -> None:
+        """`again` is when to send it once more, unless it was called off while it was on its way."""
+        self.database.execute(
+            """UPDATE deliveries SET time_ns = iif(status = 'delivered', time_ns, ?), status = ?, detail = ?,
+            plan = NULL, due_ns = iif(due_ns IS NULL, NULL, ?) WHERE number = ?""",
+            (now, status, detail, again, due.number),
+        )
+
+    def backlog(self) -> tuple[int, int | None]:
+        """How many are pending, and since when the oldest has been."""
+        query = """SELECT count(*), min(queued_ns) FROM deliveries
+            WHERE target = ? AND due_ns NOT NULL AND status = 'pending'"""
+        count, oldest = self.database.execute(query, [self.target]).fetchone()
+        return count, oldest
+
+    def is_upheld(self, page: str, release: Release) -> bool:
+        query = "SELECT 1 FROM trigger_blames WHERE page = ? AND release = ?"
+        return self.database.execute(query, (page, encode(release))).fetchone() is not None
+
+    def has_other_plan(self, due: Due) -> bool:
+        query = "SELECT 1 FROM deliveries WHERE target = ? AND due_ns NOT NULL AND plan NOT NULL AND number != ?"
+        return self.database.execute(query, (self.target, due.number)).fetchone() is not None
+
+    def note_change(self, release: Release, now: int) -> None:
+        self.database.execute("INSERT OR REPLACE INTO changes VALUES (?, ?, ?)", (self.target, encode(release), now))
+
+    def changes(self) -> dict[Release, int]:
+        rows = self.database.execute("SELECT release, time_ns FROM changes WHERE target = ?", [self.target])
+        return {_release(release): time_ns for release, time_ns in rows}
+
+    def bad_releases(self) -> set[Release]:
+        query = "SELECT DISTINCT release FROM accusations JOIN trigger_blames USING (page, release) WHERE target = ?"
+        return {_release(release) for (release,) in self.database.execute(query, [self.target])} | self.changes().keys()
+
+    def reset(self, version: str | None) -> list[Release]:
+        """Forget that a version, or every version, was bad and was acted on."""
+        releases = [release for release in self.bad_releases() if version in (None, release.service_version)]
+        for table in ("accusations", "changes"):
+            rows = [(self.target, encode(release)) for release in releases]
+            self.database.executemany(f"DELETE FROM {table} WHERE target = ? AND release = ?", rows)
+        return releases
+
+    def pause(self, reason: str, now: int) -> None:
+        self.database.execute("INSERT OR REPLACE INTO pauses VALUES (?, ?, ?)", (self.target, reason, now))
+
+    def resume(self) -> None:
+        self.database.execute("DELETE FROM pauses WHERE target = ?", [self.target])
+
+    def pause_reason(self) -> str | None:
+        row = self.database.execute("SELECT reason FROM pauses WHERE target = ?", [self.target]).fetchone()
+        return row[0] if row else None
+
+
+def _release(encoded: str) -> Release:
+    return msgspec.json.decode(encoded, type=Release)
