@@ -155,8 +155,3 @@ def _progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
                 bar.update(bar.task_ids[0], completed=done, total=total or None, description=stage)
 
         yield show
-
-
-@contextmanager
-def progress_bar() -> Iterator[None]:
-    yield None

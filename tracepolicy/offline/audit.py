@@ -12,14 +12,16 @@ import polars as pl
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import INTERNAL, in_order
 from tracepolicy.events import Needs, build_events
-from tracepolicy.model.errors import Diagnostic, InputError, Place, PolicyError, Problem
+from tracepolicy.model.errors import Diagnostic, Place, PolicyError, Problem
 from tracepolicy.model.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 from tracepolicy.offline.gaps import Gap, find_gaps
+from tracepolicy.offline.partitions.cutting import Input
+from tracepolicy.offline.partitions.judging import judge_parts
 from tracepolicy.offline.parts import Answer, Extract, Question, answer
 from tracepolicy.offline.traces import Scope, Traces
 from tracepolicy.offline.unseen import unseen_names
 from tracepolicy.policy import Policy, load_policy
-from tracepolicy.spans import Source, Spans, read_spans
+from tracepolicy.spans import Source, Spans
 
 DEFAULT_POLICY = "builtin:baseline"
 CLEAN, VIOLATION, BAD_INPUT, UNVERIFIED = 0, 1, 2, 3
@@ -43,7 +45,6 @@ class Audit:
     policy: Policy
     scope: Scope
     answers: Sequence[Answer]
-    spans: int
     input_problems: list[Problem]
     notes: list[str]
     # All the events of these episodes, uncensored. A finding's `seq` and `witness` name events of its episode.
@@ -80,7 +81,7 @@ class Audit:
     def summary(self) -> Summary:
         verdicts = self.findings["verdict"]
         return Summary(
-            spans=self.spans,
+            spans=sum(each.spans for each in self.answers),
             episodes=sum(len(each.episodes) for each in self.answers),
             calls=sum(int(each.episodes["calls"].sum()) for each in self.answers),
             violations=int((verdicts == "violation").sum()),
@@ -96,7 +97,7 @@ class Audit:
     @cached_property
     def gaps(self) -> list[Gap]:
         spots = reduce(add, (each.blind_spots for each in self.answers))
-        return find_gaps(self.policy, spots, self.findings, self.spans, is_scoped=self.scope != Scope())
+        return find_gaps(self.policy, spots, self.findings, self.summary.spans, is_scoped=self.scope != Scope())
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -223,13 +224,21 @@ def audit_each(
     traces: Traces, policies: Sequence[Policy], *, needs: Needs | None = None, extract: Extract | None = None
 ) -> list[Audit]:
     """One audit for each policy, from one reading. `needs` is what the caller reads beyond what the rules do."""
-    if not traces.sources:
-        raise InputError("no traces were named")
-    progress = traces.progress
-    spans = read_spans(traces.sources, progress and (lambda done, total: progress("Reading", done, total)))
-    audits = [audit_spans(spans, policy, needs, scope=traces.scope, extract=extract) for policy in policies]
-    if progress:
-        progress("", 0, 0)
+    source, audits = Input(traces, policies), []
+    for policy in policies:
+        judged = judge_parts(source, Question(policy, Needs.of(policy) | needs, traces.scope, extract))
+        audits.append(
+            Audit(
+                policy,
+                traces.scope,
+                judged.answers,
+                source.problems,
+                source.notes,
+                judged.events_of,
+                judged.across_episodes,
+            )
+        )
+    source.workers.show("")
     return audits
 
 
@@ -248,8 +257,4 @@ def audit_spans(
         return events.table.filter(pl.col("episode").is_in(list(episodes)))
 
     answers = [answer(question, events, spans.rows)]
-    return Audit(policy, question.scope, answers, events.spans, spans.problems, spans.notes, events_of)
-
-
-def audit_files(sources: list[Source], policy: Policy, progress: None = None, needs: Needs | None = None) -> Audit:
-    return audit_traces(Traces(sources), policy, needs=needs)
+    return Audit(policy, question.scope, answers, spans.problems, spans.notes, events_of)

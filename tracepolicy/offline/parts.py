@@ -1,6 +1,6 @@
 """Judge one part of the input: some whole episodes. Only small tables leave it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -10,7 +10,7 @@ from tracepolicy.events import Events, Needs
 from tracepolicy.offline.gaps import BlindSpots, blind_spots
 from tracepolicy.offline.traces import Scope
 from tracepolicy.offline.unseen import SeenNames, seen_names
-from tracepolicy.policy import Policy
+from tracepolicy.policy import Policy, Rule
 
 _SAID_OF_AN_EPISODE = ("service", "service_version", "environment", "agent", "user", "tenant", "scenario", "model")
 
@@ -40,17 +40,19 @@ class Question:
 @dataclass(frozen=True)
 class Answer:
     judgement: Judgement
+    spans: int
     episodes: pl.DataFrame
     extracted: Mapping[str, pl.DataFrame]
     blind_spots: BlindSpots
     names: SeenNames
 
 
-def answer(question: Question, events: Events, rows: pl.DataFrame) -> Answer:
+def answer(question: Question, events: Events, rows: pl.DataFrame, rules: Sequence[Rule] | None = None) -> Answer:
     policy, covered = question.policy, question.scope.covers(events.table)
     in_scope = events.table if covered is None else events.table.filter(covered)
     return Answer(
-        judge(policy, events, reported=covered),
+        judge(policy, events, rules=rules, reported=covered),
+        events.spans,
         _episodes(in_scope),
         question.extract(Part(policy, in_scope, rows)) if question.extract else {},
         blind_spots(policy, events, in_scope),

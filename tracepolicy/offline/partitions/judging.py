@@ -1,0 +1,94 @@
+"""Ask one question of every part, and judge the rules that reach across parts."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import duckdb
+import polars as pl
+
+from tracepolicy.engine import Judgement
+from tracepolicy.engine.across import judge_across, members, spans_episodes, within_episodes
+from tracepolicy.engine.evaluation import failure
+from tracepolicy.offline.partitions.cutting import InMemory, Input, Loadable
+from tracepolicy.offline.partitions.spill import Partition, Run, Scratch, partitions, slice_numbers, write_run
+from tracepolicy.offline.parts import Answer, Question, answer
+from tracepolicy.policy import Rule
+
+Result = TypeVar("Result")
+_SLICES_A_PART = 2
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Keeps its input open, to fetch the events of an episode later."""
+
+    source: Input
+    question: Question
+    parts: Sequence[Loadable]
+    answers: list[Answer]
+    across_episodes: list[Judgement]
+
+    def events_of(self, episodes: Collection[str]) -> pl.DataFrame:
+        wanted = pl.Series(list(episodes), dtype=pl.String)
+        holders = [
+            part
+            for part, answered in zip(self.parts, self.answers, strict=True)
+            if answered.episodes["episode"].is_in(wanted.implode()).any()
+        ]
+        found = _each(self.source, "Fetching", partial(_events_of, self.question, wanted), holders or self.parts[:1])
+        self.source.workers.show("")
+        return pl.concat(found)
+
+
+def judge_parts(source: Input, question: Question) -> Judged:
+    parts, policy = source.parts(question.policy), question.policy
+    across = [rule for rule in policy.rules if spans_episodes(rule)] if len(parts) > 1 else []
+    scratch, slices = source.shuffle.scratch if across else None, len(parts) * _SLICES_A_PART
+    results = _each(source, "Judging", partial(_answer, question, source.horizon, scratch, slices), parts)
+    judgements = []
+    for rule in across:
+        assert scratch
+        groups = partitions(scratch, [runs[rule.id] for _, runs in results if rule.id in runs], source.shuffle.budget)
+        judgements += source.workers.map(f"Judging {rule.id}", partial(_judge_groups, question, rule), groups)
+    return Judged(source, question, parts, [answered for answered, _ in results], judgements)
+
+
+def _each(source: Input, stage: str, task: Callable[[Loadable], Result], parts: Sequence[Loadable]) -> list[Result]:
+    """A part that is in memory comes first, and is seen to here."""
+    source.workers.show(stage)
+    here = [task(part) for part in parts if isinstance(part, InMemory)]
+    return here + source.workers.map(stage, task, parts[len(here) :], weight=sum(part.weight for part in parts))
+
+
+def _answer(
+    question: Question, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
+) -> tuple[Answer, dict[str, Run]]:
+    """With a scratch folder, the events that rules across episodes select are spilled there by group."""
+    events, rows = part.load(question)
+    events, policy = replace(events, horizon=horizon), question.policy
+    if scratch is None:
+        return answer(question, events, rows), {}
+    answered, runs = answer(question, events, rows, within_episodes(policy)), {}
+    for rule in filter(spans_episodes, policy.rules):
+        try:
+            own = members(policy, rule, events)
+        except duckdb.Error as error:
+            answered.judgement.failures[rule.id] = failure(rule, error)
+            continue
+        keys = own["group"].fill_null(own["episode"])  # an unknown group is one of its own, so any partition will do
+        runs[rule.id] = write_run(scratch, own, slice_numbers(keys, slices), slices)
+    return answered, runs
+
+
+def _judge_groups(question: Question, rule: Rule, groups: Partition) -> Judgement:
+    rows = groups.read()
+    if (covered := question.scope.covers(rows)) is not None:
+        rows = rows.with_columns(reported=covered)
+    return judge_across(question.policy, rule, rows)
+
+
+def _events_of(question: Question, episodes: pl.Series, part: Loadable) -> pl.DataFrame:
+    table = part.load(replace(question, extract=None) if not isinstance(part, InMemory) else question)[0].table
+    return table.filter(pl.col("episode").is_in(episodes.implode()))
