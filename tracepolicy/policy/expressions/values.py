@@ -33,8 +33,10 @@ CREATE MACRO number_text(n) AS rtrim(rtrim(n::{NUMBER}::VARCHAR, '0'), '.');
 CREATE MACRO any_of(tests) AS
     CASE WHEN list_bool_or(tests) THEN true WHEN list_count(tests) = len(tests) THEN false END;
 CREATE MACRO all_known(items) AS CASE WHEN list_count(items) = len(items) THEN items END;
+CREATE MACRO word_pattern(word) AS
+    regexp_escape(rtrim(word, '*')) || CASE WHEN ends_with(word, '*') THEN '' ELSE '($|[^a-z0-9])' END;
 CREATE MACRO mentions(said, words) AS len(words) > 0 AND regexp_matches(said,
-    '(?i)(^|[^a-z0-9])(' || array_to_string(list_transform(words, lambda word: regexp_escape(word)), '|') || ')');
+    '(?i)(^|[^a-z0-9])(' || array_to_string(list_transform(words, lambda word: word_pattern(word)), '|') || ')');
 CREATE MACRO attribute(entries, name) AS list_transform(
     list_filter(entries, lambda entry: entry.key = name),
     lambda entry: CASE WHEN entry.is_json THEN entry.value ELSE to_json(entry.value)::VARCHAR END)[-1];
