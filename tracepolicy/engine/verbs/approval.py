@@ -139,14 +139,14 @@ def _nearby_approvals(trial: Trial, failing: str, steps: Belonging) -> str:
                     WHEN d.key != c.key THEN 'mismatch'
                     WHEN NOT d.names_an_action THEN 'missing' END AS fault
         FROM {failing} c JOIN {steps.decisions} d USING (episode_no, tool)
-        WHERE NOT c.has_decision AND d.decision = 'approved' AND fault IS NOT NULL
+        WHERE NOT c.has_decision AND d.decision = 'approved'
         """,
     )
     return trial.query.step(
         "nearby",
         f"""
         SELECT seq, fault, max(approval, {_MOST_CANDIDATES}) AS approvals, max(decided_ns) AS decided_ns
-        FROM {related} GROUP BY seq, fault
+        FROM {related} WHERE fault IS NOT NULL GROUP BY seq, fault
         QUALIFY row_number() OVER (
             PARTITION BY seq ORDER BY list_position(['reused', 'late', 'mismatch', 'missing'], fault)) = 1
         """,
