@@ -88,7 +88,7 @@ def call(compiler: "Compiler", written: str, arguments: Arguments) -> Value:
         return _plain(compiler, name, arguments)
     generic = _GENERIC.get(name) or _GENERIC.get(name.replace("array_", "list_"))
     if generic is None:
-        close = nearest(name, [*_PLAIN, *_GENERIC])
+        close = nearest(name, NAMES)
         hint = f"did you mean `{close}`?" if close else "docs/policy.md lists the functions"
         if name.startswith(_UNSTABLE):
             hint = "a verdict may depend only on the spans; `time` is the event's own time"
@@ -309,3 +309,4 @@ _GENERIC: dict[str, tuple[int, int, Callable[..., Value]]] = {
     "least": (1, 99, _extreme("list_min")),
     "nullif": (2, 2, _nullif),
 }
+NAMES = (*_PLAIN, *_GENERIC)

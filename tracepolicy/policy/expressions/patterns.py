@@ -40,6 +40,8 @@ def refusal(sql: str, *values: str) -> str | None:
             database.execute(f"SELECT {sql}", values)
         except duckdb.Error as error:
             return str(error).splitlines()[0].partition("Error: ")[2]
+        except UnicodeDecodeError:  # DuckDB's own message cut a character in two
+            return "DuckDB does not take this constant"
     return None
 
 
