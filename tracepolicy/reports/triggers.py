@@ -6,30 +6,34 @@ from typing import Any
 
 from tracepolicy.model.decisions import Decision, rfc3339
 from tracepolicy.model.text import counted
-from tracepolicy.reports.document import Block, Cell, EpisodeLink, Item, Section, Toned
+from tracepolicy.reports.document import Block, Cell, EpisodeLink, Section, Table, Toned
 
-_SHOWN = 20
+_SHOWN = 5
 
 
 def triggers_section(decisions: Sequence[Decision], *, everything: bool = False) -> Section:
     blocks: list[Block] = [f"{counted(len(decisions), 'page')} would have opened. Nothing was sent."]
+    if not decisions:
+        return Section("Triggers", blocks)
+    by_trigger: dict[str, list[Decision]] = {}
+    for decision in decisions:
+        by_trigger.setdefault(decision.trigger, []).append(decision)
+    blocks.append(Table(["trigger", "targets", "pages", "first", "blames"], list(map(_total, by_trigger.values()))))
     shown = decisions if everything else decisions[:_SHOWN]
-    if shown:
-        blocks.append(list(map(_item, shown)))
+    blocks.append(Table(["time", "trigger", "episode", "page"], list(map(_row, shown))))
     if len(shown) < len(decisions):
         blocks.append(Toned("faint", f"and {len(decisions) - len(shown):,} more"))
     return Section("Triggers", blocks)
 
 
-def _item(decision: Decision) -> Item:
-    first = decision.findings[0]
-    details: list[Cell] = [decision.summary]
-    if decision.episodes > 1:
-        details.append(f"{counted(decision.episodes, 'episode')} in all")
-    if versions := [str(release) for release in decision.blames if release.service_version]:
-        details.append(f"blames {', '.join(versions)}")
-    details.append(EpisodeLink(first.episode, first.id))
-    return Item(f"{rfc3339(decision.time_ns)}  {decision.trigger} -> {', '.join(decision.targets)}", details)
+def _total(pages: Sequence[Decision]) -> list[Cell]:
+    versions = dict.fromkeys(str(release) for page in pages for release in page.blames if release.service_version)
+    return [pages[0].trigger, ", ".join(pages[0].targets), len(pages), rfc3339(pages[0].time_ns), ", ".join(versions)]
+
+
+def _row(page: Decision) -> list[Cell]:
+    first = page.findings[0]
+    return [rfc3339(page.time_ns), page.trigger, EpisodeLink(first.episode, first.id), page.summary]
 
 
 def triggers_data(decisions: Sequence[Decision]) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """One target's deliveries, pause and past changes. Each method works inside the caller's transaction."""
 
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -64,9 +65,6 @@ class Outbox:
                     WHERE number = ?2""",
                     (decision.time_ns, delivery),
                 )
-
-    def note_uncertain(self, number: int, decision: Decision) -> None:
-        self.add(number, decision, "skipped", "no one release has enough findings that are complete and verifiable")
 
     def call_off(self, decision: Decision) -> bool:
         """Send nothing more of a page that is resolved. Returns whether the target may have heard of it."""
@@ -162,6 +160,16 @@ class Outbox:
     def pause_reason(self) -> str | None:
         row = self.database.execute("SELECT reason FROM pauses WHERE target = ?", [self.target]).fetchone()
         return row[0] if row else None
+
+
+def note_targets(database: sqlite3.Connection, targets: Iterable[tuple[str, str, str]]) -> None:
+    """Their names, kinds and modes, so that pausing one takes no configuration and no secret."""
+    database.execute("DELETE FROM targets")
+    database.executemany("INSERT INTO targets VALUES (?, ?, ?)", targets)
+
+
+def noted_targets(database: sqlite3.Connection) -> dict[str, tuple[str, str]]:
+    return {name: (kind, mode) for name, kind, mode in database.execute("SELECT * FROM targets ORDER BY rowid")}
 
 
 def _release(encoded: str) -> Release:

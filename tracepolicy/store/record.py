@@ -40,6 +40,7 @@ _TABLES = (
         target TEXT, release TEXT, page TEXT, PRIMARY KEY (target, release, page)) WITHOUT ROWID""",
     """CREATE TABLE IF NOT EXISTS changes (
         target TEXT, release TEXT, time_ns INTEGER NOT NULL, PRIMARY KEY (target, release)) WITHOUT ROWID""",
+    "CREATE TABLE IF NOT EXISTS targets (target TEXT PRIMARY KEY, kind TEXT NOT NULL, mode TEXT NOT NULL)",
     "CREATE TABLE IF NOT EXISTS pauses (target TEXT PRIMARY KEY, reason TEXT NOT NULL, time_ns INTEGER NOT NULL)",
     # Settled findings that count toward no threshold until their episode is known.
     "CREATE TABLE IF NOT EXISTS uncounted (finding TEXT PRIMARY KEY, time_ns INTEGER NOT NULL) WITHOUT ROWID",

@@ -41,12 +41,12 @@ class Decider:
     def __init__(self, trigger: Trigger, policy: Policy, memory: Memory, count: EpisodeCount) -> None:
         self.trigger, self._memory, self._count = trigger, memory, count
         selected = set() if trigger.when.drift else set(trigger.when.rule_ids(policy.rules))
-        self._rules = {rule.id: rule for rule in policy.rules if rule.id in selected}
+        self.rules = {rule.id: rule for rule in policy.rules if rule.id in selected}
 
     def selects(self, finding: Finding) -> bool:
         when = self.trigger.when
         in_scope = when.scope is None or finding.scope in when.scope
-        return finding.rule in self._rules and finding.verdict in when.verdict and in_scope
+        return finding.rule in self.rules and finding.verdict in when.verdict and in_scope
 
     def settle(self, findings: Sequence[Finding], now: int) -> list[Decision]:
         """Take findings that are new or have changed. One that it has seen before decides nothing again."""
@@ -105,7 +105,7 @@ class Decider:
 
     def known_at(self, finding: Finding) -> int:
         """That nothing followed a call can be known only at its deadline."""
-        awaited = self._rules[finding.rule].require_after
+        awaited = self.rules[finding.rule].require_after
         return finding.time_ns + (awaited.within if awaited and finding.verdict != "unverifiable" else 0)
 
     def _grouping(self, finding: Finding) -> str:
@@ -234,7 +234,7 @@ class Decider:
             yield replace(about, id=name, page=name, state="late", findings=piece, episodes=episodes)
 
     def _about(self, findings: Sequence[Finding], summary: str, now: int) -> Decision:
-        runbooks = (self._rules[each.rule].runbook for each in findings if each.rule in self._rules)
+        runbooks = (self.rules[each.rule].runbook for each in findings if each.rule in self.rules)
         return Decision(
             id="",
             page="",

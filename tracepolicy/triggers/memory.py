@@ -96,6 +96,9 @@ class Memory:
         )
         return list(map(Hit._make, rows))
 
+    def has_hits(self) -> bool:
+        return self._db.execute("SELECT 1 FROM trigger_hits LIMIT 1").fetchone() is not None
+
     def hit_ids(self, trigger: str) -> set[str]:
         return {name for (name,) in self._db.execute("SELECT finding FROM trigger_hits WHERE trigger = ?", (trigger,))}
 
