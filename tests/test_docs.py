@@ -1,0 +1,46 @@
+"""The docs say what the product does."""
+
+import re
+
+import click
+import pytest
+
+from tests.guides import walk
+from tests.support import ROOT
+from tracepolicy.cli import main
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("deploy/**/*.md")])
+
+
+def commands(group=main, above="tracepolicy"):
+    for name, command in group.commands.items():
+        yield f"{above} {name}", command
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{above} {name}")
+
+
+def test_the_readme_works_as_written(tmp_path):
+    assert walk(ROOT / "README.md", tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), f"{path} is not there"
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_pages_that_messages_name_exist():
+    sources = [*ROOT.glob("tracepolicy/**/*.py"), *ROOT.glob("exporters/**/*.py"), *ROOT.glob("rules/*.yaml")]
+    named = {page for path in sources for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text())}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+@pytest.mark.parametrize(("name", "command"), list(commands()), ids=dict(commands()))
+def test_help_has_an_example(name, command):
+    assert re.search(rf"Examples?:\n(?s:.*){name}", command.help)
