@@ -58,6 +58,8 @@ def output_options(*formats: str) -> Callable[[Command], Command]:
             output = None if output == Path("-") else output
             if output and not output.parent.is_dir():
                 raise click.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
+            if output and output.is_file() and any(map(output.samefile, _inputs())):
+                raise click.BadParameter(f"{output} is also an input, and would be lost", param_hint="--output")
             form = form or (_format_of(output, formats) if output else formats[0])
             if form == "parquet" and not output and sys.stdout.isatty():
                 raise click.UsageError("Parquet is not text: name a file with --output")
@@ -66,6 +68,15 @@ def output_options(*formats: str) -> Callable[[Command], Command]:
         return with_output
 
     return decorate
+
+
+def _inputs() -> list[str | Path]:
+    """The files that the command's other options and arguments name."""
+    given = {
+        name: value for name, value in click.get_current_context().params.items() if name not in ("form", "output")
+    }
+    named = (each for value in given.values() for each in (value if isinstance(value, tuple) else [value]))
+    return [each for each in named if isinstance(each, str | Path) and os.path.isfile(each)]  # noqa: PTH113 (never raises)
 
 
 def _format_of(output: Path, formats: tuple[str, ...]) -> str:

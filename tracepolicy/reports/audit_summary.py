@@ -20,6 +20,7 @@ from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Sect
 _MOST_INCIDENTS_A_RULE = 5
 _MOST_FINDINGS_AN_INCIDENT = 3
 _MOST_NOTES = 20
+_LONGEST_CELL = 800
 _VERDICTS = {
     VIOLATION: Toned("violation", "FAILED"),
     BAD_INPUT: Toned("unverifiable", "INCOMPLETE"),
@@ -164,7 +165,7 @@ def incidents_section(findings: pl.DataFrame, *, everything: bool = False, most:
         [
             verdict_name(each.worst["verdict"]),
             each.worst["rule"] + (" (shadow)" if each.worst["shadow"] else ""),
-            "; ".join([each.worst["message"], *evidence_of(each.worst)]),
+            _cut("; ".join([each.worst["message"], *evidence_of(each.worst)])),
             EpisodeLink(each.worst["episode"], each.worst["id"]),
             each.size,
         ]
@@ -173,6 +174,10 @@ def incidents_section(findings: pl.DataFrame, *, everything: bool = False, most:
     table = Table(["verdict", "rule", "what happened", "episode", "findings"], rows)
     more = findings.n_unique(["rule", "episode"]) - len(rows)
     return Section("Incidents", [table, not_shown(more, "incident")] if more else [table])
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
 
 
 def not_shown(number: int, noun: str) -> Toned:

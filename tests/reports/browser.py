@@ -1,0 +1,62 @@
+"""Real Chromium, with every request and every fault of a page on record."""
+
+import contextlib
+
+from tests.servers import library, program
+
+PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
+_QUIET = (
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"),
+    *(
+        "--no-first-run",
+        "--disable-gpu",
+        "--no-proxy-server",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ),
+)
+_PATIENCE = 90_000  # milliseconds. It only ends a hang: it is no test of speed.
+
+
+@contextlib.contextmanager
+def chromium():
+    """For a fixture of one module: while it is open, Playwright's event loop keeps `asyncio.run` from working."""
+    executable, playwright = program("chromium"), library("playwright.sync_api")
+    playwright.expect.set_options(timeout=_PATIENCE)
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=executable, args=list(_QUIET))
+        yield browser
+        browser.close()
+
+
+@contextlib.contextmanager
+def visiting(browser, url, *, viewport=DESKTOP, expected_faults=(), **options):
+    """Fails if a page loads anything, throws, opens a dialog, or breaks its own content policy."""
+    with browser.new_context(viewport=viewport, **options) as context:
+        context.set_default_timeout(_PATIENCE)
+        page, loads, faults = context.new_page(), [], []
+        page.on(
+            "request",
+            lambda each: each.is_navigation_request() or each.url.startswith("blob:") or loads.append(each.url),
+        )
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.goto(url)
+        yield page
+        assert loads == []
+        assert [fault for fault in faults if not any(text in fault for text in expected_faults)] == []
+
+
+def ready(page):
+    page.wait_for_selector("body[data-ready]")
+    return page
+
+
+def fits_the_screen(page):
+    return page.evaluate("document.documentElement.scrollWidth <= document.documentElement.clientWidth")
+
+
+def accessibility_faults(page):
+    """What axe finds, contrast included."""
+    results = library("axe_playwright_python.sync_playwright").Axe().run(page).response
+    return [(rule["id"], [node["html"][:100] for node in rule["nodes"][:3]]) for rule in results["violations"]]
