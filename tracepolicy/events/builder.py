@@ -8,14 +8,18 @@ import polars as pl
 
 from tracepolicy.events.contents import comparable_args, read_contents
 from tracepolicy.events.decisions import read_decisions
+from tracepolicy.events.edits import Edit, further_events
 from tracepolicy.events.episodes import episode_ids, with_episodes
 from tracepolicy.events.facts import read_facts, read_field
 from tracepolicy.events.folding import calls_above, fold_calls, fold_models
 from tracepolicy.events.frames import no_values
+from tracepolicy.events.inference import infer_calls
 from tracepolicy.events.messages import read_messages
 from tracepolicy.events.needs import Needs
 from tracepolicy.events.proposals import with_proposals
 from tracepolicy.events.records import Records
+from tracepolicy.events.rulings import read_rulings
+from tracepolicy.events.sessions import join_reports
 from tracepolicy.events.signals import Signals, with_episode_override
 from tracepolicy.events.table import arrange
 from tracepolicy.events.tree import NONE
@@ -65,12 +69,17 @@ def build_events(
     """
     needs = needs or Needs.of(policy)
     records = Records(rows)
-    facts = _folded_facts(records, policy, needs)
+    facts, reported = _folded_facts(records, policy, needs)
     own = facts.select("trace_id", "episode", "user", "lacks_parent").hstack(records.rows.drop(SPANS).get_columns())
     is_wanted = wanted(facts["episode"]) if wanted else pl.repeat(True, len(facts), eager=True)
-    facts, decisions, unanswered = read_decisions(_only(facts, is_wanted))
-    read_from_content = [decisions, read_messages(facts)] if needs.messages else [decisions]
-    parts = [_own_events(facts), *(with_episode_override(part, policy) for part in read_from_content)]
+    facts, further, unanswered = _read_content(_only(facts, is_wanted))
+    further += [
+        edit for edit in reported if is_wanted[edit.row] and (needs.messages or edit.values["kind"] != "message")
+    ]
+    others = [further_events(facts, further)] if further else []
+    if needs.messages:
+        others.append(read_messages(facts, [edit.row for edit in further if edit.values["kind"] == "message"]))
+    parts = [_own_events(facts), *(with_episode_override(part, policy) for part in others)]
     events = with_proposals(arrange(parts, policy), read_outputs=needs.proposals)
     signals = Signals(policy, facts, records, is_wanted)
     events = _finished(signals.apply(events), facts, needs)
@@ -97,15 +106,23 @@ def horizon_of(ends: pl.Series, now: int) -> int:
 def episodes_of(records: Records, policy: Policy) -> pl.Series:
     """Each record's episode, with as little work as the policy allows."""
     if policy.episode is not None:
-        return _folded_facts(records, policy, Needs.of(policy))["episode"]
+        return _folded_facts(records, policy, Needs.of(policy))[0]["episode"]
     return episode_ids(read_field(records, "conversation"), records)["episode"]
 
 
-def _folded_facts(records: Records, policy: Policy, needs: Needs) -> pl.DataFrame:
-    facts = with_episodes(read_contents(read_facts(records)), records).with_columns(args_key=comparable_args())
+def _folded_facts(records: Records, policy: Policy, needs: Needs) -> tuple[pl.DataFrame, list[Edit]]:
+    facts, reported = join_reports(with_episodes(read_contents(read_facts(records)), records), records)
+    facts = facts.with_columns(args_key=comparable_args())
     if needs.attributes:
         facts = facts.with_columns(records.rows["attributes"])
-    return with_episode_override(fold_models(fold_calls(facts, records.tree), records.tree), policy)
+    return with_episode_override(fold_models(fold_calls(facts, records.tree), records.tree), policy), reported
+
+
+def _read_content(facts: pl.DataFrame) -> tuple[pl.DataFrame, list[Edit], int]:
+    """The facts with pauses and rulings applied, the events that have no record of their own, and the open pauses."""
+    facts, refused = read_rulings(facts)
+    facts, decisions, unanswered = read_decisions(facts)
+    return facts, [*refused, *decisions, *infer_calls(facts, decisions)], unanswered
 
 
 def _only(facts: pl.DataFrame, is_wanted: pl.Series) -> pl.DataFrame:

@@ -5,14 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.events.dialects import DIALECTS
+from tracepolicy.events.dialects import BY_NAME, DIALECTS
 from tracepolicy.events.dialects.base import Call, Result
 from tracepolicy.events.dialects.langchain import tool_message
 from tracepolicy.events.frames import numbered
 from tracepolicy.events.transcripts import as_arguments, pick
 from tracepolicy.model.content import MASKS, Content, canonical, decode_json, encode_json, parse
 
-_BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
 _ENVELOPE_CUES = ["tool_call_id", "isError", "is_error"]
 _CHUNK = 2048
 _DECODE_LINES, _ENCODE_LINES = decode_json.__self__.decode_lines, encode_json.__self__.encode_lines  # type: ignore[attr-defined]
@@ -26,8 +25,14 @@ def args_columns(content: Content) -> dict[str, str | None]:
     return {"args": None, "args_state": content.state, "args_text": content.value}
 
 
+def result_columns(content: Content) -> dict[str, str | None]:
+    if content.state in ("known", "unparsed"):  # plain text is known, as a JSON string
+        return {"result": canonical(content.value), "result_state": "known", "result_text": None}
+    return {"result": None, "result_state": content.state, "result_text": content.value}
+
+
 def _read_args(dialect: str, text: str, tool: str | None, call_id: str | None, context: str | None) -> tuple[Any, ...]:
-    content, read = parse(text if text.strip() else None), _BY_NAME[dialect].read_args
+    content, read = parse(text if text.strip() else None), BY_NAME[dialect].read_args
     try:
         return tuple(args_columns(read(content, Call(tool, call_id, context)) if read else content).values())
     except RecursionError:
@@ -35,20 +40,19 @@ def _read_args(dialect: str, text: str, tool: str | None, call_id: str | None, c
 
 
 def _read_result(dialect: str, text: str) -> tuple[Any, ...]:
-    content, read = parse(text), _BY_NAME[dialect].read_result
+    content, read = parse(text), BY_NAME[dialect].read_result
     opened = read(content) if read else Result(content)
     content, failed = tool_message(opened.content) or opened
     failed |= pick(content.value, "isError", "is_error") is True
-    if content.state in ("known", "unparsed"):  # plain text is known, as a JSON string
-        return canonical(content.value), "known", None, failed
-    return None, content.state, content.value, failed
+    return *result_columns(content).values(), failed
 
 
 def read_contents(facts: pl.DataFrame) -> pl.DataFrame:
     """Replace the raw `args` and `result` of calls and approvals, and note failures that only a result shows."""
     kind, dialect = pl.col("kind"), pl.col("dialect")
     facts = facts.with_columns(
-        args=pl.when(kind.is_in(["call", "approval"])).then("args"), result=pl.when(kind == "call").then("result")
+        args=pl.when(kind.is_in(["call", "approval", "ruling"])).then("args"),
+        result=pl.when(kind == "call").then("result"),
     )
     has_context = pl.col("args_context").is_not_null()
     args = _columns(

@@ -32,6 +32,12 @@ class _Source:
         self.references = set(expression.meta.root_names())
         self.looked_up = self.references - set(SCHEMA)
 
+    def finds_any(self, records: Records) -> bool:
+        return any(records.column(name) is not None for name in self.looked_up)
+
+
+_MARKERS = [_Source(dialect.marker) for dialect in DIALECTS[:-1]]
+
 
 @cache
 def _sources(number: int) -> dict[Field, list[_Source]]:
@@ -76,25 +82,30 @@ def _frame(records: Records, references: Iterable[str], rows: Rows | None) -> pl
 
 
 def _dialect_numbers(records: Records) -> Rows:
-    markers = [dialect.marker for dialect in DIALECTS[:-1]]
-    frame = _frame(records, (name for marker in markers for name in marker.meta.root_names()), None)
-    speaks = frame.select(marker.alias(str(number)) for number, marker in enumerate(markers))
-    numbers = np.full(len(records), len(markers))
-    for number in reversed(range(len(markers))):
-        numbers[mask_of(speaks.to_series(number))] = number
+    """A marker is tried only if one of its attributes is there, or if it can hold by a scope's name alone."""
+    by_scope = {number for scope in records.rows["instrumentation"].unique() for number in _marked_by_scope(scope)}
+    markers = {n: marker for n, marker in enumerate(_MARKERS) if n in by_scope or marker.finds_any(records)}
+    numbers = np.full(len(records), len(_MARKERS))
+    if markers:
+        frame = _frame(records, (name for marker in markers.values() for name in marker.references), None)
+        speaks = frame.select(marker.expression.alias(str(number)) for number, marker in markers.items())
+        for number in reversed(markers):
+            numbers[mask_of(speaks[str(number)])] = number
     return numbers
+
+
+@lru_cache(maxsize=1024)
+def _marked_by_scope(scope: str | None) -> list[int]:
+    bare = {name: [None] for marker in _MARKERS for name in marker.references} | {"instrumentation": [scope]}
+    frame = pl.DataFrame(bare, schema=dict.fromkeys(bare, pl.String))
+    speaks = frame.select(marker.expression.alias(str(number)) for number, marker in enumerate(_MARKERS))
+    return [number for number, holds in enumerate(speaks.row(0)) if holds]
 
 
 def _read(records: Records, fields: Sequence[Field], number: int, rows: Rows | None) -> pl.DataFrame:
     """A source that needs attributes of which no record has any is skipped."""
     usable = {
-        field: [
-            source
-            for source in sources
-            if not source.looked_up
-            or source.references & {"name"}
-            or any(records.column(name) is not None for name in source.looked_up)
-        ]
+        field: [source for source in sources if not source.looked_up or source.finds_any(records)]
         for field, sources in _sources(number).items()
         if field in fields
     }

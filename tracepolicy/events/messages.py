@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from tracepolicy.events.edits import CONTEXT
 from tracepolicy.events.transcripts import latest_turns, messages_in
 from tracepolicy.events.tree import NONE
 
@@ -22,9 +23,14 @@ def _new_user_text(text: str) -> tuple[bool, str | None, bool]:
     return True, None if None in parts else "\n".join(map(str, parts)), True
 
 
-def read_messages(facts: pl.DataFrame) -> pl.DataFrame:
-    """One event for each model call that brings a new user turn, or whose input may hide one."""
-    models = facts.filter(kind="model").sort("start_ns", "end_ns", "span_id")
+def read_messages(facts: pl.DataFrame, prompts: list[int]) -> pl.DataFrame:
+    """One event for each model call that brings a new user turn, or whose input may hide one.
+
+    `prompts` are the rows that report a user's turn themselves. Their episodes need no reading.
+    """
+    is_read = (facts["kind"] == "model") & ~facts["episode"].is_in(facts["episode"].gather(prompts).implode())
+    own = facts.select(*CONTEXT, "input", "model", "call", pl.selectors.by_name("attributes", require_all=False))
+    models = own.filter(is_read).sort("start_ns", "end_ns", "span_id")
     is_retry = pl.col("input").eq_missing(pl.col("input").shift().over("episode"))
     models = models.filter(pl.col("input").is_not_null() & ~is_retry & (pl.col("call") == NONE))
     read = pl.DataFrame(
@@ -35,5 +41,5 @@ def read_messages(facts: pl.DataFrame) -> pl.DataFrame:
     return (
         models.with_columns(read["text"], read["certain"], kind=pl.lit("message"), end_ns="start_ns")
         .filter(read["found"])
-        .drop("input", "output", "input_tokens", "output_tokens", "cost", "outcome", "error")
+        .drop("input")
     )

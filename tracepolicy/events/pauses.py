@@ -5,6 +5,7 @@ from typing import Any
 
 from tracepolicy.events.contents import args_columns
 from tracepolicy.events.dialects.histories import new_responses, reads_as_refusal
+from tracepolicy.events.edits import Edit
 from tracepolicy.events.marks import Action, Answers, Decision, Mark, Pause
 from tracepolicy.model.content import canonical, decode_json
 
@@ -39,7 +40,7 @@ class Ledger:
 
     def __init__(self, marks: list[tuple[Row, Mark]], rows: list[Row]) -> None:
         self.decisions: list[tuple[Row, Decision]] = []
-        self.changes: list[tuple[int, dict[str, Any]]] = []  # a row, and its new values
+        self.changes: list[Edit] = []
         self._open: list[_Open] = []
         self._seen: set[tuple[object, ...]] = set()
         self._recorded = [row for row in rows if row["kind"] == "approval"]
@@ -134,7 +135,7 @@ class Ledger:
         if pause and row["decision"] == "denied":
             self._open.remove(pause)
             if row["args"] is None and pause.action.args.state == "known":  # so that a rule's `where` can select it
-                self.changes.append((row["row"], args_columns(pause.action.args)))
+                self.changes.append(Edit(row["row"], args_columns(pause.action.args)))
 
     def _call(self, row: Row) -> None:
         pause = self._find(row["action"])
@@ -151,7 +152,7 @@ class Ledger:
             self._decide(*(pause.denial or (row, Decision(row["action"], approved=False))))
         elif pause.denial and isinstance(result, dict | list):
             self._decide(*pause.denial)  # refused, and it returned data all the same
-        self.changes.append((row["row"], change))
+        self.changes.append(Edit(row["row"], change))
 
     def _refusals_in_own_words(self, row: Row) -> None:
         """A paused call that never ran, though the model is given a result for it."""

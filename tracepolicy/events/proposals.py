@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.events.contents import args_columns
+from tracepolicy.events.contents import args_columns, comparable_args
 from tracepolicy.events.transcripts import messages_in, read_turn
 
 _SCHEMA = {"seq": pl.Int64, "tool": pl.String, "call_id": pl.String, "args": pl.String}
@@ -16,10 +16,11 @@ def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
     `proposal` is `same`, `changed`, `none`, or null when the model's output or the arguments are unknown.
     Without `read_outputs`, a call takes the model of the latest model call in its episode.
     """
-    models = events.filter(kind="model").select("seq", "episode_no", "start_ns", "model", "output")
+    models = events.select("seq", "episode_no", "start_ns", "model", "output").filter(events["kind"] == "model")
     if models.is_empty():
         return events
-    calls = events.filter(kind="call").select("seq", "episode_no", "start_ns", "tool", "call_id", "args")
+    calls = events.select("seq", "episode_no", "start_ns", "tool", "call_id", "inferred", args="args_key")
+    calls = calls.filter(events["kind"] == "call")
 
     def latest(candidates: pl.DataFrame, *keys: str) -> pl.DataFrame:
         """For each call, the last of the candidates with the same keys that started no later."""
@@ -29,8 +30,9 @@ def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
 
     if not read_outputs:
         return _updated(events, calls.select("seq", latest(models.drop("output"))["model"]))
-    proposals, readable = _read(models)
+    proposals, readable = read_proposals(models)
     last = latest(models.drop("output").with_columns(readable=pl.Series(readable, dtype=pl.Boolean)))
+    proposals = proposals.with_columns(args=comparable_args())  # two masks may hide different values
     proposals = proposals.join(models.drop("output"), on="seq", maintain_order="left")
     by_id, by_args, by_tool = latest(proposals, "call_id"), latest(proposals, "tool", "args"), latest(proposals, "tool")
     # Ids are reused, so a proposal with the same arguments wins unless the id was proposed since.
@@ -43,7 +45,7 @@ def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
     # With the latest output unreadable, an older proposal that reuses the id proves nothing.
     differs = (chosen("tool") != pl.col("tool")) | (chosen("args") != pl.col("args"))
     proposal = (
-        pl.when(is_same)
+        pl.when(is_same | pl.col("inferred"))  # an inferred call is nothing but its proposal
         .then(pl.lit("same"))
         .when(~last["readable"])
         .then(None)
@@ -69,7 +71,8 @@ def _updated(events: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
     return events.with_columns(changed)
 
 
-def _read(models: pl.DataFrame) -> tuple[pl.DataFrame, list[bool]]:
+def read_proposals(models: pl.DataFrame) -> tuple[pl.DataFrame, list[bool]]:
+    """The calls that these model calls propose, and whether each one's output could be read."""
     proposals: list[tuple[Any, ...]] = []
     readable = []
     for seq, output in models.select("seq", "output").iter_rows():

@@ -105,6 +105,8 @@ class Records:
 def _entries(lists: pl.Series) -> tuple[NDArray[np.int32], NDArray[np.int32], pl.Series, dict[str, int]]:
     """For every attribute its row, the number of its key and its value; and the numbers of the keys."""
     flat = pc.list_flatten(pa.chunked_array(lists))
+    if not len(flat):  # Arrow cannot combine no chunks of this type
+        return np.empty(0, np.int32), np.empty(0, np.int32), pl.Series(dtype=pl.String), {}
     keys = pc.struct_field(flat, "key").dictionary_encode().combine_chunks()
     return (
         np.repeat(np.arange(len(lists), dtype=np.int32), lists.list.len().to_numpy()),

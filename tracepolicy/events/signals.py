@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from tracepolicy.events.contents import args_columns
+from tracepolicy.events.edits import CONTEXT
 from tracepolicy.events.records import Records
 from tracepolicy.events.table import arrange, conform, with_inventory
 from tracepolicy.events.transcripts import as_arguments
@@ -14,11 +15,6 @@ from tracepolicy.policy.signals import APPROVAL_FIELDS, Signal
 from tracepolicy.sql.database import workspace
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
-
-_CONTEXT = (
-    *("row", "episode", "trace_id", "span_id", "parent_id", "dialect", "start_ns", "end_ns", "has_conversation"),
-    *("service", "service_version", "environment", "resource", "agent", "user", "tenant", "scenario"),
-)
 
 
 def with_episode_override(rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
@@ -86,8 +82,8 @@ class Signals:
         found = found.filter(self.is_wanted.gather(table["row"].gather(found["seq"])))
         sure = found.filter("selected")
         self._count_undecided(number, signal, table[found.filter(pl.col("selected").is_null())["seq"]], events)
-        context = table.select(*_CONTEXT, pl.selectors.by_name("attributes", require_all=False))
-        return context[sure["seq"]].hstack(sure.drop("seq", "selected"))
+        context = table.select(*CONTEXT, pl.selectors.by_name("attributes", require_all=False))
+        return context[sure["seq"]].hstack(sure.drop("selected"))
 
     def _count_undecided(self, number: int, signal: Signal, sources: pl.DataFrame, events: pl.DataFrame) -> None:
         count = len(sources)
@@ -99,7 +95,7 @@ class Signals:
             self.undecided[number] = count
 
     def _spans(self) -> pl.DataFrame:
-        spans = self.facts.select(*_CONTEXT, "name", pl.selectors.by_name("attributes", require_all=False), seq="row")
+        spans = self.facts.select(*CONTEXT, "name", pl.selectors.by_name("attributes", require_all=False), seq="row")
         name, body = self.records.column("attribute\tevent.name"), self.records.rows["body"]
         if name is not None:
             spans = spans.with_columns(
@@ -108,8 +104,11 @@ class Signals:
         return spans.with_columns(body)
 
     def _with_outcome(self, events: pl.DataFrame, signal: Signal, sources: pl.DataFrame) -> pl.DataFrame:
-        hit = (pl.col("kind") == "call") & pl.col("row").is_in(self.facts["call"].gather(sources["row"]).implode())
-        hit &= pl.col("outcome") != "blocked"
+        # A call is its own nearest call, and may share its record with others.
+        is_call = events["kind"].gather(sources["seq"]) == "call" if signal.when else pl.lit(False)
+        above = self.facts["call"].gather(sources.filter(~is_call)["row"])
+        hit = pl.col("seq").is_in(sources.filter(is_call)["seq"].implode()) | pl.col("row").is_in(above.implode())
+        hit &= (pl.col("kind") == "call") & (pl.col("outcome") != "blocked")
         return events.with_columns(
             outcome=pl.when(hit).then(pl.lit(signal.meaning)).otherwise("outcome"),
             blocked_by=pl.when(hit & (signal.meaning == "blocked")).then(pl.lit(signal.by)).otherwise("blocked_by"),

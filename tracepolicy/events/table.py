@@ -15,6 +15,7 @@ _TEXTS = (
     # Canonical JSON if the state is `known`. Otherwise the text column holds whatever was recorded.
     *("args", "args_state", "args_text", "result", "result_state", "result_text"),
     *("model", "input", "output", "proposal", "proposed_args"),
+    "identity",  # of an event that several records tell of: the same whichever of them have come
 )
 SCHEMA = pl.Schema(
     {
@@ -32,7 +33,7 @@ SCHEMA = pl.Schema(
         "inferred": pl.Boolean(),  # a call that has no span, recovered from model messages
     }
 )
-_DEFAULTS = {"certain": True, "inferred": False}
+DEFAULTS = {"certain": True, "inferred": False}
 # At one instant on one span, a message comes before its model call and a decision before its call.
 _KIND_ORDER = {"message": 0, "resume": 1, "stop": 2, "approval": 3, "model": 4, "call": 5}
 _ORDER = ("start_ns", "end_ns", "span_id")
@@ -40,7 +41,7 @@ _ORDER = ("start_ns", "end_ns", "span_id")
 
 def conform(part: pl.DataFrame) -> pl.DataFrame:
     """Exactly the table's columns, and `attributes` if they are there."""
-    missing = (pl.lit(_DEFAULTS.get(name), dtype).alias(name) for name, dtype in SCHEMA.items() if name not in part)
+    missing = (pl.lit(DEFAULTS.get(name), dtype).alias(name) for name, dtype in SCHEMA.items() if name not in part)
     return part.with_columns(missing).select(*SCHEMA, pl.selectors.by_name("attributes", require_all=False))
 
 

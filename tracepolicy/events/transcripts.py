@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracepolicy.events.marks import Action
 from tracepolicy.model.content import MASKS, OMITTED, Content, canonical, parse
@@ -19,12 +19,19 @@ _CALL_TYPES = ("tool_call", "tool-call", "tool_use", "function_call", "function"
 _RESPONSE_TYPES = ("tool_call_response", "tool-result", "tool_result", "function_call_output", "function_result")
 
 
+class Response(NamedTuple):
+    call_id: str | None
+    content: Any
+    tool: str | None = None
+    failed: bool = False
+
+
 @dataclass
 class Turn:
     role: str
     texts: list[str | None] = field(default_factory=list)  # None for a text that was hidden
     calls: list[Action] = field(default_factory=list)
-    responses: list[tuple[str | None, Any]] = field(default_factory=list)  # each with its call id
+    responses: list[Response] = field(default_factory=list)
     others: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -54,6 +61,8 @@ def _messages(value: Any, role: str, *, top: bool = False) -> Iterator[dict[str,
     if isinstance(value, str):
         if top:
             yield {"role": role, "content": value}
+        elif value.startswith('{"') and isinstance(inner := parse(value).value, dict):  # Monocle encodes each message
+            yield from _messages(inner, role)
     elif isinstance(value, list):
         for item in value:
             yield from _messages(item, role)
@@ -72,6 +81,18 @@ def _messages(value: Any, role: str, *, top: bool = False) -> Iterator[dict[str,
             yield from _messages(value["content"], role)
         elif pick(value, "content", "parts", "tool_calls") is not None:
             yield {"role": value.get("type", role), **value}
+        elif "tool.name" in value:  # any-agent
+            yield {"role": role, "tool_calls": [{"name": value["tool.name"], "args": value.get("tool.args")}]}
+        elif len(value) == 1:
+            yield from _keyed_by_role(*next(iter(value.items())))
+
+
+def _keyed_by_role(key: str, content: Any) -> Iterator[dict[str, Any]]:
+    """Monocle's `{"user": "..."}`. It leaves a tool's result as a user turn with no text."""
+    if key == "tools" and isinstance(content, list) and all(pick(call, "tool_name") for call in content):
+        yield {"role": "assistant", "tool_calls": content}
+    elif key in _ROLES and not isinstance(content, dict | list):
+        yield {"role": "tool" if content is None and key == "user" else key, "content": content}
 
 
 def _unflattened(entries: Any) -> Any:
@@ -118,8 +139,8 @@ def role_of(message: dict[str, Any]) -> str:
 def read_turn(message: dict[str, Any]) -> Turn:
     turn = Turn(role_of(message))
     content = pick(message, "parts", "content", "contents", "blocks") if "role" in message else message
-    if turn.role == "tool" and isinstance(content, str):
-        turn.responses.append((text_or_none(pick(message, "tool_call_id", "id")), content))
+    if turn.role == "tool" and (isinstance(content, str) or (message.get("tool_call_id") and _is_plain(content))):
+        turn.responses.append(_response(message, content))
     elif content is None and turn.role == "user":
         turn.texts.append(None)
     elif content is not None:
@@ -130,6 +151,16 @@ def read_turn(message: dict[str, Any]) -> Turn:
         calls = parse(calls).value if isinstance(calls, str) else calls
         turn.calls += [action_of(call) for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
     return turn
+
+
+def _is_plain(content: Any) -> bool:
+    return not isinstance(content, list) or all(pick(part, "type") == "text" for part in content)
+
+
+def _response(holder: Any, content: Any) -> Response:
+    call_id = pick(holder, "toolCallId", "tool_call_id", "tool_use_id", "toolUseId", "call_id", "id")
+    failed = pick(holder, "is_error", "isError") is True or pick(holder, "status") == "error"
+    return Response(text_or_none(call_id), content, text_or_none(pick(holder, "name", "toolName")), failed)
 
 
 def _add_part(turn: Turn, part: Any) -> None:
@@ -143,8 +174,7 @@ def _add_part(turn: Turn, part: Any) -> None:
         turn.calls.append(action_of(call or part))
     elif response or kind in _RESPONSE_TYPES:
         part = response or part
-        call_id = pick(part, "toolCallId", "tool_call_id", "tool_use_id", "toolUseId", "call_id", "id")
-        turn.responses.append((text_or_none(call_id), pick(part, "response", "result", "output", "content")))
+        turn.responses.append(_response(part, pick(part, "response", "result", "output", "content")))
     elif kind in _TEXT_TYPES and (kind or "text" in part):
         text = text_or_none(pick(part, "content", "text"))
         if (
@@ -168,8 +198,8 @@ def action_of(call: Any) -> Action:
     function = call["function"] if isinstance(pick(call, "function"), dict) else call
     return Action(
         text_or_none(pick(function, "name", "toolName", "tool_name")),
-        text_or_none(pick(call, "toolCallId", "tool_call_id", "toolUseId", "call_id", "id")),
-        as_arguments(pick(function, "arguments", "args", "input")),
+        text_or_none(pick(call, "toolCallId", "tool_call_id", "toolUseId", "call_id", "tool_id", "id")),
+        as_arguments(pick(function, "arguments", "args", "input", "tool_arguments")),
     )
 
 

@@ -1,6 +1,9 @@
 """A file for each way that frameworks describe what an agent did."""
 
 from tracepolicy.events.dialects.agent_framework import AGENT_FRAMEWORK
+from tracepolicy.events.dialects.claude_code import CLAUDE_CODE
+from tracepolicy.events.dialects.codex import CODEX
+from tracepolicy.events.dialects.gemini_cli import GEMINI_CLI
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.dialects.google_adk import GOOGLE_ADK
 from tracepolicy.events.dialects.langchain import LANGCHAIN
@@ -8,6 +11,7 @@ from tracepolicy.events.dialects.langfuse import LANGFUSE
 from tracepolicy.events.dialects.langsmith import LANGSMITH
 from tracepolicy.events.dialects.mcp import MCP
 from tracepolicy.events.dialects.mlflow import MLFLOW
+from tracepolicy.events.dialects.monocle import MONOCLE
 from tracepolicy.events.dialects.openai_agents import OPENAI_AGENTS, OPENAI_AGENTS_OPENINFERENCE
 from tracepolicy.events.dialects.openinference import OPENINFERENCE
 from tracepolicy.events.dialects.openllmetry import OPENLLMETRY
@@ -17,6 +21,10 @@ from tracepolicy.events.dialects.vercel import VERCEL
 
 # A record speaks the first whose marker it has.
 DIALECTS = (
+    CLAUDE_CODE,
+    CODEX,
+    GEMINI_CLI,
+    MONOCLE,
     GOOGLE_ADK,
     OPENAI_AGENTS_OPENINFERENCE,
     OPENINFERENCE,
@@ -33,8 +41,9 @@ DIALECTS = (
     MCP,
     GENAI,
 )
+BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
 
 
 def capture_hint(dialect: str) -> str:
     """How to make a dialect record arguments, results and messages."""
-    return next(each.capture for each in DIALECTS if each.name == dialect) or GENAI.capture
+    return BY_NAME[dialect].capture or GENAI.capture

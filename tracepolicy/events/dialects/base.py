@@ -7,10 +7,13 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from tracepolicy.events.marks import Reader
+from tracepolicy.events.reports import Report, Session
 from tracepolicy.model.content import Content
 
 Field = Literal[
-    "kind",  # of event: call, model, approval, stop or resume; `ignored` keeps a look-alike from being one
+    # Of event: call, model, approval, stop or resume. `ignored` keeps a look-alike from being one. A `report` goes
+    # to `read_session`, and a `ruling` is a `gen_ai.tool.call.decision`.
+    "kind",
     "conversation",
     "agent",
     "user",
@@ -59,6 +62,7 @@ class Dialect:
     capture: str = ""  # how to make it record content
     read_args: Callable[[Content, Call], Content] | None = None
     read_result: Callable[[Content], Result] | None = None
+    read_session: Callable[[list[Report]], Session] | None = None  # one episode's reports, in order
     readers: tuple[Reader, ...] = ()
     resumes_with_call: bool = False  # a run that begins with a tool call had paused before it
 

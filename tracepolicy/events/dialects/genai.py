@@ -26,9 +26,14 @@ _DETAILS = "gen_ai.client.inference.operation.details"
 _PAUSE_TYPES = r"(^|\.)(GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred|WaitingForEvent)$"
 _exception_type = event_attribute("exception", "exception.type")
 _operation = attribute("gen_ai.operation.name")
-_is_decision = pl.coalesce(attribute("event.name"), NAME) == "gen_ai.tool.call.decision"
-_decision = attribute("gen_ai.tool.call.decision.outcome")
+_ruling = attribute("gen_ai.tool.call.decision.outcome").str.to_lowercase()
+_is_ruling = _ruling.is_in(["allow", "deny", "require_approval"]) & (_operation.is_null() | ~IS_SPAN)
 _is_client = pl.col("span_kind") == 3
+
+
+def _cost(side: str) -> pl.Expr:
+    return attribute(f"gen_ai.usage.{side}_cost").cast(pl.Float64, strict=False)
+
 
 GENAI = Dialect(
     name="OpenTelemetry GenAI",
@@ -38,12 +43,10 @@ GENAI = Dialect(
     fields={
         "kind": (
             one_of(attribute("tracepolicy.event"), {"approval": "approval", "stop": "stop", "resume": "resume"}),
-            given(
-                _is_decision, one_of(_decision, {"allow": "approval", "deny": "approval", "require_approval": "call"})
-            ),
+            given(_is_ruling, "ruling"),
             given(IS_SPAN, one_of(_operation, _OPERATIONS)),
             given(IS_SPAN & (attribute("mcp.method.name") == "tools/call"), "call"),
-            given(IS_SPAN & _operation.is_null() & NAME.str.starts_with("execute_tool "), "call"),
+            given(IS_SPAN & NAME.str.starts_with("execute_tool "), "call"),
             given(IS_SPAN & _operation.is_null() & has("gen_ai.tool.name") & has("gen_ai.tool.call.id"), "call"),
             given(IS_SPAN & attribute("llm.request.type").is_in(["chat", "completion"]), "model"),
         ),
@@ -68,13 +71,12 @@ GENAI = Dialect(
         "outcome": (
             given(attribute("error.type").str.contains(_PAUSE_TYPES), "paused"),
             given(_exception_type.str.contains(_PAUSE_TYPES), "paused"),
-            given(_is_decision & (_decision == "require_approval"), "paused"),
             given(has("error.type"), "failed"),
             given(
                 pl.coalesce(_exception_type, event_attribute("exception", "exception.message")).is_not_null(), "failed"
             ),
         ),
-        "blocked_by": attributes("tracepolicy.blocked_by"),
+        "blocked_by": (attribute("tracepolicy.blocked_by"), given(_ruling == "deny", "policy")),
         "error": (pl.col("status_message"), attribute("error.type"), event_attribute("exception", "exception.message")),
         "input": (
             attribute("gen_ai.input.messages"),
@@ -88,16 +90,15 @@ GENAI = Dialect(
             event_attribute(_DETAILS, "gen_ai.output.messages"),
             message_events("gen_ai.choice"),
             flattened("gen_ai.completion."),
-            attribute("gen_ai.completion"),
+            *attributes("gen_ai.completion", "gen_ai.output"),
         ),
         "model": attributes("gen_ai.response.model", "gen_ai.request.model"),
         "input_tokens": attributes("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
         "output_tokens": attributes("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
-        "cost": attributes("gen_ai.usage.cost"),
+        "cost": (attribute("gen_ai.usage.cost"), (_cost("input") + _cost("output")).cast(pl.String)),
         "decision": (
             one_of(attribute("tracepolicy.approval.decision"), {"approved": "approved", "denied": "denied"}),
-            # The proposed event does not say whether a person or a rule allowed the call, so that stays unknown.
-            given(_is_decision & (_decision == "deny"), "denied"),
+            given(_is_ruling, _ruling),
         ),
         "approver": attributes("tracepolicy.approval.approver"),
         "role": attributes("tracepolicy.approval.role"),

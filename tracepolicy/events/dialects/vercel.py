@@ -44,7 +44,7 @@ def _pauses(text: str) -> Iterator[Pause]:
 
 def _decisions(text: str) -> Iterator[Decision]:
     asked, answered = latest_turns(messages_in(text, "user") or [])
-    requests, finished = _requests(asked), {call_id for turn in answered for call_id, _ in turn.responses}
+    requests, finished = _requests(asked), {each.call_id for turn in answered for each in turn.responses}
     for key, part in _parts(answered, "tool_approval_response").items():
         action, approved = requests.get(key), part.get("approved")
         # An approval whose result is here already has been used.

@@ -1,0 +1,141 @@
+"""Codex. Its `success` says only that the tool returned, and a call that a rule forbids logs no decision."""
+
+import re
+import shlex
+from bisect import bisect_left
+from collections import defaultdict
+
+from tracepolicy.events.dialects.base import NAME, Dialect, attribute, attributes, given, has
+from tracepolicy.events.dialects.genai import GENAI
+from tracepolicy.events.reports import Choice, ModelCall, Prompt, Report, Session, ToolUse, first_of, last
+from tracepolicy.events.transcripts import pick
+from tracepolicy.model.content import MASKS, Content, parse
+
+_DECISION, _RESULT, _PROMPT, _STREAM = (
+    f"codex.{name}" for name in ("tool_decision", "tool_result", "user_prompt", "sse_event")
+)
+_USAGE = "codex.usage.total_tokens"
+_SCRIPT, _NESTED_ID, _TOP_AGENT = "exec", "exec-", "/root"
+# Both match only Codex's own opening words, never what a command printed.
+_EXIT_CODE = re.compile(r"(?:(?!Output:).*\n){0,3}?(?:Process exited with code|Exit code:) (-?\d+)")
+_REJECTED = re.compile(
+    r'(?:\w+ failed(?: for `[^`]*`)?: )?(?:CreateProcess \{ message: ")?Rejected\(|(?:exec command|patch) rejected'
+)
+_PATCHED_FILE = re.compile(r"^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)\s*$", re.MULTILINE)
+
+
+def _read_session(reports: list[Report]) -> Session:
+    by_call: dict[str, list[Report]] = defaultdict(list)
+    for report in reports:
+        if call_id := report.get("call_id"):
+            by_call[call_id].append(report)
+        elif report.name == _RESULT and report.record == "log":  # one path of failure logs no id
+            by_call[str(report.end)].append(report)
+    return Session(
+        calls=_without_scripts([call for key, own in by_call.items() if (call := _call(key, own))]),
+        models=[_model(each) for each in reports if each.name == _STREAM or each.get(_USAGE)],
+        prompts=[Prompt(each, each.get("prompt")) for each in reports if each.name == _PROMPT],
+    )
+
+
+def _call(key: str, reports: list[Report]) -> ToolUse | None:
+    if not (tool := first_of(reports, "tool_name")):
+        return None
+    if (namespace := first_of(reports, "tool_namespace") or "").startswith("mcp__") and not tool.startswith("mcp__"):
+        tool = f"{namespace.rstrip('_')}__{tool}"
+    result = last(reports, _RESULT, "log") or last(reports, _RESULT)
+    own = next((each for each in reports if each.record == "span"), result or reports[0])
+    call = ToolUse(own, key, tool, first_of(reports, "call_id"), own.began, max(each.end for each in reports))
+    if result:
+        _read_result(call, result)
+    _read_decisions(call, [each for each in reports if each.name == _DECISION])
+    return call
+
+
+def _read_result(call: ToolUse, report: Report) -> None:
+    output = report.get("output") or ""
+    is_builtin = not report.get("mcp_server") and not call.tool.startswith("mcp__")
+    call.args = _args(call.tool, report.get("arguments"))
+    call.agent = None if report.get("agent_name") == _TOP_AGENT else report.get("agent_name")
+    if report.record == "log":
+        content = parse(output)
+        is_cut = report.says("output_truncated", "true")
+        call.result = Content("cut", output) if is_cut else content
+        call.failed = pick(content.value, "isError", "is_error") is True
+        found = _EXIT_CODE.match(output)
+        if is_builtin and (code := int(found[1]) if found else pick(pick(content.value, "metadata"), "exit_code")):
+            call.failed, call.error = True, f"exit code {code}"
+    if report.says("success", "false"):
+        call.failed, call.error = True, call.error or output.partition("\n")[0] or None
+        if is_builtin and _REJECTED.match(output):
+            call.blocked_by = "policy"
+
+
+def _read_decisions(call: ToolUse, decisions: list[Report]) -> None:
+    """A command that fails in the sandbox is decided on again, to run outside it."""
+    if not decisions:
+        return
+    final = decisions[-1]
+    if final.says("source", "user") and not final.says("decision", "timed_out", "timedout"):
+        call.choice = Choice(final, _allows(final), final.attributes.get("decision", "").lower())
+    if not _allows(final):
+        has_run = any(map(_allows, decisions))
+        call.failed, call.blocked_by = True, None if has_run else "human" if call.choice else "policy"
+
+
+def _allows(decision: Report) -> bool:
+    return not re.search("(?i)^abort|^timed|den(y|ied)", decision.get("decision") or "")
+
+
+def _args(tool: str, text: str | None) -> Content:
+    """A patch or a script is the argument `input`, and a list of words is a command line."""
+    content = parse(text)
+    args = content.value
+    if text and text not in MASKS and not text.startswith("{"):
+        args = {"input": text}
+    if not isinstance(args, dict):
+        return content
+    if tool == "apply_patch" and isinstance(args.get("input"), str):
+        args = args | {"paths": _PATCHED_FILE.findall(args["input"])}
+    if isinstance(args.get("command"), list) and not tool.startswith("mcp__"):
+        args = args | {"command": shlex.join(map(str, args["command"]))}
+    return Content("known", args)
+
+
+def _without_scripts(calls: list[ToolUse]) -> list[ToolUse]:
+    """In code mode each action is wrapped in a script. A script that called no tool stays."""
+    nested = sorted(call.start for call in calls if call.key.startswith(_NESTED_ID))
+
+    def is_wrapper(call: ToolUse) -> bool:
+        at = bisect_left(nested, call.start)
+        return call.tool == _SCRIPT and at < len(nested) and nested[at] <= call.end
+
+    return [call for call in calls if not is_wrapper(call)]
+
+
+def _model(report: Report) -> ModelCall:
+    tokens = (report.count(f"{side}_token_count", f"gen_ai.usage.{side}_tokens") for side in ("input", "output"))
+    return ModelCall(report, report.get("model"), next(tokens), next(tokens))
+
+
+_event = attribute("event.name")
+
+CODEX = Dialect(
+    name="Codex",
+    marker=_event.str.starts_with("codex.")
+    | has("codex.tool.phase", _USAGE)
+    | (has("session.id") & NAME.str.starts_with("code_mode.")),
+    base=GENAI,
+    capture="export logs, and set `log_user_prompt = true` under `[otel]`; its spans hold no arguments",
+    read_session=_read_session,
+    fields={
+        "kind": (
+            given(_event.is_in([_DECISION, _RESULT, _PROMPT]), "report"),
+            given((_event == _STREAM) & has("input_token_count"), "report"),
+            given((attribute("codex.tool.phase") == "dispatch") | has(_USAGE), "report"),
+        ),
+        # The `session.id` of its script runner is not the conversation.
+        "conversation": (attribute("conversation.id"), given(has("session.id"), "")),
+        "user": attributes("user.account_id", "user.email"),
+    },
+)

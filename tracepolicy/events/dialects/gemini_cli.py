@@ -1,0 +1,158 @@
+"""Gemini CLI. A failed command is a success, a refused call has no span, and `accept` may come from a rule."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from tracepolicy.events.dialects.base import IS_SPAN, SCOPE, Dialect, attribute, attributes, given
+from tracepolicy.events.dialects.genai import GENAI
+from tracepolicy.events.reports import Choice, ModelCall, Prompt, Report, Session, ToolUse
+from tracepolicy.events.transcripts import as_arguments, pick, text_or_none
+from tracepolicy.model.content import Content, parse
+from tracepolicy.model.durations import SECOND
+
+_CALL, _PROMPT, _REQUEST, _RESPONSE, _ERROR = (
+    f"gemini_cli.{name}" for name in ("tool_call", "user_prompt", "api_request", "api_response", "api_error")
+)
+_CALL_SPAN, _BATCH_SPAN, _MODEL_SPAN = "tool_call", "schedule_tool_calls", "llm_call"
+_OPERATION, _INPUT, _OUTPUT = "gen_ai.operation.name", "gen_ai.input.messages", "gen_ai.output.messages"
+_SAME_CALL_WITHIN = 5 * SECOND
+
+
+def _read_session(reports: list[Report]) -> Session:
+    calls = _with_logs(_from_spans(reports), [each for each in reports if each.name == _CALL])
+    # Its log has no call id, so a call is known by its batch and its turn there.
+    turns: Counter[str] = Counter()
+    for call in sorted(calls, key=lambda call: call.end):
+        turns[name := f"{call.key} {call.tool}"] += 1
+        call.key = f"{name} {turns[name]}"
+    prompts = [Prompt(each, each.get("prompt")) for each in reports if each.name == _PROMPT]
+    return Session(calls, list(_models(reports)), prompts)
+
+
+def _from_spans(reports: list[Report]) -> list[ToolUse]:
+    """The key of each is the id of its batch's span."""
+    calls = [
+        _from_record(each, each.parent_id, parse(each.get(_OUTPUT)).value, parse(each.get(_INPUT)).value)
+        for each in reports
+        if each.get(_OPERATION) == _CALL_SPAN
+    ]
+    with_span = {call.call_id for call in calls}
+    for batch in (each for each in reports if each.get(_OPERATION) == _BATCH_SPAN):
+        records = parse(batch.get(_OUTPUT)).value
+        for record in records if isinstance(records, list) else ():
+            if (request := pick(record, "request")) and text_or_none(pick(request, "callId")) not in with_span:
+                calls.append(_from_record(batch, batch.span_id, record, request))
+    return calls
+
+
+def _from_record(span: Report, batch: str | None, record: Any, request: Any) -> ToolUse:
+    tool = span.get("gen_ai.tool.name") or text_or_none(pick(request, "name")) or span.name
+    call_id = span.get("gen_ai.tool.call_id") or text_or_none(pick(request, "callId"))
+    call = ToolUse(span, batch or span.span_id or "", tool, call_id, span.start, span.end)
+    response, outcome = pick(record, "response"), str(pick(record, "outcome"))
+    call.args = as_arguments(pick(request, "args"))
+    match pick(response, "responseParts"):
+        case [{"functionResponse": {"response": answer}}, *_]:
+            call.result, call.error = Content("known", answer), text_or_none(pick(answer, "error"))
+    call.failed = pick(record, "status") in ("error", "cancelled") or (span.failed and span.name == _CALL_SPAN)
+    _read_exit(call, pick(response, "data"))
+    call.may_have_asked = outcome.startswith("proceed") and pick(record, "approvalMode") != "yolo"
+    if pick(response, "errorType") == "policy_violation":
+        call.blocked_by = "policy"
+    elif outcome == "cancel":
+        call.blocked_by, call.choice = "human", Choice(span, approved=False)
+    return call
+
+
+def _read_exit(call: ToolUse, data: Any) -> None:
+    if (code := pick(data, "exitCode")) or pick(data, "isError") is True:
+        call.failed, call.error = True, call.error or (f"exit code {code}" if code else None)
+
+
+def _with_logs(spanned: list[ToolUse], logs: list[Report]) -> list[ToolUse]:
+    unmatched: dict[str, list[ToolUse]] = defaultdict(list)
+    for call in spanned:
+        unmatched[call.tool].append(call)
+    calls = list(spanned)
+    for log in logs:
+        tool, args = log.get("function_name") or log.name, as_arguments(log.get("function_args"))
+        fitting = [call for call in unmatched[tool] if _is_same(call, log, args)]
+        if fitting:
+            call = min(fitting, key=lambda call: (call.args != args, _is_refusal(log) != bool(call.blocked_by)))
+            unmatched[tool] = [each for each in unmatched[tool] if each is not call]
+        else:
+            calls.append(call := ToolUse(log, log.span_id or str(log.end), tool, None, log.began, log.end))
+        call.args = call.args if call.args.state == "known" or args.state == "omitted" else args
+        _read_log(call, log)
+    return calls
+
+
+def _is_same(call: ToolUse, log: Report, args: Content) -> bool:
+    if "known" == call.args.state == args.state and call.args != args and not log.says("decision", "modify"):
+        return False
+    if call.args.state != "known" and _is_refusal(log) and call.report.get(_OPERATION) == _CALL_SPAN:
+        return False  # only a call that ran has a span of its own
+    if log.span_id:
+        return log.span_id in (call.key, call.report.span_id)
+    return abs(log.end - call.end) <= _SAME_CALL_WITHIN
+
+
+def _is_refusal(log: Report) -> bool:
+    return log.says("decision", "reject") or log.says("error_type", "policy_violation")
+
+
+def _read_log(call: ToolUse, log: Report) -> None:
+    call.failed |= log.says("success", "false")
+    call.error = log.get("error", "error_type") or call.error
+    _read_exit(call, parse(log.get("metadata")).value)
+    has_person = not log.says("interactive", "false")
+    is_allowed = log.says("decision", "accept", "auto_accept")
+    call.may_have_asked = is_allowed and has_person and not log.says("active_approval_mode", "yolo")
+    call.choice = Choice(log, approved=False) if log.says("decision", "reject") and has_person else None
+    if _is_refusal(log):
+        call.blocked_by = "human" if call.choice else "policy"
+    elif log.says("decision", "modify"):  # only a person edits a call, and it then runs as edited
+        call.choice = Choice(log, approved=True, method="modify")
+
+
+def _models(reports: list[Report]) -> Iterator[ModelCall]:
+    requests: dict[str | None, str | None] = {}
+    for report in reports:
+        model = report.get("model", "gen_ai.request.model")
+        if report.name == _REQUEST:
+            requests[model] = report.get("request_text")
+        elif report.name in (_RESPONSE, _ERROR) or report.get(_OPERATION) == _MODEL_SPAN:
+            tokens = [
+                report.count(f"{side}_token_count", f"gen_ai.usage.{side}_tokens") for side in ("input", "output")
+            ]
+            failed = report.failed or report.name == _ERROR
+            yield ModelCall(
+                report,
+                model,
+                tokens[0],
+                tokens[1],
+                error=(report.get("error", "error.message") or "the request failed") if failed else None,
+                input=report.get(_INPUT) if report.record == "span" else requests.pop(model, None),
+                output=report.get(_OUTPUT, "response_text"),
+            )
+
+
+_event = attribute("event.name")
+
+GEMINI_CLI = Dialect(
+    name="Gemini CLI",
+    marker=(SCOPE == "gemini-cli")
+    | _event.str.starts_with("gemini_cli.")
+    | (attribute("gen_ai.agent.name") == "gemini-cli"),
+    base=GENAI,
+    capture="set `telemetry.logPrompts` to true; results need `telemetry.traces` too",
+    read_session=_read_session,
+    fields={
+        "kind": (
+            given(_event.is_in([_CALL, _PROMPT, _REQUEST, _RESPONSE, _ERROR]), "report"),
+            given(IS_SPAN & attribute(_OPERATION).is_in([_CALL_SPAN, _BATCH_SPAN, _MODEL_SPAN]), "report"),
+        ),
+        "user": attributes("user.id", "user.email"),
+    },
+)
