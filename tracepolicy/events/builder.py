@@ -83,7 +83,7 @@ def build_events(
     events = with_proposals(arrange(parts, policy), read_outputs=needs.proposals)
     signals = Signals(policy, facts, records, is_wanted)
     events = _finished(signals.apply(events), facts, needs)
-    spans = records.rows.select("end", "dropped").filter(records.rows["record"] == "span")
+    spans = records.rows.select("end", "dropped").filter((records.rows["record"] == "span") & is_wanted)
     return Events(
         table=events,
         ancestors=_under_calls(

@@ -53,10 +53,10 @@ def arrange(parts: Iterable[pl.DataFrame], policy: Policy) -> pl.DataFrame:
     first, *others = parts
     events = pl.concat([conform(first), *(conform(part) for part in others if len(part))])
     events = with_inventory(rows_at(events, in_order(events)), policy)
-    has_text = events["text"].is_not_null()
+    has_messages = pl.col("text").is_not_null().any().over("episode_no")
     return events.with_columns(
         seq=pl.int_range(pl.len()), episode_no=numbered(events["episode"])[1], args_key=comparable_args()
-    ).with_columns(has_messages=pl.lit(has_text).any().over("episode_no") if has_text.any() else False)
+    ).with_columns(has_messages=has_messages if events["text"].null_count() < len(events) else False)
 
 
 def in_order(events: pl.DataFrame) -> pl.Series:

@@ -21,7 +21,7 @@ def zip_pieces(stream: IO[bytes], name: str, depth: int) -> Iterator[Piece]:
                 yield Foreign(name, "an office document")
                 return
             for entry in archive.infolist():
-                if not entry.is_dir() and not _is_hidden(entry.filename):
+                if not entry.filename.endswith("/") and not _is_hidden(entry.filename):
                     with archive.open(entry) as inner:
                         yield Member(f"{name}/{entry.filename}", inner, depth + 1)
     except (zipfile.BadZipFile, RuntimeError, ValueError, OSError, zlib.error) as error:

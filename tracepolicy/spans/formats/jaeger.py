@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from tracepolicy.spans.formats import loose
@@ -18,7 +19,8 @@ def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
 
 
 def _tags(entries: Any) -> loose.Json:
-    return {entry["key"]: entry.get("value") for entry in entries or ()}
+    """Sorted, because a server may give them in another order each time, and `import` looks for exact copies."""
+    return {entry["key"]: entry.get("value") for entry in sorted(entries or (), key=itemgetter("key"))}
 
 
 def _convert(span: loose.Json, processes: loose.Json) -> ResourceRecords:

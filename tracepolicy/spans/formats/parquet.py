@@ -24,11 +24,12 @@ def parquet_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
         if is_ours:
             yield pl.DataFrame(schema=SCHEMA)  # with no rows it is still a trace file
         for batch in file.iter_batches(_rows_a_batch(file.metadata), columns=list(SCHEMA) if is_ours else None):
+            batch.validate(full=True)  # Polars trusts that text is UTF-8
             yield from _own(pl.DataFrame(batch), name) if is_ours else _flat(batch, name)
     except NotTraces:
         yield Foreign(name, "a Parquet table that is not one of spans")
-    except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
-        yield Damage(name, f"damaged Parquet ({str(error).splitlines()[0]})")
+    except (pa.ArrowException, pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError) as error:
+        yield Damage(name, f"damaged Parquet ({' '.join(str(error).split())})")
 
 
 def _rows_a_batch(metadata: Any) -> int:
