@@ -1,0 +1,50 @@
+"""Whether each approval comes from where the policy's `trust` says that it must."""
+
+from functools import lru_cache
+
+import polars as pl
+
+from tracepolicy.model.content import MASKS
+from tracepolicy.model.signatures import Statement, is_signed, public_key, signed_time
+from tracepolicy.model.tokens import holds_token
+from tracepolicy.policy.trust import Trust
+
+_SIGNED = ("episode", "end_ns", "tool", "args", "call_id", "approver", "role", "method")
+
+
+def trusted_approvals(events: pl.DataFrame, trust: Trust) -> pl.DataFrame:
+    """`seq` and `trusted` for each approval. It is null where masking has left a signature that cannot be checked."""
+    approvals = events.select("seq", "service", "signature", "args_state", *_SIGNED).filter(
+        events["kind"] == "approval"
+    )
+    verdicts: list[bool | None] = []
+    seen: set[Statement] = set()
+    for _, service, signature, args_state, *parts in approvals.iter_rows():
+        verdict: bool | None = not trust.services or service in trust.services
+        if verdict and trust.keys:
+            statement = Statement(*parts)
+            # A copy of a signed approval is as well signed as the original, and is not a second approval.
+            verdict = statement not in seen and _is_signed(statement, signature, args_state, trust.keys)
+            seen.update([statement] if verdict else [])
+        verdicts.append(verdict)
+    return approvals.select("seq", trusted=pl.Series(verdicts, dtype=pl.Boolean))
+
+
+@lru_cache(maxsize=4096)  # the guard and the sidecar judge one episode many times
+def _is_signed(statement: Statement, signature: str | None, args_state: str, keys: tuple[str, ...]) -> bool | None:
+    if signature is None:
+        return False
+    is_readable = args_state in ("known", "omitted")
+    if is_readable and any(is_signed(statement, signature, public_key(key)) for key in keys):
+        return True
+    if signature not in MASKS and not holds_token(signature) and signed_time(signature) != statement.time:
+        return False
+    texts = (text for text in (signature, *statement) if isinstance(text, str))
+    is_masked = any(holds_token(text) or any(mask in text for mask in MASKS) for text in texts)
+    return None if is_masked or not is_readable else False
+
+
+def trust_in_words(trust: Trust) -> str:
+    """Ends the sentence "an approval that is not ..."."""
+    origin = [f"from {' or '.join(trust.services)}"] if trust.services else []
+    return " and ".join([*origin, *(["signed, once, with a trusted key"] if trust.keys else [])])

@@ -1,0 +1,152 @@
+"""A workspace for judging small tables again and again, which keeps each query's plan.
+
+On a few hundred rows, nearly all of a query's time goes on parsing, binding and optimising it. DuckDB reuses a
+prepared plan only while the optimiser is off and no table was redefined. So these tables stay, and their rows live in
+a transaction that is rolled back.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from queue import Empty, LifoQueue
+
+import duckdb
+import polars as pl
+
+from tracepolicy.policy.expressions.values import MACROS
+from tracepolicy.sql.database import Stream, Workspace, add_commands, connect, fetch, workspace
+from tracepolicy.sql.query import Query
+
+_MOST_ROWS = 5_000  # above this, the optimiser saves more than it costs
+_MOST_PLANS = 500
+
+
+class _Database:
+    def __init__(self) -> None:
+        self.connection = connect(threads=1, preserve_insertion_order=False)
+        self.connection.execute(MACROS + "SET enable_optimizer = false")
+        self.schemas: dict[str, pl.Schema] = {}
+        self.plans: dict[str, str] = {}  # each query's name
+        self.has_commands = False
+
+
+_IDLE: LifoQueue[_Database] = LifoQueue()
+
+
+class _WarmWorkspace(Workspace):
+    def __init__(self, database: _Database, events: pl.DataFrame) -> None:
+        super().__init__(database.connection, events)
+        self._database = database
+        self._wanted: dict[str, pl.DataFrame] = {}
+        self._held: dict[str, pl.DataFrame] | None = None  # in the open transaction, if there is one
+
+    def load(self, name: str, frame: pl.DataFrame) -> None:
+        self._wanted[name] = frame
+
+    def run(self, query: Query, final: str) -> pl.DataFrame:
+        sql, values = query.render(final)
+        words = _words(sql)
+        if "events" in words:
+            self._widen_events(words)
+        try:
+            self._define(words)
+            self._fill(words)
+            if (text := _with_constants(sql, values)) is None:
+                return fetch(self._connection, sql, values)
+            return fetch(self._connection, f"EXECUTE {self._plan(text)}")
+        except duckdb.Error:
+            self.empty()  # an error ends the transaction
+            raise
+
+    def empty(self) -> None:
+        if self._held is not None:
+            self._held = None
+            self._connection.rollback()
+
+    def _widen_events(self, words: frozenset[str]) -> None:
+        """Without the optimiser every column is carried through every step, so the table has only those ever named."""
+        known = self._database.schemas.get("events", ())
+        names = [name for name in self._events.columns if name in words or name in known or name == "seq"]
+        if "events" not in self._wanted or self._wanted["events"].columns != names:
+            self._wanted["events"] = self._events[names]
+
+    def _define(self, words: frozenset[str]) -> None:
+        database = self._database
+        changed = [
+            name for name in self._wanted.keys() & words if database.schemas.get(name) != self._wanted[name].schema
+        ]
+        lacks_commands = "commands" in words and not database.has_commands
+        if not changed and not lacks_commands and len(database.plans) < _MOST_PLANS:
+            return
+        self.empty()
+        while database.plans:
+            self._connection.execute(f"DEALLOCATE {database.plans.popitem()[1]}")
+        for name in changed:
+            self._with_rows(f"CREATE OR REPLACE TABLE {name} AS FROM incoming", self._wanted[name].clear())
+            database.schemas[name] = self._wanted[name].schema
+        if lacks_commands:
+            add_commands(self._connection)
+            database.has_commands = True
+
+    def _fill(self, words: frozenset[str]) -> None:
+        if self._held is None:
+            self._connection.begin()
+            self._held = {}
+        for name in self._wanted.keys() & words:
+            frame, held = self._wanted[name], self._held.get(name)
+            if held is not None and held is not frame and len(held):
+                self._connection.execute(f"DELETE FROM {name}")
+            if held is not frame and len(frame):
+                self._with_rows(f"INSERT INTO {name} FROM incoming", frame)
+            self._held[name] = frame
+
+    def _with_rows(self, statement: str, frame: pl.DataFrame) -> None:
+        self._connection.register("incoming", Stream(frame))
+        self._connection.execute(statement)
+        self._connection.unregister("incoming")
+
+    def _plan(self, sql: str) -> str:
+        plans = self._database.plans
+        if sql not in plans:
+            self._connection.execute(f"PREPARE plan{len(plans)} AS {sql}")
+            plans[sql] = f"plan{len(plans)}"
+        return plans[sql]
+
+
+@lru_cache(maxsize=_MOST_PLANS)
+def _words(sql: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", sql))
+
+
+def _with_constants(sql: str, values: dict[str, object]) -> str | None:
+    """EXECUTE takes no parameters. None if a value is not of the few kinds that are simple to spell exactly."""
+    constants = {name: _constant(value) for name, value in values.items()}
+    if None in constants.values():
+        return None
+    return re.sub(r"\$(p\d+)", lambda found: str(constants[found[1]]), sql)
+
+
+def _constant(value: object) -> str | None:
+    if type(value) is str:
+        return "'" + value.replace("'", "''") + "'" if value.isascii() and value.isprintable() else None
+    if type(value) is list:
+        items = list(map(_constant, value))
+        return None if None in items else f"([{', '.join(map(str, items))}])"
+    return f"({value})" if type(value) is int else None
+
+
+@contextmanager
+def warm_workspace(events: pl.DataFrame) -> Iterator[Workspace]:
+    if len(events) > _MOST_ROWS:
+        with workspace(events) as usual:
+            yield usual
+        return
+    try:
+        database = _IDLE.get_nowait()
+    except Empty:
+        database = _Database()
+    space = _WarmWorkspace(database, events)
+    yield space
+    space.empty()
+    _IDLE.put(database)  # not after an exception, which may have left it in any state
