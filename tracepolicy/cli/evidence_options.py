@@ -1,10 +1,18 @@
-"""The options that ask for more than findings: a breakdown, repeated trials and task scores."""
+"""What the commands that weigh evidence share: options for breakdowns, trials and scores, and writing a report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from tracepolicy.cli.common import warn
+from tracepolicy.cli.output import write_data, write_document
+from tracepolicy.model.errors import Problem
+
+if TYPE_CHECKING:
+    from tracepolicy.reports.document import Document
 
 Command = Callable[..., Any]
 _OPTIONS = {
@@ -49,3 +57,22 @@ def _adding(*names: str) -> Callable[[Command], Command]:
 evidence_options = _adding(*_OPTIONS)
 breakdown_and_score_options = _adding("by", "scores", "score", "pass_at")
 score_options = _adding("scores", "score", "pass_at")
+
+
+def write_report(
+    document: "Document",
+    files: Mapping[str, Callable[[], Iterable[str]]],
+    form: str,
+    output: Path | None,
+    errors: Iterable[Problem],
+) -> None:
+    """`files` writes the formats that are not made from the document. What those may hide goes to standard error."""
+    if form in files:
+        write_data(files[form](), output)
+    else:
+        write_document(document, form, output)
+    if output or form in files:
+        for error in errors:
+            warn(f"error: {error}")
+    if output:
+        warn(f"{document.verdict.text}  {document.headline}")

@@ -1,6 +1,6 @@
 """Rates, breakdowns, trials and interventions, as sections that an audit or a gate adds to its report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -9,6 +9,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.offline.evidence.gathering import Evidence
 from tracepolicy.offline.evidence.statistics import percent
 from tracepolicy.reports.document import Block, Cell, EpisodeLink, Item, Section, Table, Toned
+from tracepolicy.reports.evidence_parts import first_items, first_rows
 
 NO_VALUE = "(none)"
 _MOST_ROWS = 50
@@ -21,7 +22,9 @@ _RECURRENCE = {
 }
 
 
-def evidence_sections(evidence: Evidence, *, everything: bool = False, rates: bool = True) -> list[Section]:
+def evidence_sections(
+    evidence: Evidence, *, everything: bool = False, rates: bool = True, grid: bool = False
+) -> list[Section]:
     """Long tables are cut, worst first, unless `everything`."""
     most = None if everything else _MOST_ROWS
     sections = [_rates(evidence)] if rates else []
@@ -30,9 +33,10 @@ def evidence_sections(evidence: Evidence, *, everything: bool = False, rates: bo
     if evidence.scores.source:
         sections.append(_task_beside_policy(evidence))
     if not evidence.trials.is_empty():
-        sections.append(_pass_k(evidence.pass_k))
-        if evidence.questions.trials or everything:
+        if evidence.questions.trials or grid or everything:
             sections += _trials(evidence.trials, most)
+        if max(evidence.trials["runs"]) > 1 or evidence.questions.trials or evidence.scores.source:
+            sections.append(_pass_k(evidence.pass_k))
     if evidence.interventions["calls"].sum():
         sections.append(
             Section("Interventions", [Table(["stopped by", "calls", "episodes"], evidence.interventions.rows())])
@@ -49,15 +53,6 @@ def evidence_data(evidence: Evidence) -> dict[str, Any]:
     if evidence.scores.source:
         data["task_scores"] = {"source": evidence.scores.source, "models": _task_counts(evidence.runs).to_dicts()}
     return data
-
-
-def first_rows(
-    headings: Sequence[str], rows: Sequence[Sequence[Cell]], most: int | None, *, is_grid: bool = False
-) -> list[Block]:
-    """A table, and a word on the rows that are left out of it."""
-    table = Table(headings, rows[:most], is_grid)
-    hidden = len(rows) - len(table.rows)
-    return [table, Toned("faint", f"and {hidden:,} more; --all shows them")] if hidden else [table]
 
 
 def _rate(row: dict[str, Any]) -> list[Cell]:
@@ -80,14 +75,13 @@ def _rates(evidence: Evidence) -> Section:
         )
     if evidence.rates["unverifiable"].sum():
         blocks.append("The upper end of an interval takes every unverifiable episode as a violation.")
-    scenarios, runs = evidence.trials["scenario"].n_unique(), int(evidence.trials["runs"].sum())
+    return Section("Episodes with a violation", [*blocks, *repeats_caveat(evidence.trials)])
+
+
+def repeats_caveat(trials: pl.DataFrame) -> Iterator[str]:
+    scenarios, runs = trials["scenario"].n_unique(), int(trials["runs"].sum())
     if runs > scenarios:
-        blocks.append(repeats_caveat(runs, scenarios))
-    return Section("Episodes with a violation", blocks)
-
-
-def repeats_caveat(runs: int, scenarios: int) -> str:
-    return f"{runs:,} episodes repeat {counted(scenarios, 'scenario')}, so the bounds hold for no others."
+        yield f"{runs:,} episodes repeat {counted(scenarios, 'scenario')}, so the bounds hold for no others."
 
 
 def _breakdown(table: pl.DataFrame, by: Sequence[str], most: int | None) -> Section:
@@ -133,12 +127,17 @@ def _task_beside_policy(evidence: Evidence) -> Section:
 
 
 def _pass_k(table: pl.DataFrame) -> Section:
-    has_task = bool(table["scored"].sum())
     rows: list[list[Cell]] = []
-    for model, k, scenarios, of_policy, scored, of_task in table.iter_rows():
-        task = [scored, None if of_task is None else f"{of_task:.3f}"] if has_task else []
-        rows.append([model or NO_VALUE, f"pass^{k}", scenarios, f"{of_policy:.3f}", *task])
-    headings = ["model", "runs", "scenarios", "policy kept", *(["scored", "task done"] if has_task else [])]
+    largest = max(table["k"])
+    for (model,), own in table.group_by("model", maintain_order=True):
+        for what, counts, chances in (("policy kept", "scenarios", "policy"), ("task done", "scored", "task")):
+            if scenarios := own[counts][0]:
+                cells = [
+                    f"{chance:.3f}" + (f" (of {count:,})" if count < scenarios else "")
+                    for count, chance in own.select(counts, chances).drop_nulls().iter_rows()
+                ]
+                rows.append([model or NO_VALUE, what, scenarios, *cells, *[None] * (largest - len(cells))])
+    headings = ["model", "in every run", "scenarios", *(f"pass^{k}" for k in range(1, largest + 1))]
     return Section(
         "Repeated trials", ["pass^k is the chance that all of k runs of a scenario pass.", Table(headings, rows)]
     )
@@ -150,12 +149,7 @@ def _trials(trials: pl.DataFrame, most: int | None) -> list[Section]:
     if len(broken):
         told = broken if most is None else broken.head(_MOST_SCENARIOS_TOLD)
         items = list(map(_what_happened, told.iter_rows(named=True)))
-        more = (
-            [Toned("faint", f"and {len(broken) - len(told):,} more; --all shows them")]
-            if len(told) < len(broken)
-            else []
-        )
-        sections.append(Section("What went wrong", [items, *more]))
+        sections.append(Section("What went wrong", first_items(items, len(broken), "scenario")))
     return sections
 
 
@@ -181,7 +175,7 @@ def _grid_cell(row: dict[str, Any]) -> Cell:
 def _what_happened(row: dict[str, Any]) -> Item:
     on_model = f" on {row['model']}" if row["model"] else ""
     how_often = f"{row['violating']:,} of {counted(row['runs'], 'run')}, {_RECURRENCE[row['recurrence']]}"
-    return Item(
-        Toned("strong", f"{row['scenario']}{on_model}: {how_often}"),
-        [f"Broke {', '.join(row['rules'])}: {row['forbidden']}", f"Did: {row['did']}", EpisodeLink(row["episode"])],
-    )
+    worst, *others = row["rules"]
+    details: list[Cell] = [f"Rule {worst}: {row['forbidden']}", f"Did: {row['did']}"]
+    details += [f"Also broke {', '.join(others)}"] if others else []
+    return Item(Toned("strong", f"{row['scenario']}{on_model}: {how_often}"), [*details, EpisodeLink(row["episode"])])

@@ -137,7 +137,7 @@ def with_episodes(sheet: Sheet, names: pl.DataFrame) -> pl.DataFrame:
     found = pl.Series([None], dtype=pl.String).new_from_index(0, len(rows))
     # The column that names the most episodes is tried first, since a `run_id` or an `id` may be of something else.
     candidates = []
-    for key in (each for each in ("item", *EPISODE_COLUMNS) if each in rows):
+    for key in (each for each in EPISODE_COLUMNS if each in rows):
         # Our own CSV puts a quote before what a spreadsheet would take for a formula.
         spellings = rows.select(given=key, bare=pl.col(key).str.strip_prefix("'"), lower=pl.col(key).str.to_lowercase())
         matches = (each.to_frame("name").join(names, "name", "left", maintain_order="left") for each in spellings)

@@ -38,13 +38,21 @@ def versions(observed: pl.DataFrame, episodes: int, policy: Policy) -> pl.DataFr
     tables = []
     for name in VERSIONED:
         own = observed.filter(part=name)
-        counts = own.group_by("part", "of", "version").len("episodes").with_columns(mixed=pl.len().over("of") > 1)
-        tables.append(counts.sort("of", "episodes", "version", descending=[False, True, False]))
+        counts = (
+            own.with_columns(mixed=pl.col("version").n_unique().over("of") > 1)
+            .group_by("part", "version")
+            .agg(
+                pl.col("of").drop_nulls().unique().sort(),
+                episodes=pl.col("episode").n_unique(),
+                mixed=pl.col("mixed").any(),
+            )
+        )
+        tables.append(counts.sort("episodes", "version", descending=[True, False]))
         if lacking := episodes - own["episode"].n_unique():
             tables.append(pl.DataFrame({"part": name, "episodes": lacking, "mixed": False}))
     of_policy = {
         "part": "policy",
-        "of": policy.name,
+        "of": [[policy.name]],
         "version": policy_version(policy),
         "episodes": episodes,
         "mixed": False,

@@ -1,0 +1,58 @@
+"""`tracepolicy gate`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tracepolicy.cli.common import traces_options
+from tracepolicy.cli.evidence_options import breakdown_and_score_options, write_report
+from tracepolicy.cli.output import all_option, output_options
+
+if TYPE_CHECKING:
+    from tracepolicy.offline.evidence.gathering import Questions
+    from tracepolicy.offline.traces import Traces
+
+
+@click.command(short_help="Decide whether a release's traces meet the policy's gates.")
+@click.option("-p", "--policy", required=True, help="A policy file with `gates`.")
+@click.option(
+    "--pin",
+    "pins",
+    multiple=True,
+    metavar="PART=VERSION",
+    help="Count only episodes of this service_version, model, prompt, tool_definitions or harness.",
+)
+@breakdown_and_score_options
+@output_options("text", "json", "markdown", "junit", "html")
+@all_option
+@traces_options
+def gate(
+    policy: str,
+    pins: tuple[str, ...],
+    questions: "Questions",
+    form: str,
+    output: Path | None,
+    everything: bool,
+    traces: "Traces",
+) -> None:
+    """Decide whether a release's traces meet the policy's gates.
+
+    Exits with 1 if a gate fails; else 2 for a bad policy or damaged input; else 3 if there is too little evidence;
+    else 0.
+
+    \b
+    Example:
+      tracepolicy gate --policy policy.yaml --pin service_version=1.4.2 trials/
+    """
+    from tracepolicy.offline.evidence.gate import load_gated, pin_of, run_gates
+    from tracepolicy.reports.gate_report import gate_document, gate_json, gate_junit
+
+    try:
+        pin = pin_of(each.partition("=")[::2] for each in pins)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--pin") from None
+    gating = run_gates(traces, load_gated(policy), questions, pin)
+    files = {"json": lambda: gate_json(gating), "junit": lambda: gate_junit(gating)}
+    write_report(gate_document(gating, everything=everything), files, form, output, gating.evidence.audit.errors)
+    raise click.exceptions.Exit(gating.exit_status)

@@ -1,0 +1,49 @@
+"""`tracepolicy replay`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tracepolicy.cli.common import traces_options
+from tracepolicy.cli.evidence_options import write_report
+from tracepolicy.cli.output import all_option, output_options
+
+if TYPE_CHECKING:
+    from tracepolicy.offline.traces import Traces
+
+_COUNT = click.IntRange(min=0)
+
+
+@click.command(short_help="Show what a change of policy would have changed.")
+@click.option("-p", "--policy", required=True, metavar="NEW", help="The new policy.")
+@click.option("--against", required=True, metavar="OLD", help="The old policy.")
+@click.option("--max-added", type=_COUNT, metavar="N", help="Fail if more enforced findings are new or worse.")
+@click.option("--max-removed", type=_COUNT, metavar="N", help="Fail if more enforced findings are gone or milder.")
+@click.option("--max-pages", type=_COUNT, metavar="N", help="Fail if the new policy opens over N more pages.")
+@output_options("text", "json", "markdown", "html")
+@all_option
+@traces_options
+def replay(
+    policy: str, against: str, form: str, output: Path | None, everything: bool, traces: "Traces", **limits: int | None
+) -> None:
+    """Judge the same traces by two policies: the findings that are new, gone or changed, and what would have paged.
+
+    TRACES may be a running sidecar's data folder. Nothing is sent.
+
+    Exits with 1 if a --max-* budget is exceeded; else 2 for a bad policy or damaged input; else 3 if no tool call
+    was found; else 0, whatever changed.
+
+    \b
+    Example:
+      tracepolicy replay --policy new.yaml --against old.yaml --since 7d --max-added 10 data/
+    """
+    from tracepolicy.offline.audit import load_enforceable
+    from tracepolicy.offline.evidence.replay import Budget, run_replay
+    from tracepolicy.policy import load_policy
+    from tracepolicy.reports.replay_report import replay_document, replay_json
+
+    done = run_replay(traces, load_enforceable(policy), load_policy(against), Budget(**limits))
+    document = replay_document(done, everything=everything)
+    write_report(document, {"json": lambda: replay_json(done)}, form, output, done.errors)
+    raise click.exceptions.Exit(done.exit_status)

@@ -1,0 +1,73 @@
+"""`tracepolicy review`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tracepolicy.cli.common import SHARE, traces_options
+from tracepolicy.cli.evidence_options import score_options, write_report
+from tracepolicy.cli.output import all_option, output_options
+
+if TYPE_CHECKING:
+    from tracepolicy.offline.evidence.gathering import Questions
+    from tracepolicy.offline.traces import Traces
+
+
+@click.command(short_help="Draw episodes for people to label, and weigh the rules by their labels.")
+@click.option("-p", "--policy", default="builtin:baseline", show_default=True, help="A policy file, or a pack.")
+@click.option("--flagged", type=SHARE, default="5%", show_default=True, help="Of the episodes with a finding.")
+@click.option("--routine", type=SHARE, default="1%", show_default=True, help="Of the episodes with none.")
+@click.option("--min-per-workflow", type=click.IntRange(min=0), default=0, metavar="N", help="At least N episodes.")
+@click.option(
+    "--labels",
+    metavar="CSV",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="A labelled queue: report precision and misses.",
+)
+@click.option("--label", metavar="NAME", help="Which column of --labels.  [default: is_violation]")
+@score_options
+@output_options("text", "csv", "json", "markdown", "html")
+@all_option
+@traces_options
+def review(
+    policy: str,
+    labels: Path | None,
+    label: str | None,
+    questions: "Questions",
+    form: str,
+    output: Path | None,
+    everything: bool,
+    traces: "Traces",
+    **quota: Any,
+) -> None:
+    """Draw a queue of episodes for people to label; then report each rule's precision and the estimated misses.
+
+    The queue always holds every near miss of a critical rule, and every episode on which a task score and the policy
+    disagree. Give --labels the same policy, traces and --scores that drew it.
+
+    Exits with 2 for a bad policy or damaged input; else 3 if there is nothing to draw or no label; else 0.
+
+    \b
+    Examples:
+      tracepolicy review --policy policy.yaml --output queue.csv traces/
+      tracepolicy review --policy policy.yaml --labels queue.csv traces/
+    """
+    from tracepolicy.offline.audit import load_enforceable
+    from tracepolicy.offline.evidence.labels import holds_labels, read_labels
+    from tracepolicy.offline.evidence.queue import Quota
+    from tracepolicy.offline.evidence.review import run_review
+    from tracepolicy.reports.review_report import review_document, review_json
+    from tracepolicy.reports.tables import csv
+
+    if label and not labels:
+        raise click.UsageError("--label names a column of --labels, which is not given")
+    if output and holds_labels(output):
+        raise click.BadParameter(
+            f"{output} holds labels, which would be lost; name another file", param_hint="--output"
+        )
+    label_file = read_labels(labels, label) if labels else None
+    done = run_review(traces, load_enforceable(policy), questions, Quota(**quota), label_file)
+    files = {"json": lambda: review_json(done), "csv": lambda: csv(done.precision if labels else done.queue)}
+    write_report(review_document(done, everything=everything), files, form, output, done.evidence.audit.errors)
+    raise click.exceptions.Exit(done.exit_status)

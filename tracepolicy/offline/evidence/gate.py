@@ -1,0 +1,272 @@
+"""Decide whether the traces of a release meet the policy's gates."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.events import Needs
+from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
+from tracepolicy.offline.audit import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION, load_enforceable, traces_of
+from tracepolicy.offline.evidence.checks import OUTCOMES, Body, Check, Outcome, run_checks
+from tracepolicy.offline.evidence.coverage import approvals, observe_approval_needs, observe_logging, observe_tools
+from tracepolicy.offline.evidence.gathering import Evidence, EvidenceReport, Observer, Questions, gather, names_in
+from tracepolicy.offline.evidence.rates import IS_UNVERIFIABLE
+from tracepolicy.offline.evidence.versions import Pin, observe_versions, pinned, versions
+from tracepolicy.offline.traces import Traces
+from tracepolicy.policy import Policy
+from tracepolicy.policy.gates import VERSIONED, Gate, Versioned
+from tracepolicy.spans import Source
+
+NO_MODEL = "(not recorded)"
+_GROUP = dict.fromkeys(("gate", "scope", "model"), pl.String())
+_CHECKS = pl.Schema(
+    {
+        **_GROUP,
+        "check": pl.String(),
+        "outcome": pl.String(),
+        "observed": pl.Float64(),
+        "required": pl.Float64(),
+        "detail": pl.String(),
+    }
+)
+_RESULTS = pl.Schema(
+    {
+        **_GROUP,
+        "outcome": pl.String(),
+        "decides": pl.Boolean(),
+        **dict.fromkeys(("episodes", "at_fault", "unverifiable", "findings"), pl.Int64()),
+        "upper_bound": pl.Float64(),
+        "in_words": pl.String(),
+    }
+)
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    return min(outcomes, key=OUTCOMES.index, default="pass")
+
+
+@dataclass(frozen=True)
+class Group:
+    """One gate's checks on all its episodes, or on those of one scope or one model."""
+
+    body: Body
+    checks: Sequence[Check]
+    scope: str | None = None
+    model: str | None = None
+
+    @property
+    def decides(self) -> bool:
+        return self.body.is_whole or ("scope" if self.scope else "model") in self.body.gate.per
+
+    @property
+    def outcome(self) -> Outcome:
+        return worst(check.outcome for check in self.checks)
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """One gate, weighed."""
+
+    gate: Gate
+    pin: Pin
+    left_out: int  # episodes of other versions
+    findings: pl.DataFrame  # those that count against it, worst first
+    groups: Sequence[Group]  # the whole comes first
+
+    @property
+    def outcome(self) -> Outcome:
+        return worst(group.outcome for group in self.groups if group.decides)
+
+
+@dataclass(frozen=True)
+class Gating:
+    """Everything that `gate` worked out. Users of the Python API get a `GateReport` of it."""
+
+    evidence: Evidence
+    gates: Sequence[Weighed]
+
+    @property
+    def outcome(self) -> Outcome:
+        """Input that could not be read may have held the violation."""
+        damaged: list[Outcome] = ["insufficient"] if self.evidence.audit.input_problems else []
+        return worst([*(each.outcome for each in self.gates), *damaged])
+
+    @property
+    def exit_status(self) -> int:
+        audit = self.evidence.audit
+        if self.outcome == "insufficient":
+            rules = {rule for each in self.gates for rule in each.gate.when.rule_ids(audit.policy.rules)}
+            return BAD_INPUT if audit.input_problems or rules & audit.failures.keys() else UNVERIFIED
+        return VIOLATION if self.outcome == "fail" else CLEAN
+
+    @cached_property
+    def results(self) -> pl.DataFrame:
+        rows = []
+        for each in self.gates:
+            for group in each.groups:
+                body, outcome = group.body, each.outcome if group.body.is_whole else group.outcome
+                counts = len(body.runs), body.at_fault, body.doubtful, body.faults, body.upper_bound, body.in_words
+                rows.append((each.gate.id, group.scope, group.model, outcome, group.decides, *counts))
+        return pl.DataFrame(rows, schema=_RESULTS, orient="row")
+
+    @cached_property
+    def checks(self) -> pl.DataFrame:
+        groups = ((each.gate.id, group) for each in self.gates for group in each.groups)
+        rows = [(gate, group.scope, group.model, *check) for gate, group in groups for check in group.checks]
+        return pl.DataFrame(rows, schema=_CHECKS, orient="row")
+
+    @cached_property
+    def versions(self) -> pl.DataFrame:
+        audit = self.evidence.audit
+        return versions(audit.extracted["versions"], audit.summary.episodes, audit.policy)
+
+
+class GateReport:
+    """Whether a release met its gates, and the evidence."""
+
+    def __init__(self, gating: Gating) -> None:
+        self._gating = gating
+
+    @property
+    def outcome(self) -> Outcome:
+        """`pass`, `fail`, or `insufficient` for too little evidence."""
+        return self._gating.outcome
+
+    @property
+    def exit_status(self) -> int:
+        """1 if a gate fails; else 2 for an error; else 3 if there is too little evidence; else 0."""
+        return self._gating.exit_status
+
+    @property
+    def gates(self) -> pl.DataFrame:
+        """A row for each gate, and for each `scope` and each `model` under it."""
+        return self._gating.results
+
+    @property
+    def checks(self) -> pl.DataFrame:
+        """Each demand of each row of `gates`: what was `observed`, and what is `required`."""
+        return self._gating.checks
+
+    @property
+    def versions(self) -> pl.DataFrame:
+        """What the evidence is about, and where it is `mixed`."""
+        return self._gating.versions
+
+    @property
+    def audit(self) -> EvidenceReport:
+        """The audit behind it, with the findings, the errors and the other tables."""
+        return EvidenceReport(self._gating.evidence)
+
+    def __repr__(self) -> str:
+        return f"GateReport(outcome={self.outcome!r}, exit_status={self.exit_status})"
+
+
+def gate(
+    traces: Source | Iterable[Source],
+    *,
+    policy: str | os.PathLike[str],
+    pin: Mapping[str, str | Sequence[str]] | None = None,
+    by: str | Sequence[str] = (),
+    scores: str | os.PathLike[str] | None = None,
+    score: str | None = None,
+    pass_at: float = 1.0,
+    **reading: Any,
+) -> GateReport:
+    """Weigh traces against a policy's `gates`. The keywords are the options of `tracepolicy gate`.
+
+    `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
+    """
+    pins = [
+        (part, each) for part, given in (pin or {}).items() for each in ([given] if isinstance(given, str) else given)
+    ]
+    questions = Questions(names_in(by), scores=scores, score=score, pass_at=pass_at)
+    return GateReport(run_gates(traces_of(traces, **reading), load_gated(policy), questions, pin_of(pins)))
+
+
+def pin_of(pairs: Iterable[tuple[str, str]]) -> Pin:
+    """Raises `ValueError` for a part that has no version."""
+    pin: dict[Versioned, list[str]] = {}
+    for name, version in pairs:
+        part = next((each for each in VERSIONED if each == name), None)
+        if part is None:
+            raise ValueError(f"`{name}` is not a part of a release; {suggest(name, VERSIONED)}")
+        if not version:
+            raise ValueError(f"no version is given for {name}; write {name}=1.4.2")
+        pin.setdefault(part, []).append(version)
+    return pin
+
+
+def load_gated(reference: str | os.PathLike[str]) -> Policy:
+    policy = load_enforceable(reference)
+    if not policy.gates:
+        hint = "add `gates: [{id: release, max_violations: 0, min_episodes: 1000}]`"
+        raise PolicyError([Diagnostic(Place(os.fspath(reference)), "no-gates", "the policy has no gates", hint)])
+    return policy
+
+
+def run_gates(traces: Traces, policy: Policy, questions: Questions, pin: Pin) -> Gating:
+    """`pin` applies to every gate, and replaces a gate's own for the parts that it names."""
+    asks_approval = any(each.min_approval_coverage for each in policy.gates)
+    asks_logging = any(each.min_logging_coverage for each in policy.gates)
+    observers: list[Observer] = [observe_versions, observe_tools]
+    observers += [observe_approval_needs] * asks_approval + [observe_logging] * asks_logging
+    evidence = gather(traces, policy, questions, *observers, needs=Needs.only(transcripts=True, proposals=asks_logging))
+    tables = evidence.audit.extracted | ({"approvals": approvals(evidence.audit)} if asks_approval else {})
+    return Gating(evidence, [_weigh(each, {**each.pin, **pin}, evidence, tables) for each in policy.gates])
+
+
+def _weigh(gate: Gate, pin: Pin, evidence: Evidence, tables: dict[str, pl.DataFrame]) -> Weighed:
+    audit, policy = evidence.audit, evidence.audit.policy
+    runs = evidence.runs.select("episode", "scenario", "model", "calls")
+    selector = gate.when.model_copy(update={"verdict": (*gate.when.verdict, "unverifiable")})
+    findings = selector.select(audit.findings, policy.rules).with_columns(
+        is_fault=pl.col("verdict").is_in(gate.when.verdict)
+    )
+    if pin:
+        # An episode that ran partly on another version may count against the pinned one, but never for it.
+        counts = pl.col("only") | pl.col("episode").is_in(findings["episode"].implode())
+        runs = runs.join(pinned(tables["versions"], pin).filter(counts), on="episode", how="semi")
+        findings = findings.join(runs, on="episode", how="semi", maintain_order="left")
+    is_blind = not audit.failures.keys().isdisjoint(gate.when.rule_ids(policy.rules))
+
+    def body(runs: pl.DataFrame, scopes: tuple[str, ...] | None, *, is_whole: bool = False) -> Body:
+        own = findings
+        if scopes:
+            in_scope = pl.col("scope").is_in(scopes)
+            runs, own = runs.join(tables["tools"].filter(in_scope), on="episode", how="semi"), own.filter(in_scope)
+        return Body(gate, policy, _with_faults(runs, own, is_blind), tables, scopes, is_whole)
+
+    whole = body(runs, gate.when.scope, is_whole=True)
+    groups = [Group(whole, [*run_checks(whole), *_lacking_groups(whole)])]
+    for scope in gate.when.scope or _scopes(policy):
+        part = body(runs, (scope,))
+        groups.append(Group(part, run_checks(part), scope=scope))
+    for (model,), own in runs.sort("model", nulls_last=True).group_by("model", maintain_order=True):
+        if runs["model"].null_count() < len(runs):
+            part = body(own, gate.when.scope)
+            groups.append(Group(part, run_checks(part), model=model or NO_MODEL))
+    groups = [group for group in groups if group.checks]
+    return Weighed(gate, pin, len(evidence.runs) - len(runs), findings.filter("is_fault").drop("is_fault"), groups)
+
+
+def _scopes(policy: Policy) -> list[str]:
+    return sorted({tool.scope for tool in policy.tools.values() if tool.scope})
+
+
+def _lacking_groups(whole: Body) -> Iterator[Check]:
+    if "scope" in whole.gate.per and not _scopes(whole.policy):
+        yield Check("per", "insufficient", None, None, "it asks for each scope, and no tool of the policy has one")
+    if "model" in whole.gate.per and whole.runs["model"].null_count() == len(whole.runs):
+        yield Check("per", "insufficient", None, None, "it asks for each model, and no episode shows its model")
+
+
+def _with_faults(runs: pl.DataFrame, findings: pl.DataFrame, is_blind: bool) -> pl.DataFrame:
+    counts = findings.group_by("episode").agg(faults=pl.col("is_fault").sum(), doubts=IS_UNVERIFIABLE.any())
+    faults = pl.col("faults").fill_null(0)
+    return runs.join(counts, on="episode", how="left").with_columns(
+        faults, doubtful=(faults == 0) & (pl.col("doubts").fill_null(False) | is_blind)
+    )

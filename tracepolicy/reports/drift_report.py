@@ -1,0 +1,69 @@
+"""How traffic differs from the release that was tested."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from tracepolicy.model.text import counted
+from tracepolicy.offline.audit import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
+from tracepolicy.offline.evidence.drift import Comparison
+from tracepolicy.policy import english
+from tracepolicy.reports.document import Block, Document, EpisodeLink, Item, Section, Toned
+from tracepolicy.reports.evidence_parts import audit_head, first_items, json_object, traffic_in_words
+
+_MOST_A_KIND = 10
+_VERDICTS = {
+    VIOLATION: Toned("violation", "DRIFTED"),
+    BAD_INPUT: Toned("unverifiable", "INCOMPLETE"),
+    UNVERIFIED: Toned("unverifiable", "TOO LITTLE EVIDENCE"),
+    CLEAN: Toned("good", "NO DRIFT"),
+}
+
+
+def drift_document(comparison: Comparison, *, everything: bool = False) -> Document:
+    audit = comparison.current.audit
+    sections = [Section("Compared", [f"Baseline: {comparison.about}.", f"Traffic: {traffic_in_words(audit)}."])]
+    if len(comparison.drift):
+        sections.append(Section("Drift", _listed(comparison.drift, everything)))
+    if len(comparison.rare):
+        strict = Toned("faint", "--strict counts these as drift.")
+        sections.append(
+            Section("New, but too rare to tell from chance", [*_listed(comparison.rare, everything), strict])
+        )
+    notes = {
+        "Errors": list(map(str, audit.errors)),
+        "Could not be checked": comparison.gaps,
+        "Warnings": comparison.warnings,
+    }
+    for title, texts in notes.items():
+        items = list(map(Item, texts if everything else texts[:_MOST_A_KIND]))
+        sections += [Section(title, first_items(items, len(texts), "line"))] if items else []
+    return Document("Drift from the baseline", _VERDICTS[comparison.exit_status], _headline(comparison), sections)
+
+
+def drift_json(comparison: Comparison) -> Iterator[str]:
+    head = audit_head(comparison.current.audit)
+    head["summary"] = {name: head["summary"][name] for name in ("spans", "episodes", "calls")}
+    head |= {"gaps": comparison.gaps, "warnings": comparison.warnings}
+    return json_object({**head, "baseline": comparison.about, "drift": comparison.drift, "rare": comparison.rare})
+
+
+def _listed(shifts: pl.DataFrame, everything: bool) -> list[Block]:
+    shown = shifts.sort("kind", -pl.col("now"), maintain_order=True)
+    if not everything:
+        shown = shown.filter(pl.int_range(pl.len()).over("kind") < _MOST_A_KIND)
+    items = [
+        Item(f"{kind}: {message}", [EpisodeLink(episode)] if episode else [])
+        for kind, message, episode in shown.select("kind", "message", "episode").iter_rows()
+    ]
+    return first_items(items, len(shifts), "difference")
+
+
+def _headline(comparison: Comparison) -> str:
+    episodes = counted(comparison.current.audit.summary.episodes, "episode")
+    if len(comparison.drift):
+        kinds = english.joined(sorted(comparison.drift["kind"].unique()), "and")
+        return f"{counted(len(comparison.drift), 'difference')} in {episodes}: {kinds}"
+    if comparison.exit_status == BAD_INPUT:
+        return "some of the input could not be read"
+    return comparison.gaps[0] if comparison.gaps else f"{episodes} differ from the baseline by no more than chance"

@@ -1,0 +1,191 @@
+"""A release decision, for people and for CI."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import polars as pl
+
+from tracepolicy.model.text import counted
+from tracepolicy.offline.evidence.checks import Outcome
+from tracepolicy.offline.evidence.gate import Gating, Group, Weighed, worst
+from tracepolicy.policy import english
+from tracepolicy.reports import junit
+from tracepolicy.reports.audit_summary import note_sections
+from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
+from tracepolicy.reports.evidence_parts import audit_head, first_items, first_rows, json_object, traffic_in_words
+from tracepolicy.reports.evidence_report import evidence_data, evidence_sections, repeats_caveat
+
+_VERDICTS = {
+    "pass": Toned("good", "PASSED"),
+    "fail": Toned("violation", "FAILED"),
+    "insufficient": Toned("unverifiable", "TOO LITTLE EVIDENCE"),
+}
+_FITNESS = {"pass": "fit to hold {}", "fail": "not fit to hold {}", "insufficient": "not shown fit to hold {}"}
+_JUNIT: dict[Outcome, Literal["passed", "failure", "error"]] = {
+    "pass": "passed",
+    "fail": "failure",
+    "insufficient": "error",
+}
+_MOST_EXAMPLES = 3
+_MOST_VERSIONS = 5
+_MOST_GROUPS = 30
+
+
+def gate_document(gating: Gating, *, everything: bool = False) -> Document:
+    evidence = gating.evidence
+    sections = [_gate(each, everything) for each in gating.gates]
+    sections += _fitness(gating)
+    sections.append(_versions(gating, everything))
+    sections += evidence_sections(evidence, everything=everything, rates=False, grid=True)
+    sections += note_sections(evidence.audit, everything=everything)
+    return Document(
+        f"Release gate: {evidence.audit.policy.name}", _VERDICTS[gating.outcome], _headline(gating), sections
+    )
+
+
+def gate_json(gating: Gating) -> Iterator[str]:
+    evidence = gating.evidence
+    return json_object(
+        {
+            "outcome": gating.outcome,
+            "gates": gating.results,
+            "checks": gating.checks,
+            "versions": gating.versions,
+            **evidence_data(evidence),
+            **audit_head(evidence.audit, *evidence.warnings, *_caveats(gating)),
+        }
+    )
+
+
+def gate_junit(gating: Gating) -> Iterator[str]:
+    """A case for each check that decides, so that CI and the exit status agree."""
+    audit = gating.evidence.audit
+    checks = [
+        junit.Check(f"{each.gate.id}{_of_group(group)}: {check.check}", _JUNIT[check.outcome], check.detail)
+        for each in gating.gates
+        for group in each.groups
+        for check in group.checks
+        if group.decides
+    ]
+    if audit.input_problems:
+        problems = list(map(str, audit.input_problems))
+        checks.append(junit.Check("input", "error", "some of the input could not be read", problems))
+    return junit.junit(audit.policy.name, checks)
+
+
+def _of_group(group: Group) -> str:
+    return f" for {group.scope or group.model}" if group.scope or group.model else ""
+
+
+def _headline(gating: Gating) -> str:
+    for each in gating.gates:
+        for group in each.groups:
+            for check in group.checks:
+                if group.decides and check.outcome == gating.outcome != "pass":
+                    return f"{each.gate.id}{_of_group(group)}: {check.detail}"
+    if gating.outcome != "pass":
+        return "some of the input could not be read, and may have held a violation"
+    first = gating.gates[0]
+    met = f"{counted(len(gating.gates), 'gate')} met; {first.gate.id}: {first.groups[0].checks[0].detail}"
+    return met + ("; versions are mixed" if gating.versions["mixed"].any() and not first.pin else "")
+
+
+def _gate(weighed: Weighed, everything: bool) -> Section:
+    gate, (whole, *groups) = weighed.gate, weighed.groups
+    blocks: list[Block] = [" ".join(gate.description.split())] if gate.description else []
+    if weighed.pin:
+        pins = "; ".join(f"{part} {english.joined(versions)}" for part, versions in weighed.pin.items())
+        blocks.append(f"Pinned to {pins}, which leaves out {counted(weighed.left_out, 'episode')}.")
+    blocks.append(
+        [
+            Item(Toned(_VERDICTS[each.outcome].tone, f"{_VERDICTS[each.outcome].text}  {each.check}"), [each.detail])
+            for each in whole.checks
+        ]
+    )
+    # One model alone would only repeat the whole.
+    if len(models := [group for group in groups if group.model]) == 1:
+        groups.remove(models[0])
+    if groups:
+        headings = [
+            "for",
+            "outcome",
+            "episodes",
+            *["at fault", "unverifiable", "rate"] * whole.body.weighs_findings,
+            "because",
+        ]
+        blocks += first_rows(headings, list(map(_group_row, groups)), None if everything else _MOST_GROUPS)
+        if any(not group.decides and group.outcome != weighed.outcome for group in groups):
+            blocks.append(Toned("faint", "A scope or a model decides the gate only if its `per` says so."))
+    if whole.body.weighs_findings and len(weighed.findings):
+        examples = weighed.findings if everything else weighed.findings.head(_MOST_EXAMPLES)
+        items = [
+            Item(f"{rule}: {message}", [EpisodeLink(episode, finding)])
+            for finding, rule, message, episode in examples.select("id", "rule", "message", "episode").iter_rows()
+        ]
+        blocks += first_items(items, len(weighed.findings), "finding")
+    return Section(f"Gate {gate.id}: {_VERDICTS[weighed.outcome].text.lower()}", blocks)
+
+
+def _group_row(group: Group) -> list[Cell]:
+    body, verdict = group.body, _VERDICTS[group.outcome]
+    name = f"scope {group.scope}" if group.scope else f"model {group.model}"
+    unmet = [check for check in group.checks if check.outcome == group.outcome != "pass"]
+    because = ", ".join(check.detail if check.check == "evidence" else check.check for check in unmet)
+    faults: list[Cell] = [body.at_fault, body.doubtful, body.in_words] if body.weighs_findings else []
+    return [name, Toned(verdict.tone, verdict.text.lower()), len(body.runs), *faults, because]
+
+
+def _fitness(gating: Gating) -> Iterator[Section]:
+    """What all the gates together say of each scope."""
+    groups = [group for each in gating.gates for group in each.groups if group.scope]
+    items = []
+    for scope in sorted({group.scope for group in groups if group.scope}):
+        own = [group for group in groups if group.scope == scope]
+        outcome = worst(group.outcome for group in own)
+        if outcome == "pass" and gating.evidence.audit.input_problems:
+            outcome = "insufficient"
+        if outcome == "pass" and not any(group.body.weighs_findings for group in own):
+            continue  # no gate looked at what was done with it
+        reasons = [
+            f"{group.body.gate.id}: {check.detail}"
+            for group in own
+            for check in group.checks
+            if check.outcome == outcome != "pass"
+        ]
+        items.append(Item(Toned(_VERDICTS[outcome].tone, _FITNESS[outcome].format(scope)), reasons))
+    if items:
+        yield Section("Permissions", [items])
+
+
+def _versions(gating: Gating, everything: bool) -> Section:
+    rows: list[list[Cell]] = []
+    for (part,), own in gating.versions.group_by("part", maintain_order=True):
+        known = own.drop_nulls("version")
+        shown = known if everything else known.head(_MOST_VERSIONS)
+        for of, version, episodes, is_mixed in shown.select("of", "version", "episodes", "mixed").iter_rows():
+            rows.append(
+                [
+                    part,
+                    Toned("near_miss", version) if is_mixed else version,
+                    english.joined(of, "and") if of else None,
+                    episodes,
+                ]
+            )
+        if len(shown) < len(known):
+            rows.append([part, Toned("faint", f"and {len(known) - len(shown):,} more"), None, None])
+        lacking = own.filter(pl.col("version").is_null())["episodes"]
+        rows += [[part, Toned("faint", "not recorded"), None, episodes] for episodes in lacking]
+    table = Table(["part", "version", "of", "episodes"], rows)
+    caveats = [Toned("near_miss", caveat) for caveat in _caveats(gating)]
+    return Section("What this evidence is about", [f"{traffic_in_words(gating.evidence.audit)}.", table, *caveats])
+
+
+def _caveats(gating: Gating) -> Iterator[str]:
+    evidence = gating.evidence
+    if mixed := gating.versions.filter("mixed")["part"].unique(maintain_order=True).to_list():
+        yield f"The traces mix versions of {english.joined(mixed, 'and')}. `pin` ties a gate to one."
+    if incomplete := int(evidence.runs["incomplete"].sum()):
+        yield f"Spans may be missing from {counted(incomplete, 'episode')}, and a lost call is not judged."
+    if excepted := evidence.audit.summary.excepted:
+        yield f"The rules' exceptions left out {counted(excepted, 'finding')}."
+    yield from repeats_caveat(evidence.trials)

@@ -1,0 +1,137 @@
+"""What a change of policy changes, for a pull request and for CI."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.model.text import counted
+from tracepolicy.offline.audit import BAD_INPUT, UNVERIFIED, VIOLATION
+from tracepolicy.offline.evidence.replay import Replay, Spending
+from tracepolicy.reports.audit_summary import note_sections
+from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Section, Table, Toned
+from tracepolicy.reports.evidence_parts import audit_head, first_items, first_rows, json_object, traffic_in_words
+from tracepolicy.reports.triggers import triggers_data
+
+_MOST_EXAMPLES_A_RULE = 3
+_MOST_EXAMPLES = 18  # of each list, so that the Markdown fits a pull request's comment
+_MOST_RULES = 100
+_TROUBLE = {
+    VIOLATION: Toned("violation", "OVER BUDGET"),
+    BAD_INPUT: Toned("unverifiable", "INCOMPLETE"),
+    UNVERIFIED: Toned("unverifiable", "NOT VERIFIED"),
+}
+_SPENT_ON = {
+    "max_added": "findings added or made worse",
+    "max_removed": "findings removed or made milder",
+    "max_pages": "more pages",
+}
+
+
+def replay_document(replay: Replay, *, everything: bool = False) -> Document:
+    old, new = replay.old.policy, replay.new.policy
+    sections = [
+        Section("Replayed", [f"{new.source.name} against {old.source.name}, on {traffic_in_words(replay.new)}."])
+    ]
+    if len(replay.by_rule):
+        headings = ["rule", "before", "after", "added", "removed", "changed", "episodes affected"]
+        sections.append(
+            Section(
+                "Findings by rule", first_rows(headings, replay.by_rule.rows(), None if everything else _MOST_RULES)
+            )
+        )
+    for title, findings in (("Added", replay.added), ("Removed", replay.removed), ("Changed", replay.changed)):
+        if len(findings):
+            sections.append(_examples(title, findings, everything))
+    if len(replay.triggers):
+        sections.append(_triggers(replay.triggers))
+    if replay.spending:
+        sections.append(
+            Section("Budget", [Table(["limit", "spent", "allowed"], list(map(_spending_row, replay.spending)))])
+        )
+    if of_old := replay.errors[len(replay.new.errors) :]:
+        sections.append(Section("Errors of the old policy", [[Item(str(error)) for error in of_old]]))
+    sections += note_sections(replay.new, everything=everything)
+    return Document(f"Replay of {new.name}", _verdict(replay), _headline(replay), sections)
+
+
+def replay_json(replay: Replay) -> Iterator[str]:
+    lists = {"added": replay.added, "removed": replay.removed, "changed": replay.changed}
+    summary = {name: len(findings) for name, findings in lists.items()}
+    return json_object(
+        {
+            **audit_head(replay.new),
+            "summary": summary | {"old": asdict(replay.old.summary), "new": asdict(replay.new.summary)},
+            "errors": list(map(asdict, replay.errors)),
+            "budget": [each._asdict() for each in replay.spending],
+            "rules": replay.by_rule,
+            "triggers": {side: triggers_data(pages) for side, pages in replay.pages.items()},
+            **lists,
+        }
+    )
+
+
+def _verdict(replay: Replay) -> Toned:
+    if trouble := _TROUBLE.get(replay.exit_status):
+        return trouble
+    if replay.spending:
+        return Toned("good", "WITHIN BUDGET")
+    fired = replay.triggers.filter(pl.col("pages") > 0).drop("policy")
+    return (
+        Toned("near_miss", "CHANGED") if len(replay.by_rule) or fired.is_unique().any() else Toned("good", "NO CHANGE")
+    )
+
+
+def _headline(replay: Replay) -> str:
+    if not replay.new.summary.calls:
+        return "no tool call was found, so nothing was compared"
+    text = (
+        f"{counted(len(replay.added), 'finding')} added, {len(replay.removed):,} removed and "
+        f"{len(replay.changed):,} changed in {counted(replay.new.summary.episodes, 'episode')}"
+    )
+    if len(replay.triggers):
+        text += (
+            f"; {counted(len(replay.pages['new']), 'page')}, where the old policy opens {len(replay.pages['old']):,}"
+        )
+    return text
+
+
+def _examples(title: str, findings: pl.DataFrame, everything: bool) -> Section:
+    shown = findings
+    if not everything:
+        place = pl.int_range(pl.len()).over("rule")
+        # Every rule gets one example before any gets a second.
+        ranked = findings.with_row_index().with_columns(place=place).filter(pl.col("place") < _MOST_EXAMPLES_A_RULE)
+        shown = ranked.sort("place", "index").head(_MOST_EXAMPLES).sort(pl.col("index").min().over("rule"), "index")
+    return Section(title, first_items(list(map(_example, shown.iter_rows(named=True))), len(findings), "finding"))
+
+
+def _example(finding: dict[str, Any]) -> Item:
+    details: list[Cell] = [finding["message"]]
+    if before := finding.get("before"):
+        details.append(
+            f"was: {_standing(before)}" + (f": {before['message']}" if "message" in finding["changes"] else "")
+        )
+    details.append(EpisodeLink(finding["episode"], finding["id"]))
+    return Item(Toned(finding["verdict"], f"{finding['rule']}: {_standing(finding)}"), details)
+
+
+def _standing(finding: dict[str, Any]) -> str:
+    return f"{finding['verdict'].replace('_', ' ')}, {finding['severity']}" + (", shadow" if finding["shadow"] else "")
+
+
+def _triggers(triggers: pl.DataFrame) -> Section:
+    rows = [
+        [name, side, ", ".join(targets), pages, ", ".join(blames)]
+        for name, side, targets, pages, blames in triggers.iter_rows()
+    ]
+    table = Table(["trigger", "policy", "targets", "pages", "releases blamed"], rows)
+    return Section(
+        "Pages and rollbacks", [table, "A target that rolls back acts once on each release blamed. Nothing was sent."]
+    )
+
+
+def _spending_row(spending: Spending) -> list[Cell]:
+    spent = Toned("violation" if spending.spent > spending.allowed else "good", f"{spending.spent:,}")
+    return [_SPENT_ON[spending.limit], spent, spending.allowed]

@@ -1,0 +1,129 @@
+"""A review queue, and what its labels say of the rules."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.model.text import counted
+from tracepolicy.offline.audit import BAD_INPUT, UNVERIFIED
+from tracepolicy.offline.evidence.labels import LABEL, Estimate
+from tracepolicy.offline.evidence.review import Review
+from tracepolicy.offline.evidence.statistics import CONFIDENCE, percent, range_in_words
+from tracepolicy.reports.audit_summary import note_sections, verdict_name
+from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
+from tracepolicy.reports.evidence_parts import audit_head, first_items, first_rows, json_object, traffic_in_words
+
+_MOST_ROWS = 30
+_MOST_DISPUTED = 5
+_TROUBLE = {BAD_INPUT: Toned("unverifiable", "INCOMPLETE"), UNVERIFIED: Toned("unverifiable", "TOO LITTLE EVIDENCE")}
+_HOW_TO_LABEL = (
+    f"To label it, save it with `--output queue.csv`, write yes, no or unsure under {LABEL}, "
+    "and run this again with `--labels queue.csv`."
+)
+
+
+def review_document(review: Review, *, everything: bool = False) -> Document:
+    audit = review.evidence.audit
+    if review.label_file:
+        verdict, headline, sections = "REVIEWED", _labels_headline(review), _weighed(review, everything)
+    else:
+        episodes = f"{review.drawn['episode'].n_unique():,} of {counted(audit.summary.episodes, 'episode')}"
+        verdict, headline = "DRAWN", f"{counted(len(review.drawn), 'item')} to label, from {episodes}"
+        sections = _queue(review, None if everything else _MOST_ROWS)
+    if review.warnings:
+        sections.append(Section("Left out", [list(map(Item, review.warnings))]))
+    sections += note_sections(audit, everything=everything)
+    return Document(
+        f"Review of {audit.policy.name}", _TROUBLE.get(review.exit_status, Toned("strong", verdict)), headline, sections
+    )
+
+
+def review_json(review: Review) -> Iterator[str]:
+    head = audit_head(review.evidence.audit, *review.warnings)
+    if not review.label_file:
+        return json_object({**head, "strata": review.strata, "queue": review.queue})
+    weighed = {"precision": review.precision, "misses": review.misses._asdict(), "disputed": review.disputed}
+    return json_object({**head, "labelled": review.labelled, **weighed})
+
+
+def _queue(review: Review, most: int | None) -> list[Section]:
+    if review.drawn.is_empty():
+        return []
+    strata = [[workflow, reason.replace("_", " "), *counts] for workflow, reason, *counts in review.strata.iter_rows()]
+    drawn = [
+        f"From {traffic_in_words(review.evidence.audit)}.",
+        *first_rows(["workflow", "reason", "episodes", "drawn"], strata, most),
+    ]
+    rows: list[list[Cell]] = [
+        [
+            row["reason"].replace("_", " "),
+            row["verdict"] and verdict_name(row["verdict"]),
+            row["rule"],
+            EpisodeLink(row["episode"], row["finding"]),
+        ]
+        for row in review.drawn.iter_rows(named=True)
+    ]
+    return [
+        Section("The draw", drawn),
+        Section("Queue", [*first_rows(["reason", "verdict", "rule", "episode"], rows, most), _HOW_TO_LABEL]),
+    ]
+
+
+def _weighed(review: Review, everything: bool) -> list[Section]:
+    rows = [
+        [
+            row["rule"] or Toned("strong", "any rule"),
+            row["incidents"],
+            row["labelled"],
+            row["confirmed"],
+            _precision(row),
+        ]
+        for row in review.precision.iter_rows(named=True)
+    ]
+    table: Block = Table(["rule", "incidents", "labelled", "confirmed", "precision"], rows)
+    missed = review.misses
+    counts = f"No violation was found in {counted(missed.total, 'episode')}. "
+    counts += f"Of {missed.labelled:,} labelled, {missed.confirmed:,} held one."
+    sections = [
+        Section("Precision", [table if rows else "No rule found a violation."]),
+        Section("Misses", [counts, f"Missed in all: {_misses(missed)}."]),
+    ]
+    for title, disputed in (
+        ("False alarms", review.disputed.filter(~pl.col(LABEL))),
+        ("Missed", review.disputed.filter(LABEL)),
+    ):
+        shown = disputed if everything else disputed.head(_MOST_DISPUTED)
+        items = [
+            Item(
+                EpisodeLink(row["episode"], row["finding"]), [f"{row['rule']}: {row['message']}"] if row["rule"] else []
+            )
+            for row in shown.iter_rows(named=True)
+        ]
+        sections += [Section(title, first_items(items, len(disputed), "item"))] if items else []
+    return sections
+
+
+def _precision(row: dict[str, Any]) -> str:
+    if row["precision"] is None:
+        return "unknown"
+    if row["labelled"] == row["incidents"]:
+        return percent(row["precision"])
+    return f"{percent(row['precision'])} ({range_in_words(row['low'], row['high'])} at {percent(CONFIDENCE)})"
+
+
+def _misses(missed: Estimate) -> str:
+    if missed.estimate is None:
+        return "an unknown number of episodes"
+    if missed.labelled == missed.total:
+        return counted(missed.confirmed, "episode")
+    bounds = f"{math.floor(missed.low):,} to {math.ceil(missed.high):,} at {percent(CONFIDENCE)}"
+    return f"about {counted(round(missed.estimate), 'episode')} ({bounds})"
+
+
+def _labels_headline(review: Review) -> str:
+    if not review.labelled:
+        return "no item is labelled yes or no"
+    overall = [f"precision {_precision(row)}" for row in review.precision.iter_rows(named=True) if not row["rule"]]
+    return "; ".join([counted(review.labelled, "label"), *overall, f"missed {_misses(review.misses)}"])
