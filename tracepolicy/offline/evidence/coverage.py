@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tracepolicy.events.proposals import _read as read_proposals
+from tracepolicy.events.proposals import read_proposals
 from tracepolicy.events.traits import Traits
 from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.evidence.interventions import lone_denials
@@ -54,7 +54,7 @@ def observe_logging(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
     models = events.filter(kind="model").select("episode", "seq", "output", "outcome")
     proposals, readable = read_proposals(models)
     calls = events.filter(kind="call")
-    shown = calls.group_by("tool", seq="proposed_by").len("shown")
+    shown = calls.filter(~pl.col("inferred")).group_by("tool", seq="proposed_by").len("shown")
     refused = lone_denials(events).group_by("episode", "tool").len("refused")
     proposed = (
         proposals.group_by("seq", "tool")
