@@ -1,0 +1,1 @@
+"""How fast `audit` is, beside other tools and as its input grows. Run `python -m benchmarks.batch --help`."""
