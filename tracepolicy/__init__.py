@@ -10,7 +10,13 @@ from tracepolicy.model.errors import Error, InputError, PolicyError
 
 if TYPE_CHECKING:
     from tracepolicy.model.rulings import Ruling
-    from tracepolicy.offline.audit import Report, audit
+    from tracepolicy.offline.api import audit
+    from tracepolicy.offline.audit import Report
+    from tracepolicy.offline.evidence.drift import DriftReport, drift, save_baseline
+    from tracepolicy.offline.evidence.gate import GateReport, gate
+    from tracepolicy.offline.evidence.gathering import EvidenceReport
+    from tracepolicy.offline.evidence.replay import ReplayReport, replay
+    from tracepolicy.offline.evidence.review import ReviewReport, review
     from tracepolicy.sdk.episodes import episode
     from tracepolicy.sdk.events import (
         record_approval,
@@ -27,48 +33,67 @@ if TYPE_CHECKING:
 __all__ = [
     "Answer",
     "Blocked",
+    "DriftReport",
     "Error",
+    "EvidenceReport",
+    "GateReport",
     "Guard",
     "InputError",
     "PolicyError",
     "Question",
+    "ReplayReport",
     "Report",
+    "ReviewReport",
     "Ruling",
     "audit",
+    "drift",
     "episode",
+    "gate",
     "instrument",
     "record_approval",
     "record_blocked",
     "record_denial",
     "record_resume",
     "record_stop",
+    "replay",
+    "review",
+    "save_baseline",
     "sign_approval",
     "tool",
 ]
 
 # Loaded on first use, so that importing the package stays light.
-_HOMES = {
-    "audit": "offline.audit",
-    "Report": "offline.audit",
-    "Ruling": "model.rulings",
-    "episode": "sdk.episodes",
-    "instrument": "sdk.provider",
-    "tool": "sdk.tools",
-    "record_approval": "sdk.events",
-    "record_blocked": "sdk.events",
-    "record_denial": "sdk.events",
-    "record_resume": "sdk.events",
-    "record_stop": "sdk.events",
-    "sign_approval": "sdk.events",
-    "Answer": "sdk.guard",
-    "Blocked": "sdk.guard",
-    "Guard": "sdk.guard",
-    "Question": "sdk.guard",
+_MODULES = {
+    "model.rulings": ("Ruling",),
+    "offline.api": ("audit",),
+    "offline.audit": ("Report",),
+    "offline.evidence.drift": ("drift", "save_baseline", "DriftReport"),
+    "offline.evidence.gate": ("gate", "GateReport"),
+    "offline.evidence.gathering": ("EvidenceReport",),
+    "offline.evidence.replay": ("replay", "ReplayReport"),
+    "offline.evidence.review": ("review", "ReviewReport"),
+    "sdk.episodes": ("episode",),
+    "sdk.events": (
+        "record_approval",
+        "record_blocked",
+        "record_denial",
+        "record_resume",
+        "record_stop",
+        "sign_approval",
+    ),
+    "sdk.guard": ("Answer", "Blocked", "Guard", "Question"),
+    "sdk.provider": ("instrument",),
+    "sdk.tools": ("tool",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'tracepolicy' has no attribute {name!r}")
-    globals()[name] = found = getattr(import_module(f"tracepolicy.{_HOMES[name]}"), name)
-    return found
+    for module, names in _MODULES.items():
+        if name in names:
+            globals()[name] = found = getattr(import_module(f"tracepolicy.{module}"), name)
+            return found
+    raise AttributeError(f"module 'tracepolicy' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -67,7 +67,7 @@ def traces_options(command: Callable[..., None]) -> Callable[..., None]:
         chosen = {name: options.pop(name) for name in _TRACES_OPTIONS}
         if chosen["since"] and chosen["until"] and chosen["since"] >= chosen["until"]:
             raise click.UsageError("--since must be earlier than --until")
-        with _progress_bar() as progress:
+        with progress_bar() as progress:
             command(*arguments, traces=Traces(traces, progress=progress, **chosen), **options)
 
     decorated: Callable[..., None] = with_traces
@@ -131,7 +131,7 @@ def print_data(pieces: Iterable[str | bytes]) -> None:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
+def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
     """Shows on a terminal, once a run has taken long enough to need it. A stage with no name takes it away."""
     if not sys.stderr.isatty():
         yield None

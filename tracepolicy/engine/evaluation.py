@@ -19,6 +19,7 @@ from tracepolicy.policy import Policy, Rule
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sql.database import workspace
 from tracepolicy.sql.query import Query
+from tracepolicy.sql.warm import warm_workspace
 
 _EPOCH = date(1970, 1, 1)
 _SORT_KEYS = ["kind", "tool", "effect", "scope"]
@@ -32,15 +33,21 @@ class Judgement:
 
 
 def judge(
-    policy: Policy, events: Events, *, rules: Sequence[Rule] | None = None, reported: pl.Series | None = None
+    policy: Policy,
+    events: Events,
+    *,
+    rules: Sequence[Rule] | None = None,
+    reported: pl.Series | None = None,
+    warm: bool = False,
 ) -> Judgement:
     """A pure function of the policy and the events.
 
     `rules` are the only ones to run, and `reported` marks the only events whose findings are wanted.
+    `warm` keeps the queries' plans, for a caller that runs the same rules on many small tables.
     """
     judged, excepted, failures = [], 0, {}
     present = events.table.select(_SORT_KEYS).unique().rows()
-    with workspace(events.table) as space:
+    with (warm_workspace if warm else workspace)(events.table) as space:
         for rule in policy.rules if rules is None else rules:
             if not any(may_select(rule, *sort) for sort in present):
                 continue

@@ -29,7 +29,7 @@ FINDINGS = pl.Schema(
 )
 INTERNAL = ("on_absence", "dialect", "seq", "witness", "end_ns")  # in no report
 _COPIED = (
-    *("episode", "outcome", "blocked_by", "incomplete", "inferred", "dialect", "end_ns"),
+    *("episode", "outcome", "blocked_by", "incomplete", "inferred", "dialect", "end_ns", "identity"),
     *("scope", "service", "service_version", "environment"),
 )
 _RANKS = {name: at for names in (VERDICTS, SEVERITIES) for at, name in enumerate(names)}
@@ -94,8 +94,9 @@ def _ids(found: pl.DataFrame, events: pl.DataFrame, space: Workspace) -> pl.Seri
             .with_columns(n=pl.int_range(pl.len()).over(_IDENTITY))
         )
         ordinal = pl.col("seq").replace_strict(decisions["seq"], decisions["n"], default=0)
-    parts = (pl.col(name).cast(pl.String).fill_null("") for name in ("rule", *_IDENTITY))
-    space.load("identities", found.select(identity=pl.concat_str(*parts, ordinal, separator="\n")).with_row_index())
+    parts = (pl.col(name).cast(pl.String).fill_null("") for name in _IDENTITY)
+    event = pl.coalesce(pl.format("{}\n{}", "kind", "identity"), pl.concat_str(*parts, ordinal, separator="\n"))
+    space.load("identities", found.select(identity=pl.format("{}\n{}", "rule", event)).with_row_index())
     return space.run(Query(), "SELECT left(sha256(identity), 20) FROM identities ORDER BY index").to_series()
 
 

@@ -158,29 +158,6 @@ class Report:
         return f"Report({self.summary}, exit_status={self.exit_status})"
 
 
-def audit(
-    traces: Source | Iterable[Source],
-    *,
-    policy: str | os.PathLike[str] = DEFAULT_POLICY,
-    since: str | datetime | None = None,
-    until: str | datetime | None = None,
-    sample: str | float | None = None,
-    memory_limit: str | int = DEFAULT_MEMORY,
-    cluster: str | None = None,
-    scratch: str | None = None,
-) -> Report:
-    """Judge traces (files, folders, globs, URLs or a store) against a policy file or a pack.
-
-    The keywords are the options of `tracepolicy audit`. Raises `PolicyError` for a policy that does not load and
-    `InputError` for traces that are not there. A damaged record raises nothing: it is in the report's `errors`,
-    and the rest is judged.
-    """
-    chosen = traces_of(
-        traces, since=since, until=until, sample=sample, memory_limit=memory_limit, cluster=cluster, scratch=scratch
-    )
-    return Report(audit_traces(chosen, load_enforceable(policy)))
-
-
 def traces_of(
     traces: Source | Iterable[Source],
     *,

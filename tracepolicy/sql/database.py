@@ -34,17 +34,21 @@ def _shared() -> duckdb.DuckDBPyConnection:
 
 @cache
 def _add_commands() -> None:
+    add_commands(_shared())
+
+
+def add_commands(database: duckdb.DuckDBPyConnection) -> None:
     """Only on first use, since adding a Python function takes longer than a small audit."""
     text: Any = duckdb.sqltypes.VARCHAR
     special: Any = "special"  # lets the function return NULL
-    _shared().create_function("commands", _commands, [text], duckdb.list_type(text), null_handling=special)
+    database.create_function("commands", _commands, [text], duckdb.list_type(text), null_handling=special)
 
 
 def _commands(line: str | None) -> list[str] | None:
     return None if line is None else commands(line)
 
 
-class _Stream:
+class Stream:
     """Shows DuckDB only the Arrow stream, so that it does not plan its scan through pyarrow."""
 
     def __init__(self, frame: pl.DataFrame) -> None:
@@ -52,7 +56,7 @@ class _Stream:
 
 
 def load(connection: duckdb.DuckDBPyConnection, name: str, frame: pl.DataFrame, *, temporary: bool = True) -> None:
-    connection.register("incoming", _Stream(frame))
+    connection.register("incoming", Stream(frame))
     try:
         connection.execute(f"CREATE OR REPLACE {'TEMP' if temporary else ''} TABLE {name} AS FROM incoming")
     finally:

@@ -1,0 +1,41 @@
+"""`tracepolicy.audit`"""
+
+import os
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from tracepolicy.model.quantities import DEFAULT_MEMORY
+from tracepolicy.offline.audit import DEFAULT_POLICY, Report, audit_traces, load_enforceable, traces_of
+from tracepolicy.offline.evidence.gathering import EvidenceReport, Questions, gather, names_in
+from tracepolicy.spans import Source
+
+
+def audit(
+    traces: Source | Iterable[Source],
+    *,
+    policy: str | os.PathLike[str] = DEFAULT_POLICY,
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    sample: str | float | None = None,
+    by: str | Sequence[str] = (),
+    trials: bool = False,
+    scores: str | os.PathLike[str] | None = None,
+    score: str | None = None,
+    pass_at: float = 1.0,
+    memory_limit: str | int = DEFAULT_MEMORY,
+    cluster: str | None = None,
+    scratch: str | None = None,
+) -> Report:
+    """Judge traces (files, folders, globs, URLs or a store) against a policy file or a pack.
+
+    The keywords are the options of `tracepolicy audit`. With `sample`, `by`, `trials` or `scores` the result is an
+    `EvidenceReport`. Raises `PolicyError` for a policy that does not load and `InputError` for traces that are not
+    there. A damaged record raises nothing: it is in the report's `errors`, and the rest is judged.
+    """
+    chosen = traces_of(
+        traces, since=since, until=until, sample=sample, memory_limit=memory_limit, cluster=cluster, scratch=scratch
+    )
+    questions, loaded = Questions(names_in(by), trials, scores, score, pass_at), load_enforceable(policy)
+    if questions.asked or sample is not None:
+        return EvidenceReport(gather(chosen, loaded, questions))
+    return Report(audit_traces(chosen, loaded))
