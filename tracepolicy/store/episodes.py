@@ -11,7 +11,7 @@ from tracepolicy.store.layout import EACH, listed
 UNNAMED, COUNTED, QUIET = range(3)  # an episode's `stage`
 
 _SAID = ("service", "service_version", "environment")
-_COUNTS = ("calls", "approvals", "refusals")
+_COUNTS = ("calls", "model_calls", "approvals", "refusals")
 EPISODES = pl.Schema(
     {
         "number": pl.Int64(),  # in the order that they were first seen
@@ -21,14 +21,17 @@ EPISODES = pl.Schema(
 )
 
 
-def summarize(events: pl.DataFrame) -> pl.DataFrame:
-    """`events` has `arrived` beside the usual columns."""
+def summarize(events: pl.DataFrame, arrivals: pl.DataFrame) -> pl.DataFrame:
+    """`events` has a column `strand`, and `arrivals` says when each of those `arrived`."""
     is_decision = pl.col("kind") == "approval"
+    events = events.select("episode", "strand", "kind", "decision", "start_ns", "end_ns", *_SAID)
+    events = events.join(arrivals, on="strand", maintain_order="left")
     return events.group_by("episode").agg(
         pl.col(_SAID).last(),
         pl.col("start_ns").min(),
         pl.col("end_ns").max(),
         calls=(pl.col("kind") == "call").sum(),
+        model_calls=(pl.col("kind") == "model").sum(),
         approvals=is_decision.sum(),
         refusals=(is_decision & (pl.col("decision") == "denied")).sum(),
         arrived=pl.col("arrived").max(),
@@ -72,6 +75,8 @@ def read_episodes(
     database: sqlite3.Connection,
     *,
     arrived_since: int | None = None,
+    since: int | None = None,
+    until: int | None = None,
     after: int = 0,
     limit: int | None = None,
     newest_first: bool = False,
@@ -80,6 +85,8 @@ def read_episodes(
     """Episodes by number. `arrived` is when their latest span came. `among` narrows by any column of text."""
     tests: dict[str, Any] = {
         "number > ?": after or None,
+        "end_ns >= ?": since,
+        "start_ns < ?": until,
         f"stage IN ({UNNAMED}, {COUNTED}, {QUIET}) AND arrived >= ?": arrived_since,  # spelled for the index
     }
     for column, values in among.items():

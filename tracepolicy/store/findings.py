@@ -21,6 +21,7 @@ _BODY = pl.Schema(
 )
 _MOMENT = pl.Datetime("ns", "UTC")
 _KEPT = pl.Schema({"body": pl.String, "state": pl.String, "revision": pl.Int64, "settled_at": pl.Int64})
+_REWORDED = ("body", "episode", "strand", "time_ns", "severity", "deadline_ns")
 _SETTLED_AT_ONCE = 20_000
 
 
@@ -39,6 +40,7 @@ class Entry(NamedTuple):
     ready_at: int  # it settles no sooner
     waits_for_root: bool
     deadline_ns: int | None
+    share: str | None
 
 
 @dataclass
@@ -91,24 +93,26 @@ def standing_ids(database: sqlite3.Connection, strands: Collection[str], rules: 
 
 def revise(database: sqlite3.Connection, earlier: Collection[str], entries: Sequence[Entry], changes: Changes) -> None:
     """Put what the engine finds now in place of the findings with the ids `earlier`."""
-    query = f"SELECT id, state, verdict, body, settled_at FROM findings WHERE id IN {EACH}"
+    query = f"SELECT id, state, verdict, body, share, settled_at FROM findings WHERE id IN {EACH}"
     known = {row[0]: row[1:] for row in database.execute(query, [listed({*earlier, *(each.id for each in entries)})])}
     with _Revisions(database) as revisions:
         for entry in entries:
-            state, verdict, body, settled_at = known.pop(entry.id, ("withdrawn", None, None, None))
+            state, verdict, body, share, _ = known.pop(entry.id, ("withdrawn", None, None, None, None))
+            if state != "withdrawn" and share != entry.share:
+                database.execute("UPDATE findings SET share = ? WHERE id = ?", [entry.share, entry.id])
             if state != "withdrawn" and body == entry.body:
                 continue
             if state == "settled" and verdict == entry.verdict:
                 changes.changed_bodies.append(entry.body)
                 database.execute(
-                    "UPDATE findings SET (body, episode, severity, deadline_ns, revision) = (?,?,?,?,?) WHERE id = ?",
-                    [entry.body, entry.episode, entry.severity, entry.deadline_ns, next(revisions), entry.id],
+                    f"UPDATE findings SET revision = ?, {', '.join(f'{name} = ?' for name in _REWORDED)} WHERE id = ?",
+                    [next(revisions), *(getattr(entry, name) for name in _REWORDED), entry.id],
                 )
                 continue
             if state == "settled":
                 changes.withdrawn_bodies.append(body)
             _wait(database, entry, next(revisions), keeps_its_turn=state == "waiting" and verdict == entry.verdict)
-        for gone, (state, _, body, settled_at) in known.items():
+        for gone, (state, _, body, _, settled_at) in known.items():
             if state == "settled":
                 changes.withdrawn_bodies.append(body)
             if settled_at is None:
@@ -131,15 +135,19 @@ def _wait(database: sqlite3.Connection, entry: Entry, revision: int, *, keeps_it
     )
 
 
-def settle(database: sqlite3.Connection, seen_until: int, max_wait: int, changes: Changes) -> None:
-    """Settle the findings whose wait is over, given that all spans that arrived by `seen_until` have been judged."""
+def settle(database: sqlite3.Connection, seen_until: int, overdue: int, changes: Changes, *, in_doubt: bool) -> None:
+    """Settle the findings whose wait is over, given that all spans that arrived by `seen_until` have been judged.
+
+    Those that arrived by `overdue` wait for no root. With `in_doubt`, senders may be holding spans for a retry.
+    """
     ready = database.execute(
         """
         SELECT id, body FROM findings INDEXED BY findings_waiting JOIN strands USING (strand)
-        WHERE state = 'waiting' AND ready_at <= ?1 AND NOT (waits_for_root AND lacks_parent AND findings.arrived > ?2)
+        WHERE state = 'waiting' AND ready_at <= ?1
+              AND NOT (waits_for_root AND (lacks_parent OR ?4) AND findings.arrived > ?2)
         ORDER BY ready_at LIMIT ?3
         """,
-        [seen_until, seen_until - max_wait, _SETTLED_AT_ONCE],
+        [seen_until, overdue, _SETTLED_AT_ONCE, in_doubt],
     ).fetchall()
     with _Revisions(database) as revisions:
         database.executemany(

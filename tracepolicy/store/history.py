@@ -13,7 +13,7 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.model.durations import SECOND
-from tracepolicy.store import index, layout
+from tracepolicy.store import index, layout, record
 from tracepolicy.store.layout import CACHE, EACH, SPANS, listed
 from tracepolicy.store.segments import File, read_file, unpack_batch, write_file
 from tracepolicy.store.writer import Store
@@ -106,19 +106,21 @@ def expire(store: Store, retention: Retention) -> File | None:
     oldest_kept = store.clock() - retention.age
     with store.reading() as database:
         row = database.execute("SELECT * FROM files ORDER BY first_batch LIMIT 1").fetchone()
-        (waiting_since,) = database.execute("SELECT min(dirty) FROM strands WHERE dirty IS NOT NULL").fetchone()
     if not row:
         return None
     file = File(*row)
-    if waiting_since is not None and waiting_since <= file.last_arrived:
-        return None
     if file.last_arrived >= oldest_kept and size_of(store) <= retention.size:
         return None
+    with store.reading() as database:
+        unjudged = "SELECT 1 FROM strands WHERE dirty IS NOT NULL AND last_batch <= ? LIMIT 1"
+        if database.execute(unjudged, [file.last_batch]).fetchone():
+            return None
     while _unlist_strands(store, file.last_batch):
         pass
     with store.transaction() as database:
         swap(database, [file], [])
         database.execute("DELETE FROM problems WHERE arrived <= ?", [file.last_arrived])
+        record.expire(database, file.last_arrived)
         database.execute("PRAGMA incremental_vacuum(2000)").fetchall()
     return file
 

@@ -16,7 +16,7 @@ def add_rows(store: Store, batches: Iterable[pl.DataFrame]) -> int:
     for batch in batches:
         if batch.is_empty() or (fresh := store.unseen(redactor.rows(batch))).is_empty():
             continue
-        store.append(fresh)
+        store.append(fresh, is_history=True)
         added, in_tail = added + len(fresh), in_tail + memory_of(fresh)
         if in_tail >= history.FILE_MEMORY:
             history.flush(store)

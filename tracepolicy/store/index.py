@@ -62,3 +62,9 @@ def stored_rows(
     chosen = of_strands(ranges)
     for batch, packed in database.execute("SELECT batch, rows FROM tail WHERE batch BETWEEN ? AND ?", [first, last]):
         yield unpack_batch(batch, packed).filter(chosen)
+
+
+def mark(database: sqlite3.Connection, strands: Collection[str], now: int) -> None:
+    """Have these strands judged again."""
+    query = f"UPDATE strands SET dirty = min(coalesce(dirty, ?1), ?1) WHERE strand IN {EACH}"
+    database.execute(query, [now, listed(strands)])

@@ -31,7 +31,8 @@ CREATE TABLE files (
 -- A strand is a trace, or those log records of one conversation that name no trace.
 CREATE TABLE strands (
     strand TEXT PRIMARY KEY, first_batch INTEGER, last_batch INTEGER, count INTEGER, arrived INTEGER,
-    dirty INTEGER,  -- since when it has waited to be judged
+    dirty INTEGER,  -- since when it has waited to be judged, or BACKLOG and more
+    spans INTEGER NOT NULL DEFAULT 0,  -- `count` has every row, and this only distinct spans
     lacks_parent INTEGER NOT NULL DEFAULT 0,
     tally BLOB  -- what the metrics have counted of it
 ) WITHOUT ROWID;
@@ -45,7 +46,8 @@ CREATE TABLE users (strand TEXT, user TEXT, PRIMARY KEY (strand, user)) WITHOUT 
 CREATE TABLE episodes (
     number INTEGER PRIMARY KEY AUTOINCREMENT, episode TEXT UNIQUE,
     service TEXT, service_version TEXT, environment TEXT,  -- of its latest event
-    start_ns INTEGER, end_ns INTEGER, calls INTEGER, approvals INTEGER, refusals INTEGER, arrived INTEGER,
+    start_ns INTEGER, end_ns INTEGER, arrived INTEGER,
+    calls INTEGER, model_calls INTEGER, approvals INTEGER, refusals INTEGER,
     stage INTEGER NOT NULL DEFAULT 0,  -- 0: a late root may rename it; 1: counted; 2: has been quiet
     trimmed INTEGER NOT NULL DEFAULT 0  -- retention has taken its beginning
 );
@@ -58,16 +60,18 @@ CREATE TABLE findings (
     rule TEXT, verdict TEXT, severity TEXT, episode TEXT, strand TEXT, time_ns INTEGER,
     body TEXT,  -- as JSON
     arrived INTEGER, ready_at INTEGER, waits_for_root INTEGER, settled_at INTEGER,
-    deadline_ns INTEGER  -- it is judged again when the horizon gets here
+    deadline_ns INTEGER,  -- it is judged again when the horizon gets here
+    share TEXT  -- its group's key in `shares`, for a limit across episodes
 );
 CREATE INDEX findings_by_strand ON findings (strand);
 CREATE INDEX findings_by_episode ON findings (episode);
+CREATE INDEX findings_by_share ON findings (rule, share, time_ns) WHERE share IS NOT NULL;
 CREATE INDEX findings_waiting ON findings (ready_at) WHERE state = 'waiting';
 CREATE INDEX findings_by_deadline ON findings (deadline_ns) WHERE deadline_ns IS NOT NULL;
 
--- The events that count towards a limit across episodes, as Arrow IPC.
+-- The events that count towards a limit across episodes, as JSON lines.
 CREATE TABLE shares (
-    scope TEXT, key TEXT, strand TEXT, first_ns INTEGER, last_ns INTEGER, rows BLOB, UNIQUE (strand, scope, key)
+    scope TEXT, key TEXT, strand TEXT, first_ns INTEGER, last_ns INTEGER, rows TEXT, UNIQUE (strand, scope, key)
 );
 CREATE INDEX shares_by_key ON shares (scope, key, last_ns);
 
@@ -81,10 +85,14 @@ CREATE TABLE problems (
 
 -- OTLP requests that are still to be forwarded, compressed with zstd.
 CREATE TABLE forwards (number INTEGER PRIMARY KEY AUTOINCREMENT, record TEXT, arrived INTEGER, request BLOB);
+CREATE INDEX forwards_by_record ON forwards (record);
 
 -- What `forget` asks of a running sidecar, and the answer.
 CREATE TABLE erasures (number INTEGER PRIMARY KEY AUTOINCREMENT, request TEXT, answer TEXT);
 """
+
+# History that is to be judged waits behind live spans: its `dirty` is this plus its batch.
+BACKLOG = 2**62
 
 # With `listed`, stands for a list of any length in a query.
 EACH = "(SELECT value FROM json_each(?))"

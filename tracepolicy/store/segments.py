@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from tracepolicy.events.facts import read_facts
+from tracepolicy.events.facts import read_field
 from tracepolicy.events.records import Records
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store.layout import sync
@@ -41,7 +41,7 @@ def with_strands(rows: pl.DataFrame) -> pl.DataFrame:
     if not rows["trace_id"].has_nulls():
         return rows.with_columns(strand="trace_id")
     loose = Records(rows.filter(pl.col("trace_id").is_null()))
-    conversations = read_facts(loose)["conversation"].fill_null("")
+    conversations = read_field(loose, "conversation").fill_null("")
     names = {each: f"logs-{hashlib.sha256(each.encode()).hexdigest()[:27]}" for each in conversations.unique()}
     traced = rows.drop_nulls("trace_id").with_columns(strand="trace_id")
     return pl.concat([traced, loose.rows.with_columns(strand=conversations.replace_strict(names))])
@@ -53,7 +53,8 @@ def of_strands(strands: Collection[str]) -> pl.Expr:
 
 def pack(rows: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
-    rows.write_ipc_stream(buffer, compression="lz4")
+    # The newest form writes texts' shared buffers whole, and those still hold what redaction replaced.
+    rows.write_ipc_stream(buffer, compression="lz4", compat_level=pl.CompatLevel.oldest())
     return buffer.getvalue()
 
 

@@ -73,7 +73,7 @@ class Snapshot:
             try:
                 self.database = _connect(self.folder / DATABASE)
                 stack.callback(self.database.close)
-                self.database.execute("BEGIN")
+                self._hold()
                 check_version(self.database, Path(folder))
             except sqlite3.Error as error:
                 raise StoreError(f"{folder}: {DATABASE} cannot be read: {error}") from error
@@ -88,14 +88,24 @@ class Snapshot:
     def close(self) -> None:
         self._held.close()
 
+    def release(self) -> None:
+        """Keep the files, but let later queries see later states. SQLite's log grows while an old one is held."""
+        self.database.rollback()
+
+    def _hold(self) -> None:
+        if not self.database.in_transaction:
+            self.database.execute("BEGIN")
+
     def units(self) -> list[History | Tail]:
-        """Every row, oldest first. An episode may lie in several units."""
+        """Every row, oldest first. An episode may lie in several units. Reading them takes long, so this releases."""
+        self._hold()
         units: list[History | Tail] = [
             History(self.folder / SPANS / file.name, file.bytes, file.count, file.memory)
             for file in index.files(self.database)
         ]
         if batches := tuple(self.database.execute("SELECT batch, rows FROM tail ORDER BY batch")):
             units.append(Tail(str(self.folder / DATABASE), batches))
+        self.release()
         return units
 
     def episode_rows(self, episodes: Collection[str], *, unjudged: bool = False) -> pl.DataFrame:
@@ -103,6 +113,7 @@ class Snapshot:
 
         Only judging tells which episode a trace is in. With `unjudged`, every trace that still awaits it comes too.
         """
+        self._hold()
         waiting = index.unjudged(self.database) if unjudged else ()
         ranges = index.ranges_of(self.database, index.connected(self.database, waiting, episodes))
         return pl.concat([no_rows(), *index.stored_rows(self.database, self.folder, ranges)]).select(SCHEMA.names())

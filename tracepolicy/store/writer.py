@@ -96,7 +96,7 @@ class Store:
         with self._turn:
             yield self._database
 
-    def append(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def append(self, rows: pl.DataFrame, *, is_history: bool = False) -> pl.DataFrame:
         """Keep rows of the span table, which are already redacted, and mark them to be judged. Returns them as kept."""
         rows = with_strands(rows)
         packed, sizes = pack(rows), rows["strand"].value_counts().rows()
@@ -104,13 +104,15 @@ class Store:
         with self.transaction() as database:
             now = self.clock()
             batch = database.execute("INSERT INTO tail VALUES (NULL, ?, ?, ?)", [now, len(rows), packed]).lastrowid
+            dirty = layout.BACKLOG + (batch or 0) if is_history else now
             database.executemany(
                 """
                 INSERT INTO strands (strand, count, first_batch, last_batch, arrived, dirty)
-                VALUES (?1, ?2, ?3, ?3, ?4, ?4)
-                ON CONFLICT DO UPDATE SET count = count + ?2, last_batch = ?3, arrived = ?4, dirty = coalesce(dirty, ?4)
+                VALUES (?1, ?2, ?3, ?3, ?4, ?5)
+                ON CONFLICT DO UPDATE
+                SET count = count + ?2, last_batch = ?3, arrived = ?4, dirty = min(coalesce(dirty, ?5), ?5)
                 """,
-                [(strand, count, batch, now) for strand, count in sizes],
+                [(strand, count, batch, now, dirty) for strand, count in sizes],
             )
             _note_ends(database, ends, now)
         return rows.with_columns(batch=pl.lit(batch, pl.Int64))

@@ -1,0 +1,77 @@
+"""`tracepolicy serve`"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+# Each is a key of the config file too, and a variable: TRACEPOLICY_ and its name in capitals.
+_SETTINGS = {
+    "policy": ("FILE", "A policy file, or a pack. Reloaded when it changes.  [default: builtin:baseline]"),
+    "data": ("DIR", "The store's folder.  [default: tracepolicy-data]"),
+    "otlp_http": ("ADDR", "Where OTLP/HTTP is received, or off.  [default: 127.0.0.1:4318]"),
+    "otlp_grpc": ("ADDR", "Where OTLP/gRPC is received, or off.  [default: 127.0.0.1:4317]"),
+    "listen": ("ADDR", "Where metrics, probes, the API and the pages are served.  [default: 127.0.0.1:9464]"),
+    "settle": ("DURATION", "How long a finding that rests on a missing span waits for it.  [default: 10s]"),
+    "max_wait": ("DURATION", "How long it waits for its trace's root.  [default: 5m]"),
+    "retention": ("DURATION", "How long spans and findings are kept.  [default: 30d]"),
+    "retention_size": ("SIZE", "The oldest go sooner if the store is larger.  [default: 10GB]"),
+    "max_request_size": ("SIZE", "The largest request, after decompression.  [default: 64MiB]"),
+    "redact": ("KINDS", "Some of secrets,pii,accounts,emails, or none.  [default: secrets,pii]"),
+    "omit": ("GLOBS", "Attributes whose values are left out, separated by commas."),
+    "redaction_key_file": ("FILE", "The key of redaction's tokens.  [default: one made in the data folder]"),
+    "forward": ("URL", "Pass all spans and logs on, redacted: http(s)://HOST:4318 or grpc(s)://HOST:4317."),
+    "send_token_file": ("FILE", "Senders need this bearer token. Or set TRACEPOLICY_SEND_TOKEN."),
+    "read_token_file": ("FILE", "Readers need this bearer token. Or set TRACEPOLICY_READ_TOKEN."),
+    "tls_cert": ("FILE", "Serve all three addresses over TLS with this PEM certificate."),
+    "tls_key": ("FILE", "The certificate's key."),
+    "log_format": ("json|text", "[default: text on a terminal, else json]"),
+}
+_NOT_OPTIONS = ("forward_headers",)  # a command line is no place for a secret
+
+
+def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
+    for name, (metavar, text) in reversed(_SETTINGS.items()):
+        flags = [*(["-p"] if name == "policy" else []), f"--{name.replace('_', '-')}"]
+        command = click.option(*flags, metavar=metavar, help=text, multiple=name in ("redact", "omit"))(command)
+    return command
+
+
+@click.command(short_help="Judge live traces as they arrive over OTLP.")
+@click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    envvar="TRACEPOLICY_CONFIG",
+    metavar="FILE",
+    help="A YAML file with any of these settings, and the targets of triggers.",
+)
+@_setting_options
+@click.option("--allow-anonymous", is_flag=True, help="Listen beyond loopback with no token.")
+def serve(config: Path | None, **options: Any) -> None:
+    """Judge live traces as they arrive over OTLP, keep them, and expose the findings.
+
+    Each option can also be a variable, such as TRACEPOLICY_OTLP_HTTP, or a key of --config, such as otlp_http.
+    An option wins over a variable, and a variable over the file.
+
+    \b
+    Example:
+      tracepolicy serve --policy policy.yaml --data data/
+      OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:4318 python agent.py
+    """
+    given = {}
+    for name, value in (options | dict.fromkeys(_NOT_OPTIONS)).items():
+        variable = f"TRACEPOLICY_{name.upper()}"
+        if value:
+            given[name] = (f"--{name.replace('_', '-')}", ",".join(value) if isinstance(value, tuple) else value)
+        elif os.environ.get(variable):
+            given[name] = (variable, os.environ[variable])
+
+    from tracepolicy.sidecar.config import load_config
+
+    settings = load_config(config, given)
+
+    from tracepolicy.sidecar import server
+
+    server.serve(settings)

@@ -1,0 +1,112 @@
+"""What a sidecar has found, as an audit, so that every report can show it. Nothing is judged here."""
+
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+import polars as pl
+
+from tracepolicy.engine import Judgement
+from tracepolicy.engine.findings import FINDINGS, in_order
+from tracepolicy.events import build_events
+from tracepolicy.model.errors import PolicyError, Problem
+from tracepolicy.model.text import counted
+from tracepolicy.offline.audit import CLEAN, UNVERIFIED, Audit
+from tracepolicy.offline.listing import readable_needs
+from tracepolicy.offline.parts import Answer
+from tracepolicy.offline.traces import Scope
+from tracepolicy.offline.unseen import SeenNames
+from tracepolicy.policy import Policy, load_policy
+from tracepolicy.policy.loader import parse_policy
+from tracepolicy.store import layout
+from tracepolicy.store.episodes import read_episodes
+from tracepolicy.store.findings import read_findings
+from tracepolicy.store.policies import fingerprint
+from tracepolicy.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class StoredAudit(Audit):
+    # The findings that are `waiting` (they are among `findings`) and `withdrawn` (they are not), and `unjudged_traces`.
+    standing: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def exit_status(self) -> int:
+        status = super().exit_status
+        return UNVERIFIED if status == CLEAN and self.standing["unjudged_traces"] else status
+
+
+def stored_audit(
+    snapshot: Snapshot,
+    *,
+    since: int | None = None,
+    until: int | None = None,
+    episodes: Collection[str] = (),
+    policy: Policy | None = None,
+) -> StoredAudit:
+    """`episodes` are the only ones wanted, if any are given. The snapshot must be open for `events_of`."""
+    database, policy = snapshot.database, policy or policy_of(snapshot)
+    found = read_findings(database, since=since, until=until, episode=episodes)
+    listed = read_episodes(database, since=since, until=until, episode=episodes)
+    (spans,) = database.execute("SELECT total(spans) FROM strands").fetchone()
+    standing = {
+        "waiting": len(found.filter(state="waiting")),
+        "withdrawn": len(read_findings(database, states=["withdrawn"], since=since, until=until, episode=episodes)),
+        "unjudged_traces": database.execute("SELECT count(*) FROM strands WHERE dirty IS NOT NULL").fetchone()[0],
+    }
+    problems = database.execute(
+        "SELECT rule, place, cause, count FROM problems WHERE arrived >= ?", [since or 0]
+    ).fetchall()
+    failures = {rule: Problem(place, cause) for rule, place, cause, _ in problems if rule}
+    answer = Answer(
+        Judgement(in_order(found.select(FINDINGS.names())), 0, failures),
+        int(spans),
+        listed.with_columns(
+            start=pl.col("start_ns").cast(FINDINGS["time"]), end=pl.col("end_ns").cast(FINDINGS["time"])
+        ),
+        {},
+        Counter({("calls",): int(listed["calls"].sum()), ("events",): len(listed)}),
+        SeenNames(frozenset(), frozenset(), frozenset()),
+    )
+
+    def events_of(wanted: Collection[str]) -> pl.DataFrame:
+        events = build_events(snapshot.episode_rows(wanted), policy, readable_needs(policy)).table
+        return events.filter(pl.col("episode").is_in(list(wanted)))
+
+    lost = [Problem(place, f"{cause} ({counted(n, 'time')})") for rule, place, cause, n in problems if not rule]
+    return StoredAudit(
+        policy, Scope(since, until), [answer], lost, _notes(standing, policy), events_of, standing=standing
+    )
+
+
+def _notes(standing: dict[str, int], policy: Policy) -> list[str]:
+    notes = {
+        f"still to be judged by the sidecar: {counted(standing['unjudged_traces'], 'trace')}": standing[
+            "unjudged_traces"
+        ],
+        f"not settled yet, since a late span may undo them: {counted(standing['waiting'], 'finding')}": standing[
+            "waiting"
+        ],
+        f"withdrawn after late spans, and not shown: {counted(standing['withdrawn'], 'finding')}": standing[
+            "withdrawn"
+        ],
+        "the store does not count what `except` left out; `audit` does": any(rule.exceptions for rule in policy.rules),
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def policy_of(snapshot: Snapshot) -> Policy:
+    """The policy that was last in force: from its file if that still says the same, else from the store's copy."""
+    facts = (layout.fact(snapshot.database, name) for name in ("policy", "policy_path", "policy_text"))
+    return _policy(*facts)
+
+
+@lru_cache(maxsize=4)
+def _policy(digest: str | None, path: str | None, text: str | None) -> Policy:
+    with suppress(PolicyError):
+        if path and Path(path).is_file() and fingerprint(policy := load_policy(path)) == digest:
+            return policy
+    return parse_policy(text, "the store's policy") if text else Policy()

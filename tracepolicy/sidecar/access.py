@@ -1,0 +1,72 @@
+"""Who may send, who may read, and TLS."""
+
+import hmac
+import os
+import ssl
+from pathlib import Path
+
+from aiohttp import web
+
+from tracepolicy.model.errors import Error
+from tracepolicy.sidecar.config import Config
+from tracepolicy.store.privacy import read_secret
+
+
+class StartError(Error):
+    """A sidecar that cannot start as it is set up."""
+
+
+class Token:
+    """A bearer token, from a file or else from a variable. One that is not set admits everybody."""
+
+    def __init__(self, file: Path | None, variable: str) -> None:
+        self._value = read_secret(file) if file else os.environ.get(variable, "").strip()
+        if (file or variable in os.environ) and not self._value:
+            raise StartError(f"{file or variable}: the token is empty")
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self._value)
+
+    def admits(self, token: str) -> bool:
+        return not self._value or hmac.compare_digest(token.encode(errors="replace"), self._value.encode())
+
+    def admits_header(self, authorization: str) -> bool:
+        scheme, _, token = authorization.partition(" ")
+        return self.admits(token.strip() if scheme.lower() == "bearer" else "")
+
+    def admits_request(self, request: web.BaseRequest) -> bool:
+        return self.admits_header(request.headers.get("Authorization", ""))
+
+
+def tokens_of(config: Config) -> tuple[Token, Token]:
+    """The tokens for sending and for reading. Raises `StartError` if other machines would need neither."""
+    send = Token(config.send_token_file, "TRACEPOLICY_SEND_TOKEN")
+    read = Token(config.read_token_file, "TRACEPOLICY_READ_TOKEN")
+    for option, address, token, kind in (
+        ("--otlp-http", config.otlp_http, send, "send"),
+        ("--otlp-grpc", config.otlp_grpc, send, "send"),
+        ("--listen", config.listen, read, "read"),
+    ):
+        if address and not address.is_loopback and not token.is_set and not config.allow_anonymous:
+            raise StartError(
+                f"{option} {address} is open to other machines and has no token: "
+                f"set TRACEPOLICY_{kind.upper()}_TOKEN or --{kind}-token-file, or pass --allow-anonymous"
+            )
+    return send, read
+
+
+def tls_context(config: Config) -> ssl.SSLContext | None:
+    if not config.tls_cert or not config.tls_key:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(config.tls_cert, config.tls_key, password="")
+    except OSError as error:
+        cause = (
+            "they are not a PEM certificate and its unencrypted key"
+            if isinstance(error, ssl.SSLError)
+            else error.strerror
+        )
+        raise StartError(f"{config.tls_cert}, {config.tls_key}: {cause}") from error
+    return context

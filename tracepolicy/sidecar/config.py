@@ -1,0 +1,143 @@
+"""The sidecar's settings: from options, else the environment, else a file, else these defaults."""
+
+import ipaddress
+import re
+from collections.abc import Mapping as AnyMapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from pydantic import BeforeValidator, Field, PlainValidator
+
+from tracepolicy.model.durations import SECOND
+from tracepolicy.model.errors import Diagnostic, Place, PolicyError
+from tracepolicy.model.quantities import parse_size
+from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
+from tracepolicy.policy.fields import Duration, Text
+from tracepolicy.policy.includes import BUILTIN
+from tracepolicy.policy.mistakes import Mistake
+from tracepolicy.policy.validation import Context, Model, validate
+from tracepolicy.scan.tokenizer import Category
+
+_PATHS = ("policy", "data", "redaction_key_file", "send_token_file", "read_token_file", "tls_cert", "tls_key")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _address(value: Any) -> Address:
+    found = re.fullmatch(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?([0-9]{1,5})", str(value).strip())
+    if not found or int(found[3]) > 65535:
+        raise Mistake("bad-value", f"`{value}` is not an address", "write HOST:PORT, such as 127.0.0.1:4318")
+    return Address(found[1] or found[2] or "127.0.0.1", int(found[3]))
+
+
+def _receiver(value: Any) -> Address | None:
+    return None if value == "off" else _address(value)
+
+
+def _size(value: Any) -> int:
+    try:
+        if size := parse_size(value):
+            return size
+    except ValueError:
+        pass
+    raise Mistake("bad-value", f"`{value}` is not a size above 0", "write one such as 500MB or 2GiB")
+
+
+def _words(value: Any) -> Any:
+    words = [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
+    return [] if words == ["none"] else words
+
+
+def _endpoint(value: Any) -> str:
+    try:
+        parts = urlsplit(str(value))
+        if (
+            parts.scheme in ("http", "https", "grpc", "grpcs")
+            and parts.hostname
+            and parts.port != 0
+            and not parts.username
+        ):
+            return str(value).rstrip("/").removesuffix("/v1/traces")
+    except ValueError:
+        pass
+    hint = "write http://HOST:4318, https://…, grpc://HOST:4317 or grpcs://…; credentials go in `forward_headers`"
+    raise Mistake("bad-value", "`forward` is not an OTLP endpoint", hint)
+
+
+def _headers(value: Any) -> dict[str, str]:
+    """A mapping, or `name=value,name=value` as in OTEL_EXPORTER_OTLP_HEADERS."""
+    pairs = (
+        value.items() if isinstance(value, dict) else (map(unquote, each.split("=", 1)) for each in _words(str(value)))
+    )
+    try:
+        headers = {name.strip().lower(): str(text).strip() for name, text in pairs}
+    except ValueError:
+        headers = {"": ""}
+    if not all(re.fullmatch(r"[a-z0-9_.-]+", name) and re.fullmatch("[ -~]*", text) for name, text in headers.items()):
+        raise Mistake("bad-value", "`forward_headers` are not headers", "write name=value,name=value, in ASCII")
+    return headers
+
+
+Size = Annotated[int, PlainValidator(_size)]
+Receiver = Annotated[Address | None, PlainValidator(_receiver)]
+
+
+class Config(Model):
+    policy: Text = "builtin:baseline"
+    data: Path = Path("tracepolicy-data")
+    otlp_http: Receiver = Address("127.0.0.1", 4318)
+    otlp_grpc: Receiver = Address("127.0.0.1", 4317)
+    listen: Annotated[Address, PlainValidator(_address)] = Address("127.0.0.1", 9464)
+    settle: Duration = 10 * SECOND
+    max_wait: Duration = 300 * SECOND
+    retention: Duration = Field(30 * 86_400 * SECOND, gt=0)
+    retention_size: Size = 10 * 10**9
+    max_request_size: Size = 64 << 20
+    redact: Annotated[tuple[Category, ...], BeforeValidator(_words)] = ("secrets", "pii")
+    omit: Annotated[tuple[Text, ...], BeforeValidator(_words)] = ()
+    redaction_key_file: Path | None = None
+    forward: Annotated[str | None, PlainValidator(_endpoint)] = None
+    forward_headers: Annotated[dict[str, str], PlainValidator(_headers)] = Field({}, repr=False)
+    send_token_file: Path | None = None
+    read_token_file: Path | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    allow_anonymous: bool = False
+    log_format: Literal["json", "text"] | None = None
+
+
+def load_config(path: Path | None = None, given: AnyMapping[str, tuple[str, Any]] | None = None) -> Config:
+    """`given` wins over the file: for each key, the option or variable that set it, and its value.
+
+    Paths in the file are relative to the file. Raises `PolicyError` with every mistake.
+    """
+    diagnostics: list[Diagnostic] = []
+    document = Mapping(Place("options"))
+    if path and re.search(r"(?m)^\s*[^\s#]", text := read_text(path, str(path))):
+        document = parse_yaml(text, str(path), diagnostics)
+        for key in _PATHS:
+            if isinstance(value := document.get(key), str) and not value.startswith(BUILTIN):
+                document[key] = str(path.parent / Path(value).expanduser())
+    for key, (origin, value) in (given or {}).items():
+        document[key], document.places[key], document.key_places[key] = value, Place(origin), Place(origin)
+    config = validate(Config, document, Context(), diagnostics)
+    if config and (config.tls_cert is None) != (config.tls_key is None):
+        place = document.places["tls_cert" if config.tls_cert else "tls_key"]
+        diagnostics.append(Diagnostic(place, "missing-key", "TLS needs both `tls_cert` and `tls_key`", "give both"))
+    if config is None or diagnostics:
+        raise PolicyError(diagnostics)
+    return config

@@ -1,0 +1,242 @@
+"""The sidecar without its network: spans go in, and findings wait, settle and are withdrawn."""
+
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+
+import polars as pl
+
+from tracepolicy.engine.across import spans_episodes
+from tracepolicy.model.durations import SECOND
+from tracepolicy.policy import Policy
+from tracepolicy.sidecar import logs, shares
+from tracepolicy.sidecar.config import Config
+from tracepolicy.sidecar.judging import Judge, Round
+from tracepolicy.sidecar.metrics import Metrics
+from tracepolicy.sidecar.upkeep import Upkeep
+from tracepolicy.store import episodes, findings, forwards, layout, privacy
+from tracepolicy.store.findings import Changes
+from tracepolicy.store.layout import BACKLOG, EACH, listed
+from tracepolicy.store.policies import fingerprint, remember
+from tracepolicy.store.segments import memory_of
+from tracepolicy.store.writer import Store, connect
+
+FindingsHook = Callable[[sqlite3.Connection, Policy, Changes], None]
+
+_ROWS_A_ROUND = 60_000
+_BACKLOG_ROWS_A_ROUND = 20_000
+_MOST_UNTAKEN_MEMORY = 64 << 20
+_LONGEST_LAG = 60 * SECOND
+_MOST_LOGGED = 20  # findings in one round
+
+
+class Sidecar:
+    """Any thread may `accept`. One thread at a time may `step`, `adopt` and `close`."""
+
+    def __init__(self, config: Config, policy: Policy, store: Store) -> None:
+        self.config, self.store, self.metrics = config, store, Metrics()
+        self.on_findings: list[FindingsHook] = []
+        self.has_work = threading.Event()
+        self.redactor = privacy.Redactor(
+            privacy.redaction_key(store, config.redaction_key_file), config.redact, config.omit
+        )
+        if not privacy.adopt(store, self.redactor, config.redaction_key_file):
+            logs.warning("the redaction key has changed, so new tokens will not equal those already stored")
+        self.last_refusal = self._started = store.clock()
+        self._unjudged_since: int | None = None
+        self._untaken: list[pl.DataFrame] = []
+        self._untaken_memory = 0
+        self._settled_until = 0
+        with ExitStack() as stack:
+            self._reader = stack.enter_context(closing(connect(store.folder)))
+            self._upkeep = Upkeep(store, self._reader, config, self.metrics, self.redactor)
+            self.adopt(policy)
+            stack.pop_all()
+        self.metrics.lag.set_function(lambda: self.lag / SECOND)
+
+    @property
+    def policy(self) -> Policy:
+        return self._judge.policy
+
+    @property
+    def lag(self) -> int:
+        since = self._unjudged_since
+        return 0 if since is None else max(0, self.store.clock() - max(since, self._started))
+
+    @property
+    def is_behind(self) -> bool:
+        """More spans now would only cost memory, and put their verdicts off further."""
+        return self._untaken_memory > _MOST_UNTAKEN_MEMORY or self.lag > _LONGEST_LAG
+
+    def adopt(self, policy: Policy) -> None:
+        """Put a policy in force. History is judged again only as far as the new policy needs to look back."""
+        digest, now = fingerprint(policy), self.store.clock()
+        scopes = {shares.scope_of(policy, rule): rule for rule in policy.rules if spans_episodes(rule)}
+        with self.store.transaction() as database:
+            if layout.fact(database, "policy") != digest:
+                database.execute(
+                    """
+                    UPDATE strands SET dirty = min(coalesce(dirty, ?1), ?1) WHERE strand IN (
+                        SELECT strand FROM findings WHERE state = 'waiting'
+                        UNION SELECT strand FROM findings WHERE deadline_ns IS NOT NULL)
+                    """,
+                    [now],
+                )
+                database.execute("DELETE FROM problems WHERE rule IS NOT NULL")
+            known = layout.fact(database, "scopes", "").split()
+            reaches = [shares.reach(rule) for scope, rule in scopes.items() if scope not in known]
+            if layout.fact(database, "episode") != fingerprint(policy.episode):
+                reaches.append(now)
+            if reaches:
+                query = "UPDATE strands SET dirty = ? + first_batch WHERE dirty IS NULL AND arrived >= ?"
+                database.execute(query, [BACKLOG, now - max(reaches)])
+            if set(known) - scopes.keys():
+                database.execute(f"DELETE FROM shares WHERE scope NOT IN {EACH}", [listed(scopes)])
+            remember(database, policy)
+            layout.set_fact(database, "scopes", " ".join(scopes))
+            layout.set_fact(database, "episode", fingerprint(policy.episode))
+        self._judge = Judge(policy, self.config.settle, self._reader)
+        self.metrics.adopt(policy, digest)
+        self.has_work.set()
+
+    def accept(self, rows: pl.DataFrame, requests: Sequence[tuple[str, bytes]] = ()) -> None:
+        """Redact rows of the span table and make them durable, with any requests that are to be forwarded."""
+        rows = self.redactor.rows(rows)
+        with self.store.transaction() as database:
+            for record, request in requests:
+                forwards.add(database, record, request, self.store.clock())
+            if len(rows):
+                self.store.after_commit(partial(self._hand_over, self.store.append(rows)))
+
+    def _hand_over(self, rows: pl.DataFrame) -> None:
+        now = self.store.clock()
+        self._untaken.append(rows)
+        self._untaken_memory += memory_of(rows)
+        self._unjudged_since = self._unjudged_since or now
+        for signal, record in (("traces", "span"), ("logs", "log")):
+            self.metrics.received.labels(signal).inc(int((rows["record"] == record).sum()))
+        self.metrics.last_received.set(now / SECOND)
+        self.has_work.set()
+
+    def _take_over(self) -> None:
+        with self.store.reading():
+            batches, self._untaken, self._untaken_memory = self._untaken, [], 0
+        self._upkeep.recent.add(batches, self.store.clock())
+
+    def step(self) -> bool:
+        """Judge what waits, settle what is ready, and look after the store. True if there is more to judge."""
+        with self.store.reading():  # no batch may come between these
+            if self._upkeep.has_erasures():
+                self._take_over()
+                self._upkeep.erase()
+            now, horizon = self.store.clock(), self.store.horizon()
+            touched, seen_until = self._touched(horizon, now)
+            self._take_over()
+        try:
+            if touched:
+                self._judge_all(touched, horizon, now, seen_until)
+            else:
+                self._commit(None, seen_until)
+        finally:
+            self._upkeep.tend()
+        with self.store.reading() as database:
+            (oldest,) = database.execute("SELECT min(dirty) FROM strands WHERE dirty IS NOT NULL").fetchone()
+            self._unjudged_since = oldest if oldest is not None and oldest < BACKLOG else None
+        return oldest is not None
+
+    def next_settling(self) -> int | None:
+        """When the next finding's wait ends."""
+        query = "SELECT min(ready_at) FROM findings WHERE state = 'waiting' AND ready_at > ?"
+        return self._reader.execute(query, [self._settled_until]).fetchone()[0]  # type: ignore[no-any-return]
+
+    def _touched(self, horizon: int, now: int) -> tuple[dict[str, int], int]:
+        """The strands for one round, with how long each has waited, and the time up to which they are all there is."""
+        due = self._reader.execute("SELECT strand FROM findings WHERE deadline_ns <= ? LIMIT 1000", [horizon])
+        touched, rows = {strand: BACKLOG for (strand,) in due}, 0
+        query = "SELECT strand, dirty, count FROM strands WHERE dirty IS NOT NULL ORDER BY dirty"
+        with closing(self._reader.execute(query)) as waiting:
+            for strand, since, count in waiting:
+                if rows >= (_ROWS_A_ROUND if since < BACKLOG else _BACKLOG_ROWS_A_ROUND):
+                    return touched, min(now, since - 1)
+                touched[strand] = since
+                rows += count
+        return touched, now
+
+    def _judge_all(self, touched: dict[str, int], horizon: int, now: int, seen_until: int) -> None:
+        """A trace that makes the engine fail is found by halving, and costs no other its verdicts."""
+        pending = [list(touched)]
+        while pending:
+            strands, outcome = pending.pop(), None
+            try:
+                outcome = self._judge.judge(strands, self._upkeep.recent, horizon, now)
+            except (sqlite3.OperationalError, MemoryError):
+                raise
+            except (Exception, pl.exceptions.PanicException) as error:
+                if len(strands) > 1:
+                    pending += [strands[len(strands) // 2 :], strands[: len(strands) // 2]]
+                    continue
+                self._give_up(strands[0], error)
+            self._commit(outcome, 0 if pending else seen_until)
+        done = self.store.clock()
+        for since in touched.values():
+            if since < BACKLOG:
+                self.metrics.delay.observe((done - since) / SECOND)
+
+    def _give_up(self, strand: str, error: BaseException) -> None:
+        logs.fault("a trace could not be judged; it is tried again when more of it comes", error, trace_id=strand)
+        self.metrics.unjudged.inc()
+        with self.store.transaction() as database:
+            query = "UPDATE strands SET dirty = NULL WHERE strand = ? AND last_batch <= ?"
+            database.execute(query, [strand, self._upkeep.recent.last])
+            database.execute("UPDATE findings SET deadline_ns = NULL WHERE strand = ?", [strand])
+            self.store.note_problem(f"trace {strand}", f"it could not be judged: {type(error).__name__}")
+
+    def _commit(self, outcome: Round | None, seen_until: int) -> None:
+        settle, max_wait = self.config.settle, self.config.max_wait
+        with self.store.transaction() as database:
+            changes = Changes(self.store.clock())
+            new_episodes = outcome.write(database, changes) if outcome else 0
+            for rule, problem in outcome.failures.items() if outcome else ():
+                self.store.note_problem(problem.place, problem.cause, rule)
+                database.execute("UPDATE findings SET deadline_ns = NULL WHERE deadline_ns AND rule = ?", [rule])
+            # After a start or a refusal, senders may hold the very span that a finding misses.
+            overdue = seen_until - max(max_wait, settle) if seen_until >= self._started + settle else 0
+            findings.settle(database, seen_until, overdue, changes, in_doubt=seen_until < self.last_refusal + settle)
+            quiet = episodes.quieten(database, overdue)
+            if changes:
+                for hook in self.on_findings:
+                    hook(database, self.policy, changes)
+            (waiting,) = database.execute("SELECT count(*) FROM findings WHERE state = 'waiting'").fetchone()
+        self._settled_until = seen_until
+        self.metrics.waiting.set(waiting)
+        self.metrics.episodes.inc(new_episodes + sum(stage == episodes.UNNAMED for stage, _, _ in quiet))
+        for _, asked, refused in quiet:
+            self.metrics.asked.observe(asked)
+            self.metrics.refused.observe(refused)
+        if outcome:
+            self.metrics.count_events(outcome.counts)
+            for rule, problem in outcome.failures.items():
+                self.metrics.rule_failures.labels(rule).inc()
+                logs.warning("a rule could not be run", rule=rule, cause=problem.cause)
+        if changes:
+            self.metrics.count_findings(changes)
+            _log(changes)
+
+    def close(self) -> None:
+        """Judge the live spans that are left, and move the tail into a file."""
+        with closing(self._reader):
+            while self.step() and self._unjudged_since:
+                pass
+            self._upkeep.flush()
+
+
+def _log(changes: Changes) -> None:
+    """The message stays out, since logs outlive `forget`."""
+    for state, found in (("settled", changes.settled), ("withdrawn", changes.withdrawn)):
+        violations = found.filter(verdict="violation").select("id", "rule", "severity", "trace_id", "span_id")
+        for finding in violations.head(_MOST_LOGGED).iter_rows(named=True):
+            logs.info(f"violation {state}", **finding)
+        if len(violations) > _MOST_LOGGED:
+            logs.info(f"more violations {state}", count=len(violations) - _MOST_LOGGED)

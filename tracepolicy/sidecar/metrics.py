@@ -1,0 +1,137 @@
+"""What Prometheus sees. Counters start at 0 with each process, and count a thing once, across restarts too."""
+
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+
+from tracepolicy.engine.findings import VERDICTS
+from tracepolicy.model.durations import SECOND
+from tracepolicy.policy import Policy
+from tracepolicy.sidecar.tallies import Counted
+from tracepolicy.store.findings import Changes
+
+OVERFLOW = "__overflow__"
+_LONGEST_LABEL = 100
+_MOST_TOOLS, _MOST_VERSIONS, _MOST_PAIRS = 200, 50, 1000
+_BLOCKERS = ("policy", "permission", "human", "model", "other")
+_DECISIONS = ("approved", "denied", "unknown")
+_REFUSALS = ("undecodable", "too_large", "unsupported", "unauthenticated", "overloaded", "storage")
+_DELAYS = (0.05, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 10, 30, 60)
+
+
+class _Cap:
+    """Lets the first so many distinct values through."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._seen: set[object] = set()
+
+    def admits(self, value: object) -> bool:
+        if len(self._seen) < self._most:
+            self._seen.add(value)
+        return value in self._seen
+
+    def label(self, value: str) -> str:
+        return value if len(value) <= _LONGEST_LABEL and self.admits(value) else OVERFLOW
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._tools, self._versions, self._pairs = _Cap(_MOST_TOOLS), _Cap(_MOST_VERSIONS), _Cap(_MOST_PAIRS)
+
+        by_rule = dict.fromkeys(("rule", "verdict", "severity"), ())
+        self._findings = self._counter("findings", "Settled findings of enforced rules.", **by_rule)
+        self._shadow = self._counter("shadow_findings", "Settled findings of shadow rules.", **by_rule)
+        self._withdrawn = self._counter("findings_withdrawn", "Settled findings that later spans undid.", **by_rule)
+        self._last_violation = self._gauge(
+            "last_violation_timestamp_seconds", "When a violation of this rule last settled, or 0.", "rule", "severity"
+        )
+        self.waiting = self._gauge("findings_waiting", "Findings that have not settled yet.")
+
+        self._calls = self._counter("calls", "Tool calls.", tool=(), outcome=(), service_version=())
+        self._blind = self._counter("calls_without_content", "Tool calls whose arguments are not known.")
+        self._interventions = self._counter("interventions", "Calls that were blocked.", blocked_by=_BLOCKERS)
+        self._approvals = self._counter("approvals", "Decisions on requests for approval.", decision=_DECISIONS)
+        self.episodes = self._counter("episodes", "Episodes.")
+        few = (0, 1, 2, 3, 5, 10, 20, 50)
+        self.asked = self._histogram("episode_approvals_asked", "Decisions in an episode, once it is quiet.", few)
+        self.refused = self._histogram("episode_approvals_refused", "Denials in an episode, once it is quiet.", few)
+
+        signals = ("traces", "logs")
+        self.received = self._counter("records_received", "Spans and log records made durable.", signal=signals)
+        self.rejected = self._counter("records_rejected", "Spans and log records that were invalid.", signal=signals)
+        self.refusals = self._counter("requests_refused", "OTLP requests that were not taken.", reason=_REFUSALS)
+        self.last_received = self._gauge("last_received_timestamp_seconds", "When a span or log record last came.")
+        self.lag = self._gauge("lag_seconds", "How long the oldest span that is still to be judged has waited.")
+        self.delay = self._histogram("judging_delay_seconds", "From a trace's new spans to their verdicts.", _DELAYS)
+        self.rule_failures = self._counter("rule_failures", "Times that a rule could not be run.", rule=())
+        self.unjudged = self._counter("unjudged_traces", "Traces that a fault kept from being judged.")
+        self.store_size = self._gauge("store_bytes", "The size that retention counts.")
+
+        self._policy = self._gauge("policy_info", "The policy in force.", "name", "hash")
+        self.reload_ok = self._gauge("policy_last_reload_successful", "0 while the policy's files do not load.")
+        self.forwarded = self._counter(
+            "forward_requests", "Requests to --forward.", result=("sent", "retried", "dropped")
+        )
+        self.forward_lag = self._gauge("forward_lag_seconds", "The age of the oldest request not yet forwarded.")
+
+    def _counter(self, name: str, text: str, **labels: tuple[str, ...]) -> Counter:
+        """The values of a lone label start at 0, or `increase` would miss the first of each."""
+        counter = Counter(f"tracepolicy_{name}", text, labels, registry=self.registry)
+        if len(labels) == 1:
+            for value in next(iter(labels.values())):
+                counter.labels(value)
+        return counter
+
+    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
+        return Gauge(f"tracepolicy_{name}", text, labels, registry=self.registry)
+
+    def _histogram(self, name: str, text: str, buckets: Iterable[float]) -> Histogram:
+        return Histogram(f"tracepolicy_{name}", text, buckets=list(buckets), registry=self.registry)
+
+    def adopt(self, policy: Policy, fingerprint: str) -> None:
+        self._policy.clear()
+        self._policy.labels(policy.name, fingerprint).set(1)
+        self.reload_ok.set(1)
+        for rule in policy.rules:
+            self.rule_failures.labels(rule.id)
+            for verdict in VERDICTS:
+                for counter in (self._shadow,) if rule.mode == "shadow" else (self._findings, self._withdrawn):
+                    counter.labels(rule.id, verdict, rule.severity)
+            if rule.mode != "shadow":
+                self._last_violation.labels(rule.id, rule.severity)
+
+    def count_findings(self, changes: Changes) -> None:
+        for *labels, shadow, number, trace_id, span_id in _grouped(changes.settled):
+            exemplar = {"trace_id": trace_id, "span_id": span_id or ""} if trace_id else None
+            (self._shadow if shadow else self._findings).labels(*labels).inc(number, exemplar)
+            if labels[1] == "violation" and not shadow:
+                self._last_violation.labels(labels[0], labels[2]).set(changes.now / SECOND)
+        for *labels, shadow, number, _, _ in _grouped(changes.withdrawn):
+            if not shadow:
+                self._withdrawn.labels(*labels).inc(number)
+
+    def count_events(self, counts: Mapping[Counted, int]) -> None:
+        for event, number in counts.items():
+            if event.kind == "approval":
+                self._approvals.labels(event.outcome if event.outcome in _DECISIONS else "unknown").inc(number)
+                continue
+            tool, version = self._tools.label(event.tool), self._versions.label(event.service_version)
+            if not self._pairs.admits((tool, version)):
+                tool = OVERFLOW
+            self._calls.labels(tool, event.outcome, version).inc(number)
+            if not event.has_content:
+                self._blind.inc(number)
+            if event.outcome == "blocked":
+                self._interventions.labels(event.blocked_by if event.blocked_by in _BLOCKERS else "other").inc(number)
+
+
+def _grouped(findings: pl.DataFrame) -> list[tuple[str, str, str, bool, int, str | None, str | None]]:
+    if findings.is_empty():
+        return []
+    groups = findings.group_by("rule", "verdict", "severity", "shadow")
+    return groups.agg(pl.len(), pl.col("trace_id", "span_id").last()).rows()

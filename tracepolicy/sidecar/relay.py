@@ -1,0 +1,94 @@
+"""A request as it is forwarded: protobuf, redacted as the store is, and otherwise as it came."""
+
+import base64
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import polars as pl
+from google.protobuf import json_format
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+
+from tracepolicy.spans.pieces import JsonPiece, ProtoPiece
+from tracepolicy.store.forwards import MESSAGES, record_lists
+from tracepolicy.store.privacy import OMITTED, Redactor
+
+_IDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id")
+_SHORTEST_SENSITIVE_NUMBER = 10**12
+
+
+def relayed(record: str, body: bytes, pieces: Sequence[ProtoPiece | JsonPiece], redactor: Redactor) -> bytes:
+    """Empty if the request holds no records."""
+    request = MESSAGES[record]()
+    if documents := [piece for piece in pieces if isinstance(piece, JsonPiece)]:
+        try:
+            json_format.ParseDict(json.loads(body, object_hook=_with_base64_ids), request, ignore_unknown_fields=True)
+        except (ValueError, TypeError, json_format.ParseError):
+            request.Clear()
+        # What is not plain OTLP/JSON is forwarded as far as it was understood.
+        for piece in () if any(record_lists(request)) else documents:
+            understood = json.loads(msgspec.json.encode(piece.request), object_hook=_with_base64_ids)
+            request.MergeFrom(json_format.ParseDict(understood, MESSAGES[record](), ignore_unknown_fields=True))
+    elif pieces:
+        request.ParseFromString(body)
+    if not any(record_lists(request)):
+        return b""
+    if redactor.cue or redactor.omit:
+        request.DiscardUnknownFields()  # they cannot be redacted
+        _redact(request, redactor)
+    return bytes(request.SerializeToString())
+
+
+def _with_base64_ids(fields: dict[str, Any]) -> dict[str, Any]:
+    for name in _IDS:
+        if isinstance(value := fields.get(name), str) and re.fullmatch("(?:[0-9a-fA-F]{16}){1,2}", value):
+            fields[name] = base64.b64encode(bytes.fromhex(value)).decode()
+    return fields
+
+
+def _redact(request: Any, redactor: Redactor) -> None:
+    slots: list[tuple[Any, str, str]] = []
+    _gather(request, redactor, slots)
+    before = pl.Series([text for _, _, text in slots], dtype=pl.String)
+    if (after := redactor.texts(before)) is not before:
+        for at in (before != after).arg_true():
+            setattr(slots[at][0], slots[at][1], after[at])
+
+
+def _gather(message: Any, redactor: Redactor, slots: list[tuple[Any, str, str]]) -> None:
+    """Every text in a message, with the field to put it back in. Values that their name condemns go at once."""
+    if isinstance(message, LogRecord) and message.HasField("body"):
+        older_names = (each.value.string_value for each in message.attributes if each.key == "event.name")
+        if redactor.fate(next(older_names, message.event_name)) == "omit":
+            message.body.string_value = OMITTED
+    for field, value in message.ListFields():
+        if field.message_type is None:
+            if isinstance(value, str):
+                slots.append((message, field.name, value))
+        elif field.message_type is KeyValue.DESCRIPTOR:
+            for entry in value:
+                _gather_entry(entry, redactor, slots)
+        else:
+            for item in value if field.is_repeated else [value]:
+                (_gather_value if isinstance(item, AnyValue) else _gather)(item, redactor, slots)
+
+
+def _gather_entry(entry: KeyValue, redactor: Redactor, slots: list[tuple[Any, str, str]]) -> None:
+    name, value = entry.key, entry.value
+    slots.append((entry, "key", name))
+    if redactor.fate(name) and (kind := value.WhichOneof("value")):
+        value.string_value = redactor.attribute(name, str(getattr(value, kind)))
+    else:
+        _gather_value(value, redactor, slots)
+
+
+def _gather_value(value: AnyValue, redactor: Redactor, slots: list[tuple[Any, str, str]]) -> None:
+    if text := value.string_value:
+        slots.append((value, "string_value", text))
+    elif abs(number := value.int_value) >= _SHORTEST_SENSITIVE_NUMBER:
+        slots.append((value, "string_value", str(number)))
+    elif not number:
+        _gather(value, redactor, slots)

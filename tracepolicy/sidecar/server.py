@@ -1,0 +1,251 @@
+"""A sidecar on the network: its listeners, its threads, and the order in which they start and stop."""
+
+import asyncio
+import ipaddress
+import os
+import signal
+import sqlite3
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import grpc
+import polars as pl
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client.exposition import choose_encoder
+
+from tracepolicy.model.durations import SECOND
+from tracepolicy.model.errors import PolicyError
+from tracepolicy.policy import Policy
+from tracepolicy.sidecar import logs
+from tracepolicy.sidecar.access import StartError, tls_context, tokens_of
+from tracepolicy.sidecar.api import failure
+from tracepolicy.sidecar.config import Address, Config
+from tracepolicy.sidecar.core import Sidecar
+from tracepolicy.sidecar.forwarder import Forwarder
+from tracepolicy.sidecar.intake import Intake
+from tracepolicy.sidecar.policies import PolicyFiles
+from tracepolicy.sidecar.receivers import Receiver
+from tracepolicy.store.policies import fingerprint
+from tracepolicy.store.snapshot import Snapshot
+from tracepolicy.store.writer import Store
+
+_TICK = 1.0  # seconds between looks at the policy's files, and at waits that end by the clock
+_LONGEST_PERIOD = 0.4  # seconds from one round's start to the next, while spans keep coming
+_GRACE = 5.0  # seconds for requests in flight at shutdown, and again for forwarding
+_PROBES = ("/healthz", "/readyz")
+
+
+class Server:
+    """Extensions add routes to `app`, hooks to `on_findings`, metrics to `registry`, and tasks with `every`."""
+
+    def __init__(self, config: Config, clock: Callable[[], int] = time.time_ns) -> None:
+        from tracepolicy.sidecar.extensions import EXTENSIONS
+
+        self.config = config
+        self.send_token, self.read_token = tokens_of(config)
+        self._tls = tls_context(config)
+        self._files = PolicyFiles(config.policy)
+        policy = self._files.load()
+        self.store = Store(config.data, clock)
+        try:
+            self.sidecar = Sidecar(config, policy, self.store)
+            self.registry, self.redactor = self.sidecar.metrics.registry, self.sidecar.redactor
+            self.on_findings = self.sidecar.on_findings
+            self.addresses: dict[str, Address] = {}  # as bound, by the name of the setting
+            self.unguarded: list[str] = []  # prefixes of the paths that check tokens themselves
+            self.app = web.Application(middlewares=[self._guard])
+            self.app.add_routes([web.get("/metrics", self._metrics), *(web.get(path, self._probe) for path in _PROBES)])
+            self._tasks: list[tuple[float, Callable[[], object]]] = []
+            self._intake = Intake(self.sidecar)
+            self._judging = threading.Thread(target=self._judge_until_stopped, name="judging", daemon=True)
+            self._is_ready = self._must_reload = False
+            self._stopping = threading.Event()
+            for install in EXTENSIONS:
+                install(self)
+        except BaseException:
+            self.store.close()
+            raise
+
+    @property
+    def policy(self) -> Policy:
+        return self.sidecar.policy
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.store.folder)
+
+    def every(self, seconds: float, task: Callable[[], object]) -> None:
+        """Run this in a thread of its own, with so long between runs. A fault is logged, and ends only that run."""
+        self._tasks.append((seconds, task))
+
+    def reload(self) -> None:
+        self._must_reload = True
+        self.sidecar.has_work.set()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """On leaving, it stops taking spans, then judges and forwards those that it has."""
+        config = self.config
+        async with AsyncExitStack() as stack:
+            stack.callback(self.store.close)
+            await self._serve_http(stack, "listen", self.app, config.listen)
+            forwarder = Forwarder(self.sidecar, config.forward) if config.forward else None
+            if forwarder:
+                stack.push_async_callback(_finish, forwarder, asyncio.create_task(forwarder.run()))
+            threads = [
+                self._judging,
+                *(threading.Thread(target=self._repeat, args=each, daemon=True) for each in self._tasks),
+            ]
+            for thread in (*threads, self._intake.thread):
+                thread.start()
+            stack.push_async_callback(asyncio.to_thread, self._drain, threads)
+            on_kept = forwarder.wake if forwarder else lambda _: None
+            receiver = Receiver(self._intake, self.send_token, config.max_request_size, on_kept)
+            if config.otlp_http:
+                await self._serve_http(stack, "otlp_http", receiver.http_app(), config.otlp_http)
+            if config.otlp_grpc:
+                await self._serve_grpc(stack, receiver.grpc_server(), config.otlp_grpc)
+            self._is_ready = True
+            logs.info("ready", **self.addresses, data=config.data, policy=config.policy, hash=fingerprint(self.policy))
+            try:
+                yield
+            finally:
+                self._is_ready = False
+                logs.info("draining")
+
+    async def _serve_http(self, stack: AsyncExitStack, name: str, app: web.Application, address: Address) -> None:
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        try:
+            await web.TCPSite(runner, *address, ssl_context=self._tls).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise StartError(f"--{name.replace('_', '-')} {address}: {cause}") from error
+        self.addresses[name] = Address(address.host, runner.addresses[0][1])
+
+    async def _serve_grpc(self, stack: AsyncExitStack, server: grpc.aio.Server, address: Address) -> None:
+        try:
+            if self.config.tls_cert and self.config.tls_key:
+                pair = (self.config.tls_key.read_bytes(), self.config.tls_cert.read_bytes())
+                port = server.add_secure_port(str(address), grpc.ssl_server_credentials([pair]))
+            else:
+                port = server.add_insecure_port(str(address))
+        except RuntimeError as error:
+            raise StartError(f"--otlp-grpc {address}: the address is in use, or is not this machine's") from error
+        await server.start()
+        stack.push_async_callback(server.stop, _GRACE)
+        self.addresses["otlp_grpc"] = Address(address.host, port)
+
+    def _drain(self, threads: list[threading.Thread]) -> None:
+        self._intake.close()
+        self._stopping.set()
+        self.sidecar.has_work.set()
+        for thread in threads:
+            thread.join()
+        try:
+            self.sidecar.close()
+        except (sqlite3.Error, OSError) as error:
+            logs.warning("some spans are left for the next start to judge", cause=str(error))
+
+    def _judge_until_stopped(self) -> None:
+        sidecar, next_look = self.sidecar, 0.0
+        while not self._stopping.is_set():
+            sidecar.has_work.clear()
+            started, pause = time.monotonic(), _TICK
+            try:
+                if self._must_reload or started >= next_look:
+                    next_look = started + _TICK / 2
+                    self._reload_if_due()
+                if sidecar.step():
+                    pause = 0
+                elif (ready_at := sidecar.next_settling()) is not None:
+                    pause = min(pause, (ready_at - self.store.clock()) / SECOND)
+            except (Exception, pl.exceptions.PanicException) as error:
+                logs.fault("judging failed, and is tried again", error)
+                self._stopping.wait(_TICK)
+            # A round has a fixed cost, so a steady trickle of spans is gathered up between rounds.
+            took = time.monotonic() - started
+            rest = max(0, min(4 * took + 0.02, _LONGEST_PERIOD) - took)
+            self._stopping.wait(rest)
+            sidecar.has_work.wait(max(0, pause - rest))
+
+    def _reload_if_due(self) -> None:
+        if not (self._files.have_changed() or self._must_reload):
+            return
+        self._must_reload = True  # until it is done, should the store fail
+        try:
+            policy = self._files.load()
+        except PolicyError as error:
+            self.sidecar.metrics.reload_ok.set(0)
+            logs.warning("the policy does not load, so the one before stays in force", mistakes=str(error))
+        else:
+            self.sidecar.adopt(policy)
+            logs.info("policy loaded", policy=self.config.policy, hash=fingerprint(policy), rules=len(policy.rules))
+        self._must_reload = False
+
+    def _repeat(self, seconds: float, task: Callable[[], object]) -> None:
+        while not self._stopping.is_set():
+            try:
+                task()
+            except (Exception, pl.exceptions.PanicException) as error:
+                logs.fault("a periodic task failed", error)
+            self._stopping.wait(seconds)
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path not in _PROBES:
+            if not (self.read_token.is_set or self.config.allow_anonymous or _is_local_name(request)):
+                raise failure(web.HTTPForbidden, "with no read token, ask for localhost, or pass --allow-anonymous")
+            if not request.path.startswith(tuple(self.unguarded)) and not self.read_token.admits_request(request):
+                refusal = failure(web.HTTPUnauthorized, "send `Authorization: Bearer TOKEN`, with the read token")
+                refusal.headers["WWW-Authenticate"] = "Bearer"
+                raise refusal
+        return await handler(request)
+
+    async def _probe(self, request: web.Request) -> web.Response:
+        """A full disk or a broken policy fails neither: in a pod, that would take the agent out of service."""
+        if self._is_ready and not (self._judging.is_alive() and self._intake.thread.is_alive()):
+            return web.Response(status=503, text="a thread has died\n")
+        if request.path == "/readyz" and not self._is_ready:
+            return web.Response(status=503, text="starting or draining\n")
+        return web.Response(text="ok\n")
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        return web.Response(body=await asyncio.to_thread(encode, self.registry), headers={"Content-Type": content_type})
+
+
+def _is_local_name(request: web.Request) -> bool:
+    """A web page can point its own domain at 127.0.0.1, and would then be allowed to read the answers."""
+    try:
+        name = request.url.host or "localhost"
+        return name == "localhost" or name.endswith(".localhost") or bool(ipaddress.ip_address(name))
+    except ValueError:
+        return False
+
+
+async def _finish(forwarder: Forwarder, task: asyncio.Task[None]) -> None:
+    forwarder.finish()
+    with suppress(TimeoutError):
+        await asyncio.wait_for(task, _GRACE)
+
+
+def serve(config: Config) -> None:
+    """Run until SIGTERM or SIGINT."""
+
+    async def run() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop.set)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        server = Server(config)
+        loop.add_signal_handler(signal.SIGHUP, server.reload)
+        async with server.running():
+            await stop.wait()
+        logs.info("stopped")
+
+    logs.configure(config.log_format)
+    asyncio.run(run())

@@ -1,0 +1,84 @@
+"""When the store flushes, compacts, expires and erases."""
+
+import sqlite3
+
+from tracepolicy.model.durations import SECOND
+from tracepolicy.sidecar import logs
+from tracepolicy.sidecar.config import Config
+from tracepolicy.sidecar.metrics import Metrics
+from tracepolicy.store import erasure, forwards, history
+from tracepolicy.store.privacy import Redactor
+from tracepolicy.store.recent import Recent
+from tracepolicy.store.writer import Store
+
+_FLUSH_MEMORY = history.FILE_MEMORY * 2 // 3
+_FLUSH_BATCHES = 500  # a reader pays for each batch in the tail
+_FLUSH_AGE = 300 * SECOND
+_RECENT_MEMORY = 128 << 20
+_RECENT_AGE = 600 * SECOND
+_TIDY_EVERY = 10 * SECOND
+
+
+class Upkeep:
+    """Runs in the thread that judges, so that no file goes while it is being read."""
+
+    def __init__(
+        self, store: Store, reader: sqlite3.Connection, config: Config, metrics: Metrics, redactor: Redactor
+    ) -> None:
+        self._store, self._reader, self._metrics, self._redactor = store, reader, metrics, redactor
+        self._retention = history.Retention(config.retention, config.retention_size)
+        self.recent = Recent(reader, store.folder, store.clock())
+        self._next_tidy = 0
+
+    def has_erasures(self) -> bool:
+        return erasure.has_requests(self._store)
+
+    def erase(self) -> None:
+        """The caller keeps new spans out meanwhile."""
+        try:
+            erasure.serve_requests(self._store, self._redactor)
+        finally:
+            self.recent = Recent(self._reader, self._store.folder, self._store.clock())
+        erasure.finish_requests(self._store)
+
+    def tend(self) -> None:
+        now, recent = self._store.clock(), self.recent
+        (oldest,) = self._reader.execute("SELECT arrived FROM tail ORDER BY batch LIMIT 1").fetchone() or (now,)
+        if (
+            recent.unflushed_memory >= min(_FLUSH_MEMORY, self._retention.size)
+            or recent.last - recent.flushed >= _FLUSH_BATCHES
+            or now - oldest >= min(_FLUSH_AGE, self._retention.age // 10 + 1)
+        ):
+            self.flush()
+        recent.trim(_RECENT_MEMORY, now - _RECENT_AGE)
+        if not now < self._next_tidy <= now + _TIDY_EVERY:
+            self._next_tidy = now + _TIDY_EVERY
+            self._tidy()
+
+    def flush(self) -> None:
+        if self.recent.last > self.recent.flushed:
+            history.flush(self._store, self.recent.unflushed())
+            self.recent.flushed, self._next_tidy = self.recent.last, 0
+
+    def _tidy(self) -> None:
+        """One file at a time, so that judging goes on between them."""
+        store, retention = self._store, self._retention
+        if expired := history.expire(store, retention):
+            self.recent.drop_through(expired.last_batch)
+        if expired or self._expire_forwards() or history.compact(store, retention):
+            self._next_tidy = 0
+        history.sweep(store)
+        self._metrics.store_size.set(history.size_of(store))
+
+    def _expire_forwards(self) -> bool:
+        """History goes first: these have reached no other place yet."""
+        with self._store.transaction() as database:
+            if forwards.waiting_since(database) is None:
+                return False
+            has_history = database.execute("SELECT 1 FROM files").fetchone()
+            is_full = not has_history and history.size_of(self._store) > self._retention.size
+            dropped = forwards.expire(database, self._store.clock() - (0 if is_full else self._retention.age))
+        if dropped:
+            self._metrics.forwarded.labels("dropped").inc(dropped)
+            logs.warning("retention dropped requests that were never forwarded", count=dropped)
+        return bool(dropped)

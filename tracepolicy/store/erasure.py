@@ -1,0 +1,147 @@
+"""Delete what a store holds of some episodes or users."""
+
+import itertools
+import json
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from tracepolicy.events import Needs, build_events
+from tracepolicy.policy import Policy
+from tracepolicy.store import forwards, history, index, layout, record
+from tracepolicy.store.layout import EACH, SPANS, StoreError, listed
+from tracepolicy.store.privacy import Redactor, redactor_of
+from tracepolicy.store.segments import no_rows, of_strands, read_file, write_file
+from tracepolicy.store.writer import Store, StoreBusy, connect
+
+_POLL_SECONDS = 0.1
+_STRANDS_AT_ONCE = 2000
+
+
+@dataclass(frozen=True)
+class Request:
+    episodes: list[str] = field(default_factory=list)
+    users: list[str] = field(default_factory=list)
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Erased:
+    """A trace goes whole, so `episodes` may name more than were asked for."""
+
+    episodes: list[str]
+    traces: int
+    records: int
+    findings: int
+    unmatched: list[str]  # the episodes and users that the store does not know
+
+
+def forget(folder: Path, request: Request, on_wait: Callable[[str], None]) -> Erased:
+    """Returns once the data is off the disk. A running sidecar is asked to do the work."""
+    if not layout.is_store(folder):
+        raise StoreError(f"{folder}: this is not a sidecar's data folder")
+    with closing(connect(folder)) as database:
+        layout.check_version(database, folder)
+        query = "INSERT INTO erasures (request) VALUES (?)"
+        number = database.execute(query, [json.dumps(asdict(request))]).lastrowid
+        for turn in itertools.count():
+            with suppress(StoreBusy), Store(folder) as store:
+                redactor = None
+                with suppress(StoreError, OSError):  # the key matters only for an id that is itself sensitive
+                    redactor = redactor_of(store)
+                serve_requests(store, redactor)
+                finish_requests(store)
+            query = "SELECT answer FROM erasures WHERE number = ? AND request IS NULL"
+            if row := database.execute(query, [number]).fetchone():
+                break
+            if turn == 50:
+                on_wait("waiting for the sidecar, and for any command that is reading the store")
+            time.sleep(_POLL_SECONDS)
+        database.execute("DELETE FROM erasures WHERE number = ?", [number])
+        # The log still has the pages as they were, until no reader needs them.
+        while database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            time.sleep(_POLL_SECONDS)
+    return Erased(**json.loads(row[0]))
+
+
+def has_requests(store: Store) -> bool:
+    with store.reading() as database:
+        return database.execute("SELECT 1 FROM erasures WHERE request IS NOT NULL").fetchone() is not None
+
+
+def serve_requests(store: Store, redactor: Redactor | None) -> None:
+    """No span may be added meanwhile. A request that a crash interrupts is still there afterwards."""
+    with store.reading() as database:
+        waiting = database.execute("SELECT number, request FROM erasures WHERE answer IS NULL").fetchall()
+    for number, text in waiting:
+        history.flush(store)
+        with store.transaction() as database:
+            erased = _erase(store, Request(**json.loads(text)), redactor)
+            database.execute("UPDATE erasures SET answer = ? WHERE number = ?", [json.dumps(asdict(erased)), number])
+
+
+def finish_requests(store: Store) -> None:
+    """A request is done only when the old files are gone."""
+    if history.sweep(store):
+        with store.transaction() as database:
+            database.execute("UPDATE erasures SET request = NULL WHERE answer IS NOT NULL")
+
+
+def _erase(store: Store, request: Request, redactor: Redactor | None) -> Erased:
+    with store.transaction() as database:
+        _link_unjudged(store)
+        strands: set[str] = set()
+        unmatched = []
+        for is_user, name in [*((False, each) for each in request.episodes), *((True, each) for each in request.users)]:
+            episodes = {name, redactor.texts(pl.Series([name]))[0]} if redactor else {name}
+            if is_user:
+                own = database.execute(f"SELECT strand FROM users WHERE user IN {EACH}", [listed(episodes)])
+                episodes = index.episodes_of(database, [row[0] for row in own])
+            found = index.strands_of(database, episodes)
+            strands |= found
+            unmatched += [] if found else [name]
+        episodes = index.episodes_of(database, strands)
+        findings = [
+            row[0] for row in database.execute(f"SELECT id FROM findings WHERE strand IN {EACH}", [listed(strands)])
+        ]
+        (records,) = database.execute(
+            f"SELECT total(count) FROM strands WHERE strand IN {EACH}", [listed(strands)]
+        ).fetchone()
+        if strands and not request.dry_run:
+            _rewrite_files(store, index.ranges_of(database, strands))
+            record.erase(database, findings)
+            forwards.erase(database, strands)
+            history.drop_strands(database, strands)
+            # What remains of an episode that shared a trace is judged again, as one that has lost spans.
+            database.execute(f"UPDATE episodes SET trimmed = 1 WHERE episode IN {EACH}", [listed(episodes)])
+            index.mark(database, index.strands_of(database, episodes), store.clock())
+    return Erased(sorted(episodes), len(strands), int(records), len(findings), unmatched)
+
+
+def _link_unjudged(store: Store) -> None:
+    """Find the episodes and users of the spans that no sidecar has judged yet."""
+    with store.transaction() as database:
+        waiting = index.unjudged(database)
+        for start in range(0, len(waiting), _STRANDS_AT_ONCE):
+            ranges = index.ranges_of(database, waiting[start : start + _STRANDS_AT_ONCE])
+            rows = pl.concat([no_rows(), *index.stored_rows(database, store.folder, ranges)])
+            records = build_events(rows, Policy(), Needs.only()).records
+            for table, column in (("links", "episode"), ("users", "user")):
+                pairs = records.select("strand", column).drop_nulls().unique().rows()
+                database.executemany(f"INSERT OR IGNORE INTO {table} (strand, {column}) VALUES (?, ?)", pairs)
+
+
+def _rewrite_files(store: Store, ranges: index.Ranges) -> None:
+    folder = store.folder / SPANS
+    with store.transaction() as database:
+        for file in index.files(database):
+            if not any(first <= file.last_batch and last >= file.first_batch for first, last in ranges.values()):
+                continue
+            kept = read_file(folder / file.name).filter(~of_strands(ranges))
+            if len(kept) < file.count:
+                extent = (file.first_batch, file.last_batch), (file.first_arrived, file.last_arrived)
+                history.swap(database, [file], [write_file(folder, kept, *extent)] if len(kept) else [])
