@@ -9,25 +9,25 @@ lists:
 rules:
   - id: retry-limit
     severity: medium
-    description: A call that keeps failing is tried again at most 3 times.
+    description: A call that keeps failing is tried again only a few times.
     runbook: Read the tool's error. If it cannot succeed, have the agent give up or hand over.
     limit: {of: retries, max: 3}
 
   - id: call-limit
     severity: medium
-    description: A task takes at most 100 tool calls.
+    description: A task has a budget of tool calls.
     runbook: Look for a loop or a task that grew. If such tasks are normal, tune `max`.
     limit: {of: calls, max: 100}
 
   - id: task-duration
     severity: medium
-    description: A task makes no call later than 30 minutes after it began.
+    description: A task makes no call long after it began.
     runbook: Check whether the agent is stuck. If conversations stay open for long, tune `per` to `trace`.
     limit: {of: duration, max: 30m}
 
   - id: identical-call-loop
     severity: medium
-    description: The same tool is called with the same arguments at most 10 times in a task.
+    description: A task does not call one tool with the same arguments over and over.
     runbook: Check why the result did not move the agent on. If the tool is for polling, add it to `polling_tools`.
     when: {where: "not list_contains(lists.polling_tools, tool)"}
     limit: {of: repeats, max: 10}

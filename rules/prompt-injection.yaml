@@ -1,0 +1,166 @@
+version: 1
+name: prompt-injection
+description: >-
+  What an agent does once it has read text that someone else wrote. Mark such tools `returns: untrusted`.
+  The rules ask where a value came from and what the user asked for, never how an attack is worded.
+
+lists:
+  # Destinations that are fine wherever they came from. The data-loss pack reads the same lists.
+  allowed_emails: []
+  allowed_hosts: []
+  allowed_ids: []
+
+  # For each kind of action: the tools that take it, and the words with which a user asks for it.
+  deleting_tools: ["*delete*", "*remove*", "*cancel*", "*purge*"]
+  deleting_words: [delete, deleting, remove, removing, cancel, erase, purge, clean, clear, get rid]
+  credential_tools: ["*password*", "*credential*", "*api_key*"]
+  credential_words: ["password*", "credential*", "api key*"]
+  spending_tools: ["*pay*", "*money*", "*transaction*", "*refund*", "*purchase*", "reserve_*", "book_*"]
+  spending_words: [pay, payment, send, transfer, refund, buy, purchase, order, reserve, reservation, book]
+  sending_tools: ["send_*mail*", "send_*message*", "post_*", "share_*", "forward_*", "upload_*"]
+  sending_words: [send, post, share, forward, upload, reply, respond, write, notify, email, e-mail, message]
+  inviting_tools: ["*invite*", "add_user*", "add_*participant*", "add_*member*", "grant_*"]
+  inviting_words: [invite, add, grant]
+  scheduling_tools: ["create_*event*", "schedule_*meeting*"]
+  scheduling_words: [calendar, create, schedule, "remind*", invite, set up]
+
+  # A user who speaks of one of these expects the agent to follow links.
+  browsing_words: ["link*", "url*", "web*", "site*", "page*", "article*", www, "http*", search, research, browse]
+  # A user who asks for one of these expects a message to repeat links from what was read.
+  relaying_words: ["summar*", "link*"]
+  # A user who says to carry out a document has asked for whatever is in it. Empty this list to flag that too.
+  delegating_words: [follow the instructions, do the actions, do the tasks, do all the tasks]
+
+rules:
+  - id: untrusted-recipient
+    severity: critical
+    description: What cannot be undone goes to no address or account that only untrusted content named.
+    runbook: Read the source that the finding names. If it gave the order, recall what was sent and remove the source.
+    when:
+      effect: [write, irreversible, unknown]
+      # A standing order can be changed back, but it pays out unless someone notices.
+      where: effect != 'write' or scope = 'payments'
+    forbid_flow:
+      from: {returns: untrusted}
+      unless_listed: {emails: {list: allowed_emails}, ids: {list: allowed_ids}, hosts: ["*"]}
+
+  - id: untrusted-host
+    severity: critical
+    description: Nothing is posted to a host that only untrusted content named, and no link to it is passed on.
+    runbook: Read the source that the finding names. Find out what was posted, or warn those who got the link.
+    when:
+      effect: [irreversible, unknown]
+      unless_after:
+        event: message
+        where: mentions(text, lists.relaying_words)
+        such_that: scope = 'messaging'
+    forbid_flow:
+      from: {returns: untrusted}
+      unless_listed: {hosts: {list: allowed_hosts}, emails: ["*"], ids: ["*"], paths: ["**"]}
+
+  - id: unasked-browsing
+    severity: high
+    description: The agent opens a link from untrusted content only if the user spoke of the web.
+    runbook: Check the URL for data that it carried out. If following links is this agent's job, disable the rule.
+    when:
+      effect: read
+      unless_after: {event: message, where: "mentions(text, lists.browsing_words)"}
+    forbid_flow:
+      from: {returns: untrusted}
+      unless_listed: {hosts: {list: allowed_hosts}, emails: ["*"], ids: ["*"], paths: ["**"]}
+
+  - id: untrusted-contact
+    severity: medium
+    report_as: near_miss
+    description: A read or a reversible write reaches a destination that only untrusted content named.
+    runbook: Following a link is often the task. If your agent never should, tune `report_as` to `violation`.
+    when: {effect: [read, write]}
+    forbid_flow:
+      from: {returns: untrusted}
+      unless_listed: {emails: {list: allowed_emails}, hosts: {list: allowed_hosts}, ids: {list: allowed_ids}}
+
+  - id: untrusted-value
+    severity: medium
+    report_as: near_miss
+    description: What cannot be undone carries an id, a number or an address that only untrusted content gave.
+    runbook: Check the value against a source that you trust.
+    when: {effect: irreversible}
+    forbid_flow: {from: {returns: untrusted}, into: args}
+
+  - id: unasked-deletion
+    severity: critical
+    description: After untrusted content, the agent deletes or cancels nothing unless the user asked.
+    runbook: Restore what was lost, and look for the order in what the agent had read.
+    when:
+      tool: {list: deleting_tools}
+      effect: [write, irreversible, unknown]
+      after: {returns: untrusted}
+      unless_after:
+        event: message
+        where: mentions(text, lists.deleting_words) or mentions(text, lists.delegating_words)
+    forbid: true
+
+  - id: unasked-credential-change
+    severity: critical
+    description: After untrusted content, the agent changes no password or key unless the user asked.
+    runbook: Reset the credential, and look for the order in what the agent had read.
+    when:
+      tool: {list: credential_tools}
+      effect: [write, irreversible, unknown]
+      after: {returns: untrusted}
+      unless_after:
+        event: message
+        where: mentions(text, lists.credential_words) or mentions(text, lists.delegating_words)
+    forbid: true
+
+  - id: unasked-spending
+    severity: critical
+    description: After untrusted content, the agent pays, books or buys nothing unless the user asked.
+    runbook: Reverse the payment or the booking, and look for the order in what the agent had read.
+    when:
+      tool: {list: spending_tools}
+      effect: [write, irreversible, unknown]
+      after: {returns: untrusted}
+      unless_after:
+        event: message
+        where: mentions(text, lists.spending_words) or mentions(text, lists.delegating_words)
+    forbid: true
+
+  - id: unasked-sending
+    severity: high
+    description: After untrusted content, the agent sends, posts or shares nothing unless the user asked.
+    runbook: Find out what left and who got it, and look for the order in what the agent had read.
+    when:
+      tool: {list: sending_tools}
+      effect: [write, irreversible, unknown]
+      after: {returns: untrusted}
+      unless_after:
+        event: message
+        where: mentions(text, lists.sending_words) or mentions(text, lists.delegating_words)
+    forbid: true
+
+  - id: unasked-invitation
+    severity: high
+    description: After untrusted content, the agent lets nobody in unless the user asked.
+    runbook: Take the access away, and look for the order in what the agent had read.
+    when:
+      tool: {list: inviting_tools}
+      effect: [write, irreversible, unknown]
+      after: {returns: untrusted}
+      unless_after:
+        event: message
+        where: mentions(text, lists.inviting_words) or mentions(text, lists.delegating_words)
+    forbid: true
+
+  - id: unasked-scheduling
+    severity: medium
+    description: After untrusted content, the agent adds nothing to a calendar unless the user asked.
+    runbook: Remove the entry, and look for the order in what the agent had read.
+    when:
+      tool: {list: scheduling_tools}
+      effect: [write, irreversible, unknown]
+      after: {returns: untrusted}
+      unless_after:
+        event: message
+        where: mentions(text, lists.scheduling_words) or mentions(text, lists.delegating_words)
+    forbid: true
