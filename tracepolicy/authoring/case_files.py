@@ -1,19 +1,16 @@
 """Find, read and write the case files that stand beside a policy."""
 
 import glob
-import io
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
 from tracepolicy.authoring.cases import Case, CaseFile
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
 from tracepolicy.policy import Policy
-from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
+from tracepolicy.policy.documents import Mapping, one_line, parse_yaml, read_text
 from tracepolicy.policy.fields import listed
 from tracepolicy.policy.includes import locate
 from tracepolicy.policy.loader import load_policy
@@ -94,21 +91,6 @@ def _unknown_rules(case: Case, raw: Mapping, policy: Policy) -> Iterator[Diagnos
             yield Diagnostic(
                 place, "unknown-rule", f"this case is not judged by `{name}`", "add it to the case's `rule`"
             )
-
-
-def one_line(value: Any) -> str:
-    """Plain data as YAML that reads back the same, whatever text it holds."""
-    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = True, 2**30, False  # type: ignore[assignment]
-    yaml.representer.ignore_aliases = lambda _: True
-    yaml.representer.add_representer(str, _represent_text)
-    yaml.dump([value], stream)
-    return stream.getvalue().strip()[1:-1]
-
-
-def _represent_text(representer: Any, text: str) -> Any:
-    is_plain = text.isascii() and text.isprintable() and not text.startswith(("?", ":", "-"))
-    return representer.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_plain else '"')
 
 
 def case_text(cases: Sequence[dict[str, Any]]) -> str:

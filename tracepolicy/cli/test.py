@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from tracepolicy.cli.common import print_lines, warn
+from tracepolicy.cli.common import warn
+from tracepolicy.cli.output import output_options, write_data, write_lines
 
 
 @click.command(short_help="Run the cases that stand beside a policy.")
@@ -19,6 +20,7 @@ from tracepolicy.cli.common import print_lines, warn
 )
 @click.option("--strict", is_flag=True, help="Also fail if no case fires one of the policy's own rules.")
 @click.option("--all", "everything", is_flag=True, help="List the cases that hold too.")
+@output_options("text", "junit")
 @click.argument("policies", nargs=-1)
 @click.pass_context
 def test(
@@ -27,6 +29,8 @@ def test(
     files: tuple[Path, ...],
     strict: bool,
     everything: bool,
+    form: str,
+    output: Path | None,
     policies: tuple[str, ...],
 ) -> None:
     """Run a policy's cases, and name the rules that no case fires.
@@ -43,24 +47,35 @@ def test(
     from tracepolicy.authoring.case_files import case_path, case_paths, load_suite
     from tracepolicy.authoring.case_runs import run_cases, unfired_rules
     from tracepolicy.policy import load_policy
-    from tracepolicy.reports.case_log import case_log, conclusion
+    from tracepolicy.reports.case_log import case_checks, case_log, conclusion
+    from tracepolicy.reports.junit import Check, junit
+    from tracepolicy.reports.terminal import line
 
     if not named and not policies:
         raise click.UsageError("Name a policy, such as policy.yaml.")
-    verdicts = []
+    lines: list[str] = []
+    checks: list[Check] = []
     for reference in _references([*named, *policies]):
         suites = [load_suite(reference, path) for path in files or case_paths(reference)]
-        policy, results = suites[0].policy if suites else load_policy(reference), []
+        policy, results, first = suites[0].policy if suites else load_policy(reference), [], len(checks)
         for suite in suites:
             own = run_cases(suite.policy, suite.cases)
-            print_lines(case_log(suite, own, everything=everything))
+            lines += case_log(suite, own, everything=everything)
+            checks += case_checks(reference, suite, own)
             results += own
-        if not results:
-            warn(f"{reference} has no cases; write some in {files[0] if files else case_path(reference)}")
         unfired = unfired_rules(policy, results)
-        verdicts.append(bool(results) and all(each.holds for each in results) and not (strict and unfired))
-        print_lines(conclusion(reference, results, unfired, passed=verdicts[-1]))
-    ctx.exit(0 if verdicts and all(verdicts) else 1)
+        if not results:
+            lines.append(line(f"{reference} has no cases; write some in {files[0] if files else case_path(reference)}"))
+            checks.append(Check(reference, "failure", "it has no cases"))
+        elif strict:
+            checks += [Check(f"{reference}: {rule}", "failure", "no case fires this rule") for rule in unfired]
+        passed = all(check.outcome == "passed" for check in checks[first:])
+        lines += conclusion(reference, results, unfired, passed=passed)
+    if form == "junit":
+        write_data(junit("cases", checks), output)
+    else:
+        write_lines(lines, output)
+    ctx.exit(0 if all(check.outcome == "passed" for check in checks) else 1)
 
 
 def _references(arguments: Sequence[str]) -> Iterator[str]:

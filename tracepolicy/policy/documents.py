@@ -1,7 +1,9 @@
-"""YAML as plain data that remembers where each key and value stood."""
+"""YAML as plain data that remembers where each key and value stood, and plain data as YAML."""
 
+import json
 import re
 from collections.abc import Hashable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,12 @@ from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError
-from tracepolicy.model.text import encoding_of
+from tracepolicy.model.text import encoding_of, printable
 
 _MOST_VALUES = 1_000_000  # aliases can make a small file expand without end
 _POLICY_SHAPE = "a policy has `version: 1` and `rules:` at its top"
+_PLAIN = re.compile(r"(?a)[A-Za-z_]([\w ./@+-]*[\w./])?|\d+(\.\d+)?(ms|[smhd])")
+_RESERVED = ("true", "false", "null", "yes", "no", "on", "off")
 _MERGE = "tag:yaml.org,2002:merge"
 _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
 _TEXT = {f"tag:yaml.org,2002:{name}" for name in ("str", "timestamp", "value")}
@@ -83,6 +87,20 @@ def _syntax_hint(place: Place) -> str:
     if "\t" in place.source_line:
         return "indent with spaces, not tabs"
     return "check the indentation and brackets, and quote a value that starts with * or ! or holds `: `"
+
+
+def one_line(value: Any) -> str:
+    """YAML that reads back the same and stays on its line, whatever text it holds."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{one_line(key)}: {one_line(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(one_line, value)) + "]"
+    if not isinstance(value, str):
+        return str(value) if isinstance(value, Decimal) else json.dumps(value)
+    if _PLAIN.fullmatch(value) and value.lower() not in _RESERVED:
+        return value
+    # Between double quotes, YAML reads JSON's escapes and Python's.
+    return printable(json.dumps(value, ensure_ascii=not {"\ufffe", "\uffff"}.isdisjoint(value)))
 
 
 class _Builder:

@@ -20,7 +20,8 @@ def joined(words: Sequence[str], last: str = "or") -> str:
 def selector(spec: Selector, kinds: Sequence[str] | None = None) -> str:
     """Such as `irreversible call to issue_refund where args.amount > 100`."""
     effects = [effect.replace("unknown", "unlisted") for effect in spec.effect or ()]
-    words = [joined(each) for each in (spec.outcome, effects) if each]
+    outcomes = [outcome.replace("ok", "successful") for outcome in spec.outcome or ()]
+    words = [joined(each) for each in (outcomes, effects) if each]
     words.append(joined([_NOUNS.get(kind, kind) for kind in kinds or spec.kinds]))
     if spec.tool is not None:
         words.append(f"to {joined(spec.tool)}" if "call" in (kinds or spec.kinds) else f"on {joined(spec.tool)}")
@@ -48,7 +49,7 @@ def look_back(spec: LookBack) -> str:
         phrase += f" in the last {format_duration(spec.within)}"
     if spec.until:
         phrase += f", not followed by {with_article(selector(spec.until))}{_ties(spec.until.same or ())}"
-    return phrase + (f", the last of which has {spec.such_that}" if spec.such_that else "")
+    return phrase + (f", if {spec.such_that} holds for the last such event" if spec.such_that else "")
 
 
 def follow_up(spec: verbs.RequireAfter) -> str:
@@ -61,6 +62,15 @@ def maximum(limit: verbs.Limit) -> str:
 
 def limit_group(limit: verbs.Limit) -> str:
     return f"per {limit.per}" + (f" in {format_duration(limit.window)}" if limit.window else "")
+
+
+def _limit(spec: verbs.Limit) -> str:
+    counted = {"retries": "retries in a row", "repeats": "identical calls", "duration": "since the task's start"}
+    what = counted.get(spec.of.name, spec.of.text if spec.of.name in ("calls", "tokens") else f"on {spec.of.text}")
+    compared = (
+        "" if spec.match is None else f", comparing {joined(spec.match, 'and') if spec.match else 'the tool'} alone"
+    )
+    return f"a limit of {maximum(spec)} {what} {limit_group(spec)}{compared}"
 
 
 def _approval(spec: verbs.RequireApproval) -> str:
@@ -84,9 +94,9 @@ def _destinations(spec: verbs.AllowDestinations) -> str:
         if (entries := getattr(spec, kind)) is not None:
             allowed = [entry for entry in entries if not entry.startswith("!")]
             refused = [entry[1:] for entry in entries if entry.startswith("!")]
-            phrase = f"the {kind} {joined(allowed, 'and')}" if allowed else f"no {kind}"
+            phrase = f"only the {kind} {joined(allowed, 'and')}" if allowed else f"no {kind}"
             lists.append(phrase + (f" (never {joined(refused)})" if refused else ""))
-    return "may reach only " + "; ".join(lists) + (", also in the HTTP requests under it" if spec.network else "")
+    return "may reach " + "; ".join(lists) + (", also in the HTTP requests under it" if spec.network else "")
 
 
 def _demand(rule: Rule) -> str:
@@ -97,7 +107,7 @@ def _demand(rule: Rule) -> str:
     if rule.require_approval:
         return f"needs {_approval(rule.require_approval)}"
     if rule.limit:
-        return f"counts toward a limit of {maximum(rule.limit)} on {rule.limit.of.text} {limit_group(rule.limit)}"
+        return f"counts toward {_limit(rule.limit)}"
     if rule.allow_destinations:
         return _destinations(rule.allow_destinations)
     if rule.require_before:
@@ -113,7 +123,7 @@ def _demand(rule: Rule) -> str:
     if content := rule.forbid_content:
         things = [each.replace("pii", "personal data") for each in content.detect]
         things += [f"/{pattern}/" for pattern in content.patterns]
-        return f"must not have {joined(things)} in its {joined(content.places)}"
+        return f"must not have {joined(things)} in its {joined(content.places).replace('args', 'arguments')}"
     if fit := rule.require_conformance:
         demands = ["fit its tool's schema"] * fit.fits_schema + ["be the call that the model proposed"] * fit.proposal
         return f"must {joined(demands, 'and')}"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, PlainValidator, ValidationInfo, WithJsonSchema
+from pydantic import BeforeValidator, GetJsonSchemaHandler, PlainValidator, ValidationInfo, WithJsonSchema
 
 from tracepolicy.model.durations import parse_duration
 from tracepolicy.model.errors import suggest
@@ -90,6 +90,12 @@ def _reader(use: Use) -> Callable[[Any, ValidationInfo], Expression]:
     return lambda value, info: expression(value, use, info)
 
 
+class _OneOrList:
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        several = handler(core)
+        return {"anyOf": [several["items"], several]}
+
+
 _EXPRESSION_SCHEMA = WithJsonSchema({"type": ["string", "boolean"]})
 _ENTRY = {
     "anyOf": [
@@ -98,8 +104,8 @@ _ENTRY = {
     ]
 }
 
-Text = Annotated[str, BeforeValidator(_text)]
-Some = Annotated[tuple[T, ...], BeforeValidator(_some)]
+Text = Annotated[str, BeforeValidator(_text), WithJsonSchema({"type": ["string", "number"]})]
+Some = Annotated[tuple[T, ...], BeforeValidator(_some), _OneOrList()]
 Entries = Annotated[
     tuple[Text, ...],
     BeforeValidator(expand_lists),

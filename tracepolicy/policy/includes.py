@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import Field
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml, read_text
@@ -19,9 +21,10 @@ _SETTINGS = ("episode", "clock_skew")
 
 
 class Include(Model):
-    pack: str
-    disable: tuple[str, ...] = ()
-    tune: dict[str, dict[str, Any]] = {}  # noqa: RUF012 (pydantic copies defaults)
+    pack: str = Field(description="A file, relative to this one, or a pack such as builtin:baseline.")
+    disable: tuple[str, ...] = Field((), description="The ids of the rules to leave out.")
+    tune: dict[str, dict[str, Any]] = Field({}, description="By rule id, the keys to change. null removes one.")
+    mode: Literal["enforce", "shadow"] | None = Field(None, description="For all of its rules, unless tuned.")
 
 
 def pack_names() -> list[str]:
@@ -113,6 +116,9 @@ def _adjusted(pack: Mapping, entry: Mapping, diagnostics: list[Diagnostic]) -> M
             diagnostics.append(
                 Diagnostic(place, "unknown-rule", f"{entry['pack']} has no `{rule}`", suggest(rule, ids))
             )
+    for rule in rules if entry.get("mode") else ():
+        if isinstance(rule, Mapping):
+            rule.take(entry, "mode")
     if disabled or tuned:
         kept = Sequence(rules.place)
         for at, (rule_id, rule) in enumerate(zip(ids, rules, strict=True)):

@@ -38,6 +38,7 @@ def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]
     lists = document.get("lists")
     context = Context()
     if isinstance(lists, dict):
+        lists |= {name: [] for name, items in lists.items() if items is None}
         context.lists = {name: items if isinstance(items, list) else [] for name, items in lists.items()}
     rules = [rule for rule in _listed(document.get("rules")) if isinstance(rule, Mapping)]
     diagnostics.extend(_across_rules(rules))

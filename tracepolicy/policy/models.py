@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
 from tracepolicy.model.errors import Place
 from tracepolicy.model.globs import look_up
@@ -123,6 +123,11 @@ class Rule(Model):
         return next((name for name in VERBS if getattr(self, name) is not None), "")
 
     @property
+    def prohibits(self) -> bool:
+        """Whatever it selects breaks it."""
+        return self.forbid is not None and self.forbid.text.lower() == "true"
+
+    @property
     def kinds(self) -> tuple[Kind, ...]:
         """The kinds of event that the rule judges."""
         if self.when.event:
@@ -165,6 +170,7 @@ class Source:
         return rule_id in self.rule_places and self.rule_places[rule_id].file.startswith("builtin:")
 
 
+NamedList = Annotated[tuple[Any, ...], WithJsonSchema({"type": ["array", "null"]})]
 _UNLISTED = Tool.model_construct()
 
 
@@ -175,7 +181,7 @@ class Policy(Model, frozen=False):
     episode: TextValue | None = Field(None, description="An expression that names an event's episode.")
     clock_skew: Duration = Field(0, description="How far the clocks of two services may differ.")
     tools: dict[str, Tool] = Field({}, description="The inventory. An exact key wins, else the first glob.")
-    lists: dict[str, tuple[Any, ...]] = Field({}, description="lists.name in an expression, {list: name} in a list.")
+    lists: dict[str, NamedList] = Field({}, description="lists.name in an expression, {list: name} in a list.")
     prices: dict[str, Price] = Field({}, description="By model name or glob.")
     signals: tuple[Signal, ...] = ()
     rules: tuple[Rule, ...] = ()

@@ -1,12 +1,16 @@
 """The results of a policy's cases, as text."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import click
 
 from tracepolicy.authoring.case_files import Suite
 from tracepolicy.authoring.case_runs import Difference, Result
 from tracepolicy.model.errors import Place
 from tracepolicy.model.text import counted
+from tracepolicy.reports.junit import Check
 from tracepolicy.reports.terminal import Lines, line
 
 
@@ -17,13 +21,14 @@ def case_log(suite: Suite, results: Sequence[Result], *, everything: bool = Fals
                 yield line(("good", "ok    "), result.case.name)
             continue
         yield line(("violation", "FAIL  "), ("strong", result.case.name))
-        for problem in result.failures:
-            yield line(str(problem), indent=2)
-        for difference in result.differences:
-            yield from _difference(
-                difference, places[difference.step - 1], result.case.steps[difference.step - 1].repeat
-            )
+        yield from _faults(result, places)
         yield ""
+
+
+def _faults(result: Result, places: Sequence[Place]) -> Lines:
+    yield from (line(str(problem), indent=2) for problem in result.failures)
+    for each in result.differences:
+        yield from _difference(each, places[each.step - 1], result.case.steps[each.step - 1].repeat)
 
 
 def _difference(difference: Difference, place: Place, repeats: int) -> Lines:
@@ -36,6 +41,14 @@ def _difference(difference: Difference, place: Place, repeats: int) -> Lines:
     yield line("got       ", f"{difference.rule}: {', '.join(found) or 'no finding'}", indent=4)
     if difference.found:
         yield line(("faint", difference.found[0].message), indent=14)
+
+
+def case_checks(name: str, suite: Suite, results: Sequence[Result]) -> Iterator[Check]:
+    """For JUnit."""
+    for result, places in zip(results, suite.step_places, strict=True):
+        details = [click.unstyle(text) for text in _faults(result, places)]
+        outcome: Literal["passed", "failure"] = "passed" if result.holds else "failure"
+        yield Check(f"{name}: {result.case.name}", outcome, details[0].strip() if details else "", details)
 
 
 def conclusion(name: str, results: Sequence[Result], unfired: Sequence[str], *, passed: bool) -> Lines:

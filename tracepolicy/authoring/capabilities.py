@@ -1,0 +1,68 @@
+"""What a policy lets each tool do, read from the policy alone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from tracepolicy.engine.verbs.destinations import kinds_of
+from tracepolicy.model.globs import is_glob, matches
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.selectors import Selector
+
+ANY_OTHER_TOOL = "(any other tool)"
+
+
+@dataclass(frozen=True)
+class Capability:
+    tool: str
+    status: Literal["automatic", "needs approval", "prohibited"]
+    # The enforced rules that hold this tool back, and not just every call.
+    guards: tuple[Rule, ...]
+
+
+def may_select(selector: Selector, name: str, policy: Policy) -> bool:
+    """Whether the inventory leaves it open that a call to this tool is selected."""
+    tool = policy.tool(name)
+    return (
+        (selector.tool is None or any(matches(glob, name) or matches(name, glob) for glob in selector.tool))
+        and (selector.effect is None or tool.effect in selector.effect)
+        and (selector.scope is None or tool.scope in selector.scope)
+        and (selector.returns is None or bool(set(tool.returns) & set(selector.returns)))
+    )
+
+
+def capabilities(policy: Policy, seen: Iterable[str] = ()) -> list[Capability]:
+    """For the inventory's entries, the tools that rules name, those that traces show, and then any other."""
+    named = {name for rule in policy.own_rules for name in rule.when.tool or ()}
+    named |= {name for rule in policy.rules if rule.forbid for name in rule.when.tool or () if not is_glob(name)}
+    return [_capability(policy, name) for name in (*sorted({*policy.tools, *named, *seen}), ANY_OTHER_TOOL)]
+
+
+def _capability(policy: Policy, name: str) -> Capability:
+    guards = tuple(rule for rule in policy.rules if _guards(rule, name, policy))
+    always = [rule for rule in guards if _always_applies(rule, name)]
+    if any(rule.prohibits for rule in always):
+        return Capability(name, "prohibited", guards)
+    return Capability(name, "needs approval" if any(rule.require_approval for rule in always) else "automatic", guards)
+
+
+def _always_applies(rule: Rule, name: str) -> bool:
+    when = rule.when
+    takes_all = when.tool is None or any(matches(glob, name) for glob in when.tool)
+    may_run = when.outcome is None or {"ok", "failed"} <= set(when.outcome)
+    return takes_all and may_run and not (when.where or when.after or when.unless_after or rule.exceptions)
+
+
+def _guards(rule: Rule, name: str, policy: Policy) -> bool:
+    when, tool = rule.when, policy.tool(name)
+    is_enforced = rule.mode == "enforce" and rule.report_as == "violation"
+    if not is_enforced or "call" not in rule.kinds or not may_select(when, name, policy):
+        return False
+    if rule.allow_destinations:
+        return bool(tool.destinations and kinds_of(tool) & rule.allow_destinations.allowlists().keys())
+    if rule.forbid_flow:
+        return bool(tool.destinations) or rule.forbid_flow.into == "args"
+    if rule.forbid_content or rule.require_conformance or (rule.forbid_after and "stop" in rule.forbid_after.kinds):
+        return False  # they hold for any agent, and say nothing of when this tool may be used
+    is_aimed = any(each is not None for each in (when.tool, when.effect, when.scope, when.returns))
+    return is_aimed or rule.require_approval is not None or rule.prohibits

@@ -1,0 +1,111 @@
+"""What is doubtful in a policy that loads: rules that can do nothing, and risky tools that nothing holds back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+
+import polars as pl
+
+from tracepolicy.authoring.capabilities import ANY_OTHER_TOOL, Capability, capabilities
+from tracepolicy.authoring.draft import REVIEW_MARK
+from tracepolicy.authoring.guesses import guess_effect
+from tracepolicy.model.text import counted
+from tracepolicy.offline.audit import Audit, audit_traces
+from tracepolicy.offline.parts import Part
+from tracepolicy.offline.traces import Traces
+from tracepolicy.policy import Policy, Rule, english
+from tracepolicy.policy.documents import read_text
+from tracepolicy.policy.selectors import Selector
+from tracepolicy.policy.walk import parts
+from tracepolicy.sql.database import workspace
+from tracepolicy.sql.lookbacks import select
+from tracepolicy.sql.query import Query
+
+
+@dataclass(frozen=True)
+class Checkup:
+    policy: Policy
+    capabilities: list[Capability]
+    warnings: list[str]
+    audit: Audit | None  # these three only with traces
+    calls: dict[str, int]  # by tool
+    selected: dict[str, int]  # by rule, the events that it selects or may select
+
+    @property
+    def idle_rules(self) -> list[Rule]:
+        return [rule for rule in self.policy.rules if self.selected.get(rule.id) == 0]
+
+    @property
+    def unguarded(self) -> list[str]:
+        """The tools that may change something, and that no enforced rule holds back."""
+
+        def is_risky(name: str) -> bool:
+            effect = self.policy.tool(name).effect
+            return guess_effect(name) != "read" if effect == "unknown" else effect != "read"
+
+        bare = [each.tool for each in self.capabilities if not each.guards and each.tool != ANY_OTHER_TOOL]
+        return [name for name in bare if is_risky(name) and (self.audit is None or name in self.calls)]
+
+    @property
+    def doubts(self) -> int:
+        """It is no fault that a prohibition is idle, or a rule of a pack, which is written for many agents."""
+        idle = [rule for rule in self.idle_rules if rule in self.policy.own_rules and not rule.prohibits]
+        return len(self.warnings) + len(idle) + (len(self.unguarded) if self.audit else 0)
+
+
+def check_policy(policy: Policy, traces: Traces | None, today: date) -> Checkup:
+    warnings = list(_warnings(policy, today))
+    if traces is None:
+        return Checkup(policy, capabilities(policy), warnings, None, {}, {})
+    audit = audit_traces(traces, policy, extract=_counts)
+    calls, selected = (
+        dict(audit.extracted[table].group_by("name").sum().iter_rows()) for table in ("calls", "selected")
+    )
+    return Checkup(policy, capabilities(policy, calls), warnings + audit.warnings, audit, calls, selected)
+
+
+def _counts(part: Part) -> dict[str, pl.DataFrame]:
+    counts = []
+    with workspace(part.events) as space:
+        for rule in part.policy.rules:
+            query = Query()
+            counts.append(
+                (rule.id, space.run(query, f"SELECT count(*) FROM {select(query, rule.when, rule.kinds)}").item())
+            )
+    return {
+        "calls": part.events.filter(kind="call").group_by(name="tool").len().drop_nulls(),
+        "selected": pl.DataFrame(counts, schema={"name": pl.String, "len": pl.Int64}, orient="row"),
+    }
+
+
+def _warnings(policy: Policy, today: date) -> Iterator[str]:
+    source = policy.source
+    if not policy.rules:
+        yield "the policy has no rules, so it checks nothing"
+    elif all(rule.mode == "shadow" for rule in policy.rules):
+        yield "every rule is in shadow, so no run can fail"
+    if source.path and (marks := read_text(source.path, source.name).count(REVIEW_MARK)):
+        yield f"{counted(marks, 'guess is', 'guesses are')} still marked REVIEW"
+    for name in sorted(source.unused_lists):
+        yield f"no rule reads the list `{name}`"
+    needing: dict[str, list[str]] = {}
+    for rule in policy.rules:
+        for lack in dict.fromkeys(lack for each in parts(rule, Selector) for lack in _lacks(each, policy)):
+            needing.setdefault(lack, []).append(rule.id)
+        for each in rule.exceptions:
+            if each.expires and each.expires < today:
+                yield f"rule {rule.id}: the exception for `{each.where}` expired on {each.expires}"
+    for lack, ids in needing.items():
+        yield f"no tool in the inventory has `{lack}`, which matters to {english.joined(ids, 'and')}"
+
+
+def _lacks(selector: Selector, policy: Policy) -> Iterator[str]:
+    tools = policy.tools.values()
+    present: dict[str, set[str | None]] = {
+        "effect": {"unknown", *(tool.effect for tool in tools)},
+        "scope": {tool.scope for tool in tools},
+        "returns": {kind for tool in tools for kind in tool.returns},
+    }
+    for key, values in present.items():
+        if (wanted := getattr(selector, key)) and not values & set(wanted):
+            yield f"{key}: {english.joined(wanted)}"

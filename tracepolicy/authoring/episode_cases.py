@@ -1,0 +1,171 @@
+"""A real episode as a case, with no more of its content than the rules need."""
+
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.authoring.case_files import case_text
+from tracepolicy.authoring.case_runs import run_cases
+from tracepolicy.authoring.cases import Case
+from tracepolicy.authoring.explaining import Explanation
+from tracepolicy.authoring.redaction import Redactor
+from tracepolicy.model.content import decode_json
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.expressions import Expression
+from tracepolicy.policy.selectors import Selector
+from tracepolicy.policy.walk import parts
+
+Row = dict[str, Any]
+
+_HEADER = """\
+# From a real episode. Secrets, id and account numbers, mail addresses and the ids of people are replaced, and
+# content that the rules do not read is left out. Names and other free text may remain: read it before you commit it.
+cases:
+"""
+_LEFT_OUT = "(left out)"
+_CONTEXT = ("user", "tenant", "agent", "scenario", "service", "service_version", "environment")
+_MILLISECOND = 10**6
+
+
+def episode_case(explained: Explanation) -> tuple[str, bool]:
+    """A case file, and whether its case gets the findings that the episode did."""
+    rule, policy = explained.rule, explained.policy
+    if rule:
+        policy = policy.model_copy(update={"rules": (rule,)})
+    findings = explained.findings.filter(pl.col("rule").is_in([each.id for each in policy.rules]))
+    steps = _Steps(policy, explained.events, findings).written()
+    name = f"{rule.id} on {explained.finding['time']:%Y-%m-%d}" if rule and explained.finding else "a clean episode"
+    redactor = Redactor(explained.policy, explained.events)
+    case = {"name": name, **({"rule": rule.id} if rule else {}), "steps": list(map(redactor.step, steps))}
+    (result,) = run_cases(policy, [Case.model_validate(_as_read(case))])
+    return _HEADER + case_text([case]), result.holds
+
+
+def _as_read(value: Any) -> Any:
+    """With the numbers that YAML will give back."""
+    if isinstance(value, dict):
+        return {key: _as_read(item) for key, item in value.items()}
+    return list(map(_as_read, value)) if isinstance(value, list) else float(value) if type(value) is Decimal else value
+
+
+class _Steps:
+    def __init__(self, policy: Policy, events: pl.DataFrame, findings: pl.DataFrame) -> None:
+        self._policy, self._rules = policy, policy.rules
+        self._events = events.rows(named=True)
+        self._expected: dict[int, dict[str, str]] = {}
+        for seq, rule, verdict in findings.select("seq", "rule", "verdict").rows():
+            self._expected.setdefault(seq, {})[rule] = verdict
+        readers = (*policy.rules, *policy.signals)
+        self._expressions = list(parts(readers, Expression))
+        self._names = {name for each in self._expressions for name in each.names}
+        self._kinds = {kind for each in parts(readers, Selector) for kind in each.kinds}
+        self._kinds |= {kind for rule in policy.rules for kind in rule.kinds}
+
+    def _reads(self, name: str) -> bool:
+        has_flow = any(rule.forbid_flow for rule in self._rules) and name in ("result", "text")
+        return name in self._names or has_flow or any(rule.sql for rule in self._rules)
+
+    def written(self) -> list[Row]:
+        events = [event for event in self._events if self._is_step(event)]
+        calls = {event["span_id"]: number for number, event in enumerate(events, 1) if event["kind"] == "call"}
+        traces = list(dict.fromkeys(event["trace_id"] for event in events))
+        by_trace = any(rule.limit and rule.limit.per == "trace" for rule in self._rules)
+        steps = []
+        for number, event in enumerate(events, 1):
+            step = self._action(event) | self._times(event, events[0]) | self._context(event)
+            if calls.get(event["parent_id"], number) < number:
+                step["inside"] = calls[event["parent_id"]]
+            if by_trace:
+                step["trace"] = traces.index(event["trace_id"]) + 1
+            steps.append(step | ({"expect": self._expected[event["seq"]]} if event["seq"] in self._expected else {}))
+        return steps
+
+    def _is_step(self, event: Row) -> bool:
+        if event["kind"] == "model":
+            return "model" in self._kinds or self._reads("model") or any(map(_reads_model_calls, self._rules))
+        if event["kind"] == "message":
+            return event["text"] is not None
+        # What a signal made of another step, it will make again.
+        is_signalled = any(signal.when and signal.meaning == event["kind"] for signal in self._policy.signals)
+        sources = (other for other in self._events if other["kind"] in ("call", "message", "model"))
+        return not is_signalled or all(other["span_id"] != event["span_id"] for other in sources)
+
+    def _action(self, event: Row) -> Row:
+        has_finding = event["seq"] in self._expected
+        match event["kind"]:
+            case "message":
+                return {"user": event["text"] if self._reads("text") else _LEFT_OUT}
+            case "model":
+                return self._model_call(event, has_finding)
+            case "approval":
+                verb = "deny" if event["decision"] == "denied" else "approve"
+                said = _present(id=event["call_id"], by=event["approver"], role=event["role"], method=event["method"])
+                return {verb: event["tool"] or "unknown", "args": _content(event, "args"), **said}
+            case "call":
+                step = {"call": event["tool"] or "unknown", "args": _content(event, "args")}
+                if self._reads("result") or (has_finding and self._scans("result")):
+                    step["result"] = _content(event, "result")
+                is_shown = self._reads("error") or (has_finding and self._scans("error"))
+                error = (is_shown and event["error"]) or "failed" if event["outcome"] == "failed" else None
+                needs_id = any(rule.require_approval or rule.require_conformance for rule in self._rules)
+                blocked_by = event["blocked_by"] if event["outcome"] == "blocked" else None
+                return step | _present(id=event["call_id"] if needs_id else None, error=error, blocked_by=blocked_by)
+        return {"event": event["kind"]}
+
+    def _scans(self, place: str) -> bool:
+        return any(rule.forbid_content and place in rule.forbid_content.places for rule in self._rules)
+
+    def _model_call(self, event: Row, has_finding: bool) -> Row:
+        tokens = [event["input_tokens"], event["output_tokens"]]
+        step = {"model": event["model"] or "unknown", "tokens": None if None in tokens else tokens}
+        step |= {place: event[place] for place in ("input", "output") if has_finding and self._scans(place)}
+        proposes = [
+            {"call": call["tool"], "args": decode_json(call["proposed_args"]), **_present(id=call["call_id"])}
+            for call in self._events
+            if call["proposed_by"] == event["seq"] and call["proposed_args"] and any(map(_reads_proposals, self._rules))
+        ]
+        error = "failed" if event["outcome"] == "failed" else None
+        return step | _present(cost=event["cost"], proposes=proposes or None, error=error)
+
+    def _times(self, event: Row, first: Row) -> Row:
+        start, end, origin = (ns // _MILLISECOND for ns in (event["start_ns"], event["end_ns"], first["start_ns"]))
+        lasts = _present(lasts=_seconds(end - start) if end > start else None)
+        if self._reads("time") or any(each.expires for rule in self._rules for each in rule.exceptions):
+            return {"time": (datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=start)).isoformat(), **lasts}
+        return {"at": _seconds(start - origin), **lasts}
+
+    def _context(self, event: Row) -> Row:
+        context = _present(**{name: event[name] for name in _CONTEXT if name in self._names})
+        recorded = {
+            "attributes": {
+                each["key"]: decode_json(each["value"]) if each["is_json"] and each["value"] else each["value"]
+                for each in event.get("attributes") or ()
+            },
+            "resource": decode_json(event["resource"] or "{}"),
+        }
+        for root, key, *_ in (path for each in self._expressions for path in each.fields if len(path) > 1):
+            if key in recorded.get(root, ()):
+                context.setdefault(root, {})[key] = recorded[root][key]
+        return {"context": context} if context else {}
+
+
+def _reads_proposals(rule: Rule) -> bool:
+    return rule.require_conformance is not None and rule.require_conformance.proposal
+
+
+def _reads_model_calls(rule: Rule) -> bool:
+    return _reads_proposals(rule) or (rule.limit is not None and rule.limit.of.name == "duration")
+
+
+def _present(**values: Any) -> Row:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _content(event: Row, name: str) -> Any:
+    return event[f"{name}_text"] if event[name] is None else decode_json(event[name])
+
+
+def _seconds(milliseconds: int) -> str:
+    return f"{Decimal(milliseconds) / 1000:f}s"

@@ -1,0 +1,103 @@
+"""Pick one finding, and work out which events of its episode decided it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.model.errors import InputError, suggest
+from tracepolicy.offline.audit import Audit
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.expressions.names import json_path
+from tracepolicy.policy.verbs import Limit
+from tracepolicy.sql.database import Workspace, workspace
+from tracepolicy.sql.lookbacks import look_back, select
+from tracepolicy.sql.query import Query
+
+_SHORTEST_PREFIX = 4
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Explanation:
+    policy: Policy
+    episode: str
+    events: pl.DataFrame  # the whole episode, not masked
+    findings: pl.DataFrame  # all of the episode's
+    finding: dict[str, Any] | None  # None for an episode that has none
+    deciding: list[int]  # the other events that decided it, by `seq`
+
+    @property
+    def rule(self) -> Rule | None:
+        return next((rule for rule in self.policy.rules if self.finding and rule.id == self.finding["rule"]), None)
+
+
+def explain(audit: Audit, wanted: str) -> Explanation:
+    """`wanted` is a finding's id or the start of one. A rule's id or an episode stands for its worst finding."""
+    finding = _chosen(audit, wanted)
+    episode = finding["episode"] if finding else wanted
+    events, findings = audit.events_of([episode]).sort("seq"), audit.findings.filter(episode=episode)
+    deciding: set[int] = set()
+    if finding:
+        rule = next(rule for rule in audit.policy.rules if rule.id == finding["rule"])
+        deciding = {finding["witness"], *_deciding(rule, events, finding["seq"])} - {None, finding["seq"]}
+    return Explanation(audit.policy, episode, events, findings, finding, sorted(deciding & set(events["seq"])))
+
+
+def _chosen(audit: Audit, wanted: str) -> dict[str, Any] | None:
+    findings, rules = audit.findings, [rule.id for rule in audit.policy.rules]
+    if wanted in rules or wanted in audit.episodes["episode"]:
+        found = findings.filter(pl.col("rule" if wanted in rules else "episode") == wanted)
+        if found.is_empty() and wanted in rules:
+            raise InputError(f"the rule `{wanted}` has no finding in these traces")
+        return found.row(0, named=True) if len(found) else None
+    found = findings.filter(pl.col("id").str.starts_with(wanted.lower()) & (len(wanted) >= _SHORTEST_PREFIX))
+    if len(found) > 1:
+        raise InputError(f"several findings start with `{wanted}`: {', '.join(found['id'].head(_MOST_NAMED))}")
+    if found.is_empty():
+        is_id = all(mark in "0123456789abcdef" for mark in wanted.lower())
+        hint = "a finding's id depends on its rule, so give the same --policy" if is_id else suggest(wanted, rules)
+        raise InputError(f"`{wanted}` is no finding, rule or episode here; {hint}")
+    return found.row(0, named=True)
+
+
+def _deciding(rule: Rule, events: pl.DataFrame, seq: int) -> list[int]:
+    """Beyond the witness that the verb names: what made the rule apply, and what a limit counted."""
+    found: list[int] = []
+    with workspace(events) as space:
+        for spec in filter(None, (rule.when.after, rule.when.unless_after)):
+            query = Query()
+            asker = query.step("asker", f"SELECT * FROM events WHERE seq = {seq}")
+            found += space.run(query, f"SELECT witness FROM {look_back(query, asker, rule.kinds, spec)}").to_series()
+        if rule.limit:
+            found += _counted(rule, rule.limit, events, space, seq)
+    return found
+
+
+def _counted(rule: Rule, limit: Limit, events: pl.DataFrame, space: Workspace, seq: int) -> list[int]:
+    own = events.filter(seq=seq).row(0, named=True)
+    if limit.per == "trace":
+        events = events.filter(trace_id=own["trace_id"])
+    earlier = events.filter(pl.col("seq") < seq, pl.col("outcome").ne_missing("blocked"))
+    if limit.window:
+        earlier = earlier.filter(pl.col("start_ns") > own["start_ns"] - limit.window)
+    query, tests = Query(), ["true"]
+    if not isinstance(limit.per, str):
+        tests.append(" = ".join(f"({limit.per.to_sql(query.bind, row).sql})" for row in ("e", "own")))
+    if limit.of.name in ("retries", "repeats"):
+        paths = ["$"] if limit.match is None else [json_path(name.split(".")) for name in limit.match]
+        same = (
+            f"json_extract(e.args, {path})::VARCHAR IS NOT DISTINCT FROM json_extract(own.args, {path})::VARCHAR"
+            for path in map(query.bind, paths)
+        )
+        tests += ["e.tool = own.tool", *same]
+    among = "events" if limit.of.name == "duration" else select(query, rule.when, rule.kinds)
+    grouped = space.run(
+        query, f"SELECT e.seq FROM {among} e, events own WHERE own.seq = {seq} AND {' AND '.join(tests)}"
+    )
+    earlier = earlier.filter(pl.col("seq").is_in(grouped["seq"].implode()))
+    if limit.of.name == "duration":
+        earlier = earlier.filter(pl.col("kind").is_in(["call", "model"])).head(1)
+    if limit.of.name == "retries":
+        earlier = earlier.filter((pl.col("outcome") == "ok").cum_sum(reverse=True) == 0)
+    return earlier["seq"].to_list()

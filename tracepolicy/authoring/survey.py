@@ -1,0 +1,166 @@
+"""What traces show of an agent's tools: the shapes of their arguments, where they reached, and what is usual."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.authoring.guesses import guess_destination, looks_like
+from tracepolicy.authoring.tool_definitions import Definition, definitions_in, recorded_definitions
+from tracepolicy.model.content import MASKS, decode_json
+from tracepolicy.offline.audit import Audit, audit_traces
+from tracepolicy.offline.parts import Part
+from tracepolicy.offline.traces import Traces
+from tracepolicy.policy import Policy
+from tracepolicy.scan.destinations import Declared, Kind, destinations
+
+Path = tuple[str | None, ...]  # keys, with None for the items of a list
+
+_DEEPEST = 6
+_MOST_FIELDS = 60  # an object with more is keyed by data, not by names
+_LONGEST_VALUE = 2000
+_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", Decimal: "number"}
+_FIELDS = pl.Schema(
+    {"tool": pl.String(), "path": pl.String(), "type": pl.String(), "looks": pl.String(), "count": pl.Int64()}
+)
+_VALUES = pl.Schema({"tool": pl.String(), "path": pl.String(), "value": pl.String(), "episode": pl.String()})
+
+
+@dataclass
+class Shape:
+    """Every value that one argument has had."""
+
+    types: set[str] = field(default_factory=set)
+    looks: Counter[str] = field(default_factory=Counter)
+    parts: dict[str | None, "Shape"] = field(default_factory=dict)
+
+    def at(self, path: Path) -> "Shape":
+        return self.parts.setdefault(path[0], Shape()).at(path[1:]) if path else self
+
+    def schema(self) -> dict[str, Any]:
+        """Nothing is `required`, since a field that was always given may still be optional."""
+        types = sorted(self.types)
+        if types in ([], ["null"]):
+            return {}
+        schema: dict[str, Any] = {"type": types[0] if len(types) == 1 else types}
+        if "object" in types and len(self.parts) <= _MOST_FIELDS:
+            schema["properties"] = {name: self.parts[name].schema() for name in sorted(filter(None, self.parts))}
+        elif "object" in types:
+            schema["additionalProperties"] = True
+        if None in self.parts:
+            schema["items"] = self.parts[None].schema()
+        return schema
+
+    def leaves(self, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Counter[str]]]:
+        """Each named field that may hold text, alone or in a list, and what its values looked like."""
+        own = self.parts.get(None, self)
+        if above and not own.types & {"object", "boolean"}:
+            yield above, self.looks + own.looks
+        for name in sorted(filter(None, own.parts)):
+            yield from own.parts[name].leaves((*above, name))
+
+
+@dataclass
+class SeenTool:
+    name: str
+    calls: int = 0
+    shape: Shape = field(default_factory=Shape)
+    definition: Definition | None = None
+
+    @property
+    def destinations(self) -> dict[str, Declared]:
+        fields = dict(self.shape.leaves())
+        for name in self.definition.arguments if self.definition else ():
+            if name not in self.shape.parts:
+                fields[name,] = Counter()
+        guessed = {".".join(path): guess_destination(self.name, path, looks) for path, looks in fields.items()}
+        return {path: kind for path, kind in guessed.items() if kind}
+
+    @property
+    def prose_with_links(self) -> list[str]:
+        return [".".join(path) for path, looks in self.shape.leaves() if looks["text"]]
+
+
+@dataclass(frozen=True)
+class Survey:
+    audit: Audit
+    tools: list[SeenTool]
+    reached: dict[Kind, Counter[str]]  # in how many episodes
+    tasks: pl.DataFrame  # for each episode with a call: its `calls` and `duration`
+
+
+def survey(traces: Traces) -> Survey:
+    audit = audit_traces(traces, Policy.model_validate({}), extract=_extract)
+    found, tools = audit.extracted, dict[str, SeenTool]()
+
+    def tool(name: str) -> SeenTool:
+        return tools.setdefault(name, SeenTool(name))
+
+    for name, calls in found["calls"].iter_rows():
+        tool(name).calls += calls
+    for name, path, kind, looks, count in found["fields"].iter_rows():
+        shape = tool(name).shape.at(tuple(json.loads(path)))
+        shape.types.add(kind)
+        if kind == "string":
+            shape.looks[looks] += count
+    for definition in definitions_in(found["definitions"]["text"].unique().sort()):
+        tool(definition.name).definition = definition
+    return Survey(audit, [tools[name] for name in sorted(tools)], _reached(found["values"], tools), found["tasks"])
+
+
+def _reached(values: pl.DataFrame, tools: dict[str, SeenTool]) -> dict[Kind, Counter[str]]:
+    declared = {name: tool.destinations for name, tool in tools.items()}
+    seen: set[tuple[Kind, str, str]] = set()
+    for tool, path, value, episode in values.iter_rows():
+        if kind := declared[tool].get(path):
+            found = destinations({"value": value}, {"value": kind})
+            seen |= {(each.kind, each.value, episode) for each in found if each.value and each.parsed}
+    reached: dict[Kind, Counter[str]] = {}
+    for sort, value, _ in seen:
+        reached.setdefault(sort, Counter())[value] += 1
+    return reached
+
+
+def _extract(part: Part) -> dict[str, pl.DataFrame]:
+    calls = part.events.filter(kind="call").drop_nulls("tool")
+    fields: Counter[tuple[str, Path, str, str]] = Counter()
+    values: set[tuple[str, str, str, str]] = set()
+    for tool, args, episodes in calls.drop_nulls("args").group_by("tool", "args").agg("episode").iter_rows():
+        for path, value in _walk(decode_json(args)):
+            is_text = isinstance(value, str) and value not in ("", *MASKS)
+            looks = looks_like(value[:_LONGEST_VALUE]) if is_text else ""
+            if is_text or value not in MASKS:
+                fields[tool, path, _TYPES.get(type(value), "null"), looks] += len(episodes) * is_text
+            names = [name for name in path if name]
+            if names and (is_text or type(value) is int) and guess_destination(tool, names, {looks: 1}):
+                values |= {(tool, ".".join(names), str(value), episode) for episode in episodes}
+    rows = [(tool, json.dumps(path), kind, looks, count) for (tool, path, kind, looks), count in fields.items()]
+    return {
+        "calls": calls.group_by("tool").len(),
+        "fields": pl.DataFrame(rows, schema=_FIELDS, orient="row"),
+        "values": pl.DataFrame(list(values), schema=_VALUES, orient="row"),
+        "definitions": recorded_definitions(part.rows).to_frame("text"),
+        "tasks": _tasks(part.events),
+    }
+
+
+def _walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    yield path, value
+    if isinstance(value, dict | list) and len(path) < _DEEPEST:
+        for key, item in value.items() if isinstance(value, dict) else ((None, each) for each in value):
+            yield from _walk(item, (*path, key))
+
+
+def _tasks(events: pl.DataFrame) -> pl.DataFrame:
+    is_call, start = pl.col("kind") == "call", pl.col("start_ns")
+    return (
+        events.filter(pl.col("kind").is_in(["call", "model"]))
+        .group_by("episode")
+        .agg(calls=is_call.sum(), duration=start.filter(is_call).max() - start.min())
+        .filter(pl.col("calls") > 0)
+        .drop("episode")
+    )

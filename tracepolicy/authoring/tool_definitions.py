@@ -1,0 +1,75 @@
+"""The definitions of tools that frameworks record on model calls. They know arguments that no call has used yet."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+from jsonschema import Draft202012Validator, SchemaError
+
+_KEYS = r"^(gen_ai\.tool\.definitions|ai\.prompt\.tools|mlflow\.chat\.tools|llm\.tools\.\d+\.tool\.json_schema)$"
+_SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema", "parameters_json_schema")
+_ANNOTATIONS = ("title", "description", "default", "examples", "$schema")
+_NAMED_SCHEMAS = ("properties", "$defs", "definitions")
+_INNER_SCHEMAS = ("items", "additionalProperties", "anyOf", "oneOf", "allOf")
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    schema: dict[str, Any] | None
+
+    @property
+    def arguments(self) -> list[str]:
+        return list((self.schema or {}).get("properties", ()))
+
+
+def recorded_definitions(rows: pl.DataFrame) -> pl.Series:
+    """The distinct texts in a span table that define tools."""
+    entries = rows["attributes"].explode(empty_as_null=False, keep_nulls=False).struct.unnest()
+    return entries.filter(pl.col("key").str.contains(_KEYS))["value"].drop_nulls().unique()
+
+
+def definitions_in(texts: Iterable[str]) -> Iterator[Definition]:
+    for text in texts:
+        try:
+            yield from _read(text)
+        except (ValueError, RecursionError):  # cut short or masked; the calls still show the arguments
+            continue
+
+
+def _read(value: Any) -> Iterator[Definition]:
+    if isinstance(value, str):
+        value = json.loads(value)
+    if isinstance(value, list):
+        for item in value:
+            yield from _read(item)
+    elif isinstance(value, dict) and isinstance(value.get("function"), dict):
+        yield from _read(value["function"])
+    elif isinstance(value, dict) and isinstance(value.get("name"), str) and value["name"]:
+        schema = next((_bare(value[key]) for key in _SCHEMA_KEYS if isinstance(value.get(key), dict)), None)
+        yield Definition(value["name"], schema if schema and _is_valid(schema) else None)
+
+
+def _is_valid(schema: dict[str, Any]) -> bool:
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError:
+        return False
+    return True
+
+
+def _bare(schema: Any) -> Any:
+    """Without the prose, which constrains nothing."""
+    if not isinstance(schema, dict):
+        return list(map(_bare, schema)) if isinstance(schema, list) else schema
+    bare = {key: value for key, value in schema.items() if key not in _ANNOTATIONS and value is not None}
+    for key, value in bare.items():
+        if key in _NAMED_SCHEMAS and isinstance(value, dict):
+            bare[key] = {name: _bare(each) for name, each in value.items()}
+        elif key in _INNER_SCHEMAS:
+            bare[key] = _bare(value)
+        elif key == "type" and isinstance(value, str):
+            bare[key] = value.lower()  # Gemini writes STRING
+    return bare

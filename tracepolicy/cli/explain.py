@@ -1,0 +1,71 @@
+"""`tracepolicy explain`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tracepolicy.cli.common import BAD_USAGE, traces_options, warn
+from tracepolicy.cli.output import write_data, write_lines
+
+if TYPE_CHECKING:
+    from tracepolicy.offline.traces import Traces
+
+
+@click.command(short_help="Show one finding in its episode, or turn that into a case.")
+@click.option("-p", "--policy", default="builtin:baseline", show_default=True, help="A policy file, or a pack.")
+@click.option("--all", "everything", is_flag=True, help="Show every event of the episode.")
+@click.option("--case", "as_case", is_flag=True, help="Write the episode as a redacted case file for `test`.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write to this file and not to standard output.",
+)
+@click.argument("finding")
+@traces_options
+@click.pass_context
+def explain(
+    ctx: click.Context,
+    policy: str,
+    everything: bool,
+    as_case: bool,
+    output: Path | None,
+    finding: str,
+    traces: "Traces",
+) -> None:
+    """Show one finding in its episode's timeline, with the events that decided it.
+
+    FINDING is a finding's id, or its first few characters. A rule's id or an episode stands for its worst finding.
+
+    Exits with 2 if there is no such finding, or for damaged input; 1 if the case does not get the episode's
+    findings; else 0.
+
+    \b
+    Examples:
+      tracepolicy explain --policy policy.yaml 5d7fcf96 traces/
+      tracepolicy explain --policy policy.yaml 5d7fcf96 traces/ --case -o policy.incident.cases.yaml
+    """
+    from tracepolicy.authoring import explaining
+    from tracepolicy.authoring.episode_cases import episode_case
+    from tracepolicy.offline.audit import audit_traces, load_enforceable
+    from tracepolicy.offline.listing import readable_needs
+    from tracepolicy.reports.explanation import explanation_lines
+
+    output = None if output == Path("-") else output
+    if as_case and output and output.is_file():
+        raise click.UsageError(f"{output} exists; name a new file, such as policy.incident.cases.yaml")
+    loaded = load_enforceable(policy)
+    audit = audit_traces(traces, loaded, needs=readable_needs(loaded))
+    for error in audit.errors:
+        warn(f"error: {error}")
+    explained, holds = explaining.explain(audit, finding), True
+    if as_case:
+        text, holds = episode_case(explained)
+        write_data([text], output)
+    else:
+        write_lines(explanation_lines(explained, everything=everything), output)
+    if not holds:
+        warn("The case does not get the findings that the episode did: they turn on something that was redacted,")
+        warn("or that lies outside the episode. `tracepolicy test` shows where; put a made-up value there.")
+    ctx.exit(BAD_USAGE if audit.errors else 0 if holds else 1)

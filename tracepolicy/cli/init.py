@@ -1,0 +1,56 @@
+"""`tracepolicy init`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tracepolicy.cli.common import BAD_USAGE, traces_options, warn
+from tracepolicy.cli.output import write_data
+from tracepolicy.model.text import counted
+
+if TYPE_CHECKING:
+    from tracepolicy.offline.traces import Traces
+
+
+@click.command(short_help="Draft a policy from traces.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write to this file and not to standard output.",
+)
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@traces_options
+@click.pass_context
+def init(ctx: click.Context, output: Path | None, force: bool, traces: "Traces") -> None:
+    """Draft a commented policy from traces: the tools, their arguments and destinations, and the usual limits.
+
+    Effects are guessed from names and marked for review. The destinations that calls reached are suggested in
+    comments, since history may hold an attack.
+
+    Exits with 2 for damaged input, after drafting from the rest; 3 if no tool call was found; else 0.
+
+    \b
+    Example:
+      tracepolicy init --output policy.yaml traces/
+    """
+    from tracepolicy.authoring.draft import draft_policy
+    from tracepolicy.authoring.survey import survey
+    from tracepolicy.offline.audit import UNVERIFIED
+
+    output = None if output == Path("-") else output
+    if output and output.is_file() and not force:
+        raise click.UsageError(f"{output} exists; --force replaces it")
+    seen = survey(traces)
+    for problem in seen.audit.input_problems:
+        warn(f"error: {problem}")
+    if seen.audit.summary.calls:
+        services = seen.audit.episodes["service"].drop_nulls().mode().sort()
+        write_data([draft_policy(seen, services[0] if len(services) else "agent")], output)
+        warn(f"Drafted a policy for {counted(len(seen.tools), 'tool')}. Review it, then run `tracepolicy check`.")
+    else:
+        warn(
+            f"no tool call was found in {counted(seen.audit.summary.spans, 'span')}, so there is nothing to draft from"
+        )
+    ctx.exit(BAD_USAGE if seen.audit.input_problems else 0 if seen.audit.summary.calls else UNVERIFIED)

@@ -1,0 +1,114 @@
+"""A policy read back, and an agent's capabilities on one page."""
+
+from collections import Counter
+from typing import Any
+
+from tracepolicy.authoring.capabilities import ANY_OTHER_TOOL, Capability
+from tracepolicy.authoring.checking import Checkup
+from tracepolicy.model.text import counted
+from tracepolicy.policy import Policy, Rule, english
+from tracepolicy.reports.document import Cell, Document, Item, Section, Table, Tone, Toned
+
+_TONES: dict[str, Tone] = {"automatic": "good", "needs approval": "near_miss", "prohibited": "violation"}
+
+
+def checkup_document(checkup: Checkup) -> Document:
+    policy, audit = checkup.policy, checkup.audit
+    idle = [Item(rule.id + _why_idle(rule, policy)) for rule in checkup.idle_rules]
+    unguarded = [Item(_risk(checkup, name)) for name in checkup.unguarded]
+    lists = {
+        "Rules": [_rule(rule, checkup.selected.get(rule.id)) for rule in policy.rules],
+        "Rules that select nothing in these traces": idle,
+        "Risky tools that no enforced rule covers": unguarded,
+        "Warnings": list(map(Item, checkup.warnings)),
+        "Errors": [Item(str(error)) for error in audit.errors] if audit else [],
+    }
+    sizes = {"rule": policy.rules, "tool": policy.tools, "trigger": policy.triggers, "gate": policy.gates}
+    headline = ", ".join(counted(len(part), noun) for noun, part in sizes.items() if part or noun == "rule")
+    if audit:
+        headline += f", held against {counted(audit.summary.calls, 'call')}"
+    if checkup.doubts:
+        headline += f"; {counted(checkup.doubts, 'thing')} to look at"
+    is_whole = not audit or (audit.summary.calls and not audit.errors)
+    verdict = (
+        Toned("near_miss" if checkup.doubts else "good", "VALID") if is_whole else Toned("unverifiable", "INCOMPLETE")
+    )
+    sections = [Section(title, [items]) for title, items in lists.items() if items]
+    return Document(f"Policy: {policy.name}", verdict, f"{policy.name}: {headline}", sections)
+
+
+def _rule(rule: Rule, selected: int | None) -> Item:
+    selects = "" if selected is None else f", selects {counted(selected, 'event')}"
+    said: list[Cell] = [Toned("faint", " ".join(rule.description.split()))] if rule.description else []
+    return Item(Toned("strong", f"{rule.id} ({rule.severity}{selects})"), [*said, english.read_back(rule)])
+
+
+def _why_idle(rule: Rule, policy: Policy) -> str:
+    if rule.prohibits:
+        return " (a prohibition, so that may be as it should)"
+    return "" if rule in policy.own_rules else " (from a pack)"
+
+
+def _risk(checkup: Checkup, name: str) -> str:
+    effect = checkup.policy.tool(name).effect.replace("unknown", "no effect in the inventory")
+    return f"{name}: {effect}" + (f", {counted(checkup.calls[name], 'call')}" if name in checkup.calls else "")
+
+
+def capabilities_document(checkup: Checkup) -> Document:
+    policy = checkup.policy
+    headings = ["tool", "effect", "scope", *(["calls"] if checkup.audit else []), "use", "held back by"]
+    table = Table(headings, [_capability(checkup, each) for each in checkup.capabilities])
+    cited = {rule.id for each in checkup.capabilities for rule in each.guards}
+    sections = [Section("Tools", [table])]
+    if cited:
+        sections.append(
+            Section("Rules that hold tools back", [[_rule(r, None) for r in policy.rules if r.id in cited]])
+        )
+    tally = Counter(str(each.status) for each in checkup.capabilities if each.tool != ANY_OTHER_TOOL)
+    headline = ", ".join(f"{status}: {tally[status]:,}" for status in _TONES)
+    return Document(f"Capabilities: {policy.name}", Toned("strong", policy.name), headline, sections)
+
+
+def _capability(checkup: Checkup, capability: Capability) -> list[Cell]:
+    tool, use = checkup.policy.tool(capability.tool), str(capability.status)
+    if use == "automatic" and any(rule.require_approval for rule in capability.guards):
+        use = "needs approval in some cases"
+    return [
+        capability.tool,
+        tool.effect,
+        tool.scope,
+        *([checkup.calls.get(capability.tool)] if checkup.audit else []),
+        Toned(_TONES.get(use, "near_miss"), use),
+        ", ".join(rule.id for rule in capability.guards),
+    ]
+
+
+def checkup_data(checkup: Checkup) -> dict[str, Any]:
+    """Counts are null without traces."""
+    policy, audit = checkup.policy, checkup.audit
+    return {
+        "policy": policy.name,
+        "rules": [
+            {
+                "id": rule.id,
+                "severity": rule.severity,
+                "mode": rule.mode,
+                "english": english.read_back(rule),
+                "selected": checkup.selected.get(rule.id),
+            }
+            for rule in policy.rules
+        ],
+        "tools": [
+            {
+                "tool": None if each.tool == ANY_OTHER_TOOL else each.tool,
+                "effect": policy.tool(each.tool).effect,
+                "use": each.status,
+                "rules": [rule.id for rule in each.guards],
+                "calls": checkup.calls.get(each.tool, 0) if audit else None,
+            }
+            for each in checkup.capabilities
+        ],
+        "uncovered_tools": checkup.unguarded,
+        "warnings": checkup.warnings,
+        "errors": list(map(str, audit.errors)) if audit else [],
+    }
