@@ -63,18 +63,19 @@ def audit_page(audit: Audit, sections: Sequence[Section] = (), *, everything: bo
 
 
 def episode_page(
-    policy: Policy,
+    audit: Audit,
     episode: str,
     events: pl.DataFrame,
-    findings: pl.DataFrame,
     site: Site,
     *,
     finding: str | None = None,
+    waiting: Sequence[str] = (),
     actions: Sequence[Mapping[str, Any]] = (),
 ) -> str:
-    """`actions` say what the triggers did: each has a `text`, a `detail` and the ids of its `findings`."""
-    data = _data(policy, findings, events, is_live=True, episode=episode, finding=finding, actions=actions)
-    return render("episode.html", f"Episode {episode}", site, data, worst=_without_script(findings))
+    """`waiting` names the findings that have not settled, and `actions` say what the triggers did about the others."""
+    live = {"episode": episode, "finding": finding, "waiting": waiting, "actions": actions}
+    data = _data(audit.policy, audit.findings, events, is_live=True, **live)
+    return render("episode.html", f"Episode {episode}", site, data, worst=_without_script(audit.findings))
 
 
 def _without_script(findings: pl.DataFrame) -> Section:
@@ -95,7 +96,7 @@ def _figures(audit: Audit) -> list[Figure]:
         findings("Near misses", "near_miss", summary.near_misses),
         Figure("Episodes", summary.episodes),
         Figure("Calls", summary.calls),
-        Figure("Spans", summary.spans),
+        Figure("Rules", len(audit.policy.rules)),
     ]
 
 
@@ -137,6 +138,7 @@ def _data(
         "bundles": bundles,
         "is_live": is_live,
         "why_no_timeline": _NO_EVENTS if is_live else _NO_TIMELINE,
+        "waiting": [],
         "actions": [],
     }
     return {"report": msgspec.json.encode(report | more), **data}

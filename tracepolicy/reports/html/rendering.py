@@ -36,6 +36,8 @@ class Site:
 
     pages: Sequence[Link] = ()
     choices: Sequence[Link] = ()  # the periods that the page can show
+    download: Link | None = None
+    notice: str = ""
     can_sign_out: bool = False
     carried: Collection[str] = ()
 

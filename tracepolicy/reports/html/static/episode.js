@@ -60,6 +60,8 @@ function whoApproved(finding, rule, events, mark, isCompared) {
     shown.map((decision) => [decisionLine(decision, event), isCompared ? comparison(decision, event, mark.fields) : argumentsTable(decision)]));
 }
 
+const actionItem = ({ text, outcomes }) => el("li", text, outcomes.map(([tone, words]) => el(`div.tone.${tone}`, words)));
+
 function whatToDo(report, finding, rule) {
   const actions = report.actions.filter((action) => action.findings.includes(finding.id));
   // Only the policy's own text becomes a link, never a trace's.
@@ -70,7 +72,8 @@ function whatToDo(report, finding, rule) {
     finding.remedy && el("p", `To make it checkable: ${finding.remedy}.`),
     finding.incomplete && el("p", "Spans of this episode may be missing, and the finding rests on an event not being there. Check the source of record first."),
     finding.shadow && el("p", "The rule is in shadow, so nothing acts on this finding."),
-    actions.length > 0 && [el("h3", "Already done"), el("ul.items", actions.map((action) => el("li", action.text, el("div.detail", action.detail))))]);
+    report.waiting.includes(finding.id) && el("p", "The finding has not settled: a span that is on its way may still clear it."),
+    actions.length > 0 && [el("h3", "What the triggers did"), el("ul.items", actions.map(actionItem))]);
 }
 
 function why(finding, rule, isCompared) {
