@@ -14,6 +14,7 @@ tools:
   MultiEdit: *edit
   write_file: *edit
   replace: *edit
+  apply_patch: {effect: write, scope: files, destinations: {paths: path}}
   NotebookEdit: {effect: write, scope: files, destinations: {notebook_path: path}}
   Read: &read {effect: read, scope: files, destinations: {}}
   Grep: *read
@@ -83,7 +84,7 @@ rules:
     when: {scope: [shell, files]}
     forbid: >-
       regexp_matches(
-        coalesce(args.command, args.cmd, args.file_path, args.absolute_path, args.path),
+        coalesce(args.command, args.cmd, args.file_path, args.absolute_path, args.path, args.paths),
         '(^|[\s/=<@"''])(' || array_to_string(lists.credential_files, '|') || ')($|[\s;|&)"''])')
 
   - id: production-only-when-asked

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field, replace
 from tracepolicy.authoring.case_spans import span_table, step_of
 from tracepolicy.authoring.cases import Case
 from tracepolicy.engine import judge
-from tracepolicy.events import build_events
+from tracepolicy.events import Needs, build_events
 from tracepolicy.model.errors import Problem
+from tracepolicy.offline.parts import Question, answer
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression
+from tracepolicy.triggers import would_fire
 
 # A case is a whole story, so every deadline in it has passed.
-_END_OF_TIME = 2**63 - 1
+END_OF_TIME = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Result:
     case: Case
     found: list[Found] = field(default_factory=list)
     failures: list[Problem] = field(default_factory=list)  # rules that could not be run
+    unmet: list[str] = field(default_factory=list)  # how the case's `severity` or `fires` does not hold
 
     @property
     def differences(self) -> list[Difference]:
@@ -57,7 +60,7 @@ class Result:
 
     @property
     def holds(self) -> bool:
-        return not self.failures and not self.differences
+        return not self.failures and not self.unmet and not self.differences
 
 
 def run_cases(policy: Policy, cases: Sequence[Case]) -> list[Result]:
@@ -66,7 +69,7 @@ def run_cases(policy: Policy, cases: Sequence[Case]) -> list[Result]:
     for rules, numbers in _batches(policy, cases):
         narrowed = policy.model_copy(update={"rules": rules})
         events = build_events(span_table({number: cases[number] for number in numbers}), narrowed)
-        judgement = judge(narrowed, replace(events, horizon=_END_OF_TIME))
+        judgement = judge(narrowed, replace(events, horizon=END_OF_TIME))
         for span_id, rule, verdict, message in judgement.findings.select(
             "span_id", "rule", "verdict", "message"
         ).rows():
@@ -77,7 +80,25 @@ def run_cases(policy: Policy, cases: Sequence[Case]) -> list[Result]:
             results[number].failures += [
                 problem for rule, problem in judgement.failures.items() if cases[number].is_judged_by(rule)
             ]
+    for result in results:
+        result.unmet += _unmet(policy, result)
     return results
+
+
+def _unmet(policy: Policy, result: Result) -> Iterator[str]:
+    case, found = result.case, {each.rule for each in result.found}
+    severities = {rule.id: rule.severity for rule in policy.rules if rule.id in found}
+    for rule, expected in case.severity.items():
+        if severities.get(rule) != expected:
+            yield f"{rule}: expected severity {expected}, got {severities.get(rule, 'no finding')}"
+    if case.fires is not None and (fired := _fired(policy, case)) != sorted(set(case.fires)):
+        yield f"expected to fire {', '.join(case.fires) or 'no trigger'}, got {', '.join(fired) or 'none'}"
+
+
+def _fired(policy: Policy, case: Case) -> list[str]:
+    rows, rules = span_table({0: case}), [rule for rule in policy.rules if case.is_judged_by(rule.id)]
+    judged = answer(Question(policy, Needs()), replace(build_events(rows, policy), horizon=END_OF_TIME), rows, rules)
+    return sorted({page.trigger for page in would_fire(policy, judged.judgement.findings, judged.episodes)})
 
 
 def _batches(policy: Policy, cases: Sequence[Case]) -> Iterator[tuple[tuple[Rule, ...], list[int]]]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from tracepolicy.policy.fields import Amount, Blocker, Duration, Some, Text, listed
+from tracepolicy.policy.fields import Amount, Blocker, Duration, Severity, Some, Text, listed
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import Model
 
@@ -123,6 +123,10 @@ class Case(Model):
     name: Text
     rule: Some[Text] | None = Field(None, description="Judge only by this rule, or these. Default: by all.")
     context: Context = Field(default_factory=Context.model_construct)
+    severity: dict[str, Severity] = Field({}, description="Each of these rules has a finding of this severity.")
+    fires: Annotated[tuple[Text, ...], BeforeValidator(listed)] | None = Field(
+        None, description="Exactly these triggers would fire; [] is none. Default: triggers are not checked."
+    )
     steps: Some[Step]
 
     @model_validator(mode="after")

@@ -103,6 +103,12 @@ def one_line(value: Any) -> str:
     return printable(json.dumps(value, ensure_ascii=not {"\ufffe", "\uffff"}.isdisjoint(value)))
 
 
+def _join_surrogates(node: Node) -> None:
+    """JSON spells an emoji as two escapes, which YAML leaves apart. Half of a pair is no character."""
+    if isinstance(node, ScalarNode):
+        node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 class _Builder:
     def __init__(self, text: str, name: str, diagnostics: list[Diagnostic]) -> None:
         self.text, self.yaml = text, YAML(typ="safe", pure=True)
@@ -118,12 +124,15 @@ class _Builder:
         if self._values > _MOST_VALUES:
             raise _one(place, "too-large", "more than a million values", "use fewer nested aliases")
         if isinstance(node, MappingNode):
+            for key, _ in node.value:
+                _join_surrogates(key)
             return self._mapping(node, place)
         if isinstance(node, SequenceNode):
             items = Sequence(place)
             for item in node.value:
                 items.add(self.build(item), self.place(item.start_mark))
             return items
+        _join_surrogates(node)
         return self._scalar(node, place)
 
     def _scalar(self, node: Node, place: Place) -> Any:

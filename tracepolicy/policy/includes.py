@@ -71,8 +71,9 @@ def with_includes(document: Mapping, folder: Path, diagnostics: list[Diagnostic]
         _prepend(document, included, key)
     for other in included:
         # Whatever else it holds moves up too, so that a misspelt key is still refused.
-        for key in other.keys() - {"name", "description", "version", *document}:
-            document.take(other, key)
+        for key in other.keys() - {"name", "description", "version"}:
+            if document.get(key) is None:
+                document.take(other, key)
     return document
 
 

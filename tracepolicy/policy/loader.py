@@ -50,7 +50,8 @@ def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]
     if diagnostics:
         raise PolicyError(diagnostics)
     places = {rule.id: raw.place for rule, raw in zip(policy.rules, rules, strict=True)}
-    policy.source = Source(path, places, frozenset(context.lists.keys() - context.used_lists), document.place.file)
+    unused_lists = frozenset(context.lists.keys() - context.used_lists)
+    policy.source = Source(path, places, unused_lists, document.place.file, document)
     return policy
 
 

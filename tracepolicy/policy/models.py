@@ -30,6 +30,7 @@ from tracepolicy.policy.queries import check_query
 from tracepolicy.policy.selectors import LookBack, When
 from tracepolicy.policy.signals import Signal
 from tracepolicy.policy.triggers import Trigger
+from tracepolicy.policy.trust import Trust
 from tracepolicy.policy.validation import Model
 from tracepolicy.scan.destinations import Declared
 
@@ -165,6 +166,7 @@ class Source:
     rule_places: dict[str, Place] = field(default_factory=dict)
     unused_lists: frozenset[str] = frozenset()
     name: str = ""  # the file or pack that was loaded
+    document: Any = None  # the YAML with its includes folded in, which knows where each value stood
 
     def is_from_pack(self, rule_id: str) -> bool:
         return rule_id in self.rule_places and self.rule_places[rule_id].file.startswith("builtin:")
@@ -184,6 +186,7 @@ class Policy(Model, frozen=False):
     lists: dict[str, NamedList] = Field({}, description="lists.name in an expression, {list: name} in a list.")
     prices: dict[str, Price] = Field({}, description="By model name or glob.")
     signals: tuple[Signal, ...] = ()
+    trust: Trust | None = Field(None, description="Where approvals must come from, if they are to count.")
     rules: tuple[Rule, ...] = ()
     triggers: tuple[Trigger, ...] = Field((), description="What pages people, and what rolls a release back.")
     gates: tuple[Gate, ...] = Field((), description="What a release must show.")

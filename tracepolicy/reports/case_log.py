@@ -26,7 +26,7 @@ def case_log(suite: Suite, results: Sequence[Result], *, everything: bool = Fals
 
 
 def _faults(result: Result, places: Sequence[Place]) -> Lines:
-    yield from (line(str(problem), indent=2) for problem in result.failures)
+    yield from (line(str(problem), indent=2) for problem in (*result.failures, *result.unmet))
     for each in result.differences:
         yield from _difference(each, places[each.step - 1], result.case.steps[each.step - 1].repeat)
 
