@@ -1,0 +1,170 @@
+"""Sidecars for tests: one on the network in this process, and one with no network whose clock the test moves."""
+
+import asyncio
+import json
+import threading
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tests.servers import wait_for
+from tests.support import EPOCH, SECOND, request, span_rows
+from tracepolicy.engine.findings import INTERNAL
+from tracepolicy.offline.audit import audit_spans
+from tracepolicy.policy.loader import parse_policy
+from tracepolicy.sidecar.config import Config
+from tracepolicy.sidecar.core import Sidecar
+from tracepolicy.sidecar.server import Server
+from tracepolicy.spans import Spans
+from tracepolicy.store.findings import read_findings
+from tracepolicy.store.snapshot import Snapshot
+from tracepolicy.store.writer import Store
+
+ANY_PORT = "127.0.0.1:0"
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: object
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def fetch(url, body=None, headers=(), *, method=None, context=None):
+    handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context) if context else None
+    asking = urllib.request.Request(url, body, dict(headers), method=method)
+    try:
+        with urllib.request.build_opener(*filter(None, handlers)).open(asking, timeout=90) as response:
+            return Reply(response.status, response.headers, response.read())
+    except urllib.error.HTTPError as error:
+        with error:
+            return Reply(error.status, error.headers, error.read())
+
+
+def stored_findings(folder, **filters):
+    with Snapshot(folder) as snapshot:
+        return read_findings(snapshot.database, **filters)
+
+
+def comparable(findings):
+    """Everything that a report shows of each finding, by id."""
+    shown = findings.drop(*INTERNAL, "state", "revision", "settled_at", strict=False)
+    assert shown["id"].is_unique().all()
+    return {finding["id"]: finding for finding in shown.iter_rows(named=True)}
+
+
+def audited(policy, rows):
+    done = audit_spans(Spans(rows), parse_policy(policy))
+    assert not done.errors
+    return comparable(done.findings)
+
+
+class Served:
+    def __init__(self, server):
+        self.server, self.data = server, server.config.data
+        self.url, self.otlp = (f"http://{server.addresses.get(name)}" for name in ("listen", "otlp_http"))
+        self.grpc = str(server.addresses.get("otlp_grpc"))
+
+    def post(self, body, content_type="application/json", *, path="/v1/traces", headers=()):
+        return fetch(self.otlp + path, body, {"Content-Type": content_type, **dict(headers)})
+
+    def send(self, *spans, resource=None, headers=()):
+        reply = self.post(json.dumps(request(*spans, resource=resource)).encode(), headers=headers)
+        assert (reply.status, reply.json) == (200, {})
+
+    def get(self, path, headers=()):
+        return fetch(self.url + path, headers=headers)
+
+    def metric(self, name, **labels):
+        return self.server.registry.get_sample_value(name, labels)
+
+    def judged(self, **filters):
+        """The findings, once every span that was acknowledged has been judged."""
+
+        def is_done():
+            with self.server.store.reading() as database:
+                return not database.execute("SELECT 1 FROM strands WHERE dirty IS NOT NULL").fetchone()
+
+        wait_for(is_done, "the spans to be judged")
+        return stored_findings(self.data, **filters)
+
+
+@contextmanager
+def serving(folder, policy, **settings):
+    """`policy` is YAML text, and `settings` are keys of the config file."""
+    folder.mkdir(exist_ok=True)
+    (folder / "policy.yaml").write_text(policy)
+    usual = {"policy": str(folder / "policy.yaml"), "data": folder / "data", "settle": "0s"}
+    addresses = {"listen": ANY_PORT, "otlp_http": ANY_PORT, "otlp_grpc": "off"}
+    server = Server(Config.model_validate(usual | addresses | settings))
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    running = server.running()
+    try:
+        asyncio.run_coroutine_threadsafe(running.__aenter__(), loop).result()
+        try:
+            yield Served(server)
+        finally:
+            asyncio.run_coroutine_threadsafe(running.__aexit__(None, None, None), loop).result()
+    finally:
+        asyncio.run_coroutine_threadsafe(loop.shutdown_default_executor(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+class Stepped:
+    """Nothing happens but what the test calls for. `told` has what the hook was given, as (change, id, verdict)."""
+
+    def __init__(self, folder, policy, **settings):
+        self.data, self.policy, self.now, self.told = folder, policy, EPOCH + 10**7 * SECOND, []
+        self.config = Config.model_validate(settings)
+        self._start()
+
+    def _start(self):
+        self.store = Store(self.data, lambda: self.now)
+        self.sidecar = Sidecar(self.config, parse_policy(self.policy), self.store)
+        self.sidecar.on_findings.append(self._note)
+
+    def _note(self, database, policy, changes):
+        for change in ("withdrawn", "changed", "settled"):
+            self.told += [(change, *each) for each in getattr(changes, change).select("id", "verdict").rows()]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.sidecar.close()
+        self.store.close()
+
+    def restart(self, *, cleanly=False):
+        if cleanly:
+            self.sidecar.close()
+        self.store.close()
+        self._start()
+
+    def accept(self, *spans):
+        self.sidecar.accept(span_rows(*spans))
+
+    def send(self, *spans):
+        self.accept(*spans)
+        return self.wait(0)
+
+    def wait(self, seconds):
+        """Returns the state and verdict of each finding, in the order of their events."""
+        self.now += round(seconds * SECOND)
+        while self.sidecar.step():
+            pass
+        return self.findings(states=()).sort("time", "rule").select("state", "verdict").rows()
+
+    def findings(self, **filters):
+        return stored_findings(self.data, **filters)
+
+    def metric(self, name, **labels):
+        return self.sidecar.metrics.registry.get_sample_value(f"tracepolicy_{name}", labels)
