@@ -1,0 +1,221 @@
+# promtool test rules deploy/prometheus/alerts.test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: the very first violation, in a series that was never scraped at zero
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_last_violation_timestamp_seconds{job="a", rule="r", severity="critical"}'
+        values: _x9 590x10
+    alert_rule_test:
+      - {eval_time: 8m, alertname: TracepolicyViolation, exp_alerts: []}
+      - eval_time: 10m
+        alertname: TracepolicyViolation
+        exp_alerts:
+          - exp_labels: {job: a, rule: r, severity: critical}
+            exp_annotations:
+              summary: An agent broke the rule r.
+      - {eval_time: 15m, alertname: TracepolicyViolation, exp_alerts: []}
+
+  - name: a violation just before a restart, and none before it
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_last_violation_timestamp_seconds{job="a", rule="r", severity="critical"}'
+        values: 0x9 590 0x10
+    alert_rule_test:
+      - {eval_time: 2m, alertname: TracepolicyViolation, exp_alerts: []}
+      - eval_time: 12m
+        alertname: TracepolicyViolation
+        exp_alerts:
+          - exp_labels: {job: a, rule: r, severity: critical}
+            exp_annotations:
+              summary: An agent broke the rule r.
+
+  - name: approval fatigue, beside people who do refuse and people who are rarely asked
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_approvals_total{job="tired", decision="approved"}'
+        values: 0+5x120
+      - series: 'tracepolicy_approvals_total{job="tired", decision="denied"}'
+        values: 0x120
+      - series: 'tracepolicy_approvals_total{job="awake", decision="approved"}'
+        values: 0+5x120
+      - series: 'tracepolicy_approvals_total{job="awake", decision="denied"}'
+        values: 0+1x120
+      - series: 'tracepolicy_approvals_total{job="rare", decision="approved"}'
+        values: 0+1x120
+      - series: 'tracepolicy_approvals_total{job="rare", decision="denied"}'
+        values: 0x120
+    alert_rule_test:
+      - eval_time: 2h
+        alertname: TracepolicyApprovalFatigue
+        exp_alerts:
+          - exp_labels: {job: tired, severity: low}
+            exp_annotations:
+              summary: People decide over 100 approvals an hour and refuse under 1%. They may have stopped reading them.
+
+  - name: a rule that often cannot tell
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_findings_total{job="a", rule="r", verdict="unverifiable"}'
+        values: 0+5x60
+      - series: 'tracepolicy_findings_total{job="a", rule="rarely", verdict="unverifiable"}'
+        values: 0+1x60
+      - series: 'tracepolicy_episodes_total{job="a"}'
+        values: 0+20x60
+    alert_rule_test:
+      - eval_time: 1h
+        alertname: TracepolicyCannotVerify
+        exp_alerts:
+          - exp_labels: {job: a, rule: r, severity: medium}
+            exp_annotations:
+              summary: The traces lack what the rule r needs, more than once in ten episodes.
+
+  - name: one instance is down, and so is something that is not ours
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_policy_info{job="a", instance="1"}'
+        values: 1x5 stale
+      - series: 'up{job="a", instance="1"}'
+        values: 1x5 0x10
+      - series: 'tracepolicy_policy_info{job="a", instance="2"}'
+        values: 1x15
+      - series: 'up{job="other", instance="3"}'
+        values: 0x15
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TracepolicyDown, exp_alerts: []}
+      - eval_time: 10m
+        alertname: TracepolicyDown
+        exp_alerts:
+          - exp_labels: {job: a, instance: "1", severity: high}
+            exp_annotations:
+              summary: tracepolicy cannot be scraped, so a violation may go unseen.
+
+  - name: no instance is known at all
+    interval: 1m
+    input_series:
+      - series: 'up{job="other"}'
+        values: 1x10
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: TracepolicyDown
+        exp_alerts:
+          - exp_labels: {severity: high}
+            exp_annotations:
+              summary: tracepolicy cannot be scraped, so a violation may go unseen.
+
+  - name: a silent sidecar
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_records_received_total{job="a", signal="traces"}'
+        values: 0+10x10 100x30
+    alert_rule_test:
+      - {eval_time: 25m, alertname: TracepolicySilent, exp_alerts: []}
+      - eval_time: 35m
+        alertname: TracepolicySilent
+        exp_alerts:
+          - exp_labels: {job: a, severity: high}
+            exp_annotations:
+              summary: No span has come for 20 minutes. That is no evidence that the agents behave.
+
+  - name: spans with no call among them
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_records_received_total{job="blind", signal="traces"}'
+        values: 0+10x60
+      - series: 'tracepolicy_records_received_total{job="a", signal="traces"}'
+        values: 0+10x60
+      - series: 'tracepolicy_calls_total{job="a"}'
+        values: 0+1x60
+    alert_rule_test:
+      - eval_time: 1h
+        alertname: TracepolicySeesNoCalls
+        exp_alerts:
+          - exp_labels: {job: blind, severity: medium}
+            exp_annotations:
+              summary: Spans come, but none is a tool call. Check the agents' instrumentation.
+
+  - name: judging falls behind
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_lag_seconds{job="a"}'
+        values: 0 45 0 45x10
+    alert_rule_test:
+      - {eval_time: 4m, alertname: TracepolicyBehind, exp_alerts: []}
+      - eval_time: 10m
+        alertname: TracepolicyBehind
+        exp_alerts:
+          - exp_labels: {job: a, severity: high}
+            exp_annotations:
+              summary: Spans wait to be judged or forwarded, so pages come late.
+
+  - name: requests are refused
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_requests_refused_total{job="a", reason="storage"}'
+        values: 0+1x20
+      - series: 'tracepolicy_requests_refused_total{job="a", reason="too_large"}'
+        values: 0 1x20
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: TracepolicyRefusesSpans
+        exp_alerts:
+          - exp_labels: {job: a, reason: storage, severity: medium}
+            exp_annotations:
+              summary: Requests are refused as storage.
+
+  - name: a policy that does not load
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_policy_last_reload_successful{job="a"}'
+        values: 1x5 0x10
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TracepolicyPolicyBroken, exp_alerts: []}
+      - eval_time: 15m
+        alertname: TracepolicyPolicyBroken
+        exp_alerts:
+          - exp_labels: {job: a, severity: medium}
+            exp_annotations:
+              summary: The policy does not load, or one of its rules cannot be run. The log says why.
+
+  - name: a pager that is down, a paused one, and then a rollback that fails
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_outbox_oldest_age_seconds{target="oncall"}'
+        values: 0+60x5 0x10
+      - series: 'tracepolicy_target_paused{target="oncall"}'
+        values: 0x15
+      - series: 'tracepolicy_outbox_oldest_age_seconds{target="chat"}'
+        values: 0+60x15
+      - series: 'tracepolicy_target_paused{target="chat"}'
+        values: 1x15
+      - series: 'tracepolicy_deliveries_total{target="rollback", outcome="failed"}'
+        values: 0x9 1x5
+    alert_rule_test:
+      - {eval_time: 1m, alertname: TracepolicyTargetFailing, exp_alerts: []}
+      - eval_time: 4m
+        alertname: TracepolicyTargetFailing
+        exp_alerts:
+          - exp_labels: {target: oncall, severity: high}
+            exp_annotations:
+              summary: The target oncall is not getting its pages, or could not act. See `tracepolicy targets record`.
+      - eval_time: 12m
+        alertname: TracepolicyTargetFailing
+        exp_alerts:
+          - exp_labels: {target: rollback, severity: high}
+            exp_annotations:
+              summary: The target rollback is not getting its pages, or could not act. See `tracepolicy targets record`.
+
+  - name: a pause that was forgotten
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_target_paused{target="rollback"}'
+        values: 1x300
+    alert_rule_test:
+      - {eval_time: 3h, alertname: TracepolicyTargetPaused, exp_alerts: []}
+      - eval_time: 5h
+        alertname: TracepolicyTargetPaused
+        exp_alerts:
+          - exp_labels: {target: rollback, severity: low}
+            exp_annotations:
+              summary: The target rollback has been paused for four hours.

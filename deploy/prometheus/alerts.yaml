@@ -1,0 +1,94 @@
+groups:
+  - name: tracepolicy-agents
+    rules:
+      # increase() would miss a violation that came before the first scrape, or just before a restart.
+      - alert: TracepolicyViolation
+        expr: |
+          time() - (
+            max by (job, rule, severity) (max_over_time(tracepolicy_last_violation_timestamp_seconds[5m])) > 0
+          ) < 300
+        annotations:
+          summary: An agent broke the rule {{ $labels.rule }}.
+
+      - alert: TracepolicyApprovalFatigue
+        expr: |
+          sum by (job) (increase(tracepolicy_approvals_total[1h])) > 100
+          and
+          sum by (job) (increase(tracepolicy_approvals_total{decision="denied"}[1h]))
+            / sum by (job) (increase(tracepolicy_approvals_total[1h])) < 0.01
+        for: 30m
+        labels: {severity: low}
+        annotations:
+          summary: People decide over 100 approvals an hour and refuse under 1%. They may have stopped reading them.
+
+      - alert: TracepolicyCannotVerify
+        expr: |
+          sum by (job, rule) (increase(tracepolicy_findings_total{verdict="unverifiable"}[30m]))
+            / on (job) group_left sum by (job) (increase(tracepolicy_episodes_total[30m])) > 0.1
+        for: 30m
+        labels: {severity: medium}
+        annotations:
+          summary: The traces lack what the rule {{ $labels.rule }} needs, more than once in ten episodes.
+
+  - name: tracepolicy-itself
+    rules:
+      - alert: TracepolicyDown
+        expr: |
+          (up == 0 and on (job, instance) last_over_time(tracepolicy_policy_info[1d]))
+          or absent(tracepolicy_policy_info)
+        for: 2m
+        labels: {severity: high}
+        annotations:
+          summary: tracepolicy cannot be scraped, so a violation may go unseen.
+
+      - alert: TracepolicySilent
+        expr: sum by (job) (increase(tracepolicy_records_received_total{signal="traces"}[10m])) == 0
+        for: 10m
+        labels: {severity: high}
+        annotations:
+          summary: No span has come for 20 minutes. That is no evidence that the agents behave.
+
+      - alert: TracepolicySeesNoCalls
+        expr: |
+          sum by (job) (increase(tracepolicy_records_received_total{signal="traces"}[30m])) > 0
+          unless sum by (job) (increase(tracepolicy_calls_total[30m])) > 0
+        for: 30m
+        labels: {severity: medium}
+        annotations:
+          summary: Spans come, but none is a tool call. Check the agents' instrumentation.
+
+      - alert: TracepolicyBehind
+        expr: tracepolicy_lag_seconds > 30 or tracepolicy_forward_lag_seconds > 300
+        for: 5m
+        labels: {severity: high}
+        annotations:
+          summary: Spans wait to be judged or forwarded, so pages come late.
+
+      - alert: TracepolicyRefusesSpans
+        expr: sum by (job, reason) (increase(tracepolicy_requests_refused_total[5m])) > 0
+        for: 10m
+        labels: {severity: medium}
+        annotations:
+          summary: Requests are refused as {{ $labels.reason }}.
+
+      - alert: TracepolicyPolicyBroken
+        expr: tracepolicy_policy_last_reload_successful == 0 or increase(tracepolicy_rule_failures_total[15m]) > 0
+        for: 5m
+        labels: {severity: medium}
+        annotations:
+          summary: The policy does not load, or one of its rules cannot be run. The log says why.
+
+      - alert: TracepolicyTargetFailing
+        expr: |
+          (tracepolicy_outbox_oldest_age_seconds > 120 and tracepolicy_target_paused == 0)
+          or sum without (outcome) (increase(tracepolicy_deliveries_total{outcome="failed"}[15m])) > 0
+        labels: {severity: high}
+        annotations:
+          summary: The target {{ $labels.target }} is not getting its pages, or could not act. See `tracepolicy targets record`.
+
+      - alert: TracepolicyTargetPaused
+        expr: tracepolicy_target_paused == 1
+        for: 4h
+        labels: {severity: low}
+        annotations:
+          summary: The target {{ $labels.target }} has been paused for four hours.
