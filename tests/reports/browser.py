@@ -47,6 +47,15 @@ def visiting(browser, url, *, viewport=DESKTOP, expected_faults=(), **options):
         assert [fault for fault in faults if not any(text in fault for text in expected_faults)] == []
 
 
+def expect(locator):
+    return library("playwright.sync_api").expect(locator)
+
+
+def answer(page, question):
+    """One part of an episode's page."""
+    return page.locator(".answer", has=page.get_by_role("heading", name=question))
+
+
 def ready(page):
     page.wait_for_selector("body[data-ready]")
     return page

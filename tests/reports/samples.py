@@ -31,6 +31,7 @@ MARKUP = (
 )
 CONTROLS = "\x1b[2J\x1b]0;title\x07\r\n\x00\x9b\u202e\u2028\uffff"
 HOSTILE = MARKUP + CONTROLS
+FOREIGN = "body img, body style, main script, iframe, [onerror], a[href^=javascript]"  # what it would add to a page
 SECRET = "ghp_" + "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xY1zA3"
 
 

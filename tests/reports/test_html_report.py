@@ -4,9 +4,20 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from tests.reports.browser import DESKTOP, PHONE, accessibility_faults, chromium, fits_the_screen, ready, visiting
+from tests.reports.browser import (
+    DESKTOP,
+    PHONE,
+    accessibility_faults,
+    answer,
+    chromium,
+    expect,
+    fits_the_screen,
+    ready,
+    visiting,
+)
 from tests.reports.samples import (
     FORBID_ALL,
+    FOREIGN,
     HOSTILE,
     MARKUP,
     POLICY,
@@ -16,19 +27,12 @@ from tests.reports.samples import (
     hostile_request,
     support_spans,
 )
-from tests.servers import library
 from tests.support import call, decision, model, span_rows
 from tracepolicy.offline.audit import audit_spans
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.reports.document import Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.html import audit_page, document_page, pages
 from tracepolicy.spans import Spans
-
-FOREIGN = "body img, body style, main script, iframe, [onerror], a[href^=javascript]"
-
-
-def expect(locator):
-    return library("playwright.sync_api").expect(locator)
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +53,6 @@ def support(tmp_path_factory):
 
 def episodes(page):
     return page.locator("#overview .episode-id")
-
-
-def answer(page, question):
-    return page.locator(".answer", has=page.get_by_role("heading", name=question))
 
 
 def test_the_verdict_comes_first_and_the_filters_narrow_both_list_and_charts(browser, support):

@@ -1,0 +1,133 @@
+"""What only a sidecar has to show: what its triggers did, and a review queue from what it has judged already."""
+
+import sqlite3
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.model.durations import SECOND
+from tracepolicy.model.text import counted
+from tracepolicy.offline.audit import Audit
+from tracepolicy.offline.evidence.labels import LABEL
+from tracepolicy.offline.evidence.queue import Quota, draw_queue, items
+from tracepolicy.policy import Policy
+from tracepolicy.reports.audit_summary import stamp, verdict_name
+from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Tone, Toned
+from tracepolicy.store.outbox import Outbox, noted_targets
+from tracepolicy.store.record import Delivery, Entry, is_prepared, read_record
+
+_MOST_DECISIONS = 200
+_MOST_UPDATES = 5000  # searched for the findings that joined a page
+_MOST_EPISODES_A_DECISION = 3
+_MOST_QUEUED = 200
+_STATUSES: dict[str, tuple[Tone, str]] = {
+    "delivered": ("good", "done"),
+    "pending": ("near_miss", "not delivered yet"),
+    "dry_run": ("near_miss", "dry run, so nothing changed"),
+    "held": ("near_miss", "held"),
+    "skipped": ("faint", "skipped"),
+    "failed": ("violation", "failed"),
+}
+_STATES = {"firing": "fired", "updated": "gained findings", "late": "came too late to page"}
+_HOW_TO_LABEL = (
+    f"To label the queue, download it, write yes, no or unsure under {LABEL}, "
+    "and give it to `tracepolicy review --labels`, with the sidecar's data folder as the traces."
+)
+
+
+def _stamp(time_ns: int) -> str:
+    return stamp(datetime.fromtimestamp(time_ns // SECOND, UTC))
+
+
+def _happened(entry: Entry) -> str:
+    decision = entry.decision
+    return f"{decision.trigger} {_STATES.get(decision.state, decision.state)} at {_stamp(decision.time_ns)}"
+
+
+def _outcome(delivery: Delivery) -> Toned:
+    tone, words = _STATUSES[delivery.status]
+    return Toned(tone, f"{delivery.target}: {words}" + (f" ({delivery.detail})" if delivery.detail else ""))
+
+
+def actions_on(database: sqlite3.Connection, episode: str) -> list[dict[str, Any]]:
+    """The decisions on an episode's pages, oldest first, each with the ids of all the findings on its page."""
+    on_page: dict[str, set[str]] = defaultdict(set)
+    for entry in read_record(database, episode=episode, everything=True, limit=_MOST_UPDATES):
+        on_page[entry.decision.page].update(each.id for each in entry.decision.findings)
+    return [
+        {
+            "text": _happened(entry),
+            "outcomes": list(map(_outcome, entry.deliveries)),
+            "findings": sorted(on_page[entry.decision.page]),
+        }
+        for entry in reversed(read_record(database, episode=episode, limit=_MOST_DECISIONS))
+    ]
+
+
+def triggers_document(database: sqlite3.Connection, policy: Policy) -> Document:
+    entries = read_record(database, limit=_MOST_DECISIONS + 1)
+    shown = entries[:_MOST_DECISIONS]
+    sections = [Section("Targets", [table])] if (table := _targets(database)).rows else []
+    if shown:
+        more = [Toned("faint", "`tracepolicy targets record` has the older ones.")] if len(entries) > len(shown) else []
+        sections.append(Section("Decisions, newest first", [list(map(_decision, shown)), *more]))
+    return Document(f"Triggers of {policy.name}", *_standing(shown, policy), sections)
+
+
+def _standing(entries: list[Entry], policy: Policy) -> tuple[Toned, str]:
+    if not entries:
+        cause = "no trigger has fired" if policy.triggers else "the policy has no triggers, so nothing can fire"
+        return Toned("faint", "QUIET"), cause
+    statuses = Counter(delivery.status for entry in entries for delivery in entry.deliveries)
+    headline = f"{counted(len(entries), 'decision')} since {_stamp(entries[-1].decision.time_ns)}"
+    if statuses["failed"] or statuses["pending"]:
+        failed = counted(statuses["failed"], "delivery", "deliveries")
+        tone: Tone = "violation" if statuses["failed"] else "near_miss"
+        return Toned(tone, "UNDELIVERED"), f"{headline}; {failed} failed, {statuses['pending']:,} pending"
+    return Toned("strong", "FIRED"), headline
+
+
+def _targets(database: sqlite3.Connection) -> Table:
+    rows: list[list[Cell]] = []
+    for name, (kind, mode) in (noted_targets(database) if is_prepared(database) else {}).items():
+        outbox = Outbox(database, name)
+        state = mode if (reason := outbox.pause_reason()) is None else Toned("near_miss", f"paused: {reason}")
+        rows.append([name, kind, state, outbox.backlog()[0], ", ".join(sorted(map(str, outbox.bad_releases())))])
+    return Table(["target", "kind", "state", "pending", "known bad"], rows)
+
+
+def _decision(entry: Entry) -> Item:
+    first_of = {each.episode: each.id for each in reversed(entry.decision.findings)}
+    links = [EpisodeLink(*each) for each in reversed(first_of.items())][:_MOST_EPISODES_A_DECISION]
+    return Item(Toned("strong", _happened(entry)), [entry.decision.summary, *map(_outcome, entry.deliveries), *links])
+
+
+def queue_sheet(audit: Audit) -> pl.DataFrame:
+    """The store does not know workflows or task scores, so the draw is by service, and holds no disagreements."""
+    drawn = draw_queue(items(audit.episodes.select("episode", workflow="service"), audit.findings), Quota())
+    answers = (pl.lit(None, pl.String).alias(name) for name in (LABEL, "note"))
+    return drawn.select("item", *answers, "reason", "rule", "verdict", "severity", "message", "episode", "finding")
+
+
+def queue_document(audit: Audit) -> Document:
+    queue, title = queue_sheet(audit), f"Review of {audit.policy.name}"
+    if queue.is_empty():
+        return Document(title, Toned("faint", "EMPTY"), "no episode was judged in this period")
+    rows: list[list[Cell]] = [
+        [
+            EpisodeLink(row["episode"], row["finding"]),
+            row["reason"].replace("_", " "),
+            row["verdict"] and verdict_name(row["verdict"]),
+            row["rule"],
+            row["message"],
+        ]
+        for row in queue.head(_MOST_QUEUED).iter_rows(named=True)
+    ]
+    blocks: list[Block] = [_HOW_TO_LABEL, Table(["episode", "drawn as", "verdict", "rule", "what happened"], rows)]
+    if len(rows) < len(queue):
+        blocks.append(Toned("faint", f"The download has {len(queue) - len(rows):,} more."))
+    episodes = f"{queue['episode'].n_unique():,} of {counted(audit.summary.episodes, 'episode')}"
+    headline = f"{counted(len(queue), 'item')} to label, from {episodes}"
+    return Document(title, Toned("strong", "DRAWN"), headline, [Section("Queue", blocks)])

@@ -1,0 +1,16 @@
+"""How far back a reader with a fixed budget can look."""
+
+import sqlite3
+
+
+def has_episodes(database: sqlite3.Connection, since: int | None) -> bool:
+    return database.execute("SELECT 1 FROM episodes WHERE end_ns >= ? LIMIT 1", [since or 0]).fetchone() is not None
+
+
+def affordable_since(database: sqlite3.Connection, since: int | None, findings: int, episodes: int) -> int | None:
+    """`since`, or a later time if there are more than so many findings or episodes after it."""
+    for table, time, most in (("findings", "time_ns", findings), ("episodes", "end_ns", episodes)):
+        query = f"SELECT {time} FROM {table} WHERE {time} >= ? ORDER BY {time} DESC LIMIT 1 OFFSET ?"
+        if first_too_many := database.execute(query, [since or 0, most]).fetchone():
+            since = first_too_many[0] + 1
+    return since
