@@ -22,7 +22,6 @@ from tracepolicy.events.rulings import read_rulings
 from tracepolicy.events.sessions import join_reports
 from tracepolicy.events.signals import Signals, with_episode_override
 from tracepolicy.events.table import arrange
-from tracepolicy.events.tree import NONE
 from tracepolicy.policy import Policy
 from tracepolicy.spans.table import SCHEMA as SPANS
 
@@ -163,9 +162,8 @@ def _finished(events: pl.DataFrame, facts: pl.DataFrame, needs: Needs) -> pl.Dat
 
 def _under_calls(events: pl.DataFrame, facts: pl.DataFrame, records: Records, rows: pl.DataFrame) -> pl.DataFrame:
     """`rows`, once for each call that each runs under, with that call's seq as `call`."""
-    if rows.is_empty() or facts["call"].max() == NONE:
+    if (above := calls_above(facts, records.tree, rows["row"].unique())).is_empty():
         return rows.drop("row").clear().with_columns(depth=pl.lit(0, pl.Int64), call=pl.lit(0, pl.Int64))
-    above = calls_above(facts, records.tree, rows["row"].unique())
     calls = events.select("kind", "row", call_seq="seq").filter(kind="call").drop("kind")
     return (
         rows.join(above, on="row")

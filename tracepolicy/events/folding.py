@@ -5,7 +5,7 @@ import polars as pl
 
 from tracepolicy.events.tree import NONE, Mask, Rows, Tree, mask_of
 
-_SUPPLIED = ("call_id", "error", "decision", "user", "tenant", "agent")
+_SUPPLIED = ("call_id", "args_digest", "error", "decision", "user", "tenant", "agent")
 _ORDER = ("start_ns", "end_ns", "span_id")
 
 
@@ -31,6 +31,8 @@ def fold_calls(facts: pl.DataFrame, tree: Tree) -> pl.DataFrame:
 
 def _folds_into(facts: pl.DataFrame, is_call: Mask, above: Rows) -> Rows:
     rows = np.flatnonzero(is_call & (above != NONE))
+    if not len(rows):
+        return np.full(len(facts), NONE)
     inner = facts.select("row", "tool", "call_id", "args_key", *_ORDER)[rows].with_columns(outer=above[rows])
     outer = facts.select("tool", "call_id", "args_key")[above[rows]]
     agree = (inner["tool"] == outer["tool"]) & ~(inner["call_id"] != outer["call_id"]).fill_null(False)

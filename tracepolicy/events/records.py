@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -55,6 +56,10 @@ class Records:
         return None if values is None else take(values, self.tree.parents)
 
     @cached_property
+    def _has_notes(self) -> bool:
+        return bool((self.rows["record"] != "span").any())
+
+    @cached_property
     def _notes(self) -> pl.DataFrame:
         """The span events and log records that have a span, in their order within it."""
         notes = self.rows.select("record", "name", "start", "position").with_columns(
@@ -85,6 +90,8 @@ class Records:
 
     def _events(self, *names: str) -> pl.Series | None:
         """Several events of a span, as if their attributes had been flattened onto it."""
+        if not self._has_notes:
+            return None
         notes = self._notes.filter(pl.col("name").is_in(names)).with_columns(n=pl.int_range(pl.len()).over("owner"))
         if notes.is_empty():
             return None
@@ -135,13 +142,14 @@ def _each_once(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _parents(rows: pl.DataFrame) -> Rows:
+    engine: Literal["in-memory", "auto"] = "in-memory" if len(rows) < 10_000 else "auto"  # it starts much sooner
     is_span = pl.col("record") == "span"
     numbered = rows.lazy().with_columns(row=pl.int_range(pl.len()))
     spans = numbered.filter(is_span).select(*_IDS, parent="row", parent_start="start")
     children = numbered.select(
         "row", "trace_id", "span_start", span_id=pl.when(is_span).then("parent_id").otherwise("span_id")
     )
-    pairs = children.join(spans, on=_IDS).select("row", "parent", "span_start", "parent_start").collect()
+    pairs = children.join(spans, on=_IDS).select("row", "parent", "span_start", "parent_start").collect(engine=engine)
     parents = np.full(len(rows), NONE)
     parents[pairs["row"].to_numpy()] = pairs["parent"].to_numpy()
     if (parents != NONE).sum() < len(pairs):

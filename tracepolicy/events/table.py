@@ -14,6 +14,8 @@ _TEXTS = (
     *("tool", "call_id", "outcome", "blocked_by", "error", "text", "decision", "approver", "role", "method"),
     # Canonical JSON if the state is `known`. Otherwise the text column holds whatever was recorded.
     *("args", "args_state", "args_text", "result", "result_state", "result_text"),
+    "args_digest",  # stands for hidden arguments, where it can be compared with those of the episode's other events
+    "signature",
     *("model", "input", "output", "proposal", "proposed_args"),
     "identity",  # of an event that several records tell of: the same whichever of them have come
 )
@@ -54,9 +56,18 @@ def arrange(parts: Iterable[pl.DataFrame], policy: Policy) -> pl.DataFrame:
     events = pl.concat([conform(first), *(conform(part) for part in others if len(part))])
     events = with_inventory(rows_at(events, in_order(events)), policy)
     has_messages = pl.col("text").is_not_null().any().over("episode_no")
+    if events["args_digest"].null_count() < len(events):
+        events = events.with_columns(args_digest=_comparable_digests())
     return events.with_columns(
         seq=pl.int_range(pl.len()), episode_no=numbered(events["episode"])[1], args_key=comparable_args()
     ).with_columns(has_messages=has_messages if events["text"].null_count() < len(events) else False)
+
+
+def _comparable_digests() -> pl.Expr:
+    """A digest differs from plain arguments, and from one made with another key, even if the arguments are the same."""
+    digest = pl.col("args_digest")
+    is_alone = comparable_args().is_null().all() & (digest.str.extract("^([^:]*):").drop_nulls().n_unique() == 1)
+    return pl.when(is_alone.over("episode", "tool") & digest.str.contains(":", literal=True)).then(digest)
 
 
 def in_order(events: pl.DataFrame) -> pl.Series:

@@ -12,7 +12,7 @@ NONE = -1
 
 
 def mask_of(values: pl.Series) -> Mask:
-    return values.fill_null(False).to_numpy()
+    return (values.fill_null(False) if values.has_nulls() else values).to_numpy()
 
 
 def take(values: pl.Series, rows: Rows) -> pl.Series:

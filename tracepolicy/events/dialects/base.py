@@ -22,6 +22,7 @@ Field = Literal[
     "tool",
     "call_id",
     "args",
+    "args_digest",  # a key's name, a colon, and a keyed digest of the arguments
     "args_context",  # whatever `read_args` needs beside the arguments
     "result",
     "outcome",  # failed, or paused for approval; otherwise the span's status decides
@@ -37,6 +38,7 @@ Field = Literal[
     "approver",
     "role",
     "method",
+    "signature",
     "url",  # of an HTTP client span
 ]
 

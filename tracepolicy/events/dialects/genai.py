@@ -103,6 +103,8 @@ GENAI = Dialect(
         "approver": attributes("tracepolicy.approval.approver"),
         "role": attributes("tracepolicy.approval.role"),
         "method": attributes("tracepolicy.approval.method"),
+        "signature": attributes("tracepolicy.approval.signature"),
+        "args_digest": attributes("tracepolicy.arguments.digest"),
         "url": (
             *(given(_is_client, attribute(key)) for key in ("url.full", "http.url")),
             *(
