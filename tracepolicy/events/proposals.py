@@ -44,6 +44,9 @@ def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
 
     # With the latest output unreadable, an older proposal that reuses the id proves nothing.
     differs = (chosen("tool") != pl.col("tool")) | (chosen("args") != pl.col("args"))
+    # A code agent's model proposes calls in a script, and a ReAct agent's in prose.
+    written = pl.lit(events["output"].gather(last["seq"].set(in_last, None))).str.contains
+    in_text = written(pl.format("{}(", "tool"), literal=True) | written(pl.format("Action: {}", "tool"), literal=True)
     proposal = (
         pl.when(is_same | pl.col("inferred"))  # an inferred call is nothing but its proposal
         .then(pl.lit("same"))
@@ -51,7 +54,7 @@ def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
         .then(None)
         .when(differs)
         .then(pl.lit("changed"))
-        .when(chosen("seq").is_null() & last["readable"])
+        .when(chosen("seq").is_null() & last["readable"] & ~in_text)
         .then(pl.lit("none"))
     )
     return _updated(

@@ -1,0 +1,63 @@
+"""The captures of real frameworks, whole or altered."""
+
+import json
+from functools import cache
+
+import zstandard
+
+from tests.support import CAPTURES, key_values, span_rows
+from tracepolicy.events import Needs, build_events
+from tracepolicy.policy.loader import parse_policy
+
+NO_RULES = parse_policy("version: 1")
+
+
+def named(*patterns):
+    paths = (path for pattern in patterns for path in CAPTURES.glob(f"{pattern}.jsonl.zst"))
+    return sorted(path.relative_to(CAPTURES).as_posix().removesuffix(".jsonl.zst") for path in paths)
+
+
+def requests_of(*names):
+    texts = (zstandard.decompress((CAPTURES / f"{name}.jsonl.zst").read_bytes()) for name in names)
+    return [json.loads(line) for text in texts for line in text.splitlines()]
+
+
+def record_lists(requests):
+    """Each list of spans or of log records, to change in place."""
+    for request in requests:
+        for resource in request.get("resourceSpans", []) + request.get("resourceLogs", []):
+            for scope in resource.get("scopeSpans", []) + resource.get("scopeLogs", []):
+                yield scope.get("spans", scope.get("logRecords", []))
+
+
+def values_of(record):
+    return {entry["key"]: next(iter(entry["value"].values()), None) for entry in record.get("attributes", ())}
+
+
+def altered(requests, where, changes):
+    """Give new attributes to the records that have those of `where`. None removes one."""
+    matching = [
+        each for records in record_lists(requests) for each in records if where.items() <= values_of(each).items()
+    ]
+    assert matching
+    for record in matching:
+        kept = [entry for entry in record["attributes"] if entry["key"] not in changes]
+        record["attributes"] = kept + key_values(changes)
+    return requests
+
+
+def without(requests, is_dropped):
+    for records in record_lists(requests):
+        records[:] = [record for record in records if not is_dropped(record)]
+    return requests
+
+
+@cache
+def built(*names):
+    return build_events(span_rows(*requests_of(*names)), NO_RULES, Needs())
+
+
+def actions(events):
+    """Each call as its tool, its arguments and its outcome."""
+    calls = events.select("tool", "args", "outcome").filter(events["kind"] == "call").rows()
+    return [(tool, args and json.loads(args), outcome) for tool, args, outcome in calls]
