@@ -176,7 +176,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: a, severity: medium}
             exp_annotations:
-              summary: The policy does not load, or one of its rules cannot be run. The log says why.
+              summary: The policy does not load, or a rule or trigger cannot be run. The log says why.
 
   - name: a pager that is down, a paused one, and then a rollback that fails
     interval: 1m

@@ -72,11 +72,14 @@ groups:
           summary: Requests are refused as {{ $labels.reason }}.
 
       - alert: TracepolicyPolicyBroken
-        expr: tracepolicy_policy_last_reload_successful == 0 or increase(tracepolicy_rule_failures_total[15m]) > 0
+        expr: |
+          tracepolicy_policy_last_reload_successful == 0
+          or increase(tracepolicy_rule_failures_total[15m]) > 0
+          or increase(tracepolicy_trigger_failures_total[15m]) > 0
         for: 5m
         labels: {severity: medium}
         annotations:
-          summary: The policy does not load, or one of its rules cannot be run. The log says why.
+          summary: The policy does not load, or a rule or trigger cannot be run. The log says why.
 
       - alert: TracepolicyTargetFailing
         expr: |

@@ -58,5 +58,6 @@ class ArgoRollout(Workload):
             self.call("PATCH", f"{self.path}/status", patch, "application/merge-patch+json")
 
     def check(self) -> str:
-        self.call("PATCH", f"{self.path}/status?dryRun=All", {}, "application/merge-patch+json")
+        if self.enabled:
+            self.call("PATCH", f"{self.path}/status?dryRun=All", {}, "application/merge-patch+json")
         return super().check()

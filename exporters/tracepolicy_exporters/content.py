@@ -1,9 +1,8 @@
 """A decision as text for people, and as data for programs."""
 
-from dataclasses import asdict
 from typing import Any
 
-from tracepolicy.model.decisions import Decision, Finding, rfc3339
+from tracepolicy.model.decisions import Decision, rfc3339
 from tracepolicy.model.text import counted, printable
 
 _DESCRIBED = 3
@@ -48,24 +47,5 @@ def event(decision: Decision, source: str) -> dict[str, Any]:
         "time": rfc3339(decision.time_ns),
         "subject": decision.page,
         "datacontenttype": "application/json",
-        "data": {
-            "page": decision.page,
-            "trigger": decision.trigger,
-            "state": decision.state,
-            "severity": decision.severity,
-            "summary": line(decision.summary),
-            "where": where(decision),
-            "episodes": decision.episodes,
-            "blames": list(map(asdict, decision.blames)),
-            "notes": list(decision.notes),
-            "runbook": decision.runbook,
-            "link": decision.link,
-            "findings": list(map(finding_data, decision.findings)),
-        },
+        "data": decision.as_data() | {"summary": line(decision.summary), "where": where(decision)},
     }
-
-
-def finding_data(finding: Finding) -> dict[str, Any]:
-    data: dict[str, Any] = asdict(finding)
-    release, time_ns = data.pop("release"), data.pop("time_ns")
-    return {**data, **release, "time": rfc3339(time_ns)}

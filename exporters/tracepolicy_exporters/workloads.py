@@ -130,7 +130,8 @@ class Workload(Changer):
         workload, (current, *earlier) = self.look()
         if current.version is None:
             raise Refused(f"the pod template of {self.title} names no version; set `version_label`")
-        self._write(*self.holder(workload), current, Plan("test", self.pins(workload, current)), "?dryRun=All")
+        if self.enabled:  # a dry run needs no right to write
+            self._write(*self.holder(workload), current, Plan("test", self.pins(workload, current)), "?dryRun=All")
         versions = dict.fromkeys(each.version for each in earlier if each.version not in (None, current.version))
         return f"{self.title} runs {current.version}; earlier versions: {', '.join(map(str, versions)) or 'none'}"
 

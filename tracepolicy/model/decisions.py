@@ -1,8 +1,8 @@
 """What triggers decide, as exporters receive it. Any text in here may come from a trace."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 State = Literal[
     "firing",  # a page opens
@@ -50,6 +50,10 @@ class Finding:
         """Only such a finding may cause a change."""
         return not self.incomplete and self.verdict != "unverifiable"
 
+    def as_data(self) -> dict[str, Any]:
+        own = {name: value for name, value in asdict(self).items() if name not in ("release", "time_ns")}
+        return {**own, **asdict(self.release), "time": rfc3339(self.time_ns)}
+
 
 @dataclass(frozen=True)
 class Drift:
@@ -82,6 +86,11 @@ class Decision:
     blames: tuple[Release, ...] = ()
     runbook: str | None = None
     link: str | None = None
+
+    def as_data(self) -> dict[str, Any]:
+        """Its one form in JSON: in webhooks, files, the record and reports."""
+        own = {name: value for name, value in asdict(self).items() if name != "time_ns"}
+        return own | {"time": rfc3339(self.time_ns), "findings": [finding.as_data() for finding in self.findings]}
 
 
 def rfc3339(time_ns: int) -> str:

@@ -1,7 +1,6 @@
 """What would have fired, for a report."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from tracepolicy.model.decisions import Decision, rfc3339
@@ -37,16 +36,5 @@ def _row(page: Decision) -> list[Cell]:
 
 
 def triggers_data(decisions: Sequence[Decision]) -> list[dict[str, Any]]:
-    return [
-        {
-            "trigger": decision.trigger,
-            "time": rfc3339(decision.time_ns),
-            "targets": list(decision.targets),
-            "severity": decision.severity,
-            "summary": decision.summary,
-            "episodes": decision.episodes,
-            "findings": [finding.id for finding in decision.findings],
-            "blames": list(map(asdict, decision.blames)),
-        }
-        for decision in decisions
-    ]
+    """The findings themselves are in the report."""
+    return [each.as_data() | {"findings": [finding.id for finding in each.findings]} for each in decisions]

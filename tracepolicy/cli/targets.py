@@ -1,0 +1,223 @@
+"""`tracepolicy targets`"""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tracepolicy.cli.common import print_data, print_lines
+from tracepolicy.model.decisions import Decision
+from tracepolicy.model.errors import Error, suggest
+from tracepolicy.model.text import counted, printable
+
+if TYPE_CHECKING:
+    import sqlite3
+
+_config_option = partial(
+    click.option, "--config", type=click.Path(path_type=Path), envvar="TRACEPOLICY_CONFIG", metavar="FILE"
+)
+
+
+def _store_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Finds the store as `serve` does, and passes it as `data`."""
+
+    @click.option("--data", metavar="DIR", envvar="TRACEPOLICY_DATA", help="The store.  [default: tracepolicy-data]")
+    @_config_option(help="The sidecar's configuration, to take --data from.")
+    @wraps(command)
+    def with_store(data: str | None, config: Path | None, **options: Any) -> None:
+        from tracepolicy.sidecar.config import load_config
+
+        # With no targets, so that whoever must pause one in a hurry needs none of their secrets.
+        command(data=Path(data) if data else load_config(config, {"targets": ("", {})}).data, **options)
+
+    return with_store
+
+
+@click.group(short_help="Test, pause and resume targets, and show what was decided.")
+def targets() -> None:
+    """Test, pause and resume the targets of triggers, and show the record of decisions.
+
+    All but `test` work on a store, whether or not its sidecar is running.
+
+    \b
+    Example:
+      tracepolicy targets test --config sidecar.yaml
+      tracepolicy targets pause rollback --data data/ --reason "migration until 18:00"
+    """
+
+
+@targets.command("list")
+@_store_options
+def list_(data: Path) -> None:
+    """Show each target's mode, pause and backlog.
+
+    \b
+    Example:
+      tracepolicy targets list --data data/
+    """
+    from tracepolicy.reports.record import targets_lines
+    from tracepolicy.store.snapshot import Snapshot
+
+    with Snapshot(data) as snapshot:
+        print_lines(targets_lines(snapshot.database))
+
+
+@targets.command()
+@_config_option(required=True, help="The sidecar's configuration.")
+@click.argument("names", nargs=-1)
+@click.pass_context
+def test(ctx: click.Context, config: Path, names: tuple[str, ...]) -> None:
+    """Send a test event to each target, or to those named.
+
+    A pager really pages. A target that changes something only checks that it could. Exits with 1 if any fails.
+
+    \b
+    Example:
+      tracepolicy targets test --config sidecar.yaml oncall
+    """
+    from tracepolicy_exporters import Changer, Refused, Retry
+
+    from tracepolicy.sidecar.config import load_config
+    from tracepolicy.sidecar.targets import without_secrets
+
+    configured, failures = load_config(config).targets, 0
+    if not configured:
+        raise Error(f"{config} has no `targets`")
+    for name in _known(names, configured) or configured:
+        target, now = configured[name], time.time_ns()
+        try:
+            if isinstance(target, Changer):
+                result = f"ok: {target.check()}{'' if target.enabled else ' (dry run)'}"
+            else:
+                summary = f"A test of the target {name}. Nothing is wrong."
+                target.send(Decision(f"test-{now}", f"test-{now}", "test", "test", now, summary, "low"), now)
+                result = "ok: sent"
+        except (Retry, Refused) as error:
+            result, failures = f"failed: {without_secrets(str(error), target)}", failures + 1
+        print_lines([printable(f"{name}: {result}")])
+    ctx.exit(1 if failures else 0)
+
+
+@targets.command()
+@_store_options
+@click.option("--reason", default="by hand", help="Shown in the record.")
+@click.argument("names", nargs=-1)
+def pause(data: Path, reason: str, names: tuple[str, ...]) -> None:
+    """Pause the targets named, or else all that change something.
+
+    A paused target makes no change, and its pages wait in the outbox. The pause outlives a restart.
+
+    \b
+    Example:
+      tracepolicy targets pause rollback --data data/ --reason "migration until 18:00"
+    """
+    from tracepolicy.store.outbox import Outbox, noted_targets
+
+    with _writing(data) as database:
+        noted = noted_targets(database)
+        chosen = _known(names, noted) or [name for name, (_, mode) in noted.items() if mode != "notifies"]
+        if not chosen:
+            raise Error("no target changes anything; name the ones to pause")
+        for name in chosen:
+            Outbox(database, name).pause(reason, time.time_ns())
+    print_lines(f"{name}: paused" for name in chosen)
+
+
+@targets.command()
+@_store_options
+@click.argument("names", nargs=-1)
+def resume(data: Path, names: tuple[str, ...]) -> None:
+    """End the pause of the targets named, or of all.
+
+    Pages that waited go out. A change that was held is made only when its release has another finding.
+
+    \b
+    Example:
+      tracepolicy targets resume rollback --data data/
+    """
+    from tracepolicy.store.outbox import Outbox, noted_targets
+
+    with _writing(data) as database:
+        noted = noted_targets(database)
+        paused = [name for name in _known(names, noted) or noted if Outbox(database, name).pause_reason() is not None]
+        for name in paused:
+            Outbox(database, name).resume()
+    print_lines([f"{name}: resumed" for name in paused] or ["nothing was paused"])
+
+
+@targets.command()
+@_store_options
+@click.argument("name")
+@click.argument("version", required=False)
+def reset(data: Path, name: str, version: str | None) -> None:
+    """Make a target forget that VERSION, or every version, was bad.
+
+    A canary of it can then pass, and a flag that the target serves is let go. Nothing is deployed.
+
+    \b
+    Example:
+      tracepolicy targets reset canary 2.0 --data data/
+    """
+    from tracepolicy.store.outbox import Outbox, noted_targets
+
+    with _writing(data) as database:
+        _known([name], noted_targets(database))
+        forgotten = Outbox(database, name).reset(version)
+    print_lines([printable(f"{name}: forgot {', '.join(map(str, forgotten)) or counted(0, 'release')}")])
+
+
+@targets.command()
+@_store_options
+@click.option("--episode", metavar="ID", help="Only pages that hold a finding of this episode.")
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="The newest so many.")
+@click.option("--all", "everything", is_flag=True, help="Also findings that joined a page, and news of changes.")
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def record(data: Path, episode: str | None, limit: int, everything: bool, form: str) -> None:
+    """Show the decisions, oldest first, with their findings and what became of them at each target.
+
+    \b
+    Example:
+      tracepolicy targets record --data data/
+    """
+    from tracepolicy.reports.record import record_data, record_lines
+    from tracepolicy.store.record import read_record
+    from tracepolicy.store.snapshot import Snapshot
+
+    with Snapshot(data) as snapshot:
+        entries = read_record(snapshot.database, limit=limit, episode=episode, everything=everything)[::-1]
+    if form == "json":
+        print_data([json.dumps({"decisions": record_data(entries)}), "\n"])
+    else:
+        print_lines(record_lines(entries))
+
+
+def _known(names: Iterable[str], known: Iterable[str]) -> list[str]:
+    for name in names:
+        if name not in known:
+            raise Error(f"there is no target `{name}`: {suggest(name, known)}")
+    return list(names)
+
+
+@contextmanager
+def _writing(data: Path) -> Iterator["sqlite3.Connection"]:
+    """A short transaction beside the sidecar's own."""
+    import sqlite3
+
+    from tracepolicy.store.record import prepare
+    from tracepolicy.store.snapshot import Snapshot
+    from tracepolicy.store.writer import connect
+
+    with Snapshot(data):  # refuses what is no store, or a newer one
+        pass
+    try:
+        with closing(connect(data)) as database, database:
+            database.execute("BEGIN IMMEDIATE")
+            prepare(database)
+            yield database
+    except sqlite3.Error as error:
+        raise Error(f"{data}: the store cannot be written: {error}") from error

@@ -1,0 +1,97 @@
+"""`targets` in the sidecar's configuration: names for exporters, whose secrets come from the environment or files."""
+
+import os
+import re
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, TypeAdapter, ValidationInfo
+from tracepolicy_exporters import Changer, Exporter, Notifier, kinds
+
+from tracepolicy.model.errors import suggest
+from tracepolicy.model.text import encoding_of
+from tracepolicy.policy.documents import Mapping
+from tracepolicy.policy.fields import context_of
+from tracepolicy.policy.mistakes import Mistake
+from tracepolicy.policy.triggers import Name
+
+_REFERENCE = re.compile(r"\$\$(?=\{)|\$\{([^}]*)\}")
+
+
+def _target(value: Any, info: ValidationInfo) -> Notifier | Changer:
+    known = kinds()
+    if not isinstance(value, dict) or not value:
+        raise Mistake("wrong-type", "a target is one kind and its settings", "write `webhook: {url: ...}`")
+    kind, *others = value
+    if kind not in known:
+        raise Mistake("unknown-key", f"there is no kind of target `{kind}`", suggest(kind, known))
+    if others:
+        hint = f"indent it under `{kind}`, or make it a target of its own"
+        raise Mistake("unknown-key", f"a target has one kind, and `{others[0]}` is beside it", hint, key=others[0])
+    try:
+        exporter = known[kind].load()
+    except (ImportError, AttributeError) as error:
+        raise Mistake("bad-value", f"the exporter `{kind}` does not load: {error}", "install it again") from error
+    if not (isinstance(exporter, type) and issubclass(exporter, Notifier | Changer)):
+        raise Mistake("bad-value", f"{known[kind].value} is no exporter", "derive it from Notifier or Changer")
+    context_of(info).models[id(value[kind])] = exporter  # for hints on misspelt keys
+    folder = Path(value.place.file).parent if isinstance(value, Mapping) else Path()
+    # As a mapping, so that a mistake's place includes the kind.
+    settings = TypeAdapter(dict[str, exporter]).validate_python(_expanded(value, folder))  # type: ignore[valid-type]
+    target: Notifier | Changer = settings[kind]
+    return target.model_copy(update={key: folder / each for key, each in target if isinstance(each, Path)})
+
+
+def _expanded(value: Any, folder: Path) -> Any:
+    if isinstance(value, dict):
+        return {key: _expanded(each, folder) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_expanded(each, folder) for each in value]
+    return _REFERENCE.sub(partial(_referred_to, folder), value) if isinstance(value, str) else value
+
+
+def _referred_to(folder: Path, reference: re.Match[str]) -> str:
+    name = reference[1]
+    if name is None:
+        return "$"
+    if name.startswith("file:"):
+        try:
+            data = (folder / name.removeprefix("file:")).read_bytes()
+            text = data.decode(encoding_of(data[:8]) or "utf-8")
+        except (OSError, UnicodeDecodeError) as error:
+            cause = getattr(error, "strerror", None) or "it is not text"
+            raise Mistake("unreadable", f"{reference[0]} cannot be read: {cause}", "check the path") from None
+    else:
+        text = os.environ.get(name, "")
+    if not text.strip():
+        raise Mistake("missing-secret", f"{reference[0]} is not set, or is empty", "give it a value")
+    return text.strip()
+
+
+def kind_of(target: Exporter) -> str:
+    own = f"{type(target).__module__}:{type(target).__name__}"
+    return next((kind for kind, entry in kinds().items() if entry.value == own), type(target).__name__)
+
+
+def without_secrets(text: str, target: Exporter) -> str:
+    """For whatever a target, or the other side, says about a failure."""
+    secrets = set(target.secrets())
+    # A URL's secret is in its path, query or login; a header's follows a word such as Bearer.
+    parts = {part for each in secrets for part in re.split(r"[/?&=:@ ]", re.sub(r"^\w+://[^/@]*(/|$)", "", each))}
+    hosts = {re.sub(r"^\w+://([^/@]*@)?([^/?:]*).*", r"\2", each) for each in secrets if "://" in each}
+    hidden = secrets | {part for part in parts - hosts if len(part) >= 8}
+    for secret in sorted(filter(None, hidden), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text
+
+
+def _public_url(value: Any) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", str(value)):
+        hint = "write where people reach the sidecar, such as https://tracepolicy.example.com"
+        raise Mistake("bad-value", "`public_url` is not a URL with no login and no query", hint)
+    return str(value)
+
+
+PublicUrl = Annotated[str | None, PlainValidator(_public_url)]
+Targets = dict[Name, Annotated[Notifier | Changer, PlainValidator(_target)]]
