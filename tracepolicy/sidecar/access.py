@@ -31,6 +31,10 @@ class Token:
     def admits(self, token: str) -> bool:
         return not self._value or hmac.compare_digest(token.encode(errors="replace"), self._value.encode())
 
+    def sign(self, text: str) -> str:
+        """Proof that whoever made it had the token, which it does not give away."""
+        return hmac.new(self._value.encode(), text.encode(), "sha256").hexdigest()
+
     def admits_header(self, authorization: str) -> bool:
         scheme, _, token = authorization.partition(" ")
         return self.admits(token.strip() if scheme.lower() == "bearer" else "")

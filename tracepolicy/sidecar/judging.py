@@ -93,7 +93,7 @@ class Judge:
         shapes = events.records.group_by("strand").agg(pl.col("is_span").sum(), pl.col("lacks_parent").any())
         unrooted = set(shapes["strand"].filter(shapes["lacks_parent"]))
         spans = dict(shapes.drop("lacks_parent").iter_rows())
-        judged = judge(self.policy, events, rules=within_episodes(self.policy))
+        judged = judge(self.policy, events, rules=within_episodes(self.policy), warm=True)
         found = judged.findings.with_columns(
             table["strand"].gather(judged.findings["seq"]), share=pl.lit(None, pl.String)
         )
