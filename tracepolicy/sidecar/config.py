@@ -18,6 +18,7 @@ from tracepolicy.policy.includes import BUILTIN
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import Context, Model, validate
 from tracepolicy.scan.tokenizer import Category
+from tracepolicy.sidecar.targets import PublicUrl, Targets
 
 _PATHS = ("policy", "data", "redaction_key_file", "send_token_file", "read_token_file", "tls_cert", "tls_key")
 
@@ -118,6 +119,8 @@ class Config(Model):
     tls_key: Path | None = None
     allow_anonymous: bool = False
     log_format: Literal["json", "text"] | None = None
+    public_url: PublicUrl = None
+    targets: Targets = Field({}, repr=False)
 
 
 def load_config(path: Path | None = None, given: AnyMapping[str, tuple[str, Any]] | None = None) -> Config:

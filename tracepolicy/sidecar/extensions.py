@@ -1,5 +1,5 @@
 """What is added to a server before it starts: each module here has `install(server)`."""
 
-from tracepolicy.sidecar import api
+from tracepolicy.sidecar import acting, api, pages
 
-EXTENSIONS = (api.install,)
+EXTENSIONS = (api.install, pages.install, acting.install)
