@@ -1,6 +1,9 @@
 """What the commands share: errors, output and the progress bar."""
 
+import atexit
+import gc
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -78,6 +81,14 @@ def traces_options(command: Callable[..., None]) -> Callable[..., None]:
 
 class Commands(click.Group):
     """Ends any failure with status 2, since 1 means a violation."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Only the program comes this way, so these settings touch no process that imports us."""
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread a core, and we use none
+        gc.set_threshold(50_000, 10, 10)  # by default, a tenth of start-up goes to collecting nothing
+        atexit.register(gc.freeze)  # and as much again at the end
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that partitions on disk are removed
+        return super().__call__(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -79,7 +79,7 @@ class Input:
     @cached_property
     def shuffle(self) -> Shuffle:
         scratch = Scratch.under(self._traces.scratch)
-        self._held.callback(scratch.remove)
+        self._held.callback(scratch.remover())
         return Shuffle(scratch, self.workers.budget(), self._now)
 
     def _units(self, policies: Sequence[Policy]) -> list[Unit]:

@@ -5,16 +5,18 @@ all runs make a partition, and each run gives its share in one read.
 """
 
 import io
+import logging
 import shutil
 import tempfile
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
@@ -72,15 +74,22 @@ class Scratch:
             with opened as file:
                 yield file
 
-    def remove(self) -> None:
+    def remover(self) -> Callable[[], None]:
+        """Bound to the storage now, since it may be called as late as the interpreter's exit."""
         if "://" not in self.address:
-            shutil.rmtree(self.address, ignore_errors=True)
-            return
-        import fsspec
+            return partial(shutil.rmtree, self.address, ignore_errors=True)
+        with _explained(self.address):
+            import fsspec
 
-        system, path = fsspec.url_to_fs(self.address, use_listings_cache=False)
-        if names := system.find(path):
-            system.rm(names)
+            return partial(_remove, *fsspec.url_to_fs(self.address, use_listings_cache=False))
+
+
+def _remove(storage: Any, path: str) -> None:
+    try:
+        if names := storage.find(path):
+            storage.rm(names)
+    except Exception as error:  # each driver has errors of its own
+        logging.getLogger(__name__).warning("%s holds spans and could not be removed: %s", path, error)
 
 
 @contextmanager

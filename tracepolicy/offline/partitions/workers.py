@@ -95,7 +95,8 @@ def _on_cluster(address: str, task: Callable[[Item], Result], items: Sequence[It
         futures = [client.submit(_Call(task, item), pure=False, retries=_RETRIES) for item in items]
         numbers = {future.key: number for number, future in enumerate(futures)}
         try:
-            yield from ((numbers[future.key], future.result()) for future in distributed.as_completed(futures))
+            for future in distributed.as_completed(futures, loop=client.loop):
+                yield numbers[future.key], future.result()
         except distributed.KilledWorker as error:
             hint = "lower --memory-limit to what one thread of a worker may use"
             raise Error(f"{address}: one task killed worker after worker; {hint}") from error
