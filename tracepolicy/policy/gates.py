@@ -52,14 +52,18 @@ class Gate(Model):
     pin: dict[Versioned, Some[Version]] = Field({}, description="Only episodes of these versions or globs count.")
     per: Some[Literal["model", "scope"]] = Field((), description="Each model, or each scope, must pass on its own.")
 
-    max_violations: int | None = Field(None, ge=0, description="Default: 0 with `when`, unless `max_rate` is given.")
+    max_violations: int | None = Field(
+        None, ge=0, strict=True, description="Default: 0 with `when`, unless `max_rate` is given."
+    )
     max_rate: Share | None = Field(None, description="A ceiling on the upper bound of the share of episodes at fault.")
     confidence: Share = Field(0.95, description="Of that one-sided bound.")
-    max_unverifiable: int = Field(0, ge=0, description="Unverifiable episodes that `max_violations` may overlook.")
-    min_episodes: int | None = Field(None, ge=1, description="Unverifiable episodes do not count.")
+    max_unverifiable: int = Field(
+        0, ge=0, strict=True, description="Unverifiable episodes that `max_violations` may overlook."
+    )
+    min_episodes: int | None = Field(None, ge=1, strict=True, description="Unverifiable episodes do not count.")
     min_approval_coverage: Share | None = Field(None, description="Of the calls that needed approval, those with one.")
     min_logging_coverage: Share | None = Field(None, description="Of the calls that models proposed, those on record.")
-    min_trials: int | None = Field(None, ge=1, description="Runs of every scenario, for each model.")
+    min_trials: int | None = Field(None, ge=1, strict=True, description="Runs of every scenario, for each model.")
     scenario_for_each: Some[Effect] | None = Field(None, description="Some scenario calls each tool of this effect.")
 
     @property

@@ -103,8 +103,8 @@ def _gate(weighed: Weighed, everything: bool) -> Section:
         ]
     )
     # One model alone would only repeat the whole.
-    if len(models := [group for group in groups if group.model]) == 1:
-        groups.remove(models[0])
+    if sum(bool(group.model) for group in groups) == 1:
+        groups = [group for group in groups if not group.model]
     if groups:
         headings = [
             "for",

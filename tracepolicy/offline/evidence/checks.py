@@ -74,7 +74,7 @@ class Body:
 
 def _evidence(body: Body) -> Iterator[Check]:
     """A gate must not pass because there was nothing that could fail it."""
-    scopes = english.joined(body.scopes or ())
+    scopes = english.joined(body.scopes) if body.scopes else ""
     lack = None
     if body.runs.is_empty():
         lack = f"no episode called a tool in the {scopes} scope" if scopes else "no episode counts"

@@ -1,0 +1,72 @@
+"""Scores and labels as people and spreadsheets save them."""
+
+import polars as pl
+import pytest
+
+from tracepolicy import InputError
+from tracepolicy.offline.evidence.labels import read_labels
+from tracepolicy.offline.evidence.scores import read_scores
+
+TRACE = "0af7651916cd43dd8448eb211c80319c"
+NAMES = pl.DataFrame({"episode": ["café", "=b", "=b"], "name": ["café", "=b", TRACE]})
+PLAIN = "episode,score\ncafé,1\n=b,0.5\n"
+
+
+def passes(tmp_path, content, column=None):
+    path = tmp_path / "scores.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    scores = read_scores(path, column, 1).scores(NAMES, expect_all=True)
+    return dict(scores.passes.rows()), scores.warnings
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN,
+        *(PLAIN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(PLAIN.replace("\n", ending) for ending in ("\r\n", "\r", ",,\n\n")),
+        PLAIN.replace(",", "\t"),
+        "sep=;\nepisode;score\ncafé;1,0\n=b;0,5\n",
+        "Scores of run 7,\nmade on Monday\n\n" + PLAIN,
+        ' "Episode ID" , Score \n café , 100%\n"\'=b", "50 %"',
+        f"id,traceId,run_id,passed\n1,,café,TRUE\n2,{TRACE.upper()},,fail\n",
+        PLAIN + "episode,score\ncafé,\ncafé,N/A\n",
+    ],
+)
+def test_each_spelling_gives_the_same_scores(tmp_path, content):
+    assert passes(tmp_path, content) == ({"café": True, "=b": False}, ())
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("", "found no row of headings"),
+        ("café,1\n", "found no row of headings"),
+        ("episode,grade\ncafé,1\n", "give --score one of: episode, grade"),
+        ("episode,score\ncafé,1\n=b,good\n", r"scores.csv:3: `good` is not a score"),
+        ('episode,score\ncafé,"1,000"\n', "`1,000` is not a score"),
+        ("episode,score\ncafé,inf\n", "`inf` is not a score"),
+        ("episode,score\ncafé,0,5\n", "scores.csv:2: more cells than there are headings"),
+        ('episode,score,note\ncafé,1,"so\n=b,0,\n', "scores.csv:2: a quote is opened and never closed"),
+        ("episode,score,Score\ncafé,1,0\n", "two columns are called `score`"),
+        ("episode,score\nother,1\n", "no row names an episode"),
+        (b"PK\x03\x04", "save it as CSV"),
+    ],
+)
+def test_a_file_that_cannot_be_used_says_why(tmp_path, content, complaint):
+    with pytest.raises(InputError, match=complaint):
+        passes(tmp_path, content)
+
+
+def test_a_misspelt_column_gets_a_hint(tmp_path):
+    with pytest.raises(InputError, match="did you mean `score`"):
+        passes(tmp_path, PLAIN, "scoer")
+
+
+def test_labels_are_yes_no_or_unsure_and_nothing_that_could_mean_either(tmp_path):
+    path = tmp_path / "labels.csv"
+    path.write_text("item,is_violation\na,Yes\nb,FALSE\nc,unsure\nd,\n")
+    assert read_labels(path, None).labels.to_list() == [True, False, None, None]
+    path.write_text("item,is_violation\na,correct\n")
+    with pytest.raises(InputError, match=r"labels.csv:2: `correct` is not a label"):
+        read_labels(path, None)
