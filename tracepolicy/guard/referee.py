@@ -61,7 +61,9 @@ class Referee:
         seq = _own_event(rows, calls, call)
         # Parallel calls are not ruled on in the order in which they began. This one must not take what a later one has.
         later = [at for at, span_id in calls["seq", "span_id"].rows() if at > seq and span_id not in waiting]
-        judgement = judge(self.policy, events, rules=plan.rules, reported=events.table["seq"].is_in([seq, *later]))
+        judgement = judge(
+            self.policy, events, rules=plan.rules, reported=events.table["seq"].is_in([seq, *later]), warm=True
+        )
         findings = [
             finding
             for finding in judgement.findings.rows(named=True)
@@ -83,7 +85,7 @@ class Referee:
         without = replace(
             events, table=events.table.with_columns(events.table["outcome"].clone().scatter(seq, "blocked"))
         )
-        anyway = set(judge(self.policy, without, rules=plan.rules).findings["id", "verdict"].rows())
+        anyway = set(judge(self.policy, without, rules=plan.rules, warm=True).findings["id", "verdict"].rows())
         return [
             each | {"message": f"a call beside it was allowed first, and with this one {each['message']}"}
             for each in of_others

@@ -11,6 +11,7 @@ from tracepolicy.sdk.provider import SETTINGS
 from tracepolicy.sdk.spans import OwnSpan, action_attributes
 from tracepolicy.sdk.values import result_text, to_json, within_limit
 
+PAUSED = "ApprovalRequired"  # as an error type, it marks a call that only stopped to ask
 _UNSET: Any = object()
 # Where instrumentations put a tool's name and its arguments.
 _TOOL_SPANS = {names.TOOL: names.ARGUMENTS, "tool.name": "input.value"}

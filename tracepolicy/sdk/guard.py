@@ -16,7 +16,7 @@ from tracepolicy.model import attributes as names
 from tracepolicy.model.errors import Error
 from tracepolicy.model.rulings import ALLOW, Ruling, unchecked
 from tracepolicy.model.span_records import SpanRecord
-from tracepolicy.sdk.calls import Call, call_attributes, share_arguments, start_call
+from tracepolicy.sdk.calls import PAUSED, Call, call_attributes, share_arguments, start_call
 from tracepolicy.sdk.episodes import episode_attributes
 from tracepolicy.sdk.events import record_approval, record_denial
 from tracepolicy.sdk.history import HISTORY
@@ -65,6 +65,16 @@ class Answer:
     reason: str | None = field(default=None, kw_only=True)  # for a refusal; the model is told
 
 
+Ask = Callable[[Question], Answer | bool | Awaitable[Answer | bool]]
+
+
+class Paused(Exception):
+    """Raised by an adapter's `ask`, to put the question through its framework."""
+
+    def __init__(self, question: Question) -> None:
+        self.question = question
+
+
 class Decider(Protocol):
     def judges(self, tool: str) -> bool: ...
     def turn(self, tool: str, deadline: float) -> AbstractContextManager[None]: ...
@@ -83,7 +93,7 @@ class Guard:
         self,
         policy: str | os.PathLike[str],
         *,
-        ask: Callable[[Question], Answer | bool | Awaitable[Answer | bool]] | None = None,
+        ask: Ask | None = None,
         fail_open: bool = False,
         timeout: float = 5.0,
         token: str | None = None,
@@ -143,31 +153,43 @@ class Guard:
         logger.warning("%s, so it is %s", ruling.reason, "let through" if ruling.allowed else "blocked")
         return ruling
 
-    def _admit(self, tool: str, arguments: Mapping[str, Any], call_id: str | None, complete: Completer = dict) -> Call:
+    def _admit(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any],
+        call_id: str | None,
+        complete: Completer = dict,
+        ask: Ask | None = None,
+    ) -> Call:
         if not self._judges(tool):
             return start_call(tool, arguments, call_id)
-        request = _Request(self, tool, arguments, call_id, complete)
+        request = _Request(self, tool, arguments, call_id, complete, ask or self._ask)
         step = request.attempt()
         while isinstance(step, Question):
             with request.asking():
-                assert self._ask
-                answer = self._ask(step)
+                assert request.ask
+                answer = request.ask(step)
                 request.answer = _wait_for(answer) if inspect.isawaitable(answer) else answer
             step = request.attempt()
         return step
 
     async def _admit_async(
-        self, tool: str, arguments: Mapping[str, Any], call_id: str | None, complete: Completer = dict
+        self,
+        tool: str,
+        arguments: Mapping[str, Any],
+        call_id: str | None,
+        complete: Completer = dict,
+        ask: Ask | None = None,
     ) -> Call:
         if not self._judges(tool):
             return start_call(tool, arguments, call_id)
-        request = _Request(self, tool, arguments, call_id, complete)
+        request = _Request(self, tool, arguments, call_id, complete, ask or self._ask)
         step = await request.attempt_async()
         while isinstance(step, Question):
             with request.asking():
-                assert self._ask
-                is_async = inspect.iscoroutinefunction(self._ask)
-                answer = self._ask(step) if is_async else await asyncio.to_thread(self._ask, step)
+                assert request.ask
+                is_async = inspect.iscoroutinefunction(request.ask)
+                answer = request.ask(step) if is_async else await asyncio.to_thread(request.ask, step)
                 request.answer = await answer if inspect.isawaitable(answer) else answer
             step = await request.attempt_async()
         return step
@@ -181,12 +203,19 @@ class _Request:
     _changed: dict[str, Any] | None  # the arguments that the last answer put in place of the call's
 
     def __init__(
-        self, guard: Guard, tool: str, arguments: Mapping[str, Any], call_id: str | None, complete: Completer
+        self,
+        guard: Guard,
+        tool: str,
+        arguments: Mapping[str, Any],
+        call_id: str | None,
+        complete: Completer,
+        ask: Ask | None,
     ) -> None:
         self._guard, self._tool, self._call_id, self._complete = guard, tool, call_id, complete
         self._arguments = private_copy(dict(arguments))  # so that what is checked is what runs
         self._text = to_json(self._arguments)
         self._approvers: list[str | None] = []
+        self.ask = ask
         self.answer: Any = None
         _watch_other_spans()
 
@@ -208,7 +237,7 @@ class _Request:
                 self._span.set(self._attributes() | self._ruling_attributes())
                 self._span.keep()
                 return Call(self._span, self._arguments)
-        if self._ruling.decision == "needs_approval" and guard._ask and may_ask:
+        if self._ruling.decision == "needs_approval" and self.ask and may_ask:
             return self._question()
         raise self._blocked("policy", self._ruling)
 
@@ -235,6 +264,10 @@ class _Request:
             if not isinstance(self.answer, Answer) or not isinstance(self.answer.approved, bool):
                 raise TypeError("`ask` must return an Answer, True or False")
             self._changed = self._with_changes(self.answer.arguments) if self.answer.approved else None
+        except Paused:
+            self._span.set(self._attributes() | {names.ERROR_TYPE: PAUSED}, name=f"execute_tool {self._tool}")
+            self._span.end()
+            raise
         except Exception as error:
             logger.warning("asking about %s failed, so it is blocked", self._tool, exc_info=True)
             raise self._blocked("policy", self._ruling) from error

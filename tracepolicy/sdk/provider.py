@@ -5,7 +5,9 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +48,7 @@ class Settings:
 
 SETTINGS = Settings()
 _JOINED: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()  # with the exporters' targets
+_DUPLICATE_NAMES: ContextVar[list[str] | None] = ContextVar("tracepolicy.duplicate", default=None)
 _SETUP = threading.RLock()
 
 
@@ -60,6 +63,9 @@ class _Processor(SpanProcessor):
                 # A framework makes up a conversation id if it is given none, but it knows its own agents.
                 if key == names.CONVERSATION or key not in (span.attributes or ()):
                     span.set_attribute(key, value)
+            if (awaited := _DUPLICATE_NAMES.get()) and span.name in awaited:
+                awaited.clear()
+                span.set_attribute(names.DUPLICATE, True)
             if HISTORY.is_kept:
                 HISTORY.add(f"{span.context.trace_id:032x}", f"{span.context.span_id:016x}", span)
         except Exception:
@@ -77,6 +83,19 @@ class _Processor(SpanProcessor):
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return True
+
+
+@contextmanager
+def marking_duplicate(tool: str) -> Iterator[None]:
+    """Mark the span that an instrumentation is about to make for a call that the SDK records already.
+
+    Those of LangChain choose parents by its own tree of runs, and a sibling of our span would count as a second call.
+    """
+    token = _DUPLICATE_NAMES.set([tool, f"execute_tool {tool}", f"{tool}.tool"])
+    try:
+        yield
+    finally:
+        _DUPLICATE_NAMES.reset(token)
 
 
 def _is_ours(span: ReadableSpan) -> bool:

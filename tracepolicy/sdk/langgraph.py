@@ -1,0 +1,149 @@
+"""LangGraph: `create_agent(..., middleware=[PolicyMiddleware(guard)])`, and `resume` to answer an interrupt."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware
+from langchain_core.messages import ToolMessage
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command, Interrupt, interrupt
+
+from tracepolicy.sdk.adapting import admit, admit_async, pause_for
+from tracepolicy.sdk.calls import Call
+from tracepolicy.sdk.events import record_approval, record_denial
+from tracepolicy.sdk.guard import Blocked, Guard, Paused, Question
+from tracepolicy.sdk.provider import marking_duplicate
+
+__all__ = ["PolicyMiddleware", "resume"]
+
+Outcome = ToolMessage | Command[Any]
+
+
+class PolicyMiddleware(AgentMiddleware[Any, Any]):
+    """Records every tool call, and applies the guard. List it last, so that it sees what other middleware changed.
+
+    With `pause`, a call that lacks only approval interrupts the graph, as `HumanInTheLoopMiddleware` would.
+    For a graph of your own, give its two methods to `ToolNode(wrap_tool_call=..., awrap_tool_call=...)`.
+    """
+
+    def __init__(self, guard: Guard | None = None, *, pause: bool = False) -> None:
+        super().__init__()
+        self._guard, self._ask = guard, pause_for if pause else None
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Outcome]) -> Outcome:
+        while True:
+            try:
+                call = admit(self._guard, *_action(request), self._ask)
+            except (Blocked, Paused) as stopped:
+                if isinstance(answer := _answer(request, stopped), ToolMessage):
+                    return answer
+                request = answer
+            else:
+                with _running(call, request) as admitted:
+                    return _noted(call, handler(admitted))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Outcome]]
+    ) -> Outcome:
+        while True:
+            try:
+                call = await admit_async(self._guard, *_action(request), self._ask)
+            except (Blocked, Paused) as stopped:
+                if isinstance(answer := _answer(request, stopped), ToolMessage):
+                    return answer
+                request = answer
+            else:
+                with _running(call, request) as admitted:
+                    return _noted(call, await handler(admitted))
+
+
+def resume(
+    interrupts: Interrupt | Sequence[Interrupt],
+    decisions: Sequence[Mapping[str, Any]],
+    *,
+    approver: str | None = None,
+    role: str | None = None,
+    method: str | None = None,
+) -> Command[Any]:
+    """Record a person's decisions, and return the command that resumes the graph with them.
+
+    `decisions` are those of `HumanInTheLoopMiddleware`, one for each action in the interrupts, in order.
+    """
+    interrupts = [interrupts] if isinstance(interrupts, Interrupt) else interrupts
+    actions = [(each, action) for each in interrupts for action in _actions(each.value)]
+    if len(actions) != len(decisions):
+        raise ValueError(f"{len(decisions)} decisions were given for {len(actions)} actions")
+    if unknown := {each["type"] for each in decisions} - {"approve", "edit", "reject", "respond"}:
+        raise ValueError(f"a decision is approve, edit, reject or respond, not {unknown.pop()}")
+    said = {"approver": approver, "role": role, "method": method}
+    answers: dict[str, Any] = {}
+    for (source, action), decision in zip(actions, decisions, strict=True):
+        call_id = action.get("tool_call_id")
+        if decision["type"] != "approve":
+            record_denial(action["name"], action["args"], call_id=call_id, reason=decision.get("message"), **said)
+        if approved := {"approve": action, "edit": decision.get("edited_action")}.get(decision["type"]):
+            record_approval(approved["name"], approved["args"], call_id=call_id, **said)
+        if "action_requests" in source.value:
+            answers.setdefault(source.id, {"decisions": []})["decisions"].append(decision)
+        else:
+            answers[source.id] = decision
+    return Command(resume=answers)
+
+
+def _actions(request: Any) -> list[Mapping[str, Any]]:
+    if isinstance(request, Mapping) and "action_requests" in request:
+        return list(request["action_requests"])
+    if isinstance(request, Mapping) and request.get("type") == "tool_approval":
+        return [request]
+    raise ValueError("this interrupt does not ask about a tool call; record its answer with record_approval")
+
+
+def _action(request: ToolCallRequest) -> tuple[str, Mapping[str, Any], str | None]:
+    return request.tool_call["name"], request.tool_call["args"], request.tool_call["id"]
+
+
+def _answer(request: ToolCallRequest, stopped: Blocked | Paused) -> ToolMessage | ToolCallRequest:
+    """What the model is told, or the call to put to the guard again.
+
+    Only what `resume` recorded can let a call through, so an answer that reaches the wrong call approves nothing.
+    """
+    if isinstance(stopped, Blocked):
+        return _refusal(request, str(stopped))
+    decision = interrupt(_as_request(stopped.question))
+    if decision["type"] == "approve":
+        return request
+    if decision["type"] == "edit" and decision["edited_action"]["name"] == request.tool_call["name"]:
+        return _with_arguments(request, decision["edited_action"]["args"])
+    return _refusal(request, f"A person refused the call. {decision.get('message', '')}".strip())
+
+
+def _as_request(question: Question) -> dict[str, Any]:
+    action = {"tool_call_id": question.call_id, "name": question.tool, "args": question.arguments}
+    return {"type": "tool_approval", **action, "description": question.reason}
+
+
+def _refusal(request: ToolCallRequest, text: str) -> ToolMessage:
+    return ToolMessage(text, name=request.tool_call["name"], tool_call_id=request.tool_call["id"], status="error")
+
+
+def _with_arguments(request: ToolCallRequest, arguments: Mapping[str, Any]) -> ToolCallRequest:
+    return request.override(tool_call={**request.tool_call, "args": dict(arguments)})
+
+
+@contextmanager
+def _running(call: Call, request: ToolCallRequest) -> Iterator[ToolCallRequest]:
+    with call, marking_duplicate(request.tool_call["name"]):
+        yield _with_arguments(request, call.arguments)
+
+
+def _noted(call: Call, outcome: Outcome) -> Outcome:
+    messages = (
+        outcome.update.get("messages") if isinstance(outcome, Command) and isinstance(outcome.update, dict) else None
+    )
+    for message in messages if isinstance(messages, list) else [outcome]:
+        if isinstance(message, ToolMessage):
+            call.result = message.content
+            if message.status == "error":
+                call.fail(message.text)
+    return outcome
