@@ -57,6 +57,7 @@ class Scratch:
 
     @staticmethod
     def under(parent: str | None) -> "Scratch":
+        parent = parent and parent.removeprefix("file://")
         if parent and "://" in parent:
             return Scratch(f"{parent.rstrip('/')}/tracepolicy-{uuid.uuid4().hex}")
         with _explained(parent or tempfile.gettempdir()):
@@ -66,9 +67,8 @@ class Scratch:
     def open(self, name: str, mode: str) -> Iterator[IO[bytes]]:
         with _explained(self.address):
             if "://" in self.address:
-                import fsspec
-
-                opened = fsspec.open(f"{self.address}/{name}", mode, cache_type="none")
+                storage, path = self._remote()
+                opened = storage.open(f"{path}/{name}", mode, cache_type="none")
             else:
                 opened = Path(self.address, name).open(mode)  # noqa: SIM115
             with opened as file:
@@ -79,9 +79,12 @@ class Scratch:
         if "://" not in self.address:
             return partial(shutil.rmtree, self.address, ignore_errors=True)
         with _explained(self.address):
-            import fsspec
+            return partial(_remove, *self._remote())
 
-            return partial(_remove, *fsspec.url_to_fs(self.address, use_listings_cache=False))
+    def _remote(self) -> Any:
+        import fsspec
+
+        return fsspec.url_to_fs(self.address, use_listings_cache=False)
 
 
 def _remove(storage: Any, path: str) -> None:
