@@ -1,7 +1,5 @@
 """What traces say about their events that no rule reads: labels to group by, versions, and outside evaluations."""
 
-import hashlib
-import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -31,8 +29,7 @@ _STATED_VERSIONS = {
     ),
     "tool_definitions": ("tracepolicy.version.tool_definitions",),
 }
-# Where no version is stated, a digest of the thing itself stands for one.
-_VERSIONED_CONTENT = {
+_CONTENT = {
     "harness": (),
     "prompt": attributes("gen_ai.system_instructions"),
     "tool_definitions": (
@@ -40,8 +37,6 @@ _VERSIONED_CONTENT = {
         *map(flattened, ("llm.tools.", "llm.request.functions.")),
     ),
 }
-# Many prompts state the date and time, which makes them no other prompt.
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?")
 _EVALUATION = "gen_ai.evaluation."
 
 
@@ -59,14 +54,14 @@ class Traits:
         """For each event, the value of one of `LABELS` or of any attribute."""
         return self._of_events(LABELS.get(name, (name,))).alias(name)
 
-    def version(self, part: str) -> pl.Series:
-        """For each event, the version of the harness, the prompt or the tool definitions. Needs transcripts."""
-        stated = self._of_events(_STATED_VERSIONS[part])
-        content = self._records.tree.inherit(_digests(self._first_of(_VERSIONED_CONTENT[part])))
-        found = stated.fill_null(content.gather(self._events["row"]))
-        if part == "prompt":
-            found = found.fill_null(self._system_messages(lacking=found.is_null()))
-        return found.alias(part)
+    def stated_version(self, part: str) -> pl.Series:
+        """For each event, the version of the harness, the prompt or the tool definitions, if an attribute gives it."""
+        return self._of_events(_STATED_VERSIONS[part])
+
+    def content(self, part: str) -> pl.Series:
+        """For each event, the prompt or the tool definitions themselves. Needs transcripts."""
+        found = self._records.tree.inherit(self._first_of(_CONTENT[part])).gather(self._events["row"])
+        return found.fill_null(self._system_messages(lacking=found.is_null())) if part == "prompt" else found
 
     def evaluations(self) -> pl.DataFrame:
         """Each `gen_ai.evaluation.result`: its `episode`, `name`, `value` and `label`."""
@@ -127,15 +122,15 @@ class Traits:
         )["episode"]
 
     def _system_messages(self, lacking: pl.Series) -> pl.Series:
-        """A digest on the first model call of each agent in an episode. Reading every input would be slow."""
+        """On the first model call of each agent in an episode. Reading every input would be slow."""
         firsts = (
             self._events.select("episode_no", "agent", "input")
             .with_row_index()
             .filter(lacking & self._events["input"].is_not_null())
             .unique(["episode_no", "agent"], keep="first")
         )
-        digests = _digests(pl.Series(list(map(_system_message, firsts["input"])), dtype=pl.String))
-        return pl.Series([None], dtype=pl.String).new_from_index(0, len(lacking)).scatter(firsts["index"], digests)
+        texts = pl.Series(list(map(_system_message, firsts["input"])), dtype=pl.String)
+        return pl.Series([None], dtype=pl.String).new_from_index(0, len(lacking)).scatter(firsts["index"], texts)
 
 
 def _resource_value(resource: str, keys: Sequence[str]) -> str | None:
@@ -150,14 +145,3 @@ def _system_message(transcript: str) -> str | None:
     except RecursionError:
         return None
     return "\n".join(text for turn in turns for text in turn.texts if text) or None
-
-
-def digest(text: str) -> str:
-    return f"sha256:{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}"
-
-
-def _digests(texts: pl.Series) -> pl.Series:
-    distinct = texts.drop_nulls().unique()
-    if distinct.is_empty():
-        return texts
-    return texts.replace_strict(distinct, [digest(_MOMENT.sub("", text)) for text in distinct], default=None)

@@ -160,7 +160,8 @@ def _rates(pair: _Pair) -> Iterator[Shift]:
     for part, version in pair.features("version"):
         if part in _PARTS and ("version", part, version) in pair.before:
             shift = pair.shift(_PARTS[part][0], "version", part, version, "version_known")
-            if shift and shift.now.value > shift.before.value:  # what fell is told by what took its place
+            # Any version that was well tested may serve all the traffic.
+            if shift and shift.before.value < min(shift.now.value, _RARE_SHARE):
                 found.append((shift, f"the {_PARTS[part][1]} was {version}"))
     for shift, what in found:
         if shift:

@@ -1,26 +1,35 @@
 """Which release the evidence is about."""
 
-import json
+import hashlib
 from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import get_args
 
 import polars as pl
-from pydantic import BaseModel
 
 from tracepolicy.engine.censor import Censor
-from tracepolicy.events.traits import Traits, digest
+from tracepolicy.events.traits import Traits
 from tracepolicy.model.globs import matches
+from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.offline.parts import Part
 from tracepolicy.policy import Policy
 from tracepolicy.policy.gates import VERSIONED, Versioned
+from tracepolicy.scan.tokenizer import Category
+from tracepolicy.store.policies import fingerprint
+from tracepolicy.store.privacy import Redactor
 
 Pin = Mapping[Versioned, Sequence[str]]
+# Many prompts state the date and time, which makes them no other prompt.
+_MOMENT = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
 
 
 def observe_versions(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
     """Each `episode`'s `version` of each `part`, and which service or agent it is `of`. Needs transcripts."""
     events, found = part.events, []
     for name in VERSIONED:
-        version = events[name] if name in events else traits.version(name)
+        version = (
+            events[name] if name in events else traits.stated_version(name).fill_null(_digests(traits.content(name)))
+        )
         owner = "service" if name in ("service_version", "harness") else "agent"
         # What a model was given is told by model calls alone.
         shows_it = True if owner == "service" else pl.col("kind") == "model"
@@ -28,6 +37,21 @@ def observe_versions(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
         found.append(rows.drop("kind").drop_nulls("version").unique())
     versions = pl.concat(found)
     return {"versions": versions.with_columns(map(Censor(part.policy).texts, versions.select("of", "version")))}
+
+
+@cache
+def _strictest_redactor() -> Redactor:
+    return Redactor(bytes(32), get_args(Category), ())
+
+
+def _digests(texts: pl.Series) -> pl.Series:
+    """A digest stands for a version. It leaves out what a store may redact, so a stored text and its original agree."""
+    distinct = texts.drop_nulls().unique()
+    if distinct.is_empty():
+        return texts
+    lasting = _strictest_redactor().texts(distinct).str.replace_all(f"{ANY_TOKEN}|{_MOMENT}", "")
+    digests = [f"sha256:{hashlib.sha256(text.encode()).hexdigest()[:12]}" for text in lasting]
+    return texts.replace_strict(distinct, digests, default=None)
 
 
 def versions(observed: pl.DataFrame, episodes: int, policy: Policy) -> pl.DataFrame:
@@ -53,24 +77,11 @@ def versions(observed: pl.DataFrame, episodes: int, policy: Policy) -> pl.DataFr
     of_policy = {
         "part": "policy",
         "of": [[policy.name]],
-        "version": policy_version(policy),
+        "version": fingerprint(policy),
         "episodes": episodes,
         "mixed": False,
     }
     return pl.concat([*tables, pl.DataFrame(of_policy)], how="diagonal_relaxed").cast({"episodes": pl.Int64})
-
-
-def policy_version(policy: Policy) -> str:
-    """A digest of what the policy says with its includes folded in. Comments and layout do not change it."""
-    return digest(json.dumps(_as_written(policy)))
-
-
-def _as_written(value: object) -> object:
-    if isinstance(value, BaseModel):
-        return {name: _as_written(getattr(value, name)) for name in sorted(value.model_fields_set)}
-    if isinstance(value, dict):
-        return [[key, _as_written(item)] for key, item in value.items()]
-    return list(map(_as_written, value)) if isinstance(value, tuple | list) else str(value)
 
 
 def pinned(observed: pl.DataFrame, pin: Pin) -> pl.DataFrame:
