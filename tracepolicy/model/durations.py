@@ -18,6 +18,12 @@ def parse_duration(text: str) -> int:
     return nanoseconds
 
 
+def spell_duration(nanoseconds: int) -> str:
+    """As `parse_duration` reads it back, in one unit: `90m`, `0.5ms`."""
+    unit = next((unit for unit, size in _UNITS.items() if nanoseconds and nanoseconds % size == 0), "ms")
+    return f"{Decimal(nanoseconds) / _UNITS[unit]:f}{unit}"
+
+
 def format_duration(nanoseconds: int) -> str:
     """`15m`, `1h 30m`, `250ms`: the whole duration, down to milliseconds."""
     parts = []

@@ -157,7 +157,7 @@ class Compiler:
     def _reference(self, node: exp.Expr) -> Value:
         steps: list[Step] = []
         while isinstance(node, exp.Dot | exp.Bracket):
-            if isinstance(node, exp.Bracket) and not (step := _subscript(node)):
+            if isinstance(node, exp.Bracket) and (step := _subscript(node)) == 0:
                 return self.scope.path(self._computed_item(node), steps)
             if isinstance(node, exp.Dot) and not isinstance(node.expression, exp.Identifier):
                 raise _unsupported(node)
@@ -216,7 +216,7 @@ class Compiler:
             return Value(f"try_cast({convert(value, 'text').sql} AS JSON)::VARCHAR", "json", value.absent)
         if name not in _CASTS:
             raise _unsupported(node)
-        return convert(value, _CASTS[name])
+        return convert(convert(value, "json") if value.item_type else value, _CASTS[name])
 
     def with_item(
         self, item_type: Type, body: Callable[["Compiler", Value], Value], name: str = ""

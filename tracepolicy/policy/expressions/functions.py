@@ -1,5 +1,6 @@
 """The functions that an expression may call. A function of an absent value is absent, but `coalesce`."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,7 @@ from tracepolicy.policy.mistakes import Mistake
 if TYPE_CHECKING:
     from tracepolicy.policy.expressions.compiler import Compiler
 
-# DuckDB's own functions, by signature. `?` marks an optional parameter, and `fixed` is text that must be a constant.
+# DuckDB's own functions, by signature. `?` marks an optional parameter. `fixed` text and `digits` must be constants.
 _SIGNATURES = {
     "text > text": "lower upper lcase ucase reverse strip_accents nfc_normalize md5 sha1 sha256 url_decode url_encode",
     "text > number": "strlen ascii unicode length_grapheme",
@@ -37,7 +38,7 @@ _SIGNATURES = {
     "text integer text > text": "lpad rpad",
     "text text integer > text": "split_part",
     "text pattern fixed? > bool": "regexp_matches regexp_full_match",
-    "text pattern integer? fixed? > text": "regexp_extract",
+    "text pattern digits? fixed? > text": "regexp_extract",
     "text pattern integer? fixed? > texts": "regexp_extract_all",
     "text pattern text fixed? > text": "regexp_replace",
     "text pattern fixed? > texts": "regexp_split_to_array string_split_regex",
@@ -47,7 +48,7 @@ _SIGNATURES = {
     "json > text": "json_type",
     "json > number": "json_array_length",
     "number > number": "abs ceil ceiling floor sign trunc",
-    "number integer? > number": "round",
+    "number digits? > number": "round",
     "double > number": "sqrt ln log10 log2 exp",
     "double double > number": "pow power",
     "time > number": "year quarter month week weekofyear day dayofmonth dayofweek dayofyear isodow isoyear weekday "
@@ -70,13 +71,15 @@ _SIGNATURES = {
 _PLAIN = {name: signature for signature, names in _SIGNATURES.items() for name in names.split()}
 _CASTS = {
     "integer": ("number", "::INTEGER"),
+    "digits": ("number", "::INTEGER"),
     "double": ("number", "::DOUBLE"),
     "zoned": ("time", "::TIMESTAMPTZ"),
     "fixed": ("text", ""),
     "pattern": ("text", ""),
 }
 _SAMPLES = {"text": "''", "pattern": "'(a)'", "time": "TIMESTAMP '2026-01-01'", "integer": "0", "fixed": "?::VARCHAR"}
-_SAMPLES |= {"moment": _SAMPLES["time"], "zoned": _SAMPLES["time"]}
+_SAMPLES |= {"digits": "0", "moment": _SAMPLES["time"], "zoned": _SAMPLES["time"]}
+_DIGITS = {"round": r"-?\d\d?", "regexp_extract": r"\d"}
 _UNSTABLE = ("now", "today", "random", "uuid", "gen_random_uuid", "getenv", "current_", "read_")
 
 Arguments = Sequence[exp.Expr]
@@ -116,14 +119,20 @@ def _plain(compiler: "Compiler", name: str, arguments: Arguments) -> Value:
     values = [compiler.compile(argument) for argument in arguments]
     if compiler.scope.checking:
         _check_constants(name, kinds, values)
+        if "digits" in kinds and not re.fullmatch(_DIGITS[name], arguments[kinds.index("digits")].sql()):
+            raise Mistake(
+                "bad-expression", f"`{name}` needs a small whole number here", "write it in digits", near=name
+            )
     passed = []
     for kind, value in zip(kinds, values, strict=True):
         wanted, cast = _CASTS.get(kind, (kind, ""))
         if kind == "moment":
             wanted = "interval" if value.type == "interval" else "time"
         passed.append(convert(value, wanted).sql + cast)
-    result = LIST + "text" if result == "texts" else result
     sql = f'"{name}"({", ".join(passed)})'
+    if result == "texts" and len(passed) > 1:  # DuckDB takes a NULL separator for one that never occurs
+        sql = f"CASE WHEN {passed[1]} IS NOT NULL THEN {sql} END"
+    result = LIST + "text" if result == "texts" else result
     # A function that fails on one event's value makes that value unknown. `commands` never fails.
     sql = sql if name == "commands" else f"try({sql}::{sql_type(result)})"
     return Value(sql, result, either(value.absent for value in values))

@@ -1,8 +1,8 @@
 """What the names in an expression refer to: an event's columns, and paths into its JSON."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from types import EllipsisType
 from typing import Any
 
@@ -91,7 +91,7 @@ class Scope:
         if not steps or not isinstance(steps[0], str):
             raise Mistake("wrong-type", f"`{name}` needs a key", f"write {name}['service.name']", near=name)
         if name == "resource":
-            found = f"json_extract({row}.resource, {self.bind(json_path(steps[:1]))})"
+            found = f"json_extract({row}.resource, {self.bind(json_path([steps[0]]))})"
         else:
             found = f"attribute({row}.attributes, {self.bind(steps[0])})"
         value = Value(f"known({found})", "json", f"is_null({found})")
@@ -113,11 +113,20 @@ class Scope:
         if ... in steps:
             at = steps.index(...)
             return self._each(self.path(base, steps[:at]), steps[at + 1 :])
-        *above, found = (f"json_extract({base.sql}, {self.bind(json_path(steps[: n + 1]))})" for n in range(len(steps)))
+        *above, found = (self._extracted(base.sql, steps[: n + 1]) for n in range(len(steps)))
         lacking = " AND ".join(
             [f"{base.sql} IS NOT NULL", f"is_null({found})", *(f"NOT is_masked({x})" for x in above)]
         )
         return Value(f"known({found})", "json", either([base.absent, f"({lacking})"]))
+
+    def _extracted(self, sql: str, steps: Sequence[Step]) -> str:
+        for is_position, run in groupby(steps, lambda step: isinstance(step, int)):
+            if is_position:
+                path = "$" + "".join(f"[{at - 1}]" if at > 0 else f"[#{at}]" for at in run if isinstance(at, int))
+            else:
+                path = json_path(list(map(str, run)))
+            sql = f"json_extract({sql}, {self.bind(path)})"
+        return sql
 
     def _each(self, whole: Value, steps: Sequence[Step]) -> Value:
         """What the rest of a path finds in each item. A masked item stays in the list, as an unknown."""
@@ -133,13 +142,9 @@ class Scope:
         return Value(f"list_transform({there}, lambda {name}: {found.sql})", items.type, items.absent)
 
 
-def json_path(steps: Sequence[Step]) -> str:
-    def spelled(step: Step) -> str:
-        if isinstance(step, str):
-            return "." + json.dumps(step, ensure_ascii=False)
-        return "[*]" if step is ... else f"[{step - 1}]" if step > 0 else f"[#{step}]"
-
-    return "$" + "".join(map(spelled, steps))
+def json_path(keys: Sequence[str]) -> str:
+    """A JSON Pointer, since DuckDB's own paths cannot spell every key."""
+    return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
 
 
 def _hint(name: str, known: Sequence[str]) -> str:
