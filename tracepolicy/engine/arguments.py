@@ -10,7 +10,7 @@ from tracepolicy.sql.query import Query
 def arguments_key(query: Query, match: Sequence[str] | None, row: str) -> str:
     """SQL for a text that is equal exactly when the arguments are the same, and NULL when they are unknown."""
     if match is None:
-        return f"{row}.args_key"
+        return f"coalesce({row}.args_key, {row}.args_digest)"
     if not match:
         return "''"
 

@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.trial import Trial, conform
+from tracepolicy.engine.trust import trust_in_words, trusted_approvals
 from tracepolicy.engine.verbs.belonging import Belonging, belonging, is_before
 from tracepolicy.model.content import canonical, decode_json, differing_fields
 from tracepolicy.model.durations import format_duration
@@ -21,6 +22,8 @@ def judge(trial: Trial) -> pl.DataFrame:
     spec = trial.rule.require_approval
     assert spec
     subjects = trial.subjects()
+    if trial.policy.trust:
+        trial.space.load("trust", trusted_approvals(trial.events.table, trial.policy.trust))
     steps = belonging(trial, spec, subjects)
     failing = _failing_calls(trial, spec, subjects, steps)
     found = trial.run(
@@ -34,6 +37,8 @@ def judge(trial: Trial) -> pl.DataFrame:
         FROM {failing} c LEFT JOIN {_nearby_approvals(trial, failing, steps)} nearby USING (seq)
         """
     )
+    if found.is_empty():
+        return _denials(trial)
     return pl.concat([conform(_explained(found, trial, spec)), conform(_denials(trial))])
 
 
@@ -45,13 +50,17 @@ def _weighed(trial: Trial, spec: RequireApproval, pairs: str, steps: Belonging) 
         people = {"user": Value("asked.user", "text"), "approver": Value("approval.approver", "text")}
         by = spec.by.to_sql(trial.query.bind, "approval", names=people).sql
         events = "JOIN events approval ON approval.seq = d.seq JOIN events asked ON asked.seq = c.seq"
+    trusted = "true"
+    if trial.policy.trust:
+        trusted, events = "trust.trusted", f"{events} JOIN trust ON trust.seq = d.seq"
     return trial.query.step(
         "weighed",
         f"""
         SELECT p.call, d.seq, d.decision, d.decided_ns, d.approver, greatest(c.start_ns - d.decided_ns, 0) AS age,
                NOT d.gives_args OR d.key = c.key AS same_args,
                {"true" if spec.within is None else f"age <= {spec.within}"} AS fresh, age >= {spec.delay or 0} AS ripe,
-               {by} AS right_person, d.decision = 'approved' AND same_args AND fresh AND ripe AND right_person AS valid
+               {by} AS right_person, {trusted} AS is_trusted,
+               d.decision = 'approved' AND is_trusted AND same_args AND fresh AND ripe AND right_person AS valid
         FROM {pairs} p JOIN {steps.decisions} d ON d.seq = p.decision JOIN {steps.calls} c ON c.seq = p.call {events}
         """,
     )
@@ -75,7 +84,8 @@ def _failing_calls(trial: Trial, spec: RequireApproval, subjects: str, steps: Be
         "standing",
         f"""
         SELECT call, {_people("valid")} AS people,
-               arg_max(struct_pack(seq, fault := CASE WHEN NOT same_args THEN 'mismatch' WHEN NOT fresh THEN 'expired'
+               arg_max(struct_pack(seq, fault := CASE WHEN NOT is_trusted THEN 'untrusted'
+                                                      WHEN NOT same_args THEN 'mismatch' WHEN NOT fresh THEN 'expired'
                                                       WHEN NOT ripe THEN 'too_soon' ELSE 'approvers' END),
                        (valid IS true, decided_ns, seq)) AS best
         FROM {weighed} LEFT JOIN {denials} USING (call)
@@ -165,6 +175,8 @@ def _explained(found: pl.DataFrame, trial: Trial, spec: RequireApproval) -> pl.D
         "late": "before its approval was given",
         "approvers": f"without approval from {people}" + (f" where {spec.by}" if spec.by else ""),
     }
+    if trial.policy.trust:
+        details["untrusted"] = f"with an approval that is not {trust_in_words(trial.policy.trust)}"
     reason, args = pl.col("reason"), trial.events.table["args"]
     found = found.with_columns(witness=pl.col("candidates").list.first(), evidence=pl.lit(None, pl.List(pl.String)))
     mismatched = found.filter(reason == "mismatch")
@@ -191,8 +203,10 @@ def _explained(found: pl.DataFrame, trial: Trial, spec: RequireApproval) -> pl.D
     )
 
 
-def _closest(args: str, candidates: dict[int, str], spec: RequireApproval) -> tuple[int, list[str], str]:
+def _closest(args: str | None, candidates: dict[int, str], spec: RequireApproval) -> tuple[int, list[str], str | None]:
     """The approval that differs in the fewest fields, how it differs, and those fields."""
+    if args is None or None in candidates.values():  # only their digests are known to differ
+        return max(candidates), [], None
     used = decode_json(args)
 
     def fields(seq: int) -> list[str]:

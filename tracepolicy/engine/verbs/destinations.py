@@ -57,7 +57,7 @@ def judge(trial: Trial) -> pl.DataFrame:
         found = pl.concat([found, _requests(trial, calls, allowlists)], how="diagonal")
         refused = pl.col("refused").list.explode(empty_as_null=False, keep_nulls=False).unique(maintain_order=True)
         found = found.group_by("seq", "selected").agg(pl.col("args").first(), refused)
-    return _explained(found)
+    return found if found.is_empty() else _explained(found)
 
 
 def _refused(found: Iterable[Destination], allowlists: Mapping[Kind, Allowlist]) -> tuple[list[str], bool]:

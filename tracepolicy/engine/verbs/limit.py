@@ -45,6 +45,8 @@ def judge(trial: Trial) -> pl.DataFrame:
         FROM {measured} WHERE broken IS NOT false OR close
         """
     )
+    if found.is_empty():
+        return found
     reached = pl.col("reached")
     if name == "duration":
         reached = pl.lit(pl.Series([format_duration(int(each)) for each in found["reached"]], dtype=pl.String))

@@ -25,6 +25,8 @@ def require_before(trial: Trial) -> pl.DataFrame:
 def forbid_after(trial: Trial) -> pl.DataFrame:
     spec = trial.rule.forbid_after
     assert spec
+    if "message" not in spec.kinds and not trial.events.table["kind"].is_in(spec.kinds).any():
+        return pl.DataFrame()  # most episodes have no stop
     return _looked_back(trial, spec, "", 0).with_columns(
         reason=pl.lit("after"),
         detail=pl.lit(f"after {english.with_article(english.look_back(spec))}"),
