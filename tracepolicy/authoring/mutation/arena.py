@@ -1,0 +1,77 @@
+"""Judge a policy and its mutants on one table of events."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import polars as pl
+
+from tracepolicy.authoring.mutation.mutants import Mutant
+from tracepolicy.engine import judge
+from tracepolicy.events import Events
+from tracepolicy.policy import Policy, Rule
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A mutant as a whole policy, with the findings of the rules that the fault can reach."""
+
+    mutant: Mutant
+    policy: Policy
+    before: pl.DataFrame  # without the fault
+    after: pl.DataFrame
+
+
+@dataclass
+class Arena:
+    policy: Policy
+    build: Callable[[Policy], Events]
+    # For each event, the number that its episode shares with others when a fault merges episodes.
+    neighbourhood: Callable[[pl.DataFrame], pl.Series]
+    adapt: Callable[[Rule], Rule] = lambda rule: rule
+
+    @cached_property
+    def events(self) -> Events:
+        return self.build(self.policy)
+
+    @cached_property
+    def findings(self) -> pl.DataFrame:
+        return self._judged(self.policy, self.events, self.policy.rules)
+
+    @cached_property
+    def _merged(self) -> Events:
+        table = self.events.table.with_columns(episode_no=self.neighbourhood(self.events.table).cast(pl.Int32))
+        return replace(self.events, table=table.with_columns(pl.col("has_messages").any().over("episode_no")))
+
+    def _judged(self, policy: Policy, events: Events, rules: Sequence[Rule]) -> pl.DataFrame:
+        return judge(policy, events, rules=list(map(self.adapt, rules))).findings
+
+    def variants(self, mutants: Sequence[Mutant]) -> Iterator[Variant]:
+        """In any order. A run has a fixed cost, so the rules of all plain mutants share one, under made-up ids."""
+        together: dict[str, tuple[Mutant, Policy, Rule]] = {}
+        for mutant in mutants:
+            policy = mutant.applied_to(self.policy)
+            rule = next((rule for rule in policy.rules if rule.id == mutant.target), None)
+            if mutant.section == "rules" and rule and not mutant.twist:
+                together[f"mutant-{len(together)}"] = mutant, policy, rule
+            else:
+                yield Variant(mutant, policy, self._before(mutant), self._after(mutant, policy, rule))
+        renamed = [rule.model_copy(update={"id": name}) for name, (_, _, rule) in together.items()]
+        found = self._judged(self.policy, self.events, renamed) if renamed else self.findings.clear()
+        for name, (mutant, policy, rule) in together.items():
+            after = found.filter(rule=name).with_columns(rule=pl.lit(rule.id))
+            yield Variant(mutant, policy, self._before(mutant), after)
+
+    def _before(self, mutant: Mutant) -> pl.DataFrame:
+        return self.findings.filter(rule=mutant.target) if mutant.section == "rules" else self.findings
+
+    def _after(self, mutant: Mutant, policy: Policy, rule: Rule | None) -> pl.DataFrame:
+        if mutant.section == "signals":
+            return self._judged(policy, self.build(policy), policy.rules)
+        if mutant.section == "triggers":
+            return self.findings
+        if rule is None:
+            return self.findings.clear()
+        if mutant.twist == "hide_unverifiable":
+            return self._before(mutant).filter(pl.col("verdict") != "unverifiable")
+        return self._judged(policy, self._merged if mutant.twist == "merge_episodes" else self.events, [rule])

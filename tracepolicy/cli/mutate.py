@@ -1,0 +1,92 @@
+"""`tracepolicy mutate`"""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tracepolicy.cli.common import traces_options
+from tracepolicy.cli.output import output_options, write_data, write_document
+
+if TYPE_CHECKING:
+    from tracepolicy.authoring.mutation.runs import Mutation
+    from tracepolicy.offline.traces import Traces
+
+_CASE_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command(short_help="Plant faults in a policy, and see whether its cases would notice.")
+@click.option("-p", "--policy", "named", help="The same as the POLICY argument.")
+@click.option("--cases", "files", multiple=True, type=_CASE_FILE, help="Run this file, not those beside the policy.")
+@click.option("--probes", type=_CASE_FILE, help="Add the cases that kill the survivors to this file.")
+@output_options("text", "json", "markdown", "junit", "html")
+@traces_options
+@click.pass_context
+def mutate(
+    ctx: click.Context,
+    named: str | None,
+    files: tuple[Path, ...],
+    probes: Path | None,
+    form: str,
+    output: Path | None,
+    traces: "Traces",
+) -> None:
+    """Plant one fault at a time in POLICY, and run its cases, or else TRACES, against each.
+
+    For a fault that goes unnoticed, it searches for a small case that would notice it. From the clean episodes
+    of TRACES it also makes broken twins, and reports those that the policy lets pass.
+
+    Exits with 1 if a fault or a twin goes unnoticed; 2 for a mistake in the policy, a case or a trace; 3 if the
+    policy has no rule of its own; else 0.
+
+    \b
+    Example:
+      tracepolicy mutate policy.yaml --probes policy.probes.cases.yaml
+    """
+    from tracepolicy.authoring.case_files import case_paths, load_suite
+    from tracepolicy.authoring.mutation.probe_files import with_probes
+    from tracepolicy.authoring.mutation.runs import mutate_cases, mutate_traces
+    from tracepolicy.policy import load_policy
+
+    arguments = [*filter(None, [named]), *map(str, traces.sources)]
+    if not arguments:
+        raise click.UsageError("Name a policy, such as policy.yaml.")
+    reference, *sources = arguments
+    if files and sources:
+        raise click.UsageError("Give either --cases or TRACES.")
+    if probes and not probes.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {probes.parent}", param_hint="--probes")
+    suites = [] if sources else [load_suite(reference, path) for path in files or case_paths(reference)]
+    # A probe must hold in the file that it goes to, and a new file takes the `given` of the first.
+    homes = [load_suite(reference, probes)] if probes and probes.exists() and probes.stat().st_size else suites
+    policy, given = (homes[0].policy, homes[0].given) if homes else (load_policy(reference), None)
+    if sources and given:
+        raise click.BadParameter("with TRACES, name a file that has no `given`", param_hint="--probes")
+    if sources:
+        mutation = mutate_traces(policy, replace(traces, sources=sources))
+    else:
+        mutation = mutate_cases(policy, suites, traces.progress)
+    if probes and mutation.probes:
+        write_data([with_probes(probes, given, mutation.probes)], probes)
+    _report(mutation, reference, probes, form, output)
+    ctx.exit(mutation.exit_status)
+
+
+def _report(mutation: "Mutation", reference: str, probes: Path | None, form: str, output: Path | None) -> None:
+    from tracepolicy.reports.junit import junit
+    from tracepolicy.reports.mutation import mutation_checks, mutation_data, mutation_document
+
+    if form == "json":
+        write_data([json.dumps(mutation_data(mutation), indent=2, default=str), "\n"], output)
+    elif form == "junit":
+        write_data(junit(f"mutate {mutation.policy.name}", list(mutation_checks(mutation))), output)
+    else:
+        beside = Path(reference.removeprefix("builtin:")).with_suffix(".probes.cases.yaml")
+        write_document(mutation_document(mutation, str(probes or ""), str(beside)), form, output)
+
+
+# Here the first argument is the policy, and the traces may be left out.
+_arguments = next(parameter for parameter in mutate.params if parameter.name == "traces")
+_arguments.required, _arguments.metavar = False, "POLICY [TRACES]..."
