@@ -81,6 +81,8 @@ def _messages(value: Any, role: str, *, top: bool = False) -> Iterator[dict[str,
             yield from _messages(value["content"], role)
         elif pick(value, "content", "parts", "tool_calls") is not None:
             yield {"role": value.get("type", role), **value}
+        elif "toolName" in value and "toolCallId" in value:  # Vercel's list of calls, with no message around it
+            yield {"role": role, "tool_calls": [value]}
         elif "tool.name" in value:  # any-agent
             yield {"role": role, "tool_calls": [{"name": value["tool.name"], "args": value.get("tool.args")}]}
         elif len(value) == 1:

@@ -1,16 +1,20 @@
 """Find the spans in a JSON document, whichever tool wrote it and whatever it is wrapped in."""
 
+import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from tracepolicy.model.text import counted
-from tracepolicy.spans.formats import flat, jaeger, langfuse, loose, otlp_variants, zipkin
-from tracepolicy.spans.formats.otlp_json import Request
+from tracepolicy.spans.formats import flat, flat_logs, jaeger, langfuse, loose, otlp_variants, zipkin
+from tracepolicy.spans.formats.otlp_json import Request, ResourceRecords
 
 # The first that claims an object reads it.
-FORMATS = (otlp_variants, jaeger, zipkin, langfuse, flat)
+FORMATS = (otlp_variants, jaeger, zipkin, langfuse, flat, flat_logs)
 
+_PACKED_REQUEST = re.compile(r'\s*\{\s*"resource_?(?i:spans|logs)"')
+_METRICS = {"resourceMetrics", "resource_metrics", "scopeMetrics"}
 MISSHAPEN = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -52,12 +56,21 @@ def _claims(document: Any) -> Iterator[Iterator[loose.Conversion]]:
                 yield reader.conversions(value)
             else:
                 pending.extend(reversed(value.values()))
+        elif isinstance(value, str) and _PACKED_REQUEST.match(value):  # a queue's or a log service's envelope
+            try:
+                pending.append(json.loads(value, strict=False))
+            except (ValueError, RecursionError):
+                yield iter([_damaged_request])
+
+
+def _damaged_request() -> ResourceRecords:
+    raise ValueError("a request that is kept as a string is damaged or cut off")
 
 
 def _is_empty(document: Any) -> bool:
     """An export with nothing for us, as opposed to a document of another kind."""
     if isinstance(document, dict):
-        return "resourceMetrics" in document or "resource_metrics" in document or not any(document.values())
+        return bool(_METRICS & document.keys()) or not any(document.values())
     return bool(document == [])
 
 

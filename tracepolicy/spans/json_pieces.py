@@ -15,7 +15,8 @@ _OPENS = re.compile(r'\{\s*["}]|\[\s*[\[\]{]')
 _NEXT_DOCUMENT = re.compile(r"^\ufeff?[\[{]", re.MULTILINE)
 _TRACE_WORDS = re.compile(r'(?i)"(resource_?spans|resource_?logs|batches|span_?id|trace_?id|string_?value)"')
 _LOG_WORDS = re.compile(
-    r"\d\d:\d\d:\d\d|\b(TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITICAL)\b|(?i:^\W*(debug|info|warn|error)|level=)|^#"
+    r"\d\d:\d\d:\d\d|\b(TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITICAL)\b|(?i:^\W*(debug|info|warn|error)|level=)"
+    r"|^(#|//|```)"
 )
 _LONE_SURROGATE = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}")
 
@@ -105,7 +106,9 @@ def _why(error: Exception, text: str, start: int, line: int) -> str:
     if error.msg.startswith("Unterminated") or _skip(text, error.pos) == len(text):
         return "the JSON is cut off before its end"
     at = line + text.count("\n", start, error.pos)
-    return f"damaged JSON at line {at}, column {error.colno}: {error.msg[0].lower()}{error.msg[1:]}"
+    has_last_comma = text[error.pos] in "]}" and text[max(start, error.pos - 200) : error.pos].rstrip().endswith(",")
+    cause = "a comma before a closing bracket" if has_last_comma else error.msg[0].lower() + error.msg[1:]
+    return f"damaged JSON at line {at}, column {error.colno}: {cause}"
 
 
 def _pieces(document: Any, size: int, place: str) -> Iterator[Piece]:

@@ -6,6 +6,7 @@ from tracepolicy.events.dialects.codex import CODEX
 from tracepolicy.events.dialects.gemini_cli import GEMINI_CLI
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.dialects.google_adk import GOOGLE_ADK
+from tracepolicy.events.dialects.laminar import LAMINAR
 from tracepolicy.events.dialects.langchain import LANGCHAIN
 from tracepolicy.events.dialects.langfuse import LANGFUSE
 from tracepolicy.events.dialects.langsmith import LANGSMITH
@@ -29,7 +30,6 @@ DIALECTS = (
     OPENAI_AGENTS_OPENINFERENCE,
     OPENINFERENCE,
     LANGSMITH,
-    LANGFUSE,
     OPENAI_AGENTS,
     OPENLLMETRY,
     MLFLOW,
@@ -38,6 +38,8 @@ DIALECTS = (
     STRANDS,
     AGENT_FRAMEWORK,
     LANGCHAIN,
+    LAMINAR,
+    LANGFUSE,
     MCP,
     GENAI,
 )

@@ -69,7 +69,12 @@ class Dialect:
     resumes_with_call: bool = False  # a run that begins with a tool call had paused before it
 
     def sources(self, name: Field) -> tuple[pl.Expr, ...]:
-        return self.fields.get(name, ()) + (self.base.sources(name) if self.base else ())
+        # Our SDK marks a framework's span for a call that it has recorded itself.
+        first = (given(has("tracepolicy.duplicate"), "ignored"),) if name == "kind" else ()
+        return first + self._own_and_inherited(name)
+
+    def _own_and_inherited(self, name: Field) -> tuple[pl.Expr, ...]:
+        return self.fields.get(name, ()) + (self.base._own_and_inherited(name) if self.base else ())
 
 
 NAME, SCOPE = pl.col("name"), pl.col("instrumentation")

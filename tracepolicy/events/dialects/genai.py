@@ -16,6 +16,7 @@ from tracepolicy.events.dialects.base import (
     message_events,
     one_of,
 )
+from tracepolicy.events.dialects.observations import OBSERVATION
 
 _OPERATIONS = {
     "execute_tool": "call",
@@ -38,6 +39,7 @@ def _cost(side: str) -> pl.Expr:
 GENAI = Dialect(
     name="OpenTelemetry GenAI",
     marker=pl.lit(True),
+    base=OBSERVATION,
     capture="set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY",
     readers=(histories.REFUSALS,),
     fields={

@@ -16,7 +16,7 @@ _is_ours = SCOPE.str.contains("openai[_-]agents")
 def _paused(arguments: str, result: str) -> pl.Expr:
     """With content capture off, arguments are missing too, and nothing tells a pause from a call."""
     is_quiet = (pl.col("status") != STATUS_ERROR) & (pl.col("dropped") == 0) & ~has("error.type")
-    return given(has(arguments) & ~has(result) & is_quiet, "paused")
+    return given(has(arguments) & ~has(result, "langfuse.observation.output") & is_quiet, "paused")
 
 
 def _read_result(content: Content) -> Result:

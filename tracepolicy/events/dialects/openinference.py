@@ -21,11 +21,12 @@ from tracepolicy.events.dialects.base import (
 )
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.dialects.langchain import metadata
+from tracepolicy.events.dialects.observations import observed
 from tracepolicy.events.transcripts import pick
 from tracepolicy.model.content import Content, canonical, decode_json, parse
 
 _kind = attribute("openinference.span.kind").str.to_uppercase()
-_input, _output = attributes("input.value", "output.value")
+_input, _output = pl.coalesce(attribute("input.value"), observed("input")), attribute("output.value")
 _is_keyless = ~_input.str.starts_with("{") | attribute("input.mime_type").is_null()
 _is_whole = pl.col("dropped") == 0
 _INJECTED_CONTEXT = re.compile(r"<[\w.]*Context object( at 0x[0-9a-f]+)?>")

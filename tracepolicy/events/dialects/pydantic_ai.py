@@ -2,7 +2,18 @@
 
 from collections.abc import Iterator
 
-from tracepolicy.events.dialects.base import IS_SPAN, NAME, SCOPE, Dialect, attribute, attributes, given, has, one_of
+from tracepolicy.events.dialects.base import (
+    IS_SPAN,
+    NAME,
+    SCOPE,
+    Dialect,
+    attribute,
+    attributes,
+    given,
+    has,
+    one_of,
+    parent_attribute,
+)
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.marks import Pause, Reader
 from tracepolicy.events.transcripts import action_of, pick
@@ -34,6 +45,7 @@ PYDANTIC_AI = Dialect(
         "outcome": (given(has("pydantic_ai.tool.deferral.name"), "paused"),),
         "output": attributes("final_result"),
         "cost": attributes("gen_ai.usage.cost", "operation.cost"),
+        "approver": (parent_attribute("pydantic_ai.approval.answered_by"),),
         "decision": (
             one_of(
                 attribute("pydantic_ai.approval.approved").str.to_lowercase(), {"true": "approved", "false": "denied"}

@@ -14,7 +14,7 @@ _PARENT_ID = ("parent_id", "parent_span_id", "parentSpanId", "parentId")
 
 
 def claims(document: loose.Json) -> bool:
-    has_id = loose.first(_context(document), *_SPAN_ID) is not None
+    has_id = loose.first(context_of(document), *_SPAN_ID) is not None
     return has_id and ("name" in document or loose.first(document, *_START) is not None)
 
 
@@ -22,8 +22,8 @@ def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
     yield partial(_convert, document)
 
 
-def _context(span: loose.Json) -> loose.Json:
-    context = loose.first(span, "context", "spanContext")
+def context_of(span: loose.Json) -> loose.Json:
+    context = loose.first(span, "context", "spanContext", "_spanContext")
     return span | context if isinstance(context, dict) else span
 
 
@@ -32,10 +32,20 @@ def _part(value: Any, *keys: str) -> Any:
     return loose.first(value, *keys) if isinstance(value, dict) else value
 
 
+def resource_of(record: loose.Json) -> Any:
+    resource = loose.first(record, "resource", "resource_attributes")
+    if isinstance(resource, dict) and "_rawAttributes" in resource:  # JavaScript's private list of pairs
+        return dict(resource["_rawAttributes"])
+    return resource.get("attributes", resource) if isinstance(resource, dict) else resource
+
+
+def scope_of(record: loose.Json) -> str:
+    return str(_part(loose.first(record, "scope", "instrumentation_scope", "instrumentationScope"), "name") or "")
+
+
 def _convert(span: loose.Json) -> ResourceRecords:
-    context, parent = _context(span), loose.first(span, "parent", "parentSpanContext")
-    status, resource = span.get("status"), loose.first(span, "resource", "resource_attributes")
-    scope = loose.first(span, "scope", "instrumentation_scope", "instrumentationScope")
+    context, parent = context_of(span), loose.first(span, "parent", "parentSpanContext")
+    status = span.get("status")
     message = loose.first(status, "description", "message") if isinstance(status, dict) else None
     # Phoenix's data frames have one column for each attribute.
     columns = {key.removeprefix("attributes."): item for key, item in span.items() if key.startswith("attributes.")}
@@ -44,8 +54,8 @@ def _convert(span: loose.Json) -> ResourceRecords:
         span_id=loose.first(context, *_SPAN_ID),
         parent_id=loose.first(span, *_PARENT_ID) or _part(parent, *_SPAN_ID),
         name=span.get("name"),
-        start=_time(loose.first(span, *_START)),
-        end=_time(loose.first(span, *_END)),
+        start=loose.nanoseconds(loose.first(span, *_START)),
+        end=loose.nanoseconds(loose.first(span, *_END)),
         tags=span.get("attributes") or {key: item for key, item in columns.items() if item is not None},
         kind=loose.first(span, "kind", "span_kind"),
         status=_part(status, "status_code", "code") or span.get("status_code"),
@@ -53,20 +63,13 @@ def _convert(span: loose.Json) -> ResourceRecords:
         events=[
             loose.event(
                 event.get("name") or event.get("event_name"),
-                _time(loose.first(event, "timestamp", "time", "timeUnixNano", "time_unix_nano")),
+                loose.nanoseconds(loose.first(event, "timestamp", "time", "timeUnixNano", "time_unix_nano")),
                 event.get("attributes"),
             )
             for event in loose.first(span, "events", "span_events") or ()
         ],
-        resource=resource.get("attributes", resource) if isinstance(resource, dict) else resource,
-        scope=_part(scope, "name"),
+        resource=resource_of(span),
+        scope=scope_of(span),
         trace_state=loose.first(context, "trace_state", "traceState"),
         remote_parent=isinstance(parent, dict) and loose.first(parent, "is_remote", "isRemote") is True,
     )
-
-
-def _time(spelled: Any) -> int:
-    if isinstance(spelled, list):  # JavaScript's [seconds, nanoseconds]
-        seconds, rest = spelled
-        return int(seconds) * 10**9 + int(rest)
-    return loose.nanoseconds(spelled)

@@ -29,15 +29,15 @@ def _convert(span: loose.Json, processes: loose.Json) -> ResourceRecords:
     references = [each for each in span.get("references") or () if each.get("traceID") == span["traceID"]]
     # Jaeger also writes a span's links as references, of the other type.
     parent = next((each["spanID"] for each in references if each.get("refType") == "CHILD_OF"), None)
-    logs = [(_tags(log.get("fields")), int(log["timestamp"]) * 1000) for log in span.get("logs") or ()]
-    start = int(span["startTime"]) * 1000
+    logs = [(_tags(log.get("fields")), loose.from_microseconds(log["timestamp"])) for log in span.get("logs") or ()]
+    start = loose.from_microseconds(span["startTime"])
     return loose.one_span(
         trace_id=span["traceID"],
         span_id=span["spanID"],
         parent_id=parent or span.get("parentSpanID"),
         name=span.get("operationName"),
         start=start,
-        end=start + int(span.get("duration") or 0) * 1000,
+        end=start + loose.from_microseconds(span.get("duration")),
         tags=tags,
         kind=tags.get("span.kind"),
         events=[loose.event(fields.pop("event", ""), time, fields) for fields, time in logs],

@@ -16,6 +16,8 @@ Json = dict[str, Any]
 # Converts one record when called, so that a bad record fails alone.
 Conversion = Callable[[], otlp.ResourceRecords]
 
+_UUID = re.compile("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_BASE64_IDS = {16: re.compile(r"[\w+/-]{11}=", re.ASCII), 32: re.compile(r"[\w+/-]{22}==", re.ASCII)}
 _KINDS = {"internal": 1, "server": 2, "client": 3, "producer": 4, "consumer": 5}
 _STATUSES = {"ok": 1, "error": 2}
 
@@ -25,15 +27,18 @@ def first(record: Mapping[str, Any], *keys: str) -> Any:
 
 
 def hex_id(spelled: Any, digits: int) -> str:
-    """Hex with or without `0x` and its leading zeros, or an integer. Base64 is left for later."""
-    if spelled is None:
-        return ""
-    if isinstance(spelled, int):
-        return f"{spelled:0{digits}x}"
-    text = str(spelled).removeprefix("0x")
-    if re.fullmatch(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", text):
+    """Hex with or without `0x` and its leading zeros, a UUID, an integer, base64, or a name that a person gave."""
+    if isinstance(spelled, float):
+        raise ValueError("an id was saved as a floating-point number, and so lost digits")
+    text = "" if spelled is None else str(spelled).strip()
+    if isinstance(spelled, int) or (len(text) > digits and re.fullmatch("[0-9]{1,39}", text)):
+        return f"{int(text):0{digits}x}"
+    text = text.removeprefix("0x")
+    if digits == 32 and _UUID.fullmatch(text):
         text = text.replace("-", "")
-    return text.rjust(digits, "0") if re.fullmatch("[0-9a-fA-F]+", text) else text
+    if re.fullmatch("[0-9a-fA-F]*", text):
+        return text and text.rjust(digits, "0")
+    return text if _BASE64_IDS[digits].fullmatch(text) else derived_id(text, digits)
 
 
 def derived_id(name: str, digits: int) -> str:
@@ -42,9 +47,19 @@ def derived_id(name: str, digits: int) -> str:
 
 
 def nanoseconds(spelled: Any) -> int:
-    """An ISO time (UTC unless it says otherwise), or an epoch time whose size gives its unit."""
+    """An ISO time (UTC unless it says otherwise), or an epoch time whose size gives its unit. 0 if there is none."""
+    try:
+        return _checked(_nanoseconds(spelled))
+    except (ValueError, ArithmeticError):
+        raise ValueError(f"`{str(spelled)[:40]}` is not a time") from None
+
+
+def _nanoseconds(spelled: Any) -> int:
     if spelled is None or spelled == "":
         return 0
+    if isinstance(spelled, list):  # JavaScript's [seconds, nanoseconds]
+        seconds, rest = spelled
+        return int(seconds) * SECOND + int(rest)
     if isinstance(spelled, str) and not re.fullmatch(r"[0-9.]+([eE]\+?[0-9]{1,2})?", spelled):
         moment = datetime.fromisoformat(re.sub(r"[.,][0-9]+| UTC$", "", spelled))
         fraction = re.search(r"[.,]([0-9]{1,9})", spelled)
@@ -55,6 +70,13 @@ def nanoseconds(spelled: Any) -> int:
         if number < below:
             return int(number * unit)
     return int(number)
+
+
+def from_microseconds(spelled: Any) -> int:
+    try:
+        return _checked(int(float(spelled or 0)) * 1000)  # exact until the year 2255
+    except (ValueError, ArithmeticError):
+        raise ValueError(f"`{str(spelled)[:40]}` is not a number of microseconds") from None
 
 
 def _code(spelled: Any, names: Mapping[str, int]) -> int:

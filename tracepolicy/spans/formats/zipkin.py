@@ -24,14 +24,14 @@ def _convert(span: loose.Json) -> ResourceRecords:
     if span.get("shared"):
         # A server that reuses its client's id is the client's child.
         span_id, parent_id = loose.derived_id(f"shared {span_id}", 16), span_id
-    start = int(span.get("timestamp") or 0) * 1000
+    start = loose.from_microseconds(span.get("timestamp"))
     return loose.one_span(
         trace_id=span["traceId"],
         span_id=span_id,
         parent_id=parent_id,
         name=span.get("name"),
         start=start,
-        end=start + int(span.get("duration") or 0) * 1000,
+        end=start + loose.from_microseconds(span.get("duration")),
         tags=tags,
         kind=span.get("kind"),
         events=map(_event, span.get("annotations") or ()),
@@ -42,7 +42,7 @@ def _convert(span: loose.Json) -> ResourceRecords:
 
 def _event(annotation: loose.Json) -> Event:
     """Exporters pack an event into one string: `{"name":{...}}`, `"name":{...}` or `name|{...}|0`."""
-    text, time = str(annotation.get("value", "")), int(annotation.get("timestamp") or 0) * 1000
+    text, time = str(annotation.get("value", "")), loose.from_microseconds(annotation.get("timestamp"))
     name, _, rest = text.partition("|")
     for packed in (text, "{" + text + "}", f'{{"{name}":{rest.rpartition("|")[0]}}}'):
         try:

@@ -1,0 +1,35 @@
+"""What Langfuse makes of any span. An export moves content here, out of the attributes that it was sent in."""
+
+import polars as pl
+
+from tracepolicy.events.dialects.base import Dialect, attribute, attributes, has, inside, one_of, unquoted
+
+
+def observed(key: str) -> pl.Expr:
+    return attribute(f"langfuse.observation.{key}")
+
+
+def _tokens(*names: str) -> tuple[pl.Expr, ...]:
+    return tuple(inside(observed("usage_details"), name) for name in names)
+
+
+OBSERVATION = Dialect(
+    name="Langfuse observation",
+    marker=has("langfuse.observation.type"),
+    fields={
+        "kind": (one_of(observed("type"), {"tool": "call", "generation": "model", "embedding": "ignored"}),),
+        "conversation": (attribute("langfuse.session.id"), unquoted(observed("metadata.thread_id"))),
+        "agent": (unquoted(observed("metadata.lc_agent_name")),),
+        "user": attributes("langfuse.user.id"),
+        "call_id": (unquoted(observed("metadata.tool_call_id")), unquoted(observed("metadata.lc_tool_call_id"))),
+        "args": (observed("input"),),
+        "result": (observed("output"),),
+        "error": (observed("status_message"),),
+        "input": (observed("input"),),
+        "output": (observed("output"),),
+        "model": (observed("model.name"),),
+        "input_tokens": _tokens("input", "prompt_tokens"),
+        "output_tokens": _tokens("output", "completion_tokens"),
+        "cost": (inside(observed("cost_details"), "total"),),
+    },
+)
