@@ -20,7 +20,16 @@ from tracepolicy.policy.validation import Context, Model, validate
 from tracepolicy.scan.tokenizer import Category
 from tracepolicy.sidecar.targets import PublicUrl, Targets
 
-_PATHS = ("policy", "data", "redaction_key_file", "send_token_file", "read_token_file", "tls_cert", "tls_key")
+_PATHS = (
+    "policy",
+    "data",
+    "baseline",
+    "redaction_key_file",
+    "send_token_file",
+    "read_token_file",
+    "tls_cert",
+    "tls_key",
+)
 
 
 class Address(NamedTuple):
@@ -119,6 +128,10 @@ class Config(Model):
     tls_key: Path | None = None
     allow_anonymous: bool = False
     log_format: Literal["json", "text"] | None = None
+    baseline: Path | None = None
+    drift_window: Duration = Field(3600 * SECOND, gt=0)
+    drift_every: Duration = Field(60 * SECOND, gt=0)
+    drift_services: Annotated[tuple[Text, ...], BeforeValidator(_words)] = ()
     public_url: PublicUrl = None
     targets: Targets = Field({}, repr=False)
 

@@ -1,5 +1,5 @@
 """What is added to a server before it starts: each module here has `install(server)`."""
 
-from tracepolicy.sidecar import acting, api, pages
+from tracepolicy.sidecar import acting, api, drift_watch, pages
 
-EXTENSIONS = (api.install, pages.install, acting.install)
+EXTENSIONS = (api.install, pages.install, acting.install, drift_watch.install)
