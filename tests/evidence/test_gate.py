@@ -273,7 +273,7 @@ def proposed(number, tool="lookup"):
 def test_logging_coverage_finds_the_call_that_no_span_shows(weigh):
     spans = [proposed(1), call("lookup", {"n": 1}, id="c1"), call("lookup", {"n": 1}, id="c1")]  # a retry hides nothing
     spans += [proposed(2), proposed(3, "refund"), decision("refund", {"n": 3}, id="c3", approved=False)]
-    spans += [proposed(4), call("lookup", {"n": 4}, id="c4", blocked="policy")]
+    spans += [proposed(4), call("lookup", {"n": 4}, id="c4", blocked="policy"), proposed(5, "final_answer")]
     report = weigh("{id: g, min_logging_coverage: 80%}", *spans)
     assert report.outcome == "fail"
     assert detail(report, "min_logging_coverage").startswith("3 of 4 proposed calls are on record (75%)")
@@ -287,7 +287,7 @@ def test_a_call_known_only_from_a_transcript_is_not_logged(weigh):
     assert (report.audit.summary.calls, report.outcome) == (1, "fail")
 
 
-@pytest.mark.parametrize("blind", [model(), call("lookup", conversation="other")])
+@pytest.mark.parametrize("blind", [model(), proposed(2, None), call("lookup", conversation="other")])
 def test_logging_coverage_needs_what_the_model_said(weigh, blind):
     spans = proposed(1), call("lookup", {"n": 1}, id="c1"), blind
     assert weigh("{id: g, min_logging_coverage: 100%}", *spans).outcome == "insufficient"

@@ -37,6 +37,8 @@ _CONTENT = {
         *map(flattened, ("llm.tools.", "llm.request.functions.")),
     ),
 }
+# A model ends a run by calling these in smolagents and Pydantic AI. They are its answer, and nothing runs.
+ANSWER_TOOLS = ("final_answer", "final_result")
 _EVALUATION = "gen_ai.evaluation."
 
 

@@ -169,7 +169,7 @@ def _min_logging_coverage(body: Body) -> Iterator[Check]:
         detail += f"; {percent(needed)} must be"
     if missing:
         lost = tools.filter(pl.col("missing") > 0).sort("episode")
-        names = sorted(lost["tool"].fill_null("an unnamed tool").unique())
+        names = sorted(lost["tool"].unique())
         detail += f"; no span shows calls to {english.joined(names, 'and')}, as in episode {lost['episode'][0]}"
     if unread:
         detail += f"; in {counted(unread, 'episode')} what the model said was not captured"

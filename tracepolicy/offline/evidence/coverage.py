@@ -3,7 +3,7 @@
 import polars as pl
 
 from tracepolicy.events.proposals import read_proposals
-from tracepolicy.events.traits import Traits
+from tracepolicy.events.traits import ANSWER_TOOLS, Traits
 from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.evidence.interventions import lone_denials
 from tracepolicy.offline.parts import Part
@@ -53,6 +53,10 @@ def observe_logging(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
     events = part.events
     models = events.filter(kind="model").select("episode", "seq", "output", "outcome")
     proposals, readable = read_proposals(models)
+    cut_short = proposals.filter(pl.col("tool").is_null())["seq"]
+    proposals = proposals.filter(
+        ~pl.col("tool").is_in([name for name in ANSWER_TOOLS if name not in part.policy.tools])
+    )
     calls = events.filter(kind="call")
     shown = calls.filter(~pl.col("inferred")).group_by("tool", seq="proposed_by").len("shown")
     refused = lone_denials(events).group_by("episode", "tool").len("refused")
@@ -66,9 +70,11 @@ def observe_logging(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
         .agg(pl.col("proposed").sum(), missing=(pl.col("proposed") - pl.col("shown").fill_null(0)).clip(0).sum())
         .join(refused, on=["episode", "tool"], how="left")
     )
-    scopes = {tool: part.policy.tool(tool).scope for tool in proposed["tool"].drop_nulls().unique()}
+    scopes = {tool: part.policy.tool(tool).scope for tool in proposed["tool"].unique()}
     # A model call that failed has no output to miss.
-    unread = models.filter(~pl.Series(readable, dtype=pl.Boolean), pl.col("outcome") != "failed")
+    unread = models.filter(
+        ~pl.Series(readable, dtype=pl.Boolean) | models["seq"].is_in(cut_short.implode()), pl.col("outcome") != "failed"
+    )
     unseen = calls.join(models, on="episode", how="anti")
     return {
         "proposed": proposed.select(
