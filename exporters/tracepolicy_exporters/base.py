@@ -13,7 +13,15 @@ from pydantic import BaseModel, ConfigDict, PlainValidator, SecretStr
 from tracepolicy.model.decisions import Decision, Release, State
 from tracepolicy.model.durations import SECOND, parse_duration
 
-Duration = Annotated[int, PlainValidator(lambda value: parse_duration(str(value)))]  # nanoseconds
+
+def _duration(value: object) -> int:
+    try:
+        return parse_duration(str(value))
+    except ValueError:
+        raise ValueError("a duration, such as 15s") from None
+
+
+Duration = Annotated[int, PlainValidator(_duration)]  # nanoseconds
 
 
 class Retry(Exception):
@@ -41,7 +49,7 @@ class Hold(Skip):
 
 
 class Exporter(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     interval: ClassVar[float] = 0  # the fewest seconds between two attempts
 

@@ -14,17 +14,26 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar
 from urllib.parse import unquote, urlencode
 
-from pydantic import Field
+from pydantic import AfterValidator
 
 from tracepolicy.model.decisions import Release
+from tracepolicy.model.text import encoding_of
 from tracepolicy_exporters.base import Changer, Duration, History, Hold, Plan, Refused, Retry, Skip
 from tracepolicy_exporters.http import Url, is_passing, request
 
 Object = dict[str, Any]
-Name = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
 MARKER = "tracepolicy/rolled-back"  # a JSON list of versions, written with the rollback itself
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _MOST_MARKED = 50
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", text):
+        raise ValueError("the name of a Kubernetes object")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name)]
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,23 @@ class Workload(Changer):
     @property
     def title(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
+
+    def secrets(self) -> list[str]:
+        try:
+            return [*super().secrets(), self._token()]
+        except Retry:
+            return super().secrets()
+
+    def _token(self) -> str:
+        """Read each time, since the kubelet rotates it."""
+        try:
+            data = self.token_file.read_bytes()
+        except OSError as error:
+            raise Retry(f"{self.token_file}: {error.strerror}") from None
+        token = data.decode(encoding_of(data[:8]) or "utf-8", "replace").strip()
+        if not re.fullmatch(r"[!-~]+", token):
+            raise Retry(f"{self.token_file} holds no token")
+        return token
 
     def holder(self, workload: Object) -> tuple[str, Object]:
         """The path and content of the object that has the pod template."""
@@ -168,10 +194,7 @@ class Workload(Changer):
     def call(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Object:
         headers = {"Accept": "application/json", "Content-Type": content_type}
         server, ca_file = self._server()
-        try:  # each time, since the kubelet rotates it
-            headers["Authorization"] = f"Bearer {self.token_file.read_text('utf-8-sig').strip()}"
-        except OSError as error:
-            raise Retry(f"{self.token_file}: {error.strerror}") from None
+        headers["Authorization"] = f"Bearer {self._token()}"
         data = None if body is None else json.dumps(body).encode()
         response = request(method, server + path, data, headers, timeout=self.timeout / 1e9, ca_file=ca_file)
         # 409: it changed since we read it, so the next attempt looks again.

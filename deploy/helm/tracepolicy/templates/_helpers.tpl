@@ -25,22 +25,20 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- $rules := dict }}
 {{- range $name, $target := $config.targets }}
   {{- with ($target.kubernetes | default $target.argo_rollout) }}
-    {{- if not .server }}
-      {{- $namespace := required (print "the target " $name " needs a namespace") .namespace }}
-      {{- $names := list (required (print "the target " $name " names no workload") (.deployment | default .rollout)) }}
-      {{- $isEnabled := eq (toString .enabled) "true" }}
-      {{- $verbs := ternary (list "get" "patch") (list "get") $isEnabled }}
-      {{- $own := list (dict "apiGroups" (list "apps") "resources" (list "replicasets") "verbs" (list "list")) }}
-      {{- if .deployment }}
-        {{- $own = append $own (dict "apiGroups" (list "apps") "resources" (list "deployments") "resourceNames" $names "verbs" $verbs) }}
-      {{- else }}
-        {{- $own = append $own (dict "apiGroups" (list "argoproj.io") "resources" (list "rollouts") "resourceNames" $names "verbs" $verbs) }}
-        {{- if $isEnabled }}
-          {{- $own = append $own (dict "apiGroups" (list "argoproj.io") "resources" (list "rollouts/status") "resourceNames" $names "verbs" (list "patch")) }}
-        {{- end }}
+    {{- $namespace := required (print "the target " $name " needs a namespace") .namespace }}
+    {{- $names := list (required (print "the target " $name " names no workload") (.deployment | default .rollout)) }}
+    {{- $isEnabled := eq (toString .enabled) "true" }}
+    {{- $verbs := ternary (list "get" "patch") (list "get") $isEnabled }}
+    {{- $own := list (dict "apiGroups" (list "apps") "resources" (list "replicasets") "verbs" (list "list")) }}
+    {{- if .deployment }}
+      {{- $own = append $own (dict "apiGroups" (list "apps") "resources" (list "deployments") "resourceNames" $names "verbs" $verbs) }}
+    {{- else }}
+      {{- $own = append $own (dict "apiGroups" (list "argoproj.io") "resources" (list "rollouts") "resourceNames" $names "verbs" $verbs) }}
+      {{- if $isEnabled }}
+        {{- $own = append $own (dict "apiGroups" (list "argoproj.io") "resources" (list "rollouts/status") "resourceNames" $names "verbs" (list "patch")) }}
       {{- end }}
-      {{- $_ := set $rules $namespace (concat (get $rules $namespace | default list) $own | uniq) }}
     {{- end }}
+    {{- $_ := set $rules $namespace (concat (get $rules $namespace | default list) $own | uniq) }}
   {{- end }}
 {{- end }}
 {{- range .Values.rbac.workloadRefs }}

@@ -1,0 +1,131 @@
+"""What Argo Rollouts, Flagger and flagd are told. The tests ask as their sources say that they do."""
+
+import json
+import time
+
+import pytest
+from tracepolicy_exporters.base import Question
+
+from tests.actions.acting import BAD_RELEASE, EACH_INCIDENT, RULES, Acting
+from tests.servers import wait_for
+from tests.sidecars import fetch, serving
+from tests.support import EPOCH, SECOND, call, cli
+
+CANARY = {"service": "agent", "min_episodes": 2, "enabled": True}
+FLAG = {"flag": "autonomy", "variant": "off", "service": "agent", "enabled": True}
+VARIANTS = {"on": True, "off": False}
+
+
+def ask(sidecar, verb, version="2"):
+    courier = sidecar.actions.couriers["it"]
+    return courier.target.answer(Question(verb, {"version": version}), courier.history)
+
+
+def verdict(sidecar, version="2"):
+    answer = ask(sidecar, "analysis", version)
+    assert answer.status == 200
+    return answer.body["verdict"]
+
+
+def test_argo_hears_pass_only_on_evidence_and_always_with_a_200(tmp_path):
+    with Acting(tmp_path, BAD_RELEASE, settle="10s", it={"argo_analysis": CANARY}) as sidecar:
+        sidecar.episodes(5, "read", version="1")
+        sidecar.episodes(1, "read")
+        sidecar.judge(sidecar.span("order", None))  # unverifiable
+        sidecar.deliver(11)
+        sidecar.judge(sidecar.span("refund"))  # waits for its approval
+        assert verdict(sidecar) == "insufficient_data"
+        sidecar.episodes(1, "read")
+        assert verdict(sidecar) == "pass"
+        sidecar.episodes(3)
+        assert (verdict(sidecar), verdict(sidecar, "1")) == ("fail", "pass")
+        cli("targets", "pause", "--data", sidecar.data)
+        assert verdict(sidecar) == "insufficient_data"
+        assert cli("targets", "reset", "it", "2", "--data", sidecar.data).stdout == "it: forgot agent 2\n"
+        assert verdict(sidecar) == "pass"
+
+
+def hooks(sidecar):
+    return [ask(sidecar, hook).status for hook in ("rollout", "confirm-promotion", "rollback")]
+
+
+def test_flaggers_rollback_hook_is_inverted_and_too_little_data_only_delays_promotion(tmp_path):
+    with Acting(tmp_path, BAD_RELEASE, it={"flagger": CANARY}) as sidecar:
+        assert hooks(sidecar) == [200, 412, 412]
+        sidecar.episodes(2, "read")
+        assert hooks(sidecar) == [200, 200, 412]
+        sidecar.episodes(3)
+        assert hooks(sidecar) == [412, 412, 200]
+        assert ask(sidecar, "rollout").body == {"verdict": "fail", "episodes": 2, "min_episodes": 2}
+        assert ask(sidecar, "rollback", version="").status == 400
+
+
+def test_a_dry_run_lets_every_canary_through_and_says_what_it_would_have_said(tmp_path):
+    with Acting(tmp_path, BAD_RELEASE, it={"flagger": CANARY | {"enabled": False}}) as sidecar:
+        sidecar.episodes(3)
+        assert hooks(sidecar) == [200, 200, 412]
+        assert ask(sidecar, "rollout").body["dry_run"] == "fail"
+
+
+@pytest.fixture
+def flags(tmp_path):
+    """Behind a link, as flagd's docs advise, and as a Windows editor saves it."""
+    flag = {"state": "DISABLED", "variants": VARIANTS, "defaultVariant": "on", "targeting": {"if": [True, "on"]}}
+    (tmp_path / "real.json").write_text(json.dumps({"flags": {"autonomy": flag, "other": flag}}), "utf-8-sig")
+    (tmp_path / "flags.json").symlink_to("real.json")
+    return tmp_path / "flags.json"
+
+
+def test_a_flag_is_switched_whatever_its_targeting_and_state_in_one_step(tmp_path, flags):
+    before, inode = json.loads(flags.read_bytes()), flags.stat().st_ino
+    with Acting(tmp_path, it={"flagd": FLAG | {"file": flags}}) as sidecar:
+        sidecar.episodes()
+        assert sidecar.last() == "delivered: set the flag autonomy to off"
+    assert json.loads(flags.read_bytes())["flags"] == {
+        "autonomy": {"state": "ENABLED", "variants": VARIANTS, "defaultVariant": "off"},
+        "other": before["flags"]["other"],
+    }
+    assert flags.is_symlink()
+    assert flags.stat().st_ino != inode
+
+
+def test_late_findings_of_a_version_that_was_replaced_switch_no_flag(tmp_path, flags):
+    with Acting(tmp_path, EACH_INCIDENT, it={"flagd": FLAG | {"file": flags}}) as sidecar:
+        sidecar.episodes(1, "read", version="3")
+        sidecar.judge(sidecar.span(ago=600))
+        sidecar.deliver()
+        assert sidecar.last() == "held: agent 2 is not running any more"
+
+
+def test_the_routes_take_each_programs_way_of_asking(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACEPOLICY_READ_TOKEN", "reader")
+    targets = {
+        "argo": {"argo_analysis": CANARY},
+        "flagger": {"flagger": CANARY | {"token": "own"}},
+        "flag": {"flagd": FLAG | {"variants": VARIANTS, "token": "own"}},
+    }
+    with serving(tmp_path, RULES + "triggers: [{id: t, do: [argo, flagger, flag]}]", targets=targets) as sidecar:
+
+        def flagger(hook, token):
+            body = {"name": "agent", "phase": "Progressing", "metadata": {"version": "2", "token": token}}
+            return fetch(f"{sidecar.url}/targets/flagger/{hook}", json.dumps(body).encode()).status
+
+        flags, reader = "/targets/flag/flags?token=own", {"Authorization": "Bearer reader"}
+        before = sidecar.get(flags)
+        assert before.json["flags"] == {}
+        assert sidecar.get(flags, {"If-None-Match": before.headers["ETag"]}).status == 304
+        assert flagger("rollback", "own") == 412
+
+        now = (time.time_ns() - EPOCH) / SECOND
+        sidecar.send(call("pay", {}, at=now - 2), resource={"service.name": "agent", "service.version": "2"})
+        after = wait_for(lambda: sidecar.get(flags).json["flags"])
+        assert after == {"autonomy": {"state": "ENABLED", "variants": VARIANTS, "defaultVariant": "off"}}
+        assert sidecar.get(flags, {"If-None-Match": before.headers["ETag"]}).status == 200
+        assert sidecar.get("/targets/argo/analysis?version=2", reader).json["verdict"] == "fail"
+        assert [flagger("rollback", token) for token in ("own", "reader", "")] == [200, 401, 401]
+        assert sidecar.get("/targets/argo/analysis?version=2&token=own").status == 401
+        assert [sidecar.get("/targets/nobody/flags", each).status for each in ({}, reader)] == [401, 404]
+        assert fetch(f"{sidecar.url}/targets/flagger/rollback?token=own", b"[not json").status == 400
+
+        cli("targets", "reset", "flag", "--data", sidecar.data)
+        assert sidecar.get(flags).json["flags"] == {}
