@@ -122,10 +122,10 @@ def test_a_stores_cache_changes_nothing_as_the_store_grows(files, whole, tmp_pat
     with monkeypatch.context() as patched:
         patched.setattr(cache, "_rows", None)  # so that no file of spans is read
         again = audit_traces(Traces([store]), whole.policy)
-    assert sum(len(each.episodes) > 0 for each in again.answers) > 2
+    assert sum(map(len, map(pl.read_parquet, store.glob("cache/*/*/table.parquet")))) > 20
     assert tangled.everything(Report(again)) == expected
 
-    for path in store.glob("cache/*/*/*.arrow"):
+    for path in store.glob("cache/*/*/*.parquet"):
         path.write_bytes(path.read_bytes()[:100])
     assert tangled.everything(tracepolicy.audit(store, policy=files[1])) == expected
 

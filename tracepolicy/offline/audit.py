@@ -58,8 +58,7 @@ class Audit:
     @cached_property
     def findings(self) -> pl.DataFrame:
         """Worst first, with the internal columns."""
-        found = [each.findings for each in self._judgements]
-        return found[0] if len(found) == 1 else in_order(pl.concat(found))
+        return in_order(pl.concat(each.findings for each in self._judgements))
 
     @cached_property
     def episodes(self) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import polars as pl
 
@@ -35,6 +36,15 @@ class Question:
     needs: Needs
     scope: Scope = field(default_factory=Scope)
     extract: Extract | None = None
+
+
+class Loadable(Protocol):
+    @property
+    def weight(self) -> int:
+        """About the memory that it takes to judge it."""
+
+    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
+        """The events of whole episodes, the same each time, and the rows that `extract` is given."""
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,7 @@ def _remembered(file: History, key: list[object], make: Callable[[], Frames]) ->
     entry = file.cache / hashlib.sha256(repr([_code_version(), *key]).encode()).hexdigest()[:32]
     with suppress(OSError, ValueError, pl.exceptions.PolarsError):
         index = json.loads((entry / "index").read_text())
-        frames = {name: _read(entry / f"{name}.arrow", *columns) for name, columns in index.items()}
+        frames = {name: _read(entry / f"{name}.parquet", *columns) for name, columns in index.items()}
         with suppress(OSError):
             entry.touch()
         return frames
@@ -172,7 +172,7 @@ def _remembered(file: History, key: list[object], make: Callable[[], Frames]) ->
 
 
 def _read(path: Path, columns: list[str], empty: list[str]) -> pl.DataFrame:
-    stored = pl.read_ipc(path.read_bytes()).rechunk()
+    stored = pl.read_parquet(path, glob=False, hive_partitioning=False).rechunk()
     nothing = no_values(len(stored), pl.String())
     return pl.DataFrame([nothing.alias(name) if name in empty else stored[name] for name in columns])
 
@@ -183,9 +183,7 @@ def _write(entry: Path, frames: Frames) -> None:
     try:
         for name, frame in frames.items():
             empty = [each.name for each in frame if each.dtype == pl.String and 0 < each.null_count() == len(frame)]
-            frame.drop(empty).write_ipc(
-                draft / f"{name}.arrow", compression="lz4", compat_level=pl.CompatLevel.oldest()
-            )
+            frame.drop(empty).write_parquet(draft / f"{name}.parquet", compression="lz4", statistics=False)
             index[name] = frame.columns, empty
         (draft / "index").write_text(json.dumps(index))
         shutil.rmtree(entry, ignore_errors=True)

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
-from typing import Protocol
 
 import polars as pl
 
@@ -17,7 +16,7 @@ from tracepolicy.offline.partitions.cache import CachedFile, cut_store, file_wei
 from tracepolicy.offline.partitions.shuffle import Shuffle, Spilled, latest_end
 from tracepolicy.offline.partitions.spill import Scratch, weight
 from tracepolicy.offline.partitions.workers import Workers
-from tracepolicy.offline.parts import Question
+from tracepolicy.offline.parts import Loadable, Question
 from tracepolicy.offline.traces import Traces
 from tracepolicy.policy import Policy
 from tracepolicy.spans import Spans
@@ -28,14 +27,6 @@ from tracepolicy.spans.units import Unit
 from tracepolicy.store.snapshot import History, Snapshot, Tail, is_store
 
 _WEIGHT_A_BYTE = 8  # of stored input: a guess, which only sets how finely rows are cut at first
-
-
-class Loadable(Protocol):
-    @property
-    def weight(self) -> int: ...
-
-    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
-        """The events of whole episodes, the same each time, and the rows that they were built from."""
 
 
 @dataclass

@@ -11,9 +11,10 @@ import polars as pl
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.across import judge_across, members, spans_episodes, within_episodes
 from tracepolicy.engine.evaluation import failure
-from tracepolicy.offline.partitions.cutting import InMemory, Input, Loadable
+from tracepolicy.offline.partitions.cutting import InMemory, Input
+from tracepolicy.offline.partitions.joined import Joined, joined
 from tracepolicy.offline.partitions.spill import Partition, Run, Scratch, partitions, slice_numbers, write_run
-from tracepolicy.offline.parts import Answer, Question, answer
+from tracepolicy.offline.parts import Answer, Loadable, Question, answer
 from tracepolicy.policy import Rule
 
 Result = TypeVar("Result")
@@ -44,7 +45,10 @@ class Judged:
 
 def judge_parts(source: Input, question: Question) -> Judged:
     parts, policy = source.parts(question.policy), question.policy
-    across = [rule for rule in policy.rules if spans_episodes(rule)] if len(parts) > 1 else []
+    is_whole = len(parts) == 1
+    if not is_whole and not question.extract:
+        parts = list(joined(parts, source.workers.budget()))
+    across = [] if is_whole else list(filter(spans_episodes, policy.rules))
     scratch, slices = source.shuffle.scratch if across else None, len(parts) * _SLICES_A_PART
     results = _each(source, "Judging", partial(_answer, question, source.horizon, scratch, slices), parts)
     judgements = []
@@ -58,8 +62,12 @@ def judge_parts(source: Input, question: Question) -> Judged:
 def _each(source: Input, stage: str, task: Callable[[Loadable], Result], parts: Sequence[Loadable]) -> list[Result]:
     """A part that is in memory comes first, and is seen to here."""
     source.workers.show(stage)
-    here = [task(part) for part in parts if isinstance(part, InMemory)]
+    here = [task(part) for part in parts if _is_here(part)]
     return here + source.workers.map(stage, task, parts[len(here) :], weight=sum(part.weight for part in parts))
+
+
+def _is_here(part: Loadable) -> bool:
+    return isinstance(part.parts[0] if isinstance(part, Joined) else part, InMemory)
 
 
 def _answer(
@@ -90,5 +98,5 @@ def _judge_groups(question: Question, rule: Rule, groups: Partition) -> Judgemen
 
 
 def _events_of(question: Question, episodes: pl.Series, part: Loadable) -> pl.DataFrame:
-    table = part.load(replace(question, extract=None) if not isinstance(part, InMemory) else question)[0].table
+    table = part.load(question)[0].table
     return table.filter(pl.col("episode").is_in(episodes.implode()))
