@@ -6,9 +6,10 @@ from functools import cached_property
 
 import polars as pl
 
-from tracepolicy.authoring.mutation.mutants import Mutant
+from tracepolicy.authoring.mutation.mutants import Mutant, Twist
 from tracepolicy.engine import judge
 from tracepolicy.events import Events
+from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.policy import Policy, Rule
 
 
@@ -38,10 +39,14 @@ class Arena:
     def findings(self) -> pl.DataFrame:
         return self._judged(self.policy, self.events, self.policy.rules)
 
-    @cached_property
-    def _merged(self) -> Events:
-        table = self.events.table.with_columns(episode_no=self.neighbourhood(self.events.table).cast(pl.Int32))
-        return replace(self.events, table=table.with_columns(pl.col("has_messages").any().over("episode_no")))
+    def _twisted(self, twist: Twist) -> Events:
+        table = self.events.table
+        if twist == "merge_episodes":
+            table = table.with_columns(episode_no=self.neighbourhood(table).cast(pl.Int32))
+            table = table.with_columns(pl.col("has_messages").any().over("episode_no"))
+        elif twist == "hide_extra_fields":
+            table = table.with_columns(args_key=_without_extra_fields(table))
+        return replace(self.events, table=table)
 
     def _judged(self, policy: Policy, events: Events, rules: Sequence[Rule]) -> pl.DataFrame:
         return judge(policy, events, rules=list(map(self.adapt, rules))).findings
@@ -74,4 +79,19 @@ class Arena:
             return self.findings.clear()
         if mutant.twist == "hide_unverifiable":
             return self._before(mutant).filter(pl.col("verdict") != "unverifiable")
-        return self._judged(policy, self._merged if mutant.twist == "merge_episodes" else self.events, [rule])
+        return self._judged(policy, self._twisted(mutant.twist), [rule])
+
+
+def _without_extra_fields(events: pl.DataFrame) -> pl.Series:
+    """Each event's arguments, less the fields that no approval of its tool in its episode has."""
+    approved: dict[tuple[int, str], set[str]] = {}
+    columns = events.select("episode_no", "tool", "args_key")
+    for episode, tool, args in columns.filter(events["kind"] == "approval").drop_nulls().iter_rows():
+        approved.setdefault((episode, tool), set()).update(decode_json(args))
+
+    def narrowed(episode: int, tool: str, args: str | None) -> str | None:
+        if args is None or (names := approved.get((episode, tool))) is None:
+            return args
+        return canonical({name: value for name, value in decode_json(args).items() if name in names})
+
+    return pl.Series([narrowed(*row) for row in columns.iter_rows()], dtype=pl.String)

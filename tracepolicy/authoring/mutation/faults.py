@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -114,7 +114,7 @@ def _in_when(when: Yaml, rule: Rule) -> Iterator[Fault]:
             yield from _in_look_back(("when", key), when[key], accuses=key == "after")
 
 
-def _in_approval(written: Yaml, rule: Rule, approved_fields: Sequence[str]) -> Iterator[Fault]:
+def _in_approval(written: Yaml, rule: Rule) -> Iterator[Fault]:
     path, verb, spec = ("require_approval",), written["require_approval"], rule.require_approval
     assert spec
     if not spec.reusable:
@@ -124,7 +124,7 @@ def _in_approval(written: Yaml, rule: Rule, approved_fields: Sequence[str]) -> I
             waiver = {"event": "approval", "where": f"decision = '{decision}'"}
             yield Fault("approval-bypass", ("when", "unless_after"), waiver, change)
     if spec.match is None:
-        yield Fault("extra-field", (*path, "match"), list(approved_fields), "only the usual arguments are compared")
+        yield Fault("extra-field", path, None, "a call may add arguments to those approved", "hide_extra_fields")
     if spec.match != ():
         yield Fault("unbound-arguments", (*path, "match"), [], "an approval covers any arguments")
         yield from _each_entry_dropped("unbound-arguments", (*path, "match"), verb.get("match") or [])
@@ -184,13 +184,13 @@ def _wider(kind: str, entry: str) -> str | None:
     return f"*@{entry.partition('@')[2]}" if kind == "emails" and "@" in entry else None
 
 
-def _in_verb(written: Yaml, rule: Rule, approved_fields: Sequence[str]) -> Iterator[Fault]:
+def _in_verb(written: Yaml, rule: Rule) -> Iterator[Fault]:
     path, verb = (rule.verb,), written[rule.verb]
     match rule.verb:
         case "forbid" | "require":
             yield from _in_expression(path, verb, accuses=rule.verb == "forbid")
         case "require_approval":
-            yield from _in_approval(written, rule, approved_fields)
+            yield from _in_approval(written, rule)
         case "limit":
             yield from _in_limit(verb, rule)
         case "require_before" | "require_after":
@@ -230,11 +230,10 @@ def _may_be_unverifiable(rule: Rule) -> bool:
     return not reads_only_what_it_names or awaits_a_message or bool(reads & {"args", "result"})
 
 
-def in_rule(written: Yaml, rule: Rule, approved_fields: Sequence[str]) -> Iterator[Fault]:
-    """`approved_fields` are the arguments that approvals have been seen to name."""
+def in_rule(written: Yaml, rule: Rule) -> Iterator[Fault]:
     yield Fault("dropped-rule", (), None, "the rule is dropped")
     yield from _in_when(written.get("when") or {}, rule)
-    yield from _in_verb(written, rule, approved_fields)
+    yield from _in_verb(written, rule)
     for at, exception in enumerate(written.get("except") or ()):
         path = ("except", at)
         yield Fault("subject-widening", (*path, "where"), True, f"exception {at + 1} covers every finding")

@@ -32,7 +32,7 @@ KINDS = {
 
 Section = Literal["rules", "triggers", "signals"]
 # Faults that no policy can spell, so they are planted in what the engine is given or hands back.
-Twist = Literal["", "merge_episodes", "hide_unverifiable", "open_schemas"]
+Twist = Literal["", "merge_episodes", "hide_unverifiable", "hide_extra_fields", "open_schemas"]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Every mutant of a policy."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,15 +14,15 @@ from tracepolicy.policy import Policy
 from tracepolicy.policy.documents import Mapping
 
 
-def plant(policy: Policy, approved_fields: Sequence[str]) -> list[Mutant]:
+def plant(policy: Policy) -> list[Mutant]:
     """The mutants that would load. An included pack is left alone, since it has cases of its own."""
     distinct: dict[str, Mutant] = {}
-    for mutant in _mutants(policy, approved_fields):
+    for mutant in _mutants(policy):
         distinct.setdefault(json.dumps([mutant.name, mutant.replacement, mutant.twist], sort_keys=True), mutant)
     return [mutant for mutant in dict.fromkeys(distinct.values()) if _loads(mutant, policy)]
 
 
-def _mutants(policy: Policy, approved_fields: Sequence[str]) -> Iterator[Mutant]:
+def _mutants(policy: Policy) -> Iterator[Mutant]:
     document = policy.source.document
 
     def own(section: Section) -> Iterator[tuple[int, Any, Mapping]]:
@@ -32,7 +32,7 @@ def _mutants(policy: Policy, approved_fields: Sequence[str]) -> Iterator[Mutant]
                 yield number, part, written
 
     for _, rule, written in own("rules"):
-        for fault in faults.in_rule(written, rule, approved_fields):
+        for fault in faults.in_rule(written, rule):
             yield _mutant("rules", rule.id, written, fault)
     for number, signal, written in own("signals"):
         yield _mutant(

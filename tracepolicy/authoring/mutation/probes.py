@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -20,9 +20,9 @@ from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.triggers import Trigger
 
 _ROUNDS = 4
-_STEPS_A_ROUND = 1500
+_STEPS_A_ROUND = 1000
 _FEWEST_STORIES_A_ROUND = 40
-_SHRINKING_ROUNDS = 8
+_SHRINKING_ROUNDS = 5
 _MOST_RULES_TRIED = 4
 _OPTIONAL_KEYS = ("after", "at", "time", "lasts", "context", "episode", "trace", "error", "result", "args", "id")
 _SPELLED_AS_DURATIONS = ("after", "at", "lasts")
@@ -32,6 +32,11 @@ _SPELLED_AS_DURATIONS = ("after", "at", "lasts")
 class Probe:
     case: dict[str, Any]  # as it is written in a case file, expecting what the policy does today
     kills: tuple[Mutant, ...]
+
+
+class _Find(NamedTuple):
+    cost: tuple[int, ...]  # the less, the better; its last item only breaks ties
+    story: Story
 
 
 def find_probes(policy: Policy, mutants: Sequence[Mutant], known: Sequence[Case]) -> list[Probe]:
@@ -62,16 +67,16 @@ class _Search:
         self._teller = Teller(words, self._random)
 
     def probes(self) -> list[Probe]:
-        best: dict[Mutant, Story] = {}
+        best: dict[Mutant, _Find] = {}
         for _ in range(1 if self._trigger else _ROUNDS):
             if left := [mutant for mutant in self._mutants if mutant not in best]:
                 best |= self._smallest(self._new_stories(), left)
         shrinking = list(best) if not self._trigger else []
         for _ in range(_SHRINKING_ROUNDS):
-            simpler = self._smallest([each for mutant in shrinking for each in _simpler(best[mutant])], shrinking)
-            shrinking = [mutant for mutant, story in simpler.items() if size(story) < size(best[mutant])]
+            simpler = self._smallest([s for mutant in shrinking for s in _simpler(best[mutant].story)], shrinking)
+            shrinking = [mutant for mutant, find in simpler.items() if find.cost[:-1] < best[mutant].cost[:-1]]
             best |= {mutant: simpler[mutant] for mutant in shrinking}
-        return self._fewest(best)
+        return self._fewest([find.story for find in best.values()])
 
     def _new_stories(self) -> list[Story]:
         stories: list[Story] = []
@@ -104,21 +109,26 @@ class _Search:
             kept.append(story)
         return kept, Panel(self._policy, cases or [Case.model_validate(pins | {"steps": [{"span": "nothing"}]})])
 
-    def _smallest(self, stories: Sequence[Story], mutants: Sequence[Mutant]) -> dict[Mutant, Story]:
+    def _smallest(self, stories: Sequence[Story], mutants: Sequence[Mutant]) -> dict[Mutant, _Find]:
         if not stories:
             return {}
         stories, panel = self._panel(stories, checks_triggers=bool(self._trigger))
         # Stories with a finding are the rare ones, and small changes to them land on the rule's edges.
         with_findings = [story for story, found in zip(stories, panel.found, strict=False) if found]
         self._promising += sorted(with_findings, key=size)[:_FEWEST_STORIES_A_ROUND]
-        telling = panel.telling(mutants)
-        return {each: min((stories[n] for n in sorted(telling[each])), key=size) for each in mutants if telling[each]}
 
-    def _fewest(self, best: dict[Mutant, Story]) -> list[Probe]:
+        def find(number: int) -> _Find:
+            """A story in which everything is known says more to its reader."""
+            doubts = sum(verdict == "unverifiable" for _, _, verdict in panel.found[number])
+            return _Find((doubts, *size(stories[number]), number), stories[number])
+
+        return {mutant: min(map(find, numbers)) for mutant, numbers in panel.telling(mutants).items() if numbers}
+
+    def _fewest(self, best: list[Story]) -> list[Probe]:
         """One story often kills several mutants, so each probe is the one that kills most of those left."""
         if not best:
             return []
-        stories, panel = self._panel(list(best.values()), checks_triggers=bool(self._trigger))
+        stories, panel = self._panel(best, checks_triggers=bool(self._trigger))
         telling, probes = panel.telling(self._mutants), []
         left = [mutant for mutant in self._mutants if telling[mutant]]
         while left:

@@ -1,7 +1,7 @@
 """A whole mutation test, on a policy's cases or on traces."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import Literal
@@ -18,7 +18,6 @@ from tracepolicy.authoring.mutation.probes import Probe, find_probes
 from tracepolicy.authoring.mutation.telling import Panel
 from tracepolicy.authoring.mutation.twins import TWINS, judge_twins
 from tracepolicy.events import Events, build_events
-from tracepolicy.model.content import decode_json
 from tracepolicy.model.errors import InputError
 from tracepolicy.offline.audit import audit_traces
 from tracepolicy.offline.parts import Part
@@ -29,8 +28,6 @@ from tracepolicy.triggers import would_fire
 Fate = Literal["killed", "survived", "indistinguishable"]
 Progress = Callable[[str, int, int], None]
 
-_NO_FIELD_SEEN = ["id"]
-
 
 @dataclass(frozen=True)
 class Mutation:
@@ -39,7 +36,7 @@ class Mutation:
     killed: set[Mutant]
     probes: Sequence[Probe]
     evidence: int  # how many cases or episodes the mutants met
-    twins: pl.DataFrame | None = field(default=None)  # rows of TWINS; None where cases were run
+    twins: pl.DataFrame | None = None  # rows of TWINS; None where cases were run
 
     def probe_for(self, mutant: Mutant) -> Probe | None:
         return next((probe for probe in self.probes if mutant in probe.kills), None)
@@ -75,8 +72,7 @@ def mutate_cases(policy: Policy, suites: Sequence[Suite], progress: Progress | N
                 hint = "so it can prove nothing; `tracepolicy test` says why"
                 raise InputError(f"{suite.path}: the case `{result.case.name}` fails with no fault planted, {hint}")
     cases = [case for suite in suites for case in suite.cases]
-    approved = (step.args for case in cases for step in case.steps if step.approve)
-    mutants, killed = plant(policy, _fields(approved)), set[Mutant]()
+    mutants, killed = plant(policy), set[Mutant]()
     panels = [Panel(suite.policy, suite.cases) for suite in suites]
     for group in _by_target(mutants, "Planting faults", progress):
         for panel in panels:
@@ -90,7 +86,7 @@ def mutate_traces(policy: Policy, traces: Traces) -> Mutation:
     audit = audit_traces(traces, policy, extract=partial(_in_part, policy))
     for problem in audit.errors:
         raise InputError(str(problem))
-    mutants = plant(policy, _NO_FIELD_SEEN)
+    mutants = plant(policy)
     killed = {mutants[number] for number in audit.extracted["killed"]["number"]}
 
     def pages(variant: Policy) -> list[tuple[str, int]]:
@@ -112,8 +108,7 @@ def _in_part(policy: Policy, part: Part) -> Mapping[str, pl.DataFrame]:
         return set(findings.select("span_id", "call_id", "rule", "verdict", "severity").iter_rows())
 
     arena = Arena(policy, build, neighbourhood=lambda events: events["episode_no"] // 2)
-    approved = map(decode_json, part.events.filter(decision="approved")["args"].drop_nulls().unique())
-    numbers = {mutant: number for number, mutant in enumerate(plant(policy, _fields(approved)))}
+    numbers = {mutant: number for number, mutant in enumerate(plant(policy))}
     killed = [
         numbers[variant.mutant]
         for group in _by_target(list(numbers), "", None)
@@ -124,10 +119,6 @@ def _in_part(policy: Policy, part: Part) -> Mapping[str, pl.DataFrame]:
         "killed": pl.DataFrame({"number": killed}, schema={"number": pl.Int64}),
         "twins": judge_twins(policy, arena.events, arena.findings),
     }
-
-
-def _fields(arguments: Iterable[object]) -> list[str]:
-    return sorted({name for each in arguments if isinstance(each, dict) for name in each}) or _NO_FIELD_SEEN
 
 
 def _by_target(mutants: Sequence[Mutant], stage: str, progress: Progress | None) -> Iterable[list[Mutant]]:

@@ -242,7 +242,8 @@ def _denials(trial: Trial) -> pl.DataFrame:
     as_calls = query.step(
         "as_calls", "SELECT * REPLACE ('call' AS kind, 'ok' AS outcome) FROM events WHERE decision = 'denied'"
     )
-    chosen = select(query, trial.rule.when, ("call",), source=as_calls)
+    # With both kinds named, a look back for approvals does not find the denial itself.
+    chosen = select(query, trial.rule.when, ("call", "approval"), source=as_calls)
     return trial.space.run(
         query, f"SELECT seq, selected, false AS broken, true AS close, 'denied' AS reason FROM {chosen}"
     )
