@@ -12,7 +12,7 @@ import polars as pl
 
 from tracepolicy.events import Needs, build_events
 from tracepolicy.policy import Policy
-from tracepolicy.store import forwards, history, index, layout, record
+from tracepolicy.store import forwards, history, index, layout, record, reservations
 from tracepolicy.store.layout import EACH, SPANS, StoreError, listed
 from tracepolicy.store.privacy import Redactor, redactor_of
 from tracepolicy.store.segments import no_rows, of_strands, read_file, write_file
@@ -98,6 +98,8 @@ def _erase(store: Store, request: Request, redactor: Redactor | None) -> Erased:
         unmatched = []
         for is_user, name in [*((False, each) for each in request.episodes), *((True, each) for each in request.users)]:
             episodes = {name, redactor.texts(pl.Series([name]))[0]} if redactor else {name}
+            if not request.dry_run:  # a call that was allowed may have no span yet
+                reservations.erase(database, *(((), episodes) if is_user else (episodes, ())))
             if is_user:
                 own = database.execute(f"SELECT strand FROM users WHERE user IN {EACH}", [listed(episodes)])
                 episodes = index.episodes_of(database, [row[0] for row in own])
@@ -115,6 +117,7 @@ def _erase(store: Store, request: Request, redactor: Redactor | None) -> Erased:
             _rewrite_files(store, index.ranges_of(database, strands))
             record.erase(database, findings)
             forwards.erase(database, strands)
+            reservations.erase(database, episodes, ())
             history.drop_strands(database, strands)
             # What remains of an episode that shared a trace is judged again, as one that has lost spans.
             database.execute(f"UPDATE episodes SET trimmed = 1 WHERE episode IN {EACH}", [listed(episodes)])
