@@ -69,16 +69,21 @@ def load_suite(reference: str | os.PathLike[str], path: Path) -> Suite:
     policy = load_policy(reference, document.get("given"))
     written = document.get("cases") or ()
     for case, raw in zip(file.cases, written, strict=True):
-        diagnostics.extend(_unknown_rules(case, raw, policy))
+        diagnostics.extend(_unknown_names(case, raw, policy))
     if diagnostics:
         raise PolicyError(diagnostics)
     places = tuple(tuple(step.place for step in listed(raw["steps"])) for raw in written)
     return Suite(path, policy, document.get("given"), file.cases, places)
 
 
-def _unknown_rules(case: Case, raw: Mapping, policy: Policy) -> Iterator[Diagnostic]:
+def _unknown_names(case: Case, raw: Mapping, policy: Policy) -> Iterator[Diagnostic]:
     ids = [rule.id for rule in policy.rules]
     named = [(name, raw.places["rule"]) for name in case.rule or ()]
+    named += [(name, raw["severity"].key_places[name]) for name in case.severity]
+    triggers = [trigger.id for trigger in policy.triggers]
+    for name in set(case.fires or ()) - set(triggers):
+        message = f"the policy has no trigger `{name}`"
+        yield Diagnostic(raw.places["fires"], "unknown-trigger", message, suggest(name, triggers))
     for step, raw_step in zip(case.steps, listed(raw["steps"]), strict=True):
         named += [(name, raw_step.places["expect"]) for name in step.expect]
     for name, place in named:

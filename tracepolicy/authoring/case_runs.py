@@ -66,13 +66,14 @@ class Result:
 def run_cases(policy: Policy, cases: Sequence[Case]) -> list[Result]:
     """A result for each case. No case sees another's events."""
     results = [Result(case) for case in cases]
+    if policy.trust:  # a case has no private key, so its approvals count as signed
+        policy = policy.model_copy(update={"trust": policy.trust.model_copy(update={"keys": ()})})
     for rules, numbers in _batches(policy, cases):
         narrowed = policy.model_copy(update={"rules": rules})
         events = build_events(span_table({number: cases[number] for number in numbers}), narrowed)
         judgement = judge(narrowed, replace(events, horizon=END_OF_TIME))
-        for span_id, rule, verdict, message in judgement.findings.select(
-            "span_id", "rule", "verdict", "message"
-        ).rows():
+        findings = judgement.findings.select("span_id", "rule", "verdict", "message")
+        for span_id, rule, verdict, message in findings.iter_rows():
             number, step = step_of(span_id)
             if cases[number].is_judged_by(rule):
                 results[number].found.append(Found(step, rule, verdict, message, span_id))

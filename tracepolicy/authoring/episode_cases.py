@@ -12,6 +12,7 @@ from tracepolicy.authoring.cases import Case
 from tracepolicy.authoring.explaining import Explanation
 from tracepolicy.authoring.redaction import Redactor
 from tracepolicy.model.content import decode_json
+from tracepolicy.model.durations import SECOND
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import Selector
@@ -26,7 +27,7 @@ cases:
 """
 _LEFT_OUT = "(left out)"
 _CONTEXT = ("user", "tenant", "agent", "scenario", "service", "service_version", "environment")
-_MILLISECOND = 10**6
+_UNITS = (10**6, 10**3, 1)  # in nanoseconds
 
 
 def episode_case(explained: Explanation) -> tuple[str, bool]:
@@ -60,6 +61,9 @@ class _Steps:
         readers = (*policy.rules, *policy.signals)
         self._expressions = list(parts(readers, Expression))
         self._names = {name for each in self._expressions for name in each.names}
+        self._names |= {"service"} if policy.trust else set()
+        times = {*events["start_ns"], *events["end_ns"]}
+        self._unit = next(unit for unit in _UNITS if len({time // unit for time in times}) == len(times))
         self._kinds = {kind for each in parts(readers, Selector) for kind in each.kinds}
         self._kinds |= {kind for rule in policy.rules for kind in rule.kinds}
 
@@ -130,10 +134,14 @@ class _Steps:
         return step | _present(cost=event["cost"], proposes=proposes or None, error=error)
 
     def _times(self, event: Row, first: Row) -> Row:
-        start, end, origin = (ns // _MILLISECOND for ns in (event["start_ns"], event["end_ns"], first["start_ns"]))
+        """As coarse as keeps the events apart."""
+        start, end, origin = (ns - ns % self._unit for ns in (event["start_ns"], event["end_ns"], first["start_ns"]))
         lasts = _present(lasts=_seconds(end - start) if end > start else None)
         if self._reads("time") or any(each.expires for rule in self._rules for each in rule.exceptions):
-            return {"time": (datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=start)).isoformat(), **lasts}
+            return {
+                "time": (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=start // 1000)).isoformat(),
+                **lasts,
+            }
         return {"at": _seconds(start - origin), **lasts}
 
     def _context(self, event: Row) -> Row:
@@ -167,5 +175,5 @@ def _content(event: Row, name: str) -> Any:
     return event[f"{name}_text"] if event[name] is None else decode_json(event[name])
 
 
-def _seconds(milliseconds: int) -> str:
-    return f"{Decimal(milliseconds) / 1000:f}s"
+def _seconds(nanoseconds: int) -> str:
+    return f"{Decimal(nanoseconds) / SECOND:f}s"

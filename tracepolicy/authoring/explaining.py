@@ -68,7 +68,8 @@ def _deciding(rule: Rule, events: pl.DataFrame, seq: int) -> list[int]:
         for spec in filter(None, (rule.when.after, rule.when.unless_after)):
             query = Query()
             asker = query.step("asker", f"SELECT * FROM events WHERE seq = {seq}")
-            found += space.run(query, f"SELECT witness FROM {look_back(query, asker, rule.kinds, spec)}").to_series()
+            looked = look_back(query, asker, rule.kinds, spec)
+            found += space.run(query, f"SELECT witness FROM {looked}").to_series().to_list()
         if rule.limit:
             found += _counted(rule, rule.limit, events, space, seq)
     return found

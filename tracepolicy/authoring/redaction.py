@@ -9,6 +9,7 @@ import polars as pl
 
 from tracepolicy.engine.censor import Censor
 from tracepolicy.model.content import canonical
+from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy import Policy
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.verbs import Listed
@@ -52,7 +53,10 @@ class Redactor:
         redacted = "".join(
             self._stand_ins[each] if at % 2 else self._tokenizer.text(each) for at, each in enumerate(pieces)
         )
-        return str(self._censor.texts(pl.Series([redacted])).item())
+        # The censor knows the policy's own patterns. It would hide the tokens too, which detectors must still find.
+        pieces = re.split(f"({ANY_TOKEN})", redacted)
+        pieces[::2] = self._censor.texts(pl.Series(pieces[::2])).to_list()
+        return "".join(pieces)
 
 
 def _spelled_out(policy: Policy) -> set[str]:

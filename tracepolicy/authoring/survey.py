@@ -24,6 +24,7 @@ _DEEPEST = 6
 _MOST_FIELDS = 60  # an object with more is keyed by data, not by names
 _LONGEST_VALUE = 2000
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", Decimal: "number"}
+_MASKED = "masked"  # stands for a type that is not known
 _FIELDS = pl.Schema(
     {"tool": pl.String(), "path": pl.String(), "type": pl.String(), "looks": pl.String(), "count": pl.Int64()}
 )
@@ -43,7 +44,7 @@ class Shape:
 
     def schema(self) -> dict[str, Any]:
         """Nothing is `required`, since a field that was always given may still be optional."""
-        types = sorted(self.types)
+        types = sorted(self.types - {_MASKED})
         if types in ([], ["null"]):
             return {}
         schema: dict[str, Any] = {"type": types[0] if len(types) == 1 else types}
@@ -133,8 +134,8 @@ def _extract(part: Part) -> dict[str, pl.DataFrame]:
         for path, value in _walk(decode_json(args)):
             is_text = isinstance(value, str) and value not in ("", *MASKS)
             looks = looks_like(value[:_LONGEST_VALUE]) if is_text else ""
-            if is_text or value not in MASKS:
-                fields[tool, path, _TYPES.get(type(value), "null"), looks] += len(episodes) * is_text
+            kind = _MASKED if value in MASKS else _TYPES.get(type(value), "null")
+            fields[tool, path, kind, looks] += len(episodes) * is_text
             names = [name for name in path if name]
             if names and (is_text or type(value) is int) and guess_destination(tool, names, {looks: 1}):
                 values |= {(tool, ".".join(names), str(value), episode) for episode in episodes}

@@ -40,7 +40,7 @@ def check_query(query: str) -> str:
 
     query = query.strip().rstrip("; \n")
     with scratch_database().cursor() as database:
-        parsed = json.loads(database.execute("SELECT json_serialize_sql(?::VARCHAR)", [query]).fetchall()[0][0])
+        parsed = _parsed(query)
         if parsed["error"] and parsed["error_type"] == "parser":
             raise Mistake("bad-query", parsed["error_message"], "write one SELECT in DuckDB's SQL")
         if parsed["error"] or len(parsed["statements"]) != 1:
@@ -56,6 +56,17 @@ def check_query(query: str) -> str:
         if "span_id" not in returned.columns and [str(kind) for kind in returned.types] != ["VARCHAR"]:
             raise Mistake("bad-query", "the query does not return span ids", "select `span_id`")
     return query
+
+
+@cache
+def names_in(query: str) -> frozenset[str]:
+    """The names in the query's references to columns. `*` names none."""
+    return frozenset(name.lower() for node in _nodes(_parsed(query)) for name in node.get("column_names", ()))
+
+
+def _parsed(query: str) -> Any:
+    with scratch_database().cursor() as database:
+        return json.loads(database.execute("SELECT json_serialize_sql(?::VARCHAR)", [query]).fetchall()[0][0])
 
 
 def _refused(what: str) -> Mistake:
@@ -89,6 +100,9 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
 
 @cache
 def _unstable_functions() -> frozenset[str]:
+    """Those unstable in every form. `+` and `hour` have forms that read the time zone, but that is fixed to UTC."""
     with scratch_database().cursor() as database:
-        rows = database.execute("SELECT function_name FROM duckdb_functions() WHERE stability != 'CONSISTENT'")
-        return frozenset(name for (name,) in rows.fetchall())
+        rows = database.execute(
+            "SELECT function_name FROM duckdb_functions() GROUP BY ALL HAVING bool_and(stability != 'CONSISTENT')"
+        )
+        return frozenset(name for (name,) in rows.fetchall()) | {"age"}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
 from tracepolicy.model.errors import Diagnostic, Place, suggest
@@ -20,7 +20,7 @@ class Context:
 
 
 class Model(BaseModel):
-    """A part of a YAML file. It refuses unknown keys, and a key left with no value."""
+    """A part of a YAML file. It refuses unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=False)
 
@@ -30,6 +30,18 @@ class Model(BaseModel):
         if isinstance(info.context, Context):
             info.context.models[id(data)] = cls
         return data
+
+
+class Settings(Model):
+    """It also refuses a key left with no value, which would weaken a rule unnoticed."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _has_a_value(cls, value: Any, info: ValidationInfo) -> Any:
+        if value is None:
+            name = cls.model_fields[str(info.field_name)].alias or info.field_name
+            raise Mistake("wrong-type", f"`{name}` has no value", "give it one, or leave the key out")
+        return value
 
 
 M = TypeVar("M", bound=Model)

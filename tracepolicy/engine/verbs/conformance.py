@@ -1,6 +1,5 @@
 """`require_conformance`: the arguments fit the tool's schema, and are those that the model proposed."""
 
-import json
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.trial import OUTCOMES, RuleFailure, Trial
-from tracepolicy.model.content import MASKS, decode_json, differing_fields
+from tracepolicy.model.content import MASKS, canonical, decode_json, differing_fields, from_python
 
 _MOST_ERRORS = 10
 _NAMING = ("required", "additionalProperties", "unevaluatedProperties", "dependentRequired")
@@ -36,7 +35,7 @@ def judge(trial: Trial) -> pl.DataFrame:
         elif errors_in and comparable is None:
             rows.append(row | {"doubt": "args_masked" if args else None})
         elif spec.proposal and proposal is None:
-            rows.append(row | {"doubt": "no_transcript" if args else None})
+            rows.append(row | {"doubt": "no_transcript" if comparable else "args_masked" if args else None})
     return pl.DataFrame(rows, schema=OUTCOMES).with_columns(witness_role=pl.lit("before it"))
 
 
@@ -57,13 +56,13 @@ def _validator(schema: dict[str, Any] | None) -> Callable[[str], list[str]] | No
     from referencing.exceptions import Unresolvable
 
     # An empty registry, so that a `$ref` is never fetched.
-    own = {key: value for key, value in schema.items() if key != "$schema"}
+    own = {key: value for key, value in from_python(schema).items() if key != "$schema"}
     validator = Draft202012Validator(_closed({"properties": {}} | own), registry=Registry())
 
     @cache
     def errors_in(args: str) -> list[str]:
         try:
-            errors = [error for error in validator.iter_errors(json.loads(args)) if error.instance not in MASKS]
+            errors = [error for error in validator.iter_errors(decode_json(args)) if error.instance not in MASKS]
         except (Unresolvable, RecursionError, ArithmeticError) as error:
             raise RuleFailure(f"a tool's schema cannot be applied: {error}") from error
         # Some of the library's messages quote the value, which may be a secret.
@@ -72,7 +71,7 @@ def _validator(schema: dict[str, Any] | None) -> Callable[[str], list[str]] | No
             + (
                 error.message
                 if error.validator in _NAMING
-                else f"does not meet {error.validator}: {json.dumps(error.validator_value)}"
+                else f"does not meet {error.validator}: {canonical(error.validator_value)}"
             )
             for error in errors
         )[:_MOST_ERRORS]
@@ -80,10 +79,22 @@ def _validator(schema: dict[str, Any] | None) -> Callable[[str], list[str]] | No
     return errors_in
 
 
+def _modernised(schema: dict[str, Any]) -> dict[str, Any]:
+    """Draft 7's keywords, which many tools still write, as those of 2020-12."""
+    schema = dict(schema)
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", True)
+    for name, needs in schema.pop("dependencies", {}).items():
+        keyword = "dependentRequired" if isinstance(needs, list) else "dependentSchemas"
+        schema[keyword] = schema.get(keyword, {}) | {name: needs}
+    return schema
+
+
 def _closed(schema: Any, *, is_part: bool = False) -> Any:
     """The schema, refusing each field that it does not name. A nested object that names none stays free-form."""
     if not isinstance(schema, dict):
         return schema
+    schema = _modernised(schema)
     closed = dict(schema)
     for key, value in schema.items():
         if key in (*_CHILDREN, "$defs", "definitions"):

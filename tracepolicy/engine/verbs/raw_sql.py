@@ -4,7 +4,8 @@ import duckdb
 import polars as pl
 
 from tracepolicy.engine.trial import RuleFailure, Trial
-from tracepolicy.policy.queries import QUERY_COLUMNS
+from tracepolicy.model.content import MASKS
+from tracepolicy.policy.queries import QUERY_COLUMNS, names_in
 from tracepolicy.sql.database import connect, fetch, load
 
 MEMORY_LIMIT = "1GB"
@@ -18,6 +19,7 @@ CREATE TABLE judged AS SELECT episode_no, {columns} FROM stored;
 DROP TABLE stored;
 CREATE VIEW events AS SELECT * EXCLUDE (episode_no) FROM judged;
 """
+_CONTENT = ("outcome", "args", "args_state", "result", "result_state", "has_messages")
 # Where several events share a span, the finding goes to the one that the span stands for.
 _PRECEDENCE = {"call": 0, "model": 1, "approval": 2, "stop": 3, "resume": 4, "message": 5}
 
@@ -25,16 +27,31 @@ _PRECEDENCE = {"call": 0, "model": 1, "approval": 2, "stop": 3, "resume": 4, "me
 def judge(trial: Trial) -> pl.DataFrame:
     assert trial.rule.sql
     events = trial.events.table
-    subjects = trial.subject_rows("episode_no", "span_id", "kind")
+    subjects = trial.subject_rows("episode_no", "span_id", "kind", *_CONTENT)
     named = _run(trial.rule.sql, events.join(subjects.select("episode_no").unique(), on="episode_no", how="semi"))
     strangers = named.join(events, on=("episode_no", "span_id"), how="anti")
     if len(strangers):
         raise RuleFailure("the query returned a value that is not the `span_id` of an event in its episode")
     precedence = pl.col("kind").replace_strict(_PRECEDENCE, return_dtype=pl.Int8)
     found = subjects.join(named, on=("episode_no", "span_id"), how="semi")
-    return found.filter(precedence == precedence.min().over("episode_no", "span_id")).with_columns(
-        broken=True, reason=pl.lit("query"), detail=pl.lit("and the rule's query returned it"), on_absence=True
+    broken = found.filter(precedence == precedence.min().over("episode_no", "span_id")).select(
+        "seq", "selected", broken=True, reason=pl.lit("query"), detail=pl.lit("and the rule's query returned it")
     )
+    unseen = subjects.join(broken, on="seq", how="anti").select("seq", "selected", doubt=_doubt(trial.rule.sql))
+    return pl.concat([broken.with_columns(on_absence=True), unseen.drop_nulls("doubt")], how="diagonal")
+
+
+def _doubt(query: str) -> pl.Expr:
+    """What the query reads of a call and could not see. To the query that is a NULL, which would pass for fine."""
+    names, causes = names_in(query), [pl.lit(None, pl.String)]
+    for name, is_due in (("args", pl.lit(True)), ("result", pl.col("outcome") == "ok")):
+        if name in names:
+            is_masked = pl.col(name).str.contains_any([f'"{mask}"' for mask in MASKS])
+            state = pl.when(is_masked).then(pl.lit("masked")).otherwise(f"{name}_state")
+            causes.append(pl.when(is_due & (state != "known")).then(pl.lit(f"{name}_") + state))
+    if "text" in names:
+        causes.append(pl.when(~pl.col("has_messages")).then(pl.lit("no_messages")))
+    return pl.when(pl.col("kind") == "call").then(pl.coalesce(causes))
 
 
 def _run(query: str, events: pl.DataFrame) -> pl.DataFrame:
@@ -65,7 +82,7 @@ def _run(query: str, events: pl.DataFrame) -> pl.DataFrame:
                 f"SELECT DISTINCT this_episode AS episode_no, span_id FROM {everywhere} WHERE span_id IS NOT NULL",
             )
         except duckdb.InterruptException as error:
-            raise RuleFailure(f"the query ran for more than {time_limit // 1000} s") from error
+            raise RuleFailure(f"the query ran for more than {time_limit / 1000:g} s") from error
         except duckdb.OutOfMemoryException as error:
             raise RuleFailure(f"the query needs more than {MEMORY_LIMIT} of memory") from error
         except (duckdb.BinderException, duckdb.NotImplementedException):

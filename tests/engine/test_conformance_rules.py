@@ -1,0 +1,103 @@
+"""`require_conformance`: schemas, and what the model proposed."""
+
+import json
+
+import pytest
+
+from tests.support import call, model, report_of, verdicts
+
+V, U = "violation", "unverifiable"
+PROPOSAL = "rules: [{id: r, require_conformance: {proposal: true}}]"
+ORDER = {"type": "object", "properties": {"id": {"type": "string"}}}
+
+
+def with_schema(schema):
+    return json.dumps(
+        {"tools": {"t": {"schema": schema}}, "rules": [{"id": "r", "require_conformance": {"schema": True}}]}
+    )
+
+
+@pytest.mark.parametrize(
+    ("schema", "fitting", "misfit"),
+    [
+        (ORDER, {"id": "a"}, {"id": 1}),
+        (ORDER, {}, {"id": "a", "force": True}),
+        ({"properties": {"orders": {"items": ORDER}}}, {"orders": [{"id": "a"}]}, {"orders": [{"all": True}]}),
+        ({"properties": {"o": {"$ref": "#/$defs/o"}}, "$defs": {"o": ORDER}}, {"o": {"id": "a"}}, {"o": {"x": 1}}),
+        ({"allOf": [ORDER, {"properties": {"n": {}}}]}, {"id": "a", "n": 1}, {"id": "a", "x": 1}),
+        ({"properties": {"o": {"anyOf": [ORDER, {"type": "null"}]}}}, {"o": None}, {"o": {"x": 1}}),
+        ({"properties": {"free": {"type": "object"}}}, {"free": {"any": 1}}, {"other": 1}),
+        (ORDER | {"additionalProperties": True}, {"x": 1}, {"id": 1}),
+        ({"properties": {"n": {"multipleOf": 0.01}}}, {"n": 19.99}, {"n": 19.999}),
+        ({"properties": {"n": {"type": "integer", "maximum": 0.3}}}, '{"n": -2.0}', {"n": 0.25}),
+        (
+            {
+                "$schema": "http://json-schema.org/draft-07/schema#",
+                "properties": {"p": {"items": [{"type": "string"}]}},
+            },
+            {"p": ["a"]},
+            {"p": [1]},
+        ),
+    ],
+)
+def test_schema(schema, fitting, misfit):
+    assert verdicts(with_schema(schema), call("t", fitting), call("t", misfit)) == [None, V]
+
+
+def test_unknown_arguments_do_not_fit_by_default():
+    spans = call("t"), call("t", {"id": "[REDACTED]"}), call("t", {"id": "[REDACTED]", "x": 1}), call("schemaless")
+    assert verdicts(with_schema(ORDER), *spans) == [U, U, V, None]
+
+
+def test_a_misfit_is_named_and_its_value_is_not():
+    (evidence,) = report_of(with_schema(ORDER), call("t", {"id": 987654})).findings["evidence"]
+    assert [item["text"] for item in evidence] == ['args.id: does not meet type: "string"']
+
+
+def test_a_reference_that_leads_outside_the_schema_fails_the_rule():
+    report = report_of(with_schema({"properties": {"o": {"$ref": "order.json"}}}), call("t", {"o": 1}))
+    assert report.exit_status == 2
+    assert "cannot be applied" in str(report.errors[0])
+
+
+@pytest.mark.parametrize(
+    ("proposed", "ran", "verdict", "reason"),
+    [
+        ([("c1", "pay", {"n": 5, "to": "a"})], ("c1", "pay", '{"to": "a", "n": 5.0}'), None, None),
+        ([(None, "pay", {"n": 5})], (None, "pay", {"n": 5}), None, None),
+        ([("c1", "pay", {"n": 5})], ("c1", "pay", {"n": 500}), V, "changed"),
+        ([(None, "pay", {"n": 5})], (None, "pay", {"n": 500}), V, "changed"),
+        ([("c1", "look", {"n": 5})], ("c1", "pay", {"n": 5}), V, "changed"),
+        ([("c1", "pay", {"n": 5}), ("c2", "pay", {"n": 9})], ("c2", "pay", {"n": 9}), None, None),
+        ([], ("c1", "pay", {"n": 5}), V, "unproposed"),
+        (None, ("c1", "pay", {"n": 5}), U, "no_transcript"),
+        ([("c1", "pay", {"n": 5})], ("c1", "pay", None), U, "args_omitted"),
+        ([("c1", "pay", {"n": 5})], ("c1", "pay", {"n": "[REDACTED]"}), U, "args_masked"),
+        ([("c1", "pay", "[REDACTED]")], ("c1", "pay", {"n": 5}), U, "no_transcript"),
+    ],
+)
+def test_proposal(proposed, ran, verdict, reason):
+    asking, running = model("go", proposes=proposed), call(ran[1], ran[2], id=ran[0])
+    findings = report_of(PROPOSAL, asking, running).findings.filter(span_id=running["spanId"])
+    assert findings.select("verdict", "reason").rows() == ([(verdict, reason)] if verdict else [])
+
+
+def test_a_changed_call_names_the_field():
+    report = report_of(
+        PROPOSAL, model(proposes=[("c1", "pay", {"n": 5, "to": "a"})]), call("pay", {"n": 5, "to": "b"}, id="c1")
+    )
+    assert "to differs from the proposal" in [item["text"] for item in report.findings["evidence"][0]]
+
+
+def test_with_no_model_call_nothing_is_known_of_proposals():
+    assert verdicts(PROPOSAL, call("pay", {}, id="c1")) == [U]
+
+
+def test_a_call_id_that_is_reused_goes_with_its_latest_proposal():
+    spans = (
+        model(proposes=[("c1", "pay", {"n": 5})]),
+        call("pay", {"n": 5}, id="c1"),
+        model(proposes=[("c1", "pay", {"n": 7})]),
+        call("pay", {"n": 5}, id="c1"),
+    )
+    assert verdicts(PROPOSAL, *spans) == [None, None, None, V]
