@@ -16,6 +16,7 @@ from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.walk import parts
 from tracepolicy.sql.database import workspace
+from tracepolicy.sql.warm import warm_workspace
 
 
 def spans_episodes(rule: Rule) -> bool:
@@ -27,14 +28,14 @@ def within_episodes(policy: Policy) -> list[Rule]:
     return [rule for rule in policy.rules if not spans_episodes(rule)]
 
 
-def members(policy: Policy, rule: Rule, events: Events) -> pl.DataFrame:
+def members(policy: Policy, rule: Rule, events: Events, *, warm: bool = False) -> pl.DataFrame:
     """The events that take part in the rule, with `selected` and their `group`, which is null if it is unknown.
 
     Content that the rule does not read is left out. Raises `duckdb.Error` if the rule cannot be run.
     """
     assert rule.limit
     per = rule.limit.per
-    with workspace(events.table) as space:
+    with (warm_workspace if warm else workspace)(events.table) as space:
         trial = Trial(rule, policy, events, space)
         group = "e.trace_id" if isinstance(per, str) else per.to_sql(trial.query.bind, "e").sql
         starts_the_clock = "e.kind IN ('call', 'model')" if rule.limit.of.name == "duration" else "false"
@@ -53,9 +54,9 @@ def members(policy: Policy, rule: Rule, events: Events) -> pl.DataFrame:
     return table[chosen["seq"]].hstack(chosen.drop("seq"))
 
 
-def judge_across(policy: Policy, rule: Rule, rows: pl.DataFrame) -> Judgement:
+def judge_across(policy: Policy, rule: Rule, rows: pl.DataFrame, *, warm: bool = False) -> Judgement:
     """Judge whole groups of `members`. If they have a column `reported`, only those rows get findings."""
     gathered = rows[in_order(rows)]
     table = gathered.with_columns(seq=pl.int_range(pl.len()))
-    judged = judge(policy, Events(table), rules=[rule], reported=table.get_column("reported", default=None))
+    judged = judge(policy, Events(table), rules=[rule], reported=table.get_column("reported", default=None), warm=warm)
     return replace(judged, findings=judged.findings.with_columns(gathered["seq"].gather(judged.findings["seq"])))

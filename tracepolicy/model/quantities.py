@@ -40,6 +40,7 @@ def parse_share(share: str | float) -> float:
 def parse_size(size: str | int) -> int:
     """Bytes. GB is 10^9 and GiB 2^30."""
     found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", str(size).strip().lower())
-    if not found:
+    count = int(float(found[1]) * (1024 if found[3] else 1000) ** _POWERS[found[2] or ""]) if found else 0
+    if count < 1000:  # the unit was forgotten
         raise ValueError(f"`{size}` is not a size; write one such as 500MB or 2GiB")
-    return int(float(found[1]) * (1024 if found[3] else 1000) ** _POWERS[found[2] or ""])
+    return count

@@ -96,26 +96,36 @@ class Input:
         return fits and all(policy.episode is None for policy in policies)
 
     def _read(self, units: list[Unit]) -> Spilled:
-        stored_bytes, workers = sum(unit.size for unit in units), self.workers
-        here = [unit for unit in units if isinstance(unit, File) and not unit.size]  # a pipe cannot be sent away
-        if self._traces.cluster and any(unit.path is None or unit.path.is_fifo() for unit in here):
+        workers, stored_bytes = self.workers, sum(unit.size for unit in units)
+        has_pipe = any(isinstance(unit, File) and (unit.path is None or unit.path.is_fifo()) for unit in units)
+        if self._traces.cluster and has_pipe:
             raise InputError("a cluster cannot read standard input or a pipe; name files or a bucket that it can reach")
         is_large = stored_bytes > workers.budget(alone=True) // 4 and not self._cached
-        if self._traces.cluster or (is_large and not here and len(units) > 1 and workers.processes > 1):
-            slices = self.shuffle.slices_for(max(stored_bytes, len(units) << 20) * _WEIGHT_A_BYTE)
-            tasks = list(_in_tasks(units, self.shuffle.budget // _WEIGHT_A_BYTE))
-            return sum(workers.map("Reading", partial(_read_and_spill, self.shuffle, slices), tasks), Spilled())
-        batches = read_batches(units, self._traces.progress and partial(workers.show, "Reading"))
-        held, room = [], workers.budget(alone=True) // (2 if self._cached else 1)
+        if not self._traces.cluster and (has_pipe or len(units) < 2 or not is_large or workers.processes == 1):
+            return self._read_here(units, stored_bytes)
+        slices = self.shuffle.slices_for(max(stored_bytes, len(units) << 20) * _WEIGHT_A_BYTE)
+        tasks = list(_in_tasks(units, self.shuffle.budget // _WEIGHT_A_BYTE))
+        return sum(workers.map("Reading", partial(_read_and_spill, self.shuffle, slices), tasks), Spilled())
+
+    def _read_here(self, units: list[Unit], stored_bytes: int) -> Spilled:
+        """Into memory, until that is full."""
+        budget = self.workers.budget(alone=True)
+        batches, held, room = self._batches(units, stored_bytes), [], budget // (2 if self._cached else 1)
         for batch in batches:
             held.append(batch)
             if (room := room - weight(batch.rows)) < 0:
-                slices = self.shuffle.slices_for(max(stored_bytes * _WEIGHT_A_BYTE, 4 * workers.budget(alone=True)))
-                del batch
+                slices = self.shuffle.slices_for(max(stored_bytes * _WEIGHT_A_BYTE, 4 * budget))
                 return self.shuffle.spill(slices, chain(_handed_over(held), batches))
         spans = gather(held)
         self._in_memory = [InMemory(spans.rows)] if len(spans.rows) else []
         return Spilled([], latest_end(spans.rows, self._now), spans.problems, spans.notes)
+
+    def _batches(self, units: list[Unit], stored_bytes: int) -> Iterator[Spans]:
+        show = partial(self.workers.show, "Reading")
+        for batch in read_batches(units, show if stored_bytes and self._traces.progress else None):
+            yield batch
+            if not stored_bytes:  # nobody knows how much is to come
+                show()
 
 
 def _reach(since: int | None, policies: Sequence[Policy]) -> int | None:
