@@ -3,7 +3,7 @@
 import itertools
 
 from tests.sidecars import Stepped
-from tests.support import EPOCH, SECOND, call, request
+from tests.support import EPOCH, SECOND, call, decision, request
 from tracepolicy.sidecar.actions import Actions
 from tracepolicy.store.outbox import Outbox
 from tracepolicy.store.record import read_record
@@ -34,6 +34,11 @@ class Acting(Stepped):
         number = next(_traces)
         own = {"trace": number, "conversation": f"conv-{number}", "at": (self.now - EPOCH) // SECOND - ago}
         return call(tool, args, **own | options)
+
+    def unapproved(self, conversation="late"):
+        """A refund, and its approval, which is yet to be sent."""
+        own = {"conversation": conversation, "trace": next(_traces)}
+        return self.span("refund", **own), decision("refund", {}, at=(self.now - EPOCH) // SECOND - 9, **own)
 
     def judge(self, *spans, version="2", service="agent", environment=None):
         """What this decides stays in the outbox."""

@@ -10,7 +10,7 @@ from tests.actions.acting import BAD_RELEASE, EACH_INCIDENT, RULES, Acting
 from tests.actions.receiver import receiving
 from tests.servers import wait_for
 from tests.sidecars import serving
-from tests.support import EPOCH, SECOND, call, cli, decision
+from tests.support import call, cli
 from tracepolicy.model.decisions import Drift
 from tracepolicy.offline.audit import audit_traces, traces_of
 from tracepolicy.sidecar import actions
@@ -29,16 +29,9 @@ def states(receiver):
     return [each.json["data"]["state"] for each in receiver.requests]
 
 
-def unapproved(sidecar, name="late"):
-    """A refund, and the approval that has not come yet."""
-    refund = sidecar.span("refund", conversation=name)
-    at = (int(refund["startTimeUnixNano"]) - EPOCH) / SECOND - 5
-    return refund, decision("refund", {}, conversation=name, at=at, trace=int(refund["traceId"], 16))
-
-
 def test_an_approval_that_comes_while_the_finding_settles_pages_nobody(tmp_path, receiver):
     with Acting(tmp_path, settle="10s", it=hook(receiver)) as sidecar:
-        refund, approval = unapproved(sidecar)
+        refund, approval = sidecar.unapproved()
         sidecar.judge(refund)
         sidecar.deliver(9)
         sidecar.judge(approval)
@@ -48,7 +41,7 @@ def test_an_approval_that_comes_while_the_finding_settles_pages_nobody(tmp_path,
 
 def test_one_that_comes_later_resolves_the_page_even_after_a_restart(tmp_path, receiver):
     with Acting(tmp_path, it=hook(receiver)) as sidecar:
-        refund, approval = unapproved(sidecar)
+        refund, approval = sidecar.unapproved()
         sidecar.judge(refund)
         sidecar.deliver()
         sidecar.restart()
@@ -60,7 +53,7 @@ def test_one_that_comes_later_resolves_the_page_even_after_a_restart(tmp_path, r
 
 def test_a_page_that_is_withdrawn_before_it_leaves_is_never_sent(tmp_path, receiver):
     with Acting(tmp_path, it=hook(receiver)) as sidecar:
-        for each in unapproved(sidecar):
+        for each in sidecar.unapproved():
             sidecar.judge(each)
         sidecar.deliver()
         assert (sidecar.statuses(), receiver.requests) == (["skipped"], [])
@@ -69,7 +62,7 @@ def test_a_page_that_is_withdrawn_before_it_leaves_is_never_sent(tmp_path, recei
 def test_a_page_that_may_have_arrived_is_resolved_and_not_sent_again(tmp_path, receiver):
     receiver.answers = [(504, {}, b"")]
     with Acting(tmp_path, it=hook(receiver)) as sidecar:
-        for each in unapproved(sidecar):
+        for each in sidecar.unapproved():
             sidecar.judge(each)
             sidecar.deliver()
         sidecar.deliver(60)
@@ -201,7 +194,7 @@ def test_unverifiable_findings_change_nothing_even_if_the_trigger_selects_them(t
 
 def test_a_change_whose_findings_are_withdrawn_first_is_not_made(tmp_path):
     with Acting(tmp_path, BAD_RELEASE, it=CANARY) as sidecar:
-        refunds, approvals = zip(*(unapproved(sidecar, name) for name in "abc"), strict=True)
+        refunds, approvals = zip(*(sidecar.unapproved(name) for name in "abc"), strict=True)
         sidecar.judge(*refunds)
         assert sidecar.bad_versions() == {"2"}
         sidecar.judge(approvals[0])

@@ -164,7 +164,7 @@ def test_a_release_is_blamed_only_for_its_own_episodes():
     assert [each.blames for each in (*live.settle(finding("d")), *live.settle(finding("e")))] == [(), (V2,)]
 
 
-@pytest.mark.parametrize("doubt", [{"incomplete": True}, {"verdict": "unverifiable"}])
+@pytest.mark.parametrize("doubt", [{"incomplete": True}, {"inferred": True}, {"verdict": "unverifiable"}])
 def test_a_doubtful_finding_may_page_but_blames_nothing(doubt):
     live = Live(f"when: {{verdict: [violation, unverifiable]}}, {THREE}")
     (page,) = live.settle(finding("a"), finding("b"), finding("c", **doubt))

@@ -44,11 +44,12 @@ class Finding:
     release: Release = Release()
     evidence: tuple[str, ...] = ()
     incomplete: bool = False
+    inferred: bool = False  # its call is known only from a model's messages
 
     @property
     def is_certain(self) -> bool:
         """Only such a finding may cause a change."""
-        return not self.incomplete and self.verdict != "unverifiable"
+        return not (self.incomplete or self.inferred or self.verdict == "unverifiable")
 
     def as_data(self) -> dict[str, Any]:
         own = {name: value for name, value in asdict(self).items() if name not in ("release", "time_ns")}

@@ -9,12 +9,14 @@ _LINES_OF_EVIDENCE = 5
 
 def to_findings(table: pl.DataFrame) -> list[Finding]:
     rows = table.select(
-        *("id", "rule", "verdict", "severity", "message", "episode", "trace_id", "span_id", "end_ns"),
-        *("tool", "scope", "model", "service", "service_version", "environment"),
-        pl.col("evidence").list.head(_LINES_OF_EVIDENCE).list.eval(pl.element().struct.field("text")),
-        pl.col("incomplete").fill_null(False),
+        *("id", "rule", "verdict", "severity", "message", "episode", "tool", "scope", "model"),
+        pl.col("trace_id", "span_id").fill_null(""),
+        pl.col("incomplete", "inferred").fill_null(False),
+        time_ns="end_ns",
     )
+    releases = table.select("service", "service_version", "environment").iter_rows()
+    evidence = table["evidence"].list.head(_LINES_OF_EVIDENCE).list.eval(pl.element().struct.field("text")).to_list()
     return [
-        Finding(*row[:12], release=Release(*row[12:15]), evidence=tuple(row[15]), incomplete=row[16])  # type: ignore[misc]
-        for row in rows.iter_rows()
+        Finding(**row, release=Release(*release), evidence=tuple(filter(None, lines)))
+        for row, release, lines in zip(rows.iter_rows(named=True), releases, evidence, strict=True)
     ]

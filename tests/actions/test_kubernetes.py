@@ -1,0 +1,316 @@
+"""Rollbacks on a real API server, under the rights that the chart grants."""
+
+import json
+import os
+import shutil
+import sys
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+from tracepolicy_exporters import Refused
+from tracepolicy_exporters.kubernetes import Kubernetes
+from tracepolicy_exporters.workloads import MARKER, version_of
+
+from tests.actions.acting import BAD_RELEASE, Acting
+from tests.actions.programs import query
+from tests.actions.receiver import HANG_UP
+from tests.actions.workloads import CHART, Deployment, Rollout, observed_revision, template
+from tests.guides import walk
+from tests.servers import free_port, library, program, running, wait_for
+from tests.sidecars import fetch
+from tests.support import EPOCH, ROOT, SECOND, call, request
+from tracepolicy.sidecar.config import load_config
+from tracepolicy.store.record import read_record
+from tracepolicy.store.snapshot import Snapshot
+
+
+def turn_bad(sidecar, version, episodes=3):
+    """What becomes of it. The controller may write at the same moment, and then the target tries again."""
+    sidecar.episodes(episodes, version=version)
+    wait_for(lambda: "pending" not in sidecar.statuses() or sidecar.deliver(2), "the delivery")
+    return sidecar.last()
+
+
+def through(receiver, cluster, meanwhile):
+    """Make the receiver a proxy of the API server. `meanwhile` is given each request and a way to pass it on."""
+
+    def answer(sent):
+        def pass_on():
+            headers = {name: sent.headers[name] for name in ("Authorization", "Content-Type")}
+            reply = cluster.fetch(sent.method, sent.path, sent.body or None, headers)
+            return reply.status, {}, reply.body
+
+        return meanwhile(sent, pass_on)
+
+    receiver.usual = answer
+    return receiver.url
+
+
+def test_a_bad_version_is_rolled_back_once_and_never_returned_to(cluster, tmp_path):
+    # Revision 10 comes after 9, a restart is no other version, and someone else's ReplicaSet is no revision.
+    agent = Deployment(cluster, tmp_path, *(f"0.{minor}" for minor in range(8)), "1", "2")
+    agent.deploy("2", restarted="yes")
+    agent.patch({"metadata": {"annotations": {"team": "payments"}}})
+    owner = {"apiVersion": "v1", "kind": "Other", "name": "other", "uid": "other", "controller": True}
+    stranger = {"name": "stranger", "labels": {"app": "agent"}, "ownerReferences": [owner]}
+    stranger["annotations"] = {"deployment.kubernetes.io/revision": "10"}
+    spec = {"replicas": 0, "selector": {"matchLabels": {"app": "agent"}}, "template": template("stranger")}
+    cluster.call("POST", f"{agent.apps}/replicasets", {"metadata": stranger, "spec": spec})
+
+    with Acting(tmp_path, BAD_RELEASE, it=agent.target()) as sidecar:
+        assert turn_bad(sidecar, "2") == f"delivered: roll back Deployment {agent.namespace}/agent from 2 to 1"
+        assert (agent.version, agent.observed()) == ("1", 12)
+        assert agent.get()["spec"]["template"]["metadata"]["labels"] == {"app": "agent"}
+        assert agent.get()["metadata"]["annotations"]["team"] == "payments"
+
+        turn_bad(sidecar, "2")
+        sidecar.deliver(7200)
+        assert turn_bad(sidecar, "2") == "skipped: it has acted on agent 2 once already"
+        assert agent.observed() == 12
+
+        assert turn_bad(sidecar, "1").endswith("from 1 to 0.7")
+        agent.observed()
+
+        # Someone brings it back, with an undo that also wipes our annotation.
+        cluster.run("kubectl", "-n", agent.namespace, "rollout", "undo", "deployment/agent", "--to-revision=11")
+        agent.observed()
+        assert MARKER not in agent.get()["metadata"]["annotations"]
+        sidecar.deliver(7200)
+        assert (turn_bad(sidecar, "2"), agent.version) == ("skipped: it has acted on agent 2 once already", "2")
+
+
+def test_the_annotation_keeps_it_to_once_when_the_store_is_lost(cluster, tmp_path):
+    agent = Deployment(cluster, tmp_path, "1", "2")
+    with Acting(tmp_path / "first", BAD_RELEASE, it=agent.target()) as sidecar:
+        turn_bad(sidecar, "2")
+    agent.observed()
+    agent.deploy("2")
+    with Acting(tmp_path / "second", BAD_RELEASE, it=agent.target()) as sidecar:
+        assert turn_bad(sidecar, "2") == "skipped: 2 was rolled back once, and someone has deployed it again"
+    agent.deploy("3")
+    with Acting(tmp_path / "third", BAD_RELEASE, it=agent.target()) as sidecar:
+        assert turn_bad(sidecar, "3").endswith("from 3 to 1")
+
+
+def test_it_does_not_misfire(cluster, tmp_path, receiver):
+    agent = Deployment(cluster, tmp_path, "1", "2")
+    title, policy = f"Deployment {agent.namespace}/agent", BAD_RELEASE.replace("[it]", "[it, oncall]")
+    with Acting(tmp_path, policy, it=agent.target(), oncall={"webhook": {"url": receiver.url}}) as sidecar:
+        assert turn_bad(sidecar, "1") == f"held: {title} runs 2, not 1"
+        assert turn_bad(sidecar, None).startswith("skipped: the spans have no service.version")
+        agent.patch({"spec": {"paused": True}})
+        assert turn_bad(sidecar, "2") == f"held: {title} is paused"
+        agent.patch({"spec": {"paused": False}})
+        assert turn_bad(sidecar, "2", 1) == f"failed: {title} has no earlier version that is not known to be bad"
+        sidecar.deliver()
+    assert receiver.requests[-1].json["data"]["summary"].startswith("it: FAILED: ")
+    assert (agent.version, agent.observed()) == ("2", 2)
+
+
+def test_a_deployment_between_the_decision_and_the_write_is_left_alone(cluster, tmp_path, receiver):
+    agent, statuses = Deployment(cluster, tmp_path, "1", "2"), []
+
+    def someone_ships_a_fix(sent, pass_on):
+        if sent.method == "PATCH":
+            agent.deploy("3")
+        statuses.append((answer := pass_on())[0])
+        return answer
+
+    with Acting(
+        tmp_path, BAD_RELEASE, it=agent.target(server=through(receiver, cluster, someone_ships_a_fix))
+    ) as sidecar:
+        assert turn_bad(sidecar, "2").endswith("has changed since this was decided")
+    assert (statuses.count(409), agent.version) == (1, "3")
+
+
+def test_a_version_can_be_pinned_and_known_by_its_template_hash(cluster, tmp_path):
+    agent = Deployment(cluster, tmp_path, "1", "2", "3")
+    sets = cluster.call("GET", f"{agent.apps}/replicasets")["items"]
+    first, _, last = (
+        each["metadata"]["labels"]["pod-template-hash"]
+        for each in sorted(sets, key=lambda each: each["spec"]["template"]["spec"]["containers"][0]["image"])
+    )
+    with Acting(tmp_path, BAD_RELEASE, it=agent.target(version_label="pod-template-hash", to_version=first)) as sidecar:
+        turn_bad(sidecar, last)
+    assert agent.version == "1"
+
+
+def test_the_chart_grants_no_more_than_the_target_needs(cluster, tmp_path, monkeypatch):
+    agent = Deployment(cluster, tmp_path, "1", "2")
+    settings = agent.target(enabled=False)["kubernetes"]
+    forbidden = [("PATCH", agent.path), ("DELETE", agent.path), ("GET", f"{agent.apps}/deployments/other")]
+    forbidden += [("GET", f"/api/v1/namespaces/{agent.namespace}/secrets"), ("GET", "/apis/apps/v1/replicasets")]
+    assert {agent.status_for_target(*each) for each in forbidden} == {403}
+
+    # As in a pod, where the API server's address is in the environment.
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
+    del settings["server"]
+    assert Kubernetes(**settings).check().endswith("runs 2; earlier versions: 1")
+    with pytest.raises(Refused, match=r"403: .* cannot patch"):
+        Kubernetes(**settings | {"enabled": True}).check()
+
+
+def test_a_kill_at_any_step_leads_to_one_rollback(cluster, tmp_path, receiver):
+    """The sidecar dies while it plans, before its write arrives, and after it has but before it hears so."""
+    agent, port = Deployment(cluster, tmp_path, "0", "1", "2"), free_port()
+    steps = [("GET", False), ("PATCH", False), ("PATCH", True)]  # the request, and whether it gets through
+    writes, is_at_step, is_dead = [], threading.Event(), threading.Event()
+
+    def at_a_step(sent, pass_on):
+        is_step = bool(steps) and sent.method == steps[0][0]
+        answer = HANG_UP if is_step and not steps[0][1] else pass_on()
+        if sent.method == "PATCH" and answer[0] == 200:
+            writes.append(sent)
+        if not is_step or answer[0] == 409:
+            return answer
+        is_at_step.set()
+        is_dead.wait()
+        return HANG_UP
+
+    def send_bad_episodes(first):
+        now = (time.time_ns() - EPOCH) / SECOND
+        spans = [call("pay", {}, at=now - 2, trace=n, conversation=f"c{n}") for n in range(first, first + 3)]
+        body = json.dumps(request(*spans, resource={"service.name": "agent", "service.version": "2"})).encode()
+        wait_for(
+            lambda: (
+                fetch(f"http://127.0.0.1:{port}/v1/traces", body, {"Content-Type": "application/json"}).status == 200
+            )
+        )
+
+    def record():
+        with Snapshot(tmp_path / "data") as snapshot:
+            return read_record(snapshot.database, everything=True)
+
+    (tmp_path / "policy.yaml").write_text(BAD_RELEASE)
+    config = {"policy": "policy.yaml", "data": "data", "otlp_http": port, "otlp_grpc": "off", "listen": 0}
+    config["targets"] = {"it": agent.target(server=through(receiver, cluster, at_a_step), timeout="5m")}
+    (tmp_path / "sidecar.yaml").write_text(json.dumps(config))
+    line = (sys.executable, "-m", "tracepolicy", "serve", "--config", "sidecar.yaml")
+    try:
+        for number in range(len(steps)):
+            with running(*line, folder=tmp_path):  # which ends it with SIGKILL
+                if not number:
+                    send_bad_episodes(1)
+                wait_for(is_at_step.is_set, steps[0], 240)
+            steps.pop(0)
+            is_at_step.clear()
+            is_dead.set()
+            is_dead = threading.Event()
+    finally:
+        is_dead.set()
+    with running(*line, folder=tmp_path):
+        send_bad_episodes(4)
+        wait_for(lambda: {"acted", "updated"} <= {entry.decision.state for entry in record()}, "the end")
+    assert [each.status for entry in record() for each in entry.deliveries] == ["delivered"]
+    assert (len(writes), agent.version, agent.observed()) == (1, "1", 4)
+
+
+def test_a_canary_is_aborted_and_its_spec_stays(cluster, tmp_path):
+    agent = Rollout(cluster, tmp_path, stable="1")
+    with Acting(tmp_path, BAD_RELEASE, it=agent.target()) as sidecar:
+        assert sidecar.actions.couriers["it"].target.check().endswith("runs 2; earlier versions: 1")
+        assert "abort" not in agent.get()["status"]
+        assert turn_bad(sidecar, "2").endswith("so that 1 takes over from 2")
+    assert (agent.get()["status"]["abort"], agent.version) == (True, "2")
+
+
+def test_a_promoted_rollout_is_undone_since_an_abort_would_be_cleared(cluster, tmp_path):
+    agent = Rollout(cluster, tmp_path, stable="2")
+    with Acting(tmp_path, BAD_RELEASE, it=agent.target()) as sidecar:
+        turn_bad(sidecar, "2")
+    assert ("abort" in agent.get()["status"], agent.version) == (False, "1")
+    assert agent.get()["spec"]["template"]["metadata"]["labels"] == {"app": "agent"}
+
+
+def test_a_rollout_with_a_workload_ref_is_undone_in_that_workload(cluster, tmp_path):
+    agent = Rollout(cluster, tmp_path, stable="2", by_reference=True)
+    rights = {"workloadRefs": [{"namespace": agent.namespace, "name": "pods"}]}
+    with Acting(tmp_path, BAD_RELEASE, it=agent.target(rbac=rights)) as sidecar:
+        assert turn_bad(sidecar, "2").startswith("delivered")
+    assert "template" not in agent.get()["spec"]
+    agent.path = agent.deployment
+    assert agent.version == "1"
+
+
+def test_the_chart_installs_with_a_configuration_that_loads(cluster, tmp_path):
+    """The namespace refuses pods below the `restricted` standard, and warns of workloads that would make them."""
+    strict = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+    cluster.call("POST", "/api/v1/namespaces", {"metadata": {"name": "central", "labels": strict}})
+    (tmp_path / "sidecar.yaml").write_text(
+        "targets: {back: {kubernetes: {deployment: a, namespace: default, service: a, to_version: '1.10'}}}"
+    )
+    line = ("install", "tracepolicy", CHART, "-n", "central", "--set-file", f"config={tmp_path / 'sidecar.yaml'}")
+    assert "violate" not in cluster.run("helm", *line)
+    installed = cluster.call("GET", "/api/v1/namespaces/central/configmaps/tracepolicy-config")["data"]
+    (tmp_path / "installed.yaml").write_text(installed["sidecar.yaml"])
+    workload = cluster.call("GET", "/apis/apps/v1/namespaces/central/statefulsets/tracepolicy")
+    variables = {each["name"]: each["value"] for each in workload["spec"]["template"]["spec"]["containers"][0]["env"]}
+    del variables["TRACEPOLICY_CONFIG"]
+    given = {name.removeprefix("TRACEPOLICY_").lower(): (name, value) for name, value in variables.items()}
+    assert load_config(tmp_path / "installed.yaml", given).targets["back"].to_version == "1.10"
+
+    example = ROOT / "deploy" / "kubernetes" / "native-sidecar.yaml"
+    line = ("-n", "central", "apply", "--dry-run=server", "--validate=strict", "-o", "json", "-f", example)
+    pods = json.loads(cluster.run("kubectl", *line))["spec"]["template"]  # a warning would be no JSON
+    (sidecar,) = pods["spec"]["initContainers"]
+    assert (sidecar["restartPolicy"], "startupProbe" in sidecar, "readinessProbe" in sidecar) == ("Always", True, False)
+    assert [each for each in sidecar["args"] if "0.0.0.0" in each] == ["--listen=0.0.0.0:9464"]
+    assert version_of(pods) == "1.0"
+
+
+def test_the_platform_guide(cluster, tmp_path, monkeypatch):
+    library("pydantic_ai")
+    folders = {str(Path(program(name)).parent) for name in ("kubectl", "helm", "prometheus", "promtool")}
+    for name, value in (cluster.environment | {"PATH": os.pathsep.join([*folders, os.environ["PATH"]])}).items():
+        monkeypatch.setenv(name, value)
+    shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
+    ports = {usual: free_port() for usual in (":4318", ":9464", ":9090")}
+    metrics, pages = f"http://127.0.0.1:{ports[':9090']}", tmp_path / "pages.jsonl"
+    revision = partial(observed_revision, cluster, "shop", "refund-agent")
+
+    def has_rights():
+        token = {"Authorization": f"Bearer {(tmp_path / 'token').read_text().strip()}"}
+        return cluster.fetch("GET", "/apis/apps/v1/namespaces/shop/replicasets", None, token).status == 200
+
+    waits = {
+        "create deployment": revision,
+        "create token": has_rights,
+        "prometheus --config": lambda: fetch(f"{metrics}/-/ready").status == 200 and query(metrics, "up == 1"),
+        "agent.py 1.0": lambda: query(metrics, "sum(tracepolicy_calls_total) == 10"),
+        "agent.py 2.0": lambda: (
+            "tracepolicy.acted" in pages.read_text()
+            and revision() == 3
+            and query(metrics, 'ALERTS{alertstate="firing"}')
+        ),
+    }
+
+    def wait_as_a_reader_would(command):
+        for part in [part for part in waits if part in command]:
+            wait_for(waits.pop(part), part, 240)
+
+    replacing = {usual: f":{port}" for usual, port in ports.items()}
+    walk(ROOT / "docs" / "guides" / "platform.md", tmp_path, replacing=replacing, after=wait_as_a_reader_would)
+    assert not waits
+
+
+@pytest.mark.parametrize(
+    ("change", "version"),
+    [
+        ({}, "tag"),
+        ({"image": "registry:5000/agent@sha256:abc"}, None),
+        ({"image": "agent:tag@sha256:abc"}, "tag"),
+        ({"labels": {"app.kubernetes.io/version": "label"}}, "label"),
+        ({"labels": {"app.kubernetes.io/version": "label"}, "resources": "a=b,service.version=1%2B2"}, "1+2"),
+        ({"labels": {"app.kubernetes.io/version": "label"}, "resources": "service.version=v$(VERSION)"}, "label"),
+    ],
+)
+def test_the_version_of_a_pod_template(change, version):
+    resources = {"name": "OTEL_RESOURCE_ATTRIBUTES", "value": change.get("resources", "")}
+    container = {"image": change.get("image", "agent:tag"), "env": [resources]}
+    assert (
+        version_of({"metadata": {"labels": change.get("labels", {})}, "spec": {"containers": [container]}}) == version
+    )
