@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import polars as pl
@@ -63,9 +64,9 @@ def assemble(
 
     `columns["origin"]` indexes `places`. `events["owner"]` indexes the rows of `columns`.
     """
-    rows = pl.DataFrame(dict(columns)).with_columns(pl.lit(record).alias("record"))
-    rows = rows.with_columns(fault=_span_fault() if record == "span" else _time_fault(), span_start="start")
-    faults = Counter(rows.select("origin", "fault").drop_nulls().iter_rows())
+    rows = pl.DataFrame(dict(columns))
+    rows = rows.with_columns(record=pl.lit(record), fault=_fault(record), span_start="start")
+    faults = Counter(rows["origin", "fault"].drop_nulls().iter_rows() if rows["fault"].count() else ())
     noun = "span" if record == "span" else "log record"
     problems = [Problem(places[origin], f"{counted(n, noun)} with {fault}") for (origin, fault), n in faults.items()]
     parts = [rows]
@@ -78,6 +79,11 @@ def assemble(
     if problems:
         parts = [part.filter(pl.col("fault").is_null()) for part in parts]
     return Batch(pl.concat(map(_conform, parts)), problems)
+
+
+@cache
+def _fault(record: str) -> pl.Expr:
+    return _span_fault() if record == "span" else _time_fault()
 
 
 def _span_fault() -> pl.Expr:
@@ -105,8 +111,13 @@ def _time_fault() -> pl.Expr:
 
 
 def _conform(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.select(_conforming(tuple(rows.columns)))
+
+
+@cache
+def _conforming(present: tuple[str, ...]) -> list[pl.Expr]:
     def column(name: str) -> pl.Expr:
-        if name not in rows.columns:
+        if name not in present:
             return pl.lit(None)
         value = pl.col(name)
         if name.endswith("_id"):
@@ -115,4 +126,4 @@ def _conform(rows: pl.DataFrame) -> pl.DataFrame:
             return pl.when(value != "").then(value)
         return pl.max_horizontal("start", "end") if name == "end" else value
 
-    return rows.select(column(name).cast(dtype).alias(name) for name, dtype in SCHEMA.items())
+    return [column(name).cast(dtype).alias(name) for name, dtype in SCHEMA.items()]
