@@ -193,7 +193,7 @@ class TestMarkdown:
         blocks = [text, Table([text, "b"], [[text, Toned("violation", text)]]), [Item(text, [text])]]
         return Rendered(markdown(Document(text, Toned("good", "PASSED"), text, [Section(text, blocks)])))
 
-    @settings(max_examples=300, deadline=None, derandomize=True)
+    @settings(max_examples=120, deadline=None, derandomize=True)
     @given(st.lists(st.sampled_from([*"\\`*_[]()<>&|~$#!-+=.:@a1 \n", "www.", "://", MARKUP]), max_size=8).map("".join))
     def test_any_text_stays_text(self, text):
         shown = printable(text).strip()

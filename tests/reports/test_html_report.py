@@ -191,10 +191,14 @@ def test_another_command_s_document_is_a_page_too(browser, tmp_path):
         assert fits_the_screen(page)
 
 
-def test_without_script_the_verdict_and_the_worst_incidents_still_show(browser, support):
-    with visiting(browser, support, java_script_enabled=False) as page:
-        shown = page.inner_text("main")
-        assert all(text in shown for text in ("FAILED", "need JavaScript", "approved 120, called with 1200"))
+@pytest.mark.parametrize("has_script", [False, True], ids=["no script", "too old a browser"])
+def test_where_its_script_cannot_run_the_verdict_and_the_worst_incidents_still_show(browser, support, has_script):
+    with visiting(browser, "about:blank", java_script_enabled=has_script, expected_faults=["Decompression"]) as page:
+        page.add_init_script("delete window.DecompressionStream")
+        page.goto(support)
+        expect(page.get_by_text("approved 120, called with 1200")).to_be_visible()
+        assert re.search("(?s)FAILED.*need JavaScript", shown := page.inner_text("main"))
+        assert "Loading" not in shown
 
 
 def test_a_clean_report_says_how_much_its_zero_is_worth(browser, tmp_path):

@@ -182,7 +182,7 @@ def test_a_link_outlives_a_new_episode_id_and_says_when_its_finding_is_withdrawn
             served.send(decision("issue_refund", {"amount": 5}, at=10, **under))
             assert served.judged().is_empty()
             page.reload()
-            expect(page.locator(".notice")).to_contain_text("no longer stands")
+            expect(ready(page).locator(".notice")).to_contain_text("no longer stands")
             expect(page.locator(".event")).to_contain_text(["Approved", "issue_refund"])
 
 
@@ -195,7 +195,8 @@ def test_a_finding_that_has_not_settled_says_so(browser, tmp_path):
 
 
 def test_hostile_text_stays_text_on_every_live_page(browser, tmp_path):
-    traces = hostile_request()
+    text = HOSTILE.replace("\x00", "")
+    traces = hostile_request(text)
     (scope,) = traces["resourceSpans"][0]["scopeSpans"]
     resource = {"service.name": HOSTILE, "service.version": HOSTILE}
     targets = {"oncall": {"file": {"path": str(tmp_path / "pages.jsonl")}}}
@@ -213,7 +214,7 @@ def test_hostile_text_stays_text_on_every_live_page(browser, tmp_path):
         served.send(*just_now(scope["spans"]), resource=resource)
         wait_for(is_delivered)
         with visiting(browser, served.url, viewport=PHONE, bypass_csp=True) as page:
-            for link in ("./", "review", "triggers", episode_link(HOSTILE)):
+            for link in ("./", "review", "triggers", episode_link(text)):
                 page.goto(f"{served.url}/ui/{link}")
                 shown = (ready(page) if page.locator("script").count() else page).inner_text("main")
                 assert "<img src=x onerror=window.broken=1>" in shown

@@ -1,9 +1,14 @@
 // What the page carries: gzipped JSON in script elements. Timelines are unpacked only when one is opened.
 
-async function unpack(id) {
-  const text = atob(document.getElementById(id).textContent);
+function fromBase64(base64) {
+  const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return bytes;
+}
+
+async function unpack(id) {
+  const bytes = fromBase64(document.getElementById(id).textContent);
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 

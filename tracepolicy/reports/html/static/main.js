@@ -1,5 +1,8 @@
 // Chooses the view from the address.
 
+// Until the view is ready the page says that it is loading. If it never will be, the plain list takes its place.
+addEventListener("error", () => document.body.classList.add("failed"));
+
 const report = await loadReport();
 const [overview, episodeRoot] = ["overview", "episode"].map((id) => document.getElementById(id));
 const showIncidents = overview && report.findings.length > 0 && incidentsView(report, document.getElementById("explorer"));
@@ -58,5 +61,5 @@ addEventListener("keydown", (event) => {
 });
 
 await route();
-document.getElementById("without-script")?.remove();
+for (const standIn of document.querySelectorAll(".loading, #without-script")) standIn.remove();
 document.body.dataset.ready = "true";
