@@ -5,9 +5,12 @@ from functools import cache
 
 import zstandard
 
-from tests.support import CAPTURES, key_values, span_rows
+from tests.support import CAPTURES, key_values, request, span_rows
 from tracepolicy.events import Needs, build_events
+from tracepolicy.offline.audit import audit_spans
 from tracepolicy.policy.loader import parse_policy
+from tracepolicy.spans import Spans
+from tracepolicy.triggers import would_fire
 
 NO_RULES = parse_policy("version: 1")
 
@@ -24,8 +27,8 @@ def requests_of(*names):
 
 def record_lists(requests):
     """Each list of spans or of log records, to change in place."""
-    for request in requests:
-        for resource in request.get("resourceSpans", []) + request.get("resourceLogs", []):
+    for each in requests:
+        for resource in each.get("resourceSpans", []) + each.get("resourceLogs", []):
             for scope in resource.get("scopeSpans", []) + resource.get("scopeLogs", []):
                 yield scope.get("spans", scope.get("logRecords", []))
 
@@ -61,3 +64,13 @@ def actions(events):
     """Each call as its tool, its arguments and its outcome."""
     calls = events.select("tool", "args", "outcome").filter(events["kind"] == "call").rows()
     return [(tool, args and json.loads(args), outcome) for tool, args, outcome in calls]
+
+
+def would_roll_back(policy, rule, *spans):
+    """Whether one violation of the rule is held against the release, under a trigger that asks for no more."""
+    threshold = "threshold: {episodes: 1, within: 10m, per: service_version}"
+    loaded = parse_policy(f"{policy}\ntriggers: [{{id: t, when: {{rule: {rule}}}, do: rollback, {threshold}}}]")
+    release = {"service.name": "agent", "service.version": "2"}
+    done = audit_spans(Spans(span_rows(request(*spans, resource=release))), loaded)
+    (page,) = would_fire(loaded, done.findings, done.episodes)
+    return bool(page.blames)

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from tests.captured import actions, altered, built, requests_of, values_of, without
+from tests.encodings import protobuf
+from tests.sidecars import serving
 from tests.support import events_of, report_of
 
 CLAUDE, CODEX, CODE_MODE, GEMINI = "claude-code/session", "codex/session", "codex/code-mode", "gemini-cli/session"
@@ -216,3 +218,14 @@ def test_geminis_logs_join_their_spans_without_arguments_too():
     hidden = {"function_args": None, "gen_ai.input.messages": None, "gen_ai.output.messages": None}
     events = events_of(*altered(sent(GEMINI, [".logs", ""]), {}, hidden))
     assert actions(events) == [(tool, None, outcome) for tool, _, outcome in HAPPENED[GEMINI]]
+
+
+@pytest.mark.parametrize("name", HAPPENED)
+def test_a_sidecar_that_is_sent_logs_and_then_spans_counts_the_near_miss_once(name, tmp_path):
+    with serving(tmp_path, NO_RM) as sidecar:
+        for path, requests in (("/v1/logs", sent(name)), ("/v1/traces", sent(name, [""]))):
+            for request in requests:
+                assert sidecar.post(protobuf(request), "application/x-protobuf", path=path).status == 200
+            findings = sidecar.judged(states=())
+            assert findings["verdict"].to_list() == ["near_miss"]
+    assert findings["id"].equals(report_of(NO_RM, *sent(name)).findings["id"])

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.captured import NO_RULES, actions, built, named, requests_of
+from tests.captured import NO_RULES, actions, altered, built, named, requests_of
 from tests.support import call, events_of, report_of, span, span_rows
 from tracepolicy.events import Needs, build_events
 
@@ -177,6 +177,20 @@ def test_all_frameworks_in_one_input_and_in_any_order_give_the_same_events():
     forwards, backwards = (build_events(each, NO_RULES, Needs()).table.drop("row") for each in (rows, rows.reverse()))
     assert_frame_equal(forwards, backwards)
     assert forwards["dialect"].n_unique() > 15
+
+
+def test_pydantic_ai_names_the_approver_on_the_tool_span():
+    answered = {"pydantic_ai.approval.answered_by": "ana"}
+    requests = altered(requests_of("pydantic-ai/approval"), {"gen_ai.operation.name": "execute_tool"}, answered)
+    assert events_of(*requests).filter(decision="approved")["approver"].to_list() == ["ana"]
+
+
+def test_laminar_names_a_call_by_its_span_and_openhands_wraps_its_arguments():
+    own = {"lmnr.span.type": "TOOL", "lmnr.association.properties.session_id": "s", "lmnr.span.output": '"hello"'}
+    events = events_of(span("terminal", own | {"lmnr.span.input": {"action": {"command": "ls"}}}, conversation=None))
+    assert events.select("episode", "tool", "args", "result").rows() == [
+        ("s", "terminal", '{"command":"ls"}', '"hello"')
+    ]
 
 
 def test_monocle_keeps_a_call_in_span_events():

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.captured import actions, built, named, record_lists, requests_of, without
+from tests.captured import actions, built, named, record_lists, requests_of, without, would_roll_back
 from tests.support import call, decision, events_of, model, report_of
 
 SEARCH = {"query": "acme"}
@@ -51,6 +51,11 @@ def test_only_an_answered_proposal_is_a_call_and_its_finding_is_marked():
     findings = report_of(FORBIDDEN, *spans).findings
     assert findings["inferred"].to_list() == [True, True]
     assert findings["id"].n_unique() == 2
+
+
+def test_an_inferred_call_never_causes_a_rollback():
+    assert would_roll_back(FORBIDDEN, "never", call("pay", {}))
+    assert not would_roll_back(FORBIDDEN, "never", model(proposes=[("1", "pay", {})]), answering(("1", "paid")))
 
 
 def test_a_retry_and_later_history_add_nothing_but_a_reused_id_does():

@@ -28,7 +28,7 @@ from tracepolicy.spans.table import SCHEMA as SPANS
 _ANCESTORS = dict.fromkeys(("seq", "depth", "call"), pl.Int64)
 # A record may carry attributes that belong to another kind of event.
 _ONLY_FOR = {
-    "call": ("blocked_by", "result_state"),
+    "call": ("blocked_by", "result", "result_state", "result_text"),
     "model": ("input", "output", "input_tokens", "output_tokens", "cost"),
     "approval": ("decision", "approver", "role", "method"),
     "call model": ("outcome", "error", "model"),

@@ -52,7 +52,7 @@ def read_contents(facts: pl.DataFrame) -> pl.DataFrame:
     kind, dialect = pl.col("kind"), pl.col("dialect")
     facts = facts.with_columns(
         args=pl.when(kind.is_in(["call", "approval", "ruling"])).then("args"),
-        result=pl.when(kind == "call").then("result"),
+        result=pl.when(kind.is_in(["call", "approval"])).then("result"),
     )
     has_context = pl.col("args_context").is_not_null()
     args = _columns(
@@ -75,6 +75,8 @@ def read_contents(facts: pl.DataFrame) -> pl.DataFrame:
         inputs=[dialect, pl.col("result")],
     )
     says_failed = result["failed"] & (facts["outcome"] == "ok")
+    if (is_void := says_failed & (facts["kind"] == "approval") & facts["decision"].ne_missing("denied")).any():
+        facts = facts.with_columns(kind=pl.when(~is_void).then(kind))  # as for any other failure to record one
     return facts.drop("args_context").with_columns(
         *args.drop("failed"),
         *result.drop("failed"),
