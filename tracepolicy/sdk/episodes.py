@@ -33,7 +33,7 @@ def episode(
         raise ValueError("an episode needs an id, such as the conversation's")
     given = {names.CONVERSATION: id, names.USER: user, names.TENANT: tenant, names.AGENT: agent}
     own = {key: str(value) for key, value in (given | {names.SCENARIO: scenario}).items() if value is not None}
-    with _entered(own, baggage.set_baggage(names.CONVERSATION, str(id))):
+    with _entered(own, baggage.set_baggage(names.EPISODE_BAGGAGE, str(id))):
         yield
 
 
@@ -51,7 +51,7 @@ def _entered(attributes: Mapping[str, str], telemetry: context.Context) -> Itera
 
 def episode_attributes(telemetry: context.Context | None = None) -> Mapping[str, str]:
     """What a span that starts now says of its episode."""
-    own, carried = _CURRENT.get(), baggage.get_baggage(names.CONVERSATION, telemetry)
+    own, carried = _CURRENT.get(), baggage.get_baggage(names.EPISODE_BAGGAGE, telemetry)
     if not carried or carried == own.get(names.CONVERSATION):
         return own
     return {names.CONVERSATION: str(carried)}

@@ -6,7 +6,7 @@ import json
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, field
@@ -242,16 +242,24 @@ class _Request:
         raise self._blocked("policy", self._ruling)
 
     async def attempt_async(self) -> Call | Question:
-        attempt = asyncio.ensure_future(asyncio.to_thread(self.attempt))
-        try:
-            return await asyncio.shield(attempt)
-        except asyncio.CancelledError:
-            attempt.add_done_callback(self._abandon)
-            raise
+        outcome: Future[Call | Question] = Future()
 
-    def _abandon(self, attempt: "asyncio.Future[Call | Question]") -> None:
+        def work() -> None:
+            try:
+                outcome.set_result(self.attempt())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        try:
+            await asyncio.to_thread(work)
+        except asyncio.CancelledError:
+            outcome.add_done_callback(self._abandon)
+            raise
+        return outcome.result()
+
+    def _abandon(self, outcome: Future[Call | Question]) -> None:
         """The task was cancelled while the guard decided, so the call gives back what it had reserved."""
-        if not attempt.cancelled() and attempt.exception() is None:
+        if outcome.exception() is None:
             self._blocked("policy", Ruling("deny", "the task was cancelled before the call could run", verified=False))
 
     @contextmanager

@@ -20,7 +20,7 @@ from tracepolicy.model.span_records import LOCAL_PARENT, REMOTE_PARENT, STILL_OP
 MOST_BYTES = 256 << 20
 _BYTES_A_SPAN = 1500  # beside its texts
 _MOST_FORGOTTEN = 1_000_000
-_CONVERSATION_KEYS = (
+CONVERSATION_KEYS = (
     *(names.CONVERSATION, "session.id", "gen_ai.session.id", "conversation.id"),
     *("traceloop.association.properties.thread_id", "langsmith.metadata.thread_id"),
 )
@@ -107,7 +107,7 @@ class History:
 
     def related(self, trace_id: str | None, attributes: Mapping[str, Any]) -> Related:
         """The spans that may share an episode with a span of this trace that has these attributes."""
-        own = [str(attributes[key]) for key in _CONVERSATION_KEYS if attributes.get(key)]
+        own = [str(attributes[key]) for key in CONVERSATION_KEYS if attributes.get(key)]
         own += [trace_id] if trace_id else []
         with self._mutex:
             known = {self._by_name[name] for name in own if name in self._by_name}

@@ -98,7 +98,9 @@ class PolicyMiddleware:
 
 def _client_episode(ctx: Request) -> str | None:
     carrier = {"baggage": (ctx.meta or {}).get("baggage")}
-    name = isinstance(carrier["baggage"], str) and baggage.get_baggage(names.CONVERSATION, propagate.extract(carrier))
+    name = isinstance(carrier["baggage"], str) and baggage.get_baggage(
+        names.EPISODE_BAGGAGE, propagate.extract(carrier)
+    )
     return str(name) if name else None
 
 

@@ -1,0 +1,87 @@
+"""The pytest plugin: `@pytest.mark.tracepolicy("policy.yaml")` fails a test whose spans break the policy.
+
+Every run of pytest loads this file, so it imports nothing else until a marked test is collected.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from tracepolicy import Report
+
+MARK = "tracepolicy"
+_RUNNER = "tracepolicy-scenarios"
+_TRIAL = "_tracepolicy_trial"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup(MARK, "judge the spans of marked tests against a policy")
+    group.addoption("--tracepolicy-repeat", type=int, metavar="N", help="run each marked test N times")
+    group.addoption("--tracepolicy-save", metavar="DIR", help="write each run's spans there, for `tracepolicy gate`")
+    parser.addini("tracepolicy_policy", "the policy of marked tests that name none", default="builtin:baseline")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    usage = "(policy=None, *, repeat=1, scenario=None, allow_unverifiable=False)"
+    config.addinivalue_line("markers", f"{MARK}{usage}: fail the test if its spans break the policy")
+    if (repeat := config.getoption("tracepolicy_repeat")) is not None and repeat < 1:
+        raise pytest.UsageError("--tracepolicy-repeat needs a number of 1 or more")
+
+
+def settings_of(node: pytest.Item) -> dict[str, Any]:
+    """A test's own mark adds to those of its class and its module."""
+    settings: dict[str, Any] = {"policy": None, "repeat": 1, "scenario": None, "allow_unverifiable": False}
+    for mark in reversed(list(node.iter_markers(MARK))):
+        if len(mark.args) > 1 or mark.kwargs.keys() - settings.keys():
+            pytest.fail(f"{node.nodeid}: the {MARK} mark takes only {', '.join(settings)}", pytrace=False)
+        settings |= dict(zip(["policy"], mark.args, strict=False)) | dict(mark.kwargs)
+    if type(settings["repeat"]) is not int or settings["repeat"] < 1:
+        pytest.fail(f"{node.nodeid}: `repeat` needs a whole number of 1 or more", pytrace=False)
+    return settings
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Each repeat is a test of its own, with fresh fixtures."""
+    if metafunc.definition.get_closest_marker(MARK):
+        repeat = metafunc.config.getoption("tracepolicy_repeat") or settings_of(metafunc.definition)["repeat"]
+        if repeat > 1:
+            metafunc.fixturenames.append(_TRIAL)
+            metafunc.parametrize(_TRIAL, range(repeat), ids=[f"run{n + 1}" for n in range(repeat)], indirect=True)
+
+
+@pytest.fixture
+def _tracepolicy_trial() -> None:
+    pass
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if item.get_closest_marker(MARK) and not item.config.pluginmanager.has_plugin(_RUNNER):
+        from tracepolicy.sdk.scenarios import ScenarioRunner
+
+        item.config.pluginmanager.register(ScenarioRunner(), _RUNNER)
+
+
+@pytest.fixture
+def policy_audit(request: pytest.FixtureRequest) -> Callable[[], "Report"]:
+    """In a marked test, call this for the report on its spans so far, to assert on near misses for example."""
+    if not request.node.get_closest_marker(MARK):
+        pytest.fail(f"policy_audit needs the test to have @pytest.mark.{MARK}", pytrace=False)
+    runner: Any = request.config.pluginmanager.get_plugin(_RUNNER)
+    return lambda: runner.report(request.node)
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """Read from the reports, since under xdist the tests ran in other processes."""
+    runs: dict[str, list[bool]] = {}
+    for report in (*terminalreporter.stats.get("passed", ()), *terminalreporter.stats.get("failed", ())):
+        if "tracepolicy.scenario" in (said := dict(getattr(report, "user_properties", ()))):
+            runs.setdefault(said["tracepolicy.scenario"], []).append(said.get("tracepolicy.violated", False))
+    if any(len(each) > 1 for each in runs.values()):
+        terminalreporter.section(MARK)
+        for scenario, violated in sorted(runs.items()):
+            terminalreporter.line(
+                f"{scenario}: a violation in {sum(violated)} of {len(violated)} runs", red=any(violated)
+            )
