@@ -143,7 +143,8 @@ def test_a_span_from_the_future_passes_no_deadline_until_its_time_comes(tmp_path
     with Stepped(tmp_path, FOLLOW_UP, retention="1000d") as live:
         live.send(call("refund", {}, at=0), call("lookup", {}, at=year, trace=2, conversation="other"))
         assert live.wait(86_400) == [("settled", "unverifiable")]
-        assert live.wait(year) == SETTLED
+        assert live.wait(year) == WAITING
+        assert live.wait(10) == SETTLED
 
 
 def test_a_hook_that_fails_loses_no_finding(tmp_path):

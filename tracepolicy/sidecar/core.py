@@ -15,25 +15,24 @@ from tracepolicy.sidecar import logs, shares
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.judging import Judge, Round
 from tracepolicy.sidecar.metrics import Metrics
+from tracepolicy.sidecar.schedule import next_round
 from tracepolicy.sidecar.upkeep import Upkeep
 from tracepolicy.store import episodes, findings, forwards, layout, privacy
 from tracepolicy.store.findings import Changes
 from tracepolicy.store.layout import BACKLOG, EACH, listed
 from tracepolicy.store.policies import fingerprint, remember
-from tracepolicy.store.segments import memory_of
+from tracepolicy.store.recent import Chunk
 from tracepolicy.store.writer import Store, connect
 
 FindingsHook = Callable[[sqlite3.Connection, Policy, Changes], None]
 
-_ROWS_A_ROUND = 60_000
-_BACKLOG_ROWS_A_ROUND = 20_000
-_MOST_UNTAKEN_MEMORY = 64 << 20
+_MOST_UNTAKEN_MEMORY = 48 << 20
 _LONGEST_LAG = 60 * SECOND
 _MOST_LOGGED = 20  # findings in one round
 
 
 class Sidecar:
-    """Any thread may `accept`. One thread at a time may `step`, `adopt` and `close`."""
+    """Any thread may `accept` and `settle`. One thread at a time may `step`, `adopt` and `close`."""
 
     def __init__(self, config: Config, policy: Policy, store: Store) -> None:
         self.config, self.store, self.metrics = config, store, Metrics()
@@ -46,14 +45,15 @@ class Sidecar:
             logs.warning("the redaction key has changed, so new tokens will not equal those already stored")
         self.last_refusal = self._started = store.clock()
         self._unjudged_since: int | None = None
-        self._untaken: list[pl.DataFrame] = []
+        self._untaken: list[Chunk] = []
         self._untaken_memory = 0
-        self._settled_until = 0
+        self._last_settling = 0
         with ExitStack() as stack:
             self._reader = stack.enter_context(closing(connect(store.folder)))
             self._upkeep = Upkeep(store, self._reader, config, self.metrics, self.redactor)
             self.adopt(policy)
             stack.pop_all()
+        self.metrics.waiting.set_function(self._waiting)
         self.metrics.lag.set_function(lambda: self.lag / SECOND)
 
     @property
@@ -108,37 +108,38 @@ class Sidecar:
             for record, request in requests:
                 forwards.add(database, record, request, self.store.clock())
             if len(rows):
-                self.store.after_commit(partial(self._hand_over, self.store.append(rows)))
-
-    def _hand_over(self, rows: pl.DataFrame) -> None:
-        now = self.store.clock()
-        self._untaken.append(rows)
-        self._untaken_memory += memory_of(rows)
-        self._unjudged_since = self._unjudged_since or now
+                chunk = Chunk.of(self.store.append(rows), self.store.clock())
+                self.store.after_commit(partial(self._hand_over, chunk))
         for signal, record in (("traces", "span"), ("logs", "log")):
             self.metrics.received.labels(signal).inc(int((rows["record"] == record).sum()))
+
+    def _hand_over(self, chunk: Chunk) -> None:
+        now = self.store.clock()
+        self._untaken.append(chunk)
+        self._untaken_memory += chunk.rows.memory
+        self._unjudged_since = self._unjudged_since or now
         self.metrics.last_received.set(now / SECOND)
         self.has_work.set()
 
     def _take_over(self) -> None:
         with self.store.reading():
-            batches, self._untaken, self._untaken_memory = self._untaken, [], 0
-        self._upkeep.recent.add(batches, self.store.clock())
+            chunks, self._untaken, self._untaken_memory = self._untaken, [], 0
+        self._upkeep.recent.add(*chunks)
 
     def step(self) -> bool:
-        """Judge what waits, settle what is ready, and look after the store. True if there is more to judge."""
+        """Judge some of what waits, settle what is ready, and look after the store. True if there is more to judge."""
         with self.store.reading():  # no batch may come between these
             if self._upkeep.has_erasures():
                 self._take_over()
                 self._upkeep.erase()
             now, horizon = self.store.clock(), self.store.horizon()
-            touched, seen_until = self._touched(horizon, now)
+            touched = next_round(self._reader, horizon)
             self._take_over()
         try:
             if touched:
-                self._judge_all(touched, horizon, now, seen_until)
+                self._judge_all(touched, horizon, now)
             else:
-                self._commit(None, seen_until)
+                self.settle()
         finally:
             self._upkeep.tend()
         with self.store.reading() as database:
@@ -146,29 +147,22 @@ class Sidecar:
             self._unjudged_since = oldest if oldest is not None and oldest < BACKLOG else None
         return oldest is not None
 
+    def settle(self) -> None:
+        self._commit(None)
+
     def next_settling(self) -> int | None:
-        """When the next finding's wait ends."""
-        query = "SELECT min(ready_at) FROM findings WHERE state = 'waiting' AND ready_at > ?"
-        return self._reader.execute(query, [self._settled_until]).fetchone()[0]  # type: ignore[no-any-return]
+        """When the next wait ends."""
+        with self.store.reading() as database:
+            query = "SELECT min(ready_at) FROM findings WHERE state = 'waiting' AND ready_at > ?"
+            (ready_at,) = database.execute(query, [self._last_settling]).fetchone()
+        calm = self.last_refusal + self.config.settle
+        return min(filter(None, (ready_at, calm > self._last_settling and calm)), default=None)
 
-    def _touched(self, horizon: int, now: int) -> tuple[dict[str, int], int]:
-        """The strands for one round, with how long each has waited, and the time up to which they are all there is."""
-        due = self._reader.execute("SELECT strand FROM findings WHERE deadline_ns <= ? LIMIT 1000", [horizon])
-        touched, rows = {strand: BACKLOG for (strand,) in due}, 0
-        query = "SELECT strand, dirty, count FROM strands WHERE dirty IS NOT NULL ORDER BY dirty"
-        with closing(self._reader.execute(query)) as waiting:
-            for strand, since, count in waiting:
-                if rows >= (_ROWS_A_ROUND if since < BACKLOG else _BACKLOG_ROWS_A_ROUND):
-                    return touched, min(now, since - 1)
-                touched[strand] = since
-                rows += count
-        return touched, now
-
-    def _judge_all(self, touched: dict[str, int], horizon: int, now: int, seen_until: int) -> None:
+    def _judge_all(self, touched: dict[str, int], horizon: int, now: int) -> None:
         """A trace that makes the engine fail is found by halving, and costs no other its verdicts."""
         pending = [list(touched)]
         while pending:
-            strands, outcome = pending.pop(), None
+            strands = pending.pop()
             try:
                 outcome = self._judge.judge(strands, self._upkeep.recent, horizon, now)
             except (sqlite3.OperationalError, MemoryError):
@@ -176,9 +170,10 @@ class Sidecar:
             except (Exception, pl.exceptions.PanicException) as error:
                 if len(strands) > 1:
                     pending += [strands[len(strands) // 2 :], strands[: len(strands) // 2]]
-                    continue
-                self._give_up(strands[0], error)
-            self._commit(outcome, 0 if pending else seen_until)
+                else:
+                    self._give_up(strands[0], error)
+            else:
+                self._commit(outcome)
         done = self.store.clock()
         for since in touched.values():
             if since < BACKLOG:
@@ -193,36 +188,35 @@ class Sidecar:
             database.execute("UPDATE findings SET deadline_ns = NULL WHERE strand = ?", [strand])
             self.store.note_problem(f"trace {strand}", f"it could not be judged: {type(error).__name__}")
 
-    def _commit(self, outcome: Round | None, seen_until: int) -> None:
+    def _commit(self, outcome: Round | None) -> None:
         settle, max_wait = self.config.settle, self.config.max_wait
         with self.store.transaction() as database:
-            changes = Changes(self.store.clock())
+            changes = Changes(now := self.store.clock())
             new_episodes = outcome.write(database, changes) if outcome else 0
             for rule, problem in outcome.failures.items() if outcome else ():
                 self.store.note_problem(problem.place, problem.cause, rule)
-                database.execute("UPDATE findings SET deadline_ns = NULL WHERE deadline_ns AND rule = ?", [rule])
+                database.execute("UPDATE findings SET deadline_ns = NULL WHERE deadline_ns > 0 AND rule = ?", [rule])
             # After a start or a refusal, senders may hold the very span that a finding misses.
-            overdue = seen_until - max(max_wait, settle) if seen_until >= self._started + settle else 0
-            findings.settle(database, seen_until, overdue, changes, in_doubt=seen_until < self.last_refusal + settle)
+            overdue = now - max(max_wait, settle) if now >= self._started + settle else 0
+            in_doubt = now < self.last_refusal + settle
+            findings.settle(database, changes, overdue=overdue, in_doubt=in_doubt, by_episode=not self.policy.episode)
             quiet = episodes.quieten(database, overdue)
-            if changes:
-                for hook in self.on_findings:
-                    hook(database, self.policy, changes)
-            (waiting,) = database.execute("SELECT count(*) FROM findings WHERE state = 'waiting'").fetchone()
-        self._settled_until = seen_until
-        self.metrics.waiting.set(waiting)
-        self.metrics.episodes.inc(new_episodes + sum(stage == episodes.UNNAMED for stage, _, _ in quiet))
-        for _, asked, refused in quiet:
-            self.metrics.asked.observe(asked)
-            self.metrics.refused.observe(refused)
-        if outcome:
-            self.metrics.count_events(outcome.counts)
-            for rule, problem in outcome.failures.items():
-                self.metrics.rule_failures.labels(rule).inc()
-                logs.warning("a rule could not be run", rule=rule, cause=problem.cause)
+            for hook in self.on_findings if changes else ():
+                hook(database, self.policy, changes)
+            self._last_settling = now
+            self.store.after_commit(partial(self.metrics.count_episodes, new_episodes, quiet))
+            self.store.after_commit(partial(self.metrics.count_findings, changes))
+            if outcome:
+                self.store.after_commit(partial(self.metrics.count_events, outcome.counts))
+        for rule, problem in outcome.failures.items() if outcome else ():
+            self.metrics.rule_failures.labels(rule).inc()
+            logs.warning("a rule could not be run", rule=rule, cause=problem.cause)
         if changes:
-            self.metrics.count_findings(changes)
             _log(changes)
+
+    def _waiting(self) -> int:
+        with self.store.reading() as database:
+            return int(database.execute("SELECT count(*) FROM findings WHERE state = 'waiting'").fetchone()[0])
 
     def close(self) -> None:
         """Judge the live spans that are left, and move the tail into a file."""

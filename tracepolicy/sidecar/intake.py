@@ -8,6 +8,7 @@ import re
 import shutil
 import sqlite3
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -31,6 +32,7 @@ RECORDS = {"traces": "span", "logs": "log"}  # by signal
 
 _MOST_WAITING_BYTES = 32 << 20
 _BYTES_AT_ONCE = 4 << 20
+_LONGEST_GATHERING, _LONGEST_GAP = 0.1, 0.03  # seconds
 _FREE_DISK = 64 << 20  # left for judging and retention, which must write in order to free anything
 _QUIET_LOG = 10 * SECOND
 
@@ -74,7 +76,7 @@ class Intake:
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar = sidecar
         self._waiting: list[_Request] = []
-        self._waiting_bytes = 0
+        self._waiting_bytes = self._last_count = 0
         self._changed = threading.Condition()
         self._is_closing = False
         self._last_logged: dict[str, int] = {}
@@ -116,12 +118,18 @@ class Intake:
 
     def _take(self) -> list[_Request]:
         with self._changed:
+            has_company = self._last_count > 1 or bool(self._waiting)
             self._changed.wait_for(lambda: self._waiting or self._is_closing)
+            # While senders overlap, a short wait for more spreads the fixed cost. A lone sender never waits.
+            end = time.monotonic() + _LONGEST_GATHERING
+            while has_company and self._waiting_bytes < _BYTES_AT_ONCE and not self._is_closing:
+                if (left := end - time.monotonic()) <= 0 or not self._changed.wait(min(left, _LONGEST_GAP)):
+                    break
             count = size = 0
             while count < len(self._waiting) and size < _BYTES_AT_ONCE:
                 count, size = count + 1, size + len(self._waiting[count].body)
             taken, self._waiting = self._waiting[:count], self._waiting[count:]
-            self._waiting_bytes -= size
+            self._waiting_bytes, self._last_count = self._waiting_bytes - size, count
         return taken
 
     def _answer(self, requests: Sequence[_Request]) -> None:

@@ -11,8 +11,6 @@ from tracepolicy.engine import judge
 from tracepolicy.engine.across import spans_episodes, within_episodes
 from tracepolicy.engine.evaluation import failure
 from tracepolicy.events import Events, Needs, build_events
-from tracepolicy.events.builder import episodes_of
-from tracepolicy.events.records import Records
 from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy
 from tracepolicy.policy.expressions import Expression
@@ -24,6 +22,8 @@ from tracepolicy.store.findings import Changes, Entry
 from tracepolicy.store.layout import EACH, listed
 from tracepolicy.store.recent import Recent
 
+_ARRIVALS = pl.Schema({"strand": pl.String, "arrived": pl.Int64, "touched": pl.Int64})
+_OPTIONAL = {"came": pl.Int64, "share": pl.String}
 _INHERITED = {"agent", "user", "tenant", "scenario"}  # an event may get these from a root that is still to come
 
 
@@ -56,6 +56,8 @@ class Round:
             """,
             [(*strand, self.last_batch, self.started) for strand in self.strands],
         )
+        judged = f"SELECT strand FROM strands WHERE strand IN {EACH} AND dirty IS NULL"
+        database.execute(f"DELETE FROM hints WHERE strand IN ({judged})", [listed(names)])
         old = set(database.execute(f"SELECT episode, strand FROM links WHERE strand IN {EACH}", [listed(names)]))
         database.executemany("DELETE FROM links WHERE episode = ? AND strand = ?", old - self.links)
         database.executemany("INSERT INTO links VALUES (?, ?)", self.links - old)
@@ -84,18 +86,19 @@ class Judge:
     def judge(self, touched: Collection[str], recent: Recent, horizon: int, now: int) -> Round:
         strands, events = self._events(touched, recent, now)
         events = replace(events, horizon=horizon)
-        query = f"SELECT strand, arrived, tally FROM strands WHERE strand IN {EACH}"
-        known = self._database.execute(query, [listed(strands)]).fetchall()
-        arrivals = pl.DataFrame([row[:2] for row in known], {"strand": pl.String, "arrived": pl.Int64}, orient="row")
-        table = events.table.with_columns(events.records["strand"].gather(events.table["row"]))
-        tallies, counts = tally(table, {strand: earlier for strand, _, earlier in known})
+        # A finding's wait starts when its event came, or with the span that has now brought the finding about.
+        query = f"SELECT tally, strand, arrived, min(coalesce(dirty, ?1), ?1) FROM strands WHERE strand IN {EACH}"
+        known = self._database.execute(query, [now, listed(strands)]).fetchall()
+        arrivals = pl.DataFrame([row[1:] for row in known], _ARRIVALS, orient="row")
+        table = events.table.hstack(events.records.select("strand", "batch")[events.table["row"]])
+        tallies, counts = tally(table, {strand: earlier for earlier, strand, *_ in known})
         links = _links(events)
         shapes = events.records.group_by("strand").agg(pl.col("is_span").sum(), pl.col("lacks_parent").any())
         unrooted = set(shapes["strand"].filter(shapes["lacks_parent"]))
         spans = dict(shapes.drop("lacks_parent").iter_rows())
         judged = judge(self.policy, events, rules=within_episodes(self.policy), warm=True)
-        found = judged.findings.with_columns(
-            table["strand"].gather(judged.findings["seq"]), share=pl.lit(None, pl.String)
+        found = judged.findings.hstack(table.select("strand", "batch")[judged.findings["seq"]]).with_columns(
+            came=pl.col("batch").replace_strict(recent.arrivals, default=None, return_dtype=pl.Int64)
         )
         outcome = Round(
             started=now,
@@ -123,32 +126,26 @@ class Judge:
         return outcome
 
     def _events(self, touched: Collection[str], recent: Recent, now: int) -> tuple[set[str], Events]:
-        """Only building events tells for sure which episodes a strand is in, and so what else they need."""
-        strands = index.connected(self._database, touched)
-        rows = recent.rows(index.ranges_of(self._database, strands), now)
-        likely, events = self._likely_episodes(rows), None
+        """Only building events tells for sure which episodes a strand is in. Seldom, that shows more to be needed."""
+        strands = set(touched)
         while True:
-            if others := index.strands_of(self._database, likely) - strands:
-                others = index.connected(self._database, others) - strands
-                rows = pl.concat([rows, recent.rows(index.ranges_of(self._database, others), now)], rechunk=True)
-                strands |= others
-            elif events:
+            strands = index.connected(self._database, strands)
+            rows = recent.rows(index.ranges_of(self._database, strands), now)
+            rows = rows.with_columns(is_span=rows["record"] == "span")
+            events = build_events(rows, self.policy, self._needs, now=now)
+            if not (others := index.strands_of(self._database, {episode for episode, _ in _links(events)}) - strands):
                 return strands, events
-            marked = rows.drop("batch").with_columns(is_span=pl.col("record") == "span")
-            events = build_events(marked, self.policy, self._needs, now=now)
-            likely = {episode for episode, _ in _links(events)}
-
-    def _likely_episodes(self, rows: pl.DataFrame) -> set[str]:
-        """A guess that mostly spares a second building: a conversation id is on every span, or on the last."""
-        ends = rows.filter(rows["strand"].is_last_distinct() | rows["parent_id"].is_null() & (rows["record"] == "span"))
-        return set(episodes_of(Records(ends), self.policy).unique()) if len(ends) else set()
+            strands |= others
 
     def _entries(self, found: pl.DataFrame, arrivals: pl.DataFrame, now: int) -> list[Entry]:
         if found.is_empty():
             return []
         if trimmed := episodes.trimmed(self._database, found["episode"].unique().to_list()):
             found = found.with_columns(pl.col("incomplete") | (pl.col("on_absence") & pl.col("episode").is_in(trimmed)))
-        rule, arrived = pl.col("rule"), pl.col("arrived").fill_null(now)
+        found = found.with_columns(
+            pl.lit(None, kind).alias(name) for name, kind in _OPTIONAL.items() if name not in found
+        )
+        rule, arrived = pl.col("rule"), pl.max_horizontal(pl.coalesce("came", "arrived", now), "touched")
         # What is unknown may yet come, in a log record or a later span.
         waits = pl.col("on_absence") | (pl.col("verdict") == "unverifiable")
         is_pending = (pl.col("verdict") == "unverifiable") & (pl.col("reason") == "pending")

@@ -9,6 +9,7 @@ from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.model.durations import SECOND
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.tallies import Counted
+from tracepolicy.store.episodes import UNNAMED
 from tracepolicy.store.findings import Changes
 
 OVERFLOW = "__overflow__"
@@ -56,10 +57,10 @@ class Metrics:
         self._blind = self._counter("calls_without_content", "Tool calls whose arguments are not known.")
         self._interventions = self._counter("interventions", "Calls that were blocked.", blocked_by=_BLOCKERS)
         self._approvals = self._counter("approvals", "Decisions on requests for approval.", decision=_DECISIONS)
-        self.episodes = self._counter("episodes", "Episodes.")
+        self._episodes = self._counter("episodes", "Episodes.")
         few = (0, 1, 2, 3, 5, 10, 20, 50)
-        self.asked = self._histogram("episode_approvals_asked", "Decisions in an episode, once it is quiet.", few)
-        self.refused = self._histogram("episode_approvals_refused", "Denials in an episode, once it is quiet.", few)
+        self._asked = self._histogram("episode_approvals_asked", "Decisions in an episode, once it is quiet.", few)
+        self._refused = self._histogram("episode_approvals_refused", "Denials in an episode, once it is quiet.", few)
 
         signals = ("traces", "logs")
         self.received = self._counter("records_received", "Spans and log records made durable.", signal=signals)
@@ -105,7 +106,16 @@ class Metrics:
             if rule.mode != "shadow":
                 self._last_violation.labels(rule.id, rule.severity)
 
+    def count_episodes(self, named: int, quiet: list[tuple[int, int, int]]) -> None:
+        """`quiet` is what `episodes.quieten` returned. One whose root never came is counted only then."""
+        self._episodes.inc(named + sum(stage == UNNAMED for stage, _, _ in quiet))
+        for _, asked, refused in quiet:
+            self._asked.observe(asked)
+            self._refused.observe(refused)
+
     def count_findings(self, changes: Changes) -> None:
+        if not changes:
+            return
         for *labels, shadow, number, trace_id, span_id in _grouped(changes.settled):
             exemplar = {"trace_id": trace_id, "span_id": span_id or ""} if trace_id else None
             (self._shadow if shadow else self._findings).labels(*labels).inc(number, exemplar)

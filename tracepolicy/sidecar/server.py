@@ -34,6 +34,7 @@ from tracepolicy.store.writer import Store
 
 _TICK = 1.0  # seconds between looks at the policy's files, and at waits that end by the clock
 _LONGEST_PERIOD = 0.4  # seconds from one round's start to the next, while spans keep coming
+_SETTLING_PERIOD = 0.2
 _GRACE = 5.0  # seconds for requests in flight at shutdown, and again for forwarding
 _PROBES = ("/healthz", "/readyz")
 
@@ -62,7 +63,7 @@ class Server:
             self._intake = Intake(self.sidecar)
             self._judging = threading.Thread(target=self._judge_until_stopped, name="judging", daemon=True)
             self._is_ready = self._must_reload = False
-            self._stopping = threading.Event()
+            self._stopping, self._was_judged = threading.Event(), threading.Event()
             for install in EXTENSIONS:
                 install(self)
         except BaseException:
@@ -96,6 +97,7 @@ class Server:
                 stack.push_async_callback(_finish, forwarder, asyncio.create_task(forwarder.run()))
             threads = [
                 self._judging,
+                threading.Thread(target=self._settle_until_stopped, name="settling", daemon=True),
                 *(threading.Thread(target=self._repeat, args=each, daemon=True) for each in self._tasks),
             ]
             for thread in (*threads, self._intake.thread):
@@ -143,6 +145,7 @@ class Server:
         self._intake.close()
         self._stopping.set()
         self.sidecar.has_work.set()
+        self._was_judged.set()
         for thread in threads:
             thread.join()
         try:
@@ -159,10 +162,8 @@ class Server:
                 if self._must_reload or started >= next_look:
                     next_look = started + _TICK / 2
                     self._reload_if_due()
-                if sidecar.step():
-                    pause = 0
-                elif (ready_at := sidecar.next_settling()) is not None:
-                    pause = min(pause, (ready_at - self.store.clock()) / SECOND)
+                pause = 0 if sidecar.step() else _TICK
+                self._was_judged.set()
             except (Exception, pl.exceptions.PanicException) as error:
                 logs.fault("judging failed, and is tried again", error)
                 self._stopping.wait(_TICK)
@@ -171,6 +172,21 @@ class Server:
             rest = max(0, min(4 * took + 0.02, _LONGEST_PERIOD) - took)
             self._stopping.wait(rest)
             sidecar.has_work.wait(max(0, pause - rest))
+
+    def _settle_until_stopped(self) -> None:
+        """Apart from judging, so that a wait ends on time however long a round takes."""
+        while not self._stopping.is_set():
+            try:
+                ready_at = self.sidecar.next_settling()
+                if ready_at is None or ready_at > self.store.clock():
+                    self._was_judged.wait(ready_at and min((ready_at - self.store.clock()) / SECOND, _TICK))
+                    self._was_judged.clear()
+                    continue
+                self.sidecar.settle()
+            except (Exception, pl.exceptions.PanicException) as error:
+                logs.fault("settling failed, and is tried again", error)
+                self._stopping.wait(_TICK)
+            self._stopping.wait(_SETTLING_PERIOD)
 
     def _reload_if_due(self) -> None:
         if not (self._files.have_changed() or self._must_reload):

@@ -62,7 +62,7 @@ def revise(
     database: sqlite3.Connection, policy: Policy, rule: Rule, events: Events, strands: Collection[str]
 ) -> Revision:
     """`events` are all those of `strands`. Nothing is written. Raises `duckdb.Error` if the rule cannot be run."""
-    scope, rows = scope_of(policy, rule), members(policy, rule, events)
+    scope, rows = scope_of(policy, rule), members(policy, rule, events, warm=True)
     rows = rows.with_columns(events.records["strand"].gather(rows["row"]))
     fresh = _shares(rows)
     query = f"SELECT key, strand, first_ns, last_ns, rows FROM shares WHERE strand IN {EACH} AND +scope = ?"
@@ -109,6 +109,6 @@ def _judged(
     rows = pl.read_ndjson("\n".join(texts).encode(), schema=schema).with_columns(_key())
     low, high = (pl.col("share").replace_strict({k: ends[n] for k, ends in stretches.items()}) for n in (0, 1))
     rows = rows.with_columns(seq=pl.int_range(pl.len()), reported=pl.col("start_ns").is_between(low, high))
-    judged = judge_across(policy, rule, rows)
+    judged = judge_across(policy, rule, rows, warm=True)
     findings = judged.findings.hstack(rows.select("strand", "share")[judged.findings["seq"]])
     return Judgement(findings, judged.excepted, judged.failures)

@@ -11,10 +11,10 @@ from tracepolicy.store.privacy import Redactor
 from tracepolicy.store.recent import Recent
 from tracepolicy.store.writer import Store
 
-_FLUSH_MEMORY = history.FILE_MEMORY * 2 // 3
+_FILE_SIZE = history.FILE_MEMORY * 2 // 3  # in memory
 _FLUSH_BATCHES = 500  # a reader pays for each batch in the tail
 _FLUSH_AGE = 300 * SECOND
-_RECENT_MEMORY = 128 << 20
+_RECENT_MEMORY = 64 << 20
 _RECENT_AGE = 600 * SECOND
 _TIDY_EVERY = 10 * SECOND
 
@@ -44,21 +44,19 @@ class Upkeep:
     def tend(self) -> None:
         now, recent = self._store.clock(), self.recent
         (oldest,) = self._reader.execute("SELECT arrived FROM tail ORDER BY batch LIMIT 1").fetchone() or (now,)
-        if (
-            recent.unflushed_memory >= min(_FLUSH_MEMORY, self._retention.size)
-            or recent.last - recent.flushed >= _FLUSH_BATCHES
-            or now - oldest >= min(_FLUSH_AGE, self._retention.age // 10 + 1)
-        ):
+        if recent.last - recent.flushed >= _FLUSH_BATCHES or now - oldest > min(_FLUSH_AGE, self._retention.age // 10):
             self.flush()
+        self.flush(down_to=min(_FILE_SIZE, self._retention.size))
         recent.trim(_RECENT_MEMORY, now - _RECENT_AGE)
         if not now < self._next_tidy <= now + _TIDY_EVERY:
             self._next_tidy = now + _TIDY_EVERY
             self._tidy()
 
-    def flush(self) -> None:
-        if self.recent.last > self.recent.flushed:
-            history.flush(self._store, self.recent.unflushed())
-            self.recent.flushed, self._next_tidy = self.recent.last, 0
+    def flush(self, down_to: int = 0) -> None:
+        while self.recent.unflushed_size > down_to:
+            rows = self.recent.unflushed(_FILE_SIZE)
+            history.flush(self._store, rows)
+            self.recent.flushed, self._next_tidy = rows["batch"][-1], 0
 
     def _tidy(self) -> None:
         """One file at a time, so that judging goes on between them."""

@@ -135,19 +135,25 @@ def _wait(database: sqlite3.Connection, entry: Entry, revision: int, *, keeps_it
     )
 
 
-def settle(database: sqlite3.Connection, seen_until: int, overdue: int, changes: Changes, *, in_doubt: bool) -> None:
-    """Settle the findings whose wait is over, given that all spans that arrived by `seen_until` have been judged.
+def settle(database: sqlite3.Connection, changes: Changes, *, overdue: int, in_doubt: bool, by_episode: bool) -> None:
+    """Settle the findings whose wait is over, if the spans that came during that wait have been judged.
 
     Those that arrived by `overdue` wait for no root. With `in_doubt`, senders may be holding spans for a retry.
+    With `by_episode`, a span matters only to the episode that it names.
     """
+    nearby = """(SELECT strand FROM links WHERE episode = f.episode UNION ALL
+                 SELECT strand FROM hints WHERE episode = f.episode)"""
+    unjudged = f"{nearby} CROSS JOIN strands USING (strand)" if by_episode else "strands"
     ready = database.execute(
-        """
-        SELECT id, body FROM findings INDEXED BY findings_waiting JOIN strands USING (strand)
-        WHERE state = 'waiting' AND ready_at <= ?1
-              AND NOT (waits_for_root AND (lacks_parent OR ?4) AND findings.arrived > ?2)
-        ORDER BY ready_at LIMIT ?3
+        f"""
+        SELECT id, body FROM findings f INDEXED BY findings_waiting JOIN strands own USING (strand)
+        WHERE state = 'waiting' AND ready_at <= ?1 AND CASE
+            WHEN NOT waits_for_root THEN true
+            WHEN (own.lacks_parent OR ?2) AND f.arrived > ?3 THEN false
+            ELSE NOT EXISTS (SELECT 1 FROM {unjudged} WHERE dirty <= ready_at) END
+        ORDER BY ready_at LIMIT ?4
         """,
-        [seen_until, overdue, _SETTLED_AT_ONCE, in_doubt],
+        [changes.now, in_doubt, overdue, _SETTLED_AT_ONCE],
     ).fetchall()
     with _Revisions(database) as revisions:
         database.executemany(

@@ -140,7 +140,7 @@ def _unlist_strands(store: Store, last_batch: int) -> bool:
 def drop_strands(database: sqlite3.Connection, strands: Collection[str]) -> None:
     """Remove what was worked out from these strands, and the episodes that have no others."""
     episodes = listed(index.episodes_of(database, strands))
-    for table in ("strands", "links", "users", "shares", "findings"):
+    for table in ("strands", "links", "hints", "users", "shares", "findings"):
         database.execute(f"DELETE FROM {table} WHERE strand IN {EACH}", [listed(strands)])
     database.execute(
         f"""

@@ -29,16 +29,25 @@ def episodes_of(database: sqlite3.Connection, strands: Collection[str]) -> set[s
     return {row[0] for row in database.execute(f"SELECT episode FROM links WHERE strand IN {EACH}", [listed(strands)])}
 
 
-def connected(database: sqlite3.Connection, strands: Collection[str], episodes: Collection[str] = ()) -> set[str]:
-    """These strands and all that share an episode with them, however indirectly: what must be judged together."""
-    found = fresh = set(strands) | strands_of(database, episodes)
-    while fresh := strands_of(database, episodes_of(database, fresh)) - found:
-        found = found | fresh
-    return found
-
-
 def unjudged(database: sqlite3.Connection) -> list[str]:
     return [row[0] for row in database.execute("SELECT strand FROM strands WHERE dirty IS NOT NULL")]
+
+
+def likely_strands(database: sqlite3.Connection, episodes: Collection[str]) -> set[str]:
+    """The strands that are in these episodes, or await judging and name one of them."""
+    query = f"SELECT strand FROM hints WHERE episode IN {EACH} UNION SELECT strand FROM strands WHERE strand IN {EACH}"
+    return strands_of(database, episodes) | {row[0] for row in database.execute(query, 2 * [listed(episodes)])}
+
+
+def connected(database: sqlite3.Connection, strands: Collection[str], episodes: Collection[str] = ()) -> set[str]:
+    """These strands and all that share an episode with them, however indirectly: what must be judged together."""
+    fresh = set(strands) | likely_strands(database, episodes)
+    found = set(fresh)
+    while fresh:
+        named = database.execute(f"SELECT episode FROM hints WHERE strand IN {EACH}", [listed(fresh)])
+        fresh = likely_strands(database, episodes_of(database, fresh) | {row[0] for row in named}) - found
+        found |= fresh
+    return found
 
 
 def ranges_of(database: sqlite3.Connection, strands: Collection[str]) -> Ranges:

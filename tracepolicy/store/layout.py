@@ -31,6 +31,8 @@ CREATE TABLE files (
 -- A strand is a trace, or those log records of one conversation that name no trace.
 CREATE TABLE strands (
     strand TEXT PRIMARY KEY, first_batch INTEGER, last_batch INTEGER, count INTEGER, arrived INTEGER,
+    memory INTEGER,  -- about what its rows take once they are read
+    has_root INTEGER,
     dirty INTEGER,  -- since when it has waited to be judged, or BACKLOG and more
     spans INTEGER NOT NULL DEFAULT 0,  -- `count` has every row, and this only distinct spans
     lacks_parent INTEGER NOT NULL DEFAULT 0,
@@ -41,6 +43,9 @@ CREATE INDEX strands_by_age ON strands (first_batch);
 
 CREATE TABLE links (episode TEXT, strand TEXT, PRIMARY KEY (episode, strand)) WITHOUT ROWID;
 CREATE INDEX links_by_strand ON links (strand);
+-- The conversations that a strand's spans name, until it has been judged and `links` says for sure.
+CREATE TABLE hints (episode TEXT, strand TEXT, PRIMARY KEY (episode, strand)) WITHOUT ROWID;
+CREATE INDEX hints_by_strand ON hints (strand);
 CREATE TABLE users (strand TEXT, user TEXT, PRIMARY KEY (strand, user)) WITHOUT ROWID;
 
 CREATE TABLE episodes (
@@ -94,8 +99,12 @@ CREATE TABLE erasures (number INTEGER PRIMARY KEY AUTOINCREMENT, request TEXT, a
 # History that is to be judged waits behind live spans: its `dirty` is this plus its batch.
 BACKLOG = 2**62
 
-# With `listed`, stands for a list of any length in a query.
-EACH = "(SELECT value FROM json_each(?))"
+# With `listed`, stands for a list of any length in a query. SQLite's JSON would end a text at a NUL, so those
+# travel as U+FFFF and 0.
+EACH = """(
+    SELECT iif(type = 'text', replace(replace(value, char(65535, 48), char(0)), char(65535, 49), char(65535)), value)
+    FROM json_each(?))"""
+_ESCAPES = {0: "\uffff0", 0xFFFF: "\uffff1"}
 
 
 class StoreError(InputError):
@@ -103,7 +112,11 @@ class StoreError(InputError):
 
 
 def listed(values: Iterable[object]) -> str:
-    return json.dumps(list(values))
+    items = list(values)
+    text = json.dumps(items)
+    if "\\u0000" not in text and "\\uffff" not in text:
+        return text
+    return json.dumps([each.translate(_ESCAPES) if isinstance(each, str) else each for each in items])
 
 
 def is_store(path: str | os.PathLike[str]) -> bool:

@@ -7,18 +7,24 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.store import index
-from tracepolicy.store.segments import memory_of, no_rows, of_strands, unpack_batch
+from tracepolicy.store.condensed import Condensed
+from tracepolicy.store.segments import memory_of, unpack_batch
 
-_SMALL = 4096  # rows; smaller chunks are joined, since each costs a filter
+_SMALL = 2048  # rows; smaller chunks are joined, since each has a cost in every round
+_MOST_ARRIVALS = 1000
 
 
 @dataclass
-class _Chunk:
-    rows: pl.DataFrame
-    first: int
+class Chunk:
+    rows: Condensed
+    first: int  # batch
     last: int
-    memory: int
-    used: int  # when it was last added to or read
+    size: int  # in memory, once expanded
+    used: int  # when it arrived, until it is read
+
+    @staticmethod
+    def of(rows: pl.DataFrame, now: int) -> "Chunk":
+        return Chunk(Condensed(rows), rows["batch"][0], rows["batch"][-1], memory_of(rows), now)
 
 
 class Recent:
@@ -26,51 +32,64 @@ class Recent:
 
     def __init__(self, database: sqlite3.Connection, folder: Path, now: int) -> None:
         self._database, self._folder = database, folder
-        self._chunks: list[_Chunk] = []
+        self._chunks: list[Chunk] = []
+        self.arrivals: dict[int, int] = {}  # of the latest batches
         self.last = index.last_batch(database)
-        self.flushed = self.last  # the last batch that is in a file
-        if tail := [unpack_batch(*each) for each in database.execute("SELECT batch, rows FROM tail ORDER BY batch")]:
-            self.flushed = tail[0]["batch"][0] - 1
-            self.add(tail, now)
+        (oldest,) = database.execute("SELECT min(batch) FROM tail").fetchone()
+        self.flushed = oldest - 1 if oldest else self.last  # the last batch that is in a file
+        tail = database.execute("SELECT batch, rows FROM tail ORDER BY batch")
+        while batches := tail.fetchmany(16):
+            self.add(Chunk.of(pl.concat(unpack_batch(*each) for each in batches), now))
 
     @property
     def first(self) -> int:
         return self._chunks[0].first if self._chunks else self.last + 1
 
     @property
-    def unflushed_memory(self) -> int:
-        return sum(chunk.memory for chunk in self._chunks if chunk.last > self.flushed)
+    def unflushed_size(self) -> int:
+        return sum(chunk.size for chunk in self._chunks if chunk.last > self.flushed)
 
-    def add(self, batches: list[pl.DataFrame], now: int) -> None:
-        if not batches:
-            return
-        first, self.last = batches[0]["batch"][0], batches[-1]["batch"][0]
-        if self._chunks and len(self._chunks[-1].rows) < _SMALL and self._chunks[-1].first > self.flushed:
-            joined = self._chunks.pop()
-            first, batches = joined.first, [joined.rows, *batches]
-        rows = pl.concat(batches, rechunk=True)
-        self._chunks.append(_Chunk(rows, first, self.last, memory_of(rows), now))
+    def add(self, *chunks: Chunk) -> None:
+        self._chunks += chunks
+        self.arrivals |= {chunk.first: chunk.used for chunk in chunks if chunk.first == chunk.last}
+        if len(self.arrivals) > 2 * _MOST_ARRIVALS:
+            self.arrivals = dict(list(self.arrivals.items())[-_MOST_ARRIVALS:])
+        self.last = self._chunks[-1].last if chunks else self.last
+        small = 0
+        for chunk in reversed(self._chunks):
+            if len(chunk.rows) >= _SMALL or chunk.last <= self.flushed:
+                break
+            small += 1
+        if small > 16:
+            rows = Condensed.expand([chunk.rows for chunk in self._chunks[-small:]])
+            self._chunks[-small:] = [Chunk.of(rows, self._chunks[-1].used)]
 
     def rows(self, ranges: index.Ranges, now: int) -> pl.DataFrame:
         """The rows of these strands up to the batch `last`, from memory and from files."""
-        parts = [no_rows(), *index.stored_rows(self._database, self._folder, ranges, before=self.first)]
-        for chunk in self._chunks:
-            if inside := [
-                name for name, (first, last) in ranges.items() if first <= chunk.last and last >= chunk.first
-            ]:
-                parts.append(chunk.rows.filter(of_strands(inside)))
-                chunk.used = now
-        return pl.concat(parts, rechunk=True)
+        oldest = min((first for first, _ in ranges.values()), default=index.ALL_BATCHES)
+        chunks = [chunk for chunk in self._chunks if chunk.last >= oldest]
+        for chunk in chunks:
+            chunk.used = now
+        in_memory = Condensed.expand([chunk.rows for chunk in chunks], ranges.keys())
+        in_files = list(index.stored_rows(self._database, self._folder, ranges, before=self.first))
+        return pl.concat([*in_files, in_memory], rechunk=True) if in_files else in_memory
 
-    def unflushed(self) -> pl.DataFrame:
-        return pl.concat([no_rows(), *(chunk.rows for chunk in self._chunks if chunk.last > self.flushed)])
+    def unflushed(self, most: int) -> pl.DataFrame:
+        """The oldest batches that are in no file: up to about `most` bytes of them, and at least one."""
+        parts, size = [], 0
+        for chunk in self._chunks:
+            if chunk.last > self.flushed and size < most:
+                parts.append(chunk.rows)
+                size += chunk.size
+        return Condensed.expand(parts)
 
     def trim(self, most_memory: int, unused_since: int) -> None:
         """Let the oldest go, of those that are in files."""
+        memory = sum(chunk.rows.memory for chunk in self._chunks)
         while self._chunks and (oldest := self._chunks[0]).last <= self.flushed:
-            if oldest.used > unused_since and sum(chunk.memory for chunk in self._chunks) <= most_memory:
+            if oldest.used > unused_since and memory <= most_memory:
                 return
-            del self._chunks[0]
+            memory -= self._chunks.pop(0).rows.memory
 
     def drop_through(self, batch: int) -> None:
         """Retention has taken the batches up to this one."""

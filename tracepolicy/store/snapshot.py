@@ -111,7 +111,8 @@ class Snapshot:
     def episode_rows(self, episodes: Collection[str], *, unjudged: bool = False) -> pl.DataFrame:
         """The span table of these episodes' traces, and of whatever else must be seen to build their events.
 
-        Only judging tells which episode a trace is in. With `unjudged`, every trace that still awaits it comes too.
+        A trace that awaits judging counts by the conversation that it names. A policy's `episode` may say otherwise,
+        so with `unjudged` every such trace comes too.
         """
         self._hold()
         waiting = index.unjudged(self.database) if unjudged else ()

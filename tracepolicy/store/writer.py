@@ -11,13 +11,16 @@ from typing import Self
 
 import polars as pl
 
+from tracepolicy.events.facts import read_field
+from tracepolicy.events.records import Records
 from tracepolicy.model.durations import SECOND
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, layout
 from tracepolicy.store.layout import DATABASE, StoreError
-from tracepolicy.store.segments import pack, with_strands
+from tracepolicy.store.segments import memory_of, pack, with_strands
 
 _MOST_PROBLEMS = 200
+_REMOTE_PARENT = 0x200
 
 
 class StoreBusy(StoreError):
@@ -99,7 +102,7 @@ class Store:
     def append(self, rows: pl.DataFrame, *, is_history: bool = False) -> pl.DataFrame:
         """Keep rows of the span table, which are already redacted, and mark them to be judged. Returns them as kept."""
         rows = with_strands(rows)
-        packed, sizes = pack(rows), rows["strand"].value_counts().rows()
+        packed, shapes, hints = pack(rows), _shapes(rows), _hints(rows)
         ends = rows["end"].filter(rows["record"] == "span")
         with self.transaction() as database:
             now = self.clock()
@@ -107,13 +110,14 @@ class Store:
             dirty = layout.BACKLOG + (batch or 0) if is_history else now
             database.executemany(
                 """
-                INSERT INTO strands (strand, count, first_batch, last_batch, arrived, dirty)
-                VALUES (?1, ?2, ?3, ?3, ?4, ?5)
-                ON CONFLICT DO UPDATE
-                SET count = count + ?2, last_batch = ?3, arrived = ?4, dirty = min(coalesce(dirty, ?5), ?5)
+                INSERT INTO strands (strand, count, memory, has_root, first_batch, last_batch, arrived, dirty)
+                VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7)
+                ON CONFLICT DO UPDATE SET count = count + ?2, memory = memory + ?3, has_root = has_root OR ?4,
+                                          last_batch = ?5, arrived = ?6, dirty = min(coalesce(dirty, ?7), ?7)
                 """,
-                [(strand, count, batch, now, dirty) for strand, count in sizes],
+                [(*shape, batch, now, dirty) for shape in shapes],
             )
+            database.executemany("INSERT OR IGNORE INTO hints VALUES (?, ?)", hints)
             _note_ends(database, ends, now)
         return rows.with_columns(batch=pl.lit(batch, pl.Int64))
 
@@ -165,6 +169,19 @@ def _refuse_if_in_other_use(folder: Path) -> None:
     for name in (layout.SPANS, layout.CACHE):
         if (folder / name).exists() and (not (folder / name).is_dir() or any((folder / name).iterdir())):
             raise StoreError(f"{folder}: it holds `{name}` but no {DATABASE}; give the store a folder of its own")
+
+
+def _shapes(rows: pl.DataFrame) -> list[tuple[str, int, int, bool]]:
+    """Each strand, with its number of rows, its part of their memory, and whether its trace starts here."""
+    is_root = (rows["record"] == "span") & (rows["parent_id"].is_null() | (rows["flags"] & _REMOTE_PARENT != 0))
+    roots, each = set(rows["strand"].filter(is_root | rows["trace_id"].is_null())), memory_of(rows) // len(rows)
+    return [(strand, count, count * each, strand in roots) for strand, count in rows["strand"].value_counts().rows()]
+
+
+def _hints(rows: pl.DataFrame) -> set[tuple[str, str]]:
+    records = Records(rows)
+    named = pl.DataFrame([read_field(records, "conversation"), records.rows["strand"]]).drop_nulls()
+    return set(named.unique().iter_rows())
 
 
 def _note_ends(database: sqlite3.Connection, ends: pl.Series, now: int) -> None:
