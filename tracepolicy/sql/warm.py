@@ -6,6 +6,7 @@ a transaction that is rolled back.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -18,7 +19,7 @@ from tracepolicy.policy.expressions.values import MACROS
 from tracepolicy.sql.database import Stream, Workspace, add_commands, connect, fetch, workspace
 from tracepolicy.sql.query import Query
 
-_MOST_ROWS = 5_000  # above this, the optimiser saves more than it costs
+_MOST_ROWS = 50_000  # above this, the optimiser saves more than it costs
 _MOST_PLANS = 500
 
 
@@ -31,7 +32,8 @@ class _Database:
         self.has_commands = False
 
 
-_IDLE: LifoQueue[_Database] = LifoQueue()
+# By the events' columns, since a table of another shape would throw every plan away.
+_IDLE: defaultdict[frozenset[str], LifoQueue[_Database]] = defaultdict(LifoQueue)
 
 
 class _WarmWorkspace(Workspace):
@@ -142,11 +144,12 @@ def warm_workspace(events: pl.DataFrame) -> Iterator[Workspace]:
         with workspace(events) as usual:
             yield usual
         return
+    idle = _IDLE[frozenset(events.columns)]
     try:
-        database = _IDLE.get_nowait()
+        database = idle.get_nowait()
     except Empty:
         database = _Database()
     space = _WarmWorkspace(database, events)
     yield space
     space.empty()
-    _IDLE.put(database)  # not after an exception, which may have left it in any state
+    idle.put(database)  # not after an exception, which may have left it in any state
