@@ -1,48 +1,93 @@
 """`require_approval`: a person said yes to this very action, recently, and it was not used before."""
 
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from tracepolicy.engine.trial import Trial, conform
 from tracepolicy.engine.trust import trust_in_words, trusted_approvals
-from tracepolicy.engine.verbs.belonging import Belonging, belonging, is_before
+from tracepolicy.engine.verbs.belonging import Belonging, allowance, belonging, each_service, is_before, open_to
 from tracepolicy.model.content import canonical, decode_json, differing_fields
 from tracepolicy.model.durations import format_duration
 from tracepolicy.policy.expressions.values import Value
 from tracepolicy.policy.verbs import RequireApproval
 from tracepolicy.scan.detectors import mask
+from tracepolicy.sql.covering import covering
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
 
 _MOST_CANDIDATES = 8  # the latest unused approvals, among which the closest is looked for
+# Whether unknowns could make a call pass; and the approvals that come closest to one that has no decision.
+_SECOND_LOOK = pl.Schema(
+    {"may_pass": pl.Boolean(), "nearby_fault": pl.String(), "nearby": pl.List(pl.Int64), "nearby_ns": pl.Int64()}
+)
 
 
 def judge(trial: Trial) -> pl.DataFrame:
     spec = trial.rule.require_approval
     assert spec
-    subjects = trial.subjects()
     if trial.policy.trust:
         trial.space.load("trust", trusted_approvals(trial.events.table, trial.policy.trust))
-    steps = belonging(trial, spec, subjects)
-    failing = _failing_calls(trial, spec, subjects, steps)
-    found = trial.run(
-        f"""
-        SELECT seq, c.selected, coalesce(c.fault, nearby.fault, 'missing') AS reason,
-               CASE WHEN c.fault IS NULL THEN nearby.approvals ELSE [c.witness] END AS candidates,
-               CASE WHEN seq IN (FROM {_passing_at_best(trial, spec, failing, steps)}) THEN 'unknown_approval'
-                    WHEN c.paused_ns IS NOT NULL AND NOT c.has_decision
-                         AND NOT coalesce(nearby.fault = 'mismatch' AND nearby.decided_ns >= c.paused_ns, false)
-                    THEN 'unrecorded' END AS doubt
-        FROM {failing} c LEFT JOIN {_nearby_approvals(trial, failing, steps)} nearby USING (seq)
-        """
-    )
+    found = _failing_calls(trial, spec)
     if found.is_empty():
         return _denials(trial)
+    is_unrecorded = pl.col("paused_ns").is_not_null() & pl.col("fault").is_null()
+    # An approval for other arguments that came after the pause was the answer to it.
+    was_answered = (pl.col("nearby_fault") == "mismatch") & (pl.col("nearby_ns") >= pl.col("paused_ns"))
+    found = found.select(
+        "seq",
+        "selected",
+        reason=pl.coalesce("fault", "nearby_fault", pl.lit("missing")),
+        candidates=pl.when(pl.col("fault").is_null()).then("nearby").otherwise(pl.concat_list("witness")),
+        doubt=pl.when("may_pass")
+        .then(pl.lit("unknown_approval"))
+        .when(is_unrecorded & ~was_answered.fill_null(False))
+        .then(pl.lit("unrecorded")),
+    )
     return pl.concat([conform(_explained(found, trial, spec)), conform(_denials(trial))])
 
 
-def _weighed(trial: Trial, spec: RequireApproval, pairs: str, steps: Belonging) -> str:
+def _failing_calls(trial: Trial, spec: RequireApproval) -> pl.DataFrame:
+    """Each with the `fault` of its own decision, if it has one, and the columns of `_SECOND_LOOK`.
+
+    A query costs as much to plan as a small one costs to run, so each is asked only if it can find something.
+    """
+    subjects = trial.subjects()
+    if not (trial.events.table["kind"] == "approval").any():
+        failing = trial.run(
+            f"SELECT seq, selected, paused_ns, NULL::TEXT AS fault, NULL::BIGINT AS witness FROM {subjects}"
+        )
+        return pl.concat([failing, pl.DataFrame(schema=_SECOND_LOOK)], how="diagonal")
+    steps = belonging(trial, spec, subjects)
+    short = _short_of_approvals(trial, spec, subjects, steps)
+    both = trial.run(
+        f"""
+        SELECT *, true AS is_call FROM {short}
+        UNION ALL BY NAME
+        SELECT *, false AS is_call FROM {steps.decisions} SEMI JOIN {short} USING (episode_no)
+        """
+    )
+    failing, decisions = both.filter("is_call"), both.filter(~pl.col("is_call"))
+    found = failing.select("seq", "selected", "paused_ns", "fault", "witness")
+    if decisions.is_empty():
+        return pl.concat([found, pl.DataFrame(schema=_SECOND_LOOK)], how="diagonal")
+    trial.space.load("failing", failing)
+    trial.space.load("decided", decisions)
+    has_unknowns = bool(spec.by) or any(both[name].has_nulls() for name in ("tool", "key"))
+    has_unknowns |= decisions["decision"].has_nulls() or decisions["is_trusted"].has_nulls()
+    again = replace(trial, query=Query())
+    hopeful = f"seq IN (FROM {_passing_at_best(again, spec)})" if has_unknowns else "false"
+    second_look = again.run(
+        f"""
+        SELECT seq, {hopeful} AS may_pass, n.fault AS nearby_fault, n.approvals AS nearby, n.decided_ns AS nearby_ns
+        FROM failing LEFT JOIN {_nearby_approvals(again)} n USING (seq)
+        """
+    )
+    return found.join(second_look, on="seq")
+
+
+def _weighed(trial: Trial, spec: RequireApproval, steps: Belonging) -> str:
     """Each pair of a call and a decision, with the three-valued tests that make an approval valid."""
     by, events = "true", ""
     if spec.by:
@@ -50,18 +95,16 @@ def _weighed(trial: Trial, spec: RequireApproval, pairs: str, steps: Belonging) 
         people = {"user": Value("asked.user", "text"), "approver": Value("approval.approver", "text")}
         by = spec.by.to_sql(trial.query.bind, "approval", names=people).sql
         events = "JOIN events approval ON approval.seq = d.seq JOIN events asked ON asked.seq = c.seq"
-    trusted = "true"
-    if trial.policy.trust:
-        trusted, events = "trust.trusted", f"{events} JOIN trust ON trust.seq = d.seq"
     return trial.query.step(
         "weighed",
         f"""
-        SELECT p.call, d.seq, d.decision, d.decided_ns, d.approver, greatest(c.start_ns - d.decided_ns, 0) AS age,
-               NOT d.gives_args OR d.key = c.key AS same_args,
+        SELECT p.call, d.seq, d.decision, d.decided_ns, d.approver, d.is_trusted,
+               greatest(c.start_ns - d.decided_ns, 0) AS age, NOT d.gives_args OR d.key = c.key AS same_args,
                {"true" if spec.within is None else f"age <= {spec.within}"} AS fresh, age >= {spec.delay or 0} AS ripe,
-               {by} AS right_person, {trusted} AS is_trusted,
-               d.decision = 'approved' AND is_trusted AND same_args AND fresh AND ripe AND right_person AS valid
-        FROM {pairs} p JOIN {steps.decisions} d ON d.seq = p.decision JOIN {steps.calls} c ON c.seq = p.call {events}
+               {by} AS right_person,
+               d.decision = 'approved' AND d.is_trusted AND same_args AND fresh AND ripe AND right_person AS valid
+        FROM {steps.pairs} p JOIN {steps.decisions} d ON d.seq = p.decision JOIN {steps.calls} c ON c.seq = p.call
+        {events}
         """,
     )
 
@@ -71,8 +114,8 @@ def _people(valid: str) -> str:
     return f"greatest(count(DISTINCT approver) FILTER ({valid}), least(count(*) FILTER ({valid}), 1))"
 
 
-def _failing_calls(trial: Trial, spec: RequireApproval, subjects: str, steps: Belonging) -> str:
-    weighed = _weighed(trial, spec, steps.pairs, steps)
+def _short_of_approvals(trial: Trial, spec: RequireApproval, subjects: str, steps: Belonging) -> str:
+    weighed = _weighed(trial, spec, steps)
     denials = trial.query.step(
         "last_denial",
         f"""
@@ -83,7 +126,7 @@ def _failing_calls(trial: Trial, spec: RequireApproval, subjects: str, steps: Be
     standing = trial.query.step(
         "standing",
         f"""
-        SELECT call, {_people("valid")} AS people,
+        SELECT call, {_people("valid")} AS people, list(seq) FILTER (valid IS NOT false) AS hopes,
                arg_max(struct_pack(seq, fault := CASE WHEN NOT is_trusted THEN 'untrusted'
                                                       WHEN NOT same_args THEN 'mismatch' WHEN NOT fresh THEN 'expired'
                                                       WHEN NOT ripe THEN 'too_soon' ELSE 'approvers' END),
@@ -94,10 +137,9 @@ def _failing_calls(trial: Trial, spec: RequireApproval, subjects: str, steps: Be
         """,
     )
     return trial.query.step(
-        "failing",
+        "short_of_approvals",
         f"""
-        SELECT c.*, e.selected, e.paused_ns, d.denied_ns, coalesce(s.best.seq, d.denial) AS witness,
-               witness IS NOT NULL AS has_decision,
+        SELECT c.*, e.selected, e.paused_ns, d.denied_ns, s.hopes, coalesce(s.best.seq, d.denial) AS witness,
                coalesce(s.best.fault, CASE WHEN d.denial IS NOT NULL THEN 'denied' END) AS fault
         FROM {subjects} e JOIN {steps.calls} c USING (seq)
         LEFT JOIN {standing} s ON s.call = c.seq LEFT JOIN {denials} d ON d.call = c.seq
@@ -107,58 +149,104 @@ def _failing_calls(trial: Trial, spec: RequireApproval, subjects: str, steps: Be
     )
 
 
-def _passing_at_best(trial: Trial, spec: RequireApproval, failing: str, steps: Belonging) -> str:
+def _passing_at_best(trial: Trial, spec: RequireApproval) -> str:
     """The failing calls that would pass if everything unknown about them and the approvals were in their favour."""
-    possible = trial.query.step(
-        "possible_pairs",
-        f"""
-        SELECT call, decision FROM {steps.pairs} SEMI JOIN {failing} ON seq = call
-        UNION
-        SELECT c.seq, d.seq FROM {failing} c JOIN {steps.decisions} d USING (episode_no)
-        WHERE (d.tool IS NULL OR d.key IS NULL OR c.key IS NULL) AND coalesce(d.tool = c.tool, true)
-          AND d.names_an_action AND {is_before("d", "c", trial.policy.clock_skew)}
-          AND {"true" if spec.reusable else "d.owner_depth IS NULL AND coalesce(d.owner > c.seq, true)"}
-          AND {"true" if spec.reusable else "NOT coalesce(c.is_named AND d.call_id != c.call_id, false)"}
-        UNION
-        SELECT c.seq, d.seq FROM {failing} c
-        JOIN ancestors a ON a.call = c.seq JOIN {steps.decisions} d ON d.seq = a.seq
-        WHERE d.tool IS NULL AND c.end_ns >= d.decided_ns
-        """,
-    )
+    skew = trial.policy.clock_skew
+    # A lane says how the arguments may be the same, and then which calls the approval's id leaves open.
+    # An unknown tool is ''.
+    offers = f"""
+        SELECT d.seq, d.episode_no, coalesce(d.tool, '') AS tool, c.service,
+               d.decided_ns - {allowance("d", "c", skew)} AS from_ns,
+               {"NULL::BIGINT AS owner, NULL::BIGINT AS owner_ns" if spec.reusable else "d.owner, d.owner_ns"},
+               to_json([likeness, openness])::VARCHAR AS lane
+        FROM (
+            SELECT *, unnest(CASE WHEN call_id IS NULL OR {spec.reusable} THEN ['any']
+                                  ELSE ['unnamed', 'id ' || call_id] END) AS openness
+            FROM (
+                SELECT *, unnest(CASE WHEN key IS NULL THEN ['any'] WHEN tool IS NULL THEN ['unknown', 'args ' || key]
+                                      ELSE ['unknown'] END) AS likeness
+                FROM decided
+                WHERE names_an_action AND decision IS DISTINCT FROM 'denied'
+                  AND (owner_depth IS NULL OR {spec.reusable})
+            )
+        ) d {each_service("failing", skew)}
+        """
+    askers = """
+        SELECT seq, episode_no, unnest([tool, '']) AS tool, service, start_ns,
+               to_json([likeness, openness])::VARCHAR AS lane
+        FROM (
+            SELECT *, unnest(['any', CASE WHEN is_named THEN 'id ' || call_id ELSE 'unnamed' END]) AS openness
+            FROM (SELECT *, unnest(['any', coalesce('args ' || key, 'unknown')]) AS likeness FROM failing)
+        )
+        """
+    pairs = [
+        "SELECT seq AS call, unnest(hopes) AS decision FROM failing",
+        open_to(trial, spec, "decided", offers, askers),
+    ]
+    if len(trial.events.ancestors):
+        pairs.append(
+            """SELECT c.seq, d.seq FROM failing c JOIN ancestors a ON a.call = c.seq JOIN decided d ON d.seq = a.seq
+               WHERE d.tool IS NULL AND c.end_ns >= d.decided_ns"""
+        )
+    possible = trial.query.step("possible_pairs", "\nUNION ALL\n".join(pairs))
     return trial.query.step(
         "passing_at_best",
         f"""
-        SELECT call FROM {_weighed(trial, spec, possible, steps)} w JOIN {failing} c ON c.seq = w.call
-        WHERE coalesce(w.decided_ns > c.denied_ns, true)
+        SELECT call FROM {_weighed(trial, spec, Belonging("failing", "decided", possible))}
+        JOIN (SELECT seq AS call, denied_ns FROM failing) USING (call)
+        WHERE coalesce(decided_ns > denied_ns, true)
         GROUP BY call HAVING {_people("valid IS NOT false")} >= {spec.approvers}
         """,
     )
 
 
-def _nearby_approvals(trial: Trial, failing: str, steps: Belonging) -> str:
+def _nearby_approvals(trial: Trial) -> str:
     """For a call that no decision belongs to, the approvals that come closest, and what is wrong with them."""
-    related = trial.query.step(
+    query, skew = trial.query, trial.policy.clock_skew
+    # A call is shown the last few used and unused approvals of its tool, of its id and of its arguments.
+    # The very last of each is shown from the start of time, since it may have come too late.
+    offers = query.step(
+        "recent_approvals",
+        f"""
+        SELECT seq, episode_no, tool, lane, NULL::BIGINT AS owner, NULL::BIGINT AS owner_ns,
+               CASE WHEN lead(seq) OVER later IS NULL THEN 0 ELSE decided_ns - {skew} END AS from_ns,
+               lead(decided_ns, {_MOST_CANDIDATES}) OVER later AS until_ns
+        FROM (
+            SELECT *, owner IS NOT NULL AS is_used, unnest(['any', 'id ' || call_id, 'args ' || key]) AS lane
+            FROM decided WHERE decision = 'approved'
+        )
+        WHERE lane IS NOT NULL
+        WINDOW later AS (PARTITION BY episode_no, tool, lane, is_used ORDER BY decided_ns, seq)
+        """,
+    )
+    askers = query.step(
+        "undecided_calls",
+        """
+        SELECT seq, episode_no, tool, start_ns, unnest(['any', 'id ' || call_id, 'args ' || key]) AS lane
+        FROM failing WHERE fault IS NULL
+        """,
+    )
+    related = query.step(
         "related",
         f"""
         SELECT c.seq, d.seq AS approval, d.decided_ns,
                coalesce(d.key = c.key OR d.call_id = c.call_id, false) AS is_for_it,
-               CASE WHEN NOT {is_before("d", "c", trial.policy.clock_skew)}
-                         THEN CASE WHEN is_for_it AND d.owner IS NULL THEN 'late' END
+               CASE WHEN NOT {is_before("d", "c", skew)} THEN CASE WHEN is_for_it AND d.owner IS NULL THEN 'late' END
                     WHEN is_for_it THEN CASE WHEN d.owner IS NOT NULL THEN 'reused' END
                     WHEN d.owner < c.seq THEN NULL
                     WHEN d.key != c.key THEN 'mismatch'
-                    WHEN NOT d.names_an_action THEN 'missing' END AS fault
-        FROM {failing} c JOIN {steps.decisions} d USING (episode_no, tool)
-        WHERE NOT c.has_decision AND d.decision = 'approved'
+                    WHEN NOT d.names_an_action THEN 'missing' END AS wrong
+        FROM {covering(query, offers, askers, "episode_no, tool, lane")}
+        JOIN failing c ON c.seq = asker JOIN decided d ON d.seq = offer
         """,
     )
-    return trial.query.step(
+    return query.step(
         "nearby",
         f"""
-        SELECT seq, fault, max(approval, {_MOST_CANDIDATES}) AS approvals, max(decided_ns) AS decided_ns
-        FROM {related} WHERE fault IS NOT NULL GROUP BY seq, fault
+        SELECT seq, wrong AS fault, max(approval, {_MOST_CANDIDATES}) AS approvals, max(decided_ns) AS decided_ns
+        FROM {related} WHERE wrong IS NOT NULL GROUP BY seq, wrong
         QUALIFY row_number() OVER (
-            PARTITION BY seq ORDER BY list_position(['reused', 'late', 'mismatch', 'missing'], fault)) = 1
+            PARTITION BY seq ORDER BY list_position(['reused', 'late', 'mismatch', 'missing'], wrong)) = 1
         """,
     )
 
