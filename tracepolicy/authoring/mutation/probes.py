@@ -12,14 +12,15 @@ from pydantic import ValidationError
 
 from tracepolicy.authoring.cases import Case
 from tracepolicy.authoring.mutation.mutants import Mutant
-from tracepolicy.authoring.mutation.stories import LONGEST_STORY, Story, Teller, size
+from tracepolicy.authoring.mutation.stories import LONGEST_STORY, Story, Teller, size, usual_mishaps
 from tracepolicy.authoring.mutation.telling import Panel
 from tracepolicy.authoring.mutation.vocabulary import MILLISECOND, Step, Vocabulary
 from tracepolicy.model.durations import spell_duration
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.triggers import Trigger
 
-_ROUNDS = 4
+_ROUNDS = 3
+_SHORT_STORY = 6
 _STEPS_A_ROUND = 1000
 _FEWEST_STORIES_A_ROUND = 40
 _SHRINKING_ROUNDS = 5
@@ -60,14 +61,21 @@ class _Search:
         targets = {mutant.target for mutant in mutants if mutant.section == "triggers"}
         self._trigger = next((each for each in policy.triggers if each.id in targets), None)
         self._random = Random(rule.id)
-        own = [case for case in known if case.is_judged_by(rule.id)]
-        own = [case for case in own if case.rule or any(rule.id in step.expect for step in case.steps)]
-        self._promising = [story for story in map(_story_of, own) if len(story) <= LONGEST_STORY]
+        judged = [(case, _story_of(case)) for case in known if case.is_judged_by(rule.id)]
+        self._short = [story for _, story in judged if len(story) <= _SHORT_STORY]
+        self._promising = [
+            story
+            for case, story in judged
+            if len(story) <= LONGEST_STORY and (case.rule or any(rule.id in step.expect for step in case.steps))
+        ]
         words = Vocabulary(policy, rule, (step for story in self._promising for step in story))
         self._teller = Teller(words, self._random)
 
     def probes(self) -> list[Probe]:
         best: dict[Mutant, _Find] = {}
+        if not self._trigger:
+            nearby = [each for story in self._short for each in usual_mishaps(story)]
+            best |= self._smallest(self._random.sample(nearby, min(len(nearby), _STEPS_A_ROUND // 2)), self._mutants)
         for _ in range(1 if self._trigger else _ROUNDS):
             if left := [mutant for mutant in self._mutants if mutant not in best]:
                 best |= self._smallest(self._new_stories(), left)

@@ -241,5 +241,16 @@ def _starting(step: Step, **start: Any) -> Step:
     return {key: value for key, value in step.items() if key not in ("after", "at", "time")} | start
 
 
+def usual_mishaps(story: Story) -> Iterator[Story]:
+    """The story as it is, and with each step in turn failing, unrecorded, or starting another episode."""
+    yield story
+    for at, step in enumerate(story):
+        before, after = story[:at], story[at + 1 :]
+        if "call" in step:
+            yield from ([*before, step | mishap, *after] for mishap in ({"error": "timeout"}, {"args": None}))
+        if before:
+            yield before + [each | {"episode": "another"} for each in (step, *after)]
+
+
 def size(story: Story) -> tuple[int, int]:
     return len(story), len(json.dumps(story, default=str))
