@@ -115,7 +115,7 @@ def trace_files():
     files = [json.dumps(document).encode() for document in documents]
     files += [binary, encodings.protobuf(logs), encodings.framed(binary, zstandard.compress(binary), files[1])]
     files += [gzip.compress(text, mtime=0), zstandard.compress(text), files[1].decode().encode("utf-16")]
-    files += [b"a log line\n" + files[1] + b"\n" + json.dumps(flat, indent=1).encode()]
+    files += [files[1] + b"\n" + json.dumps(flat, indent=1).encode()]
     return [*files, *archives(files[1]), *map(parquet, (span_rows(*SPANS), pl.DataFrame([ids | {"start": 1}])))]
 
 

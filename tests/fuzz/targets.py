@@ -5,6 +5,7 @@ import re
 import zlib
 from contextlib import suppress
 from functools import cache
+from unittest import mock
 
 import ada_url
 
@@ -25,7 +26,7 @@ from tracepolicy.scan.shell import commands
 from tracepolicy.spans.reader import to_spans
 from tracepolicy.spans.streams import read_stream
 from tracepolicy.spans.table import SCHEMA
-from tracepolicy.sql.database import workspace
+from tracepolicy.sql import database
 from tracepolicy.sql.query import Query
 
 
@@ -49,25 +50,38 @@ def sample_events():
     return build_events(sample_rows(), sample_policy(), Needs()).table
 
 
+def read(data):
+    return to_spans(read_stream(io.BytesIO(data), "input"))
+
+
+def judged(policy, rows):
+    """The rules that could not be run. No name or value from the policy or the spans may have become SQL."""
+    with mock.patch.object(database, "fetch", wraps=database.fetch) as fetch:
+        failures = judge(policy, build_events(rows, policy)).failures
+    assert not [each.args[1] for each in fetch.call_args_list if seeds.CANARY in each.args[1].lower()]
+    return failures
+
+
 def traces(data, one_in=40):
     """A file of any format is read or refused, and whatever was read can be judged."""
-    spans = to_spans(read_stream(io.BytesIO(data), "input"))
+    spans = read(data)
     assert spans.rows.schema == SCHEMA
     if len(spans.rows) and is_sampled(data, one_in):
-        assert not judge(sample_policy(), build_events(spans.rows, sample_policy())).failures
+        assert not judged(sample_policy(), spans.rows)
 
 
 def policy(data, one_in=4):
-    """A policy is refused with a reason, or it runs."""
+    """A policy is refused with a reason, or it runs. Returns whether it loaded."""
     try:
         loaded = parse_policy(data.decode(errors="replace"))
     except PolicyError as error:
         assert error.diagnostics and str(error)
-        return
+        return False
     if is_sampled(data, one_in):
-        failures = judge(loaded, build_events(sample_rows(), loaded)).failures
+        failures = judged(loaded, sample_rows())
         # The author's own query, or a schema with a broken $ref, may fail on real events. That is reported.
         assert not [failures[r.id] for r in loaded.rules if r.id in failures and not (r.sql or r.require_conformance)]
+    return True
 
 
 def expression(data):
@@ -75,16 +89,17 @@ def expression(data):
     text = data.decode(errors="replace")
     for kind in ("bool", "text"):
         try:
-            read = read_expression(text, Use(kind, other=True), seeds.LISTS)
+            loaded = read_expression(text, Use(kind, other=True), seeds.LISTS)
         except Mistake:
             continue
         query = Query()
-        value = read.to_sql(query.bind, "e", other="e")
+        value = loaded.to_sql(query.bind, "e", other="e")
         assert seeds.CANARY not in (value.sql + value.absent).lower()
-        with workspace(sample_events()) as space:
+        with database.workspace(sample_events()) as space:
             rows = space.run(query, f"SELECT {value.sql} AS value, {value.absent} AS absent FROM events e").rows()
         assert all(absent is False or (absent and found is None) for found, absent in rows)
-        return
+        return True
+    return False
 
 
 ALLOWLISTS = {
