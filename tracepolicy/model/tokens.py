@@ -22,3 +22,15 @@ def token_pattern(kind: str) -> str:
 
 def holds_token(text: str) -> bool:
     return PREFIX in text and re.search(ANY_TOKEN, text) is not None
+
+
+# These values are known by what stands around them, so the same value may stand bare elsewhere, with no token.
+_BY_CONTEXT = (
+    NAMED_SECRET,
+    "password in a URL",
+    "bearer token",
+    "AWS secret key",
+    "Azure storage key",
+    "Slack webhook",
+)
+CONTEXT_TOKEN = "|".join(map(token_pattern, _BY_CONTEXT))

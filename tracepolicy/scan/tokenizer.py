@@ -35,6 +35,11 @@ def detectors_of(categories: Collection[Category]) -> list[Detector]:
     return [*chosen, _EMAIL] if "emails" in categories else chosen
 
 
+def may_be_redacted(text: str) -> bool:
+    """Whether a span that said this could hold a token in its place."""
+    return any(next(each.values(text), None) for each in (*DETECTORS, _EMAIL))
+
+
 @dataclass(frozen=True)
 class Tokenizer:
     """Its result comes through it unchanged, so a second instance may redact what a first has."""

@@ -7,6 +7,7 @@ import polars as pl
 from tracepolicy.engine.trial import Trial
 from tracepolicy.events.transcripts import messages_in, read_turn
 from tracepolicy.model.content import MASKS, before_the_cut, parse, strings_in
+from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy.verbs import ForbidContent
 from tracepolicy.scan.detectors import DETECTORS, cue, detect
 from tracepolicy.sql.query import Query
@@ -22,6 +23,8 @@ def judge(trial: Trial) -> pl.DataFrame:
     subjects = trial.subject_rows("kind", "args", "args_text", "result", "result_text", "error", "input", "output")
     texts = pl.concat(_texts(subjects, place) for place in spec.places)
     readable = texts.drop_nulls("text")
+    if spec.patterns:  # a token keeps its kind for the detectors, but a pattern might have matched what it hides
+        texts = texts.with_columns(pl.col("is_whole") & ~pl.col("text").str.contains(ANY_TOKEN).fill_null(False))
     hits = (
         pl.concat([_detected(readable, spec), _matched(trial, readable, spec)])
         .unique()
@@ -84,6 +87,7 @@ def _matched(trial: Trial, texts: pl.DataFrame, spec: ForbidContent) -> pl.DataF
         content = parse(text)
         return [text, *strings_in(before_the_cut(text, last_string=True) if content.state == "cut" else content.value)]
 
+    texts = texts.with_columns(pl.col("text").str.replace_all(ANY_TOKEN, "\ufffd"))
     trial.space.load(
         "pieces",
         texts.with_columns(text=pl.Series(list(map(pieces, texts["text"])), dtype=pl.List(pl.String))).explode("text"),
