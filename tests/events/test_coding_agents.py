@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.captured import actions, altered, built, requests_of, values_of, without
+from tests.captured import actions, altered, built, record_lists, requests_of, values_of, without
 from tests.encodings import protobuf
 from tests.sidecars import serving
 from tests.support import events_of, report_of
@@ -156,6 +156,10 @@ def test_what_claude_code_shortened_is_masked_unless_the_full_command_is_there()
     assert claude_write(tool_input='{"file_path":"a","content":"xx…[truncated]')[1] is None
 
 
+def test_arguments_nested_beyond_reading_are_unknown():
+    assert claude_write(tool_input='{"a":' * 600 + "1" + "}" * 600) == ("Write", None)
+
+
 def test_an_mcp_tool_of_claude_code_gets_its_real_name():
     names = {"mcp_server_name": "shop", "mcp_tool_name": "refund"}
     requests = altered(sent(CLAUDE), {"tool_use_id": "toolu_3"}, {"tool_name": "mcp_tool", "tool_parameters": names})
@@ -212,6 +216,14 @@ def test_a_list_of_words_from_codexs_older_shell_is_a_command_line():
 def test_a_script_that_calls_no_tool_stays_a_call():
     requests = without(sent(CODE_MODE), lambda log: values_of(log).get("tool_name") == "apply_patch")
     assert [tool for tool, *_ in actions(events_of(*requests))] == ["exec_command"] * 2 + ["exec", "exec_command"]
+
+
+def test_geminis_logs_join_their_spans_by_time_when_they_have_no_span_id():
+    logs = sent(GEMINI)
+    for records in record_lists(logs):
+        for record in records:
+            record.update(traceId="", spanId="")
+    assert actions(events_of(*logs, *sent(GEMINI, [""]))) == HAPPENED[GEMINI]
 
 
 def test_geminis_logs_join_their_spans_without_arguments_too():

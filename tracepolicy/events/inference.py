@@ -121,7 +121,10 @@ def _call(model: Row, action: Action, response: Response | None, start: int, end
     failed = response is not None and (response.failed or pick(result.value, "isError", "is_error") is True)
     values: Row = {"kind": "call", "tool": action.tool, "call_id": action.call_id, "inferred": True}
     values |= {"start_ns": start, "end_ns": end, "outcome": "failed" if failed else "ok"}
-    return Edit(model["row"], values | args_columns(action.args) | result_columns(result))
+    try:
+        return Edit(model["row"], values | args_columns(action.args) | result_columns(result))
+    except RecursionError:
+        return Edit(model["row"], values | args_columns(OMITTED) | result_columns(OMITTED))
 
 
 def _content(response: Any) -> Content:

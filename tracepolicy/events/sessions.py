@@ -12,12 +12,13 @@ from tracepolicy.events.contents import args_columns, result_columns
 from tracepolicy.events.dialects import BY_NAME
 from tracepolicy.events.edits import Edit, applied
 from tracepolicy.events.records import Records
-from tracepolicy.events.reports import ModelCall, Prompt, Report, Session, ToolUse
+from tracepolicy.events.reports import ModelCall, Prompt, Report, ToolUse
 from tracepolicy.model.content import MASKS
 from tracepolicy.model.durations import SECOND
 from tracepolicy.spans.table import STATUS_ERROR
 
 _SAME_MODEL_CALL_WITHIN = 60 * SECOND
+_SAFE_DEPTH = 200
 
 
 def join_reports(facts: pl.DataFrame, records: Records) -> tuple[pl.DataFrame, list[Edit]]:
@@ -27,9 +28,11 @@ def join_reports(facts: pl.DataFrame, records: Records) -> tuple[pl.DataFrame, l
         return facts, []
     own, further = {row: {"kind": "ignored"} for row in rows}, []
     for (episode, dialect), reports in _reports(facts, records, rows).items():
-        read = BY_NAME[dialect].read_session
-        assert read
-        for edit in _events(read(reports), episode, facts["user"]):
+        try:
+            edits = list(_events(dialect, reports, episode, facts["user"]))
+        except RecursionError:  # the calls still count, with that content unknown
+            edits = list(_events(dialect, list(map(_without_deep_values, reports)), episode, facts["user"]))
+        for edit in edits:
             if edit.values["kind"] in ("call", "model") and own[edit.row]["kind"] == "ignored":
                 own[edit.row] = edit.values
             else:
@@ -57,7 +60,15 @@ def _order(report: Report) -> tuple[Any, ...]:
     return report.end, report.count("event.sequence") or 0, report.span_id or "", sorted(report.attributes.items())
 
 
-def _events(session: Session, episode: str, users: pl.Series) -> Iterator[Edit]:
+def _without_deep_values(report: Report) -> Report:
+    shallow = {key: text for key, text in report.attributes.items() if text.count("[") + text.count("{") < _SAFE_DEPTH}
+    return replace(report, attributes=shallow)
+
+
+def _events(dialect: str, reports: list[Report], episode: str, users: pl.Series) -> Iterator[Edit]:
+    read = BY_NAME[dialect].read_session
+    assert read
+    session = read(reports)
     for call in session.calls:
         yield from _call_and_choice(call, f"{episode}\n{call.key}", users[call.report.row])
     yield from map(_model, _each_once(session.models))

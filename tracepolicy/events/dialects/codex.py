@@ -17,7 +17,7 @@ _DECISION, _RESULT, _PROMPT, _STREAM = (
 _USAGE = "codex.usage.total_tokens"
 _SCRIPT, _NESTED_ID, _TOP_AGENT = "exec", "exec-", "/root"
 # Both match only Codex's own opening words, never what a command printed.
-_EXIT_CODE = re.compile(r"(?:(?!Output:).*\n){0,3}?(?:Process exited with code|Exit code:) (-?\d+)")
+_EXIT_CODE = re.compile(r"(?:(?!Output:).*\n){0,3}?(?:Process exited with code|Exit code:) (-?\d{1,10})")
 _REJECTED = re.compile(
     r'(?:\w+ failed(?: for `[^`]*`)?: )?(?:CreateProcess \{ message: ")?Rejected\(|(?:exec command|patch) rejected'
 )

@@ -16,7 +16,7 @@ _CALL, _PROMPT, _REQUEST, _RESPONSE, _ERROR = (
 )
 _CALL_SPAN, _BATCH_SPAN, _MODEL_SPAN = "tool_call", "schedule_tool_calls", "llm_call"
 _OPERATION, _INPUT, _OUTPUT = "gen_ai.operation.name", "gen_ai.input.messages", "gen_ai.output.messages"
-_SAME_CALL_WITHIN = 5 * SECOND
+_NEARBY = 5 * SECOND
 
 
 def _read_session(reports: list[Report]) -> Session:
@@ -71,16 +71,20 @@ def _read_exit(call: ToolUse, data: Any) -> None:
 
 
 def _with_logs(spanned: list[ToolUse], logs: list[Report]) -> list[ToolUse]:
-    unmatched: dict[str, list[ToolUse]] = defaultdict(list)
+    """A log record is written under its call's batch. Without a span id, only its time places it."""
+    by_place: dict[tuple[str, str | int | None], list[ToolUse]] = defaultdict(list)
     for call in spanned:
-        unmatched[call.tool].append(call)
-    calls = list(spanned)
+        for place in {call.key, call.report.span_id, call.end // _NEARBY}:
+            by_place[call.tool, place].append(call)
+    calls, matched = list(spanned), set()
     for log in logs:
         tool, args = log.get("function_name") or log.name, as_arguments(log.get("function_args"))
-        fitting = [call for call in unmatched[tool] if _is_same(call, log, args)]
+        places = [log.span_id] if log.span_id else [log.end // _NEARBY + step for step in (0, -1, 1)]
+        near = (call for place in places for call in by_place[tool, place] if id(call) not in matched)
+        fitting = [call for call in near if _may_be_same(call, log, args)]
         if fitting:
             call = min(fitting, key=lambda call: (call.args != args, _is_refusal(log) != bool(call.blocked_by)))
-            unmatched[tool] = [each for each in unmatched[tool] if each is not call]
+            matched.add(id(call))
         else:
             calls.append(call := ToolUse(log, log.span_id or str(log.end), tool, None, log.began, log.end))
         call.args = call.args if call.args.state == "known" or args.state == "omitted" else args
@@ -88,14 +92,11 @@ def _with_logs(spanned: list[ToolUse], logs: list[Report]) -> list[ToolUse]:
     return calls
 
 
-def _is_same(call: ToolUse, log: Report, args: Content) -> bool:
+def _may_be_same(call: ToolUse, log: Report, args: Content) -> bool:
     if "known" == call.args.state == args.state and call.args != args and not log.says("decision", "modify"):
         return False
-    if call.args.state != "known" and _is_refusal(log) and call.report.get(_OPERATION) == _CALL_SPAN:
-        return False  # only a call that ran has a span of its own
-    if log.span_id:
-        return log.span_id in (call.key, call.report.span_id)
-    return abs(log.end - call.end) <= _SAME_CALL_WITHIN
+    # Only a call that ran has a span of its own.
+    return not (_is_refusal(log) and call.report.get(_OPERATION) == _CALL_SPAN)
 
 
 def _is_refusal(log: Report) -> bool:
