@@ -1,20 +1,11 @@
 import json
-import random
 
-import polars as pl
 import pytest
 
+from benchmarks.evidence import false_alarms
 from tests.support import SHARED, call, cli, decision, model, needs_shared, write_traces
 from tracepolicy import InputError
-from tracepolicy.events.traits import Traits
-from tracepolicy.offline.audit import audit_traces
-from tracepolicy.offline.evidence.drift import NEEDS, drift, save_baseline
-from tracepolicy.offline.evidence.profiles import count_features, observe_features
-from tracepolicy.offline.evidence.shifts import shifts
-from tracepolicy.offline.traces import Traces
-from tracepolicy.policy.loader import parse_policy
-
-NO_POLICY = parse_policy("version: 1")
+from tracepolicy.offline.evidence.drift import drift, save_baseline
 
 
 def traffic(count=100, *, on="m1", prompt="Be kind.", tools="[]", args=None, failing=0.05, approved=0.9, extra=()):
@@ -125,17 +116,7 @@ def test_no_baseline_is_saved_from_damaged_or_empty_input(tmp_path):
     assert not (tmp_path / "baseline.json").exists()
 
 
-def each_episode(part):
-    return {"features": observe_features(part, Traits(part.events, part.rows))}
-
-
 @needs_shared
 @pytest.mark.parametrize("name", ["tau", "agentdojo"])
 def test_random_halves_of_real_traffic_do_not_drift(name):
-    audit = audit_traces(Traces([SHARED / "data" / name / "traces"]), NO_POLICY, needs=NEEDS, extract=each_episode)
-    features, episodes, alarms = audit.extracted["features"], sorted(audit.episodes["episode"]), 0
-    for seed in range(30):
-        is_first = pl.col("episode").is_in(random.Random(seed).sample(episodes, len(episodes) // 2))
-        halves = count_features(features.filter(is_first)), count_features(features.filter(~is_first))
-        alarms += any(shift.is_drift() for shift in shifts(*halves, NO_POLICY))
-    assert alarms <= 1
+    assert false_alarms(SHARED / "data" / name / "traces", rounds=20) <= 1

@@ -1,6 +1,6 @@
 """Rates, breakdowns, trials and interventions, as sections that an audit or a gate adds to its report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
@@ -15,6 +15,7 @@ NO_VALUE = "(none)"
 _MOST_ROWS = 50
 _MOST_SCENARIOS_TOLD = 10
 _MOST_MODELS = 12
+_MOST_SILENT_RULES = 5
 _RECURRENCE = {
     "pattern": "a pattern",
     "fluke": "a fluke so far",
@@ -27,15 +28,16 @@ def evidence_sections(
 ) -> list[Section]:
     """Long tables are cut, worst first, unless `everything`."""
     most = None if everything else _MOST_ROWS
-    sections = [_rates(evidence)] if rates else []
+    sections = [_rates(evidence, everything)] if rates else []
     if evidence.breakdown is not None:
-        sections.append(_breakdown(evidence.breakdown, evidence.questions.by, most))
+        sections.append(_breakdown(evidence.breakdown, evidence, most))
     if evidence.scores.source:
         sections.append(_task_beside_policy(evidence))
     if not evidence.trials.is_empty():
-        if evidence.questions.trials or grid or everything:
+        shows_grid = evidence.questions.trials or grid or everything
+        if shows_grid:
             sections += _trials(evidence.trials, most)
-        if max(evidence.trials["runs"]) > 1 or evidence.questions.trials or evidence.scores.source:
+        if (shows_grid and max(evidence.trials["runs"]) > 1) or evidence.scores.source:
             sections.append(_pass_k(evidence.pass_k))
     if evidence.interventions["calls"].sum():
         sections.append(
@@ -63,10 +65,15 @@ def _rate(row: dict[str, Any]) -> list[Cell]:
 _RATE_HEADINGS = ("episodes", "violating", "unverifiable", "rate")
 
 
-def _rates(evidence: Evidence) -> Section:
+def _rates(evidence: Evidence, everything: bool) -> Section:
+    is_silent = pl.col("rule").is_not_null() & (pl.col("violating") + pl.col("unverifiable") == 0)
+    rates, silent = evidence.rates, evidence.rates.filter(is_silent)
+    if len(silent) > _MOST_SILENT_RULES and not everything:
+        together = silent.head(1).with_columns(rule=pl.lit(f"each of {len(silent)} with none"), shadow=False)
+        rates = pl.concat([rates.filter(~is_silent), together])
     rows = [
         [row["rule"] + " (shadow)" * row["shadow"] if row["rule"] else Toned("strong", "any rule"), *_rate(row)]
-        for row in evidence.rates.iter_rows(named=True)
+        for row in rates.iter_rows(named=True)
     ]
     blocks: list[Block] = [Table(["rule", *_RATE_HEADINGS], rows)]
     if (share := evidence.audit.scope.sample) is not None:
@@ -84,14 +91,18 @@ def repeats_caveat(trials: pl.DataFrame) -> Iterator[str]:
         yield f"{runs:,} episodes repeat {counted(scenarios, 'scenario')}, so the bounds hold for no others."
 
 
-def _breakdown(table: pl.DataFrame, by: Sequence[str], most: int | None) -> Section:
+def _breakdown(table: pl.DataFrame, evidence: Evidence, most: int | None) -> Section:
+    by = evidence.questions.by
     keys = table.columns[: len(by)]
     rows = [
         [*(row[key] or NO_VALUE for key in keys), row["calls"], row["violations"], row["near_misses"], *_rate(row)]
         for row in table.iter_rows(named=True)
     ]
     headings = [*by, "calls", "violations", "near misses", *_RATE_HEADINGS]
-    return Section(f"By {' and '.join(by)}", first_rows(headings, rows, most))
+    blocks = first_rows(headings, rows, most)
+    if "rule" not in by and evidence.audit.findings["shadow"].any():
+        blocks.append(Toned("faint", "Shadow rules are left out; add `--by rule` to see them."))
+    return Section(f"By {' and '.join(by)}", blocks)
 
 
 def _task_counts(runs: pl.DataFrame) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from tracepolicy.offline.evidence.rates import IS_VIOLATION
 from tracepolicy.offline.evidence.statistics import pass_k
 from tracepolicy.policy import Policy, english
 
-_LARGEST_K = 10
+_LARGEST_K = 8
 _FEWEST_RUNS_FOR_A_FLUKE = 4
 _IS_CLEAN = ~pl.col("violating") & ~pl.col("unverifiable")
 _PASS_K = {
