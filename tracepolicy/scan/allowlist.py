@@ -10,6 +10,11 @@ from tracepolicy.scan.destinations import Kind
 
 Test = Callable[[str], object]
 
+_LABEL = "[a-z0-9]+(?:-[a-z0-9]+)*"  # never punycode, which has two hyphens in a row
+_NAME = rf"(?:{_LABEL}\.)*[a-z]+"
+_MOST_SHORTCUTS = 200  # more make a pattern that costs more than it saves
+_MAILBOX = "[A-Za-z0-9._+-]+"
+
 
 class Allowlist:
     """The entries for one kind of destination. Raises `ValueError` for one that could match nothing."""
@@ -18,11 +23,28 @@ class Allowlist:
         self._kind, self._base = kind, base
         self._allowed = self._test([entry for entry in entries if not entry.startswith("!")])
         self._refused = self._test([entry[1:] for entry in entries if entry.startswith("!")])
+        self._entries = entries
 
     def allows(self, value: str) -> bool:
         if self._kind == "paths":
             value = resolve_path(value, self._base)
         return bool(self._allowed(value)) and not self._refused(value)
+
+    def plainly_allowed(self) -> str | None:
+        """A regular expression for the commonest spellings of allowed addresses or URLs, which need no parser.
+
+        It matches no quote and no backslash. None if there is no such shortcut.
+        """
+        if any(entry.startswith("!") for entry in self._entries):
+            return None
+        patterns = []
+        for entry in self._entries:
+            if self._kind == "emails" and (found := re.fullmatch(rf"(\*|{_MAILBOX})(@{_NAME})", entry)):
+                patterns.append((_MAILBOX if found[1] == "*" else re.escape(found[1])) + re.escape(found[2]))
+            elif self._kind == "hosts" and (found := re.fullmatch(rf"(\*\.)?({_NAME})", entry)):
+                host = (rf"(?:{_LABEL}\.)+" if found[1] else "") + re.escape(found[2])
+                patterns.append(rf'https?://{host}(?:/[^"\\]*)?')
+        return "|".join(patterns) if 0 < len(patterns) <= _MOST_SHORTCUTS else None
 
     def _test(self, entries: list[str]) -> Test:
         if "" in entries:

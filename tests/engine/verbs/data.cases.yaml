@@ -62,3 +62,13 @@ cases:
       - {call: knock}
       - {call: knock, episode: another}
       - {call: knock, expect: twice}
+  - name: what only looks plainly allowed is still parsed
+    rule: quick
+    steps:
+      - {call: get, args: {url: [https://a.example.com/x, https://example.com]}}
+      - {call: get, args: {url: [https://example.com/, https://example.com.test/]}, expect: quick}
+      - {call: get, args: {a: {url: https://example.com/}, url: other.test}, expect: quick}
+      - {call: get, args: {url: "https://example.com\\@other.test/"}, expect: quick}
+      - {call: mail, args: {to: 'a@example.com","x@other.test'}, expect: quick}
+      - {call: undeclared, args: {a: [kim@example.com, https://example.com/@]}}
+      - {call: undeclared, args: {a: [kim@example.com, x@other.test]}, expect: quick}

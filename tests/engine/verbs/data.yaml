@@ -13,6 +13,9 @@ rules:
       base: /work
       network: true
     except: [{where: args.url like '%old.test%', reason: being moved, expires: 2026-01-05}]
+  - id: quick
+    when: {tool: [get, mail, undeclared]}
+    allow_destinations: {emails: ["*@example.com"], hosts: [example.com, "*.example.com"]}
   - {id: planted, when: {tool: mail}, forbid_flow: {from: {returns: untrusted}}}
   - {id: secret, when: {tool: log}, forbid_content: {detect: pii, patterns: ['^key-\d+$'], in: [args, error]}}
   - {id: exact, when: {tool: book}, require_conformance: {schema: true, proposal: true}}

@@ -1,5 +1,6 @@
 """`allow_destinations`: every place that a call reaches is on a list."""
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
@@ -12,7 +13,7 @@ from tracepolicy.policy import english
 from tracepolicy.policy.models import Tool
 from tracepolicy.scan.addresses import host_of
 from tracepolicy.scan.allowlist import Allowlist
-from tracepolicy.scan.destinations import KINDS_OF, Destination, Kind, destinations
+from tracepolicy.scan.destinations import KINDS_OF, Declared, Destination, Kind, destinations
 
 _UNDECLARED_KINDS = {"emails", "hosts"}
 _SCHEMA = pl.Schema({"refused": pl.List(pl.String), "unknown": pl.Boolean()})
@@ -36,10 +37,7 @@ def judge(trial: Trial) -> pl.DataFrame:
     allowlists = spec.allowlists()
     calls = trial.subject_rows("tool", "args", "args_state", "args_text")
     tools = {name: trial.policy.tool(name) for name in calls["tool"].unique()}
-    reaching = [name for name, tool in tools.items() if kinds_of(tool) & allowlists.keys()]
-    undeclared = [name for name, tool in tools.items() if tool.destinations is None]
-    is_plain = pl.col("tool").is_in(undeclared) & ~pl.col("args").str.contains("@|://|(?i:redacted)").fill_null(True)
-    checked = calls.filter(pl.col("tool").is_in(reaching) & ~is_plain)
+    checked = _worth_parsing(calls, tools, allowlists)
 
     @cache
     def check(tool: str, args: str | None, state: str, text: str | None) -> tuple[list[str] | None, bool]:
@@ -58,6 +56,36 @@ def judge(trial: Trial) -> pl.DataFrame:
         refused = pl.col("refused").list.explode(empty_as_null=False, keep_nulls=False).unique(maintain_order=True)
         found = found.group_by("seq", "selected").agg(pl.col("args").first(), refused)
     return found if found.is_empty() else _explained(found)
+
+
+def _worth_parsing(
+    calls: pl.DataFrame, tools: Mapping[str, Tool], allowlists: Mapping[Kind, Allowlist]
+) -> pl.DataFrame:
+    """All but the calls whose canonical JSON shows at a glance that they are fine."""
+    args, kept = pl.col("args"), [calls.clear()]
+    plain = {kind: pattern for kind, allowlist in allowlists.items() if (pattern := allowlist.plainly_allowed())}
+    undeclared = [name for name, tool in tools.items() if tool.destinations is None]
+    if _UNDECLARED_KINDS & allowlists.keys() and undeclared:
+        # After one of these three marks, a quote opens a string: one that closes is followed by a mark, not a letter.
+        rest = args.str.replace_all(f'[:\\[,]"(?:{"|".join(plain.values())})"', ",") if plain else args
+        has_more = rest.str.contains("@|://|(?i:redacted)").fill_null(True)
+        kept.append(calls.filter(pl.col("tool").is_in(undeclared)).filter(has_more))
+    for name, tool in tools.items():
+        paths = {path: kind for path, kind in (tool.destinations or {}).items() if allowlists.keys() & KINDS_OF[kind]}
+        if paths:
+            is_fine = pl.all_horizontal(_is_plain(path, kind, plain) for path, kind in paths.items())
+            kept.append(calls.filter(tool=name).filter(~is_fine.fill_null(False)))
+    return pl.concat(kept)
+
+
+def _is_plain(path: str, declared: Declared, plain: Mapping[Kind, str]) -> pl.Expr:
+    """Whether each key of this name holds only what is plainly allowed."""
+    args, pattern = pl.col("args"), plain.get(KINDS_OF[declared][0])
+    if declared not in ("email", "url") or not pattern or not re.fullmatch(r"[A-Za-z0-9_]+", path):
+        return args.is_null() & False
+    one = f'"(?:{pattern})"'
+    fine = args.str.count_matches(rf'"{path}":(?:{one}|\[(?:{one},?)*\])')
+    return fine == args.str.count_matches(f'"{path}":', literal=True)
 
 
 def _refused(found: Iterable[Destination], allowlists: Mapping[Kind, Allowlist]) -> tuple[list[str], bool]:
