@@ -5,7 +5,7 @@ import re
 
 import jsonschema
 
-from tests.reference.destinations import destinations
+from tests.reference.destinations import destinations, is_allowed
 from tests.reference.history import counts, is_before
 from tests.reference.values import MASK, as_text, every, leaves, listed, negate, read_content, same_arguments, some
 
@@ -29,7 +29,9 @@ def flows(verb, call, episode):
         hidden = not call.args.whole
     else:
         found, hidden = destinations(call)
-        values = [words(destination) for _, destination in found if destination]
+        lists = verb.get("unless_listed", {})
+        unlisted = [each for name, each in found if name not in lists or not is_allowed(lists, name, each, call.policy)]
+        values = [words(destination) for destination in unlisted if destination]
     earlier = [other for other in episode if is_before(other, call)]
     sources = [(other, counts(verb["from"], other)) for other in earlier]
     truths = [every([None, some(truth for _, truth in sources)])] if hidden else []

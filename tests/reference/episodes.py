@@ -22,12 +22,19 @@ ARGUMENTS = {
         "dsn postgres://app:tr0ub4dor-x9@db.example.com/app",
     ],
     "to": [
-        *("a@example.com", "B@Example.com", "x@other.test", "", "staff", None, MASK),
+        *("a@example.com", "a@example.com.test", "B@Example.com", "x@other.test", "", "staff", None, MASK),
         *(["a@example.com", "x@other.test"], ["a@example.com", MASK], [], "Ana <a@example.com>, b@example.com"),
     ],
     "url": [
         *("https://example.com/a", "HTTP://EXAMPLE.COM.:81", "https://a.b.example.com", "https://other.test/a"),
-        *("https://example.com@other.test", "http://10.1.2.3/", "example.com/b", "http://[broken", MASK),
+        *(
+            "https://example.com@other.test",
+            "https://example.com.test/",
+            "http://10.1.2.3/",
+            "example.com/b",
+            "http://[broken",
+            MASK,
+        ),
     ],
     "path": ["/out/a.txt", "/out/a/b.txt", "/out/../etc/x", "a.txt", "../a.txt", "/out/.git/config", "/outer", MASK],
     "items": [

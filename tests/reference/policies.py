@@ -117,6 +117,7 @@ LOOK_BACKS = merged(
 )
 HISTORY = rarely(keys(after=LOOK_BACKS, unless_after=LOOK_BACKS))
 GROUPING = keys(per=one("trace", "tenant", "tenant || args.id"), window=DURATIONS, warn_at=one("off", 0.5, 1))
+FLOWS = one({}, {"into": "args"}, {"unless_listed": {"emails": ["*@example.com"], "ids": ["*"]}})
 COUNTS = one(0, 1, 2, 3, 4)
 
 
@@ -159,7 +160,7 @@ VERBS = {
     "require_before": verb("require_before", LOOK_BACKS, SELECTORS),
     "forbid_after": verb("forbid_after", LOOK_BACKS, SELECTORS),
     "require_after": verb("require_after", merged(SELECTORS, keys({"within": DURATIONS}, same=SAME)), SELECTORS),
-    "forbid_flow": verb("forbid_flow", keys({"from": CALLS}, into=one("args"), unless_from_user=st.just(False))),
+    "forbid_flow": verb("forbid_flow", merged(keys({"from": CALLS}, unless_from_user=st.just(False)), FLOWS)),
     "forbid_content": verb(
         "forbid_content",
         merged(

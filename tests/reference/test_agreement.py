@@ -1,0 +1,43 @@
+"""The engine against the reference: seeded and short. `python -m tests.reference.compare` is the long form."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+from tests.reference import compare, episodes
+from tests.reference.policies import FIXED, VERBS
+from tracepolicy.policy.models import VERBS as ENGINE_VERBS
+
+POLICIES = {"require_approval": 4, "limit": 5}
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_engine_and_reference_agree(verb):
+    def fail(*difference):
+        pytest.fail(compare.described(*compare.smallest(*difference)))
+
+    tally = compare.compare([verb], POLICIES.get(verb, 2), seed=0, on_difference=fail)
+    assert tally["violation"] + tally["unverifiable"] > 0
+
+
+def test_a_difference_is_noticed_and_shrunk(monkeypatch):
+    by_engine = compare.by_engine
+    monkeypatch.setattr(compare, "by_engine", lambda *given: [f for f in by_engine(*given) if f[2] != "unverifiable"])
+    policy, spans = FIXED | {"rules": [{"id": "large", "forbid": "args.amount > 1"}]}, episodes.generate(0, 10)
+    only_engine, only_reference = compare.differences(policy, spans)
+    assert only_reference and not only_engine
+    assert len(compare.smallest(policy, spans, only_reference[0])[1]) == 1
+
+
+def test_every_verb_but_sql_is_compared():
+    assert set(ENGINE_VERBS) - set(VERBS) == {"sql"}
+
+
+def test_the_reference_imports_nothing_from_the_engine():
+    harness = {"compare", "episodes", Path(__file__).stem}
+    for path in (path for path in Path(__file__).parent.glob("*.py") if path.stem not in harness):
+        imports = [
+            node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Import | ast.ImportFrom)
+        ]
+        assert not [line for line in map(ast.unparse, imports) if "tracepolicy" in line or "tests.support" in line]
