@@ -191,6 +191,19 @@ def test_another_command_s_document_is_a_page_too(browser, tmp_path):
         assert fits_the_screen(page)
 
 
+def test_a_document_with_its_audit_opens_the_episodes_that_it_names_and_carries_no_other(browser, tmp_path):
+    done = audit_spans(Spans(span_rows(*support_spans())), parse_policy(POLICY))
+    document = Document("Gate", Toned("violation", "FAILED"), "", [Section("Why", [[Item(EpisodeLink("inflated"))]])])
+    (tmp_path / "gate.html").write_text(document_page(document, audit=done))
+    with visiting(browser, (tmp_path / "gate.html").as_uri()) as page:
+        ready(page).get_by_role("link", name="inflated").click()
+        expect(page.locator(".comparison mark")).to_have_text(["120", "1200"])
+        page.get_by_role("link", name="Back to the report").click()
+        expect(page.get_by_role("link", name="inflated")).to_be_focused()
+        page.goto(page.url + "episode=unasked")
+        expect(page.locator("#episode h1")).to_have_text("This report has no such episode")
+
+
 @pytest.mark.parametrize("has_script", [False, True], ids=["no script", "too old a browser"])
 def test_where_its_script_cannot_run_the_verdict_and_the_worst_incidents_still_show(browser, support, has_script):
     with visiting(browser, "about:blank", java_script_enabled=has_script, expected_faults=["Decompression"]) as page:

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tests.reports.samples import FORBID_ALL, POLICY, SECRET, audit, hostile_policy, hostile_request, support_spans
-from tests.support import call, cli, span_rows
+from tests.support import call, cli, span_rows, write_traces
 from tracepolicy.offline.audit import audit_spans
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.reports.document import Section, Table, Toned
@@ -107,6 +107,17 @@ def test_damaged_input_is_never_a_pass(tmp_path):
     assert re.search(r"^Errors\n  \S*traces.json", result.stdout, re.MULTILINE)
     assert re.search(r"^INCOMPLETE .*; 1 error\n\Z", result.stdout, re.MULTILINE)
     assert result.exit_code == 2
+
+
+def test_files_that_are_not_traces_take_one_line(tmp_path):
+    write_traces(tmp_path / "traces.json", call("x", {}, result="ok"))
+    for number in range(5):
+        (tmp_path / f"notes-{number}.md").write_text("# Notes")
+
+    short, whole = (cli("audit", *options, tmp_path).stdout for options in ([], ["--all"]))
+
+    assert (short.count("passed over"), whole.count("passed over")) == (1, 5)
+    assert "5 files were passed over, such as" in short
 
 
 def test_no_control_character_reaches_a_terminal():

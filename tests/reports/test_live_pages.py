@@ -221,4 +221,4 @@ def test_hostile_text_stays_text_on_every_live_page(browser, tmp_path):
                 assert not re.search("[\x00-\x08\x0b-\x1f\x9b\u202e\u2028]", shown)
                 assert (page.locator(FOREIGN).count(), page.evaluate("window.broken")) == (0, None)
                 assert fits_the_screen(page)
-                assert ("oncall: done" in shown) == (link not in ("./", "review"))
+                assert ("oncall: delivered" in shown) == (link not in ("./", "review"))

@@ -121,8 +121,8 @@ def _write(pieces: Iterable[str | bytes], path: Path) -> None:
         file.writelines(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
 
 
-def write_document(document: "Document", form: str, output: Path | None) -> None:
-    """As text, Markdown or HTML."""
+def write_document(document: "Document", form: str, output: Path | None, audit: "Audit | None" = None) -> None:
+    """As text, Markdown or HTML. Given its audit, a page has a timeline for each episode that it names."""
     if form == "markdown":
         from tracepolicy.reports.markdown import markdown
 
@@ -130,7 +130,7 @@ def write_document(document: "Document", form: str, output: Path | None) -> None
     elif form == "html":
         from tracepolicy.reports.html import document_page
 
-        write_data([document_page(document)], output)
+        write_data([document_page(document, audit=audit)], output)
     else:
         from tracepolicy.reports.text import document_lines
 

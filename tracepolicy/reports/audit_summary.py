@@ -20,6 +20,8 @@ from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Sect
 _MOST_INCIDENTS_A_RULE = 5
 _MOST_FINDINGS_AN_INCIDENT = 3
 _MOST_NOTES = 20
+_MOST_FILES_NAMED = 3
+_PASSED_OVER = " was passed over: "
 _LONGEST_CELL = 800
 _VERDICTS = {
     VIOLATION: Toned("violation", "FAILED"),
@@ -186,11 +188,20 @@ def not_shown(number: int, noun: str) -> Toned:
     )
 
 
+def _folded(warnings: list[str]) -> list[str]:
+    """A folder's READMEs and sheets would otherwise bury the warnings that matter."""
+    files = [found[0] for warning in warnings if (found := warning.partition(_PASSED_OVER))[1]]
+    if len(files) <= _MOST_FILES_NAMED:
+        return warnings
+    folded = f"{len(files):,} files were passed over, such as {files[0]}; --all names them"
+    return [*(warning for warning in warnings if _PASSED_OVER not in warning), folded]
+
+
 def note_sections(audit: Audit, *, everything: bool = False) -> list[Section]:
     notes = {
         ("Errors", "error"): [Item(str(error)) for error in audit.errors],
         ("Could not be checked", "gap"): [Item(gap.what, [f"To mend: {gap.remedy}"]) for gap in audit.gaps],
-        ("Warnings", "warning"): [Item(warning) for warning in audit.warnings],
+        ("Warnings", "warning"): list(map(Item, audit.warnings if everything else _folded(audit.warnings))),
     }
     return [
         Section(title, [items])

@@ -13,27 +13,28 @@ from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.evidence.labels import LABEL
 from tracepolicy.offline.evidence.queue import Quota, draw_queue, items
 from tracepolicy.policy import Policy
-from tracepolicy.reports.audit_summary import stamp, verdict_name
+from tracepolicy.reports.audit_summary import stamp
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Tone, Toned
 from tracepolicy.store.outbox import Outbox, noted_targets
-from tracepolicy.store.record import Delivery, Entry, is_prepared, read_record
+from tracepolicy.store.record import Delivery, Entry, Status, is_prepared, read_record
 
 _MOST_DECISIONS = 200
 _MOST_UPDATES = 5000  # searched for the findings that joined a page
 _MOST_EPISODES_A_DECISION = 3
 _MOST_QUEUED = 200
 _STATUSES: dict[str, tuple[Tone, str]] = {
-    "delivered": ("good", "done"),
-    "pending": ("near_miss", "not delivered yet"),
+    "delivered": ("good", "delivered"),
+    "pending": ("near_miss", "pending"),
     "dry_run": ("near_miss", "dry run, so nothing changed"),
     "held": ("near_miss", "held"),
     "skipped": ("faint", "skipped"),
     "failed": ("violation", "failed"),
 }
+_UNDELIVERED: tuple[Status, ...] = ("failed", "pending")
 _STATES = {"firing": "fired", "updated": "gained findings", "late": "came too late to page"}
 _HOW_TO_LABEL = (
-    f"To label the queue, download it, write yes, no or unsure under {LABEL}, "
-    "and give it to `tracepolicy review --labels`, with the sidecar's data folder as the traces."
+    f"To label the queue, download it and write yes, no or unsure under {LABEL}. "
+    "Then run: tracepolicy review --policy POLICY --labels queue.csv DATA"
 )
 
 
@@ -71,7 +72,7 @@ def triggers_document(database: sqlite3.Connection, policy: Policy) -> Document:
     shown = entries[:_MOST_DECISIONS]
     sections = [Section("Targets", [table])] if (table := _targets(database)).rows else []
     if shown:
-        more = [Toned("faint", "`tracepolicy targets record` has the older ones.")] if len(entries) > len(shown) else []
+        more = [Toned("faint", "For older ones, run: tracepolicy targets record")] if len(entries) > len(shown) else []
         sections.append(Section("Decisions, newest first", [list(map(_decision, shown)), *more]))
     return Document(f"Triggers of {policy.name}", *_standing(shown, policy), sections)
 
@@ -82,10 +83,12 @@ def _standing(entries: list[Entry], policy: Policy) -> tuple[Toned, str]:
         return Toned("faint", "QUIET"), cause
     statuses = Counter(delivery.status for entry in entries for delivery in entry.deliveries)
     headline = f"{counted(len(entries), 'decision')} since {_stamp(entries[-1].decision.time_ns)}"
-    if statuses["failed"] or statuses["pending"]:
-        failed = counted(statuses["failed"], "delivery", "deliveries")
+    if any(statuses[each] for each in _UNDELIVERED):
+        troubles = (
+            f"{counted(statuses[each], 'delivery', 'deliveries')} {each}" for each in _UNDELIVERED if statuses[each]
+        )
         tone: Tone = "violation" if statuses["failed"] else "near_miss"
-        return Toned(tone, "UNDELIVERED"), f"{headline}; {failed} failed, {statuses['pending']:,} pending"
+        return Toned(tone, "UNDELIVERED"), "; ".join([headline, *troubles])
     return Toned("strong", "FIRED"), headline
 
 
@@ -115,19 +118,19 @@ def queue_document(audit: Audit) -> Document:
     queue, title = queue_sheet(audit), f"Review of {audit.policy.name}"
     if queue.is_empty():
         return Document(title, Toned("faint", "EMPTY"), "no episode was judged in this period")
-    rows: list[list[Cell]] = [
-        [
-            EpisodeLink(row["episode"], row["finding"]),
-            row["reason"].replace("_", " "),
-            row["verdict"] and verdict_name(row["verdict"]),
-            row["rule"],
-            row["message"],
-        ]
-        for row in queue.head(_MOST_QUEUED).iter_rows(named=True)
-    ]
-    blocks: list[Block] = [_HOW_TO_LABEL, Table(["episode", "drawn as", "verdict", "rule", "what happened"], rows)]
-    if len(rows) < len(queue):
-        blocks.append(Toned("faint", f"The download has {len(queue) - len(rows):,} more."))
+    shown = list(map(_queued, queue.head(_MOST_QUEUED).iter_rows(named=True)))
+    blocks: list[Block] = [Toned("faint", _HOW_TO_LABEL), shown]
+    if len(shown) < len(queue):
+        blocks.append(Toned("faint", f"The download has {len(queue) - len(shown):,} more."))
     episodes = f"{queue['episode'].n_unique():,} of {counted(audit.summary.episodes, 'episode')}"
     headline = f"{counted(len(queue), 'item')} to label, from {episodes}"
     return Document(title, Toned("strong", "DRAWN"), headline, [Section("Queue", blocks)])
+
+
+def _queued(row: dict[str, Any]) -> Item:
+    found = (
+        [Toned(row["verdict"], f"{row['verdict'].replace('_', ' ')}: {row['rule']}"), row["message"]]
+        if row["rule"]
+        else ["no finding"]
+    )
+    return Item(EpisodeLink(row["episode"], row["finding"]), found)

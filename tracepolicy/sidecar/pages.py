@@ -104,7 +104,7 @@ class _Pages:
         notice = (
             ""
             if since == starts[name]
-            else "Only the newest part of this period fits on a page. `tracepolicy findings` has the rest."
+            else "Only the newest part of this period fits on a page. For the rest, run: tracepolicy findings"
         )
         return _Period(name, audit, replace(self._site(request, page), choices=choices, notice=notice))
 

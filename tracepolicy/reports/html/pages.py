@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from tracepolicy.model.text import counted
 from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.gaps import remedy
 from tracepolicy.policy import Policy, english
@@ -35,8 +36,13 @@ class Figure:
     note: str = ""
 
 
-def document_page(document: Document, site: Site = _FILE) -> str:
-    return render("document.html", document.title, site, document=document)
+def document_page(document: Document, site: Site = _FILE, *, audit: Audit | None = None) -> str:
+    """With the audit that it was made from, the file carries the episodes that the document links to."""
+    if audit is None or not (episodes := _within_budget(audit, _linked(document.sections))):
+        return render("document.html", document.title, site, document=document)
+    findings = audit.findings.filter(pl.col("episode").is_in(episodes))
+    data = _data(audit.policy, findings, audit.events_of(episodes), is_live=False)
+    return render("document.html", document.title, replace(site, carried=set(episodes)), data, document=document)
 
 
 def sign_in_page(next_page: str, *, was_refused: bool = False) -> str:
@@ -47,7 +53,11 @@ def audit_page(audit: Audit, sections: Sequence[Section] = (), *, everything: bo
     """A file carries its timelines. On a site, each episode has a page of its own."""
     notes = note_sections(audit, everything=everything)
     document = audit_document(audit, [*notes, *sections, rules_section(audit)])
-    episodes = [] if site.pages else _episodes_to_carry(audit, sections, everything)
+    if site.pages:
+        document, episodes = replace(document, title=f"Incidents of {audit.policy.name}"), []
+    else:
+        wanted = list(dict.fromkeys([*_linked(sections), *_in_turn(audit.findings)]))
+        episodes = wanted if everything else _within_budget(audit, wanted)
     data = _data(
         audit.policy, audit.findings, audit.events_of(episodes) if episodes else None, is_live=bool(site.pages)
     )
@@ -88,7 +98,7 @@ def _figures(audit: Audit) -> list[Figure]:
     def findings(name: str, verdict: Tone, number: int) -> Figure:
         episodes = audit.findings.filter(verdict=verdict)["episode"].n_unique()
         value = Toned(verdict, f"{number:,}") if number else 0
-        return Figure(name, value, f"in {episodes:,} of {summary.episodes:,} episodes" if number else "")
+        return Figure(name, value, f"in {counted(episodes, 'episode')}" if number else "")
 
     return [
         findings("Violations", "violation", summary.violations),
@@ -100,17 +110,22 @@ def _figures(audit: Audit) -> list[Figure]:
     ]
 
 
-def _episodes_to_carry(audit: Audit, sections: Sequence[Section], everything: bool) -> list[str]:
+def _linked(sections: Sequence[Section]) -> list[str]:
+    cells = (cell for section in sections for cell in section.cells())
+    return list(dict.fromkeys(cell.episode for cell in cells if isinstance(cell, EpisodeLink)))
+
+
+def _in_turn(findings: pl.DataFrame) -> list[str]:
     """The rules take turns, each with its worst episode first, so that a noisy one does not crowd out the rest."""
-    incidents = audit.findings.select("rule", "episode").unique(maintain_order=True)
-    in_turn = incidents.sort(pl.int_range(pl.len()).over("rule"), maintain_order=True)["episode"]
-    linked = [cell.episode for section in sections for cell in section.cells() if isinstance(cell, EpisodeLink)]
-    wanted = pl.concat([pl.Series(linked, dtype=pl.String), in_turn]).unique(maintain_order=True).to_frame("episode")
-    if not everything:
-        size = (pl.col("calls") + pl.col("model_calls")).fill_null(1)
-        sized = wanted.join(audit.episodes, on="episode", how="left", maintain_order="left")
-        wanted = sized.filter(size.cum_sum() - size < _MOST_EVENTS)
-    return wanted["episode"].to_list()
+    incidents = findings.select("rule", "episode").unique(maintain_order=True)
+    return incidents.sort(pl.int_range(pl.len()).over("rule"), maintain_order=True)["episode"].to_list()
+
+
+def _within_budget(audit: Audit, episodes: list[str]) -> list[str]:
+    wanted = pl.DataFrame({"episode": episodes}, schema={"episode": pl.String})
+    sized = wanted.join(audit.episodes, on="episode", how="left", maintain_order="left")
+    size = (pl.col("calls") + pl.col("model_calls")).fill_null(1)
+    return sized.filter(size.cum_sum() - size < _MOST_EVENTS)["episode"].to_list()
 
 
 def _data(

@@ -41,7 +41,7 @@ const stamp = (time) => new Date(time).toISOString().slice(0, 19).replace("T", "
 function duration(milliseconds) {
   if (milliseconds > 0 && milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
   const units = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
-  const [unit, size] = units.find(([name, size]) => name === "s" || milliseconds >= 2 * size);
+  const [unit, size] = units.find(([name, size]) => name === "s" || milliseconds >= 2 * size || milliseconds === size);
   return `${Number((milliseconds / size).toFixed(milliseconds < 10 * size ? 1 : 0))} ${unit}`;
 }
 

@@ -60,7 +60,7 @@ function whoApproved(finding, rule, events, mark, isCompared) {
     shown.map((decision) => [decisionLine(decision, event), isCompared ? comparison(decision, event, mark.fields) : argumentsTable(decision)]));
 }
 
-const actionItem = ({ text, outcomes }) => el("li", text, outcomes.map(([tone, words]) => el(`div.tone.${tone}`, words)));
+const actionItem = ({ text, outcomes }) => el("li", text, outcomes.map(([tone, words]) => el("div.detail", el(`span.tone.${tone}`, words))));
 
 function whatToDo(report, finding, rule) {
   const actions = report.actions.filter((action) => action.findings.includes(finding.id));

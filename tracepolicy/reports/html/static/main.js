@@ -4,8 +4,8 @@
 addEventListener("error", () => document.body.classList.add("failed"));
 
 const report = await loadReport();
-const [overview, episodeRoot] = ["overview", "episode"].map((id) => document.getElementById(id));
-const showIncidents = overview && report.findings.length > 0 && incidentsView(report, document.getElementById("explorer"));
+const [overview, explorer, episodeRoot] = ["overview", "explorer", "episode"].map((id) => document.getElementById(id));
+const showIncidents = explorer && report.findings.length > 0 && incidentsView(report, explorer);
 const left = { hash: "#", focus: null, scroll: 0 }; // the overview, as it was left for an episode
 
 async function showEpisode(episode, finding) {
@@ -16,7 +16,7 @@ async function showEpisode(episode, finding) {
     Object.assign(left, { focus: document.activeElement, scroll: scrollY });
     overview.hidden = true;
   }
-  fill(episodeRoot, overview && el("a.back", { href: left.hash }, "All incidents"), view).hidden = false;
+  fill(episodeRoot, overview && el("a.back", { href: left.hash }, "Back to the report"), view).hidden = false;
   episodeRoot.querySelector("h1").focus({ preventScroll: true });
   scrollTo(0, 0);
 }
