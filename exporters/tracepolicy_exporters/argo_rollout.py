@@ -31,6 +31,11 @@ class ArgoRollout(Workload):
             raise Retry(f"the controller has not caught up with {self.title}")
         return path, deployment
 
+    def is_same(self, wanted: Object, running: Object) -> bool:
+        """The API server fills in a ReplicaSet's defaults, and not a Rollout's."""
+        ours, theirs = ([each.get("image") for each in pods["spec"]["containers"]] for pods in (wanted, running))
+        return ours == theirs
+
     def plan(self, release: Release, history: History) -> Plan:
         rollout, revisions = self.look()
         current = revisions[0]

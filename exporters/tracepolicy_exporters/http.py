@@ -114,7 +114,8 @@ def request(
         context = ssl.create_default_context(cafile=ca_file) if ca_file else _public_authorities()
     except OSError as error:
         raise Retry(f"{ca_file} cannot be read as certificates: {error.strerror}") from None
-    opener = urllib.request.build_opener(_NoRedirects, urllib.request.HTTPSHandler(context=context))
+    proxies = urllib.request.ProxyHandler({} if parts.hostname in ("localhost", "127.0.0.1", "::1") else None)
+    opener = urllib.request.build_opener(_NoRedirects, proxies, urllib.request.HTTPSHandler(context=context))
     sent = urllib.request.Request(parts._replace(netloc=host).geturl(), body, dict(headers), method=method)
     try:
         try:

@@ -182,7 +182,13 @@ class Workload(Changer):
             or str(revisions[0].number) != _annotations(workload).get(self.revision_key)
         ):
             raise Retry(f"the controller has not caught up with {self.title}")
+        # Under the Recreate strategy, a new template gets no ReplicaSet until the old pods are gone.
+        if not self.is_same(self.holder(workload)[1]["spec"]["template"], revisions[0].template):
+            raise Hold(f"{self.title} has a newer pod template that has not started yet")
         return revisions
+
+    def is_same(self, wanted: Object, running: Object) -> bool:
+        return wanted == running
 
     def _revision(self, replica_set: Object) -> Revision:
         template = replica_set["spec"]["template"]

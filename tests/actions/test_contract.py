@@ -48,7 +48,9 @@ def workload_api(request):
         template = {"metadata": {"labels": labels}, "spec": {"containers": [{"image": f"agent:{number}"}]}}
         return {"metadata": metadata(number), "spec": {"template": template}}
 
-    workload = {"metadata": metadata("2"), "spec": {}, "status": {"observedGeneration": 1}}
+    spec = {"template": replica_set("2")["spec"]["template"]}
+    del spec["template"]["metadata"]["labels"]["pod-template-hash"]
+    workload = {"metadata": metadata("2"), "spec": spec, "status": {"observedGeneration": 1}}
     return 200, {}, json.dumps(workload | {"items": [replica_set("1"), replica_set("2")]}).encode()
 
 

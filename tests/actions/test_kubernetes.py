@@ -122,8 +122,20 @@ def test_a_deployment_between_the_decision_and_the_write_is_left_alone(cluster, 
     with Acting(
         tmp_path, BAD_RELEASE, it=agent.target(server=through(receiver, cluster, someone_ships_a_fix))
     ) as sidecar:
-        assert turn_bad(sidecar, "2").endswith("has changed since this was decided")
+        assert turn_bad(sidecar, "2").startswith(f"held: Deployment {agent.namespace}/agent has changed since")
     assert (statuses.count(409), agent.version) == (1, "3")
+
+
+def test_a_fix_that_waits_for_the_old_pods_to_go_is_left_alone(cluster, tmp_path):
+    agent = Deployment(cluster, tmp_path, "1", "2")
+    pods = f"/api/v1/namespaces/{agent.namespace}/pods"
+    agent.patch({"spec": {"replicas": 1, "strategy": {"type": "Recreate", "rollingUpdate": None}}})
+    (pod,) = wait_for(lambda: cluster.call("GET", pods)["items"], "a pod")
+    cluster.call("PATCH", f"{pods}/{pod['metadata']['name']}", {"metadata": {"finalizers": ["example.com/slow"]}})
+    agent.deploy("3")
+    with Acting(tmp_path, BAD_RELEASE, it=agent.target()) as sidecar:
+        assert turn_bad(sidecar, "2").endswith("has a newer pod template that has not started yet")
+    assert (agent.version, agent.observed()) == ("3", 2)
 
 
 def test_a_version_can_be_pinned_and_known_by_its_template_hash(cluster, tmp_path):

@@ -45,6 +45,16 @@ def test_argo_hears_pass_only_on_evidence_and_always_with_a_200(tmp_path):
         assert verdict(sidecar) == "pass"
 
 
+def test_a_canary_does_not_pass_on_rules_that_never_judged_it(tmp_path):
+    with Acting(tmp_path / "no trigger", RULES, it={"argo_analysis": CANARY}) as sidecar:
+        sidecar.episodes(2, "read")
+        assert verdict(sidecar) == "insufficient_data"
+    broken = BAD_RELEASE.replace("rules:", "rules:\n  - {id: q, sql: 'SELECT span_id FROM events WHERE tool::INT = 1'}")
+    with Acting(tmp_path / "broken rule", broken, it={"argo_analysis": CANARY}) as sidecar:
+        sidecar.episodes(2, "read")
+        assert (sidecar.metric("rule_failures_total", rule="q"), verdict(sidecar)) == (1, "insufficient_data")
+
+
 def hooks(sidecar):
     return [ask(sidecar, hook).status for hook in ("rollout", "confirm-promotion", "rollback")]
 

@@ -80,7 +80,7 @@ def test(ctx: click.Context, config: Path, names: tuple[str, ...]) -> None:
     Example:
       tracepolicy targets test --config sidecar.yaml oncall
     """
-    from tracepolicy_exporters import Changer, Refused, Retry
+    from tracepolicy_exporters import Changer, Refused, Retry, Skip
 
     from tracepolicy.sidecar.config import load_config
     from tracepolicy.sidecar.targets import without_secrets
@@ -97,7 +97,7 @@ def test(ctx: click.Context, config: Path, names: tuple[str, ...]) -> None:
                 summary = f"A test of the target {name}. Nothing is wrong."
                 target.send(Decision(f"test-{now}", f"test-{now}", "test", "test", now, summary, "low"), now)
                 result = "ok: sent"
-        except (Retry, Refused) as error:
+        except (Retry, Refused, Skip) as error:
             result, failures = f"failed: {without_secrets(str(error), target)}", failures + 1
         print_lines([printable(f"{name}: {result}")])
     ctx.exit(1 if failures else 0)

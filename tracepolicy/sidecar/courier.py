@@ -112,6 +112,8 @@ class Courier:
     def work(self) -> float | None:
         """Attempt all that is due. Returns the seconds until more will be, or None if nothing is left."""
         while True:
+            if (rest := self._rests_until - self._store.clock()) > 0:
+                return min(rest / SECOND, _LONGEST_BACKOFF)
             with self._store.reading() as database:
                 outbox = Outbox(database, self.name)
                 due, is_paused = outbox.next_due(), outbox.pause_reason() is not None
@@ -119,7 +121,7 @@ class Courier:
                 return None
             if is_paused and (due.release is None or due.plan):
                 return 1  # another process ends the pause
-            if (wait := max(due.due_ns, self._rests_until) - self._store.clock()) > 0:
+            if (wait := due.due_ns - self._store.clock()) > 0:
                 return min(wait / SECOND, _LONGEST_BACKOFF)
             self._attempt(due)
 
@@ -198,6 +200,8 @@ class Courier:
     def _finish(self, due: Due, status: Status, detail: str, *, pauses: bool = False) -> None:
         now, detail, again = self._store.clock(), self._fit_to_keep(detail), None
         self._failures = 0
+        if due.plan and status != "delivered":
+            detail += "; an earlier attempt may have made the change"
         if status == "delivered" and isinstance(self.target, Notifier):
             again = self.target.again_in(due.decision, now)
         with self._store.transaction() as database:

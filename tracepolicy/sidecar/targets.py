@@ -16,6 +16,7 @@ from tracepolicy.policy.fields import context_of
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.triggers import Name
 
+_SHORTEST_SECRET = 6
 _REFERENCE = re.compile(r"\$\$(?=\{)|\$\{([^}]*)\}")
 
 
@@ -80,8 +81,9 @@ def without_secrets(text: str, target: Exporter) -> str:
     # A URL's secret is in its path, query or login; a header's follows a word such as Bearer.
     parts = {part for each in secrets for part in re.split(r"[/?&=:@ ]", re.sub(r"^\w+://[^/@]*(/|$)", "", each))}
     hosts = {re.sub(r"^\w+://([^/@]*@)?([^/?:]*).*", r"\2", each) for each in secrets if "://" in each}
-    hidden = secrets | {part for part in parts - hosts if len(part) >= 8}
-    for secret in sorted(filter(None, hidden), key=len, reverse=True):
+    # A tenant called 1 must not turn a 401 into 40***.
+    hidden = {each for each in secrets | (parts - hosts) if len(each) >= _SHORTEST_SECRET}
+    for secret in sorted(hidden, key=len, reverse=True):
         text = text.replace(secret, "***")
     return text
 

@@ -22,12 +22,17 @@ def count_episodes(database: sqlite3.Connection, values: Mapping[str, str | None
 
 
 def judged_episodes(database: sqlite3.Connection, release: Release, rules: Collection[str], most: int) -> int:
-    """Episodes with a call, on which none of these rules is still waiting or could not tell."""
+    """Episodes with a call, on which each of these rules has run, and none is still waiting or could not tell."""
+    if not rules:
+        return 0
+    among = EACH.replace("?", ":rules")
     query = f"""
         SELECT count(*) FROM (
-            SELECT 1 FROM episodes e WHERE {_OF_RELEASE} AND +stage != {UNNAMED} AND calls > 0 AND NOT EXISTS (
-                SELECT 1 FROM findings f WHERE f.episode = e.episode AND rule IN {EACH.replace("?", ":rules")}
-                    AND (state = 'waiting' OR (state = 'settled' AND verdict = 'unverifiable')))
+            SELECT 1 FROM episodes e WHERE {_OF_RELEASE} AND +stage != {UNNAMED} AND calls > 0
+                AND arrived > (SELECT coalesce(max(arrived), 0) FROM problems WHERE rule IN {among})
+                AND NOT EXISTS (
+                    SELECT 1 FROM findings f WHERE f.episode = e.episode AND rule IN {among}
+                        AND (state = 'waiting' OR (state = 'settled' AND verdict = 'unverifiable')))
             ORDER BY number DESC LIMIT :most)"""
     return int(database.execute(query, asdict(release) | {"rules": listed(rules), "most": most}).fetchone()[0])
 
