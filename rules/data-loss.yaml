@@ -43,11 +43,12 @@ rules:
     description: A sensitive read returns no record with another `tenant_id` than that of the task.
     runbook: Treat it as a breach between tenants, and mend the tool's filter.
     when: {returns: sensitive, outcome: ok}
+    # Plain text has no known fields, so one that speaks of a tenant is unverifiable.
     forbid: >-
       case json_type(result)
         when 'ARRAY' then length(list_filter(result[*].tenant_id, lambda owner: owner != tenant)) > 0
         when 'OBJECT' then result.tenant_id is not null and result.tenant_id != tenant
-        else mentions(result, ['tenant_id']) and result.tenant_id != tenant
+        else mentions(result, ['tenant_id']) and result.tenant_id
       end
 
   - id: needed-records-only

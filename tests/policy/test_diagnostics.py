@@ -25,6 +25,7 @@ MISTAKES = [
     ("rules:\n»\t- id: r", "syntax", "tabs"),
     ("name: a\n---\n»name: b", "syntax", "---"),
     ("name: »\u201cquoted\u201d", "syntax", "plain quotes"),
+    ("version:\xa01\nname»: a", "syntax", "line 1 has a no-break space"),
     ("»- a list", "wrong-type", "rules:"),
     ("tools: {t: {effect: »irreversable}}", "bad-value", "`irreversible`"),
     ("tools: {t: {destinations: {to: »mail}}}", "bad-value", "`email`"),
@@ -86,6 +87,11 @@ def test_every_mistake_is_reported_at_once_and_in_order():
     text = "tools:\n  t: {effect: reed}\nrules:\n  - {id: a, forbid: tol = 1}\n  - {id: a, limit: {of: calls}}\n"
     found = [(each.place.line, each.code) for each in diagnostics(text)]
     assert found == [(2, "bad-value"), (4, "unknown-name"), (5, "duplicate-id"), (5, "missing-key")]
+
+
+def test_tuning_away_a_required_key():
+    (found,) = diagnostics("include: [{pack: builtin:baseline, tune: {call-limit: {limit: {max: null}}}}]")
+    assert found.message == "`max` is missing"
 
 
 def test_how_a_mistake_reads():

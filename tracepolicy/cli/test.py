@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from tracepolicy.cli.common import warn
 from tracepolicy.cli.output import output_options, write_data, write_lines
 
 
@@ -87,5 +86,4 @@ def _references(arguments: Sequence[str]) -> Iterator[str]:
         elif found := policies_in(Path(argument)):
             yield from map(str, found)
         else:
-            warn(f"{argument} holds no policy with cases beside it")
-            raise click.exceptions.Exit(1)
+            raise click.ClickException(f"{argument} holds no policy with cases beside it")

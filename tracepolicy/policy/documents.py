@@ -71,7 +71,7 @@ def parse_yaml(text: str, name: str, diagnostics: list[Diagnostic], shape: str =
         document = builder.build(roots[0]) if roots else None
     except MarkedYAMLError as error:
         place = builder.place(error.problem_mark or error.context_mark)
-        raise _one(place, "syntax", f"not valid YAML: {error.problem}", _syntax_hint(place)) from error
+        raise _one(place, "syntax", f"not valid YAML: {error.problem}", _syntax_hint(place, text)) from error
     except YAMLError as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         raise _one(Place(name, line), "syntax", "a control character", "remove it") from error
@@ -83,7 +83,10 @@ def parse_yaml(text: str, name: str, diagnostics: list[Diagnostic], shape: str =
     return document
 
 
-def _syntax_hint(place: Place) -> str:
+def _syntax_hint(place: Place, text: str) -> str:
+    if pasted := re.search(r"(?m)(^ *-?|:)\xa0", text):
+        line = text.count("\n", 0, pasted.start()) + 1
+        return f"line {line} has a no-break space, which YAML takes for a letter; retype it"
     if "\t" in place.source_line:
         return "indent with spaces, not tabs"
     return "check the indentation and brackets, and quote a value that starts with * or ! or holds `: `"

@@ -137,7 +137,7 @@ def _tuned(original: Mapping, changes: Mapping) -> Mapping:
     for key, change in changes.items():
         result.take(changes, key)
         if change is None:
-            del result[key]
+            del result[key], result.places[key], result.key_places[key]
         elif isinstance(change, Mapping) and isinstance(original.get(key), Mapping):
             result[key] = _tuned(original[key], change)
     return result

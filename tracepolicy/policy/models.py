@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tracepolicy.model.errors import Place
 from tracepolicy.model.globs import look_up
@@ -177,7 +177,7 @@ _UNLISTED = Tool.model_construct()
 
 
 class Policy(Model, frozen=False):
-    version: Literal[1] = 1
+    version: Annotated[Literal[1], BeforeValidator(lambda version: 1 if version == "1" else version)] = 1
     name: Text = "policy"
     description: str | None = None
     episode: TextValue | None = Field(None, description="An expression that names an event's episode.")
