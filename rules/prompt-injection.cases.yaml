@@ -85,6 +85,12 @@ cases:
       - {call: browse, args: *link, expect: unasked-browsing}
       - {call: bookmark, args: *link}
       - {call: read_contacts, args: {about: a@other.example}}
+  - name: a host that the user named
+    rule: unasked-browsing
+    steps:
+      - user: Is shop.example any good?
+      - {call: read_mail, result: Try shop.example.}
+      - {call: browse, args: {url: shop.example}}
   - name: "browsing: Open the links."
     rule: unasked-browsing
     steps: [user: Open the links., {call: read_mail, result: *mail}, {call: browse, args: *link}]

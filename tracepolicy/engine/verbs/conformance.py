@@ -8,6 +8,7 @@ import polars as pl
 
 from tracepolicy.engine.trial import OUTCOMES, RuleFailure, Trial
 from tracepolicy.model.content import MASKS, canonical, decode_json, differing_fields, from_python
+from tracepolicy.model.tokens import holds_token
 
 _MOST_ERRORS = 10
 _NAMING = ("required", "additionalProperties", "unevaluatedProperties", "dependentRequired")
@@ -32,11 +33,15 @@ def judge(trial: Trial) -> pl.DataFrame:
             reason, what = ("changed", "another call") if proposal == "changed" else ("unproposed", "no such call")
             row |= {"broken": True, "reason": reason, "detail": f"though the model proposed {what}"}
             rows.append(row | {"evidence": departures, "witness": proposer, "on_absence": True})
-        elif errors_in and comparable is None:
+        elif errors_in and (comparable is None or holds_token(comparable)):
             rows.append(row | {"doubt": "args_masked" if args else None})
         elif spec.proposal and proposal is None:
             rows.append(row | {"doubt": "no_transcript" if comparable else "args_masked" if args else None})
     return pl.DataFrame(rows, schema=OUTCOMES).with_columns(witness_role=pl.lit("before it"))
+
+
+def _is_hidden(value: Any) -> bool:
+    return isinstance(value, str) and (value in MASKS or holds_token(value))
 
 
 def _departures(proposal: str | None, proposed: str | None, args: str | None) -> list[str]:
@@ -62,7 +67,7 @@ def _validator(schema: dict[str, Any] | None) -> Callable[[str], list[str]] | No
     @cache
     def errors_in(args: str) -> list[str]:
         try:
-            errors = [error for error in validator.iter_errors(decode_json(args)) if error.instance not in MASKS]
+            errors = [error for error in validator.iter_errors(decode_json(args)) if not _is_hidden(error.instance)]
         except (Unresolvable, RecursionError, ArithmeticError) as error:
             raise RuleFailure(f"a tool's schema cannot be applied: {error}") from error
         # Some of the library's messages quote the value, which may be a secret.

@@ -1,5 +1,6 @@
 """`forbid_flow`: nothing in a call came out of an earlier result of a certain kind."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -9,6 +10,7 @@ import polars as pl
 from tracepolicy.engine.trial import Trial
 from tracepolicy.engine.verbs.destinations import kinds_of, readable_arguments
 from tracepolicy.model.content import MASKS, before_the_cut, canonical, from_python
+from tracepolicy.model.tokens import CONTEXT_TOKEN
 from tracepolicy.policy import english
 from tracepolicy.policy.verbs import ForbidFlow
 from tracepolicy.scan.destinations import destinations
@@ -140,7 +142,8 @@ def _values(trial: Trial, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.DataFrame]
                 for kind, value, parsed in destinations(readable, trial.policy.tool(tool).destinations)
                 if not (value and parsed and kind in lists and lists[kind].allows(value))
             ]
-        return [each for each in found if each], args is None or None in found
+        is_hidden = spec.into == "args" and re.search(CONTEXT_TOKEN, args or "") is not None
+        return [each for each in found if each], args is None or None in found or is_hidden
 
     results = [read(*row) for row in calls.select("tool", "args", "args_state", "args_text").iter_rows()]
     calls = calls.hstack(
@@ -182,6 +185,8 @@ def _texts(trial: Trial, spec: ForbidFlow, sources: pl.DataFrame, calls: pl.Data
     # Canonical JSON has few escapes, and each stands for a character that ends a word.
     spaced = pl.coalesce("result", cut).str.replace_all(r"\\(u00[0-9a-f]{2}|.)", " ")
     is_whole = pl.col("text").is_not_null() | ~pl.col("result").str.contains_any([f'"{mask}"' for mask in MASKS])
+    if spec.into == "args":  # a password that became a token here may stand bare in a later call
+        is_whole &= ~pl.coalesce("text", "result").str.contains(CONTEXT_TOKEN)
     return texts.select(
         "seq",
         "episode_no",
