@@ -46,8 +46,43 @@ def plain_attributes(span):
     return {entry["key"]: next(iter(entry["value"].values())) for entry in span["attributes"]}
 
 
+def times(span):
+    return int(span["startTimeUnixNano"]), int(span["endTimeUnixNano"])
+
+
+def jaeger(span):
+    start, end = times(span)
+    failure = {"error": True, "otel.status_description": span["status"]["message"]} if "status" in span else {}
+    link = {"refType": "FOLLOWS_FROM", "traceID": span["traceId"], "spanID": "ab"}
+    parent = [link | {"refType": "CHILD_OF", "spanID": span["parentSpanId"]}] if span["parentSpanId"] else []
+    return {
+        "traceID": span["traceId"],
+        "spanID": span["spanId"].lstrip("0"),
+        "operationName": span["name"],
+        "references": [link, *parent],
+        "startTime": start // 1000,
+        "duration": (end - start) // 1000,
+        "tags": [{"key": key, "value": value} for key, value in (plain_attributes(span) | failure).items()],
+        "processID": "p1",
+    }
+
+
+def flat(span, spell_id=str, spell_time=int):
+    return {
+        "trace_id": spell_id(span["traceId"]),
+        "span_id": spell_id(span["spanId"]),
+        "parent_span_id": spell_id(span["parentSpanId"]) if span["parentSpanId"] else None,
+        "name": span["name"],
+        "start_time": spell_time(times(span)[0]),
+        "end_time": spell_time(times(span)[1]),
+        "attributes": plain_attributes(span),
+        "status": {"code": "ERROR", "description": span["status"]["message"]} if "status" in span else {"code": "OK"},
+        "resource": {"attributes": {"service.name": "agent"}},
+    }
+
+
 def zipkin(span, service="agent"):
-    start, end = (int(span[f"{edge}TimeUnixNano"]) // 1000 for edge in ("start", "end"))
+    start, end = (time // 1000 for time in times(span))
     failure = {"error": span["status"]["message"]} if "status" in span else {}
     return {
         "traceId": span["traceId"],

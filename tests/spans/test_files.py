@@ -115,6 +115,7 @@ DAMAGED = {
     "a last line cut off": (TEXT[:-40], "ab", "traces:3: the JSON is cut off before its end"),
     "a line cut in the middle": (f"{LINES[0]}\n{LINES[1][:70]}\n{LINES[2]}", "ac", "traces:2: "),
     "a file that begins inside a record": (TEXT[60:], "bc", "traces:1: "),
+    "an array never closed": (json.dumps(REQUESTS, indent=2)[:-90], "ab", "traces:1: the JSON is cut off"),
     "garbage": (f"{LINES[0]}\nlorem ipsum\n{LINES[1]}", "ab", "traces:2: text that is not JSON"),
     "a last comma": (f"{LINES[0]}\n{LINES[1][:-1]},}}", "a", "a comma before a closing bracket"),
     "Windows-1252": (TEXT.replace(" 🦊", "").encode("cp1252"), "abc", "save the file as UTF-8"),
@@ -170,6 +171,13 @@ def test_limits_on_size_and_packing_are_refused_by_name(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "LARGEST_RECORD", 2000)
     assert "more than 1 GiB" in read(tmp_path, '{"a": "' + "x" * 5000 + '"}').problems[0].cause
     assert "more than 1 GiB" in read(tmp_path, framed(zstandard.compress(b"\0" * 5000))).problems[0].cause
+
+
+def test_a_long_log_with_a_record_on_each_line_is_not_one_record(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_pieces, "LARGEST_RECORD", 5000)
+    monkeypatch.setattr(json_pieces, "_LONG_TEXT", 1000)
+    spans = read(tmp_path, SAVED["a log prefix"] * 10)
+    assert (tools(spans), spans.problems) == ("abc" * 10, [])
 
 
 def test_a_flood_of_faults_is_summed_up(tmp_path):

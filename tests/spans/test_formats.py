@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProces
 from opentelemetry.trace import StatusCode
 
 from tests.captured import NO_RULES, actions, built, record_lists, requests_of, values_of
-from tests.encodings import message, plain_attributes, with_base64_ids, with_ids, zipkin
+from tests.encodings import flat, jaeger, message, times, with_base64_ids, with_ids, zipkin
 from tests.support import SHARED, call, events_of, needs_shared, request, span, span_rows
 from tracepolicy.events import Needs, build_events
 from tracepolicy.spans import read_spans
@@ -48,45 +48,10 @@ def saved(folder, *documents):
     return folder / "traces"
 
 
-def times(each):
-    return int(each["startTimeUnixNano"]), int(each["endTimeUnixNano"])
-
-
 def iso(nanoseconds):
     return (
         datetime.fromtimestamp(nanoseconds // 10**9, UTC).strftime("%Y-%m-%dT%H:%M:%S") + f".{nanoseconds % 10**9:09}Z"
     )
-
-
-def jaeger(each):
-    start, end = times(each)
-    failure = {"error": True, "otel.status_description": each["status"]["message"]} if "status" in each else {}
-    link = {"refType": "FOLLOWS_FROM", "traceID": each["traceId"], "spanID": "ab"}
-    parent = [link | {"refType": "CHILD_OF", "spanID": each["parentSpanId"]}] if each["parentSpanId"] else []
-    return {
-        "traceID": each["traceId"],
-        "spanID": each["spanId"].lstrip("0"),
-        "operationName": each["name"],
-        "references": [link, *parent],
-        "startTime": start // 1000,
-        "duration": (end - start) // 1000,
-        "tags": [{"key": key, "value": value} for key, value in (plain_attributes(each) | failure).items()],
-        "processID": "p1",
-    }
-
-
-def flat(each, spell_id=str, spell_time=int):
-    return {
-        "trace_id": spell_id(each["traceId"]),
-        "span_id": spell_id(each["spanId"]),
-        "parent_span_id": spell_id(each["parentSpanId"]) if each["parentSpanId"] else None,
-        "name": each["name"],
-        "start_time": spell_time(times(each)[0]),
-        "end_time": spell_time(times(each)[1]),
-        "attributes": plain_attributes(each),
-        "status": {"code": "ERROR", "description": each["status"]["message"]} if "status" in each else {"code": "OK"},
-        "resource": {"attributes": {"service.name": "agent"}},
-    }
 
 
 def langfuse(each, moved=("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"), kind="SPAN", scope=""):

@@ -3,12 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Any
 
 from tracepolicy.spans.documents import NotTraces, to_request
 from tracepolicy.spans.formats.otlp_json import decode_request
 from tracepolicy.spans.pieces import LARGEST_RECORD, Damage, Foreign, JsonPiece, LogLine, Piece
 
+_LONG_TEXT = 1 << 20  # bytes of lines that stand alone, after which they need not wait for more
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN = re.compile(r"[\s,\ufeff\x1a\x1e]*")
 _OPENS = re.compile(r'\{\s*["}]|\[\s*[\[\]{]')
@@ -24,18 +26,23 @@ _LONE_SURROGATE = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-
 def json_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
     held: list[bytes] = []  # lines that are not one OTLP request each
     held_from = held_size = 0
+    is_indented = awaits_value = False  # whether a held line opens a bracket, and whether the last needs a next
     for number, line in enumerate(iter(lambda: stream.readline(LARGEST_RECORD), b""), 1):
-        whole = _whole_request(line, f"{name}:{number}") if line.startswith(b"{") else None
+        is_document = line.startswith(b"{")
+        whole = _whole_request(line, f"{name}:{number}") if is_document else None
         # Inside an unindented array, a line that starts with a brace is no new document.
-        if held and (whole or line.startswith(b"{")) and not held[-1].rstrip().endswith((b"[", b",", b":")):
+        if held and not awaits_value and (is_document or (held_size > _LONG_TEXT and not is_indented)):
             yield from document_pieces(b"".join(held), name, held_from)
-            held, held_size = [], 0
+            held, held_size, is_indented = [], 0, False
         if whole and not held:
             yield whole
             continue
         held_from = held_from if held else number
         held.append(line)
         held_size += len(line)
+        last = line[-64:].rstrip()[-1:]
+        is_indented |= last in (b"{", b"[")
+        awaits_value = last in (b"[", b",", b":")
         if held_size >= LARGEST_RECORD:
             yield Damage(f"{name}:{held_from}", "a JSON document of more than 1 GiB; the rest of the file was not read")
             return
@@ -63,7 +70,8 @@ def document_pieces(data: bytes, name: str, line: int) -> Iterator[Piece]:
         at = line + data.count(b"\n", 0, error.start)
         yield fault(f"{name}:{at}", "bytes that are not UTF-8, read as U+FFFD; save the file as UTF-8")
     # JavaScript cuts strings between the halves of a character, and Arrow cannot hold a half.
-    text = _LONE_SURROGATE.sub(lambda found: found[1] or "\\ufffd", text)
+    if "\\ud" in text or "\\uD" in text:
+        text = _LONE_SURROGATE.sub(lambda found: found[1] or "\\ufffd", text)
     position = counted_to = 0
     while (position := _skip(text, position)) < len(text):
         line += text.count("\n", counted_to, position)
@@ -75,12 +83,25 @@ def document_pieces(data: bytes, name: str, line: int) -> Iterator[Piece]:
         try:
             document, end = _DECODER.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
-            resume = _NEXT_DOCUMENT.search(text, position + 1)
+            items, end = _whole_items(text, position)
+            if items:
+                yield from _pieces(items, end - position, place)
+            resume = _NEXT_DOCUMENT.search(text, end)
             end = resume.start() if resume else len(text)
             yield Damage(place, _why(error, text, position, line))
         else:
             yield from _pieces(document, end - position, place)
         position = end
+
+
+def _whole_items(text: str, start: int) -> tuple[list[Any], int]:
+    """The items of a damaged array that come before the damage, and where they end. Some tools append to one."""
+    items, end = [], start + 1
+    with suppress(ValueError, RecursionError):
+        while text[start] == "[":
+            item, end = _DECODER.raw_decode(text, _skip(text, end))
+            items.append(item)
+    return items, end
 
 
 def _skip(text: str, position: int) -> int:

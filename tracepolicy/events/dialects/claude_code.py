@@ -153,7 +153,8 @@ CLAUDE_CODE = Dialect(
     & NAME.str.starts_with("claude_code."),
     base=GENAI,
     capture="export logs, and set OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOG_USER_PROMPTS=1; "
-    "results need traces too, with OTEL_LOG_TOOL_CONTENT=1",
+    "results need traces too, with OTEL_LOG_TOOL_CONTENT=1; "
+    "a model's input and output are not read, so disable rules that need those",
     read_session=_read_session,
     fields={
         "kind": (given(NAME.is_in(_NAMES), "report"), given(attribute("event.name").is_in(_NAMES), "report")),

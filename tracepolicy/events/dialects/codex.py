@@ -126,7 +126,8 @@ CODEX = Dialect(
     | has("codex.tool.phase", _USAGE)
     | (has("session.id") & NAME.str.starts_with("code_mode.")),
     base=GENAI,
-    capture="export logs, and set `log_user_prompt = true` under `[otel]`; its spans hold no arguments",
+    capture="export logs, and set `log_user_prompt = true` under `[otel]`; "
+    "it never records a model's input or output, so disable rules that read those",
     read_session=_read_session,
     fields={
         "kind": (

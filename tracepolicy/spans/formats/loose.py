@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+import string
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -23,7 +25,10 @@ _STATUSES = {"ok": 1, "error": 2}
 
 
 def first(record: Mapping[str, Any], *keys: str) -> Any:
-    return next((record[key] for key in keys if record.get(key) is not None), None)
+    for key in keys:
+        if (found := record.get(key)) is not None:
+            return found
+    return None
 
 
 def hex_id(spelled: Any, digits: int) -> str:
@@ -36,7 +41,7 @@ def hex_id(spelled: Any, digits: int) -> str:
     text = text.removeprefix("0x")
     if digits == 32 and _UUID.fullmatch(text):
         text = text.replace("-", "")
-    if re.fullmatch("[0-9a-fA-F]*", text):
+    if not text.strip(string.hexdigits):
         return text and text.rjust(digits, "0")
     return text if _BASE64_IDS[digits].fullmatch(text) else derived_id(text, digits)
 
@@ -79,10 +84,15 @@ def from_microseconds(spelled: Any) -> int:
         raise ValueError(f"`{str(spelled)[:40]}` is not a number of microseconds") from None
 
 
+@lru_cache(maxsize=256)
+def _word(spelled: str) -> str:
+    return re.split("[._]", spelled)[-1].lower()
+
+
 def _code(spelled: Any, names: Mapping[str, int]) -> int:
     if isinstance(spelled, int) or str(spelled).isdecimal():
         return int(spelled)
-    return names.get(re.split("[._]", str(spelled))[-1].lower(), 0)
+    return names.get(_word(str(spelled)), 0)
 
 
 def kind_code(spelled: Any) -> int:
@@ -96,6 +106,8 @@ def status_code(spelled: Any) -> int:
 
 def value(plain: Any) -> otlp.Value:
     match plain:
+        case str():
+            return otlp.Value(string_value=plain)
         case None:
             return otlp.Value()
         case bool():
