@@ -39,11 +39,11 @@ def timed(work, clock=time.process_time):
 def measure_formats(traces, folder):
     judging, audit = timed(lambda: audit_traces(Traces([traces]), parse_policy(POLICY)))
     print(f"reading and judging: {judging:.2f} CPU-seconds for {len(audit.findings):,} findings")
-    for form, everything in [*((form, False) for form in WRITERS), ("html", True)]:
-        seconds, pieces = timed(lambda form=form, all=everything: list(WRITERS[form](audit, Extras(everything=all))))
+    for form, write in WRITERS.items():
+        seconds, pieces = timed(lambda write=write: list(write(audit, Extras())))
         data = b"".join(piece if isinstance(piece, bytes) else piece.encode() for piece in pieces)
         (folder / f"report.{form}").write_bytes(data)
-        print(f"{form + ' --all' * everything:12}{seconds / judging:6.2f} times that{len(data) / 1e6:8.1f} MB")
+        print(f"{form:12}{seconds / judging:6.2f} times that{len(data) / 1e6:8.1f} MB")
 
 
 def processor_time(browser):

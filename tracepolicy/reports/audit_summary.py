@@ -126,7 +126,9 @@ def evidence_of(finding: dict[str, Any]) -> list[str]:
 
 
 def ids_of(finding: dict[str, Any]) -> str:
-    return f"finding {finding['id']}  trace {finding['trace_id']}  span {finding['span_id']}"
+    """An event that was read from a log record may have no trace."""
+    ids = {"finding": finding["id"], "trace": finding["trace_id"], "span": finding["span_id"]}
+    return "  ".join(f"{name} {value}" for name, value in ids.items() if value)
 
 
 def tallies(findings: pl.DataFrame) -> dict[str, Tally]:

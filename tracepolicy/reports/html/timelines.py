@@ -1,5 +1,6 @@
 """Episodes as the page's script shows them: masked events, and where in them each finding lies."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
@@ -28,15 +29,17 @@ _IDENTITY = ("trace_id", "span_id", "start_ns", "kind", "tool", "call_id")
 
 Row = dict[str, Any]
 Fields = list[tuple[str, str]]
+Citation = tuple[str | None, str | None]  # a span's id, and the description of an event on it
 
 
 def timelines(events: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> Iterator[Row]:
     """One for each episode in `events`, which need not be masked."""
     own = findings.join(events.select("episode").unique(), on="episode", how="semi")
+    own = own.with_columns(start_ns=pl.col("time").dt.epoch("ns")).select(
+        "id", "rule", "episode", "evidence", *_IDENTITY
+    )
     by_episode: dict[str, list[Row]] = defaultdict(list)
-    for finding in own.select(
-        "id", "rule", "episode", "evidence", *set(_IDENTITY) - {"start_ns"}, start_ns=pl.col("time").dt.epoch("ns")
-    ).iter_rows(named=True):
+    for finding in own.iter_rows(named=True):
         by_episode[finding["episode"]].append(finding)
     tested = {rule.id: _tested_fields(rule) for rule in policy.rules}
     for episode, group in groupby(_readable(events, policy).iter_rows(named=True), key=itemgetter("episode")):
@@ -113,23 +116,31 @@ def _marks(rows: list[Row], findings: list[Row], tested: dict[str, list[str]]) -
     places = {identity(row): at for at, row in enumerate(rows)}
     # One span may hold several decisions, and a denial is the one that has findings.
     places |= {identity(row): at for at, row in enumerate(rows) if row["decision"] == "denied"}
-    on_span: dict[tuple[str, str], list[int]] = defaultdict(list)
+    cited: dict[Citation, list[int]] = defaultdict(list)
     for at, row in enumerate(rows):
-        on_span[row["trace_id"], row["span_id"]].append(at)
+        for description in (row["description"], None):
+            cited[row["span_id"], description].append(at)
     for finding in findings:
-        if (place := places.get(identity(finding))) is None:
-            continue
-        notes = [item["text"] for item in finding["evidence"] if not item["span_id"]]
-        mark: Row = {"event": place, "fields": _at_fault(rows[place]["args"], notes, tested.get(finding["rule"], []))}
-        for item in finding["evidence"]:
-            if others := [at for at in on_span.get((item["trace_id"], item["span_id"]), ()) if at != place]:
-                mark["witness"] = next(
-                    (at for at in others if item["text"].endswith(rows[at]["description"])), others[0]
-                )
-                mark["role"] = item["text"].partition(": ")[0]
-        if "witness" in mark:  # a field that was approved and then left out is at fault too
-            mark["fields"] = list(dict.fromkeys(mark["fields"] + _at_fault(rows[mark["witness"]]["args"], notes, [])))
-        yield finding["id"], mark
+        if (place := places.get(identity(finding))) is not None:
+            notes = [item["text"] for item in finding["evidence"]]
+            mark: Row = {"event": place, **_witness(finding["evidence"], place, cited)}
+            fields = _at_fault(rows[place]["args"], notes, tested.get(finding["rule"], []))
+            if "witness" in mark:  # a field that was approved and then left out is at fault too
+                fields += _at_fault(rows[mark["witness"]]["args"], notes, [])
+            yield finding["id"], mark | {"fields": list(dict.fromkeys(fields))}
+
+
+def _witness(evidence: list[Row], place: int, cited: dict[Citation, list[int]]) -> Row:
+    """The other event that decided a finding. Its evidence describes it, and names its span unless it has none."""
+    for item in evidence:
+        role, _, description = item["text"].partition(": ")
+        span = item["span_id"]
+        # Evidence that must not show content describes the event differently, so then the span alone must do.
+        if candidates := cited.get((span, description)) or (span and cited.get((span, None))):
+            nearest = candidates[max(bisect_left(candidates, place) - 1, 0)]
+            if nearest != place:
+                return {"witness": nearest, "role": role}
+    return {}
 
 
 def _tested_fields(rule: Rule) -> list[str]:

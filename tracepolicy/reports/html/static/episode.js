@@ -82,7 +82,7 @@ function why(finding, rule, isCompared) {
     rule.description && el("p", rule.description),
     el("p.faint", rule.demand ?? "It is no longer in the policy."),
     evidence.length > 0 && [el("h3", "Evidence"), el("ul.items.code", evidence.map((text) => el("li", text)))],
-    identifiers(`finding ${finding.id}`, `trace ${finding.trace_id}`, `span ${finding.span_id}`));
+    identifiers(`finding ${finding.id}`, finding.trace_id && `trace ${finding.trace_id}`, finding.span_id && `span ${finding.span_id}`));
 }
 
 function findingCard(report, finding, timeline) {

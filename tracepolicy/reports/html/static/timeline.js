@@ -45,7 +45,7 @@ function eventTitle(event) {
 function eventBody(event, marked) {
   const passage = (name, text) => text && [el("h3", name), el("pre", { tabindex: "0" }, text)];
   const tokens = event.input_tokens != null && `${number(event.input_tokens)} tokens in, ${number(event.output_tokens ?? 0)} out`;
-  const facts = [stamp(event.time), event.lasted > 0 && duration(event.lasted), tokens, event.call_id && `call ${event.call_id}`, `span ${event.span_id}`];
+  const facts = [stamp(event.time), event.lasted > 0 && duration(event.lasted), tokens, event.call_id && `call ${event.call_id}`, event.span_id && `span ${event.span_id}`];
   return el("div.body",
     ["call", "approval"].includes(event.kind) && argumentsTable(event, marked),
     passage("Message", event.text), passage("Error", event.error), passage("Result", event.result),

@@ -1,0 +1,75 @@
+"""What a page marks in an episode, read from the data that it carries."""
+
+import base64
+import gzip
+import json
+import re
+
+import pytest
+
+from tests.reports.samples import audit
+from tests.support import CAPTURES, call, cli, decision, model
+
+
+def carried(text):
+    packed = dict(re.findall(r'<script type="application/gzip" id="(.*?)">(.*?)<', text))
+    data = {name: json.loads(gzip.decompress(base64.b64decode(each))) for name, each in packed.items()}
+    return data.pop("report")["findings"], [timeline for bundle in data.values() for timeline in bundle]
+
+
+ARGS = {"to": ["a@example.com", "B@Other.invalid"], "pay": {"amount": 9, "unit": "EUR"}, "note": "x"}
+
+
+@pytest.mark.parametrize(
+    ("verb", "before", "fields", "witness"),
+    [
+        ("forbid: args.pay.amount > 1", [], ["pay.amount"], None),
+        ("allow_destinations: {emails: ['*@example.com']}", [], ["to"], None),
+        ("require_approval: {}", [decision("send", ARGS | {"cap": 1, "note": "y"}, at=0)], ["note", "cap"], "approval"),
+        ("require_approval: {match: [note]}", [decision("send", {"note": "y"}, at=0)], ["note"], "approval"),
+        ("forbid_after: {event: message}", [model("Hello", at=0)], [], "message"),
+        (
+            "require_conformance: {proposal: true}",
+            [model(proposes=[("c", "send", ARGS | {"note": "y"})], at=0)],
+            ["note"],
+            "model",
+        ),
+    ],
+    ids=["condition", "destination", "left out", "match", "shared span", "proposal"],
+)
+def test_it_marks_the_fields_at_fault_and_the_event_that_decided(tmp_path, verb, before, fields, witness):
+    policy = f"rules:\n- id: r\n  {verb}"
+    _, (timeline,) = carried(
+        audit(tmp_path, policy, [*before, call("send", ARGS, id="c", at=9)], "--format", "html").stdout
+    )
+
+    (mark,) = timeline["marks"].values()
+    assert timeline["events"][mark["event"]]["kind"] == "call"
+    assert mark["fields"] == fields
+    assert ("witness" in mark and timeline["events"][mark["witness"]]["kind"]) == (witness or False)
+
+
+def test_a_field_at_fault_is_shown_however_many_there_are(tmp_path):
+    args = {f"a{number}": "x" * 3000 for number in range(150)} | {"z": "y" * 3000}
+    result = audit(tmp_path, "rules: [{id: r, forbid: args.z is not null}]", [call("t", args)], "--format", "html")
+    fields = dict(carried(result.stdout)[1][0]["events"][0]["fields"])
+    assert (fields["z"], fields["…"]) == (json.dumps(args["z"]), "50 more")
+    assert fields["a0"].endswith("x… (3,002 characters)")
+
+
+def test_every_finding_on_real_captures_has_its_place_also_through_partitions(tmp_path):
+    (tmp_path / "policy.yaml").write_text(
+        "rules: [{id: asked, require_approval: {}}, {id: again, when: {event: model}, forbid_after: {event: call}}]"
+    )
+    traces = [CAPTURES / "codex" / "session.logs.jsonl.zst", CAPTURES / "pydantic-ai"]
+    command = ("audit", "-p", tmp_path / "policy.yaml", *traces)
+    findings, timelines = carried(cli(*command, "--format", "html").stdout)
+
+    marked = {id: (each["events"], mark) for each in timelines for id, mark in each["marks"].items()}
+    assert None in findings["span_id"]  # some come from log records
+    for id, tool, rule in zip(findings["id"], findings["tool"], findings["rule"], strict=True):
+        events, mark = marked[id]
+        assert events[mark["event"]].get("tool") == tool
+        assert rule == "asked" or (events[mark["witness"]]["kind"], mark["witness"] < mark["event"]) == ("call", True)
+    assert "None" not in cli(*command).stdout
+    assert carried(cli(*command, "--format", "html", "--memory-limit", "100kB").stdout) == (findings, timelines)
