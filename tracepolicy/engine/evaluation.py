@@ -51,7 +51,7 @@ def judge(
         for rule in policy.rules if rules is None else rules:
             if not any(may_select(rule, *sort) for sort in present):
                 continue
-            trial = Trial(rule, policy, events, space)
+            trial = Trial(rule, policy, events, space, reported=reported)
             try:
                 if (found := JUDGES[rule.verb](trial)).is_empty():
                     continue

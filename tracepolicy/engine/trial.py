@@ -41,6 +41,7 @@ class Trial:
     events: Events
     space: Workspace
     query: Query = field(default_factory=Query)
+    reported: pl.Series | None = None  # marks the only events whose outcomes are wanted; a verb may skip the others
 
     def subjects(self) -> str:
         """A step with the events that the rule selects or may select."""
