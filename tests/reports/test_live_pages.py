@@ -155,6 +155,9 @@ def test_a_period_shows_what_happened_in_it_and_as_much_as_fits(sidecar, monkeyp
         return re.search(r"<strong>(.*?)</strong> <span>(.*?)<", sidecar.get(f"/ui/{query}", BEARER).body.decode())
 
     assert headline("?period=1h")[1] == "NOT VERIFIED"
+    assert headline("review?period=1h")[1] == "EMPTY"
+    assert sidecar.get("/ui/review.csv?period=1h", BEARER).body.startswith(b"item,is_violation,")
+    assert headline("triggers")[2] == "the policy has no triggers, so nothing can fire"
     assert headline("")[2].startswith("2 violations")  # nothing is recent, so it shows everything
     monkeypatch.setattr(pages, "_MOST_FINDINGS", 3)
     assert re.fullmatch(r"1 violation, .* \(since .*\)", headline("?period=all")[2])
@@ -192,6 +195,17 @@ def test_a_finding_that_has_not_settled_says_so(browser, tmp_path):
         served.judged()
         with visiting(browser, episode_url(served.url, "conv")) as page:
             expect(answer(page, "What to do")).to_contain_text("has not settled")
+
+
+def test_the_record_of_triggers_leads_with_what_was_not_delivered(tmp_path):
+    policy = POLICY + "triggers: [{id: page, when: {severity: critical}, do: [oncall]}]"
+    with serving(tmp_path, policy, targets={"oncall": {"file": {"path": str(tmp_path / "pages")}}}) as served:
+        assert b"no trigger has fired" in served.get("/ui/triggers").body
+        assert cli("targets", "pause", "oncall", "--data", served.data, "--reason", "a drill").exit_code == 0
+        served.send(*just_now([call("issue_refund", {"amount": 5})]))
+        wait_for(lambda: len(served.judged(states=["settled"])))
+        shown = served.get("/ui/triggers").body.decode()
+    assert re.search(r"(?s)UNDELIVERED.*1 delivery pending.*paused: a drill.*oncall: pending.*episode\?id=conv", shown)
 
 
 def test_hostile_text_stays_text_on_every_live_page(browser, tmp_path):

@@ -32,6 +32,7 @@ _STATUSES: dict[str, tuple[Tone, str]] = {
 }
 _UNDELIVERED: tuple[Status, ...] = ("failed", "pending")
 _STATES = {"firing": "fired", "updated": "gained findings", "late": "came too late to page"}
+_SHEET = ("item", LABEL, "note", "reason", "rule", "verdict", "severity", "message", "episode", "finding")
 _HOW_TO_LABEL = (
     f"To label the queue, download it and write yes, no or unsure under {LABEL}. "
     "Then run: tracepolicy review --policy POLICY --labels queue.csv DATA"
@@ -109,9 +110,10 @@ def _decision(entry: Entry) -> Item:
 
 def queue_sheet(audit: Audit) -> pl.DataFrame:
     """The store does not know workflows or task scores, so the draw is by service, and holds no disagreements."""
+    if audit.episodes.is_empty():
+        return pl.DataFrame(schema=dict.fromkeys(_SHEET, pl.String))
     drawn = draw_queue(items(audit.episodes.select("episode", workflow="service"), audit.findings), Quota())
-    answers = (pl.lit(None, pl.String).alias(name) for name in (LABEL, "note"))
-    return drawn.select("item", *answers, "reason", "rule", "verdict", "severity", "message", "episode", "finding")
+    return drawn.with_columns(pl.lit(None, pl.String).alias(name) for name in (LABEL, "note")).select(_SHEET)
 
 
 def queue_document(audit: Audit) -> Document:

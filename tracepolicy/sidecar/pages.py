@@ -31,8 +31,8 @@ _NAVIGATION = {"./": "Incidents", "triggers": "Triggers", "review": "Review"}
 _HOUR = 3600 * SECOND
 _PERIODS = {"1h": _HOUR, "24h": 24 * _HOUR, "7d": 7 * 24 * _HOUR, "all": None}
 _USUAL_PERIOD = "24h"
-# A page is made in the sidecar's own process, whose first job is to judge.
-_MOST_FINDINGS, _MOST_EPISODES = 100_000, 500_000
+# A page is made in the sidecar's own process, at several kilobytes a finding. A look must not get that killed.
+_MOST_FINDINGS, _MOST_EPISODES = 20_000, 200_000
 _LISTS_AT_ONCE, _EPISODES_AT_ONCE = 1, 2
 _NEXT_PAGE = re.compile(r"(episode|triggers|review|review\.csv)?(\?[!-~]*)?")
 _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
