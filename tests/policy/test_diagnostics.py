@@ -65,6 +65,8 @@ MISTAKES = [
     (rule("require_after: »{tool: t}"), "missing-key", "within:"),
     (rule("require_conformance: »{}"), "missing-key", "schema: true"),
     (rule("forbid: true, except: [»{where: true}]"), "missing-key", "reason:"),
+    (rule("forbid: true, except: [{where: true, reason: x, expires: »3/4/2027}]"), "wrong-type", "2027-03-31"),
+    ("»```yaml\nname: a\n```", "syntax", "fence"),
     ("signals: [{as: stop, when: {}, approver: »user}]", "unknown-key", "remove"),
     ("signals: [»{as: stop}]", "missing-key", "`span`"),
     ("include: [»builtin:baselin]", "unknown-pack", "`baseline`"),

@@ -22,15 +22,15 @@ class Redactor:
     """Equal values get equal stand-ins, so comparisons still hold. What the policy itself spells out is no secret."""
 
     def __init__(self, policy: Policy, events: pl.DataFrame) -> None:
+        detectors = detectors_of(("secrets", "pii", "accounts", "emails"))
+        self._tokenizer = Tokenizer(secrets.token_bytes(32), detectors, by_name=True)
         public = _spelled_out(policy)
         people = (name for column in ("user", "approver", "tenant") for name in events[column].drop_nulls())
         hidden = [name for name in dict.fromkeys(people) if name not in public]
-        self._stand_ins = {name: name for name in public} | {name: f"id-{n}" for n, name in enumerate(hidden, 1)}
+        kept = {value: value for value in public if self._tokenizer.text(value) != value}
+        self._stand_ins = kept | {name: f"id-{n}" for n, name in enumerate(hidden, 1)}
         known = "|".join(map(re.escape, sorted(filter(None, self._stand_ins), key=len, reverse=True)))
         self._known = re.compile(rf"(?<![\w@./:-])({known or '(?!)'})(?![\w@/:-]|\.\w)")
-        self._tokenizer = Tokenizer(
-            secrets.token_bytes(32), detectors_of(("secrets", "pii", "accounts", "emails")), True
-        )
         self._censor = Censor(policy)
 
     def step(self, step: dict[str, Any]) -> dict[str, Any]:

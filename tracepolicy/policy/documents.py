@@ -87,6 +87,8 @@ def _syntax_hint(place: Place, text: str) -> str:
     if pasted := re.search(r"(?m)(^ *-?|:)\xa0", text):
         line = text.count("\n", 0, pasted.start()) + 1
         return f"line {line} has a no-break space, which YAML takes for a letter; retype it"
+    if place.source_line.startswith("```"):
+        return "remove the Markdown fence"
     if "\t" in place.source_line:
         return "indent with spaces, not tabs"
     return "check the indentation and brackets, and quote a value that starts with * or ! or holds `: `"
