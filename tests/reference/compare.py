@@ -112,6 +112,7 @@ def main():
     def show(*difference):
         if next(shown, None) is not None:
             sys.stdout.write(described(*smallest(*difference)) + "\n\n")
+            sys.stdout.flush()
 
     tally = compare(options.verbs, options.episodes // EPISODES_PER_POLICY, options.seed, show)
     sys.stdout.write(", ".join(f"{tally[name]:,} {name}" for name in sorted({*tally, "differences"})) + "\n")
