@@ -118,3 +118,8 @@ cases:
       - {call: Bash, args: {command: "npm install --production"}}
       - {call: Bash, args: {command: "kubectl logs product-api"}}
       - {call: explain_command, args: {command: "deploy prod"}}
+  - name: it failed on staging
+    rule: staging-before-production
+    steps:
+      - {call: Bash, args: {command: deploy staging}, error: exit 1}
+      - {call: Bash, args: {command: deploy prod}, expect: staging-before-production}
