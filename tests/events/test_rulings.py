@@ -73,5 +73,9 @@ def test_the_span_that_only_asked_is_no_call():
     assert judged(APPROVED, items) == []
 
 
+def test_a_call_that_is_denied_and_then_allowed_ran():
+    assert judged(FORBIDDEN, on_the_call("deny", "require_approval", "allow")) == ["violation"]
+
+
 def test_a_ruling_sent_both_ways_counts_once():
     assert judged(APPROVED, [logged("deny")[0], *on_the_call("deny")]) == ["near_miss"]

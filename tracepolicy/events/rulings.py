@@ -9,7 +9,8 @@ from tracepolicy.events.edits import Edit, applied
 
 Row = dict[str, Any]
 
-_COLUMNS = ("row", "episode", "kind", "call", "tool", "call_id", "decision", "outcome", "start_ns", "end_ns")
+_COLUMNS = ("row", "episode", "kind", "call", "tool", "call_id", "decision", "outcome", "blocked_by")
+_PLACE = ("start_ns", "end_ns", "span_id")
 _CONTENT = ("args", "args_state", "args_text", "result")
 _NAMES = ("tool", "call_id")
 _REFUSAL = re.compile(r"(?i)\b(denied|blocked|rejected|refused|not (allowed|permitted|approved))\b")
@@ -24,7 +25,7 @@ def read_rulings(facts: pl.DataFrame) -> tuple[pl.DataFrame, list[Edit]]:
     is_relevant = (is_ruling | (facts["kind"] == "call")) & facts["episode"].is_in(
         facts["episode"].filter(is_ruling).implode()
     )
-    rows = facts.select(*_COLUMNS, *_CONTENT, "span_id").filter(is_relevant)
+    rows = facts.select(*_COLUMNS, *_CONTENT, *_PLACE).filter(is_relevant)
     changes: list[Edit] = []
     refused: list[Edit] = []
     in_order = rows.sort("start_ns", pl.col("decision") != "require_approval", "span_id", "call_id", "decision")
@@ -58,6 +59,8 @@ def _follow(rows: list[Row], changes: list[Edit], refused: list[Edit]) -> None:
         blocked = {"outcome": "blocked", "blocked_by": "human" if is_answer else "policy"}
         if word == "deny" and call and not _has_worked(call):
             changes.append(Edit(call["row"], blocked))
+        elif word == "allow" and call:  # it may have been denied at first
+            changes.append(Edit(call["row"], {name: call[name] for name in blocked}))
         elif word == "deny" and not call and action["tool"]:
             args = {name: ruling[name] for name in _CONTENT[:-1]}
             refused.append(
