@@ -19,8 +19,15 @@ def commands(group=main, above="tracepolicy"):
             yield from commands(command, f"{above} {name}")
 
 
-def test_the_readme_works_as_written(tmp_path):
-    assert walk(ROOT / "README.md", tmp_path)
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+def test_a_page_works_as_written(page, tmp_path):
+    assert walk(ROOT / page, tmp_path)
+
+
+def test_every_command_and_every_page_can_be_found():
+    overview, readme = (ROOT / "docs" / "commands.md").read_text(), (ROOT / "README.md").read_text()
+    assert [name for name in main.commands if f"`{name}`" not in overview] == []
+    assert [page for page in ROOT.glob("docs/**/*.md") if f"({page.relative_to(ROOT)}" not in readme] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
