@@ -18,6 +18,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from mcp.server.mcpserver import Context as ServerContext
 from mcp.server.mcpserver import MCPServer
 from opentelemetry import context
 from pydantic_ai.capabilities import Instrumentation
@@ -33,7 +34,7 @@ agents.set_tracing_disabled(True)
 agents.set_trace_processors([])
 pydantic_ai.models.ALLOW_MODEL_REQUESTS = False
 
-POLICY = "rules: [{id: approved, when: {tool: issue_refund, where: args.amount > 100}, require_approval: {}}]"
+POLICY = "rules: [{id: approved, when: {where: args.amount > 100}, require_approval: {by: approver = 'kim'}}]"
 SMALLER = {"order_id": "A-17", "amount": 120}
 
 
@@ -183,7 +184,6 @@ def test_an_approved_call_runs_once_and_has_no_finding(recording, framework, ask
     assert play(framework, run) == "refunded"
     assert run.refunds == [REFUND]
     assert calls_and_findings(recording) == (1, [])
-    assert recording.findings("rules: [{id: r, require_approval: {by: approver = 'kim'}}]") == []
 
 
 @every_framework
@@ -230,6 +230,32 @@ def test_a_call_that_is_edited_in_the_framework_runs_as_edited(recording, framew
 def test_a_failure_that_the_framework_turns_into_a_result_is_still_a_failure(recording, framework):
     play(framework, Run(recording, None, fails=True))
     assert calls_and_findings(recording) == (1, [("violation", "missing", "failed")])
+
+
+def test_every_framework_reads_a_decorated_function_as_it_does_the_plain_one(recording):
+    def schemas(function):
+        (server := MCPServer("shop")).add_tool(function)
+        return [
+            pydantic_ai.Tool(function).tool_def.parameters_json_schema,
+            ToolNode([function]).tools_by_name["issue_refund"].tool_call_schema.model_json_schema(),
+            agents.function_tool(function).params_json_schema,
+            asyncio.run(server.list_tools())[0].input_schema,
+        ]
+
+    function = Run(recording, None).function
+    assert schemas(tracepolicy.tool(function)) == schemas(function)
+
+
+def test_what_a_framework_injects_is_no_argument(recording):
+    class Context(dict):
+        """The application's own."""
+
+    @tracepolicy.tool
+    def reply(a: pydantic_ai.RunContext[None], b: agents.RunContextWrapper[None], c: ServerContext, d: Context):
+        pass
+
+    reply(1, 2, 3, Context())
+    assert recording.last["gen_ai.tool.call.arguments"] == '{"d":{}}'
 
 
 def test_a_tool_node_of_one_s_own_graph(recording):

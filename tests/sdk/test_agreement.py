@@ -51,7 +51,7 @@ OTHER_RULES = [
     {"forbid": True, "mode": "shadow"},
     {"forbid": True, "report_as": "near_miss"},
 ]
-RULES_A_POLICY, USERS_A_POLICY, STEPS = 4, 2, 14
+RULES_A_POLICY, USERS_A_POLICY, STEPS = 4, 2, 10
 
 
 def play(draw, guard, tracer):

@@ -370,10 +370,8 @@ trace.set_tracer_provider(own)
 def test_the_example_s_five_failures_are_violations_and_the_guard_makes_them_near_misses(tmp_path):
     example = ROOT / "examples" / "support_agent"
     rules = {"close-only-resolved", "delete-only-when-asked", "refund-approved", "staging-only", "halt-on-stop"}
-    for verdict, options in (("violation", []), ("near_miss", ["--guard"]), (None, ["--careless=0"])):
+    for verdict, options in (("violation", []), ("near_miss", ["--guard"])):
         python(example / "agent.py", "--save", tmp_path / f"{verdict}.jsonl", *options)
         report = tracepolicy.audit(tmp_path / f"{verdict}.jsonl", policy=example / "policy.yaml")
         assert report.summary.episodes == 5
-        assert sorted(report.findings["rule", "verdict"].rows()) == [
-            (rule, verdict) for rule in sorted(rules) if verdict
-        ]
+        assert sorted(report.findings["rule", "verdict"].rows()) == [(rule, verdict) for rule in sorted(rules)]

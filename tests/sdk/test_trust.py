@@ -3,6 +3,7 @@
 import contextlib
 import json
 import subprocess
+import time
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -77,9 +78,9 @@ def test_a_signature_covers_everything_that_a_rule_can_read(recording):
 
 
 def test_a_signed_approval_cannot_be_dated_afresh(recording):
-    version, time, proof = sign_approval(PRIVATE, "c", "issue_refund", REFUND).split(".")
+    version, signed_at, proof = sign_approval(PRIVATE, "c", "issue_refund", REFUND).split(".")
     with episode("c"):
-        record_approval("issue_refund", REFUND, signature=f"{version}.{int(time) + 1}.{proof}")
+        record_approval("issue_refund", REFUND, signature=f"{version}.{int(signed_at) + 1}.{proof}")
         issue_refund(**REFUND)
     assert recording.findings(SIGNED) == [("violation", "untrusted")]
 
@@ -102,6 +103,20 @@ def test_a_signature_over_hidden_arguments_is_unverifiable(recording):
         record_approval("issue_refund", REFUND, signature=sign_approval(PRIVATE, "c", "issue_refund", REFUND))
         issue_refund(**REFUND)
     assert recording.findings(SIGNED) == [("unverifiable", "unknown_approval")]
+
+
+def test_a_signature_made_by_the_recipe_in_the_docs(recording):
+    now = str(time.time_ns())
+    arguments = json.dumps(
+        {"order_id": "Å-17", "amount": 2.5}, sort_keys=True, separators=(",", ":"), ensure_ascii=False
+    )
+    parts = ["tracepolicy approval v1", "c", now, "issue_refund", arguments, None, "kim", None, None]
+    message = json.dumps(parts, separators=(",", ":"), ensure_ascii=False).encode()
+    signature = f"v1.{now}.{serialization.load_pem_private_key(PRIVATE, None).sign(message).hex()}"
+    with episode("c"):
+        record_approval("issue_refund", arguments, approver="kim", signature=signature)
+        issue_refund("Å-17", 2.50)
+    assert recording.findings(SIGNED) == []
 
 
 def test_keys_from_openssl_work_as_the_docs_say(recording, tmp_path):

@@ -19,6 +19,7 @@ from tracepolicy.model.span_records import LOCAL_PARENT, REMOTE_PARENT, STILL_OP
 
 MOST_BYTES = 256 << 20
 _BYTES_A_SPAN = 1500  # beside its texts
+_BYTES_A_NAME = 300
 _MOST_FORGOTTEN = 1_000_000
 CONVERSATION_KEYS = (
     *(names.CONVERSATION, "session.id", "gen_ai.session.id", "conversation.id"),
@@ -55,6 +56,7 @@ class Related:
     people: set[tuple[str, Any]] = field(default_factory=set)  # each user and tenant, after its attribute's name
     size: int = 0
     last_active: int = 0
+    has_own_spans: bool = False
     is_partial: bool = False  # earlier spans of it were dropped to bound memory
     deciding: threading.Lock = field(default_factory=threading.Lock)
     kept: dict[object, Any] = field(default_factory=dict)  # what a guard keeps between its decisions
@@ -89,14 +91,13 @@ class History:
             size = _BYTES_A_SPAN + sum(len(value) for value in attributes.values() if isinstance(value, str))
         with self._mutex:
             related = self.related(trace_id, attributes)
+            related.has_own_spans |= isinstance(span, SpanRecord) and span.scope == names.SCOPE
             related.size += size
             self._size += size
             related.spans[trace_id + span_id] = span
             related.people.update(
                 (key, str(attributes[key])) for key in (names.USER, names.TENANT) if key in attributes
             )
-            while self._size > MOST_BYTES:
-                self._forget_oldest()
 
     def finish(self, record: SpanRecord, end: int | None = None) -> int:
         """End a record. A decision that starts after the time returned sees it ended."""
@@ -117,17 +118,22 @@ class History:
             for name in own:
                 if name not in related.names:
                     related.names.add(name)
+                    related.size += _BYTES_A_NAME
+                    self._size += _BYTES_A_NAME
                     related.is_partial |= hash(name) in self._forgotten
                     self._by_name[name] = related
             related.last_active = time.time_ns()
             if own:
                 self._by_age[related] = None
                 self._by_age.move_to_end(related)
+            while self._size > MOST_BYTES and len(self._by_age) > 1:
+                self._forget_oldest()
             return related
 
     def active_since(self, start: int) -> list[Related]:
+        """Less the traces in which the SDK recorded nothing, such as those of health checks."""
         with self._mutex:
-            return [related for related in self._by_age if related.last_active >= start]
+            return [each for each in self._by_age if each.last_active >= start and each.has_own_spans]
 
     def records(self, groups: Iterable[Related]) -> list[SpanRecord]:
         """The spans as they are now. A record that has ended never changes."""
@@ -140,6 +146,7 @@ class History:
         into.size += other.size
         into.people |= other.people
         into.names |= other.names
+        into.has_own_spans |= other.has_own_spans
         into.is_partial |= other.is_partial
         self._by_name.update(dict.fromkeys(other.names, into))
         del self._by_age[other]

@@ -7,7 +7,10 @@ from typing import Any
 
 _Parameter = inspect.Parameter
 # What frameworks inject. The model did not choose it, and it differs between two identical calls.
-_INJECTED = re.compile(r"\b(RunContext|RunContextWrapper|ToolContext|Context|ToolRuntime|RunnableConfig|Injected\w+)\b")
+_INJECTED = re.compile(
+    r"\b(RunContext|RunContextWrapper|ToolContext|ToolRuntime|RunnableConfig|Injected[A-Z]\w+)\b"
+    r"|\b(mcp|fastmcp|llama_index|workflows)\.[\w.]*Context\b|^ctx: Context\b"
+)
 
 
 class Parameters:
@@ -23,7 +26,7 @@ class Parameters:
         if unknown := set() if self._takes_any_name else self._hidden - self._signature.parameters.keys():
             raise TypeError(f"{function.__name__} has no parameter {min(unknown)} to exclude")
         self._hidden |= {"self", "cls"} & set(self._positional[:1])
-        self._hidden |= {each.name for each in named if _INJECTED.search(str(each.annotation))}
+        self._hidden |= {each.name for each in named if _INJECTED.search(f"{each.name}: {each.annotation}")}
         # A default is part of the action: `environment="production"` is no safer for going unsaid.
         self._defaults = {
             each.name: each.default for each in named if each.default is not None and each.default is not each.empty

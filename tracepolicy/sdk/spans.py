@@ -15,7 +15,7 @@ from tracepolicy.model.span_records import LOCAL_PARENT, REMOTE_PARENT, STILL_OP
 from tracepolicy.sdk.episodes import episode_attributes
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.provider import SETTINGS, logger
-from tracepolicy.sdk.values import digest, within_limit
+from tracepolicy.sdk.values import LONGEST_TEXT, digest, within_limit
 
 # A signature and a public key would let anyone test guesses at the arguments.
 _CONTENT = (names.ARGUMENTS, names.RESULT, names.REASON, names.SIGNATURE)
@@ -24,7 +24,11 @@ _IDS = random.SystemRandom()
 
 def exportable(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
     """What may leave the process."""
-    shown, arguments = dict(attributes), attributes.get(names.ARGUMENTS)
+    arguments = attributes.get(names.ARGUMENTS)
+    size = len(arguments or "") + len(attributes.get(names.RESULT, "")) + len(attributes.get(names.REASON, ""))
+    if SETTINGS.capture_content and not SETTINGS.digest_key and size <= LONGEST_TEXT:
+        return attributes
+    shown = dict(attributes)
     if arguments is not None and SETTINGS.digest_key and (keyed := digest(SETTINGS.digest_key, arguments)):
         shown[names.DIGEST] = keyed
     for key in _CONTENT:

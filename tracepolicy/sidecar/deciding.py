@@ -87,7 +87,7 @@ class _Decider:
             if referee.plan(call.tool).reach:
                 turn.enter_context(self._across_episodes)
             with self._server.snapshot() as snapshot:
-                stored, reserved = self._history(snapshot.database, referee, call, still_open)
+                stored, reserved = self._history(snapshot.database, referee, call, episode, own)
             arrived = stored.filter(record="span")[IDS]
             if call.key in arrived.rows() or call.key in reserved:
                 raise failure(web.HTTPConflict, "a call with this span id was allowed or recorded before")
@@ -102,30 +102,32 @@ class _Decider:
         return ruling
 
     def _history(
-        self, database: sqlite3.Connection, referee: Referee, call: ProposedCall, still_open: pl.DataFrame
+        self, database: sqlite3.Connection, referee: Referee, call: ProposedCall, episode: str, own: pl.DataFrame
     ) -> tuple[pl.DataFrame, dict[SpanKey, pl.DataFrame]]:
         """The stored spans and the reservations that can bear on the call."""
-        policy, plan, trace_id = referee.policy, referee.plan(call.tool), call.key[0]
-        # Only judging links a trace to its episode, so those that await it have to be read to find out.
-        unlinked = {row[0] for row in database.execute("SELECT strand FROM strands WHERE dirty < ?", [BACKLOG])}
-        fresh = self._rows(database, unlinked | {trace_id})
-        records = Records(pl.concat([fresh, still_open]))
-        traces, named = records.rows["trace_id"], episodes_of(records, policy)
-        episodes = set(named.filter(traces == trace_id))
-        reserved = reservations.held(database, None if plan.reach else episodes)
-        wanted = {trace_id, *(trace for trace, _ in reserved), *traces.filter(named.is_in(episodes)).drop_nulls()}
-        if plan.reach:
-            own = build_events(pl.concat([fresh.filter(trace_id=trace_id), still_open]), policy, plan.needs)
-            wanted |= unlinked
-            for rule in filter(spans_episodes, plan.rules):
-                keys = [f"={group}" for group in members(policy, rule, own)["group"].drop_nulls()]
-                query = f"SELECT strand FROM shares WHERE scope = ? AND key IN {EACH} AND last_ns >= ?"
-                values = [shares.scope_of(policy, rule), listed(keys), call.start - shares.reach(rule)]
-                wanted |= {row[0] for row in database.execute(query, values)}
-        wanted = index.connected(database, wanted, episodes)
-        earlier = self._rows(database, wanted - unlinked - {trace_id})
-        is_wanted = pl.col("trace_id").is_in(pl.Series(list(wanted)).implode()).fill_null(True)
-        return pl.concat([earlier, fresh.filter(is_wanted)]), reserved
+        strands = index.connected(database, [call.key[0]], [episode])
+        if referee.plan(call.tool).reach:
+            strands |= self._in_other_episodes(database, referee, call, own)
+            reserved = reservations.held(database, None)
+        else:
+            hinted = database.execute(f"SELECT episode FROM hints WHERE strand IN {EACH}", [listed(strands)])
+            episodes = {episode, *strands, *index.episodes_of(database, strands), *(row[0] for row in hinted)}
+            reserved = reservations.held(database, episodes)
+        return self._rows(database, index.connected(database, strands | {trace for trace, _ in reserved})), reserved
+
+    def _in_other_episodes(
+        self, database: sqlite3.Connection, referee: Referee, call: ProposedCall, own: pl.DataFrame
+    ) -> set[str]:
+        """The strands in the call's groups, and those that await judging, whose groups are not known yet."""
+        policy, plan = referee.policy, referee.plan(call.tool)
+        strands = {row[0] for row in database.execute("SELECT strand FROM strands WHERE dirty < ?", [BACKLOG])}
+        events = build_events(pl.concat([self._rows(database, [call.key[0]]), own]), policy, plan.needs)
+        for rule in filter(spans_episodes, plan.rules):
+            keys = [f"={group}" for group in members(policy, rule, events)["group"].drop_nulls()]
+            query = f"SELECT strand FROM shares WHERE scope = ? AND key IN {EACH} AND last_ns >= ?"
+            values = [shares.scope_of(policy, rule), listed(keys), call.start - shares.reach(rule)]
+            strands |= {row[0] for row in database.execute(query, values)}
+        return strands
 
     def _rows(self, database: sqlite3.Connection, strands: Collection[str]) -> pl.DataFrame:
         parts = index.stored_rows(database, self._store.folder, index.ranges_of(database, strands))
