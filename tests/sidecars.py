@@ -8,6 +8,10 @@ import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import polars as pl
+import pyarrow.ipc
+import zstandard
+
 from tests.servers import wait_for
 from tests.support import EPOCH, SECOND, request, span_rows
 from tracepolicy.engine.findings import INTERNAL
@@ -15,9 +19,13 @@ from tracepolicy.offline.audit import audit_spans
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.core import Sidecar
+from tracepolicy.sidecar.relay import relayed
 from tracepolicy.sidecar.server import Server
 from tracepolicy.spans import Spans
+from tracepolicy.spans.json_pieces import document_pieces
+from tracepolicy.spans.table import Batch
 from tracepolicy.store.findings import read_findings
+from tracepolicy.store.privacy import Redactor
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
 
@@ -168,3 +176,27 @@ class Stepped:
 
     def metric(self, name, **labels):
         return self.sidecar.metrics.registry.get_sample_value(f"tracepolicy_{name}", labels)
+
+
+def protobuf(document):
+    """An OTLP/JSON request of spans or of log records, as protobuf."""
+    pieces = list(document_pieces(body := json.dumps(document).encode(), "test", 1))
+    return relayed("log" if "resourceLogs" in document else "span", body, pieces, Redactor(b"", []))
+
+
+def stored_rows(folder):
+    with Snapshot(folder) as snapshot:
+        return pl.concat([Batch().rows, *(rows for unit in snapshot.units() for rows in unit.read())])
+
+
+def everything_on_disk(folder):
+    """The bytes of every file in a data folder, and of whatever is compressed inside them."""
+    found = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+    found += [pl.read_parquet(path).write_json().encode() for path in folder.rglob("*.parquet")]
+    with Snapshot(folder) as snapshot:
+        found += [zstandard.decompress(each) for (each,) in snapshot.database.execute("SELECT request FROM forwards")]
+        # Whole buffers, since Arrow may carry bytes that no row refers to.
+        for (packed,) in snapshot.database.execute("SELECT rows FROM tail"):
+            for column in pyarrow.ipc.open_stream(packed).read_all().columns:
+                found += [buffer.to_pybytes() for chunk in column.chunks for buffer in chunk.buffers() if buffer]
+    return b"\n".join(found)

@@ -2,29 +2,24 @@
 
 from collections import Counter
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
-from pathlib import Path
 
 import polars as pl
 
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import FINDINGS, in_order
 from tracepolicy.events import build_events
-from tracepolicy.model.errors import PolicyError, Problem
+from tracepolicy.model.errors import Problem
 from tracepolicy.model.text import counted
 from tracepolicy.offline.audit import CLEAN, UNVERIFIED, Audit
 from tracepolicy.offline.listing import readable_needs
 from tracepolicy.offline.parts import Answer
 from tracepolicy.offline.traces import Scope
 from tracepolicy.offline.unseen import SeenNames
-from tracepolicy.policy import Policy, load_policy
-from tracepolicy.policy.loader import parse_policy
-from tracepolicy.store import layout
+from tracepolicy.policy import Policy
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.findings import read_findings
-from tracepolicy.store.policies import fingerprint
+from tracepolicy.store.policies import recall
 from tracepolicy.store.snapshot import Snapshot
 
 
@@ -48,7 +43,7 @@ def stored_audit(
     policy: Policy | None = None,
 ) -> StoredAudit:
     """`episodes` are the only ones wanted, if any are given. The snapshot must be open for `events_of`."""
-    database, policy = snapshot.database, policy or policy_of(snapshot)
+    database, policy = snapshot.database, policy or recall(snapshot.database)
     found = read_findings(database, since=since, until=until, episode=episodes)
     listed = read_episodes(database, since=since, until=until, episode=episodes)
     (spans,) = database.execute("SELECT total(spans) FROM strands").fetchone()
@@ -96,17 +91,3 @@ def _notes(standing: dict[str, int], policy: Policy) -> list[str]:
         "the store does not count what `except` left out; `audit` does": any(rule.exceptions for rule in policy.rules),
     }
     return [note for note, applies in notes.items() if applies]
-
-
-def policy_of(snapshot: Snapshot) -> Policy:
-    """The policy that was last in force: from its file if that still says the same, else from the store's copy."""
-    facts = (layout.fact(snapshot.database, name) for name in ("policy", "policy_path", "policy_text"))
-    return _policy(*facts)
-
-
-@lru_cache(maxsize=4)
-def _policy(digest: str | None, path: str | None, text: str | None) -> Policy:
-    with suppress(PolicyError):
-        if path and Path(path).is_file() and fingerprint(policy := load_policy(path)) == digest:
-            return policy
-    return parse_policy(text, "the store's policy") if text else Policy()

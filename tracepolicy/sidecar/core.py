@@ -140,11 +140,11 @@ class Sidecar:
                 self._judge_all(touched, horizon, now)
             else:
                 self.settle()
+            with self.store.reading() as database:
+                (oldest,) = database.execute("SELECT min(dirty) FROM strands WHERE dirty IS NOT NULL").fetchone()
+                self._unjudged_since = oldest if oldest is not None and oldest < BACKLOG else None
         finally:
-            self._upkeep.tend()
-        with self.store.reading() as database:
-            (oldest,) = database.execute("SELECT min(dirty) FROM strands WHERE dirty IS NOT NULL").fetchone()
-            self._unjudged_since = oldest if oldest is not None and oldest < BACKLOG else None
+            self._upkeep.tend()  # whatever else fails, retention may be the cure
         return oldest is not None
 
     def settle(self) -> None:

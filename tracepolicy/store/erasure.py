@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -11,11 +12,11 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.events import Needs, build_events
-from tracepolicy.policy import Policy
 from tracepolicy.store import forwards, history, index, layout, record, reservations
 from tracepolicy.store.layout import EACH, SPANS, StoreError, listed
+from tracepolicy.store.policies import recall
 from tracepolicy.store.privacy import Redactor, redactor_of
-from tracepolicy.store.segments import no_rows, of_strands, read_file, write_file
+from tracepolicy.store.segments import UNREADABLE, no_rows, of_strands, read_file, write_file
 from tracepolicy.store.writer import Store, StoreBusy, connect
 
 _POLL_SECONDS = 0.1
@@ -65,7 +66,9 @@ def forget(folder: Path, request: Request, on_wait: Callable[[str], None]) -> Er
         # The log still has the pages as they were, until no reader needs them.
         while database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
             time.sleep(_POLL_SECONDS)
-    return Erased(**json.loads(row[0]))
+    if "error" in (answer := json.loads(row[0])):
+        raise StoreError(f"nothing was deleted, since {folder} cannot be read or written: {answer['error']}")
+    return Erased(**answer)
 
 
 def has_requests(store: Store) -> bool:
@@ -78,10 +81,15 @@ def serve_requests(store: Store, redactor: Redactor | None) -> None:
     with store.reading() as database:
         waiting = database.execute("SELECT number, request FROM erasures WHERE answer IS NULL").fetchall()
     for number, text in waiting:
-        history.flush(store)
-        with store.transaction() as database:
-            erased = _erase(store, Request(**json.loads(text)), redactor)
-            database.execute("UPDATE erasures SET answer = ? WHERE number = ?", [json.dumps(asdict(erased)), number])
+        answering = "UPDATE erasures SET answer = ? WHERE number = ?"
+        try:
+            history.flush(store)
+            with store.transaction() as database:
+                erased = _erase(store, Request(**json.loads(text)), redactor)
+                database.execute(answering, [json.dumps(asdict(erased)), number])
+        except UNREADABLE as error:
+            with store.transaction() as database:
+                database.execute(answering, [json.dumps({"error": str(error)}), number])
 
 
 def finish_requests(store: Store) -> None:
@@ -92,47 +100,46 @@ def finish_requests(store: Store) -> None:
 
 
 def _erase(store: Store, request: Request, redactor: Redactor | None) -> Erased:
+    def spellings(*names: str) -> set[str]:
+        return {*names, *(redactor.texts(pl.Series(names, dtype=pl.String)) if redactor else ())}
+
     with store.transaction() as database:
         _link_unjudged(store)
-        strands: set[str] = set()
-        unmatched = []
-        for is_user, name in [*((False, each) for each in request.episodes), *((True, each) for each in request.users)]:
-            episodes = {name, redactor.texts(pl.Series([name]))[0]} if redactor else {name}
-            if not request.dry_run:  # a call that was allowed may have no span yet
-                reservations.erase(database, *(((), episodes) if is_user else (episodes, ())))
-            if is_user:
-                own = database.execute(f"SELECT strand FROM users WHERE user IN {EACH}", [listed(episodes)])
-                episodes = index.episodes_of(database, [row[0] for row in own])
-            found = index.strands_of(database, episodes)
-            strands |= found
-            unmatched += [] if found else [name]
-        episodes = index.episodes_of(database, strands)
-        findings = [
-            row[0] for row in database.execute(f"SELECT id FROM findings WHERE strand IN {EACH}", [listed(strands)])
-        ]
-        (records,) = database.execute(
-            f"SELECT total(count) FROM strands WHERE strand IN {EACH}", [listed(strands)]
-        ).fetchone()
+        matches = [(name, index.strands_of(database, spellings(name))) for name in request.episodes]
+        matches += [(name, _strands_of_user(database, spellings(name))) for name in request.users]
+        strands = {strand for _, found in matches for strand in found}
+        episodes, chosen = index.episodes_of(database, strands), [listed(strands)]
+        findings = [row[0] for row in database.execute(f"SELECT id FROM findings WHERE strand IN {EACH}", chosen)]
+        (records,) = database.execute(f"SELECT total(count) FROM strands WHERE strand IN {EACH}", chosen).fetchone()
+        if not request.dry_run:
+            # A call that was allowed may have no span yet.
+            reservations.erase(database, episodes | spellings(*request.episodes), spellings(*request.users))
         if strands and not request.dry_run:
             _rewrite_files(store, index.ranges_of(database, strands))
             record.erase(database, findings)
             forwards.erase(database, strands)
-            reservations.erase(database, episodes, ())
             history.drop_strands(database, strands)
             # What remains of an episode that shared a trace is judged again, as one that has lost spans.
             database.execute(f"UPDATE episodes SET trimmed = 1 WHERE episode IN {EACH}", [listed(episodes)])
             index.mark(database, index.strands_of(database, episodes), store.clock())
+    unmatched = [name for name, found in matches if not found]
     return Erased(sorted(episodes), len(strands), int(records), len(findings), unmatched)
+
+
+def _strands_of_user(database: sqlite3.Connection, spellings: set[str]) -> set[str]:
+    """Those of every episode in which the user appears."""
+    own = database.execute(f"SELECT strand FROM users WHERE user IN {EACH}", [listed(spellings)])
+    return index.strands_of(database, index.episodes_of(database, [row[0] for row in own]))
 
 
 def _link_unjudged(store: Store) -> None:
     """Find the episodes and users of the spans that no sidecar has judged yet."""
     with store.transaction() as database:
-        waiting = index.unjudged(database)
+        waiting, policy = index.unjudged(database), recall(database)
         for start in range(0, len(waiting), _STRANDS_AT_ONCE):
             ranges = index.ranges_of(database, waiting[start : start + _STRANDS_AT_ONCE])
             rows = pl.concat([no_rows(), *index.stored_rows(database, store.folder, ranges)])
-            records = build_events(rows, Policy(), Needs.only()).records
+            records = build_events(rows, policy, Needs.of(policy)).records
             for table, column in (("links", "episode"), ("users", "user")):
                 pairs = records.select("strand", column).drop_nulls().unique().rows()
                 database.executemany(f"INSERT OR IGNORE INTO {table} (strand, {column}) VALUES (?, ?)", pairs)

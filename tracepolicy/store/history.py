@@ -7,7 +7,7 @@ Only one thread at a time may call these.
 import shutil
 import sqlite3
 from collections.abc import Collection, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -15,7 +15,7 @@ import polars as pl
 from tracepolicy.model.durations import SECOND
 from tracepolicy.store import index, layout, record
 from tracepolicy.store.layout import CACHE, EACH, SPANS, listed
-from tracepolicy.store.segments import File, read_file, unpack_batch, write_file
+from tracepolicy.store.segments import UNREADABLE, File, read_file, unpack_batch, write_file
 from tracepolicy.store.writer import Store
 
 FILE_MEMORY = 48 << 20  # a file is read whole, so this bounds a reader's memory and a merge's
@@ -71,7 +71,16 @@ def compact(store: Store, retention: Retention) -> bool:
     else:
         if len(run) < _FEWEST_TO_MERGE:
             return False
-    rows = pl.concat(read_file(store.folder / SPANS / file.name) for file in run)
+    parts = []
+    for file in run:
+        try:
+            parts.append(read_file(store.folder / SPANS / file.name))
+        except UNREADABLE as error:
+            with store.transaction() as database:  # counted as full, it is left alone from now on
+                swap(database, [file], [replace(file, memory=FILE_MEMORY)])
+                store.note_problem(f"{SPANS}/{file.name}", f"this part of the store cannot be read: {error}")
+            return True
+    rows = pl.concat(parts)
     arrivals = min(file.first_arrived for file in run), max(file.last_arrived for file in run)
     merged = write_file(store.folder / SPANS, rows, (run[0].first_batch, run[-1].last_batch), arrivals)
     with store.transaction() as database:

@@ -16,6 +16,7 @@ from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store.layout import sync
 
 STORED = pl.Schema({**SCHEMA, "strand": pl.String(), "batch": pl.Int64()})
+UNREADABLE = (OSError, ValueError, pl.exceptions.PolarsError)  # what `read_file` raises for a damaged file
 _ROW_GROUP = 8192  # what must be decoded to fetch one trace
 
 

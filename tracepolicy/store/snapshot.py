@@ -14,7 +14,7 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index
 from tracepolicy.store.layout import CACHE, DATABASE, READERS_LOCK, SPANS, StoreError, check_version, is_store, lock
-from tracepolicy.store.segments import no_rows, read_file, unpack_batch
+from tracepolicy.store.segments import UNREADABLE, no_rows, read_file, unpack_batch
 
 __all__ = ["History", "Snapshot", "Tail", "is_store"]
 
@@ -40,7 +40,7 @@ class History:
     def read(self) -> Iterator[pl.DataFrame | Problem]:
         try:
             yield read_file(self.path).select(SCHEMA.names())
-        except (OSError, pl.exceptions.PolarsError) as error:
+        except UNREADABLE as error:
             yield Problem(self.name, f"this part of the store cannot be read: {error}")
 
 

@@ -1,0 +1,84 @@
+import json
+from urllib.parse import quote
+
+import pytest
+
+from tests.sidecars import serving
+from tests.support import call, cli, decision
+
+POLICY = "rules: [{id: approved, when: {tool: refund}, require_approval: {}}, {id: small, forbid: args.n > 3}]"
+ODD = "a/b {c}?é"
+
+
+@pytest.fixture(scope="module")
+def live(tmp_path_factory):
+    late = decision("refund", {"n": 1}, conversation="c1", trace=1)
+    with serving(tmp_path_factory.mktemp("api"), POLICY) as served:
+        served.send(*(call("refund", {"n": n}, conversation=f"c{n}", trace=n) for n in range(1, 6)))
+        served.judged()
+        served.send(
+            late,
+            *(call("read", {"n": 0}, conversation=ODD, trace=9) for _ in range(3)),
+            resource={"service.version": "2"},
+        )
+        served.judged()
+        yield served
+
+
+def walk(live, path, name):
+    pages = [live.get(f"/api/v1/{path}limit=2").json]
+    while pages[-1]["has_more"]:
+        pages.append(live.get(f"/api/v1/{path}limit=2&after={pages[-1]['next']}").json)
+    assert live.get(f"/api/v1/{path}after={pages[-1]['next']}").json == {
+        name: [],
+        "next": pages[-1]["next"],
+        "has_more": False,
+    }
+    return [each for page in pages for each in page[name]]
+
+
+def test_findings_come_in_pages_and_are_those_of_the_command(live):
+    found = walk(live, "findings?", "findings")
+    assert {each.pop("state") for each in found} == {"settled"}
+    assert all(each.pop("settled_at").endswith("Z") for each in found)
+    printed = json.loads(cli("findings", live.data, "--format", "json").stdout)["findings"]
+    assert (len(found), sorted(found, key=str)) == (6, sorted(printed, key=str))
+
+
+def test_findings_are_filtered_and_a_withdrawal_comes_after_the_rest(live):
+    def episodes(query):
+        return [each["episode"] for each in walk(live, f"findings?{query}&", "findings")]
+
+    assert sorted(episodes("rule=small")) == ["c4", "c5"]
+    assert episodes("episode=c2&episode=none&verdict=violation&until=2100-01-01") == ["c2"]
+    assert episodes("since=2100-01-01") == []
+    assert episodes("state=settled&state=withdrawn")[-1] == "c1"
+    (withdrawn,) = walk(live, "findings?state=withdrawn&", "findings")
+    assert live.get(f"/api/v1/findings/{withdrawn['id']}").json == withdrawn
+
+
+def test_episodes_and_their_events(live):
+    assert len(walk(live, "episodes?", "episodes")) == 6
+    (odd,) = walk(live, "episodes?service_version=2&received_since=1h&", "episodes")
+    assert (odd["episode"], odd["calls"]) == (ODD, 3)
+    assert live.get(f"/api/v1/episodes/{quote(ODD, safe='')}").json == odd
+    events = walk(live, f"episodes/{quote(ODD, safe='')}/events?", "events")
+    assert [(each["tool"], each["args"]) for each in events] == [("read", {"n": 0})] * 3
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("findings?rul=small", 400, "did you mean `rule`?"),
+        ("findings?verdict=violations", 400, "did you mean `violation`?"),
+        ("findings?limit=0", 400, "from 1 to 1000"),
+        (f"findings?after={'9' * 30}", 400, "whole number"),
+        ("findings?since=yesterday", 400, "is not a time"),
+        ("findings/none", 404, "no such finding"),
+        ("episodes/none", 404, "no such episode"),
+        ("episodes/none/events", 404, "no such episode"),
+    ],
+)
+def test_mistakes_are_explained(live, path, status, words):
+    reply = live.get(f"/api/v1/{path}")
+    assert (reply.status, words in reply.json["error"]) == (status, True)

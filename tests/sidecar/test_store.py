@@ -1,0 +1,253 @@
+"""The data folder: who may write it, how it is read, compacted and expired, and what `forget` leaves."""
+
+import json
+import random
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from tests.servers import wait_for
+from tests.sidecars import Stepped, everything_on_disk, serving, stored_rows
+from tests.support import call, cli, decision, span, span_rows
+from tracepolicy.store import history, segments
+from tracepolicy.store.condensed import Condensed
+from tracepolicy.store.importing import add_rows
+from tracepolicy.store.layout import DATABASE, StoreError
+from tracepolicy.store.snapshot import Snapshot
+from tracepolicy.store.writer import Store, StoreBusy
+
+POLICY = "rules: [{id: approved, when: {tool: refund}, require_approval: {}}]"
+DAY = 86_400
+FORMAT_1 = Path(__file__).parent / "format-1"
+
+
+def span_ids(folder):
+    return sorted(stored_rows(folder)["span_id"])
+
+
+def reported(*arguments):
+    result = cli(*arguments, "--format", "json")
+    return result.exit_code, json.loads(result.stdout)
+
+
+def refund(name, trace, **options):
+    return call("refund", {"for": f"order of {name}"}, conversation=name, trace=trace, **options)
+
+
+def test_audit_events_and_findings_read_a_running_sidecars_folder(tmp_path):
+    with serving(tmp_path, POLICY) as live:
+        twice = refund("a", 1)
+        live.send(twice, twice, call("lookup", {}, trace=2))
+        live.judged()
+        _, audit = reported("audit", "-p", tmp_path / "policy.yaml", live.data)
+        status, found = reported("findings", live.data)
+        assert (status, len(found["findings"])) == (1, 1)
+        assert (found["findings"], found["summary"]) == (audit["findings"], audit["summary"])
+        assert len(cli("events", "--format", "jsonl", live.data).stdout.splitlines()) == 2
+        with pytest.raises(StoreBusy, match="another tracepolicy process is writing"):
+            Store(live.data)
+
+
+def test_findings_narrows_and_needs_no_policy_file(tmp_path):
+    with serving(tmp_path, POLICY) as live:
+        live.send(refund("a", 1, at=0), refund("b", 2, at=7200))
+    (tmp_path / "policy.yaml").unlink()
+    for options, episodes in ((["--episode", "b"], ["b"]), (["--until", "2026-09-21T15:00Z"], ["a"]), ([], ["a", "b"])):
+        assert [each["episode"] for each in reported("findings", live.data, *options)[1]["findings"]] == episodes
+    assert "order of a" in cli("findings", live.data, "--format", "html").stdout
+    assert cli("findings", live.data, "--episode", "c").exit_code == 2
+
+
+def test_spans_that_nobody_has_judged_are_no_pass(tmp_path):
+    with Stepped(tmp_path, POLICY) as live:
+        live.send(call("lookup", {}))
+    assert reported("findings", tmp_path)[0] == 0
+    with Store(tmp_path) as store:
+        rows = span_rows(refund("a", 2))
+        assert (add_rows(store, [rows]), add_rows(store, [rows])) == (1, 0)
+    status, found = reported("findings", tmp_path)
+    assert (status, found["store"]["unjudged_traces"]) == (3, 1)
+    with Stepped(tmp_path, POLICY) as live:
+        assert len(live.wait(0)) == 1
+
+
+def test_folders_that_are_no_store_of_ours_are_refused(tmp_path):
+    (tmp_path / "spans").mkdir()
+    (tmp_path / "spans" / "mine.parquet").touch()
+    with pytest.raises(StoreError, match="a folder of its own"):
+        Store(tmp_path)
+    assert "not a sidecar's data folder" in cli("findings", tmp_path).stderr
+    (tmp_path / DATABASE).write_text("not a database, though it is long enough to be taken for one")
+    for opener in (Store, Snapshot):
+        with pytest.raises(StoreError, match="not a database"):
+            opener(tmp_path)
+    Store(tmp_path / "new").close()
+    with closing(sqlite3.connect(tmp_path / "new" / DATABASE)) as database:
+        database.execute("PRAGMA user_version = 2")
+    for opener in (Store, Snapshot):
+        with pytest.raises(StoreError, match=r"has format 2.*upgrade"):
+            opener(tmp_path / "new")
+
+
+def test_a_store_of_format_1_is_read_and_carried_on(tmp_path):
+    """Its sidecar was killed: an approval is in a file, a settled finding in SQLite, and a refund in the tail."""
+    folder = shutil.copytree(FORMAT_1, tmp_path / "data")
+    _, found = reported("findings", folder)
+    assert [(each["rule"], each["episode"]) for each in found["findings"]] == [("approved", "careless")]
+    assert len(span_ids(folder)) == 3
+    with Stepped(folder, POLICY) as live:
+        live.send(call("refund", {"card": "4111111111111111"}, at=30, trace=4, conversation="careful"))
+        live.wait(60)
+        # The new refund used the old approval, whose card number is a token.
+        assert sorted(live.findings()["episode"]) == ["careless", "late"]
+        assert len(live.told) == 1
+
+
+def test_an_episode_that_resumes_after_days_is_judged_with_its_history(tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "_ROW_GROUP", 4)
+    with Stepped(tmp_path, POLICY) as live:
+        live.send(*(decision("refund", {"n": n}, trace=n, conversation=f"c{n}") for n in range(1, 30)))
+        live.wait(DAY)
+        live.wait(DAY)
+        resumed = [call("refund", {"n": n + (n == 9)}, trace=100 + n, conversation=f"c{n}") for n in (1, 9, 17, 29)]
+        live.send(*resumed)
+        assert live.findings().select("episode", "reason").rows() == [("c9", "mismatch")]
+
+
+def test_compaction_merges_files_and_a_reader_keeps_those_it_has(tmp_path):
+    spans = [span(trace=n % 3 + 1) for n in range(8)]
+    with Stepped(tmp_path, POLICY) as live:
+        for each in spans[:-1]:
+            live.accept(each)
+            live.wait(301)
+        with Snapshot(tmp_path) as reader:
+            units = reader.units()
+            units[0].cache.mkdir(parents=True)
+            live.accept(spans[-1])
+            live.wait(301)
+            assert (len(units), sum(len(rows) for unit in units for rows in unit.read())) == (7, 7)
+        live.wait(60)
+        assert (len(list(tmp_path.glob("spans/*"))), list(tmp_path.glob("cache/*"))) == (1, [])
+    assert span_ids(tmp_path) == [each["spanId"] for each in spans]
+
+
+def test_retention_goes_by_arrival_and_takes_everything_with_it(tmp_path):
+    with Stepped(tmp_path, POLICY, retention="7d") as live:
+        live.send(refund("old", 1))
+        live.wait(5 * DAY)
+        next_year, long_ago = refund("future", 2, at=400 * DAY), refund("past", 3, at=-400 * DAY)
+        live.send(next_year, long_ago)
+        assert len(live.wait(DAY)) == 3
+        assert len(live.wait(2 * DAY)) == 2
+        assert span_ids(tmp_path) == [next_year["spanId"], long_ago["spanId"]]
+        assert live.wait(5 * DAY) == []
+        with live.store.reading() as database:
+            tables = ("files", "tail", "strands", "links", "hints", "users", "episodes", "findings", "shares")
+            assert [name for name in tables if database.execute(f"SELECT 1 FROM {name}").fetchall()] == []
+    assert list(tmp_path.glob("spans/*")) == []
+
+
+def test_retention_by_size_drops_the_oldest(tmp_path):
+    noise = random.Random(0)
+    spans = [span(attributes={"text": noise.randbytes(200_000).hex()}, trace=n) for n in range(1, 9)]
+    with Stepped(tmp_path, POLICY, retention_size="1MB") as live:
+        for each in spans:
+            live.accept(each)
+            live.wait(301)
+            live.wait(1)
+        assert history.size_of(live.store) <= 10**6
+    kept = span_ids(tmp_path)
+    assert 2 <= len(kept) <= 4
+    assert kept == [each["spanId"] for each in spans[-len(kept) :]]
+
+
+def test_an_episode_whose_beginning_has_expired_counts_as_incomplete(tmp_path):
+    with Stepped(tmp_path, POLICY, retention="7d") as live:
+        live.send(decision("refund", {}, trace=1))
+        live.wait(5 * DAY)
+        live.send(call("lookup", {}, trace=2))
+        live.wait(3 * DAY)
+        live.send(call("refund", {}, trace=3))
+        assert live.findings()["incomplete"].to_list() == [True]
+
+
+def test_a_damaged_file_is_reported_and_costs_only_its_own_episodes(tmp_path):
+    with Stepped(tmp_path, POLICY) as live:
+        for n in range(1, 10):
+            live.accept(refund(f"c{n}", n))
+            live.wait(301)
+            if n == 1:
+                next(tmp_path.glob("spans/*")).write_bytes(b"PAR1 and no more")
+                live.restart()
+        live.send(refund("c1", 20), refund("new", 21))
+        live.wait(60)
+        assert "new" in live.findings()["episode"]
+        assert len(list(tmp_path.glob("spans/*"))) < 5, "the others are still merged"
+    assert "error: nothing was deleted" in cli("forget", tmp_path, "--episode", "c1").stderr
+    assert any("could not be judged" in each["cause"] for each in reported("findings", tmp_path)[1]["errors"])
+    assert any("cannot be read" in each["cause"] for each in reported("audit", tmp_path)[1]["errors"])
+
+
+def test_condensed_rows_come_back_as_they_were():
+    event = {"name": "", "attributes": [{"key": "empty"}]}
+    spans = call("a", {"é": 1}, events=[event]), span(conversation=None, trace=2), call("b", error="x" * 99, trace=3)
+    rows = segments.with_strands(span_rows(*spans)).with_columns(batch=pl.lit(1, pl.Int64))
+    parts = [Condensed(rows[:2]), Condensed(rows[2:])]
+    assert Condensed.expand(parts).equals(rows)
+    assert Condensed.expand(parts, {f"{2:032x}", "unknown"}).equals(rows[1])
+
+
+def test_an_id_may_hold_any_character(tmp_path):
+    name = "a\0b\uffff0'\"%"
+    with Stepped(tmp_path, POLICY) as live:
+        live.send(decision("refund", {}, conversation=name))
+        assert live.send(call("refund", {}, conversation=name, trace=2)) == []
+
+
+def three_users():
+    roots = [span("root", {"user.id": name[:3]}, trace=n, conversation=name) for n, name in enumerate(NAMES, 1)]
+    return [*roots, *(refund(name, 0, parent=root) for name, root in zip(NAMES, roots, strict=True))]
+
+
+NAMES = ("ann-first", "ann-second", "bob-first", "cyd-first")
+
+
+def test_forget_through_a_running_sidecar_leaves_no_byte(tmp_path, receiver):
+    receiver.status = 503
+    policy = POLICY[:-1] + ", {id: few, limit: {of: calls, max: 9, per: user}}]"
+    spans = three_users()
+    with serving(tmp_path, policy) as live:
+        live.send(*spans[:5])
+    with serving(tmp_path, policy, forward=receiver.url) as live:
+        live.send(*spans[5:])
+        assert len(live.judged()) == 4
+        assert cli("audit", live.data).exit_code == 3  # which fills the cache of events
+        assert (
+            "Would delete 4 records in 2 traces, and 2 findings"
+            in cli("forget", live.data, "--user", "ann", "--dry-run").stdout
+        )
+        assert b"order of ann" in everything_on_disk(live.data)
+        result = cli("forget", live.data, "--user", "ann", "--episode", "bob-first")
+        assert (result.exit_code, result.stdout.count("episode")) == (0, 3)
+        left = everything_on_disk(live.data)
+        assert [name for name in NAMES if name.encode() in left] == ["cyd-first"]
+        live.send(span(conversation="ann-first", parent=spans[0]))
+        assert live.judged()["episode"].to_list() == ["cyd-first"]
+        receiver.status = 200
+        wait_for(lambda: receiver.taken)
+    assert b"order of cyd" in receiver.taken[0][2]
+    assert b"order of ann" not in receiver.taken[0][2]
+
+
+def test_forget_with_no_sidecar_finds_even_what_was_never_judged(tmp_path):
+    with Store(tmp_path) as store:
+        add_rows(store, [span_rows(*three_users())])
+    result = cli("forget", tmp_path, "--user", "ann", "--user", "nobody")
+    assert (result.exit_code, result.stderr) == (1, "warning: the store holds nothing of `nobody`\n")
+    left = everything_on_disk(tmp_path)
+    assert [name for name in NAMES if name.encode() in left] == ["bob-first", "cyd-first"]
+    assert cli("forget", tmp_path).exit_code == 2
