@@ -63,8 +63,7 @@ def _of_finding(decision: Decision, finding: Finding, now_ns: int) -> logs.LogRe
         record.time_unix_nano = max(0, finding.time_ns)
         level = "ERROR" if finding.verdict == "violation" else "WARN"
         record.severity_text, record.severity_number = level, getattr(logs, f"SEVERITY_NUMBER_{level}")
-    # A call that is known only from a log record may have no span.
-    record.trace_id, record.span_id = bytes.fromhex(finding.trace_id), bytes.fromhex(finding.span_id)
+    record.trace_id, record.span_id = bytes.fromhex(finding.trace_id or ""), bytes.fromhex(finding.span_id or "")
     own = {name: getattr(finding, name) for name in ("id", "rule", "verdict", "severity", "episode", "tool")}
     own["evidence"] = "\n".join(map(content.line, finding.evidence))
     record.attributes.extend(_attributes({f"tracepolicy.finding.{name}": value for name, value in own.items()}))

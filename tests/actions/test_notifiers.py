@@ -53,6 +53,13 @@ def test_a_page_says_what_where_the_evidence_the_runbook_and_the_link(receiver, 
         assert part.encode() in body
 
 
+@pytest.mark.parametrize("kind", [Slack, Webhook, Otlp])
+@pytest.mark.parametrize("findings", [(), (replace(FINDING, trace_id=None, span_id=None),)])
+def test_a_page_needs_no_span_and_no_finding(receiver, kind, findings):
+    body = sent(receiver, kind(url=receiver.url), replace(PAGE, findings=findings)).body
+    assert (b"pay() ran" in body, b"None" in body) == (True, False)
+
+
 def test_pagerduty_gets_one_key_for_a_page_and_its_resolution(receiver):
     target = PagerDuty(url=f"{receiver.url}/v2/enqueue", routing_key="k")
     trigger, resolve = sent(receiver, target), sent(receiver, target, replace(PAGE, id="p-2", state="resolved"))

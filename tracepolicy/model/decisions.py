@@ -35,8 +35,8 @@ class Finding:
     severity: str
     message: str
     episode: str
-    trace_id: str
-    span_id: str
+    trace_id: str | None  # an event that is known only from a log record may have none
+    span_id: str | None
     time_ns: int  # when its event ended
     tool: str | None = None
     scope: str | None = None

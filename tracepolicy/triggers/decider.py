@@ -277,4 +277,4 @@ def _certain(findings: Iterable[Finding]) -> list[Release]:
 def _as_member(name: str, drift: Drift, now: int) -> Finding:
     """A page holds drift as it holds findings, each in an episode of its own."""
     release = Release(drift.service, drift.service_version, drift.environment)
-    return Finding(name, "", "violation", "medium", drift.message, name, "", "", now, release=release)
+    return Finding(name, "", "violation", "medium", drift.message, name, None, None, now, release=release)

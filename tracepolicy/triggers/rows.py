@@ -9,8 +9,7 @@ _LINES_OF_EVIDENCE = 5
 
 def to_findings(table: pl.DataFrame) -> list[Finding]:
     rows = table.select(
-        *("id", "rule", "verdict", "severity", "message", "episode", "tool", "scope", "model"),
-        pl.col("trace_id", "span_id").fill_null(""),
+        *("id", "rule", "verdict", "severity", "message", "episode", "trace_id", "span_id", "tool", "scope", "model"),
         pl.col("incomplete", "inferred").fill_null(False),
         time_ns="end_ns",
     )
