@@ -69,8 +69,10 @@ def _failing_calls(trial: Trial, spec: RequireApproval) -> pl.DataFrame:
         """
     )
     failing, decisions = both.filter("is_call"), both.filter(~pl.col("is_call"))
+    if trial.reported is not None:
+        failing = failing.filter(trial.reported.gather(failing["seq"]))
     found = failing.select("seq", "selected", "paused_ns", "fault", "witness")
-    if decisions.is_empty():
+    if failing.is_empty() or decisions.is_empty():
         return pl.concat([found, pl.DataFrame(schema=_SECOND_LOOK)], how="diagonal")
     trial.space.load("failing", failing)
     trial.space.load("decided", decisions)
