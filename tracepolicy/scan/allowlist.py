@@ -4,7 +4,8 @@ import ipaddress
 import re
 from collections.abc import Callable, Sequence
 
-from tracepolicy.model.globs import glob_pattern
+from tracepolicy.model.globs import glob_pattern, matches
+from tracepolicy.model.tokens import holds_token
 from tracepolicy.scan.addresses import host_of, resolve_path
 from tracepolicy.scan.destinations import Kind
 
@@ -20,10 +21,9 @@ class Allowlist:
     """The entries for one kind of destination. Raises `ValueError` for one that could match nothing."""
 
     def __init__(self, kind: Kind, entries: Sequence[str], base: str | None = None) -> None:
-        self._kind, self._base = kind, base
+        self._kind, self._base, self._entries = kind, base, entries
         self._allowed = self._test([entry for entry in entries if not entry.startswith("!")])
         self._refused = self._test([entry[1:] for entry in entries if entry.startswith("!")])
-        self._entries = entries
 
     def allows(self, value: str) -> bool:
         if self._kind == "paths":
@@ -45,6 +45,15 @@ class Allowlist:
                 host = (rf"(?:{_LABEL}\.)+" if found[1] else "") + re.escape(found[2])
                 patterns.append(rf'https?://{host}(?:/[^"\\]*)?')
         return "|".join(patterns) if 0 < len(patterns) <= _MOST_SHORTCUTS else None
+
+    def cannot_tell(self, value: str) -> bool:
+        """Whether the answer may turn on what a token in the value hides."""
+        if not holds_token(value):
+            return False
+        if self._kind == "emails":  # the domain is still there
+            named = (each.removeprefix("!").lower().partition("@") for each in self._entries)
+            return any(name != "*" and matches(domain, value.rpartition("@")[2]) for name, _, domain in named)
+        return not self.allows(value) or any(entry.startswith("!") for entry in self._entries)
 
     def _test(self, entries: list[str]) -> Test:
         if "" in entries:

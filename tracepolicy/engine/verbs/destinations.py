@@ -94,7 +94,7 @@ def _refused(found: Iterable[Destination], allowlists: Mapping[Kind, Allowlist])
     for kind, value, parsed in found:
         if kind not in allowlists:
             continue
-        if value is None:
+        if value is None or (parsed and allowlists[kind].cannot_tell(value)):
             unknown = True
         elif not parsed or not allowlists[kind].allows(value):
             refused[value if parsed else f"{value} (which cannot be parsed)"] = None

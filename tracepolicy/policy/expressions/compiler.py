@@ -5,6 +5,7 @@ Every constant travels as a parameter, and only what is listed here or in `funct
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from decimal import Decimal
 
 from sqlglot import exp
@@ -21,9 +22,13 @@ from tracepolicy.policy.expressions.values import (
     convert,
     either,
     false_if_absent,
+    searching,
     sql_type,
+    untokened,
 )
 from tracepolicy.policy.mistakes import Mistake
+from tracepolicy.scan.detectors import is_secret_name
+from tracepolicy.scan.tokenizer import may_be_redacted
 
 _COMPARISONS: dict[type, str] = {
     exp.EQ: "=",
@@ -119,18 +124,21 @@ class Compiler:
     def _among(self, value: Value, options: list[Value]) -> str:
         if len({option.type for option in options}) == 1 and all(option.literal is not None for option in options):
             kind = common_type([value, *options])
+            value = untokened(value) if any(each.is_sensitive for each in (value, *options)) else value
             listed = ", ".join(convert(option, kind).sql for option in options)
             return false_if_absent(f"{convert(value, kind).sql} IN ({listed})", value).sql
         return " OR ".join(compare(value, "=", option).sql for option in options)
 
     def _text_test(self, node: exp.Expr, escape: str) -> Value:
         text, pattern = (convert(self.compile(side), "text") for side in (node.this, node.expression))
-        return false_if_absent(f"try({text.sql} {_TEXT_TESTS[type(node)]} {pattern.sql}{escape})", text, pattern)
+        test = searching(text.sql, lambda each: f"try({each} {_TEXT_TESTS[type(node)]} {pattern.sql}{escape})")
+        return false_if_absent(test, text, pattern)
 
     def _constant(self, node: exp.Expr) -> Value:
         match node:
             case exp.Literal() if node.is_string:
-                return Value(f"{self.scope.bind(node.name)}::VARCHAR", "text", literal=node.name)
+                sql = f"{self.scope.bind(node.name)}::VARCHAR"
+                return Value(sql, "text", literal=node.name, is_sensitive=may_be_redacted(node.name))
             case exp.Literal() if re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?", node.name):
                 if Decimal(node.name) >= 10**25:
                     raise Mistake("bad-value", "this number is too large", "quote it to compare text", near=node.name)
@@ -146,7 +154,7 @@ class Compiler:
                 listed = f"[{', '.join(convert(item, kind).sql for item in items)}]::{sql_type(kind)}[]"
                 if any(item.absent != "false" for item in items):
                     listed = f"list_where({listed}, [{', '.join(f'NOT ({item.absent})' for item in items)}])"
-                return Value(listed, LIST + kind)
+                return Value(listed, LIST + kind, is_sensitive=any(item.is_sensitive for item in items))
             case exp.Interval():
                 unit, size = node.text("unit"), self.compile(node.this)
                 if size.literal is not None:
@@ -168,7 +176,9 @@ class Compiler:
         name, *keys = [part.name for part in node.parts] if isinstance(node, exp.Column) else [node.name]
         if name in self._variables:
             return self.scope.path(self._variables[name], [*keys, *steps])
-        return self.scope.resolve(name, [*keys, *steps])
+        value, last = self.scope.resolve(name, [*keys, *steps]), [name, *keys, *steps][-1]
+        is_secret = isinstance(last, str) and is_secret_name(last.rpartition(".")[2])
+        return replace(value, is_sensitive=True) if is_secret else value
 
     def _computed_item(self, node: exp.Bracket) -> Value:
         index = node.expressions[0] if len(node.expressions) == 1 else None

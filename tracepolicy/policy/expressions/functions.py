@@ -17,7 +17,9 @@ from tracepolicy.policy.expressions.values import (
     compare,
     convert,
     either,
+    searching,
     sql_type,
+    untokened,
 )
 from tracepolicy.policy.mistakes import Mistake
 
@@ -80,6 +82,7 @@ _CASTS = {
 _SAMPLES = {"text": "''", "pattern": "'(a)'", "time": "TIMESTAMP '2026-01-01'", "integer": "0", "fixed": "?::VARCHAR"}
 _SAMPLES |= {"digits": "0", "moment": _SAMPLES["time"], "zoned": _SAMPLES["time"]}
 _DIGITS = {"round": r"-?\d\d?", "regexp_extract": r"\d"}
+_KEEP_TOKENS = ("lower", "lcase", "trim", "ltrim", "rtrim", "commands", "json_keys")
 _UNSTABLE = ("now", "today", "random", "uuid", "gen_random_uuid", "getenv", "current_", "read_")
 
 Arguments = Sequence[exp.Expr]
@@ -123,6 +126,8 @@ def _plain(compiler: "Compiler", name: str, arguments: Arguments) -> Value:
             raise Mistake(
                 "bad-expression", f"`{name}` needs a small whole number here", "write it in digits", near=name
             )
+    if result != "bool" and name not in _KEEP_TOKENS:
+        values = [untokened(value) if kind == "text" else value for kind, value in zip(kinds, values, strict=True)]
     passed = []
     for kind, value in zip(kinds, values, strict=True):
         wanted, cast = _CASTS.get(kind, (kind, ""))
@@ -130,6 +135,8 @@ def _plain(compiler: "Compiler", name: str, arguments: Arguments) -> Value:
             wanted = "interval" if value.type == "interval" else "time"
         passed.append(convert(value, wanted).sql + cast)
     sql = f'"{name}"({", ".join(passed)})'
+    if result == "bool":
+        sql = searching(passed[0], lambda text: f'"{name}"({", ".join([text, *passed[1:]])})')
     if result == "texts" and len(passed) > 1:  # DuckDB takes a NULL separator for one that never occurs
         sql = f"CASE WHEN {passed[1]} IS NOT NULL THEN {sql} END"
     result = LIST + "text" if result == "texts" else result
@@ -179,8 +186,10 @@ def _transform(items: Value, head: str, item: Value) -> Value:
 def _length(_: "Compiler", value: Value) -> Value:
     if value.type == "json":
         by_shape = f"WHEN '[' THEN json_array_length({value.sql})::BIGINT WHEN '{{' THEN NULL"
-        return Value(f"CASE ({value.sql})[1] {by_shape} ELSE length(json_text({value.sql})) END::{NUMBER}", "number")
-    return Value(f"length({(value if value.item_type else convert(value, 'text')).sql})::{NUMBER}", "number")
+        return Value(
+            f"CASE ({value.sql})[1] {by_shape} ELSE length(json_text(no_token({value.sql}))) END::{NUMBER}", "number"
+        )
+    return Value(f"length({(value if value.item_type else untokened(convert(value, 'text'))).sql})::{NUMBER}", "number")
 
 
 def _any(compiler: "Compiler", items: Value, test: Callable[["Compiler", Value], Value]) -> Value:
@@ -190,20 +199,23 @@ def _any(compiler: "Compiler", items: Value, test: Callable[["Compiler", Value],
 
 
 def _list_contains(compiler: "Compiler", items: Value, wanted: Value) -> Value:
-    return _any(compiler, items, lambda _, item: compare(item, "=", Value(wanted.sql, wanted.type)))
+    sought = Value(wanted.sql, wanted.type, is_sensitive=items.is_sensitive or wanted.is_sensitive)
+    return _any(compiler, items, lambda _, item: compare(item, "=", sought))
 
 
 def _contains(compiler: "Compiler", whole: Value, part: Value) -> Value:
     if whole.item_type:
         return _list_contains(compiler, whole, part)
-    sql = f"contains({convert(whole, 'text').sql}, {convert(part, 'text').sql})"
+    sought = untokened(convert(part, "text")).sql
+    sql = searching(convert(whole, "text").sql, lambda text: f"contains({text}, {sought})")
     if whole.type == "json":
         sql = f"CASE WHEN starts_with({whole.sql}, '[') THEN {_list_contains(compiler, whole, part).sql} ELSE {sql} END"
     return Value(sql, "bool")
 
 
 def _mentions(_: "Compiler", text: Value, words: Value) -> Value:
-    return Value(f"mentions({convert(text, 'text').sql}, all_known({convert(words, LIST + 'text').sql}))", "bool")
+    said = f"other_tokens({convert(text, 'text').sql})"  # a secret is no word
+    return Value(f"mentions({said}, all_known({convert(words, LIST + 'text').sql}))", "bool")
 
 
 def _has_any(compiler: "Compiler", items: Value, wanted: Value) -> Value:

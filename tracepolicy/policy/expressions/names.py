@@ -10,6 +10,7 @@ from tracepolicy.model.content import canonical, from_python
 from tracepolicy.model.errors import suggest
 from tracepolicy.policy.expressions.values import LIST, Bind, Value, as_list, convert, either
 from tracepolicy.policy.mistakes import Mistake
+from tracepolicy.scan.tokenizer import may_be_redacted
 
 Step = str | int | EllipsisType  # a key, a position counted from 1, or [*]
 
@@ -83,9 +84,11 @@ class Scope:
             raise Mistake("unknown-list", f"there is no list `{name}`", suggest(name, self.lists), near=name)
         self.used_lists.add(name)
         items = [item for item in self.lists[name] if item is not None]
+        is_sensitive = may_be_redacted("\n".join(map(str, items)))
         if all(isinstance(item, str) for item in items):
-            return Value(f"{self.bind(items)}::VARCHAR[]", LIST + "text")
-        return Value(f"{self.bind([canonical(from_python(item)) for item in items])}::VARCHAR[]", LIST + "json")
+            return Value(f"{self.bind(items)}::VARCHAR[]", LIST + "text", is_sensitive=is_sensitive)
+        spelled = [canonical(from_python(item)) for item in items]
+        return Value(f"{self.bind(spelled)}::VARCHAR[]", LIST + "json", is_sensitive=is_sensitive)
 
     def _attribute(self, row: str, name: str, steps: Sequence[Step]) -> Value:
         if not steps or not isinstance(steps[0], str):

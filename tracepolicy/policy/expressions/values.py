@@ -1,9 +1,10 @@
 """A compiled value, and how it takes another type."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tracepolicy.model.content import MASKS
+from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy.mistakes import Mistake
 
 # json, text, number, bool, time, interval, null, or "list of " and one of those
@@ -33,6 +34,10 @@ CREATE MACRO number_text(n) AS rtrim(rtrim(n::{NUMBER}::VARCHAR, '0'), '.');
 CREATE MACRO any_of(tests) AS
     CASE WHEN list_bool_or(tests) THEN true WHEN list_count(tests) = len(tests) THEN false END;
 CREATE MACRO all_known(items) AS CASE WHEN list_count(items) = len(items) THEN items END;
+-- A store holds tokens in place of secrets. They keep only their equality.
+CREATE MACRO has_token(t) AS regexp_matches(t, '{ANY_TOKEN}');
+CREATE MACRO no_token(t) AS CASE WHEN NOT has_token(t) THEN t END;
+CREATE MACRO other_tokens(t) AS regexp_replace(t, '{ANY_TOKEN}', '0', 'g');
 CREATE MACRO word_pattern(word) AS
     regexp_escape(rtrim(word, '*')) || CASE WHEN ends_with(word, '*') THEN '' ELSE '($|[^a-z0-9])' END;
 CREATE MACRO mentions(said, words) AS len(words) > 0 AND regexp_matches(said,
@@ -51,6 +56,7 @@ class Value:
     type: Type
     absent: str = "false"
     literal: str | None = None  # its text, if it was written as a constant
+    is_sensitive: bool = False  # it may equal what a token hides
 
     def __post_init__(self) -> None:
         if len(self.sql) + len(self.absent) > _LONGEST_SQL:
@@ -70,6 +76,19 @@ def false_if_absent(sql: str, *operands: Value) -> Value:
     """A test, which an absent operand fails."""
     absent = either(operand.absent for operand in operands)
     return Value(f"({sql})" if absent == "false" else f"CASE WHEN {absent} THEN false ELSE {sql} END", "bool")
+
+
+def untokened(value: Value) -> Value:
+    """Unknown if it holds a token, for a test that needs what the token hides."""
+    if value.literal is not None or value.type not in ("text", "json"):
+        return value
+    return replace(value, sql=f"no_token({value.sql})")
+
+
+def searching(text: str, test: Callable[[str], str]) -> str:
+    """A search of a text that holds a token succeeds if it does so whatever stands there. It never plainly fails."""
+    either_way = f"{test(text)} AND {test(f'other_tokens({text})')}"
+    return f"CASE WHEN NOT has_token({text}) THEN {test(text)} WHEN {either_way} THEN true END"
 
 
 _SQL_TYPES = {"number": NUMBER, "bool": "BOOLEAN", "time": "TIMESTAMP", "interval": "INTERVAL"}
@@ -145,6 +164,10 @@ def common_type(values: Iterable[Value]) -> Type:
 
 def compare(left: Value, operator: str, right: Value) -> Value:
     """`=`, `<`, `<=`, `>` or `>=`."""
+
+    if left.is_sensitive or right.is_sensitive or operator != "=":
+        is_textual = common_type([left, right]) in ("text", "json")
+        left, right = map(untokened, (left, right)) if is_textual else (left, right)
 
     def as_type(kind: Type) -> str:
         return f"{convert(left, kind).sql} {operator} {convert(right, kind).sql}"
