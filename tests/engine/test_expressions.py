@@ -10,7 +10,7 @@ from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.sql.database import workspace
 from tracepolicy.sql.query import Query
 
-LISTS = {"regions": ["eu", "us"], "sizes": [1, 2.5], "words": ["add", "remov*"], "none": []}
+LISTS = {"regions": ["eu", "us"], "sizes": [1, 2.5], "words": ["add", "remov*"], "odd": ["c++", "a é"], "none": []}
 ARGUMENTS = {
     "n": 250,
     "digits": "250.0",
@@ -47,6 +47,9 @@ args.when = time and hour(args.when) = 14 and time - interval 1 day < args.when
 extract(dow from time) = 1 and extract(year from args.when) = 2026
 commands(args.line) = ['cd a', 'git push -f', 'tee log']
 mentions('Please REMOVE it', lists.words) and not mentions('my address', lists.words)
+mentions('c++ is é', ['c++', 'x']) and mentions('C++ is', lists.odd) and mentions('my a é.', lists.odd)
+not mentions('cc is', lists.odd) and not mentions('a', lists.none)
+regexp_matches('in us', '(' || array_to_string(lists.regions, '|') || ')$') and array_to_string(lists.none, ',') = ''
 args.odd[''] + args.odd['*'] + args.odd['a.b'] + args.odd['a/~b'] + args.odd['''; --'] = 16
 case when args.n > 1000 then 'a' when args.yes then 'b' end = 'b'
 round(args.items[2].n, 0) = 3 and regexp_extract(args.line, 'git (\\w+)', 1) = 'push'

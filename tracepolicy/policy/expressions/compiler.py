@@ -19,6 +19,7 @@ from tracepolicy.policy.expressions.values import (
     Value,
     common_type,
     compare,
+    constant_text,
     convert,
     either,
     false_if_absent,
@@ -28,7 +29,6 @@ from tracepolicy.policy.expressions.values import (
 )
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.scan.detectors import is_secret_name
-from tracepolicy.scan.tokenizer import may_be_redacted
 
 _COMPARISONS: dict[type, str] = {
     exp.EQ: "=",
@@ -137,8 +137,7 @@ class Compiler:
     def _constant(self, node: exp.Expr) -> Value:
         match node:
             case exp.Literal() if node.is_string:
-                sql = f"{self.scope.bind(node.name)}::VARCHAR"
-                return Value(sql, "text", literal=node.name, is_sensitive=may_be_redacted(node.name))
+                return constant_text(self.scope.bind, node.name)
             case exp.Literal() if re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?", node.name):
                 if Decimal(node.name) >= 10**25:
                     raise Mistake("bad-value", "this number is too large", "quote it to compare text", near=node.name)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sqlglot import exp
@@ -15,6 +16,7 @@ from tracepolicy.policy.expressions.values import (
     as_list,
     common_type,
     compare,
+    constant_text,
     convert,
     either,
     searching,
@@ -106,7 +108,7 @@ def call(compiler: "Compiler", written: str, arguments: Arguments) -> Value:
     values = [compiler.compile(argument) for argument in arguments]
     built = build(compiler, *values)
     absent = [built.absent] if build is _coalesce else [*(value.absent for value in values), built.absent]
-    return Value(built.sql, built.type, either(absent))
+    return replace(built, absent=either(absent))
 
 
 def _check_count(name: str, given: int, least: int, most: int) -> None:
@@ -213,8 +215,14 @@ def _contains(compiler: "Compiler", whole: Value, part: Value) -> Value:
     return Value(sql, "bool")
 
 
-def _mentions(_: "Compiler", text: Value, words: Value) -> Value:
+def _mentions(compiler: "Compiler", text: Value, words: Value) -> Value:
     said = f"other_tokens({convert(text, 'text').sql})"  # a secret is no word
+    if words.texts:  # DuckDB compiles a constant pattern once, and any other for each event
+        choices = (
+            re.escape(word.rstrip("*")) + ("" if word.endswith("*") else "($|[^a-z0-9])") for word in words.texts
+        )
+        pattern = compiler.scope.bind(f"(?i)(^|[^a-z0-9])({'|'.join(choices)})")
+        return Value(f"regexp_matches({said}, {pattern}::VARCHAR)", "bool")
     return Value(f"mentions({said}, all_known({convert(words, LIST + 'text').sql}))", "bool")
 
 
@@ -243,7 +251,9 @@ def _aggregate(function: str, wanted: str | None, result: str | None, empty: str
     return build
 
 
-def _join(_: "Compiler", items: Value, separator: Value) -> Value:
+def _join(compiler: "Compiler", items: Value, separator: Value) -> Value:
+    if items.texts is not None and separator.type == "text" and separator.literal is not None:
+        return constant_text(compiler.scope.bind, separator.literal.join(items.texts))
     texts = convert(items, LIST + "text").sql
     joined = f"list_reduce(all_known({texts}), lambda done, next: done || {convert(separator, 'text').sql} || next)"
     return Value(f"CASE WHEN len({texts}) = 0 THEN '' ELSE {joined} END", "text")
@@ -267,7 +277,9 @@ def _slice(_: "Compiler", value: Value, start: Value, end: Value) -> Value:
     return Value(f"try(array_slice({whole.sql}, {ends}))", whole.type)
 
 
-def _concat(_: "Compiler", *values: Value) -> Value:
+def _concat(compiler: "Compiler", *values: Value) -> Value:
+    if all(value.type == "text" and value.literal is not None for value in values):
+        return constant_text(compiler.scope.bind, "".join(str(value.literal) for value in values))
     return Value(f"({' || '.join(convert(value, 'text').sql for value in values)})", "text")
 
 

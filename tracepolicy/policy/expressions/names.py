@@ -86,7 +86,7 @@ class Scope:
         items = [item for item in self.lists[name] if item is not None]
         is_sensitive = may_be_redacted("\n".join(map(str, items)))
         if all(isinstance(item, str) for item in items):
-            return Value(f"{self.bind(items)}::VARCHAR[]", LIST + "text", is_sensitive=is_sensitive)
+            return Value(f"{self.bind(items)}::VARCHAR[]", LIST + "text", texts=tuple(items), is_sensitive=is_sensitive)
         spelled = [canonical(from_python(item)) for item in items]
         return Value(f"{self.bind(spelled)}::VARCHAR[]", LIST + "json", is_sensitive=is_sensitive)
 

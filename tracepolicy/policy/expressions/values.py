@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from tracepolicy.model.content import MASKS
 from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy.mistakes import Mistake
+from tracepolicy.scan.tokenizer import may_be_redacted
 
 # json, text, number, bool, time, interval, null, or "list of " and one of those
 Type = str
@@ -56,6 +57,7 @@ class Value:
     type: Type
     absent: str = "false"
     literal: str | None = None  # its text, if it was written as a constant
+    texts: tuple[str, ...] | None = None  # its items, if it is a named list of texts
     is_sensitive: bool = False  # it may equal what a token hides
 
     def __post_init__(self) -> None:
@@ -65,6 +67,10 @@ class Value:
     @property
     def item_type(self) -> Type | None:
         return self.type.removeprefix(LIST) if self.type.startswith(LIST) else None
+
+
+def constant_text(bind: Bind, text: str) -> Value:
+    return Value(f"{bind(text)}::VARCHAR", "text", literal=text, is_sensitive=may_be_redacted(text))
 
 
 def either(conditions: Iterable[str]) -> str:
