@@ -73,7 +73,7 @@ def described(policy, deliveries):
     return "\n".join(lines)
 
 
-def compare(verbs, policy_count, seed, on_difference):
+def compare(verbs, policy_count, seed, on_difference, on_progress=None):
     """Returns how many episodes were compared, and how many findings of each verdict the two agree on."""
     tally = Counter()
 
@@ -91,6 +91,8 @@ def compare(verbs, policy_count, seed, on_difference):
         deliveries = episodes.generate(f"{seed} {verbs} {tally['episodes']}", EPISODES_PER_POLICY)
         engine, reference = Counter(by_engine(policy, deliveries)), Counter(evaluator.judge(policy, deliveries))
         tally["episodes"] += EPISODES_PER_POLICY
+        if on_progress:
+            on_progress(tally)
         tally.update(verdict for _, _, verdict in (engine & reference).elements())
         for finding in {each[0]: each for each in (engine - reference) + (reference - engine)}.values():
             tally["differences"] += 1
@@ -114,7 +116,11 @@ def main():
             sys.stdout.write(described(*smallest(*difference)) + "\n\n")
             sys.stdout.flush()
 
-    tally = compare(options.verbs, options.episodes // EPISODES_PER_POLICY, options.seed, show)
+    def progress(tally):
+        if tally["episodes"] % 5000 == 0:
+            sys.stderr.write(f"{tally['episodes']:,} episodes so far, {tally['differences']} differences\n")
+
+    tally = compare(options.verbs, options.episodes // EPISODES_PER_POLICY, options.seed, show, progress)
     sys.stdout.write(", ".join(f"{tally[name]:,} {name}" for name in sorted({*tally, "differences"})) + "\n")
     return bool(tally["differences"])
 

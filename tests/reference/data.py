@@ -31,7 +31,7 @@ def flows(verb, call, episode):
         found, hidden = destinations(call)
         lists = verb.get("unless_listed", {})
         unlisted = [each for name, each in found if name not in lists or not is_allowed(lists, name, each, call.policy)]
-        values = [words(destination) for destination in unlisted if destination]
+        values = [words(destination) for destination in unlisted]
     earlier = [other for other in episode if is_before(other, call)]
     sources = [(other, counts(verb["from"], other)) for other in earlier]
     truths = [every([None, some(truth for _, truth in sources)])] if hidden else []

@@ -20,8 +20,12 @@ CHECKED_BY = {
 }
 
 
+class Unparsed(str):
+    """A destination as it was written. No list allows it."""
+
+
 def destinations(call, lists=("emails", "hosts", "paths", "ids")):
-    """(the pairs of a list's name and a destination, whether more may be hidden). None did not parse."""
+    """(the pairs of a list's name and a destination, whether more may be hidden)."""
     declared = call.entry.get("destinations")
     if declared is None:
         texts = [leaf for leaf in leaves(call.args.value) if isinstance(leaf, str)]
@@ -53,7 +57,10 @@ def read(kind, value):
         case "email":
             mailboxes = [part.strip() for part in re.split("[,;]", re.sub(r'"[^"]*"', "", value)) if part.strip()]
             found = [re.fullmatch(rf"(?:[^<@]*<)?({ADDRESS})>?", mailbox) for mailbox in mailboxes]
-            return [("emails", each and each[1].lower()) for each in found]
+            return [
+                ("emails", hit[1].lower() if hit else Unparsed(text))
+                for hit, text in zip(found, mailboxes, strict=True)
+            ]
         case "text":
             hosts = re.findall(URL, value) + re.findall(BARE_HOST, re.sub(f"{URL}|{ADDRESS}", " ", value))
             addresses = re.findall(ADDRESS, re.sub(URL, " ", value))
@@ -64,9 +71,9 @@ def read(kind, value):
 def host_of(url):
     try:
         parts = urlsplit(url if "://" in url else f"//{url}")
-        return None if "\\" in parts.netloc or " " in parts.netloc else parts.hostname and parts.hostname.rstrip(".")
     except ValueError:
-        return None
+        return Unparsed(url)
+    return Unparsed(url) if re.search(r"[\\ ]", parts.netloc) or not parts.hostname else parts.hostname.rstrip(".")
 
 
 def goes_astray(verb, call, spans):
@@ -84,8 +91,8 @@ def is_allowed(verb, name, destination, policy):
     entries = [
         each for entry in verb[name] for each in (policy["lists"][entry["list"]] if "list" in [*entry] else [entry])
     ]
-    hits = [each for each in entries if destination and fits(name, each.lstrip("!"), destination, verb.get("base", ""))]
-    return bool(hits) and not any(hit.startswith("!") for hit in hits)
+    hits = [each for each in entries if fits(name, each.lstrip("!"), destination, verb.get("base", ""))]
+    return bool(hits) and not isinstance(destination, Unparsed) and not any(hit.startswith("!") for hit in hits)
 
 
 def fits(name, entry, destination, base):

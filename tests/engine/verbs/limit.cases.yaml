@@ -36,6 +36,13 @@ cases:
       - {call: finish, at: 8m, expect: {slow: near_miss}}
       - {call: finish, at: 10m}
       - {call: finish, after: 1ms, expect: slow}
+  - name: a warning that has left the window does not silence the next
+    steps:
+      - {call: burst, at: 0s}
+      - {call: burst, at: 9s, expect: {burst: near_miss}}
+      - {call: begin, at: 100s}
+      - {call: burst, at: 109s, expect: {burst: near_miss}}
+      - {call: burst, at: 111s, expect: burst}
   - name: tokens in and out add up
     steps:
       - {model: small, tokens: [6, 4]}

@@ -6,6 +6,7 @@ rules:
   - {id: retries, when: {tool: fetch}, limit: {of: retries, max: 1, match: [url], warn_at: off}}
   - {id: repeats, when: {tool: find}, limit: {of: repeats, max: 1}}
   - {id: slow, when: {tool: finish}, limit: {of: duration, max: 10m}}
+  - {id: burst, when: {tool: burst}, limit: {of: duration, max: 10s, window: 1m}}
   - {id: tokens, when: {where: model = 'small'}, limit: {of: tokens, max: 10, warn_at: off}}
   - {id: cost, when: {where: model != 'small'}, limit: {of: cost, max: 0.01, warn_at: off}}
   - {id: budget, when: {tool: buy, where: not args.free}, limit: {of: sum(args.price), max: 0.3, per: user, warn_at: off}}

@@ -240,12 +240,13 @@ def _duration(trial: Trial, limit: Limit) -> str:
         FROM {rows}
         """,
     )
+    previous = "lag(CASE WHEN selected AND ran THEN {} END IGNORE NULLS) OVER in_order".format
+    is_in_window = f"start_ns - {previous('start_ns')} < {limit.window}" if limit.window else "true"
     return trial.query.step(
         "measured",
         f"""
         SELECT seq, selected, CASE WHEN grp IS NULL THEN 'unknown_group' END AS doubt, value, value AS at_most,
-               coalesce(lag(CASE WHEN selected AND ran THEN value END IGNORE NULLS)
-                        OVER (PARTITION BY {_GROUP} ORDER BY seq), 0) AS before
-        FROM {rows} WHERE is_subject
+               coalesce(CASE WHEN {is_in_window} THEN {previous("value")} END, 0) AS before
+        FROM {rows} WHERE is_subject WINDOW in_order AS (PARTITION BY {_GROUP} ORDER BY seq)
         """,
     )
