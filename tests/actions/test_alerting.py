@@ -83,6 +83,7 @@ def test_sdk_spans_page_directly_and_through_prometheus_and_every_query_runs(tmp
                 wait_for(lambda: query(metrics, expression) or call("read"), expression)  # noqa: B023
             for name in set(re.findall(r"tracepolicy_\w+", ALERTS.read_text())):
                 assert query(metrics, name), f"the alerts use {name}, which the sidecar does not have"
+        subprocess.run([program("promtool"), "check", "metrics"], input=sidecar.get("/metrics").body, check=True)
         provider.shutdown()
 
 

@@ -270,7 +270,9 @@ def test_the_chart_installs_with_a_configuration_that_loads(cluster, tmp_path):
     pods = json.loads(cluster.run("kubectl", *line))["spec"]["template"]  # a warning would be no JSON
     (sidecar,) = pods["spec"]["initContainers"]
     assert (sidecar["restartPolicy"], "startupProbe" in sidecar, "readinessProbe" in sidecar) == ("Always", True, False)
-    assert [each for each in sidecar["args"] if "0.0.0.0" in each] == ["--listen=0.0.0.0:9464"]
+    options = (each.removeprefix("--").split("=") for each in sidecar["args"][1:])
+    config = load_config(None, {name.replace("-", "_"): (name, value) for name, value in options})
+    assert [each.is_loopback for each in (config.otlp_http, config.otlp_grpc, config.listen)] == [True, True, False]
     assert version_of(pods) == "1.0"
 
 

@@ -4,12 +4,13 @@ import json
 import time
 
 import pytest
+import yaml
 from tracepolicy_exporters.base import Question
 
 from tests.actions.acting import BAD_RELEASE, EACH_INCIDENT, RULES, Acting
 from tests.servers import wait_for
 from tests.sidecars import fetch, serving
-from tests.support import EPOCH, SECOND, call, cli
+from tests.support import EPOCH, ROOT, SECOND, call, cli
 
 CANARY = {"service": "agent", "min_episodes": 2, "enabled": True}
 FLAG = {"flag": "autonomy", "variant": "off", "service": "agent", "enabled": True}
@@ -53,6 +54,13 @@ def test_a_canary_does_not_pass_on_rules_that_never_judged_it(tmp_path):
     with Acting(tmp_path / "broken rule", broken, it={"argo_analysis": CANARY}) as sidecar:
         sidecar.episodes(2, "read")
         assert (sidecar.metric("rule_failures_total", rule="q"), verdict(sidecar)) == (1, "insufficient_data")
+
+
+def test_the_analysis_template_sets_both_conditions_so_that_too_little_data_is_inconclusive():
+    (metric,) = yaml.safe_load((ROOT / "deploy/kubernetes/argo-analysis.yaml").read_text())["spec"]["metrics"]
+    assert (metric["successCondition"], metric["failureCondition"]) == ('result == "pass"', 'result == "fail"')
+    assert metric["provider"]["web"]["jsonPath"] == "{$.verdict}"
+    assert "/targets/canary/analysis?version=" in metric["provider"]["web"]["url"]
 
 
 def hooks(sidecar):

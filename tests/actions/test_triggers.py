@@ -15,8 +15,9 @@ from tracepolicy.offline.audit import audit_spans
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.spans import Spans
 from tracepolicy.triggers import would_fire
-from tracepolicy.triggers.decider import Decider, withdraw
+from tracepolicy.triggers.decider import Decider
 from tracepolicy.triggers.memory import SCHEMA, Memory
+from tracepolicy.triggers.pages import withdraw
 
 RULES = """
 tools: {pay: {scope: payments}, rm: {scope: files}}
@@ -46,7 +47,10 @@ class Live:
         for statement in SCHEMA:
             database.execute(statement)
         self.memory, self.sample = Memory(database), sample
-        self.decider = Decider(policy_with(keys).triggers[0], policy_with(keys), self.memory, lambda *_: self.sample)
+        self.decider = Decider(policy_with(keys).triggers[0], policy_with(keys), self.memory, self._count)
+
+    def _count(self, values, since, until):
+        return self.sample // 10 if values.get("service_version") == "canary" else self.sample
 
     def settle(self, *findings, at=None):
         now = max(each.time_ns for each in findings) if at is None else EPOCH + at * SECOND
@@ -190,6 +194,17 @@ def test_a_share_waits_for_its_sample():
     (page,) = live.decider.review(EPOCH)
     assert page.summary == "no-pay: 5 of 100 episodes (5.0%) within 10m on agent 2 in prod"
     assert live.decider.review(EPOCH) == []
+
+
+def test_a_small_release_is_blamed_by_its_own_share_for_as_long_as_that_holds():
+    live, canary = Live("threshold: {share: 5%, min_episodes: 10, within: 10m}", sample=200), Release("agent", "canary")
+    (page,) = live.settle(*map(finding, "abcdefghi"), finding("x", release=canary), finding("y", release=canary))
+    assert page.blames == (canary,)
+    (remembered,) = live.memory.pages_with("t", "x")
+    live.withdraw("y")
+    assert list(live.memory.blames(remembered)) == [canary]
+    live.settle(finding("x", release=canary, incomplete=True))
+    assert live.memory.blames(remembered) == {}
 
 
 def test_old_findings_page_nobody_and_count_toward_nothing():

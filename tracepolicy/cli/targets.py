@@ -178,7 +178,9 @@ def reset(data: Path, name: str, version: str | None) -> None:
 @click.option("--all", "everything", is_flag=True, help="Also findings that joined a page, and news of changes.")
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
 def record(data: Path, episode: str | None, limit: int, everything: bool, form: str) -> None:
-    """Show the decisions, oldest first, with their findings and what became of them at each target.
+    """Show the decisions, oldest first.
+
+    Each comes with its findings, and with what became of it at each target.
 
     \b
     Example:

@@ -22,8 +22,9 @@ from tracepolicy.store.findings import Changes, from_bodies
 from tracepolicy.store.layout import EACH, listed
 from tracepolicy.store.outbox import Outbox, note_targets
 from tracepolicy.store.writer import Store
-from tracepolicy.triggers.decider import Decider, withdraw
+from tracepolicy.triggers.decider import Decider
 from tracepolicy.triggers.memory import Memory
+from tracepolicy.triggers.pages import withdraw
 from tracepolicy.triggers.rows import to_findings
 
 _STATES = ("firing", "resolved", "late")

@@ -1,38 +1,18 @@
 """Findings to decisions. The clock is an argument and nothing is sent, so a replay decides as the sidecar does."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 
 import msgspec
 
 from tracepolicy.model.decisions import Decision, Drift, Finding, Release
-from tracepolicy.model.durations import format_duration
 from tracepolicy.model.globs import matches
-from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.policy.triggers import Threshold, Trigger
 from tracepolicy.triggers import wording
-from tracepolicy.triggers.memory import Hit, Kind, Memory, Page, digest, encode
+from tracepolicy.triggers.memory import Blames, Hit, Memory, Page, digest, encode
+from tracepolicy.triggers.pages import Pages, grouped, reconsider, withdraw
 from tracepolicy.triggers.thresholds import EpisodeCount, crossing
-
-FINDINGS_A_DECISION = 20
-T = TypeVar("T")
-K = TypeVar("K")
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
-
-
-def _pieces(findings: Sequence[Finding]) -> list[tuple[Finding, ...]]:
-    """Each episode's first finding comes first, so that one long loop does not crowd the others off a page."""
-    episodes = _grouped(findings, lambda finding: finding.episode).values()
-    ordered = [each[0] for each in episodes] + [finding for each in episodes for finding in each[1:]]
-    return [tuple(ordered[at : at + FINDINGS_A_DECISION]) for at in range(0, len(ordered), FINDINGS_A_DECISION)]
 
 
 class Decider:
@@ -42,6 +22,7 @@ class Decider:
         self.trigger, self._memory, self._count = trigger, memory, count
         selected = set() if trigger.when.drift else set(trigger.when.rule_ids(policy.rules))
         self.rules = {rule.id: rule for rule in policy.rules if rule.id in selected}
+        self._pages = Pages(trigger, self.rules, memory)
 
     def selects(self, finding: Finding) -> bool:
         when = self.trigger.when
@@ -72,7 +53,7 @@ class Decider:
         return [
             *reconsider(self._memory, touched, now),
             *(self._count_toward(threshold, fresh, now) if threshold else self._page_incidents(fresh, now)),
-            *self._too_late(late, now),
+            *self._pages.too_late(late, now),
         ]
 
     def review(self, now: int) -> list[Decision]:
@@ -95,12 +76,12 @@ class Decider:
         known = self._memory.hit_ids(self.trigger.id)
         decisions = withdraw(self._memory, sorted(known - holding.keys()), now, only=self.trigger.id)
         fresh = [_as_member(name, drift, now) for name, drift in holding.items() if name not in known]
-        for release, members in _grouped(fresh, lambda member: member.release).items():
+        for release, members in grouped(fresh, lambda member: member.release).items():
             for member in members:
                 self._memory.keep_hit(self.trigger.id, "", member, now)
             more = f", and {len(members) - 1} more" if len(members) > 1 else ""
             summary = f"drift on {release}: {members[0].message}{more}"
-            decisions += self._open("drift", "", members, summary, [release], now)
+            decisions += self._pages.open("drift", "", members, summary, {release: 1}, now)
         return decisions
 
     def known_at(self, finding: Finding) -> int:
@@ -118,21 +99,16 @@ class Decider:
     def _page_incidents(self, fresh: Sequence[Finding], now: int) -> Iterator[Decision]:
         trigger, storm = self.trigger, self.trigger.storm
         joining: dict[Page, list[Finding]] = {}
-        for (rule, episode), findings in _grouped(fresh, lambda finding: (finding.rule, finding.episode)).items():
-            first, grouping = findings[0], self._grouping(findings[0])
-            page = self._memory.page_of_incident(trigger.id, rule, episode) or self._storm_in_force(grouping, now)
-            if page:
+        for (rule, episode), findings in grouped(fresh, lambda finding: (finding.rule, finding.episode)).items():
+            first, grouping, blames = findings[0], self._grouping(findings[0]), _certain(findings)
+            if page := self._memory.page_of_incident(trigger.id, rule, episode) or self._storm_in_force(grouping, now):
                 joining.setdefault(page, []).extend(findings)
-            elif storm is None or not self._memory.is_stormy(trigger.id, grouping, now - storm.within, storm.pages):
-                yield from self._open(
-                    "incident", grouping, findings, wording.of_incident(first), _certain(findings), now
-                )
+            elif storm and self._memory.is_stormy(trigger.id, grouping, now - storm.within, storm.pages):
+                yield from self._pages.open("storm", grouping, findings, wording.of_storm(storm, first), blames, now)
             else:
-                yield from self._open(
-                    "storm", grouping, findings, wording.of_storm(storm, first), _certain(findings), now
-                )
+                yield from self._pages.open("incident", grouping, findings, wording.of_incident(first), blames, now)
         for page, findings in joining.items():
-            yield from self._join(page, findings, _certain(findings), now)
+            yield from self._pages.join(page, findings, _certain(findings), now)
 
     def _storm_in_force(self, grouping: str, now: int) -> Page | None:
         """A storm is over once nothing has joined it for its `within`. Then incidents page one by one again."""
@@ -144,134 +120,44 @@ class Decider:
         )
 
     def _count_toward(self, threshold: Threshold, fresh: Sequence[Finding], now: int) -> Iterator[Decision]:
-        for grouping, findings in _grouped(fresh, self._grouping).items():
+        for grouping, findings in grouped(fresh, self._grouping).items():
             yield from self._weigh(threshold, grouping, findings, now)
 
     def _weigh(self, threshold: Threshold, grouping: str, fresh: Sequence[Finding], now: int) -> Iterator[Decision]:
         page = self._memory.latest_page(self.trigger.id, "threshold", grouping, now - self.trigger.repeat_after)
-        blamed = self._memory.blames(page) if page else []
-        repeated = [release for release in _certain(fresh) if release in blamed]
-        if page and fresh and repeated == _certain(fresh):  # the common case in a long incident, and a cheap one
-            yield from self._join(page, fresh, repeated, now)
+        blamed = self._memory.blames(page) if page else {}
+        repeated = {release: blamed[release] for release in _certain(fresh) if release in blamed}
+        if page and fresh and _certain(fresh).keys() <= blamed.keys():  # the usual case in a long incident, and cheap
+            yield from self._pages.join(page, fresh, repeated, now)
             return
         times = [min(self.known_at(finding), now) for finding in fresh] or [now]
         until = now if threshold.share else max(times) + threshold.within
         hits = self._memory.hits(self.trigger.id, grouping, min(times) - threshold.within, until)
         group = msgspec.json.decode(grouping)
         if page:
-            added = [each for each in self._to_blame(threshold, hits, group, now) if each not in blamed]
+            added = {each: n for each, n in self._to_blame(threshold, hits, group, now).items() if each not in blamed}
             if fresh or added:
-                yield from self._join(page, fresh, repeated + added, now)
+                yield from self._pages.join(page, fresh, repeated | added, now)
         elif crossed := crossing(threshold, hits, group, self._count, now):
             if not fresh and all(self._memory.pages_with(self.trigger.id, hit.finding) for hit in crossed.hits):
                 return  # nothing has happened since the last page
             findings = [found for hit in crossed.hits if (found := self._memory.hit(self.trigger.id, hit.finding))]
             summary = wording.of_threshold(threshold, crossed, findings)
             blames = self._to_blame(threshold, crossed.hits, group, now)
-            yield from self._open("threshold", grouping, findings, summary, blames, now, crossed.needed)
+            yield from self._pages.open("threshold", grouping, findings, summary, blames, now, crossed.needed)
 
-    def _to_blame(
-        self, threshold: Threshold, hits: Sequence[Hit], group: Mapping[str, str | None], now: int
-    ) -> list[Release]:
+    def _to_blame(self, threshold: Threshold, hits: Sequence[Hit], group: Mapping[str, str | None], now: int) -> Blames:
         """Two bad episodes of the old version and one of the new are a page, but no reason to roll back."""
-        blames = []
-        for encoded, own in _grouped((hit for hit in hits if hit.is_certain), lambda hit: hit.release).items():
+        blames = {}
+        for encoded, own in grouped((hit for hit in hits if hit.is_certain), lambda hit: hit.release).items():
             release = msgspec.json.decode(encoded, type=Release)
-            if crossing(threshold, own, {**group, **asdict(release)}, self._count, now):
-                blames.append(release)
+            if crossed := crossing(threshold, own, {**group, **asdict(release)}, self._count, now):
+                blames[release] = crossed.needed
         return blames
 
-    def _open(
-        self,
-        kind: Kind,
-        grouping: str,
-        findings: Sequence[Finding],
-        summary: str,
-        blames: Sequence[Release],
-        now: int,
-        needed: int = 1,
-    ) -> list[Decision]:
-        page = self._memory.open_page(self.trigger.id, kind, grouping, needed, findings[0].id, now)
-        episodes = self._memory.add_members(page, findings, now)
-        self._memory.blame(page, blames)
-        first, *rest = _pieces(findings)
-        firing = replace(
-            self._about(findings, summary, now),
-            id=self._memory.next_decision_id(page),
-            page=page.id,
-            findings=first,
-            episodes=episodes,
-            blames=tuple(blames),
-        )
-        if kind == "drift":
-            return [self._keep(page, replace(firing, findings=(), episodes=0, notes=tuple(f.message for f in first)))]
-        self._keep(page, firing)
-        return [firing, *(self._update(page, replace(firing, blames=()), piece) for piece in rest)]
 
-    def _keep(self, page: Page, firing: Decision) -> Decision:
-        self._memory.keep_firing(page, firing)
-        return firing
-
-    def _join(self, page: Page, findings: Sequence[Finding], blames: Sequence[Release], now: int) -> list[Decision]:
-        episodes = self._memory.add_members(page, findings, now)
-        self._memory.blame(page, blames)
-        heading = replace(self._memory.firing(page), time_ns=now, episodes=episodes, targets=self.trigger.do)
-        first, *rest = _pieces(findings) or [()]
-        return [
-            self._update(page, replace(heading, blames=tuple(blames)), first),
-            *(self._update(page, replace(heading, blames=()), piece) for piece in rest),
-        ]
-
-    def _update(self, page: Page, heading: Decision, findings: tuple[Finding, ...]) -> Decision:
-        return replace(heading, id=self._memory.next_decision_id(page), state="updated", findings=findings)
-
-    def _too_late(self, findings: Sequence[Finding], now: int) -> Iterator[Decision]:
-        for piece in _pieces(findings):
-            name = digest(self.trigger.id, "late", now, [finding.id for finding in piece])
-            summary = f"{counted(len(piece), 'finding')} older than {format_duration(self.trigger.max_age)}"
-            episodes = len({finding.episode for finding in piece})
-            about = self._about(piece, summary, now)
-            yield replace(about, id=name, page=name, state="late", findings=piece, episodes=episodes)
-
-    def _about(self, findings: Sequence[Finding], summary: str, now: int) -> Decision:
-        runbooks = (self.rules[each.rule].runbook for each in findings if each.rule in self.rules)
-        return Decision(
-            id="",
-            page="",
-            trigger=self.trigger.id,
-            state="firing",
-            time_ns=now,
-            summary=summary,
-            severity=wording.worst_severity(findings),
-            targets=self.trigger.do,
-            where=wording.in_common(findings),
-            runbook=self.trigger.runbook or next(filter(None, runbooks), None),
-        )
-
-
-def withdraw(memory: Memory, findings: Iterable[str], now: int, only: str | None = None) -> list[Decision]:
-    """It takes no policy, so that the page of a trigger that has since been removed is resolved too."""
-    touched = []
-    for finding in findings:
-        for trigger in [only] if only else memory.hit_by(finding):
-            touched += memory.pages_with(trigger, finding)
-            memory.drop_hit(trigger, finding)
-    return list(reconsider(memory, touched, now))
-
-
-def reconsider(memory: Memory, pages: Iterable[Page], now: int) -> Iterator[Decision]:
-    for page in dict.fromkeys(pages):
-        if memory.is_upheld(page):
-            memory.acquit(page, [release for release in memory.blames(page) if not memory.is_upheld(page, release)])
-        else:
-            memory.close(page)
-            yield replace(
-                memory.firing(page), id=memory.next_decision_id(page), state="resolved", time_ns=now, blames=()
-            )
-
-
-def _certain(findings: Iterable[Finding]) -> list[Release]:
-    return list(dict.fromkeys(finding.release for finding in findings if finding.is_certain))
+def _certain(findings: Iterable[Finding]) -> Blames:
+    return {finding.release: 1 for finding in findings if finding.is_certain}
 
 
 def _as_member(name: str, drift: Drift, now: int) -> Finding:

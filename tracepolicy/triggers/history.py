@@ -27,14 +27,14 @@ def would_fire(policy: Policy, findings: pl.DataFrame, episodes: pl.DataFrame) -
     """
     pages: dict[str, Decision] = {}
     sample = _Sample(episodes)
-    with closing(sqlite3.connect(":memory:")) as db:
+    with closing(sqlite3.connect(":memory:")) as database:
         for statement in SCHEMA:
-            db.execute(statement)
+            database.execute(statement)
         for trigger in policy.triggers:
             if trigger.when.drift:
                 continue
             selected = to_findings(trigger.when.select(findings, policy.rules))
-            for decision in _play(Decider(trigger, policy, Memory(db), sample.count), selected):
+            for decision in _play(Decider(trigger, policy, Memory(database), sample.count), selected):
                 page = pages.get(decision.page, decision)
                 blames = tuple(dict.fromkeys((*page.blames, *decision.blames)))
                 pages[decision.page] = replace(page, episodes=decision.episodes, blames=blames)

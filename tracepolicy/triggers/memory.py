@@ -5,7 +5,7 @@ A *hit* is a finding that a trigger selected. Hits are the *members* of the page
 
 import hashlib
 import sqlite3
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -28,9 +28,11 @@ SCHEMA = (
     """CREATE TABLE IF NOT EXISTS trigger_members (
         page TEXT, finding TEXT, PRIMARY KEY (page, finding)) WITHOUT ROWID""",
     "CREATE INDEX IF NOT EXISTS trigger_members_by_finding ON trigger_members (finding)",
-    "CREATE TABLE IF NOT EXISTS trigger_blames (page TEXT, release TEXT, PRIMARY KEY (page, release)) WITHOUT ROWID",
+    """CREATE TABLE IF NOT EXISTS trigger_blames (
+        page TEXT, release TEXT, needed INTEGER NOT NULL, PRIMARY KEY (page, release)) WITHOUT ROWID""",
 )
 Kind = Literal["incident", "storm", "threshold", "drift"]
+Blames = dict[Release, int]  # with the fewest certain episodes of its own that uphold each
 _MEMBERS = "trigger_members m CROSS JOIN trigger_hits h ON h.finding = m.finding AND h.trigger = :trigger"
 
 
@@ -60,15 +62,17 @@ class Page:
 class Memory:
     """It opens no transaction: the caller's holds the findings and the decisions together."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
 
     def hit(self, trigger: str, finding: str) -> Finding | None:
-        row = self._db.execute("SELECT body FROM trigger_hits WHERE finding = ? AND trigger = ?", (finding, trigger))
+        row = self._database.execute(
+            "SELECT body FROM trigger_hits WHERE finding = ? AND trigger = ?", (finding, trigger)
+        )
         return next((msgspec.json.decode(body, type=Finding) for (body,) in row.fetchall()), None)
 
     def keep_hit(self, trigger: str, grouping: str, finding: Finding, time_ns: int) -> None:
-        self._db.execute(
+        self._database.execute(
             "INSERT OR REPLACE INTO trigger_hits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 *(finding.id, trigger, grouping, finding.rule, finding.episode, time_ns),
@@ -77,8 +81,8 @@ class Memory:
         )
 
     def drop_hit(self, trigger: str, finding: str) -> None:
-        self._db.execute("DELETE FROM trigger_hits WHERE finding = ? AND trigger = ?", (finding, trigger))
-        self._db.execute(
+        self._database.execute("DELETE FROM trigger_hits WHERE finding = ? AND trigger = ?", (finding, trigger))
+        self._database.execute(
             """DELETE FROM trigger_members
             WHERE finding = ? AND (SELECT trigger FROM trigger_pages p WHERE p.page = trigger_members.page) = ?""",
             (finding, trigger),
@@ -86,10 +90,12 @@ class Memory:
 
     def hit_by(self, finding: str) -> list[str]:
         """The triggers that selected a finding, which need not be in the policy any more."""
-        return [name for (name,) in self._db.execute("SELECT trigger FROM trigger_hits WHERE finding = ?", (finding,))]
+        return [
+            name for (name,) in self._database.execute("SELECT trigger FROM trigger_hits WHERE finding = ?", (finding,))
+        ]
 
     def hits(self, trigger: str, grouping: str, since: int, until: int) -> list[Hit]:
-        rows = self._db.execute(
+        rows = self._database.execute(
             """SELECT time_ns, episode, finding, release, is_certain FROM trigger_hits
             WHERE trigger = ? AND time_ns BETWEEN ? AND ? AND grouping = ? ORDER BY time_ns, finding""",
             (trigger, since, until, grouping),
@@ -97,28 +103,30 @@ class Memory:
         return list(map(Hit._make, rows))
 
     def has_hits(self) -> bool:
-        return self._db.execute("SELECT 1 FROM trigger_hits LIMIT 1").fetchone() is not None
+        return self._database.execute("SELECT 1 FROM trigger_hits LIMIT 1").fetchone() is not None
 
     def hit_ids(self, trigger: str) -> set[str]:
-        return {name for (name,) in self._db.execute("SELECT finding FROM trigger_hits WHERE trigger = ?", (trigger,))}
+        return {
+            name for (name,) in self._database.execute("SELECT finding FROM trigger_hits WHERE trigger = ?", (trigger,))
+        }
 
     def groupings(self, trigger: str, since: int) -> list[str]:
         query = "SELECT DISTINCT grouping FROM trigger_hits WHERE trigger = ? AND time_ns >= ? ORDER BY 1"
-        return [grouping for (grouping,) in self._db.execute(query, (trigger, since))]
+        return [grouping for (grouping,) in self._database.execute(query, (trigger, since))]
 
     def open_page(self, trigger: str, kind: Kind, grouping: str, needed: int, first: str, now: int) -> Page:
         """Two instances that see the same findings give their pages the same id, so a pager can join them."""
         page = digest(trigger, kind, first)
-        while self._db.execute("SELECT 1 FROM trigger_pages WHERE page = ?", (page,)).fetchone():
+        while self._database.execute("SELECT 1 FROM trigger_pages WHERE page = ?", (page,)).fetchone():
             page = digest(page)
         row = (page, trigger, kind, grouping, now, now, needed)
-        self._db.execute("INSERT INTO trigger_pages VALUES (?, ?, ?, ?, ?, ?, 1, ?, 0, 0, '')", row)
+        self._database.execute("INSERT INTO trigger_pages VALUES (?, ?, ?, ?, ?, ?, 1, ?, 0, 0, '')", row)
         return Page(page, trigger, needed)
 
     def latest_page(
         self, trigger: str, kind: Kind, grouping: str, opened_after: int, joined_after: int = 0
     ) -> Page | None:
-        row = self._db.execute(
+        row = self._database.execute(
             """SELECT page, trigger, needed FROM trigger_pages
             WHERE trigger = ? AND kind = ? AND grouping = ? AND opened_ns > ? AND joined_ns >= ? AND is_open
             ORDER BY opened_ns DESC LIMIT 1""",
@@ -130,11 +138,11 @@ class Memory:
         """Whether that many incidents have paged since then, or an older storm has gone on."""
         query = """SELECT count(*) FROM trigger_pages WHERE trigger = ? AND kind = 'incident' AND grouping = ?
             AND opened_ns > ?"""
-        (count,) = self._db.execute(query, (trigger, grouping, since)).fetchone()
+        (count,) = self._database.execute(query, (trigger, grouping, since)).fetchone()
         return bool(count >= pages or self.latest_page(trigger, "storm", grouping, 0, since))
 
     def pages_with(self, trigger: str, finding: str) -> list[Page]:
-        rows = self._db.execute(
+        rows = self._database.execute(
             """SELECT page, trigger, needed FROM trigger_members CROSS JOIN trigger_pages USING (page)
             WHERE finding = ? AND trigger = ? AND is_open""",
             (finding, trigger),
@@ -143,7 +151,7 @@ class Memory:
 
     def page_of_incident(self, trigger: str, rule: str, episode: str) -> Page | None:
         """Found through its members, since a late span may have moved them to another episode."""
-        row = self._db.execute(
+        row = self._database.execute(
             """SELECT p.page, p.trigger, needed FROM trigger_hits h INDEXED BY trigger_hits_by_incident
             CROSS JOIN trigger_members m ON m.finding = h.finding
             CROSS JOIN trigger_pages p ON p.page = m.page AND p.trigger = h.trigger
@@ -157,49 +165,51 @@ class Memory:
         by_episode: dict[str, list[str]] = {}
         for finding in findings:
             by_episode.setdefault(finding.episode, []).append(finding.id)
-        added = sum(not self._has_episode(page, episode) for episode in by_episode)
+        added = sum(not self._has_member_in(page, episode) for episode in by_episode)
         rows = ((page.id, name) for names in by_episode.values() for name in names)
-        self._db.executemany("INSERT OR IGNORE INTO trigger_members VALUES (?, ?)", rows)
+        self._database.executemany("INSERT OR IGNORE INTO trigger_members VALUES (?, ?)", rows)
         query = "UPDATE trigger_pages SET episodes = episodes + ?, joined_ns = ? WHERE page = ? RETURNING episodes"
-        return int(self._db.execute(query, (added, now, page.id)).fetchall()[0][0])
+        return int(self._database.execute(query, (added, now, page.id)).fetchall()[0][0])
 
-    def _has_episode(self, page: Page, episode: str) -> bool:
+    def _has_member_in(self, page: Page, episode: str) -> bool:
         query = """SELECT 1 FROM trigger_hits h INDEXED BY trigger_hits_by_incident
             CROSS JOIN trigger_members m ON m.finding = h.finding AND m.page = ?
             WHERE episode = ? AND trigger = ? LIMIT 1"""
-        return self._db.execute(query, (page.id, episode, page.trigger)).fetchone() is not None
+        return self._database.execute(query, (page.id, episode, page.trigger)).fetchone() is not None
 
-    def is_upheld(self, page: Page, release: Release | None = None) -> bool:
+    def has_episodes(self, page: Page, needed: int, release: Release | None = None) -> bool:
         """Whether enough episodes are left on the page; or, for a release, enough certain ones of its own."""
         query = f"""SELECT count(*) FROM (SELECT DISTINCT episode FROM {_MEMBERS}
             WHERE page = :page AND (:release IS NULL OR (release = :release AND is_certain)) LIMIT :needed)"""
-        named = {"page": page.id, "trigger": page.trigger, "needed": page.needed}
-        (count,) = self._db.execute(query, named | {"release": release and encode(release)}).fetchone()
-        return bool(count >= page.needed)
+        named = {"page": page.id, "trigger": page.trigger, "needed": needed}
+        (count,) = self._database.execute(query, named | {"release": release and encode(release)}).fetchone()
+        return bool(count >= needed)
 
-    def blames(self, page: Page) -> list[Release]:
-        rows = self._db.execute("SELECT release FROM trigger_blames WHERE page = ?", (page.id,))
-        return [msgspec.json.decode(release, type=Release) for (release,) in rows]
+    def blames(self, page: Page) -> Blames:
+        rows = self._database.execute("SELECT release, needed FROM trigger_blames WHERE page = ?", (page.id,))
+        return {msgspec.json.decode(release, type=Release): needed for release, needed in rows}
 
-    def blame(self, page: Page, releases: Collection[Release]) -> None:
-        rows = [(page.id, encode(release)) for release in releases]
-        self._db.executemany("INSERT OR IGNORE INTO trigger_blames VALUES (?, ?)", rows)
+    def blame(self, page: Page, blames: Blames) -> None:
+        rows = [(page.id, encode(release), needed) for release, needed in blames.items()]
+        self._database.executemany("INSERT OR IGNORE INTO trigger_blames VALUES (?, ?, ?)", rows)
 
     def acquit(self, page: Page, releases: Sequence[Release]) -> None:
         rows = [(page.id, encode(release)) for release in releases]
-        self._db.executemany("DELETE FROM trigger_blames WHERE page = ? AND release = ?", rows)
+        self._database.executemany("DELETE FROM trigger_blames WHERE page = ? AND release = ?", rows)
 
     def next_decision_id(self, page: Page) -> str:
         query = "UPDATE trigger_pages SET decisions = decisions + 1 WHERE page = ? RETURNING decisions"
-        return f"{page.id}-{self._db.execute(query, (page.id,)).fetchall()[0][0]}"
+        return f"{page.id}-{self._database.execute(query, (page.id,)).fetchall()[0][0]}"
 
     def firing(self, page: Page) -> Decision:
-        (body,) = self._db.execute("SELECT firing FROM trigger_pages WHERE page = ?", (page.id,)).fetchone()
+        (body,) = self._database.execute("SELECT firing FROM trigger_pages WHERE page = ?", (page.id,)).fetchone()
         return msgspec.json.decode(body, type=Decision)
 
     def keep_firing(self, page: Page, decision: Decision) -> None:
-        self._db.execute("UPDATE trigger_pages SET firing = ? WHERE page = ?", (msgspec.json.encode(decision), page.id))
+        self._database.execute(
+            "UPDATE trigger_pages SET firing = ? WHERE page = ?", (msgspec.json.encode(decision), page.id)
+        )
 
     def close(self, page: Page) -> None:
-        self._db.execute("UPDATE trigger_pages SET is_open = 0 WHERE page = ?", (page.id,))
-        self._db.execute("DELETE FROM trigger_blames WHERE page = ?", (page.id,))
+        self._database.execute("UPDATE trigger_pages SET is_open = 0 WHERE page = ?", (page.id,))
+        self._database.execute("DELETE FROM trigger_blames WHERE page = ?", (page.id,))

@@ -28,6 +28,10 @@ def of_incident(first: Finding) -> str:
     return f"{first.rule}{_VERDICTS[first.verdict]}: {first.message}"
 
 
+def of_late(findings: Sequence[Finding], max_age: int) -> str:
+    return f"{counted(len(findings), 'finding')} older than {format_duration(max_age)}"
+
+
 def of_storm(storm: Storm, first: Finding) -> str:
     return (
         f"{first.rule}{_VERDICTS[first.verdict]}: more than {counted(storm.pages, 'incident')} within "
