@@ -26,6 +26,9 @@ from pydantic_ai.models.function import FunctionModel
 
 import tracepolicy
 from tests.sdk.recording import REFUND
+from tracepolicy.engine import judge
+from tracepolicy.events import build_events
+from tracepolicy.policy.loader import parse_policy
 from tracepolicy.sdk import langgraph, openai_agents
 from tracepolicy.sdk import mcp as mcp_adapter
 from tracepolicy.sdk.pydantic_ai import PolicyCapability
@@ -172,9 +175,10 @@ def play(framework, run, **options):
 
 
 def calls_and_findings(recording):
-    report = recording.audit(POLICY)
-    assert report.summary.episodes == 1
-    return report.summary.calls, report.findings["verdict", "reason", "outcome"].rows()
+    events = build_events(recording.rows(), policy := parse_policy(POLICY))
+    judgement = judge(policy, events, warm=True)
+    assert (set(events.table["episode"]), judgement.failures) == ({"conv-1"}, {})
+    return (events.table["kind"] == "call").sum(), judgement.findings["verdict", "reason", "outcome"].rows()
 
 
 @every_framework
@@ -223,7 +227,7 @@ def test_a_call_that_is_edited_in_the_framework_runs_as_edited(recording, framew
     run = Run(recording, recording.guard(POLICY), asks, answer=SMALLER)
     play(framework, run)
     assert run.refunds == [SMALLER]
-    assert recording.audit().exit_status == 0
+    assert calls_and_findings(recording) in ((1, []), (1, [("near_miss", "denied", None)]))
 
 
 @pytest.mark.parametrize("framework", [with_openai_agents, with_mcp])

@@ -135,9 +135,12 @@ def test_nobody_is_asked_about_a_call_that_is_forbidden_anyway(recording):
     assert Desk(recording, CAPPED, ask=pytest.fail).ruling(amount=5000).rules == ("cap",)
 
 
-def test_a_stop_that_comes_while_a_person_decides_still_stops_the_call(recording):
+@pytest.mark.parametrize("around", ["a step", "execute_tool issue_refund"])
+def test_a_stop_that_comes_while_a_person_decides_still_stops_the_call(recording, around):
     policy = "rules: [{id: approved, require_approval: {}}, {id: halt, forbid_after: {event: stop}}]"
-    assert Desk(recording, policy, ask=lambda _: tracepolicy.record_stop() or True).ruling().rules == ("halt",)
+    desk = Desk(recording, policy, ask=lambda _: tracepolicy.record_stop() or True)
+    with recording.tracer.start_as_current_span(around):
+        assert desk.ruling().rules == ("halt",)
 
 
 @pytest.mark.parametrize(("people", "runs"), [(["kim", "ana"], True), (["kim", "kim"], False)])

@@ -71,12 +71,22 @@ class Referee:
             or (finding["verdict"] == "unverifiable" and finding["rule"] not in plan.awaiting_result)
         ]
         found = [each for each in findings if each["seq"] == seq]
-        found = found or self._caused(plan, events, seq, findings)
+        found = found or self._caused(plan, events, seq, findings) or self._stopped_since(plan, events, seq, rows, call)
         ruling = _ruling(found, {rule.id: rule for rule in plan.rules}, fail_open)
         if judgement.failures and (ruling.allowed or not fail_open) and ruling.decision != "deny":
             cause = "; ".join(map(str, judgement.failures.values()))
             return replace(unchecked(tool, cause, fail_open=fail_open), rules=tuple(judgement.failures))
         return ruling
+
+    def _stopped_since(self, plan: Plan, events: Events, seq: int, rows: pl.DataFrame, call: SpanKey) -> list[Finding]:
+        """A framework's span dates a call from before the wait for a person. A stop during that wait still holds."""
+        table = events.table
+        if not ((table["kind"] == "stop") & (table["end_ns"] > table["start_ns"][seq])).any():
+            return []
+        now = rows.filter(record="span", trace_id=call[0], span_id=call[1])["start"][0]
+        redated = replace(events, table=table.with_columns(table["start_ns"].clone().scatter(seq, now)))
+        found = judge(self.policy, redated, rules=plan.rules, reported=table["seq"] == seq, warm=True).findings
+        return found.filter(verdict="violation").rows(named=True)
 
     def _caused(self, plan: Plan, events: Events, seq: int, of_others: list[Finding]) -> list[Finding]:
         """The findings on other calls that would not be there if this one were blocked."""
