@@ -29,11 +29,28 @@ def chromium():
 
 
 @contextlib.contextmanager
-def visiting(browser, url, *, viewport=DESKTOP, expected_faults=(), **options):
+def _new_page(browser, options):
+    """A tab costs half as much as a window, so visits that need no options of their own share one."""
+    if options:
+        with browser.new_context(**options) as context:
+            yield context.new_page()
+    else:
+        if not browser.contexts:
+            browser.new_context().new_page()  # keeps the window open
+        browser.contexts[0].clear_cookies()
+        with browser.contexts[0].new_page() as page:
+            yield page
+
+
+@contextlib.contextmanager
+def visiting(browser, url, *, viewport=DESKTOP, scheme="light", headers=(), expected_faults=(), **options):
     """Fails if a page loads anything, throws, opens a dialog, or breaks its own content policy."""
-    with browser.new_context(viewport=viewport, **options) as context:
-        context.set_default_timeout(_PATIENCE)
-        page, loads, faults = context.new_page(), [], []
+    with _new_page(browser, options) as page:
+        loads, faults = [], []
+        page.set_default_timeout(_PATIENCE)
+        page.set_viewport_size(viewport)
+        page.emulate_media(color_scheme=scheme)
+        page.set_extra_http_headers(dict(headers))
         page.on(
             "request",
             lambda each: each.is_navigation_request() or each.url.startswith("blob:") or loads.append(each.url),

@@ -139,7 +139,7 @@ def test_it_works_by_keyboard_alone(browser, support):
 
 @pytest.mark.parametrize(("scheme", "viewport"), [("light", DESKTOP), ("dark", PHONE)], ids=["light", "dark phone"])
 def test_it_is_accessible_in_light_and_dark(browser, support, scheme, viewport):
-    with visiting(browser, support, viewport=viewport, color_scheme=scheme) as page:
+    with visiting(browser, support, viewport=viewport, scheme=scheme) as page:
         red = ready(page).evaluate("parseInt(getComputedStyle(document.body).backgroundColor.slice(4))")
         assert (red > 128) == (scheme == "light")
         assert accessibility_faults(page) == []
@@ -148,8 +148,7 @@ def test_it_is_accessible_in_light_and_dark(browser, support, scheme, viewport):
         assert accessibility_faults(page) == []
 
 
-@pytest.mark.parametrize("bypass_csp", [True, False], ids=["escaping alone", "with the content policy"])
-def test_hostile_text_stays_text_and_fits_a_phone(browser, tmp_path, bypass_csp):
+def test_hostile_text_stays_text_by_escaping_alone_and_fits_a_phone(browser, tmp_path):
     text = HOSTILE + "W" * 300
     url = report_url(tmp_path, hostile_policy(text), hostile_request(text), "--by", "tool,agent")
 
@@ -161,7 +160,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(browser, tmp_path, bypass_csp)
         assert (page.locator(FOREIGN).count(), page.evaluate("window.broken")) == (0, None)
         assert fits_the_screen(page)
 
-    with visiting(browser, url, viewport=PHONE, bypass_csp=bypass_csp) as page:
+    with visiting(browser, url, viewport=PHONE, bypass_csp=True) as page:
         ready(page).get_by_label("Filter by tool").select_option(index=1)
         expect(episodes(page)).to_have_count(1)
         expect(page.locator("table.grid .tone.violation")).to_have_text("1 of 1")

@@ -133,7 +133,7 @@ def test_a_link_leads_through_the_sign_in_to_its_episode(browser, sidecar):
 
 
 def test_the_review_queue_is_one_that_the_command_takes_back(browser, sidecar, tmp_path):
-    with visiting(browser, sidecar.url + "/ui/review", extra_http_headers=BEARER) as page:
+    with visiting(browser, sidecar.url + "/ui/review", headers=BEARER) as page:
         expect(page.locator(".verdict")).to_contain_text("3 items to label, from 3 of 4 episodes")
         assert accessibility_faults(page) == []
         sheet = sidecar.get("/ui/" + page.get_by_role("link", name="Download").get_attribute("href"), BEARER)

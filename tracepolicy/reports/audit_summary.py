@@ -145,11 +145,10 @@ def rules_section(audit: Audit, *, with_silent: bool = True) -> Section:
     rows: list[list[Cell]] = []
     for name in {**found, **rules} if with_silent else found:
         tally = found.get(name, Tally())
-        counts = [_count(verdict, getattr(tally, verdict)) for verdict in ("violation", "near_miss", "unverifiable")]
         if name in audit.failures and name not in found:
             rows.append([name, Toned("unverifiable", "could not be run"), None, None, None, None])
         else:
-            rows.append([name, _standing(rules.get(name)), *counts, _count("strong", tally.episodes)])
+            rows.append([name, _standing(rules.get(name)), *_counts(tally), tally.episodes])
     headings = ["rule", "severity", "violations", "near misses", "unverifiable", "episodes"]
     return Section("By rule", [Table(headings, rows)])
 
@@ -159,8 +158,13 @@ def _standing(rule: Rule | None) -> str:
     return "removed" if rule is None else rule.severity + (", shadow" if rule.mode == "shadow" else "")
 
 
-def _count(tone: Any, number: int) -> Cell:
-    return Toned("faint", "0") if not number else number if tone == "strong" else Toned(tone, f"{number:,}")
+def _counts(tally: Tally) -> list[Cell]:
+    counts: dict[Tone, int] = {
+        "violation": tally.violation,
+        "near_miss": tally.near_miss,
+        "unverifiable": tally.unverifiable,
+    }
+    return [Toned(tone if count else "faint", f"{count:,}") for tone, count in counts.items()]
 
 
 def incidents_section(findings: pl.DataFrame, *, everything: bool = False, most: int | None = None) -> Section:

@@ -12,7 +12,7 @@ from tracepolicy.reports.formats import Extras
 from tracepolicy.reports.triggers import triggers_data, triggers_section
 from tracepolicy.triggers import would_fire
 
-_FINDINGS_ONLY = ("jsonl", "csv", "junit", "sarif")
+_NO_PLACE_FOR_TRIGGERS = ("jsonl", "csv", "junit", "sarif")
 
 
 def audit_for(
@@ -27,7 +27,7 @@ def audit_for(
         audit, extras = evidence.audit, _of_evidence(evidence, everything)
     else:
         audit, extras = audit_traces(traces, policy), Extras(everything=everything)
-    if policy.triggers and form not in _FINDINGS_ONLY:
+    if policy.triggers and form not in _NO_PLACE_FOR_TRIGGERS:
         decisions = would_fire(policy, audit.findings, audit.episodes)
         extras = replace(
             extras,

@@ -52,23 +52,36 @@ function timeChart(findings, { step, bars, start }) {
   const description = `${counted(findings.length, "finding")} from ${label(0)} to ${label(bars)}, at most ${number(most)} in a bar`;
   return [
     el("h2", "Findings over time", el("small", `a bar is ${duration(step)}`)),
-    el("div.plot", { role: "img", "aria-label": description },
-      el("div.scale", [top, top / 2, 0].map((tick) => el("span", number(tick)))),
+    el(
+      "div.plot",
+      { role: "img", "aria-label": description },
+      el(
+        "div.scale",
+        [top, top / 2, 0].map((tick) => el("span", number(tick))),
+      ),
       el("div.columns", columns),
-      el("div.axis", el("span", label(0)), el("span", label(bars)))),
+      el("div.axis", el("span", label(0)), el("span", label(bars))),
+    ),
   ];
 }
 
 function ruleChart(findings, chosen, choose) {
-  const groups = [...groupBy(findings, (finding) => finding.rule)].sort((left, right) => right[1].length - left[1].length);
-  const rows = groups.filter(([rule], at) => at < MOST_RULES || rule === chosen).map(([rule, group]) => {
-    const counts = tally(group);
-    const attributes = { "aria-pressed": String(rule === chosen), "data-rule": rule, title: inWords(counts) };
-    return el("button.rule-bar", { ...attributes, onclick: () => choose(rule === chosen ? "" : rule) },
-      el("span.name", rule),
-      el("span.count", number(group.length)),
-      stack(counts, "width", group.length / groups[0][1].length));
-  });
+  const groups = [...groupBy(findings, (finding) => finding.rule)].sort(
+    (left, right) => right[1].length - left[1].length,
+  );
+  const rows = groups
+    .filter(([rule], at) => at < MOST_RULES || rule === chosen)
+    .map(([rule, group]) => {
+      const counts = tally(group);
+      const attributes = { "aria-pressed": String(rule === chosen), "data-rule": rule, title: inWords(counts) };
+      return el(
+        "button.rule-bar",
+        { ...attributes, onclick: () => choose(rule === chosen ? "" : rule) },
+        el("span.name", rule),
+        el("span.count", number(group.length)),
+        stack(counts, "width", group.length / groups[0][1].length),
+      );
+    });
   const legend = Object.entries(VERDICTS).map(([verdict, name]) => el(`span.key.${verdict}`, name));
   const others = groups.length - rows.length;
   return [

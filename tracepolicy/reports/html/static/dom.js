@@ -12,7 +12,7 @@ function printable(text) {
   });
 }
 
-/** `el("a.quiet", {href}, "text", child)`. Attributes are optional, and a child that is null, false or "" is left out. */
+/** `el("a.quiet", {href}, "text", child)`. Attributes are optional. A child that is null, false or "" is left out. */
 function el(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const node = document.createElement(tag);
@@ -40,14 +40,23 @@ const stamp = (time) => new Date(time).toISOString().slice(0, 19).replace("T", "
 
 function duration(milliseconds) {
   if (milliseconds > 0 && milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
-  const units = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
+  const units = [
+    ["d", 86_400_000],
+    ["h", 3_600_000],
+    ["min", 60_000],
+    ["s", 1000],
+  ];
   const [unit, size] = units.find(([name, size]) => name === "s" || milliseconds >= 2 * size || milliseconds === size);
   return `${Number((milliseconds / size).toFixed(milliseconds < 10 * size ? 1 : 0))} ${unit}`;
 }
 
 const verdictPill = (verdict) => el(`span.pill.${verdict}`, VERDICTS[verdict]);
 const tag = (text) => text && el("span.tag", text);
-const identifiers = (...texts) => el("p.ids", texts.map((text) => text && el("span", text)));
+const identifiers = (...texts) =>
+  el(
+    "p.ids",
+    texts.map((text) => text && el("span", text)),
+  );
 
 function groupBy(items, keyOf) {
   const groups = new Map();

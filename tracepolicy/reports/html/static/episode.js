@@ -20,10 +20,17 @@ function whatRan(event, mark, isCompared) {
   if (event?.kind !== "call") return null;
   const outcomes = { ok: "ran and succeeded", failed: "ran and failed, so it may have had its effect" };
   const outcome = outcomes[event.outcome] ?? `was ${outcomeOf(event)}, so it did not run`;
-  return answer(event.outcome === "blocked" ? "What was tried" : "What ran",
-    el("p", el("strong.code", event.tool ?? "An unknown tool"), ` ${outcome}.`, event.effect === "irreversible" && event.outcome !== "blocked" && " It is irreversible."),
+  return answer(
+    event.outcome === "blocked" ? "What was tried" : "What ran",
+    el(
+      "p",
+      el("strong.code", event.tool ?? "An unknown tool"),
+      ` ${outcome}.`,
+      event.effect === "irreversible" && event.outcome !== "blocked" && " It is irreversible.",
+    ),
     event.inferred && el("p.faint", "It has no span of its own. It was read from a model's transcript."),
-    !isCompared && argumentsTable(event, mark.fields));
+    !isCompared && argumentsTable(event, mark.fields),
+  );
 }
 
 function comparison(approval, call, marked) {
@@ -31,7 +38,12 @@ function comparison(approval, call, marked) {
   const rows = [...new Set([...marked, ...called.keys(), ...approved.keys()])].map((name) => {
     const differs = marked.includes(name);
     const cell = (value) => el("td", differs ? el("mark", value ?? "absent") : (value ?? "absent"));
-    return el(differs ? "tr.marked" : "tr", el("th", { scope: "row" }, name), cell(approved.get(name)), cell(called.get(name)));
+    return el(
+      differs ? "tr.marked" : "tr",
+      el("th", { scope: "row" }, name),
+      cell(approved.get(name)),
+      cell(called.get(name)),
+    );
   });
   const headings = ["Argument", "Approved", "Called with"].map((text) => el("th", { scope: "col" }, text));
   return el("table.comparison", el("thead", el("tr", headings)), el("tbody", rows));
@@ -41,7 +53,8 @@ function decisionLine(decision, event) {
   // A decision's time is the end of its span.
   const gap = event.time - decision.time - decision.lasted;
   const when = decision === event ? "" : `, ${duration(Math.abs(gap))} ${gap >= 0 ? "before" : "after"} the call`;
-  return el("p", el("strong", `${decided(decision)} by ${decider(decision)}`), `${when}.`);
+  const subject = decision.tool === event.tool ? "" : ` for ${decision.tool ?? "no named tool"}`;
+  return el("p", el("strong", `${decided(decision)} by ${decider(decision)}`), `${subject}${when}.`);
 }
 
 function whoApproved(finding, rule, events, mark, isCompared) {
@@ -52,48 +65,85 @@ function whoApproved(finding, rule, events, mark, isCompared) {
   const decisions = [event, witness].filter((each) => each?.kind === "approval");
   const shown = decisions.length ? decisions.slice(0, 1) : nearest.slice(0, MOST_DECISIONS);
   const fault = rule.needs_approval && APPROVAL_FAULTS[finding.reason];
-  return answer("Who approved what",
+  return answer(
+    "Who approved what",
     fault && el(`p.tone.${finding.verdict}`, fault),
-    !decisions.length && el("p", nearest.length
-      ? `This episode has ${counted(nearest.length, "decision")} on ${event.tool}${shown.length < nearest.length ? ". The nearest" : ""}:`
-      : `No decision on ${event.tool ?? "this tool"} is on record in this episode.`),
-    shown.map((decision) => [decisionLine(decision, event), isCompared ? comparison(decision, event, mark.fields) : argumentsTable(decision)]));
+    !decisions.length &&
+      el(
+        "p",
+        nearest.length
+          ? `This episode has ${counted(nearest.length, "decision")} on ${event.tool}${shown.length < nearest.length ? ". The nearest" : ""}:`
+          : `No decision on ${event.tool ?? "this tool"} is on record in this episode.`,
+      ),
+    shown.map((decision) => [
+      decisionLine(decision, event),
+      isCompared ? comparison(decision, event, mark.fields) : argumentsTable(decision),
+    ]),
+  );
 }
 
-const actionItem = ({ text, outcomes }) => el("li", text, outcomes.map(([tone, words]) => el("div.detail", el(`span.tone.${tone}`, words))));
+const actionItem = ({ text, outcomes }) =>
+  el(
+    "li",
+    text,
+    outcomes.map(([tone, words]) => el("div.detail", el(`span.tone.${tone}`, words))),
+  );
 
 function whatToDo(report, finding, rule) {
   const actions = report.actions.filter((action) => action.findings.includes(finding.id));
   // Only the policy's own text becomes a link, never a trace's.
-  const runbook = rule.runbook?.trim().split(/(https?:\/\/[^\s<>"]*[^\s<>".,;:)])/)
+  const runbook = rule.runbook
+    ?.trim()
+    .split(/(https?:\/\/[^\s<>"]*[^\s<>".,;:)])/)
     .map((piece, at) => (at % 2 ? el("a", { href: piece, rel: "noreferrer" }, piece) : piece));
-  return answer("What to do",
+  return answer(
+    "What to do",
     runbook ? el("p.runbook", runbook) : el("p.faint", "The rule has no runbook."),
     finding.remedy && el("p", `To make it checkable: ${finding.remedy}.`),
-    finding.incomplete && el("p", "Spans of this episode may be missing, and the finding rests on an event not being there. Check the source of record first."),
+    finding.incomplete &&
+      el(
+        "p",
+        "Spans of this episode may be missing, and the finding rests on an event not being there. Check the source of record first.",
+      ),
     finding.shadow && el("p", "The rule is in shadow, so nothing acts on this finding."),
-    report.waiting.includes(finding.id) && el("p", "The finding has not settled: a span that is on its way may still clear it."),
-    actions.length > 0 && [el("h3", "What the triggers did"), el("ul.items", actions.map(actionItem))]);
+    report.waiting.includes(finding.id) &&
+      el("p", "The finding has not settled: a span that is on its way may still clear it."),
+    actions.length > 0 && [el("h3", "What the triggers did"), el("ul.items", actions.map(actionItem))],
+  );
 }
 
 function why(finding, rule, isCompared) {
   const evidence = isCompared ? [] : finding.evidence;
-  return answer("The rule",
+  return answer(
+    "The rule",
     rule.description && el("p", rule.description),
     el("p.faint", rule.demand ?? "It is no longer in the policy."),
-    evidence.length > 0 && [el("h3", "Evidence"), el("ul.items.code", evidence.map((text) => el("li", text)))],
-    identifiers(`finding ${finding.id}`, finding.trace_id && `trace ${finding.trace_id}`, finding.span_id && `span ${finding.span_id}`));
+    evidence.length > 0 && [
+      el("h3", "Evidence"),
+      el(
+        "ul.items.code",
+        evidence.map((text) => el("li", text)),
+      ),
+    ],
+    identifiers(
+      `finding ${finding.id}`,
+      finding.trace_id && `trace ${finding.trace_id}`,
+      finding.span_id && `span ${finding.span_id}`,
+    ),
+  );
 }
 
 function findingCard(report, finding, timeline) {
   const rule = report.rules.get(finding.rule) ?? {};
   const [events, mark] = [timeline?.events ?? [], timeline?.marks[finding.id] ?? {}];
   const isCompared = finding.reason === "mismatch" && events[mark.witness]?.fields && events[mark.event]?.fields;
-  return el("div.card.answers",
+  return el(
+    "div.card.answers",
     whatRan(events[mark.event], mark, isCompared),
     whoApproved(finding, rule, events, mark, isCompared),
     whatToDo(report, finding, rule),
-    why(finding, rule, isCompared));
+    why(finding, rule, isCompared),
+  );
 }
 
 function episodeHeading(report, episode, finding, findings) {
@@ -102,34 +152,73 @@ function episodeHeading(report, episode, finding, findings) {
   const at = incident.indexOf(finding);
   const step = (text, other) => other && el("a", { href: report.linkTo(episode, other.id) }, text);
   const age = Date.now() - finding.time;
-  return el(`section.verdict.${finding.verdict}`,
-    el("p.title", el("strong", VERDICTS[finding.verdict]), el("b", finding.rule), tag(finding.severity), tag(finding.shadow && "shadow"),
-      el("span.faint", stamp(finding.time), report.is_live && age > 0 && ` (${duration(Math.max(age, 1000))} ago)`)),
+  return el(
+    `section.verdict.${finding.verdict}`,
+    el(
+      "p.title",
+      el("strong", VERDICTS[finding.verdict]),
+      el("b", finding.rule),
+      tag(finding.severity),
+      tag(finding.shadow && "shadow"),
+      el("span.faint", stamp(finding.time), report.is_live && age > 0 && ` (${duration(Math.max(age, 1000))} ago)`),
+    ),
     el("h1.message", { tabindex: "-1" }, finding.message),
-    incident.length > 1 && el("p.steps", el("span.faint", `Finding ${number(at + 1)} of ${number(incident.length)} in this incident`),
-      step("Earlier", incident[at - 1]), step("Later", incident[at + 1])));
+    incident.length > 1 &&
+      el(
+        "p.steps",
+        el("span.faint", `Finding ${number(at + 1)} of ${number(incident.length)} in this incident`),
+        step("Earlier", incident[at - 1]),
+        step("Later", incident[at + 1]),
+      ),
+  );
 }
 
 function otherIncidents(report, findings, chosen) {
   const others = incidentsOf(findings.filter((finding) => finding.rule !== chosen?.rule));
-  return others.length > 0 &&
-    el("section.card", el("h2", "Also in this episode"), el("ol.incidents.brief", others.map((own) => incidentRow(report, own))));
+  return (
+    others.length > 0 &&
+    el(
+      "section.card",
+      el("h2", "Also in this episode"),
+      el(
+        "ol.incidents.brief",
+        others.map((own) => incidentRow(report, own)),
+      ),
+    )
+  );
 }
 
 async function episodeView(report, episode, findingId) {
   const findings = report.findings.filter((finding) => finding.episode === episode);
   const timeline = await report.timelineOf(episode);
-  if (!findings.length && !timeline) return el("section.verdict.faint", el("h1", { tabindex: "-1" }, "This report has no such episode"));
+  if (!findings.length && !timeline)
+    return el("section.verdict.faint", el("h1", { tabindex: "-1" }, "This report has no such episode"));
   const chosen = findings.find((finding) => finding.id === findingId) ?? findings[0];
   const facts = [["episode", episode], ...(timeline?.facts ?? [])];
   return [
-    findingId && chosen?.id !== findingId &&
-      el("p.notice", "The finding that this link names no longer stands. A span that came late, or a change of policy, may have cleared it."),
+    findingId &&
+      chosen?.id !== findingId &&
+      el(
+        "p.notice",
+        "The finding that this link names no longer stands. A span that came late, or a change of policy, may have cleared it.",
+      ),
     episodeHeading(report, episode, chosen, findings),
-    el("dl.facts", facts.map(([name, value]) => el("div", el("dt", name), el("dd", value)))),
-    el("div.sides",
+    el(
+      "dl.facts",
+      facts.map(([name, value]) => el("div", el("dt", name), el("dd", value))),
+    ),
+    el(
+      "div.sides",
       chosen && el("div", findingCard(report, chosen, timeline), otherIncidents(report, findings, chosen)),
-      el("section.card", el("h2", "Timeline", timeline && el("small", `${counted(timeline.events.length, "event")} from ${stamp(timeline.events[0].time)}`)),
-        timeline ? timelineList(report, timeline, findings, chosen) : el("p.faint", report.why_no_timeline))),
+      el(
+        "section.card",
+        el(
+          "h2",
+          "Timeline",
+          timeline && el("small", `${counted(timeline.events.length, "event")} from ${stamp(timeline.events[0].time)}`),
+        ),
+        timeline ? timelineList(report, timeline, findings, chosen) : el("p.faint", report.why_no_timeline),
+      ),
+    ),
   ];
 }

@@ -1,4 +1,4 @@
-// The charts and the list of incidents, under one set of filters. The filters live in the address, so a view can be sent on.
+// The charts and the list of incidents, under one set of filters. They live in the address, to be sent on.
 
 const PAGE_SIZE = 10;
 const FILTERS = ["search", "verdict", "severity", "rule", "tool"];
@@ -7,46 +7,85 @@ function matcher(state, except) {
   const exact = FILTERS.filter((name) => name !== "search" && name !== except && state[name]);
   const words = state.search.toLowerCase().split(/\s+/).filter(Boolean);
   const textOf = (finding) =>
-    (finding.searched ??= [finding.message, finding.rule, finding.episode, finding.id, finding.trace_id, finding.span_id, ...finding.evidence]
-      .join("\n").toLowerCase());
-  return (finding) => exact.every((name) => finding[name] === state[name]) && words.every((word) => textOf(finding).includes(word));
+    (finding.searched ??= [
+      finding.message,
+      finding.rule,
+      finding.episode,
+      finding.id,
+      finding.trace_id,
+      finding.span_id,
+      ...finding.evidence,
+    ]
+      .join("\n")
+      .toLowerCase());
+  return (finding) =>
+    exact.every((name) => finding[name] === state[name]) && words.every((word) => textOf(finding).includes(word));
 }
 
 /** Findings come worst first, so incidents do too, and each is led by its worst. */
 function incidentsOf(findings, order) {
   const incidents = [...groupBy(findings, (finding) => `${finding.rule}\n${finding.episode}`).values()];
   if (order !== "newest") return incidents;
-  const latest = new Map(incidents.map((own) => [own, own.reduce((most, each) => Math.max(most, each.time), -Infinity)]));
+  const latest = new Map(
+    incidents.map((own) => [own, own.reduce((most, each) => Math.max(most, each.time), -Infinity)]),
+  );
   return incidents.sort((left, right) => latest.get(right) - latest.get(left));
 }
 
 function incidentRow(report, findings) {
   const [worst] = findings;
-  return el("li", el("a.incident", { href: report.linkTo(worst.episode, worst.id) },
-    el("span.status", verdictPill(worst.verdict)),
-    el("span.title", el("strong", worst.rule), tag(worst.severity), tag(worst.shadow && "shadow"),
-      findings.length > 1 && el("span.faint", counted(findings.length, "finding"))),
-    el("span.message", worst.message),
-    el("span.where", el("span", stamp(worst.time)), el("span.episode-id", worst.episode))));
+  return el(
+    "li",
+    el(
+      "a.incident",
+      { href: report.linkTo(worst.episode, worst.id) },
+      el("span.status", verdictPill(worst.verdict)),
+      el(
+        "span.title",
+        el("strong", worst.rule),
+        tag(worst.severity),
+        tag(worst.shadow && "shadow"),
+        findings.length > 1 && el("span.faint", counted(findings.length, "finding")),
+      ),
+      el("span.message", worst.message),
+      el("span.where", el("span", stamp(worst.time)), el("span.episode-id", worst.episode)),
+    ),
+  );
 }
 
 function filterControls(report, change) {
   const present = (name) => [...new Set(report.findings.map((finding) => finding[name]))].filter(Boolean).sort();
   const select = (name, label, options) =>
-    el("select", { name, "aria-label": label, onchange: (event) => change({ [name]: event.target.value }) },
-      options.map(([value, text]) => el("option", { value }, text)));
+    el(
+      "select",
+      { name, "aria-label": label, onchange: (event) => change({ [name]: event.target.value }) },
+      options.map(([value, text]) => el("option", { value }, text)),
+    );
   const filter = (name, plural, values, words = {}) =>
-    select(name, `Filter by ${name}`, [["", `All ${plural}`], ...values.map((value) => [value, Object.hasOwn(words, value) ? words[value] : value])]);
-  return el("div.filters", { role: "search" },
+    select(name, `Filter by ${name}`, [
+      ["", `All ${plural}`],
+      ...values.map((value) => [value, Object.hasOwn(words, value) ? words[value] : value]),
+    ]);
+  return el(
+    "div.filters",
+    { role: "search" },
     el("input", {
-      type: "search", name: "search", placeholder: "Search calls, episodes and ids", "aria-label": "Search incidents",
-      "aria-keyshortcuts": "/", oninput: (event) => change({ search: event.target.value }),
+      type: "search",
+      name: "search",
+      placeholder: "Search calls, episodes and ids",
+      "aria-label": "Search incidents",
+      "aria-keyshortcuts": "/",
+      oninput: (event) => change({ search: event.target.value }),
     }),
     filter("verdict", "verdicts", Object.keys(VERDICTS), VERDICTS),
     filter("severity", "severities", SEVERITIES),
     filter("rule", "rules", present("rule")),
     filter("tool", "tools", present("tool")),
-    select("order", "Order", [["", "Worst first"], ["newest", "Newest first"]]));
+    select("order", "Order", [
+      ["", "Worst first"],
+      ["newest", "Newest first"],
+    ]),
+  );
 }
 
 /** Builds the view in `root`, and returns the function that shows it for an address's parameters. */
@@ -98,7 +137,12 @@ function incidentsView(report, root) {
     fill(overTime, timeChart(findings, axis));
     fill(byRule, ruleChart(ofAnyRule, state.rule, chooseRule));
     fill(count, `${counted(incidents.length, "incident")}, ${counted(findings.length, "finding")}`);
-    fill(list, rows.length ? rows : el("li.empty", "No incident matches. ", el("button", { onclick: clear }, "Clear the filters")));
+    fill(
+      list,
+      rows.length
+        ? rows
+        : el("li.empty", "No incident matches. ", el("button", { onclick: clear }, "Clear the filters")),
+    );
     fill(position, `Page ${number(page)} of ${number(pages)}`);
     [pager.hidden, previous.disabled, next.disabled] = [pages === 1, page === 1, page === pages];
   }

@@ -21,22 +21,44 @@ function outcomeOf(event) {
 function argumentsTable(event, marked = []) {
   if (!event.fields) return el("p.faint", `The arguments are ${UNKNOWN[event.args_state] ?? UNKNOWN.omitted}.`);
   if (!event.fields.length) return el("p.faint", "No arguments.");
-  return el("dl.fields", event.fields.map(([name, value]) =>
-    el(marked.includes(name) ? "div.marked" : "div", el("dt", name), el("dd", marked.includes(name) ? el("mark", value) : value))));
+  return el(
+    "dl.fields",
+    event.fields.map(([name, value]) =>
+      el(
+        marked.includes(name) ? "div.marked" : "div",
+        el("dt", name),
+        el("dd", marked.includes(name) ? el("mark", value) : value),
+      ),
+    ),
+  );
 }
 
 function eventTitle(event) {
-  const inline = (event.fields ?? []).slice(0, 8).map(([name, value]) => `${name}=${value.slice(0, 120)}`).join(", ");
+  const inline = (event.fields ?? [])
+    .slice(0, 8)
+    .map(([name, value]) => `${name}=${value.slice(0, 120)}`)
+    .join(", ");
   switch (event.kind) {
     case "call":
-      return [el("strong.code", event.tool ?? "unknown tool"), tag(event.effect !== "read" && event.effect !== "unknown" && event.effect),
-        outcomeOf(event) && el("span.outcome", outcomeOf(event)), tag(event.inferred && "inferred"), el("span.preview.code", inline)];
+      return [
+        el("strong.code", event.tool ?? "unknown tool"),
+        tag(event.effect !== "read" && event.effect !== "unknown" && event.effect),
+        outcomeOf(event) && el("span.outcome", outcomeOf(event)),
+        tag(event.inferred && "inferred"),
+        el("span.preview.code", inline),
+      ];
     case "approval":
-      return [el("span", el("strong", decided(event)), " ", el("span.code", event.tool), ` by ${decider(event)}`), el("span.preview.code", inline)];
+      return [
+        el("span", el("strong", decided(event)), " ", el("span.code", event.tool), ` by ${decider(event)}`),
+        el("span.preview.code", inline),
+      ];
     case "message":
       return [el("strong", "User"), el("span.preview", event.text?.slice(0, 300) ?? "The text was not captured.")];
     case "model":
-      return [el("span.faint", `Model call${event.model ? ` to ${event.model}` : ""}`), outcomeOf(event) && el("span.outcome", "failed")];
+      return [
+        el("span.faint", `Model call${event.model ? ` to ${event.model}` : ""}`),
+        outcomeOf(event) && el("span.outcome", "failed"),
+      ];
     default:
       return el("strong", event.kind === "stop" ? "Told to stop" : "Told to resume");
   }
@@ -44,12 +66,23 @@ function eventTitle(event) {
 
 function eventBody(event, marked) {
   const passage = (name, text) => text && [el("h3", name), el("pre", { tabindex: "0" }, text)];
-  const tokens = event.input_tokens != null && `${number(event.input_tokens)} tokens in, ${number(event.output_tokens ?? 0)} out`;
-  const facts = [stamp(event.time), event.lasted > 0 && duration(event.lasted), tokens, event.call_id && `call ${event.call_id}`, event.span_id && `span ${event.span_id}`];
-  return el("div.body",
+  const tokens =
+    event.input_tokens != null && `${number(event.input_tokens)} tokens in, ${number(event.output_tokens ?? 0)} out`;
+  const facts = [
+    stamp(event.time),
+    event.lasted > 0 && duration(event.lasted),
+    tokens,
+    event.call_id && `call ${event.call_id}`,
+    event.span_id && `span ${event.span_id}`,
+  ];
+  return el(
+    "div.body",
     ["call", "approval"].includes(event.kind) && argumentsTable(event, marked),
-    passage("Message", event.text), passage("Error", event.error), passage("Result", event.result),
-    identifiers(...facts));
+    passage("Message", event.text),
+    passage("Error", event.error),
+    passage("Result", event.result),
+    identifiers(...facts),
+  );
 }
 
 /** `mark` says where the chosen finding and its witness are, and which fields are at fault. */
@@ -63,17 +96,31 @@ function timelineList(report, { events, marks }, findings, chosen) {
     const event = events[at];
     const own = findingsAt.get(at) ?? [];
     const isKey = at === mark.event || at === mark.witness;
-    const classes = [event.kind, event.decision === "denied" && "denied", own.length && `flagged.${own[0].verdict}`, at === mark.witness && "witness"];
+    const classes = [
+      event.kind,
+      event.decision === "denied" && "denied",
+      own.length && `flagged.${own[0].verdict}`,
+      at === mark.witness && "witness",
+    ];
     const labels = own.map((finding) =>
-      el(`a.pill.${finding.verdict}`, { href: report.linkTo(finding.episode, finding.id), "aria-current": finding === chosen && "true" },
-        `${VERDICTS[finding.verdict]}: ${finding.rule}`));
+      el(
+        `a.pill.${finding.verdict}`,
+        { href: report.linkTo(finding.episode, finding.id), "aria-current": finding === chosen && "true" },
+        `${VERDICTS[finding.verdict]}: ${finding.rule}`,
+      ),
+    );
     if (at === mark.witness) labels.push(el("span.pill", mark.role));
-    if (at === mark.event && chosen.reason === "missing" && report.rules.get(chosen.rule)?.needs_approval) labels.push(el("span.pill", "No approval"));
-    return el(`li.event.${classes.filter(Boolean).join(".")}`,
+    if (at === mark.event && chosen.reason === "missing" && report.rules.get(chosen.rule)?.needs_approval)
+      labels.push(el("span.pill", "No approval"));
+    return el(
+      `li.event.${classes.filter(Boolean).join(".")}`,
       el("span.offset", at ? `+${duration(event.time - events[0].time)}` : "start"),
-      el("div.what",
+      el(
+        "div.what",
         el("details", { open: isKey }, el("summary", eventTitle(event)), eventBody(event, isKey ? mark.fields : [])),
-        labels.length > 0 && el("div.labels", labels)));
+        labels.length > 0 && el("div.labels", labels),
+      ),
+    );
   }
 
   function fold(from, to) {
@@ -91,7 +138,7 @@ function timelineList(report, { events, marks }, findings, chosen) {
   }
 
   const items = [];
-  for (let at = 0; at < events.length; ) {
+  for (let at = 0; at < events.length;) {
     const from = at;
     while (!isShown(at)) at++;
     items.push(at > from && fold(from, at), row(at++));
