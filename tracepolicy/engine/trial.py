@@ -55,6 +55,8 @@ class Trial:
     def subject_rows(self, *columns: str) -> pl.DataFrame:
         """`seq`, `selected` and these columns of each subject, for a verb that reads text in Python."""
         chosen = self.run(f"SELECT seq, selected FROM {self.subjects()} ORDER BY seq")
+        if self.reported is not None:
+            chosen = chosen.filter(self.reported.gather(chosen["seq"]))
         return chosen.hstack(self.events.table.select(columns)[chosen["seq"]])
 
 

@@ -125,7 +125,9 @@ class Ledger:
         denials += [(each, each["action"]) for each in self._recorded if each["decision"] == "denied"]
         for earlier, other in denials if not decision.approved and not decision.key else ():
             same_id = action.call_id and other.call_id == action.call_id and _same_args(action, other) is not False
-            unnamed = not other.call_id and earlier["trace_id"] == row["trace_id"] and _may_be_same(action, other)
+            # One that the SDK recorded is made between two runs, so it is in neither's trace.
+            is_near = earlier["trace_id"] == row["trace_id"] or earlier.get("kind") == "approval"
+            unnamed = not other.call_id and is_near and _may_be_same(action, other)
             if same_id or unnamed:
                 return
         self.decisions.append((row, replace(decision, action=action)))
