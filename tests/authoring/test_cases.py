@@ -145,6 +145,11 @@ STORIES = {
         "",
         "steps: [call: a, {approve: a, args: null, inside: 1}, {call: a, expect: r}]",
     ),
+    "a pause with no decision": (
+        "require_approval: {}",
+        "",
+        "steps: [{call: a, paused: 5s, expect: {r: unverifiable}}, {call: a, expect: r}]",
+    ),
     "the same words twice are two messages": (
         "when: {event: message}, limit: {of: calls, max: 1}",
         "",

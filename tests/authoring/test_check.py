@@ -118,6 +118,7 @@ def test_traces_with_no_call_prove_nothing(check, tmp_path):
         ("include: [{pack: builtin:baseline, mode: shadow}]", "every rule is in shadow"),
         ("{include: builtin:baseline, lists: {poling_tools: [a]}}", "no rule reads the list `poling_tools`"),
         ("include: builtin:prompt-injection", "no tool in the inventory has `returns: untrusted`"),
+        ("{include: builtin:baseline, triggers: [{id: t, when: {severity: low}, do: pager}]}", "can never fire"),
         ("include: builtin:baseline  # REVIEW", "1 guess is still marked"),
         ("rules: [{id: r, forbid: true, except: [{where: true, reason: x, expires: 2020-01-31}]}]", "expired on 2020"),
     ],

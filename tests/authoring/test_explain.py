@@ -112,6 +112,15 @@ def test_an_episode_becomes_a_redacted_case_that_holds(explain, tmp_path, rule, 
     assert ("private result" in text) == ("forbid_flow" in rule or "result" in rest)
 
 
+def test_pauses_and_decisions_under_a_call_survive(explain):
+    asked = call("pay", {"n": 1}, id="c1", attributes={"error.type": "ApprovalRequired"})
+    resumed, asking = call("pay", {"n": 1}, id="c1"), call("pay", {"n": 2}, lasts=30)
+    result = explain("require_approval: {}", asked, resumed, asking, decision("pay", parent=asking), options=["--case"])
+    assert result.exit_code == 0
+    assert "paused: 10s" in result.stdout
+    assert "inside: 2" in result.stdout
+
+
 def test_a_clean_episode_becomes_a_harmless_twin(explain):
     result = explain("forbid: args.n > 5", call("pay", {"n": 5}), wanted="conv", options=["--case"])
     assert result.stdout.endswith("      - {call: pay, args: {n: 5}, at: 0s, lasts: 1s}\n")

@@ -68,7 +68,8 @@ def resource_spans(case: Case, case_number: int = 0) -> Iterator[Json]:
             "status": {} if step.error is None else {"code": _ERROR, "message": step.error},
         }
         requests = [_request(span, url, at) for at, url in enumerate(step.requests, 1)]
-        yield {"resource": {"attributes": _key_values(resource)}, "scopeSpans": [{"spans": [span, *requests]}]}
+        spans = [span, *requests, *([] if step.paused is None else [_pause(span, attributes, step.paused)])]
+        yield {"resource": {"attributes": _key_values(resource)}, "scopeSpans": [{"spans": spans}]}
 
 
 def _placed(case: Case, case_number: int) -> list[_Placed]:
@@ -191,6 +192,17 @@ def _request(call: Json, url: str, number: int) -> Json:
         "kind": _CLIENT,
         "attributes": _key_values({"http.request.method": "GET", "url.full": url}),
         "status": {},
+    }
+
+
+def _pause(call: Json, attributes: Json, earlier: int) -> Json:
+    time = call["startTimeUnixNano"] - max(earlier, 1)
+    asking = {"error.type": "ApprovalRequired", "gen_ai.tool.call.result": None, "tracepolicy.blocked_by": None}
+    return call | {
+        "spanId": f"{call['spanId'][:-3]}fff",
+        "startTimeUnixNano": time,
+        "endTimeUnixNano": time,
+        "attributes": _key_values(attributes | asking),
     }
 
 

@@ -16,7 +16,7 @@ MOST_REPEATS = 10_000
 _DECISION_KEYS = ("args", "id", "by", "role", "method")
 # The key that says what a step is, and the keys that only such a step takes.
 STEP_KINDS = {
-    "call": ("args", "id", "result", "error", "blocked_by", "requests"),
+    "call": ("args", "id", "result", "error", "blocked_by", "paused", "requests"),
     "approve": _DECISION_KEYS,
     "deny": _DECISION_KEYS,
     "user": (),
@@ -76,6 +76,7 @@ class Step(Model):
     result: Content = Field({})
     error: Text | None = Field(None, description="It failed, with this message.")
     blocked_by: Blocker | None = Field(None, description="It was kept from running.")
+    paused: Duration | None = Field(None, description="It paused for approval this long before it started.")
     requests: Some[str] = Field((), description="The URLs of HTTP requests made under the call.")
     by: Text | None = Field(None, description="The approver.")
     role: Text | None = None

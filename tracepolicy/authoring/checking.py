@@ -95,6 +95,9 @@ def _warnings(policy: Policy, today: date) -> Iterator[str]:
         for each in rule.exceptions:
             if each.expires and each.expires < today:
                 yield f"rule {rule.id}: the exception for `{each.where}` expired on {each.expires}"
+    for trigger in policy.triggers:
+        if not trigger.when.drift and not trigger.when.rule_ids(policy.rules):
+            yield f"the trigger {trigger.id} can never fire, since it selects no enforced rule"
     for lack, ids in needing.items():
         yield f"no tool in the inventory has `{lack}`, which matters to {english.joined(ids, 'and')}"
 

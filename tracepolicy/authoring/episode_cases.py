@@ -79,8 +79,9 @@ class _Steps:
         steps = []
         for number, event in enumerate(events, 1):
             step = self._action(event) | self._times(event, events[0]) | self._context(event)
-            if calls.get(event["parent_id"], number) < number:
-                step["inside"] = calls[event["parent_id"]]
+            # A decision that is an event on a call's span has that span's id.
+            above = (calls.get(event[name], number) for name in ("span_id", "parent_id"))
+            step |= _present(inside=next((call for call in above if call < number), None))
             if by_trace:
                 step["trace"] = traces.index(event["trace_id"]) + 1
             steps.append(step | ({"expect": self._expected[event["seq"]]} if event["seq"] in self._expected else {}))
@@ -137,6 +138,8 @@ class _Steps:
         """As coarse as keeps the events apart."""
         start, end, origin = (ns - ns % self._unit for ns in (event["start_ns"], event["end_ns"], first["start_ns"]))
         lasts = _present(lasts=_seconds(end - start) if end > start else None)
+        if event["paused_ns"] and any(rule.require_approval for rule in self._rules):
+            lasts["paused"] = _seconds(max(0, start - event["paused_ns"] // self._unit * self._unit))
         if self._reads("time") or any(each.expires for rule in self._rules for each in rule.exceptions):
             return {
                 "time": (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=start // 1000)).isoformat(),
