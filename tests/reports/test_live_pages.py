@@ -209,8 +209,7 @@ def test_the_record_of_triggers_leads_with_what_was_not_delivered(tmp_path):
 
 
 def test_hostile_text_stays_text_on_every_live_page(browser, tmp_path):
-    text = HOSTILE.replace("\x00", "")
-    traces = hostile_request(text)
+    traces = hostile_request()
     (scope,) = traces["resourceSpans"][0]["scopeSpans"]
     resource = {"service.name": HOSTILE, "service.version": HOSTILE}
     targets = {"oncall": {"file": {"path": str(tmp_path / "pages.jsonl")}}}
@@ -228,7 +227,7 @@ def test_hostile_text_stays_text_on_every_live_page(browser, tmp_path):
         served.send(*just_now(scope["spans"]), resource=resource)
         wait_for(is_delivered)
         with visiting(browser, served.url, viewport=PHONE, bypass_csp=True) as page:
-            for link in ("./", "review", "triggers", episode_link(text)):
+            for link in ("./", "review", "triggers", episode_link(HOSTILE)):
                 page.goto(f"{served.url}/ui/{link}")
                 shown = (ready(page) if page.locator("script").count() else page).inner_text("main")
                 assert "<img src=x onerror=window.broken=1>" in shown
