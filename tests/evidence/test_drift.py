@@ -4,8 +4,7 @@ import pytest
 
 from benchmarks.evidence import false_alarms
 from tests.support import SHARED, call, cli, decision, model, needs_shared, write_traces
-from tracepolicy import InputError
-from tracepolicy.offline.evidence.drift import drift, save_baseline
+from tracepolicy import InputError, drift, save_baseline
 
 
 def traffic(count=100, *, on="m1", prompt="Be kind.", tools="[]", args=None, failing=0.05, approved=0.9, extra=()):
@@ -22,11 +21,20 @@ def traffic(count=100, *, on="m1", prompt="Be kind.", tools="[]", args=None, fai
     return spans
 
 
+@pytest.fixture(scope="module")
+def usual(tmp_path_factory):
+    return saved(tmp_path_factory.mktemp("usual"), traffic())
+
+
+def saved(folder, spans):
+    save_baseline(write_traces(folder / "before.json", *spans), folder / "baseline.json")
+    return folder / "baseline.json"
+
+
 @pytest.fixture
-def compare(tmp_path):
-    def run(now, before=None, **options):
-        save_baseline(write_traces(tmp_path / "before.json", *before or traffic()), tmp_path / "baseline.json")
-        return drift(write_traces(tmp_path / "now.json", *now), baseline=tmp_path / "baseline.json", **options)
+def compare(tmp_path, usual):
+    def run(now, baseline=usual, **options):
+        return drift(write_traces(tmp_path / "now.json", *now), baseline=baseline, **options)
 
     return run
 
@@ -64,7 +72,7 @@ def test_one_loop_of_failures_is_one_episode(compare):
 
 
 def test_where_the_baseline_has_rare_tools_another_is_listed_but_is_no_drift(compare, tmp_path):
-    before, now = traffic(extra=["a", "b"]), traffic(extra=["c"])
+    before, now = saved(tmp_path, traffic(extra=["a", "b"])), traffic(extra=["c"])
     report = compare(now, before)
     assert (report.exit_status, report.rare["subject"].to_list()) == (0, ["c"])
     assert compare(now, before, strict=True).exit_status == 1
@@ -73,14 +81,19 @@ def test_where_the_baseline_has_rare_tools_another_is_listed_but_is_no_drift(com
     assert compare(now, before, policy=tmp_path / "policy.yaml").exit_status == 1
 
 
-def test_a_prompt_that_differs_in_every_episode_is_no_drift(compare):
-    assert compare(traffic(prompt="Hello, guest {n}."), traffic(prompt="Hello, user {n}.")).exit_status == 0
+def test_a_prompt_that_differs_in_every_episode_is_no_drift(compare, tmp_path):
+    assert (
+        compare(traffic(prompt="Hello, guest {n}."), saved(tmp_path, traffic(prompt="Hello, user {n}."))).exit_status
+        == 0
+    )
 
 
-def test_too_little_to_compare_is_not_no_drift(compare):
+def test_too_little_to_compare_is_not_no_drift(compare, tmp_path):
     assert compare(traffic(5)).exit_status == 3
     assert compare(traffic(5, on="m2")).exit_status == 1
-    report = compare([call("refund", None, conversation=f"e{n}") for n in range(30)], traffic(approved=0))
+    report = compare(
+        [call("refund", None, conversation=f"e{n}") for n in range(30)], saved(tmp_path, traffic(approved=0))
+    )
     assert report.exit_status == 3
     assert report.gaps[0] == "the traffic does not show its arguments, which the baseline does"
 
@@ -119,4 +132,4 @@ def test_no_baseline_is_saved_from_damaged_or_empty_input(tmp_path):
 @needs_shared
 @pytest.mark.parametrize("name", ["tau", "agentdojo"])
 def test_random_halves_of_real_traffic_do_not_drift(name):
-    assert false_alarms(SHARED / "data" / name / "traces", rounds=20) <= 1
+    assert false_alarms(SHARED / "data" / name / "traces", rounds=10) == 0

@@ -4,8 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.support import SHARED, call, cli, decision, model, needs_shared, request, span, write_traces
-from tracepolicy import PolicyError
-from tracepolicy.offline.evidence.gate import gate
+from tracepolicy import PolicyError, gate
 from tracepolicy.policy.loader import parse_policy
 
 POLICY = """
@@ -174,6 +173,13 @@ def test_each_scope_and_model_gets_its_own_result(files):
 def test_a_scope_or_model_decides_only_with_per(weigh, per, outcome):
     spans = [*run_of("a", ("refund", {"amount": 1}), on="small"), *run_of("b", ("mail_x", {}), on="large")]
     assert weigh(f"{{id: g, min_episodes: 2{per}}}", *spans).outcome == outcome
+
+
+def test_fitness_tells_of_the_violations_that_no_gate_counts(files):
+    policy, traces = files("{id: g, when: {rule: '*', verdict: near_miss}}", *refunds(1, 500))
+    assert (
+        "fit to hold payments\n    no gate counts 1 violation in this scope" in cli("gate", "-p", policy, traces).stdout
+    )
 
 
 def test_per_model_needs_a_model(weigh):

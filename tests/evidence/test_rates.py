@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+import tracepolicy
 from tests.support import SHARED, call, cli, decision, key_values, model, needs_shared, request, span, write_traces
 from tracepolicy import InputError
 from tracepolicy.offline.evidence.gathering import Questions, gather
@@ -220,10 +221,20 @@ def test_partitions_change_nothing(evidence):
         )
         for n in range(240)
     ]
-    whole, split = (evidence(*spans, by=["app.plan", "tool"], reading=limit) for limit in ({}, {"memory_limit": 10**6}))
+    whole, split = (
+        evidence(*spans, by=["app.plan", "tool"], reading=limit) for limit in ({}, {"memory_limit": 4 * 10**6})
+    )
     assert len(whole.audit.answers) == 1 < len(split.audit.answers)
     for table in ("rates", "breakdown", "trials", "pass_k", "interventions"):
         assert getattr(whole, table).to_dicts() == getattr(split, table).to_dicts()
+
+
+@needs_shared
+def test_the_python_api_has_the_same_tables():
+    data = SHARED / "data" / "tau"
+    report = tracepolicy.audit(data / "traces", scores=data / "labels.csv", by="trial")
+    assert report.pass_k["task"].round(3).to_list() == [0.420, 0.273, 0.220, 0.200]
+    assert report.breakdown["episodes"].to_list() == [50] * 4
 
 
 @needs_shared

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support import EPOCH, SECOND, SHARED, call, cli, needs_shared, request, span_rows
+from tracepolicy import replay
 from tracepolicy.model.decisions import rfc3339
-from tracepolicy.offline.evidence.replay import replay
 from tracepolicy.store import importing
 from tracepolicy.store.writer import Store
 

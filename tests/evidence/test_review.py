@@ -6,9 +6,8 @@ import polars as pl
 import pytest
 
 from tests.support import SHARED, call, cli, model, needs_shared, write_traces
-from tracepolicy import InputError
+from tracepolicy import InputError, review
 from tracepolicy.offline.evidence.labels import estimate
-from tracepolicy.offline.evidence.review import review
 
 POLICY = """
 rules:
@@ -118,6 +117,8 @@ def test_a_queue_goes_out_as_csv_and_comes_back_labelled(folder):
     labelled = queue.read_bytes()
     assert "holds labels" in cli(*line, "-o", queue).stderr
     assert queue.read_bytes() == labelled
+    queue.write_bytes(labelled + b";" * 20 + b"damaged")
+    assert "holds labels" in cli(*line, "-o", queue).stderr
 
 
 def test_labels_that_do_not_fit_are_told_and_left_out(folder):
@@ -130,6 +131,11 @@ def test_labels_that_do_not_fit_are_told_and_left_out(folder):
     labels.write_text("item,label\nq0,yes\n")
     with pytest.raises(InputError, match="no label is about these traces"):
         reviewed(folder, labels=labels).precision  # noqa: B018
+
+
+@pytest.mark.parametrize("form", ["text", "csv", "json"])
+def test_nothing_to_draw(folder, form):
+    assert cli("review", "--format", form, write_traces(folder / "traces.json")).exit_code == 3
 
 
 def strata(*counts):

@@ -56,5 +56,5 @@ def drift(
         raise click.UsageError("give either --baseline FILE to compare with one, or --save FILE alone to make one")
     comparison = Comparison(*read_baseline(baseline), profile_traces(traces, policy), strict)
     document = drift_document(comparison, everything=everything)
-    write_report(document, {"json": lambda: drift_json(comparison)}, form, output, comparison.current.audit.errors)
+    write_report(document, {"json": lambda: drift_json(comparison)}, form, output, comparison.current.audit)
     raise click.exceptions.Exit(comparison.exit_status)

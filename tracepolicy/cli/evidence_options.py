@@ -12,6 +12,7 @@ from tracepolicy.cli.output import write_data, write_document
 from tracepolicy.model.errors import Problem
 
 if TYPE_CHECKING:
+    from tracepolicy.offline.audit import Audit
     from tracepolicy.reports.document import Document
 
 Command = Callable[..., Any]
@@ -64,15 +65,16 @@ def write_report(
     files: Mapping[str, Callable[[], Iterable[str]]],
     form: str,
     output: Path | None,
-    errors: Iterable[Problem],
+    audit: "Audit",
+    errors: Iterable[Problem] | None = None,
 ) -> None:
     """`files` writes the formats that are not made from the document. What those may hide goes to standard error."""
     if form in files:
         write_data(files[form](), output)
     else:
-        write_document(document, form, output)
+        write_document(document, form, output, audit)
     if output or form in files:
-        for error in errors:
+        for error in audit.errors if errors is None else errors:
             warn(f"error: {error}")
     if output:
         warn(f"{document.verdict.text}  {document.headline}")

@@ -52,7 +52,7 @@ def gate(
         pin = pin_of(each.partition("=")[::2] for each in pins)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--pin") from None
-    gating = run_gates(traces, load_gated(policy), questions, pin)
+    gating = run_gates(traces, load_gated(policy), questions, pin, with_messages=form == "html")
     files = {"json": lambda: gate_json(gating), "junit": lambda: gate_junit(gating)}
-    write_report(gate_document(gating, everything=everything), files, form, output, gating.evidence.audit.errors)
+    write_report(gate_document(gating, everything=everything), files, form, output, gating.evidence.audit)
     raise click.exceptions.Exit(gating.exit_status)

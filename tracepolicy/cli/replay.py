@@ -43,7 +43,9 @@ def replay(
     from tracepolicy.policy import load_policy
     from tracepolicy.reports.replay_report import replay_document, replay_json
 
-    done = run_replay(traces, load_enforceable(policy), load_policy(against), Budget(**limits))
+    done = run_replay(
+        traces, load_enforceable(policy), load_policy(against), Budget(**limits), with_messages=form == "html"
+    )
     document = replay_document(done, everything=everything)
-    write_report(document, {"json": lambda: replay_json(done)}, form, output, done.errors)
+    write_report(document, {"json": lambda: replay_json(done)}, form, output, done.new, done.errors)
     raise click.exceptions.Exit(done.exit_status)

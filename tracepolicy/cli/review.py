@@ -62,12 +62,12 @@ def review(
 
     if label and not labels:
         raise click.UsageError("--label names a column of --labels, which is not given")
-    if output and holds_labels(output):
+    if output and (holds_labels(output) or (labels and labels.resolve() == output.resolve())):
         raise click.BadParameter(
             f"{output} holds labels, which would be lost; name another file", param_hint="--output"
         )
     label_file = read_labels(labels, label) if labels else None
     done = run_review(traces, load_enforceable(policy), questions, Quota(**quota), label_file)
     files = {"json": lambda: review_json(done), "csv": lambda: csv(done.precision if labels else done.queue)}
-    write_report(review_document(done, everything=everything), files, form, output, done.evidence.audit.errors)
+    write_report(review_document(done, everything=everything), files, form, output, done.evidence.audit)
     raise click.exceptions.Exit(done.exit_status)

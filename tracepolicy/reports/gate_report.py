@@ -8,6 +8,7 @@ import polars as pl
 from tracepolicy.model.text import counted
 from tracepolicy.offline.evidence.checks import Outcome
 from tracepolicy.offline.evidence.gate import Gating, Group, Weighed, worst
+from tracepolicy.offline.evidence.rates import IS_VIOLATION, enforced
 from tracepolicy.policy import english
 from tracepolicy.reports import junit
 from tracepolicy.reports.audit_summary import note_sections
@@ -138,6 +139,10 @@ def _group_row(group: Group) -> list[Cell]:
 def _fitness(gating: Gating) -> Iterator[Section]:
     """What all the gates together say of each scope."""
     groups = [group for each in gating.gates for group in each.groups if group.scope]
+    unselected = enforced(gating.evidence.audit).filter(IS_VIOLATION)
+    for each in gating.gates:
+        if each.groups[0].body.weighs_findings:
+            unselected = unselected.join(each.findings, on="id", how="anti")
     items = []
     for scope in sorted({group.scope for group in groups if group.scope}):
         own = [group for group in groups if group.scope == scope]
@@ -152,6 +157,8 @@ def _fitness(gating: Gating) -> Iterator[Section]:
             for check in group.checks
             if check.outcome == outcome != "pass"
         ]
+        if passed_over := len(unselected.filter(scope=scope)):
+            reasons.append(f"no gate counts {counted(passed_over, 'violation')} in this scope")
         items.append(Item(Toned(_VERDICTS[outcome].tone, _FITNESS[outcome].format(scope)), reasons))
     if items:
         yield Section("Permissions", [items])
@@ -184,6 +191,8 @@ def _caveats(gating: Gating) -> Iterator[str]:
     evidence = gating.evidence
     if mixed := gating.versions.filter("mixed")["part"].unique(maintain_order=True).to_list():
         yield f"The traces mix versions of {english.joined(mixed, 'and')}. `pin` ties a gate to one."
+    if idle := len(evidence.runs.filter(calls=0)):
+        yield f"No tool was called in {idle:,} of the episodes, and those count as clean."
     if incomplete := int(evidence.runs["incomplete"].sum()):
         yield f"Spans may be missing from {counted(incomplete, 'episode')}, and a lost call is not judged."
     if excepted := evidence.audit.summary.excepted:

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from tracepolicy.sidecar.server import Server
 
 _RELEASE = ("service", "service_version", "environment")
-_MOST_EPISODES = 2000  # the newest in the window, which bounds a look's time and memory
+_MOST_LISTED = 100_000
+_MOST_COMPARED = 2000  # of those, which bounds a look's time and memory
 _EPISODES_AT_ONCE = 200
 _MOST_DRIFTS_A_RELEASE = 20
 # A window is looked at again and again, so drift begins on stronger evidence than it goes on with.
@@ -91,11 +92,13 @@ class DriftWatch:
             snapshot.database,
             arrived_since=since,
             since=since,
-            limit=_MOST_EPISODES,
+            limit=_MOST_LISTED,
             newest_first=True,
             service=config.drift_services,
         )
-        return episodes.filter(pl.col("arrived") <= now - config.settle)
+        settled = episodes.filter(pl.col("arrived") <= now - config.settle)
+        # Releases take turns, newest first, so that a busy one leaves room for a canary.
+        return settled.sort(pl.int_range(pl.len()).over(_RELEASE), maintain_order=True).head(_MOST_COMPARED)
 
     def _catch_up(self, snapshot: Snapshot, episodes: pl.DataFrame) -> None:
         stamps = episodes.select("episode", "arrived")

@@ -153,7 +153,7 @@ def _min_approval_coverage(body: Body) -> Iterator[Check]:
     detail = f"{approved:,} of {counted(total, 'call')} that needed approval had it ({percent(share)})"
     detail += f", and {unknown:,} cannot be told" if unknown else ""
     outcome: Outcome = "pass" if share >= needed else "insufficient" if at_best >= needed else "fail"
-    yield Check(key, outcome, share, needed, f"{detail}; {percent(needed)} must")
+    yield Check(key, outcome, share, needed, f"{detail}; {percent(needed)} needed")
 
 
 def _min_logging_coverage(body: Body) -> Iterator[Check]:
@@ -166,7 +166,7 @@ def _min_logging_coverage(body: Body) -> Iterator[Check]:
     detail = "no model is on record as proposing a call"
     if share is not None:
         detail = f"{total - missing:,} of {counted(total, 'proposed call')} are on record ({percent(share)})"
-        detail += f"; {percent(needed)} must be"
+        detail += f"; {percent(needed)} needed"
     if missing:
         lost = tools.filter(pl.col("missing") > 0).sort("episode")
         names = sorted(lost["tool"].unique())

@@ -208,13 +208,14 @@ def load_gated(reference: str | os.PathLike[str]) -> Policy:
     return policy
 
 
-def run_gates(traces: Traces, policy: Policy, questions: Questions, pin: Pin) -> Gating:
+def run_gates(traces: Traces, policy: Policy, questions: Questions, pin: Pin, *, with_messages: bool = False) -> Gating:
     """`pin` applies to every gate, and replaces a gate's own for the parts that it names."""
     asks_approval = any(each.min_approval_coverage for each in policy.gates)
     asks_logging = any(each.min_logging_coverage for each in policy.gates)
     observers: list[Observer] = [observe_versions, observe_tools]
     observers += [observe_approval_needs] * asks_approval + [observe_logging] * asks_logging
-    evidence = gather(traces, policy, questions, *observers, needs=Needs.only(transcripts=True, proposals=asks_logging))
+    needs = Needs.only(transcripts=True, proposals=asks_logging, messages=with_messages)
+    evidence = gather(traces, policy, questions, *observers, needs=needs)
     tables = evidence.audit.extracted | ({"approvals": approvals(evidence.audit)} if asks_approval else {})
     return Gating(evidence, [_weigh(each, {**each.pin, **pin}, evidence, tables) for each in policy.gates])
 

@@ -88,8 +88,9 @@ def holds_labels(path: Path) -> bool:
     """Whether someone has written in this queue, whether or not it is a label that we understand."""
     try:
         rows = read_sheet(path, (LABEL,)).rows if path.is_file() else pl.DataFrame()
-    except InputError:
-        return False
+    except InputError:  # some other file, or a queue that was damaged as it was filled in
+        with path.open("rb") as file:
+            return path.suffix.lower() == ".csv" and LABEL.encode() in file.readline().replace(b"\0", b"")
     return any(rows[name].count() for name in (LABEL, "note") if name in rows)
 
 

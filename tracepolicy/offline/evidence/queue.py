@@ -74,9 +74,9 @@ def draw_queue(items: pl.DataFrame, quota: Quota) -> pl.DataFrame:
     lots = pl.Series([draw(episode, "review") for episode in episodes["episode"]], dtype=pl.Float64)
     strata = episodes.group_by("workflow", "reason", "stratum").len().sort("stratum")
     sizes = {stratum: size for own in strata.partition_by("workflow") for stratum, size in _sizes(own, quota).items()}
-    drawn = episodes.with_columns(lot=lots).filter(
-        pl.col("lot").rank("ordinal").over("stratum") <= pl.col("stratum").replace_strict(sizes, return_dtype=pl.Int64)
-    )
+    wanted = pl.DataFrame(list(sizes.items()), schema={"stratum": pl.String, "size": pl.Int64}, orient="row")
+    drawn = episodes.with_columns(lot=lots).join(wanted, on="stratum")
+    drawn = drawn.filter(pl.col("lot").rank("ordinal").over("stratum") <= pl.col("size"))
     # In the order of their lots, so that someone who stops early has still labelled a random part.
     return with_ids(items.join(drawn.select("episode", "lot"), on="episode").sort("lot", "rule").drop("lot"))
 

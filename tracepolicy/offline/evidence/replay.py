@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from tracepolicy.engine.findings import INTERNAL, SEVERITIES, VERDICTS
+from tracepolicy.events import Needs
 from tracepolicy.model.decisions import Decision, Release
 from tracepolicy.model.errors import Problem
 from tracepolicy.offline.audit import (
@@ -227,6 +228,6 @@ def replay(
     )
 
 
-def run_replay(traces: Traces, new: Policy, old: Policy, budget: Budget) -> Replay:
-    before, after = audit_each(traces, [old, new])
+def run_replay(traces: Traces, new: Policy, old: Policy, budget: Budget, *, with_messages: bool = False) -> Replay:
+    before, after = audit_each(traces, [old, new], needs=Needs.only(messages=with_messages))
     return Replay(before, after, budget)

@@ -103,10 +103,11 @@ def _text_of(name: str) -> str:
 def _records(name: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, with the line on which it starts."""
     reader, line = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True), 1
+    has_odd_quote, trimmed = text.count('"') % 2, text.rstrip()
     try:
         for record in reader:
             cells = [cell.strip(_INVISIBLE) for cell in record]
-            if reader.line_num > line and text.count('"') % 2 and text.rstrip().endswith(cells[-1]):
+            if reader.line_num > line and has_odd_quote and trimmed.endswith(cells[-1]):
                 raise InputError(f"{name}:{line}: a quote is opened and never closed")
             if any(cells):
                 yield line, cells

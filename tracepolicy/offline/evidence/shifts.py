@@ -147,8 +147,7 @@ def _novelties(things: list[Shift], policy: Policy) -> list[Shift]:
 
 
 def _rates(pair: _Pair) -> Iterator[Shift]:
-    """Every rate that is compared, with what to say should it have moved. The mix of tools is not one: tests never
-    have production's."""
+    """Every rate that is compared, with what to say should it have moved."""
     found: list[tuple[Shift | None, str]] = []
     for feature, (kind, base, verb) in _RATES.items():
         for tool, _ in pair.features(feature):
