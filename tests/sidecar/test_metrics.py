@@ -1,3 +1,4 @@
+import re
 import subprocess
 from urllib.parse import urlencode
 
@@ -5,7 +6,8 @@ from prometheus_client import generate_latest
 
 from tests.servers import free_port, program, running, wait_for
 from tests.sidecars import Stepped, fetch, serving
-from tests.support import call, decision, span
+from tests.support import ROOT, call, decision, span
+from tracepolicy.sidecar.config import Config
 
 POLICY = """
 name: support
@@ -95,3 +97,10 @@ def test_labels_from_traces_are_capped_and_the_total_stays_right(tmp_path):
         counted = calls(live)
         assert (len(counted), sum(counted.values()), counted["__overflow__", "ok"]) == (201, 1002, 802)
         assert len(generate_latest(live.sidecar.metrics.registry)) < 40_000
+
+
+def test_the_docs_name_every_metric_and_setting(tmp_path):
+    with serving(tmp_path, POLICY) as live:
+        served = re.findall(r"# TYPE tracepolicy_(\w+)", live.get("/metrics").body.decode())
+    for page, names in (("metrics.md", served), ("sidecar.md", Config.model_fields)):
+        assert [name for name in names if f"`{name}`" not in (ROOT / "docs" / page).read_text()] == []

@@ -4,7 +4,6 @@ import asyncio
 import gzip
 import os
 import random
-import sqlite3
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -44,6 +43,7 @@ class Forwarder:
         self._headers = sidecar.config.forward_headers
         self._has_work = {signal: asyncio.Event() for signal in RECORDS}
         self._is_closing = False
+        self._roots = Path(os.environ["SSL_CERT_FILE"]).read_bytes() if _is_grpcs_with_own_roots(endpoint) else None
         self._metrics.forward_lag.set_function(self._lag)
 
     def _lag(self) -> float:
@@ -66,7 +66,7 @@ class Forwarder:
             self._channel = None
             if parts.scheme.startswith("grpc"):
                 target = parts.netloc if parts.port else f"{parts.netloc}:4317"
-                self._channel = await stack.enter_async_context(_channel(target, is_secure=parts.scheme == "grpcs"))
+                self._channel = await stack.enter_async_context(_channel(target, parts.scheme, self._roots))
             else:
                 session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT), trust_env=True)
                 self._session = await stack.enter_async_context(session)
@@ -86,8 +86,9 @@ class Forwarder:
                 elif self._is_closing:
                     return
                 else:
-                    await self._has_work[signal].wait()
-            except (_NotNow, sqlite3.Error) as error:
+                    with suppress(TimeoutError):  # a sender who hung up before the answer wakes nobody
+                        await asyncio.wait_for(self._has_work[signal].wait(), _LONGEST_PAUSE)
+            except Exception as error:  # whatever it is, the queue must not be left to grow unnoticed
                 self._metrics.forwarded.labels("retried").inc()
                 if self._is_closing:
                     return
@@ -162,11 +163,15 @@ class Forwarder:
             raise _NotNow(f"{code}: {error.details()}") from error
 
 
-def _channel(target: str, *, is_secure: bool) -> grpc.aio.Channel:
+def _is_grpcs_with_own_roots(endpoint: str) -> bool:
+    """Python's TLS reads SSL_CERT_FILE by itself, and gRPC's does not."""
+    return endpoint.startswith("grpcs:") and bool(os.environ.get("SSL_CERT_FILE"))
+
+
+def _channel(target: str, scheme: str, roots: bytes | None) -> grpc.aio.Channel:
     options = [("grpc.max_reconnect_backoff_ms", _LONGEST_PAUSE * 1000)]
-    if not is_secure:
+    if scheme == "grpc":
         return grpc.aio.insecure_channel(target, options, grpc.Compression.Gzip)
-    roots = Path(os.environ["SSL_CERT_FILE"]).read_bytes() if os.environ.get("SSL_CERT_FILE") else None
     return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(roots), options, grpc.Compression.Gzip)
 
 

@@ -14,7 +14,7 @@ from tracepolicy.store.writer import Store
 _FILE_SIZE = history.FILE_MEMORY * 2 // 3  # in memory
 _FLUSH_BATCHES = 500  # a reader pays for each batch in the tail
 _FLUSH_AGE = 300 * SECOND
-_RECENT_MEMORY = 64 << 20
+_RECENT_MEMORY = 48 << 20
 _RECENT_AGE = 600 * SECOND
 _TIDY_EVERY = 10 * SECOND
 
@@ -65,6 +65,7 @@ class Upkeep:
             self.recent.drop_through(expired.last_batch)
         if expired or self._expire_forwards() or history.compact(store, retention):
             self._next_tidy = 0
+        store.catch_up()
         history.sweep(store)
         self._metrics.store_size.set(history.size_of(store))
 

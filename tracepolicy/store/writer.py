@@ -139,6 +139,13 @@ class Store:
             (reached,) = database.execute(query, [now // SECOND, now]).fetchone() or (0,)
             return int(max(reached, layout.fact(database, "horizon", 0)))
 
+    def catch_up(self) -> None:
+        """Span ends that are no longer in the future need no rows of their own."""
+        with self.transaction() as database:
+            horizon = self.horizon()
+            if database.execute("DELETE FROM future WHERE second < ?", [horizon // SECOND]).rowcount:
+                layout.set_fact(database, "horizon", horizon)
+
     def note_problem(self, place: str, cause: str, rule: str | None = None) -> None:
         """Remember something that was refused or not judged. Only the most recent are kept."""
         with self.transaction() as database:
