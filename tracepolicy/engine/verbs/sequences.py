@@ -63,14 +63,16 @@ def require_after(trial: Trial) -> pl.DataFrame:
         first_maybe=f"-{deadline}",
     )
     blind = "NOT e.has_messages" if "message" in spec.kinds else "false"
+    # A table, since as a constant it would make a new query, and a new plan to keep, each time that it moves.
+    trial.space.load("horizon", pl.DataFrame({"reached": [trial.events.horizon]}))
     found = trial.run(
         f"""
         SELECT seq, e.selected, later.maybe AS witness,
                CASE WHEN {blind} THEN 'no_messages'
                     WHEN later.maybe IS NOT NULL THEN 'earlier_unknown'
-                    WHEN {deadline} > {trial.query.bind(trial.events.horizon)} THEN 'pending' END AS doubt,
+                    WHEN {deadline} > horizon.reached THEN 'pending' END AS doubt,
                CASE WHEN doubt IS NULL THEN true END AS broken
-        FROM {subjects} e LEFT JOIN {search(trial.query, subjects, trial.rule.kinds, ahead)} later USING (seq)
+        FROM {subjects} e LEFT JOIN {search(trial.query, subjects, trial.rule.kinds, ahead)} later USING (seq), horizon
         WHERE later.surely IS NULL
         """
     )
