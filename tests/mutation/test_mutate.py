@@ -144,6 +144,11 @@ def test_traces_kill_mutants_and_their_broken_twins_show_holes(policy_with, tmp_
     assert report["summary"]["twins"] == 7
 
 
+def test_a_comparison_that_stands_twice_is_mutated_twice():
+    policy = parse_policy("rules: [{id: a, forbid: (args.a and args.n > 1) or (args.b and args.n > 1)}]")
+    assert len({mutant for mutant in plant(policy) if mutant.kind == "boundary"}) == 2
+
+
 def test_every_kind_of_fault_is_planted():
     policy = parse_policy(
         """

@@ -222,12 +222,13 @@ def _in_verb(written: Yaml, rule: Rule) -> Iterator[Fault]:
 
 
 def _may_be_unverifiable(rule: Rule) -> bool:
-    reads = {name for expression in parts(rule, Expression) for name in expression.names}
-    counts_only = rule.limit and rule.limit.of.name in ("calls", "duration") and rule.limit.per in ("episode", "trace")
-    reads_only_what_it_names = counts_only or rule.verb in ("forbid", "require", "forbid_after", "sql")
-    reads_only_what_it_names = reads_only_what_it_names or rule.verb in ("require_before", "require_after")
-    awaits_a_message = any("message" in selector.kinds for selector in parts(rule, Selector))
-    return not reads_only_what_it_names or awaits_a_message or bool(reads & {"args", "result"})
+    """Only a rule that reads content can find it missing."""
+    names = {name for expression in parts(rule, Expression) for name in expression.names}
+    if names & {"args", "result"} or any("message" in selector.kinds for selector in parts(rule, Selector)):
+        return True
+    if rule.limit:
+        return rule.limit.of.name not in ("calls", "duration") or isinstance(rule.limit.per, Expression)
+    return rule.verb not in ("forbid", "require", "require_before", "forbid_after", "require_after", "sql")
 
 
 def in_rule(written: Yaml, rule: Rule) -> Iterator[Fault]:

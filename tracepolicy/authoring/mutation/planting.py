@@ -1,7 +1,9 @@
 """Every mutant of a policy."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -19,7 +21,14 @@ def plant(policy: Policy) -> list[Mutant]:
     distinct: dict[str, Mutant] = {}
     for mutant in _mutants(policy):
         distinct.setdefault(json.dumps([mutant.name, mutant.replacement, mutant.twist], sort_keys=True), mutant)
-    return [mutant for mutant in dict.fromkeys(distinct.values()) if _loads(mutant, policy)]
+    seen: Counter[Mutant] = Counter()
+    mutants = []
+    for mutant in (mutant for mutant in distinct.values() if _loads(mutant, policy)):
+        seen[mutant] += 1  # an expression may hold the same comparison twice
+        mutants.append(
+            mutant if seen[mutant] == 1 else replace(mutant, change=f"{mutant.change} (place {seen[mutant]})")
+        )
+    return mutants
 
 
 def _mutants(policy: Policy) -> Iterator[Mutant]:

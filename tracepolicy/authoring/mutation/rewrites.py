@@ -7,6 +7,8 @@ from sqlglot import exp
 
 from tracepolicy.policy.expressions.parser import parse
 
+Effect = Literal["boundary", "flipped-comparison", "holds-more", "holds-less"]
+
 _OFF_BY_ONE: dict[type, type[exp.Binary]] = {exp.GT: exp.GTE, exp.GTE: exp.GT, exp.LT: exp.LTE, exp.LTE: exp.LT}
 _OPPOSITE: dict[type, type[exp.Binary]] = {
     exp.EQ: exp.NEQ,
@@ -20,7 +22,7 @@ _LONGEST_QUOTE = 64
 
 
 class Rewrite(NamedTuple):
-    effect: Literal["boundary", "flipped-comparison", "holds-more", "holds-less"]
+    effect: Effect
     text: str
     change: str
 
@@ -46,9 +48,7 @@ def rewrites(text: str) -> Iterator[Rewrite]:
         yield Rewrite("flipped-comparison", f"not ({spelled(tree)})", f"{_quoted(tree)} is negated")
 
 
-def _faults_at(
-    node: exp.Expr,
-) -> Iterator[tuple[Literal["boundary", "flipped-comparison", "holds-more", "holds-less"], exp.Expr, str]]:
+def _faults_at(node: exp.Expr) -> Iterator[tuple[Effect, exp.Expr, str]]:
     if type(node) in _OFF_BY_ONE:
         yield "boundary", *_with_operator(node, _OFF_BY_ONE[type(node)])
     if type(node) in _OPPOSITE:
