@@ -11,6 +11,7 @@ import polars as pl
 from tracepolicy.model.errors import InputError, Problem
 from tracepolicy.offline.traces import Traces
 from tracepolicy.spans import Spans, find_sources, read_batches
+from tracepolicy.spans.units import Unit
 from tracepolicy.store.importing import add_rows
 from tracepolicy.store.snapshot import Snapshot, is_store
 from tracepolicy.store.writer import Store, StoreBusy
@@ -39,7 +40,7 @@ def import_traces(traces: Traces, data: Path) -> Imported:
     if any(Path(folder).resolve() == data.resolve() for folder in stores):
         raise InputError(f"{data}: a store cannot be imported into itself")
     with ExitStack() as held:
-        units = [unit for folder in stores for unit in held.enter_context(Snapshot(folder)).units()]
+        units: list[Unit] = [unit for folder in stores for unit in held.enter_context(Snapshot(folder)).units()]
         others = [source for source in traces.sources if source not in stores]
         units += find_sources(others, since=traces.since, until=traces.until)
         try:

@@ -1,25 +1,22 @@
-"""The OpenAI Agents SDK, under each of its instrumentations. Here alone a missing result means a pause."""
-
-from dataclasses import replace
+"""The OpenAI Agents SDK, under OpenTelemetry's instrumentations. Here alone a missing result means a pause."""
 
 import polars as pl
 
 from tracepolicy.events.dialects.base import SCOPE, Dialect, Result, attribute, given, has
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.dialects.openinference import OPENINFERENCE
 from tracepolicy.model.content import Content, parse
 from tracepolicy.spans.table import STATUS_ERROR
 
-_is_ours = SCOPE.str.contains("openai[_-]agents")
+IN_SCOPE = SCOPE.str.contains("openai[_-]agents")
 
 
-def _paused(arguments: str, result: str) -> pl.Expr:
+def paused_if_no_result(arguments: str, result: str) -> pl.Expr:
     """With content capture off, arguments are missing too, and nothing tells a pause from a call."""
     is_quiet = (pl.col("status") != STATUS_ERROR) & (pl.col("dropped") == 0) & ~has("error.type")
     return given(has(arguments) & ~has(result, "langfuse.observation.output") & is_quiet, "paused")
 
 
-def _read_result(content: Content) -> Result:
+def read_result(content: Content) -> Result:
     """An MCP server's answer arrives as one content block."""
     match content:
         case Content("known", {"type": "text", "text": str(text), **rest}) if not rest:
@@ -27,24 +24,14 @@ def _read_result(content: Content) -> Result:
     return Result(content)
 
 
-OPENAI_AGENTS_OPENINFERENCE = replace(
-    OPENINFERENCE,
-    name="OpenAI Agents with OpenInference",
-    marker=_is_ours & OPENINFERENCE.marker,
-    base=OPENINFERENCE,
-    resumes_with_call=True,
-    read_result=_read_result,
-    fields={"outcome": (_paused("input.value", "output.value"),)},
-)
-
 OPENAI_AGENTS = Dialect(
     name="OpenAI Agents",
-    marker=_is_ours & ~has("traceloop.span.kind"),
+    marker=IN_SCOPE & ~has("traceloop.span.kind"),
     base=GENAI,
     resumes_with_call=True,
-    read_result=_read_result,
+    read_result=read_result,
     fields={
-        "outcome": (_paused("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"),),
+        "outcome": (paused_if_no_result("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"),),
         # The older instrumentation's placeholder would hide the real name on an ancestor.
         "agent": (given(attribute("gen_ai.agent.name") == "OpenAI Agent", ""),),
     },
