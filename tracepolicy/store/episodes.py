@@ -2,11 +2,10 @@
 
 import sqlite3
 from collections.abc import Collection
-from typing import Any
 
 import polars as pl
 
-from tracepolicy.store.layout import EACH, listed
+from tracepolicy.store.layout import EACH, listed, page
 
 UNNAMED, COUNTED, QUIET = range(3)  # an episode's `stage`
 
@@ -83,21 +82,13 @@ def read_episodes(
     **among: Collection[str],
 ) -> pl.DataFrame:
     """Episodes by number. `arrived` is when their latest span came. `among` narrows by any column of text."""
-    tests: dict[str, Any] = {
+    tests = {
         "number > ?": after or None,
         "end_ns >= ?": since,
         "start_ns < ?": until,
         f"stage IN ({UNNAMED}, {COUNTED}, {QUIET}) AND arrived >= ?": arrived_since,  # spelled for the index
     }
-    for column, values in among.items():
-        assert column in EPISODES
-        tests[f"{column} IN {EACH}"] = listed(values) if values else None
-    tests = {test: value for test, value in tests.items() if value is not None}
-    rows = database.execute(
-        f"""
-        SELECT {", ".join(EPISODES)} FROM episodes WHERE {" AND ".join(tests) or "true"}
-        ORDER BY number {"DESC" if newest_first else ""} LIMIT ?
-        """,
-        [*tests.values(), -1 if limit is None else limit],
-    )
-    return pl.DataFrame(rows.fetchall(), schema=EPISODES, orient="row")
+    assert among.keys() <= EPISODES.keys()
+    order = "number DESC" if newest_first else "number"
+    rows = page(database, f"SELECT {', '.join(EPISODES)} FROM episodes", tests, among, order, limit)
+    return pl.DataFrame(rows, schema=EPISODES, orient="row")

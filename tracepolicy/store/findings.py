@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -197,17 +197,9 @@ def read_findings(
 
     `among` narrows by `id`, `rule`, `verdict`, `severity` or `episode`. `since` and `until` are the events' own times.
     """
-    tests: dict[str, Any] = {"revision > ?": after or None, "time_ns >= ?": since, "time_ns < ?": until}
-    for name, values in (among | {"state": states}).items():
-        assert name in (*Entry._fields, "state")
-        tests[f"{name} IN {EACH}"] = listed(values) if values else None
-    tests = {test: value for test, value in tests.items() if value is not None}
-    rows = database.execute(
-        f"""
-        SELECT {", ".join(_KEPT)} FROM findings WHERE {" AND ".join(tests) or "true"}
-        ORDER BY revision {"DESC" if newest_first else ""} LIMIT ?
-        """,
-        [*tests.values(), -1 if limit is None else limit],
-    )
-    kept = pl.DataFrame(rows.fetchall(), schema=_KEPT, orient="row").cast({"settled_at": _MOMENT})
+    tests = {"revision > ?": after or None, "time_ns >= ?": since, "time_ns < ?": until}
+    assert among.keys() <= set(Entry._fields)
+    query, order = f"SELECT {', '.join(_KEPT)} FROM findings", "revision DESC" if newest_first else "revision"
+    rows = layout.page(database, query, tests, among | {"state": states}, order, limit)
+    kept = pl.DataFrame(rows, schema=_KEPT, orient="row").cast({"settled_at": _MOMENT})
     return from_bodies(kept["body"]).hstack(kept.drop("body"))

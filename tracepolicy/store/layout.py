@@ -3,7 +3,7 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -117,6 +117,21 @@ def listed(values: Iterable[object]) -> str:
     if "\\u0000" not in text and "\\uffff" not in text:
         return text
     return json.dumps([each.translate(_ESCAPES) if isinstance(each, str) else each for each in items])
+
+
+def page(
+    database: sqlite3.Connection,
+    query: str,
+    tests: Mapping[str, object],
+    among: Mapping[str, Collection[str]],
+    order: str,
+    limit: int | None,
+) -> list[Any]:
+    """`tests` has conditions and their one value each, and `among` columns and their values. None or none is any."""
+    chosen = {test: value for test, value in tests.items() if value is not None}
+    chosen |= {f"{column} IN {EACH}": listed(values) for column, values in among.items() if values}
+    narrowed = f"{query} WHERE {' AND '.join(chosen) or 'true'} ORDER BY {order} LIMIT ?"
+    return database.execute(narrowed, [*chosen.values(), -1 if limit is None else limit]).fetchall()
 
 
 def is_store(path: str | os.PathLike[str]) -> bool:
