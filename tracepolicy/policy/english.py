@@ -1,10 +1,11 @@
 """A policy's parts in plain English, for findings and for reading a rule back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tracepolicy.model.durations import format_duration
 from tracepolicy.policy import verbs
-from tracepolicy.policy.models import Rule
+from tracepolicy.policy.models import VERBS, Rule
 from tracepolicy.policy.selectors import LookBack, Selector, Ties
 
 _NOUNS = {"model": "model call", "message": "user message", "approval": "decision"}
@@ -96,38 +97,45 @@ def _destinations(spec: verbs.AllowDestinations) -> str:
             refused = [entry[1:] for entry in entries if entry.startswith("!")]
             phrase = f"only the {kind} {joined(allowed, 'and')}" if allowed else f"no {kind}"
             lists.append(phrase + (f" (never {joined(refused)})" if refused else ""))
-    return "may reach " + "; ".join(lists) + (", also in the HTTP requests under it" if spec.network else "")
+    return "; ".join(lists) + (", also in the HTTP requests under it" if spec.network else "")
+
+
+def _flow(spec: verbs.ForbidFlow) -> str:
+    excuses = ["the user gave it too"] * spec.unless_from_user + ["it is listed"] * bool(spec.unless_listed)
+    unless = f", unless {joined(excuses)}" if excuses else ""
+    return f"value in its {spec.into} that came from {with_article(selector(spec.source))}{unless}"
+
+
+def _content(spec: verbs.ForbidContent) -> str:
+    things = [each.replace("pii", "personal data") for each in spec.detect]
+    things += [f"/{pattern}/" for pattern in spec.patterns]
+    return f"{joined(things)} in its {joined(spec.places).replace('args', 'arguments')}"
+
+
+def _conformance(spec: verbs.RequireConformance) -> str:
+    demands = ["fit its tool's schema"] * spec.fits_schema + ["be the call that the model proposed"] * spec.proposal
+    return joined(demands, "and")
+
+
+# A verb's settings, by their type. Any other, such as a number or an expression, reads as it is written.
+_SETTINGS: dict[type, Callable[[Any], str]] = {
+    tuple: lambda entries: joined(list(map(str, entries))),
+    LookBack: lambda spec: with_article(look_back(spec)),
+    verbs.RequireAfter: lambda spec: with_article(follow_up(spec)),
+    verbs.RequireApproval: _approval,
+    verbs.Limit: _limit,
+    verbs.AllowDestinations: _destinations,
+    verbs.ForbidFlow: _flow,
+    verbs.ForbidContent: _content,
+    verbs.RequireConformance: _conformance,
+}
 
 
 def _demand(rule: Rule) -> str:
-    if rule.forbid:
-        return "is forbidden" + ("" if rule.forbid.text == "true" else f" if {rule.forbid}")
-    if rule.require:
-        return f"must have {rule.require}"
-    if rule.require_approval:
-        return f"needs {_approval(rule.require_approval)}"
-    if rule.limit:
-        return f"counts toward {_limit(rule.limit)}"
-    if rule.allow_destinations:
-        return _destinations(rule.allow_destinations)
-    if rule.require_before:
-        return f"must come after {with_article(look_back(rule.require_before))}"
-    if rule.forbid_after:
-        return f"is forbidden after {with_article(look_back(rule.forbid_after))}"
-    if rule.require_after:
-        return f"must be followed by {with_article(follow_up(rule.require_after))}"
-    if flow := rule.forbid_flow:
-        excuses = ["the user gave it too"] * flow.unless_from_user + ["it is listed"] * bool(flow.unless_listed)
-        unless = f", unless {joined(excuses)}" if excuses else ""
-        return f"must have no value in its {flow.into} that came from {with_article(selector(flow.source))}{unless}"
-    if content := rule.forbid_content:
-        things = [each.replace("pii", "personal data") for each in content.detect]
-        things += [f"/{pattern}/" for pattern in content.patterns]
-        return f"must not have {joined(things)} in its {joined(content.places).replace('args', 'arguments')}"
-    if fit := rule.require_conformance:
-        demands = ["fit its tool's schema"] * fit.fits_schema + ["be the call that the model proposed"] * fit.proposal
-        return f"must {joined(demands, 'and')}"
-    return "must not be returned by the rule's query"
+    if rule.prohibits:
+        return "is forbidden"
+    settings = getattr(rule, rule.verb)
+    return VERBS[rule.verb].demand.format(_SETTINGS.get(type(settings), str)(settings))
 
 
 def read_back(rule: Rule) -> str:
@@ -147,3 +155,8 @@ def read_back(rule: Rule) -> str:
     if rule.mode == "shadow":
         sentences.append("In shadow: it never fails a run.")
     return " ".join(sentences)
+
+
+def purpose(rule: Rule) -> str:
+    """Its description on one line, or else the rule read back."""
+    return " ".join((rule.description or read_back(rule)).split())

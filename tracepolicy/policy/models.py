@@ -34,21 +34,13 @@ from tracepolicy.policy.trust import Trust
 from tracepolicy.policy.validation import Model
 from tracepolicy.scan.destinations import Declared
 
-# Each verb, and the kinds of event that it can judge (None: any).
-VERBS: dict[str, tuple[Kind, ...] | None] = {
-    "forbid": None,
-    "require": None,
-    "require_approval": ("call",),
-    "limit": None,
-    "allow_destinations": ("call",),
-    "require_before": None,
-    "forbid_after": None,
-    "require_after": None,
-    "forbid_flow": ("call",),
-    "forbid_content": ("call", "model"),
-    "require_conformance": ("call",),
-    "sql": None,
-}
+
+@dataclass(frozen=True)
+class Verb:
+    """Marks a field of `Rule` as a verb. The function of the same name in `engine/verbs/` judges it."""
+
+    demand: str  # ends the sentence "Each call ...", with {} for the verb's settings in English
+    kinds: tuple[Kind, ...] | None = None  # of event that it can judge; None is any
 
 
 def _rule_id(text: str) -> str:
@@ -93,6 +85,9 @@ class Except(Model):
     expires: date | None = Field(None, description="The last UTC date of events that it covers.")
 
 
+_Query = Annotated[str, AfterValidator(check_query)]
+
+
 class Rule(Model):
     id: Annotated[Text, AfterValidator(_rule_id)]
     severity: Severity = "high"
@@ -104,18 +99,28 @@ class Rule(Model):
     exceptions: tuple[Except, ...] = Field((), alias="except")
     when: When = Field(default_factory=When.model_construct, description="The events that the rule judges.")
 
-    forbid: Condition | None = Field(None, description="Broken when this expression is true.")
-    require: Condition | None = Field(None, description="Broken when this expression is false.")
-    require_approval: verbs.RequireApproval | None = None
-    limit: verbs.Limit | None = None
-    allow_destinations: verbs.AllowDestinations | None = None
-    require_before: LookBack | None = Field(None, description="Broken when no such event came before.")
-    forbid_after: LookBack | None = Field(None, description="Broken when such an event came before.")
-    require_after: verbs.RequireAfter | None = Field(None, description="Broken when no such event follows in time.")
-    forbid_flow: verbs.ForbidFlow | None = None
-    forbid_content: verbs.ForbidContent | None = None
-    require_conformance: verbs.RequireConformance | None = None
-    sql: Annotated[str, AfterValidator(check_query)] | None = Field(
+    forbid: Annotated[Condition | None, Verb("is forbidden if {}")] = Field(
+        None, description="Broken when this expression is true."
+    )
+    require: Annotated[Condition | None, Verb("must have {}")] = Field(
+        None, description="Broken when this expression is false."
+    )
+    require_approval: Annotated[verbs.RequireApproval | None, Verb("needs {}", ("call",))] = None
+    limit: Annotated[verbs.Limit | None, Verb("counts toward {}")] = None
+    allow_destinations: Annotated[verbs.AllowDestinations | None, Verb("may reach {}", ("call",))] = None
+    require_before: Annotated[LookBack | None, Verb("must come after {}")] = Field(
+        None, description="Broken when no such event came before."
+    )
+    forbid_after: Annotated[LookBack | None, Verb("is forbidden after {}")] = Field(
+        None, description="Broken when such an event came before."
+    )
+    require_after: Annotated[verbs.RequireAfter | None, Verb("must be followed by {}")] = Field(
+        None, description="Broken when no such event follows in time."
+    )
+    forbid_flow: Annotated[verbs.ForbidFlow | None, Verb("must have no {}", ("call",))] = None
+    forbid_content: Annotated[verbs.ForbidContent | None, Verb("must not have {}", ("call", "model"))] = None
+    require_conformance: Annotated[verbs.RequireConformance | None, Verb("must {}", ("call",))] = None
+    sql: Annotated[_Query | None, Verb("must not be returned by the rule's query")] = Field(
         None, description="A query over one episode's `events` that returns the span ids at fault."
     )
 
@@ -144,7 +149,7 @@ class Rule(Model):
 
     @model_validator(mode="after")
     def _judges_what_it_can(self) -> Self:
-        able = VERBS.get(self.verb)
+        able = VERBS[self.verb].kinds if self.verb else None
         if self.limit and self.limit.of.name in ("tokens", "cost", "retries", "repeats"):
             able = ("model",) if self.limit.of.name in ("tokens", "cost") else ("call",)
         if able and (wrong := [kind for kind in self.kinds if kind not in able]):
@@ -156,6 +161,9 @@ class Rule(Model):
                     hint = f"say `in:` one of {', '.join(sorted(places))}"
                     raise Mistake("bad-value", f"{kind} events have no such content", hint, key="forbid_content")
         return self
+
+
+VERBS = {name: mark for name, spec in Rule.model_fields.items() for mark in spec.metadata if isinstance(mark, Verb)}
 
 
 @dataclass(frozen=True)

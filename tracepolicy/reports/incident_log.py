@@ -46,7 +46,7 @@ def _incident(incident: Incident, rule: Rule | None) -> Lines:
         verdict_label(worst["verdict"]), "  ", ("strong", worst["rule"]), f" ({standing})  episode {worst['episode']}"
     )
     if rule:
-        yield line(("faint", " ".join((rule.description or english.read_back(rule)).split())), indent=2)
+        yield line(("faint", english.purpose(rule)), indent=2)
     for finding in sorted(incident.findings, key=itemgetter("time")):
         label: list[Part] = [] if finding["verdict"] == worst["verdict"] else [verdict_label(finding["verdict"]), " "]
         yield line(("faint", f"{stamp(finding['time'])}  "), *label, finding["message"], indent=2)

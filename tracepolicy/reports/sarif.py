@@ -46,13 +46,11 @@ def _message(*lines: str) -> dict[str, str]:
 
 
 def _rule(rule: Rule) -> dict[str, Any]:
-    demand = english.read_back(rule)
-    description = " ".join((rule.description or demand).split())
     return {
         "id": rule.id,
         "shortDescription": _message(rule.id),
-        "fullDescription": _message(description[:_LONGEST_DESCRIPTION]),
-        "help": _message(demand, *(rule.runbook or "").splitlines()),
+        "fullDescription": _message(english.purpose(rule)[:_LONGEST_DESCRIPTION]),
+        "help": _message(english.read_back(rule), *(rule.runbook or "").splitlines()),
         "defaultConfiguration": {"level": "note" if rule.mode == "shadow" else _LEVELS[rule.report_as]},
         "properties": {"severity": rule.severity, "tags": list(dict.fromkeys(rule.tags))[:_MOST_TAGS]},
     }

@@ -44,7 +44,7 @@ def trials(runs: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> pl.Dat
             episode=pl.col("episode").first(),
         )
     )
-    forbidden = {rule.id: " ".join((rule.description or english.read_back(rule)).split()) for rule in policy.rules}
+    forbidden = {rule.id: english.purpose(rule) for rule in policy.rules}
     violating = pl.col("violating")
     recurrence = (
         pl.when(violating > 1)
