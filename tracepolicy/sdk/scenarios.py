@@ -90,6 +90,7 @@ class ScenarioRunner:
             status == UNVERIFIED and (settings_of(item)["allow_unverifiable"] or not is_unverifiable)
         ):
             return None
+        vars(audit)["warnings"] = []  # they name the tools that no span has, which for one test is most of them
         return click.unstyle("\n".join(incident_log(audit)))
 
     def _audit(self, item: pytest.Item, records: list[SpanRecord]) -> Audit:
