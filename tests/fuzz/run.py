@@ -145,7 +145,7 @@ def main():
     words = sorted({*TOKEN.findall(b" ".join(seeds[:20]).decode(errors="ignore")), *(f"{name}(" for name in NAMES)})
     session = Session(options.target, target, options.seconds, folder, words)
     flags = [f"-max_len={LONGEST_INPUT[options.target]}", f"-rss_limit_mb={MOST_MEMORY_MB}", "-timeout=600"]
-    flags += [f"-artifact_prefix={folder}/faults/", "-len_control=0"]
+    flags += [f"-artifact_prefix={folder}/faults/", "-len_control=0", "-report_slow_units=600"]
     atheris.Setup([sys.argv[0], str(folder / "corpus"), *flags], session.run, custom_mutator=session.mutate)
     atheris.Fuzz()
 
