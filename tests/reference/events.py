@@ -87,8 +87,13 @@ class Event:
             "decision": decision if self.kind == "approval" else ABSENT,
             "time": datetime.fromtimestamp(0, UTC) + timedelta(microseconds=self.start // 1000),
             "attributes": {key: from_json(value) for key, value in self.span.attributes.items()},
-            "lists": {name: Json(read_content(json.dumps(items)).value) for name, items in lists.items()},
+            "lists": {name: named_list(items) for name, items in lists.items()},
         }
+
+
+def named_list(items):
+    """A list of texts is as if they were written in quotes. Any other takes the type that is asked of it."""
+    return items if all(isinstance(item, str) for item in items) else Json(read_content(json.dumps(items)).value)
 
 
 def look_up(table, name):
