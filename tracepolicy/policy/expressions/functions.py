@@ -19,6 +19,7 @@ from tracepolicy.policy.expressions.values import (
     constant_text,
     convert,
     either,
+    once,
     searching,
     sql_type,
     untokened,
@@ -208,8 +209,8 @@ def _list_contains(compiler: "Compiler", items: Value, wanted: Value) -> Value:
 def _contains(compiler: "Compiler", whole: Value, part: Value) -> Value:
     if whole.item_type:
         return _list_contains(compiler, whole, part)
-    sought = untokened(convert(part, "text")).sql
-    sql = searching(convert(whole, "text").sql, lambda text: f"contains({text}, {sought})")
+    text, sought = convert(whole, "text").sql, untokened(convert(part, "text")).sql
+    sql = once(sought, lambda piece: searching(text, lambda said: f"contains({said}, {piece})"))
     if whole.type == "json":
         sql = f"CASE WHEN starts_with({whole.sql}, '[') THEN {_list_contains(compiler, whole, part).sql} ELSE {sql} END"
     return Value(sql, "bool")

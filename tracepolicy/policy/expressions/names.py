@@ -8,7 +8,7 @@ from typing import Any
 
 from tracepolicy.model.content import canonical, from_python
 from tracepolicy.model.errors import suggest
-from tracepolicy.policy.expressions.values import LIST, Bind, Value, as_list, convert, either
+from tracepolicy.policy.expressions.values import LIST, Bind, Value, as_list, convert, either, once
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.scan.tokenizer import may_be_redacted
 
@@ -99,7 +99,7 @@ class Scope:
             found = f"attribute({row}.attributes, {self.bind(steps[0])})"
         value = Value(f"known({found})", "json", f"is_null({found})")
         if len(steps) > 1:  # attributes often hold JSON as text
-            value = Value(f"try_cast(json_text({value.sql}) AS JSON)::VARCHAR", "json", value.absent)
+            value = Value(once(value.sql, "try_cast(json_text({}) AS JSON)::VARCHAR".format), "json", value.absent)
         return self.path(value, steps[1:])
 
     def path(self, base: Value, steps: Sequence[Step]) -> Value:
@@ -120,7 +120,7 @@ class Scope:
         lacking = " AND ".join(
             [f"{base.sql} IS NOT NULL", f"is_null({found})", *(f"NOT is_masked({x})" for x in above)]
         )
-        return Value(f"known({found})", "json", either([base.absent, f"({lacking})"]))
+        return Value(once(found, "known({})".format), "json", either([base.absent, f"({lacking})"]))
 
     def _extracted(self, sql: str, steps: Sequence[Step]) -> str:
         for is_position, run in groupby(steps, lambda step: isinstance(step, int)):

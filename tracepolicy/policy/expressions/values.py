@@ -1,5 +1,6 @@
 """A compiled value, and how it takes another type."""
 
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -16,6 +17,7 @@ Bind = Callable[[object], str]
 NUMBER = "DECIMAL(38, 12)"
 LIST = "list of "
 _LONGEST_SQL = 200_000
+_CHEAP_TO_REPEAT = 60  # characters: a field, and its conversion to text
 _MASKED = ", ".join(f"'\"{mask}\"'" for mask in MASKS)
 
 MACROS = f"""
@@ -73,6 +75,14 @@ def constant_text(bind: Bind, text: str) -> Value:
     return Value(f"{bind(text)}::VARCHAR", "text", literal=text, is_sensitive=may_be_redacted(text))
 
 
+def once(sql: str, build: Callable[[str], str]) -> str:
+    """`build(sql)`, for a `build` that repeats its argument. Repeats of repeats would take seconds to plan."""
+    if len(sql) <= _CHEAP_TO_REPEAT:
+        return build(sql)
+    name = f"once{zlib.crc32(sql.encode())}"
+    return f"list_transform([{sql}], lambda {name}: {build(name)})[1]"
+
+
 def either(conditions: Iterable[str]) -> str:
     terms = [term for term in dict.fromkeys(conditions) if term != "false"]
     return f"({' OR '.join(terms)})" if terms else "false"
@@ -88,13 +98,17 @@ def untokened(value: Value) -> Value:
     """Unknown if it holds a token, for a test that needs what the token hides."""
     if value.literal is not None or value.type not in ("text", "json"):
         return value
-    return replace(value, sql=f"no_token({value.sql})")
+    return replace(value, sql=once(value.sql, "no_token({})".format))
 
 
 def searching(text: str, test: Callable[[str], str]) -> str:
     """A search of a text that holds a token succeeds if it does so whatever stands there. It never plainly fails."""
-    either_way = f"{test(text)} AND {test(f'other_tokens({text})')}"
-    return f"CASE WHEN NOT has_token({text}) THEN {test(text)} WHEN {either_way} THEN true END"
+
+    def build(said: str) -> str:
+        either_way = f"{test(said)} AND {test(f'other_tokens({said})')}"
+        return f"CASE WHEN NOT has_token({said}) THEN {test(said)} WHEN {either_way} THEN true END"
+
+    return once(text, build)
 
 
 _SQL_TYPES = {"number": NUMBER, "bool": "BOOLEAN", "time": "TIMESTAMP", "interval": "INTERVAL"}
@@ -145,7 +159,11 @@ def _converted(value: Value, wanted: Type) -> str:
     if wanted == "json":
         return f"number_text({value.sql})" if value.type == "number" else f"to_json({value.sql})::VARCHAR"
     if wanted == "text" and not value.item_type:
-        return {"json": "json_text({})", "number": "number_text({})"}.get(value.type, "{}::VARCHAR").format(value.sql)
+        if value.type == "json":
+            return once(value.sql, "json_text({})".format)
+        return f"number_text({value.sql})" if value.type == "number" else f"{value.sql}::VARCHAR"
+    if wanted == "number" and value.type in ("json", "text"):
+        return once(convert(value, "text").sql, "text_number({})".format)
     if wanted in _FROM_TEXT and value.type in ("json", "text"):
         return _FROM_TEXT[wanted].format(convert(value, "text").sql)
     hint = "use list_contains, list_filter or length" if value.item_type else "compare it with something"
