@@ -45,7 +45,7 @@ class ArgoRollout(Workload):
             return self.plan_undo(rollout, revisions, history)
         if rollout["status"].get("abort"):
             raise Skip(f"{self.title} is aborted already")
-        if stable.version in {current.version, *(each.service_version for each in history.bad_releases())}:
+        if stable.version in {current.version, *self.bad_versions(history)}:
             raise Refused(f"the stable version of {self.title}, {stable.version}, is known to be bad too")
         summary = f"abort {self.title}, so that {stable.version} takes over from {current.version}"
         return Plan(summary, self.pins(rollout, current) | {"abort": stable.hash})

@@ -39,6 +39,7 @@ Name = Annotated[str, AfterValidator(_name)]
 @dataclass(frozen=True)
 class Revision:
     number: int
+    first: int  # a ReplicaSet gets a new number each time that it is returned to
     hash: str
     version: str | None
     template: Object  # less its hash label
@@ -107,18 +108,26 @@ class Workload(Changer):
             raise Skip(f"{current.version} was rolled back once, and someone has deployed it again")
         if workload["spec"].get("paused"):
             raise Hold(f"{self.title} is paused")
-        target = self._target(revisions, {*marked, *(release.service_version for release in history.bad_releases())})
+        target = self._target(revisions, {*marked, *self.bad_versions(history)})
         summary = f"roll back {self.title} from {current.version} to {target.version}"
         return Plan(summary, self.pins(workload, current) | {"to": target.hash})
+
+    def bad_versions(self, history: History) -> set[str | None]:
+        """A trigger may also blame other services and environments, whose versions say nothing of this workload."""
+        own = (self.service, self.environment)
+        return {each.service_version for each in history.bad_releases() if (each.service, each.environment) == own}
 
     def pins(self, workload: Object, current: Revision) -> dict[str, str]:
         return {"uid": workload["metadata"]["uid"], "revision": str(current.number), "version": current.version or ""}
 
     def _target(self, revisions: list[Revision], bad: Collection[str | None]) -> Revision:
-        """A restart makes a new revision of the same version, so the one before is not always the one to go to."""
+        """The revision before may be the same version, before a restart, or a later one that someone undid."""
+        current = revisions[0]
+        since = min(each.first for each in revisions if each.version == current.version)
+        earlier = {each.version for each in revisions if each.first < since}
+        allowed = ({self.to_version} if self.to_version else earlier) - {None, current.version, *bad}
         for revision in revisions[1:]:
-            is_allowed = revision.version not in (None, revisions[0].version, *bad)
-            if is_allowed and self.to_version in (None, revision.version):
+            if revision.version in allowed:
                 return revision
         wanted = f"revision of {self.to_version}" if self.to_version else "earlier version"
         raise Refused(f"{self.title} has no {wanted} that is not known to be bad")
@@ -195,7 +204,8 @@ class Workload(Changer):
         labels = template["metadata"].setdefault("labels", {})
         version = labels.get(self.version_label) if self.version_label else version_of(template)
         number = int(_annotations(replica_set).get(self.revision_key, 0))
-        return Revision(number, labels.pop(self.hash_label, ""), version, template)
+        before = re.findall("[0-9]+", _annotations(replica_set).get(f"{self.revision_key}-history", ""))
+        return Revision(number, min([number, *map(int, before)]), labels.pop(self.hash_label, ""), version, template)
 
     def call(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Object:
         headers = {"Accept": "application/json", "Content-Type": content_type}

@@ -95,6 +95,14 @@ def test_the_annotation_keeps_it_to_once_when_the_store_is_lost(cluster, tmp_pat
         assert turn_bad(sidecar, "3").endswith("from 3 to 1")
 
 
+def test_it_goes_to_the_version_before_and_not_to_one_that_someone_undid(cluster, tmp_path):
+    agent = Deployment(cluster, tmp_path, "0", "1", "2", "3", "2")
+    agent.deploy("2", restarted="yes")
+    with Acting(tmp_path, BAD_RELEASE, it=agent.target()) as sidecar:
+        sidecar.episodes(3, version="1", service="billing")  # says nothing of this agent's 1
+        assert turn_bad(sidecar, "2").endswith("from 2 to 1")
+
+
 def test_it_does_not_misfire(cluster, tmp_path, receiver):
     agent = Deployment(cluster, tmp_path, "1", "2")
     title, policy = f"Deployment {agent.namespace}/agent", BAD_RELEASE.replace("[it]", "[it, oncall]")
