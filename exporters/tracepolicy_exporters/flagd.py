@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import threading
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -13,6 +14,7 @@ from tracepolicy.model.text import encoding_of
 from tracepolicy_exporters.base import Answer, History, Hold, Plan, Polled, Question, Refused, Retry, Skip
 
 _SCHEMA = "https://flagd.dev/schema/v0/flags.json"
+_EDITING = threading.Lock()  # each target has a thread, and one page may switch several flags in one file
 
 
 class Flagd(Polled):
@@ -37,9 +39,10 @@ class Flagd(Polled):
         return Plan(f"set the flag {self.flag} to {self.variant}")
 
     def apply(self, plan: Plan) -> None:
-        if self.file and not self._is_set(document := self._read(self.file)):
-            document["flags"][self.flag] = self._set(document["flags"][self.flag])
-            _replace(self.file, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+        with _EDITING:
+            if self.file and not self._is_set(document := self._read(self.file)):
+                document["flags"][self.flag] = self._set(document["flags"][self.flag])
+                _replace(self.file, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
 
     def check(self) -> str:
         if not self.file:

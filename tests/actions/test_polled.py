@@ -1,11 +1,14 @@
 """What Argo Rollouts, Flagger and flagd are told. The tests ask as their sources say that they do."""
 
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
-from tracepolicy_exporters.base import Question
+from tracepolicy_exporters.base import Plan, Question
+from tracepolicy_exporters.flagd import Flagd
 
 from tests.actions.acting import BAD_RELEASE, EACH_INCIDENT, RULES, Acting
 from tests.servers import wait_for
@@ -54,6 +57,14 @@ def test_a_canary_does_not_pass_on_rules_that_never_judged_it(tmp_path):
     with Acting(tmp_path / "broken rule", broken, it={"argo_analysis": CANARY}) as sidecar:
         sidecar.episodes(2, "read")
         assert (sidecar.metric("rule_failures_total", rule="q"), verdict(sidecar)) == (1, "insufficient_data")
+
+
+def test_a_canary_does_not_pass_on_violations_that_are_too_doubtful_to_fail_it(tmp_path):
+    with Acting(tmp_path, BAD_RELEASE, it={"argo_analysis": CANARY}) as sidecar:
+        sidecar.judge(*(sidecar.span("refund", traceState="ot=th:8") for _ in range(3)))
+        sidecar.deliver(1)
+        assert sidecar.findings()["verdict", "incomplete"].rows() == [("violation", True)] * 3
+        assert verdict(sidecar) == "insufficient_data"
 
 
 def test_the_analysis_template_sets_both_conditions_so_that_too_little_data_is_inconclusive():
@@ -105,6 +116,21 @@ def test_a_flag_is_switched_whatever_its_targeting_and_state_in_one_step(tmp_pat
     }
     assert flags.is_symlink()
     assert flags.stat().st_ino != inode
+
+
+def test_targets_that_share_a_file_keep_each_others_flags(tmp_path):
+    names, file = [f"flag{number}" for number in range(8)], tmp_path / "flags.json"
+    file.write_text(json.dumps({"flags": {key: {"variants": VARIANTS, "defaultVariant": "on"} for key in names}}))
+    together = threading.Barrier(len(names))
+
+    def switch(name):
+        target = Flagd(**FLAG | {"flag": name, "file": file})
+        together.wait(60)
+        target.apply(Plan(""))
+
+    with ThreadPoolExecutor(len(names)) as pool:
+        list(pool.map(switch, names))
+    assert [each["defaultVariant"] for each in json.loads(file.read_text())["flags"].values()] == ["off"] * len(names)
 
 
 def test_late_findings_of_a_version_that_was_replaced_switch_no_flag(tmp_path, flags):

@@ -22,7 +22,10 @@ def count_episodes(database: sqlite3.Connection, values: Mapping[str, str | None
 
 
 def judged_episodes(database: sqlite3.Connection, release: Release, rules: Collection[str], most: int) -> int:
-    """Episodes with a call, on which each of these rules has run, and none is still waiting or could not tell."""
+    """Episodes with a call, on which each of these rules has run, and none is still waiting or could not tell.
+
+    A finding that is too doubtful to blame the release, or is not counted against it yet, does not clear it either.
+    """
     if not rules:
         return 0
     among = EACH.replace("?", ":rules")
@@ -32,7 +35,9 @@ def judged_episodes(database: sqlite3.Connection, release: Release, rules: Colle
                 AND arrived > (SELECT coalesce(max(arrived), 0) FROM problems WHERE rule IN {among})
                 AND NOT EXISTS (
                     SELECT 1 FROM findings f WHERE f.episode = e.episode AND rule IN {among}
-                        AND (state = 'waiting' OR (state = 'settled' AND verdict = 'unverifiable')))
+                        AND state != 'withdrawn'
+                        AND (state = 'waiting' OR verdict = 'unverifiable' OR id IN (SELECT finding FROM uncounted)
+                            OR json_extract(body, '$.incomplete') OR json_extract(body, '$.inferred')))
             ORDER BY number DESC LIMIT :most)"""
     return int(database.execute(query, asdict(release) | {"rules": listed(rules), "most": most}).fetchone()[0])
 
