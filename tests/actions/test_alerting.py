@@ -112,6 +112,16 @@ def test_an_alert_goes_to_every_replica_again_and_again_until_it_is_over(tmp_pat
     assert {(each.path, each.body) for each in receiver.requests} == {("/api/v2/alerts", second.requests[-1].body)}
 
 
+def test_a_new_page_goes_before_alerts_that_are_only_sent_again(tmp_path, receiver):
+    """With one replica that hangs, each of those takes a whole timeout."""
+    with Acting(tmp_path, it={"alertmanager": {"url": receiver.url}}) as sidecar:
+        sidecar.episodes(2)
+        sidecar.wait(90)
+        sidecar.episodes(1)
+    pages = [each.json[0]["labels"]["page"] for each in receiver.requests]
+    assert [pages.index(page) for page in pages] == [0, 1, 2, 0, 1]
+
+
 def test_a_resolution_ends_the_resending_of_its_alert(tmp_path, receiver):
     with Acting(tmp_path, it={"alertmanager": {"url": receiver.url}}) as sidecar:
         for each in sidecar.unapproved():

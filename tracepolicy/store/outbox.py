@@ -81,12 +81,19 @@ class Outbox:
         )
 
     def next_due(self) -> Due | None:
-        """The one that is due first, which may be in the future."""
+        """The one that is due first, which may be in the future. What is new waits for nothing that was delivered."""
+        due = self._first("true")
+        if due and due.status == "delivered":
+            return self._first("attempts = 0") or due
+        return due
+
+    def _first(self, condition: str) -> Due | None:
         row = self.database.execute(
             f"""
             SELECT d.number, status, attempts, queued_ns, due_ns, body, release, plan
             FROM deliveries d INDEXED BY deliveries_due CROSS JOIN decisions ON decisions.number = d.decision
-            WHERE target = ? AND due_ns NOT NULL AND {_IS_NEXT_OF_ITS_PAGE} ORDER BY due_ns, d.number LIMIT 1
+            WHERE target = ? AND due_ns NOT NULL AND {condition} AND {_IS_NEXT_OF_ITS_PAGE}
+            ORDER BY due_ns, d.number LIMIT 1
             """,
             [self.target],
         ).fetchone()
