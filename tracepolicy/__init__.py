@@ -10,13 +10,12 @@ from tracepolicy.model.errors import Error, InputError, PolicyError
 
 if TYPE_CHECKING:
     from tracepolicy.model.rulings import Ruling
-    from tracepolicy.offline.api import audit
+    from tracepolicy.offline.api.audit import EvidenceReport, audit
+    from tracepolicy.offline.api.drift import DriftReport, drift, save_baseline
+    from tracepolicy.offline.api.gate import GateReport, gate
+    from tracepolicy.offline.api.replay import ReplayReport, replay
+    from tracepolicy.offline.api.review import ReviewReport, review
     from tracepolicy.offline.audit import Report
-    from tracepolicy.offline.evidence.drift import DriftReport, drift, save_baseline
-    from tracepolicy.offline.evidence.gate import GateReport, gate
-    from tracepolicy.offline.evidence.gathering import EvidenceReport
-    from tracepolicy.offline.evidence.replay import ReplayReport, replay
-    from tracepolicy.offline.evidence.review import ReviewReport, review
     from tracepolicy.sdk.episodes import episode
     from tracepolicy.sdk.events import (
         record_approval,
@@ -65,13 +64,12 @@ __all__ = [
 # Loaded on first use, so that importing the package stays light.
 _MODULES = {
     "model.rulings": ("Ruling",),
-    "offline.api": ("audit",),
+    "offline.api.audit": ("audit", "EvidenceReport"),
+    "offline.api.drift": ("drift", "save_baseline", "DriftReport"),
+    "offline.api.gate": ("gate", "GateReport"),
+    "offline.api.replay": ("replay", "ReplayReport"),
+    "offline.api.review": ("review", "ReviewReport"),
     "offline.audit": ("Report",),
-    "offline.evidence.drift": ("drift", "save_baseline", "DriftReport"),
-    "offline.evidence.gate": ("gate", "GateReport"),
-    "offline.evidence.gathering": ("EvidenceReport",),
-    "offline.evidence.replay": ("replay", "ReplayReport"),
-    "offline.evidence.review": ("review", "ReviewReport"),
     "sdk.episodes": ("episode",),
     "sdk.events": (
         "record_approval",

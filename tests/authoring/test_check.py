@@ -88,7 +88,7 @@ def test_capabilities(check):
     assert {each["tool"]: (each["use"], each["rules"]) for each in tools} == {
         **dict.fromkeys(("look", "note", "purge", None), ("automatic", [])),
         "mail": ("automatic", ["addresses"]),
-        "pay": ("needs approval", ["pay-approved"]),
+        "pay": ("needs_approval", ["pay-approved"]),
         "refund": ("automatic", ["refund-approved"]),
         "wipe": ("prohibited", ["no-wipe"]),
     }

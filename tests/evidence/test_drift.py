@@ -95,7 +95,7 @@ def test_too_little_to_compare_is_not_no_drift(compare, tmp_path):
         [call("refund", None, conversation=f"e{n}") for n in range(30)], saved(tmp_path, traffic(approved=0))
     )
     assert report.exit_status == 3
-    assert report.gaps[0] == "the traffic does not show its arguments, which the baseline does"
+    assert report.gaps[0].what == "the traffic does not show its arguments, which the baseline does"
 
 
 def test_a_baseline_holds_no_value(tmp_path):

@@ -6,8 +6,7 @@ import pytest
 from tests.servers import wait_for
 from tests.sidecars import serving
 from tests.support import EPOCH, SECOND, call, model, write_traces
-from tracepolicy import InputError
-from tracepolicy.offline.evidence.drift import save_baseline
+from tracepolicy import InputError, save_baseline
 
 POLICY = """
 rules: [{id: none, when: {tool: never}, forbid: true}]

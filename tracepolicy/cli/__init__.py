@@ -1,7 +1,6 @@
 """Options, printing and exit status. Each command imports its heavy libraries only when it runs."""
 
 from importlib import import_module
-from importlib.util import find_spec
 
 import click
 
@@ -28,5 +27,4 @@ def main() -> None:
 
 
 for name in _COMMANDS:
-    if find_spec(f"{__name__}.{name}"):
-        main.add_command(getattr(import_module(f"{__name__}.{name}"), name))
+    main.add_command(getattr(import_module(f"{__name__}.{name}"), name))

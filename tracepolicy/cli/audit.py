@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracepolicy.cli.common import traces_options
 from tracepolicy.cli.evidence_options import evidence_options
+from tracepolicy.cli.options import (
+    policy_option,
+    traces_options,
+)
 from tracepolicy.cli.output import FORMATS, all_option, output_options, write_audit
 
 if TYPE_CHECKING:
@@ -15,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Judge recorded traces against a policy.")
-@click.option("-p", "--policy", default="builtin:baseline", show_default=True, help="A policy file, or a pack.")
+@policy_option
 @output_options(*FORMATS)
 @all_option
 @evidence_options

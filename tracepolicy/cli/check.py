@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracepolicy.cli.common import BAD_USAGE, traces_options
+from tracepolicy.cli.options import (
+    policy_then_traces_options,
+)
 from tracepolicy.cli.output import output_options, write_data, write_document
+from tracepolicy.model.statuses import exit_status
 
 if TYPE_CHECKING:
     from tracepolicy.offline.traces import Traces
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
 @click.option("--strict", is_flag=True, help="Fail if there is anything to look at.")
 @click.option("--schema", type=click.Choice(["policy", "cases"]), help="Only write this JSON Schema, for an editor.")
 @output_options("text", "markdown", "html", "json")
-@traces_options
+@policy_then_traces_options
 @click.pass_context
 def check(
     ctx: click.Context,
@@ -37,8 +40,8 @@ def check(
 
     With TRACES, also show the rules that select nothing in them, and the risky tools that no rule covers.
 
-    Exits with 2 for a mistake in the policy or damaged input; 1 under --strict if there is something to look at;
-    3 if TRACES hold no tool call; else 0. Findings do not count: `audit` reports those.
+    Exits with 1 under --strict if there is something to look at; else 2 for a mistake in the policy or damaged
+    input; else 3 if TRACES hold no tool call; else 0. Findings do not count: `audit` reports those.
 
     \b
     Examples:
@@ -48,7 +51,6 @@ def check(
     """
     from tracepolicy.authoring.checking import check_policy
     from tracepolicy.authoring.json_schemas import cases_schema, policy_schema
-    from tracepolicy.offline.audit import UNVERIFIED
     from tracepolicy.policy import load_policy
     from tracepolicy.reports.checkup import capabilities_document, checkup_data, checkup_document
 
@@ -64,13 +66,11 @@ def check(
         write_data([json.dumps(checkup_data(checkup), indent=1), "\n"], output)
     else:
         write_document((capabilities_document if capabilities else checkup_document)(checkup), form, output)
-    if checkup.audit and checkup.audit.errors:
-        ctx.exit(BAD_USAGE)
-    if strict and checkup.doubts:
-        ctx.exit(1)
-    ctx.exit(UNVERIFIED if checkup.audit and not checkup.audit.summary.calls else 0)
-
-
-# Here alone, traces are optional and the policy may come before them.
-_arguments = next(parameter for parameter in check.params if parameter.name == "traces")
-_arguments.required, _arguments.metavar = False, "POLICY [TRACES]..."
+    audit = checkup.audit
+    ctx.exit(
+        exit_status(
+            failed=strict and checkup.doubts,
+            damaged=audit and audit.errors,
+            unverified=audit and not audit.summary.calls,
+        )
+    )

@@ -8,75 +8,18 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import wraps
 from itertools import islice
 from typing import Any
 
 import click
 
 from tracepolicy.model.errors import Error, PolicyError
-from tracepolicy.model.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
+from tracepolicy.model.statuses import BAD_INPUT
 from tracepolicy.model.text import counted, printable
 
-BAD_USAGE = 2
 _QUIET_SECONDS = 1.0
 
-traces_argument = click.argument("traces", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False))
-
-
-class Parsed(click.ParamType[Any]):
-    """An option's type, from a function that raises `ValueError`."""
-
-    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self._parse = name, parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self._parse(value) if isinstance(value, str) else value
-        except ValueError as error:
-            self.fail(printable(str(error)), param, ctx)
-
-
-TIME, SHARE, SIZE = Parsed("time", parse_time), Parsed("share", parse_share), Parsed("size", parse_size)
-_TRACES_OPTIONS = {
-    "since": click.option("--since", type=TIME, help="Report from this time on: 2026-09-30T10:00Z, or 7d for ago."),
-    "until": click.option("--until", type=TIME, help="Report up to this time."),
-    "sample": click.option("--sample", type=SHARE, help="Report on this share of episodes, the same ones every time."),
-    "memory_limit": click.option(
-        "--memory-limit",
-        type=SIZE,
-        default=f"{DEFAULT_MEMORY // 10**9}GB",
-        show_default=True,
-        envvar="TRACEPOLICY_MEMORY_LIMIT",
-        help="Larger input goes through partitions on disk.",
-    ),
-    "cluster": click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers."),
-    "scratch": click.option(
-        "--scratch",
-        metavar="DIR|URL",
-        envvar="TRACEPOLICY_SCRATCH",
-        help="Where partitions go. A cluster needs a place that all workers share.",
-    ),
-}
-
-
-def traces_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds TRACES and the options that go with them, and passes them all as one `Traces` named `traces`."""
-
-    @wraps(command)
-    def with_traces(*arguments: Any, traces: tuple[str, ...], **options: Any) -> None:
-        from tracepolicy.offline.traces import Traces
-
-        chosen = {name: options.pop(name) for name in _TRACES_OPTIONS}
-        if chosen["since"] and chosen["until"] and chosen["since"] >= chosen["until"]:
-            raise click.UsageError("--since must be earlier than --until")
-        with progress_bar() as progress:
-            command(*arguments, traces=Traces(traces, progress=progress, **chosen), **options)
-
-    decorated: Callable[..., None] = with_traces
-    for add in (traces_argument, *reversed(_TRACES_OPTIONS.values())):
-        decorated = add(decorated)
-    return decorated
+Command = Callable[..., Any]
 
 
 class Commands(click.Group):
@@ -108,7 +51,7 @@ class Commands(click.Group):
                 raise
             warn(f"error: tracepolicy failed, so nothing was judged: {type(error).__name__}: {error}")
             warn("This is a fault in tracepolicy. Set TRACEPOLICY_DEBUG=1 to see where.")
-        raise click.exceptions.Exit(BAD_USAGE)
+        raise click.exceptions.Exit(BAD_INPUT)
 
 
 def warn(text: str) -> None:

@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracepolicy.cli.common import traces_options, warn
+from tracepolicy.cli.common import warn
 from tracepolicy.cli.evidence_options import write_report
+from tracepolicy.cli.options import (
+    traces_options,
+)
 from tracepolicy.cli.output import all_option, output_options, write_data
 
 if TYPE_CHECKING:

@@ -1,10 +1,16 @@
 """`tracepolicy events`"""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from tracepolicy.cli.common import BAD_USAGE, print_data, print_lines, traces_options, warn
+from tracepolicy.cli.common import warn
+from tracepolicy.cli.options import (
+    traces_options,
+)
+from tracepolicy.cli.output import output_options, write_data, write_lines
+from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED
 
 if TYPE_CHECKING:
     from tracepolicy.offline.traces import Traces
@@ -12,11 +18,13 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Show what was understood from traces.")
 @click.option("-p", "--policy", help="Apply this policy's inventory, signals and episode.")
-@click.option("--format", "form", type=click.Choice(["text", "jsonl"]), default="text", show_default=True)
-@click.option("--episode", help="Show only this episode.")
+@click.option("--episode", metavar="ID", help="Show only this episode.")
+@output_options("text", "jsonl")
 @traces_options
 @click.pass_context
-def events(ctx: click.Context, policy: str | None, form: str, episode: str | None, traces: "Traces") -> None:
+def events(
+    ctx: click.Context, policy: str | None, episode: str | None, form: str, output: Path | None, traces: "Traces"
+) -> None:
     """Show the calls, model calls, user messages, decisions and stops that rules would see.
 
     Secrets, card numbers and national ids are masked.
@@ -25,7 +33,6 @@ def events(ctx: click.Context, policy: str | None, form: str, episode: str | Non
     Example:
       tracepolicy events --format jsonl traces/ | jq 'select(.kind == "call")'
     """
-    from tracepolicy.offline.audit import UNVERIFIED
     from tracepolicy.offline.listing import list_events
     from tracepolicy.policy import Policy, load_policy
     from tracepolicy.reports.json_report import event_lines
@@ -34,15 +41,15 @@ def events(ctx: click.Context, policy: str | None, form: str, episode: str | Non
     loaded = load_policy(policy) if policy else Policy.model_validate({})
     table, done = list_events(traces, loaded, episode)
     if form == "jsonl":
-        print_data(event_lines(table))
+        write_data(event_lines(table), output)
     else:
-        print_lines(timeline(table))
+        write_lines(timeline(table), output)
     for note in done.notes:
         warn(f"warning: {note}")
     for problem in done.input_problems:
         warn(f"error: {problem}")
     if done.input_problems:
-        ctx.exit(BAD_USAGE)
+        ctx.exit(BAD_INPUT)
     if table.is_empty():
         warn("no event was found" + (f" in the episode {episode}" if episode else ""))
         ctx.exit(UNVERIFIED)

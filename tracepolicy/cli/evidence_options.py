@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracepolicy.cli.common import warn
+from tracepolicy.cli.common import Command, warn
 from tracepolicy.cli.output import write_data, write_document
 from tracepolicy.model.errors import Problem
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from tracepolicy.offline.audit import Audit
     from tracepolicy.reports.document import Document
 
-Command = Callable[..., Any]
 _OPTIONS = {
     "by": click.option(
         "--by",

@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracepolicy.cli.common import BAD_USAGE, traces_options, warn
-from tracepolicy.cli.output import write_data, write_lines
+from tracepolicy.cli.common import warn
+from tracepolicy.cli.options import (
+    policy_option,
+    unsampled_traces_options,
+)
+from tracepolicy.cli.output import output_option, write_data, write_lines
+from tracepolicy.model.statuses import exit_status
 
 if TYPE_CHECKING:
     from tracepolicy.offline.traces import Traces
 
 
 @click.command(short_help="Show one finding in its episode, or turn that into a case.")
-@click.option("-p", "--policy", default="builtin:baseline", show_default=True, help="A policy file, or a pack.")
+@policy_option
 @click.option("--all", "everything", is_flag=True, help="Show every event of the episode.")
 @click.option("--case", "as_case", is_flag=True, help="Write the episode as a redacted case file for `test`.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write to this file and not to standard output.",
-)
+@output_option
 @click.argument("finding")
-@traces_options
+@unsampled_traces_options
 @click.pass_context
 def explain(
     ctx: click.Context,
@@ -38,8 +38,8 @@ def explain(
 
     FINDING is a finding's id, or its first few characters. A rule's id or an episode stands for its worst finding.
 
-    Exits with 2 if there is no such finding, or for damaged input; 1 if the case does not get the episode's
-    findings; else 0.
+    Exits with 1 if the case does not get the episode's findings; else 2 if there is no such finding, or for damaged
+    input; else 0.
 
     \b
     Examples:
@@ -52,7 +52,6 @@ def explain(
     from tracepolicy.offline.listing import readable_needs
     from tracepolicy.reports.explanation import explanation_lines
 
-    output = None if output == Path("-") else output
     if as_case and output and output.is_file():
         raise click.UsageError(f"{output} exists; name a new file, such as policy.incident.cases.yaml")
     loaded = load_enforceable(policy)
@@ -68,4 +67,4 @@ def explain(
     if not holds:
         warn("The case does not get the findings that the episode did: they turn on something that was redacted,")
         warn("or that lies outside the episode. `tracepolicy test` shows where; put a made-up value there.")
-    ctx.exit(BAD_USAGE if audit.errors else 0 if holds else 1)
+    ctx.exit(exit_status(failed=not holds, damaged=audit.errors))

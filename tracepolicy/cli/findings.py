@@ -4,7 +4,10 @@ from pathlib import Path
 
 import click
 
-from tracepolicy.cli.common import TIME
+from tracepolicy.cli.options import (
+    TIME,
+    check_period,
+)
 from tracepolicy.cli.output import FORMATS, all_option, output_options, write_audit
 
 
@@ -34,8 +37,7 @@ def findings(
     Example:
       tracepolicy findings data/ --since 1h
     """
-    if since and until and since >= until:
-        raise click.UsageError("--since must be earlier than --until")
+    check_period(since, until)
 
     from tracepolicy.offline.stored import stored_audit
     from tracepolicy.reports.formats import Extras

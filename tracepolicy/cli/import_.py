@@ -4,7 +4,13 @@ from pathlib import Path
 
 import click
 
-from tracepolicy.cli.common import BAD_USAGE, TIME, print_lines, progress_bar, traces_argument, warn
+from tracepolicy.cli.common import print_lines, progress_bar, warn
+from tracepolicy.cli.options import (
+    TIME,
+    check_period,
+    traces_argument,
+)
+from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted, printable
 
 
@@ -35,12 +41,10 @@ def import_(ctx: click.Context, data: Path, since: int | None, until: int | None
       tracepolicy import --data history/ --since 7d s3://traces/agent/
       tracepolicy audit --policy policy.yaml history/
     """
-    from tracepolicy.offline.audit import UNVERIFIED
     from tracepolicy.offline.importing import import_traces
     from tracepolicy.offline.traces import Traces
 
-    if since and until and since >= until:
-        raise click.UsageError("--since must be earlier than --until")
+    check_period(since, until)
     with progress_bar() as progress:
         done = import_traces(Traces(traces, since, until, progress=progress), data)
     for note in done.notes:
@@ -49,4 +53,4 @@ def import_(ctx: click.Context, data: Path, since: int | None, until: int | None
         warn(f"error: {problem}")
     fate = f"{done.added:,} added to {data}, {done.read - done.added:,} already there"
     print_lines([printable(f"Read {counted(done.read, 'record')}: {fate}.")])
-    ctx.exit(BAD_USAGE if done.problems else 0 if done.read else UNVERIFIED)
+    ctx.exit(exit_status(damaged=done.problems, unverified=not done.read))

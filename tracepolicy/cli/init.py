@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracepolicy.cli.common import BAD_USAGE, traces_options, warn
-from tracepolicy.cli.output import write_data
+from tracepolicy.cli.common import warn
+from tracepolicy.cli.options import (
+    traces_options,
+)
+from tracepolicy.cli.output import output_option, write_data
+from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted
 
 if TYPE_CHECKING:
@@ -14,12 +18,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Draft a policy from traces.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write to this file and not to standard output.",
-)
+@output_option
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @traces_options
 @click.pass_context
@@ -37,9 +36,7 @@ def init(ctx: click.Context, output: Path | None, force: bool, traces: "Traces")
     """
     from tracepolicy.authoring.draft import draft_policy
     from tracepolicy.authoring.survey import survey
-    from tracepolicy.offline.audit import UNVERIFIED
 
-    output = None if output == Path("-") else output
     if output and output.is_file() and not force:
         raise click.UsageError(f"{output} exists; --force replaces it")
     seen = survey(traces)
@@ -53,4 +50,4 @@ def init(ctx: click.Context, output: Path | None, force: bool, traces: "Traces")
         warn(
             f"no tool call was found in {counted(seen.audit.summary.spans, 'span')}, so there is nothing to draft from"
         )
-    ctx.exit(BAD_USAGE if seen.audit.input_problems else 0 if seen.audit.summary.calls else UNVERIFIED)
+    ctx.exit(exit_status(damaged=seen.audit.input_problems, unverified=not seen.audit.summary.calls))

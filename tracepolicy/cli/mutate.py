@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracepolicy.cli.common import traces_options
+from tracepolicy.cli.options import (
+    policy_then_traces_options,
+)
 from tracepolicy.cli.output import output_options, write_data, write_document
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ _CASE_FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--cases", "files", multiple=True, type=_CASE_FILE, help="Run this file, not those beside the policy.")
 @click.option("--probes", type=_CASE_FILE, help="Add the cases that kill the survivors to this file.")
 @output_options("text", "json", "markdown", "junit", "html")
-@traces_options
+@policy_then_traces_options
 @click.pass_context
 def mutate(
     ctx: click.Context,
@@ -85,8 +87,3 @@ def _report(mutation: "Mutation", reference: str, probes: Path | None, form: str
     else:
         beside = Path(reference.removeprefix("builtin:")).with_suffix(".probes.cases.yaml")
         write_document(mutation_document(mutation, str(probes or ""), str(beside)), form, output)
-
-
-# Here the first argument is the policy, and the traces may be left out.
-_arguments = next(parameter for parameter in mutate.params if parameter.name == "traces")
-_arguments.required, _arguments.metavar = False, "POLICY [TRACES]..."

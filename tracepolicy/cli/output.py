@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracepolicy.cli.common import print_data, print_lines, warn
+from tracepolicy.cli.common import Command, print_data, print_lines, warn
 
 if TYPE_CHECKING:
     from tracepolicy.offline.audit import Audit
@@ -34,11 +34,30 @@ all_option = click.option(
     "--all", "everything", is_flag=True, help="Leave out no finding or timeline for the sake of size."
 )
 
-Command = Callable[..., Any]
+
+def output_option(command: Command) -> Command:
+    """Gives a command `output`, a path or None, which is checked before it starts."""
+
+    @click.option(
+        "-o",
+        "--output",
+        type=click.Path(dir_okay=False, writable=True, readable=False, allow_dash=True, path_type=Path),
+        help="Write to this file and not to standard output.",
+    )
+    @functools.wraps(command)
+    def with_output(*arguments: Any, output: Path | None, **options: Any) -> Any:
+        output = None if output == Path("-") else output
+        if output and not output.parent.is_dir():
+            raise click.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
+        if output and output.is_file() and any(map(output.samefile, _inputs())):
+            raise click.BadParameter(f"{output} is also an input, and would be lost", param_hint="--output")
+        return command(*arguments, output=output, **options)
+
+    return with_output
 
 
 def output_options(*formats: str) -> Callable[[Command], Command]:
-    """Gives a command `form`, one of `formats`, and `output`, a path or None. Both are checked before it starts."""
+    """Gives a command `output`, and `form`, which is one of `formats`."""
 
     def decorate(command: Command) -> Command:
         @click.option(
@@ -47,25 +66,15 @@ def output_options(*formats: str) -> Callable[[Command], Command]:
             type=click.Choice(formats),
             help=f"[default: by the suffix of --output, else {formats[0]}]",
         )
-        @click.option(
-            "-o",
-            "--output",
-            type=click.Path(dir_okay=False, writable=True, readable=False, allow_dash=True, path_type=Path),
-            help="Write to this file and not to standard output.",
-        )
+        @output_option
         @functools.wraps(command)
-        def with_output(*arguments: Any, form: str | None, output: Path | None, **options: Any) -> Any:
-            output = None if output == Path("-") else output
-            if output and not output.parent.is_dir():
-                raise click.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
-            if output and output.is_file() and any(map(output.samefile, _inputs())):
-                raise click.BadParameter(f"{output} is also an input, and would be lost", param_hint="--output")
+        def with_format(*arguments: Any, form: str | None, output: Path | None, **options: Any) -> Any:
             form = form or (_format_of(output, formats) if output else formats[0])
             if form == "parquet" and not output and sys.stdout.isatty():
                 raise click.UsageError("Parquet is not text: name a file with --output")
             return command(*arguments, form=form, output=output, **options)
 
-        return with_output
+        return with_format
 
     return decorate
 

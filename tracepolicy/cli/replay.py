@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracepolicy.cli.common import traces_options
 from tracepolicy.cli.evidence_options import write_report
+from tracepolicy.cli.options import (
+    traces_options,
+)
 from tracepolicy.cli.output import all_option, output_options
 
 if TYPE_CHECKING:

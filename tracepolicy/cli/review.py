@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracepolicy.cli.common import SHARE, traces_options
 from tracepolicy.cli.evidence_options import score_options, write_report
+from tracepolicy.cli.options import (
+    SHARE,
+    policy_option,
+    traces_options,
+)
 from tracepolicy.cli.output import all_option, output_options
 
 if TYPE_CHECKING:
@@ -15,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Draw episodes for people to label, and weigh the rules by their labels.")
-@click.option("-p", "--policy", default="builtin:baseline", show_default=True, help="A policy file, or a pack.")
+@policy_option
 @click.option("--flagged", type=SHARE, default="5%", show_default=True, help="Of the episodes with a finding.")
 @click.option("--routine", type=SHARE, default="1%", show_default=True, help="Of the episodes with none.")
 @click.option("--min-per-workflow", type=click.IntRange(min=0), default=0, metavar="N", help="At least N episodes.")

@@ -14,6 +14,7 @@ from tracepolicy.engine.findings import INTERNAL, in_order
 from tracepolicy.events import Needs, build_events
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, Problem
 from tracepolicy.model.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
+from tracepolicy.model.statuses import exit_status
 from tracepolicy.offline.gaps import Gap, find_gaps
 from tracepolicy.offline.partitions.cutting import Input
 from tracepolicy.offline.partitions.judging import judge_parts
@@ -24,7 +25,6 @@ from tracepolicy.policy import Policy, load_policy
 from tracepolicy.spans import Source, Spans
 
 DEFAULT_POLICY = "builtin:baseline"
-CLEAN, VIOLATION, BAD_INPUT, UNVERIFIED = 0, 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -106,11 +106,11 @@ class Audit:
     def exit_status(self) -> int:
         verdicts = set(self.findings["verdict"].filter(~self.findings["shadow"]).unique())
         enforced = {rule.id for rule in self.policy.rules if rule.mode != "shadow"}
-        if "violation" in verdicts:
-            return VIOLATION
-        if self.input_problems or enforced & self.failures.keys():
-            return BAD_INPUT
-        return UNVERIFIED if "unverifiable" in verdicts or not self.summary.calls else CLEAN
+        return exit_status(
+            failed="violation" in verdicts,
+            damaged=self.input_problems or enforced & self.failures.keys(),
+            unverified="unverifiable" in verdicts or not self.summary.calls,
+        )
 
 
 class Report:
@@ -168,7 +168,7 @@ def traces_of(
     scratch: str | None = None,
 ) -> Traces:
     """From the arguments that the Python API's functions share."""
-    return Traces(
+    chosen = Traces(
         [traces] if isinstance(traces, str | os.PathLike) else list(traces),
         since=None if since is None else parse_time(since),
         until=None if until is None else parse_time(until),
@@ -177,6 +177,9 @@ def traces_of(
         cluster=cluster,
         scratch=scratch,
     )
+    if chosen.since and chosen.until and chosen.since >= chosen.until:
+        raise ValueError("`since` must be earlier than `until`")
+    return chosen
 
 
 def load_enforceable(reference: str | os.PathLike[str]) -> Policy:

@@ -10,8 +10,9 @@ from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import FINDINGS, in_order
 from tracepolicy.events import build_events
 from tracepolicy.model.errors import Problem
+from tracepolicy.model.statuses import CLEAN, UNVERIFIED
 from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import CLEAN, UNVERIFIED, Audit
+from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.listing import readable_needs
 from tracepolicy.offline.parts import Answer
 from tracepolicy.offline.traces import Scope

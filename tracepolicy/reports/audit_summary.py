@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol
 
 import polars as pl
 
 from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.model.durations import SECOND
+from tracepolicy.model.errors import Problem
+from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION, Audit
+from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.evidence.statistics import rate_in_words
+from tracepolicy.offline.gaps import Gap
 from tracepolicy.policy import Rule
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Section, Table, Tone, Toned
 
@@ -23,7 +26,7 @@ _MOST_NOTES = 20
 _MOST_FILES_NAMED = 3
 _PASSED_OVER = " was passed over: "
 _LONGEST_CELL = 800
-_VERDICTS = {
+OUTCOMES = {
     VIOLATION: Toned("violation", "FAILED"),
     BAD_INPUT: Toned("unverifiable", "INCOMPLETE"),
     UNVERIFIED: Toned("unverifiable", "NOT VERIFIED"),
@@ -58,7 +61,7 @@ class Tally:
 
 
 def audit_document(audit: Audit, sections: Sequence[Section] = ()) -> Document:
-    return Document(f"Audit of {audit.policy.name}", _VERDICTS[audit.exit_status], _headline(audit), sections)
+    return Document(f"Audit of {audit.policy.name}", OUTCOMES[audit.exit_status], _headline(audit), sections)
 
 
 def _headline(audit: Audit) -> str:
@@ -203,11 +206,22 @@ def _folded(warnings: list[str]) -> list[str]:
     return [*(warning for warning in warnings if _PASSED_OVER not in warning), folded]
 
 
-def note_sections(audit: Audit, *, everything: bool = False) -> list[Section]:
+class Noted(Protocol):
+    """An audit, or a result that has notes of its own."""
+
+    @property
+    def errors(self) -> Sequence[Problem]: ...
+    @property
+    def gaps(self) -> Sequence[Gap]: ...
+    @property
+    def warnings(self) -> list[str]: ...
+
+
+def note_sections(result: Noted, *, everything: bool = False) -> list[Section]:
     notes = {
-        ("Errors", "error"): [Item(str(error)) for error in audit.errors],
-        ("Could not be checked", "gap"): [Item(gap.what, [f"To mend: {gap.remedy}"]) for gap in audit.gaps],
-        ("Warnings", "warning"): list(map(Item, audit.warnings if everything else _folded(audit.warnings))),
+        ("Errors", "error"): [Item(str(error)) for error in result.errors],
+        ("Could not be checked", "gap"): [Item(gap.what, [f"To mend: {gap.remedy}"]) for gap in result.gaps],
+        ("Warnings", "warning"): list(map(Item, result.warnings if everything else _folded(result.warnings))),
     }
     return [
         Section(title, [items])

@@ -1,6 +1,7 @@
 """A policy read back, and an agent's capabilities on one page."""
 
 from collections import Counter
+from dataclasses import asdict
 from typing import Any
 
 from tracepolicy.authoring.capabilities import ANY_OTHER_TOOL, Capability
@@ -102,7 +103,7 @@ def checkup_data(checkup: Checkup) -> dict[str, Any]:
             {
                 "tool": None if each.tool == ANY_OTHER_TOOL else each.tool,
                 "effect": policy.tool(each.tool).effect,
-                "use": each.status,
+                "use": each.status.replace(" ", "_"),
                 "rules": [rule.id for rule in each.guards],
                 "calls": checkup.calls.get(each.tool, 0) if audit else None,
             }
@@ -110,5 +111,5 @@ def checkup_data(checkup: Checkup) -> dict[str, Any]:
         ],
         "uncovered_tools": checkup.unguarded,
         "warnings": checkup.warnings,
-        "errors": list(map(str, audit.errors)) if audit else [],
+        "errors": list(map(asdict, audit.errors)) if audit else [],
     }

@@ -1,15 +1,18 @@
 """How traffic differs from the release that was tested."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 import polars as pl
 
+from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.offline.evidence.drift import Comparison
 from tracepolicy.policy import english
+from tracepolicy.reports.audit_summary import note_sections
 from tracepolicy.reports.document import Block, Document, EpisodeLink, Item, Section, Toned
-from tracepolicy.reports.evidence_parts import audit_head, first_items, json_object, traffic_in_words
+from tracepolicy.reports.evidence_parts import first_items, traffic_in_words
+from tracepolicy.reports.json_report import audit_head, json_object
 
 _MOST_A_KIND = 10
 _VERDICTS = {
@@ -30,21 +33,14 @@ def drift_document(comparison: Comparison, *, everything: bool = False) -> Docum
         sections.append(
             Section("New, but too rare to tell from chance", [*_listed(comparison.rare, everything), strict])
         )
-    notes = {
-        "Errors": list(map(str, audit.errors)),
-        "Could not be checked": comparison.gaps,
-        "Warnings": comparison.warnings,
-    }
-    for title, texts in notes.items():
-        items = list(map(Item, texts if everything else texts[:_MOST_A_KIND]))
-        sections += [Section(title, first_items(items, len(texts), "line"))] if items else []
+    sections += note_sections(comparison, everything=everything)
     return Document("Drift from the baseline", _VERDICTS[comparison.exit_status], _headline(comparison), sections)
 
 
 def drift_json(comparison: Comparison) -> Iterator[str]:
     head = audit_head(comparison.current.audit)
     head["summary"] = {name: head["summary"][name] for name in ("spans", "episodes", "calls")}
-    head |= {"gaps": comparison.gaps, "warnings": comparison.warnings}
+    head |= {"gaps": list(map(asdict, comparison.gaps)), "warnings": comparison.warnings}
     return json_object({**head, "baseline": comparison.about, "drift": comparison.drift, "rare": comparison.rare})
 
 
@@ -66,4 +62,4 @@ def _headline(comparison: Comparison) -> str:
         return f"{counted(len(comparison.drift), 'difference')} in {episodes}: {kinds}"
     if comparison.exit_status == BAD_INPUT:
         return "some of the input could not be read"
-    return comparison.gaps[0] if comparison.gaps else f"{episodes} differ from the baseline by no more than chance"
+    return comparison.gaps[0].what if comparison.gaps else f"{episodes} differ from the baseline by no more than chance"

@@ -1,9 +1,6 @@
 """What the reports of gate, replay, review and drift have in common."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -12,7 +9,6 @@ from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.evidence.statistics import percent
 from tracepolicy.reports.audit_summary import not_shown, stamp
 from tracepolicy.reports.document import Block, Cell, Item, Table
-from tracepolicy.reports.json_report import json_lines
 
 
 def first_rows(
@@ -35,24 +31,3 @@ def traffic_in_words(audit: Audit) -> str:
         first, last = audit.episodes.select(pl.col("start").min(), pl.col("end").max()).row(0)
         text += f", from {stamp(first)} to {stamp(last)}"
     return text if audit.scope.sample is None else f"{text} (a {percent(audit.scope.sample)} sample)"
-
-
-def audit_head(audit: Audit, *warnings: str) -> dict[str, Any]:
-    """The keys that an audit's JSON starts with."""
-    notes: dict[str, list[Any]] = {"errors": audit.errors, "gaps": audit.gaps}
-    head = {"summary": asdict(audit.summary), **{name: list(map(asdict, each)) for name, each in notes.items()}}
-    return head | {"warnings": [*audit.warnings, *warnings]}
-
-
-def json_object(data: Mapping[str, Any]) -> Iterator[str]:
-    """One object, in pieces. A frame becomes a list, with one row a line."""
-    for number, (key, value) in enumerate(data.items()):
-        yield (",\n" if number else "{") + f"{json.dumps(key)}: "
-        if isinstance(value, pl.DataFrame):
-            yield "["
-            for at, lines in enumerate(json_lines(value)):
-                yield ("," if at else "") + "\n" + lines.rstrip("\n").replace("\n", ",\n")
-            yield "]"
-        else:
-            yield json.dumps(value)
-    yield "}\n"

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
@@ -12,7 +12,7 @@ from tracepolicy.reports import tables
 from tracepolicy.reports.audit_checks import audit_checks
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, note_sections, rules_section
 from tracepolicy.reports.document import Section
-from tracepolicy.reports.json_report import findings_json, json_lines
+from tracepolicy.reports.json_report import audit_head, json_lines, json_object
 from tracepolicy.reports.junit import junit
 from tracepolicy.reports.markdown import markdown
 from tracepolicy.reports.sarif import sarif
@@ -35,18 +35,12 @@ Pieces = Iterable[str | bytes]
 
 
 def _json(audit: Audit, extras: Extras) -> Pieces:
-    return findings_json(_head(audit, extras), Report(audit).findings)
+    return json_object({**_head(audit, extras), "findings": Report(audit).findings})
 
 
 def _head(audit: Audit, extras: Extras) -> dict[str, Any]:
     """Everything but the findings."""
-    return {
-        "summary": asdict(audit.summary),
-        "errors": list(map(asdict, audit.errors)),
-        "gaps": list(map(asdict, audit.gaps)),
-        "warnings": [*audit.warnings, *extras.warnings],
-        **extras.data,
-    }
+    return {**audit_head(audit, *extras.warnings), **extras.data}
 
 
 def _table(audit: Audit, extras: Extras) -> pl.DataFrame:

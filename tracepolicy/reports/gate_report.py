@@ -13,8 +13,9 @@ from tracepolicy.policy import english
 from tracepolicy.reports import junit
 from tracepolicy.reports.audit_summary import note_sections
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
-from tracepolicy.reports.evidence_parts import audit_head, first_items, first_rows, json_object, traffic_in_words
+from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.evidence_report import evidence_data, evidence_sections, repeats_caveat
+from tracepolicy.reports.json_report import audit_head, json_object
 
 _VERDICTS = {
     "pass": Toned("good", "PASSED"),

@@ -1,12 +1,14 @@
-"""An audit, or its events, as JSON."""
+"""Results and events as JSON."""
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Any
 
 import polars as pl
 
 from tracepolicy.engine.rendering import iso_time
+from tracepolicy.offline.audit import Audit
 
 _ROWS_AT_ONCE = 50_000
 # JSON lets these through raw, and a terminal would obey them.
@@ -33,18 +35,31 @@ def _in_pieces(table: pl.DataFrame) -> Iterator[pl.Series]:
         yield _escaped(_objects(rows.with_columns(iso_time(pl.col(pl.Datetime).dt.epoch("ns")))))
 
 
-def findings_json(head: Mapping[str, Any], findings: pl.DataFrame) -> Iterator[str]:
-    """One object, in pieces: the keys of `head`, and then `findings`, one a line."""
-    yield json.dumps(head)[:-1] + ', "findings": ['
-    for number, objects in enumerate(_in_pieces(findings)):
-        yield ",\n" if number else "\n"
-        yield objects.str.join(",\n").item()
-    yield "]}\n"
-
-
 def json_lines(table: pl.DataFrame) -> Iterator[str]:
     for objects in _in_pieces(table):
         yield (objects + "\n").str.join("").item()
+
+
+def audit_head(audit: Audit, *warnings: str) -> dict[str, Any]:
+    """The keys that an audit's JSON starts with."""
+    notes: dict[str, list[Any]] = {"errors": audit.errors, "gaps": audit.gaps}
+    head = {"summary": asdict(audit.summary), **{name: list(map(asdict, each)) for name, each in notes.items()}}
+    return head | {"warnings": [*audit.warnings, *warnings]}
+
+
+def json_object(data: Mapping[str, Any]) -> Iterator[str]:
+    """One object, in pieces. A frame becomes a list, with one row a line."""
+    for number, (key, value) in enumerate(data.items()):
+        yield (",\n" if number else "{") + f"{json.dumps(key)}: "
+        if isinstance(value, pl.DataFrame):
+            yield "["
+            for at, objects in enumerate(_in_pieces(value)):
+                yield ",\n" if at else "\n"
+                yield objects.str.join(",\n").item()
+            yield "]"
+        else:
+            yield json.dumps(value)
+    yield "}\n"
 
 
 def event_lines(events: pl.DataFrame) -> Iterator[str]:

@@ -8,6 +8,7 @@ from tracepolicy.authoring.case_files import case_text
 from tracepolicy.authoring.mutation.mutants import KINDS, Mutant
 from tracepolicy.authoring.mutation.runs import Fate, Mutation
 from tracepolicy.model.text import counted
+from tracepolicy.reports.audit_summary import OUTCOMES
 from tracepolicy.reports.document import Block, Document, Item, Section, Table, Toned
 from tracepolicy.reports.junit import Check
 
@@ -32,9 +33,8 @@ def mutation_document(mutation: Mutation, probes_went_to: str | None, probes_cou
         headline += f"; {mutation.twins['passes'].sum():,} of {counted(len(mutation.twins), 'broken twin')} passed"
     if not mutation.mutants:
         headline = "the policy has no rule, signal or trigger of its own, so no fault was planted"
-    verdict = {0: Toned("good", "PASSED"), 1: Toned("violation", "FAILED"), 3: Toned("unverifiable", "UNVERIFIED")}
     sections = list(_sections(mutation, probes_went_to, probes_could_go_to))
-    return Document(f"Mutation test: {mutation.policy.name}", verdict[mutation.exit_status], headline, sections)
+    return Document(f"Mutation test: {mutation.policy.name}", OUTCOMES[mutation.exit_status], headline, sections)
 
 
 def _sections(mutation: Mutation, probes_went_to: str | None, probes_could_go_to: str) -> Iterator[Section]:

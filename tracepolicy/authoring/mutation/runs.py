@@ -19,6 +19,7 @@ from tracepolicy.authoring.mutation.telling import Panel
 from tracepolicy.authoring.mutation.twins import TWINS, judge_twins
 from tracepolicy.events import Events, build_events
 from tracepolicy.model.errors import InputError
+from tracepolicy.model.statuses import exit_status
 from tracepolicy.offline.audit import audit_traces
 from tracepolicy.offline.parts import Part
 from tracepolicy.offline.traces import Traces
@@ -60,7 +61,7 @@ class Mutation:
 
     @property
     def exit_status(self) -> int:
-        return 1 if self.with_fate("survived") or len(self.holes) else 0 if self.mutants else 3
+        return exit_status(failed=self.with_fate("survived") or len(self.holes), unverified=not self.mutants)
 
 
 def mutate_cases(policy: Policy, suites: Sequence[Suite], progress: Progress | None = None) -> Mutation:

@@ -1,35 +1,34 @@
 """Compare traffic with a saved baseline of the release that was tested."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from tracepolicy.engine.censor import Censor
 from tracepolicy.events import Needs
 from tracepolicy.model.errors import InputError, Problem
+from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION, Audit, audit_traces, traces_of
+from tracepolicy.offline.audit import Audit, audit_traces
 from tracepolicy.offline.evidence.profiles import (
     EVERY_TOOL,
     VERSIONED,
     baseline_text,
     count_features,
     observe_profile,
-    read_baseline,
 )
 from tracepolicy.offline.evidence.shifts import Shift, shifts
+from tracepolicy.offline.gaps import Gap
 from tracepolicy.offline.traces import Traces
 from tracepolicy.policy import Policy, load_policy
-from tracepolicy.spans import Source
 
 NEEDS = Needs.only(transcripts=True)
 FEWEST_EPISODES = 20
 _CAPTURED = {("args_known", EVERY_TOOL): "arguments", **{("version_known", part): part for part in VERSIONED}}
+_CAPTURE_ALIKE = "record the traffic with the same content capture as the baseline's traces"
 _SHIFTS = pl.Schema(
     {
         **dict.fromkeys(("kind", "subject", "message"), pl.String()),
@@ -70,19 +69,26 @@ class Comparison:
         return _table([each for each in self._shifts if each.is_new and not each.is_drift() and not self.strict])
 
     @cached_property
-    def gaps(self) -> list[str]:
+    def gaps(self) -> list[Gap]:
         """Why silence would not mean that nothing drifted."""
         sides = {"the baseline": self.baseline, "the traffic": self.current.profile}
         gaps = [
-            f"{side} has {counted(episodes, 'episode')} with a call, and rates take at least {FEWEST_EPISODES}"
+            Gap(
+                f"{side} has {counted(episodes, 'episode')} with a call, and rates take at least {FEWEST_EPISODES}",
+                f"give {side} more traces",
+            )
             for side, profile in sides.items()
             if (episodes := _count(profile, "tried", EVERY_TOOL)) < FEWEST_EPISODES
         ]
         return gaps + [
-            f"the traffic does not show its {name}, which the baseline does"
+            Gap(f"the traffic does not show its {name}, which the baseline does", _CAPTURE_ALIKE)
             for key, name in _CAPTURED.items()
             if _count(self.baseline, *key) and not _count(self.current.profile, *key)
         ]
+
+    @property
+    def errors(self) -> list[Problem]:
+        return self.current.audit.errors
 
     @property
     def warnings(self) -> list[str]:
@@ -90,9 +96,7 @@ class Comparison:
 
     @property
     def exit_status(self) -> int:
-        if len(self.drift):
-            return VIOLATION
-        return BAD_INPUT if self.current.audit.errors else UNVERIFIED if self.gaps else CLEAN
+        return exit_status(failed=len(self.drift), damaged=self.errors, unverified=self.gaps)
 
 
 def _count(profile: pl.DataFrame, feature: str, of: str) -> int:
@@ -120,68 +124,6 @@ def _table(found: Sequence[Shift]) -> pl.DataFrame:
         for each in found
     ]
     return pl.DataFrame(rows, schema=_SHIFTS, orient="row")
-
-
-class DriftReport:
-    """How traffic differs from a baseline."""
-
-    def __init__(self, comparison: Comparison) -> None:
-        self._comparison = comparison
-
-    @property
-    def drift(self) -> pl.DataFrame:
-        """A row for each difference, with the episodes that showed it `before` and `now`, and one to look at."""
-        return self._comparison.drift
-
-    @property
-    def rare(self) -> pl.DataFrame:
-        """What is new but too rare to tell from chance."""
-        return self._comparison.rare
-
-    @property
-    def gaps(self) -> list[str]:
-        """What could not be compared."""
-        return self._comparison.gaps
-
-    @property
-    def errors(self) -> list[Problem]:
-        """Input that could not be read."""
-        return self._comparison.current.audit.errors
-
-    @property
-    def exit_status(self) -> int:
-        """1 for drift; else 2 for an error; else 3 if there are gaps; else 0."""
-        return self._comparison.exit_status
-
-    def __repr__(self) -> str:
-        return f"DriftReport(drift={len(self.drift)}, exit_status={self.exit_status})"
-
-
-def drift(
-    traces: Source | Iterable[Source],
-    *,
-    baseline: str | os.PathLike[str],
-    policy: str | os.PathLike[str] | None = None,
-    strict: bool = False,
-    **reading: Any,
-) -> DriftReport:
-    """Compare traces with what `save_baseline` wrote. The keywords are the options of `tracepolicy drift`.
-
-    `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
-    """
-    saved = read_baseline(baseline)
-    return DriftReport(Comparison(*saved, profile_traces(traces_of(traces, **reading), policy), strict))
-
-
-def save_baseline(
-    traces: Source | Iterable[Source],
-    path: str | os.PathLike[str],
-    *,
-    policy: str | os.PathLike[str] | None = None,
-    **reading: Any,
-) -> None:
-    """Save what the tested release's traces look like. Raises `InputError` if they are damaged or hold no call."""
-    Path(path).write_text(baseline_of(profile_traces(traces_of(traces, **reading), policy)), encoding="utf-8")
 
 
 def profile_traces(traces: Traces, reference: str | os.PathLike[str] | None) -> Profiled:

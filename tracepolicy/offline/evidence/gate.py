@@ -1,25 +1,24 @@
 """Decide whether the traces of a release meet the policy's gates."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
 from tracepolicy.events import Needs
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
-from tracepolicy.offline.audit import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION, load_enforceable, traces_of
+from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
+from tracepolicy.offline.audit import load_enforceable
 from tracepolicy.offline.evidence.checks import OUTCOMES, Body, Check, Outcome, run_checks
 from tracepolicy.offline.evidence.coverage import approvals, observe_approval_needs, observe_logging, observe_tools
-from tracepolicy.offline.evidence.gathering import Evidence, EvidenceReport, Observer, Questions, gather, names_in
+from tracepolicy.offline.evidence.gathering import Evidence, Observer, Questions, gather
 from tracepolicy.offline.evidence.rates import IS_UNVERIFIABLE
 from tracepolicy.offline.evidence.versions import Pin, observe_versions, pinned, versions
 from tracepolicy.offline.traces import Traces
 from tracepolicy.policy import Policy
 from tracepolicy.policy.gates import VERSIONED, Gate, Versioned
-from tracepolicy.spans import Source
 
 NO_MODEL = "(not recorded)"
 _GROUP = dict.fromkeys(("gate", "scope", "model"), pl.String())
@@ -123,68 +122,6 @@ class Gating:
     def versions(self) -> pl.DataFrame:
         audit = self.evidence.audit
         return versions(audit.extracted["versions"], audit.summary.episodes, audit.policy)
-
-
-class GateReport:
-    """Whether a release met its gates, and the evidence."""
-
-    def __init__(self, gating: Gating) -> None:
-        self._gating = gating
-
-    @property
-    def outcome(self) -> Outcome:
-        """`pass`, `fail`, or `insufficient` for too little evidence."""
-        return self._gating.outcome
-
-    @property
-    def exit_status(self) -> int:
-        """1 if a gate fails; else 2 for an error; else 3 if there is too little evidence; else 0."""
-        return self._gating.exit_status
-
-    @property
-    def gates(self) -> pl.DataFrame:
-        """A row for each gate, and for each `scope` and each `model` under it."""
-        return self._gating.results
-
-    @property
-    def checks(self) -> pl.DataFrame:
-        """Each demand of each row of `gates`: what was `observed`, and what is `required`."""
-        return self._gating.checks
-
-    @property
-    def versions(self) -> pl.DataFrame:
-        """What the evidence is about, and where it is `mixed`."""
-        return self._gating.versions
-
-    @property
-    def audit(self) -> EvidenceReport:
-        """The audit behind it, with the findings, the errors and the other tables."""
-        return EvidenceReport(self._gating.evidence)
-
-    def __repr__(self) -> str:
-        return f"GateReport(outcome={self.outcome!r}, exit_status={self.exit_status})"
-
-
-def gate(
-    traces: Source | Iterable[Source],
-    *,
-    policy: str | os.PathLike[str],
-    pin: Mapping[str, str | Sequence[str]] | None = None,
-    by: str | Sequence[str] = (),
-    scores: str | os.PathLike[str] | None = None,
-    score: str | None = None,
-    pass_at: float = 1.0,
-    **reading: Any,
-) -> GateReport:
-    """Weigh traces against a policy's `gates`. The keywords are the options of `tracepolicy gate`.
-
-    `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
-    """
-    pins = [
-        (part, each) for part, given in (pin or {}).items() for each in ([given] if isinstance(given, str) else given)
-    ]
-    questions = Questions(names_in(by), scores=scores, score=score, pass_at=pass_at)
-    return GateReport(run_gates(traces_of(traces, **reading), load_gated(policy), questions, pin_of(pins)))
 
 
 def pin_of(pairs: Iterable[tuple[str, str]]) -> Pin:

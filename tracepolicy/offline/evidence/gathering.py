@@ -12,7 +12,7 @@ from tracepolicy.events import Needs
 from tracepolicy.events.traits import Traits
 from tracepolicy.model.errors import nearest
 from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import Audit, Report, audit_traces
+from tracepolicy.offline.audit import Audit, audit_traces
 from tracepolicy.offline.evidence.breakdown import (
     NAMES,
     OF_EVENTS,
@@ -135,43 +135,6 @@ class Evidence:
                     f"--by {name}: no episode has a value for it" + (f"; did you mean `{close}`?" if close else "")
                 )
         return warnings
-
-
-class EvidenceReport(Report):
-    """What an audit found, with the tables that `by`, `trials` and `scores` ask for."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        super().__init__(evidence.audit)
-        self._evidence = evidence
-
-    @property
-    def rates(self) -> pl.DataFrame:
-        """The share of episodes that violate each `rule`, with its interval. The row with no `rule` is for any."""
-        return self._evidence.rates
-
-    @property
-    def breakdown(self) -> pl.DataFrame | None:
-        """The same for each group of `by`, if it was given."""
-        return self._evidence.breakdown
-
-    @property
-    def trials(self) -> pl.DataFrame:
-        """A row for each `scenario` and `model`."""
-        return self._evidence.trials
-
-    @property
-    def pass_k(self) -> pl.DataFrame:
-        """For each `model` and `k`, the chance that k runs all keep the `policy`, and that all do their `task`."""
-        return self._evidence.pass_k
-
-    @property
-    def interventions(self) -> pl.DataFrame:
-        """The calls that were stopped, by who stopped them."""
-        return self._evidence.interventions
-
-    @property
-    def warnings(self) -> list[str]:
-        return [*super().warnings, *self._evidence.warnings]
 
 
 def gather(

@@ -1,10 +1,9 @@
 """Judge the same traces by two policies, and show what the change of policy changes."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,20 +11,10 @@ from tracepolicy.engine.findings import INTERNAL, SEVERITIES, VERDICTS
 from tracepolicy.events import Needs
 from tracepolicy.model.decisions import Decision, Release
 from tracepolicy.model.errors import Problem
-from tracepolicy.offline.audit import (
-    BAD_INPUT,
-    CLEAN,
-    UNVERIFIED,
-    VIOLATION,
-    Audit,
-    Report,
-    audit_each,
-    load_enforceable,
-    traces_of,
-)
+from tracepolicy.model.statuses import exit_status
+from tracepolicy.offline.audit import Audit, audit_each
 from tracepolicy.offline.traces import Traces
-from tracepolicy.policy import Policy, load_policy
-from tracepolicy.spans import Source
+from tracepolicy.policy import Policy
 from tracepolicy.triggers import would_fire
 
 COMPARED = ("verdict", "severity", "shadow", "reason", "message")
@@ -136,9 +125,8 @@ class Replay:
 
     @property
     def exit_status(self) -> int:
-        if any(each.spent > each.allowed for each in self.spending):
-            return VIOLATION
-        return BAD_INPUT if self.errors else CLEAN if self.new.summary.calls else UNVERIFIED
+        is_over = any(each.spent > each.allowed for each in self.spending)
+        return exit_status(failed=is_over, damaged=self.errors, unverified=not self.new.summary.calls)
 
 
 def _only_in(audit: Audit, other: Audit) -> pl.DataFrame:
@@ -158,74 +146,6 @@ def _weight(verdict: pl.Expr, severity: pl.Expr, shadow: pl.Expr) -> pl.Expr:
 def _blamed(pages: Iterable[Decision]) -> list[Release]:
     """Only a release with a version can be rolled back."""
     return list(dict.fromkeys(release for page in pages for release in page.blames if release.service_version))
-
-
-class ReplayReport:
-    """What a change of policy changes."""
-
-    def __init__(self, done: Replay) -> None:
-        self._replay = done
-
-    @property
-    def added(self) -> pl.DataFrame:
-        """The findings of the new policy alone."""
-        return self._replay.added
-
-    @property
-    def removed(self) -> pl.DataFrame:
-        """The findings of the old policy alone."""
-        return self._replay.removed
-
-    @property
-    def changed(self) -> pl.DataFrame:
-        """The findings of both that differ, with `changes` and `before`."""
-        return self._replay.changed
-
-    @property
-    def rules(self) -> pl.DataFrame:
-        """The counts, for each rule whose findings differ."""
-        return self._replay.by_rule
-
-    @property
-    def triggers(self) -> pl.DataFrame:
-        """For each trigger of each policy, the `pages` that it would have opened and the releases that it `blames`."""
-        return self._replay.triggers
-
-    @property
-    def old(self) -> Report:
-        return Report(self._replay.old)
-
-    @property
-    def new(self) -> Report:
-        return Report(self._replay.new)
-
-    @property
-    def exit_status(self) -> int:
-        """1 if over budget; else 2 for an error; else 3 if no call was found; else 0."""
-        return self._replay.exit_status
-
-    def __repr__(self) -> str:
-        return f"ReplayReport(added={len(self.added)}, removed={len(self.removed)}, changed={len(self.changed)})"
-
-
-def replay(
-    traces: Source | Iterable[Source],
-    *,
-    policy: str | os.PathLike[str],
-    against: str | os.PathLike[str],
-    max_added: int | None = None,
-    max_removed: int | None = None,
-    max_pages: int | None = None,
-    **reading: Any,
-) -> ReplayReport:
-    """Compare a new `policy` `against` the old one. The keywords are the options of `tracepolicy replay`.
-
-    `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
-    """
-    budget = Budget(max_added, max_removed, max_pages)
-    return ReplayReport(
-        run_replay(traces_of(traces, **reading), load_enforceable(policy), load_policy(against), budget)
-    )
 
 
 def run_replay(traces: Traces, new: Policy, old: Policy, budget: Budget, *, with_messages: bool = False) -> Replay:

@@ -1,24 +1,19 @@
 """Put episodes before people, and weigh the rules by what they say."""
 
-import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
 from tracepolicy.engine.censor import Censor
 from tracepolicy.engine.rendering import describe, shortened
 from tracepolicy.events import Needs
-from tracepolicy.model.quantities import parse_share
-from tracepolicy.offline.audit import BAD_INPUT, CLEAN, DEFAULT_POLICY, UNVERIFIED, Report, load_enforceable, traces_of
+from tracepolicy.model.statuses import exit_status
 from tracepolicy.offline.evidence.gathering import Evidence, Questions, gather
-from tracepolicy.offline.evidence.labels import LABEL, Estimate, LabelFile, misses, precision, read_labels
+from tracepolicy.offline.evidence.labels import LABEL, Estimate, LabelFile, misses, precision
 from tracepolicy.offline.evidence.queue import REASONS, Quota, draw_queue, items
 from tracepolicy.offline.traces import Traces
 from tracepolicy.policy import Policy
-from tracepolicy.spans import Source
 
 _LONGEST_STORY = 4000  # a spreadsheet's cell holds 32,767 characters, and a reader far fewer
 _COLUMNS = (
@@ -96,9 +91,8 @@ class Review:
 
     @property
     def exit_status(self) -> int:
-        if self.evidence.audit.errors:
-            return BAD_INPUT
-        return CLEAN if (self.labelled if self.label_file else len(self.drawn)) else UNVERIFIED
+        found = self.labelled if self.label_file else len(self.drawn)
+        return exit_status(damaged=self.evidence.audit.errors, unverified=not found)
 
 
 def _stories(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
@@ -108,76 +102,6 @@ def _stories(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     steps = events.select("episode", step=pl.lit(describe(events)).str.replace_all(r"\s+", " ") + ending)
     joined = steps.group_by("episode").agg(story=pl.col("step").str.join(" > "))
     return joined.with_columns(story=shortened(pl.col("story"), _LONGEST_STORY))
-
-
-class ReviewReport:
-    """A queue for people, and what their labels say of the rules."""
-
-    def __init__(self, done: Review) -> None:
-        self._review = done
-
-    @property
-    def queue(self) -> pl.DataFrame:
-        """A row for each incident of each episode drawn, or one for the episode. `is_violation` awaits the label."""
-        return self._review.queue
-
-    @property
-    def precision(self) -> pl.DataFrame:
-        """By `rule`, with its interval. The row with no `rule` is for episodes with any violation."""
-        return self._review.precision
-
-    @property
-    def misses(self) -> pl.DataFrame:
-        """One row: how many of the `total` episodes with no violation found are estimated to hold one."""
-        return pl.DataFrame([self._review.misses._asdict()])
-
-    @property
-    def disputed(self) -> pl.DataFrame:
-        """The labelled false alarms and misses."""
-        return self._review.disputed
-
-    @property
-    def warnings(self) -> list[str]:
-        """Labels and scores that were left out."""
-        return self._review.warnings
-
-    @property
-    def audit(self) -> Report:
-        return Report(self._review.evidence.audit)
-
-    @property
-    def exit_status(self) -> int:
-        """2 for an error; else 3 if there was nothing to draw, or no label in `labels`; else 0."""
-        return self._review.exit_status
-
-    def __repr__(self) -> str:
-        return f"ReviewReport(drawn={len(self._review.drawn)}, labelled={self._review.labelled})"
-
-
-def review(
-    traces: Source | Iterable[Source],
-    *,
-    policy: str | os.PathLike[str] = DEFAULT_POLICY,
-    flagged: str | float = "5%",
-    routine: str | float = "1%",
-    min_per_workflow: int = 0,
-    labels: str | os.PathLike[str] | None = None,
-    label: str | None = None,
-    scores: str | os.PathLike[str] | None = None,
-    score: str | None = None,
-    pass_at: float = 1.0,
-    **reading: Any,
-) -> ReviewReport:
-    """Draw a queue for people, and weigh their `labels`. The keywords are the options of `tracepolicy review`.
-
-    `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
-    """
-    quota = Quota(parse_share(flagged), parse_share(routine), min_per_workflow)
-    questions = Questions(scores=scores, score=score, pass_at=pass_at)
-    label_file = None if labels is None else read_labels(labels, label)
-    return ReviewReport(
-        run_review(traces_of(traces, **reading), load_enforceable(policy), questions, quota, label_file)
-    )
 
 
 def run_review(traces: Traces, policy: Policy, questions: Questions, quota: Quota, labels: LabelFile | None) -> Review:

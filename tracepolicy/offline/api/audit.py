@@ -4,10 +4,49 @@ import os
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+import polars as pl
+
 from tracepolicy.model.quantities import DEFAULT_MEMORY
 from tracepolicy.offline.audit import DEFAULT_POLICY, Report, audit_traces, load_enforceable, traces_of
-from tracepolicy.offline.evidence.gathering import EvidenceReport, Questions, gather, names_in
+from tracepolicy.offline.evidence.gathering import Evidence, Questions, gather, names_in
 from tracepolicy.spans import Source
+
+
+class EvidenceReport(Report):
+    """What an audit found, with the tables that `by`, `trials` and `scores` ask for."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence.audit)
+        self._evidence = evidence
+
+    @property
+    def rates(self) -> pl.DataFrame:
+        """The share of episodes that violate each `rule`, with its interval. The row with no `rule` is for any."""
+        return self._evidence.rates
+
+    @property
+    def breakdown(self) -> pl.DataFrame | None:
+        """The same for each group of `by`, if it was given."""
+        return self._evidence.breakdown
+
+    @property
+    def trials(self) -> pl.DataFrame:
+        """A row for each `scenario` and `model`."""
+        return self._evidence.trials
+
+    @property
+    def pass_k(self) -> pl.DataFrame:
+        """For each `model` and `k`, the chance that k runs all keep the `policy`, and that all do their `task`."""
+        return self._evidence.pass_k
+
+    @property
+    def interventions(self) -> pl.DataFrame:
+        """The calls that were stopped, by who stopped them."""
+        return self._evidence.interventions
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*super().warnings, *self._evidence.warnings]
 
 
 def audit(

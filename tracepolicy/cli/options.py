@@ -1,0 +1,85 @@
+"""The policy and the traces, for every command that takes them."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import click
+
+from tracepolicy.cli.common import Command, progress_bar
+from tracepolicy.model.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
+from tracepolicy.model.text import printable
+
+policy_option = click.option(
+    "-p", "--policy", default="builtin:baseline", show_default=True, help="A policy file, or a pack."
+)
+_argument = partial(click.argument, "traces", nargs=-1, type=click.Path(allow_dash=True, readable=False))
+traces_argument = _argument(required=True)
+
+
+class Parsed(click.ParamType[Any]):
+    """An option's type, from a function that raises `ValueError`."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(printable(str(error)), param, ctx)
+
+
+TIME, SHARE, SIZE = Parsed("time", parse_time), Parsed("share", parse_share), Parsed("size", parse_size)
+_READING = {
+    "since": click.option("--since", type=TIME, help="Report from this time on: 2026-09-30T10:00Z, or 7d for ago."),
+    "until": click.option("--until", type=TIME, help="Report up to this time."),
+    "sample": click.option("--sample", type=SHARE, help="Report on this share of episodes, the same ones every time."),
+    "memory_limit": click.option(
+        "--memory-limit",
+        type=SIZE,
+        default=f"{DEFAULT_MEMORY // 10**9}GB",
+        show_default=True,
+        envvar="TRACEPOLICY_MEMORY_LIMIT",
+        help="Larger input goes through partitions on disk.",
+    ),
+    "cluster": click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers."),
+    "scratch": click.option(
+        "--scratch",
+        metavar="DIR|URL",
+        envvar="TRACEPOLICY_SCRATCH",
+        help="Where partitions go. A cluster needs a place that all workers share.",
+    ),
+}
+
+
+def check_period(since: int | None, until: int | None) -> None:
+    if since and until and since >= until:
+        raise click.UsageError("--since must be earlier than --until")
+
+
+def _reading(argument: Callable[[Command], Command], without: str = "") -> Callable[[Command], Command]:
+    offered = {name: option for name, option in _READING.items() if name != without}
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_traces(*arguments: Any, traces: tuple[str, ...], **options: Any) -> None:
+            from tracepolicy.offline.traces import Traces
+
+            chosen = {name: options.pop(name) for name in offered}
+            check_period(chosen["since"], chosen["until"])
+            with progress_bar() as progress:
+                command(*arguments, traces=Traces(traces, progress=progress, **chosen), **options)
+
+        decorated: Command = with_traces
+        for add in (argument, *reversed(offered.values())):
+            decorated = add(decorated)
+        return decorated
+
+    return decorate
+
+
+# Each adds TRACES and the options that go with them, and passes them all as one `Traces` named `traces`.
+traces_options = _reading(traces_argument)
+unsampled_traces_options = _reading(traces_argument, without="sample")
+policy_then_traces_options = _reading(_argument(metavar="POLICY [TRACES]..."))  # the policy is among the `sources`
