@@ -1,33 +1,19 @@
-"""A file for each verb. Each judges one rule, and returns rows of `trial.OUTCOMES`."""
+"""The verbs. Each is a function with the verb's name, in any file here: it judges one rule, and returns `OUTCOMES`."""
 
 from collections.abc import Callable
+from importlib import import_module
+from inspect import getmembers, isfunction
+from pkgutil import iter_modules
 
 import polars as pl
 
 from tracepolicy.engine.trial import Trial
-from tracepolicy.engine.verbs import (
-    approval,
-    conditions,
-    conformance,
-    content,
-    destinations,
-    flow,
-    limit,
-    raw_sql,
-    sequences,
-)
+from tracepolicy.policy.models import VERBS
 
+_FILES = [import_module(f"{__name__}.{each.name}") for each in iter_modules(__path__)]
 JUDGES: dict[str, Callable[[Trial], pl.DataFrame]] = {
-    "forbid": conditions.forbid,
-    "require": conditions.require,
-    "require_approval": approval.judge,
-    "limit": limit.judge,
-    "allow_destinations": destinations.judge,
-    "require_before": sequences.require_before,
-    "forbid_after": sequences.forbid_after,
-    "require_after": sequences.require_after,
-    "forbid_flow": flow.judge,
-    "forbid_content": content.judge,
-    "require_conformance": conformance.judge,
-    "sql": raw_sql.judge,
+    name: function
+    for file in _FILES
+    for name, function in getmembers(file, isfunction)
+    if name in VERBS and function.__module__ == file.__name__
 }

@@ -24,7 +24,7 @@ _SECOND_LOOK = pl.Schema(
 )
 
 
-def judge(trial: Trial) -> pl.DataFrame:
+def require_approval(trial: Trial) -> pl.DataFrame:
     spec = trial.rule.require_approval
     assert spec
     if trial.policy.trust:

@@ -16,7 +16,7 @@ _CHILDREN = ("properties", "patternProperties")
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 
 
-def judge(trial: Trial) -> pl.DataFrame:
+def require_conformance(trial: Trial) -> pl.DataFrame:
     spec = trial.rule.require_conformance
     assert spec
     calls = trial.subject_rows("tool", "args", "args_key", "proposal", "proposed_args", "proposed_by")

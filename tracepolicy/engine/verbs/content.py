@@ -17,7 +17,7 @@ _MASKED = [f'"{mask}"' for mask in MASKS]
 _HITS = {"seq": pl.Int64, "hit": pl.String}
 
 
-def judge(trial: Trial) -> pl.DataFrame:
+def forbid_content(trial: Trial) -> pl.DataFrame:
     spec = trial.rule.forbid_content
     assert spec
     subjects = trial.subject_rows("kind", "args", "args_text", "result", "result_text", "error", "input", "output")

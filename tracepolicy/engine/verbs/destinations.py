@@ -31,7 +31,7 @@ def readable_arguments(args: str | None, state: str, text: str | None) -> Any:
     return decode_json(args) if args else before_the_cut(text) if state == "cut" and text else None
 
 
-def judge(trial: Trial) -> pl.DataFrame:
+def allow_destinations(trial: Trial) -> pl.DataFrame:
     spec = trial.rule.allow_destinations
     assert spec
     allowlists = spec.allowlists()

@@ -25,7 +25,7 @@ def _words(text: pl.Expr) -> pl.Expr:
     return words.list.filter(pl.element() != "").list.unique(maintain_order=True)
 
 
-def judge(trial: Trial) -> pl.DataFrame:
+def forbid_flow(trial: Trial) -> pl.DataFrame:
     spec = trial.rule.forbid_flow
     assert spec
     calls, values = _values(trial, spec)

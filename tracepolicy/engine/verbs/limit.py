@@ -27,16 +27,16 @@ _LABELS = {
 _GROUP = "grp, CASE WHEN grp IS NULL THEN seq END"
 
 
-def judge(trial: Trial) -> pl.DataFrame:
-    limit = trial.rule.limit
-    assert limit
-    name, bind = limit.of.name, trial.query.bind
+def limit(trial: Trial) -> pl.DataFrame:
+    spec = trial.rule.limit
+    assert spec
+    name, bind = spec.of.name, trial.query.bind
     measured = {"duration": _duration, "retries": _runs, "repeats": _runs, "count": _distinct}.get(name, _total)(
-        trial, limit
+        trial, spec
     )
-    most, close = f"{bind(f'{limit.max:f}')}::{NUMBER}", "false"
-    if limit.warn_at:
-        warning = f"{bind(f'{limit.max * limit.warn_at:f}')}::{NUMBER}"
+    most, close = f"{bind(f'{spec.max:f}')}::{NUMBER}", "false"
+    if spec.warn_at:
+        warning = f"{bind(f'{spec.max * spec.warn_at:f}')}::{NUMBER}"
         close = f"before < {warning} AND value >= {warning} AND value > {int(name in ('calls', 'repeats', 'count'))}"
     found = trial.run(
         f"""
@@ -51,10 +51,10 @@ def judge(trial: Trial) -> pl.DataFrame:
     if name == "duration":
         reached = pl.lit(pl.Series([format_duration(int(each)) for each in found["reached"]], dtype=pl.String))
     before, _, after = (
-        _LABELS.get(name, "").partition("{}") if name in _LABELS else (f"and took {limit.of.text} to ", "", "")
+        _LABELS.get(name, "").partition("{}") if name in _LABELS else (f"and took {spec.of.text} to ", "", "")
     )
     side = pl.when("broken").then(pl.lit("over")).otherwise(pl.lit("close to"))
-    ending = f" the limit of {english.maximum(limit)} {english.limit_group(limit)}"
+    ending = f" the limit of {english.maximum(spec)} {english.limit_group(spec)}"
     return found.with_columns(
         reason=pl.when("broken").then(pl.lit("exceeded")).otherwise(pl.lit("close")),
         detail=pl.concat_str(pl.lit(before), reached, pl.lit(after + ", "), side, pl.lit(ending)),

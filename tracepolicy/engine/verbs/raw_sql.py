@@ -24,7 +24,7 @@ _CONTENT = ("outcome", "args", "args_state", "result", "result_state", "has_mess
 _PRECEDENCE = {"call": 0, "model": 1, "approval": 2, "stop": 3, "resume": 4, "message": 5}
 
 
-def judge(trial: Trial) -> pl.DataFrame:
+def sql(trial: Trial) -> pl.DataFrame:
     assert trial.rule.sql
     events = trial.events.table
     subjects = trial.subject_rows("episode_no", "span_id", "kind", *_CONTENT)
