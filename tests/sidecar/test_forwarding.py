@@ -50,6 +50,19 @@ def test_what_the_span_table_leaves_out_is_forwarded_too(tmp_path, receiver):
     assert body == protobuf(json.loads(json.dumps(document).replace("private", "[REDACTED]")))
 
 
+def test_one_bad_span_costs_its_batch_neither_here_nor_at_the_other_end(tmp_path, receiver):
+    values = [{"intValue": str(2**64)}, {"bytesValue": "a"}, {"stringValue": "x", "intValue": "1"}]
+    odd, good = span() | {"attributes": [{"key": str(at), "value": each} for at, each in enumerate(values)]}, span()
+    bad = [span() | {"traceId": "a"}, span() | {"parentSpanId": "abc"}]
+    with serving(tmp_path, POLICY, forward=receiver.url) as live:
+        reply = live.post(json.dumps(request(odd, *bad, good)).encode())
+        assert (reply.status, reply.json["partialSuccess"]["rejectedSpans"]) == (200, "2")
+        (_, _, body), *_ = wait_for(lambda: receiver.taken)
+    assert taken_ids(receiver) == [odd["spanId"], "", "", good["spanId"]]
+    assert [each.value.string_value for each in spans_in(body)[0].attributes] == [str(2**64), "a", "x"]
+    assert {len(each.trace_id) for each in spans_in(body)} == {0, 16}
+
+
 @pytest.mark.parametrize("status", [401, 503])
 def test_an_outage_and_a_restart_lose_nothing_and_block_nobody(tmp_path, receiver, status):
     receiver.status, spans = status, [span() for _ in range(3)]

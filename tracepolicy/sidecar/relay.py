@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -17,6 +18,9 @@ from tracepolicy.store.forwards import MESSAGES, record_lists
 from tracepolicy.store.privacy import OMITTED, Redactor
 
 _IDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id")
+_ID_BYTES = {"trace_id": 16, "span_id": 8, "parent_span_id": 8}
+_HEX_ID = re.compile("(?:[0-9a-fA-F]{16}){1,2}")
+_KINDS = ("arrayValue", "kvlistValue", "doubleValue", "stringValue", "intValue", "boolValue", "bytesValue")
 _SHORTEST_SENSITIVE_NUMBER = 10**12
 
 
@@ -30,12 +34,13 @@ def relayed(record: str, body: bytes, pieces: Sequence[ProtoPiece | JsonPiece], 
             request.Clear()
         # What is not plain OTLP/JSON is forwarded as far as it was understood.
         for piece in () if any(record_lists(request)) else documents:
-            understood = json.loads(msgspec.json.encode(piece.request), object_hook=_with_base64_ids)
+            understood = json.loads(msgspec.json.encode(piece.request), object_hook=_fit_for_protobuf)
             request.MergeFrom(json_format.ParseDict(understood, MESSAGES[record](), ignore_unknown_fields=True))
     elif pieces:
         request.ParseFromString(body)
     if not any(record_lists(request)):
         return b""
+    _clear_malformed_ids(request)
     if redactor.cue or redactor.omit:
         request.DiscardUnknownFields()  # they cannot be redacted
         _redact(request, redactor)
@@ -44,9 +49,29 @@ def relayed(record: str, body: bytes, pieces: Sequence[ProtoPiece | JsonPiece], 
 
 def _with_base64_ids(fields: dict[str, Any]) -> dict[str, Any]:
     for name in _IDS:
-        if isinstance(value := fields.get(name), str) and re.fullmatch("(?:[0-9a-fA-F]{16}){1,2}", value):
+        if isinstance(value := fields.get(name), str) and _HEX_ID.fullmatch(value):
             fields[name] = base64.b64encode(bytes.fromhex(value)).decode()
     return fields
+
+
+def _fit_for_protobuf(fields: dict[str, Any]) -> dict[str, Any]:
+    """Our reader takes more than protobuf does, and one such id or value must not cost its whole request."""
+    if "stringValue" in fields:
+        kind = next((kind for kind in _KINDS if fields[kind] is not None), None)
+        if kind == "bytesValue" or (kind == "intValue" and not -(2**63) <= fields[kind] < 2**63):
+            return {"stringValue": str(fields[kind])}
+        return {kind: fields[kind]} if kind else {}
+    malformed = {name: "AA==" for name in _IDS if fields.get(name) and not _HEX_ID.fullmatch(fields[name])}
+    return _with_base64_ids(fields) | malformed
+
+
+def _clear_malformed_ids(request: Any) -> None:
+    """Other receivers refuse a whole request for one id of the wrong length. With no ids, a span stays invalid."""
+    for record in chain.from_iterable(record_lists(request)):
+        for each in (record, *getattr(record, "links", ())):
+            if any(len(getattr(each, name, b"")) not in (0, size) for name, size in _ID_BYTES.items()):
+                for name in _ID_BYTES.keys() & each.DESCRIPTOR.fields_by_name.keys():
+                    each.ClearField(name)
 
 
 def _redact(request: Any, redactor: Redactor) -> None:
