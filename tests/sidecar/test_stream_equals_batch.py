@@ -13,6 +13,7 @@ import pytest
 
 from tests.sidecars import Stepped, audited, comparable
 from tests.support import CAPTURES, call, decision, model, span, span_rows
+from tracepolicy.sidecar import schedule
 from tracepolicy.spans import read_spans
 
 WITHIN_EPISODES = """
@@ -99,7 +100,9 @@ def deliver(live, rows, draw, *, requests=9):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_stream_ends_with_the_findings_of_an_audit(tmp_path, seed):
+def test_a_stream_ends_with_the_findings_of_an_audit(tmp_path, seed, monkeypatch):
+    if seed % 3 == 1:  # as under load, when a round takes only some of what waits
+        monkeypatch.setattr(schedule, "_LIVE_MEMORY", 1)
     draw = random.Random(seed)
     policy = (BY_TICKET if seed % 4 == 3 else "") + WITHIN_EPISODES + ACROSS_EPISODES
     rows = span_rows(*(each for spans in traffic(draw).values() for each in spans))
