@@ -1,6 +1,7 @@
 """Judge AI agents' OpenTelemetry traces against declarative policies.
 
-The names listed here are the whole Python API. Everything in the sub-packages is internal.
+The Python API is the names listed here, and the adapters in `sdk`: `langgraph`, `mcp`, `openai_agents` and
+`pydantic_ai`. Everything else in the sub-packages is internal.
 """
 
 from importlib import import_module

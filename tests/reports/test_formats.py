@@ -103,6 +103,15 @@ class TestOutput:
         assert (result.exit_code, result.stdout) == (1, "")
         assert result.stderr.startswith("FAILED  2 violations")
 
+    def test_an_unknown_suffix_needs_a_format(self, tmp_path):
+        refused = audit(tmp_path, POLICY, SPANS, "-o", tmp_path / "a.xlsx")
+        assert (refused.exit_code, "writes no .xlsx" in refused.stderr, (tmp_path / "a.xlsx").exists()) == (
+            2,
+            True,
+            False,
+        )
+        assert audit(tmp_path, POLICY, SPANS, "-o", tmp_path / "a.out", "--format", "text").exit_code == 1
+
     def test_a_missing_folder_is_refused_before_any_work(self, tmp_path):
         result = cli("audit", "-o", tmp_path / "no" / "a.html", tmp_path / "no-traces")
         assert (result.exit_code, "there is no folder" in result.stderr) == (2, True)

@@ -120,6 +120,13 @@ def test_files_that_are_not_traces_take_one_line(tmp_path):
     assert "5 files were passed over, such as" in short
 
 
+def test_a_remedy_is_said_once(tmp_path):
+    spans = [call("x"), call("y", {"a": 1})]
+    policy = "rules: [{id: r, when: {tool: x}, forbid: args.a > 1}, {id: s, when: {tool: y}, forbid: result.a > 1}]"
+    printed = audit(tmp_path, policy, spans).stdout
+    assert (printed.count("turn content capture on"), printed.count("To mend these 2: ")) == (1, 1)
+
+
 def test_no_control_character_reaches_a_terminal():
     # Not through the command, which strips escapes from what is not a terminal and would hide a fault.
     done = audit_spans(Spans(span_rows(hostile_request())), parse_policy(hostile_policy()))

@@ -50,7 +50,10 @@ class Checkup:
     def doubts(self) -> int:
         """It is no fault that a prohibition is idle, or a rule of a pack, which is written for many agents."""
         idle = [rule for rule in self.idle_rules if rule in self.policy.own_rules and not rule.prohibits]
-        return len(self.warnings) + len(idle) + (len(self.unguarded) if self.audit else 0)
+        if self.audit is None:
+            return len(self.warnings) + len(idle)
+        about_the_policy = [each for each in self.warnings if each not in self.audit.notes]
+        return len(about_the_policy) + len(idle) + len(self.unguarded)
 
 
 def check_policy(policy: Policy, traces: Traces | None, today: date) -> Checkup:

@@ -52,7 +52,7 @@ $lists
 Lines = Iterator[str]
 
 
-def draft_policy(seen: Survey, name: str) -> str:
+def draft_policy(seen: Survey) -> str:
     summary = seen.audit.summary
     declared = {kind for tool in seen.tools for each in tool.destinations.values() for kind in KINDS_OF[each]}
     kinds = [*_COMMON_KINDS, *sorted(declared - set(_COMMON_KINDS))]
@@ -60,13 +60,20 @@ def draft_policy(seen: Survey, name: str) -> str:
         f"# Drafted from {counted(summary.calls, 'call')} in {counted(summary.episodes, 'episode')}.",
         "# Each line marked REVIEW is a guess: mend it, and delete the mark. `tracepolicy check` counts those left.",
         "version: 1",
-        f"name: {one_line(name)}",
+        f"name: {one_line(_name(seen))}",
         *("", "include:", *_baseline(seen), *_prompt_injection(seen)),
         *("", "tools:", *(line for tool in seen.tools for line in _tool(tool))),
         *("", *_lists(kinds, seen.reached)),
         *("", _RULES.substitute(lists="\n".join(f"      {kind}: {{list: allowed_{kind}}}" for kind in kinds))),
     ]
     return "".join(f"{line}\n" for line in lines)
+
+
+def _name(seen: Survey) -> str:
+    """The busiest service. OpenTelemetry's SDKs call one that has no name `unknown_service`."""
+    services = seen.audit.episodes["service"].drop_nulls()
+    busiest = services.filter(~services.str.starts_with("unknown_service")).mode().sort()
+    return str(busiest[0]) if len(busiest) else "agent"
 
 
 def _baseline(seen: Survey) -> Lines:
@@ -110,7 +117,8 @@ def _tool(tool: SeenTool) -> Lines:
         yield f"    returns: {one_line(returns)}  {REVIEW_MARK}: guessed from its name"
     schema = (tool.definition and tool.definition.schema) or tool.shape.schema()
     if not schema:
-        yield "    # Its arguments were not captured, so its destinations and its schema are not known."
+        cause = "Its arguments were not captured" if tool.calls else "It was never called"
+        yield f"    # {cause}, so its destinations and its schema are not known."
         return
     destinations = _with_copies(tool)
     yield f"    destinations: {one_line(destinations)}"

@@ -56,7 +56,7 @@ def _chosen(audit: Audit, wanted: str) -> dict[str, Any] | None:
         raise InputError(f"several findings start with `{wanted}`: {', '.join(found['id'].head(_MOST_NAMED))}")
     if found.is_empty():
         is_id = all(mark in "0123456789abcdef" for mark in wanted.lower())
-        hint = "a finding's id depends on its rule, so give the same --policy" if is_id else suggest(wanted, rules)
+        hint = "give the same --policy as the audit had" + ("" if is_id else f", or else: {suggest(wanted, rules)}")
         raise InputError(f"`{wanted}` is no finding, rule or episode here; {hint}")
     return found.row(0, named=True)
 

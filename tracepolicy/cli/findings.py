@@ -7,6 +7,7 @@ import click
 from tracepolicy.cli.options import (
     TIME,
     check_period,
+    store_argument,
 )
 from tracepolicy.cli.output import FORMATS, all_option, output_options, write_audit
 
@@ -17,7 +18,7 @@ from tracepolicy.cli.output import FORMATS, all_option, output_options, write_au
 @click.option("--since", type=TIME, help="Events from this time on: 2026-09-30T10:00Z, or 7d for ago.")
 @click.option("--until", type=TIME, help="Events up to this time.")
 @click.option("--episode", "episodes", metavar="ID", multiple=True, help="Only this episode. May be repeated.")
-@click.argument("store", type=click.Path(path_type=Path))
+@store_argument
 @click.pass_context
 def findings(
     ctx: click.Context,

@@ -43,8 +43,7 @@ def init(ctx: click.Context, output: Path | None, force: bool, traces: "Traces")
     for problem in seen.audit.input_problems:
         warn(f"error: {problem}")
     if seen.audit.summary.calls:
-        services = seen.audit.episodes["service"].drop_nulls().mode().sort()
-        write_data([draft_policy(seen, services[0] if len(services) else "agent")], output)
+        write_data([draft_policy(seen)], output)
         warn(f"Drafted a policy for {counted(len(seen.tools), 'tool')}. Review it, then run `tracepolicy check`.")
     else:
         warn(

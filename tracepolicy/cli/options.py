@@ -1,12 +1,14 @@
-"""The policy and the traces, for every command that takes them."""
+"""The policy, the traces and the store, for every command that takes them."""
 
 from collections.abc import Callable
 from functools import partial, wraps
+from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from tracepolicy.cli.common import Command, progress_bar
+from tracepolicy.cli.common import Command, progress_bar, warn
 from tracepolicy.model.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 from tracepolicy.model.text import printable
 
@@ -58,6 +60,31 @@ def check_period(since: int | None, until: int | None) -> None:
         raise click.UsageError("--since must be earlier than --until")
 
 
+def store_argument(command: Command) -> Command:
+    """Gives a command `store`, from STORE as `audit` takes it or from `--data` as `serve` does."""
+
+    @click.option("--data", metavar="DIR", type=click.Path(path_type=Path), help="The same as the STORE argument.")
+    @click.argument("store", metavar="STORE", required=False, type=click.Path(path_type=Path))
+    @wraps(command)
+    def with_store(*arguments: Any, store: Path | None, data: Path | None, **options: Any) -> None:
+        if bool(store) == bool(data):
+            raise click.UsageError("name one store, such as data/")
+        command(*arguments, store=store or data, **options)
+
+    return with_store
+
+
+def _warn_if_judged_by_default(traces: tuple[str, ...]) -> None:
+    """A store was judged by a policy of its own, so the default's verdict could be taken for that one."""
+    from tracepolicy.store.layout import is_store
+
+    ctx = click.get_current_context()
+    is_default = ctx.params.get("policy") and ctx.get_parameter_source("policy") is ParameterSource.DEFAULT
+    if is_default and (store := next(filter(is_store, traces), None)):
+        hint = f"`tracepolicy findings {store}` shows a sidecar's own findings"
+        warn(f"warning: with no --policy, this judges by {ctx.params['policy']}; {hint}")
+
+
 def _reading(argument: Callable[[Command], Command], without: str = "") -> Callable[[Command], Command]:
     offered = {name: option for name, option in _READING.items() if name != without}
 
@@ -68,6 +95,7 @@ def _reading(argument: Callable[[Command], Command], without: str = "") -> Calla
 
             chosen = {name: options.pop(name) for name in offered}
             check_period(chosen["since"], chosen["until"])
+            _warn_if_judged_by_default(traces)
             with progress_bar() as progress:
                 command(*arguments, traces=Traces(traces, progress=progress, **chosen), **options)
 

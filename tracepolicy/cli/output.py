@@ -91,10 +91,13 @@ def _inputs() -> list[str | Path]:
 def _format_of(output: Path, formats: tuple[str, ...]) -> str:
     name = output.name.lower()
     # The last match, since a SARIF file's name may end in .json too.
-    named = [form for form, suffixes in _SUFFIXES.items() if name.endswith(suffixes)][-1:] or [formats[0]]
-    if named[0] not in formats:
-        raise click.BadParameter(f"this command writes no {named[0]}, only {', '.join(formats)}", param_hint="--output")
-    return named[0]
+    named = [form for form, suffixes in _SUFFIXES.items() if name.endswith(suffixes)]
+    if not named and not output.suffix:
+        return formats[0]
+    if not named or named[-1] not in formats:
+        cause = f"this command writes no {named[-1] if named else output.suffix}, only {', '.join(formats)}"
+        raise click.BadParameter(f"{cause}; --format names one whatever the suffix", param_hint="--output")
+    return named[-1]
 
 
 def write_lines(lines: Iterable[str], output: Path | None) -> None:

@@ -39,7 +39,8 @@ _REMEDIES = {
     "no_price": "add the model to the policy's `prices`",
     "pending": "audit again with later traces",
     "only_the_shell_knew": "read the command yourself, or add `network: true` to check where requests really went",
-    "unknown_value": "look at the call with `tracepolicy explain`; coalesce() gives an absent value a default",
+    "unknown_value": "look at the call with `tracepolicy explain`; "
+    "record the value unmasked, or give an absent one a default with coalesce()",
 }
 
 

@@ -197,13 +197,21 @@ def not_shown(number: int, noun: str) -> Toned:
     )
 
 
-def _folded(warnings: list[str]) -> list[str]:
+def folded(warnings: list[str], in_full: str = "--all") -> list[str]:
     """A folder's READMEs and sheets would otherwise bury the warnings that matter."""
     files = [found[0] for warning in warnings if (found := warning.partition(_PASSED_OVER))[1]]
     if len(files) <= _MOST_FILES_NAMED:
         return warnings
-    folded = f"{len(files):,} files were passed over, such as {files[0]}; --all names them"
+    folded = f"{len(files):,} files were passed over, such as {files[0]}; {in_full} names them"
     return [*(warning for warning in warnings if _PASSED_OVER not in warning), folded]
+
+
+def _by_remedy(gaps: Sequence[Gap]) -> Iterator[Item]:
+    """Gaps that one thing mends stand together, and it is said once, under the last of them."""
+    for remedy in dict.fromkeys(gap.remedy for gap in gaps):
+        *others, last = (gap.what for gap in gaps if gap.remedy == remedy)
+        yield from map(Item, others)
+        yield Item(last, [f"To mend{f' these {len(others) + 1}' if others else ''}: {remedy}"])
 
 
 class Noted(Protocol):
@@ -220,8 +228,8 @@ class Noted(Protocol):
 def note_sections(result: Noted, *, everything: bool = False) -> list[Section]:
     notes = {
         ("Errors", "error"): [Item(str(error)) for error in result.errors],
-        ("Could not be checked", "gap"): [Item(gap.what, [f"To mend: {gap.remedy}"]) for gap in result.gaps],
-        ("Warnings", "warning"): list(map(Item, result.warnings if everything else _folded(result.warnings))),
+        ("Could not be checked", "gap"): list(_by_remedy(result.gaps)),
+        ("Warnings", "warning"): list(map(Item, result.warnings if everything else folded(result.warnings))),
     }
     return [
         Section(title, [items])

@@ -8,6 +8,7 @@ from tracepolicy.authoring.capabilities import ANY_OTHER_TOOL, Capability
 from tracepolicy.authoring.checking import Checkup
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
+from tracepolicy.reports.audit_summary import folded
 from tracepolicy.reports.document import Cell, Document, Item, Section, Table, Tone, Toned
 
 _TONES: dict[str, Tone] = {"automatic": "good", "needs approval": "near_miss", "prohibited": "violation"}
@@ -21,7 +22,7 @@ def checkup_document(checkup: Checkup) -> Document:
         "Rules": [_rule(rule, checkup.selected.get(rule.id)) for rule in policy.rules],
         "Rules that select nothing in these traces": idle,
         "Risky tools that no enforced rule covers": unguarded,
-        "Warnings": list(map(Item, checkup.warnings)),
+        "Warnings": list(map(Item, folded(checkup.warnings, "--format json"))),
         "Errors": [Item(str(error)) for error in audit.errors] if audit else [],
     }
     sizes = {"rule": policy.rules, "tool": policy.tools, "trigger": policy.triggers, "gate": policy.gates}

@@ -39,7 +39,8 @@ def read_stream(stream: IO[bytes], name: str, *, named: bool = True, depth: int 
     if not has_records and not has_damage:
         cause = faults[0].cause if faults else "only log lines" if log_lines else "it is empty"
         if (fault_count or log_lines) and (named or _TRACE_FILE_NAME.search(name)):
-            yield Problem(faults[0].place if faults else name, f"not a trace file: {cause}")
+            hint = "; if it is a policy, pass it with --policy" if name.lower().endswith((".yaml", ".yml")) else ""
+            yield Problem(faults[0].place if faults else name, f"not a trace file: {cause}{hint}")
         else:
             yield Note(f"{name} was passed over: {cause}")
         return
