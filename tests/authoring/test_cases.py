@@ -31,6 +31,16 @@ def run(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.parametrize("other", ["p.next.yaml", "p.next.yml"])
+def test_another_policys_cases_are_not_run(run, tmp_path, other):
+    (tmp_path / other).write_text("rules: [{id: new, forbid: true}]")
+    for name in ("p.next.cases.yaml", "p.next.probes.cases.yaml"):
+        (tmp_path / name).write_text("cases: [{name: a, steps: [{call: look, expect: new}]}]")
+    (tmp_path / "p.more.probes.cases.yaml").write_text(FIRES)
+    result = run(FIRES)
+    assert (result.exit_code, "2 of 2 cases held" in result.output) == (0, True)
+
+
 def test_expected_stands_beside_actual(run):
     result = run("""cases:
   - name: wrong both ways

@@ -40,9 +40,15 @@ def case_paths(reference: str | os.PathLike[str]) -> list[Path]:
     """Those of `policy.cases.yaml` and `policy.*.cases.yaml` that exist."""
     first = case_path(reference)
     more = first.parent.glob(f"{glob.escape(first.name.removesuffix(SUFFIX))}.*{SUFFIX}")
-    # `policy.next.cases.yaml` belongs to `policy.next.yaml`, if there is one.
-    own = [path for path in more if not path.with_name(path.name.removesuffix(SUFFIX) + ".yaml").exists()]
-    return [first] * first.exists() + sorted(own)
+    return [first] * first.exists() + sorted(path for path in more if not _is_anothers(path, first))
+
+
+def _is_anothers(path: Path, first: Path) -> bool:
+    """`policy.next.cases.yaml` and `policy.next.probes.cases.yaml` belong to `policy.next.yaml`, if there is one."""
+    words = path.name.removesuffix(SUFFIX).split(".")
+    own_length = first.name.removesuffix(SUFFIX).count(".") + 1
+    longer = (".".join(words[:length]) for length in range(own_length + 1, len(words) + 1))
+    return any(path.with_name(stem + suffix).exists() for stem in longer for suffix in (".yaml", ".yml"))
 
 
 def policy_of(name: str) -> str:

@@ -9,14 +9,16 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.authoring.cases import Case, Context, Step
+from tracepolicy.model import attributes as names
 from tracepolicy.model.durations import SECOND
 from tracepolicy.model.errors import InputError
 from tracepolicy.spans.formats import otlp_json
+from tracepolicy.spans.table import STATUS_ERROR
 
 Json = dict[str, Any]
 
 CASE_START = datetime(2026, 1, 5, 10, tzinfo=UTC)  # a Monday morning
-_CLIENT, _ERROR = 3, 2
+_CLIENT = 3
 
 
 @dataclass
@@ -56,7 +58,7 @@ def resource_spans(case: Case, case_number: int = 0) -> Iterator[Json]:
         trace_id = traces.setdefault((top.step.episode, top.step.trace), f"{case_number:016x}{len(traces) + 1:016x}")
         attributes, resource = _context(case.context, step.context)
         name, own = _described(step, placed.span_id)
-        attributes = {"gen_ai.conversation.id": f"case-{case_number}/{top.step.episode}", **own, **attributes}
+        attributes = {names.CONVERSATION: f"case-{case_number}/{top.step.episode}", **own, **attributes}
         span: Json = {
             "traceId": trace_id,
             "spanId": placed.span_id,
@@ -65,7 +67,7 @@ def resource_spans(case: Case, case_number: int = 0) -> Iterator[Json]:
             "startTimeUnixNano": placed.start,
             "endTimeUnixNano": placed.end,
             "attributes": _key_values(attributes),
-            "status": {} if step.error is None else {"code": _ERROR, "message": step.error},
+            "status": {} if step.error is None else {"code": STATUS_ERROR, "message": step.error},
         }
         requests = [_request(span, url, at) for at, url in enumerate(step.requests, 1)]
         spans = [span, *requests, *([] if step.paused is None else [_pause(span, attributes, step.paused)])]
@@ -110,10 +112,10 @@ def _nanoseconds(time: datetime) -> int:
 
 
 _ATTRIBUTE_NAMES = {
-    "user": "user.id",
-    "tenant": "tenant.id",
-    "agent": "gen_ai.agent.name",
-    "scenario": "test.case.name",
+    "user": names.USER,
+    "tenant": names.TENANT,
+    "agent": names.AGENT,
+    "scenario": names.SCENARIO,
 }
 _RESOURCE_NAMES = {
     "service": "service.name",
@@ -127,8 +129,8 @@ def _context(*layers: Context) -> tuple[Json, Json]:
     attributes: Json = {}
     resource: Json = {"service.name": "agent"}
     for layer in layers:
-        for held, names in ((attributes, _ATTRIBUTE_NAMES), (resource, _RESOURCE_NAMES)):
-            held |= {key: getattr(layer, name) for name, key in names.items() if name in layer.model_fields_set}
+        for held, keys in ((attributes, _ATTRIBUTE_NAMES), (resource, _RESOURCE_NAMES)):
+            held |= {key: getattr(layer, name) for name, key in keys.items() if name in layer.model_fields_set}
         attributes |= layer.attributes
         resource |= layer.resource
     return attributes, resource
@@ -137,28 +139,28 @@ def _context(*layers: Context) -> tuple[Json, Json]:
 def _described(step: Step, span_id: str) -> tuple[str, Json]:
     """The span's name, and the attributes that say what the step did."""
     action = {
-        "gen_ai.tool.name": step.call or step.approve or step.deny,
-        "gen_ai.tool.call.id": step.id,
-        "gen_ai.tool.call.arguments": step.args,
+        names.TOOL: step.call or step.approve or step.deny,
+        names.CALL_ID: step.id,
+        names.ARGUMENTS: step.args,
     }
     match step.kind:
         case "call":
             has_result = "result" in step.model_fields_set or not step.blocked_by
             return f"execute_tool {step.call}", action | {
-                "gen_ai.operation.name": "execute_tool",
-                "gen_ai.tool.call.result": step.result if has_result else None,
-                "tracepolicy.blocked_by": step.blocked_by,
+                names.OPERATION: "execute_tool",
+                names.RESULT: step.result if has_result else None,
+                names.BLOCKED_BY: step.blocked_by,
             }
         case "approve" | "deny":
             return "approval", action | {
-                "tracepolicy.event": "approval",
-                "tracepolicy.approval.decision": "approved" if step.kind == "approve" else "denied",
-                "tracepolicy.approval.approver": step.by,
-                "tracepolicy.approval.role": step.role,
-                "tracepolicy.approval.method": step.method,
+                names.EVENT: "approval",
+                names.DECISION: "approved" if step.kind == "approve" else "denied",
+                names.APPROVER: step.by,
+                names.ROLE: step.role,
+                names.METHOD: step.method,
             }
         case "event":
-            return str(step.event), {"tracepolicy.event": step.event}
+            return str(step.event), {names.EVENT: step.event}
         case "span":
             return str(step.span), {}
     return "chat", _model_call(step, span_id)
@@ -174,7 +176,7 @@ def _model_call(step: Step, span_id: str) -> Json:
     tokens_in, tokens_out = step.tokens or (None, None)
     cost = 0 if step.cost is None and step.tokens == (0, 0) else step.cost
     return {
-        "gen_ai.operation.name": "chat",
+        names.OPERATION: "chat",
         "gen_ai.request.model": step.model,
         "gen_ai.input.messages": None if step.input is None else given,
         "gen_ai.output.messages": None if step.output is None else [{"role": "assistant", "parts": parts}],
@@ -197,7 +199,7 @@ def _request(call: Json, url: str, number: int) -> Json:
 
 def _pause(call: Json, attributes: Json, earlier: int) -> Json:
     time = call["startTimeUnixNano"] - max(earlier, 1)
-    asking = {"error.type": "ApprovalRequired", "gen_ai.tool.call.result": None, "tracepolicy.blocked_by": None}
+    asking = {names.ERROR_TYPE: "ApprovalRequired", names.RESULT: None, names.BLOCKED_BY: None}
     return call | {
         "spanId": f"{call['spanId'][:-3]}fff",
         "startTimeUnixNano": time,

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.authoring.guesses import guess_destination, looks_like
-from tracepolicy.authoring.tool_definitions import Definition, definitions_in, recorded_definitions
+from tracepolicy.events.tool_definitions import Definition, definitions_in, recorded_definitions
 from tracepolicy.model.content import MASKS, decode_json
 from tracepolicy.offline.audit import Audit, audit_traces
 from tracepolicy.offline.parts import Part

@@ -1,10 +1,18 @@
 """The kinds of value that a policy's keys take."""
 
+import re
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, GetJsonSchemaHandler, PlainValidator, ValidationInfo, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    GetJsonSchemaHandler,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+)
 
 from tracepolicy.model.durations import parse_duration
 from tracepolicy.model.errors import suggest
@@ -41,6 +49,12 @@ def _some(value: Any) -> Any:
 def _text(value: Any) -> Any:
     """A name that YAML took for a number is still a name."""
     return str(value) if type(value) in (int, float) else value
+
+
+def _id(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.:/-]*", text):
+        raise Mistake("bad-value", f"`{text}` cannot be an id", "use letters, digits and - _ . : /")
+    return text
 
 
 def expand_lists(value: Any, info: ValidationInfo) -> Any:
@@ -105,6 +119,7 @@ _ENTRY = {
 }
 
 Text = Annotated[str, BeforeValidator(_text), WithJsonSchema({"type": ["string", "number"]})]
+Id = Annotated[Text, AfterValidator(_id)]
 Some = Annotated[tuple[T, ...], BeforeValidator(_some), _OneOrList()]
 Entries = Annotated[
     tuple[Text, ...],

@@ -1,12 +1,11 @@
 """What a release must show."""
 
-import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
 from tracepolicy.model.quantities import parse_share
-from tracepolicy.policy.fields import Effect, Some, Text
+from tracepolicy.policy.fields import Effect, Id, Some
 from tracepolicy.policy.finding_selectors import FindingSelector
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import Model
@@ -18,12 +17,6 @@ _DEMANDS = (
     *("max_violations", "max_rate", "min_episodes"),
     *("min_approval_coverage", "min_logging_coverage", "min_trials", "scenario_for_each"),
 )
-
-
-def _gate_id(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.:/-]*", text):
-        raise Mistake("bad-value", f"`{text}` cannot be a gate's id", "use letters, digits and - _ . : /")
-    return text
 
 
 def _share(value: Any) -> float:
@@ -44,7 +37,7 @@ Version = Annotated[str, BeforeValidator(_version)]
 
 
 class Gate(Model):
-    id: Annotated[Text, AfterValidator(_gate_id)]
+    id: Id
     description: str | None = None
     when: FindingSelector = Field(
         default_factory=FindingSelector.model_construct, description="The findings that count. Default: violations."

@@ -15,8 +15,8 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the packs inside the package; a checkout keeps them beside it.
 PACKS = _PACKAGE / "_rules" if (_PACKAGE / "_rules").is_dir() else _PACKAGE.parent / "rules"
 
-_TABLES = ("tools", "lists", "prices")
-_LISTS = ("rules", "signals", "triggers", "gates")
+TABLES = ("tools", "lists", "prices")
+LISTS = ("rules", "signals", "triggers", "gates")
 _SETTINGS = ("episode", "clock_skew")
 
 
@@ -64,10 +64,10 @@ def with_includes(document: Mapping, folder: Path, diagnostics: list[Diagnostic]
             included.append(_adjusted(read_with_includes(path, name, diagnostics, above), entry, diagnostics))
         except PolicyError as error:
             diagnostics += error.diagnostics
-    for key in (*_TABLES, *_SETTINGS):
+    for key in (*TABLES, *_SETTINGS):
         for other in included:
             _inherit(document, other, key)
-    for key in _LISTS:
+    for key in LISTS:
         _prepend(document, included, key)
     for other in included:
         # Whatever else it holds moves up too, so that a misspelt key is still refused.

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, nearest
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml
-from tracepolicy.policy.includes import locate, overlay, read_with_includes, with_includes
+from tracepolicy.policy.includes import LISTS, TABLES, locate, overlay, read_with_includes, with_includes
 from tracepolicy.policy.models import VERBS, Policy, Source
 from tracepolicy.policy.validation import Context, validate
 
@@ -32,7 +32,7 @@ def parse_policy(text: str, name: str = "policy") -> Policy:
 
 
 def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]) -> Policy:
-    for key in ("tools", "lists", "prices", "signals", "rules", "triggers", "gates"):
+    for key in (*TABLES, *LISTS):
         if key in document and document[key] is None:  # a heading whose entries are all commented out
             del document[key]
     lists = document.get("lists")

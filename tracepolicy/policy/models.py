@@ -1,6 +1,5 @@
 """A policy and its rules."""
 
-import re
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -17,6 +16,7 @@ from tracepolicy.policy.fields import (
     Condition,
     Duration,
     Effect,
+    Id,
     Kind,
     Returns,
     Severity,
@@ -41,12 +41,6 @@ class Verb:
 
     demand: str  # ends the sentence "Each call ...", with {} for the verb's settings in English
     kinds: tuple[Kind, ...] | None = None  # of event that it can judge; None is any
-
-
-def _rule_id(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.:/-]*", text):
-        raise Mistake("bad-value", f"`{text}` cannot be a rule's id", "use letters, digits and - _ . : /")
-    return text
 
 
 def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
@@ -89,7 +83,7 @@ _Query = Annotated[str, AfterValidator(check_query)]
 
 
 class Rule(Model):
-    id: Annotated[Text, AfterValidator(_rule_id)]
+    id: Id
     severity: Severity = "high"
     description: str | None = None
     runbook: str | None = Field(None, description="What to do when it fires, or a link to that.")

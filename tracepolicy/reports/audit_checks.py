@@ -4,8 +4,9 @@ import polars as pl
 
 from tracepolicy.model.text import counted
 from tracepolicy.offline.audit import Audit
-from tracepolicy.reports.audit_summary import Tally, evidence_of, ids_of, not_shown, stamp, tallies
+from tracepolicy.reports.audit_summary import Tally, evidence_of, ids_of, stamp, tallies
 from tracepolicy.reports.junit import Check
+from tracepolicy.reports.notes import not_shown
 
 _MOST_FINDINGS_A_CHECK = 50
 

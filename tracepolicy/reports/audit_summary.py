@@ -1,30 +1,26 @@
-"""What every form of an audit's report says: the verdict, each rule's tally, the incidents and the notes."""
+"""What every form of an audit's report says: the verdict, each rule's tally and the incidents."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any, Protocol
+from typing import Any
 
 import polars as pl
 
 from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.model.durations import SECOND
-from tracepolicy.model.errors import Problem
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
 from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.evidence.statistics import rate_in_words
-from tracepolicy.offline.gaps import Gap
 from tracepolicy.policy import Rule
-from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Section, Table, Tone, Toned
+from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Table, Tone, Toned
+from tracepolicy.reports.notes import not_shown
 
 _MOST_INCIDENTS_A_RULE = 5
 _MOST_FINDINGS_AN_INCIDENT = 3
-_MOST_NOTES = 20
-_MOST_FILES_NAMED = 3
-_PASSED_OVER = " was passed over: "
 _LONGEST_CELL = 800
 OUTCOMES = {
     VIOLATION: Toned("violation", "FAILED"),
@@ -84,7 +80,7 @@ def _headline(audit: Audit) -> str:
 def _scope(audit: Audit) -> str:
     scope = audit.scope
     limits = [
-        f"{word} {stamp(datetime.fromtimestamp(nanoseconds // SECOND, UTC))}"
+        f"{word} {stamp(nanoseconds)}"
         for word, nanoseconds in (("since", scope.since), ("until", scope.until))
         if nanoseconds is not None
     ]
@@ -93,7 +89,9 @@ def _scope(audit: Audit) -> str:
     return f" ({', '.join(limits)})" if limits else ""
 
 
-def stamp(time: datetime) -> str:
+def stamp(time: datetime | int) -> str:
+    """A number is in nanoseconds."""
+    time = datetime.fromtimestamp(time // SECOND, UTC) if isinstance(time, int) else time
     return f"{time:%Y-%m-%d %H:%M:%S}Z"
 
 
@@ -189,52 +187,3 @@ def incidents_section(findings: pl.DataFrame, *, everything: bool = False, most:
 
 def _cut(text: str) -> str:
     return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
-
-
-def not_shown(number: int, noun: str) -> Toned:
-    return Toned(
-        "faint", f"{counted(number, f'more {noun}')} not shown; --all shows {'it' if number == 1 else 'them'}."
-    )
-
-
-def folded(warnings: list[str], in_full: str = "--all") -> list[str]:
-    """A folder's READMEs and sheets would otherwise bury the warnings that matter."""
-    files = [found[0] for warning in warnings if (found := warning.partition(_PASSED_OVER))[1]]
-    if len(files) <= _MOST_FILES_NAMED:
-        return warnings
-    folded = f"{len(files):,} files were passed over, such as {files[0]}; {in_full} names them"
-    return [*(warning for warning in warnings if _PASSED_OVER not in warning), folded]
-
-
-def _by_remedy(gaps: Sequence[Gap]) -> Iterator[Item]:
-    """Gaps that one thing mends stand together, and it is said once, under the last of them."""
-    for remedy in dict.fromkeys(gap.remedy for gap in gaps):
-        *others, last = (gap.what for gap in gaps if gap.remedy == remedy)
-        yield from map(Item, others)
-        yield Item(last, [f"To mend{f' these {len(others) + 1}' if others else ''}: {remedy}"])
-
-
-class Noted(Protocol):
-    """An audit, or a result that has notes of its own."""
-
-    @property
-    def errors(self) -> Sequence[Problem]: ...
-    @property
-    def gaps(self) -> Sequence[Gap]: ...
-    @property
-    def warnings(self) -> list[str]: ...
-
-
-def note_sections(result: Noted, *, everything: bool = False) -> list[Section]:
-    notes = {
-        ("Errors", "error"): [Item(str(error)) for error in result.errors],
-        ("Could not be checked", "gap"): list(_by_remedy(result.gaps)),
-        ("Warnings", "warning"): list(map(Item, result.warnings if everything else folded(result.warnings))),
-    }
-    return [
-        Section(title, [items])
-        if everything or len(items) <= _MOST_NOTES
-        else Section(title, [items[:_MOST_NOTES], not_shown(len(items) - _MOST_NOTES, noun)])
-        for (title, noun), items in notes.items()
-        if items
-    ]

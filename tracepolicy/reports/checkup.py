@@ -8,8 +8,8 @@ from tracepolicy.authoring.capabilities import ANY_OTHER_TOOL, Capability
 from tracepolicy.authoring.checking import Checkup
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
-from tracepolicy.reports.audit_summary import folded
 from tracepolicy.reports.document import Cell, Document, Item, Section, Table, Tone, Toned
+from tracepolicy.reports.notes import folded
 
 _TONES: dict[str, Tone] = {"automatic": "good", "needs approval": "near_miss", "prohibited": "violation"}
 

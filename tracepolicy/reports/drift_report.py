@@ -9,10 +9,10 @@ from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
 from tracepolicy.offline.evidence.drift import Comparison
 from tracepolicy.policy import english
-from tracepolicy.reports.audit_summary import note_sections
 from tracepolicy.reports.document import Block, Document, EpisodeLink, Item, Section, Toned
 from tracepolicy.reports.evidence_parts import first_items, traffic_in_words
 from tracepolicy.reports.json_report import audit_head, json_object
+from tracepolicy.reports.notes import note_sections
 
 _MOST_A_KIND = 10
 _VERDICTS = {

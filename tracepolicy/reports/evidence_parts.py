@@ -7,8 +7,9 @@ import polars as pl
 from tracepolicy.model.text import counted
 from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.evidence.statistics import percent
-from tracepolicy.reports.audit_summary import not_shown, stamp
+from tracepolicy.reports.audit_summary import stamp
 from tracepolicy.reports.document import Block, Cell, Item, Table
+from tracepolicy.reports.notes import not_shown
 
 
 def first_rows(

@@ -10,11 +10,12 @@ import polars as pl
 from tracepolicy.offline.audit import Audit, Report
 from tracepolicy.reports import tables
 from tracepolicy.reports.audit_checks import audit_checks
-from tracepolicy.reports.audit_summary import audit_document, incidents_section, note_sections, rules_section
+from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section
 from tracepolicy.reports.document import Section
 from tracepolicy.reports.json_report import audit_head, json_lines, json_object
 from tracepolicy.reports.junit import junit
 from tracepolicy.reports.markdown import markdown
+from tracepolicy.reports.notes import note_sections
 from tracepolicy.reports.sarif import sarif
 
 _MOST_INCIDENTS_IN_MARKDOWN = 25  # GitHub takes 65,536 characters in a comment

@@ -11,11 +11,11 @@ from tracepolicy.offline.evidence.gate import Gating, Group, Weighed, worst
 from tracepolicy.offline.evidence.rates import IS_VIOLATION, enforced
 from tracepolicy.policy import english
 from tracepolicy.reports import junit
-from tracepolicy.reports.audit_summary import note_sections
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.evidence_report import evidence_data, evidence_sections, repeats_caveat
 from tracepolicy.reports.json_report import audit_head, json_object
+from tracepolicy.reports.notes import note_sections
 
 _VERDICTS = {
     "pass": Toned("good", "PASSED"),

@@ -11,12 +11,11 @@ from tracepolicy.reports.audit_summary import (
     evidence_of,
     ids_of,
     incidents,
-    not_shown,
-    note_sections,
     rules_section,
     stamp,
 )
 from tracepolicy.reports.document import Section
+from tracepolicy.reports.notes import not_shown, note_sections
 from tracepolicy.reports.terminal import Lines, Part, line, verdict_label
 from tracepolicy.reports.text import document_lines
 

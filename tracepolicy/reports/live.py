@@ -2,12 +2,10 @@
 
 import sqlite3
 from collections import Counter, defaultdict
-from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
 
-from tracepolicy.model.durations import SECOND
 from tracepolicy.model.text import counted
 from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.evidence.labels import LABEL
@@ -39,13 +37,9 @@ _HOW_TO_LABEL = (
 )
 
 
-def _stamp(time_ns: int) -> str:
-    return stamp(datetime.fromtimestamp(time_ns // SECOND, UTC))
-
-
 def _happened(entry: Entry) -> str:
     decision = entry.decision
-    return f"{decision.trigger} {_STATES.get(decision.state, decision.state)} at {_stamp(decision.time_ns)}"
+    return f"{decision.trigger} {_STATES.get(decision.state, decision.state)} at {stamp(decision.time_ns)}"
 
 
 def _outcome(delivery: Delivery) -> Toned:
@@ -83,7 +77,7 @@ def _standing(entries: list[Entry], policy: Policy) -> tuple[Toned, str]:
         cause = "no trigger has fired" if policy.triggers else "the policy has no triggers, so nothing can fire"
         return Toned("faint", "QUIET"), cause
     statuses = Counter(delivery.status for entry in entries for delivery in entry.deliveries)
-    headline = f"{counted(len(entries), 'decision')} since {_stamp(entries[-1].decision.time_ns)}"
+    headline = f"{counted(len(entries), 'decision')} since {stamp(entries[-1].decision.time_ns)}"
     if any(statuses[each] for each in _UNDELIVERED):
         troubles = (
             f"{counted(statuses[each], 'delivery', 'deliveries')} {each}" for each in _UNDELIVERED if statuses[each]

@@ -9,10 +9,10 @@ import polars as pl
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
 from tracepolicy.offline.evidence.replay import Replay, Spending
-from tracepolicy.reports.audit_summary import note_sections
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.json_report import audit_head, json_object
+from tracepolicy.reports.notes import note_sections
 from tracepolicy.reports.triggers import triggers_data
 
 _MOST_EXAMPLES_A_RULE = 3

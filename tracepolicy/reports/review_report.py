@@ -11,10 +11,11 @@ from tracepolicy.model.text import counted
 from tracepolicy.offline.evidence.labels import LABEL, Estimate
 from tracepolicy.offline.evidence.review import Review
 from tracepolicy.offline.evidence.statistics import CONFIDENCE, percent, range_in_words
-from tracepolicy.reports.audit_summary import note_sections, verdict_name
+from tracepolicy.reports.audit_summary import verdict_name
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.json_report import audit_head, json_object
+from tracepolicy.reports.notes import note_sections
 
 _MOST_ROWS = 30
 _MOST_DISPUTED = 5

@@ -12,10 +12,11 @@ from tracepolicy.model.text import counted
 from tracepolicy.offline.audit import Audit
 from tracepolicy.offline.gaps import remedy
 from tracepolicy.policy import Policy, english
-from tracepolicy.reports.audit_summary import audit_document, incidents_section, note_sections, rules_section
+from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Tone, Toned
 from tracepolicy.reports.html.rendering import Site, render
 from tracepolicy.reports.html.timelines import timelines
+from tracepolicy.reports.notes import note_sections
 
 _MOST_EVENTS = 100_000  # in a file's timelines
 _TIMELINES_A_BUNDLE = 100  # a bundle is unpacked whole; a smaller one packs less well

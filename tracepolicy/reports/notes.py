@@ -1,0 +1,62 @@
+"""What ends every report: errors, what could not be checked, warnings, and a word on what was left out."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from tracepolicy.model.errors import Problem
+from tracepolicy.model.text import counted
+from tracepolicy.offline.gaps import Gap
+from tracepolicy.reports.document import Item, Section, Toned
+
+_MOST_NOTES = 20
+_MOST_FILES_NAMED = 3
+_PASSED_OVER = " was passed over: "
+
+
+def not_shown(number: int, noun: str) -> Toned:
+    return Toned(
+        "faint", f"{counted(number, f'more {noun}')} not shown; --all shows {'it' if number == 1 else 'them'}."
+    )
+
+
+def folded(warnings: list[str], in_full: str = "--all") -> list[str]:
+    """A folder's READMEs and sheets would otherwise bury the warnings that matter."""
+    files = [found[0] for warning in warnings if (found := warning.partition(_PASSED_OVER))[1]]
+    if len(files) <= _MOST_FILES_NAMED:
+        return warnings
+    folded = f"{len(files):,} files were passed over, such as {files[0]}; {in_full} names them"
+    return [*(warning for warning in warnings if _PASSED_OVER not in warning), folded]
+
+
+def _by_remedy(gaps: Sequence[Gap]) -> Iterator[Item]:
+    """Gaps that one thing mends stand together, and it is said once, under the last of them."""
+    for remedy in dict.fromkeys(gap.remedy for gap in gaps):
+        *others, last = (gap.what for gap in gaps if gap.remedy == remedy)
+        yield from map(Item, others)
+        yield Item(last, [f"To mend{f' these {len(others) + 1}' if others else ''}: {remedy}"])
+
+
+class Noted(Protocol):
+    """An audit, or a result that has notes of its own."""
+
+    @property
+    def errors(self) -> Sequence[Problem]: ...
+    @property
+    def gaps(self) -> Sequence[Gap]: ...
+    @property
+    def warnings(self) -> list[str]: ...
+
+
+def note_sections(result: Noted, *, everything: bool = False) -> list[Section]:
+    notes = {
+        ("Errors", "error"): [Item(str(error)) for error in result.errors],
+        ("Could not be checked", "gap"): list(_by_remedy(result.gaps)),
+        ("Warnings", "warning"): list(map(Item, result.warnings if everything else folded(result.warnings))),
+    }
+    return [
+        Section(title, [items])
+        if everything or len(items) <= _MOST_NOTES
+        else Section(title, [items[:_MOST_NOTES], not_shown(len(items) - _MOST_NOTES, noun)])
+        for (title, noun), items in notes.items()
+        if items
+    ]
