@@ -68,7 +68,7 @@ def json_text(value):
         return "{" + ",".join(f"{json_text(key)}:{json_text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(json_text, value)) + "]"
-    return str(value) if is_number(value) else json.dumps(value, ensure_ascii=False)
+    return f"{Decimal(value).normalize():f}" if is_number(value) else json.dumps(value, ensure_ascii=False)
 
 
 def as_text(value):
