@@ -115,6 +115,7 @@ def test_truth(text, expected):
         ("round(args.n, args.n) = 1", "needs a small whole number"),
         ("args.items[0] = 1", "not a position in a list"),
         ("time > 'yesterday'", "is not a time"),
+        ("args.a == 1 && args.b > 2", "`&&` is not an operator"),
         ("tool", "is text, not a condition"),
         ("(" * 2000 + "true" + ")" * 2000, "cannot be parsed"),
     ],

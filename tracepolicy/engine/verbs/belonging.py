@@ -70,7 +70,7 @@ def belonging(trial: Trial, spec: RequireApproval, subjects: str) -> Belonging:
         FROM {decisions} d LEFT JOIN {first_after} f USING (seq)
         """,
     )
-    more_pairs = []
+    more_pairs: list[str] = []
     if len(trial.events.ancestors):
         owned, more_pairs = _asked_from_inside(trial, calls, owned)
     if (trial.events.table["outcome"] == "blocked").any():

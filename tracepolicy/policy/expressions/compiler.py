@@ -291,5 +291,7 @@ def _unsupported(node: exp.Expr) -> Mistake:
         return Mistake("bad-expression", "an expression cannot hold a subquery", "use a look back, or a `sql` rule")
     if isinstance(node, exp.JSONExtract | exp.JSONExtractScalar):
         return Mistake("bad-expression", "`->` is not needed", "write args.a.b, or `lambda x: ...`", near="->")
+    if isinstance(node, exp.ArrayOverlaps):
+        return Mistake("bad-expression", "`&&` is not an operator here", "write `and`, `or` and `not`", near="&&")
     text = node.sql("duckdb")
     return Mistake("bad-expression", f"`{text}` cannot be used in an expression", "see docs/policy.md", near=text)
