@@ -104,7 +104,9 @@ def test_traces_show_idle_rules_and_uncovered_tools(check, tmp_path):
     assert (selected["pay-approved"], selected["refund-approved"], selected["addresses"]) == (1, 0, 6)
     result = cli("check", "--policy", tmp_path / "p.yaml", traces)
     assert "refund-approved" in result.output.partition("Rules that select nothing")[2].partition("Risky")[0]
-    assert (result.exit_code, check(traces, "--strict").exit_code) == (0, 1)
+    strict = check(traces, "--strict")
+    assert (result.exit_code, result.output.splitlines()[-1].split()[0]) == (0, "VALID")
+    assert (strict.exit_code, strict.output.splitlines()[-1].split()[0]) == (1, "FAILED")
 
 
 def test_traces_with_no_call_prove_nothing(check, tmp_path):

@@ -64,8 +64,10 @@ def check(
     checkup = check_policy(load_policy(policy), traces if traces.sources else None, datetime.now(UTC).date())
     if form == "json":
         write_data([json.dumps(checkup_data(checkup), indent=1), "\n"], output)
+    elif capabilities:
+        write_document(capabilities_document(checkup), form, output)
     else:
-        write_document((capabilities_document if capabilities else checkup_document)(checkup), form, output)
+        write_document(checkup_document(checkup, strict=strict), form, output)
     audit = checkup.audit
     ctx.exit(
         exit_status(

@@ -14,7 +14,7 @@ from tracepolicy.reports.notes import folded
 _TONES: dict[str, Tone] = {"automatic": "good", "needs approval": "near_miss", "prohibited": "violation"}
 
 
-def checkup_document(checkup: Checkup) -> Document:
+def checkup_document(checkup: Checkup, *, strict: bool = False) -> Document:
     policy, audit = checkup.policy, checkup.audit
     idle = [Item(rule.id + _why_idle(rule, policy)) for rule in checkup.idle_rules]
     unguarded = [Item(_risk(checkup, name)) for name in checkup.unguarded]
@@ -35,6 +35,8 @@ def checkup_document(checkup: Checkup) -> Document:
     verdict = (
         Toned("near_miss" if checkup.doubts else "good", "VALID") if is_whole else Toned("unverifiable", "INCOMPLETE")
     )
+    if strict and checkup.doubts:
+        verdict = Toned("violation", "FAILED")
     sections = [Section(title, [items]) for title, items in lists.items() if items]
     return Document(f"Policy: {policy.name}", verdict, f"{policy.name}: {headline}", sections)
 
