@@ -57,3 +57,9 @@ def test_a_circle_and_a_mistake_are_placed_in_the_included_file(tmp_path):
         load_policy(tmp_path / "a.yaml")
     found = [(each.place.file, each.place.line, each.code) for each in caught.value.diagnostics]
     assert found == [(str(tmp_path / "b.yaml"), 1, "bad-include"), (str(tmp_path / "b.yaml"), 2, "unknown-key")]
+
+
+@pytest.mark.parametrize("name", ["a" * 5000, '"a\\0b"'], ids=["too long", "with a NUL"])
+def test_a_name_that_no_file_can_have_is_a_mistake_in_the_policy(name):
+    with pytest.raises(PolicyError, match="there is no file"):
+        parse_policy(f"include: {name}")

@@ -1,5 +1,6 @@
 """Fold included policies and packs into the one that names them."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -57,8 +58,9 @@ def with_includes(document: Mapping, folder: Path, diagnostics: list[Diagnostic]
             continue
         try:
             path, name = locate(include.pack, folder, place)
-            if path.resolve() in above or not path.is_file():
-                problem = f"{name} includes itself" if path.is_file() else f"there is no file {name}"
+            exists = os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+            if not exists or path.resolve() in above:
+                problem = f"{name} includes itself" if exists else f"there is no file {name}"
                 hint = "name another file, relative to this one, or a pack such as builtin:baseline"
                 raise PolicyError([Diagnostic(place, "bad-include", problem, hint)])
             included.append(_adjusted(read_with_includes(path, name, diagnostics, above), entry, diagnostics))
