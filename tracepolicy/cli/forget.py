@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from tracepolicy.cli.common import print_lines, warn
+from tracepolicy.cli.options import store_argument
 from tracepolicy.model.text import counted, printable
 
 
@@ -12,7 +13,7 @@ from tracepolicy.model.text import counted, printable
 @click.option("--episode", "episodes", metavar="ID", multiple=True, help="Delete this episode. May be repeated.")
 @click.option("--user", "users", metavar="ID", multiple=True, help="Delete this user's episodes. May be repeated.")
 @click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
-@click.argument("store", type=click.Path(path_type=Path))
+@store_argument
 @click.pass_context
 def forget(ctx: click.Context, episodes: tuple[str, ...], users: tuple[str, ...], dry_run: bool, store: Path) -> None:
     """Delete the spans and findings of some episodes from a data folder, whether or not the sidecar is running.
