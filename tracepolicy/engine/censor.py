@@ -24,10 +24,12 @@ class Censor:
         )
 
     def texts(self, texts: pl.Series) -> pl.Series:
+        if not texts.count():
+            return texts
         cued = texts.str.contains(MASK_CUE).fill_null(False).arg_true()
         if len(cued):
             texts = texts.clone().scatter(cued, pl.Series(list(map(mask, texts.gather(cued))), dtype=pl.String))
-        if not self._patterns or texts.null_count() == len(texts):
+        if not self._patterns:
             return texts
         query, hidden = Query(), "text"
         for pattern in self._patterns:

@@ -65,7 +65,7 @@ def judge(
                 continue
             judged.append(kept)
             excepted += len(verdicts) - len(kept)
-        return Judgement(to_findings(judged, events.table, policy, space), excepted, failures)
+    return Judgement(to_findings(judged, events.table, policy), excepted, failures)
 
 
 def failure(rule: Rule, error: Exception) -> Problem:

@@ -1,6 +1,8 @@
 """From what each verb found to the table of findings: ids, messages and evidence."""
 
 from collections.abc import Sequence
+from functools import cache
+from hashlib import sha256
 
 import polars as pl
 
@@ -8,8 +10,6 @@ from tracepolicy.engine.censor import Censor
 from tracepolicy.engine.doubts import DOUBTS
 from tracepolicy.engine.rendering import describe, shortened
 from tracepolicy.policy import Policy
-from tracepolicy.sql.database import Workspace
-from tracepolicy.sql.query import Query
 
 VERDICTS = ("violation", "unverifiable", "near_miss")  # worst first
 SEVERITIES = ("critical", "high", "medium", "low")
@@ -39,7 +39,7 @@ _IDENTITY = ("kind", "trace_id", "span_id", "start_ns", "call_id")
 _LONGEST_TEXT = 600
 
 
-def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Policy, space: Workspace) -> pl.DataFrame:
+def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """`judged` has each rule's outcomes, with their `rule`, `verdict`, `severity`, `shadow` and `show_content`."""
     if not any(map(len, judged)):
         return pl.DataFrame(schema=FINDINGS)
@@ -50,7 +50,7 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
     found = found.with_columns(
         censor.texts(found["detail"]),
         subject=describe(found, show_content=pl.col("show_content")),
-        id=_ids(found, events, space),
+        id=_ids(found, events),
         evidence=_evidence(found, events, censor),
     )
     return found.with_columns(
@@ -66,6 +66,7 @@ def in_order(findings: pl.DataFrame) -> pl.DataFrame:
     return findings.sort(*_WORST_FIRST, "time", "end_ns", "span_id", "trace_id", "seq", "rule")
 
 
+@cache
 def _message() -> pl.Expr:
     kind, detail = pl.col("kind"), shortened(pl.col("detail"), _LONGEST_TEXT)
     happened = (
@@ -84,7 +85,7 @@ def _message() -> pl.Expr:
     )
 
 
-def _ids(found: pl.DataFrame, events: pl.DataFrame, space: Workspace) -> pl.Series:
+def _ids(found: pl.DataFrame, events: pl.DataFrame) -> pl.Series:
     """An id depends on the rule and the event alone."""
     ordinal = pl.lit(0)
     if (found["kind"] == "approval").any():  # one span may hold several decisions with no call id
@@ -96,11 +97,13 @@ def _ids(found: pl.DataFrame, events: pl.DataFrame, space: Workspace) -> pl.Seri
         ordinal = pl.col("seq").replace_strict(decisions["seq"], decisions["n"], default=0)
     parts = (pl.col(name).cast(pl.String).fill_null("") for name in _IDENTITY)
     event = pl.coalesce(pl.format("{}\n{}", "kind", "identity"), pl.concat_str(*parts, ordinal, separator="\n"))
-    space.load("identities", found.select(identity=pl.format("{}\n{}", "rule", event)).with_row_index())
-    return space.run(Query(), "SELECT left(sha256(identity), 20) FROM identities ORDER BY index").to_series()
+    identities = found.select(pl.format("{}\n{}", "rule", event).cast(pl.Binary)).to_series().to_list()
+    return pl.Series([sha256(each).hexdigest()[:20] for each in identities], dtype=pl.String)
 
 
 def _evidence(found: pl.DataFrame, events: pl.DataFrame, censor: Censor) -> pl.Series:
+    if not found["witness"].count() and not found["evidence"].list.len().sum():
+        return pl.Series([[]], dtype=FINDINGS["evidence"]).new_from_index(0, len(found))
     numbered = found.select("evidence", "witness", "witness_role", "show_content").with_row_index()
     witnessed = numbered.drop_nulls("witness")
     others = censor.events(events.select(*_DESCRIBED, "trace_id", "span_id")[witnessed["witness"]])

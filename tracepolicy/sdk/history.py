@@ -23,7 +23,9 @@ _BYTES_A_NAME = 300
 _MOST_FORGOTTEN = 1_000_000
 CONVERSATION_KEYS = (
     *(names.CONVERSATION, "session.id", "gen_ai.session.id", "conversation.id"),
-    *("traceloop.association.properties.thread_id", "langsmith.metadata.thread_id"),
+    *(f"traceloop.association.properties.{name}_id" for name in ("thread", "session", "conversation")),
+    *(f"langsmith.metadata.{name}_id" for name in ("thread", "session", "conversation")),
+    *("langfuse.session.id", "lmnr.association.properties.session_id", "scope.agentic.session"),
 )
 
 
