@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import random
-from collections import Counter
 
 import polars as pl
 import pytest
@@ -140,4 +139,4 @@ def test_what_is_let_through_is_no_violation_and_what_is_blocked_would_have_been
         assert "cannot be judged" in each["tracepolicy.reason"] or {verdicts[rule] for rule in named} == {"violation"}
     assert allowed
     assert blocked
-    record_property("calls", Counter(allowed=allowed, blocked=len(blocked)))
+    record_property("calls", {"allowed": allowed, "blocked": len(blocked)})
