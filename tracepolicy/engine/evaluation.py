@@ -49,8 +49,9 @@ def judge(
     present = events.table.select(_SORT_KEYS).unique().rows()
     with (warm_workspace if warm else workspace)(events.table) as space:
         for rule in policy.rules if rules is None else rules:
-            if not any(may_select(rule, *sort) for sort in present):
+            if not (selectable := [sort for sort in present if may_select(rule, *sort)]):
                 continue
+            space.relevant = _relevant(rule, [tool for _, tool, _, _ in selectable])
             trial = Trial(rule, policy, events, space, reported=reported)
             try:
                 if (found := JUDGES[rule.verb](trial)).is_empty():
@@ -66,6 +67,13 @@ def judge(
             judged.append(kept)
             excepted += len(verdicts) - len(kept)
     return Judgement(to_findings(judged, events.table, policy), excepted, failures)
+
+
+def _relevant(rule: Rule, tools: list[str | None]) -> pl.Expr | None:
+    """An approval rule's query scans the events many times, though it reads only decisions and its own tools."""
+    if not rule.require_approval or rule.when.after or rule.when.unless_after:
+        return None
+    return (pl.col("kind") == "approval") | pl.col("tool").is_in(pl.Series(tools, dtype=pl.String).implode())
 
 
 def failure(rule: Rule, error: Exception) -> Problem:

@@ -73,6 +73,7 @@ class Workspace:
     def __init__(self, connection: duckdb.DuckDBPyConnection, events: pl.DataFrame) -> None:
         self._connection, self._events = connection, events
         self._is_copied = False
+        self.relevant: pl.Expr | None = None  # the only events that the next queries can turn on
 
     def load(self, name: str, frame: pl.DataFrame) -> None:
         load(self._connection, name, frame)
@@ -93,6 +94,8 @@ class Workspace:
         """
         if len(self._events) > _MOST_ROWS_TO_COPY:
             named = self._events.select(name for name in self._events.columns if name in words or name == "seq")
+            if self.relevant is not None:
+                named = named.filter(self._events.select(self.relevant).to_series())
             self._connection.register("events", named.to_arrow(compat_level=pl.CompatLevel.newest()))
         elif not self._is_copied:
             self.load("events", self._events)
