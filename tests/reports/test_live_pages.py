@@ -82,6 +82,11 @@ def test_a_page_needs_the_token_or_a_session(sidecar, path):
         assert (reply.status, reply.headers["Cache-Control"]) == (200, "no-store")
 
 
+def test_the_bare_address_leads_to_the_sign_in(sidecar):
+    reply = sidecar.get("/")
+    assert (reply.status, b"Sign in" in reply.body) == (401, True)
+
+
 def test_a_session_opens_only_the_pages_and_does_not_hold_the_token(sidecar):
     assert sidecar.get("/api/v1/findings", session_of(sidecar)).status == 401
     plain, behind_tls = (sign_in(sidecar, each).headers["Set-Cookie"] for each in ({}, {"X-Forwarded-Proto": "https"}))

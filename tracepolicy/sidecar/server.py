@@ -215,7 +215,8 @@ class Server:
         if request.path not in _PROBES:
             if not (self.read_token.is_set or self.config.allow_anonymous or _is_local_name(request)):
                 raise failure(web.HTTPForbidden, "with no read token, ask for localhost, or pass --allow-anonymous")
-            if not request.path.startswith(tuple(self.unguarded)) and not self.read_token.admits_request(request):
+            is_open = request.path == "/" or request.path.startswith(tuple(self.unguarded))  # "/" only redirects
+            if not is_open and not self.read_token.admits_request(request):
                 refusal = failure(web.HTTPUnauthorized, "send `Authorization: Bearer TOKEN`, with the read token")
                 refusal.headers["WWW-Authenticate"] = "Bearer"
                 raise refusal
