@@ -98,6 +98,8 @@ def operate(tree, names):
             return timedelta(**{f"{unit}s": amount})
         case ("function", "list_filter", items, ("lambda", name, body)):
             return list_filter(as_list(evaluate(items, names)), lambda item: evaluate(body, names | {name: item}))
+        case ("function", "coalesce", *arguments) if is_numeric(tree):
+            return as_number(call("coalesce", [evaluate(argument, names) for argument in arguments]))
         case ("function", name, *arguments):
             return call(name, [evaluate(argument, names) for argument in arguments])
     operation, *values = tree[0], *(evaluate(operand, names) for operand in tree[1:])
@@ -119,7 +121,7 @@ def operate(tree, names):
         case "list":
             return values
         case "case":
-            return choose(values)
+            return as_number(choose(values)) if is_numeric(tree) else choose(values)
         case "||":
             return strictly(operator.add, map(as_text, values))
         case "+" | "-" if isinstance(values[1], timedelta):
@@ -127,6 +129,16 @@ def operate(tree, names):
         case "+" | "-" | "*":
             return strictly(ARITHMETIC[operation], map(as_number, values))
     return compare(operation, *values)
+
+
+def is_numeric(tree):
+    """A JSON value that is one choice among numbers takes their type."""
+    match tree:
+        case ("function", "coalesce", *choices) | ("case", *choices):
+            return any(map(is_numeric, choices))
+        case ("literal", Decimal()) | ("+" | "-" | "*", *_) | ("function", "length" | "list_sum" | "abs", *_):
+            return True
+    return False
 
 
 def strictly(function, values):
