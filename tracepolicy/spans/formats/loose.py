@@ -134,7 +134,7 @@ def attributes(plain: Any) -> tuple[otlp.Attribute, ...]:
             else otlp.Attribute(str(entry["key"]), value(entry.get("value")))
             for entry in plain
         )
-    return tuple(otlp.Attribute(key, value(item)) for key, item in (plain or {}).items())
+    return tuple(otlp.Attribute(str(key), value(item)) for key, item in (plain or {}).items())
 
 
 def event(name: Any, time: int, fields: Any) -> otlp.Event:
