@@ -62,7 +62,7 @@ class Bench:
                 measure(TRACEPOLICY, "import", "--data", store := self.folder / "store", binary)
                 ours["a store, the first time"], ours["a store, again"] = self.audit(store, rounds=1), self.audit(store)
             for form, cost in ours.items():
-                agreed = _agreed(theirs, faults_in(cost), "OPA")
+                agreed = _agreed(theirs, _first_over_the_limit(faults_in(cost)), "OPA")
                 rates = [f"{count * length / each.cpu:,.0f}" for each in (theirs, cost)]
                 yield [f"{count:,} of {length:,} from {form}", *rates, f"{theirs.cpu / cost.cpu:.1f}", f"{agreed:,}"]
 
@@ -146,6 +146,13 @@ class Bench:
 
 def faults_in(audit: Cost) -> set[Fault]:
     return {(finding["rule"], *step_of(finding["span_id"])) for finding in json.loads(audit.output)["findings"]}
+
+
+def _first_over_the_limit(faults: set[Fault]) -> set[Fault]:
+    """As OPA's rule has it."""
+    over = {fault for fault in faults if fault[0] == "calls"}
+    first = {fault[1]: fault for fault in sorted(over, reverse=True)}
+    return faults - over | set(first.values())
 
 
 def _agreed(theirs: Cost, ours: set[Fault], name: str) -> int:

@@ -27,11 +27,11 @@ faults contains ["retries", number, attempt.at] if {
 	{earlier.ok | some earlier in array.slice(attempts, nth - 4, nth)} == {false}
 }
 
-faults contains ["calls", number, at] if {
+# Only the first call over the limit: listing them all takes OPA minutes on long conversations.
+faults contains ["calls", number, calls[100]] if {
 	some number, steps in input
 	count(steps) > 100
 	calls := [at | some at, step in steps; not step.tool in {"approve_refund", "stop"}]
-	some at in array.slice(calls, 100, count(calls))
 }
 
 faults contains ["recipients", number, at] if {
