@@ -338,7 +338,7 @@ _GENERIC: dict[str, tuple[int, int, Callable[..., Value]]] = {
     "list_slice": (3, 3, _slice),
     "array_to_string": (2, 2, _join),
     "concat": (1, 99, _concat),
-    "concat_ws": (2, 99, _concat_ws),
+    "concat_ws": (3, 99, _concat_ws),
     "greatest": (1, 99, _extreme("list_max")),
     "least": (1, 99, _extreme("list_min")),
     "nullif": (2, 2, _nullif),
