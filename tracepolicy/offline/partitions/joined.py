@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from tracepolicy.events import Events
-from tracepolicy.events.frames import no_values
+from tracepolicy.offline.partitions.packing import compact
 from tracepolicy.offline.parts import Loadable, Question
 
 _NUMBERS_OF_EVENTS = ("seq", "proposed_by", "call")
@@ -29,7 +29,7 @@ class Joined:
 
         def end_to_end(name: str) -> pl.DataFrame:
             frames = (_renumbered(getattr(events, name), by) for events, by in zip(loaded, offsets, strict=True))
-            return _compact(pl.concat(frames))
+            return compact(pl.concat(frames))
 
         joined = Events(
             end_to_end("table"),
@@ -46,12 +46,6 @@ class Joined:
 def _renumbered(frame: pl.DataFrame, offset: int) -> pl.DataFrame:
     """A table has no more episodes than events, so one offset keeps both kinds of number apart."""
     return frame.with_columns(frame[name] + offset for name in (*_NUMBERS_OF_EVENTS, "episode_no") if name in frame)
-
-
-def _compact(frame: pl.DataFrame) -> pl.DataFrame:
-    nothing = no_values(len(frame), pl.String())
-    empty = {each.name for each in frame if each.dtype == pl.String and each.null_count() == len(each)}
-    return pl.DataFrame([nothing.alias(each.name) if each.name in empty else each.rechunk() for each in frame])
 
 
 def joined(parts: Sequence[Loadable], budget: int) -> Iterator[Loadable]:

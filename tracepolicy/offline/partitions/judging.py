@@ -13,6 +13,7 @@ from tracepolicy.engine.across import judge_across, members, spans_episodes, wit
 from tracepolicy.engine.evaluation import failure
 from tracepolicy.offline.partitions.cutting import InMemory, Input
 from tracepolicy.offline.partitions.joined import Joined, joined
+from tracepolicy.offline.partitions.packing import PackedAnswer, pack, unpack
 from tracepolicy.offline.partitions.spill import Partition, Run, Scratch, partitions, slice_numbers, write_run
 from tracepolicy.offline.parts import Answer, Loadable, Question, answer
 from tracepolicy.policy import Rule
@@ -50,13 +51,15 @@ def judge_parts(source: Input, question: Question) -> Judged:
         parts = list(joined(parts, source.workers.budget()))
     across = [] if is_whole else list(filter(spans_episodes, policy.rules))
     scratch, slices = source.shuffle.scratch if across else None, len(parts) * _SLICES_A_PART
-    results = _each(source, "Judging", partial(_answer, question, source.horizon, scratch, slices), parts)
+    task = partial(_packed_answer if len(parts) > 1 else _answer, question, source.horizon, scratch, slices)
+    results = _each(source, "Judging", task, parts)
     judgements = []
     for rule in across:
         assert scratch
         groups = partitions(scratch, [runs[rule.id] for _, runs in results if rule.id in runs], source.shuffle.budget)
         judgements += source.workers.map(f"Judging {rule.id}", partial(_judge_groups, question, rule), groups)
-    return Judged(source, question, parts, [answered for answered, _ in results], judgements)
+    answers = [each.unpacked() if isinstance(each, PackedAnswer) else each for each, _ in results]
+    return Judged(source, question, parts, answers, judgements)
 
 
 def _each(source: Input, stage: str, task: Callable[[Loadable], Result], parts: Sequence[Loadable]) -> list[Result]:
@@ -90,13 +93,21 @@ def _answer(
     return answered, runs
 
 
+def _packed_answer(
+    question: Question, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
+) -> tuple[Answer | PackedAnswer, dict[str, Run]]:
+    answered, runs = _answer(question, horizon, scratch, slices, part)
+    return PackedAnswer.of(answered), runs
+
+
 def _judge_groups(question: Question, rule: Rule, groups: Partition) -> Judgement:
     rows = groups.read()
     if (covered := question.scope.covers(rows)) is not None:
         rows = rows.with_columns(reported=covered)
-    return judge_across(question.policy, rule, rows)
+    judged = judge_across(question.policy, rule, rows)
+    return replace(judged, findings=unpack(pack(judged.findings)))
 
 
 def _events_of(question: Question, episodes: pl.Series, part: Loadable) -> pl.DataFrame:
     table = part.load(question)[0].table
-    return table.filter(pl.col("episode").is_in(episodes.implode()))
+    return unpack(pack(table.filter(pl.col("episode").is_in(episodes.implode()))))
