@@ -216,3 +216,12 @@ def test_monocle_keeps_a_call_in_span_events():
     assert actions(events) == [("weather", {"city": "Oslo"}, "ok"), ("clock", None, "failed")]
     assert events.filter(kind="message")["text"].to_list() == ["Weather?"]
     assert events.filter(kind="model").select("episode", "model", "input_tokens").row(0) == ("s", "gemini", 181)
+
+
+def test_langfuses_decorator_gives_keyword_arguments_and_positional_ones_are_unknown():
+    def observed(*positional, **named):
+        given = {"args": positional, "kwargs": named}
+        return span("pay", {"langfuse.observation.type": "tool", "langfuse.observation.input": given})
+
+    events = events_of(observed(amount=5), observed(5))
+    assert events.select("args", "args_state").rows() == [('{"amount":5}', "known"), (None, "unparsed")]

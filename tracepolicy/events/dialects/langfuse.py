@@ -1,6 +1,7 @@
 """Langfuse's own SDK. Most of what it records is read for every dialect, in `observations`."""
 
 from tracepolicy.events.dialects.base import Dialect, attributes, given
+from tracepolicy.events.dialects.decorators import keyword_arguments
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.dialects.langchain import paused_if_interrupt
 from tracepolicy.events.dialects.observations import OBSERVATION, observed
@@ -9,6 +10,7 @@ LANGFUSE = Dialect(
     name="Langfuse",
     marker=OBSERVATION.marker,
     base=GENAI,
+    read_args=keyword_arguments,
     capture="remove the client's `mask` function, and leave `capture_input` and `capture_output` on",
     fields={
         "tool": attributes("gen_ai.tool.name", "tool.name"),

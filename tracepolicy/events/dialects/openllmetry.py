@@ -3,6 +3,7 @@
 import polars as pl
 
 from tracepolicy.events.dialects.base import IS_SPAN, Call, Dialect, Result, attribute, attributes, given, has
+from tracepolicy.events.dialects.decorators import keyword_arguments
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.transcripts import as_arguments
 from tracepolicy.model.content import Content, canonical, parse
@@ -14,15 +15,13 @@ def _associated(*names: str) -> tuple[pl.Expr, ...]:
     return attributes(*(f"traceloop.association.properties.{name}" for name in names))
 
 
-def _read_args(content: Content, _: Call) -> Content:
+def _read_args(content: Content, call: Call) -> Content:
     value = content.value
     if content.state != "known" or not isinstance(value, dict):
         return content
     if "input_str" in value and value.keys() <= {"input_str", "tags", "metadata", "inputs", "kwargs"}:
         return as_arguments(value["inputs"] if isinstance(value.get("inputs"), dict) else value["input_str"])
-    if value.keys() == {"args", "kwargs"}:  # from its decorator, which does not name positional values
-        return Content("unparsed", canonical(value)) if value["args"] else as_arguments(value["kwargs"])
-    return content
+    return keyword_arguments(content, call)
 
 
 def _read_result(content: Content) -> Result:
