@@ -19,7 +19,8 @@ def is_glob(text: str) -> bool:
 def glob_pattern(glob: str, *, path: bool = False) -> str:
     """A pattern for the whole text. In a path, `*` stops at `/` and `**` does not."""
     wildcards = _PATH_WILDCARDS if path else _NAME_WILDCARDS
-    return "(?s:" + "".join(wildcards.get(piece) or _literal(piece) for piece in _PIECES.findall(glob)) + ")"
+    pieces = _PIECES.findall(re.sub(r"\*{3,}", "**", glob))  # a longer run says no more, and Python would backtrack
+    return "(?s:" + "".join(wildcards.get(piece) or _literal(piece) for piece in pieces) + ")"
 
 
 def _literal(piece: str) -> str:
