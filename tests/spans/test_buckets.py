@@ -49,6 +49,7 @@ def s3(endpoint, monkeypatch, tmp_path):
     settings |= {"DEFAULT_REGION": "us-east-1", "EC2_METADATA_DISABLED": "true", "CONFIG_FILE": str(tmp_path / "none")}
     for name, value in settings.items():
         monkeypatch.setenv(f"AWS_{name}", value)
+    s3fs.S3FileSystem.clear_instance_cache()  # one that is cached may point at another module's server
     store = s3fs.S3FileSystem(use_listings_cache=False)
     wait_for(lambda: store.exists("traces") or store.mkdir("traces"), "a bucket")
     wait_for(lambda: store.pipe_file("traces/ready", b"x" * 10_000) or True, "a writable volume")
