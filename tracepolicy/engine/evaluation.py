@@ -46,20 +46,21 @@ def judge(
     `warm` keeps the queries' plans, for a caller that runs the same rules on many small tables.
     """
     judged, excepted, failures = [], 0, {}
-    present = events.table.select(_SORT_KEYS).unique().rows()
-    with (warm_workspace if warm else workspace)(events.table) as space:
+    present = events.table[_SORT_KEYS].unique().rows()
+    table = events.table if reported is None else events.table.hstack([reported.alias("is_reported")])
+    with (warm_workspace if warm else workspace)(table) as space:
         for rule in policy.rules if rules is None else rules:
             if not (selectable := [sort for sort in present if may_select(rule, *sort)]):
                 continue
             space.relevant = _relevant(rule, [tool for _, tool, _, _ in selectable])
             trial = Trial(rule, policy, events, space, reported=reported)
             try:
-                if (found := JUDGES[rule.verb](trial)).is_empty():
+                found = JUDGES[rule.verb](trial)
+                if len(found) and reported is not None:
+                    found = found.filter(reported[found["seq"]])
+                if found.is_empty():
                     continue
-                outcomes = conform(found)
-                verdicts = _verdicts(
-                    trial, outcomes if reported is None else outcomes.filter(reported[outcomes["seq"]])
-                )
+                verdicts = _verdicts(trial, conform(found))
                 kept = _without_exceptions(trial, verdicts)
             except (RuleFailure, duckdb.Error) as error:
                 failures[rule.id] = failure(rule, error)
@@ -95,7 +96,7 @@ def may_select(rule: Rule, kind: str, tool: str | None, effect: str | None, scop
 
 def _verdicts(trial: Trial, outcomes: pl.DataFrame) -> pl.DataFrame:
     rule = trial.rule
-    own = trial.events.table.select("outcome", "certain", "args_state", "result_state", "has_messages")[outcomes["seq"]]
+    own = trial.events.table["outcome", "certain", "args_state", "result_state", "has_messages"][outcomes["seq"]]
     selected = pl.col("selected") & pl.when("certain").then(True)
     breaks, is_blocked = selected & pl.col("broken"), pl.col("outcome").eq_missing("blocked")
     verdict = (

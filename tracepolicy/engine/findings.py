@@ -37,15 +37,18 @@ _WORST_FIRST = (pl.col("verdict").replace_strict(_RANKS), "shadow", pl.col("seve
 _DESCRIBED = ("kind", "tool", "args", "text", "model", "decision", "approver")
 _IDENTITY = ("kind", "trace_id", "span_id", "start_ns", "call_id")
 _LONGEST_TEXT = 600
+_NONE = pl.DataFrame(schema=FINDINGS)
+_NO_EVIDENCE = pl.Series([[]], dtype=FINDINGS["evidence"])
 
 
 def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """`judged` has each rule's outcomes, with their `rule`, `verdict`, `severity`, `shadow` and `show_content`."""
     if not any(map(len, judged)):
-        return pl.DataFrame(schema=FINDINGS)
-    found = pl.concat(judged).sort(*_WORST_FIRST, "seq", "rule")
+        return _NONE.clone()
+    if len(found := pl.concat(judged)) > 1:
+        found = found.sort(*_WORST_FIRST, "seq", "rule")
     censor = Censor(policy)
-    own = events.select(*dict.fromkeys((*_DESCRIBED, *_IDENTITY)), *_COPIED)
+    own = events[(*dict.fromkeys((*_DESCRIBED, *_IDENTITY)), *_COPIED)]
     found = found.hstack(censor.events(own[found["seq"]]))
     found = found.with_columns(
         censor.texts(found["detail"]),
@@ -58,7 +61,7 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
         time=pl.col("start_ns").cast(FINDINGS["time"]),
         incomplete=pl.col("incomplete") & pl.col("on_absence").fill_null(False),
         on_absence=pl.col("on_absence").fill_null(False),
-    ).select(FINDINGS.names())
+    )[FINDINGS.names()]
 
 
 def in_order(findings: pl.DataFrame) -> pl.DataFrame:
@@ -105,7 +108,7 @@ def _ids(found: pl.DataFrame, events: pl.DataFrame) -> pl.Series:
 
 def _evidence(found: pl.DataFrame, events: pl.DataFrame, censor: Censor) -> pl.Series:
     if not found["witness"].count() and not found["evidence"].list.len().sum():
-        return pl.Series([[]], dtype=FINDINGS["evidence"]).new_from_index(0, len(found))
+        return _NO_EVIDENCE.new_from_index(0, len(found))
     numbered = found.select("evidence", "witness", "witness_role", "show_content").with_row_index()
     witnessed = numbered.drop_nulls("witness")
     others = censor.events(events.select(*_DESCRIBED, "trace_id", "span_id")[witnessed["witness"]])

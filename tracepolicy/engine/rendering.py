@@ -11,7 +11,12 @@ def shortened(text: pl.Expr, length: int) -> pl.Expr:
 
 def describe(events: pl.DataFrame, *, show_content: pl.Expr | bool = True) -> pl.Series:
     """Such as `issue_refund(amount=250, order_id="A-17")`. `args` and `text` must be masked already."""
-    kind = pl.col("kind")
+    kinds = set(events["kind"].unique())
+    texts = [pl.when(pl.col("kind") == kind).then(text) for kind, text in _texts(show_content).items() if kind in kinds]
+    return events.select(pl.coalesce(*texts, "kind")).to_series()
+
+
+def _texts(show_content: pl.Expr | bool) -> dict[str, pl.Expr]:
     pairs = pl.col("args").str.strip_suffix("}").str.replace_all(r',"([\w.-]+)":', ", ${1}=")
     pairs = (
         pairs.str.replace(r'^\{"([\w.-]+)":', "${1}=")
@@ -23,17 +28,12 @@ def describe(events: pl.DataFrame, *, show_content: pl.Expr | bool = True) -> pl
     by = (pl.lit(" by ") + pl.col("approver")).fill_null("")
     decision = pl.col("decision").replace({"approved": "approval", "denied": "denial"}).fill_null("decision")
     said = pl.when(show_content).then(pl.format(' "{}"', shortened(pl.col("text"), _LONGEST_ARGS))).fill_null("")
-    return events.select(
-        pl.when(kind == "call")
-        .then(action)
-        .when(kind == "approval")
-        .then(pl.format("{} of {}{}", decision, action, by))
-        .when(kind == "model")
-        .then(pl.lit("model call") + (pl.lit(" to ") + pl.col("model")).fill_null(""))
-        .when(kind == "message")
-        .then(pl.lit("user message") + said)
-        .otherwise(kind)
-    ).to_series()
+    return {
+        "call": action,
+        "approval": pl.format("{} of {}{}", decision, action, by),
+        "model": pl.lit("model call") + (pl.lit(" to ") + pl.col("model")).fill_null(""),
+        "message": pl.lit("user message") + said,
+    }
 
 
 def iso_time(nanoseconds: pl.Expr) -> pl.Expr:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from tracepolicy.events import Events
+from tracepolicy.events.frames import with_schema
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.sql.database import Workspace
 from tracepolicy.sql.lookbacks import select
@@ -26,6 +27,7 @@ OUTCOMES = pl.Schema(
         "on_absence": pl.Boolean(),  # it rests on an event not being there
     }
 )
+_FEW = 16
 
 
 class RuleFailure(Exception):
@@ -49,18 +51,21 @@ class Trial:
             return self.query.step("subjects", "SELECT * FROM events WHERE selected IS NOT false")
         return select(self.query, self.rule.when, self.rule.kinds)
 
+    def reported_subjects(self) -> str:
+        """As `subjects`, for a verb whose verdict on one does not turn on which others are selected."""
+        if self.reported is None or "selected" in self.events.table.columns:
+            return self.subjects()
+        self.query.has_few_askers = self.reported.sum() <= _FEW
+        return select(self.query, self.rule.when, self.rule.kinds, source="(FROM events WHERE is_reported)")
+
     def run(self, sql: str) -> pl.DataFrame:
         return self.space.run(self.query, sql)
 
     def subject_rows(self, *columns: str) -> pl.DataFrame:
         """`seq`, `selected` and these columns of each subject, for a verb that reads text in Python."""
-        chosen = self.run(f"SELECT seq, selected FROM {self.subjects()} ORDER BY seq")
-        if self.reported is not None:
-            chosen = chosen.filter(self.reported.gather(chosen["seq"]))
-        return chosen.hstack(self.events.table.select(columns)[chosen["seq"]])
+        chosen = self.run(f"SELECT seq, selected FROM {self.reported_subjects()} ORDER BY seq")
+        return chosen.hstack(self.events.table[columns][chosen["seq"]])
 
 
 def conform(outcomes: pl.DataFrame) -> pl.DataFrame:
-    return outcomes.select(
-        (pl.col(name) if name in outcomes else pl.lit(None)).cast(kind).alias(name) for name, kind in OUTCOMES.items()
-    )
+    return with_schema(outcomes, OUTCOMES)

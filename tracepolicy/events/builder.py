@@ -12,7 +12,7 @@ from tracepolicy.events.edits import Edit, further_events
 from tracepolicy.events.episodes import episode_ids, with_episodes
 from tracepolicy.events.facts import read_facts, read_field
 from tracepolicy.events.folding import calls_above, fold_calls, fold_models
-from tracepolicy.events.frames import no_values
+from tracepolicy.events.frames import is_among, no_values
 from tracepolicy.events.inference import infer_calls
 from tracepolicy.events.messages import read_messages
 from tracepolicy.events.needs import Needs
@@ -69,7 +69,9 @@ def build_events(
     needs = needs or Needs.of(policy)
     records = Records(rows)
     facts, reported = _folded_facts(records, policy, needs)
-    own = facts.select("trace_id", "episode", "user", "lacks_parent").hstack(records.rows.drop(SPANS).get_columns())
+    own = facts["trace_id", "episode", "user", "lacks_parent"].hstack(
+        [each for each in records.rows if each.name not in SPANS]
+    )
     is_wanted = wanted(facts["episode"]) if wanted else pl.repeat(True, len(facts), eager=True)
     facts, further, unanswered = _read_content(_only(facts, is_wanted))
     further += [
@@ -82,12 +84,10 @@ def build_events(
     events = with_proposals(arrange(parts, policy), read_outputs=needs.proposals)
     signals = Signals(policy, facts, records, is_wanted)
     events = _finished(signals.apply(events), facts, needs)
-    spans = records.rows.select("end", "dropped").filter((records.rows["record"] == "span") & is_wanted)
+    spans = records.rows["end", "dropped"].filter((records.rows["record"] == "span") & is_wanted)
     return Events(
         table=events,
-        ancestors=_under_calls(
-            events, facts, records, events.select("row", "seq").filter(events["kind"] == "approval")
-        ),
+        ancestors=_under_calls(events, facts, records, events["row", "seq"].filter(events["kind"] == "approval")),
         requests=_requests(events, facts, records) if needs.network else Events(events).requests,
         horizon=horizon_of(spans["end"], now or time.time_ns()),
         spans=len(spans),
@@ -135,7 +135,7 @@ def _only(facts: pl.DataFrame, is_wanted: pl.Series) -> pl.DataFrame:
 
 def _own_events(facts: pl.DataFrame) -> pl.DataFrame:
     """A record that is no event is left with no kind."""
-    is_of = {kinds: facts["kind"].is_in(kinds.split()) for kinds in _ONLY_FOR}
+    is_of = {kinds: is_among(facts["kind"], kinds.split()) for kinds in _ONLY_FOR}
     return facts.with_columns(
         pl.when(is_of[kinds]).then(name).alias(name)
         for kinds, names in _ONLY_FOR.items()
@@ -153,17 +153,25 @@ def _finished(events: pl.DataFrame, facts: pl.DataFrame, needs: Needs) -> pl.Dat
     if not needs.transcripts:
         nothing = no_values(len(events), pl.String())
         events = events.with_columns(input=nothing, output=nothing)
-    lossy = facts.select("episode", "trace_id", "incomplete").filter("incomplete")
+    if not facts["incomplete"].any():
+        return events.with_columns(incomplete=False)
+    lossy = facts["episode", "trace_id"].filter(facts["incomplete"])
     shows_loss = pl.col("episode").is_in(lossy["episode"].implode()) | pl.col("trace_id").is_in(
         lossy["trace_id"].implode()
     )
-    return events.with_columns(incomplete=shows_loss.fill_null(False).any().over("episode_no") if len(lossy) else False)
+    return events.with_columns(incomplete=shows_loss.fill_null(False).any().over("episode_no"))
 
 
 def _under_calls(events: pl.DataFrame, facts: pl.DataFrame, records: Records, rows: pl.DataFrame) -> pl.DataFrame:
     """`rows`, once for each call that each runs under, with that call's seq as `call`."""
     if (above := calls_above(facts, records.tree, rows["row"].unique())).is_empty():
-        return rows.drop("row").clear().with_columns(depth=pl.lit(0, pl.Int64), call=pl.lit(0, pl.Int64))
+        return pl.DataFrame(
+            schema={
+                **{each.name: each.dtype for each in rows if each.name != "row"},
+                "depth": pl.Int64,
+                "call": pl.Int64,
+            }
+        )
     calls = events.select("kind", "row", call_seq="seq").filter(kind="call").drop("kind")
     return (
         rows.join(above, on="row")

@@ -13,7 +13,9 @@ from tracepolicy.events.transcripts import as_arguments, pick
 from tracepolicy.model.content import MASKS, Content, canonical, decode_json, encode_json, parse
 
 _ENVELOPE_CUES = ["tool_call_id", "isError", "is_error"]
+_PROSE = "^([A-Za-eg-mo-su-z]|f[^a]|n[^u]|t[^r])"  # the start of no JSON value and of no mask
 _CHUNK = 2048
+_FEW = 300  # rows, for which the operations on a chunk cost more than they save
 _DECODE_LINES, _ENCODE_LINES = decode_json.__self__.decode_lines, encode_json.__self__.encode_lines  # type: ignore[attr-defined]
 
 
@@ -75,40 +77,49 @@ def read_contents(facts: pl.DataFrame) -> pl.DataFrame:
         inputs=[dialect, pl.col("result")],
     )
     says_failed = result["failed"] & (facts["outcome"] == "ok")
-    if (is_void := says_failed & (facts["kind"] == "approval") & facts["decision"].ne_missing("denied")).any():
-        facts = facts.with_columns(kind=pl.when(~is_void).then(kind))  # as for any other failure to record one
-    return facts.drop("args_context").with_columns(
-        *args.drop("failed"),
-        *result.drop("failed"),
-        outcome=pl.when(says_failed).then(pl.lit("failed")).otherwise("outcome"),
+    facts = facts.drop("args_context").with_columns(*args.get_columns()[:-1], *result.get_columns()[:-1])
+    if not says_failed.any():
+        return facts
+    # An approval that says so is void, as after any other failure to record one.
+    is_void = says_failed & (facts["kind"] == "approval") & facts["decision"].ne_missing("denied")
+    return facts.with_columns(
+        kind=pl.when(~is_void).then(kind), outcome=pl.when(says_failed).then(pl.lit("failed")).otherwise("outcome")
     )
 
 
 def _columns(
     facts: pl.DataFrame, name: str, special: pl.Expr, read: Callable[..., tuple[Any, ...]], inputs: list[pl.Expr]
 ) -> pl.DataFrame:
-    """Plain JSON objects take a tight loop. Everything else goes through `read`."""
+    """Plain JSON objects, and results in prose, take a tight loop. Everything else goes through `read`."""
     text = pl.col(name)
-    plain = _canonical_objects(facts.select(pl.when(text.str.starts_with("{") & ~special).then(text)).to_series())
-    columns = plain.to_frame(name).with_columns(
+    sorts = facts.select(
+        pl.when(text.str.starts_with("{") & ~special).then(text),
         pl.when(text.is_null()).then(pl.lit("omitted")).otherwise(pl.lit("known")).alias(f"{name}_state"),
         pl.lit(None, pl.String).alias(f"{name}_text"),
         failed=False,
+        is_prose=text.str.contains(_PROSE) & ~special if name == "result" else False,
     )
+    objects, *others, is_prose = sorts.get_columns()
+    plain = _canonical_objects(objects).alias(name)
+    if is_prose.any():
+        plain = plain.scatter(at := is_prose.arg_true(), _lines(_ENCODE_LINES(facts[name][at].to_list())))
+    columns = [plain, *others]
+    if plain.null_count() == facts[name].null_count():
+        return pl.DataFrame(columns)
     rest = (plain.is_null() & facts[name].is_not_null()).arg_true()
-    if rest.is_empty():
-        return columns
     keys = facts.select(each.alias(f"key{n}") for n, each in enumerate(inputs))[rest].rows()
     results = {key: read(*key) for key in set(keys)}
-    for column, values in zip(columns.get_columns(), zip(*map(results.__getitem__, keys), strict=True), strict=False):
-        columns = columns.with_columns(column.clone().scatter(rest, pl.Series(values, dtype=column.dtype)))
-    return columns
+    for column, values in zip(columns, zip(*map(results.__getitem__, keys), strict=True), strict=False):
+        column.scatter(rest, pl.Series(values, dtype=column.dtype))
+    return pl.DataFrame(columns)
 
 
 def _canonical_objects(texts: pl.Series) -> pl.Series:
     """Null for a text that is not strict JSON."""
     if texts.null_count() == len(texts):
         return texts
+    if len(texts) <= _FEW:
+        return _one_by_one(texts)
     present = texts.drop_nulls()
     if present.head(_CHUNK).n_unique() > _CHUNK * 0.4:  # finding the repeats would cost more than it saves
         distinct, numbers = present, texts.is_not_null().cum_sum().set(texts.is_null(), None) - 1
@@ -124,16 +135,23 @@ def _canonical_chunk(texts: pl.Series) -> pl.Series:
     try:
         values = _DECODE_LINES(texts.str.join("\n0\n").item())
         if len(values) == 2 * len(texts) - 1:
-            lines = pl.Series([_ENCODE_LINES(values[::2]).decode()[:-1]])
-            return lines.str.split("\n").explode(empty_as_null=False)
+            return _lines(_ENCODE_LINES(values[::2]))
     except (ValueError, RecursionError, ArithmeticError):
         pass
-    return pl.Series([_canonical_or_none(text) for text in texts], dtype=pl.Binary).cast(pl.String)
+    return _one_by_one(texts)
 
 
-def _canonical_or_none(text: str) -> bytes | None:
+def _lines(encoded: bytes) -> pl.Series:
+    return pl.Series([encoded.decode()[:-1]]).str.split("\n").explode(empty_as_null=False)
+
+
+def _one_by_one(texts: pl.Series) -> pl.Series:
+    return pl.Series([text and _canonical_or_none(text) for text in texts.to_list()], dtype=pl.String)
+
+
+def _canonical_or_none(text: str) -> str | None:
     try:
-        return encode_json(decode_json(text))
+        return canonical(decode_json(text))
     except (ValueError, RecursionError, ArithmeticError):
         return None
 

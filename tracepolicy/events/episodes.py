@@ -23,7 +23,7 @@ def with_episodes(facts: pl.DataFrame, records: Records) -> pl.DataFrame:
 
 def episode_ids(conversations: pl.Series, records: Records) -> pl.DataFrame:
     """From each record's own conversation id to its `episode`, and `has_conversation`."""
-    own = records.rows.select("trace_id", "record", "start", "end", "span_id").with_columns(conversation=conversations)
+    own = records.rows["trace_id", "record", "start", "end", "span_id"].hstack([conversations.alias("conversation")])
     inherited = own.select("trace_id", conversation=records.tree.inherit(conversations))
     episode = pl.col("conversation")
     if 0 < inherited["conversation"].null_count() < len(own):

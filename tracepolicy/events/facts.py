@@ -9,7 +9,7 @@ import polars as pl
 
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.dialects.base import Field
-from tracepolicy.events.frames import no_values, numbered, rows_at
+from tracepolicy.events.frames import is_among, no_values, numbered, rows_at
 from tracepolicy.events.records import Records
 from tracepolicy.events.tree import Rows, mask_of
 from tracepolicy.model.content import canonical, decode_json
@@ -45,8 +45,8 @@ def _sources(number: int) -> dict[Field, list[_Source]]:
 
 
 def read_facts(records: Records) -> pl.DataFrame:
-    own = records.rows.select(
-        "record", "trace_id", "span_id", "parent_id", "name", "status", "resource", start_ns="start", end_ns="end"
+    own = records.rows["record", "trace_id", "span_id", "parent_id", "name", "status", "resource"].hstack(
+        [records.rows["start"].alias("start_ns"), records.rows["end"].alias("end_ns")]
     )
     return _settled(_read_fields(records, _FIELDS).hstack(own).hstack(_resource_columns(own["resource"])))
 
@@ -65,7 +65,7 @@ def _read_fields(records: Records, fields: Sequence[Field]) -> pl.DataFrame:
         facts = pl.concat(_read(records, fields, number, rows) for number, rows in zip(present, groups, strict=True))
         facts = rows_at(facts, pl.Series(np.argsort(np.concatenate(groups), kind="stable")))
     names = (name for name in _NAMES if name in fields and facts[name].null_count() < len(facts))
-    nameless = {name: mask for name in names if (mask := facts[name].is_in(_NO_NAME)).any()}
+    nameless = {name: mask for name in names if (mask := is_among(facts[name], _NO_NAME)).any()}
     return facts.with_columns(pl.when(~mask).then(name).alias(name) for name, mask in nameless.items())
 
 

@@ -1,11 +1,21 @@
-"""Most columns of a wide table are empty for any one framework. These functions do not copy those."""
+"""Cheap ways to do common things to frames.
+
+Most columns of a wide table are empty for any one framework, and these functions do not copy those. On the few rows of
+a guard's decision, each Polars expression costs as much as twenty direct operations, so they use none.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import cache, reduce
+from operator import or_
 
 import polars as pl
+
+_FEW_ROWS = 10_000
 
 
 def rows_at(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
     """`frame[rows]`, with one array of nulls shared by all the empty columns of a type."""
-    if len(rows) < 10_000:
+    if len(rows) < _FEW_ROWS:
         return frame[rows]
     nulls = frame.null_count().row(0, named=True)
     empty = {name: kind for name, kind in frame.schema.items() if nulls[name] == len(frame)}
@@ -15,7 +25,26 @@ def rows_at(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
 
 
 def no_values(length: int, kind: pl.DataType) -> pl.Series:
-    return pl.Series(dtype=kind).clear(length)
+    return _nulls(kind).new_from_index(0, length) if length <= _FEW_ROWS else pl.Series(dtype=kind).clear(length)
+
+
+@cache
+def _nulls(kind: pl.DataType) -> pl.Series:
+    return pl.Series(dtype=kind).clear(1)
+
+
+def with_schema(frame: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """Exactly these columns, of these types. One that the frame lacks is empty."""
+    given = {column.name: column for column in frame.get_columns()}
+    empty = {kind: no_values(len(frame), kind) for kind in {schema[name] for name in schema.keys() - given}}
+    return pl.DataFrame(
+        [given[name].cast(kind) if name in given else empty[kind].alias(name) for name, kind in schema.items()]
+    )
+
+
+def is_among(texts: pl.Series, names: Iterable[str]) -> pl.Series:
+    """`is_in`, for one name or a few."""
+    return reduce(or_, (texts == name for name in names))
 
 
 def numbered(values: pl.Series) -> tuple[pl.Series, pl.Series]:

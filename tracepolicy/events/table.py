@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from tracepolicy.events.contents import comparable_args
-from tracepolicy.events.frames import numbered, rows_at
+from tracepolicy.events.frames import numbered, rows_at, with_schema
 from tracepolicy.policy import Policy
 
 _TEXTS = (
@@ -43,8 +43,11 @@ _ORDER = ("start_ns", "end_ns", "span_id")
 
 def conform(part: pl.DataFrame) -> pl.DataFrame:
     """Exactly the table's columns, and `attributes` if they are there."""
-    missing = (pl.lit(DEFAULTS.get(name), dtype).alias(name) for name, dtype in SCHEMA.items() if name not in part)
-    return part.with_columns(missing).select(*SCHEMA, pl.selectors.by_name("attributes", require_all=False))
+    defaults = [
+        pl.Series(name, [value]).new_from_index(0, len(part)) for name, value in DEFAULTS.items() if name not in part
+    ]
+    events = with_schema(part.hstack(defaults), SCHEMA)
+    return events.hstack([part["attributes"]]) if "attributes" in part else events
 
 
 def arrange(parts: Iterable[pl.DataFrame], policy: Policy) -> pl.DataFrame:
@@ -72,7 +75,7 @@ def _comparable_digests() -> pl.Expr:
 
 def in_order(events: pl.DataFrame) -> pl.Series:
     """The numbers of the rows that have a kind, in the order of events."""
-    keys = events.select(*_ORDER, "kind").with_row_index().drop_nulls("kind")
+    keys = events[(*_ORDER, "kind")].with_row_index().drop_nulls("kind")
     if keys.select(pl.struct(_ORDER).hash().n_unique()).item() == len(keys):
         return keys.select(pl.col("index").sort_by(_ORDER)).to_series()
     ties = ("trace_id", pl.col("kind").replace_strict(_KIND_ORDER, default=None), "call_id", "tool", "args", "decision")

@@ -17,7 +17,7 @@ def mask_of(values: pl.Series) -> Mask:
 
 def take(values: pl.Series, rows: Rows) -> pl.Series:
     """The values at these rows, and null for `NONE`."""
-    return values.gather(pl.Series(pa.array(rows.astype(np.uint32), mask=rows == NONE)))
+    return values[pl.Series(pa.array(rows.astype(np.uint32), mask=rows == NONE))]
 
 
 class Tree:

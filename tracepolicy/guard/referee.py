@@ -57,7 +57,7 @@ class Referee:
         """
         plan = self.plan(tool)
         events = build_events(rows, self.policy, plan.needs)
-        calls = events.table.select("seq", "trace_id", "span_id", "kind").filter(kind="call")
+        calls = events.table["seq", "trace_id", "span_id", "kind"].filter(events.table["kind"] == "call")
         seq = _own_event(rows, calls, call)
         # Parallel calls are not ruled on in the order in which they began. This one must not take what a later one has.
         later = [at for at, span_id in calls["seq", "span_id"].rows() if at > seq and span_id not in waiting]

@@ -13,7 +13,7 @@ def covering(query: Query, offers: str, askers: str, lane: str) -> str:
     """A step with an `asker` and an `offer`, both `seq`s. `lane` lists the columns that they share.
 
     An asker has `start_ns`. An offer stands from `from_ns` until just before `until_ns`, and until just before the
-    event `owner` that starts at `owner_ns`. Either end may be NULL.
+    event `owner` that starts at `owner_ns`. Either end may be NULL. Offers in a lane with no asker only cost time.
     """
     marks = query.step(
         "marks",
@@ -24,7 +24,7 @@ def covering(query: Query, offers: str, askers: str, lane: str) -> str:
         SELECT {lane}, seq, unnest(['opens', 'closes', 'closes']),
                unnest([from_ns, coalesce(until_ns, {NEVER}), coalesce(owner_ns, {NEVER})]),
                unnest([-1, -1, coalesce(owner, -1)])
-        FROM {offers} SEMI JOIN {askers} USING ({lane})
+        FROM {offers}
         """,
     )
     counted = query.step(

@@ -13,7 +13,9 @@ _NEVER = 2**62  # later than any span
 def select(query: Query, when: When, kinds: Sequence[str], *, source: str = "events", ok_only: bool = False) -> str:
     """A step with every event that is or may be selected: its columns, and `selected`, true or NULL."""
     matches = condition(query, when, kinds, "e", ok_only=ok_only)
-    chosen = query.step("chosen", f"SELECT e.*, {matches} AS selected FROM {source} e WHERE selected IS NOT false")
+    chosen = query.step(
+        "chosen", f"FROM (SELECT e.*, {matches} AS selected FROM {source} e) WHERE selected IS NOT false"
+    )
     for spec, test in ((when.after, "l.found"), (when.unless_after, "NOT l.found")):
         if spec:
             chosen = query.step(

@@ -1,6 +1,7 @@
 """A query built from named steps. Values from a policy travel as parameters, never as SQL text."""
 
 import re
+from functools import lru_cache
 from textwrap import dedent, indent
 
 
@@ -8,6 +9,7 @@ class Query:
     def __init__(self) -> None:
         self._steps: dict[str, str] = {}
         self._values: dict[str, tuple[str, object]] = {}
+        self.has_few_askers = False  # so few that each can be compared with every event of its episode
 
     def bind(self, value: object) -> str:
         name, _ = self._values.setdefault(repr(value), (f"p{len(self._values)}", value))
@@ -16,14 +18,19 @@ class Query:
     def step(self, name: str, sql: str) -> str:
         """Add a step, and return the name by which later ones read it."""
         unique = name if name not in self._steps else f"{name}_{len(self._steps)}"
-        self._steps[unique] = dedent(sql).strip()
+        self._steps[unique] = _tidied(sql)
         return unique
 
     def render(self, final: str) -> tuple[str, dict[str, object]]:
-        steps = ",\n".join(f"{name} AS (\n{indent(sql, '  ')}\n)" for name, sql in self._steps.items())
-        sql = f"WITH {steps}\n{dedent(final).strip()}" if steps else dedent(final).strip()
+        steps = ",\n".join(f"{name} AS (\n{sql}\n)" for name, sql in self._steps.items())
+        sql = f"WITH {steps}\n{_tidied(final)}" if steps else _tidied(final).lstrip()
         used = set(re.findall(r"\$(p\d+)", sql))
         return sql, {name: value for name, value in self._values.values() if name in used}
+
+
+@lru_cache(maxsize=1024)
+def _tidied(sql: str) -> str:
+    return indent(dedent(sql).strip(), "  ")
 
 
 def all_of(conditions: list[str]) -> str:

@@ -7,6 +7,7 @@ value of `same`, and a window looks along it.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import Selector, Ties
 from tracepolicy.sql.query import Query, all_of
 from tracepolicy.sql.selectors import condition
@@ -31,37 +32,66 @@ def search(query: Query, askers: str, asker_kinds: Sequence[str], spec: Search) 
     """A step with `seq`, `surely` and `maybe`: the greatest value among the targets that are known to count,
     and among those that may. An asker with no target may have no row. No event finds itself.
     """
-    own = [own.to_sql(query.bind, "e") for own, _ in spec.same]
-    theirs = [other.to_sql(query.bind, "e") for _, other in spec.same]
-    ties = range(len(spec.same))
     service = "e.service" if spec.skew else "NULL::VARCHAR"
-
-    def keys(values: Sequence[str]) -> str:
-        """Each tie's text, and a bit for each that is unknown."""
-        unknown = " + ".join(f"({value} IS NULL)::INTEGER * {2**n}" for n, value in enumerate(values)) or "0"
-        return ", ".join([*(f"{value} AS key{n}" for n, value in enumerate(values)), f"{unknown} AS unknown"])
-
     matches = condition(query, spec.selector, spec.kinds, "e", ok_only=True)
-    targets = query.step(
+    targets = _with_keys(
+        query,
         "targets",
-        f"""
-        SELECT e.seq, e.episode_no, {service} AS service, {spec.position} AS position, {spec.value} AS value,
-               {matches} AS matches, e.certain, {keys([value.sql for value in theirs])}
-        FROM events e
-        WHERE matches IS NOT false AND {all_of([f"NOT ({value.absent})" for value in theirs])}
-        """,
+        f"""e.seq, e.episode_no, {service} AS service, {spec.position} AS position, {spec.value} AS value,
+            e.matches, e.certain""",
+        f"(FROM (SELECT e.*, {matches} AS matches FROM events e) WHERE matches IS NOT false)",
+        [other for _, other in spec.same],
     )
-    asking = query.step(
+    asking = _with_keys(
+        query,
         "asking",
+        f"""e.seq, e.episode_no, {service} AS service, {spec.last} AS last,
+            {spec.first_surely or "NULL::BIGINT"} AS first_surely,
+            {spec.first_maybe or "NULL::BIGINT"} AS first_maybe""",
+        askers,
+        [own for own, _ in spec.same],
+    )
+    if query.has_few_askers:
+        return _pair_by_pair(query, asking, targets, spec)
+    return _along_a_time_line(query, asking, targets, spec, may_be_both=bool({*asker_kinds} & {*spec.kinds}))
+
+
+def _with_keys(query: Query, name: str, columns: str, source: str, ties: Sequence[Expression]) -> str:
+    """The events that have every tie, with each tie's text, and in `unknown` a bit for each that is unknown."""
+    values = [tie.to_sql(query.bind, "e") for tie in ties]
+    keys = "".join(f", {value.sql} AS key{n}" for n, value in enumerate(values))
+    unknown = " + ".join(f"(key{n} IS NULL)::INTEGER * {2**n}" for n in range(len(values))) or "0"
+    present = all_of([f"NOT ({value.absent})" for value in values])
+    return query.step(
+        name, f"SELECT *, {unknown} AS unknown FROM (SELECT {columns}{keys} FROM {source} e WHERE {present})"
+    )
+
+
+def _reach(skew: int) -> str:
+    """Where the stretch of the asker `a` ends for the target `t`."""
+    return f"a.last + CASE WHEN a.service IS DISTINCT FROM t.service THEN {skew} ELSE 0 END" if skew else "a.last"
+
+
+def _pair_by_pair(query: Query, asking: str, targets: str, spec: Search) -> str:
+    """A window takes longer to set up than a few askers take to look at every target."""
+    may_tie = [f"coalesce(a.key{n} = t.key{n}, true)" for n in range(len(spec.same))]
+    is_sure = ["t.matches", "t.certain", "t.unknown = 0", "a.unknown = 0"]
+    is_sure += ["t.position >= a.first_surely"] if spec.first_surely else []
+    may_be = ["t.position >= a.first_maybe"] if spec.first_maybe else []
+    return query.step(
+        "found",
         f"""
-        SELECT e.seq, e.episode_no, {service} AS service, {spec.last} AS last,
-               {spec.first_surely or "NULL::BIGINT"} AS first_surely,
-               {spec.first_maybe or "NULL::BIGINT"} AS first_maybe,
-               {keys([value.sql for value in own])}
-        FROM {askers} e
-        WHERE {all_of([f"NOT ({value.absent})" for value in own])}
+        SELECT a.seq, max(CASE WHEN {all_of(is_sure)} THEN t.value END) AS surely,
+               max(CASE WHEN {all_of(may_be)} THEN t.value END) AS maybe
+        FROM {targets} t JOIN {asking} a USING (episode_no)
+        WHERE {all_of(["t.seq != a.seq", f"t.position <= {_reach(spec.skew)}", *may_tie])}
+        GROUP BY a.seq
         """,
     )
+
+
+def _along_a_time_line(query: Query, asking: str, targets: str, spec: Search, *, may_be_both: bool) -> str:
+    ties = range(len(spec.same))
     # An unknown tie may equal anything, so each pairing of unknown ties has a lane that ignores them.
     lane = ", ".join(["episode_no", "lane_service", "target_unknown", "asker_unknown", *(f"tie{n}" for n in ties)])
 
@@ -84,14 +114,12 @@ def search(query: Query, askers: str, asker_kinds: Sequence[str], spec: Search) 
                t.value AS maybe
         FROM {targets} t, {asker_shapes} a
         UNION ALL
-        SELECT {lane_of("a")}, a.seq,
-               a.last + CASE WHEN a.service IS DISTINCT FROM t.service THEN {spec.skew} ELSE 0 END,
-               true, a.first_surely, a.first_maybe, NULL, NULL
+        SELECT {lane_of("a")}, a.seq, {_reach(spec.skew)}, true, a.first_surely, a.first_maybe, NULL, NULL
         FROM {asking} a JOIN (SELECT DISTINCT episode_no, service, unknown FROM {targets}) t USING (episode_no)
         """,
     )
     exclude = ""
-    if set(asker_kinds) & set(spec.kinds):
+    if may_be_both:
         exclude = "EXCLUDE CURRENT ROW"
         line = query.step(
             "one_row_for_both_roles",

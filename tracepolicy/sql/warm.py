@@ -20,6 +20,7 @@ from tracepolicy.sql.database import Stream, Workspace, add_commands, connect, f
 from tracepolicy.sql.query import Query
 
 _MOST_ROWS = 50_000  # above this, the optimiser saves more than it costs
+_FEW_ROWS = 1000
 _MOST_PLANS = 500
 
 
@@ -29,6 +30,7 @@ class _Database:
         self.connection.execute(MACROS + "SET enable_optimizer = false")
         self.schemas: dict[str, pl.Schema] = {}
         self.plans: dict[str, str] = {}  # each query's name
+        self.answers: dict[str, pl.DataFrame] = {}  # of each name, with no rows
         self.has_commands = False
 
 
@@ -56,10 +58,20 @@ class _WarmWorkspace(Workspace):
             self._fill(words)
             if (text := _with_constants(sql, values)) is None:
                 return fetch(self._connection, sql, values)
-            return fetch(self._connection, f"EXECUTE {self._plan(text)}")
+            return self._execute(self._plan(text))
         except duckdb.Error:
             self.empty()  # an error ends the transaction
             raise
+
+    def _execute(self, plan: str) -> pl.DataFrame:
+        """Most answers are empty, and a few rows come sooner as tuples than through Arrow."""
+        nothing = self._database.answers.get(plan)
+        if nothing is None or len(self._events) > _FEW_ROWS:
+            answer = fetch(self._connection, f"EXECUTE {plan}")
+            self._database.answers[plan] = answer.clear() if nothing is None else nothing
+            return answer
+        rows = self._connection.execute(f"EXECUTE {plan}").fetchall()
+        return pl.DataFrame(rows, nothing.schema, orient="row") if rows else nothing.clone()
 
     def empty(self) -> None:
         if self._held is not None:
@@ -75,13 +87,13 @@ class _WarmWorkspace(Workspace):
 
     def _define(self, words: frozenset[str]) -> None:
         database = self._database
-        changed = [
-            name for name in self._wanted.keys() & words if database.schemas.get(name) != self._wanted[name].schema
-        ]
+        fresh = [name for name in self._wanted.keys() & words if (self._held or {}).get(name) is not self._wanted[name]]
+        changed = [name for name in fresh if database.schemas.get(name) != self._wanted[name].schema]
         lacks_commands = "commands" in words and not database.has_commands
         if not changed and not lacks_commands and len(database.plans) < _MOST_PLANS:
             return
         self.empty()
+        database.answers.clear()
         while database.plans:
             self._connection.execute(f"DEALLOCATE {database.plans.popitem()[1]}")
         for name in changed:

@@ -8,6 +8,7 @@ import polars as pl
 from tracepolicy.engine.trial import Trial, conform
 from tracepolicy.engine.trust import trust_in_words, trusted_approvals
 from tracepolicy.engine.verbs.belonging import Belonging, allowance, belonging, each_service, is_before, open_to
+from tracepolicy.events.frames import with_schema
 from tracepolicy.model.content import canonical, decode_json, differing_fields
 from tracepolicy.model.durations import format_duration
 from tracepolicy.policy.expressions.values import Value
@@ -22,6 +23,7 @@ _MOST_CANDIDATES = 8  # the latest unused approvals, among which the closest is 
 _SECOND_LOOK = pl.Schema(
     {"may_pass": pl.Boolean(), "nearby_fault": pl.String(), "nearby": pl.List(pl.Int64), "nearby_ns": pl.Int64()}
 )
+_CLOSEST = pl.Schema({"witness": pl.Int64(), "evidence": pl.List(pl.String), "fields": pl.String()})
 
 
 def require_approval(trial: Trial) -> pl.DataFrame:
@@ -45,7 +47,8 @@ def require_approval(trial: Trial) -> pl.DataFrame:
         .when(is_unrecorded & ~was_answered.fill_null(False))
         .then(pl.lit("unrecorded")),
     )
-    return pl.concat([conform(_explained(found, trial, spec)), conform(_denials(trial))])
+    explained, denials = _explained(found, trial, spec), _denials(trial)
+    return pl.concat([conform(explained), conform(denials)]) if len(denials) else explained
 
 
 def _failing_calls(trial: Trial, spec: RequireApproval) -> pl.DataFrame:
@@ -53,12 +56,12 @@ def _failing_calls(trial: Trial, spec: RequireApproval) -> pl.DataFrame:
 
     A query costs as much to plan as a small one costs to run, so each is asked only if it can find something.
     """
-    subjects = trial.subjects()
+    subjects = trial.reported_subjects()
     if not (trial.events.table["kind"] == "approval").any():
         failing = trial.run(
             f"SELECT seq, selected, paused_ns, NULL::TEXT AS fault, NULL::BIGINT AS witness FROM {subjects}"
         )
-        return pl.concat([failing, pl.DataFrame(schema=_SECOND_LOOK)], how="diagonal")
+        return _with_no_second_look(failing)
     steps = belonging(trial, spec, subjects)
     short = _short_of_approvals(trial, spec, subjects, steps)
     both = trial.run(
@@ -68,16 +71,16 @@ def _failing_calls(trial: Trial, spec: RequireApproval) -> pl.DataFrame:
         SELECT *, false AS is_call FROM {steps.decisions} SEMI JOIN {short} USING (episode_no)
         """
     )
-    failing, decisions = both.filter("is_call"), both.filter(~pl.col("is_call"))
-    if trial.reported is not None:
-        failing = failing.filter(trial.reported.gather(failing["seq"]))
-    found = failing.select("seq", "selected", "paused_ns", "fault", "witness")
-    if failing.is_empty() or decisions.is_empty():
-        return pl.concat([found, pl.DataFrame(schema=_SECOND_LOOK)], how="diagonal")
-    trial.space.load("failing", failing)
-    trial.space.load("decided", decisions)
+    if both.is_empty():
+        return both
+    failing, decisions = both.filter(both["is_call"]), both.filter(~both["is_call"])
+    found = failing["seq", "selected", "paused_ns", "fault", "witness"]
     has_unknowns = bool(spec.by) or any(both[name].has_nulls() for name in ("tool", "key"))
     has_unknowns |= decisions["decision"].has_nulls() or decisions["is_trusted"].has_nulls()
+    if decisions.is_empty() or not (has_unknowns or _may_be_nearby(decisions, failing)):
+        return _with_no_second_look(found)
+    trial.space.load("failing", failing)
+    trial.space.load("decided", decisions)
     again = replace(trial, query=Query())
     hopeful = f"seq IN (FROM {_passing_at_best(again, spec)})" if has_unknowns else "false"
     second_look = again.run(
@@ -87,6 +90,17 @@ def _failing_calls(trial: Trial, spec: RequireApproval) -> pl.DataFrame:
         """
     )
     return found.join(second_look, on="seq")
+
+
+def _with_no_second_look(failing: pl.DataFrame) -> pl.DataFrame:
+    return with_schema(failing, failing.schema | _SECOND_LOOK)
+
+
+def _may_be_nearby(decisions: pl.DataFrame, failing: pl.DataFrame) -> bool:
+    """An approval of another action, which an earlier call has used up, explains nothing."""
+    is_spent = (decisions["owner"] < failing["seq"].min()).all(ignore_nulls=False)
+    names = (decisions[name].is_in(failing[name].implode()).any() for name in ("key", "call_id"))
+    return not is_spent or any(names)
 
 
 def _weighed(trial: Trial, spec: RequireApproval, steps: Belonging) -> str:
@@ -205,6 +219,13 @@ def _passing_at_best(trial: Trial, spec: RequireApproval) -> str:
 def _nearby_approvals(trial: Trial) -> str:
     """For a call that no decision belongs to, the approvals that come closest, and what is wrong with them."""
     query, skew = trial.query, trial.policy.clock_skew
+    askers = query.step(
+        "undecided_calls",
+        """
+        SELECT seq, episode_no, tool, start_ns, unnest(['any', 'id ' || call_id, 'args ' || key]) AS lane
+        FROM failing WHERE fault IS NULL
+        """,
+    )
     # A call is shown the last few used and unused approvals of its tool, of its id and of its arguments.
     # The very last of each is shown from the start of time, since it may have come too late.
     offers = query.step(
@@ -216,16 +237,8 @@ def _nearby_approvals(trial: Trial) -> str:
         FROM (
             SELECT *, owner IS NOT NULL AS is_used, unnest(['any', 'id ' || call_id, 'args ' || key]) AS lane
             FROM decided WHERE decision = 'approved'
-        )
-        WHERE lane IS NOT NULL
+        ) SEMI JOIN {askers} USING (episode_no, tool, lane)
         WINDOW later AS (PARTITION BY episode_no, tool, lane, is_used ORDER BY decided_ns, seq)
-        """,
-    )
-    askers = query.step(
-        "undecided_calls",
-        """
-        SELECT seq, episode_no, tool, start_ns, unnest(['any', 'id ' || call_id, 'args ' || key]) AS lane
-        FROM failing WHERE fault IS NULL
         """,
     )
     related = query.step(
@@ -268,19 +281,15 @@ def _explained(found: pl.DataFrame, trial: Trial, spec: RequireApproval) -> pl.D
     if trial.policy.trust:
         details["untrusted"] = f"with an approval that is not {trust_in_words(trial.policy.trust)}"
     reason, args = pl.col("reason"), trial.events.table["args"]
-    found = found.with_columns(witness=pl.col("candidates").list.first(), evidence=pl.lit(None, pl.List(pl.String)))
-    mismatched = found.filter(reason == "mismatch")
-    closest = pl.DataFrame(
-        [
+    found = with_schema(found.with_columns(witness=pl.col("candidates").list.first()), found.schema | _CLOSEST)
+    if (is_mismatch := found["reason"] == "mismatch").any():
+        mismatched = found.filter(is_mismatch)
+        closest = [
             _closest(args[seq], {each: args[each] for each in near}, spec)
             for seq, near in mismatched["seq", "candidates"].rows()
-        ],
-        schema={"witness": pl.Int64, "evidence": pl.List(pl.String), "fields": pl.String},
-        orient="row",
-    )
-    found = pl.concat(
-        [found.filter(reason != "mismatch"), mismatched.with_columns(closest.get_columns())], how="diagonal"
-    )
+        ]
+        mismatched = mismatched.with_columns(pl.DataFrame(closest, _CLOSEST, orient="row").get_columns())
+        found = pl.concat([found.filter(~is_mismatch), mismatched])
     return found.with_columns(
         broken=pl.when(pl.col("doubt").is_null()).then(True),
         detail=reason.replace_strict(details, return_dtype=pl.String) + pl.format(" ({})", "fields").fill_null(""),

@@ -73,7 +73,8 @@ def belonging(trial: Trial, spec: RequireApproval, subjects: str) -> Belonging:
     more_pairs: list[str] = []
     if len(trial.events.ancestors):
         owned, more_pairs = _asked_from_inside(trial, calls, owned)
-    if (trial.events.table["outcome"] == "blocked").any():
+    is_blocked = trial.events.table["outcome"] == "blocked"
+    if (is_blocked if trial.reported is None else is_blocked & trial.reported).any():
         # A blocked call is given what it would have had if it had run, and uses nothing up.
         unused = f"SELECT w.*, owner, owner_ns FROM {wishes} w JOIN {owned} USING (seq) WHERE owner_depth IS NULL"
         more_pairs.append(_offered(trial, spec, owned, unused, f"FROM {lanes} WHERE NOT ran"))
@@ -175,16 +176,18 @@ def open_to(trial: Trial, spec: RequireApproval, decisions: str, offers: str, as
     """
     query, lasts_until = trial.query, f"coalesce(o.owner, {NEVER})"
     ripe_ns = f"d.decided_ns + {spec.delay}" if spec.delay else "o.from_ns"
+    askers = query.step("askers", askers)
+    offers = query.step("offers", f"FROM ({offers}) SEMI JOIN {askers} USING ({LANE})")
     standing = query.step(
         "standing_offers",
         f"""
         SELECT o.*, CASE WHEN lead({lasts_until}) OVER alike >= {lasts_until}
                          THEN lead({ripe_ns}) OVER alike END AS until_ns
-        FROM {query.step("offers", offers)} o JOIN {decisions} d USING (seq)
+        FROM {offers} o JOIN {decisions} d USING (seq)
         WINDOW alike AS (
             PARTITION BY {also_alike}d.decision, d.approver, d.person, d.is_trusted,
                          o.episode_no, o.tool, o.service, o.lane
             ORDER BY d.decided_ns, o.seq)
         """,
     )
-    return f"FROM {covering(query, standing, query.step('askers', askers), LANE)}"
+    return f"FROM {covering(query, standing, askers, LANE)}"

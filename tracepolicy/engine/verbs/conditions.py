@@ -23,7 +23,6 @@ def require(trial: Trial) -> pl.DataFrame:
 
 def _judge(trial: Trial, condition: Expression, negation: str, reason: str, detail: str) -> pl.DataFrame:
     value = condition.to_sql(trial.query.bind, "e").sql
-    found = trial.run(
-        f"SELECT seq, selected, {negation} {value} AS broken FROM {trial.subjects()} e WHERE broken IS NOT false"
-    )
+    subjects = trial.reported_subjects()
+    found = trial.run(f"SELECT seq, selected, {negation} {value} AS broken FROM {subjects} e WHERE broken IS NOT false")
     return found.with_columns(reason=pl.lit(reason), detail=pl.lit(detail))

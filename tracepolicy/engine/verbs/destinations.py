@@ -37,7 +37,7 @@ def allow_destinations(trial: Trial) -> pl.DataFrame:
     allowlists = spec.allowlists()
     calls = trial.subject_rows("tool", "args", "args_state", "args_text")
     tools = {name: trial.policy.tool(name) for name in calls["tool"].unique()}
-    checked = _worth_parsing(calls, tools, allowlists)
+    checked = _worth_parsing(calls, tools, allowlists) if len(calls) > 1 else calls
 
     @cache
     def check(tool: str, args: str | None, state: str, text: str | None) -> tuple[list[str] | None, bool]:
@@ -46,8 +46,10 @@ def allow_destinations(trial: Trial) -> pl.DataFrame:
         )
         return refused or None, unknown or args is None
 
-    results = [check(*row) for row in checked.drop("seq", "selected").iter_rows()]
+    results = [check(*row) for row in checked["tool", "args", "args_state", "args_text"].iter_rows()]
     at_fault = [at for at, (refused, unknown) in enumerate(results) if refused or unknown]
+    if not at_fault and not spec.network:
+        return pl.DataFrame()
     found = checked.select("seq", "selected", "args")[at_fault].hstack(
         pl.DataFrame([results[at] for at in at_fault], schema=_SCHEMA, orient="row")
     )

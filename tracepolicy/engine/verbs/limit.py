@@ -107,19 +107,27 @@ def _worth_measuring(trial: Trial, limit: Limit, rows: str, keys: str, total: st
     )
 
 
-def _term(trial: Trial, limit: Limit) -> str:
-    """The columns `term`, which is never NULL, and `term_doubt`."""
+def _terms(trial: Trial, limit: Limit) -> str:
+    """The members, with `term`, which is never NULL, and `term_doubt`."""
     if limit.of.name == "calls":
-        return "1 AS term, NULL::VARCHAR AS term_doubt"
+        return _members(trial, limit, "1 AS term, NULL::VARCHAR AS term_doubt")
     no_usage = "WHEN e.input_tokens IS NULL OR e.output_tokens IS NULL THEN 'no_usage'"
     if limit.of.name == "tokens":
-        return f"coalesce(e.input_tokens, 0) + coalesce(e.output_tokens, 0) AS term, CASE {no_usage} END AS term_doubt"
+        tokens = "coalesce(e.input_tokens, 0) + coalesce(e.output_tokens, 0)"
+        return _members(trial, limit, f"{tokens} AS term, CASE {no_usage} END AS term_doubt")
     if limit.of.term:
-        given, doubt = limit.of.term.to_sql(trial.query.bind, "e").sql, "ELSE 'term'"
+        given, doubt = limit.of.term.to_sql(trial.query.bind, "e").sql, "'term'"
     else:
-        given, doubt = f"coalesce(try_cast(e.cost AS {NUMBER}), {_priced(trial)})", f"{no_usage} ELSE 'no_price'"
-    return f"""{given} AS given, CASE WHEN given >= 0 THEN least(given, {_LARGEST_TERM}) ELSE 0 END AS term,
-               CASE WHEN given >= 0 THEN NULL {doubt} END AS term_doubt"""
+        given = f"coalesce(try_cast(e.cost AS {NUMBER}), {_priced(trial)})"
+        doubt = f"CASE {no_usage} ELSE 'no_price' END"
+    return trial.query.step(
+        "terms",
+        f"""
+        SELECT *, CASE WHEN given >= 0 THEN least(given, {_LARGEST_TERM}) ELSE 0 END AS term,
+               CASE WHEN given >= 0 THEN NULL ELSE doubt_if_none END AS term_doubt
+        FROM {_members(trial, limit, f"{given} AS given, {doubt} AS doubt_if_none")}
+        """,
+    )
 
 
 def _priced(trial: Trial) -> str:
@@ -135,7 +143,7 @@ def _priced(trial: Trial) -> str:
 
 
 def _total(trial: Trial, limit: Limit) -> str:
-    rows = _members(trial, limit, _term(trial, limit))
+    rows = _terms(trial, limit)
     rows = _worth_measuring(trial, limit, rows, "grp", "sum(term)", "term_doubt IS NOT NULL")
     rows, earlier = _with_frame(trial, limit, rows, _GROUP)
     return trial.query.step(

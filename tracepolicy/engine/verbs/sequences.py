@@ -3,6 +3,7 @@
 import polars as pl
 
 from tracepolicy.engine.trial import Trial
+from tracepolicy.events.frames import is_among
 from tracepolicy.policy import english
 from tracepolicy.policy.selectors import LookBack
 from tracepolicy.sql.lookbacks import look_back
@@ -12,9 +13,11 @@ from tracepolicy.sql.search import Search, search
 def require_before(trial: Trial) -> pl.DataFrame:
     spec = trial.rule.require_before
     assert spec
+    if (found := _looked_back(trial, spec, "NOT", trial.policy.clock_skew)).is_empty():
+        return found
     is_unmet = pl.col("witness").is_not_null()
     unmet = f"though the last {english.selector(spec)} does not have {spec.such_that}"
-    return _looked_back(trial, spec, "NOT", trial.policy.clock_skew).with_columns(
+    return found.with_columns(
         reason=pl.when(is_unmet).then(pl.lit("unmet")).otherwise(pl.lit("missing")),
         detail=pl.when(is_unmet).then(pl.lit(unmet)).otherwise(pl.lit(f"with no earlier {english.look_back(spec)}")),
         witness_role=pl.lit("last before it"),
@@ -25,9 +28,11 @@ def require_before(trial: Trial) -> pl.DataFrame:
 def forbid_after(trial: Trial) -> pl.DataFrame:
     spec = trial.rule.forbid_after
     assert spec
-    if "message" not in spec.kinds and not trial.events.table["kind"].is_in(spec.kinds).any():
+    if "message" not in spec.kinds and not is_among(trial.events.table["kind"], spec.kinds).any():
         return pl.DataFrame()  # most episodes have no stop
-    return _looked_back(trial, spec, "", 0).with_columns(
+    if (found := _looked_back(trial, spec, "", 0)).is_empty():
+        return found
+    return found.with_columns(
         reason=pl.lit("after"),
         detail=pl.lit(f"after {english.with_article(english.look_back(spec))}"),
         witness_role=pl.lit("before it"),
@@ -36,7 +41,7 @@ def forbid_after(trial: Trial) -> pl.DataFrame:
 
 
 def _looked_back(trial: Trial, spec: LookBack, negation: str, skew: int) -> pl.DataFrame:
-    subjects = trial.subjects()
+    subjects = trial.reported_subjects()
     earlier = look_back(trial.query, subjects, trial.rule.kinds, spec, skew)
     return trial.run(
         f"""
@@ -50,7 +55,9 @@ def _looked_back(trial: Trial, spec: LookBack, negation: str, skew: int) -> pl.D
 def require_after(trial: Trial) -> pl.DataFrame:
     spec = trial.rule.require_after
     assert spec
-    subjects = trial.query.step("ran", f"SELECT * FROM {trial.subjects()} WHERE outcome IS DISTINCT FROM 'blocked'")
+    subjects = trial.query.step(
+        "ran", f"SELECT * FROM {trial.reported_subjects()} WHERE outcome IS DISTINCT FROM 'blocked'"
+    )
     deadline = f"(e.end_ns + {spec.within})"
     # With time negated, looking ahead to the deadline is looking back.
     ahead = Search(
