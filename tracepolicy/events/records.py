@@ -20,14 +20,23 @@ class Records:
 
     def __init__(self, rows: pl.DataFrame) -> None:
         self.rows = _each_once(rows)
-        parents = _parents(self.rows)
-        self.tree = Tree(parents)
-        self.parent_missing = pl.Series(parents == NONE) & self.rows["parent_id"].is_not_null()
         self._owners, self._codes, self._values, self.keys = _entries(self.rows["attributes"])
         self._columns: dict[str, pl.Series | None] = {}
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @cached_property
+    def _parents(self) -> Rows:
+        return _parents(self.rows)
+
+    @cached_property
+    def tree(self) -> Tree:
+        return Tree(self._parents)
+
+    @property
+    def parent_missing(self) -> pl.Series:
+        return pl.Series(self._parents == NONE) & self.rows["parent_id"].is_not_null()
 
     def column(self, reference: str) -> pl.Series | None:
         """The column that a function in `dialects.base` refers to, or None if no record has such a thing."""

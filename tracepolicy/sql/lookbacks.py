@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from tracepolicy.policy.selectors import LookBack, Until, When
 from tracepolicy.sql.query import Query
 from tracepolicy.sql.search import Search, search
-from tracepolicy.sql.selectors import condition
+from tracepolicy.sql.selectors import matching
 
 _NEVER = 2**62  # later than any span
 
 
 def select(query: Query, when: When, kinds: Sequence[str], *, source: str = "events", ok_only: bool = False) -> str:
     """A step with every event that is or may be selected: its columns, and `selected`, true or NULL."""
-    matches = condition(query, when, kinds, "e", ok_only=ok_only)
-    chosen = query.step(
-        "chosen", f"FROM (SELECT e.*, {matches} AS selected FROM {source} e) WHERE selected IS NOT false"
-    )
+    chosen = query.step("chosen", matching(query, when, kinds, source, "selected", ok_only=ok_only))
     for spec, test in ((when.after, "l.found"), (when.unless_after, "NOT l.found")):
         if spec:
             chosen = query.step(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import Selector, Ties
 from tracepolicy.sql.query import Query, all_of
-from tracepolicy.sql.selectors import condition
+from tracepolicy.sql.selectors import matching
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ def search(query: Query, askers: str, asker_kinds: Sequence[str], spec: Search) 
     and among those that may. An asker with no target may have no row. No event finds itself.
     """
     service = "e.service" if spec.skew else "NULL::VARCHAR"
-    matches = condition(query, spec.selector, spec.kinds, "e", ok_only=True)
+    matches = matching(query, spec.selector, spec.kinds, "events", "matches", ok_only=True)
     targets = _with_keys(
         query,
         "targets",
         f"""e.seq, e.episode_no, {service} AS service, {spec.position} AS position, {spec.value} AS value,
             e.matches, e.certain""",
-        f"(FROM (SELECT e.*, {matches} AS matches FROM events e) WHERE matches IS NOT false)",
+        f"({matches})",
         [other for _, other in spec.same],
     )
     asking = _with_keys(

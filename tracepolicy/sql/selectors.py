@@ -8,6 +8,8 @@ from tracepolicy.sql.query import Query, all_of
 
 
 def among(query: Query, column: str, values: Sequence[str]) -> str:
+    if len(values) == 1:  # nothing rewrites it where the optimiser is off
+        return f"{column} = {query.bind(values[0])}"
     return f"{column} IN ({', '.join(map(query.bind, values))})" if values else "false"
 
 
@@ -27,6 +29,17 @@ def condition(query: Query, selector: Selector, kinds: Sequence[str], row: str, 
     where = selector.where.to_sql(query.bind, row).sql
     # CASE keeps the expression from running on events that the cheap tests rule out.
     return f"CASE {all_of(fixed)} WHEN true THEN {where} WHEN false THEN false ELSE NULL AND {where} END"
+
+
+def matching(
+    query: Query, selector: Selector, kinds: Sequence[str], source: str, name: str, *, ok_only: bool = False
+) -> str:
+    """A query for the rows of `source` that match or may, with the condition as the column `name`."""
+    likely = [among(query, "e.kind", kinds)]
+    if "approval" not in kinds:
+        likely += _about_the_tool(query, selector, "e")
+    matches = condition(query, selector, kinds, "e", ok_only=ok_only)
+    return f"FROM (SELECT e.*, {matches} AS {name} FROM {source} e WHERE {all_of(likely)}) WHERE {name} IS NOT false"
 
 
 def _is_one_of(query: Query, column: str, values: Sequence[str]) -> str:

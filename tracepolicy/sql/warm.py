@@ -53,6 +53,7 @@ class _WarmWorkspace(Workspace):
         words = _words(sql)
         if "events" in words:
             self._widen_events(words)
+            sql = _narrowed(sql, tuple(self._wanted["events"].columns))
         try:
             self._define(words)
             self._fill(words)
@@ -79,7 +80,7 @@ class _WarmWorkspace(Workspace):
             self._connection.rollback()
 
     def _widen_events(self, words: frozenset[str]) -> None:
-        """Without the optimiser every column is carried through every step, so the table has only those ever named."""
+        """The table has only the columns that were ever named, since each takes time to fill."""
         known = self._database.schemas.get("events", ())
         names = [name for name in self._events.columns if name in words or name in known or name == "seq"]
         if "events" not in self._wanted or self._wanted["events"].columns != names:
@@ -131,6 +132,13 @@ class _WarmWorkspace(Workspace):
 @lru_cache(maxsize=_MOST_PLANS)
 def _words(sql: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w+", sql))
+
+
+@lru_cache(maxsize=_MOST_PLANS)
+def _narrowed(sql: str, columns: tuple[str, ...]) -> str:
+    """Without the optimiser, `*` would read every column and carry it through every step."""
+    named = ", ".join(f'"{name}"' for name in columns if name in _words(sql) or name == "seq")
+    return re.sub(r"\b(FROM|JOIN) events\b", rf"\1 (SELECT {named} FROM events)", sql)
 
 
 def _with_constants(sql: str, values: dict[str, object]) -> str | None:

@@ -24,5 +24,7 @@ def require(trial: Trial) -> pl.DataFrame:
 def _judge(trial: Trial, condition: Expression, negation: str, reason: str, detail: str) -> pl.DataFrame:
     value = condition.to_sql(trial.query.bind, "e").sql
     subjects = trial.reported_subjects()
-    found = trial.run(f"SELECT seq, selected, {negation} {value} AS broken FROM {subjects} e WHERE broken IS NOT false")
+    found = trial.run(
+        f"FROM (SELECT seq, selected, {negation} {value} AS broken FROM {subjects} e) WHERE broken IS NOT false"
+    )
     return found.with_columns(reason=pl.lit(reason), detail=pl.lit(detail))

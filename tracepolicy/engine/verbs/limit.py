@@ -97,10 +97,13 @@ def _with_frame(trial: Trial, limit: Limit, rows: str, partition: str) -> tuple[
     return rows, f"(PARTITION BY {partition} ORDER BY seq ROWS BETWEEN {reach} PRECEDING AND 1 PRECEDING)"
 
 
-def _worth_measuring(trial: Trial, limit: Limit, rows: str, keys: str, total: str, is_doubtful: str = "false") -> str:
-    """Most groups never come near the limit, and one sum shows that at a fraction of a window's cost."""
+def _worth_measuring(
+    trial: Trial, limit: Limit, rows: str, keys: str, total: str, is_doubtful: str = "false", *, source: str = ""
+) -> str:
+    """Most groups never come near the limit, and one sum over `source` shows that at a fraction of a window's cost."""
     least = trial.query.bind(f"{limit.max * (limit.warn_at or 1):f}")
-    busy = f"SELECT {keys} FROM {rows} GROUP BY ALL HAVING {total} >= {least}::{NUMBER} OR bool_or({is_doubtful})"
+    is_busy = f"{total} >= {least}::{NUMBER} OR bool_or({is_doubtful})"
+    busy = f"SELECT {keys} FROM {source or rows} GROUP BY ALL HAVING {is_busy}"
     return trial.query.step(
         "worth_measuring",
         f"SELECT * FROM {rows} SEMI JOIN ({busy}) USING ({keys}) UNION ALL SELECT * FROM {rows} WHERE grp IS NULL",
@@ -186,7 +189,10 @@ def _runs(trial: Trial, limit: Limit) -> str:
     retries = limit.of.name == "retries"
     key, adds = arguments_key(trial.query, limit.match, "e"), "e.outcome = 'failed'" if retries else "true"
     rows = _members(trial, limit, f"e.tool, {key} AS key, {adds} AS adds")
-    rows = _worth_measuring(trial, limit, rows, "grp, tool", "count_if(adds)")
+    # A call with unknown arguments may belong to any run of its tool.
+    longest = "CASE WHEN bool_or(key IS NULL) THEN sum(size) ELSE max(size) END"
+    runs = f"(SELECT grp, tool, key, count(*) AS size FROM {rows} WHERE adds OR key IS NULL GROUP BY ALL)"
+    rows = _worth_measuring(trial, limit, rows, "grp, tool", longest, source=runs)
     # A call whose own arguments are unknown is measured in a lane that holds every call of its tool.
     rows = trial.query.step(
         "lanes",
@@ -240,6 +246,7 @@ def _duration(trial: Trial, limit: Limit) -> str:
         WHERE is_subject OR starts_the_clock
         """,
     )
+    rows = _worth_measuring(trial, limit, rows, "grp", "max(start_ns) - min(start_ns)")
     rows = trial.query.step(
         "elapsed",
         f"""

@@ -1,5 +1,6 @@
 """A compiled value, and how it takes another type."""
 
+import re
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ NUMBER = "DECIMAL(38, 12)"
 LIST = "list of "
 _LONGEST_SQL = 200_000
 _CHEAP_TO_REPEAT = 60  # characters: a field, and its conversion to text
+_FIELD = re.compile(r"known\(json_extract\(([\w.]+, \$p\d+)\)\)")
 _MASKED = ", ".join(f"'\"{mask}\"'" for mask in MASKS)
 
 MACROS = f"""
@@ -26,6 +28,8 @@ CREATE MACRO is_null(j) AS coalesce(j::VARCHAR = 'null', true);
 CREATE MACRO is_number(j) AS j[1] IN ('-', '0', '1', '2', '3', '4', '5', '6', '7', '8', '9');
 CREATE MACRO known(j) AS CASE WHEN j::VARCHAR NOT IN ('null', {_MASKED}) THEN j::VARCHAR END;
 CREATE MACRO json_text(j) AS CASE WHEN starts_with(j, '"') THEN json_extract_string(j, '$') ELSE j END;
+CREATE MACRO field_text(j, path) AS
+    CASE WHEN json_extract(j, path)::VARCHAR NOT IN ('null', {_MASKED}) THEN json_extract_string(j, path) END;
 CREATE MACRO json_items(items) AS
     list_transform(list_filter(items, lambda each: NOT is_null(each)), lambda each: known(each));
 -- A number too large to hold exactly stays larger than any limit.
@@ -160,7 +164,8 @@ def _converted(value: Value, wanted: Type) -> str:
         return f"number_text({value.sql})" if value.type == "number" else f"to_json({value.sql})::VARCHAR"
     if wanted == "text" and not value.item_type:
         if value.type == "json":
-            return once(value.sql, "json_text({})".format)
+            field = _FIELD.fullmatch(value.sql)  # the commonest value, in half the work
+            return f"field_text({field[1]})" if field else once(value.sql, "json_text({})".format)
         return f"number_text({value.sql})" if value.type == "number" else f"{value.sql}::VARCHAR"
     if wanted == "number" and value.type in ("json", "text"):
         return once(convert(value, "text").sql, "text_number({})".format)
