@@ -101,3 +101,39 @@ def test_a_call_id_that_is_reused_goes_with_its_latest_proposal():
         call("pay", {"n": 5}, id="c1"),
     )
     assert verdicts(PROPOSAL, *spans) == [None, None, None, V]
+
+
+def reasons(*spans):
+    found = dict(report_of(PROPOSAL, *spans).findings.select("span_id", "reason").rows())
+    return [found.get(each["spanId"]) for each in spans if not each["name"].startswith("chat")]
+
+
+@pytest.mark.parametrize(("ids", "expected"), [(("c2", "c1"), ["changed", "changed"]), (("c1", "c1"), [None, None])])
+def test_calls_may_share_an_id_but_not_swap_theirs(ids, expected):
+    asking = model(proposes=[(ids[0], "pay", {"n": 5}), (ids[1], "pay", {"n": 9})])
+    assert reasons(asking, call("pay", {"n": 5}, id="c1"), call("pay", {"n": 9}, id=ids[0])) == expected
+
+
+@pytest.mark.parametrize(
+    ("story", "expected"),
+    [
+        ("propose pay pay", [None, "reused"]),
+        ("propose pay pay pay propose pay", [None, "reused", "reused", None]),
+        ("propose propose pay pay pay", [None, None, "reused"]),
+        ("propose_twice pay pay", [None, None]),
+        ("propose fail blocked pay", [None, None, None]),
+        ("propose pay fail", [None, "reused"]),
+        ("propose pay unreadable pay", [None, "no_transcript"]),
+    ],
+)
+def test_a_proposal_covers_one_success(story, expected):
+    proposal = ("c1", "pay", {"n": 5})
+    steps = {
+        "propose": lambda: model(proposes=[proposal]),
+        "propose_twice": lambda: model(proposes=[proposal, proposal]),
+        "unreadable": model,
+        "pay": lambda: call("pay", {"n": 5}, id="c1"),
+        "fail": lambda: call("pay", {"n": 5}, id="c1", error="timeout"),
+        "blocked": lambda: call("pay", {"n": 5}, id="c1", blocked="policy"),
+    }
+    assert reasons(*(steps[name]() for name in story.split())) == expected

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import takewhile
 
 import jsonschema
 
@@ -94,18 +95,44 @@ def misfits(schema, args):
 
 def was_proposed(call, episode):
     """The latest proposal with the call's id, or its tool and arguments, decides; else the latest model call."""
-    outputs = [
-        event.span.attributes.get("gen_ai.output.messages")
-        for event in episode
-        if event.kind == "model" and event.start <= call.start
-    ]
-    proposals = [json.loads(output)[0]["parts"][0] for output in outputs if output]
-
-    def fits(proposal):
-        arguments = read_content(json.dumps(proposal["arguments"]))
-        return every([proposal["name"] == call.tool, same_arguments(arguments, call.args)])
-
-    related = [each for each in proposals if fits(each) or (call.call_id and each["id"] == call.call_id)]
-    if related and fits(related[-1]):
+    outputs = outputs_before(call, episode)
+    if has_proposal(call, episode) and not is_reused(call, episode):
         return True
-    return fits((related or proposals)[-1]) if outputs and outputs[-1] else None
+    if not outputs or not outputs[-1]:
+        return None
+    return False if has_proposal(call, episode) else fits((related(call, episode) or outputs)[-1], call)
+
+
+def outputs_before(call, episode):
+    """The one proposal of each model call, or None if its output is unknown."""
+    models = [event for event in episode if event.kind == "model" and event.start <= call.start]
+    outputs = [event.span.attributes.get("gen_ai.output.messages") for event in models]
+    return [output and json.loads(output)[0]["parts"][0] for output in outputs]
+
+
+def fits(proposal, call):
+    arguments = read_content(json.dumps(proposal["arguments"]))
+    return every([proposal["name"] == call.tool, same_arguments(arguments, call.args)])
+
+
+def related(call, episode):
+    proposals = filter(None, outputs_before(call, episode))
+    return [each for each in proposals if fits(each, call) or (call.call_id and each["id"] == call.call_id)]
+
+
+def has_proposal(call, episode):
+    return any(fits(each, call) for each in related(call, episode)[-1:])
+
+
+def is_reused(call, episode):
+    """Each success uses up one proposal of its tool and arguments, if one is left."""
+
+    def made(event):
+        return sum(bool(each and fits(each, event)) for each in outputs_before(event, episode))
+
+    used = 0
+    for event in takewhile(lambda event: event is not call, episode):
+        is_twin = event.kind == "call" and event.tool == call.tool and same_arguments(event.args, call.args)
+        if is_twin and event.outcome == "ok" and has_proposal(event, episode):
+            used = min(used + 1, made(event))
+    return used >= made(call)

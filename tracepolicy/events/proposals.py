@@ -13,13 +13,13 @@ _SCHEMA = {"seq": pl.Int64, "tool": pl.String, "call_id": pl.String, "args": pl.
 def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
     """Give calls their `model`; with `read_outputs`, also `proposal` and `proposed_args`.
 
-    `proposal` is `same`, `changed`, `none`, or null when the model's output or the arguments are unknown.
+    `proposal` is `same`, `changed`, `reused`, `none`, or null when the model's output or the arguments are unknown.
     Without `read_outputs`, a call takes the model of the latest model call in its episode.
     """
     models = events.select("seq", "episode_no", "start_ns", "model", "output").filter(events["kind"] == "model")
     if models.is_empty():
         return events
-    calls = events.select("seq", "episode_no", "start_ns", "tool", "call_id", "inferred", args="args_key")
+    calls = events.select("seq", "episode_no", "start_ns", "tool", "call_id", "inferred", "outcome", args="args_key")
     calls = calls.filter(events["kind"] == "call")
 
     def latest(candidates: pl.DataFrame, *keys: str) -> pl.DataFrame:
@@ -35,8 +35,10 @@ def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
     proposals = proposals.with_columns(args=comparable_args())  # two masks may hide different values
     proposals = proposals.join(models.drop("output"), on="seq", maintain_order="left")
     by_id, by_args, by_tool = latest(proposals, "call_id"), latest(proposals, "tool", "args"), latest(proposals, "tool")
-    # Ids are reused, so a proposal with the same arguments wins unless the id was proposed since.
-    is_same = by_args["seq"].is_not_null() & (by_args["seq"] >= by_id["seq"]).fill_null(True)
+    # Ids are reused, even within one output. So the latest output with the id decides, unless the call came up since.
+    fits_id = (latest(proposals, "call_id", "tool", "args")["seq"] == by_id["seq"]).fill_null(False)
+    is_same = fits_id | (by_args["seq"].is_not_null() & (by_args["seq"] > by_id["seq"]).fill_null(True))
+    is_reused = _is_reused(calls.with_columns(is_same=is_same), proposals)
     has_id, in_last = by_id["seq"].is_not_null(), by_tool["seq"] == last["seq"]
 
     def chosen(name: str) -> pl.Expr:
@@ -48,10 +50,12 @@ def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
     written = pl.lit(events["output"].gather(last["seq"].set(in_last, None))).str.contains
     in_text = written(pl.format("{}(", "tool"), literal=True) | written(pl.format("Action: {}", "tool"), literal=True)
     proposal = (
-        pl.when(is_same | pl.col("inferred"))  # an inferred call is nothing but its proposal
+        pl.when((is_same & ~is_reused) | pl.col("inferred"))  # an inferred call is nothing but its proposal
         .then(pl.lit("same"))
         .when(~last["readable"])
         .then(None)
+        .when(is_reused & ~in_text.fill_null(False))
+        .then(pl.lit("reused"))
         .when(differs)
         .then(pl.lit("changed"))
         .when(chosen("seq").is_null() & last["readable"] & ~in_text)
@@ -63,10 +67,25 @@ def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
             "seq",
             model=pl.coalesce(chosen("model"), last["model"]),
             proposal=proposal,
-            proposed_args=chosen("args"),
+            proposed_args=pl.when(~is_reused).then(chosen("args")),
             proposed_by=pl.coalesce(chosen("seq"), last["seq"]),
         ),
     )
+
+
+def _is_reused(calls: pl.DataFrame, proposals: pl.DataFrame) -> pl.Series:
+    """Whether earlier calls had used up every proposal of a call's tool and arguments.
+
+    Only a success uses one up, since frameworks retry a failed call without asking the model again.
+    """
+    action = ("episode_no", "tool", "args")
+    counts = proposals.drop_nulls(action).select(*action, "start_ns", made=pl.int_range(1, pl.len() + 1).over(action))
+    counted = calls.join_asof(counts, on="start_ns", by=action, check_sortedness=False)
+    uses = (pl.col("is_same") & (pl.col("outcome") == "ok")).cast(pl.Int64)
+    left = pl.col("made").fill_null(0) - uses.cum_sum()
+    # A call that overdrew does not count against a later proposal.
+    overdrawn = left.cum_min().shift(fill_value=0).clip(upper_bound=0)
+    return counted.select(pl.col("is_same") & (left + uses <= overdrawn).over(action)).to_series()
 
 
 def _updated(events: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:

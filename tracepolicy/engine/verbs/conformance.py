@@ -14,6 +14,12 @@ _MOST_ERRORS = 10
 _NAMING = ("required", "additionalProperties", "unevaluatedProperties", "dependentRequired")
 _CHILDREN = ("properties", "patternProperties")
 _BRANCHES = ("allOf", "anyOf", "oneOf")
+# For each way to depart from a proposal, the finding's reason and detail.
+_DEPARTURES = {
+    "changed": ("changed", "though the model proposed another call"),
+    "reused": ("reused", "again, though the model did not propose it again"),
+    "none": ("unproposed", "though the model proposed no such call"),
+}
 
 
 def require_conformance(trial: Trial) -> pl.DataFrame:
@@ -30,8 +36,8 @@ def require_conformance(trial: Trial) -> pl.DataFrame:
             detail = "with arguments that do not fit its schema"
             rows.append(row | {"broken": True, "reason": "schema", "detail": detail, "evidence": misfits + departures})
         elif departures:
-            reason, what = ("changed", "another call") if proposal == "changed" else ("unproposed", "no such call")
-            row |= {"broken": True, "reason": reason, "detail": f"though the model proposed {what}"}
+            reason, detail = _DEPARTURES[proposal]
+            row |= {"broken": True, "reason": reason, "detail": detail}
             rows.append(row | {"evidence": departures, "witness": proposer, "on_absence": True})
         elif errors_in and (comparable is None or holds_token(comparable)):
             rows.append(row | {"doubt": "args_masked" if args else None})
@@ -47,6 +53,8 @@ def _is_hidden(value: Any) -> bool:
 def _departures(proposal: str | None, proposed: str | None, args: str | None) -> list[str]:
     if proposal == "none":
         return ["the latest model output asks for no such call"]
+    if proposal == "reused":
+        return ["an earlier call had already carried out the proposal"]
     if proposal != "changed":
         return []
     fields = differing_fields(decode_json(proposed), decode_json(args)) if proposed and args else []
