@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from tests.support import cli
-from tracepolicy.policy.documents import one_line
+from tracepolicy.policy.writing import one_line
 
 POLICY = """
 include: builtin:baseline

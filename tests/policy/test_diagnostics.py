@@ -123,3 +123,12 @@ def test_a_file_in_a_legacy_encoding_names_the_line(tmp_path):
     path.write_bytes("version: 1\nname: café\n".encode("cp1252"))
     with pytest.raises(PolicyError, match=r"policy.yaml:2:10: error\[encoding\]"):
         load_policy(path)
+
+
+@pytest.mark.parametrize("text", ["tools: {t: {effect:\xa0read}}", "tools:\n  t:\xa0{}", "rules:\n  -\xa0id: r"])
+def test_a_no_break_space_is_named_where_the_yaml_still_parses(text):
+    assert any("no-break space" in found.message for found in diagnostics(text))
+
+
+def test_the_version_may_be_quoted():
+    assert parse_policy('version: "1"').version == 1

@@ -4,7 +4,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracepolicy.policy.documents import one_line, parse_yaml
+from tracepolicy.policy.documents import parse_yaml
+from tracepolicy.policy.writing import one_line
 
 ODD_TEXTS = st.sampled_from(["no", "null", "1e3", "007", "a: b", "a #b", "*x", "<<", "2024-01-01", "1.5s", "\ufffe😀"])
 TEXTS = st.text(max_size=12) | ODD_TEXTS

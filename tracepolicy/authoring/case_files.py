@@ -10,11 +10,12 @@ from typing import Any
 from tracepolicy.authoring.cases import Case, CaseFile
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
 from tracepolicy.policy import Policy
-from tracepolicy.policy.documents import Mapping, one_line, parse_yaml, read_text
+from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
 from tracepolicy.policy.fields import listed
 from tracepolicy.policy.includes import locate
 from tracepolicy.policy.loader import load_policy
 from tracepolicy.policy.validation import Context, validate
+from tracepolicy.policy.writing import one_line
 
 SUFFIX = ".cases.yaml"
 

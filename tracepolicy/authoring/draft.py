@@ -9,7 +9,7 @@ from tracepolicy.authoring.survey import SeenTool, Survey
 from tracepolicy.model.durations import SECOND, format_duration
 from tracepolicy.model.globs import is_glob
 from tracepolicy.model.text import counted
-from tracepolicy.policy.documents import one_line
+from tracepolicy.policy.writing import one_line
 from tracepolicy.scan.allowlist import Allowlist
 from tracepolicy.scan.destinations import KINDS_OF, Declared, Kind
 from tracepolicy.scan.detectors import mask

@@ -1,9 +1,7 @@
-"""YAML as plain data that remembers where each key and value stood, and plain data as YAML."""
+"""YAML as plain data that remembers where each key and value stood."""
 
-import json
 import re
 from collections.abc import Hashable
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +9,10 @@ from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError
-from tracepolicy.model.text import encoding_of, printable
+from tracepolicy.model.text import encoding_of
 
 _MOST_VALUES = 1_000_000  # aliases can make a small file expand without end
 _POLICY_SHAPE = "a policy has `version: 1` and `rules:` at its top"
-_PLAIN = re.compile(r"(?a)[A-Za-z_]([\w ./@+-]*[\w./])?|\d+(\.\d+)?(ms|[smhd])")
-_RESERVED = ("true", "false", "null", "yes", "no", "on", "off")
 _MERGE = "tag:yaml.org,2002:merge"
 _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
 _TEXT = {f"tag:yaml.org,2002:{name}" for name in ("str", "timestamp", "value")}
@@ -94,20 +90,6 @@ def _syntax_hint(place: Place, text: str) -> str:
     return "check the indentation and brackets, and quote a value that starts with * or ! or holds `: `"
 
 
-def one_line(value: Any) -> str:
-    """YAML that reads back the same and stays on its line, whatever text it holds."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{one_line(key)}: {one_line(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(one_line, value)) + "]"
-    if not isinstance(value, str):
-        return str(value) if isinstance(value, Decimal) else json.dumps(value)
-    if _PLAIN.fullmatch(value) and value.lower() not in _RESERVED:
-        return value
-    # Between double quotes, YAML reads JSON's escapes and Python's.
-    return printable(json.dumps(value, ensure_ascii=not {"\ufffe", "\uffff"}.isdisjoint(value)))
-
-
 def _join_surrogates(node: Node) -> None:
     """JSON spells an emoji as two escapes, which YAML leaves apart. Half of a pair is no character."""
     if isinstance(node, ScalarNode):
@@ -156,7 +138,7 @@ class _Builder:
 
     def _check_typography(self, node: Node, place: Place) -> None:
         """A word processor's quotes and spaces are part of the value to YAML, so a rule would never match."""
-        if not getattr(node, "style", None) and re.search(r"^[\u201c\u2018\u201e\xa0]|\xa0$", node.value):
+        if not getattr(node, "style", None) and re.search(r"^[\u201c\u2018\u201e\xa0]|(^-|:)\xa0|\xa0$", node.value):
             hint = "retype it with plain quotes and spaces"
             self._diagnostics.append(Diagnostic(place, "syntax", "a curly quote or a no-break space", hint))
 

@@ -7,7 +7,8 @@ from typing import Any
 from tracepolicy.authoring.case_files import case_text
 from tracepolicy.authoring.mutation.probes import Probe
 from tracepolicy.model.errors import InputError, PolicyError
-from tracepolicy.policy.documents import one_line, parse_yaml, read_text
+from tracepolicy.policy.documents import parse_yaml, read_text
+from tracepolicy.policy.writing import one_line
 
 _NOTE = (
     "  # Found by `tracepolicy mutate`. Each expects what the policy does today:\n"
