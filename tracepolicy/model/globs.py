@@ -1,8 +1,8 @@
 """Globs, as regular expressions that Python and DuckDB read alike."""
 
 import re
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache, partial
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -10,6 +10,9 @@ T = TypeVar("T")
 _PIECES = re.compile(r"\*\*/|/\*\*$|\*\*|\*|\?|\[!?[\w-]+\]|.", re.DOTALL)
 _NAME_WILDCARDS = {"**/": ".*/", "/**": "/.*", "**": ".*", "*": ".*", "?": "."}
 _PATH_WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_RUNS = (".*", "[^/]*")
+_SEQUENCES = {".*/": (".*", "/"), "/.*": ("/", ".*")}
+_MOST_STARS = 2  # that Python's `re` is given: it backtracks, in time of the text's length to this power
 
 
 def is_glob(text: str) -> bool:
@@ -18,9 +21,13 @@ def is_glob(text: str) -> bool:
 
 def glob_pattern(glob: str, *, path: bool = False) -> str:
     """A pattern for the whole text. In a path, `*` stops at `/` and `**` does not."""
+    return "(?s:" + "".join(_patterns(glob, path)) + ")"
+
+
+def _patterns(glob: str, path: bool) -> list[str]:
     wildcards = _PATH_WILDCARDS if path else _NAME_WILDCARDS
-    pieces = _PIECES.findall(re.sub(r"\*{3,}", "**", glob))  # a longer run says no more, and Python would backtrack
-    return "(?s:" + "".join(wildcards.get(piece) or _literal(piece) for piece in pieces) + ")"
+    pieces = _PIECES.findall(re.sub(r"\*{3,}", "**", glob))  # a longer run says no more
+    return [wildcards.get(piece) or _literal(piece) for piece in pieces]
 
 
 def _literal(piece: str) -> str:
@@ -34,13 +41,48 @@ def _literal(piece: str) -> str:
     return "\\" + piece if piece in r"\.+*?()|[]{}^$" else piece
 
 
+def matcher(globs: Iterable[str], *, path: bool = False) -> Callable[[str], object]:
+    """A test of whether any of the globs matches a whole text."""
+    simple, starry = [], []
+    for glob in globs:
+        if len(re.findall(r"\*+", glob)) <= _MOST_STARS:
+            simple.append(glob_pattern(glob, path=path))
+        else:
+            starry.append(partial(_matches_by_steps, _patterns(glob, path)))
+    tests: list[Callable[[str], object]] = [re.compile("|".join(simple) or "(?!)").fullmatch, *starry]
+    return (lambda text: any(test(text) for test in tests)) if starry else tests[0]
+
+
+def _matches_by_steps(patterns: list[str], text: str) -> bool:
+    """Follows every way to match at once, so each piece of the glob reads the text once."""
+    ends = {0}
+    for pattern in patterns:
+        ends = _ends_after(pattern, text, ends)
+    return len(text) in ends
+
+
+def _ends_after(pattern: str, text: str, starts: set[int]) -> set[int]:
+    if pattern.startswith("(?:"):  # optional
+        return starts | _ends_after(pattern[3:-2], text, starts)
+    if pattern in _SEQUENCES:
+        first, second = _SEQUENCES[pattern]
+        return _ends_after(second, text, _ends_after(first, text, starts))
+    match, ends = re.compile(pattern, re.DOTALL).match, set[int]()
+    for start in sorted(starts):
+        if pattern not in _RUNS:
+            ends.update([start + 1] if match(text, start) else [])
+        elif start not in ends and (run := match(text, start)):
+            ends.update(range(start, run.end() + 1))
+    return ends
+
+
 @lru_cache(maxsize=4096)
-def _compiled(glob: str) -> re.Pattern[str]:
-    return re.compile(glob_pattern(glob))
+def _matcher_of(glob: str) -> Callable[[str], object]:
+    return matcher([glob])
 
 
 def matches(glob: str, name: str) -> bool:
-    return glob == name or _compiled(glob).fullmatch(name) is not None
+    return glob == name or bool(_matcher_of(glob)(name))
 
 
 def look_up(table: Mapping[str, T], name: str) -> T | None:

@@ -4,7 +4,7 @@ import ipaddress
 import re
 from collections.abc import Callable, Sequence
 
-from tracepolicy.model.globs import glob_pattern, matches
+from tracepolicy.model.globs import matcher, matches
 from tracepolicy.model.tokens import holds_token
 from tracepolicy.scan.addresses import host_of, resolve_path
 from tracepolicy.scan.destinations import Kind
@@ -15,6 +15,7 @@ _LABEL = "[a-z0-9]+(?:-[a-z0-9]+)*"  # never punycode, which has two hyphens in 
 _NAME = rf"(?:{_LABEL}\.)*[a-z]+"
 _MOST_SHORTCUTS = 200  # more make a pattern that costs more than it saves
 _MAILBOX = "[A-Za-z0-9._+-]+"
+_OUTSIDE = {"./": re.compile(r"[/~]|[A-Za-z]:/|\.\.(/|$)"), "~/": re.compile(r"~/\.\.(/|$)")}
 
 
 class Allowlist:
@@ -22,7 +23,7 @@ class Allowlist:
 
     def __init__(self, kind: Kind, entries: Sequence[str], base: str | None = None) -> None:
         self._kind, self._base, self._entries = kind, base, entries
-        self._allowed = self._test([entry for entry in entries if not entry.startswith("!")])
+        self._allowed = self._test([entry for entry in entries if not entry.startswith("!")], is_allowing=True)
         self._refused = self._test([entry[1:] for entry in entries if entry.startswith("!")])
 
     def allows(self, value: str) -> bool:
@@ -55,16 +56,25 @@ class Allowlist:
             return any(name != "*" and matches(domain, value.rpartition("@")[2]) for name, _, domain in named)
         return not self.allows(value) or any(entry.startswith("!") for entry in self._entries)
 
-    def _test(self, entries: list[str]) -> Test:
+    def _test(self, entries: list[str], *, is_allowing: bool = False) -> Test:
         if "" in entries:
             raise ValueError("an entry is empty")
         if self._kind == "hosts":
             return _host_test(entries)
         if self._kind == "paths":
-            patterns = [glob_pattern(resolve_path(entry, self._base), path=True) for entry in entries]
-        else:
-            patterns = [glob_pattern(_email_entry(entry) if self._kind == "emails" else entry) for entry in entries]
-        return re.compile("|".join(patterns) or "(?!)").fullmatch
+            return _path_test(entries, self._base, is_allowing=is_allowing)
+        return matcher(map(_email_entry, entries) if self._kind == "emails" else entries)
+
+
+def _path_test(entries: list[str], base: str | None, *, is_allowing: bool) -> Test:
+    """`./**` and `~/**` allow only what is in their folder, though once resolved they would match more."""
+    globs: dict[re.Pattern[str] | None, list[str]] = {None: []}
+    for entry in entries:
+        glob = resolve_path(entry, base)
+        outside = (_OUTSIDE.get(glob[:2]) or _OUTSIDE.get(entry[:2])) if is_allowing else None
+        globs.setdefault(None if outside is None or outside.match(glob) else outside, []).append(glob)
+    tests = [(outside, matcher(each, path=True)) for outside, each in globs.items()]
+    return lambda path: any(test(path) and not (outside and outside.match(path)) for outside, test in tests)
 
 
 def _email_entry(entry: str) -> str:

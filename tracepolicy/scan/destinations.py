@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from posixpath import basename
 from typing import Any, Literal, NamedTuple
 
 from tracepolicy.model.content import MASKS, canonical, strings_in
 from tracepolicy.scan.addresses import ADDRESS, host_of, mailboxes
-from tracepolicy.scan.shell import EXPANDED, Word, parse_shell
+from tracepolicy.scan.shell import EXPANDED, WRAPPERS, Word, parse_shell
 
 Declared = Literal["email", "url", "path", "id", "text", "shell"]
 Kind = Literal["emails", "hosts", "paths", "ids"]
@@ -40,7 +41,8 @@ _IN_TEXT = re.compile(
 _COMMON_HOST = re.compile(r"(?i)www\..+\..+|.+\.(com|org|net|io|edu|gov)")
 _REMOTE = re.compile(r"[\w.\ue000-]+@([\w.\ue000-]+|\[[0-9a-fA-F:]+\])(:.*)?", re.DOTALL)
 _LOGINS = {"ssh", "sftp", "mosh", "ssh-copy-id"}
-_NETWORK_CLIENTS = _LOGINS | {"curl", "wget", "scp", "nc", "ncat", "telnet", "ftp", "http", "https"}
+_DOWNLOADERS = {"curl", "wget"}  # each word that is no option's value is a URL
+_NETWORK_CLIENTS = _LOGINS | _DOWNLOADERS | {"scp", "nc", "ncat", "telnet", "ftp", "http", "https"}
 
 
 def destinations(args: Any, declared: Mapping[str, Declared] | None) -> Iterator[Destination]:
@@ -132,7 +134,7 @@ def _in_shell(line: str) -> Iterator[Destination]:
 
 
 def _hosts_of_command(words: list[Word]) -> list[Destination]:
-    programs = {basename(word.text) for word in words[: 3 if words[0].text in ("sudo", "env", "timeout") else 1]}
+    programs = {basename(word.text) for word in (words if basename(words[0].text) in WRAPPERS else words[:1])}
     hosts = []
     for word in words:
         remote = _REMOTE.fullmatch(word.literal)
@@ -143,4 +145,8 @@ def _hosts_of_command(words: list[Word]) -> list[Destination]:
             hosts += [each for each in in_text(word.literal) if each.kind == "hosts"]
     if not hosts and programs & _NETWORK_CLIENTS and any(EXPANDED in word.literal for word in words):
         return [Destination("hosts", None)]
+    if programs & _DOWNLOADERS and any(
+        word.literal.startswith(EXPANDED) and not before.text.startswith("-") for before, word in pairwise(words)
+    ):
+        hosts.append(Destination("hosts", None))
     return hosts

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 EXPANDED = "\ue000"  # stands for whatever only the shell knew
 
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "ash"}
-_WRAPPERS = {"sudo", "doas", "env", "exec", "nohup", "time", "timeout", "nice", "xargs", "command", "find"}
+WRAPPERS = {"sudo", "doas", "env", "exec", "nohup", "time", "timeout", "nice", "xargs", "command", "find"}
 _COMMANDS = {"command", "declaration_command", "unset_command"}
 _EXPANSIONS = {"simple_expansion", "expansion", "command_substitution", "process_substitution", "arithmetic_expansion"}
 _NOT_WORDS = {"file_redirect", "herestring_redirect", "heredoc_redirect", "comment"}
@@ -142,7 +142,7 @@ def _inner_script(words: list[Word], redirects: list["Node"]) -> str | None:
     texts = [word.text for word in words]
     if texts[0] == "eval":
         return " ".join(texts[1:])
-    reach = len(texts) if basename(texts[0]) in _WRAPPERS else 1
+    reach = len(texts) if basename(texts[0]) in WRAPPERS else 1
     shell = next((at for at in range(reach) if basename(texts[at]) in _SHELLS), None)
     if shell is None:
         return None
