@@ -16,6 +16,7 @@ ARGUMENTS = {
     "digits": "250.0",
     "huge": 10**40,
     "word": "Héllo",
+    "long": "a" * 4000,
     "yes": True,
     "nothing": None,
     "masked": "[REDACTED]",
@@ -55,6 +56,8 @@ case when args.n > 1000 then 'a' when args.yes then 'b' end = 'b'
 round(args.items[2].n, 0) = 3 and regexp_extract(args.line, 'git (\\w+)', 1) = 'push'
 result like 'plain%' and tool = 'pay' and outcome = 'ok' and attributes['retry'] = 2 and user is null
 resource['service.name'] = service
+lpad(tool, 5, '.') = '..pay' and replace(args.word, 'é', tool) = 'Hpayllo' and levenshtein(tool, args.word) = 5
+length(replace(args.long, 'a', 'bb')) = 8000 and regexp_replace(args.word, 'l+', tool) = 'Hépayo'
 """
 FALSE = """
 args.missing = args.missing
@@ -78,6 +81,9 @@ list_contains(args.partly[*].n, 2)
 length(list_filter(args.items[*].tags[*], lambda tag: tag > 1)) = 0
 length(split('a b', args.masked)) = 1
 args.n / 0 > 1
+length(rpad(tool, args.n * 100, '.')) > 0
+length(replace(args.long, 'a', args.long)) > 0
+damerau_levenshtein(args.long, args.long) = 0
 args.word > time
 result.status = 'ok'
 length(commands('echo "open')) = 1

@@ -86,6 +86,10 @@ _SAMPLES = {"text": "''", "pattern": "'(a)'", "time": "TIMESTAMP '2026-01-01'", 
 _SAMPLES |= {"digits": "0", "moment": _SAMPLES["time"], "zoned": _SAMPLES["time"]}
 _DIGITS = {"round": r"-?\d\d?", "regexp_extract": r"\d"}
 _KEEP_TOKENS = ("lower", "lcase", "trim", "ltrim", "rtrim", "commands", "json_keys")
+_WIDEST_PADDING = 10_000
+# For functions whose memory or time goes with the product of two lengths: the place of the second text.
+_MULTIPLYING = {"replace": 2, "regexp_replace": 2, "levenshtein": 1, "damerau_levenshtein": 1}
+_LARGEST_PRODUCT = 10_000_000
 _UNSTABLE = ("now", "today", "random", "uuid", "gen_random_uuid", "getenv", "current_", "read_")
 
 Arguments = Sequence[exp.Expr]
@@ -137,6 +141,7 @@ def _plain(compiler: "Compiler", name: str, arguments: Arguments) -> Value:
         if kind == "moment":
             wanted = "interval" if value.type == "interval" else "time"
         passed.append(convert(value, wanted).sql + cast)
+    passed = _within_bounds(name, passed, values)
     sql = f'"{name}"({", ".join(passed)})'
     if result == "bool":
         sql = searching(passed[0], lambda text: f'"{name}"({", ".join([text, *passed[1:]])})')
@@ -146,6 +151,17 @@ def _plain(compiler: "Compiler", name: str, arguments: Arguments) -> Value:
     # A function that fails on one event's value makes that value unknown. `commands` never fails.
     sql = sql if name == "commands" else f"try({sql}::{sql_type(result)})"
     return Value(sql, result, either(value.absent for value in values))
+
+
+def _within_bounds(name: str, passed: list[str], values: list[Value]) -> list[str]:
+    """An argument by which a trace could exhaust memory becomes unknown."""
+    passed = list(passed)
+    if name in ("lpad", "rpad"):
+        passed[1] = f"CASE WHEN {passed[1]} <= {_WIDEST_PADDING} THEN {passed[1]} END"
+    elif (at := _MULTIPLYING.get(name)) and values[0].literal is None and values[at].literal is None:
+        is_small = f"strlen({passed[0]}) * strlen({passed[at]}) <= {_LARGEST_PRODUCT}"
+        passed[at] = f"CASE WHEN {is_small} THEN {passed[at]} END"
+    return passed
 
 
 def _check_constants(name: str, kinds: list[str], values: list[Value]) -> None:
