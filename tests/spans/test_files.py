@@ -229,3 +229,10 @@ def test_units_travel_and_are_read_in_bounded_batches_with_progress(tmp_path, mo
     assert list(map(tools, batches)) == ["ab", "ca", "bc"]
     assert shown == sorted(shown)
     assert shown[-1] == (2 * len(DATA),) * 2
+
+
+def test_half_a_character_in_a_request_that_is_kept_as_a_string(tmp_path):
+    packed = json.dumps(request(call("a", {}), resource={"service.name": "cut \ud83d"}))
+    assert read(tmp_path, json.dumps({"message": packed})).rows["resource"].to_list() == [
+        '{"service.name":"cut \ufffd"}'
+    ]

@@ -14,12 +14,20 @@ from tracepolicy.spans.formats.otlp_json import Request, ResourceRecords
 FORMATS = (otlp_variants, jaeger, zipkin, langfuse, flat, flat_logs)
 
 _PACKED_REQUEST = re.compile(r'\s*\{\s*"resource_?(?i:spans|logs)"')
+_LONE_SURROGATE = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}")
 _METRICS = {"resourceMetrics", "resource_metrics", "scopeMetrics"}
 MISSHAPEN = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError)
 
 
 class NotTraces(Exception):
     """Well-formed JSON that no format claims."""
+
+
+def with_whole_characters(json_text: str) -> str:
+    """JavaScript cuts strings between the halves of a character, and Arrow cannot hold a half."""
+    if "\\ud" not in json_text and "\\uD" not in json_text:
+        return json_text
+    return _LONE_SURROGATE.sub(lambda found: found[1] or "\\ufffd", json_text)
 
 
 def to_request(document: Any, *, sure: bool = False) -> tuple[Request, list[str]]:
@@ -58,7 +66,7 @@ def _claims(document: Any) -> Iterator[Iterator[loose.Conversion]]:
                 pending.extend(reversed(value.values()))
         elif isinstance(value, str) and _PACKED_REQUEST.match(value):  # a queue's or a log service's envelope
             try:
-                pending.append(json.loads(value, strict=False))
+                pending.append(json.loads(with_whole_characters(value), strict=False))
             except (ValueError, RecursionError):
                 yield iter([_damaged_request])
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
 
-from tracepolicy.spans.documents import NotTraces, to_request
+from tracepolicy.spans.documents import NotTraces, to_request, with_whole_characters
 from tracepolicy.spans.formats.otlp_json import decode_request
 from tracepolicy.spans.pieces import LARGEST_RECORD, Damage, Foreign, JsonPiece, LogLine, Piece
 
@@ -20,7 +20,6 @@ _LOG_WORDS = re.compile(
     r"\d\d:\d\d:\d\d|\b(TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITICAL)\b|(?i:^\W*(debug|info|warn|error)|level=)"
     r"|^(#|//|```)"
 )
-_LONE_SURROGATE = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}")
 
 
 def json_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
@@ -69,9 +68,7 @@ def document_pieces(data: bytes, name: str, line: int) -> Iterator[Piece]:
         fault = Damage if _TRACE_WORDS.search(text) else Foreign
         at = line + data.count(b"\n", 0, error.start)
         yield fault(f"{name}:{at}", "bytes that are not UTF-8, read as U+FFFD; save the file as UTF-8")
-    # JavaScript cuts strings between the halves of a character, and Arrow cannot hold a half.
-    if "\\ud" in text or "\\uD" in text:
-        text = _LONE_SURROGATE.sub(lambda found: found[1] or "\\ufffd", text)
+    text = with_whole_characters(text)
     position = counted_to = 0
     while (position := _skip(text, position)) < len(text):
         line += text.count("\n", counted_to, position)

@@ -1,8 +1,9 @@
 """Requests to a server that holds traces."""
 
 import io
+import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -112,6 +113,16 @@ class Download:
             yield Problem(self.name, str(error))
         except HTTPError as error:
             yield Problem(self.name, f"the download stopped early: {_cause(error)}")
+
+
+def listed(answer: Mapping[str, Any], key: str, beside: Collection[str] = ()) -> list[Any]:
+    """A list that servers leave out when it is empty. An answer with other keys in its place is not an empty one."""
+    found = answer.get(key)
+    if isinstance(found, list):
+        return found
+    if found is None and (key in answer or answer.keys() <= set(beside)) and not answer.get("errors"):
+        return []
+    raise Refused(f"its answer has no list of `{key}`: {json.dumps(answer)[:_LONGEST_QUOTE]}")
 
 
 def configured_headers() -> tuple[tuple[str, str], ...]:

@@ -10,11 +10,11 @@ from typing import Any
 
 from tracepolicy.model.durations import SECOND
 from tracepolicy.model.errors import InputError, Problem, suggest
-from tracepolicy.spans.documents import MISSHAPEN, to_request
+from tracepolicy.spans.documents import MISSHAPEN, to_request, with_whole_characters
 from tracepolicy.spans.formats.otlp_json import Request, ResourceRecords
 from tracepolicy.spans.period import DAY, Period, spelled
 from tracepolicy.spans.pieces import JsonPiece
-from tracepolicy.spans.remote.http import Client, Refused, Server
+from tracepolicy.spans.remote.http import Client, Refused, Server, listed
 from tracepolicy.spans.remote.windows import Hit, Overflow, Sweep, Window, days_of
 from tracepolicy.spans.units import Item, Unit
 
@@ -53,13 +53,17 @@ class JaegerWindow:
     def _search(self, client: Client, service: str, faults: dict[str, None], window: Window, limit: int) -> list[Hit]:
         try:
             text = (_ask_v3 if self.is_v3 else _ask)(client, service, window, limit)
-            documents = list(_documents(text))
+            documents = list(_documents(with_whole_characters(text)))
             errors = [error for each in documents for error in each.get("errors") or [each.get("error")] if error]
-            request, causes = to_request([each.get("data") or each.get("result") for each in documents], sure=True)
-        except MISSHAPEN:
+            found = [trace for each in documents for trace in _traces_in(each)]
+            request, causes = to_request(found, sure=True)
+            hits = _by_trace(request, window, len(text), self.name)
+        except (*MISSHAPEN, IndexError):
             raise Refused("its answer is not Jaeger's JSON") from None
+        if found and not hits and not causes:
+            raise Refused("its answer lists traces, but none has a span")
         faults |= dict.fromkeys([*causes, *(f"the server reports {json.dumps(error)}" for error in errors)])
-        return _by_trace(request, window, len(text), self.name)
+        return hits
 
 
 def _ask(client: Client, service: str, window: Window, limit: int) -> str:
@@ -91,6 +95,12 @@ def _documents(text: str) -> Iterator[dict[str, Any]]:
         text = text[end:]
 
 
+def _traces_in(document: dict[str, Any]) -> list[Any]:
+    if "result" in document:
+        return [{"resourceSpans": [each]} for each in listed(document["result"], "resourceSpans")]
+    return [] if document.get("errors") and not document.get("data") else listed(document, "data", ["error"])
+
+
 def _by_trace(request: Request, window: Window, size: int, place: str) -> list[Hit]:
     traces: dict[str, list[ResourceRecords]] = defaultdict(list)
     for record in request.resource_spans:  # each holds one span
@@ -119,8 +129,9 @@ def find_windows(server: Server, services: list[str], period: Period) -> list[Un
 def _services(server: Server) -> tuple[list[str], bool]:
     with server.connect() as client:
         try:
-            return list(map(str, client.json("/api/services").get("data") or ())), False
+            answer, is_v3 = client.json("/api/services"), False
         except Refused as error:
             if error.status not in (200, 404):  # the UI's page answers for a path that the server lacks
                 raise
-        return list(map(str, client.json("/api/v3/services").get("services") or ())), True
+            answer, is_v3 = client.json("/api/v3/services"), True
+    return list(map(str, listed(answer, "services" if is_v3 else "data"))), is_v3

@@ -13,7 +13,7 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.spans.documents import MISSHAPEN, to_request
 from tracepolicy.spans.period import DAY, Period, spelled
 from tracepolicy.spans.pieces import JsonPiece
-from tracepolicy.spans.remote.http import Client, Refused, Server
+from tracepolicy.spans.remote.http import Client, Refused, Server, listed
 from tracepolicy.spans.remote.windows import Hit, Overflow, Sweep, TooMany, TooWide, Window, days_of
 from tracepolicy.spans.units import Item, Note, Unit
 
@@ -52,8 +52,8 @@ class TempoWindow:
         try:
             answer = client.json("/api/search", {"q": self.query, "start": start, "end": end, "limit": limit})
             return [
-                Hit(trace["traceID"].rjust(32, "0"), int(trace.get("startTimeUnixNano", 0)))
-                for trace in answer.get("traces") or ()
+                Hit(f"{int(trace['traceID'], 16):032x}", int(trace.get("startTimeUnixNano", 0)))
+                for trace in listed(answer, "traces", beside=["metrics"])
             ]
         except Refused as error:
             if "range specified by start and end exceeds" in str(error):
