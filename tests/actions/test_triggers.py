@@ -270,7 +270,7 @@ def test_audit_lists_what_would_have_fired(tmp_path):
     (tmp_path / "policy.yaml").write_text(f"{RULES}triggers: [{{id: bad-release, do: [rollback, oncall], {THREE}}}]")
     (tmp_path / "traces.json").write_text(json.dumps(traffic("2", *(("pay", at) for at in range(4)))))
     line = ("audit", "-p", tmp_path / "policy.yaml", tmp_path / "traces.json")
-    (page,) = json.loads(cli(*line, "--format", "json").stdout)["triggers"]
+    (page,) = json.loads(cli(*line, "--format", "json").stdout)["pages"]
     assert (page["targets"], page["episodes"]) == (["rollback", "oncall"], 4)
     assert page["blames"] == [{"service": "agent", "service_version": "2", "environment": None}]
     assert "1 page would have opened. Nothing was sent." in cli(*line).stdout

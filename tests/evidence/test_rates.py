@@ -204,7 +204,7 @@ def test_interventions_count_each_stopped_call_once(evidence):
     spans += [decision("c", {}, approved=False)]  # the framework never started it
     spans += [decision("d", {}, approved=False), call("d", {})]  # it ran anyway
     counts = evidence(*spans).interventions.select("stopped_by", "calls")
-    assert counts.rows() == [("model", 1), ("policy", 2), ("permission", 1), ("person", 2)]
+    assert counts.rows() == [("model", 1), ("policy", 2), ("permission", 1), ("human", 2)]
 
 
 def test_partitions_change_nothing(evidence):

@@ -113,6 +113,13 @@ def test_each_policys_pages_and_rollbacks(line):
     ]
 
 
+def test_json_has_the_table_of_triggers_and_the_pages_themselves(line):
+    _, _, new, _, old, traces = arguments = line(NEW + TRIGGERS, OLD + TRIGGERS)
+    report = json.loads(cli(*arguments, "--format", "json").stdout)
+    assert report["triggers"] == replay(traces, policy=new, against=old).triggers.to_dicts()
+    assert {side: len(pages) for side, pages in report["pages"].items()} == {"old": 0, "new": 2}
+
+
 def test_a_change_of_triggers_alone_is_a_change(line):
     assert cli(*line(NEW + TRIGGERS, NEW)).stdout.splitlines()[-1].startswith("CHANGED")
 

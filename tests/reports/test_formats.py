@@ -87,7 +87,7 @@ def test_json_gains_what_would_have_fired_and_the_breakdown(tmp_path):
     report = json.loads(audit(tmp_path, policy, SPANS, "--format", "json", "--by", "tool").stdout)
     rows = csv.DictReader(io.StringIO(audit(tmp_path, policy, SPANS, "--format", "csv", "--by", "tool").stdout))
 
-    assert [each["trigger"] for each in report["triggers"]] == ["page", "page"]
+    assert [each["trigger"] for each in report["pages"]] == ["page", "page"]
     assert {row["tool"]: row["violations"] for row in report["breakdown"]} == {"issue_refund": 2, "send_email": 0}
     assert {row["tool"]: row["violations"] for row in rows} == {"issue_refund": "2", "send_email": "0"}
 

@@ -32,7 +32,7 @@ def audit_for(
         extras = replace(
             extras,
             sections=[*extras.sections, triggers_section(decisions, everything=everything)],
-            data={**extras.data, "triggers": triggers_data(decisions)},
+            data={**extras.data, "pages": triggers_data(decisions)},
         )
     return audit, extras
 

@@ -67,7 +67,8 @@ def replay_json(replay: Replay) -> Iterator[str]:
             "errors": list(map(asdict, replay.errors)),
             "budget": [each._asdict() for each in replay.spending],
             "rules": replay.by_rule,
-            "triggers": {side: triggers_data(pages) for side, pages in replay.pages.items()},
+            "triggers": replay.triggers,
+            "pages": {side: triggers_data(pages) for side, pages in replay.pages.items()},
             **lists,
         }
     )

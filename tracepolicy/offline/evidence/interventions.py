@@ -5,15 +5,15 @@ import polars as pl
 from tracepolicy.events.traits import Traits
 from tracepolicy.offline.parts import Part
 
-_STOPPERS = ("model", "policy", "permission", "person")
+_STOPPERS = ("model", "policy", "permission", "human")
 _ACTION = ("episode", "tool", "call_id", "args")
 
 
 def observe_interventions(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
     blocked = part.events.filter(kind="call", outcome="blocked").select(
-        "episode", stopped_by=pl.col("blocked_by").replace("human", "person").fill_null("unknown")
+        "episode", stopped_by=pl.col("blocked_by").fill_null("unknown")
     )
-    refused = lone_denials(part.events).select("episode", stopped_by=pl.lit("person"))
+    refused = lone_denials(part.events).select("episode", stopped_by=pl.lit("human"))
     return {"interventions": pl.concat([blocked, refused]).group_by("episode", "stopped_by").len("calls")}
 
 
