@@ -116,6 +116,12 @@ def test_a_hook_or_an_automated_reviewer_is_no_person(name, where, changes):
     assert judged(APPROVED_WRITES, altered(sent(name), where, changes)) == [("violation", "missing")]
 
 
+@pytest.mark.parametrize("word", [None, "deferred"])
+def test_a_codex_decision_that_is_neither_yes_nor_no_approves_nothing(word):
+    requests = altered(sent(CODEX), {"call_id": "call_3", "source": "Config"}, {"source": "User", "decision": word})
+    assert judged(APPROVED_WRITES, requests) == [("unverifiable", "unrecorded")]
+
+
 def test_geminis_accept_proves_nothing_either_way_when_a_person_is_present():
     requests = altered(sent(GEMINI), {"function_name": "write_file"}, {"interactive": True})
     assert judged(APPROVED_WRITES, requests) == [("unverifiable", "unrecorded")]

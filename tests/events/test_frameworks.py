@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 from tests.captured import NO_RULES, actions, altered, built, named, requests_of
 from tests.support import call, events_of, report_of, span, span_rows
 from tracepolicy.events import Needs, build_events
+from tracepolicy.events.dialects.langchain import LANGCHAIN
 
 BASIC = [
     ("lookup_order", {"order_id": "A-17"}, "ok"),
@@ -225,3 +226,23 @@ def test_langfuses_decorator_gives_keyword_arguments_and_positional_ones_are_unk
 
     events = events_of(observed(amount=5), observed(5))
     assert events.select("args", "args_state").rows() == [('{"amount":5}', "known"), (None, "unparsed")]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "args"),
+    [
+        ({"type": "object", "properties": {"city": {}}}, '{"city":"Oslo"}'),
+        ({"type": {"type": "string"}}, '{"type":"Oslo"}'),
+        ({"type": "object"}, None),
+        ({"properties": {}}, None),
+        ({"properties": True}, None),
+    ],
+)
+def test_a_bare_input_is_named_only_by_a_schema_with_one_parameter(parameters, args):
+    said = {"openinference.span.kind": "TOOL", "tool.parameters": parameters, "input.value": "Oslo"}
+    assert events_of(span("weather", said))["args"].to_list() == [args]
+
+
+def test_a_resume_that_says_not_approved_is_a_denial_whatever_its_type():
+    (answers,) = LANGCHAIN.readers[1].read("Command(resume={'type': 'approve', 'approved': False})")
+    assert [answer.approved for answer in answers.answers] == [False]

@@ -76,8 +76,12 @@ def _read_decisions(call: ToolUse, decisions: list[Report]) -> None:
     if not decisions:
         return
     final = decisions[-1]
-    if final.says("source", "user") and not final.says("decision", "timed_out", "timedout"):
-        call.choice = Choice(final, _allows(final), final.attributes.get("decision", "").lower())
+    word = (final.get("decision") or "").lower()
+    if final.says("source", "user"):
+        if re.search("^approved|^abort|den(y|ied)", word):
+            call.choice = Choice(final, _allows(final), word)
+        else:  # a word that is missing or new to us is no approval
+            call.may_have_asked = _allows(final)
     if not _allows(final):
         has_run = any(map(_allows, decisions))
         call.failed, call.blocked_by = True, None if has_run else "human" if call.choice else "policy"

@@ -67,6 +67,8 @@ def _resumes(text: str) -> Iterator[Answers]:
 
 
 def _answer(value: Any) -> Answer:
+    if pick(value, "approved") is False:  # whatever its `type` calls the question
+        return Answer(approved=False)
     if edited := pick(value, "edited_action"):
         return Answer(approved=True, edited=action_of(edited))
     word = str(pick(value, "type", "approved", "decision", "action") if isinstance(value, dict) else value).lower()

@@ -34,8 +34,7 @@ _INJECTED_CONTEXT = re.compile(r"<[\w.]*Context object( at 0x[0-9a-f]+)?>")
 
 def _read_args(content: Content, call: Call) -> Content:
     context = decode_json(call.context or "{}")
-    schema = parse(context.get("parameters")).value
-    names = list(pick(schema, "properties") or schema) if isinstance(schema, dict) else []
+    names = _parameter_names(parse(context.get("parameters")).value)
     value = content.value
     if content.state not in ("known", "unparsed"):
         return content
@@ -51,6 +50,13 @@ def _read_args(content: Content, call: Call) -> Content:
     if value.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"} and not value.keys() & set(names):
         return _unpacked(value, names) if isinstance(value.get("kwargs"), dict) or (names and value) else content
     return content
+
+
+def _parameter_names(schema: Any) -> list[str]:
+    """From a JSON Schema, or from a plain mapping of each name to its schema."""
+    if isinstance(pick(schema, "type"), str) or pick(schema, "properties") is not None:
+        schema = pick(schema, "properties")
+    return list(schema) if isinstance(schema, dict) else []
 
 
 def _requested(value: Any, call: Call) -> Iterator[dict[str, Any]]:
