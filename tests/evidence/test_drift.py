@@ -3,7 +3,7 @@ import json
 import pytest
 
 from benchmarks.evidence import false_alarms
-from tests.support import SHARED, call, cli, decision, model, needs_shared, write_traces
+from tests.support import SHARED, call, cli, decision, model, needs_shared, span, write_traces
 from tracepolicy import InputError, drift, save_baseline
 
 
@@ -133,3 +133,8 @@ def test_no_baseline_is_saved_from_damaged_or_empty_input(tmp_path):
 @pytest.mark.parametrize("name", ["tau", "agentdojo"])
 def test_random_halves_of_real_traffic_do_not_drift(name):
     assert false_alarms(SHARED / "data" / name / "traces", rounds=10) == 0
+
+
+def test_a_call_with_no_name_is_a_tool_of_its_own(compare):
+    nameless = span("", {"gen_ai.operation.name": "execute_tool"}, conversation="e0")
+    assert compare([*traffic(), nameless]).drift["subject"].to_list() == ["(no name)"]

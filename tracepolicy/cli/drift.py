@@ -11,6 +11,7 @@ from tracepolicy.cli.options import (
     traces_options,
 )
 from tracepolicy.cli.output import all_option, output_options, write_data
+from tracepolicy.model.text import counted
 
 if TYPE_CHECKING:
     from tracepolicy.offline.traces import Traces
@@ -53,7 +54,7 @@ def drift(
         write_data([baseline_of(profiled)], save)
         for warning in (*not_captured(profiled.profile), *profiled.audit.notes):
             warn(f"warning: {warning}")
-        warn(f"Saved a baseline of {profiled.audit.summary.episodes:,} episodes as {save}")
+        warn(f"Saved a baseline of {counted(profiled.audit.summary.episodes, 'episode')} as {save}")
         return
     if save or not baseline:
         raise click.UsageError("give either --baseline FILE to compare with one, or --save FILE alone to make one")

@@ -32,6 +32,8 @@ def observe_features(part: Part, traits: Traits) -> pl.DataFrame:
     The calls of one episode go together, since an agent retries and loops. Episodes are what may be counted.
     """
     events = part.events.select("episode", "kind", "tool", "outcome", "decision", args="args_key")
+    is_nameless = (pl.col("kind") == "call") & (pl.col("tool").fill_null(EVERY_TOOL) == EVERY_TOOL)
+    events = events.with_columns(tool=pl.when(is_nameless).then(pl.lit("(no name)")).otherwise("tool"))
     calls, decisions = events.filter(kind="call"), events.filter(kind="approval").drop_nulls("tool")
     ran, denied = calls.filter(pl.col("outcome") != "blocked"), decisions.filter(decision="denied")
     approved = ran.join(decisions.filter(decision="approved"), on=["episode", "tool"], how="semi")
