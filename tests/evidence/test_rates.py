@@ -198,6 +198,25 @@ def test_scores_come_from_evaluation_events_and_log_records(evidence):
         evidence(*items, score="tsak").scores  # noqa: B018
 
 
+@pytest.mark.parametrize("reading", [{}, {"memory_limit": 4 * 10**6}], ids=["whole", "in partitions"])
+def test_an_evaluation_may_name_only_the_response(evidence, reading):
+    ids = ["a", "b", "cached", "cached"]
+    spans = [
+        request(model(trace=n, conversation=f"e{n}", attributes={"gen_ai.response.id": id, "pad": "x" * 10**6}))
+        for n, id in enumerate(ids, 1)
+    ]
+    judge = model(trace=9, conversation="judge")
+    records = [
+        {"timeUnixNano": judge["endTimeUnixNano"], "attributes": said + key_values({"gen_ai.response.id": id})}
+        for id, said in [("a", evaluation("task", 1)), ("b", evaluation("task", 0)), ("cached", evaluation("task", 1))]
+    ]
+    records[1] |= {name: judge[name] for name in ("traceId", "spanId")}
+    found = evidence(*spans, judge, {"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}, reading=reading)
+    assert (len(found.audit.answers) > 1) == bool(reading)
+    assert found.runs.sort("episode")["passed"].to_list() == [True, False, None, None, None]
+    assert "1 evaluated response could not be tied to one episode" in found.warnings[0]
+
+
 def test_interventions_count_each_stopped_call_once(evidence):
     spans = [call("a", {}, blocked=who) for who in ("model", "policy", "policy", "permission")]
     spans += [decision("b", {}, approved=False, id="1"), call("b", {}, id="1", blocked="human")]

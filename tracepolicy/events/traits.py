@@ -40,6 +40,7 @@ _CONTENT = {
 # A model ends a run by calling these in smolagents and Pydantic AI. They are its answer, and nothing runs.
 ANSWER_TOOLS = ("final_answer", "final_result")
 _EVALUATION = "gen_ai.evaluation."
+_RESPONSE_ID = attributes("gen_ai.response.id")
 
 
 class Traits:
@@ -66,14 +67,29 @@ class Traits:
         return found.fill_null(self._system_messages(lacking=found.is_null())) if part == "prompt" else found
 
     def evaluations(self) -> pl.DataFrame:
-        """Each `gen_ai.evaluation.result`: its `episode`, `name`, `value` and `label`."""
+        """Each `gen_ai.evaluation.result`: its `name`, `value` and `label`, and its `episode` or `response` or both."""
         keys = {"name": "name", "value": "score.value", "label": "score.label"}
         found = pl.DataFrame({name: self._first_of(attributes(_EVALUATION + key)) for name, key in keys.items()})
         if found["name"].null_count() < len(found):
-            found = found.with_columns(self._owners).drop_nulls(["name", "episode"])
+            found = found.with_columns(self._owners, response=self._responses).drop_nulls("name")
         else:
-            found = found.clear().with_columns(episode=pl.lit(None, pl.String))
+            found = found.clear().with_columns(episode=pl.lit(None, pl.String), response=pl.lit(None, pl.UInt64))
+        found = found.filter(pl.any_horizontal(pl.col("episode", "response").is_not_null()))
         return found.with_columns(pl.col("value").cast(pl.Float64, strict=False).fill_nan(None))
+
+    def responses(self) -> pl.DataFrame:
+        """For each `episode`, the list of its models' responses, by which an evaluation may name it."""
+        is_evaluation = self._first_of(attributes(_EVALUATION + "name")).is_not_null()
+        found = pl.DataFrame({"response": self._responses.set(is_evaluation, None)})
+        is_any = found["response"].null_count() < len(found)
+        found = found.with_columns(episode=self._owners if is_any else pl.lit(None, pl.String))
+        return found.drop_nulls().group_by("episode").agg(pl.col("response").unique())
+
+    @cached_property
+    def _responses(self) -> pl.Series:
+        """Hashed, since the ids of every part are held at once."""
+        ids = self._first_of(_RESPONSE_ID)
+        return ids.hash().set(ids.is_null(), None)
 
     def _first_of(self, sources: Sequence[pl.Expr]) -> pl.Series:
         """For each record, the first of these attributes that it has."""

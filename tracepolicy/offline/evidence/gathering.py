@@ -24,7 +24,7 @@ from tracepolicy.offline.evidence.breakdown import (
 )
 from tracepolicy.offline.evidence.interventions import interventions, observe_interventions
 from tracepolicy.offline.evidence.rates import enforced, failed_rules, rates_by_rule, with_standing
-from tracepolicy.offline.evidence.scores import ScoreFile, Scores, evaluated, read_scores
+from tracepolicy.offline.evidence.scores import ScoreFile, Scores, evaluated, read_scores, with_responders
 from tracepolicy.offline.evidence.sheets import heading, with_episodes
 from tracepolicy.offline.evidence.trials import pass_k_by_model, trials
 from tracepolicy.offline.parts import Part
@@ -71,9 +71,11 @@ class Evidence:
 
     @cached_property
     def scores(self) -> Scores:
+        expect_all, noted = self.audit.scope == Scope(), self.audit.extracted
         if self.score_file:
-            return self.score_file.scores(self.episode_names, expect_all=self.audit.scope == Scope())
-        return evaluated(self.audit.extracted["evaluations"], self.questions.score, self.questions.pass_at)
+            return self.score_file.scores(self.episode_names, expect_all=expect_all)
+        evaluations = with_responders(noted["evaluations"], noted["responses"])
+        return evaluated(evaluations, self.questions.score, self.questions.pass_at, expect_all=expect_all)
 
     @cached_property
     def runs(self) -> pl.DataFrame:
@@ -171,4 +173,5 @@ def _observe_runs(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
         "runs": runs.with_columns(pl.col("model").replace("", None)),
         "traces": events.select("episode", name="trace_id").drop_nulls().unique(),
         "evaluations": traits.evaluations(),
+        "responses": traits.responses(),
     }

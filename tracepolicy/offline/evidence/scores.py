@@ -71,7 +71,20 @@ def _passes(text: str | None, pass_at: float) -> bool | None:
     return (value / 100 if text.endswith("%") else value) >= pass_at
 
 
-def evaluated(evaluations: pl.DataFrame, name: str | None, pass_at: float) -> Scores:
+def with_responders(evaluations: pl.DataFrame, responses: pl.DataFrame) -> pl.DataFrame:
+    """A response's id wins over the place of the evaluation, which may be an evaluator's own trace.
+
+    An id that several episodes have, as with a cached or mocked model, names none.
+    """
+    if evaluations["response"].null_count() == len(evaluations):
+        return evaluations
+    named = responses.explode("response").join(evaluations, on="response", how="semi")
+    responders = named.filter(pl.col("response").is_unique()).rename({"episode": "responder"})
+    joined = evaluations.join(responders, on="response", how="left")
+    return joined.with_columns(episode=pl.coalesce("responder", "episode")).drop("responder")
+
+
+def evaluated(evaluations: pl.DataFrame, name: str | None, pass_at: float, *, expect_all: bool) -> Scores:
     """From the traces' own `gen_ai.evaluation.result` events. A label such as pass or fail wins over the number."""
     names = sorted(evaluations["name"].unique())
     if name is not None and name not in names:
@@ -80,11 +93,14 @@ def evaluated(evaluations: pl.DataFrame, name: str | None, pass_at: float) -> Sc
         )
     chosen = names if name is None else [name]
     rows = evaluations.filter(pl.col("name").is_in(chosen))
+    rows, strays = rows.drop_nulls("episode"), rows.filter(pl.col("episode").is_null().all().over("response"))
     by_label = pl.Series([truth_of(label or "") for label in rows["label"]], dtype=pl.Boolean)
     rows = rows.with_columns(passed=pl.coalesce(by_label, pl.col("value") >= pass_at))
     warnings = []
     if unread := rows["passed"].null_count():
         warnings.append(f"{counted(unread, 'evaluation')} had neither a number nor a label such as pass or fail")
+    if expect_all and (lost := strays["response"].n_unique()):
+        warnings.append(f"{counted(lost, 'evaluated response')} could not be tied to one episode by gen_ai.response.id")
     source = f"the traces' {english.joined(chosen, 'and')} evaluations" if chosen else ""
     return Scores(_all_pass(rows), source, tuple(warnings))
 
