@@ -24,7 +24,10 @@ def with_episodes(facts: pl.DataFrame, records: Records) -> pl.DataFrame:
 def episode_ids(conversations: pl.Series, records: Records) -> pl.DataFrame:
     """From each record's own conversation id to its `episode`, and `has_conversation`."""
     own = records.rows["trace_id", "record", "start", "end", "span_id"].hstack([conversations.alias("conversation")])
-    inherited = own.select("trace_id", conversation=records.tree.inherit(conversations))
+    needs_the_tree = 0 < conversations.null_count() < len(own)
+    inherited = own.select(
+        "trace_id", conversation=records.tree.inherit(conversations) if needs_the_tree else "conversation"
+    )
     episode = pl.col("conversation")
     if 0 < inherited["conversation"].null_count() < len(own):
         lacking = inherited.filter(episode.is_null()).select("trace_id")

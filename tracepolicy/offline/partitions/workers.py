@@ -77,6 +77,8 @@ def _in_processes(count: int, task: Callable[[Item], Result], items: Sequence[It
 
     threads = str(max(1, _cores() // count))
     environment = {"POLARS_MAX_THREADS": os.environ.get("POLARS_MAX_THREADS", threads), "OPENBLAS_NUM_THREADS": "1"}
+    # A worker grows by a partition's size, which loky would take for a leak: it would restart it, with a warning.
+    environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e15"
     pool = loky.get_reusable_executor(count, env=environment, timeout=60)
     numbers = {pool.submit(task, item): number for number, item in enumerate(items)}
     try:
