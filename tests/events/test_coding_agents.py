@@ -192,6 +192,14 @@ def test_with_details_off_a_rule_on_commands_is_unverifiable():
     assert events_of(*requests)["text"].drop_nulls().is_empty()
 
 
+@pytest.mark.parametrize("name", [CLAUDE, CODEX])
+def test_a_call_whose_records_name_no_tool_still_counts(name):
+    calls = events_of(*altered(sent(name), {}, {"tool_name": None})).filter(kind="call")
+    ran = [call for call in HAPPENED[name] if call[2] != "blocked"]
+    assert len(calls.filter(calls["outcome"] != "blocked")) == len(ran)
+    assert all(tool.endswith("tool_result") for tool in calls["tool"])
+
+
 def test_cached_tokens_are_input_tokens():
     requests = altered(sent(CLAUDE, [".logs", ""]), {"cache_outcome": "cold"}, {"cache_read_tokens": 5000})
     assert events_of(*requests)["input_tokens"].sum() == 5600

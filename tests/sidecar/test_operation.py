@@ -3,8 +3,11 @@
 import datetime
 import ipaddress
 import json
+import os
 import socket
 import ssl
+import subprocess
+import sys
 
 import grpc
 import pytest
@@ -12,7 +15,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.servers import wait_for
+from tests.servers import free_port, wait_for
 from tests.sidecars import ANY_PORT, fetch, protobuf, serving, stored_rows
 from tests.support import SECOND, call, cli, request, span
 from tracepolicy.sidecar import server
@@ -132,6 +135,25 @@ def test_over_tls_each_token_opens_only_its_own_door(tmp_path, monkeypatch):
         assert len(stored_rows(live.data)) == 2
     with pytest.raises(StartError, match="not a PEM certificate"):
         serving(tmp_path, POLICY, tls_cert=tls["tls_key"], tls_key=tls["tls_key"]).__enter__()
+
+
+@pytest.mark.parametrize("scheme", ["https", "grpcs"])
+def test_spans_are_forwarded_over_tls_to_an_endpoint_with_a_private_authority(tmp_path, scheme):
+    tls, sent = certificate(tmp_path), span()
+    with serving(tmp_path / "central", POLICY, otlp_grpc=ANY_PORT, **tls) as central:
+        endpoint = central.otlp.replace("http:", "https:") if scheme == "https" else f"grpcs://{central.grpc}"
+        otlp = f"127.0.0.1:{free_port()}"
+        line = [sys.executable, "-m", "tracepolicy", "serve", "--data", tmp_path / "pod", "--forward", endpoint]
+        line += ["--otlp-http", otlp, "--otlp-grpc", "off", "--listen", ANY_PORT]
+        # A process of its own, since the authorities are read once.
+        with subprocess.Popen(line, env=os.environ | {"SSL_CERT_FILE": str(tls["tls_cert"])}) as pod:
+            try:
+                body = json.dumps(request(sent)).encode()
+                wait_for(lambda: fetch(f"http://{otlp}/v1/traces", body, {"Content-Type": JSON}).status == 200)
+                wait_for(lambda: sent["spanId"] in stored_rows(central.data)["span_id"])
+            finally:
+                pod.terminate()
+        assert pod.returncode == 0
 
 
 def test_an_included_file_reloads_and_a_broken_one_leaves_the_old_in_force(tmp_path, caplog):

@@ -33,7 +33,7 @@ from tests.servers import free_port, library, running, wait_for
 from tests.sidecars import ANY_PORT, fetch, protobuf, serving, stored_rows
 from tests.support import call, cli, request, span
 from tracepolicy.sidecar import intake
-from tracepolicy.sidecar.receivers import JSON, PROTOBUF, RESPONSES, SERVICES
+from tracepolicy.sidecar.receivers import _MESSAGES_AT_ONCE, JSON, PROTOBUF, RESPONSES, SERVICES
 
 POLICY = "rules: [{id: never, when: {tool: wipe}, forbid: true}]"
 LARGEST = 6 << 20
@@ -51,6 +51,25 @@ def export(live, body, **options):
             return RESPONSES["traces"].FromString(channel.unary_unary(f"/{SERVICES['traces']}/Export")(body, **options))
         except grpc.RpcError as error:
             return error.code().name
+
+
+def test_grpc_reads_few_messages_at_once_and_serves_all_in_the_end(live):
+    go_on, stalled = threading.Event(), [span() for _ in range(_MESSAGES_AT_ONCE)]
+
+    def late(each):
+        go_on.wait()
+        yield protobuf(request(each))
+
+    with grpc.insecure_channel(live.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
+        send = channel.stream_unary(f"/{SERVICES['traces']}/Export")
+        calls = [send.future(late(each)) for each in stalled]
+        try:
+            wait_for(lambda: export(live, protobuf(request(span())), timeout=0.5) == "DEADLINE_EXCEEDED")
+        finally:
+            go_on.set()
+        assert [each.code().name for each in calls] == ["OK"] * len(stalled)
+        assert send.future(iter(())).code().name == "INVALID_ARGUMENT"
+    assert all(is_stored(live, each) for each in stalled)
 
 
 def is_stored(live, each):

@@ -176,6 +176,17 @@ def test_a_trace_that_breaks_the_engine_costs_no_other(tmp_path, monkeypatch):
         assert live.send(span(trace=2, conversation="c2")) == 3 * SETTLED
 
 
+@pytest.mark.parametrize("trace", [1, 2])
+def test_what_may_be_in_a_trace_that_breaks_the_engine_is_not_surely_missing(tmp_path, monkeypatch, trace):
+    approval, refund = decision("refund", {}, trace=trace), call("refund", {})
+    with Stepped(tmp_path, APPROVAL) as live:
+        live.send(refund, call("refund", {}, trace=3, conversation="other"))
+        monkeypatch.setattr(judging, "build_events", lambda *_, **__: 1 / 0)
+        live.send(approval)
+        assert live.wait(60) == 2 * SETTLED
+        assert dict(live.findings()["episode", "incomplete"].rows()) == {"conv": True, "other": False}
+
+
 def test_a_new_policy_judges_what_waits_and_leaves_the_past(tmp_path):
     both = APPROVAL[:-1] + ", {id: never, when: {tool: wipe}, forbid: true}]"
     with Stepped(tmp_path, both) as live:

@@ -38,7 +38,7 @@ def refund(name, trace, **options):
     return call("refund", {"for": f"order of {name}"}, conversation=name, trace=trace, **options)
 
 
-def test_audit_events_and_findings_read_a_running_sidecars_folder(tmp_path):
+def test_audit_events_findings_and_replay_read_a_running_sidecars_folder(tmp_path):
     with serving(tmp_path, POLICY) as live:
         twice = refund("a", 1)
         live.send(twice, twice, call("lookup", {}, trace=2))
@@ -48,6 +48,9 @@ def test_audit_events_and_findings_read_a_running_sidecars_folder(tmp_path):
         assert (status, len(found["findings"])) == (1, 1)
         assert (found["findings"], found["summary"]) == (audit["findings"], audit["summary"])
         assert len(cli("events", "--format", "jsonl", live.data).stdout.splitlines()) == 2
+        (lenient := tmp_path / "lenient.yaml").write_text(POLICY.replace("refund", "wire"))
+        replayed = cli("replay", "-p", tmp_path / "policy.yaml", "--against", lenient, "--max-added", "0", live.data)
+        assert (replayed.exit_code, "refund" in replayed.stdout) == (1, True)
         with pytest.raises(StoreBusy, match="another tracepolicy process is writing"):
             Store(live.data)
 

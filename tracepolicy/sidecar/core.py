@@ -186,6 +186,7 @@ class Sidecar:
             query = "UPDATE strands SET dirty = NULL WHERE strand = ? AND last_batch <= ?"
             database.execute(query, [strand, self._upkeep.recent.last])
             database.execute("UPDATE findings SET deadline_ns = NULL WHERE strand = ?", [strand])
+            findings.mark_incomplete(database, strand)
             self.store.note_problem(f"trace {strand}", f"it could not be judged: {type(error).__name__}")
 
     def _commit(self, outcome: Round | None) -> None:

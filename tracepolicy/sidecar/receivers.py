@@ -42,7 +42,8 @@ _STATUSES: dict[Reason, tuple[int, grpc.StatusCode]] = {
 }
 # The Python SDK drops a batch rather than wait long.
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
-_MOST_CALLS = 256
+_MOST_CALLS = 256  # on one connection
+_MESSAGES_AT_ONCE = 8  # on all; gRPC tells the size of one only when it has it whole
 _READ_SECONDS = 30  # a sender who stalls for this long gives back its share of memory
 
 
@@ -52,6 +53,7 @@ class Receiver:
     def __init__(self, intake: Intake, token: Token, largest: int, on_kept: Callable[[str], None]) -> None:
         self._intake, self._token, self._largest, self._on_kept = intake, token, largest, on_kept
         self._bytes_being_read = 0
+        self._reading_messages = asyncio.Semaphore(_MESSAGES_AT_ONCE)
         self._unpacking = asyncio.Lock()  # one at a time, since each may swell to the limit
 
     def http_app(self) -> web.Application:
@@ -61,8 +63,9 @@ class Receiver:
 
     def grpc_server(self) -> grpc.aio.Server:
         handlers = [
+            # The same on the wire as a unary call, but the message is not taken in until it is asked for.
             grpc.method_handlers_generic_handler(
-                service, {"Export": grpc.unary_unary_rpc_method_handler(partial(self._call, signal))}
+                service, {"Export": grpc.stream_unary_rpc_method_handler(partial(self._call, signal))}
             )
             for signal, service in SERVICES.items()
         ]
@@ -88,14 +91,24 @@ class Receiver:
                 response.partial_success.error_message = "; ".join(receipt.causes[:10])
         return response
 
-    async def _call(self, signal: str, body: bytes, context: Any) -> bytes:
+    async def _call(self, signal: str, _: object, context: Any) -> bytes:
         try:
             self._check(dict(context.invocation_metadata()).get("authorization", ""))
-            return bytes((await self._export(signal, body)).SerializeToString())
+            return bytes((await self._export(signal, await self._message(context))).SerializeToString())
         except Refusal as refusal:
             self._intake.note_refusal(refusal)
             await context.abort(_STATUSES[refusal.reason][1], str(refusal))
             raise
+
+    async def _message(self, context: Any) -> bytes:
+        try:
+            async with asyncio.timeout(_READ_SECONDS), self._reading_messages:
+                message = await context.read()
+        except TimeoutError as error:
+            raise Refusal("overloaded", "the request did not arrive whole in time") from error
+        if not isinstance(message, bytes):
+            raise Refusal("undecodable", "the call ended with no whole message")
+        return message
 
     async def _post(self, signal: str, request: web.Request) -> web.Response:
         is_json, status = request.content_type == JSON, 200

@@ -135,6 +135,18 @@ def _wait(database: sqlite3.Connection, entry: Entry, revision: int, *, keeps_it
     )
 
 
+def mark_incomplete(database: sqlite3.Connection, strand: str) -> None:
+    """A strand could not be judged, and may hold what the waiting findings of its episodes miss."""
+    database.execute(
+        """
+        UPDATE findings SET body = json_set(body, '$.incomplete', json('true'))
+        WHERE state = 'waiting' AND json_extract(body, '$.on_absence') AND episode IN (
+            SELECT episode FROM links WHERE strand = ?1 UNION SELECT episode FROM hints WHERE strand = ?1)
+        """,
+        [strand],
+    )
+
+
 def settle(database: sqlite3.Connection, changes: Changes, *, overdue: int, in_doubt: bool, by_episode: bool) -> None:
     """Settle the findings whose wait is over, if the spans that came during that wait have been judged.
 

@@ -74,9 +74,10 @@ def _call(key: str, reports: list[Report]) -> ToolUse | None:
     span, result, output = last(reports, _TOOL), last(reports, _RESULT), last(reports, _OUTPUT)
     decision = last(reports, _DECISION) or last(reports, _WAIT) or result
     parameters = _object(first_of(reports, "tool_parameters"))
-    if not (tool := _tool(reports, parameters)):
-        return None
     own = span or result or reports[0]
+    # A call that names no tool still ran. Only the inner spans of a call whose own has not come are no call yet.
+    if not (tool := _tool(reports, parameters) or (own.name if span or result else None)):
+        return None
     call = ToolUse(own, key, tool, first_of(reports, "tool_use_id"), own.began, max(each.end for each in reports))
     call.args = _args(tool, reports, parameters)
     call.failed = any(each.failed or each.says("success", "false") for each in reports)

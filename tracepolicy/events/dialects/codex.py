@@ -39,11 +39,11 @@ def _read_session(reports: list[Report]) -> Session:
 
 
 def _call(key: str, reports: list[Report]) -> ToolUse | None:
-    if not (tool := first_of(reports, "tool_name")):
+    result = last(reports, _RESULT, "log") or last(reports, _RESULT)
+    if not (tool := first_of(reports, "tool_name") or (_RESULT if result else None)):  # with a result, something ran
         return None
     if (namespace := first_of(reports, "tool_namespace") or "").startswith("mcp__") and not tool.startswith("mcp__"):
         tool = f"{namespace.rstrip('_')}__{tool}"
-    result = last(reports, _RESULT, "log") or last(reports, _RESULT)
     own = next((each for each in reports if each.record == "span"), result or reports[0])
     call = ToolUse(own, key, tool, first_of(reports, "call_id"), own.began, max(each.end for each in reports))
     if result:
