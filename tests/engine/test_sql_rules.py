@@ -131,3 +131,17 @@ def test_a_query_has_a_memory_limit(monkeypatch):
     monkeypatch.setattr(raw_sql, "MEMORY_LIMIT", "30MB")
     query = "SELECT span_id FROM events WHERE (SELECT length(list(range)) FROM range(20000000)) = 0"
     assert "more than 30MB" in str(report_of(policy(query), call("pay", {})).errors[0])
+
+
+def test_the_limits_are_for_some_episodes_at_a_time_not_for_the_whole_audit(monkeypatch):
+    query = "SELECT span_id FROM events QUALIFY lag(tool) OVER (ORDER BY position) = 'look'"
+    spans = [
+        call(tool, {"text": f"{n} {'x' * 100_000}"}, conversation=f"c{n}", trace=n + 1)
+        for n in range(100)
+        for tool in ("look", "pay")
+    ]
+    monkeypatch.setattr(raw_sql, "MEMORY_LIMIT", "30MB")
+    assert report_of(policy(query), *spans).errors
+    monkeypatch.setattr(raw_sql, "EVENTS_AT_ONCE", 25)
+    report = report_of(policy(query), *spans)
+    assert (report.errors, report.findings["tool"].to_list()) == ([], ["pay"] * 100)

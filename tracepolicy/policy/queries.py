@@ -26,7 +26,7 @@ QUERY_COLUMNS = {
     "result": ("JSON", "result::JSON"),
     "input_tokens": ("BIGINT", "input_tokens"),
     "output_tokens": ("BIGINT", "output_tokens"),
-    "attributes": ("MAP(VARCHAR, VARCHAR)", "attribute_map(attributes)"),
+    "attributes": ("MAP(VARCHAR, VARCHAR)", "attributes"),
     "resource": ("JSON", "resource::JSON"),
 }
 

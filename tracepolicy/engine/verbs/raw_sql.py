@@ -1,15 +1,19 @@
 """`sql`: the author's own query, run on each episode alone, in a database that holds nothing else."""
 
+from collections.abc import Iterator
+
 import duckdb
 import polars as pl
 
 from tracepolicy.engine.trial import RuleFailure, Trial
+from tracepolicy.events.frames import rows_at
 from tracepolicy.model.content import MASKS
 from tracepolicy.policy.queries import QUERY_COLUMNS, names_in
 from tracepolicy.sql.database import connect, fetch, load
 
 MEMORY_LIMIT = "1GB"
 TIME_LIMIT_MS = 10_000  # and this again for every 100,000 events
+EVENTS_AT_ONCE = 50_000
 
 _SETUP = """
 CREATE MACRO attribute_map(entries) AS map_from_entries(list_filter(
@@ -17,8 +21,10 @@ CREATE MACRO attribute_map(entries) AS map_from_entries(list_filter(
     lambda pair, n: NOT list_contains(list_transform(entries[n + 1:], lambda later: later.key), pair[1])));
 CREATE TABLE judged AS SELECT episode_no, {columns} FROM stored;
 DROP TABLE stored;
-CREATE VIEW events AS SELECT * EXCLUDE (episode_no) FROM judged;
+CREATE VIEW events AS SELECT {visible} FROM judged;
 """
+_VISIBLE = "* EXCLUDE (episode_no) REPLACE (attribute_map(attributes) AS attributes)"  # made only if it is read
+_STORED = {"episode_no", "seq", *QUERY_COLUMNS}
 _CONTENT = ("outcome", "args", "args_state", "result", "result_state", "has_messages")
 # Where several events share a span, the finding goes to the one that the span stands for.
 _PRECEDENCE = {"call": 0, "model": 1, "approval": 2, "stop": 3, "resume": 4, "message": 5}
@@ -28,7 +34,9 @@ def sql(trial: Trial) -> pl.DataFrame:
     assert trial.rule.sql
     events = trial.events.table
     subjects = trial.subject_rows("episode_no", "span_id", "kind", *_CONTENT)
-    named = _run(trial.rule.sql, events.join(subjects.select("episode_no").unique(), on="episode_no", how="semi"))
+    if subjects.is_empty():
+        return subjects
+    named = pl.concat(_run(trial.rule.sql, batch) for batch in _batches(events, subjects["episode_no"]))
     strangers = named.join(events, on=("episode_no", "span_id"), how="anti")
     if len(strangers):
         raise RuleFailure("the query returned a value that is not the `span_id` of an event in its episode")
@@ -39,6 +47,16 @@ def sql(trial: Trial) -> pl.DataFrame:
     )
     unseen = subjects.join(broken, on="seq", how="anti").select("seq", "selected", doubt=_doubt(trial.rule.sql))
     return pl.concat([broken.with_columns(on_absence=True), unseen.drop_nulls("doubt")], how="diagonal")
+
+
+def _batches(events: pl.DataFrame, episodes: pl.Series) -> Iterator[pl.DataFrame]:
+    """These episodes, a few whole ones at a time, so that the size of an audit does not count against the limits."""
+    rows = events.select("seq", "episode_no").filter(pl.col("episode_no").is_in(episodes.unique().implode()))
+    sizes = rows.group_by("episode_no").len().sort("episode_no")
+    numbers = sizes.select("episode_no", batch=(pl.col("len").cum_sum() - pl.col("len")) // EVENTS_AT_ONCE)
+    visible = events[[name for name in events.columns if name in _STORED]]
+    for batch in rows.join(numbers, on="episode_no").partition_by("batch"):
+        yield rows_at(visible, batch["seq"].sort())
 
 
 def _doubt(query: str) -> pl.Expr:
@@ -59,9 +77,8 @@ def _run(query: str, events: pl.DataFrame) -> pl.DataFrame:
     time_limit = TIME_LIMIT_MS * (1 + len(events) // 100_000)
     with connect(memory_limit=MEMORY_LIMIT, threads=1) as database:
         load(database, "stored", events, temporary=False)
-        database.execute(
-            _SETUP.format(columns=", ".join(f'{sql} AS "{name}"' for name, (_, sql) in QUERY_COLUMNS.items()))
-        )
+        made = ", ".join(f'{sql} AS "{name}"' for name, (_, sql) in QUERY_COLUMNS.items())
+        database.execute(_SETUP.format(columns=made, visible=_VISIBLE))
         columns = database.sql(f"FROM (\n{query}\n)").columns
         span_id = "span_id" if "span_id" in columns else '"' + columns[0].replace('"', '""') + '"'
         database.execute(
@@ -69,7 +86,7 @@ def _run(query: str, events: pl.DataFrame) -> pl.DataFrame:
         )
 
         def for_episode(number: str) -> str:
-            own = f"SELECT * EXCLUDE (episode_no) FROM judged WHERE episode_no = {number}"
+            own = f"SELECT {_VISIBLE} FROM judged WHERE episode_no = {number}"
             return f"WITH events AS ({own}) SELECT {span_id}::VARCHAR AS span_id FROM (\n{query}\n)"
 
         try:
