@@ -20,7 +20,8 @@ def rows_at(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
     nulls = frame.null_count().row(0, named=True)
     empty = {name: kind for name, kind in frame.schema.items() if nulls[name] == len(frame)}
     shared = {kind: no_values(len(rows), kind) for kind in set(empty.values())}
-    taken = frame.select(pl.exclude(empty).gather(rows))
+    # Gathering from several chunks would copy every text.
+    taken = frame.drop(empty).rechunk().select(pl.all().gather(rows))
     return pl.DataFrame([shared[empty[name]].alias(name) if name in empty else taken[name] for name in frame.columns])
 
 

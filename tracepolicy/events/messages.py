@@ -12,7 +12,7 @@ _NOTHING = (False, None, True)
 def _new_user_text(text: str) -> tuple[bool, str | None, bool]:
     """Whether there may be a message, its text if that is known, and whether there surely is one."""
     try:
-        messages = messages_in(text, "user")
+        messages = messages_in(text, "user", latest=True)
     except RecursionError:
         messages = None
     if messages is None:
@@ -30,8 +30,8 @@ def read_messages(facts: pl.DataFrame, prompts: list[int]) -> pl.DataFrame:
     """
     is_read = (facts["kind"] == "model") & ~facts["episode"].is_in(facts["episode"].gather(prompts).implode())
     own = facts.select(*CONTEXT, "input", "model", "call", pl.selectors.by_name("attributes", require_all=False))
-    models = own.filter(is_read).sort("start_ns", "end_ns", "span_id")
-    is_retry = pl.col("input").eq_missing(pl.col("input").shift().over("episode"))
+    models = own.filter(is_read).rechunk().sort("episode", "start_ns", "end_ns", "span_id")
+    is_retry = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in ("episode", "input"))
     models = models.filter(pl.col("input").is_not_null() & ~is_retry & (pl.col("call") == NONE))
     read = pl.DataFrame(
         list(map(_new_user_text, models["input"])),

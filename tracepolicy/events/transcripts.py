@@ -1,6 +1,7 @@
 """A model's input or output as turns, whichever provider's or framework's shape it has."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -48,13 +49,38 @@ def text_or_none(value: Any) -> str | None:
     return None if value is None or isinstance(value, dict | list) else str(value)
 
 
-def messages_in(text: str, default_role: str) -> list[dict[str, Any]] | None:
-    """The messages in a text, not yet read. None if it is masked, cut, or of no shape that we know."""
+def messages_in(text: str, default_role: str, *, latest: bool = False) -> list[dict[str, Any]] | None:
+    """The messages in a text, not yet read. None if it is masked, cut, or of no shape that we know.
+
+    With `latest`, those before the assistant's last may be left out, which spares reading a long history each time.
+    """
     content = parse(text)
     if content.state in ("masked", "cut"):
         return None
+    found: list[dict[str, Any]] = []
+    for item in _backwards(content.value) if latest else ():
+        own = list(_messages(item, default_role))
+        found[:0] = own
+        if any(role_of(message) == "assistant" for message in own):
+            return found
     found = list(_messages(content.value, default_role, top=True))
     return found if found or content.value == [] else None
+
+
+def _backwards(value: Any) -> Iterator[Any]:
+    """The items of a list, flattened or not, from the last."""
+    if isinstance(value, list):
+        yield from reversed(value)
+    elif isinstance(entries := pick(value, "flattened"), list):
+        by_place = defaultdict(list)
+        for entry in entries:
+            by_place[str(entry.get("key") if isinstance(entry, dict) else None).partition(".")[0]].append(entry)
+        for place in sorted(by_place, key=int)[::-1] if _are_places(by_place) else ():
+            yield _unflattened(by_place[place])
+
+
+def _are_places(keys: Collection[str]) -> bool:
+    return bool(keys) and all(key.isdecimal() and len(key) < 10 for key in keys)
 
 
 def _messages(value: Any, role: str, *, top: bool = False) -> Iterator[dict[str, Any]]:
@@ -114,7 +140,7 @@ def _unflattened(entries: Any) -> Any:
 def _with_lists(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    if value and all(key.isdecimal() and len(key) < 10 for key in value):
+    if _are_places(value):
         return [_with_lists(value[key]) for key in sorted(value, key=int)]
     return {key: _with_lists(item) for key, item in value.items()}
 
