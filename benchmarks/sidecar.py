@@ -35,6 +35,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span
 POLICY = Path(__file__).with_suffix(".yaml")
 SECOND = 10**9
 SETTLE = 10
+AWAITS_A_DEADLINE = "refund-told"  # its findings come when its `within` has passed, so they have no delay of ours
 OPEN_EPISODES, EPISODE_SPANS, SPANS_AT_A_TIME = 2000, 100, 20
 # Stand-ins of fixed length, which each episode overwrites in the serialized spans.
 TRACE, NUMBER, TIME = b"<trace id here!>", "<number>", 0x1122334400000000
@@ -282,6 +283,8 @@ async def load(sidecar: Sidecar, options: argparse.Namespace) -> None:
     delays: dict[bool, list[float]] = {False: [], True: []}
     for shown, finding in sidecar.seen:
         since = acknowledged[int(finding["trace_id"][-8:], 16)][int(finding["span_id"], 16)]
+        if finding["rule"] == AWAITS_A_DEADLINE:
+            continue
         does_wait = finding["on_absence"] or finding["verdict"] == "unverifiable"
         delays[does_wait].append(shown - since - SETTLE * does_wait)
     percentiles("acknowledgement to a finding that settles at once", delays[False])

@@ -72,6 +72,10 @@ def serve(config: Path | None, **options: Any) -> None:
         elif os.environ.get(variable):
             given[name] = (variable, os.environ[variable])
 
+    from tracepolicy.model.allocators import share_arenas
+
+    share_arenas()
+
     from tracepolicy.sidecar.config import load_config
 
     settings = load_config(config, given)

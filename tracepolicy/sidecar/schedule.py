@@ -6,7 +6,7 @@ from contextlib import closing
 from tracepolicy.model.durations import SECOND
 from tracepolicy.store.layout import BACKLOG
 
-_LIVE_MEMORY = 24 << 20  # of the rows in a round, which bounds its time and memory
+_LIVE_MEMORY = 20 << 20  # of the rows in a round, which bounds its time and memory
 _BACKLOG_MEMORY = 8 << 20  # less, since live spans wait for the round to end
 _MOST_DEADLINES = 500
 # A trace with no root will be judged again anyway. Letting others pass it for a while means that under load each

@@ -2,6 +2,7 @@
 
 import sqlite3
 
+from tracepolicy.model.allocators import give_back
 from tracepolicy.model.durations import SECOND
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
@@ -67,6 +68,7 @@ class Upkeep:
             self._next_tidy = 0
         store.catch_up()
         history.sweep(store)
+        give_back()
         self._metrics.store_size.set(history.size_of(store))
 
     def _expire_forwards(self) -> bool:

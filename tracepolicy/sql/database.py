@@ -15,6 +15,8 @@ from tracepolicy.policy.expressions.values import MACROS
 from tracepolicy.scan.shell import commands
 from tracepolicy.sql.query import Query
 
+FEW_ROWS = 1000
+_MOST_WEAR = 20_000  # about 15 MB
 _SETUP = threading.Lock()
 _MOST_ROWS_TO_COPY = 20_000  # above this, copying every column costs more than planning a scan for each query
 
@@ -25,23 +27,38 @@ def connect(**settings: str | int) -> duckdb.DuckDBPyConnection:
     return database
 
 
-@cache
-def _shared() -> duckdb.DuckDBPyConnection:
-    database = connect(preserve_insertion_order=False)
-    database.execute(MACROS)
-    return database
+class Database:
+    """One that is used again and again, until it is worn.
+
+    Until it is closed, DuckDB keeps some kilobytes for each window that it has run on more than a few rows.
+    """
+
+    def __init__(self, **settings: str | int) -> None:
+        self.connection = connect(preserve_insertion_order=False, **settings)
+        self.connection.execute(MACROS)
+        self.has_commands = False
+        self._wear = 0
+
+    def note_query(self, rows: int) -> None:
+        self._wear += 10 if rows > FEW_ROWS else 1
+
+    @property
+    def is_worn(self) -> bool:
+        return self._wear >= _MOST_WEAR
+
+    def add_commands(self) -> None:
+        """Only on first use, since adding a Python function takes longer than a small audit."""
+        text: Any = duckdb.sqltypes.VARCHAR
+        special: Any = "special"  # lets the function return NULL
+        with _SETUP:
+            if not self.has_commands:
+                self.connection.create_function(
+                    "commands", _commands, [text], duckdb.list_type(text), null_handling=special
+                )
+                self.has_commands = True
 
 
-@cache
-def _add_commands() -> None:
-    add_commands(_shared())
-
-
-def add_commands(database: duckdb.DuckDBPyConnection) -> None:
-    """Only on first use, since adding a Python function takes longer than a small audit."""
-    text: Any = duckdb.sqltypes.VARCHAR
-    special: Any = "special"  # lets the function return NULL
-    database.create_function("commands", _commands, [text], duckdb.list_type(text), null_handling=special)
+_shared = cache(Database)
 
 
 def _commands(line: str | None) -> list[str] | None:
@@ -70,8 +87,8 @@ def fetch(connection: duckdb.DuckDBPyConnection, sql: str, values: dict[str, obj
 class Workspace:
     """Tables that no other thread sees."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, events: pl.DataFrame) -> None:
-        self._connection, self._events = connection, events
+    def __init__(self, database: Database, connection: duckdb.DuckDBPyConnection, events: pl.DataFrame) -> None:
+        self._database, self._connection, self._events = database, connection, events
         self._is_copied = False
         self.relevant: pl.Expr | None = None  # the only events that the next queries can turn on
 
@@ -80,9 +97,9 @@ class Workspace:
 
     def run(self, query: Query, final: str) -> pl.DataFrame:
         sql, values = query.render(final)
+        self._database.note_query(len(self._events))
         if '"commands"(' in sql:
-            with _SETUP:
-                _add_commands()
+            self._database.add_commands()
         if "events" in (words := set(re.findall(r"\w+", sql))):
             self._show_events(words)
         return fetch(self._connection, sql, values)
@@ -105,6 +122,9 @@ class Workspace:
 @contextmanager
 def workspace(events: pl.DataFrame) -> Iterator[Workspace]:
     with _SETUP:
-        connection = _shared().cursor()
+        if _shared().is_worn:
+            _shared.cache_clear()  # it closes when its last workspace has ended
+        database = _shared()
+        connection = database.connection.cursor()
     with connection:
-        yield Workspace(connection, events)
+        yield Workspace(database, connection, events)

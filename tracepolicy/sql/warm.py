@@ -15,23 +15,20 @@ from queue import Empty, LifoQueue
 import duckdb
 import polars as pl
 
-from tracepolicy.policy.expressions.values import MACROS
-from tracepolicy.sql.database import Stream, Workspace, add_commands, connect, fetch, workspace
+from tracepolicy.sql.database import FEW_ROWS, Database, Stream, Workspace, fetch, workspace
 from tracepolicy.sql.query import Query
 
 _MOST_ROWS = 50_000  # above this, the optimiser saves more than it costs
-_FEW_ROWS = 1000
 _MOST_PLANS = 500
 
 
-class _Database:
+class _Database(Database):
     def __init__(self) -> None:
-        self.connection = connect(threads=1, preserve_insertion_order=False)
-        self.connection.execute(MACROS + "SET enable_optimizer = false")
+        super().__init__(threads=1)
+        self.connection.execute("SET enable_optimizer = false")
         self.schemas: dict[str, pl.Schema] = {}
         self.plans: dict[str, str] = {}  # each query's name
         self.answers: dict[str, pl.DataFrame] = {}  # of each name, with no rows
-        self.has_commands = False
 
 
 # By the events' columns, since a table of another shape would throw every plan away.
@@ -39,9 +36,10 @@ _IDLE: defaultdict[frozenset[str], LifoQueue[_Database]] = defaultdict(LifoQueue
 
 
 class _WarmWorkspace(Workspace):
+    _database: _Database
+
     def __init__(self, database: _Database, events: pl.DataFrame) -> None:
-        super().__init__(database.connection, events)
-        self._database = database
+        super().__init__(database, database.connection, events)
         self._wanted: dict[str, pl.DataFrame] = {}
         self._held: dict[str, pl.DataFrame] | None = None  # in the open transaction, if there is one
 
@@ -51,6 +49,7 @@ class _WarmWorkspace(Workspace):
     def run(self, query: Query, final: str) -> pl.DataFrame:
         sql, values = query.render(final)
         words = _words(sql)
+        self._database.note_query(len(self._events))
         if "events" in words:
             self._widen_events(words)
             sql = _narrowed(sql, tuple(self._wanted["events"].columns))
@@ -67,7 +66,7 @@ class _WarmWorkspace(Workspace):
     def _execute(self, plan: str) -> pl.DataFrame:
         """Most answers are empty, and a few rows come sooner as tuples than through Arrow."""
         nothing = self._database.answers.get(plan)
-        if nothing is None or len(self._events) > _FEW_ROWS:
+        if nothing is None or len(self._events) > FEW_ROWS:
             answer = fetch(self._connection, f"EXECUTE {plan}")
             self._database.answers[plan] = answer.clear() if nothing is None else nothing
             return answer
@@ -101,8 +100,7 @@ class _WarmWorkspace(Workspace):
             self._with_rows(f"CREATE OR REPLACE TABLE {name} AS FROM incoming", self._wanted[name].clear())
             database.schemas[name] = self._wanted[name].schema
         if lacks_commands:
-            add_commands(self._connection)
-            database.has_commands = True
+            database.add_commands()
 
     def _fill(self, words: frozenset[str]) -> None:
         if self._held is None:
@@ -172,4 +170,5 @@ def warm_workspace(events: pl.DataFrame) -> Iterator[Workspace]:
     space = _WarmWorkspace(database, events)
     yield space
     space.empty()
-    idle.put(database)  # not after an exception, which may have left it in any state
+    if not database.is_worn:
+        idle.put(database)  # not after an exception, which may have left it in any state

@@ -3,12 +3,14 @@
 import hashlib
 import io
 import secrets
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.records import Records
@@ -100,14 +102,15 @@ def read_file(path: Path, strands: Collection[str] | None = None) -> pl.DataFram
         return _conformed(pl.read_parquet(path, glob=False, hive_partitioning=False))
     import pyarrow.parquet
 
-    wanted, parts, start = sorted(strands), [no_rows()], 0
-    layout = pyarrow.parquet.read_metadata(path)
-    column = next(n for n in range(layout.num_columns) if layout.schema.column(n).path == "strand")
-    scan, chosen = pl.scan_parquet(path, glob=False, hive_partitioning=False), of_strands(wanted)
-    for group in map(layout.row_group, range(layout.num_row_groups)):
-        bounds = group.column(column).statistics
-        at = bisect_left(wanted, bounds.min)
-        if at < len(wanted) and wanted[at] <= bounds.max:
-            parts.append(_conformed(scan.slice(start, group.num_rows).filter(chosen).collect()))
-        start += group.num_rows
+    wanted, parts = sorted(strands), [no_rows()]
+    with pyarrow.parquet.ParquetFile(path) as file:
+        layout = file.metadata
+        column = next(n for n in range(layout.num_columns) if layout.schema.column(n).path == "strand")
+        for number in range(layout.num_row_groups):
+            bounds = layout.row_group(number).column(column).statistics
+            if inside := wanted[bisect_left(wanted, bounds.min) : bisect_right(wanted, bounds.max)]:
+                # Arrow's filter copies, where Polars' would keep the texts of the whole group.
+                group = file.read_row_group(number, use_threads=False)
+                own = group.filter(pc.is_in(group["strand"], pa.array(inside, group["strand"].type)))
+                parts.append(_conformed(pl.DataFrame(own)))
     return pl.concat(parts)

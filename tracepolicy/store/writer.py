@@ -165,7 +165,7 @@ def connect(folder: Path) -> sqlite3.Connection:
     database.executescript(
         """
         PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
-        PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 16000000;
+        PRAGMA cache_size = -8000; PRAGMA journal_size_limit = 16000000;
         """
     )
     return database

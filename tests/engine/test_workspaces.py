@@ -1,0 +1,27 @@
+"""A database is replaced now and then, since DuckDB's memory grows with the queries that it has run."""
+
+import weakref
+
+import polars as pl
+import pytest
+
+from tracepolicy.sql import database
+from tracepolicy.sql.query import Query
+from tracepolicy.sql.warm import warm_workspace
+
+
+@pytest.mark.parametrize("opened", [database.workspace, warm_workspace])
+def test_a_worn_database_goes_but_not_from_under_its_user(opened, monkeypatch):
+    events = pl.DataFrame({"seq": [1, 2], "line": ["ls; pwd", "id"]})
+
+    def count(space):
+        return space.run(Query(), 'SELECT sum(len("commands"(line)))::BIGINT FROM events').item()
+
+    monkeypatch.setattr(database, "_MOST_WEAR", 1)
+    with opened(events) as first:
+        assert count(first) == 3
+        with opened(events) as second:
+            assert count(second) == count(first) == 3
+    worn = weakref.ref(first._database)
+    del first, second
+    assert worn() is None

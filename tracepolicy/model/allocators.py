@@ -1,0 +1,31 @@
+"""Keep a long-lived process near the memory that it uses.
+
+Polars, Arrow and the C library each keep what a thread has freed for that thread, so the peaks of all threads add up.
+"""
+
+import ctypes
+import os
+import sys
+from functools import cache
+
+_M_ARENA_MAX = -8
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    library = ctypes.CDLL(None) if sys.platform == "linux" else None
+    return library if hasattr(library, "malloc_trim") else None
+
+
+def share_arenas() -> None:
+    """For a process of our own, before Polars and Arrow are loaded. A setting in the environment wins."""
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,muzzy_decay_ms:0")
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if (library := _glibc()) and "MALLOC_ARENA_MAX" not in os.environ:
+        library.mallopt(_M_ARENA_MAX, 1)
+
+
+def give_back() -> None:
+    """Return free pages to the system. By itself, glibc returns only those at the end of its heap."""
+    if library := _glibc():
+        library.malloc_trim(0)
