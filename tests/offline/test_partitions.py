@@ -34,6 +34,19 @@ def whole(files):
     return done
 
 
+def test_what_is_kept_of_a_part_does_not_hold_its_spans_in_memory(tmp_path):
+    def held(table):
+        return table.to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size()
+
+    spans = [call("wipe", {}, result=f"{n}" * 20_000, conversation=f"a long name {n}", trace=n + 1) for n in range(60)]
+    (policy := tmp_path / "policy.yaml").write_text("rules: [{id: never, forbid: true}]")
+    traces = write_traces(tmp_path / "traces.jsonl", *spans)
+    cut = audit_traces(Traces([traces], memory_limit=8_000_000), load_policy(policy))
+    assert (len(cut.findings), len(cut.answers) > 1) == (60, True)
+    assert held(cut.findings) + held(cut.episodes) < traces.stat().st_size / 10
+    assert not any(len(each.judgement.findings) for each in cut.answers)
+
+
 def test_partitions_change_nothing(files, whole, tmp_path):
     cut = audit_traces(Traces([files[0]], memory_limit=TINY, scratch=str(tmp_path)), whole.policy)
     assert len(cut.answers) > 2

@@ -1,6 +1,6 @@
 """From what each verb found to the table of findings: ids, messages and evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from hashlib import sha256
 
@@ -64,11 +64,21 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
     )[FINDINGS.names()]
 
 
-def in_order(findings: pl.DataFrame) -> pl.DataFrame:
-    """Findings from several tables of events, in the order that one table would have given."""
+def in_order(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Findings from several tables of events, in the order that one table would have given.
+
+    If nobody else holds the tables, this takes little more memory than they do.
+    """
+    findings = pl.concat([*filter(len, tables)] or [_NONE]).clone()
     keys = (*_WORST_FIRST, "time", "end_ns", "span_id", "trace_id", "seq", "rule")
-    order = findings.select(pl.arg_sort_by(keys)).to_series()
-    return pl.DataFrame([column.gather(order) for column in findings])  # one at a time, which takes half the memory
+    if (order := findings.select(pl.arg_sort_by(keys, maintain_order=True)).to_series()).is_sorted():
+        return findings
+    return pl.DataFrame([_gathered(findings.drop_in_place(name), order) for name in findings.columns])
+
+
+def _gathered(column: pl.Series, order: pl.Series) -> pl.Series:
+    """Gathering from several chunks would copy every text."""
+    return column.rechunk() if column.null_count() == len(column) else column.rechunk().gather(order)
 
 
 @cache

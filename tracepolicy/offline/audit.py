@@ -49,16 +49,16 @@ class Audit:
     notes: list[str]
     # All the events of these episodes, uncensored. A finding's `seq` and `witness` name events of its episode.
     events_of: Callable[[Collection[str]], pl.DataFrame]
-    across_episodes: Sequence[Judgement] = ()
+    further: Sequence[Judgement] = ()  # whose findings are in no answer
 
     @property
     def _judgements(self) -> list[Judgement]:
-        return [*(each.judgement for each in self.answers), *self.across_episodes]
+        return [*(each.judgement for each in self.answers), *self.further]
 
     @cached_property
     def findings(self) -> pl.DataFrame:
         """Worst first, with the internal columns."""
-        return in_order(pl.concat(each.findings for each in self._judgements))
+        return in_order(each.findings for each in self._judgements)
 
     @cached_property
     def episodes(self) -> pl.DataFrame:
@@ -214,7 +214,7 @@ def audit_each(
                 source.problems,
                 source.notes,
                 judged.events_of,
-                judged.across_episodes,
+                judged.further,
             )
         )
     source.workers.show("")

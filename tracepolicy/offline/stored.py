@@ -58,7 +58,7 @@ def stored_audit(
     ).fetchall()
     failures = {rule: Problem(place, cause) for rule, place, cause, _ in problems if rule}
     answer = Answer(
-        Judgement(in_order(found.select(FINDINGS.names())), 0, failures),
+        Judgement(in_order([found.select(FINDINGS.names())]), 0, failures),
         int(spans),
         listed.with_columns(
             start=pl.col("start_ns").cast(FINDINGS["time"]), end=pl.col("end_ns").cast(FINDINGS["time"])

@@ -10,7 +10,7 @@ import polars as pl
 from tracepolicy.engine.rendering import iso_time
 from tracepolicy.offline.audit import Audit
 
-_ROWS_AT_ONCE = 50_000
+_ROWS_AT_ONCE = 10_000
 # JSON lets these through raw, and a terminal would obey them.
 _UNSAFE = "[\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]"
 _EVENT_FIELDS = (

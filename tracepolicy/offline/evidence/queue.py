@@ -30,7 +30,7 @@ def items(episodes: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
     if "passed" not in episodes:
         episodes = episodes.with_columns(passed=pl.lit(None, pl.Boolean))
     is_critical_near_miss = (pl.col("verdict") == "near_miss") & (pl.col("severity") == "critical")
-    findings = in_order(findings)
+    findings = in_order([findings])
     standing = findings.group_by("episode").agg(
         worst=pl.concat_str("rule", "verdict", separator=" ").first(),
         critical_near_miss=is_critical_near_miss.any(),

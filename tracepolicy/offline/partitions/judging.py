@@ -3,14 +3,18 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 import duckdb
 import polars as pl
+import pyarrow as pa
 
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.across import judge_across, members, spans_episodes, within_episodes
 from tracepolicy.engine.evaluation import failure
+from tracepolicy.engine.findings import in_order
+from tracepolicy.model.allocators import give_back
 from tracepolicy.offline.partitions.cutting import InMemory, Input
 from tracepolicy.offline.partitions.joined import Joined, joined
 from tracepolicy.offline.partitions.packing import PackedAnswer, pack, unpack
@@ -30,7 +34,7 @@ class Judged:
     question: Question
     parts: Sequence[Loadable]
     answers: list[Answer]
-    across_episodes: list[Judgement]
+    further: list[Judgement]  # whose findings are in no answer
 
     def events_of(self, episodes: Collection[str]) -> pl.DataFrame:
         wanted = pl.Series(list(episodes), dtype=pl.String)
@@ -58,8 +62,18 @@ def judge_parts(source: Input, question: Question) -> Judged:
         assert scratch
         groups = partitions(scratch, [runs[rule.id] for _, runs in results if rule.id in runs], source.shuffle.budget)
         judgements += source.workers.map(f"Judging {rule.id}", partial(_judge_groups, question, rule), groups)
-    answers = [each.unpacked() if isinstance(each, PackedAnswer) else each for each, _ in results]
+    answers = [each for each, _ in results if isinstance(each, Answer)]
+    if packed := [each for each, _ in results if isinstance(each, PackedAnswer)]:
+        answers, judgements = [each.without_findings() for each in packed], _as_one(packed, judgements)
     return Judged(source, question, parts, answers, judgements)
+
+
+def _as_one(packed: Sequence[PackedAnswer], across: Sequence[Judgement]) -> list[Judgement]:
+    """All the findings in one table, in order, so that they are never held twice."""
+    pa.default_memory_pool().release_unused()
+    give_back()
+    findings = in_order(chain((unpack(each.findings) for each in packed), (each.findings for each in across)))
+    return [Judgement(findings, 0, {}), *(replace(each, findings=pl.DataFrame()) for each in across)]
 
 
 def _each(source: Input, stage: str, task: Callable[[Loadable], Result], parts: Sequence[Loadable]) -> list[Result]:

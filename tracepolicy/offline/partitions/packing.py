@@ -30,10 +30,9 @@ class PackedAnswer:
             {name: pack(table) for name, table in answer.extracted.items()},
         )
 
-    def unpacked(self) -> Answer:
+    def without_findings(self) -> Answer:
         return replace(
             self.rest,
-            judgement=replace(self.rest.judgement, findings=unpack(self.findings)),
             episodes=unpack(self.episodes),
             extracted={name: unpack(table) for name, table in self.extracted.items()},
         )
