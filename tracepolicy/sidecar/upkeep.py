@@ -1,5 +1,6 @@
 """When the store flushes, compacts, expires and erases."""
 
+import gc
 import sqlite3
 
 from tracepolicy.model.allocators import give_back
@@ -68,6 +69,7 @@ class Upkeep:
             self._next_tidy = 0
         store.catch_up()
         history.sweep(store)
+        gc.collect(1)  # a few objects in a cycle may hold much memory, and Python counts only the objects
         give_back()
         self._metrics.store_size.set(history.size_of(store))
 

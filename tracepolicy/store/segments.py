@@ -105,9 +105,10 @@ def read_file(path: Path, strands: Collection[str] | None = None) -> pl.DataFram
     wanted, parts = sorted(strands), [no_rows()]
     with pyarrow.parquet.ParquetFile(path) as file:
         layout = file.metadata
-        column = next(n for n in range(layout.num_columns) if layout.schema.column(n).path == "strand")
         for number in range(layout.num_row_groups):
-            bounds = layout.row_group(number).column(column).statistics
+            # Not through `layout.schema`, whose cycle of references would keep the metadata until a collection.
+            columns = map(layout.row_group(number).column, reversed(range(layout.num_columns)))
+            bounds = next(column for column in columns if column.path_in_schema == "strand").statistics
             if inside := wanted[bisect_left(wanted, bounds.min) : bisect_right(wanted, bounds.max)]:
                 # Arrow's filter copies, where Polars' would keep the texts of the whole group.
                 group = file.read_row_group(number, use_threads=False)
