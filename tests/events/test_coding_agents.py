@@ -163,7 +163,7 @@ def test_what_claude_code_shortened_is_masked_unless_the_full_command_is_there()
 
 
 def test_arguments_nested_beyond_reading_are_unknown():
-    assert claude_write(tool_input='{"a":' * 600 + "1" + "}" * 600) == ("Write", None)
+    assert claude_write(tool_input='{"a":' * 1500 + "1" + "}" * 1500) == ("Write", None)
 
 
 def test_an_mcp_tool_of_claude_code_gets_its_real_name():

@@ -125,6 +125,7 @@ def _why(error: Exception, text: str, start: int, line: int) -> str:
         return "the JSON is cut off before its end"
     at = line + text.count("\n", start, error.pos)
     has_last_comma = text[error.pos] in "]}" and text[max(start, error.pos - 200) : error.pos].rstrip().endswith(",")
+    has_last_comma |= "trailing comma" in error.msg  # from Python 3.13 on, which points at the comma
     cause = "a comma before a closing bracket" if has_last_comma else error.msg[0].lower() + error.msg[1:]
     return f"damaged JSON at line {at}, column {error.colno}: {cause}"
 
