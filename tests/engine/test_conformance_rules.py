@@ -89,6 +89,13 @@ def test_a_changed_call_names_the_field():
     assert "to differs from the proposal" in [item["text"] for item in report.findings["evidence"][0]]
 
 
+@pytest.mark.parametrize(("status", "expected"), [("error", [None, None, None]), ("done", [None, None, V])])
+def test_a_call_that_a_signal_calls_failed_uses_no_proposal(status, expected):
+    signals = """signals: [{as: failed, when: {where: "result.status = 'error'"}}]\n"""
+    asking, first = model(proposes=[("c1", "pay", {})]), call("pay", {}, id="c1", result={"status": status})
+    assert verdicts(signals + PROPOSAL, asking, first, call("pay", {}, id="c1", result={"status": "done"})) == expected
+
+
 def test_with_no_model_call_nothing_is_known_of_proposals():
     assert verdicts(PROPOSAL, call("pay", {}, id="c1")) == [U]
 

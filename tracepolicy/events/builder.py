@@ -83,7 +83,10 @@ def build_events(
     parts = [_own_events(facts), *(with_episode_override(part, policy) for part in others)]
     events = with_proposals(arrange(parts, policy), read_outputs=needs.proposals)
     signals = Signals(policy, facts, records, is_wanted)
-    events = _finished(signals.apply(events), facts, needs)
+    events = signals.apply(events)
+    if policy.signals and needs.proposals:  # a signal may read a call's model, and may say that a call used no proposal
+        events = with_proposals(events, read_outputs=True)
+    events = _finished(events, facts, needs)
     spans = records.rows["end", "dropped"].filter((records.rows["record"] == "span") & is_wanted)
     return Events(
         table=events,
