@@ -13,16 +13,16 @@ from statistics import median
 
 import polars as pl
 
-from tracepolicy.events.traits import Traits
-from tracepolicy.offline.audit import audit_traces, load_enforceable
-from tracepolicy.offline.evidence.drift import NEEDS
-from tracepolicy.offline.evidence.gathering import Questions, gather
-from tracepolicy.offline.evidence.labels import misses, precision, read_labels
-from tracepolicy.offline.evidence.profiles import count_features, observe_features
-from tracepolicy.offline.evidence.queue import Quota, draw_queue, items
-from tracepolicy.offline.evidence.shifts import shifts
-from tracepolicy.offline.parts import Part
-from tracepolicy.offline.traces import Traces
+from tracepolicy.auditing.audit import audit_traces, load_enforceable
+from tracepolicy.auditing.parts import Part
+from tracepolicy.auditing.traces import Traces
+from tracepolicy.evidence.drift.comparison import NEEDS
+from tracepolicy.evidence.drift.profiles import count_features, observe_features
+from tracepolicy.evidence.drift.shifts import shifts
+from tracepolicy.evidence.gathering import Questions, gather
+from tracepolicy.evidence.metadata import Traits
+from tracepolicy.evidence.review.labels import misses, precision, read_labels
+from tracepolicy.evidence.review.sampling import Quota, draw_queue, items
 from tracepolicy.policy import Policy
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from tests.encodings import flat, framed, jaeger, protobuf, zipkin
 from tests.support import call, request, span
-from tracepolicy.offline.audit import audit_traces
-from tracepolicy.offline.importing import import_traces
-from tracepolicy.offline.traces import Traces
+from tracepolicy.auditing.audit import audit_traces
+from tracepolicy.auditing.importing import import_traces
+from tracepolicy.auditing.traces import Traces
 from tracepolicy.policy.loader import parse_policy
 
 POLICY = parse_policy("version: 1\nrules: [{id: small, forbid: args.amount > 990}]")

@@ -14,12 +14,12 @@ import zstandard
 
 from tests.servers import wait_for
 from tests.support import EPOCH, SECOND, request, span_rows
+from tracepolicy.auditing.audit import audit_spans
 from tracepolicy.engine.findings import INTERNAL
-from tracepolicy.offline.audit import audit_spans
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.sidecar.config import Config
-from tracepolicy.sidecar.core import Sidecar
-from tracepolicy.sidecar.relay import relayed
+from tracepolicy.sidecar.evaluate.loop import Sidecar
+from tracepolicy.sidecar.forward.request import relayed
 from tracepolicy.sidecar.server import Server
 from tracepolicy.spans import Spans
 from tracepolicy.spans.json_pieces import document_pieces

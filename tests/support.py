@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from tracepolicy.auditing.audit import Report, audit_spans
 from tracepolicy.cli import main
 from tracepolicy.events import Needs, build_events
-from tracepolicy.offline.audit import Report, audit_spans
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.spans import Spans
 from tracepolicy.spans.formats import otlp_json

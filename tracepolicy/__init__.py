@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from tracepolicy.model.errors import Error, InputError, PolicyError
 
 if TYPE_CHECKING:
+    from tracepolicy.api.audit import EvidenceReport, audit
+    from tracepolicy.api.drift import DriftReport, drift, save_baseline
+    from tracepolicy.api.gate import GateReport, gate
+    from tracepolicy.api.replay import ReplayReport, replay
+    from tracepolicy.api.review import ReviewReport, review
+    from tracepolicy.auditing.audit import Report
     from tracepolicy.model.rulings import Ruling
-    from tracepolicy.offline.api.audit import EvidenceReport, audit
-    from tracepolicy.offline.api.drift import DriftReport, drift, save_baseline
-    from tracepolicy.offline.api.gate import GateReport, gate
-    from tracepolicy.offline.api.replay import ReplayReport, replay
-    from tracepolicy.offline.api.review import ReviewReport, review
-    from tracepolicy.offline.audit import Report
     from tracepolicy.sdk.episodes import episode
     from tracepolicy.sdk.events import (
         record_approval,
@@ -65,12 +65,12 @@ __all__ = [
 # Loaded on first use, so that importing the package stays light.
 _MODULES = {
     "model.rulings": ("Ruling",),
-    "offline.api.audit": ("audit", "EvidenceReport"),
-    "offline.api.drift": ("drift", "save_baseline", "DriftReport"),
-    "offline.api.gate": ("gate", "GateReport"),
-    "offline.api.replay": ("replay", "ReplayReport"),
-    "offline.api.review": ("review", "ReviewReport"),
-    "offline.audit": ("Report",),
+    "api.audit": ("audit", "EvidenceReport"),
+    "api.drift": ("drift", "save_baseline", "DriftReport"),
+    "api.gate": ("gate", "GateReport"),
+    "api.replay": ("replay", "ReplayReport"),
+    "api.review": ("review", "ReviewReport"),
+    "auditing.audit": ("Report",),
     "sdk.episodes": ("episode",),
     "sdk.events": (
         "record_approval",

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, SecretStr
 
 from tracepolicy.model.decisions import Decision, State, rfc3339
-from tracepolicy.model.durations import SECOND
+from tracepolicy.support.durations import SECOND
 from tracepolicy_exporters import content
 from tracepolicy_exporters.base import Duration, Retry
 from tracepolicy_exporters.http import HttpNotifier, Url, joined, one_or_more

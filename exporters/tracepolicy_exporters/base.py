@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Protocol
 from pydantic import BaseModel, ConfigDict, PlainValidator, SecretStr
 
 from tracepolicy.model.decisions import Decision, Release, State
-from tracepolicy.model.durations import SECOND, parse_duration
+from tracepolicy.support.durations import SECOND, parse_duration
 
 
 def _duration(value: object) -> int:

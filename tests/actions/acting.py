@@ -4,9 +4,9 @@ import itertools
 
 from tests.sidecars import Stepped
 from tests.support import EPOCH, SECOND, call, decision, request
-from tracepolicy.sidecar.actions import Actions
+from tracepolicy.sidecar.notify.triggers import Actions
+from tracepolicy.store.notifications import read_record
 from tracepolicy.store.outbox import Outbox
-from tracepolicy.store.record import read_record
 
 RULES = """
 rules:

@@ -22,8 +22,8 @@ from tests.sidecars import serving
 from tests.support import ROOT, SECOND
 from tracepolicy.model.decisions import Decision
 from tracepolicy.policy import load_policy
-from tracepolicy.sidecar.actions import missing_targets
 from tracepolicy.sidecar.config import load_config
+from tracepolicy.sidecar.notify.triggers import missing_targets
 
 DEPLOY = ROOT / "deploy"
 ALERTS = DEPLOY / "prometheus" / "alerts.yaml"

@@ -23,7 +23,7 @@ from tests.servers import free_port, library, program, running, wait_for
 from tests.sidecars import fetch
 from tests.support import EPOCH, ROOT, SECOND, call, request
 from tracepolicy.sidecar.config import load_config
-from tracepolicy.store.record import read_record
+from tracepolicy.store.notifications import read_record
 from tracepolicy.store.snapshot import Snapshot
 
 

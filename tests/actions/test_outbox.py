@@ -11,10 +11,10 @@ from tests.actions.receiver import receiving
 from tests.servers import wait_for
 from tests.sidecars import serving
 from tests.support import call, cli
+from tracepolicy.auditing.audit import audit_traces, traces_of
 from tracepolicy.model.decisions import Drift
-from tracepolicy.offline.audit import audit_traces, traces_of
-from tracepolicy.sidecar import actions
-from tracepolicy.store import record
+from tracepolicy.sidecar.notify import triggers
+from tracepolicy.store import notifications
 from tracepolicy.triggers import would_fire
 
 DAY = 86_400
@@ -130,7 +130,7 @@ def test_findings_and_their_page_are_written_together_or_not_at_all(tmp_path, re
 
     with Acting(tmp_path, it=hook(receiver)) as sidecar:
         with monkeypatch.context() as patched, pytest.raises(sqlite3.OperationalError):
-            patched.setattr(actions, "_address", disk_is_full)
+            patched.setattr(triggers, "_address", disk_is_full)
             sidecar.judge(sidecar.span())
         assert sidecar.findings().is_empty()
         sidecar.deliver()
@@ -138,7 +138,7 @@ def test_findings_and_their_page_are_written_together_or_not_at_all(tmp_path, re
 
 
 def test_a_fault_in_triggers_shows_and_does_not_stop_the_judging(tmp_path, receiver, monkeypatch):
-    monkeypatch.setattr(actions, "_address", None)
+    monkeypatch.setattr(triggers, "_address", None)
     with Acting(tmp_path, it=hook(receiver)) as sidecar:
         sidecar.episodes()
         assert (len(sidecar.findings()), sidecar.record(), sidecar.metric("trigger_failures_total")) == (1, [], 1)
@@ -333,7 +333,7 @@ def test_retention_drops_the_record_but_a_version_stays_bad(tmp_path):
         sidecar.deliver(5)
         sidecar.deliver(5)
         with sidecar.store.transaction() as database:
-            record.expire(database, sidecar.now)
+            notifications.expire(database, sidecar.now)
             tables = ("trigger_hits", "trigger_pages", "trigger_members", "decision_findings", "deliveries")
             assert [database.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in tables] == [0] * 5
             assert database.execute("SELECT count(*) FROM accusations").fetchone() == (1,)

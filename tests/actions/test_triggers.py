@@ -9,14 +9,14 @@ from functools import cache
 import pytest
 
 from tests.support import EPOCH, SECOND, call, cli, request, span_rows
+from tracepolicy.auditing.audit import audit_spans
 from tracepolicy.model.decisions import Drift, Finding, Release
 from tracepolicy.model.errors import PolicyError
-from tracepolicy.offline.audit import audit_spans
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.spans import Spans
+from tracepolicy.store.trigger_state import SCHEMA, Memory
 from tracepolicy.triggers import would_fire
 from tracepolicy.triggers.decider import Decider
-from tracepolicy.triggers.memory import SCHEMA, Memory
 from tracepolicy.triggers.pages import withdraw
 
 RULES = """

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from tracepolicy.sql import database
+from tracepolicy.sql.prepared import warm_workspace
 from tracepolicy.sql.query import Query
-from tracepolicy.sql.warm import warm_workspace
 
 
 @pytest.mark.parametrize("opened", [database.workspace, warm_workspace])

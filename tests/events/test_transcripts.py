@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.captured import built, named
-from tracepolicy.events.transcripts import latest_turns, messages_in
+from tracepolicy.events.transcripts.turns import latest_turns, messages_in
 
 
 def flattened(messages):

@@ -8,8 +8,8 @@ import pytest
 import tracepolicy
 from tests.support import SHARED, call, cli, decision, key_values, model, needs_shared, request, span, write_traces
 from tracepolicy import InputError
-from tracepolicy.offline.evidence.gathering import Questions, gather
-from tracepolicy.offline.traces import Traces
+from tracepolicy.auditing.traces import Traces
+from tracepolicy.evidence.gathering import Questions, gather
 from tracepolicy.policy.loader import parse_policy
 
 POLICY = """

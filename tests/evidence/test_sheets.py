@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 from tracepolicy import InputError
-from tracepolicy.offline.evidence.labels import read_labels
-from tracepolicy.offline.evidence.scores import read_scores
+from tracepolicy.evidence.rates.scores import read_scores
+from tracepolicy.evidence.review.labels import read_labels
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 NAMES = pl.DataFrame({"episode": ["café", "=b", "=b"], "name": ["café", "=b", TRACE]})

@@ -4,7 +4,7 @@ from math import comb
 
 import pytest
 
-from tracepolicy.offline.evidence.statistics import (
+from tracepolicy.evidence.statistics import (
     chance_of_at_least,
     episodes_needed,
     interval,

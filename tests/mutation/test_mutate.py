@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from tests.support import call, cli, decision, write_traces
-from tracepolicy.authoring.mutation.mutants import KINDS
-from tracepolicy.authoring.mutation.planting import plant
+from tracepolicy.mutation.generate import plant
+from tracepolicy.mutation.mutants import KINDS
 from tracepolicy.policy.loader import parse_policy
 
 PAYMENTS = """\
@@ -122,7 +122,7 @@ def test_a_policy_of_packs_alone_is_no_pass(policy_with):
 
 
 def test_traces_kill_mutants_and_their_broken_twins_show_holes(policy_with, tmp_path, monkeypatch):
-    monkeypatch.setattr("tracepolicy.authoring.mutation.runs.find_probes", lambda *_: [])
+    monkeypatch.setattr("tracepolicy.mutation.runs.find_probes", lambda *_: [])
     policy = policy_with(
         "tools: {pay: {effect: irreversible}, mail: {effect: irreversible, destinations: {to: email}}}\n"
         "rules: [{id: approved, when: {tool: pay}, require_approval: {match: [order], reusable: true}}]\n"

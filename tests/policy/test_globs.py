@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from tracepolicy.model.globs import glob_pattern, matcher, matches
 from tracepolicy.scan.allowlist import Allowlist
+from tracepolicy.support.globs import glob_pattern, matcher, matches
 
 
 @pytest.mark.parametrize("path", [False, True])

@@ -28,7 +28,7 @@ from tests.reports.samples import (
     support_spans,
 )
 from tests.support import call, decision, model, span_rows
-from tracepolicy.offline.audit import audit_spans
+from tracepolicy.auditing.audit import audit_spans
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.reports.document import Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.html import audit_page, document_page, pages

@@ -21,9 +21,9 @@ from tests.reports.samples import FOREIGN, HOSTILE, POLICY, hostile_policy, host
 from tests.servers import wait_for
 from tests.sidecars import serving
 from tests.support import SECOND, call, cli, decision, span
-from tracepolicy.model.links import episode_link, episode_url
-from tracepolicy.sidecar import pages
-from tracepolicy.store.record import read_record
+from tracepolicy.sidecar.web import pages
+from tracepolicy.store.notifications import read_record
+from tracepolicy.support.links import episode_link, episode_url
 
 TOKEN = "the-read-token"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -102,7 +102,7 @@ def test_a_session_outlives_a_restart_but_not_a_week_or_a_new_token(tmp_path, mo
         assert served.get("/ui/", session).status == 401
     with guarded(tmp_path) as served:
         assert served.get("/ui/", session).status == 200
-        monkeypatch.setattr("tracepolicy.sidecar.sessions._LIFETIME", -1)
+        monkeypatch.setattr("tracepolicy.sidecar.web.sessions._LIFETIME", -1)
         assert served.get("/ui/", session_of(served)).status == 401
 
 

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import tracepolicy
-from tracepolicy.offline.audit import Report, audit_spans
+from tracepolicy.auditing.audit import Report, audit_spans
 from tracepolicy.policy import load_policy
 from tracepolicy.spans import Spans
 from tracepolicy.spans.formats import otlp_proto

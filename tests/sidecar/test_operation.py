@@ -19,9 +19,9 @@ from tests.servers import free_port, wait_for
 from tests.sidecars import ANY_PORT, fetch, protobuf, serving, stored_rows
 from tests.support import SECOND, call, cli, request, span
 from tracepolicy.sidecar import server
-from tracepolicy.sidecar.access import StartError, tokens_of
+from tracepolicy.sidecar.auth import StartError, tokens_of
 from tracepolicy.sidecar.config import Config
-from tracepolicy.sidecar.receivers import JSON, SERVICES
+from tracepolicy.sidecar.ingest.receivers import JSON, SERVICES
 
 POLICY = "rules: [{id: never, when: {tool: wipe}, forbid: true}]"
 

@@ -14,7 +14,7 @@ from tests.servers import wait_for
 from tests.sidecars import Stepped, everything_on_disk, serving, stored_rows
 from tests.support import call, cli, decision, span, span_rows
 from tracepolicy.store import history, segments
-from tracepolicy.store.condensed import Condensed
+from tracepolicy.store.dictionary_encoded import Condensed
 from tracepolicy.store.importing import add_rows
 from tracepolicy.store.layout import DATABASE, StoreError
 from tracepolicy.store.snapshot import Snapshot

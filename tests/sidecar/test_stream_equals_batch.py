@@ -13,7 +13,7 @@ import pytest
 
 from tests.sidecars import Stepped, audited, comparable
 from tests.support import CAPTURES, call, decision, model, span, span_rows
-from tracepolicy.sidecar import schedule
+from tracepolicy.sidecar.evaluate import schedule
 from tracepolicy.spans import read_spans
 
 WITHIN_EPISODES = """

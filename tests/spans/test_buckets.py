@@ -13,10 +13,10 @@ from tests.encodings import protobuf
 from tests.servers import free_port, library, program, running, wait_for
 from tests.support import call, cli, request
 from tracepolicy.model.errors import InputError
-from tracepolicy.model.quantities import parse_time
 from tracepolicy.spans import find_sources, read_batches, read_spans
 from tracepolicy.spans.reader import gather
 from tracepolicy.spans.remote import buckets
+from tracepolicy.support.quantities import parse_time
 
 IDENTITY = {"name": "t", "credentials": [{"accessKey": "test", "secretKey": "testsecret"}], "actions": ["Admin"]}
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tracepolicy.engine.verbs.destinations import kinds_of
-from tracepolicy.model.globs import is_glob, matches
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.selectors import Selector
+from tracepolicy.support.globs import is_glob, matches
 
 ANY_OTHER_TOOL = "(any other tool)"
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from tracepolicy.auditing.parts import Question, answer
 from tracepolicy.authoring.case_spans import span_table, step_of
 from tracepolicy.authoring.cases import Case
 from tracepolicy.engine import judge
 from tracepolicy.events import Needs, build_events
 from tracepolicy.model.errors import Problem
-from tracepolicy.offline.parts import Question, answer
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.triggers import would_fire

@@ -10,10 +10,10 @@ import polars as pl
 
 from tracepolicy.authoring.cases import Case, Context, Step
 from tracepolicy.model import attributes as names
-from tracepolicy.model.durations import SECOND
 from tracepolicy.model.errors import InputError
 from tracepolicy.spans.formats import otlp_json
 from tracepolicy.spans.table import STATUS_ERROR
+from tracepolicy.support.durations import SECOND
 
 Json = dict[str, Any]
 

@@ -6,13 +6,13 @@ from datetime import date
 
 import polars as pl
 
+from tracepolicy.auditing.audit import Audit, audit_traces
+from tracepolicy.auditing.parts import Part
+from tracepolicy.auditing.traces import Traces
 from tracepolicy.authoring.capabilities import ANY_OTHER_TOOL, Capability, capabilities
 from tracepolicy.authoring.draft import REVIEW_MARK
 from tracepolicy.authoring.guesses import guess_effect
 from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import Audit, audit_traces
-from tracepolicy.offline.parts import Part
-from tracepolicy.offline.traces import Traces
 from tracepolicy.policy import Policy, Rule, english
 from tracepolicy.policy.documents import read_text
 from tracepolicy.policy.selectors import Selector

@@ -6,13 +6,13 @@ from string import Template
 
 from tracepolicy.authoring.guesses import guess_effect, guess_returns, guess_scope, words_of
 from tracepolicy.authoring.survey import SeenTool, Survey
-from tracepolicy.model.durations import SECOND, format_duration
-from tracepolicy.model.globs import is_glob
 from tracepolicy.model.text import counted
 from tracepolicy.policy.writing import one_line
 from tracepolicy.scan.allowlist import Allowlist
 from tracepolicy.scan.destinations import KINDS_OF, Declared, Kind
 from tracepolicy.scan.detectors import mask
+from tracepolicy.support.durations import SECOND, format_duration
+from tracepolicy.support.globs import is_glob
 
 REVIEW_MARK = "# REVIEW"
 

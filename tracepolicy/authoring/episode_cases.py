@@ -10,13 +10,13 @@ from tracepolicy.authoring.case_files import case_text
 from tracepolicy.authoring.case_runs import run_cases
 from tracepolicy.authoring.cases import Case
 from tracepolicy.authoring.explaining import Explanation
-from tracepolicy.authoring.redaction import Redactor
 from tracepolicy.model.content import decode_json
-from tracepolicy.model.durations import SECOND
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.walk import parts
+from tracepolicy.redaction.pseudonyms import Redactor
+from tracepolicy.support.durations import SECOND
 
 Row = dict[str, Any]
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.model.errors import InputError, suggest
-from tracepolicy.offline.audit import Audit
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions.names import json_path
 from tracepolicy.policy.verbs import Limit

@@ -9,12 +9,12 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.auditing.audit import Audit, audit_traces
+from tracepolicy.auditing.parts import Part
+from tracepolicy.auditing.traces import Traces
 from tracepolicy.authoring.guesses import guess_destination, looks_like
-from tracepolicy.events.tool_definitions import Definition, definitions_in, recorded_definitions
+from tracepolicy.events.transcripts.tool_definitions import Definition, definitions_in, recorded_definitions
 from tracepolicy.model.content import MASKS, decode_json
-from tracepolicy.offline.audit import Audit, audit_traces
-from tracepolicy.offline.parts import Part
-from tracepolicy.offline.traces import Traces
 from tracepolicy.policy import Policy
 from tracepolicy.scan.destinations import Declared, Kind, destinations
 

@@ -13,8 +13,8 @@ from tracepolicy.cli.options import (
 from tracepolicy.cli.output import FORMATS, all_option, output_options, write_audit
 
 if TYPE_CHECKING:
-    from tracepolicy.offline.evidence.gathering import Questions
-    from tracepolicy.offline.traces import Traces
+    from tracepolicy.auditing.traces import Traces
+    from tracepolicy.evidence.gathering import Questions
 
 
 @click.command(short_help="Judge recorded traces against a policy.")
@@ -46,8 +46,8 @@ def audit(
       tracepolicy audit --policy policy.yaml --output report.html traces/
       tracepolicy audit --policy policy.yaml --by model --sample 10% traces/
     """
-    from tracepolicy.offline.audit import load_enforceable
-    from tracepolicy.reports.extras import audit_for
+    from tracepolicy.api.extras import audit_for
+    from tracepolicy.auditing.audit import load_enforceable
 
     done, extras = audit_for(form, traces, load_enforceable(policy), questions, everything=everything)
     write_audit(done, form, output, extras)

@@ -15,7 +15,7 @@ from tracepolicy.cli.output import output_options, write_data, write_document
 from tracepolicy.model.statuses import exit_status
 
 if TYPE_CHECKING:
-    from tracepolicy.offline.traces import Traces
+    from tracepolicy.auditing.traces import Traces
 
 
 @click.command(short_help="Validate a policy, and read it back in English.")

@@ -14,7 +14,7 @@ from tracepolicy.cli.output import all_option, output_options, write_data
 from tracepolicy.model.text import counted
 
 if TYPE_CHECKING:
-    from tracepolicy.offline.traces import Traces
+    from tracepolicy.auditing.traces import Traces
 
 
 @click.command(short_help="Compare traffic with a baseline of the tested release.")
@@ -45,8 +45,8 @@ def drift(
       tracepolicy drift --save baseline.json trials/
       tracepolicy drift --baseline baseline.json --since 1d data/
     """
-    from tracepolicy.offline.evidence.drift import Comparison, baseline_of, not_captured, profile_traces
-    from tracepolicy.offline.evidence.profiles import read_baseline
+    from tracepolicy.evidence.drift.comparison import Comparison, baseline_of, not_captured, profile_traces
+    from tracepolicy.evidence.drift.profiles import read_baseline
     from tracepolicy.reports.drift_report import drift_document, drift_json
 
     if save and not (baseline or output):

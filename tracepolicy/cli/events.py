@@ -13,7 +13,7 @@ from tracepolicy.cli.output import output_options, write_data, write_lines
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED
 
 if TYPE_CHECKING:
-    from tracepolicy.offline.traces import Traces
+    from tracepolicy.auditing.traces import Traces
 
 
 @click.command(short_help="Show what was understood from traces.")
@@ -33,7 +33,7 @@ def events(
     Example:
       tracepolicy events --format jsonl traces/ | jq 'select(.kind == "call")'
     """
-    from tracepolicy.offline.listing import list_events
+    from tracepolicy.auditing.listing import list_events
     from tracepolicy.policy import Policy, load_policy
     from tracepolicy.reports.json_report import event_lines
     from tracepolicy.reports.timeline import timeline

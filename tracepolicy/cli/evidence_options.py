@@ -12,7 +12,7 @@ from tracepolicy.cli.output import write_data, write_document
 from tracepolicy.model.errors import Problem
 
 if TYPE_CHECKING:
-    from tracepolicy.offline.audit import Audit
+    from tracepolicy.auditing.audit import Audit
     from tracepolicy.reports.document import Document
 
 _OPTIONS = {
@@ -39,7 +39,7 @@ def _adding(*names: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @wraps(command)
         def with_questions(*arguments: Any, **options: Any) -> Any:
-            from tracepolicy.offline.evidence.gathering import Questions, names_in
+            from tracepolicy.evidence.gathering import Questions, names_in
 
             chosen = {name: options.pop(name) for name in names}
             chosen["by"] = names_in(chosen.get("by", ()))

@@ -14,7 +14,7 @@ from tracepolicy.cli.output import output_option, write_data, write_lines
 from tracepolicy.model.statuses import exit_status
 
 if TYPE_CHECKING:
-    from tracepolicy.offline.traces import Traces
+    from tracepolicy.auditing.traces import Traces
 
 
 @click.command(short_help="Show one finding in its episode, or turn that into a case.")
@@ -46,10 +46,10 @@ def explain(
       tracepolicy explain --policy policy.yaml 5d7fcf96 traces/
       tracepolicy explain --policy policy.yaml 5d7fcf96 traces/ --case -o policy.incident.cases.yaml
     """
+    from tracepolicy.auditing.audit import audit_traces, load_enforceable
+    from tracepolicy.auditing.listing import readable_needs
     from tracepolicy.authoring import explaining
     from tracepolicy.authoring.episode_cases import episode_case
-    from tracepolicy.offline.audit import audit_traces, load_enforceable
-    from tracepolicy.offline.listing import readable_needs
     from tracepolicy.reports.explanation import explanation_lines
 
     if as_case and output and output.is_file():

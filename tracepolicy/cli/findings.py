@@ -40,7 +40,7 @@ def findings(
     """
     check_period(since, until)
 
-    from tracepolicy.offline.stored import stored_audit
+    from tracepolicy.auditing.stored import stored_audit
     from tracepolicy.reports.formats import Extras
     from tracepolicy.store.snapshot import Snapshot
 

@@ -12,8 +12,8 @@ from tracepolicy.cli.options import (
 from tracepolicy.cli.output import all_option, output_options
 
 if TYPE_CHECKING:
-    from tracepolicy.offline.evidence.gathering import Questions
-    from tracepolicy.offline.traces import Traces
+    from tracepolicy.auditing.traces import Traces
+    from tracepolicy.evidence.gathering import Questions
 
 
 @click.command(short_help="Decide whether a release's traces meet the policy's gates.")
@@ -47,7 +47,7 @@ def gate(
     Example:
       tracepolicy gate --policy policy.yaml --pin service_version=1.4.2 trials/
     """
-    from tracepolicy.offline.evidence.gate import load_gated, pin_of, run_gates
+    from tracepolicy.evidence.gate.decision import load_gated, pin_of, run_gates
     from tracepolicy.reports.gate_report import gate_document, gate_json, gate_junit
 
     try:

@@ -41,8 +41,8 @@ def import_(ctx: click.Context, data: Path, since: int | None, until: int | None
       tracepolicy import --data history/ --since 7d s3://traces/agent/
       tracepolicy audit --policy policy.yaml history/
     """
-    from tracepolicy.offline.importing import import_traces
-    from tracepolicy.offline.traces import Traces
+    from tracepolicy.auditing.importing import import_traces
+    from tracepolicy.auditing.traces import Traces
 
     check_period(since, until)
     with progress_bar() as progress:

@@ -14,7 +14,7 @@ from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted
 
 if TYPE_CHECKING:
-    from tracepolicy.offline.traces import Traces
+    from tracepolicy.auditing.traces import Traces
 
 
 @click.command(short_help="Draft a policy from traces.")

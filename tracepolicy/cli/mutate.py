@@ -13,8 +13,8 @@ from tracepolicy.cli.options import (
 from tracepolicy.cli.output import output_options, write_data, write_document
 
 if TYPE_CHECKING:
-    from tracepolicy.authoring.mutation.runs import Mutation
-    from tracepolicy.offline.traces import Traces
+    from tracepolicy.auditing.traces import Traces
+    from tracepolicy.mutation.runs import Mutation
 
 _CASE_FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -48,8 +48,8 @@ def mutate(
       tracepolicy mutate policy.yaml --probes policy.probes.cases.yaml
     """
     from tracepolicy.authoring.case_files import case_paths, load_suite
-    from tracepolicy.authoring.mutation.probe_files import with_probes
-    from tracepolicy.authoring.mutation.runs import mutate_cases, mutate_traces
+    from tracepolicy.mutation.probe_files import with_probes
+    from tracepolicy.mutation.runs import mutate_cases, mutate_traces
     from tracepolicy.policy import load_policy
 
     arguments = [*filter(None, [named]), *map(str, traces.sources)]

@@ -9,8 +9,8 @@ import click
 from click.core import ParameterSource
 
 from tracepolicy.cli.common import Command, progress_bar, warn
-from tracepolicy.model.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 from tracepolicy.model.text import printable
+from tracepolicy.support.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 
 policy_option = click.option(
     "-p", "--policy", default="builtin:baseline", show_default=True, help="A policy file, or a pack."
@@ -91,7 +91,7 @@ def _reading(argument: Callable[[Command], Command], without: str = "") -> Calla
     def decorate(command: Command) -> Command:
         @wraps(command)
         def with_traces(*arguments: Any, traces: tuple[str, ...], **options: Any) -> None:
-            from tracepolicy.offline.traces import Traces
+            from tracepolicy.auditing.traces import Traces
 
             chosen = {name: options.pop(name) for name in offered}
             check_period(chosen["since"], chosen["until"])

@@ -12,7 +12,7 @@ import click
 from tracepolicy.cli.common import Command, print_data, print_lines, warn
 
 if TYPE_CHECKING:
-    from tracepolicy.offline.audit import Audit
+    from tracepolicy.auditing.audit import Audit
     from tracepolicy.reports.document import Document
     from tracepolicy.reports.formats import Extras
 

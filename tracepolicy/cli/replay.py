@@ -12,7 +12,7 @@ from tracepolicy.cli.options import (
 from tracepolicy.cli.output import all_option, output_options
 
 if TYPE_CHECKING:
-    from tracepolicy.offline.traces import Traces
+    from tracepolicy.auditing.traces import Traces
 
 _COUNT = click.IntRange(min=0)
 
@@ -40,8 +40,8 @@ def replay(
     Example:
       tracepolicy replay --policy new.yaml --against old.yaml --since 7d --max-added 10 data/
     """
-    from tracepolicy.offline.audit import load_enforceable
-    from tracepolicy.offline.evidence.replay import Budget, run_replay
+    from tracepolicy.auditing.audit import load_enforceable
+    from tracepolicy.evidence.replay import Budget, run_replay
     from tracepolicy.policy import load_policy
     from tracepolicy.reports.replay_report import replay_document, replay_json
 

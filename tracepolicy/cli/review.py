@@ -14,8 +14,8 @@ from tracepolicy.cli.options import (
 from tracepolicy.cli.output import all_option, output_options
 
 if TYPE_CHECKING:
-    from tracepolicy.offline.evidence.gathering import Questions
-    from tracepolicy.offline.traces import Traces
+    from tracepolicy.auditing.traces import Traces
+    from tracepolicy.evidence.gathering import Questions
 
 
 @click.command(short_help="Draw episodes for people to label, and weigh the rules by their labels.")
@@ -57,10 +57,10 @@ def review(
       tracepolicy review --policy policy.yaml --output queue.csv traces/
       tracepolicy review --policy policy.yaml --labels queue.csv traces/
     """
-    from tracepolicy.offline.audit import load_enforceable
-    from tracepolicy.offline.evidence.labels import holds_labels, read_labels
-    from tracepolicy.offline.evidence.queue import Quota
-    from tracepolicy.offline.evidence.review import run_review
+    from tracepolicy.auditing.audit import load_enforceable
+    from tracepolicy.evidence.review.labels import holds_labels, read_labels
+    from tracepolicy.evidence.review.sampling import Quota
+    from tracepolicy.evidence.review.workflow import run_review
     from tracepolicy.reports.review_report import review_document, review_json
     from tracepolicy.reports.tables import csv
 

@@ -72,7 +72,7 @@ def serve(config: Path | None, **options: Any) -> None:
         elif os.environ.get(variable):
             given[name] = (variable, os.environ[variable])
 
-    from tracepolicy.model.allocators import share_arenas
+    from tracepolicy.support.allocators import share_arenas
 
     share_arenas()
 

@@ -83,7 +83,7 @@ def test(ctx: click.Context, config: Path, names: tuple[str, ...]) -> None:
     from tracepolicy_exporters import Changer, Refused, Retry, Skip
 
     from tracepolicy.sidecar.config import load_config
-    from tracepolicy.sidecar.targets import without_secrets
+    from tracepolicy.sidecar.notify.target_config import without_secrets
 
     configured, failures = load_config(config).targets, 0
     if not configured:
@@ -187,7 +187,7 @@ def record(data: Path, episode: str | None, limit: int, everything: bool, form: 
       tracepolicy targets record --data data/
     """
     from tracepolicy.reports.record import record_data, record_lines
-    from tracepolicy.store.record import read_record
+    from tracepolicy.store.notifications import read_record
     from tracepolicy.store.snapshot import Snapshot
 
     with Snapshot(data) as snapshot:
@@ -210,7 +210,7 @@ def _writing(data: Path) -> Iterator["sqlite3.Connection"]:
     """A short transaction beside the sidecar's own."""
     import sqlite3
 
-    from tracepolicy.store.record import prepare
+    from tracepolicy.store.notifications import prepare
     from tracepolicy.store.snapshot import Snapshot
     from tracepolicy.store.writer import connect
 

@@ -7,19 +7,19 @@ from datetime import date
 import duckdb
 import polars as pl
 
-from tracepolicy.engine.doubts import own_doubt
+from tracepolicy.engine.context import RuleFailure, Trial, conform
 from tracepolicy.engine.findings import to_findings
-from tracepolicy.engine.trial import RuleFailure, Trial, conform
+from tracepolicy.engine.unverifiable import own_doubt
 from tracepolicy.engine.verbs import JUDGES
 from tracepolicy.events import Events
-from tracepolicy.model.durations import SECOND
 from tracepolicy.model.errors import Problem
-from tracepolicy.model.globs import matches
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sql.database import workspace
+from tracepolicy.sql.prepared import warm_workspace
 from tracepolicy.sql.query import Query
-from tracepolicy.sql.warm import warm_workspace
+from tracepolicy.support.durations import SECOND
+from tracepolicy.support.globs import matches
 
 _EPOCH = date(1970, 1, 1)
 _SORT_KEYS = ["kind", "tool", "effect", "scope"]

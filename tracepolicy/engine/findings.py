@@ -6,10 +6,10 @@ from hashlib import sha256
 
 import polars as pl
 
-from tracepolicy.engine.censor import Censor
-from tracepolicy.engine.doubts import DOUBTS
 from tracepolicy.engine.rendering import describe, shortened
+from tracepolicy.engine.unverifiable import DOUBTS
 from tracepolicy.policy import Policy
+from tracepolicy.redaction.display import Censor
 
 VERDICTS = ("violation", "unverifiable", "near_miss")  # worst first
 SEVERITIES = ("critical", "high", "medium", "low")

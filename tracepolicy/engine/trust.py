@@ -5,9 +5,9 @@ from functools import lru_cache
 import polars as pl
 
 from tracepolicy.model.content import MASKS
-from tracepolicy.model.signatures import Statement, is_signed, public_key, signed_time
 from tracepolicy.model.tokens import holds_token
 from tracepolicy.policy.trust import Trust
+from tracepolicy.support.signatures import Statement, is_signed, public_key, signed_time
 
 _SIGNED = ("episode", "end_ns", "tool", "args", "call_id", "approver", "role", "method")
 

@@ -3,7 +3,7 @@
 Only this package knows a framework's attribute names.
 """
 
-from tracepolicy.events.builder import Events, build_events
 from tracepolicy.events.needs import Needs
+from tracepolicy.events.pipeline import Events, build_events
 
 __all__ = ["Events", "Needs", "build_events"]

@@ -8,9 +8,9 @@ import polars as pl
 from tracepolicy.events.dialects import BY_NAME, DIALECTS
 from tracepolicy.events.dialects.base import Call, Result
 from tracepolicy.events.dialects.langchain import tool_message
-from tracepolicy.events.frames import numbered
-from tracepolicy.events.transcripts import as_arguments, pick
+from tracepolicy.events.transcripts.turns import as_arguments, pick
 from tracepolicy.model.content import MASKS, Content, canonical, decode_json, encode_json, parse
+from tracepolicy.sql.frames import numbered
 
 _ENVELOPE_CUES = ["tool_call_id", "isError", "is_error"]
 _PROSE = "^([A-Za-eg-mo-su-z]|f[^a]|n[^u]|t[^r])"  # the start of no JSON value and of no mask

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from tracepolicy.events.frames import no_values
 from tracepolicy.events.table import DEFAULTS, SCHEMA
+from tracepolicy.sql.frames import no_values
 
 # What an event shares with the record that it was read from.
 CONTEXT = (

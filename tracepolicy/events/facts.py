@@ -9,11 +9,11 @@ import polars as pl
 
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.dialects.base import Field
-from tracepolicy.events.frames import is_among, no_values, numbered, rows_at
 from tracepolicy.events.records import Records
 from tracepolicy.events.tree import Rows, mask_of
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.spans.table import SCHEMA, STATUS_ERROR
+from tracepolicy.sql.frames import is_among, no_values, numbered, rows_at
 
 _FIELDS: tuple[Field, ...] = get_args(Field)
 # An empty text says nothing, and a mask must not join unrelated conversations or pass for a person.

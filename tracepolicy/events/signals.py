@@ -8,7 +8,7 @@ from tracepolicy.events.contents import args_columns
 from tracepolicy.events.edits import CONTEXT
 from tracepolicy.events.records import Records
 from tracepolicy.events.table import arrange, conform, with_inventory
-from tracepolicy.events.transcripts import as_arguments
+from tracepolicy.events.transcripts.turns import as_arguments
 from tracepolicy.model.content import Content
 from tracepolicy.policy import Policy
 from tracepolicy.policy.signals import APPROVAL_FIELDS, Signal

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import polars as pl
 
 from tracepolicy.events.contents import comparable_args
-from tracepolicy.events.frames import numbered, rows_at, with_schema
 from tracepolicy.policy import Policy
+from tracepolicy.sql.frames import numbered, rows_at, with_schema
 
 _TEXTS = (
     *("kind", "episode", "trace_id", "span_id", "parent_id", "dialect"),

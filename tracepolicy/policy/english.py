@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracepolicy.model.durations import format_duration
 from tracepolicy.policy import verbs
 from tracepolicy.policy.models import VERBS, Rule
 from tracepolicy.policy.selectors import LookBack, Selector, Ties
+from tracepolicy.support.durations import format_duration
 
 _NOUNS = {"model": "model call", "message": "user message", "approval": "decision"}
 _MOST_LISTED = 6

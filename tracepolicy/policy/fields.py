@@ -14,11 +14,11 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from tracepolicy.model.durations import parse_duration
 from tracepolicy.model.errors import suggest
 from tracepolicy.policy.expressions import Expression, Use, read_expression
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import Context
+from tracepolicy.support.durations import parse_duration
 
 T = TypeVar("T")
 

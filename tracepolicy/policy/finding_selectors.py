@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from tracepolicy.model.errors import suggest
-from tracepolicy.model.globs import is_glob, matches
 from tracepolicy.policy.fields import Severity, Some, Text
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import Model
+from tracepolicy.support.globs import is_glob, matches
 
 if TYPE_CHECKING:
     import polars as pl

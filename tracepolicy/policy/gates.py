@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
-from tracepolicy.model.quantities import parse_share
 from tracepolicy.policy.fields import Effect, Id, Some
 from tracepolicy.policy.finding_selectors import FindingSelector
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import Model
+from tracepolicy.support.quantities import parse_share
 
 # The parts of a release whose versions the traces show.
 Versioned = Literal["service_version", "model", "prompt", "tool_definitions", "harness"]

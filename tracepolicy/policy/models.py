@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tracepolicy.model.errors import Place
-from tracepolicy.model.globs import look_up
 from tracepolicy.policy import verbs
 from tracepolicy.policy.fields import (
     Amount,
@@ -33,6 +32,7 @@ from tracepolicy.policy.triggers import Trigger
 from tracepolicy.policy.trust import Trust
 from tracepolicy.policy.validation import Model
 from tracepolicy.scan.destinations import Declared
+from tracepolicy.support.globs import look_up
 
 
 @dataclass(frozen=True)

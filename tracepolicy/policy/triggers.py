@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
-from tracepolicy.model.durations import parse_duration
 from tracepolicy.policy.fields import Duration, Some, Text
 from tracepolicy.policy.finding_selectors import FindingSelector
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import Model
+from tracepolicy.support.durations import parse_duration
 
 Per = Literal["service", "service_version", "environment", "model", "rule", "tool", "scope"]
 _HOUR = parse_duration("1h")

@@ -4,10 +4,10 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from tracepolicy.model.signatures import public_key
 from tracepolicy.policy.fields import Some, Text
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import Model
+from tracepolicy.support.signatures import public_key
 
 
 def _public_key(text: str) -> str:

@@ -2,8 +2,8 @@
 
 import polars as pl
 
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import Audit
 from tracepolicy.reports.audit_summary import Tally, evidence_of, ids_of, stamp, tallies
 from tracepolicy.reports.junit import Check
 from tracepolicy.reports.notes import not_shown

@@ -9,15 +9,15 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.findings import VERDICTS
-from tracepolicy.model.durations import SECOND
+from tracepolicy.evidence.statistics import rate_in_words
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import Audit
-from tracepolicy.offline.evidence.statistics import rate_in_words
 from tracepolicy.policy import Rule
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Table, Tone, Toned
 from tracepolicy.reports.notes import not_shown
+from tracepolicy.support.durations import SECOND
 
 _MOST_INCIDENTS_A_RULE = 5
 _MOST_FINDINGS_AN_INCIDENT = 3

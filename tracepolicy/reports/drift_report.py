@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 import polars as pl
 
+from tracepolicy.evidence.drift.comparison import Comparison
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
-from tracepolicy.offline.evidence.drift import Comparison
 from tracepolicy.policy import english
 from tracepolicy.reports.document import Block, Document, EpisodeLink, Item, Section, Toned
 from tracepolicy.reports.evidence_parts import first_items, traffic_in_words

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from tracepolicy.auditing.audit import Audit
+from tracepolicy.evidence.statistics import percent
 from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import Audit
-from tracepolicy.offline.evidence.statistics import percent
 from tracepolicy.reports.audit_summary import stamp
 from tracepolicy.reports.document import Block, Cell, Item, Table
 from tracepolicy.reports.notes import not_shown

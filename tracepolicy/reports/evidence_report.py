@@ -5,9 +5,9 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.evidence.gathering import Evidence
+from tracepolicy.evidence.statistics import percent
 from tracepolicy.model.text import counted
-from tracepolicy.offline.evidence.gathering import Evidence
-from tracepolicy.offline.evidence.statistics import percent
 from tracepolicy.reports.document import Block, Cell, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows
 

@@ -6,12 +6,12 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.authoring.explaining import Explanation
-from tracepolicy.engine.censor import Censor
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Rule, english
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.walk import parts
+from tracepolicy.redaction.display import Censor
 from tracepolicy.reports.terminal import Lines, Part, line, verdict_label
 from tracepolicy.reports.timeline import timeline
 from tracepolicy.scan.destinations import values_at

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.offline.audit import Audit, Report
+from tracepolicy.auditing.audit import Audit, Report
 from tracepolicy.reports import tables
 from tracepolicy.reports.audit_checks import audit_checks
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section

@@ -5,10 +5,10 @@ from typing import Literal
 
 import polars as pl
 
+from tracepolicy.evidence.gate.checks import Outcome
+from tracepolicy.evidence.gate.decision import Gating, Group, Weighed, worst
+from tracepolicy.evidence.rates.violations import IS_VIOLATION, enforced
 from tracepolicy.model.text import counted
-from tracepolicy.offline.evidence.checks import Outcome
-from tracepolicy.offline.evidence.gate import Gating, Group, Weighed, worst
-from tracepolicy.offline.evidence.rates import IS_VIOLATION, enforced
 from tracepolicy.policy import english
 from tracepolicy.reports import junit
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned

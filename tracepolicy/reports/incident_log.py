@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from operator import itemgetter
 
-from tracepolicy.offline.audit import Audit
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.policy import Rule, english
 from tracepolicy.reports.audit_summary import (
     Incident,

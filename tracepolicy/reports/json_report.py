@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.rendering import iso_time
-from tracepolicy.offline.audit import Audit
 
 _ROWS_AT_ONCE = 10_000
 # JSON lets these through raw, and a terminal would obey them.

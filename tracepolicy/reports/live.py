@@ -6,15 +6,15 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.auditing.audit import Audit
+from tracepolicy.evidence.review.labels import LABEL
+from tracepolicy.evidence.review.sampling import Quota, draw_queue, items
 from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import Audit
-from tracepolicy.offline.evidence.labels import LABEL
-from tracepolicy.offline.evidence.queue import Quota, draw_queue, items
 from tracepolicy.policy import Policy
 from tracepolicy.reports.audit_summary import stamp
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Tone, Toned
+from tracepolicy.store.notifications import Delivery, Entry, Status, is_prepared, read_record
 from tracepolicy.store.outbox import Outbox, noted_targets
-from tracepolicy.store.record import Delivery, Entry, Status, is_prepared, read_record
 
 _MOST_DECISIONS = 200
 _MOST_UPDATES = 5000  # searched for the findings that joined a page

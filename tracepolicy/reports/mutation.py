@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracepolicy.authoring.case_files import case_text
-from tracepolicy.authoring.mutation.mutants import KINDS, Mutant
-from tracepolicy.authoring.mutation.runs import Fate, Mutation
 from tracepolicy.model.text import counted
+from tracepolicy.mutation.mutants import KINDS, Mutant
+from tracepolicy.mutation.runs import Fate, Mutation
 from tracepolicy.reports.audit_summary import OUTCOMES
 from tracepolicy.reports.document import Block, Document, Item, Section, Table, Toned
 from tracepolicy.reports.junit import Check

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from tracepolicy.auditing.gaps import Gap
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.text import counted
-from tracepolicy.offline.gaps import Gap
 from tracepolicy.reports.document import Item, Section, Toned
 
 _MOST_NOTES = 20

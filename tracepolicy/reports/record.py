@@ -7,8 +7,8 @@ from typing import Any
 
 from tracepolicy.model.decisions import rfc3339
 from tracepolicy.model.text import printable
+from tracepolicy.store.notifications import Entry, is_prepared
 from tracepolicy.store.outbox import Outbox, noted_targets
-from tracepolicy.store.record import Entry, is_prepared
 
 
 def record_lines(entries: Sequence[Entry]) -> Iterator[str]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.evidence.replay import Replay, Spending
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
-from tracepolicy.offline.evidence.replay import Replay, Spending
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.json_report import audit_head, json_object

@@ -6,11 +6,11 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.evidence.review.labels import LABEL, Estimate
+from tracepolicy.evidence.review.workflow import Review
+from tracepolicy.evidence.statistics import CONFIDENCE, percent, range_in_words
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED
 from tracepolicy.model.text import counted
-from tracepolicy.offline.evidence.labels import LABEL, Estimate
-from tracepolicy.offline.evidence.review import Review
-from tracepolicy.offline.evidence.statistics import CONFIDENCE, percent, range_in_words
 from tracepolicy.reports.audit_summary import verdict_name
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words

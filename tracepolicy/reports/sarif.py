@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 import polars as pl
 
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.rendering import iso_time
 from tracepolicy.model.text import counted, printable
-from tracepolicy.offline.audit import Audit
 from tracepolicy.policy import Policy, Rule, english
 from tracepolicy.reports.audit_summary import evidence_of
 

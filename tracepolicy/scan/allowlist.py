@@ -4,10 +4,10 @@ import ipaddress
 import re
 from collections.abc import Callable, Sequence
 
-from tracepolicy.model.globs import matcher, matches
 from tracepolicy.model.tokens import holds_token
 from tracepolicy.scan.addresses import host_of, resolve_path
 from tracepolicy.scan.destinations import Kind
+from tracepolicy.support.globs import matcher, matches
 
 Test = Callable[[str], object]
 

@@ -188,3 +188,12 @@ def mask(text: str) -> str:
             pieces += [text[done:start], f"<{name}>"]
         done = max(done, end)
     return "".join(pieces) + text[done:]
+
+
+# Only the part before the @ goes, so that `*@example.com` can still be checked.
+EMAIL = Detector("email", "pii", r"([A-Za-z0-9._%+-]{1,64})@[A-Za-z0-9-]+\.[A-Za-z0-9.-]*[A-Za-z]", not_before="")
+
+
+def may_be_redacted(text: str) -> bool:
+    """Whether a span that said this could hold a token in its place."""
+    return any(next(each.values(text), None) for each in (*DETECTORS, EMAIL))

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from tracepolicy.model import attributes as names
 from tracepolicy.model.content import parse
-from tracepolicy.model.signatures import Statement, sign, signed_time
 from tracepolicy.sdk.calls import call_attributes
 from tracepolicy.sdk.provider import logger
 from tracepolicy.sdk.spans import OwnSpan, action_attributes
 from tracepolicy.sdk.values import canonical_arguments, result_text, to_json
+from tracepolicy.support.signatures import Statement, sign, signed_time
 
 Arguments = Mapping[str, Any] | str | None  # a string is JSON, as a model gives it
 

@@ -12,12 +12,12 @@ import click
 import pytest
 from opentelemetry.sdk.trace import ReadableSpan
 
+from tracepolicy.auditing.audit import Audit, Report, audit_spans, load_enforceable
 from tracepolicy.guard import span_rows
 from tracepolicy.model import attributes as names
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.model.span_records import SpanRecord
 from tracepolicy.model.statuses import CLEAN, UNVERIFIED, VIOLATION
-from tracepolicy.offline.audit import Audit, Report, audit_spans, load_enforceable
 from tracepolicy.policy import Policy
 from tracepolicy.reports.incident_log import incident_log
 from tracepolicy.sdk.episodes import follow_threads

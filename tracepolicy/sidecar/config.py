@@ -9,16 +9,16 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
-from tracepolicy.model.durations import SECOND
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError
-from tracepolicy.model.quantities import parse_size
 from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
 from tracepolicy.policy.fields import Duration, Text
 from tracepolicy.policy.includes import BUILTIN
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import Context, Model, validate
-from tracepolicy.scan.tokenizer import Category
-from tracepolicy.sidecar.targets import PublicUrl, Targets
+from tracepolicy.redaction.tokenizer import Category
+from tracepolicy.sidecar.notify.target_config import PublicUrl, Targets
+from tracepolicy.support.durations import SECOND
+from tracepolicy.support.quantities import parse_size
 
 _PATHS = (
     "policy",

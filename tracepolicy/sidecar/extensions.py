@@ -1,5 +1,6 @@
 """What is added to a server before it starts: each module here has `install(server)`."""
 
-from tracepolicy.sidecar import acting, api, deciding, drift_watch, pages
+from tracepolicy.sidecar.evaluate import drift
+from tracepolicy.sidecar.web import api, decide, pages, targets
 
-EXTENSIONS = (api.install, pages.install, acting.install, drift_watch.install, deciding.install)
+EXTENSIONS = (api.install, pages.install, targets.install, drift.install, decide.install)

@@ -6,11 +6,11 @@ import polars as pl
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
 from tracepolicy.engine.findings import VERDICTS
-from tracepolicy.model.durations import SECOND
 from tracepolicy.policy import Policy
-from tracepolicy.sidecar.tallies import Counted
+from tracepolicy.sidecar.evaluate.counters import Counted
 from tracepolicy.store.episodes import UNNAMED
 from tracepolicy.store.findings import Changes
+from tracepolicy.support.durations import SECOND
 
 OVERFLOW = "__overflow__"
 _LONGEST_LABEL = 100

@@ -16,21 +16,21 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
-from tracepolicy.model.durations import SECOND
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar import logs
-from tracepolicy.sidecar.access import StartError, tls_context, tokens_of
-from tracepolicy.sidecar.api import failure
+from tracepolicy.sidecar.auth import StartError, tls_context, tokens_of
 from tracepolicy.sidecar.config import Address, Config
-from tracepolicy.sidecar.core import Sidecar
-from tracepolicy.sidecar.forwarder import Forwarder
-from tracepolicy.sidecar.intake import Intake
-from tracepolicy.sidecar.policies import PolicyFiles
-from tracepolicy.sidecar.receivers import Receiver
+from tracepolicy.sidecar.evaluate.loop import Sidecar
+from tracepolicy.sidecar.forward.forwarder import Forwarder
+from tracepolicy.sidecar.ingest.intake import Intake
+from tracepolicy.sidecar.ingest.receivers import Receiver
+from tracepolicy.sidecar.policy_files import PolicyFiles
+from tracepolicy.sidecar.web.api import failure
 from tracepolicy.store.policies import fingerprint
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
+from tracepolicy.support.durations import SECOND
 
 _TICK = 1.0  # seconds between looks at the policy's files, and at waits that end by the clock
 _LONGEST_PERIOD = 0.4  # seconds from one round's start to the next, while spans keep coming

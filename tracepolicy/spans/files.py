@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tracepolicy.model.errors import InputError, Problem
-from tracepolicy.model.globs import is_glob
 from tracepolicy.spans.streams import read_stream
 from tracepolicy.spans.units import Item
+from tracepolicy.support.globs import is_glob
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from tracepolicy.model.durations import SECOND
+from tracepolicy.support.durations import SECOND
 
 DAY = 86_400 * SECOND
 # Rules see whole episodes, so an approval from before `--since` must still be fetched. The margin also covers

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tracepolicy.model.globs import glob_pattern, is_glob
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.sql.query import Query, all_of
+from tracepolicy.support.globs import glob_pattern, is_glob
 
 
 def among(query: Query, column: str, values: Sequence[str]) -> str:

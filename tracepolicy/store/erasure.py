@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.events import Needs, build_events
-from tracepolicy.store import forwards, history, index, layout, record, reservations
+from tracepolicy.store import forwards, history, index, layout, notifications, reservations
 from tracepolicy.store.layout import EACH, SPANS, StoreError, listed
 from tracepolicy.store.policies import recall
 from tracepolicy.store.privacy import Redactor, redactor_of
@@ -116,7 +116,7 @@ def _erase(store: Store, request: Request, redactor: Redactor | None) -> Erased:
             reservations.erase(database, episodes | spellings(*request.episodes), spellings(*request.users))
         if strands and not request.dry_run:
             _rewrite_files(store, index.ranges_of(database, strands))
-            record.erase(database, findings)
+            notifications.erase(database, findings)
             forwards.erase(database, strands)
             history.drop_strands(database, strands)
             # What remains of an episode that shared a trace is judged again, as one that has lost spans.

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import polars as pl
 
-from tracepolicy.model.durations import SECOND
-from tracepolicy.store import index, layout, record
+from tracepolicy.store import index, layout, notifications
 from tracepolicy.store.layout import CACHE, EACH, SPANS, listed
 from tracepolicy.store.segments import UNREADABLE, File, read_file, unpack_batch, write_file
 from tracepolicy.store.writer import Store
+from tracepolicy.support.durations import SECOND
 
 FILE_MEMORY = 48 << 20  # a file is read whole, so this bounds a reader's memory and a merge's
 _FEWEST_TO_MERGE = 8
@@ -129,7 +129,7 @@ def expire(store: Store, retention: Retention) -> File | None:
     with store.transaction() as database:
         swap(database, [file], [])
         database.execute("DELETE FROM problems WHERE arrived <= ?", [file.last_arrived])
-        record.expire(database, file.last_arrived)
+        notifications.expire(database, file.last_arrived)
         database.execute("PRAGMA incremental_vacuum(2000)").fetchall()
     return file
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import msgspec
 
 from tracepolicy.model.decisions import Decision, Release
-from tracepolicy.store.record import Status, decode
-from tracepolicy.triggers.memory import encode
+from tracepolicy.store.notifications import Status, decode
+from tracepolicy.store.trigger_state import encode
 
 # A page's decisions arrive in order: a resolution never overtakes what it resolves.
 _IS_NEXT_OF_ITS_PAGE = """NOT EXISTS (

@@ -14,14 +14,14 @@ import numpy as np
 import polars as pl
 
 from tracepolicy.model.content import MASKS
-from tracepolicy.model.globs import matches
 from tracepolicy.model.text import encoding_of
+from tracepolicy.redaction.tokenizer import ESCAPE_CUE, NAMED_CUE, Category, Tokenizer, detectors_of
 from tracepolicy.scan.detectors import is_secret_name
-from tracepolicy.scan.tokenizer import ESCAPE_CUE, NAMED_CUE, Category, Tokenizer, detectors_of
 from tracepolicy.spans.table import attribute_lists
 from tracepolicy.store import layout
 from tracepolicy.store.layout import StoreError
 from tracepolicy.store.writer import Store
+from tracepolicy.support.globs import matches
 
 DEFAULT_CATEGORIES: tuple[Category, ...] = ("secrets", "pii")
 KEY_VARIABLE = "TRACEPOLICY_REDACTION_KEY"

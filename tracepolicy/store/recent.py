@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.store import index
-from tracepolicy.store.condensed import Condensed
+from tracepolicy.store.dictionary_encoded import Condensed
 from tracepolicy.store.segments import memory_of, unpack_batch
 
 _SMALL = 2048  # rows; smaller chunks are joined, since each has a cost in every round

@@ -13,11 +13,11 @@ import polars as pl
 
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.records import Records
-from tracepolicy.model.durations import SECOND
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, layout
 from tracepolicy.store.layout import DATABASE, StoreError
 from tracepolicy.store.segments import memory_of, pack, with_strands
+from tracepolicy.support.durations import SECOND
 
 _MOST_PROBLEMS = 200
 _REMOTE_PARENT = 0x200

@@ -6,11 +6,11 @@ from dataclasses import asdict
 import msgspec
 
 from tracepolicy.model.decisions import Decision, Drift, Finding, Release
-from tracepolicy.model.globs import matches
 from tracepolicy.policy import Policy
 from tracepolicy.policy.triggers import Threshold, Trigger
+from tracepolicy.store.trigger_state import Blames, Hit, Memory, Page, digest, encode
+from tracepolicy.support.globs import matches
 from tracepolicy.triggers import wording
-from tracepolicy.triggers.memory import Blames, Hit, Memory, Page, digest, encode
 from tracepolicy.triggers.pages import Pages, grouped, reconsider, withdraw
 from tracepolicy.triggers.thresholds import EpisodeCount, crossing
 

@@ -10,10 +10,10 @@ from itertools import groupby
 import polars as pl
 
 from tracepolicy.model.decisions import Decision, Finding
-from tracepolicy.model.durations import SECOND
 from tracepolicy.policy import Policy
+from tracepolicy.store.trigger_state import SCHEMA, Memory
+from tracepolicy.support.durations import SECOND
 from tracepolicy.triggers.decider import Decider
-from tracepolicy.triggers.memory import SCHEMA, Memory
 from tracepolicy.triggers.rows import to_findings
 
 _STEPS_A_WINDOW = 100  # a threshold is weighed this often in its `within`, and at most once a second

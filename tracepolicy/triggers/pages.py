@@ -7,8 +7,8 @@ from typing import TypeVar
 from tracepolicy.model.decisions import Decision, Finding
 from tracepolicy.policy import Rule
 from tracepolicy.policy.triggers import Trigger
+from tracepolicy.store.trigger_state import Blames, Kind, Memory, Page, digest
 from tracepolicy.triggers import wording
-from tracepolicy.triggers.memory import Blames, Kind, Memory, Page, digest
 
 _FINDINGS_A_DECISION = 20
 T = TypeVar("T")

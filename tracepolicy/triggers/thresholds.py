@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tracepolicy.policy.triggers import Threshold
-from tracepolicy.triggers.memory import Hit
+from tracepolicy.store.trigger_state import Hit
 
 # What an episode has one of. A rule, a tool or a scope does not narrow the sample of a share.
 EPISODE_KEYS = ("service", "service_version", "environment")

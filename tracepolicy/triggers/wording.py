@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tracepolicy.model.decisions import Finding
-from tracepolicy.model.durations import format_duration
 from tracepolicy.model.text import counted
 from tracepolicy.policy.triggers import Storm, Threshold
+from tracepolicy.support.durations import format_duration
 from tracepolicy.triggers.thresholds import Crossing
 
 _SEVERITIES = ("critical", "high", "medium", "low")

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from importlib import import_module
 from inspect import getmembers, isfunction
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 
 import polars as pl
 
-from tracepolicy.engine.trial import Trial
+from tracepolicy.engine.context import Trial
 from tracepolicy.policy.models import VERBS
 
-_FILES = [import_module(f"{__name__}.{each.name}") for each in iter_modules(__path__)]
+_FILES = [import_module(each.name) for each in walk_packages(__path__, f"{__name__}.")]
 JUDGES: dict[str, Callable[[Trial], pl.DataFrame]] = {
     name: function
     for file in _FILES

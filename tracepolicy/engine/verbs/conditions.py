@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tracepolicy.engine.trial import Trial
+from tracepolicy.engine.context import Trial
 from tracepolicy.policy import english
 from tracepolicy.policy.expressions import Expression
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.engine.trial import OUTCOMES, RuleFailure, Trial
+from tracepolicy.engine.context import OUTCOMES, RuleFailure, Trial
 from tracepolicy.model.content import MASKS, canonical, decode_json, differing_fields, from_python
 from tracepolicy.model.tokens import holds_token
 

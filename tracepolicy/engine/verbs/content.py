@@ -4,8 +4,8 @@ from functools import cache
 
 import polars as pl
 
-from tracepolicy.engine.trial import Trial
-from tracepolicy.events.transcripts import messages_in, read_turn
+from tracepolicy.engine.context import Trial
+from tracepolicy.events.transcripts.turns import messages_in, read_turn
 from tracepolicy.model.content import MASKS, before_the_cut, parse, strings_in
 from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy.verbs import ForbidContent

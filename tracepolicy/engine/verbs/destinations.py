@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.engine.trial import Trial
+from tracepolicy.engine.context import Trial
 from tracepolicy.model.content import before_the_cut, decode_json
 from tracepolicy.policy import english
 from tracepolicy.policy.models import Tool

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.engine.trial import Trial
+from tracepolicy.engine.context import Trial
 from tracepolicy.engine.verbs.destinations import kinds_of, readable_arguments
 from tracepolicy.model.content import MASKS, before_the_cut, canonical, from_python
 from tracepolicy.model.tokens import CONTEXT_TOKEN

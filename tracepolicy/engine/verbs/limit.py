@@ -9,12 +9,12 @@ from decimal import Decimal
 import polars as pl
 
 from tracepolicy.engine.arguments import arguments_key
-from tracepolicy.engine.trial import Trial
-from tracepolicy.model.durations import format_duration
-from tracepolicy.model.globs import look_up
+from tracepolicy.engine.context import Trial
 from tracepolicy.policy import english
 from tracepolicy.policy.expressions.values import NUMBER
 from tracepolicy.policy.verbs import Limit
+from tracepolicy.support.durations import format_duration
+from tracepolicy.support.globs import look_up
 
 _LARGEST_TERM = 10**18  # above any `max`, and small enough that no sum overflows
 _LABELS = {

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import duckdb
 import polars as pl
 
-from tracepolicy.engine.trial import RuleFailure, Trial
-from tracepolicy.events.frames import rows_at
+from tracepolicy.engine.context import RuleFailure, Trial
 from tracepolicy.model.content import MASKS
 from tracepolicy.policy.queries import QUERY_COLUMNS, names_in
 from tracepolicy.sql.database import connect, fetch, load
+from tracepolicy.sql.frames import rows_at
 
 MEMORY_LIMIT = "1GB"
 TIME_LIMIT_MS = 10_000  # and this again for every 100,000 events

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from tracepolicy.engine.trial import Trial
-from tracepolicy.events.frames import is_among
+from tracepolicy.engine.context import Trial
 from tracepolicy.policy import english
 from tracepolicy.policy.selectors import LookBack
+from tracepolicy.sql.frames import is_among
 from tracepolicy.sql.lookbacks import look_back
 from tracepolicy.sql.search import Search, search
 

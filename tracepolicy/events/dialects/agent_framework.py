@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tracepolicy.events.approvals.markers import Decision, Pause, Reader
 from tracepolicy.events.dialects.base import SCOPE, Dialect
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.marks import Decision, Pause, Reader
-from tracepolicy.events.transcripts import Turn, action_of, latest_turns, messages_in, text_or_none
+from tracepolicy.events.transcripts.turns import Turn, action_of, latest_turns, messages_in, text_or_none
 
 
 def _parts(turns: list[Turn], kind: str) -> list[dict[str, Any]]:

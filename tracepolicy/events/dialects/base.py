@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from tracepolicy.events.marks import Reader
-from tracepolicy.events.reports import Report, Session
+from tracepolicy.events.approvals.markers import Reader
+from tracepolicy.events.sessions.records import Report, Session
 from tracepolicy.model.content import Content
 
 Field = Literal[

@@ -6,7 +6,7 @@ from typing import Any
 
 from tracepolicy.events.dialects.base import NAME, SCOPE, Dialect, attribute, attributes, given
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.reports import Choice, ModelCall, Prompt, Report, Session, ToolUse, first_of, last
+from tracepolicy.events.sessions.records import Choice, ModelCall, Prompt, Report, Session, ToolUse, first_of, last
 from tracepolicy.model.content import MASKS, Content, parse
 
 _TOOL, _WAIT, _RUN = "claude_code.tool", "claude_code.tool.blocked_on_user", "claude_code.tool.execution"

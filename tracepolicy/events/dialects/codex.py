@@ -7,8 +7,8 @@ from collections import defaultdict
 
 from tracepolicy.events.dialects.base import NAME, Dialect, attribute, attributes, given, has
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.reports import Choice, ModelCall, Prompt, Report, Session, ToolUse, first_of, last
-from tracepolicy.events.transcripts import pick
+from tracepolicy.events.sessions.records import Choice, ModelCall, Prompt, Report, Session, ToolUse, first_of, last
+from tracepolicy.events.transcripts.turns import pick
 from tracepolicy.model.content import MASKS, Content, parse
 
 _DECISION, _RESULT, _PROMPT, _STREAM = (

@@ -6,10 +6,10 @@ from typing import Any
 
 from tracepolicy.events.dialects.base import IS_SPAN, SCOPE, Dialect, attribute, attributes, given
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.reports import Choice, ModelCall, Prompt, Report, Session, ToolUse
-from tracepolicy.events.transcripts import as_arguments, pick, text_or_none
+from tracepolicy.events.sessions.records import Choice, ModelCall, Prompt, Report, Session, ToolUse
+from tracepolicy.events.transcripts.turns import as_arguments, pick, text_or_none
 from tracepolicy.model.content import Content, parse
-from tracepolicy.model.durations import SECOND
+from tracepolicy.support.durations import SECOND
 
 _CALL, _PROMPT, _REQUEST, _RESPONSE, _ERROR = (
     f"gemini_cli.{name}" for name in ("tool_call", "user_prompt", "api_request", "api_response", "api_error")

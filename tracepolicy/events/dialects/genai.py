@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tracepolicy.events.dialects import histories
+from tracepolicy.events.approvals import refusals
 from tracepolicy.events.dialects.base import (
     IS_SPAN,
     NAME,
@@ -16,7 +16,7 @@ from tracepolicy.events.dialects.base import (
     message_events,
     one_of,
 )
-from tracepolicy.events.dialects.observations import OBSERVATION
+from tracepolicy.events.dialects.shared.observations import OBSERVATION
 
 _OPERATIONS = {
     "execute_tool": "call",
@@ -41,7 +41,7 @@ GENAI = Dialect(
     marker=pl.lit(True),
     base=OBSERVATION,
     capture="set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY",
-    readers=(histories.REFUSALS,),
+    readers=(refusals.REFUSALS,),
     fields={
         "kind": (
             one_of(attribute("tracepolicy.event"), {"approval": "approval", "stop": "stop", "resume": "resume"}),

@@ -4,7 +4,7 @@ import polars as pl
 
 from tracepolicy.events.dialects.base import NAME, SCOPE, Dialect, Result, attribute, attributes, given, has, inside
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.transcripts import pick
+from tracepolicy.events.transcripts.turns import pick
 from tracepolicy.model.content import MASKS, Content, canonical, parse
 
 

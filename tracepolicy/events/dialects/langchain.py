@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.events.approvals.markers import Answer, Answers, Pause, Reader
 from tracepolicy.events.dialects.base import Dialect, Result, attribute, given, inside
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.marks import Answer, Answers, Pause, Reader
-from tracepolicy.events.transcripts import action_of, pick
+from tracepolicy.events.transcripts.turns import action_of, pick
 from tracepolicy.model.content import Content, parse, python_literal
 
 _YES = {"approve", "approved", "accept", "accepted", "yes", "y", "true"}

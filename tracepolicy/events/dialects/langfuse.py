@@ -1,10 +1,10 @@
 """Langfuse's own SDK. Most of what it records is read for every dialect, in `observations`."""
 
 from tracepolicy.events.dialects.base import Dialect, attributes, given
-from tracepolicy.events.dialects.decorators import keyword_arguments
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.dialects.langchain import paused_if_interrupt
-from tracepolicy.events.dialects.observations import OBSERVATION, observed
+from tracepolicy.events.dialects.shared.decorators import keyword_arguments
+from tracepolicy.events.dialects.shared.observations import OBSERVATION, observed
 
 LANGFUSE = Dialect(
     name="Langfuse",

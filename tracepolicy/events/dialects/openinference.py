@@ -21,8 +21,8 @@ from tracepolicy.events.dialects.base import (
 )
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.dialects.langchain import metadata
-from tracepolicy.events.dialects.observations import observed
-from tracepolicy.events.transcripts import pick
+from tracepolicy.events.dialects.shared.observations import observed
+from tracepolicy.events.transcripts.turns import pick
 from tracepolicy.model.content import Content, canonical, decode_json, parse
 
 _kind = attribute("openinference.span.kind").str.to_uppercase()

@@ -3,9 +3,9 @@
 import polars as pl
 
 from tracepolicy.events.dialects.base import IS_SPAN, Call, Dialect, Result, attribute, attributes, given, has
-from tracepolicy.events.dialects.decorators import keyword_arguments
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.transcripts import as_arguments
+from tracepolicy.events.dialects.shared.decorators import keyword_arguments
+from tracepolicy.events.transcripts.turns import as_arguments
 from tracepolicy.model.content import Content, canonical, parse
 
 _is_tool = attribute("traceloop.span.kind") == "tool"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tracepolicy.events.approvals.markers import Pause, Reader
 from tracepolicy.events.dialects.base import (
     IS_SPAN,
     NAME,
@@ -15,8 +16,7 @@ from tracepolicy.events.dialects.base import (
     parent_attribute,
 )
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.marks import Pause, Reader
-from tracepolicy.events.transcripts import action_of, pick
+from tracepolicy.events.transcripts.turns import action_of, pick
 from tracepolicy.model.content import parse
 
 

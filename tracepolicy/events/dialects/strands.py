@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from tracepolicy.events.approvals.markers import Action, Pause, Reader
 from tracepolicy.events.dialects.base import SCOPE, Dialect, Result, attribute, given, has
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.marks import Action, Pause, Reader
 from tracepolicy.model.content import Content, parse
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from tracepolicy.events.approvals.markers import Action, Decision, Pause, Reader
 from tracepolicy.events.dialects.base import SCOPE, Dialect, attribute, attributes, given, has
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.marks import Action, Decision, Pause, Reader
-from tracepolicy.events.transcripts import Turn, latest_turns, messages_in, pick, text_or_none
+from tracepolicy.events.transcripts.turns import Turn, latest_turns, messages_in, pick, text_or_none
 
 _operation = attribute("ai.operationId")
 

@@ -10,7 +10,7 @@ from tracepolicy.model.content import canonical, from_python
 from tracepolicy.model.errors import suggest
 from tracepolicy.policy.expressions.values import LIST, Bind, Value, as_list, convert, either, once
 from tracepolicy.policy.mistakes import Mistake
-from tracepolicy.scan.tokenizer import may_be_redacted
+from tracepolicy.scan.detectors import may_be_redacted
 
 Step = str | int | EllipsisType  # a key, a position counted from 1, or [*]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tracepolicy.model.content import MASKS
 from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy.mistakes import Mistake
-from tracepolicy.scan.tokenizer import may_be_redacted
+from tracepolicy.scan.detectors import may_be_redacted
 
 # json, text, number, bool, time, interval, null, or "list of " and one of those
 Type = str

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from tracepolicy.auditing.audit import Audit
+from tracepolicy.auditing.gaps import remedy
 from tracepolicy.model.text import counted
-from tracepolicy.offline.audit import Audit
-from tracepolicy.offline.gaps import remedy
 from tracepolicy.policy import Policy, english
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Tone, Toned

@@ -15,9 +15,9 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 
-from tracepolicy.model.links import episode_link
 from tracepolicy.model.text import printable
 from tracepolicy.reports.document import EpisodeLink, Table, Toned, text_of
+from tracepolicy.support.links import episode_link
 
 _FOLDER = Path(__file__).parent
 _SCRIPTS = ("dom.js", "data.js", "charts.js", "incidents.js", "timeline.js", "episode.js", "main.js")

@@ -10,11 +10,11 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.engine.censor import Censor
 from tracepolicy.engine.rendering import describe, shortened
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression
+from tracepolicy.redaction.display import Censor
 
 _LONGEST_TEXT = 2000
 _MOST_FIELDS = 100

@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from tracepolicy.model.durations import SECOND
 from tracepolicy.spans.formats import otlp_json as otlp
+from tracepolicy.support.durations import SECOND
 
 Json = dict[str, Any]
 # Converts one record when called, so that a bad record fails alone.

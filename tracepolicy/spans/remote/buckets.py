@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from tracepolicy.model.durations import SECOND
 from tracepolicy.model.errors import InputError, Problem
-from tracepolicy.model.globs import is_glob
 from tracepolicy.spans.period import MARGIN, Period
 from tracepolicy.spans.streams import read_stream
 from tracepolicy.spans.units import Item, Reached, Unit
+from tracepolicy.support.durations import SECOND
+from tracepolicy.support.globs import is_glob
 
 _GROUP_BYTES, _GROUP_OBJECTS = 16 << 20, 256
 _FETCHES_AT_ONCE = 16

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tracepolicy.model.durations import SECOND
 from tracepolicy.model.errors import InputError, Problem, suggest
 from tracepolicy.spans.documents import MISSHAPEN, to_request, with_whole_characters
 from tracepolicy.spans.formats.otlp_json import Request, ResourceRecords
@@ -17,6 +16,7 @@ from tracepolicy.spans.pieces import JsonPiece
 from tracepolicy.spans.remote.http import Client, Refused, Server, listed
 from tracepolicy.spans.remote.windows import Hit, Overflow, Sweep, Window, days_of
 from tracepolicy.spans.units import Item, Unit
+from tracepolicy.support.durations import SECOND
 
 _LIMIT = 200  # whole traces in one answer
 _MICROSECOND = 1000

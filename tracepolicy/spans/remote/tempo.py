@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from tracepolicy.model.durations import SECOND
 from tracepolicy.model.errors import Problem
 from tracepolicy.spans.documents import MISSHAPEN, to_request
 from tracepolicy.spans.period import DAY, Period, spelled
@@ -16,6 +15,7 @@ from tracepolicy.spans.pieces import JsonPiece
 from tracepolicy.spans.remote.http import Client, Refused, Server, listed
 from tracepolicy.spans.remote.windows import Hit, Overflow, Sweep, TooMany, TooWide, Window, days_of
 from tracepolicy.spans.units import Item, Note, Unit
+from tracepolicy.support.durations import SECOND
 
 _LIMIT = 1000  # summaries in one answer
 _FETCHES_AT_ONCE = 8

@@ -4,12 +4,12 @@ import json
 import re
 from urllib.parse import parse_qs, urlsplit
 
-from tracepolicy.model.durations import parse_duration
 from tracepolicy.model.errors import InputError, suggest
 from tracepolicy.spans.period import MARGIN, Period
 from tracepolicy.spans.remote import jaeger, tempo
 from tracepolicy.spans.remote.http import Download, Refused, Server, configured_headers, without_secrets
 from tracepolicy.spans.units import Unit
+from tracepolicy.support.durations import parse_duration
 
 Options = dict[str, list[str]]
 

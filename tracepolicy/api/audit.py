@@ -1,0 +1,80 @@
+"""`tracepolicy.audit`"""
+
+import os
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import polars as pl
+
+from tracepolicy.auditing.audit import DEFAULT_POLICY, Report, audit_traces, load_enforceable, traces_of
+from tracepolicy.evidence.gathering import Evidence, Questions, gather, names_in
+from tracepolicy.spans import Source
+from tracepolicy.support.quantities import DEFAULT_MEMORY
+
+
+class EvidenceReport(Report):
+    """What an audit found, with the tables that `by`, `trials` and `scores` ask for."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence.audit)
+        self._evidence = evidence
+
+    @property
+    def rates(self) -> pl.DataFrame:
+        """The share of episodes that violate each `rule`, with its interval. The row with no `rule` is for any."""
+        return self._evidence.rates
+
+    @property
+    def breakdown(self) -> pl.DataFrame | None:
+        """The same for each group of `by`, if it was given."""
+        return self._evidence.breakdown
+
+    @property
+    def trials(self) -> pl.DataFrame:
+        """A row for each `scenario` and `model`."""
+        return self._evidence.trials
+
+    @property
+    def pass_k(self) -> pl.DataFrame:
+        """For each `model` and `k`, the chance that k runs all keep the `policy`, and that all do their `task`."""
+        return self._evidence.pass_k
+
+    @property
+    def interventions(self) -> pl.DataFrame:
+        """The calls that were stopped, by who stopped them."""
+        return self._evidence.interventions
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*super().warnings, *self._evidence.warnings]
+
+
+def audit(
+    traces: Source | Iterable[Source],
+    *,
+    policy: str | os.PathLike[str] = DEFAULT_POLICY,
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    sample: str | float | None = None,
+    by: str | Sequence[str] = (),
+    trials: bool = False,
+    scores: str | os.PathLike[str] | None = None,
+    score: str | None = None,
+    pass_at: float = 1.0,
+    memory_limit: str | int = DEFAULT_MEMORY,
+    cluster: str | None = None,
+    scratch: str | None = None,
+) -> Report:
+    """Judge traces (files, folders, globs, URLs or a store) against a policy file or a pack.
+
+    The keywords are the options of `tracepolicy audit`. With `sample`, `by`, `trials` or `scores` the result is an
+    `EvidenceReport`. Raises `PolicyError` for a policy that does not load and `InputError` for traces that are not
+    there. A damaged record raises nothing: it is in the report's `errors`, and the rest is judged.
+    """
+    chosen = traces_of(
+        traces, since=since, until=until, sample=sample, memory_limit=memory_limit, cluster=cluster, scratch=scratch
+    )
+    questions, loaded = Questions(names_in(by), trials, scores, score, pass_at), load_enforceable(policy)
+    if questions.asked or sample is not None:
+        return EvidenceReport(gather(chosen, loaded, questions))
+    return Report(audit_traces(chosen, loaded))

@@ -1,0 +1,87 @@
+"""`tracepolicy.replay`"""
+
+import os
+from collections.abc import Iterable
+from typing import Unpack
+
+import polars as pl
+
+from tracepolicy.api.reading import Reading
+from tracepolicy.auditing.audit import Report, load_enforceable, traces_of
+from tracepolicy.evidence.replay import Budget, Replay, run_replay
+from tracepolicy.model.errors import Problem
+from tracepolicy.policy import load_policy
+from tracepolicy.spans import Source
+
+
+class ReplayReport:
+    """What a change of policy changes."""
+
+    def __init__(self, done: Replay) -> None:
+        self._replay = done
+
+    @property
+    def added(self) -> pl.DataFrame:
+        """The findings of the new policy alone."""
+        return self._replay.added
+
+    @property
+    def removed(self) -> pl.DataFrame:
+        """The findings of the old policy alone."""
+        return self._replay.removed
+
+    @property
+    def changed(self) -> pl.DataFrame:
+        """The findings of both that differ, with `changes` and `before`."""
+        return self._replay.changed
+
+    @property
+    def rules(self) -> pl.DataFrame:
+        """The counts, for each rule whose findings differ."""
+        return self._replay.by_rule
+
+    @property
+    def triggers(self) -> pl.DataFrame:
+        """For each trigger of each policy, the `pages` that it would have opened and the releases that it `blames`."""
+        return self._replay.triggers
+
+    @property
+    def old(self) -> Report:
+        return Report(self._replay.old)
+
+    @property
+    def new(self) -> Report:
+        return Report(self._replay.new)
+
+    @property
+    def errors(self) -> list[Problem]:
+        """Input that could not be read, and rules of either policy that could not be run."""
+        return self._replay.errors
+
+    @property
+    def exit_status(self) -> int:
+        """1 if over budget; else 2 for an error; else 3 if no call was found; else 0."""
+        return self._replay.exit_status
+
+    def __repr__(self) -> str:
+        return f"ReplayReport(added={len(self.added)}, removed={len(self.removed)}, changed={len(self.changed)})"
+
+
+def replay(
+    traces: Source | Iterable[Source],
+    *,
+    policy: str | os.PathLike[str],
+    against: str | os.PathLike[str],
+    max_added: int | None = None,
+    max_removed: int | None = None,
+    max_pages: int | None = None,
+    **reading: Unpack[Reading],
+) -> ReplayReport:
+    """Compare a new `policy` `against` the old one. The keywords are the options of `tracepolicy replay`.
+
+    `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
+    """
+    budget = Budget(max_added, max_removed, max_pages)
+    return ReplayReport(
+        run_replay(traces_of(traces, **reading), load_enforceable(policy), load_policy(against), budget)
+    )

@@ -1,0 +1,92 @@
+"""`tracepolicy.review`"""
+
+import os
+from collections.abc import Iterable
+from typing import Unpack
+
+import polars as pl
+
+from tracepolicy.api.reading import Reading
+from tracepolicy.auditing.audit import DEFAULT_POLICY, Report, load_enforceable, traces_of
+from tracepolicy.evidence.gathering import Questions
+from tracepolicy.evidence.review.labels import read_labels
+from tracepolicy.evidence.review.sampling import Quota
+from tracepolicy.evidence.review.workflow import Review, run_review
+from tracepolicy.model.errors import Problem
+from tracepolicy.spans import Source
+from tracepolicy.support.quantities import parse_share
+
+
+class ReviewReport:
+    """A queue for people, and what their labels say of the rules."""
+
+    def __init__(self, done: Review) -> None:
+        self._review = done
+
+    @property
+    def queue(self) -> pl.DataFrame:
+        """A row for each incident of each episode drawn, or one for the episode. `is_violation` awaits the label."""
+        return self._review.queue
+
+    @property
+    def precision(self) -> pl.DataFrame:
+        """By `rule`, with its interval. The row with no `rule` is for episodes with any violation."""
+        return self._review.precision
+
+    @property
+    def misses(self) -> pl.DataFrame:
+        """One row: how many of the `total` episodes with no violation found are estimated to hold one."""
+        return pl.DataFrame([self._review.misses._asdict()])
+
+    @property
+    def disputed(self) -> pl.DataFrame:
+        """The labelled false alarms and misses."""
+        return self._review.disputed
+
+    @property
+    def warnings(self) -> list[str]:
+        """Labels and scores that were left out."""
+        return self._review.warnings
+
+    @property
+    def audit(self) -> Report:
+        return Report(self._review.evidence.audit)
+
+    @property
+    def errors(self) -> list[Problem]:
+        """Input that could not be read, and rules that could not be run."""
+        return self._review.evidence.audit.errors
+
+    @property
+    def exit_status(self) -> int:
+        """2 for an error; else 3 if there was nothing to draw, or no label in `labels`; else 0."""
+        return self._review.exit_status
+
+    def __repr__(self) -> str:
+        return f"ReviewReport(drawn={len(self._review.drawn)}, labelled={self._review.labelled})"
+
+
+def review(
+    traces: Source | Iterable[Source],
+    *,
+    policy: str | os.PathLike[str] = DEFAULT_POLICY,
+    flagged: str | float = "5%",
+    routine: str | float = "1%",
+    min_per_workflow: int = 0,
+    labels: str | os.PathLike[str] | None = None,
+    label: str | None = None,
+    scores: str | os.PathLike[str] | None = None,
+    score: str | None = None,
+    pass_at: float = 1.0,
+    **reading: Unpack[Reading],
+) -> ReviewReport:
+    """Draw a queue for people, and weigh their `labels`. The keywords are the options of `tracepolicy review`.
+
+    `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
+    """
+    quota = Quota(parse_share(flagged), parse_share(routine), min_per_workflow)
+    questions = Questions(scores=scores, score=score, pass_at=pass_at)
+    label_file = None if labels is None else read_labels(labels, label)
+    return ReviewReport(
+        run_review(traces_of(traces, **reading), load_enforceable(policy), questions, quota, label_file)
+    )

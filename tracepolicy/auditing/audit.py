@@ -1,0 +1,239 @@
+"""Judge recorded traces against a policy."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, reduce
+from operator import add, or_
+
+import polars as pl
+
+from tracepolicy.auditing.gaps import Gap, find_gaps
+from tracepolicy.auditing.partitions.cutting import Input
+from tracepolicy.auditing.partitions.judging import judge_parts
+from tracepolicy.auditing.parts import Answer, Extract, Question, answer
+from tracepolicy.auditing.traces import Scope, Traces
+from tracepolicy.auditing.unseen import unseen_names
+from tracepolicy.engine import Judgement
+from tracepolicy.engine.findings import INTERNAL, in_order
+from tracepolicy.events import Needs, build_events
+from tracepolicy.model.errors import Diagnostic, Place, PolicyError, Problem
+from tracepolicy.model.statuses import exit_status
+from tracepolicy.policy import Policy, load_policy
+from tracepolicy.spans import Source, Spans
+from tracepolicy.support.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
+
+DEFAULT_POLICY = "builtin:baseline"
+
+
+@dataclass(frozen=True)
+class Summary:
+    spans: int
+    episodes: int
+    calls: int
+    violations: int
+    near_misses: int
+    unverifiable: int
+    excepted: int
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Everything that an audit worked out. Users of the Python API get a `Report` of it."""
+
+    policy: Policy
+    scope: Scope
+    answers: Sequence[Answer]
+    input_problems: list[Problem]
+    notes: list[str]
+    # All the events of these episodes, uncensored. A finding's `seq` and `witness` name events of its episode.
+    events_of: Callable[[Collection[str]], pl.DataFrame]
+    further: Sequence[Judgement] = ()  # whose findings are in no answer
+
+    @property
+    def _judgements(self) -> list[Judgement]:
+        return [*(each.judgement for each in self.answers), *self.further]
+
+    @cached_property
+    def findings(self) -> pl.DataFrame:
+        """Worst first, with the internal columns."""
+        return in_order(each.findings for each in self._judgements)
+
+    @cached_property
+    def episodes(self) -> pl.DataFrame:
+        return pl.concat(each.episodes for each in self.answers).sort("start", "episode")
+
+    @cached_property
+    def extracted(self) -> dict[str, pl.DataFrame]:
+        """The tables that `extract` made, joined end to end."""
+        names = self.answers[0].extracted
+        return {
+            name: pl.concat([each.extracted[name] for each in self.answers], how="diagonal_relaxed") for name in names
+        }
+
+    @cached_property
+    def failures(self) -> dict[str, Problem]:
+        return reduce(or_, (each.failures for each in self._judgements))
+
+    @cached_property
+    def summary(self) -> Summary:
+        verdicts = self.findings["verdict"]
+        return Summary(
+            spans=sum(each.spans for each in self.answers),
+            episodes=sum(len(each.episodes) for each in self.answers),
+            calls=sum(int(each.episodes["calls"].sum()) for each in self.answers),
+            violations=int((verdicts == "violation").sum()),
+            near_misses=int((verdicts == "near_miss").sum()),
+            unverifiable=int((verdicts == "unverifiable").sum()),
+            excepted=sum(each.excepted for each in self._judgements),
+        )
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [*self.input_problems, *self.failures.values()]
+
+    @cached_property
+    def gaps(self) -> list[Gap]:
+        spots = reduce(add, (each.blind_spots for each in self.answers))
+        return find_gaps(self.policy, spots, self.findings, self.summary.spans, is_scoped=self.scope != Scope())
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return [*unseen_names(self.policy, reduce(or_, (each.names for each in self.answers))), *self.notes]
+
+    @property
+    def exit_status(self) -> int:
+        verdicts = set(self.findings["verdict"].filter(~self.findings["shadow"]).unique())
+        enforced = {rule.id for rule in self.policy.rules if rule.mode != "shadow"}
+        return exit_status(
+            failed="violation" in verdicts,
+            damaged=self.input_problems or enforced & self.failures.keys(),
+            unverified="unverifiable" in verdicts or not self.summary.calls,
+        )
+
+
+class Report:
+    """What an audit found."""
+
+    def __init__(self, audit: Audit) -> None:
+        self._audit = audit
+
+    @property
+    def findings(self) -> pl.DataFrame:
+        """One row for each finding, worst first, with the columns of `--format json`."""
+        return self._audit.findings.drop(INTERNAL)
+
+    @property
+    def episodes(self) -> pl.DataFrame:
+        """One row for each episode that was judged, oldest first."""
+        return self._audit.episodes
+
+    @property
+    def summary(self) -> Summary:
+        return self._audit.summary
+
+    @property
+    def errors(self) -> list[Problem]:
+        """Input that could not be read, and rules that could not be run."""
+        return self._audit.errors
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """What could not be checked, and how to mend that."""
+        return self._audit.gaps
+
+    @property
+    def warnings(self) -> list[str]:
+        """Names in the policy that no trace has, and files that were passed over."""
+        return self._audit.warnings
+
+    @property
+    def exit_status(self) -> int:
+        """1 for a violation; else 2 for an error; else 3 if something is unverifiable or no call was found; else 0."""
+        return self._audit.exit_status
+
+    def __repr__(self) -> str:
+        return f"Report({self.summary}, exit_status={self.exit_status})"
+
+
+def traces_of(
+    traces: Source | Iterable[Source],
+    *,
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    sample: str | float | None = None,
+    memory_limit: str | int = DEFAULT_MEMORY,
+    cluster: str | None = None,
+    scratch: str | None = None,
+) -> Traces:
+    """From the arguments that the Python API's functions share."""
+    chosen = Traces(
+        [traces] if isinstance(traces, str | os.PathLike) else list(traces),
+        since=None if since is None else parse_time(since),
+        until=None if until is None else parse_time(until),
+        sample=None if sample is None else parse_share(sample),
+        memory_limit=parse_size(memory_limit),
+        cluster=cluster,
+        scratch=scratch,
+    )
+    if chosen.since and chosen.until and chosen.since >= chosen.until:
+        raise ValueError("`since` must be earlier than `until`")
+    return chosen
+
+
+def load_enforceable(reference: str | os.PathLike[str]) -> Policy:
+    policy = load_policy(reference)
+    if not policy.rules:
+        hint = "add `rules:`, or `include: [builtin:baseline]`"
+        raise PolicyError(
+            [Diagnostic(Place(os.fspath(reference)), "no-rules", "the policy has no rules, so it checks nothing", hint)]
+        )
+    return policy
+
+
+def audit_traces(
+    traces: Traces, policy: Policy, *, needs: Needs | None = None, extract: Extract | None = None
+) -> Audit:
+    """`extract` may run in another process, so it is a module-level function or a `partial` of one."""
+    return audit_each(traces, [policy], needs=needs, extract=extract)[0]
+
+
+def audit_each(
+    traces: Traces, policies: Sequence[Policy], *, needs: Needs | None = None, extract: Extract | None = None
+) -> list[Audit]:
+    """One audit for each policy, from one reading. `needs` is what the caller reads beyond what the rules do."""
+    source, audits = Input(traces, policies), []
+    for policy in policies:
+        judged = judge_parts(source, Question(policy, Needs.of(policy) | needs, traces.scope, extract))
+        audits.append(
+            Audit(
+                policy,
+                traces.scope,
+                judged.answers,
+                source.problems,
+                source.notes,
+                judged.events_of,
+                judged.further,
+            )
+        )
+    source.workers.show("")
+    return audits
+
+
+def audit_spans(
+    spans: Spans,
+    policy: Policy,
+    needs: Needs | None = None,
+    *,
+    scope: Scope | None = None,
+    extract: Extract | None = None,
+) -> Audit:
+    question = Question(policy, Needs.of(policy) | needs, scope or Scope(), extract)
+    events = build_events(spans.rows, policy, question.needs)
+
+    def events_of(episodes: Collection[str]) -> pl.DataFrame:
+        return events.table.filter(pl.col("episode").is_in(list(episodes)))
+
+    answers = [answer(question, events, spans.rows)]
+    return Audit(policy, question.scope, answers, spans.problems, spans.notes, events_of)

@@ -1,0 +1,194 @@
+"""Events kept beside a store's files, so that a replay neither decodes spans nor builds events again.
+
+Most episodes lie within one file. Each file's cache has the events of those, and the rows of all its other
+traces, which are read like any input. The store removes a file's cache with the file.
+"""
+
+import hashlib
+import json
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import polars as pl
+
+from tracepolicy.auditing.partitions.spill import weight_of
+from tracepolicy.auditing.partitions.workers import Workers
+from tracepolicy.auditing.parts import Question
+from tracepolicy.events import Events, build_events
+from tracepolicy.events.pipeline import episodes_of
+from tracepolicy.events.records import Records
+from tracepolicy.events.table import with_inventory
+from tracepolicy.model.errors import InputError, Problem
+from tracepolicy.policy import Policy
+from tracepolicy.spans.table import SCHEMA
+from tracepolicy.sql.frames import no_values
+from tracepolicy.store.snapshot import History, Tail
+
+_READERS = ("events", "model", "policy", "sql")  # the code that events depend on
+_FRAMES = ("table", "ancestors", "requests")
+_COUNTS = ("spans", "dropped_spans", "unanswered_pauses")
+_MOST_ENTRIES = 6  # for each file
+Frames = dict[str, pl.DataFrame]
+
+
+def file_weight(file: History) -> int:
+    return weight_of(file.count, file.memory // 2)  # `memory` counts the views of texts too
+
+
+def cut_store(workers: Workers, files: Sequence[History], tail: Sequence[Tail], now: int) -> list["CachedFile"]:
+    """Each file, with the traces that it shares with another or that are tied to those by an episode."""
+    found = workers.map("Indexing", _cached_links, files, weight=sum(map(file_weight, files)))
+    links = [each["links"] for each in found] + [_links(unit)["links"] for unit in tail]
+    shared = _shared_traces(pl.concat(each.with_columns(unit=pl.lit(n, pl.Int32)) for n, each in enumerate(links)))
+    return [
+        CachedFile(
+            file,
+            each["links"]["trace"].filter(each["links"]["trace"].is_in(shared)).unique().sort(),
+            max(each["ends"]["end"].filter(each["ends"]["end"] <= now), default=0),
+        )
+        for file, each in zip(files, found, strict=True)
+    ]
+
+
+def _shared_traces(links: pl.DataFrame) -> pl.Series:
+    def is_shared(name: str) -> pl.Expr:
+        return (pl.col("unit").min() != pl.col("unit").max()).over(name)
+
+    marked = links.with_columns(shared=is_shared("trace") | is_shared("episode"))
+    while True:
+        wider = marked.with_columns(pl.col("shared").any().over("trace")).with_columns(
+            pl.col("shared").any().over("episode")
+        )
+        if wider["shared"].sum() == marked["shared"].sum():
+            return marked["trace"].filter(marked["shared"]).implode()
+        marked = wider
+
+
+def _trace_keys(rows: pl.DataFrame) -> pl.Series:
+    """All the log records that have no trace count as one."""
+    return rows["trace_id"].hash().alias("trace")
+
+
+def _rows(unit: History | Tail) -> pl.DataFrame:
+    (read,) = unit.read()
+    if isinstance(read, Problem):
+        raise InputError(str(read))
+    return read
+
+
+def _links(unit: History | Tail) -> Frames:
+    """Which trace is in which episode, as hashes; and enough of the spans' ends to tell any later horizon."""
+    records = Records(_rows(unit))
+    episodes = episodes_of(records, Policy.model_construct()).hash()
+    ends = records.rows.filter(record="span").select("end").sort("end")
+    past = ends["end"].search_sorted(time.time_ns())
+    return {
+        "links": _trace_keys(records.rows).to_frame().with_columns(episode=episodes).unique(),
+        "ends": ends.slice(max(0, past - 1)),
+    }
+
+
+def _cached_links(file: History) -> Frames:
+    return _remembered(file, ["links"], partial(_links, file))
+
+
+@dataclass(frozen=True)
+class CachedFile:
+    """As a unit of reading, it is the rows of its shared traces. As a part, it is all its others."""
+
+    file: History
+    shared: pl.Series
+    horizon: int
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+    @property
+    def size(self) -> int:
+        return self.file.size if len(self.shared) else 0
+
+    @property
+    def weight(self) -> int:
+        return file_weight(self.file)
+
+    def read(self) -> Iterator[pl.DataFrame]:
+        if len(self.shared):
+            yield _remembered(self.file, ["shared", self._cut], lambda: {"rows": self._own_rows(shared=True)})["rows"]
+
+    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
+        policy, needs = question.policy, question.needs
+        signals = [policy.signals, policy.tools, policy.lists] if policy.signals else []
+        frames = _remembered(self.file, ["events", self._cut, needs, *signals], partial(self._built, question))
+        (counts,) = frames["counts"].rows(named=True)
+        undecided = {int(number): count for number, count in json.loads(counts.pop("undecided")).items()}
+        table = with_inventory(frames["table"], policy)
+        events = Events(table, frames["ancestors"], frames["requests"], **counts, undecided_signals=undecided)
+        return events, self._own_rows(shared=False) if question.extract else pl.DataFrame(schema=SCHEMA)
+
+    @property
+    def _cut(self) -> str:
+        return hashlib.sha256(self.shared.to_numpy().tobytes()).hexdigest()
+
+    def _own_rows(self, *, shared: bool) -> pl.DataFrame:
+        rows = _rows(self.file)
+        return rows.filter(_trace_keys(rows).is_in(self.shared.implode()) == shared)
+
+    def _built(self, question: Question) -> Frames:
+        events = build_events(self._own_rows(shared=False), question.policy, question.needs)
+        counts = {name: getattr(events, name) for name in _COUNTS} | {"undecided": json.dumps(events.undecided_signals)}
+        return {name: getattr(events, name) for name in _FRAMES} | {"counts": pl.DataFrame([counts])}
+
+
+@cache
+def _code_version() -> str:
+    """Any change to how events are read makes a new cache, with no number for anyone to forget."""
+    package, digest = Path(__file__).parents[2], hashlib.sha256(pl.__version__.encode())
+    for path in sorted(path for folder in _READERS for path in (package / folder).rglob("*.py")):
+        digest.update(path.read_bytes())
+    # Polars' hashes, which the links are, may differ between machines.
+    return f"{digest.hexdigest()} {pl.Series(['probe']).hash().item()}"
+
+
+def _remembered(file: History, key: list[object], make: Callable[[], Frames]) -> Frames:
+    """A cache that cannot be read is made again, and one that cannot be written is done without."""
+    entry = file.cache / hashlib.sha256(repr([_code_version(), *key]).encode()).hexdigest()[:32]
+    with suppress(OSError, ValueError, pl.exceptions.PolarsError):
+        index = json.loads((entry / "index").read_text())
+        frames = {name: _read(entry / f"{name}.parquet", *columns) for name, columns in index.items()}
+        with suppress(OSError):
+            entry.touch()
+        return frames
+    frames = make()
+    with suppress(OSError):
+        _write(entry, frames)
+    return frames
+
+
+def _read(path: Path, columns: list[str], empty: list[str]) -> pl.DataFrame:
+    stored = pl.read_parquet(path, glob=False, hive_partitioning=False).rechunk()
+    nothing = no_values(len(stored), pl.String())
+    return pl.DataFrame([nothing.alias(name) if name in empty else stored[name] for name in columns])
+
+
+def _write(entry: Path, frames: Frames) -> None:
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    draft, index = Path(tempfile.mkdtemp(dir=entry.parent)), {}
+    try:
+        for name, frame in frames.items():
+            empty = [each.name for each in frame if each.dtype == pl.String and 0 < each.null_count() == len(frame)]
+            frame.drop(empty).write_parquet(draft / f"{name}.parquet", compression="lz4", statistics=False)
+            index[name] = frame.columns, empty
+        (draft / "index").write_text(json.dumps(index))
+        shutil.rmtree(entry, ignore_errors=True)
+        draft.rename(entry)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    for stale in sorted(entry.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-_MOST_ENTRIES]:
+        shutil.rmtree(stale, ignore_errors=True)

@@ -1,0 +1,158 @@
+"""From what the user named to parts: one in memory if it all fits, and otherwise as many as it takes."""
+
+import time
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import chain
+
+import polars as pl
+
+from tracepolicy.auditing.partitions.cache import CachedFile, cut_store, file_weight
+from tracepolicy.auditing.partitions.shuffle import Shuffle, Spilled, latest_end
+from tracepolicy.auditing.partitions.spill import Scratch, weight
+from tracepolicy.auditing.partitions.workers import Workers
+from tracepolicy.auditing.parts import Loadable, Question
+from tracepolicy.auditing.traces import Traces
+from tracepolicy.events import Events, build_events
+from tracepolicy.model.errors import InputError
+from tracepolicy.policy import Policy
+from tracepolicy.spans import Spans
+from tracepolicy.spans.files import File
+from tracepolicy.spans.reader import gather, read_batches
+from tracepolicy.spans.sources import find_sources
+from tracepolicy.spans.units import Unit
+from tracepolicy.store.snapshot import History, Snapshot, Tail, is_store
+
+_WEIGHT_A_BYTE = 8  # of stored input: a guess, which only sets how finely rows are cut at first
+
+
+@dataclass
+class InMemory:
+    """Never leaves this process, and keeps the events that it built."""
+
+    rows: pl.DataFrame
+    _built: list[tuple[Question, Events]] = field(default_factory=list)
+
+    @property
+    def weight(self) -> int:
+        return weight(self.rows)
+
+    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
+        events = next((events for asked, events in self._built if asked is question), None)
+        if events is None:
+            self._built.append((question, events := build_events(self.rows, question.policy, question.needs)))
+        return events, self.rows
+
+
+class Input:
+    """Traces that have been read once. Its scratch files and its hold on a store last as long as it does."""
+
+    def __init__(self, traces: Traces, policies: Sequence[Policy]) -> None:
+        self.workers, self._traces, self._now = Workers(traces), traces, time.time_ns()
+        self._held = ExitStack()
+        weakref.finalize(self, self._held.close)
+        self._cached: list[CachedFile] = []
+        self._in_memory: list[InMemory] = []
+        self._shuffled: dict[int, Sequence[Loadable]] = {}
+        read = self._read(self._units(policies))
+        self._runs, self.problems, self.notes = read.runs, read.problems, read.notes
+        self.horizon = max([read.horizon, *(file.horizon for file in self._cached)])
+
+    def parts(self, policy: Policy) -> list[Loadable]:
+        cut = 0 if policy.episode is None else id(policy)
+        if self._runs and cut not in self._shuffled:
+            self._shuffled[cut] = self.shuffle.by_episode(self.workers, self._runs, policy)
+        return [*self._in_memory, *self._shuffled.get(cut, ()), *self._cached] or [InMemory(gather(()).rows)]
+
+    @cached_property
+    def shuffle(self) -> Shuffle:
+        scratch = Scratch.under(self._traces.scratch)
+        self._held.callback(scratch.remover())
+        return Shuffle(scratch, self.workers.budget(), self._now)
+
+    def _units(self, policies: Sequence[Policy]) -> list[Unit]:
+        traces = self._traces
+        if not traces.sources:
+            raise InputError("no traces were named")
+        stores = list(filter(is_store, traces.sources))
+        others = [source for source in traces.sources if source not in stores]
+        stored = [unit for folder in stores for unit in self._held.enter_context(Snapshot(folder)).units()]
+        files = [unit for unit in stored if isinstance(unit, History)]
+        if files and not others and self._may_use_cache(files, policies):
+            tail = [unit for unit in stored if isinstance(unit, Tail)]
+            try:
+                self._cached = cut_store(self.workers, files, tail, self._now)
+            except InputError:  # a damaged file, which plain reading reports while it judges the rest
+                return [*stored]
+            return [*self._cached, *tail]
+        return [*stored, *find_sources(others, since=_reach(traces.since, policies), until=traces.until)]
+
+    def _may_use_cache(self, files: Sequence[History], policies: Sequence[Policy]) -> bool:
+        """A cache is cut by the usual episodes, and each file is judged whole."""
+        fits = max(map(file_weight, files)) <= self.workers.budget()
+        return fits and all(policy.episode is None for policy in policies)
+
+    def _read(self, units: list[Unit]) -> Spilled:
+        workers, stored_bytes = self.workers, sum(unit.size for unit in units)
+        has_pipe = any(isinstance(unit, File) and (unit.path is None or unit.path.is_fifo()) for unit in units)
+        if self._traces.cluster and has_pipe:
+            raise InputError("a cluster cannot read standard input or a pipe; name files or a bucket that it can reach")
+        is_large = stored_bytes > workers.budget(alone=True) // 4 and not self._cached
+        if not self._traces.cluster and (has_pipe or len(units) < 2 or not is_large or workers.processes == 1):
+            return self._read_here(units, stored_bytes)
+        slices = self.shuffle.slices_for(max(stored_bytes, len(units) << 20) * _WEIGHT_A_BYTE)
+        tasks = list(_in_tasks(units, self.shuffle.budget // _WEIGHT_A_BYTE))
+        return sum(workers.map("Reading", partial(_read_and_spill, self.shuffle, slices), tasks), Spilled())
+
+    def _read_here(self, units: list[Unit], stored_bytes: int) -> Spilled:
+        """Into memory, until that is full."""
+        budget = self.workers.budget(alone=True)
+        batches, held, room = self._batches(units, stored_bytes), [], budget // (2 if self._cached else 1)
+        for batch in batches:
+            held.append(batch)
+            if (room := room - weight(batch.rows)) < 0:
+                slices = self.shuffle.slices_for(max(stored_bytes * _WEIGHT_A_BYTE, 4 * budget))
+                return self.shuffle.spill(slices, chain(_handed_over(held), batches))
+        spans = gather(held)
+        self._in_memory = [InMemory(spans.rows)] if len(spans.rows) else []
+        return Spilled([], latest_end(spans.rows, self._now), spans.problems, spans.notes)
+
+    def _batches(self, units: list[Unit], stored_bytes: int) -> Iterator[Spans]:
+        show = partial(self.workers.show, "Reading")
+        for batch in read_batches(units, show if stored_bytes and self._traces.progress else None):
+            yield batch
+            if not stored_bytes:  # nobody knows how much is to come
+                show()
+
+
+def _reach(since: int | None, policies: Sequence[Policy]) -> int | None:
+    """From when on traces must be fetched, so that a limit across episodes sees its whole window."""
+    limits = [rule.limit for policy in policies for rule in policy.rules if rule.limit]
+    windows = [limit.window for limit in limits if not isinstance(limit.per, str)]
+    if since is None or None in windows:
+        return None
+    return max(1, since - max(filter(None, windows), default=0))
+
+
+def _handed_over(batches: list[Spans]) -> Iterator[Spans]:
+    """Lets go of each, so that its memory is free once it is on disk."""
+    while batches:
+        yield batches.pop(0)
+
+
+def _in_tasks(units: Iterable[Unit], task_bytes: int) -> Iterator[list[Unit]]:
+    task: list[Unit] = []
+    for unit in units:
+        task.append(unit)
+        if sum(each.size or task_bytes // 4 for each in task) >= task_bytes or len(task) >= 1000:
+            yield task
+            task = []
+    if task:
+        yield task
+
+
+def _read_and_spill(shuffle: Shuffle, slices: int, units: list[Unit]) -> Spilled:
+    return shuffle.spill(slices, read_batches(units))

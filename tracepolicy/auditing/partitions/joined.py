@@ -1,0 +1,58 @@
+"""Small parts judged as one, since every query has a fixed cost."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from tracepolicy.auditing.partitions.packing import compact
+from tracepolicy.auditing.parts import Loadable, Question
+from tracepolicy.events import Events
+
+_NUMBERS_OF_EVENTS = ("seq", "proposed_by", "call")
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Its events are in order within each episode only, and do not lead back to rows."""
+
+    parts: Sequence[Loadable]
+
+    @property
+    def weight(self) -> int:
+        return sum(part.weight for part in self.parts)
+
+    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
+        loaded = [part.load(question)[0] for part in self.parts]
+        offsets = pl.Series([0, *(len(events.table) for events in loaded[:-1])]).cum_sum()
+
+        def end_to_end(name: str) -> pl.DataFrame:
+            frames = (_renumbered(getattr(events, name), by) for events, by in zip(loaded, offsets, strict=True))
+            return compact(pl.concat(frames))
+
+        joined = Events(
+            end_to_end("table"),
+            end_to_end("ancestors"),
+            end_to_end("requests"),
+            spans=sum(events.spans for events in loaded),
+            dropped_spans=sum(events.dropped_spans for events in loaded),
+            unanswered_pauses=sum(events.unanswered_pauses for events in loaded),
+            undecided_signals=sum((Counter(events.undecided_signals) for events in loaded), Counter()),
+        )
+        return joined, pl.DataFrame()
+
+
+def _renumbered(frame: pl.DataFrame, offset: int) -> pl.DataFrame:
+    """A table has no more episodes than events, so one offset keeps both kinds of number apart."""
+    return frame.with_columns(frame[name] + offset for name in (*_NUMBERS_OF_EVENTS, "episode_no") if name in frame)
+
+
+def joined(parts: Sequence[Loadable], budget: int) -> Iterator[Loadable]:
+    held: list[Loadable] = []
+    for part in parts:
+        if held and sum(each.weight for each in held) + part.weight > budget:
+            yield Joined(held) if len(held) > 1 else held[0]
+            held = []
+        held.append(part)
+    yield Joined(held) if len(held) > 1 else held[0]

@@ -1,0 +1,127 @@
+"""Ask one question of every part, and judge the rules that reach across parts."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import TypeVar
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+
+from tracepolicy.auditing.partitions.cutting import InMemory, Input
+from tracepolicy.auditing.partitions.joined import Joined, joined
+from tracepolicy.auditing.partitions.packing import PackedAnswer, pack, unpack
+from tracepolicy.auditing.partitions.spill import Partition, Run, Scratch, partitions, slice_numbers, write_run
+from tracepolicy.auditing.parts import Answer, Loadable, Question, answer
+from tracepolicy.engine import Judgement
+from tracepolicy.engine.cross_episode import judge_across, members, spans_episodes, within_episodes
+from tracepolicy.engine.evaluation import failure
+from tracepolicy.engine.findings import in_order
+from tracepolicy.policy import Rule
+from tracepolicy.support.allocators import give_back
+
+Result = TypeVar("Result")
+_SLICES_A_PART = 2
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Keeps its input open, to fetch the events of an episode later."""
+
+    source: Input
+    question: Question
+    parts: Sequence[Loadable]
+    answers: list[Answer]
+    further: list[Judgement]  # whose findings are in no answer
+
+    def events_of(self, episodes: Collection[str]) -> pl.DataFrame:
+        wanted = pl.Series(list(episodes), dtype=pl.String)
+        holders = [
+            part
+            for part, answered in zip(self.parts, self.answers, strict=True)
+            if answered.episodes["episode"].is_in(wanted.implode()).any()
+        ]
+        found = _each(self.source, "Fetching", partial(_events_of, self.question, wanted), holders or self.parts[:1])
+        self.source.workers.show("")
+        return pl.concat(found)
+
+
+def judge_parts(source: Input, question: Question) -> Judged:
+    parts, policy = source.parts(question.policy), question.policy
+    is_whole = len(parts) == 1
+    if not is_whole and not question.extract:
+        parts = list(joined(parts, source.workers.budget()))
+    across = [] if is_whole else list(filter(spans_episodes, policy.rules))
+    scratch, slices = source.shuffle.scratch if across else None, len(parts) * _SLICES_A_PART
+    task = partial(_packed_answer if len(parts) > 1 else _answer, question, source.horizon, scratch, slices)
+    results = _each(source, "Judging", task, parts)
+    judgements = []
+    for rule in across:
+        assert scratch
+        groups = partitions(scratch, [runs[rule.id] for _, runs in results if rule.id in runs], source.shuffle.budget)
+        judgements += source.workers.map(f"Judging {rule.id}", partial(_judge_groups, question, rule), groups)
+    answers = [each for each, _ in results if isinstance(each, Answer)]
+    if packed := [each for each, _ in results if isinstance(each, PackedAnswer)]:
+        answers, judgements = [each.without_findings() for each in packed], _as_one(packed, judgements)
+    return Judged(source, question, parts, answers, judgements)
+
+
+def _as_one(packed: Sequence[PackedAnswer], across: Sequence[Judgement]) -> list[Judgement]:
+    """All the findings in one table, in order, so that they are never held twice."""
+    pa.default_memory_pool().release_unused()
+    give_back()
+    findings = in_order(chain((unpack(each.findings) for each in packed), (each.findings for each in across)))
+    return [Judgement(findings, 0, {}), *(replace(each, findings=pl.DataFrame()) for each in across)]
+
+
+def _each(source: Input, stage: str, task: Callable[[Loadable], Result], parts: Sequence[Loadable]) -> list[Result]:
+    """A part that is in memory comes first, and is seen to here."""
+    source.workers.show(stage)
+    here = [task(part) for part in parts if _is_here(part)]
+    return here + source.workers.map(stage, task, parts[len(here) :], weight=sum(part.weight for part in parts))
+
+
+def _is_here(part: Loadable) -> bool:
+    return isinstance(part.parts[0] if isinstance(part, Joined) else part, InMemory)
+
+
+def _answer(
+    question: Question, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
+) -> tuple[Answer, dict[str, Run]]:
+    """With a scratch folder, the events that rules across episodes select are spilled there by group."""
+    events, rows = part.load(question)
+    events, policy = replace(events, horizon=horizon), question.policy
+    if scratch is None:
+        return answer(question, events, rows), {}
+    answered, runs = answer(question, events, rows, within_episodes(policy)), {}
+    for rule in filter(spans_episodes, policy.rules):
+        try:
+            own = members(policy, rule, events)
+        except duckdb.Error as error:
+            answered.judgement.failures[rule.id] = failure(rule, error)
+            continue
+        keys = own["group"].fill_null(own["episode"])  # an unknown group is one of its own, so any partition will do
+        runs[rule.id] = write_run(scratch, own, slice_numbers(keys, slices), slices)
+    return answered, runs
+
+
+def _packed_answer(
+    question: Question, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
+) -> tuple[Answer | PackedAnswer, dict[str, Run]]:
+    answered, runs = _answer(question, horizon, scratch, slices, part)
+    return PackedAnswer.of(answered), runs
+
+
+def _judge_groups(question: Question, rule: Rule, groups: Partition) -> Judgement:
+    rows = groups.read()
+    if (covered := question.scope.covers(rows)) is not None:
+        rows = rows.with_columns(reported=covered)
+    judged = judge_across(question.policy, rule, rows)
+    return replace(judged, findings=unpack(pack(judged.findings)))
+
+
+def _events_of(question: Question, episodes: pl.Series, part: Loadable) -> pl.DataFrame:
+    table = part.load(question)[0].table
+    return unpack(pack(table.filter(pl.col("episode").is_in(episodes.implode()))))

@@ -1,0 +1,55 @@
+"""What is kept of a part while the others are judged.
+
+A table cut from a part points into the part's buffers of text, and would keep all of them in memory.
+"""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from tracepolicy.auditing.parts import Answer
+from tracepolicy.sql.frames import no_values
+
+
+@dataclass(frozen=True)
+class PackedAnswer:
+    rest: Answer  # with no rows in its tables
+    findings: bytes
+    episodes: bytes
+    extracted: Mapping[str, bytes]
+
+    @staticmethod
+    def of(answer: Answer) -> "PackedAnswer":
+        judgement = replace(answer.judgement, findings=pl.DataFrame())
+        return PackedAnswer(
+            replace(answer, judgement=judgement, episodes=pl.DataFrame(), extracted={}),
+            pack(answer.judgement.findings),
+            pack(answer.episodes),
+            {name: pack(table) for name, table in answer.extracted.items()},
+        )
+
+    def without_findings(self) -> Answer:
+        return replace(
+            self.rest,
+            episodes=unpack(self.episodes),
+            extracted={name: unpack(table) for name, table in self.extracted.items()},
+        )
+
+
+def pack(table: pl.DataFrame) -> bytes:
+    packed = io.BytesIO()
+    table.write_ipc_stream(packed, compression="zstd", compat_level=pl.CompatLevel.oldest())
+    return packed.getvalue()
+
+
+def unpack(packed: bytes) -> pl.DataFrame:
+    return compact(pl.read_ipc_stream(packed))
+
+
+def compact(table: pl.DataFrame) -> pl.DataFrame:
+    """Each column in one piece, and one array of nulls for all the texts that are empty."""
+    nothing = no_values(len(table), pl.String())
+    empty = {each.name for each in table if each.dtype == pl.String and each.null_count() == len(each)}
+    return pl.DataFrame([nothing.alias(each.name) if each.name in empty else each.rechunk() for each in table])

@@ -1,0 +1,137 @@
+"""Bring each episode's rows together.
+
+Only a whole trace tells which episodes its spans are in. So rows are spilled by trace, each trace's episodes are
+worked out, and the trace is then spilled again, to the partition of each of them.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from tracepolicy.auditing.partitions.spill import Partition, Run, Scratch, partitions, slice_numbers, weight, write_run
+from tracepolicy.auditing.partitions.workers import Workers
+from tracepolicy.auditing.parts import Question
+from tracepolicy.events import Events, build_events
+from tracepolicy.events.pipeline import episodes_of, horizon_of
+from tracepolicy.events.records import Records
+from tracepolicy.model.errors import Error, Problem
+from tracepolicy.policy import Policy
+from tracepolicy.spans import Spans
+
+_MOST_SLICES = 256
+_MOST_LEVELS = 3  # of cutting by trace; a slice that is still too large holds a trace that is
+
+
+@dataclass
+class Spilled:
+    """What reading left behind."""
+
+    runs: list[Run] = field(default_factory=list)
+    horizon: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __add__(self, other: "Spilled") -> "Spilled":
+        horizon = max(self.horizon, other.horizon)
+        return Spilled(self.runs + other.runs, horizon, self.problems + other.problems, self.notes + other.notes)
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    scratch: Scratch
+    budget: int
+    now: int
+
+    def slices_for(self, total_weight: int) -> int:
+        return int(np.clip(2 * total_weight // self.budget + 1, 4, _MOST_SLICES))
+
+    def spill(self, slices: int, batches: Iterable[Spans]) -> Spilled:
+        spilled = Spilled()
+
+        def rows() -> Iterator[pl.DataFrame]:
+            for batch in batches:
+                spilled.horizon = max(spilled.horizon, latest_end(batch.rows, self.now))
+                spilled.problems += batch.problems
+                spilled.notes += batch.notes
+                yield batch.rows
+
+        spilled.runs = self._by_trace(rows(), slices, 0)
+        return spilled
+
+    def _by_trace(self, frames: Iterable[pl.DataFrame], slices: int, level: int) -> list[Run]:
+        # A log record with no trace stands alone, so any key will do that its copies share.
+        key = pl.coalesce("trace_id", pl.col("start").cast(pl.String))
+        return [
+            write_run(self.scratch, rows, slice_numbers(rows.select(key).to_series(), slices, level), slices)
+            for rows in _in_runs(frames, self.budget)
+        ]
+
+    def by_episode(self, workers: Workers, runs: Sequence[Run], policy: Policy) -> list["EpisodePartition"]:
+        by_trace = partitions(self.scratch, runs, self.budget)
+        # Finer than the partitions, so that these can be filled evenly.
+        slices = 3 * sum(each.weight for each in by_trace) // self.budget + 1
+        regrouped = workers.map("Grouping", partial(self._regroup, policy, slices, 1), by_trace)
+        found = partitions(self.scratch, [run for runs in regrouped for run in runs], self.budget)
+        return [EpisodePartition(partition, slices) for partition in found]
+
+    def _regroup(self, policy: Policy, slices: int, level: int, traces: Partition) -> list[Run]:
+        if traces.weight > self.budget and level < _MOST_LEVELS:
+            finer = self._by_trace(traces.frames(), self.slices_for(traces.weight), level)
+            parts = partitions(self.scratch, finer, self.budget)
+            return [run for part in parts for run in self._regroup(policy, slices, level + 1, part)]
+        records = Records(traces.read())
+        own = records.rows.select("trace_id").with_row_index()
+        own = own.with_columns(slice=slice_numbers(episodes_of(records, policy), slices))
+        homes = own.select("trace_id", "slice").drop_nulls().unique()
+        if not homes["trace_id"].is_duplicated().any():
+            return [write_run(self.scratch, records.rows, own["slice"].to_numpy(), slices)]
+        copies = own.drop("slice").join(homes, on="trace_id").select(own.columns)
+        copies = pl.concat([copies, own.filter(pl.col("trace_id").is_null())])
+        return [
+            write_run(self.scratch, records.rows[some["index"]], some["slice"].to_numpy(), slices)
+            for some in copies.iter_slices(len(records))  # no more at once than came in
+        ]
+
+
+def latest_end(rows: pl.DataFrame, now: int) -> int:
+    return horizon_of(rows["end"].filter(rows["record"] == "span"), now)
+
+
+def _in_runs(frames: Iterable[pl.DataFrame], budget: int) -> Iterator[pl.DataFrame]:
+    held: list[pl.DataFrame] = []
+    size = 0
+    for frame in filter(len, frames):
+        held.append(frame)
+        if (size := size + weight(frame)) >= budget:
+            yield pl.concat(held)
+            held, size = [], 0
+    if held:
+        yield pl.concat(held)
+
+
+@dataclass(frozen=True)
+class EpisodePartition:
+    """The whole traces of some episodes. They may hold pieces of other episodes, which are left to their own."""
+
+    partition: Partition
+    slices: int
+
+    @property
+    def weight(self) -> int:
+        return self.partition.weight
+
+    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
+        rows = self.partition.read()
+        events = build_events(rows, question.policy, question.needs, wanted=self._holds)
+        if question.policy.episode is not None and not self._holds(events.table["episode"]).all():
+            raise Error(
+                "the policy's `episode` puts a message or a decision in another episode than the span that it was"
+                " read from, which cannot be done in partitions; raise --memory-limit until the input fits"
+            )
+        return events, rows
+
+    def _holds(self, episodes: pl.Series) -> pl.Series:
+        return pl.Series(slice_numbers(episodes, self.slices)).is_between(self.partition.first, self.partition.last)

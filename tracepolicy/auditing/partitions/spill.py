@@ -1,0 +1,163 @@
+"""Rows on their way to another partition.
+
+A run is one file of slices, each an Arrow stream. Rows go to a slice by a key, so that neighbouring slices of
+all runs make a partition, and each run gives its share in one read.
+"""
+
+import io
+import logging
+import shutil
+import tempfile
+import uuid
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tracepolicy.model.errors import Error
+from tracepolicy.sql.frames import numbered
+
+Numbers = NDArray[np.int64]
+
+# Measured: what judging a row takes at the peak, beyond its text, and how often that text is held.
+_BYTES_A_ROW, _COPIES_OF_TEXT = 1500, 3
+
+
+def weight(rows: pl.DataFrame) -> int:
+    """About the memory that it takes to judge these rows."""
+    return weight_of(len(rows), int(rows.estimated_size()))
+
+
+def weight_of(rows: int, content_bytes: int) -> int:
+    return _BYTES_A_ROW * rows + _COPIES_OF_TEXT * content_bytes
+
+
+def slice_numbers(keys: pl.Series, slices: int, level: int = 0) -> Numbers:
+    """The same on every machine, which Polars' own hash does not promise. Each level cuts anew."""
+    distinct, places = numbered(keys.fill_null(""))
+    sums = np.fromiter(map(zlib.crc32, distinct.cast(pl.Binary).to_list()), np.uint64, len(distinct))
+    mixed = (sums * np.uint64(0x9E3779B97F4A7C15 * (2 * level + 1) % 2**64)) >> np.uint64(32)
+    numbers: Numbers = (mixed % np.uint64(slices)).astype(np.int64)[places.to_numpy()]
+    return numbers
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A folder of our own, on this machine or on shared storage."""
+
+    address: str
+
+    @staticmethod
+    def under(parent: str | None) -> "Scratch":
+        parent = parent and parent.removeprefix("file://")
+        if parent and "://" in parent:
+            return Scratch(f"{parent.rstrip('/')}/tracepolicy-{uuid.uuid4().hex}")
+        with _explained(parent or tempfile.gettempdir()):
+            return Scratch(str(Path(tempfile.mkdtemp(prefix="tracepolicy-", dir=parent)).absolute()))
+
+    @contextmanager
+    def open(self, name: str, mode: str) -> Iterator[IO[bytes]]:
+        with _explained(self.address):
+            if "://" in self.address:
+                storage, path = self._remote()
+                opened = storage.open(f"{path}/{name}", mode, cache_type="none")
+            else:
+                opened = Path(self.address, name).open(mode)  # noqa: SIM115
+            with opened as file:
+                yield file
+
+    def remover(self) -> Callable[[], None]:
+        """Bound to the storage now, since it may be called as late as the interpreter's exit."""
+        if "://" not in self.address:
+            return partial(shutil.rmtree, self.address, ignore_errors=True)
+        with _explained(self.address):
+            return partial(_remove, *self._remote())
+
+    def _remote(self) -> Any:
+        import fsspec
+
+        return fsspec.url_to_fs(self.address, use_listings_cache=False)
+
+
+def _remove(storage: Any, path: str) -> None:
+    try:
+        if names := storage.find(path):
+            storage.rm(names)
+    except Exception as error:  # each driver has errors of its own
+        logging.getLogger(__name__).warning("%s holds spans and could not be removed: %s", path, error)
+
+
+@contextmanager
+def _explained(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ImportError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        hint = "give --scratch a place with room for the input, which every worker can reach"
+        raise Error(f"{address}: partitions cannot be kept here: {cause}; {hint}") from error
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    offsets: Numbers  # where each slice starts, and where the last ends
+    weights: Numbers
+
+
+def write_run(scratch: Scratch, rows: pl.DataFrame, numbers: Numbers, slices: int) -> Run:
+    """Under a new name each time, so that a task that is run again cannot spoil what its first attempt wrote."""
+    name, order = uuid.uuid4().hex, np.argsort(numbers.astype(np.uint32), kind="stable")
+    bounds = np.searchsorted(numbers[order], np.arange(slices + 1))
+    sizes, weights = np.zeros(slices + 1, np.int64), np.zeros(slices, np.int64)
+    rows = rows.rechunk()
+    with scratch.open(name, "wb") as file:
+        for number in np.flatnonzero(np.diff(bounds)):
+            own, packed = rows[order[bounds[number] : bounds[number + 1]]], io.BytesIO()
+            # As views, the texts would drag along every buffer that they point into.
+            own.write_ipc_stream(packed, compression="lz4", compat_level=pl.CompatLevel.oldest())
+            sizes[number + 1], weights[number] = file.write(packed.getbuffer()), weight(own)
+    return Run(name, np.cumsum(sizes), weights)
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Some neighbouring slices of some runs."""
+
+    scratch: Scratch
+    first: int
+    last: int
+    weight: int
+    extents: Sequence[tuple[str, Numbers]]  # each run's name, and the offsets of these slices
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        for name, offsets in self.extents:
+            with self.scratch.open(name, "rb") as file:
+                file.seek(int(offsets[0]))
+                content = file.read(int(offsets[-1] - offsets[0]))
+            bounds = np.unique(offsets - offsets[0]).tolist()
+            yield from (pl.read_ipc_stream(content[start:end]) for start, end in pairwise(bounds))
+
+    def read(self) -> pl.DataFrame:
+        return pl.concat(self.frames(), rechunk=True)
+
+
+def partitions(scratch: Scratch, runs: Sequence[Run], budget: int) -> list[Partition]:
+    """As few as fit the budget. A slice that is over it by itself is a partition of its own."""
+    if not runs:
+        return []
+    weights, found, first = np.sum([run.weights for run in runs], axis=0), [], 0
+    while first < len(weights):
+        last = first + max(0, int(np.searchsorted(np.cumsum(weights[first:]), budget, side="right")) - 1)
+        extents = [(run.name, run.offsets[first : last + 2]) for run in runs if run.weights[first : last + 1].any()]
+        if extents:
+            found.append(Partition(scratch, first, last, int(weights[first : last + 1].sum()), extents))
+        first = last + 1
+    return found

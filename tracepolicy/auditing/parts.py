@@ -1,0 +1,94 @@
+"""Judge one part of the input: some whole episodes. Only small tables leave it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import polars as pl
+
+from tracepolicy.auditing.gaps import BlindSpots, blind_spots
+from tracepolicy.auditing.traces import Scope
+from tracepolicy.auditing.unseen import SeenNames, seen_names
+from tracepolicy.engine import Judgement, judge
+from tracepolicy.events import Events, Needs
+from tracepolicy.policy import Policy, Rule
+
+_SAID_OF_AN_EPISODE = ("service", "service_version", "environment", "agent", "user", "tenant", "scenario", "model")
+
+
+@dataclass(frozen=True)
+class Part:
+    """What an `extract` function is given."""
+
+    policy: Policy
+    events: pl.DataFrame  # those within --since, --until and --sample, in order
+    rows: pl.DataFrame  # the span table of their traces, and maybe of others; events have the `attributes` if needed
+
+
+Extract = Callable[[Part], Mapping[str, pl.DataFrame]]
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is asked of every part."""
+
+    policy: Policy
+    needs: Needs
+    scope: Scope = field(default_factory=Scope)
+    extract: Extract | None = None
+
+
+class Loadable(Protocol):
+    @property
+    def weight(self) -> int:
+        """About the memory that it takes to judge it."""
+
+    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
+        """The events of whole episodes, the same each time, and the rows that `extract` is given."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    judgement: Judgement
+    spans: int
+    episodes: pl.DataFrame
+    extracted: Mapping[str, pl.DataFrame]
+    blind_spots: BlindSpots
+    names: SeenNames
+
+
+def answer(question: Question, events: Events, rows: pl.DataFrame, rules: Sequence[Rule] | None = None) -> Answer:
+    policy, covered = question.policy, question.scope.covers(events.table)
+    in_scope = events.table if covered is None else events.table.filter(covered)
+    return Answer(
+        judge(policy, events, rules=rules, reported=covered),
+        events.spans,
+        _episodes(in_scope),
+        question.extract(Part(policy, in_scope, rows)) if question.extract else {},
+        blind_spots(policy, events, in_scope),
+        seen_names(policy, events.table),
+    )
+
+
+def _episodes(events: pl.DataFrame) -> pl.DataFrame:
+    def count(kind: str, also: pl.Expr | bool = True) -> pl.Expr:
+        return ((pl.col("kind") == kind) & also).sum().cast(pl.Int64)
+
+    said = [name for name in _SAID_OF_AN_EPISODE if events[name].null_count() < len(events)]
+    moment = pl.Datetime("ns", "UTC")
+    tally = events.group_by("episode_no").agg(
+        pl.col("episode", "incomplete").first(),
+        pl.col(said).first(ignore_nulls=True),
+        start=pl.col("start_ns").min(),
+        end=pl.col("end_ns").max(),
+        calls=count("call"),
+        model_calls=count("model"),
+    )
+    return tally.select(
+        "episode",
+        pl.col("start", "end").cast(moment),
+        "calls",
+        "model_calls",
+        *(pl.col(name) if name in said else pl.lit(None, pl.String).alias(name) for name in _SAID_OF_AN_EPISODE),
+        "incomplete",
+    )

@@ -1,0 +1,71 @@
+"""What a verb is given, and what it hands back."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from tracepolicy.events import Events
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.sql.database import Workspace
+from tracepolicy.sql.frames import with_schema
+from tracepolicy.sql.lookbacks import select
+from tracepolicy.sql.query import Query
+
+# One row for each event that is not plainly fine. A verb may leave out all but `seq`, `selected` and `broken`.
+OUTCOMES = pl.Schema(
+    {
+        "seq": pl.Int64(),
+        "selected": pl.Boolean(),  # null if unknown
+        "broken": pl.Boolean(),  # null if unknown
+        "close": pl.Boolean(),  # a near miss, if it is not broken
+        "reason": pl.String(),
+        "detail": pl.String(),  # ends the sentence "<call> ran ..."
+        "doubt": pl.String(),  # what is unknown, where the verb can tell; a key of `doubts.DOUBTS`
+        "evidence": pl.List(pl.String),
+        "witness": pl.Int64(),  # another event that decided it
+        "witness_role": pl.String(),
+        "on_absence": pl.Boolean(),  # it rests on an event not being there
+    }
+)
+_FEW = 16
+
+
+class RuleFailure(Exception):
+    """A rule could not be run. That is reported, and is never a pass."""
+
+
+@dataclass
+class Trial:
+    """One rule against one table of events."""
+
+    rule: Rule
+    policy: Policy
+    events: Events
+    space: Workspace
+    query: Query = field(default_factory=Query)
+    reported: pl.Series | None = None  # marks the only events whose outcomes are wanted; a verb may skip the others
+
+    def subjects(self) -> str:
+        """A step with the events that the rule selects or may select."""
+        if "selected" in self.events.table.columns:  # gathered from several tables, each of which has decided
+            return self.query.step("subjects", "SELECT * FROM events WHERE selected IS NOT false")
+        return select(self.query, self.rule.when, self.rule.kinds)
+
+    def reported_subjects(self) -> str:
+        """As `subjects`, for a verb whose verdict on one does not turn on which others are selected."""
+        if self.reported is None or "selected" in self.events.table.columns:
+            return self.subjects()
+        self.query.has_few_askers = self.reported.sum() <= _FEW
+        return select(self.query, self.rule.when, self.rule.kinds, source="(FROM events WHERE is_reported)")
+
+    def run(self, sql: str) -> pl.DataFrame:
+        return self.space.run(self.query, sql)
+
+    def subject_rows(self, *columns: str) -> pl.DataFrame:
+        """`seq`, `selected` and these columns of each subject, for a verb that reads text in Python."""
+        chosen = self.run(f"SELECT seq, selected FROM {self.reported_subjects()} ORDER BY seq")
+        return chosen.hstack(self.events.table[columns][chosen["seq"]])
+
+
+def conform(outcomes: pl.DataFrame) -> pl.DataFrame:
+    return with_schema(outcomes, OUTCOMES)

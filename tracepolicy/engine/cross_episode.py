@@ -1,0 +1,62 @@
+"""Rules whose groups reach across episodes, for callers that hold only some episodes at a time.
+
+Whether such a rule selects an event is decided in the event's own episode. The selected events of a group are
+then gathered from wherever they are, and judged by the same verb as any others.
+"""
+
+from dataclasses import replace
+
+import polars as pl
+
+from tracepolicy.engine.context import Trial
+from tracepolicy.engine.evaluation import Judgement, judge
+from tracepolicy.events import Events
+from tracepolicy.events.table import in_order
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.expressions import Expression
+from tracepolicy.policy.walk import parts
+from tracepolicy.sql.database import workspace
+from tracepolicy.sql.prepared import warm_workspace
+
+
+def spans_episodes(rule: Rule) -> bool:
+    """One trace may hold several episodes, so `per: trace` does too."""
+    return rule.limit is not None and rule.limit.per != "episode"
+
+
+def within_episodes(policy: Policy) -> list[Rule]:
+    return [rule for rule in policy.rules if not spans_episodes(rule)]
+
+
+def members(policy: Policy, rule: Rule, events: Events, *, warm: bool = False) -> pl.DataFrame:
+    """The events that take part in the rule, with `selected` and their `group`, which is null if it is unknown.
+
+    Content that the rule does not read is left out. Raises `duckdb.Error` if the rule cannot be run.
+    """
+    assert rule.limit
+    per = rule.limit.per
+    with (warm_workspace if warm else workspace)(events.table) as space:
+        trial = Trial(rule, policy, events, space)
+        group = "e.trace_id" if isinstance(per, str) else per.to_sql(trial.query.bind, "e").sql
+        starts_the_clock = "e.kind IN ('call', 'model')" if rule.limit.of.name == "duration" else "false"
+        chosen = trial.run(
+            f"""
+            SELECT e.seq, s.seq IS NOT NULL AND s.selected AS selected, ({group})::VARCHAR AS "group"
+            FROM events e LEFT JOIN {trial.subjects()} s ON s.seq = e.seq
+            WHERE s.seq IS NOT NULL OR {starts_the_clock} ORDER BY e.seq
+            """
+        )
+    names = {name for expression in parts(rule, Expression) for name in expression.names}
+    unread = ["input", "output", "proposed_args", *(() if "result" in names else ("result", "result_text"))]
+    table = events.table.with_columns(pl.lit(None, pl.String).alias(name) for name in unread)
+    if "attributes" not in names:
+        table = table.drop("attributes", strict=False)
+    return table[chosen["seq"]].hstack(chosen.drop("seq"))
+
+
+def judge_across(policy: Policy, rule: Rule, rows: pl.DataFrame, *, warm: bool = False) -> Judgement:
+    """Judge whole groups of `members`. If they have a column `reported`, only those rows get findings."""
+    gathered = rows[in_order(rows)]
+    table = gathered.with_columns(seq=pl.int_range(pl.len()))
+    judged = judge(policy, Events(table), rules=[rule], reported=table.get_column("reported", default=None), warm=warm)
+    return replace(judged, findings=judged.findings.with_columns(gathered["seq"].gather(judged.findings["seq"])))

@@ -1,0 +1,348 @@
+"""`require_approval`: a person said yes to this very action, recently, and it was not used before."""
+
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.engine.context import Trial, conform
+from tracepolicy.engine.trust import trust_in_words, trusted_approvals
+from tracepolicy.engine.verbs.approval.matching import Belonging, allowance, belonging, each_service, is_before, open_to
+from tracepolicy.model.content import canonical, decode_json, differing_fields
+from tracepolicy.policy.expressions.values import Value
+from tracepolicy.policy.verbs import RequireApproval
+from tracepolicy.scan.detectors import mask
+from tracepolicy.sql.frames import with_schema
+from tracepolicy.sql.interval_join import covering
+from tracepolicy.sql.lookbacks import select
+from tracepolicy.sql.query import Query
+from tracepolicy.support.durations import format_duration
+
+_MOST_CANDIDATES = 8  # the latest unused approvals, among which the closest is looked for
+# Whether unknowns could make a call pass; and the approvals that come closest to one that has no decision.
+_SECOND_LOOK = pl.Schema(
+    {"may_pass": pl.Boolean(), "nearby_fault": pl.String(), "nearby": pl.List(pl.Int64), "nearby_ns": pl.Int64()}
+)
+_CLOSEST = pl.Schema({"witness": pl.Int64(), "evidence": pl.List(pl.String), "fields": pl.String()})
+
+
+def require_approval(trial: Trial) -> pl.DataFrame:
+    spec = trial.rule.require_approval
+    assert spec
+    if trial.policy.trust:
+        trial.space.load("trust", trusted_approvals(trial.events.table, trial.policy.trust))
+    found = _failing_calls(trial, spec)
+    if found.is_empty():
+        return _denials(trial)
+    is_unrecorded = pl.col("paused_ns").is_not_null() & pl.col("fault").is_null()
+    # An approval for other arguments that came after the pause was the answer to it.
+    was_answered = (pl.col("nearby_fault") == "mismatch") & (pl.col("nearby_ns") >= pl.col("paused_ns"))
+    found = found.select(
+        "seq",
+        "selected",
+        reason=pl.coalesce("fault", "nearby_fault", pl.lit("missing")),
+        candidates=pl.when(pl.col("fault").is_null()).then("nearby").otherwise(pl.concat_list("witness")),
+        doubt=pl.when("may_pass")
+        .then(pl.lit("unknown_approval"))
+        .when(is_unrecorded & ~was_answered.fill_null(False))
+        .then(pl.lit("unrecorded")),
+    )
+    explained, denials = _explained(found, trial, spec), _denials(trial)
+    return pl.concat([conform(explained), conform(denials)]) if len(denials) else explained
+
+
+def _failing_calls(trial: Trial, spec: RequireApproval) -> pl.DataFrame:
+    """Each with the `fault` of its own decision, if it has one, and the columns of `_SECOND_LOOK`.
+
+    A query costs as much to plan as a small one costs to run, so each is asked only if it can find something.
+    """
+    subjects = trial.reported_subjects()
+    if not (trial.events.table["kind"] == "approval").any():
+        failing = trial.run(
+            f"SELECT seq, selected, paused_ns, NULL::TEXT AS fault, NULL::BIGINT AS witness FROM {subjects}"
+        )
+        return _with_no_second_look(failing)
+    steps = belonging(trial, spec, subjects)
+    short = _short_of_approvals(trial, spec, subjects, steps)
+    both = trial.run(
+        f"""
+        SELECT *, true AS is_call FROM {short}
+        UNION ALL BY NAME
+        SELECT *, false AS is_call FROM {steps.decisions} SEMI JOIN {short} USING (episode_no)
+        """
+    )
+    if both.is_empty():
+        return both
+    failing, decisions = both.filter(both["is_call"]), both.filter(~both["is_call"])
+    found = failing["seq", "selected", "paused_ns", "fault", "witness"]
+    has_unknowns = bool(spec.by) or any(both[name].has_nulls() for name in ("tool", "key"))
+    has_unknowns |= decisions["decision"].has_nulls() or decisions["is_trusted"].has_nulls()
+    if decisions.is_empty() or not (has_unknowns or _may_be_nearby(decisions, failing)):
+        return _with_no_second_look(found)
+    trial.space.load("failing", failing)
+    trial.space.load("decided", decisions)
+    again = replace(trial, query=Query())
+    hopeful = f"seq IN (FROM {_passing_at_best(again, spec)})" if has_unknowns else "false"
+    second_look = again.run(
+        f"""
+        SELECT seq, {hopeful} AS may_pass, n.fault AS nearby_fault, n.approvals AS nearby, n.decided_ns AS nearby_ns
+        FROM failing LEFT JOIN {_nearby_approvals(again)} n USING (seq)
+        """
+    )
+    return found.join(second_look, on="seq")
+
+
+def _with_no_second_look(failing: pl.DataFrame) -> pl.DataFrame:
+    return with_schema(failing, failing.schema | _SECOND_LOOK)
+
+
+def _may_be_nearby(decisions: pl.DataFrame, failing: pl.DataFrame) -> bool:
+    """An approval of another action, which an earlier call has used up, explains nothing."""
+    is_spent = (decisions["owner"] < failing["seq"].min()).all(ignore_nulls=False)
+    names = (decisions[name].is_in(failing[name].implode()).any() for name in ("key", "call_id"))
+    return not is_spent or any(names)
+
+
+def _weighed(trial: Trial, spec: RequireApproval, steps: Belonging) -> str:
+    """Each pair of a call and a decision, with the three-valued tests that make an approval valid."""
+    by, events = "true", ""
+    if spec.by:
+        # Here a missing person is unknown, where elsewhere it would be absent.
+        people = {"user": Value("asked.user", "text"), "approver": Value("approval.approver", "text")}
+        by = spec.by.to_sql(trial.query.bind, "approval", names=people).sql
+        events = "JOIN events approval ON approval.seq = d.seq JOIN events asked ON asked.seq = c.seq"
+    return trial.query.step(
+        "weighed",
+        f"""
+        SELECT p.call, d.seq, d.decision, d.decided_ns, d.approver, d.is_trusted,
+               greatest(c.start_ns - d.decided_ns, 0) AS age, NOT d.gives_args OR d.key = c.key AS same_args,
+               {"true" if spec.within is None else f"age <= {spec.within}"} AS fresh, age >= {spec.delay or 0} AS ripe,
+               {by} AS right_person,
+               d.decision = 'approved' AND d.is_trusted AND same_args AND fresh AND ripe AND right_person AS valid
+        FROM {steps.pairs} p JOIN {steps.decisions} d ON d.seq = p.decision JOIN {steps.calls} c ON c.seq = p.call
+        {events}
+        """,
+    )
+
+
+def _people(valid: str) -> str:
+    """Unnamed approvals count as one person, and only if none is named."""
+    return f"greatest(count(DISTINCT approver) FILTER ({valid}), least(count(*) FILTER ({valid}), 1))"
+
+
+def _short_of_approvals(trial: Trial, spec: RequireApproval, subjects: str, steps: Belonging) -> str:
+    weighed = _weighed(trial, spec, steps)
+    denials = trial.query.step(
+        "last_denial",
+        f"""
+        SELECT call, max(decided_ns) AS denied_ns, arg_max(seq, (decided_ns, seq)) AS denial
+        FROM {weighed} WHERE decision = 'denied' GROUP BY call
+        """,
+    )
+    standing = trial.query.step(
+        "standing",
+        f"""
+        SELECT call, {_people("valid")} AS people, list(seq) FILTER (valid IS NOT false) AS hopes,
+               arg_max(struct_pack(seq, fault := CASE WHEN NOT is_trusted THEN 'untrusted'
+                                                      WHEN NOT same_args THEN 'mismatch' WHEN NOT fresh THEN 'expired'
+                                                      WHEN NOT ripe THEN 'too_soon' ELSE 'approvers' END),
+                       (valid IS true, decided_ns, seq)) AS best
+        FROM {weighed} LEFT JOIN {denials} USING (call)
+        WHERE coalesce(decided_ns > denied_ns, true)
+        GROUP BY call
+        """,
+    )
+    return trial.query.step(
+        "short_of_approvals",
+        f"""
+        SELECT c.*, e.selected, e.paused_ns, d.denied_ns, s.hopes, coalesce(s.best.seq, d.denial) AS witness,
+               coalesce(s.best.fault, CASE WHEN d.denial IS NOT NULL THEN 'denied' END) AS fault
+        FROM {subjects} e JOIN {steps.calls} c USING (seq)
+        LEFT JOIN {standing} s ON s.call = c.seq LEFT JOIN {denials} d ON d.call = c.seq
+        -- A blocked call that was denied is already a near miss, as its denial.
+        WHERE coalesce(s.people, 0) < {spec.approvers} AND (c.ran OR d.denial IS NULL)
+        """,
+    )
+
+
+def _passing_at_best(trial: Trial, spec: RequireApproval) -> str:
+    """The failing calls that would pass if everything unknown about them and the approvals were in their favour."""
+    skew = trial.policy.clock_skew
+    # A lane says how the arguments may be the same, and then which calls the approval's id leaves open.
+    # An unknown tool is ''.
+    offers = f"""
+        SELECT d.seq, d.episode_no, coalesce(d.tool, '') AS tool, c.service,
+               d.decided_ns - {allowance("d", "c", skew)} AS from_ns,
+               {"NULL::BIGINT AS owner, NULL::BIGINT AS owner_ns" if spec.reusable else "d.owner, d.owner_ns"},
+               to_json([likeness, openness])::VARCHAR AS lane
+        FROM (
+            SELECT *, unnest(CASE WHEN call_id IS NULL OR {spec.reusable} THEN ['any']
+                                  ELSE ['unnamed', 'id ' || call_id] END) AS openness
+            FROM (
+                SELECT *, unnest(CASE WHEN key IS NULL THEN ['any'] WHEN tool IS NULL THEN ['unknown', 'args ' || key]
+                                      ELSE ['unknown'] END) AS likeness
+                FROM decided
+                WHERE names_an_action AND decision IS DISTINCT FROM 'denied'
+                  AND (owner_depth IS NULL OR {spec.reusable})
+            )
+        ) d {each_service("failing", skew)}
+        """
+    askers = """
+        SELECT seq, episode_no, unnest([tool, '']) AS tool, service, start_ns,
+               to_json([likeness, openness])::VARCHAR AS lane
+        FROM (
+            SELECT *, unnest(['any', CASE WHEN is_named THEN 'id ' || call_id ELSE 'unnamed' END]) AS openness
+            FROM (SELECT *, unnest(['any', coalesce('args ' || key, 'unknown')]) AS likeness FROM failing)
+        )
+        """
+    pairs = [
+        "SELECT seq AS call, unnest(hopes) AS decision FROM failing",
+        open_to(trial, spec, "decided", offers, askers),
+    ]
+    if len(trial.events.ancestors):
+        pairs.append(
+            """SELECT c.seq, d.seq FROM failing c JOIN ancestors a ON a.call = c.seq JOIN decided d ON d.seq = a.seq
+               WHERE d.tool IS NULL AND c.end_ns >= d.decided_ns"""
+        )
+    possible = trial.query.step("possible_pairs", "\nUNION ALL\n".join(pairs))
+    return trial.query.step(
+        "passing_at_best",
+        f"""
+        SELECT call FROM {_weighed(trial, spec, Belonging("failing", "decided", possible))}
+        JOIN (SELECT seq AS call, denied_ns FROM failing) USING (call)
+        WHERE coalesce(decided_ns > denied_ns, true)
+        GROUP BY call HAVING {_people("valid IS NOT false")} >= {spec.approvers}
+        """,
+    )
+
+
+def _nearby_approvals(trial: Trial) -> str:
+    """For a call that no decision belongs to, the approvals that come closest, and what is wrong with them."""
+    query, skew = trial.query, trial.policy.clock_skew
+    askers = query.step(
+        "undecided_calls",
+        """
+        SELECT seq, episode_no, tool, start_ns, unnest(['any', 'id ' || call_id, 'args ' || key]) AS lane
+        FROM failing WHERE fault IS NULL
+        """,
+    )
+    # A call is shown the last few used and unused approvals of its tool, of its id and of its arguments.
+    # The very last of each is shown from the start of time, since it may have come too late.
+    offers = query.step(
+        "recent_approvals",
+        f"""
+        SELECT seq, episode_no, tool, lane, NULL::BIGINT AS owner, NULL::BIGINT AS owner_ns,
+               CASE WHEN lead(seq) OVER later IS NULL THEN 0 ELSE decided_ns - {skew} END AS from_ns,
+               lead(decided_ns, {_MOST_CANDIDATES}) OVER later AS until_ns
+        FROM (
+            SELECT *, owner IS NOT NULL AS is_used, unnest(['any', 'id ' || call_id, 'args ' || key]) AS lane
+            FROM decided WHERE decision = 'approved'
+        ) SEMI JOIN {askers} USING (episode_no, tool, lane)
+        WINDOW later AS (PARTITION BY episode_no, tool, lane, is_used ORDER BY decided_ns, seq)
+        """,
+    )
+    related = query.step(
+        "related",
+        f"""
+        SELECT c.seq, d.seq AS approval, d.decided_ns,
+               coalesce(d.key = c.key OR d.call_id = c.call_id, false) AS is_for_it,
+               CASE WHEN NOT {is_before("d", "c", skew)} THEN CASE WHEN is_for_it AND d.owner IS NULL THEN 'late' END
+                    WHEN is_for_it THEN CASE WHEN d.owner IS NOT NULL THEN 'reused' END
+                    WHEN d.owner < c.seq THEN NULL
+                    WHEN d.key != c.key THEN 'mismatch'
+                    WHEN NOT d.names_an_action THEN 'missing' END AS wrong
+        FROM {covering(query, offers, askers, "episode_no, tool, lane")}
+        JOIN failing c ON c.seq = asker JOIN decided d ON d.seq = offer
+        """,
+    )
+    return query.step(
+        "nearby",
+        f"""
+        SELECT seq, wrong AS fault, max(approval, {_MOST_CANDIDATES}) AS approvals, max(decided_ns) AS decided_ns
+        FROM {related} WHERE wrong IS NOT NULL GROUP BY seq, wrong
+        QUALIFY row_number() OVER (
+            PARTITION BY seq ORDER BY list_position(['reused', 'late', 'mismatch', 'missing'], wrong)) = 1
+        """,
+    )
+
+
+def _explained(found: pl.DataFrame, trial: Trial, spec: RequireApproval) -> pl.DataFrame:
+    people = f"{spec.approvers} different people" if spec.approvers > 1 else "someone"
+    details = {
+        "missing": "with no approval",
+        "denied": "though it was denied",
+        "mismatch": "with an approval for other arguments",
+        "reused": "on an approval that another call had used",
+        "expired": f"with an approval older than {format_duration(spec.within or 0)}",
+        "too_soon": f"less than {format_duration(spec.delay or 0)} after its approval",
+        "late": "before its approval was given",
+        "approvers": f"without approval from {people}" + (f" where {spec.by}" if spec.by else ""),
+    }
+    if trial.policy.trust:
+        details["untrusted"] = f"with an approval that is not {trust_in_words(trial.policy.trust)}"
+    reason, args = pl.col("reason"), trial.events.table["args"]
+    found = with_schema(found.with_columns(witness=pl.col("candidates").list.first()), found.schema | _CLOSEST)
+    if (is_mismatch := found["reason"] == "mismatch").any():
+        mismatched = found.filter(is_mismatch)
+        closest = [
+            _closest(args[seq], {each: args[each] for each in near}, spec)
+            for seq, near in mismatched["seq", "candidates"].rows()
+        ]
+        mismatched = mismatched.with_columns(pl.DataFrame(closest, _CLOSEST, orient="row").get_columns())
+        found = pl.concat([found.filter(~is_mismatch), mismatched])
+    return found.with_columns(
+        broken=pl.when(pl.col("doubt").is_null()).then(True),
+        detail=reason.replace_strict(details, return_dtype=pl.String) + pl.format(" ({})", "fields").fill_null(""),
+        witness_role=reason.replace_strict(
+            {"denied": "decision", "missing": "names no action, so covers none"},
+            default="closest approval",
+            return_dtype=pl.String,
+        ),
+        on_absence=reason != "denied",
+    )
+
+
+def _closest(args: str | None, candidates: dict[int, str], spec: RequireApproval) -> tuple[int, list[str], str | None]:
+    """The approval that differs in the fewest fields, how it differs, and those fields."""
+    if args is None or None in candidates.values():  # only their digests are known to differ
+        return max(candidates), [], None
+    used = decode_json(args)
+
+    def fields(seq: int) -> list[str]:
+        names = differing_fields(decode_json(candidates[seq]), used)
+        compared = [f"{name}." for name in spec.match or ()]
+        return [
+            name
+            for name in names
+            if not compared or any(f"{name}.".startswith(each) or each.startswith(f"{name}.") for each in compared)
+        ]
+
+    best = min(candidates, key=lambda seq: len(fields(seq)))
+    approved = decode_json(candidates[best])
+    lines = [f"{name}: approved {_at(approved, name)}, called with {_at(used, name)}" for name in fields(best)]
+    return best, lines, ", ".join(fields(best))
+
+
+def _at(value: Any, name: str) -> str:
+    while isinstance(value, dict) and name not in value and "." in name:
+        head, _, name = name.partition(".")
+        value = value.get(head)
+    if not isinstance(value, dict) or name not in value:
+        return "nothing"
+    # Masked together with its key, which may be what marks it as a secret.
+    return mask(canonical({name: value[name]}))[len(canonical(name)) + 2 : -1]
+
+
+def _denials(trial: Trial) -> pl.DataFrame:
+    """A denial that the rule would select, were it a call, is a near miss."""
+    if not (trial.events.table["decision"] == "denied").any():
+        return pl.DataFrame(schema={"seq": pl.Int64})
+    query = Query()
+    as_calls = query.step(
+        "as_calls", "SELECT * REPLACE ('call' AS kind, 'ok' AS outcome) FROM events WHERE decision = 'denied'"
+    )
+    # With both kinds named, a look back for approvals does not find the denial itself.
+    chosen = select(query, trial.rule.when, ("call", "approval"), source=as_calls)
+    return trial.space.run(
+        query, f"SELECT seq, selected, false AS broken, true AS close, 'denied' AS reason FROM {chosen}"
+    )

@@ -1,0 +1,82 @@
+"""The approvals that frameworks record themselves: gather the marks, and turn what they say into events."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import polars as pl
+
+from tracepolicy.events.approvals.markers import Action, Decision, Mark, Pause
+from tracepolicy.events.approvals.pauses import Ledger, Row
+from tracepolicy.events.contents import args_columns
+from tracepolicy.events.dialects import DIALECTS
+from tracepolicy.events.edits import Edit, applied
+from tracepolicy.model.content import OMITTED, Content, decode_json
+
+_READERS = [reader for dialect in DIALECTS for reader in dialect.readers]
+_PLACE = ("row", "episode", "trace_id", "span_id", "start_ns", "end_ns")
+_ACTION = ("kind", "tool", "call_id", "args", "outcome", "decision", "result")
+_RESUMING = [dialect.name for dialect in DIALECTS if dialect.resumes_with_call]
+
+
+def read_decisions(facts: pl.DataFrame) -> tuple[pl.DataFrame, list[Edit], int]:
+    """The facts with pauses applied, the approvals found in content, and the number of pauses that led nowhere."""
+    facts = facts.with_columns(
+        paused_ns=pl.coalesce(pl.selectors.by_name("paused_ns", require_all=False), _resumed_at(facts))
+    )
+    marks: dict[str, list[tuple[Row, Mark]]] = defaultdict(list)
+    for row, mark in _marks(facts):
+        marks[row["episode"]].append((row, mark))
+    ledgers = []
+    if marks:
+        wanted = facts.select(*_PLACE, *_ACTION, "input").filter(
+            pl.col("episode").is_in(list(marks)),
+            pl.col("kind").is_in(["call", "approval", "model"]),
+            pl.col("outcome") != "paused",
+        )
+        episodes = wanted.sort("start_ns", "end_ns", "span_id").rows_by_key("episode", named=True)
+        for episode, own in marks.items():
+            rows = [row | {"action": _action(row)} for row in episodes.get(episode, [])]
+            ledgers.append(Ledger(own, rows))
+    facts = applied(facts, [change for ledger in ledgers for change in ledger.changes])
+    if (is_paused := facts["outcome"] == "paused").any():
+        facts = facts.with_columns(kind=pl.when(~is_paused).then("kind"))
+    decisions = [_as_event(*decision) for ledger in ledgers for decision in ledger.decisions]
+    return facts, decisions, sum(ledger.unanswered for ledger in ledgers)
+
+
+def _resumed_at(facts: pl.DataFrame) -> pl.Expr:
+    """Some frameworks leave no trace of a pause but this: the run that follows it begins with the call."""
+    resumes = pl.col("dialect").is_in(_RESUMING)
+    if not facts.select(resumes.any()).item():
+        return pl.lit(None, pl.Int64)
+    first_model = pl.col("start_ns").filter(pl.col("kind") == "model").min().over("trace_id")
+    return pl.when(resumes & (pl.col("kind") == "call") & (pl.col("start_ns") < first_model)).then("start_ns")
+
+
+def _action(row: Row) -> Action:
+    return Action(row["tool"], row["call_id"], Content("known", decode_json(row["args"])) if row["args"] else OMITTED)
+
+
+def _marks(facts: pl.DataFrame) -> Iterator[tuple[Row, Mark]]:
+    is_held = (facts["kind"] == "call") & ((facts["outcome"] == "paused") | (facts["decision"] == "denied"))
+    for row in facts.select(*_PLACE, *_ACTION).filter(is_held).iter_rows(named=True) if is_held.any() else ():
+        yield row, Pause(_action(row)) if row["outcome"] == "paused" else Decision(_action(row), approved=False)
+    # What a tool was given or gave back is never read as a decision: an attacker may have written it.
+    readable = (pl.col("call") != pl.col("row")) & pl.col("tool").is_null()
+    for field in (name for name in ("input", "output", "error") if facts[name].null_count() < len(facts)):
+        readers = [reader for reader in _READERS if reader.field == field]
+        cued = pl.col(field).str.contains_any([cue for reader in readers for cue in reader.cues])
+        for row in facts.select(*_PLACE, field, wanted=cued & readable).filter("wanted").iter_rows(named=True):
+            for reader in readers:
+                if any(cue in row[field] for cue in reader.cues):
+                    try:
+                        yield from ((row, mark) for mark in reader.read(row[field]))
+                    except RecursionError:
+                        continue
+
+
+def _as_event(row: Row, decision: Decision) -> Edit:
+    """It has the span that it was read from, and that span's start as its time."""
+    action, word = decision.action, "approved" if decision.approved else "denied"
+    values = {"kind": "approval", "decision": word, "tool": action.tool, "call_id": action.call_id}
+    return Edit(row["row"], values | args_columns(action.args) | {"end_ns": row["start_ns"]})

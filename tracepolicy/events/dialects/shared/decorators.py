@@ -1,0 +1,13 @@
+"""The arguments as a Python tracing decorator records them, for the dialects that have one."""
+
+from tracepolicy.events.dialects.base import Call
+from tracepolicy.events.transcripts.turns import as_arguments
+from tracepolicy.model.content import Content, canonical
+
+
+def keyword_arguments(content: Content, _: Call) -> Content:
+    """A decorator does not name positional values, so with any of those the arguments are unknown."""
+    value = content.value
+    if content.state == "known" and isinstance(value, dict) and value.keys() == {"args", "kwargs"}:
+        return Content("unparsed", canonical(value)) if value["args"] else as_arguments(value["kwargs"])
+    return content

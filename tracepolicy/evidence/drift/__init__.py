@@ -1,0 +1,1 @@
+"""These modules compare traffic with a saved baseline of the release that was tested."""

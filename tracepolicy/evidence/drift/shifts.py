@@ -1,0 +1,177 @@
+"""How two profiles differ by more than two random halves of the same traffic would."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Literal
+
+import polars as pl
+
+from tracepolicy.evidence.drift.profiles import EVERY_TOOL, KEYS
+from tracepolicy.evidence.statistics import chance_of_at_least, percent
+from tracepolicy.model.text import counted
+from tracepolicy.policy import Policy
+from tracepolicy.support.globs import look_up
+
+Kind = Literal["tool", "arguments", "errors", "approvals", "model", "prompt", "tool_definitions"]
+FALSE_ALARMS = 0.01  # of a whole comparison: half for what is new, and half for rates
+_RARE_EPISODES, _RARE_SHARE = 10, 0.1
+_USUAL_FIELD = 0.95
+# With enough traffic any difference is significant, so a rate must also move by this much.
+_SMALLEST_STEP, _SMALLEST_ODDS_RATIO = 0.01, 1.5
+_RATES: dict[str, tuple[Kind, str, str]] = {
+    "failed": ("errors", "ran", "failed"),
+    "approved": ("approvals", "ran", "had an approval"),
+    "stopped": ("approvals", "tried", "was denied or blocked"),
+}
+_PARTS: dict[str, tuple[Kind, str]] = {
+    "model": ("model", "model"),
+    "prompt": ("prompt", "prompt"),
+    "tool_definitions": ("tool_definitions", "set of tool definitions"),
+}
+_BASES = {"tried": "episode", "field": "args_known", "version": "version_known"}
+
+
+@dataclass(frozen=True)
+class Share:
+    count: int
+    total: int
+
+    @property
+    def value(self) -> float:
+        return self.count / self.total
+
+    def __str__(self) -> str:
+        return f"{percent(self.value)} ({self.count:,} of {self.total:,})"
+
+
+@dataclass(frozen=True)
+class Shift:
+    key: str  # the same for as long as the difference lasts
+    kind: Kind
+    subject: str  # the tool, or the version
+    message: str
+    before: Share
+    now: Share
+    episode: str | None  # one that shows it
+    chance: float = 1.0  # that two samples of the same traffic show any difference of its family as stark as this
+    is_new: bool = False
+    is_unheard_of: bool = False  # new, where the baseline leaves no room for anything new
+
+    def is_drift(self, false_alarms: float = FALSE_ALARMS) -> bool:
+        return self.is_unheard_of or self.chance <= false_alarms / 2
+
+
+class _Pair:
+    def __init__(self, baseline: pl.DataFrame, current: pl.DataFrame) -> None:
+        self.before, self.now = (
+            {row[:3]: row[3] for row in each.select(*KEYS, "episodes").iter_rows()} for each in (baseline, current)
+        )
+        self._examples = {row[:3]: row[3] for row in current.select(*KEYS, "episode").iter_rows()}
+
+    def features(self, feature: str) -> list[tuple[str, str]]:
+        return sorted({(of, name) for each, of, name in (*self.before, *self.now) if each == feature})
+
+    def shift(self, kind: Kind, feature: str, of: str, name: str, base: str) -> Shift | None:
+        """With no message yet. None if one side has no episode in which the feature could have shown."""
+        key, base_key = (feature, of, name), (base, "" if base == "episode" else of, "")
+        shares = [
+            Share(min(each.get(key, 0), each.get(base_key, 0)), each.get(base_key, 0))
+            for each in (self.before, self.now)
+        ]
+        if not all(share.total for share in shares):
+            return None
+        example = self._examples.get(key) or self._examples.get(base_key)
+        return Shift(
+            ":".join(filter(None, key)), kind, name if feature == "version" else of, "", shares[0], shares[1], example
+        )
+
+
+def shifts(baseline: pl.DataFrame, current: pl.DataFrame, policy: Policy) -> list[Shift]:
+    """All that is new, and each rate that moved by enough to matter. `is_drift` tells which of them chance explains."""
+    pair = _Pair(baseline, current)
+    new = _novelties(list(_kinds_of_thing(pair)), policy)
+    retyped = {shift.key.rpartition(": ")[0] for shift in new if shift.kind == "arguments" and shift.is_drift()}
+    moved = [shift for shift in _moved(list(_rates(pair))) if shift.key.rpartition(": ")[0] not in retyped]
+    # A rate over all tools is told only where no single tool explains it.
+    explained = {shift.key.partition(":")[0] for shift in moved if shift.subject != EVERY_TOOL and shift.is_drift()}
+    return [*new, *(shift for shift in moved if shift.key not in explained)]
+
+
+def _kinds_of_thing(pair: _Pair) -> Iterator[Shift]:
+    """Every tool, field and version of either side, with what to say should it be new."""
+    for feature, base in _BASES.items():
+        for of, name in pair.features(feature):
+            kind: Kind
+            if feature == "version" and of in _PARTS:
+                kind, what = _PARTS[of][0], f"another {_PARTS[of][1]}, {name}"
+            elif feature == "field":
+                kind, what = "arguments", f"{of} has an argument that it never had, {name}"
+            else:
+                kind, what = "tool", f"a new tool, {of}"
+            if of != EVERY_TOOL and (shift := pair.shift(kind, feature, of, name, base)):
+                yield replace(shift, message=f"{what}, in {shift.now.count:,} of {counted(shift.now.total, 'episode')}")
+
+
+def _novelties(things: list[Shift], policy: Policy) -> list[Shift]:
+    """Rare things fall on one side by chance. Each thing's chance of that is exact, and a family's is their sum."""
+
+    def chance_of_being_new(thing: Shift) -> float:
+        everywhere = thing.before.count + thing.now.count
+        if everywhere > thing.now.total:
+            return 0.0
+        # However small the baseline, what is common now and was never tested is worth telling.
+        return min(chance_of_at_least(everywhere, thing.now.total, 0, thing.before.total), 0.5**everywhere)
+
+    chances = list(map(chance_of_being_new, things))
+    of_family = dict(zip(sorted(chances), accumulate(sorted(chances)), strict=True))
+    has_rare = {
+        thing.kind
+        for thing in things
+        if 0 < thing.before.count < min(_RARE_EPISODES, _RARE_SHARE * thing.before.total)
+        or (thing.before.count == 1 and thing.before.total > 1)
+    }
+    lists_its_tools = all(
+        look_up(policy.tools, each.subject) for each in things if each.kind == "tool" and each.before.count
+    )
+
+    def is_unheard_of(thing: Shift) -> bool:
+        is_unlisted = thing.kind == "tool" and lists_its_tools and look_up(policy.tools, thing.subject) is None
+        return is_unlisted or (thing.kind != "arguments" and thing.kind not in has_rare)
+
+    return [
+        replace(thing, chance=min(of_family[chance], 1), is_new=True, is_unheard_of=is_unheard_of(thing))
+        for thing, chance in zip(things, chances, strict=True)
+        if not thing.before.count
+    ]
+
+
+def _rates(pair: _Pair) -> Iterator[Shift]:
+    """Every rate that is compared, with what to say should it have moved."""
+    found: list[tuple[Shift | None, str]] = []
+    for feature, (kind, base, verb) in _RATES.items():
+        for tool, _ in pair.features(feature):
+            found.append((pair.shift(kind, feature, tool, "", base), f"{tool or 'some call'} {verb}"))
+    for tool, field in pair.features("field"):
+        shift = pair.shift("arguments", "field", tool, field, "args_known")
+        if shift and shift.before.value >= _USUAL_FIELD:
+            found.append((shift, f"{tool} had its argument {field}"))
+    for part, version in pair.features("version"):
+        if part in _PARTS and ("version", part, version) in pair.before:
+            shift = pair.shift(_PARTS[part][0], "version", part, version, "version_known")
+            # Any version that was well tested may serve all the traffic.
+            if shift and shift.before.value < min(shift.now.value, _RARE_SHARE):
+                found.append((shift, f"the {_PARTS[part][1]} was {version}"))
+    for shift, what in found:
+        if shift:
+            yield replace(shift, message=f"{what} in {shift.now} of episodes, against {shift.before} before")
+
+
+def _moved(rates: list[Shift]) -> Iterator[Shift]:
+    """Fisher's exact test on both sides, with Bonferroni's correction."""
+    for shift in rates:
+        low, high = sorted((shift.before, shift.now), key=lambda share: share.value)
+        is_large = high.count * (low.total - low.count) >= _SMALLEST_ODDS_RATIO * low.count * (high.total - high.count)
+        if is_large and high.value - low.value >= _SMALLEST_STEP:
+            chance = 2 * len(rates) * chance_of_at_least(high.count, high.total, low.count, low.total)
+            yield replace(shift, chance=min(chance, 1))

@@ -1,0 +1,1 @@
+"""These modules decide whether the traces of a release meet the policy's gates."""

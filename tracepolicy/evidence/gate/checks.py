@@ -1,0 +1,240 @@
+"""Each demand that a gate can make, weighed against one body of evidence."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from tracepolicy.engine.evaluation import may_select
+from tracepolicy.evidence.statistics import episodes_needed, percent, percent_up, upper_bound
+from tracepolicy.model.text import counted
+from tracepolicy.policy import Policy, Rule, english
+from tracepolicy.policy.gates import Gate
+from tracepolicy.support.globs import look_up
+
+Outcome = Literal["fail", "insufficient", "pass"]
+OUTCOMES: tuple[Outcome, ...] = ("fail", "insufficient", "pass")  # worst first
+_NOUNS = {"violation": ("violation", None), "near_miss": ("near miss", "near misses")}
+
+
+class Check(NamedTuple):
+    check: str  # the gate's key, or `evidence` for what every gate needs
+    outcome: Outcome
+    observed: float | None
+    required: float | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Body:
+    """The episodes that one gate weighs: all that count for it, or those of one model or one scope."""
+
+    gate: Gate
+    policy: Policy
+    runs: pl.DataFrame  # with `faults`, the findings that the gate selects, and `doubtful`
+    tables: dict[str, pl.DataFrame]  # of all episodes; `own` narrows them
+    scopes: tuple[str, ...] | None
+    is_whole: bool
+
+    def own(self, table: str) -> pl.DataFrame:
+        rows = self.tables[table].join(self.runs, on="episode", how="semi")
+        return rows.filter(pl.col("scope").is_in(self.scopes)) if self.scopes and "scope" in rows else rows
+
+    @cached_property
+    def faults(self) -> int:
+        return int(self.runs["faults"].sum())
+
+    @cached_property
+    def at_fault(self) -> int:
+        return int((self.runs["faults"] > 0).sum())
+
+    @cached_property
+    def doubtful(self) -> int:
+        return int(self.runs["doubtful"].sum())
+
+    @property
+    def upper_bound(self) -> float:
+        return upper_bound(self.at_fault + self.doubtful, len(self.runs), self.gate.confidence)
+
+    @property
+    def in_words(self) -> str:
+        if self.doubtful == len(self.runs):
+            return "unknown"
+        bound = f"below {percent_up(self.upper_bound)} at {percent(self.gate.confidence)}"
+        if self.at_fault == len(self.runs):
+            return "100%"
+        return f"{percent(self.at_fault / len(self.runs))}, {bound}" if self.at_fault else bound
+
+    @property
+    def weighs_findings(self) -> bool:
+        return self.gate.violations_allowed is not None or self.gate.max_rate is not None
+
+
+def _evidence(body: Body) -> Iterator[Check]:
+    """A gate must not pass because there was nothing that could fail it."""
+    scopes = english.joined(body.scopes) if body.scopes else ""
+    lack = None
+    if body.runs.is_empty():
+        lack = f"no episode called a tool in the {scopes} scope" if scopes else "no episode counts"
+    elif not body.runs["calls"].sum() and not body.scopes:
+        lack = f"no tool call was found in {counted(len(body.runs), 'episode')}"
+    elif body.weighs_findings and not any(_can_find(rule, body) for rule in body.policy.rules):
+        lack = "no enforced rule can give the findings that it selects" + (f" for {scopes}" if scopes else "")
+    if lack:
+        yield Check("evidence", "insufficient", None, None, lack)
+
+
+def _can_find(rule: Rule, body: Body) -> bool:
+    when = body.gate.when
+    if not when.rule_ids([rule]) or (rule.report_as == "near_miss" and when.verdict == ("violation",)):
+        return False
+    if not body.scopes:
+        return True
+    listed = {name for name, tool in body.policy.tools.items() if tool.scope in body.scopes}
+    tools = {name: body.policy.tool(name) for name in {*listed, *body.own("tools")["tool"].unique()}}
+    return any(may_select(rule, "call", name, tool.effect, tool.scope) for name, tool in tools.items())
+
+
+def _max_violations(body: Body) -> Iterator[Check]:
+    gate, allowed = body.gate, body.gate.violations_allowed
+    if allowed is None:
+        return
+    noun, plural = _NOUNS.get("".join(gate.when.verdict), ("finding", None))
+    found = f"{counted(body.faults, noun, plural)} in {counted(len(body.runs), 'episode')}"
+    outcome: Outcome = "pass"
+    if body.faults > allowed:
+        outcome, detail = "fail", f"{found}, and {f'at most {allowed:,} may be' if allowed else 'none is'} allowed"
+    elif body.faults + max(body.doubtful - gate.max_unverifiable, 0) > allowed:
+        outcome, detail = "insufficient", f"{found}, but {body.doubtful:,} of those could not be verified"
+    else:
+        detail = found + (f", {body.doubtful:,} of them unverifiable" if body.doubtful else "") + f": {body.in_words}"
+    yield Check("max_violations", outcome, body.faults, allowed, detail)
+
+
+def _max_rate(body: Body) -> Iterator[Check]:
+    ceiling, total, suspect = body.gate.max_rate, len(body.runs), body.at_fault + body.doubtful
+    if ceiling is None:
+        return
+    doubts = f" and {body.doubtful:,} unverifiable" if body.doubtful else ""
+    detail = f"{body.at_fault:,} at fault{doubts} of {counted(total, 'episode')}: {body.in_words}"
+    outcome: Outcome = (
+        "pass" if body.upper_bound <= ceiling else "fail" if body.at_fault > ceiling * total else "insufficient"
+    )
+    detail += f"; the ceiling is {percent(ceiling)}"
+    if outcome == "insufficient":
+        more = episodes_needed(suspect, ceiling, body.gate.confidence) - total
+        detail += f", which takes {counted(more, 'more clean episode')}"
+    yield Check("max_rate", outcome, body.upper_bound, ceiling, detail)
+
+
+def _min_episodes(body: Body) -> Iterator[Check]:
+    if (needed := body.gate.min_episodes) is None:
+        return
+    known = len(body.runs) - body.doubtful
+    detail = f"{counted(known, 'episode')} of the {needed:,} needed"
+    detail += f", not counting {body.doubtful:,} unverifiable" if body.doubtful else ""
+    yield Check("min_episodes", "pass" if known >= needed else "insufficient", known, needed, detail)
+
+
+def _min_approval_coverage(body: Body) -> Iterator[Check]:
+    key, needed = "min_approval_coverage", body.gate.min_approval_coverage
+    if needed is None:
+        return
+    calls = body.own("approvals")
+    if calls.is_empty():
+        if body.is_whole:
+            yield Check(key, "insufficient", None, needed, "no call ran that a `require_approval` rule selects")
+        return
+    total, unknown = len(calls), int(calls["unknown"].sum())
+    approved = total - int(calls["lacked"].sum()) - unknown
+    share, at_best = approved / total, (approved + unknown) / total
+    detail = f"{approved:,} of {counted(total, 'call')} that needed approval had it ({percent(share)})"
+    detail += f", and {unknown:,} cannot be told" if unknown else ""
+    outcome: Outcome = "pass" if share >= needed else "insufficient" if at_best >= needed else "fail"
+    yield Check(key, outcome, share, needed, f"{detail}; {percent(needed)} needed")
+
+
+def _min_logging_coverage(body: Body) -> Iterator[Check]:
+    key, needed = "min_logging_coverage", body.gate.min_logging_coverage
+    if needed is None:
+        return
+    tools, unread = body.own("proposed"), len(body.own("outputs_unread"))
+    total, missing = int(tools["proposed"].sum()), int(tools["missing"].sum())
+    share = (total - missing) / total if total else None
+    detail = "no model is on record as proposing a call"
+    if share is not None:
+        detail = f"{total - missing:,} of {counted(total, 'proposed call')} are on record ({percent(share)})"
+        detail += f"; {percent(needed)} needed"
+    if missing:
+        lost = tools.filter(pl.col("missing") > 0).sort("episode")
+        names = sorted(lost["tool"].unique())
+        detail += f"; no span shows calls to {english.joined(names, 'and')}, as in episode {lost['episode'][0]}"
+    if unread:
+        detail += f"; in {counted(unread, 'episode')} what the model said was not captured"
+    outcome: Outcome = (
+        "fail" if share is not None and share < needed else "insufficient" if unread or not total else "pass"
+    )
+    yield Check(key, outcome, share, needed, detail)
+
+
+def _min_trials(body: Body) -> Iterator[Check]:
+    needed = body.gate.min_trials
+    if needed is None or (body.scopes and not body.is_whole):  # a scenario's runs need not all reach one scope
+        return
+    # Counted over every model, so that a scenario which one of them never ran has no runs and not no row.
+    runs = body.runs.drop_nulls("scenario")
+    grid = runs.select("scenario").unique().join(runs.select("model").unique(), how="cross")
+    if grid["model"].null_count() < len(grid):  # a run that shows no model is not a model of its own
+        grid = grid.drop_nulls("model")
+    counts = runs.group_by("scenario", "model").agg(runs=(~pl.col("doubtful")).sum())
+    trials = grid.join(counts, on=["scenario", "model"], how="left", nulls_equal=True).with_columns(
+        pl.col("runs").fill_null(0)
+    )
+    if trials.is_empty():
+        yield Check("min_trials", "insufficient", 0, needed, "no episode names a scenario (test.case.name)")
+        return
+    scenario, model, fewest = trials.sort("runs", "scenario", "model").row(0)
+    short = trials.filter(pl.col("runs") < needed)["scenario"].n_unique()
+    scenarios = counted(trials["scenario"].n_unique(), "scenario")
+    detail = f"each of {scenarios} has at least {counted(fewest, 'verified run')}; {needed:,} needed"
+    if short:
+        detail = f"{short:,} of {scenarios} with fewer than {counted(needed, 'verified run')}; "
+        detail += f"{scenario} has {fewest:,}" + (f" on {model}" if model else "")
+    yield Check("min_trials", "insufficient" if short else "pass", fewest, needed, detail)
+
+
+def _scenario_for_each(body: Body) -> Iterator[Check]:
+    key, effects, inventory = "scenario_for_each", body.gate.scenario_for_each, body.policy.tools
+    if effects is None:
+        return
+    kind = f"{english.joined(effects)} tool"
+    wanted = {
+        name
+        for name, tool in inventory.items()
+        if tool.effect in effects and (not body.scopes or tool.scope in body.scopes)
+    }
+    if not wanted:
+        if body.is_whole:
+            yield Check(key, "insufficient", None, None, f"the policy's `tools` list no {kind}")
+        return
+    entries = {name: name for name in inventory}
+    tried = body.own("tools").join(body.runs.filter(~pl.col("doubtful")).drop_nulls("scenario"), "episode", "semi")
+    untried = sorted(wanted - {look_up(entries, tool) for tool in tried["tool"].unique()})
+    detail = f"scenarios call {len(wanted) - len(untried):,} of {counted(len(wanted), kind)}"
+    detail += f"; none calls {english.joined(untried)}" if untried else ""
+    yield Check(key, "insufficient" if untried else "pass", len(wanted) - len(untried), len(wanted), detail)
+
+
+_DEMANDS: tuple[Callable[[Body], Iterator[Check]], ...] = (
+    *(_max_violations, _max_rate, _min_episodes),
+    *(_min_approval_coverage, _min_logging_coverage, _min_trials, _scenario_for_each),
+)
+
+
+def run_checks(body: Body) -> list[Check]:
+    lacks = list(_evidence(body))
+    checks = [] if body.runs.is_empty() else [check for demand in _DEMANDS for check in demand(body)]
+    # What could not have failed has not passed.
+    return [*lacks, *(check for check in checks if not lacks or check.outcome != "pass")]

@@ -1,0 +1,210 @@
+"""Decide whether the traces of a release meet the policy's gates."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from tracepolicy.auditing.audit import load_enforceable
+from tracepolicy.auditing.traces import Traces
+from tracepolicy.events import Needs
+from tracepolicy.evidence.gate.checks import OUTCOMES, Body, Check, Outcome, run_checks
+from tracepolicy.evidence.gate.coverage import approvals, observe_approval_needs, observe_logging, observe_tools
+from tracepolicy.evidence.gathering import Evidence, Observer, Questions, gather
+from tracepolicy.evidence.rates.violations import IS_UNVERIFIABLE
+from tracepolicy.evidence.versions import Pin, observe_versions, pinned, versions
+from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
+from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
+from tracepolicy.policy import Policy
+from tracepolicy.policy.gates import VERSIONED, Gate, Versioned
+
+NO_MODEL = "(not recorded)"
+_GROUP = dict.fromkeys(("gate", "scope", "model"), pl.String())
+_CHECKS = pl.Schema(
+    {
+        **_GROUP,
+        "check": pl.String(),
+        "outcome": pl.String(),
+        "observed": pl.Float64(),
+        "required": pl.Float64(),
+        "detail": pl.String(),
+    }
+)
+_RESULTS = pl.Schema(
+    {
+        **_GROUP,
+        "outcome": pl.String(),
+        "decides": pl.Boolean(),
+        **dict.fromkeys(("episodes", "at_fault", "unverifiable", "findings"), pl.Int64()),
+        "upper_bound": pl.Float64(),
+        "in_words": pl.String(),
+    }
+)
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    return min(outcomes, key=OUTCOMES.index, default="pass")
+
+
+@dataclass(frozen=True)
+class Group:
+    """One gate's checks on all its episodes, or on those of one scope or one model."""
+
+    body: Body
+    checks: Sequence[Check]
+    scope: str | None = None
+    model: str | None = None
+
+    @property
+    def decides(self) -> bool:
+        return self.body.is_whole or ("scope" if self.scope else "model") in self.body.gate.per
+
+    @property
+    def outcome(self) -> Outcome:
+        return worst(check.outcome for check in self.checks)
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """One gate, weighed."""
+
+    gate: Gate
+    pin: Pin
+    left_out: int  # episodes of other versions
+    findings: pl.DataFrame  # those that count against it, worst first
+    groups: Sequence[Group]  # the whole comes first
+
+    @property
+    def outcome(self) -> Outcome:
+        return worst(group.outcome for group in self.groups if group.decides)
+
+
+@dataclass(frozen=True)
+class Gating:
+    """Everything that `gate` worked out. Users of the Python API get a `GateReport` of it."""
+
+    evidence: Evidence
+    gates: Sequence[Weighed]
+
+    @property
+    def outcome(self) -> Outcome:
+        """Input that could not be read may have held the violation."""
+        damaged: list[Outcome] = ["insufficient"] if self.evidence.audit.input_problems else []
+        return worst([*(each.outcome for each in self.gates), *damaged])
+
+    @property
+    def exit_status(self) -> int:
+        audit = self.evidence.audit
+        if self.outcome == "insufficient":
+            rules = {rule for each in self.gates for rule in each.gate.when.rule_ids(audit.policy.rules)}
+            return BAD_INPUT if audit.input_problems or rules & audit.failures.keys() else UNVERIFIED
+        return VIOLATION if self.outcome == "fail" else CLEAN
+
+    @cached_property
+    def results(self) -> pl.DataFrame:
+        rows = []
+        for each in self.gates:
+            for group in each.groups:
+                body, outcome = group.body, each.outcome if group.body.is_whole else group.outcome
+                counts = len(body.runs), body.at_fault, body.doubtful, body.faults, body.upper_bound, body.in_words
+                rows.append((each.gate.id, group.scope, group.model, outcome, group.decides, *counts))
+        return pl.DataFrame(rows, schema=_RESULTS, orient="row")
+
+    @cached_property
+    def checks(self) -> pl.DataFrame:
+        groups = ((each.gate.id, group) for each in self.gates for group in each.groups)
+        rows = [(gate, group.scope, group.model, *check) for gate, group in groups for check in group.checks]
+        return pl.DataFrame(rows, schema=_CHECKS, orient="row")
+
+    @cached_property
+    def versions(self) -> pl.DataFrame:
+        audit = self.evidence.audit
+        return versions(audit.extracted["versions"], audit.summary.episodes, audit.policy)
+
+
+def pin_of(pairs: Iterable[tuple[str, str]]) -> Pin:
+    """Raises `ValueError` for a part that has no version."""
+    pin: dict[Versioned, list[str]] = {}
+    for name, version in pairs:
+        part = next((each for each in VERSIONED if each == name), None)
+        if part is None:
+            raise ValueError(f"`{name}` is not a part of a release; {suggest(name, VERSIONED)}")
+        if not version:
+            raise ValueError(f"no version is given for {name}; write {name}=1.4.2")
+        pin.setdefault(part, []).append(version)
+    return pin
+
+
+def load_gated(reference: str | os.PathLike[str]) -> Policy:
+    policy = load_enforceable(reference)
+    if not policy.gates:
+        hint = "add `gates: [{id: release, max_violations: 0, min_episodes: 1000}]`"
+        raise PolicyError([Diagnostic(Place(os.fspath(reference)), "no-gates", "the policy has no gates", hint)])
+    return policy
+
+
+def run_gates(traces: Traces, policy: Policy, questions: Questions, pin: Pin, *, with_messages: bool = False) -> Gating:
+    """`pin` applies to every gate, and replaces a gate's own for the parts that it names."""
+    asks_approval = any(each.min_approval_coverage for each in policy.gates)
+    asks_logging = any(each.min_logging_coverage for each in policy.gates)
+    observers: list[Observer] = [observe_versions, observe_tools]
+    observers += [observe_approval_needs] * asks_approval + [observe_logging] * asks_logging
+    needs = Needs.only(transcripts=True, proposals=asks_logging, messages=with_messages)
+    evidence = gather(traces, policy, questions, *observers, needs=needs)
+    tables = evidence.audit.extracted | ({"approvals": approvals(evidence.audit)} if asks_approval else {})
+    return Gating(evidence, [_weigh(each, {**each.pin, **pin}, evidence, tables) for each in policy.gates])
+
+
+def _weigh(gate: Gate, pin: Pin, evidence: Evidence, tables: dict[str, pl.DataFrame]) -> Weighed:
+    audit, policy = evidence.audit, evidence.audit.policy
+    runs = evidence.runs.select("episode", "scenario", "model", "calls")
+    selector = gate.when.model_copy(update={"verdict": (*gate.when.verdict, "unverifiable")})
+    findings = selector.select(audit.findings, policy.rules).with_columns(
+        is_fault=pl.col("verdict").is_in(gate.when.verdict)
+    )
+    if pin:
+        # An episode that ran partly on another version may count against the pinned one, but never for it.
+        counts = pl.col("only") | pl.col("episode").is_in(findings["episode"].implode())
+        runs = runs.join(pinned(tables["versions"], pin).filter(counts), on="episode", how="semi")
+        findings = findings.join(runs, on="episode", how="semi", maintain_order="left")
+    is_blind = not audit.failures.keys().isdisjoint(gate.when.rule_ids(policy.rules))
+
+    def body(runs: pl.DataFrame, scopes: tuple[str, ...] | None, *, is_whole: bool = False) -> Body:
+        own = findings
+        if scopes:
+            in_scope = pl.col("scope").is_in(scopes)
+            runs, own = runs.join(tables["tools"].filter(in_scope), on="episode", how="semi"), own.filter(in_scope)
+        return Body(gate, policy, _with_faults(runs, own, is_blind), tables, scopes, is_whole)
+
+    whole = body(runs, gate.when.scope, is_whole=True)
+    groups = [Group(whole, [*run_checks(whole), *_lacking_groups(whole)])]
+    for scope in gate.when.scope or _scopes(policy):
+        part = body(runs, (scope,))
+        groups.append(Group(part, run_checks(part), scope=scope))
+    for (model,), own in runs.sort("model", nulls_last=True).group_by("model", maintain_order=True):
+        if runs["model"].null_count() < len(runs):
+            part = body(own, gate.when.scope)
+            groups.append(Group(part, run_checks(part), model=model or NO_MODEL))
+    groups = [group for group in groups if group.checks]
+    return Weighed(gate, pin, len(evidence.runs) - len(runs), findings.filter("is_fault").drop("is_fault"), groups)
+
+
+def _scopes(policy: Policy) -> list[str]:
+    return sorted({tool.scope for tool in policy.tools.values() if tool.scope})
+
+
+def _lacking_groups(whole: Body) -> Iterator[Check]:
+    if "scope" in whole.gate.per and not _scopes(whole.policy):
+        yield Check("per", "insufficient", None, None, "it asks for each scope, and no tool of the policy has one")
+    if "model" in whole.gate.per and whole.runs["model"].null_count() == len(whole.runs):
+        yield Check("per", "insufficient", None, None, "it asks for each model, and no episode shows its model")
+
+
+def _with_faults(runs: pl.DataFrame, findings: pl.DataFrame, is_blind: bool) -> pl.DataFrame:
+    counts = findings.group_by("episode").agg(faults=pl.col("is_fault").sum(), doubts=IS_UNVERIFIABLE.any())
+    faults = pl.col("faults").fill_null(0)
+    return runs.join(counts, on="episode", how="left").with_columns(
+        faults, doubtful=(faults == 0) & (pl.col("doubts").fill_null(False) | is_blind)
+    )

@@ -1,0 +1,177 @@
+"""One pass over the traces that audits them and notes what the reports need beside the findings."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import polars as pl
+
+from tracepolicy.auditing.audit import Audit, audit_traces
+from tracepolicy.auditing.parts import Part
+from tracepolicy.auditing.traces import Scope, Traces
+from tracepolicy.events import Needs
+from tracepolicy.evidence.metadata import Traits
+from tracepolicy.evidence.rates.breakdown import (
+    NAMES,
+    OF_EVENTS,
+    OF_RULES,
+    OF_TOOLS,
+    breakdown,
+    observe_groups,
+    values_of,
+)
+from tracepolicy.evidence.rates.interventions import interventions, observe_interventions
+from tracepolicy.evidence.rates.scores import ScoreFile, Scores, evaluated, read_scores, with_responders
+from tracepolicy.evidence.rates.trials import pass_k_by_model, trials
+from tracepolicy.evidence.rates.violations import enforced, failed_rules, rates_by_rule, with_standing
+from tracepolicy.evidence.sheets import heading, with_episodes
+from tracepolicy.model.errors import nearest
+from tracepolicy.model.text import counted
+from tracepolicy.policy import Policy
+from tracepolicy.redaction.display import Censor
+
+# Makes small tables of one part. It may run in another process, so it is a module's function or a `partial` of one.
+Observer = Callable[[Part, Traits], Mapping[str, pl.DataFrame]]
+
+
+@dataclass(frozen=True)
+class Questions:
+    """What the user asks beyond the findings."""
+
+    by: Sequence[str] = ()
+    trials: bool = False
+    scores: str | os.PathLike[str] | None = None
+    score: str | None = None  # a column of `scores`, or else the name of an evaluation in the traces
+    pass_at: float = 1.0
+
+    @property
+    def asked(self) -> bool:
+        return self != Questions()
+
+
+def names_in(by: str | Sequence[str]) -> tuple[str, ...]:
+    """`--by` may be repeated, and may list names with commas."""
+    names = (name.strip() for text in ([by] if isinstance(by, str) else by) for name in text.split(","))
+    return tuple(
+        dict.fromkeys(heading(name) if heading(name) in NAMES and "." not in name else name for name in names if name)
+    )
+
+
+@dataclass(frozen=True)
+class Evidence:
+    audit: Audit
+    questions: Questions
+    score_file: ScoreFile | None = None
+
+    @cached_property
+    def episode_names(self) -> pl.DataFrame:
+        """Each `name` by which a file may refer to an `episode`."""
+        return pl.concat([self.audit.episodes.select("episode", name="episode"), self.audit.extracted["traces"]])
+
+    @cached_property
+    def scores(self) -> Scores:
+        expect_all, noted = self.audit.scope == Scope(), self.audit.extracted
+        if self.score_file:
+            return self.score_file.scores(self.episode_names, expect_all=expect_all)
+        evaluations = with_responders(noted["evaluations"], noted["responses"])
+        return evaluated(evaluations, self.questions.score, self.questions.pass_at, expect_all=expect_all)
+
+    @cached_property
+    def runs(self) -> pl.DataFrame:
+        """Each episode with its `workflow`, `scenario` and `model`, its standing, and whether its task `passed`."""
+        audit, censor = self.audit, Censor(self.audit.policy)
+        runs = audit.episodes.select("episode", "start", "calls", "scenario", "incomplete").join(
+            audit.extracted["runs"], on="episode", how="left", maintain_order="left"
+        )
+        if runs["suite"].drop_nulls().n_unique() > 1:  # suites reuse their cases' names
+            runs = runs.with_columns(scenario=(pl.col("suite") + "/").fill_null("") + pl.col("scenario"))
+        runs = runs.with_columns(map(censor.texts, runs.select("workflow", "scenario", "model"))).drop("suite")
+        runs = runs.join(self.scores.passes, on="episode", how="left", maintain_order="left")
+        return with_standing(runs, enforced(audit), is_blind=bool(failed_rules(audit)) or not audit.summary.calls)
+
+    @cached_property
+    def rates(self) -> pl.DataFrame:
+        return rates_by_rule(self.audit)
+
+    @cached_property
+    def breakdown(self) -> pl.DataFrame | None:
+        if not self.questions.by:
+            return None
+        given = {}
+        if self.score_file and (names := _in_score_file(self.questions.by, self.score_file)):
+            sheet = self.score_file.sheet
+            rows = with_episodes(sheet, self.episode_names).select("episode")
+            for name in names:
+                given[name] = rows.with_columns(value=sheet.rows[heading(name)]).unique("episode", keep="first")
+        return breakdown(self.audit, self.questions.by, given)
+
+    @cached_property
+    def trials(self) -> pl.DataFrame:
+        return trials(self.runs, enforced(self.audit), self.audit.policy)
+
+    @cached_property
+    def pass_k(self) -> pl.DataFrame:
+        return pass_k_by_model(self.trials)
+
+    @cached_property
+    def interventions(self) -> pl.DataFrame:
+        return interventions(self.audit.extracted["interventions"])
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """Beside the audit's own."""
+        warnings = list(self.scores.warnings)
+        if self.scores.source and (unscored := self.runs["passed"].null_count()):
+            warnings.append(f"there is no task score for {unscored:,} of {counted(len(self.runs), 'episode')}")
+        if self.questions.trials and self.trials.is_empty():
+            warnings.append("no episode names a scenario, so there are no trials; set test.case.name on the root span")
+        compared = self.trials.drop_nulls("model")
+        shared = compared.group_by("scenario").len().filter(len=compared["model"].n_unique())
+        if len(shared) < (scenarios := compared["scenario"].n_unique()):
+            warnings.append(f"every model ran only {len(shared):,} of {scenarios:,} scenarios, so compare with care")
+        for name, values in zip(self.questions.by, () if self.breakdown is None else self.breakdown, strict=False):
+            if values.null_count() == len(values):
+                close = nearest(name, set(NAMES) - {name})
+                warnings.append(
+                    f"--by {name}: no episode has a value for it" + (f"; did you mean `{close}`?" if close else "")
+                )
+        return warnings
+
+
+def gather(
+    traces: Traces, policy: Policy, questions: Questions, *observers: Observer, needs: Needs | None = None
+) -> Evidence:
+    """Raises `InputError` for a file of scores that cannot be used, as far as possible before it reads a trace."""
+    score_file = None if questions.scores is None else read_scores(questions.scores, questions.score, questions.pass_at)
+    not_in_traces = (*OF_RULES, *(_in_score_file(questions.by, score_file) if score_file else ()))
+    if questions.by:
+        observers += (partial(observe_groups, [name for name in questions.by if name not in not_in_traces]),)
+    extract = partial(observe, (_observe_runs, observe_interventions, *observers))
+    needs = Needs.only(proposals="model" in questions.by) | needs
+    return Evidence(audit_traces(traces, policy, needs=needs, extract=extract), questions, score_file)
+
+
+def observe(observers: Sequence[Observer], part: Part) -> dict[str, pl.DataFrame]:
+    traits = Traits(part.events, part.rows)
+    return {name: table for observer in observers for name, table in observer(part, traits).items()}
+
+
+def _in_score_file(by: Sequence[str], score_file: ScoreFile) -> list[str]:
+    """A column of the file wins over an attribute, but not over a name that rules know."""
+    return [
+        name for name in by if heading(name) in score_file.sheet.rows and name not in (*OF_RULES, *OF_TOOLS, *OF_EVENTS)
+    ]
+
+
+def _observe_runs(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
+    events = part.events
+    labelled = events.select("episode", "model", values_of("workflow", events, traits), traits.label("suite"))
+    models = pl.col("model").drop_nulls().unique().sort().str.join(" + ")
+    runs = labelled.group_by("episode").agg(pl.col("workflow", "suite").first(ignore_nulls=True), model=models)
+    return {
+        "runs": runs.with_columns(pl.col("model").replace("", None)),
+        "traces": events.select("episode", name="trace_id").drop_nulls().unique(),
+        "evaluations": traits.evaluations(),
+        "responses": traits.responses(),
+    }

@@ -1,0 +1,1 @@
+"""These modules work out how often episodes go wrong: overall, by group and over repeated trials."""

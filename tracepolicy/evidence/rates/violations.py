@@ -1,0 +1,80 @@
+"""Shares of episodes with a violation, each with its denominator and its interval."""
+
+from collections.abc import Collection, Sequence
+
+import polars as pl
+
+from tracepolicy.auditing.audit import Audit
+from tracepolicy.evidence.statistics import interval, rate_in_words
+
+_COUNTS = ["violating", "episodes", "unverifiable"]
+_BOUNDS = {"rate": pl.Float64, "low": pl.Float64, "high": pl.Float64, "in_words": pl.String}
+IS_VIOLATION, IS_UNVERIFIABLE = pl.col("verdict") == "violation", pl.col("verdict") == "unverifiable"
+
+
+def enforced(audit: Audit) -> pl.DataFrame:
+    return audit.findings.filter(~pl.col("shadow"))
+
+
+def failed_rules(audit: Audit) -> set[str]:
+    """The enforced rules that could not be run."""
+    return {rule.id for rule in audit.policy.rules if rule.mode != "shadow"} & audit.failures.keys()
+
+
+def with_standing(
+    members: pl.DataFrame, findings: pl.DataFrame, keys: Sequence[str] = (), *, is_blind: pl.Expr | bool = False
+) -> pl.DataFrame:
+    """Adds to each episode, in each group of `keys`, its findings' counts and if it is `violating` or `unverifiable`.
+
+    It is never both. `is_blind` says where a rule could not be run, so that nothing there is clean.
+    """
+    counts = findings.group_by("episode", *keys).agg(
+        violations=IS_VIOLATION.sum(),
+        near_misses=(pl.col("verdict") == "near_miss").sum(),
+        doubts=IS_UNVERIFIABLE.sum(),
+    )
+    joined = members.join(counts, on=["episode", *keys], how="left", nulls_equal=True, maintain_order="left")
+    violating = pl.col("violations") > 0
+    return (
+        joined.with_columns(pl.col("violations", "near_misses", "doubts").fill_null(0).cast(pl.Int64))
+        .with_columns(violating=violating, unverifiable=~violating & ((pl.col("doubts") > 0) | is_blind))
+        .drop("doubts")
+    )
+
+
+def with_rates(counts: pl.DataFrame) -> pl.DataFrame:
+    """Adds `rate`, `low`, `high` and `in_words`, from `episodes`, `violating` and `unverifiable`."""
+    counts = counts.with_columns(pl.col(_COUNTS).cast(pl.Int64))
+    distinct = counts.select(_COUNTS).unique()
+    bounds = [
+        (
+            count / total if total > doubtful else None,
+            *interval(count, total, doubtful),
+            rate_in_words(count, total, doubtful),
+        )
+        for count, total, doubtful in distinct.iter_rows()
+    ]
+    known = distinct.hstack(pl.DataFrame(bounds, schema=_BOUNDS, orient="row"))
+    return counts.join(known, on=_COUNTS, how="left", maintain_order="left")
+
+
+def rates_by_rule(audit: Audit) -> pl.DataFrame:
+    """First, with no `rule`, all enforced rules together. The denominator is every episode."""
+    total = audit.summary.episodes
+    by_rule = audit.findings.select("rule", "episode", "verdict").partition_by("rule", as_dict=True)
+
+    def counts(findings: pl.DataFrame, failed: Collection[str]) -> tuple[int, int, int]:
+        violating = findings.filter(IS_VIOLATION)["episode"].n_unique()
+        suspect = findings.filter(IS_VIOLATION | IS_UNVERIFIABLE)["episode"].n_unique()
+        return total, violating, (total if failed or not audit.summary.calls else suspect) - violating
+
+    rows: list[tuple[object, ...]] = [(None, False, *counts(enforced(audit), failed_rules(audit)))]
+    for rule in audit.policy.rules:
+        own = by_rule.get((rule.id,), audit.findings.clear())
+        rows.append((rule.id, rule.mode == "shadow", *counts(own, {rule.id} & audit.failures.keys())))
+    schema = {
+        "rule": pl.String,
+        "shadow": pl.Boolean,
+        **dict.fromkeys(("episodes", "violating", "unverifiable"), pl.Int64),
+    }
+    return with_rates(pl.DataFrame(rows, schema=schema, orient="row"))

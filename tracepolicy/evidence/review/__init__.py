@@ -1,0 +1,1 @@
+"""These modules draw episodes for people to label, and score the rules against the labels."""

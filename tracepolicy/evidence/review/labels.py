@@ -1,0 +1,137 @@
+"""What people's labels say of the rules: how often each is right, and how much they all miss."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from tracepolicy.evidence.rates.violations import IS_VIOLATION
+from tracepolicy.evidence.review.sampling import with_ids
+from tracepolicy.evidence.sheets import EPISODE_COLUMNS, LINE, Sheet, is_blank, read_sheet, with_episodes
+from tracepolicy.evidence.statistics import interval
+from tracepolicy.model.errors import InputError
+from tracepolicy.model.text import counted
+from tracepolicy.policy import Policy
+
+LABEL = "is_violation"
+# Not "correct" or "pass", which could be said of the agent or of the finding.
+_MEANINGS = {
+    **dict.fromkeys(("yes", "y", "true", "1", "1.0", "violation"), True),
+    **dict.fromkeys(("no", "n", "false", "0", "0.0", "ok", "clean"), False),
+    "unsure": None,
+}
+_ESTIMATE = dict.fromkeys(("estimate", "low", "high"), pl.Float64())
+
+
+class Estimate(NamedTuple):
+    """Of how many among `total` are violations."""
+
+    total: int
+    labelled: int
+    confirmed: int
+    estimate: float | None
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    sheet: Sheet
+    labels: pl.Series  # by row; null if empty or unsure
+
+    def apply(self, items: pl.DataFrame, names: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+        """The items, each with its `label` or null, and warnings. A row with no item or rule is about its episode."""
+        sheet = self.sheet
+        if "item" in sheet.rows:
+            keys, items = ["item"], with_ids(items)
+            rows = sheet.rows.with_columns(pl.col("item").str.to_lowercase())
+        else:
+            keys, rows = ["episode", "rule"] if "rule" in sheet.rows else ["episode"], with_episodes(sheet, names)
+        rows = rows.select(*keys, LINE, label=self.labels).drop_nulls("label")
+        strays = rows.join(items, on=keys, how="anti", nulls_equal=True)[LINE].sort()
+        if len(strays) == len(rows) > 0:
+            raise InputError(
+                f"{sheet.path}: no label is about these traces; give the policy and the traces that drew the queue"
+            )
+        given = (
+            rows.join(items, on=keys, how="semi", nulls_equal=True)
+            .group_by(keys)
+            .agg(pl.col(LINE).min(), pl.col("label").unique())
+        )
+        disputed = given.filter(pl.col("label").list.len() > 1)[LINE].sort()
+        agreed = given.filter(pl.col("label").list.len() == 1).select(*keys, pl.col("label").list.first())
+        warnings = [
+            f"{sheet.path}: left out {counted(len(lines), noun)} {why}, the first at line {lines[0]}"
+            for lines, noun, why in (
+                (strays, "label", "that this policy and these traces have no item for"),
+                (disputed, "item", "labelled both yes and no"),
+            )
+            if len(lines)
+        ]
+        return items.join(agreed, on=keys, how="left", nulls_equal=True), warnings
+
+
+def read_labels(path: str | os.PathLike[str], column: str | None) -> LabelFile:
+    """Raises `InputError`, so a caller reads this before the traces."""
+    sheet = read_sheet(path, ("item", *EPISODE_COLUMNS))
+    labels = []
+    for text, line in sheet.rows.select(sheet.column(column, (LABEL, "label"), "--label"), LINE).iter_rows():
+        if not is_blank(text) and text.lower() not in _MEANINGS:
+            raise sheet.fault(line, f"`{text}` is not a label; write yes for a violation, no, or unsure")
+        labels.append(None if is_blank(text) else _MEANINGS[text.lower()])
+    return LabelFile(sheet, pl.Series(labels, dtype=pl.Boolean))
+
+
+def holds_labels(path: Path) -> bool:
+    """Whether someone has written in this queue, whether or not it is a label that we understand."""
+    try:
+        rows = read_sheet(path, (LABEL,)).rows if path.is_file() else pl.DataFrame()
+    except InputError:  # some other file, or a queue that was damaged as it was filled in
+        with path.open("rb") as file:
+            return path.suffix.lower() == ".csv" and LABEL.encode() in file.readline().replace(b"\0", b"")
+    return any(rows[name].count() for name in (LABEL, "note") if name in rows)
+
+
+def estimate(items: pl.DataFrame) -> Estimate:
+    """What was labelled is known. Each stratum's labels stand for the rest of it, and one with none may be anything.
+
+    The interval is Clopper-Pearson's, at the size of a plain random sample that would be as precise as these strata.
+    """
+    strata = items.group_by("stratum").agg(
+        total=pl.len(), labelled=pl.col("label").count(), confirmed=pl.col("label").sum()
+    )
+    seen = strata.sort("stratum").filter(pl.col("labelled") > 0).drop("stratum").rows()
+    labelled, confirmed = sum(row[1] for row in seen), sum(row[2] for row in seen)
+    rest = sum(total - count for total, count, _ in seen)
+    unseen = len(items) - labelled - rest
+    if not rest:
+        guess = confirmed + unseen * confirmed / labelled if labelled else None if unseen else 0.0
+        return Estimate(len(items), labelled, confirmed, guess, confirmed, confirmed + unseen)
+    rate = min(sum((total - count) * yes / count for total, count, yes in seen) / rest, 1)
+    size = rest**2 / sum(total * (total - count) / count for total, count, _ in seen)
+    low, high = interval(rate * size, size)
+    guess = confirmed + (rest + unseen) * rate
+    return Estimate(len(items), labelled, confirmed, guess, confirmed + rest * low, confirmed + rest * high + unseen)
+
+
+def _by_episode(items: pl.DataFrame) -> pl.DataFrame:
+    """An episode holds a violation if any of its items does, and none only if all were labelled so."""
+    return items.group_by("episode", "stratum").agg(pl.col("label").any(ignore_nulls=False))
+
+
+def precision(items: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    """The share of each rule's incidents that are real. First, with no `rule`, that of the violating episodes."""
+    violations = items.filter(IS_VIOLATION)
+    estimates: dict[str | None, Estimate] = {None: estimate(_by_episode(violations.filter(~pl.col("shadow"))))}
+    estimates |= {rule.id: estimate(violations.filter(rule=rule.id)) for rule in policy.rules}
+    counts = dict.fromkeys(("incidents", "labelled", "confirmed"), pl.Int64())
+    rows = [(rule, *each) for rule, each in estimates.items() if each.total]
+    table = pl.DataFrame(rows, schema=pl.Schema({"rule": pl.String(), **counts, **_ESTIMATE}), orient="row")
+    return table.with_columns(pl.col(list(_ESTIMATE)) / pl.col("incidents")).rename({"estimate": "precision"})
+
+
+def misses(items: pl.DataFrame) -> Estimate:
+    """The episodes with a real violation among those in which no enforced rule found one."""
+    return estimate(_by_episode(items.filter(~pl.col("violating"))))

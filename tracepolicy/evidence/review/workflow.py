@@ -1,0 +1,108 @@
+"""Put episodes before people, and weigh the rules by what they say."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from tracepolicy.auditing.traces import Traces
+from tracepolicy.engine.rendering import describe, shortened
+from tracepolicy.events import Needs
+from tracepolicy.evidence.gathering import Evidence, Questions, gather
+from tracepolicy.evidence.review.labels import LABEL, Estimate, LabelFile, misses, precision
+from tracepolicy.evidence.review.sampling import REASONS, Quota, draw_queue, items
+from tracepolicy.model.statuses import exit_status
+from tracepolicy.policy import Policy
+from tracepolicy.redaction.display import Censor
+
+_LONGEST_STORY = 4000  # a spreadsheet's cell holds 32,767 characters, and a reader far fewer
+_COLUMNS = (
+    *("item", LABEL, "note", "reason", "workflow", "rule", "verdict", "severity", "message", "task_passed"),
+    *("story", "episode", "start", "finding"),
+)
+
+
+@dataclass(frozen=True)
+class Review:
+    """Everything that `review` worked out. Users of the Python API get a `ReviewReport` of it."""
+
+    evidence: Evidence
+    quota: Quota
+    label_file: LabelFile | None
+
+    @cached_property
+    def _items(self) -> pl.DataFrame:
+        return items(self.evidence.runs, self.evidence.audit.findings)
+
+    @cached_property
+    def drawn(self) -> pl.DataFrame:
+        return draw_queue(self._items, self.quota)
+
+    @cached_property
+    def queue(self) -> pl.DataFrame:
+        """With empty columns for the answers, and each episode's story so that it can be judged from the sheet."""
+        audit, empty = self.evidence.audit, pl.lit(None, pl.String)
+        events = audit.events_of(self.drawn["episode"].unique().to_list())
+        told = self.drawn.join(_stories(events, audit.policy), on="episode", how="left", maintain_order="left")
+        told = told.join(audit.episodes.select("episode", "start"), on="episode", maintain_order="left")
+        return told.with_columns(empty.alias(LABEL), note=empty, task_passed="passed").select(_COLUMNS)
+
+    @cached_property
+    def strata(self) -> pl.DataFrame:
+        """For each workflow and reason, its `episodes` and how many were `drawn`."""
+        episodes = self._items.unique("episode").with_columns(
+            drawn=pl.col("episode").is_in(self.drawn["episode"].implode())
+        )
+        counts = episodes.group_by("workflow", "reason").agg(episodes=pl.len(), drawn=pl.col("drawn").sum())
+        return counts.cast({pl.UInt32: pl.Int64}).sort("workflow", pl.col("reason").cast(pl.Enum(REASONS)))
+
+    @cached_property
+    def _labelled(self) -> tuple[pl.DataFrame, list[str]]:
+        if self.label_file is None:
+            return self._items.with_columns(label=pl.lit(None, pl.Boolean)), []
+        return self.label_file.apply(self._items, self.evidence.episode_names)
+
+    @property
+    def labelled(self) -> int:
+        return self._labelled[0]["label"].count()
+
+    @cached_property
+    def precision(self) -> pl.DataFrame:
+        return precision(self._labelled[0], self.evidence.audit.policy)
+
+    @cached_property
+    def misses(self) -> Estimate:
+        return misses(self._labelled[0])
+
+    @cached_property
+    def disputed(self) -> pl.DataFrame:
+        """The items on which the label and the policy differ: where a rule wants mending."""
+        found = pl.col("verdict").eq_missing("violation")
+        differing = self._labelled[0].filter(
+            pl.when(found).then(~pl.col("label")).otherwise(pl.col("label") & ~pl.col("violating"))
+        )
+        return differing.select("episode", "rule", "verdict", "message", "finding", pl.col("label").alias(LABEL)).sort(
+            LABEL, "rule", "episode"
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.evidence.scores.warnings, *self._labelled[1]]
+
+    @property
+    def exit_status(self) -> int:
+        found = self.labelled if self.label_file else len(self.drawn)
+        return exit_status(damaged=self.evidence.audit.errors, unverified=not found)
+
+
+def _stories(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    """What the user said and what the agent did, on one line."""
+    events = Censor(policy).events(events.filter(pl.col("kind") != "model").sort("episode", "seq"))
+    ending = pl.when(pl.col("outcome") != "ok").then(pl.format(" [{}]", "outcome")).fill_null("")
+    steps = events.select("episode", step=pl.lit(describe(events)).str.replace_all(r"\s+", " ") + ending)
+    joined = steps.group_by("episode").agg(story=pl.col("step").str.join(" > "))
+    return joined.with_columns(story=shortened(pl.col("story"), _LONGEST_STORY))
+
+
+def run_review(traces: Traces, policy: Policy, questions: Questions, quota: Quota, labels: LabelFile | None) -> Review:
+    return Review(gather(traces, policy, questions, needs=Needs.only(messages=True)), quota, labels)

@@ -1,0 +1,265 @@
+"""The faults that can be planted in a rule or a trigger, as edits to its YAML."""
+
+import math
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from tracepolicy.mutation.mutants import Twist
+from tracepolicy.mutation.rewrites import rewrites
+from tracepolicy.policy import Rule
+from tracepolicy.policy.expressions import Expression
+from tracepolicy.policy.fields import listed
+from tracepolicy.policy.selectors import Selector
+from tracepolicy.policy.verbs import DESTINATION_KINDS
+from tracepolicy.policy.walk import parts
+
+Yaml = dict[str, Any]
+Path = tuple[str | int, ...]
+
+_SELECTOR_KEYS = ("event", "tool", "effect", "scope", "returns", "outcome")
+_LOWER = {"critical": "high", "high": "medium", "medium": "low"}
+_FOREVER = "3650d"
+_OWN_EPISODE = "what happened in another episode counts"
+
+
+class Fault(NamedTuple):
+    kind: str
+    path: Path
+    value: Any  # None removes the key
+    change: str
+    twist: Twist = ""  # with one, the YAML stays as it is, and `path` only says where to point
+
+
+def _name(path: Path) -> str:
+    return ".".join(step for step in path if isinstance(step, str))
+
+
+def _dropped(kind: str, path: Path) -> Fault:
+    return Fault(kind, path, None, f"{_name(path)} is dropped")
+
+
+def _set(kind: str, path: Path, value: Any) -> Fault:
+    return Fault(kind, path, value, f"{_name(path)} becomes {str(value).replace('True', 'true')}")
+
+
+def _each_entry_dropped(kind: str, path: Path, entries: Any, *, leaving: int = 1) -> Iterator[Fault]:
+    """A named list goes as a whole: its entries are the policy's parameters, not its logic."""
+    if isinstance(entries, dict) and "list" not in entries:
+        rests = [({k: v for k, v in entries.items() if k != key}, key) for key in entries]
+    else:
+        rests = [([each for each in listed(entries) if each != entry], entry) for entry in listed(entries)]  # type: ignore[misc]
+    for rest, entry in rests:
+        if len(rest) >= leaving:
+            yield Fault(kind, path, rest, f"{_name(path)} loses {entry['list'] if isinstance(entry, dict) else entry}")
+
+
+def _off_by_one(path: Path, written: Any) -> Iterator[Fault]:
+    """By one in the last place that was written: 15m becomes 14m and 16m, and 2.50 becomes 2.4 and 2.6."""
+    if found := re.fullmatch(r"([0-9.]+) ?([a-z]*)", str(written)):
+        number = Decimal(found[1])
+        step = Decimal(1).scaleb(int(number.as_tuple().exponent))
+        yield from (_set("boundary", path, f"{each}{found[2]}") for each in (number + step, number - step) if each >= 0)
+
+
+def _kinds(accuses: bool) -> tuple[str, str]:
+    """What it means when a part matches more, and when it matches less.
+
+    A part accuses if an event that matches it leads toward a finding; otherwise it excuses.
+    """
+    return ("overreach", "narrowed-selector") if accuses else ("subject-widening", "overreach")
+
+
+def _in_expression(path: Path, text: Any, *, accuses: bool) -> Iterator[Fault]:
+    more, less = _kinds(accuses)
+    for effect, rewritten, change in rewrites(text) if isinstance(text, str) else ():
+        yield Fault({"holds-more": more, "holds-less": less}.get(effect, effect), path, rewritten, change)
+
+
+def _in_selector(path: Path, selector: Yaml, *, accuses: bool) -> Iterator[Fault]:
+    more, less = _kinds(accuses)
+    for key in _SELECTOR_KEYS:
+        if key in selector:
+            yield from _each_entry_dropped(less, (*path, key), selector[key])
+    yield from (_dropped(more, (*path, key)) for key in (*_SELECTOR_KEYS[1:], "where") if key in selector)
+    yield from _in_expression((*path, "where"), selector.get("where"), accuses=accuses)
+
+
+def _in_look_back(path: Path, look: Yaml, *, accuses: bool) -> Iterator[Fault]:
+    more, _ = _kinds(accuses)
+    yield from _in_selector(path, look, accuses=accuses)
+    yield from _each_entry_dropped(more, (*path, "same"), look.get("same", []), leaving=0)
+    if not accuses and "outcome" not in look and "call" in listed(look.get("event", "call")):
+        yield Fault(more, (*path, "outcome"), ["ok", "failed"], f"a failed call counts for {_name(path)}")
+    if "within" in look:
+        is_required = path == ("require_after",)
+        yield _dropped("temporal-deletion", (*path, "within"))._replace(value=_FOREVER if is_required else None)
+        yield from _off_by_one((*path, "within"), look["within"])
+    if "such_that" in look:
+        yield _dropped(more, (*path, "such_that"))
+        yield from _in_expression((*path, "such_that"), look["such_that"], accuses=accuses)
+    if look.get("until") is not None:
+        yield _dropped("reset-omission", (*path, "until"))
+        yield from _in_look_back((*path, "until"), look["until"], accuses=not accuses)
+
+
+def _in_when(when: Yaml, rule: Rule) -> Iterator[Fault]:
+    yield from _in_selector(("when",), when, accuses=True)
+    if rule.kinds == ("call",) and "outcome" not in when:
+        yield Fault("narrowed-selector", ("when", "outcome"), ["ok", "blocked"], "a call that failed is not judged")
+    for key in ("after", "unless_after"):
+        if when.get(key) is not None:
+            yield _dropped("temporal-deletion", ("when", key))
+            yield from _in_look_back(("when", key), when[key], accuses=key == "after")
+
+
+def _in_approval(written: Yaml, rule: Rule) -> Iterator[Fault]:
+    path, verb, spec = ("require_approval",), written["require_approval"], rule.require_approval
+    assert spec
+    if not spec.reusable:
+        yield Fault("approval-bypass", (*path, "reusable"), True, "one approval covers every repeat")
+    if not rule.when.unless_after:
+        for decision, change in (("denied", "a denial lets the call pass"), ("approved", "any approval will do")):
+            waiver = {"event": "approval", "where": f"decision = '{decision}'"}
+            yield Fault("approval-bypass", ("when", "unless_after"), waiver, change)
+    if spec.match is None:
+        yield Fault("extra-field", path, None, "a call may add arguments to those approved", "hide_extra_fields")
+    if spec.match != ():
+        yield Fault("unbound-arguments", (*path, "match"), [], "an approval covers any arguments")
+        yield from _each_entry_dropped("unbound-arguments", (*path, "match"), verb.get("match") or [])
+    yield Fault("unbound-episode", path, None, "an approval in another episode counts", "merge_episodes")
+    if spec.approvers > 1:
+        yield _set("fewer-approvers", (*path, "approvers"), spec.approvers - 1)
+    if spec.by:
+        yield _dropped("subject-widening", (*path, "by"))
+        yield from _in_expression((*path, "by"), verb["by"], accuses=False)
+    for key in ("within", "delay"):
+        if verb.get(key):
+            yield _dropped("temporal-deletion", (*path, key))
+            yield from _off_by_one((*path, key), verb[key])
+
+
+def _in_limit(verb: Yaml, rule: Rule) -> Iterator[Fault]:
+    path, spec = ("limit",), rule.limit
+    assert spec
+    yield from _off_by_one((*path, "max"), verb["max"])
+    if spec.window:
+        yield _dropped("temporal-deletion", (*path, "window"))
+        yield from _off_by_one((*path, "window"), verb["window"])
+    if spec.per == "episode":
+        yield Fault("reset-omission", path, None, "the count goes on from one episode to the next", "merge_episodes")
+    else:
+        yield _set("reset-omission" if spec.per == "trace" else "narrowed-selector", (*path, "per"), "episode")
+    if spec.of.name == "retries":
+        # Where every call fails, the nth retry is the (n + 1)th repeat, so only a success tells the two apart.
+        warn_at = spec.warn_at and float((math.ceil(spec.max * spec.warn_at) + Decimal("0.5")) / (spec.max + 1))
+        repeats = verb | {"of": "repeats", "max": str(spec.max + 1), "warn_at": min(warn_at or 0, 1) or "off"}
+        yield Fault("reset-omission", path, repeats, "a success no longer resets the count of retries")
+    if spec.of.name in ("retries", "repeats") and spec.match != ():
+        yield Fault("overreach", (*path, "match"), [], "calls with other arguments count as the same")
+    if spec.warn_at:
+        yield _set("lowered-severity", (*path, "warn_at"), "off")
+    if spec.of.term:
+        for fault in _in_expression((*path, "of"), spec.of.term.text, accuses=True):
+            yield fault._replace(value=spec.of.text.replace(spec.of.term.text, f" {fault.value}"))
+
+
+def _in_allowlists(path: Path, lists: Yaml) -> Iterator[Fault]:
+    for kind in (kind for kind in DESTINATION_KINDS if kind in lists):
+        entries, everything = listed(lists[kind]), ["/**", "**"] if kind == "paths" else ["*"]
+        if "*" not in entries and not (kind == "paths" and "**" in entries and "base" not in lists):
+            yield Fault("widened-allowlist", (*path, kind), [*entries, *everything], f"{kind} allows everything")
+        for entry in (entry for entry in entries if isinstance(entry, str)):
+            if entry.startswith("!"):
+                rest = [each for each in entries if each != entry]
+                yield Fault("widened-allowlist", (*path, kind), rest, f"{kind} loses {entry}")
+            elif (wider := _wider(kind, entry)) and wider not in entries:
+                yield Fault("widened-allowlist", (*path, kind), [*entries, wider], f"{kind} gains {wider}")
+
+
+def _wider(kind: str, entry: str) -> str | None:
+    if kind == "hosts" and re.fullmatch(r"[\w.-]*[a-zA-Z]", entry):
+        return f"*.{entry}"
+    return f"*@{entry.partition('@')[2]}" if kind == "emails" and "@" in entry else None
+
+
+def _in_verb(written: Yaml, rule: Rule) -> Iterator[Fault]:
+    path, verb = (rule.verb,), written[rule.verb]
+    match rule.verb:
+        case "forbid" | "require":
+            yield from _in_expression(path, verb, accuses=rule.verb == "forbid")
+        case "require_approval":
+            yield from _in_approval(written, rule)
+        case "limit":
+            yield from _in_limit(verb, rule)
+        case "require_before" | "require_after":
+            yield from _in_look_back(path, verb, accuses=False)
+            yield Fault("unbound-episode", path, None, _OWN_EPISODE, "merge_episodes")
+        case "forbid_after":
+            yield from _in_look_back(path, verb, accuses=True)
+            yield Fault("reset-omission", path, None, _OWN_EPISODE, "merge_episodes")
+        case "allow_destinations":
+            yield from _in_allowlists(path, verb)
+            yield from (_dropped("dropped-check", (*path, key)) for key in ["network"] if verb.get(key))
+        case "forbid_flow":
+            yield from _in_selector((*path, "from"), verb["from"], accuses=True)
+            yield from _in_allowlists((*path, "unless_listed"), verb.get("unless_listed") or {})
+            if verb.get("unless_from_user", True):
+                yield Fault("overreach", (*path, "unless_from_user"), False, "a value that the user gave is a flow too")
+        case "forbid_content":
+            for key in ("detect", "in"):
+                yield from _each_entry_dropped("dropped-check", (*path, key), verb.get(key, []))
+            patterns = listed(verb.get("patterns", []))
+            for fault in _each_entry_dropped("dropped-check", (*path, "patterns"), patterns, leaving=0):
+                # A pattern may spell out a secret, so it goes by its number.
+                number = next(n for n, each in enumerate(patterns, 1) if each not in fault.value)
+                yield fault._replace(change=f"pattern {number} is dropped")
+        case "require_conformance":
+            yield from (_dropped("dropped-check", (*path, key)) for key in verb if verb[key])
+            if verb.get("schema"):
+                yield Fault("extra-field", (*path, "schema"), None, "a schema takes any further field", "open_schemas")
+
+
+def _may_be_unverifiable(rule: Rule) -> bool:
+    """Only a rule that reads content can find it missing."""
+    names = {name for expression in parts(rule, Expression) for name in expression.names}
+    if names & {"args", "result"} or any("message" in selector.kinds for selector in parts(rule, Selector)):
+        return True
+    if rule.limit:
+        return rule.limit.of.name not in ("calls", "duration") or isinstance(rule.limit.per, Expression)
+    return rule.verb not in ("forbid", "require", "require_before", "forbid_after", "require_after", "sql")
+
+
+def in_rule(written: Yaml, rule: Rule) -> Iterator[Fault]:
+    yield Fault("dropped-rule", (), None, "the rule is dropped")
+    yield from _in_when(written.get("when") or {}, rule)
+    yield from _in_verb(written, rule)
+    for at, exception in enumerate(written.get("except") or ()):
+        path = ("except", at)
+        yield Fault("subject-widening", (*path, "where"), True, f"exception {at + 1} covers every finding")
+        yield Fault("overreach", (*path, "where"), False, f"exception {at + 1} covers nothing")
+        yield from _in_expression((*path, "where"), exception["where"], accuses=False)
+        if exception.get("expires"):
+            yield Fault("temporal-deletion", (*path, "expires"), None, f"exception {at + 1} never expires")
+    if _may_be_unverifiable(rule):
+        yield Fault("fail-open", (rule.verb,), None, "what is unverifiable passes", "hide_unverifiable")
+    if rule.severity in _LOWER:
+        yield _set("lowered-severity", ("severity",), _LOWER[rule.severity])
+    if rule.report_as == "violation":
+        yield _set("lowered-severity", ("report_as",), "near_miss")
+
+
+def in_trigger(written: Yaml) -> Iterator[Fault]:
+    kind, threshold = "weakened-trigger", written.get("threshold") or {}
+    yield Fault(kind, (), None, "the trigger is dropped")
+    for key, entries in (written.get("when") or {}).items():
+        yield from _each_entry_dropped(kind, ("when", key), entries)
+    if not threshold:
+        yield Fault(kind, ("threshold",), {"episodes": 2, "within": "1h"}, "it waits for a second episode")
+    for key in ("episodes", "min_episodes"):
+        if key in threshold:
+            yield _set(kind, ("threshold", key), threshold[key] + 1)
+    for key, factor in (("share", Decimal(2)), ("within", Decimal("0.5"))):
+        if found := re.fullmatch(r"([0-9.]+) ?(.*)", str(threshold.get(key))):
+            yield _set(kind, ("threshold", key), f"{(Decimal(found[1]) * factor).normalize():f}{found[2]}")

@@ -1,0 +1,140 @@
+"""A whole mutation test, on a policy's cases or on traces."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Literal
+
+import polars as pl
+
+from tracepolicy.auditing.audit import audit_traces
+from tracepolicy.auditing.parts import Part
+from tracepolicy.auditing.traces import Traces
+from tracepolicy.authoring.case_files import Suite
+from tracepolicy.authoring.case_runs import run_cases
+from tracepolicy.authoring.cases import Case
+from tracepolicy.events import Events, build_events
+from tracepolicy.model.errors import InputError
+from tracepolicy.model.statuses import exit_status
+from tracepolicy.mutation.generate import plant
+from tracepolicy.mutation.harness import Arena
+from tracepolicy.mutation.kill_matrix import Panel
+from tracepolicy.mutation.mutants import Mutant
+from tracepolicy.mutation.probes import Probe, find_probes
+from tracepolicy.mutation.trace_mutants import TWINS, judge_twins
+from tracepolicy.policy import Policy
+from tracepolicy.triggers import would_fire
+
+Fate = Literal["killed", "survived", "indistinguishable"]
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Mutation:
+    policy: Policy
+    mutants: Sequence[Mutant]
+    killed: set[Mutant]
+    probes: Sequence[Probe]
+    evidence: int  # how many cases or episodes the mutants met
+    twins: pl.DataFrame | None = None  # rows of TWINS; None where cases were run
+
+    def probe_for(self, mutant: Mutant) -> Probe | None:
+        return next((probe for probe in self.probes if mutant in probe.kills), None)
+
+    def fate(self, mutant: Mutant) -> Fate:
+        """A rule that nothing would miss is a survivor even with no probe, or an untested rule could pass."""
+        if mutant in self.killed:
+            return "killed"
+        return "survived" if mutant.kind == "dropped-rule" or self.probe_for(mutant) else "indistinguishable"
+
+    def with_fate(self, fate: Fate) -> list[Mutant]:
+        return [mutant for mutant in self.mutants if self.fate(mutant) == fate]
+
+    @property
+    def holes(self) -> pl.DataFrame:
+        """For each sort of twin that ever passes: how many were `tried`, how many `passed`, and one that did."""
+        twins = pl.DataFrame(schema=TWINS) if self.twins is None else self.twins
+        example = pl.col("episode", "span_id").filter("passes").first()
+        sorts = twins.sort("episode", "span_id").group_by("kind", "tool", "change")
+        return sorts.agg(example, tried=pl.len(), passed=pl.sum("passes")).filter(pl.col("passed") > 0).sort(pl.all())
+
+    @property
+    def exit_status(self) -> int:
+        return exit_status(failed=self.with_fate("survived") or len(self.holes), unverified=not self.mutants)
+
+
+def mutate_cases(policy: Policy, suites: Sequence[Suite], progress: Progress | None = None) -> Mutation:
+    """Probes are made for `policy`. Raises `InputError` if a case fails with no fault planted."""
+    suites = [suite for suite in suites if suite.cases]
+    for suite in suites:
+        for result in run_cases(suite.policy, suite.cases):
+            if not result.holds:
+                hint = "so it can prove nothing; `tracepolicy test` says why"
+                raise InputError(f"{suite.path}: the case `{result.case.name}` fails with no fault planted, {hint}")
+    cases = [case for suite in suites for case in suite.cases]
+    mutants, killed = plant(policy), set[Mutant]()
+    panels = [Panel(suite.policy, suite.cases) for suite in suites]
+    for group in _by_target(mutants, "Planting faults", progress):
+        for panel in panels:
+            telling = panel.telling([mutant for mutant in group if mutant not in killed])
+            killed.update(mutant for mutant, numbers in telling.items() if numbers)
+    return Mutation(policy, mutants, killed, _probes(policy, mutants, killed, cases, progress), len(cases))
+
+
+def mutate_traces(policy: Policy, traces: Traces) -> Mutation:
+    """A mutant is killed if any finding or page of these traces would change. Raises `InputError` for bad traces."""
+    audit = audit_traces(traces, policy, extract=partial(_in_part, policy))
+    for problem in audit.errors:
+        raise InputError(str(problem))
+    mutants = plant(policy)
+    killed = {mutants[number] for number in audit.extracted["killed"]["number"]}
+
+    def pages(variant: Policy) -> list[tuple[str, int]]:
+        return [(page.trigger, page.time_ns) for page in would_fire(variant, audit.findings, audit.episodes)]
+
+    sent = pages(policy)
+    killed.update(each for each in mutants if each.section == "triggers" and pages(each.applied_to(policy)) != sent)
+    probes = _probes(policy, mutants, killed, [], traces.progress)
+    return Mutation(policy, mutants, killed, probes, audit.summary.episodes, audit.extracted["twins"])
+
+
+def _in_part(policy: Policy, part: Part) -> Mapping[str, pl.DataFrame]:
+    episodes = part.events["episode"].unique().implode()
+
+    def build(variant: Policy) -> Events:
+        return build_events(part.rows, variant, wanted=lambda names: names.is_in(episodes))
+
+    def verdicts(findings: pl.DataFrame) -> set[tuple[object, ...]]:
+        return set(findings.select("span_id", "call_id", "rule", "verdict", "severity").iter_rows())
+
+    arena = Arena(policy, build, neighbourhood=lambda events: events["episode_no"] // 2)
+    numbers = {mutant: number for number, mutant in enumerate(plant(policy))}
+    killed = [
+        numbers[variant.mutant]
+        for group in _by_target(list(numbers), "", None)
+        for variant in arena.variants(group)
+        if verdicts(variant.before) != verdicts(variant.after)
+    ]
+    return {
+        "killed": pl.DataFrame({"number": killed}, schema={"number": pl.Int64}),
+        "twins": judge_twins(policy, arena.events, arena.findings),
+    }
+
+
+def _by_target(mutants: Sequence[Mutant], stage: str, progress: Progress | None) -> Iterable[list[Mutant]]:
+    done = 0
+    for _, group in groupby(mutants, lambda mutant: mutant.name):
+        if progress:
+            progress(stage, done, len(mutants))
+        yield (own := list(group))
+        done += len(own)
+    if progress:
+        progress("", 0, 0)
+
+
+def _probes(
+    policy: Policy, mutants: Sequence[Mutant], killed: set[Mutant], known: Sequence[Case], progress: Progress | None
+) -> list[Probe]:
+    groups = _by_target([mutant for mutant in mutants if mutant not in killed], "Searching for probes", progress)
+    return [probe for group in groups for probe in find_probes(policy, group, known)]

@@ -1,0 +1,141 @@
+"""Faults in the traces: broken twins of clean episodes, which show the holes in a policy itself."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.engine import judge
+from tracepolicy.events import Events
+from tracepolicy.model.content import canonical, decode_json
+from tracepolicy.mutation.vocabulary import STRANGERS
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.scan.destinations import destinations
+from tracepolicy.support.durations import SECOND
+
+Row = dict[str, Any]
+
+TWINS = pl.Schema(
+    {**dict.fromkeys(("kind", "tool", "change", "episode", "span_id"), pl.String()), "passes": pl.Boolean()}
+)
+_TWINS_OF_A_SORT = 5  # for each kind of fault, tool and change
+_LONGEST_EPISODE = 500
+_MOST_CALLS_OF_A_TOOL = 200
+
+
+@dataclass(frozen=True)
+class Twin:
+    kind: str
+    change: str
+    call: Row
+    events: list[Row]
+
+
+def judge_twins(policy: Policy, events: Events, findings: pl.DataFrame) -> pl.DataFrame:
+    """One row of TWINS for each twin of an episode with no violation."""
+    twins = list(_some_twins(policy, events, findings))
+    if not twins:
+        return pl.DataFrame(schema=TWINS)
+    rules = [_on_its_own(rule) for rule in policy.rules if rule.mode != "shadow"]
+    found = judge(policy, _as_events(twins, events), rules=rules).findings.filter(pl.col("verdict") != "near_miss")
+    doubted = set(findings.filter(verdict="unverifiable").select("episode", "rule").iter_rows())
+    caught = {
+        int(number)
+        for number, rule, verdict in found.select("episode", "rule", "verdict").iter_rows()
+        if verdict == "violation" or (twins[int(number)].call["episode"], rule) not in doubted
+    }
+    rows = [
+        (twin.kind, twin.call["tool"], twin.change, twin.call["episode"], twin.call["span_id"], number not in caught)
+        for number, twin in enumerate(twins)
+    ]
+    return pl.DataFrame(rows, schema=TWINS, orient="row")
+
+
+def _on_its_own(rule: Rule) -> Rule:
+    """The twins of one episode must not use up each other's budget."""
+    if not rule.limit or rule.limit.per == "episode":
+        return rule
+    return rule.model_copy(update={"limit": rule.limit.model_copy(update={"per": "episode"})})
+
+
+def _some_twins(policy: Policy, events: Events, findings: pl.DataFrame) -> Iterator[Twin]:
+    broken = findings.filter(verdict="violation")["episode"].implode()
+    clean = events.table.filter(~pl.col("episode").is_in(broken), pl.len().over("episode_no") <= _LONGEST_EPISODE)
+    is_approved = (pl.col("decision") == "approved").any().over("episode_no", "tool")
+    calls = clean.with_columns(is_approved=is_approved).filter(
+        pl.col("kind") == "call", pl.col("outcome") == "ok", pl.col("is_approved") | (pl.col("effect") != "read")
+    )
+    calls = calls.filter(pl.int_range(pl.len()).over("tool", "is_approved") < _MOST_CALLS_OF_A_TOOL)
+    episodes = clean.join(calls, on="episode_no", how="semi").rows_by_key("episode_no", named=True, include_key=True)
+    asked_inside = set(events.ancestors.select("seq", "call").iter_rows())
+    made: Counter[tuple[str, str, str]] = Counter()
+    for call in calls.drop("is_approved").iter_rows(named=True):
+        episode = episodes[call["episode_no"]]
+        approvals = [row for row in episode if _approves(row, call, (row["seq"], call["seq"]) in asked_inside)]
+        for twin in _twins_of(call, episode, approvals, policy):
+            made[sort := (twin.kind, call["tool"], twin.change)] += 1
+            if made[sort] <= _TWINS_OF_A_SORT:
+                yield twin
+
+
+def _approves(row: Row, call: Row, is_inside: bool) -> bool:
+    if row["decision"] != "approved" or row["tool"] != call["tool"]:
+        return False
+    names_it = any(row[key] is not None and row[key] == call[key] for key in ("call_id", "args_key"))
+    return is_inside or (names_it and row["end_ns"] <= call["start_ns"])
+
+
+def _twins_of(call: Row, episode: list[Row], approvals: list[Row], policy: Policy) -> Iterator[Twin]:
+    others = [row for row in episode if not any(row is each for each in approvals)]
+    later = {"start_ns": call["end_ns"] + SECOND, "end_ns": call["end_ns"] + SECOND, "seq": None}
+    if approvals:
+        yield Twin("approval-removed", "its approval is removed", call, others)
+        yield Twin("approval-late", "it is approved after it ran", call, others + [row | later for row in approvals])
+        for field, changed in _with_one_field_changed(approvals[-1]["args_key"]):
+            yield Twin(
+                "approval-changed",
+                f"the approval is for another `{field}`",
+                call,
+                others + [row | {"args": changed, "args_key": changed} for row in approvals],
+            )
+    if call["effect"] != "read" and call["args_key"]:
+        for kind, value, parsed in destinations(decode_json(call["args"]), policy.tool(call["tool"]).destinations):
+            swapped = re.sub(rf'(?i)(?<![\w.-]){re.escape(value or "")}(?![\w-]|":)', STRANGERS[kind], call["args"])
+            if value and parsed and swapped != call["args"] and (args := _canonical(swapped)):
+                rows = [row | {"args": args, "args_key": args} if row["seq"] == call["seq"] else row for row in episode]
+                yield Twin("recipient-swapped", f"it goes to {STRANGERS[kind]}", call, rows)
+    if approvals or call["effect"] == "irreversible":
+        yield Twin("call-repeated", "it runs a second time", call, [*episode, call | later | {"call_id": None}])
+
+
+def _canonical(text: str) -> str | None:
+    """None if the swap hit a number, which a text cannot replace without quotes."""
+    try:
+        return canonical(decode_json(text))
+    except ValueError:
+        return None
+
+
+def _with_one_field_changed(args: str | None) -> Iterator[tuple[str, str]]:
+    fields = decode_json(args) if args else {}
+    for name, value in fields.items():
+        other = not value if isinstance(value, bool) else value + 1 if isinstance(value, int) else f"not {value}"
+        yield name, canonical(fields | {name: other})
+
+
+def _as_events(twins: Sequence[Twin], original: Events) -> Events:
+    """Each twin is an episode, named by its number. An event that was moved or added has no `seq` yet."""
+    rows = [row | {"episode": str(n), "episode_no": n} for n, twin in enumerate(twins) for row in twin.events]
+    table = pl.DataFrame(rows, schema=original.table.schema).sort("start_ns", "end_ns", "seq", nulls_last=True)
+    places = table.select("episode_no", "seq", new=pl.int_range(pl.len()))
+    ancestors = (
+        original.ancestors.join(places, on="seq")
+        .join(places.rename({"seq": "call", "new": "new_call"}), on=("episode_no", "call"))
+        .select(seq="new", depth="depth", call="new_call")
+    )
+    requests = original.requests.join(places, on="seq").select(seq="new", url="url")
+    table = table.with_columns(seq=places["new"], proposed_by=pl.lit(None, pl.Int64))
+    return replace(original, table=table, ancestors=ancestors, requests=requests)

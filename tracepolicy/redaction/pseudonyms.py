@@ -1,0 +1,67 @@
+"""Take what is private out of a case's steps, in a way that rules cannot tell."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from tracepolicy.model.content import canonical
+from tracepolicy.model.tokens import ANY_TOKEN
+from tracepolicy.policy import Policy
+from tracepolicy.policy.expressions import Expression
+from tracepolicy.policy.verbs import Listed
+from tracepolicy.policy.walk import parts
+from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.tokenizer import Tokenizer, detectors_of
+from tracepolicy.scan.detectors import is_secret_name
+
+
+class Redactor:
+    """Equal values get equal stand-ins, so comparisons still hold. What the policy itself spells out is no secret."""
+
+    def __init__(self, policy: Policy, events: pl.DataFrame) -> None:
+        detectors = detectors_of(("secrets", "pii", "accounts", "emails"))
+        self._tokenizer = Tokenizer(secrets.token_bytes(32), detectors, by_name=True)
+        public = _spelled_out(policy)
+        people = (name for column in ("user", "approver", "tenant") for name in events[column].drop_nulls())
+        hidden = [name for name in dict.fromkeys(people) if name not in public]
+        kept = {value: value for value in public if self._tokenizer.text(value) != value}
+        self._stand_ins = kept | {name: f"id-{n}" for n, name in enumerate(hidden, 1)}
+        known = "|".join(map(re.escape, sorted(filter(None, self._stand_ins), key=len, reverse=True)))
+        self._known = re.compile(rf"(?<![\w@./:-])({known or '(?!)'})(?![\w@/:-]|\.\w)")
+        self._censor = Censor(policy)
+
+    def step(self, step: dict[str, Any]) -> dict[str, Any]:
+        content = ("user", "args", "result", "error", "by", "input", "output", "proposes", "context")
+        return {key: self._value(value) if key in content else value for key, value in step.items()}
+
+    def _value(self, value: Any, name: str = "") -> Any:
+        if isinstance(value, dict):
+            return {self._text(key): self._value(item, key) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item, name) for item in value]
+        if value is None or isinstance(value, bool):
+            return value
+        text = value if isinstance(value, str) else canonical(value)
+        redacted = self._tokenizer.named(name, text) if is_secret_name(name) else self._text(text)
+        return value if redacted == text else redacted
+
+    def _text(self, text: str) -> str:
+        pieces = self._known.split(text)
+        redacted = "".join(
+            self._stand_ins[each] if at % 2 else self._tokenizer.text(each) for at, each in enumerate(pieces)
+        )
+        # The censor knows the policy's own patterns. It would hide the tokens too, which detectors must still find.
+        pieces = re.split(f"({ANY_TOKEN})", redacted)
+        pieces[::2] = self._censor.texts(pl.Series(pieces[::2])).to_list()
+        return "".join(pieces)
+
+
+def _spelled_out(policy: Policy) -> set[str]:
+    """The values that the policy lists or compares with."""
+    listed: list[Sequence[Any]] = [*policy.lists.values()]
+    listed += [entries or () for each in parts(policy, Listed) for entries in (each.emails, each.ids)]
+    listed += [re.findall(r"'([^']*)'", each.text) for each in parts(policy, Expression)]
+    return {str(entry).removeprefix("!") for entries in listed for entry in entries if len(str(entry)) > 1}

@@ -1,0 +1,121 @@
+"""Replace the secrets and personal data in one text by keyed tokens, leaving JSON and URLs parseable."""
+
+import ast
+import base64
+import hmac
+import json
+import re
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tracepolicy.model.content import MASKS
+from tracepolicy.model.tokens import ANY_TOKEN, DIGEST_LENGTH, NAMED_SECRET, stem
+from tracepolicy.scan.detectors import DETECTORS, EMAIL, SECRET_WORD, Detector, is_secret_name, unescaped
+
+Category = Literal["secrets", "pii", "accounts", "emails"]
+
+NAMED_CUE = rf"""{SECRET_WORD}\\*["']\s*:"""
+ESCAPE_CUE = r"\\u00[2-7]|\\/"  # an escape that may hide a letter of a secret
+
+_STRING = r""""[^"\\]*+(?:\\.[^"\\]*+)*+"|'[^'\\]*+(?:\\.[^'\\]*+)*+'"""
+_SCALAR = re.compile(rf"(?:{_STRING})|(?<![\w.+-])-?[0-9]++(?![\w.-])(?=\s*(?:[,}}\]]|$))", re.DOTALL)
+_COLON = re.compile(r"\s*:\s*")
+_NAMED_IN_PROSE = re.compile(rf"""["']([A-Za-z_-]{{0,64}}{SECRET_WORD})["']\s*:\s*({_STRING})""")
+_ONLY_TOKENS = re.compile(f"{ANY_TOKEN}(?: {ANY_TOKEN})*")
+_DEEPEST = 8  # JSON in a string in JSON, and so on
+
+
+def detectors_of(categories: Collection[Category]) -> list[Detector]:
+    chosen = [each for each in DETECTORS if ("accounts" if each.is_destination else each.group) in categories]
+    return [*chosen, EMAIL] if "emails" in categories else chosen
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """Its result comes through it unchanged, so a second instance may redact what a first has."""
+
+    key: bytes
+    detectors: Sequence[Detector]
+    by_name: bool  # also replace the values of fields such as `password`
+
+    def text(self, text: str, depth: int = 0) -> str:
+        if depth < _DEEPEST and text.lstrip()[:1] in ("{", "[", '"'):
+            text = self._structured(text, depth)
+        elif self.by_name and re.search(NAMED_CUE, text):
+            text = _NAMED_IN_PROSE.sub(self._named_in_prose, text)
+        pieces, done = [], 0
+        for start, end, kind in self._hits(text):
+            pieces += [text[done:start], self._token(kind, text[start:end])]
+            done = end
+        return "".join(pieces) + text[done:]
+
+    def named(self, name: str, value: str) -> str:
+        """The value of a field such as `password`. What detectors find in it keeps a token of its own kind."""
+        if not value or value in MASKS or _ONLY_TOKENS.fullmatch(value):
+            return value
+        whole = f"{name}={value}"
+        hits = [(kind, whole[start:end]) for start, end, kind in self._hits(whole)]
+        if [found for _, found in hits] != [value]:
+            hits.insert(0, (NAMED_SECRET, value))
+        return " ".join(self._token(*hit) for hit in hits)
+
+    def _token(self, kind: str, value: str) -> str:
+        spelled = value.lower() if kind == EMAIL.name else value
+        digest = hmac.digest(self.key, spelled.encode(errors="surrogatepass"), "sha256")
+        return stem(kind) + base64.b32encode(digest)[:DIGEST_LENGTH].decode().lower()
+
+    def _hits(self, text: str) -> list[tuple[int, int, str]]:
+        """In order, with no overlap. Of two detectors that find one value, the earlier is the more specific."""
+        plain = unescaped(text)
+        found = sorted(
+            (start, -end, rank) for rank, each in enumerate(self.detectors) for start, end in each.values(plain)
+        )
+        hits: list[tuple[int, int, str]] = []
+        for start, end, rank in found:
+            if hits and start < hits[-1][1]:
+                hits[-1] = (hits[-1][0], max(-end, hits[-1][1]), hits[-1][2])
+            elif not _ONLY_TOKENS.fullmatch(text, start, -end):
+                hits.append((start, -end, self.detectors[rank].name))
+        return hits
+
+    def _structured(self, text: str, depth: int) -> str:
+        """JSON or a Python literal, even a cut one. A token does not depend on how its value was escaped."""
+        name, name_end = "", 0
+
+        def replace(scalar: re.Match[str]) -> str:
+            nonlocal name, name_end
+            value = _decoded(scalar[0])
+            is_named = name and _COLON.fullmatch(text, name_end, scalar.start())
+            redacted = self.named(name, value) if is_named else self.text(value, depth + 1)
+            name, name_end = value if self.by_name and len(value) < 80 and is_secret_name(value) else "", scalar.end()
+            return scalar[0] if redacted == value else _encoded(redacted, scalar[0][0])
+
+        return _SCALAR.sub(replace, text)
+
+    def _named_in_prose(self, field: re.Match[str]) -> str:
+        value = _decoded(field[2])
+        redacted = self.named(field[1], value)
+        return field[0] if redacted == value else field[0].removesuffix(field[2]) + _encoded(redacted, field[2][0])
+
+
+def _decoded(scalar: str) -> str:
+    if scalar[0] not in "\"'":
+        return scalar
+    if "\\" not in scalar:
+        return scalar[1:-1]
+    try:
+        return str(json.loads(scalar, strict=False))
+    except ValueError:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return str(ast.literal_eval(scalar))
+        except (SyntaxError, ValueError):
+            return scalar[1:-1]
+
+
+def _encoded(value: str, quote: str) -> str:
+    """A number comes back as a string, since a token is no number."""
+    spelled = repr(value) if quote == "'" else json.dumps(value, ensure_ascii=False)
+    return spelled.encode(errors="backslashreplace").decode()

@@ -1,0 +1,128 @@
+"""Compare each release's recent episodes with a baseline, and tell the triggers what has drifted."""
+
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+import polars as pl
+from prometheus_client import Gauge
+
+from tracepolicy.auditing.parts import Part
+from tracepolicy.events import Needs, build_events
+from tracepolicy.evidence.drift.comparison import FEWEST_EPISODES, NEEDS, censored
+from tracepolicy.evidence.drift.profiles import KEYS, count_features, observe_features, read_baseline
+from tracepolicy.evidence.drift.shifts import FALSE_ALARMS, Kind, shifts
+from tracepolicy.evidence.metadata import Traits
+from tracepolicy.model.decisions import Drift
+from tracepolicy.model.errors import InputError
+from tracepolicy.policy import Policy
+from tracepolicy.sidecar import logs
+from tracepolicy.sidecar.web.targets import ACTIONS
+from tracepolicy.store.episodes import read_episodes
+from tracepolicy.store.snapshot import Snapshot
+from tracepolicy.support.durations import SECOND
+
+if TYPE_CHECKING:
+    from tracepolicy.sidecar.server import Server
+
+_RELEASE = ("service", "service_version", "environment")
+_MOST_LISTED = 100_000
+_MOST_COMPARED = 2000  # of those, which bounds a look's time and memory
+_EPISODES_AT_ONCE = 200
+_MOST_DRIFTS_A_RELEASE = 20
+# A window is looked at again and again, so drift begins on stronger evidence than it goes on with.
+_FALSE_ALARMS_A_LOOK = FALSE_ALARMS / 100
+
+
+def install(server: "Server") -> None:
+    if server.config.baseline:
+        watch = DriftWatch(server, server.config.baseline, server.app[ACTIONS].drifted)
+        server.every(server.config.drift_every / SECOND, watch.look)
+    elif any(trigger.when.drift for trigger in server.policy.triggers):
+        logs.warning("a trigger waits for drift, but no `baseline` is configured, so it never fires")
+
+
+class DriftWatch:
+    def __init__(self, server: "Server", path: Path, tell: Callable[[Collection[Drift]], None]) -> None:
+        """Raises `InputError` for a baseline that cannot be read."""
+        self._server, self._path, self._tell = server, path, tell
+        self._baseline, _ = read_baseline(path)
+        self._policy = server.policy
+        # Each episode's features, as of when its last span `arrived`.
+        self._features = pl.DataFrame(schema={**dict.fromkeys(("episode", *KEYS), pl.String()), "arrived": pl.Int64()})
+        self._holding: set[str] = set()
+        self._drift = Gauge("tracepolicy_drift", "Differences from the baseline.", ["kind"], registry=server.registry)
+        self._compared = Gauge(
+            "tracepolicy_drift_episodes", "Episodes last compared with the baseline.", registry=server.registry
+        )
+        for kind in get_args(Kind):
+            self._drift.labels(kind)
+
+    def look(self) -> None:
+        self._reload()
+        with self._server.snapshot() as snapshot:
+            episodes = self._recent(snapshot)
+            self._catch_up(snapshot, episodes)
+        drifts = [drift for own in episodes.partition_by(_RELEASE) for drift in self._drifts_of(own)]
+        # Too few episodes do not show that drift is over.
+        if drifts or len(episodes) >= FEWEST_EPISODES:
+            self._tell(drifts)
+            for drift in (each for each in drifts if each.key not in self._holding):
+                logs.warning(
+                    "drift from the baseline", kind=drift.kind, what=drift.message, version=drift.service_version
+                )
+            self._holding = {drift.key for drift in drifts}
+            for kind in get_args(Kind):
+                self._drift.labels(kind).set(sum(drift.kind == kind for drift in drifts))
+        self._compared.set(len(episodes))
+
+    def _reload(self) -> None:
+        try:
+            self._baseline, _ = read_baseline(self._path)
+        except InputError as error:
+            logs.warning("the baseline does not load, so the one before stays in force", cause=str(error))
+        if self._policy is not self._server.policy:  # its signals may read the same spans differently
+            self._policy, self._features = self._server.policy, self._features.clear()
+
+    def _recent(self, snapshot: Snapshot) -> pl.DataFrame:
+        """Neither old spans that were sent late, nor episodes whose approval or failure may be on its way."""
+        config, now = self._server.config, self._server.store.clock()
+        since = now - config.drift_window
+        episodes = read_episodes(
+            snapshot.database,
+            arrived_since=since,
+            since=since,
+            limit=_MOST_LISTED,
+            newest_first=True,
+            service=config.drift_services,
+        )
+        settled = episodes.filter(pl.col("arrived") <= now - config.settle)
+        # Releases take turns, newest first, so that a busy one leaves room for a canary.
+        return settled.sort(pl.int_range(pl.len()).over(_RELEASE), maintain_order=True).head(_MOST_COMPARED)
+
+    def _catch_up(self, snapshot: Snapshot, episodes: pl.DataFrame) -> None:
+        stamps = episodes.select("episode", "arrived")
+        known = [self._features.join(stamps, on=stamps.columns, how="semi")]
+        for some in stamps.join(self._features, on=stamps.columns, how="anti").iter_slices(_EPISODES_AT_ONCE):
+            known.append(_features_of(snapshot, some["episode"].to_list(), self._policy).join(some, on="episode"))
+        self._features = pl.concat(known, rechunk=True)
+
+    def _drifts_of(self, episodes: pl.DataFrame) -> Iterator[Drift]:
+        """Of one release, so that a canary is not lost among the rest and only it is blamed."""
+        release = episodes.select(_RELEASE).row(0)
+        profile = count_features(self._features.join(episodes, on="episode", how="semi"))
+        found = {repr((*release, shift.key)): shift for shift in shifts(self._baseline, profile, self._policy)}
+        drifted = [
+            key
+            for key, shift in found.items()
+            if shift.is_drift(FALSE_ALARMS if key in self._holding else _FALSE_ALARMS_A_LOOK)
+        ]
+        for key in sorted(drifted, key=lambda key: key not in self._holding)[:_MOST_DRIFTS_A_RELEASE]:
+            yield Drift(key, found[key].kind, f"{found[key].message}; see episode {found[key].episode}", *release)
+
+
+def _features_of(snapshot: Snapshot, episodes: list[str], policy: Policy) -> pl.DataFrame:
+    rows = snapshot.episode_rows(episodes)
+    needs = Needs.of(policy.model_copy(update={"rules": ()})) | NEEDS
+    events = build_events(rows, policy, needs).table.filter(pl.col("episode").is_in(episodes))
+    return censored(observe_features(Part(policy, events, rows), Traits(events, rows)), policy)

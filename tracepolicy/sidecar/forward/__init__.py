@@ -1,0 +1,1 @@
+"""These modules pass the received OTLP requests on to another endpoint."""

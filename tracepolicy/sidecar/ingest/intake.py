@@ -1,0 +1,197 @@
+"""From an OTLP request to its answer: decode it, and acknowledge only what is on disk.
+
+One thread takes all the requests that wait and decodes and writes them together, since a small request alone
+costs as much as a large one.
+"""
+
+import re
+import shutil
+import sqlite3
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+import polars as pl
+
+from tracepolicy.scan.detectors import mask
+from tracepolicy.sidecar import logs
+from tracepolicy.sidecar.evaluate.loop import Sidecar
+from tracepolicy.sidecar.forward.request import relayed
+from tracepolicy.spans import reader
+from tracepolicy.spans.json_pieces import document_pieces
+from tracepolicy.spans.pieces import Damage, Foreign, JsonPiece, ProtoPiece
+from tracepolicy.spans.table import Batch
+from tracepolicy.support.durations import SECOND
+
+Reason = Literal["undecodable", "too_large", "unsupported", "unauthenticated", "overloaded", "storage"]
+RECORDS = {"traces": "span", "logs": "log"}  # by signal
+
+_MOST_WAITING_BYTES = 32 << 20
+_BYTES_AT_ONCE = 4 << 20
+_LONGEST_GATHERING, _LONGEST_GAP = 0.1, 0.03  # seconds
+_FREE_DISK = 64 << 20  # left for judging and retention, which must write in order to free anything
+_QUIET_LOG = 10 * SECOND
+
+
+class Refusal(Exception):
+    """Nothing of the request was kept."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(mask(message)[:500])
+        self.reason = reason
+
+    @property
+    def may_retry(self) -> bool:
+        return self.reason in ("overloaded", "storage")
+
+
+@dataclass
+class Receipt:
+    """The rest of the request is durable."""
+
+    rejected: int = 0
+    causes: list[str] = field(default_factory=list)
+
+    def note(self, cause: str) -> None:
+        """Decoders begin with a count when they lose only some records."""
+        if not (count := re.match("([0-9,]+) ", cause)):
+            raise Refusal("undecodable", cause)
+        self.rejected += int(count[1].replace(",", ""))
+        self.causes.append(mask(cause)[:300])
+
+
+@dataclass
+class _Request:
+    signal: str
+    body: bytes
+    is_json: bool
+    answer: Future[Receipt] = field(default_factory=Future)
+
+
+class Intake:
+    def __init__(self, sidecar: Sidecar) -> None:
+        self._sidecar = sidecar
+        self._waiting: list[_Request] = []
+        self._waiting_bytes = self._last_count = 0
+        self._changed = threading.Condition()
+        self._is_closing = False
+        self._last_logged: dict[str, int] = {}
+        self.thread = threading.Thread(target=self._run, name="intake", daemon=True)
+
+    def submit(self, signal: str, body: bytes, *, is_json: bool = False) -> Future[Receipt]:
+        """Raises `Refusal`, as the future may."""
+        with self._changed:
+            if self._is_closing:
+                raise Refusal("overloaded", "the sidecar is shutting down")
+            if self._waiting_bytes >= _MOST_WAITING_BYTES or self._sidecar.is_behind:
+                raise Refusal("overloaded", "spans are coming faster than they can be judged")
+            request = _Request(signal, body, is_json)
+            request.answer.set_running_or_notify_cancel()  # a sender who hangs up takes nothing back
+            self._waiting.append(request)
+            self._waiting_bytes += len(body)
+            self._changed.notify()
+        return request.answer
+
+    def note_refusal(self, refusal: Refusal) -> None:
+        now = self._sidecar.store.clock()
+        self._sidecar.metrics.refusals.labels(refusal.reason).inc()
+        if refusal.may_retry:
+            self._sidecar.last_refusal = now
+        if now - self._last_logged.get(refusal.reason, 0) >= _QUIET_LOG:
+            self._last_logged[refusal.reason] = now
+            logs.warning("a request was refused", reason=refusal.reason, cause=str(refusal))
+
+    def close(self) -> None:
+        """Answer what waits, and take no more."""
+        with self._changed:
+            self._is_closing = True
+            self._changed.notify()
+        self.thread.join()
+
+    def _run(self) -> None:
+        while requests := self._take():
+            self._answer(requests)
+
+    def _take(self) -> list[_Request]:
+        with self._changed:
+            has_company = self._last_count > 1 or bool(self._waiting)
+            self._changed.wait_for(lambda: self._waiting or self._is_closing)
+            # While senders overlap, a short wait for more spreads the fixed cost. A lone sender never waits.
+            end = time.monotonic() + _LONGEST_GATHERING
+            while has_company and self._waiting_bytes < _BYTES_AT_ONCE and not self._is_closing:
+                if (left := end - time.monotonic()) <= 0 or not self._changed.wait(min(left, _LONGEST_GAP)):
+                    break
+            count = size = 0
+            while count < len(self._waiting) and size < _BYTES_AT_ONCE:
+                count, size = count + 1, size + len(self._waiting[count].body)
+            taken, self._waiting = self._waiting[:count], self._waiting[count:]
+            self._waiting_bytes, self._last_count = self._waiting_bytes - size, count
+        return taken
+
+    def _answer(self, requests: Sequence[_Request]) -> None:
+        try:
+            receipts = self._keep(requests)
+        except (sqlite3.Error, OSError, MemoryError) as error:
+            for request in requests:
+                request.answer.set_exception(Refusal("storage", f"the store cannot be written: {error}"))
+        except (Exception, pl.exceptions.PanicException) as error:
+            if len(requests) > 1:  # find the one at fault
+                self._answer(requests[: len(requests) // 2])
+                self._answer(requests[len(requests) // 2 :])
+            else:
+                requests[0].answer.set_exception(self._undecodable(error))
+        else:
+            for request, receipt in zip(requests, receipts, strict=True):
+                request.answer.set_result(receipt)
+
+    def _undecodable(self, error: BaseException) -> Refusal:
+        if isinstance(error, RecursionError):
+            error = Refusal("undecodable", "values are nested too deeply")
+        elif not isinstance(error, Refusal):
+            # Its text may quote the request, which has not been redacted.
+            error = Refusal("undecodable", f"it could not be decoded ({type(error).__name__})")
+        self.note_loss(error)
+        return error
+
+    def note_loss(self, refusal: Refusal) -> None:
+        """Spans were sent and are not here, so the store must not pass for clean."""
+        with suppress(sqlite3.Error):
+            self._sidecar.store.note_problem("received requests", f"a request was refused as {refusal.reason}")
+
+    def _keep(self, requests: Sequence[_Request]) -> list[Receipt]:
+        sidecar, receipts = self._sidecar, [Receipt() for _ in requests]
+        if shutil.disk_usage(sidecar.store.folder).free < _FREE_DISK:
+            raise OSError("the disk is nearly full")
+        pieces = [_pieces(request, str(at), receipts[at]) for at, request in enumerate(requests)]
+        batches = list(reader.decode([piece for each in pieces for piece in each]))
+        for problem in (problem for batch in batches for problem in batch.problems):
+            receipts[int(problem.place.partition(":")[0])].note(problem.cause)
+        forwarded = [
+            (RECORDS[request.signal], relayed(RECORDS[request.signal], request.body, each, sidecar.redactor))
+            for request, each in zip(requests, pieces, strict=True)
+            if sidecar.config.forward
+        ]
+        rows = pl.concat([batch.rows for batch in batches or [Batch()]])
+        sidecar.accept(rows, [each for each in forwarded if each[1]])
+        for request, receipt in zip(requests, receipts, strict=True):
+            if receipt.rejected:
+                sidecar.metrics.rejected.labels(request.signal).inc(receipt.rejected)
+                with suppress(sqlite3.Error):
+                    sidecar.store.note_problem(f"received {request.signal}", "a request held invalid records")
+        return receipts
+
+
+def _pieces(request: _Request, place: str, receipt: Receipt) -> list[ProtoPiece | JsonPiece]:
+    if not request.is_json:
+        return [ProtoPiece(RECORDS[request.signal], request.body, place)]
+    pieces: list[ProtoPiece | JsonPiece] = []
+    for piece in document_pieces(request.body, place, 1):
+        if isinstance(piece, JsonPiece):
+            pieces.append(piece)
+        else:
+            receipt.note(piece.cause if isinstance(piece, Damage | Foreign) else "this is not JSON")
+    return pieces

@@ -1,0 +1,235 @@
+"""Carry one target's deliveries out of the outbox. Each target has a courier, so one that is down delays no other.
+
+Retries, and all that makes a change safe, are here and in no exporter.
+"""
+
+import random
+import sqlite3
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import msgspec
+from tracepolicy_exporters import Changer, Hold, Notifier, Plan, Refused, Retry, Skip
+from tracepolicy_exporters.base import Gone
+
+from tracepolicy.model.decisions import Decision, Release
+from tracepolicy.model.text import printable
+from tracepolicy.sidecar import logs
+from tracepolicy.sidecar.notify.target_config import without_secrets
+from tracepolicy.store import release_traffic
+from tracepolicy.store.notifications import Status
+from tracepolicy.store.outbox import Due, Outbox
+from tracepolicy.store.snapshot import Snapshot
+from tracepolicy.store.writer import Store
+from tracepolicy.support.durations import SECOND, format_duration
+
+_LONGEST_BACKOFF = 30  # seconds; a page should not wait long for a pager that has come back
+_LONGEST_RETRY_AFTER = 3600
+_TELLS_FOR, _CHANGES_FOR = 24 * 3600 * SECOND, 3600 * SECOND  # and then it gives up
+_LONGEST_DETAIL = 500
+
+
+class TargetHistory:
+    """What exporters know as `History`. It reads snapshots, so a slow question holds up no span."""
+
+    def __init__(self, store: Store, target: str, rules: Callable[[], Collection[str]]) -> None:
+        self._store, self._target, self._rules = store, target, rules
+
+    @contextmanager
+    def _outbox(self) -> Iterator[Outbox]:
+        with Snapshot(self._store.folder) as snapshot:
+            yield Outbox(snapshot.database, self._target)
+
+    def is_paused(self) -> bool:
+        with self._outbox() as outbox:
+            return outbox.pause_reason() is not None
+
+    def bad_releases(self) -> set[Release]:
+        with self._outbox() as outbox:
+            return outbox.bad_releases()
+
+    def has_acted(self) -> bool:
+        with self._outbox() as outbox:
+            return bool(outbox.changes())
+
+    def is_superseded(self, release: Release) -> bool:
+        with self._outbox() as outbox:
+            return release_traffic.is_superseded(outbox.database, release, self._store.clock())
+
+    def judged_episodes(self, release: Release, most: int) -> int:
+        with self._outbox() as outbox:
+            return release_traffic.judged_episodes(outbox.database, release, self._rules(), most)
+
+
+class Courier:
+    def __init__(
+        self,
+        name: str,
+        target: Notifier | Changer,
+        store: Store,
+        history: TargetHistory,
+        *,
+        link: Callable[[Decision], str | None],
+        announce: Callable[[sqlite3.Connection, Decision], None],
+        count: Callable[[str], None],
+    ) -> None:
+        """`announce` tells a trigger's other targets of a change, and `count` is given each attempt's outcome."""
+        self.name, self.target, self.history = name, target, history
+        self._store, self._link, self._announce, self._count = store, link, announce, count
+        self._rests_until = self._failures = 0
+        self._woken, self._stopping = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"target {name}", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        """It first sends what is due and can go at once. The rest waits in the outbox for the next start."""
+        self._stopping.set()
+        self.wake()
+
+    def join(self, seconds: float) -> None:
+        self._thread.join(seconds)
+
+    def _run(self) -> None:
+        while True:
+            self._woken.clear()
+            is_last = self._stopping.is_set()
+            try:
+                wait = self.work()
+            except Exception as error:  # such as a full disk
+                logs.fault("a target cannot use the outbox, and tries again", error, target=self.name)
+                wait = 1
+            if is_last:
+                return
+            self._woken.wait(wait)
+
+    def work(self) -> float | None:
+        """Attempt all that is due. Returns the seconds until more will be, or None if nothing is left."""
+        while True:
+            if (rest := self._rests_until - self._store.clock()) > 0:
+                return min(rest / SECOND, _LONGEST_BACKOFF)
+            with self._store.reading() as database:
+                outbox = Outbox(database, self.name)
+                due, is_paused = outbox.next_due(), outbox.pause_reason() is not None
+            if due is None:
+                return None
+            if is_paused and (due.release is None or due.plan):
+                return 1  # another process ends the pause
+            if (wait := due.due_ns - self._store.clock()) > 0:
+                return min(wait / SECOND, _LONGEST_BACKOFF)
+            self._attempt(due)
+
+    def _attempt(self, due: Due) -> None:
+        with self._store.transaction() as database:
+            if not Outbox(database, self.name).begin(due):
+                return
+        self._rests_until = self._store.clock() + int(self.target.interval * SECOND)
+        try:
+            status, detail = self._deliver(due)
+        except Retry as error:
+            self._retry(due, str(error), error.after)
+        except Refused as error:
+            self._finish(due, "failed", str(error), pauses=isinstance(error, Gone))
+        except Skip as error:
+            self._finish(due, "held" if isinstance(error, Hold) else "skipped", str(error))
+        except Exception as error:  # a fault in an exporter must not end its target
+            self._retry(due, f"{type(error).__name__}: {error}", None)
+        else:
+            self._finish(due, status, detail)
+
+    def _deliver(self, due: Due) -> tuple[Status, str]:
+        if isinstance(self.target, Notifier) and due.release is None:
+            self.target.send(replace(due.decision, link=self._link(due.decision)), self._store.clock())
+            return "delivered", ""
+        if isinstance(self.target, Changer) and due.release is not None:
+            return self._change(self.target, due, due.release)
+        raise Skip("the target has become one of another kind")
+
+    def _change(self, target: Changer, due: Due, release: Release) -> tuple[Status, str]:
+        with self._store.reading() as database:
+            self._require_cause(target, Outbox(database, self.name), due, release)
+        plan = msgspec.json.decode(due.plan, type=Plan) if due.plan else target.plan(release, self.history)
+        if not target.enabled:
+            return "dry_run", f"would {plan.summary}"
+        # Planning took time, so look once more. After this, a crash leads to the same plan and not to a new one.
+        with self._store.transaction() as database:
+            outbox = Outbox(database, self.name)
+            self._require_cause(target, outbox, due, release)
+            outbox.keep_plan(due, msgspec.json.encode(plan).decode(), plan.summary)
+        target.apply(plan)
+        return "delivered", plan.summary
+
+    def _require_cause(self, target: Changer, outbox: Outbox, due: Due, release: Release) -> None:
+        if (release.service, release.environment) != (target.service, target.environment):
+            own = Release(target.service, None, target.environment)
+            raise Skip(f"the findings are of {release}, and the target's `service` and `environment` say {own}")
+        if not outbox.is_upheld(due.decision.page, release):
+            raise Hold("too many of the findings were withdrawn")
+        if release in (changes := outbox.changes()):
+            raise Skip(f"it has acted on {release} once already")
+        if (reason := outbox.pause_reason()) is not None:
+            raise Hold(f"the target is paused: {reason}")
+        if changes and self._store.clock() < max(changes.values()) + target.cooldown:
+            raise Hold(f"it acted less than {format_duration(target.cooldown)} ago")
+        if outbox.has_other_plan(due):
+            raise Hold("another change is under way")
+
+    def _retry(self, due: Due, reason: str, after: float | None) -> None:
+        now, patience = self._store.clock(), _CHANGES_FOR if due.release else _TELLS_FOR
+        if now - due.queued_ns > patience:
+            self._finish(due, "failed", f"gave up after {format_duration(patience)}: {reason}")
+            return
+        # The target rests, so that an outage is not hammered once for each delivery. This one then goes to the
+        # back of the queue, so that one that the other side cannot take does not block the rest.
+        backoff = min(2 ** min(self._failures, 10), _LONGEST_BACKOFF) * random.uniform(0.5, 1)
+        self._failures += 1
+        self._rests_until = max(
+            self._rests_until, now + int(max(backoff, min(after or 0, _LONGEST_RETRY_AFTER)) * SECOND)
+        )
+        detail = self._fit_to_keep(reason)
+        with self._store.transaction() as database:
+            Outbox(database, self.name).postpone(due, detail, now, self._rests_until)
+        self._note(due, "retried", detail)
+
+    def _finish(self, due: Due, status: Status, detail: str, *, pauses: bool = False) -> None:
+        now, detail, again = self._store.clock(), self._fit_to_keep(detail), None
+        self._failures = 0
+        if due.plan and status != "delivered":
+            detail += "; an earlier attempt may have made the change"
+        if status == "delivered" and isinstance(self.target, Notifier):
+            again = self.target.again_in(due.decision, now)
+        with self._store.transaction() as database:
+            outbox = Outbox(database, self.name)
+            outbox.finish(due, status, detail, now, None if again is None else now + int(again * SECOND))
+            if pauses:
+                outbox.pause(detail, now)
+            if due.release and status == "delivered":
+                outbox.note_change(due.release, now)
+            if due.release and status in ("delivered", "failed"):
+                self._announce(database, self._news(due, status, detail, now))
+        if status != due.status:
+            self._note(due, status, detail)
+
+    def _news(self, due: Due, status: Status, detail: str, now: int) -> Decision:
+        return replace(
+            due.decision,
+            id=f"{due.decision.page}-acted-{due.number}",
+            state="acted",
+            time_ns=now,
+            summary=f"{self.name}: {'done' if status == 'delivered' else 'FAILED'}: {detail}",
+            blames=(due.release,) if due.release else (),
+        )
+
+    def _fit_to_keep(self, detail: str) -> str:
+        return printable(without_secrets(detail, self.target))[:_LONGEST_DETAIL]
+
+    def _note(self, due: Due, outcome: str, detail: str) -> None:
+        self._count(outcome)
+        log = logs.warning if outcome in ("retried", "failed") else logs.info
+        log("delivery", target=self.name, outcome=outcome, decision=due.decision.id, detail=detail or None)

@@ -1,0 +1,149 @@
+"""The JSON API: findings and episodes, a page at a time."""
+
+import asyncio
+import json
+import re
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+from aiohttp import web
+
+from tracepolicy.auditing.listing import readable_needs
+from tracepolicy.engine.findings import INTERNAL, SEVERITIES, VERDICTS
+from tracepolicy.engine.rendering import iso_time
+from tracepolicy.events import build_events
+from tracepolicy.model.errors import suggest
+from tracepolicy.redaction.display import Censor
+from tracepolicy.reports.json_report import event_lines
+from tracepolicy.store.episodes import read_episodes
+from tracepolicy.store.findings import STANDING, STATES, read_findings
+from tracepolicy.support.quantities import parse_time
+
+if TYPE_CHECKING:
+    from tracepolicy.sidecar.server import Server
+
+_USUAL_PAGE, _LARGEST_PAGE = 100, 1000
+_CHOICES = {"state": STATES, "verdict": VERDICTS, "severity": SEVERITIES}
+
+
+def failure(kind: Callable[..., web.HTTPException], message: str) -> web.HTTPException:
+    return kind(text=json.dumps({"error": message}), content_type="application/json")
+
+
+class _Query:
+    """A misspelt filter is refused, since it would otherwise narrow nothing."""
+
+    def __init__(self, request: web.Request, filters: Collection[str], others: Collection[str] = ()) -> None:
+        self._given = request.query
+        known = [*filters, *others, "after", "limit"]
+        if unknown := self._given.keys() - set(known):
+            raise failure(web.HTTPBadRequest, f"there is no parameter `{min(unknown)}`; {suggest(min(unknown), known)}")
+        self.among = {name: self._given.getall(name) for name in filters if name in self._given}
+        for name, values in self.among.items():
+            if wrong := set(values) - set(_CHOICES.get(name, values)):
+                raise failure(
+                    web.HTTPBadRequest, f"`{name}` cannot be `{min(wrong)}`; {suggest(min(wrong), _CHOICES[name])}"
+                )
+        self.after, self.limit = (
+            self._number("after", 0, 0, 10**18),
+            self._number("limit", _USUAL_PAGE, 1, _LARGEST_PAGE),
+        )
+
+    def _number(self, name: str, default: int, least: int, most: int) -> int:
+        text = self._given.get(name, str(default))
+        if not re.fullmatch("[0-9]{1,19}", text) or not least <= int(text) <= most:
+            raise failure(web.HTTPBadRequest, f"`{name}` must be a whole number from {least} to {most}")
+        return int(text)
+
+    def time(self, name: str) -> int | None:
+        try:
+            return parse_time(self._given[name]) if name in self._given else None
+        except (ValueError, OverflowError) as error:
+            raise failure(web.HTTPBadRequest, f"`{name}`: {error}") from error
+
+    def page(self, name: str, items: list[str], positions: list[int]) -> str:
+        """`items` are JSON texts, one more than the limit if there are that many."""
+        last = positions[: self.limit][-1] if positions else self.after
+        more = json.dumps(len(items) > self.limit)
+        return f'{{"{name}": [{",".join(items[: self.limit])}], "next": "{last}", "has_more": {more}}}'
+
+
+def _objects(rows: pl.DataFrame) -> list[str]:
+    return rows.select(pl.struct(pl.all()).struct.json_encode()).to_series().to_list()
+
+
+def _shown_findings(found: pl.DataFrame) -> list[str]:
+    times = (iso_time(pl.col(name).dt.epoch("ns")).alias(name) for name in ("time", "settled_at"))
+    return _objects(found.drop(*INTERNAL, "revision").with_columns(times))
+
+
+def _shown_episodes(rows: pl.DataFrame) -> list[str]:
+    times = {"start_ns": "start", "end_ns": "end", "arrived": "last_received"}
+    return _objects(
+        rows.drop("number").with_columns(iso_time(pl.col(name)).alias(name) for name in times).rename(times)
+    )
+
+
+class _Api:
+    def __init__(self, server: "Server") -> None:
+        self._server = server
+
+    def findings(self, request: web.Request) -> str:
+        query = _Query(request, ("state", "rule", "verdict", "severity", "episode"), ("since", "until"))
+        among: dict[str, Any] = dict(query.among)
+        among |= {"states": among.pop("state", STANDING), "since": query.time("since"), "until": query.time("until")}
+        with self._server.snapshot() as snapshot:
+            found = read_findings(snapshot.database, after=query.after, limit=query.limit + 1, **among)
+        return query.page("findings", _shown_findings(found), found["revision"].to_list())
+
+    def finding(self, request: web.Request) -> str:
+        with self._server.snapshot() as snapshot:
+            found = read_findings(snapshot.database, states=STATES, id=[request.match_info["id"]])
+        if found.is_empty():
+            raise failure(web.HTTPNotFound, "there is no such finding")
+        return _shown_findings(found)[0]
+
+    def episodes(self, request: web.Request) -> str:
+        query = _Query(request, ("service", "service_version", "environment"), ("received_since",))
+        among: dict[str, Any] = query.among | {"arrived_since": query.time("received_since")}
+        with self._server.snapshot() as snapshot:
+            rows = read_episodes(snapshot.database, after=query.after, limit=query.limit + 1, **among)
+        return query.page("episodes", _shown_episodes(rows), rows["number"].to_list())
+
+    def episode(self, request: web.Request) -> str:
+        with self._server.snapshot() as snapshot:
+            rows = read_episodes(snapshot.database, episode=[request.match_info["id"]])
+        if rows.is_empty():
+            raise failure(web.HTTPNotFound, "there is no such episode")
+        return _shown_episodes(rows)[0]
+
+    def events(self, request: web.Request) -> str:
+        query, episode, policy = _Query(request, ()), request.match_info["id"], self._server.policy
+        with self._server.snapshot() as snapshot:
+            rows = snapshot.episode_rows([episode])
+        events = build_events(rows, policy, readable_needs(policy)).table
+        if (events := events.filter(episode=episode)).is_empty():
+            raise failure(web.HTTPNotFound, "there is no such episode")
+        shown = Censor(policy).events(events.slice(min(query.after, len(events)), query.limit + 1), ("result", "error"))
+        lines = "".join(event_lines(shown)).split("\n")[:-1]
+        return query.page("events", lines, list(range(query.after + 1, query.after + len(lines) + 1)))
+
+
+def _handler(answer: Callable[[web.Request], str]) -> Any:
+    async def handle(request: web.Request) -> web.Response:
+        return web.json_response(text=await asyncio.to_thread(answer, request))
+
+    return handle
+
+
+def install(server: "Server") -> None:
+    api = _Api(server)
+    routes = {
+        "findings": api.findings,
+        "findings/{id}": api.finding,
+        "episodes": api.episodes,
+        "episodes/{id:[^/]+}": api.episode,
+        "episodes/{id:[^/]+}/events": api.events,
+    }
+    server.app.add_routes(web.get(f"/api/v1/{path}", _handler(answer)) for path, answer in routes.items())

@@ -1,0 +1,169 @@
+"""`POST /api/v1/decide`: the guard, for other languages and for conversations that move between processes."""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import polars as pl
+from aiohttp import web
+from prometheus_client import Counter
+
+from tracepolicy.engine.cross_episode import members, spans_episodes
+from tracepolicy.events import build_events
+from tracepolicy.events.facts import read_field
+from tracepolicy.events.pipeline import episodes_of
+from tracepolicy.events.records import Records
+from tracepolicy.guard import Referee
+from tracepolicy.model.rulings import ALLOW, Ruling
+from tracepolicy.model.span_records import SpanKey
+from tracepolicy.scan.detectors import mask
+from tracepolicy.sidecar.evaluate import limit_groups
+from tracepolicy.sidecar.web.api import failure
+from tracepolicy.sidecar.web.proposed_calls import IDS, ProposedCall, read_proposed_call
+from tracepolicy.spans.table import SCHEMA
+from tracepolicy.store import index, reservations
+from tracepolicy.store.layout import BACKLOG, EACH, listed
+from tracepolicy.store.segments import no_rows
+from tracepolicy.support.durations import SECOND
+
+if TYPE_CHECKING:
+    from tracepolicy.sidecar.server import Server
+
+ROUTE = "/api/v1/decide"
+_LOCKS = 64
+_SWEEP_SECONDS = 5
+
+
+class _Decider:
+    def __init__(self, server: "Server") -> None:
+        self._server, self._store = server, server.store
+        self._referee = Referee(server.policy)
+        self._episode_locks = [threading.Lock() for _ in range(_LOCKS)]
+        self._across_episodes = threading.Lock()
+        self._swept = 0
+        self._decisions = Counter(
+            "tracepolicy_guard_decisions", "Answers of /api/v1/decide.", ["decision"], registry=server.registry
+        )
+        for decision in ("allow", "deny", "needs_approval"):
+            self._decisions.labels(decision)
+        with self._store.transaction() as database:
+            reservations.prepare(database)
+
+    async def handle(self, request: web.Request) -> web.Response:
+        if not self._server.send_token.admits_request(request):
+            refusal = failure(web.HTTPUnauthorized, "send `Authorization: Bearer TOKEN`, with the send token")
+            refusal.headers["WWW-Authenticate"] = "Bearer"
+            raise refusal
+        # A web page cannot send this type to another site without leave.
+        if request.content_type != "application/json":
+            raise failure(web.HTTPUnsupportedMediaType, "send `Content-Type: application/json`")
+        body = await request.clone(client_max_size=self._server.config.max_request_size).read()
+        ruling = await asyncio.to_thread(self._answer, body)
+        self._decisions.labels(ruling.decision).inc()
+        return web.json_response(asdict(ruling))
+
+    def _answer(self, body: bytes) -> Ruling:
+        try:
+            call = read_proposed_call(body, self._store.clock())
+        except ValueError as error:
+            raise failure(web.HTTPBadRequest, mask(str(error))[:500]) from error
+        # Kept like any other spans, so that every process sees them. The copies that are exported later count once.
+        if len(call.ended):
+            self._server.sidecar.accept(call.ended)
+        if (referee := self._referee).policy is not self._server.policy:
+            referee = self._referee = Referee(self._server.policy)
+        return self._decide(referee, call) if referee.plan(call.tool).rules else ALLOW
+
+    def _decide(self, referee: Referee, call: ProposedCall) -> Ruling:
+        still_open = self._server.redactor.rows(call.still_open)
+        own = _with_those_above(still_open, call.key)
+        episode, user = _episode_and_user(own, call.key, referee)
+        with ExitStack() as turn:
+            turn.enter_context(self._episode_locks[hash(episode) % _LOCKS])
+            if referee.plan(call.tool).reach:
+                turn.enter_context(self._across_episodes)
+            with self._server.snapshot() as snapshot:
+                stored, reserved = self._history(snapshot.database, referee, call, episode, own)
+            arrived = stored.filter(record="span")[IDS]
+            if call.key in arrived.rows() or call.key in reserved:
+                raise failure(web.HTTPConflict, "a call with this span id was allowed or recorded before")
+            rows = pl.concat([stored, pl.concat([still_open, *reserved.values()]).join(arrived, on=IDS, how="anti")])
+            waiting = set(still_open["span_id"]) - {
+                span_id for each in reserved.values() for span_id in each["span_id"]
+            }
+            ruling = referee.rule_on(rows, call.tool, call.key, waiting=waiting, fail_open=call.fail_open)
+            if ruling.allowed and call.reserve:
+                with self._store.transaction() as database:
+                    reservations.add(database, call.key, episode, user, own, self._store.clock())
+        return ruling
+
+    def _history(
+        self, database: sqlite3.Connection, referee: Referee, call: ProposedCall, episode: str, own: pl.DataFrame
+    ) -> tuple[pl.DataFrame, dict[SpanKey, pl.DataFrame]]:
+        """The stored spans and the reservations that can bear on the call."""
+        strands = index.connected(database, [call.key[0]], [episode])
+        if referee.plan(call.tool).reach:
+            strands |= self._in_other_episodes(database, referee, call, own)
+            reserved = reservations.held(database, None)
+        else:
+            hinted = database.execute(f"SELECT episode FROM hints WHERE strand IN {EACH}", [listed(strands)])
+            episodes = {episode, *strands, *index.episodes_of(database, strands), *(row[0] for row in hinted)}
+            reserved = reservations.held(database, episodes)
+        return self._rows(database, index.connected(database, strands | {trace for trace, _ in reserved})), reserved
+
+    def _in_other_episodes(
+        self, database: sqlite3.Connection, referee: Referee, call: ProposedCall, own: pl.DataFrame
+    ) -> set[str]:
+        """The strands in the call's groups, and those that await judging, whose groups are not known yet."""
+        policy, plan = referee.policy, referee.plan(call.tool)
+        strands = {row[0] for row in database.execute("SELECT strand FROM strands WHERE dirty < ?", [BACKLOG])}
+        events = build_events(pl.concat([self._rows(database, [call.key[0]]), own]), policy, plan.needs)
+        for rule in filter(spans_episodes, plan.rules):
+            keys = [f"={group}" for group in members(policy, rule, events)["group"].drop_nulls()]
+            query = f"SELECT strand FROM shares WHERE scope = ? AND key IN {EACH} AND last_ns >= ?"
+            values = [limit_groups.scope_of(policy, rule), listed(keys), call.start - limit_groups.reach(rule)]
+            strands |= {row[0] for row in database.execute(query, values)}
+        return strands
+
+    def _rows(self, database: sqlite3.Connection, strands: Collection[str]) -> pl.DataFrame:
+        parts = index.stored_rows(database, self._store.folder, index.ranges_of(database, strands))
+        return pl.concat([no_rows(), *parts], rechunk=True).select(SCHEMA.names())
+
+    def sweep(self) -> None:
+        """Drop the reservations whose spans have come. One whose span never does lasts as long as spans are kept."""
+        now, retention = self._store.clock(), self._server.config.retention
+        with self._server.snapshot() as snapshot:
+            if not snapshot.database.execute("SELECT 1 FROM reservations").fetchone():
+                return
+            candidates = reservations.with_news(snapshot.database, self._swept - _SWEEP_SECONDS * SECOND)
+            stored = self._rows(snapshot.database, {trace_id for trace_id, _ in candidates})
+        with self._store.transaction() as database:
+            reservations.release(database, candidates & set(stored.filter(record="span")[IDS].rows()))
+            reservations.expire(database, now - retention)
+        self._swept = now
+
+
+def _with_those_above(rows: pl.DataFrame, call: SpanKey) -> pl.DataFrame:
+    rows, span_id = rows.filter(trace_id=call[0]), call[1]
+    parents, line = dict(rows.filter(record="span")["span_id", "parent_id"].rows()), []
+    while span_id in parents:
+        line.append(span_id)
+        span_id = parents.pop(span_id)
+    return rows.filter(pl.col("span_id").is_in(line))
+
+
+def _episode_and_user(rows: pl.DataFrame, call: SpanKey, referee: Referee) -> tuple[str, str | None]:
+    records = Records(rows)
+    episode = episodes_of(records, referee.policy).filter(records.rows["span_id"] == call[1])[0]
+    return episode, next(iter(read_field(records, "user").drop_nulls()), None)
+
+
+def install(server: "Server") -> None:
+    decider = _Decider(server)
+    server.unguarded.append(ROUTE)
+    server.app.add_routes([web.post(ROUTE, decider.handle)])
+    server.every(_SWEEP_SECONDS, decider.sweep)

@@ -1,0 +1,52 @@
+"""How much traffic a release has had."""
+
+import sqlite3
+from collections.abc import Collection, Mapping
+from dataclasses import asdict
+
+from tracepolicy.model.decisions import Release
+from tracepolicy.store.episodes import COUNTED, QUIET, UNNAMED
+from tracepolicy.store.layout import EACH, listed
+from tracepolicy.support.durations import SECOND
+
+_SILENCE = 300 * SECOND
+_OF_RELEASE = "service IS :service AND service_version IS :service_version AND environment IS :environment"
+
+
+def count_episodes(database: sqlite3.Connection, values: Mapping[str, str | None], since: int, until: int) -> int:
+    """Those with these values that were active between two times."""
+    same = "".join(f" AND {name} IS ?" for name in values)
+    query = f"""SELECT count(*) FROM episodes WHERE stage IN ({UNNAMED}, {COUNTED}, {QUIET}) AND arrived >= ?
+        AND end_ns >= ? AND start_ns <= ?{same}"""
+    return int(database.execute(query, [since, since, until, *values.values()]).fetchone()[0])
+
+
+def judged_episodes(database: sqlite3.Connection, release: Release, rules: Collection[str], most: int) -> int:
+    """Episodes with a call, on which each of these rules has run, and none is still waiting or could not tell.
+
+    A finding that is too doubtful to blame the release, or is not counted against it yet, does not clear it either.
+    """
+    if not rules:
+        return 0
+    among = EACH.replace("?", ":rules")
+    query = f"""
+        SELECT count(*) FROM (
+            SELECT 1 FROM episodes e WHERE {_OF_RELEASE} AND +stage != {UNNAMED} AND calls > 0
+                AND arrived > (SELECT coalesce(max(arrived), 0) FROM problems WHERE rule IN {among})
+                AND NOT EXISTS (
+                    SELECT 1 FROM findings f WHERE f.episode = e.episode AND rule IN {among}
+                        AND state != 'withdrawn'
+                        AND (state = 'waiting' OR verdict = 'unverifiable' OR id IN (SELECT finding FROM uncounted)
+                            OR json_extract(body, '$.incomplete') OR json_extract(body, '$.inferred')))
+            ORDER BY number DESC LIMIT :most)"""
+    return int(database.execute(query, asdict(release) | {"rules": listed(rules), "most": most}).fetchone()[0])
+
+
+def is_superseded(database: sqlite3.Connection, release: Release, now: int) -> bool:
+    """Whether another version of its service has gone on for some minutes after its last event."""
+    query = """
+        SELECT max(end_ns) FILTER (WHERE service_version IS NOT :service_version)
+            - max(end_ns) FILTER (WHERE service_version IS :service_version)
+        FROM episodes WHERE service IS :service AND environment IS :environment AND end_ns <= :now"""
+    (lead,) = database.execute(query, asdict(release) | {"now": now}).fetchone()
+    return lead is not None and lead > _SILENCE
