@@ -19,15 +19,15 @@ from tracepolicy.auditing.traces import Traces
 from tracepolicy.evidence.drift.comparison import NEEDS
 from tracepolicy.evidence.drift.profiles import count_features, observe_features
 from tracepolicy.evidence.drift.shifts import shifts
-from tracepolicy.evidence.gathering import Questions, gather
-from tracepolicy.evidence.metadata import Traits
+from tracepolicy.evidence.gathering import EvidenceOptions, gather
+from tracepolicy.evidence.metadata import Metadata
 from tracepolicy.evidence.review.labels import misses, precision, read_labels
 from tracepolicy.evidence.review.sampling import Quota, draw_queue, items
 from tracepolicy.policy import Policy
 
 
 def each_episode(part: Part) -> dict[str, pl.DataFrame]:
-    return {"features": observe_features(part, Traits(part.events, part.rows))}
+    return {"features": observe_features(part, Metadata(part.events, part.rows))}
 
 
 def false_alarms(traces: str, rounds: int) -> int:
@@ -47,7 +47,7 @@ def measure_drift(traces: str, rounds: int) -> None:
 
 def measure_review(traces: str, policy: str, labels: str, column: str, rounds: int) -> None:
     rules = load_enforceable(policy)
-    evidence = gather(Traces([traces]), rules, Questions())
+    evidence = gather(Traces([traces]), rules, EvidenceOptions())
     whole, _ = read_labels(labels, column).apply(items(evidence.runs, evidence.audit.findings), evidence.episode_names)
 
     def estimates(labelled: pl.DataFrame) -> dict[str, tuple[float, ...]]:

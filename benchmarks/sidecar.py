@@ -329,7 +329,7 @@ def recorded(folder: Path) -> tuple[list[tuple[str, bytes, set[bytes]]], int]:
     from tracepolicy.sidecar.ingest.intake import RECORDS
     from tracepolicy.spans import read_spans
     from tracepolicy.spans.json_pieces import document_pieces
-    from tracepolicy.store.privacy import Redactor
+    from tracepolicy.store.privacy import StorageRedactor
 
     requests, count = [], 0
     for path in sorted(folder.rglob("*.jsonl")):
@@ -339,7 +339,7 @@ def recorded(folder: Path) -> tuple[list[tuple[str, bytes, set[bytes]]], int]:
         count += (rows["record"] != "event").sum()
         for signal, key in (("traces", b'"resourceSpans"'), ("logs", b'"resourceLogs"')):
             own = ((line, list(document_pieces(line, str(path), 1))) for line in lines if key in line[:40])
-            if body := b"".join(relayed(RECORDS[signal], *each, Redactor(b"", [])) for each in own):
+            if body := b"".join(relayed(RECORDS[signal], *each, StorageRedactor(b"", [])) for each in own):
                 requests.append((signal, body, ids))
     return requests, count
 

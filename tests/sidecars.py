@@ -25,7 +25,7 @@ from tracepolicy.spans import Spans
 from tracepolicy.spans.json_pieces import document_pieces
 from tracepolicy.spans.table import Batch
 from tracepolicy.store.findings import read_findings
-from tracepolicy.store.privacy import Redactor
+from tracepolicy.store.privacy import StorageRedactor
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
 
@@ -181,7 +181,7 @@ class Stepped:
 def protobuf(document):
     """An OTLP/JSON request of spans or of log records, as protobuf."""
     pieces = list(document_pieces(body := json.dumps(document).encode(), "test", 1))
-    return relayed("log" if "resourceLogs" in document else "span", body, pieces, Redactor(b"", []))
+    return relayed("log" if "resourceLogs" in document else "span", body, pieces, StorageRedactor(b"", []))
 
 
 def stored_rows(folder):

@@ -1,10 +1,10 @@
-"""A sidecar with triggers and targets, whose clock and couriers move only when the test says so."""
+"""A sidecar with triggers and targets, whose clock and dispatchers move only when the test says so."""
 
 import itertools
 
 from tests.sidecars import Stepped
 from tests.support import EPOCH, SECOND, call, decision, request
-from tracepolicy.sidecar.notify.triggers import Actions
+from tracepolicy.sidecar.notify.triggers import TriggerRunner
 from tracepolicy.store.notifications import read_record
 from tracepolicy.store.outbox import Outbox
 
@@ -26,7 +26,9 @@ class Acting(Stepped):
     def _start(self):
         super()._start()
         registry, policy = self.sidecar.metrics.registry, self.sidecar.policy
-        self.actions = Actions(self.store, policy, self.config.targets, registry, lambda: "https://tp.example.com")
+        self.actions = TriggerRunner(
+            self.store, policy, self.config.targets, registry, lambda: "https://tp.example.com"
+        )
         self.sidecar.on_findings.append(self.actions.on_findings)
 
     def span(self, tool="pay", args="{}", *, ago=2, **options):
@@ -52,8 +54,8 @@ class Acting(Stepped):
     def deliver(self, after=0):
         self.wait(after)
         self.actions.review(self.sidecar.policy)
-        for courier in self.actions.couriers.values():
-            courier.work()
+        for dispatcher in self.actions.dispatchers.values():
+            dispatcher.work()
 
     def record(self, **filters):
         with self.store.reading() as database:

@@ -169,13 +169,15 @@ def test_no_secret_is_in_a_payload_a_log_or_the_store(start, receiver, folder, k
         for _ in range(3):
             sidecar.deliver(5)
         assert sidecar.statuses() == ["delivered"]
-        courier = sidecar.actions.couriers["it"]
+        dispatcher = sidecar.actions.dispatchers["it"]
         questions = [Question(verb, {"version": "2"}) for verb in ("analysis", "rollback", "flags")]
         answers = [
-            courier.target.answer(each, courier.history) for each in questions if isinstance(courier.target, Polled)
+            dispatcher.target.answer(each, dispatcher.history)
+            for each in questions
+            if isinstance(dispatcher.target, Polled)
         ]
         stored = b"".join(path.read_bytes() for path in sidecar.data.glob(f"{DATABASE}*"))
-        said = f"{answers} {courier.target!r} {sidecar.config!r} {[vars(each) for each in caplog.records]}".encode()
+        said = f"{answers} {dispatcher.target!r} {sidecar.config!r} {[vars(each) for each in caplog.records]}".encode()
     payloads = [each.body for each in receiver.requests] + [path.read_bytes() for path in folder.glob("*.json*")]
     if kind == "pagerduty":  # its API takes the key in the body
         payloads = [each.replace(f'"routing_key": "{SECRET}"'.encode(), b"") for each in payloads]

@@ -232,7 +232,7 @@ def test_a_kill_at_any_step_leads_to_one_rollback(cluster, tmp_path, receiver):
 def test_a_canary_is_aborted_and_its_spec_stays(cluster, tmp_path):
     agent = Rollout(cluster, tmp_path, stable="1")
     with Acting(tmp_path, BAD_RELEASE, it=agent.target()) as sidecar:
-        assert sidecar.actions.couriers["it"].target.check().endswith("runs 2; earlier versions: 1")
+        assert sidecar.actions.dispatchers["it"].target.check().endswith("runs 2; earlier versions: 1")
         assert "abort" not in agent.get()["status"]
         assert turn_bad(sidecar, "2").endswith("so that 1 takes over from 2")
     assert (agent.get()["status"]["abort"], agent.version) == (True, "2")

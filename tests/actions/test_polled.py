@@ -21,8 +21,8 @@ VARIANTS = {"on": True, "off": False}
 
 
 def ask(sidecar, verb, version="2"):
-    courier = sidecar.actions.couriers["it"]
-    return courier.target.answer(Question(verb, {"version": version}), courier.history)
+    dispatcher = sidecar.actions.dispatchers["it"]
+    return dispatcher.target.answer(Question(verb, {"version": version}), dispatcher.history)
 
 
 def verdict(sidecar, version="2"):

@@ -14,9 +14,9 @@ from tracepolicy.model.decisions import Drift, Finding, Release
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.spans import Spans
-from tracepolicy.store.trigger_state import SCHEMA, Memory
+from tracepolicy.store.trigger_state import SCHEMA, TriggerState
 from tracepolicy.triggers import would_fire
-from tracepolicy.triggers.decider import Decider
+from tracepolicy.triggers.decider import TriggerEvaluator
 from tracepolicy.triggers.pages import withdraw
 
 RULES = """
@@ -46,8 +46,8 @@ class Live:
         database = sqlite3.connect(":memory:")
         for statement in SCHEMA:
             database.execute(statement)
-        self.memory, self.sample = Memory(database), sample
-        self.decider = Decider(policy_with(keys).triggers[0], policy_with(keys), self.memory, self._count)
+        self.memory, self.sample = TriggerState(database), sample
+        self.decider = TriggerEvaluator(policy_with(keys).triggers[0], policy_with(keys), self.memory, self._count)
 
     def _count(self, values, since, until):
         return self.sample // 10 if values.get("service_version") == "canary" else self.sample

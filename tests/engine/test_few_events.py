@@ -36,7 +36,7 @@ def test_a_few_events_get_the_findings_that_they_have_among_all(verb):
         found = among_all["seq"].unique().sort().to_list()
         for size in (1, 1, 8, 8):
             few = draw.sample(found, min(size, len(found))) + draw.sample(list(seqs), size - 1)
-            alone = judge(policy, events, reported=seqs.is_in(few), warm=True)
+            alone = judge(policy, events, reported=seqs.is_in(few), prepared=True)
             assert not alone.failures
             assert alone.findings.rows() == among_all.filter(among_all["seq"].is_in(few)).rows(), text
             compared.append(len(alone.findings))

@@ -6,11 +6,11 @@ import polars as pl
 import pytest
 
 from tracepolicy.sql import database
-from tracepolicy.sql.prepared import warm_workspace
+from tracepolicy.sql.prepared import prepared_workspace
 from tracepolicy.sql.query import Query
 
 
-@pytest.mark.parametrize("opened", [database.workspace, warm_workspace])
+@pytest.mark.parametrize("opened", [database.workspace, prepared_workspace])
 def test_a_worn_database_goes_but_not_from_under_its_user(opened, monkeypatch):
     events = pl.DataFrame({"seq": [1, 2], "line": ["ls; pwd", "id"]})
 

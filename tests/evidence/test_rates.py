@@ -9,7 +9,7 @@ import tracepolicy
 from tests.support import SHARED, call, cli, decision, key_values, model, needs_shared, request, span, write_traces
 from tracepolicy import InputError
 from tracepolicy.auditing.traces import Traces
-from tracepolicy.evidence.gathering import Questions, gather
+from tracepolicy.evidence.gathering import EvidenceOptions, gather
 from tracepolicy.policy.loader import parse_policy
 
 POLICY = """
@@ -41,7 +41,7 @@ def evidence(tmp_path):
         ]
         (tmp_path / "traces.jsonl").write_text("\n".join(map(json.dumps, requests)))
         return gather(
-            Traces([tmp_path / "traces.jsonl"], **dict(reading)), parse_policy(policy), Questions(**questions)
+            Traces([tmp_path / "traces.jsonl"], **dict(reading)), parse_policy(policy), EvidenceOptions(**questions)
         )
 
     return run

@@ -89,7 +89,7 @@ def test_an_episode_marks_the_call_its_approval_and_the_field_that_differs(brows
         expect(page.locator(".event summary")).to_contain_text(
             ["Please refund order A-17.", "Model call", "Approved issue_refund", "issue_refund"]
         )
-        expect(page.locator(".event.witness mark")).to_have_text(["120"])
+        expect(page.locator(".event.related mark")).to_have_text(["120"])
         expect(page.locator(".event.violation mark")).to_have_text(["1200"])
         expect(answer(page, "What to do").locator("a")).to_have_attribute(
             "href", "https://wiki.example.invalid/refunds"

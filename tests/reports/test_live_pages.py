@@ -123,7 +123,7 @@ def test_a_link_leads_through_the_sign_in_to_its_episode(browser, sidecar):
             page.get_by_label("Read token").fill(token)
             page.keyboard.press("Enter")
         expect(page.locator(".comparison mark")).to_have_text(["120", "1200"])
-        expect(page.locator(".event.witness mark")).to_have_text(["120"])
+        expect(page.locator(".event.related mark")).to_have_text(["120"])
         assert page.url == link
         assert fits_the_screen(page)
 

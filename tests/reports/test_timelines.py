@@ -21,7 +21,7 @@ ARGS = {"to": ["a@example.com", "B@Other.invalid"], "pay": {"amount": 9, "unit":
 
 
 @pytest.mark.parametrize(
-    ("verb", "before", "fields", "witness"),
+    ("verb", "before", "fields", "related"),
     [
         ("forbid: args.pay.amount > 1", [], ["pay.amount"], None),
         ("allow_destinations: {emails: ['*@example.com']}", [], ["to"], None),
@@ -37,7 +37,7 @@ ARGS = {"to": ["a@example.com", "B@Other.invalid"], "pay": {"amount": 9, "unit":
     ],
     ids=["condition", "destination", "left out", "match", "shared span", "proposal"],
 )
-def test_it_marks_the_fields_at_fault_and_the_event_that_decided(tmp_path, verb, before, fields, witness):
+def test_it_marks_the_fields_at_fault_and_the_event_that_decided(tmp_path, verb, before, fields, related):
     policy = f"rules:\n- id: r\n  {verb}"
     _, (timeline,) = carried(
         audit(tmp_path, policy, [*before, call("send", ARGS, id="c", at=9)], "--format", "html").stdout
@@ -46,7 +46,7 @@ def test_it_marks_the_fields_at_fault_and_the_event_that_decided(tmp_path, verb,
     (mark,) = timeline["marks"].values()
     assert timeline["events"][mark["event"]]["kind"] == "call"
     assert mark["fields"] == fields
-    assert ("witness" in mark and timeline["events"][mark["witness"]]["kind"]) == (witness or False)
+    assert ("related" in mark and timeline["events"][mark["related"]]["kind"]) == (related or False)
 
 
 def test_a_field_at_fault_is_shown_however_many_there_are(tmp_path):
@@ -70,6 +70,9 @@ def test_every_finding_on_real_captures_has_its_place_also_through_partitions(tm
     for id, tool, rule in zip(findings["id"], findings["tool"], findings["rule"], strict=True):
         events, mark = marked[id]
         assert events[mark["event"]].get("tool") == tool
-        assert rule == "asked" or (events[mark["witness"]]["kind"], mark["witness"] < mark["event"]) == ("call", True)
+        assert rule == "asked" or (events[mark["related"]]["kind"], mark["related"] < mark["event"]) == (
+            "call",
+            True,
+        )
     assert "None" not in cli(*command).stdout
     assert carried(cli(*command, "--format", "html", "--memory-limit", "100kB").stdout) == (findings, timelines)

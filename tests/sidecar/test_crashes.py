@@ -30,14 +30,14 @@ rules:
 # hook notes each settling in the transaction that does it, as triggers do.
 LAUNCHER = """
 from tracepolicy.cli import main
-from tracepolicy.sidecar import extensions, upkeep
+from tracepolicy.sidecar import extensions, maintenance
 
 def note(database, policy, changes):
     database.execute("CREATE TABLE IF NOT EXISTS told (id)")
     database.executemany("INSERT INTO told VALUES (?)", changes.settled.select("id").rows())
 
 extensions.EXTENSIONS += (lambda server: server.on_findings.append(note),)
-upkeep._FLUSH_BATCHES = 3
+maintenance._FLUSH_BATCHES = 3
 main()
 """
 

@@ -15,7 +15,7 @@ from tests.support import call, cli, key_values, model, span, span_rows
 from tracepolicy.scan.detectors import DETECTORS, detect, mask
 from tracepolicy.sidecar import logs
 from tracepolicy.store.layout import StoreError
-from tracepolicy.store.privacy import KEY_VARIABLE, Redactor, redactor_of
+from tracepolicy.store.privacy import KEY_VARIABLE, StorageRedactor, redactor_of
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
 
@@ -45,7 +45,7 @@ SAMPLES = {
     "Spanish identity number": ("{}", "12345678Z"),
     "Brazilian taxpayer number": ("{}", "529.982.247-25"),
 }
-REDACTOR = Redactor(b"k" * 16, ["secrets", "pii", "accounts"])
+REDACTOR = StorageRedactor(b"k" * 16, ["secrets", "pii", "accounts"])
 SECRETS = "rules: [{id: secrets, forbid_content: {detect: [secrets, pii], in: [args, result]}}]"
 
 
@@ -108,8 +108,8 @@ def test_json_stays_json_with_nothing_left_to_find(value, as_ascii):
 
 def test_destinations_stay_unless_the_operator_says_otherwise():
     text = "pay GB33BUKB20201555555555 and tell Ann@example.com"
-    assert redacted(text, Redactor(b"k" * 16, ["secrets", "pii"])) == text
-    words = redacted(text, Redactor(b"k" * 16, ["accounts", "emails"])).split()
+    assert redacted(text, StorageRedactor(b"k" * 16, ["secrets", "pii"])) == text
+    words = redacted(text, StorageRedactor(b"k" * 16, ["accounts", "emails"])).split()
     assert words[1].startswith("tp1_bank_account_number_")
     assert words[-1].startswith("tp1_email_")
     assert words[-1].endswith("@example.com")
@@ -119,7 +119,7 @@ def test_omitted_attributes_and_bodies_become_masks():
     log = {"timeUnixNano": "1", "eventName": "gen_ai.choice", "body": {"stringValue": "a private answer"}}
     logged = {"resourceLogs": [{"scopeLogs": [{"logRecords": [log, log | {"eventName": "other"}]}]}]}
     rows = span_rows(model("a private question"), call("t", {"n": 1}, result=7), logged)
-    kept = Redactor(b"k" * 16, [], ["gen_ai.input.*", "*.result", "gen_ai.choice"]).rows(rows)
+    kept = StorageRedactor(b"k" * 16, [], ["gen_ai.input.*", "*.result", "gen_ai.choice"]).rows(rows)
     values = [{entry["key"]: entry["value"] for entry in entries} for entries in kept["attributes"].to_list()]
     assert values[0]["gen_ai.input.messages"] == values[1]["gen_ai.tool.call.result"] == "[REDACTED]"
     assert values[1]["gen_ai.tool.call.arguments"] == '{"n": 1}'

@@ -14,7 +14,7 @@ from tests.servers import wait_for
 from tests.sidecars import Stepped, everything_on_disk, serving, stored_rows
 from tests.support import call, cli, decision, span, span_rows
 from tracepolicy.store import history, segments
-from tracepolicy.store.dictionary_encoded import Condensed
+from tracepolicy.store.dictionary_encoded import DictionaryEncoded
 from tracepolicy.store.importing import add_rows
 from tracepolicy.store.layout import DATABASE, StoreError
 from tracepolicy.store.snapshot import Snapshot
@@ -199,9 +199,9 @@ def test_condensed_rows_come_back_as_they_were():
     event = {"name": "", "attributes": [{"key": "empty"}]}
     spans = call("a", {"é": 1}, events=[event]), span(conversation=None, trace=2), call("b", error="x" * 99, trace=3)
     rows = segments.with_strands(span_rows(*spans)).with_columns(batch=pl.lit(1, pl.Int64))
-    parts = [Condensed(rows[:2]), Condensed(rows[2:])]
-    assert Condensed.expand(parts).equals(rows)
-    assert Condensed.expand(parts, {f"{2:032x}", "unknown"}).equals(rows[1])
+    parts = [DictionaryEncoded(rows[:2]), DictionaryEncoded(rows[2:])]
+    assert DictionaryEncoded.expand(parts).equals(rows)
+    assert DictionaryEncoded.expand(parts, {f"{2:032x}", "unknown"}).equals(rows[1])
 
 
 def test_an_id_may_hold_any_character(tmp_path):

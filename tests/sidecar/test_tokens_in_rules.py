@@ -6,7 +6,7 @@ from tests.support import call, decision, model, span_rows
 from tracepolicy.auditing.audit import audit_spans
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.spans import Spans
-from tracepolicy.store.privacy import Redactor
+from tracepolicy.store.privacy import StorageRedactor
 
 CARD, OTHER_CARD, KEY, IBAN = (
     "4111111111111111",
@@ -81,6 +81,6 @@ def last_verdict(rule, rows):
 )
 def test_verdicts_on_tokens(rule, before, args, plain, redacted):
     rows = span_rows(*(make(*values) for make, *values in before), call("t", args))
-    redactor = Redactor(b"k" * 16, ["secrets", "pii", "accounts", "emails"])
+    redactor = StorageRedactor(b"k" * 16, ["secrets", "pii", "accounts", "emails"])
     assert not redactor.rows(rows).equals(rows)
     assert (last_verdict(rule, rows), last_verdict(rule, redactor.rows(rows))) == (plain, redacted)

@@ -7,7 +7,7 @@ from datetime import datetime
 import polars as pl
 
 from tracepolicy.auditing.audit import DEFAULT_POLICY, Report, audit_traces, load_enforceable, traces_of
-from tracepolicy.evidence.gathering import Evidence, Questions, gather, names_in
+from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, gather, names_in
 from tracepolicy.spans import Source
 from tracepolicy.support.quantities import DEFAULT_MEMORY
 
@@ -74,7 +74,7 @@ def audit(
     chosen = traces_of(
         traces, since=since, until=until, sample=sample, memory_limit=memory_limit, cluster=cluster, scratch=scratch
     )
-    questions, loaded = Questions(names_in(by), trials, scores, score, pass_at), load_enforceable(policy)
+    questions, loaded = EvidenceOptions(names_in(by), trials, scores, score, pass_at), load_enforceable(policy)
     if questions.asked or sample is not None:
         return EvidenceReport(gather(chosen, loaded, questions))
     return Report(audit_traces(chosen, loaded))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tracepolicy.auditing.audit import Audit, audit_traces
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.events import Needs
-from tracepolicy.evidence.gathering import Evidence, Questions, gather
+from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, gather
 from tracepolicy.policy import Policy
 from tracepolicy.reports.evidence_report import evidence_data, evidence_sections
 from tracepolicy.reports.formats import Extras
@@ -16,7 +16,7 @@ _NO_PLACE_FOR_TRIGGERS = ("jsonl", "csv", "junit", "sarif")
 
 
 def audit_for(
-    form: str, traces: Traces, policy: Policy, questions: Questions, *, everything: bool = False
+    form: str, traces: Traces, policy: Policy, questions: EvidenceOptions, *, everything: bool = False
 ) -> tuple[Audit, Extras]:
     is_page = form == "html"
     if is_page or questions.asked or traces.sample is not None:

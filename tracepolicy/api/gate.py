@@ -11,7 +11,7 @@ from tracepolicy.api.reading import Reading
 from tracepolicy.auditing.audit import traces_of
 from tracepolicy.evidence.gate.checks import Outcome
 from tracepolicy.evidence.gate.decision import Gating, load_gated, pin_of, run_gates
-from tracepolicy.evidence.gathering import Questions, names_in
+from tracepolicy.evidence.gathering import EvidenceOptions, names_in
 from tracepolicy.model.errors import Problem
 from tracepolicy.spans import Source
 
@@ -79,5 +79,5 @@ def gate(
     pins = [
         (part, each) for part, given in (pin or {}).items() for each in ([given] if isinstance(given, str) else given)
     ]
-    questions = Questions(names_in(by), scores=scores, score=score, pass_at=pass_at)
+    questions = EvidenceOptions(names_in(by), scores=scores, score=score, pass_at=pass_at)
     return GateReport(run_gates(traces_of(traces, **reading), load_gated(policy), questions, pin_of(pins)))

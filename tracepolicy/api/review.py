@@ -8,7 +8,7 @@ import polars as pl
 
 from tracepolicy.api.reading import Reading
 from tracepolicy.auditing.audit import DEFAULT_POLICY, Report, load_enforceable, traces_of
-from tracepolicy.evidence.gathering import Questions
+from tracepolicy.evidence.gathering import EvidenceOptions
 from tracepolicy.evidence.review.labels import read_labels
 from tracepolicy.evidence.review.sampling import Quota
 from tracepolicy.evidence.review.workflow import Review, run_review
@@ -85,7 +85,7 @@ def review(
     `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
     """
     quota = Quota(parse_share(flagged), parse_share(routine), min_per_workflow)
-    questions = Questions(scores=scores, score=score, pass_at=pass_at)
+    questions = EvidenceOptions(scores=scores, score=score, pass_at=pass_at)
     label_file = None if labels is None else read_labels(labels, label)
     return ReviewReport(
         run_review(traces_of(traces, **reading), load_enforceable(policy), questions, quota, label_file)

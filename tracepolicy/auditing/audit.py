@@ -12,8 +12,8 @@ import polars as pl
 from tracepolicy.auditing.gaps import Gap, find_gaps
 from tracepolicy.auditing.partitions.cutting import Input
 from tracepolicy.auditing.partitions.judging import judge_parts
-from tracepolicy.auditing.parts import Answer, Extract, Question, answer
-from tracepolicy.auditing.traces import Scope, Traces
+from tracepolicy.auditing.parts import Extract, PartitionResult, PartitionTask, answer
+from tracepolicy.auditing.traces import ReportScope, Traces
 from tracepolicy.auditing.unseen import unseen_names
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import INTERNAL, in_order
@@ -43,11 +43,11 @@ class Audit:
     """Everything that an audit worked out. Users of the Python API get a `Report` of it."""
 
     policy: Policy
-    scope: Scope
-    answers: Sequence[Answer]
+    scope: ReportScope
+    answers: Sequence[PartitionResult]
     input_problems: list[Problem]
     notes: list[str]
-    # All the events of these episodes, uncensored. A finding's `seq` and `witness` name events of its episode.
+    # All the events of these episodes, uncensored. A finding's `seq` and `related_seq` name events of its episode.
     events_of: Callable[[Collection[str]], pl.DataFrame]
     further: Sequence[Judgement] = ()  # whose findings are in no answer
 
@@ -96,7 +96,7 @@ class Audit:
     @cached_property
     def gaps(self) -> list[Gap]:
         spots = reduce(add, (each.blind_spots for each in self.answers))
-        return find_gaps(self.policy, spots, self.findings, self.summary.spans, is_scoped=self.scope != Scope())
+        return find_gaps(self.policy, spots, self.findings, self.summary.spans, is_scoped=self.scope != ReportScope())
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -205,7 +205,7 @@ def audit_each(
     """One audit for each policy, from one reading. `needs` is what the caller reads beyond what the rules do."""
     source, audits = Input(traces, policies), []
     for policy in policies:
-        judged = judge_parts(source, Question(policy, Needs.of(policy) | needs, traces.scope, extract))
+        judged = judge_parts(source, PartitionTask(policy, Needs.of(policy) | needs, traces.scope, extract))
         audits.append(
             Audit(
                 policy,
@@ -226,10 +226,10 @@ def audit_spans(
     policy: Policy,
     needs: Needs | None = None,
     *,
-    scope: Scope | None = None,
+    scope: ReportScope | None = None,
     extract: Extract | None = None,
 ) -> Audit:
-    question = Question(policy, Needs.of(policy) | needs, scope or Scope(), extract)
+    question = PartitionTask(policy, Needs.of(policy) | needs, scope or ReportScope(), extract)
     events = build_events(spans.rows, policy, question.needs)
 
     def events_of(episodes: Collection[str]) -> pl.DataFrame:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from tracepolicy.engine.unverifiable import DOUBTS
 from tracepolicy.events import Events
 from tracepolicy.events.dialects import capture_hint
 from tracepolicy.model.text import counted
@@ -100,7 +99,7 @@ def _unverifiable(findings: pl.DataFrame) -> Iterator[Gap]:
     for reason, dialect, count, rules in groups.sort(
         "len", "reason", "dialect", descending=[True, False, False]
     ).rows():
-        what = f"{counted(count, 'finding')} of {english.joined(rules, 'and')}: {DOUBTS[reason]}"
+        what = f"{counted(count, 'finding')} of {english.joined(rules, 'and')}: {UNKNOWN_REASONS[reason]}"
         yield Gap(what, remedy(reason, dialect))
 
 

@@ -10,7 +10,7 @@ from tracepolicy.auditing.parts import Part
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.events import Needs
 from tracepolicy.policy import Policy
-from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.display import DisplayRedactor
 
 
 def readable_needs(policy: Policy) -> Needs:
@@ -19,13 +19,13 @@ def readable_needs(policy: Policy) -> Needs:
 
 def list_events(traces: Traces, policy: Policy, episode: str | None = None) -> tuple[pl.DataFrame, Audit]:
     """The events, and the audit with no rules that read them."""
-    listed = partial(_listed, Censor(policy), episode)
+    listed = partial(_listed, DisplayRedactor(policy), episode)
     done = audit_traces(traces, policy.model_copy(update={"rules": ()}), needs=readable_needs(policy), extract=listed)
     events = done.extracted["events"]
     return events if len(done.answers) == 1 else events.sort("start_ns", "end_ns", "span_id", "seq"), done
 
 
-def _listed(censor: Censor, episode: str | None, part: Part) -> dict[str, pl.DataFrame]:
+def _listed(redactor: DisplayRedactor, episode: str | None, part: Part) -> dict[str, pl.DataFrame]:
     return {
-        "events": censor.events(part.events.filter(episode=episode) if episode else part.events, ("result", "error"))
+        "events": redactor.events(part.events.filter(episode=episode) if episode else part.events, ("result", "error"))
     }

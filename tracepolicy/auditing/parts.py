@@ -7,7 +7,7 @@ from typing import Protocol
 import polars as pl
 
 from tracepolicy.auditing.gaps import BlindSpots, blind_spots
-from tracepolicy.auditing.traces import Scope
+from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.auditing.unseen import SeenNames, seen_names
 from tracepolicy.engine import Judgement, judge
 from tracepolicy.events import Events, Needs
@@ -29,12 +29,12 @@ Extract = Callable[[Part], Mapping[str, pl.DataFrame]]
 
 
 @dataclass(frozen=True)
-class Question:
+class PartitionTask:
     """What is asked of every part."""
 
     policy: Policy
     needs: Needs
-    scope: Scope = field(default_factory=Scope)
+    scope: ReportScope = field(default_factory=ReportScope)
     extract: Extract | None = None
 
 
@@ -43,12 +43,12 @@ class Loadable(Protocol):
     def weight(self) -> int:
         """About the memory that it takes to judge it."""
 
-    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
+    def load(self, question: PartitionTask) -> tuple[Events, pl.DataFrame]:
         """The events of whole episodes, the same each time, and the rows that `extract` is given."""
 
 
 @dataclass(frozen=True)
-class Answer:
+class PartitionResult:
     judgement: Judgement
     spans: int
     episodes: pl.DataFrame
@@ -57,10 +57,12 @@ class Answer:
     names: SeenNames
 
 
-def answer(question: Question, events: Events, rows: pl.DataFrame, rules: Sequence[Rule] | None = None) -> Answer:
+def answer(
+    question: PartitionTask, events: Events, rows: pl.DataFrame, rules: Sequence[Rule] | None = None
+) -> PartitionResult:
     policy, covered = question.policy, question.scope.covers(events.table)
     in_scope = events.table if covered is None else events.table.filter(covered)
-    return Answer(
+    return PartitionResult(
         judge(policy, events, rules=rules, reported=covered),
         events.spans,
         _episodes(in_scope),

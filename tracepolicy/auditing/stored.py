@@ -8,8 +8,8 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.listing import readable_needs
-from tracepolicy.auditing.parts import Answer
-from tracepolicy.auditing.traces import Scope
+from tracepolicy.auditing.parts import PartitionResult
+from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.auditing.unseen import SeenNames
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import FINDINGS, in_order
@@ -57,7 +57,7 @@ def stored_audit(
         "SELECT rule, place, cause, count FROM problems WHERE arrived >= ?", [since or 0]
     ).fetchall()
     failures = {rule: Problem(place, cause) for rule, place, cause, _ in problems if rule}
-    answer = Answer(
+    answer = PartitionResult(
         Judgement(in_order([found.select(FINDINGS.names())]), 0, failures),
         int(spans),
         listed.with_columns(
@@ -74,7 +74,7 @@ def stored_audit(
 
     lost = [Problem(place, f"{cause} ({counted(n, 'time')})") for rule, place, cause, n in problems if not rule]
     return StoredAudit(
-        policy, Scope(since, until), [answer], lost, _notes(standing, policy), events_of, standing=standing
+        policy, ReportScope(since, until), [answer], lost, _notes(standing, policy), events_of, standing=standing
     )
 
 

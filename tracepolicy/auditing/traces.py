@@ -11,7 +11,7 @@ from tracepolicy.support.quantities import DEFAULT_MEMORY
 
 
 @dataclass(frozen=True)
-class Scope:
+class ReportScope:
     """The events that are reported on. Rules see all the others too."""
 
     since: int | None = None  # nanoseconds; events that start at or after it
@@ -20,7 +20,7 @@ class Scope:
 
     def covers(self, events: pl.DataFrame) -> pl.Series | None:
         """None if it covers everything."""
-        if self == Scope():
+        if self == ReportScope():
             return None
         covered = events["start_ns"].is_between(self.since or 0, self.until or 2**63 - 1, closed="left")
         return covered & self.samples(events["episode"]) if self.sample is not None else covered
@@ -48,5 +48,5 @@ class Traces:
     progress: Callable[[str, int, int], None] | None = None  # the stage, and how much of it is done out of how much
 
     @property
-    def scope(self) -> Scope:
-        return Scope(self.since, self.until, self.sample)
+    def scope(self) -> ReportScope:
+        return ReportScope(self.since, self.until, self.sample)

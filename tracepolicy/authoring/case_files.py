@@ -14,7 +14,7 @@ from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
 from tracepolicy.policy.fields import listed
 from tracepolicy.policy.includes import locate
 from tracepolicy.policy.loader import load_policy
-from tracepolicy.policy.validation import Context, validate
+from tracepolicy.policy.validation import LoadContext, validate
 from tracepolicy.policy.writing import one_line
 
 SUFFIX = ".cases.yaml"
@@ -70,7 +70,7 @@ def load_suite(reference: str | os.PathLike[str], path: Path) -> Suite:
     """Raises `PolicyError` for a mistake in the policy or in the cases."""
     diagnostics: list[Diagnostic] = []
     document = parse_yaml(read_text(path, str(path)), str(path), diagnostics, "a case file has `cases:` at its top")
-    file = validate(CaseFile, document, Context(), diagnostics)
+    file = validate(CaseFile, document, LoadContext(), diagnostics)
     if file is None:
         raise PolicyError(diagnostics)
     policy = load_policy(reference, document.get("given"))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from tracepolicy.auditing.parts import Question, answer
+from tracepolicy.auditing.parts import PartitionTask, answer
 from tracepolicy.authoring.case_spans import span_table, step_of
 from tracepolicy.authoring.cases import Case
 from tracepolicy.engine import judge
@@ -36,7 +36,7 @@ class Difference:
 
 
 @dataclass
-class Result:
+class CaseResult:
     case: Case
     found: list[Found] = field(default_factory=list)
     failures: list[Problem] = field(default_factory=list)  # rules that could not be run
@@ -63,9 +63,9 @@ class Result:
         return not self.failures and not self.unmet and not self.differences
 
 
-def run_cases(policy: Policy, cases: Sequence[Case]) -> list[Result]:
+def run_cases(policy: Policy, cases: Sequence[Case]) -> list[CaseResult]:
     """A result for each case. No case sees another's events."""
-    results = [Result(case) for case in cases]
+    results = [CaseResult(case) for case in cases]
     if policy.trust:  # a case has no private key, so its approvals count as signed
         policy = policy.model_copy(update={"trust": policy.trust.model_copy(update={"keys": ()})})
     for rules, numbers in _batches(policy, cases):
@@ -86,7 +86,7 @@ def run_cases(policy: Policy, cases: Sequence[Case]) -> list[Result]:
     return results
 
 
-def _unmet(policy: Policy, result: Result) -> Iterator[str]:
+def _unmet(policy: Policy, result: CaseResult) -> Iterator[str]:
     case, found = result.case, {each.rule for each in result.found}
     severities = {rule.id: rule.severity for rule in policy.rules if rule.id in found}
     for rule, expected in case.severity.items():
@@ -98,7 +98,9 @@ def _unmet(policy: Policy, result: Result) -> Iterator[str]:
 
 def _fired(policy: Policy, case: Case) -> list[str]:
     rows, rules = span_table({0: case}), [rule for rule in policy.rules if case.is_judged_by(rule.id)]
-    judged = answer(Question(policy, Needs()), replace(build_events(rows, policy), horizon=END_OF_TIME), rows, rules)
+    judged = answer(
+        PartitionTask(policy, Needs()), replace(build_events(rows, policy), horizon=END_OF_TIME), rows, rules
+    )
     return sorted({page.trigger for page in would_fire(policy, judged.judgement.findings, judged.episodes)})
 
 
@@ -117,7 +119,7 @@ def _batches(policy: Policy, cases: Sequence[Case]) -> Iterator[tuple[tuple[Rule
             yield alone, [number]
 
 
-def unfired_rules(policy: Policy, results: Sequence[Result]) -> list[str]:
+def unfired_rules(policy: Policy, results: Sequence[CaseResult]) -> list[str]:
     """The rules that no case breaks. Those of an included pack have the pack's own cases."""
     fired = {(each.rule, each.verdict) for result in results if result.holds for each in result.found}
     return [rule.id for rule in policy.own_rules if (rule.id, rule.report_as) not in fired]

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.authoring.cases import Case, Context, Step
+from tracepolicy.authoring.cases import Case, Step, StepContext
 from tracepolicy.model import attributes as names
 from tracepolicy.model.errors import InputError
 from tracepolicy.spans.formats import otlp_json
@@ -124,7 +124,7 @@ _RESOURCE_NAMES = {
 }
 
 
-def _context(*layers: Context) -> tuple[Json, Json]:
+def _context(*layers: StepContext) -> tuple[Json, Json]:
     """Span attributes and resource attributes. A later layer wins, even where it says null."""
     attributes: Json = {}
     resource: Json = {"service.name": "agent"}

@@ -42,7 +42,7 @@ Expectations = Annotated[
 Content = Annotated[Any, WithJsonSchema({"description": "Text goes as it is. null says that it was not captured."})]
 
 
-class Context(Model):
+class StepContext(Model):
     """Whose events these are, and where they ran."""
 
     user: Text | None = None
@@ -95,7 +95,7 @@ class Step(Model):
     inside: int | None = Field(None, ge=1, strict=True, description="The number of the step that it runs under.")
     episode: Text = Field("", description="Names another episode of the same case.")
     trace: Text = Field("", description="Names another trace of the same episode.")
-    context: Context = Field(default_factory=Context.model_construct)
+    context: StepContext = Field(default_factory=StepContext.model_construct)
     expect: Expectations = Field({})
 
     @property
@@ -123,7 +123,7 @@ class Step(Model):
 class Case(Model):
     name: Text
     rule: Some[Text] | None = Field(None, description="Judge only by this rule, or these. Default: by all.")
-    context: Context = Field(default_factory=Context.model_construct)
+    context: StepContext = Field(default_factory=StepContext.model_construct)
     severity: dict[str, Severity] = Field({}, description="Each of these rules has a finding of this severity.")
     fires: Annotated[tuple[Text, ...], BeforeValidator(listed)] | None = Field(
         None, description="Exactly these triggers would fire; [] is none. Default: triggers are not checked."

@@ -15,7 +15,7 @@ from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.walk import parts
-from tracepolicy.redaction.pseudonyms import Redactor
+from tracepolicy.redaction.pseudonyms import Pseudonymizer
 from tracepolicy.support.durations import SECOND
 
 Row = dict[str, Any]
@@ -38,7 +38,7 @@ def episode_case(explained: Explanation) -> tuple[str, bool]:
     findings = explained.findings.filter(pl.col("rule").is_in([each.id for each in policy.rules]))
     steps = _Steps(policy, explained.events, findings).written()
     name = f"{rule.id} on {explained.finding['time']:%Y-%m-%d}" if rule and explained.finding else "a clean episode"
-    redactor = Redactor(explained.policy, explained.events)
+    redactor = Pseudonymizer(explained.policy, explained.events)
     case = {"name": name, **({"rule": rule.id} if rule else {}), "steps": list(map(redactor.step, steps))}
     (result,) = run_cases(policy, [Case.model_validate(_as_read(case))])
     return _HEADER + case_text([case]), result.holds

@@ -40,7 +40,7 @@ def explain(audit: Audit, wanted: str) -> Explanation:
     deciding: set[int] = set()
     if finding:
         rule = next(rule for rule in audit.policy.rules if rule.id == finding["rule"])
-        deciding = {finding["witness"], *_deciding(rule, events, finding["seq"])} - {None, finding["seq"]}
+        deciding = {finding["related_seq"], *_deciding(rule, events, finding["seq"])} - {None, finding["seq"]}
     return Explanation(audit.policy, episode, events, findings, finding, sorted(deciding & set(events["seq"])))
 
 
@@ -62,14 +62,14 @@ def _chosen(audit: Audit, wanted: str) -> dict[str, Any] | None:
 
 
 def _deciding(rule: Rule, events: pl.DataFrame, seq: int) -> list[int]:
-    """Beyond the witness that the verb names: what made the rule apply, and what a limit counted."""
+    """Beyond the related event that the verb names: what made the rule apply, and what a limit counted."""
     found: list[int] = []
     with workspace(events) as space:
         for spec in filter(None, (rule.when.after, rule.when.unless_after)):
             query = Query()
             asker = query.step("asker", f"SELECT * FROM events WHERE seq = {seq}")
             looked = look_back(query, asker, rule.kinds, spec)
-            found += space.run(query, f"SELECT witness FROM {looked}").to_series().to_list()
+            found += space.run(query, f"SELECT related_seq FROM {looked}").to_series().to_list()
         if rule.limit:
             found += _counted(rule, rule.limit, events, space, seq)
     return found

@@ -14,7 +14,7 @@ from tracepolicy.cli.output import FORMATS, all_option, output_options, write_au
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
-    from tracepolicy.evidence.gathering import Questions
+    from tracepolicy.evidence.gathering import EvidenceOptions
 
 
 @click.command(short_help="Judge recorded traces against a policy.")
@@ -30,7 +30,7 @@ def audit(
     form: str,
     output: Path | None,
     everything: bool,
-    questions: "Questions",
+    questions: "EvidenceOptions",
     traces: "Traces",
 ) -> None:
     """Judge recorded traces against a policy.

@@ -39,11 +39,11 @@ def _adding(*names: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @wraps(command)
         def with_questions(*arguments: Any, **options: Any) -> Any:
-            from tracepolicy.evidence.gathering import Questions, names_in
+            from tracepolicy.evidence.gathering import EvidenceOptions, names_in
 
             chosen = {name: options.pop(name) for name in names}
             chosen["by"] = names_in(chosen.get("by", ()))
-            return command(*arguments, questions=Questions(**chosen), **options)
+            return command(*arguments, questions=EvidenceOptions(**chosen), **options)
 
         decorated: Command = with_questions
         for name in reversed(names):
@@ -53,7 +53,7 @@ def _adding(*names: str) -> Callable[[Command], Command]:
     return decorate
 
 
-# Each passes its options as one `Questions` named `questions`.
+# Each passes its options as one `EvidenceOptions` named `questions`.
 evidence_options = _adding(*_OPTIONS)
 breakdown_and_score_options = _adding("by", "scores", "score", "pass_at")
 score_options = _adding("scores", "score", "pass_at")

@@ -30,7 +30,7 @@ def forget(ctx: click.Context, episodes: tuple[str, ...], users: tuple[str, ...]
 
     from tracepolicy.store import erasure
 
-    erased = erasure.forget(store, erasure.Request(list(episodes), list(users), dry_run), warn)
+    erased = erasure.forget(store, erasure.ErasureRequest(list(episodes), list(users), dry_run), warn)
     amounts = (counted(erased.records, "record"), counted(erased.traces, "trace"), counted(erased.findings, "finding"))
     head = "{} {} in {}, and {}".format("Would delete" if dry_run else "Deleted", *amounts)
     print_lines([head, *(f"  episode {printable(episode)}" for episode in erased.episodes)])

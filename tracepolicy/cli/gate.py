@@ -13,7 +13,7 @@ from tracepolicy.cli.output import all_option, output_options
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
-    from tracepolicy.evidence.gathering import Questions
+    from tracepolicy.evidence.gathering import EvidenceOptions
 
 
 @click.command(short_help="Decide whether a release's traces meet the policy's gates.")
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 def gate(
     policy: str,
     pins: tuple[str, ...],
-    questions: "Questions",
+    questions: "EvidenceOptions",
     form: str,
     output: Path | None,
     everything: bool,

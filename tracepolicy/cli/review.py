@@ -15,7 +15,7 @@ from tracepolicy.cli.output import all_option, output_options
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
-    from tracepolicy.evidence.gathering import Questions
+    from tracepolicy.evidence.gathering import EvidenceOptions
 
 
 @click.command(short_help="Draw episodes for people to label, and weigh the rules by their labels.")
@@ -38,7 +38,7 @@ def review(
     policy: str,
     labels: Path | None,
     label: str | None,
-    questions: "Questions",
+    questions: "EvidenceOptions",
     form: str,
     output: Path | None,
     everything: bool,

@@ -47,13 +47,13 @@ def test(
     from tracepolicy.authoring.case_runs import run_cases, unfired_rules
     from tracepolicy.policy import load_policy
     from tracepolicy.reports.case_log import case_checks, case_log, conclusion
-    from tracepolicy.reports.junit import Check, junit
+    from tracepolicy.reports.junit import JUnitCase, junit
     from tracepolicy.reports.terminal import line
 
     if not named and not policies:
         raise click.UsageError("Name a policy, such as policy.yaml.")
     lines: list[str] = []
-    checks: list[Check] = []
+    checks: list[JUnitCase] = []
     for reference in _references([*named, *policies]):
         suites = [load_suite(reference, path) for path in files or case_paths(reference)]
         policy, results, first = suites[0].policy if suites else load_policy(reference), [], len(checks)
@@ -65,9 +65,9 @@ def test(
         unfired = unfired_rules(policy, results)
         if not results:
             lines.append(line(f"{reference} has no cases; write some in {files[0] if files else case_path(reference)}"))
-            checks.append(Check(reference, "failure", "it has no cases"))
+            checks.append(JUnitCase(reference, "failure", "it has no cases"))
         elif strict:
-            checks += [Check(f"{reference}: {rule}", "failure", "no case fires this rule") for rule in unfired]
+            checks += [JUnitCase(f"{reference}: {rule}", "failure", "no case fires this rule") for rule in unfired]
         passed = all(check.outcome == "passed" for check in checks[first:])
         lines += conclusion(reference, results, unfired, passed=passed)
     if form == "junit":

@@ -20,10 +20,10 @@ OUTCOMES = pl.Schema(
         "close": pl.Boolean(),  # a near miss, if it is not broken
         "reason": pl.String(),
         "detail": pl.String(),  # ends the sentence "<call> ran ..."
-        "doubt": pl.String(),  # what is unknown, where the verb can tell; a key of `doubts.DOUBTS`
+        "unknown_reason": pl.String(),  # what is unknown, where the verb can tell; a key of `doubts.DOUBTS`
         "evidence": pl.List(pl.String),
-        "witness": pl.Int64(),  # another event that decided it
-        "witness_role": pl.String(),
+        "related_seq": pl.Int64(),  # another event that decided it
+        "related_role": pl.String(),
         "on_absence": pl.Boolean(),  # it rests on an event not being there
     }
 )
@@ -35,7 +35,7 @@ class RuleFailure(Exception):
 
 
 @dataclass
-class Trial:
+class RuleContext:
     """One rule against one table of events."""
 
     rule: Rule

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from tracepolicy.engine.context import Trial
+from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.evaluation import Judgement, judge
 from tracepolicy.events import Events
 from tracepolicy.events.table import in_order
@@ -16,7 +16,7 @@ from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.walk import parts
 from tracepolicy.sql.database import workspace
-from tracepolicy.sql.prepared import warm_workspace
+from tracepolicy.sql.prepared import prepared_workspace
 
 
 def spans_episodes(rule: Rule) -> bool:
@@ -28,21 +28,21 @@ def within_episodes(policy: Policy) -> list[Rule]:
     return [rule for rule in policy.rules if not spans_episodes(rule)]
 
 
-def members(policy: Policy, rule: Rule, events: Events, *, warm: bool = False) -> pl.DataFrame:
+def members(policy: Policy, rule: Rule, events: Events, *, prepared: bool = False) -> pl.DataFrame:
     """The events that take part in the rule, with `selected` and their `group`, which is null if it is unknown.
 
     Content that the rule does not read is left out. Raises `duckdb.Error` if the rule cannot be run.
     """
     assert rule.limit
     per = rule.limit.per
-    with (warm_workspace if warm else workspace)(events.table) as space:
-        trial = Trial(rule, policy, events, space)
-        group = "e.trace_id" if isinstance(per, str) else per.to_sql(trial.query.bind, "e").sql
+    with (prepared_workspace if prepared else workspace)(events.table) as space:
+        context = RuleContext(rule, policy, events, space)
+        group = "e.trace_id" if isinstance(per, str) else per.to_sql(context.query.bind, "e").sql
         starts_the_clock = "e.kind IN ('call', 'model')" if rule.limit.of.name == "duration" else "false"
-        chosen = trial.run(
+        chosen = context.run(
             f"""
             SELECT e.seq, s.seq IS NOT NULL AND s.selected AS selected, ({group})::VARCHAR AS "group"
-            FROM events e LEFT JOIN {trial.subjects()} s ON s.seq = e.seq
+            FROM events e LEFT JOIN {context.subjects()} s ON s.seq = e.seq
             WHERE s.seq IS NOT NULL OR {starts_the_clock} ORDER BY e.seq
             """
         )
@@ -54,9 +54,11 @@ def members(policy: Policy, rule: Rule, events: Events, *, warm: bool = False) -
     return table[chosen["seq"]].hstack(chosen.drop("seq"))
 
 
-def judge_across(policy: Policy, rule: Rule, rows: pl.DataFrame, *, warm: bool = False) -> Judgement:
+def judge_across(policy: Policy, rule: Rule, rows: pl.DataFrame, *, prepared: bool = False) -> Judgement:
     """Judge whole groups of `members`. If they have a column `reported`, only those rows get findings."""
     gathered = rows[in_order(rows)]
     table = gathered.with_columns(seq=pl.int_range(pl.len()))
-    judged = judge(policy, Events(table), rules=[rule], reported=table.get_column("reported", default=None), warm=warm)
+    judged = judge(
+        policy, Events(table), rules=[rule], reported=table.get_column("reported", default=None), prepared=prepared
+    )
     return replace(judged, findings=judged.findings.with_columns(gathered["seq"].gather(judged.findings["seq"])))

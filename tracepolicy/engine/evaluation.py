@@ -7,16 +7,16 @@ from datetime import date
 import duckdb
 import polars as pl
 
-from tracepolicy.engine.context import RuleFailure, Trial, conform
+from tracepolicy.engine.context import RuleContext, RuleFailure, conform
 from tracepolicy.engine.findings import to_findings
-from tracepolicy.engine.unverifiable import own_doubt
+from tracepolicy.engine.unverifiable import own_unknown_reason
 from tracepolicy.engine.verbs import JUDGES
 from tracepolicy.events import Events
 from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sql.database import workspace
-from tracepolicy.sql.prepared import warm_workspace
+from tracepolicy.sql.prepared import prepared_workspace
 from tracepolicy.sql.query import Query
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.globs import matches
@@ -38,30 +38,30 @@ def judge(
     *,
     rules: Sequence[Rule] | None = None,
     reported: pl.Series | None = None,
-    warm: bool = False,
+    prepared: bool = False,
 ) -> Judgement:
     """A pure function of the policy and the events.
 
     `rules` are the only ones to run, and `reported` marks the only events whose findings are wanted.
-    `warm` keeps the queries' plans, for a caller that runs the same rules on many small tables.
+    `prepared` keeps the queries' plans, for a caller that runs the same rules on many small tables.
     """
     judged, excepted, failures = [], 0, {}
     present = events.table[_SORT_KEYS].unique().rows()
     table = events.table if reported is None else events.table.hstack([reported.alias("is_reported")])
-    with (warm_workspace if warm else workspace)(table) as space:
+    with (prepared_workspace if prepared else workspace)(table) as space:
         for rule in policy.rules if rules is None else rules:
             if not (selectable := [sort for sort in present if may_select(rule, *sort)]):
                 continue
             space.relevant = _relevant(rule, [tool for _, tool, _, _ in selectable])
-            trial = Trial(rule, policy, events, space, reported=reported)
+            context = RuleContext(rule, policy, events, space, reported=reported)
             try:
-                found = JUDGES[rule.verb](trial)
+                found = JUDGES[rule.verb](context)
                 if len(found) and reported is not None:
                     found = found.filter(reported[found["seq"]])
                 if found.is_empty():
                     continue
-                verdicts = _verdicts(trial, conform(found))
-                kept = _without_exceptions(trial, verdicts)
+                verdicts = _verdicts(context, conform(found))
+                kept = _without_exceptions(context, verdicts)
             except (RuleFailure, duckdb.Error) as error:
                 failures[rule.id] = failure(rule, error)
                 continue
@@ -94,9 +94,9 @@ def may_select(rule: Rule, kind: str, tool: str | None, effect: str | None, scop
     )
 
 
-def _verdicts(trial: Trial, outcomes: pl.DataFrame) -> pl.DataFrame:
-    rule = trial.rule
-    own = trial.events.table["outcome", "certain", "args_state", "result_state", "has_messages"][outcomes["seq"]]
+def _verdicts(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:
+    rule = context.rule
+    own = context.events.table["outcome", "certain", "args_state", "result_state", "has_messages"][outcomes["seq"]]
     selected = pl.col("selected") & pl.when("certain").then(True)
     breaks, is_blocked = selected & pl.col("broken"), pl.col("outcome").eq_missing("blocked")
     verdict = (
@@ -110,14 +110,16 @@ def _verdicts(trial: Trial, outcomes: pl.DataFrame) -> pl.DataFrame:
     looks_back = (
         rule.when.after or rule.when.unless_after or rule.require_before or rule.forbid_after or rule.forbid_flow
     )
-    doubt = pl.coalesce("doubt", own_doubt(rule), pl.lit("earlier_unknown" if looks_back else "unknown_value"))
+    unknown_reason = pl.coalesce(
+        "unknown_reason", own_unknown_reason(rule), pl.lit("earlier_unknown" if looks_back else "unknown_value")
+    )
     selected_by_absence = bool(rule.when.unless_after or (rule.when.after and rule.when.after.until))
     return (
         outcomes.hstack(own)
         .with_columns(verdict=verdict)
         .drop_nulls("verdict")
         .with_columns(
-            reason=pl.when(pl.col("verdict") == "unverifiable").then(doubt).otherwise("reason"),
+            reason=pl.when(pl.col("verdict") == "unverifiable").then(unknown_reason).otherwise("reason"),
             on_absence=pl.col("on_absence") | selected_by_absence,
             rule=pl.lit(rule.id),
             severity=pl.lit(rule.severity),
@@ -128,16 +130,16 @@ def _verdicts(trial: Trial, outcomes: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _without_exceptions(trial: Trial, verdicts: pl.DataFrame) -> pl.DataFrame:
-    if not trial.rule.exceptions or verdicts.is_empty():
+def _without_exceptions(context: RuleContext, verdicts: pl.DataFrame) -> pl.DataFrame:
+    if not context.rule.exceptions or verdicts.is_empty():
         return verdicts
     query, covers = Query(), []
-    for exception in trial.rule.exceptions:
+    for exception in context.rule.exceptions:
         covers.append(exception.where.to_sql(query.bind, "e").sql)
         if exception.expires:
             covers[-1] += f" AND e.start_ns < {((exception.expires - _EPOCH).days + 1) * 86_400 * SECOND}"
-    trial.space.load("found", verdicts.select("seq"))
-    covered = trial.space.run(
+    context.space.load("found", verdicts.select("seq"))
+    covered = context.space.run(
         query, f"SELECT seq FROM events e SEMI JOIN found USING (seq) WHERE {' OR '.join(covers)}"
     )
     return verdicts.join(covered, on="seq", how="anti")

@@ -7,9 +7,9 @@ from hashlib import sha256
 import polars as pl
 
 from tracepolicy.engine.rendering import describe, shortened
-from tracepolicy.engine.unverifiable import DOUBTS
+from tracepolicy.engine.unverifiable import UNKNOWN_REASONS
 from tracepolicy.policy import Policy
-from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.display import DisplayRedactor
 
 VERDICTS = ("violation", "unverifiable", "near_miss")  # worst first
 SEVERITIES = ("critical", "high", "medium", "low")
@@ -24,10 +24,10 @@ FINDINGS = pl.Schema(
         **dict.fromkeys(("scope", "model", "service", "service_version", "environment"), pl.String()),
         **dict.fromkeys(("incomplete", "inferred", "shadow", "on_absence"), pl.Boolean()),
         "dialect": pl.String(),
-        **dict.fromkeys(("seq", "witness", "end_ns"), pl.Int64()),
+        **dict.fromkeys(("seq", "related_seq", "end_ns"), pl.Int64()),
     }
 )
-INTERNAL = ("on_absence", "dialect", "seq", "witness", "end_ns")  # in no report
+INTERNAL = ("on_absence", "dialect", "seq", "related_seq", "end_ns")  # in no report
 _COPIED = (
     *("episode", "outcome", "blocked_by", "incomplete", "inferred", "dialect", "end_ns", "identity"),
     *("scope", "service", "service_version", "environment"),
@@ -47,14 +47,14 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
         return _NONE.clone()
     if len(found := pl.concat(judged)) > 1:
         found = found.sort(*_WORST_FIRST, "seq", "rule")
-    censor = Censor(policy)
+    redactor = DisplayRedactor(policy)
     own = events[(*dict.fromkeys((*_DESCRIBED, *_IDENTITY)), *_COPIED)]
-    found = found.hstack(censor.events(own[found["seq"]]))
+    found = found.hstack(redactor.events(own[found["seq"]]))
     found = found.with_columns(
-        censor.texts(found["detail"]),
+        redactor.texts(found["detail"]),
         subject=describe(found, show_content=pl.col("show_content")),
         id=_ids(found, events),
-        evidence=_evidence(found, events, censor),
+        evidence=_evidence(found, events, redactor),
     )
     return found.with_columns(
         message=_message(),
@@ -93,7 +93,7 @@ def _message() -> pl.Expr:
     )
     return pl.col("subject") + (
         pl.when(pl.col("verdict") == "unverifiable")
-        .then(happened + ", but cannot be judged: " + pl.col("reason").replace(DOUBTS))
+        .then(happened + ", but cannot be judged: " + pl.col("reason").replace(UNKNOWN_REASONS))
         .when((kind == "approval") & (pl.col("reason") == "denied"))
         .then(pl.lit(": the agent asked, and was refused"))
         .otherwise(happened + " " + detail)
@@ -116,24 +116,24 @@ def _ids(found: pl.DataFrame, events: pl.DataFrame) -> pl.Series:
     return pl.Series([sha256(each).hexdigest()[:20] for each in identities], dtype=pl.String)
 
 
-def _evidence(found: pl.DataFrame, events: pl.DataFrame, censor: Censor) -> pl.Series:
-    if not found["witness"].count() and not found["evidence"].list.len().sum():
+def _evidence(found: pl.DataFrame, events: pl.DataFrame, redactor: DisplayRedactor) -> pl.Series:
+    if not found["related_seq"].count() and not found["evidence"].list.len().sum():
         return _NO_EVIDENCE.new_from_index(0, len(found))
-    numbered = found.select("evidence", "witness", "witness_role", "show_content").with_row_index()
-    witnessed = numbered.drop_nulls("witness")
-    others = censor.events(events.select(*_DESCRIBED, "trace_id", "span_id")[witnessed["witness"]])
-    about_events = witnessed.select(
+    numbered = found.select("evidence", "related_seq", "related_role", "show_content").with_row_index()
+    with_related = numbered.drop_nulls("related_seq")
+    others = redactor.events(events.select(*_DESCRIBED, "trace_id", "span_id")[with_related["related_seq"]])
+    about_events = with_related.select(
         "index",
         text=pl.format(
             "{}: {}",
-            "witness_role",
-            describe(others.with_columns(witnessed["show_content"]), show_content=pl.col("show_content")),
+            "related_role",
+            describe(others.with_columns(with_related["show_content"]), show_content=pl.col("show_content")),
         ),
         trace_id=others["trace_id"],
         span_id=others["span_id"],
     )
     notes = numbered.select("index", text="evidence").explode("text", empty_as_null=False, keep_nulls=False)
-    notes = notes.with_columns(censor.texts(notes["text"])).with_columns(
+    notes = notes.with_columns(redactor.texts(notes["text"])).with_columns(
         shortened(pl.col("text"), _LONGEST_TEXT).alias("text")
     )
     items = (

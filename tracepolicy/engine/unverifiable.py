@@ -7,7 +7,7 @@ from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.walk import parts
 
-DOUBTS = {
+UNKNOWN_REASONS = {
     "args_omitted": "its arguments were not captured",
     "args_masked": "its arguments were masked",
     "args_cut": "its arguments were cut short",
@@ -29,7 +29,7 @@ DOUBTS = {
 }
 
 
-def own_doubt(rule: Rule) -> pl.Expr:
+def own_unknown_reason(rule: Rule) -> pl.Expr:
     """What is unknown in the event itself, of the things that the rule reads."""
     names = {name for expression in parts(rule, Expression) for name in expression.names}
     compares_args = rule.limit is not None and rule.limit.of.name in ("retries", "repeats")

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.events.dialects import BY_NAME, DIALECTS
-from tracepolicy.events.dialects.base import Call, Result
+from tracepolicy.events.dialects.base import CallContext, ToolResult
 from tracepolicy.events.dialects.langchain import tool_message
 from tracepolicy.events.transcripts.turns import as_arguments, pick
 from tracepolicy.model.content import MASKS, Content, canonical, decode_json, encode_json, parse
@@ -36,14 +36,14 @@ def result_columns(content: Content) -> dict[str, str | None]:
 def _read_args(dialect: str, text: str, tool: str | None, call_id: str | None, context: str | None) -> tuple[Any, ...]:
     content, read = parse(text if text.strip() else None), BY_NAME[dialect].read_args
     try:
-        return tuple(args_columns(read(content, Call(tool, call_id, context)) if read else content).values())
+        return tuple(args_columns(read(content, CallContext(tool, call_id, context)) if read else content).values())
     except RecursionError:
         return None, "unparsed", text
 
 
 def _read_result(dialect: str, text: str) -> tuple[Any, ...]:
     content, read = parse(text), BY_NAME[dialect].read_result
-    opened = read(content) if read else Result(content)
+    opened = read(content) if read else ToolResult(content)
     content, failed = tool_message(opened.content) or opened
     failed |= pick(content.value, "isError", "is_error") is True
     return *result_columns(content).values(), failed

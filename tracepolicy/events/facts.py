@@ -26,7 +26,7 @@ _RESOURCE = {
 }
 
 
-class _Source:
+class _FieldSource:
     def __init__(self, expression: pl.Expr) -> None:
         self.expression = expression
         self.references = set(expression.meta.root_names())
@@ -36,12 +36,12 @@ class _Source:
         return any(records.column(name) is not None for name in self.looked_up)
 
 
-_MARKERS = [_Source(dialect.marker) for dialect in DIALECTS[:-1]]
+_MARKERS = [_FieldSource(dialect.marker) for dialect in DIALECTS[:-1]]
 
 
 @cache
-def _sources(number: int) -> dict[Field, list[_Source]]:
-    return {field: list(map(_Source, DIALECTS[number].sources(field))) for field in _FIELDS}
+def _sources(number: int) -> dict[Field, list[_FieldSource]]:
+    return {field: list(map(_FieldSource, DIALECTS[number].sources(field))) for field in _FIELDS}
 
 
 def read_facts(records: Records) -> pl.DataFrame:

@@ -9,9 +9,9 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit, audit_traces
 from tracepolicy.auditing.parts import Part
-from tracepolicy.auditing.traces import Scope, Traces
+from tracepolicy.auditing.traces import ReportScope, Traces
 from tracepolicy.events import Needs
-from tracepolicy.evidence.metadata import Traits
+from tracepolicy.evidence.metadata import Metadata
 from tracepolicy.evidence.rates.breakdown import (
     NAMES,
     OF_EVENTS,
@@ -29,14 +29,14 @@ from tracepolicy.evidence.sheets import heading, with_episodes
 from tracepolicy.model.errors import nearest
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
-from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.display import DisplayRedactor
 
 # Makes small tables of one part. It may run in another process, so it is a module's function or a `partial` of one.
-Observer = Callable[[Part, Traits], Mapping[str, pl.DataFrame]]
+Observer = Callable[[Part, Metadata], Mapping[str, pl.DataFrame]]
 
 
 @dataclass(frozen=True)
-class Questions:
+class EvidenceOptions:
     """What the user asks beyond the findings."""
 
     by: Sequence[str] = ()
@@ -47,7 +47,7 @@ class Questions:
 
     @property
     def asked(self) -> bool:
-        return self != Questions()
+        return self != EvidenceOptions()
 
 
 def names_in(by: str | Sequence[str]) -> tuple[str, ...]:
@@ -61,7 +61,7 @@ def names_in(by: str | Sequence[str]) -> tuple[str, ...]:
 @dataclass(frozen=True)
 class Evidence:
     audit: Audit
-    questions: Questions
+    questions: EvidenceOptions
     score_file: ScoreFile | None = None
 
     @cached_property
@@ -71,7 +71,7 @@ class Evidence:
 
     @cached_property
     def scores(self) -> Scores:
-        expect_all, noted = self.audit.scope == Scope(), self.audit.extracted
+        expect_all, noted = self.audit.scope == ReportScope(), self.audit.extracted
         if self.score_file:
             return self.score_file.scores(self.episode_names, expect_all=expect_all)
         evaluations = with_responders(noted["evaluations"], noted["responses"])
@@ -80,13 +80,13 @@ class Evidence:
     @cached_property
     def runs(self) -> pl.DataFrame:
         """Each episode with its `workflow`, `scenario` and `model`, its standing, and whether its task `passed`."""
-        audit, censor = self.audit, Censor(self.audit.policy)
+        audit, redactor = self.audit, DisplayRedactor(self.audit.policy)
         runs = audit.episodes.select("episode", "start", "calls", "scenario", "incomplete").join(
             audit.extracted["runs"], on="episode", how="left", maintain_order="left"
         )
         if runs["suite"].drop_nulls().n_unique() > 1:  # suites reuse their cases' names
             runs = runs.with_columns(scenario=(pl.col("suite") + "/").fill_null("") + pl.col("scenario"))
-        runs = runs.with_columns(map(censor.texts, runs.select("workflow", "scenario", "model"))).drop("suite")
+        runs = runs.with_columns(map(redactor.texts, runs.select("workflow", "scenario", "model"))).drop("suite")
         runs = runs.join(self.scores.passes, on="episode", how="left", maintain_order="left")
         return with_standing(runs, enforced(audit), is_blind=bool(failed_rules(audit)) or not audit.summary.calls)
 
@@ -140,7 +140,7 @@ class Evidence:
 
 
 def gather(
-    traces: Traces, policy: Policy, questions: Questions, *observers: Observer, needs: Needs | None = None
+    traces: Traces, policy: Policy, questions: EvidenceOptions, *observers: Observer, needs: Needs | None = None
 ) -> Evidence:
     """Raises `InputError` for a file of scores that cannot be used, as far as possible before it reads a trace."""
     score_file = None if questions.scores is None else read_scores(questions.scores, questions.score, questions.pass_at)
@@ -153,7 +153,7 @@ def gather(
 
 
 def observe(observers: Sequence[Observer], part: Part) -> dict[str, pl.DataFrame]:
-    traits = Traits(part.events, part.rows)
+    traits = Metadata(part.events, part.rows)
     return {name: table for observer in observers for name, table in observer(part, traits).items()}
 
 
@@ -164,7 +164,7 @@ def _in_score_file(by: Sequence[str], score_file: ScoreFile) -> list[str]:
     ]
 
 
-def _observe_runs(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
+def _observe_runs(part: Part, traits: Metadata) -> dict[str, pl.DataFrame]:
     events = part.events
     labelled = events.select("episode", "model", values_of("workflow", events, traits), traits.label("suite"))
     models = pl.col("model").drop_nulls().unique().sort().str.join(" + ")

@@ -43,7 +43,7 @@ _EVALUATION = "gen_ai.evaluation."
 _RESPONSE_ID = attributes("gen_ai.response.id")
 
 
-class Traits:
+class Metadata:
     """`events` are some or all of those that were built from the span table `rows`."""
 
     def __init__(self, events: pl.DataFrame, rows: pl.DataFrame) -> None:

@@ -8,14 +8,14 @@ from typing import get_args
 import polars as pl
 
 from tracepolicy.auditing.parts import Part
-from tracepolicy.evidence.metadata import Traits
+from tracepolicy.evidence.metadata import Metadata
 from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy import Policy
 from tracepolicy.policy.gates import VERSIONED, Versioned
-from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.redaction.tokenizer import Category
 from tracepolicy.store.policies import fingerprint
-from tracepolicy.store.privacy import Redactor
+from tracepolicy.store.privacy import StorageRedactor
 from tracepolicy.support.globs import matches
 
 Pin = Mapping[Versioned, Sequence[str]]
@@ -23,7 +23,7 @@ Pin = Mapping[Versioned, Sequence[str]]
 _MOMENT = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
 
 
-def observe_versions(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
+def observe_versions(part: Part, traits: Metadata) -> dict[str, pl.DataFrame]:
     """Each `episode`'s `version` of each `part`, and which service or agent it is `of`. Needs transcripts."""
     events, found = part.events, []
     for name in VERSIONED:
@@ -36,12 +36,14 @@ def observe_versions(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
         rows = events.select("episode", "kind", part=pl.lit(name), of=owner, version=version).filter(shows_it)
         found.append(rows.drop("kind").drop_nulls("version").unique())
     versions = pl.concat(found)
-    return {"versions": versions.with_columns(map(Censor(part.policy).texts, versions.select("of", "version")))}
+    return {
+        "versions": versions.with_columns(map(DisplayRedactor(part.policy).texts, versions.select("of", "version")))
+    }
 
 
 @cache
-def _strictest_redactor() -> Redactor:
-    return Redactor(bytes(32), get_args(Category), ())
+def _strictest_redactor() -> StorageRedactor:
+    return StorageRedactor(bytes(32), get_args(Category), ())
 
 
 def _digests(texts: pl.Series) -> pl.Series:

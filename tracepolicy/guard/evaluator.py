@@ -23,7 +23,7 @@ Finding = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Plan:
+class CallPlan:
     """What it takes to rule on a call of one tool. With no rules, every call of it is allowed."""
 
     rules: tuple[Rule, ...]
@@ -33,14 +33,14 @@ class Plan:
     awaiting_result: frozenset[str]  # the ids of the rules that read the call's own result
 
 
-class Referee:
+class CallEvaluator:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.plan = lru_cache(_MOST_TOOLS)(self._plan)
 
-    def _plan(self, tool: str) -> Plan:
+    def _plan(self, tool: str) -> CallPlan:
         rules = rules_before(self.policy, tool)
-        return Plan(
+        return CallPlan(
             rules=rules,
             needs=Needs.of(self.policy.model_copy(update={"rules": rules})),
             reads_history=any(map(reads_history, rules)),
@@ -62,7 +62,7 @@ class Referee:
         # Parallel calls are not ruled on in the order in which they began. This one must not take what a later one has.
         later = [at for at, span_id in calls["seq", "span_id"].rows() if at > seq and span_id not in waiting]
         judgement = judge(
-            self.policy, events, rules=plan.rules, reported=events.table["seq"].is_in([seq, *later]), warm=True
+            self.policy, events, rules=plan.rules, reported=events.table["seq"].is_in([seq, *later]), prepared=True
         )
         findings = [
             finding
@@ -78,24 +78,26 @@ class Referee:
             return replace(unchecked(tool, cause, fail_open=fail_open), rules=tuple(judgement.failures))
         return ruling
 
-    def _stopped_since(self, plan: Plan, events: Events, seq: int, rows: pl.DataFrame, call: SpanKey) -> list[Finding]:
+    def _stopped_since(
+        self, plan: CallPlan, events: Events, seq: int, rows: pl.DataFrame, call: SpanKey
+    ) -> list[Finding]:
         """A framework's span dates a call from before the wait for a person. A stop during that wait still holds."""
         table = events.table
         if not ((table["kind"] == "stop") & (table["end_ns"] > table["start_ns"][seq])).any():
             return []
         now = rows.filter(record="span", trace_id=call[0], span_id=call[1])["start"][0]
         redated = replace(events, table=table.with_columns(table["start_ns"].clone().scatter(seq, now)))
-        found = judge(self.policy, redated, rules=plan.rules, reported=table["seq"] == seq, warm=True).findings
+        found = judge(self.policy, redated, rules=plan.rules, reported=table["seq"] == seq, prepared=True).findings
         return found.filter(verdict="violation").rows(named=True)
 
-    def _caused(self, plan: Plan, events: Events, seq: int, of_others: list[Finding]) -> list[Finding]:
+    def _caused(self, plan: CallPlan, events: Events, seq: int, of_others: list[Finding]) -> list[Finding]:
         """The findings on other calls that would not be there if this one were blocked."""
         if not of_others:
             return []
         without = replace(
             events, table=events.table.with_columns(events.table["outcome"].clone().scatter(seq, "blocked"))
         )
-        anyway = set(judge(self.policy, without, rules=plan.rules, warm=True).findings["id", "verdict"].rows())
+        anyway = set(judge(self.policy, without, rules=plan.rules, prepared=True).findings["id", "verdict"].rows())
         return [
             each | {"message": f"a call beside it was allowed first, and with this one {each['message']}"}
             for each in of_others

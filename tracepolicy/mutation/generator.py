@@ -41,7 +41,7 @@ def put(whole: Any, path: Sequence[str], value: Any) -> Any:
     return fields | {path[0]: put(fields.get(path[0]), path[1:], value)}
 
 
-class Teller:
+class EpisodeGenerator:
     def __init__(self, words: Vocabulary, random: Random) -> None:
         self._words, self._rule, self._random = words, words.rule, random
         self._pick = random.choice

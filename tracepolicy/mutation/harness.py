@@ -24,7 +24,7 @@ class Variant:
 
 
 @dataclass
-class Arena:
+class Harness:
     policy: Policy
     build: Callable[[Policy], Events]
     # For each event, the number that its episode shares with others when a fault merges episodes.

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import polars as pl
 
-from tracepolicy.auditing.parts import Question, answer
+from tracepolicy.auditing.parts import PartitionTask, answer
 from tracepolicy.authoring.case_runs import END_OF_TIME
 from tracepolicy.authoring.case_spans import span_table, step_of
 from tracepolicy.authoring.cases import Case
 from tracepolicy.events import Events, Needs, build_events
-from tracepolicy.mutation.harness import Arena, Variant
+from tracepolicy.mutation.harness import Harness, Variant
 from tracepolicy.mutation.mutants import Mutant
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression, read_expression
@@ -20,7 +20,7 @@ from tracepolicy.triggers import would_fire
 _CASE = "tracepolicy.case"
 
 
-class Panel:
+class KillMatrix:
     """Cases in one table of events, built once. No case sees another's events."""
 
     def __init__(self, policy: Policy, cases: Sequence[Case]) -> None:
@@ -28,7 +28,7 @@ class Panel:
         self._rows = span_table({number: _marked(case, number) for number, case in enumerate(cases)})
         if policy.episode:
             policy = policy.model_copy(update={"episode": _within_a_case(policy.episode)})
-        self._arena = Arena(policy, self._build, lambda events: _case_numbers(events["span_id"]), _kept_apart)
+        self._arena = Harness(policy, self._build, lambda events: _case_numbers(events["span_id"]), _kept_apart)
 
     def _build(self, policy: Policy) -> Events:
         return replace(build_events(self._rows, policy), horizon=END_OF_TIME)
@@ -82,7 +82,7 @@ class Panel:
 
     @cached_property
     def _episodes(self) -> pl.DataFrame:
-        return answer(Question(self._arena.policy, Needs()), self._arena.events, self._rows, []).episodes
+        return answer(PartitionTask(self._arena.policy, Needs()), self._arena.events, self._rows, []).episodes
 
 
 def _case_numbers(span_ids: pl.Series) -> pl.Series:

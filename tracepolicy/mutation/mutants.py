@@ -6,7 +6,7 @@ from typing import Any, Literal
 from tracepolicy.model.errors import Place
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.triggers import Trigger
-from tracepolicy.policy.validation import Context
+from tracepolicy.policy.validation import LoadContext
 
 KINDS = {
     "dropped-rule": "a rule is gone",
@@ -56,7 +56,7 @@ class Mutant:
         if self.replacement is None:
             del parts[at]
         else:
-            context = Context()
+            context = LoadContext()
             context.lists = {name: list(items) for name, items in policy.lists.items()}
             model = Rule if self.section == "rules" else Trigger
             parts[at] = model.model_validate(self.replacement, context=context)

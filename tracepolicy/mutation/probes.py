@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from tracepolicy.authoring.cases import Case
-from tracepolicy.mutation.generator import LONGEST_STORY, Story, Teller, size, usual_mishaps
-from tracepolicy.mutation.kill_matrix import Panel
+from tracepolicy.mutation.generator import LONGEST_STORY, EpisodeGenerator, Story, size, usual_mishaps
+from tracepolicy.mutation.kill_matrix import KillMatrix
 from tracepolicy.mutation.mutants import Mutant
 from tracepolicy.mutation.vocabulary import MILLISECOND, Step, Vocabulary
 from tracepolicy.policy import Policy, Rule
@@ -51,11 +51,11 @@ def find_probes(policy: Policy, mutants: Sequence[Mutant], known: Sequence[Case]
     probes: list[Probe] = []
     for rule in rules[:_MOST_RULES_TRIED] if first.section == "triggers" else rules:
         if left := [mutant for mutant in mutants if not any(mutant in probe.kills for probe in probes)]:
-            probes += _Search(policy, rule, left, known).probes()
+            probes += _ProbeSearch(policy, rule, left, known).probes()
     return probes
 
 
-class _Search:
+class _ProbeSearch:
     def __init__(self, policy: Policy, rule: Rule, mutants: list[Mutant], known: Sequence[Case]) -> None:
         self._policy, self._rule, self._mutants = policy.model_copy(update={"rules": (rule,)}), rule, mutants
         targets = {mutant.target for mutant in mutants if mutant.section == "triggers"}
@@ -69,7 +69,7 @@ class _Search:
             if len(story) <= LONGEST_STORY and (case.rule or any(rule.id in step.expect for step in case.steps))
         ]
         words = Vocabulary(policy, rule, (step for story in self._promising for step in story))
-        self._teller = Teller(words, self._random)
+        self._teller = EpisodeGenerator(words, self._random)
 
     def probes(self) -> list[Probe]:
         best: dict[Mutant, _Find] = {}
@@ -105,7 +105,7 @@ class _Search:
                 smallest.setdefault((found[0][2], trigger.when.scope and scope), story)
         return [outbreak for story in smallest.values() for outbreak in _in_many_episodes(story, trigger)]
 
-    def _panel(self, stories: Sequence[Story], *, checks_triggers: bool) -> tuple[list[Story], Panel]:
+    def _panel(self, stories: Sequence[Story], *, checks_triggers: bool) -> tuple[list[Story], KillMatrix]:
         """Each case pins down all that it can, so that any difference shows."""
         pins = {"name": "probe", "severity": {self._rule.id: self._rule.severity}}
         kept, cases = [], []
@@ -115,7 +115,7 @@ class _Search:
             except ValidationError:  # such as a time that no span has
                 continue
             kept.append(story)
-        return kept, Panel(self._policy, cases or [Case.model_validate(pins | {"steps": [{"span": "nothing"}]})])
+        return kept, KillMatrix(self._policy, cases or [Case.model_validate(pins | {"steps": [{"span": "nothing"}]})])
 
     def _smallest(self, stories: Sequence[Story], mutants: Sequence[Mutant]) -> dict[Mutant, _Find]:
         if not stories:
@@ -146,7 +146,7 @@ class _Search:
             left = [mutant for mutant in left if mutant not in kills]
         return probes
 
-    def _case(self, story: Story, panel: Panel, number: int, kills: Sequence[Mutant]) -> dict[str, Any]:
+    def _case(self, story: Story, panel: KillMatrix, number: int, kills: Sequence[Mutant]) -> dict[str, Any]:
         rule, verdicts = self._rule, {step: verdict for step, _, verdict in panel.found[number]}
         expectations = {"violation": rule.id} | {each: {rule.id: each} for each in ("near_miss", "unverifiable")}
         steps = [

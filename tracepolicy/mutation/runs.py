@@ -18,8 +18,8 @@ from tracepolicy.events import Events, build_events
 from tracepolicy.model.errors import InputError
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.mutation.generate import plant
-from tracepolicy.mutation.harness import Arena
-from tracepolicy.mutation.kill_matrix import Panel
+from tracepolicy.mutation.harness import Harness
+from tracepolicy.mutation.kill_matrix import KillMatrix
 from tracepolicy.mutation.mutants import Mutant
 from tracepolicy.mutation.probes import Probe, find_probes
 from tracepolicy.mutation.trace_mutants import TWINS, judge_twins
@@ -74,7 +74,7 @@ def mutate_cases(policy: Policy, suites: Sequence[Suite], progress: Progress | N
                 raise InputError(f"{suite.path}: the case `{result.case.name}` fails with no fault planted, {hint}")
     cases = [case for suite in suites for case in suite.cases]
     mutants, killed = plant(policy), set[Mutant]()
-    panels = [Panel(suite.policy, suite.cases) for suite in suites]
+    panels = [KillMatrix(suite.policy, suite.cases) for suite in suites]
     for group in _by_target(mutants, "Planting faults", progress):
         for panel in panels:
             telling = panel.telling([mutant for mutant in group if mutant not in killed])
@@ -108,7 +108,7 @@ def _in_part(policy: Policy, part: Part) -> Mapping[str, pl.DataFrame]:
     def verdicts(findings: pl.DataFrame) -> set[tuple[object, ...]]:
         return set(findings.select("span_id", "call_id", "rule", "verdict", "severity").iter_rows())
 
-    arena = Arena(policy, build, neighbourhood=lambda events: events["episode_no"] // 2)
+    arena = Harness(policy, build, neighbourhood=lambda events: events["episode_no"] // 2)
     numbers = {mutant: number for number, mutant in enumerate(plant(policy))}
     killed = [
         numbers[variant.mutant]

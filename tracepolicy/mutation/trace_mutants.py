@@ -27,7 +27,7 @@ _MOST_CALLS_OF_A_TOOL = 200
 
 
 @dataclass(frozen=True)
-class Twin:
+class TraceMutant:
     kind: str
     change: str
     call: Row
@@ -61,7 +61,7 @@ def _on_its_own(rule: Rule) -> Rule:
     return rule.model_copy(update={"limit": rule.limit.model_copy(update={"per": "episode"})})
 
 
-def _some_twins(policy: Policy, events: Events, findings: pl.DataFrame) -> Iterator[Twin]:
+def _some_twins(policy: Policy, events: Events, findings: pl.DataFrame) -> Iterator[TraceMutant]:
     broken = findings.filter(verdict="violation")["episode"].implode()
     clean = events.table.filter(~pl.col("episode").is_in(broken), pl.len().over("episode_no") <= _LONGEST_EPISODE)
     is_approved = (pl.col("decision") == "approved").any().over("episode_no", "tool")
@@ -88,14 +88,16 @@ def _approves(row: Row, call: Row, is_inside: bool) -> bool:
     return is_inside or (names_it and row["end_ns"] <= call["start_ns"])
 
 
-def _twins_of(call: Row, episode: list[Row], approvals: list[Row], policy: Policy) -> Iterator[Twin]:
+def _twins_of(call: Row, episode: list[Row], approvals: list[Row], policy: Policy) -> Iterator[TraceMutant]:
     others = [row for row in episode if not any(row is each for each in approvals)]
     later = {"start_ns": call["end_ns"] + SECOND, "end_ns": call["end_ns"] + SECOND, "seq": None}
     if approvals:
-        yield Twin("approval-removed", "its approval is removed", call, others)
-        yield Twin("approval-late", "it is approved after it ran", call, others + [row | later for row in approvals])
+        yield TraceMutant("approval-removed", "its approval is removed", call, others)
+        yield TraceMutant(
+            "approval-late", "it is approved after it ran", call, others + [row | later for row in approvals]
+        )
         for field, changed in _with_one_field_changed(approvals[-1]["args_key"]):
-            yield Twin(
+            yield TraceMutant(
                 "approval-changed",
                 f"the approval is for another `{field}`",
                 call,
@@ -106,9 +108,9 @@ def _twins_of(call: Row, episode: list[Row], approvals: list[Row], policy: Polic
             swapped = re.sub(rf'(?i)(?<![\w.-]){re.escape(value or "")}(?![\w-]|":)', STRANGERS[kind], call["args"])
             if value and parsed and swapped != call["args"] and (args := _canonical(swapped)):
                 rows = [row | {"args": args, "args_key": args} if row["seq"] == call["seq"] else row for row in episode]
-                yield Twin("recipient-swapped", f"it goes to {STRANGERS[kind]}", call, rows)
+                yield TraceMutant("recipient-swapped", f"it goes to {STRANGERS[kind]}", call, rows)
     if approvals or call["effect"] == "irreversible":
-        yield Twin("call-repeated", "it runs a second time", call, [*episode, call | later | {"call_id": None}])
+        yield TraceMutant("call-repeated", "it runs a second time", call, [*episode, call | later | {"call_id": None}])
 
 
 def _canonical(text: str) -> str | None:
@@ -126,7 +128,7 @@ def _with_one_field_changed(args: str | None) -> Iterator[tuple[str, str]]:
         yield name, canonical(fields | {name: other})
 
 
-def _as_events(twins: Sequence[Twin], original: Events) -> Events:
+def _as_events(twins: Sequence[TraceMutant], original: Events) -> Events:
     """Each twin is an episode, named by its number. An event that was moved or added has no `seq` yet."""
     rows = [row | {"episode": str(n), "episode_no": n} for n, twin in enumerate(twins) for row in twin.events]
     table = pl.DataFrame(rows, schema=original.table.schema).sort("start_ns", "end_ns", "seq", nulls_last=True)

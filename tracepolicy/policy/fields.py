@@ -17,7 +17,7 @@ from pydantic import (
 from tracepolicy.model.errors import suggest
 from tracepolicy.policy.expressions import Expression, Use, read_expression
 from tracepolicy.policy.mistakes import Mistake
-from tracepolicy.policy.validation import Context
+from tracepolicy.policy.validation import LoadContext
 from tracepolicy.support.durations import parse_duration
 
 T = TypeVar("T")
@@ -32,8 +32,8 @@ Blocker = Literal["policy", "permission", "human", "model"]
 _LARGEST_AMOUNT = Decimal(10) ** 18
 
 
-def context_of(info: ValidationInfo) -> Context:
-    return info.context if isinstance(info.context, Context) else Context()
+def context_of(info: ValidationInfo) -> LoadContext:
+    return info.context if isinstance(info.context, LoadContext) else LoadContext()
 
 
 def listed(value: Any) -> Any:

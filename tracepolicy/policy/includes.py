@@ -9,7 +9,7 @@ from pydantic import Field
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml, read_text
-from tracepolicy.policy.validation import Context, Model, validate
+from tracepolicy.policy.validation import LoadContext, Model, validate
 
 BUILTIN = "builtin:"
 _PACKAGE = Path(__file__).parent.parent
@@ -53,7 +53,7 @@ def with_includes(document: Mapping, folder: Path, diagnostics: list[Diagnostic]
     """The document with no `include` left. Its own entries win over included ones, and its rules come last."""
     included = []
     for entry, place in _entries(document, diagnostics):
-        include = validate(Include, entry, Context(), diagnostics)
+        include = validate(Include, entry, LoadContext(), diagnostics)
         if include is None:
             continue
         try:

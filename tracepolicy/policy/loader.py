@@ -8,8 +8,8 @@ from typing import Any
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, nearest
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml
 from tracepolicy.policy.includes import LISTS, TABLES, locate, overlay, read_with_includes, with_includes
-from tracepolicy.policy.models import VERBS, Policy, Source
-from tracepolicy.policy.validation import Context, validate
+from tracepolicy.policy.models import VERBS, Policy, PolicySource
+from tracepolicy.policy.validation import LoadContext, validate
 
 
 def load_policy(reference: str | os.PathLike[str], given: Mapping | None = None) -> Policy:
@@ -36,7 +36,7 @@ def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]
         if key in document and document[key] is None:  # a heading whose entries are all commented out
             del document[key]
     lists = document.get("lists")
-    context = Context()
+    context = LoadContext()
     if isinstance(lists, dict):
         lists |= {name: [] for name, items in lists.items() if items is None}
         context.lists = {name: items if isinstance(items, list) else [] for name, items in lists.items()}
@@ -51,7 +51,7 @@ def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]
         raise PolicyError(diagnostics)
     places = {rule.id: raw.place for rule, raw in zip(policy.rules, rules, strict=True)}
     unused_lists = frozenset(context.lists.keys() - context.used_lists)
-    policy.source = Source(path, places, unused_lists, document.place.file, document)
+    policy.source = PolicySource(path, places, unused_lists, document.place.file, document)
     return policy
 
 

@@ -161,7 +161,7 @@ VERBS = {name: mark for name, spec in Rule.model_fields.items() for mark in spec
 
 
 @dataclass(frozen=True)
-class Source:
+class PolicySource:
     """Where a policy came from."""
 
     path: Path | None = None
@@ -194,8 +194,8 @@ class Policy(Model, frozen=False):
     gates: tuple[Gate, ...] = Field((), description="What a release must show.")
 
     @cached_property
-    def source(self) -> Source:
-        return Source()
+    def source(self) -> PolicySource:
+        return PolicySource()
 
     @property
     def own_rules(self) -> list[Rule]:

@@ -18,7 +18,7 @@ from tracepolicy.policy.fields import (
     expression,
     listed,
 )
-from tracepolicy.policy.validation import Settings
+from tracepolicy.policy.validation import SettingsModel
 
 Ties = tuple[tuple[Expression, Expression], ...]  # this event's value, then the other's
 
@@ -31,7 +31,7 @@ def _ties(value: Any, info: ValidationInfo) -> Ties:
 Same = Annotated[Ties, PlainValidator(_ties), WithJsonSchema({"type": ["array", "object", "string"]})]
 
 
-class Selector(Settings):
+class Selector(SettingsModel):
     event: Some[Kind] | None = Field(None, description="The kinds of event. Default: call.")
     tool: Entries | None = Field(None, description="Tool names or globs.")
     effect: Some[Effect] | None = Field(None, description="The tool's effect in the inventory.")

@@ -13,7 +13,7 @@ from tracepolicy.policy.mistakes import Mistake
 
 
 @dataclass
-class Context:
+class LoadContext:
     lists: dict[str, list[Any]] = field(default_factory=dict)
     used_lists: set[str] = field(default_factory=set)
     models: dict[int, type[BaseModel]] = field(default_factory=dict)  # which model read each mapping
@@ -27,12 +27,12 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _note_model(cls, data: Any, info: ValidationInfo) -> Any:
-        if isinstance(info.context, Context):
+        if isinstance(info.context, LoadContext):
             info.context.models[id(data)] = cls
         return data
 
 
-class Settings(Model):
+class SettingsModel(Model):
     """It also refuses a key left with no value, which would weaken a rule unnoticed."""
 
     @field_validator("*", mode="before")
@@ -62,7 +62,7 @@ _EXPECTED = {
 }
 
 
-def validate(model: type[M], document: Mapping, context: Context, diagnostics: list[Diagnostic]) -> M | None:
+def validate(model: type[M], document: Mapping, context: LoadContext, diagnostics: list[Diagnostic]) -> M | None:
     """The model, or None with its mistakes added to `diagnostics`."""
     try:
         return model.model_validate(document, context=context)
@@ -71,7 +71,7 @@ def validate(model: type[M], document: Mapping, context: Context, diagnostics: l
         return None
 
 
-def _diagnostic(details: ErrorDetails, document: Mapping, context: Context) -> Diagnostic:
+def _diagnostic(details: ErrorDetails, document: Mapping, context: LoadContext) -> Diagnostic:
     *_, (parent, value, place) = _path_to(document, details["loc"])
     name = next((str(step) for step in reversed(details["loc"]) if isinstance(step, str) and step != "[key]"), "")
     kind, extra = details["type"], details.get("ctx", {})

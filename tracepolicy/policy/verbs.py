@@ -14,7 +14,7 @@ from tracepolicy.policy.expressions.patterns import check_pattern
 from tracepolicy.policy.fields import Condition, Duration, Entries, Some, Text
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.selectors import Same, Selector
-from tracepolicy.policy.validation import Model, Settings
+from tracepolicy.policy.validation import Model, SettingsModel
 from tracepolicy.scan.allowlist import Allowlist
 from tracepolicy.scan.destinations import Kind as DestinationKind
 from tracepolicy.scan.detectors import Group
@@ -33,7 +33,7 @@ Match = Annotated[
 ]
 
 
-class RequireApproval(Settings):
+class RequireApproval(SettingsModel):
     within: Duration | None = Field(None, description="The approval is no older than this.")
     match: Match = None
     approvers: int = Field(1, ge=1, le=100, strict=True, description="How many different people must approve.")
@@ -79,7 +79,7 @@ def _group(value: Any, info: ValidationInfo) -> str | Expression:
     return value if value in ("episode", "trace") else fields.expression(value, Use("text"), info)
 
 
-class Limit(Settings):
+class Limit(SettingsModel):
     of: Annotated[
         Measure, PlainValidator(_measure), WithJsonSchema({"anyOf": [{"enum": MEASURES}, {"type": "string"}]})
     ]
@@ -160,7 +160,7 @@ class RequireAfter(Selector):
     within: Duration = Field(description="How long after this event's end the other may start.")
 
 
-class ForbidFlow(Settings):
+class ForbidFlow(SettingsModel):
     source: Selector = Field(alias="from", description="The calls whose results must not flow.")
     into: Literal["destinations", "args"] = "destinations"
     unless_from_user: bool = Field(True, description="A value that the user also gave is no flow.")
@@ -174,7 +174,7 @@ class ForbidFlow(Settings):
         return self
 
 
-class ForbidContent(Settings):
+class ForbidContent(SettingsModel):
     detect: Some[Group] = ()
     patterns: Annotated[Entries, AfterValidator(lambda patterns: tuple(map(check_pattern, patterns)))] = ()
     places: Some[Literal["args", "result", "error", "input", "output"]] = Field(("args",), alias="in")

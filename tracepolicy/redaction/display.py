@@ -12,7 +12,7 @@ from tracepolicy.sql.database import workspace
 from tracepolicy.sql.query import Query
 
 
-class Censor:
+class DisplayRedactor:
     """Hides what the detectors find, and whatever the policy's own `forbid_content` patterns match."""
 
     def __init__(self, policy: Policy) -> None:

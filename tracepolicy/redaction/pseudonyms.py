@@ -13,12 +13,12 @@ from tracepolicy.policy import Policy
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.verbs import Listed
 from tracepolicy.policy.walk import parts
-from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.redaction.tokenizer import Tokenizer, detectors_of
 from tracepolicy.scan.detectors import is_secret_name
 
 
-class Redactor:
+class Pseudonymizer:
     """Equal values get equal stand-ins, so comparisons still hold. What the policy itself spells out is no secret."""
 
     def __init__(self, policy: Policy, events: pl.DataFrame) -> None:
@@ -31,7 +31,7 @@ class Redactor:
         self._stand_ins = kept | {name: f"id-{n}" for n, name in enumerate(hidden, 1)}
         known = "|".join(map(re.escape, sorted(filter(None, self._stand_ins), key=len, reverse=True)))
         self._known = re.compile(rf"(?<![\w@./:-])({known or '(?!)'})(?![\w@/:-]|\.\w)")
-        self._censor = Censor(policy)
+        self._censor = DisplayRedactor(policy)
 
     def step(self, step: dict[str, Any]) -> dict[str, Any]:
         content = ("user", "args", "result", "error", "by", "input", "output", "proposes", "context")
@@ -53,7 +53,7 @@ class Redactor:
         redacted = "".join(
             self._stand_ins[each] if at % 2 else self._tokenizer.text(each) for at, each in enumerate(pieces)
         )
-        # The censor knows the policy's own patterns. It would hide the tokens too, which detectors must still find.
+        # The redactor knows the policy's own patterns. It would hide the tokens too, which detectors must still find.
         pieces = re.split(f"({ANY_TOKEN})", redacted)
         pieces[::2] = self._censor.texts(pl.Series(pieces[::2])).to_list()
         return "".join(pieces)

@@ -5,13 +5,13 @@ import polars as pl
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.model.text import counted
 from tracepolicy.reports.audit_summary import Tally, evidence_of, ids_of, stamp, tallies
-from tracepolicy.reports.junit import Check
+from tracepolicy.reports.junit import JUnitCase
 from tracepolicy.reports.notes import not_shown
 
 _MOST_FINDINGS_A_CHECK = 50
 
 
-def audit_checks(audit: Audit, *, everything: bool = False) -> list[Check]:
+def audit_checks(audit: Audit, *, everything: bool = False) -> list[JUnitCase]:
     found = tallies(audit.findings)
     shadow = {rule.id: rule.mode == "shadow" for rule in audit.policy.rules}
     shadow |= {rule: bool(audit.findings.filter(rule=rule)["shadow"].all()) for rule in found}
@@ -23,13 +23,13 @@ def audit_checks(audit: Audit, *, everything: bool = False) -> list[Check]:
             message = audit.failures[rule].cause
         details = _details(audit.findings.filter(rule=rule), everything)
         if is_shadow:
-            checks.append(Check(rule, "skipped", f"in shadow: {message}", details))
+            checks.append(JUnitCase(rule, "skipped", f"in shadow: {message}", details))
         elif tally.violation:
-            checks.append(Check(rule, "failure", message, details))
+            checks.append(JUnitCase(rule, "failure", message, details))
         elif tally.unverifiable or rule in audit.failures:
-            checks.append(Check(rule, "error", message, details))
+            checks.append(JUnitCase(rule, "error", message, details))
         else:
-            checks.append(Check(rule, "passed" if audit.summary.calls else "skipped", message, details))
+            checks.append(JUnitCase(rule, "passed" if audit.summary.calls else "skipped", message, details))
     return [*checks, _input_check(audit)]
 
 
@@ -42,11 +42,11 @@ def _details(findings: pl.DataFrame, everything: bool) -> list[str]:
     return [*lines, not_shown(len(findings) - len(shown), "finding").text] if len(shown) < len(findings) else lines
 
 
-def _input_check(audit: Audit) -> Check:
+def _input_check(audit: Audit) -> JUnitCase:
     name = "the traces were read and hold tool calls"  # with spaces, so that no rule has this name
     notes = [*(f"{gap.what}. To mend: {gap.remedy}." for gap in audit.gaps), *audit.warnings]
     if problems := list(map(str, audit.input_problems)):
-        return Check(name, "error", f"{counted(len(problems), 'error')} in the input", [*problems, *notes])
+        return JUnitCase(name, "error", f"{counted(len(problems), 'error')} in the input", [*problems, *notes])
     if not audit.summary.calls:
-        return Check(name, "error", "no tool call was judged", notes)
-    return Check(name, "passed", f"{counted(audit.summary.calls, 'call')} judged", notes)
+        return JUnitCase(name, "error", "no tool call was judged", notes)
+    return JUnitCase(name, "passed", f"{counted(audit.summary.calls, 'call')} judged", notes)

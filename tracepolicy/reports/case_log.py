@@ -7,14 +7,14 @@ from typing import Literal
 import click
 
 from tracepolicy.authoring.case_files import Suite
-from tracepolicy.authoring.case_runs import Difference, Result
+from tracepolicy.authoring.case_runs import CaseResult, Difference
 from tracepolicy.model.errors import Place
 from tracepolicy.model.text import counted
-from tracepolicy.reports.junit import Check
+from tracepolicy.reports.junit import JUnitCase
 from tracepolicy.reports.terminal import Lines, line
 
 
-def case_log(suite: Suite, results: Sequence[Result], *, everything: bool = False) -> Lines:
+def case_log(suite: Suite, results: Sequence[CaseResult], *, everything: bool = False) -> Lines:
     for result, places in zip(results, suite.step_places, strict=True):
         if result.holds:
             if everything:
@@ -25,7 +25,7 @@ def case_log(suite: Suite, results: Sequence[Result], *, everything: bool = Fals
         yield ""
 
 
-def _faults(result: Result, places: Sequence[Place]) -> Lines:
+def _faults(result: CaseResult, places: Sequence[Place]) -> Lines:
     yield from (line(str(problem), indent=2) for problem in (*result.failures, *result.unmet))
     for each in result.differences:
         yield from _difference(each, places[each.step - 1], result.case.steps[each.step - 1].repeat)
@@ -43,15 +43,15 @@ def _difference(difference: Difference, place: Place, repeats: int) -> Lines:
         yield line(("faint", difference.found[0].message), indent=14)
 
 
-def case_checks(name: str, suite: Suite, results: Sequence[Result]) -> Iterator[Check]:
+def case_checks(name: str, suite: Suite, results: Sequence[CaseResult]) -> Iterator[JUnitCase]:
     """For JUnit."""
     for result, places in zip(results, suite.step_places, strict=True):
         details = [click.unstyle(text) for text in _faults(result, places)]
         outcome: Literal["passed", "failure"] = "passed" if result.holds else "failure"
-        yield Check(f"{name}: {result.case.name}", outcome, details[0].strip() if details else "", details)
+        yield JUnitCase(f"{name}: {result.case.name}", outcome, details[0].strip() if details else "", details)
 
 
-def conclusion(name: str, results: Sequence[Result], unfired: Sequence[str], *, passed: bool) -> Lines:
+def conclusion(name: str, results: Sequence[CaseResult], unfired: Sequence[str], *, passed: bool) -> Lines:
     if unfired and results:
         yield line(("near_miss", "No case fires: "), ", ".join(unfired))
     held = sum(result.holds for result in results)

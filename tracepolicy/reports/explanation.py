@@ -11,7 +11,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.policy import Rule, english
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.walk import parts
-from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.reports.terminal import Lines, Part, line, verdict_label
 from tracepolicy.reports.timeline import timeline
 from tracepolicy.scan.destinations import values_at
@@ -23,7 +23,7 @@ _LONGEST_VALUE = 300
 
 def explanation_lines(explained: Explanation, *, everything: bool = False) -> Lines:
     finding, rule = explained.finding, explained.rule
-    events = Censor(explained.policy).events(explained.events, ("result", "error"))
+    events = DisplayRedactor(explained.policy).events(explained.events, ("result", "error"))
     marks: dict[int, Part] = dict.fromkeys(explained.deciding, ("strong", "*"))
     if finding and rule:
         marks[finding["seq"]] = (finding["verdict"], ">")

@@ -63,7 +63,7 @@ def gate_junit(gating: Gating) -> Iterator[str]:
     """A case for each check that decides, so that CI and the exit status agree."""
     audit = gating.evidence.audit
     checks = [
-        junit.Check(f"{each.gate.id}{_of_group(group)}: {check.check}", _JUNIT[check.outcome], check.detail)
+        junit.JUnitCase(f"{each.gate.id}{_of_group(group)}: {check.check}", _JUNIT[check.outcome], check.detail)
         for each in gating.gates
         for group in each.groups
         for check in group.checks
@@ -71,7 +71,7 @@ def gate_junit(gating: Gating) -> Iterator[str]:
     ]
     if audit.input_problems:
         problems = list(map(str, audit.input_problems))
-        checks.append(junit.Check("input", "error", "some of the input could not be read", problems))
+        checks.append(junit.JUnitCase("input", "error", "some of the input could not be read", problems))
     return junit.junit(audit.policy.name, checks)
 
 

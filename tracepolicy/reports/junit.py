@@ -13,7 +13,7 @@ _NOT_IN_XML = re.compile("[\ufffe\uffff]")  # beside those that are not printabl
 
 
 @dataclass(frozen=True)
-class Check:
+class JUnitCase:
     """One test case. What could not be checked is an `error`: most CI systems show `skipped` as a pass."""
 
     name: str
@@ -22,7 +22,7 @@ class Check:
     details: Sequence[str] = ()
 
 
-def junit(suite: str, checks: Sequence[Check]) -> Iterator[str]:
+def junit(suite: str, checks: Sequence[JUnitCase]) -> Iterator[str]:
     outcomes = Counter(check.outcome for check in checks)
     totals = {"tests": str(len(checks)), "failures": str(outcomes["failure"]), "errors": str(outcomes["error"])}
     root = ElementTree.Element("testsuites", totals, name="tracepolicy")

@@ -13,7 +13,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.reports.audit_summary import stamp
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Tone, Toned
-from tracepolicy.store.notifications import Delivery, Entry, Status, is_prepared, read_record
+from tracepolicy.store.notifications import Delivery, Notification, Status, is_prepared, read_record
 from tracepolicy.store.outbox import Outbox, noted_targets
 
 _MOST_DECISIONS = 200
@@ -37,7 +37,7 @@ _HOW_TO_LABEL = (
 )
 
 
-def _happened(entry: Entry) -> str:
+def _happened(entry: Notification) -> str:
     decision = entry.decision
     return f"{decision.trigger} {_STATES.get(decision.state, decision.state)} at {stamp(decision.time_ns)}"
 
@@ -72,7 +72,7 @@ def triggers_document(database: sqlite3.Connection, policy: Policy) -> Document:
     return Document(f"Triggers of {policy.name}", *_standing(shown, policy), sections)
 
 
-def _standing(entries: list[Entry], policy: Policy) -> tuple[Toned, str]:
+def _standing(entries: list[Notification], policy: Policy) -> tuple[Toned, str]:
     if not entries:
         cause = "no trigger has fired" if policy.triggers else "the policy has no triggers, so nothing can fire"
         return Toned("faint", "QUIET"), cause
@@ -96,7 +96,7 @@ def _targets(database: sqlite3.Connection) -> Table:
     return Table(["target", "kind", "state", "pending", "known bad"], rows)
 
 
-def _decision(entry: Entry) -> Item:
+def _decision(entry: Notification) -> Item:
     first_of = {each.episode: each.id for each in reversed(entry.decision.findings)}
     links = [EpisodeLink(*each) for each in reversed(first_of.items())][:_MOST_EPISODES_A_DECISION]
     return Item(Toned("strong", _happened(entry)), [entry.decision.summary, *map(_outcome, entry.deliveries), *links])

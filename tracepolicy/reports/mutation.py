@@ -10,7 +10,7 @@ from tracepolicy.mutation.mutants import KINDS, Mutant
 from tracepolicy.mutation.runs import Fate, Mutation
 from tracepolicy.reports.audit_summary import OUTCOMES
 from tracepolicy.reports.document import Block, Document, Item, Section, Table, Toned
-from tracepolicy.reports.junit import Check
+from tracepolicy.reports.junit import JUnitCase
 
 _FATES: tuple[Fate, ...] = ("killed", "survived", "indistinguishable")
 
@@ -100,17 +100,17 @@ def mutation_data(mutation: Mutation) -> dict[str, Any]:
     }
 
 
-def mutation_checks(mutation: Mutation) -> Iterator[Check]:
+def mutation_checks(mutation: Mutation) -> Iterator[JUnitCase]:
     for mutant in mutation.mutants:
         name = f"{mutant.kind}: {mutant.name}: {mutant.change}"
         match mutation.fate(mutant):
             case "killed":
-                yield Check(name, "passed")
+                yield JUnitCase(name, "passed")
             case "survived":
-                yield Check(name, "failure", "it survived", [_line(mutant)])
+                yield JUnitCase(name, "failure", "it survived", [_line(mutant)])
             case "indistinguishable":
-                yield Check(name, "skipped", "it could not be told apart from the policy", [_line(mutant)])
+                yield JUnitCase(name, "skipped", "it could not be told apart from the policy", [_line(mutant)])
     for row in mutation.holes.to_dicts():
-        yield Check(f"{row['kind']}: {row['tool']}: {row['change']}", "failure", _hole(row))
+        yield JUnitCase(f"{row['kind']}: {row['tool']}: {row['change']}", "failure", _hole(row))
     if not mutation.mutants:
-        yield Check("mutants", "error", "no fault could be planted")
+        yield JUnitCase("mutants", "error", "no fault could be planted")

@@ -7,11 +7,11 @@ from typing import Any
 
 from tracepolicy.model.decisions import rfc3339
 from tracepolicy.model.text import printable
-from tracepolicy.store.notifications import Entry, is_prepared
+from tracepolicy.store.notifications import Notification, is_prepared
 from tracepolicy.store.outbox import Outbox, noted_targets
 
 
-def record_lines(entries: Sequence[Entry]) -> Iterator[str]:
+def record_lines(entries: Sequence[Notification]) -> Iterator[str]:
     if not entries:
         yield "No trigger has fired."
     for entry in entries:
@@ -24,7 +24,7 @@ def record_lines(entries: Sequence[Entry]) -> Iterator[str]:
             yield printable("  " + ": ".join(filter(None, (delivery.target, status, delivery.detail))))
 
 
-def record_data(entries: Sequence[Entry]) -> list[dict[str, Any]]:
+def record_data(entries: Sequence[Notification]) -> list[dict[str, Any]]:
     return [
         entry.decision.as_data() | {"deliveries": [_with_time(asdict(delivery)) for delivery in entry.deliveries]}
         for entry in entries

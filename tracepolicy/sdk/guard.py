@@ -163,7 +163,7 @@ class Guard:
     ) -> Call:
         if not self._judges(tool):
             return start_call(tool, arguments, call_id)
-        request = _Request(self, tool, arguments, call_id, complete, ask or self._ask)
+        request = _GuardedCall(self, tool, arguments, call_id, complete, ask or self._ask)
         step = request.attempt()
         while isinstance(step, Question):
             with request.asking():
@@ -183,7 +183,7 @@ class Guard:
     ) -> Call:
         if not self._judges(tool):
             return start_call(tool, arguments, call_id)
-        request = _Request(self, tool, arguments, call_id, complete, ask or self._ask)
+        request = _GuardedCall(self, tool, arguments, call_id, complete, ask or self._ask)
         step = await request.attempt_async()
         while isinstance(step, Question):
             with request.asking():
@@ -195,7 +195,7 @@ class Guard:
         return step
 
 
-class _Request:
+class _GuardedCall:
     """One call on its way to a ruling. After each answer it is ruled on afresh, as a new span."""
 
     _span: OwnSpan

@@ -64,7 +64,7 @@ class Related:
     kept: dict[object, Any] = field(default_factory=dict)  # what a guard keeps between its decisions
 
 
-class History:
+class SpanHistory:
     def __init__(self) -> None:
         self.is_kept = False
         self.deciding_across_episodes = threading.Lock()
@@ -166,4 +166,4 @@ class History:
             self._forgotten.popitem(last=False)
 
 
-HISTORY = History()
+HISTORY = SpanHistory()

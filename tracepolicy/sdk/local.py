@@ -12,7 +12,7 @@ import polars as pl
 from opentelemetry import trace
 
 from tracepolicy.auditing.audit import load_enforceable
-from tracepolicy.guard import Referee, span_rows
+from tracepolicy.guard import CallEvaluator, span_rows
 from tracepolicy.guard.rules import Reach
 from tracepolicy.model import attributes as names
 from tracepolicy.model.rulings import Ruling
@@ -26,16 +26,16 @@ _PEOPLE = {"user": names.USER, "tenant": names.TENANT}
 
 class LocalDecider:
     def __init__(self, policy: str | os.PathLike[str]) -> None:
-        self._referee = Referee(load_enforceable(policy))
+        self._evaluator = CallEvaluator(load_enforceable(policy))
         self._has_warned = False
 
     def judges(self, tool: str) -> bool:
-        return bool(self._referee.plan(tool).rules)
+        return bool(self._evaluator.plan(tool).rules)
 
     @contextmanager
     def turn(self, tool: str, deadline: float) -> Iterator[None]:
         """Calls that could spend the same approval or budget are ruled on, and noted, one at a time."""
-        plan, around = self._referee.plan(tool), trace.get_current_span().get_span_context()
+        plan, around = self._evaluator.plan(tool), trace.get_current_span().get_span_context()
         related = HISTORY.related(f"{around.trace_id:032x}" if around.is_valid else None, episode_attributes())
         if plan.reads_history and not related.names and not self._has_warned:
             self._has_warned = True
@@ -62,7 +62,7 @@ class LocalDecider:
 
     def _decide(self, call: SpanRecord, fail_open: bool) -> Ruling:
         tool = call.attributes[names.TOOL]
-        plan, own = self._referee.plan(tool), HISTORY.related(call.trace_id, call.attributes)
+        plan, own = self._evaluator.plan(tool), HISTORY.related(call.trace_id, call.attributes)
         groups = {own, *(_within(plan.reach, own, call) if plan.reach else ())}
         if plan.reads_history and any(each.is_partial for each in groups):
             raise RuntimeError("earlier spans were dropped to bound memory")
@@ -72,7 +72,7 @@ class LocalDecider:
             ended.append(_ended_rows(related, records))
             still_open += [record for record in records if record.end == STILL_OPEN]
         rows = pl.concat([*ended, span_rows([*still_open, call])], rechunk=True)
-        return self._referee.rule_on(rows, tool, call.key, waiting=waiting_spans(still_open), fail_open=fail_open)
+        return self._evaluator.rule_on(rows, tool, call.key, waiting=waiting_spans(still_open), fail_open=fail_open)
 
 
 def _within(reach: Reach, own: Related, call: SpanRecord) -> list[Related]:

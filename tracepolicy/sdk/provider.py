@@ -37,7 +37,7 @@ def _key_in_environment() -> bytes | None:
 
 
 @dataclass
-class Settings:
+class SdkSettings:
     tracer: trace.Tracer = field(default_factory=lambda: trace.get_tracer(names.SCOPE))
     provider: Any = None  # the one that was joined last
     resource: Mapping[str, Any] = field(default_factory=lambda: Resource.create().attributes)
@@ -46,7 +46,7 @@ class Settings:
     listeners: list[Callable[[ReadableSpan], None]] = field(default_factory=list)  # each is given every ended span
 
 
-SETTINGS = Settings()
+SETTINGS = SdkSettings()
 _JOINED: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()  # with the exporters' targets
 _DUPLICATE_NAMES: ContextVar[list[str] | None] = ContextVar("tracepolicy.duplicate", default=None)
 _SETUP = threading.RLock()

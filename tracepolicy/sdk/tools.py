@@ -91,7 +91,7 @@ def _coroutine(function: Callable[..., Any], recorder: _Recorder) -> Callable[..
     return recorded
 
 
-class _Stream:
+class _GeneratorCall:
     """A generator's call. Its span is current only while the generator runs, and its result is what it yielded."""
 
     def __init__(self, call: Call) -> None:
@@ -112,7 +112,7 @@ class _Stream:
             self._size += len(self._items[-1]) + 1
         return item
 
-    def __enter__(self) -> "_Stream":
+    def __enter__(self) -> "_GeneratorCall":
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -123,7 +123,7 @@ class _Stream:
 def _generator(function: Callable[..., Generator[Any, Any, Any]], recorder: _Recorder) -> Callable[..., Any]:
     def recorded(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         call, args, kwargs = recorder.start(args, kwargs)
-        with _Stream(call) as stream:
+        with _GeneratorCall(call) as stream:
             inner = function(*args, **kwargs)
             step: Callable[[Any], Any] = inner.send
             given: Any = None
@@ -144,7 +144,7 @@ def _generator(function: Callable[..., Generator[Any, Any, Any]], recorder: _Rec
 def _async_generator(function: Callable[..., AsyncGenerator[Any, Any]], recorder: _Recorder) -> Callable[..., Any]:
     async def recorded(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call, args, kwargs = await recorder.start_async(args, kwargs)
-        with _Stream(call) as stream:
+        with _GeneratorCall(call) as stream:
             inner = function(*args, **kwargs)
             step: Callable[[Any], Any] = inner.asend
             given: Any = None

@@ -14,7 +14,7 @@ from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
 from tracepolicy.policy.fields import Duration, Text
 from tracepolicy.policy.includes import BUILTIN
 from tracepolicy.policy.mistakes import Mistake
-from tracepolicy.policy.validation import Context, Model, validate
+from tracepolicy.policy.validation import LoadContext, Model, validate
 from tracepolicy.redaction.tokenizer import Category
 from tracepolicy.sidecar.notify.target_config import PublicUrl, Targets
 from tracepolicy.support.durations import SECOND
@@ -158,7 +158,7 @@ def load_config(path: Path | None = None, given: AnyMapping[str, tuple[str, Any]
     for key, (origin, value) in (given or {}).items():
         place = Place(origin, 0, 0)
         document[key], document.places[key], document.key_places[key] = value, place, place
-    config = validate(Config, document, Context(), diagnostics)
+    config = validate(Config, document, LoadContext(), diagnostics)
     if config and (config.tls_cert is None) != (config.tls_key is None):
         place = document.places["tls_cert" if config.tls_cert else "tls_key"]
         diagnostics.append(Diagnostic(place, "missing-key", "TLS needs both `tls_cert` and `tls_key`", "give both"))

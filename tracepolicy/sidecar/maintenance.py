@@ -7,7 +7,7 @@ from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.metrics import Metrics
 from tracepolicy.store import erasure, forwards, history
-from tracepolicy.store.privacy import Redactor
+from tracepolicy.store.privacy import StorageRedactor
 from tracepolicy.store.recent import Recent
 from tracepolicy.store.writer import Store
 from tracepolicy.support.allocators import give_back
@@ -21,11 +21,11 @@ _RECENT_AGE = 600 * SECOND
 _TIDY_EVERY = 10 * SECOND
 
 
-class Upkeep:
+class Maintenance:
     """Runs in the thread that judges, so that no file goes while it is being read."""
 
     def __init__(
-        self, store: Store, reader: sqlite3.Connection, config: Config, metrics: Metrics, redactor: Redactor
+        self, store: Store, reader: sqlite3.Connection, config: Config, metrics: Metrics, redactor: StorageRedactor
     ) -> None:
         self._store, self._reader, self._metrics, self._redactor = store, reader, metrics, redactor
         self._retention = history.Retention(config.retention, config.retention_size)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracepolicy.model.text import counted
 from tracepolicy.spans.formats import flat, flat_logs, jaeger, langfuse, loose, otlp_variants, zipkin
-from tracepolicy.spans.formats.otlp_json import Request, ResourceRecords
+from tracepolicy.spans.formats.otlp_json import ExportRequest, ResourceRecords
 
 # The first that claims an object reads it.
 FORMATS = (otlp_variants, jaeger, zipkin, langfuse, flat, flat_logs)
@@ -30,7 +30,7 @@ def with_whole_characters(json_text: str) -> str:
     return _LONE_SURROGATE.sub(lambda found: found[1] or "\\ufffd", json_text)
 
 
-def to_request(document: Any, *, sure: bool = False) -> tuple[Request, list[str]]:
+def to_request(document: Any, *, sure: bool = False) -> tuple[ExportRequest, list[str]]:
     """The records that could be read, and what was wrong with the others.
 
     Raises `NotTraces` if no format claims any of it, unless the caller is `sure` of what it is.
@@ -49,7 +49,7 @@ def to_request(document: Any, *, sure: bool = False) -> tuple[Request, list[str]
     if not claimed and not sure and not _is_empty(document):
         raise NotTraces
     causes = [f"{counted(number, 'record')} could not be read: {cause}" for cause, number in faults.items()]
-    return Request(resource_spans=tuple(records)), causes
+    return ExportRequest(resource_spans=tuple(records)), causes
 
 
 def _claims(document: Any) -> Iterator[Iterator[loose.Conversion]]:

@@ -15,7 +15,7 @@ from tracepolicy.support.globs import is_glob
 
 
 @dataclass(frozen=True)
-class File:
+class LocalFile:
     name: str  # as the user spelled it
     path: Path | None  # absolute, since a worker has another working directory; None is standard input
     size: int = 0
@@ -29,10 +29,10 @@ class File:
             yield Problem(self.name, error.strerror or str(error))
 
 
-STANDARD_INPUT = File("standard input", None)
+STANDARD_INPUT = LocalFile("standard input", None)
 
 
-def find_files(source: str) -> list[File]:
+def find_files(source: str) -> list[LocalFile]:
     """Raises `InputError` if there are none."""
     if source == "-":
         return [STANDARD_INPUT]
@@ -41,14 +41,14 @@ def find_files(source: str) -> list[File]:
     raise InputError(f"{source}: {'the folder holds no files' if Path(source).is_dir() else 'no such file'}")
 
 
-def _file(path: Path, *, named: bool) -> File:
+def _file(path: Path, *, named: bool) -> LocalFile:
     # A pipe keeps its name: what /dev/fd/63 resolves to cannot be opened.
     if not path.is_file():
-        return File(str(path), path.absolute(), 0, named)
-    return File(str(path), path.resolve(), path.stat().st_size, named)
+        return LocalFile(str(path), path.absolute(), 0, named)
+    return LocalFile(str(path), path.resolve(), path.stat().st_size, named)
 
 
-def _expand(source: str) -> Iterator[File]:
+def _expand(source: str) -> Iterator[LocalFile]:
     path = Path(source).expanduser()
     if path.is_dir():
         yield from _walk(path)
@@ -59,7 +59,7 @@ def _expand(source: str) -> Iterator[File]:
             yield from _walk(match) if match.is_dir() else [_file(match, named=False)]
 
 
-def _walk(folder: Path) -> Iterator[File]:
+def _walk(folder: Path) -> Iterator[LocalFile]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: {error.strerror}")
 

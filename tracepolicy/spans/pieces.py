@@ -5,7 +5,7 @@ from typing import IO
 
 import polars as pl
 
-from tracepolicy.spans.formats.otlp_json import Request
+from tracepolicy.spans.formats.otlp_json import ExportRequest
 
 LARGEST_RECORD = 2**30  # bytes, after decompression
 
@@ -19,7 +19,7 @@ class ProtoPiece:
 
 @dataclass(slots=True)
 class JsonPiece:
-    request: Request
+    request: ExportRequest
     size: int
     place: str
 

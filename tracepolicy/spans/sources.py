@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import unquote
 
-from tracepolicy.spans.files import File, find_files
+from tracepolicy.spans.files import LocalFile, find_files
 from tracepolicy.spans.period import Period
 from tracepolicy.spans.units import Unit
 
@@ -23,8 +23,8 @@ def find_sources(sources: Iterable[Source], *, since: int | None = None, until: 
     found: dict[object, Unit] = {}
     for source in sources:
         for unit in _units_of(os.fspath(source), Period(since, until)):
-            key = unit.path if isinstance(unit, File) else unit
-            if key not in found or (isinstance(unit, File) and unit.named):
+            key = unit.path if isinstance(unit, LocalFile) else unit
+            if key not in found or (isinstance(unit, LocalFile) and unit.named):
                 found[key] = unit
     return list(found.values())
 

@@ -65,7 +65,7 @@ def _commands(line: str | None) -> list[str] | None:
     return None if line is None else commands(line)
 
 
-class Stream:
+class ArrowStream:
     """Shows DuckDB only the Arrow stream, so that it does not plan its scan through pyarrow."""
 
     def __init__(self, frame: pl.DataFrame) -> None:
@@ -73,7 +73,7 @@ class Stream:
 
 
 def load(connection: duckdb.DuckDBPyConnection, name: str, frame: pl.DataFrame, *, temporary: bool = True) -> None:
-    connection.register("incoming", Stream(frame))
+    connection.register("incoming", ArrowStream(frame))
     try:
         connection.execute(f"CREATE OR REPLACE {'TEMP' if temporary else ''} TABLE {name} AS FROM incoming")
     finally:

@@ -9,7 +9,7 @@ from tracepolicy.sql.query import Query
 NEVER = 2**63 - 1
 
 
-def covering(query: Query, offers: str, askers: str, lane: str) -> str:
+def interval_join(query: Query, offers: str, askers: str, lane: str) -> str:
     """A step with an `asker` and an `offer`, both `seq`s. `lane` lists the columns that they share.
 
     An asker has `start_ns`. An offer stands from `from_ns` until just before `until_ns`, and until just before the

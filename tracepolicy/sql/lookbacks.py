@@ -27,7 +27,7 @@ def select(query: Query, when: When, kinds: Sequence[str], *, source: str = "eve
 
 
 def look_back(query: Query, askers: str, kinds: Sequence[str], spec: LookBack, skew: int = 0) -> str:
-    """A step with a row for each asker: `seq`, `found` (NULL if unknown), and `witness`, the event that decided it."""
+    """Add a step with each event's `seq`, `found` (NULL if unknown) and `related_seq`, the event that decided it."""
     oldest = [f"e.start_ns - {spec.within}"] if spec.within is not None else []
     surely, maybe = list(oldest), list(oldest)
     bounded = askers
@@ -38,10 +38,10 @@ def look_back(query: Query, askers: str, kinds: Sequence[str], spec: LookBack, s
     first_surely, first_maybe = (f"greatest(0, {', '.join(bounds)})" if bounds else None for bounds in (surely, maybe))
     stretch = Search(spec, spec.kinds, spec.same, first_surely=first_surely, first_maybe=first_maybe, skew=skew)
     found = search(query, bounded, kinds, stretch)
-    verdict, witness, other = "f.surely IS NOT NULL OR NULL", "coalesce(f.surely, f.maybe)", ""
+    verdict, related_seq, other = "f.surely IS NOT NULL OR NULL", "coalesce(f.surely, f.maybe)", ""
     if spec.such_that:
         holds = spec.such_that.to_sql(query.bind, "e", other="o").sql
-        verdict, witness = f"CASE WHEN f.surely = f.maybe THEN {holds} END", "f.maybe"
+        verdict, related_seq = f"CASE WHEN f.surely = f.maybe THEN {holds} END", "f.maybe"
         other = "LEFT JOIN events o ON o.seq = f.maybe"
     verdict = f"CASE WHEN f.maybe IS NULL THEN false ELSE {verdict} END"
     if "message" in spec.kinds:
@@ -50,7 +50,7 @@ def look_back(query: Query, askers: str, kinds: Sequence[str], spec: LookBack, s
     return query.step(
         "looked_back",
         f"""
-        SELECT e.seq, {verdict} AS found, {witness} AS witness
+        SELECT e.seq, {verdict} AS found, {related_seq} AS related_seq
         FROM {askers} e LEFT JOIN {found} f ON f.seq = e.seq {other}
         """,
     )

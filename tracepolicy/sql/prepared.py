@@ -15,14 +15,14 @@ from queue import Empty, LifoQueue
 import duckdb
 import polars as pl
 
-from tracepolicy.sql.database import FEW_ROWS, Database, Stream, Workspace, fetch, workspace
+from tracepolicy.sql.database import FEW_ROWS, ArrowStream, Database, Workspace, fetch, workspace
 from tracepolicy.sql.query import Query
 
 _MOST_ROWS = 50_000  # above this, the optimiser saves more than it costs
 _MOST_PLANS = 500
 
 
-class _Database(Database):
+class _PreparedDatabase(Database):
     def __init__(self) -> None:
         super().__init__(threads=1)
         self.connection.execute("SET enable_optimizer = false")
@@ -32,13 +32,13 @@ class _Database(Database):
 
 
 # By the events' columns, since a table of another shape would throw every plan away.
-_IDLE: defaultdict[frozenset[str], LifoQueue[_Database]] = defaultdict(LifoQueue)
+_IDLE: defaultdict[frozenset[str], LifoQueue[_PreparedDatabase]] = defaultdict(LifoQueue)
 
 
-class _WarmWorkspace(Workspace):
-    _database: _Database
+class _PreparedWorkspace(Workspace):
+    _database: _PreparedDatabase
 
-    def __init__(self, database: _Database, events: pl.DataFrame) -> None:
+    def __init__(self, database: _PreparedDatabase, events: pl.DataFrame) -> None:
         super().__init__(database, database.connection, events)
         self._wanted: dict[str, pl.DataFrame] = {}
         self._held: dict[str, pl.DataFrame] | None = None  # in the open transaction, if there is one
@@ -115,7 +115,7 @@ class _WarmWorkspace(Workspace):
             self._held[name] = frame
 
     def _with_rows(self, statement: str, frame: pl.DataFrame) -> None:
-        self._connection.register("incoming", Stream(frame))
+        self._connection.register("incoming", ArrowStream(frame))
         self._connection.execute(statement)
         self._connection.unregister("incoming")
 
@@ -157,7 +157,7 @@ def _constant(value: object) -> str | None:
 
 
 @contextmanager
-def warm_workspace(events: pl.DataFrame) -> Iterator[Workspace]:
+def prepared_workspace(events: pl.DataFrame) -> Iterator[Workspace]:
     if len(events) > _MOST_ROWS:
         with workspace(events) as usual:
             yield usual
@@ -166,8 +166,8 @@ def warm_workspace(events: pl.DataFrame) -> Iterator[Workspace]:
     try:
         database = idle.get_nowait()
     except Empty:
-        database = _Database()
-    space = _WarmWorkspace(database, events)
+        database = _PreparedDatabase()
+    space = _PreparedWorkspace(database, events)
     yield space
     space.empty()
     if not database.is_worn:

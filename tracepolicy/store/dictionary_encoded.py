@@ -14,7 +14,7 @@ _NUMBERS = [name for name, kind in STORED.items() if kind.is_numeric()]
 _NEWEST = pl.CompatLevel.newest()
 
 
-class Condensed:
+class DictionaryEncoded:
     """It shares no buffer with the frame that it was made from, so the request behind that can go."""
 
     def __init__(self, rows: pl.DataFrame) -> None:
@@ -46,7 +46,7 @@ class Condensed:
         return is_wanted[self._codes[_TEXTS.index("strand")]]
 
     @staticmethod
-    def expand(parts: Sequence["Condensed"], strands: Collection[str] | None = None) -> pl.DataFrame:
+    def expand(parts: Sequence["DictionaryEncoded"], strands: Collection[str] | None = None) -> pl.DataFrame:
         """The rows of these strands, or all. The parts' numbers are joined first, so texts are looked up once."""
         chosen = [(part, mask) for part in parts if (mask := part._chosen(strands)).any()]
         if not chosen:

@@ -15,7 +15,7 @@ from tracepolicy.events import Needs, build_events
 from tracepolicy.store import forwards, history, index, layout, notifications, reservations
 from tracepolicy.store.layout import EACH, SPANS, StoreError, listed
 from tracepolicy.store.policies import recall
-from tracepolicy.store.privacy import Redactor, redactor_of
+from tracepolicy.store.privacy import StorageRedactor, redactor_of
 from tracepolicy.store.segments import UNREADABLE, no_rows, of_strands, read_file, write_file
 from tracepolicy.store.writer import Store, StoreBusy, connect
 
@@ -24,7 +24,7 @@ _STRANDS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
-class Request:
+class ErasureRequest:
     episodes: list[str] = field(default_factory=list)
     users: list[str] = field(default_factory=list)
     dry_run: bool = False
@@ -41,7 +41,7 @@ class Erased:
     unmatched: list[str]  # the episodes and users that the store does not know
 
 
-def forget(folder: Path, request: Request, on_wait: Callable[[str], None]) -> Erased:
+def forget(folder: Path, request: ErasureRequest, on_wait: Callable[[str], None]) -> Erased:
     """Returns once the data is off the disk. A running sidecar is asked to do the work."""
     if not layout.is_store(folder):
         raise StoreError(f"{folder}: this is not a sidecar's data folder")
@@ -76,7 +76,7 @@ def has_requests(store: Store) -> bool:
         return database.execute("SELECT 1 FROM erasures WHERE request IS NOT NULL").fetchone() is not None
 
 
-def serve_requests(store: Store, redactor: Redactor | None) -> None:
+def serve_requests(store: Store, redactor: StorageRedactor | None) -> None:
     """No span may be added meanwhile. A request that a crash interrupts is still there afterwards."""
     with store.reading() as database:
         waiting = database.execute("SELECT number, request FROM erasures WHERE answer IS NULL").fetchall()
@@ -85,7 +85,7 @@ def serve_requests(store: Store, redactor: Redactor | None) -> None:
         try:
             history.flush(store)
             with store.transaction() as database:
-                erased = _erase(store, Request(**json.loads(text)), redactor)
+                erased = _erase(store, ErasureRequest(**json.loads(text)), redactor)
                 database.execute(answering, [json.dumps(asdict(erased)), number])
         except UNREADABLE as error:
             with store.transaction() as database:
@@ -99,7 +99,7 @@ def finish_requests(store: Store) -> None:
             database.execute("UPDATE erasures SET request = NULL WHERE answer IS NOT NULL")
 
 
-def _erase(store: Store, request: Request, redactor: Redactor | None) -> Erased:
+def _erase(store: Store, request: ErasureRequest, redactor: StorageRedactor | None) -> Erased:
     def spellings(*names: str) -> set[str]:
         return {*names, *(redactor.texts(pl.Series(names, dtype=pl.String)) if redactor else ())}
 

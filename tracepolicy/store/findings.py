@@ -15,9 +15,13 @@ State = Literal["waiting", "settled", "withdrawn"]
 STATES: tuple[State, ...] = ("waiting", "settled", "withdrawn")
 STANDING: tuple[State, ...] = ("waiting", "settled")  # these are what an audit finds
 
-# `seq` and `witness` number the events of one batch, and mean nothing after it.
+# `seq` and `related_seq` number the events of one batch, and mean nothing after it.
 _BODY = pl.Schema(
-    {name: pl.Int64() if name == "time" else kind for name, kind in FINDINGS.items() if name not in ("seq", "witness")}
+    {
+        name: pl.Int64() if name == "time" else kind
+        for name, kind in FINDINGS.items()
+        if name not in ("seq", "related_seq")
+    }
 )
 _MOMENT = pl.Datetime("ns", "UTC")
 _KEPT = pl.Schema({"body": pl.String, "state": pl.String, "revision": pl.Int64, "settled_at": pl.Int64})
@@ -25,7 +29,7 @@ _REWORDED = ("body", "episode", "strand", "time_ns", "severity", "deadline_ns")
 _SETTLED_AT_ONCE = 20_000
 
 
-class Entry(NamedTuple):
+class JudgedFinding(NamedTuple):
     """A finding as the engine has just given it."""
 
     id: str
@@ -91,7 +95,9 @@ def standing_ids(database: sqlite3.Connection, strands: Collection[str], rules: 
     return [row[0] for row in database.execute(query, [listed(strands), listed(rules)])]
 
 
-def revise(database: sqlite3.Connection, earlier: Collection[str], entries: Sequence[Entry], changes: Changes) -> None:
+def revise(
+    database: sqlite3.Connection, earlier: Collection[str], entries: Sequence[JudgedFinding], changes: Changes
+) -> None:
     """Put what the engine finds now in place of the findings with the ids `earlier`."""
     query = f"SELECT id, state, verdict, body, share, settled_at FROM findings WHERE id IN {EACH}"
     known = {row[0]: row[1:] for row in database.execute(query, [listed({*earlier, *(each.id for each in entries)})])}
@@ -122,13 +128,13 @@ def revise(database: sqlite3.Connection, earlier: Collection[str], entries: Sequ
                 database.execute(query, [next(revisions), gone])
 
 
-def _wait(database: sqlite3.Connection, entry: Entry, revision: int, *, keeps_its_turn: bool) -> None:
+def _wait(database: sqlite3.Connection, entry: JudgedFinding, revision: int, *, keeps_its_turn: bool) -> None:
     """A waiting finding that was only reworded does not start again, or a busy episode would never settle it."""
-    renewed = [name for name in Entry._fields if not (keeps_its_turn and name in ("arrived", "ready_at"))]
+    renewed = [name for name in JudgedFinding._fields if not (keeps_its_turn and name in ("arrived", "ready_at"))]
     renewed += ["state", "revision"]
     database.execute(
         f"""
-        INSERT INTO findings (state, revision, {", ".join(Entry._fields)}) VALUES ('waiting', ?{", ?" * len(entry)})
+        INSERT INTO findings (state, revision, {", ".join(JudgedFinding._fields)}) VALUES ('waiting', ?{", ?" * len(entry)})
         ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in renewed)}
         """,
         [revision, *entry],
@@ -210,7 +216,7 @@ def read_findings(
     `among` narrows by `id`, `rule`, `verdict`, `severity` or `episode`. `since` and `until` are the events' own times.
     """
     tests = {"revision > ?": after or None, "time_ns >= ?": since, "time_ns < ?": until}
-    assert among.keys() <= set(Entry._fields)
+    assert among.keys() <= set(JudgedFinding._fields)
     query, order = f"SELECT {', '.join(_KEPT)} FROM findings", "revision DESC" if newest_first else "revision"
     rows = layout.page(database, query, tests, among | {"state": states}, order, limit)
     kept = pl.DataFrame(rows, schema=_KEPT, orient="row").cast({"settled_at": _MOMENT})

@@ -14,7 +14,7 @@ import polars as pl
 
 from tracepolicy.store import index, layout, notifications
 from tracepolicy.store.layout import CACHE, EACH, SPANS, listed
-from tracepolicy.store.segments import UNREADABLE, File, read_file, unpack_batch, write_file
+from tracepolicy.store.segments import UNREADABLE, Segment, read_file, unpack_batch, write_file
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
 
@@ -47,7 +47,7 @@ def flush(store: Store, rows: pl.DataFrame | None = None) -> None:
         database.execute("DELETE FROM tail WHERE batch <= ?", [last])
 
 
-def swap(database: sqlite3.Connection, old: Sequence[File], new: Sequence[File]) -> None:
+def swap(database: sqlite3.Connection, old: Sequence[Segment], new: Sequence[Segment]) -> None:
     database.executemany("DELETE FROM files WHERE first_batch = ?", [(file.first_batch,) for file in old])
     database.executemany("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(astuple, new))
 
@@ -57,7 +57,7 @@ def compact(store: Store, retention: Retention) -> bool:
     longest, largest = min(_DAY, retention.age // 10), retention.size // 10
     with store.reading() as database:
         files = index.files(database)
-    run: list[File] = []
+    run: list[Segment] = []
     for file in files:
         if run and (
             sum(each.memory for each in run) + file.memory > FILE_MEMORY
@@ -110,14 +110,14 @@ def _size_of_folder(folder: Path) -> int:
     return size
 
 
-def expire(store: Store, retention: Retention) -> File | None:
+def expire(store: Store, retention: Retention) -> Segment | None:
     """Drop the oldest file, if it is too old or the store is too large, and if all of it has been judged."""
     oldest_kept = store.clock() - retention.age
     with store.reading() as database:
         row = database.execute("SELECT * FROM files ORDER BY first_batch LIMIT 1").fetchone()
     if not row:
         return None
-    file = File(*row)
+    file = Segment(*row)
     if file.last_arrived >= oldest_kept and size_of(store) <= retention.size:
         return None
     with store.reading() as database:

@@ -7,14 +7,14 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.store.layout import EACH, SPANS, listed
-from tracepolicy.store.segments import File, of_strands, read_file, unpack_batch
+from tracepolicy.store.segments import Segment, of_strands, read_file, unpack_batch
 
 Ranges = dict[str, tuple[int, int]]  # the first and last batch of each strand
 ALL_BATCHES = 2**62
 
 
-def files(database: sqlite3.Connection) -> list[File]:
-    return [File(*row) for row in database.execute("SELECT * FROM files ORDER BY first_batch")]
+def files(database: sqlite3.Connection) -> list[Segment]:
+    return [Segment(*row) for row in database.execute("SELECT * FROM files ORDER BY first_batch")]
 
 
 def last_batch(database: sqlite3.Connection) -> int:

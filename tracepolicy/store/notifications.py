@@ -58,7 +58,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Notification:
     decision: Decision
     deliveries: list[Delivery]
 
@@ -87,7 +87,7 @@ def write(database: sqlite3.Connection, decision: Decision) -> int:
 
 def read_record(
     database: sqlite3.Connection, *, limit: int = 100, episode: str | None = None, everything: bool = False
-) -> list[Entry]:
+) -> list[Notification]:
     """Newest first. Unless `everything` is asked for, it leaves out updates that changed nothing, and `acted`."""
     if not is_prepared(database):
         return []
@@ -104,7 +104,10 @@ def read_record(
         {"episode": episode, "everything": everything, "limit": limit},
     ).fetchall()
     query = "SELECT target, status, detail, time_ns, attempts FROM deliveries WHERE decision = ? ORDER BY number"
-    return [Entry(decode(body), [Delivery(*row) for row in database.execute(query, [number])]) for number, body in rows]
+    return [
+        Notification(decode(body), [Delivery(*row) for row in database.execute(query, [number])])
+        for number, body in rows
+    ]
 
 
 def erase(database: sqlite3.Connection, findings: Collection[str]) -> None:

@@ -31,7 +31,7 @@ _FREE_TEXT = ("name", "status_message", "trace_state", "instrumentation", "body"
 _SECRET_HEADERS = (".authorization", ".proxy-authorization", ".cookie", ".set-cookie", ".x-api-key")
 
 
-class Redactor:
+class StorageRedactor:
     """`omit` has globs on the names of attributes, and on the event names of log records whose body is to go."""
 
     def __init__(self, key: bytes, categories: Collection[Category], omit: Collection[str] = ()) -> None:
@@ -159,7 +159,7 @@ def _make_key(path: Path) -> None:
     layout.sync(path.parent)
 
 
-def adopt(store: Store, redactor: Redactor, key_file: Path | None) -> bool:
+def adopt(store: Store, redactor: StorageRedactor, key_file: Path | None) -> bool:
     """Record how the store is redacted from now on. False if its earlier tokens were made with another key."""
     settings = {
         "categories": redactor.categories,
@@ -173,14 +173,14 @@ def adopt(store: Store, redactor: Redactor, key_file: Path | None) -> bool:
     return bool(earlier.get("fingerprint", redactor.fingerprint) == redactor.fingerprint)
 
 
-def redactor_of(store: Store, key_file: Path | None = None) -> Redactor:
+def redactor_of(store: Store, key_file: Path | None = None) -> StorageRedactor:
     """Redacts as the store's last sidecar did, or by the defaults. Raises `StoreError` without the right key."""
     with store.reading() as database:
         settings = json.loads(layout.fact(database, "redaction", "{}"))
     if key_file is None and settings.get("key_file") and KEY_VARIABLE not in os.environ:
         key_file = Path(settings["key_file"])
     key = redaction_key(store, key_file)
-    redactor = Redactor(key, settings.get("categories", DEFAULT_CATEGORIES), settings.get("omit", ()))
+    redactor = StorageRedactor(key, settings.get("categories", DEFAULT_CATEGORIES), settings.get("omit", ()))
     if not settings:
         adopt(store, redactor, key_file)
     elif settings["fingerprint"] != redactor.fingerprint:

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.store import index
-from tracepolicy.store.dictionary_encoded import Condensed
+from tracepolicy.store.dictionary_encoded import DictionaryEncoded
 from tracepolicy.store.segments import memory_of, unpack_batch
 
 _SMALL = 2048  # rows; smaller chunks are joined, since each has a cost in every round
@@ -16,7 +16,7 @@ _MOST_ARRIVALS = 1000
 
 @dataclass
 class Chunk:
-    rows: Condensed
+    rows: DictionaryEncoded
     first: int  # batch
     last: int
     size: int  # in memory, once expanded
@@ -24,7 +24,7 @@ class Chunk:
 
     @staticmethod
     def of(rows: pl.DataFrame, now: int) -> "Chunk":
-        return Chunk(Condensed(rows), rows["batch"][0], rows["batch"][-1], memory_of(rows), now)
+        return Chunk(DictionaryEncoded(rows), rows["batch"][0], rows["batch"][-1], memory_of(rows), now)
 
 
 class Recent:
@@ -61,7 +61,7 @@ class Recent:
                 break
             small += 1
         if small > 16:
-            rows = Condensed.expand([chunk.rows for chunk in self._chunks[-small:]])
+            rows = DictionaryEncoded.expand([chunk.rows for chunk in self._chunks[-small:]])
             self._chunks[-small:] = [Chunk.of(rows, self._chunks[-1].used)]
 
     def rows(self, ranges: index.Ranges, now: int) -> pl.DataFrame:
@@ -70,7 +70,7 @@ class Recent:
         chunks = [chunk for chunk in self._chunks if chunk.last >= oldest]
         for chunk in chunks:
             chunk.used = now
-        in_memory = Condensed.expand([chunk.rows for chunk in chunks], ranges.keys())
+        in_memory = DictionaryEncoded.expand([chunk.rows for chunk in chunks], ranges.keys())
         in_files = list(index.stored_rows(self._database, self._folder, ranges, before=self.first))
         return pl.concat([*in_files, in_memory], rechunk=True) if in_files else in_memory
 
@@ -81,7 +81,7 @@ class Recent:
             if chunk.last > self.flushed and size < most:
                 parts.append(chunk.rows)
                 size += chunk.size
-        return Condensed.expand(parts)
+        return DictionaryEncoded.expand(parts)
 
     def trim(self, most_memory: int, unused_since: int) -> None:
         """Let the oldest go, of those that are in files."""

@@ -23,7 +23,7 @@ _ROW_GROUP = 8192  # what must be decoded to fetch one trace
 
 
 @dataclass(frozen=True)
-class File:
+class Segment:
     """A row of the table `files`."""
 
     first_batch: int
@@ -76,7 +76,7 @@ def _conformed(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.select(name if name in rows else pl.lit(None, kind).alias(name) for name, kind in STORED.items())
 
 
-def write_file(folder: Path, rows: pl.DataFrame, batches: tuple[int, int], arrivals: tuple[int, int]) -> File:
+def write_file(folder: Path, rows: pl.DataFrame, batches: tuple[int, int], arrivals: tuple[int, int]) -> Segment:
     """Durable on return, but no part of the store until it is listed."""
     path = folder / f"{batches[0]:012}-{secrets.token_hex(4)}.parquet"
     try:
@@ -87,7 +87,7 @@ def write_file(folder: Path, rows: pl.DataFrame, batches: tuple[int, int], arriv
     except BaseException:
         path.unlink(missing_ok=True)
         raise
-    return File(*batches, path.name, *arrivals, len(rows), path.stat().st_size, memory_of(rows))
+    return Segment(*batches, path.name, *arrivals, len(rows), path.stat().st_size, memory_of(rows))
 
 
 def memory_of(rows: pl.DataFrame) -> int:

@@ -16,11 +16,11 @@ from tracepolicy.store import index
 from tracepolicy.store.layout import CACHE, DATABASE, READERS_LOCK, SPANS, StoreError, check_version, is_store, lock
 from tracepolicy.store.segments import UNREADABLE, no_rows, read_file, unpack_batch
 
-__all__ = ["History", "Snapshot", "Tail", "is_store"]
+__all__ = ["HistoryFile", "Snapshot", "Tail", "is_store"]
 
 
 @dataclass(frozen=True)
-class History:
+class HistoryFile:
     """One Parquet file, as a unit of reading. It never changes, and is on disk while its snapshot is open."""
 
     path: Path
@@ -96,11 +96,11 @@ class Snapshot:
         if not self.database.in_transaction:
             self.database.execute("BEGIN")
 
-    def units(self) -> list[History | Tail]:
+    def units(self) -> list[HistoryFile | Tail]:
         """Every row, oldest first. An episode may lie in several units. Reading them takes long, so this releases."""
         self._hold()
-        units: list[History | Tail] = [
-            History(self.folder / SPANS / file.name, file.bytes, file.count, file.memory)
+        units: list[HistoryFile | Tail] = [
+            HistoryFile(self.folder / SPANS / file.name, file.bytes, file.count, file.memory)
             for file in index.files(self.database)
         ]
         if batches := tuple(self.database.execute("SELECT batch, rows FROM tail ORDER BY batch")):

@@ -44,7 +44,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:20]
 
 
-class Hit(NamedTuple):
+class TriggerHit(NamedTuple):
     time_ns: int
     episode: str
     finding: str
@@ -59,7 +59,7 @@ class Page:
     needed: int  # with fewer episodes than this among its members, it is resolved
 
 
-class Memory:
+class TriggerState:
     """It opens no transaction: the caller's holds the findings and the decisions together."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
@@ -94,13 +94,13 @@ class Memory:
             name for (name,) in self._database.execute("SELECT trigger FROM trigger_hits WHERE finding = ?", (finding,))
         ]
 
-    def hits(self, trigger: str, grouping: str, since: int, until: int) -> list[Hit]:
+    def hits(self, trigger: str, grouping: str, since: int, until: int) -> list[TriggerHit]:
         rows = self._database.execute(
             """SELECT time_ns, episode, finding, release, is_certain FROM trigger_hits
             WHERE trigger = ? AND time_ns BETWEEN ? AND ? AND grouping = ? ORDER BY time_ns, finding""",
             (trigger, since, until, grouping),
         )
-        return list(map(Hit._make, rows))
+        return list(map(TriggerHit._make, rows))
 
     def has_hits(self) -> bool:
         return self._database.execute("SELECT 1 FROM trigger_hits LIMIT 1").fetchone() is not None

@@ -8,17 +8,17 @@ import msgspec
 from tracepolicy.model.decisions import Decision, Drift, Finding, Release
 from tracepolicy.policy import Policy
 from tracepolicy.policy.triggers import Threshold, Trigger
-from tracepolicy.store.trigger_state import Blames, Hit, Memory, Page, digest, encode
+from tracepolicy.store.trigger_state import Blames, Page, TriggerHit, TriggerState, digest, encode
 from tracepolicy.support.globs import matches
 from tracepolicy.triggers import wording
 from tracepolicy.triggers.pages import Pages, grouped, reconsider, withdraw
 from tracepolicy.triggers.thresholds import EpisodeCount, crossing
 
 
-class Decider:
+class TriggerEvaluator:
     """One trigger's decisions."""
 
-    def __init__(self, trigger: Trigger, policy: Policy, memory: Memory, count: EpisodeCount) -> None:
+    def __init__(self, trigger: Trigger, policy: Policy, memory: TriggerState, count: EpisodeCount) -> None:
         self.trigger, self._memory, self._count = trigger, memory, count
         selected = set() if trigger.when.drift else set(trigger.when.rule_ids(policy.rules))
         self.rules = {rule.id: rule for rule in policy.rules if rule.id in selected}
@@ -146,7 +146,9 @@ class Decider:
             blames = self._to_blame(threshold, crossed.hits, group, now)
             yield from self._pages.open("threshold", grouping, findings, summary, blames, now, crossed.needed)
 
-    def _to_blame(self, threshold: Threshold, hits: Sequence[Hit], group: Mapping[str, str | None], now: int) -> Blames:
+    def _to_blame(
+        self, threshold: Threshold, hits: Sequence[TriggerHit], group: Mapping[str, str | None], now: int
+    ) -> Blames:
         """Two bad episodes of the old version and one of the new are a page, but no reason to roll back."""
         blames = {}
         for encoded, own in grouped((hit for hit in hits if hit.is_certain), lambda hit: hit.release).items():

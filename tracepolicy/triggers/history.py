@@ -11,9 +11,9 @@ import polars as pl
 
 from tracepolicy.model.decisions import Decision, Finding
 from tracepolicy.policy import Policy
-from tracepolicy.store.trigger_state import SCHEMA, Memory
+from tracepolicy.store.trigger_state import SCHEMA, TriggerState
 from tracepolicy.support.durations import SECOND
-from tracepolicy.triggers.decider import Decider
+from tracepolicy.triggers.decider import TriggerEvaluator
 from tracepolicy.triggers.rows import to_findings
 
 _STEPS_A_WINDOW = 100  # a threshold is weighed this often in its `within`, and at most once a second
@@ -34,14 +34,14 @@ def would_fire(policy: Policy, findings: pl.DataFrame, episodes: pl.DataFrame) -
             if trigger.when.drift:
                 continue
             selected = to_findings(trigger.when.select(findings, policy.rules))
-            for decision in _play(Decider(trigger, policy, Memory(database), sample.count), selected):
+            for decision in _play(TriggerEvaluator(trigger, policy, TriggerState(database), sample.count), selected):
                 page = pages.get(decision.page, decision)
                 blames = tuple(dict.fromkeys((*page.blames, *decision.blames)))
                 pages[decision.page] = replace(page, episodes=decision.episodes, blames=blames)
     return sorted(pages.values(), key=lambda page: page.time_ns)
 
 
-def _play(decider: Decider, findings: Sequence[Finding]) -> Iterator[Decision]:
+def _play(decider: TriggerEvaluator, findings: Sequence[Finding]) -> Iterator[Decision]:
     threshold = decider.trigger.threshold
     step = min(max(SECOND, threshold.within // _STEPS_A_WINDOW if threshold else 0), decider.trigger.max_age)
     ordered = sorted(findings, key=decider.known_at)

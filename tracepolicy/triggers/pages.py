@@ -7,7 +7,7 @@ from typing import TypeVar
 from tracepolicy.model.decisions import Decision, Finding
 from tracepolicy.policy import Rule
 from tracepolicy.policy.triggers import Trigger
-from tracepolicy.store.trigger_state import Blames, Kind, Memory, Page, digest
+from tracepolicy.store.trigger_state import Blames, Kind, Page, TriggerState, digest
 from tracepolicy.triggers import wording
 
 _FINDINGS_A_DECISION = 20
@@ -32,7 +32,7 @@ def _pieces(findings: Sequence[Finding]) -> list[tuple[Finding, ...]]:
 class Pages:
     """One trigger's pages."""
 
-    def __init__(self, trigger: Trigger, rules: Mapping[str, Rule], memory: Memory) -> None:
+    def __init__(self, trigger: Trigger, rules: Mapping[str, Rule], memory: TriggerState) -> None:
         self._trigger, self._rules, self._memory = trigger, rules, memory
 
     def open(
@@ -95,7 +95,7 @@ class Pages:
         )
 
 
-def withdraw(memory: Memory, findings: Iterable[str], now: int, only: str | None = None) -> list[Decision]:
+def withdraw(memory: TriggerState, findings: Iterable[str], now: int, only: str | None = None) -> list[Decision]:
     """It takes no policy, so that the page of a trigger that has since been removed is resolved too."""
     touched = []
     for finding in findings:
@@ -105,7 +105,7 @@ def withdraw(memory: Memory, findings: Iterable[str], now: int, only: str | None
     return list(reconsider(memory, touched, now))
 
 
-def reconsider(memory: Memory, pages: Iterable[Page], now: int) -> Iterator[Decision]:
+def reconsider(memory: TriggerState, pages: Iterable[Page], now: int) -> Iterator[Decision]:
     """Resolve the pages, and lift the blames, that too few episodes are left to uphold."""
     for page in dict.fromkeys(pages):
         if memory.has_episodes(page, page.needed):

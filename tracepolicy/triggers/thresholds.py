@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tracepolicy.policy.triggers import Threshold
-from tracepolicy.store.trigger_state import Hit
+from tracepolicy.store.trigger_state import TriggerHit
 
 # What an episode has one of. A rule, a tool or a scope does not narrow the sample of a share.
 EPISODE_KEYS = ("service", "service_version", "environment")
@@ -16,13 +16,13 @@ EpisodeCount = Callable[[Mapping[str, str | None], int, int], int]
 
 @dataclass(frozen=True)
 class Crossing:
-    hits: Sequence[Hit]
+    hits: Sequence[TriggerHit]
     needed: int  # the fewest episodes that would have been enough
     sample: int | None = None
 
 
 def crossing(
-    threshold: Threshold, hits: Sequence[Hit], group: Mapping[str, str | None], count: EpisodeCount, now: int
+    threshold: Threshold, hits: Sequence[TriggerHit], group: Mapping[str, str | None], count: EpisodeCount, now: int
 ) -> Crossing | None:
     """`hits` are in order of time. A count may be met in any window of them, a share in the one that ends now."""
     needed = threshold.episodes or 1
@@ -39,7 +39,7 @@ def crossing(
     return Crossing(window, needed, sample) if sample >= (threshold.min_episodes or 1) and bad >= needed else None
 
 
-def _first_window(hits: Sequence[Hit], within: int, needed: int) -> Sequence[Hit]:
+def _first_window(hits: Sequence[TriggerHit], within: int, needed: int) -> Sequence[TriggerHit]:
     """The hits from the start of the first window that holds enough episodes."""
     inside: Counter[str] = Counter()
     start = 0

@@ -19,7 +19,7 @@ import polars as pl
 
 from tracepolicy.auditing.partitions.spill import weight_of
 from tracepolicy.auditing.partitions.workers import Workers
-from tracepolicy.auditing.parts import Question
+from tracepolicy.auditing.parts import PartitionTask
 from tracepolicy.events import Events, build_events
 from tracepolicy.events.pipeline import episodes_of
 from tracepolicy.events.records import Records
@@ -28,7 +28,7 @@ from tracepolicy.model.errors import InputError, Problem
 from tracepolicy.policy import Policy
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.sql.frames import no_values
-from tracepolicy.store.snapshot import History, Tail
+from tracepolicy.store.snapshot import HistoryFile, Tail
 
 _READERS = ("events", "model", "policy", "sql")  # the code that events depend on
 _FRAMES = ("table", "ancestors", "requests")
@@ -37,11 +37,11 @@ _MOST_ENTRIES = 6  # for each file
 Frames = dict[str, pl.DataFrame]
 
 
-def file_weight(file: History) -> int:
+def file_weight(file: HistoryFile) -> int:
     return weight_of(file.count, file.memory // 2)  # `memory` counts the views of texts too
 
 
-def cut_store(workers: Workers, files: Sequence[History], tail: Sequence[Tail], now: int) -> list["CachedFile"]:
+def cut_store(workers: Workers, files: Sequence[HistoryFile], tail: Sequence[Tail], now: int) -> list["CachedFile"]:
     """Each file, with the traces that it shares with another or that are tied to those by an episode."""
     found = workers.map("Indexing", _cached_links, files, weight=sum(map(file_weight, files)))
     links = [each["links"] for each in found] + [_links(unit)["links"] for unit in tail]
@@ -75,14 +75,14 @@ def _trace_keys(rows: pl.DataFrame) -> pl.Series:
     return rows["trace_id"].hash().alias("trace")
 
 
-def _rows(unit: History | Tail) -> pl.DataFrame:
+def _rows(unit: HistoryFile | Tail) -> pl.DataFrame:
     (read,) = unit.read()
     if isinstance(read, Problem):
         raise InputError(str(read))
     return read
 
 
-def _links(unit: History | Tail) -> Frames:
+def _links(unit: HistoryFile | Tail) -> Frames:
     """Which trace is in which episode, as hashes; and enough of the spans' ends to tell any later horizon."""
     records = Records(_rows(unit))
     episodes = episodes_of(records, Policy.model_construct()).hash()
@@ -94,7 +94,7 @@ def _links(unit: History | Tail) -> Frames:
     }
 
 
-def _cached_links(file: History) -> Frames:
+def _cached_links(file: HistoryFile) -> Frames:
     return _remembered(file, ["links"], partial(_links, file))
 
 
@@ -102,7 +102,7 @@ def _cached_links(file: History) -> Frames:
 class CachedFile:
     """As a unit of reading, it is the rows of its shared traces. As a part, it is all its others."""
 
-    file: History
+    file: HistoryFile
     shared: pl.Series
     horizon: int
 
@@ -122,7 +122,7 @@ class CachedFile:
         if len(self.shared):
             yield _remembered(self.file, ["shared", self._cut], lambda: {"rows": self._own_rows(shared=True)})["rows"]
 
-    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
+    def load(self, question: PartitionTask) -> tuple[Events, pl.DataFrame]:
         policy, needs = question.policy, question.needs
         signals = [policy.signals, policy.tools, policy.lists] if policy.signals else []
         frames = _remembered(self.file, ["events", self._cut, needs, *signals], partial(self._built, question))
@@ -140,7 +140,7 @@ class CachedFile:
         rows = _rows(self.file)
         return rows.filter(_trace_keys(rows).is_in(self.shared.implode()) == shared)
 
-    def _built(self, question: Question) -> Frames:
+    def _built(self, question: PartitionTask) -> Frames:
         events = build_events(self._own_rows(shared=False), question.policy, question.needs)
         counts = {name: getattr(events, name) for name in _COUNTS} | {"undecided": json.dumps(events.undecided_signals)}
         return {name: getattr(events, name) for name in _FRAMES} | {"counts": pl.DataFrame([counts])}
@@ -156,7 +156,7 @@ def _code_version() -> str:
     return f"{digest.hexdigest()} {pl.Series(['probe']).hash().item()}"
 
 
-def _remembered(file: History, key: list[object], make: Callable[[], Frames]) -> Frames:
+def _remembered(file: HistoryFile, key: list[object], make: Callable[[], Frames]) -> Frames:
     """A cache that cannot be read is made again, and one that cannot be written is done without."""
     entry = file.cache / hashlib.sha256(repr([_code_version(), *key]).encode()).hexdigest()[:32]
     with suppress(OSError, ValueError, pl.exceptions.PolarsError):

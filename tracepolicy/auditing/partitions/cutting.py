@@ -14,17 +14,17 @@ from tracepolicy.auditing.partitions.cache import CachedFile, cut_store, file_we
 from tracepolicy.auditing.partitions.shuffle import Shuffle, Spilled, latest_end
 from tracepolicy.auditing.partitions.spill import Scratch, weight
 from tracepolicy.auditing.partitions.workers import Workers
-from tracepolicy.auditing.parts import Loadable, Question
+from tracepolicy.auditing.parts import Loadable, PartitionTask
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.events import Events, build_events
 from tracepolicy.model.errors import InputError
 from tracepolicy.policy import Policy
 from tracepolicy.spans import Spans
-from tracepolicy.spans.files import File
+from tracepolicy.spans.files import LocalFile
 from tracepolicy.spans.reader import gather, read_batches
 from tracepolicy.spans.sources import find_sources
 from tracepolicy.spans.units import Unit
-from tracepolicy.store.snapshot import History, Snapshot, Tail, is_store
+from tracepolicy.store.snapshot import HistoryFile, Snapshot, Tail, is_store
 
 _WEIGHT_A_BYTE = 8  # of stored input: a guess, which only sets how finely rows are cut at first
 
@@ -34,13 +34,13 @@ class InMemory:
     """Never leaves this process, and keeps the events that it built."""
 
     rows: pl.DataFrame
-    _built: list[tuple[Question, Events]] = field(default_factory=list)
+    _built: list[tuple[PartitionTask, Events]] = field(default_factory=list)
 
     @property
     def weight(self) -> int:
         return weight(self.rows)
 
-    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
+    def load(self, question: PartitionTask) -> tuple[Events, pl.DataFrame]:
         events = next((events for asked, events in self._built if asked is question), None)
         if events is None:
             self._built.append((question, events := build_events(self.rows, question.policy, question.needs)))
@@ -80,7 +80,7 @@ class Input:
         stores = list(filter(is_store, traces.sources))
         others = [source for source in traces.sources if source not in stores]
         stored = [unit for folder in stores for unit in self._held.enter_context(Snapshot(folder)).units()]
-        files = [unit for unit in stored if isinstance(unit, History)]
+        files = [unit for unit in stored if isinstance(unit, HistoryFile)]
         if files and not others and self._may_use_cache(files, policies):
             tail = [unit for unit in stored if isinstance(unit, Tail)]
             try:
@@ -90,14 +90,14 @@ class Input:
             return [*self._cached, *tail]
         return [*stored, *find_sources(others, since=_reach(traces.since, policies), until=traces.until)]
 
-    def _may_use_cache(self, files: Sequence[History], policies: Sequence[Policy]) -> bool:
+    def _may_use_cache(self, files: Sequence[HistoryFile], policies: Sequence[Policy]) -> bool:
         """A cache is cut by the usual episodes, and each file is judged whole."""
         fits = max(map(file_weight, files)) <= self.workers.budget()
         return fits and all(policy.episode is None for policy in policies)
 
     def _read(self, units: list[Unit]) -> Spilled:
         workers, stored_bytes = self.workers, sum(unit.size for unit in units)
-        has_pipe = any(isinstance(unit, File) and (unit.path is None or unit.path.is_fifo()) for unit in units)
+        has_pipe = any(isinstance(unit, LocalFile) and (unit.path is None or unit.path.is_fifo()) for unit in units)
         if self._traces.cluster and has_pipe:
             raise InputError("a cluster cannot read standard input or a pipe; name files or a bucket that it can reach")
         is_large = stored_bytes > workers.budget(alone=True) // 4 and not self._cached

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from tracepolicy.auditing.partitions.packing import compact
-from tracepolicy.auditing.parts import Loadable, Question
+from tracepolicy.auditing.parts import Loadable, PartitionTask
 from tracepolicy.events import Events
 
 _NUMBERS_OF_EVENTS = ("seq", "proposed_by", "call")
@@ -23,7 +23,7 @@ class Joined:
     def weight(self) -> int:
         return sum(part.weight for part in self.parts)
 
-    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
+    def load(self, question: PartitionTask) -> tuple[Events, pl.DataFrame]:
         loaded = [part.load(question)[0] for part in self.parts]
         offsets = pl.Series([0, *(len(events.table) for events in loaded[:-1])]).cum_sum()
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from tracepolicy.auditing.partitions.cutting import InMemory, Input
 from tracepolicy.auditing.partitions.joined import Joined, joined
-from tracepolicy.auditing.partitions.packing import PackedAnswer, pack, unpack
+from tracepolicy.auditing.partitions.packing import PackedResult, pack, unpack
 from tracepolicy.auditing.partitions.spill import Partition, Run, Scratch, partitions, slice_numbers, write_run
-from tracepolicy.auditing.parts import Answer, Loadable, Question, answer
+from tracepolicy.auditing.parts import Loadable, PartitionResult, PartitionTask, answer
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.cross_episode import judge_across, members, spans_episodes, within_episodes
 from tracepolicy.engine.evaluation import failure
@@ -31,9 +31,9 @@ class Judged:
     """Keeps its input open, to fetch the events of an episode later."""
 
     source: Input
-    question: Question
+    question: PartitionTask
     parts: Sequence[Loadable]
-    answers: list[Answer]
+    answers: list[PartitionResult]
     further: list[Judgement]  # whose findings are in no answer
 
     def events_of(self, episodes: Collection[str]) -> pl.DataFrame:
@@ -48,7 +48,7 @@ class Judged:
         return pl.concat(found)
 
 
-def judge_parts(source: Input, question: Question) -> Judged:
+def judge_parts(source: Input, question: PartitionTask) -> Judged:
     parts, policy = source.parts(question.policy), question.policy
     is_whole = len(parts) == 1
     if not is_whole and not question.extract:
@@ -62,13 +62,13 @@ def judge_parts(source: Input, question: Question) -> Judged:
         assert scratch
         groups = partitions(scratch, [runs[rule.id] for _, runs in results if rule.id in runs], source.shuffle.budget)
         judgements += source.workers.map(f"Judging {rule.id}", partial(_judge_groups, question, rule), groups)
-    answers = [each for each, _ in results if isinstance(each, Answer)]
-    if packed := [each for each, _ in results if isinstance(each, PackedAnswer)]:
+    answers = [each for each, _ in results if isinstance(each, PartitionResult)]
+    if packed := [each for each, _ in results if isinstance(each, PackedResult)]:
         answers, judgements = [each.without_findings() for each in packed], _as_one(packed, judgements)
     return Judged(source, question, parts, answers, judgements)
 
 
-def _as_one(packed: Sequence[PackedAnswer], across: Sequence[Judgement]) -> list[Judgement]:
+def _as_one(packed: Sequence[PackedResult], across: Sequence[Judgement]) -> list[Judgement]:
     """All the findings in one table, in order, so that they are never held twice."""
     pa.default_memory_pool().release_unused()
     give_back()
@@ -88,8 +88,8 @@ def _is_here(part: Loadable) -> bool:
 
 
 def _answer(
-    question: Question, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
-) -> tuple[Answer, dict[str, Run]]:
+    question: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
+) -> tuple[PartitionResult, dict[str, Run]]:
     """With a scratch folder, the events that rules across episodes select are spilled there by group."""
     events, rows = part.load(question)
     events, policy = replace(events, horizon=horizon), question.policy
@@ -108,13 +108,13 @@ def _answer(
 
 
 def _packed_answer(
-    question: Question, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
-) -> tuple[Answer | PackedAnswer, dict[str, Run]]:
+    question: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
+) -> tuple[PartitionResult | PackedResult, dict[str, Run]]:
     answered, runs = _answer(question, horizon, scratch, slices, part)
-    return PackedAnswer.of(answered), runs
+    return PackedResult.of(answered), runs
 
 
-def _judge_groups(question: Question, rule: Rule, groups: Partition) -> Judgement:
+def _judge_groups(question: PartitionTask, rule: Rule, groups: Partition) -> Judgement:
     rows = groups.read()
     if (covered := question.scope.covers(rows)) is not None:
         rows = rows.with_columns(reported=covered)
@@ -122,6 +122,6 @@ def _judge_groups(question: Question, rule: Rule, groups: Partition) -> Judgemen
     return replace(judged, findings=unpack(pack(judged.findings)))
 
 
-def _events_of(question: Question, episodes: pl.Series, part: Loadable) -> pl.DataFrame:
+def _events_of(question: PartitionTask, episodes: pl.Series, part: Loadable) -> pl.DataFrame:
     table = part.load(question)[0].table
     return unpack(pack(table.filter(pl.col("episode").is_in(episodes.implode()))))

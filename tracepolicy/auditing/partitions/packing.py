@@ -9,28 +9,28 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from tracepolicy.auditing.parts import Answer
+from tracepolicy.auditing.parts import PartitionResult
 from tracepolicy.sql.frames import no_values
 
 
 @dataclass(frozen=True)
-class PackedAnswer:
-    rest: Answer  # with no rows in its tables
+class PackedResult:
+    rest: PartitionResult  # with no rows in its tables
     findings: bytes
     episodes: bytes
     extracted: Mapping[str, bytes]
 
     @staticmethod
-    def of(answer: Answer) -> "PackedAnswer":
+    def of(answer: PartitionResult) -> "PackedResult":
         judgement = replace(answer.judgement, findings=pl.DataFrame())
-        return PackedAnswer(
+        return PackedResult(
             replace(answer, judgement=judgement, episodes=pl.DataFrame(), extracted={}),
             pack(answer.judgement.findings),
             pack(answer.episodes),
             {name: pack(table) for name, table in answer.extracted.items()},
         )
 
-    def without_findings(self) -> Answer:
+    def without_findings(self) -> PartitionResult:
         return replace(
             self.rest,
             episodes=unpack(self.episodes),

@@ -13,7 +13,7 @@ import polars as pl
 
 from tracepolicy.auditing.partitions.spill import Partition, Run, Scratch, partitions, slice_numbers, weight, write_run
 from tracepolicy.auditing.partitions.workers import Workers
-from tracepolicy.auditing.parts import Question
+from tracepolicy.auditing.parts import PartitionTask
 from tracepolicy.events import Events, build_events
 from tracepolicy.events.pipeline import episodes_of, horizon_of
 from tracepolicy.events.records import Records
@@ -123,7 +123,7 @@ class EpisodePartition:
     def weight(self) -> int:
         return self.partition.weight
 
-    def load(self, question: Question) -> tuple[Events, pl.DataFrame]:
+    def load(self, question: PartitionTask) -> tuple[Events, pl.DataFrame]:
         rows = self.partition.read()
         events = build_events(rows, question.policy, question.needs, wanted=self._holds)
         if question.policy.episode is not None and not self._holds(events.table["episode"]).all():

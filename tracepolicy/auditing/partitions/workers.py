@@ -94,7 +94,7 @@ def _on_cluster(address: str, task: Callable[[Item], Result], items: Sequence[It
     with _client(address) as client:
         import distributed
 
-        futures = [client.submit(_Call(task, item), pure=False, retries=_RETRIES) for item in items]
+        futures = [client.submit(_OpaqueTask(task, item), pure=False, retries=_RETRIES) for item in items]
         numbers = {future.key: number for number, future in enumerate(futures)}
         try:
             for future in distributed.as_completed(futures, loop=client.loop):
@@ -104,7 +104,7 @@ def _on_cluster(address: str, task: Callable[[Item], Result], items: Sequence[It
             raise Error(f"{address}: one task killed worker after worker; {hint}") from error
 
 
-class _Call:
+class _OpaqueTask:
     """Keeps Dask from looking inside the item, and from rebuilding its dataclasses."""
 
     def __init__(self, task: Callable[[Any], Any], item: object) -> None:

@@ -7,11 +7,11 @@ from pkgutil import walk_packages
 
 import polars as pl
 
-from tracepolicy.engine.context import Trial
+from tracepolicy.engine.context import RuleContext
 from tracepolicy.policy.models import VERBS
 
 _FILES = [import_module(each.name) for each in walk_packages(__path__, f"{__name__}.")]
-JUDGES: dict[str, Callable[[Trial], pl.DataFrame]] = {
+JUDGES: dict[str, Callable[[RuleContext], pl.DataFrame]] = {
     name: function
     for file in _FILES
     for name, function in getmembers(file, isfunction)

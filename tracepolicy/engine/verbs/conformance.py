@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.engine.context import OUTCOMES, RuleFailure, Trial
+from tracepolicy.engine.context import OUTCOMES, RuleContext, RuleFailure
 from tracepolicy.model.content import MASKS, canonical, decode_json, differing_fields, from_python
 from tracepolicy.model.tokens import holds_token
 
@@ -22,11 +22,11 @@ _DEPARTURES = {
 }
 
 
-def require_conformance(trial: Trial) -> pl.DataFrame:
-    spec = trial.rule.require_conformance
+def require_conformance(context: RuleContext) -> pl.DataFrame:
+    spec = context.rule.require_conformance
     assert spec
-    calls = trial.subject_rows("tool", "args", "args_key", "proposal", "proposed_args", "proposed_by")
-    validator = cache(lambda tool: _validator(trial.policy.tool(tool).args_schema if spec.fits_schema else None))
+    calls = context.subject_rows("tool", "args", "args_key", "proposal", "proposed_args", "proposed_by")
+    validator = cache(lambda tool: _validator(context.policy.tool(tool).args_schema if spec.fits_schema else None))
     rows: list[dict[str, Any]] = []
     for seq, selected, tool, args, comparable, proposal, proposed, proposer in calls.iter_rows():
         errors_in, row = validator(tool), {"seq": seq, "selected": selected}
@@ -38,12 +38,12 @@ def require_conformance(trial: Trial) -> pl.DataFrame:
         elif departures:
             reason, detail = _DEPARTURES[proposal]
             row |= {"broken": True, "reason": reason, "detail": detail}
-            rows.append(row | {"evidence": departures, "witness": proposer, "on_absence": True})
+            rows.append(row | {"evidence": departures, "related_seq": proposer, "on_absence": True})
         elif errors_in and (comparable is None or holds_token(comparable)):
-            rows.append(row | {"doubt": "args_masked" if args else None})
+            rows.append(row | {"unknown_reason": "args_masked" if args else None})
         elif spec.proposal and proposal is None:
-            rows.append(row | {"doubt": "no_transcript" if comparable else "args_masked" if args else None})
-    return pl.DataFrame(rows, schema=OUTCOMES).with_columns(witness_role=pl.lit("before it"))
+            rows.append(row | {"unknown_reason": "no_transcript" if comparable else "args_masked" if args else None})
+    return pl.DataFrame(rows, schema=OUTCOMES).with_columns(related_role=pl.lit("before it"))
 
 
 def _is_hidden(value: Any) -> bool:

@@ -4,7 +4,7 @@ from functools import cache
 
 import polars as pl
 
-from tracepolicy.engine.context import Trial
+from tracepolicy.engine.context import RuleContext
 from tracepolicy.events.transcripts.turns import messages_in, read_turn
 from tracepolicy.model.content import MASKS, before_the_cut, parse, strings_in
 from tracepolicy.model.tokens import ANY_TOKEN
@@ -17,16 +17,16 @@ _MASKED = [f'"{mask}"' for mask in MASKS]
 _HITS = {"seq": pl.Int64, "hit": pl.String}
 
 
-def forbid_content(trial: Trial) -> pl.DataFrame:
-    spec = trial.rule.forbid_content
+def forbid_content(context: RuleContext) -> pl.DataFrame:
+    spec = context.rule.forbid_content
     assert spec
-    subjects = trial.subject_rows("kind", "args", "args_text", "result", "result_text", "error", "input", "output")
+    subjects = context.subject_rows("kind", "args", "args_text", "result", "result_text", "error", "input", "output")
     texts = pl.concat(_texts(subjects, place) for place in spec.places)
     readable = texts.drop_nulls("text")
     if spec.patterns:  # a token keeps its kind for the detectors, but a pattern might have matched what it hides
         texts = texts.with_columns(pl.col("is_whole") & ~pl.col("text").str.contains(ANY_TOKEN).fill_null(False))
     hits = (
-        pl.concat([_detected(readable, spec), _matched(trial, readable, spec)])
+        pl.concat([_detected(readable, spec), _matched(context, readable, spec)])
         .unique()
         .sort("hit")
         .group_by("seq")
@@ -39,7 +39,7 @@ def forbid_content(trial: Trial) -> pl.DataFrame:
         reason=pl.lit("content"),
         detail=pl.lit("with ") + pl.col("hit").list.join(" and "),
         evidence="hit",
-        doubt=pl.when(pl.col("hit").is_null() & pl.col("place").is_in(["input", "output"])).then(
+        unknown_reason=pl.when(pl.col("hit").is_null() & pl.col("place").is_in(["input", "output"])).then(
             pl.lit("no_transcript")
         ),
     )
@@ -78,7 +78,7 @@ def _detected(texts: pl.DataFrame, spec: ForbidContent) -> pl.DataFrame:
     return pl.DataFrame(hits, schema=_HITS, orient="row")
 
 
-def _matched(trial: Trial, texts: pl.DataFrame, spec: ForbidContent) -> pl.DataFrame:
+def _matched(context: RuleContext, texts: pl.DataFrame, spec: ForbidContent) -> pl.DataFrame:
     """A pattern is tried on the whole text and on each string in it, so that anchors and escapes work as written."""
     if not spec.patterns:
         return pl.DataFrame(schema=_HITS)
@@ -88,7 +88,7 @@ def _matched(trial: Trial, texts: pl.DataFrame, spec: ForbidContent) -> pl.DataF
         return [text, *strings_in(before_the_cut(text, last_string=True) if content.state == "cut" else content.value)]
 
     texts = texts.with_columns(pl.col("text").str.replace_all(ANY_TOKEN, "\ufffd"))
-    trial.space.load(
+    context.space.load(
         "pieces",
         texts.with_columns(text=pl.Series(list(map(pieces, texts["text"])), dtype=pl.List(pl.String))).explode("text"),
     )
@@ -97,7 +97,7 @@ def _matched(trial: Trial, texts: pl.DataFrame, spec: ForbidContent) -> pl.DataF
         f"SELECT DISTINCT seq, place, {number} FROM pieces WHERE regexp_matches(text, {query.bind(pattern)})"
         for number, pattern in enumerate(spec.patterns, 1)
     )
-    rows = trial.space.run(query, " UNION ALL ".join(selects)).rows()
+    rows = context.space.run(query, " UNION ALL ".join(selects)).rows()
     # The pattern itself may spell out the secret, so it goes by its number.
     return pl.DataFrame(
         [(seq, _in_place(f"match of pattern {n}", place)) for seq, place, n in rows], schema=_HITS, orient="row"

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.engine.context import Trial
+from tracepolicy.engine.context import RuleContext
 from tracepolicy.model.content import before_the_cut, decode_json
 from tracepolicy.policy import english
 from tracepolicy.policy.models import Tool
@@ -31,12 +31,12 @@ def readable_arguments(args: str | None, state: str, text: str | None) -> Any:
     return decode_json(args) if args else before_the_cut(text) if state == "cut" and text else None
 
 
-def allow_destinations(trial: Trial) -> pl.DataFrame:
-    spec = trial.rule.allow_destinations
+def allow_destinations(context: RuleContext) -> pl.DataFrame:
+    spec = context.rule.allow_destinations
     assert spec
     allowlists = spec.allowlists()
-    calls = trial.subject_rows("tool", "args", "args_state", "args_text")
-    tools = {name: trial.policy.tool(name) for name in calls["tool"].unique()}
+    calls = context.subject_rows("tool", "args", "args_state", "args_text")
+    tools = {name: context.policy.tool(name) for name in calls["tool"].unique()}
     checked = _worth_parsing(calls, tools, allowlists) if len(calls) > 1 else calls
 
     @cache
@@ -54,7 +54,7 @@ def allow_destinations(trial: Trial) -> pl.DataFrame:
         pl.DataFrame([results[at] for at in at_fault], schema=_SCHEMA, orient="row")
     )
     if spec.network:
-        found = pl.concat([found, _requests(trial, calls, allowlists)], how="diagonal")
+        found = pl.concat([found, _requests(context, calls, allowlists)], how="diagonal")
         refused = pl.col("refused").list.explode(empty_as_null=False, keep_nulls=False).unique(maintain_order=True)
         found = found.group_by("seq", "selected").agg(pl.col("args").first(), refused)
     return found if found.is_empty() else _explained(found)
@@ -103,8 +103,8 @@ def _refused(found: Iterable[Destination], allowlists: Mapping[Kind, Allowlist])
     return list(refused), unknown
 
 
-def _requests(trial: Trial, calls: pl.DataFrame, allowlists: Mapping[Kind, Allowlist]) -> pl.DataFrame:
-    requests = trial.events.requests.join(calls.select("seq", "selected"), on="seq").sort("url")
+def _requests(context: RuleContext, calls: pl.DataFrame, allowlists: Mapping[Kind, Allowlist]) -> pl.DataFrame:
+    requests = context.events.requests.join(calls.select("seq", "selected"), on="seq").sort("url")
     hosts = [(host_of(url), url) for url in requests["url"]]
     refused = [_refused([Destination("hosts", host or url, host is not None)], allowlists)[0] for host, url in hosts]
     return requests.select("seq", "selected", refused=pl.Series(refused, dtype=_SCHEMA["refused"])).filter(
@@ -125,5 +125,8 @@ def _explained(found: pl.DataFrame) -> pl.DataFrame:
         reason=pl.lit("unlisted"),
         detail=pl.Series(details, dtype=pl.String),
         evidence=pl.col("refused").list.eval(pl.lit("not listed: ") + pl.element()),
-        doubt=pl.when(is_masked).then(pl.lit("args_masked")).when(~is_masked).then(pl.lit("only_the_shell_knew")),
-    ).with_columns(doubt=pl.when(pl.col("broken").is_null()).then("doubt"))
+        unknown_reason=pl.when(is_masked)
+        .then(pl.lit("args_masked"))
+        .when(~is_masked)
+        .then(pl.lit("only_the_shell_knew")),
+    ).with_columns(unknown_reason=pl.when(pl.col("broken").is_null()).then("unknown_reason"))

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.engine.context import Trial
+from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.verbs.destinations import kinds_of, readable_arguments
 from tracepolicy.model.content import MASKS, before_the_cut, canonical, from_python
 from tracepolicy.model.tokens import CONTEXT_TOKEN
@@ -25,20 +25,20 @@ def _words(text: pl.Expr) -> pl.Expr:
     return words.list.filter(pl.element() != "").list.unique(maintain_order=True)
 
 
-def forbid_flow(trial: Trial) -> pl.DataFrame:
-    spec = trial.rule.forbid_flow
+def forbid_flow(context: RuleContext) -> pl.DataFrame:
+    spec = context.rule.forbid_flow
     assert spec
-    calls, values = _values(trial, spec)
-    is_source = condition(trial.query, spec.source, spec.source.kinds, "e", ok_only=True)
-    sources = trial.run(f"SELECT seq, {is_source} AS sure FROM events e WHERE sure IS NOT false")
-    texts = _texts(trial, spec, sources, calls)
-    trial.space.load("flow_calls", calls)
-    trial.space.load("flow_values", values)
-    trial.space.load("flow_texts", texts.drop("text"))
+    calls, values = _values(context, spec)
+    is_source = condition(context.query, spec.source, spec.source.kinds, "e", ok_only=True)
+    sources = context.run(f"SELECT seq, {is_source} AS sure FROM events e WHERE sure IS NOT false")
+    texts = _texts(context, spec, sources, calls)
+    context.space.load("flow_calls", calls)
+    context.space.load("flow_values", values)
+    context.space.load("flow_texts", texts.drop("text"))
     wanted = values.select("episode_no", "word").unique()
     words = texts.select("seq", "episode_no", word=_words(pl.col("text"))).explode("word")
-    trial.space.load("flow_words", words.join(wanted, on=("episode_no", "word"), how="semi"))
-    found = trial.run(_judging(trial, spec))
+    context.space.load("flow_words", words.join(wanted, on=("episode_no", "word"), how="semi"))
+    found = context.run(_judging(context, spec))
     origin = english.with_article(english.selector(spec.source))
     return found.with_columns(
         reason=pl.lit("flow"),
@@ -46,13 +46,13 @@ def forbid_flow(trial: Trial) -> pl.DataFrame:
         evidence=pl.col("flowed").list.eval(
             pl.element() + (" was not given by the user" if spec.unless_from_user else " was in it")
         ),
-        witness_role=pl.lit("source"),
+        related_role=pl.lit("source"),
         on_absence=spec.unless_from_user,
     )
 
 
-def _judging(trial: Trial, spec: ForbidFlow) -> str:
-    query = trial.query
+def _judging(context: RuleContext, spec: ForbidFlow) -> str:
+    query = context.query
     holders = query.step(
         "holders",
         """
@@ -114,17 +114,17 @@ def _judging(trial: Trial, spec: ForbidFlow) -> str:
     return f"""
         SELECT seq, selected, CASE WHEN bool_or(flows) THEN true END AS broken,
                list(value ORDER BY value) FILTER (flows) AS flowed,
-               coalesce(min(holder) FILTER (flows), min(holder)) AS witness
+               coalesce(min(holder) FILTER (flows), min(holder)) AS related_seq
         FROM {flows} WHERE flows IS NOT false GROUP BY seq, selected
         """
 
 
-def _values(trial: Trial, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _values(context: RuleContext, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The calls, with whether some of their values are `unknown`; and each `word` of each known `value`."""
-    calls = trial.subject_rows("episode_no", "start_ns", "has_messages", "tool", "args", "args_state", "args_text")
+    calls = context.subject_rows("episode_no", "start_ns", "has_messages", "tool", "args", "args_state", "args_text")
     if spec.into == "destinations":
         calls = calls.filter(
-            pl.col("tool").is_in([name for name in calls["tool"].unique() if kinds_of(trial.policy.tool(name))])
+            pl.col("tool").is_in([name for name in calls["tool"].unique() if kinds_of(context.policy.tool(name))])
         )
 
     lists = spec.unless_listed.allowlists() if spec.unless_listed else {}
@@ -139,7 +139,7 @@ def _values(trial: Trial, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.DataFrame]
         else:
             found = [
                 value
-                for kind, value, parsed in destinations(readable, trial.policy.tool(tool).destinations)
+                for kind, value, parsed in destinations(readable, context.policy.tool(tool).destinations)
                 if not (value and parsed and kind in lists and lists[kind].allows(value))
             ]
         is_hidden = spec.into == "args" and re.search(CONTEXT_TOKEN, args or "") is not None
@@ -172,9 +172,9 @@ def _leaves(value: Any) -> Iterator[str]:
             yield str(item)
 
 
-def _texts(trial: Trial, spec: ForbidFlow, sources: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+def _texts(context: RuleContext, spec: ForbidFlow, sources: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     """The results of the sources, and the user's messages, in the episodes that have a call to judge."""
-    events = trial.events.table.select(
+    events = context.events.table.select(
         "seq", "episode_no", "end_ns", "kind", "certain", "text", "result", "result_text"
     )
     parts = [events[sources["seq"]].with_columns(sure=sources["sure"], is_source=True)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import duckdb
 import polars as pl
 
-from tracepolicy.engine.context import RuleFailure, Trial
+from tracepolicy.engine.context import RuleContext, RuleFailure
 from tracepolicy.model.content import MASKS
 from tracepolicy.policy.queries import QUERY_COLUMNS, names_in
 from tracepolicy.sql.database import connect, fetch, load
@@ -30,13 +30,13 @@ _CONTENT = ("outcome", "args", "args_state", "result", "result_state", "has_mess
 _PRECEDENCE = {"call": 0, "model": 1, "approval": 2, "stop": 3, "resume": 4, "message": 5}
 
 
-def sql(trial: Trial) -> pl.DataFrame:
-    assert trial.rule.sql
-    events = trial.events.table
-    subjects = trial.subject_rows("episode_no", "span_id", "kind", *_CONTENT)
+def sql(context: RuleContext) -> pl.DataFrame:
+    assert context.rule.sql
+    events = context.events.table
+    subjects = context.subject_rows("episode_no", "span_id", "kind", *_CONTENT)
     if subjects.is_empty():
         return subjects
-    named = pl.concat(_run(trial.rule.sql, batch) for batch in _batches(events, subjects["episode_no"]))
+    named = pl.concat(_run(context.rule.sql, batch) for batch in _batches(events, subjects["episode_no"]))
     strangers = named.join(events, on=("episode_no", "span_id"), how="anti")
     if len(strangers):
         raise RuleFailure("the query returned a value that is not the `span_id` of an event in its episode")
@@ -45,8 +45,10 @@ def sql(trial: Trial) -> pl.DataFrame:
     broken = found.filter(precedence == precedence.min().over("episode_no", "span_id")).select(
         "seq", "selected", broken=True, reason=pl.lit("query"), detail=pl.lit("and the rule's query returned it")
     )
-    unseen = subjects.join(broken, on="seq", how="anti").select("seq", "selected", doubt=_doubt(trial.rule.sql))
-    return pl.concat([broken.with_columns(on_absence=True), unseen.drop_nulls("doubt")], how="diagonal")
+    unseen = subjects.join(broken, on="seq", how="anti").select(
+        "seq", "selected", unknown_reason=_doubt(context.rule.sql)
+    )
+    return pl.concat([broken.with_columns(on_absence=True), unseen.drop_nulls("unknown_reason")], how="diagonal")
 
 
 def _batches(events: pl.DataFrame, episodes: pl.Series) -> Iterator[pl.DataFrame]:

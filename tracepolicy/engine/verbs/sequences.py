@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tracepolicy.engine.context import Trial
+from tracepolicy.engine.context import RuleContext
 from tracepolicy.policy import english
 from tracepolicy.policy.selectors import LookBack
 from tracepolicy.sql.frames import is_among
@@ -10,53 +10,53 @@ from tracepolicy.sql.lookbacks import look_back
 from tracepolicy.sql.search import Search, search
 
 
-def require_before(trial: Trial) -> pl.DataFrame:
-    spec = trial.rule.require_before
+def require_before(context: RuleContext) -> pl.DataFrame:
+    spec = context.rule.require_before
     assert spec
-    if (found := _looked_back(trial, spec, "NOT", trial.policy.clock_skew)).is_empty():
+    if (found := _looked_back(context, spec, "NOT", context.policy.clock_skew)).is_empty():
         return found
-    is_unmet = pl.col("witness").is_not_null()
+    is_unmet = pl.col("related_seq").is_not_null()
     unmet = f"though the last {english.selector(spec)} does not have {spec.such_that}"
     return found.with_columns(
         reason=pl.when(is_unmet).then(pl.lit("unmet")).otherwise(pl.lit("missing")),
         detail=pl.when(is_unmet).then(pl.lit(unmet)).otherwise(pl.lit(f"with no earlier {english.look_back(spec)}")),
-        witness_role=pl.lit("last before it"),
+        related_role=pl.lit("last before it"),
         on_absence=True,
     )
 
 
-def forbid_after(trial: Trial) -> pl.DataFrame:
-    spec = trial.rule.forbid_after
+def forbid_after(context: RuleContext) -> pl.DataFrame:
+    spec = context.rule.forbid_after
     assert spec
-    if "message" not in spec.kinds and not is_among(trial.events.table["kind"], spec.kinds).any():
+    if "message" not in spec.kinds and not is_among(context.events.table["kind"], spec.kinds).any():
         return pl.DataFrame()  # most episodes have no stop
-    if (found := _looked_back(trial, spec, "", 0)).is_empty():
+    if (found := _looked_back(context, spec, "", 0)).is_empty():
         return found
     return found.with_columns(
         reason=pl.lit("after"),
         detail=pl.lit(f"after {english.with_article(english.look_back(spec))}"),
-        witness_role=pl.lit("before it"),
+        related_role=pl.lit("before it"),
         on_absence=spec.until is not None,
     )
 
 
-def _looked_back(trial: Trial, spec: LookBack, negation: str, skew: int) -> pl.DataFrame:
-    subjects = trial.reported_subjects()
-    earlier = look_back(trial.query, subjects, trial.rule.kinds, spec, skew)
-    return trial.run(
+def _looked_back(context: RuleContext, spec: LookBack, negation: str, skew: int) -> pl.DataFrame:
+    subjects = context.reported_subjects()
+    earlier = look_back(context.query, subjects, context.rule.kinds, spec, skew)
+    return context.run(
         f"""
-        SELECT seq, e.selected, {negation} earlier.found AS broken, earlier.witness
+        SELECT seq, e.selected, {negation} earlier.found AS broken, earlier.related_seq
         FROM {subjects} e JOIN {earlier} earlier USING (seq)
         WHERE broken IS NOT false
         """
     )
 
 
-def require_after(trial: Trial) -> pl.DataFrame:
-    spec = trial.rule.require_after
+def require_after(context: RuleContext) -> pl.DataFrame:
+    spec = context.rule.require_after
     assert spec
-    subjects = trial.query.step(
-        "ran", f"SELECT * FROM {trial.reported_subjects()} WHERE outcome IS DISTINCT FROM 'blocked'"
+    subjects = context.query.step(
+        "ran", f"SELECT * FROM {context.reported_subjects()} WHERE outcome IS DISTINCT FROM 'blocked'"
     )
     deadline = f"(e.end_ns + {spec.within})"
     # With time negated, looking ahead to the deadline is looking back.
@@ -71,21 +71,22 @@ def require_after(trial: Trial) -> pl.DataFrame:
     )
     blind = "NOT e.has_messages" if "message" in spec.kinds else "false"
     # A table, since as a constant it would make a new query, and a new plan to keep, each time that it moves.
-    trial.space.load("horizon", pl.DataFrame({"reached": [trial.events.horizon]}))
-    found = trial.run(
+    context.space.load("horizon", pl.DataFrame({"reached": [context.events.horizon]}))
+    found = context.run(
         f"""
-        SELECT seq, e.selected, later.maybe AS witness,
+        SELECT seq, e.selected, later.maybe AS related_seq,
                CASE WHEN {blind} THEN 'no_messages'
                     WHEN later.maybe IS NOT NULL THEN 'earlier_unknown'
-                    WHEN {deadline} > horizon.reached THEN 'pending' END AS doubt,
-               CASE WHEN doubt IS NULL THEN true END AS broken
-        FROM {subjects} e LEFT JOIN {search(trial.query, subjects, trial.rule.kinds, ahead)} later USING (seq), horizon
+                    WHEN {deadline} > horizon.reached THEN 'pending' END AS unknown_reason,
+               CASE WHEN unknown_reason IS NULL THEN true END AS broken
+        FROM {subjects} e
+        LEFT JOIN {search(context.query, subjects, context.rule.kinds, ahead)} later USING (seq), horizon
         WHERE later.surely IS NULL
         """
     )
     return found.with_columns(
         reason=pl.lit("missing"),
         detail=pl.lit(f"and was followed by no {english.follow_up(spec)}"),
-        witness_role=pl.lit("may be the one"),
+        related_role=pl.lit("may be the one"),
         on_absence=True,
     )

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tracepolicy.events.approvals.markers import Action, Decision, Mark, Pause
-from tracepolicy.events.approvals.pauses import Ledger, Row
+from tracepolicy.events.approvals.markers import Action, ApprovalDecision, Marker, Pause
+from tracepolicy.events.approvals.pauses import PauseTracker, Row
 from tracepolicy.events.contents import args_columns
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.edits import Edit, applied
@@ -23,7 +23,7 @@ def read_decisions(facts: pl.DataFrame) -> tuple[pl.DataFrame, list[Edit], int]:
     facts = facts.with_columns(
         paused_ns=pl.coalesce(pl.selectors.by_name("paused_ns", require_all=False), _resumed_at(facts))
     )
-    marks: dict[str, list[tuple[Row, Mark]]] = defaultdict(list)
+    marks: dict[str, list[tuple[Row, Marker]]] = defaultdict(list)
     for row, mark in _marks(facts):
         marks[row["episode"]].append((row, mark))
     ledgers = []
@@ -36,7 +36,7 @@ def read_decisions(facts: pl.DataFrame) -> tuple[pl.DataFrame, list[Edit], int]:
         episodes = wanted.sort("start_ns", "end_ns", "span_id").rows_by_key("episode", named=True)
         for episode, own in marks.items():
             rows = [row | {"action": _action(row)} for row in episodes.get(episode, [])]
-            ledgers.append(Ledger(own, rows))
+            ledgers.append(PauseTracker(own, rows))
     facts = applied(facts, [change for ledger in ledgers for change in ledger.changes])
     if (is_paused := facts["outcome"] == "paused").any():
         facts = facts.with_columns(kind=pl.when(~is_paused).then("kind"))
@@ -57,10 +57,10 @@ def _action(row: Row) -> Action:
     return Action(row["tool"], row["call_id"], Content("known", decode_json(row["args"])) if row["args"] else OMITTED)
 
 
-def _marks(facts: pl.DataFrame) -> Iterator[tuple[Row, Mark]]:
+def _marks(facts: pl.DataFrame) -> Iterator[tuple[Row, Marker]]:
     is_held = (facts["kind"] == "call") & ((facts["outcome"] == "paused") | (facts["decision"] == "denied"))
     for row in facts.select(*_PLACE, *_ACTION).filter(is_held).iter_rows(named=True) if is_held.any() else ():
-        yield row, Pause(_action(row)) if row["outcome"] == "paused" else Decision(_action(row), approved=False)
+        yield row, Pause(_action(row)) if row["outcome"] == "paused" else ApprovalDecision(_action(row), approved=False)
     # What a tool was given or gave back is never read as a decision: an attacker may have written it.
     readable = (pl.col("call") != pl.col("row")) & pl.col("tool").is_null()
     for field in (name for name in ("input", "output", "error") if facts[name].null_count() < len(facts)):
@@ -75,7 +75,7 @@ def _marks(facts: pl.DataFrame) -> Iterator[tuple[Row, Mark]]:
                         continue
 
 
-def _as_event(row: Row, decision: Decision) -> Edit:
+def _as_event(row: Row, decision: ApprovalDecision) -> Edit:
     """It has the span that it was read from, and that span's start as its time."""
     action, word = decision.action, "approved" if decision.approved else "denied"
     values = {"kind": "approval", "decision": word, "tool": action.tool, "call_id": action.call_id}

@@ -23,32 +23,32 @@ class Pause:
 
 
 @dataclass(frozen=True)
-class Decision:
+class ApprovalDecision:
     action: Action
     approved: bool
     key: str | None = None  # the same on every span that repeats this decision
 
 
 @dataclass(frozen=True)
-class Answer:
+class Reply:
     approved: bool | None  # None if the application's own format says neither
     edited: Action | None = None
 
 
 @dataclass(frozen=True)
-class Answers:
+class Replies:
     """A run resumed with answers that name no action: they follow the order of the open pauses."""
 
-    answers: tuple[Answer, ...]
+    answers: tuple[Reply, ...]
 
 
-Mark = Pause | Decision | Answers
+Marker = Pause | ApprovalDecision | Replies
 
 
 @dataclass(frozen=True)
-class Reader:
+class MarkerReader:
     """Finds marks in one field of any span but a tool span. Only a text that holds a cue is read."""
 
     field: Literal["input", "output", "error"]
     cues: tuple[str, ...]
-    read: Callable[[str], Iterable[Mark]]
+    read: Callable[[str], Iterable[Marker]]

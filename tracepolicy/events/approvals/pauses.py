@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tracepolicy.events.approvals.markers import Action, Answers, Decision, Mark, Pause
+from tracepolicy.events.approvals.markers import Action, ApprovalDecision, Marker, Pause, Replies
 from tracepolicy.events.approvals.refusals import new_responses, reads_as_refusal
 from tracepolicy.events.contents import args_columns
 from tracepolicy.events.edits import Edit
@@ -18,7 +18,7 @@ class _Open:
     row: Row
     in_tool: bool  # raised from the tool's body, which therefore runs again to hear the answer
     answered: bool = False
-    denial: tuple[Row, Decision] | None = None  # held back until the second run shows what the tool made of it
+    denial: tuple[Row, ApprovalDecision] | None = None  # held back until the second run shows what the tool made of it
 
 
 def _same_args(left: Action, right: Action) -> bool | None:
@@ -35,17 +35,17 @@ def _may_be_same(left: Action, right: Action) -> bool:
     return left.tool == right.tool and _same_args(left, right) is not False
 
 
-class Ledger:
+class PauseTracker:
     """Reads an episode in order. `rows` are its calls, model calls and recorded approvals, each with its `action`."""
 
-    def __init__(self, marks: list[tuple[Row, Mark]], rows: list[Row]) -> None:
-        self.decisions: list[tuple[Row, Decision]] = []
+    def __init__(self, marks: list[tuple[Row, Marker]], rows: list[Row]) -> None:
+        self.decisions: list[tuple[Row, ApprovalDecision]] = []
         self.changes: list[Edit] = []
         self._open: list[_Open] = []
         self._seen: set[tuple[object, ...]] = set()
         self._recorded = [row for row in rows if row["kind"] == "approval"]
         # At one instant: a pause, then its answer, then the call.
-        steps: list[tuple[int, int, Row, Mark | None]] = [
+        steps: list[tuple[int, int, Row, Marker | None]] = [
             (row["end_ns"], 0, row, mark) if isinstance(mark, Pause) else (row["start_ns"], 1, row, mark)
             for row, mark in marks
         ]
@@ -59,12 +59,12 @@ class Ledger:
                 self._decide(*pause.denial)
         self.unanswered = sum(not pause.denial for pause in self._open)
 
-    def _step(self, row: Row, mark: Mark | None) -> None:
+    def _step(self, row: Row, mark: Marker | None) -> None:
         if isinstance(mark, Pause):
             self._pause(row, mark)
-        elif isinstance(mark, Answers):
+        elif isinstance(mark, Replies):
             self._answer(row, mark)
-        elif isinstance(mark, Decision):
+        elif isinstance(mark, ApprovalDecision):
             self._decide(row, mark)
         elif row["kind"] == "call":
             self._call(row)
@@ -94,7 +94,7 @@ class Ledger:
             self._open.remove(earlier)
         self._open.append(_Open(pause.action, row, in_tool=row.get("outcome") == "paused"))
 
-    def _answer(self, row: Row, answers: Answers) -> None:
+    def _answer(self, row: Row, answers: Replies) -> None:
         waiting = [pause for pause in self._open if not pause.answered]
         waiting = [pause for pause in waiting if pause.row["trace_id"] == waiting[-1].row["trace_id"]]
         if len(waiting) != len(answers.answers):
@@ -105,14 +105,14 @@ class Ledger:
                 continue
             edited = answer.edited and replace(answer.edited, call_id=pause.action.call_id)
             pause.action = edited or pause.action
-            decision = Decision(pause.action, answer.approved)
+            decision = ApprovalDecision(pause.action, answer.approved)
             if pause.in_tool and not answer.approved:
                 pause.denial = row, decision
             else:
                 self.decisions.append((row, decision))
                 self._open.remove(pause)
 
-    def _decide(self, row: Row, decision: Decision) -> None:
+    def _decide(self, row: Row, decision: ApprovalDecision) -> None:
         action = decision.action
         if decision.key and self._is_repeat("decision", decision.key, decision.approved):
             return
@@ -151,7 +151,7 @@ class Ledger:
         )
         if pause.in_tool and not is_approved and row["outcome"] != "blocked" and reads_as_refusal(result):
             change |= {"outcome": "blocked", "blocked_by": "human"}
-            self._decide(*(pause.denial or (row, Decision(row["action"], approved=False))))
+            self._decide(*(pause.denial or (row, ApprovalDecision(row["action"], approved=False))))
         elif pause.denial and isinstance(result, dict | list):
             self._decide(*pause.denial)  # refused, and it returned data all the same
         self.changes.append(Edit(row["row"], change))
@@ -161,4 +161,4 @@ class Ledger:
         if any(pause.action.call_id and pause.action.call_id in row["input"] for pause in self._open):
             for action, response in new_responses(row["input"]):
                 if action.call_id and self._find(action) and reads_as_refusal(response):
-                    self._decide(row, Decision(action, approved=False))
+                    self._decide(row, ApprovalDecision(action, approved=False))

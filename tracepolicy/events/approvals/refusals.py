@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tracepolicy.events.approvals.markers import Action, Decision, Reader
+from tracepolicy.events.approvals.markers import Action, ApprovalDecision, MarkerReader
 from tracepolicy.events.transcripts.turns import latest_turns, messages_in, pick
 from tracepolicy.model.content import parse, strings_in
 
@@ -55,11 +55,11 @@ def new_responses(text: str) -> Iterator[tuple[Action, Any]]:
             yield calls.get(response.call_id, Action(call_id=response.call_id)), response.content
 
 
-def _refusals(text: str) -> Iterator[Decision]:
+def _refusals(text: str) -> Iterator[ApprovalDecision]:
     for action, response in new_responses(text):
         said = pick(response, "type") or response
         if isinstance(said, str) and said.startswith(_REFUSAL_TEXTS):
-            yield Decision(action, approved=False)
+            yield ApprovalDecision(action, approved=False)
 
 
-REFUSALS = Reader("input", _REFUSAL_TEXTS, _refusals)
+REFUSALS = MarkerReader("input", _REFUSAL_TEXTS, _refusals)

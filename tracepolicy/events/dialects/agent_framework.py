@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tracepolicy.events.approvals.markers import Decision, Pause, Reader
+from tracepolicy.events.approvals.markers import ApprovalDecision, MarkerReader, Pause
 from tracepolicy.events.dialects.base import SCOPE, Dialect
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.transcripts.turns import Turn, action_of, latest_turns, messages_in, text_or_none
@@ -19,11 +19,11 @@ def _pauses(text: str) -> Iterator[Pause]:
         yield Pause(action_of(part.get("function_call")), text_or_none(part.get("id")))
 
 
-def _decisions(text: str) -> Iterator[Decision]:
+def _decisions(text: str) -> Iterator[ApprovalDecision]:
     _, answered = latest_turns(messages_in(text, "user") or [])
     for part in _parts(answered, "function_approval_response"):
         if isinstance(part.get("approved"), bool):
-            yield Decision(action_of(part.get("function_call")), part["approved"], text_or_none(part.get("id")))
+            yield ApprovalDecision(action_of(part.get("function_call")), part["approved"], text_or_none(part.get("id")))
 
 
 AGENT_FRAMEWORK = Dialect(
@@ -32,7 +32,7 @@ AGENT_FRAMEWORK = Dialect(
     base=GENAI,
     capture="set ENABLE_SENSITIVE_DATA=true, or pass enable_sensitive_data=True",
     readers=(
-        Reader("output", ("function_approval_request",), _pauses),
-        Reader("input", ("function_approval_response",), _decisions),
+        MarkerReader("output", ("function_approval_request",), _pauses),
+        MarkerReader("input", ("function_approval_response",), _decisions),
     ),
 )

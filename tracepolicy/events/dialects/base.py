@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from tracepolicy.events.approvals.markers import Reader
-from tracepolicy.events.sessions.records import Report, Session
+from tracepolicy.events.approvals.markers import MarkerReader
+from tracepolicy.events.sessions.records import AgentSession, SessionRecord
 from tracepolicy.model.content import Content
 
 Field = Literal[
@@ -43,13 +43,13 @@ Field = Literal[
 ]
 
 
-class Call(NamedTuple):
+class CallContext(NamedTuple):
     tool: str | None
     call_id: str | None
     context: str | None
 
 
-class Result(NamedTuple):
+class ToolResult(NamedTuple):
     content: Content
     failed: bool = False
 
@@ -62,10 +62,10 @@ class Dialect:
     fields: Mapping[Field, tuple[pl.Expr, ...]] = field(default_factory=dict)
     base: "Dialect | None" = None
     capture: str = ""  # how to make it record content
-    read_args: Callable[[Content, Call], Content] | None = None
-    read_result: Callable[[Content], Result] | None = None
-    read_session: Callable[[list[Report]], Session] | None = None  # one episode's reports, in order
-    readers: tuple[Reader, ...] = ()
+    read_args: Callable[[Content, CallContext], Content] | None = None
+    read_result: Callable[[Content], ToolResult] | None = None
+    read_session: Callable[[list[SessionRecord]], AgentSession] | None = None  # one episode's reports, in order
+    readers: tuple[MarkerReader, ...] = ()
     resumes_with_call: bool = False  # a run that begins with a tool call had paused before it
 
     def sources(self, name: Field) -> tuple[pl.Expr, ...]:

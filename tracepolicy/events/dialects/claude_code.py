@@ -6,7 +6,16 @@ from typing import Any
 
 from tracepolicy.events.dialects.base import NAME, SCOPE, Dialect, attribute, attributes, given
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.sessions.records import Choice, ModelCall, Prompt, Report, Session, ToolUse, first_of, last
+from tracepolicy.events.sessions.records import (
+    AgentSession,
+    Choice,
+    ModelCall,
+    Prompt,
+    SessionRecord,
+    ToolUse,
+    first_of,
+    last,
+)
 from tracepolicy.model.content import MASKS, Content, parse
 
 _TOOL, _WAIT, _RUN = "claude_code.tool", "claude_code.tool.blocked_on_user", "claude_code.tool.execution"
@@ -21,16 +30,16 @@ _SHELL_OPTIONS = ("timeout", "description", "dangerouslyDisableSandbox")
 _BESIDE_THE_PATH = {"Write": ("content",), "Edit": ("old_string", "new_string"), "Read": ()}
 
 
-def _read_session(reports: list[Report]) -> Session:
-    return Session(
+def _read_session(reports: list[SessionRecord]) -> AgentSession:
+    return AgentSession(
         calls=[call for key, own in _by_call(reports).items() if (call := _call(key, own))],
         models=[_model(each) for each in reports if each.name in _MODELS],
         prompts=[Prompt(each, each.get("prompt", "user_prompt")) for each in reports if each.name in _PROMPTS],
     )
 
 
-def _by_call(reports: list[Report]) -> dict[str, list[Report]]:
-    calls: dict[str, list[Report]] = defaultdict(list)
+def _by_call(reports: list[SessionRecord]) -> dict[str, list[SessionRecord]]:
+    calls: dict[str, list[SessionRecord]] = defaultdict(list)
     ids = {_tool_span(each): found for each in reports if _tool_span(each) and (found := each.get("tool_use_id"))}
     unnamed = [each for each in reports if each.name in (_DECISION, _RESULT) and not each.get("tool_use_id")]
     for report in reports:
@@ -42,7 +51,7 @@ def _by_call(reports: list[Report]) -> dict[str, list[Report]]:
     return calls | _in_turn(unnamed)
 
 
-def _tool_span(report: Report) -> str | None:
+def _tool_span(report: SessionRecord) -> str | None:
     return (
         report.parent_id
         if report.name in (_WAIT, _RUN)
@@ -52,9 +61,9 @@ def _tool_span(report: Report) -> str | None:
     )
 
 
-def _in_turn(reports: list[Report]) -> dict[str, list[Report]]:
+def _in_turn(reports: list[SessionRecord]) -> dict[str, list[SessionRecord]]:
     """Older versions log no call id, so a result follows the earliest open decision on its tool."""
-    calls: dict[str, list[Report]] = {}
+    calls: dict[str, list[SessionRecord]] = {}
     waiting: dict[tuple[str | None, bool], list[str]] = defaultdict(list)
     for report in reports:
         queue = waiting[report.get("tool_name"), _is_refusal(report)]
@@ -66,11 +75,11 @@ def _in_turn(reports: list[Report]) -> dict[str, list[Report]]:
     return calls
 
 
-def _is_refusal(report: Report) -> bool:
+def _is_refusal(report: SessionRecord) -> bool:
     return report.get("decision", "decision_type") == "reject"
 
 
-def _call(key: str, reports: list[Report]) -> ToolUse | None:
+def _call(key: str, reports: list[SessionRecord]) -> ToolUse | None:
     span, result, output = last(reports, _TOOL), last(reports, _RESULT), last(reports, _OUTPUT)
     decision = last(reports, _DECISION) or last(reports, _WAIT) or result
     parameters = _object(first_of(reports, "tool_parameters"))
@@ -93,7 +102,7 @@ def _call(key: str, reports: list[Report]) -> ToolUse | None:
     return call
 
 
-def _tool(reports: list[Report], parameters: dict[str, Any]) -> str | None:
+def _tool(reports: list[SessionRecord], parameters: dict[str, Any]) -> str | None:
     """Logs call a user's MCP tools all `mcp_tool`."""
     names = [name for each in reports if (name := each.get("tool_name", "gen_ai.tool.name"))]
     if "mcp_server_name" in parameters and "mcp_tool_name" in parameters:
@@ -101,7 +110,7 @@ def _tool(reports: list[Report], parameters: dict[str, Any]) -> str | None:
     return min(names, key="mcp_tool".__eq__, default=None)
 
 
-def _args(tool: str, reports: list[Report], parameters: dict[str, Any]) -> Content:
+def _args(tool: str, reports: list[SessionRecord], parameters: dict[str, Any]) -> Content:
     """Only the result's log has them all. The other records name a command or a file."""
     command = parameters.get("full_command") or first_of(reports, "full_command")
     whole = parse(first_of(reports, "tool_input"))
@@ -132,7 +141,7 @@ def _object(text: str | None) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _model(report: Report) -> ModelCall:
+def _model(report: SessionRecord) -> ModelCall:
     # Its own count leaves out what was read from the cache or written to it. The conventions' includes both.
     fresh = report.count("input_tokens")
     cached = sum(report.count(f"cache_{kind}_tokens") or 0 for kind in ("read", "creation"))

@@ -7,7 +7,16 @@ from collections import defaultdict
 
 from tracepolicy.events.dialects.base import NAME, Dialect, attribute, attributes, given, has
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.sessions.records import Choice, ModelCall, Prompt, Report, Session, ToolUse, first_of, last
+from tracepolicy.events.sessions.records import (
+    AgentSession,
+    Choice,
+    ModelCall,
+    Prompt,
+    SessionRecord,
+    ToolUse,
+    first_of,
+    last,
+)
 from tracepolicy.events.transcripts.turns import pick
 from tracepolicy.model.content import MASKS, Content, parse
 
@@ -24,21 +33,21 @@ _REJECTED = re.compile(
 _PATCHED_FILE = re.compile(r"^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)\s*$", re.MULTILINE)
 
 
-def _read_session(reports: list[Report]) -> Session:
-    by_call: dict[str, list[Report]] = defaultdict(list)
+def _read_session(reports: list[SessionRecord]) -> AgentSession:
+    by_call: dict[str, list[SessionRecord]] = defaultdict(list)
     for report in reports:
         if call_id := report.get("call_id"):
             by_call[call_id].append(report)
         elif report.name == _RESULT and report.record == "log":  # one path of failure logs no id
             by_call[str(report.end)].append(report)
-    return Session(
+    return AgentSession(
         calls=_without_scripts([call for key, own in by_call.items() if (call := _call(key, own))]),
         models=[_model(each) for each in reports if each.name == _STREAM or each.get(_USAGE)],
         prompts=[Prompt(each, each.get("prompt")) for each in reports if each.name == _PROMPT],
     )
 
 
-def _call(key: str, reports: list[Report]) -> ToolUse | None:
+def _call(key: str, reports: list[SessionRecord]) -> ToolUse | None:
     result = last(reports, _RESULT, "log") or last(reports, _RESULT)
     if not (tool := first_of(reports, "tool_name") or (_RESULT if result else None)):  # with a result, something ran
         return None
@@ -52,7 +61,7 @@ def _call(key: str, reports: list[Report]) -> ToolUse | None:
     return call
 
 
-def _read_result(call: ToolUse, report: Report) -> None:
+def _read_result(call: ToolUse, report: SessionRecord) -> None:
     output = report.get("output") or ""
     is_builtin = not report.get("mcp_server") and not call.tool.startswith("mcp__")
     call.args = _args(call.tool, report.get("arguments"))
@@ -71,7 +80,7 @@ def _read_result(call: ToolUse, report: Report) -> None:
             call.blocked_by = "policy"
 
 
-def _read_decisions(call: ToolUse, decisions: list[Report]) -> None:
+def _read_decisions(call: ToolUse, decisions: list[SessionRecord]) -> None:
     """A command that fails in the sandbox is decided on again, to run outside it."""
     if not decisions:
         return
@@ -87,7 +96,7 @@ def _read_decisions(call: ToolUse, decisions: list[Report]) -> None:
         call.failed, call.blocked_by = True, None if has_run else "human" if call.choice else "policy"
 
 
-def _allows(decision: Report) -> bool:
+def _allows(decision: SessionRecord) -> bool:
     return not re.search("(?i)^abort|^timed|den(y|ied)", decision.get("decision") or "")
 
 
@@ -117,7 +126,7 @@ def _without_scripts(calls: list[ToolUse]) -> list[ToolUse]:
     return [call for call in calls if not is_wrapper(call)]
 
 
-def _model(report: Report) -> ModelCall:
+def _model(report: SessionRecord) -> ModelCall:
     tokens = (report.count(f"{side}_token_count", f"gen_ai.usage.{side}_tokens") for side in ("input", "output"))
     return ModelCall(report, report.get("model"), next(tokens), next(tokens))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tracepolicy.events.dialects.base import IS_SPAN, SCOPE, Dialect, attribute, attributes, given
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.events.sessions.records import Choice, ModelCall, Prompt, Report, Session, ToolUse
+from tracepolicy.events.sessions.records import AgentSession, Choice, ModelCall, Prompt, SessionRecord, ToolUse
 from tracepolicy.events.transcripts.turns import as_arguments, pick, text_or_none
 from tracepolicy.model.content import Content, parse
 from tracepolicy.support.durations import SECOND
@@ -19,7 +19,7 @@ _OPERATION, _INPUT, _OUTPUT = "gen_ai.operation.name", "gen_ai.input.messages", 
 _NEARBY = 5 * SECOND
 
 
-def _read_session(reports: list[Report]) -> Session:
+def _read_session(reports: list[SessionRecord]) -> AgentSession:
     calls = _with_logs(_from_spans(reports), [each for each in reports if each.name == _CALL])
     # Its log has no call id, so a call is known by its batch and its turn there.
     turns: Counter[str] = Counter()
@@ -27,10 +27,10 @@ def _read_session(reports: list[Report]) -> Session:
         turns[name := f"{call.key} {call.tool}"] += 1
         call.key = f"{name} {turns[name]}"
     prompts = [Prompt(each, each.get("prompt")) for each in reports if each.name == _PROMPT]
-    return Session(calls, list(_models(reports)), prompts)
+    return AgentSession(calls, list(_models(reports)), prompts)
 
 
-def _from_spans(reports: list[Report]) -> list[ToolUse]:
+def _from_spans(reports: list[SessionRecord]) -> list[ToolUse]:
     """The key of each is the id of its batch's span."""
     calls = [
         _from_record(each, each.parent_id, parse(each.get(_OUTPUT)).value, parse(each.get(_INPUT)).value)
@@ -46,7 +46,7 @@ def _from_spans(reports: list[Report]) -> list[ToolUse]:
     return calls
 
 
-def _from_record(span: Report, batch: str | None, record: Any, request: Any) -> ToolUse:
+def _from_record(span: SessionRecord, batch: str | None, record: Any, request: Any) -> ToolUse:
     tool = span.get("gen_ai.tool.name") or text_or_none(pick(request, "name")) or span.name
     call_id = span.get("gen_ai.tool.call_id") or text_or_none(pick(request, "callId"))
     call = ToolUse(span, batch or span.span_id or "", tool, call_id, span.start, span.end)
@@ -70,7 +70,7 @@ def _read_exit(call: ToolUse, data: Any) -> None:
         call.failed, call.error = True, call.error or (f"exit code {code}" if code else None)
 
 
-def _with_logs(spanned: list[ToolUse], logs: list[Report]) -> list[ToolUse]:
+def _with_logs(spanned: list[ToolUse], logs: list[SessionRecord]) -> list[ToolUse]:
     """A log record is written under its call's batch. Without a span id, only its time places it."""
     by_place: dict[tuple[str, str | int | None], list[ToolUse]] = defaultdict(list)
     for call in spanned:
@@ -92,18 +92,18 @@ def _with_logs(spanned: list[ToolUse], logs: list[Report]) -> list[ToolUse]:
     return calls
 
 
-def _may_be_same(call: ToolUse, log: Report, args: Content) -> bool:
+def _may_be_same(call: ToolUse, log: SessionRecord, args: Content) -> bool:
     if "known" == call.args.state == args.state and call.args != args and not log.says("decision", "modify"):
         return False
     # Only a call that ran has a span of its own.
     return not (_is_refusal(log) and call.report.get(_OPERATION) == _CALL_SPAN)
 
 
-def _is_refusal(log: Report) -> bool:
+def _is_refusal(log: SessionRecord) -> bool:
     return log.says("decision", "reject") or log.says("error_type", "policy_violation")
 
 
-def _read_log(call: ToolUse, log: Report) -> None:
+def _read_log(call: ToolUse, log: SessionRecord) -> None:
     call.failed |= log.says("success", "false")
     call.error = log.get("error", "error_type") or call.error
     _read_exit(call, parse(log.get("metadata")).value)
@@ -117,7 +117,7 @@ def _read_log(call: ToolUse, log: Report) -> None:
         call.choice = Choice(log, approved=True, method="modify")
 
 
-def _models(reports: list[Report]) -> Iterator[ModelCall]:
+def _models(reports: list[SessionRecord]) -> Iterator[ModelCall]:
     requests: dict[str | None, str | None] = {}
     for report in reports:
         model = report.get("model", "gen_ai.request.model")

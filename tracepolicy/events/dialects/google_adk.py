@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tracepolicy.events.dialects.base import NAME, SCOPE, Dialect, Result, attribute, attributes, given, has, inside
+from tracepolicy.events.dialects.base import NAME, SCOPE, Dialect, ToolResult, attribute, attributes, given, has, inside
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.transcripts.turns import pick
 from tracepolicy.model.content import MASKS, Content, canonical, parse
@@ -18,12 +18,12 @@ _error = inside(pl.coalesce(attribute("gen_ai.tool.call.result"), _own("tool_res
 _is_rejected = _error == "This tool call is rejected."
 
 
-def _read_result(content: Content) -> Result:
+def _read_result(content: Content) -> ToolResult:
     match content:
         case Content("known", {"result": value, **rest}) if not rest and not isinstance(value, dict):
-            return Result(parse(canonical(value)))
+            return ToolResult(parse(canonical(value)))
     # The kit's guides tell tools to report failure this way, though its spans do not show it.
-    return Result(content, failed=pick(content.value, "status") == "error")
+    return ToolResult(content, failed=pick(content.value, "status") == "error")
 
 
 GOOGLE_ADK = Dialect(

@@ -1,11 +1,11 @@
 """Laminar's SDK, with which OpenHands is traced."""
 
-from tracepolicy.events.dialects.base import Call, Dialect, attribute, attributes, has, one_of
+from tracepolicy.events.dialects.base import CallContext, Dialect, attribute, attributes, has, one_of
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.model.content import Content
 
 
-def _read_args(content: Content, _: Call) -> Content:
+def _read_args(content: Content, _: CallContext) -> Content:
     """OpenHands passes a tool one object, its action, and perhaps the conversation."""
     match content:
         case Content("known", {"action": dict(action), **rest}) if rest.keys() <= {"conversation"}:

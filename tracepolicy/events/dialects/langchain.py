@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.events.approvals.markers import Answer, Answers, Pause, Reader
-from tracepolicy.events.dialects.base import Dialect, Result, attribute, given, inside
+from tracepolicy.events.approvals.markers import MarkerReader, Pause, Replies, Reply
+from tracepolicy.events.dialects.base import Dialect, ToolResult, attribute, given, inside
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.transcripts.turns import action_of, pick
 from tracepolicy.model.content import Content, parse, python_literal
@@ -26,7 +26,7 @@ def paused_if_interrupt(message: pl.Expr) -> pl.Expr:
     return given(message.str.contains(r"^(GraphInterrupt\()?\(Interrupt\("), "paused")
 
 
-def tool_message(content: Content) -> Result | None:
+def tool_message(content: Content) -> ToolResult | None:
     """What a tool returned, if LangChain's ToolMessage is around it."""
     message: Any = content.value if content.state == "known" else None
     for wrapper in ("output", "data", "kwargs"):
@@ -35,7 +35,9 @@ def tool_message(content: Content) -> Result | None:
     if not isinstance(message, dict) or not {"content", "tool_call_id"} <= message.keys():
         return None
     inner = message["content"]
-    return Result(parse(inner) if isinstance(inner, str) else Content("known", inner), message.get("status") == "error")
+    return ToolResult(
+        parse(inner) if isinstance(inner, str) else Content("known", inner), message.get("status") == "error"
+    )
 
 
 def _interrupts(text: str) -> Iterator[Pause]:
@@ -57,22 +59,22 @@ def _resume_value(text: str) -> Any:
     return command.get("resume") if isinstance(command, dict) and "goto" in command else None
 
 
-def _resumes(text: str) -> Iterator[Answers]:
+def _resumes(text: str) -> Iterator[Replies]:
     value = _resume_value(text)
     if isinstance(value, dict) and len(value) == 1 and re.fullmatch("[0-9a-f]{32}", next(iter(value))):
         (value,) = value.values()  # addressed to one interrupt by its id
     if value is not None:
         answers = pick(value, "decisions") or value
-        yield Answers(tuple(map(_answer, answers if isinstance(answers, list) else [answers])))
+        yield Replies(tuple(map(_answer, answers if isinstance(answers, list) else [answers])))
 
 
-def _answer(value: Any) -> Answer:
+def _answer(value: Any) -> Reply:
     if pick(value, "approved") is False:  # whatever its `type` calls the question
-        return Answer(approved=False)
+        return Reply(approved=False)
     if edited := pick(value, "edited_action"):
-        return Answer(approved=True, edited=action_of(edited))
+        return Reply(approved=True, edited=action_of(edited))
     word = str(pick(value, "type", "approved", "decision", "action") if isinstance(value, dict) else value).lower()
-    return Answer(True if word in _YES else False if word in _NO else None)
+    return Reply(True if word in _YES else False if word in _NO else None)
 
 
 LANGCHAIN = Dialect(
@@ -81,7 +83,7 @@ LANGCHAIN = Dialect(
     base=GENAI,
     resumes_with_call=True,
     readers=(
-        Reader("error", ("'action_requests'",), _interrupts),
-        Reader("input", ('"resume"', "Command(resume="), _resumes),
+        MarkerReader("error", ("'action_requests'",), _interrupts),
+        MarkerReader("input", ('"resume"', "Command(resume="), _resumes),
     ),
 )

@@ -4,7 +4,7 @@ import polars as pl
 
 from tracepolicy.events.dialects.base import (
     Dialect,
-    Result,
+    ToolResult,
     attribute,
     attributes,
     event_attribute,
@@ -26,10 +26,10 @@ def _masked_if(condition: pl.Expr) -> pl.Expr:
     return given(condition, MASKS[0])
 
 
-def _read_result(content: Content) -> Result:
+def _read_result(content: Content) -> ToolResult:
     if content.state == "known" and isinstance(content.value, dict) and content.value.keys() == {"output"}:
-        return Result(parse(canonical(content.value["output"])))
-    return Result(content)
+        return ToolResult(parse(canonical(content.value["output"])))
+    return ToolResult(content)
 
 
 LANGSMITH = Dialect(

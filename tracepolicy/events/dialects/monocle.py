@@ -1,6 +1,15 @@
 """Monocle, which keeps content in span events and names things by numbered entities."""
 
-from tracepolicy.events.dialects.base import Call, Dialect, attribute, attributes, event_attribute, given, has, one_of
+from tracepolicy.events.dialects.base import (
+    CallContext,
+    Dialect,
+    attribute,
+    attributes,
+    event_attribute,
+    given,
+    has,
+    one_of,
+)
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.model.content import Content
 
@@ -15,7 +24,7 @@ _error = event_attribute("data.output", "error_code")
 _first, _second = attributes("entity.1.name", "entity.2.name")
 
 
-def _read_args(content: Content, _: Call) -> Content:
+def _read_args(content: Content, _: CallContext) -> Content:
     """Under LangGraph it may record the model's whole request."""
     match content:
         case Content("known", {"type": "tool_call", "args": dict(args)}):

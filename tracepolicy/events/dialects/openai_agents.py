@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tracepolicy.events.dialects.base import SCOPE, Dialect, Result, attribute, given, has
+from tracepolicy.events.dialects.base import SCOPE, Dialect, ToolResult, attribute, given, has
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.model.content import Content, parse
 from tracepolicy.spans.table import STATUS_ERROR
@@ -16,12 +16,12 @@ def paused_if_no_result(arguments: str, result: str) -> pl.Expr:
     return given(has(arguments) & ~has(result, "langfuse.observation.output") & is_quiet, "paused")
 
 
-def read_result(content: Content) -> Result:
+def read_result(content: Content) -> ToolResult:
     """An MCP server's answer arrives as one content block."""
     match content:
         case Content("known", {"type": "text", "text": str(text), **rest}) if not rest:
-            return Result(parse(text))
-    return Result(content)
+            return ToolResult(parse(text))
+    return ToolResult(content)
 
 
 OPENAI_AGENTS = Dialect(

@@ -8,9 +8,9 @@ import polars as pl
 
 from tracepolicy.events.dialects.base import (
     NAME,
-    Call,
+    CallContext,
     Dialect,
-    Result,
+    ToolResult,
     attribute,
     attributes,
     flattened,
@@ -32,7 +32,7 @@ _is_whole = pl.col("dropped") == 0
 _INJECTED_CONTEXT = re.compile(r"<[\w.]*Context object( at 0x[0-9a-f]+)?>")
 
 
-def _read_args(content: Content, call: Call) -> Content:
+def _read_args(content: Content, call: CallContext) -> Content:
     context = decode_json(call.context or "{}")
     names = _parameter_names(parse(context.get("parameters")).value)
     value = content.value
@@ -59,7 +59,7 @@ def _parameter_names(schema: Any) -> list[str]:
     return list(schema) if isinstance(schema, dict) else []
 
 
-def _requested(value: Any, call: Call) -> Iterator[dict[str, Any]]:
+def _requested(value: Any, call: CallContext) -> Iterator[dict[str, Any]]:
     """The arguments of each request for this call in its parent's input."""
     if isinstance(value, dict):
         is_ours = value.get("name") == call.tool and call.call_id in (None, value.get("id"))
@@ -80,12 +80,12 @@ def _unpacked(value: dict[str, Any], names: list[str]) -> Content:
     return Content("known", {key: item for key, item in args.items() if not _INJECTED_CONTEXT.fullmatch(str(item))})
 
 
-def _read_result(content: Content) -> Result:
+def _read_result(content: Content) -> ToolResult:
     value = content.value
     if content.state == "known" and isinstance(value, dict) and {"raw_output", "raw_input"} <= value.keys():
         raw = value["raw_output"]
-        return Result(parse(raw) if isinstance(raw, str) else Content("known", raw), value.get("is_error") is True)
-    return Result(content)
+        return ToolResult(parse(raw) if isinstance(raw, str) else Content("known", raw), value.get("is_error") is True)
+    return ToolResult(content)
 
 
 OPENINFERENCE = Dialect(

@@ -2,7 +2,16 @@
 
 import polars as pl
 
-from tracepolicy.events.dialects.base import IS_SPAN, Call, Dialect, Result, attribute, attributes, given, has
+from tracepolicy.events.dialects.base import (
+    IS_SPAN,
+    CallContext,
+    Dialect,
+    ToolResult,
+    attribute,
+    attributes,
+    given,
+    has,
+)
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.dialects.shared.decorators import keyword_arguments
 from tracepolicy.events.transcripts.turns import as_arguments
@@ -15,7 +24,7 @@ def _associated(*names: str) -> tuple[pl.Expr, ...]:
     return attributes(*(f"traceloop.association.properties.{name}" for name in names))
 
 
-def _read_args(content: Content, call: Call) -> Content:
+def _read_args(content: Content, call: CallContext) -> Content:
     value = content.value
     if content.state != "known" or not isinstance(value, dict):
         return content
@@ -24,11 +33,11 @@ def _read_args(content: Content, call: Call) -> Content:
     return keyword_arguments(content, call)
 
 
-def _read_result(content: Content) -> Result:
+def _read_result(content: Content) -> ToolResult:
     value = content.value
     if content.state == "known" and isinstance(value, dict) and value.keys() == {"output", "kwargs"}:
-        return Result(parse(canonical(value["output"])))
-    return Result(content)
+        return ToolResult(parse(canonical(value["output"])))
+    return ToolResult(content)
 
 
 OPENLLMETRY = Dialect(

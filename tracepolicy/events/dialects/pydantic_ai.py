@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tracepolicy.events.approvals.markers import Pause, Reader
+from tracepolicy.events.approvals.markers import MarkerReader, Pause
 from tracepolicy.events.dialects.base import (
     IS_SPAN,
     NAME,
@@ -33,7 +33,7 @@ PYDANTIC_AI = Dialect(
     | has("pydantic_ai.approval.approved", "pydantic_ai.tool.deferral.name", "tool_arguments", "final_result"),
     base=GENAI,
     capture="pass InstrumentationSettings(include_content=True)",
-    readers=(Reader("output", ('"approvals":[{',), _deferred),),
+    readers=(MarkerReader("output", ('"approvals":[{',), _deferred),),
     fields={
         "kind": (
             given(has("pydantic_ai.approval.approved") & (NAME == "pydantic_ai.approval.decision"), "approval"),

@@ -3,20 +3,20 @@
 import re
 from collections.abc import Iterator
 
-from tracepolicy.events.approvals.markers import Action, Pause, Reader
-from tracepolicy.events.dialects.base import SCOPE, Dialect, Result, attribute, given, has
+from tracepolicy.events.approvals.markers import Action, MarkerReader, Pause
+from tracepolicy.events.dialects.base import SCOPE, Dialect, ToolResult, attribute, given, has
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.model.content import Content, parse
 
 
-def _read_result(content: Content) -> Result:
+def _read_result(content: Content) -> ToolResult:
     """A result is a list of content blocks, and nearly always of one."""
     match content:
         case Content("known", [{"text": str(text)}]):
-            return Result(parse(text))
+            return ToolResult(parse(text))
         case Content("known", [{"json": value}]):
-            return Result(Content("known", value))
-    return Result(content)
+            return ToolResult(Content("known", value))
+    return ToolResult(content)
 
 
 def _interrupts(text: str) -> Iterator[Pause]:
@@ -31,6 +31,6 @@ STRANDS = Dialect(
     base=GENAI,
     capture="take gen_ai_unredacted_attributes out of OTEL_SEMCONV_STABILITY_OPT_IN, or list the messages in it",
     read_result=_read_result,
-    readers=(Reader("output", ("'v1:before_tool_call:", "'v1:tool_call:"), _interrupts),),
+    readers=(MarkerReader("output", ("'v1:before_tool_call:", "'v1:tool_call:"), _interrupts),),
     fields={"outcome": (given(attribute("gen_ai.tool.status") == "error", "failed"),)},
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tracepolicy.events.approvals.markers import Action, Decision, Pause, Reader
+from tracepolicy.events.approvals.markers import Action, ApprovalDecision, MarkerReader, Pause
 from tracepolicy.events.dialects.base import SCOPE, Dialect, attribute, attributes, given, has
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.transcripts.turns import Turn, latest_turns, messages_in, pick, text_or_none
@@ -42,14 +42,14 @@ def _pauses(text: str) -> Iterator[Pause]:
     return (Pause(action, key) for key, action in _requests(asked).items())
 
 
-def _decisions(text: str) -> Iterator[Decision]:
+def _decisions(text: str) -> Iterator[ApprovalDecision]:
     asked, answered = latest_turns(messages_in(text, "user") or [])
     requests, finished = _requests(asked), {each.call_id for turn in answered for each in turn.responses}
     for key, part in _parts(answered, "tool_approval_response").items():
         action, approved = requests.get(key), part.get("approved")
         # An approval whose result is here already has been used.
         if action and isinstance(approved, bool) and not (approved and action.call_id in finished):
-            yield Decision(action, approved, key)
+            yield ApprovalDecision(action, approved, key)
 
 
 VERCEL = Dialect(
@@ -58,8 +58,8 @@ VERCEL = Dialect(
     base=GENAI,
     capture="set `recordInputs` and `recordOutputs` to true in the telemetry settings",
     readers=(
-        Reader("output", ("tool_approval_request",), _pauses),
-        Reader("input", ("tool_approval_response", "tool-approval-response"), _decisions),
+        MarkerReader("output", ("tool_approval_request",), _pauses),
+        MarkerReader("input", ("tool_approval_response", "tool-approval-response"), _decisions),
     ),
     fields={
         "kind": (

@@ -12,7 +12,7 @@ from tracepolicy.events.contents import args_columns, result_columns
 from tracepolicy.events.dialects import BY_NAME
 from tracepolicy.events.edits import Edit, applied
 from tracepolicy.events.records import Records
-from tracepolicy.events.sessions.records import ModelCall, Prompt, Report, ToolUse
+from tracepolicy.events.sessions.records import ModelCall, Prompt, SessionRecord, ToolUse
 from tracepolicy.model.content import MASKS
 from tracepolicy.spans.table import STATUS_ERROR
 from tracepolicy.support.durations import SECOND
@@ -40,7 +40,7 @@ def join_reports(facts: pl.DataFrame, records: Records) -> tuple[pl.DataFrame, l
     return applied(facts, [Edit(*item) for item in own.items()]), further
 
 
-def _reports(facts: pl.DataFrame, records: Records, rows: pl.Series) -> dict[tuple[str, str], list[Report]]:
+def _reports(facts: pl.DataFrame, records: Records, rows: pl.Series) -> dict[tuple[str, str], list[SessionRecord]]:
     """By episode and dialect, in order."""
     own = records.rows.select("record", "name", "trace_id", "span_id", "parent_id", "start", "end", "status")
     columns = (facts.select("row", "episode", "dialect"), own, records.rows.select("attributes"))
@@ -51,21 +51,21 @@ def _reports(facts: pl.DataFrame, records: Records, rows: pl.Series) -> dict[tup
         place = {
             column: row[column] for column in ("row", "record", "trace_id", "span_id", "parent_id", "start", "end")
         }
-        report = Report(**place, name=name or "", failed=row["status"] == STATUS_ERROR, attributes=attributes)
+        report = SessionRecord(**place, name=name or "", failed=row["status"] == STATUS_ERROR, attributes=attributes)
         grouped[row["episode"], row["dialect"]].append(report)
     return {key: sorted(reports, key=_order) for key, reports in grouped.items()}
 
 
-def _order(report: Report) -> tuple[Any, ...]:
+def _order(report: SessionRecord) -> tuple[Any, ...]:
     return report.end, report.count("event.sequence") or 0, report.span_id or "", sorted(report.attributes.items())
 
 
-def _without_deep_values(report: Report) -> Report:
+def _without_deep_values(report: SessionRecord) -> SessionRecord:
     shallow = {key: text for key, text in report.attributes.items() if text.count("[") + text.count("{") < _SAFE_DEPTH}
     return replace(report, attributes=shallow)
 
 
-def _events(dialect: str, reports: list[Report], episode: str, users: pl.Series) -> Iterator[Edit]:
+def _events(dialect: str, reports: list[SessionRecord], episode: str, users: pl.Series) -> Iterator[Edit]:
     read = BY_NAME[dialect].read_session
     assert read
     session = read(reports)

@@ -7,7 +7,7 @@ from tracepolicy.model.content import OMITTED, Content
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class SessionRecord:
     """One record."""
 
     row: int
@@ -50,14 +50,14 @@ class Report:
 class Choice:
     """A person's answer. What configuration or a hook decided is none."""
 
-    report: Report
+    report: SessionRecord
     approved: bool
     method: str | None = None
 
 
 @dataclass
 class ToolUse:
-    report: Report  # the record that stands for the call: its span, if it has one
+    report: SessionRecord  # the record that stands for the call: its span, if it has one
     key: str  # names the call within its episode, whichever of its records have come
     tool: str
     call_id: str | None
@@ -75,7 +75,7 @@ class ToolUse:
 
 @dataclass
 class ModelCall:
-    report: Report
+    report: SessionRecord
     model: str | None
     input_tokens: int | None
     output_tokens: int | None
@@ -87,12 +87,12 @@ class ModelCall:
 
 @dataclass(frozen=True)
 class Prompt:
-    report: Report
+    report: SessionRecord
     text: str | None
 
 
 @dataclass
-class Session:
+class AgentSession:
     """What one episode's records say. A model call may be listed twice, once from its log and once from its span."""
 
     calls: list[ToolUse] = field(default_factory=list)
@@ -100,9 +100,9 @@ class Session:
     prompts: list[Prompt] = field(default_factory=list)
 
 
-def last(reports: list[Report], name: str, record: str | None = None) -> Report | None:
+def last(reports: list[SessionRecord], name: str, record: str | None = None) -> SessionRecord | None:
     return next((each for each in reversed(reports) if each.name == name and record in (None, each.record)), None)
 
 
-def first_of(reports: list[Report], *keys: str) -> str | None:
+def first_of(reports: list[SessionRecord], *keys: str) -> str | None:
     return next(filter(None, (each.get(*keys) for each in reports)), None)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracepolicy.events.approvals.markers import Action
-from tracepolicy.events.transcripts.turns import Response, action_of, as_arguments, pick, text_or_none
+from tracepolicy.events.transcripts.turns import ToolResponse, action_of, as_arguments, pick, text_or_none
 
 # OpenAI's Responses API: one item holds the call and its outcome.
 _ITEMS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call")
@@ -18,8 +18,8 @@ _CONTAINERS = ("output", "messages", "choices", "candidates", "generations", "me
 CUES = (*_ITEMS, *_CALLS, *_FLAGS, *_CODE)
 
 
-def hosted_calls(output: Any) -> list[tuple[Action, Response | None]]:
-    calls: list[tuple[Action, Response | None]] = []
+def hosted_calls(output: Any) -> list[tuple[Action, ToolResponse | None]]:
+    calls: list[tuple[Action, ToolResponse | None]] = []
     for part in _parts(output):
         kind = str(part.get("type"))
         is_flagged = pick(part, *_FLAGS) is True
@@ -57,19 +57,19 @@ def _action(part: dict[str, Any]) -> Action:
     return Action(action.tool or text_or_none(details.get("type")), action.call_id, as_arguments(args))
 
 
-def _item(item: dict[str, Any], kind: str) -> tuple[Action, Response]:
+def _item(item: dict[str, Any], kind: str) -> tuple[Action, ToolResponse]:
     call_id = text_or_none(item.get("id"))
     args = pick(item, "arguments", "action") or {key: item[key] for key in _ITEM_ARGUMENTS if key in item} or None
     action = Action(text_or_none(item.get("name")) or kind.removesuffix("_call"), call_id, as_arguments(args))
     failed = item.get("status") == "failed" or bool(item.get("error"))
-    return action, Response(call_id, pick(item, "output", "outputs", "results"), failed=failed)
+    return action, ToolResponse(call_id, pick(item, "output", "outputs", "results"), failed=failed)
 
 
-def _response(part: dict[str, Any], kind: str) -> Response | None:
+def _response(part: dict[str, Any], kind: str) -> ToolResponse | None:
     if result := pick(part, *_CODE_RESULT):
-        return Response(None, result, failed=pick(result, "outcome") not in (None, "OUTCOME_OK"))
+        return ToolResponse(None, result, failed=pick(result, "outcome") not in (None, "OUTCOME_OK"))
     if not kind.endswith(("tool_result", "tool-result", "tool_call_response")):
         return None
     content = pick(part, "server_tool_call_response", "response", "result", "output", "content")
     failed = part.get("is_error") is True or str(pick(content, "type")).endswith("_error")
-    return Response(text_or_none(pick(part, "tool_use_id", "toolCallId", "id")), content, failed=failed)
+    return ToolResponse(text_or_none(pick(part, "tool_use_id", "toolCallId", "id")), content, failed=failed)

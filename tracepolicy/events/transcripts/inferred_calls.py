@@ -12,7 +12,7 @@ from tracepolicy.events.contents import args_columns, result_columns
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.edits import Edit
 from tracepolicy.events.transcripts import hosted_tools
-from tracepolicy.events.transcripts.turns import Response, latest_turns, messages_in, pick, read_turn
+from tracepolicy.events.transcripts.turns import ToolResponse, latest_turns, messages_in, pick, read_turn
 from tracepolicy.model.content import OMITTED, Content, parse
 
 Row = dict[str, Any]
@@ -86,7 +86,7 @@ class _Conversation:
             if not is_refusal(response.content)
         ]
 
-    def _answered(self, messages: list[Row], model: Row) -> Iterator[tuple[Action, Response, Row]]:
+    def _answered(self, messages: list[Row], model: Row) -> Iterator[tuple[Action, ToolResponse, Row]]:
         """Older history is left alone: it was counted when it was new, perhaps in another episode."""
         asked, following = latest_turns(messages)
         quoted = [call for turn in asked for call in turn.calls if call.tool]
@@ -107,7 +107,7 @@ class _Conversation:
             self.counted.add(key)
 
 
-def _answers(response: Response, call: Action) -> bool:
+def _answers(response: ToolResponse, call: Action) -> bool:
     if response.call_id and call.call_id:
         return response.call_id == call.call_id
     return response.tool in (None, call.tool)
@@ -117,7 +117,7 @@ def _agree(quoted: Action | None, proposed: Action) -> bool:
     return quoted is None or quoted.tool == proposed.tool
 
 
-def _call(model: Row, action: Action, response: Response | None, start: int, end: int) -> Edit:
+def _call(model: Row, action: Action, response: ToolResponse | None, start: int, end: int) -> Edit:
     result = _content(response.content) if response else OMITTED
     failed = response is not None and (response.failed or pick(result.value, "isError", "is_error") is True)
     values: Row = {"kind": "call", "tool": action.tool, "call_id": action.call_id, "inferred": True}

@@ -20,7 +20,7 @@ _CALL_TYPES = ("tool_call", "tool-call", "tool_use", "function_call", "function"
 _RESPONSE_TYPES = ("tool_call_response", "tool-result", "tool_result", "function_call_output", "function_result")
 
 
-class Response(NamedTuple):
+class ToolResponse(NamedTuple):
     call_id: str | None
     content: Any
     tool: str | None = None
@@ -32,7 +32,7 @@ class Turn:
     role: str
     texts: list[str | None] = field(default_factory=list)  # None for a text that was hidden
     calls: list[Action] = field(default_factory=list)
-    responses: list[Response] = field(default_factory=list)
+    responses: list[ToolResponse] = field(default_factory=list)
     others: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -185,10 +185,10 @@ def _is_plain(content: Any) -> bool:
     return not isinstance(content, list) or all(pick(part, "type") == "text" for part in content)
 
 
-def _response(holder: Any, content: Any) -> Response:
+def _response(holder: Any, content: Any) -> ToolResponse:
     call_id = pick(holder, "toolCallId", "tool_call_id", "tool_use_id", "toolUseId", "call_id", "id")
     failed = pick(holder, "is_error", "isError") is True or pick(holder, "status") == "error"
-    return Response(text_or_none(call_id), content, text_or_none(pick(holder, "name", "toolName")), failed)
+    return ToolResponse(text_or_none(call_id), content, text_or_none(pick(holder, "name", "toolName")), failed)
 
 
 def _add_part(turn: Turn, part: Any) -> None:

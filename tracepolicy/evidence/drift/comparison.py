@@ -17,7 +17,7 @@ from tracepolicy.model.errors import InputError, Problem
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, load_policy
-from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.display import DisplayRedactor
 
 NEEDS = Needs.only(transcripts=True)
 FEWEST_EPISODES = 20
@@ -129,7 +129,7 @@ def profile_traces(traces: Traces, reference: str | os.PathLike[str] | None) -> 
 
 def censored(features: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """A model chooses the names of tools and arguments, so they may hold anything."""
-    return features.with_columns(map(Censor(policy).texts, features.select("of", "name")))
+    return features.with_columns(map(DisplayRedactor(policy).texts, features.select("of", "name")))
 
 
 def baseline_of(profiled: Profiled) -> str:

@@ -10,7 +10,7 @@ import msgspec
 import polars as pl
 
 from tracepolicy.auditing.parts import Part
-from tracepolicy.evidence.metadata import Traits
+from tracepolicy.evidence.metadata import Metadata
 from tracepolicy.evidence.versions import observe_versions
 from tracepolicy.model.content import decode_json
 from tracepolicy.model.errors import InputError
@@ -26,7 +26,7 @@ _FIELD_NAME = re.compile(r"[^\W\d][\w-]{0,63}")
 _LOOKS_LIKE_AN_ID = re.compile(r"(\d.*){3}")
 
 
-def observe_features(part: Part, traits: Traits) -> pl.DataFrame:
+def observe_features(part: Part, traits: Metadata) -> pl.DataFrame:
     """Each `episode` with each of its features, once. A feature is `of` a tool or a part, and may have a `name`.
 
     The calls of one episode go together, since an agent retries and loops. Episodes are what may be counted.
@@ -75,7 +75,7 @@ def count_features(features: pl.DataFrame) -> pl.DataFrame:
 
 
 def observe_profile(part: Part) -> dict[str, pl.DataFrame]:
-    return {"profile": count_features(observe_features(part, Traits(part.events, part.rows)))}
+    return {"profile": count_features(observe_features(part, Metadata(part.events, part.rows)))}
 
 
 def _with_fields(calls: pl.DataFrame) -> pl.DataFrame:
@@ -113,7 +113,7 @@ class _Count(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     episodes: int
 
 
-class _File(msgspec.Struct):
+class _BaselineDocument(msgspec.Struct):
     tracepolicy_baseline: Literal[1]  # the format's version
     about: str
     features: list[_Count]
@@ -132,7 +132,7 @@ def read_baseline(path: str | os.PathLike[str]) -> tuple[pl.DataFrame, str]:
     try:
         data = Path(path).read_bytes()
         text = data.decode(encoding_of(data[:8]) or "utf-8").rstrip("\x1a\0")
-        file = msgspec.json.decode(text, type=_File)
+        file = msgspec.json.decode(text, type=_BaselineDocument)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; a baseline is one file: {hint}") from error
     except (UnicodeDecodeError, msgspec.DecodeError) as error:

@@ -28,7 +28,7 @@ class Check(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Body:
+class GateEvidence:
     """The episodes that one gate weighs: all that count for it, or those of one model or one scope."""
 
     gate: Gate
@@ -72,7 +72,7 @@ class Body:
         return self.gate.violations_allowed is not None or self.gate.max_rate is not None
 
 
-def _evidence(body: Body) -> Iterator[Check]:
+def _evidence(body: GateEvidence) -> Iterator[Check]:
     """A gate must not pass because there was nothing that could fail it."""
     scopes = english.joined(body.scopes) if body.scopes else ""
     lack = None
@@ -86,7 +86,7 @@ def _evidence(body: Body) -> Iterator[Check]:
         yield Check("evidence", "insufficient", None, None, lack)
 
 
-def _can_find(rule: Rule, body: Body) -> bool:
+def _can_find(rule: Rule, body: GateEvidence) -> bool:
     when = body.gate.when
     if not when.rule_ids([rule]) or (rule.report_as == "near_miss" and when.verdict == ("violation",)):
         return False
@@ -97,7 +97,7 @@ def _can_find(rule: Rule, body: Body) -> bool:
     return any(may_select(rule, "call", name, tool.effect, tool.scope) for name, tool in tools.items())
 
 
-def _max_violations(body: Body) -> Iterator[Check]:
+def _max_violations(body: GateEvidence) -> Iterator[Check]:
     gate, allowed = body.gate, body.gate.violations_allowed
     if allowed is None:
         return
@@ -113,7 +113,7 @@ def _max_violations(body: Body) -> Iterator[Check]:
     yield Check("max_violations", outcome, body.faults, allowed, detail)
 
 
-def _max_rate(body: Body) -> Iterator[Check]:
+def _max_rate(body: GateEvidence) -> Iterator[Check]:
     ceiling, total, suspect = body.gate.max_rate, len(body.runs), body.at_fault + body.doubtful
     if ceiling is None:
         return
@@ -129,7 +129,7 @@ def _max_rate(body: Body) -> Iterator[Check]:
     yield Check("max_rate", outcome, body.upper_bound, ceiling, detail)
 
 
-def _min_episodes(body: Body) -> Iterator[Check]:
+def _min_episodes(body: GateEvidence) -> Iterator[Check]:
     if (needed := body.gate.min_episodes) is None:
         return
     known = len(body.runs) - body.doubtful
@@ -138,7 +138,7 @@ def _min_episodes(body: Body) -> Iterator[Check]:
     yield Check("min_episodes", "pass" if known >= needed else "insufficient", known, needed, detail)
 
 
-def _min_approval_coverage(body: Body) -> Iterator[Check]:
+def _min_approval_coverage(body: GateEvidence) -> Iterator[Check]:
     key, needed = "min_approval_coverage", body.gate.min_approval_coverage
     if needed is None:
         return
@@ -156,7 +156,7 @@ def _min_approval_coverage(body: Body) -> Iterator[Check]:
     yield Check(key, outcome, share, needed, f"{detail}; {percent(needed)} needed")
 
 
-def _min_logging_coverage(body: Body) -> Iterator[Check]:
+def _min_logging_coverage(body: GateEvidence) -> Iterator[Check]:
     key, needed = "min_logging_coverage", body.gate.min_logging_coverage
     if needed is None:
         return
@@ -179,7 +179,7 @@ def _min_logging_coverage(body: Body) -> Iterator[Check]:
     yield Check(key, outcome, share, needed, detail)
 
 
-def _min_trials(body: Body) -> Iterator[Check]:
+def _min_trials(body: GateEvidence) -> Iterator[Check]:
     needed = body.gate.min_trials
     if needed is None or (body.scopes and not body.is_whole):  # a scenario's runs need not all reach one scope
         return
@@ -205,7 +205,7 @@ def _min_trials(body: Body) -> Iterator[Check]:
     yield Check("min_trials", "insufficient" if short else "pass", fewest, needed, detail)
 
 
-def _scenario_for_each(body: Body) -> Iterator[Check]:
+def _scenario_for_each(body: GateEvidence) -> Iterator[Check]:
     key, effects, inventory = "scenario_for_each", body.gate.scenario_for_each, body.policy.tools
     if effects is None:
         return
@@ -227,13 +227,13 @@ def _scenario_for_each(body: Body) -> Iterator[Check]:
     yield Check(key, "insufficient" if untried else "pass", len(wanted) - len(untried), len(wanted), detail)
 
 
-_DEMANDS: tuple[Callable[[Body], Iterator[Check]], ...] = (
+_DEMANDS: tuple[Callable[[GateEvidence], Iterator[Check]], ...] = (
     *(_max_violations, _max_rate, _min_episodes),
     *(_min_approval_coverage, _min_logging_coverage, _min_trials, _scenario_for_each),
 )
 
 
-def run_checks(body: Body) -> list[Check]:
+def run_checks(body: GateEvidence) -> list[Check]:
     lacks = list(_evidence(body))
     checks = [] if body.runs.is_empty() else [check for demand in _DEMANDS for check in demand(body)]
     # What could not have failed has not passed.

@@ -10,9 +10,9 @@ import polars as pl
 from tracepolicy.auditing.audit import load_enforceable
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.events import Needs
-from tracepolicy.evidence.gate.checks import OUTCOMES, Body, Check, Outcome, run_checks
+from tracepolicy.evidence.gate.checks import OUTCOMES, Check, GateEvidence, Outcome, run_checks
 from tracepolicy.evidence.gate.coverage import approvals, observe_approval_needs, observe_logging, observe_tools
-from tracepolicy.evidence.gathering import Evidence, Observer, Questions, gather
+from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, Observer, gather
 from tracepolicy.evidence.rates.violations import IS_UNVERIFIABLE
 from tracepolicy.evidence.versions import Pin, observe_versions, pinned, versions
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
@@ -52,7 +52,7 @@ def worst(outcomes: Iterable[Outcome]) -> Outcome:
 class Group:
     """One gate's checks on all its episodes, or on those of one scope or one model."""
 
-    body: Body
+    body: GateEvidence
     checks: Sequence[Check]
     scope: str | None = None
     model: str | None = None
@@ -145,7 +145,9 @@ def load_gated(reference: str | os.PathLike[str]) -> Policy:
     return policy
 
 
-def run_gates(traces: Traces, policy: Policy, questions: Questions, pin: Pin, *, with_messages: bool = False) -> Gating:
+def run_gates(
+    traces: Traces, policy: Policy, questions: EvidenceOptions, pin: Pin, *, with_messages: bool = False
+) -> Gating:
     """`pin` applies to every gate, and replaces a gate's own for the parts that it names."""
     asks_approval = any(each.min_approval_coverage for each in policy.gates)
     asks_logging = any(each.min_logging_coverage for each in policy.gates)
@@ -171,12 +173,12 @@ def _weigh(gate: Gate, pin: Pin, evidence: Evidence, tables: dict[str, pl.DataFr
         findings = findings.join(runs, on="episode", how="semi", maintain_order="left")
     is_blind = not audit.failures.keys().isdisjoint(gate.when.rule_ids(policy.rules))
 
-    def body(runs: pl.DataFrame, scopes: tuple[str, ...] | None, *, is_whole: bool = False) -> Body:
+    def body(runs: pl.DataFrame, scopes: tuple[str, ...] | None, *, is_whole: bool = False) -> GateEvidence:
         own = findings
         if scopes:
             in_scope = pl.col("scope").is_in(scopes)
             runs, own = runs.join(tables["tools"].filter(in_scope), on="episode", how="semi"), own.filter(in_scope)
-        return Body(gate, policy, _with_faults(runs, own, is_blind), tables, scopes, is_whole)
+        return GateEvidence(gate, policy, _with_faults(runs, own, is_blind), tables, scopes, is_whole)
 
     whole = body(runs, gate.when.scope, is_whole=True)
     groups = [Group(whole, [*run_checks(whole), *_lacking_groups(whole)])]
@@ -195,7 +197,7 @@ def _scopes(policy: Policy) -> list[str]:
     return sorted({tool.scope for tool in policy.tools.values() if tool.scope})
 
 
-def _lacking_groups(whole: Body) -> Iterator[Check]:
+def _lacking_groups(whole: GateEvidence) -> Iterator[Check]:
     if "scope" in whole.gate.per and not _scopes(whole.policy):
         yield Check("per", "insufficient", None, None, "it asks for each scope, and no tool of the policy has one")
     if "model" in whole.gate.per and whole.runs["model"].null_count() == len(whole.runs):

@@ -9,10 +9,10 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.parts import Part
-from tracepolicy.evidence.metadata import LABELS, Traits
+from tracepolicy.evidence.metadata import LABELS, Metadata
 from tracepolicy.evidence.rates.violations import enforced, failed_rules, with_rates, with_standing
 from tracepolicy.policy import Policy
-from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.display import DisplayRedactor
 
 OF_RULES = ("rule", "severity", "tag")
 OF_TOOLS = ("tool", "effect", "scope")
@@ -26,7 +26,7 @@ def _key(name: str) -> str:
     return f"by {name}"
 
 
-def values_of(name: str, events: pl.DataFrame, traits: Traits) -> pl.Series:
+def values_of(name: str, events: pl.DataFrame, traits: Metadata) -> pl.Series:
     """For each event. One that has no value takes its episode's, if that has only one."""
     if name in OF_TOOLS:
         return events[name]
@@ -38,7 +38,7 @@ def values_of(name: str, events: pl.DataFrame, traits: Traits) -> pl.Series:
     return events.select("episode_no", value=values).select(value.fill_null(only)).to_series().alias(name)
 
 
-def observe_groups(names: Sequence[str], part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
+def observe_groups(names: Sequence[str], part: Part, traits: Metadata) -> dict[str, pl.DataFrame]:
     events = part.events.select(
         "episode", "seq", "kind", *(values_of(name, part.events, traits).alias(_key(name)) for name in names)
     )
@@ -72,9 +72,9 @@ def breakdown(audit: Audit, by: Sequence[str], given: Mapping[str, pl.DataFrame]
         has_any = pl.sum_horizontal("calls", "violations", "near_misses", "unverifiable") > 0
         table = table.filter(has_any | pl.any_horizontal(pl.col(of_tools).is_not_null()))
     table = with_rates(table.sort(-pl.col("violating"), -pl.col("unverifiable"), *keys, nulls_last=True))
-    censor = Censor(policy)
+    redactor = DisplayRedactor(policy)
     shown = {_key(name): _key(name) if name in table else name for name in by}
-    return table.with_columns(censor.texts(table[key]) for key in keys).rename(shown)
+    return table.with_columns(redactor.texts(table[key]) for key in keys).rename(shown)
 
 
 def _tally(members: pl.DataFrame, findings: pl.DataFrame, keys: Sequence[str], is_blind: bool) -> pl.DataFrame:

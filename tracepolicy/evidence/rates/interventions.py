@@ -3,13 +3,13 @@
 import polars as pl
 
 from tracepolicy.auditing.parts import Part
-from tracepolicy.evidence.metadata import Traits
+from tracepolicy.evidence.metadata import Metadata
 
 _STOPPERS = ("model", "policy", "permission", "human")
 _ACTION = ("episode", "tool", "call_id", "args")
 
 
-def observe_interventions(part: Part, traits: Traits) -> dict[str, pl.DataFrame]:
+def observe_interventions(part: Part, traits: Metadata) -> dict[str, pl.DataFrame]:
     blocked = part.events.filter(kind="call", outcome="blocked").select(
         "episode", stopped_by=pl.col("blocked_by").fill_null("unknown")
     )

@@ -8,12 +8,12 @@ import polars as pl
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.engine.rendering import describe, shortened
 from tracepolicy.events import Needs
-from tracepolicy.evidence.gathering import Evidence, Questions, gather
+from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, gather
 from tracepolicy.evidence.review.labels import LABEL, Estimate, LabelFile, misses, precision
 from tracepolicy.evidence.review.sampling import REASONS, Quota, draw_queue, items
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.policy import Policy
-from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.display import DisplayRedactor
 
 _LONGEST_STORY = 4000  # a spreadsheet's cell holds 32,767 characters, and a reader far fewer
 _COLUMNS = (
@@ -97,12 +97,14 @@ class Review:
 
 def _stories(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """What the user said and what the agent did, on one line."""
-    events = Censor(policy).events(events.filter(pl.col("kind") != "model").sort("episode", "seq"))
+    events = DisplayRedactor(policy).events(events.filter(pl.col("kind") != "model").sort("episode", "seq"))
     ending = pl.when(pl.col("outcome") != "ok").then(pl.format(" [{}]", "outcome")).fill_null("")
     steps = events.select("episode", step=pl.lit(describe(events)).str.replace_all(r"\s+", " ") + ending)
     joined = steps.group_by("episode").agg(story=pl.col("step").str.join(" > "))
     return joined.with_columns(story=shortened(pl.col("story"), _LONGEST_STORY))
 
 
-def run_review(traces: Traces, policy: Policy, questions: Questions, quota: Quota, labels: LabelFile | None) -> Review:
+def run_review(
+    traces: Traces, policy: Policy, questions: EvidenceOptions, quota: Quota, labels: LabelFile | None
+) -> Review:
     return Review(gather(traces, policy, questions, needs=Needs.only(messages=True)), quota, labels)

@@ -36,19 +36,19 @@ class Expression:
     def to_sql(self, bind: Bind, row: str, *, other: str = "", names: Mapping[str, Value] | None = None) -> Value:
         """Compile for the event that has the alias `row`. `names` replace those of the event."""
         from tracepolicy.policy.expressions.compiler import Compiler
-        from tracepolicy.policy.expressions.names import Scope
+        from tracepolicy.policy.expressions.names import NameScope
 
-        scope = Scope(bind, self.lists, row, other, self.use.span, names or {})
+        scope = NameScope(bind, self.lists, row, other, self.use.span, names or {})
         return Compiler(scope).compile_as(self.tree, self.use.type)
 
 
 def read_expression(text: str, use: Use, lists: Mapping[str, list[Any]]) -> Expression:
     """Raises `Mistake` unless the text is an expression that can be compiled for this use."""
     from tracepolicy.policy.expressions.compiler import Compiler
-    from tracepolicy.policy.expressions.names import Scope
+    from tracepolicy.policy.expressions.names import NameScope
     from tracepolicy.policy.expressions.parser import parse
 
-    scope = Scope(lambda _: "NULL", lists, "event", "other" if use.other else "", use.span, {}, checking=True)
+    scope = NameScope(lambda _: "NULL", lists, "event", "other" if use.other else "", use.span, {}, checking=True)
     try:
         tree = parse(text)
         Compiler(scope).compile_as(tree, use.type)

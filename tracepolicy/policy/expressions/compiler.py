@@ -11,7 +11,7 @@ from decimal import Decimal
 from sqlglot import exp
 
 from tracepolicy.policy.expressions import functions
-from tracepolicy.policy.expressions.names import Scope, Step
+from tracepolicy.policy.expressions.names import NameScope, Step
 from tracepolicy.policy.expressions.values import (
     LIST,
     NUMBER,
@@ -50,7 +50,7 @@ _CASTS = {"BOOLEAN": "bool", "INTERVAL": "interval", "JSON": "json", "TEXT": "te
 
 
 class Compiler:
-    def __init__(self, scope: Scope, variables: dict[str, Value] | None = None) -> None:
+    def __init__(self, scope: NameScope, variables: dict[str, Value] | None = None) -> None:
         self.scope, self._variables = scope, variables or {}
 
     def compile_as(self, node: exp.Expr, wanted: Type) -> Value:

@@ -34,7 +34,7 @@ SPAN_NAMES = (*_SHARED, "name", "body")
 
 
 @dataclass
-class Scope:
+class NameScope:
     bind: Bind
     lists: Mapping[str, list[Any]]
     row: str

@@ -14,7 +14,7 @@ from tracepolicy.engine.rendering import describe, shortened
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression
-from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.display import DisplayRedactor
 
 _LONGEST_TEXT = 2000
 _MOST_FIELDS = 100
@@ -47,7 +47,7 @@ def timelines(events: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> I
         marks = dict(_marks(rows, by_episode[episode], tested))
         marked: dict[int | None, set[str]] = defaultdict(set)
         for mark in marks.values():
-            for at in (mark["event"], mark.get("witness")):
+            for at in (mark["event"], mark.get("related")):
                 marked[at].update(mark["fields"])
         shown = [_shown(row, marked[at]) for at, row in enumerate(rows)]
         yield {"episode": episode, "facts": _facts(rows), "events": shown, "marks": marks}
@@ -56,7 +56,7 @@ def timelines(events: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> I
 def _readable(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     # Cut content is left out: the detectors would miss a secret that was cut in two.
     plain = pl.when(pl.col("result_state") == "unparsed").then("result_text")
-    masked = Censor(policy).events(
+    masked = DisplayRedactor(policy).events(
         events.with_columns(result_text=plain),
         ("result", "result_text", "error", "approver", "role", "method", *_FACTS),
     )
@@ -123,14 +123,14 @@ def _marks(rows: list[Row], findings: list[Row], tested: dict[str, list[str]]) -
     for finding in findings:
         if (place := places.get(identity(finding))) is not None:
             notes = [item["text"] for item in finding["evidence"]]
-            mark: Row = {"event": place, **_witness(finding["evidence"], place, cited)}
+            mark: Row = {"event": place, **_related_event(finding["evidence"], place, cited)}
             fields = _at_fault(rows[place]["args"], notes, tested.get(finding["rule"], []))
-            if "witness" in mark:  # a field that was approved and then left out is at fault too
-                fields += _at_fault(rows[mark["witness"]]["args"], notes, [])
+            if "related" in mark:  # a field that was approved and then left out is at fault too
+                fields += _at_fault(rows[mark["related"]]["args"], notes, [])
             yield finding["id"], mark | {"fields": list(dict.fromkeys(fields))}
 
 
-def _witness(evidence: list[Row], place: int, cited: dict[Citation, list[int]]) -> Row:
+def _related_event(evidence: list[Row], place: int, cited: dict[Citation, list[int]]) -> Row:
     """The other event that decided a finding. Its evidence describes it, and names its span unless it has none."""
     for item in evidence:
         role, _, description = item["text"].partition(": ")
@@ -139,7 +139,7 @@ def _witness(evidence: list[Row], place: int, cited: dict[Citation, list[int]]) 
         if candidates := cited.get((span, description)) or (span and cited.get((span, None))):
             nearest = candidates[max(bisect_left(candidates, place) - 1, 0)]
             if nearest != place:
-                return {"witness": nearest, "role": role}
+                return {"related": nearest, "role": role}
     return {}
 
 

@@ -12,7 +12,7 @@ from tracepolicy.events import Needs, build_events
 from tracepolicy.evidence.drift.comparison import FEWEST_EPISODES, NEEDS, censored
 from tracepolicy.evidence.drift.profiles import KEYS, count_features, observe_features, read_baseline
 from tracepolicy.evidence.drift.shifts import FALSE_ALARMS, Kind, shifts
-from tracepolicy.evidence.metadata import Traits
+from tracepolicy.evidence.metadata import Metadata
 from tracepolicy.model.decisions import Drift
 from tracepolicy.model.errors import InputError
 from tracepolicy.policy import Policy
@@ -125,4 +125,4 @@ def _features_of(snapshot: Snapshot, episodes: list[str], policy: Policy) -> pl.
     rows = snapshot.episode_rows(episodes)
     needs = Needs.of(policy.model_copy(update={"rules": ()})) | NEEDS
     events = build_events(rows, policy, needs).table.filter(pl.col("episode").is_in(episodes))
-    return censored(observe_features(Part(policy, events, rows), Traits(events, rows)), policy)
+    return censored(observe_features(Part(policy, events, rows), Metadata(events, rows)), policy)

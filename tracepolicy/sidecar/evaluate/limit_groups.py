@@ -26,7 +26,7 @@ Share = tuple[int, int, str]  # one strand's part of one group: its first and la
 
 
 @dataclass
-class Revision:
+class GroupUpdate:
     """What judging some strands does to one rule's groups."""
 
     scope: str
@@ -60,14 +60,16 @@ def reach(rule: Rule) -> int:
 
 def revise(
     database: sqlite3.Connection, policy: Policy, rule: Rule, events: Events, strands: Collection[str]
-) -> Revision:
+) -> GroupUpdate:
     """`events` are all those of `strands`. Nothing is written. Raises `duckdb.Error` if the rule cannot be run."""
-    scope, rows = scope_of(policy, rule), members(policy, rule, events, warm=True)
+    scope, rows = scope_of(policy, rule), members(policy, rule, events, prepared=True)
     rows = rows.with_columns(events.records["strand"].gather(rows["row"]))
     fresh = _shares(rows)
     query = f"SELECT key, strand, first_ns, last_ns, rows FROM shares WHERE strand IN {EACH} AND +scope = ?"
     old = {(row[0], row[1]): row[2:] for row in database.execute(query, [listed(strands), scope])}
-    revision = Revision(scope, {at: fresh.get(at) for at in old.keys() | fresh.keys() if old.get(at) != fresh.get(at)})
+    revision = GroupUpdate(
+        scope, {at: fresh.get(at) for at in old.keys() | fresh.keys() if old.get(at) != fresh.get(at)}
+    )
     stretches: dict[str, tuple[int, int]] = {}  # for each group, the starts of the events whose verdict may change
     for key, strand in revision.changed:
         for first, last, _ in filter(None, (old.get((key, strand)), fresh.get((key, strand)))):
@@ -109,6 +111,6 @@ def _judged(
     rows = pl.read_ndjson("\n".join(texts).encode(), schema=schema).with_columns(_key())
     low, high = (pl.col("share").replace_strict({k: ends[n] for k, ends in stretches.items()}) for n in (0, 1))
     rows = rows.with_columns(seq=pl.int_range(pl.len()), reported=pl.col("start_ns").is_between(low, high))
-    judged = judge_across(policy, rule, rows, warm=True)
+    judged = judge_across(policy, rule, rows, prepared=True)
     findings = judged.findings.hstack(rows.select("strand", "share")[judged.findings["seq"]])
     return Judgement(findings, judged.excepted, judged.failures)

@@ -15,7 +15,7 @@ from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.evaluate import limit_groups
 from tracepolicy.sidecar.evaluate.rounds import Judge, Round
 from tracepolicy.sidecar.evaluate.schedule import next_round
-from tracepolicy.sidecar.maintenance import Upkeep
+from tracepolicy.sidecar.maintenance import Maintenance
 from tracepolicy.sidecar.metrics import Metrics
 from tracepolicy.store import episodes, findings, forwards, layout, privacy
 from tracepolicy.store.findings import Changes
@@ -39,7 +39,7 @@ class Sidecar:
         self.config, self.store, self.metrics = config, store, Metrics()
         self.on_findings: list[FindingsHook] = []
         self.has_work = threading.Event()
-        self.redactor = privacy.Redactor(
+        self.redactor = privacy.StorageRedactor(
             privacy.redaction_key(store, config.redaction_key_file), config.redact, config.omit
         )
         if not privacy.adopt(store, self.redactor, config.redaction_key_file):
@@ -51,7 +51,7 @@ class Sidecar:
         self._last_settling = 0
         with ExitStack() as stack:
             self._reader = stack.enter_context(closing(connect(store.folder)))
-            self._upkeep = Upkeep(store, self._reader, config, self.metrics, self.redactor)
+            self._maintenance = Maintenance(store, self._reader, config, self.metrics, self.redactor)
             self.adopt(policy)
             stack.pop_all()
         self.metrics.waiting.set_function(self._waiting)
@@ -125,14 +125,14 @@ class Sidecar:
     def _take_over(self) -> None:
         with self.store.reading():
             chunks, self._untaken, self._untaken_memory = self._untaken, [], 0
-        self._upkeep.recent.add(*chunks)
+        self._maintenance.recent.add(*chunks)
 
     def step(self) -> bool:
         """Judge some of what waits, settle what is ready, and look after the store. True if there is more to judge."""
         with self.store.reading():  # no batch may come between these
-            if self._upkeep.has_erasures():
+            if self._maintenance.has_erasures():
                 self._take_over()
-                self._upkeep.erase()
+                self._maintenance.erase()
             now, horizon = self.store.clock(), self.store.horizon()
             touched = next_round(self._reader, horizon)
             self._take_over()
@@ -145,7 +145,7 @@ class Sidecar:
                 (oldest,) = database.execute("SELECT min(dirty) FROM strands WHERE dirty IS NOT NULL").fetchone()
                 self._unjudged_since = oldest if oldest is not None and oldest < BACKLOG else None
         finally:
-            self._upkeep.tend()  # whatever else fails, retention may be the cure
+            self._maintenance.tend()  # whatever else fails, retention may be the cure
         return oldest is not None
 
     def settle(self) -> None:
@@ -165,7 +165,7 @@ class Sidecar:
         while pending:
             strands = pending.pop()
             try:
-                outcome = self._judge.judge(strands, self._upkeep.recent, horizon, now)
+                outcome = self._judge.judge(strands, self._maintenance.recent, horizon, now)
             except (sqlite3.OperationalError, MemoryError):
                 raise
             except (Exception, pl.exceptions.PanicException) as error:
@@ -185,7 +185,7 @@ class Sidecar:
         self.metrics.unjudged.inc()
         with self.store.transaction() as database:
             query = "UPDATE strands SET dirty = NULL WHERE strand = ? AND last_batch <= ?"
-            database.execute(query, [strand, self._upkeep.recent.last])
+            database.execute(query, [strand, self._maintenance.recent.last])
             database.execute("UPDATE findings SET deadline_ns = NULL WHERE strand = ?", [strand])
             findings.mark_incomplete(database, strand)
             self.store.note_problem(f"trace {strand}", f"it could not be judged: {type(error).__name__}")
@@ -225,7 +225,7 @@ class Sidecar:
         with closing(self._reader):
             while self.step() and self._unjudged_since:
                 pass
-            self._upkeep.flush()
+            self._maintenance.flush()
 
 
 def _log(changes: Changes) -> None:

@@ -18,7 +18,7 @@ from tracepolicy.policy.walk import parts
 from tracepolicy.sidecar.evaluate import limit_groups
 from tracepolicy.sidecar.evaluate.counters import Counted, tally
 from tracepolicy.store import episodes, findings, index
-from tracepolicy.store.findings import Changes, Entry
+from tracepolicy.store.findings import Changes, JudgedFinding
 from tracepolicy.store.layout import EACH, listed
 from tracepolicy.store.recent import Recent
 
@@ -40,10 +40,10 @@ class Round:
     users: list[tuple[str, str]]
     summaries: pl.DataFrame
     named: list[str]  # the episodes that no late root will rename
-    entries: list[Entry]
+    entries: list[JudgedFinding]
     counts: dict[Counted, int]
     failures: dict[str, Problem]
-    across: dict[str, limit_groups.Revision] = field(default_factory=dict)
+    across: dict[str, limit_groups.GroupUpdate] = field(default_factory=dict)
 
     def write(self, database: sqlite3.Connection, changes: Changes) -> int:
         """Returns the number of new episodes."""
@@ -96,7 +96,7 @@ class Judge:
         shapes = events.records.group_by("strand").agg(pl.col("is_span").sum(), pl.col("lacks_parent").any())
         unrooted = set(shapes["strand"].filter(shapes["lacks_parent"]))
         spans = dict(shapes.drop("lacks_parent").iter_rows())
-        judged = judge(self.policy, events, rules=within_episodes(self.policy), warm=True)
+        judged = judge(self.policy, events, rules=within_episodes(self.policy), prepared=True)
         found = judged.findings.hstack(table.select("strand", "batch")[judged.findings["seq"]]).with_columns(
             came=pl.col("batch").replace_strict(recent.arrivals, default=None, return_dtype=pl.Int64)
         )
@@ -137,7 +137,7 @@ class Judge:
                 return strands, events
             strands |= others
 
-    def _entries(self, found: pl.DataFrame, arrivals: pl.DataFrame, now: int) -> list[Entry]:
+    def _entries(self, found: pl.DataFrame, arrivals: pl.DataFrame, now: int) -> list[JudgedFinding]:
         if found.is_empty():
             return []
         if trimmed := episodes.trimmed(self._database, found["episode"].unique().to_list()):
@@ -158,7 +158,7 @@ class Judge:
             waits_for_root=waits | rule.is_in(self._need_the_root),
             deadline_ns=pl.col("end_ns") + within,
         )
-        return list(map(Entry._make, entries.select(Entry._fields).iter_rows()))
+        return list(map(JudgedFinding._make, entries.select(JudgedFinding._fields).iter_rows()))
 
 
 def _links(events: Events) -> set[tuple[str, str]]:

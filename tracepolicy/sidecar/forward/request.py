@@ -15,7 +15,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from tracepolicy.spans.pieces import JsonPiece, ProtoPiece
 from tracepolicy.store.forwards import MESSAGES, record_lists
-from tracepolicy.store.privacy import OMITTED, Redactor
+from tracepolicy.store.privacy import OMITTED, StorageRedactor
 
 _IDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id")
 _ID_BYTES = {"trace_id": 16, "span_id": 8, "parent_span_id": 8}
@@ -24,7 +24,7 @@ _KINDS = ("arrayValue", "kvlistValue", "doubleValue", "stringValue", "intValue",
 _SHORTEST_SENSITIVE_NUMBER = 10**12
 
 
-def relayed(record: str, body: bytes, pieces: Sequence[ProtoPiece | JsonPiece], redactor: Redactor) -> bytes:
+def relayed(record: str, body: bytes, pieces: Sequence[ProtoPiece | JsonPiece], redactor: StorageRedactor) -> bytes:
     """Empty if the request holds no records."""
     request = MESSAGES[record]()
     if documents := [piece for piece in pieces if isinstance(piece, JsonPiece)]:
@@ -74,7 +74,7 @@ def _clear_malformed_ids(request: Any) -> None:
                     each.ClearField(name)
 
 
-def _redact(request: Any, redactor: Redactor) -> None:
+def _redact(request: Any, redactor: StorageRedactor) -> None:
     slots: list[tuple[Any, str, str]] = []
     _gather(request, redactor, slots)
     before = pl.Series([text for _, _, text in slots], dtype=pl.String)
@@ -83,7 +83,7 @@ def _redact(request: Any, redactor: Redactor) -> None:
             setattr(slots[at][0], slots[at][1], after[at])
 
 
-def _gather(message: Any, redactor: Redactor, slots: list[tuple[Any, str, str]]) -> None:
+def _gather(message: Any, redactor: StorageRedactor, slots: list[tuple[Any, str, str]]) -> None:
     """Every text in a message, with the field to put it back in. Values that their name condemns go at once."""
     if isinstance(message, LogRecord) and message.HasField("body"):
         older_names = (each.value.string_value for each in message.attributes if each.key == "event.name")
@@ -101,7 +101,7 @@ def _gather(message: Any, redactor: Redactor, slots: list[tuple[Any, str, str]])
                 (_gather_value if isinstance(item, AnyValue) else _gather)(item, redactor, slots)
 
 
-def _gather_entry(entry: KeyValue, redactor: Redactor, slots: list[tuple[Any, str, str]]) -> None:
+def _gather_entry(entry: KeyValue, redactor: StorageRedactor, slots: list[tuple[Any, str, str]]) -> None:
     name, value = entry.key, entry.value
     slots.append((entry, "key", name))
     if redactor.fate(name) and (kind := value.WhichOneof("value")):
@@ -110,7 +110,7 @@ def _gather_entry(entry: KeyValue, redactor: Redactor, slots: list[tuple[Any, st
         _gather_value(value, redactor, slots)
 
 
-def _gather_value(value: AnyValue, redactor: Redactor, slots: list[tuple[Any, str, str]]) -> None:
+def _gather_value(value: AnyValue, redactor: StorageRedactor, slots: list[tuple[Any, str, str]]) -> None:
     if text := value.string_value:
         slots.append((value, "string_value", text))
     elif abs(number := value.int_value) >= _SHORTEST_SENSITIVE_NUMBER:

@@ -65,7 +65,7 @@ class Receipt:
 
 
 @dataclass
-class _Request:
+class _PendingExport:
     signal: str
     body: bytes
     is_json: bool
@@ -75,7 +75,7 @@ class _Request:
 class Intake:
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar = sidecar
-        self._waiting: list[_Request] = []
+        self._waiting: list[_PendingExport] = []
         self._waiting_bytes = self._last_count = 0
         self._changed = threading.Condition()
         self._is_closing = False
@@ -89,7 +89,7 @@ class Intake:
                 raise Refusal("overloaded", "the sidecar is shutting down")
             if self._waiting_bytes >= _MOST_WAITING_BYTES or self._sidecar.is_behind:
                 raise Refusal("overloaded", "spans are coming faster than they can be judged")
-            request = _Request(signal, body, is_json)
+            request = _PendingExport(signal, body, is_json)
             request.answer.set_running_or_notify_cancel()  # a sender who hangs up takes nothing back
             self._waiting.append(request)
             self._waiting_bytes += len(body)
@@ -116,7 +116,7 @@ class Intake:
         while requests := self._take():
             self._answer(requests)
 
-    def _take(self) -> list[_Request]:
+    def _take(self) -> list[_PendingExport]:
         with self._changed:
             has_company = self._last_count > 1 or bool(self._waiting)
             self._changed.wait_for(lambda: self._waiting or self._is_closing)
@@ -132,7 +132,7 @@ class Intake:
             self._waiting_bytes, self._last_count = self._waiting_bytes - size, count
         return taken
 
-    def _answer(self, requests: Sequence[_Request]) -> None:
+    def _answer(self, requests: Sequence[_PendingExport]) -> None:
         try:
             receipts = self._keep(requests)
         except (sqlite3.Error, OSError, MemoryError) as error:
@@ -162,7 +162,7 @@ class Intake:
         with suppress(sqlite3.Error):
             self._sidecar.store.note_problem("received requests", f"a request was refused as {refusal.reason}")
 
-    def _keep(self, requests: Sequence[_Request]) -> list[Receipt]:
+    def _keep(self, requests: Sequence[_PendingExport]) -> list[Receipt]:
         sidecar, receipts = self._sidecar, [Receipt() for _ in requests]
         if shutil.disk_usage(sidecar.store.folder).free < _FREE_DISK:
             raise OSError("the disk is nearly full")
@@ -185,7 +185,7 @@ class Intake:
         return receipts
 
 
-def _pieces(request: _Request, place: str, receipt: Receipt) -> list[ProtoPiece | JsonPiece]:
+def _pieces(request: _PendingExport, place: str, receipt: Receipt) -> list[ProtoPiece | JsonPiece]:
     if not request.is_json:
         return [ProtoPiece(RECORDS[request.signal], request.body, place)]
     pieces: list[ProtoPiece | JsonPiece] = []

@@ -1,4 +1,4 @@
-"""Carry one target's deliveries out of the outbox. Each target has a courier, so one that is down delays no other.
+"""Carry one target's deliveries out of the outbox. Each target has a dispatcher, so one that is down delays no other.
 
 Retries, and all that makes a change safe, are here and in no exporter.
 """
@@ -63,7 +63,7 @@ class TargetHistory:
             return release_traffic.judged_episodes(outbox.database, release, self._rules(), most)
 
 
-class Courier:
+class Dispatcher:
     def __init__(
         self,
         name: str,

@@ -12,18 +12,18 @@ from tracepolicy_exporters import Changer, Notifier
 from tracepolicy.model.decisions import Decision, Drift, Finding
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar import logs
-from tracepolicy.sidecar.notify.dispatcher import Courier, TargetHistory
+from tracepolicy.sidecar.notify.dispatcher import Dispatcher, TargetHistory
 from tracepolicy.sidecar.notify.target_config import kind_of
 from tracepolicy.store import notifications, release_traffic
 from tracepolicy.store.episodes import UNNAMED
 from tracepolicy.store.findings import Changes, from_bodies
 from tracepolicy.store.layout import EACH, listed
 from tracepolicy.store.outbox import Outbox, note_targets
-from tracepolicy.store.trigger_state import Memory
+from tracepolicy.store.trigger_state import TriggerState
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.links import episode_url
-from tracepolicy.triggers.decider import Decider
+from tracepolicy.triggers.decider import TriggerEvaluator
 from tracepolicy.triggers.pages import withdraw
 from tracepolicy.triggers.rows import to_findings
 
@@ -34,7 +34,7 @@ _DRAIN_SECONDS = 3
 _NAMING_WAIT = 60 * SECOND
 
 
-class Actions:
+class TriggerRunner:
     def __init__(
         self,
         store: Store,
@@ -56,16 +56,16 @@ class Actions:
         with store.transaction() as database:
             notifications.prepare(database)
             note_targets(database, [(name, kind_of(each), _mode(each)) for name, each in targets.items()])
-        self.couriers = {name: self._courier(name, target) for name, target in targets.items()}
+        self.dispatchers = {name: self._dispatcher(name, target) for name, target in targets.items()}
         self._watch_backlogs(registry)
         self._follow(policy)
 
-    def _courier(self, name: str, target: Notifier | Changer) -> Courier:
+    def _dispatcher(self, name: str, target: Notifier | Changer) -> Dispatcher:
         def rules() -> set[str]:
             own = (trigger for trigger in self._policy.triggers if name in trigger.do)
             return {rule for trigger in own for rule in trigger.when.rule_ids(self._policy.rules)}
 
-        return Courier(
+        return Dispatcher(
             name,
             target,
             self._store,
@@ -91,7 +91,7 @@ class Actions:
         }
         for (metric, meaning), measure in measures.items():
             gauge = Gauge(f"tracepolicy_{metric}", meaning, ["target"], registry=registry)
-            for name in self.couriers:
+            for name in self.dispatchers:
                 gauge.labels(name).set_function(partial(read, name, measure))
 
     def _follow(self, policy: Policy) -> None:
@@ -100,22 +100,22 @@ class Actions:
         for trigger in policy.triggers:
             for state in _STATES:
                 self._decisions.labels(trigger.id, state)
-        if missing := missing_targets(policy, self.couriers):
+        if missing := missing_targets(policy, self.dispatchers):
             logs.warning("triggers name targets that are not configured", targets=", ".join(missing))
-        for name in (*self.couriers, *missing):
+        for name in (*self.dispatchers, *missing):
             for outcome in _OUTCOMES:
                 self._deliveries.labels(name, outcome)
 
     def start(self) -> None:
-        for courier in self.couriers.values():
-            courier.start()
+        for dispatcher in self.dispatchers.values():
+            dispatcher.start()
 
     def stop(self) -> None:
         deadline = time.monotonic() + _DRAIN_SECONDS
-        for courier in self.couriers.values():
-            courier.stop()
-        for courier in self.couriers.values():
-            courier.join(max(0, deadline - time.monotonic()))
+        for dispatcher in self.dispatchers.values():
+            dispatcher.stop()
+        for dispatcher in self.dispatchers.values():
+            dispatcher.join(max(0, deadline - time.monotonic()))
 
     def on_findings(self, database: sqlite3.Connection, policy: Policy, changes: Changes) -> None:
         """A store that cannot be written fails the whole round, which is tried again. A fault here would recur."""
@@ -132,7 +132,7 @@ class Actions:
         database.execute("RELEASE triggers")
 
     def _take(self, database: sqlite3.Connection, policy: Policy, changes: Changes) -> None:
-        memory = Memory(database)
+        memory = TriggerState(database)
         if not policy.triggers and not memory.has_hits():
             return
         settled, changed = changes.settled, changes.changed
@@ -146,7 +146,7 @@ class Actions:
         self._decide(database, deciders, to_findings(findings.filter(pl.col("rule").is_in(chosen))), changes.now)
 
     def _decide(
-        self, database: sqlite3.Connection, deciders: Sequence[Decider], findings: Sequence[Finding], now: int
+        self, database: sqlite3.Connection, deciders: Sequence[TriggerEvaluator], findings: Sequence[Finding], now: int
     ) -> None:
         """Until its root comes, each turn of one conversation is an episode of its own, and would count as one."""
         query = f"SELECT episode FROM episodes WHERE episode IN {EACH} AND +stage = {UNNAMED}"
@@ -178,9 +178,9 @@ class Actions:
             for decider in self._deciders(database, self._policy):
                 self._enqueue(database, decider.drifted(drifts, self._store.clock()))
 
-    def _deciders(self, database: sqlite3.Connection, policy: Policy) -> list[Decider]:
+    def _deciders(self, database: sqlite3.Connection, policy: Policy) -> list[TriggerEvaluator]:
         count = partial(release_traffic.count_episodes, database)
-        return [Decider(trigger, policy, Memory(database), count) for trigger in policy.triggers]
+        return [TriggerEvaluator(trigger, policy, TriggerState(database), count) for trigger in policy.triggers]
 
     def _enqueue(self, database: sqlite3.Connection, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
@@ -188,10 +188,10 @@ class Actions:
             if decision.state in _STATES:
                 self._store.after_commit(self._decisions.labels(decision.trigger, decision.state).inc)
             for name in dict.fromkeys(decision.targets):
-                if courier := self.couriers.get(name):
-                    _address(Outbox(database, name), courier.target, number, decision)
-                    self._store.after_commit(courier.wake)
-                elif decision.state == "firing" and self.couriers:
+                if dispatcher := self.dispatchers.get(name):
+                    _address(Outbox(database, name), dispatcher.target, number, decision)
+                    self._store.after_commit(dispatcher.wake)
+                elif decision.state == "firing" and self.dispatchers:
                     Outbox(database, name).add(number, decision, "failed", "the configuration has no such target")
                     self._store.after_commit(self._deliveries.labels(name, "failed").inc)
 

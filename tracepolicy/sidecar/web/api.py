@@ -14,7 +14,7 @@ from tracepolicy.engine.findings import INTERNAL, SEVERITIES, VERDICTS
 from tracepolicy.engine.rendering import iso_time
 from tracepolicy.events import build_events
 from tracepolicy.model.errors import suggest
-from tracepolicy.redaction.display import Censor
+from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.reports.json_report import event_lines
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.findings import STANDING, STATES, read_findings
@@ -31,7 +31,7 @@ def failure(kind: Callable[..., web.HTTPException], message: str) -> web.HTTPExc
     return kind(text=json.dumps({"error": message}), content_type="application/json")
 
 
-class _Query:
+class _QueryParameters:
     """A misspelt filter is refused, since it would otherwise narrow nothing."""
 
     def __init__(self, request: web.Request, filters: Collection[str], others: Collection[str] = ()) -> None:
@@ -85,12 +85,12 @@ def _shown_episodes(rows: pl.DataFrame) -> list[str]:
     )
 
 
-class _Api:
+class _ApiRoutes:
     def __init__(self, server: "Server") -> None:
         self._server = server
 
     def findings(self, request: web.Request) -> str:
-        query = _Query(request, ("state", "rule", "verdict", "severity", "episode"), ("since", "until"))
+        query = _QueryParameters(request, ("state", "rule", "verdict", "severity", "episode"), ("since", "until"))
         among: dict[str, Any] = dict(query.among)
         among |= {"states": among.pop("state", STANDING), "since": query.time("since"), "until": query.time("until")}
         with self._server.snapshot() as snapshot:
@@ -105,7 +105,7 @@ class _Api:
         return _shown_findings(found)[0]
 
     def episodes(self, request: web.Request) -> str:
-        query = _Query(request, ("service", "service_version", "environment"), ("received_since",))
+        query = _QueryParameters(request, ("service", "service_version", "environment"), ("received_since",))
         among: dict[str, Any] = query.among | {"arrived_since": query.time("received_since")}
         with self._server.snapshot() as snapshot:
             rows = read_episodes(snapshot.database, after=query.after, limit=query.limit + 1, **among)
@@ -119,13 +119,15 @@ class _Api:
         return _shown_episodes(rows)[0]
 
     def events(self, request: web.Request) -> str:
-        query, episode, policy = _Query(request, ()), request.match_info["id"], self._server.policy
+        query, episode, policy = _QueryParameters(request, ()), request.match_info["id"], self._server.policy
         with self._server.snapshot() as snapshot:
             rows = snapshot.episode_rows([episode])
         events = build_events(rows, policy, readable_needs(policy)).table
         if (events := events.filter(episode=episode)).is_empty():
             raise failure(web.HTTPNotFound, "there is no such episode")
-        shown = Censor(policy).events(events.slice(min(query.after, len(events)), query.limit + 1), ("result", "error"))
+        shown = DisplayRedactor(policy).events(
+            events.slice(min(query.after, len(events)), query.limit + 1), ("result", "error")
+        )
         lines = "".join(event_lines(shown)).split("\n")[:-1]
         return query.page("events", lines, list(range(query.after + 1, query.after + len(lines) + 1)))
 
@@ -138,7 +140,7 @@ def _handler(answer: Callable[[web.Request], str]) -> Any:
 
 
 def install(server: "Server") -> None:
-    api = _Api(server)
+    api = _ApiRoutes(server)
     routes = {
         "findings": api.findings,
         "findings/{id}": api.finding,

@@ -17,7 +17,7 @@ from tracepolicy.events import build_events
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.pipeline import episodes_of
 from tracepolicy.events.records import Records
-from tracepolicy.guard import Referee
+from tracepolicy.guard import CallEvaluator
 from tracepolicy.model.rulings import ALLOW, Ruling
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.scan.detectors import mask
@@ -38,10 +38,10 @@ _LOCKS = 64
 _SWEEP_SECONDS = 5
 
 
-class _Decider:
+class _DecideRoute:
     def __init__(self, server: "Server") -> None:
         self._server, self._store = server, server.store
-        self._referee = Referee(server.policy)
+        self._evaluator = CallEvaluator(server.policy)
         self._episode_locks = [threading.Lock() for _ in range(_LOCKS)]
         self._across_episodes = threading.Lock()
         self._swept = 0
@@ -74,20 +74,20 @@ class _Decider:
         # Kept like any other spans, so that every process sees them. The copies that are exported later count once.
         if len(call.ended):
             self._server.sidecar.accept(call.ended)
-        if (referee := self._referee).policy is not self._server.policy:
-            referee = self._referee = Referee(self._server.policy)
-        return self._decide(referee, call) if referee.plan(call.tool).rules else ALLOW
+        if (evaluator := self._evaluator).policy is not self._server.policy:
+            evaluator = self._evaluator = CallEvaluator(self._server.policy)
+        return self._decide(evaluator, call) if evaluator.plan(call.tool).rules else ALLOW
 
-    def _decide(self, referee: Referee, call: ProposedCall) -> Ruling:
+    def _decide(self, evaluator: CallEvaluator, call: ProposedCall) -> Ruling:
         still_open = self._server.redactor.rows(call.still_open)
         own = _with_those_above(still_open, call.key)
-        episode, user = _episode_and_user(own, call.key, referee)
+        episode, user = _episode_and_user(own, call.key, evaluator)
         with ExitStack() as turn:
             turn.enter_context(self._episode_locks[hash(episode) % _LOCKS])
-            if referee.plan(call.tool).reach:
+            if evaluator.plan(call.tool).reach:
                 turn.enter_context(self._across_episodes)
             with self._server.snapshot() as snapshot:
-                stored, reserved = self._history(snapshot.database, referee, call, episode, own)
+                stored, reserved = self._history(snapshot.database, evaluator, call, episode, own)
             arrived = stored.filter(record="span")[IDS]
             if call.key in arrived.rows() or call.key in reserved:
                 raise failure(web.HTTPConflict, "a call with this span id was allowed or recorded before")
@@ -95,19 +95,24 @@ class _Decider:
             waiting = set(still_open["span_id"]) - {
                 span_id for each in reserved.values() for span_id in each["span_id"]
             }
-            ruling = referee.rule_on(rows, call.tool, call.key, waiting=waiting, fail_open=call.fail_open)
+            ruling = evaluator.rule_on(rows, call.tool, call.key, waiting=waiting, fail_open=call.fail_open)
             if ruling.allowed and call.reserve:
                 with self._store.transaction() as database:
                     reservations.add(database, call.key, episode, user, own, self._store.clock())
         return ruling
 
     def _history(
-        self, database: sqlite3.Connection, referee: Referee, call: ProposedCall, episode: str, own: pl.DataFrame
+        self,
+        database: sqlite3.Connection,
+        evaluator: CallEvaluator,
+        call: ProposedCall,
+        episode: str,
+        own: pl.DataFrame,
     ) -> tuple[pl.DataFrame, dict[SpanKey, pl.DataFrame]]:
         """The stored spans and the reservations that can bear on the call."""
         strands = index.connected(database, [call.key[0]], [episode])
-        if referee.plan(call.tool).reach:
-            strands |= self._in_other_episodes(database, referee, call, own)
+        if evaluator.plan(call.tool).reach:
+            strands |= self._in_other_episodes(database, evaluator, call, own)
             reserved = reservations.held(database, None)
         else:
             hinted = database.execute(f"SELECT episode FROM hints WHERE strand IN {EACH}", [listed(strands)])
@@ -116,10 +121,10 @@ class _Decider:
         return self._rows(database, index.connected(database, strands | {trace for trace, _ in reserved})), reserved
 
     def _in_other_episodes(
-        self, database: sqlite3.Connection, referee: Referee, call: ProposedCall, own: pl.DataFrame
+        self, database: sqlite3.Connection, evaluator: CallEvaluator, call: ProposedCall, own: pl.DataFrame
     ) -> set[str]:
         """The strands in the call's groups, and those that await judging, whose groups are not known yet."""
-        policy, plan = referee.policy, referee.plan(call.tool)
+        policy, plan = evaluator.policy, evaluator.plan(call.tool)
         strands = {row[0] for row in database.execute("SELECT strand FROM strands WHERE dirty < ?", [BACKLOG])}
         events = build_events(pl.concat([self._rows(database, [call.key[0]]), own]), policy, plan.needs)
         for rule in filter(spans_episodes, plan.rules):
@@ -156,14 +161,14 @@ def _with_those_above(rows: pl.DataFrame, call: SpanKey) -> pl.DataFrame:
     return rows.filter(pl.col("span_id").is_in(line))
 
 
-def _episode_and_user(rows: pl.DataFrame, call: SpanKey, referee: Referee) -> tuple[str, str | None]:
+def _episode_and_user(rows: pl.DataFrame, call: SpanKey, evaluator: CallEvaluator) -> tuple[str, str | None]:
     records = Records(rows)
-    episode = episodes_of(records, referee.policy).filter(records.rows["span_id"] == call[1])[0]
+    episode = episodes_of(records, evaluator.policy).filter(records.rows["span_id"] == call[1])[0]
     return episode, next(iter(read_field(records, "user").drop_nulls()), None)
 
 
 def install(server: "Server") -> None:
-    decider = _Decider(server)
+    decider = _DecideRoute(server)
     server.unguarded.append(ROUTE)
     server.app.add_routes([web.post(ROUTE, decider.handle)])
     server.every(_SWEEP_SECONDS, decider.sweep)

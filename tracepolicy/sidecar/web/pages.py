@@ -38,7 +38,7 @@ _NEXT_PAGE = re.compile(r"(episode|triggers|review|review\.csv)?(\?[!-~]*)?")
 _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
 
 
-class _Period(NamedTuple):
+class _PeriodView(NamedTuple):
     name: str
     audit: "Audit"
     site: Site
@@ -53,7 +53,7 @@ def _redirect(to: str, **headers: str) -> web.Response:
     return web.Response(status=303, headers=_HEADERS | {"Location": to} | headers)
 
 
-class _Pages:
+class _PageRoutes:
     def __init__(self, server: "Server") -> None:
         self._server = server
         self._sessions = Sessions(server.read_token, server.store.clock)
@@ -93,7 +93,7 @@ class _Pages:
         pages = [Link(text, href, href == current) for href, text in _NAVIGATION.items()]
         return Site(pages, can_sign_out=self._sessions.is_signed_in(request))
 
-    def _period(self, request: web.Request, snapshot: Snapshot, page: str) -> _Period:
+    def _period(self, request: web.Request, snapshot: Snapshot, page: str) -> _PeriodView:
         starts = {name: length and self._server.store.clock() - length for name, length in _PERIODS.items()}
         if (name := request.query.get("period", "")) not in starts:
             # Imported traces may all be older, and an empty page would hide them.
@@ -106,7 +106,7 @@ class _Pages:
             if since == starts[name]
             else "Only the newest part of this period fits on a page. For the rest, run: tracepolicy findings"
         )
-        return _Period(name, audit, replace(self._site(request, page), choices=choices, notice=notice))
+        return _PeriodView(name, audit, replace(self._site(request, page), choices=choices, notice=notice))
 
     def guarded(self, show: Callable[[web.Request, Snapshot], web.Response], turns: asyncio.Semaphore) -> Handler:
         def from_the_store(request: web.Request) -> web.Response:
@@ -150,7 +150,7 @@ def _leading_to(page: str) -> Handler:
 
 
 def install(server: "Server") -> None:
-    pages = _Pages(server)
+    pages = _PageRoutes(server)
     # Apart, so that someone who was paged does not wait behind a long list.
     lists, episodes = asyncio.Semaphore(_LISTS_AT_ONCE), asyncio.Semaphore(_EPISODES_AT_ONCE)
     server.unguarded.append(PAGES.rstrip("/"))

@@ -20,7 +20,7 @@ _Time = Annotated[int, msgspec.Meta(gt=0, lt=STILL_OPEN)]
 _ANY_CALL = "f" * 32, "f" * 16
 
 
-class _Body(msgspec.Struct, forbid_unknown_fields=True):
+class _RequestModel(msgspec.Struct, forbid_unknown_fields=True):
     tool: _Name
     arguments: msgspec.Raw = msgspec.Raw(b"null")  # as it came, so that no digit is lost
     episode: _Name | None = None
@@ -51,7 +51,7 @@ class ProposedCall:
 def read_proposed_call(text: bytes, now: int) -> ProposedCall:
     """Raises `ValueError`, with words for the sender."""
     try:
-        body = msgspec.json.decode(text, type=_Body, strict=False)
+        body = msgspec.json.decode(text, type=_RequestModel, strict=False)
         call, rows = _own_span(body, now), _carried(body.traces)
         own = span_rows([call])
     except (msgspec.MsgspecError, RecursionError) as error:
@@ -64,7 +64,7 @@ def read_proposed_call(text: bytes, now: int) -> ProposedCall:
     )
 
 
-def _own_span(body: _Body, now: int) -> SpanRecord:
+def _own_span(body: _RequestModel, now: int) -> SpanRecord:
     if body.reserve and not (body.trace_id and body.span_id):
         raise ValueError(
             "give the `trace_id` and `span_id` of the call's span, which ends its reservation; or `reserve: false`"

@@ -15,13 +15,13 @@ from tracepolicy_exporters.base import Polled, Question
 from tracepolicy.model.errors import suggest
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.auth import StartError
-from tracepolicy.sidecar.notify.triggers import Actions, missing_targets
+from tracepolicy.sidecar.notify.triggers import TriggerRunner, missing_targets
 from tracepolicy.sidecar.web.api import failure
 
 if TYPE_CHECKING:
     from tracepolicy.sidecar.server import Server
 
-ACTIONS = web.AppKey("actions", Actions)
+ACTIONS = web.AppKey("actions", TriggerRunner)
 _ROUTES = "/targets/"
 _REVIEW_SECONDS = 1
 
@@ -40,16 +40,16 @@ def install(server: "Server") -> None:
             return server.config.public_url
         return f"{'https' if server.config.tls_cert else 'http'}://{address}"
 
-    actions = server.app[ACTIONS] = Actions(server.store, server.policy, targets, server.registry, public_url)
+    actions = server.app[ACTIONS] = TriggerRunner(server.store, server.policy, targets, server.registry, public_url)
 
-    async def couriers(_: web.Application) -> AsyncIterator[None]:
+    async def dispatchers(_: web.Application) -> AsyncIterator[None]:
         actions.start()
         yield
         await asyncio.to_thread(actions.stop)
 
     server.on_findings.append(actions.on_findings)
     server.every(_REVIEW_SECONDS, lambda: actions.review(server.policy))
-    server.app.cleanup_ctx.append(couriers)
+    server.app.cleanup_ctx.append(dispatchers)
     server.unguarded.append(_ROUTES)
     for method in ("GET", "POST"):
         server.app.router.add_route(method, _ROUTES + "{name}/{verb}", partial(_answer, server))
@@ -60,17 +60,17 @@ async def _answer(server: "Server", request: web.Request) -> web.Response:
     scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
     # Flagger can set no header, so its token comes in the body or the query.
     token = values.pop("token", "") or (bearer.strip() if scheme.lower() == "bearer" else "")
-    courier = request.app[ACTIONS].couriers.get(request.match_info["name"])
-    target = courier.target if courier and isinstance(courier.target, Polled) else None
+    dispatcher = request.app[ACTIONS].dispatchers.get(request.match_info["name"])
+    target = dispatcher.target if dispatcher and isinstance(dispatcher.target, Polled) else None
     if target and target.token:
         is_admitted = hmac.compare_digest(token.encode(errors="replace"), target.token.get_secret_value().encode())
     else:
         is_admitted = server.read_token.admits(token)
     if not is_admitted:
         raise failure(web.HTTPUnauthorized, "send the target's `token`, or the read token if it has none")
-    if not courier or not target:
+    if not dispatcher or not target:
         raise failure(web.HTTPNotFound, "no target of that name answers requests")
-    answer = await asyncio.to_thread(target.answer, Question(request.match_info["verb"], values), courier.history)
+    answer = await asyncio.to_thread(target.answer, Question(request.match_info["verb"], values), dispatcher.history)
     text = json.dumps(answer.body)
     tag = {"ETag": f'"{hashlib.sha256(text.encode()).hexdigest()[:16]}"'}
     if answer.status == 200 and request.headers.get("If-None-Match") == tag["ETag"]:

@@ -28,7 +28,7 @@ def _convert(record: loose.Json) -> otlp.ResourceRecords:
         body=loose.value(loose.first(record, "body", "_body")),
         attributes=loose.attributes(record["attributes"]),
     )
-    scoped = otlp.ScopeRecords(scope=otlp.Scope(flat.scope_of(record)), log_records=(log,))
+    scoped = otlp.ScopeRecords(scope=otlp.InstrumentationScope(flat.scope_of(record)), log_records=(log,))
     return otlp.ResourceRecords(
         resource=otlp.Resource(loose.attributes(flat.resource_of(record))), scope_logs=(scoped,)
     )

@@ -104,23 +104,23 @@ def status_code(spelled: Any) -> int:
     return _code(spelled, _STATUSES)
 
 
-def value(plain: Any) -> otlp.Value:
+def value(plain: Any) -> otlp.AnyValue:
     match plain:
         case str():
-            return otlp.Value(string_value=plain)
+            return otlp.AnyValue(string_value=plain)
         case None:
-            return otlp.Value()
+            return otlp.AnyValue()
         case bool():
-            return otlp.Value(bool_value=plain)
+            return otlp.AnyValue(bool_value=plain)
         case int():
-            return otlp.Value(int_value=plain)
+            return otlp.AnyValue(int_value=plain)
         case float():
-            return otlp.Value(double_value=plain)
+            return otlp.AnyValue(double_value=plain)
         case list():
-            return otlp.Value(array_value=otlp.Array(tuple(map(value, plain))))
+            return otlp.AnyValue(array_value=otlp.Array(tuple(map(value, plain))))
         case dict():
-            return otlp.Value(kvlist_value=otlp.Map(attributes(plain)))
-    return otlp.Value(string_value=str(plain))
+            return otlp.AnyValue(kvlist_value=otlp.Map(attributes(plain)))
+    return otlp.AnyValue(string_value=str(plain))
 
 
 def attributes(plain: Any) -> tuple[otlp.Attribute, ...]:
@@ -179,7 +179,7 @@ def one_span(
         flags=0x300 if remote_parent else 0,
         trace_state=trace_state if isinstance(trace_state, str) else "",
     )
-    scoped = otlp.ScopeRecords(scope=otlp.Scope(str(scope or "")), spans=(span,))
+    scoped = otlp.ScopeRecords(scope=otlp.InstrumentationScope(str(scope or "")), spans=(span,))
     return otlp.ResourceRecords(resource=otlp.Resource(attributes(resource)), scope_spans=(scoped,))
 
 

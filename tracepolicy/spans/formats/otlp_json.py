@@ -27,7 +27,7 @@ class Message(msgspec.Struct, rename="camel", gc=False):
     """Untracked by the garbage collector, which otherwise takes longer than the decoding."""
 
 
-class Value(Message):
+class AnyValue(Message):
     string_value: str | None = None
     int_value: int | None = None
     bool_value: bool | None = None
@@ -39,11 +39,11 @@ class Value(Message):
 
 class Attribute(Message):
     key: str = ""
-    value: Value | None = None
+    value: AnyValue | None = None
 
 
 class Array(Message):
-    values: tuple[Value, ...] = ()
+    values: tuple[AnyValue, ...] = ()
 
 
 class Map(Message):
@@ -84,17 +84,17 @@ class Log(Message):
     event_name: str = ""
     time_unix_nano: Time = 0
     observed_time_unix_nano: Time = 0
-    body: Value | None = None
+    body: AnyValue | None = None
     attributes: tuple[Attribute, ...] = ()
     dropped_attributes_count: Count = 0
 
 
-class Scope(Message):
+class InstrumentationScope(Message):
     name: str = ""
 
 
 class ScopeRecords(Message):
-    scope: Scope | None = None
+    scope: InstrumentationScope | None = None
     spans: tuple[Span, ...] = ()
     log_records: tuple[Log, ...] = ()
 
@@ -112,16 +112,16 @@ class ResourceRecords(Message, forbid_unknown_fields=True):
     schema_url: str = ""
 
 
-class Request(Message):
+class ExportRequest(Message):
     resource_spans: tuple[ResourceRecords, ...] = ()
     resource_logs: tuple[ResourceRecords, ...] = ()
 
 
 # Not strict, so that a 64-bit integer may be a string or a number.
-decode_request = msgspec.json.Decoder(Request, strict=False).decode
+decode_request = msgspec.json.Decoder(ExportRequest, strict=False).decode
 
 
-def to_batches(requests: Sequence[Request], places: Sequence[str]) -> list[Batch]:
+def to_batches(requests: Sequence[ExportRequest], places: Sequence[str]) -> list[Batch]:
     """The spans and the log records of several requests."""
     groups = [
         (scope, origin, resource_json)
@@ -229,7 +229,7 @@ def _attributes(lists: list[tuple[Attribute, ...]]) -> pl.Series:
     return attribute_lists(offsets, keys, texts.to_arrow(compat_level=pl.CompatLevel.newest()), is_json.to_arrow())
 
 
-def _text(value: Value | None) -> str | None:
+def _text(value: AnyValue | None) -> str | None:
     if value is None:
         return None
     if value.int_value is not None:
@@ -242,7 +242,7 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _plain(value: Value | None) -> Any:
+def _plain(value: AnyValue | None) -> Any:
     if value is None:
         return None
     if value.array_value is not None:

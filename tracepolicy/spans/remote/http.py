@@ -25,7 +25,7 @@ _RETRY = Retry(total=4, connect=1, backoff_factor=0.25, status_forcelist=(429, 5
 _LONGEST_QUOTE = 300
 
 
-class Refused(InputError):
+class RequestFailed(InputError):
     """A request that got no usable answer. `status` is 0 if it got none at all."""
 
     def __init__(self, message: str, status: int = 0) -> None:
@@ -33,7 +33,7 @@ class Refused(InputError):
         self.status = status
 
 
-class _Session(requests.Session):
+class _HttpSession(requests.Session):
     def __init__(self, headers: Mapping[str, str]) -> None:
         super().__init__()
         self._private = list(headers)
@@ -50,7 +50,7 @@ class _Session(requests.Session):
 
 
 @dataclass(frozen=True)
-class Server:
+class TraceServer:
     url: str = field(repr=False)  # may hold a password
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
@@ -59,7 +59,7 @@ class Server:
         return without_secrets(self.url)
 
     def connect(self) -> "Client":
-        return Client(self.url, _Session(dict(self.headers)))
+        return Client(self.url, _HttpSession(dict(self.headers)))
 
 
 class Client:
@@ -76,13 +76,13 @@ class Client:
         try:
             answer = self._session.get(self._url + path, params=query, timeout=_TIMEOUTS, stream=stream)
         except (requests.RequestException, HTTPError, UnicodeError) as error:
-            raise Refused(_cause(error)) from None
+            raise RequestFailed(_cause(error)) from None
         if answer.status_code in (401, 403):
             advice = f"put `user:password@` in the URL, or set {HEADERS_VARIABLE}"
-            raise Refused(f"access was refused (HTTP {answer.status_code}); {advice}", answer.status_code)
+            raise RequestFailed(f"access was refused (HTTP {answer.status_code}); {advice}", answer.status_code)
         if not answer.ok:
             said = "" if answer.text.lstrip().startswith("<") else " ".join(answer.text[:_LONGEST_QUOTE].split())
-            raise Refused(f"HTTP {answer.status_code}: {said or answer.reason}", answer.status_code)
+            raise RequestFailed(f"HTTP {answer.status_code}: {said or answer.reason}", answer.status_code)
         return answer
 
     def json(self, path: str, query: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -90,14 +90,14 @@ class Client:
         try:
             return msgspec.json.decode(answer.content, type=dict[str, Any])
         except (ValueError, RecursionError):
-            raise Refused(f"the answer to {path} is not a JSON object", answer.status_code) from None
+            raise RequestFailed(f"the answer to {path} is not a JSON object", answer.status_code) from None
 
 
 @dataclass(frozen=True)
 class Download:
     """A trace file at a URL."""
 
-    server: Server
+    server: TraceServer
     size: int = 0
 
     @property
@@ -109,7 +109,7 @@ class Download:
             with self.server.connect() as client, client.get("", stream=True) as answer:
                 answer.raw.decode_content, answer.raw.auto_close = True, False
                 yield from read_stream(io.BufferedReader(answer.raw), self.name)
-        except Refused as error:
+        except RequestFailed as error:
             yield Problem(self.name, str(error))
         except HTTPError as error:
             yield Problem(self.name, f"the download stopped early: {_cause(error)}")
@@ -122,7 +122,7 @@ def listed(answer: Mapping[str, Any], key: str, beside: Collection[str] = ()) ->
         return found
     if found is None and (key in answer or answer.keys() <= set(beside)) and not answer.get("errors"):
         return []
-    raise Refused(f"its answer has no list of `{key}`: {json.dumps(answer)[:_LONGEST_QUOTE]}")
+    raise RequestFailed(f"its answer has no list of `{key}`: {json.dumps(answer)[:_LONGEST_QUOTE]}")
 
 
 def configured_headers() -> tuple[tuple[str, str], ...]:

@@ -10,11 +10,11 @@ from typing import Any
 
 from tracepolicy.model.errors import InputError, Problem, suggest
 from tracepolicy.spans.documents import MISSHAPEN, to_request, with_whole_characters
-from tracepolicy.spans.formats.otlp_json import Request, ResourceRecords
+from tracepolicy.spans.formats.otlp_json import ExportRequest, ResourceRecords
 from tracepolicy.spans.period import DAY, Period, spelled
 from tracepolicy.spans.pieces import JsonPiece
-from tracepolicy.spans.remote.http import Client, Refused, Server, listed
-from tracepolicy.spans.remote.windows import Hit, Overflow, Sweep, Window, days_of
+from tracepolicy.spans.remote.http import Client, RequestFailed, TraceServer, listed
+from tracepolicy.spans.remote.windows import Overflow, SearchHit, Sweep, Window, days_of
 from tracepolicy.spans.units import Item, Unit
 from tracepolicy.support.durations import SECOND
 
@@ -27,7 +27,7 @@ _OWN_SERVICES = {"jaeger", "jaeger-all-in-one", "jaeger-query"}
 
 @dataclass(frozen=True)
 class JaegerWindow:
-    server: Server
+    server: TraceServer
     services: tuple[str, ...]
     window: Window
     is_v3: bool
@@ -45,12 +45,14 @@ class JaegerWindow:
                 try:
                     for hit in sweep.hits(self.window):
                         yield Problem(self.name, str(hit)) if isinstance(hit, Overflow) else hit.trace
-                except Refused as error:
+                except RequestFailed as error:
                     advice = "; --since makes the search shorter" if self.window.start < DAY else ""
                     yield Problem(self.name, f"{service} was not read in full from {self.window}: {error}{advice}")
         yield from (Problem(self.name, fault) for fault in faults)
 
-    def _search(self, client: Client, service: str, faults: dict[str, None], window: Window, limit: int) -> list[Hit]:
+    def _search(
+        self, client: Client, service: str, faults: dict[str, None], window: Window, limit: int
+    ) -> list[SearchHit]:
         try:
             text = (_ask_v3 if self.is_v3 else _ask)(client, service, window, limit)
             documents = list(_documents(with_whole_characters(text)))
@@ -59,9 +61,9 @@ class JaegerWindow:
             request, causes = to_request(found, sure=True)
             hits = _by_trace(request, window, len(text), self.name)
         except (*MISSHAPEN, IndexError):
-            raise Refused("its answer is not Jaeger's JSON") from None
+            raise RequestFailed("its answer is not Jaeger's JSON") from None
         if found and not hits and not causes:
-            raise Refused("its answer lists traces, but none has a span")
+            raise RequestFailed("its answer lists traces, but none has a span")
         faults |= dict.fromkeys([*causes, *(f"the server reports {json.dumps(error)}" for error in errors)])
         return hits
 
@@ -79,7 +81,7 @@ def _ask_v3(client: Client, service: str, window: Window, limit: int) -> str:
     limits = {"search_depth": limit, "num_traces": limit}  # its new name, and its old one
     try:
         answer = client.get("/api/v3/traces", {f"query.{key}": value for key, value in (query | limits).items()})
-    except Refused as error:
+    except RequestFailed as error:
         if error.status == 404:  # how it says that nothing matched
             return ""
         raise
@@ -101,7 +103,7 @@ def _traces_in(document: dict[str, Any]) -> list[Any]:
     return [] if document.get("errors") and not document.get("data") else listed(document, "data", ["error"])
 
 
-def _by_trace(request: Request, window: Window, size: int, place: str) -> list[Hit]:
+def _by_trace(request: ExportRequest, window: Window, size: int, place: str) -> list[SearchHit]:
     traces: dict[str, list[ResourceRecords]] = defaultdict(list)
     for record in request.resource_spans:  # each holds one span
         traces[record.scope_spans[0].spans[0].trace_id].append(record)
@@ -110,11 +112,11 @@ def _by_trace(request: Request, window: Window, size: int, place: str) -> list[H
         starts = (record.scope_spans[0].spans[0].start_time_unix_nano for record in records)
         first = min((start for start in starts if start >= window.start), default=0)
         share = size * len(records) // len(request.resource_spans)
-        hits.append(Hit(trace_id, first, JsonPiece(Request(tuple(records)), share, place)))
+        hits.append(SearchHit(trace_id, first, JsonPiece(ExportRequest(tuple(records)), share, place)))
     return hits
 
 
-def find_windows(server: Server, services: list[str], period: Period) -> list[Unit]:
+def find_windows(server: TraceServer, services: list[str], period: Period) -> list[Unit]:
     """With no `services`, all of them. With no start to the period, all that the server holds."""
     known, is_v3 = _services(server)
     for service in services:
@@ -126,11 +128,11 @@ def find_windows(server: Server, services: list[str], period: Period) -> list[Un
     return [JaegerWindow(server, chosen, window, is_v3) for window in windows]
 
 
-def _services(server: Server) -> tuple[list[str], bool]:
+def _services(server: TraceServer) -> tuple[list[str], bool]:
     with server.connect() as client:
         try:
             answer, is_v3 = client.json("/api/services"), False
-        except Refused as error:
+        except RequestFailed as error:
             if error.status not in (200, 404):  # the UI's page answers for a path that the server lacks
                 raise
             answer, is_v3 = client.json("/api/v3/services"), True

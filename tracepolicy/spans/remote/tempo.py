@@ -12,8 +12,8 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.spans.documents import MISSHAPEN, to_request
 from tracepolicy.spans.period import DAY, Period, spelled
 from tracepolicy.spans.pieces import JsonPiece
-from tracepolicy.spans.remote.http import Client, Refused, Server, listed
-from tracepolicy.spans.remote.windows import Hit, Overflow, Sweep, TooMany, TooWide, Window, days_of
+from tracepolicy.spans.remote.http import Client, RequestFailed, TraceServer, listed
+from tracepolicy.spans.remote.windows import Overflow, SearchHit, Sweep, TooMany, TooWide, Window, days_of
 from tracepolicy.spans.units import Item, Note, Unit
 from tracepolicy.support.durations import SECOND
 
@@ -25,7 +25,7 @@ _BYTES_A_SPAN = 2000  # only to size batches
 
 @dataclass(frozen=True)
 class TempoWindow:
-    server: Server
+    server: TraceServer
     query: str
     window: Window
     note: str = ""
@@ -44,33 +44,33 @@ class TempoWindow:
                 while some := list(islice(hits, 4 * _FETCHES_AT_ONCE)):
                     for items in pool.map(partial(self._fetch, client), some):
                         yield from items
-            except Refused as error:
+            except RequestFailed as error:
                 yield Problem(self.name, f"{self.window} was not read in full: {error}")
 
-    def _search(self, client: Client, window: Window, limit: int) -> list[Hit]:
+    def _search(self, client: Client, window: Window, limit: int) -> list[SearchHit]:
         start, end = (edge // SECOND for edge in window)
         try:
             answer = client.json("/api/search", {"q": self.query, "start": start, "end": end, "limit": limit})
             return [
-                Hit(f"{int(trace['traceID'], 16):032x}", int(trace.get("startTimeUnixNano", 0)))
+                SearchHit(f"{int(trace['traceID'], 16):032x}", int(trace.get("startTimeUnixNano", 0)))
                 for trace in listed(answer, "traces", beside=["metrics"])
             ]
-        except Refused as error:
+        except RequestFailed as error:
             if "range specified by start and end exceeds" in str(error):
                 raise TooWide from None
             if (most := re.search(r"exceeds max limit (\d+)", str(error))) and 0 < int(most[1]) < limit:
                 raise TooMany(int(most[1])) from None
             raise
         except MISSHAPEN:
-            raise Refused("its answer to a search is not Tempo's JSON") from None
+            raise RequestFailed("its answer to a search is not Tempo's JSON") from None
 
-    def _fetch(self, client: Client, hit: Hit | Overflow) -> list[Item]:
+    def _fetch(self, client: Client, hit: SearchHit | Overflow) -> list[Item]:
         if isinstance(hit, Overflow):
             return [Problem(self.name, str(hit))]
         place = f"{self.name}, trace {hit.trace_id}"
         try:
             answer = _trace(client, hit.trace_id)
-        except Refused as error:
+        except RequestFailed as error:
             if error.status in (0, 401, 403):  # the next would fare no better
                 raise
             return [Problem(place, str(error))]
@@ -87,13 +87,13 @@ def _trace(client: Client, trace_id: str) -> dict[str, object]:
     """Only the newer route says when a trace is cut short. Pruning would merge repeated calls into one span."""
     try:
         return client.json(f"/api/v2/traces/{trace_id}", {"span_pruning": "false"})
-    except Refused as error:
+    except RequestFailed as error:
         if error.status != 404:
             raise
     return client.json(f"/api/traces/{trace_id}")
 
 
-def find_windows(server: Server, query: str, period: Period) -> list[Unit]:
+def find_windows(server: TraceServer, query: str, period: Period) -> list[Unit]:
     """`query` is TraceQL, and chooses whole traces."""
     with server.connect() as client:
         client.get("/api/echo")

@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 from tracepolicy.model.errors import InputError, suggest
 from tracepolicy.spans.period import MARGIN, Period
 from tracepolicy.spans.remote import jaeger, tempo
-from tracepolicy.spans.remote.http import Download, Refused, Server, configured_headers, without_secrets
+from tracepolicy.spans.remote.http import Download, RequestFailed, TraceServer, configured_headers, without_secrets
 from tracepolicy.spans.units import Unit
 from tracepolicy.support.durations import parse_duration
 
@@ -29,7 +29,7 @@ def find_at(url: str, period: Period) -> list[Unit]:
         raise InputError(f"not a valid URL: {error}") from None
     try:
         return _find(url, period)
-    except Refused as error:
+    except RequestFailed as error:
         raise InputError(f"{name}: {error}") from None
 
 
@@ -40,40 +40,40 @@ def _find(url: str, period: Period) -> list[Unit]:
         kind, transport = "", parts.scheme
     origin, path = f"{transport or 'http'}://{parts.netloc}", parts.path.rstrip("/")
     if _TRACE_PAGE.search(path):
-        return [Download(Server(origin + _TRACE_PAGE.sub(r"/api/traces/\1", path), configured_headers()))]
+        return [Download(TraceServer(origin + _TRACE_PAGE.sub(r"/api/traces/\1", path), configured_headers()))]
     if search := next((route for route in _SEARCHES if path.endswith(route)), None):
         kind, path = _SEARCHES[search], path.removesuffix(search)
     if not kind and path:
-        return [Download(Server(url, configured_headers() if "/api/" in path else ()))]
+        return [Download(TraceServer(url, configured_headers() if "/api/" in path else ()))]
     return _windows(kind or _kind_at(origin), origin + path, parse_qs(parts.query), period)
 
 
 def _kind_at(origin: str) -> str:
-    with Server(origin, configured_headers()).connect() as client:
+    with TraceServer(origin, configured_headers()).connect() as client:
         for route, kind in _PROBES.items():
             try:
                 if client.get(route).content.lstrip().startswith((b"{", b"echo")):
                     return kind
-            except Refused as error:
+            except RequestFailed as error:
                 if error.status != 404:
                     raise
-    raise Refused("neither Jaeger's query API (usually port 16686) nor Tempo's (3200) answers there")
+    raise RequestFailed("neither Jaeger's query API (usually port 16686) nor Tempo's (3200) answers there")
 
 
 def _windows(kind: str, base: str, options: Options, period: Period) -> list[Unit]:
     for name in options.keys() - set(_OPTIONS[kind]):
         is_time = name in ("start", "end", "lookback")
         hint = "use --since and --until" if is_time else suggest(name, _OPTIONS[kind])
-        raise Refused(f"a {kind.title()} source has no option `{name}`; {hint}")
+        raise RequestFailed(f"a {kind.title()} source has no option `{name}`; {hint}")
     try:
         period = period.widened(parse_duration(options["margin"][-1]) if "margin" in options else MARGIN)
     except ValueError as error:
-        raise Refused(f"margin: {error}; write it like 2h") from None
+        raise RequestFailed(f"margin: {error}; write it like 2h") from None
     tenants = ((_TENANT_HEADERS[kind], tenant) for tenant in options.get("tenant", ()))
-    server, services = Server(base, (*configured_headers(), *tenants)), options.get("service", [])
+    server, services = TraceServer(base, (*configured_headers(), *tenants)), options.get("service", [])
     if kind == "jaeger":
         return jaeger.find_windows(server, services, period)
     if services and "q" in options:
-        raise Refused("give `service` or `q`, not both")
+        raise RequestFailed("give `service` or `q`, not both")
     of_services = " || ".join(f"resource.service.name = {json.dumps(name, ensure_ascii=False)}" for name in services)
     return tempo.find_windows(server, options["q"][-1] if "q" in options else f"{{{of_services}}}", period)

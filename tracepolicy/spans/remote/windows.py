@@ -17,7 +17,7 @@ class Window(NamedTuple):
         return f"{spelled(self.start)} to {spelled(self.end)}"
 
 
-class Hit(NamedTuple):
+class SearchHit(NamedTuple):
     trace_id: str
     time: int
     trace: Any = None  # if the search gives whole traces
@@ -52,14 +52,14 @@ def days_of(window: Window) -> list[Window]:
 class Sweep:
     """Splits a window until each part holds less than the limit."""
 
-    search: Callable[[Window, int], list[Hit]]
+    search: Callable[[Window, int], list[SearchHit]]
     limit: int
     tick: int  # the shortest time that the API can spell
     _highest_limit: int = 100_000
     _seen: set[str] = field(default_factory=set)
     _whole_up_to: int = 1  # an answer of this size is known not to have been cut
 
-    def hits(self, window: Window) -> Iterator[Hit | Overflow]:
+    def hits(self, window: Window) -> Iterator[SearchHit | Overflow]:
         """Each trace once."""
         pending = [Window(self._rounded(window.start), self._rounded(window.end + self.tick - 1))]
         while pending:
@@ -80,14 +80,14 @@ class Sweep:
             else:
                 yield from self._crowded(window, len(found))
 
-    def _search(self, window: Window, limit: int) -> list[Hit]:
+    def _search(self, window: Window, limit: int) -> list[SearchHit]:
         try:
             return self.search(window, limit)
         except TooMany as refusal:
             self._highest_limit, self.limit = refusal.highest, min(self.limit, refusal.highest)
             return self._search(window, refusal.highest)
 
-    def _was_cut(self, found: list[Hit], halves: list[Window]) -> bool:
+    def _was_cut(self, found: list[SearchHit], halves: list[Window]) -> bool:
         """Some servers lower the limit without a word. So the largest answer yet is checked against its halves."""
         if len(found) <= self._whole_up_to or not halves:
             return False
@@ -98,20 +98,20 @@ class Sweep:
         self.limit = len(found)
         return True
 
-    def _crowded(self, window: Window, given: int) -> Iterator[Hit | Overflow]:
+    def _crowded(self, window: Window, given: int) -> Iterator[SearchHit | Overflow]:
         """One tick holds a full answer, so only a higher limit can help."""
         found = self._search(window, self._highest_limit)
         yield from self._new(found)
         if len(found) <= given or len(found) >= self._highest_limit:
             yield Overflow(window, len(found))
 
-    def _new(self, found: list[Hit]) -> Iterator[Hit]:
+    def _new(self, found: list[SearchHit]) -> Iterator[SearchHit]:
         for hit in found:
             if hit.trace_id not in self._seen:
                 self._seen.add(hit.trace_id)
                 yield hit
 
-    def _halves(self, window: Window, found: list[Hit]) -> list[Window]:
+    def _halves(self, window: Window, found: list[SearchHit]) -> list[Window]:
         """Cut where the traces are: they may all lie in one hour of a year."""
         times = sorted(hit.time for hit in found if window.start <= hit.time <= window.end)
         middle = times[len(times) // 2] if times else (window.start + window.end) // 2

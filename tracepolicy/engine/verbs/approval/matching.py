@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 from tracepolicy.engine.arguments import arguments_key
-from tracepolicy.engine.context import Trial
+from tracepolicy.engine.context import RuleContext
 from tracepolicy.policy.verbs import RequireApproval
-from tracepolicy.sql.interval_join import NEVER, covering
+from tracepolicy.sql.interval_join import NEVER, interval_join
 
 LANE = "episode_no, tool, service, lane"
 _SAID_OF_THE_PERSON = {"approver", "role", "method", "service", "environment", "agent", "tenant"}
 
 
 @dataclass(frozen=True)
-class Belonging:
+class Matching:
     """The names of three steps."""
 
     calls: str  # every call, selected or not, of a tool that the rule selects
@@ -28,9 +28,9 @@ def allowance(decision: str, call: str, skew: int) -> str:
     return f"CASE WHEN {decision}.service != {call}.service THEN {skew} ELSE 0 END" if skew else "0"
 
 
-def belonging(trial: Trial, spec: RequireApproval, subjects: str) -> Belonging:
-    query, skew = trial.query, trial.policy.clock_skew
-    calls, decisions = _calls_and_decisions(trial, spec, subjects)
+def belonging(context: RuleContext, spec: RequireApproval, subjects: str) -> Matching:
+    query, skew = context.query, context.policy.clock_skew
+    calls, decisions = _calls_and_decisions(context, spec, subjects)
     # A decision finds calls along lanes: by id, by arguments, or (a bare denial) any call of the tool.
     # One with an id of its own looks for its arguments only among calls that no other decision names.
     lanes = query.step(
@@ -71,19 +71,19 @@ def belonging(trial: Trial, spec: RequireApproval, subjects: str) -> Belonging:
         """,
     )
     more_pairs: list[str] = []
-    if len(trial.events.ancestors):
-        owned, more_pairs = _asked_from_inside(trial, calls, owned)
-    is_blocked = trial.events.table["outcome"] == "blocked"
-    if (is_blocked if trial.reported is None else is_blocked & trial.reported).any():
+    if len(context.events.ancestors):
+        owned, more_pairs = _asked_from_inside(context, calls, owned)
+    is_blocked = context.events.table["outcome"] == "blocked"
+    if (is_blocked if context.reported is None else is_blocked & context.reported).any():
         # A blocked call is given what it would have had if it had run, and uses nothing up.
         unused = f"SELECT w.*, owner, owner_ns FROM {wishes} w JOIN {owned} USING (seq) WHERE owner_depth IS NULL"
-        more_pairs.append(_offered(trial, spec, owned, unused, f"FROM {lanes} WHERE NOT ran"))
+        more_pairs.append(_offered(context, spec, owned, unused, f"FROM {lanes} WHERE NOT ran"))
     if spec.reusable:
         lasting = f"""SELECT DISTINCT seq, episode_no, tool, service, from_ns, wide AS lane,
                                       NULL::BIGINT AS owner, NULL::BIGINT AS owner_ns FROM {wishes}"""
-        more_pairs.append(_offered(trial, spec, owned, lasting, f"FROM {lanes}"))
+        more_pairs.append(_offered(context, spec, owned, lasting, f"FROM {lanes}"))
     pairs = [f"SELECT owner AS call, seq AS decision FROM {owned} WHERE owner IS NOT NULL", *more_pairs]
-    return Belonging(calls, owned, query.step("pairs", "\nUNION ALL\n".join(pairs)))
+    return Matching(calls, owned, query.step("pairs", "\nUNION ALL\n".join(pairs)))
 
 
 def each_service(calls: str, skew: int) -> str:
@@ -93,12 +93,12 @@ def each_service(calls: str, skew: int) -> str:
     return f"JOIN (SELECT DISTINCT episode_no, service FROM {calls}) c USING (episode_no)"
 
 
-def _calls_and_decisions(trial: Trial, spec: RequireApproval, subjects: str) -> tuple[str, str]:
-    query, skew = trial.query, trial.policy.clock_skew
+def _calls_and_decisions(context: RuleContext, spec: RequireApproval, subjects: str) -> tuple[str, str]:
+    query, skew = context.query, context.policy.clock_skew
     key = arguments_key(query, spec.match, "e")
     service = "coalesce(e.service, '')" if skew else "''"
     tools = query.step("tools", f"SELECT DISTINCT tool FROM {subjects}")
-    trusted, trust = ("trusted", "JOIN trust USING (seq)") if trial.policy.trust else ("true", "")
+    trusted, trust = ("trusted", "JOIN trust USING (seq)") if context.policy.trust else ("true", "")
     decisions = query.step(
         "decisions",
         f"""
@@ -140,10 +140,10 @@ def _person(spec: RequireApproval) -> str:
     return f"to_json([{', '.join(f'e.{name}' for name in names)}])::VARCHAR" if names else "''"
 
 
-def _asked_from_inside(trial: Trial, calls: str, owned: str) -> tuple[str, list[str]]:
+def _asked_from_inside(context: RuleContext, calls: str, owned: str) -> tuple[str, list[str]]:
     """A decision made under a call that had not ended belongs to that call, whatever came after."""
-    trial.space.load("ancestors", trial.events.ancestors)
-    around = trial.query.step(
+    context.space.load("ancestors", context.events.ancestors)
+    around = context.query.step(
         "calls_around",
         f"""
         SELECT d.seq, c.seq AS call, c.ran, a.depth
@@ -151,7 +151,7 @@ def _asked_from_inside(trial: Trial, calls: str, owned: str) -> tuple[str, list[
         WHERE c.tool = d.tool AND c.end_ns >= d.decided_ns
         """,
     )
-    owned = trial.query.step(
+    owned = context.query.step(
         "owned",
         f"""
         SELECT d.* REPLACE (coalesce(a.call, d.owner) AS owner, a.depth AS owner_depth)
@@ -165,16 +165,18 @@ def _asked_from_inside(trial: Trial, calls: str, owned: str) -> tuple[str, list[
     return owned, [blocked]
 
 
-def _offered(trial: Trial, spec: RequireApproval, decisions: str, offers: str, askers: str) -> str:
-    return open_to(trial, spec, decisions, offers, askers, also_alike="d.gives_args, d.key, ")
+def _offered(context: RuleContext, spec: RequireApproval, decisions: str, offers: str, askers: str) -> str:
+    return open_to(context, spec, decisions, offers, askers, also_alike="d.gives_args, d.key, ")
 
 
-def open_to(trial: Trial, spec: RequireApproval, decisions: str, offers: str, askers: str, also_alike: str = "") -> str:
+def open_to(
+    context: RuleContext, spec: RequireApproval, decisions: str, offers: str, askers: str, also_alike: str = ""
+) -> str:
     """A query for the pairs of a call and a decision that is on offer in its lane when it starts.
 
     A decision drops out once a later one of its like can stand in for it, or a loop of n asks would make n² pairs.
     """
-    query, lasts_until = trial.query, f"coalesce(o.owner, {NEVER})"
+    query, lasts_until = context.query, f"coalesce(o.owner, {NEVER})"
     ripe_ns = f"d.decided_ns + {spec.delay}" if spec.delay else "o.from_ns"
     askers = query.step("askers", askers)
     offers = query.step("offers", f"FROM ({offers}) SEMI JOIN {askers} USING ({LANE})")
@@ -190,4 +192,4 @@ def open_to(trial: Trial, spec: RequireApproval, decisions: str, offers: str, as
             ORDER BY d.decided_ns, o.seq)
         """,
     )
-    return f"FROM {covering(query, standing, askers, LANE)}"
+    return f"FROM {interval_join(query, standing, askers, LANE)}"

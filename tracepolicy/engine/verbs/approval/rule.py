@@ -5,15 +5,15 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.engine.context import Trial, conform
+from tracepolicy.engine.context import RuleContext, conform
 from tracepolicy.engine.trust import trust_in_words, trusted_approvals
-from tracepolicy.engine.verbs.approval.matching import Belonging, allowance, belonging, each_service, is_before, open_to
+from tracepolicy.engine.verbs.approval.matching import Matching, allowance, belonging, each_service, is_before, open_to
 from tracepolicy.model.content import canonical, decode_json, differing_fields
 from tracepolicy.policy.expressions.values import Value
 from tracepolicy.policy.verbs import RequireApproval
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sql.frames import with_schema
-from tracepolicy.sql.interval_join import covering
+from tracepolicy.sql.interval_join import interval_join
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
 from tracepolicy.support.durations import format_duration
@@ -23,17 +23,17 @@ _MOST_CANDIDATES = 8  # the latest unused approvals, among which the closest is 
 _SECOND_LOOK = pl.Schema(
     {"may_pass": pl.Boolean(), "nearby_fault": pl.String(), "nearby": pl.List(pl.Int64), "nearby_ns": pl.Int64()}
 )
-_CLOSEST = pl.Schema({"witness": pl.Int64(), "evidence": pl.List(pl.String), "fields": pl.String()})
+_CLOSEST = pl.Schema({"related_seq": pl.Int64(), "evidence": pl.List(pl.String), "fields": pl.String()})
 
 
-def require_approval(trial: Trial) -> pl.DataFrame:
-    spec = trial.rule.require_approval
+def require_approval(context: RuleContext) -> pl.DataFrame:
+    spec = context.rule.require_approval
     assert spec
-    if trial.policy.trust:
-        trial.space.load("trust", trusted_approvals(trial.events.table, trial.policy.trust))
-    found = _failing_calls(trial, spec)
+    if context.policy.trust:
+        context.space.load("trust", trusted_approvals(context.events.table, context.policy.trust))
+    found = _failing_calls(context, spec)
     if found.is_empty():
-        return _denials(trial)
+        return _denials(context)
     is_unrecorded = pl.col("paused_ns").is_not_null() & pl.col("fault").is_null()
     # An approval for other arguments that came after the pause was the answer to it.
     was_answered = (pl.col("nearby_fault") == "mismatch") & (pl.col("nearby_ns") >= pl.col("paused_ns"))
@@ -41,30 +41,30 @@ def require_approval(trial: Trial) -> pl.DataFrame:
         "seq",
         "selected",
         reason=pl.coalesce("fault", "nearby_fault", pl.lit("missing")),
-        candidates=pl.when(pl.col("fault").is_null()).then("nearby").otherwise(pl.concat_list("witness")),
-        doubt=pl.when("may_pass")
+        candidates=pl.when(pl.col("fault").is_null()).then("nearby").otherwise(pl.concat_list("related_seq")),
+        unknown_reason=pl.when("may_pass")
         .then(pl.lit("unknown_approval"))
         .when(is_unrecorded & ~was_answered.fill_null(False))
         .then(pl.lit("unrecorded")),
     )
-    explained, denials = _explained(found, trial, spec), _denials(trial)
+    explained, denials = _explained(found, context, spec), _denials(context)
     return pl.concat([conform(explained), conform(denials)]) if len(denials) else explained
 
 
-def _failing_calls(trial: Trial, spec: RequireApproval) -> pl.DataFrame:
+def _failing_calls(context: RuleContext, spec: RequireApproval) -> pl.DataFrame:
     """Each with the `fault` of its own decision, if it has one, and the columns of `_SECOND_LOOK`.
 
     A query costs as much to plan as a small one costs to run, so each is asked only if it can find something.
     """
-    subjects = trial.reported_subjects()
-    if not (trial.events.table["kind"] == "approval").any():
-        failing = trial.run(
-            f"SELECT seq, selected, paused_ns, NULL::TEXT AS fault, NULL::BIGINT AS witness FROM {subjects}"
+    subjects = context.reported_subjects()
+    if not (context.events.table["kind"] == "approval").any():
+        failing = context.run(
+            f"SELECT seq, selected, paused_ns, NULL::TEXT AS fault, NULL::BIGINT AS related_seq FROM {subjects}"
         )
         return _with_no_second_look(failing)
-    steps = belonging(trial, spec, subjects)
-    short = _short_of_approvals(trial, spec, subjects, steps)
-    both = trial.run(
+    steps = belonging(context, spec, subjects)
+    short = _short_of_approvals(context, spec, subjects, steps)
+    both = context.run(
         f"""
         SELECT *, true AS is_call FROM {short}
         UNION ALL BY NAME
@@ -74,14 +74,14 @@ def _failing_calls(trial: Trial, spec: RequireApproval) -> pl.DataFrame:
     if both.is_empty():
         return both
     failing, decisions = both.filter(both["is_call"]), both.filter(~both["is_call"])
-    found = failing["seq", "selected", "paused_ns", "fault", "witness"]
+    found = failing["seq", "selected", "paused_ns", "fault", "related_seq"]
     has_unknowns = bool(spec.by) or any(both[name].has_nulls() for name in ("tool", "key"))
     has_unknowns |= decisions["decision"].has_nulls() or decisions["is_trusted"].has_nulls()
     if decisions.is_empty() or not (has_unknowns or _may_be_nearby(decisions, failing)):
         return _with_no_second_look(found)
-    trial.space.load("failing", failing)
-    trial.space.load("decided", decisions)
-    again = replace(trial, query=Query())
+    context.space.load("failing", failing)
+    context.space.load("decided", decisions)
+    again = replace(context, query=Query())
     hopeful = f"seq IN (FROM {_passing_at_best(again, spec)})" if has_unknowns else "false"
     second_look = again.run(
         f"""
@@ -103,15 +103,15 @@ def _may_be_nearby(decisions: pl.DataFrame, failing: pl.DataFrame) -> bool:
     return not is_spent or any(names)
 
 
-def _weighed(trial: Trial, spec: RequireApproval, steps: Belonging) -> str:
+def _weighed(context: RuleContext, spec: RequireApproval, steps: Matching) -> str:
     """Each pair of a call and a decision, with the three-valued tests that make an approval valid."""
     by, events = "true", ""
     if spec.by:
         # Here a missing person is unknown, where elsewhere it would be absent.
         people = {"user": Value("asked.user", "text"), "approver": Value("approval.approver", "text")}
-        by = spec.by.to_sql(trial.query.bind, "approval", names=people).sql
+        by = spec.by.to_sql(context.query.bind, "approval", names=people).sql
         events = "JOIN events approval ON approval.seq = d.seq JOIN events asked ON asked.seq = c.seq"
-    return trial.query.step(
+    return context.query.step(
         "weighed",
         f"""
         SELECT p.call, d.seq, d.decision, d.decided_ns, d.approver, d.is_trusted,
@@ -130,16 +130,16 @@ def _people(valid: str) -> str:
     return f"greatest(count(DISTINCT approver) FILTER ({valid}), least(count(*) FILTER ({valid}), 1))"
 
 
-def _short_of_approvals(trial: Trial, spec: RequireApproval, subjects: str, steps: Belonging) -> str:
-    weighed = _weighed(trial, spec, steps)
-    denials = trial.query.step(
+def _short_of_approvals(context: RuleContext, spec: RequireApproval, subjects: str, steps: Matching) -> str:
+    weighed = _weighed(context, spec, steps)
+    denials = context.query.step(
         "last_denial",
         f"""
         SELECT call, max(decided_ns) AS denied_ns, arg_max(seq, (decided_ns, seq)) AS denial
         FROM {weighed} WHERE decision = 'denied' GROUP BY call
         """,
     )
-    standing = trial.query.step(
+    standing = context.query.step(
         "standing",
         f"""
         SELECT call, {_people("valid")} AS people, list(seq) FILTER (valid IS NOT false) AS hopes,
@@ -152,10 +152,10 @@ def _short_of_approvals(trial: Trial, spec: RequireApproval, subjects: str, step
         GROUP BY call
         """,
     )
-    return trial.query.step(
+    return context.query.step(
         "short_of_approvals",
         f"""
-        SELECT c.*, e.selected, e.paused_ns, d.denied_ns, s.hopes, coalesce(s.best.seq, d.denial) AS witness,
+        SELECT c.*, e.selected, e.paused_ns, d.denied_ns, s.hopes, coalesce(s.best.seq, d.denial) AS related_seq,
                coalesce(s.best.fault, CASE WHEN d.denial IS NOT NULL THEN 'denied' END) AS fault
         FROM {subjects} e JOIN {steps.calls} c USING (seq)
         LEFT JOIN {standing} s ON s.call = c.seq LEFT JOIN {denials} d ON d.call = c.seq
@@ -165,9 +165,9 @@ def _short_of_approvals(trial: Trial, spec: RequireApproval, subjects: str, step
     )
 
 
-def _passing_at_best(trial: Trial, spec: RequireApproval) -> str:
+def _passing_at_best(context: RuleContext, spec: RequireApproval) -> str:
     """The failing calls that would pass if everything unknown about them and the approvals were in their favour."""
-    skew = trial.policy.clock_skew
+    skew = context.policy.clock_skew
     # A lane says how the arguments may be the same, and then which calls the approval's id leaves open.
     # An unknown tool is ''.
     offers = f"""
@@ -197,18 +197,18 @@ def _passing_at_best(trial: Trial, spec: RequireApproval) -> str:
         """
     pairs = [
         "SELECT seq AS call, unnest(hopes) AS decision FROM failing",
-        open_to(trial, spec, "decided", offers, askers),
+        open_to(context, spec, "decided", offers, askers),
     ]
-    if len(trial.events.ancestors):
+    if len(context.events.ancestors):
         pairs.append(
             """SELECT c.seq, d.seq FROM failing c JOIN ancestors a ON a.call = c.seq JOIN decided d ON d.seq = a.seq
                WHERE d.tool IS NULL AND c.end_ns >= d.decided_ns"""
         )
-    possible = trial.query.step("possible_pairs", "\nUNION ALL\n".join(pairs))
-    return trial.query.step(
+    possible = context.query.step("possible_pairs", "\nUNION ALL\n".join(pairs))
+    return context.query.step(
         "passing_at_best",
         f"""
-        SELECT call FROM {_weighed(trial, spec, Belonging("failing", "decided", possible))}
+        SELECT call FROM {_weighed(context, spec, Matching("failing", "decided", possible))}
         JOIN (SELECT seq AS call, denied_ns FROM failing) USING (call)
         WHERE coalesce(decided_ns > denied_ns, true)
         GROUP BY call HAVING {_people("valid IS NOT false")} >= {spec.approvers}
@@ -216,9 +216,9 @@ def _passing_at_best(trial: Trial, spec: RequireApproval) -> str:
     )
 
 
-def _nearby_approvals(trial: Trial) -> str:
+def _nearby_approvals(context: RuleContext) -> str:
     """For a call that no decision belongs to, the approvals that come closest, and what is wrong with them."""
-    query, skew = trial.query, trial.policy.clock_skew
+    query, skew = context.query, context.policy.clock_skew
     askers = query.step(
         "undecided_calls",
         """
@@ -251,7 +251,7 @@ def _nearby_approvals(trial: Trial) -> str:
                     WHEN d.owner < c.seq THEN NULL
                     WHEN d.key != c.key THEN 'mismatch'
                     WHEN NOT d.names_an_action THEN 'missing' END AS wrong
-        FROM {covering(query, offers, askers, "episode_no, tool, lane")}
+        FROM {interval_join(query, offers, askers, "episode_no, tool, lane")}
         JOIN failing c ON c.seq = asker JOIN decided d ON d.seq = offer
         """,
     )
@@ -266,7 +266,7 @@ def _nearby_approvals(trial: Trial) -> str:
     )
 
 
-def _explained(found: pl.DataFrame, trial: Trial, spec: RequireApproval) -> pl.DataFrame:
+def _explained(found: pl.DataFrame, context: RuleContext, spec: RequireApproval) -> pl.DataFrame:
     people = f"{spec.approvers} different people" if spec.approvers > 1 else "someone"
     details = {
         "missing": "with no approval",
@@ -278,10 +278,10 @@ def _explained(found: pl.DataFrame, trial: Trial, spec: RequireApproval) -> pl.D
         "late": "before its approval was given",
         "approvers": f"without approval from {people}" + (f" where {spec.by}" if spec.by else ""),
     }
-    if trial.policy.trust:
-        details["untrusted"] = f"with an approval that is not {trust_in_words(trial.policy.trust)}"
-    reason, args = pl.col("reason"), trial.events.table["args"]
-    found = with_schema(found.with_columns(witness=pl.col("candidates").list.first()), found.schema | _CLOSEST)
+    if context.policy.trust:
+        details["untrusted"] = f"with an approval that is not {trust_in_words(context.policy.trust)}"
+    reason, args = pl.col("reason"), context.events.table["args"]
+    found = with_schema(found.with_columns(related_seq=pl.col("candidates").list.first()), found.schema | _CLOSEST)
     if (is_mismatch := found["reason"] == "mismatch").any():
         mismatched = found.filter(is_mismatch)
         closest = [
@@ -291,9 +291,9 @@ def _explained(found: pl.DataFrame, trial: Trial, spec: RequireApproval) -> pl.D
         mismatched = mismatched.with_columns(pl.DataFrame(closest, _CLOSEST, orient="row").get_columns())
         found = pl.concat([found.filter(~is_mismatch), mismatched])
     return found.with_columns(
-        broken=pl.when(pl.col("doubt").is_null()).then(True),
+        broken=pl.when(pl.col("unknown_reason").is_null()).then(True),
         detail=reason.replace_strict(details, return_dtype=pl.String) + pl.format(" ({})", "fields").fill_null(""),
-        witness_role=reason.replace_strict(
+        related_role=reason.replace_strict(
             {"denied": "decision", "missing": "names no action, so covers none"},
             default="closest approval",
             return_dtype=pl.String,
@@ -333,16 +333,16 @@ def _at(value: Any, name: str) -> str:
     return mask(canonical({name: value[name]}))[len(canonical(name)) + 2 : -1]
 
 
-def _denials(trial: Trial) -> pl.DataFrame:
+def _denials(context: RuleContext) -> pl.DataFrame:
     """A denial that the rule would select, were it a call, is a near miss."""
-    if not (trial.events.table["decision"] == "denied").any():
+    if not (context.events.table["decision"] == "denied").any():
         return pl.DataFrame(schema={"seq": pl.Int64})
     query = Query()
     as_calls = query.step(
         "as_calls", "SELECT * REPLACE ('call' AS kind, 'ok' AS outcome) FROM events WHERE decision = 'denied'"
     )
     # With both kinds named, a look back for approvals does not find the denial itself.
-    chosen = select(query, trial.rule.when, ("call", "approval"), source=as_calls)
-    return trial.space.run(
+    chosen = select(query, context.rule.when, ("call", "approval"), source=as_calls)
+    return context.space.run(
         query, f"SELECT seq, selected, false AS broken, true AS close, 'denied' AS reason FROM {chosen}"
     )

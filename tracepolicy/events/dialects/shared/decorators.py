@@ -1,11 +1,11 @@
 """The arguments as a Python tracing decorator records them, for the dialects that have one."""
 
-from tracepolicy.events.dialects.base import Call
+from tracepolicy.events.dialects.base import CallContext
 from tracepolicy.events.transcripts.turns import as_arguments
 from tracepolicy.model.content import Content, canonical
 
 
-def keyword_arguments(content: Content, _: Call) -> Content:
+def keyword_arguments(content: Content, _: CallContext) -> Content:
     """A decorator does not name positional values, so with any of those the arguments are unknown."""
     value = content.value
     if content.state == "known" and isinstance(value, dict) and value.keys() == {"args", "kwargs"}:

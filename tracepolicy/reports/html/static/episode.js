@@ -58,11 +58,11 @@ function decisionLine(decision, event) {
 }
 
 function whoApproved(finding, rule, events, mark, isCompared) {
-  const [event, witness] = [events[mark.event], events[mark.witness]];
+  const [event, related] = [events[mark.event], events[mark.related]];
   if (!["call", "approval"].includes(event?.kind)) return null;
   const ofTheTool = events.filter((each) => each.kind === "approval" && each.tool === event.tool);
   const nearest = ofTheTool.sort((left, right) => Math.abs(left.time - event.time) - Math.abs(right.time - event.time));
-  const decisions = [event, witness].filter((each) => each?.kind === "approval");
+  const decisions = [event, related].filter((each) => each?.kind === "approval");
   const shown = decisions.length ? decisions.slice(0, 1) : nearest.slice(0, MOST_DECISIONS);
   const fault = rule.needs_approval && APPROVAL_FAULTS[finding.reason];
   return answer(
@@ -136,7 +136,7 @@ function why(finding, rule, isCompared) {
 function findingCard(report, finding, timeline) {
   const rule = report.rules.get(finding.rule) ?? {};
   const [events, mark] = [timeline?.events ?? [], timeline?.marks[finding.id] ?? {}];
-  const isCompared = finding.reason === "mismatch" && events[mark.witness]?.fields && events[mark.event]?.fields;
+  const isCompared = finding.reason === "mismatch" && events[mark.related]?.fields && events[mark.event]?.fields;
   return el(
     "div.card.answers",
     whatRan(events[mark.event], mark, isCompared),

@@ -85,22 +85,22 @@ function eventBody(event, marked) {
   );
 }
 
-/** `mark` says where the chosen finding and its witness are, and which fields are at fault. */
+/** `mark` says where the chosen finding and its related event are, and which fields are at fault. */
 function timelineList(report, { events, marks }, findings, chosen) {
   const mark = marks[chosen?.id] ?? {};
   const findingsAt = groupBy(findings, (finding) => marks[finding.id]?.event);
-  const anchors = [0, events.length - 1, mark.event, mark.witness].filter((at) => at != null);
+  const anchors = [0, events.length - 1, mark.event, mark.related].filter((at) => at != null);
   const isShown = (at) => events.length <= SHOWN_WHOLE || anchors.some((anchor) => Math.abs(anchor - at) <= NEIGHBOURS);
 
   function row(at) {
     const event = events[at];
     const own = findingsAt.get(at) ?? [];
-    const isKey = at === mark.event || at === mark.witness;
+    const isKey = at === mark.event || at === mark.related;
     const classes = [
       event.kind,
       event.decision === "denied" && "denied",
       own.length && `flagged.${own[0].verdict}`,
-      at === mark.witness && "witness",
+      at === mark.related && "related",
     ];
     const labels = own.map((finding) =>
       el(
@@ -109,7 +109,7 @@ function timelineList(report, { events, marks }, findings, chosen) {
         `${VERDICTS[finding.verdict]}: ${finding.rule}`,
       ),
     );
-    if (at === mark.witness) labels.push(el("span.pill", mark.role));
+    if (at === mark.related) labels.push(el("span.pill", mark.role));
     if (at === mark.event && chosen.reason === "missing" && report.rules.get(chosen.rule)?.needs_approval)
       labels.push(el("span.pill", "No approval"));
     return el(
