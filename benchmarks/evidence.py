@@ -13,7 +13,7 @@ from statistics import median
 
 import polars as pl
 
-from tracepolicy.auditing.audit import audit_traces, load_enforceable
+from tracepolicy.auditing.audit import audit_traces
 from tracepolicy.auditing.parts import Part
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.evidence.drift.comparison import NEEDS
@@ -23,7 +23,7 @@ from tracepolicy.evidence.gathering import EvidenceOptions, gather
 from tracepolicy.evidence.metadata import Metadata
 from tracepolicy.evidence.review.labels import misses, precision, read_labels
 from tracepolicy.evidence.review.sampling import Quota, draw_queue, items
-from tracepolicy.policy import Policy
+from tracepolicy.policy import Policy, load_enforceable
 
 
 def each_episode(part: Part) -> dict[str, pl.DataFrame]:

@@ -6,8 +6,9 @@ from datetime import datetime
 
 import polars as pl
 
-from tracepolicy.auditing.audit import DEFAULT_POLICY, Report, audit_traces, load_enforceable, traces_of
+from tracepolicy.auditing.audit import DEFAULT_POLICY, Report, audit_traces, traces_of
 from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, gather, names_in
+from tracepolicy.policy import load_enforceable
 from tracepolicy.spans import Source
 from tracepolicy.support.quantities import DEFAULT_MEMORY
 

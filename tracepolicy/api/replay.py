@@ -7,10 +7,10 @@ from typing import Unpack
 import polars as pl
 
 from tracepolicy.api.reading import Reading
-from tracepolicy.auditing.audit import Report, load_enforceable, traces_of
+from tracepolicy.auditing.audit import Report, traces_of
 from tracepolicy.evidence.replay import Budget, Replay, run_replay
 from tracepolicy.model.errors import Problem
-from tracepolicy.policy import load_policy
+from tracepolicy.policy import load_enforceable, load_policy
 from tracepolicy.spans import Source
 
 

@@ -7,12 +7,13 @@ from typing import Unpack
 import polars as pl
 
 from tracepolicy.api.reading import Reading
-from tracepolicy.auditing.audit import DEFAULT_POLICY, Report, load_enforceable, traces_of
+from tracepolicy.auditing.audit import DEFAULT_POLICY, Report, traces_of
 from tracepolicy.evidence.gathering import EvidenceOptions
 from tracepolicy.evidence.review.labels import read_labels
 from tracepolicy.evidence.review.sampling import Quota
 from tracepolicy.evidence.review.workflow import Review, run_review
 from tracepolicy.model.errors import Problem
+from tracepolicy.policy import load_enforceable
 from tracepolicy.spans import Source
 from tracepolicy.support.quantities import parse_share
 

@@ -18,9 +18,9 @@ from tracepolicy.auditing.unseen import unseen_names
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import INTERNAL, in_order
 from tracepolicy.events import Needs, build_events
-from tracepolicy.model.errors import Diagnostic, Place, PolicyError, Problem
+from tracepolicy.model.errors import Problem
 from tracepolicy.model.statuses import exit_status
-from tracepolicy.policy import Policy, load_policy
+from tracepolicy.policy import Policy
 from tracepolicy.spans import Source, Spans
 from tracepolicy.support.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 
@@ -180,16 +180,6 @@ def traces_of(
     if chosen.since and chosen.until and chosen.since >= chosen.until:
         raise ValueError("`since` must be earlier than `until`")
     return chosen
-
-
-def load_enforceable(reference: str | os.PathLike[str]) -> Policy:
-    policy = load_policy(reference)
-    if not policy.rules:
-        hint = "add `rules:`, or `include: [builtin:baseline]`"
-        raise PolicyError(
-            [Diagnostic(Place(os.fspath(reference)), "no-rules", "the policy has no rules, so it checks nothing", hint)]
-        )
-    return policy
 
 
 def audit_traces(

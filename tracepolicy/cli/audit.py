@@ -47,7 +47,7 @@ def audit(
       tracepolicy audit --policy policy.yaml --by model --sample 10% traces/
     """
     from tracepolicy.api.extras import audit_for
-    from tracepolicy.auditing.audit import load_enforceable
+    from tracepolicy.policy import load_enforceable
 
     done, extras = audit_for(form, traces, load_enforceable(policy), questions, everything=everything)
     write_audit(done, form, output, extras)

@@ -46,10 +46,11 @@ def explain(
       tracepolicy explain --policy policy.yaml 5d7fcf96 traces/
       tracepolicy explain --policy policy.yaml 5d7fcf96 traces/ --case -o policy.incident.cases.yaml
     """
-    from tracepolicy.auditing.audit import audit_traces, load_enforceable
+    from tracepolicy.auditing.audit import audit_traces
     from tracepolicy.auditing.listing import readable_needs
     from tracepolicy.authoring import explaining
     from tracepolicy.authoring.episode_cases import episode_case
+    from tracepolicy.policy import load_enforceable
     from tracepolicy.reports.explanation import explanation_lines
 
     if as_case and output and output.is_file():

@@ -40,9 +40,8 @@ def replay(
     Example:
       tracepolicy replay --policy new.yaml --against old.yaml --since 7d --max-added 10 data/
     """
-    from tracepolicy.auditing.audit import load_enforceable
     from tracepolicy.evidence.replay import Budget, run_replay
-    from tracepolicy.policy import load_policy
+    from tracepolicy.policy import load_enforceable, load_policy
     from tracepolicy.reports.replay_report import replay_document, replay_json
 
     done = run_replay(

@@ -57,10 +57,10 @@ def review(
       tracepolicy review --policy policy.yaml --output queue.csv traces/
       tracepolicy review --policy policy.yaml --labels queue.csv traces/
     """
-    from tracepolicy.auditing.audit import load_enforceable
     from tracepolicy.evidence.review.labels import holds_labels, read_labels
     from tracepolicy.evidence.review.sampling import Quota
     from tracepolicy.evidence.review.workflow import run_review
+    from tracepolicy.policy import load_enforceable
     from tracepolicy.reports.review_report import review_document, review_json
     from tracepolicy.reports.tables import csv
 

@@ -25,6 +25,17 @@ def load_policy(reference: str | os.PathLike[str], given: Mapping | None = None)
     return _checked(document, path, diagnostics)
 
 
+def load_enforceable(reference: str | os.PathLike[str]) -> Policy:
+    """Load a policy that is to judge traces. One with no rules is refused, since it would pass everything."""
+    policy = load_policy(reference)
+    if not policy.rules:
+        hint = "add `rules:`, or `include: [builtin:baseline]`"
+        raise PolicyError(
+            [Diagnostic(Place(os.fspath(reference)), "no-rules", "the policy has no rules, so it checks nothing", hint)]
+        )
+    return policy
+
+
 def parse_policy(text: str, name: str = "policy") -> Policy:
     """Load a policy from its text. Files that it includes are relative to the working directory."""
     diagnostics: list[Diagnostic] = []

@@ -11,12 +11,12 @@ from typing import Any
 import polars as pl
 from opentelemetry import trace
 
-from tracepolicy.auditing.audit import load_enforceable
 from tracepolicy.guard import CallEvaluator, span_rows
 from tracepolicy.guard.rules import Reach
 from tracepolicy.model import attributes as names
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey, SpanRecord, waiting_spans
+from tracepolicy.policy import load_enforceable
 from tracepolicy.sdk.episodes import episode_attributes
 from tracepolicy.sdk.history import HISTORY, Related
 from tracepolicy.sdk.provider import logger

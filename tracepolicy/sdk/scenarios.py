@@ -12,13 +12,13 @@ import click
 import pytest
 from opentelemetry.sdk.trace import ReadableSpan
 
-from tracepolicy.auditing.audit import Audit, Report, audit_spans, load_enforceable
+from tracepolicy.auditing.audit import Audit, Report, audit_spans
 from tracepolicy.guard import span_rows
 from tracepolicy.model import attributes as names
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.model.span_records import SpanRecord
 from tracepolicy.model.statuses import CLEAN, UNVERIFIED, VIOLATION
-from tracepolicy.policy import Policy
+from tracepolicy.policy import Policy, load_enforceable
 from tracepolicy.reports.incident_log import incident_log
 from tracepolicy.sdk.episodes import follow_threads
 from tracepolicy.sdk.history import CONVERSATION_KEYS, HISTORY, record_of

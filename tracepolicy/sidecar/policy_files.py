@@ -3,9 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from tracepolicy.auditing.audit import load_enforceable
 from tracepolicy.model.errors import Place, PolicyError
-from tracepolicy.policy import Policy
+from tracepolicy.policy import Policy, load_enforceable
 from tracepolicy.policy.documents import parse_yaml, read_text
 from tracepolicy.policy.includes import locate
 

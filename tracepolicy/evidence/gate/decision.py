@@ -7,7 +7,6 @@ from functools import cached_property
 
 import polars as pl
 
-from tracepolicy.auditing.audit import load_enforceable
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.events import Needs
 from tracepolicy.evidence.gate.checks import OUTCOMES, Check, GateEvidence, Outcome, run_checks
@@ -17,7 +16,7 @@ from tracepolicy.evidence.rates.violations import IS_UNVERIFIABLE
 from tracepolicy.evidence.versions import Pin, observe_versions, pinned, versions
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
-from tracepolicy.policy import Policy
+from tracepolicy.policy import Policy, load_enforceable
 from tracepolicy.policy.gates import VERSIONED, Gate, Versioned
 
 NO_MODEL = "(not recorded)"
