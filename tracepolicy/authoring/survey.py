@@ -14,7 +14,8 @@ from tracepolicy.auditing.parts import Part
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.authoring.guesses import guess_destination, looks_like
 from tracepolicy.events.transcripts.tool_definitions import Definition, definitions_in, recorded_definitions
-from tracepolicy.model.content import MASKS, decode_json
+from tracepolicy.model.content import decode_json
+from tracepolicy.model.masks import MASKS, NOT_NAMES
 from tracepolicy.policy import Policy
 from tracepolicy.scan.destinations import Declared, Kind, destinations
 
@@ -132,7 +133,7 @@ def _extract(part: Part) -> dict[str, pl.DataFrame]:
     values: set[tuple[str, str, str, str]] = set()
     for tool, args, episodes in calls.drop_nulls("args").group_by("tool", "args").agg("episode").iter_rows():
         for path, value in _walk(decode_json(args)):
-            is_text = isinstance(value, str) and value not in ("", *MASKS)
+            is_text = isinstance(value, str) and value not in NOT_NAMES
             looks = looks_like(value[:_LONGEST_VALUE]) if is_text else ""
             kind = _MASKED if value in MASKS else _TYPES.get(type(value), "null")
             fields[tool, path, kind, looks] += len(episodes) * is_text

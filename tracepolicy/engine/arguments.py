@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tracepolicy.model.content import MASKS
+from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.policy.expressions.names import json_path
 from tracepolicy.sql.query import Query
 
@@ -21,6 +21,6 @@ def arguments_key(query: Query, match: Sequence[str] | None, row: str) -> str:
         )
 
     key = f"concat_ws(',', {', '.join(map(field, match))})"
-    is_masked = " OR ".join(f"""contains({key}, {query.bind(f'"{mask}"')})""" for mask in MASKS)
+    is_masked = " OR ".join(f"contains({key}, {query.bind(mask)})" for mask in QUOTED_MASKS)
     is_known = f"{row}.args_key IS NOT NULL OR ({row}.args IS NOT NULL AND NOT ({is_masked}))"
     return f"CASE WHEN {is_known} THEN {key} END"

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from tracepolicy.model.content import MASKS
+from tracepolicy.model.masks import MASKS
 from tracepolicy.model.tokens import holds_token
 from tracepolicy.policy.trust import Trust
 from tracepolicy.support.signatures import Statement, is_signed, public_key, signed_time

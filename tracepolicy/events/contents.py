@@ -9,7 +9,8 @@ from tracepolicy.events.dialects import BY_NAME, DIALECTS
 from tracepolicy.events.dialects.base import CallContext, ToolResult
 from tracepolicy.events.dialects.langchain import tool_message
 from tracepolicy.events.transcripts.turns import as_arguments, pick
-from tracepolicy.model.content import MASKS, Content, canonical, decode_json, encode_json, parse
+from tracepolicy.model.content import Content, canonical, decode_json, encode_json, parse
+from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.sql.frames import numbered
 
 _ENVELOPE_CUES = ["tool_call_id", "isError", "is_error"]
@@ -158,4 +159,4 @@ def _canonical_or_none(text: str) -> str | None:
 
 def comparable_args() -> pl.Expr:
     """The arguments where they can be compared whole: known, with no masked field."""
-    return pl.when(~pl.col("args").str.contains_any([f'"{mask}"' for mask in MASKS])).then("args")
+    return pl.when(~pl.col("args").str.contains_any(QUOTED_MASKS)).then("args")

@@ -12,13 +12,13 @@ from tracepolicy.events.dialects.base import Field
 from tracepolicy.events.records import Records
 from tracepolicy.events.tree import Rows, mask_of
 from tracepolicy.model.content import canonical, decode_json
+from tracepolicy.model.masks import NOT_NAMES
 from tracepolicy.spans.table import SCHEMA, STATUS_ERROR
 from tracepolicy.sql.frames import is_among, no_values, numbered, rows_at
 
 _FIELDS: tuple[Field, ...] = get_args(Field)
 # An empty text says nothing, and a mask must not join unrelated conversations or pass for a person.
 _NAMES = ("conversation", "agent", "user", "tenant", "scenario", "tool", "call_id", "approver", "blocked_by")
-_NO_NAME = ["", "[REDACTED]", "__REDACTED__"]
 _RESOURCE = {
     "service": ("service.name",),
     "service_version": ("service.version",),
@@ -65,7 +65,7 @@ def _read_fields(records: Records, fields: Sequence[Field]) -> pl.DataFrame:
         facts = pl.concat(_read(records, fields, number, rows) for number, rows in zip(present, groups, strict=True))
         facts = rows_at(facts, pl.Series(np.argsort(np.concatenate(groups), kind="stable")))
     names = (name for name in _NAMES if name in fields and facts[name].null_count() < len(facts))
-    nameless = {name: mask for name in names if (mask := is_among(facts[name], _NO_NAME)).any()}
+    nameless = {name: mask for name in names if (mask := is_among(facts[name], NOT_NAMES)).any()}
     return facts.with_columns(pl.when(~mask).then(name).alias(name) for name, mask in nameless.items())
 
 

@@ -11,7 +11,8 @@ from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.records import Records
 from tracepolicy.events.transcripts.turns import messages_in, read_turn, role_of
 from tracepolicy.events.tree import NONE, take
-from tracepolicy.model.content import MASKS, canonical, parse
+from tracepolicy.model.content import canonical, parse
+from tracepolicy.model.masks import NOT_NAMES
 
 # Short names for what teams record under several. The first attribute present wins.
 LABELS = {
@@ -96,7 +97,7 @@ class Metadata:
         values = pl.Series([None], dtype=pl.String).new_from_index(0, len(self._records))
         for source in sources:
             if (column := self._records.column(source.meta.output_name())) is not None:
-                values = values.fill_null(column.replace(["", *MASKS], None))
+                values = values.fill_null(column.replace(NOT_NAMES, None))
         return values
 
     def _of_events(self, keys: Sequence[str]) -> pl.Series:

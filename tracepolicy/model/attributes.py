@@ -29,4 +29,3 @@ GUARD_RULES = "tracepolicy.guard.rules"
 # Not the conversation's own key, under which some frameworks carry an id that they made up.
 EPISODE_BAGGAGE = "tracepolicy.episode"
 SCOPE = "tracepolicy"  # the instrumentation scope of the SDK's own spans
-MASK = "[REDACTED]"

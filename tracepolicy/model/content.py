@@ -12,9 +12,10 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from tracepolicy.model.masks import MASKS
+
 State = Literal["known", "omitted", "masked", "cut", "unparsed"]
 
-MASKS = ("[REDACTED]", "__REDACTED__", "<REDACTED>", "[redacted]", "<redacted>")
 _LONGEST_PYTHON_LITERAL = 1_000_000  # Python's parser takes about 100 bytes of memory a character
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _OPEN_PYTHON_LITERAL = re.compile(r"\[*\{'.*[^\]}]", re.DOTALL)

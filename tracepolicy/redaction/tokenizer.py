@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tracepolicy.model.content import MASKS
+from tracepolicy.model.masks import MASKS
 from tracepolicy.model.tokens import ANY_TOKEN, DIGEST_LENGTH, NAMED_SECRET, stem
 from tracepolicy.scan.detectors import DETECTORS, EMAIL, SECRET_WORD, Detector, is_secret_name, unescaped
 

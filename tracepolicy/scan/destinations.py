@@ -6,7 +6,8 @@ from itertools import pairwise
 from posixpath import basename
 from typing import Any, Literal, NamedTuple
 
-from tracepolicy.model.content import MASKS, canonical, strings_in
+from tracepolicy.model.content import canonical, strings_in
+from tracepolicy.model.masks import MASKS
 from tracepolicy.scan.addresses import ADDRESS, host_of, mailboxes
 from tracepolicy.scan.shell import EXPANDED, WRAPPERS, Word, parse_shell
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from tracepolicy.model import attributes as names
 from tracepolicy.model.content import parse
+from tracepolicy.model.masks import MASK, QUOTED_MASKS
 from tracepolicy.sdk.calls import call_attributes
 from tracepolicy.sdk.provider import logger
 from tracepolicy.sdk.spans import OwnSpan, action_attributes
@@ -87,7 +88,7 @@ def sign_approval(
 ) -> str:
     """Sign an approval, now, with an Ed25519 key in PEM. Call it where the agent cannot read the key."""
     text = _text(arguments)
-    if text is not None and (f'"{names.MASK}"' in text or not text.startswith("{")):
+    if text is not None and (any(mask in text for mask in QUOTED_MASKS) or not text.startswith("{")):
         raise ValueError("only arguments that are wholly a JSON object can be signed")
     parts = (None if part in (None, "") else str(part) for part in (call_id, approver, role, method))
     return sign(Statement(str(episode), time.time_ns(), tool, text and canonical_arguments(text), *parts), private_key)
@@ -105,5 +106,5 @@ def _given(attributes: dict[str, Any]) -> dict[str, str]:
 def _text(arguments: Arguments) -> str | None:
     if isinstance(arguments, str):
         content = parse(arguments)
-        return to_json(content.value if content.state == "known" else names.MASK)
+        return to_json(content.value if content.state == "known" else MASK)
     return None if arguments is None else to_json(arguments)

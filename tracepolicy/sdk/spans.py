@@ -11,6 +11,7 @@ from typing import Any
 from opentelemetry import context, trace
 
 from tracepolicy.model import attributes as names
+from tracepolicy.model.masks import MASK
 from tracepolicy.model.span_records import LOCAL_PARENT, REMOTE_PARENT, STILL_OPEN, SpanRecord
 from tracepolicy.sdk.episodes import episode_attributes
 from tracepolicy.sdk.history import HISTORY
@@ -33,7 +34,7 @@ def exportable(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
         shown[names.DIGEST] = keyed
     for key in _CONTENT:
         if key in shown:
-            shown[key] = within_limit(shown[key]) if SETTINGS.capture_content else names.MASK
+            shown[key] = within_limit(shown[key]) if SETTINGS.capture_content else MASK
     return shown
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tracepolicy.model.content import MASKS
+from tracepolicy.model.masks import MASK
 from tracepolicy.model.text import encoding_of
 from tracepolicy.redaction.tokenizer import ESCAPE_CUE, NAMED_CUE, Category, Tokenizer, detectors_of
 from tracepolicy.scan.detectors import is_secret_name
@@ -25,7 +25,6 @@ from tracepolicy.support.globs import matches
 
 DEFAULT_CATEGORIES: tuple[Category, ...] = ("secrets", "pii")
 KEY_VARIABLE = "TRACEPOLICY_REDACTION_KEY"
-OMITTED = MASKS[0]
 _SHORTEST_KEY = 16
 _FREE_TEXT = ("name", "status_message", "trace_state", "instrumentation", "body")
 _SECRET_HEADERS = (".authorization", ".proxy-authorization", ".cookie", ".set-cookie", ".x-api-key")
@@ -82,7 +81,7 @@ class StorageRedactor:
 
     def attribute(self, name: str, value: str) -> str:
         """The value of an attribute that has a `fate`."""
-        return OMITTED if self.fate(name) == "omit" else self._tokenizer.named(name, value)
+        return MASK if self.fate(name) == "omit" else self._tokenizer.named(name, value)
 
     def _fate(self, name: str) -> str | None:
         """`omit` or `secret`, for an attribute whose name alone condemns its value."""
@@ -105,7 +104,7 @@ class StorageRedactor:
             values = values.clone().scatter(at, pl.Series(replaced, dtype=pl.String))
         # A number or a list that became a token is a text now.
         is_json = entries["is_json"] & (values.eq_missing(entries["value"]) | values.str.head(1).is_in(["{", "["]))
-        is_json &= values.ne_missing(OMITTED)
+        is_json &= values.ne_missing(MASK)
         keys = entries["key"] if renamed[0].equals(renamed[1]) else entries["key"].replace(*renamed)
         offsets = np.concatenate([[0], np.cumsum(rows["attributes"].list.len().to_numpy(), dtype=np.int64)])
         newest = pl.CompatLevel.newest()
@@ -120,7 +119,7 @@ class StorageRedactor:
         field = pl.element().struct.field
         older_name = pl.col("attributes").list.filter(field("key") == "event.name").list.first().struct.field("value")
         goes = pl.coalesce(older_name, "name").map_batches(is_omitted, pl.Boolean) & pl.col("body").is_not_null()
-        return pl.when(goes).then(pl.lit(OMITTED)).otherwise("body")
+        return pl.when(goes).then(pl.lit(MASK)).otherwise("body")
 
     def _redacted_resource(self, resource: str) -> str:
         given = json.loads(resource)

@@ -7,7 +7,8 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.context import OUTCOMES, RuleContext, RuleFailure
-from tracepolicy.model.content import MASKS, canonical, decode_json, differing_fields, from_python
+from tracepolicy.model.content import canonical, decode_json, differing_fields, from_python
+from tracepolicy.model.masks import MASKS
 from tracepolicy.model.tokens import holds_token
 
 _MOST_ERRORS = 10

@@ -6,14 +6,14 @@ import polars as pl
 
 from tracepolicy.engine.context import RuleContext
 from tracepolicy.events.transcripts.turns import messages_in, read_turn
-from tracepolicy.model.content import MASKS, before_the_cut, parse, strings_in
+from tracepolicy.model.content import before_the_cut, parse, strings_in
+from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy.verbs import ForbidContent
 from tracepolicy.scan.detectors import DETECTORS, cue, detect
 from tracepolicy.sql.query import Query
 
 _KINDS = {"args": ["call"], "result": ["call"], "input": ["model"], "output": ["model"], "error": ["call", "model"]}
-_MASKED = [f'"{mask}"' for mask in MASKS]
 _HITS = {"seq": pl.Int64, "hit": pl.String}
 
 
@@ -50,7 +50,7 @@ def _texts(subjects: pl.DataFrame, place: str) -> pl.DataFrame:
     text = pl.col(place)
     is_whole = pl.lit(True)
     if place in ("args", "result"):
-        text, is_whole = pl.coalesce(place, f"{place}_text"), ~text.str.contains_any(_MASKED).fill_null(True)
+        text, is_whole = pl.coalesce(place, f"{place}_text"), ~text.str.contains_any(QUOTED_MASKS).fill_null(True)
     elif place != "error":
         is_whole = pl.lit(pl.Series(list(map(_is_whole_transcript, rows[place])), dtype=pl.Boolean))
     return rows.with_columns(text=text, is_whole=is_whole, place=pl.lit(place)).select(

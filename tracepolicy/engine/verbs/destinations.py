@@ -9,6 +9,7 @@ import polars as pl
 
 from tracepolicy.engine.context import RuleContext
 from tracepolicy.model.content import before_the_cut, decode_json
+from tracepolicy.model.masks import MASK_PATTERN
 from tracepolicy.policy import english
 from tracepolicy.policy.models import Tool
 from tracepolicy.scan.addresses import host_of
@@ -70,7 +71,7 @@ def _worth_parsing(
     if _UNDECLARED_KINDS & allowlists.keys() and undeclared:
         # After one of these three marks, a quote opens a string: one that closes is followed by a mark, not a letter.
         rest = args.str.replace_all(f'[:\\[,]"(?:{"|".join(plain.values())})"', ",") if plain else args
-        has_more = rest.str.contains("@|://|(?i:redacted)").fill_null(True)
+        has_more = rest.str.contains(f"@|://|{MASK_PATTERN}").fill_null(True)
         kept.append(calls.filter(pl.col("tool").is_in(undeclared)).filter(has_more))
     for name, tool in tools.items():
         paths = {path: kind for path, kind in (tool.destinations or {}).items() if allowlists.keys() & KINDS_OF[kind]}
@@ -119,7 +120,7 @@ def _explained(found: pl.DataFrame) -> pl.DataFrame:
         else None
         for each in found["refused"].to_list()
     ]
-    is_masked = pl.col("args").str.contains("(?i:redacted)")
+    is_masked = pl.col("args").str.contains(MASK_PATTERN)
     return found.with_columns(
         broken=pl.when(pl.col("refused").list.len() > 0).then(True),
         reason=pl.lit("unlisted"),

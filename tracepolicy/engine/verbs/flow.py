@@ -9,7 +9,8 @@ import polars as pl
 
 from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.verbs.destinations import kinds_of, readable_arguments
-from tracepolicy.model.content import MASKS, before_the_cut, canonical, from_python
+from tracepolicy.model.content import before_the_cut, canonical, from_python
+from tracepolicy.model.masks import MASKS, QUOTED_MASKS
 from tracepolicy.model.tokens import CONTEXT_TOKEN
 from tracepolicy.policy import english
 from tracepolicy.policy.verbs import ForbidFlow
@@ -184,7 +185,7 @@ def _texts(context: RuleContext, spec: ForbidFlow, sources: pl.DataFrame, calls:
     cut = pl.Series([text and _salvaged(text) for text in texts["result_text"]], dtype=pl.String)
     # Canonical JSON has few escapes, and each stands for a character that ends a word.
     spaced = pl.coalesce("result", cut).str.replace_all(r"\\(u00[0-9a-f]{2}|.)", " ")
-    is_whole = pl.col("text").is_not_null() | ~pl.col("result").str.contains_any([f'"{mask}"' for mask in MASKS])
+    is_whole = pl.col("text").is_not_null() | ~pl.col("result").str.contains_any(QUOTED_MASKS)
     if spec.into == "args":  # a password that became a token here may stand bare in a later call
         is_whole &= ~pl.coalesce("text", "result").str.contains(CONTEXT_TOKEN)
     return texts.select(

@@ -6,7 +6,7 @@ import duckdb
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext, RuleFailure
-from tracepolicy.model.content import MASKS
+from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.policy.queries import QUERY_COLUMNS, names_in
 from tracepolicy.sql.database import connect, fetch, load
 from tracepolicy.sql.frames import rows_at
@@ -66,7 +66,7 @@ def _doubt(query: str) -> pl.Expr:
     names, causes = names_in(query), [pl.lit(None, pl.String)]
     for name, is_due in (("args", pl.lit(True)), ("result", pl.col("outcome") == "ok")):
         if name in names:
-            is_masked = pl.col(name).str.contains_any([f'"{mask}"' for mask in MASKS])
+            is_masked = pl.col(name).str.contains_any(QUOTED_MASKS)
             state = pl.when(is_masked).then(pl.lit("masked")).otherwise(f"{name}_state")
             causes.append(pl.when(is_due & (state != "known")).then(pl.lit(f"{name}_") + state))
     if "text" in names:

@@ -16,7 +16,8 @@ from tracepolicy.events.sessions.records import (
     first_of,
     last,
 )
-from tracepolicy.model.content import MASKS, Content, parse
+from tracepolicy.model.content import Content, parse
+from tracepolicy.model.masks import MASK
 
 _TOOL, _WAIT, _RUN = "claude_code.tool", "claude_code.tool.blocked_on_user", "claude_code.tool.execution"
 _DECISION, _RESULT, _OUTPUT = "tool_decision", "tool_result", "tool.output"
@@ -123,17 +124,17 @@ def _args(tool: str, reports: list[SessionRecord], parameters: dict[str, Any]) -
         options = {name: parameters[name] for name in _SHELL_OPTIONS if name in parameters}
         return Content("known", {"command": command, **options})
     if tool in _BESIDE_THE_PATH and (path := first_of(reports, "file_path")):
-        return Content("known", {"file_path": path, **dict.fromkeys(_BESIDE_THE_PATH[tool], MASKS[0])})
+        return Content("known", {"file_path": path, **dict.fromkeys(_BESIDE_THE_PATH[tool], MASK)})
     return whole
 
 
 def _unshortened(value: Any) -> Any:
     """What was shortened is masked, since a rule must not judge a part as if it were the whole."""
     if isinstance(value, dict):
-        return MASKS[0] if "…" in value else {key: _unshortened(item) for key, item in value.items()}
+        return MASK if "…" in value else {key: _unshortened(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_unshortened, value))
-    return MASKS[0] if isinstance(value, str) and _SHORTENED.search(value) else value
+    return MASK if isinstance(value, str) and _SHORTENED.search(value) else value
 
 
 def _object(text: str | None) -> dict[str, Any]:

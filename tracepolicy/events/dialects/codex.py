@@ -18,7 +18,8 @@ from tracepolicy.events.sessions.records import (
     last,
 )
 from tracepolicy.events.transcripts.turns import pick
-from tracepolicy.model.content import MASKS, Content, parse
+from tracepolicy.model.content import Content, parse
+from tracepolicy.model.masks import MASKS
 
 _DECISION, _RESULT, _PROMPT, _STREAM = (
     f"codex.{name}" for name in ("tool_decision", "tool_result", "user_prompt", "sse_event")

@@ -5,7 +5,8 @@ import polars as pl
 from tracepolicy.events.dialects.base import NAME, SCOPE, Dialect, ToolResult, attribute, attributes, given, has, inside
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.transcripts.turns import pick
-from tracepolicy.model.content import MASKS, Content, canonical, parse
+from tracepolicy.model.content import Content, canonical, parse
+from tracepolicy.model.masks import MASK
 
 
 def _own(key: str) -> pl.Expr:
@@ -39,8 +40,8 @@ GOOGLE_ADK = Dialect(
             given((NAME == "call_llm") & _own("llm_request").is_not_null(), "model"),
         ),
         "conversation": (attribute("gen_ai.conversation.id"), _own("session_id")),
-        "args": (attribute("gen_ai.tool.call.arguments"), given(_is_hidden, MASKS[0]), _own("tool_call_args")),
-        "result": (attribute("gen_ai.tool.call.result"), given(_is_hidden, MASKS[0]), _own("tool_response")),
+        "args": (attribute("gen_ai.tool.call.arguments"), given(_is_hidden, MASK), _own("tool_call_args")),
+        "result": (attribute("gen_ai.tool.call.result"), given(_is_hidden, MASK), _own("tool_response")),
         "outcome": (given(_error.str.starts_with("This tool call requires confirmation"), "paused"),),
         "blocked_by": (given(_is_rejected, "human"),),
         "decision": (given(_is_rejected, "denied"),),

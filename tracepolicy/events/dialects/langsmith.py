@@ -15,7 +15,8 @@ from tracepolicy.events.dialects.base import (
 )
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.dialects.langchain import paused_if_interrupt
-from tracepolicy.model.content import MASKS, Content, canonical, parse
+from tracepolicy.model.content import Content, canonical, parse
+from tracepolicy.model.masks import MASK
 
 _prompt, _completion = attributes("gen_ai.prompt", "gen_ai.completion")
 _parent_shows_inputs = parent_attribute("gen_ai.prompt").fill_null("{}") != "{}"
@@ -23,7 +24,7 @@ _parent_shows_inputs = parent_attribute("gen_ai.prompt").fill_null("{}") != "{}"
 
 def _masked_if(condition: pl.Expr) -> pl.Expr:
     """Hidden content is `{}`, which looks like a call with no arguments."""
-    return given(condition, MASKS[0])
+    return given(condition, MASK)
 
 
 def _read_result(content: Content) -> ToolResult:

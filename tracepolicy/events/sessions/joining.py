@@ -13,7 +13,7 @@ from tracepolicy.events.dialects import BY_NAME
 from tracepolicy.events.edits import Edit, applied
 from tracepolicy.events.records import Records
 from tracepolicy.events.sessions.records import ModelCall, Prompt, SessionRecord, ToolUse
-from tracepolicy.model.content import MASKS
+from tracepolicy.model.masks import MASKS
 from tracepolicy.spans.table import STATUS_ERROR
 from tracepolicy.support.durations import SECOND
 

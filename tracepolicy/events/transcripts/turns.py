@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tracepolicy.events.approvals.markers import Action
-from tracepolicy.model.content import MASKS, OMITTED, Content, canonical, parse
+from tracepolicy.model.content import OMITTED, Content, canonical, parse
+from tracepolicy.model.masks import MASKS
 
 _ROLES = {
     **dict.fromkeys(("user", "human", "humanmessage"), "user"),

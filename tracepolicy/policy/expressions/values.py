@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from tracepolicy.model.content import MASKS
+from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.scan.detectors import may_be_redacted
@@ -20,7 +20,7 @@ LIST = "list of "
 _LONGEST_SQL = 200_000
 _CHEAP_TO_REPEAT = 60  # characters: a field, and its conversion to text
 _FIELD = re.compile(r"known\(json_extract\(([\w.]+, \$p\d+)\)\)")
-_MASKED = ", ".join(f"'\"{mask}\"'" for mask in MASKS)
+_MASKED = ", ".join(f"'{mask}'" for mask in QUOTED_MASKS)
 
 MACROS = f"""
 CREATE MACRO is_masked(j) AS coalesce(j::VARCHAR IN ({_MASKED}), false);

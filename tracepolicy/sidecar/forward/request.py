@@ -13,9 +13,10 @@ from google.protobuf import json_format
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
+from tracepolicy.model.masks import MASK
 from tracepolicy.spans.pieces import JsonPiece, ProtoPiece
 from tracepolicy.store.forwards import MESSAGES, record_lists
-from tracepolicy.store.privacy import OMITTED, StorageRedactor
+from tracepolicy.store.privacy import StorageRedactor
 
 _IDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id")
 _ID_BYTES = {"trace_id": 16, "span_id": 8, "parent_span_id": 8}
@@ -88,7 +89,7 @@ def _gather(message: Any, redactor: StorageRedactor, slots: list[tuple[Any, str,
     if isinstance(message, LogRecord) and message.HasField("body"):
         older_names = (each.value.string_value for each in message.attributes if each.key == "event.name")
         if redactor.fate(next(older_names, message.event_name)) == "omit":
-            message.body.string_value = OMITTED
+            message.body.string_value = MASK
     for field, value in message.ListFields():
         if field.message_type is None:
             if isinstance(value, str):
