@@ -11,10 +11,10 @@ from tracepolicy.auditing.parts import Part
 from tracepolicy.evidence.metadata import Metadata
 from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy import Policy
+from tracepolicy.policy.digest import digest_of
 from tracepolicy.policy.gates import VERSIONED, Versioned
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.redaction.tokenizer import Category
-from tracepolicy.store.policies import fingerprint
 from tracepolicy.store.privacy import StorageRedactor
 from tracepolicy.support.globs import matches
 
@@ -79,7 +79,7 @@ def versions(observed: pl.DataFrame, episodes: int, policy: Policy) -> pl.DataFr
     of_policy = {
         "part": "policy",
         "of": [[policy.name]],
-        "version": fingerprint(policy),
+        "version": digest_of(policy),
         "episodes": episodes,
         "mixed": False,
     }

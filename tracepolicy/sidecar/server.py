@@ -18,6 +18,7 @@ from prometheus_client.exposition import choose_encoder
 
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy import Policy
+from tracepolicy.policy.digest import digest_of
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.auth import StartError, tls_context, tokens_of
 from tracepolicy.sidecar.config import Address, Config
@@ -27,7 +28,6 @@ from tracepolicy.sidecar.ingest.intake import Intake
 from tracepolicy.sidecar.ingest.receivers import Receiver
 from tracepolicy.sidecar.policy_files import PolicyFiles
 from tracepolicy.sidecar.web.api import failure
-from tracepolicy.store.policies import fingerprint
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
@@ -110,7 +110,7 @@ class Server:
             if config.otlp_grpc:
                 await self._serve_grpc(stack, receiver.grpc_server(), config.otlp_grpc)
             self._is_ready = True
-            logs.info("ready", **self.addresses, data=config.data, policy=config.policy, hash=fingerprint(self.policy))
+            logs.info("ready", **self.addresses, data=config.data, policy=config.policy, hash=digest_of(self.policy))
             try:
                 yield
             finally:
@@ -199,7 +199,7 @@ class Server:
             logs.warning("the policy does not load, so the one before stays in force", mistakes=str(error))
         else:
             self.sidecar.adopt(policy)
-            logs.info("policy loaded", policy=self.config.policy, hash=fingerprint(policy), rules=len(policy.rules))
+            logs.info("policy loaded", policy=self.config.policy, hash=digest_of(policy), rules=len(policy.rules))
         self._must_reload = False
 
     def _repeat(self, seconds: float, task: Callable[[], object]) -> None:

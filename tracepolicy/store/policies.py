@@ -1,6 +1,5 @@
 """What a store keeps of the policy that judged it."""
 
-import hashlib
 import json
 import sqlite3
 from contextlib import suppress
@@ -9,14 +8,10 @@ from pathlib import Path
 
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy import Policy, load_policy
+from tracepolicy.policy.digest import digest_of
 from tracepolicy.policy.includes import read_with_includes
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.store.layout import fact, set_fact
-
-
-def fingerprint(*parts: object) -> str:
-    """Of what a policy means: comments, layout and the division into files do not count."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
 def remember(database: sqlite3.Connection, policy: Policy) -> None:
@@ -24,7 +19,7 @@ def remember(database: sqlite3.Connection, policy: Policy) -> None:
     path, text = policy.source.path, None
     with suppress(PolicyError):
         text = path and json.dumps(read_with_includes(path, str(path), []), indent=1, ensure_ascii=False)
-    set_fact(database, "policy", fingerprint(policy))
+    set_fact(database, "policy", digest_of(policy))
     set_fact(database, "policy_path", path and str(path.absolute()))
     set_fact(database, "policy_text", text)
 
@@ -37,6 +32,6 @@ def recall(database: sqlite3.Connection) -> Policy:
 @lru_cache(maxsize=4)
 def _recalled(digest: str | None, path: str | None, text: str | None) -> Policy:
     with suppress(PolicyError):
-        if path and Path(path).is_file() and fingerprint(policy := load_policy(path)) == digest:
+        if path and Path(path).is_file() and digest_of(policy := load_policy(path)) == digest:
             return policy
     return parse_policy(text, "the store's policy") if text else Policy()

@@ -15,8 +15,8 @@ from tracepolicy.engine import Judgement
 from tracepolicy.engine.cross_episode import judge_across, members
 from tracepolicy.events import Events
 from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.digest import digest_of
 from tracepolicy.store.layout import EACH, listed
-from tracepolicy.store.policies import fingerprint
 
 _OF_ONE_BATCH = ("seq", "row", "episode_no", "proposed_by")
 _FOREVER = 2**62
@@ -47,8 +47,7 @@ class GroupUpdate:
 def scope_of(policy: Policy, rule: Rule) -> str:
     """Names everything that decides which events take part in the rule, and how they are spelled."""
     assert rule.limit
-    lists = policy.lists if "lists" in repr((rule, policy.signals, policy.episode)) else None
-    return fingerprint(_VERSION, rule, lists, policy.tools, policy.signals, policy.episode)
+    return digest_of(_VERSION, rule, policy.tools, policy.signals, policy.episode)
 
 
 def reach(rule: Rule) -> int:

@@ -10,6 +10,7 @@ import polars as pl
 
 from tracepolicy.engine.cross_episode import spans_episodes
 from tracepolicy.policy import Policy
+from tracepolicy.policy.digest import digest_of
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.evaluate import limit_groups
@@ -20,7 +21,7 @@ from tracepolicy.sidecar.metrics import Metrics
 from tracepolicy.store import episodes, findings, forwards, layout, privacy
 from tracepolicy.store.findings import Changes
 from tracepolicy.store.layout import BACKLOG, EACH, listed
-from tracepolicy.store.policies import fingerprint, remember
+from tracepolicy.store.policies import remember
 from tracepolicy.store.recent import Chunk
 from tracepolicy.store.writer import Store, connect
 from tracepolicy.support.durations import SECOND
@@ -73,7 +74,7 @@ class Sidecar:
 
     def adopt(self, policy: Policy) -> None:
         """Put a policy in force. History is judged again only as far as the new policy needs to look back."""
-        digest, now = fingerprint(policy), self.store.clock()
+        digest, now = digest_of(policy), self.store.clock()
         scopes = {limit_groups.scope_of(policy, rule): rule for rule in policy.rules if spans_episodes(rule)}
         with self.store.transaction() as database:
             if layout.fact(database, "policy") != digest:
@@ -88,7 +89,7 @@ class Sidecar:
                 database.execute("DELETE FROM problems WHERE rule IS NOT NULL")
             known = layout.fact(database, "scopes", "").split()
             reaches = [limit_groups.reach(rule) for scope, rule in scopes.items() if scope not in known]
-            if layout.fact(database, "episode") != fingerprint(policy.episode):
+            if layout.fact(database, "episode") != digest_of(policy.episode):
                 reaches.append(now)
             if reaches:
                 query = "UPDATE strands SET dirty = ? + first_batch WHERE dirty IS NULL AND arrived >= ?"
@@ -97,7 +98,7 @@ class Sidecar:
                 database.execute(f"DELETE FROM shares WHERE scope NOT IN {EACH}", [listed(scopes)])
             remember(database, policy)
             layout.set_fact(database, "scopes", " ".join(scopes))
-            layout.set_fact(database, "episode", fingerprint(policy.episode))
+            layout.set_fact(database, "episode", digest_of(policy.episode))
         self._judge = Judge(policy, self.config.settle, self._reader)
         self.metrics.adopt(policy, digest)
         self.has_work.set()
