@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import threading
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -10,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, model_validator
 
 from tracepolicy.model.decisions import Release
-from tracepolicy.model.text import encoding_of
+from tracepolicy.support.files import decode_text, replacing
 from tracepolicy_exporters.base import Answer, History, Hold, Plan, Polled, Question, Refused, Retry, Skip
 
 _SCHEMA = "https://flagd.dev/schema/v0/flags.json"
@@ -71,7 +70,7 @@ class Flagd(Polled):
     def _read(self, file: Path) -> dict[str, Any]:
         try:
             data = file.read_bytes()
-            document: dict[str, Any] = json.loads(data.decode(encoding_of(data[:8]) or "utf-8"))
+            document: dict[str, Any] = json.loads(decode_text(data))
             document["flags"][self.flag]["variants"][self.variant]
         except OSError as error:
             raise Retry(f"{file}: {error.strerror}") from None
@@ -84,14 +83,8 @@ class Flagd(Polled):
 
 def _replace(file: Path, text: str) -> None:
     """In one step, so that flagd never reads half a file."""
-    target = file.resolve()
-    draft = target.with_name(f".{target.name}.tracepolicy")
     try:
-        with draft.open("w", encoding="utf-8") as written:
-            written.write(text)
-            written.flush()
-            os.fsync(written.fileno())
-        shutil.copymode(target, draft)
-        draft.replace(target)
+        with replacing(file) as draft:
+            draft.write_text(text, encoding="utf-8")
     except OSError as error:
         raise Retry(f"{file}: {error.strerror}") from None

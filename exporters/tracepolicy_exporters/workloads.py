@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlencode
 from pydantic import AfterValidator
 
 from tracepolicy.model.decisions import Release
-from tracepolicy.model.text import encoding_of
+from tracepolicy.support.files import decode_text
 from tracepolicy_exporters.base import Changer, Duration, History, Hold, Plan, Refused, Retry, Skip
 from tracepolicy_exporters.http import Url, is_passing, request
 
@@ -80,7 +80,7 @@ class Workload(Changer):
             data = self.token_file.read_bytes()
         except OSError as error:
             raise Retry(f"{self.token_file}: {error.strerror}") from None
-        token = data.decode(encoding_of(data[:8]) or "utf-8", "replace").strip()
+        token = decode_text(data, "replace").strip()
         if not re.fullmatch(r"[!-~]+", token):
             raise Retry(f"{self.token_file} holds no token")
         return token

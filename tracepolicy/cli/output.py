@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracepolicy.cli.common import Command, print_data, print_lines, warn
+from tracepolicy.support.files import replacing
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.audit import Audit
@@ -115,17 +116,11 @@ def write_data(pieces: Iterable[str | bytes], output: Path | None) -> None:
     elif output.exists() and not output.is_file():  # a pipe or a device
         _write(pieces, output)
     else:
-        target = output.resolve()
-        draft = target.with_name(f".tracepolicy-{os.getpid()}.tmp")
         try:
-            if target.exists():
-                draft.touch(target.stat().st_mode & 0o777)
-            _write(pieces, draft)
-            draft.replace(target)
+            with replacing(output) as draft:
+                _write(pieces, draft)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(output)) from error
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def _write(pieces: Iterable[str | bytes], path: Path) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.model.errors import InputError, suggest
-from tracepolicy.model.text import encoding_of
+from tracepolicy.support.files import decode_text
 
 LINE = "(line)"  # the column that holds each row's line number
 EPISODE_COLUMNS = (
@@ -94,7 +94,7 @@ def _text_of(name: str) -> str:
     if kind := next((kind for magic, kind in _NOT_TEXT.items() if data.startswith(magic)), None):
         raise InputError(f"{name}: this file is {kind}; save it as CSV")
     try:
-        text = data.decode(encoding_of(data[:8]) or "utf-8")
+        text = decode_text(data)
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")  # what Excel's plain "CSV" is in most of the West
     return text.rstrip("\x1a\0")

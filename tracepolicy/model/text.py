@@ -1,6 +1,5 @@
 """Text on its way from files and to people."""
 
-import codecs
 import re
 
 # C0 and C1 controls, line separators, and the marks that hide or reorder text.
@@ -15,18 +14,3 @@ def printable(text: str) -> str:
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """`1 call`, `2,000 calls`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def encoding_of(head: bytes) -> str | None:
-    """The encoding that a file's first bytes announce, if they announce one."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if head.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    if re.match(rb"([\t-~]\x00){4}", head):
-        return "utf-16-le"
-    if re.match(rb"(\x00[\t-~]){4}", head):
-        return "utf-16-be"
-    return None

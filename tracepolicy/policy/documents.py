@@ -9,7 +9,7 @@ from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError
-from tracepolicy.model.text import encoding_of
+from tracepolicy.support.files import decode_text
 
 _MOST_VALUES = 1_000_000  # aliases can make a small file expand without end
 _POLICY_SHAPE = "a policy has `version: 1` and `rules:` at its top"
@@ -47,7 +47,7 @@ def read_text(path: Path, name: str) -> str:
     except OSError as error:
         raise _one(Place(name), "unreadable", error.strerror or str(error), "check the path") from error
     try:
-        return data.decode(encoding_of(data[:8]) or "utf-8")
+        return decode_text(data)
     except UnicodeDecodeError as error:
         place = Place(name, data.count(b"\n", 0, error.start) + 1, error.start - data.rfind(b"\n", 0, error.start))
         raise _one(place, "encoding", "this is not UTF-8 text", "save the file as UTF-8") from error

@@ -168,12 +168,3 @@ def lock(path: Path, *, shared: bool = False) -> IO[bytes] | None:
         file.close()
         return None
     return file
-
-
-def sync(path: Path) -> None:
-    """Make a file's content, or a folder's names, survive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -14,13 +14,13 @@ import numpy as np
 import polars as pl
 
 from tracepolicy.model.masks import MASK
-from tracepolicy.model.text import encoding_of
 from tracepolicy.redaction.tokenizer import ESCAPE_CUE, NAMED_CUE, Category, Tokenizer, detectors_of
 from tracepolicy.scan.detectors import is_secret_name
 from tracepolicy.spans.table import attribute_lists
 from tracepolicy.store import layout
 from tracepolicy.store.layout import StoreError
 from tracepolicy.store.writer import Store
+from tracepolicy.support.files import decode_text, replacing, sync
 from tracepolicy.support.globs import matches
 
 DEFAULT_CATEGORIES: tuple[Category, ...] = ("secrets", "pii")
@@ -132,7 +132,7 @@ class StorageRedactor:
 def read_secret(path: Path) -> str:
     """A key or a token from a file, however an editor saved it."""
     data = path.read_bytes()
-    return data.decode(encoding_of(data[:8]) or "utf-8", errors="backslashreplace").strip().rstrip("\x1a\0").strip()
+    return decode_text(data, "backslashreplace").strip().rstrip("\x1a\0").strip()
 
 
 def redaction_key(store: Store, key_file: Path | None) -> bytes:
@@ -150,12 +150,9 @@ def redaction_key(store: Store, key_file: Path | None) -> bytes:
 
 
 def _make_key(path: Path) -> None:
-    draft = path.with_suffix(".new")
-    draft.touch(0o600)
-    draft.write_text(secrets.token_hex(32) + "\n")
-    layout.sync(draft)
-    draft.rename(path)
-    layout.sync(path.parent)
+    with replacing(path, 0o600) as draft:
+        draft.write_text(secrets.token_hex(32) + "\n")
+    sync(path.parent)
 
 
 def adopt(store: Store, redactor: StorageRedactor, key_file: Path | None) -> bool:

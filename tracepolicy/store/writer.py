@@ -18,6 +18,7 @@ from tracepolicy.store import index, layout
 from tracepolicy.store.layout import DATABASE, StoreError
 from tracepolicy.store.segments import memory_of, pack, with_strands
 from tracepolicy.support.durations import SECOND
+from tracepolicy.support.files import sync
 
 _MOST_PROBLEMS = 200
 _REMOTE_PARENT = 0x200
@@ -59,7 +60,7 @@ class Store:
                 BEGIN; {layout.TABLES} PRAGMA user_version = {layout.FORMAT_VERSION}; COMMIT;
                 """
             )
-            layout.sync(self.folder)
+            sync(self.folder)
         layout.check_version(self._database, self.folder)
 
     def __enter__(self) -> Self:

@@ -14,7 +14,7 @@ from tracepolicy.evidence.metadata import Metadata
 from tracepolicy.evidence.versions import observe_versions
 from tracepolicy.model.content import decode_json
 from tracepolicy.model.errors import InputError
-from tracepolicy.model.text import encoding_of
+from tracepolicy.support.files import decode_text
 
 KEYS = ("feature", "of", "name")
 EVERY_TOOL = ""
@@ -131,7 +131,7 @@ def read_baseline(path: str | os.PathLike[str]) -> tuple[pl.DataFrame, str]:
     hint = "make one with `tracepolicy drift --save FILE TRACES`"
     try:
         data = Path(path).read_bytes()
-        text = data.decode(encoding_of(data[:8]) or "utf-8").rstrip("\x1a\0")
+        text = decode_text(data)
         file = msgspec.json.decode(text, type=_BaselineDocument)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; a baseline is one file: {hint}") from error

@@ -10,11 +10,11 @@ from pydantic import PlainValidator, TypeAdapter, ValidationInfo
 from tracepolicy_exporters import Changer, Exporter, Notifier, kinds
 
 from tracepolicy.model.errors import suggest
-from tracepolicy.model.text import encoding_of
 from tracepolicy.policy.documents import Mapping
 from tracepolicy.policy.fields import context_of
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.triggers import Name
+from tracepolicy.support.files import decode_text
 
 _SHORTEST_SECRET = 6
 _REFERENCE = re.compile(r"\$\$(?=\{)|\$\{([^}]*)\}")
@@ -59,7 +59,7 @@ def _referred_to(folder: Path, reference: re.Match[str]) -> str:
     if name.startswith("file:"):
         try:
             data = (folder / name.removeprefix("file:")).read_bytes()
-            text = data.decode(encoding_of(data[:8]) or "utf-8")
+            text = decode_text(data)
         except (OSError, UnicodeDecodeError) as error:
             cause = getattr(error, "strerror", None) or "it is not text"
             raise Mistake("unreadable", f"{reference[0]} cannot be read: {cause}", "check the path") from None
