@@ -17,10 +17,10 @@ from tests.support import EPOCH, SECOND, request, span_rows
 from tracepolicy.auditing.audit import audit_spans
 from tracepolicy.engine.findings import INTERNAL
 from tracepolicy.policy.loader import parse_policy
+from tracepolicy.sidecar.app import create_server
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.forward.request import relayed
-from tracepolicy.sidecar.server import Server
 from tracepolicy.spans import Spans
 from tracepolicy.spans.json_pieces import document_pieces
 from tracepolicy.spans.table import Batch
@@ -109,7 +109,7 @@ def serving(folder, policy, **settings):
     (folder / "policy.yaml").write_text(policy)
     usual = {"policy": str(folder / "policy.yaml"), "data": folder / "data", "settle": "0s"}
     addresses = {"listen": ANY_PORT, "otlp_http": ANY_PORT, "otlp_grpc": "off"}
-    server = Server(Config.model_validate(usual | addresses | settings))
+    server = create_server(Config.model_validate(usual | addresses | settings))
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()

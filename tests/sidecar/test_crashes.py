@@ -30,13 +30,17 @@ rules:
 # hook notes each settling in the transaction that does it, as triggers do.
 LAUNCHER = """
 from tracepolicy.cli import main
-from tracepolicy.sidecar import extensions, maintenance
+from tracepolicy.sidecar import app, maintenance
 
 def note(database, policy, changes):
     database.execute("CREATE TABLE IF NOT EXISTS told (id)")
     database.executemany("INSERT INTO told VALUES (?)", changes.settled.select("id").rows())
 
-extensions.EXTENSIONS += (lambda server: server.on_findings.append(note),)
+def create_server(config, create=app.create_server):
+    server = create(config)
+    server.on_findings.append(note)
+    return server
+app.create_server = create_server
 maintenance._FLUSH_BATCHES = 3
 main()
 """

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.servers import free_port, wait_for
 from tests.sidecars import ANY_PORT, fetch, protobuf, serving, stored_rows
 from tests.support import SECOND, call, cli, request, span
-from tracepolicy.sidecar import server
+from tracepolicy.sidecar import app
 from tracepolicy.sidecar.auth import StartError, tokens_of
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.ingest.receivers import JSON, SERVICES
@@ -30,7 +30,7 @@ POLICY = "rules: [{id: never, when: {tool: wipe}, forbid: true}]"
 def settings_of(monkeypatch):
     def run(*arguments):
         taken = []
-        monkeypatch.setattr(server, "serve", taken.append)
+        monkeypatch.setattr(app, "serve", taken.append)
         result = cli("serve", *arguments)
         return taken[0] if result.exit_code == 0 else result.stderr
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from tracepolicy.engine.unverifiable import UNKNOWN_REASONS
 from tracepolicy.events import Events
 from tracepolicy.events.dialects import capture_hint
 from tracepolicy.model.text import counted

@@ -80,6 +80,6 @@ def serve(config: Path | None, **options: Any) -> None:
 
     settings = load_config(config, given)
 
-    from tracepolicy.sidecar import server
+    from tracepolicy.sidecar import app
 
-    server.serve(settings)
+    app.serve(settings)

@@ -20,7 +20,7 @@ OUTCOMES = pl.Schema(
         "close": pl.Boolean(),  # a near miss, if it is not broken
         "reason": pl.String(),
         "detail": pl.String(),  # ends the sentence "<call> ran ..."
-        "unknown_reason": pl.String(),  # what is unknown, where the verb can tell; a key of `doubts.DOUBTS`
+        "unknown_reason": pl.String(),  # what is unknown, where the verb can tell; a key of `UNKNOWN_REASONS`
         "evidence": pl.List(pl.String),
         "related_seq": pl.Int64(),  # another event that decided it
         "related_role": pl.String(),

@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
-from tracepolicy.model.attributes import MASK
 from tracepolicy.model.content import canonical, decode_json, from_python
+from tracepolicy.model.masks import MASK
 
 LONGEST_TEXT = 128 * 1024  # a few larger values could make a collector refuse a whole batch
 _DEEPEST = 100

@@ -3,7 +3,6 @@
 import asyncio
 import ipaddress
 import os
-import signal
 import sqlite3
 import threading
 import time
@@ -27,7 +26,7 @@ from tracepolicy.sidecar.forward.forwarder import Forwarder
 from tracepolicy.sidecar.ingest.intake import Intake
 from tracepolicy.sidecar.ingest.receivers import Receiver
 from tracepolicy.sidecar.policy_files import PolicyFiles
-from tracepolicy.sidecar.web.api import failure
+from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
@@ -43,8 +42,6 @@ class Server:
     """Extensions add routes to `app`, hooks to `on_findings`, metrics to `registry`, and tasks with `every`."""
 
     def __init__(self, config: Config, clock: Callable[[], int] = time.time_ns) -> None:
-        from tracepolicy.sidecar.extensions import EXTENSIONS
-
         self.config = config
         self.send_token, self.read_token = tokens_of(config)
         self._tls = tls_context(config)
@@ -64,8 +61,6 @@ class Server:
             self._judging = threading.Thread(target=self._judge_until_stopped, name="judging", daemon=True)
             self._is_ready = self._must_reload = False
             self._stopping, self._was_judged = threading.Event(), threading.Event()
-            for install in EXTENSIONS:
-                install(self)
         except BaseException:
             self.store.close()
             raise
@@ -248,21 +243,3 @@ async def _finish(forwarder: Forwarder, task: asyncio.Task[None]) -> None:
     forwarder.finish()
     with suppress(TimeoutError):
         await asyncio.wait_for(task, _GRACE)
-
-
-def serve(config: Config) -> None:
-    """Run until SIGTERM or SIGINT."""
-
-    async def run() -> None:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, stop.set)
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        server = Server(config)
-        loop.add_signal_handler(signal.SIGHUP, server.reload)
-        async with server.running():
-            await stop.wait()
-        logs.info("stopped")
-
-    logs.configure(config.log_format)
-    asyncio.run(run())

@@ -134,7 +134,8 @@ def _wait(database: sqlite3.Connection, entry: JudgedFinding, revision: int, *, 
     renewed += ["state", "revision"]
     database.execute(
         f"""
-        INSERT INTO findings (state, revision, {", ".join(JudgedFinding._fields)}) VALUES ('waiting', ?{", ?" * len(entry)})
+        INSERT INTO findings (state, revision, {", ".join(JudgedFinding._fields)})
+        VALUES ('waiting', ?{", ?" * len(entry)})
         ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in renewed)}
         """,
         [revision, *entry],

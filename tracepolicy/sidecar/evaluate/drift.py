@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import polars as pl
 from prometheus_client import Gauge
@@ -17,13 +17,11 @@ from tracepolicy.model.decisions import Drift
 from tracepolicy.model.errors import InputError
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar import logs
+from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.targets import ACTIONS
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.support.durations import SECOND
-
-if TYPE_CHECKING:
-    from tracepolicy.sidecar.server import Server
 
 _RELEASE = ("service", "service_version", "environment")
 _MOST_LISTED = 100_000
@@ -34,7 +32,7 @@ _MOST_DRIFTS_A_RELEASE = 20
 _FALSE_ALARMS_A_LOOK = FALSE_ALARMS / 100
 
 
-def install(server: "Server") -> None:
+def install(server: Server) -> None:
     if server.config.baseline:
         watch = DriftWatch(server, server.config.baseline, server.app[ACTIONS].drifted)
         server.every(server.config.drift_every / SECOND, watch.look)
@@ -43,7 +41,7 @@ def install(server: "Server") -> None:
 
 
 class DriftWatch:
-    def __init__(self, server: "Server", path: Path, tell: Callable[[Collection[Drift]], None]) -> None:
+    def __init__(self, server: Server, path: Path, tell: Callable[[Collection[Drift]], None]) -> None:
         """Raises `InputError` for a baseline that cannot be read."""
         self._server, self._path, self._tell = server, path, tell
         self._baseline, _ = read_baseline(path)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 from aiohttp import web
@@ -16,19 +16,14 @@ from tracepolicy.events import build_events
 from tracepolicy.model.errors import suggest
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.reports.json_report import event_lines
+from tracepolicy.sidecar.server import Server
+from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.findings import STANDING, STATES, read_findings
 from tracepolicy.support.quantities import parse_time
 
-if TYPE_CHECKING:
-    from tracepolicy.sidecar.server import Server
-
 _USUAL_PAGE, _LARGEST_PAGE = 100, 1000
 _CHOICES = {"state": STATES, "verdict": VERDICTS, "severity": SEVERITIES}
-
-
-def failure(kind: Callable[..., web.HTTPException], message: str) -> web.HTTPException:
-    return kind(text=json.dumps({"error": message}), content_type="application/json")
 
 
 class _QueryParameters:
@@ -86,7 +81,7 @@ def _shown_episodes(rows: pl.DataFrame) -> list[str]:
 
 
 class _ApiRoutes:
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: Server) -> None:
         self._server = server
 
     def findings(self, request: web.Request) -> str:
@@ -139,7 +134,7 @@ def _handler(answer: Callable[[web.Request], str]) -> Any:
     return handle
 
 
-def install(server: "Server") -> None:
+def install(server: Server) -> None:
     api = _ApiRoutes(server)
     routes = {
         "findings": api.findings,

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import polars as pl
 from aiohttp import web
@@ -22,7 +21,8 @@ from tracepolicy.model.rulings import ALLOW, Ruling
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sidecar.evaluate import limit_groups
-from tracepolicy.sidecar.web.api import failure
+from tracepolicy.sidecar.server import Server
+from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.sidecar.web.proposed_calls import IDS, ProposedCall, read_proposed_call
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, reservations
@@ -30,16 +30,13 @@ from tracepolicy.store.layout import BACKLOG, EACH, listed
 from tracepolicy.store.segments import no_rows
 from tracepolicy.support.durations import SECOND
 
-if TYPE_CHECKING:
-    from tracepolicy.sidecar.server import Server
-
 ROUTE = "/api/v1/decide"
 _LOCKS = 64
 _SWEEP_SECONDS = 5
 
 
 class _DecideRoute:
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: Server) -> None:
         self._server, self._store = server, server.store
         self._evaluator = CallEvaluator(server.policy)
         self._episode_locks = [threading.Lock() for _ in range(_LOCKS)]
@@ -167,7 +164,7 @@ def _episode_and_user(rows: pl.DataFrame, call: SpanKey, evaluator: CallEvaluato
     return episode, next(iter(read_field(records, "user").drop_nulls()), None)
 
 
-def install(server: "Server") -> None:
+def install(server: Server) -> None:
     decider = _DecideRoute(server)
     server.unguarded.append(ROUTE)
     server.app.add_routes([web.post(ROUTE, decider.handle)])

@@ -7,25 +7,23 @@ import asyncio
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.stored import stored_audit
 from tracepolicy.reports import live, tables
 from tracepolicy.reports.document import Document, Toned
 from tracepolicy.reports.html import Link, Site, audit_page, content_policy, document_page, episode_page, sign_in_page
+from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.sessions import Sessions
 from tracepolicy.store.findings import STATES, read_findings
 from tracepolicy.store.periods import affordable_since, has_episodes
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.links import PAGES
-
-if TYPE_CHECKING:
-    from tracepolicy.auditing.audit import Audit
-    from tracepolicy.sidecar.server import Server
 
 _NAVIGATION = {"./": "Incidents", "triggers": "Triggers", "review": "Review"}
 _HOUR = 3600 * SECOND
@@ -40,7 +38,7 @@ _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Co
 
 class _PeriodView(NamedTuple):
     name: str
-    audit: "Audit"
+    audit: Audit
     site: Site
 
 
@@ -54,7 +52,7 @@ def _redirect(to: str, **headers: str) -> web.Response:
 
 
 class _PageRoutes:
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: Server) -> None:
         self._server = server
         self._sessions = Sessions(server.read_token, server.store.clock)
 
@@ -149,7 +147,7 @@ def _leading_to(page: str) -> Handler:
     return handle
 
 
-def install(server: "Server") -> None:
+def install(server: Server) -> None:
     pages = _PageRoutes(server)
     # Apart, so that someone who was paged does not wait behind a long list.
     lists, episodes = asyncio.Semaphore(_LISTS_AT_ONCE), asyncio.Semaphore(_EPISODES_AT_ONCE)

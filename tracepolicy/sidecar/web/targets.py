@@ -7,7 +7,6 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 from tracepolicy_exporters.base import Polled, Question
@@ -16,17 +15,15 @@ from tracepolicy.model.errors import suggest
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.auth import StartError
 from tracepolicy.sidecar.notify.triggers import TriggerRunner, missing_targets
-from tracepolicy.sidecar.web.api import failure
-
-if TYPE_CHECKING:
-    from tracepolicy.sidecar.server import Server
+from tracepolicy.sidecar.server import Server
+from tracepolicy.sidecar.web.errors import failure
 
 ACTIONS = web.AppKey("actions", TriggerRunner)
 _ROUTES = "/targets/"
 _REVIEW_SECONDS = 1
 
 
-def install(server: "Server") -> None:
+def install(server: Server) -> None:
     targets = server.config.targets
     for name in missing_targets(server.policy, targets):
         raise StartError(f"a trigger names the target `{name}`, which is not configured: {suggest(name, targets)}")
@@ -55,7 +52,7 @@ def install(server: "Server") -> None:
         server.app.router.add_route(method, _ROUTES + "{name}/{verb}", partial(_answer, server))
 
 
-async def _answer(server: "Server", request: web.Request) -> web.Response:
+async def _answer(server: Server, request: web.Request) -> web.Response:
     values = {**request.query, **await _metadata(request)}
     scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
     # Flagger can set no header, so its token comes in the body or the query.

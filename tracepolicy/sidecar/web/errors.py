@@ -1,0 +1,10 @@
+"""Every route refuses a request in the same way: with a status and a JSON body that says why."""
+
+import json
+from collections.abc import Callable
+
+from aiohttp import web
+
+
+def failure(kind: Callable[..., web.HTTPException], message: str) -> web.HTTPException:
+    return kind(text=json.dumps({"error": message}), content_type="application/json")
