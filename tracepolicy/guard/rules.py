@@ -63,5 +63,5 @@ def reach_of(policy: Policy, rules: tuple[Rule, ...]) -> Reach | None:
     limits = [rule.limit for rule in rules if rule.limit and not isinstance(rule.limit.per, str)]
     if not limits:
         return None
-    windows, groups = [limit.window or 0 for limit in limits], {str(limit.per).lower() for limit in limits}
+    windows, groups = [limit.reach or 0 for limit in limits], {str(limit.per).lower() for limit in limits}
     return Reach(max(windows) if all(windows) else None, groups.pop() if groups in ({"user"}, {"tenant"}) else None)

@@ -99,6 +99,12 @@ class Limit(SettingsModel):
     window: Duration | None = Field(None, gt=0, description="Count only events that started less than this long ago.")
     match: Match = None
 
+    @property
+    def reach(self) -> int | None:
+        """How far apart two events of a group can be and still bear on each other. None is any distance."""
+        # A duration's near miss turns on the call before, however long ago that was.
+        return None if self.of.name == "duration" else self.window
+
     @model_validator(mode="after")
     def _match_applies(self) -> Self:
         if self.match is not None and self.of.name not in ("retries", "repeats"):

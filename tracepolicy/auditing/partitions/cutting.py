@@ -131,7 +131,7 @@ class Input:
 def _reach(since: int | None, policies: Sequence[Policy]) -> int | None:
     """From when on traces must be fetched, so that a limit across episodes sees its whole window."""
     limits = [rule.limit for policy in policies for rule in policy.rules if rule.limit]
-    windows = [limit.window for limit in limits if not isinstance(limit.per, str)]
+    windows = [limit.reach for limit in limits if not isinstance(limit.per, str)]
     if since is None or None in windows:
         return None
     return max(1, since - max(filter(None, windows), default=0))

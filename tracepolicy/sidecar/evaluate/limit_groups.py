@@ -51,10 +51,9 @@ def scope_of(policy: Policy, rule: Rule) -> str:
 
 
 def reach(rule: Rule) -> int:
-    """How far apart two events can be and still bear on each other."""
+    """Return the limit's reach as a number that SQL can compare."""
     assert rule.limit
-    # A duration's near miss turns on the call before, however long ago that was.
-    return rule.limit.window if rule.limit.window and rule.limit.of.name != "duration" else _FOREVER
+    return rule.limit.reach or _FOREVER
 
 
 def revise(
