@@ -13,9 +13,9 @@ from tracepolicy.auditing.audit import Report, audit_traces
 from tracepolicy.auditing.partitions import cache, shuffle, workers
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.policy import load_policy
-from tracepolicy.sql import database
 from tracepolicy.store import importing
 from tracepolicy.store.writer import Store
+from tracepolicy.support import cutoffs
 
 TINY = 600_000  # bytes, which hold some dozens of spans
 
@@ -84,7 +84,7 @@ def test_a_process_for_each_core_changes_nothing(files, whole, monkeypatch):
 
 
 def test_a_table_that_is_read_in_place_changes_nothing(files, whole, monkeypatch):
-    monkeypatch.setattr(database, "_MOST_ROWS_TO_COPY", 0)
+    monkeypatch.setattr(cutoffs, "ROWS_TO_COPY", 0)
     assert tangled.everything(tracepolicy.audit(files[0], policy=files[1])) == tangled.everything(Report(whole))
 
 

@@ -10,6 +10,7 @@ from tracepolicy.sql.database import Workspace
 from tracepolicy.sql.frames import with_schema
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
+from tracepolicy.support import cutoffs
 
 # One row for each event that is not plainly fine. A verb may leave out all but `seq`, `selected` and `broken`.
 OUTCOMES = pl.Schema(
@@ -27,7 +28,6 @@ OUTCOMES = pl.Schema(
         "on_absence": pl.Boolean(),  # it rests on an event not being there
     }
 )
-_FEW = 16
 
 
 class RuleFailure(Exception):
@@ -55,7 +55,7 @@ class RuleContext:
         """As `subjects`, for a verb whose verdict on one does not turn on which others are selected."""
         if self.reported is None or "selected" in self.events.table.columns:
             return self.subjects()
-        self.query.has_few_askers = self.reported.sum() <= _FEW
+        self.query.has_few_askers = self.reported.sum() <= cutoffs.EVENTS_TO_COMPARE_PAIRWISE
         return select(self.query, self.rule.when, self.rule.kinds, source="(FROM events WHERE is_reported)")
 
     def run(self, sql: str) -> pl.DataFrame:

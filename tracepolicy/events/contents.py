@@ -12,11 +12,11 @@ from tracepolicy.events.transcripts.turns import as_arguments, pick
 from tracepolicy.model.content import Content, canonical, decode_json, encode_json, parse
 from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.sql.frames import numbered
+from tracepolicy.support import cutoffs
 
 _ENVELOPE_CUES = ["tool_call_id", "isError", "is_error"]
 _PROSE = "^([A-Za-eg-mo-su-z]|f[^a]|n[^u]|t[^r])"  # the start of no JSON value and of no mask
 _CHUNK = 2048
-_FEW = 300  # rows, for which the operations on a chunk cost more than they save
 _DECODE_LINES, _ENCODE_LINES = decode_json.__self__.decode_lines, encode_json.__self__.encode_lines  # type: ignore[attr-defined]
 
 
@@ -119,7 +119,7 @@ def _canonical_objects(texts: pl.Series) -> pl.Series:
     """Null for a text that is not strict JSON."""
     if texts.null_count() == len(texts):
         return texts
-    if len(texts) <= _FEW:
+    if len(texts) <= cutoffs.TEXTS_TO_DECODE_SINGLY:
         return _one_by_one(texts)
     present = texts.drop_nulls()
     if present.head(_CHUNK).n_unique() > _CHUNK * 0.4:  # finding the repeats would cost more than it saves

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tracepolicy.events.tree import NONE, Rows, Tree, take
+from tracepolicy.support import cutoffs
 
 _IDS = ("trace_id", "span_id")
 
@@ -151,7 +152,7 @@ def _each_once(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _parents(rows: pl.DataFrame) -> Rows:
-    engine: Literal["in-memory", "auto"] = "in-memory" if len(rows) < 10_000 else "auto"  # it starts much sooner
+    engine: Literal["in-memory", "auto"] = "in-memory" if len(rows) <= cutoffs.ROWS_OF_A_SMALL_FRAME else "auto"
     is_span = pl.col("record") == "span"
     numbered = rows.lazy().with_columns(row=pl.int_range(pl.len()))
     spans = numbered.filter(is_span).select(*_IDS, parent="row", parent_start="start")

@@ -14,11 +14,11 @@ from tracepolicy.policy.expressions.patterns import SEALED
 from tracepolicy.policy.expressions.values import MACROS
 from tracepolicy.scan.shell import commands
 from tracepolicy.sql.query import Query
+from tracepolicy.support import cutoffs
 
-FEW_ROWS = 1000
+_ROWS_THAT_LEAK = 1000
 _MOST_WEAR = 20_000  # about 15 MB
 _SETUP = threading.Lock()
-_MOST_ROWS_TO_COPY = 20_000  # above this, copying every column costs more than planning a scan for each query
 
 
 def connect(**settings: str | int) -> duckdb.DuckDBPyConnection:
@@ -40,7 +40,7 @@ class Database:
         self._wear = 0
 
     def note_query(self, rows: int) -> None:
-        self._wear += 10 if rows > FEW_ROWS else 1
+        self._wear += 10 if rows > _ROWS_THAT_LEAK else 1
 
     @property
     def is_worn(self) -> bool:
@@ -109,7 +109,7 @@ class Workspace:
 
         It is shown as a table, since a stream has no length and its joins would be planned blind.
         """
-        if len(self._events) > _MOST_ROWS_TO_COPY:
+        if len(self._events) > cutoffs.ROWS_TO_COPY:
             named = self._events.select(name for name in self._events.columns if name in words or name == "seq")
             if self.relevant is not None:
                 named = named.filter(self._events.select(self.relevant).to_series())

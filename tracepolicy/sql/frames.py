@@ -10,12 +10,12 @@ from operator import or_
 
 import polars as pl
 
-_FEW_ROWS = 10_000
+from tracepolicy.support import cutoffs
 
 
 def rows_at(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
     """`frame[rows]`, with one array of nulls shared by all the empty columns of a type."""
-    if len(rows) < _FEW_ROWS:
+    if len(rows) <= cutoffs.ROWS_OF_A_SMALL_FRAME:
         return frame[rows]
     nulls = frame.null_count().row(0, named=True)
     empty = {name: kind for name, kind in frame.schema.items() if nulls[name] == len(frame)}
@@ -26,7 +26,9 @@ def rows_at(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
 
 
 def no_values(length: int, kind: pl.DataType) -> pl.Series:
-    return _nulls(kind).new_from_index(0, length) if length <= _FEW_ROWS else pl.Series(dtype=kind).clear(length)
+    if length <= cutoffs.ROWS_OF_A_SMALL_FRAME:
+        return _nulls(kind).new_from_index(0, length)
+    return pl.Series(dtype=kind).clear(length)
 
 
 @cache

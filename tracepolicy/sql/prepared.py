@@ -15,10 +15,10 @@ from queue import Empty, LifoQueue
 import duckdb
 import polars as pl
 
-from tracepolicy.sql.database import FEW_ROWS, ArrowStream, Database, Workspace, fetch, workspace
+from tracepolicy.sql.database import ArrowStream, Database, Workspace, fetch, workspace
 from tracepolicy.sql.query import Query
+from tracepolicy.support import cutoffs
 
-_MOST_ROWS = 50_000  # above this, the optimiser saves more than it costs
 _MOST_PLANS = 500
 
 
@@ -66,7 +66,7 @@ class _PreparedWorkspace(Workspace):
     def _execute(self, plan: str) -> pl.DataFrame:
         """Most answers are empty, and a few rows come sooner as tuples than through Arrow."""
         nothing = self._database.answers.get(plan)
-        if nothing is None or len(self._events) > FEW_ROWS:
+        if nothing is None or len(self._events) > cutoffs.ROWS_TO_FETCH_AS_TUPLES:
             answer = fetch(self._connection, f"EXECUTE {plan}")
             self._database.answers[plan] = answer.clear() if nothing is None else nothing
             return answer
@@ -158,7 +158,7 @@ def _constant(value: object) -> str | None:
 
 @contextmanager
 def prepared_workspace(events: pl.DataFrame) -> Iterator[Workspace]:
-    if len(events) > _MOST_ROWS:
+    if len(events) > cutoffs.ROWS_FOR_PREPARED_PLANS:
         with workspace(events) as usual:
             yield usual
         return

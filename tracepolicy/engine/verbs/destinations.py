@@ -15,6 +15,7 @@ from tracepolicy.policy.models import Tool
 from tracepolicy.scan.addresses import host_of
 from tracepolicy.scan.allowlist import Allowlist
 from tracepolicy.scan.destinations import KINDS_OF, Declared, Destination, Kind, destinations
+from tracepolicy.support import cutoffs
 
 _UNDECLARED_KINDS = {"emails", "hosts"}
 _SCHEMA = pl.Schema({"refused": pl.List(pl.String), "unknown": pl.Boolean()})
@@ -38,7 +39,7 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
     allowlists = spec.allowlists()
     calls = context.subject_rows("tool", "args", "args_state", "args_text")
     tools = {name: context.policy.tool(name) for name in calls["tool"].unique()}
-    checked = _worth_parsing(calls, tools, allowlists) if len(calls) > 1 else calls
+    checked = _worth_parsing(calls, tools, allowlists) if len(calls) > cutoffs.CALLS_TO_PARSE_UNFILTERED else calls
 
     @cache
     def check(tool: str, args: str | None, state: str, text: str | None) -> tuple[list[str] | None, bool]:

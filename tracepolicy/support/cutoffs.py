@@ -1,0 +1,21 @@
+"""These are the sizes at which the code switches between two ways to reach the same result.
+
+A small table is dominated by fixed costs and a large one by its rows, so each has its own fast path. Up to a cutoff the
+path for small input is taken. Callers read a cutoff as `cutoffs.NAME` when they need it, so that tests can force
+either path.
+"""
+
+# A destination rule parses every one of this many calls. For more, a search over the column first rules most out.
+CALLS_TO_PARSE_UNFILTERED = 1
+# A look back compares this many events with each event of their episode. For more, it sets up a window.
+EVENTS_TO_COMPARE_PAIRWISE = 16
+# This many JSON texts are decoded one at a time. More are decoded in chunks.
+TEXTS_TO_DECODE_SINGLY = 300
+# The answer to a prepared query on this many events is fetched as tuples. For more it comes through Arrow.
+ROWS_TO_FETCH_AS_TUPLES = 1_000
+# A frame of this many rows is gathered and joined by Polars' plainest operations, which start soonest.
+ROWS_OF_A_SMALL_FRAME = 10_000
+# This many events are copied into DuckDB. More are scanned where they lie, and only in the columns that a query names.
+ROWS_TO_COPY = 20_000
+# Prepared plans serve this many events. For more, the optimiser saves more than it costs.
+ROWS_FOR_PREPARED_PLANS = 50_000
