@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.records import Records
 from tracepolicy.spans.table import SCHEMA
-from tracepolicy.store.layout import sync
+from tracepolicy.support.files import sync
 
 STORED = pl.Schema({**SCHEMA, "strand": pl.String(), "batch": pl.Int64()})
 UNREADABLE = (OSError, ValueError, pl.exceptions.PolarsError)  # what `read_file` raises for a damaged file
