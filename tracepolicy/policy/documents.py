@@ -160,6 +160,7 @@ class _Builder:
         for other in merged:
             if not isinstance(other, Mapping):
                 raise _one(place, "syntax", "`<<` takes a mapping", "give it the alias of one")
-            for key in other.keys() - mapping.keys():
-                mapping.take(other, key)
+            for key in other:  # in their order, since of two globs the first wins
+                if key not in mapping:
+                    mapping.take(other, key)
         return mapping
