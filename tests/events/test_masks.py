@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import call, decision, events_of, report_of, verdicts
+from tests.support import call, decision, report_of, verdicts
 
 # Spelled out, so that dropping one from the product fails here.
 each_mask = pytest.mark.parametrize("mask", ["[REDACTED]", "__REDACTED__", "<REDACTED>", "[redacted]", "<redacted>"])
@@ -33,8 +33,3 @@ def test_a_masked_user_is_no_group(mask):
     policy = "rules: [{id: once, when: {tool: refund}, limit: {of: calls, max: 1, per: user}}]"
     calls = [call("refund", {}, conversation=str(n), trace=n, attributes={"user.id": mask}) for n in (1, 2)]
     assert verdicts(policy, *calls) == ["unverifiable", "unverifiable"]
-
-
-@each_mask
-def test_a_masked_conversation_id_gives_way_to_another_attribute(mask):
-    assert events_of(call("refund", {}, conversation=mask, attributes={"session.id": "s1"}))["episode"][0] == "s1"

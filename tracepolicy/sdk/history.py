@@ -1,7 +1,7 @@
-"""The spans that this process has made, kept for the guard. Nothing is kept until a guard exists.
+"""The guard's history holds the spans that this process has made. Nothing is kept until a guard exists.
 
-The SDK's own spans are here as records, whole, whatever the sampler, the attribute limits or `capture_content`
-leave of them for export. Other spans are here as the tracer provider made them.
+The SDK's own spans are here as whole records, whatever the sampler, the attribute limits or `capture_content` leave of
+them for export. Other libraries' spans are here as the tracer provider made them.
 """
 
 import threading
@@ -15,21 +15,17 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
 
 from tracepolicy.model import attributes as names
+from tracepolicy.model.conversations import conversation_ids
 from tracepolicy.model.span_records import LOCAL_PARENT, REMOTE_PARENT, STILL_OPEN, SpanEvent, SpanRecord
 
 MOST_BYTES = 256 << 20
 _BYTES_A_SPAN = 1500  # beside its texts
 _BYTES_A_NAME = 300
 _MOST_FORGOTTEN = 1_000_000
-CONVERSATION_KEYS = (
-    *(names.CONVERSATION, "session.id", "gen_ai.session.id", "conversation.id"),
-    *(f"traceloop.association.properties.{name}_id" for name in ("thread", "session", "conversation")),
-    *(f"langsmith.metadata.{name}_id" for name in ("thread", "session", "conversation")),
-    *("langfuse.session.id", "lmnr.association.properties.session_id", "scope.agentic.session"),
-)
 
 
 def record_of(span: ReadableSpan) -> SpanRecord:
+    """Return a span as plain data, as it is at this moment."""
     assert span.context
     return SpanRecord(
         trace_id=f"{span.context.trace_id:032x}",
@@ -49,12 +45,21 @@ def record_of(span: ReadableSpan) -> SpanRecord:
     )
 
 
+def _ids_on(span: SpanRecord | ReadableSpan) -> list[str]:
+    holders = [span.attributes, *(event.attributes for event in span.events)]
+    return [name for attributes in holders if attributes for name in conversation_ids(attributes)]
+
+
 @dataclass(eq=False)
-class Related:
-    """The traces that conversation ids tie together: at least one whole episode."""
+class TraceGroup:
+    """A set of traces that conversation ids tie together.
+
+    It holds whole episodes, and may hold more than one: the engine tells them apart, as it does in an audit.
+    """
 
     names: set[str] = field(default_factory=set)  # its trace ids and conversation ids
     spans: dict[str, SpanRecord | ReadableSpan] = field(default_factory=dict)
+    open_spans: dict[str, ReadableSpan] = field(default_factory=dict)  # other libraries', which may gain attributes
     people: set[tuple[str, Any]] = field(default_factory=set)  # each user and tenant, after its attribute's name
     size: int = 0
     last_active: int = 0
@@ -65,6 +70,8 @@ class Related:
 
 
 class SpanHistory:
+    """A bounded, thread-safe store of spans by group. When it is full, the group that has been idle longest goes."""
+
     def __init__(self) -> None:
         self.is_kept = False
         self.deciding_across_episodes = threading.Lock()
@@ -74,14 +81,14 @@ class SpanHistory:
 
     def clear(self) -> None:
         with self._mutex:
-            self._by_name: dict[str, Related] = {}
-            self._by_age: OrderedDict[Related, None] = OrderedDict()
+            self._by_name: dict[str, TraceGroup] = {}
+            self._by_age: OrderedDict[TraceGroup, None] = OrderedDict()
             self._forgotten: OrderedDict[int, None] = OrderedDict()
             self._size = 0
             self.lost_until = 0  # the last activity of any episode that was dropped
 
     def now(self) -> int:
-        """Never the same twice, so that the order of events is the order in which they happened."""
+        """Return a time that is never the same twice, so that events sort in the order in which they happened."""
         with self._mutex:
             self._last_time = max(time.time_ns(), self._last_time + 1)
             return self._last_time
@@ -91,12 +98,17 @@ class SpanHistory:
         attributes, size = span.attributes or {}, 0
         if isinstance(span, SpanRecord) and span.end != STILL_OPEN:
             size = _BYTES_A_SPAN + sum(len(value) for value in attributes.values() if isinstance(value, str))
+        is_own = isinstance(span, SpanRecord) and span.scope == names.SCOPE
         with self._mutex:
-            related = self.related(trace_id, attributes)
-            related.has_own_spans |= isinstance(span, SpanRecord) and span.scope == names.SCOPE
+            related = self.related(trace_id, attributes) if is_own else self._tie([trace_id, *_ids_on(span)])
+            related.has_own_spans |= is_own
             related.size += size
             self._size += size
             related.spans[trace_id + span_id] = span
+            if isinstance(span, SpanRecord):
+                related.open_spans.pop(trace_id + span_id, None)
+            else:
+                related.open_spans[trace_id + span_id] = span
             related.people.update(
                 (key, str(attributes[key])) for key in (names.USER, names.TENANT) if key in attributes
             )
@@ -108,13 +120,19 @@ class SpanHistory:
             self.add(*ended.key, ended)
             return ended.end
 
-    def related(self, trace_id: str | None, attributes: Mapping[str, Any]) -> Related:
-        """The spans that may share an episode with a span of this trace that has these attributes."""
-        own = [str(attributes[key]) for key in CONVERSATION_KEYS if attributes.get(key)]
-        own += [trace_id] if trace_id else []
+    def related(self, trace_id: str | None, attributes: Mapping[str, Any]) -> TraceGroup:
+        """Return the group that a span of this trace with these attributes belongs to."""
+        with self._mutex:
+            related = self._tie([*([trace_id] if trace_id else []), *conversation_ids(attributes)])
+            # A framework may put the conversation's id on a span at any time before that span ends.
+            late = {name for span in list(related.open_spans.values()) for name in _ids_on(span)} - related.names
+            return self._tie([next(iter(related.names)), *late]) if late else related
+
+    def _tie(self, own: list[str]) -> TraceGroup:
+        """Return the one group that has all of these trace ids and conversation ids, merging groups as needed."""
         with self._mutex:
             known = {self._by_name[name] for name in own if name in self._by_name}
-            related, *others = sorted(known, key=lambda each: -len(each.spans)) or [Related()]
+            related, *others = sorted(known, key=lambda each: -len(each.spans)) or [TraceGroup()]
             for other in others:
                 self._merge(other, related)
             for name in own:
@@ -132,19 +150,22 @@ class SpanHistory:
                 self._forget_oldest()
             return related
 
-    def active_since(self, start: int) -> list[Related]:
-        """Less the traces in which the SDK recorded nothing, such as those of health checks."""
+    def active_since(self, start: int) -> list[TraceGroup]:
+        """Return the groups that were active since then, but for those with no span of the SDK's, such as health
+        checks.
+        """
         with self._mutex:
             return [each for each in self._by_age if each.last_active >= start and each.has_own_spans]
 
-    def records(self, groups: Iterable[Related]) -> list[SpanRecord]:
-        """The spans as they are now. A record that has ended never changes."""
+    def records(self, groups: Iterable[TraceGroup]) -> list[SpanRecord]:
+        """Return the groups' spans as they are now. A record that has ended never changes."""
         with self._mutex:
             spans = [span for related in groups for span in list(related.spans.values())]
         return [span if isinstance(span, SpanRecord) else record_of(span) for span in spans]
 
-    def _merge(self, other: Related, into: Related) -> None:
+    def _merge(self, other: TraceGroup, into: TraceGroup) -> None:
         into.spans.update(other.spans)
+        into.open_spans.update(other.open_spans)
         into.size += other.size
         into.people |= other.people
         into.names |= other.names

@@ -18,7 +18,7 @@ from tracepolicy.model.rulings import Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey, SpanRecord, waiting_spans
 from tracepolicy.policy import load_enforceable
 from tracepolicy.sdk.episodes import episode_attributes
-from tracepolicy.sdk.history import HISTORY, Related
+from tracepolicy.sdk.history import HISTORY, TraceGroup
 from tracepolicy.sdk.provider import logger
 
 _PEOPLE = {"user": names.USER, "tenant": names.TENANT}
@@ -75,7 +75,7 @@ class LocalDecider:
         return self._evaluator.rule_on(rows, tool, call.key, waiting=waiting_spans(still_open), fail_open=fail_open)
 
 
-def _within(reach: Reach, own: Related, call: SpanRecord) -> list[Related]:
+def _within(reach: Reach, own: TraceGroup, call: SpanRecord) -> list[TraceGroup]:
     start = call.start - reach.window if reach.window else 1
     if HISTORY.lost_until >= start:
         raise RuntimeError("a rule counts across episodes, and some were dropped to bound memory")
@@ -87,7 +87,7 @@ def _within(reach: Reach, own: Related, call: SpanRecord) -> list[Related]:
     return [each for each in active if each.people & ours or key not in dict(tuple(each.people))]
 
 
-def _ended_rows(related: Related, records: list[SpanRecord]) -> pl.DataFrame:
+def _ended_rows(related: TraceGroup, records: list[SpanRecord]) -> pl.DataFrame:
     """A span that has ended becomes rows once."""
     kept: Any = related.kept.get("rows")
     done: frozenset[SpanKey] = kept[0] if kept else frozenset()

@@ -15,13 +15,14 @@ from opentelemetry.sdk.trace import ReadableSpan
 from tracepolicy.auditing.audit import Audit, Report, audit_spans
 from tracepolicy.guard import span_rows
 from tracepolicy.model import attributes as names
+from tracepolicy.model.conversations import with_suffixed_ids
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.model.span_records import SpanRecord
 from tracepolicy.model.statuses import CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.policy import Policy, load_enforceable
 from tracepolicy.reports.incident_log import incident_log
 from tracepolicy.sdk.episodes import follow_threads
-from tracepolicy.sdk.history import CONVERSATION_KEYS, HISTORY, record_of
+from tracepolicy.sdk.history import HISTORY, record_of
 from tracepolicy.sdk.otlp import encode, export_request
 from tracepolicy.sdk.provider import SETTINGS, existing_provider, join, new_global_provider
 from tracepolicy.sdk.pytest_plugin import MARK, settings_of
@@ -139,5 +140,7 @@ def _scenario(item: pytest.Item) -> str:
 def _set_apart(records: list[SpanRecord], run: str) -> Iterator[SpanRecord]:
     """Tests reuse conversation ids, and saved runs that shared one would be read as a single episode."""
     for record in records:
-        renamed = {key: f"{record.attributes[key]}-{run}" for key in CONVERSATION_KEYS if record.attributes.get(key)}
-        yield replace(record, attributes={**record.attributes, **renamed})
+        events = tuple(
+            each._replace(attributes=with_suffixed_ids(each.attributes, f"-{run}")) for each in record.events
+        )
+        yield replace(record, attributes=with_suffixed_ids(record.attributes, f"-{run}"), events=events)

@@ -9,6 +9,7 @@ import polars as pl
 from tracepolicy.events.approvals.markers import MarkerReader
 from tracepolicy.events.sessions.records import AgentSession, SessionRecord
 from tracepolicy.model.content import Content
+from tracepolicy.model.conversations import ID_SOURCES
 
 Field = Literal[
     # Of event: call, model, approval, stop or resume. `ignored` keeps a look-alike from being one. A `report` goes
@@ -124,6 +125,14 @@ def inside(text: pl.Expr, path: str) -> pl.Expr:
 def unquoted(text: pl.Expr) -> pl.Expr:
     """Text that may have been encoded as a JSON string."""
     return pl.when(text.str.starts_with('"')).then(text.str.json_path_match("$")).otherwise(text)
+
+
+def conversation_id(dialect: str) -> tuple[pl.Expr, ...]:
+    """Return the sources of the `conversation` field that `model/conversations.py` lists for a dialect."""
+    return tuple(
+        inside(attribute(key), field) if field else unquoted(attribute(key)) if quoted else attribute(key)
+        for key, field, quoted in ID_SOURCES[dialect]
+    )
 
 
 def given(condition: pl.Expr, value: str | pl.Expr) -> pl.Expr:

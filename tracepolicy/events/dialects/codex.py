@@ -5,7 +5,7 @@ import shlex
 from bisect import bisect_left
 from collections import defaultdict
 
-from tracepolicy.events.dialects.base import NAME, Dialect, attribute, attributes, given, has
+from tracepolicy.events.dialects.base import NAME, Dialect, attribute, attributes, conversation_id, given, has
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.sessions.records import (
     AgentSession,
@@ -150,7 +150,7 @@ CODEX = Dialect(
             given((attribute("codex.tool.phase") == "dispatch") | has(_USAGE), "report"),
         ),
         # The `session.id` of its script runner is not the conversation.
-        "conversation": (attribute("conversation.id"), given(has("session.id"), "")),
+        "conversation": (*conversation_id("codex"), given(has("session.id"), "")),
         "user": attributes("user.account_id", "user.email"),
     },
 )

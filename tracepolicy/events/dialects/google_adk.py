@@ -2,7 +2,18 @@
 
 import polars as pl
 
-from tracepolicy.events.dialects.base import NAME, SCOPE, Dialect, ToolResult, attribute, attributes, given, has, inside
+from tracepolicy.events.dialects.base import (
+    NAME,
+    SCOPE,
+    Dialect,
+    ToolResult,
+    attribute,
+    attributes,
+    conversation_id,
+    given,
+    has,
+    inside,
+)
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.transcripts.turns import pick
 from tracepolicy.model.content import Content, canonical, parse
@@ -39,7 +50,7 @@ GOOGLE_ADK = Dialect(
             given(attribute("gen_ai.tool.name") == "(merged tools)", "ignored"),
             given((NAME == "call_llm") & _own("llm_request").is_not_null(), "model"),
         ),
-        "conversation": (attribute("gen_ai.conversation.id"), _own("session_id")),
+        "conversation": conversation_id("google_adk"),
         "args": (attribute("gen_ai.tool.call.arguments"), given(_is_hidden, MASK), _own("tool_call_args")),
         "result": (attribute("gen_ai.tool.call.result"), given(_is_hidden, MASK), _own("tool_response")),
         "outcome": (given(_error.str.starts_with("This tool call requires confirmation"), "paused"),),

@@ -1,6 +1,6 @@
 """Laminar's SDK, with which OpenHands is traced."""
 
-from tracepolicy.events.dialects.base import CallContext, Dialect, attribute, attributes, has, one_of
+from tracepolicy.events.dialects.base import CallContext, Dialect, attribute, attributes, conversation_id, has, one_of
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.model.content import Content
 
@@ -21,7 +21,7 @@ LAMINAR = Dialect(
     read_args=_read_args,
     fields={
         "kind": (one_of(attribute("lmnr.span.type"), {"TOOL": "call", "LLM": "model"}),),
-        "conversation": attributes("gen_ai.conversation.id", "lmnr.association.properties.session_id"),
+        "conversation": conversation_id("laminar"),
         "user": attributes("lmnr.association.properties.user_id"),
         "args": attributes("gen_ai.tool.call.arguments", "lmnr.span.input"),
         "result": attributes("gen_ai.tool.call.result", "lmnr.span.output"),

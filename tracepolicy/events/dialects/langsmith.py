@@ -7,6 +7,7 @@ from tracepolicy.events.dialects.base import (
     ToolResult,
     attribute,
     attributes,
+    conversation_id,
     event_attribute,
     given,
     has,
@@ -41,9 +42,7 @@ LANGSMITH = Dialect(
     read_result=_read_result,
     fields={
         "kind": (one_of(attribute("langsmith.span.kind").str.to_lowercase(), {"tool": "call", "llm": "model"}),),
-        "conversation": attributes(
-            *(f"langsmith.metadata.{name}_id" for name in ("thread", "session", "conversation"))
-        ),
+        "conversation": conversation_id("langsmith"),
         "agent": attributes("langsmith.metadata.lc_agent_name"),
         "user": attributes("langsmith.metadata.user_id"),
         "args": (_masked_if((_prompt == "{}") & ~_parent_shows_inputs), _prompt),

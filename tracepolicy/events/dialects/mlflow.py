@@ -1,6 +1,16 @@
 """MLflow Tracing, in its own attributes or the GenAI ones. It encodes every value as JSON."""
 
-from tracepolicy.events.dialects.base import SCOPE, Dialect, attribute, attributes, has, inside, one_of, unquoted
+from tracepolicy.events.dialects.base import (
+    SCOPE,
+    Dialect,
+    attribute,
+    attributes,
+    conversation_id,
+    has,
+    inside,
+    one_of,
+    unquoted,
+)
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.dialects.langchain import metadata
 
@@ -14,7 +24,7 @@ MLFLOW = Dialect(
     capture="remove the span processor that clears inputs and outputs",
     fields={
         "kind": (one_of(unquoted(attribute("mlflow.spanType")), _KINDS),),
-        "conversation": (unquoted(attribute("session.id")), metadata("thread_id")),
+        "conversation": conversation_id("mlflow"),
         "agent": (metadata("lc_agent_name"),),
         "user": (unquoted(attribute("user.id")),),
         "call_id": (unquoted(attribute("tool_call_id")), metadata("lc_tool_call_id")),

@@ -5,6 +5,7 @@ from tracepolicy.events.dialects.base import (
     Dialect,
     attribute,
     attributes,
+    conversation_id,
     event_attribute,
     given,
     has,
@@ -40,7 +41,7 @@ MONOCLE = Dialect(
     read_args=_read_args,
     fields={
         "kind": (_kind,),
-        "conversation": attributes("scope.agentic.session"),
+        "conversation": conversation_id("monocle"),
         "agent": (given(attribute("span.type") == "agentic.invocation", _first),),
         "tool": (given(_kind == "call", _first),),
         "args": (_input,),

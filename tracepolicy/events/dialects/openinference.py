@@ -13,6 +13,7 @@ from tracepolicy.events.dialects.base import (
     ToolResult,
     attribute,
     attributes,
+    conversation_id,
     flattened,
     given,
     has,
@@ -103,7 +104,7 @@ OPENINFERENCE = Dialect(
             given(attribute("tool.name") == "(merged tools)", "ignored"),
             one_of(_kind, {"TOOL": "call", "LLM": "model", "EMBEDDING": "ignored"}),
         ),
-        "conversation": (*attributes("gen_ai.conversation.id", "session.id"), metadata("thread_id")),
+        "conversation": conversation_id("openinference"),
         "agent": (
             attribute("agent.name"),
             metadata("lc_agent_name"),

@@ -9,6 +9,7 @@ from tracepolicy.events.dialects.base import (
     ToolResult,
     attribute,
     attributes,
+    conversation_id,
     given,
     has,
 )
@@ -49,10 +50,7 @@ OPENLLMETRY = Dialect(
     read_result=_read_result,
     fields={
         "kind": (given(IS_SPAN & _is_tool & ~has("tracepolicy.event"), "call"),),
-        "conversation": (
-            attribute("gen_ai.conversation.id"),
-            *_associated("thread_id", "session_id", "conversation_id"),
-        ),
+        "conversation": conversation_id("openllmetry"),
         "agent": _associated("lc_agent_name"),
         "user": _associated("user_id"),
         "tool": (attribute("gen_ai.tool.name"), given(_is_tool, attribute("traceloop.entity.name"))),

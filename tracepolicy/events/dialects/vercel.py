@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from tracepolicy.events.approvals.markers import Action, ApprovalDecision, MarkerReader, Pause
-from tracepolicy.events.dialects.base import SCOPE, Dialect, attribute, attributes, given, has
+from tracepolicy.events.dialects.base import SCOPE, Dialect, attribute, attributes, conversation_id, given, has
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.transcripts.turns import Turn, latest_turns, messages_in, pick, text_or_none
+from tracepolicy.model.conversations import VERCEL_KEYS
 
 _operation = attribute("ai.operationId")
 
@@ -15,11 +16,6 @@ _operation = attribute("ai.operationId")
 def _chosen(*names: str) -> tuple[str, ...]:
     """The application picks these keys, so the usual spellings are tried."""
     return tuple(f"{prefix}.{name}" for name in names for prefix in ("ai.telemetry.metadata", "ai.settings.context"))
-
-
-_CONVERSATION = _chosen(
-    "conversationId", "conversation_id", "sessionId", "session_id", "threadId", "thread_id", "chatId"
-)
 
 
 def _parts(turns: list[Turn], kind: str) -> dict[str | None, dict[str, object]]:
@@ -54,7 +50,7 @@ def _decisions(text: str) -> Iterator[ApprovalDecision]:
 
 VERCEL = Dialect(
     name="Vercel AI",
-    marker=has("ai.operationId", *_CONVERSATION) | (SCOPE == "gen_ai"),
+    marker=has("ai.operationId", *VERCEL_KEYS) | (SCOPE == "gen_ai"),
     base=GENAI,
     capture="set `recordInputs` and `recordOutputs` to true in the telemetry settings",
     readers=(
@@ -66,7 +62,7 @@ VERCEL = Dialect(
             given(_operation == "ai.toolCall", "call"),
             given(_operation.str.contains(r"\.do(Generate|Stream)$"), "model"),
         ),
-        "conversation": attributes("gen_ai.conversation.id", *_CONVERSATION),
+        "conversation": conversation_id("vercel"),
         "agent": attributes("ai.telemetry.functionId"),
         "user": attributes(*_chosen("userId", "user_id")),
         "tenant": attributes(*_chosen("tenantId", "tenant_id")),

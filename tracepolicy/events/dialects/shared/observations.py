@@ -2,7 +2,16 @@
 
 import polars as pl
 
-from tracepolicy.events.dialects.base import Dialect, attribute, attributes, has, inside, one_of, unquoted
+from tracepolicy.events.dialects.base import (
+    Dialect,
+    attribute,
+    attributes,
+    conversation_id,
+    has,
+    inside,
+    one_of,
+    unquoted,
+)
 
 
 def observed(key: str) -> pl.Expr:
@@ -18,7 +27,7 @@ OBSERVATION = Dialect(
     marker=has("langfuse.observation.type"),
     fields={
         "kind": (one_of(observed("type"), {"tool": "call", "generation": "model", "embedding": "ignored"}),),
-        "conversation": (attribute("langfuse.session.id"), unquoted(observed("metadata.thread_id"))),
+        "conversation": conversation_id("langfuse"),
         "agent": (unquoted(observed("metadata.lc_agent_name")),),
         "user": attributes("langfuse.user.id"),
         "call_id": (unquoted(observed("metadata.tool_call_id")), unquoted(observed("metadata.lc_tool_call_id"))),
