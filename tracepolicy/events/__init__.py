@@ -1,6 +1,6 @@
-"""Spans to events: calls, model calls, messages, approvals and stops, each in its episode.
+"""This package turns spans into events: calls, model calls, messages, approvals and stops, each in its episode.
 
-Only this package knows a framework's attribute names.
+Start at `pipeline.py`, which lists the passes, and `schema.py`, which declares the columns.
 """
 
 from tracepolicy.events.needs import Needs

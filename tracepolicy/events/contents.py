@@ -1,10 +1,11 @@
-"""Arguments and results as columns of canonical JSON, read once for each distinct text."""
+"""This pass parses the recorded arguments and results into canonical JSON, once for each distinct text."""
 
 from collections.abc import Callable
 from typing import Any
 
 import polars as pl
 
+from tracepolicy.events.build import Build
 from tracepolicy.events.dialects import BY_NAME, DIALECTS
 from tracepolicy.events.dialects.base import CallContext, ToolResult
 from tracepolicy.events.dialects.langchain import tool_message
@@ -14,14 +15,14 @@ from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.sql.frames import numbered
 from tracepolicy.support import cutoffs
 
-_ENVELOPE_CUES = ["tool_call_id", "isError", "is_error"]
+_ENVELOPE_KEYS = ["tool_call_id", "isError", "is_error"]
 _PROSE = "^([A-Za-eg-mo-su-z]|f[^a]|n[^u]|t[^r])"  # the start of no JSON value and of no mask
 _CHUNK = 2048
 _DECODE_LINES, _ENCODE_LINES = decode_json.__self__.decode_lines, encode_json.__self__.encode_lines  # type: ignore[attr-defined]
 
 
 def args_columns(content: Content) -> dict[str, str | None]:
-    """`args` if they are known; `args_text` if something was recorded that is not an object."""
+    """Return the three columns for some arguments. Only a JSON object counts as known."""
     if content.state == "known" and isinstance(content.value, dict):
         return {"args": canonical(content.value), "args_state": "known", "args_text": None}
     content = as_arguments(canonical(content.value)) if content.state == "known" else content
@@ -29,6 +30,7 @@ def args_columns(content: Content) -> dict[str, str | None]:
 
 
 def result_columns(content: Content) -> dict[str, str | None]:
+    """Return the three columns for a result."""
     if content.state in ("known", "unparsed"):  # plain text is known, as a JSON string
         return {"result": canonical(content.value), "result_state": "known", "result_text": None}
     return {"result": None, "result_state": content.state, "result_text": content.value}
@@ -50,16 +52,16 @@ def _read_result(dialect: str, text: str) -> tuple[Any, ...]:
     return *result_columns(content).values(), failed
 
 
-def read_contents(facts: pl.DataFrame) -> pl.DataFrame:
-    """Replace the raw `args` and `result` of calls and approvals, and note failures that only a result shows."""
+def parse_contents(build: Build) -> None:
+    """Fill `args` and `result` from their raw texts, and note the failures that only a result shows."""
     kind, dialect = pl.col("kind"), pl.col("dialect")
-    facts = facts.with_columns(
-        args=pl.when(kind.is_in(["call", "approval", "ruling"])).then("args"),
-        result=pl.when(kind.is_in(["call", "approval"])).then("result"),
+    raw = build.facts["kind", "dialect", "tool", "call_id", "args_context", "raw_args", "raw_result"].with_columns(
+        args=pl.when(kind.is_in(["call", "approval", "decision_event"])).then("raw_args"),
+        result=pl.when(kind.is_in(["call", "approval"])).then("raw_result"),
     )
     has_context = pl.col("args_context").is_not_null()
     args = _columns(
-        facts,
+        raw,
         "args",
         special=dialect.is_in([each.name for each in DIALECTS if each.read_args]),
         read=_read_args,
@@ -70,20 +72,21 @@ def read_contents(facts: pl.DataFrame) -> pl.DataFrame:
         ],
     )
     result = _columns(
-        facts,
+        raw,
         "result",
         special=dialect.is_in([each.name for each in DIALECTS if each.read_result])
-        | pl.col("result").str.contains_any(_ENVELOPE_CUES),
+        | pl.col("result").str.contains_any(_ENVELOPE_KEYS),
         read=_read_result,
         inputs=[dialect, pl.col("result")],
     )
+    facts = build.facts.drop("raw_args", "args_context", "raw_result")
+    build.facts = facts = facts.with_columns(*args.get_columns()[:-1], *result.get_columns()[:-1])
     says_failed = result["failed"] & (facts["outcome"] == "ok")
-    facts = facts.drop("args_context").with_columns(*args.get_columns()[:-1], *result.get_columns()[:-1])
     if not says_failed.any():
-        return facts
+        return
     # An approval that says so is void, as after any other failure to record one.
     is_void = says_failed & (facts["kind"] == "approval") & facts["decision"].ne_missing("denied")
-    return facts.with_columns(
+    build.facts = facts.with_columns(
         kind=pl.when(~is_void).then(kind), outcome=pl.when(says_failed).then(pl.lit("failed")).otherwise("outcome")
     )
 
@@ -91,7 +94,10 @@ def read_contents(facts: pl.DataFrame) -> pl.DataFrame:
 def _columns(
     facts: pl.DataFrame, name: str, special: pl.Expr, read: Callable[..., tuple[Any, ...]], inputs: list[pl.Expr]
 ) -> pl.DataFrame:
-    """Plain JSON objects, and results in prose, take a tight loop. Everything else goes through `read`."""
+    """Return the value, state and text of `args` or `result`, and whether it says that the call failed.
+
+    Plain JSON objects, and results in prose, are converted in bulk. Everything else goes through `read`.
+    """
     text = pl.col(name)
     sorts = facts.select(
         pl.when(text.str.starts_with("{") & ~special).then(text),
@@ -116,7 +122,7 @@ def _columns(
 
 
 def _canonical_objects(texts: pl.Series) -> pl.Series:
-    """Null for a text that is not strict JSON."""
+    """Return each text as canonical JSON, or null if it is not strict JSON."""
     if texts.null_count() == len(texts):
         return texts
     if len(texts) <= cutoffs.TEXTS_TO_DECODE_SINGLY:
@@ -131,8 +137,11 @@ def _canonical_objects(texts: pl.Series) -> pl.Series:
 
 
 def _canonical_chunk(texts: pl.Series) -> pl.Series:
-    """Decodes many texts in one go. Each starts with a brace, which JSON does not allow after the 0 that parts
-    them, so no two can run together; and one that holds two values shows in the count."""
+    """Decode many texts in one call, as JSON lines with a line `0` between each two.
+
+    Each text starts with a brace, which JSON does not allow after that 0, so no two can run together. A text that holds
+    two values shows in the count.
+    """
     try:
         values = _DECODE_LINES(texts.str.join("\n0\n").item())
         if len(values) == 2 * len(texts) - 1:
@@ -157,6 +166,11 @@ def _canonical_or_none(text: str) -> str | None:
         return None
 
 
+def add_args_keys(build: Build) -> None:
+    """Fill `args_key`, by which folding tells whether two spans have the same arguments."""
+    build.facts = build.facts.with_columns(args_key=comparable_args())
+
+
 def comparable_args() -> pl.Expr:
-    """The arguments where they can be compared whole: known, with no masked field."""
+    """Return the arguments where they can be compared whole: they are known, and no field is masked."""
     return pl.when(~pl.col("args").str.contains_any(QUOTED_MASKS)).then("args")

@@ -1,11 +1,11 @@
-"""What the few steps that work row by row make of records: new values for one, or a further event on it."""
+"""An edit is how a pass that works row by row changes the facts, or adds an event that has no record of its own."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from tracepolicy.events.table import DEFAULTS, SCHEMA
+from tracepolicy.events.schema import EVENT_DEFAULTS, EVENTS
 from tracepolicy.sql.frames import no_values
 
 # What an event shares with the record that it was read from.
@@ -16,12 +16,14 @@ CONTEXT = (
 
 
 class Edit(NamedTuple):
+    """New values for some columns, and the row of the record that they are about."""
+
     row: int
     values: dict[str, Any]
 
 
 def applied(facts: pl.DataFrame, edits: Sequence[Edit]) -> pl.DataFrame:
-    """The last edit of a row's field wins."""
+    """Return the frame with the edits made. Of two edits of one cell, the later wins."""
     columns = []
     for name in {name for _, values in edits for name in values}:
         given = {row: values[name] for row, values in edits if name in values}
@@ -30,14 +32,14 @@ def applied(facts: pl.DataFrame, edits: Sequence[Edit]) -> pl.DataFrame:
     return facts.with_columns(columns)
 
 
-def further_events(facts: pl.DataFrame, edits: Sequence[Edit]) -> pl.DataFrame:
-    """One for each edit, with its values and its record's context."""
+def as_events(facts: pl.DataFrame, edits: Sequence[Edit]) -> pl.DataFrame:
+    """Return an event for each edit, with the edit's values and its record's ids, times and context."""
     context = facts.select(*CONTEXT, pl.selectors.by_name("attributes", require_all=False))
     events = context[pl.Series([edit.row for edit in edits], dtype=pl.Int64)]
     return applied(events, [Edit(number, edit.values) for number, edit in enumerate(edits)])
 
 
 def _blank(name: str, length: int) -> pl.Series:
-    if name in DEFAULTS:
-        return pl.repeat(DEFAULTS[name], length, eager=True).alias(name)
-    return no_values(length, SCHEMA.get(name, pl.String())).alias(name)
+    if name in EVENT_DEFAULTS:
+        return pl.repeat(EVENT_DEFAULTS[name], length, eager=True).alias(name)
+    return no_values(length, EVENTS[name]).alias(name)

@@ -1,4 +1,4 @@
-"""What each record says, in our own words: one row a record, one column a field."""
+"""The first pass reads each record through its dialect into the facts: one row a record, one column a field."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
@@ -7,14 +7,16 @@ from typing import get_args
 import numpy as np
 import polars as pl
 
+from tracepolicy.events.build import Build
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.dialects.base import Field
 from tracepolicy.events.records import Records
+from tracepolicy.events.schema import FACTS, RAW_FACTS
 from tracepolicy.events.tree import Rows, mask_of
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.model.masks import NOT_NAMES
 from tracepolicy.spans.table import SCHEMA, STATUS_ERROR
-from tracepolicy.sql.frames import is_among, no_values, numbered, rows_at
+from tracepolicy.sql.frames import is_among, no_values, numbered, rows_at, with_schema
 
 _FIELDS: tuple[Field, ...] = get_args(Field)
 # An empty text says nothing, and a mask must not join unrelated conversations or pass for a person.
@@ -27,6 +29,8 @@ _RESOURCE = {
 
 
 class _FieldSource:
+    """One expression of a dialect, with the columns and attributes that it refers to."""
+
     def __init__(self, expression: pl.Expr) -> None:
         self.expression = expression
         self.references = set(expression.meta.root_names())
@@ -44,14 +48,25 @@ def _sources(number: int) -> dict[Field, list[_FieldSource]]:
     return {field: list(map(_FieldSource, DIALECTS[number].sources(field))) for field in _FIELDS}
 
 
-def read_facts(records: Records) -> pl.DataFrame:
+def read_facts(build: Build) -> None:
+    """Read every field of every record. The columns that later passes fill are there, and empty."""
+    records = build.records
     own = records.rows["record", "trace_id", "span_id", "parent_id", "name", "status", "resource"].hstack(
         [records.rows["start"].alias("start_ns"), records.rows["end"].alias("end_ns")]
     )
-    return _settled(_read_fields(records, _FIELDS).hstack(own).hstack(_resource_columns(own["resource"])))
+    read = _read_fields(records, _FIELDS).rename({"args": "raw_args", "result": "raw_result"})
+    facts = _with_outcomes_and_amounts(read.hstack(own).hstack(_resource_columns(own["resource"])))
+    build.facts = with_schema(facts, FACTS | RAW_FACTS)
+
+
+def attach_attributes(build: Build) -> None:
+    """Add each record's whole list of attributes, if the policy reads any by name."""
+    if build.needs.attributes:
+        build.facts = build.facts.with_columns(build.records.rows["attributes"])
 
 
 def read_field(records: Records, field: Field) -> pl.Series:
+    """Return one field of each record, without the cost of the others."""
     return _read_fields(records, (field,))[field]
 
 
@@ -70,6 +85,7 @@ def _read_fields(records: Records, fields: Sequence[Field]) -> pl.DataFrame:
 
 
 def _frame(records: Records, references: Iterable[str], rows: Rows | None) -> pl.DataFrame:
+    """Return the columns that some expressions refer to, for these rows or for all."""
     size = len(records) if rows is None else len(rows)
     nothing = no_values(size, pl.String())
     columns = {reference: records.column(reference) for reference in {"record", *references}}
@@ -82,7 +98,10 @@ def _frame(records: Records, references: Iterable[str], rows: Rows | None) -> pl
 
 
 def _dialect_numbers(records: Records) -> Rows:
-    """A marker is tried only if one of its attributes is there, or if it can hold by a scope's name alone."""
+    """Return each record's dialect, as a position in `DIALECTS`.
+
+    A marker is tried only if one of its attributes is there, or if it can hold by a scope's name alone.
+    """
     by_scope = {number for scope in records.rows["instrumentation"].unique() for number in _marked_by_scope(scope)}
     markers = {n: marker for n, marker in enumerate(_MARKERS) if n in by_scope or marker.finds_any(records)}
     numbers = np.full(len(records), len(_MARKERS))
@@ -96,6 +115,7 @@ def _dialect_numbers(records: Records) -> Rows:
 
 @lru_cache(maxsize=1024)
 def _marked_by_scope(scope: str | None) -> list[int]:
+    """Return the dialects whose marker holds for any record of this instrumentation scope."""
     bare = {name: [None] for marker in _MARKERS for name in marker.references} | {"instrumentation": [scope]}
     frame = pl.DataFrame(bare, schema=dict.fromkeys(bare, pl.String))
     speaks = frame.select(marker.expression.alias(str(number)) for number, marker in enumerate(_MARKERS))
@@ -103,7 +123,7 @@ def _marked_by_scope(scope: str | None) -> list[int]:
 
 
 def _read(records: Records, fields: Sequence[Field], number: int, rows: Rows | None) -> pl.DataFrame:
-    """A source that needs attributes of which no record has any is skipped."""
+    """Read these fields of these rows in one dialect. A source whose attributes no record has is skipped."""
     usable = {
         field: [source for source in sources if not source.looked_up or source.finds_any(records)]
         for field, sources in _sources(number).items()
@@ -135,7 +155,8 @@ def _of_resource(text: str) -> tuple[str | None, ...]:
     return tuple(value if value is None or isinstance(value, str) else canonical(value) for value in found)
 
 
-def _settled(facts: pl.DataFrame) -> pl.DataFrame:
+def _with_outcomes_and_amounts(facts: pl.DataFrame) -> pl.DataFrame:
+    """Decide each record's outcome, name a call by its span where nothing else does, and make counts numbers."""
     kind, outcome = pl.col("kind"), pl.col("outcome")
     is_call = kind == "call"
     failed = (outcome == "failed") | (pl.col("status") == STATUS_ERROR)

@@ -1,24 +1,26 @@
-"""One call once, and one model call once, however many nested spans record it."""
+"""These passes merge nested spans that record the same tool call or model call, so that it counts once."""
 
 import numpy as np
 import polars as pl
 
+from tracepolicy.events.build import Build
 from tracepolicy.events.tree import NONE, Mask, Rows, Tree, mask_of
 
 _SUPPLIED = ("call_id", "args_digest", "error", "decision", "user", "tenant", "agent")
 _ORDER = ("start_ns", "end_ns", "span_id")
 
 
-def fold_calls(facts: pl.DataFrame, tree: Tree) -> pl.DataFrame:
-    """Merge inner tool spans into the outermost, and add `call`: the row of the call at or nearest above each row."""
+def fold_calls(build: Build) -> None:
+    """Merge inner tool spans into the outermost, and fill `call`: the row of the call at or nearest above each row."""
+    facts, tree = build.facts, build.records.tree
     is_call = mask_of(facts["kind"] == "call")
     folds_into = _folds_into(facts, is_call, tree.above(is_call))
     outermost = Tree(folds_into).nearest(folds_into == NONE)
     nearest = tree.nearest(is_call)
-    facts = facts.with_columns(call=pl.Series(np.where(nearest == NONE, NONE, outermost[nearest])))
+    build.facts = facts = facts.with_columns(call=pl.Series(np.where(nearest == NONE, NONE, outermost[nearest])))
     is_inner = folds_into != NONE
     if not is_inner.any():
-        return facts
+        return
     members = np.flatnonzero(is_inner | np.isin(np.arange(len(facts)), folds_into))
     depth = np.zeros(len(members), np.int64)
     at = folds_into[members]
@@ -26,10 +28,11 @@ def fold_calls(facts: pl.DataFrame, tree: Tree) -> pl.DataFrame:
         depth, at = depth + (at != NONE), np.where(at == NONE, NONE, folds_into[at])
     merged = facts[members].with_columns(depth=depth).sort("depth").group_by("call").agg(_merged(facts))
     facts = facts.update(merged.rename({"call": "row"}), on="row", include_nulls=True)
-    return facts.with_columns(kind=pl.when(~pl.Series(is_inner)).then("kind"))
+    build.facts = facts.with_columns(kind=pl.when(~pl.Series(is_inner)).then("kind"))
 
 
 def _folds_into(facts: pl.DataFrame, is_call: Mask, above: Rows) -> Rows:
+    """Return for each row the enclosing tool span that records the same call, or `NONE`. Only the first child folds."""
     rows = np.flatnonzero(is_call & (above != NONE))
     if not len(rows):
         return np.full(len(facts), NONE)
@@ -44,6 +47,7 @@ def _folds_into(facts: pl.DataFrame, is_call: Mask, above: Rows) -> Rows:
 
 
 def _merged(facts: pl.DataFrame) -> list[pl.Expr]:
+    """Return the aggregations that make one call of its spans, which come outermost first."""
     outcome = pl.col("outcome")
     columns = [pl.col(name).drop_nulls().first() for name in _SUPPLIED]
     for name, parts in (("args", ("", "_state", "_text", "_key")), ("result", ("", "_state", "_text"))):
@@ -60,8 +64,12 @@ def _merged(facts: pl.DataFrame) -> list[pl.Expr]:
     ]
 
 
-def fold_models(facts: pl.DataFrame, tree: Tree) -> pl.DataFrame:
-    """The innermost span is the model call, so that tokens count once. Outer spans supply what it lacks."""
+def fold_models(build: Build) -> None:
+    """Keep the innermost of nested model spans as the model call, so that tokens count once.
+
+    Outer ones fill its gaps.
+    """
+    facts, tree = build.facts, build.records.tree
     is_model = mask_of(facts["kind"] == "model")
     has_usage = facts["input_tokens"].is_not_null() | facts["output_tokens"].is_not_null()
     # A remote agent's span may be all that there is of its model calls.
@@ -74,7 +82,7 @@ def fold_models(facts: pl.DataFrame, tree: Tree) -> pl.DataFrame:
         is_total[covered[covered != NONE]] = False
         is_model = is_model | is_total
     if not is_model.any():
-        return facts
+        return
     outer = tree.above(is_model | mask_of(facts["call"] == facts["row"]))
     outer = np.where(is_model & (outer != NONE) & is_model[outer], outer, NONE)
     inner_count = np.bincount(outer[outer != NONE], minlength=len(facts))
@@ -84,7 +92,7 @@ def fold_models(facts: pl.DataFrame, tree: Tree) -> pl.DataFrame:
             *(nested.inherit(facts[name]) for name in ("model", "input")),
             *(sole.inherit(facts[name]) for name in ("output", "input_tokens", "output_tokens", "cost")),
         )
-    return facts.with_columns(
+    build.facts = facts.with_columns(
         kind=pl.when(pl.Series(is_model & (inner_count == 0)))
         .then(pl.lit("model"))
         .when(~pl.Series(is_model))
@@ -93,7 +101,7 @@ def fold_models(facts: pl.DataFrame, tree: Tree) -> pl.DataFrame:
 
 
 def calls_above(facts: pl.DataFrame, tree: Tree, rows: pl.Series) -> pl.DataFrame:
-    """For each of these rows, every call that it runs under: `row`, `call`, and `depth`, from 0 for the nearest."""
+    """Return every call that each of these rows runs under: `row`, `call`, and `depth`, from 0 for the nearest."""
     at_or_above = np.append(facts["call"].to_numpy(), NONE)
     asking = rows.to_numpy()
     call = at_or_above[tree.parents[asking]]

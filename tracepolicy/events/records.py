@@ -1,4 +1,4 @@
-"""The span table made ready for dialects: each record once, with its parent, and attributes as columns."""
+"""This module makes the span table ready for dialects: each record once, with its parent and its attributes."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -17,7 +17,7 @@ _IDS = ("trace_id", "span_id")
 
 
 class Records:
-    """Spans, span events and log records. The last two count as children of their span."""
+    """The spans, span events and log records of a table. The last two count as children of their span."""
 
     def __init__(self, rows: pl.DataFrame) -> None:
         self.rows = _each_once(rows)
@@ -40,7 +40,7 @@ class Records:
         return pl.Series(self._parents == NONE) & self.rows["parent_id"].is_not_null()
 
     def column(self, reference: str) -> pl.Series | None:
-        """The column that a function in `dialects.base` refers to, or None if no record has such a thing."""
+        """Return the column that a function in `dialects.base` refers to, or None if no record has such a thing."""
         if reference not in self._columns:
             kind, *arguments = reference.split("\t")
             finders: dict[str, Callable[..., pl.Series | None]] = {
@@ -66,27 +66,27 @@ class Records:
         return None if values is None else take(values, self.tree.parents)
 
     @cached_property
-    def _has_notes(self) -> bool:
+    def _has_events_or_logs(self) -> bool:
         return bool((self.rows["record"] != "span").any())
 
     @cached_property
-    def _notes(self) -> pl.DataFrame:
+    def _attached(self) -> pl.DataFrame:
         """The span events and log records that have a span, in their order within it."""
-        notes = self.rows.select("record", "name", "start", "position").with_columns(
+        attached = self.rows.select("record", "name", "start", "position").with_columns(
             row=pl.int_range(pl.len()), owner=pl.Series(self.tree.parents)
         )
         if (named := self._attribute("event.name")) is not None:
-            notes = notes.with_columns(name=pl.coalesce(named, "name"))
-        return notes.filter(pl.col("record") != "span", pl.col("owner") != NONE).sort("position", "start")
+            attached = attached.with_columns(name=pl.coalesce(named, "name"))
+        return attached.filter(pl.col("record") != "span", pl.col("owner") != NONE).sort("position", "start")
 
     def _of_event(self, name: str, key: str) -> pl.Series | None:
-        if key not in self.keys or (notes := self._notes.filter(name=name)).is_empty():
+        if key not in self.keys or (attached := self._attached.filter(name=name)).is_empty():
             return None
         values = self._attribute(key)
         assert values is not None
-        notes = notes.filter(values.gather(notes["row"]).is_not_null())
+        attached = attached.filter(values.gather(attached["row"]).is_not_null())
         at = np.full(len(self), NONE)
-        at[notes["owner"].to_numpy()] = notes["row"].to_numpy()
+        at[attached["owner"].to_numpy()] = attached["row"].to_numpy()
         return take(values, at)
 
     def _entries(self, keys: Sequence[str]) -> pl.DataFrame:
@@ -99,20 +99,24 @@ class Records:
         return self._packed(self._entries(keys).with_columns(pl.col("key").str.strip_prefix(prefix))) if keys else None
 
     def _events(self, *names: str) -> pl.Series | None:
-        """Several events of a span, as if their attributes had been flattened onto it."""
-        if not self._has_notes:
+        """Return several events of each span, as if their attributes had been flattened onto it."""
+        if not self._has_events_or_logs:
             return None
-        notes = self._notes.filter(pl.col("name").is_in(names)).with_columns(n=pl.int_range(pl.len()).over("owner"))
-        if notes.is_empty():
+        attached = self._attached.filter(pl.col("name").is_in(names)).with_columns(
+            n=pl.int_range(pl.len()).over("owner")
+        )
+        if attached.is_empty():
             return None
         keys = [key for key in ("content", "message", "id", "tool_calls", "finish_reason") if key in self.keys]
-        own = notes.select("row", key=pl.lit("event"), value="name")
-        bodies = notes.select("row", key=pl.lit("body"), value=self.rows["body"].gather(notes["row"])).drop_nulls()
-        entries = notes.join(pl.concat([own, bodies, self._entries(keys)]), on="row", maintain_order="left_right")
+        own = attached.select("row", key=pl.lit("event"), value="name")
+        bodies = attached.select(
+            "row", key=pl.lit("body"), value=self.rows["body"].gather(attached["row"])
+        ).drop_nulls()
+        entries = attached.join(pl.concat([own, bodies, self._entries(keys)]), on="row", maintain_order="left_right")
         return self._packed(entries.select(row="owner", key=pl.format("{}.{}", "n", "key"), value="value"))
 
     def _packed(self, entries: pl.DataFrame) -> pl.Series:
-        """For each row, the JSON text `{"flattened": [{"key": ..., "value": ...}, ...]}`."""
+        """Return for each row the JSON text `{"flattened": [{"key": ..., "value": ...}, ...]}`."""
         grouped = entries.group_by("row").agg(flattened=pl.struct("key", "value"))
         at: Rows = np.full(len(self), NONE)
         at[grouped["row"].to_numpy()] = np.arange(len(grouped))
@@ -120,7 +124,7 @@ class Records:
 
 
 def _entries(lists: pl.Series) -> tuple[NDArray[np.int32], NDArray[np.int32], pl.Series, dict[str, int]]:
-    """For every attribute its row, the number of its key and its value; and the numbers of the keys."""
+    """Return each attribute's row, the number of its key and its value, and the numbers of the keys by name."""
     flat = pc.list_flatten(pa.chunked_array(lists))
     if not len(flat):  # Arrow cannot combine no chunks of this type
         return np.empty(0, np.int32), np.empty(0, np.int32), pl.Series(dtype=pl.String), {}
@@ -134,7 +138,7 @@ def _entries(lists: pl.Series) -> tuple[NDArray[np.int32], NDArray[np.int32], pl
 
 
 def _each_once(rows: pl.DataFrame) -> pl.DataFrame:
-    """Of two copies that differ, the same one stays whichever came first: the later and fuller."""
+    """Drop repeated deliveries. Of two copies that differ, the later and fuller stays, whichever arrived first."""
     identity = [*_IDS, "record", "start", "span_start", "position"]
     if rows.select(pl.struct(*_IDS, "start", "position").hash().n_unique()).item() == len(rows):
         return rows
@@ -152,6 +156,7 @@ def _each_once(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _parents(rows: pl.DataFrame) -> Rows:
+    """Return the row of each row's parent, or `NONE`."""
     engine: Literal["in-memory", "auto"] = "in-memory" if len(rows) <= cutoffs.ROWS_OF_A_SMALL_FRAME else "auto"
     is_span = pl.col("record") == "span"
     numbered = rows.lazy().with_columns(row=pl.int_range(pl.len()))

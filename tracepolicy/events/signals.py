@@ -1,9 +1,10 @@
-"""Apply a policy's `episode` and `signals` to events."""
+"""These passes apply the two parts of a policy that change how spans are read: `episode` and `signals`."""
 
 from dataclasses import dataclass, field
 
 import polars as pl
 
+from tracepolicy.events.build import Build
 from tracepolicy.events.contents import args_columns
 from tracepolicy.events.edits import CONTEXT
 from tracepolicy.events.records import Records
@@ -17,7 +18,19 @@ from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
 
 
-def with_episode_override(rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+def apply_episode_expression(build: Build) -> None:
+    """Move each record to the episode that the policy's `episode` expression names, where it has a value."""
+    build.facts = with_episode_expression(build.facts, build.policy)
+
+
+def apply_signals(build: Build) -> None:
+    """Add the approvals, stops and resumes that the policy's signals describe, and set the outcomes that they give."""
+    signals = _Signals(build.policy, build.facts, build.records, build.is_wanted)
+    build.events, build.undecided_signals = signals.apply(build.events), signals.undecided
+
+
+def with_episode_expression(rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    """Return facts or events with their episodes set by the policy's `episode` expression, if it has one."""
     if policy.episode is None or rows.is_empty():
         return rows
     table = with_inventory(conform(rows), policy).with_columns(
@@ -35,7 +48,12 @@ def with_episode_override(rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
 
 
 @dataclass
-class Signals:
+class _Signals:
+    """A policy's signals at work on one table.
+
+    Those that set outcomes apply first, since the others may select by outcome.
+    """
+
     policy: Policy
     facts: pl.DataFrame
     records: Records
@@ -59,7 +77,7 @@ class Signals:
         return arrange([events, pl.concat(map(conform, added)).unique(said, maintain_order=True)], self.policy)
 
     def _sources(self, number: int, signal: Signal, events: pl.DataFrame) -> pl.DataFrame:
-        """The sources that the signal is known to select, with the values of its expressions."""
+        """Return the events or spans that the signal is known to select, with the values of its expressions."""
         query, table = Query(), events
         if signal.when:
             ok_only = signal.meaning not in ("failed", "blocked")
@@ -95,6 +113,7 @@ class Signals:
             self.undecided[number] = count
 
     def _spans(self) -> pl.DataFrame:
+        """Return every record as a signal's `span` expression sees it."""
         spans = self.facts.select(*CONTEXT, "name", pl.selectors.by_name("attributes", require_all=False), seq="row")
         name, body = self.records.column("attribute\tevent.name"), self.records.rows["body"]
         if name is not None:

@@ -1,57 +1,32 @@
-"""The table of events that rules read."""
+"""These functions put events in their order, number them, and add what the policy's inventory says of each tool."""
 
 from collections.abc import Iterable
 
 import polars as pl
 
 from tracepolicy.events.contents import comparable_args
+from tracepolicy.events.schema import EVENT_DEFAULTS, EVENTS
 from tracepolicy.policy import Policy
 from tracepolicy.sql.frames import numbered, rows_at, with_schema
 
-_TEXTS = (
-    *("kind", "episode", "trace_id", "span_id", "parent_id", "dialect"),
-    *("service", "service_version", "environment", "resource", "agent", "user", "tenant", "scenario"),
-    *("tool", "call_id", "outcome", "blocked_by", "error", "text", "decision", "approver", "role", "method"),
-    # Canonical JSON if the state is `known`. Otherwise the text column holds whatever was recorded.
-    *("args", "args_state", "args_text", "result", "result_state", "result_text"),
-    "args_digest",  # stands for hidden arguments, where it can be compared with those of the episode's other events
-    "signature",
-    *("model", "input", "output", "proposal", "proposed_args"),
-    "identity",  # of an event that several records tell of: the same whichever of them have come
-)
-SCHEMA = pl.Schema(
-    {
-        **dict.fromkeys(_TEXTS, pl.String()),
-        "row": pl.Int64(),  # the record that it was read from
-        "start_ns": pl.Int64(),
-        "end_ns": pl.Int64(),
-        "paused_ns": pl.Int64(),  # when a call paused for approval, if it did
-        "proposed_by": pl.Int64(),
-        "input_tokens": pl.Int64(),
-        "output_tokens": pl.Int64(),
-        "cost": pl.Float64(),
-        "certain": pl.Boolean(),  # false for a message that an unreadable input may or may not hold
-        "has_conversation": pl.Boolean(),
-        "inferred": pl.Boolean(),  # a call that has no span, recovered from model messages
-    }
-)
-DEFAULTS = {"certain": True, "inferred": False}
 # At one instant on one span, a message comes before its model call and a decision before its call.
 _KIND_ORDER = {"message": 0, "resume": 1, "stop": 2, "approval": 3, "model": 4, "call": 5}
 _ORDER = ("start_ns", "end_ns", "span_id")
 
 
 def conform(part: pl.DataFrame) -> pl.DataFrame:
-    """Exactly the table's columns, and `attributes` if they are there."""
+    """Return a frame with exactly the columns of `EVENTS`, and `attributes` if it has them."""
     defaults = [
-        pl.Series(name, [value]).new_from_index(0, len(part)) for name, value in DEFAULTS.items() if name not in part
+        pl.Series(name, [value]).new_from_index(0, len(part))
+        for name, value in EVENT_DEFAULTS.items()
+        if name not in part
     ]
-    events = with_schema(part.hstack(defaults), SCHEMA)
+    events = with_schema(part.hstack(defaults), EVENTS)
     return events.hstack([part["attributes"]]) if "attributes" in part else events
 
 
 def arrange(parts: Iterable[pl.DataFrame], policy: Policy) -> pl.DataFrame:
-    """Events in their order, numbered by `seq`, with what follows from the inventory and from their episode.
+    """Return the parts as one table in the order of events, with the derived columns.
 
     A row with no kind is left out.
     """
@@ -67,14 +42,17 @@ def arrange(parts: Iterable[pl.DataFrame], policy: Policy) -> pl.DataFrame:
 
 
 def _comparable_digests() -> pl.Expr:
-    """A digest differs from plain arguments, and from one made with another key, even if the arguments are the same."""
+    """Keep a digest only where every event of its tool in its episode has a digest made with the same key.
+
+    A digest differs from plain arguments, and from one made with another key, even if the arguments are the same.
+    """
     digest = pl.col("args_digest")
     is_alone = comparable_args().is_null().all() & (digest.str.extract("^([^:]*):").drop_nulls().n_unique() == 1)
     return pl.when(is_alone.over("episode", "tool") & digest.str.contains(":", literal=True)).then(digest)
 
 
 def in_order(events: pl.DataFrame) -> pl.Series:
-    """The numbers of the rows that have a kind, in the order of events."""
+    """Return the numbers of the rows that have a kind, in the order of events."""
     keys = events[(*_ORDER, "kind")].with_row_index().drop_nulls("kind")
     if keys.select(pl.struct(_ORDER).hash().n_unique()).item() == len(keys):
         return keys.select(pl.col("index").sort_by(_ORDER)).to_series()
@@ -84,6 +62,7 @@ def in_order(events: pl.DataFrame) -> pl.Series:
 
 
 def with_inventory(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    """Add each event's `effect`, `scope` and `returns_*` from the policy's entry for its tool."""
     names, numbers = numbered(events["tool"])
     tools = list(map(policy.tool, names))
     inventory = pl.DataFrame(

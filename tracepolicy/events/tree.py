@@ -1,4 +1,4 @@
-"""Ancestry among rows, worked out for all of them at once."""
+"""A `Tree` finds ancestors for all the rows of a table at once."""
 
 import numpy as np
 import polars as pl
@@ -16,16 +16,18 @@ def mask_of(values: pl.Series) -> Mask:
 
 
 def take(values: pl.Series, rows: Rows) -> pl.Series:
-    """The values at these rows, and null for `NONE`."""
+    """Return the values at these rows, and null for `NONE`."""
     return values[pl.Series(pa.array(rows.astype(np.uint32), mask=rows == NONE))]
 
 
 class Tree:
+    """A forest of rows, given by the row of each one's parent."""
+
     def __init__(self, parents: Rows) -> None:
         self.parents = _without_cycles(parents)
 
     def nearest(self, wanted: Mask) -> Rows:
-        """For each row, itself if it is wanted, else its nearest wanted ancestor."""
+        """Return for each row itself if it is wanted, else its nearest wanted ancestor."""
         if not wanted.any():
             return np.full(len(wanted), NONE)
         # A last entry that points at itself lets NONE, as an index, lead to NONE.
@@ -35,17 +37,18 @@ class Tree:
         return links[:-1]
 
     def above(self, wanted: Mask) -> Rows:
-        """For each row, its nearest wanted ancestor."""
+        """Return for each row its nearest wanted ancestor."""
         return np.append(self.nearest(wanted), NONE)[self.parents]
 
     def inherit(self, values: pl.Series) -> pl.Series:
+        """Fill each null with the value of the nearest ancestor that has one."""
         if values.null_count() in (0, len(values)):
             return values
         return take(values, self.nearest(values.is_not_null().to_numpy()))
 
 
 def _without_cycles(parents: Rows) -> Rows:
-    """A damaged trace may loop. The spans on a loop become roots."""
+    """Make roots of the spans on a loop, which a damaged trace may have."""
     links = np.append(parents, NONE)
     for _ in range(len(parents).bit_length()):
         if (links == NONE).all():

@@ -151,8 +151,9 @@ class SpanHistory:
             return related
 
     def active_since(self, start: int) -> list[TraceGroup]:
-        """Return the groups that were active since then, but for those with no span of the SDK's, such as health
-        checks.
+        """Return the groups that were active since then.
+
+        Those in which the SDK recorded nothing, such as health checks, are left out.
         """
         with self._mutex:
             return [each for each in self._by_age if each.last_active >= start and each.has_own_spans]

@@ -1,4 +1,4 @@
-"""The approvals that frameworks record themselves: gather the marks, and turn what they say into events."""
+"""This pass recovers the approvals and denials that frameworks leave in a span's input, output or error."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ import polars as pl
 
 from tracepolicy.events.approvals.markers import Action, ApprovalDecision, Marker, Pause
 from tracepolicy.events.approvals.pauses import PauseTracker, Row
+from tracepolicy.events.build import Build
 from tracepolicy.events.contents import args_columns
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.edits import Edit, applied
@@ -18,34 +19,36 @@ _ACTION = ("kind", "tool", "call_id", "args", "outcome", "decision", "result")
 _RESUMING = [dialect.name for dialect in DIALECTS if dialect.resumes_with_call]
 
 
-def read_decisions(facts: pl.DataFrame) -> tuple[pl.DataFrame, list[Edit], int]:
-    """The facts with pauses applied, the approvals found in content, and the number of pauses that led nowhere."""
-    facts = facts.with_columns(
-        paused_ns=pl.coalesce(pl.selectors.by_name("paused_ns", require_all=False), _resumed_at(facts))
-    )
-    marks: dict[str, list[tuple[Row, Marker]]] = defaultdict(list)
-    for row, mark in _marks(facts):
-        marks[row["episode"]].append((row, mark))
-    ledgers = []
-    if marks:
+def recover_approvals(build: Build) -> None:
+    """Follow each pause to its answer and its call.
+
+    The answers become extra events, and a span that only paused is no call.
+    """
+    facts = build.facts.with_columns(paused_ns=pl.coalesce("paused_ns", _resumed_at(build.facts)))
+    markers: dict[str, list[tuple[Row, Marker]]] = defaultdict(list)
+    for row, marker in _markers(facts):
+        markers[row["episode"]].append((row, marker))
+    trackers = []
+    if markers:
         wanted = facts.select(*_PLACE, *_ACTION, "input").filter(
-            pl.col("episode").is_in(list(marks)),
+            pl.col("episode").is_in(list(markers)),
             pl.col("kind").is_in(["call", "approval", "model"]),
             pl.col("outcome") != "paused",
         )
         episodes = wanted.sort("start_ns", "end_ns", "span_id").rows_by_key("episode", named=True)
-        for episode, own in marks.items():
+        for episode, own in markers.items():
             rows = [row | {"action": _action(row)} for row in episodes.get(episode, [])]
-            ledgers.append(PauseTracker(own, rows))
-    facts = applied(facts, [change for ledger in ledgers for change in ledger.changes])
+            trackers.append(PauseTracker(own, rows))
+    facts = applied(facts, [change for tracker in trackers for change in tracker.changes])
     if (is_paused := facts["outcome"] == "paused").any():
         facts = facts.with_columns(kind=pl.when(~is_paused).then("kind"))
-    decisions = [_as_event(*decision) for ledger in ledgers for decision in ledger.decisions]
-    return facts, decisions, sum(ledger.unanswered for ledger in ledgers)
+    build.facts = facts
+    build.extra_events += [_as_event(*decision) for tracker in trackers for decision in tracker.decisions]
+    build.unanswered_pauses = sum(tracker.unanswered for tracker in trackers)
 
 
 def _resumed_at(facts: pl.DataFrame) -> pl.Expr:
-    """Some frameworks leave no trace of a pause but this: the run that follows it begins with the call."""
+    """Return when a call paused, where the only sign of that is that the next run begins with the call."""
     resumes = pl.col("dialect").is_in(_RESUMING)
     if not facts.select(resumes.any()).item():
         return pl.lit(None, pl.Int64)
@@ -57,7 +60,8 @@ def _action(row: Row) -> Action:
     return Action(row["tool"], row["call_id"], Content("known", decode_json(row["args"])) if row["args"] else OMITTED)
 
 
-def _marks(facts: pl.DataFrame) -> Iterator[tuple[Row, Marker]]:
+def _markers(facts: pl.DataFrame) -> Iterator[tuple[Row, Marker]]:
+    """Yield every marker that the facts hold, with the row of the record that it is on."""
     is_held = (facts["kind"] == "call") & ((facts["outcome"] == "paused") | (facts["decision"] == "denied"))
     for row in facts.select(*_PLACE, *_ACTION).filter(is_held).iter_rows(named=True) if is_held.any() else ():
         yield row, Pause(_action(row)) if row["outcome"] == "paused" else ApprovalDecision(_action(row), approved=False)
@@ -65,18 +69,18 @@ def _marks(facts: pl.DataFrame) -> Iterator[tuple[Row, Marker]]:
     readable = (pl.col("call") != pl.col("row")) & pl.col("tool").is_null()
     for field in (name for name in ("input", "output", "error") if facts[name].null_count() < len(facts)):
         readers = [reader for reader in _READERS if reader.field == field]
-        cued = pl.col(field).str.contains_any([cue for reader in readers for cue in reader.cues])
-        for row in facts.select(*_PLACE, field, wanted=cued & readable).filter("wanted").iter_rows(named=True):
+        passes = pl.col(field).str.contains_any([text for reader in readers for text in reader.prefilter])
+        for row in facts.select(*_PLACE, field, wanted=passes & readable).filter("wanted").iter_rows(named=True):
             for reader in readers:
-                if any(cue in row[field] for cue in reader.cues):
+                if any(text in row[field] for text in reader.prefilter):
                     try:
-                        yield from ((row, mark) for mark in reader.read(row[field]))
+                        yield from ((row, marker) for marker in reader.read(row[field]))
                     except RecursionError:
                         continue
 
 
 def _as_event(row: Row, decision: ApprovalDecision) -> Edit:
-    """It has the span that it was read from, and that span's start as its time."""
+    """Return a decision as an approval that has the span that it was read from, and that span's start as its time."""
     action, word = decision.action, "approved" if decision.approved else "denied"
     values = {"kind": "approval", "decision": word, "tool": action.tool, "call_id": action.call_id}
     return Edit(row["row"], values | args_columns(action.args) | {"end_ns": row["start_ns"]})

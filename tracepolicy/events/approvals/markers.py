@@ -1,4 +1,4 @@
-"""What frameworks leave in content about approvals, before it is tied to calls."""
+"""A marker is a sign of a pause or a decision that a framework left in a span, before it has been tied to a call."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from tracepolicy.model.content import OMITTED, Content
 
 @dataclass(frozen=True)
 class Action:
+    """A tool call as some text names it. Any part may be unknown."""
+
     tool: str | None = None
     call_id: str | None = None
     args: Content = OMITTED
@@ -24,6 +26,8 @@ class Pause:
 
 @dataclass(frozen=True)
 class ApprovalDecision:
+    """A person approved or denied an action."""
+
     action: Action
     approved: bool
     key: str | None = None  # the same on every span that repeats this decision
@@ -31,15 +35,17 @@ class ApprovalDecision:
 
 @dataclass(frozen=True)
 class Reply:
+    """A person's answer to one pause. `edited` is the action as they changed it."""
+
     approved: bool | None  # None if the application's own format says neither
     edited: Action | None = None
 
 
 @dataclass(frozen=True)
 class Replies:
-    """A run resumed with answers that name no action: they follow the order of the open pauses."""
+    """A run resumed with replies that name no action: they follow the order of the open pauses."""
 
-    answers: tuple[Reply, ...]
+    replies: tuple[Reply, ...]
 
 
 Marker = Pause | ApprovalDecision | Replies
@@ -47,8 +53,11 @@ Marker = Pause | ApprovalDecision | Replies
 
 @dataclass(frozen=True)
 class MarkerReader:
-    """Finds marks in one field of any span but a tool span. Only a text that holds a cue is read."""
+    """A function that finds markers in one field of any span but a tool span.
+
+    It is given only texts that contain one of `prefilter`.
+    """
 
     field: Literal["input", "output", "error"]
-    cues: tuple[str, ...]
+    prefilter: tuple[str, ...]
     read: Callable[[str], Iterable[Marker]]

@@ -1,4 +1,4 @@
-"""Follow one episode's pauses to their answers and their calls."""
+"""This module follows one episode's pauses to the answers that they got and the calls that then ran."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +13,9 @@ Row = dict[str, Any]
 
 
 @dataclass(eq=False)
-class _Open:
+class _OpenPause:
+    """A pause whose call has not run or been refused yet."""
+
     action: Action
     row: Row
     in_tool: bool  # raised from the tool's body, which therefore runs again to hear the answer
@@ -36,36 +38,41 @@ def _may_be_same(left: Action, right: Action) -> bool:
 
 
 class PauseTracker:
-    """Reads an episode in order. `rows` are its calls, model calls and recorded approvals, each with its `action`."""
+    """Reads one episode in order.
 
-    def __init__(self, marks: list[tuple[Row, Marker]], rows: list[Row]) -> None:
+    It leaves its `decisions`, the `changes` to its records, and a count of the `unanswered`.
+
+    `rows` are the episode's calls, model calls and recorded approvals, each with its `action`.
+    """
+
+    def __init__(self, markers: list[tuple[Row, Marker]], rows: list[Row]) -> None:
         self.decisions: list[tuple[Row, ApprovalDecision]] = []
         self.changes: list[Edit] = []
-        self._open: list[_Open] = []
+        self._open: list[_OpenPause] = []
         self._seen: set[tuple[object, ...]] = set()
         self._recorded = [row for row in rows if row["kind"] == "approval"]
         # At one instant: a pause, then its answer, then the call.
         steps: list[tuple[int, int, Row, Marker | None]] = [
-            (row["end_ns"], 0, row, mark) if isinstance(mark, Pause) else (row["start_ns"], 1, row, mark)
-            for row, mark in marks
+            (row["end_ns"], 0, row, marker) if isinstance(marker, Pause) else (row["start_ns"], 1, row, marker)
+            for row, marker in markers
         ]
         steps += [(row["start_ns"], 2, row, None) for row in rows]
-        for _, _, row, mark in sorted(
+        for _, _, row, marker in sorted(
             steps, key=lambda step: (*step[:2], -step[2]["end_ns"], step[2]["span_id"] or "")
         ):
-            self._step(row, mark)
+            self._step(row, marker)
         for pause in self._open:
             if pause.denial:
                 self._decide(*pause.denial)
         self.unanswered = sum(not pause.denial for pause in self._open)
 
-    def _step(self, row: Row, mark: Marker | None) -> None:
-        if isinstance(mark, Pause):
-            self._pause(row, mark)
-        elif isinstance(mark, Replies):
-            self._answer(row, mark)
-        elif isinstance(mark, ApprovalDecision):
-            self._decide(row, mark)
+    def _step(self, row: Row, marker: Marker | None) -> None:
+        if isinstance(marker, Pause):
+            self._pause(row, marker)
+        elif isinstance(marker, Replies):
+            self._answer(row, marker)
+        elif isinstance(marker, ApprovalDecision):
+            self._decide(row, marker)
         elif row["kind"] == "call":
             self._call(row)
         elif row["kind"] == "approval":
@@ -78,7 +85,7 @@ class PauseTracker:
         self._seen.add(key)
         return repeated
 
-    def _find(self, action: Action) -> _Open | None:
+    def _find(self, action: Action) -> _OpenPause | None:
         fitting = [pause for pause in self._open if _may_be_same(pause.action, action)]
         by_id = (pause for pause in fitting if action.call_id and pause.action.call_id == action.call_id)
         return next(by_id, None) or next(iter(fitting), None)
@@ -92,14 +99,14 @@ class PauseTracker:
             return
         if earlier:
             self._open.remove(earlier)
-        self._open.append(_Open(pause.action, row, in_tool=row.get("outcome") == "paused"))
+        self._open.append(_OpenPause(pause.action, row, in_tool=row.get("outcome") == "paused"))
 
-    def _answer(self, row: Row, answers: Replies) -> None:
+    def _answer(self, row: Row, replies: Replies) -> None:
         waiting = [pause for pause in self._open if not pause.answered]
         waiting = [pause for pause in waiting if pause.row["trace_id"] == waiting[-1].row["trace_id"]]
-        if len(waiting) != len(answers.answers):
+        if len(waiting) != len(replies.replies):
             return
-        for pause, answer in zip(waiting, answers.answers, strict=True):
+        for pause, answer in zip(waiting, replies.replies, strict=True):
             pause.answered = True
             if answer.approved is None:
                 continue
@@ -157,7 +164,7 @@ class PauseTracker:
         self.changes.append(Edit(row["row"], change))
 
     def _refusals_in_own_words(self, row: Row) -> None:
-        """A paused call that never ran, though the model is given a result for it."""
+        """Note a denial for each paused call whose result, in the application's own words, says it was refused."""
         if any(pause.action.call_id and pause.action.call_id in row["input"] for pause in self._open):
             for action, response in new_responses(row["input"]):
                 if action.call_id and self._find(action) and reads_as_refusal(response):

@@ -1,4 +1,4 @@
-"""Decisions that show only in the history that a model is given.
+"""These functions recognise the texts that a model is given in place of a result when a call was refused.
 
 Only what follows the assistant's last turn is new. An older decision was used, or refused its call, long ago.
 """
@@ -29,17 +29,26 @@ _SOMEONE_REFUSED = re.compile(
     r"|\b(user|human|reviewer|operator|approver|approval)\b[^.]{0,20}\b(rejected|denied|declined)\b"
     r"|\b(rejected|denied|declined|cancell?ed) by (the |a )?(user|human|reviewer|operator|approver)\b"
 )
-_LONGEST_REFUSAL = 300
+_SOMETHING_BLOCKED = re.compile(r"(?i)\b(denied|blocked|rejected|refused|not (allowed|permitted|approved))\b")
+_LONGEST_REFUSAL = 300  # characters; a longer text is a result that happens to use the words
 
 
 def reads_as_refusal(result: Any) -> bool:
-    """Whether an application's own words, given for a call that had paused, say that a person refused it."""
+    """Tell whether an application's own words, given for a call that had paused, say that a person refused it."""
     text = " ".join(strings_in(result))
     return len(text) <= _LONGEST_REFUSAL and _SOMEONE_REFUSED.search(text) is not None
 
 
+def reads_as_block(result: str) -> bool:
+    """Tell whether the result of a call that a control denied is only that control's notice.
+
+    This is looser than `reads_as_refusal`, since the denial is already on record.
+    """
+    return len(result) <= _LONGEST_REFUSAL and _SOMETHING_BLOCKED.search(result) is not None
+
+
 def is_refusal(response: Any) -> bool:
-    """Whether what a model was told in place of a result says that the call did not run."""
+    """Tell whether what a model was told in place of a result says that the call did not run."""
     response = parse(response).value if isinstance(response, str) else response
     said = strings_in(response)
     is_frameworks = any(text.startswith((*_REFUSAL_TEXTS, *_DID_NOT_RUN)) for text in said[:2])
@@ -47,7 +56,7 @@ def is_refusal(response: Any) -> bool:
 
 
 def new_responses(text: str) -> Iterator[tuple[Action, Any]]:
-    """Each tool result that the model has not seen before, with the call that it answers."""
+    """Yield each tool result that the model has not seen before, with the call that it answers."""
     asked, answered = latest_turns(messages_in(text, "user") or [])
     calls = {call.call_id: call for turn in asked for call in turn.calls}
     for turn in answered:

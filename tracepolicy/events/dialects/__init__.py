@@ -1,4 +1,4 @@
-"""A file for each way that frameworks describe what an agent did."""
+"""Each file here is a dialect: the way in which one convention or framework describes what an agent did."""
 
 from importlib import import_module
 
@@ -34,5 +34,5 @@ BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
 
 
 def capture_hint(dialect: str) -> str:
-    """How to make a dialect record arguments, results and messages."""
+    """Return the advice on how to make a dialect record arguments, results and messages."""
     return BY_NAME[dialect].capture or GENAI.capture

@@ -1,4 +1,4 @@
-"""Microsoft's Agent Framework."""
+"""This dialect reads Microsoft's Agent Framework, which puts approvals in its model calls' messages."""
 
 from collections.abc import Iterator
 from typing import Any

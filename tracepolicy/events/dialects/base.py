@@ -1,4 +1,4 @@
-"""What a dialect is: which spans speak it, and where they keep each thing."""
+"""This module defines what a dialect is, and the expressions with which one says where its spans keep each field."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,9 +12,7 @@ from tracepolicy.model.content import Content
 from tracepolicy.model.conversations import ID_SOURCES
 
 Field = Literal[
-    # Of event: call, model, approval, stop or resume. `ignored` keeps a look-alike from being one. A `report` goes
-    # to `read_session`, and a `ruling` is a `gen_ai.tool.call.decision`.
-    "kind",
+    "kind",  # one of `schema.EVENT_KINDS` or `schema.RECORD_KINDS`; a `session_record` goes to `read_session`
     "conversation",
     "agent",
     "user",
@@ -45,18 +43,24 @@ Field = Literal[
 
 
 class CallContext(NamedTuple):
+    """What `read_args` knows of a call beside its arguments. `context` is the field `args_context`."""
+
     tool: str | None
     call_id: str | None
     context: str | None
 
 
 class ToolResult(NamedTuple):
+    """What a tool returned, out of any envelope, and whether the envelope says that it failed."""
+
     content: Content
     failed: bool = False
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """One way of describing an agent in spans: which records use it, and where they keep each field."""
+
     name: str
     marker: pl.Expr  # true for a record that speaks it
     # For each field, text expressions in order of preference. Those of `base` come after them.
@@ -65,11 +69,12 @@ class Dialect:
     capture: str = ""  # how to make it record content
     read_args: Callable[[Content, CallContext], Content] | None = None
     read_result: Callable[[Content], ToolResult] | None = None
-    read_session: Callable[[list[SessionRecord]], AgentSession] | None = None  # one episode's reports, in order
+    read_session: Callable[[list[SessionRecord]], AgentSession] | None = None  # one episode's records, in order
     readers: tuple[MarkerReader, ...] = ()
     resumes_with_call: bool = False  # a run that begins with a tool call had paused before it
 
     def sources(self, name: Field) -> tuple[pl.Expr, ...]:
+        """Return the expressions for a field, in order of preference."""
         # Our SDK marks a framework's span for a call that it has recorded itself.
         first = (given(has("tracepolicy.duplicate"), "ignored"),) if name == "kind" else ()
         return first + self._own_and_inherited(name)
@@ -87,6 +92,7 @@ def _reference(kind: str, *arguments: str) -> pl.Expr:
 
 
 def attribute(key: str) -> pl.Expr:
+    """Refer to a record's attribute, as text."""
     return _reference("attribute", key)
 
 
@@ -95,6 +101,7 @@ def attributes(*keys: str) -> tuple[pl.Expr, ...]:
 
 
 def has(*keys: str) -> pl.Expr:
+    """Test whether a record has any of these attributes."""
     return pl.any_horizontal(attribute(key).is_not_null() for key in keys)
 
 
@@ -103,27 +110,27 @@ def parent_attribute(key: str) -> pl.Expr:
 
 
 def event_attribute(event: str, key: str) -> pl.Expr:
-    """From the last span event or log record of this name that has the key."""
+    """Refer to an attribute of a span's last span event or log record of this name that has it."""
     return _reference("event", event, key)
 
 
 def flattened(prefix: str) -> pl.Expr:
-    """Messages that are spread over attributes such as `llm.input_messages.0.message.role`."""
+    """Refer to messages that are spread over attributes such as `llm.input_messages.0.message.role`."""
     return _reference("flattened", prefix)
 
 
 def message_events(*names: str) -> pl.Expr:
-    """Messages that are one span event or log record each."""
+    """Refer to messages that are one span event or log record each."""
     return _reference("events", *names)
 
 
 def inside(text: pl.Expr, path: str) -> pl.Expr:
-    """A field of JSON text."""
+    """Read a field of JSON text."""
     return text.str.json_path_match(f"$.{path}")
 
 
 def unquoted(text: pl.Expr) -> pl.Expr:
-    """Text that may have been encoded as a JSON string."""
+    """Read a text that may have been encoded as a JSON string."""
     return pl.when(text.str.starts_with('"')).then(text.str.json_path_match("$")).otherwise(text)
 
 
@@ -136,8 +143,10 @@ def conversation_id(dialect: str) -> tuple[pl.Expr, ...]:
 
 
 def given(condition: pl.Expr, value: str | pl.Expr) -> pl.Expr:
+    """Give a value where the condition holds, and null elsewhere."""
     return pl.when(condition).then(pl.lit(value) if isinstance(value, str) else value)
 
 
 def one_of(text: pl.Expr, meanings: Mapping[str, str]) -> pl.Expr:
+    """Translate a text by a table, and give null for any other."""
     return text.replace_strict(meanings, default=None, return_dtype=pl.String)

@@ -1,4 +1,4 @@
-"""Claude Code. Its tool span looks the same whether the call worked, failed or was refused."""
+"""This dialect reads Claude Code, whose tool span looks the same whether the call worked, failed or was refused."""
 
 import re
 from collections import defaultdict
@@ -31,67 +31,67 @@ _SHELL_OPTIONS = ("timeout", "description", "dangerouslyDisableSandbox")
 _BESIDE_THE_PATH = {"Write": ("content",), "Edit": ("old_string", "new_string"), "Read": ()}
 
 
-def _read_session(reports: list[SessionRecord]) -> AgentSession:
+def _read_session(records: list[SessionRecord]) -> AgentSession:
     return AgentSession(
-        calls=[call for key, own in _by_call(reports).items() if (call := _call(key, own))],
-        models=[_model(each) for each in reports if each.name in _MODELS],
-        prompts=[Prompt(each, each.get("prompt", "user_prompt")) for each in reports if each.name in _PROMPTS],
+        calls=[call for key, own in _by_call(records).items() if (call := _call(key, own))],
+        models=[_model(each) for each in records if each.name in _MODELS],
+        prompts=[Prompt(each, each.get("prompt", "user_prompt")) for each in records if each.name in _PROMPTS],
     )
 
 
-def _by_call(reports: list[SessionRecord]) -> dict[str, list[SessionRecord]]:
+def _by_call(records: list[SessionRecord]) -> dict[str, list[SessionRecord]]:
     calls: dict[str, list[SessionRecord]] = defaultdict(list)
-    ids = {_tool_span(each): found for each in reports if _tool_span(each) and (found := each.get("tool_use_id"))}
-    unnamed = [each for each in reports if each.name in (_DECISION, _RESULT) and not each.get("tool_use_id")]
-    for report in reports:
-        span = _tool_span(report)
+    ids = {_tool_span(each): found for each in records if _tool_span(each) and (found := each.get("tool_use_id"))}
+    unnamed = [each for each in records if each.name in (_DECISION, _RESULT) and not each.get("tool_use_id")]
+    for record in records:
+        span = _tool_span(record)
         if span and not unnamed:  # else nothing ties spans to logs, and the logs say more
-            calls[ids.get(span, span)].append(report)
-        elif report.name in (_DECISION, _RESULT) and (call_id := report.get("tool_use_id")):
-            calls[call_id].append(report)
+            calls[ids.get(span, span)].append(record)
+        elif record.name in (_DECISION, _RESULT) and (call_id := record.get("tool_use_id")):
+            calls[call_id].append(record)
     return calls | _in_turn(unnamed)
 
 
-def _tool_span(report: SessionRecord) -> str | None:
+def _tool_span(record: SessionRecord) -> str | None:
     return (
-        report.parent_id
-        if report.name in (_WAIT, _RUN)
-        else report.span_id
-        if report.name in (_TOOL, _OUTPUT)
+        record.parent_id
+        if record.name in (_WAIT, _RUN)
+        else record.span_id
+        if record.name in (_TOOL, _OUTPUT)
         else None
     )
 
 
-def _in_turn(reports: list[SessionRecord]) -> dict[str, list[SessionRecord]]:
-    """Older versions log no call id, so a result follows the earliest open decision on its tool."""
+def _in_turn(records: list[SessionRecord]) -> dict[str, list[SessionRecord]]:
+    """Group older versions' logs, which have no call id. A result follows the earliest open decision on its tool."""
     calls: dict[str, list[SessionRecord]] = {}
     waiting: dict[tuple[str | None, bool], list[str]] = defaultdict(list)
-    for report in reports:
-        queue = waiting[report.get("tool_name"), _is_refusal(report)]
-        key = queue.pop(0) if report.name == _RESULT and queue else f"{report.end} {report.get('event.sequence')}"
-        key += "'" * (report.name == _DECISION and key in calls)
-        calls.setdefault(key, []).append(report)
-        if report.name == _DECISION:
+    for record in records:
+        queue = waiting[record.get("tool_name"), _is_refusal(record)]
+        key = queue.pop(0) if record.name == _RESULT and queue else f"{record.end} {record.get('event.sequence')}"
+        key += "'" * (record.name == _DECISION and key in calls)
+        calls.setdefault(key, []).append(record)
+        if record.name == _DECISION:
             queue.append(key)
     return calls
 
 
-def _is_refusal(report: SessionRecord) -> bool:
-    return report.get("decision", "decision_type") == "reject"
+def _is_refusal(record: SessionRecord) -> bool:
+    return record.get("decision", "decision_type") == "reject"
 
 
-def _call(key: str, reports: list[SessionRecord]) -> ToolUse | None:
-    span, result, output = last(reports, _TOOL), last(reports, _RESULT), last(reports, _OUTPUT)
-    decision = last(reports, _DECISION) or last(reports, _WAIT) or result
-    parameters = _object(first_of(reports, "tool_parameters"))
-    own = span or result or reports[0]
+def _call(key: str, records: list[SessionRecord]) -> ToolUse | None:
+    span, result, output = last(records, _TOOL), last(records, _RESULT), last(records, _OUTPUT)
+    decision = last(records, _DECISION) or last(records, _WAIT) or result
+    parameters = _object(first_of(records, "tool_parameters"))
+    own = span or result or records[0]
     # A call that names no tool still ran. Only the inner spans of a call whose own has not come are no call yet.
-    if not (tool := _tool(reports, parameters) or (own.name if span or result else None)):
+    if not (tool := _tool(records, parameters) or (own.name if span or result else None)):
         return None
-    call = ToolUse(own, key, tool, first_of(reports, "tool_use_id"), own.began, max(each.end for each in reports))
-    call.args = _args(tool, reports, parameters)
-    call.failed = any(each.failed or each.says("success", "false") for each in reports)
-    call.error = first_of(reports, "error", "error_type")
+    call = ToolUse(own, key, tool, first_of(records, "tool_use_id"), own.began, max(each.end for each in records))
+    call.args = _args(tool, records, parameters)
+    call.failed = any(each.failed or each.says("success", "false") for each in records)
+    call.error = first_of(records, "error", "error_type")
     if output and (text := output.get("output", "content", "diff")):
         call.result = Content("cut" if "[TRUNCATED" in text[-100:] else "known", text)
     if decision and decision.get("decision", "decision_type") in ("accept", "reject"):
@@ -103,18 +103,18 @@ def _call(key: str, reports: list[SessionRecord]) -> ToolUse | None:
     return call
 
 
-def _tool(reports: list[SessionRecord], parameters: dict[str, Any]) -> str | None:
-    """Logs call a user's MCP tools all `mcp_tool`."""
-    names = [name for each in reports if (name := each.get("tool_name", "gen_ai.tool.name"))]
+def _tool(records: list[SessionRecord], parameters: dict[str, Any]) -> str | None:
+    """Return the tool's real name, which logs hide behind `mcp_tool` for a user's MCP tools."""
+    names = [name for each in records if (name := each.get("tool_name", "gen_ai.tool.name"))]
     if "mcp_server_name" in parameters and "mcp_tool_name" in parameters:
         names.append(f"mcp__{parameters['mcp_server_name']}__{parameters['mcp_tool_name']}")
     return min(names, key="mcp_tool".__eq__, default=None)
 
 
-def _args(tool: str, reports: list[SessionRecord], parameters: dict[str, Any]) -> Content:
-    """Only the result's log has them all. The other records name a command or a file."""
-    command = parameters.get("full_command") or first_of(reports, "full_command")
-    whole = parse(first_of(reports, "tool_input"))
+def _args(tool: str, records: list[SessionRecord], parameters: dict[str, Any]) -> Content:
+    """Return a call's arguments. Only the result's log has them all, and the other records name a command or a file."""
+    command = parameters.get("full_command") or first_of(records, "full_command")
+    whole = parse(first_of(records, "tool_input"))
     if whole.state == "known" and isinstance(whole.value, dict):
         args = _unshortened(whole.value)
         if isinstance(args, dict):
@@ -123,13 +123,13 @@ def _args(tool: str, reports: list[SessionRecord], parameters: dict[str, Any]) -
     if command:
         options = {name: parameters[name] for name in _SHELL_OPTIONS if name in parameters}
         return Content("known", {"command": command, **options})
-    if tool in _BESIDE_THE_PATH and (path := first_of(reports, "file_path")):
+    if tool in _BESIDE_THE_PATH and (path := first_of(records, "file_path")):
         return Content("known", {"file_path": path, **dict.fromkeys(_BESIDE_THE_PATH[tool], MASK)})
     return whole
 
 
 def _unshortened(value: Any) -> Any:
-    """What was shortened is masked, since a rule must not judge a part as if it were the whole."""
+    """Mask what was shortened, since a rule must not judge a part as if it were the whole."""
     if isinstance(value, dict):
         return MASK if "…" in value else {key: _unshortened(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -142,18 +142,18 @@ def _object(text: str | None) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _model(report: SessionRecord) -> ModelCall:
+def _model(record: SessionRecord) -> ModelCall:
     # Its own count leaves out what was read from the cache or written to it. The conventions' includes both.
-    fresh = report.count("input_tokens")
-    cached = sum(report.count(f"cache_{kind}_tokens") or 0 for kind in ("read", "creation"))
-    failed = report.failed or report.name == "api_error" or report.says("success", "false")
+    fresh = record.count("input_tokens")
+    cached = sum(record.count(f"cache_{kind}_tokens") or 0 for kind in ("read", "creation"))
+    failed = record.failed or record.name == "api_error" or record.says("success", "false")
     return ModelCall(
-        report,
-        report.get("model", "gen_ai.request.model"),
+        record,
+        record.get("model", "gen_ai.request.model"),
         None if fresh is None else fresh + cached,
-        report.count("output_tokens"),
-        report.amount("cost_usd"),
-        error=(report.get("error") or "the request failed") if failed else None,
+        record.count("output_tokens"),
+        record.amount("cost_usd"),
+        error=(record.get("error") or "the request failed") if failed else None,
     )
 
 
@@ -168,7 +168,10 @@ CLAUDE_CODE = Dialect(
     "a model's input and output are not read, so disable rules that need those",
     read_session=_read_session,
     fields={
-        "kind": (given(NAME.is_in(_NAMES), "report"), given(attribute("event.name").is_in(_NAMES), "report")),
+        "kind": (
+            given(NAME.is_in(_NAMES), "session_record"),
+            given(attribute("event.name").is_in(_NAMES), "session_record"),
+        ),
         "user": attributes("user.id", "user.email"),
     },
 )

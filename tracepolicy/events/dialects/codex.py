@@ -1,4 +1,7 @@
-"""Codex. Its `success` says only that the tool returned, and a call that a rule forbids logs no decision."""
+"""This dialect reads Codex.
+
+Its `success` says only that the tool returned, and it logs no decision for a call that a rule forbids.
+"""
 
 import re
 import shlex
@@ -34,55 +37,55 @@ _REJECTED = re.compile(
 _PATCHED_FILE = re.compile(r"^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)\s*$", re.MULTILINE)
 
 
-def _read_session(reports: list[SessionRecord]) -> AgentSession:
+def _read_session(records: list[SessionRecord]) -> AgentSession:
     by_call: dict[str, list[SessionRecord]] = defaultdict(list)
-    for report in reports:
-        if call_id := report.get("call_id"):
-            by_call[call_id].append(report)
-        elif report.name == _RESULT and report.record == "log":  # one path of failure logs no id
-            by_call[str(report.end)].append(report)
+    for record in records:
+        if call_id := record.get("call_id"):
+            by_call[call_id].append(record)
+        elif record.name == _RESULT and record.type == "log":  # one path of failure logs no id
+            by_call[str(record.end)].append(record)
     return AgentSession(
         calls=_without_scripts([call for key, own in by_call.items() if (call := _call(key, own))]),
-        models=[_model(each) for each in reports if each.name == _STREAM or each.get(_USAGE)],
-        prompts=[Prompt(each, each.get("prompt")) for each in reports if each.name == _PROMPT],
+        models=[_model(each) for each in records if each.name == _STREAM or each.get(_USAGE)],
+        prompts=[Prompt(each, each.get("prompt")) for each in records if each.name == _PROMPT],
     )
 
 
-def _call(key: str, reports: list[SessionRecord]) -> ToolUse | None:
-    result = last(reports, _RESULT, "log") or last(reports, _RESULT)
-    if not (tool := first_of(reports, "tool_name") or (_RESULT if result else None)):  # with a result, something ran
+def _call(key: str, records: list[SessionRecord]) -> ToolUse | None:
+    result = last(records, _RESULT, "log") or last(records, _RESULT)
+    if not (tool := first_of(records, "tool_name") or (_RESULT if result else None)):  # with a result, something ran
         return None
-    if (namespace := first_of(reports, "tool_namespace") or "").startswith("mcp__") and not tool.startswith("mcp__"):
+    if (namespace := first_of(records, "tool_namespace") or "").startswith("mcp__") and not tool.startswith("mcp__"):
         tool = f"{namespace.rstrip('_')}__{tool}"
-    own = next((each for each in reports if each.record == "span"), result or reports[0])
-    call = ToolUse(own, key, tool, first_of(reports, "call_id"), own.began, max(each.end for each in reports))
+    own = next((each for each in records if each.type == "span"), result or records[0])
+    call = ToolUse(own, key, tool, first_of(records, "call_id"), own.began, max(each.end for each in records))
     if result:
         _read_result(call, result)
-    _read_decisions(call, [each for each in reports if each.name == _DECISION])
+    _read_decisions(call, [each for each in records if each.name == _DECISION])
     return call
 
 
-def _read_result(call: ToolUse, report: SessionRecord) -> None:
-    output = report.get("output") or ""
-    is_builtin = not report.get("mcp_server") and not call.tool.startswith("mcp__")
-    call.args = _args(call.tool, report.get("arguments"))
-    call.agent = None if report.get("agent_name") == _TOP_AGENT else report.get("agent_name")
-    if report.record == "log":
+def _read_result(call: ToolUse, record: SessionRecord) -> None:
+    output = record.get("output") or ""
+    is_builtin = not record.get("mcp_server") and not call.tool.startswith("mcp__")
+    call.args = _args(call.tool, record.get("arguments"))
+    call.agent = None if record.get("agent_name") == _TOP_AGENT else record.get("agent_name")
+    if record.type == "log":
         content = parse(output)
-        is_cut = report.says("output_truncated", "true")
+        is_cut = record.says("output_truncated", "true")
         call.result = Content("cut", output) if is_cut else content
         call.failed = pick(content.value, "isError", "is_error") is True
         found = _EXIT_CODE.match(output)
         if is_builtin and (code := int(found[1]) if found else pick(pick(content.value, "metadata"), "exit_code")):
             call.failed, call.error = True, f"exit code {code}"
-    if report.says("success", "false"):
+    if record.says("success", "false"):
         call.failed, call.error = True, call.error or output.partition("\n")[0] or None
         if is_builtin and _REJECTED.match(output):
             call.blocked_by = "policy"
 
 
 def _read_decisions(call: ToolUse, decisions: list[SessionRecord]) -> None:
-    """A command that fails in the sandbox is decided on again, to run outside it."""
+    """Apply a call's last decision. A command that fails in the sandbox is decided on again, to run outside it."""
     if not decisions:
         return
     final = decisions[-1]
@@ -102,7 +105,10 @@ def _allows(decision: SessionRecord) -> bool:
 
 
 def _args(tool: str, text: str | None) -> Content:
-    """A patch or a script is the argument `input`, and a list of words is a command line."""
+    """Return a call's arguments.
+
+    A patch or a script becomes the argument `input`, and a list of words a command line.
+    """
     content = parse(text)
     args = content.value
     if text and text not in MASKS and not text.startswith("{"):
@@ -117,7 +123,7 @@ def _args(tool: str, text: str | None) -> Content:
 
 
 def _without_scripts(calls: list[ToolUse]) -> list[ToolUse]:
-    """In code mode each action is wrapped in a script. A script that called no tool stays."""
+    """Drop the script that wraps each action in code mode. A script that called no tool stays."""
     nested = sorted(call.start for call in calls if call.key.startswith(_NESTED_ID))
 
     def is_wrapper(call: ToolUse) -> bool:
@@ -127,9 +133,9 @@ def _without_scripts(calls: list[ToolUse]) -> list[ToolUse]:
     return [call for call in calls if not is_wrapper(call)]
 
 
-def _model(report: SessionRecord) -> ModelCall:
-    tokens = (report.count(f"{side}_token_count", f"gen_ai.usage.{side}_tokens") for side in ("input", "output"))
-    return ModelCall(report, report.get("model"), next(tokens), next(tokens))
+def _model(record: SessionRecord) -> ModelCall:
+    tokens = (record.count(f"{side}_token_count", f"gen_ai.usage.{side}_tokens") for side in ("input", "output"))
+    return ModelCall(record, record.get("model"), next(tokens), next(tokens))
 
 
 _event = attribute("event.name")
@@ -145,9 +151,9 @@ CODEX = Dialect(
     read_session=_read_session,
     fields={
         "kind": (
-            given(_event.is_in([_DECISION, _RESULT, _PROMPT]), "report"),
-            given((_event == _STREAM) & has("input_token_count"), "report"),
-            given((attribute("codex.tool.phase") == "dispatch") | has(_USAGE), "report"),
+            given(_event.is_in([_DECISION, _RESULT, _PROMPT]), "session_record"),
+            given((_event == _STREAM) & has("input_token_count"), "session_record"),
+            given((attribute("codex.tool.phase") == "dispatch") | has(_USAGE), "session_record"),
         ),
         # The `session.id` of its script runner is not the conversation.
         "conversation": (*conversation_id("codex"), given(has("session.id"), "")),

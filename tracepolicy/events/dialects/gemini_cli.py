@@ -1,4 +1,7 @@
-"""Gemini CLI. A failed command is a success, a refused call has no span, and `accept` may come from a rule."""
+"""This dialect reads Gemini CLI.
+
+It logs a failed command as a success, makes no span for a refused call, and says `accept` for a rule's decision too.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -19,45 +22,45 @@ _OPERATION, _INPUT, _OUTPUT = "gen_ai.operation.name", "gen_ai.input.messages", 
 _NEARBY = 5 * SECOND
 
 
-def _read_session(reports: list[SessionRecord]) -> AgentSession:
-    calls = _with_logs(_from_spans(reports), [each for each in reports if each.name == _CALL])
+def _read_session(records: list[SessionRecord]) -> AgentSession:
+    calls = _with_logs(_from_spans(records), [each for each in records if each.name == _CALL])
     # Its log has no call id, so a call is known by its batch and its turn there.
     turns: Counter[str] = Counter()
     for call in sorted(calls, key=lambda call: call.end):
         turns[name := f"{call.key} {call.tool}"] += 1
         call.key = f"{name} {turns[name]}"
-    prompts = [Prompt(each, each.get("prompt")) for each in reports if each.name == _PROMPT]
-    return AgentSession(calls, list(_models(reports)), prompts)
+    prompts = [Prompt(each, each.get("prompt")) for each in records if each.name == _PROMPT]
+    return AgentSession(calls, list(_models(records)), prompts)
 
 
-def _from_spans(reports: list[SessionRecord]) -> list[ToolUse]:
-    """The key of each is the id of its batch's span."""
+def _from_spans(records: list[SessionRecord]) -> list[ToolUse]:
+    """Return the calls that spans tell of. The key of each is the id of its batch's span."""
     calls = [
-        _from_record(each, each.parent_id, parse(each.get(_OUTPUT)).value, parse(each.get(_INPUT)).value)
-        for each in reports
+        _from_entry(each, each.parent_id, parse(each.get(_OUTPUT)).value, parse(each.get(_INPUT)).value)
+        for each in records
         if each.get(_OPERATION) == _CALL_SPAN
     ]
     with_span = {call.call_id for call in calls}
-    for batch in (each for each in reports if each.get(_OPERATION) == _BATCH_SPAN):
-        records = parse(batch.get(_OUTPUT)).value
-        for record in records if isinstance(records, list) else ():
-            if (request := pick(record, "request")) and text_or_none(pick(request, "callId")) not in with_span:
-                calls.append(_from_record(batch, batch.span_id, record, request))
+    for batch in (each for each in records if each.get(_OPERATION) == _BATCH_SPAN):
+        entries = parse(batch.get(_OUTPUT)).value
+        for entry in entries if isinstance(entries, list) else ():
+            if (request := pick(entry, "request")) and text_or_none(pick(request, "callId")) not in with_span:
+                calls.append(_from_entry(batch, batch.span_id, entry, request))
     return calls
 
 
-def _from_record(span: SessionRecord, batch: str | None, record: Any, request: Any) -> ToolUse:
+def _from_entry(span: SessionRecord, batch: str | None, entry: Any, request: Any) -> ToolUse:
     tool = span.get("gen_ai.tool.name") or text_or_none(pick(request, "name")) or span.name
     call_id = span.get("gen_ai.tool.call_id") or text_or_none(pick(request, "callId"))
     call = ToolUse(span, batch or span.span_id or "", tool, call_id, span.start, span.end)
-    response, outcome = pick(record, "response"), str(pick(record, "outcome"))
+    response, outcome = pick(entry, "response"), str(pick(entry, "outcome"))
     call.args = as_arguments(pick(request, "args"))
     match pick(response, "responseParts"):
         case [{"functionResponse": {"response": answer}}, *_]:
             call.result, call.error = Content("known", answer), text_or_none(pick(answer, "error"))
-    call.failed = pick(record, "status") in ("error", "cancelled") or (span.failed and span.name == _CALL_SPAN)
+    call.failed = pick(entry, "status") in ("error", "cancelled") or (span.failed and span.name == _CALL_SPAN)
     _read_exit(call, pick(response, "data"))
-    call.may_have_asked = outcome.startswith("proceed") and pick(record, "approvalMode") != "yolo"
+    call.may_have_asked = outcome.startswith("proceed") and pick(entry, "approvalMode") != "yolo"
     if pick(response, "errorType") == "policy_violation":
         call.blocked_by = "policy"
     elif outcome == "cancel":
@@ -71,10 +74,13 @@ def _read_exit(call: ToolUse, data: Any) -> None:
 
 
 def _with_logs(spanned: list[ToolUse], logs: list[SessionRecord]) -> list[ToolUse]:
-    """A log record is written under its call's batch. Without a span id, only its time places it."""
+    """Join each log record to its call.
+
+    It is written under the call's batch; without a span id, only its time places it.
+    """
     by_place: dict[tuple[str, str | int | None], list[ToolUse]] = defaultdict(list)
     for call in spanned:
-        for place in {call.key, call.report.span_id, call.end // _NEARBY}:
+        for place in {call.key, call.record.span_id, call.end // _NEARBY}:
             by_place[call.tool, place].append(call)
     calls, matched = list(spanned), set()
     for log in logs:
@@ -96,7 +102,7 @@ def _may_be_same(call: ToolUse, log: SessionRecord, args: Content) -> bool:
     if "known" == call.args.state == args.state and call.args != args and not log.says("decision", "modify"):
         return False
     # Only a call that ran has a span of its own.
-    return not (_is_refusal(log) and call.report.get(_OPERATION) == _CALL_SPAN)
+    return not (_is_refusal(log) and call.record.get(_OPERATION) == _CALL_SPAN)
 
 
 def _is_refusal(log: SessionRecord) -> bool:
@@ -117,25 +123,25 @@ def _read_log(call: ToolUse, log: SessionRecord) -> None:
         call.choice = Choice(log, approved=True, method="modify")
 
 
-def _models(reports: list[SessionRecord]) -> Iterator[ModelCall]:
+def _models(records: list[SessionRecord]) -> Iterator[ModelCall]:
     requests: dict[str | None, str | None] = {}
-    for report in reports:
-        model = report.get("model", "gen_ai.request.model")
-        if report.name == _REQUEST:
-            requests[model] = report.get("request_text")
-        elif report.name in (_RESPONSE, _ERROR) or report.get(_OPERATION) == _MODEL_SPAN:
+    for record in records:
+        model = record.get("model", "gen_ai.request.model")
+        if record.name == _REQUEST:
+            requests[model] = record.get("request_text")
+        elif record.name in (_RESPONSE, _ERROR) or record.get(_OPERATION) == _MODEL_SPAN:
             tokens = [
-                report.count(f"{side}_token_count", f"gen_ai.usage.{side}_tokens") for side in ("input", "output")
+                record.count(f"{side}_token_count", f"gen_ai.usage.{side}_tokens") for side in ("input", "output")
             ]
-            failed = report.failed or report.name == _ERROR
+            failed = record.failed or record.name == _ERROR
             yield ModelCall(
-                report,
+                record,
                 model,
                 tokens[0],
                 tokens[1],
-                error=(report.get("error", "error.message") or "the request failed") if failed else None,
-                input=report.get(_INPUT) if report.record == "span" else requests.pop(model, None),
-                output=report.get(_OUTPUT, "response_text"),
+                error=(record.get("error", "error.message") or "the request failed") if failed else None,
+                input=record.get(_INPUT) if record.type == "span" else requests.pop(model, None),
+                output=record.get(_OUTPUT, "response_text"),
             )
 
 
@@ -151,8 +157,8 @@ GEMINI_CLI = Dialect(
     read_session=_read_session,
     fields={
         "kind": (
-            given(_event.is_in([_CALL, _PROMPT, _REQUEST, _RESPONSE, _ERROR]), "report"),
-            given(IS_SPAN & attribute(_OPERATION).is_in([_CALL_SPAN, _BATCH_SPAN, _MODEL_SPAN]), "report"),
+            given(_event.is_in([_CALL, _PROMPT, _REQUEST, _RESPONSE, _ERROR]), "session_record"),
+            given(IS_SPAN & attribute(_OPERATION).is_in([_CALL_SPAN, _BATCH_SPAN, _MODEL_SPAN]), "session_record"),
         ),
         "user": attributes("user.id", "user.email"),
     },

@@ -1,4 +1,4 @@
-"""OpenTelemetry's GenAI and MCP conventions, and our own attributes. Every other dialect builds on this one."""
+"""This dialect reads OpenTelemetry's GenAI and MCP conventions and our own attributes. Every other builds on it."""
 
 import polars as pl
 
@@ -28,8 +28,8 @@ _DETAILS = "gen_ai.client.inference.operation.details"
 _PAUSE_TYPES = r"(^|\.)(GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred|WaitingForEvent)$"
 _exception_type = event_attribute("exception", "exception.type")
 _operation = attribute("gen_ai.operation.name")
-_ruling = attribute("gen_ai.tool.call.decision.outcome").str.to_lowercase()
-_is_ruling = _ruling.is_in(["allow", "deny", "require_approval"]) & (_operation.is_null() | ~IS_SPAN)
+_decision = attribute("gen_ai.tool.call.decision.outcome").str.to_lowercase()
+_is_decision_event = _decision.is_in(["allow", "deny", "require_approval"]) & (_operation.is_null() | ~IS_SPAN)
 _is_client = pl.col("span_kind") == 3
 
 
@@ -46,7 +46,7 @@ GENAI = Dialect(
     fields={
         "kind": (
             one_of(attribute("tracepolicy.event"), {"approval": "approval", "stop": "stop", "resume": "resume"}),
-            given(_is_ruling, "ruling"),
+            given(_is_decision_event, "decision_event"),
             given(IS_SPAN, one_of(_operation, _OPERATIONS)),
             given(IS_SPAN & (attribute("mcp.method.name") == "tools/call"), "call"),
             given(IS_SPAN & NAME.str.starts_with("execute_tool "), "call"),
@@ -79,7 +79,7 @@ GENAI = Dialect(
                 pl.coalesce(_exception_type, event_attribute("exception", "exception.message")).is_not_null(), "failed"
             ),
         ),
-        "blocked_by": (attribute("tracepolicy.blocked_by"), given(_ruling == "deny", "policy")),
+        "blocked_by": (attribute("tracepolicy.blocked_by"), given(_decision == "deny", "policy")),
         "error": (pl.col("status_message"), attribute("error.type"), event_attribute("exception", "exception.message")),
         "input": (
             attribute("gen_ai.input.messages"),
@@ -101,7 +101,7 @@ GENAI = Dialect(
         "cost": (attribute("gen_ai.usage.cost"), (_cost("input") + _cost("output")).cast(pl.String)),
         "decision": (
             one_of(attribute("tracepolicy.approval.decision"), {"approved": "approved", "denied": "denied"}),
-            given(_is_ruling, _ruling),
+            given(_is_decision_event, _decision),
         ),
         "approver": attributes("tracepolicy.approval.approver"),
         "role": attributes("tracepolicy.approval.role"),

@@ -1,4 +1,4 @@
-"""Google's Agent Development Kit, in both of its schema versions."""
+"""This dialect reads Google's Agent Development Kit, in both of its schema versions."""
 
 import polars as pl
 

@@ -1,4 +1,4 @@
-"""Laminar's SDK, with which OpenHands is traced."""
+"""This dialect reads Laminar's SDK, with which OpenHands is traced."""
 
 from tracepolicy.events.dialects.base import CallContext, Dialect, attribute, attributes, conversation_id, has, one_of
 from tracepolicy.events.dialects.genai import GENAI

@@ -1,4 +1,4 @@
-"""What LangChain and LangGraph put into every instrumentation's spans: envelopes, metadata and interrupts."""
+"""This dialect reads what LangChain and LangGraph put in any instrumentation's spans, such as interrupts."""
 
 import re
 from collections.abc import Iterator
@@ -22,12 +22,12 @@ def metadata(key: str) -> pl.Expr:
 
 
 def paused_if_interrupt(message: pl.Expr) -> pl.Expr:
-    """For instrumentations that record an interrupt's text but not its type."""
+    """Give `paused` for an interrupt's message, for instrumentations that record its text but not its type."""
     return given(message.str.contains(r"^(GraphInterrupt\()?\(Interrupt\("), "paused")
 
 
 def tool_message(content: Content) -> ToolResult | None:
-    """What a tool returned, if LangChain's ToolMessage is around it."""
+    """Return what a tool returned if LangChain's ToolMessage is around it, and None otherwise."""
     message: Any = content.value if content.state == "known" else None
     for wrapper in ("output", "data", "kwargs"):
         if isinstance(pick(message, wrapper), dict) and "tool_call_id" not in message:
@@ -41,7 +41,7 @@ def tool_message(content: Content) -> ToolResult | None:
 
 
 def _interrupts(text: str) -> Iterator[Pause]:
-    """The human-in-the-loop middleware's, which has no tool span."""
+    """Yield the pauses of the human-in-the-loop middleware, which have no tool span."""
     for found in _INTERRUPT.finditer(text):
         requests = pick(parse(found[1]).value, "action_requests")
         for position, request in enumerate(requests if isinstance(requests, list) else ()):

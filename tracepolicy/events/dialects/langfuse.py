@@ -1,4 +1,7 @@
-"""Langfuse's own SDK. Most of what it records is read for every dialect, in `observations`."""
+"""This dialect reads Langfuse's own SDK.
+
+Most of what that records is read for every dialect, in `shared/observations.py`.
+"""
 
 from tracepolicy.events.dialects.base import Dialect, attributes, given
 from tracepolicy.events.dialects.genai import GENAI

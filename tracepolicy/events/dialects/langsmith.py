@@ -1,4 +1,4 @@
-"""LangSmith's OpenTelemetry export."""
+"""This dialect reads LangSmith's OpenTelemetry export."""
 
 import polars as pl
 
@@ -24,7 +24,10 @@ _parent_shows_inputs = parent_attribute("gen_ai.prompt").fill_null("{}") != "{}"
 
 
 def _masked_if(condition: pl.Expr) -> pl.Expr:
-    """Hidden content is `{}`, which looks like a call with no arguments."""
+    """Give a mask where the condition holds.
+
+    LangSmith hides content as `{}`, which looks like a call with no arguments.
+    """
     return given(condition, MASK)
 
 

@@ -1,4 +1,4 @@
-"""The MCP SDK's own spans."""
+"""This dialect reads the MCP SDK's own spans."""
 
 from tracepolicy.events.dialects.base import Dialect, has
 from tracepolicy.events.dialects.genai import GENAI

@@ -1,4 +1,4 @@
-"""MLflow Tracing, in its own attributes or the GenAI ones. It encodes every value as JSON."""
+"""This dialect reads MLflow Tracing, in its own attributes or the GenAI ones. MLflow encodes every value as JSON."""
 
 from tracepolicy.events.dialects.base import (
     SCOPE,

@@ -1,4 +1,4 @@
-"""Monocle, which keeps content in span events and names things by numbered entities."""
+"""This dialect reads Monocle, which keeps content in span events and names things by numbered entities."""
 
 from tracepolicy.events.dialects.base import (
     CallContext,

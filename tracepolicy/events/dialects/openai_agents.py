@@ -1,4 +1,7 @@
-"""The OpenAI Agents SDK, under OpenTelemetry's instrumentations. Here alone a missing result means a pause."""
+"""This dialect reads the OpenAI Agents SDK under OpenTelemetry's instrumentations.
+
+Here alone a missing result means a pause.
+"""
 
 import polars as pl
 
@@ -11,7 +14,10 @@ IN_SCOPE = SCOPE.str.contains("openai[_-]agents")
 
 
 def paused_if_no_result(arguments: str, result: str) -> pl.Expr:
-    """With content capture off, arguments are missing too, and nothing tells a pause from a call."""
+    """Give `paused` for a call with arguments and no result.
+
+    With capture off both are missing, and a pause cannot be told.
+    """
     is_quiet = (pl.col("status") != STATUS_ERROR) & (pl.col("dropped") == 0) & ~has("error.type")
     return given(has(arguments) & ~has(result, "langfuse.observation.output") & is_quiet, "paused")
 

@@ -1,4 +1,4 @@
-"""The OpenAI Agents SDK under OpenInference's instrumentation."""
+"""This dialect reads the OpenAI Agents SDK under OpenInference's instrumentation."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""OpenInference, with the habits of its LangChain, smolagents and LlamaIndex instrumentations."""
+"""This dialect reads OpenInference, with the habits of its LangChain, smolagents and LlamaIndex instrumentations."""
 
 import re
 from collections.abc import Iterator
@@ -54,14 +54,14 @@ def _read_args(content: Content, call: CallContext) -> Content:
 
 
 def _parameter_names(schema: Any) -> list[str]:
-    """From a JSON Schema, or from a plain mapping of each name to its schema."""
+    """Return the names in a JSON Schema, or in a plain mapping of each name to its schema."""
     if isinstance(pick(schema, "type"), str) or pick(schema, "properties") is not None:
         schema = pick(schema, "properties")
     return list(schema) if isinstance(schema, dict) else []
 
 
 def _requested(value: Any, call: CallContext) -> Iterator[dict[str, Any]]:
-    """The arguments of each request for this call in its parent's input."""
+    """Yield the arguments of each request for this call in its parent's input."""
     if isinstance(value, dict):
         is_ours = value.get("name") == call.tool and call.call_id in (None, value.get("id"))
         if is_ours and isinstance(value.get("args"), dict):

@@ -1,4 +1,4 @@
-"""Traceloop's OpenLLMetry."""
+"""This dialect reads Traceloop's OpenLLMetry."""
 
 import polars as pl
 

@@ -1,4 +1,4 @@
-"""pydantic-ai."""
+"""This dialect reads Pydantic AI's built-in instrumentation."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Strands Agents."""
+"""This dialect reads Strands Agents."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The Vercel AI SDK: its `ai.*` attributes, and the GenAI ones of version 7."""
+"""This dialect reads the Vercel AI SDK: its `ai.*` attributes, and the GenAI ones of version 7."""
 
 from collections.abc import Iterator
 
@@ -14,12 +14,12 @@ _operation = attribute("ai.operationId")
 
 
 def _chosen(*names: str) -> tuple[str, ...]:
-    """The application picks these keys, so the usual spellings are tried."""
+    """Return the attributes for these metadata keys. The application picks them, so the usual spellings are tried."""
     return tuple(f"{prefix}.{name}" for name in names for prefix in ("ai.telemetry.metadata", "ai.settings.context"))
 
 
 def _parts(turns: list[Turn], kind: str) -> dict[str | None, dict[str, object]]:
-    """By approval id."""
+    """Return the turns' parts of one type, by approval id."""
     parts = (part for turn in turns for part in turn.others if str(part.get("type")).replace("-", "_") == kind)
     return {text_or_none(pick(part, "approval_id", "approvalId")): part for part in parts}
 

@@ -1,4 +1,4 @@
-"""A coding agent spreads one call over several log records and spans. These are the terms for joining them."""
+"""These types describe a coding agent's session: its records, and the calls that a dialect finds in them."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,10 +8,10 @@ from tracepolicy.model.content import OMITTED, Content
 
 @dataclass(frozen=True, slots=True)
 class SessionRecord:
-    """One record."""
+    """One span, span event or log record of a coding agent. One call is spread over several."""
 
     row: int
-    record: str  # span, event or log
+    type: str  # span, event or log
     name: str
     trace_id: str | None
     span_id: str | None
@@ -22,9 +22,11 @@ class SessionRecord:
     attributes: dict[str, str]  # without the empty ones
 
     def get(self, *keys: str) -> str | None:
+        """Return the first of these attributes that the record has."""
         return next((self.attributes[key] for key in keys if key in self.attributes), None)
 
     def says(self, key: str, *values: str) -> bool:
+        """Tell whether an attribute is one of these values, in any case."""
         return self.attributes.get(key, "").lower() in values
 
     def amount(self, *keys: str) -> float | None:
@@ -40,24 +42,26 @@ class SessionRecord:
 
     @property
     def began(self) -> int:
-        """A log record is written when its work has ended."""
-        if self.record == "span":
+        """The time at which its work began. A log record is written only when that work has ended."""
+        if self.type == "span":
             return self.start
         return max(self.end - int((self.amount("duration_ms") or 0) * 10**6), 1)
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A person's answer. What configuration or a hook decided is none."""
+    """A person's answer to a permission prompt. What a setting or a hook decided is not one."""
 
-    report: SessionRecord
+    record: SessionRecord
     approved: bool
     method: str | None = None
 
 
 @dataclass
 class ToolUse:
-    report: SessionRecord  # the record that stands for the call: its span, if it has one
+    """One tool call, as its dialect has put it together from its records."""
+
+    record: SessionRecord  # the record that stands for the call: its span, if it has one
     key: str  # names the call within its episode, whichever of its records have come
     tool: str
     call_id: str | None
@@ -75,7 +79,9 @@ class ToolUse:
 
 @dataclass
 class ModelCall:
-    report: SessionRecord
+    """One request to a model."""
+
+    record: SessionRecord
     model: str | None
     input_tokens: int | None
     output_tokens: int | None
@@ -87,7 +93,9 @@ class ModelCall:
 
 @dataclass(frozen=True)
 class Prompt:
-    report: SessionRecord
+    """One turn of the user's."""
+
+    record: SessionRecord
     text: str | None
 
 
@@ -100,9 +108,11 @@ class AgentSession:
     prompts: list[Prompt] = field(default_factory=list)
 
 
-def last(reports: list[SessionRecord], name: str, record: str | None = None) -> SessionRecord | None:
-    return next((each for each in reversed(reports) if each.name == name and record in (None, each.record)), None)
+def last(records: list[SessionRecord], name: str, of_type: str | None = None) -> SessionRecord | None:
+    """Return the last record of this name, and of this type if one is given."""
+    return next((each for each in reversed(records) if each.name == name and of_type in (None, each.type)), None)
 
 
-def first_of(reports: list[SessionRecord], *keys: str) -> str | None:
-    return next(filter(None, (each.get(*keys) for each in reports)), None)
+def first_of(records: list[SessionRecord], *keys: str) -> str | None:
+    """Return the first value that any of the records has for any of the keys."""
+    return next(filter(None, (each.get(*keys) for each in records)), None)

@@ -1,4 +1,4 @@
-"""Tools that a model's provider runs itself, as they show in the model's output."""
+"""This module finds the tools that a model's provider ran itself, such as web search, in the model's output."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,10 +15,12 @@ _FLAGS = ("providerExecuted", "builtin")  # Vercel's and pydantic-ai's, on an or
 _CODE, _CODE_RESULT = ("executable_code", "executableCode"), ("code_execution_result", "codeExecutionResult")  # Gemini
 _CONTAINERS = ("output", "messages", "choices", "candidates", "generations", "message", "kwargs", "content", "parts")
 
-CUES = (*_ITEMS, *_CALLS, *_FLAGS, *_CODE)
+# An output that contains none of these has no hosted call.
+PREFILTER = (*_ITEMS, *_CALLS, *_FLAGS, *_CODE)
 
 
 def hosted_calls(output: Any) -> list[tuple[Action, ToolResponse | None]]:
+    """Return each hosted call in a decoded output, with its result if the output has that."""
     calls: list[tuple[Action, ToolResponse | None]] = []
     for part in _parts(output):
         kind = str(part.get("type"))
@@ -37,7 +39,10 @@ def hosted_calls(output: Any) -> list[tuple[Action, ToolResponse | None]]:
 
 
 def _parts(output: Any) -> Iterator[dict[str, Any]]:
-    """In order. Arguments and results are never entered, so nothing in them can pass for a call."""
+    """Yield an output's parts in order.
+
+    Arguments and results are never entered, so nothing in them can pass for a call.
+    """
     pending = [output]
     while pending:
         value = pending.pop()

@@ -1,4 +1,4 @@
-"""Calls that have no span, recovered from model messages."""
+"""This pass recovers the calls that have no span from the messages of model calls."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ import polars as pl
 
 from tracepolicy.events.approvals.markers import Action
 from tracepolicy.events.approvals.refusals import is_refusal
+from tracepolicy.events.build import Build
 from tracepolicy.events.contents import args_columns, result_columns
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.edits import Edit
@@ -17,7 +18,7 @@ from tracepolicy.model.content import OMITTED, Content, parse
 
 Row = dict[str, Any]
 
-_RESPONSE_CUES = [
+_RESPONSE_PREFILTER = [
     *('"tool"', "'tool'", "tool_call_id", "tool_call_response", "gen_ai.tool.message", "tool-response"),
     *("tool_result", "tool-result", "toolResult", "function_call_output", "function_response", "functionResponse"),
 ]
@@ -25,8 +26,12 @@ _REPORTS_EVERY_CALL = [dialect.name for dialect in DIALECTS if dialect.read_sess
 _MODEL = ("row", "episode", "span_id", "start_ns", "end_ns", "input", "output")
 
 
-def infer_calls(facts: pl.DataFrame, decisions: list[Edit]) -> list[Edit]:
-    """Tools that the provider ran; and, in an episode with no tool span at all, proposals that were answered."""
+def infer_calls(build: Build) -> None:
+    """Add the tools that a provider ran and, in an episode with no tool span, the proposals that got a result."""
+    build.extra_events += _inferred(build.facts, build.extra_events)
+
+
+def _inferred(facts: pl.DataFrame, extra_events: list[Edit]) -> list[Edit]:
     is_model = facts["kind"] == "model"
     if not is_model.any():
         return []
@@ -35,14 +40,14 @@ def infer_calls(facts: pl.DataFrame, decisions: list[Edit]) -> list[Edit]:
     has_span = (facts["kind"] == "call") | (facts["outcome"] == "paused")
     lacks_spans = ~pl.col("episode").is_in(facts["episode"].filter(has_span).implode())
     unspanned = models.filter(lacks_spans, ~pl.col("dialect").is_in(_REPORTS_EVERY_CALL))
-    answered = unspanned.filter(pl.col("input").str.contains_any(_RESPONSE_CUES).any().over("episode"))
-    hosted = models.filter(pl.col("output").str.contains_any(list(hosted_tools.CUES)))
+    answered = unspanned.filter(pl.col("input").str.contains_any(_RESPONSE_PREFILTER).any().over("episode"))
+    hosted = models.filter(pl.col("output").str.contains_any(list(hosted_tools.PREFILTER)))
     if hosted.is_empty() and answered.is_empty():
         return []
     named = facts.select("episode", "call_id").filter(has_span | (facts["decision"] == "denied")).drop_nulls()
     involved = pl.concat([hosted["episode"], answered["episode"]]).implode()
     accounted_for: set[tuple[str, str | None]] = set(named.filter(pl.col("episode").is_in(involved)).rows())
-    denied = (edit for edit in decisions if edit.values.get("decision") == "denied" and edit.values["call_id"])
+    denied = (edit for edit in extra_events if edit.values.get("decision") == "denied" and edit.values["call_id"])
     accounted_for |= {(facts["episode"][edit.row], edit.values["call_id"]) for edit in denied}
     edits = [edit for model in _in_order(hosted) for edit in _hosted_calls(model, accounted_for)]
     conversations: dict[str, _Conversation] = {}
@@ -68,10 +73,13 @@ def _hosted_calls(model: Row, accounted_for: set[tuple[str, str | None]]) -> Ite
 
 @dataclass
 class _Conversation:
+    """One episode's model calls, read in order, with the proposals that await a result."""
+
     open: list[tuple[Action, Row]] = field(default_factory=list)  # proposals with no response yet
     counted: set[tuple[Any, ...]] = field(default_factory=set)
 
     def read(self, model: Row) -> list[Edit]:
+        """Return the calls whose results are new in this model call's input, and note what its output proposes."""
         try:
             answered = list(self._answered(messages_in(model["input"] or "", "user") or [], model))
             turns = map(read_turn, messages_in(model["output"] or "", "assistant") or ())
@@ -87,7 +95,10 @@ class _Conversation:
         ]
 
     def _answered(self, messages: list[Row], model: Row) -> Iterator[tuple[Action, ToolResponse, Row]]:
-        """Older history is left alone: it was counted when it was new, perhaps in another episode."""
+        """Yield each new result with its call and the model call that proposed it.
+
+        Older history is left alone: it was counted when it was new, perhaps in another episode.
+        """
         asked, following = latest_turns(messages)
         quoted = [call for turn in asked for call in turn.calls if call.tool]
         for position, response in enumerate(each for turn in following for each in turn.responses):

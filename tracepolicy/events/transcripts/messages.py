@@ -1,4 +1,4 @@
-"""The user's turns, read from the inputs of model calls."""
+"""This module reads the user's messages from the inputs of model calls."""
 
 import polars as pl
 
@@ -10,7 +10,7 @@ _NOTHING = (False, None, True)
 
 
 def _new_user_text(text: str) -> tuple[bool, str | None, bool]:
-    """Whether there may be a message, its text if that is known, and whether there surely is one."""
+    """Return whether an input may bring a new message, its text if that is known, and whether it surely does."""
     try:
         messages = messages_in(text, "user", latest=True)
     except RecursionError:
@@ -24,7 +24,7 @@ def _new_user_text(text: str) -> tuple[bool, str | None, bool]:
 
 
 def read_messages(facts: pl.DataFrame, prompts: list[int]) -> pl.DataFrame:
-    """One event for each model call that brings a new user turn, or whose input may hide one.
+    """Return an event for each model call that brings a new user turn, or whose input may hide one.
 
     `prompts` are the rows that report a user's turn themselves. Their episodes need no reading.
     """

@@ -1,16 +1,28 @@
-"""Tie each call to the model call that proposed it."""
+"""These passes tie each call to its proposal: the model's request for it."""
 
 from typing import Any
 
 import polars as pl
 
+from tracepolicy.events.build import Build
 from tracepolicy.events.contents import args_columns, comparable_args
 from tracepolicy.events.transcripts.turns import messages_in, read_turn
 
 _SCHEMA = {"seq": pl.Int64, "tool": pl.String, "call_id": pl.String, "args": pl.String}
 
 
-def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
+def link_proposals(build: Build) -> None:
+    """Give each call the model that proposed it, and the proposal too if a rule reads that."""
+    build.events = _with_proposals(build.events, read_outputs=build.needs.proposals)
+
+
+def relink_proposals(build: Build) -> None:
+    """Link again after signals, which read a call's model, but may also say that a call failed and used no proposal."""
+    if build.policy.signals and build.needs.proposals:
+        link_proposals(build)
+
+
+def _with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
     """Give calls their `model`; with `read_outputs`, also `proposal` and `proposed_args`.
 
     `proposal` is `same`, `changed`, `reused`, `none`, or null when the model's output or the arguments are unknown.
@@ -74,7 +86,7 @@ def with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
 
 
 def _is_reused(calls: pl.DataFrame, proposals: pl.DataFrame) -> pl.Series:
-    """Whether earlier calls had used up every proposal of a call's tool and arguments.
+    """Tell for each call whether earlier calls had used up every proposal of its tool and arguments.
 
     Only a success uses one up, since frameworks retry a failed call without asking the model again.
     """
@@ -94,7 +106,7 @@ def _updated(events: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
 
 
 def read_proposals(models: pl.DataFrame) -> tuple[pl.DataFrame, list[bool]]:
-    """The calls that these model calls propose, and whether each one's output could be read."""
+    """Return the calls that these model calls propose, and whether each one's output could be read."""
     proposals: list[tuple[Any, ...]] = []
     readable = []
     for seq, output in models.select("seq", "output").iter_rows():

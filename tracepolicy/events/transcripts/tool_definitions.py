@@ -1,4 +1,7 @@
-"""The definitions of tools that frameworks record on model calls. They know arguments that no call has used yet."""
+"""This module reads the tool definitions that frameworks record on model calls.
+
+They name arguments that no call has used yet.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -17,6 +20,8 @@ _INNER_SCHEMAS = ("items", "additionalProperties", "anyOf", "oneOf", "allOf")
 
 @dataclass(frozen=True)
 class Definition:
+    """A tool's name, and the JSON Schema of its arguments if that is valid."""
+
     name: str
     schema: dict[str, Any] | None
 
@@ -26,12 +31,13 @@ class Definition:
 
 
 def recorded_definitions(rows: pl.DataFrame) -> pl.Series:
-    """The distinct texts in a span table that define tools."""
+    """Return the distinct texts in a span table that define tools."""
     entries = rows["attributes"].explode(empty_as_null=False, keep_nulls=False).struct.unnest()
     return entries.filter(pl.col("key").str.contains(_KEYS))["value"].drop_nulls().unique()
 
 
 def definitions_in(texts: Iterable[str]) -> Iterator[Definition]:
+    """Yield the definitions in these texts, and pass over a text that cannot be read."""
     for text in texts:
         try:
             yield from _read(text)
@@ -61,7 +67,7 @@ def _is_valid(schema: dict[str, Any]) -> bool:
 
 
 def _bare(schema: Any) -> Any:
-    """Without the prose, which constrains nothing."""
+    """Return a schema without its titles, descriptions and examples, which constrain nothing."""
     if not isinstance(schema, dict):
         return list(map(_bare, schema)) if isinstance(schema, list) else schema
     bare = {key: value for key, value in schema.items() if key not in _ANNOTATIONS and value is not None}

@@ -1,4 +1,4 @@
-"""A model's input or output as turns, whichever provider's or framework's shape it has."""
+"""This module reads a model's input or output as turns, whichever provider's or framework's shape it has."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -22,6 +22,8 @@ _RESPONSE_TYPES = ("tool_call_response", "tool-result", "tool_result", "function
 
 
 class ToolResponse(NamedTuple):
+    """A tool's result as it was given to the model."""
+
     call_id: str | None
     content: Any
     tool: str | None = None
@@ -30,6 +32,8 @@ class ToolResponse(NamedTuple):
 
 @dataclass
 class Turn:
+    """One message of a transcript, with its parts sorted into texts, tool calls, tool results and others."""
+
     role: str
     texts: list[str | None] = field(default_factory=list)  # None for a text that was hidden
     calls: list[Action] = field(default_factory=list)
@@ -38,7 +42,7 @@ class Turn:
 
 
 def pick(value: Any, *keys: str) -> Any:
-    """The first of these keys that a mapping has a value for."""
+    """Return the value of the first of these keys that a mapping has a value for."""
     if isinstance(value, dict):
         for key in keys:
             if value.get(key) is not None:
@@ -51,7 +55,7 @@ def text_or_none(value: Any) -> str | None:
 
 
 def messages_in(text: str, default_role: str, *, latest: bool = False) -> list[dict[str, Any]] | None:
-    """The messages in a text, not yet read. None if it is masked, cut, or of no shape that we know.
+    """Return the messages in a text, for `read_turn`. Return None if it is masked, cut, or of no shape that we know.
 
     With `latest`, those before the assistant's last may be left out, which spares reading a long history each time.
     """
@@ -69,7 +73,7 @@ def messages_in(text: str, default_role: str, *, latest: bool = False) -> list[d
 
 
 def _backwards(value: Any) -> Iterator[Any]:
-    """The items of a list, flattened or not, from the last."""
+    """Yield the items of a list, flattened or not, from the last."""
     if isinstance(value, list):
         yield from reversed(value)
     elif isinstance(entries := pick(value, "flattened"), list):
@@ -85,6 +89,7 @@ def _are_places(keys: Collection[str]) -> bool:
 
 
 def _messages(value: Any, role: str, *, top: bool = False) -> Iterator[dict[str, Any]]:
+    """Yield the messages in a decoded value, whatever it wraps them in. `role` is for those that name none."""
     if isinstance(value, str):
         if top:
             yield {"role": role, "content": value}
@@ -117,7 +122,7 @@ def _messages(value: Any, role: str, *, top: bool = False) -> Iterator[dict[str,
 
 
 def _keyed_by_role(key: str, content: Any) -> Iterator[dict[str, Any]]:
-    """Monocle's `{"user": "..."}`. It leaves a tool's result as a user turn with no text."""
+    """Read Monocle's `{"user": "..."}`. It leaves a tool's result as a user turn with no text."""
     if key == "tools" and isinstance(content, list) and all(pick(call, "tool_name") for call in content):
         yield {"role": "assistant", "tool_calls": content}
     elif key in _ROLES and not isinstance(content, dict | list):
@@ -125,7 +130,7 @@ def _keyed_by_role(key: str, content: Any) -> Iterator[dict[str, Any]]:
 
 
 def _unflattened(entries: Any) -> Any:
-    """`0.message.role = user` back into lists and mappings."""
+    """Turn entries such as `0.message.role = user` back into lists and mappings."""
     root: dict[str, Any] = {}
     for entry in entries if isinstance(entries, list) else ():
         *steps, last = str(pick(entry, "key")).split(".")
@@ -147,7 +152,7 @@ def _with_lists(value: Any) -> Any:
 
 
 def _from_event(event: dict[str, Any]) -> dict[str, Any]:
-    """An event such as `gen_ai.user.message`, whose content is in its attributes or in a log record's body."""
+    """Return the message of an event such as `gen_ai.user.message`, whose content is in its attributes or its body."""
     body = parse(text_or_none(event.get("body"))).value
     fields = event | body if isinstance(body, dict) else event
     content = pick(fields, "content", "message")
@@ -160,12 +165,14 @@ def _from_event(event: dict[str, Any]) -> dict[str, Any]:
 
 
 def role_of(message: dict[str, Any]) -> str:
+    """Return `user`, `assistant`, `tool`, `system` or `other`."""
     if "role" not in message:  # the Responses API lists calls and their outputs beside the messages
         return "assistant" if message.get("type") in _CALL_TYPES else "tool"
     return _ROLES.get(str(message["role"]).lower(), "other")
 
 
 def read_turn(message: dict[str, Any]) -> Turn:
+    """Sort one message's parts."""
     turn = Turn(role_of(message))
     content = pick(message, "parts", "content", "contents", "blocks") if "role" in message else message
     if turn.role == "tool" and (isinstance(content, str) or (message.get("tool_call_id") and _is_plain(content))):
@@ -223,6 +230,7 @@ def _add_part(turn: Turn, part: Any) -> None:
 
 
 def action_of(call: Any) -> Action:
+    """Return the tool, id and arguments of a tool call in any provider's shape."""
     call = pick(call, "tool_call") or call
     function = call["function"] if isinstance(pick(call, "function"), dict) else call
     return Action(
@@ -233,6 +241,7 @@ def action_of(call: Any) -> Action:
 
 
 def as_arguments(value: Any) -> Content:
+    """Read a value or JSON text as a call's arguments. Anything but an object is unparsed."""
     content = parse(value) if isinstance(value, str) else OMITTED if value is None else Content("known", value)
     if content.state == "known" and not isinstance(content.value, dict):
         return Content("unparsed", content.value if isinstance(content.value, str) else canonical(content.value))
@@ -240,7 +249,7 @@ def as_arguments(value: Any) -> Content:
 
 
 def latest_turns(messages: list[dict[str, Any]]) -> tuple[list[Turn], list[Turn]]:
-    """The assistant's last turns, and the turns that follow them. Older history is not read."""
+    """Return the assistant's last turns, and the turns that follow them. Older history is not read."""
     end = len(messages)
     while end and role_of(messages[end - 1]) != "assistant":
         end -= 1

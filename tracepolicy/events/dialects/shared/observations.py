@@ -1,4 +1,7 @@
-"""What Langfuse makes of any span. An export moves content here, out of the attributes that it was sent in."""
+"""Every dialect falls back on these Langfuse attributes.
+
+Langfuse takes spans in any dialect, and its exports move their content here, out of the attributes that it was sent in.
+"""
 
 import polars as pl
 

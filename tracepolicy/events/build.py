@@ -1,0 +1,26 @@
+"""A `Build` is the state that the passes in `pipeline.py` hand from one to the next."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from tracepolicy.events.edits import Edit
+from tracepolicy.events.needs import Needs
+from tracepolicy.events.records import Records
+from tracepolicy.policy import Policy
+
+
+@dataclass
+class Build:
+    """One span table on its way to events. Each pass is a function that takes this and changes it."""
+
+    records: Records
+    policy: Policy
+    needs: Needs
+    facts: pl.DataFrame = field(default_factory=pl.DataFrame)  # a row for each record: see `schema.FACTS`
+    events: pl.DataFrame = field(default_factory=pl.DataFrame)  # see `schema.EVENTS`; empty until `collect_events`
+    # The events that have no record to themselves, such as an approval that was read from a model's input.
+    extra_events: list[Edit] = field(default_factory=list)
+    is_wanted: pl.Series = field(default_factory=pl.Series)  # for each record, whether its episode is to be built
+    unanswered_pauses: int = 0
+    undecided_signals: dict[int, int] = field(default_factory=dict)  # by the signal's position in the policy

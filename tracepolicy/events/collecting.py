@@ -1,0 +1,60 @@
+"""These passes gather the events from the facts into one ordered table, and drop what no rule will read."""
+
+import polars as pl
+
+from tracepolicy.events.build import Build
+from tracepolicy.events.edits import as_events
+from tracepolicy.events.schema import EVENT_KINDS
+from tracepolicy.events.signals import with_episode_expression
+from tracepolicy.events.table import arrange
+from tracepolicy.events.transcripts.messages import read_messages
+from tracepolicy.sql.frames import is_among, no_values
+
+# A record may carry attributes that belong to another kind of event, so these columns are kept only for these kinds.
+_ONLY_FOR: dict[tuple[str, ...], tuple[str, ...]] = {
+    ("call",): ("blocked_by", "result", "result_state", "result_text"),
+    ("model",): ("input", "output", "input_tokens", "output_tokens", "cost"),
+    ("approval",): ("decision", "approver", "role", "method"),
+    ("call", "model"): ("outcome", "error", "model"),
+    ("call", "approval"): ("tool", "call_id", "args_state"),
+    EVENT_KINDS: ("kind",),
+}
+
+
+def collect_events(build: Build) -> None:
+    """Make the table from the records that are events, the extra events, and the user's messages."""
+    facts, needs = build.facts, build.needs
+    extra = [edit for edit in build.extra_events if needs.messages or edit.values["kind"] != "message"]
+    others = [as_events(facts, extra)] if extra else []
+    if needs.messages:
+        others.append(read_messages(facts, [edit.row for edit in extra if edit.values["kind"] == "message"]))
+    parts = [_records_as_events(facts), *(with_episode_expression(part, build.policy) for part in others)]
+    build.events = arrange(parts, build.policy)
+
+
+def _records_as_events(facts: pl.DataFrame) -> pl.DataFrame:
+    """Return the facts with only the columns of their own kind filled in. A record that is no event has no kind."""
+    is_of = {kinds: is_among(facts["kind"], kinds) for kinds in _ONLY_FOR}
+    return facts.with_columns(
+        pl.when(is_of[kinds]).then(name).alias(name)
+        for kinds, names in _ONLY_FOR.items()
+        for name in names
+        if facts[name].null_count() < len(facts)
+    )
+
+
+def drop_unknown_messages(build: Build) -> None:
+    """Drop the messages of an episode in which none has a known text. Rules treat them all as unknown anyway."""
+    events = build.events
+    is_dropped = (events["kind"] == "message") & ~events["has_messages"]
+    if is_dropped.any():
+        new_seq = (~is_dropped).cum_sum().cast(pl.Int64) - 1
+        renumbered = events.with_columns(seq=new_seq, proposed_by=new_seq.gather(events["proposed_by"]))
+        build.events = renumbered.filter(~is_dropped)
+
+
+def drop_unread_transcripts(build: Build) -> None:
+    """Drop the inputs and outputs of model calls unless a rule reads them, since they are most of a table's size."""
+    if not build.needs.transcripts:
+        nothing = no_values(len(build.events), pl.String())
+        build.events = build.events.with_columns(input=nothing, output=nothing)
