@@ -245,4 +245,4 @@ def test_a_bare_input_is_named_only_by_a_schema_with_one_parameter(parameters, a
 
 def test_a_resume_that_says_not_approved_is_a_denial_whatever_its_type():
     (answers,) = LANGCHAIN.readers[1].read("Command(resume={'type': 'approve', 'approved': False})")
-    assert [answer.approved for answer in answers.answers] == [False]
+    assert [answer.approved for answer in answers.replies] == [False]

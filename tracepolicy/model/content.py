@@ -1,4 +1,4 @@
-"""Arguments and results: from the text on a span to canonical JSON, or to the reason why not.
+"""This module parses a span's arguments and results into canonical JSON, or says why that cannot be done.
 
 Two values are the same exactly when their canonical texts are equal.
 """
@@ -22,7 +22,7 @@ _OPEN_PYTHON_LITERAL = re.compile(r"\[*\{'.*[^\]}]", re.DOTALL)
 
 
 class Content(NamedTuple):
-    """What a span recorded. Unless it is known, `value` is only the part that could be read."""
+    """A value that a span recorded. Unless its state is `known`, `value` is only the part that could be read."""
 
     state: State
     value: Any = None
@@ -33,7 +33,7 @@ MASKED = Content("masked")
 
 
 def _number(spelling: str) -> int | Decimal:
-    """One form for each number, with no digit lost: 250.0 is 250 and 0.10 is 0.1."""
+    """Return the one form of a number, with no digit lost: 250.0 is 250 and 0.10 is 0.1."""
     number = Decimal(spelling)
     sign, digits, exponent = number.as_tuple()
     if not isinstance(exponent, int):
@@ -50,12 +50,12 @@ encode_json = msgspec.json.Encoder(order="sorted", decimal_format="number").enco
 
 
 def canonical(value: Any) -> str:
-    """The canonical text of a value that `parse` or `from_python` returned."""
+    """Return the canonical text of a value that `parse` or `from_python` returned."""
     return encode_json(value).decode()
 
 
 def from_python(value: Any) -> Any:
-    """The JSON that a Python value spells. Raises `ValueError` if it spells none."""
+    """Return the JSON value that a Python value stands for. Raises `ValueError` if there is none."""
     match value:
         case None | bool() | int():
             return value
@@ -102,7 +102,7 @@ def parse(text: str | None) -> Content:
 
 
 def _lenient_json(text: str) -> Any:
-    """The standard parser takes what the strict one does not: raw newlines, half a surrogate pair."""
+    """Parse JSON with the faults that the strict parser refuses, such as raw newlines or half a surrogate pair."""
     return from_python(json.loads(text, strict=False, parse_float=Decimal))
 
 
@@ -123,7 +123,7 @@ def _parse_odd(text: str, *, truncated: bool) -> Content:
 
 
 def before_the_cut(text: str, *, last_string: bool = False) -> Any:
-    """The values that stand whole in JSON that never closes; with `last_string`, the cut one too."""
+    """Return the values that stand whole in JSON that never closes, and with `last_string` the cut one too."""
     from pydantic_core import from_json
 
     try:
@@ -133,7 +133,7 @@ def before_the_cut(text: str, *, last_string: bool = False) -> Any:
 
 
 def strings_in(value: Any) -> list[str]:
-    """Every string among a value's items, at any depth, in order."""
+    """Return every string among a value's items, at any depth, in order."""
     found, pending = [], [value]
     while pending:
         item = pending.pop()
@@ -147,7 +147,7 @@ def strings_in(value: Any) -> list[str]:
 
 
 def differing_fields(left: Any, right: Any, prefix: str = "") -> list[str]:
-    """The dotted names of the fields in which two argument objects differ."""
+    """Return the dotted names of the fields in which two argument objects differ."""
     names = []
     for key in sorted(left.keys() | right.keys()):
         if isinstance(left.get(key), dict) and isinstance(right.get(key), dict):

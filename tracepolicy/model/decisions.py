@@ -1,4 +1,4 @@
-"""What triggers decide, as exporters receive it. Any text in here may come from a trace."""
+"""These types are what triggers decide, as exporters receive it. Any text in them may come from a trace."""
 
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -29,6 +29,8 @@ class Release:
 
 @dataclass(frozen=True)
 class Finding:
+    """One rule's verdict on one event, as a notification carries it."""
+
     id: str
     rule: str
     verdict: str
@@ -48,10 +50,11 @@ class Finding:
 
     @property
     def is_certain(self) -> bool:
-        """Only such a finding may cause a change."""
+        """Whether the finding rests on complete evidence. Only such a finding may cause a rollback or other change."""
         return not (self.incomplete or self.inferred or self.verdict == "unverifiable")
 
     def as_data(self) -> dict[str, Any]:
+        """Return the finding as JSON data."""
         own = {name: value for name, value in asdict(self).items() if name not in ("release", "time_ns")}
         return {**own, **asdict(self.release), "time": rfc3339(self.time_ns)}
 
@@ -70,6 +73,8 @@ class Drift:
 
 @dataclass(frozen=True)
 class Decision:
+    """One notification from a trigger: a page opens, gains findings or resolves, or a target acted on it."""
+
     id: str  # the same on every attempt to deliver it
     page: str  # shared by every decision about one page
     trigger: str
@@ -89,11 +94,12 @@ class Decision:
     link: str | None = None
 
     def as_data(self) -> dict[str, Any]:
-        """Its one form in JSON: in webhooks, files, the record and reports."""
+        """Return the decision as JSON data, the same in webhooks, files, the store and reports."""
         own = {name: value for name, value in asdict(self).items() if name != "time_ns"}
         return own | {"time": rfc3339(self.time_ns), "findings": [finding.as_data() for finding in self.findings]}
 
 
 def rfc3339(time_ns: int) -> str:
+    """Return a time as RFC 3339 text in UTC, to the millisecond."""
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time_ns // 1000)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,4 +1,4 @@
-"""The guard's answer, which is the same in process and over HTTP."""
+"""A ruling is the guard's answer on one call, and is the same in process and over HTTP."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Ruling:
-    """Whether a call may run now."""
+    """The guard's answer to whether a call may run now."""
 
     decision: Literal["allow", "deny", "needs_approval"]
     reason: str = ""  # fit to show to the model: secrets are masked
@@ -22,5 +22,5 @@ ALLOW = Ruling("allow")
 
 
 def unchecked(tool: str, cause: str, *, fail_open: bool) -> Ruling:
-    """The ruling on a call that could not be judged at all."""
+    """Return the ruling on a call that could not be judged at all."""
     return Ruling("allow" if fail_open else "deny", f"{tool} could not be checked: {cause}", verified=False)

@@ -1,4 +1,4 @@
-"""A span as plain data, which may still be open. The guard judges these."""
+"""A span record is a span as plain data, which may still be open. The guard judges these."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -22,6 +22,8 @@ class SpanEvent(NamedTuple):
 
 @dataclass(slots=True)
 class SpanRecord:
+    """One span, with the fields that OTLP gives it."""
+
     trace_id: str
     span_id: str
     parent_id: str | None
@@ -43,7 +45,7 @@ class SpanRecord:
 
 
 def waiting_spans(still_open: Collection[SpanRecord]) -> set[str]:
-    """The ids of those that are neither a call that was let through, nor above one."""
+    """Return the ids of the open spans that are neither a call that was let through, nor above one."""
     parents = {record.span_id: record.parent_id for record in still_open}
     for record in still_open:
         span_id = record.span_id if record.scope == SCOPE else None

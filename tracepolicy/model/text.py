@@ -1,4 +1,4 @@
-"""Text on its way from files and to people."""
+"""These helpers make text fit to show to people."""
 
 import re
 
@@ -7,10 +7,10 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u2
 
 
 def printable(text: str) -> str:
-    """One line of text that cannot move a terminal's cursor or disguise itself."""
+    """Return a text as one line that cannot move a terminal's cursor or disguise itself."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
-    """`1 call`, `2,000 calls`."""
+    """Return a number with its noun, such as `1 call` or `2,000 calls`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,4 +1,4 @@
-"""How a stored span spells a value that was taken out of it: `tp1_card_number_` and 20 characters.
+"""A token is what a stored span has in place of a redacted value: `tp1_card_number_` and 20 characters, say.
 
 Equal values get equal tokens. A token is one word, and needs no escaping in JSON or a URL.
 """
@@ -13,6 +13,7 @@ NAMED_SECRET = "secret"  # the kind of a value that only its field's name gives 
 
 
 def stem(kind: str) -> str:
+    """Return the part that all tokens for one kind of value begin with."""
     return f"{PREFIX}{re.sub('[^a-z]+', '_', kind.lower())}_"
 
 

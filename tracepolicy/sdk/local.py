@@ -1,4 +1,4 @@
-"""Decisions in this process, on the spans that it has made."""
+"""The local decider rules on a call in this process, from the spans that the process has made."""
 
 import os
 import threading
@@ -25,16 +25,19 @@ _PEOPLE = {"user": names.USER, "tenant": names.TENANT}
 
 
 class LocalDecider:
+    """The side of a `Guard` that holds a policy and runs the engine itself."""
+
     def __init__(self, policy: str | os.PathLike[str]) -> None:
         self._evaluator = CallEvaluator(load_enforceable(policy))
         self._has_warned = False
 
     def judges(self, tool: str) -> bool:
+        """Tell whether any rule could stop a call of this tool."""
         return bool(self._evaluator.plan(tool).rules)
 
     @contextmanager
     def turn(self, tool: str, deadline: float) -> Iterator[None]:
-        """Calls that could spend the same approval or budget are ruled on, and noted, one at a time."""
+        """Hold the locks under which calls that could spend the same approval or budget are decided one at a time."""
         plan, around = self._evaluator.plan(tool), trace.get_current_span().get_span_context()
         related = HISTORY.related(f"{around.trace_id:032x}" if around.is_valid else None, episode_attributes())
         if plan.reads_history and not related.names and not self._has_warned:
@@ -48,7 +51,10 @@ class LocalDecider:
             yield
 
     def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool) -> Ruling:
-        """Raises `TimeoutError` at the deadline. A decision changes nothing, so a late one is simply dropped."""
+        """Rule on a call, or raise `TimeoutError` at the deadline.
+
+        A decision changes nothing, so a late one is dropped.
+        """
         outcome: Future[Ruling] = Future()
 
         def work() -> None:
@@ -76,6 +82,7 @@ class LocalDecider:
 
 
 def _within(reach: Reach, own: TraceGroup, call: SpanRecord) -> list[TraceGroup]:
+    """Return the other groups whose calls may count toward a limit across episodes."""
     start = call.start - reach.window if reach.window else 1
     if HISTORY.lost_until >= start:
         raise RuntimeError("a rule counts across episodes, and some were dropped to bound memory")
@@ -88,7 +95,7 @@ def _within(reach: Reach, own: TraceGroup, call: SpanRecord) -> list[TraceGroup]
 
 
 def _ended_rows(related: TraceGroup, records: list[SpanRecord]) -> pl.DataFrame:
-    """A span that has ended becomes rows once."""
+    """Return the group's ended spans as rows. Each is converted once, and kept for later decisions."""
     kept: Any = related.kept.get("rows")
     done: frozenset[SpanKey] = kept[0] if kept else frozenset()
     new = [record for record in records if record.end != STILL_OPEN and record.key not in done]

@@ -1,6 +1,6 @@
-"""The pytest plugin: `@pytest.mark.tracepolicy("policy.yaml")` fails a test whose spans break the policy.
+"""This pytest plugin fails a test marked `@pytest.mark.tracepolicy("policy.yaml")` if its spans break the policy.
 
-Every run of pytest loads this file, so it imports nothing else until a marked test is collected.
+Every run of pytest loads this file, so it imports nothing heavy until a marked test is collected.
 """
 
 from collections.abc import Callable
@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from tracepolicy.sdk.pytest_mark import MARK, settings_of
+
 if TYPE_CHECKING:
     from tracepolicy import Report
 
-MARK = "tracepolicy"
 _RUNNER = "tracepolicy-scenarios"
 _TRIAL = "_tracepolicy_trial"
 
@@ -30,21 +31,9 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError("--tracepolicy-repeat needs a number of 1 or more")
 
 
-def settings_of(node: pytest.Item) -> dict[str, Any]:
-    """A test's own mark adds to those of its class and its module."""
-    settings: dict[str, Any] = {"policy": None, "repeat": 1, "scenario": None, "allow_unverifiable": False}
-    for mark in reversed(list(node.iter_markers(MARK))):
-        if len(mark.args) > 1 or mark.kwargs.keys() - settings.keys():
-            pytest.fail(f"{node.nodeid}: the {MARK} mark takes only {', '.join(settings)}", pytrace=False)
-        settings |= dict(zip(["policy"], mark.args, strict=False)) | dict(mark.kwargs)
-    if type(settings["repeat"]) is not int or settings["repeat"] < 1:
-        pytest.fail(f"{node.nodeid}: `repeat` needs a whole number of 1 or more", pytrace=False)
-    return settings
-
-
 @pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """Each repeat is a test of its own, with fresh fixtures."""
+    """Make each repeat a test of its own, with fresh fixtures."""
     if metafunc.definition.get_closest_marker(MARK):
         repeat = metafunc.config.getoption("tracepolicy_repeat") or settings_of(metafunc.definition)["repeat"]
         if repeat > 1:
@@ -74,7 +63,10 @@ def policy_audit(request: pytest.FixtureRequest) -> Callable[[], "Report"]:
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    """Read from the reports, since under xdist the tests ran in other processes."""
+    """Print each repeated scenario's count of violations.
+
+    It reads the reports, since under xdist the tests ran in other processes.
+    """
     runs: dict[str, list[bool]] = {}
     for report in (*terminalreporter.stats.get("passed", ()), *terminalreporter.stats.get("failed", ())):
         if "tracepolicy.scenario" in (said := dict(getattr(report, "user_properties", ()))):

@@ -1,4 +1,4 @@
-"""Run the tests that have the `tracepolicy` mark: capture their spans, judge them, and save them."""
+"""This module runs the tests that have the `tracepolicy` mark: it captures their spans, judges them, and saves them."""
 
 import re
 import uuid
@@ -25,7 +25,7 @@ from tracepolicy.sdk.episodes import follow_threads
 from tracepolicy.sdk.history import HISTORY, record_of
 from tracepolicy.sdk.otlp import encode, export_request
 from tracepolicy.sdk.provider import SETTINGS, existing_provider, join, new_global_provider
-from tracepolicy.sdk.pytest_plugin import MARK, settings_of
+from tracepolicy.sdk.pytest_mark import MARK, settings_of
 from tracepolicy.spans import Spans
 
 _NOTHING_SEEN = (
@@ -35,6 +35,8 @@ _NOTHING_SEEN = (
 
 
 class ScenarioRunner:
+    """The pytest hooks around a marked test."""
+
     def __init__(self) -> None:
         self._spans: list[ReadableSpan] = []
         self._load = cache(load_enforceable)
@@ -74,7 +76,7 @@ class ScenarioRunner:
         return Report(self._audit(item, self._records(item)))
 
     def _judge(self, item: pytest.Item) -> str | None:
-        """Why the test fails, if it does."""
+        """Audit the test's spans, and return why it fails, if it does."""
         records = self._records(item)
         if folder := item.config.getoption("tracepolicy_save"):
             self._save(item, records, item.config.invocation_params.dir / folder)
@@ -129,7 +131,7 @@ class ScenarioRunner:
 
 
 def _scenario(item: pytest.Item) -> str:
-    """The same for every repeat of a test, and different for each of its own parameters."""
+    """Return a name that is the same for every repeat of a test, and different for each of its own parameters."""
     name = re.sub(r"\[run\d+\]$", "", re.sub(r"-run\d+\]$", "]", item.nodeid))
     if given := settings_of(item)["scenario"]:
         _, bracket, parameters = name.rpartition("::")[2].partition("[")
@@ -138,7 +140,10 @@ def _scenario(item: pytest.Item) -> str:
 
 
 def _set_apart(records: list[SpanRecord], run: str) -> Iterator[SpanRecord]:
-    """Tests reuse conversation ids, and saved runs that shared one would be read as a single episode."""
+    """Give a run conversation ids of its own.
+
+    Tests reuse ids, and saved runs that shared one would be read as a single episode.
+    """
     for record in records:
         events = tuple(
             each._replace(attributes=with_suffixed_ids(each.attributes, f"-{run}")) for each in record.events
