@@ -1,13 +1,13 @@
-"""Judge AI agents' OpenTelemetry traces against declarative policies.
+"""tracepolicy judges AI agents' OpenTelemetry traces against declarative policies.
 
-The Python API is the names listed here, and the adapters in `sdk`: `langgraph`, `mcp`, `openai_agents` and
-`pydantic_ai`. Everything else in the sub-packages is internal.
+The Python API is the names in `__all__`, the four adapters in `sdk` (`langgraph`, `mcp`, `openai_agents` and
+`pydantic_ai`), and `model.decisions`, which exporters read. Everything else in the sub-packages is internal.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tracepolicy.model.errors import Error, InputError, PolicyError
+from tracepolicy.model.errors import Diagnostic, Error, InputError, Place, PolicyError, Problem
 
 if TYPE_CHECKING:
     from tracepolicy.api.audit import EvidenceReport, audit
@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from tracepolicy.api.gate import GateReport, gate
     from tracepolicy.api.replay import ReplayReport, replay
     from tracepolicy.api.review import ReviewReport, review
-    from tracepolicy.auditing.audit import Report
+    from tracepolicy.auditing.audit import Report, Summary
+    from tracepolicy.auditing.gaps import Gap
     from tracepolicy.model.rulings import Ruling
+    from tracepolicy.sdk.calls import Call
     from tracepolicy.sdk.episodes import episode
     from tracepolicy.sdk.events import (
         record_approval,
@@ -33,18 +35,24 @@ if TYPE_CHECKING:
 __all__ = [
     "Answer",
     "Blocked",
+    "Call",
+    "Diagnostic",
     "DriftReport",
     "Error",
     "EvidenceReport",
+    "Gap",
     "GateReport",
     "Guard",
     "InputError",
+    "Place",
     "PolicyError",
+    "Problem",
     "Question",
     "ReplayReport",
     "Report",
     "ReviewReport",
     "Ruling",
+    "Summary",
     "audit",
     "drift",
     "episode",
@@ -70,7 +78,9 @@ _MODULES = {
     "api.gate": ("gate", "GateReport"),
     "api.replay": ("replay", "ReplayReport"),
     "api.review": ("review", "ReviewReport"),
-    "auditing.audit": ("Report",),
+    "auditing.audit": ("Report", "Summary"),
+    "auditing.gaps": ("Gap",),
+    "sdk.calls": ("Call",),
     "sdk.episodes": ("episode",),
     "sdk.events": (
         "record_approval",

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Literal, TypedDict, Unpack, overload
 
 import polars as pl
 
@@ -50,6 +51,84 @@ class EvidenceReport(Report):
         return [*super().warnings, *self._evidence.warnings]
 
 
+class _Options(TypedDict, total=False):
+    """The keywords of `audit` that its overloads have in common."""
+
+    policy: str | os.PathLike[str]
+    since: str | datetime | None
+    until: str | datetime | None
+    pass_at: float
+    memory_limit: str | int
+    cluster: str | None
+    scratch: str | None
+
+
+@overload
+def audit(
+    traces: Source | Iterable[Source],
+    *,
+    sample: str | float,
+    by: str | Sequence[str] = ...,
+    trials: bool = ...,
+    scores: str | os.PathLike[str] | None = ...,
+    score: str | None = ...,
+    **options: Unpack[_Options],
+) -> EvidenceReport: ...
+@overload
+def audit(
+    traces: Source | Iterable[Source],
+    *,
+    sample: str | float | None = ...,
+    by: str | Sequence[str],
+    trials: bool = ...,
+    scores: str | os.PathLike[str] | None = ...,
+    score: str | None = ...,
+    **options: Unpack[_Options],
+) -> EvidenceReport: ...
+@overload
+def audit(
+    traces: Source | Iterable[Source],
+    *,
+    sample: str | float | None = ...,
+    by: str | Sequence[str] = ...,
+    trials: Literal[True],
+    scores: str | os.PathLike[str] | None = ...,
+    score: str | None = ...,
+    **options: Unpack[_Options],
+) -> EvidenceReport: ...
+@overload
+def audit(
+    traces: Source | Iterable[Source],
+    *,
+    sample: str | float | None = ...,
+    by: str | Sequence[str] = ...,
+    trials: bool = ...,
+    scores: str | os.PathLike[str],
+    score: str | None = ...,
+    **options: Unpack[_Options],
+) -> EvidenceReport: ...
+@overload
+def audit(
+    traces: Source | Iterable[Source],
+    *,
+    sample: str | float | None = ...,
+    by: str | Sequence[str] = ...,
+    trials: bool = ...,
+    scores: str | os.PathLike[str] | None = ...,
+    score: str,
+    **options: Unpack[_Options],
+) -> EvidenceReport: ...
+@overload
+def audit(
+    traces: Source | Iterable[Source],
+    *,
+    sample: str | float | None = ...,
+    by: str | Sequence[str] = ...,
+    trials: bool = ...,
+    scores: str | os.PathLike[str] | None = ...,
+    score: str | None = ...,
+    **options: Unpack[_Options],
+) -> Report: ...
 def audit(
     traces: Source | Iterable[Source],
     *,
@@ -68,9 +147,9 @@ def audit(
 ) -> Report:
     """Judge traces (files, folders, globs, URLs or a store) against a policy file or a pack.
 
-    The keywords are the options of `tracepolicy audit`. With `sample`, `by`, `trials` or `scores` the result is an
-    `EvidenceReport`. Raises `PolicyError` for a policy that does not load and `InputError` for traces that are not
-    there. A damaged record raises nothing: it is in the report's `errors`, and the rest is judged.
+    The keywords are the options of `tracepolicy audit`. With `sample`, `trials`, `scores`, `score` or a name in `by`,
+    the result is an `EvidenceReport`. Raises `PolicyError` for a policy that does not load and `InputError` for traces
+    that are not there. A damaged record raises nothing: it is in the report's `errors`, and the rest is judged.
     """
     chosen = traces_of(
         traces, since=since, until=until, sample=sample, memory_limit=memory_limit, cluster=cluster, scratch=scratch
