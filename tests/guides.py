@@ -22,7 +22,10 @@ _BLOCK = re.compile(r"(?:<!-- (file|append|not run): (.*) -->\s*)?^```(\w*)\n((?
 
 
 def walk(page, folder, *, replacing=(), after=lambda command: None):
-    """Returns the number of commands run. `replacing` swaps texts, such as fixed ports; `after` sees each command."""
+    """Follow a page, and return the number of commands run.
+
+    `replacing` swaps texts, such as fixed ports. `after` is called with each command once it has run.
+    """
     text = page.read_text()
     for old, new in dict(replacing).items():
         text = text.replace(old, str(new))

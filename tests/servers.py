@@ -1,4 +1,4 @@
-"""Real programs for tests: find them, start them on loopback, and stop them by process id."""
+"""These helpers find real programs for tests, start them on loopback, and stop them by process id."""
 
 import importlib
 import os
@@ -24,12 +24,12 @@ def _lacking(what):
 
 
 def program(name):
-    """The path of a program. Without it the test is skipped, or fails in CI."""
+    """Return the path of a program. Without it the test is skipped, or fails in CI."""
     return shutil.which(name, path=_SEARCHED) or _lacking(name)
 
 
 def library(name):
-    """A Python module that only some tests need. Without it the test is skipped, or fails in CI."""
+    """Import a module that only some tests need. Without it the test is skipped, or fails in CI."""
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError:
@@ -43,7 +43,7 @@ def free_port():
 
 
 def wait_for(condition, what="the condition", seconds=90):
-    """What `condition` returns, once that is true. The limit only ends a hang: it is no test of speed."""
+    """Return what `condition` returns, once that is true. The limit only ends a hang: it is no test of speed."""
     deadline, last = time.monotonic() + seconds, None
     while time.monotonic() < deadline:
         try:
@@ -57,7 +57,7 @@ def wait_for(condition, what="the condition", seconds=90):
 
 @contextmanager
 def running(*line, folder, env=None):
-    """A process whose home, working directory and log are in `folder`."""
+    """Run a process whose home, working directory and log are in `folder`, and kill it on leaving."""
     environment = os.environ | _QUIET | {"HOME": str(folder)} | (env or {})
     with (folder / f"{Path(line[0]).name}.log").open("ab") as log:
         process = subprocess.Popen(list(map(str, line)), cwd=folder, env=environment, stdout=log, stderr=log)

@@ -1,1 +1,1 @@
-"""The Python API for recorded traces: a file for each function, with the report that it returns."""
+"""This package is the Python API for recorded traces. Each function has a file, with the report that it returns."""

@@ -1,4 +1,4 @@
-"""`tracepolicy.audit`"""
+"""`tracepolicy.audit` judges recorded traces against a policy, and returns a report."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from tracepolicy.support.quantities import DEFAULT_MEMORY
 
 
 class EvidenceReport(Report):
-    """What an audit found, with the tables that `by`, `trials` and `scores` ask for."""
+    """A report of an audit that also has the tables that `by`, `trials` and `scores` ask for."""
 
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence.audit)
@@ -28,12 +28,12 @@ class EvidenceReport(Report):
 
     @property
     def breakdown(self) -> pl.DataFrame | None:
-        """The same for each group of `by`, if it was given."""
+        """The same rates for each group of `by`, or None if `by` was not given."""
         return self._evidence.breakdown
 
     @property
     def trials(self) -> pl.DataFrame:
-        """A row for each `scenario` and `model`."""
+        """The repeated runs, counted in a row for each `scenario` and `model`."""
         return self._evidence.trials
 
     @property
@@ -48,6 +48,7 @@ class EvidenceReport(Report):
 
     @property
     def warnings(self) -> list[str]:
+        """The audit's warnings, and those about the tables, such as scores that match no episode."""
         return [*super().warnings, *self._evidence.warnings]
 
 
@@ -154,7 +155,7 @@ def audit(
     chosen = traces_of(
         traces, since=since, until=until, sample=sample, memory_limit=memory_limit, cluster=cluster, scratch=scratch
     )
-    questions, loaded = EvidenceOptions(names_in(by), trials, scores, score, pass_at), load_enforceable(policy)
-    if questions.asked or sample is not None:
-        return EvidenceReport(gather(chosen, loaded, questions))
+    evidence_options, loaded = EvidenceOptions(names_in(by), trials, scores, score, pass_at), load_enforceable(policy)
+    if evidence_options.asked or sample is not None:
+        return EvidenceReport(gather(chosen, loaded, evidence_options))
     return Report(audit_traces(chosen, loaded))

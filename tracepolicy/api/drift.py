@@ -1,4 +1,4 @@
-"""`tracepolicy.drift` and `tracepolicy.save_baseline`"""
+"""`tracepolicy.drift` compares traces with a baseline, which `tracepolicy.save_baseline` writes."""
 
 import os
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from tracepolicy.spans import Source
 
 
 class DriftReport:
-    """How traffic differs from a baseline."""
+    """A report of how traffic differs from a baseline."""
 
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
@@ -29,7 +29,7 @@ class DriftReport:
 
     @property
     def rare(self) -> pl.DataFrame:
-        """What is new but too rare to tell from chance."""
+        """The things that are new, but too rare to tell from chance."""
         return self._comparison.rare
 
     @property
@@ -49,7 +49,7 @@ class DriftReport:
 
     @property
     def exit_status(self) -> int:
-        """1 for drift; else 2 for an error; else 3 if there are gaps; else 0."""
+        """The command's exit status: 1 for drift; else 2 for an error; else 3 if there are gaps; else 0."""
         return self._comparison.exit_status
 
     def __repr__(self) -> str:
@@ -66,7 +66,7 @@ def drift(
 ) -> DriftReport:
     """Compare traces with what `save_baseline` wrote. The keywords are the options of `tracepolicy drift`.
 
-    `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
+    It also takes `audit`'s keywords for reading traces, such as `since` and `memory_limit`, and raises the same errors.
     """
     saved = read_baseline(baseline)
     return DriftReport(Comparison(*saved, profile_traces(traces_of(traces, **reading), policy), strict))

@@ -1,4 +1,7 @@
-"""Run an audit so that it has what a format shows beside the findings: rates, trials, and what would have fired."""
+"""This module runs the `audit` command's audit, and adds what the chosen format shows beside the findings.
+
+Those extras are the tables of rates and trials, and the pages that the policy's triggers would have opened.
+"""
 
 from dataclasses import replace
 
@@ -16,14 +19,15 @@ _NO_PLACE_FOR_TRIGGERS = ("jsonl", "csv", "junit", "sarif")
 
 
 def audit_for(
-    form: str, traces: Traces, policy: Policy, questions: EvidenceOptions, *, everything: bool = False
+    form: str, traces: Traces, policy: Policy, evidence_options: EvidenceOptions, *, everything: bool = False
 ) -> tuple[Audit, Extras]:
-    is_page = form == "html"
-    if is_page or questions.asked or traces.sample is not None:
+    """Audit the traces, and return the audit with the extras that the format `form` has a place for."""
+    is_html = form == "html"
+    if is_html or evidence_options.asked or traces.sample is not None:
         # Timelines show the user's messages, whether or not a rule reads them.
-        evidence = gather(traces, policy, questions, needs=Needs.only(messages=is_page))
-        if is_page and evidence.audit.episodes["scenario"].is_not_null().any():
-            evidence = replace(evidence, questions=replace(questions, trials=True))
+        evidence = gather(traces, policy, evidence_options, needs=Needs.only(messages=is_html))
+        if is_html and evidence.audit.episodes["scenario"].is_not_null().any():
+            evidence = replace(evidence, questions=replace(evidence_options, trials=True))
         audit, extras = evidence.audit, _of_evidence(evidence, everything)
     else:
         audit, extras = audit_traces(traces, policy), Extras(everything=everything)

@@ -1,4 +1,4 @@
-"""`tracepolicy.gate`"""
+"""`tracepolicy.gate` decides whether a release's traces meet the policy's gates, and returns a report."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,14 +17,14 @@ from tracepolicy.spans import Source
 
 
 class GateReport:
-    """Whether a release met its gates, and the evidence."""
+    """A report of whether a release met its gates, with the evidence."""
 
     def __init__(self, gating: Gating) -> None:
         self._gating = gating
 
     @property
     def outcome(self) -> Outcome:
-        """`pass`, `fail`, or `insufficient` for too little evidence."""
+        """The decision: `pass`, `fail`, or `insufficient` for too little evidence."""
         return self._gating.outcome
 
     @property
@@ -34,7 +34,7 @@ class GateReport:
 
     @property
     def exit_status(self) -> int:
-        """1 if a gate fails; else 2 for an error; else 3 if there is too little evidence; else 0."""
+        """The command's exit status: 1 if a gate fails; else 2 for an error; else 3 for too little evidence; else 0."""
         return self._gating.exit_status
 
     @property
@@ -44,17 +44,17 @@ class GateReport:
 
     @property
     def checks(self) -> pl.DataFrame:
-        """Each demand of each row of `gates`: what was `observed`, and what is `required`."""
+        """A row for each requirement of each row of `gates`, with what was `observed` and what is `required`."""
         return self._gating.checks
 
     @property
     def versions(self) -> pl.DataFrame:
-        """What the evidence is about, and where it is `mixed`."""
+        """The versions of the service, model, prompt and so on that the traces show, and whether they are `mixed`."""
         return self._gating.versions
 
     @property
     def audit(self) -> EvidenceReport:
-        """The audit behind it, with the findings, the errors and the other tables."""
+        """The audit that the decision rests on, with the findings, the errors and the other tables."""
         return EvidenceReport(self._gating.evidence)
 
     def __repr__(self) -> str:
@@ -72,12 +72,12 @@ def gate(
     pass_at: float = 1.0,
     **reading: Unpack[Reading],
 ) -> GateReport:
-    """Weigh traces against a policy's `gates`. The keywords are the options of `tracepolicy gate`.
+    """Check traces against a policy's `gates`. The keywords are the options of `tracepolicy gate`.
 
-    `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
+    It also takes `audit`'s keywords for reading traces, such as `since` and `memory_limit`, and raises the same errors.
     """
     pins = [
         (part, each) for part, given in (pin or {}).items() for each in ([given] if isinstance(given, str) else given)
     ]
-    questions = EvidenceOptions(names_in(by), scores=scores, score=score, pass_at=pass_at)
-    return GateReport(run_gates(traces_of(traces, **reading), load_gated(policy), questions, pin_of(pins)))
+    evidence_options = EvidenceOptions(names_in(by), scores=scores, score=score, pass_at=pass_at)
+    return GateReport(run_gates(traces_of(traces, **reading), load_gated(policy), evidence_options, pin_of(pins)))

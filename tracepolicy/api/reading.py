@@ -1,10 +1,12 @@
-"""The keywords that every function takes with its traces."""
+"""This module types the keywords that say which traces to read and how, which the API's functions share."""
 
 from datetime import datetime
 from typing import TypedDict
 
 
 class Reading(TypedDict, total=False):
+    """The keywords of `audit` that `drift`, `gate`, `replay`, `review` and `save_baseline` take too."""
+
     since: str | datetime | None
     until: str | datetime | None
     sample: str | float | None

@@ -1,4 +1,4 @@
-"""`tracepolicy.replay`"""
+"""`tracepolicy.replay` judges the same traces by two policies, and returns a report of the differences."""
 
 import os
 from collections.abc import Iterable
@@ -15,29 +15,29 @@ from tracepolicy.spans import Source
 
 
 class ReplayReport:
-    """What a change of policy changes."""
+    """A report of how the findings and pages of a new policy differ from those of the old one."""
 
     def __init__(self, done: Replay) -> None:
         self._replay = done
 
     @property
     def added(self) -> pl.DataFrame:
-        """The findings of the new policy alone."""
+        """The findings that only the new policy gives."""
         return self._replay.added
 
     @property
     def removed(self) -> pl.DataFrame:
-        """The findings of the old policy alone."""
+        """The findings that only the old policy gives."""
         return self._replay.removed
 
     @property
     def changed(self) -> pl.DataFrame:
-        """The findings of both that differ, with `changes` and `before`."""
+        """The findings that both policies give, but differently, with `changes` and `before`."""
         return self._replay.changed
 
     @property
     def rules(self) -> pl.DataFrame:
-        """The counts, for each rule whose findings differ."""
+        """A row of counts for each rule whose findings differ."""
         return self._replay.by_rule
 
     @property
@@ -47,10 +47,12 @@ class ReplayReport:
 
     @property
     def old(self) -> Report:
+        """The whole audit under the old policy."""
         return Report(self._replay.old)
 
     @property
     def new(self) -> Report:
+        """The whole audit under the new policy."""
         return Report(self._replay.new)
 
     @property
@@ -60,7 +62,7 @@ class ReplayReport:
 
     @property
     def exit_status(self) -> int:
-        """1 if over budget; else 2 for an error; else 3 if no call was found; else 0."""
+        """The command's exit status: 1 if over budget; else 2 for an error; else 3 if no call was found; else 0."""
         return self._replay.exit_status
 
     def __repr__(self) -> str:
@@ -79,7 +81,7 @@ def replay(
 ) -> ReplayReport:
     """Compare a new `policy` `against` the old one. The keywords are the options of `tracepolicy replay`.
 
-    `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
+    It also takes `audit`'s keywords for reading traces, such as `since` and `memory_limit`, and raises the same errors.
     """
     budget = Budget(max_added, max_removed, max_pages)
     return ReplayReport(

@@ -1,4 +1,4 @@
-"""`tracepolicy.review`"""
+"""`tracepolicy.review` samples episodes for people to label, and measures the rules against their labels."""
 
 import os
 from collections.abc import Iterable
@@ -19,19 +19,19 @@ from tracepolicy.support.quantities import parse_share
 
 
 class ReviewReport:
-    """A queue for people, and what their labels say of the rules."""
+    """A report with the queue of episodes to label, and the precision and misses that the labels show."""
 
     def __init__(self, done: Review) -> None:
         self._review = done
 
     @property
     def queue(self) -> pl.DataFrame:
-        """A row for each incident of each episode drawn, or one for the episode. `is_violation` awaits the label."""
+        """A row for each incident of each sampled episode, or one if it has none. Labels go in `is_violation`."""
         return self._review.queue
 
     @property
     def precision(self) -> pl.DataFrame:
-        """By `rule`, with its interval. The row with no `rule` is for episodes with any violation."""
+        """Each `rule`'s precision, with its interval. The row with no `rule` is for episodes with any violation."""
         return self._review.precision
 
     @property
@@ -51,6 +51,7 @@ class ReviewReport:
 
     @property
     def audit(self) -> Report:
+        """The audit from which the queue was drawn."""
         return Report(self._review.evidence.audit)
 
     @property
@@ -60,7 +61,7 @@ class ReviewReport:
 
     @property
     def exit_status(self) -> int:
-        """2 for an error; else 3 if there was nothing to draw, or no label in `labels`; else 0."""
+        """The command's exit status: 2 for an error; else 3 with nothing to draw, or no label in `labels`; else 0."""
         return self._review.exit_status
 
     def __repr__(self) -> str:
@@ -81,13 +82,13 @@ def review(
     pass_at: float = 1.0,
     **reading: Unpack[Reading],
 ) -> ReviewReport:
-    """Draw a queue for people, and weigh their `labels`. The keywords are the options of `tracepolicy review`.
+    """Draw episodes to label, or score the rules by `labels`. The keywords are the options of `tracepolicy review`.
 
-    `reading` takes those of `audit`, such as `since` and `memory_limit`, and it raises what `audit` does.
+    It also takes `audit`'s keywords for reading traces, such as `since` and `memory_limit`, and raises the same errors.
     """
     quota = Quota(parse_share(flagged), parse_share(routine), min_per_workflow)
-    questions = EvidenceOptions(scores=scores, score=score, pass_at=pass_at)
+    evidence_options = EvidenceOptions(scores=scores, score=score, pass_at=pass_at)
     label_file = None if labels is None else read_labels(labels, label)
     return ReviewReport(
-        run_review(traces_of(traces, **reading), load_enforceable(policy), questions, quota, label_file)
+        run_review(traces_of(traces, **reading), load_enforceable(policy), evidence_options, quota, label_file)
     )

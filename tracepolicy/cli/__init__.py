@@ -1,4 +1,7 @@
-"""Options, printing and exit status. Each command imports its heavy libraries only when it runs."""
+"""This package is the command line: it alone parses options, prints, and chooses the exit status.
+
+Each command imports its heavy libraries only when it runs, so that `--help` is quick.
+"""
 
 from importlib import import_module
 

@@ -1,4 +1,4 @@
-"""`tracepolicy audit`"""
+"""`tracepolicy audit` judges recorded traces against a policy, and writes the report."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,7 +30,7 @@ def audit(
     form: str,
     output: Path | None,
     everything: bool,
-    questions: "EvidenceOptions",
+    evidence: "EvidenceOptions",
     traces: "Traces",
 ) -> None:
     """Judge recorded traces against a policy.
@@ -49,6 +49,6 @@ def audit(
     from tracepolicy.api.extras import audit_for
     from tracepolicy.policy import load_enforceable
 
-    done, extras = audit_for(form, traces, load_enforceable(policy), questions, everything=everything)
+    done, extras = audit_for(form, traces, load_enforceable(policy), evidence, everything=everything)
     write_audit(done, form, output, extras)
     ctx.exit(done.exit_status)

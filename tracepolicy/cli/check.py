@@ -1,4 +1,4 @@
-"""`tracepolicy check`"""
+"""`tracepolicy check` validates a policy and reads it back in English, or writes a JSON Schema."""
 
 import json
 from dataclasses import replace

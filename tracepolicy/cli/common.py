@@ -1,4 +1,4 @@
-"""What the commands share: errors, output and the progress bar."""
+"""Every command uses these helpers to turn errors into an exit status, to print, and to show progress."""
 
 import atexit
 import gc
@@ -23,13 +23,13 @@ Command = Callable[..., Any]
 
 
 class Commands(click.Group):
-    """Ends any failure with status 2, since 1 means a violation."""
+    """A group of commands that ends any failure with status 2, since 1 means a violation."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        """Only the program comes this way, so these settings touch no process that imports us."""
+        """Tune the process, and run. Only the installed program calls this, so no importer's process is changed."""
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread a core, and we use none
-        gc.set_threshold(50_000, 10, 10)  # by default, a tenth of start-up goes to collecting nothing
-        atexit.register(gc.freeze)  # and as much again at the end
+        gc.set_threshold(50_000, 10, 10)  # by default, futile garbage collection is a tenth of start-up
+        atexit.register(gc.freeze)  # the collection at exit would cost as much again
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that partitions on disk are removed
         return super().__call__(*arguments, **options)
 
@@ -55,12 +55,13 @@ class Commands(click.Group):
 
 
 def warn(text: str) -> None:
+    """Print a line on standard error, with control characters escaped."""
     click.echo(printable(text), err=True)
 
 
 @contextmanager
-def _reader_may_leave() -> Iterator[None]:
-    """`| head` must not change the exit status."""
+def _ignoring_closed_pipe() -> Iterator[None]:
+    """Ignore a pipe that its reader has closed, since `| head` must not change the exit status."""
     try:
         yield
         sys.stdout.flush()
@@ -69,24 +70,27 @@ def _reader_may_leave() -> Iterator[None]:
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """In colour only on a terminal."""
+    """Print lines for a person to read. They keep their colour only on a terminal."""
     remaining, encoding = iter(lines), sys.stdout.encoding or "utf-8"
-    with _reader_may_leave():
+    with _ignoring_closed_pipe():
         while block := list(islice(remaining, 1000)):
             text = "\n".join(block).encode(encoding, "backslashreplace").decode(encoding)
             click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def print_data(pieces: Iterable[str | bytes]) -> None:
-    """UTF-8, whatever the terminal's encoding."""
-    with _reader_may_leave():
+    """Write data to standard output as UTF-8, whatever the terminal's encoding."""
+    with _ignoring_closed_pipe():
         for piece in pieces:
             sys.stdout.buffer.write(piece.encode() if isinstance(piece, str) else piece)
 
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
-    """Shows on a terminal, once a run has taken long enough to need it. A stage with no name takes it away."""
+    """Yield a function that shows a stage's progress, or None if standard error is no terminal.
+
+    The bar appears only once a run has taken long enough to need it. A stage with an empty name removes it.
+    """
     if not sys.stderr.isatty():
         yield None
         return

@@ -1,4 +1,4 @@
-"""`tracepolicy drift`"""
+"""`tracepolicy drift` saves a baseline of the tested release, or compares traffic with one."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

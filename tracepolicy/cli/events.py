@@ -1,4 +1,4 @@
-"""`tracepolicy events`"""
+"""`tracepolicy events` lists the events that were understood from traces, as rules would see them."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

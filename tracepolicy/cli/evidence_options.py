@@ -1,4 +1,4 @@
-"""What the commands that weigh evidence share: options for breakdowns, trials and scores, and writing a report."""
+"""The commands that report rates share these options for breakdowns, trials and scores, and `write_report`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
@@ -36,16 +36,18 @@ _OPTIONS = {
 
 
 def _adding(*names: str) -> Callable[[Command], Command]:
+    """Return a decorator that adds the named options to a command."""
+
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def with_questions(*arguments: Any, **options: Any) -> Any:
+        def with_evidence_options(*arguments: Any, **options: Any) -> Any:
             from tracepolicy.evidence.gathering import EvidenceOptions, names_in
 
             chosen = {name: options.pop(name) for name in names}
             chosen["by"] = names_in(chosen.get("by", ()))
-            return command(*arguments, questions=EvidenceOptions(**chosen), **options)
+            return command(*arguments, evidence=EvidenceOptions(**chosen), **options)
 
-        decorated: Command = with_questions
+        decorated: Command = with_evidence_options
         for name in reversed(names):
             decorated = _OPTIONS[name](decorated)
         return decorated
@@ -53,7 +55,7 @@ def _adding(*names: str) -> Callable[[Command], Command]:
     return decorate
 
 
-# Each passes its options as one `EvidenceOptions` named `questions`.
+# Each passes its options as one `EvidenceOptions` named `evidence`.
 evidence_options = _adding(*_OPTIONS)
 breakdown_and_score_options = _adding("by", "scores", "score", "pass_at")
 score_options = _adding("scores", "score", "pass_at")
@@ -61,18 +63,22 @@ score_options = _adding("scores", "score", "pass_at")
 
 def write_report(
     document: "Document",
-    files: Mapping[str, Callable[[], Iterable[str]]],
+    writers: Mapping[str, Callable[[], Iterable[str]]],
     form: str,
     output: Path | None,
     audit: "Audit",
     errors: Iterable[Problem] | None = None,
 ) -> None:
-    """`files` writes the formats that are not made from the document. What those may hide goes to standard error."""
-    if form in files:
-        write_data(files[form](), output)
+    """Write a report in the format `form`.
+
+    `writers` has a writer for each format that is not made from `document`. Errors could go unseen in those formats or
+    in a file, so they are printed on standard error too.
+    """
+    if form in writers:
+        write_data(writers[form](), output)
     else:
         write_document(document, form, output, audit)
-    if output or form in files:
+    if output or form in writers:
         for error in audit.errors if errors is None else errors:
             warn(f"error: {error}")
     if output:

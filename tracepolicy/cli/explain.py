@@ -1,4 +1,4 @@
-"""`tracepolicy explain`"""
+"""`tracepolicy explain` shows one finding in its episode, or writes that episode as a test case."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""`tracepolicy findings`"""
+"""`tracepolicy findings` reports the findings in a sidecar's store, without judging anything again."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`tracepolicy gate`"""
+"""`tracepolicy gate` decides whether a release's traces meet the policy's gates."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 def gate(
     policy: str,
     pins: tuple[str, ...],
-    questions: "EvidenceOptions",
+    evidence: "EvidenceOptions",
     form: str,
     output: Path | None,
     everything: bool,
@@ -54,7 +54,7 @@ def gate(
         pin = pin_of(each.partition("=")[::2] for each in pins)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--pin") from None
-    gating = run_gates(traces, load_gated(policy), questions, pin, with_messages=form == "html")
-    files = {"json": lambda: gate_json(gating), "junit": lambda: gate_junit(gating)}
-    write_report(gate_document(gating, everything=everything), files, form, output, gating.evidence.audit)
+    gating = run_gates(traces, load_gated(policy), evidence, pin, with_messages=form == "html")
+    writers = {"json": lambda: gate_json(gating), "junit": lambda: gate_junit(gating)}
+    write_report(gate_document(gating, everything=everything), writers, form, output, gating.evidence.audit)
     raise click.exceptions.Exit(gating.exit_status)

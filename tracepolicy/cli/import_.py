@@ -1,4 +1,4 @@
-"""`tracepolicy import`"""
+"""`tracepolicy import` copies traces from any source into a store."""
 
 from pathlib import Path
 
@@ -51,6 +51,6 @@ def import_(ctx: click.Context, data: Path, since: int | None, until: int | None
         warn(f"warning: {note}")
     for problem in done.problems:
         warn(f"error: {problem}")
-    fate = f"{done.added:,} added to {data}, {done.read - done.added:,} already there"
-    print_lines([printable(f"Read {counted(done.read, 'record')}: {fate}.")])
+    counts = f"{done.added:,} added to {data}, {done.read - done.added:,} already there"
+    print_lines([printable(f"Read {counted(done.read, 'record')}: {counts}.")])
     ctx.exit(exit_status(damaged=done.problems, unverified=not done.read))

@@ -1,4 +1,4 @@
-"""`tracepolicy init`"""
+"""`tracepolicy init` drafts a policy from what some traces show."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

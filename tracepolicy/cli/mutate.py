@@ -1,4 +1,4 @@
-"""`tracepolicy mutate`"""
+"""`tracepolicy mutate` plants faults in a policy, and reports those that its cases do not notice."""
 
 import json
 from dataclasses import replace
@@ -61,9 +61,9 @@ def mutate(
     if probes and not probes.parent.is_dir():
         raise click.BadParameter(f"there is no folder {probes.parent}", param_hint="--probes")
     suites = [] if sources else [load_suite(reference, path) for path in files or case_paths(reference)]
-    # A probe must hold in the file that it goes to, and a new file takes the `given` of the first.
-    homes = [load_suite(reference, probes)] if probes and probes.exists() and probes.stat().st_size else suites
-    policy, given = (homes[0].policy, homes[0].given) if homes else (load_policy(reference), None)
+    # A generated case must pass in the file that it is added to. A new file takes the first case file's `given`.
+    probe_suites = [load_suite(reference, probes)] if probes and probes.exists() and probes.stat().st_size else suites
+    policy, given = (probe_suites[0].policy, probe_suites[0].given) if probe_suites else (load_policy(reference), None)
     if sources and given:
         raise click.BadParameter("with TRACES, name a file that has no `given`", param_hint="--probes")
     if sources:

@@ -1,4 +1,4 @@
-"""The policy, the traces and the store, for every command that takes them."""
+"""These decorators give a command its policy, traces or store, so that each option is defined once."""
 
 from collections.abc import Callable
 from functools import partial, wraps
@@ -20,7 +20,7 @@ traces_argument = _argument(required=True)
 
 
 class Parsed(click.ParamType[Any]):
-    """An option's type, from a function that raises `ValueError`."""
+    """An option's type that is made from a parser. The parser's `ValueError` becomes a usage error."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name, self._parse = name, parse
@@ -56,12 +56,13 @@ _READING = {
 
 
 def check_period(since: int | None, until: int | None) -> None:
+    """Refuse a `--since` that is not earlier than `--until`."""
     if since and until and since >= until:
         raise click.UsageError("--since must be earlier than --until")
 
 
 def store_argument(command: Command) -> Command:
-    """Gives a command `store`, from STORE as `audit` takes it or from `--data` as `serve` does."""
+    """Give a command `store`, from STORE as `audit` takes it or from `--data` as `serve` does."""
 
     @click.option("--data", metavar="DIR", type=click.Path(path_type=Path), help="The same as the STORE argument.")
     @click.argument("store", metavar="STORE", required=False, type=click.Path(path_type=Path))
@@ -75,7 +76,7 @@ def store_argument(command: Command) -> Command:
 
 
 def _warn_if_judged_by_default(traces: tuple[str, ...]) -> None:
-    """A store was judged by a policy of its own, so the default's verdict could be taken for that one."""
+    """Warn if a store is judged by the default policy, since the verdict could be taken for its sidecar's own."""
     from tracepolicy.store.layout import is_store
 
     ctx = click.get_current_context()
@@ -86,21 +87,22 @@ def _warn_if_judged_by_default(traces: tuple[str, ...]) -> None:
 
 
 def _reading(argument: Callable[[Command], Command], without: str = "") -> Callable[[Command], Command]:
-    offered = {name: option for name, option in _READING.items() if name != without}
+    """Return a decorator that adds `argument` and the options for reading traces, except the one named `without`."""
+    included = {name: option for name, option in _READING.items() if name != without}
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def with_traces(*arguments: Any, traces: tuple[str, ...], **options: Any) -> None:
             from tracepolicy.auditing.traces import Traces
 
-            chosen = {name: options.pop(name) for name in offered}
+            chosen = {name: options.pop(name) for name in included}
             check_period(chosen["since"], chosen["until"])
             _warn_if_judged_by_default(traces)
             with progress_bar() as progress:
                 command(*arguments, traces=Traces(traces, progress=progress, **chosen), **options)
 
         decorated: Command = with_traces
-        for add in (argument, *reversed(offered.values())):
+        for add in (argument, *reversed(included.values())):
             decorated = add(decorated)
         return decorated
 

@@ -1,4 +1,4 @@
-"""`--format` and `--output`, for every command that writes a report."""
+"""This module gives commands `--format` and `--output`, and writes their reports there."""
 
 import functools
 import os
@@ -37,7 +37,7 @@ all_option = click.option(
 
 
 def output_option(command: Command) -> Command:
-    """Gives a command `output`, a path or None, which is checked before it starts."""
+    """Give a command `output`, a path or None, which is checked before the command starts."""
 
     @click.option(
         "-o",
@@ -58,7 +58,7 @@ def output_option(command: Command) -> Command:
 
 
 def output_options(*formats: str) -> Callable[[Command], Command]:
-    """Gives a command `output`, and `form`, which is one of `formats`."""
+    """Return a decorator that gives a command `output`, and `form`, which is one of `formats`."""
 
     def decorate(command: Command) -> Command:
         @click.option(
@@ -81,7 +81,7 @@ def output_options(*formats: str) -> Callable[[Command], Command]:
 
 
 def _inputs() -> list[str | Path]:
-    """The files that the command's other options and arguments name."""
+    """Return the files that the command's other options and arguments name."""
     given = {
         name: value for name, value in click.get_current_context().params.items() if name not in ("form", "output")
     }
@@ -102,7 +102,7 @@ def _format_of(output: Path, formats: tuple[str, ...]) -> str:
 
 
 def write_lines(lines: Iterable[str], output: Path | None) -> None:
-    """Lines for a terminal. A file gets them without colour."""
+    """Write lines that are styled for a terminal. A file gets them without colour."""
     if output:
         write_data((f"{click.unstyle(line)}\n" for line in lines), output)
     else:
@@ -110,7 +110,10 @@ def write_lines(lines: Iterable[str], output: Path | None) -> None:
 
 
 def write_data(pieces: Iterable[str | bytes], output: Path | None) -> None:
-    """A file is replaced only once the report is whole, so that a failed run leaves no half of one to be trusted."""
+    """Write to `output`, or else to standard output.
+
+    A file is replaced only once the report is whole, so that a failed run leaves no partial report to be trusted.
+    """
     if not output:
         print_data(pieces)
     elif output.exists() and not output.is_file():  # a pipe or a device
@@ -129,7 +132,7 @@ def _write(pieces: Iterable[str | bytes], path: Path) -> None:
 
 
 def write_document(document: "Document", form: str, output: Path | None, audit: "Audit | None" = None) -> None:
-    """As text, Markdown or HTML. Given its audit, a page has a timeline for each episode that it names."""
+    """Write a document as text, Markdown or HTML. Given `audit`, HTML has a timeline for each episode that it names."""
     if form == "markdown":
         from tracepolicy.reports.markdown import markdown
 
@@ -145,7 +148,7 @@ def write_document(document: "Document", form: str, output: Path | None, audit: 
 
 
 def write_audit(audit: "Audit", form: str, output: Path | None, extras: "Extras") -> None:
-    """In any format. What the report has no place for, or hides in a file, goes to standard error."""
+    """Write an audit in any format. What the format has no place for, or a file would hide, goes to standard error."""
     from tracepolicy.reports.audit_summary import audit_document
     from tracepolicy.reports.formats import WRITERS
     from tracepolicy.reports.incident_log import incident_log

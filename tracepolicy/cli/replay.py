@@ -1,4 +1,4 @@
-"""`tracepolicy replay`"""
+"""`tracepolicy replay` judges the same traces by two policies, and reports the differences."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

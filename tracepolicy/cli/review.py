@@ -1,4 +1,4 @@
-"""`tracepolicy review`"""
+"""`tracepolicy review` samples episodes for people to label, and measures the rules against their labels."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,7 +38,7 @@ def review(
     policy: str,
     labels: Path | None,
     label: str | None,
-    questions: "EvidenceOptions",
+    evidence: "EvidenceOptions",
     form: str,
     output: Path | None,
     everything: bool,
@@ -71,7 +71,7 @@ def review(
             f"{output} holds labels, which would be lost; name another file", param_hint="--output"
         )
     label_file = read_labels(labels, label) if labels else None
-    done = run_review(traces, load_enforceable(policy), questions, Quota(**quota), label_file)
-    files = {"json": lambda: review_json(done), "csv": lambda: csv(done.precision if labels else done.queue)}
-    write_report(review_document(done, everything=everything), files, form, output, done.evidence.audit)
+    done = run_review(traces, load_enforceable(policy), evidence, Quota(**quota), label_file)
+    writers = {"json": lambda: review_json(done), "csv": lambda: csv(done.precision if labels else done.queue)}
+    write_report(review_document(done, everything=everything), writers, form, output, done.evidence.audit)
     raise click.exceptions.Exit(done.exit_status)

@@ -1,4 +1,4 @@
-"""`tracepolicy serve`"""
+"""`tracepolicy serve` gathers the sidecar's settings from options and variables, and starts it."""
 
 import os
 from collections.abc import Callable
@@ -33,7 +33,7 @@ _SETTINGS = {
     "tls_key": ("FILE", "The certificate's key."),
     "log_format": ("json|text", "[default: text on a terminal, else json]"),
 }
-_NOT_OPTIONS = ("forward_headers",)  # a command line is no place for a secret
+_NOT_OPTIONS = ("forward_headers",)  # they may hold secrets, and other users can see a command line
 
 
 def _setting_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,4 +1,4 @@
-"""`tracepolicy test`"""
+"""`tracepolicy test` runs the cases that stand beside a policy."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -78,6 +78,7 @@ def test(
 
 
 def _references(arguments: Sequence[str]) -> Iterator[str]:
+    """Yield the policy that each argument stands for. A folder stands for every policy in it that has cases."""
     from tracepolicy.authoring.case_files import policies_in, policy_of
 
     for argument in arguments:

@@ -1,4 +1,4 @@
-"""A tool call that is being recorded."""
+"""This module records one tool call as a span, from its arguments to its result or error."""
 
 from collections.abc import Mapping
 from types import TracebackType
@@ -18,12 +18,13 @@ _TOOL_SPANS = {names.TOOL: names.ARGUMENTS, "tool.name": "input.value"}
 
 
 def call_attributes(tool: str, arguments: str | None, call_id: str | None) -> dict[str, Any]:
+    """Return the attributes of a tool call's span. `arguments` is JSON text."""
     attributes = action_attributes(tool, arguments, call_id)
     attributes[names.OPERATION] = "execute_tool"
     return attributes
 
 
-def share_arguments(tool: str, arguments: str) -> None:
+def correct_outer_span(tool: str, arguments: str) -> None:
     """Give the framework's own span for this call, if one is around it, the arguments that the function really got.
 
     They differ from the model's by defaults and conversions, and two spans that disagree are read as two calls.
@@ -31,16 +32,19 @@ def share_arguments(tool: str, arguments: str) -> None:
     outer: Any = trace.get_current_span()
     if not outer.is_recording() or not SETTINGS.capture_content:
         return
-    scope, said = getattr(outer, "instrumentation_scope", None), getattr(outer, "attributes", None) or {}
-    if scope is None or scope.name == names.SCOPE or "traceloop.span.kind" in said:
+    scope, details = getattr(outer, "instrumentation_scope", None), getattr(outer, "attributes", None) or {}
+    if scope is None or scope.name == names.SCOPE or "traceloop.span.kind" in details:
         return
     for tool_key, arguments_key in _TOOL_SPANS.items():
-        if said.get(tool_key) == tool and arguments_key in said:
+        if details.get(tool_key) == tool and arguments_key in details:
             outer.set_attribute(arguments_key, within_limit(arguments))
 
 
 class Call:
-    """Run the tool inside `with call:`, using `call.arguments`, and set `call.result`."""
+    """A tool call that is being recorded. Run the tool with `call.arguments`, and set `call.result`.
+
+    `Guard.call` enters it as a context manager, which makes its span current and ends that span on leaving.
+    """
 
     __slots__ = ("_error", "_span", "_token", "arguments", "result")
 
@@ -65,19 +69,19 @@ class Call:
     def _end(self, error: BaseException | None) -> None:
         if error is not None:
             self.fail(_message(error), _type_name(type(error)))
-        said = {} if self._error is None else {names.ERROR_TYPE: self._error[0]}
+        details = {} if self._error is None else {names.ERROR_TYPE: self._error[0]}
         if self.result is not _UNSET:
-            said[names.RESULT] = result_text(self.result) if SETTINGS.capture_content or self._span.is_kept else ""
+            details[names.RESULT] = result_text(self.result) if SETTINGS.capture_content or self._span.is_kept else ""
         elif self._error:  # what the caller gets in place of a result
-            said[names.RESULT] = self._error[1]
-        self._span.set(said)
+            details[names.RESULT] = self._error[1]
+        self._span.set(details)
         self._span.end(error=self._error and self._error[1])
 
 
 def start_call(tool: str, arguments: Mapping[str, Any], call_id: str | None = None) -> Call:
     """Start recording a call that no guard has to judge."""
     text = to_json(arguments)
-    share_arguments(tool, text)
+    correct_outer_span(tool, text)
     span = OwnSpan(f"execute_tool {tool}", call_attributes(tool, text, call_id))
     span.keep()
     return Call(span, arguments)

@@ -1,4 +1,4 @@
-"""Which episode the running code is in, and how that follows it into tasks, threads and other services."""
+"""This module tracks the episode that the running code is in, and carries it into tasks, threads and other services."""
 
 import functools
 import threading
@@ -39,6 +39,7 @@ def episode(
 
 @contextmanager
 def _entered(attributes: Mapping[str, str], telemetry: context.Context) -> Iterator[None]:
+    """Make an episode's attributes and an OpenTelemetry context current."""
     # Set back, not reset: a streaming response may be finished by another task than the one that began it.
     before, token = _CURRENT.get(), context.attach(telemetry)
     _CURRENT.set(attributes)
@@ -50,14 +51,15 @@ def _entered(attributes: Mapping[str, str], telemetry: context.Context) -> Itera
 
 
 def episode_attributes(telemetry: context.Context | None = None) -> Mapping[str, str]:
-    """What a span that starts now says of its episode."""
+    """Return the episode's attributes for a span that starts now. A different id in the baggage wins."""
     own, carried = _CURRENT.get(), baggage.get_baggage(names.EPISODE_BAGGAGE, telemetry)
     if not carried or carried == own.get(names.CONVERSATION):
         return own
     return {names.CONVERSATION: str(carried)}
 
 
-def _carried(function: Callable[..., Any]) -> Callable[..., Any]:
+def _in_current_episode(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function so that, in any thread, it runs in the episode that is current now."""
     attributes, telemetry = _CURRENT.get(), context.get_current()
 
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -69,21 +71,24 @@ def _carried(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.cache
 def follow_threads() -> None:
-    """Python gives a new thread an empty context, so its calls would be in no episode."""
+    """Patch `Thread.start` and `ThreadPoolExecutor.submit`, once, so that the episode follows code into threads.
+
+    Python gives a new thread an empty context, so its calls would otherwise be in no episode.
+    """
     start = threading.Thread.start
     submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     @functools.wraps(start)
     def start_in_episode(thread: threading.Thread) -> None:
         if episode_attributes():
-            thread.run = _carried(thread.run)  # type: ignore[method-assign]
+            thread.run = _in_current_episode(thread.run)  # type: ignore[method-assign]
         start(thread)
 
     @functools.wraps(submit)
     def submit_in_episode(pool: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not episode_attributes():
             return submit(pool, function, *args, **kwargs)
-        job = _carried(function)
+        job = _in_current_episode(function)
         # The pool may start a worker now, which outlives this episode and must not keep it.
         with _entered(_NONE, context.Context()):
             return submit(pool, job, *args, **kwargs)

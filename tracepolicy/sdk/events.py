@@ -1,4 +1,4 @@
-"""Record what no framework does: who approved what, stops, and calls that something else blocked."""
+"""These functions record what no framework does: approvals, denials, stops, and calls that something else blocked."""
 
 import time
 from collections.abc import Mapping
@@ -30,11 +30,11 @@ def record_approval(
 
     `signature` comes from `sign_approval`, which must have been given the same values.
     """
-    said = {names.APPROVER: approver, names.ROLE: role, names.METHOD: method, names.SIGNATURE: signature}
+    details = {names.APPROVER: approver, names.ROLE: role, names.METHOD: method, names.SIGNATURE: signature}
     signed_at = signed_time(str(signature)) if signature else None
     if signature and signed_at is None:
         logger.warning("the signature of an approval of %s did not come from sign_approval", tool)
-    _record_decision("approved", action_attributes(tool, _text(arguments), call_id), said, signed_at)
+    _record_decision("approved", action_attributes(tool, _text(arguments), call_id), details, signed_at)
 
 
 def record_denial(
@@ -48,8 +48,8 @@ def record_denial(
     reason: str | None = None,
 ) -> None:
     """Record that a person refused a call. With neither arguments nor an id, it refuses the tool's next call."""
-    said = {names.APPROVER: approver, names.ROLE: role, names.METHOD: method, names.REASON: reason}
-    _record_decision("denied", action_attributes(tool, _text(arguments), call_id), said, None)
+    details = {names.APPROVER: approver, names.ROLE: role, names.METHOD: method, names.REASON: reason}
+    _record_decision("denied", action_attributes(tool, _text(arguments), call_id), details, None)
 
 
 def record_stop(reason: str | None = None) -> None:
@@ -71,8 +71,8 @@ def record_blocked(
     reason: str | None = None,
 ) -> None:
     """Record a call that a control kept from running. Inside that tool's own function, it marks the running call."""
-    said = _given({names.BLOCKED_BY: by or "permission", names.REASON: reason})
-    OwnSpan(f"execute_tool {tool}", call_attributes(tool, _text(arguments), call_id) | said).end()
+    details = _given({names.BLOCKED_BY: by or "permission", names.REASON: reason})
+    OwnSpan(f"execute_tool {tool}", call_attributes(tool, _text(arguments), call_id) | details).end()
 
 
 def sign_approval(
@@ -94,16 +94,18 @@ def sign_approval(
     return sign(Statement(str(episode), time.time_ns(), tool, text and canonical_arguments(text), *parts), private_key)
 
 
-def _record_decision(decision: str, action: dict[str, Any], said: dict[str, Any], at: int | None) -> None:
-    attributes = {names.EVENT: "approval", names.DECISION: decision} | action | _given(said)
+def _record_decision(decision: str, action: dict[str, Any], details: dict[str, Any], at: int | None) -> None:
+    attributes = {names.EVENT: "approval", names.DECISION: decision} | action | _given(details)
     OwnSpan(f"{'approve' if decision == 'approved' else 'deny'} {action[names.TOOL]}", attributes, at).end(time=at)
 
 
 def _given(attributes: dict[str, Any]) -> dict[str, str]:
+    """Return, as text, the attributes that have a value."""
     return {key: result_text(str(value)) for key, value in attributes.items() if value not in (None, "")}
 
 
 def _text(arguments: Arguments) -> str | None:
+    """Return arguments as JSON text. A text that cannot be parsed whole is masked, so that it counts as unknown."""
     if isinstance(arguments, str):
         content = parse(arguments)
         return to_json(content.value if content.state == "known" else MASK)

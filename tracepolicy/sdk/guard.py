@@ -1,4 +1,4 @@
-"""The guard as an agent sees it: a call is let through, put to a person, or blocked, and is recorded either way."""
+"""`Guard` lets a call through, puts it to a person, or blocks it, and records the call in each case."""
 
 import asyncio
 import inspect
@@ -16,7 +16,7 @@ from tracepolicy.model import attributes as names
 from tracepolicy.model.errors import Error
 from tracepolicy.model.rulings import ALLOW, Ruling, unchecked
 from tracepolicy.model.span_records import SpanRecord
-from tracepolicy.sdk.calls import PAUSED, Call, call_attributes, share_arguments, start_call
+from tracepolicy.sdk.calls import PAUSED, Call, call_attributes, correct_outer_span, start_call
 from tracepolicy.sdk.episodes import episode_attributes
 from tracepolicy.sdk.events import record_approval, record_denial
 from tracepolicy.sdk.history import HISTORY
@@ -69,20 +69,26 @@ Ask = Callable[[Question], Answer | bool | Awaitable[Answer | bool]]
 
 
 class Paused(Exception):
-    """Raised by an adapter's `ask`, to put the question through its framework."""
+    """An adapter's `ask` raises this so that the framework pauses the run and asks the question."""
 
     def __init__(self, question: Question) -> None:
         self.question = question
 
 
 class Decider(Protocol):
+    """What gives a guard its rulings: the engine in this process, or a sidecar.
+
+    `judges` says whether any rule may apply to a tool. `turn` is a lock that is held while a call is decided and
+    recorded, so that parallel calls cannot both spend one approval or budget.
+    """
+
     def judges(self, tool: str) -> bool: ...
     def turn(self, tool: str, deadline: float) -> AbstractContextManager[None]: ...
     def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool) -> Ruling: ...
 
 
 class Guard:
-    """Stops a call that would be a violation of a policy: a file, a pack, or that of the sidecar at a URL.
+    """A guard stops a call that would violate a policy: a file, a pack, or that of the sidecar at a URL.
 
     Make it before the agent starts, since it knows only of spans that come later. `ask` is called, and may be async,
     when a call lacks nothing but approval. A call that cannot be judged within `timeout` seconds is blocked, unless
@@ -114,7 +120,7 @@ class Guard:
         _watch_other_spans()
 
     def check(self, tool: str, arguments: Mapping[str, Any], *, call_id: str | None = None) -> Ruling:
-        """What the guard would say now. It records, reserves and asks nothing, so the answer may not last."""
+        """Return what the guard would say now. It records, reserves and asks nothing, so the answer may not last."""
         if not self._judges(tool):
             return ALLOW
         attributes = {**episode_attributes(), **call_attributes(tool, to_json(arguments), call_id)}
@@ -134,7 +140,7 @@ class Guard:
     async def call_async(
         self, tool: str, arguments: Mapping[str, Any], *, call_id: str | None = None
     ) -> AsyncIterator[Call]:
-        """`call`, without blocking the event loop."""
+        """Do what `call` does, without blocking the event loop."""
         with await self._admit_async(tool, arguments, call_id) as call:
             yield call
 
@@ -148,6 +154,7 @@ class Guard:
             return self._unchecked(call.attributes[names.TOOL], error)
 
     def _unchecked(self, tool: str, error: Exception) -> Ruling:
+        """Log that a call could not be judged, and return the ruling that `fail_open` chooses."""
         cause = f"no decision came within {self._timeout:g} s" if isinstance(error, TimeoutError) else str(error)
         ruling = unchecked(tool, cause, fail_open=self._fail_open)
         logger.warning("%s, so it is %s", ruling.reason, "let through" if ruling.allowed else "blocked")
@@ -161,6 +168,7 @@ class Guard:
         complete: Completer = dict,
         ask: Ask | None = None,
     ) -> Call:
+        """Rule on a call, asking a person as often as that needs, and return it once it may run. Raises `Blocked`."""
         if not self._judges(tool):
             return start_call(tool, arguments, call_id)
         request = _GuardedCall(self, tool, arguments, call_id, complete, ask or self._ask)
@@ -196,7 +204,7 @@ class Guard:
 
 
 class _GuardedCall:
-    """One call on its way to a ruling. After each answer it is ruled on afresh, as a new span."""
+    """One call that waits for the guard's permission. After each answer it is ruled on again, as a new span."""
 
     _span: OwnSpan
     _ruling: Ruling
@@ -220,17 +228,17 @@ class _GuardedCall:
         _watch_other_spans()
 
     def attempt(self) -> Call | Question:
-        """Raises `Blocked`."""
+        """Rule on the call once. Return it if it may run, or else the question for a person. Raises `Blocked`."""
         guard, deadline = self._guard, time.monotonic() + self._guard._timeout
-        with ExitStack() as turn:
+        with ExitStack() as lock:
             ruling = None
             try:
-                turn.enter_context(guard._decider.turn(self._tool, deadline))
+                lock.enter_context(guard._decider.turn(self._tool, deadline))
             except TimeoutError as error:
                 ruling = guard._unchecked(self._tool, error)
-            # Recorded within the turn, so that no parallel call can take the approval first.
+            # The answer is recorded under the lock, so that no parallel call can take the approval first.
             may_ask = self._record_answer() if self.answer else True
-            share_arguments(self._tool, self._text)
+            correct_outer_span(self._tool, self._text)
             self._span = OwnSpan(f"execute_tool {self._tool}", {})
             self._ruling = ruling or guard._decide(self._span.record_with(self._attributes()), deadline, reserve=True)
             if self._ruling.allowed:
@@ -258,13 +266,13 @@ class _GuardedCall:
         return outcome.result()
 
     def _abandon(self, outcome: Future[Call | Question]) -> None:
-        """The task was cancelled while the guard decided, so the call gives back what it had reserved."""
+        """Record the call as blocked, which frees what it reserved. Its task was cancelled while the guard decided."""
         if outcome.exception() is None:
             self._blocked("policy", Ruling("deny", "the task was cancelled before the call could run", verified=False))
 
     @contextmanager
     def asking(self) -> Iterator[None]:
-        """The span of the attempt becomes that of the wait. Raises `Blocked` unless the answer is a yes."""
+        """Wrap the wait for an answer, which takes over the attempt's span. Raises `Blocked` unless approved."""
         self._span.set({}, name=f"ask_approval {self._tool}")
         try:
             yield
@@ -290,7 +298,7 @@ class _GuardedCall:
             raise self._blocked("human", Ruling("deny", reason, self._ruling.rules))
 
     def _with_changes(self, given: Mapping[str, Any] | None) -> dict[str, Any] | None:
-        """The arguments that a person gave, or None if they changed nothing. What they left keeps its Python type."""
+        """Return the arguments that a person gave, or None if they changed nothing. Unchanged ones keep their type."""
         if given is None:
             return None
         shown = json.loads(self._text)
@@ -299,17 +307,20 @@ class _GuardedCall:
         return None if json.loads(to_json(changed)) == shown else changed
 
     def _record_refusal(self, reason: str | None) -> None:
-        said = {"approver": self.answer.approver, "role": self.answer.role, "method": self.answer.method}
-        record_denial(self._tool, self._text, call_id=self._call_id, reason=reason, **said)
+        details = {"approver": self.answer.approver, "role": self.answer.role, "method": self.answer.method}
+        record_denial(self._tool, self._text, call_id=self._call_id, reason=reason, **details)
 
     def _record_answer(self) -> bool:
-        """Whether asking once more could help: it cannot if the same person has said yes to the same call twice."""
+        """Record a person's approval, and return whether asking once more could help.
+
+        It cannot if the same person has approved the same call twice.
+        """
         answer: Answer = self.answer
         if self._changed is not None:
             self._record_refusal("changed")
             self._arguments, self._text, self._approvers = self._changed, to_json(self._changed), []
-        said = {"approver": answer.approver, "role": answer.role, "method": answer.method}
-        record_approval(self._tool, self._text, call_id=self._call_id, signature=answer.signature, **said)
+        details = {"approver": answer.approver, "role": answer.role, "method": answer.method}
+        record_approval(self._tool, self._text, call_id=self._call_id, signature=answer.signature, **details)
         is_new = answer.approver not in self._approvers
         self._approvers.append(answer.approver)
         return is_new
@@ -320,9 +331,10 @@ class _GuardedCall:
         return Question(self._tool, json.loads(self._text), *why, episode, self._call_id, tuple(self._approvers))
 
     def _blocked(self, by: str, ruling: Ruling) -> Blocked:
+        """End the call's span as blocked, and return the error to raise."""
         self._ruling = ruling
-        said = self._attributes() | self._ruling_attributes() | {names.BLOCKED_BY: by}
-        self._span.set(said, name=f"execute_tool {self._tool}")
+        details = self._attributes() | self._ruling_attributes() | {names.BLOCKED_BY: by}
+        self._span.set(details, name=f"execute_tool {self._tool}")
         self._span.end()
         return Blocked(self._tool, ruling)
 
@@ -330,18 +342,18 @@ class _GuardedCall:
         return call_attributes(self._tool, self._text, self._call_id)
 
     def _ruling_attributes(self) -> dict[str, Any]:
-        said = {names.GUARD_DECISION: self._ruling.decision, names.GUARD_RULES: self._ruling.rules}
-        return {key: value for key, value in (said | {names.REASON: self._ruling.reason}).items() if value}
+        details = {names.GUARD_DECISION: self._ruling.decision, names.GUARD_RULES: self._ruling.rules}
+        return {key: value for key, value in (details | {names.REASON: self._ruling.reason}).items() if value}
 
 
 def _watch_other_spans() -> None:
-    """A provider may be set after the guard is made, and with no call of `instrument`."""
+    """Join the global tracer provider, which may be set after the guard is made and with no call of `instrument`."""
     if SETTINGS.provider is None and (provider := existing_provider()):
         join(provider)
 
 
 def _wait_for(answer: Awaitable[Any]) -> Any:
-    """An async `ask` for a tool that is not async. This thread may be an event loop's, so another one runs it."""
+    """Wait for an async `ask` from a tool that is not async. It runs in another thread, since this may be a loop's."""
 
     async def wait() -> Any:
         return await answer

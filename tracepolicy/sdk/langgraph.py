@@ -1,4 +1,7 @@
-"""LangGraph: `create_agent(..., middleware=[PolicyMiddleware(guard)])`, and `resume` to answer an interrupt."""
+"""This adapter records and guards the tool calls of a LangGraph agent.
+
+Use `create_agent(..., middleware=[PolicyMiddleware(guard)])`, and `resume` to answer an interrupt.
+"""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,7 +24,7 @@ Outcome = ToolMessage | Command[Any]
 
 
 class PolicyMiddleware(AgentMiddleware[Any, Any]):
-    """Records every tool call, and applies the guard. List it last, so that it sees what other middleware changed.
+    """A middleware that records and guards every tool call. List it last, so that it sees what others changed.
 
     With `pause`, a call that lacks only approval interrupts the graph, as `HumanInTheLoopMiddleware` would.
     For a graph of your own, give its two methods to `ToolNode(wrap_tool_call=..., awrap_tool_call=...)`.
@@ -41,7 +44,7 @@ class PolicyMiddleware(AgentMiddleware[Any, Any]):
                 request = answer
             else:
                 with _running(call, request) as admitted:
-                    return _noted(call, handler(admitted))
+                    return _record_outcome(call, handler(admitted))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Outcome]]
@@ -55,7 +58,7 @@ class PolicyMiddleware(AgentMiddleware[Any, Any]):
                 request = answer
             else:
                 with _running(call, request) as admitted:
-                    return _noted(call, await handler(admitted))
+                    return _record_outcome(call, await handler(admitted))
 
 
 def resume(
@@ -76,14 +79,14 @@ def resume(
         raise ValueError(f"{len(decisions)} decisions were given for {len(actions)} actions")
     if unknown := {each["type"] for each in decisions} - {"approve", "edit", "reject", "respond"}:
         raise ValueError(f"a decision is approve, edit, reject or respond, not {unknown.pop()}")
-    said = {"approver": approver, "role": role, "method": method}
+    details = {"approver": approver, "role": role, "method": method}
     answers: dict[str, Any] = {}
     for (source, action), decision in zip(actions, decisions, strict=True):
         call_id = action.get("tool_call_id")
         if decision["type"] != "approve":
-            record_denial(action["name"], action["args"], call_id=call_id, reason=decision.get("message"), **said)
+            record_denial(action["name"], action["args"], call_id=call_id, reason=decision.get("message"), **details)
         if approved := {"approve": action, "edit": decision.get("edited_action")}.get(decision["type"]):
-            record_approval(approved["name"], approved["args"], call_id=call_id, **said)
+            record_approval(approved["name"], approved["args"], call_id=call_id, **details)
         if "action_requests" in source.value:
             answers.setdefault(source.id, {"decisions": []})["decisions"].append(decision)
         else:
@@ -92,6 +95,7 @@ def resume(
 
 
 def _actions(request: Any) -> list[Mapping[str, Any]]:
+    """Return the tool calls that an interrupt asks about."""
     if isinstance(request, Mapping) and "action_requests" in request:
         return list(request["action_requests"])
     if isinstance(request, Mapping) and request.get("type") == "tool_approval":
@@ -104,7 +108,7 @@ def _action(request: ToolCallRequest) -> tuple[str, Mapping[str, Any], str | Non
 
 
 def _answer(request: ToolCallRequest, stopped: Blocked | Paused) -> ToolMessage | ToolCallRequest:
-    """What the model is told, or the call to put to the guard again.
+    """Return the refusal that the model is told, or the call to put to the guard again.
 
     Only what `resume` recorded can let a call through, so an answer that reaches the wrong call approves nothing.
     """
@@ -137,7 +141,8 @@ def _running(call: Call, request: ToolCallRequest) -> Iterator[ToolCallRequest]:
         yield _with_arguments(request, call.arguments)
 
 
-def _noted(call: Call, outcome: Outcome) -> Outcome:
+def _record_outcome(call: Call, outcome: Outcome) -> Outcome:
+    """Record a tool's result or error on its call, and return the outcome unchanged."""
     messages = (
         outcome.update.get("messages") if isinstance(outcome, Command) and isinstance(outcome.update, dict) else None
     )

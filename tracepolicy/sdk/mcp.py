@@ -1,4 +1,4 @@
-"""MCP servers: `MCPServer(..., middleware=[PolicyMiddleware(guard)])`."""
+"""This adapter records and guards an MCP server's calls: `MCPServer(..., middleware=[PolicyMiddleware(guard)])`."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -28,7 +28,7 @@ _METHOD = "elicitation"
 
 
 class PolicyMiddleware:
-    """Records every `tools/call` with its arguments, which the MCP SDK's own spans lack, and applies the guard.
+    """A middleware that guards every `tools/call`, and records its arguments, which the MCP SDK's own spans lack.
 
     With `pause`, a call that lacks only approval is put to the client's user, by elicitation. The episode is what
     `episode_of` returns for a request, else the one that the client is in. `approver_of` names the client's user.
@@ -63,16 +63,19 @@ class PolicyMiddleware:
             except Paused as paused:
                 return _input_required(paused.question)
             with call:
-                return _noted(call, await call_next(replace(ctx, params=params | {"arguments": call.arguments})))
+                return _record_outcome(
+                    call, await call_next(replace(ctx, params=params | {"arguments": call.arguments}))
+                )
 
     def _episode(self, ctx: Request) -> AbstractContextManager[None]:
         name = self._episode_of(ctx)
         return episode(name) if name else nullcontext()
 
     def _ask(self, ctx: Request) -> Ask | None:
+        """Return the way to ask this client's user, or None if pausing is off or the client cannot show a form."""
         capabilities = ctx.session.client_capabilities
-        offered = capabilities.elicitation if capabilities else None
-        if not self._pause or offered is None or (offered.url is not None and offered.form is None):
+        elicitation = capabilities.elicitation if capabilities else None
+        if not self._pause or elicitation is None or (elicitation.url is not None and elicitation.form is None):
             return None
 
         async def elicit(question: Question) -> Answer:
@@ -97,6 +100,7 @@ class PolicyMiddleware:
 
 
 def _client_episode(ctx: Request) -> str | None:
+    """Return the episode that the client sent as baggage, if any."""
     carrier = {"baggage": (ctx.meta or {}).get("baggage")}
     name = isinstance(carrier["baggage"], str) and baggage.get_baggage(
         names.EPISODE_BAGGAGE, propagate.extract(carrier)
@@ -105,6 +109,7 @@ def _client_episode(ctx: Request) -> str | None:
 
 
 def _state(tool: str, arguments: Mapping[str, Any]) -> str:
+    """Return a text that identifies a call, which ties an answer to the question that was asked."""
     return canonical_arguments(to_json({"tool": tool, "arguments": arguments}))
 
 
@@ -124,7 +129,8 @@ def _refusal(text: str) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=True)
 
 
-def _noted(call: Call, result: HandlerResult) -> HandlerResult:
+def _record_outcome(call: Call, result: HandlerResult) -> HandlerResult:
+    """Record a tool's result or error on its call, and return the result unchanged."""
     wire = result if isinstance(result, dict) else json.loads(to_json(result)) or {}
     texts = "\n".join(block.get("text", "") for block in wire.get("content") or ())
     if wire.get("resultType") == "input_required":  # the tool has a question of its own, and will be called again

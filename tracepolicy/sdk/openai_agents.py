@@ -1,4 +1,7 @@
-"""The OpenAI Agents SDK: `protect(agent, guard)`, and `approve` and `reject` to answer an interruption."""
+"""This adapter records and guards the tool calls of an agent of the OpenAI Agents SDK.
+
+Use `protect(agent, guard)`, and `approve` or `reject` to answer an interruption.
+"""
 
 import asyncio
 import copy
@@ -54,7 +57,7 @@ def approve(
     role: str | None = None,
     method: str | None = None,
 ) -> None:
-    """`state.approve(item)`, on the record."""
+    """Call `state.approve(item)`, and record the approval."""
     state.approve(item)
     record_approval(
         str(item.name), item.arguments or "{}", call_id=item.call_id, approver=approver, role=role, method=method
@@ -64,7 +67,7 @@ def approve(
 def reject(
     state: RunState[Any, Any], item: ToolApprovalItem, *, approver: str | None = None, reason: str | None = None
 ) -> None:
-    """`state.reject(item)`, on the record. The model is told the `reason`."""
+    """Call `state.reject(item)`, and record the denial. The model is told the `reason`."""
     state.reject(item, rejection_message=reason)
     record_denial(str(item.name), item.arguments or "{}", call_id=item.call_id, approver=approver, reason=reason)
 
@@ -106,6 +109,7 @@ def _guarded(invoke: Invoke, name: str, guard: Guard | None) -> Invoke:
 
 
 async def _needs_approval(guard: Guard, name: str, own: Any, context: Any, arguments: Any, call_id: str) -> bool:
+    """Return whether the tool's own `needs_approval`, or else the guard, wants a person to decide."""
     asks = own(context, arguments, call_id) if callable(own) else own
     if await asks if inspect.isawaitable(asks) else asks:
         return True

@@ -1,4 +1,4 @@
-"""Span records as OTLP/JSON, for a file or for the sidecar."""
+"""This module writes span records as OTLP/JSON, for a file or for the sidecar."""
 
 import base64
 import json
@@ -19,7 +19,7 @@ _STATUS_ERROR = 2
 
 
 def export_request(records: Iterable[SpanRecord]) -> dict[str, Any]:
-    """A span that is still open has no end time."""
+    """Return the records as an OTLP export request. A span that is still open gets no end time."""
     groups: dict[tuple[int, str], list[SpanRecord]] = {}
     for record in records:
         groups.setdefault((id(record.resource), record.scope), []).append(record)
@@ -77,11 +77,12 @@ def _any_value(value: Any) -> dict[str, Any]:
 
 
 def encode(document: Any) -> bytes:
+    """Return a document as compact JSON in UTF-8."""
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 class FileExporter(SpanExporter):
-    """Appends a line of OTLP/JSON for each batch."""
+    """A span exporter that appends a line of OTLP/JSON to a file for each batch."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path, self._lock = Path(path).absolute(), threading.Lock()

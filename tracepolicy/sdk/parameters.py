@@ -1,4 +1,4 @@
-"""From the way that a function was called to its arguments by name, and back."""
+"""This module maps a Python call's positional and keyword arguments to arguments by name, and back."""
 
 import inspect
 import re
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 _Parameter = inspect.Parameter
-# What frameworks inject. The model did not choose it, and it differs between two identical calls.
+# Parameters that frameworks inject. The model did not choose them, and they differ between two identical calls.
 _INJECTED = re.compile(
     r"\b(RunContext|RunContextWrapper|ToolContext|ToolRuntime|RunnableConfig|Injected[A-Z]\w+)\b"
     r"|\b(mcp|fastmcp|llama_index|workflows)\.[\w.]*Context\b|^ctx: Context\b"
@@ -14,6 +14,8 @@ _INJECTED = re.compile(
 
 
 class Parameters:
+    """A tool function's parameters. Hidden ones are not recorded: `self`, those excluded, and those injected."""
+
     def __init__(self, function: Callable[..., Any], exclude: Iterable[str]) -> None:
         self._signature = inspect.signature(function)
         every = list(self._signature.parameters.values())
@@ -27,12 +29,13 @@ class Parameters:
             raise TypeError(f"{function.__name__} has no parameter {min(unknown)} to exclude")
         self._hidden |= {"self", "cls"} & set(self._positional[:1])
         self._hidden |= {each.name for each in named if _INJECTED.search(f"{each.name}: {each.annotation}")}
-        # A default is part of the action: `environment="production"` is no safer for going unsaid.
+        # A default is part of the action: `environment="production"` is no safer for being left out.
         self._defaults = {
             each.name: each.default for each in named if each.default is not None and each.default is not each.empty
         }
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Return a call's arguments by name, with the defaults and without the hidden ones."""
         named = dict(zip(self._positional, args, strict=False), **kwargs)
         for name, default in self._defaults.items():
             named.setdefault(name, default)
@@ -51,7 +54,7 @@ class Parameters:
     def call_with(
         self, arguments: Mapping[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The call that has these `arguments`, and the hidden ones of the original call."""
+        """Return `args` and `kwargs` for a call with these `arguments` and the original call's hidden ones."""
         original = dict(zip(self._positional, args, strict=False), **kwargs)
         if self._rest:
             original[self._rest] = args[len(self._positional) :]
@@ -65,7 +68,7 @@ class Parameters:
         return (*leading, *rest), named
 
     def complete(self, changed: Mapping[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """Arguments that a person gave, as the function would get them. Raises `TypeError` if it would not."""
+        """Return a person's changed arguments as the function would get them. Raises `TypeError` if it would not."""
         args, kwargs = self.call_with(changed, args, kwargs)
         self.check(args, kwargs)
         return self.by_name(args, kwargs)

@@ -1,4 +1,4 @@
-"""Join the process's tracer provider, or make one that exports by the usual `OTEL_*` settings."""
+"""`instrument` joins the process's tracer provider, or makes one that exports by the usual `OTEL_*` settings."""
 
 import atexit
 import logging
@@ -38,6 +38,8 @@ def _key_in_environment() -> bytes | None:
 
 @dataclass
 class SdkSettings:
+    """The state of recording in this process, which `instrument` changes."""
+
     tracer: trace.Tracer = field(default_factory=lambda: trace.get_tracer(names.SCOPE))
     provider: Any = None  # the one that was joined last
     resource: Mapping[str, Any] = field(default_factory=lambda: Resource.create().attributes)
@@ -53,7 +55,7 @@ _SETUP = threading.RLock()
 
 
 class _Processor(SpanProcessor):
-    """Puts the episode on other libraries' spans, and keeps them for the guard."""
+    """A span processor that puts the episode on other libraries' spans, and keeps those spans for the guard."""
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if _is_ours(span):
@@ -89,7 +91,8 @@ class _Processor(SpanProcessor):
 def marking_duplicate(tool: str) -> Iterator[None]:
     """Mark the span that an instrumentation is about to make for a call that the SDK records already.
 
-    Those of LangChain choose parents by its own tree of runs, and a sibling of our span would count as a second call.
+    LangChain's instrumentations take a span's parent from LangChain's own tree of runs. Theirs would thus be a sibling
+    of ours, and count as a second call.
     """
     token = _DUPLICATE_NAMES.set([tool, f"execute_tool {tool}", f"{tool}.tool"])
     try:
@@ -144,11 +147,13 @@ def instrument(
 
 
 def existing_provider() -> TracerProvider | None:
+    """Return the provider that was joined last, else the global one if it is a real one, else None."""
     provider: Any = trace.get_tracer_provider()
     return SETTINGS.provider or (provider if hasattr(provider, "add_span_processor") else None)
 
 
 def new_global_provider(service_name: str | None = None) -> TracerProvider:
+    """Make and set a global provider, which gets a few seconds at exit to export its last spans."""
     resource = Resource.create({"service.name": service_name} if service_name else {})
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     trace.set_tracer_provider(provider)
@@ -157,6 +162,7 @@ def new_global_provider(service_name: str | None = None) -> TracerProvider:
 
 
 def join(provider: TracerProvider) -> None:
+    """Record the SDK's spans through this provider from now on, and watch the other spans that it makes."""
     with _SETUP:
         if provider not in _JOINED:
             provider.add_span_processor(_Processor())

@@ -1,4 +1,4 @@
-"""pydantic-ai: `Agent(..., capabilities=[PolicyCapability(guard)])`."""
+"""This adapter records and guards a pydantic-ai agent's calls: `Agent(..., capabilities=[PolicyCapability(guard)])`."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -18,7 +18,7 @@ __all__ = ["PolicyCapability"]
 
 @dataclass
 class PolicyCapability(AbstractCapability[Any]):
-    """Records every tool call and every deferred approval, with its `answered_by`, and applies the guard.
+    """A capability that records and guards every tool call, and records each deferred approval with its `answered_by`.
 
     With `pause`, a call that lacks only approval is deferred, as if its tool had `requires_approval=True`.
     """
@@ -56,7 +56,7 @@ class PolicyCapability(AbstractCapability[Any]):
         return result
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
-        """A denied call never reaches a tool hook. An instrumented agent records the denial itself."""
+        """Record denied calls, which never reach a tool hook. An instrumented agent records them itself."""
         if (
             isinstance(node, CallToolsNode)
             and isinstance(result, ModelRequestNode)

@@ -1,4 +1,4 @@
-"""One span of the SDK's own: exported as the settings allow, and kept whole for the guard.
+"""This module makes the SDK's own spans, which are exported as the settings allow and kept whole for the guard.
 
 A fault in telemetry is logged here, and never reaches the agent.
 """
@@ -24,7 +24,7 @@ _IDS = random.SystemRandom()
 
 
 def exportable(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
-    """What may leave the process."""
+    """Return the attributes as they may leave the process: content is cut, masked or digested as the settings say."""
     arguments = attributes.get(names.ARGUMENTS)
     size = len(arguments or "") + len(attributes.get(names.RESULT, "")) + len(attributes.get(names.REASON, ""))
     if SETTINGS.capture_content and not SETTINGS.digest_key and size <= LONGEST_TEXT:
@@ -41,7 +41,7 @@ def exportable(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
 def new_record(
     name: str, attributes: Mapping[str, Any], start: int, own: trace.SpanContext = trace.INVALID_SPAN_CONTEXT
 ) -> SpanRecord:
-    """A record under the current span. It gets ids of its own where tracing is off, since the guard needs them."""
+    """Return an open span record under the current span. With tracing off it gets random ids, for the guard."""
     parent = trace.get_current_span().get_span_context()
     trace_id, span_id = own.trace_id, own.span_id
     if not own.is_valid or own.span_id == parent.span_id:
@@ -52,6 +52,8 @@ def new_record(
 
 
 class OwnSpan:
+    """A span that the SDK writes. While a guard exists, it also has a record with unmasked content for the guard."""
+
     __slots__ = ("_context", "_record", "_span")
 
     def __init__(self, name: str, attributes: Mapping[str, Any], start: int | None = None) -> None:
@@ -72,7 +74,7 @@ class OwnSpan:
         self._context = trace.set_span_in_context(self._span, above)
 
     def record_with(self, attributes: Mapping[str, Any]) -> SpanRecord:
-        """The span as it would be with these attributes too."""
+        """Return the span's record as it would be with these attributes too."""
         assert self._record, "there is a record only while a guard exists"
         return replace(self._record, attributes={**self._record.attributes, **attributes})
 
@@ -85,6 +87,7 @@ class OwnSpan:
         return context.attach(self._context)
 
     def keep(self) -> None:
+        """Add the span to the guard's history while it is still open."""
         if self._record:
             HISTORY.add(*self._record.key, self._record)
 
@@ -112,7 +115,7 @@ class OwnSpan:
 
 
 def action_attributes(tool: str, arguments: str | None, call_id: str | None) -> dict[str, Any]:
-    """`arguments` is JSON text."""
+    """Return the attributes that identify a call, on its own span or an approval's. `arguments` is JSON text."""
     attributes = {names.TOOL: tool}
     if arguments is not None:
         attributes[names.ARGUMENTS] = arguments

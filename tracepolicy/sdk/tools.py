@@ -1,4 +1,4 @@
-"""The `tool` decorator, for plain, async and generator functions and methods."""
+"""The `tool` decorator records and guards calls of plain, async and generator functions and methods."""
 
 import functools
 import inspect
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tracepolicy.sdk.guard import Guard
 
 F = TypeVar("F", bound=Callable[..., Any])
-Started = tuple[Call, tuple[Any, ...], dict[str, Any]]  # and what to call the function with
+Started = tuple[Call, tuple[Any, ...], dict[str, Any]]  # the call, and the function's `args` and `kwargs`
 
 
 @overload
@@ -49,6 +49,8 @@ def tool(
 
 
 class _Recorder:
+    """A recorder starts each call of one decorated function, after the guard has allowed it if there is one."""
+
     def __init__(self, name: str, parameters: Parameters, guard: "Guard | None") -> None:
         self._name, self._parameters, self._guard = name, parameters, guard
 
@@ -67,6 +69,7 @@ class _Recorder:
         return call, *self._parameters.call_with(call.arguments, args, kwargs)
 
     def _completer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[Any], dict[str, Any]]:
+        """Check that the call fits the function, and return what completes the arguments if a person changes them."""
         self._parameters.check(args, kwargs)
         return lambda changed: self._parameters.complete(changed, args, kwargs)
 

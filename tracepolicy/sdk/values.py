@@ -1,4 +1,4 @@
-"""Python values as the JSON text of a span. Nothing here raises, whatever the value."""
+"""This module turns Python values into the JSON text of a span. Nothing here raises, whatever the value."""
 
 import copy
 import dataclasses
@@ -19,8 +19,11 @@ LONGEST_TEXT = 128 * 1024  # a few larger values could make a collector refuse a
 _DEEPEST = 100
 
 
-def _stand_in(value: Any) -> Any:
-    """A value with no JSON form is masked: rules then take it for unknown, where a `repr` would pass for known."""
+def _encodable(value: Any) -> Any:
+    """Convert a value that msgspec cannot encode.
+
+    One with no JSON form is masked: rules then take it for unknown, where a `repr` would pass for known.
+    """
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, Mapping):
@@ -34,10 +37,11 @@ def _stand_in(value: Any) -> Any:
     return next((plain(value) for plain in (int, float) if isinstance(value, plain)), MASK)
 
 
-_encode = msgspec.json.Encoder(enc_hook=_stand_in, decimal_format="number").encode
+_encode = msgspec.json.Encoder(enc_hook=_encodable, decimal_format="number").encode
 
 
 def to_json(value: Any) -> str:
+    """Return a value as JSON text, with each part that JSON cannot hold masked."""
     try:
         text = _encode(value).decode()
         # NaN is encoded as null, or as itself for a Decimal. Neither may pass for an absent value.
@@ -48,12 +52,15 @@ def to_json(value: Any) -> str:
     return _encode(_repaired(value, ())).decode()
 
 
-def _repaired(value: Any, holders: tuple[int, ...]) -> Any:
-    """The slow way, on which a part that cannot be encoded costs no other part."""
-    if id(value) in holders or len(holders) > _DEEPEST:
+def _repaired(value: Any, ancestors: tuple[int, ...]) -> Any:
+    """Return an encodable copy of a value. It goes part by part, so that one bad part masks only itself.
+
+    `ancestors` has the ids of the containers around the value, by which a circular reference is found.
+    """
+    if id(value) in ancestors or len(ancestors) > _DEEPEST:
         return MASK
     try:
-        holders = (*holders, id(value))
+        ancestors = (*ancestors, id(value))
         if isinstance(value, Decimal):
             return value if value.is_finite() else MASK
         if isinstance(value, float) and not math.isfinite(value):
@@ -61,26 +68,27 @@ def _repaired(value: Any, holders: tuple[int, ...]) -> Any:
         if type(value) is str:
             return from_python(value)
         if isinstance(value, Mapping):
-            return {str(_repaired(key, holders)): _repaired(item, holders) for key, item in value.items()}
+            return {str(_repaired(key, ancestors)): _repaired(item, ancestors) for key, item in value.items()}
         if isinstance(value, list | tuple | set | frozenset):
-            return [_repaired(item, holders) for item in value]
+            return [_repaired(item, ancestors) for item in value]
         if hasattr(value, "model_dump"):
-            return _repaired(_stand_in(value), holders)
+            return _repaired(_encodable(value), ancestors)
         if dataclasses.is_dataclass(value):
-            return _repaired({each.name: getattr(value, each.name) for each in dataclasses.fields(value)}, holders)
+            return _repaired({each.name: getattr(value, each.name) for each in dataclasses.fields(value)}, ancestors)
         return msgspec.Raw(_encode(value))
     except Exception:
         return MASK
 
 
 def result_text(value: Any) -> str:
+    """Return a string as valid Unicode, and any other value as JSON."""
     if type(value) is not str:
         return to_json(value)
     return value if value.isascii() else str(from_python(value))
 
 
 def within_limit(text: str) -> str:
-    """A long text becomes JSON that never closes, which is how a reader knows that it was cut."""
+    """Cut a long text into JSON that never closes, which is how a reader knows that it was cut."""
     if len(text) <= LONGEST_TEXT:
         return text
     return (text if text.startswith(("{", "[")) else "[" + to_json(text[:LONGEST_TEXT]))[:LONGEST_TEXT]
@@ -91,7 +99,10 @@ def canonical_arguments(text: str) -> str:
 
 
 def digest(key: bytes, arguments: str) -> str | None:
-    """Equal for the same arguments. It starts with a name for the key, so that two keys are never compared."""
+    """Return a keyed hash that is equal for the same arguments, or None if some are masked.
+
+    It starts with an id of the key, so that hashes under two keys are never compared.
+    """
     if f'"{MASK}"' in arguments:
         return None
 
@@ -102,7 +113,7 @@ def digest(key: bytes, arguments: str) -> str | None:
 
 
 def private_copy(value: Any) -> Any:
-    """A copy of the data in a value, which nobody else can change. Other objects, such as clients, are shared."""
+    """Copy the data in a value, so that nobody else can change it. Other objects, such as clients, are shared."""
     try:
         if type(value) is dict:
             return {key: private_copy(item) for key, item in value.items()}
