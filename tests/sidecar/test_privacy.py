@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 from tests.sidecars import Stepped, everything_on_disk, serving
 from tests.support import call, cli, key_values, model, span, span_rows
+from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.scan.detectors import DETECTORS, detect, mask
 from tracepolicy.sidecar import logs
 from tracepolicy.store.layout import StoreError
-from tracepolicy.store.privacy import KEY_VARIABLE, StorageRedactor, redactor_of
+from tracepolicy.store.privacy import KEY_VARIABLE, redactor_of
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
 

@@ -5,8 +5,8 @@ import pytest
 from tests.support import call, decision, model, span_rows
 from tracepolicy.auditing.audit import audit_spans
 from tracepolicy.policy.loader import parse_policy
+from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.spans import Spans
-from tracepolicy.store.privacy import StorageRedactor
 
 CARD, OTHER_CARD, KEY, IBAN = (
     "4111111111111111",
