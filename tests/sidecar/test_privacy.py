@@ -7,11 +7,14 @@ from urllib.parse import urlsplit
 
 import polars as pl
 import pytest
+from google.protobuf.json_format import ParseDict
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from tests.sidecars import Stepped, everything_on_disk, serving
 from tests.support import call, cli, key_values, model, span, span_rows
+from tracepolicy.redaction.otlp import redact_message
 from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.scan.detectors import DETECTORS, detect, mask
 from tracepolicy.sidecar import logs
@@ -125,6 +128,26 @@ def test_omitted_attributes_and_bodies_become_masks():
     assert values[0]["gen_ai.input.messages"] == values[1]["gen_ai.tool.call.result"] == "[REDACTED]"
     assert values[1]["gen_ai.tool.call.arguments"] == '{"n": 1}'
     assert kept["body"].to_list()[2:] == ["[REDACTED]", "a private answer"]
+
+
+@pytest.mark.parametrize(
+    ("event_name", "attribute", "is_omitted"),
+    [
+        ("private", None, True),
+        ("other", {"stringValue": "private"}, True),
+        ("private", {"stringValue": "other"}, False),
+        ("private", {}, True),
+        ("other", None, False),
+    ],
+)
+def test_a_log_body_is_omitted_alike_in_the_store_and_when_forwarded(event_name, attribute, is_omitted):
+    attributes = [] if attribute is None else [{"key": "event.name", "value": attribute}]
+    log = {"timeUnixNano": "1", "eventName": event_name, "body": {"stringValue": "said"}, "attributes": attributes}
+    logged = {"resourceLogs": [{"scopeLogs": [{"logRecords": [log]}]}]}
+    redactor, message = StorageRedactor(b"k" * 16, [], ["private"]), ParseDict(logged, ExportLogsServiceRequest())
+    redact_message(message, redactor)
+    forwarded = message.resource_logs[0].scope_logs[0].log_records[0].body.string_value
+    assert redactor.rows(span_rows(logged))["body"].item() == forwarded == ("[REDACTED]" if is_omitted else "said")
 
 
 def test_nothing_sensitive_is_kept_or_shown_anywhere(tmp_path, caplog, receiver):

@@ -7,13 +7,18 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from tracepolicy.model.masks import MASK
-from tracepolicy.redaction.storage import StorageRedactor
+from tracepolicy.redaction.storage import EVENT_NAME, StorageRedactor
 
-_SHORTEST_SENSITIVE_NUMBER = 10**12
+_Slot = tuple[Any, str, str]  # a message, the name of one of its fields, and the text of that field
+_SHORTEST_SENSITIVE_NUMBER = 10**12  # a smaller integer is not searched
 
 
 def redact_message(request: Any, redactor: StorageRedactor) -> None:
-    slots: list[tuple[Any, str, str]] = []
+    """Redact an export request of spans or of log records. Fields that we do not know are dropped."""
+    if not redactor.is_active:
+        return
+    request.DiscardUnknownFields()  # they cannot be redacted
+    slots: list[_Slot] = []
     _gather(request, redactor, slots)
     before = pl.Series([text for _, _, text in slots], dtype=pl.String)
     if (after := redactor.texts(before)) is not before:
@@ -21,11 +26,11 @@ def redact_message(request: Any, redactor: StorageRedactor) -> None:
             setattr(slots[at][0], slots[at][1], after[at])
 
 
-def _gather(message: Any, redactor: StorageRedactor, slots: list[tuple[Any, str, str]]) -> None:
-    """Every text in a message, with the field to put it back in. Values that their name condemns go at once."""
+def _gather(message: Any, redactor: StorageRedactor, slots: list[_Slot]) -> None:
+    """Add every text in a message to `slots`. A value that is redacted because of its name is replaced at once."""
     if isinstance(message, LogRecord) and message.HasField("body"):
-        older_names = (each.value.string_value for each in message.attributes if each.key == "event.name")
-        if redactor.fate(next(older_names, message.event_name)) == "omit":
+        named = next((each.value for each in message.attributes if each.key == EVENT_NAME), AnyValue())
+        if redactor.omits_body(message.event_name, named.string_value if named.WhichOneof("value") else None):
             message.body.string_value = MASK
     for field, value in message.ListFields():
         if field.message_type is None:
@@ -39,16 +44,16 @@ def _gather(message: Any, redactor: StorageRedactor, slots: list[tuple[Any, str,
                 (_gather_value if isinstance(item, AnyValue) else _gather)(item, redactor, slots)
 
 
-def _gather_entry(entry: KeyValue, redactor: StorageRedactor, slots: list[tuple[Any, str, str]]) -> None:
+def _gather_entry(entry: KeyValue, redactor: StorageRedactor, slots: list[_Slot]) -> None:
     name, value = entry.key, entry.value
     slots.append((entry, "key", name))
-    if redactor.fate(name) and (kind := value.WhichOneof("value")):
+    if redactor.action_for(name) and (kind := value.WhichOneof("value")):
         value.string_value = redactor.attribute(name, str(getattr(value, kind)))
     else:
         _gather_value(value, redactor, slots)
 
 
-def _gather_value(value: AnyValue, redactor: StorageRedactor, slots: list[tuple[Any, str, str]]) -> None:
+def _gather_value(value: AnyValue, redactor: StorageRedactor, slots: list[_Slot]) -> None:
     if text := value.string_value:
         slots.append((value, "string_value", text))
     elif abs(number := value.int_value) >= _SHORTEST_SENSITIVE_NUMBER:

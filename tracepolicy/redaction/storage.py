@@ -6,43 +6,56 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from tracepolicy.model.masks import MASK
-from tracepolicy.redaction.tokenizer import ESCAPE_CUE, NAMED_CUE, Category, Tokenizer, detectors_of
+from tracepolicy.redaction.tokenizer import ESCAPE_PREFILTER, NAMED_PREFILTER, Category, Tokenizer, detectors_of
 from tracepolicy.scan.detectors import is_secret_name
 from tracepolicy.spans.table import attribute_lists
 from tracepolicy.support.globs import matches
+
+Action = Literal["omit", "secret"]  # replace a value with the mask, or with a token
+EVENT_NAME = "event.name"  # the attribute that named a log record before OTLP had a field for it
 
 _FREE_TEXT = ("name", "status_message", "trace_state", "instrumentation", "body")
 _SECRET_HEADERS = (".authorization", ".proxy-authorization", ".cookie", ".set-cookie", ".x-api-key")
 
 
 class StorageRedactor:
-    """`omit` has globs on the names of attributes, and on the event names of log records whose body is to go."""
+    """A redactor that replaces the values of some `categories` with keyed tokens, and masks whatever `omit` names.
+
+    `omit` has globs on the names of attributes, and on the event names of log records whose body is to go.
+    `fingerprint` tells whether two redactors have one key, and does not give the key away.
+    """
 
     def __init__(self, key: bytes, categories: Collection[Category], omit: Collection[str] = ()) -> None:
         self.categories, self.omit = sorted(categories), sorted(omit)
         self.fingerprint = hashlib.sha256(b"fingerprint" + key).hexdigest()[:16]
         self._tokenizer = Tokenizer(key, detectors_of(categories), "secrets" in categories)
-        self._cues = [each.pattern for each in self._tokenizer.detectors]
-        every = [*self._cues, ESCAPE_CUE, *([NAMED_CUE] if self._tokenizer.by_name else [])]
-        self.cue = "|".join(f"(?:{pattern})" for pattern in every) if categories else None
-        self.fate = lru_cache(maxsize=4096)(self._fate)
+        patterns = [each.pattern for each in self._tokenizer.detectors]
+        every = [*patterns, ESCAPE_PREFILTER, *([NAMED_PREFILTER] if self._tokenizer.by_name else [])]
+        # A text that this pattern does not match needs no closer look.
+        self.prefilter = "|".join(f"(?:{pattern})" for pattern in every) if categories else None
+        self.action_for = lru_cache(maxsize=4096)(self._action_for)
         self._resource = lru_cache(maxsize=256)(self._redacted_resource)
 
+    @property
+    def is_active(self) -> bool:
+        return bool(self.prefilter or self.omit)
+
     def rows(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A span table, redacted."""
-        if rows.is_empty() or not (self.cue or self.omit):
+        """Return the rows of a span table, redacted."""
+        if rows.is_empty() or not self.is_active:
             return rows
         if self.omit and rows["body"].null_count() < len(rows):
-            rows = rows.with_columns(body=self._bodies())
+            rows = rows.with_columns(body=self._bodies(rows))
         changed = {each: new for each in rows["resource"].unique() if each and (new := self._resource(each)) != each}
         if changed:
             rows = rows.with_columns(pl.col("resource").replace(changed))
-        # One search of all the columns, since compiling the pattern costs more than running it on a request.
+        # All the columns are searched at once, since compiling the pattern costs more than running it on a request.
         entries = rows["attributes"].explode(empty_as_null=False, keep_nulls=False).struct.unnest()
         names = entries["key"].unique()
         columns = [entries["value"], names, *(rows[name] for name in _FREE_TEXT)]
@@ -51,30 +64,35 @@ class StorageRedactor:
             starts = np.cumsum([0, *map(len, columns)]).tolist()
             columns = [after.slice(start, len(column)) for start, column in zip(starts, columns, strict=False)]
             rows = rows.with_columns(column.alias(name) for name, column in zip(_FREE_TEXT, columns[2:], strict=True))
-        fated = [name for name in names if self.fate(name)]
-        if after is before and not fated:
+        by_name = [name for name in names if self.action_for(name)]
+        if after is before and not by_name:
             return rows
-        return rows.with_columns(attributes=self._attributes(rows, entries, columns[0], (names, columns[1]), fated))
+        return rows.with_columns(attributes=self._attributes(rows, entries, columns[0], (names, columns[1]), by_name))
 
     def texts(self, texts: pl.Series) -> pl.Series:
-        """The same object, if there was nothing to replace."""
-        if self.cue is None or (cued := texts.str.contains(self.cue).arg_true()).is_empty():
+        """Return the texts with tokens in place of what the detectors find, or the same object if they find nothing."""
+        if self.prefilter is None or (positions := texts.str.contains(self.prefilter).arg_true()).is_empty():
             return texts
-        suspects = texts.gather(cued)
+        candidates = texts.gather(positions)
         changed = {}
-        for text in suspects.unique():
-            is_escaped = re.search(ESCAPE_CUE, text)
+        for text in candidates.unique():
+            is_escaped = re.search(ESCAPE_PREFILTER, text)
             likely = [each for each in self._tokenizer.detectors if is_escaped or re.search(each.pattern, text)]
             if (redacted := replace(self._tokenizer, detectors=likely).text(text)) != text:
                 changed[text] = redacted
-        return texts.clone().scatter(cued, suspects.replace(changed)) if changed else texts
+        return texts.clone().scatter(positions, candidates.replace(changed)) if changed else texts
 
     def attribute(self, name: str, value: str) -> str:
-        """The value of an attribute that has a `fate`."""
-        return MASK if self.fate(name) == "omit" else self._tokenizer.named(name, value)
+        """Return what replaces the value of an attribute for which `action_for` gives an action."""
+        return MASK if self.action_for(name) == "omit" else self._tokenizer.named(name, value)
 
-    def _fate(self, name: str) -> str | None:
-        """`omit` or `secret`, for an attribute whose name alone condemns its value."""
+    def omits_body(self, event_name: str | None, name_attribute: str | None) -> bool:
+        """Tell whether a log record loses its body. Its `event.name` attribute, if any, wins over its event name."""
+        name = event_name if name_attribute is None else name_attribute
+        return name is not None and self.action_for(name) == "omit"
+
+    def _action_for(self, name: str) -> Action | None:
+        """Return what is done to an attribute because of its name alone, or None if only its value decides."""
         if any(matches(glob, name) for glob in self.omit):
             return "omit"
         is_secret = is_secret_name(name.rpartition(".")[2][-80:]) or name.lower().endswith(_SECRET_HEADERS)
@@ -86,9 +104,13 @@ class StorageRedactor:
         entries: pl.DataFrame,
         values: pl.Series,
         renamed: tuple[pl.Series, pl.Series],
-        fated: list[str],
+        by_name: list[str],
     ) -> pl.Series:
-        at = (entries["key"].is_in(fated) & values.is_not_null()).arg_true()
+        """Rebuild the `attributes` column from its flattened `entries` and their redacted `values`.
+
+        `renamed` has the distinct keys before and after redaction, and `by_name` the keys that have an action.
+        """
+        at = (entries["key"].is_in(by_name) & values.is_not_null()).arg_true()
         if len(at):
             replaced = [self.attribute(*entry) for entry in entries.select("key", "value")[at].iter_rows()]
             values = values.clone().scatter(at, pl.Series(replaced, dtype=pl.String))
@@ -102,18 +124,18 @@ class StorageRedactor:
             offsets, *(each.rechunk().to_arrow(compat_level=newest) for each in (keys, values, is_json))
         )
 
-    def _bodies(self) -> pl.Expr:
-        def is_omitted(names: pl.Series) -> pl.Series:
-            return names.is_in([name for name in names.drop_nulls().unique() if self.fate(name) == "omit"])
-
+    def _bodies(self, rows: pl.DataFrame) -> pl.Series:
         field = pl.element().struct.field
-        older_name = pl.col("attributes").list.filter(field("key") == "event.name").list.first().struct.field("value")
-        goes = pl.coalesce(older_name, "name").map_batches(is_omitted, pl.Boolean) & pl.col("body").is_not_null()
-        return pl.when(goes).then(pl.lit(MASK)).otherwise("body")
+        attribute = pl.col("attributes").list.filter(field("key") == EVENT_NAME).list.first().struct.field("value")
+        logs = rows.with_row_index().filter(pl.col("body").is_not_null()).select("index", "name", attribute)
+        omitted = [at for at, *names in logs.iter_rows() if self.omits_body(*names)]
+        return rows["body"].clone().scatter(omitted, MASK) if omitted else rows["body"]
 
     def _redacted_resource(self, resource: str) -> str:
         given = json.loads(resource)
-        kept = {name: self.attribute(name, str(value)) if self.fate(name) else value for name, value in given.items()}
+        kept = {
+            name: self.attribute(name, str(value)) if self.action_for(name) else value for name, value in given.items()
+        }
         if kept != given:
             resource = json.dumps(kept, ensure_ascii=False, separators=(",", ":"))
         return str(self.texts(pl.Series([resource]))[0])

@@ -16,8 +16,8 @@ from tracepolicy.scan.detectors import DETECTORS, EMAIL, SECRET_WORD, Detector, 
 
 Category = Literal["secrets", "pii", "accounts", "emails"]
 
-NAMED_CUE = rf"""{SECRET_WORD}\\*["']\s*:"""
-ESCAPE_CUE = r"\\u00[2-7]|\\/"  # an escape that may hide a letter of a secret
+NAMED_PREFILTER = rf"""{SECRET_WORD}\\*["']\s*:"""
+ESCAPE_PREFILTER = r"\\u00[2-7]|\\/"  # an escape that may hide a letter of a secret
 
 _STRING = r""""[^"\\]*+(?:\\.[^"\\]*+)*+"|'[^'\\]*+(?:\\.[^'\\]*+)*+'"""
 _SCALAR = re.compile(rf"(?:{_STRING})|(?<![\w.+-])-?[0-9]++(?![\w.-])(?=\s*(?:[,}}\]]|$))", re.DOTALL)
@@ -43,7 +43,7 @@ class Tokenizer:
     def text(self, text: str, depth: int = 0) -> str:
         if depth < _DEEPEST and text.lstrip()[:1] in ("{", "[", '"'):
             text = self._structured(text, depth)
-        elif self.by_name and re.search(NAMED_CUE, text):
+        elif self.by_name and re.search(NAMED_PREFILTER, text):
             text = _NAMED_IN_PROSE.sub(self._named_in_prose, text)
         pieces, done = [], 0
         for start, end, kind in self._hits(text):

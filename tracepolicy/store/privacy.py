@@ -1,4 +1,4 @@
-"""What is taken out of spans before any of them reaches the disk."""
+"""This module keeps a store's redaction key, and records how the store is redacted."""
 
 import json
 import os
@@ -18,13 +18,13 @@ _SHORTEST_KEY = 16
 
 
 def read_secret(path: Path) -> str:
-    """A key or a token from a file, however an editor saved it."""
+    """Return the key or token in a file, however an editor saved it. The file may also hold raw bytes."""
     data = path.read_bytes()
     return decode_text(data, "backslashreplace").strip().rstrip("\x1a\0").strip()
 
 
 def redaction_key(store: Store, key_file: Path | None) -> bytes:
-    """From the file, else from the environment, else the store's own, which is made on first use."""
+    """Return the key in the file, else in the environment, else the store's own, which is made on first use."""
     if key_file is None and KEY_VARIABLE in os.environ:
         place, key = KEY_VARIABLE, os.environ[KEY_VARIABLE].strip()
     else:
@@ -44,7 +44,7 @@ def _make_key(path: Path) -> None:
 
 
 def adopt(store: Store, redactor: StorageRedactor, key_file: Path | None) -> bool:
-    """Record how the store is redacted from now on. False if its earlier tokens were made with another key."""
+    """Record how the store is redacted from now on. Return False if its earlier tokens were made with another key."""
     settings = {
         "categories": redactor.categories,
         "omit": redactor.omit,
@@ -58,7 +58,10 @@ def adopt(store: Store, redactor: StorageRedactor, key_file: Path | None) -> boo
 
 
 def redactor_of(store: Store, key_file: Path | None = None) -> StorageRedactor:
-    """Redacts as the store's last sidecar did, or by the defaults. Raises `StoreError` without the right key."""
+    """Return a redactor with the settings of the store's last sidecar, or the defaults if it had none.
+
+    Raises `StoreError` if the key is not the one that the store's tokens were made with.
+    """
     with store.reading() as database:
         settings = json.loads(layout.fact(database, "redaction", "{}"))
     if key_file is None and settings.get("key_file") and KEY_VARIABLE not in os.environ:

@@ -38,9 +38,7 @@ def relayed(record: str, body: bytes, pieces: Sequence[ProtoPiece | JsonPiece], 
     if not any(record_lists(request)):
         return b""
     _clear_malformed_ids(request)
-    if redactor.cue or redactor.omit:
-        request.DiscardUnknownFields()  # they cannot be redacted
-        redact_message(request, redactor)
+    redact_message(request, redactor)
     return bytes(request.SerializeToString())
 
 
