@@ -1,4 +1,4 @@
-"""What can go wrong, in terms of the user's files."""
+"""This module defines our errors, and the records that tell a user what is wrong in which of their files."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ class Error(Exception):
 
 
 class InputError(Error):
-    """Traces that cannot be opened at all. A damaged record is a `Problem` instead."""
+    """An error for traces that cannot be opened at all. A damaged record is a `Problem` instead."""
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Something that was not read or not run, so that the result cannot count as clean."""
+    """A record of something that was not read or not run, so that the result cannot count as clean."""
 
     place: str
     cause: str
@@ -28,7 +28,10 @@ class Problem:
 
 @dataclass(frozen=True, order=True)
 class Place:
-    """A position in a YAML file. Lines and columns count from 1."""
+    """A position in a YAML file. Lines and columns count from 1.
+
+    An option or an environment variable has no lines: `file` is then its name, and `line` is 0.
+    """
 
     file: str
     line: int = 1
@@ -36,12 +39,12 @@ class Place:
     source_line: str = ""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
 
 
 @dataclass(frozen=True, order=True)
 class Diagnostic:
-    """One mistake in a policy or a case file."""
+    """One mistake in a policy, a case file or the sidecar's settings, with its place and a hint."""
 
     place: Place
     code: str
@@ -58,7 +61,7 @@ class Diagnostic:
 
 
 class PolicyError(Error):
-    """A policy that does not load, with every mistake in it."""
+    """An error for a policy, a case file or settings that do not load. It holds every mistake in them."""
 
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
         self.diagnostics = sorted(set(diagnostics))
@@ -69,14 +72,14 @@ class PolicyError(Error):
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` is most likely a misspelling of."""
+    """Return the known name that `name` is most likely a misspelling of."""
     by_folded = {candidate.casefold(): candidate for candidate in sorted(known)}
     matches = get_close_matches(name.casefold(), by_folded, n=1)
     return by_folded[matches[0]] if matches else None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A hint for a name that is not among `known`."""
+    """Return a hint for a name that is not among `known`."""
     choices = sorted(known)
     if close := nearest(name, choices):
         return f"did you mean `{close}`?"

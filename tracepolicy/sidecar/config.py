@@ -136,13 +136,6 @@ class Config(Model):
     targets: Targets = Field({}, repr=False)
 
 
-class ConfigError(PolicyError):
-    """Settings that do not load, with every mistake in them."""
-
-    def __str__(self) -> str:
-        return super().__str__().replace(":0:0: error", ": error")  # an option has no line
-
-
 def load_config(path: Path | None = None, given: AnyMapping[str, tuple[str, Any]] | None = None) -> Config:
     """`given` wins over the file: for each key, the option or variable that set it, and its value.
 
@@ -156,12 +149,12 @@ def load_config(path: Path | None = None, given: AnyMapping[str, tuple[str, Any]
             if isinstance(value := document.get(key), str) and not value.startswith(BUILTIN):
                 document[key] = str(path.parent / Path(value).expanduser())
     for key, (origin, value) in (given or {}).items():
-        place = Place(origin, 0, 0)
+        place = Place(origin, line=0, column=0)
         document[key], document.places[key], document.key_places[key] = value, place, place
     config = validate(Config, document, LoadContext(), diagnostics)
     if config and (config.tls_cert is None) != (config.tls_key is None):
         place = document.places["tls_cert" if config.tls_cert else "tls_key"]
         diagnostics.append(Diagnostic(place, "missing-key", "TLS needs both `tls_cert` and `tls_key`", "give both"))
     if config is None or diagnostics:
-        raise ConfigError(diagnostics)
+        raise PolicyError(diagnostics)
     return config

@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import IO
 
-from tracepolicy.spans.pieces import Damage, Foreign, Member, Piece
+from tracepolicy.spans.damage import Damage
+from tracepolicy.spans.pieces import Foreign, Member, Piece
+
+_ENCRYPTED = 0x1  # among the flags of a zip entry
 
 
 def _is_hidden(path: str) -> bool:
@@ -22,11 +25,12 @@ def zip_pieces(stream: IO[bytes], name: str, depth: int) -> Iterator[Piece]:
                 return
             for entry in archive.infolist():
                 if not entry.filename.endswith("/") and not _is_hidden(entry.filename):
+                    if entry.flag_bits & _ENCRYPTED:
+                        raise zipfile.BadZipFile("it is encrypted")
                     with archive.open(entry) as inner:
                         yield Member(f"{name}/{entry.filename}", inner, depth + 1)
     except (zipfile.BadZipFile, RuntimeError, ValueError, OSError, zlib.error) as error:
-        cause = "it is encrypted" if "encrypted" in str(error) else error
-        yield Damage(name, f"a zip archive that cannot be read: {cause}")
+        yield Damage(name, f"a zip archive that cannot be read: {error}")
 
 
 def tar_pieces(stream: IO[bytes], name: str, depth: int) -> Iterator[Piece]:

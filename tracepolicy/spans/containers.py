@@ -19,9 +19,10 @@ from typing import IO, Any
 import zstandard
 
 from tracepolicy.spans.archives import tar_pieces, zip_pieces
+from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.formats.parquet import parquet_pieces
 from tracepolicy.spans.json_pieces import document_pieces, json_pieces
-from tracepolicy.spans.pieces import LARGEST_RECORD, Damage, Foreign, Piece
+from tracepolicy.spans.pieces import LARGEST_RECORD, Foreign, Piece
 from tracepolicy.spans.proto_pieces import bare_pieces, request_pieces
 
 # A byte order mark, or UTF-16 without one. Anything else with NULs in its first bytes may be protobuf.

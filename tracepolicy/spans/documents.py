@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracepolicy.model.text import counted
+from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.formats import flat, flat_logs, jaeger, langfuse, loose, otlp_variants, zipkin
 from tracepolicy.spans.formats.otlp_json import ExportRequest, ResourceRecords
 
@@ -30,7 +31,7 @@ def with_whole_characters(json_text: str) -> str:
     return _LONE_SURROGATE.sub(lambda found: found[1] or "\\ufffd", json_text)
 
 
-def to_request(document: Any, *, sure: bool = False) -> tuple[ExportRequest, list[str]]:
+def to_request(document: Any, place: str, *, sure: bool = False) -> tuple[ExportRequest, list[Damage]]:
     """The records that could be read, and what was wrong with the others.
 
     Raises `NotTraces` if no format claims any of it, unless the caller is `sure` of what it is.
@@ -48,8 +49,8 @@ def to_request(document: Any, *, sure: bool = False) -> tuple[ExportRequest, lis
             faults[_cause(error)] += 1
     if not claimed and not sure and not _is_empty(document):
         raise NotTraces
-    causes = [f"{counted(number, 'record')} could not be read: {cause}" for cause, number in faults.items()]
-    return ExportRequest(resource_spans=tuple(records)), causes
+    damage = [Damage(place, f"{counted(n, 'record')} could not be read: {cause}", n) for cause, n in faults.items()]
+    return ExportRequest(resource_spans=tuple(records)), damage
 
 
 def _claims(document: Any) -> Iterator[Iterator[loose.Conversion]]:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
 
+from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.documents import NotTraces, to_request, with_whole_characters
 from tracepolicy.spans.formats.otlp_json import decode_request
-from tracepolicy.spans.pieces import LARGEST_RECORD, Damage, Foreign, JsonPiece, LogLine, Piece
+from tracepolicy.spans.pieces import LARGEST_RECORD, Foreign, JsonPiece, LogLine, Piece
 
 _LONG_TEXT = 1 << 20  # bytes of lines that stand alone, after which they need not wait for more
 _DECODER = json.JSONDecoder(strict=False)
@@ -132,10 +133,10 @@ def _why(error: Exception, text: str, start: int, line: int) -> str:
 
 def _pieces(document: Any, size: int, place: str) -> Iterator[Piece]:
     try:
-        request, causes = to_request(document)
+        request, damage = to_request(document, place)
     except NotTraces:
         is_log = isinstance(document, dict) and {"level", "severity", "levelname"} & document.keys()
         yield LogLine(place) if is_log else Foreign(place, "JSON that holds no spans in a format that we read")
         return
     yield JsonPiece(request, size, place)
-    yield from (Damage(place, cause) for cause in causes)
+    yield from damage

@@ -5,6 +5,7 @@ from typing import IO
 
 import polars as pl
 
+from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.formats.otlp_json import ExportRequest
 
 LARGEST_RECORD = 2**30  # bytes, after decompression
@@ -22,14 +23,6 @@ class JsonPiece:
     request: ExportRequest
     size: int
     place: str
-
-
-@dataclass(slots=True)
-class Damage:
-    """Bytes that should have been traces."""
-
-    place: str
-    cause: str
 
 
 @dataclass(slots=True)

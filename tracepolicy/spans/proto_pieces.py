@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import IO
 
-from tracepolicy.spans.pieces import LARGEST_RECORD, Damage, Foreign, Piece, ProtoPiece
+from tracepolicy.spans.damage import Damage
+from tracepolicy.spans.pieces import LARGEST_RECORD, Foreign, Piece, ProtoPiece
 
 _LENGTH_DELIMITED = 2
 _FIXED_SIZES = {1: 8, 5: 4}

@@ -7,7 +7,8 @@ from typing import IO
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.text import counted
 from tracepolicy.spans import containers
-from tracepolicy.spans.pieces import Damage, Foreign, LogLine, Member
+from tracepolicy.spans.damage import Damage
+from tracepolicy.spans.pieces import Foreign, LogLine, Member
 from tracepolicy.spans.units import Item, Note, Reached
 
 _MOST_PROBLEMS_A_FILE = 20

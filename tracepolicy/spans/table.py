@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.text import counted
+from tracepolicy.spans.damage import Damage
 
 # Every value is text. `is_json` marks one that was a number, a boolean, a list or a map.
 ATTRIBUTES = pl.List(pl.Struct({"key": pl.String(), "value": pl.String(), "is_json": pl.Boolean}))
@@ -48,7 +49,11 @@ class Batch:
     """Decoded rows, and what could not be decoded."""
 
     rows: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SCHEMA))
-    problems: list[Problem] = field(default_factory=list)
+    damage: list[Damage] = field(default_factory=list)
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [each.as_problem() for each in self.damage]
 
 
 def attribute_lists(offsets: Any, keys: Any, values: Any, is_json: Any) -> pl.Series:
@@ -68,7 +73,7 @@ def assemble(
     rows = rows.with_columns(record=pl.lit(record), fault=_fault(record), span_start="start")
     faults = Counter(rows["origin", "fault"].drop_nulls().iter_rows() if rows["fault"].count() else ())
     noun = "span" if record == "span" else "log record"
-    problems = [Problem(places[origin], f"{counted(n, noun)} with {fault}") for (origin, fault), n in faults.items()]
+    damage = [Damage(places[origin], f"{counted(n, noun)} with {fault}", n) for (origin, fault), n in faults.items()]
     parts = [rows]
     if events is not None and len(events["owner"]):
         own = pl.DataFrame(dict(events))
@@ -76,9 +81,9 @@ def assemble(
         time = pl.when(pl.col("start").is_between(1, _LATEST_TIME)).then("start").otherwise("span_start")
         position = pl.int_range(pl.len()).over("owner")
         parts.append(own.hstack(shared).with_columns(record=pl.lit("event"), start=time, end=time, position=position))
-    if problems:
+    if damage:
         parts = [part.filter(pl.col("fault").is_null()) for part in parts]
-    return Batch(pl.concat(map(_conform, parts)), problems)
+    return Batch(pl.concat(map(_conform, parts)), damage)
 
 
 @cache

@@ -4,7 +4,6 @@ One thread takes all the requests that wait and decodes and writes them together
 costs as much as a large one.
 """
 
-import re
 import shutil
 import sqlite3
 import threading
@@ -22,8 +21,9 @@ from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.forward.request import relayed
 from tracepolicy.spans import reader
+from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.json_pieces import document_pieces
-from tracepolicy.spans.pieces import Damage, Foreign, JsonPiece, ProtoPiece
+from tracepolicy.spans.pieces import Foreign, JsonPiece, ProtoPiece
 from tracepolicy.spans.table import Batch
 from tracepolicy.support.durations import SECOND
 
@@ -56,12 +56,12 @@ class Receipt:
     rejected: int = 0
     causes: list[str] = field(default_factory=list)
 
-    def note(self, cause: str) -> None:
-        """Decoders begin with a count when they lose only some records."""
-        if not (count := re.match("([0-9,]+) ", cause)):
-            raise Refusal("undecodable", cause)
-        self.rejected += int(count[1].replace(",", ""))
-        self.causes.append(mask(cause)[:300])
+    def note(self, damage: Damage) -> None:
+        """Count the records that were rejected. Raises `Refusal` if the damage is not confined to known records."""
+        if damage.rejected is None:
+            raise Refusal("undecodable", damage.cause)
+        self.rejected += damage.rejected
+        self.causes.append(mask(damage.cause)[:300])
 
 
 @dataclass
@@ -168,8 +168,9 @@ class Intake:
             raise OSError("the disk is nearly full")
         pieces = [_pieces(request, str(at), receipts[at]) for at, request in enumerate(requests)]
         batches = list(reader.decode([piece for each in pieces for piece in each]))
-        for problem in (problem for batch in batches for problem in batch.problems):
-            receipts[int(problem.place.partition(":")[0])].note(problem.cause)
+        receipt_at = {piece.place: receipt for own, receipt in zip(pieces, receipts, strict=True) for piece in own}
+        for damage in (damage for batch in batches for damage in batch.damage):
+            receipt_at[damage.place].note(damage)
         forwarded = [
             (RECORDS[request.signal], relayed(RECORDS[request.signal], request.body, each, sidecar.redactor))
             for request, each in zip(requests, pieces, strict=True)
@@ -192,6 +193,8 @@ def _pieces(request: _PendingExport, place: str, receipt: Receipt) -> list[Proto
     for piece in document_pieces(request.body, place, 1):
         if isinstance(piece, JsonPiece):
             pieces.append(piece)
+        elif isinstance(piece, Damage):
+            receipt.note(piece)
         else:
-            receipt.note(piece.cause if isinstance(piece, Damage | Foreign) else "this is not JSON")
+            raise Refusal("undecodable", piece.cause if isinstance(piece, Foreign) else "this is not JSON")
     return pieces

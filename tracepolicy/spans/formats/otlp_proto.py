@@ -17,7 +17,7 @@ from opentelemetry.proto.common.v1 import common_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from ptars import HandlerPool
 
-from tracepolicy.model.errors import Problem
+from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.table import Batch, assemble, attribute_lists
 
 # The OTLP fields that we read, by number. Recursive and repetitive messages stay bytes, because Arrow
@@ -72,10 +72,10 @@ def decode(record: str, requests: Sequence[bytes], places: Sequence[str]) -> Bat
         return _decode(record, requests, places)
     except (ValueError, DecodeError, RecursionError) as error:
         if len(requests) == 1:
-            return Batch(problems=[Problem(places[0], f"damaged OTLP protobuf ({error})")])
+            return Batch(damage=[Damage(places[0], f"damaged OTLP protobuf ({error})")])
     half = len(requests) // 2
     first, second = decode(record, requests[:half], places[:half]), decode(record, requests[half:], places[half:])
-    return Batch(pl.concat([first.rows, second.rows]), first.problems + second.problems)
+    return Batch(pl.concat([first.rows, second.rows]), first.damage + second.damage)
 
 
 def _decode(record: str, requests: Sequence[bytes], places: Sequence[str]) -> Batch:

@@ -7,8 +7,9 @@ import polars as pl
 import pyarrow as pa
 
 from tracepolicy.model.text import counted
+from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.documents import NotTraces, to_request
-from tracepolicy.spans.pieces import Damage, Foreign, JsonPiece, Piece
+from tracepolicy.spans.pieces import Foreign, JsonPiece, Piece
 from tracepolicy.spans.table import SCHEMA
 
 _BATCH_BYTES = 8 << 20
@@ -50,6 +51,6 @@ def _own(rows: pl.DataFrame, name: str) -> Iterator[Piece]:
 def _flat(batch: Any, name: str) -> Iterator[Piece]:
     # Python's times stop at microseconds.
     rows = pl.DataFrame(batch).with_columns(pl.selectors.datetime().dt.epoch("ns"))
-    request, causes = to_request(rows.to_dicts())
+    request, damage = to_request(rows.to_dicts(), name)
     yield JsonPiece(request, batch.nbytes, name)
-    yield from (Damage(name, cause) for cause in causes)
+    yield from damage

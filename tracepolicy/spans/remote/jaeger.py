@@ -58,12 +58,13 @@ class JaegerWindow:
             documents = list(_documents(with_whole_characters(text)))
             errors = [error for each in documents for error in each.get("errors") or [each.get("error")] if error]
             found = [trace for each in documents for trace in _traces_in(each)]
-            request, causes = to_request(found, sure=True)
+            request, damage = to_request(found, self.name, sure=True)
             hits = _by_trace(request, window, len(text), self.name)
         except (*MISSHAPEN, IndexError):
             raise RequestFailed("its answer is not Jaeger's JSON") from None
-        if found and not hits and not causes:
+        if found and not hits and not damage:
             raise RequestFailed("its answer lists traces, but none has a span")
+        causes = [each.cause for each in damage]
         faults |= dict.fromkeys([*causes, *(f"the server reports {json.dumps(error)}" for error in errors)])
         return hits
 

@@ -74,7 +74,8 @@ class TempoWindow:
             if error.status in (0, 401, 403):  # the next would fare no better
                 raise
             return [Problem(place, str(error))]
-        request, causes = to_request(answer.get("trace", answer), sure=True)
+        request, damage = to_request(answer.get("trace", answer), place, sure=True)
+        causes = [each.cause for each in damage]
         if str(answer.get("status")).upper() in ("PARTIAL", "1"):
             causes.append(f"the server gave only a part of it: {answer.get('message', 'it is too large')}")
         elif not request.resource_spans and not causes:
