@@ -69,8 +69,7 @@ class Flagd(Polled):
 
     def _read(self, file: Path) -> dict[str, Any]:
         try:
-            data = file.read_bytes()
-            document: dict[str, Any] = json.loads(decode_text(data))
+            document: dict[str, Any] = json.loads(decode_text(file.read_bytes()))
             document["flags"][self.flag]["variants"][self.variant]
         except OSError as error:
             raise Retry(f"{file}: {error.strerror}") from None

@@ -4,7 +4,6 @@ import bz2
 import codecs
 import gzip
 import io
-import json
 import lzma
 import re
 import shutil
@@ -24,9 +23,8 @@ from tracepolicy.spans.formats.parquet import parquet_pieces
 from tracepolicy.spans.json_pieces import document_pieces, json_pieces
 from tracepolicy.spans.pieces import LARGEST_RECORD, Foreign, Piece
 from tracepolicy.spans.proto_pieces import bare_pieces, request_pieces
+from tracepolicy.support.files import encoding_of
 
-# A byte order mark, or UTF-16 without one. Anything else with NULs in its first bytes may be protobuf.
-_NOT_PLAIN_UTF8 = re.compile(rb"\xff\xfe|(\0\0)?\xfe\xff|\xef\xbb\xbf|([\t-~]\0){4}|(\0[\t-~]){4}")
 _ZSTD = b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
@@ -107,8 +105,7 @@ def _by_content(head: bytes, stream: IO[bytes], name: str, depth: int) -> Iterat
         yield from _inside(_decompressed(stream, codec), packing, name, depth)
     elif head.startswith(_ZSTD) or _ZSTD_SKIPPABLE.match(head):
         yield from _inside(_unzstd(stream), "zstd", name, depth)
-    elif _NOT_PLAIN_UTF8.match(head):
-        encoding = json.detect_encoding(head)
+    elif encoding := encoding_of(head):
         yield from _inside(_recoded(stream, encoding), encoding.upper(), name, depth)
     elif magic := next(filter(head.startswith, _OTHER_ARCHIVES), None):
         yield Damage(name, f"packed as {_OTHER_ARCHIVES[magic]}, which is not read; unpack it first")

@@ -19,8 +19,7 @@ _SHORTEST_KEY = 16
 
 def read_secret(path: Path) -> str:
     """Return the key or token in a file, however an editor saved it. The file may also hold raw bytes."""
-    data = path.read_bytes()
-    return decode_text(data, "backslashreplace").strip().rstrip("\x1a\0").strip()
+    return decode_text(path.read_bytes(), "backslashreplace").strip()
 
 
 def redaction_key(store: Store, key_file: Path | None) -> bytes:
