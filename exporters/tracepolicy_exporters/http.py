@@ -6,27 +6,22 @@ A URL may be a secret, so no error names more of it than its host.
 import base64
 import http.client
 import json
-import math
 import re
 import ssl
-import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from email.message import Message
-from email.utils import parsedate_to_datetime
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 
+from tracepolicy.support.http import send
+from tracepolicy.support.retries import retry_after
 from tracepolicy_exporters.base import Duration, Notifier, Refused, Retry
-
-_LONGEST_ANSWER = 64 * 2**20
 
 
 def _url(url: SecretStr) -> SecretStr:
@@ -58,7 +53,7 @@ def is_passing(status: int) -> bool:
 class Response:
     host: str
     status: int
-    headers: Message
+    headers: Mapping[str, str]
     body: bytes
 
     def json(self) -> Any:
@@ -71,7 +66,7 @@ class Response:
         if 200 <= self.status < 300:
             return self
         reason = f"{self.host} answered {self.status}{self._cause()}"
-        raise Retry(reason, self._retry_after()) if may_pass(self.status) else Refused(reason)
+        raise Retry(reason, retry_after(self.headers.get("Retry-After"))) if may_pass(self.status) else Refused(reason)
 
     def _cause(self) -> str:
         """A code such as Slack's, or an API's `message`. An error page may repeat the URL, and is left out."""
@@ -80,21 +75,6 @@ class Response:
         with suppress(ValueError, TypeError, KeyError):
             return f": {json.loads(self.body)['message']}"
         return ""
-
-    def _retry_after(self) -> float | None:
-        asked = self.headers.get("Retry-After", "")
-        with suppress(ValueError):
-            return max(0.0, float(asked)) if math.isfinite(float(asked)) else None
-        with suppress(ValueError):
-            return max(0.0, parsedate_to_datetime(asked).timestamp() - time.time())
-        return None
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the secret somewhere that nobody configured."""
-
-    def redirect_request(self, *_: Any) -> None:
-        return None
 
 
 @cache
@@ -114,20 +94,14 @@ def request(
         context = ssl.create_default_context(cafile=ca_file) if ca_file else _public_authorities()
     except OSError as error:
         raise Retry(f"{ca_file} cannot be read as certificates: {error.strerror}") from None
-    proxies = urllib.request.ProxyHandler({} if parts.hostname in ("localhost", "127.0.0.1", "::1") else None)
-    opener = urllib.request.build_opener(_NoRedirects, proxies, urllib.request.HTTPSHandler(context=context))
-    sent = urllib.request.Request(parts._replace(netloc=host).geturl(), body, dict(headers), method=method)
+    is_direct = parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)
+    proxy = None if is_direct else getproxies().get(parts.scheme)
+    address = parts._replace(netloc=host).geturl()
     try:
-        try:
-            answer = opener.open(sent, timeout=timeout)
-        except urllib.error.HTTPError as error:
-            answer = error
-        with closing(answer):
-            return Response(host, answer.status, answer.headers, answer.read(_LONGEST_ANSWER))
+        return Response(host, *send(method, address, body, headers, timeout=timeout, proxy=proxy, tls=context))
     except (OSError, http.client.HTTPException) as error:
-        cause = getattr(error, "reason", error) if isinstance(error, urllib.error.URLError) else error
-        said = getattr(cause, "strerror", None) or ("timed out" if isinstance(cause, TimeoutError) else None)
-        raise Retry(f"no answer from {host}: {said or type(cause).__name__}") from None
+        said = getattr(error, "strerror", None) or ("timed out" if isinstance(error, TimeoutError) else None)
+        raise Retry(f"no answer from {host}: {said or type(error).__name__}") from None
 
 
 class HttpNotifier(Notifier):

@@ -6,9 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
-from urllib.error import HTTPError, URLError
-from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
+from http.client import HTTPException
 
 from tracepolicy.model import attributes as names
 from tracepolicy.model.rulings import Ruling
@@ -17,15 +15,9 @@ from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.otlp import encode, export_request
 from tracepolicy.sdk.provider import SETTINGS
 from tracepolicy.sdk.spans import exportable
+from tracepolicy.support.http import send
 
 ROUTE = "/api/v1/decide"
-
-
-class _NoRedirects(HTTPRedirectHandler):
-    """A redirect would take the token, and the decision, to somebody else."""
-
-    def redirect_request(self, *args: Any) -> None:
-        return None
 
 
 class RemoteDecider:
@@ -33,7 +25,6 @@ class RemoteDecider:
         self._url = url.rstrip("/").removesuffix(ROUTE) + ROUTE
         token = (token or os.environ.get("TRACEPOLICY_SEND_TOKEN", "")).strip()
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-        self._opener = build_opener(ProxyHandler({}), _NoRedirects)
 
     def judges(self, tool: str) -> bool:
         return True  # only the sidecar knows its policy, which may change at any time
@@ -65,16 +56,14 @@ class RemoteDecider:
 
     def _post(self, body: bytes, timeout: float) -> Ruling:
         try:
-            with self._opener.open(Request(self._url, body, self._headers), timeout=timeout) as response:
-                text = response.read()
-        except HTTPError as error:
-            with error:
-                detail = " ".join(error.read(300).decode(errors="replace").split())
-            raise RuntimeError(f"the sidecar answered {error.code}: {detail}") from error
-        except URLError as error:
-            if isinstance(error.reason, TimeoutError):
-                raise TimeoutError from error
-            raise RuntimeError(f"the sidecar cannot be reached: {error.reason}") from error
+            status, _, text = send("POST", self._url, body, self._headers, timeout=timeout)
+        except TimeoutError:
+            raise
+        except (OSError, HTTPException) as error:
+            raise RuntimeError(f"the sidecar cannot be reached: {error}") from error
+        if not 200 <= status < 300:
+            detail = " ".join(text[:300].decode(errors="replace").split())
+            raise RuntimeError(f"the sidecar answered {status}: {detail}")
         try:
             answer = json.loads(text)
             if answer["decision"] not in ("allow", "deny", "needs_approval"):

@@ -3,7 +3,6 @@
 import asyncio
 import gzip
 import os
-import random
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -18,12 +17,13 @@ from tracepolicy.sidecar.ingest.intake import RECORDS
 from tracepolicy.sidecar.ingest.receivers import PROTOBUF, RESPONSES, SERVICES
 from tracepolicy.store import forwards
 from tracepolicy.support.durations import SECOND
+from tracepolicy.support.retries import backoff, retry_after
 
 _BYTES_AT_ONCE = 2 << 20  # gRPC servers take 4 MiB unless told otherwise
 _TIMEOUT, _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 30, 0.25, 15, 300  # seconds
 
 
-class _NotNow(Exception):
+class _TransientFailure(Exception):
     """This covers a wrong address or token too: someone can mend those, and nothing need be lost meanwhile."""
 
     def __init__(self, cause: str, pause: float = 0) -> None:
@@ -31,7 +31,7 @@ class _NotNow(Exception):
         self.pause = pause
 
 
-class _Never(Exception):
+class _PermanentFailure(Exception):
     def __init__(self, cause: str, *, is_too_large: bool = False) -> None:
         super().__init__(cause)
         self.is_too_large = is_too_large
@@ -74,15 +74,15 @@ class Forwarder:
             await asyncio.gather(*map(self._drain, RECORDS))
 
     async def _drain(self, signal: str) -> None:
-        pause = 0.0
+        failures = 0
         while True:
             self._has_work[signal].clear()
             try:
                 if requests := await asyncio.to_thread(self._oldest, signal):
                     await self._pass_on(signal, requests)
-                    if pause:
+                    if failures:
                         logs.info("forwarding works again", signal=signal)
-                    pause = 0
+                    failures = 0
                 elif self._is_closing:
                     return
                 else:
@@ -92,10 +92,10 @@ class Forwarder:
                 self._metrics.forwarded.labels("retried").inc()
                 if self._is_closing:
                     return
-                if not pause:
+                if not failures:
                     logs.warning("forwarding failed, and is retried until it works", signal=signal, cause=str(error))
-                pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
-                await asyncio.sleep(max(pause * random.uniform(0.5, 1), getattr(error, "pause", 0)))
+                failures += 1
+                await asyncio.sleep(max(backoff(failures, _FIRST_PAUSE, _LONGEST_PAUSE), getattr(error, "pause", 0)))
 
     def _oldest(self, signal: str) -> dict[int, bytes]:
         with self._store.reading() as database:
@@ -109,7 +109,7 @@ class Forwarder:
         try:
             # Protobuf messages that are joined end to end are one message.
             await self._send(signal, b"".join(requests.values()))
-        except _Never as error:
+        except _PermanentFailure as error:
             if len(requests) > 1:
                 for number, request in requests.items():
                     await self._pass_on(signal, {number: request})
@@ -117,7 +117,7 @@ class Forwarder:
             await self._salvage(signal, *requests.values(), error=error)
         await asyncio.to_thread(self._remove, list(requests))
 
-    async def _salvage(self, signal: str, request: bytes, *, error: _Never) -> None:
+    async def _salvage(self, signal: str, request: bytes, *, error: _PermanentFailure) -> None:
         halves = await asyncio.to_thread(_halves, RECORDS[signal], request) if error.is_too_large else []
         if not halves:
             self._metrics.forwarded.labels("dropped").inc()
@@ -125,7 +125,7 @@ class Forwarder:
         for half in halves:
             try:
                 await self._send(signal, half)
-            except _Never as again:
+            except _PermanentFailure as again:
                 await self._salvage(signal, half, error=again)
 
     async def _send(self, signal: str, request: bytes) -> None:
@@ -141,14 +141,14 @@ class Forwarder:
         try:
             url = f"{self._endpoint}/v1/{signal}"
             async with self._session.post(url, data=body, headers=headers, allow_redirects=False) as response:
-                status, asked = response.status, response.headers.get("Retry-After", "")
+                status, asked = response.status, retry_after(response.headers.get("Retry-After"))
                 if 200 <= status < 300:
                     return await response.content.read(1 << 16)
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise _NotNow(str(error) or "no answer in time") from error
+            raise _TransientFailure(str(error) or "no answer in time") from error
         if status in (400, 413, 422) or (signal == "logs" and status in (404, 405, 501)):
-            raise _Never(f"HTTP {status}", is_too_large=status == 413)
-        raise _NotNow(f"HTTP {status}", min(int(asked), _LONGEST_ASKED_PAUSE) if asked.isdecimal() else 0)
+            raise _PermanentFailure(f"HTTP {status}", is_too_large=status == 413)
+        raise _TransientFailure(f"HTTP {status}", min(asked or 0, _LONGEST_ASKED_PAUSE))
 
     async def _call(self, signal: str, request: bytes) -> bytes:
         assert self._channel
@@ -159,8 +159,8 @@ class Forwarder:
             code = error.code().name
             is_too_large = code == "RESOURCE_EXHAUSTED" and "larger than max" in (error.details() or "")
             if is_too_large or code == "INVALID_ARGUMENT" or (signal, code) == ("logs", "UNIMPLEMENTED"):
-                raise _Never(code, is_too_large=is_too_large) from error
-            raise _NotNow(f"{code}: {error.details()}") from error
+                raise _PermanentFailure(code, is_too_large=is_too_large) from error
+            raise _TransientFailure(f"{code}: {error.details()}") from error
 
 
 def _is_grpcs_with_own_roots(endpoint: str) -> bool:

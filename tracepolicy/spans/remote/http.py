@@ -11,17 +11,20 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 import requests
 from requests.adapters import HTTPAdapter
+from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import HTTPError
 from urllib3.util import Retry
 
 from tracepolicy.model.errors import InputError, Problem
 from tracepolicy.spans.streams import read_stream
 from tracepolicy.spans.units import Item
+from tracepolicy.support.http import root_cause
+from tracepolicy.support.retries import backoff, retry_after
 
 HEADERS_VARIABLE = "TRACEPOLICY_QUERY_HEADERS"
 
 _TIMEOUTS = (10, 300)  # seconds to connect, and of silence
-_RETRY = Retry(total=4, connect=1, backoff_factor=0.25, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 0.25, 2, 6 * 3600  # seconds
 _LONGEST_QUOTE = 300
 
 
@@ -33,13 +36,24 @@ class RequestFailed(InputError):
         self.status = status
 
 
+class _Retries(Retry):
+    """The library's retries, with the waits that our other clients use."""
+
+    def get_backoff_time(self) -> float:
+        return backoff(len(self.history), _FIRST_PAUSE, _LONGEST_PAUSE)
+
+    def get_retry_after(self, response: BaseHTTPResponse) -> float:
+        return min(retry_after(response.headers.get("Retry-After")) or 0, _LONGEST_ASKED_PAUSE)
+
+
 class _HttpSession(requests.Session):
     def __init__(self, headers: Mapping[str, str]) -> None:
         super().__init__()
         self._private = list(headers)
         self.headers.update(headers)
+        retries = _Retries(total=4, connect=1, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
         for scheme in ("http://", "https://"):
-            self.mount(scheme, HTTPAdapter(max_retries=_RETRY))
+            self.mount(scheme, HTTPAdapter(max_retries=retries))
 
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
         """On a redirect to another host, the library drops `Authorization` but would pass on an API key."""
@@ -141,8 +155,7 @@ def without_secrets(url: str) -> str:
 
 def _cause(error: BaseException) -> str:
     """The innermost reason. The outer ones repeat the URL or a header, with their secrets."""
-    while inner := error.__cause__ or error.__context__:
-        error = inner
+    error = root_cause(error)
     if isinstance(error, OSError) and not isinstance(error, requests.RequestException):
         return f"the server could not be reached: {error.strerror or error}"
     return f"the request failed ({type(error).__name__})"
