@@ -3,19 +3,15 @@
 import asyncio
 import ipaddress
 import os
-import sqlite3
-import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import grpc
-import polars as pl
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
-from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy import Policy
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.sidecar import logs
@@ -27,13 +23,10 @@ from tracepolicy.sidecar.ingest.intake import Intake
 from tracepolicy.sidecar.ingest.receivers import Receiver
 from tracepolicy.sidecar.policy_files import PolicyFiles
 from tracepolicy.sidecar.web.errors import failure
+from tracepolicy.sidecar.workers import BackgroundThreads
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
-from tracepolicy.support.durations import SECOND
 
-_TICK = 1.0  # seconds between looks at the policy's files, and at waits that end by the clock
-_LONGEST_PERIOD = 0.4  # seconds from one round's start to the next, while spans keep coming
-_SETTLING_PERIOD = 0.2
 _GRACE = 5.0  # seconds for requests in flight at shutdown, and again for forwarding
 _PROBES = ("/healthz", "/readyz")
 
@@ -45,8 +38,8 @@ class Server:
         self.config = config
         self.send_token, self.read_token = tokens_of(config)
         self._tls = tls_context(config)
-        self._files = PolicyFiles(config.policy)
-        policy = self._files.load()
+        files = PolicyFiles(config.policy)
+        policy = files.load()
         self.store = Store(config.data, clock)
         try:
             self.sidecar = Sidecar(config, policy, self.store)
@@ -54,13 +47,11 @@ class Server:
             self.on_findings = self.sidecar.on_findings
             self.addresses: dict[str, Address] = {}  # as bound, by the name of the setting
             self.unguarded: list[str] = []  # prefixes of the paths that check tokens themselves
-            self.app = web.Application(middlewares=[self._guard])
+            self.app = web.Application(middlewares=[self._authenticate])
             self.app.add_routes([web.get("/metrics", self._metrics), *(web.get(path, self._probe) for path in _PROBES)])
-            self._tasks: list[tuple[float, Callable[[], object]]] = []
             self._intake = Intake(self.sidecar)
-            self._judging = threading.Thread(target=self._judge_until_stopped, name="judging", daemon=True)
-            self._is_ready = self._must_reload = False
-            self._stopping, self._was_judged = threading.Event(), threading.Event()
+            self._threads = BackgroundThreads(self.sidecar, files)
+            self._is_ready = False
         except BaseException:
             self.store.close()
             raise
@@ -74,11 +65,10 @@ class Server:
 
     def every(self, seconds: float, task: Callable[[], object]) -> None:
         """Run this in a thread of its own, with so long between runs. A fault is logged, and ends only that run."""
-        self._tasks.append((seconds, task))
+        self._threads.every(seconds, task)
 
     def reload(self) -> None:
-        self._must_reload = True
-        self.sidecar.has_work.set()
+        self._threads.reload()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -90,14 +80,9 @@ class Server:
             forwarder = Forwarder(self.sidecar, config.forward) if config.forward else None
             if forwarder:
                 stack.push_async_callback(_finish, forwarder, asyncio.create_task(forwarder.run()))
-            threads = [
-                self._judging,
-                threading.Thread(target=self._settle_until_stopped, name="settling", daemon=True),
-                *(threading.Thread(target=self._repeat, args=each, daemon=True) for each in self._tasks),
-            ]
-            for thread in (*threads, self._intake.thread):
-                thread.start()
-            stack.push_async_callback(asyncio.to_thread, self._drain, threads)
+            self._threads.start()
+            self._intake.thread.start()
+            stack.push_async_callback(asyncio.to_thread, self._drain)
             on_kept = forwarder.wake if forwarder else lambda _: None
             receiver = Receiver(self._intake, self.send_token, config.max_request_size, on_kept)
             if config.otlp_http:
@@ -136,77 +121,12 @@ class Server:
         stack.push_async_callback(server.stop, _GRACE)
         self.addresses["otlp_grpc"] = Address(address.host, port)
 
-    def _drain(self, threads: list[threading.Thread]) -> None:
+    def _drain(self) -> None:
         self._intake.close()
-        self._stopping.set()
-        self.sidecar.has_work.set()
-        self._was_judged.set()
-        for thread in threads:
-            thread.join()
-        try:
-            self.sidecar.close()
-        except (sqlite3.Error, OSError) as error:
-            logs.warning("some spans are left for the next start to judge", cause=str(error))
-
-    def _judge_until_stopped(self) -> None:
-        sidecar, next_look = self.sidecar, 0.0
-        while not self._stopping.is_set():
-            sidecar.has_work.clear()
-            started, pause = time.monotonic(), _TICK
-            try:
-                if self._must_reload or started >= next_look:
-                    next_look = started + _TICK / 2
-                    self._reload_if_due()
-                pause = 0 if sidecar.step() else _TICK
-                self._was_judged.set()
-            except (Exception, pl.exceptions.PanicException) as error:
-                logs.fault("judging failed, and is tried again", error)
-                self._stopping.wait(_TICK)
-            # A round has a fixed cost, so a steady trickle of spans is gathered up between rounds.
-            took = time.monotonic() - started
-            rest = max(0, min(4 * took + 0.02, _LONGEST_PERIOD) - took)
-            self._stopping.wait(rest)
-            sidecar.has_work.wait(max(0, pause - rest))
-
-    def _settle_until_stopped(self) -> None:
-        """Apart from judging, so that a wait ends on time however long a round takes."""
-        while not self._stopping.is_set():
-            try:
-                ready_at = self.sidecar.next_settling()
-                if ready_at is None or ready_at > self.store.clock():
-                    self._was_judged.wait(ready_at and min((ready_at - self.store.clock()) / SECOND, _TICK))
-                    self._was_judged.clear()
-                    continue
-                self.sidecar.settle()
-            except (Exception, pl.exceptions.PanicException) as error:
-                logs.fault("settling failed, and is tried again", error)
-                self._stopping.wait(_TICK)
-            self._stopping.wait(_SETTLING_PERIOD)
-
-    def _reload_if_due(self) -> None:
-        if not (self._files.have_changed() or self._must_reload):
-            return
-        self._must_reload = True  # until it is done, should the store fail
-        try:
-            policy = self._files.load()
-        except PolicyError as error:
-            self.sidecar.metrics.reload_ok.set(0)
-            logs.warning("the policy does not load, so the one before stays in force", mistakes=str(error))
-        else:
-            self.sidecar.adopt(policy)
-            logs.info("policy loaded", policy=self.config.policy, hash=digest_of(policy), rules=len(policy.rules))
-        self._must_reload = False
-
-    def _repeat(self, seconds: float, task: Callable[[], object]) -> None:
-        while not self._stopping.is_set():
-            try:
-                task()
-            except (Exception, pl.exceptions.PanicException) as error:
-                logs.fault("a periodic task failed", error)
-            self._stopping.wait(seconds)
+        self._threads.stop()
 
     @web.middleware
-    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _authenticate(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path not in _PROBES:
             if not (self.read_token.is_set or self.config.allow_anonymous or _is_local_name(request)):
                 raise failure(web.HTTPForbidden, "with no read token, ask for localhost, or pass --allow-anonymous")
@@ -219,7 +139,7 @@ class Server:
 
     async def _probe(self, request: web.Request) -> web.Response:
         """A full disk or a broken policy fails neither: in a pod, that would take the agent out of service."""
-        if self._is_ready and not (self._judging.is_alive() and self._intake.thread.is_alive()):
+        if self._is_ready and not (self._threads.is_judging and self._intake.thread.is_alive()):
             return web.Response(status=503, text="a thread has died\n")
         if request.path == "/readyz" and not self._is_ready:
             return web.Response(status=503, text="starting or draining\n")

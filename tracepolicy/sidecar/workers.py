@@ -1,0 +1,122 @@
+"""This module runs the sidecar's background threads: one judges, one settles, and one runs each periodic task."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+
+import polars as pl
+
+from tracepolicy.model.errors import PolicyError
+from tracepolicy.policy.digest import digest_of
+from tracepolicy.sidecar import logs
+from tracepolicy.sidecar.evaluate.loop import Sidecar
+from tracepolicy.sidecar.policy_files import PolicyFiles
+from tracepolicy.support.durations import SECOND
+
+_TICK = 1.0  # seconds between looks at the policy's files, and at waits that end by the clock
+_LONGEST_PERIOD = 0.4  # seconds from one round's start to the next, while spans keep coming
+_SETTLING_PERIOD = 0.2
+
+
+class BackgroundThreads:
+    """The threads that drive a `Sidecar`. A fault in one is logged, and the thread goes on.
+
+    The judging thread also reloads the policy, between rounds, so that no round sees two policies.
+    """
+
+    def __init__(self, sidecar: Sidecar, files: PolicyFiles) -> None:
+        self._sidecar, self._files = sidecar, files
+        self._must_reload = False
+        self._stopping, self._was_judged = threading.Event(), threading.Event()
+        self._judging = threading.Thread(target=self._judge_until_stopped, name="judging", daemon=True)
+        settling = threading.Thread(target=self._settle_until_stopped, name="settling", daemon=True)
+        self._threads = [self._judging, settling]
+
+    @property
+    def is_judging(self) -> bool:
+        return self._judging.is_alive()
+
+    def every(self, seconds: float, task: Callable[[], object]) -> None:
+        """Add a thread for a periodic task. Call this before `start`."""
+        self._threads.append(threading.Thread(target=self._repeat, args=(seconds, task), daemon=True))
+
+    def reload(self) -> None:
+        """Have the policy loaded again before the next round, whether or not its files have changed."""
+        self._must_reload = True
+        self._sidecar.has_work.set()
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """End the threads, and then judge the spans that are left."""
+        self._stopping.set()
+        self._sidecar.has_work.set()
+        self._was_judged.set()
+        for thread in self._threads:
+            thread.join()
+        try:
+            self._sidecar.close()
+        except (sqlite3.Error, OSError) as error:
+            logs.warning("some spans are left for the next start to judge", cause=str(error))
+
+    def _judge_until_stopped(self) -> None:
+        sidecar, next_check = self._sidecar, 0.0
+        while not self._stopping.is_set():
+            sidecar.has_work.clear()
+            started, pause = time.monotonic(), _TICK
+            try:
+                if self._must_reload or started >= next_check:
+                    next_check = started + _TICK / 2
+                    self._reload_if_due()
+                pause = 0 if sidecar.step() else _TICK
+                self._was_judged.set()
+            except (Exception, pl.exceptions.PanicException) as error:
+                logs.fault("judging failed, and is tried again", error)
+                self._stopping.wait(_TICK)
+            # A round has a fixed cost, so a steady trickle of spans is gathered up between rounds.
+            took = time.monotonic() - started
+            rest = max(0, min(4 * took + 0.02, _LONGEST_PERIOD) - took)
+            self._stopping.wait(rest)
+            sidecar.has_work.wait(max(0, pause - rest))
+
+    def _settle_until_stopped(self) -> None:
+        """Apart from judging, so that a wait ends on time however long a round takes."""
+        while not self._stopping.is_set():
+            try:
+                ready_at = self._sidecar.next_settling()
+                if ready_at is None or ready_at > self._sidecar.store.clock():
+                    self._was_judged.wait(ready_at and min((ready_at - self._sidecar.store.clock()) / SECOND, _TICK))
+                    self._was_judged.clear()
+                    continue
+                self._sidecar.settle()
+            except (Exception, pl.exceptions.PanicException) as error:
+                logs.fault("settling failed, and is tried again", error)
+                self._stopping.wait(_TICK)
+            self._stopping.wait(_SETTLING_PERIOD)
+
+    def _reload_if_due(self) -> None:
+        if not (self._files.have_changed() or self._must_reload):
+            return
+        self._must_reload = True  # until it is done, should the store fail
+        try:
+            policy = self._files.load()
+        except PolicyError as error:
+            self._sidecar.metrics.reload_ok.set(0)
+            logs.warning("the policy does not load, so the one before stays in force", mistakes=str(error))
+        else:
+            self._sidecar.adopt(policy)
+            logs.info(
+                "policy loaded", policy=self._sidecar.config.policy, hash=digest_of(policy), rules=len(policy.rules)
+            )
+        self._must_reload = False
+
+    def _repeat(self, seconds: float, task: Callable[[], object]) -> None:
+        while not self._stopping.is_set():
+            try:
+                task()
+            except (Exception, pl.exceptions.PanicException) as error:
+                logs.fault("a periodic task failed", error)
+            self._stopping.wait(seconds)
