@@ -3,28 +3,64 @@
 import asyncio
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
+from aiohttp import web
+
+from tracepolicy.model.errors import suggest
 from tracepolicy.sidecar import logs
+from tracepolicy.sidecar.auth import StartError
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.evaluate import drift
+from tracepolicy.sidecar.notify.triggers import TriggerRunner, missing_targets
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web import api, decide, pages, targets
+
+_REVIEW_SECONDS = 1
 
 
 def create_server(config: Config, clock: Callable[[], int] = time.time_ns) -> Server:
     """Return a server with all of its routes and tasks, which is not yet listening."""
     server = Server(config, clock)
     try:
+        targets.install(server, _install_triggers(server))
+        drift.install(server)  # after the targets, since it reports to the runner that they keep in the app
+        # No two routes share a path, so the order of the rest does not matter.
         api.install(server)
         pages.install(server)
-        targets.install(server)
-        drift.install(server)
         decide.install(server)
     except BaseException:
         server.store.close()
         raise
     return server
+
+
+def _install_triggers(server: Server) -> TriggerRunner:
+    """Have the triggers see each change of findings, and the dispatchers run for as long as the server does."""
+    configured = server.config.targets
+    for name in missing_targets(server.policy, configured):
+        raise StartError(f"a trigger names the target `{name}`, which is not configured: {suggest(name, configured)}")
+    if server.policy.triggers and not configured:
+        logs.warning("no target is configured, so triggers are recorded and nothing is sent")
+
+    def public_url() -> str | None:
+        """Return the base of links: the setting, or else the listening address unless that is a wildcard."""
+        address = server.addresses.get("listen")
+        if server.config.public_url or not address or address.host in ("0.0.0.0", "::"):
+            return server.config.public_url
+        return f"{'https' if server.config.tls_cert else 'http'}://{address}"
+
+    runner = TriggerRunner(server.store, server.policy, configured, server.registry, public_url)
+
+    async def dispatchers(_: web.Application) -> AsyncIterator[None]:
+        runner.start()
+        yield
+        await asyncio.to_thread(runner.stop)
+
+    server.on_findings.append(runner.on_findings)
+    server.every(_REVIEW_SECONDS, lambda: runner.review(server.policy))
+    server.app.cleanup_ctx.append(dispatchers)
+    return runner
 
 
 def serve(config: Config) -> None:

@@ -4,49 +4,23 @@ import asyncio
 import hashlib
 import hmac
 import json
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 
 from aiohttp import web
 from tracepolicy_exporters.base import Polled, Question
 
-from tracepolicy.model.errors import suggest
-from tracepolicy.sidecar import logs
-from tracepolicy.sidecar.auth import StartError
-from tracepolicy.sidecar.notify.triggers import TriggerRunner, missing_targets
+from tracepolicy.sidecar.notify.triggers import TriggerRunner
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.errors import failure
 
 ACTIONS = web.AppKey("actions", TriggerRunner)
 _ROUTES = "/targets/"
-_REVIEW_SECONDS = 1
 
 
-def install(server: Server) -> None:
-    targets = server.config.targets
-    for name in missing_targets(server.policy, targets):
-        raise StartError(f"a trigger names the target `{name}`, which is not configured: {suggest(name, targets)}")
-    if server.policy.triggers and not targets:
-        logs.warning("no target is configured, so triggers are recorded and nothing is sent")
-
-    def public_url() -> str | None:
-        """Without the setting, links are of use only where the address that is listened on is one to go to."""
-        address = server.addresses.get("listen")
-        if server.config.public_url or not address or address.host in ("0.0.0.0", "::"):
-            return server.config.public_url
-        return f"{'https' if server.config.tls_cert else 'http'}://{address}"
-
-    actions = server.app[ACTIONS] = TriggerRunner(server.store, server.policy, targets, server.registry, public_url)
-
-    async def dispatchers(_: web.Application) -> AsyncIterator[None]:
-        actions.start()
-        yield
-        await asyncio.to_thread(actions.stop)
-
-    server.on_findings.append(actions.on_findings)
-    server.every(_REVIEW_SECONDS, lambda: actions.review(server.policy))
-    server.app.cleanup_ctx.append(dispatchers)
+def install(server: Server, runner: TriggerRunner) -> None:
+    """Add the routes of the polled targets, and keep the runner in the app as `ACTIONS`."""
+    server.app[ACTIONS] = runner
     server.unguarded.append(_ROUTES)
     for method in ("GET", "POST"):
         server.app.router.add_route(method, _ROUTES + "{name}/{verb}", partial(_answer, server))
