@@ -2,9 +2,23 @@
 
 from importlib.metadata import EntryPoint, entry_points
 
+from tracepolicy.model.decisions import Decision, Finding, Release
 from tracepolicy_exporters.base import Changer, Exporter, History, Hold, Notifier, Plan, Refused, Retry, Skip
 
-__all__ = ["Changer", "Exporter", "History", "Hold", "Notifier", "Plan", "Refused", "Retry", "Skip"]
+__all__ = [
+    "Changer",
+    "Decision",
+    "Exporter",
+    "Finding",
+    "History",
+    "Hold",
+    "Notifier",
+    "Plan",
+    "Refused",
+    "Release",
+    "Retry",
+    "Skip",
+]
 
 ENTRY_POINTS = "tracepolicy.exporters"
 # The key of each is also the name of its file.
