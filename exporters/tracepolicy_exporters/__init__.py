@@ -2,8 +2,20 @@
 
 from importlib.metadata import EntryPoint, entry_points
 
-from tracepolicy.model.decisions import Decision, Finding, Release
-from tracepolicy_exporters.base import Changer, Exporter, History, Hold, Notifier, Plan, Refused, Retry, Skip
+from tracepolicy_exporters.base import (
+    Changer,
+    Decision,
+    Exporter,
+    Finding,
+    History,
+    Hold,
+    Notifier,
+    Plan,
+    Refused,
+    Release,
+    Retry,
+    Skip,
+)
 
 __all__ = [
     "Changer",

@@ -10,7 +10,10 @@ from typing import Annotated, Any, ClassVar, Protocol
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, SecretStr
 
-from tracepolicy.model.decisions import Decision, Release, State
+from tracepolicy.model.decisions import Decision as Decision
+from tracepolicy.model.decisions import Finding as Finding
+from tracepolicy.model.decisions import Release as Release
+from tracepolicy.model.decisions import State
 from tracepolicy.support.durations import SECOND, parse_duration
 
 
