@@ -176,7 +176,7 @@ def play(framework, run, **options):
 
 def calls_and_findings(recording):
     events = build_events(recording.rows(), policy := parse_policy(POLICY))
-    judgement = judge(policy, events, warm=True)
+    judgement = judge(policy, events, prepared=True)
     assert (set(events.table["episode"]), judgement.failures) == ({"conv-1"}, {})
     return (events.table["kind"] == "call").sum(), judgement.findings["verdict", "reason", "outcome"].rows()
 
