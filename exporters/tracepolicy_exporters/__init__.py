@@ -1,4 +1,7 @@
-"""A file for each kind of target. An exporter only formats and sends: the outbox retries and deduplicates."""
+"""This package has an exporter for each kind of target.
+
+An exporter only formats and sends. The sidecar's outbox retries and deduplicates.
+"""
 
 from importlib.metadata import EntryPoint, entry_points
 
@@ -50,6 +53,6 @@ _BUILT_IN = {
 
 
 def kinds() -> dict[str, EntryPoint]:
-    """Ours and other packages'. Nothing is imported until an entry is loaded."""
+    """Return the entry point of each kind of target, ours and other packages'. None is imported until it is loaded."""
     ours = {kind: EntryPoint(kind, f"{__name__}.{kind}:{name}", ENTRY_POINTS) for kind, name in _BUILT_IN.items()}
     return {entry.name: entry for entry in entry_points(group=ENTRY_POINTS)} | ours

@@ -1,4 +1,4 @@
-"""Alerts for Alertmanager's API v2. It holds them in memory only, so they are sent again and again."""
+"""This exporter sends alerts to Alertmanager's API v2, and repeats them, since it holds them only in memory."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +13,7 @@ from tracepolicy_exporters.base import Duration, Retry
 from tracepolicy_exporters.http import HttpNotifier, Url, joined, one_or_more
 
 _RESEND_SECONDS = 60
-_BRIEFLY = 300 * SECOND  # far longer than the usual `group_wait`, which an alert must outlive
+_SHORTEST_ALERT = 300 * SECOND  # far longer than the usual `group_wait`, which an alert must outlive
 
 
 def _label_names(labels: dict[str, str]) -> dict[str, str]:
@@ -23,7 +23,10 @@ def _label_names(labels: dict[str, str]) -> dict[str, str]:
 
 
 def _inert(text: str) -> str:
-    """Alertmanager's templates pass text to chat tools as it is, where `<!channel>` and `<url|label>` would act."""
+    """Replace each `<` that could start chat markup.
+
+    Alertmanager's templates pass text to chat tools as it is, where `<!channel>` and `<url|label>` would act.
+    """
     return re.sub(r"<(?=[^\s=\d])", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}", text)
 
 
@@ -36,7 +39,7 @@ class Alertmanager(HttpNotifier):
         return state in ("firing", "resolved")
 
     def send(self, decision: Decision, now_ns: int) -> None:
-        """One replica is enough to notify. The others get it when it is sent again."""
+        """Post to every replica. One is enough to notify, and the others get the alert when it is repeated."""
         alerts = [self._alert(decision, now_ns)]
 
         def post(url: SecretStr) -> None:
@@ -48,12 +51,12 @@ class Alertmanager(HttpNotifier):
             raise next((error for error in errors if isinstance(error, Retry)), errors[0])
 
     def again_in(self, decision: Decision, now_ns: int) -> float | None:
-        until = decision.time_ns + (self.lasts - _BRIEFLY if decision.state == "firing" else _BRIEFLY)
+        until = decision.time_ns + (self.lasts - _SHORTEST_ALERT if decision.state == "firing" else _SHORTEST_ALERT)
         return _RESEND_SECONDS if now_ns + _RESEND_SECONDS * SECOND < until else None
 
     def _alert(self, decision: Decision, now_ns: int) -> dict[str, Any]:
         # An alert that has already ended notifies nobody, so after an outage the end moves on.
-        ends = max(decision.time_ns + (self.lasts if decision.state == "firing" else 0), now_ns + _BRIEFLY)
+        ends = max(decision.time_ns + (self.lasts if decision.state == "firing" else 0), now_ns + _SHORTEST_ALERT)
         labels = {"alertname": "TracepolicyTrigger", "severity": decision.severity, **content.where(decision)}
         annotations = {"summary": content.line(decision.summary), "description": "\n".join(content.evidence(decision))}
         if decision.runbook:

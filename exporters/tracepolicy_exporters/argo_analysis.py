@@ -1,4 +1,7 @@
-"""The endpoint of an Argo Rollouts web metric. Any status but 2xx is an error to Argo, so each verdict is a 200."""
+"""This exporter answers an Argo Rollouts web metric.
+
+Each verdict comes with a 200, since any status but 2xx is an error to Argo.
+"""
 
 from typing import ClassVar
 

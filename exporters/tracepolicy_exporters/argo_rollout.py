@@ -1,4 +1,4 @@
-"""Abort an Argo Rollout, or undo it if it is promoted: then the controller would only clear the abort."""
+"""This exporter aborts an Argo Rollout, or undoes it once it is promoted, when an abort would only be cleared."""
 
 from typing import ClassVar
 
@@ -32,7 +32,7 @@ class ArgoRollout(Workload):
         return path, deployment
 
     def is_same(self, wanted: Object, running: Object) -> bool:
-        """The API server fills in a ReplicaSet's defaults, and not a Rollout's."""
+        """Compare only the images, since the API server fills in a ReplicaSet's defaults and not a Rollout's."""
         ours, theirs = ([each.get("image") for each in pods["spec"]["containers"]] for pods in (wanted, running))
         return ours == theirs
 

@@ -1,6 +1,7 @@
-"""What an exporter is. Its fields are its settings in the sidecar's configuration.
+"""This module defines the base classes of exporters, and the exceptions by which they report an outcome.
 
-The outbox calls each target from one thread of its own, at least once for each delivery.
+An exporter's fields are its settings in the sidecar's configuration. The outbox calls each target from one thread of
+its own, at least once for each delivery.
 """
 
 from abc import abstractmethod
@@ -28,7 +29,7 @@ Duration = Annotated[int, PlainValidator(_duration)]  # nanoseconds
 
 
 class Retry(Exception):
-    """It may work later. `after` is the number of seconds that the other side asked for."""
+    """Raise this if the attempt may work later. `after` is the number of seconds that the other side asked to wait."""
 
     def __init__(self, reason: str, after: float | None = None) -> None:
         super().__init__(reason)
@@ -36,28 +37,30 @@ class Retry(Exception):
 
 
 class Refused(Exception):
-    """Trying again will not help."""
+    """Raise this if trying again will not help."""
 
 
 class Gone(Refused):
-    """The other side wants nothing more, so the target is paused."""
+    """Raise this if the other side wants nothing more. The target is then paused."""
 
 
 class Skip(Exception):
-    """There is nothing to change."""
+    """Raise this if there is nothing to change."""
 
 
 class Hold(Skip):
-    """Not now. The next finding of the release asks again."""
+    """Raise this if the change cannot be made now. The release's next finding asks for it again."""
 
 
 class Exporter(BaseModel):
+    """The settings of one target. Derive from `Notifier` or `Changer`, and not from this."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     interval: ClassVar[float] = 0  # the fewest seconds between two attempts
 
     def secrets(self) -> list[str]:
-        """What must be in no record or log: the values of its `SecretStr` fields."""
+        """Return the texts that must be in no record or log: the values of the `SecretStr` fields."""
         values = [each for _, value in self for each in _flattened(value)]
         return [value.get_secret_value() for value in values if isinstance(value, SecretStr)]
 
@@ -67,9 +70,10 @@ def _flattened(value: object) -> Collection[object]:
 
 
 class Notifier(Exporter):
-    """Tells someone."""
+    """An exporter that tells a person or a program of a trigger's decisions."""
 
     def takes(self, state: State) -> bool:
+        """Tell whether decisions in this state are sent to the target."""
         return state not in ("updated", "late")
 
     @abstractmethod
@@ -77,33 +81,37 @@ class Notifier(Exporter):
         """Return once the other side has it, or raise `Retry` or `Refused`."""
 
     def again_in(self, decision: Decision, now_ns: int) -> float | None:
-        """The seconds after which a delivered decision is to be sent once more, for a receiver that forgets."""
+        """Return the seconds after which to send a delivered decision again, for a receiver that forgets, or None."""
         return None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A change, pinned. It is stored before it is applied, and after a crash the same plan is applied again."""
+    """A change that is about to be made. It is stored before it is applied, and applied again after a crash.
+
+    `pins` holds whatever `apply` needs in order to make exactly this change, and to notice that its object has changed
+    since.
+    """
 
     summary: str  # such as "roll back Deployment prod/agent from 2.0 to 1.9"
     pins: dict[str, str] = field(default_factory=dict)
 
 
 class History(Protocol):
-    """What the sidecar knows, as one target sees it."""
+    """What the sidecar knows about releases and about one target, for that target's exporter to consult."""
 
     def is_paused(self) -> bool: ...
 
     def bad_releases(self) -> Collection[Release]:
-        """Those that this target has acted on, or was asked to act on for findings that still stand."""
+        """Return the releases that this target has acted on, or was asked to act on for findings that still stand."""
 
     def has_acted(self) -> bool: ...
 
     def is_superseded(self, release: Release) -> bool:
-        """Whether it has fallen silent while another version of its service goes on."""
+        """Tell whether the release has fallen silent while another version of its service goes on."""
 
     def judged_episodes(self, release: Release, most: int) -> int:
-        """Its episodes on which every rule of this target's triggers has given a verdict, up to `most`."""
+        """Count, up to `most`, the release's episodes on which every rule of this target's triggers has a verdict."""
 
 
 @dataclass(frozen=True)
@@ -116,12 +124,17 @@ class Question:
 
 @dataclass(frozen=True)
 class Answer:
+    """The HTTP status and the JSON body with which a polled target answers a `Question`."""
+
     status: int
     body: dict[str, Any]
 
 
 class Changer(Exporter):
-    """Changes something because of a bad release. The outbox sees to dry runs, pauses, cooldowns and acting once."""
+    """An exporter that changes something because of a bad release.
+
+    The outbox sees to dry runs, pauses, cooldowns and acting only once.
+    """
 
     interval: ClassVar[float] = 1
 
@@ -132,19 +145,19 @@ class Changer(Exporter):
 
     @abstractmethod
     def plan(self, release: Release, history: History) -> Plan:
-        """Only reads. Raises `Skip` or `Hold` if there is nothing to do."""
+        """Work out the change, and write nothing. Raises `Skip` or `Hold` if there is nothing to do."""
 
     @abstractmethod
     def apply(self, plan: Plan) -> None:
-        """A plan that is applied twice changes something once. Raises `Hold` if its pins no longer hold."""
+        """Make the change, once even if this is called twice. Raises `Hold` if the plan's pins no longer hold."""
 
     @abstractmethod
     def check(self) -> str:
-        """What it would act on, for `tracepolicy targets test`. It changes nothing."""
+        """Describe what the target would act on, for `tracepolicy targets test`, and change nothing."""
 
 
 class Polled(Changer):
-    """A target that another program asks, at /targets/NAME/VERB."""
+    """An exporter that another program asks for its verdict, at /targets/NAME/VERB."""
 
     token: SecretStr | None = None
 

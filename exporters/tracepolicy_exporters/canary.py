@@ -1,4 +1,4 @@
-"""The verdict on a canary, which Argo Rollouts and Flagger each ask for in their own way."""
+"""This module gives the verdict on a canary, which Argo Rollouts and Flagger each ask for in their own way."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -11,6 +11,8 @@ Verdict = Literal["pass", "fail", "insufficient_data"]
 
 
 class Canary(Polled):
+    """A polled target that fails a blamed version, and passes another once enough of its episodes are judged."""
+
     verbs: ClassVar[tuple[str, ...]]
 
     min_episodes: Annotated[int, Field(ge=1)] = 20
@@ -22,16 +24,17 @@ class Canary(Polled):
         return Plan(f"fail the canary of {release}")
 
     def apply(self, plan: Plan) -> None:
-        """The controller acts when it next asks."""
+        """Do nothing, since the controller acts when it next asks."""
 
     def check(self) -> str:
         return f"answers for {self.service} when it is asked: {', '.join(self.verbs)}"
 
     def status(self, verb: str, verdict: Verdict) -> int:
+        """Return the HTTP status that gives this verdict to the controller."""
         return 200
 
     def answer(self, question: Question, history: History) -> Answer:
-        """The answer holds nothing from a trace: controllers copy it into Kubernetes events."""
+        """Give the verdict on a version. It holds nothing from a trace: controllers copy it into Kubernetes events."""
         if question.verb not in self.verbs:
             return Answer(404, {"error": f"ask for one of: {', '.join(self.verbs)}"})
         if not (version := question.values.get("version")):

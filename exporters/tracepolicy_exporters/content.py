@@ -1,4 +1,4 @@
-"""A decision as text for people, and as data for programs."""
+"""These helpers write a decision as text for people, and as data for programs."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _DESCRIBED = 3
 
 
 def line(text: str, most: int = 1000) -> str:
-    """Text from a trace on one line, so that it cannot pose as a part of the page."""
+    """Return text from a trace as one short line, so that it cannot pose as a part of the notification."""
     text = printable(text[: most + 1])
     return text if len(text) <= most else text[: most - 1] + "…"
 
@@ -19,14 +19,16 @@ def title(decision: Decision, most: int = 1000) -> str:
 
 
 def where(decision: Decision) -> dict[str, str]:
+    """Return the rule, service and so on that a decision's findings share, each as one short line."""
     return {key: line(value, 200) for key, value in decision.where.items()}
 
 
 def evidence(decision: Decision) -> list[str]:
+    """Return the lines that describe a decision's first findings, and count its other episodes."""
     lines = list(decision.notes)
     for finding in decision.findings[:_DESCRIBED]:
-        doubt = " (spans are missing, so this may be wrong)" if finding.incomplete else ""
-        lines.append(f"{rfc3339(finding.time_ns)} episode {line(finding.episode, 100)}: {finding.message}{doubt}")
+        caveat = " (spans are missing, so this may be wrong)" if finding.incomplete else ""
+        lines.append(f"{rfc3339(finding.time_ns)} episode {line(finding.episode, 100)}: {finding.message}{caveat}")
         lines += (f"  - {text}" for text in finding.evidence)
     if (others := decision.episodes - len({finding.episode for finding in decision.findings[:_DESCRIBED]})) > 0:
         lines.append(f"and {counted(others, 'more episode')}")
@@ -38,7 +40,7 @@ def is_url(text: str | None) -> bool:
 
 
 def event(decision: Decision, source: str) -> dict[str, Any]:
-    """A CloudEvent in its structured form."""
+    """Return a decision as a CloudEvent in its structured form."""
     return {
         "specversion": "1.0",
         "id": decision.id,

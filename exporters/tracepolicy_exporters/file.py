@@ -1,4 +1,4 @@
-"""A CloudEvent a line, at the end of a file."""
+"""This exporter appends each decision to a file, as a CloudEvent on one line."""
 
 import json
 import os
@@ -18,7 +18,7 @@ class File(Notifier):
         return self.updates or super().takes(state)
 
     def send(self, decision: Decision, now_ns: int) -> None:
-        """The file is opened each time, so it can be rotated by renaming."""
+        """Append a line. The file is opened each time, so it can be rotated by renaming."""
         line = json.dumps(content.event(decision, self.source)).encode() + b"\n"
         try:
             with open(self.path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
@@ -31,7 +31,7 @@ class File(Notifier):
             raise Retry(f"{self.path}: {error.strerror}") from None
 
     def _ends_in_mid_line(self) -> bool:
-        """As after a full disk."""
+        """Tell whether the last line is unfinished, as it may be after a full disk."""
         with self.path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
             return file.read() not in (b"", b"\n")

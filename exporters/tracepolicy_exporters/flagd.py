@@ -1,4 +1,4 @@
-"""Set a flagd flag. OpenFeature has no call for that, so this edits flagd's file or is one of flagd's sources."""
+"""This exporter sets a flagd flag. OpenFeature has no call for that, so it edits flagd's file or serves the flag."""
 
 import json
 import os
@@ -52,7 +52,7 @@ class Flagd(Polled):
         return f"would set the flag {self.flag} from {now} to {self.variant}"
 
     def answer(self, question: Question, history: History) -> Answer:
-        """flagd lets the last of its sources win, so until this has acted it serves no flag."""
+        """Serve the flag once the target has acted, and no flag before, since flagd lets its last source win."""
         if question.verb != "flags" or self.variants is None:
             return Answer(404, {"error": "a target with `variants` answers at: flags"})
         is_set = self.enabled and history.has_acted()
@@ -60,7 +60,10 @@ class Flagd(Polled):
         return Answer(200, {"$schema": _SCHEMA, "flags": flags})
 
     def _set(self, flag: dict[str, Any]) -> dict[str, Any]:
-        """Targeting would win over the default variant, and a disabled flag gives callers their own default."""
+        """Return the flag set to our variant, enabled and with no targeting.
+
+        Targeting would win over the default variant, and a disabled flag gives callers their own default.
+        """
         kept = {key: value for key, value in flag.items() if key != "targeting"}
         return kept | {"state": "ENABLED", "defaultVariant": self.variant}
 
@@ -81,7 +84,7 @@ class Flagd(Polled):
 
 
 def _replace(file: Path, text: str) -> None:
-    """In one step, so that flagd never reads half a file."""
+    """Replace the file in one step, so that flagd never reads half of it."""
     try:
         with replacing(file) as draft:
             draft.write_text(text, encoding="utf-8")

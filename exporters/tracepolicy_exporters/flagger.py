@@ -1,4 +1,4 @@
-"""Flagger's webhooks. It reads only the status, and takes 204 for a failure."""
+"""This exporter answers Flagger's webhooks. Flagger reads only the status, and takes 204 for a failure."""
 
 from typing import ClassVar
 

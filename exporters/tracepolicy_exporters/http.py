@@ -1,4 +1,4 @@
-"""One HTTP request, with failures sorted into those to retry and those not to.
+"""This module sends an exporter's HTTP requests, and sorts failures into those to retry and those not to.
 
 A URL may be a secret, so no error names more of it than its host.
 """
@@ -46,11 +46,14 @@ one_or_more = BeforeValidator(lambda value: value if isinstance(value, list | tu
 
 
 def is_passing(status: int) -> bool:
+    """Tell whether a status means a temporary failure, which is worth retrying."""
     return status in (408, 429) or status >= 500
 
 
 @dataclass(frozen=True)
 class Response:
+    """A server's answer, with the host that may be named in an error."""
+
     host: str
     status: int
     headers: Mapping[str, str]
@@ -63,13 +66,17 @@ class Response:
             raise Retry(f"{self.host} answered with something other than JSON") from None
 
     def succeeded(self, may_pass: Callable[[int], bool] = is_passing) -> "Response":
+        """Return this answer if it is a 2xx.
+
+        Otherwise raise `Retry` if `may_pass` takes its status, or else `Refused`.
+        """
         if 200 <= self.status < 300:
             return self
         reason = f"{self.host} answered {self.status}{self._cause()}"
         raise Retry(reason, retry_after(self.headers.get("Retry-After"))) if may_pass(self.status) else Refused(reason)
 
     def _cause(self) -> str:
-        """A code such as Slack's, or an API's `message`. An error page may repeat the URL, and is left out."""
+        """Return a code such as Slack's, or an API's `message`. An error page may repeat the URL, so it is left out."""
         if re.fullmatch(rb"[a-z_]{1,40}", self.body):
             return f": {self.body.decode()}"
         with suppress(ValueError, TypeError, KeyError):
@@ -85,6 +92,10 @@ def _public_authorities() -> ssl.SSLContext:
 def request(
     method: str, url: str, body: bytes | None, headers: Mapping[str, str], *, timeout: float, ca_file: Path | None
 ) -> Response:
+    """Send one request, and follow no redirect. Raises `Retry` if no answer comes.
+
+    A login in the URL becomes basic authentication. The environment's proxy is used, except for this machine.
+    """
     parts = urlsplit(url)
     login, _, host = parts.netloc.rpartition("@")
     headers = {"User-Agent": "tracepolicy", **headers}
@@ -105,6 +116,8 @@ def request(
 
 
 class HttpNotifier(Notifier):
+    """A notifier that posts, with the settings that all of those share."""
+
     headers: Headers = {}  # noqa: RUF012 (pydantic copies defaults)
     timeout: Duration = 15 * 10**9
     ca_file: Path | None = None
@@ -119,6 +132,6 @@ class HttpNotifier(Notifier):
 
 
 def joined(url: SecretStr, path: str) -> str:
-    """The URL with this path at its end, whether or not it was written with it."""
+    """Return the URL with this path at its end, whether or not it was written with it."""
     parts = urlsplit(url.get_secret_value())
     return parts._replace(path=parts.path.rstrip("/").removesuffix(path) + path).geturl()

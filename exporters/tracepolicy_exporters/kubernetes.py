@@ -1,4 +1,4 @@
-"""Roll a Deployment back."""
+"""This exporter rolls a Kubernetes Deployment back."""
 
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""Findings as OTLP log records on their spans, so that a tracing tool shows them in the trace."""
+"""This exporter sends findings as OTLP log records on their spans, so that a tracing tool shows them in the trace."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -31,7 +31,7 @@ class Otlp(HttpNotifier):
 
 
 def _by_release(decision: Decision, now_ns: int) -> list[logs.ResourceLogs]:
-    """Under the agent's own resource, where its traces are."""
+    """Return a decision's log records, each under the resource of the agent's release, where its traces are."""
     records: dict[Release, list[logs.LogRecord]] = {}
     for finding in decision.findings:
         records.setdefault(finding.release, []).append(_of_finding(decision, finding, now_ns))

@@ -1,4 +1,4 @@
-"""PagerDuty's Events API v2: alerts for pages, and change events for what was done about them."""
+"""This exporter sends PagerDuty an alert for each page, and a change event for what was done about it."""
 
 from typing import Any, ClassVar
 

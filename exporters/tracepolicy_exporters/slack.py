@@ -1,4 +1,4 @@
-"""A Slack incoming webhook. Text from a trace goes only where Slack reads no markup."""
+"""This exporter posts to a Slack incoming webhook. Text from a trace goes only where Slack reads no markup."""
 
 from typing import Any, ClassVar
 

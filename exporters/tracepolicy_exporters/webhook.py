@@ -1,4 +1,4 @@
-"""A CloudEvent over HTTP, signed as Standard Webhooks says."""
+"""This exporter posts each decision as a CloudEvent, signed as Standard Webhooks says."""
 
 import base64
 import binascii
@@ -18,7 +18,7 @@ _PREFIX = "whsec_"
 
 
 def key_of(secret: SecretStr) -> bytes:
-    """Verifiers decode a secret that has no prefix too, so any other reading would sign what none accepts."""
+    """Return the bytes of a secret. It is base64 even without its prefix, because verifiers read it so."""
     text = secret.get_secret_value().removeprefix(_PREFIX)
     return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
 
@@ -57,7 +57,10 @@ class Webhook(HttpNotifier):
         response.succeeded()
 
     def _body(self, decision: Decision) -> bytes:
-        """Findings are cut down to their ids, the last first, until it is small enough."""
+        """Return the event as JSON.
+
+        Its findings are cut down to their ids, the last first, until it is small enough.
+        """
         event = content.event(decision, self.source)
         findings = event["data"]["findings"]
         for at in reversed(range(len(findings))):

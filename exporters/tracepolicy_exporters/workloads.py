@@ -1,4 +1,4 @@
-"""Take a workload back to the pod template of one of its earlier ReplicaSets.
+"""This module takes a Kubernetes workload back to the pod template of one of its earlier ReplicaSets.
 
 Kubernetes has no call for this, and `kubectl rollout undo` is unsafe to repeat: a second undo brings the bad version
 back. So a plan pins the revision to leave and the ReplicaSet to return to, and every write has a precondition.
@@ -38,14 +38,18 @@ Name = Annotated[str, AfterValidator(_name)]
 
 @dataclass(frozen=True)
 class Revision:
+    """One of a workload's ReplicaSets, with the version that its pods run."""
+
     number: int
-    first: int  # a ReplicaSet gets a new number each time that it is returned to
+    first: int  # its earliest number: a ReplicaSet gets a new one each time that it is returned to
     hash: str
     version: str | None
     template: Object  # less its hash label
 
 
 class Workload(Changer):
+    """The rollback that a Deployment and an Argo Rollout share."""
+
     kind: ClassVar[str]
     revision_key: ClassVar[str]
     hash_label: ClassVar[str]
@@ -62,7 +66,7 @@ class Workload(Changer):
     @property
     @abstractmethod
     def path(self) -> str:
-        """Of the workload in the API."""
+        """The path of the workload in the API."""
 
     @property
     def title(self) -> str:
@@ -75,7 +79,7 @@ class Workload(Changer):
             return super().secrets()
 
     def _token(self) -> str:
-        """Read each time, since the kubelet rotates it."""
+        """Read the service account's token. It is not cached, since the kubelet rotates it."""
         try:
             data = self.token_file.read_bytes()
         except OSError as error:
@@ -86,7 +90,7 @@ class Workload(Changer):
         return token
 
     def holder(self, workload: Object) -> tuple[str, Object]:
-        """The path and content of the object that has the pod template."""
+        """Return the path and the content of the object that has the pod template."""
         return self.path, workload
 
     def plan(self, release: Release, history: History) -> Plan:
@@ -95,6 +99,7 @@ class Workload(Changer):
         return self.plan_undo(workload, revisions, history)
 
     def require_running(self, release: Release, current: Revision) -> None:
+        """Raise unless the workload's current revision runs the blamed version."""
         if release.service_version is None:
             raise Skip("the spans have no service.version, so it is not known which version is bad")
         if current.version is None:
@@ -103,6 +108,7 @@ class Workload(Changer):
             raise Hold(f"{self.title} runs {current.version}, not {release.service_version}")
 
     def plan_undo(self, workload: Object, revisions: list[Revision], history: History) -> Plan:
+        """Plan the return to an earlier version, unless this one was rolled back before or the workload is paused."""
         current, marked = revisions[0], _marked(self.holder(workload)[1])
         if current.version in marked:
             raise Skip(f"{current.version} was rolled back once, and someone has deployed it again")
@@ -113,15 +119,20 @@ class Workload(Changer):
         return Plan(summary, self.pins(workload, current) | {"to": target.hash})
 
     def bad_versions(self, history: History) -> set[str | None]:
-        """A trigger may also blame other services and environments, whose versions say nothing of this workload."""
+        """Return this service's bad versions. A trigger may also blame other services and environments."""
         own = (self.service, self.environment)
         return {each.service_version for each in history.bad_releases() if (each.service, each.environment) == own}
 
     def pins(self, workload: Object, current: Revision) -> dict[str, str]:
+        """Return what must still be true of the workload when a plan is applied."""
         return {"uid": workload["metadata"]["uid"], "revision": str(current.number), "version": current.version or ""}
 
     def _target(self, revisions: list[Revision], bad: Collection[str | None]) -> Revision:
-        """The revision before may be the same version, before a restart, or a later one that someone undid."""
+        """Choose the newest revision of a version that came before the current one, or of `to_version`, and is not bad.
+
+        The revision just before will not do: it may be the same version before a restart, or a later one that someone
+        undid.
+        """
         current = revisions[0]
         since = min(each.first for each in revisions if each.version == current.version)
         earlier = {each.version for each in revisions if each.first < since}
@@ -161,7 +172,7 @@ class Workload(Changer):
         self.call("PATCH", path + query, patch, "application/json-patch+json")
 
     def check(self) -> str:
-        """The API server checks the write, rights included, and then drops it."""
+        """Describe the workload's versions. If enabled, also try the write as a dry run, which checks our rights."""
         workload, (current, *earlier) = self.look()
         if current.version is None:
             raise Refused(f"the pod template of {self.title} names no version; set `version_label`")
@@ -171,11 +182,12 @@ class Workload(Changer):
         return f"{self.title} runs {current.version}; earlier versions: {', '.join(map(str, versions)) or 'none'}"
 
     def look(self) -> tuple[Object, list[Revision]]:
+        """Fetch the workload and its revisions."""
         workload = self.call("GET", self.path)
         return workload, self.revisions(workload)
 
     def revisions(self, workload: Object) -> list[Revision]:
-        """The current one first, and then from new to old."""
+        """Return the workload's revisions from new to old, so the current one first. Raises while they are changing."""
         labels = (workload["spec"].get("selector") or {}).get("matchLabels") or {}
         query = urlencode({"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())})
         listed = self.call("GET", f"/apis/apps/v1/namespaces/{self.namespace}/replicasets?{query}")["items"]
@@ -197,6 +209,7 @@ class Workload(Changer):
         return revisions
 
     def is_same(self, wanted: Object, running: Object) -> bool:
+        """Tell whether the workload's pod template is the one that a ReplicaSet runs."""
         return wanted == running
 
     def _revision(self, replica_set: Object) -> Revision:
@@ -208,6 +221,7 @@ class Workload(Changer):
         return Revision(number, min([number, *map(int, before)]), labels.pop(self.hash_label, ""), version, template)
 
     def call(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Object:
+        """Call the Kubernetes API, and return the object that it answers with."""
         headers = {"Accept": "application/json", "Content-Type": content_type}
         server, ca_file = self._server()
         headers["Authorization"] = f"Bearer {self._token()}"
@@ -231,6 +245,7 @@ def _annotations(item: Object) -> dict[str, str]:
 
 
 def _marked(item: Object) -> list[str]:
+    """Return the versions that an object's annotation says were rolled back."""
     try:
         return [str(version) for version in json.loads(_annotations(item).get(MARKER, "[]"))]
     except (ValueError, TypeError):
@@ -238,7 +253,7 @@ def _marked(item: Object) -> list[str]:
 
 
 def version_of(template: Object) -> str | None:
-    """The `service.version` that its pods most likely report."""
+    """Return the `service.version` that a template's pods most likely report."""
     containers = template["spec"]["containers"]
     settings = [each for container in containers for each in container.get("env", ())]
     resources = ",".join(each.get("value", "") for each in settings if each["name"] == "OTEL_RESOURCE_ATTRIBUTES")

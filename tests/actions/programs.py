@@ -1,4 +1,4 @@
-"""The real Prometheus, Alertmanager and Kubernetes control plane, on loopback."""
+"""These helpers run the real Prometheus, Alertmanager and Kubernetes control plane, on loopback."""
 
 import json
 import os
@@ -38,12 +38,12 @@ def prometheus(folder, config):
 
 
 def alertmanager(folder, config):
-    """An empty cluster address, or it would gossip on every interface."""
+    """Start Alertmanager with an empty cluster address, or it would gossip on every interface."""
     return _until_ready("prometheus-alertmanager", folder, config, "--storage.path=data", "--cluster.listen-address=")
 
 
 class Cluster:
-    """It has no kubelet, so no pod ever runs."""
+    """A control plane with no kubelet, so no pod ever runs."""
 
     def __init__(self, folder):
         self.folder, self.port = folder, free_port()

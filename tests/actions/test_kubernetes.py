@@ -28,7 +28,7 @@ from tracepolicy.store.snapshot import Snapshot
 
 
 def turn_bad(sidecar, version, episodes=3):
-    """What becomes of it. The controller may write at the same moment, and then the target tries again."""
+    """Return the delivery's outcome. The target tries again if the controller writes at the same moment."""
     sidecar.episodes(episodes, version=version)
     wait_for(lambda: "pending" not in sidecar.statuses() or sidecar.deliver(2), "the delivery")
     return sidecar.last()

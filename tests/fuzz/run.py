@@ -67,7 +67,7 @@ def with_other_json(text, chooser):
 
 
 def with_other_words(text, chooser, words):
-    """Mostly one that can stand in its place: a function for a function, and a value or a call for a value."""
+    """Choose a replacement, mostly one that fits: a function for a function, and a value or a call for a value."""
     tokens = TOKEN.findall(text)
     at = chooser.randrange(len(tokens))
     functions, values = [word for word in words if word[1:].endswith("(")], list(filter(VALUE.fullmatch, words))

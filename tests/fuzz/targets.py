@@ -31,7 +31,7 @@ from tracepolicy.sql.query import Query
 
 
 def is_sampled(data, one_in):
-    """The engine costs a hundred times a parse, so only some inputs go on to it. Always the same ones."""
+    """Choose a fixed sample of the inputs to go on to the engine, which costs a hundred times a parse."""
     return zlib.crc32(data) % one_in == 0
 
 

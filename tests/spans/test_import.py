@@ -1,4 +1,4 @@
-"""`tracepolicy import`"""
+"""`tracepolicy import` copies any source into a store."""
 
 import json
 

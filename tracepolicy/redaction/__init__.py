@@ -1,1 +1,1 @@
-"""Everything that takes secrets and personal data out of what is shown, stored or forwarded."""
+"""These modules take secrets and personal data out of what is shown, stored or forwarded."""

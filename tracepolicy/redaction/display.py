@@ -1,4 +1,4 @@
-"""Keep secrets out of everything that is shown."""
+"""This module hides secrets in the texts that reports, pages and notifications show."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,22 +13,26 @@ from tracepolicy.sql.query import Query
 
 
 class DisplayRedactor:
-    """Hides what the detectors find, and whatever the policy's own `forbid_content` patterns match."""
+    """A redactor that hides what the detectors find, and whatever the policy's `forbid_content` patterns match."""
 
     def __init__(self, policy: Policy) -> None:
         self._patterns = [each for rule in policy.rules if rule.forbid_content for each in rule.forbid_content.patterns]
 
     def events(self, events: pl.DataFrame, also: Sequence[str] = ()) -> pl.DataFrame:
+        """Return the events with `args`, `text` and the columns in `also` redacted."""
         return events.with_columns(
             (self.json if name in ("args", "result") else self.texts)(events[name]) for name in ("args", "text", *also)
         )
 
     def texts(self, texts: pl.Series) -> pl.Series:
+        """Return plain texts, redacted."""
         if not texts.count():
             return texts
-        cued = texts.str.contains(MASK_CUE).fill_null(False).arg_true()
-        if len(cued):
-            texts = texts.clone().scatter(cued, pl.Series(list(map(mask, texts.gather(cued))), dtype=pl.String))
+        positions = texts.str.contains(MASK_CUE).fill_null(False).arg_true()
+        if len(positions):
+            texts = texts.clone().scatter(
+                positions, pl.Series(list(map(mask, texts.gather(positions))), dtype=pl.String)
+            )
         if not self._patterns:
             return texts
         query, hidden = Query(), "text"
@@ -38,11 +42,13 @@ class DisplayRedactor:
             return space.run(query, f"SELECT {hidden} FROM events ORDER BY index").to_series().alias(texts.name)
 
     def json(self, texts: pl.Series) -> pl.Series:
-        """Value by value, so that the result is still JSON."""
-        cued = (texts.is_not_null() if self._patterns else texts.str.contains(MASK_CUE).fill_null(False)).arg_true()
-        if cued.is_empty():
+        """Return JSON texts, redacted value by value so that they are still JSON."""
+        positions = (
+            texts.is_not_null() if self._patterns else texts.str.contains(MASK_CUE).fill_null(False)
+        ).arg_true()
+        if positions.is_empty():
             return texts
-        values = [[decode_json(text)] for text in texts.gather(cued)]
+        values = [[decode_json(text)] for text in texts.gather(positions)]
         slots = [slot for value in values for slot in _slots(value)]
         plain = [str(holder[key]) for holder, key in slots]
         for (holder, key), before, after in zip(
@@ -52,11 +58,11 @@ class DisplayRedactor:
                 holder[key] = "<secret>"
             elif after != before:
                 holder[key] = after
-        return texts.clone().scatter(cued, pl.Series([canonical(value) for (value,) in values], dtype=pl.String))
+        return texts.clone().scatter(positions, pl.Series([canonical(value) for (value,) in values], dtype=pl.String))
 
 
 def _slots(root: list[Any]) -> list[tuple[Any, Any]]:
-    """Each container and key that holds a string or a number."""
+    """Return each container and key that holds a string or a number."""
     slots: list[tuple[Any, Any]] = []
     pending: list[Any] = [root]
     while pending:

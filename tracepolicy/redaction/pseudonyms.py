@@ -1,4 +1,4 @@
-"""Take what is private out of a case's steps, in a way that rules cannot tell."""
+"""This module replaces private values in the steps of a test case, so that rules still judge it the same way."""
 
 import re
 import secrets
@@ -19,7 +19,11 @@ from tracepolicy.scan.detectors import is_secret_name
 
 
 class Pseudonymizer:
-    """Equal values get equal stand-ins, so comparisons still hold. What the policy itself spells out is no secret."""
+    """A redactor that gives people numbered ids, and replaces secrets and personal data with tokens.
+
+    Equal values get equal replacements, so comparisons still hold. A value that the policy spells out is no secret, and
+    stays.
+    """
 
     def __init__(self, policy: Policy, events: pl.DataFrame) -> None:
         detectors = detectors_of(("secrets", "pii", "accounts", "emails"))
@@ -28,12 +32,13 @@ class Pseudonymizer:
         people = (name for column in ("user", "approver", "tenant") for name in events[column].drop_nulls())
         hidden = [name for name in dict.fromkeys(people) if name not in public]
         kept = {value: value for value in public if self._tokenizer.text(value) != value}
-        self._stand_ins = kept | {name: f"id-{n}" for n, name in enumerate(hidden, 1)}
-        known = "|".join(map(re.escape, sorted(filter(None, self._stand_ins), key=len, reverse=True)))
+        self._pseudonyms = kept | {name: f"id-{n}" for n, name in enumerate(hidden, 1)}
+        known = "|".join(map(re.escape, sorted(filter(None, self._pseudonyms), key=len, reverse=True)))
         self._known = re.compile(rf"(?<![\w@./:-])({known or '(?!)'})(?![\w@/:-]|\.\w)")
-        self._censor = DisplayRedactor(policy)
+        self._redactor = DisplayRedactor(policy)
 
     def step(self, step: dict[str, Any]) -> dict[str, Any]:
+        """Return a step of a case with its content replaced."""
         content = ("user", "args", "result", "error", "by", "input", "output", "proposes", "context")
         return {key: self._value(value) if key in content else value for key, value in step.items()}
 
@@ -51,16 +56,16 @@ class Pseudonymizer:
     def _text(self, text: str) -> str:
         pieces = self._known.split(text)
         redacted = "".join(
-            self._stand_ins[each] if at % 2 else self._tokenizer.text(each) for at, each in enumerate(pieces)
+            self._pseudonyms[each] if at % 2 else self._tokenizer.text(each) for at, each in enumerate(pieces)
         )
-        # The redactor knows the policy's own patterns. It would hide the tokens too, which detectors must still find.
+        # This hides matches of the policy's patterns. Tokens are kept from it, since detectors must still find them.
         pieces = re.split(f"({ANY_TOKEN})", redacted)
-        pieces[::2] = self._censor.texts(pl.Series(pieces[::2])).to_list()
+        pieces[::2] = self._redactor.texts(pl.Series(pieces[::2])).to_list()
         return "".join(pieces)
 
 
 def _spelled_out(policy: Policy) -> set[str]:
-    """The values that the policy lists or compares with."""
+    """Return the values that the policy lists or compares with."""
     listed: list[Sequence[Any]] = [*policy.lists.values()]
     listed += [entries or () for each in parts(policy, Listed) for entries in (each.emails, each.ids)]
     listed += [re.findall(r"'([^']*)'", each.text) for each in parts(policy, Expression)]

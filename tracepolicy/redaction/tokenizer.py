@@ -1,4 +1,4 @@
-"""Replace the secrets and personal data in one text by keyed tokens, leaving JSON and URLs parseable."""
+"""This module replaces the secrets and personal data in one text with keyed tokens, and leaves JSON and URLs valid."""
 
 import ast
 import base64
@@ -28,19 +28,24 @@ _DEEPEST = 8  # JSON in a string in JSON, and so on
 
 
 def detectors_of(categories: Collection[Category]) -> list[Detector]:
+    """Return the detectors of the categories that `--redact` names."""
     chosen = [each for each in DETECTORS if ("accounts" if each.is_destination else each.group) in categories]
     return [*chosen, EMAIL] if "emails" in categories else chosen
 
 
 @dataclass(frozen=True)
 class Tokenizer:
-    """Its result comes through it unchanged, so a second instance may redact what a first has."""
+    """A replacer of sensitive values with tokens, each of which is the value's kind and its HMAC under `key`.
+
+    Its own output passes through it unchanged, so a second sidecar may redact what a first one has.
+    """
 
     key: bytes
     detectors: Sequence[Detector]
     by_name: bool  # also replace the values of fields such as `password`
 
     def text(self, text: str, depth: int = 0) -> str:
+        """Return the text with a token in place of each sensitive value."""
         if depth < _DEEPEST and text.lstrip()[:1] in ("{", "[", '"'):
             text = self._structured(text, depth)
         elif self.by_name and re.search(NAMED_PREFILTER, text):
@@ -52,7 +57,10 @@ class Tokenizer:
         return "".join(pieces) + text[done:]
 
     def named(self, name: str, value: str) -> str:
-        """The value of a field such as `password`. What detectors find in it keeps a token of its own kind."""
+        """Return the tokens for the value of a field such as `password`.
+
+        What a detector finds in the value also gets a token of its own kind, so that rules can still detect it.
+        """
         if not value or value in MASKS or _ONLY_TOKENS.fullmatch(value):
             return value
         whole = f"{name}={value}"
@@ -67,7 +75,10 @@ class Tokenizer:
         return stem(kind) + base64.b32encode(digest)[:DIGEST_LENGTH].decode().lower()
 
     def _hits(self, text: str) -> list[tuple[int, int, str]]:
-        """In order, with no overlap. Of two detectors that find one value, the earlier is the more specific."""
+        """Return the start, end and kind of each sensitive value, in order and with no overlap.
+
+        Of two detectors that find one value, the earlier names it, since it is the more specific.
+        """
         plain = unescaped(text)
         found = sorted(
             (start, -end, rank) for rank, each in enumerate(self.detectors) for start, end in each.values(plain)
@@ -81,7 +92,7 @@ class Tokenizer:
         return hits
 
     def _structured(self, text: str, depth: int) -> str:
-        """JSON or a Python literal, even a cut one. A token does not depend on how its value was escaped."""
+        """Redact JSON or a Python literal, even a cut one, value by value, so that escaping does not change a token."""
         name, name_end = "", 0
 
         def replace(scalar: re.Match[str]) -> str:
@@ -116,6 +127,6 @@ def _decoded(scalar: str) -> str:
 
 
 def _encoded(value: str, quote: str) -> str:
-    """A number comes back as a string, since a token is no number."""
+    """Return a value as a quoted string. A number becomes a string too, since a token is no number."""
     spelled = repr(value) if quote == "'" else json.dumps(value, ensure_ascii=False)
     return spelled.encode(errors="backslashreplace").decode()

@@ -1,4 +1,8 @@
-"""Decisions by a sidecar, which sees every process of a conversation and holds the reservations."""
+"""This module has a sidecar decide on the guard's calls.
+
+The sidecar sees every process of a conversation, and holds the reservations. The request uses no proxy and follows no
+redirect, either of which would give the token, and the decision, to somebody else.
+"""
 
 import json
 import os
@@ -21,6 +25,8 @@ ROUTE = "/api/v1/decide"
 
 
 class RemoteDecider:
+    """A decider that posts each call to a sidecar, with the related spans that it may not have yet."""
+
     def __init__(self, url: str, token: str | None) -> None:
         self._url = url.rstrip("/").removesuffix(ROUTE) + ROUTE
         token = (token or os.environ.get("TRACEPOLICY_SEND_TOKEN", "")).strip()
@@ -34,6 +40,7 @@ class RemoteDecider:
         yield  # the sidecar takes calls in turn
 
     def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool) -> Ruling:
+        """Return the sidecar's ruling. Raises `TimeoutError`, or `RuntimeError` if there is no usable answer."""
         related = HISTORY.related(call.trace_id, call.attributes)
         sent: set[SpanKey] = related.kept.setdefault(self._url, set())
         unsent = [record for record in HISTORY.records([related]) if record.key not in sent]
@@ -74,6 +81,7 @@ class RemoteDecider:
 
 
 def _as_exported(record: SpanRecord) -> SpanRecord:
+    """Return one of our own spans as it would be exported, so without its content if content is not captured."""
     if record.scope != names.SCOPE:
         return record
     error = record.error if SETTINGS.capture_content else record.error and ""

@@ -1,5 +1,6 @@
-"""Judge live traces: receivers, the loop that judges and settles, metrics and web routes.
+"""The sidecar judges live traces as they arrive, and acts on what it finds.
 
-`intake` makes a request durable, `judging` judges the episodes that it touched, `core` runs that loop and looks
-after the store, and `server` puts it all on the network.
+`ingest/` receives requests and makes them durable. `evaluate/` judges the episodes that they touch, and settles the
+findings. `notify/` runs the triggers and delivers their decisions. `forward/` passes the requests on, and `web/` serves
+the API and the pages. `app.py` puts these together, `server.py` listens, and `workers.py` has the background threads.
 """

@@ -1,4 +1,4 @@
-"""Who may send, who may read, and TLS."""
+"""This module checks the bearer tokens for sending and for reading, and loads the TLS certificate."""
 
 import hmac
 import os
@@ -13,11 +13,11 @@ from tracepolicy.store.privacy import read_secret
 
 
 class StartError(Error):
-    """A sidecar that cannot start as it is set up."""
+    """An error for a sidecar that cannot start as it is set up."""
 
 
 class Token:
-    """A bearer token, from a file or else from a variable. One that is not set admits everybody."""
+    """A bearer token, read from a file or else from a variable. A token that is not set admits everybody."""
 
     def __init__(self, file: Path | None, variable: str) -> None:
         self._value = read_secret(file) if file else os.environ.get(variable, "").strip()
@@ -32,7 +32,7 @@ class Token:
         return not self._value or hmac.compare_digest(token.encode(errors="replace"), self._value.encode())
 
     def sign(self, text: str) -> str:
-        """Proof that whoever made it had the token, which it does not give away."""
+        """Return an HMAC of the text, which proves that its maker had the token and does not give the token away."""
         return hmac.new(self._value.encode(), text.encode(), "sha256").hexdigest()
 
     def admits_header(self, authorization: str) -> bool:
@@ -44,7 +44,10 @@ class Token:
 
 
 def tokens_of(config: Config) -> tuple[Token, Token]:
-    """The tokens for sending and for reading. Raises `StartError` if other machines would need neither."""
+    """Return the tokens for sending and for reading.
+
+    Raises `StartError` if an address is open to other machines with no token, unless the settings allow that.
+    """
     send = Token(config.send_token_file, "TRACEPOLICY_SEND_TOKEN")
     read = Token(config.read_token_file, "TRACEPOLICY_READ_TOKEN")
     for option, address, token, kind in (
@@ -61,6 +64,7 @@ def tokens_of(config: Config) -> tuple[Token, Token]:
 
 
 def tls_context(config: Config) -> ssl.SSLContext | None:
+    """Return the context for the HTTP listeners, or None without TLS. Raises `StartError` if it does not load."""
     if not config.tls_cert or not config.tls_key:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

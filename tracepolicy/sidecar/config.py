@@ -1,4 +1,4 @@
-"""The sidecar's settings: from options, else the environment, else a file, else these defaults."""
+"""This module loads the sidecar's settings: from options, else the environment, else a file, else the defaults."""
 
 import ipaddress
 import re
@@ -33,6 +33,8 @@ _PATHS = (
 
 
 class Address(NamedTuple):
+    """A host and a port to listen on."""
+
     host: str
     port: int
 
@@ -68,6 +70,7 @@ def _size(value: Any) -> int:
 
 
 def _words(value: Any) -> Any:
+    """Read a list that may be written as one text with commas. The word `none` is the empty list."""
     words = [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
     return [] if words == ["none"] else words
 
@@ -89,7 +92,7 @@ def _endpoint(value: Any) -> str:
 
 
 def _headers(value: Any) -> dict[str, str]:
-    """A mapping, or `name=value,name=value` as in OTEL_EXPORTER_OTLP_HEADERS."""
+    """Read a mapping, or `name=value,name=value` as in OTEL_EXPORTER_OTLP_HEADERS."""
     pairs = (
         value.items() if isinstance(value, dict) else (map(unquote, each.split("=", 1)) for each in _words(str(value)))
     )
@@ -103,14 +106,16 @@ def _headers(value: Any) -> dict[str, str]:
 
 
 Size = Annotated[int, PlainValidator(_size)]
-Receiver = Annotated[Address | None, PlainValidator(_receiver)]
+ReceiverAddress = Annotated[Address | None, PlainValidator(_receiver)]
 
 
 class Config(Model):
+    """The sidecar's settings, which docs/sidecar.md describes. Durations are nanoseconds, and sizes are bytes."""
+
     policy: Text = "builtin:baseline"
     data: Path = Path("tracepolicy-data")
-    otlp_http: Receiver = Address("127.0.0.1", 4318)
-    otlp_grpc: Receiver = Address("127.0.0.1", 4317)
+    otlp_http: ReceiverAddress = Address("127.0.0.1", 4318)
+    otlp_grpc: ReceiverAddress = Address("127.0.0.1", 4317)
     listen: Annotated[Address, PlainValidator(_address)] = Address("127.0.0.1", 9464)
     settle: Duration = 10 * SECOND
     max_wait: Duration = 300 * SECOND
@@ -137,9 +142,10 @@ class Config(Model):
 
 
 def load_config(path: Path | None = None, given: AnyMapping[str, tuple[str, Any]] | None = None) -> Config:
-    """`given` wins over the file: for each key, the option or variable that set it, and its value.
+    """Return the settings in a file, overridden by those that are `given`. Raises `PolicyError` with every mistake.
 
-    Paths in the file are relative to the file. Raises `PolicyError` with every mistake.
+    `given` has, for each key, the name of the option or variable that set it, and its value. Paths in the file are
+    relative to the file.
     """
     diagnostics: list[Diagnostic] = []
     document = Mapping(Place("options"))

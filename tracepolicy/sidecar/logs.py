@@ -1,4 +1,4 @@
-"""Structured logs, from which secrets are masked as they are from reports."""
+"""This module writes the sidecar's structured log, and masks secrets in it as reports do."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ def warning(message: str, **fields: object) -> None:
 
 
 def fault(message: str, error: BaseException, **fields: object) -> None:
-    """Something that should not happen, with its stack."""
+    """Log something that should not happen, with its stack trace."""
     _LOGGER.error(message, exc_info=error, extra={"fields": fields})
 
 
@@ -49,7 +49,7 @@ class _Formatter(logging.Formatter):
 
 
 def configure(form: str | None) -> None:
-    """JSON lines on standard error, or text if that is a terminal."""
+    """Log to standard error as `json` or `text`. With no form given, a terminal gets text and anything else JSON."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=form == "json" if form else not sys.stderr.isatty()))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -1,4 +1,4 @@
-"""A sidecar on the network: its listeners, its threads, and the order in which they start and stop."""
+"""This module opens the sidecar's listeners, and starts and stops its parts in order."""
 
 import asyncio
 import ipaddress
@@ -32,7 +32,11 @@ _PROBES = ("/healthz", "/readyz")
 
 
 class Server:
-    """Extensions add routes to `app`, hooks to `on_findings`, metrics to `registry`, and tasks with `every`."""
+    """A sidecar on the network, with its store, its listeners and its threads.
+
+    Before it runs, other modules add routes to `app`, hooks to `on_findings`, metrics to `registry`, and tasks with
+    `every`.
+    """
 
     def __init__(self, config: Config, clock: Callable[[], int] = time.time_ns) -> None:
         self.config = config
@@ -61,18 +65,23 @@ class Server:
         return self.sidecar.policy
 
     def snapshot(self) -> Snapshot:
+        """Open a consistent view of the store for reading. The caller closes it."""
         return Snapshot(self.store.folder)
 
     def every(self, seconds: float, task: Callable[[], object]) -> None:
-        """Run this in a thread of its own, with so long between runs. A fault is logged, and ends only that run."""
+        """Run a task in a thread of its own, with so long between runs. A fault is logged, and ends only that run."""
         self._threads.every(seconds, task)
 
     def reload(self) -> None:
+        """Have the policy loaded again, as SIGHUP does."""
         self._threads.reload()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """On leaving, it stops taking spans, then judges and forwards those that it has."""
+        """Serve for the length of the block.
+
+        On leaving it, stop taking spans, then judge and forward those that came.
+        """
         config = self.config
         async with AsyncExitStack() as stack:
             stack.callback(self.store.close)
@@ -127,6 +136,7 @@ class Server:
 
     @web.middleware
     async def _authenticate(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Require the read token, except for the probes and for the paths that check a token themselves."""
         if request.path not in _PROBES:
             if not (self.read_token.is_set or self.config.allow_anonymous or _is_local_name(request)):
                 raise failure(web.HTTPForbidden, "with no read token, ask for localhost, or pass --allow-anonymous")
@@ -138,7 +148,10 @@ class Server:
         return await handler(request)
 
     async def _probe(self, request: web.Request) -> web.Response:
-        """A full disk or a broken policy fails neither: in a pod, that would take the agent out of service."""
+        """Answer `/healthz` and `/readyz`.
+
+        A full disk or a broken policy fails neither, because in a pod that would take the agent out of service.
+        """
         if self._is_ready and not (self._threads.is_judging and self._intake.thread.is_alive()):
             return web.Response(status=503, text="a thread has died\n")
         if request.path == "/readyz" and not self._is_ready:
@@ -151,7 +164,10 @@ class Server:
 
 
 def _is_local_name(request: web.Request) -> bool:
-    """A web page can point its own domain at 127.0.0.1, and would then be allowed to read the answers."""
+    """Tell whether a request was addressed to localhost or to an IP address.
+
+    Any other name may be a web page's own domain, pointed at 127.0.0.1 so that the page may read the answers.
+    """
     try:
         name = request.url.host or "localhost"
         return name == "localhost" or name.endswith(".localhost") or bool(ipaddress.ip_address(name))

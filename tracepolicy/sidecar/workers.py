@@ -14,7 +14,7 @@ from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.policy_files import PolicyFiles
 from tracepolicy.support.durations import SECOND
 
-_TICK = 1.0  # seconds between looks at the policy's files, and at waits that end by the clock
+_TICK = 1.0  # the most seconds between checks of the policy's files, and of waits that end by the clock
 _LONGEST_PERIOD = 0.4  # seconds from one round's start to the next, while spans keep coming
 _SETTLING_PERIOD = 0.2
 
@@ -83,7 +83,7 @@ class BackgroundThreads:
             sidecar.has_work.wait(max(0, pause - rest))
 
     def _settle_until_stopped(self) -> None:
-        """Apart from judging, so that a wait ends on time however long a round takes."""
+        """Settle findings as their waits end. This has its own thread, so that a long round delays none of them."""
         while not self._stopping.is_set():
             try:
                 ready_at = self._sidecar.next_settling()

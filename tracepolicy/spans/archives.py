@@ -1,4 +1,4 @@
-"""The files inside a zip or tar archive."""
+"""This module lists the files inside a zip or tar archive, each as a stream to read."""
 
 import tarfile
 import zipfile

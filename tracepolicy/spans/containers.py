@@ -1,4 +1,4 @@
-"""Tell from a file's first bytes how it is packed, and unpack it as a stream."""
+"""This module tells from a file's first bytes how it is packed, and unpacks it as a stream."""
 
 import bz2
 import codecs
@@ -44,7 +44,7 @@ _UNPACKING_ERRORS = (
 
 
 class _Blocks(io.RawIOBase):
-    """A stream over blocks of bytes. A failure ends it quietly, so that what came before is still read."""
+    """A stream over blocks of bytes. A failure ends it and is kept in `failure`, so what came before is still read."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks, self._rest = blocks, memoryview(b"")
@@ -68,6 +68,7 @@ class _Blocks(io.RawIOBase):
 
 
 def pieces(stream: IO[bytes], name: str, depth: int = 0) -> Iterator[Piece]:
+    """Cut a stream into pieces, whatever its format. `depth` counts the layers of packing around it."""
     if depth > _DEEPEST_PACKING:
         yield Damage(name, f"packed more than {_DEEPEST_PACKING} times over")
         return
@@ -90,7 +91,7 @@ def _blocks_of(stream: IO[bytes]) -> Iterator[bytes]:
 
 @contextmanager
 def _seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
-    """Zip and Parquet are read from their ends."""
+    """Yield the stream, or a copy if it cannot seek, since zip and Parquet are read from their ends."""
     if stream.seekable():
         yield stream
         return
@@ -122,6 +123,7 @@ def _by_content(head: bytes, stream: IO[bytes], name: str, depth: int) -> Iterat
 
 
 def _inside(blocks: Iterator[bytes], packing: str, name: str, depth: int) -> Iterator[Piece]:
+    """Cut the content of one layer of compression or encoding, and report it if that layer is damaged."""
     inner = _Blocks(blocks)
     yield from pieces(io.BufferedReader(inner, _BLOCK), name, depth + 1)
     if inner.failure:
@@ -134,7 +136,7 @@ def _decompressed(stream: IO[bytes], codec: Any) -> Iterator[bytes]:
 
 
 def _unzstd(stream: IO[bytes]) -> Iterator[bytes]:
-    """Frame by frame, because the library's stream reader takes a cut frame for the end."""
+    """Decompress frame by frame, because the library's stream reader takes a cut frame for the end."""
     decompressor = zstandard.ZstdDecompressor(max_window_size=2**30)
     frame = None
     # zstd expands up to 32,000 times, so small reads bound the memory that one step can take.
@@ -157,7 +159,7 @@ def _recoded(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
 
 
 def _frames(stream: IO[bytes], name: str) -> Iterator[Piece]:
-    """The Collector's file exporter: a 4-byte length, then a request, which may be compressed alone."""
+    """Cut what the Collector's file exporter writes: requests, each after a 4-byte length and perhaps compressed."""
     offset = 0
     while head := stream.read(4):
         place, length = f"{name} at byte {offset}", int.from_bytes(head, "big")

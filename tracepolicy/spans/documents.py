@@ -1,4 +1,4 @@
-"""Find the spans in a JSON document, whichever tool wrote it and whatever it is wrapped in."""
+"""This module finds the spans in a JSON document, whichever tool wrote it and whatever it is wrapped in."""
 
 import json
 import re
@@ -11,30 +11,35 @@ from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.formats import flat, flat_logs, jaeger, langfuse, loose, otlp_variants, zipkin
 from tracepolicy.spans.formats.otlp_json import ExportRequest, ResourceRecords
 
-# The first that claims an object reads it.
+# Each has `claims`, which tells whether an object is in its format, and `conversions`, which yields a function for each
+# of the object's records. The first format that claims an object reads it.
 FORMATS = (otlp_variants, jaeger, zipkin, langfuse, flat, flat_logs)
 
 _PACKED_REQUEST = re.compile(r'\s*\{\s*"resource_?(?i:spans|logs)"')
 _LONE_SURROGATE = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}")
 _METRICS = {"resourceMetrics", "resource_metrics", "scopeMetrics"}
+# What Python raises when code walks JSON that has another shape than it expects.
 MISSHAPEN = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError)
 
 
 class NotTraces(Exception):
-    """Well-formed JSON that no format claims."""
+    """An error for well-formed JSON that is in none of the formats."""
 
 
 def with_whole_characters(json_text: str) -> str:
-    """JavaScript cuts strings between the halves of a character, and Arrow cannot hold a half."""
+    """Replace each escaped half of a surrogate pair that stands alone with U+FFFD.
+
+    JavaScript cuts strings between the halves of a character, and Arrow cannot hold a half.
+    """
     if "\\ud" not in json_text and "\\uD" not in json_text:
         return json_text
     return _LONE_SURROGATE.sub(lambda found: found[1] or "\\ufffd", json_text)
 
 
 def to_request(document: Any, place: str, *, sure: bool = False) -> tuple[ExportRequest, list[Damage]]:
-    """The records that could be read, and what was wrong with the others.
+    """Return the records that could be read, as an OTLP request, and what was wrong with the others.
 
-    Raises `NotTraces` if no format claims any of it, unless the caller is `sure` of what it is.
+    Raises `NotTraces` if no format claims any of the document, unless the caller is `sure` that it holds traces.
     """
     records, faults, claimed = [], Counter[str](), False
     for conversions in _claims(document):
@@ -54,6 +59,7 @@ def to_request(document: Any, place: str, *, sure: bool = False) -> tuple[Export
 
 
 def _claims(document: Any) -> Iterator[Iterator[loose.Conversion]]:
+    """Walk a document, and yield the conversions of each object that a format claims as its own."""
     pending = [document]
     while pending:
         value = pending.pop()
@@ -77,7 +83,7 @@ def _damaged_request() -> ResourceRecords:
 
 
 def _is_empty(document: Any) -> bool:
-    """An export with nothing for us, as opposed to a document of another kind."""
+    """Tell whether a document is an export with no spans, as opposed to a document of another kind."""
     if isinstance(document, dict):
         return bool(_METRICS & document.keys()) or not any(document.values())
     return bool(document == [])

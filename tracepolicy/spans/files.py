@@ -1,4 +1,4 @@
-"""Local files, folders, globs and standard input."""
+"""This module finds the local files that a path, a folder or a glob names, and reads them or standard input."""
 
 import glob
 import os
@@ -16,6 +16,8 @@ from tracepolicy.support.globs import is_glob
 
 @dataclass(frozen=True)
 class LocalFile:
+    """A unit of reading that is one file, or standard input."""
+
     name: str  # as the user spelled it
     path: Path | None  # absolute, since a worker has another working directory; None is standard input
     size: int = 0
@@ -33,7 +35,7 @@ STANDARD_INPUT = LocalFile("standard input", None)
 
 
 def find_files(source: str) -> list[LocalFile]:
-    """Raises `InputError` if there are none."""
+    """Return the files that a source names. Raises `InputError` if there are none."""
     if source == "-":
         return [STANDARD_INPUT]
     if files := list(_expand(source)):

@@ -1,4 +1,4 @@
-"""Span records as rows of the span table, just as they would be read back after an OTLP export."""
+"""This module turns the SDK's span records into the rows that they would give after an OTLP export."""
 
 import base64
 import json
@@ -16,6 +16,7 @@ _ARROW = pl.DataFrame(schema=SCHEMA).to_arrow().schema
 
 
 def span_rows(records: Iterable[SpanRecord]) -> pl.DataFrame:
+    """Return a row of the span table for each record, and for each of its events."""
     return pl.DataFrame(pa.RecordBatch.from_pylist([row for record in records for row in _rows(record)], _ARROW))
 
 

@@ -1,4 +1,7 @@
-"""Cut text into JSON documents: one a line, indented, or run together. Damage costs only its own document."""
+"""This module cuts text into JSON documents, which may be one a line, indented, or run together.
+
+Damage costs only the document that it is in.
+"""
 
 import json
 import re
@@ -24,6 +27,7 @@ _LOG_WORDS = re.compile(
 
 
 def json_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
+    """Cut a stream of text. A line that is a whole OTLP request takes the fast way, and others are gathered first."""
     held: list[bytes] = []  # lines that are not one OTLP request each
     held_from = held_size = 0
     is_indented = awaits_value = False  # whether a held line opens a bracket, and whether the last needs a next
@@ -50,6 +54,7 @@ def json_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
 
 
 def _whole_request(text: bytes, place: str) -> JsonPiece | None:
+    """Return the text as a piece if it is exactly one plain OTLP/JSON request, or else None."""
     try:
         request = decode_request(text)
     except (ValueError, RecursionError):
@@ -58,7 +63,7 @@ def _whole_request(text: bytes, place: str) -> JsonPiece | None:
 
 
 def document_pieces(data: bytes, name: str, line: int) -> Iterator[Piece]:
-    """Every document in `data`, which begins at `line` of the file."""
+    """Yield the pieces of every document in `data`, which begins at `line` of the file."""
     if whole := _whole_request(data, f"{name}:{line}"):
         yield whole
         return
@@ -93,7 +98,10 @@ def document_pieces(data: bytes, name: str, line: int) -> Iterator[Piece]:
 
 
 def _whole_items(text: str, start: int) -> tuple[list[Any], int]:
-    """The items of a damaged array that come before the damage, and where they end. Some tools append to one."""
+    """Return the items of a damaged array that come before the damage, and where they end.
+
+    Some tools append to an array as they go, and may never close it.
+    """
     items, end = [], start + 1
     with suppress(ValueError, RecursionError):
         while text[start] == "[":
@@ -108,7 +116,10 @@ def _skip(text: str, position: int) -> int:
 
 
 def _other_text(text: str, position: int, place: str) -> tuple[int, Piece]:
-    """A line that opens no document: a log line, perhaps with a record after its prefix, or debris."""
+    """Sort a line that opens no document into a log line, damage or foreign text, and say where to read on.
+
+    A log line may have a record after its prefix, and then reading goes on at that record.
+    """
     end = text.find("\n", position)
     line = text[position : end if end >= 0 else len(text)]
     record = line.find("{")
@@ -120,6 +131,7 @@ def _other_text(text: str, position: int, place: str) -> tuple[int, Piece]:
 
 
 def _why(error: Exception, text: str, start: int, line: int) -> str:
+    """Describe a decoding error, with its line in the file."""
     if not isinstance(error, json.JSONDecodeError):
         return "JSON that is nested too deeply" if isinstance(error, RecursionError) else f"damaged JSON: {error}"
     if error.msg.startswith("Unterminated") or _skip(text, error.pos) == len(text):

@@ -1,4 +1,4 @@
-"""The stretch of time for which traces are fetched."""
+"""This module defines the period of time for which traces are fetched."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ MARGIN = DAY
 
 @dataclass(frozen=True)
 class Period:
-    """Nanoseconds. None leaves that side open."""
+    """A period, in nanoseconds since 1970. None leaves that side open."""
 
     since: int | None = None
     until: int | None = None
@@ -31,5 +31,6 @@ class Period:
         return (self.since is None or start >= self.since) and (self.until is None or end <= self.until)
 
 
-def spelled(time: int) -> str:
+def format_time(time: int) -> str:
+    """Write a time in UTC, to the second."""
     return datetime.fromtimestamp(time // SECOND, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

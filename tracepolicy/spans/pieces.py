@@ -1,4 +1,4 @@
-"""What a file is cut into before any of it is decoded into columns."""
+"""This module defines the pieces that a file is cut into before any of it is decoded into columns."""
 
 from dataclasses import dataclass
 from typing import IO
@@ -13,6 +13,8 @@ LARGEST_RECORD = 2**30  # bytes, after decompression
 
 @dataclass(slots=True)
 class ProtoPiece:
+    """One OTLP request in protobuf, not yet decoded. `place` says where it was found, for messages."""
+
     record: str  # span or log
     request: bytes
     place: str
@@ -20,6 +22,8 @@ class ProtoPiece:
 
 @dataclass(slots=True)
 class JsonPiece:
+    """One OTLP request that was parsed from about `size` bytes of JSON, or converted from another format."""
+
     request: ExportRequest
     size: int
     place: str
@@ -27,7 +31,7 @@ class JsonPiece:
 
 @dataclass(slots=True)
 class Foreign:
-    """Bytes that do not look like traces at all. A folder may hold such files; a trace file may not."""
+    """A stretch of input that does not look like traces at all. A folder may hold such files; a trace file may not."""
 
     place: str
     cause: str

@@ -1,4 +1,4 @@
-"""Cut protobuf into requests, and tell spans from logs and metrics: nothing on the wire names the signal."""
+"""This module cuts protobuf into requests, and tells spans from logs and metrics, which the bytes do not name."""
 
 from collections.abc import Iterator
 from typing import IO
@@ -11,7 +11,7 @@ _FIXED_SIZES = {1: 8, 5: 4}
 
 
 def bare_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
-    """One request, or several run together, which is the same thing. Each resource becomes a piece."""
+    """Cut protobuf with no framing, so that each resource is a piece. Requests that are run together read as one."""
     offset = 0
     while head := stream.read(2):
         place = f"{name} at byte {offset}"
@@ -31,6 +31,7 @@ def bare_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
 
 
 def request_pieces(request: bytes, place: str) -> Iterator[Piece]:
+    """Yield a request as a piece of spans or of logs, or nothing if it holds metrics."""
     try:
         record = _signal(request)
     except IndexError:
@@ -40,6 +41,7 @@ def request_pieces(request: bytes, place: str) -> Iterator[Piece]:
 
 
 def _signal(request: bytes) -> str:
+    """Return `span`, `log` or `metric`, by the fields of the request's first record."""
     for _, _, start, end in _fields(request, 0, len(request), only=1):
         for _, _, scope_start, scope_end in _fields(request, start, end, only=2):
             for _, _, record_start, record_end in _fields(request, scope_start, scope_end, only=2):
@@ -59,7 +61,7 @@ def _signal_of_record(data: bytes, start: int, end: int) -> str:
 
 
 def _fields(data: bytes, at: int, end: int, only: int | None = None) -> Iterator[tuple[int, int, int, int]]:
-    """Each field's number, wire type and extent."""
+    """Yield the number, wire type, start and end of each field of an encoded message."""
     while at < end:
         tag, at = _varint(data, at)
         number, wire = tag >> 3, tag & 7

@@ -1,4 +1,4 @@
-"""Read units into the span table, many small requests at a time."""
+"""This module reads units into the span table, and decodes many small requests at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from tracepolicy.spans.formats import otlp_json
 from tracepolicy.spans.pieces import JsonPiece, ProtoPiece
 from tracepolicy.spans.sources import Source, find_sources
 from tracepolicy.spans.table import Batch
-from tracepolicy.spans.units import Item, Note, Reached, Unit
+from tracepolicy.spans.units import BytesRead, Item, Note, Unit
 
 Progress = Callable[[int, int], None]  # bytes read so far, and in all
 
@@ -19,17 +19,20 @@ _BATCH_BYTES = 8 << 20  # large enough to bury the fixed cost of a decode
 
 @dataclass
 class Spans:
+    """Rows of the span table, with what could not be read and what was passed over."""
+
     rows: pl.DataFrame
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was passed over because it is not traces
 
 
 def read_spans(sources: Iterable[Source], progress: Progress | None = None) -> Spans:
-    """Everything that can be read, in memory. What cannot is in `problems`."""
+    """Read all the sources into memory. What cannot be read is in the result's `problems`."""
     return gather(read_batches(find_sources(sources), progress))
 
 
 def gather(batches: Iterable[Spans]) -> Spans:
+    """Join batches into one."""
     held = list(batches)
     return Spans(
         pl.concat([Batch().rows, *(batch.rows for batch in held)]),
@@ -39,7 +42,7 @@ def gather(batches: Iterable[Spans]) -> Spans:
 
 
 def read_batches(units: Sequence[Unit], progress: Progress | None = None) -> Iterator[Spans]:
-    """Batches of about 8 MB of input each, or of one record if that is larger. A batch may have no rows."""
+    """Yield batches of about 8 MB of input each, or of one record if that is larger. A batch may have no rows."""
     held: list[Item] = []
     size = 0
     for item in _items(units, progress):
@@ -57,7 +60,7 @@ def _items(units: Sequence[Unit], progress: Progress | None) -> Iterator[Item]:
     total, done = sum(unit.size or 1 for unit in units), 0
     for unit in units:
         for item in unit.read():
-            if not isinstance(item, Reached):
+            if not isinstance(item, BytesRead):
                 yield item
             elif progress:
                 progress(done + min(item.position, unit.size), total)
@@ -87,6 +90,7 @@ def to_spans(items: Iterable[Item]) -> Spans:
 
 
 def decode(pieces: Sequence[ProtoPiece | JsonPiece]) -> Iterator[Batch]:
+    """Decode the pieces, with one call of a decoder for all that are of one kind."""
     if documents := [piece for piece in pieces if isinstance(piece, JsonPiece)]:
         yield from otlp_json.to_batches([each.request for each in documents], [each.place for each in documents])
     for record in ("span", "log"):

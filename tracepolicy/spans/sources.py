@@ -1,4 +1,4 @@
-"""From what the user named to the units that there are to read."""
+"""This module turns the paths and URLs that a user names into the units that there are to read."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _WEB_SCHEME = re.compile(r"https?|(jaeger|tempo)(\+https?)?")
 
 
 def find_sources(sources: Iterable[Source], *, since: int | None = None, until: int | None = None) -> list[Unit]:
-    """Each unit once, in the order named. Raises `InputError` for a source that is not there.
+    """Return each unit once, in the order named. Raises `InputError` for a source that is not there.
 
     `since` and `until` (nanoseconds) only spare the fetching of what lies far outside them. No row is filtered.
     """

@@ -1,4 +1,4 @@
-"""Pass on the records of one file or object, and account for everything else in it."""
+"""This module reads the records of one file or object, and reports everything else in it as a problem or a note."""
 
 import re
 from collections.abc import Iterator
@@ -9,21 +9,21 @@ from tracepolicy.model.text import counted
 from tracepolicy.spans import containers
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.pieces import Foreign, LogLine, Member
-from tracepolicy.spans.units import Item, Note, Reached
+from tracepolicy.spans.units import BytesRead, Item, Note
 
 _MOST_PROBLEMS_A_FILE = 20
 _TRACE_FILE_NAME = re.compile(r"\.(pb|binpb|otlp|jsonl|ndjson)(\.|$)")
 
 
 def read_stream(stream: IO[bytes], name: str, *, named: bool = True, depth: int = 0) -> Iterator[Item]:
-    """A stream that holds no traces is a problem if the user `named` it, and a note if it was only found."""
+    """Yield a stream's items. One with no traces is a problem if the user `named` it, and a note if it was found."""
     faults: list[Problem] = []
     fault_count = log_lines = 0
     has_records = has_damage = False
     is_seekable = not depth and stream.seekable()
     for piece in containers.pieces(stream, name, depth):
         if isinstance(piece, Member):
-            has_records = True  # each file in an archive answers for itself
+            has_records = True  # each file in an archive reports its own problems
             yield from read_stream(piece.stream, piece.name, named=False, depth=piece.depth)
         elif isinstance(piece, LogLine):
             log_lines += 1
@@ -36,7 +36,7 @@ def read_stream(stream: IO[bytes], name: str, *, named: bool = True, depth: int 
             has_records = True
             yield piece
             if is_seekable:
-                yield Reached(stream.tell())
+                yield BytesRead(stream.tell())
     if not has_records and not has_damage:
         cause = faults[0].cause if faults else "only log lines" if log_lines else "it is empty"
         if (fault_count or log_lines) and (named or _TRACE_FILE_NAME.search(name)):

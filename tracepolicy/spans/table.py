@@ -1,4 +1,4 @@
-"""The span table: one row for each span, span event and log record, whatever format it came in."""
+"""This module defines the span table, which has one row for each span, span event and log record of any format."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -46,7 +46,7 @@ _LATEST_TIME = 2**62  # the year 2116; leaves room to add a duration
 
 @dataclass
 class Batch:
-    """Decoded rows, and what could not be decoded."""
+    """The rows that a decoder made, and the damage that it found."""
 
     rows: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SCHEMA))
     damage: list[Damage] = field(default_factory=list)
@@ -57,7 +57,7 @@ class Batch:
 
 
 def attribute_lists(offsets: Any, keys: Any, values: Any, is_json: Any) -> pl.Series:
-    """The `attributes` column, from flat Arrow arrays and the offset at which each row's begin."""
+    """Build the `attributes` column from flat Arrow arrays and the offset at which each row's entries begin."""
     entries = pa.StructArray.from_arrays([keys, values, is_json], ["key", "value", "is_json"])
     return pl.Series(pa.LargeListArray.from_arrays(pa.array(offsets, pa.int64()), entries))
 
@@ -88,6 +88,7 @@ def assemble(
 
 @cache
 def _fault(record: str) -> pl.Expr:
+    """Return an expression for why a record is invalid, which is null for a valid one."""
     return _span_fault() if record == "span" else _time_fault()
 
 
@@ -121,6 +122,8 @@ def _conform(rows: pl.DataFrame) -> pl.DataFrame:
 
 @cache
 def _conforming(present: tuple[str, ...]) -> list[pl.Expr]:
+    """Return the expressions that give a frame with these columns the table's schema, with null for empty ids."""
+
     def column(name: str) -> pl.Expr:
         if name not in present:
             return pl.lit(None)

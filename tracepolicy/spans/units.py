@@ -1,4 +1,4 @@
-"""A unit of reading: a file, an object in a bucket, a window of a query API, or a part of a store."""
+"""This module defines a unit of reading: a file, objects in a bucket, a window of a query API, or a part of a store."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,32 +11,32 @@ from tracepolicy.spans.pieces import JsonPiece, ProtoPiece
 
 
 @dataclass(slots=True)
-class Reached:
-    """How much of a unit's size has been read."""
+class BytesRead:
+    """A report of progress, which says how much of a unit's size has been read."""
 
     position: int
 
 
 @dataclass(slots=True)
 class Note:
-    """Something that was passed over for a good reason."""
+    """A remark on something that was passed over for a good reason, and so is no problem."""
 
     text: str
 
 
 # A frame is rows of the span table. Requests are left undecoded, so that small units are decoded together.
-Item = ProtoPiece | JsonPiece | pl.DataFrame | Problem | Note | Reached
+Item = ProtoPiece | JsonPiece | pl.DataFrame | Problem | Note | BytesRead
 
 
 class Unit(Protocol):
-    """Can be pickled, holds nothing open, and is read alone, in any process that can reach it."""
+    """A source of items that can be pickled, holds nothing open, and is read alone in any process that can reach it."""
 
     @property
     def name(self) -> str: ...
 
     @property
     def size(self) -> int:
-        """Bytes as they are stored, so perhaps compressed. 0 if only reading can tell."""
+        """The number of bytes as they are stored, so perhaps compressed. It is 0 if only reading can tell."""
 
     def read(self) -> Iterator[Item]:
-        """Raises nothing for bad input: what cannot be read comes as a `Problem`."""
+        """Yield the unit's items. Bad input raises nothing: what cannot be read comes as a `Problem`."""

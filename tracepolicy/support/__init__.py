@@ -1,1 +1,1 @@
-"""General-purpose helpers that know nothing of agents or policies. Nothing here imports a heavy library."""
+"""These general-purpose helpers know nothing of agents or policies, and import no heavy library."""

@@ -1,4 +1,4 @@
-"""Keep a long-lived process near the memory that it uses.
+"""This module tunes the memory allocators, so that a long-lived process holds little more than it uses.
 
 Polars, Arrow and the C library each keep what a thread has freed for that thread, so the peaks of all threads add up.
 """
@@ -18,7 +18,10 @@ def _glibc() -> ctypes.CDLL | None:
 
 
 def share_arenas() -> None:
-    """For a process of our own, before Polars and Arrow are loaded. A setting in the environment wins."""
+    """Have all threads allocate from one pool, which malloc calls an arena. A setting in the environment wins.
+
+    Call this only in a process of our own, and before Polars and Arrow are loaded.
+    """
     os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,muzzy_decay_ms:0")
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if (library := _glibc()) and "MALLOC_ARENA_MAX" not in os.environ:

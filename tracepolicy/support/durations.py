@@ -1,4 +1,4 @@
-"""Durations as policies write them, held as nanoseconds."""
+"""This module reads and writes durations as policies spell them. In the code they are nanoseconds."""
 
 import re
 from decimal import Decimal
@@ -9,6 +9,7 @@ _LONGEST = 36_500 * _UNITS["d"]  # so that a span's time plus a duration fits 64
 
 
 def parse_duration(text: str) -> int:
+    """Return the nanoseconds of a text such as `15m`. Raises `ValueError`."""
     found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|m|h|d)", text.strip())
     if not found:
         raise ValueError(f"`{text}` is not a duration")
@@ -19,13 +20,13 @@ def parse_duration(text: str) -> int:
 
 
 def spell_duration(nanoseconds: int) -> str:
-    """As `parse_duration` reads it back, in one unit: `90m`, `0.5ms`."""
+    """Write a duration in one unit, so that `parse_duration` reads it back: `90m`, `0.5ms`."""
     unit = next((unit for unit, size in _UNITS.items() if nanoseconds and nanoseconds % size == 0), "ms")
     return f"{Decimal(nanoseconds) / _UNITS[unit]:f}{unit}"
 
 
 def format_duration(nanoseconds: int) -> str:
-    """`15m`, `1h 30m`, `250ms`: the whole duration, down to milliseconds."""
+    """Write a duration for people, down to milliseconds: `15m`, `1h 30m`, `250ms`."""
     parts = []
     for unit, size in _UNITS.items():
         amount, nanoseconds = divmod(nanoseconds, size)

@@ -1,4 +1,4 @@
-"""Globs, as regular expressions that Python and DuckDB read alike."""
+"""This module matches globs, and turns them into regular expressions that Python and DuckDB read alike."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -12,7 +12,8 @@ _NAME_WILDCARDS = {"**/": ".*/", "/**": "/.*", "**": ".*", "*": ".*", "?": "."}
 _PATH_WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _RUNS = (".*", "[^/]*")
 _SEQUENCES = {".*/": (".*", "/"), "/.*": ("/", ".*")}
-_MOST_STARS = 2  # that Python's `re` is given: it backtracks, in time of the text's length to this power
+# Python's `re` backtracks, in time of the text's length to the power of the stars. It is given no glob with more.
+_MOST_STARS = 2
 
 
 def is_glob(text: str) -> bool:
@@ -20,7 +21,7 @@ def is_glob(text: str) -> bool:
 
 
 def glob_pattern(glob: str, *, path: bool = False) -> str:
-    """A pattern for the whole text. In a path, `*` stops at `/` and `**` does not."""
+    """Return a pattern to match against the whole text. In a path, `*` stops at `/` and `**` does not."""
     return "(?s:" + "".join(_patterns(glob, path)) + ")"
 
 
@@ -42,19 +43,19 @@ def _literal(piece: str) -> str:
 
 
 def matcher(globs: Iterable[str], *, path: bool = False) -> Callable[[str], object]:
-    """A test of whether any of the globs matches a whole text."""
-    simple, starry = [], []
+    """Return a test of whether any of the globs matches a whole text."""
+    simple, stepwise = [], []
     for glob in globs:
         if len(re.findall(r"\*+", glob)) <= _MOST_STARS:
             simple.append(glob_pattern(glob, path=path))
         else:
-            starry.append(partial(_matches_by_steps, _patterns(glob, path)))
-    tests: list[Callable[[str], object]] = [re.compile("|".join(simple) or "(?!)").fullmatch, *starry]
-    return (lambda text: any(test(text) for test in tests)) if starry else tests[0]
+            stepwise.append(partial(_matches_by_steps, _patterns(glob, path)))
+    tests: list[Callable[[str], object]] = [re.compile("|".join(simple) or "(?!)").fullmatch, *stepwise]
+    return (lambda text: any(test(text) for test in tests)) if stepwise else tests[0]
 
 
 def _matches_by_steps(patterns: list[str], text: str) -> bool:
-    """Follows every way to match at once, so each piece of the glob reads the text once."""
+    """Match without backtracking. It follows every way to match at once, so each piece reads the text once."""
     ends = {0}
     for pattern in patterns:
         ends = _ends_after(pattern, text, ends)
@@ -62,6 +63,7 @@ def _matches_by_steps(patterns: list[str], text: str) -> bool:
 
 
 def _ends_after(pattern: str, text: str, starts: set[int]) -> set[int]:
+    """Return every position at which one piece of a glob can end, if it begins at any of `starts`."""
     if pattern.startswith("(?:"):  # optional
         return starts | _ends_after(pattern[3:-2], text, starts)
     if pattern in _SEQUENCES:
@@ -86,7 +88,7 @@ def matches(glob: str, name: str) -> bool:
 
 
 def look_up(table: Mapping[str, T], name: str) -> T | None:
-    """The entry for a name: an exact key wins, else the first glob that matches."""
+    """Return the entry for a name: that of an exact key, or else of the first glob that matches."""
     if name in table:
         return table[name]
     return next((entry for glob, entry in table.items() if is_glob(glob) and matches(glob, name)), None)

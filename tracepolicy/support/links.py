@@ -1,4 +1,4 @@
-"""Addresses of the sidecar's pages. They stand in alerts that were sent long ago, so they never change."""
+"""This module builds links to the sidecar's pages. Old alerts hold them, so their form must never change."""
 
 from urllib.parse import quote, urlencode
 
@@ -6,10 +6,13 @@ PAGES = "/ui/"
 
 
 def episode_link(episode: str, finding: str | None = None) -> str:
-    """Relative to any page. The id is in the query, since in a path `..` or `a/b` would mean something."""
+    """Return a link that is relative to any page. The id is in the query, since a path would misread `..` or `a/b`."""
     return "episode?" + urlencode({"id": episode} | ({"finding": finding} if finding else {}), quote_via=quote)
 
 
 def episode_url(base: str, episode: str, finding: str | None = None) -> str:
-    """`base` is where people reach the sidecar. With a finding's id, the link outlives a change of episode."""
+    """Return a whole URL under `base`, where people reach the sidecar.
+
+    With a finding's id, the link still works after a late span has moved the finding to another episode.
+    """
     return base.rstrip("/") + PAGES + episode_link(episode, finding)

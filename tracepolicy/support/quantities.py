@@ -1,4 +1,4 @@
-"""Times, shares and sizes as people write them in options. Each parser raises `ValueError` with a hint."""
+"""These parsers read times, shares and sizes as people write them in options. Each raises `ValueError` with a hint."""
 
 import re
 import time
@@ -12,7 +12,7 @@ _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def parse_time(moment: str | datetime) -> int:
-    """Nanoseconds. A time with no zone is in UTC, and a duration is that long ago."""
+    """Return nanoseconds since 1970. A time with no zone is in UTC, and a duration means that long ago."""
     if isinstance(moment, str):
         try:
             moment = datetime.fromisoformat(moment.strip())
@@ -27,6 +27,7 @@ def parse_time(moment: str | datetime) -> int:
 
 
 def parse_share(share: str | float) -> float:
+    """Return the fraction that `1%` or `0.01` stands for, which must be above 0 and at most 1."""
     text = str(share).strip()
     try:
         value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
@@ -38,7 +39,7 @@ def parse_share(share: str | float) -> float:
 
 
 def parse_size(size: str | int) -> int:
-    """Bytes. GB is 10^9 and GiB 2^30."""
+    """Return a number of bytes. A GB is 10^9 of them, and a GiB 2^30."""
     found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", str(size).strip().lower())
     count = int(float(found[1]) * (1024 if found[3] else 1000) ** _POWERS[found[2] or ""]) if found else 0
     if count < 1000:  # the unit was forgotten

@@ -1,4 +1,4 @@
-"""Signed approvals: what a signature covers, and how it is made and checked (Ed25519)."""
+"""This module signs approvals with Ed25519, checks them, and defines what a signature covers."""
 
 import base64
 import re
@@ -13,7 +13,7 @@ _SIGNATURE = re.compile(r"v1\.([1-9][0-9]{0,18})\.([0-9a-f]{128})")
 
 
 class Statement(NamedTuple):
-    """Everything about an approval that a rule can read. None is a part that is not given."""
+    """What a signature covers: everything about an approval that a rule can read. None is a part that is not given."""
 
     episode: str
     time: int  # nanoseconds since 1970
@@ -30,7 +30,7 @@ class Statement(NamedTuple):
 
 
 def sign(statement: Statement, private_key: str | bytes) -> str:
-    """`private_key` is PEM. Raises `ValueError` if it is not an Ed25519 key."""
+    """Return the signature of a statement. `private_key` is PEM; raises `ValueError` if it is not an Ed25519 key."""
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
     from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
@@ -41,7 +41,7 @@ def sign(statement: Statement, private_key: str | bytes) -> str:
 
 
 def signed_time(signature: str) -> int | None:
-    """When a signature says that it was made, or None if it is not one."""
+    """Return the time that a signature says it was made at, or None if the text is no signature."""
     found = _SIGNATURE.fullmatch(signature)
     return int(found[1]) if found else None
 
@@ -63,6 +63,7 @@ def public_key(text: str) -> "Ed25519PublicKey":
 
 
 def is_signed(statement: Statement, signature: str, key: "Ed25519PublicKey") -> bool:
+    """Tell whether the signature is this key's, for exactly this statement."""
     from cryptography.exceptions import InvalidSignature
 
     if signed_time(signature) != statement.time:

@@ -1,4 +1,4 @@
-"""Pass requests on from the store's queue to another OTLP endpoint, at least once."""
+"""This module sends the requests in the store's queue on to another OTLP endpoint, at least once."""
 
 import asyncio
 import gzip
@@ -24,7 +24,10 @@ _TIMEOUT, _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 30, 0.25, 15, 300
 
 
 class _TransientFailure(Exception):
-    """This covers a wrong address or token too: someone can mend those, and nothing need be lost meanwhile."""
+    """A failure after which the request is sent again, in no less than `pause` seconds.
+
+    A wrong address or token counts too: someone can mend those, and nothing need be lost meanwhile.
+    """
 
     def __init__(self, cause: str, pause: float = 0) -> None:
         super().__init__(cause)
@@ -32,12 +35,16 @@ class _TransientFailure(Exception):
 
 
 class _PermanentFailure(Exception):
+    """A refusal that sending the same request again would not change."""
+
     def __init__(self, cause: str, *, is_too_large: bool = False) -> None:
         super().__init__(cause)
         self.is_too_large = is_too_large
 
 
 class Forwarder:
+    """A task on the event loop that empties the store's queue, oldest request first."""
+
     def __init__(self, sidecar: Sidecar, endpoint: str) -> None:
         self._store, self._metrics, self._endpoint = sidecar.store, sidecar.metrics, endpoint
         self._headers = sidecar.config.forward_headers
@@ -52,6 +59,7 @@ class Forwarder:
         return 0 if since is None else (self._store.clock() - since) / SECOND
 
     def wake(self, signal: str) -> None:
+        """Say that a request of this signal has been queued."""
         self._has_work[signal].set()
 
     def finish(self) -> None:
@@ -70,7 +78,7 @@ class Forwarder:
             else:
                 session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT), trust_env=True)
                 self._session = await stack.enter_async_context(session)
-            # Apart, so that an endpoint that takes no logs holds up no spans.
+            # Each signal has its own task, so that an endpoint that takes no logs holds up no spans.
             await asyncio.gather(*map(self._drain, RECORDS))
 
     async def _drain(self, signal: str) -> None:
@@ -86,7 +94,7 @@ class Forwarder:
                 elif self._is_closing:
                     return
                 else:
-                    with suppress(TimeoutError):  # a sender who hung up before the answer wakes nobody
+                    with suppress(TimeoutError):  # `wake` is not called if the sender hung up before its answer
                         await asyncio.wait_for(self._has_work[signal].wait(), _LONGEST_PAUSE)
             except Exception as error:  # whatever it is, the queue must not be left to grow unnoticed
                 self._metrics.forwarded.labels("retried").inc()
@@ -106,6 +114,7 @@ class Forwarder:
             forwards.remove(database, numbers)
 
     async def _pass_on(self, signal: str, requests: dict[int, bytes]) -> None:
+        """Send the requests as one, and take them off the queue. If that is refused for good, send each alone."""
         try:
             # Protobuf messages that are joined end to end are one message.
             await self._send(signal, b"".join(requests.values()))
@@ -114,10 +123,11 @@ class Forwarder:
                 for number, request in requests.items():
                     await self._pass_on(signal, {number: request})
                 return
-            await self._salvage(signal, *requests.values(), error=error)
+            await self._split_or_drop(signal, *requests.values(), error=error)
         await asyncio.to_thread(self._remove, list(requests))
 
-    async def _salvage(self, signal: str, request: bytes, *, error: _PermanentFailure) -> None:
+    async def _split_or_drop(self, signal: str, request: bytes, *, error: _PermanentFailure) -> None:
+        """Send the halves of a request that was refused as too large. Drop one that cannot be helped so."""
         halves = await asyncio.to_thread(_halves, RECORDS[signal], request) if error.is_too_large else []
         if not halves:
             self._metrics.forwarded.labels("dropped").inc()
@@ -126,12 +136,12 @@ class Forwarder:
             try:
                 await self._send(signal, half)
             except _PermanentFailure as again:
-                await self._salvage(signal, half, error=again)
+                await self._split_or_drop(signal, half, error=again)
 
     async def _send(self, signal: str, request: bytes) -> None:
         answer = await (self._call(signal, request) if self._channel else self._post(signal, request))
         self._metrics.forwarded.labels("sent").inc()
-        with suppress(Exception):  # an answer that is no OTLP still said yes
+        with suppress(Exception):  # the request was accepted, even if the answer is not OTLP
             if (partial := RESPONSES[signal].FromString(answer).partial_success).ListFields():
                 logs.warning("the endpoint took only part of a request", signal=signal, cause=partial.error_message)
 
@@ -164,7 +174,7 @@ class Forwarder:
 
 
 def _is_grpcs_with_own_roots(endpoint: str) -> bool:
-    """Python's TLS reads SSL_CERT_FILE by itself, and gRPC's does not."""
+    """Tell whether gRPC must be handed SSL_CERT_FILE, which Python's TLS reads by itself and gRPC's does not."""
     return endpoint.startswith("grpcs:") and bool(os.environ.get("SSL_CERT_FILE"))
 
 
@@ -176,7 +186,7 @@ def _channel(target: str, scheme: str, roots: bytes | None) -> grpc.aio.Channel:
 
 
 def _halves(record: str, request: bytes) -> list[bytes]:
-    """Empty for a request of one record."""
+    """Split a request into two with half of its records each. A request of one record gives an empty list."""
     first, second = (forwards.MESSAGES[record].FromString(request) for _ in range(2))
     if not (left := sum(map(len, forwards.record_lists(first))) // 2):
         return []

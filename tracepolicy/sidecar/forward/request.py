@@ -1,4 +1,4 @@
-"""A request as it is forwarded: protobuf, redacted as the store is, and otherwise as it came."""
+"""This module prepares a request for forwarding: as protobuf, redacted as the store is, and otherwise unchanged."""
 
 import base64
 import json
@@ -22,7 +22,10 @@ _KINDS = ("arrayValue", "kvlistValue", "doubleValue", "stringValue", "intValue",
 
 
 def relayed(record: str, body: bytes, pieces: Sequence[ProtoPiece | JsonPiece], redactor: StorageRedactor) -> bytes:
-    """Empty if the request holds no records."""
+    """Return the protobuf to forward for a request's `body`, or no bytes if it holds no records.
+
+    `record` is `span` or `log`, and `pieces` is what our reader made of the body.
+    """
     request = MESSAGES[record]()
     if documents := [piece for piece in pieces if isinstance(piece, JsonPiece)]:
         try:
@@ -43,6 +46,7 @@ def relayed(record: str, body: bytes, pieces: Sequence[ProtoPiece | JsonPiece], 
 
 
 def _with_base64_ids(fields: dict[str, Any]) -> dict[str, Any]:
+    """Respell the ids of an object, which are hex in OTLP/JSON and base64 for protobuf's JSON parser."""
     for name in _IDS:
         if isinstance(value := fields.get(name), str) and _HEX_ID.fullmatch(value):
             fields[name] = base64.b64encode(bytes.fromhex(value)).decode()
@@ -50,7 +54,7 @@ def _with_base64_ids(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fit_for_protobuf(fields: dict[str, Any]) -> dict[str, Any]:
-    """Our reader takes more than protobuf does, and one such id or value must not cost its whole request."""
+    """Rewrite the ids and values that our reader takes and protobuf does not, so that none costs its whole request."""
     if "stringValue" in fields:
         kind = next((kind for kind in _KINDS if fields[kind] is not None), None)
         if kind == "bytesValue" or (kind == "intValue" and not -(2**63) <= fields[kind] < 2**63):
@@ -61,7 +65,10 @@ def _fit_for_protobuf(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _clear_malformed_ids(request: Any) -> None:
-    """Other receivers refuse a whole request for one id of the wrong length. With no ids, a span stays invalid."""
+    """Clear all the ids of a record or link that has one of the wrong length.
+
+    Other receivers refuse a whole request for one such id. With no ids, the span is still invalid, but fails alone.
+    """
     for record in chain.from_iterable(record_lists(request)):
         for each in (record, *getattr(record, "links", ())):
             if any(len(getattr(each, name, b"")) not in (0, size) for name, size in _ID_BYTES.items()):

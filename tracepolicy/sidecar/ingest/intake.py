@@ -1,7 +1,7 @@
-"""From an OTLP request to its answer: decode it, and acknowledge only what is on disk.
+"""This module decodes and stores OTLP requests, and acknowledges each only once it is on disk.
 
-One thread takes all the requests that wait and decodes and writes them together, since a small request alone
-costs as much as a large one.
+One thread takes all the requests that wait and decodes and writes them together, since a small request alone costs as
+much as a large one.
 """
 
 import shutil
@@ -34,11 +34,11 @@ _MOST_WAITING_BYTES = 32 << 20
 _BYTES_AT_ONCE = 4 << 20
 _LONGEST_GATHERING, _LONGEST_GAP = 0.1, 0.03  # seconds
 _FREE_DISK = 64 << 20  # left for judging and retention, which must write in order to free anything
-_QUIET_LOG = 10 * SECOND
+_LOG_INTERVAL = 10 * SECOND  # between two log lines about refusals for one reason
 
 
 class Refusal(Exception):
-    """Nothing of the request was kept."""
+    """The answer to a request of which nothing was kept. Its `reason` chooses the status that the sender gets."""
 
     def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(mask(message)[:500])
@@ -51,7 +51,7 @@ class Refusal(Exception):
 
 @dataclass
 class Receipt:
-    """The rest of the request is durable."""
+    """The answer to a request that is on disk, but for `rejected` records that were invalid for these `causes`."""
 
     rejected: int = 0
     causes: list[str] = field(default_factory=list)
@@ -73,6 +73,8 @@ class _PendingExport:
 
 
 class Intake:
+    """The queue of requests that wait to be written, and the thread that writes them."""
+
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar = sidecar
         self._waiting: list[_PendingExport] = []
@@ -83,30 +85,31 @@ class Intake:
         self.thread = threading.Thread(target=self._run, name="intake", daemon=True)
 
     def submit(self, signal: str, body: bytes, *, is_json: bool = False) -> Future[Receipt]:
-        """Raises `Refusal`, as the future may."""
+        """Queue a request, and return the future of its receipt. This call or the future may raise `Refusal`."""
         with self._changed:
             if self._is_closing:
                 raise Refusal("overloaded", "the sidecar is shutting down")
             if self._waiting_bytes >= _MOST_WAITING_BYTES or self._sidecar.is_behind:
                 raise Refusal("overloaded", "spans are coming faster than they can be judged")
             request = _PendingExport(signal, body, is_json)
-            request.answer.set_running_or_notify_cancel()  # a sender who hangs up takes nothing back
+            request.answer.set_running_or_notify_cancel()  # so that it is stored even if its sender hangs up
             self._waiting.append(request)
             self._waiting_bytes += len(body)
             self._changed.notify()
         return request.answer
 
     def note_refusal(self, refusal: Refusal) -> None:
+        """Count and log a refusal. After one that the sender will retry, findings wait longer for missing spans."""
         now = self._sidecar.store.clock()
         self._sidecar.metrics.refusals.labels(refusal.reason).inc()
         if refusal.may_retry:
             self._sidecar.last_refusal = now
-        if now - self._last_logged.get(refusal.reason, 0) >= _QUIET_LOG:
+        if now - self._last_logged.get(refusal.reason, 0) >= _LOG_INTERVAL:
             self._last_logged[refusal.reason] = now
             logs.warning("a request was refused", reason=refusal.reason, cause=str(refusal))
 
     def close(self) -> None:
-        """Answer what waits, and take no more."""
+        """Answer the requests that wait, and take no more."""
         with self._changed:
             self._is_closing = True
             self._changed.notify()
@@ -117,12 +120,13 @@ class Intake:
             self._answer(requests)
 
     def _take(self) -> list[_PendingExport]:
+        """Wait for requests, and return those to write together. The list is empty only once the intake is closing."""
         with self._changed:
-            has_company = self._last_count > 1 or bool(self._waiting)
+            senders_overlap = self._last_count > 1 or bool(self._waiting)
             self._changed.wait_for(lambda: self._waiting or self._is_closing)
             # While senders overlap, a short wait for more spreads the fixed cost. A lone sender never waits.
             end = time.monotonic() + _LONGEST_GATHERING
-            while has_company and self._waiting_bytes < _BYTES_AT_ONCE and not self._is_closing:
+            while senders_overlap and self._waiting_bytes < _BYTES_AT_ONCE and not self._is_closing:
                 if (left := end - time.monotonic()) <= 0 or not self._changed.wait(min(left, _LONGEST_GAP)):
                     break
             count = size = 0
@@ -139,7 +143,7 @@ class Intake:
             for request in requests:
                 request.answer.set_exception(Refusal("storage", f"the store cannot be written: {error}"))
         except (Exception, pl.exceptions.PanicException) as error:
-            if len(requests) > 1:  # find the one at fault
+            if len(requests) > 1:  # halve them, to find the one at fault
                 self._answer(requests[: len(requests) // 2])
                 self._answer(requests[len(requests) // 2 :])
             else:
@@ -158,11 +162,12 @@ class Intake:
         return error
 
     def note_loss(self, refusal: Refusal) -> None:
-        """Spans were sent and are not here, so the store must not pass for clean."""
+        """Record in the store that spans were sent and lost, so that it does not pass for clean."""
         with suppress(sqlite3.Error):
             self._sidecar.store.note_problem("received requests", f"a request was refused as {refusal.reason}")
 
     def _keep(self, requests: Sequence[_PendingExport]) -> list[Receipt]:
+        """Decode the requests, and store their rows and their copies for forwarding in one transaction."""
         sidecar, receipts = self._sidecar, [Receipt() for _ in requests]
         if shutil.disk_usage(sidecar.store.folder).free < _FREE_DISK:
             raise OSError("the disk is nearly full")
@@ -187,6 +192,7 @@ class Intake:
 
 
 def _pieces(request: _PendingExport, place: str, receipt: Receipt) -> list[ProtoPiece | JsonPiece]:
+    """Cut a request into pieces to decode. Their places begin with `place`, which no other request shares."""
     if not request.is_json:
         return [ProtoPiece(RECORDS[request.signal], request.body, place)]
     pieces: list[ProtoPiece | JsonPiece] = []

@@ -1,4 +1,4 @@
-"""OTLP over HTTP and gRPC: the wire, and the status that each kind of refusal gets."""
+"""This module receives OTLP over HTTP and gRPC, and gives each kind of refusal its status."""
 
 import asyncio
 import gzip
@@ -40,15 +40,18 @@ _STATUSES: dict[Reason, tuple[int, grpc.StatusCode]] = {
     "overloaded": (503, grpc.StatusCode.UNAVAILABLE),
     "storage": (503, grpc.StatusCode.UNAVAILABLE),
 }
-# The Python SDK drops a batch rather than wait long.
+# The wait is short, because the Python SDK drops a batch rather than wait long.
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 _MOST_CALLS = 256  # on one connection
-_MESSAGES_AT_ONCE = 8  # on all; gRPC tells the size of one only when it has it whole
-_READ_SECONDS = 30  # a sender who stalls for this long gives back its share of memory
+_MESSAGES_AT_ONCE = 8  # on all connections; a count, since gRPC tells a message's size only once it has all of it
+_READ_SECONDS = 30  # a sender who stalls for this long is refused, which frees the memory that it holds
 
 
 class Receiver:
-    """`on_kept` is told the signal of each request that was acknowledged."""
+    """The OTLP endpoints, which check and unpack each request and hand it to the intake.
+
+    `largest` is the most bytes that a request may have. `on_kept` is told the signal of each request that was stored.
+    """
 
     def __init__(self, intake: Intake, token: Token, largest: int, on_kept: Callable[[str], None]) -> None:
         self._intake, self._token, self._largest, self._on_kept = intake, token, largest, on_kept
@@ -63,7 +66,7 @@ class Receiver:
 
     def grpc_server(self) -> grpc.aio.Server:
         handlers = [
-            # The same on the wire as a unary call, but the message is not taken in until it is asked for.
+            # On the wire this is the same as a unary call, but gRPC does not read the message until we ask for it.
             grpc.method_handlers_generic_handler(
                 service, {"Export": grpc.stream_unary_rpc_method_handler(partial(self._call, signal))}
             )
@@ -161,7 +164,7 @@ class Receiver:
 
 
 def _unpacked(body: bytes, encoding: str, most: int) -> bytes:
-    """Stops at `most` bytes."""
+    """Decompress a body, and stop once there are `most` bytes."""
     try:
         if encoding in ("gzip", "x-gzip"):
             with gzip.GzipFile(fileobj=io.BytesIO(body)) as stream:
@@ -187,7 +190,11 @@ def _read(stream: Any, most: int) -> bytes:
 
 
 def _unzstd(body: bytes, most: int) -> bytes:
-    """The reader can stop at a size but takes a cut frame for a whole one, so a second pass checks the ends."""
+    """Decompress zstd in two passes.
+
+    The stream reader can stop at a size but takes a cut frame for a whole one, so the second pass checks the frames'
+    ends.
+    """
     plain = _read(zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True), most)
     while body and len(plain) < most:
         frame = zstandard.ZstdDecompressor().decompressobj()

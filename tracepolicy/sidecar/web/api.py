@@ -1,4 +1,4 @@
-"""The JSON API: findings and episodes, a page at a time."""
+"""This module serves the JSON API, which gives findings, episodes and events a page at a time."""
 
 import asyncio
 import json
@@ -27,7 +27,7 @@ _CHOICES = {"state": STATES, "verdict": VERDICTS, "severity": SEVERITIES}
 
 
 class _QueryParameters:
-    """A misspelt filter is refused, since it would otherwise narrow nothing."""
+    """The checked parameters of a request. An unknown one is refused, since a misspelt filter would narrow nothing."""
 
     def __init__(self, request: web.Request, filters: Collection[str], others: Collection[str] = ()) -> None:
         self._given = request.query
@@ -58,7 +58,7 @@ class _QueryParameters:
             raise failure(web.HTTPBadRequest, f"`{name}`: {error}") from error
 
     def page(self, name: str, items: list[str], positions: list[int]) -> str:
-        """`items` are JSON texts, one more than the limit if there are that many."""
+        """Return a page as JSON. `items` are JSON texts, with one beyond the limit if there is a next page."""
         last = positions[: self.limit][-1] if positions else self.after
         more = json.dumps(len(items) > self.limit)
         return f'{{"{name}": [{",".join(items[: self.limit])}], "next": "{last}", "has_more": {more}}}'
@@ -128,6 +128,8 @@ class _ApiRoutes:
 
 
 def _handler(answer: Callable[[web.Request], str]) -> Any:
+    """Return a handler that runs `answer` in a thread, so that reading the store does not block the event loop."""
+
     async def handle(request: web.Request) -> web.Response:
         return web.json_response(text=await asyncio.to_thread(answer, request))
 
@@ -135,6 +137,7 @@ def _handler(answer: Callable[[web.Request], str]) -> Any:
 
 
 def install(server: Server) -> None:
+    """Add the routes under `/api/v1/` that only read."""
     api = _ApiRoutes(server)
     routes = {
         "findings": api.findings,

@@ -7,4 +7,5 @@ from aiohttp import web
 
 
 def failure(kind: Callable[..., web.HTTPException], message: str) -> web.HTTPException:
+    """Return an error of this kind to raise, with the message as its JSON body."""
     return kind(text=json.dumps({"error": message}), content_type="application/json")

@@ -1,6 +1,6 @@
-"""The live pages: incidents, an episode, the record of triggers and the review queue. None changes the store.
+"""This module serves the web pages: incidents, an episode, the record of triggers and the review queue.
 
-Links between them are relative, so they work under any prefix that a proxy gives them.
+None changes the store. Links between them are relative, so they work under any prefix that a proxy gives them.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ _NAVIGATION = {"./": "Incidents", "triggers": "Triggers", "review": "Review"}
 _HOUR = 3600 * SECOND
 _PERIODS = {"1h": _HOUR, "24h": 24 * _HOUR, "7d": 7 * 24 * _HOUR, "all": None}
 _USUAL_PERIOD = "24h"
-# A page is made in the sidecar's own process, at several kilobytes a finding. A look must not get that killed.
+# A page is made in the sidecar's own process, at several kilobytes a finding, and must not run it out of memory.
 _MOST_FINDINGS, _MOST_EPISODES = 20_000, 200_000
 _LISTS_AT_ONCE, _EPISODES_AT_ONCE = 1, 2
 _NEXT_PAGE = re.compile(r"(episode|triggers|review|review\.csv)?(\?[!-~]*)?")
@@ -37,6 +37,8 @@ _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Co
 
 
 class _PeriodView(NamedTuple):
+    """The period that a page shows: its name, its findings as an audit, and the links around them."""
+
     name: str
     audit: Audit
     site: Site
@@ -107,6 +109,8 @@ class _PageRoutes:
         return _PeriodView(name, audit, replace(self._site(request, page), choices=choices, notice=notice))
 
     def guarded(self, show: Callable[[web.Request, Snapshot], web.Response], turns: asyncio.Semaphore) -> Handler:
+        """Return a handler that asks for the token if need be, waits for its turn, and runs `show` in a thread."""
+
         def from_the_store(request: web.Request) -> web.Response:
             with self._server.snapshot() as snapshot:
                 return show(request, snapshot)
@@ -148,8 +152,9 @@ def _leading_to(page: str) -> Handler:
 
 
 def install(server: Server) -> None:
+    """Add the pages under `/ui/`, which check the token or the session's cookie themselves."""
     pages = _PageRoutes(server)
-    # Apart, so that someone who was paged does not wait behind a long list.
+    # These have separate limits, so that someone who was paged does not wait behind a long list.
     lists, episodes = asyncio.Semaphore(_LISTS_AT_ONCE), asyncio.Semaphore(_EPISODES_AT_ONCE)
     server.unguarded.append(PAGES.rstrip("/"))
     server.app.add_routes(

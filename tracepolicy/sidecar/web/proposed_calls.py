@@ -1,4 +1,4 @@
-"""The body of `POST /api/v1/decide`, as rows of the span table."""
+"""This module reads the body of `POST /api/v1/decide` into rows of the span table."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -39,6 +39,8 @@ class _RequestModel(msgspec.Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class ProposedCall:
+    """A call that an agent is about to make, with the spans that came with it, parted by whether they have ended."""
+
     tool: str
     key: SpanKey
     start: int
@@ -49,7 +51,7 @@ class ProposedCall:
 
 
 def read_proposed_call(text: bytes, now: int) -> ProposedCall:
-    """Raises `ValueError`, with words for the sender."""
+    """Read a request's body. Raises `ValueError`, with a message for the sender."""
     try:
         body = msgspec.json.decode(text, type=_RequestModel, strict=False)
         call, rows = _own_span(body, now), _carried(body.traces)
@@ -65,6 +67,7 @@ def read_proposed_call(text: bytes, now: int) -> ProposedCall:
 
 
 def _own_span(body: _RequestModel, now: int) -> SpanRecord:
+    """Return the span that the call would have if it ran."""
     if body.reserve and not (body.trace_id and body.span_id):
         raise ValueError(
             "give the `trace_id` and `span_id` of the call's span, which ends its reservation; or `reserve: false`"
@@ -101,7 +104,7 @@ class _AsText(msgspec.Struct):
 
 
 def _carried(traces: dict[str, Any]) -> pl.DataFrame:
-    """A span with no end time is still open."""
+    """Return the rows of the spans that came with the call. A span with no end time is still open."""
     if not traces.get("resourceSpans"):
         if traces.keys() - {"resourceSpans"}:
             raise ValueError("`traces` is an OTLP/JSON request, whose one key is `resourceSpans`")
@@ -116,7 +119,7 @@ def _carried(traces: dict[str, Any]) -> pl.DataFrame:
         raise ValueError("`traces` does not have the form resourceSpans[].scopeSpans[].spans[]") from error
     request = otlp_json.decode_request(msgspec.json.encode({"resourceSpans": traces["resourceSpans"]}))
     batches = otlp_json.to_batches([request], ["`traces`"])
-    # The span that cannot be read may be the stop.
+    # The whole request is refused, since the span that cannot be read may be the one that tells the agent to stop.
     if problems := [str(problem) for batch in batches for problem in batch.problems]:
         raise ValueError("; ".join(problems))
     return pl.concat([Batch().rows, *(batch.rows for batch in batches)])

@@ -1,4 +1,4 @@
-"""Signing in to the pages. A link from an alert carries no token, so the browser keeps a signed cookie."""
+"""This module keeps a browser signed in to the pages with a cookie, since a link in an alert carries no token."""
 
 import hmac
 import re
@@ -14,7 +14,10 @@ _LIFETIME = 7 * 86_400  # seconds: one shift of on-call
 
 
 class Sessions:
-    """The cookie is not the token: it opens only the pages, it expires, and a new token ends it."""
+    """The maker and checker of session cookies, which are signed with the read token.
+
+    A cookie is not the token: it opens only the pages, it expires, and a new token ends it.
+    """
 
     def __init__(self, token: Token, clock: Callable[[], int]) -> None:
         self._token, self._clock = token, clock
@@ -30,10 +33,11 @@ class Sessions:
         return hmac.compare_digest(found[0], self._proof(expires)) and self._clock() < expires * SECOND
 
     def opening(self, request: web.Request) -> str:
-        """The value of `Set-Cookie` that starts a session."""
+        """Return the value of `Set-Cookie` that starts a session."""
         return _cookie(request, self._proof(self._clock() // SECOND + _LIFETIME), _LIFETIME)
 
     def closing(self, request: web.Request) -> str:
+        """Return the value of `Set-Cookie` that ends a session."""
         return _cookie(request, "", 0)
 
     def _proof(self, expires: int) -> str:

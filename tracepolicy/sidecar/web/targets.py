@@ -1,4 +1,4 @@
-"""Plug triggers and targets into a server, with the routes that Argo Rollouts, Flagger and flagd poll."""
+"""This module serves the routes under `/targets/`, which Argo Rollouts, Flagger and flagd poll."""
 
 import asyncio
 import hashlib
@@ -27,6 +27,7 @@ def install(server: Server, runner: TriggerRunner) -> None:
 
 
 async def _answer(server: Server, request: web.Request) -> web.Response:
+    """Check the caller's token, and have the named target answer."""
     values = {**request.query, **await _metadata(request)}
     scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
     # Flagger can set no header, so its token comes in the body or the query.
@@ -50,6 +51,7 @@ async def _answer(server: Server, request: web.Request) -> web.Response:
 
 
 async def _metadata(request: web.Request) -> dict[str, str]:
+    """Return the `metadata` of a JSON body, where Flagger puts a hook's values."""
     with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return {key: str(value) for key, value in json.loads(await request.read())["metadata"].items()}
     return {}

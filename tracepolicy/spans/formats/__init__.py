@@ -1,1 +1,1 @@
-"""A file for each way of writing spans down."""
+"""Each of these modules reads one format of spans, except `loose.py`, which has what the JSON formats share."""

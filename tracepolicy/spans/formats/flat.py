@@ -1,4 +1,4 @@
-"""One JSON object for each span: the Python SDK's console output, and the many lists that resemble it."""
+"""This module reads one JSON object for each span, as the Python SDK's console exporter and many others write."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -23,16 +23,18 @@ def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
 
 
 def context_of(span: loose.Json) -> loose.Json:
+    """Return a record's fields together with those of its nested span context, if it has one."""
     context = loose.first(span, "context", "spanContext", "_spanContext")
     return span | context if isinstance(context, dict) else span
 
 
 def _part(value: Any, *keys: str) -> Any:
-    """A field that some write as an object and others as the bare value."""
+    """Return a field that some tools write as an object with one of these keys, and others as the bare value."""
     return loose.first(value, *keys) if isinstance(value, dict) else value
 
 
 def resource_of(record: loose.Json) -> Any:
+    """Return a record's resource attributes, under whichever key they are."""
     resource = loose.first(record, "resource", "resource_attributes")
     if isinstance(resource, dict) and "_rawAttributes" in resource:  # JavaScript's private list of pairs
         return dict(resource["_rawAttributes"])
@@ -40,6 +42,7 @@ def resource_of(record: loose.Json) -> Any:
 
 
 def scope_of(record: loose.Json) -> str:
+    """Return the name of a record's instrumentation scope."""
     return str(_part(loose.first(record, "scope", "instrumentation_scope", "instrumentationScope"), "name") or "")
 
 

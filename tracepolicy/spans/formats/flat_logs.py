@@ -1,4 +1,4 @@
-"""One JSON object for each log record: the SDKs' console output, and the file that Gemini CLI writes."""
+"""This module reads one JSON object for each log record, as the SDKs' console exporters and Gemini CLI write."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""The JSON of Jaeger's query service and its UI's download button. Times are microseconds."""
+"""This module reads the JSON of Jaeger's query service and of its UI's download. Times are microseconds."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -19,7 +19,7 @@ def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
 
 
 def _tags(entries: Any) -> loose.Json:
-    """Sorted, because a server may give them in another order each time, and `import` looks for exact copies."""
+    """Return the tags, sorted, since a server may vary their order and `import` looks for exact copies."""
     return {entry["key"]: entry.get("value") for entry in sorted(entries or (), key=itemgetter("key"))}
 
 

@@ -1,4 +1,4 @@
-"""Langfuse's trace exports and observation lists, turned back into the spans that its SDK sends."""
+"""This module turns Langfuse's trace exports and observation lists back into the spans that its SDK sends."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
 
 
 def _id(spelled: Any, digits: int) -> str | None:
-    """Langfuse takes any text as an id."""
+    """Return an id as it is if it is an OpenTelemetry id, or else its hash, since Langfuse takes any text as one."""
     if not spelled:
         return None
     return (

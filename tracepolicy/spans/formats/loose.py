@@ -1,4 +1,4 @@
-"""What the other JSON formats share: ids, times and values in any of their usual spellings."""
+"""These helpers read ids, times and values in any of their usual spellings, for the JSON formats other than OTLP."""
 
 import hashlib
 import re
@@ -25,6 +25,7 @@ _STATUSES = {"ok": 1, "error": 2}
 
 
 def first(record: Mapping[str, Any], *keys: str) -> Any:
+    """Return the value of the first of these keys that is there and is not null."""
     for key in keys:
         if (found := record.get(key)) is not None:
             return found
@@ -32,7 +33,10 @@ def first(record: Mapping[str, Any], *keys: str) -> Any:
 
 
 def hex_id(spelled: Any, digits: int) -> str:
-    """Hex with or without `0x` and its leading zeros, a UUID, an integer, base64, or a name that a person gave."""
+    """Return an id as so many hex digits, or as the base64 that it came in, which the OTLP/JSON decoder reads.
+
+    It may be hex with or without `0x` and its leading zeros, a UUID, an integer, base64, or a name that a person gave.
+    """
     if isinstance(spelled, float):
         raise ValueError("an id was saved as a floating-point number, and so lost digits")
     text = "" if spelled is None else str(spelled).strip()
@@ -47,12 +51,12 @@ def hex_id(spelled: Any, digits: int) -> str:
 
 
 def derived_id(name: str, digits: int) -> str:
-    """A stable id for a record whose own is not an OpenTelemetry id."""
+    """Return a stable id for a record whose own is not an OpenTelemetry id."""
     return hashlib.sha256(name.encode()).hexdigest()[:digits]
 
 
 def nanoseconds(spelled: Any) -> int:
-    """An ISO time (UTC unless it says otherwise), or an epoch time whose size gives its unit. 0 if there is none."""
+    """Read an ISO time (UTC unless it says otherwise), or an epoch time whose size gives its unit. No time is 0."""
     try:
         return _checked(_nanoseconds(spelled))
     except (ValueError, ArithmeticError):
@@ -96,7 +100,7 @@ def _code(spelled: Any, names: Mapping[str, int]) -> int:
 
 
 def kind_code(spelled: Any) -> int:
-    """`2`, `server`, `SPAN_KIND_SERVER` and `SpanKind.SERVER` are one kind."""
+    """Return OTLP's number for a span kind: `2`, `server`, `SPAN_KIND_SERVER` and `SpanKind.SERVER` are all 2."""
     return _code(spelled, _KINDS)
 
 
@@ -105,6 +109,7 @@ def status_code(spelled: Any) -> int:
 
 
 def value(plain: Any) -> otlp.AnyValue:
+    """Return a plain JSON value as an OTLP value."""
     match plain:
         case str():
             return otlp.AnyValue(string_value=plain)
@@ -124,7 +129,7 @@ def value(plain: Any) -> otlp.AnyValue:
 
 
 def attributes(plain: Any) -> tuple[otlp.Attribute, ...]:
-    """From a map, the JSON text of one, or a list of keys and values."""
+    """Return OTLP attributes from a map, the JSON text of one, or a list of keys and values."""
     if isinstance(plain, str):
         plain = msgspec.json.decode(plain or "{}")
     if isinstance(plain, list):
@@ -165,6 +170,7 @@ def one_span(
     trace_state: Any = None,
     remote_parent: bool = False,
 ) -> otlp.ResourceRecords:
+    """Return one span, with its resource and scope, in the typed form of OTLP/JSON."""
     span = otlp.Span(
         trace_id=hex_id(trace_id, 32),
         span_id=hex_id(span_id, 16),
@@ -184,7 +190,7 @@ def one_span(
 
 
 def tagged_fields(tags: Json) -> Json:
-    """What Jaeger and Zipkin keep in tags because their spans have no field for it."""
+    """Return the arguments of `one_span` that Jaeger and Zipkin keep in tags, since their spans lack the fields."""
     error = tags.get("error")
     failed = error is not None and str(error).lower() != "false"
     said = tags.get("error.message") if str(error).lower() == "true" else error

@@ -1,4 +1,4 @@
-"""OTLP/JSON requests: their typed form, and the way from it into columns.
+"""This module defines the typed form of an OTLP/JSON request, and decodes it into columns.
 
 Every other JSON format is first rewritten into this typed form.
 """
@@ -24,7 +24,7 @@ Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class Message(msgspec.Struct, rename="camel", gc=False):
-    """Untracked by the garbage collector, which otherwise takes longer than the decoding."""
+    """The base of OTLP's messages. The garbage collector skips them, or it would take longer than the decoding."""
 
 
 class AnyValue(Message):
@@ -104,7 +104,10 @@ class Resource(Message):
 
 
 class ResourceRecords(Message, forbid_unknown_fields=True):
-    """An unknown key here may be an old name for `scopeSpans`, so it takes the slow way."""
+    """The spans or log records of one resource.
+
+    An unknown key may be an old name for `scopeSpans`. So it fails this decoder, and `otlp_variants` reads the request.
+    """
 
     resource: Resource | None = None
     scope_spans: tuple[ScopeRecords, ...] = ()
@@ -122,7 +125,7 @@ decode_request = msgspec.json.Decoder(ExportRequest, strict=False).decode
 
 
 def to_batches(requests: Sequence[ExportRequest], places: Sequence[str]) -> list[Batch]:
-    """The spans and the log records of several requests."""
+    """Decode the spans and the log records of several requests. `places` says where each request was found."""
     groups = [
         (scope, origin, resource_json)
         for origin, request in enumerate(requests)
@@ -186,6 +189,7 @@ def _logs(logs: list[Log], columns: dict[str, Any], places: Sequence[str]) -> Ba
 
 
 def _owners(lists: Sequence[Sequence[object]]) -> Any:
+    """Return, for each item of the lists in turn, the index of its list."""
     return np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64, len(lists)))
 
 
@@ -206,7 +210,7 @@ def _ids(spelled: list[str]) -> pl.Series:
 
 
 def _hex(spelled: str) -> str:
-    """Upper-case hex, or the base64 of plain protobuf JSON. Anything else gets a length that is refused."""
+    """Read upper-case hex, or the base64 of plain protobuf JSON. Anything else gets a length that is refused."""
     if re.fullmatch("[0-9a-fA-F]+", spelled):
         return spelled.lower()
     try:

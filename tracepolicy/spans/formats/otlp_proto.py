@@ -1,4 +1,4 @@
-"""OTLP protobuf requests, decoded straight into columns."""
+"""This module decodes OTLP protobuf requests straight into columns."""
 
 import base64
 import json
@@ -46,6 +46,7 @@ _STRING_TAG = 0x0A  # field 1, with a length
 
 @cache
 def _handler(record: str) -> Any:
+    """Return the ptars decoder for one of `_MESSAGES`."""
     field_type = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="columns.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
@@ -121,7 +122,7 @@ def _decode(record: str, requests: Sequence[bytes], places: Sequence[str]) -> Ba
 
 
 def _items(lists: Any) -> tuple[Any, Any]:
-    """The items of a list column, and the row that each came from."""
+    """Return the items of a list column, and the row that each came from."""
     return lists.values, np.repeat(np.arange(len(lists)), np.diff(lists.offsets.to_numpy()))
 
 
@@ -130,6 +131,7 @@ def _hex(ids: Any) -> pl.Series:
 
 
 def _each_distinct(values: Any, read: Any) -> pl.Series:
+    """Map `read` over the values, with one call for each distinct value."""
     encoded = values.dictionary_encode()
     return pl.Series([read(value) for value in encoded.dictionary.to_pylist()], dtype=pl.String).gather(
         pl.Series(encoded.indices)
@@ -143,7 +145,7 @@ def _attributes(lists: Any) -> pl.Series:
 
 
 def _values(messages: Any) -> tuple[pl.Series, Any]:
-    """Encoded values as text, and whether each is JSON. Most are one string, which only has its header cut off."""
+    """Return encoded values as text, and whether each is JSON. Most are one string, and only lose their header."""
     header = _string_headers(messages)
     is_json = header == 0
     # What is no string is cut away whole.
@@ -160,7 +162,7 @@ def _values(messages: Any) -> tuple[pl.Series, Any]:
 
 
 def _string_headers(messages: Any) -> Any:
-    """For a value that is exactly one string of under 2 MB, the bytes of its tag and length. For any other, 0."""
+    """Return the size of the tag and length of each value that is exactly one string of under 2 MB, and else 0."""
     _, offsets, data = messages.buffers()
     if not data:
         return np.zeros(len(messages), np.int32)
@@ -183,7 +185,7 @@ def _string_headers(messages: Any) -> Any:
 
 
 def _texts(values: Any) -> Any:
-    """Each value as text: a string as it is, anything else as JSON."""
+    """Return each value as text: a string as it is, anything else as JSON."""
     choices = [pc.struct_field(values, "text")]
     for name in ("integer", "boolean", "double", "array", "map", "binary"):
         present = pc.struct_field(values, name)

@@ -1,4 +1,4 @@
-"""OTLP as Tempo, Jaeger's v3 API and plain protobuf printers spell it: old or snake_case keys, enum names."""
+"""This module reads OTLP as Tempo, Jaeger's v3 API and protobuf printers spell it: other keys, and enums by name."""
 
 import re
 from collections.abc import Iterator

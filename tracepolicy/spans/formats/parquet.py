@@ -1,4 +1,4 @@
-"""Parquet: the span table as a store keeps it, or a flat list of spans as a data frame saves it."""
+"""This module reads Parquet: the span table as a store keeps it, or a flat list of spans as a data frame saves it."""
 
 from collections.abc import Iterator
 from typing import IO, Any
@@ -39,7 +39,7 @@ def _rows_a_batch(metadata: Any) -> int:
 
 
 def _own(rows: pl.DataFrame, name: str) -> Iterator[Piece]:
-    """Another tool may have rewritten the file, so its types and its nulls are checked."""
+    """Yield rows of our own table. Another tool may have rewritten the file, so its types and nulls are checked."""
     rows = rows.select(pl.col(column).cast(dtype) for column, dtype in SCHEMA.items())
     has_ids = (pl.col("record") == "log") | pl.all_horizontal(pl.col("trace_id", "span_id").is_not_null())
     sound = rows.filter(has_ids, pl.col("record", "start", "end").is_not_null().pipe(pl.all_horizontal))

@@ -1,4 +1,4 @@
-"""Zipkin's v2 JSON. Times are microseconds, and every tag is a string."""
+"""This module reads Zipkin's v2 JSON. Times are microseconds, and every tag is a string."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -41,7 +41,7 @@ def _convert(span: loose.Json) -> ResourceRecords:
 
 
 def _event(annotation: loose.Json) -> Event:
-    """Exporters pack an event into one string: `{"name":{...}}`, `"name":{...}` or `name|{...}|0`."""
+    """Unpack a span event, which exporters write as `{"name":{...}}`, `"name":{...}` or `name|{...}|0`."""
     text, time = str(annotation.get("value", "")), loose.from_microseconds(annotation.get("timestamp"))
     name, _, rest = text.partition("|")
     for packed in (text, "{" + text + "}", f'{{"{name}":{rest.rpartition("|")[0]}}}'):

@@ -1,1 +1,1 @@
-"""Traces that are kept elsewhere: in a bucket, at a URL, or behind a query API."""
+"""These modules fetch traces that are kept elsewhere: in a bucket, at a URL, or behind a query API."""

@@ -1,4 +1,4 @@
-"""Objects in S3, or in any other store that fsspec has a driver for."""
+"""This module lists and reads objects in S3, or in any other store that fsspec has a driver for."""
 
 import io
 import re
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tracepolicy.model.errors import InputError, Problem
 from tracepolicy.spans.period import MARGIN, Period
 from tracepolicy.spans.streams import read_stream
-from tracepolicy.spans.units import Item, Reached, Unit
+from tracepolicy.spans.units import BytesRead, Item, Unit
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.globs import is_glob
 
@@ -30,7 +30,10 @@ class Object(NamedTuple):
 
 @dataclass(frozen=True)
 class Objects:
-    """One large object, or many small ones: the Collector writes one for each batch, and each fetch is a wait."""
+    """A unit of reading that is one large object, or many small ones.
+
+    The Collector writes an object for each batch, and each fetch is a wait, so small ones are fetched together.
+    """
 
     scheme: str
     objects: tuple[Object, ...]
@@ -69,13 +72,13 @@ class Objects:
                     yield Problem(self._url(stored), _cause(error))
                 else:
                     items = read_stream(io.BytesIO(fetch.result()), self._url(stored), named=self.named)
-                    yield from (item for item in items if not isinstance(item, Reached))
+                    yield from (item for item in items if not isinstance(item, BytesRead))
                 done += stored.size
-                yield Reached(done)
+                yield BytesRead(done)
 
 
 def find_objects(url: str, period: Period) -> list[Unit]:
-    """`url` names an object, a folder or a glob. Raises `InputError` if it names nothing, or cannot be listed."""
+    """Return the units for an object, a folder or a glob. Raises `InputError` if there is none, or listing fails."""
     scheme, _, path = url.partition("://")
     path, period = path.rstrip("/"), period.widened(MARGIN)
     store = _store(scheme)
@@ -95,7 +98,7 @@ def find_objects(url: str, period: Period) -> list[Unit]:
 
 
 def _store(scheme: str) -> Any:
-    """Credentials, region and endpoint come from the driver's usual environment variables and files."""
+    """Return a scheme's driver, which takes credentials, region and endpoint from its usual variables and files."""
     try:
         import fsspec
 
@@ -108,25 +111,28 @@ def _store(scheme: str) -> Any:
 
 
 def _objects_among(store: Any, entries: Iterable[dict[str, Any]], period: Period) -> Iterator[Object]:
-    """Folders outside the period are never listed, and those wholly inside it are listed in one go."""
+    """Yield the objects in and under these entries that may hold traces of the period.
+
+    Folders outside the period are never listed, and those wholly inside it are listed in one go.
+    """
     for entry in entries:
         key = entry["name"].rstrip("/")
-        name, stretch = key.rpartition("/")[2], _stretch_of(key)
-        if name.startswith(".") or (stretch and not period.overlaps(*stretch)):
+        name, times = key.rpartition("/")[2], _times_of(key)
+        if name.startswith(".") or (times and not period.overlaps(*times)):
             continue
         if entry["type"] != "directory":
             # An empty object only marks a folder, or the end of a job.
             if entry["size"] and not _METRICS_OBJECT.search(name):
                 yield Object(key, entry["size"])
-        elif period == Period() or (stretch and (period.covers(*stretch) or "/hour=" in key)):
+        elif period == Period() or (times and (period.covers(*times) or "/hour=" in key)):
             yield from _objects_among(store, store.find(key, detail=True).values(), period)
         else:
             inside = (each for each in store.ls(key, detail=True) if each["name"].rstrip("/") != key)
             yield from _objects_among(store, inside, period)
 
 
-def _stretch_of(key: str) -> tuple[int, int] | None:
-    """The times that a key's `year=/month=/day=/hour=` folders stand for."""
+def _times_of(key: str) -> tuple[int, int] | None:
+    """Return the first and last time that a key's `year=/month=/day=/hour=` folders stand for."""
     if not (found := _PARTITION.search(key)):
         return None
     year, month, day, hour = found.groups()

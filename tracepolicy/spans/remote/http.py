@@ -1,4 +1,4 @@
-"""Requests to a server that holds traces."""
+"""This module makes requests to a server that holds traces, with retries, and keeps its secrets out of errors."""
 
 import io
 import json
@@ -29,7 +29,7 @@ _LONGEST_QUOTE = 300
 
 
 class RequestFailed(InputError):
-    """A request that got no usable answer. `status` is 0 if it got none at all."""
+    """An error for a request that got no usable answer. `status` is 0 if it got none at all."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
@@ -56,7 +56,7 @@ class _HttpSession(requests.Session):
             self.mount(scheme, HTTPAdapter(max_retries=retries))
 
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
-        """On a redirect to another host, the library drops `Authorization` but would pass on an API key."""
+        """Drop our headers on a redirect to another host. The library drops `Authorization`, but not an API key."""
         if self.should_strip_auth(response.url, prepared_request.url or ""):
             for name in self._private:
                 prepared_request.headers.pop(name, None)
@@ -65,6 +65,8 @@ class _HttpSession(requests.Session):
 
 @dataclass(frozen=True)
 class TraceServer:
+    """The address of a server and the headers to send it. Unlike a `Client`, it can be pickled."""
+
     url: str = field(repr=False)  # may hold a password
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
@@ -77,6 +79,8 @@ class TraceServer:
 
 
 class Client:
+    """An open session with a server. Its methods raise `RequestFailed` for any answer but a good one."""
+
     def __init__(self, url: str, session: requests.Session) -> None:
         self._url, self._session = url, session
 
@@ -109,7 +113,7 @@ class Client:
 
 @dataclass(frozen=True)
 class Download:
-    """A trace file at a URL."""
+    """A unit of reading that is a trace file at a URL."""
 
     server: TraceServer
     size: int = 0
@@ -130,7 +134,10 @@ class Download:
 
 
 def listed(answer: Mapping[str, Any], key: str, beside: Collection[str] = ()) -> list[Any]:
-    """A list that servers leave out when it is empty. An answer with other keys in its place is not an empty one."""
+    """Return the list under `key` in an answer. Raises `RequestFailed` if something else is in its place.
+
+    Servers leave an empty list out, so an answer with no keys but those `beside` it counts as empty.
+    """
     found = answer.get(key)
     if isinstance(found, list):
         return found
@@ -140,7 +147,7 @@ def listed(answer: Mapping[str, Any], key: str, beside: Collection[str] = ()) ->
 
 
 def configured_headers() -> tuple[tuple[str, str], ...]:
-    """`name=value,name=value`, as in OpenTelemetry's own variables."""
+    """Return the headers in the environment, which are `name=value,name=value` as in OpenTelemetry's variables."""
     entries = [entry.partition("=") for entry in os.environ.get(HEADERS_VARIABLE, "").split(",") if entry.strip()]
     if not all(equals for _, equals, _ in entries):
         raise InputError(f"{HEADERS_VARIABLE} must read `name=value,name=value`")
@@ -148,13 +155,13 @@ def configured_headers() -> tuple[tuple[str, str], ...]:
 
 
 def without_secrets(url: str) -> str:
-    """No password, and no query, which may hold a signature."""
+    """Return a URL with no login, and with no query, which may hold a signature."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost reason. The outer ones repeat the URL or a header, with their secrets."""
+    """Describe the innermost error. The outer ones repeat the URL or a header, with their secrets."""
     error = root_cause(error)
     if isinstance(error, OSError) and not isinstance(error, requests.RequestException):
         return f"the server could not be reached: {error.strerror or error}"

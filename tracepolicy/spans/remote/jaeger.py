@@ -1,4 +1,4 @@
-"""Jaeger's query service: the API that its own UI uses, or else version 3."""
+"""This module fetches traces from Jaeger, through the API that its own UI uses or else through version 3."""
 
 import json
 import time
@@ -11,10 +11,10 @@ from typing import Any
 from tracepolicy.model.errors import InputError, Problem, suggest
 from tracepolicy.spans.documents import MISSHAPEN, to_request, with_whole_characters
 from tracepolicy.spans.formats.otlp_json import ExportRequest, ResourceRecords
-from tracepolicy.spans.period import DAY, Period, spelled
+from tracepolicy.spans.period import DAY, Period, format_time
 from tracepolicy.spans.pieces import JsonPiece
 from tracepolicy.spans.remote.http import Client, RequestFailed, TraceServer, listed
-from tracepolicy.spans.remote.windows import Overflow, SearchHit, Sweep, Window, days_of
+from tracepolicy.spans.remote.windows import Overflow, SearchHit, Window, WindowSplitter, days_of
 from tracepolicy.spans.units import Item, Unit
 from tracepolicy.support.durations import SECOND
 
@@ -27,6 +27,8 @@ _OWN_SERVICES = {"jaeger", "jaeger-all-in-one", "jaeger-query"}
 
 @dataclass(frozen=True)
 class JaegerWindow:
+    """A unit of reading that is the traces of some services in one window of time."""
+
     server: TraceServer
     services: tuple[str, ...]
     window: Window
@@ -41,9 +43,9 @@ class JaegerWindow:
         faults: dict[str, None] = {}
         with self.server.connect() as client:
             for service in self.services:
-                sweep = Sweep(partial(self._search, client, service, faults), _LIMIT, _MICROSECOND)
+                splitter = WindowSplitter(partial(self._search, client, service, faults), _LIMIT, _MICROSECOND)
                 try:
-                    for hit in sweep.hits(self.window):
+                    for hit in splitter.hits(self.window):
                         yield Problem(self.name, str(hit)) if isinstance(hit, Overflow) else hit.trace
                 except RequestFailed as error:
                     advice = "; --since makes the search shorter" if self.window.start < DAY else ""
@@ -77,7 +79,7 @@ def _ask(client: Client, service: str, window: Window, limit: int) -> str:
 
 
 def _ask_v3(client: Client, service: str, window: Window, limit: int) -> str:
-    start, end = (f"{spelled(edge)[:-1]}.{edge % SECOND:09}Z" for edge in window)
+    start, end = (f"{format_time(edge)[:-1]}.{edge % SECOND:09}Z" for edge in window)
     query = {"service_name": service, "start_time_min": start, "start_time_max": end, "raw_traces": "true"}
     limits = {"search_depth": limit, "num_traces": limit}  # its new name, and its old one
     try:
@@ -90,7 +92,7 @@ def _ask_v3(client: Client, service: str, window: Window, limit: int) -> str:
 
 
 def _documents(text: str) -> Iterator[dict[str, Any]]:
-    """Version 3 may answer with several in a row."""
+    """Yield each JSON document of an answer, since version 3 may give several in a row."""
     decoder = json.JSONDecoder()
     while text := text.lstrip():
         document, end = decoder.raw_decode(text)
@@ -112,13 +114,13 @@ def _by_trace(request: ExportRequest, window: Window, size: int, place: str) -> 
     for trace_id, records in traces.items():
         starts = (record.scope_spans[0].spans[0].start_time_unix_nano for record in records)
         first = min((start for start in starts if start >= window.start), default=0)
-        share = size * len(records) // len(request.resource_spans)
-        hits.append(SearchHit(trace_id, first, JsonPiece(ExportRequest(tuple(records)), share, place)))
+        own_size = size * len(records) // len(request.resource_spans)
+        hits.append(SearchHit(trace_id, first, JsonPiece(ExportRequest(tuple(records)), own_size, place)))
     return hits
 
 
 def find_windows(server: TraceServer, services: list[str], period: Period) -> list[Unit]:
-    """With no `services`, all of them. With no start to the period, all that the server holds."""
+    """Return the units that cover a period. No `services` means all of them, and no start all that the server holds."""
     known, is_v3 = _services(server)
     for service in services:
         if service not in known:
@@ -130,6 +132,7 @@ def find_windows(server: TraceServer, services: list[str], period: Period) -> li
 
 
 def _services(server: TraceServer) -> tuple[list[str], bool]:
+    """Return the server's services, and whether it has only version 3 of the API."""
     with server.connect() as client:
         try:
             answer, is_v3 = client.json("/api/services"), False

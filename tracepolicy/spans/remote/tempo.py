@@ -1,4 +1,4 @@
-"""Grafana Tempo's query API: search for ids, then fetch each trace."""
+"""This module fetches traces from Grafana Tempo: it searches for their ids, and then fetches each trace."""
 
 import re
 import time
@@ -10,10 +10,10 @@ from itertools import islice
 
 from tracepolicy.model.errors import Problem
 from tracepolicy.spans.documents import MISSHAPEN, to_request
-from tracepolicy.spans.period import DAY, Period, spelled
+from tracepolicy.spans.period import DAY, Period, format_time
 from tracepolicy.spans.pieces import JsonPiece
 from tracepolicy.spans.remote.http import Client, RequestFailed, TraceServer, listed
-from tracepolicy.spans.remote.windows import Overflow, SearchHit, Sweep, TooMany, TooWide, Window, days_of
+from tracepolicy.spans.remote.windows import Overflow, SearchHit, TooMany, TooWide, Window, WindowSplitter, days_of
 from tracepolicy.spans.units import Item, Note, Unit
 from tracepolicy.support.durations import SECOND
 
@@ -25,6 +25,8 @@ _BYTES_A_SPAN = 2000  # only to size batches
 
 @dataclass(frozen=True)
 class TempoWindow:
+    """A unit of reading that is the traces that match a query in one window of time."""
+
     server: TraceServer
     query: str
     window: Window
@@ -39,7 +41,7 @@ class TempoWindow:
         if self.note:
             yield Note(self.note)
         with self.server.connect() as client, ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
-            hits = Sweep(partial(self._search, client), _LIMIT, SECOND).hits(self.window)
+            hits = WindowSplitter(partial(self._search, client), _LIMIT, SECOND).hits(self.window)
             try:
                 while some := list(islice(hits, 4 * _FETCHES_AT_ONCE)):
                     for items in pool.map(partial(self._fetch, client), some):
@@ -56,6 +58,7 @@ class TempoWindow:
                 for trace in listed(answer, "traces", beside=["metrics"])
             ]
         except RequestFailed as error:
+            # Tempo names these two limits only in the text of its answer.
             if "range specified by start and end exceeds" in str(error):
                 raise TooWide from None
             if (most := re.search(r"exceeds max limit (\d+)", str(error))) and 0 < int(most[1]) < limit:
@@ -85,7 +88,10 @@ class TempoWindow:
 
 
 def _trace(client: Client, trace_id: str) -> dict[str, object]:
-    """Only the newer route says when a trace is cut short. Pruning would merge repeated calls into one span."""
+    """Fetch a trace by the newer route if there is one, since only that says when a trace is cut short.
+
+    Pruning is turned off, because it would merge repeated calls into one span.
+    """
     try:
         return client.json(f"/api/v2/traces/{trace_id}", {"span_pruning": "false"})
     except RequestFailed as error:
@@ -95,12 +101,12 @@ def _trace(client: Client, trace_id: str) -> dict[str, object]:
 
 
 def find_windows(server: TraceServer, query: str, period: Period) -> list[Unit]:
-    """`query` is TraceQL, and chooses whole traces."""
+    """Return a unit for each day of the period. `query` is TraceQL, and chooses whole traces."""
     with server.connect() as client:
         client.get("/api/echo")
     end = min(period.until or 2**63, time.time_ns() + DAY)
     if period.since is not None:
         return [TempoWindow(server, query, day) for day in days_of(Window(max(period.since, SECOND), end))]
     start = max(end - (_DEFAULT_DAYS + 1) * DAY, SECOND)
-    note = f"Tempo at {server.name} was searched from {spelled(start)} on; --since reaches further back"
+    note = f"Tempo at {server.name} was searched from {format_time(start)} on; --since reaches further back"
     return [TempoWindow(server, query, day, note if day.start == start else "") for day in days_of(Window(start, end))]

@@ -1,4 +1,4 @@
-"""From a web address to what is there: Jaeger, Tempo or a file."""
+"""This module works out what is at a web address: Jaeger, Tempo or a file."""
 
 import json
 import re
@@ -22,7 +22,7 @@ _TRACE_PAGE = re.compile(r"/trace/([0-9a-f]{16,32})$")
 
 
 def find_at(url: str, period: Period) -> list[Unit]:
-    """`jaeger://`, `tempo://`, either with `+https`, or a plain `http://` or `https://` address."""
+    """Return the units at `jaeger://`, `tempo://`, either with `+https`, or a plain `http://` or `https://` address."""
     try:
         name = without_secrets(url)
     except ValueError as error:

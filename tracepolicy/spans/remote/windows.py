@@ -1,23 +1,25 @@
-"""Get every trace out of a search API that has a limit on its results and no paging."""
+"""This module gets every trace out of a search API that has a limit on its results and no paging."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tracepolicy.spans.period import DAY, spelled
+from tracepolicy.spans.period import DAY, format_time
 
 
 class Window(NamedTuple):
-    """Nanoseconds. Neighbours share their edge, since servers differ on whether an edge is inside."""
+    """A time range to search, in nanoseconds. Neighbours share an edge, as servers differ on whether it is inside."""
 
     start: int
     end: int
 
     def __str__(self) -> str:
-        return f"{spelled(self.start)} to {spelled(self.end)}"
+        return f"{format_time(self.start)} to {format_time(self.end)}"
 
 
 class SearchHit(NamedTuple):
+    """A trace that a search found, with the time at which it starts."""
+
     trace_id: str
     time: int
     trace: Any = None  # if the search gives whole traces
@@ -49,8 +51,8 @@ def days_of(window: Window) -> list[Window]:
 
 
 @dataclass
-class Sweep:
-    """Splits a window until each part holds less than the limit."""
+class WindowSplitter:
+    """A search that splits its window until each part holds fewer traces than the limit."""
 
     search: Callable[[Window, int], list[SearchHit]]
     limit: int
@@ -60,7 +62,7 @@ class Sweep:
     _whole_up_to: int = 1  # an answer of this size is known not to have been cut
 
     def hits(self, window: Window) -> Iterator[SearchHit | Overflow]:
-        """Each trace once."""
+        """Yield each trace in the window once, and an `Overflow` for each part that may hold more."""
         pending = [Window(self._rounded(window.start), self._rounded(window.end + self.tick - 1))]
         while pending:
             window = pending.pop()
@@ -78,7 +80,7 @@ class Sweep:
             if halves:
                 pending += halves
             else:
-                yield from self._crowded(window, len(found))
+                yield from self._with_highest_limit(window, len(found))
 
     def _search(self, window: Window, limit: int) -> list[SearchHit]:
         try:
@@ -88,7 +90,11 @@ class Sweep:
             return self._search(window, refusal.highest)
 
     def _was_cut(self, found: list[SearchHit], halves: list[Window]) -> bool:
-        """Some servers lower the limit without a word. So the largest answer yet is checked against its halves."""
+        """Tell whether an answer below the limit was cut all the same, and if so lower the limit.
+
+        Some servers lower the limit without a word. So the largest answer yet is checked against a search of its
+        halves.
+        """
         if len(found) <= self._whole_up_to or not halves:
             return False
         ids = {hit.trace_id for hit in found}
@@ -98,8 +104,8 @@ class Sweep:
         self.limit = len(found)
         return True
 
-    def _crowded(self, window: Window, given: int) -> Iterator[SearchHit | Overflow]:
-        """One tick holds a full answer, so only a higher limit can help."""
+    def _with_highest_limit(self, window: Window, given: int) -> Iterator[SearchHit | Overflow]:
+        """Search again in a window that is full and too short to split, where only a higher limit can help."""
         found = self._search(window, self._highest_limit)
         yield from self._new(found)
         if len(found) <= given or len(found) >= self._highest_limit:
@@ -112,7 +118,7 @@ class Sweep:
                 yield hit
 
     def _halves(self, window: Window, found: list[SearchHit]) -> list[Window]:
-        """Cut where the traces are: they may all lie in one hour of a year."""
+        """Split a window at its median trace, since all of them may lie in one hour of a year."""
         times = sorted(hit.time for hit in found if window.start <= hit.time <= window.end)
         middle = times[len(times) // 2] if times else (window.start + window.end) // 2
         cut = min(max(self._rounded(middle), window.start + self.tick), window.end - self.tick)
