@@ -4,6 +4,7 @@ import datetime
 import ipaddress
 import json
 import os
+import re
 import socket
 import ssl
 import subprocess
@@ -18,9 +19,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.servers import free_port, wait_for
 from tests.sidecars import ANY_PORT, fetch, protobuf, serving, stored_rows
 from tests.support import SECOND, call, cli, request, span
+from tracepolicy.model.errors import PolicyError
 from tracepolicy.sidecar import app
 from tracepolicy.sidecar.auth import StartError, tokens_of
-from tracepolicy.sidecar.config import Config
+from tracepolicy.sidecar.config import Config, load_config
 from tracepolicy.sidecar.ingest.receivers import JSON, SERVICES
 
 POLICY = "rules: [{id: never, when: {tool: wipe}, forbid: true}]"
@@ -173,3 +175,10 @@ def test_an_included_file_reloads_and_a_broken_one_leaves_the_old_in_force(tmp_p
         live.send(call("drop", {}, trace=2, conversation="later"))
         assert live.judged()["tool"].to_list() == ["wipe", "drop"]
         assert (len(policy_info()), policy_info() == first) == (1, False)
+
+
+def test_a_mistake_in_an_option_is_placed_by_its_name_and_one_in_the_file_by_its_line(tmp_path):
+    (file := tmp_path / "sidecar.yaml").write_text("settle: soon\n")
+    with pytest.raises(PolicyError) as raised:
+        load_config(file, {"max_wait": ("--max-wait", "later")})
+    assert re.findall(r"(?m)^(.*): error", str(raised.value)) == ["--max-wait", f"{file}:1:9"]

@@ -236,3 +236,12 @@ def test_half_a_character_in_a_request_that_is_kept_as_a_string(tmp_path):
     assert read(tmp_path, json.dumps({"message": packed})).rows["resource"].to_list() == [
         '{"service.name":"cut \ufffd"}'
     ]
+
+
+def test_an_encrypted_zip_archive_is_named_as_one(tmp_path):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr("traces.jsonl", TEXT)
+        archive.getinfo("traces.jsonl").flag_bits |= 1
+    (problem,) = read(tmp_path, packed.getvalue()).problems
+    assert problem.cause == "a zip archive that cannot be read: it is encrypted"
