@@ -86,3 +86,12 @@ def accessibility_faults(page):
     """What axe finds, contrast included."""
     results = library("axe_playwright_python.sync_playwright").Axe().run(page).response
     return [(rule["id"], [node["html"][:100] for node in rule["nodes"][:3]]) for rule in results["violations"]]
+
+
+def covered_links(page):
+    """The links in tables whose first line lies under something else when a scroll brings them to the top."""
+    return page.evaluate("""() => [...document.querySelectorAll("table a")].filter((link) => {
+        link.scrollIntoView({block: "start", inline: "start"});
+        const line = link.getClientRects()[0];
+        return !link.contains(document.elementFromPoint(line.left + 2, line.top + line.height / 2));
+    }).map((link) => link.textContent.slice(0, 40))""")

@@ -10,6 +10,7 @@ from tests.reports.browser import (
     accessibility_faults,
     answer,
     chromium,
+    covered_links,
     expect,
     fits_the_screen,
     ready,
@@ -170,6 +171,24 @@ def test_hostile_text_stays_text_by_escaping_alone_and_fits_a_phone(browser, tmp
         for closed in page.locator("details:not([open]) > summary").element_handles():
             closed.click()
         check()
+
+
+@pytest.mark.parametrize("viewport", [PHONE, DESKTOP], ids=["phone", "desktop"])
+def test_no_table_heading_covers_a_link_at_any_size_of_text(browser, tmp_path, viewport):
+    """The tables are taller than the screen by their number of rows, so the result does not hang on a font."""
+    episodes = [f"run-{number}" for number in range(60)]
+    spans = [call("wipe", {}, conversation=name, trace=number) for number, name in enumerate(episodes, 1)]
+    done = audit_spans(Spans(span_rows(*spans)), parse_policy(FORBID_ALL))
+    rows = [[EpisodeLink(name)] for name in episodes]
+    tables = [Table([heading], rows) for heading in ("episode", "a heading that wraps " * 100)]
+    document = Document("Gate", Toned("good", "PASSED"), "", [Section("Episodes", tables)])
+    (tmp_path / "gate.html").write_text(document_page(document, audit=done))
+
+    with visiting(browser, (tmp_path / "gate.html").as_uri(), viewport=viewport, bypass_csp=True) as page:
+        expect(ready(page).locator("table a")).to_have_count(120)
+        for size in (14, 20, 40):
+            page.add_style_tag(content=f"body {{ font-size: {size}px }}")
+            assert covered_links(page) == []
 
 
 def test_the_content_policy_alone_stops_markup_that_got_through(browser, tmp_path):
