@@ -282,6 +282,7 @@ class TestSarif:
         assert prints == [each["id"] for each in findings]
 
     def test_a_pack_s_rule_points_at_the_policy_that_includes_it(self, tmp_path):
+        (tmp_path / ".git").mkdir()  # paths start at the nearest repository, which might otherwise lie above
         run = self.run_of(tmp_path, "include: [builtin:baseline]", [call("push", {"note": SECRET}, result="ok")])
         assert {self.place(each) for each in run["results"]} == {("policy.yaml", 1)}
 
