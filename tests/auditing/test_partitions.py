@@ -2,6 +2,8 @@
 
 import gc
 import json
+import shutil
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -141,6 +143,25 @@ def test_a_stores_cache_changes_nothing_as_the_store_grows(files, whole, tmp_pat
     for path in store.glob("cache/*/*/*.parquet"):
         path.write_bytes(path.read_bytes()[:100])
     assert tangled.everything(tracepolicy.audit(store, policy=files[1])) == expected
+
+
+@pytest.mark.parametrize(
+    ("changed", "entries"),
+    [("scan/shell.py", 2), ("redaction/storage.py", 2), ("new/table.json", 2), ("scan/__pycache__/shell.pyc", 1)],
+)
+def test_a_change_anywhere_in_the_package_starts_a_new_cache(tmp_path, monkeypatch, changed, entries):
+    package = tmp_path / "package"
+    shutil.copytree(Path(tracepolicy.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(cache, "_PACKAGE", package)
+    monkeypatch.setattr(cache, "_code_version", cache._code_version.__wrapped__)  # as in a new process each time
+    with Store(tmp_path / "store") as store:
+        importing.add_rows(store, [span_rows(call("pay", {}))])
+
+    tracepolicy.audit(tmp_path / "store")
+    (package / changed).parent.mkdir(exist_ok=True)
+    (package / changed).write_text("changed")
+    tracepolicy.audit(tmp_path / "store")
+    assert len(list(tmp_path.glob("store/cache/*/*/table.parquet"))) == entries
 
 
 def test_cached_events_take_the_inventory_of_the_policy_at_hand(tmp_path):

@@ -30,7 +30,7 @@ from tracepolicy.spans.table import SCHEMA
 from tracepolicy.sql.frames import no_values
 from tracepolicy.store.snapshot import HistoryFile, Tail
 
-_READERS = ("events", "model", "policy", "sql")  # the code that events depend on
+_PACKAGE = Path(__file__).parents[2]
 _FRAMES = ("table", "ancestors", "requests")
 _COUNTS = ("spans", "dropped_spans", "unanswered_pauses")
 _MOST_ENTRIES = 6  # for each file
@@ -148,10 +148,11 @@ class CachedFile:
 
 @cache
 def _code_version() -> str:
-    """Any change to how events are read makes a new cache, with no number for anyone to forget."""
-    package, digest = Path(__file__).parents[2], hashlib.sha256(pl.__version__.encode())
-    for path in sorted(path for folder in _READERS for path in (package / folder).rglob("*.py")):
-        digest.update(path.read_bytes())
+    """Return a hash of the whole package, so that any upgrade starts a new cache with no list of files to keep up."""
+    digest = hashlib.sha256(pl.__version__.encode())
+    for path in sorted(_PACKAGE.rglob("*")):
+        if path.is_file() and path.parent.name != "__pycache__":
+            digest.update(path.read_bytes())
     # Polars' hashes, which the links are, may differ between machines.
     return f"{digest.hexdigest()} {pl.Series(['probe']).hash().item()}"
 
