@@ -3,13 +3,13 @@
 A table cut from a part points into the part's buffers of text, and would keep all of them in memory.
 """
 
-import io
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from tracepolicy.auditing.parts import PartitionResult
+from tracepolicy.sql import ipc
 from tracepolicy.sql.frames import no_values
 
 
@@ -39,13 +39,11 @@ class PackedResult:
 
 
 def pack(table: pl.DataFrame) -> bytes:
-    packed = io.BytesIO()
-    table.write_ipc_stream(packed, compression="zstd", compat_level=pl.CompatLevel.oldest())
-    return packed.getvalue()
+    return ipc.pack(table, "zstd")
 
 
 def unpack(packed: bytes) -> pl.DataFrame:
-    return compact(pl.read_ipc_stream(packed))
+    return compact(ipc.unpack(packed))
 
 
 def compact(table: pl.DataFrame) -> pl.DataFrame:

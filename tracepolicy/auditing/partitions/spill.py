@@ -4,7 +4,6 @@ A run is one file of slices, each an Arrow stream. Rows go to a slice by a key, 
 all runs make a partition, and each run gives its share in one read.
 """
 
-import io
 import logging
 import shutil
 import tempfile
@@ -23,6 +22,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracepolicy.model.errors import Error
+from tracepolicy.sql import ipc
 from tracepolicy.sql.frames import numbered
 
 Numbers = NDArray[np.int64]
@@ -120,10 +120,8 @@ def write_run(scratch: Scratch, rows: pl.DataFrame, numbers: Numbers, slices: in
     rows = rows.rechunk()
     with scratch.open(name, "wb") as file:
         for number in np.flatnonzero(np.diff(bounds)):
-            own, packed = rows[order[bounds[number] : bounds[number + 1]]], io.BytesIO()
-            # As views, the texts would drag along every buffer that they point into.
-            own.write_ipc_stream(packed, compression="lz4", compat_level=pl.CompatLevel.oldest())
-            sizes[number + 1], weights[number] = file.write(packed.getbuffer()), weight(own)
+            own = rows[order[bounds[number] : bounds[number + 1]]]
+            sizes[number + 1], weights[number] = file.write(ipc.pack(own)), weight(own)
     return Run(name, np.cumsum(sizes), weights)
 
 
@@ -143,7 +141,7 @@ class Partition:
                 file.seek(int(offsets[0]))
                 content = file.read(int(offsets[-1] - offsets[0]))
             bounds = np.unique(offsets - offsets[0]).tolist()
-            yield from (pl.read_ipc_stream(content[start:end]) for start, end in pairwise(bounds))
+            yield from (ipc.unpack(content[start:end]) for start, end in pairwise(bounds))
 
     def read(self) -> pl.DataFrame:
         return pl.concat(self.frames(), rechunk=True)
