@@ -56,7 +56,7 @@ def test_partitions_change_nothing(files, whole, tmp_path):
 
     # A finding still leads to its event, though that is numbered within another part.
     findings = cut.findings.filter(pl.col("episode").is_in(["e3", "e20"]))
-    events = findings.join(cut.events_of(["e3", "e20"]), on=["episode", "seq"])
+    events = findings.join(cut.raw_events_of(["e3", "e20"]), on=["episode", "seq"])
     assert len(events) == len(findings) > 0
     assert events["span_id"].equals(events["span_id_right"])
 

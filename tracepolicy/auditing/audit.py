@@ -21,10 +21,20 @@ from tracepolicy.events import Needs, build_events
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.policy import Policy
+from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.spans import Source, Spans
 from tracepolicy.support.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 
 DEFAULT_POLICY = "builtin:baseline"
+# The columns of events that a report may show, beside `args` and `text`, which are always redacted.
+_SHOWN_AS_IS = (
+    *("episode", "seq", "kind", "trace_id", "span_id", "start_ns", "end_ns", "outcome", "decision", "effect", "scope"),
+    *("args_state", "result_state", "input_tokens", "output_tokens", "cost", "inferred"),
+)
+_SHOWN_REDACTED = (
+    *("tool", "call_id", "result", "error", "blocked_by", "approver", "role", "method", "model"),
+    *("service", "service_version", "environment", "agent", "user", "tenant", "scenario"),
+)
 
 
 @dataclass(frozen=True)
@@ -47,9 +57,23 @@ class Audit:
     answers: Sequence[PartitionResult]
     input_problems: list[Problem]
     notes: list[str]
-    # All the events of these episodes, uncensored. A finding's `seq` and `related_seq` name events of its episode.
-    events_of: Callable[[Collection[str]], pl.DataFrame]
-    further: Sequence[Judgement] = ()  # whose findings are in no answer
+    # Returns all the events of some episodes with their secrets in them, for callers that judge them again or redact
+    # them themselves. A finding's `seq` and `related_seq` name events of its episode.
+    raw_events_of: Callable[[Collection[str]], pl.DataFrame]
+    further: Sequence[Judgement] = ()  # judgements whose findings are in none of `answers`
+
+    def events_of(self, episodes: Collection[str]) -> pl.DataFrame:
+        """Return the same as `raw_events_of`. A report wants `redacted_events_of`."""
+        return self.raw_events_of(episodes)
+
+    def redacted_events_of(self, episodes: Collection[str]) -> pl.DataFrame:
+        """Return the events of these episodes with their secrets hidden, for a report to show.
+
+        Only the columns listed above are there, so a column that events gain stays out of reports until it is listed.
+        Transcripts, attributes and content that was cut short are left out.
+        """
+        events = self.raw_events_of(episodes).select(*_SHOWN_AS_IS, "args", "text", *_SHOWN_REDACTED)
+        return DisplayRedactor(self.policy).events(events, _SHOWN_REDACTED)
 
     @property
     def _judgements(self) -> list[Judgement]:
@@ -203,7 +227,7 @@ def audit_each(
                 judged.answers,
                 source.problems,
                 source.notes,
-                judged.events_of,
+                judged.raw_events_of,
                 judged.further,
             )
         )
@@ -222,8 +246,8 @@ def audit_spans(
     question = PartitionTask(policy, Needs.of(policy) | needs, scope or ReportScope(), extract)
     events = build_events(spans.rows, policy, question.needs)
 
-    def events_of(episodes: Collection[str]) -> pl.DataFrame:
+    def raw_events_of(episodes: Collection[str]) -> pl.DataFrame:
         return events.table.filter(pl.col("episode").is_in(list(episodes)))
 
     answers = [answer(question, events, spans.rows)]
-    return Audit(policy, question.scope, answers, spans.problems, spans.notes, events_of)
+    return Audit(policy, question.scope, answers, spans.problems, spans.notes, raw_events_of)

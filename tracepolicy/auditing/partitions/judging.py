@@ -36,7 +36,7 @@ class Judged:
     answers: list[PartitionResult]
     further: list[Judgement]  # whose findings are in no answer
 
-    def events_of(self, episodes: Collection[str]) -> pl.DataFrame:
+    def raw_events_of(self, episodes: Collection[str]) -> pl.DataFrame:
         wanted = pl.Series(list(episodes), dtype=pl.String)
         holders = [
             part

@@ -13,7 +13,6 @@ from tracepolicy.evidence.review.labels import LABEL, Estimate, LabelFile, misse
 from tracepolicy.evidence.review.sampling import REASONS, Quota, draw_queue, items
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.policy import Policy
-from tracepolicy.redaction.display import DisplayRedactor
 
 _LONGEST_STORY = 4000  # a spreadsheet's cell holds 32,767 characters, and a reader far fewer
 _COLUMNS = (
@@ -42,8 +41,8 @@ class Review:
     def queue(self) -> pl.DataFrame:
         """With empty columns for the answers, and each episode's story so that it can be judged from the sheet."""
         audit, empty = self.evidence.audit, pl.lit(None, pl.String)
-        events = audit.events_of(self.drawn["episode"].unique().to_list())
-        told = self.drawn.join(_stories(events, audit.policy), on="episode", how="left", maintain_order="left")
+        events = audit.redacted_events_of(self.drawn["episode"].unique().to_list())
+        told = self.drawn.join(_stories(events), on="episode", how="left", maintain_order="left")
         told = told.join(audit.episodes.select("episode", "start"), on="episode", maintain_order="left")
         return told.with_columns(empty.alias(LABEL), note=empty, task_passed="passed").select(_COLUMNS)
 
@@ -95,9 +94,9 @@ class Review:
         return exit_status(damaged=self.evidence.audit.errors, unverified=not found)
 
 
-def _stories(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+def _stories(events: pl.DataFrame) -> pl.DataFrame:
     """What the user said and what the agent did, on one line."""
-    events = DisplayRedactor(policy).events(events.filter(pl.col("kind") != "model").sort("episode", "seq"))
+    events = events.filter(pl.col("kind") != "model").sort("episode", "seq")
     ending = pl.when(pl.col("outcome") != "ok").then(pl.format(" [{}]", "outcome")).fill_null("")
     steps = events.select("episode", step=pl.lit(describe(events)).str.replace_all(r"\s+", " ") + ending)
     joined = steps.group_by("episode").agg(story=pl.col("step").str.join(" > "))

@@ -42,7 +42,7 @@ def document_page(document: Document, site: Site = _FILE, *, audit: Audit | None
     if audit is None or not (episodes := _within_budget(audit, _linked(document.sections))):
         return render("document.html", document.title, site, document=document)
     findings = audit.findings.filter(pl.col("episode").is_in(episodes))
-    data = _data(audit.policy, findings, audit.events_of(episodes), is_live=False)
+    data = _data(audit.policy, findings, audit.raw_events_of(episodes), is_live=False)
     return render("document.html", document.title, replace(site, carried=set(episodes)), data, document=document)
 
 
@@ -60,7 +60,7 @@ def audit_page(audit: Audit, sections: Sequence[Section] = (), *, everything: bo
         wanted = list(dict.fromkeys([*_linked(sections), *_in_turn(audit.findings)]))
         episodes = wanted if everything else _within_budget(audit, wanted)
     data = _data(
-        audit.policy, audit.findings, audit.events_of(episodes) if episodes else None, is_live=bool(site.pages)
+        audit.policy, audit.findings, audit.raw_events_of(episodes) if episodes else None, is_live=bool(site.pages)
     )
     return render(
         "audit.html",
