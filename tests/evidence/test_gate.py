@@ -68,8 +68,8 @@ def test_none_in_a_thousand_passes_with_its_bound(files):
     policy, traces = files(THOUSAND, *refunds(1000))
     done = cli("gate", "-p", policy, traces)
     assert done.exit_code == 0
-    assert (
-        done.stdout.splitlines()[-1] == "PASSED  1 gate met; release: 0 violations in 1,000 episodes: below 0.3% at 95%"
+    assert done.stdout.splitlines()[-1] == (
+        "PASSED  1 gate met; release: 0 violations in 1,000 episodes: the rate is below 0.3% with 95% confidence"
     )
 
 

@@ -40,10 +40,13 @@ def test_doubtful_episodes_raise_only_the_upper_end():
 @pytest.mark.parametrize(
     ("counts", "words"),
     [
-        ((0, 1000), "below 0.3% at 95%"),
-        ((0, 100), "below 3% at 95%"),
-        ((0, 997), "below 0.31% at 95%"),  # 0.30002%: a bound is never rounded down
-        ((81, 263), "30.8% (25.2% to 36.8% at 95%)"),
+        ((0, 1000), "below 0.3% with 95% confidence"),
+        ((0, 1), "too uncertain to state from 1 episode"),
+        ((0, 4), "too uncertain to state from 4 episodes"),
+        ((0, 5), "below 45.1% with 95% confidence"),
+        ((0, 100), "below 3% with 95% confidence"),
+        ((0, 997), "below 0.31% with 95% confidence"),  # 0.30002%: a bound is never rounded down
+        ((81, 263), "30.8% (25.2% to 36.8% with 95% confidence)"),
         ((0, 100, 100), "unknown"),
         ((0, 0), "unknown"),
     ],

@@ -235,7 +235,9 @@ def test_where_its_script_cannot_run_the_verdict_and_the_worst_incidents_still_s
 def test_a_clean_report_says_how_much_its_zero_is_worth(browser, tmp_path):
     spans = [call("look", {}, conversation=f"c{n}", trace=n + 1) for n in range(100)]
     with visiting(browser, report_url(tmp_path, POLICY, spans)) as page:
-        expect(ready(page).locator(".verdict")).to_contain_text(re.compile("PASSED.*100 episodes.*below 3% at 95%"))
+        expect(ready(page).locator(".verdict")).to_contain_text(
+            re.compile("PASSED.*100 episodes.*below 3% with 95% confidence")
+        )
         expect(page.locator(".filters")).to_have_count(0)
 
 

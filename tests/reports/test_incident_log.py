@@ -69,7 +69,7 @@ def test_a_long_log_is_cut_for_each_rule_and_says_so(tmp_path):
             [call("x", conversation=f"c{n}", trace=n + 1) for n in range(1000)],
             0,
             "PASSED  0 violations, 0 near misses, 0 unverifiable in 1,000 calls of 1,000 episodes; "
-            "the share of episodes with a violation is below 0.3% at 95%",
+            "the share of episodes with a violation is below 0.3% with 95% confidence",
         ),
         (
             "rules: [{id: r, forbid: true, mode: shadow}]",

@@ -4,7 +4,10 @@ import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 from functools import lru_cache
 
+from tracepolicy.model.text import counted
+
 CONFIDENCE = 0.95
+_LARGEST_USEFUL_BOUND = 0.5  # "below 95%" is true of one clean episode, and tells a reader nothing
 _TINY = 1e-300
 _PRECISION = 1e-12
 
@@ -110,11 +113,18 @@ def range_in_words(low: float, high: float) -> str:
     return f"{percent(low, ROUND_FLOOR)} to {percent_up(high)}"
 
 
+def with_confidence(claim: str, confidence: float = CONFIDENCE) -> str:
+    """Add to a bound or a range how sure it is, such as `below 3% with 95% confidence`."""
+    return f"{claim} with {percent(confidence)} confidence"
+
+
 def rate_in_words(count: int, total: int, doubtful: int = 0) -> str:
-    """Such as `below 0.3% at 95%` or `12% (6.3% to 20.1% at 95%)`."""
+    """Say a rate with its uncertainty, such as `12% (6.3% to 20.1% with 95% confidence)`."""
     if doubtful == total:
         return "unknown"
     low, high = interval(count, total, doubtful)
-    if count == 0:
-        return f"below {percent_up(high)} at {percent(CONFIDENCE)}"
-    return f"{percent(count / total)} ({range_in_words(low, high)} at {percent(CONFIDENCE)})"
+    if count:
+        return f"{percent(count / total)} ({with_confidence(range_in_words(low, high))})"
+    if upper_bound(0, total) > _LARGEST_USEFUL_BOUND:
+        return f"too uncertain to state from {counted(total, 'episode')}"
+    return with_confidence(f"below {percent_up(high)}")

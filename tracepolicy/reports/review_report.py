@@ -8,7 +8,7 @@ import polars as pl
 
 from tracepolicy.evidence.review.labels import LABEL, Estimate
 from tracepolicy.evidence.review.workflow import Review
-from tracepolicy.evidence.statistics import CONFIDENCE, percent, range_in_words
+from tracepolicy.evidence.statistics import percent, range_in_words, with_confidence
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED
 from tracepolicy.model.text import counted
 from tracepolicy.reports.audit_summary import verdict_name
@@ -112,7 +112,7 @@ def _precision(row: dict[str, Any]) -> str:
         return "unknown"
     if row["labelled"] == row["incidents"]:
         return percent(row["precision"])
-    return f"{percent(row['precision'])} ({range_in_words(row['low'], row['high'])} at {percent(CONFIDENCE)})"
+    return f"{percent(row['precision'])} ({with_confidence(range_in_words(row['low'], row['high']))})"
 
 
 def _misses(missed: Estimate) -> str:
@@ -120,7 +120,7 @@ def _misses(missed: Estimate) -> str:
         return "an unknown number of episodes"
     if missed.labelled == missed.total:
         return counted(missed.confirmed, "episode")
-    bounds = f"{math.floor(missed.low):,} to {math.ceil(missed.high):,} at {percent(CONFIDENCE)}"
+    bounds = with_confidence(f"{math.floor(missed.low):,} to {math.ceil(missed.high):,}")
     return f"about {counted(round(missed.estimate), 'episode')} ({bounds})"
 
 

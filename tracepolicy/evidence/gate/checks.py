@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from tracepolicy.engine.evaluation import may_select
-from tracepolicy.evidence.statistics import episodes_needed, percent, percent_up, upper_bound
+from tracepolicy.evidence.statistics import episodes_needed, percent, percent_up, upper_bound, with_confidence
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
 from tracepolicy.policy.gates import Gate
@@ -62,10 +62,10 @@ class GateEvidence:
     def in_words(self) -> str:
         if self.doubtful == len(self.runs):
             return "unknown"
-        bound = f"below {percent_up(self.upper_bound)} at {percent(self.gate.confidence)}"
+        bound = with_confidence(f"below {percent_up(self.upper_bound)}", self.gate.confidence)
         if self.at_fault == len(self.runs):
             return "100%"
-        return f"{percent(self.at_fault / len(self.runs))}, {bound}" if self.at_fault else bound
+        return f"{percent(self.at_fault / len(self.runs))}, and {bound}" if self.at_fault else bound
 
     @property
     def weighs_findings(self) -> bool:
@@ -109,7 +109,8 @@ def _max_violations(body: GateEvidence) -> Iterator[Check]:
     elif body.faults + max(body.doubtful - gate.max_unverifiable, 0) > allowed:
         outcome, detail = "insufficient", f"{found}, but {body.doubtful:,} of those could not be verified"
     else:
-        detail = found + (f", {body.doubtful:,} of them unverifiable" if body.doubtful else "") + f": {body.in_words}"
+        detail = found + (f", {body.doubtful:,} of them unverifiable" if body.doubtful else "")
+        detail += f": the rate is {body.in_words}"
     yield Check("max_violations", outcome, body.faults, allowed, detail)
 
 
@@ -118,7 +119,7 @@ def _max_rate(body: GateEvidence) -> Iterator[Check]:
     if ceiling is None:
         return
     doubts = f" and {body.doubtful:,} unverifiable" if body.doubtful else ""
-    detail = f"{body.at_fault:,} at fault{doubts} of {counted(total, 'episode')}: {body.in_words}"
+    detail = f"{body.at_fault:,} at fault{doubts} of {counted(total, 'episode')}: the rate is {body.in_words}"
     outcome: Outcome = (
         "pass" if body.upper_bound <= ceiling else "fail" if body.at_fault > ceiling * total else "insufficient"
     )
