@@ -58,6 +58,18 @@ def test_a_file_that_cannot_be_used_says_why(tmp_path, content, complaint):
         passes(tmp_path, content)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("episode", ["€5", "ÉÈ", "café"])
+def test_a_sheet_too_short_for_guessing_its_encoding_is_read_exactly(tmp_path, episode, encoding):
+    (path := tmp_path / "scores.csv").write_bytes(f"episode,score\r\n{episode},1\r\n".encode(encoding))
+    assert read_scores(path, None, 1).sheet.rows["episode"].to_list() == [episode]
+
+
+def test_a_note_in_another_code_page_does_not_cost_the_scores(tmp_path):
+    content = "episode,score,note\n=b,1,Ťažký\n".encode("cp1250")
+    assert passes(tmp_path, content) == ({"=b": True}, ())
+
+
 def test_a_misspelt_column_gets_a_hint(tmp_path):
     with pytest.raises(InputError, match="did you mean `score`"):
         passes(tmp_path, PLAIN, "scoer")
