@@ -70,7 +70,8 @@ class Audit:
         """Return the events of these episodes with their secrets hidden, for a report to show.
 
         Only the columns listed above are there, so a column that events gain stays out of reports until it is listed.
-        Transcripts, attributes and content that was cut short are left out.
+        Transcripts, attributes and content that was cut short are left out. The episode's name, which findings are
+        joined on, and the keys of arguments and results are not redacted.
         """
         events = self.raw_events_of(episodes).select(*_SHOWN_AS_IS, "args", "text", *_SHOWN_REDACTED)
         return DisplayRedactor(self.policy).events(events, _SHOWN_REDACTED)

@@ -88,7 +88,7 @@ def _rates(evidence: Evidence, everything: bool) -> Section:
 def repeats_caveat(trials: pl.DataFrame) -> Iterator[str]:
     scenarios, runs = trials["scenario"].n_unique(), int(trials["runs"].sum())
     if runs > scenarios:
-        yield f"{runs:,} episodes repeat {counted(scenarios, 'scenario')}, so the bounds say nothing about other scenarios."
+        yield f"{runs:,} episodes repeat {counted(scenarios, 'scenario')}, so the bounds apply only to those."
 
 
 def _breakdown(table: pl.DataFrame, evidence: Evidence, most: int | None) -> Section:
