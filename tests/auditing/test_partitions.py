@@ -80,7 +80,7 @@ def test_a_process_for_each_core_changes_nothing(files, whole, monkeypatch):
     monkeypatch.setattr(workers, "_LEAST_FOR_A_WORKER", TINY)
     monkeypatch.setattr(workers, "_WORTH_PROCESSES", 0)
     monkeypatch.setattr(workers, "_cores", lambda: 2)
-    monkeypatch.setattr("tracepolicy.auditing.partitions.judging.answer", None)  # so that none runs in this process
+    monkeypatch.setattr("tracepolicy.auditing.partitions.runner.answer", None)  # so that none runs in this process
     cut = audit_traces(Traces([files[0]], memory_limit=2 * TINY), whole.policy)
     assert tangled.everything(Report(cut)) == tangled.everything(Report(whole))
 

@@ -10,8 +10,8 @@ from operator import add, or_
 import polars as pl
 
 from tracepolicy.auditing.gaps import Gap, find_gaps
-from tracepolicy.auditing.partitions.cutting import Input
-from tracepolicy.auditing.partitions.judging import judge_parts
+from tracepolicy.auditing.partitions.inputs import Input
+from tracepolicy.auditing.partitions.runner import judge_parts
 from tracepolicy.auditing.parts import Extract, PartitionResult, PartitionTask, answer
 from tracepolicy.auditing.traces import ReportScope, Traces
 from tracepolicy.auditing.unseen import unseen_names

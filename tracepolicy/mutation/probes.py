@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from tracepolicy.authoring.cases import Case
-from tracepolicy.mutation.generator import LONGEST_STORY, EpisodeGenerator, Story, size, usual_mishaps
+from tracepolicy.mutation.candidate_values import MILLISECOND, Step, Vocabulary
+from tracepolicy.mutation.episode_generator import LONGEST_STORY, EpisodeGenerator, Story, size, usual_mishaps
 from tracepolicy.mutation.kill_matrix import KillMatrix
 from tracepolicy.mutation.mutants import Mutant
-from tracepolicy.mutation.vocabulary import MILLISECOND, Step, Vocabulary
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.triggers import Trigger
 from tracepolicy.support.durations import spell_duration

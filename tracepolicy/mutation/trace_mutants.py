@@ -11,7 +11,7 @@ import polars as pl
 from tracepolicy.engine import judge
 from tracepolicy.events import Events
 from tracepolicy.model.content import canonical, decode_json
-from tracepolicy.mutation.vocabulary import STRANGERS
+from tracepolicy.mutation.candidate_values import STRANGERS
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.scan.destinations import destinations
 from tracepolicy.support.durations import SECOND

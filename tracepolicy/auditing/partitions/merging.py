@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from tracepolicy.auditing.partitions.packing import compact
+from tracepolicy.auditing.partitions.packed_results import compact
 from tracepolicy.auditing.parts import Loadable, PartitionTask
 from tracepolicy.events import Events
 

@@ -10,9 +10,9 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 
-from tracepolicy.auditing.partitions.cutting import InMemory, Input
-from tracepolicy.auditing.partitions.joined import Joined, joined
-from tracepolicy.auditing.partitions.packing import PackedResult, pack, unpack
+from tracepolicy.auditing.partitions.inputs import InMemory, Input
+from tracepolicy.auditing.partitions.merging import Joined, joined
+from tracepolicy.auditing.partitions.packed_results import PackedResult, pack, unpack
 from tracepolicy.auditing.partitions.spill import Partition, Run, Scratch, partitions, slice_numbers, write_run
 from tracepolicy.auditing.parts import Loadable, PartitionResult, PartitionTask, answer
 from tracepolicy.engine import Judgement

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from tracepolicy.model.content import strings_in
-from tracepolicy.mutation.vocabulary import (
+from tracepolicy.mutation.candidate_values import (
     CONTEXT_NAMES,
     DETECTED,
     STRANGERS,
