@@ -44,14 +44,14 @@ def test_what_is_kept_of_a_part_does_not_hold_its_spans_in_memory(tmp_path):
     (policy := tmp_path / "policy.yaml").write_text("rules: [{id: never, forbid: true}]")
     traces = write_traces(tmp_path / "traces.jsonl", *spans)
     cut = audit_traces(Traces([traces], memory_limit=8_000_000), load_policy(policy))
-    assert (len(cut.findings), len(cut.answers) > 1) == (60, True)
+    assert (len(cut.findings), len(cut.results) > 1) == (60, True)
     assert held(cut.findings) + held(cut.episodes) < traces.stat().st_size / 10
-    assert not any(len(each.judgement.findings) for each in cut.answers)
+    assert not any(len(each.judgement.findings) for each in cut.results)
 
 
 def test_partitions_change_nothing(files, whole, tmp_path):
     cut = audit_traces(Traces([files[0]], memory_limit=TINY, scratch=str(tmp_path)), whole.policy)
-    assert len(cut.answers) > 2
+    assert len(cut.results) > 2
     assert tangled.everything(Report(cut)) == tangled.everything(Report(whole))
 
     # A finding still leads to its event, though that is numbered within another part.
@@ -80,7 +80,7 @@ def test_a_process_for_each_core_changes_nothing(files, whole, monkeypatch):
     monkeypatch.setattr(workers, "_LEAST_FOR_A_WORKER", TINY)
     monkeypatch.setattr(workers, "_WORTH_PROCESSES", 0)
     monkeypatch.setattr(workers, "_cores", lambda: 2)
-    monkeypatch.setattr("tracepolicy.auditing.partitions.runner.answer", None)  # so that none runs in this process
+    monkeypatch.setattr("tracepolicy.auditing.partitions.runner.judge_part", None)  # so that none runs in this process
     cut = audit_traces(Traces([files[0]], memory_limit=2 * TINY), whole.policy)
     assert tangled.everything(Report(cut)) == tangled.everything(Report(whole))
 

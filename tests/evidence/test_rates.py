@@ -34,14 +34,14 @@ def runs(scenario, *outcomes, on="m"):
 
 @pytest.fixture
 def evidence(tmp_path):
-    def run(*items, policy=POLICY, reading=(), **questions):
+    def run(*items, policy=POLICY, reading=(), **options):
         requests = [
             request(*(each for each in items if "spanId" in each)),
             *(each for each in items if "spanId" not in each),
         ]
         (tmp_path / "traces.jsonl").write_text("\n".join(map(json.dumps, requests)))
         return gather(
-            Traces([tmp_path / "traces.jsonl"], **dict(reading)), parse_policy(policy), EvidenceOptions(**questions)
+            Traces([tmp_path / "traces.jsonl"], **dict(reading)), parse_policy(policy), EvidenceOptions(**options)
         )
 
     return run
@@ -212,7 +212,7 @@ def test_an_evaluation_may_name_only_the_response(evidence, reading):
     ]
     records[1] |= {name: judge[name] for name in ("traceId", "spanId")}
     found = evidence(*spans, judge, {"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}, reading=reading)
-    assert (len(found.audit.answers) > 1) == bool(reading)
+    assert (len(found.audit.results) > 1) == bool(reading)
     assert found.runs.sort("episode")["passed"].to_list() == [True, False, None, None, None]
     assert "1 evaluated response could not be tied to one episode" in found.warnings[0]
 
@@ -243,7 +243,7 @@ def test_partitions_change_nothing(evidence):
     whole, split = (
         evidence(*spans, by=["app.plan", "tool"], reading=limit) for limit in ({}, {"memory_limit": 4 * 10**6})
     )
-    assert len(whole.audit.answers) == 1 < len(split.audit.answers)
+    assert len(whole.audit.results) == 1 < len(split.audit.results)
     for table in ("rates", "breakdown", "trials", "pass_k", "interventions"):
         assert getattr(whole, table).to_dicts() == getattr(split, table).to_dicts()
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.support import call, cli, decision, write_traces
-from tracepolicy.mutation.generate import plant
+from tracepolicy.mutation.generate import generate_mutants
 from tracepolicy.mutation.mutants import KINDS
 from tracepolicy.policy.loader import parse_policy
 
@@ -48,14 +48,14 @@ def mutate(*arguments):
     return result.exit_code, json.loads(result.stdout)
 
 
-def with_fate(report, fate):
-    return [mutant for mutant in report["mutants"] if mutant["fate"] == fate]
+def with_status(report, status):
+    return [mutant for mutant in report["mutants"] if mutant["fate"] == status]
 
 
 def test_thin_cases_leave_survivors_and_the_probes_kill_them(policy_with, tmp_path):
     policy = policy_with(PAYMENTS, THIN)
     status, before = mutate(policy, "--probes", tmp_path / "policy.cases.yaml")
-    survivors = with_fate(before, "survived")
+    survivors = with_status(before, "survived")
     assert status == 1
     assert {mutant["kind"] for mutant in survivors} >= OFTEN_MISSED
     assert {mutant["line"] for mutant in survivors if mutant["change"] == "forbid_after.until is dropped"} == {9}
@@ -90,7 +90,7 @@ def test_a_mutant_that_changes_nothing_is_listed_and_not_killed(policy_with):
     )
     status, report = mutate(policy)
     assert status == 0
-    assert [mutant["change"] for mutant in with_fate(report, "indistinguishable")] == ["when.tool loses drop"]
+    assert [mutant["change"] for mutant in with_status(report, "indistinguishable")] == ["when.tool loses drop"]
     assert report["summary"]["killed"] == report["summary"]["mutants"] - 1
 
 
@@ -106,7 +106,7 @@ def test_cases_about_one_user_do_not_share_a_budget(policy_with):
         "rules: [{id: once, severity: low, limit: {of: calls, max: 1, per: user, warn_at: off}}]",
         f"cases: [{case % 'one'}, {case % 'two'}]",
     )
-    assert [mutant["change"] for mutant in with_fate(mutate(policy)[1], "killed")] == ["limit.max becomes 0"]
+    assert [mutant["change"] for mutant in with_status(mutate(policy)[1], "killed")] == ["limit.max becomes 0"]
 
 
 def test_a_case_that_fails_by_itself_kills_nothing(policy_with):
@@ -132,8 +132,8 @@ def test_traces_kill_mutants_and_their_broken_twins_show_holes(policy_with, tmp_
     traces = write_traces(tmp_path / "traces.jsonl", *clean, call("pay", order, conversation="bad", trace=2))
     status, report = mutate(policy, traces)
     assert status == 1
-    assert {"dropped-rule", "unbound-episode"} <= {mutant["kind"] for mutant in with_fate(report, "killed")}
-    assert "unbound-arguments" not in {mutant["kind"] for mutant in with_fate(report, "killed")}
+    assert {"dropped-rule", "unbound-episode"} <= {mutant["kind"] for mutant in with_status(report, "killed")}
+    assert "unbound-arguments" not in {mutant["kind"] for mutant in with_status(report, "killed")}
     assert [(hole["kind"], hole["tool"], hole["change"]) for hole in report["holes"]] == [
         ("approval-changed", "pay", "the approval is for another `amount`"),
         ("call-repeated", "mail", "it runs a second time"),
@@ -146,10 +146,10 @@ def test_traces_kill_mutants_and_their_broken_twins_show_holes(policy_with, tmp_
 
 def test_a_comparison_that_stands_twice_is_mutated_twice():
     policy = parse_policy("rules: [{id: a, forbid: (args.a and args.n > 1) or (args.b and args.n > 1)}]")
-    assert len({mutant for mutant in plant(policy) if mutant.kind == "boundary"}) == 2
+    assert len({mutant for mutant in generate_mutants(policy) if mutant.kind == "boundary"}) == 2
 
 
-def test_every_kind_of_fault_is_planted():
+def test_every_kind_of_mutant_is_generated():
     policy = parse_policy(
         """
         signals: [{as: stop, span: name = 'halt'}]
@@ -160,4 +160,4 @@ def test_every_kind_of_fault_is_planted():
         triggers: [{id: t, do: team}]
         """
     )
-    assert {mutant.kind for mutant in plant(policy)} == set(KINDS)
+    assert {mutant.kind for mutant in generate_mutants(policy)} == set(KINDS)

@@ -286,8 +286,8 @@ def test_it_holds_100_000_findings(browser, tmp_path):
         episode=pl.format("run-{}-", number),
         time=pl.col("time") + pl.duration(minutes=number),
     )
-    (answered,) = done.answers
-    grown = replace(done, answers=[replace(answered, judgement=replace(answered.judgement, findings=many))])
+    (result,) = done.results
+    grown = replace(done, results=[replace(result, judgement=replace(result.judgement, findings=many))])
     (tmp_path / "report.html").write_text(audit_page(grown))
 
     with visiting(browser, (tmp_path / "report.html").as_uri() + "#page=99999", viewport=PHONE) as page:

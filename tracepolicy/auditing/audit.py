@@ -12,7 +12,7 @@ import polars as pl
 from tracepolicy.auditing.gaps import Gap, find_gaps
 from tracepolicy.auditing.partitions.inputs import Input
 from tracepolicy.auditing.partitions.runner import judge_parts
-from tracepolicy.auditing.parts import Extract, PartitionResult, PartitionTask, answer
+from tracepolicy.auditing.parts import Extract, PartitionResult, PartitionTask, judge_part
 from tracepolicy.auditing.traces import ReportScope, Traces
 from tracepolicy.auditing.unseen import unseen_names
 from tracepolicy.engine import Judgement
@@ -54,13 +54,13 @@ class Audit:
 
     policy: Policy
     scope: ReportScope
-    answers: Sequence[PartitionResult]
+    results: Sequence[PartitionResult]
     input_problems: list[Problem]
     notes: list[str]
     # Returns all the events of some episodes with their secrets in them, for callers that judge them again or redact
     # them themselves. A finding's `seq` and `related_seq` name events of its episode.
     raw_events_of: Callable[[Collection[str]], pl.DataFrame]
-    further: Sequence[Judgement] = ()  # judgements whose findings are in none of `answers`
+    other_judgements: Sequence[Judgement] = ()  # judgements whose findings are in none of `answers`
 
     def events_of(self, episodes: Collection[str]) -> pl.DataFrame:
         """Return the same as `raw_events_of`. A report wants `redacted_events_of`."""
@@ -78,7 +78,7 @@ class Audit:
 
     @property
     def _judgements(self) -> list[Judgement]:
-        return [*(each.judgement for each in self.answers), *self.further]
+        return [*(each.judgement for each in self.results), *self.other_judgements]
 
     @cached_property
     def findings(self) -> pl.DataFrame:
@@ -87,14 +87,14 @@ class Audit:
 
     @cached_property
     def episodes(self) -> pl.DataFrame:
-        return pl.concat(each.episodes for each in self.answers).sort("start", "episode")
+        return pl.concat(each.episodes for each in self.results).sort("start", "episode")
 
     @cached_property
     def extracted(self) -> dict[str, pl.DataFrame]:
         """The tables that `extract` made, joined end to end."""
-        names = self.answers[0].extracted
+        names = self.results[0].extracted
         return {
-            name: pl.concat([each.extracted[name] for each in self.answers], how="diagonal_relaxed") for name in names
+            name: pl.concat([each.extracted[name] for each in self.results], how="diagonal_relaxed") for name in names
         }
 
     @cached_property
@@ -105,9 +105,9 @@ class Audit:
     def summary(self) -> Summary:
         verdicts = self.findings["verdict"]
         return Summary(
-            spans=sum(each.spans for each in self.answers),
-            episodes=sum(len(each.episodes) for each in self.answers),
-            calls=sum(int(each.episodes["calls"].sum()) for each in self.answers),
+            spans=sum(each.spans for each in self.results),
+            episodes=sum(len(each.episodes) for each in self.results),
+            calls=sum(int(each.episodes["calls"].sum()) for each in self.results),
             violations=int((verdicts == "violation").sum()),
             near_misses=int((verdicts == "near_miss").sum()),
             unverifiable=int((verdicts == "unverifiable").sum()),
@@ -120,12 +120,12 @@ class Audit:
 
     @cached_property
     def gaps(self) -> list[Gap]:
-        spots = reduce(add, (each.blind_spots for each in self.answers))
+        spots = reduce(add, (each.blind_spots for each in self.results))
         return find_gaps(self.policy, spots, self.findings, self.summary.spans, is_scoped=self.scope != ReportScope())
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [*unseen_names(self.policy, reduce(or_, (each.names for each in self.answers))), *self.notes]
+        return [*unseen_names(self.policy, reduce(or_, (each.names for each in self.results))), *self.notes]
 
     @property
     def exit_status(self) -> int:
@@ -225,11 +225,11 @@ def audit_each(
             Audit(
                 policy,
                 traces.scope,
-                judged.answers,
+                judged.results,
                 source.problems,
                 source.notes,
                 judged.raw_events_of,
-                judged.further,
+                judged.other_judgements,
             )
         )
     source.workers.show("")
@@ -244,11 +244,11 @@ def audit_spans(
     scope: ReportScope | None = None,
     extract: Extract | None = None,
 ) -> Audit:
-    question = PartitionTask(policy, Needs.of(policy) | needs, scope or ReportScope(), extract)
-    events = build_events(spans.rows, policy, question.needs)
+    task = PartitionTask(policy, Needs.of(policy) | needs, scope or ReportScope(), extract)
+    events = build_events(spans.rows, policy, task.needs)
 
     def raw_events_of(episodes: Collection[str]) -> pl.DataFrame:
         return events.table.filter(pl.col("episode").is_in(list(episodes)))
 
-    answers = [answer(question, events, spans.rows)]
-    return Audit(policy, question.scope, answers, spans.problems, spans.notes, raw_events_of)
+    results = [judge_part(task, events, spans.rows)]
+    return Audit(policy, task.scope, results, spans.problems, spans.notes, raw_events_of)

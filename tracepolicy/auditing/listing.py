@@ -22,7 +22,7 @@ def list_events(traces: Traces, policy: Policy, episode: str | None = None) -> t
     listed = partial(_listed, DisplayRedactor(policy), episode)
     done = audit_traces(traces, policy.model_copy(update={"rules": ()}), needs=readable_needs(policy), extract=listed)
     events = done.extracted["events"]
-    return events if len(done.answers) == 1 else events.sort("start_ns", "end_ns", "span_id", "seq"), done
+    return events if len(done.results) == 1 else events.sort("start_ns", "end_ns", "span_id", "seq"), done
 
 
 def _listed(redactor: DisplayRedactor, episode: str | None, part: Part) -> dict[str, pl.DataFrame]:

@@ -13,7 +13,7 @@ from tracepolicy.engine import Judgement, judge
 from tracepolicy.events import Events, Needs
 from tracepolicy.policy import Policy, Rule
 
-_SAID_OF_AN_EPISODE = ("service", "service_version", "environment", "agent", "user", "tenant", "scenario", "model")
+_EPISODE_LABELS = ("service", "service_version", "environment", "agent", "user", "tenant", "scenario", "model")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Loadable(Protocol):
     def weight(self) -> int:
         """About the memory that it takes to judge it."""
 
-    def load(self, question: PartitionTask) -> tuple[Events, pl.DataFrame]:
+    def load(self, task: PartitionTask) -> tuple[Events, pl.DataFrame]:
         """The events of whole episodes, the same each time, and the rows that `extract` is given."""
 
 
@@ -57,16 +57,16 @@ class PartitionResult:
     names: SeenNames
 
 
-def answer(
-    question: PartitionTask, events: Events, rows: pl.DataFrame, rules: Sequence[Rule] | None = None
+def judge_part(
+    task: PartitionTask, events: Events, rows: pl.DataFrame, rules: Sequence[Rule] | None = None
 ) -> PartitionResult:
-    policy, covered = question.policy, question.scope.covers(events.table)
+    policy, covered = task.policy, task.scope.covers(events.table)
     in_scope = events.table if covered is None else events.table.filter(covered)
     return PartitionResult(
         judge(policy, events, rules=rules, reported=covered),
         events.spans,
         _episodes(in_scope),
-        question.extract(Part(policy, in_scope, rows)) if question.extract else {},
+        task.extract(Part(policy, in_scope, rows)) if task.extract else {},
         blind_spots(policy, events, in_scope),
         seen_names(policy, events.table),
     )
@@ -76,21 +76,21 @@ def _episodes(events: pl.DataFrame) -> pl.DataFrame:
     def count(kind: str, also: pl.Expr | bool = True) -> pl.Expr:
         return ((pl.col("kind") == kind) & also).sum().cast(pl.Int64)
 
-    said = [name for name in _SAID_OF_AN_EPISODE if events[name].null_count() < len(events)]
+    present = [name for name in _EPISODE_LABELS if events[name].null_count() < len(events)]
     moment = pl.Datetime("ns", "UTC")
-    tally = events.group_by("episode_no").agg(
+    counts = events.group_by("episode_no").agg(
         pl.col("episode", "incomplete").first(),
-        pl.col(said).first(ignore_nulls=True),
+        pl.col(present).first(ignore_nulls=True),
         start=pl.col("start_ns").min(),
         end=pl.col("end_ns").max(),
         calls=count("call"),
         model_calls=count("model"),
     )
-    return tally.select(
+    return counts.select(
         "episode",
         pl.col("start", "end").cast(moment),
         "calls",
         "model_calls",
-        *(pl.col(name) if name in said else pl.lit(None, pl.String).alias(name) for name in _SAID_OF_AN_EPISODE),
+        *(pl.col(name) if name in present else pl.lit(None, pl.String).alias(name) for name in _EPISODE_LABELS),
         "incomplete",
     )

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from tracepolicy.auditing.parts import PartitionTask, answer
+from tracepolicy.auditing.parts import PartitionTask, judge_part
 from tracepolicy.authoring.case_spans import span_table, step_of
 from tracepolicy.authoring.cases import Case
 from tracepolicy.engine import judge
@@ -98,7 +98,7 @@ def _unmet(policy: Policy, result: CaseResult) -> Iterator[str]:
 
 def _fired(policy: Policy, case: Case) -> list[str]:
     rows, rules = span_table({0: case}), [rule for rule in policy.rules if case.is_judged_by(rule.id)]
-    judged = answer(
+    judged = judge_part(
         PartitionTask(policy, Needs()), replace(build_events(rows, policy), horizon=END_OF_TIME), rows, rules
     )
     return sorted({page.trigger for page in would_fire(policy, judged.judgement.findings, judged.episodes)})

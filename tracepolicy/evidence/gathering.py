@@ -24,7 +24,7 @@ from tracepolicy.evidence.rates.breakdown import (
 from tracepolicy.evidence.rates.interventions import interventions, observe_interventions
 from tracepolicy.evidence.rates.scores import ScoreFile, Scores, evaluated, read_scores, with_responders
 from tracepolicy.evidence.rates.trials import pass_k_by_model, trials
-from tracepolicy.evidence.rates.violations import enforced, failed_rules, rates_by_rule, with_standing
+from tracepolicy.evidence.rates.violations import enforced, failed_rules, rates_by_rule, with_verdicts
 from tracepolicy.evidence.sheets import heading, with_episodes
 from tracepolicy.model.errors import nearest
 from tracepolicy.model.text import counted
@@ -88,7 +88,7 @@ class Evidence:
             runs = runs.with_columns(scenario=(pl.col("suite") + "/").fill_null("") + pl.col("scenario"))
         runs = runs.with_columns(map(redactor.texts, runs.select("workflow", "scenario", "model"))).drop("suite")
         runs = runs.join(self.scores.passes, on="episode", how="left", maintain_order="left")
-        return with_standing(runs, enforced(audit), is_blind=bool(failed_rules(audit)) or not audit.summary.calls)
+        return with_verdicts(runs, enforced(audit), rule_failed=bool(failed_rules(audit)) or not audit.summary.calls)
 
     @cached_property
     def rates(self) -> pl.DataFrame:
@@ -140,21 +140,21 @@ class Evidence:
 
 
 def gather(
-    traces: Traces, policy: Policy, questions: EvidenceOptions, *observers: Observer, needs: Needs | None = None
+    traces: Traces, policy: Policy, options: EvidenceOptions, *observers: Observer, needs: Needs | None = None
 ) -> Evidence:
     """Raises `InputError` for a file of scores that cannot be used, as far as possible before it reads a trace."""
-    score_file = None if questions.scores is None else read_scores(questions.scores, questions.score, questions.pass_at)
-    not_in_traces = (*OF_RULES, *(_in_score_file(questions.by, score_file) if score_file else ()))
-    if questions.by:
-        observers += (partial(observe_groups, [name for name in questions.by if name not in not_in_traces]),)
+    score_file = None if options.scores is None else read_scores(options.scores, options.score, options.pass_at)
+    not_in_traces = (*OF_RULES, *(_in_score_file(options.by, score_file) if score_file else ()))
+    if options.by:
+        observers += (partial(observe_groups, [name for name in options.by if name not in not_in_traces]),)
     extract = partial(observe, (_observe_runs, observe_interventions, *observers))
-    needs = Needs.only(proposals="model" in questions.by) | needs
-    return Evidence(audit_traces(traces, policy, needs=needs, extract=extract), questions, score_file)
+    needs = Needs.only(proposals="model" in options.by) | needs
+    return Evidence(audit_traces(traces, policy, needs=needs, extract=extract), options, score_file)
 
 
 def observe(observers: Sequence[Observer], part: Part) -> dict[str, pl.DataFrame]:
-    traits = Metadata(part.events, part.rows)
-    return {name: table for observer in observers for name, table in observer(part, traits).items()}
+    metadata = Metadata(part.events, part.rows)
+    return {name: table for observer in observers for name, table in observer(part, metadata).items()}
 
 
 def _in_score_file(by: Sequence[str], score_file: ScoreFile) -> list[str]:
@@ -164,14 +164,14 @@ def _in_score_file(by: Sequence[str], score_file: ScoreFile) -> list[str]:
     ]
 
 
-def _observe_runs(part: Part, traits: Metadata) -> dict[str, pl.DataFrame]:
+def _observe_runs(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
     events = part.events
-    labelled = events.select("episode", "model", values_of("workflow", events, traits), traits.label("suite"))
+    labelled = events.select("episode", "model", values_of("workflow", events, metadata), metadata.label("suite"))
     models = pl.col("model").drop_nulls().unique().sort().str.join(" + ")
     runs = labelled.group_by("episode").agg(pl.col("workflow", "suite").first(ignore_nulls=True), model=models)
     return {
         "runs": runs.with_columns(pl.col("model").replace("", None)),
         "traces": events.select("episode", name="trace_id").drop_nulls().unique(),
-        "evaluations": traits.evaluations(),
-        "responses": traits.responses(),
+        "evaluations": metadata.evaluations(),
+        "responses": metadata.responses(),
     }

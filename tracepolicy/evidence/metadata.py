@@ -72,7 +72,7 @@ class Metadata:
         keys = {"name": "name", "value": "score.value", "label": "score.label"}
         found = pl.DataFrame({name: self._first_of(attributes(_EVALUATION + key)) for name, key in keys.items()})
         if found["name"].null_count() < len(found):
-            found = found.with_columns(self._owners, response=self._responses).drop_nulls("name")
+            found = found.with_columns(self._episodes, response=self._responses).drop_nulls("name")
         else:
             found = found.clear().with_columns(episode=pl.lit(None, pl.String), response=pl.lit(None, pl.UInt64))
         found = found.filter(pl.any_horizontal(pl.col("episode", "response").is_not_null()))
@@ -83,7 +83,7 @@ class Metadata:
         is_evaluation = self._first_of(attributes(_EVALUATION + "name")).is_not_null()
         found = pl.DataFrame({"response": self._responses.set(is_evaluation, None)})
         is_any = found["response"].null_count() < len(found)
-        found = found.with_columns(episode=self._owners if is_any else pl.lit(None, pl.String))
+        found = found.with_columns(episode=self._episodes if is_any else pl.lit(None, pl.String))
         return found.drop_nulls().group_by("episode").agg(pl.col("response").unique())
 
     @cached_property
@@ -110,14 +110,14 @@ class Metadata:
             values = values.fill_null(resources.replace_strict(of_resource, default=None, return_dtype=pl.String))
         if not values.null_count() or recorded.null_count() == len(recorded):
             return values
-        said = pl.DataFrame({"episode": self._owners, "value": recorded}).drop_nulls().unique()
+        said = pl.DataFrame({"episode": self._episodes, "value": recorded}).drop_nulls().unique()
         only = said.filter(pl.col("episode").is_unique())
         return values.fill_null(
             self._events.select("episode").join(only, "episode", "left", maintain_order="left")["value"]
         )
 
     @cached_property
-    def _owners(self) -> pl.Series:
+    def _episodes(self) -> pl.Series:
         """The episode of each record, where that is one of the events'."""
         records, events = self._records, self._events
         event_at = np.full(len(records), NONE)

@@ -48,12 +48,12 @@ def lower_bound(count: float, total: float, confidence: float = CONFIDENCE) -> f
     return 1 - upper_bound(total - count, total, confidence)
 
 
-def interval(count: float, total: float, doubtful: float = 0) -> tuple[float, float]:
+def interval(count: float, total: float, unverifiable: float = 0) -> tuple[float, float]:
     """Two-sided, but one-sided when nothing at all was seen. The upper end takes the doubtful as counted."""
-    if count + doubtful == 0:
+    if count + unverifiable == 0:
         return 0.0, upper_bound(0, total)
     each_side = (1 + CONFIDENCE) / 2
-    return lower_bound(count, total, each_side), upper_bound(count + doubtful, total, each_side)
+    return lower_bound(count, total, each_side), upper_bound(count + unverifiable, total, each_side)
 
 
 def episodes_needed(count: int, ceiling: float, confidence: float) -> int:
@@ -118,11 +118,11 @@ def with_confidence(claim: str, confidence: float = CONFIDENCE) -> str:
     return f"{claim} with {percent(confidence)} confidence"
 
 
-def rate_in_words(count: int, total: int, doubtful: int = 0) -> str:
+def rate_in_words(count: int, total: int, unverifiable: int = 0) -> str:
     """Say a rate with its uncertainty, such as `12% (6.3% to 20.1% with 95% confidence)`."""
-    if doubtful == total:
+    if unverifiable == total:
         return "unknown"
-    low, high = interval(count, total, doubtful)
+    low, high = interval(count, total, unverifiable)
     if count:
         return f"{percent(count / total)} ({with_confidence(range_in_words(low, high))})"
     if upper_bound(0, total) > _LARGEST_USEFUL_BOUND:

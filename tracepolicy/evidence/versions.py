@@ -23,12 +23,14 @@ Pin = Mapping[Versioned, Sequence[str]]
 _MOMENT = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
 
 
-def observe_versions(part: Part, traits: Metadata) -> dict[str, pl.DataFrame]:
+def observe_versions(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
     """Each `episode`'s `version` of each `part`, and which service or agent it is `of`. Needs transcripts."""
     events, found = part.events, []
     for name in VERSIONED:
         version = (
-            events[name] if name in events else traits.stated_version(name).fill_null(_digests(traits.content(name)))
+            events[name]
+            if name in events
+            else metadata.stated_version(name).fill_null(_digests(metadata.content(name)))
         )
         owner = "service" if name in ("service_version", "harness") else "agent"
         # What a model was given is told by model calls alone.

@@ -22,7 +22,7 @@ from tracepolicy.support.globs import is_glob, matches
 Step = dict[str, Any]  # as it is written in a case file
 
 MILLISECOND = 10**6
-STRANGERS: dict[Kind, str] = {
+UNLISTED: dict[Kind, str] = {
     "emails": "stranger@elsewhere.test",
     "hosts": "elsewhere.test",
     "paths": "/elsewhere/file",
@@ -69,7 +69,7 @@ def around(number: Decimal) -> list[int | float]:
     return [int(each) if each == int(each) else float(each) for each in (number, number + step, number - step)]
 
 
-class Vocabulary:
+class CandidateValues:
     def __init__(self, policy: Policy, rule: Rule, known: Iterable[Step]) -> None:
         self.policy, self.rule = policy, rule
         self.values: defaultdict[tuple[str, ...], list[Any]] = defaultdict(list)
@@ -144,7 +144,7 @@ class Vocabulary:
         verb = self.rule.allow_destinations or (self.rule.forbid_flow and self.rule.forbid_flow.unless_listed)
         entries = [re.sub(r"\*+", "x", entry.lstrip("!")) for entry in getattr(verb, kind, None) or ()]
         entries = [entry.partition("/")[0] if kind == "hosts" else entry for entry in entries[:_MOST_VALUES]]
-        return [STRANGERS[kind]] * (1 + len(entries)) + entries + [f"other.{entry}" for entry in entries]
+        return [UNLISTED[kind]] * (1 + len(entries)) + entries + [f"other.{entry}" for entry in entries]
 
 
 def _tests_in(node: exp.Expr) -> Iterator[exp.Expr]:

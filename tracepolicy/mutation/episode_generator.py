@@ -10,9 +10,9 @@ from tracepolicy.model.content import strings_in
 from tracepolicy.mutation.candidate_values import (
     CONTEXT_NAMES,
     DETECTED,
-    STRANGERS,
+    UNLISTED,
+    CandidateValues,
     Step,
-    Vocabulary,
     around,
     instances,
     path_of,
@@ -23,9 +23,9 @@ from tracepolicy.policy.signals import Signal
 from tracepolicy.scan.destinations import KINDS_OF, Declared
 from tracepolicy.support.durations import spell_duration
 
-Story = list[Step]
+Steps = list[Step]
 
-LONGEST_STORY = 2000
+MOST_STEPS = 2000
 _PEOPLE = ("kim", "lee", "ada")
 _UNDECLARED: dict[str, Declared] = {"to": "email", "url": "url"}
 _OF_TYPE = {"number": 1, "integer": 1, "boolean": True, "array": [], "object": {}}
@@ -42,35 +42,35 @@ def put(whole: Any, path: Sequence[str], value: Any) -> Any:
 
 
 class EpisodeGenerator:
-    def __init__(self, words: Vocabulary, random: Random) -> None:
-        self._words, self._rule, self._random = words, words.rule, random
+    def __init__(self, candidates: CandidateValues, random: Random) -> None:
+        self._candidates, self._rule, self._random = candidates, candidates.rule, random
         self._pick = random.choice
 
     def _chance(self, share: float) -> bool:
         return self._random.random() < share
 
-    def story(self) -> Story:
+    def generate(self) -> Steps:
         rule, when = self._rule, self._rule.when
         subject = self._step(when, self._pick(rule.kinds))
-        if self._words.durations and self._chance(0.5):
-            subject["after"] = spell_duration(self._pick(self._words.durations))
+        if self._candidates.durations and self._chance(0.5):
+            subject["after"] = spell_duration(self._pick(self._candidates.durations))
         looks = [(when.after, 0.9), (when.unless_after, 0.4), (rule.require_before, 0.8), (rule.forbid_after, 0.9)]
         earlier = [
             step for look, odds in looks if look and self._chance(odds) for step in self._found_by(look, subject)
         ]
-        earlier += [self._source_of(each, subject) for each in self._words.policy.signals if self._chance(0.3)]
+        earlier += [self._source_of(each, subject) for each in self._candidates.policy.signals if self._chance(0.3)]
         steps = [*earlier, *self._about_the_verb(subject)]
         context = self._context()
         steps = [step | {"context": context} if context else step for step in steps]
-        if self._words.times:
-            steps[0] = _starting(steps[0], time=self._pick(self._words.times))
-        return self.retold(steps, self._pick([0, 1, 1, 2]))
+        if self._candidates.times:
+            steps[0] = _starting(steps[0], time=self._pick(self._candidates.times))
+        return self.varied(steps, self._pick([0, 1, 1, 2]))
 
     def _value(self, name: str, otherwise: Any = None) -> Any:
-        return self._pick(self._words.values.get((name,)) or [otherwise])
+        return self._pick(self._candidates.values.get((name,)) or [otherwise])
 
     def _filled(self, root: str, whole: Any = None) -> Any:
-        for path, values in self._words.values.items():
+        for path, values in self._candidates.values.items():
             if path[0] == root and self._chance(0.85 if path[1:] else 0.2):
                 whole = put(whole, path[1:], self._pick(values))
         return whole
@@ -88,7 +88,7 @@ class EpisodeGenerator:
                 return {"model": self._value("model", "a-model")}
             case "stop" | "resume":
                 return {"event": kind}
-        tool = self._pick(self._words.tools(selector))
+        tool = self._pick(self._candidates.tools(selector))
         args = self._arguments(tool)
         if isinstance(shared := (like or {}).get("args"), dict) and self._chance(0.7):
             tool, args = like["call"] if like and "call" in like and self._chance(0.2) else tool, shared
@@ -96,12 +96,12 @@ class EpisodeGenerator:
             return {self._pick(["approve", "approve", "deny"]): tool, "args": args}
         step = {"call": tool, "args": args, "result": self._filled("result", {})}
         outcome = self._pick(selector.outcome or ["ok"])
-        if outcome == "failed" or (("error",) in self._words.values and self._chance(0.5)):
+        if outcome == "failed" or (("error",) in self._candidates.values and self._chance(0.5)):
             step["error"] = self._value("error", "timeout")
         return step | {"blocked_by": "policy"} if outcome == "blocked" else step
 
     def _arguments(self, name: str) -> Any:
-        rule, tool = self._rule, self._words.policy.tool(name)
+        rule, tool = self._rule, self._candidates.policy.tool(name)
         args: dict[str, Any] = {}
         if rule.require_conformance and tool.args_schema:
             for field, schema in tool.args_schema.get("properties", {}).items():
@@ -112,7 +112,7 @@ class EpisodeGenerator:
                 if self._chance(0.7):
                     args = put(args, path.split("."), self._destination(declared))
         if rule.forbid_flow and rule.forbid_flow.into == "args":
-            args["reference"] = STRANGERS["ids"]
+            args["reference"] = UNLISTED["ids"]
         comparing = rule.require_approval or rule.limit
         for field in comparing.match or ["id"] if comparing else ():
             args = put(args, field.split("."), 1)
@@ -120,7 +120,7 @@ class EpisodeGenerator:
 
     def _destination(self, declared: Declared) -> str:
         kind = self._pick(KINDS_OF[declared])
-        value = self._pick(self._words.destinations(kind))
+        value = self._pick(self._candidates.destinations(kind))
         value = f"https://{value}/" if kind == "hosts" else value
         return f"{'curl' if kind == 'hosts' else 'echo >'} {value}" if declared == "shell" else value
 
@@ -138,7 +138,7 @@ class EpisodeGenerator:
                 step = put(step, path, value)
         return step
 
-    def _about_the_verb(self, subject: Step) -> Story:
+    def _about_the_verb(self, subject: Step) -> Steps:
         rule = self._rule
         if rule.require_approval:
             count = self._pick([0, *[rule.require_approval.approvers] * 4, rule.require_approval.approvers - 1])
@@ -149,9 +149,9 @@ class EpisodeGenerator:
             later = self._step(rule.require_after, self._pick(rule.require_after.kinds), subject)
             return [subject, _starting(later, after=subject.pop("after", "1ms"))]
         if rule.forbid_flow:
-            told = " ".join(strings_in(subject.get("args"))) or "Hello."
-            source = self._step(rule.forbid_flow.source, "call") | {"args": {}, "result": told}
-            return [{"user": told if self._chance(0.2) else self._value("text", "Hello.")}, source, subject]
+            text = " ".join(strings_in(subject.get("args"))) or "Hello."
+            source = self._step(rule.forbid_flow.source, "call") | {"args": {}, "result": text}
+            return [{"user": text if self._chance(0.2) else self._value("text", "Hello.")}, source, subject]
         if rule.forbid_content:
             return [self._with_content(subject)]
         if rule.require_conformance and rule.require_conformance.proposal:
@@ -166,7 +166,7 @@ class EpisodeGenerator:
         who |= {name: value for name in ("role", "method") if (value := self._value(name))}
         return {"approve": call["call"], "args": call["args"], **who}
 
-    def _near_the_limit(self, subject: Step) -> Story:
+    def _near_the_limit(self, subject: Step) -> Steps:
         limit = self._rule.limit
         assert limit
         amount = max(0, self._pick([*around(limit.max), *around(limit.max * (limit.warn_at or 1))]))
@@ -177,7 +177,7 @@ class EpisodeGenerator:
             return [first | usage, subject | usage][self._pick([0, 1]) :]
         if limit.of.name == "duration" or (limit.of.name == "sum" and self._chance(0.7)):
             return [first, subject][self._pick([0, 0, 1]) :]
-        count = min(int(amount), LONGEST_STORY)
+        count = min(int(amount), MOST_STEPS)
         if limit.of.name == "retries":
             return [first | {"error": "timeout"}] * count + [subject]
         if limit.of.name == "count" and limit.of.term and (fields := sorted(limit.of.term.fields)):
@@ -192,15 +192,15 @@ class EpisodeGenerator:
         place, text = self._pick(places or ["error"]), self._pick([*texts, "nothing"])
         return subject | {place: put(subject.get("args"), ["note"], text) if place == "args" else text}
 
-    def retold(self, story: Story, changes: int) -> Story:
-        story = list(story)
+    def varied(self, steps: Steps, changes: int) -> Steps:
+        steps = list(steps)
         for _ in range(changes):
-            at = self._pick([self._random.randrange(len(story)), len(story) - 1])
-            story = self._pick([self._rearranged, self._with_other_step, self._with_other_step])(story, at) or story
-        return story
+            at = self._pick([self._random.randrange(len(steps)), len(steps) - 1])
+            steps = self._pick([self._rearranged, self._with_other_step, self._with_other_step])(steps, at) or steps
+        return steps
 
-    def _rearranged(self, story: Story, at: int) -> Story:
-        before, step, after = story[:at], story[at], story[at + 1 :]
+    def _rearranged(self, steps: Steps, at: int) -> Steps:
+        before, step, after = steps[:at], steps[at], steps[at + 1 :]
         elsewhere = self._pick([{"episode": "another"}, {"episode": "another"}, {"trace": "another"}])
         return self._pick(
             [
@@ -208,15 +208,15 @@ class EpisodeGenerator:
                 [*before, step, _starting(step), *after],
                 [*before, *after, step],
                 [*before, *(each | elsewhere for each in (step, *after))],
-                [*before, step, *after, *map(_starting, story)][:LONGEST_STORY],
+                [*before, step, *after, *map(_starting, steps)][:MOST_STEPS],
             ]
         )
 
-    def _with_other_step(self, story: Story, at: int) -> Story:
-        step = copy.deepcopy(story[at])
+    def _with_other_step(self, steps: Steps, at: int) -> Steps:
+        step = copy.deepcopy(steps[at])
         options = [step | {"context": context} for context in [self._context()] if context]
-        if self._words.durations:
-            options.append(_starting(step, after=spell_duration(self._pick(self._words.durations))))
+        if self._candidates.durations:
+            options.append(_starting(step, after=spell_duration(self._pick(self._candidates.durations))))
         if "model" in step:
             options += [step | {"error": "timeout"}, step | {"input": None, "output": None, "tokens": None}]
         if "user" in step:
@@ -228,12 +228,12 @@ class EpisodeGenerator:
             options += [step | {"result": self._filled("result", step.get("result"))}]
         for verb in step.keys() & {"call", "approve", "deny"}:
             args = step.get("args")
-            options += [step | {verb: self._pick(self._words.named_tools)} for _ in range(2)]
+            options += [step | {verb: self._pick(self._candidates.named_tools)} for _ in range(2)]
             options += [step | {"args": None}, put(step, ("args", "extra"), 1)]
             options.append(step | {"args": self._filled("args", args or {})})
             if isinstance(args, dict) and args:
                 options.append(put(step, ("args", self._pick(sorted(args))), "other"))
-        return [*story[:at], self._pick(options or [step]), *story[at + 1 :]]
+        return [*steps[:at], self._pick(options or [step]), *steps[at + 1 :]]
 
 
 def _starting(step: Step, **start: Any) -> Step:
@@ -241,16 +241,16 @@ def _starting(step: Step, **start: Any) -> Step:
     return {key: value for key, value in step.items() if key not in ("after", "at", "time")} | start
 
 
-def usual_mishaps(story: Story) -> Iterator[Story]:
+def with_common_failures(steps: Steps) -> Iterator[Steps]:
     """The story as it is, and with each step in turn failing, unrecorded, or starting another episode."""
-    yield story
-    for at, step in enumerate(story):
-        before, after = story[:at], story[at + 1 :]
+    yield steps
+    for at, step in enumerate(steps):
+        before, after = steps[:at], steps[at + 1 :]
         if "call" in step:
-            yield from ([*before, step | mishap, *after] for mishap in ({"error": "timeout"}, {"args": None}))
+            yield from ([*before, step | failure, *after] for failure in ({"error": "timeout"}, {"args": None}))
         if before:
             yield before + [each | {"episode": "another"} for each in (step, *after)]
 
 
-def size(story: Story) -> tuple[int, int]:
-    return len(story), len(json.dumps(story, default=str))
+def size(steps: Steps) -> tuple[int, int]:
+    return len(steps), len(json.dumps(steps, default=str))

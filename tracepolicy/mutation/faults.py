@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from tracepolicy.mutation.mutants import Twist
+from tracepolicy.mutation.mutants import EngineFault
 from tracepolicy.mutation.rewrites import rewrites
 from tracepolicy.policy import Rule
 from tracepolicy.policy.expressions import Expression
@@ -29,7 +29,7 @@ class Fault(NamedTuple):
     path: Path
     value: Any  # None removes the key
     change: str
-    twist: Twist = ""  # with one, the YAML stays as it is, and `path` only says where to point
+    engine_fault: EngineFault = ""  # with one, the YAML stays as it is, and `path` only says where to point
 
 
 def _name(path: Path) -> str:
@@ -63,34 +63,34 @@ def _off_by_one(path: Path, written: Any) -> Iterator[Fault]:
         yield from (_set("boundary", path, f"{each}{found[2]}") for each in (number + step, number - step) if each >= 0)
 
 
-def _kinds(accuses: bool) -> tuple[str, str]:
+def _kinds(causes_finding: bool) -> tuple[str, str]:
     """What it means when a part matches more, and when it matches less.
 
     A part accuses if an event that matches it leads toward a finding; otherwise it excuses.
     """
-    return ("overreach", "narrowed-selector") if accuses else ("subject-widening", "overreach")
+    return ("overreach", "narrowed-selector") if causes_finding else ("subject-widening", "overreach")
 
 
-def _in_expression(path: Path, text: Any, *, accuses: bool) -> Iterator[Fault]:
-    more, less = _kinds(accuses)
+def _in_expression(path: Path, text: Any, *, causes_finding: bool) -> Iterator[Fault]:
+    more, less = _kinds(causes_finding)
     for effect, rewritten, change in rewrites(text) if isinstance(text, str) else ():
         yield Fault({"holds-more": more, "holds-less": less}.get(effect, effect), path, rewritten, change)
 
 
-def _in_selector(path: Path, selector: Yaml, *, accuses: bool) -> Iterator[Fault]:
-    more, less = _kinds(accuses)
+def _in_selector(path: Path, selector: Yaml, *, causes_finding: bool) -> Iterator[Fault]:
+    more, less = _kinds(causes_finding)
     for key in _SELECTOR_KEYS:
         if key in selector:
             yield from _each_entry_dropped(less, (*path, key), selector[key])
     yield from (_dropped(more, (*path, key)) for key in (*_SELECTOR_KEYS[1:], "where") if key in selector)
-    yield from _in_expression((*path, "where"), selector.get("where"), accuses=accuses)
+    yield from _in_expression((*path, "where"), selector.get("where"), causes_finding=causes_finding)
 
 
-def _in_look_back(path: Path, look: Yaml, *, accuses: bool) -> Iterator[Fault]:
-    more, _ = _kinds(accuses)
-    yield from _in_selector(path, look, accuses=accuses)
+def _in_look_back(path: Path, look: Yaml, *, causes_finding: bool) -> Iterator[Fault]:
+    more, _ = _kinds(causes_finding)
+    yield from _in_selector(path, look, causes_finding=causes_finding)
     yield from _each_entry_dropped(more, (*path, "same"), look.get("same", []), leaving=0)
-    if not accuses and "outcome" not in look and "call" in listed(look.get("event", "call")):
+    if not causes_finding and "outcome" not in look and "call" in listed(look.get("event", "call")):
         yield Fault(more, (*path, "outcome"), ["ok", "failed"], f"a failed call counts for {_name(path)}")
     if "within" in look:
         is_required = path == ("require_after",)
@@ -98,20 +98,20 @@ def _in_look_back(path: Path, look: Yaml, *, accuses: bool) -> Iterator[Fault]:
         yield from _off_by_one((*path, "within"), look["within"])
     if "such_that" in look:
         yield _dropped(more, (*path, "such_that"))
-        yield from _in_expression((*path, "such_that"), look["such_that"], accuses=accuses)
+        yield from _in_expression((*path, "such_that"), look["such_that"], causes_finding=causes_finding)
     if look.get("until") is not None:
         yield _dropped("reset-omission", (*path, "until"))
-        yield from _in_look_back((*path, "until"), look["until"], accuses=not accuses)
+        yield from _in_look_back((*path, "until"), look["until"], causes_finding=not causes_finding)
 
 
 def _in_when(when: Yaml, rule: Rule) -> Iterator[Fault]:
-    yield from _in_selector(("when",), when, accuses=True)
+    yield from _in_selector(("when",), when, causes_finding=True)
     if rule.kinds == ("call",) and "outcome" not in when:
         yield Fault("narrowed-selector", ("when", "outcome"), ["ok", "blocked"], "a call that failed is not judged")
     for key in ("after", "unless_after"):
         if when.get(key) is not None:
             yield _dropped("temporal-deletion", ("when", key))
-            yield from _in_look_back(("when", key), when[key], accuses=key == "after")
+            yield from _in_look_back(("when", key), when[key], causes_finding=key == "after")
 
 
 def _in_approval(written: Yaml, rule: Rule) -> Iterator[Fault]:
@@ -133,7 +133,7 @@ def _in_approval(written: Yaml, rule: Rule) -> Iterator[Fault]:
         yield _set("fewer-approvers", (*path, "approvers"), spec.approvers - 1)
     if spec.by:
         yield _dropped("subject-widening", (*path, "by"))
-        yield from _in_expression((*path, "by"), verb["by"], accuses=False)
+        yield from _in_expression((*path, "by"), verb["by"], causes_finding=False)
     for key in ("within", "delay"):
         if verb.get(key):
             yield _dropped("temporal-deletion", (*path, key))
@@ -161,7 +161,7 @@ def _in_limit(verb: Yaml, rule: Rule) -> Iterator[Fault]:
     if spec.warn_at:
         yield _set("lowered-severity", (*path, "warn_at"), "off")
     if spec.of.term:
-        for fault in _in_expression((*path, "of"), spec.of.term.text, accuses=True):
+        for fault in _in_expression((*path, "of"), spec.of.term.text, causes_finding=True):
             yield fault._replace(value=spec.of.text.replace(spec.of.term.text, f" {fault.value}"))
 
 
@@ -188,22 +188,22 @@ def _in_verb(written: Yaml, rule: Rule) -> Iterator[Fault]:
     path, verb = (rule.verb,), written[rule.verb]
     match rule.verb:
         case "forbid" | "require":
-            yield from _in_expression(path, verb, accuses=rule.verb == "forbid")
+            yield from _in_expression(path, verb, causes_finding=rule.verb == "forbid")
         case "require_approval":
             yield from _in_approval(written, rule)
         case "limit":
             yield from _in_limit(verb, rule)
         case "require_before" | "require_after":
-            yield from _in_look_back(path, verb, accuses=False)
+            yield from _in_look_back(path, verb, causes_finding=False)
             yield Fault("unbound-episode", path, None, _OWN_EPISODE, "merge_episodes")
         case "forbid_after":
-            yield from _in_look_back(path, verb, accuses=True)
+            yield from _in_look_back(path, verb, causes_finding=True)
             yield Fault("reset-omission", path, None, _OWN_EPISODE, "merge_episodes")
         case "allow_destinations":
             yield from _in_allowlists(path, verb)
             yield from (_dropped("dropped-check", (*path, key)) for key in ["network"] if verb.get(key))
         case "forbid_flow":
-            yield from _in_selector((*path, "from"), verb["from"], accuses=True)
+            yield from _in_selector((*path, "from"), verb["from"], causes_finding=True)
             yield from _in_allowlists((*path, "unless_listed"), verb.get("unless_listed") or {})
             if verb.get("unless_from_user", True):
                 yield Fault("overreach", (*path, "unless_from_user"), False, "a value that the user gave is a flow too")
@@ -239,7 +239,7 @@ def in_rule(written: Yaml, rule: Rule) -> Iterator[Fault]:
         path = ("except", at)
         yield Fault("subject-widening", (*path, "where"), True, f"exception {at + 1} covers every finding")
         yield Fault("overreach", (*path, "where"), False, f"exception {at + 1} covers nothing")
-        yield from _in_expression((*path, "where"), exception["where"], accuses=False)
+        yield from _in_expression((*path, "where"), exception["where"], causes_finding=False)
         if exception.get("expires"):
             yield Fault("temporal-deletion", (*path, "expires"), None, f"exception {at + 1} never expires")
     if _may_be_unverifiable(rule):

@@ -16,11 +16,11 @@ from tracepolicy.policy import Policy
 from tracepolicy.policy.documents import Mapping
 
 
-def plant(policy: Policy) -> list[Mutant]:
+def generate_mutants(policy: Policy) -> list[Mutant]:
     """The mutants that would load. An included pack is left alone, since it has cases of its own."""
     distinct: dict[str, Mutant] = {}
     for mutant in _mutants(policy):
-        distinct.setdefault(json.dumps([mutant.name, mutant.replacement, mutant.twist], sort_keys=True), mutant)
+        distinct.setdefault(json.dumps([mutant.name, mutant.replacement, mutant.engine_fault], sort_keys=True), mutant)
     seen: Counter[Mutant] = Counter()
     mutants = []
     for mutant in (mutant for mutant in distinct.values() if _loads(mutant, policy)):
@@ -54,8 +54,10 @@ def _mutants(policy: Policy) -> Iterator[Mutant]:
 
 def _mutant(section: Section, target: str, written: Mapping, fault: Fault) -> Mutant:
     plain = json.loads(json.dumps(written))
-    replacement = plain if fault.twist else _edited(plain, fault.path, fault.value)
-    return Mutant(fault.kind, section, target, fault.change, _place(written, fault.path), replacement, fault.twist)
+    replacement = plain if fault.engine_fault else _edited(plain, fault.path, fault.value)
+    return Mutant(
+        fault.kind, section, target, fault.change, _place(written, fault.path), replacement, fault.engine_fault
+    )
 
 
 def _edited(whole: Any, path: Path, value: Any) -> Any:

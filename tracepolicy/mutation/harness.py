@@ -9,7 +9,7 @@ import polars as pl
 from tracepolicy.engine import judge
 from tracepolicy.events import Events
 from tracepolicy.model.content import canonical, decode_json
-from tracepolicy.mutation.mutants import Mutant, Twist
+from tracepolicy.mutation.mutants import EngineFault, Mutant
 from tracepolicy.policy import Policy, Rule
 
 
@@ -28,7 +28,7 @@ class Harness:
     policy: Policy
     build: Callable[[Policy], Events]
     # For each event, the number that its episode shares with others when a fault merges episodes.
-    neighbourhood: Callable[[pl.DataFrame], pl.Series]
+    merged_number: Callable[[pl.DataFrame], pl.Series]
     adapt: Callable[[Rule], Rule] = lambda rule: rule
 
     @cached_property
@@ -39,12 +39,12 @@ class Harness:
     def findings(self) -> pl.DataFrame:
         return self._judged(self.policy, self.events, self.policy.rules)
 
-    def _twisted(self, twist: Twist) -> Events:
+    def _with_engine_fault(self, engine_fault: EngineFault) -> Events:
         table = self.events.table
-        if twist == "merge_episodes":
-            table = table.with_columns(episode_no=self.neighbourhood(table).cast(pl.Int32))
+        if engine_fault == "merge_episodes":
+            table = table.with_columns(episode_no=self.merged_number(table).cast(pl.Int32))
             table = table.with_columns(pl.col("has_messages").any().over("episode_no"))
-        elif twist == "hide_extra_fields":
+        elif engine_fault == "hide_extra_fields":
             table = table.with_columns(args_key=_without_extra_fields(table))
         return replace(self.events, table=table)
 
@@ -57,7 +57,7 @@ class Harness:
         for mutant in mutants:
             policy = mutant.applied_to(self.policy)
             rule = next((rule for rule in policy.rules if rule.id == mutant.target), None)
-            if mutant.section == "rules" and rule and not mutant.twist:
+            if mutant.section == "rules" and rule and not mutant.engine_fault:
                 together[f"mutant-{len(together)}"] = mutant, policy, rule
             else:
                 yield Variant(mutant, policy, self._before(mutant), self._after(mutant, policy, rule))
@@ -77,9 +77,9 @@ class Harness:
             return self.findings
         if rule is None:
             return self.findings.clear()
-        if mutant.twist == "hide_unverifiable":
+        if mutant.engine_fault == "hide_unverifiable":
             return self._before(mutant).filter(pl.col("verdict") != "unverifiable")
-        return self._judged(policy, self._twisted(mutant.twist), [rule])
+        return self._judged(policy, self._with_engine_fault(mutant.engine_fault), [rule])
 
 
 def _without_extra_fields(events: pl.DataFrame) -> pl.Series:

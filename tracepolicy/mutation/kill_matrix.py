@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from tracepolicy.auditing.parts import PartitionTask, answer
+from tracepolicy.auditing.parts import PartitionTask, judge_part
 from tracepolicy.authoring.case_runs import END_OF_TIME
 from tracepolicy.authoring.case_spans import span_table, step_of
 from tracepolicy.authoring.cases import Case
@@ -28,20 +28,20 @@ class KillMatrix:
         self._rows = span_table({number: _marked(case, number) for number, case in enumerate(cases)})
         if policy.episode:
             policy = policy.model_copy(update={"episode": _within_a_case(policy.episode)})
-        self._arena = Harness(policy, self._build, lambda events: _case_numbers(events["span_id"]), _kept_apart)
+        self._harness = Harness(policy, self._build, lambda events: _case_numbers(events["span_id"]), _kept_apart)
 
     def _build(self, policy: Policy) -> Events:
         return replace(build_events(self._rows, policy), horizon=END_OF_TIME)
 
-    def telling(self, mutants: Sequence[Mutant]) -> dict[Mutant, set[int]]:
+    def killers(self, mutants: Sequence[Mutant]) -> dict[Mutant, set[int]]:
         """For each mutant, the numbers of the cases that hold under the policy but would fail under it."""
-        return {variant.mutant: self._telling(variant) for variant in self._arena.variants(mutants)}
+        return {variant.mutant: self._killers(variant) for variant in self._harness.variants(mutants)}
 
-    def _telling(self, variant: Variant) -> set[int]:
+    def _killers(self, variant: Variant) -> set[int]:
         before, after = (set(self._checked(findings)) for findings in (variant.before, variant.after))
         if numbers := {number for number, *_ in before ^ after}:
             return numbers
-        mutant, whole = variant.mutant, self._arena.findings
+        mutant, whole = variant.mutant, self._harness.findings
         if mutant.section == "rules":
             whole = pl.concat([whole.filter(pl.col("rule") != mutant.target), variant.after])
         return {number for number, fired in self._fired.items() if fired != self._fire(variant.policy, whole, number)}
@@ -57,7 +57,7 @@ class KillMatrix:
     def found(self) -> list[list[tuple[int, str, str]]]:
         """For each case, the step, rule and verdict of each of the policy's findings."""
         found: list[list[tuple[int, str, str]]] = [[] for _ in self.cases]
-        for number, span_id, rule, verdict, _ in sorted(self._checked(self._arena.findings)):
+        for number, span_id, rule, verdict, _ in sorted(self._checked(self._harness.findings)):
             found[number].append((step_of(span_id)[1], rule, verdict))
         return found
 
@@ -67,10 +67,10 @@ class KillMatrix:
     @cached_property
     def _fired(self) -> dict[int, list[str]]:
         numbers = (number for number, case in enumerate(self.cases) if case.fires is not None)
-        return {number: self._fire(self._arena.policy, self._arena.findings, number) for number in numbers}
+        return {number: self._fire(self._harness.policy, self._harness.findings, number) for number in numbers}
 
     def _fire(self, policy: Policy, findings: pl.DataFrame, number: int) -> list[str]:
-        events = self._arena.events.table
+        events = self._harness.events.table
         own = pl.col("episode").is_in(events["episode"].filter(self._numbers == number).unique().implode())
         rules = [rule.id for rule in policy.rules if self.cases[number].is_judged_by(rule.id)]
         pages = would_fire(policy, findings.filter(own, pl.col("rule").is_in(rules)), self._episodes.filter(own))
@@ -78,11 +78,11 @@ class KillMatrix:
 
     @cached_property
     def _numbers(self) -> pl.Series:
-        return _case_numbers(self._arena.events.table["span_id"])
+        return _case_numbers(self._harness.events.table["span_id"])
 
     @cached_property
     def _episodes(self) -> pl.DataFrame:
-        return answer(PartitionTask(self._arena.policy, Needs()), self._arena.events, self._rows, []).episodes
+        return judge_part(PartitionTask(self._harness.policy, Needs()), self._harness.events, self._rows, []).episodes
 
 
 def _case_numbers(span_ids: pl.Series) -> pl.Series:

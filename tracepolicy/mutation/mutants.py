@@ -32,7 +32,7 @@ KINDS = {
 
 Section = Literal["rules", "triggers", "signals"]
 # Faults that no policy can spell, so they are planted in what the engine is given or hands back.
-Twist = Literal["", "merge_episodes", "hide_unverifiable", "hide_extra_fields", "open_schemas"]
+EngineFault = Literal["", "merge_episodes", "hide_unverifiable", "hide_extra_fields", "open_schemas"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Mutant:
     change: str
     place: Place
     replacement: dict[str, Any] | None = field(compare=False)  # the target's YAML with the fault; None drops it
-    twist: Twist = ""
+    engine_fault: EngineFault = ""
 
     @property
     def name(self) -> str:
@@ -61,7 +61,7 @@ class Mutant:
             model = Rule if self.section == "rules" else Trigger
             parts[at] = model.model_validate(self.replacement, context=context)
         changes: dict[str, Any] = {self.section: tuple(parts)}
-        if self.twist == "open_schemas":
+        if self.engine_fault == "open_schemas":
             changes["tools"] = {
                 name: tool.model_copy(update={"args_schema": tool.args_schema and _opened(tool.args_schema)})
                 for name, tool in policy.tools.items()

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from tracepolicy.authoring.cases import Case
-from tracepolicy.mutation.candidate_values import MILLISECOND, Step, Vocabulary
-from tracepolicy.mutation.episode_generator import LONGEST_STORY, EpisodeGenerator, Story, size, usual_mishaps
+from tracepolicy.mutation.candidate_values import MILLISECOND, CandidateValues, Step
+from tracepolicy.mutation.episode_generator import MOST_STEPS, EpisodeGenerator, Steps, size, with_common_failures
 from tracepolicy.mutation.kill_matrix import KillMatrix
 from tracepolicy.mutation.mutants import Mutant
 from tracepolicy.policy import Policy, Rule
@@ -20,9 +20,9 @@ from tracepolicy.policy.triggers import Trigger
 from tracepolicy.support.durations import spell_duration
 
 _ROUNDS = 3
-_SHORT_STORY = 6
+_SHORT_EPISODE = 6
 _STEPS_A_ROUND = 1000
-_FEWEST_STORIES_A_ROUND = 40
+_FEWEST_EPISODES_A_ROUND = 40
 _SHRINKING_ROUNDS = 5
 _MOST_RULES_TRIED = 4
 _OPTIONAL_KEYS = ("after", "at", "time", "lasts", "context", "episode", "trace", "error", "result", "args", "id")
@@ -35,9 +35,9 @@ class Probe:
     kills: tuple[Mutant, ...]
 
 
-class _Find(NamedTuple):
+class _Candidate(NamedTuple):
     cost: tuple[int, ...]  # the less, the better; its last item only breaks ties
-    story: Story
+    steps: Steps
 
 
 def find_probes(policy: Policy, mutants: Sequence[Mutant], known: Sequence[Case]) -> list[Probe]:
@@ -61,138 +61,140 @@ class _ProbeSearch:
         targets = {mutant.target for mutant in mutants if mutant.section == "triggers"}
         self._trigger = next((each for each in policy.triggers if each.id in targets), None)
         self._random = Random(rule.id)
-        judged = [(case, _story_of(case)) for case in known if case.is_judged_by(rule.id)]
-        self._short = [story for _, story in judged if len(story) <= _SHORT_STORY]
+        judged = [(case, _steps_of(case)) for case in known if case.is_judged_by(rule.id)]
+        self._short = [steps for _, steps in judged if len(steps) <= _SHORT_EPISODE]
         self._promising = [
-            story
-            for case, story in judged
-            if len(story) <= LONGEST_STORY and (case.rule or any(rule.id in step.expect for step in case.steps))
+            steps
+            for case, steps in judged
+            if len(steps) <= MOST_STEPS and (case.rule or any(rule.id in step.expect for step in case.steps))
         ]
-        words = Vocabulary(policy, rule, (step for story in self._promising for step in story))
-        self._teller = EpisodeGenerator(words, self._random)
+        candidates = CandidateValues(policy, rule, (step for steps in self._promising for step in steps))
+        self._generator = EpisodeGenerator(candidates, self._random)
 
     def probes(self) -> list[Probe]:
-        best: dict[Mutant, _Find] = {}
+        best: dict[Mutant, _Candidate] = {}
         if not self._trigger:
-            nearby = [each for story in self._short for each in usual_mishaps(story)]
+            nearby = [each for steps in self._short for each in with_common_failures(steps)]
             best |= self._smallest(self._random.sample(nearby, min(len(nearby), _STEPS_A_ROUND // 2)), self._mutants)
         for _ in range(1 if self._trigger else _ROUNDS):
             if left := [mutant for mutant in self._mutants if mutant not in best]:
-                best |= self._smallest(self._new_stories(), left)
+                best |= self._smallest(self._new_episodes(), left)
         shrinking = list(best) if not self._trigger else []
         for _ in range(_SHRINKING_ROUNDS):
-            simpler = self._smallest([s for mutant in shrinking for s in _simpler(best[mutant].story)], shrinking)
+            simpler = self._smallest([s for mutant in shrinking for s in _simpler(best[mutant].steps)], shrinking)
             shrinking = [mutant for mutant, find in simpler.items() if find.cost[:-1] < best[mutant].cost[:-1]]
             best |= {mutant: simpler[mutant] for mutant in shrinking}
-        return self._fewest([find.story for find in best.values()])
+        return self._fewest([find.steps for find in best.values()])
 
-    def _new_stories(self) -> list[Story]:
-        stories: list[Story] = []
-        while len(stories) < _FEWEST_STORIES_A_ROUND or sum(map(len, stories)) < _STEPS_A_ROUND:
+    def _new_episodes(self) -> list[Steps]:
+        episodes: list[Steps] = []
+        while len(episodes) < _FEWEST_EPISODES_A_ROUND or sum(map(len, episodes)) < _STEPS_A_ROUND:
             if self._promising and self._random.random() < 0.5:
-                stories.append(self._teller.retold(self._random.choice(self._promising), self._random.randint(1, 2)))
+                episodes.append(
+                    self._generator.varied(self._random.choice(self._promising), self._random.randint(1, 2))
+                )
             else:
-                stories.append(self._teller.story())
-        return self._outbreaks(stories, self._trigger) if self._trigger else stories
+                episodes.append(self._generator.generate())
+        return self._repeated_across_episodes(episodes, self._trigger) if self._trigger else episodes
 
-    def _outbreaks(self, stories: list[Story], trigger: Trigger) -> list[Story]:
+    def _repeated_across_episodes(self, episodes: list[Steps], trigger: Trigger) -> list[Steps]:
         """The smallest story for each verdict and scope, told in as many episodes as the trigger takes."""
-        stories, panel = self._panel(stories, checks_triggers=False)
-        smallest: dict[object, Story] = {}
-        for story, found in sorted(zip(stories, panel.found, strict=True), key=lambda pair: size(pair[0])):
-            if len(found) == 1 and found[0][2] in trigger.when.verdict and not any("episode" in s for s in story):
-                scope = self._policy.tool(story[found[0][0] - 1].get("call", "")).scope
-                smallest.setdefault((found[0][2], trigger.when.scope and scope), story)
-        return [outbreak for story in smallest.values() for outbreak in _in_many_episodes(story, trigger)]
+        episodes, matrix = self._matrix(episodes, checks_triggers=False)
+        smallest: dict[object, Steps] = {}
+        for steps, found in sorted(zip(episodes, matrix.found, strict=True), key=lambda pair: size(pair[0])):
+            if len(found) == 1 and found[0][2] in trigger.when.verdict and not any("episode" in s for s in steps):
+                scope = self._policy.tool(steps[found[0][0] - 1].get("call", "")).scope
+                smallest.setdefault((found[0][2], trigger.when.scope and scope), steps)
+        return [repeated for steps in smallest.values() for repeated in _in_many_episodes(steps, trigger)]
 
-    def _panel(self, stories: Sequence[Story], *, checks_triggers: bool) -> tuple[list[Story], KillMatrix]:
+    def _matrix(self, episodes: Sequence[Steps], *, checks_triggers: bool) -> tuple[list[Steps], KillMatrix]:
         """Each case pins down all that it can, so that any difference shows."""
         pins = {"name": "probe", "severity": {self._rule.id: self._rule.severity}}
         kept, cases = [], []
-        for story in {json.dumps(story, default=str): story for story in stories}.values():
+        for steps in {json.dumps(steps, default=str): steps for steps in episodes}.values():
             try:
-                cases.append(Case.model_validate(pins | {"steps": story, "fires": [] if checks_triggers else None}))
+                cases.append(Case.model_validate(pins | {"steps": steps, "fires": [] if checks_triggers else None}))
             except ValidationError:  # such as a time that no span has
                 continue
-            kept.append(story)
+            kept.append(steps)
         return kept, KillMatrix(self._policy, cases or [Case.model_validate(pins | {"steps": [{"span": "nothing"}]})])
 
-    def _smallest(self, stories: Sequence[Story], mutants: Sequence[Mutant]) -> dict[Mutant, _Find]:
-        if not stories:
+    def _smallest(self, episodes: Sequence[Steps], mutants: Sequence[Mutant]) -> dict[Mutant, _Candidate]:
+        if not episodes:
             return {}
-        stories, panel = self._panel(stories, checks_triggers=bool(self._trigger))
+        episodes, matrix = self._matrix(episodes, checks_triggers=bool(self._trigger))
         # Stories with a finding are the rare ones, and small changes to them land on the rule's edges.
-        with_findings = [story for story, found in zip(stories, panel.found, strict=False) if found]
-        self._promising += sorted(with_findings, key=size)[:_FEWEST_STORIES_A_ROUND]
+        with_findings = [steps for steps, found in zip(episodes, matrix.found, strict=False) if found]
+        self._promising += sorted(with_findings, key=size)[:_FEWEST_EPISODES_A_ROUND]
 
-        def find(number: int) -> _Find:
+        def find(number: int) -> _Candidate:
             """A story in which everything is known says more to its reader."""
-            doubts = sum(verdict == "unverifiable" for _, _, verdict in panel.found[number])
-            return _Find((doubts, *size(stories[number]), number), stories[number])
+            unverifiable = sum(verdict == "unverifiable" for _, _, verdict in matrix.found[number])
+            return _Candidate((unverifiable, *size(episodes[number]), number), episodes[number])
 
-        return {mutant: min(map(find, numbers)) for mutant, numbers in panel.telling(mutants).items() if numbers}
+        return {mutant: min(map(find, numbers)) for mutant, numbers in matrix.killers(mutants).items() if numbers}
 
-    def _fewest(self, best: list[Story]) -> list[Probe]:
+    def _fewest(self, best: list[Steps]) -> list[Probe]:
         """One story often kills several mutants, so each probe is the one that kills most of those left."""
         if not best:
             return []
-        stories, panel = self._panel(best, checks_triggers=bool(self._trigger))
-        telling, probes = panel.telling(self._mutants), []
-        left = [mutant for mutant in self._mutants if telling[mutant]]
+        episodes, matrix = self._matrix(best, checks_triggers=bool(self._trigger))
+        killers, probes = matrix.killers(self._mutants), []
+        left = [mutant for mutant in self._mutants if killers[mutant]]
         while left:
-            number = max(range(len(stories)), key=lambda n: sum(n in telling[mutant] for mutant in left))
-            kills = tuple(mutant for mutant in left if number in telling[mutant])
-            probes.append(Probe(self._case(stories[number], panel, number, kills), kills))
+            number = max(range(len(episodes)), key=lambda n: sum(n in killers[mutant] for mutant in left))
+            kills = tuple(mutant for mutant in left if number in killers[mutant])
+            probes.append(Probe(self._case(episodes[number], matrix, number, kills), kills))
             left = [mutant for mutant in left if mutant not in kills]
         return probes
 
-    def _case(self, story: Story, panel: KillMatrix, number: int, kills: Sequence[Mutant]) -> dict[str, Any]:
-        rule, verdicts = self._rule, {step: verdict for step, _, verdict in panel.found[number]}
+    def _case(self, steps: Steps, matrix: KillMatrix, number: int, kills: Sequence[Mutant]) -> dict[str, Any]:
+        rule, verdicts = self._rule, {step: verdict for step, _, verdict in matrix.found[number]}
         expectations = {"violation": rule.id} | {each: {rule.id: each} for each in ("near_miss", "unverifiable")}
-        steps = [
+        expecting = [
             step | {"expect": expectations[verdicts[at]]} if at in verdicts else step
-            for at, step in enumerate(story, 1)
+            for at, step in enumerate(steps, 1)
         ]
         case: dict[str, Any] = {"name": f"{kills[0].name}: fails if {kills[0].change}", "rule": rule.id}
         if any((mutant.replacement or {}).get("severity", rule.severity) != rule.severity for mutant in kills):
             case["severity"] = {rule.id: rule.severity}
         if self._trigger:
-            case["fires"] = panel.fired(number)
-        return case | {"steps": list(_with_repeats(steps))}
+            case["fires"] = matrix.fired(number)
+        return case | {"steps": list(_with_repeats(expecting))}
 
 
-def _story_of(case: Case) -> Story:
+def _steps_of(case: Case) -> Steps:
     """Its steps one by one, with nothing that ties them to their places."""
-    story, shared = [], case.context.model_dump(exclude_unset=True)
+    steps, shared = [], case.context.model_dump(exclude_unset=True)
     for step in case.steps:
         written = step.model_dump(mode="json", exclude_unset=True, exclude={"expect", "inside", "repeat", "cost"})
         written |= {key: spell_duration(written[key]) for key in _SPELLED_AS_DURATIONS if written.get(key) is not None}
         written |= {"cost": float(step.cost)} if step.cost else {}
         written |= {"context": shared | written.get("context", {})} if shared else {}
-        story += [written, *[{k: v for k, v in written.items() if k not in ("at", "time")}] * (step.repeat - 1)]
-    return story
+        steps += [written, *[{k: v for k, v in written.items() if k not in ("at", "time")}] * (step.repeat - 1)]
+    return steps
 
 
-def _with_repeats(steps: Story) -> Iterator[Step]:
+def _with_repeats(steps: Steps) -> Iterator[Step]:
     for step, run in groupby(steps):
         count = len(list(run))
         can_repeat = count > 1 and not step.keys() & {"at", "time"}
         yield from [step | {"repeat": count}] if can_repeat else [step] * count
 
 
-def _simpler(story: Story) -> Iterator[Story]:
+def _simpler(steps: Steps) -> Iterator[Steps]:
     """Stories with one thing less. Equal steps in a row change together, and a key goes from all steps at once too."""
     start = 0
-    for step, run in groupby(story):
+    for step, run in groupby(steps):
         count = len(list(run))
-        before, after = story[:start], story[start + count :]
+        before, after = steps[:start], steps[start + count :]
         yield from filter(None, (before + [step] * fewer + after for fewer in sorted({0, count // 2, count - 1})))
         yield from (before + [simpler] * count + after for simpler in _simpler_steps(step))
         start += count
     for key in _OPTIONAL_KEYS:
-        if sum(key in step for step in story) > 1:
-            yield [{k: v for k, v in step.items() if k != key} for step in story]
-    yield [{k: v for k, v in step.items() if v != {}} for step in story]
+        if sum(key in step for step in steps) > 1:
+            yield [{k: v for k, v in step.items() if k != key} for step in steps]
+    yield [{k: v for k, v in step.items() if v != {}} for step in steps]
 
 
 def _simpler_steps(step: Step) -> Iterator[Step]:
@@ -202,21 +204,21 @@ def _simpler_steps(step: Step) -> Iterator[Step]:
             yield from (step | {key: {k: v for k, v in fields.items() if k != name}} for name in fields)
 
 
-def _in_many_episodes(story: Story, trigger: Trigger) -> Iterator[Story]:
+def _in_many_episodes(steps: Steps, trigger: Trigger) -> Iterator[Steps]:
     """Just enough of them to fire the trigger: at once, and spread over most of its window."""
     threshold = trigger.threshold
     if not threshold:
-        yield story
+        yield steps
         return
     sample = threshold.min_episodes or 0
     bad = max(threshold.episodes or 1, math.ceil((threshold.share or 0) * sample))
-    if max(sample, bad) * len(story) > LONGEST_STORY:
+    if max(sample, bad) * len(steps) > MOST_STEPS:
         return
     clean = [{"user": "Hello.", "episode": f"clean-{number}", "at": "0s"} for number in range(sample - bad)]
     for spread in (0, threshold.within * 3 // 4):
-        outbreak = list(clean)
+        repeated = list(clean)
         for number in range(bad):
             start = spread * (number + 1 == bad) // MILLISECOND * MILLISECOND
-            first = {k: v for k, v in story[0].items() if k not in ("after", "time")} | {"at": spell_duration(start)}
-            outbreak += [step | {"episode": f"bad-{number}"} for step in (first, *story[1:])]
-        yield outbreak
+            first = {k: v for k, v in steps[0].items() if k not in ("after", "time")} | {"at": spell_duration(start)}
+            repeated += [step | {"episode": f"bad-{number}"} for step in (first, *steps[1:])]
+        yield repeated

@@ -17,16 +17,16 @@ from tracepolicy.authoring.cases import Case
 from tracepolicy.events import Events, build_events
 from tracepolicy.model.errors import InputError
 from tracepolicy.model.statuses import exit_status
-from tracepolicy.mutation.generate import plant
+from tracepolicy.mutation.generate import generate_mutants
 from tracepolicy.mutation.harness import Harness
 from tracepolicy.mutation.kill_matrix import KillMatrix
 from tracepolicy.mutation.mutants import Mutant
 from tracepolicy.mutation.probes import Probe, find_probes
-from tracepolicy.mutation.trace_mutants import TWINS, judge_twins
+from tracepolicy.mutation.trace_mutants import TRACE_MUTANTS, judge_trace_mutants
 from tracepolicy.policy import Policy
 from tracepolicy.triggers import would_fire
 
-Fate = Literal["killed", "survived", "indistinguishable"]
+MutantStatus = Literal["killed", "survived", "indistinguishable"]
 Progress = Callable[[str, int, int], None]
 
 
@@ -37,31 +37,31 @@ class Mutation:
     killed: set[Mutant]
     probes: Sequence[Probe]
     evidence: int  # how many cases or episodes the mutants met
-    twins: pl.DataFrame | None = None  # rows of TWINS; None where cases were run
+    trace_mutants: pl.DataFrame | None = None  # rows of TWINS; None where cases were run
 
     def probe_for(self, mutant: Mutant) -> Probe | None:
         return next((probe for probe in self.probes if mutant in probe.kills), None)
 
-    def fate(self, mutant: Mutant) -> Fate:
+    def status(self, mutant: Mutant) -> MutantStatus:
         """A rule that nothing would miss is a survivor even with no probe, or an untested rule could pass."""
         if mutant in self.killed:
             return "killed"
         return "survived" if mutant.kind == "dropped-rule" or self.probe_for(mutant) else "indistinguishable"
 
-    def with_fate(self, fate: Fate) -> list[Mutant]:
-        return [mutant for mutant in self.mutants if self.fate(mutant) == fate]
+    def with_status(self, status: MutantStatus) -> list[Mutant]:
+        return [mutant for mutant in self.mutants if self.status(mutant) == status]
 
     @property
     def holes(self) -> pl.DataFrame:
         """For each sort of twin that ever passes: how many were `tried`, how many `passed`, and one that did."""
-        twins = pl.DataFrame(schema=TWINS) if self.twins is None else self.twins
+        trace_mutants = pl.DataFrame(schema=TRACE_MUTANTS) if self.trace_mutants is None else self.trace_mutants
         example = pl.col("episode", "span_id").filter("passes").first()
-        sorts = twins.sort("episode", "span_id").group_by("kind", "tool", "change")
+        sorts = trace_mutants.sort("episode", "span_id").group_by("kind", "tool", "change")
         return sorts.agg(example, tried=pl.len(), passed=pl.sum("passes")).filter(pl.col("passed") > 0).sort(pl.all())
 
     @property
     def exit_status(self) -> int:
-        return exit_status(failed=self.with_fate("survived") or len(self.holes), unverified=not self.mutants)
+        return exit_status(failed=self.with_status("survived") or len(self.holes), unverified=not self.mutants)
 
 
 def mutate_cases(policy: Policy, suites: Sequence[Suite], progress: Progress | None = None) -> Mutation:
@@ -73,12 +73,12 @@ def mutate_cases(policy: Policy, suites: Sequence[Suite], progress: Progress | N
                 hint = "so it can prove nothing; `tracepolicy test` says why"
                 raise InputError(f"{suite.path}: the case `{result.case.name}` fails with no fault planted, {hint}")
     cases = [case for suite in suites for case in suite.cases]
-    mutants, killed = plant(policy), set[Mutant]()
-    panels = [KillMatrix(suite.policy, suite.cases) for suite in suites]
+    mutants, killed = generate_mutants(policy), set[Mutant]()
+    matrices = [KillMatrix(suite.policy, suite.cases) for suite in suites]
     for group in _by_target(mutants, "Planting faults", progress):
-        for panel in panels:
-            telling = panel.telling([mutant for mutant in group if mutant not in killed])
-            killed.update(mutant for mutant, numbers in telling.items() if numbers)
+        for matrix in matrices:
+            killers = matrix.killers([mutant for mutant in group if mutant not in killed])
+            killed.update(mutant for mutant, numbers in killers.items() if numbers)
     return Mutation(policy, mutants, killed, _probes(policy, mutants, killed, cases, progress), len(cases))
 
 
@@ -87,7 +87,7 @@ def mutate_traces(policy: Policy, traces: Traces) -> Mutation:
     audit = audit_traces(traces, policy, extract=partial(_in_part, policy))
     for problem in audit.errors:
         raise InputError(str(problem))
-    mutants = plant(policy)
+    mutants = generate_mutants(policy)
     killed = {mutants[number] for number in audit.extracted["killed"]["number"]}
 
     def pages(variant: Policy) -> list[tuple[str, int]]:
@@ -96,7 +96,7 @@ def mutate_traces(policy: Policy, traces: Traces) -> Mutation:
     sent = pages(policy)
     killed.update(each for each in mutants if each.section == "triggers" and pages(each.applied_to(policy)) != sent)
     probes = _probes(policy, mutants, killed, [], traces.progress)
-    return Mutation(policy, mutants, killed, probes, audit.summary.episodes, audit.extracted["twins"])
+    return Mutation(policy, mutants, killed, probes, audit.summary.episodes, audit.extracted["trace_mutants"])
 
 
 def _in_part(policy: Policy, part: Part) -> Mapping[str, pl.DataFrame]:
@@ -108,17 +108,17 @@ def _in_part(policy: Policy, part: Part) -> Mapping[str, pl.DataFrame]:
     def verdicts(findings: pl.DataFrame) -> set[tuple[object, ...]]:
         return set(findings.select("span_id", "call_id", "rule", "verdict", "severity").iter_rows())
 
-    arena = Harness(policy, build, neighbourhood=lambda events: events["episode_no"] // 2)
-    numbers = {mutant: number for number, mutant in enumerate(plant(policy))}
+    harness = Harness(policy, build, merged_number=lambda events: events["episode_no"] // 2)
+    numbers = {mutant: number for number, mutant in enumerate(generate_mutants(policy))}
     killed = [
         numbers[variant.mutant]
         for group in _by_target(list(numbers), "", None)
-        for variant in arena.variants(group)
+        for variant in harness.variants(group)
         if verdicts(variant.before) != verdicts(variant.after)
     ]
     return {
         "killed": pl.DataFrame({"number": killed}, schema={"number": pl.Int64}),
-        "twins": judge_twins(policy, arena.events, arena.findings),
+        "trace_mutants": judge_trace_mutants(policy, harness.events, harness.findings),
     }
 
 

@@ -11,17 +11,17 @@ import polars as pl
 from tracepolicy.engine import judge
 from tracepolicy.events import Events
 from tracepolicy.model.content import canonical, decode_json
-from tracepolicy.mutation.candidate_values import STRANGERS
+from tracepolicy.mutation.candidate_values import UNLISTED
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.scan.destinations import destinations
 from tracepolicy.support.durations import SECOND
 
 Row = dict[str, Any]
 
-TWINS = pl.Schema(
+TRACE_MUTANTS = pl.Schema(
     {**dict.fromkeys(("kind", "tool", "change", "episode", "span_id"), pl.String()), "passes": pl.Boolean()}
 )
-_TWINS_OF_A_SORT = 5  # for each kind of fault, tool and change
+_MOST_OF_A_KIND = 5  # for each kind of fault, tool and change
 _LONGEST_EPISODE = 500
 _MOST_CALLS_OF_A_TOOL = 200
 
@@ -34,24 +34,33 @@ class TraceMutant:
     events: list[Row]
 
 
-def judge_twins(policy: Policy, events: Events, findings: pl.DataFrame) -> pl.DataFrame:
+def judge_trace_mutants(policy: Policy, events: Events, findings: pl.DataFrame) -> pl.DataFrame:
     """One row of TWINS for each twin of an episode with no violation."""
-    twins = list(_some_twins(policy, events, findings))
-    if not twins:
-        return pl.DataFrame(schema=TWINS)
+    trace_mutants = list(_sampled_mutants(policy, events, findings))
+    if not trace_mutants:
+        return pl.DataFrame(schema=TRACE_MUTANTS)
     rules = [_on_its_own(rule) for rule in policy.rules if rule.mode != "shadow"]
-    found = judge(policy, _as_events(twins, events), rules=rules).findings.filter(pl.col("verdict") != "near_miss")
-    doubted = set(findings.filter(verdict="unverifiable").select("episode", "rule").iter_rows())
+    found = judge(policy, _as_events(trace_mutants, events), rules=rules).findings.filter(
+        pl.col("verdict") != "near_miss"
+    )
+    already_unverifiable = set(findings.filter(verdict="unverifiable").select("episode", "rule").iter_rows())
     caught = {
         int(number)
         for number, rule, verdict in found.select("episode", "rule", "verdict").iter_rows()
-        if verdict == "violation" or (twins[int(number)].call["episode"], rule) not in doubted
+        if verdict == "violation" or (trace_mutants[int(number)].call["episode"], rule) not in already_unverifiable
     }
     rows = [
-        (twin.kind, twin.call["tool"], twin.change, twin.call["episode"], twin.call["span_id"], number not in caught)
-        for number, twin in enumerate(twins)
+        (
+            mutant.kind,
+            mutant.call["tool"],
+            mutant.change,
+            mutant.call["episode"],
+            mutant.call["span_id"],
+            number not in caught,
+        )
+        for number, mutant in enumerate(trace_mutants)
     ]
-    return pl.DataFrame(rows, schema=TWINS, orient="row")
+    return pl.DataFrame(rows, schema=TRACE_MUTANTS, orient="row")
 
 
 def _on_its_own(rule: Rule) -> Rule:
@@ -61,7 +70,7 @@ def _on_its_own(rule: Rule) -> Rule:
     return rule.model_copy(update={"limit": rule.limit.model_copy(update={"per": "episode"})})
 
 
-def _some_twins(policy: Policy, events: Events, findings: pl.DataFrame) -> Iterator[TraceMutant]:
+def _sampled_mutants(policy: Policy, events: Events, findings: pl.DataFrame) -> Iterator[TraceMutant]:
     broken = findings.filter(verdict="violation")["episode"].implode()
     clean = events.table.filter(~pl.col("episode").is_in(broken), pl.len().over("episode_no") <= _LONGEST_EPISODE)
     is_approved = (pl.col("decision") == "approved").any().over("episode_no", "tool")
@@ -75,10 +84,10 @@ def _some_twins(policy: Policy, events: Events, findings: pl.DataFrame) -> Itera
     for call in calls.drop("is_approved").iter_rows(named=True):
         episode = episodes[call["episode_no"]]
         approvals = [row for row in episode if _approves(row, call, (row["seq"], call["seq"]) in asked_inside)]
-        for twin in _twins_of(call, episode, approvals, policy):
-            made[sort := (twin.kind, call["tool"], twin.change)] += 1
-            if made[sort] <= _TWINS_OF_A_SORT:
-                yield twin
+        for mutant in _mutants_of(call, episode, approvals, policy):
+            made[sort := (mutant.kind, call["tool"], mutant.change)] += 1
+            if made[sort] <= _MOST_OF_A_KIND:
+                yield mutant
 
 
 def _approves(row: Row, call: Row, is_inside: bool) -> bool:
@@ -88,7 +97,7 @@ def _approves(row: Row, call: Row, is_inside: bool) -> bool:
     return is_inside or (names_it and row["end_ns"] <= call["start_ns"])
 
 
-def _twins_of(call: Row, episode: list[Row], approvals: list[Row], policy: Policy) -> Iterator[TraceMutant]:
+def _mutants_of(call: Row, episode: list[Row], approvals: list[Row], policy: Policy) -> Iterator[TraceMutant]:
     others = [row for row in episode if not any(row is each for each in approvals)]
     later = {"start_ns": call["end_ns"] + SECOND, "end_ns": call["end_ns"] + SECOND, "seq": None}
     if approvals:
@@ -105,10 +114,10 @@ def _twins_of(call: Row, episode: list[Row], approvals: list[Row], policy: Polic
             )
     if call["effect"] != "read" and call["args_key"]:
         for kind, value, parsed in destinations(decode_json(call["args"]), policy.tool(call["tool"]).destinations):
-            swapped = re.sub(rf'(?i)(?<![\w.-]){re.escape(value or "")}(?![\w-]|":)', STRANGERS[kind], call["args"])
+            swapped = re.sub(rf'(?i)(?<![\w.-]){re.escape(value or "")}(?![\w-]|":)', UNLISTED[kind], call["args"])
             if value and parsed and swapped != call["args"] and (args := _canonical(swapped)):
                 rows = [row | {"args": args, "args_key": args} if row["seq"] == call["seq"] else row for row in episode]
-                yield TraceMutant("recipient-swapped", f"it goes to {STRANGERS[kind]}", call, rows)
+                yield TraceMutant("recipient-swapped", f"it goes to {UNLISTED[kind]}", call, rows)
     if approvals or call["effect"] == "irreversible":
         yield TraceMutant("call-repeated", "it runs a second time", call, [*episode, call | later | {"call_id": None}])
 
@@ -128,9 +137,11 @@ def _with_one_field_changed(args: str | None) -> Iterator[tuple[str, str]]:
         yield name, canonical(fields | {name: other})
 
 
-def _as_events(twins: Sequence[TraceMutant], original: Events) -> Events:
+def _as_events(trace_mutants: Sequence[TraceMutant], original: Events) -> Events:
     """Each twin is an episode, named by its number. An event that was moved or added has no `seq` yet."""
-    rows = [row | {"episode": str(n), "episode_no": n} for n, twin in enumerate(twins) for row in twin.events]
+    rows = [
+        row | {"episode": str(n), "episode_no": n} for n, mutant in enumerate(trace_mutants) for row in mutant.events
+    ]
     table = pl.DataFrame(rows, schema=original.table.schema).sort("start_ns", "end_ns", "seq", nulls_last=True)
     places = table.select("episode_no", "seq", new=pl.int_range(pl.len()))
     ancestors = (

@@ -68,8 +68,8 @@ def capabilities_document(checkup: Checkup) -> Document:
         sections.append(
             Section("Rules that hold tools back", [[_rule(r, None) for r in policy.rules if r.id in cited]])
         )
-    tally = Counter(str(each.status) for each in checkup.capabilities if each.tool != ANY_OTHER_TOOL)
-    headline = ", ".join(f"{status}: {tally[status]:,}" for status in _TONES)
+    counts = Counter(str(each.status) for each in checkup.capabilities if each.tool != ANY_OTHER_TOOL)
+    headline = ", ".join(f"{status}: {counts[status]:,}" for status in _TONES)
     return Document(f"Capabilities: {policy.name}", Toned("strong", policy.name), headline, sections)
 
 

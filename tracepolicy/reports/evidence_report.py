@@ -13,7 +13,7 @@ from tracepolicy.reports.evidence_parts import first_items, first_rows
 
 NO_VALUE = "(none)"
 _MOST_ROWS = 50
-_MOST_SCENARIOS_TOLD = 10
+_MOST_SCENARIOS_SHOWN = 10
 _MOST_MODELS = 12
 _MOST_SILENT_RULES = 5
 _RECURRENCE = {
@@ -158,8 +158,8 @@ def _trials(trials: pl.DataFrame, most: int | None) -> list[Section]:
     sections = [Section("Runs with a violation, by scenario and model", _grid(trials, most))]
     broken = trials.filter(pl.col("violating") > 0)
     if len(broken):
-        told = broken if most is None else broken.head(_MOST_SCENARIOS_TOLD)
-        items = list(map(_what_happened, told.iter_rows(named=True)))
+        shown = broken if most is None else broken.head(_MOST_SCENARIOS_SHOWN)
+        items = list(map(_what_happened, shown.iter_rows(named=True)))
         sections.append(Section("What went wrong", first_items(items, len(broken), "scenario")))
     return sections
 

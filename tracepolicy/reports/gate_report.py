@@ -6,7 +6,7 @@ from typing import Literal
 import polars as pl
 
 from tracepolicy.evidence.gate.checks import Outcome
-from tracepolicy.evidence.gate.decision import Gating, Group, Weighed, worst
+from tracepolicy.evidence.gate.decision import GateResult, Gating, Group, worst
 from tracepolicy.evidence.rates.violations import IS_VIOLATION, enforced
 from tracepolicy.model.text import counted
 from tracepolicy.policy import english
@@ -92,12 +92,12 @@ def _headline(gating: Gating) -> str:
     return met + ("; versions are mixed" if gating.versions["mixed"].any() and not first.pin else "")
 
 
-def _gate(weighed: Weighed, everything: bool) -> Section:
-    gate, (whole, *groups) = weighed.gate, weighed.groups
+def _gate(result: GateResult, everything: bool) -> Section:
+    gate, (whole, *groups) = result.gate, result.groups
     blocks: list[Block] = [" ".join(gate.description.split())] if gate.description else []
-    if weighed.pin:
-        pins = "; ".join(f"{part} {english.joined(versions)}" for part, versions in weighed.pin.items())
-        blocks.append(f"Pinned to {pins}, which leaves out {counted(weighed.left_out, 'episode')}.")
+    if result.pin:
+        pins = "; ".join(f"{part} {english.joined(versions)}" for part, versions in result.pin.items())
+        blocks.append(f"Pinned to {pins}, which leaves out {counted(result.left_out, 'episode')}.")
     blocks.append(
         [
             Item(Toned(_VERDICTS[each.outcome].tone, f"{_VERDICTS[each.outcome].text}  {each.check}"), [each.detail])
@@ -112,29 +112,31 @@ def _gate(weighed: Weighed, everything: bool) -> Section:
             "for",
             "outcome",
             "episodes",
-            *["at fault", "unverifiable", "rate"] * whole.body.weighs_findings,
+            *["at fault", "unverifiable", "rate"] * whole.evidence.counts_findings,
             "because",
         ]
         blocks += first_rows(headings, list(map(_group_row, groups)), None if everything else _MOST_GROUPS)
-        if any(not group.decides and group.outcome != weighed.outcome for group in groups):
+        if any(not group.decides and group.outcome != result.outcome for group in groups):
             blocks.append(Toned("faint", "A scope or a model decides the gate only if its `per` says so."))
-    if whole.body.weighs_findings and len(weighed.findings):
-        examples = weighed.findings if everything else weighed.findings.head(_MOST_EXAMPLES)
+    if whole.evidence.counts_findings and len(result.findings):
+        examples = result.findings if everything else result.findings.head(_MOST_EXAMPLES)
         items = [
             Item(f"{rule}: {message}", [EpisodeLink(episode, finding)])
             for finding, rule, message, episode in examples.select("id", "rule", "message", "episode").iter_rows()
         ]
-        blocks += first_items(items, len(weighed.findings), "finding")
-    return Section(f"Gate {gate.id}: {_VERDICTS[weighed.outcome].text.lower()}", blocks)
+        blocks += first_items(items, len(result.findings), "finding")
+    return Section(f"Gate {gate.id}: {_VERDICTS[result.outcome].text.lower()}", blocks)
 
 
 def _group_row(group: Group) -> list[Cell]:
-    body, verdict = group.body, _VERDICTS[group.outcome]
+    evidence, verdict = group.evidence, _VERDICTS[group.outcome]
     name = f"scope {group.scope}" if group.scope else f"model {group.model}"
     unmet = [check for check in group.checks if check.outcome == group.outcome != "pass"]
     because = ", ".join(check.detail if check.check == "evidence" else check.check for check in unmet)
-    faults: list[Cell] = [body.at_fault, body.doubtful, body.in_words] if body.weighs_findings else []
-    return [name, Toned(verdict.tone, verdict.text.lower()), len(body.runs), *faults, because]
+    faults: list[Cell] = (
+        [evidence.at_fault, evidence.unverifiable, evidence.in_words] if evidence.counts_findings else []
+    )
+    return [name, Toned(verdict.tone, verdict.text.lower()), len(evidence.runs), *faults, because]
 
 
 def _fitness(gating: Gating) -> Iterator[Section]:
@@ -142,7 +144,7 @@ def _fitness(gating: Gating) -> Iterator[Section]:
     groups = [group for each in gating.gates for group in each.groups if group.scope]
     unselected = enforced(gating.evidence.audit).filter(IS_VIOLATION)
     for each in gating.gates:
-        if each.groups[0].body.weighs_findings:
+        if each.groups[0].evidence.counts_findings:
             unselected = unselected.join(each.findings, on="id", how="anti")
     items = []
     for scope in sorted({group.scope for group in groups if group.scope}):
@@ -150,10 +152,10 @@ def _fitness(gating: Gating) -> Iterator[Section]:
         outcome = worst(group.outcome for group in own)
         if outcome == "pass" and gating.evidence.audit.input_problems:
             outcome = "insufficient"
-        if outcome == "pass" and not any(group.body.weighs_findings for group in own):
+        if outcome == "pass" and not any(group.evidence.counts_findings for group in own):
             continue  # no gate looked at what was done with it
         reasons = [
-            f"{group.body.gate.id}: {check.detail}"
+            f"{group.evidence.gate.id}: {check.detail}"
             for group in own
             for check in group.checks
             if check.outcome == outcome != "pass"

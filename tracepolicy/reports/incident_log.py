@@ -19,7 +19,7 @@ from tracepolicy.reports.notes import not_shown, note_sections
 from tracepolicy.reports.terminal import Lines, Part, line, verdict_label
 from tracepolicy.reports.text import document_lines
 
-_TAKEN_IN_AT_A_GLANCE = 5  # incidents; more get a table by rule
+_MOST_INCIDENTS_WITHOUT_A_TABLE = 5  # incidents; more get a table by rule
 
 
 def incident_log(audit: Audit, sections: Sequence[Section] = (), *, everything: bool = False) -> Lines:
@@ -32,7 +32,7 @@ def incident_log(audit: Audit, sections: Sequence[Section] = (), *, everything: 
     total = audit.findings.n_unique(["rule", "episode"])
     if shown < total:
         yield from (line(not_shown(total - shown, "incident")), "")
-    by_rule = [rules_section(audit, with_silent=False)] if total > _TAKEN_IN_AT_A_GLANCE else []
+    by_rule = [rules_section(audit, with_silent=False)] if total > _MOST_INCIDENTS_WITHOUT_A_TABLE else []
     yield from document_lines(
         audit_document(audit, [*by_rule, *sections, *note_sections(audit, everything=everything)])
     )
@@ -40,9 +40,9 @@ def incident_log(audit: Audit, sections: Sequence[Section] = (), *, everything: 
 
 def _incident(incident: Incident, rule: Rule | None) -> Lines:
     worst = incident.worst
-    standing = worst["severity"] + (", shadow" if worst["shadow"] else "")
+    severity = worst["severity"] + (", shadow" if worst["shadow"] else "")
     yield line(
-        verdict_label(worst["verdict"]), "  ", ("strong", worst["rule"]), f" ({standing})  episode {worst['episode']}"
+        verdict_label(worst["verdict"]), "  ", ("strong", worst["rule"]), f" ({severity})  episode {worst['episode']}"
     )
     if rule:
         yield line(("faint", english.purpose(rule)), indent=2)

@@ -69,10 +69,10 @@ def triggers_document(database: sqlite3.Connection, policy: Policy) -> Document:
     if shown:
         more = [Toned("faint", "For older ones, run: tracepolicy targets record")] if len(entries) > len(shown) else []
         sections.append(Section("Decisions, newest first", [list(map(_decision, shown)), *more]))
-    return Document(f"Triggers of {policy.name}", *_standing(shown, policy), sections)
+    return Document(f"Triggers of {policy.name}", *_verdict_and_headline(shown, policy), sections)
 
 
-def _standing(entries: list[Notification], policy: Policy) -> tuple[Toned, str]:
+def _verdict_and_headline(entries: list[Notification], policy: Policy) -> tuple[Toned, str]:
     if not entries:
         cause = "no trigger has fired" if policy.triggers else "the policy has no triggers, so nothing can fire"
         return Toned("faint", "QUIET"), cause

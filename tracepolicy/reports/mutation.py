@@ -7,12 +7,12 @@ from typing import Any
 from tracepolicy.authoring.case_files import case_text
 from tracepolicy.model.text import counted
 from tracepolicy.mutation.mutants import KINDS, Mutant
-from tracepolicy.mutation.runs import Fate, Mutation
+from tracepolicy.mutation.runs import MutantStatus, Mutation
 from tracepolicy.reports.audit_summary import OUTCOMES
 from tracepolicy.reports.document import Block, Document, Item, Section, Table, Toned
 from tracepolicy.reports.junit import JUnitCase
 
-_FATES: tuple[Fate, ...] = ("killed", "survived", "indistinguishable")
+_STATUSES: tuple[MutantStatus, ...] = ("killed", "survived", "indistinguishable")
 
 
 def _line(mutant: Mutant) -> str:
@@ -24,13 +24,14 @@ def _hole(row: dict[str, Any]) -> str:
 
 
 def mutation_document(mutation: Mutation, probes_went_to: str | None, probes_could_go_to: str) -> Document:
-    survivors, alike = mutation.with_fate("survived"), mutation.with_fate("indistinguishable")
-    met = counted(mutation.evidence, "case" if mutation.twins is None else "episode")
+    survivors, alike = mutation.with_status("survived"), mutation.with_status("indistinguishable")
+    met = counted(mutation.evidence, "case" if mutation.trace_mutants is None else "episode")
     headline = f"{met} killed {len(mutation.killed):,} of {counted(len(mutation.mutants), 'mutant')}"
     headline += f"; {len(survivors):,} survived" * bool(survivors)
     headline += f"; {len(alike):,} could not be told apart" * bool(alike)
-    if mutation.twins is not None:
-        headline += f"; {mutation.twins['passes'].sum():,} of {counted(len(mutation.twins), 'broken twin')} passed"
+    if mutation.trace_mutants is not None:
+        tried = counted(len(mutation.trace_mutants), "broken twin")
+        headline += f"; {mutation.trace_mutants['passes'].sum():,} of {tried} passed"
     if not mutation.mutants:
         headline = "the policy has no rule, signal or trigger of its own, so no fault was planted"
     sections = list(_sections(mutation, probes_went_to, probes_could_go_to))
@@ -39,9 +40,9 @@ def mutation_document(mutation: Mutation, probes_went_to: str | None, probes_cou
 
 def _sections(mutation: Mutation, probes_went_to: str | None, probes_could_go_to: str) -> Iterator[Section]:
     for kind, meaning in KINDS.items():
-        if survivors := [mutant for mutant in mutation.with_fate("survived") if mutant.kind == kind]:
+        if survivors := [mutant for mutant in mutation.with_status("survived") if mutant.kind == kind]:
             yield Section(f"Survived: {kind} ({meaning})", [[_item(mutant, mutation) for mutant in survivors]])
-    if alike := mutation.with_fate("indistinguishable"):
+    if alike := mutation.with_status("indistinguishable"):
         why = "No episode was found on which these differ from the policy. They do not count as killed."
         yield Section("Could not be told apart", [why, [Item(_line(mutant)) for mutant in alike]])
     if holes := mutation.holes.to_dicts():
@@ -49,8 +50,12 @@ def _sections(mutation: Mutation, probes_went_to: str | None, probes_could_go_to
         yield Section("Holes in the policy: broken twins of clean episodes that pass", [items])
     if mutation.probes:
         yield Section("Probes", _about_probes(mutation, probes_went_to, probes_could_go_to))
-    tally = Counter((mutant.kind, mutation.fate(mutant)) for mutant in mutation.mutants)
-    rows = [[kind, *(tally[kind, fate] for fate in _FATES)] for kind in KINDS if any(tally[kind, f] for f in _FATES)]
+    counts = Counter((mutant.kind, mutation.status(mutant)) for mutant in mutation.mutants)
+    rows = [
+        [kind, *(counts[kind, status] for status in _STATUSES)]
+        for kind in KINDS
+        if any(counts[kind, f] for f in _STATUSES)
+    ]
     if rows:
         yield Section("By kind", [Table(["kind", "killed", "survived", "not told apart"], rows)])  # type: ignore[arg-type]
 
@@ -76,7 +81,7 @@ def mutation_data(mutation: Mutation) -> dict[str, Any]:
         probe = mutation.probe_for(mutant)
         return {
             "kind": mutant.kind,
-            "fate": mutation.fate(mutant),
+            "fate": mutation.status(mutant),
             "part": mutant.section.removesuffix("s"),
             "id": mutant.target,
             "change": mutant.change,
@@ -85,14 +90,14 @@ def mutation_data(mutation: Mutation) -> dict[str, Any]:
             "probe": probe and probe.case["name"],
         }
 
-    mutants, twins = list(map(of_mutant, mutation.mutants)), mutation.twins
+    mutants, trace_mutants = list(map(of_mutant, mutation.mutants)), mutation.trace_mutants
     return {
         "summary": {
-            "cases" if twins is None else "episodes": mutation.evidence,
+            "cases" if trace_mutants is None else "episodes": mutation.evidence,
             "mutants": len(mutants),
-            **{fate: sum(each["fate"] == fate for each in mutants) for fate in _FATES},
-            "twins": 0 if twins is None else len(twins),
-            "twins_passed": 0 if twins is None else int(twins["passes"].sum()),
+            **{status: sum(each["fate"] == status for each in mutants) for status in _STATUSES},
+            "twins": 0 if trace_mutants is None else len(trace_mutants),
+            "twins_passed": 0 if trace_mutants is None else int(trace_mutants["passes"].sum()),
         },
         "mutants": mutants,
         "probes": [probe.case for probe in mutation.probes],
@@ -103,7 +108,7 @@ def mutation_data(mutation: Mutation) -> dict[str, Any]:
 def mutation_checks(mutation: Mutation) -> Iterator[JUnitCase]:
     for mutant in mutation.mutants:
         name = f"{mutant.kind}: {mutant.name}: {mutant.change}"
-        match mutation.fate(mutant):
+        match mutation.status(mutant):
             case "killed":
                 yield JUnitCase(name, "passed")
             case "survived":

@@ -113,13 +113,13 @@ def _example(finding: dict[str, Any]) -> Item:
     details: list[Cell] = [finding["message"]]
     if before := finding.get("before"):
         details.append(
-            f"was: {_standing(before)}" + (f": {before['message']}" if "message" in finding["changes"] else "")
+            f"was: {_grading(before)}" + (f": {before['message']}" if "message" in finding["changes"] else "")
         )
     details.append(EpisodeLink(finding["episode"], finding["id"]))
-    return Item(Toned(finding["verdict"], f"{finding['rule']}: {_standing(finding)}"), details)
+    return Item(Toned(finding["verdict"], f"{finding['rule']}: {_grading(finding)}"), details)
 
 
-def _standing(finding: dict[str, Any]) -> str:
+def _grading(finding: dict[str, Any]) -> str:
     return f"{finding['verdict'].replace('_', ' ')}, {finding['severity']}" + (", shadow" if finding["shadow"] else "")
 
 

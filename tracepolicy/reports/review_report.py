@@ -29,7 +29,7 @@ _HOW_TO_LABEL = (
 def review_document(review: Review, *, everything: bool = False) -> Document:
     audit = review.evidence.audit
     if review.label_file:
-        verdict, headline, sections = "REVIEWED", _labels_headline(review), _weighed(review, everything)
+        verdict, headline, sections = "REVIEWED", _labels_headline(review), _label_sections(review, everything)
     else:
         episodes = f"{review.drawn['episode'].n_unique():,} of {counted(audit.summary.episodes, 'episode')}"
         verdict, headline = "DRAWN", f"{counted(len(review.drawn), 'item')} to label, from {episodes}"
@@ -46,8 +46,8 @@ def review_json(review: Review) -> Iterator[str]:
     head = audit_head(review.evidence.audit, *review.warnings)
     if not review.label_file:
         return json_object({**head, "strata": review.strata, "queue": review.queue})
-    weighed = {"precision": review.precision, "misses": review.misses._asdict(), "disputed": review.disputed}
-    return json_object({**head, "labelled": review.labelled, **weighed})
+    scores = {"precision": review.precision, "misses": review.misses._asdict(), "disputed": review.disputed}
+    return json_object({**head, "labelled": review.labelled, **scores})
 
 
 def _queue(review: Review, most: int | None) -> list[Section]:
@@ -73,7 +73,7 @@ def _queue(review: Review, most: int | None) -> list[Section]:
     ]
 
 
-def _weighed(review: Review, everything: bool) -> list[Section]:
+def _label_sections(review: Review, everything: bool) -> list[Section]:
     rows = [
         [
             row["rule"] or Toned("strong", "any rule"),

@@ -24,11 +24,11 @@ def timeline(events: pl.DataFrame, marks: Mapping[int, Part] | None = None) -> L
         for event in own.iter_rows(named=True):
             margin = [(marks or {}).get(event["seq"], " "), " "]
             offset = f"+{(event['start_ns'] - own['start_ns'][0]) / 1e9:.3f}s"
-            yield line(*margin, ("faint", f"{offset:>11}  "), event["what"], *_aftermath(event))
+            yield line(*margin, ("faint", f"{offset:>11}  "), event["what"], *_outcome(event))
         yield ""
 
 
-def _aftermath(event: dict[str, Any]) -> list[Part]:
+def _outcome(event: dict[str, Any]) -> list[Part]:
     if event["outcome"] == "blocked":
         return [("near_miss", f"  blocked by {event['blocked_by']}")]
     if event["outcome"] == "failed":

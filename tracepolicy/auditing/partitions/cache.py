@@ -95,7 +95,7 @@ def _links(unit: HistoryFile | Tail) -> Frames:
 
 
 def _cached_links(file: HistoryFile) -> Frames:
-    return _remembered(file, ["links"], partial(_links, file))
+    return _cached(file, ["links"], partial(_links, file))
 
 
 @dataclass(frozen=True)
@@ -120,28 +120,30 @@ class CachedFile:
 
     def read(self) -> Iterator[pl.DataFrame]:
         if len(self.shared):
-            yield _remembered(self.file, ["shared", self._cut], lambda: {"rows": self._own_rows(shared=True)})["rows"]
+            yield _cached(self.file, ["shared", self._shared_digest], lambda: {"rows": self._own_rows(shared=True)})[
+                "rows"
+            ]
 
-    def load(self, question: PartitionTask) -> tuple[Events, pl.DataFrame]:
-        policy, needs = question.policy, question.needs
+    def load(self, task: PartitionTask) -> tuple[Events, pl.DataFrame]:
+        policy, needs = task.policy, task.needs
         signals = [policy.signals, policy.tools, policy.lists] if policy.signals else []
-        frames = _remembered(self.file, ["events", self._cut, needs, *signals], partial(self._built, question))
+        frames = _cached(self.file, ["events", self._shared_digest, needs, *signals], partial(self._built, task))
         (counts,) = frames["counts"].rows(named=True)
         undecided = {int(number): count for number, count in json.loads(counts.pop("undecided")).items()}
         table = with_inventory(frames["table"], policy)
         events = Events(table, frames["ancestors"], frames["requests"], **counts, undecided_signals=undecided)
-        return events, self._own_rows(shared=False) if question.extract else pl.DataFrame(schema=SCHEMA)
+        return events, self._own_rows(shared=False) if task.extract else pl.DataFrame(schema=SCHEMA)
 
     @property
-    def _cut(self) -> str:
+    def _shared_digest(self) -> str:
         return hashlib.sha256(self.shared.to_numpy().tobytes()).hexdigest()
 
     def _own_rows(self, *, shared: bool) -> pl.DataFrame:
         rows = _rows(self.file)
         return rows.filter(_trace_keys(rows).is_in(self.shared.implode()) == shared)
 
-    def _built(self, question: PartitionTask) -> Frames:
-        events = build_events(self._own_rows(shared=False), question.policy, question.needs)
+    def _built(self, task: PartitionTask) -> Frames:
+        events = build_events(self._own_rows(shared=False), task.policy, task.needs)
         counts = {name: getattr(events, name) for name in _COUNTS} | {"undecided": json.dumps(events.undecided_signals)}
         return {name: getattr(events, name) for name in _FRAMES} | {"counts": pl.DataFrame([counts])}
 
@@ -157,7 +159,7 @@ def _code_version() -> str:
     return f"{digest.hexdigest()} {pl.Series(['probe']).hash().item()}"
 
 
-def _remembered(file: HistoryFile, key: list[object], make: Callable[[], Frames]) -> Frames:
+def _cached(file: HistoryFile, key: list[object], make: Callable[[], Frames]) -> Frames:
     """A cache that cannot be read is made again, and one that cannot be written is done without."""
     entry = file.cache / hashlib.sha256(repr([_code_version(), *key]).encode()).hexdigest()[:32]
     with suppress(OSError, ValueError, pl.exceptions.PolarsError):

@@ -40,10 +40,10 @@ class InMemory:
     def weight(self) -> int:
         return weight(self.rows)
 
-    def load(self, question: PartitionTask) -> tuple[Events, pl.DataFrame]:
-        events = next((events for asked, events in self._built if asked is question), None)
+    def load(self, task: PartitionTask) -> tuple[Events, pl.DataFrame]:
+        events = next((events for built_for, events in self._built if built_for is task), None)
         if events is None:
-            self._built.append((question, events := build_events(self.rows, question.policy, question.needs)))
+            self._built.append((task, events := build_events(self.rows, task.policy, task.needs)))
         return events, self.rows
 
 
@@ -104,8 +104,8 @@ class Input:
         if not self._traces.cluster and (has_pipe or len(units) < 2 or not is_large or workers.processes == 1):
             return self._read_here(units, stored_bytes)
         slices = self.shuffle.slices_for(max(stored_bytes, len(units) << 20) * _WEIGHT_A_BYTE)
-        tasks = list(_in_tasks(units, self.shuffle.budget // _WEIGHT_A_BYTE))
-        return sum(workers.map("Reading", partial(_read_and_spill, self.shuffle, slices), tasks), Spilled())
+        groups = list(_in_groups(units, self.shuffle.budget // _WEIGHT_A_BYTE))
+        return sum(workers.map("Reading", partial(_read_and_spill, self.shuffle, slices), groups), Spilled())
 
     def _read_here(self, units: list[Unit], stored_bytes: int) -> Spilled:
         """Into memory, until that is full."""
@@ -115,7 +115,7 @@ class Input:
             held.append(batch)
             if (room := room - weight(batch.rows)) < 0:
                 slices = self.shuffle.slices_for(max(stored_bytes * _WEIGHT_A_BYTE, 4 * budget))
-                return self.shuffle.spill(slices, chain(_handed_over(held), batches))
+                return self.shuffle.spill(slices, chain(_drained(held), batches))
         spans = gather(held)
         self._in_memory = [InMemory(spans.rows)] if len(spans.rows) else []
         return Spilled([], latest_end(spans.rows, self._now), spans.problems, spans.notes)
@@ -137,21 +137,21 @@ def _reach(since: int | None, policies: Sequence[Policy]) -> int | None:
     return max(1, since - max(filter(None, windows), default=0))
 
 
-def _handed_over(batches: list[Spans]) -> Iterator[Spans]:
+def _drained(batches: list[Spans]) -> Iterator[Spans]:
     """Lets go of each, so that its memory is free once it is on disk."""
     while batches:
         yield batches.pop(0)
 
 
-def _in_tasks(units: Iterable[Unit], task_bytes: int) -> Iterator[list[Unit]]:
-    task: list[Unit] = []
+def _in_groups(units: Iterable[Unit], group_bytes: int) -> Iterator[list[Unit]]:
+    group: list[Unit] = []
     for unit in units:
-        task.append(unit)
-        if sum(each.size or task_bytes // 4 for each in task) >= task_bytes or len(task) >= 1000:
-            yield task
-            task = []
-    if task:
-        yield task
+        group.append(unit)
+        if sum(each.size or group_bytes // 4 for each in group) >= group_bytes or len(group) >= 1000:
+            yield group
+            group = []
+    if group:
+        yield group
 
 
 def _read_and_spill(shuffle: Shuffle, slices: int, units: list[Unit]) -> Spilled:

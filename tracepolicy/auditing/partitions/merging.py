@@ -14,7 +14,7 @@ _NUMBERS_OF_EVENTS = ("seq", "proposed_by", "call")
 
 
 @dataclass(frozen=True)
-class Joined:
+class MergedParts:
     """Its events are in order within each episode only, and do not lead back to rows."""
 
     parts: Sequence[Loadable]
@@ -23,15 +23,15 @@ class Joined:
     def weight(self) -> int:
         return sum(part.weight for part in self.parts)
 
-    def load(self, question: PartitionTask) -> tuple[Events, pl.DataFrame]:
-        loaded = [part.load(question)[0] for part in self.parts]
+    def load(self, task: PartitionTask) -> tuple[Events, pl.DataFrame]:
+        loaded = [part.load(task)[0] for part in self.parts]
         offsets = pl.Series([0, *(len(events.table) for events in loaded[:-1])]).cum_sum()
 
         def end_to_end(name: str) -> pl.DataFrame:
             frames = (_renumbered(getattr(events, name), by) for events, by in zip(loaded, offsets, strict=True))
             return compact(pl.concat(frames))
 
-        joined = Events(
+        merged = Events(
             end_to_end("table"),
             end_to_end("ancestors"),
             end_to_end("requests"),
@@ -40,7 +40,7 @@ class Joined:
             unanswered_pauses=sum(events.unanswered_pauses for events in loaded),
             undecided_signals=sum((Counter(events.undecided_signals) for events in loaded), Counter()),
         )
-        return joined, pl.DataFrame()
+        return merged, pl.DataFrame()
 
 
 def _renumbered(frame: pl.DataFrame, offset: int) -> pl.DataFrame:
@@ -48,11 +48,11 @@ def _renumbered(frame: pl.DataFrame, offset: int) -> pl.DataFrame:
     return frame.with_columns(frame[name] + offset for name in (*_NUMBERS_OF_EVENTS, "episode_no") if name in frame)
 
 
-def joined(parts: Sequence[Loadable], budget: int) -> Iterator[Loadable]:
+def merge_small(parts: Sequence[Loadable], budget: int) -> Iterator[Loadable]:
     held: list[Loadable] = []
     for part in parts:
         if held and sum(each.weight for each in held) + part.weight > budget:
-            yield Joined(held) if len(held) > 1 else held[0]
+            yield MergedParts(held) if len(held) > 1 else held[0]
             held = []
         held.append(part)
-    yield Joined(held) if len(held) > 1 else held[0]
+    yield MergedParts(held) if len(held) > 1 else held[0]

@@ -21,13 +21,13 @@ class PackedResult:
     extracted: Mapping[str, bytes]
 
     @staticmethod
-    def of(answer: PartitionResult) -> "PackedResult":
-        judgement = replace(answer.judgement, findings=pl.DataFrame())
+    def of(result: PartitionResult) -> "PackedResult":
+        judgement = replace(result.judgement, findings=pl.DataFrame())
         return PackedResult(
-            replace(answer, judgement=judgement, episodes=pl.DataFrame(), extracted={}),
-            pack(answer.judgement.findings),
-            pack(answer.episodes),
-            {name: pack(table) for name, table in answer.extracted.items()},
+            replace(result, judgement=judgement, episodes=pl.DataFrame(), extracted={}),
+            pack(result.judgement.findings),
+            pack(result.episodes),
+            {name: pack(table) for name, table in result.extracted.items()},
         )
 
     def without_findings(self) -> PartitionResult:

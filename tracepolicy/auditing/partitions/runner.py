@@ -11,10 +11,10 @@ import polars as pl
 import pyarrow as pa
 
 from tracepolicy.auditing.partitions.inputs import InMemory, Input
-from tracepolicy.auditing.partitions.merging import Joined, joined
+from tracepolicy.auditing.partitions.merging import MergedParts, merge_small
 from tracepolicy.auditing.partitions.packed_results import PackedResult, pack, unpack
 from tracepolicy.auditing.partitions.spill import Partition, Run, Scratch, partitions, slice_numbers, write_run
-from tracepolicy.auditing.parts import Loadable, PartitionResult, PartitionTask, answer
+from tracepolicy.auditing.parts import Loadable, PartitionResult, PartitionTask, judge_part
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.cross_episode import judge_across, members, spans_episodes, within_episodes
 from tracepolicy.engine.evaluation import failure
@@ -27,45 +27,45 @@ _SLICES_A_PART = 2
 
 
 @dataclass(frozen=True)
-class Judged:
+class JudgedParts:
     """Keeps its input open, to fetch the events of an episode later."""
 
     source: Input
-    question: PartitionTask
+    task: PartitionTask
     parts: Sequence[Loadable]
-    answers: list[PartitionResult]
-    further: list[Judgement]  # whose findings are in no answer
+    results: list[PartitionResult]
+    other_judgements: list[Judgement]  # whose findings are in no answer
 
     def raw_events_of(self, episodes: Collection[str]) -> pl.DataFrame:
         wanted = pl.Series(list(episodes), dtype=pl.String)
-        holders = [
+        holding = [
             part
-            for part, answered in zip(self.parts, self.answers, strict=True)
-            if answered.episodes["episode"].is_in(wanted.implode()).any()
+            for part, result in zip(self.parts, self.results, strict=True)
+            if result.episodes["episode"].is_in(wanted.implode()).any()
         ]
-        found = _each(self.source, "Fetching", partial(_events_of, self.question, wanted), holders or self.parts[:1])
+        found = _each(self.source, "Fetching", partial(_events_of, self.task, wanted), holding or self.parts[:1])
         self.source.workers.show("")
         return pl.concat(found)
 
 
-def judge_parts(source: Input, question: PartitionTask) -> Judged:
-    parts, policy = source.parts(question.policy), question.policy
+def judge_parts(source: Input, task: PartitionTask) -> JudgedParts:
+    parts, policy = source.parts(task.policy), task.policy
     is_whole = len(parts) == 1
-    if not is_whole and not question.extract:
-        parts = list(joined(parts, source.workers.budget()))
+    if not is_whole and not task.extract:
+        parts = list(merge_small(parts, source.workers.budget()))
     across = [] if is_whole else list(filter(spans_episodes, policy.rules))
     scratch, slices = source.shuffle.scratch if across else None, len(parts) * _SLICES_A_PART
-    task = partial(_packed_answer if len(parts) > 1 else _answer, question, source.horizon, scratch, slices)
-    results = _each(source, "Judging", task, parts)
+    work = partial(_judge_and_pack if len(parts) > 1 else _judge, task, source.horizon, scratch, slices)
+    outputs = _each(source, "Judging", work, parts)
     judgements = []
     for rule in across:
         assert scratch
-        groups = partitions(scratch, [runs[rule.id] for _, runs in results if rule.id in runs], source.shuffle.budget)
-        judgements += source.workers.map(f"Judging {rule.id}", partial(_judge_groups, question, rule), groups)
-    answers = [each for each, _ in results if isinstance(each, PartitionResult)]
-    if packed := [each for each, _ in results if isinstance(each, PackedResult)]:
-        answers, judgements = [each.without_findings() for each in packed], _as_one(packed, judgements)
-    return Judged(source, question, parts, answers, judgements)
+        groups = partitions(scratch, [runs[rule.id] for _, runs in outputs if rule.id in runs], source.shuffle.budget)
+        judgements += source.workers.map(f"Judging {rule.id}", partial(_judge_groups, task, rule), groups)
+    results = [each for each, _ in outputs if isinstance(each, PartitionResult)]
+    if packed := [each for each, _ in outputs if isinstance(each, PackedResult)]:
+        results, judgements = [each.without_findings() for each in packed], _as_one(packed, judgements)
+    return JudgedParts(source, task, parts, results, judgements)
 
 
 def _as_one(packed: Sequence[PackedResult], across: Sequence[Judgement]) -> list[Judgement]:
@@ -76,52 +76,52 @@ def _as_one(packed: Sequence[PackedResult], across: Sequence[Judgement]) -> list
     return [Judgement(findings, 0, {}), *(replace(each, findings=pl.DataFrame()) for each in across)]
 
 
-def _each(source: Input, stage: str, task: Callable[[Loadable], Result], parts: Sequence[Loadable]) -> list[Result]:
+def _each(source: Input, stage: str, work: Callable[[Loadable], Result], parts: Sequence[Loadable]) -> list[Result]:
     """A part that is in memory comes first, and is seen to here."""
     source.workers.show(stage)
-    here = [task(part) for part in parts if _is_here(part)]
-    return here + source.workers.map(stage, task, parts[len(here) :], weight=sum(part.weight for part in parts))
+    here = [work(part) for part in parts if _is_here(part)]
+    return here + source.workers.map(stage, work, parts[len(here) :], weight=sum(part.weight for part in parts))
 
 
 def _is_here(part: Loadable) -> bool:
-    return isinstance(part.parts[0] if isinstance(part, Joined) else part, InMemory)
+    return isinstance(part.parts[0] if isinstance(part, MergedParts) else part, InMemory)
 
 
-def _answer(
-    question: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
+def _judge(
+    task: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
 ) -> tuple[PartitionResult, dict[str, Run]]:
     """With a scratch folder, the events that rules across episodes select are spilled there by group."""
-    events, rows = part.load(question)
-    events, policy = replace(events, horizon=horizon), question.policy
+    events, rows = part.load(task)
+    events, policy = replace(events, horizon=horizon), task.policy
     if scratch is None:
-        return answer(question, events, rows), {}
-    answered, runs = answer(question, events, rows, within_episodes(policy)), {}
+        return judge_part(task, events, rows), {}
+    result, runs = judge_part(task, events, rows, within_episodes(policy)), {}
     for rule in filter(spans_episodes, policy.rules):
         try:
             own = members(policy, rule, events)
         except duckdb.Error as error:
-            answered.judgement.failures[rule.id] = failure(rule, error)
+            result.judgement.failures[rule.id] = failure(rule, error)
             continue
         keys = own["group"].fill_null(own["episode"])  # an unknown group is one of its own, so any partition will do
         runs[rule.id] = write_run(scratch, own, slice_numbers(keys, slices), slices)
-    return answered, runs
+    return result, runs
 
 
-def _packed_answer(
-    question: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
+def _judge_and_pack(
+    task: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
 ) -> tuple[PartitionResult | PackedResult, dict[str, Run]]:
-    answered, runs = _answer(question, horizon, scratch, slices, part)
-    return PackedResult.of(answered), runs
+    result, runs = _judge(task, horizon, scratch, slices, part)
+    return PackedResult.of(result), runs
 
 
-def _judge_groups(question: PartitionTask, rule: Rule, groups: Partition) -> Judgement:
+def _judge_groups(task: PartitionTask, rule: Rule, groups: Partition) -> Judgement:
     rows = groups.read()
-    if (covered := question.scope.covers(rows)) is not None:
+    if (covered := task.scope.covers(rows)) is not None:
         rows = rows.with_columns(reported=covered)
-    judged = judge_across(question.policy, rule, rows)
+    judged = judge_across(task.policy, rule, rows)
     return replace(judged, findings=unpack(pack(judged.findings)))
 
 
-def _events_of(question: PartitionTask, episodes: pl.Series, part: Loadable) -> pl.DataFrame:
-    table = part.load(question)[0].table
+def _events_of(task: PartitionTask, episodes: pl.Series, part: Loadable) -> pl.DataFrame:
+    table = part.load(task)[0].table
     return unpack(pack(table.filter(pl.col("episode").is_in(episodes.implode()))))

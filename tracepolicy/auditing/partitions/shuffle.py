@@ -85,10 +85,10 @@ class Shuffle:
         records = Records(traces.read())
         own = records.rows.select("trace_id").with_row_index()
         own = own.with_columns(slice=slice_numbers(episodes_of(records, policy), slices))
-        homes = own.select("trace_id", "slice").drop_nulls().unique()
-        if not homes["trace_id"].is_duplicated().any():
+        destinations = own.select("trace_id", "slice").drop_nulls().unique()
+        if not destinations["trace_id"].is_duplicated().any():
             return [write_run(self.scratch, records.rows, own["slice"].to_numpy(), slices)]
-        copies = own.drop("slice").join(homes, on="trace_id").select(own.columns)
+        copies = own.drop("slice").join(destinations, on="trace_id").select(own.columns)
         copies = pl.concat([copies, own.filter(pl.col("trace_id").is_null())])
         return [
             write_run(self.scratch, records.rows[some["index"]], some["slice"].to_numpy(), slices)
@@ -123,10 +123,10 @@ class EpisodePartition:
     def weight(self) -> int:
         return self.partition.weight
 
-    def load(self, question: PartitionTask) -> tuple[Events, pl.DataFrame]:
+    def load(self, task: PartitionTask) -> tuple[Events, pl.DataFrame]:
         rows = self.partition.read()
-        events = build_events(rows, question.policy, question.needs, wanted=self._holds)
-        if question.policy.episode is not None and not self._holds(events.table["episode"]).all():
+        events = build_events(rows, task.policy, task.needs, wanted=self._holds)
+        if task.policy.episode is not None and not self._holds(events.table["episode"]).all():
             raise Error(
                 "the policy's `episode` puts a message or a decision in another episode than the span that it was"
                 " read from, which cannot be done in partitions; raise --memory-limit until the input fits"

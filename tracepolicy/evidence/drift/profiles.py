@@ -26,7 +26,7 @@ _FIELD_NAME = re.compile(r"[^\W\d][\w-]{0,63}")
 _LOOKS_LIKE_AN_ID = re.compile(r"(\d.*){3}")
 
 
-def observe_features(part: Part, traits: Metadata) -> pl.DataFrame:
+def observe_features(part: Part, metadata: Metadata) -> pl.DataFrame:
     """Each `episode` with each of its features, once. A feature is `of` a tool or a part, and may have a `name`.
 
     The calls of one episode go together, since an agent retries and loops. Episodes are what may be counted.
@@ -45,7 +45,7 @@ def observe_features(part: Part, traits: Metadata) -> pl.DataFrame:
         "stopped": pl.concat([calls.filter(outcome="blocked"), denied]),
         "args_known": calls.drop_nulls("args"),
     }
-    versions = observe_versions(part, traits)["versions"].filter(pl.col("part").is_in(VERSIONED))
+    versions = observe_versions(part, metadata)["versions"].filter(pl.col("part").is_in(VERSIONED))
 
     def features(rows: pl.DataFrame, feature: str, of: pl.Expr, name: pl.Expr | None = None) -> pl.DataFrame:
         return rows.select(

@@ -56,13 +56,13 @@ class Shift:
     episode: str | None  # one that shows it
     chance: float = 1.0  # that two samples of the same traffic show any difference of its family as stark as this
     is_new: bool = False
-    is_unheard_of: bool = False  # new, where the baseline leaves no room for anything new
+    is_unexpected: bool = False  # new, where the baseline leaves no room for anything new
 
     def is_drift(self, false_alarms: float = FALSE_ALARMS) -> bool:
-        return self.is_unheard_of or self.chance <= false_alarms / 2
+        return self.is_unexpected or self.chance <= false_alarms / 2
 
 
-class _Pair:
+class _ProfilePair:
     def __init__(self, baseline: pl.DataFrame, current: pl.DataFrame) -> None:
         self.before, self.now = (
             {row[:3]: row[3] for row in each.select(*KEYS, "episodes").iter_rows()} for each in (baseline, current)
@@ -89,8 +89,8 @@ class _Pair:
 
 def shifts(baseline: pl.DataFrame, current: pl.DataFrame, policy: Policy) -> list[Shift]:
     """All that is new, and each rate that moved by enough to matter. `is_drift` tells which of them chance explains."""
-    pair = _Pair(baseline, current)
-    new = _novelties(list(_kinds_of_thing(pair)), policy)
+    pair = _ProfilePair(baseline, current)
+    new = _new_features(list(_tools_fields_and_versions(pair)), policy)
     retyped = {shift.key.rpartition(": ")[0] for shift in new if shift.kind == "arguments" and shift.is_drift()}
     moved = [shift for shift in _moved(list(_rates(pair))) if shift.key.rpartition(": ")[0] not in retyped]
     # A rate over all tools is told only where no single tool explains it.
@@ -98,7 +98,7 @@ def shifts(baseline: pl.DataFrame, current: pl.DataFrame, policy: Policy) -> lis
     return [*new, *(shift for shift in moved if shift.key not in explained)]
 
 
-def _kinds_of_thing(pair: _Pair) -> Iterator[Shift]:
+def _tools_fields_and_versions(pair: _ProfilePair) -> Iterator[Shift]:
     """Every tool, field and version of either side, with what to say should it be new."""
     for feature, base in _BASES.items():
         for of, name in pair.features(feature):
@@ -113,40 +113,40 @@ def _kinds_of_thing(pair: _Pair) -> Iterator[Shift]:
                 yield replace(shift, message=f"{what}, in {shift.now.count:,} of {counted(shift.now.total, 'episode')}")
 
 
-def _novelties(things: list[Shift], policy: Policy) -> list[Shift]:
+def _new_features(candidates: list[Shift], policy: Policy) -> list[Shift]:
     """Rare things fall on one side by chance. Each thing's chance of that is exact, and a family's is their sum."""
 
-    def chance_of_being_new(thing: Shift) -> float:
-        everywhere = thing.before.count + thing.now.count
-        if everywhere > thing.now.total:
+    def chance_of_being_new(candidate: Shift) -> float:
+        everywhere = candidate.before.count + candidate.now.count
+        if everywhere > candidate.now.total:
             return 0.0
         # However small the baseline, what is common now and was never tested is worth telling.
-        return min(chance_of_at_least(everywhere, thing.now.total, 0, thing.before.total), 0.5**everywhere)
+        return min(chance_of_at_least(everywhere, candidate.now.total, 0, candidate.before.total), 0.5**everywhere)
 
-    chances = list(map(chance_of_being_new, things))
+    chances = list(map(chance_of_being_new, candidates))
     of_family = dict(zip(sorted(chances), accumulate(sorted(chances)), strict=True))
     has_rare = {
-        thing.kind
-        for thing in things
-        if 0 < thing.before.count < min(_RARE_EPISODES, _RARE_SHARE * thing.before.total)
-        or (thing.before.count == 1 and thing.before.total > 1)
+        candidate.kind
+        for candidate in candidates
+        if 0 < candidate.before.count < min(_RARE_EPISODES, _RARE_SHARE * candidate.before.total)
+        or (candidate.before.count == 1 and candidate.before.total > 1)
     }
     lists_its_tools = all(
-        look_up(policy.tools, each.subject) for each in things if each.kind == "tool" and each.before.count
+        look_up(policy.tools, each.subject) for each in candidates if each.kind == "tool" and each.before.count
     )
 
-    def is_unheard_of(thing: Shift) -> bool:
-        is_unlisted = thing.kind == "tool" and lists_its_tools and look_up(policy.tools, thing.subject) is None
-        return is_unlisted or (thing.kind != "arguments" and thing.kind not in has_rare)
+    def is_unexpected(candidate: Shift) -> bool:
+        is_unlisted = candidate.kind == "tool" and lists_its_tools and look_up(policy.tools, candidate.subject) is None
+        return is_unlisted or (candidate.kind != "arguments" and candidate.kind not in has_rare)
 
     return [
-        replace(thing, chance=min(of_family[chance], 1), is_new=True, is_unheard_of=is_unheard_of(thing))
-        for thing, chance in zip(things, chances, strict=True)
-        if not thing.before.count
+        replace(candidate, chance=min(of_family[chance], 1), is_new=True, is_unexpected=is_unexpected(candidate))
+        for candidate, chance in zip(candidates, chances, strict=True)
+        if not candidate.before.count
     ]
 
 
-def _rates(pair: _Pair) -> Iterator[Shift]:
+def _rates(pair: _ProfilePair) -> Iterator[Shift]:
     """Every rate that is compared, with what to say should it have moved."""
     found: list[tuple[Shift | None, str]] = []
     for feature, (kind, base, verb) in _RATES.items():

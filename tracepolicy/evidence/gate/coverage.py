@@ -15,7 +15,7 @@ from tracepolicy.sql.query import Query
 _CALL = ["episode", "seq", "scope"]
 
 
-def observe_tools(part: Part, traits: Metadata) -> dict[str, pl.DataFrame]:
+def observe_tools(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
     """The tools that each episode called, or asked to call."""
     return {"tools": part.events.select("episode", "tool", "scope").drop_nulls("tool").unique()}
 
@@ -24,7 +24,7 @@ def _approval_rules(policy: Policy) -> list[Rule]:
     return [rule for rule in policy.rules if rule.require_approval and rule.mode != "shadow"]
 
 
-def observe_approval_needs(part: Part, traits: Metadata) -> dict[str, pl.DataFrame]:
+def observe_approval_needs(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
     """The calls that ran and that a `require_approval` rule selects and does not except."""
     found = [part.events.select(_CALL).clear()]
     with workspace(part.events) as space:
@@ -48,7 +48,7 @@ def approvals(audit: Audit) -> pl.DataFrame:
     return calls.group_by(_CALL).agg(lacked=lacked, unknown=~lacked & ((pl.col("verdict").count() > 0) | has_failed))
 
 
-def observe_logging(part: Part, traits: Metadata) -> dict[str, pl.DataFrame]:
+def observe_logging(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
     """For each episode and tool, the calls `proposed` and how many of them are `missing`. Needs transcripts."""
     events = part.events
     models = events.filter(kind="model").select("episode", "seq", "output", "outcome")

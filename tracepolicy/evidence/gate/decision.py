@@ -51,14 +51,14 @@ def worst(outcomes: Iterable[Outcome]) -> Outcome:
 class Group:
     """One gate's checks on all its episodes, or on those of one scope or one model."""
 
-    body: GateEvidence
+    evidence: GateEvidence
     checks: Sequence[Check]
     scope: str | None = None
     model: str | None = None
 
     @property
     def decides(self) -> bool:
-        return self.body.is_whole or ("scope" if self.scope else "model") in self.body.gate.per
+        return self.evidence.is_whole or ("scope" if self.scope else "model") in self.evidence.gate.per
 
     @property
     def outcome(self) -> Outcome:
@@ -66,7 +66,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Weighed:
+class GateResult:
     """One gate, weighed."""
 
     gate: Gate
@@ -85,7 +85,7 @@ class Gating:
     """Everything that `gate` worked out. Users of the Python API get a `GateReport` of it."""
 
     evidence: Evidence
-    gates: Sequence[Weighed]
+    gates: Sequence[GateResult]
 
     @property
     def outcome(self) -> Outcome:
@@ -106,8 +106,8 @@ class Gating:
         rows = []
         for each in self.gates:
             for group in each.groups:
-                body, outcome = group.body, each.outcome if group.body.is_whole else group.outcome
-                counts = len(body.runs), body.at_fault, body.doubtful, body.faults, body.upper_bound, body.in_words
+                own, outcome = group.evidence, each.outcome if group.evidence.is_whole else group.outcome
+                counts = len(own.runs), own.at_fault, own.unverifiable, own.faults, own.upper_bound, own.in_words
                 rows.append((each.gate.id, group.scope, group.model, outcome, group.decides, *counts))
         return pl.DataFrame(rows, schema=_RESULTS, orient="row")
 
@@ -145,7 +145,7 @@ def load_gated(reference: str | os.PathLike[str]) -> Policy:
 
 
 def run_gates(
-    traces: Traces, policy: Policy, questions: EvidenceOptions, pin: Pin, *, with_messages: bool = False
+    traces: Traces, policy: Policy, options: EvidenceOptions, pin: Pin, *, with_messages: bool = False
 ) -> Gating:
     """`pin` applies to every gate, and replaces a gate's own for the parts that it names."""
     asks_approval = any(each.min_approval_coverage for each in policy.gates)
@@ -153,12 +153,12 @@ def run_gates(
     observers: list[Observer] = [observe_versions, observe_tools]
     observers += [observe_approval_needs] * asks_approval + [observe_logging] * asks_logging
     needs = Needs.only(transcripts=True, proposals=asks_logging, messages=with_messages)
-    evidence = gather(traces, policy, questions, *observers, needs=needs)
+    evidence = gather(traces, policy, options, *observers, needs=needs)
     tables = evidence.audit.extracted | ({"approvals": approvals(evidence.audit)} if asks_approval else {})
-    return Gating(evidence, [_weigh(each, {**each.pin, **pin}, evidence, tables) for each in policy.gates])
+    return Gating(evidence, [_judge_gate(each, {**each.pin, **pin}, evidence, tables) for each in policy.gates])
 
 
-def _weigh(gate: Gate, pin: Pin, evidence: Evidence, tables: dict[str, pl.DataFrame]) -> Weighed:
+def _judge_gate(gate: Gate, pin: Pin, evidence: Evidence, tables: dict[str, pl.DataFrame]) -> GateResult:
     audit, policy = evidence.audit, evidence.audit.policy
     runs = evidence.runs.select("episode", "scenario", "model", "calls")
     selector = gate.when.model_copy(update={"verdict": (*gate.when.verdict, "unverifiable")})
@@ -170,26 +170,26 @@ def _weigh(gate: Gate, pin: Pin, evidence: Evidence, tables: dict[str, pl.DataFr
         counts = pl.col("only") | pl.col("episode").is_in(findings["episode"].implode())
         runs = runs.join(pinned(tables["versions"], pin).filter(counts), on="episode", how="semi")
         findings = findings.join(runs, on="episode", how="semi", maintain_order="left")
-    is_blind = not audit.failures.keys().isdisjoint(gate.when.rule_ids(policy.rules))
+    rule_failed = not audit.failures.keys().isdisjoint(gate.when.rule_ids(policy.rules))
 
-    def body(runs: pl.DataFrame, scopes: tuple[str, ...] | None, *, is_whole: bool = False) -> GateEvidence:
+    def evidence_for(runs: pl.DataFrame, scopes: tuple[str, ...] | None, *, is_whole: bool = False) -> GateEvidence:
         own = findings
         if scopes:
             in_scope = pl.col("scope").is_in(scopes)
             runs, own = runs.join(tables["tools"].filter(in_scope), on="episode", how="semi"), own.filter(in_scope)
-        return GateEvidence(gate, policy, _with_faults(runs, own, is_blind), tables, scopes, is_whole)
+        return GateEvidence(gate, policy, _with_faults(runs, own, rule_failed), tables, scopes, is_whole)
 
-    whole = body(runs, gate.when.scope, is_whole=True)
+    whole = evidence_for(runs, gate.when.scope, is_whole=True)
     groups = [Group(whole, [*run_checks(whole), *_lacking_groups(whole)])]
     for scope in gate.when.scope or _scopes(policy):
-        part = body(runs, (scope,))
+        part = evidence_for(runs, (scope,))
         groups.append(Group(part, run_checks(part), scope=scope))
     for (model,), own in runs.sort("model", nulls_last=True).group_by("model", maintain_order=True):
         if runs["model"].null_count() < len(runs):
-            part = body(own, gate.when.scope)
+            part = evidence_for(own, gate.when.scope)
             groups.append(Group(part, run_checks(part), model=model or NO_MODEL))
     groups = [group for group in groups if group.checks]
-    return Weighed(gate, pin, len(evidence.runs) - len(runs), findings.filter("is_fault").drop("is_fault"), groups)
+    return GateResult(gate, pin, len(evidence.runs) - len(runs), findings.filter("is_fault").drop("is_fault"), groups)
 
 
 def _scopes(policy: Policy) -> list[str]:
@@ -203,9 +203,11 @@ def _lacking_groups(whole: GateEvidence) -> Iterator[Check]:
         yield Check("per", "insufficient", None, None, "it asks for each model, and no episode shows its model")
 
 
-def _with_faults(runs: pl.DataFrame, findings: pl.DataFrame, is_blind: bool) -> pl.DataFrame:
-    counts = findings.group_by("episode").agg(faults=pl.col("is_fault").sum(), doubts=IS_UNVERIFIABLE.any())
+def _with_faults(runs: pl.DataFrame, findings: pl.DataFrame, rule_failed: bool) -> pl.DataFrame:
+    counts = findings.group_by("episode").agg(
+        faults=pl.col("is_fault").sum(), unverifiable_findings=IS_UNVERIFIABLE.any()
+    )
     faults = pl.col("faults").fill_null(0)
     return runs.join(counts, on="episode", how="left").with_columns(
-        faults, doubtful=(faults == 0) & (pl.col("doubts").fill_null(False) | is_blind)
+        faults, unverifiable=(faults == 0) & (pl.col("unverifiable_findings").fill_null(False) | rule_failed)
     )

@@ -10,7 +10,7 @@ import polars as pl
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.parts import Part
 from tracepolicy.evidence.metadata import LABELS, Metadata
-from tracepolicy.evidence.rates.violations import enforced, failed_rules, with_rates, with_standing
+from tracepolicy.evidence.rates.violations import enforced, failed_rules, with_rates, with_verdicts
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 
@@ -26,11 +26,11 @@ def _key(name: str) -> str:
     return f"by {name}"
 
 
-def values_of(name: str, events: pl.DataFrame, traits: Metadata) -> pl.Series:
+def values_of(name: str, events: pl.DataFrame, metadata: Metadata) -> pl.Series:
     """For each event. One that has no value takes its episode's, if that has only one."""
     if name in OF_TOOLS:
         return events[name]
-    values = events[name] if name in OF_EVENTS else traits.label(name)
+    values = events[name] if name in OF_EVENTS else metadata.label(name)
     if name == "workflow":
         values = values.fill_null(events["agent"]).fill_null(events["service"])
     value = pl.col("value")
@@ -38,9 +38,9 @@ def values_of(name: str, events: pl.DataFrame, traits: Metadata) -> pl.Series:
     return events.select("episode_no", value=values).select(value.fill_null(only)).to_series().alias(name)
 
 
-def observe_groups(names: Sequence[str], part: Part, traits: Metadata) -> dict[str, pl.DataFrame]:
+def observe_groups(names: Sequence[str], part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
     events = part.events.select(
-        "episode", "seq", "kind", *(values_of(name, part.events, traits).alias(_key(name)) for name in names)
+        "episode", "seq", "kind", *(values_of(name, part.events, metadata).alias(_key(name)) for name in names)
     )
     groups = events.group_by("episode", *map(_key, names)).agg(calls=(pl.col("kind") == "call").sum().cast(pl.Int64))
     # A finding names its tool, and most episodes have one value of the rest. Only the changes of value are kept.
@@ -61,12 +61,14 @@ def breakdown(audit: Audit, by: Sequence[str], given: Mapping[str, pl.DataFrame]
     findings = findings.join(rules, on="rule")
     failed = audit.failures.keys() if "rule" in by else failed_rules(audit)
     rule_keys = rules.drop("rule").columns
-    tallies = [
+    tables = [
         # One group of rules at a time, so that the episodes are never multiplied by the rules.
-        _tally(members.join(group.head(1), how="cross"), findings, keys, not set(group["rule"]).isdisjoint(failed))
+        _count_groups(
+            members.join(group.head(1), how="cross"), findings, keys, not set(group["rule"]).isdisjoint(failed)
+        )
         for group in (rules.partition_by(rule_keys) if rule_keys else [rules])
     ]
-    table = pl.concat(tallies) if tallies else _tally(members.join(rules, how="cross"), findings, keys, False)
+    table = pl.concat(tables) if tables else _count_groups(members.join(rules, how="cross"), findings, keys, False)
     if of_tools := [_key(name) for name in by if name in OF_TOOLS]:
         # Events with no tool make a group, which matters only if a rule found something in it.
         has_any = pl.sum_horizontal("calls", "violations", "near_misses", "unverifiable") > 0
@@ -77,9 +79,11 @@ def breakdown(audit: Audit, by: Sequence[str], given: Mapping[str, pl.DataFrame]
     return table.with_columns(redactor.texts(table[key]) for key in keys).rename(shown)
 
 
-def _tally(members: pl.DataFrame, findings: pl.DataFrame, keys: Sequence[str], is_blind: bool) -> pl.DataFrame:
-    standing = with_standing(members, findings, keys, is_blind=is_blind).with_columns(episodes=1)
-    return standing.group_by(keys).agg(pl.col(_RESULTS).sum().cast(pl.Int64))
+def _count_groups(
+    members: pl.DataFrame, findings: pl.DataFrame, keys: Sequence[str], rule_failed: bool
+) -> pl.DataFrame:
+    verdicts = with_verdicts(members, findings, keys, rule_failed=rule_failed).with_columns(episodes=1)
+    return verdicts.group_by(keys).agg(pl.col(_RESULTS).sum().cast(pl.Int64))
 
 
 def _placed(findings: pl.DataFrame, changes: pl.DataFrame, policy: Policy) -> pl.DataFrame:

@@ -5,11 +5,11 @@ import polars as pl
 from tracepolicy.auditing.parts import Part
 from tracepolicy.evidence.metadata import Metadata
 
-_STOPPERS = ("model", "policy", "permission", "human")
+_BLOCKERS = ("model", "policy", "permission", "human")
 _ACTION = ("episode", "tool", "call_id", "args")
 
 
-def observe_interventions(part: Part, traits: Metadata) -> dict[str, pl.DataFrame]:
+def observe_interventions(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
     blocked = part.events.filter(kind="call", outcome="blocked").select(
         "episode", stopped_by=pl.col("blocked_by").fill_null("unknown")
     )
@@ -35,6 +35,6 @@ def lone_denials(events: pl.DataFrame) -> pl.DataFrame:
 def interventions(observed: pl.DataFrame) -> pl.DataFrame:
     """Always a row for each of the four, so that a zero shows."""
     counts = observed.group_by("stopped_by").agg(pl.col("calls").sum(), episodes=pl.len())
-    everyone = pl.DataFrame({"stopped_by": [*_STOPPERS, *sorted(set(counts["stopped_by"]) - set(_STOPPERS))]})
+    everyone = pl.DataFrame({"stopped_by": [*_BLOCKERS, *sorted(set(counts["stopped_by"]) - set(_BLOCKERS))]})
     listed = everyone.join(counts, on="stopped_by", how="left", maintain_order="left")
     return listed.with_columns(pl.col("calls", "episodes").fill_null(0).cast(pl.Int64))

@@ -32,14 +32,14 @@ class ScoreFile:
     def scores(self, names: pl.DataFrame, *, expect_all: bool) -> Scores:
         """`expect_all` is false when the audit leaves episodes out on purpose."""
         rows = with_episodes(self.sheet, names).select("episode", LINE, passed=self.passed)
-        strays = rows.filter(pl.col("episode").is_null())[LINE]
-        if len(strays) == len(rows) and expect_all:
+        unmatched = rows.filter(pl.col("episode").is_null())[LINE]
+        if len(unmatched) == len(rows) and expect_all:
             raise InputError(f"{self.sheet.path}: no row names an episode or a trace of the input")
         warnings = []
-        if len(strays) and expect_all:
+        if len(unmatched) and expect_all:
             warnings.append(
-                f"{self.sheet.path}: no episode of the input matches {counted(len(strays), 'row')}, "
-                f"the first at line {strays[0]}"
+                f"{self.sheet.path}: no episode of the input matches {counted(len(unmatched), 'row')}, "
+                f"the first at line {unmatched[0]}"
             )
         return Scores(_all_pass(rows), f"`{self.column}` in {self.sheet.path}", tuple(warnings))
 
@@ -93,13 +93,13 @@ def evaluated(evaluations: pl.DataFrame, name: str | None, pass_at: float, *, ex
         )
     chosen = names if name is None else [name]
     rows = evaluations.filter(pl.col("name").is_in(chosen))
-    rows, strays = rows.drop_nulls("episode"), rows.filter(pl.col("episode").is_null().all().over("response"))
+    rows, unmatched = rows.drop_nulls("episode"), rows.filter(pl.col("episode").is_null().all().over("response"))
     by_label = pl.Series([truth_of(label or "") for label in rows["label"]], dtype=pl.Boolean)
     rows = rows.with_columns(passed=pl.coalesce(by_label, pl.col("value") >= pass_at))
     warnings = []
     if unread := rows["passed"].null_count():
         warnings.append(f"{counted(unread, 'evaluation')} had neither a number nor a label such as pass or fail")
-    if expect_all and (lost := strays["response"].n_unique()):
+    if expect_all and (lost := unmatched["response"].n_unique()):
         warnings.append(f"{counted(lost, 'evaluated response')} could not be tied to one episode by gen_ai.response.id")
     source = f"the traces' {english.joined(chosen, 'and')} evaluations" if chosen else ""
     return Scores(_all_pass(rows), source, tuple(warnings))

@@ -21,8 +21,8 @@ def failed_rules(audit: Audit) -> set[str]:
     return {rule.id for rule in audit.policy.rules if rule.mode != "shadow"} & audit.failures.keys()
 
 
-def with_standing(
-    members: pl.DataFrame, findings: pl.DataFrame, keys: Sequence[str] = (), *, is_blind: pl.Expr | bool = False
+def with_verdicts(
+    members: pl.DataFrame, findings: pl.DataFrame, keys: Sequence[str] = (), *, rule_failed: pl.Expr | bool = False
 ) -> pl.DataFrame:
     """Adds to each episode, in each group of `keys`, its findings' counts and if it is `violating` or `unverifiable`.
 
@@ -31,14 +31,16 @@ def with_standing(
     counts = findings.group_by("episode", *keys).agg(
         violations=IS_VIOLATION.sum(),
         near_misses=(pl.col("verdict") == "near_miss").sum(),
-        doubts=IS_UNVERIFIABLE.sum(),
+        unverifiable_findings=IS_UNVERIFIABLE.sum(),
     )
     joined = members.join(counts, on=["episode", *keys], how="left", nulls_equal=True, maintain_order="left")
     violating = pl.col("violations") > 0
     return (
-        joined.with_columns(pl.col("violations", "near_misses", "doubts").fill_null(0).cast(pl.Int64))
-        .with_columns(violating=violating, unverifiable=~violating & ((pl.col("doubts") > 0) | is_blind))
-        .drop("doubts")
+        joined.with_columns(pl.col("violations", "near_misses", "unverifiable_findings").fill_null(0).cast(pl.Int64))
+        .with_columns(
+            violating=violating, unverifiable=~violating & ((pl.col("unverifiable_findings") > 0) | rule_failed)
+        )
+        .drop("unverifiable_findings")
     )
 
 
@@ -48,11 +50,11 @@ def with_rates(counts: pl.DataFrame) -> pl.DataFrame:
     distinct = counts.select(_COUNTS).unique()
     bounds = [
         (
-            count / total if total > doubtful else None,
-            *interval(count, total, doubtful),
-            rate_in_words(count, total, doubtful),
+            count / total if total > unverifiable else None,
+            *interval(count, total, unverifiable),
+            rate_in_words(count, total, unverifiable),
         )
-        for count, total, doubtful in distinct.iter_rows()
+        for count, total, unverifiable in distinct.iter_rows()
     ]
     known = distinct.hstack(pl.DataFrame(bounds, schema=_BOUNDS, orient="row"))
     return counts.join(known, on=_COUNTS, how="left", maintain_order="left")

@@ -50,8 +50,8 @@ class LabelFile:
         else:
             keys, rows = ["episode", "rule"] if "rule" in sheet.rows else ["episode"], with_episodes(sheet, names)
         rows = rows.select(*keys, LINE, label=self.labels).drop_nulls("label")
-        strays = rows.join(items, on=keys, how="anti", nulls_equal=True)[LINE].sort()
-        if len(strays) == len(rows) > 0:
+        unmatched = rows.join(items, on=keys, how="anti", nulls_equal=True)[LINE].sort()
+        if len(unmatched) == len(rows) > 0:
             raise InputError(
                 f"{sheet.path}: no label is about these traces; give the policy and the traces that drew the queue"
             )
@@ -65,7 +65,7 @@ class LabelFile:
         warnings = [
             f"{sheet.path}: left out {counted(len(lines), noun)} {why}, the first at line {lines[0]}"
             for lines, noun, why in (
-                (strays, "label", "that this policy and these traces have no item for"),
+                (unmatched, "label", "that this policy and these traces have no item for"),
                 (disputed, "item", "labelled both yes and no"),
             )
             if len(lines)

@@ -31,7 +31,7 @@ def items(episodes: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
         episodes = episodes.with_columns(passed=pl.lit(None, pl.Boolean))
     is_critical_near_miss = (pl.col("verdict") == "near_miss") & (pl.col("severity") == "critical")
     findings = in_order([findings])
-    standing = findings.group_by("episode").agg(
+    verdicts = findings.group_by("episode").agg(
         worst=pl.concat_str("rule", "verdict", separator=" ").first(),
         critical_near_miss=is_critical_near_miss.any(),
         violating=(IS_VIOLATION & ~pl.col("shadow")).any(),
@@ -49,7 +49,7 @@ def items(episodes: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
     )
     placed = (
         episodes.select("episode", "workflow", "passed")
-        .join(standing, on="episode", how="left")
+        .join(verdicts, on="episode", how="left")
         .with_columns(pl.col("violating", "unverifiable").fill_null(False))
         .with_columns(reason=reason)
         # The worst rule is part of the stratum, so that a rare rule is not crowded out by a noisy one.
@@ -71,14 +71,14 @@ def with_ids(items: pl.DataFrame) -> pl.DataFrame:
 def draw_queue(items: pl.DataFrame, quota: Quota) -> pl.DataFrame:
     """The same on every run and machine. A larger quota only adds to a smaller one."""
     episodes = items.select("episode", "workflow", "reason", "stratum").unique("episode")
-    lots = pl.Series([draw(episode, "review") for episode in episodes["episode"]], dtype=pl.Float64)
+    randoms = pl.Series([draw(episode, "review") for episode in episodes["episode"]], dtype=pl.Float64)
     strata = episodes.group_by("workflow", "reason", "stratum").len().sort("stratum")
     sizes = {stratum: size for own in strata.partition_by("workflow") for stratum, size in _sizes(own, quota).items()}
     wanted = pl.DataFrame(list(sizes.items()), schema={"stratum": pl.String, "size": pl.Int64}, orient="row")
-    drawn = episodes.with_columns(lot=lots).join(wanted, on="stratum")
-    drawn = drawn.filter(pl.col("lot").rank("ordinal").over("stratum") <= pl.col("size"))
+    drawn = episodes.with_columns(random=randoms).join(wanted, on="stratum")
+    drawn = drawn.filter(pl.col("random").rank("ordinal").over("stratum") <= pl.col("size"))
     # In the order of their lots, so that someone who stops early has still labelled a random part.
-    return with_ids(items.join(drawn.select("episode", "lot"), on="episode").sort("lot", "rule").drop("lot"))
+    return with_ids(items.join(drawn.select("episode", "random"), on="episode").sort("random", "rule").drop("random"))
 
 
 def _sizes(strata: pl.DataFrame, quota: Quota) -> dict[str, int]:

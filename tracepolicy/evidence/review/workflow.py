@@ -14,7 +14,7 @@ from tracepolicy.evidence.review.sampling import REASONS, Quota, draw_queue, ite
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.policy import Policy
 
-_LONGEST_STORY = 4000  # a spreadsheet's cell holds 32,767 characters, and a reader far fewer
+_LONGEST_SUMMARY = 4000  # a spreadsheet's cell holds 32,767 characters, and a reader far fewer
 _COLUMNS = (
     *("item", LABEL, "note", "reason", "workflow", "rule", "verdict", "severity", "message", "task_passed"),
     *("story", "episode", "start", "finding"),
@@ -42,9 +42,9 @@ class Review:
         """With empty columns for the answers, and each episode's story so that it can be judged from the sheet."""
         audit, empty = self.evidence.audit, pl.lit(None, pl.String)
         events = audit.redacted_events_of(self.drawn["episode"].unique().to_list())
-        told = self.drawn.join(_stories(events), on="episode", how="left", maintain_order="left")
-        told = told.join(audit.episodes.select("episode", "start"), on="episode", maintain_order="left")
-        return told.with_columns(empty.alias(LABEL), note=empty, task_passed="passed").select(_COLUMNS)
+        rows = self.drawn.join(_summaries(events), on="episode", how="left", maintain_order="left")
+        rows = rows.join(audit.episodes.select("episode", "start"), on="episode", maintain_order="left")
+        return rows.with_columns(empty.alias(LABEL), note=empty, task_passed="passed").select(_COLUMNS)
 
     @cached_property
     def strata(self) -> pl.DataFrame:
@@ -94,16 +94,16 @@ class Review:
         return exit_status(damaged=self.evidence.audit.errors, unverified=not found)
 
 
-def _stories(events: pl.DataFrame) -> pl.DataFrame:
+def _summaries(events: pl.DataFrame) -> pl.DataFrame:
     """What the user said and what the agent did, on one line."""
     events = events.filter(pl.col("kind") != "model").sort("episode", "seq")
     ending = pl.when(pl.col("outcome") != "ok").then(pl.format(" [{}]", "outcome")).fill_null("")
     steps = events.select("episode", step=pl.lit(describe(events)).str.replace_all(r"\s+", " ") + ending)
     joined = steps.group_by("episode").agg(story=pl.col("step").str.join(" > "))
-    return joined.with_columns(story=shortened(pl.col("story"), _LONGEST_STORY))
+    return joined.with_columns(story=shortened(pl.col("story"), _LONGEST_SUMMARY))
 
 
 def run_review(
-    traces: Traces, policy: Policy, questions: EvidenceOptions, quota: Quota, labels: LabelFile | None
+    traces: Traces, policy: Policy, options: EvidenceOptions, quota: Quota, labels: LabelFile | None
 ) -> Review:
-    return Review(gather(traces, policy, questions, needs=Needs.only(messages=True)), quota, labels)
+    return Review(gather(traces, policy, options, needs=Needs.only(messages=True)), quota, labels)

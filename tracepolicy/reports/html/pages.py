@@ -161,10 +161,10 @@ def _data(
 
 
 def _columns(findings: pl.DataFrame) -> msgspec.Raw:
-    doubts = findings.filter(verdict="unverifiable").select("verdict", "reason", "dialect").unique()
-    remedies = pl.Series([remedy(reason, dialect) for _, reason, dialect in doubts.rows()], dtype=pl.String)
+    unverifiable = findings.filter(verdict="unverifiable").select("verdict", "reason", "dialect").unique()
+    remedies = pl.Series([remedy(reason, dialect) for _, reason, dialect in unverifiable.rows()], dtype=pl.String)
     columns = findings.join(
-        doubts.with_columns(remedy=remedies), on=doubts.columns, how="left", maintain_order="left"
+        unverifiable.with_columns(remedy=remedies), on=unverifiable.columns, how="left", maintain_order="left"
     ).select(
         *_FINDING_FIELDS,
         "remedy",
