@@ -1,1 +1,1 @@
-"""Work on traces that are already recorded."""
+"""This package judges traces that are already recorded, however large they are."""

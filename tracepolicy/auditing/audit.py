@@ -1,4 +1,4 @@
-"""Judge recorded traces against a policy."""
+"""This module runs an audit of recorded traces against a policy, and holds its result."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -39,6 +39,8 @@ _SHOWN_REDACTED = (
 
 @dataclass(frozen=True)
 class Summary:
+    """The totals of an audit: how much it read, and how many findings of each verdict it made."""
+
     spans: int
     episodes: int
     calls: int
@@ -82,7 +84,7 @@ class Audit:
 
     @cached_property
     def findings(self) -> pl.DataFrame:
-        """Worst first, with the internal columns."""
+        """Return all the findings, worst first, with the columns that only reports use."""
         return in_order(each.findings for each in self._judgements)
 
     @cached_property
@@ -91,7 +93,7 @@ class Audit:
 
     @cached_property
     def extracted(self) -> dict[str, pl.DataFrame]:
-        """The tables that `extract` made, joined end to end."""
+        """Return each table that `extract` made, with the rows of all the parts together."""
         names = self.results[0].extracted
         return {
             name: pl.concat([each.extracted[name] for each in self.results], how="diagonal_relaxed") for name in names
@@ -99,6 +101,7 @@ class Audit:
 
     @cached_property
     def failures(self) -> dict[str, Problem]:
+        """Return the rules that could not be run, by id, each with the cause."""
         return reduce(or_, (each.failures for each in self._judgements))
 
     @cached_property
@@ -139,19 +142,19 @@ class Audit:
 
 
 class Report:
-    """What an audit found."""
+    """The result of an audit: its findings, what could not be checked, and an exit status."""
 
     def __init__(self, audit: Audit) -> None:
         self._audit = audit
 
     @property
     def findings(self) -> pl.DataFrame:
-        """One row for each finding, worst first, with the columns of `--format json`."""
+        """Return a row for each finding, worst first, with the columns of `--format json`."""
         return self._audit.findings.drop(INTERNAL)
 
     @property
     def episodes(self) -> pl.DataFrame:
-        """One row for each episode that was judged, oldest first."""
+        """Return a row for each episode that was judged, oldest first."""
         return self._audit.episodes
 
     @property
@@ -160,22 +163,25 @@ class Report:
 
     @property
     def errors(self) -> list[Problem]:
-        """Input that could not be read, and rules that could not be run."""
+        """Return the input that could not be read, and the rules that could not be run."""
         return self._audit.errors
 
     @property
     def gaps(self) -> list[Gap]:
-        """What could not be checked, and how to mend that."""
+        """Return what could not be checked, and how to mend that."""
         return self._audit.gaps
 
     @property
     def warnings(self) -> list[str]:
-        """Names in the policy that no trace has, and files that were passed over."""
+        """Return the names in the policy that no trace has, and the files that were passed over."""
         return self._audit.warnings
 
     @property
     def exit_status(self) -> int:
-        """1 for a violation; else 2 for an error; else 3 if something is unverifiable or no call was found; else 0."""
+        """Return the status that the command exits with.
+
+        It is 1 for a violation; else 2 for an error; else 3 if something is unverifiable or no call was found; else 0.
+        """
         return self._audit.exit_status
 
     def __repr__(self) -> str:
@@ -192,7 +198,7 @@ def traces_of(
     cluster: str | None = None,
     scratch: str | None = None,
 ) -> Traces:
-    """From the arguments that the Python API's functions share."""
+    """Build `Traces` from the arguments that the Python API's functions share. Raise `ValueError` for a bad one."""
     chosen = Traces(
         [traces] if isinstance(traces, str | os.PathLike) else list(traces),
         since=None if since is None else parse_time(since),
@@ -210,14 +216,21 @@ def traces_of(
 def audit_traces(
     traces: Traces, policy: Policy, *, needs: Needs | None = None, extract: Extract | None = None
 ) -> Audit:
-    """`extract` may run in another process, so it is a module-level function or a `partial` of one."""
+    """Audit the traces against one policy.
+
+    `extract` makes further tables from each part. It may run in another process, so it must be a module-level function
+    or a `partial` of one.
+    """
     return audit_each(traces, [policy], needs=needs, extract=extract)[0]
 
 
 def audit_each(
     traces: Traces, policies: Sequence[Policy], *, needs: Needs | None = None, extract: Extract | None = None
 ) -> list[Audit]:
-    """One audit for each policy, from one reading. `needs` is what the caller reads beyond what the rules do."""
+    """Audit the traces against each policy, and read them only once.
+
+    `needs` asks for fields of events that the caller reads and the rules do not.
+    """
     source, audits = Input(traces, policies), []
     for policy in policies:
         judged = judge_parts(source, PartitionTask(policy, Needs.of(policy) | needs, traces.scope, extract))
@@ -244,6 +257,7 @@ def audit_spans(
     scope: ReportScope | None = None,
     extract: Extract | None = None,
 ) -> Audit:
+    """Audit spans that are already in memory, as a single part."""
     task = PartitionTask(policy, Needs.of(policy) | needs, scope or ReportScope(), extract)
     events = build_events(spans.rows, policy, task.needs)
 

@@ -1,4 +1,4 @@
-"""Copy traces from any source into a store."""
+"""This module copies traces from any source into a store, for `tracepolicy import`."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -19,7 +19,7 @@ from tracepolicy.store.writer import Store, StoreBusy
 
 @dataclass
 class Imported:
-    """Records are spans, span events and log records."""
+    """The outcome of an import. It counts records, which are spans, span events and log records."""
 
     read: int = 0
     added: int = 0
@@ -27,6 +27,7 @@ class Imported:
     notes: list[str] = field(default_factory=list)
 
     def counting(self, batches: Iterable[Spans]) -> Iterator[pl.DataFrame]:
+        """Yield each batch's rows, and note its size, problems and notes on the way."""
         for batch in batches:
             self.read += len(batch.rows)
             self.problems += batch.problems
@@ -35,7 +36,10 @@ class Imported:
 
 
 def import_traces(traces: Traces, data: Path) -> Imported:
-    """Add what the store lacks. The sources are found first, so that a mistyped one leaves no empty store."""
+    """Add the records that the store lacks.
+
+    The sources are found first, so that a mistyped one leaves no empty store behind.
+    """
     stores = list(filter(is_store, traces.sources))
     if any(Path(folder).resolve() == data.resolve() for folder in stores):
         raise InputError(f"{data}: a store cannot be imported into itself")

@@ -1,4 +1,4 @@
-"""Events as people and their scripts may see them."""
+"""This module lists the events of traces, with secrets hidden, for `tracepolicy events`."""
 
 from dataclasses import replace
 from functools import partial
@@ -14,11 +14,12 @@ from tracepolicy.redaction.display import DisplayRedactor
 
 
 def readable_needs(policy: Policy) -> Needs:
+    """Return what the rules need, and also the user messages and proposed calls that a reader wants to see."""
     return replace(Needs.of(policy), messages=True, proposals=True)
 
 
 def list_events(traces: Traces, policy: Policy, episode: str | None = None) -> tuple[pl.DataFrame, Audit]:
-    """The events, and the audit with no rules that read them."""
+    """Return the redacted events, and the audit that read them, which ran no rules."""
     listed = partial(_listed, DisplayRedactor(policy), episode)
     done = audit_traces(traces, policy.model_copy(update={"rules": ()}), needs=readable_needs(policy), extract=listed)
     events = done.extracted["events"]

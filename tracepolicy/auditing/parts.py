@@ -1,4 +1,7 @@
-"""Judge one part of the input: some whole episodes. Only small tables leave it."""
+"""This module judges one part of the input, which is a set of whole episodes.
+
+Only small tables come out, so the part's spans can be freed before the next is loaded.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +21,7 @@ _EPISODE_LABELS = ("service", "service_version", "environment", "agent", "user",
 
 @dataclass(frozen=True)
 class Part:
-    """What an `extract` function is given."""
+    """The events and spans of one part, as an `extract` function is given them."""
 
     policy: Policy
     events: pl.DataFrame  # those within --since, --until and --sample, in order
@@ -30,7 +33,7 @@ Extract = Callable[[Part], Mapping[str, pl.DataFrame]]
 
 @dataclass(frozen=True)
 class PartitionTask:
-    """What is asked of every part."""
+    """The work to do on every part: the policy to judge by, and what else to compute."""
 
     policy: Policy
     needs: Needs
@@ -39,16 +42,20 @@ class PartitionTask:
 
 
 class Loadable(Protocol):
+    """A part of the input that can be loaded when its turn comes, from memory, scratch files or a cache."""
+
     @property
     def weight(self) -> int:
-        """About the memory that it takes to judge it."""
+        """Return about how many bytes of memory it takes to judge this part."""
 
     def load(self, task: PartitionTask) -> tuple[Events, pl.DataFrame]:
-        """The events of whole episodes, the same each time, and the rows that `extract` is given."""
+        """Return the events of whole episodes, the same each time, and the span rows that `extract` is given."""
 
 
 @dataclass(frozen=True)
 class PartitionResult:
+    """What is kept of one part once it has been judged."""
+
     judgement: Judgement
     spans: int
     episodes: pl.DataFrame
@@ -60,6 +67,7 @@ class PartitionResult:
 def judge_part(
     task: PartitionTask, events: Events, rows: pl.DataFrame, rules: Sequence[Rule] | None = None
 ) -> PartitionResult:
+    """Judge one part's events by `rules`, or by all the policy's, and run the task's `extract` on them."""
     policy, covered = task.policy, task.scope.covers(events.table)
     in_scope = events.table if covered is None else events.table.filter(covered)
     return PartitionResult(
@@ -73,6 +81,8 @@ def judge_part(
 
 
 def _episodes(events: pl.DataFrame) -> pl.DataFrame:
+    """Return a row for each episode, with its start, end, counts and labels."""
+
     def count(kind: str, also: pl.Expr | bool = True) -> pl.Expr:
         return ((pl.col("kind") == kind) & also).sum().cast(pl.Int64)
 

@@ -1,4 +1,4 @@
-"""Which traces a command reads, which of their findings it reports, and what it may use to do so."""
+"""These types say which traces a command reads, which findings it reports, and what resources it may use."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -12,32 +12,39 @@ from tracepolicy.support.quantities import DEFAULT_MEMORY
 
 @dataclass(frozen=True)
 class ReportScope:
-    """The events that are reported on. Rules see all the others too."""
+    """The events whose findings are reported. Rules still see all the other events, as context."""
 
     since: int | None = None  # nanoseconds; events that start at or after it
     until: int | None = None  # events that start before it
     sample: float | None = None  # the share of episodes, from 0 to 1
 
     def covers(self, events: pl.DataFrame) -> pl.Series | None:
-        """None if it covers everything."""
+        """Return whether each event is in the scope, or None if the scope has no limits."""
         if self == ReportScope():
             return None
         covered = events["start_ns"].is_between(self.since or 0, self.until or 2**63 - 1, closed="left")
         return covered & self.samples(events["episode"]) if self.sample is not None else covered
 
     def samples(self, episodes: pl.Series) -> pl.Series:
+        """Return whether each episode is in the sample."""
         share = 1 if self.sample is None else self.sample
         return episodes.is_in(pl.Series([e for e in episodes.unique() if draw(e) < share], dtype=pl.String).implode())
 
 
 def draw(episode: str, purpose: str = "") -> float:
-    """A number in [0, 1) that is the same on every run and machine, so a small sample lies within a larger one."""
+    """Return a pseudo-random number in [0, 1) for an episode.
+
+    It is the same on every run and machine, so a small sample lies within a larger one. Each `purpose` gives
+    independent numbers.
+    """
     digest = hashlib.sha256(f"{purpose}{episode}".encode()).digest()
     return (int.from_bytes(digest[:8]) >> 11) / 2**53
 
 
 @dataclass(frozen=True)
 class Traces:
+    """The traces that the user named, with the options that limit them and the resources for reading them."""
+
     sources: Sequence[Source]
     since: int | None = None
     until: int | None = None

@@ -1,1 +1,1 @@
-"""For a policy's author: draft it, check it, test it and mutate it."""
+"""This package helps the author of a policy to draft it, check it, test it and understand its findings."""

@@ -1,4 +1,4 @@
-"""Find, read and write the case files that stand beside a policy."""
+"""This module finds, reads and writes the case files that stand beside a policy."""
 
 import glob
 import os
@@ -32,20 +32,23 @@ class Suite:
 
 
 def case_path(reference: str | os.PathLike[str]) -> Path:
-    """Where a policy's cases go: `policy.cases.yaml` for `policy.yaml`."""
+    """Return where a policy's cases go: `policy.cases.yaml` for `policy.yaml`."""
     path, _ = locate(os.fspath(reference), Path(), Place(os.fspath(reference)))
     return path.with_name(path.stem + SUFFIX)
 
 
 def case_paths(reference: str | os.PathLike[str]) -> list[Path]:
-    """Those of `policy.cases.yaml` and `policy.*.cases.yaml` that exist."""
+    """Return those of `policy.cases.yaml` and `policy.*.cases.yaml` that exist."""
     first = case_path(reference)
     more = first.parent.glob(f"{glob.escape(first.name.removesuffix(SUFFIX))}.*{SUFFIX}")
     return [first] * first.exists() + sorted(path for path in more if not _is_anothers(path, first))
 
 
 def _is_anothers(path: Path, first: Path) -> bool:
-    """`policy.next.cases.yaml` and `policy.next.probes.cases.yaml` belong to `policy.next.yaml`, if there is one."""
+    """Say whether a case file belongs to a policy with a longer name.
+
+    `policy.next.cases.yaml` and `policy.next.probes.cases.yaml` belong to `policy.next.yaml`, if there is one.
+    """
     words = path.name.removesuffix(SUFFIX).split(".")
     own_length = first.name.removesuffix(SUFFIX).count(".") + 1
     longer = (".".join(words[:length]) for length in range(own_length + 1, len(words) + 1))
@@ -53,7 +56,7 @@ def _is_anothers(path: Path, first: Path) -> bool:
 
 
 def policy_of(name: str) -> str:
-    """The policy that a case file stands beside. Any other name is a policy's already."""
+    """Return the policy that a case file stands beside. Any other name is returned as it is."""
     if not name.endswith(SUFFIX):
         return name
     stem = Path(name.removesuffix(SUFFIX))
@@ -62,12 +65,12 @@ def policy_of(name: str) -> str:
 
 
 def policies_in(folder: Path) -> list[Path]:
-    """The policies that have cases, at any depth."""
+    """Return the policies in a folder, at any depth, that have cases."""
     return sorted({Path(policy_of(str(path))) for path in folder.rglob(f"*{SUFFIX}")})
 
 
 def load_suite(reference: str | os.PathLike[str], path: Path) -> Suite:
-    """Raises `PolicyError` for a mistake in the policy or in the cases."""
+    """Load a case file with its policy. Raise `PolicyError` for a mistake in either."""
     diagnostics: list[Diagnostic] = []
     document = parse_yaml(read_text(path, str(path)), str(path), diagnostics, "a case file has `cases:` at its top")
     file = validate(CaseFile, document, LoadContext(), diagnostics)
@@ -106,7 +109,7 @@ def _unknown_names(case: Case, raw: Mapping, policy: Policy) -> Iterator[Diagnos
 
 
 def case_text(cases: Sequence[dict[str, Any]]) -> str:
-    """Cases given as plain data, as the lines that go under `cases:`."""
+    """Write cases, given as plain data, as the lines of YAML that go under `cases:`."""
     lines = []
     for case in cases:
         lines.append(f"  - name: {one_line(case['name'])}")

@@ -1,4 +1,4 @@
-"""Judge cases with the engine, and set what they expect beside what they got."""
+"""This module judges cases with the engine, and compares the findings with those that each case expects."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,12 +14,14 @@ from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.triggers import would_fire
 
-# A case is a whole story, so every deadline in it has passed.
+# Nothing happens after a case's last step, so every deadline in it has passed.
 END_OF_TIME = 2**63 - 1
 
 
 @dataclass(frozen=True)
 class Found:
+    """A finding that one step of a case got."""
+
     step: int  # counted from 1
     rule: str
     verdict: str
@@ -29,6 +31,8 @@ class Found:
 
 @dataclass(frozen=True)
 class Difference:
+    """A step at which a rule's findings are not what the case expects."""
+
     step: int
     rule: str
     expected: str | None
@@ -37,6 +41,8 @@ class Difference:
 
 @dataclass
 class CaseResult:
+    """The findings of one case, and anything else that keeps it from holding."""
+
     case: Case
     found: list[Found] = field(default_factory=list)
     failures: list[Problem] = field(default_factory=list)  # rules that could not be run
@@ -44,7 +50,7 @@ class CaseResult:
 
     @property
     def differences(self) -> list[Difference]:
-        """Each repeat of a step must get exactly what the step expects."""
+        """Return where findings and expectations differ. Each repeat of a step must get what it expects."""
         by_step: dict[tuple[int, str], list[Found]] = {}
         for number, step in enumerate(self.case.steps, 1):
             by_step |= {(number, rule): [] for rule in step.expect}
@@ -64,7 +70,7 @@ class CaseResult:
 
 
 def run_cases(policy: Policy, cases: Sequence[Case]) -> list[CaseResult]:
-    """A result for each case. No case sees another's events."""
+    """Return a result for each case. No case sees another's events."""
     results = [CaseResult(case) for case in cases]
     if policy.trust:  # a case has no private key, so its approvals count as signed
         policy = policy.model_copy(update={"trust": policy.trust.model_copy(update={"keys": ()})})
@@ -105,7 +111,10 @@ def _fired(policy: Policy, case: Case) -> list[str]:
 
 
 def _batches(policy: Policy, cases: Sequence[Case]) -> Iterator[tuple[tuple[Rule, ...], list[int]]]:
-    """A run has a fixed cost, so cases share one, except under rules that would see across them."""
+    """Group the cases into runs of the engine, each with the rules to run.
+
+    A run has a fixed cost, so cases share one. A rule that would see across cases runs on each case alone.
+    """
 
     def sees_across(rule: Rule) -> bool:
         return policy.episode is not None or (rule.limit is not None and isinstance(rule.limit.per, Expression))
@@ -120,6 +129,6 @@ def _batches(policy: Policy, cases: Sequence[Case]) -> Iterator[tuple[tuple[Rule
 
 
 def unfired_rules(policy: Policy, results: Sequence[CaseResult]) -> list[str]:
-    """The rules that no case breaks. Those of an included pack have the pack's own cases."""
+    """Return the policy's own rules that no passing case breaks. An included pack has cases of its own."""
     fired = {(each.rule, each.verdict) for result in results if result.holds for each in result.found}
     return [rule.id for rule in policy.own_rules if (rule.id, rule.report_as) not in fired]

@@ -1,4 +1,4 @@
-"""A case as the spans that an agent would have sent, so that it takes the same way through as real traces."""
+"""This module turns a case into the spans that an agent would have sent, so that it is judged as real traces are."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ _CLIENT = 3
 
 @dataclass
 class _Placed:
-    """One of a step's spans."""
+    """One repeat of a step, with the id, the times and the parent of its span."""
 
     step: Step
     number: int
@@ -34,12 +34,12 @@ class _Placed:
 
 
 def step_of(span_id: str) -> tuple[int, int]:
-    """The numbers of the case and the step that a span was made for."""
+    """Return the numbers of the case and the step that a span was made for, which its id encodes."""
     return int(span_id[:5], 16), int(span_id[5:9], 16)
 
 
 def span_table(cases: Mapping[int, Case]) -> pl.DataFrame:
-    """The spans of cases, by their numbers. No two cases share a trace or a conversation."""
+    """Return the spans of cases, which are given by number. No two cases share a trace or a conversation."""
     resources = [resource for number, case in cases.items() for resource in resource_spans(case, number)]
     request = otlp_json.decode_request(json.dumps({"resourceSpans": resources}))
     batches = otlp_json.to_batches([request], ["cases"])
@@ -49,7 +49,7 @@ def span_table(cases: Mapping[int, Case]) -> pl.DataFrame:
 
 
 def resource_spans(case: Case, case_number: int = 0) -> Iterator[Json]:
-    """The items of an OTLP/JSON request's `resourceSpans`."""
+    """Yield a case's spans as the items of an OTLP/JSON request's `resourceSpans`."""
     traces: dict[tuple[str, str], str] = {}
     for placed in _placed(case, case_number):
         step, top = placed.step, placed
@@ -100,7 +100,7 @@ def _start(step: Step, last: _Placed | None, parent: _Placed | None, *, is_first
 
 
 def _cover(child: _Placed) -> None:
-    """A step with no length of its own outlasts the steps inside it."""
+    """Extend each step above this one, unless it has its own `lasts`, so that it ends after the steps inside it."""
     while child.parent and child.parent.step.lasts is None:
         child.parent.end = max(child.parent.end, child.end + 1)
         child = child.parent
@@ -125,7 +125,7 @@ _RESOURCE_NAMES = {
 
 
 def _context(*layers: StepContext) -> tuple[Json, Json]:
-    """Span attributes and resource attributes. A later layer wins, even where it says null."""
+    """Return the span attributes and the resource attributes. A later layer wins, even where it says null."""
     attributes: Json = {}
     resource: Json = {"service.name": "agent"}
     for layer in layers:
@@ -137,7 +137,7 @@ def _context(*layers: StepContext) -> tuple[Json, Json]:
 
 
 def _described(step: Step, span_id: str) -> tuple[str, Json]:
-    """The span's name, and the attributes that say what the step did."""
+    """Return the span's name, and the attributes that say what the step did."""
     action = {
         names.TOOL: step.call or step.approve or step.deny,
         names.CALL_ID: step.id,
@@ -198,6 +198,7 @@ def _request(call: Json, url: str, number: int) -> Json:
 
 
 def _pause(call: Json, attributes: Json, earlier: int) -> Json:
+    """Return the span that a framework leaves when a call stops to ask for approval."""
     time = call["startTimeUnixNano"] - max(earlier, 1)
     asking = {names.ERROR_TYPE: "ApprovalRequired", names.RESULT: None, names.BLOCKED_BY: None}
     return call | {

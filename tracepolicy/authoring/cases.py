@@ -1,4 +1,4 @@
-"""The format of a case file: short made-up episodes, and the findings that each step must get."""
+"""These models define a case file: short made-up episodes, and the findings that each step must get."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self

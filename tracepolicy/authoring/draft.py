@@ -1,4 +1,7 @@
-"""A first policy, written from what traces show. Every text from a trace goes through `one_line`, comments too."""
+"""This module writes a first policy from what traces show, for `tracepolicy init`.
+
+Every text from a trace goes through `one_line`, even in a comment, so that it cannot add YAML of its own.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -53,6 +56,7 @@ Lines = Iterator[str]
 
 
 def draft_policy(seen: Survey) -> str:
+    """Return the YAML of a policy with an inventory of the tools that were seen, and rules to start from."""
     summary = seen.audit.summary
     declared = {kind for tool in seen.tools for each in tool.destinations.values() for kind in KINDS_OF[each]}
     kinds = [*_COMMON_KINDS, *sorted(declared - set(_COMMON_KINDS))]
@@ -70,7 +74,7 @@ def draft_policy(seen: Survey) -> str:
 
 
 def _name(seen: Survey) -> str:
-    """The busiest service. OpenTelemetry's SDKs call one that has no name `unknown_service`."""
+    """Name the policy after the busiest service. OpenTelemetry's SDKs call one that has no name `unknown_service`."""
     services = seen.audit.episodes["service"].drop_nulls()
     busiest = services.filter(~services.str.starts_with("unknown_service")).mode().sort()
     return str(busiest[0]) if len(busiest) else "agent"
@@ -128,7 +132,10 @@ def _tool(tool: SeenTool) -> Lines:
 
 
 def _with_copies(tool: SeenTool) -> dict[str, Declared]:
-    """Only declared arguments are checked, and history may never have used a mail tool's `cc`."""
+    """Return a tool's destinations, with `cc` and `bcc` added for a mail tool whose definition is not known.
+
+    Only declared arguments are checked, and the traces may never have used those two.
+    """
     found = tool.destinations
     is_mail = "email" in found.values() and bool({"email", "mail"} & set(words_of(tool.name)))
     return {**found, "cc": "email", "bcc": "email"} if is_mail and not tool.definition else found
@@ -148,7 +155,7 @@ def _lists(kinds: Sequence[Kind], reached: dict[Kind, Counter[str]]) -> Lines:
 
 
 def _is_plain_entry(kind: Kind, value: str) -> bool:
-    """It allows itself and nothing else, and gives no secret away."""
+    """Say whether a value is safe to suggest for an allowlist: it allows only itself, and holds no secret."""
     if is_glob(value) or mask(value) != value or len(value) > 200:
         return False
     try:

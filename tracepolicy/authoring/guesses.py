@@ -1,4 +1,4 @@
-"""What a tool probably does, and which of its arguments say where it reaches, going by names and values."""
+"""This module guesses, from names and values, what a tool does and which of its arguments are destinations."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -38,7 +38,7 @@ _RETURNS: dict[Returns, frozenset[str]] = {
         "review reviews comment comments ticket tickets issue issues calendar"
     ),
 }
-# The last word of an argument's name.
+# These are matched against the words of an argument's name.
 _ADDRESSEES = _set("cc bcc email emails participants attendees invitees")
 _RECEIVERS = _set(
     "to recipient recipients receiver payee beneficiary iban account destination channel room user member phone"
@@ -51,12 +51,12 @@ _HANDS_OVER = _set("send post share forward add invite grant assign notify pay t
 
 
 def words_of(name: str) -> list[str]:
-    """`sendEmail`, `send_email` and `send-email` alike."""
+    """Split a name into lower-case words, so that `sendEmail`, `send_email` and `send-email` give the same."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def guess_effect(tool: str) -> Effect | None:
-    """By the first verb in the name, after an MCP server's prefix."""
+    """Guess a tool's effect from the first verb in its name, after an MCP server's prefix."""
     words = words_of(tool.rpartition("__")[2])
     effect = next((effect for word in words for effect, verbs in _VERBS.items() if word in verbs), None)
     if effect == "read" and {"and", "or"} & set(words) and (_VERBS["write"] | _REMOVING) & set(words):
@@ -71,13 +71,14 @@ def guess_scope(tool: str) -> str | None:
 
 
 def guess_returns(tool: str) -> list[Returns]:
+    """Guess whether a tool that reads returns sensitive or untrusted content."""
     if guess_effect(tool) != "read":
         return []
     return [kind for kind, nouns in _RETURNS.items() if nouns & set(words_of(tool))]
 
 
 def looks_like(value: str) -> str:
-    """`email`, `url`, `text` (prose that holds one of those), or nothing."""
+    """Classify a value as `email`, `url`, `text` (prose that holds one of those), or the empty string."""
     value = value.strip()
     if "@" in value and ADDRESS.fullmatch(value):
         return "email"
@@ -87,7 +88,7 @@ def looks_like(value: str) -> str:
 
 
 def guess_destination(tool: str, path: Sequence[str], looks: Mapping[str, int]) -> Declared | None:
-    """`looks` counts the argument's values by `looks_like`."""
+    """Guess which kind of destination an argument is, if any. `looks` counts its values by `looks_like`."""
     words, doing = words_of(path[-1]), set(words_of(tool))
     noun = next((word for word in reversed(words) if word not in ("id", "ids", "name", "address", "number")), "")
 

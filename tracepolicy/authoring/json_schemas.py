@@ -1,4 +1,4 @@
-"""JSON Schemas for editors, made from the models that load the files."""
+"""This module makes JSON Schemas for editors from the models that load policies and case files."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ class _Generator(GenerateJsonSchema):
         return False
 
     def default_schema(self, schema: Any) -> dict[str, Any]:
-        """Many defaults are held in another form than they are written in, such as nanoseconds."""
+        """Show only text and boolean defaults. Many others are not held as written, such as durations."""
         inner = self.generate_inner(schema["schema"])
         return inner | {"default": schema["default"]} if isinstance(schema.get("default"), str | bool) else inner
 

@@ -1,4 +1,4 @@
-"""What traces show of an agent's tools: the shapes of their arguments, where they reached, and what is usual."""
+"""This module surveys traces for `tracepolicy init`: each tool's arguments and destinations, and the size of tasks."""
 
 import json
 from collections import Counter
@@ -34,7 +34,7 @@ _VALUES = pl.Schema({"tool": pl.String(), "path": pl.String(), "value": pl.Strin
 
 @dataclass
 class Shape:
-    """Every value that one argument has had."""
+    """The types and the fields that one argument has had, over all its values."""
 
     types: set[str] = field(default_factory=set)
     looks: Counter[str] = field(default_factory=Counter)
@@ -44,7 +44,7 @@ class Shape:
         return self.parts.setdefault(path[0], Shape()).at(path[1:]) if path else self
 
     def schema(self) -> dict[str, Any]:
-        """Nothing is `required`, since a field that was always given may still be optional."""
+        """Return a JSON Schema. Nothing is `required`, since a field that was always given may still be optional."""
         types = sorted(self.types - {_MASKED})
         if types in ([], ["null"]):
             return {}
@@ -58,7 +58,7 @@ class Shape:
         return schema
 
     def leaves(self, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Counter[str]]]:
-        """Each named field that may hold text, alone or in a list, and what its values looked like."""
+        """Yield each named field that may hold text, alone or in a list, and what its values looked like."""
         own = self.parts.get(None, self)
         if above and not own.types & {"object", "boolean"}:
             yield above, self.looks + own.looks
@@ -68,6 +68,8 @@ class Shape:
 
 @dataclass
 class SeenTool:
+    """A tool that the traces show being called, or being offered to a model."""
+
     name: str
     calls: int = 0
     shape: Shape = field(default_factory=Shape)
@@ -89,6 +91,8 @@ class SeenTool:
 
 @dataclass(frozen=True)
 class Survey:
+    """What the traces show of an agent, from which a first policy is drafted."""
+
     audit: Audit
     tools: list[SeenTool]
     reached: dict[Kind, Counter[str]]  # in how many episodes
@@ -96,6 +100,7 @@ class Survey:
 
 
 def survey(traces: Traces) -> Survey:
+    """Read the traces, and sum up their tools, destinations and tasks."""
     audit = audit_traces(traces, Policy.model_validate({}), extract=_extract)
     found, tools = audit.extracted, dict[str, SeenTool]()
 

@@ -1,4 +1,4 @@
-"""Evidence for a release: rates, repeated trials, gates, replay, review and drift.
+"""This package turns findings into evidence for a release: rates, gates, replay, review and drift.
 
-A violation is never averaged with anything, and an unverifiable episode is never a clean one.
+A violation is never averaged with anything, and an unverifiable episode never counts as a clean one.
 """

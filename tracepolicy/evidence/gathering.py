@@ -1,4 +1,4 @@
-"""One pass over the traces that audits them and notes what the reports need beside the findings."""
+"""This module audits traces and, in the same pass, collects the tables that rates, gates and reviews need."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -31,13 +31,13 @@ from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 
-# Makes small tables of one part. It may run in another process, so it is a module's function or a `partial` of one.
+# An observer makes small tables from one part. It may run in another process, so it must be possible to pickle it.
 Observer = Callable[[Part, Metadata], Mapping[str, pl.DataFrame]]
 
 
 @dataclass(frozen=True)
 class EvidenceOptions:
-    """What the user asks beyond the findings."""
+    """What the user asks for beyond the findings: `--by`, `--trials` and task scores."""
 
     by: Sequence[str] = ()
     trials: bool = False
@@ -51,7 +51,7 @@ class EvidenceOptions:
 
 
 def names_in(by: str | Sequence[str]) -> tuple[str, ...]:
-    """`--by` may be repeated, and may list names with commas."""
+    """Return the distinct names that `--by` gives. It may be repeated, and may list names with commas."""
     names = (name.strip() for text in ([by] if isinstance(by, str) else by) for name in text.split(","))
     return tuple(
         dict.fromkeys(heading(name) if heading(name) in NAMES and "." not in name else name for name in names if name)
@@ -60,13 +60,15 @@ def names_in(by: str | Sequence[str]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Evidence:
+    """An audit with the tables that were collected beside it, from which rates and trials are worked out."""
+
     audit: Audit
     questions: EvidenceOptions
     score_file: ScoreFile | None = None
 
     @cached_property
     def episode_names(self) -> pl.DataFrame:
-        """Each `name` by which a file may refer to an `episode`."""
+        """Return each `name` by which a file may refer to an `episode`: its own, and its trace ids."""
         return pl.concat([self.audit.episodes.select("episode", name="episode"), self.audit.extracted["traces"]])
 
     @cached_property
@@ -79,7 +81,7 @@ class Evidence:
 
     @cached_property
     def runs(self) -> pl.DataFrame:
-        """Each episode with its `workflow`, `scenario` and `model`, its standing, and whether its task `passed`."""
+        """Return a row for each episode, with its labels, its verdict, and whether its task `passed`."""
         audit, redactor = self.audit, DisplayRedactor(self.audit.policy)
         runs = audit.episodes.select("episode", "start", "calls", "scenario", "incomplete").join(
             audit.extracted["runs"], on="episode", how="left", maintain_order="left"
@@ -120,7 +122,7 @@ class Evidence:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """Beside the audit's own."""
+        """Return the warnings about these tables. The audit's own are not among them."""
         warnings = list(self.scores.warnings)
         if self.scores.source and (unscored := self.runs["passed"].null_count()):
             warnings.append(f"there is no task score for {unscored:,} of {counted(len(self.runs), 'episode')}")
@@ -142,7 +144,10 @@ class Evidence:
 def gather(
     traces: Traces, policy: Policy, options: EvidenceOptions, *observers: Observer, needs: Needs | None = None
 ) -> Evidence:
-    """Raises `InputError` for a file of scores that cannot be used, as far as possible before it reads a trace."""
+    """Audit the traces, and run the observers on each part.
+
+    Raise `InputError` for a file of scores that cannot be used, as far as possible before any trace is read.
+    """
     score_file = None if options.scores is None else read_scores(options.scores, options.score, options.pass_at)
     not_in_traces = (*OF_RULES, *(_in_score_file(options.by, score_file) if score_file else ()))
     if options.by:
@@ -153,12 +158,16 @@ def gather(
 
 
 def observe(observers: Sequence[Observer], part: Part) -> dict[str, pl.DataFrame]:
+    """Run each observer on one part, and return all their tables by name."""
     metadata = Metadata(part.events, part.rows)
     return {name: table for observer in observers for name, table in observer(part, metadata).items()}
 
 
 def _in_score_file(by: Sequence[str], score_file: ScoreFile) -> list[str]:
-    """A column of the file wins over an attribute, but not over a name that rules know."""
+    """Return the `--by` names that are read from the score file.
+
+    A column of the file wins over an attribute, but not over a name that rules know.
+    """
     return [
         name for name in by if heading(name) in score_file.sheet.rows and name not in (*OF_RULES, *OF_TOOLS, *OF_EVENTS)
     ]

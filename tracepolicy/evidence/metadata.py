@@ -1,4 +1,4 @@
-"""What traces say about their events that no rule reads: labels to group by, versions, and outside evaluations."""
+"""This module reads what no rule needs from traces: labels to group by, versions, and outside evaluations."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +14,7 @@ from tracepolicy.events.tree import NONE, take
 from tracepolicy.model.content import canonical, parse
 from tracepolicy.model.masks import NOT_NAMES
 
-# Short names for what teams record under several. The first attribute present wins.
+# Short names for labels that teams record under different attributes. The first attribute present wins.
 LABELS = {
     "workflow": ("gen_ai.workflow.name", "traceloop.workflow.name", "workflow.name", "workflow"),
     "role": ("user.roles", "user.role", "enduser.role"),
@@ -45,7 +45,7 @@ _RESPONSE_ID = attributes("gen_ai.response.id")
 
 
 class Metadata:
-    """`events` are some or all of those that were built from the span table `rows`."""
+    """A reader of span attributes for `events`, which are some or all of those built from the span table `rows`."""
 
     def __init__(self, events: pl.DataFrame, rows: pl.DataFrame) -> None:
         self._events, self._rows = events, rows
@@ -55,20 +55,20 @@ class Metadata:
         return Records(self._rows)
 
     def label(self, name: str) -> pl.Series:
-        """For each event, the value of one of `LABELS` or of any attribute."""
+        """Return, for each event, the value of one of `LABELS` or of any attribute."""
         return self._of_events(LABELS.get(name, (name,))).alias(name)
 
     def stated_version(self, part: str) -> pl.Series:
-        """For each event, the version of the harness, the prompt or the tool definitions, if an attribute gives it."""
+        """Return, for each event, the version that an attribute states for this part of the release."""
         return self._of_events(_STATED_VERSIONS[part])
 
     def content(self, part: str) -> pl.Series:
-        """For each event, the prompt or the tool definitions themselves. Needs transcripts."""
+        """Return, for each event, the text of the prompt or of the tool definitions. It needs transcripts."""
         found = self._records.tree.inherit(self._first_of(_CONTENT[part])).gather(self._events["row"])
         return found.fill_null(self._system_messages(lacking=found.is_null())) if part == "prompt" else found
 
     def evaluations(self) -> pl.DataFrame:
-        """Each `gen_ai.evaluation.result`: its `name`, `value` and `label`, and its `episode` or `response` or both."""
+        """Return each `gen_ai.evaluation.result`: `name`, `value`, `label`, and `episode` or `response` or both."""
         keys = {"name": "name", "value": "score.value", "label": "score.label"}
         found = pl.DataFrame({name: self._first_of(attributes(_EVALUATION + key)) for name, key in keys.items()})
         if found["name"].null_count() < len(found):
@@ -79,7 +79,7 @@ class Metadata:
         return found.with_columns(pl.col("value").cast(pl.Float64, strict=False).fill_nan(None))
 
     def responses(self) -> pl.DataFrame:
-        """For each `episode`, the list of its models' responses, by which an evaluation may name it."""
+        """Return each `episode` with the ids of its model responses, by which an evaluation may refer to it."""
         is_evaluation = self._first_of(attributes(_EVALUATION + "name")).is_not_null()
         found = pl.DataFrame({"response": self._responses.set(is_evaluation, None)})
         is_any = found["response"].null_count() < len(found)
@@ -88,12 +88,12 @@ class Metadata:
 
     @cached_property
     def _responses(self) -> pl.Series:
-        """Hashed, since the ids of every part are held at once."""
+        """Return each record's response id as a hash, since the ids of all the parts are held at once."""
         ids = self._first_of(_RESPONSE_ID)
         return ids.hash().set(ids.is_null(), None)
 
     def _first_of(self, sources: Sequence[pl.Expr]) -> pl.Series:
-        """For each record, the first of these attributes that it has."""
+        """Return, for each record, the first of these attributes that it has."""
         values = pl.Series([None], dtype=pl.String).new_from_index(0, len(self._records))
         for source in sources:
             if (column := self._records.column(source.meta.output_name())) is not None:
@@ -101,7 +101,7 @@ class Metadata:
         return values
 
     def _of_events(self, keys: Sequence[str]) -> pl.Series:
-        """An event's own value, else an ancestor's, else its resource's, else the only one in its episode."""
+        """Return an event's own value, else an ancestor's, else its resource's, else its episode's only one."""
         recorded = self._first_of(attributes(*keys))
         values = self._records.tree.inherit(recorded).gather(self._events["row"])
         resources = self._events["resource"]
@@ -118,7 +118,7 @@ class Metadata:
 
     @cached_property
     def _episodes(self) -> pl.Series:
-        """The episode of each record, where that is one of the events'."""
+        """Return the episode of each record, or null if it is none of these events' episodes."""
         records, events = self._records, self._events
         event_at = np.full(len(records), NONE)
         event_at[events["row"].to_numpy()] = np.arange(len(events))
@@ -141,7 +141,7 @@ class Metadata:
         )["episode"]
 
     def _system_messages(self, lacking: pl.Series) -> pl.Series:
-        """On the first model call of each agent in an episode. Reading every input would be slow."""
+        """Read the system prompt of each agent's first model call in an episode. Reading all would be slow."""
         firsts = (
             self._events.select("episode_no", "agent", "input")
             .with_row_index()

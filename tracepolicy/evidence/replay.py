@@ -1,4 +1,4 @@
-"""Judge the same traces by two policies, and show what the change of policy changes."""
+"""This module judges the same traces by an old and a new policy, and works out how the findings differ."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -30,6 +30,8 @@ class Budget(NamedTuple):
 
 
 class Spending(NamedTuple):
+    """How much of one limit of the budget a change uses."""
+
     limit: str  # a field of `Budget`
     spent: int
     allowed: int
@@ -53,7 +55,7 @@ class Replay:
 
     @cached_property
     def changed(self) -> pl.DataFrame:
-        """Each finding as it is now, with the names of its `changes` and what those fields were `before`."""
+        """Return the findings that both policies make but that differ, with their `changes` and values `before`."""
         before = self.old.findings.select("id", before=pl.struct(COMPARED))
         both = self.new.findings.drop(INTERNAL).join(before, on="id", maintain_order="left")
         differing = (pl.when(pl.col(name).ne_missing(_before(name))).then(pl.lit(name)) for name in COMPARED)
@@ -63,7 +65,7 @@ class Replay:
 
     @cached_property
     def by_rule(self) -> pl.DataFrame:
-        """The rules whose findings differ, the most changed first."""
+        """Return the rules whose findings differ, the most changed first."""
         tables = {
             "old": self.old.findings,
             "new": self.new.findings,
@@ -80,7 +82,7 @@ class Replay:
 
     @cached_property
     def pages(self) -> dict[str, Sequence[Decision]]:
-        """What the `old` and the `new` policy's triggers would have opened."""
+        """Return the pages that the `old` and the `new` policy's triggers would have opened."""
         audits = zip(_SIDES, (self.old, self.new), strict=True)
         return {
             side: would_fire(each.policy, each.findings, each.episodes) if each.policy.triggers else []
@@ -102,7 +104,10 @@ class Replay:
 
     @cached_property
     def spending(self) -> list[Spending]:
-        """A shadow rule makes no noise, so leaving shadow adds its findings and entering it removes them."""
+        """Return how much of each limit is used.
+
+        A shadow rule disturbs nobody, so taking a rule out of shadow adds its findings, and putting it in removes them.
+        """
         now, was = (
             _weight(pl.col("verdict"), pl.col("severity"), pl.col("shadow")),
             _weight(*map(_before, COMPARED[:3])),
@@ -138,16 +143,17 @@ def _before(name: str) -> pl.Expr:
 
 
 def _weight(verdict: pl.Expr, severity: pl.Expr, shadow: pl.Expr) -> pl.Expr:
-    """Larger for a finding that asks more of people: by its verdict, and then by its severity."""
+    """Rank a finding by how serious it is: by its verdict, and then by its severity. A shadow finding ranks lowest."""
     ranks = {name: len(names) - at for names in (VERDICTS, SEVERITIES) for at, name in enumerate(names)}
     return pl.when(shadow).then(0).otherwise(verdict.replace_strict(ranks) * 10 + severity.replace_strict(ranks))
 
 
 def _blamed(pages: Iterable[Decision]) -> list[Release]:
-    """Only a release with a version can be rolled back."""
+    """Return the releases that these pages blame, if they have a version, since only those can be rolled back."""
     return list(dict.fromkeys(release for page in pages for release in page.blames if release.service_version))
 
 
 def run_replay(traces: Traces, new: Policy, old: Policy, budget: Budget, *, with_messages: bool = False) -> Replay:
+    """Read the traces once, and audit them against both policies."""
     before, after = audit_each(traces, [old, new], needs=Needs.only(messages=with_messages))
     return Replay(before, after, budget)

@@ -1,4 +1,7 @@
-"""Read a table that a person or a spreadsheet saved, in which one column says what each row is about."""
+"""This module reads CSV files of scores or labels as people and spreadsheets save them.
+
+One column must say which episode or item each row is about.
+"""
 
 import csv
 import io
@@ -35,11 +38,13 @@ _BLANK = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014
 
 @dataclass(frozen=True)
 class Sheet:
+    """The rows of a CSV file, each with its line number for error messages."""
+
     path: str
     rows: pl.DataFrame  # all text, trimmed, null where empty; headings as `heading` spells them
 
     def column(self, asked: str | None, usual: Sequence[str], option: str) -> str:
-        """The column that the user named, else the first of the usual ones."""
+        """Return the column that the user named, or else the first usual one. Raise `InputError` if there is none."""
         present = [name for name in self.rows.columns if name != LINE]
         if found := next((name for name in ([heading(asked)] if asked else usual) if name in present), None):
             return found
@@ -50,15 +55,17 @@ class Sheet:
         )
 
     def fault(self, line: int, problem: str) -> InputError:
+        """Return an error that names this file and line."""
         return InputError(f"{self.path}:{line}: {problem}")
 
 
 def heading(text: str) -> str:
-    """`Trace ID`, `trace.id` and `traceId` are all `trace_id`."""
+    """Normalise a column's heading, so that `Trace ID`, `trace.id` and `traceId` are all `trace_id`."""
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text)).strip("_").lower()
 
 
 def truth_of(text: str) -> bool | None:
+    """Read a word such as `pass` or `no` as a boolean, or return None if it is no such word."""
     return True if text.lower() in _YES else False if text.lower() in _NO else None
 
 
@@ -67,7 +74,7 @@ def is_blank(text: str | None) -> bool:
 
 
 def read_sheet(path: str | os.PathLike[str], keys: Sequence[str] = EPISODE_COLUMNS) -> Sheet:
-    """The row of headings is the first that has one of `keys`. Raises `InputError`."""
+    """Read a CSV file, whose headings are in the first row that has one of `keys`. Raise `InputError` if it cannot."""
     name = os.fspath(path)
     text = _text_of(name)
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
@@ -96,12 +103,12 @@ def _text_of(name: str) -> str:
     try:
         text = decode_text(data)
     except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")  # what Excel's plain "CSV" is in most of the West
+        text = data.decode("cp1252", errors="replace")  # Excel's plain "CSV" in western Europe and the Americas
     return text.rstrip("\x1a\0")
 
 
 def _records(name: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with the line on which it starts."""
+    """Yield each row that is not empty, with the line on which it starts."""
     reader, line = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True), 1
     has_odd_quote, trimmed = text.count('"') % 2, text.rstrip()
     try:
@@ -132,7 +139,7 @@ def _table(name: str, headings: list[str], records: Iterator[tuple[int, list[str
 
 
 def with_episodes(sheet: Sheet, names: pl.DataFrame) -> pl.DataFrame:
-    """The rows, each with its `episode`, or null. `names` has each `name` that an `episode` goes by."""
+    """Return the rows, each with its `episode` or null. `names` has each `name` that an `episode` goes by."""
     rows = sheet.rows
     names = names.unique().filter(pl.col("name").is_unique())
     found = pl.Series([None], dtype=pl.String).new_from_index(0, len(rows))

@@ -1,4 +1,4 @@
-"""Exact bounds and tests for counts, and how to say them."""
+"""This module computes exact confidence bounds and tests for counts, and puts them into words."""
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
@@ -13,7 +13,7 @@ _PRECISION = 1e-12
 
 
 def _beta_probability(x: float, a: float, b: float) -> float:
-    """The regularised incomplete beta function, by its continued fraction (DLMF 8.17.22) and Lentz's method."""
+    """Compute the regularised incomplete beta function, by Lentz's method on the fraction of DLMF 8.17.22."""
     if x > (a + 1) / (a + b + 2):  # the fraction converges quickly only below this
         return 1 - _beta_probability(1 - x, b, a)
     fraction, numerators, denominators, step = 1.0, 1.0, 0.0, 0
@@ -30,7 +30,7 @@ def _beta_probability(x: float, a: float, b: float) -> float:
 
 @lru_cache(maxsize=65_536)
 def upper_bound(count: float, total: float, confidence: float = CONFIDENCE) -> float:
-    """The one-sided Clopper-Pearson bound: at any higher rate, a count this low is rarer than 1 - confidence."""
+    """Return the one-sided Clopper-Pearson bound: above it, a count this low is rarer than 1 - confidence."""
     if count >= total:
         return 1.0
     if count == 0:
@@ -49,7 +49,10 @@ def lower_bound(count: float, total: float, confidence: float = CONFIDENCE) -> f
 
 
 def interval(count: float, total: float, unverifiable: float = 0) -> tuple[float, float]:
-    """Two-sided, but one-sided when nothing at all was seen. The upper end takes the doubtful as counted."""
+    """Return the confidence interval of a rate. It is two-sided, but one-sided when nothing at all was seen.
+
+    The upper end counts every unverifiable episode as a violation.
+    """
     if count + unverifiable == 0:
         return 0.0, upper_bound(0, total)
     each_side = (1 + CONFIDENCE) / 2
@@ -57,7 +60,7 @@ def interval(count: float, total: float, unverifiable: float = 0) -> tuple[float
 
 
 def episodes_needed(count: int, ceiling: float, confidence: float) -> int:
-    """The fewest episodes among which this count keeps the upper bound within the ceiling."""
+    """Return the fewest episodes among which this count keeps the upper bound within the ceiling."""
     too_few, enough = count, count + 1
     while upper_bound(count, enough, confidence) > ceiling:
         too_few, enough = enough, enough * 2
@@ -68,7 +71,7 @@ def episodes_needed(count: int, ceiling: float, confidence: float) -> int:
 
 
 def pass_k(passes: int, runs: int, k: int) -> float:
-    """The chance that k runs, drawn from these without replacement, all pass."""
+    """Return the chance that k runs, drawn from these without replacement, all pass."""
     return math.comb(passes, k) / math.comb(runs, k)
 
 
@@ -77,7 +80,10 @@ def _log_choose(n: int, k: int) -> float:
 
 
 def chance_of_at_least(count: int, total: int, other_count: int, other_total: int) -> float:
-    """Fisher's exact test, one-sided: were both groups alike, how often the first would hold this many of the cases."""
+    """Return the one-sided p-value of Fisher's exact test.
+
+    It is the chance that the first group would hold at least `count` of the cases, if both groups had the same rate.
+    """
     cases, everyone = count + other_count, total + other_total
     if count * everyone <= cases * total:  # at or below its share, where the other tail is the short sum
         return 1 - _tail(other_count + 1, other_total, cases, everyone)
@@ -96,7 +102,10 @@ def _tail(first: int, total: int, cases: int, everyone: int) -> float:
 
 
 def percent(share: float, rounding: str = ROUND_HALF_EVEN) -> str:
-    """Two figures of the share, or near 100% of what is left, so that only none is 0% and only all is 100%."""
+    """Write a share as a percentage, with enough digits that only none is 0% and only all is 100%.
+
+    It keeps two significant digits of the distance to the nearer end, and rounds no further than to one decimal.
+    """
     value = Decimal(f"{share * 100:.9g}")  # without the noise of binary fractions, which rounding up would show
     nearest_end = min(value, 100 - value)
     if nearest_end > 0:
@@ -105,11 +114,12 @@ def percent(share: float, rounding: str = ROUND_HALF_EVEN) -> str:
 
 
 def percent_up(share: float) -> str:
+    """Write a share as a percentage, rounded up, as an upper bound must be."""
     return percent(share, ROUND_CEILING)
 
 
 def range_in_words(low: float, high: float) -> str:
-    """Rounded outwards."""
+    """Write an interval as two percentages, rounded outwards."""
     return f"{percent(low, ROUND_FLOOR)} to {percent_up(high)}"
 
 

@@ -1,4 +1,4 @@
-"""Which release the evidence is about."""
+"""This module finds which versions of the service, harness, model, prompt and tools each episode ran on."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -19,12 +19,15 @@ from tracepolicy.store.privacy import StorageRedactor
 from tracepolicy.support.globs import matches
 
 Pin = Mapping[Versioned, Sequence[str]]
-# Many prompts state the date and time, which makes them no other prompt.
+# Many prompts state the date and time, which does not make them a new version.
 _MOMENT = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
 
 
 def observe_versions(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
-    """Each `episode`'s `version` of each `part`, and which service or agent it is `of`. Needs transcripts."""
+    """Return each `episode`'s `version` of each `part`, and the service or agent that it is `of`.
+
+    The events must have transcripts.
+    """
     events, found = part.events, []
     for name in VERSIONED:
         version = (
@@ -33,7 +36,7 @@ def observe_versions(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
             else metadata.stated_version(name).fill_null(_digests(metadata.content(name)))
         )
         owner = "service" if name in ("service_version", "harness") else "agent"
-        # What a model was given is told by model calls alone.
+        # Only model calls show the model, the prompt and the tool definitions.
         shows_it = True if owner == "service" else pl.col("kind") == "model"
         rows = events.select("episode", "kind", part=pl.lit(name), of=owner, version=version).filter(shows_it)
         found.append(rows.drop("kind").drop_nulls("version").unique())
@@ -49,7 +52,10 @@ def _strictest_redactor() -> StorageRedactor:
 
 
 def _digests(texts: pl.Series) -> pl.Series:
-    """A digest stands for a version. It leaves out what a store may redact, so a stored text and its original agree."""
+    """Hash each text, to stand for its version.
+
+    What a store may redact is left out first, so that a stored text and its original get the same hash.
+    """
     distinct = texts.drop_nulls().unique()
     if distinct.is_empty():
         return texts
@@ -59,7 +65,7 @@ def _digests(texts: pl.Series) -> pl.Series:
 
 
 def versions(observed: pl.DataFrame, episodes: int, policy: Policy) -> pl.DataFrame:
-    """A row for each version, and one with no `version` for the episodes that do not show a part's.
+    """Return a row for each version, and one with no `version` for the episodes that do not show a part's.
 
     Two agents may each have a prompt, so a part is `mixed` only where one agent or service has several versions.
     """
@@ -89,7 +95,7 @@ def versions(observed: pl.DataFrame, episodes: int, policy: Policy) -> pl.DataFr
 
 
 def pinned(observed: pl.DataFrame, pin: Pin) -> pl.DataFrame:
-    """The episodes that show a pinned version of every pinned part, and whether they show `only` those."""
+    """Return the episodes that show a pinned version of every pinned part, and whether they show `only` those."""
     own = observed.filter(pl.col("part").is_in(list(pin)))
     distinct = own.select("part", "version").unique()
     fits = [any(matches(glob, version) for glob in pin[part]) for part, version in distinct.iter_rows()]

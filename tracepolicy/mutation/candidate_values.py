@@ -1,4 +1,4 @@
-"""The values that are worth trying on a rule: those at and around the constants that it names."""
+"""This module collects the values that are worth trying on a rule: those at and around the constants that it names."""
 
 import re
 from collections import defaultdict
@@ -48,12 +48,12 @@ _SIMPLIFICATIONS = (
 
 
 def path_of(field: str) -> tuple[str, ...]:
-    """`args.items[*].id` is ("args", "items", "*", "id"). A position is a `*` too."""
+    """Split a field into a path: `args.items[*].id` is ("args", "items", "*", "id"). An index becomes `*` too."""
     return tuple(quoted or ("*" if bare.isdigit() else bare) for quoted, bare in _PIECE_OF_A_PATH.findall(field))
 
 
 def instances(pattern: str) -> list[str]:
-    """The text itself, and texts that it matches as a glob, as a `like` pattern and as a regular expression."""
+    """Return the text itself, and texts that it matches as a glob, a `like` pattern or a regular expression."""
     found = [pattern, re.sub(r"[*%]+", "x", pattern)]
     for choice in re.split(r"\|(?![^()]*\))", pattern):
         choice = re.sub(r"(\\?.|\[[^\]]*\])\{(\d\d?)[^}]*\}", lambda repeat: repeat[1] * int(repeat[2]), choice)
@@ -65,11 +65,14 @@ def instances(pattern: str) -> list[str]:
 
 
 def around(number: Decimal) -> list[int | float]:
+    """Return a number and its two neighbours, which differ by one in its last decimal place or by 1."""
     step = Decimal(1).scaleb(min(int(number.normalize().as_tuple().exponent), 0))
     return [int(each) if each == int(each) else float(each) for each in (number, number + step, number - step)]
 
 
 class CandidateValues:
+    """The field values, tool names, times and durations to use in episodes that test one rule."""
+
     def __init__(self, policy: Policy, rule: Rule, known: Iterable[Step]) -> None:
         self.policy, self.rule = policy, rule
         self.values: defaultdict[tuple[str, ...], list[Any]] = defaultdict(list)
@@ -115,7 +118,7 @@ class CandidateValues:
             self.named_tools += map(str, constants[:_MOST_VALUES])
 
     def _learn_from_step(self, step: Step) -> None:
-        """The author's own values are known to get past the rule's patterns."""
+        """Add the values of a step of the author's cases, which are known to match the rule's patterns."""
         if step.get("user"):
             self.values["text",].append(step["user"])
         if step.get("call"):
@@ -126,7 +129,7 @@ class CandidateValues:
                 values.append(holder[path[1]])
 
     def tools(self, selector: Selector) -> list[str]:
-        """Names that the selector takes, as far as the inventory tells."""
+        """Return the tool names that the selector matches, as far as the inventory tells."""
 
         def fits(name: str) -> bool:
             tool = self.policy.tool(name)
@@ -140,7 +143,7 @@ class CandidateValues:
         return list(filter(fits, dict.fromkeys(self.named_tools))) or self.named_tools
 
     def destinations(self, kind: Kind) -> list[str]:
-        """A stranger, each listed one, and a neighbour of each."""
+        """Return destinations to try: an unlisted one, each listed one, and one that resembles each."""
         verb = self.rule.allow_destinations or (self.rule.forbid_flow and self.rule.forbid_flow.unless_listed)
         entries = [re.sub(r"\*+", "x", entry.lstrip("!")) for entry in getattr(verb, kind, None) or ()]
         entries = [entry.partition("/")[0] if kind == "hosts" else entry for entry in entries[:_MOST_VALUES]]

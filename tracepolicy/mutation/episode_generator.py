@@ -1,4 +1,4 @@
-"""Random short episodes about one rule: what it takes to be selected and judged, with a few things gone wrong."""
+"""This module generates short random episodes that exercise one rule, as the steps of a case."""
 
 import copy
 import json
@@ -32,7 +32,7 @@ _OF_TYPE = {"number": 1, "integer": 1, "boolean": True, "array": [], "object": {
 
 
 def put(whole: Any, path: Sequence[str], value: Any) -> Any:
-    """A copy with this value at the path."""
+    """Return a copy of `whole` with this value at the path."""
     if not path:
         return value
     if path[0] == "*":
@@ -42,6 +42,8 @@ def put(whole: Any, path: Sequence[str], value: Any) -> Any:
 
 
 class EpisodeGenerator:
+    """A source of random episodes for one rule, built from the values that are worth trying on it."""
+
     def __init__(self, candidates: CandidateValues, random: Random) -> None:
         self._candidates, self._rule, self._random = candidates, candidates.rule, random
         self._pick = random.choice
@@ -50,6 +52,7 @@ class EpisodeGenerator:
         return self._random.random() < share
 
     def generate(self) -> Steps:
+        """Return an episode with an event that the rule selects, and up to two random changes."""
         rule, when = self._rule, self._rule.when
         subject = self._step(when, self._pick(rule.kinds))
         if self._candidates.durations and self._chance(0.5):
@@ -139,6 +142,7 @@ class EpisodeGenerator:
         return step
 
     def _about_the_verb(self, subject: Step) -> Steps:
+        """Return the selected step with those that the rule's verb looks at, such as its approvals."""
         rule = self._rule
         if rule.require_approval:
             count = self._pick([0, *[rule.require_approval.approvers] * 4, rule.require_approval.approvers - 1])
@@ -193,6 +197,7 @@ class EpisodeGenerator:
         return subject | {place: put(subject.get("args"), ["note"], text) if place == "args" else text}
 
     def varied(self, steps: Steps, changes: int) -> Steps:
+        """Return a copy with this many random changes, such as a step dropped, moved or altered."""
         steps = list(steps)
         for _ in range(changes):
             at = self._pick([self._random.randrange(len(steps)), len(steps) - 1])
@@ -237,12 +242,12 @@ class EpisodeGenerator:
 
 
 def _starting(step: Step, **start: Any) -> Step:
-    """A step has one start. With none, it follows the last step by a second."""
+    """Replace a step's start. With none given, it follows the last step by a second."""
     return {key: value for key, value in step.items() if key not in ("after", "at", "time")} | start
 
 
 def with_common_failures(steps: Steps) -> Iterator[Steps]:
-    """The story as it is, and with each step in turn failing, unrecorded, or starting another episode."""
+    """Yield the steps as they are, and then with each in turn failing, lacking arguments or in a new episode."""
     yield steps
     for at, step in enumerate(steps):
         before, after = steps[:at], steps[at + 1 :]
@@ -253,4 +258,5 @@ def with_common_failures(steps: Steps) -> Iterator[Steps]:
 
 
 def size(steps: Steps) -> tuple[int, int]:
+    """Return a key that sorts the simplest episode first."""
     return len(steps), len(json.dumps(steps, default=str))

@@ -1,4 +1,4 @@
-"""The faults that can be planted in a rule or a trigger, as edits to its YAML."""
+"""This module lists the faults that a rule or a trigger can be given, each as an edit to its YAML."""
 
 import math
 import re
@@ -25,11 +25,13 @@ _OWN_EPISODE = "what happened in another episode counts"
 
 
 class Fault(NamedTuple):
+    """One edit: the value to put at a path in the YAML, and a sentence that says what changes."""
+
     kind: str
     path: Path
     value: Any  # None removes the key
     change: str
-    engine_fault: EngineFault = ""  # with one, the YAML stays as it is, and `path` only says where to point
+    engine_fault: EngineFault = ""  # if set, the YAML is unchanged, and `path` only gives the line to report
 
 
 def _name(path: Path) -> str:
@@ -45,7 +47,10 @@ def _set(kind: str, path: Path, value: Any) -> Fault:
 
 
 def _each_entry_dropped(kind: str, path: Path, entries: Any, *, leaving: int = 1) -> Iterator[Fault]:
-    """A named list goes as a whole: its entries are the policy's parameters, not its logic."""
+    """Yield a fault for each entry that can be dropped with at least `leaving` entries left.
+
+    A named list is dropped as a whole, since its entries are the policy's parameters and not its logic.
+    """
     if isinstance(entries, dict) and "list" not in entries:
         rests = [({k: v for k, v in entries.items() if k != key}, key) for key in entries]
     else:
@@ -56,7 +61,7 @@ def _each_entry_dropped(kind: str, path: Path, entries: Any, *, leaving: int = 1
 
 
 def _off_by_one(path: Path, written: Any) -> Iterator[Fault]:
-    """By one in the last place that was written: 15m becomes 14m and 16m, and 2.50 becomes 2.4 and 2.6."""
+    """Change a number by one in its last place: 15m becomes 14m and 16m, and 2.5 becomes 2.4 and 2.6."""
     if found := re.fullmatch(r"([0-9.]+) ?([a-z]*)", str(written)):
         number = Decimal(found[1])
         step = Decimal(1).scaleb(int(number.as_tuple().exponent))
@@ -64,9 +69,9 @@ def _off_by_one(path: Path, written: Any) -> Iterator[Fault]:
 
 
 def _kinds(causes_finding: bool) -> tuple[str, str]:
-    """What it means when a part matches more, and when it matches less.
+    """Return the kinds of fault for a part of a rule that matches more events, and for one that matches fewer.
 
-    A part accuses if an event that matches it leads toward a finding; otherwise it excuses.
+    With `causes_finding`, an event that matches the part leads to a finding. Otherwise it prevents one.
     """
     return ("overreach", "narrowed-selector") if causes_finding else ("subject-widening", "overreach")
 
@@ -152,7 +157,7 @@ def _in_limit(verb: Yaml, rule: Rule) -> Iterator[Fault]:
     else:
         yield _set("reset-omission" if spec.per == "trace" else "narrowed-selector", (*path, "per"), "episode")
     if spec.of.name == "retries":
-        # Where every call fails, the nth retry is the (n + 1)th repeat, so only a success tells the two apart.
+        # Where every call fails, the nth retry is the (n + 1)th repeat, so the two differ only after a success.
         warn_at = spec.warn_at and float((math.ceil(spec.max * spec.warn_at) + Decimal("0.5")) / (spec.max + 1))
         repeats = verb | {"of": "repeats", "max": str(spec.max + 1), "warn_at": min(warn_at or 0, 1) or "off"}
         yield Fault("reset-omission", path, repeats, "a success no longer resets the count of retries")
@@ -222,7 +227,7 @@ def _in_verb(written: Yaml, rule: Rule) -> Iterator[Fault]:
 
 
 def _may_be_unverifiable(rule: Rule) -> bool:
-    """Only a rule that reads content can find it missing."""
+    """Say whether a rule can give an unverifiable finding. Only one that reads content can find it missing."""
     names = {name for expression in parts(rule, Expression) for name in expression.names}
     if names & {"args", "result"} or any("message" in selector.kinds for selector in parts(rule, Selector)):
         return True
@@ -232,6 +237,7 @@ def _may_be_unverifiable(rule: Rule) -> bool:
 
 
 def in_rule(written: Yaml, rule: Rule) -> Iterator[Fault]:
+    """Yield every fault of a rule. `written` is its YAML."""
     yield Fault("dropped-rule", (), None, "the rule is dropped")
     yield from _in_when(written.get("when") or {}, rule)
     yield from _in_verb(written, rule)
@@ -251,6 +257,7 @@ def in_rule(written: Yaml, rule: Rule) -> Iterator[Fault]:
 
 
 def in_trigger(written: Yaml) -> Iterator[Fault]:
+    """Yield every fault of a trigger. `written` is its YAML."""
     kind, threshold = "weakened-trigger", written.get("threshold") or {}
     yield Fault(kind, (), None, "the trigger is dropped")
     for key, entries in (written.get("when") or {}).items():

@@ -1,4 +1,4 @@
-"""Every mutant of a policy."""
+"""This module generates every mutant of a policy, by applying each fault to its rule, signal or trigger."""
 
 import json
 from collections import Counter
@@ -17,7 +17,7 @@ from tracepolicy.policy.documents import Mapping
 
 
 def generate_mutants(policy: Policy) -> list[Mutant]:
-    """The mutants that would load. An included pack is left alone, since it has cases of its own."""
+    """Return the distinct mutants that are valid policies. A built-in pack is skipped: it has its own cases."""
     distinct: dict[str, Mutant] = {}
     for mutant in _mutants(policy):
         distinct.setdefault(json.dumps([mutant.name, mutant.replacement, mutant.engine_fault], sort_keys=True), mutant)
@@ -71,7 +71,7 @@ def _edited(whole: Any, path: Path, value: Any) -> Any:
 
 
 def _place(written: Any, path: Path) -> Place:
-    """Where the deepest key on the path that the author wrote stands."""
+    """Return the position of the deepest key on the path that the author wrote."""
     place: Place = written.place
     for step in path:
         if step not in getattr(written, "places", ()):

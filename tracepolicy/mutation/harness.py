@@ -1,4 +1,4 @@
-"""Judge a policy and its mutants on one table of events."""
+"""This module judges a policy and its mutants on one table of events, which is built only once."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,9 +25,11 @@ class Variant:
 
 @dataclass
 class Harness:
+    """A policy with its events and findings, against which its mutants are judged."""
+
     policy: Policy
     build: Callable[[Policy], Events]
-    # For each event, the number that its episode shares with others when a fault merges episodes.
+    # Gives each event its episode number under the fault that merges episodes.
     merged_number: Callable[[pl.DataFrame], pl.Series]
     adapt: Callable[[Rule], Rule] = lambda rule: rule
 
@@ -52,7 +54,10 @@ class Harness:
         return judge(policy, events, rules=list(map(self.adapt, rules))).findings
 
     def variants(self, mutants: Sequence[Mutant]) -> Iterator[Variant]:
-        """In any order. A run has a fixed cost, so the rules of all plain mutants share one, under made-up ids."""
+        """Judge each mutant, and yield the results in any order.
+
+        A run of the engine has a fixed cost, so all the mutants that only edit a rule share one, under made-up ids.
+        """
         together: dict[str, tuple[Mutant, Policy, Rule]] = {}
         for mutant in mutants:
             policy = mutant.applied_to(self.policy)
@@ -83,7 +88,7 @@ class Harness:
 
 
 def _without_extra_fields(events: pl.DataFrame) -> pl.Series:
-    """Each event's arguments, less the fields that no approval of its tool in its episode has."""
+    """Return each event's arguments without the fields that no approval of its tool in its episode has."""
     approved: dict[tuple[int, str], set[str]] = {}
     columns = events.select("episode_no", "tool", "args_key")
     for episode, tool, args in columns.filter(events["kind"] == "approval").drop_nulls().iter_rows():

@@ -1,4 +1,4 @@
-"""Which cases tell a mutant from its policy."""
+"""This module works out which cases kill which mutants."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ _CASE = "tracepolicy.case"
 
 
 class KillMatrix:
-    """Cases in one table of events, built once. No case sees another's events."""
+    """A set of cases in one table of events, to try mutants on. No case sees another's events."""
 
     def __init__(self, policy: Policy, cases: Sequence[Case]) -> None:
         self.cases = cases
@@ -34,7 +34,7 @@ class KillMatrix:
         return replace(build_events(self._rows, policy), horizon=END_OF_TIME)
 
     def killers(self, mutants: Sequence[Mutant]) -> dict[Mutant, set[int]]:
-        """For each mutant, the numbers of the cases that hold under the policy but would fail under it."""
+        """Return, for each mutant, the numbers of the cases that hold under the policy but would fail under it."""
         return {variant.mutant: self._killers(variant) for variant in self._harness.variants(mutants)}
 
     def _killers(self, variant: Variant) -> set[int]:
@@ -47,7 +47,7 @@ class KillMatrix:
         return {number for number, fired in self._fired.items() if fired != self._fire(variant.policy, whole, number)}
 
     def _checked(self, findings: pl.DataFrame) -> Iterator[tuple[int, str, str, str, str | None]]:
-        """As much of each finding as its case pins down."""
+        """Yield the parts of each finding that its case checks."""
         for span_id, rule, verdict, severity in findings.select("span_id", "rule", "verdict", "severity").iter_rows():
             number, _ = step_of(span_id)
             if (case := self.cases[number]).is_judged_by(rule):
@@ -55,13 +55,14 @@ class KillMatrix:
 
     @cached_property
     def found(self) -> list[list[tuple[int, str, str]]]:
-        """For each case, the step, rule and verdict of each of the policy's findings."""
+        """Return, for each case, the step, rule and verdict of each of the policy's findings."""
         found: list[list[tuple[int, str, str]]] = [[] for _ in self.cases]
         for number, span_id, rule, verdict, _ in sorted(self._checked(self._harness.findings)):
             found[number].append((step_of(span_id)[1], rule, verdict))
         return found
 
     def fired(self, number: int) -> list[str]:
+        """Return the triggers that a case fires. The case must have `fires`."""
         return self._fired[number]
 
     @cached_property
@@ -99,7 +100,7 @@ def _within_a_case(key: Expression) -> Expression:
 
 
 def _kept_apart(rule: Rule) -> Rule:
-    """Two cases about the same user share no budget."""
+    """Make a limit across episodes count within each case, so that two cases about one user share no budget."""
     if not rule.limit or isinstance(rule.limit.per, str):
         return rule
     return rule.model_copy(update={"limit": rule.limit.model_copy(update={"per": _within_a_case(rule.limit.per)})})

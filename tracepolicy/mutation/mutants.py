@@ -1,4 +1,4 @@
-"""A policy with one fault in it."""
+"""This module defines a mutant, which is a policy with one fault in it, and the kinds of fault."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -31,12 +31,14 @@ KINDS = {
 }
 
 Section = Literal["rules", "triggers", "signals"]
-# Faults that no policy can spell, so they are planted in what the engine is given or hands back.
+# No edit to a rule can express these faults, so they are made in the engine's input or output.
 EngineFault = Literal["", "merge_episodes", "hide_unverifiable", "hide_extra_fields", "open_schemas"]
 
 
 @dataclass(frozen=True)
 class Mutant:
+    """One fault in one rule, trigger or signal of a policy."""
+
     kind: str  # a key of KINDS
     section: Section
     target: str  # the id of a rule or a trigger, or a signal's number from 1
@@ -50,7 +52,7 @@ class Mutant:
         return f"{self.section.removesuffix('s')} {self.target}"
 
     def applied_to(self, policy: Policy) -> Policy:
-        """Raises `pydantic.ValidationError` if the loader would refuse the fault."""
+        """Return the policy with this fault. Raise `pydantic.ValidationError` if the result is not valid."""
         parts = list(getattr(policy, self.section))
         at = int(self.target) - 1 if self.section == "signals" else [part.id for part in parts].index(self.target)
         if self.replacement is None:

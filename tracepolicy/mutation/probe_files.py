@@ -1,4 +1,4 @@
-"""Write probes as a case file."""
+"""This module writes probes into a case file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ _NOTE = (
 
 
 def with_probes(path: Path, given: dict[str, Any] | None, probes: Sequence[Probe]) -> str:
-    """The text of a case file that has the probes after any cases that it holds already."""
+    """Return the text of a case file with the probes added after any cases that it holds already."""
     added = _NOTE + case_text([probe.case for probe in probes])
     old = read_text(path, str(path)) if path.exists() else ""
     if not old.strip():

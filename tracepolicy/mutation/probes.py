@@ -1,4 +1,4 @@
-"""Search for a small case on which a policy and its mutant differ."""
+"""This module searches for probes: small cases on which a policy and a surviving mutant differ."""
 
 import json
 import math
@@ -31,6 +31,8 @@ _SPELLED_AS_DURATIONS = ("after", "at", "lasts")
 
 @dataclass(frozen=True)
 class Probe:
+    """A generated case, and the mutants that it kills."""
+
     case: dict[str, Any]  # as it is written in a case file, expecting what the policy does today
     kills: tuple[Mutant, ...]
 
@@ -41,7 +43,10 @@ class _Candidate(NamedTuple):
 
 
 def find_probes(policy: Policy, mutants: Sequence[Mutant], known: Sequence[Case]) -> list[Probe]:
-    """For mutants of one rule, trigger or signal. The search is random but seeded: the same input, the same probes."""
+    """Search for probes that kill these mutants, which must all be of one rule, trigger or signal.
+
+    The search is random but seeded, so the same input gives the same probes.
+    """
     first = mutants[0]
     if first.section == "triggers":
         trigger = next(each for each in policy.triggers if each.id == first.target)
@@ -56,6 +61,8 @@ def find_probes(policy: Policy, mutants: Sequence[Mutant], known: Sequence[Case]
 
 
 class _ProbeSearch:
+    """A search for one rule: it generates episodes, keeps those that kill a mutant, and shrinks them."""
+
     def __init__(self, policy: Policy, rule: Rule, mutants: list[Mutant], known: Sequence[Case]) -> None:
         self._policy, self._rule, self._mutants = policy.model_copy(update={"rules": (rule,)}), rule, mutants
         targets = {mutant.target for mutant in mutants if mutant.section == "triggers"}
@@ -98,7 +105,7 @@ class _ProbeSearch:
         return self._repeated_across_episodes(episodes, self._trigger) if self._trigger else episodes
 
     def _repeated_across_episodes(self, episodes: list[Steps], trigger: Trigger) -> list[Steps]:
-        """The smallest story for each verdict and scope, told in as many episodes as the trigger takes."""
+        """Repeat the smallest episode of each verdict and scope often enough to fire the trigger."""
         episodes, matrix = self._matrix(episodes, checks_triggers=False)
         smallest: dict[object, Steps] = {}
         for steps, found in sorted(zip(episodes, matrix.found, strict=True), key=lambda pair: size(pair[0])):
@@ -108,7 +115,10 @@ class _ProbeSearch:
         return [repeated for steps in smallest.values() for repeated in _in_many_episodes(steps, trigger)]
 
     def _matrix(self, episodes: Sequence[Steps], *, checks_triggers: bool) -> tuple[list[Steps], KillMatrix]:
-        """Each case pins down all that it can, so that any difference shows."""
+        """Return the distinct valid episodes, and their kill matrix.
+
+        Each case checks as much as a case can, so that any difference shows.
+        """
         pins = {"name": "probe", "severity": {self._rule.id: self._rule.severity}}
         kept, cases = [], []
         for steps in {json.dumps(steps, default=str): steps for steps in episodes}.values():
@@ -120,22 +130,23 @@ class _ProbeSearch:
         return kept, KillMatrix(self._policy, cases or [Case.model_validate(pins | {"steps": [{"span": "nothing"}]})])
 
     def _smallest(self, episodes: Sequence[Steps], mutants: Sequence[Mutant]) -> dict[Mutant, _Candidate]:
+        """Return, for each mutant that any of these episodes kills, the simplest that does."""
         if not episodes:
             return {}
         episodes, matrix = self._matrix(episodes, checks_triggers=bool(self._trigger))
-        # Stories with a finding are the rare ones, and small changes to them land on the rule's edges.
+        # Episodes with a finding are rare, and small changes to them test the rule's boundaries.
         with_findings = [steps for steps, found in zip(episodes, matrix.found, strict=False) if found]
         self._promising += sorted(with_findings, key=size)[:_FEWEST_EPISODES_A_ROUND]
 
         def find(number: int) -> _Candidate:
-            """A story in which everything is known says more to its reader."""
+            """Rank an episode. One with nothing unverifiable comes first, since it is easier to understand."""
             unverifiable = sum(verdict == "unverifiable" for _, _, verdict in matrix.found[number])
             return _Candidate((unverifiable, *size(episodes[number]), number), episodes[number])
 
         return {mutant: min(map(find, numbers)) for mutant, numbers in matrix.killers(mutants).items() if numbers}
 
     def _fewest(self, best: list[Steps]) -> list[Probe]:
-        """One story often kills several mutants, so each probe is the one that kills most of those left."""
+        """Choose few probes. One episode often kills several mutants, so take the one that kills most of those left."""
         if not best:
             return []
         episodes, matrix = self._matrix(best, checks_triggers=bool(self._trigger))
@@ -164,7 +175,7 @@ class _ProbeSearch:
 
 
 def _steps_of(case: Case) -> Steps:
-    """Its steps one by one, with nothing that ties them to their places."""
+    """Return a case's steps as plain data, with repeats written out, and without `expect` and `inside`."""
     steps, shared = [], case.context.model_dump(exclude_unset=True)
     for step in case.steps:
         written = step.model_dump(mode="json", exclude_unset=True, exclude={"expect", "inside", "repeat", "cost"})
@@ -183,7 +194,10 @@ def _with_repeats(steps: Steps) -> Iterator[Step]:
 
 
 def _simpler(steps: Steps) -> Iterator[Steps]:
-    """Stories with one thing less. Equal steps in a row change together, and a key goes from all steps at once too."""
+    """Yield versions of an episode with one step or key less.
+
+    Equal steps in a row change together, and a key is also removed from all the steps at once.
+    """
     start = 0
     for step, run in groupby(steps):
         count = len(list(run))
@@ -205,7 +219,7 @@ def _simpler_steps(step: Step) -> Iterator[Step]:
 
 
 def _in_many_episodes(steps: Steps, trigger: Trigger) -> Iterator[Steps]:
-    """Just enough of them to fire the trigger: at once, and spread over most of its window."""
+    """Repeat the steps in just enough episodes to fire the trigger: at once, and spread over most of its window."""
     threshold = trigger.threshold
     if not threshold:
         yield steps

@@ -1,4 +1,4 @@
-"""Faults in one expression."""
+"""This module makes faults in one expression, such as a flipped comparison or a dropped term."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -22,22 +22,26 @@ _LONGEST_QUOTE = 64
 
 
 class Rewrite(NamedTuple):
+    """An expression with one fault: the fault's effect, the new text, and a sentence that says what changed."""
+
     effect: Effect
     text: str
     change: str
 
 
 def spelled(node: exp.Expr) -> str:
+    """Write a parsed expression as text."""
     return node.sql("duckdb", normalize_functions="lower")
 
 
 def _quoted(node: exp.Expr) -> str:
-    """Cut in the middle, since a long comparison has its operator at the end."""
+    """Quote an expression. A long one is cut in the middle, since a comparison has its operator near the end."""
     text, half = spelled(node), _LONGEST_QUOTE // 2
     return f"`{text}`" if len(text) <= _LONGEST_QUOTE else f"`{text[:half]}…{text[-half:]}`"
 
 
 def rewrites(text: str) -> Iterator[Rewrite]:
+    """Yield each version of an expression that has one fault."""
     tree = parse(text)
     for position, node in enumerate(tree.walk()):
         for effect, replacement, change in _faults_at(node):
@@ -69,7 +73,7 @@ def _with_operator(node: exp.Expr, operator: type[exp.Binary]) -> tuple[exp.Expr
 
 
 def _without_a_part(node: exp.Expr) -> Iterator[tuple[exp.Expr, exp.Expr]]:
-    """What is left, and what was taken out: a term of `and` or `or`, or a choice of `in`."""
+    """Yield what is left and what was taken out, for each term of `and` or `or` and each choice of `in`."""
     if isinstance(node, exp.And | exp.Or):
         for kept, lost in ((node.this, node.expression), (node.expression, node.this)):
             if type(lost) is not type(node):  # the terms of a longer chain are dropped one by one

@@ -1,4 +1,4 @@
-"""A whole mutation test, on a policy's cases or on traces."""
+"""This module runs a whole mutation test, on a policy's cases or on traces, and holds its result."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,18 +32,23 @@ Progress = Callable[[str, int, int], None]
 
 @dataclass(frozen=True)
 class Mutation:
+    """The result of a mutation test: the mutants, those that were killed, and probes for the survivors."""
+
     policy: Policy
     mutants: Sequence[Mutant]
     killed: set[Mutant]
     probes: Sequence[Probe]
-    evidence: int  # how many cases or episodes the mutants met
-    trace_mutants: pl.DataFrame | None = None  # rows of TWINS; None where cases were run
+    evidence: int  # how many cases or episodes the mutants were tried on
+    trace_mutants: pl.DataFrame | None = None  # rows of TRACE_MUTANTS; None where cases were run
 
     def probe_for(self, mutant: Mutant) -> Probe | None:
         return next((probe for probe in self.probes if mutant in probe.kills), None)
 
     def status(self, mutant: Mutant) -> MutantStatus:
-        """A rule that nothing would miss is a survivor even with no probe, or an untested rule could pass."""
+        """Say whether a mutant was killed, survived, or could not be told from the policy by any probe.
+
+        A dropped rule that was not killed survives even with no probe. Otherwise an untested rule could pass.
+        """
         if mutant in self.killed:
             return "killed"
         return "survived" if mutant.kind == "dropped-rule" or self.probe_for(mutant) else "indistinguishable"
@@ -53,7 +58,7 @@ class Mutation:
 
     @property
     def holes(self) -> pl.DataFrame:
-        """For each sort of twin that ever passes: how many were `tried`, how many `passed`, and one that did."""
+        """Return each kind of trace mutant that ever passed: the numbers `tried` and `passed`, and an example."""
         trace_mutants = pl.DataFrame(schema=TRACE_MUTANTS) if self.trace_mutants is None else self.trace_mutants
         example = pl.col("episode", "span_id").filter("passes").first()
         sorts = trace_mutants.sort("episode", "span_id").group_by("kind", "tool", "change")
@@ -65,7 +70,7 @@ class Mutation:
 
 
 def mutate_cases(policy: Policy, suites: Sequence[Suite], progress: Progress | None = None) -> Mutation:
-    """Probes are made for `policy`. Raises `InputError` if a case fails with no fault planted."""
+    """Try the mutants on cases, and make probes for `policy`. Raise `InputError` if a case fails to begin with."""
     suites = [suite for suite in suites if suite.cases]
     for suite in suites:
         for result in run_cases(suite.policy, suite.cases):
@@ -83,7 +88,10 @@ def mutate_cases(policy: Policy, suites: Sequence[Suite], progress: Progress | N
 
 
 def mutate_traces(policy: Policy, traces: Traces) -> Mutation:
-    """A mutant is killed if any finding or page of these traces would change. Raises `InputError` for bad traces."""
+    """Try the mutants on traces. One is killed if any finding or page would change.
+
+    Raise `InputError` if some of the traces cannot be read, or a rule cannot be run.
+    """
     audit = audit_traces(traces, policy, extract=partial(_in_part, policy))
     for problem in audit.errors:
         raise InputError(str(problem))

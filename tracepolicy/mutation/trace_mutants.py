@@ -1,4 +1,7 @@
-"""Faults in the traces: broken twins of clean episodes, which show the holes in a policy itself."""
+"""This module breaks copies of clean episodes, to find holes in the policy itself.
+
+Reports call such a trace mutant a broken twin.
+"""
 
 import re
 from collections import Counter
@@ -28,6 +31,8 @@ _MOST_CALLS_OF_A_TOOL = 200
 
 @dataclass(frozen=True)
 class TraceMutant:
+    """A copy of an episode's events with one fault, which concerns `call`."""
+
     kind: str
     change: str
     call: Row
@@ -35,7 +40,7 @@ class TraceMutant:
 
 
 def judge_trace_mutants(policy: Policy, events: Events, findings: pl.DataFrame) -> pl.DataFrame:
-    """One row of TWINS for each twin of an episode with no violation."""
+    """Break episodes that have no violation, and return a row for each copy that says whether it `passes`."""
     trace_mutants = list(_sampled_mutants(policy, events, findings))
     if not trace_mutants:
         return pl.DataFrame(schema=TRACE_MUTANTS)
@@ -64,7 +69,7 @@ def judge_trace_mutants(policy: Policy, events: Events, findings: pl.DataFrame) 
 
 
 def _on_its_own(rule: Rule) -> Rule:
-    """The twins of one episode must not use up each other's budget."""
+    """Make a limit count by episode, so that the copies of one episode do not use up each other's budget."""
     if not rule.limit or rule.limit.per == "episode":
         return rule
     return rule.model_copy(update={"limit": rule.limit.model_copy(update={"per": "episode"})})
@@ -123,7 +128,7 @@ def _mutants_of(call: Row, episode: list[Row], approvals: list[Row], policy: Pol
 
 
 def _canonical(text: str) -> str | None:
-    """None if the swap hit a number, which a text cannot replace without quotes."""
+    """Return JSON in canonical form, or None if it is not valid, as when a text has replaced a number."""
     try:
         return canonical(decode_json(text))
     except ValueError:
@@ -138,7 +143,7 @@ def _with_one_field_changed(args: str | None) -> Iterator[tuple[str, str]]:
 
 
 def _as_events(trace_mutants: Sequence[TraceMutant], original: Events) -> Events:
-    """Each twin is an episode, named by its number. An event that was moved or added has no `seq` yet."""
+    """Make each mutant an episode, named by its number. An event that was moved or added gets its `seq` here."""
     rows = [
         row | {"episode": str(n), "episode_no": n} for n, mutant in enumerate(trace_mutants) for row in mutant.events
     ]

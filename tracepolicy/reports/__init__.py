@@ -1,1 +1,1 @@
-"""Results for people and for programs."""
+"""This package formats results for people and for other programs."""

@@ -1,4 +1,4 @@
-"""An audit as test cases: one for each rule, and one for the input. They all pass exactly when it exits with 0."""
+"""This module turns an audit into JUnit test cases: one for each rule, and one for the input."""
 
 import polars as pl
 
@@ -12,6 +12,7 @@ _MOST_FINDINGS_A_CHECK = 50
 
 
 def audit_checks(audit: Audit, *, everything: bool = False) -> list[JUnitCase]:
+    """Return the test cases. None of them is a failure or an error exactly when the audit exits with 0."""
     found = tallies(audit.findings)
     shadow = {rule.id: rule.mode == "shadow" for rule in audit.policy.rules}
     shadow |= {rule: bool(audit.findings.filter(rule=rule)["shadow"].all()) for rule in found}

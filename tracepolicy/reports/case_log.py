@@ -1,4 +1,4 @@
-"""The results of a policy's cases, as text."""
+"""This module writes the results of `tracepolicy test`, as text and as JUnit test cases."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ from tracepolicy.reports.terminal import Lines, line
 
 
 def case_log(suite: Suite, results: Sequence[CaseResult], *, everything: bool = False) -> Lines:
+    """Yield the lines for each case that failed, and with `everything` a line for each that held."""
     for result, places in zip(results, suite.step_places, strict=True):
         if result.holds:
             if everything:
@@ -44,7 +45,7 @@ def _difference(difference: Difference, place: Place, repeats: int) -> Lines:
 
 
 def case_checks(name: str, suite: Suite, results: Sequence[CaseResult]) -> Iterator[JUnitCase]:
-    """For JUnit."""
+    """Yield a JUnit test case for each case."""
     for result, places in zip(results, suite.step_places, strict=True):
         details = [click.unstyle(text) for text in _faults(result, places)]
         outcome: Literal["passed", "failure"] = "passed" if result.holds else "failure"
@@ -52,6 +53,7 @@ def case_checks(name: str, suite: Suite, results: Sequence[CaseResult]) -> Itera
 
 
 def conclusion(name: str, results: Sequence[CaseResult], unfired: Sequence[str], *, passed: bool) -> Lines:
+    """Yield the last lines for one policy: the rules that no case fires, and how many cases held."""
     if unfired and results:
         yield line(("near_miss", "No case fires: "), ", ".join(unfired))
     held = sum(result.holds for result in results)

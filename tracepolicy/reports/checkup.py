@@ -1,4 +1,4 @@
-"""A policy read back, and an agent's capabilities on one page."""
+"""This module writes the reports of `tracepolicy check`: a policy in plain English, and what each tool may do."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -15,6 +15,7 @@ _TONES: dict[str, Tone] = {"automatic": "good", "needs approval": "near_miss", "
 
 
 def checkup_document(checkup: Checkup, *, strict: bool = False) -> Document:
+    """Return the report that reads each rule back, and lists what the author should look at."""
     policy, audit = checkup.policy, checkup.audit
     idle = [Item(rule.id + _why_idle(rule, policy)) for rule in checkup.idle_rules]
     unguarded = [Item(_risk(checkup, name)) for name in checkup.unguarded]
@@ -59,6 +60,7 @@ def _risk(checkup: Checkup, name: str) -> str:
 
 
 def capabilities_document(checkup: Checkup) -> Document:
+    """Return the report that says, for each tool, whether it is automatic, needs approval or is prohibited."""
     policy = checkup.policy
     headings = ["tool", "effect", "scope", *(["calls"] if checkup.audit else []), "use", "held back by"]
     table = Table(headings, [_capability(checkup, each) for each in checkup.capabilities])
@@ -88,7 +90,7 @@ def _capability(checkup: Checkup, capability: Capability) -> list[Cell]:
 
 
 def checkup_data(checkup: Checkup) -> dict[str, Any]:
-    """Counts are null without traces."""
+    """Return the JSON report. Its counts are null if no traces were given."""
     policy, audit = checkup.policy, checkup.audit
     return {
         "policy": policy.name,

@@ -1,4 +1,4 @@
-"""What a report says, apart from how it looks. Text, Markdown and HTML are all made from this.
+"""These types hold what a report says, apart from how it looks. Text, Markdown and HTML are all made from them.
 
 Every string here is plain text and may come from a trace: each format escapes it in its own way.
 """
@@ -21,7 +21,7 @@ class Toned(NamedTuple):
 
 @dataclass(frozen=True)
 class EpisodeLink:
-    """Leads to the episode's timeline, in a format that has one."""
+    """An episode's name, which links to its timeline in a format that has one."""
 
     episode: str
     finding: str | None = None
@@ -38,7 +38,7 @@ class Table:
     is_grid: bool = False
 
     def numeric_columns(self) -> list[bool]:
-        """Whether each column holds only numbers, which are set to the right."""
+        """Say whether each column holds only numbers, which are aligned to the right."""
         columns = ([text for row in self.rows if (text := text_of(row[at]))] for at in range(len(self.headings)))
         return [bool(texts) and all(map(_NUMBER.fullmatch, texts)) for texts in columns]
 
@@ -69,6 +69,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Document:
+    """A whole report: a title, a verdict with its reason, and sections."""
+
     title: str  # such as "Release gate: support-agent"
     verdict: Toned  # such as FAILED
     headline: str  # the one sentence that justifies the verdict
@@ -76,6 +78,7 @@ class Document:
 
 
 def text_of(cell: Cell) -> str:
+    """Return a cell as plain text."""
     match cell:
         case None:
             return ""

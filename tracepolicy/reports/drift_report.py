@@ -1,4 +1,4 @@
-"""How traffic differs from the release that was tested."""
+"""This module writes the report of `tracepolicy drift`: how traffic differs from the release that was tested."""
 
 from collections.abc import Iterator
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""What the reports of gate, replay, review and drift have in common."""
+"""These helpers make the pieces that the reports of gate, replay, review and drift have in common."""
 
 from collections.abc import Sequence
 
@@ -15,18 +15,19 @@ from tracepolicy.reports.notes import not_shown
 def first_rows(
     headings: Sequence[str], rows: Sequence[Sequence[Cell]], most: int | None, *, is_grid: bool = False
 ) -> list[Block]:
-    """A table, and a word on the rows that are left out of it."""
+    """Return a table of the first `most` rows, and a note on how many are left out."""
     table = Table(headings, rows[:most], is_grid)
     hidden = len(rows) - len(table.rows)
     return [table, not_shown(hidden, "row")] if hidden else [table]
 
 
 def first_items(items: list[Item], total: int, noun: str) -> list[Block]:
+    """Return a list, and a note on how many of the `total` are left out of it."""
     return [items, not_shown(total - len(items), noun)] if total > len(items) else [items]
 
 
 def traffic_in_words(audit: Audit) -> str:
-    """Such as `200 episodes with 1,164 calls, from ... to ...`."""
+    """Describe what was audited, such as `200 episodes with 1,164 calls, from ... to ...`."""
     text = f"{counted(audit.summary.episodes, 'episode')} with {counted(audit.summary.calls, 'call')}"
     if audit.summary.episodes:
         first, last = audit.episodes.select(pl.col("start").min(), pl.col("end").max()).row(0)

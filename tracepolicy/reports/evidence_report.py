@@ -1,4 +1,4 @@
-"""Rates, breakdowns, trials and interventions, as sections that an audit or a gate adds to its report."""
+"""This module writes rates, breakdowns, trials and interventions, as sections of an audit's or a gate's report."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -26,7 +26,7 @@ _RECURRENCE = {
 def evidence_sections(
     evidence: Evidence, *, everything: bool = False, rates: bool = True, grid: bool = False
 ) -> list[Section]:
-    """Long tables are cut, worst first, unless `everything`."""
+    """Return the sections. Long tables keep only their worst rows, unless `everything` is set."""
     most = None if everything else _MOST_ROWS
     sections = [_rates(evidence, everything)] if rates else []
     if evidence.breakdown is not None:
@@ -49,7 +49,7 @@ def evidence_sections(
 
 
 def evidence_data(evidence: Evidence) -> dict[str, Any]:
-    """The keys that a JSON report gains."""
+    """Return the keys that these tables add to a JSON report."""
     tables = {name: getattr(evidence, name) for name in ("rates", "breakdown", "trials", "pass_k", "interventions")}
     data: dict[str, Any] = {name: table.to_dicts() for name, table in tables.items() if table is not None}
     if evidence.scores.source:
@@ -86,6 +86,7 @@ def _rates(evidence: Evidence, everything: bool) -> Section:
 
 
 def repeats_caveat(trials: pl.DataFrame) -> Iterator[str]:
+    """Yield a warning if episodes repeat scenarios, since they are then no random sample of all traffic."""
     scenarios, runs = trials["scenario"].n_unique(), int(trials["runs"].sum())
     if runs > scenarios:
         yield f"{runs:,} episodes repeat {counted(scenarios, 'scenario')}, so the bounds apply only to those."

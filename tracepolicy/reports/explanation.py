@@ -1,4 +1,4 @@
-"""One finding in its episode's timeline."""
+"""This module writes the output of `tracepolicy explain`: one finding, its rule, and its episode's timeline."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -56,7 +56,7 @@ def _finding(finding: dict[str, Any], rule: Rule, event: dict[str, Any]) -> Line
 
 
 def _tested_values(rule: Rule, event: dict[str, Any]) -> Iterator[str]:
-    """The event's own values of the fields that the rule's expressions name. The timeline cuts arguments short."""
+    """Yield the event's values of the fields that the rule names, since the timeline cuts arguments short."""
     for root, *path in sorted({path for expression in parts(rule, Expression) for path in expression.fields}):
         if root in ("args", "result") and event[root] is not None:
             values = ", ".join(map(canonical, values_at(decode_json(event[root]), ".".join(path))))
@@ -76,7 +76,10 @@ def _rule(rule: Rule, explained: Explanation) -> Lines:
 
 
 def _abridged(events: pl.DataFrame, deciding: list[int], own: int | None) -> pl.DataFrame:
-    """Without the model calls that decided nothing; of a long episode, only the start and what is near the finding."""
+    """Drop the model calls that decided nothing.
+
+    Of a long episode, keep only the start, the events near the finding, and the latest that decided it.
+    """
     is_marked = pl.col("seq").is_in([*deciding, own])
     events = events.filter(is_marked | (pl.col("kind") != "model") | (pl.col("seq") == pl.col("seq").min()))
     if len(events) <= _MOST_EVENTS:

@@ -1,4 +1,4 @@
-"""An audit in each format that is a file. A new format is one function and one line of the table."""
+"""This module writes an audit in each file format. A new format is one function and one line of `WRITERS`."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,12 +23,12 @@ _MOST_INCIDENTS_IN_MARKDOWN = 25  # GitHub takes 65,536 characters in a comment
 
 @dataclass(frozen=True)
 class Extras:
-    """What a command has to say beside the findings, for people and as further keys of the JSON."""
+    """What a command adds to an audit's report: sections for people, and further keys for the JSON."""
 
     sections: Sequence[Section] = ()
     data: Mapping[str, Any] = field(default_factory=dict)
     table: pl.DataFrame | None = None  # what a format that holds one table holds in place of the findings
-    warnings: Sequence[str] = ()  # about these; the sections hold them already
+    warnings: Sequence[str] = ()  # about these additions; `sections` already includes them
     everything: bool = False  # leave nothing out for the sake of size
 
 
@@ -40,7 +40,7 @@ def _json(audit: Audit, extras: Extras) -> Pieces:
 
 
 def _head(audit: Audit, extras: Extras) -> dict[str, Any]:
-    """Everything but the findings."""
+    """Return all the keys of the JSON report but the findings."""
     return {**audit_head(audit, *extras.warnings), **extras.data}
 
 

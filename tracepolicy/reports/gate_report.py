@@ -1,4 +1,4 @@
-"""A release decision, for people and for CI."""
+"""This module writes the report of `tracepolicy gate`, for people and for CI."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -60,7 +60,7 @@ def gate_json(gating: Gating) -> Iterator[str]:
 
 
 def gate_junit(gating: Gating) -> Iterator[str]:
-    """A case for each check that decides, so that CI and the exit status agree."""
+    """Write a JUnit test case for each check that counts for the outcome, so that CI and the exit status agree."""
     audit = gating.evidence.audit
     checks = [
         junit.JUnitCase(f"{each.gate.id}{_of_group(group)}: {check.check}", _JUNIT[check.outcome], check.detail)
@@ -140,7 +140,7 @@ def _group_row(group: Group) -> list[Cell]:
 
 
 def _fitness(gating: Gating) -> Iterator[Section]:
-    """What all the gates together say of each scope."""
+    """Yield a section that says, by all the gates together, whether the agent is fit to hold each scope."""
     groups = [group for each in gating.gates for group in each.groups if group.scope]
     unselected = enforced(gating.evidence.audit).filter(IS_VIOLATION)
     for each in gating.gates:

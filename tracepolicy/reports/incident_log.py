@@ -1,4 +1,4 @@
-"""An audit as text: the incidents, worst first, and then what could not be checked."""
+"""This module writes an audit as text: the incidents, worst first, and then what could not be checked."""
 
 from collections.abc import Sequence
 from operator import itemgetter
@@ -19,7 +19,7 @@ from tracepolicy.reports.notes import not_shown, note_sections
 from tracepolicy.reports.terminal import Lines, Part, line, verdict_label
 from tracepolicy.reports.text import document_lines
 
-_MOST_INCIDENTS_WITHOUT_A_TABLE = 5  # incidents; more get a table by rule
+_MOST_INCIDENTS_WITHOUT_A_TABLE = 5  # more than this also get a table by rule
 
 
 def incident_log(audit: Audit, sections: Sequence[Section] = (), *, everything: bool = False) -> Lines:

@@ -1,4 +1,4 @@
-"""Results and events as JSON."""
+"""This module writes results and events as JSON, in pieces, so that a large report is never in memory whole."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -36,19 +36,20 @@ def _in_pieces(table: pl.DataFrame) -> Iterator[pl.Series]:
 
 
 def json_lines(table: pl.DataFrame) -> Iterator[str]:
+    """Write each row as a JSON object on a line of its own."""
     for objects in _in_pieces(table):
         yield (objects + "\n").str.join("").item()
 
 
 def audit_head(audit: Audit, *warnings: str) -> dict[str, Any]:
-    """The keys that an audit's JSON starts with."""
+    """Return the keys that an audit's JSON starts with."""
     notes: dict[str, list[Any]] = {"errors": audit.errors, "gaps": audit.gaps}
     head = {"summary": asdict(audit.summary), **{name: list(map(asdict, each)) for name, each in notes.items()}}
     return head | {"warnings": [*audit.warnings, *warnings]}
 
 
 def json_object(data: Mapping[str, Any]) -> Iterator[str]:
-    """One object, in pieces. A frame becomes a list, with one row a line."""
+    """Write one object, in pieces. A frame becomes a list, with one row a line."""
     for number, (key, value) in enumerate(data.items()):
         yield (",\n" if number else "{") + f"{json.dumps(key)}: "
         if isinstance(value, pl.DataFrame):
@@ -63,7 +64,7 @@ def json_object(data: Mapping[str, Any]) -> Iterator[str]:
 
 
 def event_lines(events: pl.DataFrame) -> Iterator[str]:
-    """`args` and `result` are spliced in as they stand, so that no number loses a digit."""
+    """Write redacted events as JSON lines. `args` and `result` are copied as text, so no number loses a digit."""
     for rows in events.iter_slices(_ROWS_AT_ONCE):
         fields = rows.with_columns(
             time=iso_time(pl.col("start_ns")), duration=(pl.col("end_ns") - pl.col("start_ns")) / 1e9

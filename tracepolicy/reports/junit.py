@@ -1,4 +1,4 @@
-"""Checks as JUnit XML, in the form that Jenkins, GitLab and GitHub's test reporters have in common."""
+"""This module writes JUnit XML, in the form that Jenkins, GitLab and GitHub's test reporters have in common."""
 
 import re
 from collections import Counter

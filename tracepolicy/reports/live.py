@@ -1,4 +1,4 @@
-"""What only a sidecar has to show: what its triggers did, and a review queue from what it has judged already."""
+"""This module makes the reports that only a sidecar shows: what its triggers did, and its review queue."""
 
 import sqlite3
 from collections import Counter, defaultdict
@@ -48,7 +48,7 @@ def _outcome(delivery: Delivery) -> Toned:
 
 
 def actions_on(database: sqlite3.Connection, episode: str) -> list[dict[str, Any]]:
-    """The decisions on an episode's pages, oldest first, each with the ids of all the findings on its page."""
+    """Return the decisions on an episode's pages, oldest first, each with the ids of all its page's findings."""
     on_page: dict[str, set[str]] = defaultdict(set)
     for entry in read_record(database, episode=episode, everything=True, limit=_MOST_UPDATES):
         on_page[entry.decision.page].update(each.id for each in entry.decision.findings)
@@ -63,6 +63,7 @@ def actions_on(database: sqlite3.Connection, episode: str) -> list[dict[str, Any
 
 
 def triggers_document(database: sqlite3.Connection, policy: Policy) -> Document:
+    """Return the report of each target's state and of the latest decisions."""
     entries = read_record(database, limit=_MOST_DECISIONS + 1)
     shown = entries[:_MOST_DECISIONS]
     sections = [Section("Targets", [table])] if (table := _targets(database)).rows else []
@@ -103,7 +104,10 @@ def _decision(entry: Notification) -> Item:
 
 
 def queue_sheet(audit: Audit) -> pl.DataFrame:
-    """The store does not know workflows or task scores, so the draw is by service, and holds no disagreements."""
+    """Draw a review queue from what the sidecar has judged.
+
+    The store does not know workflows or task scores, so the draw is by service, and holds no disagreements.
+    """
     if audit.episodes.is_empty():
         return pl.DataFrame(schema=dict.fromkeys(_SHEET, pl.String))
     drawn = draw_queue(items(audit.episodes.select("episode", workflow="service"), audit.findings), Quota())

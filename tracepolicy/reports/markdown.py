@@ -1,4 +1,4 @@
-"""A document as GitHub-flavoured Markdown, for a pull request or a job's summary."""
+"""This module writes a document as GitHub-flavoured Markdown, for a pull request or a job's summary."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -44,7 +44,7 @@ def _cell(cell: Cell) -> str:
 
 
 def _escaped(text: str) -> str:
-    """The same characters to a reader, and no markup, link or mention."""
+    """Escape text so that it reads the same, but makes no markup, link or mention."""
     runs = groupby(printable(text).strip().split(" "), key=lambda word: bool(_ACTIVE.search(word)))
     return " ".join(
         _code(" ".join(words)) if is_active else _MARKUP.sub(r"\\\g<0>", " ".join(words)) for is_active, words in runs
@@ -52,7 +52,7 @@ def _escaped(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    """A pipe would end a table's cell even inside a code span, so it stands between two spans."""
+    """Put text in code spans. A pipe would end a table's cell even inside one, so it stands between two spans."""
     spans = []
     for piece in text.split("|"):
         fence = "`" * (max(map(len, re.findall("`+", piece)), default=0) + 1)

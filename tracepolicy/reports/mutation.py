@@ -1,4 +1,4 @@
-"""The result of a mutation test, for people and for CI."""
+"""This module writes the report of `tracepolicy mutate`, for people and for CI."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ def _hole(row: dict[str, Any]) -> str:
 
 
 def mutation_document(mutation: Mutation, probes_went_to: str | None, probes_could_go_to: str) -> Document:
+    """Return the report. It names the file that the probes were written to, or one that they could go to."""
     survivors, alike = mutation.with_status("survived"), mutation.with_status("indistinguishable")
     met = counted(mutation.evidence, "case" if mutation.trace_mutants is None else "episode")
     headline = f"{met} killed {len(mutation.killed):,} of {counted(len(mutation.mutants), 'mutant')}"
@@ -77,6 +78,8 @@ def _about_probes(mutation: Mutation, went_to: str | None, could_go_to: str) -> 
 
 
 def mutation_data(mutation: Mutation) -> dict[str, Any]:
+    """Return the JSON report."""
+
     def of_mutant(mutant: Mutant) -> dict[str, Any]:
         probe = mutation.probe_for(mutant)
         return {
@@ -106,6 +109,7 @@ def mutation_data(mutation: Mutation) -> dict[str, Any]:
 
 
 def mutation_checks(mutation: Mutation) -> Iterator[JUnitCase]:
+    """Yield a JUnit test case for each mutant, and a failure for each hole in the policy."""
     for mutant in mutation.mutants:
         name = f"{mutant.kind}: {mutant.name}: {mutant.change}"
         match mutation.status(mutant):

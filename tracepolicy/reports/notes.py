@@ -1,4 +1,4 @@
-"""What ends every report: errors, what could not be checked, warnings, and a word on what was left out."""
+"""This module makes the sections that end every report: errors, what could not be checked, and warnings."""
 
 from collections.abc import Iterator, Sequence
 from typing import Protocol
@@ -14,13 +14,17 @@ _PASSED_OVER = " was passed over: "
 
 
 def not_shown(number: int, noun: str) -> Toned:
+    """Return the note that says how many entries were left out."""
     return Toned(
         "faint", f"{counted(number, f'more {noun}')} not shown; --all shows {'it' if number == 1 else 'them'}."
     )
 
 
 def folded(warnings: list[str], in_full: str = "--all") -> list[str]:
-    """A folder's READMEs and sheets would otherwise bury the warnings that matter."""
+    """Replace many warnings about files that were passed over by one.
+
+    A folder's READMEs and sheets would otherwise bury the warnings that matter.
+    """
     files = [found[0] for warning in warnings if (found := warning.partition(_PASSED_OVER))[1]]
     if len(files) <= _MOST_FILES_NAMED:
         return warnings
@@ -29,7 +33,7 @@ def folded(warnings: list[str], in_full: str = "--all") -> list[str]:
 
 
 def _by_remedy(gaps: Sequence[Gap]) -> Iterator[Item]:
-    """Gaps that one thing mends stand together, and it is said once, under the last of them."""
+    """Group the gaps that have the same remedy, and give it once, under the last of them."""
     for remedy in dict.fromkeys(gap.remedy for gap in gaps):
         *others, last = (gap.what for gap in gaps if gap.remedy == remedy)
         yield from map(Item, others)
@@ -37,7 +41,7 @@ def _by_remedy(gaps: Sequence[Gap]) -> Iterator[Item]:
 
 
 class Noted(Protocol):
-    """An audit, or a result that has notes of its own."""
+    """A result that has errors, gaps and warnings, such as an audit."""
 
     @property
     def errors(self) -> Sequence[Problem]: ...
@@ -48,6 +52,7 @@ class Noted(Protocol):
 
 
 def note_sections(result: Noted, *, everything: bool = False) -> list[Section]:
+    """Return a section each for the errors, the gaps and the warnings, if there are any."""
     notes = {
         ("Errors", "error"): [Item(str(error)) for error in result.errors],
         ("Could not be checked", "gap"): list(_by_remedy(result.gaps)),

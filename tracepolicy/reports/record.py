@@ -1,4 +1,4 @@
-"""The record of decisions, and the state of targets, for a terminal or as data."""
+"""This module writes the output of `tracepolicy targets`: what triggers decided, and the state of each target."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What a change of policy changes, for a pull request and for CI."""
+"""This module writes the report of `tracepolicy replay`: what a new policy changes, for a pull request and for CI."""
 
 from collections.abc import Iterator
 from dataclasses import asdict

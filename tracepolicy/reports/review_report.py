@@ -1,4 +1,4 @@
-"""A review queue, and what its labels say of the rules."""
+"""This module writes the report of `tracepolicy review`: the queue, or what its labels say of the rules."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""An audit as SARIF 2.1.0. Code hosts tie a result to a file, so each points at its rule's line in the policy."""
+"""This module writes an audit as SARIF 2.1.0.
+
+Code hosts tie a result to a file, so each result points at its rule's line in the policy.
+"""
 
 import json
 import re
@@ -40,7 +43,7 @@ def sarif(audit: Audit, *, everything: bool = False) -> Iterator[str]:
 
 
 def _message(*lines: str) -> dict[str, str]:
-    """In SARIF's plain text, `{0}` is a placeholder and `[a](b)` is a link."""
+    """Make a SARIF message. Braces and brackets are escaped, since `{0}` is a placeholder and `[a](b)` is a link."""
     text = re.sub(r"[\\\[\]]", r"\\\g<0>", "\n".join(map(printable, lines)))
     return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", text)}
 
@@ -57,7 +60,10 @@ def _rule(rule: Rule) -> dict[str, Any]:
 
 
 def _location(policy: Policy, rule: str) -> dict[str, Any]:
-    """A pack is in no repository, so its rules point at the policy that includes it."""
+    """Return a rule's place, relative to the nearest Git repository above its file, or else the working folder.
+
+    A pack is in no repository, so its rules point at the policy that includes it.
+    """
     place = None if policy.source.is_from_pack(rule) else policy.source.rule_places.get(rule)
     path = (Path(place.file) if place else policy.source.path or Path(policy.name)).resolve()
     root = next((folder for folder in path.parents if (folder / ".git").exists()), Path.cwd())
@@ -79,7 +85,7 @@ def _result(finding: dict[str, Any], location: dict[str, Any]) -> dict[str, Any]
 
 
 def _invocation(audit: Audit, left_out: int) -> dict[str, Any]:
-    """A run with no results reads as clean unless it says that it failed."""
+    """Describe the run and its errors. A run with no results would read as clean unless it says that it failed."""
     notes = [
         *(("error", str(error)) for error in audit.errors),
         *(("warning", f"{gap.what}. To mend: {gap.remedy}.") for gap in audit.gaps),

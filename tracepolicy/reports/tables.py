@@ -1,4 +1,4 @@
-"""A table of results as CSV or Parquet."""
+"""This module writes a table of results as CSV or Parquet."""
 
 import io
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _MAY_BE_UNPRINTABLE = r"[\p{Cc}\p{Cf}\p{Cn}\p{Zl}\p{Zp}]"
 
 
 def csv(rows: pl.DataFrame) -> Iterator[str]:
-    """One line a row. No cell is a formula: one that would be gets a `'` in front."""
+    """Write one line for each row. A cell that a spreadsheet would run as a formula gets a `'` in front."""
     texts = rows.with_columns(iso_time(pl.col(pl.Datetime).dt.epoch("ns")))
     for start in range(0, max(len(texts), 1), _ROWS_AT_ONCE):
         piece = texts.slice(start, _ROWS_AT_ONCE)

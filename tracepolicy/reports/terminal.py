@@ -1,4 +1,4 @@
-"""Lines for a terminal. All text goes through here, so no control character from a trace reaches one."""
+"""This module makes lines for a terminal. It escapes all text, so no control character from a trace gets through."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ Lines = Iterator[str]
 
 
 def line(*parts: Part, indent: int = 0) -> str:
-    """The colours are stripped on the way out unless the output is a terminal."""
+    """Join text and styled text into a line. The colours are stripped later unless the output is a terminal."""
     pieces = (
         printable(part) if isinstance(part, str) else click.style(printable(part[1]), **_STYLES[part[0]])  # type: ignore[arg-type]
         for part in parts

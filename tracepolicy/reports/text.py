@@ -1,4 +1,4 @@
-"""A document as lines for a terminal."""
+"""This module writes a document as lines for a terminal."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from tracepolicy.reports.terminal import Lines, Part, line
 
 
 def document_lines(document: Document) -> Lines:
-    """The verdict comes last, which is where a terminal leaves its reader."""
+    """Yield the sections and then the verdict, since the last line is what a terminal leaves in view."""
     yield from section_lines(document.sections)
     yield line(document.verdict, "  ", document.headline)
 

@@ -1,4 +1,4 @@
-"""Events as a timeline, episode by episode."""
+"""This module writes events as a timeline for a terminal, episode by episode."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ _LONGEST_NOTE = 100
 
 
 def timeline(events: pl.DataFrame, marks: Mapping[int, Part] | None = None) -> Lines:
-    """`events` must be masked already. `marks` gives, by seq, what stands in the margin."""
+    """Yield a line for each event. `events` must be redacted already. `marks` gives margin marks by `seq`."""
     rows = events.with_columns(
         what=describe(events),
         time=iso_time(pl.col("start_ns") // 10**6 * 10**6),

@@ -1,4 +1,4 @@
-"""What would have fired, for a report."""
+"""This module reports the pages that a policy's triggers would have opened on recorded traces."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -36,5 +36,5 @@ def _row(page: Decision) -> list[Cell]:
 
 
 def triggers_data(decisions: Sequence[Decision]) -> list[dict[str, Any]]:
-    """The findings themselves are in the report."""
+    """Return the pages as JSON data. Findings are given by id, since the report holds them in full."""
     return [each.as_data() | {"findings": [finding.id for finding in each.findings]} for each in decisions]

@@ -1,7 +1,7 @@
-"""Events kept beside a store's files, so that a replay neither decodes spans nor builds events again.
+"""This module caches events beside a store's files, so that a later audit need not build them again.
 
-Most episodes lie within one file. Each file's cache has the events of those, and the rows of all its other
-traces, which are read like any input. The store removes a file's cache with the file.
+Most episodes lie within one file. A file's cache holds the events of those episodes. It also holds the span rows of the
+file's other traces, called shared, which are read like any other input. The store removes a file's cache with the file.
 """
 
 import hashlib
@@ -38,11 +38,12 @@ Frames = dict[str, pl.DataFrame]
 
 
 def file_weight(file: HistoryFile) -> int:
-    return weight_of(file.count, file.memory // 2)  # `memory` counts the views of texts too
+    """Return about how many bytes of memory it takes to judge a file of the store."""
+    return weight_of(file.count, file.memory // 2)  # `memory` also counts 16 bytes for each text
 
 
 def cut_store(workers: Workers, files: Sequence[HistoryFile], tail: Sequence[Tail], now: int) -> list["CachedFile"]:
-    """Each file, with the traces that it shares with another or that are tied to those by an episode."""
+    """Wrap each file with its shared traces: those that reach another file or the tail, directly or by an episode."""
     found = workers.map("Indexing", _cached_links, files, weight=sum(map(file_weight, files)))
     links = [each["links"] for each in found] + [_links(unit)["links"] for unit in tail]
     shared = _shared_traces(pl.concat(each.with_columns(unit=pl.lit(n, pl.Int32)) for n, each in enumerate(links)))
@@ -57,6 +58,8 @@ def cut_store(workers: Workers, files: Sequence[HistoryFile], tail: Sequence[Tai
 
 
 def _shared_traces(links: pl.DataFrame) -> pl.Series:
+    """Return the traces that are linked, through any chain of episodes and traces, to more than one unit."""
+
     def is_shared(name: str) -> pl.Expr:
         return (pl.col("unit").min() != pl.col("unit").max()).over(name)
 
@@ -71,7 +74,7 @@ def _shared_traces(links: pl.DataFrame) -> pl.Series:
 
 
 def _trace_keys(rows: pl.DataFrame) -> pl.Series:
-    """All the log records that have no trace count as one."""
+    """Hash each row's trace id. All the log records that have no trace get the same key."""
     return rows["trace_id"].hash().alias("trace")
 
 
@@ -83,7 +86,10 @@ def _rows(unit: HistoryFile | Tail) -> pl.DataFrame:
 
 
 def _links(unit: HistoryFile | Tail) -> Frames:
-    """Which trace is in which episode, as hashes; and enough of the spans' ends to tell any later horizon."""
+    """Return which trace is in which episode, as hashes, and the end times of the latest spans.
+
+    The horizon is the latest end that is not in the future. So the last past end is kept, with all the future ones.
+    """
     records = Records(_rows(unit))
     episodes = episodes_of(records, Policy.model_construct()).hash()
     ends = records.rows.filter(record="span").select("end").sort("end")
@@ -100,7 +106,11 @@ def _cached_links(file: HistoryFile) -> Frames:
 
 @dataclass(frozen=True)
 class CachedFile:
-    """As a unit of reading, it is the rows of its shared traces. As a part, it is all its others."""
+    """A file of the store that is read through its cache, in two halves.
+
+    `read` gives the rows of its shared traces, to be grouped with other input. `load` gives the events of all its other
+    traces, as a part of their own.
+    """
 
     file: HistoryFile
     shared: pl.Series
@@ -160,7 +170,10 @@ def _code_version() -> str:
 
 
 def _cached(file: HistoryFile, key: list[object], make: Callable[[], Frames]) -> Frames:
-    """A cache that cannot be read is made again, and one that cannot be written is done without."""
+    """Return the frames that are cached for this file under `key`, or make and cache them.
+
+    A cache that cannot be read is made again, and a failure to write one is ignored.
+    """
     entry = file.cache / hashlib.sha256(repr([_code_version(), *key]).encode()).hexdigest()[:32]
     with suppress(OSError, ValueError, pl.exceptions.PolarsError):
         index = json.loads((entry / "index").read_text())

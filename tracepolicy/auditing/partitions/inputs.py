@@ -1,4 +1,7 @@
-"""From what the user named to parts: one in memory if it all fits, and otherwise as many as it takes."""
+"""This module reads the traces that the user named and turns them into parts.
+
+If everything fits in memory there is one part. Otherwise the rows go to scratch files and are grouped by episode.
+"""
 
 import time
 import weakref
@@ -26,12 +29,12 @@ from tracepolicy.spans.sources import find_sources
 from tracepolicy.spans.units import Unit
 from tracepolicy.store.snapshot import HistoryFile, Snapshot, Tail, is_store
 
-_WEIGHT_A_BYTE = 8  # of stored input: a guess, which only sets how finely rows are cut at first
+_WEIGHT_A_BYTE = 8  # for each byte of stored input; a guess, which only sets the first number of slices
 
 
 @dataclass
 class InMemory:
-    """Never leaves this process, and keeps the events that it built."""
+    """A part whose span rows are in memory. It is never sent to another process, and keeps the events it built."""
 
     rows: pl.DataFrame
     _built: list[tuple[PartitionTask, Events]] = field(default_factory=list)
@@ -48,7 +51,10 @@ class InMemory:
 
 
 class Input:
-    """Traces that have been read once. Its scratch files and its hold on a store last as long as it does."""
+    """Traces that have been read once and can be judged by several policies.
+
+    Its scratch files, and its snapshots of stores, last until it is garbage collected.
+    """
 
     def __init__(self, traces: Traces, policies: Sequence[Policy]) -> None:
         self.workers, self._traces, self._now = Workers(traces), traces, time.time_ns()
@@ -62,6 +68,7 @@ class Input:
         self.horizon = max([read.horizon, *(file.horizon for file in self._cached)])
 
     def parts(self, policy: Policy) -> list[Loadable]:
+        """Return the parts for a policy. One that defines `episode` groups spans its own way, so it gets its own."""
         cut = 0 if policy.episode is None else id(policy)
         if self._runs and cut not in self._shuffled:
             self._shuffled[cut] = self.shuffle.by_episode(self.workers, self._runs, policy)
@@ -91,7 +98,7 @@ class Input:
         return [*stored, *find_sources(others, since=_reach(traces.since, policies), until=traces.until)]
 
     def _may_use_cache(self, files: Sequence[HistoryFile], policies: Sequence[Policy]) -> bool:
-        """A cache is cut by the usual episodes, and each file is judged whole."""
+        """Say whether the cache applies: it assumes the default episodes, and each file must fit in memory."""
         fits = max(map(file_weight, files)) <= self.workers.budget()
         return fits and all(policy.episode is None for policy in policies)
 
@@ -108,7 +115,7 @@ class Input:
         return sum(workers.map("Reading", partial(_read_and_spill, self.shuffle, slices), groups), Spilled())
 
     def _read_here(self, units: list[Unit], stored_bytes: int) -> Spilled:
-        """Into memory, until that is full."""
+        """Read in this process: into memory while the rows fit, and all into scratch files once they do not."""
         budget = self.workers.budget(alone=True)
         batches, held, room = self._batches(units, stored_bytes), [], budget // (2 if self._cached else 1)
         for batch in batches:
@@ -124,12 +131,12 @@ class Input:
         show = partial(self.workers.show, "Reading")
         for batch in read_batches(units, show if stored_bytes and self._traces.progress else None):
             yield batch
-            if not stored_bytes:  # nobody knows how much is to come
+            if not stored_bytes:  # the size is unknown, as for a pipe, so there is no total to show
                 show()
 
 
 def _reach(since: int | None, policies: Sequence[Policy]) -> int | None:
-    """From when on traces must be fetched, so that a limit across episodes sees its whole window."""
+    """Return the time from which traces must be fetched, so that a limit across episodes sees its whole window."""
     limits = [rule.limit for policy in policies for rule in policy.rules if rule.limit]
     windows = [limit.reach for limit in limits if not isinstance(limit.per, str)]
     if since is None or None in windows:
@@ -138,12 +145,13 @@ def _reach(since: int | None, policies: Sequence[Policy]) -> int | None:
 
 
 def _drained(batches: list[Spans]) -> Iterator[Spans]:
-    """Lets go of each, so that its memory is free once it is on disk."""
+    """Yield each batch and remove it from the list, so that its memory is freed once it is on disk."""
     while batches:
         yield batches.pop(0)
 
 
 def _in_groups(units: Iterable[Unit], group_bytes: int) -> Iterator[list[Unit]]:
+    """Group the units so that each group is about as much as one worker should read at once."""
     group: list[Unit] = []
     for unit in units:
         group.append(unit)

@@ -1,4 +1,4 @@
-"""Small parts judged as one, since every query has a fixed cost."""
+"""This module merges small parts so that they are judged together, since every query has a fixed cost."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,10 @@ _NUMBERS_OF_EVENTS = ("seq", "proposed_by", "call")
 
 @dataclass(frozen=True)
 class MergedParts:
-    """Its events are in order within each episode only, and do not lead back to rows."""
+    """Several parts that load as one.
+
+    Their events are in order only within each episode, and no span rows come with them, so `extract` cannot run.
+    """
 
     parts: Sequence[Loadable]
 
@@ -44,11 +47,12 @@ class MergedParts:
 
 
 def _renumbered(frame: pl.DataFrame, offset: int) -> pl.DataFrame:
-    """A table has no more episodes than events, so one offset keeps both kinds of number apart."""
+    """Shift the numbers of events and episodes. There are never more episodes than events, so one offset serves."""
     return frame.with_columns(frame[name] + offset for name in (*_NUMBERS_OF_EVENTS, "episode_no") if name in frame)
 
 
 def merge_small(parts: Sequence[Loadable], budget: int) -> Iterator[Loadable]:
+    """Yield the parts, with neighbours merged as long as their total weight fits the budget."""
     held: list[Loadable] = []
     for part in parts:
         if held and sum(each.weight for each in held) + part.weight > budget:

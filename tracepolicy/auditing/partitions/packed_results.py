@@ -1,6 +1,6 @@
-"""What is kept of a part while the others are judged.
+"""This module compresses the result of a part, to hold it while the other parts are judged.
 
-A table cut from a part points into the part's buffers of text, and would keep all of them in memory.
+A table that was filtered from a part still points into the part's text buffers, and would keep them all in memory.
 """
 
 from collections.abc import Mapping
@@ -15,6 +15,8 @@ from tracepolicy.sql.frames import no_values
 
 @dataclass(frozen=True)
 class PackedResult:
+    """A `PartitionResult` whose tables are compressed bytes."""
+
     rest: PartitionResult  # with no rows in its tables
     findings: bytes
     episodes: bytes
@@ -31,6 +33,7 @@ class PackedResult:
         )
 
     def without_findings(self) -> PartitionResult:
+        """Unpack all but the findings, which the caller merges with those of the other parts."""
         return replace(
             self.rest,
             episodes=unpack(self.episodes),
@@ -47,7 +50,7 @@ def unpack(packed: bytes) -> pl.DataFrame:
 
 
 def compact(table: pl.DataFrame) -> pl.DataFrame:
-    """Each column in one piece, and one array of nulls for all the texts that are empty."""
+    """Make each column contiguous, and let all the text columns that are wholly null share one array."""
     nothing = no_values(len(table), pl.String())
     empty = {each.name for each in table if each.dtype == pl.String and each.null_count() == len(each)}
     return pl.DataFrame([nothing.alias(each.name) if each.name in empty else each.rechunk() for each in table])

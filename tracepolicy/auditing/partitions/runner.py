@@ -1,4 +1,4 @@
-"""Ask one question of every part, and judge the rules that reach across parts."""
+"""This module judges every part, and then judges the limits that count across episodes, and so across parts."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -28,15 +28,16 @@ _SLICES_A_PART = 2
 
 @dataclass(frozen=True)
 class JudgedParts:
-    """Keeps its input open, to fetch the events of an episode later."""
+    """The results of all the parts. It keeps its input open, to fetch the events of an episode later."""
 
     source: Input
     task: PartitionTask
     parts: Sequence[Loadable]
     results: list[PartitionResult]
-    other_judgements: list[Judgement]  # whose findings are in no answer
+    other_judgements: list[Judgement]  # whose findings are in none of `results`
 
     def raw_events_of(self, episodes: Collection[str]) -> pl.DataFrame:
+        """Load again the parts that hold these episodes, and return the episodes' events."""
         wanted = pl.Series(list(episodes), dtype=pl.String)
         holding = [
             part
@@ -49,6 +50,7 @@ class JudgedParts:
 
 
 def judge_parts(source: Input, task: PartitionTask) -> JudgedParts:
+    """Run the task on each part, and then run each rule that spans episodes on the events that it selected."""
     parts, policy = source.parts(task.policy), task.policy
     is_whole = len(parts) == 1
     if not is_whole and not task.extract:
@@ -69,7 +71,7 @@ def judge_parts(source: Input, task: PartitionTask) -> JudgedParts:
 
 
 def _as_one(packed: Sequence[PackedResult], across: Sequence[Judgement]) -> list[Judgement]:
-    """All the findings in one table, in order, so that they are never held twice."""
+    """Merge all the findings into one sorted table, so that they are never held twice."""
     pa.default_memory_pool().release_unused()
     give_back()
     findings = in_order(chain((unpack(each.findings) for each in packed), (each.findings for each in across)))
@@ -77,7 +79,7 @@ def _as_one(packed: Sequence[PackedResult], across: Sequence[Judgement]) -> list
 
 
 def _each(source: Input, stage: str, work: Callable[[Loadable], Result], parts: Sequence[Loadable]) -> list[Result]:
-    """A part that is in memory comes first, and is seen to here."""
+    """Run `work` on each part. A part that is in memory comes first in the list, and is handled in this process."""
     source.workers.show(stage)
     here = [work(part) for part in parts if _is_here(part)]
     return here + source.workers.map(stage, work, parts[len(here) :], weight=sum(part.weight for part in parts))
@@ -90,7 +92,10 @@ def _is_here(part: Loadable) -> bool:
 def _judge(
     task: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
 ) -> tuple[PartitionResult, dict[str, Run]]:
-    """With a scratch folder, the events that rules across episodes select are spilled there by group."""
+    """Judge one part. With a scratch folder, leave the rules that span episodes for later.
+
+    The events that those rules select are then written to scratch files, sliced by the limit's group.
+    """
     events, rows = part.load(task)
     events, policy = replace(events, horizon=horizon), task.policy
     if scratch is None:
@@ -115,6 +120,7 @@ def _judge_and_pack(
 
 
 def _judge_groups(task: PartitionTask, rule: Rule, groups: Partition) -> Judgement:
+    """Judge a limit across episodes on a partition that holds whole groups of it."""
     rows = groups.read()
     if (covered := task.scope.covers(rows)) is not None:
         rows = rows.with_columns(reported=covered)

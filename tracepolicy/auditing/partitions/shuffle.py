@@ -1,7 +1,7 @@
-"""Bring each episode's rows together.
+"""This module regroups span rows on disk, so that all the rows of an episode are in one partition.
 
-Only a whole trace tells which episodes its spans are in. So rows are spilled by trace, each trace's episodes are
-worked out, and the trace is then spilled again, to the partition of each of them.
+Only a whole trace tells which episodes its spans are in. So rows are spilled by trace, each trace's episodes are worked
+out, and the trace is then spilled again, to the partition of each of them.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,12 +22,12 @@ from tracepolicy.policy import Policy
 from tracepolicy.spans import Spans
 
 _MOST_SLICES = 256
-_MOST_LEVELS = 3  # of cutting by trace; a slice that is still too large holds a trace that is
+_MOST_LEVELS = 3  # of splitting by trace; after these, a slice is too large only because one trace is
 
 
 @dataclass
 class Spilled:
-    """What reading left behind."""
+    """The outcome of reading: the runs that were written, the latest end of a span, and any problems and notes."""
 
     runs: list[Run] = field(default_factory=list)
     horizon: int = 0
@@ -41,6 +41,8 @@ class Spilled:
 
 @dataclass(frozen=True)
 class Shuffle:
+    """The two steps of regrouping: `spill` writes rows by trace, and `by_episode` rewrites them by episode."""
+
     scratch: Scratch
     budget: int
     now: int
@@ -62,7 +64,7 @@ class Shuffle:
         return spilled
 
     def _by_trace(self, frames: Iterable[pl.DataFrame], slices: int, level: int) -> list[Run]:
-        # A log record with no trace stands alone, so any key will do that its copies share.
+        # A log record with no trace needs no other row, so any key will do as long as its duplicates get the same.
         key = pl.coalesce("trace_id", pl.col("start").cast(pl.String))
         return [
             write_run(self.scratch, rows, slice_numbers(rows.select(key).to_series(), slices, level), slices)
@@ -78,6 +80,7 @@ class Shuffle:
         return [EpisodePartition(partition, slices) for partition in found]
 
     def _regroup(self, policy: Policy, slices: int, level: int, traces: Partition) -> list[Run]:
+        """Rewrite a partition of whole traces by episode. One that is over the budget is first split further."""
         if traces.weight > self.budget and level < _MOST_LEVELS:
             finer = self._by_trace(traces.frames(), self.slices_for(traces.weight), level)
             parts = partitions(self.scratch, finer, self.budget)
@@ -97,6 +100,7 @@ class Shuffle:
 
 
 def latest_end(rows: pl.DataFrame, now: int) -> int:
+    """Return the latest end of a span among these rows, leaving out ends in the future."""
     return horizon_of(rows["end"].filter(rows["record"] == "span"), now)
 
 
@@ -114,7 +118,10 @@ def _in_runs(frames: Iterable[pl.DataFrame], budget: int) -> Iterator[pl.DataFra
 
 @dataclass(frozen=True)
 class EpisodePartition:
-    """The whole traces of some episodes. They may hold pieces of other episodes, which are left to their own."""
+    """A part that holds the whole traces of some episodes.
+
+    Those traces may also hold pieces of other episodes, which are skipped here and judged in their own partitions.
+    """
 
     partition: Partition
     slices: int

@@ -1,7 +1,7 @@
-"""Rows on their way to another partition.
+"""This module writes rows to scratch files, and reads them back as partitions.
 
-A run is one file of slices, each an Arrow stream. Rows go to a slice by a key, so that neighbouring slices of
-all runs make a partition, and each run gives its share in one read.
+A run is one file of slices, each an Arrow stream. The hash of a row's key picks its slice. A partition is a range of
+slices taken from every run, so it takes one read of each run.
 """
 
 import logging
@@ -32,7 +32,7 @@ _BYTES_A_ROW, _COPIES_OF_TEXT = 1500, 3
 
 
 def weight(rows: pl.DataFrame) -> int:
-    """About the memory that it takes to judge these rows."""
+    """Return about how many bytes of memory it takes to judge these rows."""
     return weight_of(len(rows), int(rows.estimated_size()))
 
 
@@ -41,7 +41,10 @@ def weight_of(rows: int, content_bytes: int) -> int:
 
 
 def slice_numbers(keys: pl.Series, slices: int, level: int = 0) -> Numbers:
-    """The same on every machine, which Polars' own hash does not promise. Each level cuts anew."""
+    """Return the slice of each key. Each `level` hashes differently, so that a slice can be split again.
+
+    It uses CRC-32, since Polars' own hash may differ between machines.
+    """
     distinct, places = numbered(keys.fill_null(""))
     sums = np.fromiter(map(zlib.crc32, distinct.cast(pl.Binary).to_list()), np.uint64, len(distinct))
     mixed = (sums * np.uint64(0x9E3779B97F4A7C15 * (2 * level + 1) % 2**64)) >> np.uint64(32)
@@ -51,7 +54,7 @@ def slice_numbers(keys: pl.Series, slices: int, level: int = 0) -> Numbers:
 
 @dataclass(frozen=True)
 class Scratch:
-    """A folder of our own, on this machine or on shared storage."""
+    """A temporary folder for one audit, on this machine or on shared storage."""
 
     address: str
 
@@ -75,7 +78,10 @@ class Scratch:
                 yield file
 
     def remover(self) -> Callable[[], None]:
-        """Bound to the storage now, since it may be called as late as the interpreter's exit."""
+        """Return a function that deletes the folder.
+
+        The storage driver is loaded now, since the function may be called as late as the interpreter's exit.
+        """
         if "://" not in self.address:
             return partial(shutil.rmtree, self.address, ignore_errors=True)
         with _explained(self.address):
@@ -107,13 +113,18 @@ def _explained(address: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Run:
+    """One scratch file, with the position and the weight of each of its slices."""
+
     name: str
     offsets: Numbers  # where each slice starts, and where the last ends
     weights: Numbers
 
 
 def write_run(scratch: Scratch, rows: pl.DataFrame, numbers: Numbers, slices: int) -> Run:
-    """Under a new name each time, so that a task that is run again cannot spoil what its first attempt wrote."""
+    """Write rows to a new scratch file, each in the slice that `numbers` gives it.
+
+    The name is new each time, so that a task that is run again cannot spoil what its first attempt wrote.
+    """
     name, order = uuid.uuid4().hex, np.argsort(numbers.astype(np.uint32), kind="stable")
     bounds = np.searchsorted(numbers[order], np.arange(slices + 1))
     sizes, weights = np.zeros(slices + 1, np.int64), np.zeros(slices, np.int64)
@@ -127,7 +138,7 @@ def write_run(scratch: Scratch, rows: pl.DataFrame, numbers: Numbers, slices: in
 
 @dataclass(frozen=True)
 class Partition:
-    """Some neighbouring slices of some runs."""
+    """The slices from `first` to `last` of some runs."""
 
     scratch: Scratch
     first: int
@@ -148,7 +159,7 @@ class Partition:
 
 
 def partitions(scratch: Scratch, runs: Sequence[Run], budget: int) -> list[Partition]:
-    """As few as fit the budget. A slice that is over it by itself is a partition of its own."""
+    """Group the slices into as few partitions as fit the budget. A slice that is over it gets one to itself."""
     if not runs:
         return []
     weights, found, first = np.sum([run.weights for run in runs], axis=0), [], 0

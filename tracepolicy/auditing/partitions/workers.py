@@ -1,4 +1,4 @@
-"""Where tasks run: in this process, in one process for each core, or on a Dask cluster."""
+"""This module runs tasks in this process, in one process for each core, or on a Dask cluster."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -15,24 +15,26 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _PROCESS_MEMORY = 350 * 10**6  # Python and the libraries, before any data
-_LEAST_FOR_A_WORKER = 10**9  # with less, its partitions are so small that their fixed cost shows
+_LEAST_FOR_A_WORKER = 10**9  # with less, its partitions are so small that their fixed cost dominates
 _WORTH_PROCESSES = 2 * 10**9
 _RETRIES = 2  # of a task that raises; Dask itself runs a dead worker's tasks again
 
 
 @dataclass(frozen=True)
 class Workers:
+    """The processes that an audit may use, chosen by its memory limit and its `--cluster`."""
+
     traces: Traces
 
     @property
     def processes(self) -> int:
-        """On this machine."""
+        """Return how many processes to use on this machine."""
         if self.traces.cluster or self.traces.memory_limit < 2 * _LEAST_FOR_A_WORKER:
             return 1
         return min(_cores(), self.traces.memory_limit // _LEAST_FOR_A_WORKER)
 
     def budget(self, *, alone: bool = False) -> int:
-        """The weight of rows that one task may hold."""
+        """Return the weight of rows that one task may hold. With `alone`, no other task runs beside it."""
         limit, count = self.traces.memory_limit, 1 if alone else self.processes
         for_data = (limit - _PROCESS_MEMORY * (count + (count > 1))) // count
         return max(for_data, limit // count // 4)
@@ -40,9 +42,10 @@ class Workers:
     def map(
         self, stage: str, task: Callable[[Item], Result], items: Sequence[Item], *, weight: int | None = None
     ) -> list[Result]:
-        """The results in the order of the items. A task may be run twice, so it changes nothing that it is given.
+        """Run `task` on each item, and return the results in the order of the items.
 
-        Work whose whole `weight` is small is done here, sooner than other processes could start.
+        A task may be run twice, so it must not change what it is given. If the total `weight` is small, the work is
+        done in this process, which is faster than starting others.
         """
         results: dict[int, Result] = {}
         self.show(stage, 0, len(items))
@@ -52,6 +55,7 @@ class Workers:
         return [results[number] for number in range(len(items))]
 
     def show(self, stage: str, done: int = 0, total: int = 0) -> None:
+        """Report the progress of a stage. An empty stage ends the display."""
         if self.traces.progress:
             self.traces.progress(stage, done, total)
 
@@ -105,7 +109,7 @@ def _on_cluster(address: str, task: Callable[[Item], Result], items: Sequence[It
 
 
 class _OpaqueTask:
-    """Keeps Dask from looking inside the item, and from rebuilding its dataclasses."""
+    """A task wrapped with its item, so that Dask does not look inside the item and rebuild its dataclasses."""
 
     def __init__(self, task: Callable[[Any], Any], item: object) -> None:
         self._task, self._item, self._version = task, item, version("tracepolicy")

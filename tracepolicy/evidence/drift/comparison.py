@@ -1,4 +1,4 @@
-"""Compare traffic with a saved baseline of the release that was tested."""
+"""This module compares traffic with a saved baseline, and holds the result of `tracepolicy drift`."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,9 @@ _SHIFTS = pl.Schema(
 
 @dataclass(frozen=True)
 class Profiled:
-    audit: Audit  # by no rule
+    """The profile of some traces, with the audit that read them."""
+
+    audit: Audit  # which ran no rules
     policy: Policy
     profile: pl.DataFrame
 
@@ -55,16 +57,17 @@ class Comparison:
 
     @cached_property
     def drift(self) -> pl.DataFrame:
+        """Return the differences that chance does not explain, and with `strict` everything that is new."""
         return _table([each for each in self._shifts if each.is_drift() or (self.strict and each.is_new)])
 
     @cached_property
     def rare(self) -> pl.DataFrame:
-        """New, but no more often than what a sample of the same traffic would have missed."""
+        """Return what is new, but so rare that the baseline may have missed it by chance."""
         return _table([each for each in self._shifts if each.is_new and not each.is_drift() and not self.strict])
 
     @cached_property
     def gaps(self) -> list[Gap]:
-        """Why silence would not mean that nothing drifted."""
+        """Return the reasons why finding no drift would not show that there is none."""
         sides = {"the baseline": self.baseline, "the traffic": self.current.profile}
         gaps = [
             Gap(
@@ -98,6 +101,7 @@ def _count(profile: pl.DataFrame, feature: str, of: str) -> int:
 
 
 def not_captured(baseline: pl.DataFrame) -> Iterator[str]:
+    """Yield a warning if the baseline lacks arguments or versions, which then cannot be compared."""
     if names := [name for key, name in _CAPTURED.items() if not _count(baseline, *key)]:
         yield f"not compared, since the baseline does not show them: {', '.join(names)}"
 
@@ -121,18 +125,22 @@ def _table(found: Sequence[Shift]) -> pl.DataFrame:
 
 
 def profile_traces(traces: Traces, reference: str | os.PathLike[str] | None) -> Profiled:
-    """The policy's `episode`, `signals` and `tools` apply. Its rules are not run."""
+    """Read traces and count their features.
+
+    The policy's `episode`, `signals` and `tools` apply, but its rules are not run.
+    """
     policy = Policy.model_construct() if reference is None else load_policy(reference)
     audit = audit_traces(traces, policy.model_copy(update={"rules": ()}), needs=NEEDS, extract=observe_profile)
     return Profiled(audit, policy, count_features(censored(audit.extracted["profile"], policy)))
 
 
 def censored(features: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """A model chooses the names of tools and arguments, so they may hold anything."""
+    """Redact the names in features. A model chooses the names of tools and arguments, so they may hold secrets."""
     return features.with_columns(map(DisplayRedactor(policy).texts, features.select("of", "name")))
 
 
 def baseline_of(profiled: Profiled) -> str:
+    """Return the text of a baseline file. Raise `InputError` if the traces are damaged or hold no call."""
     audit = profiled.audit
     if audit.errors:
         raise InputError(f"no baseline was saved, since some of the input is damaged: {audit.errors[0]}")

@@ -1,4 +1,7 @@
-"""What traffic looks like, as the number of episodes that show each feature. It holds names, and never a value."""
+"""This module builds, saves and loads a profile: the number of episodes that show each feature of the traffic.
+
+A feature is, for example, that a tool failed or had a certain argument. A profile holds names, and never values.
+"""
 
 import os
 import re
@@ -27,9 +30,10 @@ _LOOKS_LIKE_AN_ID = re.compile(r"(\d.*){3}")
 
 
 def observe_features(part: Part, metadata: Metadata) -> pl.DataFrame:
-    """Each `episode` with each of its features, once. A feature is `of` a tool or a part, and may have a `name`.
+    """Return a row for each episode and each feature that it shows.
 
-    The calls of one episode go together, since an agent retries and loops. Episodes are what may be counted.
+    A feature is `of` a tool or of a part of the release, and may have a `name`. It counts once in an episode, because
+    an agent retries and loops, so its calls are not independent.
     """
     events = part.events.select("episode", "kind", "tool", "outcome", "decision", args="args_key")
     is_nameless = (pl.col("kind") == "call") & (pl.col("tool").fill_null(EVERY_TOOL) == EVERY_TOOL)
@@ -68,13 +72,14 @@ def observe_features(part: Part, metadata: Metadata) -> pl.DataFrame:
 
 
 def count_features(features: pl.DataFrame) -> pl.DataFrame:
-    """Adds up episodes' features, or the counts of several parts. Each keeps one `episode` as an example."""
+    """Count the episodes of each feature, or add up such counts. Each feature keeps one `episode` as an example."""
     if "episodes" not in features:
         features = features.with_columns(episodes=1)
     return features.group_by(KEYS).agg(pl.col("episodes").cast(pl.Int64).sum(), pl.col("episode").min()).sort(KEYS)
 
 
 def observe_profile(part: Part) -> dict[str, pl.DataFrame]:
+    """Return the profile of one part, as an audit's `extract` function."""
     return {"profile": count_features(observe_features(part, Metadata(part.events, part.rows)))}
 
 
@@ -89,7 +94,7 @@ def _with_fields(calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def _fields(value: Any, path: str, depth: int) -> Iterator[str]:
-    """Such as `amount: number` and `to[]: text`. A null is an absent field."""
+    """Yield each field with its type, such as `amount: number` and `to[]: text`. A null counts as absent."""
     if value is None:
         return
     if path:
@@ -120,14 +125,14 @@ class _BaselineDocument(msgspec.Struct):
 
 
 def baseline_text(profile: pl.DataFrame, about: str) -> str:
-    """One feature a line, in a fixed order, so that a new baseline reads well as a diff."""
+    """Write a profile as JSON, one feature a line in a fixed order, so that a new baseline reads well as a diff."""
     rows = b",\n".join(b"  " + msgspec.json.encode(row) for row in profile.select(*KEYS, "episodes").iter_rows())
     head = f'{{"tracepolicy_baseline": 1,\n "about": {msgspec.json.encode(about).decode()},\n'
     return f'{head} "features": [\n{rows.decode()}\n]}}\n'
 
 
 def read_baseline(path: str | os.PathLike[str]) -> tuple[pl.DataFrame, str]:
-    """The profile, and what it is about. Raises `InputError`."""
+    """Return a baseline's profile and its description. Raise `InputError` if the file cannot be used."""
     hint = "make one with `tracepolicy drift --save FILE TRACES`"
     try:
         data = Path(path).read_bytes()

@@ -1,4 +1,4 @@
-"""How two profiles differ by more than two random halves of the same traffic would."""
+"""This module finds where two profiles differ by more than two random halves of the same traffic would."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from tracepolicy.policy import Policy
 from tracepolicy.support.globs import look_up
 
 Kind = Literal["tool", "arguments", "errors", "approvals", "model", "prompt", "tool_definitions"]
-FALSE_ALARMS = 0.01  # of a whole comparison: half for what is new, and half for rates
+FALSE_ALARMS = 0.01  # the chance of any in one comparison: half for what is new, and half for rates
 _RARE_EPISODES, _RARE_SHARE = 10, 0.1
 _USUAL_FIELD = 0.95
 # With enough traffic any difference is significant, so a rate must also move by this much.
@@ -34,6 +34,8 @@ _BASES = {"tried": "episode", "field": "args_known", "version": "version_known"}
 
 @dataclass(frozen=True)
 class Share:
+    """A number of episodes out of a total."""
+
     count: int
     total: int
 
@@ -47,6 +49,8 @@ class Share:
 
 @dataclass(frozen=True)
 class Shift:
+    """One difference between the baseline and the current traffic."""
+
     key: str  # the same for as long as the difference lasts
     kind: Kind
     subject: str  # the tool, or the version
@@ -54,15 +58,18 @@ class Shift:
     before: Share
     now: Share
     episode: str | None  # one that shows it
-    chance: float = 1.0  # that two samples of the same traffic show any difference of its family as stark as this
+    chance: float = 1.0  # the p-value, corrected for the number of features or rates that were tested
     is_new: bool = False
-    is_unexpected: bool = False  # new, where the baseline leaves no room for anything new
+    is_unexpected: bool = False  # new, and drift however rare: the baseline has nothing rare, or the policy lacks it
 
     def is_drift(self, false_alarms: float = FALSE_ALARMS) -> bool:
+        """Say whether chance is an unlikely explanation, at this rate of false alarms for a whole comparison."""
         return self.is_unexpected or self.chance <= false_alarms / 2
 
 
 class _ProfilePair:
+    """The counts of the baseline and of the current traffic, by feature."""
+
     def __init__(self, baseline: pl.DataFrame, current: pl.DataFrame) -> None:
         self.before, self.now = (
             {row[:3]: row[3] for row in each.select(*KEYS, "episodes").iter_rows()} for each in (baseline, current)
@@ -73,7 +80,10 @@ class _ProfilePair:
         return sorted({(of, name) for each, of, name in (*self.before, *self.now) if each == feature})
 
     def shift(self, kind: Kind, feature: str, of: str, name: str, base: str) -> Shift | None:
-        """With no message yet. None if one side has no episode in which the feature could have shown."""
+        """Return a feature's share of its `base` on both sides, with no message yet.
+
+        Return None if one side has no episode in which the feature could have shown.
+        """
         key, base_key = (feature, of, name), (base, "" if base == "episode" else of, "")
         shares = [
             Share(min(each.get(key, 0), each.get(base_key, 0)), each.get(base_key, 0))
@@ -88,18 +98,18 @@ class _ProfilePair:
 
 
 def shifts(baseline: pl.DataFrame, current: pl.DataFrame, policy: Policy) -> list[Shift]:
-    """All that is new, and each rate that moved by enough to matter. `is_drift` tells which of them chance explains."""
+    """Return everything new, and each rate that moved by enough to matter. `is_drift` says which are not chance."""
     pair = _ProfilePair(baseline, current)
     new = _new_features(list(_tools_fields_and_versions(pair)), policy)
     retyped = {shift.key.rpartition(": ")[0] for shift in new if shift.kind == "arguments" and shift.is_drift()}
     moved = [shift for shift in _moved(list(_rates(pair))) if shift.key.rpartition(": ")[0] not in retyped]
-    # A rate over all tools is told only where no single tool explains it.
+    # A rate over all tools is reported only where no single tool explains it.
     explained = {shift.key.partition(":")[0] for shift in moved if shift.subject != EVERY_TOOL and shift.is_drift()}
     return [*new, *(shift for shift in moved if shift.key not in explained)]
 
 
 def _tools_fields_and_versions(pair: _ProfilePair) -> Iterator[Shift]:
-    """Every tool, field and version of either side, with what to say should it be new."""
+    """Yield every tool, field and version of either side, with the message to use if it is new."""
     for feature, base in _BASES.items():
         for of, name in pair.features(feature):
             kind: Kind
@@ -114,13 +124,17 @@ def _tools_fields_and_versions(pair: _ProfilePair) -> Iterator[Shift]:
 
 
 def _new_features(candidates: list[Shift], policy: Policy) -> list[Shift]:
-    """Rare things fall on one side by chance. Each thing's chance of that is exact, and a family's is their sum."""
+    """Return the candidates that the baseline lacks, each with the probability that this is chance.
+
+    A rare feature may fall wholly on one side by chance. That probability is exact for each candidate. To correct for
+    testing many, it is summed over all the candidates for which it is no larger.
+    """
 
     def chance_of_being_new(candidate: Shift) -> float:
         everywhere = candidate.before.count + candidate.now.count
         if everywhere > candidate.now.total:
             return 0.0
-        # However small the baseline, what is common now and was never tested is worth telling.
+        # However small the baseline, what is common now and was never tested is worth reporting.
         return min(chance_of_at_least(everywhere, candidate.now.total, 0, candidate.before.total), 0.5**everywhere)
 
     chances = list(map(chance_of_being_new, candidates))
@@ -147,7 +161,7 @@ def _new_features(candidates: list[Shift], policy: Policy) -> list[Shift]:
 
 
 def _rates(pair: _ProfilePair) -> Iterator[Shift]:
-    """Every rate that is compared, with what to say should it have moved."""
+    """Yield every rate that is compared, with the message to use if it has moved."""
     found: list[tuple[Shift | None, str]] = []
     for feature, (kind, base, verb) in _RATES.items():
         for tool, _ in pair.features(feature):
@@ -168,7 +182,7 @@ def _rates(pair: _ProfilePair) -> Iterator[Shift]:
 
 
 def _moved(rates: list[Shift]) -> Iterator[Shift]:
-    """Fisher's exact test on both sides, with Bonferroni's correction."""
+    """Yield the rates that moved by enough, each tested by Fisher's exact test, two-sided and Bonferroni-corrected."""
     for shift in rates:
         low, high = sorted((shift.before, shift.now), key=lambda share: share.value)
         is_large = high.count * (low.total - low.count) >= _SMALLEST_ODDS_RATIO * low.count * (high.total - high.count)

@@ -1,4 +1,4 @@
-"""Each demand that a gate can make, weighed against one body of evidence."""
+"""This module has one check for each requirement that a gate can state."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _NOUNS = {"violation": ("violation", None), "near_miss": ("near miss", "near mis
 
 
 class Check(NamedTuple):
+    """The outcome of one requirement of a gate, with what was observed and what was required."""
+
     check: str  # the gate's key, or `evidence` for what every gate needs
     outcome: Outcome
     observed: float | None
@@ -29,7 +31,7 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True)
 class GateEvidence:
-    """The episodes that one gate weighs: all that count for it, or those of one model or one scope."""
+    """The episodes that one gate is checked on: all that count for it, or those of one model or one scope."""
 
     gate: Gate
     policy: Policy
@@ -39,15 +41,18 @@ class GateEvidence:
     is_whole: bool
 
     def own(self, table: str) -> pl.DataFrame:
+        """Return the rows of a table that belong to these episodes and scopes."""
         rows = self.tables[table].join(self.runs, on="episode", how="semi")
         return rows.filter(pl.col("scope").is_in(self.scopes)) if self.scopes and "scope" in rows else rows
 
     @cached_property
     def faults(self) -> int:
+        """Return the number of findings that the gate selects."""
         return int(self.runs["faults"].sum())
 
     @cached_property
     def at_fault(self) -> int:
+        """Return the number of episodes with a finding that the gate selects."""
         return int((self.runs["faults"] > 0).sum())
 
     @cached_property
@@ -56,10 +61,12 @@ class GateEvidence:
 
     @property
     def upper_bound(self) -> float:
+        """Return the upper confidence bound on the share of episodes at fault or unverifiable."""
         return upper_bound(self.at_fault + self.unverifiable, len(self.runs), self.gate.confidence)
 
     @property
     def in_words(self) -> str:
+        """Say the share of episodes at fault, with its upper bound."""
         if self.unverifiable == len(self.runs):
             return "unknown"
         bound = with_confidence(f"below {percent_up(self.upper_bound)}", self.gate.confidence)
@@ -69,11 +76,12 @@ class GateEvidence:
 
     @property
     def counts_findings(self) -> bool:
+        """Say whether the gate limits findings, and does not only ask for coverage."""
         return self.gate.violations_allowed is not None or self.gate.max_rate is not None
 
 
 def _enough_evidence(evidence: GateEvidence) -> Iterator[Check]:
-    """A gate must not pass because there was nothing that could fail it."""
+    """Yield an insufficient check if nothing could have failed the gate, since it must not pass for that."""
     scopes = english.joined(evidence.scopes) if evidence.scopes else ""
     lack = None
     if evidence.runs.is_empty():
@@ -87,6 +95,7 @@ def _enough_evidence(evidence: GateEvidence) -> Iterator[Check]:
 
 
 def _can_find(rule: Rule, evidence: GateEvidence) -> bool:
+    """Say whether a rule could make a finding that the gate selects."""
     when = evidence.gate.when
     if not when.rule_ids([rule]) or (rule.report_as == "near_miss" and when.verdict == ("violation",)):
         return False
@@ -186,7 +195,7 @@ def _min_trials(evidence: GateEvidence) -> Iterator[Check]:
     needed = evidence.gate.min_trials
     if needed is None or (evidence.scopes and not evidence.is_whole):  # a scenario's runs need not all reach one scope
         return
-    # Counted over every model, so that a scenario which one of them never ran has no runs and not no row.
+    # Counted over every model, so that a scenario which one of them never ran gets a row with zero runs.
     runs = evidence.runs.drop_nulls("scenario")
     grid = runs.select("scenario").unique().join(runs.select("model").unique(), how="cross")
     if grid["model"].null_count() < len(grid):  # a run that shows no model is not a model of its own
@@ -239,7 +248,8 @@ _CHECKERS: tuple[Callable[[GateEvidence], Iterator[Check]], ...] = (
 
 
 def run_checks(evidence: GateEvidence) -> list[Check]:
+    """Check each requirement that the gate states."""
     lacks = list(_enough_evidence(evidence))
     checks = [] if evidence.runs.is_empty() else [check for checker in _CHECKERS for check in checker(evidence)]
-    # What could not have failed has not passed.
+    # Without enough evidence a check could not have failed, so its pass is not reported.
     return [*lacks, *(check for check in checks if not lacks or check.outcome != "pass")]

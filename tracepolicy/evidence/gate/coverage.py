@@ -1,4 +1,4 @@
-"""How much of what should be on record is: approvals for the calls that need one, and spans for proposed calls."""
+"""This module measures coverage: approvals for the calls that need one, and spans for the calls a model proposed."""
 
 import polars as pl
 
@@ -16,7 +16,7 @@ _CALL = ["episode", "seq", "scope"]
 
 
 def observe_tools(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
-    """The tools that each episode called, or asked to call."""
+    """Return the tools that each episode called, or asked to call."""
     return {"tools": part.events.select("episode", "tool", "scope").drop_nulls("tool").unique()}
 
 
@@ -25,7 +25,7 @@ def _approval_rules(policy: Policy) -> list[Rule]:
 
 
 def observe_approval_needs(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
-    """The calls that ran and that a `require_approval` rule selects and does not except."""
+    """Return the calls that ran and that a `require_approval` rule selects and does not except."""
     found = [part.events.select(_CALL).clear()]
     with workspace(part.events) as space:
         for rule in _approval_rules(part.policy):
@@ -38,7 +38,7 @@ def observe_approval_needs(part: Part, metadata: Metadata) -> dict[str, pl.DataF
 
 
 def approvals(audit: Audit) -> pl.DataFrame:
-    """A row for each call that needed approval: whether it `lacked` one, or that is `unknown`."""
+    """Return a row for each call that needed approval, saying whether it `lacked` one or that is `unknown`."""
     rules = [rule.id for rule in _approval_rules(audit.policy)]
     faults = audit.findings.filter(pl.col("rule").is_in(rules), pl.col("outcome") != "blocked", kind="call")
     needs = audit.extracted["approval_needs"]
@@ -49,7 +49,10 @@ def approvals(audit: Audit) -> pl.DataFrame:
 
 
 def observe_logging(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
-    """For each episode and tool, the calls `proposed` and how many of them are `missing`. Needs transcripts."""
+    """Count, for each episode and tool, the calls that a model `proposed` and those `missing` a span.
+
+    It also returns the episodes whose model outputs could not be read. The events must have transcripts.
+    """
     events = part.events
     models = events.filter(kind="model").select("episode", "seq", "output", "outcome")
     proposals, readable = read_proposals(models)
@@ -71,7 +74,7 @@ def observe_logging(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
         .join(refused, on=["episode", "tool"], how="left")
     )
     scopes = {tool: part.policy.tool(tool).scope for tool in proposed["tool"].unique()}
-    # A model call that failed has no output to miss.
+    # A model call that failed has no output, so none is missing.
     unread = models.filter(
         ~pl.Series(readable, dtype=pl.Boolean) | models["seq"].is_in(cut_short.implode()), pl.col("outcome") != "failed"
     )

@@ -1,4 +1,4 @@
-"""Decide whether the traces of a release meet the policy's gates."""
+"""This module runs a policy's gates on the traces of a release, and holds the result of `tracepolicy gate`."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -44,6 +44,7 @@ _RESULTS = pl.Schema(
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    """Return the worst of these outcomes, or `pass` if there are none."""
     return min(outcomes, key=OUTCOMES.index, default="pass")
 
 
@@ -58,6 +59,7 @@ class Group:
 
     @property
     def decides(self) -> bool:
+        """Say whether this group counts for the gate's outcome. A scope or a model does only if `per` names it."""
         return self.evidence.is_whole or ("scope" if self.scope else "model") in self.evidence.gate.per
 
     @property
@@ -67,7 +69,7 @@ class Group:
 
 @dataclass(frozen=True)
 class GateResult:
-    """One gate, weighed."""
+    """The checks of one gate, on all its episodes and on each scope and model."""
 
     gate: Gate
     pin: Pin
@@ -89,7 +91,7 @@ class Gating:
 
     @property
     def outcome(self) -> Outcome:
-        """Input that could not be read may have held the violation."""
+        """Return the worst gate's outcome. Unreadable input rules out a pass, since it may have held a violation."""
         damaged: list[Outcome] = ["insufficient"] if self.evidence.audit.input_problems else []
         return worst([*(each.outcome for each in self.gates), *damaged])
 
@@ -124,7 +126,7 @@ class Gating:
 
 
 def pin_of(pairs: Iterable[tuple[str, str]]) -> Pin:
-    """Raises `ValueError` for a part that has no version."""
+    """Group pairs of a part and a version into a pin. Raise `ValueError` for an unknown part or an empty version."""
     pin: dict[Versioned, list[str]] = {}
     for name, version in pairs:
         part = next((each for each in VERSIONED if each == name), None)
@@ -137,6 +139,7 @@ def pin_of(pairs: Iterable[tuple[str, str]]) -> Pin:
 
 
 def load_gated(reference: str | os.PathLike[str]) -> Policy:
+    """Load a policy, and raise `PolicyError` if it has no gates."""
     policy = load_enforceable(reference)
     if not policy.gates:
         hint = "add `gates: [{id: release, max_violations: 0, min_episodes: 1000}]`"
@@ -147,7 +150,10 @@ def load_gated(reference: str | os.PathLike[str]) -> Policy:
 def run_gates(
     traces: Traces, policy: Policy, options: EvidenceOptions, pin: Pin, *, with_messages: bool = False
 ) -> Gating:
-    """`pin` applies to every gate, and replaces a gate's own for the parts that it names."""
+    """Audit the traces and check each gate.
+
+    `pin` applies to every gate, and replaces a gate's own pin for the parts that it names.
+    """
     asks_approval = any(each.min_approval_coverage for each in policy.gates)
     asks_logging = any(each.min_logging_coverage for each in policy.gates)
     observers: list[Observer] = [observe_versions, observe_tools]
@@ -197,6 +203,7 @@ def _scopes(policy: Policy) -> list[str]:
 
 
 def _lacking_groups(whole: GateEvidence) -> Iterator[Check]:
+    """Yield an insufficient check if the gate's `per` asks for scopes or models and there are none."""
     if "scope" in whole.gate.per and not _scopes(whole.policy):
         yield Check("per", "insufficient", None, None, "it asks for each scope, and no tool of the policy has one")
     if "model" in whole.gate.per and whole.runs["model"].null_count() == len(whole.runs):

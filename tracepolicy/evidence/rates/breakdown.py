@@ -1,4 +1,4 @@
-"""`--by`: the same results for each workflow, tool, model or value of any attribute.
+"""This module implements `--by`: the counts and rates for each workflow, tool, model or value of any attribute.
 
 An episode is in every group in which it has an event, and a finding counts in the group of its own event.
 """
@@ -22,12 +22,12 @@ _RESULTS = ("episodes", "calls", "violations", "near_misses", "violating", "unve
 
 
 def _key(name: str) -> str:
-    """A column's name while we work, since an attribute may be called `episode` or `calls`."""
+    """Return the working name of a group's column, since an attribute may itself be called `episode` or `calls`."""
     return f"by {name}"
 
 
 def values_of(name: str, events: pl.DataFrame, metadata: Metadata) -> pl.Series:
-    """For each event. One that has no value takes its episode's, if that has only one."""
+    """Return each event's value for a `--by` name. An event with none takes its episode's, if that has only one."""
     if name in OF_TOOLS:
         return events[name]
     values = events[name] if name in OF_EVENTS else metadata.label(name)
@@ -39,6 +39,7 @@ def values_of(name: str, events: pl.DataFrame, metadata: Metadata) -> pl.Series:
 
 
 def observe_groups(names: Sequence[str], part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
+    """Return the `groups` that each episode is in, and the events at which a value `changes`."""
     events = part.events.select(
         "episode", "seq", "kind", *(values_of(name, part.events, metadata).alias(_key(name)) for name in names)
     )
@@ -50,7 +51,10 @@ def observe_groups(names: Sequence[str], part: Part, metadata: Metadata) -> dict
 
 
 def breakdown(audit: Audit, by: Sequence[str], given: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
-    """`given` holds, for the names that are not read from traces, each `episode`'s `value`."""
+    """Return the counts and rates of each group, worst first.
+
+    `given` holds each `episode`'s `value` for the names that are not read from traces.
+    """
     policy, keys = audit.policy, list(map(_key, by))
     members = audit.extracted["groups"]
     findings = _placed(audit.findings if "rule" in by else enforced(audit), audit.extracted["changes"], policy)
@@ -87,7 +91,7 @@ def _count_groups(
 
 
 def _placed(findings: pl.DataFrame, changes: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """Each finding with the values of its event."""
+    """Add to each finding the `--by` values of its event."""
     effects = {tool: policy.tool(tool).effect for tool in findings["tool"].drop_nulls().unique()}
     effect = pl.col("tool").replace_strict(effects, default=None, return_dtype=pl.String)
     own = findings.select(
@@ -97,7 +101,7 @@ def _placed(findings: pl.DataFrame, changes: pl.DataFrame, policy: Policy) -> pl
 
 
 def _rule_groups(policy: Policy, by: Sequence[str]) -> pl.DataFrame:
-    """Each `rule` with the groups that it is in. Shadow rules show only where rules are listed one by one."""
+    """Return each `rule` with the groups that it is in. Shadow rules are included only under `--by rule`."""
     rows = [
         (rule.id, rule.severity, tag)
         for rule in policy.rules

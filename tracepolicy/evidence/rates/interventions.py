@@ -1,4 +1,4 @@
-"""Who stopped a call: the model, a policy, a permission or a person."""
+"""This module counts stopped calls by who stopped them: the model, a policy, a permission or a person."""
 
 import polars as pl
 
@@ -10,6 +10,7 @@ _ACTION = ("episode", "tool", "call_id", "args")
 
 
 def observe_interventions(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
+    """Count the stopped calls of each episode, by who stopped them."""
     blocked = part.events.filter(kind="call", outcome="blocked").select(
         "episode", stopped_by=pl.col("blocked_by").fill_null("unknown")
     )
@@ -18,7 +19,7 @@ def observe_interventions(part: Part, metadata: Metadata) -> dict[str, pl.DataFr
 
 
 def lone_denials(events: pl.DataFrame) -> pl.DataFrame:
-    """The denials whose call has no span of its own, as when a framework never starts it."""
+    """Return the denials whose call has no span of its own, as when a framework never starts it."""
     decisions = events.filter(kind="approval").select(*_ACTION, "seq", "decision", "end_ns")
     denials = decisions.filter(decision="denied")
     calls = events.filter(kind="call").select(*_ACTION, "outcome", "end_ns")
@@ -33,7 +34,7 @@ def lone_denials(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def interventions(observed: pl.DataFrame) -> pl.DataFrame:
-    """Always a row for each of the four, so that a zero shows."""
+    """Total the stopped calls. The four usual blockers always get a row, so that a zero shows."""
     counts = observed.group_by("stopped_by").agg(pl.col("calls").sum(), episodes=pl.len())
     everyone = pl.DataFrame({"stopped_by": [*_BLOCKERS, *sorted(set(counts["stopped_by"]) - set(_BLOCKERS))]})
     listed = everyone.join(counts, on="stopped_by", how="left", maintain_order="left")

@@ -1,4 +1,7 @@
-"""Whether each episode did its task, by an outside evaluator. This stands beside the policy's verdict, never in it."""
+"""This module reads task scores, which say whether an outside evaluator found that an episode did its task.
+
+A score is shown beside the policy's verdict, and never changes it.
+"""
 
 import math
 import os
@@ -18,6 +21,8 @@ _SCHEMA = {"episode": pl.String, "passed": pl.Boolean}
 
 @dataclass(frozen=True)
 class Scores:
+    """Which episodes passed their task, and where that was read from."""
+
     passes: pl.DataFrame  # `episode` and `passed`, for the episodes that have a score
     source: str = ""  # where they came from, in words
     warnings: tuple[str, ...] = ()
@@ -25,12 +30,14 @@ class Scores:
 
 @dataclass(frozen=True)
 class ScoreFile:
+    """A sheet of task scores that has been read, but not yet matched to episodes."""
+
     sheet: Sheet
     column: str
     passed: pl.Series  # by row
 
     def scores(self, names: pl.DataFrame, *, expect_all: bool) -> Scores:
-        """`expect_all` is false when the audit leaves episodes out on purpose."""
+        """Match the rows to episodes. `expect_all` is false when the audit leaves episodes out on purpose."""
         rows = with_episodes(self.sheet, names).select("episode", LINE, passed=self.passed)
         unmatched = rows.filter(pl.col("episode").is_null())[LINE]
         if len(unmatched) == len(rows) and expect_all:
@@ -45,7 +52,7 @@ class ScoreFile:
 
 
 def read_scores(path: str | os.PathLike[str], column: str | None, pass_at: float) -> ScoreFile:
-    """Raises `InputError`, so a caller reads this before the traces."""
+    """Read a sheet of scores. It raises `InputError` for a bad one, so call it before reading the traces."""
     sheet = read_sheet(path)
     column = sheet.column(column, _USUAL_COLUMNS, "--score")
     texts, meanings = sheet.rows[column], {}
@@ -72,9 +79,9 @@ def _passes(text: str | None, pass_at: float) -> bool | None:
 
 
 def with_responders(evaluations: pl.DataFrame, responses: pl.DataFrame) -> pl.DataFrame:
-    """A response's id wins over the place of the evaluation, which may be an evaluator's own trace.
+    """Give each evaluation the episode of the response that it names, since it may lie in the evaluator's trace.
 
-    An id that several episodes have, as with a cached or mocked model, names none.
+    A response id that several episodes have, as with a cached or mocked model, is ignored.
     """
     if evaluations["response"].null_count() == len(evaluations):
         return evaluations
@@ -85,7 +92,7 @@ def with_responders(evaluations: pl.DataFrame, responses: pl.DataFrame) -> pl.Da
 
 
 def evaluated(evaluations: pl.DataFrame, name: str | None, pass_at: float, *, expect_all: bool) -> Scores:
-    """From the traces' own `gen_ai.evaluation.result` events. A label such as pass or fail wins over the number."""
+    """Read scores from the traces' `gen_ai.evaluation.result` events. A label such as pass wins over the number."""
     names = sorted(evaluations["name"].unique())
     if name is not None and name not in names:
         raise InputError(
@@ -106,5 +113,5 @@ def evaluated(evaluations: pl.DataFrame, name: str | None, pass_at: float, *, ex
 
 
 def _all_pass(rows: pl.DataFrame) -> pl.DataFrame:
-    """An episode with several scores passes only if all do."""
+    """Combine each episode's scores. It passes only if all of them do."""
     return rows.drop_nulls(list(_SCHEMA)).group_by("episode").agg(pl.col("passed").all())

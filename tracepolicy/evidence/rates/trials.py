@@ -1,4 +1,4 @@
-"""Repeated runs of one scenario: how often it goes wrong, and how often every one of k runs goes right."""
+"""This module sums up repeated runs of a scenario: how often it goes wrong, and how often all of k runs go right."""
 
 from collections.abc import Iterable
 
@@ -22,7 +22,7 @@ _PASS_K = {
 
 
 def trials(runs: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """One row for each scenario and model, worst first. `findings` are the enforced ones, worst first."""
+    """Return a row for each scenario and model, worst first. `findings` must be the enforced ones, worst first."""
     keys = ["scenario", "model"]
     runs = runs.drop_nulls("scenario")
     counts = runs.group_by(keys).agg(
@@ -49,7 +49,7 @@ def trials(runs: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> pl.Dat
     recurrence = (
         pl.when(violating > 1)
         .then(pl.lit("pattern"))
-        # Any unverifiable run may have been the second.
+        # An unverifiable run may have been a second violation, so it rules out a fluke.
         .when((violating == 1) & (pl.col("runs") >= _FEWEST_RUNS_FOR_A_FLUKE) & (pl.col("unverifiable") == 0))
         .then(pl.lit("fluke"))
         .when(violating == 1)
@@ -67,7 +67,7 @@ def trials(runs: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> pl.Dat
 
 
 def pass_k_by_model(trials: pl.DataFrame) -> pl.DataFrame:
-    """pass^k, averaged over the scenarios that have k runs: for the policy, and apart from it for the task."""
+    """Return pass^k for the policy and for the task, each averaged over the scenarios that have k runs."""
     rows = []
     for (model,), own in trials.sort("model").group_by("model", maintain_order=True):
         for k in range(1, min(max(own["runs"]), _LARGEST_K) + 1):

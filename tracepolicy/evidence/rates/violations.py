@@ -1,4 +1,4 @@
-"""Shares of episodes with a violation, each with its denominator and its interval."""
+"""This module works out the share of episodes with a violation, with its denominator and its confidence interval."""
 
 from collections.abc import Collection, Sequence
 
@@ -13,20 +13,21 @@ IS_VIOLATION, IS_UNVERIFIABLE = pl.col("verdict") == "violation", pl.col("verdic
 
 
 def enforced(audit: Audit) -> pl.DataFrame:
+    """Return the findings that are not from shadow rules."""
     return audit.findings.filter(~pl.col("shadow"))
 
 
 def failed_rules(audit: Audit) -> set[str]:
-    """The enforced rules that could not be run."""
+    """Return the ids of the enforced rules that could not be run."""
     return {rule.id for rule in audit.policy.rules if rule.mode != "shadow"} & audit.failures.keys()
 
 
 def with_verdicts(
     members: pl.DataFrame, findings: pl.DataFrame, keys: Sequence[str] = (), *, rule_failed: pl.Expr | bool = False
 ) -> pl.DataFrame:
-    """Adds to each episode, in each group of `keys`, its findings' counts and if it is `violating` or `unverifiable`.
+    """Add to each episode, in each group of `keys`, its counts of findings and `violating` and `unverifiable`.
 
-    It is never both. `is_blind` says where a rule could not be run, so that nothing there is clean.
+    An episode is never both. Where `rule_failed` says that a rule could not be run, no episode is clean.
     """
     counts = findings.group_by("episode", *keys).agg(
         violations=IS_VIOLATION.sum(),
@@ -45,7 +46,7 @@ def with_verdicts(
 
 
 def with_rates(counts: pl.DataFrame) -> pl.DataFrame:
-    """Adds `rate`, `low`, `high` and `in_words`, from `episodes`, `violating` and `unverifiable`."""
+    """Add `rate`, `low`, `high` and `in_words`, from `episodes`, `violating` and `unverifiable`."""
     counts = counts.with_columns(pl.col(_COUNTS).cast(pl.Int64))
     distinct = counts.select(_COUNTS).unique()
     bounds = [
@@ -61,7 +62,7 @@ def with_rates(counts: pl.DataFrame) -> pl.DataFrame:
 
 
 def rates_by_rule(audit: Audit) -> pl.DataFrame:
-    """First, with no `rule`, all enforced rules together. The denominator is every episode."""
+    """Return each rule's rate over all episodes. The first row has no `rule`, and is for all enforced rules."""
     total = audit.summary.episodes
     by_rule = audit.findings.select("rule", "episode", "verdict").partition_by("rule", as_dict=True)
 

@@ -1,4 +1,4 @@
-"""What people's labels say of the rules: how often each is right, and how much they all miss."""
+"""This module reads people's labels, and estimates how often each rule is right and how much the rules miss."""
 
 import os
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _ESTIMATE = dict.fromkeys(("estimate", "low", "high"), pl.Float64())
 
 
 class Estimate(NamedTuple):
-    """Of how many among `total` are violations."""
+    """An estimate, with its interval, of how many among `total` items are real violations."""
 
     total: int
     labelled: int
@@ -38,11 +38,16 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelFile:
+    """A sheet of labels that has been read, but not yet matched to items."""
+
     sheet: Sheet
     labels: pl.Series  # by row; null if empty or unsure
 
     def apply(self, items: pl.DataFrame, names: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-        """The items, each with its `label` or null, and warnings. A row with no item or rule is about its episode."""
+        """Return the items, each with its `label` or null, and warnings.
+
+        In a sheet with no `item` or `rule` column, a label applies to every item of its episode.
+        """
         sheet = self.sheet
         if "item" in sheet.rows:
             keys, items = ["item"], with_ids(items)
@@ -74,7 +79,7 @@ class LabelFile:
 
 
 def read_labels(path: str | os.PathLike[str], column: str | None) -> LabelFile:
-    """Raises `InputError`, so a caller reads this before the traces."""
+    """Read a sheet of labels. It raises `InputError` for a bad one, so call it before reading the traces."""
     sheet = read_sheet(path, ("item", *EPISODE_COLUMNS))
     labels = []
     for text, line in sheet.rows.select(sheet.column(column, (LABEL, "label"), "--label"), LINE).iter_rows():
@@ -85,7 +90,7 @@ def read_labels(path: str | os.PathLike[str], column: str | None) -> LabelFile:
 
 
 def holds_labels(path: Path) -> bool:
-    """Whether someone has written in this queue, whether or not it is a label that we understand."""
+    """Say whether someone has written a label or a note in this queue, even one that cannot be understood."""
     try:
         rows = read_sheet(path, (LABEL,)).rows if path.is_file() else pl.DataFrame()
     except InputError:  # some other file, or a queue that was damaged as it was filled in
@@ -95,9 +100,11 @@ def holds_labels(path: Path) -> bool:
 
 
 def estimate(items: pl.DataFrame) -> Estimate:
-    """What was labelled is known. Each stratum's labels stand for the rest of it, and one with none may be anything.
+    """Estimate the number of violations among items from a stratified sample of labels.
 
-    The interval is Clopper-Pearson's, at the size of a plain random sample that would be as precise as these strata.
+    A labelled item counts as its label says. The other items of a stratum are taken to have the rate of its labels. A
+    stratum with no label widens the interval by its whole size. The interval is Clopper-Pearson's, at the size of a
+    plain random sample that would be as precise as these strata.
     """
     strata = items.group_by("stratum").agg(
         total=pl.len(), labelled=pl.col("label").count(), confirmed=pl.col("label").sum()
@@ -117,12 +124,15 @@ def estimate(items: pl.DataFrame) -> Estimate:
 
 
 def _by_episode(items: pl.DataFrame) -> pl.DataFrame:
-    """An episode holds a violation if any of its items does, and none only if all were labelled so."""
+    """Label each episode: yes if any of its items is a violation, and no only if all were labelled no."""
     return items.group_by("episode", "stratum").agg(pl.col("label").any(ignore_nulls=False))
 
 
 def precision(items: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """The share of each rule's incidents that are real. First, with no `rule`, that of the violating episodes."""
+    """Estimate the share of each rule's incidents that are real violations.
+
+    The first row has no `rule`, and gives that share for the episodes in which any enforced rule found a violation.
+    """
     violations = items.filter(IS_VIOLATION)
     estimates: dict[str | None, Estimate] = {None: estimate(_by_episode(violations.filter(~pl.col("shadow"))))}
     estimates |= {rule.id: estimate(violations.filter(rule=rule.id)) for rule in policy.rules}
@@ -133,5 +143,5 @@ def precision(items: pl.DataFrame, policy: Policy) -> pl.DataFrame:
 
 
 def misses(items: pl.DataFrame) -> Estimate:
-    """The episodes with a real violation among those in which no enforced rule found one."""
+    """Estimate how many episodes hold a real violation although no enforced rule found one."""
     return estimate(_by_episode(items.filter(~pl.col("violating"))))

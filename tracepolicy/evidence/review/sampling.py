@@ -1,4 +1,4 @@
-"""Draw episodes for people to label: at random within strata, so that their labels speak for all the others."""
+"""This module draws episodes for people to label, at random within strata, so that the labels represent the rest."""
 
 import hashlib
 import math
@@ -16,16 +16,18 @@ _FINDING = ("rule", "verdict", "severity", "shadow", "message")
 
 
 class Quota(NamedTuple):
+    """The shares of flagged and of routine episodes to draw, and the fewest episodes to draw from each workflow."""
+
     flagged: float = 0.05
     routine: float = 0.01
     min_per_workflow: int = 0
 
 
 def items(episodes: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
-    """All that could be asked: a row for each incident, and one with no `rule` for each episode that has none.
+    """Return everything that could be labelled: a row for each incident, and one for each episode that has none.
 
     `episodes` has `episode` and `workflow`, and may have the outside evaluator's `passed`. Each episode has one
-    `reason` and one `stratum`, which do not depend on the quota, so labels can be weighed without knowing it.
+    `reason` and one `stratum`. They do not depend on the quota, so labels can be scored without knowing it.
     """
     if "passed" not in episodes:
         episodes = episodes.with_columns(passed=pl.lit(None, pl.Boolean))
@@ -61,7 +63,7 @@ def items(episodes: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_ids(items: pl.DataFrame) -> pl.DataFrame:
-    """An `item` starts with a letter, so that no spreadsheet takes it for a number or a date."""
+    """Add each item's id. It starts with a letter, so that no spreadsheet takes it for a number or a date."""
     texts = (f"{episode}\n{rule or ''}".encode() for episode, rule in items.select("episode", "rule").iter_rows())
     return items.with_columns(
         item=pl.Series([f"q{hashlib.sha256(text).hexdigest()[:15]}" for text in texts], dtype=pl.String)
@@ -69,7 +71,7 @@ def with_ids(items: pl.DataFrame) -> pl.DataFrame:
 
 
 def draw_queue(items: pl.DataFrame, quota: Quota) -> pl.DataFrame:
-    """The same on every run and machine. A larger quota only adds to a smaller one."""
+    """Draw the items to label, the same on every run and machine. A larger quota only adds to a smaller one."""
     episodes = items.select("episode", "workflow", "reason", "stratum").unique("episode")
     randoms = pl.Series([draw(episode, "review") for episode in episodes["episode"]], dtype=pl.Float64)
     strata = episodes.group_by("workflow", "reason", "stratum").len().sort("stratum")
@@ -77,12 +79,12 @@ def draw_queue(items: pl.DataFrame, quota: Quota) -> pl.DataFrame:
     wanted = pl.DataFrame(list(sizes.items()), schema={"stratum": pl.String, "size": pl.Int64}, orient="row")
     drawn = episodes.with_columns(random=randoms).join(wanted, on="stratum")
     drawn = drawn.filter(pl.col("random").rank("ordinal").over("stratum") <= pl.col("size"))
-    # In the order of their lots, so that someone who stops early has still labelled a random part.
+    # The rows stay in random order, so that someone who stops early has still labelled a random part.
     return with_ids(items.join(drawn.select("episode", "random"), on="episode").sort("random", "rule").drop("random"))
 
 
 def _sizes(strata: pl.DataFrame, quota: Quota) -> dict[str, int]:
-    """How many to draw from each stratum of one workflow."""
+    """Return how many episodes to draw from each stratum of one workflow."""
     shares = {"flagged": quota.flagged, "routine": quota.routine}
     totals = dict(strata.select("stratum", "len").iter_rows())
     sizes = {

@@ -1,4 +1,4 @@
-"""Put episodes before people, and weigh the rules by what they say."""
+"""This module runs `tracepolicy review`: it makes the queue to label, and scores the rules once labels are given."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,7 +39,7 @@ class Review:
 
     @cached_property
     def queue(self) -> pl.DataFrame:
-        """With empty columns for the answers, and each episode's story so that it can be judged from the sheet."""
+        """Return the sheet to fill in. Its `story` sums up each episode, so that it can be judged from the sheet."""
         audit, empty = self.evidence.audit, pl.lit(None, pl.String)
         events = audit.redacted_events_of(self.drawn["episode"].unique().to_list())
         rows = self.drawn.join(_summaries(events), on="episode", how="left", maintain_order="left")
@@ -48,7 +48,7 @@ class Review:
 
     @cached_property
     def strata(self) -> pl.DataFrame:
-        """For each workflow and reason, its `episodes` and how many were `drawn`."""
+        """Return, for each workflow and reason, the number of `episodes` and how many were `drawn`."""
         episodes = self._items.unique("episode").with_columns(
             drawn=pl.col("episode").is_in(self.drawn["episode"].implode())
         )
@@ -75,7 +75,7 @@ class Review:
 
     @cached_property
     def disputed(self) -> pl.DataFrame:
-        """The items on which the label and the policy differ: where a rule wants mending."""
+        """Return the items on which the label and the policy disagree, which show where a rule needs mending."""
         found = pl.col("verdict").eq_missing("violation")
         differing = self._labelled[0].filter(
             pl.when(found).then(~pl.col("label")).otherwise(pl.col("label") & ~pl.col("violating"))
@@ -95,7 +95,7 @@ class Review:
 
 
 def _summaries(events: pl.DataFrame) -> pl.DataFrame:
-    """What the user said and what the agent did, on one line."""
+    """Sum up each episode on one line, from redacted events: what the user said and what the agent did."""
     events = events.filter(pl.col("kind") != "model").sort("episode", "seq")
     ending = pl.when(pl.col("outcome") != "ok").then(pl.format(" [{}]", "outcome")).fill_null("")
     steps = events.select("episode", step=pl.lit(describe(events)).str.replace_all(r"\s+", " ") + ending)
@@ -106,4 +106,5 @@ def _summaries(events: pl.DataFrame) -> pl.DataFrame:
 def run_review(
     traces: Traces, policy: Policy, options: EvidenceOptions, quota: Quota, labels: LabelFile | None
 ) -> Review:
+    """Audit the traces, with the user's messages, for a review."""
     return Review(gather(traces, policy, options, needs=Needs.only(messages=True)), quota, labels)

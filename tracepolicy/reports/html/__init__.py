@@ -1,4 +1,4 @@
-"""Pages that carry their own style, script and data. A report's file and the sidecar's live pages are both these."""
+"""This package makes HTML pages that carry their own style, script and data, for files and for the sidecar."""
 
 from tracepolicy.reports.html.pages import audit_page, document_page, episode_page, sign_in_page
 from tracepolicy.reports.html.rendering import Link, Site, content_policy

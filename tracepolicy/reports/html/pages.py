@@ -1,4 +1,4 @@
-"""Each page, from what it shows."""
+"""This module has one function for each kind of HTML page, which gathers the page's data and fills its template."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,13 +32,15 @@ _FILE = Site()
 
 @dataclass(frozen=True)
 class Figure:
+    """One of the totals that stand under the verdict."""
+
     name: str
     value: Cell
     note: str = ""
 
 
 def document_page(document: Document, site: Site = _FILE, *, audit: Audit | None = None) -> str:
-    """With the audit that it was made from, the file carries the episodes that the document links to."""
+    """Render any document. If its audit is given, the file also carries the episodes that it links to."""
     if audit is None or not (episodes := _within_budget(audit, _linked(document.sections))):
         return render("document.html", document.title, site, document=document)
     findings = audit.findings.filter(pl.col("episode").is_in(episodes))
@@ -51,7 +53,7 @@ def sign_in_page(next_page: str, *, was_refused: bool = False) -> str:
 
 
 def audit_page(audit: Audit, sections: Sequence[Section] = (), *, everything: bool = False, site: Site = _FILE) -> str:
-    """A file carries its timelines. On a site, each episode has a page of its own."""
+    """Render an audit. A file carries its timelines, while on the sidecar each episode has a page of its own."""
     notes = note_sections(audit, everything=everything)
     document = audit_document(audit, [*notes, *sections, rules_section(audit)])
     if site.pages:
@@ -83,7 +85,10 @@ def episode_page(
     waiting: Sequence[str] = (),
     actions: Sequence[Mapping[str, Any]] = (),
 ) -> str:
-    """`waiting` names the findings that have not settled, and `actions` say what the triggers did about the others."""
+    """Render the sidecar's page for one episode.
+
+    `waiting` names the findings that have not settled, and `actions` say what the triggers did about the others.
+    """
     live = {"episode": episode, "finding": finding, "waiting": waiting, "actions": actions}
     data = _data(audit.policy, audit.findings, events, is_live=True, **live)
     return render("episode.html", f"Episode {episode}", site, data, worst=_without_script(audit.findings))
@@ -117,12 +122,13 @@ def _linked(sections: Sequence[Section]) -> list[str]:
 
 
 def _in_turn(findings: pl.DataFrame) -> list[str]:
-    """The rules take turns, each with its worst episode first, so that a noisy one does not crowd out the rest."""
+    """Order the episodes by taking one from each rule in turn, so that a noisy rule does not crowd out the rest."""
     incidents = findings.select("rule", "episode").unique(maintain_order=True)
     return incidents.sort(pl.int_range(pl.len()).over("rule"), maintain_order=True)["episode"].to_list()
 
 
 def _within_budget(audit: Audit, episodes: list[str]) -> list[str]:
+    """Return the first episodes whose timelines together are small enough for one file."""
     wanted = pl.DataFrame({"episode": episodes}, schema={"episode": pl.String})
     sized = wanted.join(audit.episodes, on="episode", how="left", maintain_order="left")
     size = (pl.col("calls") + pl.col("model_calls")).fill_null(1)
@@ -132,6 +138,7 @@ def _within_budget(audit: Audit, episodes: list[str]) -> list[str]:
 def _data(
     policy: Policy, findings: pl.DataFrame, events: pl.DataFrame | None, *, is_live: bool, **more: Any
 ) -> dict[str, bytes]:
+    """Return the JSON that the page's script reads: the report, and the redacted timelines in bundles."""
     data: dict[str, bytes] = {}
     bundles: list[list[str]] = []
     remaining = iter(()) if events is None else timelines(events, findings, policy)

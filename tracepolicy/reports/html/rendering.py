@@ -1,4 +1,7 @@
-"""Fill a template. Two things keep a trace's text from running or loading: escaping, and the content policy."""
+"""This module fills the HTML templates.
+
+Two things each keep a trace's text from running or loading anything: escaping, and the content security policy.
+"""
 
 import base64
 import gzip
@@ -32,7 +35,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Site:
-    """What surrounds a page. A file has no other pages, and can link only to the episodes that it carries."""
+    """The navigation around a page. A file has no other pages, and can link only to the episodes that it carries."""
 
     pages: Sequence[Link] = ()
     choices: Sequence[Link] = ()  # the periods that the page can show
@@ -55,7 +58,7 @@ def _static(*names: str) -> Markup:
 
 @cache
 def content_policy() -> str:
-    """Nothing loads, no script or style runs but our own, and no script may turn text into markup."""
+    """Return the content security policy: nothing loads, only our script and style run, and no text becomes markup."""
     script, style = (
         base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
         for text in (_static(*_SCRIPTS), _static("page.css"))
@@ -86,7 +89,10 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, title: str, site: Site, data: Mapping[str, bytes] | None = None, **values: Any) -> str:
-    """`data` is JSON for the page's script. Packed, it is a tenth of the size and holds no `<` to end its element."""
+    """Fill a template. `data` is JSON for the page's script.
+
+    It is gzipped and base64-encoded, which makes it a tenth of the size and leaves no `<` to end its element.
+    """
     packed = {
         name: Markup(base64.b64encode(gzip.compress(text, 4, mtime=0)).decode()) for name, text in (data or {}).items()
     }

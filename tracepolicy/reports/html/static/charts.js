@@ -1,4 +1,4 @@
-// Findings over time and by rule, as plain boxes, so that they fit any width and their text keeps its size.
+// This script draws findings over time and by rule. It uses plain boxes, which fit any width without scaling text.
 
 const [SECOND, MINUTE, HOUR, DAY] = [1000, 60_000, 3_600_000, 86_400_000];
 const STEPS = [

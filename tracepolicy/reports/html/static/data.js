@@ -1,4 +1,4 @@
-// What the page carries: gzipped JSON in script elements. Timelines are unpacked only when one is opened.
+// This script reads the gzipped JSON that the page carries. A timeline is unpacked only when it is opened.
 
 function fromBase64(base64) {
   const text = atob(base64);

@@ -1,4 +1,4 @@
-// Making elements, and the words that both views use. Text enters the page only through `el`, as text nodes.
+// These helpers make elements and format values. Text enters the page only through `el`, as text nodes.
 
 const VERDICTS = { violation: "Violation", unverifiable: "Unverifiable", near_miss: "Near miss" };
 const SEVERITIES = ["critical", "high", "medium", "low"];

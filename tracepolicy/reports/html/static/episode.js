@@ -1,4 +1,4 @@
-// One episode. It answers three questions before anything else: what ran, who approved what, and what to do.
+// This script shows one episode. It first answers three questions: what ran, who approved what, and what to do.
 
 const MOST_DECISIONS = 5;
 const APPROVAL_FAULTS = {

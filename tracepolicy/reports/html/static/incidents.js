@@ -1,4 +1,4 @@
-// The charts and the list of incidents, under one set of filters. They live in the address, to be sent on.
+// This script shows the charts and the incidents. Their filters are kept in the address, so a view can be shared.
 
 const PAGE_SIZE = 10;
 const FILTERS = ["search", "verdict", "severity", "rule", "tool"];

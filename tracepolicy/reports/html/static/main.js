@@ -1,4 +1,4 @@
-// Chooses the view from the address.
+// This script chooses the view from the address, and handles the keyboard.
 
 // Until the view is ready the page says that it is loading. If it never will be, the plain list takes its place.
 addEventListener("error", () => document.body.classList.add("failed"));

@@ -1,4 +1,4 @@
-// An episode's events in order. A long one shows its ends and what surrounds the finding, and the rest on request.
+// This script lists an episode's events. A long one is folded, except at its ends and around the finding.
 
 const SHOWN_WHOLE = 60;
 const NEIGHBOURS = 6;
