@@ -33,8 +33,8 @@ def test_at_the_upper_bound_so_low_a_count_has_a_chance_of_five_percent(count, t
     assert chance == pytest.approx(0.05, rel=1e-5)
 
 
-def test_doubtful_episodes_raise_only_the_upper_end():
-    assert interval(5, 100, doubtful=10) == (interval(5, 100)[0], interval(15, 100)[1])
+def test_unverifiable_episodes_raise_only_the_upper_end():
+    assert interval(5, 100, unverifiable=10) == (interval(5, 100)[0], interval(15, 100)[1])
 
 
 @pytest.mark.parametrize(
