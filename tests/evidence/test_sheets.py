@@ -26,6 +26,7 @@ def passes(tmp_path, content, column=None):
         *(PLAIN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
         *(PLAIN.replace("\n", ending) for ending in ("\r\n", "\r", ",,\n\n")),
         PLAIN.replace(",", "\t"),
+        PLAIN.replace("é", "e\u0301"),
         "sep=;\nepisode;score\ncafé;1,0\n=b;0,5\n",
         "Scores of run 7,\nmade on Monday\n\n" + PLAIN,
         ' "Episode ID" , Score \n café , 100%\n"\'=b", "50 %"',

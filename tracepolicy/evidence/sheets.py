@@ -146,8 +146,12 @@ def with_episodes(sheet: Sheet, names: pl.DataFrame) -> pl.DataFrame:
     # The column that names the most episodes is tried first, since a `run_id` or an `id` may be of something else.
     candidates = []
     for key in (each for each in EPISODE_COLUMNS if each in rows):
-        # Our own CSV puts a quote before what a spreadsheet would take for a formula.
-        spellings = rows.select(given=key, bare=pl.col(key).str.strip_prefix("'"), lower=pl.col(key).str.to_lowercase())
+        spellings = rows.select(
+            given=key,
+            bare=pl.col(key).str.strip_prefix("'"),  # our own CSV puts a quote before what looks like a formula
+            lower=pl.col(key).str.to_lowercase(),
+            composed=pl.col(key).str.normalize("NFC"),  # text from a Mac may hold a letter and its accent apart
+        )
         matches = (each.to_frame("name").join(names, "name", "left", maintain_order="left") for each in spellings)
         candidates.append(pl.select(pl.coalesce(each["episode"] for each in matches)).to_series())
     for candidate in sorted(candidates, key=pl.Series.null_count):
