@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from tracepolicy.policy.expressions.patterns import scratch_database
+from tracepolicy.policy.expressions.scratch import scratch_database
 from tracepolicy.policy.mistakes import Mistake
 
 # What a query sees as `events`: each column's type, and its value in the engine's table.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from tracepolicy.model.errors import nearest
-from tracepolicy.policy.expressions.patterns import check_pattern, refusal
+from tracepolicy.policy.expressions.scratch import check_pattern, refusal
 from tracepolicy.policy.expressions.values import (
     LIST,
     NUMBER,

@@ -145,7 +145,7 @@ def convert(value: Value, wanted: Type) -> Value:
 
 
 def _check_constant(text: str, wanted: Type) -> None:
-    from tracepolicy.policy.expressions.patterns import refusal
+    from tracepolicy.policy.expressions.scratch import refusal
 
     if refusal(f"?::VARCHAR::{sql_type(wanted)}", text):
         hint = "remove the quotes if it is a name" if wanted == "bool" else f"{describe(wanted)} is needed here"

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, With
 from tracepolicy.model.errors import suggest
 from tracepolicy.policy import fields
 from tracepolicy.policy.expressions import Expression, Use
-from tracepolicy.policy.expressions.patterns import check_pattern
+from tracepolicy.policy.expressions.scratch import check_pattern
 from tracepolicy.policy.fields import Condition, Duration, Entries, Some, Text
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.selectors import Same, Selector
