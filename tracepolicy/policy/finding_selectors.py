@@ -1,7 +1,7 @@
 """Which findings a trigger or a gate is about."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from pydantic import Field
 
@@ -14,9 +14,20 @@ from tracepolicy.support.globs import is_glob, matches
 if TYPE_CHECKING:
     import polars as pl
 
-    from tracepolicy.policy.models import Policy, Rule
-
 Verdict = Literal["violation", "near_miss", "unverifiable"]
+
+
+class SelectableRule(Protocol):
+    """The keys of a rule by which its findings are selected."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def mode(self) -> str: ...
+    @property
+    def severity(self) -> Severity: ...
+    @property
+    def tags(self) -> tuple[str, ...]: ...
 
 
 class FindingSelector(Model):
@@ -28,28 +39,28 @@ class FindingSelector(Model):
     scope: Some[Text] | None = Field(None, description="The tool's permission scope in the inventory.")
     verdict: Some[Verdict] = ("violation",)
 
-    def rule_ids(self, rules: Sequence["Rule"]) -> list[str]:
+    def rule_ids(self, rules: Sequence[SelectableRule]) -> list[str]:
         """The enforced rules that it selects. A shadow rule is never acted on, so it is never selected."""
         return [rule.id for rule in rules if rule.mode != "shadow" and self._names(rule)]
 
-    def _names(self, rule: "Rule") -> bool:
+    def _names(self, rule: SelectableRule) -> bool:
         return (
             (self.rule is None or any(matches(glob, rule.id) for glob in self.rule))
             and (self.tags is None or not set(self.tags).isdisjoint(rule.tags))
             and (self.severity is None or rule.severity in self.severity)
         )
 
-    def select(self, findings: "pl.DataFrame", rules: Sequence["Rule"]) -> "pl.DataFrame":
+    def select(self, findings: "pl.DataFrame", rules: Sequence[SelectableRule]) -> "pl.DataFrame":
         """The rows of a table of findings that it selects."""
         selected = findings["rule"].is_in(self.rule_ids(rules)) & findings["verdict"].is_in(self.verdict)
         return findings.filter(selected & findings["scope"].is_in(self.scope) if self.scope else selected)
 
-    def unknown_names(self, policy: "Policy") -> Iterator[Mistake]:
+    def unknown_names(self, rules: Sequence[SelectableRule], scopes: Iterable[str]) -> Iterator[Mistake]:
         """A misspelt name selects nothing, and silence would look like a pass."""
         known = {
-            "rule": {rule.id for rule in policy.rules},
-            "tags": {tag for rule in policy.rules for tag in rule.tags},
-            "scope": {tool.scope for tool in policy.tools.values() if tool.scope},
+            "rule": {rule.id for rule in rules},
+            "tags": {tag for rule in rules for tag in rule.tags},
+            "scope": set(scopes),
         }
         for key, problem in (
             ("rule", "no rule is called"),

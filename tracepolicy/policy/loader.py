@@ -73,12 +73,13 @@ def _listed(value: Any) -> list[Any]:
 def _across_selectors(policy: Policy, noun: str, parts: Iterable[Any], written: list[Mapping]) -> Iterator[Diagnostic]:
     """For triggers and gates: ids given twice, and names in `when` that the policy does not have."""
     seen: dict[str, Place] = {}
+    scopes = {tool.scope for tool in policy.tools.values() if tool.scope}
     for part, raw in zip(parts, written, strict=True):
         if part.id in seen:
             hint = f"the first is at {seen[part.id]}; rename one"
             yield Diagnostic(raw.places["id"], "duplicate-id", f"a second {noun} is called `{part.id}`", hint)
         seen.setdefault(part.id, raw.place)
-        for mistake in part.when.unknown_names(policy):
+        for mistake in part.when.unknown_names(policy.rules, scopes):
             yield Diagnostic(raw["when"].places[mistake.key], mistake.code, mistake.message, mistake.hint)
 
 

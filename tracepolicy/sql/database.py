@@ -10,8 +10,8 @@ from typing import Any
 import duckdb
 import polars as pl
 
+from tracepolicy.policy.expressions.macros import MACROS
 from tracepolicy.policy.expressions.scratch import SEALED
-from tracepolicy.policy.expressions.values import MACROS
 from tracepolicy.scan.shell import commands
 from tracepolicy.sql.query import Query
 from tracepolicy.support import cutoffs

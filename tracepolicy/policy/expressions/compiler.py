@@ -11,10 +11,10 @@ from decimal import Decimal
 from sqlglot import exp
 
 from tracepolicy.policy.expressions import functions
+from tracepolicy.policy.expressions.macros import NUMBER
 from tracepolicy.policy.expressions.names import NameScope, Step
 from tracepolicy.policy.expressions.values import (
     LIST,
-    NUMBER,
     Type,
     Value,
     common_type,

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from sqlglot import exp
 
 from tracepolicy.model.errors import nearest
+from tracepolicy.policy.expressions.macros import NUMBER
+from tracepolicy.policy.expressions.names import NameScope
 from tracepolicy.policy.expressions.scratch import check_pattern, refusal
 from tracepolicy.policy.expressions.values import (
     LIST,
-    NUMBER,
+    Type,
     Value,
     as_list,
     common_type,
@@ -25,9 +27,6 @@ from tracepolicy.policy.expressions.values import (
     untokened,
 )
 from tracepolicy.policy.mistakes import Mistake
-
-if TYPE_CHECKING:
-    from tracepolicy.policy.expressions.compiler import Compiler
 
 # DuckDB's own functions, by signature. `?` marks an optional parameter. `fixed` text and `digits` must be constants.
 _SIGNATURES = {
@@ -95,7 +94,21 @@ _UNSTABLE = ("now", "today", "random", "uuid", "gen_random_uuid", "getenv", "cur
 Arguments = Sequence[exp.Expr]
 
 
-def call(compiler: "Compiler", written: str, arguments: Arguments) -> Value:
+class ArgumentCompiler(Protocol):
+    """The part of `Compiler` with which a function compiles its arguments."""
+
+    scope: NameScope
+
+    def compile(self, node: exp.Expr) -> Value: ...
+
+    def compile_as(self, node: exp.Expr, wanted: Type) -> Value: ...
+
+    def with_item(
+        self, item_type: Type, body: Callable[["ArgumentCompiler", Value], Value], name: str = ""
+    ) -> tuple[str, Value]: ...
+
+
+def call(compiler: ArgumentCompiler, written: str, arguments: Arguments) -> Value:
     name = written.lower()
     if name in _PLAIN:
         return _plain(compiler, name, arguments)
@@ -122,7 +135,7 @@ def _check_count(name: str, given: int, least: int, most: int) -> None:
         raise Mistake("bad-expression", f"`{name}` was given {given} values", f"it takes {takes}", near=name)
 
 
-def _plain(compiler: "Compiler", name: str, arguments: Arguments) -> Value:
+def _plain(compiler: ArgumentCompiler, name: str, arguments: Arguments) -> Value:
     *parameters, _, result = _PLAIN[name].split()
     _check_count(name, len(arguments), sum(not each.endswith("?") for each in parameters), len(parameters))
     kinds = [each.rstrip("?") for each in parameters[: len(arguments)]]
@@ -178,14 +191,14 @@ def _check_constants(name: str, kinds: list[str], values: list[Value]) -> None:
         raise Mistake("bad-expression", why, f"check the constants given to `{name}`", near=fixed[0])
 
 
-def _with_lambda(compiler: "Compiler", name: str, build: Callable[..., Value], arguments: Arguments) -> Value:
+def _with_lambda(compiler: ArgumentCompiler, name: str, build: Callable[..., Value], arguments: Arguments) -> Value:
     function = arguments[-1]
     if build not in (_filter, _transform) or not isinstance(function, exp.Lambda) or len(function.expressions) != 1:
         hint = "write list_filter(items, lambda x: x > 1), or list_transform"
         raise Mistake("bad-expression", f"`{name}` was given the wrong kind of value", hint, near=name)
     items = as_list(compiler.compile(arguments[0]))
 
-    def body(inner: "Compiler", _: Value) -> Value:
+    def body(inner: ArgumentCompiler, _: Value) -> Value:
         return inner.compile_as(function.this, "bool") if build is _filter else inner.compile(function.this)
 
     return build(items, *compiler.with_item(items.item_type or "json", body, function.expressions[0].name))
@@ -202,7 +215,7 @@ def _transform(items: Value, head: str, item: Value) -> Value:
     return Value(f"list_transform({there}, {head} {item.sql})", LIST + item.type, items.absent)
 
 
-def _length(_: "Compiler", value: Value) -> Value:
+def _length(_: ArgumentCompiler, value: Value) -> Value:
     if value.type == "json":
         by_shape = f"WHEN '[' THEN json_array_length({value.sql})::BIGINT WHEN '{{' THEN NULL"
         return Value(
@@ -211,18 +224,18 @@ def _length(_: "Compiler", value: Value) -> Value:
     return Value(f"length({(value if value.item_type else untokened(convert(value, 'text'))).sql})::{NUMBER}", "number")
 
 
-def _any(compiler: "Compiler", items: Value, test: Callable[["Compiler", Value], Value]) -> Value:
+def _any(compiler: ArgumentCompiler, items: Value, test: Callable[[ArgumentCompiler, Value], Value]) -> Value:
     items = as_list(items)
     head, body = compiler.with_item(items.item_type or "json", test)
     return Value(f"any_of(list_transform({items.sql}, {head} {body.sql}))", "bool")
 
 
-def _list_contains(compiler: "Compiler", items: Value, wanted: Value) -> Value:
+def _list_contains(compiler: ArgumentCompiler, items: Value, wanted: Value) -> Value:
     sought = Value(wanted.sql, wanted.type, is_sensitive=items.is_sensitive or wanted.is_sensitive)
     return _any(compiler, items, lambda _, item: compare(item, "=", sought))
 
 
-def _contains(compiler: "Compiler", whole: Value, part: Value) -> Value:
+def _contains(compiler: ArgumentCompiler, whole: Value, part: Value) -> Value:
     if whole.item_type:
         return _list_contains(compiler, whole, part)
     text, sought = convert(whole, "text").sql, untokened(convert(part, "text")).sql
@@ -232,7 +245,7 @@ def _contains(compiler: "Compiler", whole: Value, part: Value) -> Value:
     return Value(sql, "bool")
 
 
-def _mentions(compiler: "Compiler", text: Value, words: Value) -> Value:
+def _mentions(compiler: ArgumentCompiler, text: Value, words: Value) -> Value:
     said = f"other_tokens({convert(text, 'text').sql})"  # a secret is no word
     if words.texts:  # DuckDB compiles a constant pattern once, and any other for each event
         choices = (
@@ -243,11 +256,11 @@ def _mentions(compiler: "Compiler", text: Value, words: Value) -> Value:
     return Value(f"mentions({said}, all_known({convert(words, LIST + 'text').sql}))", "bool")
 
 
-def _has_any(compiler: "Compiler", items: Value, wanted: Value) -> Value:
+def _has_any(compiler: ArgumentCompiler, items: Value, wanted: Value) -> Value:
     return _any(compiler, wanted, lambda inner, each: _list_contains(inner, items, each))
 
 
-def _has_all(compiler: "Compiler", items: Value, wanted: Value) -> Value:
+def _has_all(compiler: ArgumentCompiler, items: Value, wanted: Value) -> Value:
     lacking = _any(compiler, wanted, lambda inner, each: Value(f"NOT {_list_contains(inner, items, each).sql}", "bool"))
     return Value(f"(NOT {lacking.sql})", "bool")
 
@@ -255,7 +268,7 @@ def _has_all(compiler: "Compiler", items: Value, wanted: Value) -> Value:
 def _aggregate(function: str, wanted: str | None, result: str | None, empty: str | None = None) -> Callable[..., Value]:
     """Unknown if one item is. Of an empty list it is `empty`, or else absent."""
 
-    def build(_: "Compiler", value: Value) -> Value:
+    def build(_: ArgumentCompiler, value: Value) -> Value:
         items = as_list(value)
         if wanted and (wanted != "ordered" or items.item_type == "json"):
             items = convert(items, LIST + wanted.replace("ordered", "number"))
@@ -268,7 +281,7 @@ def _aggregate(function: str, wanted: str | None, result: str | None, empty: str
     return build
 
 
-def _join(compiler: "Compiler", items: Value, separator: Value) -> Value:
+def _join(compiler: ArgumentCompiler, items: Value, separator: Value) -> Value:
     if items.texts is not None and separator.type == "text" and separator.literal is not None:
         return constant_text(compiler.scope.bind, separator.literal.join(items.texts))
     texts = convert(items, LIST + "text").sql
@@ -276,43 +289,43 @@ def _join(compiler: "Compiler", items: Value, separator: Value) -> Value:
     return Value(f"CASE WHEN len({texts}) = 0 THEN '' ELSE {joined} END", "text")
 
 
-def _list_concat(_: "Compiler", *values: Value) -> Value:
+def _list_concat(_: ArgumentCompiler, *values: Value) -> Value:
     lists = [as_list(value) for value in values]
     kind = lists[0].type if len({each.type for each in lists}) == 1 else LIST + "json"
     return Value(f"flatten(all_known([{', '.join(convert(each, kind).sql for each in lists)}]))", kind)
 
 
-def _item(_: "Compiler", value: Value, index: Value) -> Value:
+def _item(_: ArgumentCompiler, value: Value, index: Value) -> Value:
     items, position = as_list(value), f"try_cast({convert(index, 'number').sql} AS INTEGER)"
     absent = f"coalesce(abs({position}::BIGINT) NOT BETWEEN 1 AND len({items.sql}), false)"
     return Value(f"({items.sql})[{position}]", items.item_type or "json", absent)
 
 
-def _slice(_: "Compiler", value: Value, start: Value, end: Value) -> Value:
+def _slice(_: ArgumentCompiler, value: Value, start: Value, end: Value) -> Value:
     whole = value if value.type == "text" else as_list(value)
     ends = ", ".join(f"{convert(each, 'number').sql}::BIGINT" for each in (start, end))
     return Value(f"try(array_slice({whole.sql}, {ends}))", whole.type)
 
 
-def _concat(compiler: "Compiler", *values: Value) -> Value:
+def _concat(compiler: ArgumentCompiler, *values: Value) -> Value:
     if all(value.type == "text" and value.literal is not None for value in values):
         return constant_text(compiler.scope.bind, "".join(str(value.literal) for value in values))
     return Value(f"({' || '.join(convert(value, 'text').sql for value in values)})", "text")
 
 
-def _concat_ws(compiler: "Compiler", separator: Value, *values: Value) -> Value:
+def _concat_ws(compiler: ArgumentCompiler, separator: Value, *values: Value) -> Value:
     return _concat(compiler, *[part for value in values for part in (separator, value)][1:])
 
 
 def _extreme(function: str) -> Callable[..., Value]:
-    def build(_: "Compiler", *values: Value) -> Value:
+    def build(_: ArgumentCompiler, *values: Value) -> Value:
         kind = common_type(values).replace("json", "number")
         return Value(f"{function}(all_known([{', '.join(convert(value, kind).sql for value in values)}]))", kind)
 
     return build
 
 
-def _coalesce(_: "Compiler", *values: Value) -> Value:
+def _coalesce(_: ArgumentCompiler, *values: Value) -> Value:
     """The first that is not absent. An unknown one stays unknown: it might have been there."""
     kind = common_type(values)
     if kind == "text" and any(value.type == "json" for value in values):
@@ -321,7 +334,7 @@ def _coalesce(_: "Compiler", *values: Value) -> Value:
     return Value(f"CASE {branches} END", kind, f"({' AND '.join(f'({value.absent})' for value in values)})")
 
 
-def _nullif(_: "Compiler", value: Value, unwanted: Value) -> Value:
+def _nullif(_: ArgumentCompiler, value: Value, unwanted: Value) -> Value:
     same = compare(value, "=", unwanted).sql
     return Value(f"CASE WHEN NOT {same} THEN {value.sql} END", value.type, f"coalesce({same}, false)")
 

@@ -3,6 +3,7 @@
 from functools import cache
 from typing import TYPE_CHECKING
 
+from tracepolicy.policy.expressions.macros import MACROS
 from tracepolicy.policy.mistakes import Mistake
 
 if TYPE_CHECKING:
@@ -23,8 +24,6 @@ SEALED: dict[str, str | bool | int | float | list[str]] = {
 @cache
 def scratch_database() -> "DuckDBPyConnection":
     import duckdb
-
-    from tracepolicy.policy.expressions.values import MACROS
 
     database = duckdb.connect(config=SEALED | {"threads": 1})
     database.execute(MACROS)

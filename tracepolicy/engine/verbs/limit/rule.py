@@ -11,7 +11,7 @@ import polars as pl
 from tracepolicy.engine.arguments import arguments_key
 from tracepolicy.engine.context import RuleContext
 from tracepolicy.policy import english
-from tracepolicy.policy.expressions.values import NUMBER
+from tracepolicy.policy.expressions.macros import NUMBER
 from tracepolicy.policy.verbs import Limit
 from tracepolicy.support.durations import format_duration
 from tracepolicy.support.globs import look_up
