@@ -76,13 +76,12 @@ def _own_rules(policy: Policy) -> list[Rule]:
 
 
 def _reads_destinations(policy: Policy) -> bool:
-    return any(rule.allow_destinations or rule.forbid_flow for rule in policy.rules)
+    return any("destinations" in rule.declared.reads for rule in policy.rules)
 
 
 def _fields(rule: Rule) -> set[Path]:
     fields = {path[path[0] == "other" :] for expression in parts(rule, Expression) for path in expression.fields}
-    spec = rule.require_approval or rule.limit
-    return fields | {("args", *name.split(".")) for name in (spec and spec.match) or ()}
+    return fields | {tuple(name.split(".")) for name in rule.declared.reads if name.startswith("args.")}
 
 
 def unseen_names(policy: Policy, seen: SeenNames) -> list[str]:
@@ -130,7 +129,7 @@ def _of_rule(rule: Rule, policy: Policy, seen: SeenNames) -> Iterator[str]:
         if scope not in (scopes := {tool.scope or "" for tool in policy.tools.values()}):
             yield f"no tool in the inventory has the scope `{scope}`{_perhaps(nearest(scope, scopes))}"
     lacking = [tool for tool in tools if policy.tool(tool).args_schema is None]
-    if lacking and rule.require_conformance and rule.require_conformance.fits_schema:
+    if lacking and "schema" in rule.declared.reads:
         yield f"the inventory has no schema for {english.joined(lacking)}, so the arguments were not checked"
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from tracepolicy.engine.verbs.destinations import kinds_of
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.support.globs import is_glob, matches
@@ -34,7 +33,7 @@ def may_select(selector: Selector, name: str, policy: Policy) -> bool:
 def capabilities(policy: Policy, seen: Iterable[str] = ()) -> list[Capability]:
     """For the inventory's entries, the tools that rules name, those that traces show, and then any other."""
     named = {name for rule in policy.own_rules for name in rule.when.tool or ()}
-    named |= {name for rule in policy.rules if rule.forbid for name in rule.when.tool or () if not is_glob(name)}
+    named |= {name for rule in policy.rules if rule.condition for name in rule.when.tool or () if not is_glob(name)}
     return [_capability(policy, name) for name in (*sorted({*policy.tools, *named, *seen}), ANY_OTHER_TOOL)]
 
 
@@ -43,7 +42,8 @@ def _capability(policy: Policy, name: str) -> Capability:
     always = [rule for rule in guards if _always_applies(rule, name)]
     if any(rule.prohibits for rule in always):
         return Capability(name, "prohibited", guards)
-    return Capability(name, "needs approval" if any(rule.require_approval for rule in always) else "automatic", guards)
+    needs_approval = any(rule.declared.asks_a_person for rule in always)
+    return Capability(name, "needs approval" if needs_approval else "automatic", guards)
 
 
 def _always_applies(rule: Rule, name: str) -> bool:
@@ -58,11 +58,4 @@ def _guards(rule: Rule, name: str, policy: Policy) -> bool:
     is_enforced = rule.mode == "enforce" and rule.report_as == "violation"
     if not is_enforced or "call" not in rule.kinds or not may_select(when, name, policy):
         return False
-    if rule.allow_destinations:
-        return bool(tool.destinations and kinds_of(tool) & rule.allow_destinations.allowlists().keys())
-    if rule.forbid_flow:
-        return bool(tool.destinations) or rule.forbid_flow.into == "args"
-    if rule.forbid_content or rule.require_conformance or (rule.forbid_after and "stop" in rule.forbid_after.kinds):
-        return False  # they hold for any agent, and say nothing of when this tool may be used
-    is_aimed = any(each is not None for each in (when.tool, when.effect, when.scope, when.returns))
-    return is_aimed or rule.require_approval is not None or rule.prohibits
+    return rule.declared.restricts(tool)

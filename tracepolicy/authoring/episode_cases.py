@@ -11,7 +11,7 @@ from tracepolicy.authoring.case_runs import run_cases
 from tracepolicy.authoring.cases import Case
 from tracepolicy.authoring.explaining import Explanation
 from tracepolicy.model.content import decode_json
-from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy import Policy
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.walk import parts
@@ -65,31 +65,34 @@ class _Steps:
         times = {*events["start_ns"], *events["end_ns"]}
         self._unit = next(unit for unit in _UNITS if len({time // unit for time in times}) == len(times))
         self._kinds = {kind for each in parts(readers, Selector) for kind in each.kinds}
-        self._kinds |= {kind for rule in policy.rules for kind in rule.kinds}
+        self._kinds |= {kind for rule in policy.rules for kind in (*rule.kinds, *rule.declared.other_kinds)}
+        verbs = [rule.declared for rule in policy.rules]
+        self._read_of_judged = {name for verb in verbs for name in verb.reads}
+        self._read_of_others = {name for verb in verbs for name in verb.reads_of_others}
+        self._by_trace = any(verb.grouping and verb.grouping.per == "trace" for verb in verbs)
 
     def _reads(self, name: str) -> bool:
-        has_flow = any(rule.forbid_flow for rule in self._rules) and name in ("result", "text")
-        return name in self._names or has_flow or any(rule.sql for rule in self._rules)
+        """Return whether the rules may read this of any event, and not only of one that has a finding."""
+        return name in self._names or name in self._read_of_others
 
     def written(self) -> list[Row]:
         events = [event for event in self._events if self._is_step(event)]
         calls = {event["span_id"]: number for number, event in enumerate(events, 1) if event["kind"] == "call"}
         traces = list(dict.fromkeys(event["trace_id"] for event in events))
-        by_trace = any(rule.limit and rule.limit.per == "trace" for rule in self._rules)
         steps = []
         for number, event in enumerate(events, 1):
             step = self._action(event) | self._times(event, events[0]) | self._context(event)
             # A decision that is an event on a call's span has that span's id.
             above = (calls.get(event[name], number) for name in ("span_id", "parent_id"))
             step |= _present(inside=next((call for call in above if call < number), None))
-            if by_trace:
+            if self._by_trace:
                 step["trace"] = traces.index(event["trace_id"]) + 1
             steps.append(step | ({"expect": self._expected[event["seq"]]} if event["seq"] in self._expected else {}))
         return steps
 
     def _is_step(self, event: Row) -> bool:
         if event["kind"] == "model":
-            return "model" in self._kinds or self._reads("model") or any(map(_reads_model_calls, self._rules))
+            return "model" in self._kinds or self._reads("model")
         if event["kind"] == "message":
             return event["text"] is not None
         # What a signal made of another step, it will make again.
@@ -110,26 +113,23 @@ class _Steps:
                 return {verb: event["tool"] or "unknown", "args": _content(event, "args"), **said}
             case "call":
                 step = {"call": event["tool"] or "unknown", "args": _content(event, "args")}
-                if self._reads("result") or (has_finding and self._scans("result")):
+                if self._reads("result") or (has_finding and "result" in self._read_of_judged):
                     step["result"] = _content(event, "result")
-                is_shown = self._reads("error") or (has_finding and self._scans("error"))
+                is_shown = self._reads("error") or (has_finding and "error" in self._read_of_judged)
                 error = (is_shown and event["error"]) or "failed" if event["outcome"] == "failed" else None
-                needs_id = any(rule.require_approval or rule.require_conformance for rule in self._rules)
+                needs_id = "call_id" in self._read_of_judged
                 blocked_by = event["blocked_by"] if event["outcome"] == "blocked" else None
                 return step | _present(id=event["call_id"] if needs_id else None, error=error, blocked_by=blocked_by)
         return {"event": event["kind"]}
 
-    def _scans(self, place: str) -> bool:
-        return any(rule.forbid_content and place in rule.forbid_content.places for rule in self._rules)
-
     def _model_call(self, event: Row, has_finding: bool) -> Row:
         tokens = [event["input_tokens"], event["output_tokens"]]
         step = {"model": event["model"] or "unknown", "tokens": None if None in tokens else tokens}
-        step |= {place: event[place] for place in ("input", "output") if has_finding and self._scans(place)}
+        step |= {place: event[place] for place in ("input", "output") if has_finding and place in self._read_of_judged}
         proposes = [
             {"call": call["tool"], "args": decode_json(call["proposed_args"]), **_present(id=call["call_id"])}
             for call in self._events
-            if call["proposed_by"] == event["seq"] and call["proposed_args"] and any(map(_reads_proposals, self._rules))
+            if call["proposed_by"] == event["seq"] and call["proposed_args"] and self._reads("proposals")
         ]
         error = "failed" if event["outcome"] == "failed" else None
         return step | _present(cost=event["cost"], proposes=proposes or None, error=error)
@@ -138,7 +138,7 @@ class _Steps:
         """As coarse as keeps the events apart."""
         start, end, origin = (ns - ns % self._unit for ns in (event["start_ns"], event["end_ns"], first["start_ns"]))
         lasts = _present(lasts=_seconds(end - start) if end > start else None)
-        if event["paused_ns"] and any(rule.require_approval for rule in self._rules):
+        if event["paused_ns"] and "paused_ns" in self._read_of_judged:
             lasts["paused"] = _seconds(max(0, start - event["paused_ns"] // self._unit * self._unit))
         if self._reads("time") or any(each.expires for rule in self._rules for each in rule.exceptions):
             return {
@@ -160,14 +160,6 @@ class _Steps:
             if key in recorded.get(root, ()):
                 context.setdefault(root, {})[key] = recorded[root][key]
         return {"context": context} if context else {}
-
-
-def _reads_proposals(rule: Rule) -> bool:
-    return rule.require_conformance is not None and rule.require_conformance.proposal
-
-
-def _reads_model_calls(rule: Rule) -> bool:
-    return _reads_proposals(rule) or (rule.limit is not None and rule.limit.of.name == "duration")
 
 
 def _present(**values: Any) -> Row:

@@ -6,12 +6,11 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
+from tracepolicy.engine.verbs import EXPLAINERS
 from tracepolicy.model.errors import InputError, suggest
 from tracepolicy.policy import Policy, Rule
-from tracepolicy.policy.expressions.names import json_path
-from tracepolicy.policy.verbs import Limit
-from tracepolicy.sql.database import Workspace, workspace
-from tracepolicy.sql.lookbacks import look_back, select
+from tracepolicy.sql.database import workspace
+from tracepolicy.sql.lookbacks import look_back
 from tracepolicy.sql.query import Query
 
 _SHORTEST_PREFIX = 4
@@ -70,35 +69,6 @@ def _deciding(rule: Rule, events: pl.DataFrame, seq: int) -> list[int]:
             asker = query.step("asker", f"SELECT * FROM events WHERE seq = {seq}")
             looked = look_back(query, asker, rule.kinds, spec)
             found += space.run(query, f"SELECT related_seq FROM {looked}").to_series().to_list()
-        if rule.limit:
-            found += _counted(rule, rule.limit, events, space, seq)
+        if explain_verb := EXPLAINERS.get(rule.verb):
+            found += explain_verb(rule, events, space, seq)
     return found
-
-
-def _counted(rule: Rule, limit: Limit, events: pl.DataFrame, space: Workspace, seq: int) -> list[int]:
-    own = events.filter(seq=seq).row(0, named=True)
-    if limit.per == "trace":
-        events = events.filter(trace_id=own["trace_id"])
-    earlier = events.filter(pl.col("seq") < seq, pl.col("outcome").ne_missing("blocked"))
-    if limit.window:
-        earlier = earlier.filter(pl.col("start_ns") > own["start_ns"] - limit.window)
-    query, tests = Query(), ["true"]
-    if not isinstance(limit.per, str):
-        tests.append(" = ".join(f"({limit.per.to_sql(query.bind, row).sql})" for row in ("e", "own")))
-    if limit.of.name in ("retries", "repeats"):
-        paths = ["$"] if limit.match is None else [json_path(name.split(".")) for name in limit.match]
-        same = (
-            f"json_extract(e.args, {path})::VARCHAR IS NOT DISTINCT FROM json_extract(own.args, {path})::VARCHAR"
-            for path in map(query.bind, paths)
-        )
-        tests += ["e.tool = own.tool", *same]
-    among = "events" if limit.of.name == "duration" else select(query, rule.when, rule.kinds)
-    grouped = space.run(
-        query, f"SELECT e.seq FROM {among} e, events own WHERE own.seq = {seq} AND {' AND '.join(tests)}"
-    )
-    earlier = earlier.filter(pl.col("seq").is_in(grouped["seq"].implode()))
-    if limit.of.name == "duration":
-        earlier = earlier.filter(pl.col("kind").is_in(["call", "model"])).head(1)
-    if limit.of.name == "retries":
-        earlier = earlier.filter((pl.col("outcome") == "ok").cum_sum(reverse=True) == 0)
-    return earlier["seq"].to_list()

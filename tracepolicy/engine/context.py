@@ -1,9 +1,11 @@
 """What a verb is given, and what it hands back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
 
+from tracepolicy.engine.rendering import Tense
 from tracepolicy.events import Events
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.sql.database import Workspace
@@ -43,17 +45,21 @@ class RuleContext:
     events: Events
     space: Workspace
     query: Query = field(default_factory=Query)
+    tools: Sequence[str | None] = ()  # those in the table that the rule may select
     reported: pl.Series | None = None  # marks the only events whose outcomes are wanted; a verb may skip the others
+    # The events were gathered from several tables, and carry the outcome of `when` there in the column `selected`.
+    preselected: bool = False
+    tense: Tense = Tense.PAST
 
     def subjects(self) -> str:
         """A step with the events that the rule selects or may select."""
-        if "selected" in self.events.table.columns:  # gathered from several tables, each of which has decided
+        if self.preselected:
             return self.query.step("subjects", "SELECT * FROM events WHERE selected IS NOT false")
         return select(self.query, self.rule.when, self.rule.kinds)
 
     def reported_subjects(self) -> str:
         """As `subjects`, for a verb whose verdict on one does not turn on which others are selected."""
-        if self.reported is None or "selected" in self.events.table.columns:
+        if self.reported is None or self.preselected:
             return self.subjects()
         self.query.has_few_askers = self.reported.sum() <= cutoffs.EVENTS_TO_COMPARE_PAIRWISE
         return select(self.query, self.rule.when, self.rule.kinds, source="(FROM events WHERE is_reported)")

@@ -17,11 +17,11 @@ from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.walk import parts
 from tracepolicy.sql.database import workspace
 from tracepolicy.sql.prepared import prepared_workspace
+from tracepolicy.sql.selectors import among
 
 
 def spans_episodes(rule: Rule) -> bool:
-    """One trace may hold several episodes, so `per: trace` does too."""
-    return rule.limit is not None and rule.limit.per != "episode"
+    return rule.declared.grouping is not None
 
 
 def within_episodes(policy: Policy) -> list[Rule]:
@@ -33,17 +33,18 @@ def members(policy: Policy, rule: Rule, events: Events, *, prepared: bool = Fals
 
     Content that the rule does not read is left out. Raises `duckdb.Error` if the rule cannot be run.
     """
-    assert rule.limit
-    per = rule.limit.per
+    grouping = rule.declared.grouping
+    assert grouping
+    per = grouping.per
     with (prepared_workspace if prepared else workspace)(events.table) as space:
         context = RuleContext(rule, policy, events, space)
         group = "e.trace_id" if isinstance(per, str) else per.to_sql(context.query.bind, "e").sql
-        starts_the_clock = "e.kind IN ('call', 'model')" if rule.limit.of.name == "duration" else "false"
+        always_takes_part = among(context.query, "e.kind", grouping.unselected_kinds)
         chosen = context.run(
             f"""
             SELECT e.seq, s.seq IS NOT NULL AND s.selected AS selected, ({group})::VARCHAR AS "group"
             FROM events e LEFT JOIN {context.subjects()} s ON s.seq = e.seq
-            WHERE s.seq IS NOT NULL OR {starts_the_clock} ORDER BY e.seq
+            WHERE s.seq IS NOT NULL OR {always_takes_part} ORDER BY e.seq
             """
         )
     names = {name for expression in parts(rule, Expression) for name in expression.names}
@@ -58,7 +59,6 @@ def judge_across(policy: Policy, rule: Rule, rows: pl.DataFrame, *, prepared: bo
     """Judge whole groups of `members`. If they have a column `reported`, only those rows get findings."""
     gathered = rows[in_order(rows)]
     table = gathered.with_columns(seq=pl.int_range(pl.len()))
-    judged = judge(
-        policy, Events(table), rules=[rule], reported=table.get_column("reported", default=None), prepared=prepared
-    )
+    reported = table.get_column("reported", default=None)
+    judged = judge(policy, Events(table), rules=[rule], reported=reported, prepared=prepared, preselected=True)
     return replace(judged, findings=judged.findings.with_columns(gathered["seq"].gather(judged.findings["seq"])))

@@ -9,6 +9,7 @@ import polars as pl
 
 from tracepolicy.engine.context import RuleContext, RuleFailure, conform
 from tracepolicy.engine.findings import to_findings
+from tracepolicy.engine.rendering import Tense
 from tracepolicy.engine.unverifiable import own_unknown_reason
 from tracepolicy.engine.verbs import JUDGES
 from tracepolicy.events import Events
@@ -39,11 +40,15 @@ def judge(
     rules: Sequence[Rule] | None = None,
     reported: pl.Series | None = None,
     prepared: bool = False,
+    preselected: bool = False,
+    tense: Tense = Tense.PAST,
 ) -> Judgement:
     """A pure function of the policy and the events.
 
     `rules` are the only ones to run, and `reported` marks the only events whose findings are wanted.
     `prepared` keeps the queries' plans, for a caller that runs the same rules on many small tables.
+    `preselected` says that the table holds the outcome of the one rule's `when` already, in the column `selected`.
+    `tense` is that of the messages.
     """
     judged, excepted, failures = [], 0, {}
     present = events.table[_SORT_KEYS].unique().rows()
@@ -52,8 +57,11 @@ def judge(
         for rule in policy.rules if rules is None else rules:
             if not (selectable := [sort for sort in present if may_select(rule, *sort)]):
                 continue
-            space.relevant = _relevant(rule, [tool for _, tool, _, _ in selectable])
-            context = RuleContext(rule, policy, events, space, reported=reported)
+            space.relevant = None
+            tools = [tool for _, tool, _, _ in selectable]
+            context = RuleContext(
+                rule, policy, events, space, tools=tools, reported=reported, preselected=preselected, tense=tense
+            )
             try:
                 found = JUDGES[rule.verb](context)
                 if len(found) and reported is not None:
@@ -67,14 +75,7 @@ def judge(
                 continue
             judged.append(kept)
             excepted += len(verdicts) - len(kept)
-    return Judgement(to_findings(judged, events.table, policy), excepted, failures)
-
-
-def _relevant(rule: Rule, tools: list[str | None]) -> pl.Expr | None:
-    """An approval rule's query scans the events many times, though it reads only decisions and its own tools."""
-    if not rule.require_approval or rule.when.after or rule.when.unless_after:
-        return None
-    return (pl.col("kind") == "approval") | pl.col("tool").is_in(pl.Series(tools, dtype=pl.String).implode())
+    return Judgement(to_findings(judged, events.table, policy, tense), excepted, failures)
 
 
 def failure(rule: Rule, error: Exception) -> Problem:
@@ -84,8 +85,8 @@ def failure(rule: Rule, error: Exception) -> Problem:
 
 def may_select(rule: Rule, kind: str, tool: str | None, effect: str | None, scope: str | None) -> bool:
     """A query has a fixed cost, so a rule that plainly selects nothing is not run."""
-    when = rule.when
-    if kind not in rule.kinds and not (rule.require_approval and kind == "approval"):
+    when, verb = rule.when, rule.declared
+    if kind not in verb.kinds and not (verb.asks_a_person and kind == "approval"):
         return False
     return tool is None or (
         (when.tool is None or any(matches(glob, tool) for glob in when.tool))
@@ -107,9 +108,7 @@ def _verdicts(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:
         .when(selected & pl.col("close"))
         .then(pl.lit("near_miss"))
     )
-    looks_back = (
-        rule.when.after or rule.when.unless_after or rule.require_before or rule.forbid_after or rule.forbid_flow
-    )
+    looks_back = rule.when.after or rule.when.unless_after or rule.declared.looks_back
     unknown_reason = pl.coalesce(
         "unknown_reason", own_unknown_reason(rule), pl.lit("earlier_unknown" if looks_back else "unknown_value")
     )
@@ -124,7 +123,7 @@ def _verdicts(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:
             rule=pl.lit(rule.id),
             severity=pl.lit(rule.severity),
             shadow=rule.mode == "shadow",
-            show_content=rule.forbid_content is None,
+            show_content=rule.declared.shows_content,
         )
         .drop(own.columns)
     )

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import polars as pl
 
-from tracepolicy.engine.rendering import describe, shortened
+from tracepolicy.engine.rendering import Tense, describe, shortened
 from tracepolicy.engine.unverifiable import UNKNOWN_REASONS
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
@@ -41,7 +41,7 @@ _NONE = pl.DataFrame(schema=FINDINGS)
 _NO_EVIDENCE = pl.Series([[]], dtype=FINDINGS["evidence"])
 
 
-def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Policy, tense: Tense) -> pl.DataFrame:
     """`judged` has each rule's outcomes, with their `rule`, `verdict`, `severity`, `shadow` and `show_content`."""
     if not any(map(len, judged)):
         return _NONE.clone()
@@ -57,7 +57,7 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
         evidence=_evidence(found, events, redactor),
     )
     return found.with_columns(
-        message=_message(),
+        message=_message(tense),
         time=pl.col("start_ns").cast(FINDINGS["time"]),
         incomplete=pl.col("incomplete") & pl.col("on_absence").fill_null(False),
         on_absence=pl.col("on_absence").fill_null(False),
@@ -82,14 +82,14 @@ def _gathered(column: pl.Series, order: pl.Series) -> pl.Series:
 
 
 @cache
-def _message() -> pl.Expr:
+def _message(tense: Tense) -> pl.Expr:
     kind, detail = pl.col("kind"), shortened(pl.col("detail"), _LONGEST_TEXT)
     happened = (
         pl.when(pl.col("outcome") == "blocked")
         .then(pl.format(" was blocked by {}, or it would have run", pl.col("blocked_by").replace("human", "a person")))
         .when(kind.is_in(["call", "model"]))
-        .then(pl.lit(" ran"))
-        .otherwise(pl.lit(" came"))
+        .then(pl.lit(tense.choose(" ran", " would run")))
+        .otherwise(pl.lit(tense.choose(" came", " would come")))
     )
     return pl.col("subject") + (
         pl.when(pl.col("verdict") == "unverifiable")

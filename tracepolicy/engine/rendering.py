@@ -1,8 +1,20 @@
 """Events as short texts."""
 
+from enum import Enum, auto
+
 import polars as pl
 
 _LONGEST_ARGS = 160
+
+
+class Tense(Enum):
+    """An audit says what a call did, and the guard says what it would do."""
+
+    PAST = auto()
+    CONDITIONAL = auto()
+
+    def choose(self, past: str, conditional: str) -> str:
+        return past if self is Tense.PAST else conditional
 
 
 def shortened(text: pl.Expr, length: int) -> pl.Expr:

@@ -32,21 +32,14 @@ UNKNOWN_REASONS = {
 def own_unknown_reason(rule: Rule) -> pl.Expr:
     """What is unknown in the event itself, of the things that the rule reads."""
     names = {name for expression in parts(rule, Expression) for name in expression.names}
-    compares_args = rule.limit is not None and rule.limit.of.name in ("retries", "repeats")
-    if (
-        compares_args
-        or rule.require_approval
-        or rule.allow_destinations
-        or rule.forbid_flow
-        or rule.require_conformance
-    ):
-        names.add("args")
-    names.update(rule.forbid_content.places if rule.forbid_content else ())
+    verb = rule.declared
+    names.update(verb.reads)
     causes = [pl.lit(None, pl.String)]
     for name in ("args", "result"):
         if name in names:
             state = pl.col(f"{name}_state")
             causes.append(pl.when(state != "known").then(pl.lit(f"{name}_") + state))
-    if rule.forbid_flow or any("message" in selector.kinds for selector in parts(rule, Selector)):
+    searches_messages = verb.looks_back and "message" in verb.other_kinds
+    if searches_messages or any("message" in selector.kinds for selector in parts(rule, Selector)):
         causes.append(pl.when(~pl.col("has_messages")).then(pl.lit("no_messages")))
     return pl.coalesce(causes)

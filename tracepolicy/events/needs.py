@@ -27,13 +27,8 @@ class Needs:
     def of(policy: Policy) -> "Needs":
         names = {name for expression in parts(policy, Expression) for name in expression.names}
         kinds = {kind for selector in parts(policy, Selector) for kind in selector.kinds}
-        rules = policy.rules
-        has_sql = any(rule.sql for rule in rules)
-        checks_proposals = any(rule.require_conformance and rule.require_conformance.proposal for rule in rules)
-        return Needs(
-            messages=has_sql or "message" in kinds or any(rule.forbid_flow for rule in rules),
-            proposals=has_sql or checks_proposals or "model" in names,
-            attributes=has_sql or "attributes" in names,
-            transcripts=any(rule.forbid_content and "model" in rule.kinds for rule in rules),
-            network=any(rule.allow_destinations and rule.allow_destinations.network for rule in rules),
-        )
+        wanted = {need for rule in policy.rules for need in rule.declared.needs}
+        wanted |= {"messages"} if "message" in kinds else set()
+        wanted |= {"proposals"} if "model" in names else set()  # a call's `model` is the one that proposed it
+        wanted |= names & {"attributes"}
+        return Needs.only(**dict.fromkeys(wanted, True))

@@ -8,7 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.engine import judge
+from tracepolicy.engine import Judgement, judge
+from tracepolicy.engine.rendering import Tense
 from tracepolicy.events import Events, Needs, build_events
 from tracepolicy.guard.rules import Reach, reach_of, reads_history, reads_own_result, rules_before
 from tracepolicy.model.rulings import ALLOW, Ruling, unchecked
@@ -17,7 +18,6 @@ from tracepolicy.policy import Policy, Rule
 
 _MOST_TOOLS = 4096  # names may come from a model, so there is no end to them
 _NO_APPROVAL_HELPS = ("too_soon", "args_omitted", "args_masked", "args_cut", "args_unparsed")
-_TENSES = {") ran": ") would run", "run and took ": "run and take ", "run and reached ": "run and reach "}
 
 Finding = dict[str, Any]
 
@@ -61,9 +61,7 @@ class CallEvaluator:
         seq = _own_event(rows, calls, call)
         # Parallel calls are not ruled on in the order in which they began. This one must not take what a later one has.
         later = [at for at, span_id in calls["seq", "span_id"].rows() if at > seq and span_id not in waiting]
-        judgement = judge(
-            self.policy, events, rules=plan.rules, reported=events.table["seq"].is_in([seq, *later]), prepared=True
-        )
+        judgement = self._judge(plan, events, events.table["seq"].is_in([seq, *later]))
         findings = [
             finding
             for finding in judgement.findings.rows(named=True)
@@ -78,6 +76,9 @@ class CallEvaluator:
             return replace(unchecked(tool, cause, fail_open=fail_open), rules=tuple(judgement.failures))
         return ruling
 
+    def _judge(self, plan: CallPlan, events: Events, reported: pl.Series | None) -> Judgement:
+        return judge(self.policy, events, rules=plan.rules, reported=reported, prepared=True, tense=Tense.CONDITIONAL)
+
     def _stopped_since(
         self, plan: CallPlan, events: Events, seq: int, rows: pl.DataFrame, call: SpanKey
     ) -> list[Finding]:
@@ -87,7 +88,7 @@ class CallEvaluator:
             return []
         now = rows.filter(record="span", trace_id=call[0], span_id=call[1])["start"][0]
         redated = replace(events, table=table.with_columns(table["start_ns"].clone().scatter(seq, now)))
-        found = judge(self.policy, redated, rules=plan.rules, reported=table["seq"] == seq, prepared=True).findings
+        found = self._judge(plan, redated, table["seq"] == seq).findings
         return found.filter(verdict="violation").rows(named=True)
 
     def _caused(self, plan: CallPlan, events: Events, seq: int, of_others: list[Finding]) -> list[Finding]:
@@ -97,7 +98,7 @@ class CallEvaluator:
         without = replace(
             events, table=events.table.with_columns(events.table["outcome"].clone().scatter(seq, "blocked"))
         )
-        anyway = set(judge(self.policy, without, rules=plan.rules, prepared=True).findings["id", "verdict"].rows())
+        anyway = set(self._judge(plan, without, None).findings["id", "verdict"].rows())
         return [
             each | {"message": f"a call beside it was allowed first, and with this one {each['message']}"}
             for each in of_others
@@ -130,7 +131,9 @@ def _ruling(findings: list[Finding], rules: dict[str, Rule], fail_open: bool) ->
 def _refusal(findings: list[Finding], rules: dict[str, Rule]) -> Ruling:
     # Nobody is asked about a call that could not run even if they approved.
     final = [
-        each for each in findings if not rules[each["rule"]].require_approval or each["reason"] in _NO_APPROVAL_HELPS
+        each
+        for each in findings
+        if not rules[each["rule"]].declared.asks_a_person or each["reason"] in _NO_APPROVAL_HELPS
     ]
     return Ruling(
         decision="deny" if final else "needs_approval",
@@ -141,8 +144,5 @@ def _refusal(findings: list[Finding], rules: dict[str, Rule]) -> Ruling:
 
 
 def _reason(finding: Finding, rule: Rule) -> str:
-    text = finding["message"]
-    for past, future in _TENSES.items():
-        text = text.replace(past, future, 1)
     description = re.sub(r"\s+", " ", rule.description or "").strip(" .")
-    return f"{text} (rule {rule.id}{': ' if description else ''}{description})"
+    return f"{finding['message']} (rule {rule.id}{': ' if description else ''}{description})"

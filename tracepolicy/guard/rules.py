@@ -27,41 +27,36 @@ def rules_before(policy: Policy, tool: str) -> tuple[Rule, ...]:
 
 def _before_it_runs(rule: Rule, returns: tuple[str, ...]) -> Rule | None:
     when = rule.when
-    if (
-        rule.require_after
-        or "ok" not in (when.outcome or ["ok"])
-        or (when.returns and not {*returns} & {*when.returns})
-    ):
+    if "ok" not in (when.outcome or ["ok"]) or (when.returns and not {*returns} & {*when.returns}):
         return None
-    if content := rule.forbid_content:
-        narrowed = rule.model_copy(update={"forbid_content": content.model_copy(update={"places": ("args",)})})
-        return narrowed if "args" in content.places else None
-    return rule
+    settings = rule.declared.before_call
+    return None if settings is None else rule.model_copy(update={rule.verb: settings})
 
 
 def reads_own_result(rule: Rule) -> bool:
     """Such a rule is unverifiable for every call that has not run, which is no reason to stop one."""
-    own: list[Expression | None] = [rule.when.where, rule.forbid, rule.require]
-    own += [*parts(rule.limit, Expression), *(each.where for each in rule.exceptions)]
+    own: list[Expression | None] = [rule.when.where, *(each.where for each in rule.exceptions)]
     own += [mine for spec in parts(rule, LookBack) for mine, _ in spec.same]
     own += [mine for spec in parts(rule, Until) for mine, _ in spec.same or ()]
     pairs = (spec.such_that for spec in parts(rule, LookBack) if spec.such_that)
-    return any(each and "result" in each.names for each in own) or any(
-        field[0] == "result" for each in pairs for field in each.fields
+    return (
+        "result" in rule.declared.reads
+        or any(each and "result" in each.names for each in own)
+        or any(field[0] == "result" for each in pairs for field in each.fields)
     )
 
 
 def reads_history(rule: Rule) -> bool:
-    judges_it_alone = rule.forbid or rule.require or rule.allow_destinations or rule.forbid_content
-    return not judges_it_alone or bool(rule.when.after or rule.when.unless_after)
+    """Return whether the rule's verdict on a call depends on any other event."""
+    return bool(rule.declared.other_kinds or rule.when.after or rule.when.unless_after)
 
 
 def reach_of(policy: Policy, rules: tuple[Rule, ...]) -> Reach | None:
     """None if the call's own episode is enough."""
     if policy.episode is not None and any(map(reads_history, rules)):
         return Reach(None, None)
-    limits = [rule.limit for rule in rules if rule.limit and not isinstance(rule.limit.per, str)]
-    if not limits:
+    groupings = [each for rule in rules if (each := rule.declared.grouping) and each.per != "trace"]
+    if not groupings:
         return None
-    windows, groups = [limit.reach or 0 for limit in limits], {str(limit.per).lower() for limit in limits}
+    windows, groups = [each.reach or 0 for each in groupings], {str(each.per).lower() for each in groupings}
     return Reach(max(windows) if all(windows) else None, groups.pop() if groups in ({"user"}, {"tenant"}) else None)

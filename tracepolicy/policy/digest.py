@@ -18,7 +18,7 @@ from tracepolicy.policy.gates import Gate
 from tracepolicy.policy.models import Rule
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.signals import Signal
-from tracepolicy.policy.verbs import Measure
+from tracepolicy.policy.verbs.limit import Measure
 from tracepolicy.support.globs import is_glob
 
 # White space is layout, except inside SQL's four kinds of quotes and its two kinds of comment.

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Field,
     GetJsonSchemaHandler,
     PlainValidator,
     ValidationInfo,
@@ -23,6 +24,7 @@ from tracepolicy.support.durations import parse_duration
 T = TypeVar("T")
 
 Kind = Literal["call", "model", "message", "approval", "stop", "resume"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 Effect = Literal["read", "write", "irreversible", "unknown"]
 Outcome = Literal["ok", "failed", "blocked"]
 Returns = Literal["sensitive", "untrusted"]
@@ -104,6 +106,10 @@ def _reader(use: Use) -> Callable[[Any, ValidationInfo], Expression]:
     return lambda value, info: expression(value, use, info)
 
 
+def argument_name(name: str) -> str:
+    return name.removeprefix("args.")
+
+
 class _OneOrList:
     def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         several = handler(core)
@@ -134,3 +140,7 @@ Condition = Annotated[Expression, PlainValidator(_reader(Use("bool"))), _EXPRESS
 PairCondition = Annotated[Expression, PlainValidator(_reader(Use("bool", other=True))), _EXPRESSION_SCHEMA]
 SpanCondition = Annotated[Expression, PlainValidator(_reader(Use("bool", span=True))), _EXPRESSION_SCHEMA]
 TextValue = Annotated[Expression, PlainValidator(_reader(Use("text"))), _EXPRESSION_SCHEMA]
+Match = Annotated[
+    tuple[Annotated[Text, AfterValidator(argument_name)], ...] | None,
+    Field(description="Compare only these arguments; [] compares the tool alone."),
+]

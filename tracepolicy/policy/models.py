@@ -9,61 +9,37 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tracepolicy.model.errors import Place
-from tracepolicy.policy import verbs
+from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.fields import (
     Amount,
     Condition,
     Duration,
-    Effect,
     Id,
     Kind,
-    Returns,
     Severity,
     Some,
     Text,
     TextValue,
 )
 from tracepolicy.policy.gates import Gate
-from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.queries import check_query
 from tracepolicy.policy.selectors import LookBack, When
 from tracepolicy.policy.signals import Signal
+from tracepolicy.policy.tools import Tool
 from tracepolicy.policy.triggers import Trigger
 from tracepolicy.policy.trust import Trust
 from tracepolicy.policy.validation import Model
-from tracepolicy.scan.destinations import Declared
+from tracepolicy.policy.verbs.approval import ApprovalVerb, RequireApproval
+from tracepolicy.policy.verbs.base import Verb
+from tracepolicy.policy.verbs.conditions import ForbidVerb, RequireVerb, is_always_true
+from tracepolicy.policy.verbs.conformance import ConformanceVerb, RequireConformance
+from tracepolicy.policy.verbs.content import ContentVerb, ForbidContent
+from tracepolicy.policy.verbs.destinations import AllowDestinations, DestinationsVerb
+from tracepolicy.policy.verbs.flow import FlowVerb, ForbidFlow
+from tracepolicy.policy.verbs.limit import Limit, LimitVerb
+from tracepolicy.policy.verbs.raw_sql import SqlVerb
+from tracepolicy.policy.verbs.sequences import ForbidAfterVerb, RequireAfter, RequireAfterVerb, RequireBeforeVerb
 from tracepolicy.support.globs import look_up
-
-
-@dataclass(frozen=True)
-class Verb:
-    """Marks a field of `Rule` as a verb. The function of the same name in `engine/verbs/` judges it."""
-
-    demand: str  # ends the sentence "Each call ...", with {} for the verb's settings in English
-    kinds: tuple[Kind, ...] | None = None  # of event that it can judge; None is any
-
-
-def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    from jsonschema import SchemaError
-    from jsonschema.validators import validator_for
-
-    try:
-        validator_for(schema).check_schema(schema)
-    except SchemaError as error:
-        hint = f"see {error.json_path.replace('$', 'schema')}"
-        raise Mistake("bad-schema", f"not a JSON Schema: {error.message}", hint) from error
-    return schema
-
-
-class Tool(Model):
-    effect: Effect = "unknown"
-    scope: Text | None = Field(None, description="The permission that the tool holds, such as payments.")
-    returns: Some[Returns] = ()
-    destinations: dict[Annotated[str, AfterValidator(lambda path: path.removeprefix("args."))], Declared] | None = (
-        Field(None, description="Which arguments say where the call reaches. {} says that none does.")
-    )
-    args_schema: Annotated[dict[str, Any], AfterValidator(_json_schema)] | None = Field(None, alias="schema")
-    description: str | None = None
 
 
 class Price(Model):
@@ -93,71 +69,68 @@ class Rule(Model):
     exceptions: tuple[Except, ...] = Field((), alias="except")
     when: When = Field(default_factory=When.model_construct, description="The events that the rule judges.")
 
-    forbid: Annotated[Condition | None, Verb("is forbidden if {}")] = Field(
-        None, description="Broken when this expression is true."
-    )
-    require: Annotated[Condition | None, Verb("must have {}")] = Field(
-        None, description="Broken when this expression is false."
-    )
-    require_approval: Annotated[verbs.RequireApproval | None, Verb("needs {}", ("call",))] = None
-    limit: Annotated[verbs.Limit | None, Verb("counts toward {}")] = None
-    allow_destinations: Annotated[verbs.AllowDestinations | None, Verb("may reach {}", ("call",))] = None
-    require_before: Annotated[LookBack | None, Verb("must come after {}")] = Field(
+    forbid: Annotated[Condition | None, ForbidVerb] = Field(None, description="Broken when this expression is true.")
+    require: Annotated[Condition | None, RequireVerb] = Field(None, description="Broken when this expression is false.")
+    require_approval: Annotated[RequireApproval | None, ApprovalVerb] = None
+    limit: Annotated[Limit | None, LimitVerb] = None
+    allow_destinations: Annotated[AllowDestinations | None, DestinationsVerb] = None
+    require_before: Annotated[LookBack | None, RequireBeforeVerb] = Field(
         None, description="Broken when no such event came before."
     )
-    forbid_after: Annotated[LookBack | None, Verb("is forbidden after {}")] = Field(
+    forbid_after: Annotated[LookBack | None, ForbidAfterVerb] = Field(
         None, description="Broken when such an event came before."
     )
-    require_after: Annotated[verbs.RequireAfter | None, Verb("must be followed by {}")] = Field(
+    require_after: Annotated[RequireAfter | None, RequireAfterVerb] = Field(
         None, description="Broken when no such event follows in time."
     )
-    forbid_flow: Annotated[verbs.ForbidFlow | None, Verb("must have no {}", ("call",))] = None
-    forbid_content: Annotated[verbs.ForbidContent | None, Verb("must not have {}", ("call", "model"))] = None
-    require_conformance: Annotated[verbs.RequireConformance | None, Verb("must {}", ("call",))] = None
-    sql: Annotated[_Query | None, Verb("must not be returned by the rule's query")] = Field(
+    forbid_flow: Annotated[ForbidFlow | None, FlowVerb] = None
+    forbid_content: Annotated[ForbidContent | None, ContentVerb] = None
+    require_conformance: Annotated[RequireConformance | None, ConformanceVerb] = None
+    sql: Annotated[_Query | None, SqlVerb] = Field(
         None, description="A query over one episode's `events` that returns the span ids at fault."
     )
 
     @property
     def verb(self) -> str:
+        """The name of the rule's verb. It is empty only in a rule that the loader is about to refuse."""
         return next((name for name in VERBS if getattr(self, name) is not None), "")
 
     @property
-    def prohibits(self) -> bool:
-        """Whatever it selects breaks it."""
-        return self.forbid is not None and self.forbid.text.lower() == "true"
+    def declared(self) -> Verb[Any]:
+        """What the verb declares about itself, given this rule's settings."""
+        verb = self.verb
+        return VERBS[verb](getattr(self, verb), self.when)
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
         """The kinds of event that the rule judges."""
-        if self.when.event:
-            return self.when.event
-        if self.limit and self.limit.of.name in ("tokens", "cost"):
-            return ("model",)
-        if self.forbid_content:
-            places = self.forbid_content.places
-            return tuple(dict.fromkeys("model" if place in ("input", "output") else "call" for place in places))
-        if self.sql and not self.when.model_fields_set:
-            return ("call", "model", "message", "approval", "stop", "resume")
-        return ("call",)
+        return self.declared.kinds
+
+    @property
+    def condition(self) -> Expression | None:
+        """The verb's settings, if they are one expression, as those of `forbid` and `require` are."""
+        settings = self.declared.settings
+        return settings if isinstance(settings, Expression) else None
+
+    @property
+    def prohibits(self) -> bool:
+        """Whether every event that the rule selects breaks it."""
+        return self.forbid is not None and is_always_true(self.forbid)
 
     @model_validator(mode="after")
     def _judges_what_it_can(self) -> Self:
-        able = VERBS[self.verb].kinds if self.verb else None
-        if self.limit and self.limit.of.name in ("tokens", "cost", "retries", "repeats"):
-            able = ("model",) if self.limit.of.name in ("tokens", "cost") else ("call",)
-        if able and (wrong := [kind for kind in self.kinds if kind not in able]):
-            message = f"this `{self.verb}` cannot judge {wrong[0]} events"
-            raise Mistake("bad-value", message, f"select {' or '.join(able)} events", key="when")
-        if self.forbid_content:
-            for kind, places in (("call", {"args", "result", "error"}), ("model", {"input", "output", "error"})):
-                if kind in self.kinds and not places & set(self.forbid_content.places):
-                    hint = f"say `in:` one of {', '.join(sorted(places))}"
-                    raise Mistake("bad-value", f"{kind} events have no such content", hint, key="forbid_content")
+        if self.verb:
+            self.declared.check_kinds(self.verb)
         return self
 
 
-VERBS = {name: mark for name, spec in Rule.model_fields.items() for mark in spec.metadata if isinstance(mark, Verb)}
+# A field of `Rule` is a verb if its annotation holds a `Verb`. The function of its name in `engine/verbs/` judges it.
+VERBS: dict[str, type[Verb[Any]]] = {
+    name: mark
+    for name, spec in Rule.model_fields.items()
+    for mark in spec.metadata
+    if isinstance(mark, type) and issubclass(mark, Verb)
+}
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,11 @@ class Selector(SettingsModel):
     def kinds(self) -> tuple[Kind, ...]:
         return self.event or ("call",)
 
+    @property
+    def narrows_tools(self) -> bool:
+        """Whether it picks out some tools, by their names or by what the inventory says of them."""
+        return any(each is not None for each in (self.tool, self.effect, self.scope, self.returns))
+
 
 class Until(Selector):
     same: Same | None = Field(None, description="Ties both events to one thing. For calls, default: the look back's.")

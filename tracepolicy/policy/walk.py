@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from tracepolicy.policy.verbs import Measure
+from tracepolicy.policy.verbs.limit import Measure
 
 T = TypeVar("T")
 

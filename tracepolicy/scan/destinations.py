@@ -22,6 +22,7 @@ KINDS_OF: dict[Declared, tuple[Kind, ...]] = {
     "text": ("emails", "hosts"),
     "shell": ("hosts", "paths"),
 }
+UNDECLARED_KINDS: frozenset[Kind] = frozenset({"emails", "hosts"})  # found in a tool that declares no destinations
 
 
 class Destination(NamedTuple):

@@ -1,4 +1,8 @@
-"""The verbs. Each is a function with the verb's name, in any file here: it judges one rule, and returns `OUTCOMES`."""
+"""This package judges the verbs. Their functions are found by name, in any file here.
+
+The function that has a verb's name judges one rule, and returns rows of `OUTCOMES`. A verb may also have a function
+`explain_<verb>`, which returns the `seq` of each further event that decided a finding.
+"""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -8,12 +12,18 @@ from pkgutil import walk_packages
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
+from tracepolicy.policy import Rule
 from tracepolicy.policy.models import VERBS
+from tracepolicy.sql.database import Workspace
 
 _FILES = [import_module(each.name) for each in walk_packages(__path__, f"{__name__}.")]
-JUDGES: dict[str, Callable[[RuleContext], pl.DataFrame]] = {
+_FUNCTIONS = {
     name: function
     for file in _FILES
     for name, function in getmembers(file, isfunction)
-    if name in VERBS and function.__module__ == file.__name__
+    if function.__module__ == file.__name__
+}
+JUDGES: dict[str, Callable[[RuleContext], pl.DataFrame]] = {verb: _FUNCTIONS[verb] for verb in VERBS}
+EXPLAINERS: dict[str, Callable[[Rule, pl.DataFrame, Workspace, int], list[int]]] = {
+    verb: explain for verb in VERBS if (explain := _FUNCTIONS.get(f"explain_{verb}"))
 }

@@ -3,7 +3,7 @@
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
-from tracepolicy.policy import english
+from tracepolicy.policy import phrases
 from tracepolicy.policy.expressions import Expression
 
 
@@ -12,7 +12,7 @@ def forbid(context: RuleContext) -> pl.DataFrame:
     assert condition
     detail = f"though it is forbidden when {condition}"
     if condition.text == "true":
-        detail = f"with no earlier {english.look_back(unless)}" if unless else "though it is forbidden"
+        detail = f"with no earlier {phrases.look_back(unless)}" if unless else "though it is forbidden"
     return _judge(context, condition, "", "forbidden", detail)
 
 

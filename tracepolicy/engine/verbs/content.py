@@ -9,11 +9,10 @@ from tracepolicy.events.transcripts.turns import messages_in, read_turn
 from tracepolicy.model.content import before_the_cut, parse, strings_in
 from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.model.tokens import ANY_TOKEN
-from tracepolicy.policy.verbs import ForbidContent
+from tracepolicy.policy.verbs.content import KINDS_WITH, ForbidContent
 from tracepolicy.scan.detectors import DETECTORS, cue, detect
 from tracepolicy.sql.query import Query
 
-_KINDS = {"args": ["call"], "result": ["call"], "input": ["model"], "output": ["model"], "error": ["call", "model"]}
 _HITS = {"seq": pl.Int64, "hit": pl.String}
 
 
@@ -46,7 +45,7 @@ def forbid_content(context: RuleContext) -> pl.DataFrame:
 
 
 def _texts(subjects: pl.DataFrame, place: str) -> pl.DataFrame:
-    rows = subjects.filter(pl.col("kind").is_in(_KINDS[place]))
+    rows = subjects.filter(pl.col("kind").is_in(KINDS_WITH[place]))
     text = pl.col(place)
     is_whole = pl.lit(True)
     if place in ("args", "result"):

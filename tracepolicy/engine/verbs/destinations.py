@@ -8,24 +8,17 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.rendering import Tense
 from tracepolicy.model.content import before_the_cut, decode_json
 from tracepolicy.model.masks import MASK_PATTERN
-from tracepolicy.policy import english
-from tracepolicy.policy.models import Tool
+from tracepolicy.policy import phrases
+from tracepolicy.policy.tools import Tool
 from tracepolicy.scan.addresses import host_of
 from tracepolicy.scan.allowlist import Allowlist
-from tracepolicy.scan.destinations import KINDS_OF, Declared, Destination, Kind, destinations
+from tracepolicy.scan.destinations import KINDS_OF, UNDECLARED_KINDS, Declared, Destination, Kind, destinations
 from tracepolicy.support import cutoffs
 
-_UNDECLARED_KINDS = {"emails", "hosts"}
 _SCHEMA = pl.Schema({"refused": pl.List(pl.String), "unknown": pl.Boolean()})
-
-
-def kinds_of(tool: Tool) -> set[str]:
-    """The kinds of destination that a tool's arguments can hold."""
-    if tool.destinations is None:
-        return _UNDECLARED_KINDS
-    return {kind for declared in tool.destinations.values() for kind in KINDS_OF[declared]}
 
 
 def readable_arguments(args: str | None, state: str, text: str | None) -> Any:
@@ -59,7 +52,7 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
         found = pl.concat([found, _requests(context, calls, allowlists)], how="diagonal")
         refused = pl.col("refused").list.explode(empty_as_null=False, keep_nulls=False).unique(maintain_order=True)
         found = found.group_by("seq", "selected").agg(pl.col("args").first(), refused)
-    return found if found.is_empty() else _explained(found)
+    return found if found.is_empty() else _explained(found, context.tense)
 
 
 def _worth_parsing(
@@ -69,7 +62,7 @@ def _worth_parsing(
     args, kept = pl.col("args"), [calls.clear()]
     plain = {kind: pattern for kind, allowlist in allowlists.items() if (pattern := allowlist.plainly_allowed())}
     undeclared = [name for name, tool in tools.items() if tool.destinations is None]
-    if _UNDECLARED_KINDS & allowlists.keys() and undeclared:
+    if UNDECLARED_KINDS & allowlists.keys() and undeclared:
         # After one of these three marks, a quote opens a string: one that closes is followed by a mark, not a letter.
         rest = args.str.replace_all(f'[:\\[,]"(?:{"|".join(plain.values())})"', ",") if plain else args
         has_more = rest.str.contains(f"@|://|{MASK_PATTERN}").fill_null(True)
@@ -114,9 +107,10 @@ def _requests(context: RuleContext, calls: pl.DataFrame, allowlists: Mapping[Kin
     )
 
 
-def _explained(found: pl.DataFrame) -> pl.DataFrame:
+def _explained(found: pl.DataFrame, tense: Tense) -> pl.DataFrame:
+    reached = tense.choose("reached", "reach")
     details = [
-        f"and reached {english.joined(each, 'and')}, which {'is' if len(each) == 1 else 'are'} not listed"
+        f"and {reached} {phrases.joined(each, 'and')}, which {'is' if len(each) == 1 else 'are'} not listed"
         if each
         else None
         for each in found["refused"].to_list()

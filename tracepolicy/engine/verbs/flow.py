@@ -8,11 +8,11 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
-from tracepolicy.engine.verbs.destinations import kinds_of, readable_arguments
+from tracepolicy.engine.verbs.destinations import readable_arguments
 from tracepolicy.model.content import before_the_cut, canonical, from_python
 from tracepolicy.model.masks import MASKS, QUOTED_MASKS
 from tracepolicy.model.tokens import CONTEXT_TOKEN
-from tracepolicy.policy import english
+from tracepolicy.policy import phrases
 from tracepolicy.policy.verbs import ForbidFlow
 from tracepolicy.scan.destinations import destinations
 from tracepolicy.sql.selectors import condition
@@ -40,7 +40,7 @@ def forbid_flow(context: RuleContext) -> pl.DataFrame:
     words = texts.select("seq", "episode_no", word=_words(pl.col("text"))).explode("word")
     context.space.load("flow_words", words.join(wanted, on=("episode_no", "word"), how="semi"))
     found = context.run(_judging(context, spec))
-    origin = english.with_article(english.selector(spec.source))
+    origin = phrases.with_article(phrases.selector(spec.source))
     return found.with_columns(
         reason=pl.lit("flow"),
         detail=pl.format("with {}", pl.col("flowed").list.join(", ")) + f" from the result of {origin}",
@@ -125,7 +125,9 @@ def _values(context: RuleContext, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.Da
     calls = context.subject_rows("episode_no", "start_ns", "has_messages", "tool", "args", "args_state", "args_text")
     if spec.into == "destinations":
         calls = calls.filter(
-            pl.col("tool").is_in([name for name in calls["tool"].unique() if kinds_of(context.policy.tool(name))])
+            pl.col("tool").is_in(
+                [name for name in calls["tool"].unique() if context.policy.tool(name).destination_kinds]
+            )
         )
 
     lists = spec.unless_listed.allowlists() if spec.unless_listed else {}

@@ -3,7 +3,7 @@
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
-from tracepolicy.policy import english
+from tracepolicy.policy import phrases
 from tracepolicy.policy.selectors import LookBack
 from tracepolicy.sql.frames import is_among
 from tracepolicy.sql.lookbacks import look_back
@@ -16,10 +16,10 @@ def require_before(context: RuleContext) -> pl.DataFrame:
     if (found := _looked_back(context, spec, "NOT", context.policy.clock_skew)).is_empty():
         return found
     is_unmet = pl.col("related_seq").is_not_null()
-    unmet = f"though the last {english.selector(spec)} does not have {spec.such_that}"
+    unmet = f"though the last {phrases.selector(spec)} does not have {spec.such_that}"
     return found.with_columns(
         reason=pl.when(is_unmet).then(pl.lit("unmet")).otherwise(pl.lit("missing")),
-        detail=pl.when(is_unmet).then(pl.lit(unmet)).otherwise(pl.lit(f"with no earlier {english.look_back(spec)}")),
+        detail=pl.when(is_unmet).then(pl.lit(unmet)).otherwise(pl.lit(f"with no earlier {phrases.look_back(spec)}")),
         related_role=pl.lit("last before it"),
         on_absence=True,
     )
@@ -34,7 +34,7 @@ def forbid_after(context: RuleContext) -> pl.DataFrame:
         return found
     return found.with_columns(
         reason=pl.lit("after"),
-        detail=pl.lit(f"after {english.with_article(english.look_back(spec))}"),
+        detail=pl.lit(f"after {phrases.with_article(phrases.look_back(spec))}"),
         related_role=pl.lit("before it"),
         on_absence=spec.until is not None,
     )
@@ -86,7 +86,7 @@ def require_after(context: RuleContext) -> pl.DataFrame:
     )
     return found.with_columns(
         reason=pl.lit("missing"),
-        detail=pl.lit(f"and was followed by no {english.follow_up(spec)}"),
+        detail=pl.lit(f"and was followed by no {spec.in_words}"),
         related_role=pl.lit("may be the one"),
         on_absence=True,
     )

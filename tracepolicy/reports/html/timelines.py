@@ -13,7 +13,6 @@ import polars as pl
 from tracepolicy.engine.rendering import describe, shortened
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.policy import Policy, Rule
-from tracepolicy.policy.expressions import Expression
 from tracepolicy.redaction.display import DisplayRedactor
 
 _LONGEST_TEXT = 2000
@@ -144,7 +143,7 @@ def _related_event(evidence: list[Row], place: int, cited: dict[Citation, list[i
 
 
 def _tested_fields(rule: Rule) -> list[str]:
-    test: Expression | None = rule.forbid or rule.require
+    test = rule.condition
     return [".".join(path) for root, *path in (test.fields if test else ()) if root == "args" and path]
 
 

@@ -29,6 +29,10 @@ _CLOSEST = pl.Schema({"related_seq": pl.Int64(), "evidence": pl.List(pl.String),
 def require_approval(context: RuleContext) -> pl.DataFrame:
     spec = context.rule.require_approval
     assert spec
+    if not context.rule.when.after and not context.rule.when.unless_after:
+        # The query scans the events many times, though it reads only decisions and the calls of its own tools.
+        is_own_tool = pl.col("tool").is_in(pl.Series(context.tools, dtype=pl.String).implode())
+        context.space.relevant = (pl.col("kind") == "approval") | is_own_tool
     if context.policy.trust:
         context.space.load("trust", trusted_approvals(context.events.table, context.policy.trust))
     found = _failing_calls(context, spec)

@@ -10,18 +10,18 @@ import polars as pl
 
 from tracepolicy.engine.arguments import arguments_key
 from tracepolicy.engine.context import RuleContext
-from tracepolicy.policy import english
 from tracepolicy.policy.expressions.macros import NUMBER
-from tracepolicy.policy.verbs import Limit
+from tracepolicy.policy.verbs.limit import STARTS_THE_CLOCK, Limit
 from tracepolicy.support.durations import format_duration
 from tracepolicy.support.globs import look_up
 
 _LARGEST_TERM = 10**18  # above any `max`, and small enough that no sum overflows
+# The words before and after the value that a measure has reached.
 _LABELS = {
-    "calls": "as call {}",
-    "retries": "as retry {}",
-    "repeats": "as identical call {}",
-    "duration": "{} after the start",
+    "calls": ("as call ", ""),
+    "retries": ("as retry ", ""),
+    "repeats": ("as identical call ", ""),
+    "duration": ("", " after the start"),
 }
 # An event whose group is unknown is a group of its own.
 _GROUP = "grp, CASE WHEN grp IS NULL THEN seq END"
@@ -51,11 +51,9 @@ def limit(context: RuleContext) -> pl.DataFrame:
     reached = pl.col("reached")
     if name == "duration":
         reached = pl.lit(pl.Series([format_duration(int(each)) for each in found["reached"]], dtype=pl.String))
-    before, _, after = (
-        _LABELS.get(name, "").partition("{}") if name in _LABELS else (f"and took {spec.of.text} to ", "", "")
-    )
+    before, after = _LABELS.get(name, (f"and {context.tense.choose('took', 'take')} {spec.of.text} to ", ""))
     side = pl.when("broken").then(pl.lit("over")).otherwise(pl.lit("close to"))
-    ending = f" the limit of {english.maximum(spec)} {english.limit_group(spec)}"
+    ending = f" the limit of {spec.max_in_words} {spec.group_in_words}"
     return found.with_columns(
         reason=pl.when("broken").then(pl.lit("exceeded")).otherwise(pl.lit("close")),
         detail=pl.concat_str(pl.lit(before), reached, pl.lit(after + ", "), side, pl.lit(ending)),
@@ -250,7 +248,7 @@ def _duration(context: RuleContext, limit: Limit) -> str:
         "activity",
         f"""
         SELECT e.seq, e.start_ns, {_group(context, limit)} AS grp, s.seq IS NOT NULL AS is_subject, s.selected,
-               e.outcome IS DISTINCT FROM 'blocked' AS ran, ran AND e.kind IN ('call', 'model') AS starts_the_clock
+               e.outcome IS DISTINCT FROM 'blocked' AS ran, ran AND e.kind IN {STARTS_THE_CLOCK} AS starts_the_clock
         FROM events e LEFT JOIN {context.subjects()} s ON s.seq = e.seq
         WHERE is_subject OR starts_the_clock
         """,

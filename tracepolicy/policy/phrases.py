@@ -1,0 +1,50 @@
+"""These functions put lists, selectors and look backs into English, for findings and for reading a rule back."""
+
+from collections.abc import Sequence
+
+from tracepolicy.policy.selectors import LookBack, Selector, Ties
+from tracepolicy.support.durations import format_duration
+
+_NOUNS = {"model": "model call", "message": "user message", "approval": "decision"}
+_MOST_LISTED = 6
+
+
+def joined(words: Sequence[str], last: str = "or") -> str:
+    if len(words) > _MOST_LISTED:
+        words = [*words[: _MOST_LISTED - 1], f"{len(words) - _MOST_LISTED + 1} others"]
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else words[0] if words else "nothing"
+
+
+def selector(spec: Selector, kinds: Sequence[str] | None = None) -> str:
+    """Such as `irreversible call to issue_refund where args.amount > 100`."""
+    effects = [effect.replace("unknown", "unlisted") for effect in spec.effect or ()]
+    outcomes = [outcome.replace("ok", "successful") for outcome in spec.outcome or ()]
+    words = [joined(each) for each in (outcomes, effects) if each]
+    words.append(joined([_NOUNS.get(kind, kind) for kind in kinds or spec.kinds]))
+    if spec.tool is not None:
+        words.append(f"to {joined(spec.tool)}" if "call" in (kinds or spec.kinds) else f"on {joined(spec.tool)}")
+    if spec.scope is not None:
+        words.append(f"in the {joined(spec.scope)} scope")
+    if spec.returns:
+        words.append(f"that returns {joined(spec.returns)} content")
+    if spec.where:
+        words.append(f"where {spec.where}")
+    return " ".join(words)
+
+
+def with_article(phrase: str) -> str:
+    return f"{'an' if phrase[0] in 'aeiou' and not phrase.startswith('user') else 'a'} {phrase}"
+
+
+def ties(same: Ties) -> str:
+    names = [str(own) if own == other else f"{own} (its {other})" for own, other in same]
+    return f" with the same {joined(names, 'and')}" if names else ""
+
+
+def look_back(spec: LookBack) -> str:
+    phrase = selector(spec) + ties(spec.same)
+    if spec.within is not None:
+        phrase += f" in the last {format_duration(spec.within)}"
+    if spec.until:
+        phrase += f", not followed by {with_article(selector(spec.until))}{ties(spec.until.same or ())}"
+    return phrase + (f", if {spec.such_that} holds for the last such event" if spec.such_that else "")
