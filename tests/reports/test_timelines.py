@@ -8,7 +8,13 @@ import re
 import pytest
 
 from tests.reports.samples import audit
-from tests.support import CAPTURES, call, cli, decision, model
+from tests.support import CAPTURES, call, cli, decision, model, span_rows
+from tracepolicy.engine import judge
+from tracepolicy.events import Needs, build_events
+from tracepolicy.policy.loader import parse_policy
+from tracepolicy.reports.audit_summary import evidence_of
+from tracepolicy.reports.html.timelines import timelines as timelines_of
+from tracepolicy.store.findings import from_bodies, to_bodies
 
 
 def carried(text):
@@ -18,6 +24,13 @@ def carried(text):
 
 
 ARGS = {"to": ["a@example.com", "B@Other.invalid"], "pay": {"amount": 9, "unit": "EUR"}, "note": "x"}
+SCHEMA = {
+    "properties": {
+        "to": {"items": {"maxLength": 13}},
+        "pay": {"properties": {"amount": {"maximum": 1}, "unit": {}}},
+        "note": {},
+    }
+}
 
 
 @pytest.mark.parametrize(
@@ -34,11 +47,12 @@ ARGS = {"to": ["a@example.com", "B@Other.invalid"], "pay": {"amount": 9, "unit":
             ["note"],
             "model",
         ),
+        ("require_conformance: {schema: true}", [], ["pay.amount", "to"], None),
     ],
-    ids=["condition", "destination", "left out", "match", "shared span", "proposal"],
+    ids=["condition", "destination", "left out", "match", "shared span", "proposal", "schema"],
 )
 def test_it_marks_the_fields_at_fault_and_the_event_that_decided(tmp_path, verb, before, fields, related):
-    policy = f"rules:\n- id: r\n  {verb}"
+    policy = f"tools: {{send: {{schema: {json.dumps(SCHEMA)}}}}}\nrules:\n- id: r\n  {verb}"
     _, (timeline,) = carried(
         audit(tmp_path, policy, [*before, call("send", ARGS, id="c", at=9)], "--format", "html").stdout
     )
@@ -76,3 +90,40 @@ def test_every_finding_on_real_captures_has_its_place_also_through_partitions(tm
         )
     assert "None" not in cli(*command).stdout
     assert carried(cli(*command, "--format", "html", "--memory-limit", "100kB").stdout) == (findings, timelines)
+
+
+def judged(verb, *spans):
+    policy = parse_policy(f"rules: [{{id: r, {verb}}}]")
+    events = build_events(span_rows(*spans), policy, Needs())
+    return events.table, judge(policy, events).findings, policy
+
+
+def test_a_finding_that_was_stored_without_the_data_of_its_evidence_still_shows():
+    events, findings, policy = judged("require_approval: {}", decision("send", {"n": 1}), call("send", {"n": 2}))
+    (body,) = map(json.loads, to_bodies(findings))
+    assert from_bodies([json.dumps(body)])["evidence_data"].equals(findings["evidence_data"])
+
+    del body["evidence_data"]
+    older = from_bodies([json.dumps(body)])
+    assert evidence_of(older.row(0, named=True)) == [
+        "closest approval: approval of send(n=1)",
+        "n: approved 1, called with 2",
+    ]
+    (timeline,) = timelines_of(events, older, policy)
+    assert list(timeline["marks"].values()) == [{"event": 1, "related": 0, "role": "related", "fields": []}]
+
+
+def test_a_destination_that_the_message_names_is_not_said_twice():
+    hosts = [f"h{number}.invalid" for number in range(7)]
+    _, findings, _ = judged(
+        "allow_destinations: {hosts: []}", call("get", {"a": "x" * 200, "urls": [f"https://{each}" for each in hosts]})
+    )
+    finding = findings.row(0, named=True)
+    assert len(finding["evidence"]) == 7
+    assert evidence_of(finding) == [f"not listed: {host}" for host in hosts[5:]]  # the message names five
+
+
+def test_the_data_of_evidence_is_masked_like_its_text():
+    secret = "AKIA" + "Q" * 16
+    _, findings, _ = judged("require_approval: {}", decision("send", {secret: 1}), call("send", {secret: 2}))
+    assert findings["evidence_data"][0][1]["field"] == "<AWS access key>"

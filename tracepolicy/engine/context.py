@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from tracepolicy.engine.evidence import EVIDENCE_LINE
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.events import Events
 from tracepolicy.policy import Policy, Rule
@@ -24,7 +25,7 @@ OUTCOMES = pl.Schema(
         "reason": pl.String(),
         "detail": pl.String(),  # ends the sentence "<call> ran ..."
         "unknown_reason": pl.String(),  # what is unknown, where the verb can tell; a key of `UNKNOWN_REASONS`
-        "evidence": pl.List(pl.String),
+        "evidence": pl.List(EVIDENCE_LINE),
         "related_seq": pl.Int64(),  # another event that decided it
         "related_role": pl.String(),
         "on_absence": pl.Boolean(),  # it rests on an event not being there

@@ -1,8 +1,9 @@
 """From what each verb found to the table of findings: ids, messages and evidence."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from hashlib import sha256
+from typing import Any
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from tracepolicy.redaction.display import DisplayRedactor
 VERDICTS = ("violation", "unverifiable", "near_miss")  # worst first
 SEVERITIES = ("critical", "high", "medium", "low")
 _EVIDENCE = pl.Struct({"text": pl.String(), "trace_id": pl.String(), "span_id": pl.String})
+_EVIDENCE_DATA = pl.Struct({"kind": pl.String(), "field": pl.String(), "value": pl.String()})
 FINDINGS = pl.Schema(
     {
         **dict.fromkeys(("id", "rule", "verdict", "severity", "reason", "message"), pl.String()),
@@ -24,10 +26,12 @@ FINDINGS = pl.Schema(
         **dict.fromkeys(("scope", "model", "service", "service_version", "environment"), pl.String()),
         **dict.fromkeys(("incomplete", "inferred", "shadow", "on_absence"), pl.Boolean()),
         "dialect": pl.String(),
+        # For each item of `evidence`, the data of its `EvidenceLine`. Null in a finding stored by an older release.
+        "evidence_data": pl.List(_EVIDENCE_DATA),
         **dict.fromkeys(("seq", "related_seq", "end_ns"), pl.Int64()),
     }
 )
-INTERNAL = ("on_absence", "dialect", "seq", "related_seq", "end_ns")  # in no report
+INTERNAL = ("on_absence", "dialect", "evidence_data", "seq", "related_seq", "end_ns")  # in no report
 _COPIED = (
     *("episode", "outcome", "blocked_by", "incomplete", "inferred", "dialect", "end_ns", "identity"),
     *("scope", "service", "service_version", "environment"),
@@ -36,9 +40,10 @@ _RANKS = {name: at for names in (VERDICTS, SEVERITIES) for at, name in enumerate
 _WORST_FIRST = (pl.col("verdict").replace_strict(_RANKS), "shadow", pl.col("severity").replace_strict(_RANKS))
 _DESCRIBED = ("kind", "tool", "args", "text", "model", "decision", "approver")
 _IDENTITY = ("kind", "trace_id", "span_id", "start_ns", "call_id")
+_FROM_A_TRACE = ("text", "field", "value")  # the parts of a line of evidence that may hold a secret
 _LONGEST_TEXT = 600
 _NONE = pl.DataFrame(schema=FINDINGS)
-_NO_EVIDENCE = pl.Series([[]], dtype=FINDINGS["evidence"])
+_NO_EVIDENCE = [pl.Series(name, [[]], dtype=FINDINGS[name]) for name in ("evidence", "evidence_data")]
 
 
 def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Policy, tense: Tense) -> pl.DataFrame:
@@ -52,9 +57,9 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
     found = found.hstack(redactor.events(own[found["seq"]]))
     found = found.with_columns(
         redactor.texts(found["detail"]),
+        *_evidence(found, events, redactor),
         subject=describe(found, show_content=pl.col("show_content")),
         id=_ids(found, events),
-        evidence=_evidence(found, events, redactor),
     )
     return found.with_columns(
         message=_message(tense),
@@ -116,30 +121,38 @@ def _ids(found: pl.DataFrame, events: pl.DataFrame) -> pl.Series:
     return pl.Series([sha256(each).hexdigest()[:20] for each in identities], dtype=pl.String)
 
 
-def _evidence(found: pl.DataFrame, events: pl.DataFrame, redactor: DisplayRedactor) -> pl.Series:
+def _evidence(found: pl.DataFrame, events: pl.DataFrame, redactor: DisplayRedactor) -> list[pl.Series]:
+    """Return the columns `evidence` and `evidence_data`: the related event first, and then the verb's own lines."""
     if not found["related_seq"].count() and not found["evidence"].list.len().sum():
-        return _NO_EVIDENCE.new_from_index(0, len(found))
+        return [empty.new_from_index(0, len(found)) for empty in _NO_EVIDENCE]
     numbered = found.select("evidence", "related_seq", "related_role", "show_content").with_row_index()
     with_related = numbered.drop_nulls("related_seq")
     others = redactor.events(events.select(*_DESCRIBED, "trace_id", "span_id")[with_related["related_seq"]])
+    description = describe(others.with_columns(with_related["show_content"]), show_content=pl.col("show_content"))
     about_events = with_related.select(
         "index",
-        text=pl.format(
-            "{}: {}",
-            "related_role",
-            describe(others.with_columns(with_related["show_content"]), show_content=pl.col("show_content")),
-        ),
+        text=pl.format("{}: {}", "related_role", description),
         trace_id=others["trace_id"],
         span_id=others["span_id"],
+        kind=pl.lit("event"),
+        field="related_role",
+        value=description,
     )
-    notes = numbered.select("index", text="evidence").explode("text", empty_as_null=False, keep_nulls=False)
-    notes = notes.with_columns(redactor.texts(notes["text"])).with_columns(
-        shortened(pl.col("text"), _LONGEST_TEXT).alias("text")
+    lines = numbered.select("index", "evidence").explode("evidence", empty_as_null=False, keep_nulls=False)
+    lines = lines.unnest("evidence")
+    lines = lines.with_columns(redactor.texts(lines[name]) for name in _FROM_A_TRACE).with_columns(
+        shortened(pl.col(name), _LONGEST_TEXT).alias(name) for name in _FROM_A_TRACE
     )
     items = (
-        pl.concat([about_events, notes], how="diagonal")
+        pl.concat([about_events, lines], how="diagonal")
         .group_by("index")
-        .agg(evidence=pl.struct("text", "trace_id", "span_id"))
+        .agg(evidence=pl.struct("text", "trace_id", "span_id"), evidence_data=pl.struct("kind", "field", "value"))
     )
     joined = numbered.select("index").join(items, on="index", how="left", maintain_order="left")
-    return joined["evidence"].fill_null(pl.lit([], FINDINGS["evidence"]))
+    return [joined[empty.name].fill_null(pl.lit([], empty.dtype)) for empty in _NO_EVIDENCE]
+
+
+def evidence_items(finding: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return each item of a finding's evidence together with its data. Where none was stored, `kind` is None."""
+    data = finding["evidence_data"] or [dict.fromkeys(("kind", "field", "value"))] * len(finding["evidence"])
+    return [item | about for item, about in zip(finding["evidence"], data, strict=True)]

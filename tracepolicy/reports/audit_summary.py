@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
-from tracepolicy.engine.findings import VERDICTS
+from tracepolicy.engine.findings import VERDICTS, evidence_items
 from tracepolicy.evidence.statistics import rate_in_words
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
@@ -117,8 +117,11 @@ def incidents(findings: pl.DataFrame, *, everything: bool = False) -> Iterator[I
 
 def evidence_of(finding: dict[str, Any]) -> list[str]:
     """What the message does not say already."""
-    texts = [item["text"] for item in finding["evidence"]]
-    news = [text for text in texts if text.removeprefix("not listed: ") not in finding["message"]]
+    news = [
+        item["text"]
+        for item in evidence_items(finding)
+        if item["value" if item["kind"] == "destination" else "text"] not in finding["message"]
+    ]
     if finding["incomplete"]:
         news.append("spans of this episode may be missing")
     if finding["inferred"]:

@@ -2,14 +2,20 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from itertools import takewhile
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from tracepolicy.engine.context import OUTCOMES, RuleContext, RuleFailure
+from tracepolicy.engine.evidence import EvidenceLine
 from tracepolicy.model.content import canonical, decode_json, differing_fields, from_python
 from tracepolicy.model.masks import MASKS
 from tracepolicy.model.tokens import holds_token
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 _MOST_ERRORS = 10
 _NAMING = ("required", "additionalProperties", "unevaluatedProperties", "dependentRequired")
@@ -35,11 +41,13 @@ def require_conformance(context: RuleContext) -> pl.DataFrame:
         departures = _departures(proposal, proposed, args) if spec.proposal else []
         if misfits:
             detail = "with arguments that do not fit its schema"
-            rows.append(row | {"broken": True, "reason": "schema", "detail": detail, "evidence": misfits + departures})
+            rows.append(
+                row | {"broken": True, "reason": "schema", "detail": detail, "evidence": _as_rows(misfits + departures)}
+            )
         elif departures:
             reason, detail = _DEPARTURES[proposal]
             row |= {"broken": True, "reason": reason, "detail": detail}
-            rows.append(row | {"evidence": departures, "related_seq": proposer, "on_absence": True})
+            rows.append(row | {"evidence": _as_rows(departures), "related_seq": proposer, "on_absence": True})
         elif errors_in and (comparable is None or holds_token(comparable)):
             rows.append(row | {"unknown_reason": "args_masked" if args else None})
         elif spec.proposal and proposal is None:
@@ -47,22 +55,27 @@ def require_conformance(context: RuleContext) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=OUTCOMES).with_columns(related_role=pl.lit("before it"))
 
 
+def _as_rows(lines: list[EvidenceLine]) -> list[dict[str, Any]]:
+    return [line._asdict() for line in lines]
+
+
 def _is_hidden(value: Any) -> bool:
     return isinstance(value, str) and (value in MASKS or holds_token(value))
 
 
-def _departures(proposal: str | None, proposed: str | None, args: str | None) -> list[str]:
+def _departures(proposal: str | None, proposed: str | None, args: str | None) -> list[EvidenceLine]:
     if proposal == "none":
-        return ["the latest model output asks for no such call"]
+        return [EvidenceLine("the latest model output asks for no such call")]
     if proposal == "reused":
-        return ["an earlier call had already carried out the proposal"]
+        return [EvidenceLine("an earlier call had already carried out the proposal")]
     if proposal != "changed":
         return []
     fields = differing_fields(decode_json(proposed), decode_json(args)) if proposed and args else []
-    return [f"{name} differs from the proposal" for name in fields] or ["its call id was proposed for another tool"]
+    lines = [EvidenceLine(f"{name} differs from the proposal", "argument", name) for name in fields]
+    return lines or [EvidenceLine("its call id was proposed for another tool")]
 
 
-def _validator(schema: dict[str, Any] | None) -> Callable[[str], list[str]] | None:
+def _validator(schema: dict[str, Any] | None) -> Callable[[str], list[EvidenceLine]] | None:
     if schema is None:
         return None
     from jsonschema import Draft202012Validator
@@ -74,23 +87,23 @@ def _validator(schema: dict[str, Any] | None) -> Callable[[str], list[str]] | No
     validator = Draft202012Validator(_closed({"properties": {}} | own), registry=Registry())
 
     @cache
-    def errors_in(args: str) -> list[str]:
+    def errors_in(args: str) -> list[EvidenceLine]:
         try:
             errors = [error for error in validator.iter_errors(decode_json(args)) if not _is_hidden(error.instance)]
         except (Unresolvable, RecursionError, ArithmeticError) as error:
             raise RuleFailure(f"a tool's schema cannot be applied: {error}") from error
-        # Some of the library's messages quote the value, which may be a secret.
-        return sorted(
-            f"{error.json_path.replace('$', 'args', 1)}: "
-            + (
-                error.message
-                if error.validator in _NAMING
-                else f"does not meet {error.validator}: {canonical(error.validator_value)}"
-            )
-            for error in errors
-        )[:_MOST_ERRORS]
+        return sorted(map(_misfit, errors), key=attrgetter("text"))[:_MOST_ERRORS]
 
     return errors_in
+
+
+def _misfit(error: "ValidationError") -> EvidenceLine:
+    # Most of the library's messages quote the value, which may be a secret. Those that only name keys are safe.
+    is_safe = error.validator in _NAMING
+    problem = error.message if is_safe else f"does not meet {error.validator}: {canonical(error.validator_value)}"
+    text = f"{error.json_path.replace('$', 'args', 1)}: {problem}"
+    keys = list(takewhile(lambda step: isinstance(step, str), error.absolute_path))  # a list is one field
+    return EvidenceLine(text, "argument", ".".join(map(str, keys))) if keys else EvidenceLine(text)
 
 
 def _modernised(schema: dict[str, Any]) -> dict[str, Any]:

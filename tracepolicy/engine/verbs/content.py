@@ -5,6 +5,7 @@ from functools import cache
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.evidence import evidence_line
 from tracepolicy.events.transcripts.turns import messages_in, read_turn
 from tracepolicy.model.content import before_the_cut, parse, strings_in
 from tracepolicy.model.masks import QUOTED_MASKS
@@ -37,7 +38,7 @@ def forbid_content(context: RuleContext) -> pl.DataFrame:
         broken=pl.when(pl.col("hit").is_not_null()).then(True),
         reason=pl.lit("content"),
         detail=pl.lit("with ") + pl.col("hit").list.join(" and "),
-        evidence="hit",
+        evidence=pl.col("hit").list.eval(evidence_line(pl.element())),
         unknown_reason=pl.when(pl.col("hit").is_null() & pl.col("place").is_in(["input", "output"])).then(
             pl.lit("no_transcript")
         ),

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.evidence import evidence_line
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.model.content import before_the_cut, decode_json
 from tracepolicy.model.masks import MASK_PATTERN
@@ -120,7 +121,9 @@ def _explained(found: pl.DataFrame, tense: Tense) -> pl.DataFrame:
         broken=pl.when(pl.col("refused").list.len() > 0).then(True),
         reason=pl.lit("unlisted"),
         detail=pl.Series(details, dtype=pl.String),
-        evidence=pl.col("refused").list.eval(pl.lit("not listed: ") + pl.element()),
+        evidence=pl.col("refused").list.eval(
+            evidence_line(pl.lit("not listed: ") + pl.element(), "destination", pl.element())
+        ),
         unknown_reason=pl.when(is_masked)
         .then(pl.lit("args_masked"))
         .when(~is_masked)

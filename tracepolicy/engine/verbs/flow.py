@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.evidence import evidence_line
 from tracepolicy.engine.verbs.destinations import readable_arguments
 from tracepolicy.model.content import before_the_cut, canonical, from_python
 from tracepolicy.model.masks import MASKS, QUOTED_MASKS
@@ -45,7 +46,7 @@ def forbid_flow(context: RuleContext) -> pl.DataFrame:
         reason=pl.lit("flow"),
         detail=pl.format("with {}", pl.col("flowed").list.join(", ")) + f" from the result of {origin}",
         evidence=pl.col("flowed").list.eval(
-            pl.element() + (" was not given by the user" if spec.unless_from_user else " was in it")
+            evidence_line(pl.element() + (" was not given by the user" if spec.unless_from_user else " was in it"))
         ),
         related_role=pl.lit("source"),
         on_absence=spec.unless_from_user,

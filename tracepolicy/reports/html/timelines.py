@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.engine.findings import evidence_items
 from tracepolicy.engine.rendering import describe, shortened
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.policy import Policy, Rule
@@ -35,7 +36,7 @@ def timelines(events: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> I
     """One for each episode in `events`, which need not be masked."""
     own = findings.join(events.select("episode").unique(), on="episode", how="semi")
     own = own.with_columns(start_ns=pl.col("time").dt.epoch("ns")).select(
-        "id", "rule", "episode", "evidence", *_IDENTITY
+        "id", "rule", "episode", "evidence", "evidence_data", *_IDENTITY
     )
     by_episode: dict[str, list[Row]] = defaultdict(list)
     for finding in own.iter_rows(named=True):
@@ -121,24 +122,26 @@ def _marks(rows: list[Row], findings: list[Row], tested: dict[str, list[str]]) -
             cited[row["span_id"], description].append(at)
     for finding in findings:
         if (place := places.get(identity(finding))) is not None:
-            notes = [item["text"] for item in finding["evidence"]]
-            mark: Row = {"event": place, **_related_event(finding["evidence"], place, cited)}
-            fields = _at_fault(rows[place]["args"], notes, tested.get(finding["rule"], []))
+            evidence = evidence_items(finding)
+            mark: Row = {"event": place, **_related_event(evidence, place, cited)}
+            fields = _at_fault(rows[place]["args"], evidence, tested.get(finding["rule"], []))
             if "related" in mark:  # a field that was approved and then left out is at fault too
-                fields += _at_fault(rows[mark["related"]]["args"], notes, [])
+                fields += _at_fault(rows[mark["related"]]["args"], evidence, [])
             yield finding["id"], mark | {"fields": list(dict.fromkeys(fields))}
 
 
 def _related_event(evidence: list[Row], place: int, cited: dict[Citation, list[int]]) -> Row:
     """The other event that decided a finding. Its evidence describes it, and names its span unless it has none."""
     for item in evidence:
-        role, _, description = item["text"].partition(": ")
-        span = item["span_id"]
+        span, description = item["span_id"], item["value"]
+        # A finding that was stored without data still names the span.
+        if item["kind"] != "event" and not span:
+            continue
         # Evidence that must not show content describes the event differently, so then the span alone must do.
         if candidates := cited.get((span, description)) or (span and cited.get((span, None))):
             nearest = candidates[max(bisect_left(candidates, place) - 1, 0)]
             if nearest != place:
-                return {"related": nearest, "role": role}
+                return {"related": nearest, "role": item["field"] or "related"}
     return {}
 
 
@@ -147,16 +150,16 @@ def _tested_fields(rule: Rule) -> list[str]:
     return [".".join(path) for root, *path in (test.fields if test else ()) if root == "args" and path]
 
 
-def _at_fault(args: str | None, notes: list[str], tested: list[str]) -> list[str]:
-    """The fields that the evidence names, that hold a destination which it names, or that the rule tests."""
-    unlisted = [note.removeprefix("not listed: ").casefold() for note in notes if note.startswith("not listed: ")]
-
-    def is_at_fault(name: str, value: str) -> bool:
-        openings = (f"{name}: approved ", f"{name} differs from", f"args.{name}:", f"args.{name}[")
-        return (
-            any(note.startswith(openings) for note in notes)
-            or any(destination in value.casefold() for destination in unlisted)
-            or any(f"{path}.".startswith(f"{name}.") or name.startswith(f"{path}.") for path in tested)
-        )
-
-    return [name for name, value in (_fields(args) if args and (notes or tested) else ()) if is_at_fault(name, value)]
+def _at_fault(args: str | None, evidence: list[Row], tested: list[str]) -> list[str]:
+    """Return the fields that the evidence names, that hold a destination which it names, or that the rule tests."""
+    named = {item["field"] for item in evidence if item["kind"] == "argument"}
+    unlisted = [item["value"].casefold() for item in evidence if item["kind"] == "destination"]
+    if not args or not (named or unlisted or tested):
+        return []
+    return [
+        name
+        for name, value in _fields(args)
+        if name in named
+        or any(destination in value.casefold() for destination in unlisted)
+        or any(f"{path}.".startswith(f"{name}.") or name.startswith(f"{path}.") for path in tested)
+    ]

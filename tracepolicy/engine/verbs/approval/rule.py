@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext, conform
+from tracepolicy.engine.evidence import EVIDENCE_LINE, EvidenceLine
 from tracepolicy.engine.trust import trust_in_words, trusted_approvals
 from tracepolicy.engine.verbs.approval.matching import Matching, allowance, belonging, each_service, is_before, open_to
 from tracepolicy.model.content import canonical, decode_json, differing_fields
@@ -23,7 +24,7 @@ _MOST_CANDIDATES = 8  # the latest unused approvals, among which the closest is 
 _SECOND_LOOK = pl.Schema(
     {"may_pass": pl.Boolean(), "nearby_fault": pl.String(), "nearby": pl.List(pl.Int64), "nearby_ns": pl.Int64()}
 )
-_CLOSEST = pl.Schema({"related_seq": pl.Int64(), "evidence": pl.List(pl.String), "fields": pl.String()})
+_CLOSEST = pl.Schema({"related_seq": pl.Int64(), "evidence": pl.List(EVIDENCE_LINE), "fields": pl.String()})
 
 
 def require_approval(context: RuleContext) -> pl.DataFrame:
@@ -306,7 +307,9 @@ def _explained(found: pl.DataFrame, context: RuleContext, spec: RequireApproval)
     )
 
 
-def _closest(args: str | None, candidates: dict[int, str], spec: RequireApproval) -> tuple[int, list[str], str | None]:
+def _closest(
+    args: str | None, candidates: dict[int, str], spec: RequireApproval
+) -> tuple[int, list[dict[str, Any]], str | None]:
     """The approval that differs in the fewest fields, how it differs, and those fields."""
     if args is None or None in candidates.values():  # only their digests are known to differ
         return max(candidates), [], None
@@ -323,8 +326,11 @@ def _closest(args: str | None, candidates: dict[int, str], spec: RequireApproval
 
     best = min(candidates, key=lambda seq: len(fields(seq)))
     approved = decode_json(candidates[best])
-    lines = [f"{name}: approved {_at(approved, name)}, called with {_at(used, name)}" for name in fields(best)]
-    return best, lines, ", ".join(fields(best))
+    lines = [
+        EvidenceLine(f"{name}: approved {_at(approved, name)}, called with {_at(used, name)}", "argument", name)
+        for name in fields(best)
+    ]
+    return best, [line._asdict() for line in lines], ", ".join(fields(best))
 
 
 def _at(value: Any, name: str) -> str:
