@@ -11,17 +11,17 @@ from tracepolicy.sql.query import Query
 
 
 @pytest.mark.parametrize("opened", [database.workspace, prepared_workspace])
-def test_a_worn_database_goes_but_not_from_under_its_user(opened, monkeypatch):
+def test_a_database_is_replaced_but_not_while_it_is_in_use(opened, monkeypatch):
     events = pl.DataFrame({"seq": [1, 2], "line": ["ls; pwd", "id"]})
 
     def count(space):
         return space.run(Query(), 'SELECT sum(len("commands"(line)))::BIGINT FROM events').item()
 
-    monkeypatch.setattr(database, "_MOST_WEAR", 1)
+    monkeypatch.setattr(database, "_MOST_LEAKED", 1)
     with opened(events) as first:
         assert count(first) == 3
         with opened(events) as second:
             assert count(second) == count(first) == 3
-    worn = weakref.ref(first._database)
+    replaced = weakref.ref(first._database)
     del first, second
-    assert worn() is None
+    assert replaced() is None

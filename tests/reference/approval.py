@@ -1,4 +1,4 @@
-"""require_approval."""
+"""This is the specification of `require_approval`, which the SQL in `engine/verbs/approval/` must agree with."""
 
 from dataclasses import dataclass, replace
 
@@ -16,8 +16,12 @@ def is_refusal(when, event, episode):
 
 
 @dataclass
-class Case:
-    """One call, before the decisions of its episode."""
+class ApprovalCheck:
+    """The check of one call against the decisions of its episode.
+
+    With `optimistic`, every unknown value is taken to be in the call's favour. A call that passes only then is
+    unverifiable.
+    """
 
     verb: dict
     call: object
@@ -27,14 +31,14 @@ class Case:
     def lacks_approval(self):
         if not self.call.ran and self.denials():
             return False
-        return False if self.passes(hopeful=False) else None if self.passes(hopeful=True) else True
+        return False if self.passes(optimistic=False) else None if self.passes(optimistic=True) else True
 
-    def passes(self, hopeful):
+    def passes(self, optimistic):
         last_denial = max((denial.end for denial in self.denials()), default=-1)
         people = {
             decision.who["approver"]
             for decision in self.decisions()
-            if decision.end > last_denial and self.belongs(decision, hopeful) and self.is_valid(decision, hopeful)
+            if decision.end > last_denial and self.belongs(decision, optimistic) and self.is_valid(decision, optimistic)
         }
         named = people - {None, UNKNOWN}
         return len(named or (people and [None])) >= self.verb.get("approvers", 1)
@@ -43,31 +47,31 @@ class Case:
         return [event for event in self.episode if event.kind == "approval"]
 
     def denials(self):
-        return [each for each in self.decisions() if each.approved is False and self.belongs(each, hopeful=False)]
+        return [each for each in self.decisions() if each.approved is False and self.belongs(each, optimistic=False)]
 
-    def belongs(self, decision, hopeful):
+    def belongs(self, decision, optimistic):
         calls = [event for event in self.episode if event.kind == "call" and (event.ran or event is self.call)]
-        calls = [call for call in calls if self.names_tool(decision, call, hopeful and call is self.call)]
+        calls = [call for call in calls if self.names_tool(decision, call, optimistic and call is self.call)]
         around = [c for span in decision.span.ancestors for c in calls if c.span is span and c.end >= decision.end]
         after = [call for call in calls if is_before(decision, call, self.skew)]
-        fitting = [call for call in after if self.fits(decision, call, hopeful and call is self.call)]
+        fitting = [call for call in after if self.fits(decision, call, optimistic and call is self.call)]
         if (around or fitting or [None])[0] is self.call:
             return True
-        return bool(self.verb.get("reusable")) and self.call in after and self.same(decision, self.call, hopeful)
+        return bool(self.verb.get("reusable")) and self.call in after and self.same(decision, self.call, optimistic)
 
     @staticmethod
-    def names_tool(decision, call, hopeful):
-        return decision.tool == call.tool or (hopeful and decision.tool is UNKNOWN)
+    def names_tool(decision, call, optimistic):
+        return decision.tool == call.tool or (optimistic and decision.tool is UNKNOWN)
 
-    def fits(self, decision, call, hopeful):
+    def fits(self, decision, call, optimistic):
         if decision.call_id and call.call_id:
             if decision.call_id == call.call_id:
                 return True
             if any(each.call_id == call.call_id and is_before(each, call, self.skew) for each in self.decisions()):
                 return False
-        return self.same(decision, call, hopeful)
+        return self.same(decision, call, optimistic)
 
-    def same(self, decision, call, hopeful):
+    def same(self, decision, call, optimistic):
         match = self.verb.get("match")
         same = same_arguments(decision.args, call.args, match)
         if same is not None:
@@ -75,9 +79,9 @@ class Case:
         if decision.approved is False:
             return not decision.call_id and same_arguments(decision.args, decision.args, match) is None
         is_blanket = decision.args.state == "missing" and not decision.call_id
-        return hopeful and not is_blanket
+        return optimistic and not is_blanket
 
-    def is_valid(self, decision, hopeful):
+    def is_valid(self, decision, optimistic):
         verb, call = self.verb, self.call
         age = max(0, call.start - decision.end)
         truths = [
@@ -90,4 +94,4 @@ class Case:
             people = {"user": call.names["user"], "approver": decision.names["approver"]}
             people = {name: UNKNOWN if value is ABSENT else value for name, value in people.items()}
             truths.append(truth_of(verb["by"], decision.names | people))
-        return False not in truths and (hopeful or None not in truths)
+        return False not in truths and (optimistic or None not in truths)

@@ -30,13 +30,13 @@ def by_engine(policy, deliveries):
 
 
 def differences(policy, deliveries):
-    """(the findings that only the engine has, those that only the reference has)."""
+    """Return the findings that only the engine has, and those that only the reference has."""
     engine, reference = Counter(by_engine(policy, deliveries)), Counter(evaluator.judge(policy, deliveries))
     return sorted(engine - reference), sorted(reference - engine)
 
 
 def smallest(policy, deliveries, finding):
-    """One rule and few spans on which the two still differ."""
+    """Return one rule and few spans on which the two still differ."""
     rule_id, span_id, _ = finding
     policy = policy | {"rules": [rule for rule in policy["rules"] if rule["id"] == rule_id]}
     trace = next(int(span["traceId"], 16) for _, span in deliveries if span["spanId"] == span_id)
@@ -75,7 +75,7 @@ def described(policy, deliveries):
 
 def compare(verbs, policy_count, seed, on_difference, on_progress=None):
     """Returns how many episodes were compared, and how many findings of each verdict the two agree on."""
-    tally = Counter()
+    counts = Counter()
 
     # Hypothesis draws the policies. It does not shrink them, since each try would cost a run of the engine.
     @hypothesis.seed(seed)
@@ -88,18 +88,18 @@ def compare(verbs, policy_count, seed, on_difference, on_progress=None):
     )
     @hypothesis.given(policies(verbs, RULES_PER_POLICY))
     def check(policy):
-        deliveries = episodes.generate(f"{seed} {verbs} {tally['episodes']}", EPISODES_PER_POLICY)
+        deliveries = episodes.generate(f"{seed} {verbs} {counts['episodes']}", EPISODES_PER_POLICY)
         engine, reference = Counter(by_engine(policy, deliveries)), Counter(evaluator.judge(policy, deliveries))
-        tally["episodes"] += EPISODES_PER_POLICY
+        counts["episodes"] += EPISODES_PER_POLICY
         if on_progress:
-            on_progress(tally)
-        tally.update(verdict for _, _, verdict in (engine & reference).elements())
+            on_progress(counts)
+        counts.update(verdict for _, _, verdict in (engine & reference).elements())
         for finding in {each[0]: each for each in (engine - reference) + (reference - engine)}.values():
-            tally["differences"] += 1
+            counts["differences"] += 1
             on_difference(policy, deliveries, finding)
 
     check()
-    return tally
+    return counts
 
 
 def main():
@@ -116,13 +116,13 @@ def main():
             sys.stdout.write(described(*smallest(*difference)) + "\n\n")
             sys.stdout.flush()
 
-    def progress(tally):
-        if tally["episodes"] % 5000 == 0:
-            sys.stderr.write(f"{tally['episodes']:,} episodes so far, {tally['differences']} differences\n")
+    def progress(counts):
+        if counts["episodes"] % 5000 == 0:
+            sys.stderr.write(f"{counts['episodes']:,} episodes so far, {counts['differences']} differences\n")
 
-    tally = compare(options.verbs, options.episodes // EPISODES_PER_POLICY, options.seed, show, progress)
-    sys.stdout.write(", ".join(f"{tally[name]:,} {name}" for name in sorted({*tally, "differences"})) + "\n")
-    return bool(tally["differences"])
+    counts = compare(options.verbs, options.episodes // EPISODES_PER_POLICY, options.seed, show, progress)
+    sys.stdout.write(", ".join(f"{counts[name]:,} {name}" for name in sorted({*counts, "differences"})) + "\n")
+    return bool(counts["differences"])
 
 
 if __name__ == "__main__":

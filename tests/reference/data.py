@@ -1,4 +1,4 @@
-"""The verbs about what a call carries: forbid_flow, forbid_content and require_conformance."""
+"""This is the reference for `forbid_flow`, `forbid_content` and `require_conformance`."""
 
 import json
 import re

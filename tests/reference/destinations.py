@@ -1,4 +1,4 @@
-"""allow_destinations, for every kind of destination but `shell`."""
+"""This is the reference for `allow_destinations`, for every kind of destination but `shell`."""
 
 import ipaddress
 import posixpath
@@ -25,7 +25,7 @@ class Unparsed(str):
 
 
 def destinations(call, lists=("emails", "hosts", "paths", "ids")):
-    """(the pairs of a list's name and a destination, whether more may be hidden)."""
+    """Return the pairs of a list's name and a destination, and whether more may be hidden."""
     declared = call.entry.get("destinations")
     if declared is None:
         texts = [leaf for leaf in leaves(call.args.value) if isinstance(leaf, str)]

@@ -1,4 +1,4 @@
-"""Random episodes, dense with what is hard: ties in time, duplicates, nested calls and unknown content.
+"""This module draws random episodes, dense with ties in time, duplicates, nested calls and unknown content.
 
 Each episode draws from a small vocabulary of its own, so that equal arguments, ids and times are common.
 """

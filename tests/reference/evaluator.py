@@ -4,7 +4,7 @@ It was written from the meaning of each verb and imports nothing from tracepolic
 with the engine, two independent readings agree. It covers every verb but `sql`.
 """
 
-from tests.reference.approval import Case, is_refusal
+from tests.reference.approval import ApprovalCheck, is_refusal
 from tests.reference.data import does_not_conform, flows, leaks
 from tests.reference.destinations import goes_astray
 from tests.reference.events import events_in, read_spans
@@ -75,7 +75,7 @@ class History:
             case {"require": expression}:
                 return negate(truth_of(expression, event.names))
             case {"require_approval": verb}:
-                return Case(verb, event, episode, self.skew).lacks_approval()
+                return ApprovalCheck(verb, event, episode, self.skew).lacks_approval()
             case {"allow_destinations": verb}:
                 return goes_astray(verb, event, self.spans_of[event.span.episode])
             case {"require_before": look}:

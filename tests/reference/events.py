@@ -1,4 +1,4 @@
-"""OTLP/JSON spans, in the GenAI conventions and the SDK's attributes, to events."""
+"""This module reads OTLP/JSON spans, in the GenAI conventions and the SDK's attributes, as the reference's events."""
 
 import json
 from dataclasses import dataclass, field, replace

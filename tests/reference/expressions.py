@@ -1,4 +1,4 @@
-"""What an expression is worth on one event. `names` maps each name to its value."""
+"""This module evaluates an expression on one event. `names` maps each name to its value."""
 
 import operator
 import re

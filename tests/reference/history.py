@@ -1,4 +1,4 @@
-"""Selectors, and what they find before and after an event. `episode` is its events, in order."""
+"""This is the reference for selectors and look backs. `episode` is a list of events, in order."""
 
 from fnmatch import fnmatchcase
 

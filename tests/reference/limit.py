@@ -1,4 +1,4 @@
-"""limit."""
+"""This is the reference for `limit`."""
 
 import re
 from decimal import Decimal

@@ -1,4 +1,4 @@
-"""Hypothesis strategies for policies, over the vocabulary of `episodes`."""
+"""These Hypothesis strategies draw policies over the vocabulary of `episodes`."""
 
 from hypothesis import strategies as st
 

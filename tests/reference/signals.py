@@ -1,4 +1,4 @@
-"""Signals: events and outcomes that a policy reads out of other events and spans."""
+"""This is the reference for signals, by which a policy reads events and outcomes out of other events and spans."""
 
 from dataclasses import replace
 

@@ -17,8 +17,8 @@ def test_engine_and_reference_agree(verb):
     def fail(*difference):
         pytest.fail(compare.described(*compare.smallest(*difference)))
 
-    tally = compare.compare([verb], POLICIES.get(verb, 2), seed=0, on_difference=fail)
-    assert tally["violation"] + tally["unverifiable"] > 0
+    counts = compare.compare([verb], POLICIES.get(verb, 2), seed=0, on_difference=fail)
+    assert counts["violation"] + counts["unverifiable"] > 0
 
 
 def test_a_difference_is_noticed_and_shrunk(monkeypatch):

@@ -1,4 +1,4 @@
-"""What an audit could not check, and how to mend that."""
+"""This module lists what an audit could not check, and how to mend that."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -46,11 +46,14 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Gap:
+    """Something that an audit could not check, and what to do about it."""
+
     what: str
     remedy: str
 
 
 def remedy(reason: str, dialect: str) -> str:
+    """Return what to do about findings that are unverifiable for this reason, in spans of this dialect."""
     return (
         f"turn content capture on for {dialect}: {capture_hint(dialect)}"
         if reason in _NEEDS_CAPTURE
@@ -58,11 +61,12 @@ def remedy(reason: str, dialect: str) -> str:
     )
 
 
-# Counts by what they count, so that those of several parts add up.
+# Each count is keyed by what it counts, so that those of several partitions add up.
 BlindSpots = Counter[tuple[str | int, ...]]
 
 
 def blind_spots(policy: Policy, events: Events, in_scope: pl.DataFrame) -> BlindSpots:
+    """Count, in one partition, the things from which `find_gaps` tells what could not be checked."""
     is_call = in_scope["kind"] == "call"
     spots: BlindSpots = Counter({("signal", number): count for number, count in events.undecided_signals.items()})
     spots["events",] = len(events.table)
@@ -77,6 +81,7 @@ def blind_spots(policy: Policy, events: Events, in_scope: pl.DataFrame) -> Blind
 
 
 def find_gaps(policy: Policy, spots: BlindSpots, findings: pl.DataFrame, spans: int, *, is_scoped: bool) -> list[Gap]:
+    """Return the gaps of a whole audit. `is_scoped` says that it was narrowed by time or by sampling."""
     return [*_nothing_to_judge(spots, spans, is_scoped), *_unverifiable(findings), *_unseen(policy, spots, findings)]
 
 

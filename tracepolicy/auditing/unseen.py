@@ -1,4 +1,4 @@
-"""Names in a policy that no trace has. A misspelt name would otherwise pass for good behaviour."""
+"""This module warns of names in a policy that no trace has. A misspelt name would otherwise look like a pass."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ Path = tuple[str, ...]
 
 @dataclass(frozen=True)
 class SeenNames:
+    """The tools, attribute keys and fields that some events have."""
+
     tools: frozenset[str]
     keys: frozenset[Path]  # `attributes` or `resource`, and a key
     fields: frozenset[tuple[str, Path]]  # a tool, and a path from `args` or `result`; that alone if it was captured
@@ -28,7 +30,10 @@ class SeenNames:
         return SeenNames(self.tools | other.tools, self.keys | other.keys, self.fields | other.fields)
 
     def lacks(self, root: str, path: Sequence[str], tools: Sequence[str]) -> str | None:
-        """None if a value has the field, or none was captured. Otherwise the nearest name, or an empty text."""
+        """Return None if a value has the field, or none was captured.
+
+        Otherwise return the nearest name, or an empty text.
+        """
         if root in ("attributes", "resource"):
             keys = {key for holder, key in self.keys if holder == root}
             return None if path[0] in keys else nearest(path[0], keys) or ""
@@ -37,7 +42,7 @@ class SeenNames:
 
 
 def seen_names(policy: Policy, events: pl.DataFrame) -> SeenNames:
-    """The names that the policy asks for, where these events have them, and a sample of the others."""
+    """Return the names that the policy asks for, where these events have them, and a sample of the others."""
     asked = {path for rule in _own_rules(policy) for path in _fields(rule)}
     if _reads_destinations(policy):
         asked |= {("args", *path.split(".")) for tool in policy.tools.values() for path in tool.destinations or ()}
@@ -71,7 +76,10 @@ def _seen_fields(values: pl.DataFrame, root: str, asked: list[Path]) -> set[tupl
 
 
 def _own_rules(policy: Policy) -> list[Rule]:
-    """A pack's rules are written for many agents, so their names are not held against these traces."""
+    """Return the rules that are in no pack.
+
+    A pack is written for many agents, so its names need not be in these traces.
+    """
     return [rule for rule in policy.rules if not policy.source.is_from_pack(rule.id)]
 
 
@@ -85,6 +93,7 @@ def _fields(rule: Rule) -> set[Path]:
 
 
 def unseen_names(policy: Policy, seen: SeenNames) -> list[str]:
+    """Return a warning for each name in the policy that was not seen."""
     if not seen.tools:
         return []
     warnings = [f"rule {rule.id}: {each}" for rule in _own_rules(policy) for each in _of_rule(rule, policy, seen)]
@@ -134,7 +143,10 @@ def _of_rule(rule: Rule, policy: Policy, seen: SeenNames) -> Iterator[str]:
 
 
 def _of_inventory(policy: Policy, seen: SeenNames) -> Iterator[str]:
-    """An optional destination such as `cc` is often never used, so only a likely misspelling is reported."""
+    """Yield warnings on the inventory.
+
+    An optional destination such as `cc` is often never used, so only a likely misspelling is reported.
+    """
     for name in sorted(seen.tools):
         declared = policy.tool(name).destinations or {}
         lacking = {

@@ -1,4 +1,4 @@
-"""What a policy lets each tool do, read from the policy alone."""
+"""This module works out what a policy lets each tool do, from the policy alone."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,14 +13,16 @@ ANY_OTHER_TOOL = "(any other tool)"
 
 @dataclass(frozen=True)
 class Capability:
+    """Whether one tool runs freely, needs approval or is prohibited."""
+
     tool: str
     status: Literal["automatic", "needs approval", "prohibited"]
-    # The enforced rules that hold this tool back, and not just every call.
+    # The enforced rules that restrict this tool in particular.
     guards: tuple[Rule, ...]
 
 
 def may_select(selector: Selector, name: str, policy: Policy) -> bool:
-    """Whether the inventory leaves it open that a call to this tool is selected."""
+    """Return whether, by the inventory, the selector may select a call to this tool."""
     tool = policy.tool(name)
     return (
         (selector.tool is None or any(matches(glob, name) or matches(name, glob) for glob in selector.tool))
@@ -31,7 +33,7 @@ def may_select(selector: Selector, name: str, policy: Policy) -> bool:
 
 
 def capabilities(policy: Policy, seen: Iterable[str] = ()) -> list[Capability]:
-    """For the inventory's entries, the tools that rules name, those that traces show, and then any other."""
+    """Return one for each entry of the inventory, each tool that rules name or traces show, and then any other tool."""
     named = {name for rule in policy.own_rules for name in rule.when.tool or ()}
     named |= {name for rule in policy.rules if rule.condition for name in rule.when.tool or () if not is_glob(name)}
     return [_capability(policy, name) for name in (*sorted({*policy.tools, *named, *seen}), ANY_OTHER_TOOL)]

@@ -1,4 +1,4 @@
-"""What is doubtful in a policy that loads: rules that can do nothing, and risky tools that nothing holds back."""
+"""This module finds likely mistakes in a policy that loads: rules that do nothing, and risky tools with no rule."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ from tracepolicy.sql.query import Query
 
 @dataclass(frozen=True)
 class Checkup:
+    """The result of `tracepolicy check`."""
+
     policy: Policy
     capabilities: list[Capability]
     warnings: list[str]
@@ -33,11 +35,12 @@ class Checkup:
 
     @property
     def idle_rules(self) -> list[Rule]:
+        """The rules that select no event in the traces."""
         return [rule for rule in self.policy.rules if self.selected.get(rule.id) == 0]
 
     @property
     def unguarded(self) -> list[str]:
-        """The tools that may change something, and that no enforced rule holds back."""
+        """The tools that may change something, and that no enforced rule restricts."""
 
         def is_risky(name: str) -> bool:
             effect = self.policy.tool(name).effect
@@ -48,7 +51,10 @@ class Checkup:
 
     @property
     def doubts(self) -> int:
-        """It is no fault that a prohibition is idle, or a rule of a pack, which is written for many agents."""
+        """The number of things to look at.
+
+        An idle prohibition is not counted, nor an idle rule of a pack, which is written for many agents.
+        """
         idle = [rule for rule in self.idle_rules if rule in self.policy.own_rules and not rule.prohibits]
         if self.audit is None:
             return len(self.warnings) + len(idle)
@@ -57,6 +63,7 @@ class Checkup:
 
 
 def check_policy(policy: Policy, traces: Traces | None, today: date) -> Checkup:
+    """Check a policy, and with traces also how it applies to them."""
     warnings = list(_warnings(policy, today))
     if traces is None:
         return Checkup(policy, capabilities(policy), warnings, None, {}, {})
@@ -106,6 +113,7 @@ def _warnings(policy: Policy, today: date) -> Iterator[str]:
 
 
 def _lacks(selector: Selector, policy: Policy) -> Iterator[str]:
+    """Yield each effect, scope or `returns` that the selector asks for and no tool in the inventory has."""
     tools = policy.tools.values()
     present: dict[str, set[str | None]] = {
         "effect": {"unknown", *(tool.effect for tool in tools)},

@@ -1,4 +1,4 @@
-"""A real episode as a case, with no more of its content than the rules need."""
+"""This module writes a real episode as a test case, with no more of its content than the rules need."""
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -31,7 +31,7 @@ _UNITS = (10**6, 10**3, 1)  # in nanoseconds
 
 
 def episode_case(explained: Explanation) -> tuple[str, bool]:
-    """A case file, and whether its case gets the findings that the episode did."""
+    """Return the text of a case file, and whether its case gets the findings that the episode did."""
     rule, policy = explained.rule, explained.policy
     if rule:
         policy = policy.model_copy(update={"rules": (rule,)})
@@ -45,13 +45,15 @@ def episode_case(explained: Explanation) -> tuple[str, bool]:
 
 
 def _as_read(value: Any) -> Any:
-    """With the numbers that YAML will give back."""
+    """Return the value with decimals as floats, as YAML will give it back."""
     if isinstance(value, dict):
         return {key: _as_read(item) for key, item in value.items()}
     return list(map(_as_read, value)) if isinstance(value, list) else float(value) if type(value) is Decimal else value
 
 
 class _Steps:
+    """The writer of a case's steps, one for each event that the rules can depend on."""
+
     def __init__(self, policy: Policy, events: pl.DataFrame, findings: pl.DataFrame) -> None:
         self._policy, self._rules = policy, policy.rules
         self._events = events.rows(named=True)
@@ -135,7 +137,7 @@ class _Steps:
         return step | _present(cost=event["cost"], proposes=proposes or None, error=error)
 
     def _times(self, event: Row, first: Row) -> Row:
-        """As coarse as keeps the events apart."""
+        """Return an event's times, in the coarsest unit that keeps the events apart."""
         start, end, origin = (ns - ns % self._unit for ns in (event["start_ns"], event["end_ns"], first["start_ns"]))
         lasts = _present(lasts=_seconds(end - start) if end > start else None)
         if event["paused_ns"] and "paused_ns" in self._read_of_judged:

@@ -1,4 +1,4 @@
-"""Pick one finding, and work out which events of its episode decided it."""
+"""This module picks one finding, and works out which events of its episode decided it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,8 @@ _MOST_NAMED = 5
 
 @dataclass(frozen=True)
 class Explanation:
+    """One finding with its whole episode."""
+
     policy: Policy
     episode: str
     events: pl.DataFrame  # the whole episode, not masked
@@ -32,7 +34,10 @@ class Explanation:
 
 
 def explain(audit: Audit, wanted: str) -> Explanation:
-    """`wanted` is a finding's id or the start of one. A rule's id or an episode stands for its worst finding."""
+    """Explain the finding whose id is, or starts with, `wanted`.
+
+    A rule's id or an episode stands for its worst finding.
+    """
     finding = _chosen(audit, wanted)
     episode = finding["episode"] if finding else wanted
     events, findings = audit.events_of([episode]).sort("seq"), audit.findings.filter(episode=episode)
@@ -61,13 +66,13 @@ def _chosen(audit: Audit, wanted: str) -> dict[str, Any] | None:
 
 
 def _deciding(rule: Rule, events: pl.DataFrame, seq: int) -> list[int]:
-    """Beyond the related event that the verb names: what made the rule apply, and what a limit counted."""
+    """Return the events that made the rule apply, and any that its verb adds, such as those that a limit counted."""
     found: list[int] = []
     with workspace(events) as space:
         for spec in filter(None, (rule.when.after, rule.when.unless_after)):
             query = Query()
-            asker = query.step("asker", f"SELECT * FROM events WHERE seq = {seq}")
-            looked = look_back(query, asker, rule.kinds, spec)
+            probe = query.step("probe", f"SELECT * FROM events WHERE seq = {seq}")
+            looked = look_back(query, probe, rule.kinds, spec)
             found += space.run(query, f"SELECT related_seq FROM {looked}").to_series().to_list()
         if explain_verb := EXPLAINERS.get(rule.verb):
             found += explain_verb(rule, events, space, seq)

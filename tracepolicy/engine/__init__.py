@@ -1,4 +1,4 @@
-"""Events to findings. Every way of judging traces calls `judge`, so they cannot disagree."""
+"""This package judges events by a policy, and gives findings. Audit, sidecar, replay and guard all call `judge`."""
 
 from tracepolicy.engine.evaluation import Judgement, judge
 

@@ -1,4 +1,4 @@
-"""What "the same arguments" compares."""
+"""This module defines when two events have "the same arguments", for approvals, retries and repeats."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,10 @@ from tracepolicy.sql.query import Query
 
 
 def arguments_key(query: Query, match: Sequence[str] | None, row: str) -> str:
-    """SQL for a text that is equal exactly when the arguments are the same, and NULL when they are unknown."""
+    """Return SQL for a text that is equal exactly when the arguments are the same, and NULL when they are unknown.
+
+    With `match`, only those arguments are compared.
+    """
     if match is None:
         return f"coalesce({row}.args_key, {row}.args_digest)"
     if not match:

@@ -1,4 +1,4 @@
-"""What a verb is given, and what it hands back."""
+"""This module defines what the judge of a verb is given (`RuleContext`) and what it returns (`OUTCOMES`)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ OUTCOMES = pl.Schema(
         "evidence": pl.List(EVIDENCE_LINE),
         "related_seq": pl.Int64(),  # another event that decided it
         "related_role": pl.String(),
-        "on_absence": pl.Boolean(),  # it rests on an event not being there
+        "on_absence": pl.Boolean(),  # the finding rests on an event not being there, so a late span may undo it
     }
 )
 
@@ -39,7 +39,7 @@ class RuleFailure(Exception):
 
 @dataclass
 class RuleContext:
-    """One rule against one table of events."""
+    """Everything that a verb needs to judge one rule on one table of events."""
 
     rule: Rule
     policy: Policy
@@ -53,26 +53,31 @@ class RuleContext:
     tense: Tense = Tense.PAST
 
     def subjects(self) -> str:
-        """A step with the events that the rule selects or may select."""
+        """Add a step with the subjects, the events that the rule selects or may select, and return its name."""
         if self.preselected:
             return self.query.step("subjects", "SELECT * FROM events WHERE selected IS NOT false")
         return select(self.query, self.rule.when, self.rule.kinds)
 
     def reported_subjects(self) -> str:
-        """As `subjects`, for a verb whose verdict on one does not turn on which others are selected."""
+        """Add a step with only the subjects whose outcomes are wanted.
+
+        It suits a verb whose verdict on one event does not depend on which others are selected.
+        """
         if self.reported is None or self.preselected:
             return self.subjects()
-        self.query.has_few_askers = self.reported.sum() <= cutoffs.EVENTS_TO_COMPARE_PAIRWISE
+        self.query.has_few_probes = self.reported.sum() <= cutoffs.EVENTS_TO_COMPARE_PAIRWISE
         return select(self.query, self.rule.when, self.rule.kinds, source="(FROM events WHERE is_reported)")
 
     def run(self, sql: str) -> pl.DataFrame:
+        """Run the steps added so far, followed by `sql`."""
         return self.space.run(self.query, sql)
 
     def subject_rows(self, *columns: str) -> pl.DataFrame:
-        """`seq`, `selected` and these columns of each subject, for a verb that reads text in Python."""
+        """Return `seq`, `selected` and these columns of each reported subject, for a verb that works in Python."""
         chosen = self.run(f"SELECT seq, selected FROM {self.reported_subjects()} ORDER BY seq")
         return chosen.hstack(self.events.table[columns][chosen["seq"]])
 
 
 def conform(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """Return a verb's outcomes with every column of `OUTCOMES`."""
     return with_schema(outcomes, OUTCOMES)

@@ -1,4 +1,4 @@
-"""Rules whose groups reach across episodes, for callers that hold only some episodes at a time.
+"""This module judges rules whose groups reach across episodes, for callers that hold only some episodes at a time.
 
 Whether such a rule selects an event is decided in the event's own episode. The selected events of a group are
 then gathered from wherever they are, and judged by the same verb as any others.
@@ -21,15 +21,17 @@ from tracepolicy.sql.selectors import among
 
 
 def spans_episodes(rule: Rule) -> bool:
+    """Return whether a verdict of the rule can depend on other episodes."""
     return rule.declared.grouping is not None
 
 
 def within_episodes(policy: Policy) -> list[Rule]:
+    """Return the rules that can be judged on each episode alone."""
     return [rule for rule in policy.rules if not spans_episodes(rule)]
 
 
 def members(policy: Policy, rule: Rule, events: Events, *, prepared: bool = False) -> pl.DataFrame:
-    """The events that take part in the rule, with `selected` and their `group`, which is null if it is unknown.
+    """Return the events that take part in the rule, with `selected` and their `group`, which is null if it is unknown.
 
     Content that the rule does not read is left out. Raises `duckdb.Error` if the rule cannot be run.
     """

@@ -1,4 +1,4 @@
-"""Run a policy's rules, and give each event that they pick out its verdict."""
+"""This module runs a policy's rules, and turns what each verb found into verdicts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,13 +23,15 @@ from tracepolicy.support.durations import SECOND
 from tracepolicy.support.globs import matches
 
 _EPOCH = date(1970, 1, 1)
-_SORT_KEYS = ["kind", "tool", "effect", "scope"]
+_PREFILTER_COLUMNS = ["kind", "tool", "effect", "scope"]
 
 
 @dataclass(frozen=True)
 class Judgement:
+    """The result of judging one table of events."""
+
     findings: pl.DataFrame  # worst first
-    excepted: int
+    excepted: int  # how many findings the rules' exceptions removed
     failures: dict[str, Problem]  # the rules that could not be run
 
 
@@ -43,7 +45,7 @@ def judge(
     preselected: bool = False,
     tense: Tense = Tense.PAST,
 ) -> Judgement:
-    """A pure function of the policy and the events.
+    """Judge the events by the policy's rules. The result depends on nothing but the arguments.
 
     `rules` are the only ones to run, and `reported` marks the only events whose findings are wanted.
     `prepared` keeps the queries' plans, for a caller that runs the same rules on many small tables.
@@ -51,11 +53,11 @@ def judge(
     `tense` is that of the messages.
     """
     judged, excepted, failures = [], 0, {}
-    present = events.table[_SORT_KEYS].unique().rows()
+    present = events.table[_PREFILTER_COLUMNS].unique().rows()
     table = events.table if reported is None else events.table.hstack([reported.alias("is_reported")])
     with (prepared_workspace if prepared else workspace)(table) as space:
         for rule in policy.rules if rules is None else rules:
-            if not (selectable := [sort for sort in present if may_select(rule, *sort)]):
+            if not (selectable := [row for row in present if may_select(rule, *row)]):
                 continue
             space.relevant = None
             tools = [tool for _, tool, _, _ in selectable]
@@ -79,12 +81,16 @@ def judge(
 
 
 def failure(rule: Rule, error: Exception) -> Problem:
+    """Return the problem of a rule that could not be run. The error may quote a value, so it is masked."""
     cause = mask(str(error).splitlines()[0])[:300]
     return Problem(f"rule {rule.id}", f"it could not be run, so it checked nothing: {cause}")
 
 
 def may_select(rule: Rule, kind: str, tool: str | None, effect: str | None, scope: str | None) -> bool:
-    """A query has a fixed cost, so a rule that plainly selects nothing is not run."""
+    """Return false only if the rule surely selects no such event.
+
+    A query has a fixed cost, so such a rule is not run. This must say true wherever `sql/selectors.py` may.
+    """
     when, verb = rule.when, rule.declared
     if kind not in verb.kinds and not (verb.asks_a_person and kind == "approval"):
         return False
@@ -96,6 +102,7 @@ def may_select(rule: Rule, kind: str, tool: str | None, effect: str | None, scop
 
 
 def _verdicts(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:
+    """Give each outcome its verdict, and drop those that have none. Every verb's verdicts are decided here."""
     rule = context.rule
     own = context.events.table["outcome", "certain", "args_state", "result_state", "has_messages"][outcomes["seq"]]
     selected = pl.col("selected") & pl.when("certain").then(True)

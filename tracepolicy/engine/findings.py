@@ -1,4 +1,4 @@
-"""From what each verb found to the table of findings: ids, messages and evidence."""
+"""This module builds the table of findings from the verdicts, with their ids, messages and evidence."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -47,7 +47,10 @@ _NO_EVIDENCE = [pl.Series(name, [[]], dtype=FINDINGS[name]) for name in ("eviden
 
 
 def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Policy, tense: Tense) -> pl.DataFrame:
-    """`judged` has each rule's outcomes, with their `rule`, `verdict`, `severity`, `shadow` and `show_content`."""
+    """Return the table of findings, worst first, with secrets masked.
+
+    `judged` has each rule's outcomes, with their `rule`, `verdict`, `severity`, `shadow` and `show_content`.
+    """
     if not any(map(len, judged)):
         return _NONE.clone()
     if len(found := pl.concat(judged)) > 1:
@@ -70,7 +73,7 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
 
 
 def in_order(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """Findings from several tables of events, in the order that one table would have given.
+    """Join the findings from several tables of events, in the order that one table would have given.
 
     If nobody else holds the tables, this takes little more memory than they do.
     """
@@ -82,7 +85,7 @@ def in_order(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 
 def _gathered(column: pl.Series, order: pl.Series) -> pl.Series:
-    """Gathering from several chunks would copy every text."""
+    """Return the column in this order. It is rechunked first, since gathering from chunks would copy every text."""
     return column.rechunk() if column.null_count() == len(column) else column.rechunk().gather(order)
 
 
@@ -106,7 +109,7 @@ def _message(tense: Tense) -> pl.Expr:
 
 
 def _ids(found: pl.DataFrame, events: pl.DataFrame) -> pl.Series:
-    """An id depends on the rule and the event alone."""
+    """Return each finding's id, which depends on the rule and the event alone."""
     ordinal = pl.lit(0)
     if (found["kind"] == "approval").any():  # one span may hold several decisions with no call id
         decisions = (

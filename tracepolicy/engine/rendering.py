@@ -1,4 +1,4 @@
-"""Events as short texts."""
+"""This module describes events in short texts, for messages and reports."""
 
 from enum import Enum, auto
 
@@ -18,11 +18,12 @@ class Tense(Enum):
 
 
 def shortened(text: pl.Expr, length: int) -> pl.Expr:
+    """Cut a text to this length, ending it with an ellipsis if anything was cut."""
     return pl.when(text.str.len_chars() > length).then(text.str.head(length - 1) + "…").otherwise(text)
 
 
 def describe(events: pl.DataFrame, *, show_content: pl.Expr | bool = True) -> pl.Series:
-    """Such as `issue_refund(amount=250, order_id="A-17")`. `args` and `text` must be masked already."""
+    """Describe each event, as in `issue_refund(amount=250, order_id="A-17")`. `args` and `text` must be masked."""
     kinds = set(events["kind"].unique())
     texts = [pl.when(pl.col("kind") == kind).then(text) for kind, text in _texts(show_content).items() if kind in kinds]
     return events.select(pl.coalesce(*texts, "kind")).to_series()

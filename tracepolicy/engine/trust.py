@@ -1,4 +1,4 @@
-"""Whether each approval comes from where the policy's `trust` says that it must."""
+"""This module checks whether each approval comes from where the policy's `trust` says that it must."""
 
 from functools import lru_cache
 
@@ -13,7 +13,10 @@ _SIGNED = ("episode", "end_ns", "tool", "args", "call_id", "approver", "role", "
 
 
 def trusted_approvals(events: pl.DataFrame, trust: Trust) -> pl.DataFrame:
-    """`seq` and `trusted` for each approval. It is null where masking has left a signature that cannot be checked."""
+    """Return `seq` and `trusted` for each approval.
+
+    `trusted` is null where masking has left a signature that cannot be checked.
+    """
     approvals = events.select("seq", "service", "signature", "args_state", *_SIGNED).filter(
         events["kind"] == "approval"
     )
@@ -45,6 +48,6 @@ def _is_signed(statement: Statement, signature: str | None, args_state: str, key
 
 
 def trust_in_words(trust: Trust) -> str:
-    """Ends the sentence "an approval that is not ..."."""
+    """Return the end of the sentence "an approval that is not ..."."""
     origin = [f"from {' or '.join(trust.services)}"] if trust.services else []
     return " and ".join([*origin, *(["signed, once, with a trusted key"] if trust.keys else [])])

@@ -1,4 +1,4 @@
-"""Why a finding is unverifiable: its `reason`, and the words for it."""
+"""This module names the reasons for which a finding is unverifiable, and gives the words for each."""
 
 import polars as pl
 
@@ -30,7 +30,7 @@ UNKNOWN_REASONS = {
 
 
 def own_unknown_reason(rule: Rule) -> pl.Expr:
-    """What is unknown in the event itself, of the things that the rule reads."""
+    """Return an expression for the reason, if something that the rule reads of the judged event is unknown."""
     names = {name for expression in parts(rule, Expression) for name in expression.names}
     verb = rule.declared
     names.update(verb.reads)

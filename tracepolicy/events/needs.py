@@ -1,4 +1,4 @@
-"""The costly parts of events that a policy reads. The others are never worked out."""
+"""`Needs` says which costly parts of events a policy reads, so that the others are never built."""
 
 from dataclasses import astuple, dataclass
 
@@ -10,6 +10,8 @@ from tracepolicy.policy.walk import parts
 
 @dataclass(frozen=True)
 class Needs:
+    """The optional parts of events to build. By default that is all of them."""
+
     messages: bool = True
     proposals: bool = True
     attributes: bool = True
@@ -21,10 +23,12 @@ class Needs:
 
     @staticmethod
     def only(**wanted: bool) -> "Needs":
+        """Return needs with nothing but these."""
         return Needs(**dict.fromkeys(Needs.__annotations__, False) | wanted)
 
     @staticmethod
     def of(policy: Policy) -> "Needs":
+        """Return what the policy's verbs declare, and what its expressions and selectors name."""
         names = {name for expression in parts(policy, Expression) for name in expression.names}
         kinds = {kind for selector in parts(policy, Selector) for kind in selector.kinds}
         wanted = {need for rule in policy.rules for need in rule.declared.needs}

@@ -1,4 +1,4 @@
-"""Rule on one call, given the spans before it and its own span as if it had begun."""
+"""This module rules on one call, given the spans before it and its own span as if it had begun."""
 
 import re
 from collections.abc import Collection
@@ -24,7 +24,7 @@ Finding = dict[str, Any]
 
 @dataclass(frozen=True)
 class CallPlan:
-    """What it takes to rule on a call of one tool. With no rules, every call of it is allowed."""
+    """The rules to judge before a call of one tool, and what they need. With no rules, every call of it is allowed."""
 
     rules: tuple[Rule, ...]
     needs: Needs
@@ -34,6 +34,8 @@ class CallPlan:
 
 
 class CallEvaluator:
+    """The evaluator of one policy, which both the in-process guard and the sidecar use."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.plan = lru_cache(_MOST_TOOLS)(self._plan)
@@ -51,7 +53,7 @@ class CallEvaluator:
     def rule_on(
         self, rows: pl.DataFrame, tool: str, call: SpanKey, *, waiting: Collection[str] = (), fail_open: bool = False
     ) -> Ruling:
-        """`rows` is a span table that holds the span `call`.
+        """Return whether the call may run. `rows` is a span table that holds its span, `call`.
 
         `waiting` has the ids of open spans under which no call was allowed. Each may be a call still to be ruled on.
         """
@@ -82,7 +84,10 @@ class CallEvaluator:
     def _stopped_since(
         self, plan: CallPlan, events: Events, seq: int, rows: pl.DataFrame, call: SpanKey
     ) -> list[Finding]:
-        """A framework's span dates a call from before the wait for a person. A stop during that wait still holds."""
+        """Return the violations that the call has if it starts now, where a stop came after its recorded start.
+
+        A framework's span dates a call from before the wait for a person, and a stop during that wait still holds.
+        """
         table = events.table
         if not ((table["kind"] == "stop") & (table["end_ns"] > table["start_ns"][seq])).any():
             return []
@@ -92,7 +97,7 @@ class CallEvaluator:
         return found.filter(verdict="violation").rows(named=True)
 
     def _caused(self, plan: CallPlan, events: Events, seq: int, of_others: list[Finding]) -> list[Finding]:
-        """The findings on other calls that would not be there if this one were blocked."""
+        """Return the findings on other calls that would not be there if this one were blocked."""
         if not of_others:
             return []
         without = replace(
@@ -107,7 +112,10 @@ class CallEvaluator:
 
 
 def _own_event(rows: pl.DataFrame, calls: pl.DataFrame, call: SpanKey) -> int:
-    """A span that folds into a framework's span for the same call is judged as that one."""
+    """Return the `seq` of the call's event.
+
+    A span that folds into a framework's span for the same call is judged as that one.
+    """
     trace_id, span_id = call
     seqs: dict[str, int] = {span: seq for seq, trace, span, _ in calls.rows() if trace == trace_id}
     if span_id not in seqs:

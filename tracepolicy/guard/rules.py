@@ -1,4 +1,4 @@
-"""What can be said of a rule before a call runs."""
+"""This module works out which rules can be judged before a call runs, and how much history they need."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ class Reach:
 
 
 def rules_before(policy: Policy, tool: str) -> tuple[Rule, ...]:
-    """The rules that could make a call of this tool a violation, less whatever only its result can settle."""
+    """Return the rules that could make a call of this tool a violation, less whatever only its result can settle."""
     known = policy.tool(tool)
     acted_on = (rule for rule in policy.rules if rule.mode == "enforce" and rule.report_as == "violation")
     selecting = (rule for rule in acted_on if may_select(rule, "call", tool, known.effect, known.scope))
@@ -34,7 +34,10 @@ def _before_it_runs(rule: Rule, returns: tuple[str, ...]) -> Rule | None:
 
 
 def reads_own_result(rule: Rule) -> bool:
-    """Such a rule is unverifiable for every call that has not run, which is no reason to stop one."""
+    """Return whether the rule reads the result of the call that it judges.
+
+    Such a rule is unverifiable for every call that has not run, which is no reason to stop one.
+    """
     own: list[Expression | None] = [rule.when.where, *(each.where for each in rule.exceptions)]
     own += [mine for spec in parts(rule, LookBack) for mine, _ in spec.same]
     own += [mine for spec in parts(rule, Until) for mine, _ in spec.same or ()]
@@ -52,7 +55,7 @@ def reads_history(rule: Rule) -> bool:
 
 
 def reach_of(policy: Policy, rules: tuple[Rule, ...]) -> Reach | None:
-    """None if the call's own episode is enough."""
+    """Return the other episodes that these rules need, or None if the call's own is enough."""
     if policy.episode is not None and any(map(reads_history, rules)):
         return Reach(None, None)
     groupings = [each for rule in rules if (each := rule.declared.grouping) and each.per != "trace"]

@@ -1,4 +1,4 @@
-"""YAML as plain data that remembers where each key and value stood."""
+"""This module reads YAML as plain data that remembers where each key and value stood."""
 
 import re
 from collections.abc import Hashable
@@ -19,6 +19,8 @@ _TEXT = {f"tag:yaml.org,2002:{name}" for name in ("str", "timestamp", "value")}
 
 
 class Mapping(dict[str, Any]):
+    """A YAML mapping, with the place of itself, of each key and of each value."""
+
     def __init__(self, place: Place) -> None:
         super().__init__()
         self.place = place
@@ -31,6 +33,8 @@ class Mapping(dict[str, Any]):
 
 
 class Sequence(list[Any]):
+    """A YAML list, with the place of itself and of each item."""
+
     def __init__(self, place: Place) -> None:
         super().__init__()
         self.place = place
@@ -42,6 +46,7 @@ class Sequence(list[Any]):
 
 
 def read_text(path: Path, name: str) -> str:
+    """Return a file's text. Raises `PolicyError`, which calls the file `name`, if it cannot be read."""
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -58,7 +63,7 @@ def _one(place: Place, code: str, message: str, hint: str) -> PolicyError:
 
 
 def parse_yaml(text: str, name: str, diagnostics: list[Diagnostic], shape: str = _POLICY_SHAPE) -> Mapping:
-    """The one mapping in a file. Raises `PolicyError` if there is none; lesser mistakes go to `diagnostics`."""
+    """Return the one mapping in a file. Raises `PolicyError` if there is none; lesser mistakes go to `diagnostics`."""
     builder = _Builder(text.rstrip("\x1a\0"), name, diagnostics)
     try:
         roots = [root for root in builder.yaml.compose_all(builder.text) if root.value != ""]
@@ -91,12 +96,14 @@ def _syntax_hint(place: Place, text: str) -> str:
 
 
 def _join_surrogates(node: Node) -> None:
-    """JSON spells an emoji as two escapes, which YAML leaves apart. Half of a pair is no character."""
+    """Join the two escapes by which JSON spells an emoji, which YAML leaves apart. Half of a pair is replaced."""
     if isinstance(node, ScalarNode):
         node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 class _Builder:
+    """A converter from YAML's nodes to `Mapping`, `Sequence` and scalars."""
+
     def __init__(self, text: str, name: str, diagnostics: list[Diagnostic]) -> None:
         self.text, self.yaml = text, YAML(typ="safe", pure=True)
         self._lines, self._name, self._diagnostics, self._values = re.split(r"\r\n|\r|\n", text), name, diagnostics, 0
@@ -137,7 +144,7 @@ class _Builder:
         return str(node.tag)
 
     def _check_typography(self, node: Node, place: Place) -> None:
-        """A word processor's quotes and spaces are part of the value to YAML, so a rule would never match."""
+        """Report a word processor's quotes and spaces. YAML keeps them in the value, so a rule would never match."""
         if not getattr(node, "style", None) and re.search(r"^[\u201c\u2018\u201e\xa0]|(^-|:)\xa0|\xa0$", node.value):
             hint = "retype it with plain quotes and spaces"
             self._diagnostics.append(Diagnostic(place, "syntax", "a curly quote or a no-break space", hint))

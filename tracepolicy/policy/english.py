@@ -7,7 +7,7 @@ __all__ = ["joined", "purpose", "read_back"]
 
 
 def read_back(rule: Rule) -> str:
-    """One or two sentences that say what a rule demands."""
+    """Return a sentence or a few that say what a rule demands."""
     subject = "event" if len(rule.kinds) > 3 else selector(rule.when, rule.kinds)
     if rule.when.after:
         subject += f" that comes after {with_article(look_back(rule.when.after))}"
@@ -26,5 +26,5 @@ def read_back(rule: Rule) -> str:
 
 
 def purpose(rule: Rule) -> str:
-    """Its description on one line, or else the rule read back."""
+    """Return the rule's description on one line, or else the rule read back."""
     return " ".join((rule.description or read_back(rule)).split())

@@ -1,4 +1,4 @@
-"""The kinds of value that a policy's keys take."""
+"""These types read and check the kinds of value that a policy's keys take."""
 
 import re
 from collections.abc import Callable
@@ -39,6 +39,7 @@ def context_of(info: ValidationInfo) -> LoadContext:
 
 
 def listed(value: Any) -> Any:
+    """Return a list as it is, and any other value as a list of one."""
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -49,7 +50,7 @@ def _some(value: Any) -> Any:
 
 
 def _text(value: Any) -> Any:
-    """A name that YAML took for a number is still a name."""
+    """Turn a number into text, since a name that YAML took for a number is still a name."""
     return str(value) if type(value) in (int, float) else value
 
 
@@ -60,7 +61,7 @@ def _id(text: str) -> str:
 
 
 def expand_lists(value: Any, info: ValidationInfo) -> Any:
-    """One value or several, with each `{list: name}` replaced by that list's entries."""
+    """Return one value or several as a list, with each `{list: name}` replaced by that list's entries."""
     context, entries = context_of(info), []
     for entry in listed(value):
         if isinstance(entry, dict) and entry.keys() == {"list"}:
@@ -75,6 +76,7 @@ def expand_lists(value: Any, info: ValidationInfo) -> Any:
 
 
 def duration(value: Any) -> int:
+    """Return a time such as `15m` in nanoseconds."""
     try:
         return parse_duration(str(value))
     except ValueError as error:
@@ -92,6 +94,7 @@ def amount(value: Any) -> Decimal:
 
 
 def expression(value: Any, use: Use, info: ValidationInfo) -> Expression:
+    """Read an expression, and note which of the policy's lists it uses."""
     if isinstance(value, bool | int | float):
         value = str(value).lower()
     if not isinstance(value, str) or not value.strip():
@@ -111,6 +114,8 @@ def argument_name(name: str) -> str:
 
 
 class _OneOrList:
+    """A marker that lets the JSON Schema of a list accept a single item too."""
+
     def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         several = handler(core)
         return {"anyOf": [several["items"], several]}

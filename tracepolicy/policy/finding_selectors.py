@@ -1,4 +1,4 @@
-"""Which findings a trigger or a gate is about."""
+"""A finding selector says which findings a trigger or a gate is about."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, Protocol
@@ -31,7 +31,7 @@ class SelectableRule(Protocol):
 
 
 class FindingSelector(Model):
-    """Each key takes one value or a list, of which one must hold. All the keys given must hold."""
+    """A test of a finding. Each key takes a value or a list, of which one must hold. All the keys given must hold."""
 
     rule: Some[Text] | None = Field(None, description="Rule ids or globs.")
     tags: Some[Text] | None = Field(None, description="The rule has one of these tags.")
@@ -40,7 +40,7 @@ class FindingSelector(Model):
     verdict: Some[Verdict] = ("violation",)
 
     def rule_ids(self, rules: Sequence[SelectableRule]) -> list[str]:
-        """The enforced rules that it selects. A shadow rule is never acted on, so it is never selected."""
+        """Return the enforced rules that it selects. A shadow rule is never acted on, so it is never selected."""
         return [rule.id for rule in rules if rule.mode != "shadow" and self._names(rule)]
 
     def _names(self, rule: SelectableRule) -> bool:
@@ -51,12 +51,12 @@ class FindingSelector(Model):
         )
 
     def select(self, findings: "pl.DataFrame", rules: Sequence[SelectableRule]) -> "pl.DataFrame":
-        """The rows of a table of findings that it selects."""
+        """Return the rows of a table of findings that it selects."""
         selected = findings["rule"].is_in(self.rule_ids(rules)) & findings["verdict"].is_in(self.verdict)
         return findings.filter(selected & findings["scope"].is_in(self.scope) if self.scope else selected)
 
     def unknown_names(self, rules: Sequence[SelectableRule], scopes: Iterable[str]) -> Iterator[Mistake]:
-        """A misspelt name selects nothing, and silence would look like a pass."""
+        """Yield a mistake for each name that the policy lacks, since it would select nothing and look like a pass."""
         known = {
             "rule": {rule.id for rule in rules},
             "tags": {tag for rule in rules for tag in rule.tags},

@@ -1,4 +1,4 @@
-"""What a release must show."""
+"""A gate says what the traces of a release must show before it ships."""
 
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -37,6 +37,8 @@ Version = Annotated[str, BeforeValidator(_version)]
 
 
 class Gate(Model):
+    """The demands that a release must meet."""
+
     id: Id
     description: str | None = None
     when: FindingSelector = Field(
@@ -61,6 +63,7 @@ class Gate(Model):
 
     @property
     def violations_allowed(self) -> int | None:
+        """`max_violations`, or the 0 that a `when` implies. None if violations are not counted."""
         is_implied = self.max_violations is None and self.max_rate is None and "when" in self.model_fields_set
         return 0 if is_implied else self.max_violations
 

@@ -1,4 +1,4 @@
-"""Fold included policies and packs into the one that names them."""
+"""This module merges included policies and packs into the one that names them."""
 
 import os
 from collections.abc import Iterator
@@ -22,6 +22,8 @@ _SETTINGS = ("episode", "clock_skew")
 
 
 class Include(Model):
+    """A file or a pack to include, and the changes to make to its rules."""
+
     pack: str = Field(description="A file, relative to this one, or a pack such as builtin:baseline.")
     disable: tuple[str, ...] = Field((), description="The ids of the rules to leave out.")
     tune: dict[str, dict[str, Any]] = Field({}, description="By rule id, the keys to change. null removes one.")
@@ -33,7 +35,7 @@ def pack_names() -> list[str]:
 
 
 def locate(reference: str, folder: Path, place: Place) -> tuple[Path, str]:
-    """The file that a reference means, and what to call it."""
+    """Return the file that a reference means, and what to call it in messages."""
     if not reference.startswith(BUILTIN):
         return folder / reference, str(folder / reference)
     name = reference.removeprefix(BUILTIN)
@@ -45,12 +47,13 @@ def locate(reference: str, folder: Path, place: Place) -> tuple[Path, str]:
 
 
 def read_with_includes(path: Path, name: str, diagnostics: list[Diagnostic], above: tuple[Path, ...] = ()) -> Mapping:
+    """Read a file and merge what it includes. `above` has the files that include it, to catch a cycle."""
     document = parse_yaml(read_text(path, name), name, diagnostics)
     return with_includes(document, path.parent, diagnostics, (*above, path.resolve()))
 
 
 def with_includes(document: Mapping, folder: Path, diagnostics: list[Diagnostic], above: tuple[Path, ...]) -> Mapping:
-    """The document with no `include` left. Its own entries win over included ones, and its rules come last."""
+    """Return the document with no `include` left. Its own entries win over included ones, and its rules come last."""
     included = []
     for entry, place in _entries(document, diagnostics):
         include = validate(Include, entry, LoadContext(), diagnostics)
@@ -108,6 +111,7 @@ def _entries(document: Mapping, diagnostics: list[Diagnostic]) -> Iterator[tuple
 
 
 def _adjusted(pack: Mapping, entry: Mapping, diagnostics: list[Diagnostic]) -> Mapping:
+    """Apply an include's `mode`, `disable` and `tune` to the included document."""
     rules = pack.get("rules")
     if not isinstance(rules, Sequence):
         rules = Sequence(pack.place)
@@ -132,7 +136,7 @@ def _adjusted(pack: Mapping, entry: Mapping, diagnostics: list[Diagnostic]) -> M
 
 
 def _tuned(original: Mapping, changes: Mapping) -> Mapping:
-    """Mappings merge, anything else is replaced, and null removes a key."""
+    """Return a rule with these changes: mappings merge, anything else is replaced, and null removes a key."""
     result = Mapping(original.place)
     for key in original:
         result.take(original, key)

@@ -1,4 +1,4 @@
-"""Load a policy, reporting every mistake in it at once."""
+"""This module loads a policy, and reports every mistake in it at once."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -71,7 +71,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _across_selectors(policy: Policy, noun: str, parts: Iterable[Any], written: list[Mapping]) -> Iterator[Diagnostic]:
-    """For triggers and gates: ids given twice, and names in `when` that the policy does not have."""
+    """Check triggers or gates for ids given twice, and for names in `when` that the policy does not have."""
     seen: dict[str, Place] = {}
     scopes = {tool.scope for tool in policy.tools.values() if tool.scope}
     for part, raw in zip(parts, written, strict=True):
@@ -84,7 +84,10 @@ def _across_selectors(policy: Policy, noun: str, parts: Iterable[Any], written: 
 
 
 def _across_rules(rules: list[Mapping]) -> Iterator[Diagnostic]:
-    """Checked apart from the models, so that these show even when a rule has other mistakes."""
+    """Check the rules' ids and verbs.
+
+    This is apart from the models, so that it reports even when a rule has other mistakes.
+    """
     seen: dict[str, Place] = {}
     for rule in rules:
         name = str(rule.get("id"))

@@ -1,4 +1,4 @@
-"""A mistake in one value of a policy, before it is given its place in the file."""
+"""A `Mistake` is what is wrong with one value of a policy, before its place in the file is known."""
 
 
 class Mistake(ValueError):

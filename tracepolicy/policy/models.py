@@ -1,4 +1,4 @@
-"""A policy and its rules."""
+"""These models are a policy and its rules, as they are after loading."""
 
 from dataclasses import dataclass, field
 from datetime import date
@@ -43,13 +43,15 @@ from tracepolicy.support.globs import look_up
 
 
 class Price(Model):
-    """For a million tokens."""
+    """What a million tokens cost."""
 
     input: Amount
     output: Amount
 
 
 class Except(Model):
+    """An exception: the rule gives no finding for an event that meets `where`."""
+
     where: Condition
     reason: Text
     expires: date | None = Field(None, description="The last UTC date of events that it covers.")
@@ -59,6 +61,8 @@ _Query = Annotated[str, AfterValidator(check_query)]
 
 
 class Rule(Model):
+    """A rule selects events with `when`, and judges them by exactly one verb."""
+
     id: Id
     severity: Severity = "high"
     description: str | None = None
@@ -135,7 +139,7 @@ VERBS: dict[str, type[Verb[Any]]] = {
 
 @dataclass(frozen=True)
 class PolicySource:
-    """Where a policy came from."""
+    """Where a policy came from, for messages that point at a place in a file."""
 
     path: Path | None = None
     rule_places: dict[str, Place] = field(default_factory=dict)
@@ -152,6 +156,8 @@ _UNLISTED = Tool.model_construct()
 
 
 class Policy(Model, frozen=False):
+    """The rules for an agent, with its tool inventory, signals, triggers and gates."""
+
     version: Annotated[Literal[1], BeforeValidator(lambda version: 1 if version == "1" else version)] = 1
     name: Text = "policy"
     description: str | None = None
@@ -172,7 +178,7 @@ class Policy(Model, frozen=False):
 
     @property
     def own_rules(self) -> list[Rule]:
-        """All but the rules of the packs that it includes."""
+        """The rules that did not come from an included pack."""
         source = self.source
         return [
             rule
@@ -181,4 +187,5 @@ class Policy(Model, frozen=False):
         ]
 
     def tool(self, name: str) -> Tool:
+        """Return the inventory's entry for a tool, or an empty entry if it has none."""
         return look_up(self.tools, name) or _UNLISTED

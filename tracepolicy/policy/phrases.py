@@ -10,13 +10,14 @@ _MOST_LISTED = 6
 
 
 def joined(words: Sequence[str], last: str = "or") -> str:
+    """Join words as in `a, b or c`. The end of a long list is given as a count."""
     if len(words) > _MOST_LISTED:
         words = [*words[: _MOST_LISTED - 1], f"{len(words) - _MOST_LISTED + 1} others"]
     return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else words[0] if words else "nothing"
 
 
 def selector(spec: Selector, kinds: Sequence[str] | None = None) -> str:
-    """Such as `irreversible call to issue_refund where args.amount > 100`."""
+    """Describe a selector, as in `irreversible call to issue_refund where args.amount > 100`."""
     effects = [effect.replace("unknown", "unlisted") for effect in spec.effect or ()]
     outcomes = [outcome.replace("ok", "successful") for outcome in spec.outcome or ()]
     words = [joined(each) for each in (outcomes, effects) if each]
@@ -37,11 +38,13 @@ def with_article(phrase: str) -> str:
 
 
 def ties(same: Ties) -> str:
+    """Describe `same`, as in ` with the same args.id`."""
     names = [str(own) if own == other else f"{own} (its {other})" for own, other in same]
     return f" with the same {joined(names, 'and')}" if names else ""
 
 
 def look_back(spec: LookBack) -> str:
+    """Describe a look back, as in `call to lookup_order in the last 5m`."""
     phrase = selector(spec) + ties(spec.same)
     if spec.within is not None:
         phrase += f" in the last {format_duration(spec.within)}"

@@ -1,4 +1,4 @@
-"""Check a `sql` rule's query when the policy loads: one SELECT, over `events`, that depends on nothing else."""
+"""This module checks a `sql` rule's query as the policy loads: it must be one SELECT that reads only `events`."""
 
 import json
 from collections.abc import Iterator
@@ -36,6 +36,7 @@ _OUTSIDE = ("current_", "get_", "getenv", "getvariable", "pg_", "has_", "localti
 
 
 def check_query(query: str) -> str:
+    """Return the query without its final semicolon. Raises `Mistake` if a rule may not run it."""
     import duckdb
 
     query = query.strip().rstrip("; \n")
@@ -60,7 +61,7 @@ def check_query(query: str) -> str:
 
 @cache
 def names_in(query: str) -> frozenset[str]:
-    """The names in the query's references to columns. `*` names none."""
+    """Return the names in the query's references to columns. `*` names none."""
     return frozenset(name.lower() for node in _nodes(_parsed(query)) for name in node.get("column_names", ()))
 
 
@@ -100,7 +101,10 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
 
 @cache
 def _unstable_functions() -> frozenset[str]:
-    """Those unstable in every form. `+` and `hour` have forms that read the time zone, but that is fixed to UTC."""
+    """Return the functions whose result can vary in every form.
+
+    `+` and `hour` have forms that read the time zone, but that is fixed to UTC.
+    """
     with scratch_database().cursor() as database:
         rows = database.execute(
             "SELECT function_name FROM duckdb_functions() GROUP BY ALL HAVING bool_and(stability != 'CONSISTENT')"

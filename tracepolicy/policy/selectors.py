@@ -1,4 +1,4 @@
-"""Which events a rule, a look back or a signal is about."""
+"""Selectors say which events a rule, a look back or a signal is about."""
 
 from typing import Annotated, Any
 
@@ -20,7 +20,7 @@ from tracepolicy.policy.fields import (
 )
 from tracepolicy.policy.validation import SettingsModel
 
-Ties = tuple[tuple[Expression, Expression], ...]  # this event's value, then the other's
+Ties = tuple[tuple[Expression, Expression], ...]  # the pairs of `same`: this event's value, then the other's
 
 
 def _ties(value: Any, info: ValidationInfo) -> Ties:
@@ -32,6 +32,8 @@ Same = Annotated[Ties, PlainValidator(_ties), WithJsonSchema({"type": ["array", 
 
 
 class Selector(SettingsModel):
+    """A test of one event. Every key that is given must hold."""
+
     event: Some[Kind] | None = Field(None, description="The kinds of event. Default: call.")
     tool: Entries | None = Field(None, description="Tool names or globs.")
     effect: Some[Effect] | None = Field(None, description="The tool's effect in the inventory.")
@@ -51,10 +53,14 @@ class Selector(SettingsModel):
 
 
 class Until(Selector):
+    """The event that cancels what a look back found before it."""
+
     same: Same | None = Field(None, description="Ties both events to one thing. For calls, default: the look back's.")
 
 
 class LookBack(Selector):
+    """A search for an earlier event of the same episode."""
+
     same: Same = Field((), description="Ties both events to one thing: [args.id], or {this: other}.")
     within: Duration | None = Field(None, description="The event ended no longer ago than this.")
     until: Until | None = Field(None, description="An event that cancels what was found before it.")
@@ -62,5 +68,7 @@ class LookBack(Selector):
 
 
 class When(Selector):
+    """The events that a rule or a signal is about, which may depend on earlier events."""
+
     after: LookBack | None = Field(None, description="Select the event only if this finds an earlier one.")
     unless_after: LookBack | None = Field(None, description="Select the event only if this finds no earlier one.")

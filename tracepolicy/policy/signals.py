@@ -1,4 +1,4 @@
-"""Signals: what a team already records, read as approvals, stops, blocks and failures."""
+"""A signal reads what a team already records as approvals, stops, blocks and failures."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -22,6 +22,8 @@ OnSource = Annotated[Expression, PlainValidator(_on_source), WithJsonSchema({"ty
 
 
 class Signal(Model):
+    """The events or spans that are its source, and what they mean."""
+
     meaning: Literal["approval", "stop", "resume", "blocked", "failed"] = Field(alias="as")
     when: When | None = Field(None, description="The events that are its source.")
     span: SpanCondition | None = Field(None, description="An expression on name, attributes and resource.")

@@ -1,4 +1,4 @@
-"""What pages people and what rolls a release back."""
+"""A trigger says which findings page people, and which roll a release back."""
 
 import re
 from decimal import Decimal, InvalidOperation
@@ -17,7 +17,7 @@ _HOUR = parse_duration("1h")
 
 
 def plain_name(text: str) -> str:
-    """Names of triggers and targets stand in URLs and in labels."""
+    """Check the name of a trigger or a target, which has to be fit for URLs and labels."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", text, re.ASCII):
         raise Mistake("bad-value", f"`{text}` cannot be a name", "use letters, digits and - _ .")
     return text
@@ -49,6 +49,8 @@ _OFF = BeforeValidator(lambda value: None if value is False or value == "off" el
 
 
 class TriggerSelector(FindingSelector):
+    """The findings, or the drift, that a trigger acts on."""
+
     drift: Annotated[Some[Text], _EVERY_KIND, WithJsonSchema({"type": ["boolean", "string", "array"]})] | None = Field(
         None, description="Act on drift from the sidecar's baseline, not on findings: true, or kinds of drift."
     )
@@ -61,6 +63,8 @@ class TriggerSelector(FindingSelector):
 
 
 class Threshold(Model):
+    """How many episodes, or what share of them, must have a finding before the trigger fires."""
+
     episodes: Count | None = Field(None, description="Fire when this many episodes have a selected finding.")
     share: Share | None = Field(None, description="Fire when this share of episodes has one, such as 5%.")
     min_episodes: Count | None = Field(None, description="The smallest sample on which a share counts.")
@@ -82,17 +86,21 @@ class Threshold(Model):
 
     @property
     def keys(self) -> tuple[Per, ...]:
-        """Version 2 of another service, or in staging, is another release."""
+        """`per`, with what it implies: version 2 of another service, or in staging, is another release."""
         implied: tuple[Per, ...] = ("service", "environment") if "service_version" in self.per else ()
         return tuple(sorted({*self.per, *implied}))
 
 
 class Storm(Model):
+    """When many incidents of one rule are sent as a single page."""
+
     pages: Count = Field(5, description="After this many incidents of one rule and release, the rest share a page.")
     within: Period = parse_duration("10m")
 
 
 class Trigger(Model):
+    """What is done when the selected findings occur."""
+
     id: Name
     description: str | None = None
     when: TriggerSelector = Field(

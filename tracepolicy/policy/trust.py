@@ -1,4 +1,4 @@
-"""Which approvals count. An agent writes its own telemetry, so without this it can approve itself."""
+"""`trust` says which approvals count. An agent writes its own telemetry, so without this it can approve itself."""
 
 from typing import Annotated, Self
 
@@ -20,7 +20,10 @@ def _public_key(text: str) -> str:
 
 
 class Trust(Model):
-    """If both are given, an approval must meet both. A denial counts wherever it comes from."""
+    """Where approvals must come from.
+
+    If both keys are given, an approval must meet both. A denial counts wherever it comes from.
+    """
 
     services: Some[Text] = Field((), description="An approval counts only if one of these services recorded it.")
     keys: Some[Annotated[str, AfterValidator(_public_key)]] = Field(

@@ -1,4 +1,4 @@
-"""Check a YAML document against a model, and say where each mistake is."""
+"""This module checks a YAML document against a model, and says where each mistake is."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -14,6 +14,8 @@ from tracepolicy.policy.mistakes import Mistake
 
 @dataclass
 class LoadContext:
+    """What the validators of one document share."""
+
     lists: dict[str, list[Any]] = field(default_factory=dict)
     used_lists: set[str] = field(default_factory=set)
     models: dict[int, type[BaseModel]] = field(default_factory=dict)  # which model read each mapping
@@ -33,7 +35,7 @@ class Model(BaseModel):
 
 
 class SettingsModel(Model):
-    """It also refuses a key left with no value, which would weaken a rule unnoticed."""
+    """A model that also refuses a key left with no value, which would weaken a rule unnoticed."""
 
     @field_validator("*", mode="before")
     @classmethod
@@ -63,7 +65,7 @@ _EXPECTED = {
 
 
 def validate(model: type[M], document: Mapping, context: LoadContext, diagnostics: list[Diagnostic]) -> M | None:
-    """The model, or None with its mistakes added to `diagnostics`."""
+    """Return the document as the model, or None with its mistakes added to `diagnostics`."""
     try:
         return model.model_validate(document, context=context)
     except ValidationError as error:
@@ -100,7 +102,7 @@ def _diagnostic(details: ErrorDetails, document: Mapping, context: LoadContext) 
 
 
 def _path_to(document: Mapping, steps: tuple[int | str, ...]) -> Iterator[tuple[Any, Any, Place]]:
-    """Each container, value and place on the way, for as far as the document has them."""
+    """Yield each container, value and place along a path, for as far as the document has them."""
     value: Any = document
     yield document, document, document.place
     for step in steps:

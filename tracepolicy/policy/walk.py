@@ -1,4 +1,4 @@
-"""Find the selectors and expressions anywhere in a rule, a signal or a policy."""
+"""This module finds the selectors and expressions anywhere in a rule, a signal or a policy."""
 
 from collections.abc import Iterator
 from typing import TypeVar
@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 
 def parts(whole: object, kind: type[T]) -> Iterator[T]:
+    """Yield every instance of `kind` in `whole`, at any depth."""
     if isinstance(whole, kind):
         yield whole
     if isinstance(whole, BaseModel):

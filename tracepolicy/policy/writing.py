@@ -1,4 +1,4 @@
-"""Plain data as YAML."""
+"""This module writes plain data as YAML."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _RESERVED = ("true", "false", "null", "yes", "no", "on", "off")
 
 
 def one_line(value: Any) -> str:
-    """YAML that reads back the same and stays on its line, whatever text it holds."""
+    """Return YAML that reads back the same and stays on its line, whatever text it holds."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{one_line(key)}: {one_line(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""What every form of an audit's report says: the verdict, each rule's tally and the incidents."""
+"""This module builds what every form of an audit's report says: the verdict, each rule's counts and the incidents."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -44,6 +44,8 @@ class Incident:
 
 @dataclass(frozen=True)
 class Tally:
+    """The number of findings of each verdict, and of the episodes that have them."""
+
     violation: int = 0
     unverifiable: int = 0
     near_miss: int = 0
@@ -90,7 +92,7 @@ def _scope(audit: Audit) -> str:
 
 
 def stamp(time: datetime | int) -> str:
-    """A number is in nanoseconds."""
+    """Format a time in UTC. A number is in nanoseconds."""
     time = datetime.fromtimestamp(time // SECOND, UTC) if isinstance(time, int) else time
     return f"{time:%Y-%m-%d %H:%M:%S}Z"
 
@@ -100,7 +102,10 @@ def verdict_name(verdict: Tone) -> Toned:
 
 
 def incidents(findings: pl.DataFrame, *, everything: bool = False) -> Iterator[Incident]:
-    """Worst first. Without `everything`, the first few of each rule, each with its first few findings."""
+    """Yield the incidents, worst first.
+
+    Without `everything`, only the first few of each rule come, each with its first few findings.
+    """
     # Findings come worst first, so each incident is placed by its worst.
     shown = findings.with_row_index("rank").with_columns(
         incident=pl.col("rank").min().over("rule", "episode"), size=pl.len().over("rule", "episode")
@@ -116,7 +121,7 @@ def incidents(findings: pl.DataFrame, *, everything: bool = False) -> Iterator[I
 
 
 def evidence_of(finding: dict[str, Any]) -> list[str]:
-    """What the message does not say already."""
+    """Return the lines of a finding's evidence that its message does not say already."""
     news = [
         item["text"]
         for item in evidence_items(finding)
@@ -130,13 +135,13 @@ def evidence_of(finding: dict[str, Any]) -> list[str]:
 
 
 def ids_of(finding: dict[str, Any]) -> str:
-    """An event that was read from a log record may have no trace."""
+    """Return a finding's ids on one line. An event that was read from a log record may have no trace."""
     ids = {"finding": finding["id"], "trace": finding["trace_id"], "span": finding["span_id"]}
     return "  ".join(f"{name} {value}" for name, value in ids.items() if value)
 
 
 def tallies(findings: pl.DataFrame) -> dict[str, Tally]:
-    """For each rule that has findings, worst first."""
+    """Return the counts of each rule that has findings, worst first."""
     counts = findings.group_by("rule", maintain_order=True).agg(
         *((pl.col("verdict") == verdict).sum().alias(verdict) for verdict in VERDICTS),
         episodes=pl.col("episode").n_unique(),
@@ -158,7 +163,7 @@ def rules_section(audit: Audit, *, with_silent: bool = True) -> Section:
 
 
 def _standing(rule: Rule | None) -> str:
-    """A store keeps the findings of a rule that has since left the policy."""
+    """Return the rule's severity, or `removed`: a store keeps the findings of a rule that has since left the policy."""
     return "removed" if rule is None else rule.severity + (", shadow" if rule.mode == "shadow" else "")
 
 
@@ -172,7 +177,7 @@ def _counts(tally: Tally) -> list[Cell]:
 
 
 def incidents_section(findings: pl.DataFrame, *, everything: bool = False, most: int | None = None) -> Section:
-    """One row for each incident, with its worst finding."""
+    """Return a table with a row for each incident, which shows its worst finding."""
     rows: list[list[Cell]] = [
         [
             verdict_name(each.worst["verdict"]),

@@ -1,1 +1,1 @@
-"""What a text says: the commands in a shell line, the places that it names, the secrets in it."""
+"""This package reads texts for the commands in a shell line, the places that they name and the secrets in them."""

@@ -1,4 +1,4 @@
-"""Hosts, e-mail addresses and paths in the one form in which they are compared."""
+"""This module puts hosts, e-mail addresses and paths into the one form in which they are compared."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ _NAMED_MAILBOX = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^"@<>])*<([^<>]*)>')
 
 
 def host_of(url: str) -> str | None:
-    """The host that a client would connect to, or None if there is none or clients would disagree."""
+    """Return the host that a client would connect to, or None if there is none or clients would disagree."""
     url = url.strip()
     scheme = _SCHEME.match(url)
     return _host_of_authority(re.split("[/?#]", url[scheme.end() if scheme else 0 :], maxsplit=1)[0])
@@ -31,7 +31,7 @@ def _host_of_authority(authority: str) -> str | None:
 
 
 def mailboxes(text: str) -> list[tuple[str, bool]]:
-    """Each recipient in a header's worth of text, and whether it is an address."""
+    """Return each recipient in a text such as a `To` header, and whether it is a valid address."""
     if ADDRESS.fullmatch(text):
         return [(text.lower().removesuffix("."), True)]
     found = []
@@ -43,7 +43,7 @@ def mailboxes(text: str) -> list[tuple[str, bool]]:
 
 
 def resolve_path(path: str, base: str | None) -> str:
-    """`.` and `..` resolved, with forward slashes. A path that starts at `~` is not under `base`."""
+    """Return the path with `.` and `..` resolved, and forward slashes. One that starts at `~` is not under `base`."""
     path = path.removeprefix("file://").replace("\\", "/")
     if base and not re.match("[/~]|[A-Za-z]:/", path):
         path = f"{resolve_path(base, None)}/{path}"

@@ -1,4 +1,4 @@
-"""Whether a destination is listed."""
+"""An `Allowlist` says whether a destination is listed."""
 
 import ipaddress
 import re
@@ -32,7 +32,7 @@ class Allowlist:
         return bool(self._allowed(value)) and not self._refused(value)
 
     def plainly_allowed(self) -> str | None:
-        """A regular expression for the commonest spellings of allowed addresses or URLs, which need no parser.
+        """Return a regular expression for the commonest spellings of allowed addresses or URLs, which need no parser.
 
         It matches no quote and no backslash. None if there is no such shortcut.
         """
@@ -48,7 +48,7 @@ class Allowlist:
         return "|".join(patterns) if 0 < len(patterns) <= _MOST_SHORTCUTS else None
 
     def cannot_tell(self, value: str) -> bool:
-        """Whether the answer may turn on what a token in the value hides."""
+        """Return whether the answer may depend on what a token in the value hides."""
         if not holds_token(value):
             return False
         if self._kind == "emails":  # the domain is still there
@@ -67,7 +67,10 @@ class Allowlist:
 
 
 def _path_test(entries: list[str], base: str | None, *, is_allowing: bool) -> Test:
-    """`./**` and `~/**` allow only what is in their folder, though once resolved they would match more."""
+    """Return a test of a resolved path.
+
+    `./**` and `~/**` allow only what is in their folder, though once resolved they would match more.
+    """
     globs: dict[re.Pattern[str] | None, list[str]] = {None: []}
     for entry in entries:
         glob = resolve_path(entry, base)

@@ -1,4 +1,4 @@
-"""Where a call reaches, read from its arguments."""
+"""This module reads from a call's arguments where it reaches: addresses, hosts, paths and ids."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -26,6 +26,8 @@ UNDECLARED_KINDS: frozenset[Kind] = frozenset({"emails", "hosts"})  # found in a
 
 
 class Destination(NamedTuple):
+    """One place that a call reaches."""
+
     kind: Kind
     value: str | None  # None if it is unknown
     parsed: bool = True  # if not, `value` is the text as it stood, and nothing allows it
@@ -48,7 +50,10 @@ _NETWORK_CLIENTS = _LOGINS | _DOWNLOADERS | {"scp", "nc", "ncat", "telnet", "ftp
 
 
 def destinations(args: Any, declared: Mapping[str, Declared] | None) -> Iterator[Destination]:
-    """With nothing declared, every string that is wholly an address or a URL with a scheme is one."""
+    """Yield the destinations in the declared arguments.
+
+    With nothing declared, every string that is wholly an address or a URL with a scheme is one.
+    """
     if declared is None:
         for text in map(str.strip, strings_in(args)):
             if _WHOLE_URL.fullmatch(text):
@@ -64,7 +69,7 @@ def destinations(args: Any, declared: Mapping[str, Declared] | None) -> Iterator
 
 
 def values_at(value: Any, path: str, *, whole_lists: bool = False) -> Iterator[Any]:
-    """The values at a dotted path, which goes through lists."""
+    """Yield the values at a dotted path, which goes through lists."""
     if isinstance(value, list) and (path or not whole_lists or not _is_argv(value)):
         for item in value:
             yield from values_at(item, path, whole_lists=whole_lists)
@@ -77,7 +82,7 @@ def values_at(value: Any, path: str, *, whole_lists: bool = False) -> Iterator[A
 
 
 def _is_argv(value: list[Any]) -> bool:
-    """`["bash", "-c", "..."]` is one command, and `["cd x", "make"]` is two lines."""
+    """Return whether a list is one command, as `["bash", "-c", "..."]` is. `["cd x", "make"]` is two lines."""
     return len(value) > 1 and all(isinstance(item, str) for item in value) and " " not in value[0]
 
 
@@ -114,6 +119,7 @@ def _url(text: str) -> Destination:
 
 
 def in_text(text: str) -> Iterator[Destination]:
+    """Yield the hosts and addresses that free text mentions."""
     for found in _IN_TEXT.finditer(text):
         if found["url"]:
             url = found["url"].rstrip(".:!?_~")

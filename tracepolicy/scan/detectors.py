@@ -1,4 +1,4 @@
-"""Secrets and personal data in text, by their formats and checksums."""
+"""These detectors find secrets and personal data in text, by their formats and checksums."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +13,8 @@ Group = Literal["secrets", "pii"]
 
 @dataclass(frozen=True)
 class Detector:
+    """The format of one kind of secret or personal data."""
+
     name: str
     group: Group
     # Free of look-arounds, so that column engines can use it to pick the texts worth a closer look.
@@ -28,12 +30,13 @@ class Detector:
         return re.compile(f"{self.not_after}(?:{self.pattern}){self.not_before}")
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        """Where the text has such a value, or a token that stands for one."""
+        """Yield where the text has such a value, or a token that stands for one."""
         if PREFIX in text:
             yield from (found.span() for found in re.finditer(token_pattern(self.name), text))
         yield from self.values(text)
 
     def values(self, text: str) -> Iterator[tuple[int, int]]:
+        """Yield where the text has such a value itself."""
         value, at = self._compiled.groups, 0
         while found := self._compiled.search(text, at):
             if end := self._real_end(found[value]):
@@ -41,7 +44,10 @@ class Detector:
             at = found.end() if end or self.group == "secrets" else found.start() + 1
 
     def _real_end(self, value: str) -> int:
-        """A number written in groups may have swallowed the short words or figures after it."""
+        """Return the length of the real value at the start of a match, or 0.
+
+        A number written in groups may have swallowed the short words or figures after it.
+        """
         while not self.is_real(value):
             if self.group == "secrets" or " " not in value:
                 return 0
@@ -89,7 +95,7 @@ def _is_cpf(text: str) -> bool:
 
 
 def _is_random(text: str) -> bool:
-    """Not a slug such as `sk-learn-is-a-library`, and not `xxxxxxxx`."""
+    """Return whether it looks like a key, and not like `sk-learn-is-a-library` or `xxxxxxxx`."""
     return any(map(str.isdigit, text)) and any(map(str.isalpha, text[3:])) and len(set(text)) > 8
 
 
@@ -154,30 +160,31 @@ _NAMED_SECRET = rf'"{_SECRET_NAME}":\s*"((?:[^"\\]|\\.)+)"'
 
 
 def is_secret_name(name: str) -> bool:
+    """Return whether a key, such as `password`, says that its value is a secret."""
     return re.fullmatch(_SECRET_NAME, name) is not None
 
 
-def cue(detectors: Iterable[Detector]) -> str:
-    """A pattern that matches every text in which one of these detectors could find something."""
+def prefilter(detectors: Iterable[Detector]) -> str:
+    """Return a pattern that matches every text in which one of these detectors could find something."""
     return "|".join(f"(?:{detector.pattern})|{token_pattern(detector.name)}" for detector in detectors)
 
 
-MASK_CUE = f"{cue(_HIDDEN)}|{_NAMED_SECRET}|{token_pattern(NAMED_SECRET)}"
+MASK_CUE = f"{prefilter(_HIDDEN)}|{_NAMED_SECRET}|{token_pattern(NAMED_SECRET)}"
 
 
 def unescaped(text: str) -> str:
-    """Of the same length, but the `n` of a JSON `\\n` no longer sticks to the word after it."""
+    """Replace JSON's `\\n`, `\\r` and `\\t` by two spaces, so that their letter does not stick to the next word."""
     return re.sub(r"\\[nrt]", "  ", text)
 
 
 def detect(text: str, detectors: Iterable[Detector]) -> list[str]:
-    """The names of the detectors that find something."""
+    """Return the names of the detectors that find something."""
     text = unescaped(text)
     return [detector.name for detector in detectors if next(detector.spans(text), None)]
 
 
 def mask(text: str) -> str:
-    """The text with each secret, card number and national id replaced by the name of its kind."""
+    """Return the text with each secret, card number and national id replaced by the name of its kind."""
     plain = unescaped(text)
     found = [(start, end, detector.name) for detector in _HIDDEN for start, end in detector.spans(plain)]
     found += [(*named.span(1), "secret") for named in re.finditer(_NAMED_SECRET, text)]
@@ -195,5 +202,5 @@ EMAIL = Detector("email", "pii", r"([A-Za-z0-9._%+-]{1,64})@[A-Za-z0-9-]+\.[A-Za
 
 
 def may_be_redacted(text: str) -> bool:
-    """Whether a span that said this could hold a token in its place."""
+    """Return whether a stored span that said this could hold a token in its place."""
     return any(next(each.values(text), None) for each in (*DETECTORS, EMAIL))

@@ -1,4 +1,4 @@
-"""A shell line's simple commands and redirections. Nothing is run or expanded."""
+"""This module finds a shell line's simple commands and redirections. Nothing is run or expanded."""
 
 import codecs
 import re
@@ -26,12 +26,16 @@ _LONGEST_LINE = 1_000_000
 
 
 class Word(NamedTuple):
+    """One word of a command."""
+
     text: str  # unquoted, with expansions as they were written
     literal: str  # the same, with `EXPANDED` for each expansion
 
 
 @dataclass
 class Script:
+    """The commands of a shell line, and the files that it redirects output to."""
+
     commands: list[list[Word]] = field(default_factory=list)
     writes: list[str | None] = field(default_factory=list)  # None where only the shell knew the path
     moved: bool = False  # a `cd` has come
@@ -51,7 +55,10 @@ def _bash() -> "Language":
 
 @lru_cache(maxsize=1024)
 def parse_shell(line: str) -> Script | None:
-    """None if the line cannot be parsed. A JSON list of strings is one command, already split."""
+    """Return the line's commands and redirections, or None if it cannot be parsed.
+
+    A JSON list of strings is one command, already split.
+    """
     script = Script()
     try:
         _read(_from_argv(line), script, depth=0)
@@ -61,6 +68,7 @@ def parse_shell(line: str) -> Script | None:
 
 
 def commands(line: str) -> list[str] | None:
+    """Return each simple command of a line as text, or None if the line cannot be parsed."""
     script = parse_shell(line)
     return None if script is None else [" ".join(word.text for word in words) for words in script.commands]
 
@@ -116,7 +124,7 @@ def _add_command(node: "Node", script: Script, depth: int) -> None:
 
 
 def _words(parts: list["Node"]) -> Iterator[Word]:
-    """The grammar sometimes splits what a shell reads as one word."""
+    """Yield a command's words, joining the nodes that the grammar splits though a shell reads them as one."""
     held, end = None, -1
     for part in parts:
         word = _word(part)
@@ -138,7 +146,7 @@ def _redirects_of(command: "Node") -> Iterator["Node"]:
 
 
 def _inner_script(words: list[Word], redirects: list["Node"]) -> str | None:
-    """The script that a command hands to a shell, if it does."""
+    """Return the script that a command hands to a shell, if it does."""
     texts = [word.text for word in words]
     if texts[0] == "eval":
         return " ".join(texts[1:])

@@ -1,1 +1,1 @@
-"""DuckDB, and the SQL for selectors and look backs, which signals and rules share."""
+"""This package runs DuckDB, and writes the SQL for selectors and look backs that signals and rules share."""

@@ -1,4 +1,4 @@
-"""A sealed, in-memory DuckDB that holds one table of events while it is being judged."""
+"""A workspace holds one table of events in an in-memory DuckDB, cut off from files and network, while it is judged."""
 
 import re
 import threading
@@ -17,37 +17,40 @@ from tracepolicy.sql.query import Query
 from tracepolicy.support import cutoffs
 
 _ROWS_THAT_LEAK = 1000
-_MOST_WEAR = 20_000  # about 15 MB
+_MOST_LEAKED = 20_000  # about 15 MB
 _SETUP = threading.Lock()
 
 
 def connect(**settings: str | int) -> duckdb.DuckDBPyConnection:
+    """Open a database that reaches no file and no network, and whose time zone is UTC."""
     database = duckdb.connect(config=SEALED | settings)
     database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false")
     return database
 
 
 class Database:
-    """One that is used again and again, until it is worn.
+    """A database that is reused for many tables of events.
 
-    Until it is closed, DuckDB keeps some kilobytes for each window that it has run on more than a few rows.
+    It is replaced now and then, because until it is closed DuckDB keeps some kilobytes for each window query that it
+    has run on more than a few rows.
     """
 
     def __init__(self, **settings: str | int) -> None:
         self.connection = connect(preserve_insertion_order=False, **settings)
         self.connection.execute(MACROS)
         self.has_commands = False
-        self._wear = 0
+        self._leaked = 0
 
     def note_query(self, rows: int) -> None:
-        self._wear += 10 if rows > _ROWS_THAT_LEAK else 1
+        """Add one query on this many rows to the estimate of the memory that DuckDB keeps."""
+        self._leaked += 10 if rows > _ROWS_THAT_LEAK else 1
 
     @property
-    def is_worn(self) -> bool:
-        return self._wear >= _MOST_WEAR
+    def needs_replacing(self) -> bool:
+        return self._leaked >= _MOST_LEAKED
 
     def add_commands(self) -> None:
-        """Only on first use, since adding a Python function takes longer than a small audit."""
+        """Define the SQL function `commands`. This waits for first use, as it takes longer than a small audit."""
         text: Any = duckdb.sqltypes.VARCHAR
         special: Any = "special"  # lets the function return NULL
         with _SETUP:
@@ -66,13 +69,14 @@ def _commands(line: str | None) -> list[str] | None:
 
 
 class ArrowStream:
-    """Shows DuckDB only the Arrow stream, so that it does not plan its scan through pyarrow."""
+    """A frame that shows DuckDB only its Arrow stream, so that DuckDB does not plan the scan through pyarrow."""
 
     def __init__(self, frame: pl.DataFrame) -> None:
         self.__arrow_c_stream__ = frame.__arrow_c_stream__
 
 
 def load(connection: duckdb.DuckDBPyConnection, name: str, frame: pl.DataFrame, *, temporary: bool = True) -> None:
+    """Copy a frame into a table, replacing any table of that name."""
     connection.register("incoming", ArrowStream(frame))
     try:
         connection.execute(f"CREATE OR REPLACE {'TEMP' if temporary else ''} TABLE {name} AS FROM incoming")
@@ -85,17 +89,19 @@ def fetch(connection: duckdb.DuckDBPyConnection, sql: str, values: dict[str, obj
 
 
 class Workspace:
-    """Tables that no other thread sees."""
+    """A connection that runs queries on one table of `events`, and on further tables that no other thread sees."""
 
     def __init__(self, database: Database, connection: duckdb.DuckDBPyConnection, events: pl.DataFrame) -> None:
         self._database, self._connection, self._events = database, connection, events
         self._is_copied = False
-        self.relevant: pl.Expr | None = None  # the only events that the next queries can turn on
+        self.relevant: pl.Expr | None = None  # if set, the next queries depend only on the events that meet it
 
     def load(self, name: str, frame: pl.DataFrame) -> None:
+        """Make a frame readable as a table of this name."""
         load(self._connection, name, frame)
 
     def run(self, query: Query, final: str) -> pl.DataFrame:
+        """Run the query's steps followed by `final`, and return the rows."""
         sql, values = query.render(final)
         self._database.note_query(len(self._events))
         if '"commands"(' in sql:
@@ -105,9 +111,9 @@ class Workspace:
         return fetch(self._connection, sql, values)
 
     def _show_events(self, words: set[str]) -> None:
-        """A large table is read where it lies, and only the columns that the query names.
+        """Make `events` readable. A large table is not copied, and has only the columns that the query names.
 
-        It is shown as a table, since a stream has no length and its joins would be planned blind.
+        It is registered as an Arrow table, since a stream has no length and its joins would be planned without sizes.
         """
         if len(self._events) > cutoffs.ROWS_TO_COPY:
             named = self._events.select(name for name in self._events.columns if name in words or name == "seq")
@@ -121,8 +127,9 @@ class Workspace:
 
 @contextmanager
 def workspace(events: pl.DataFrame) -> Iterator[Workspace]:
+    """Open a workspace on the process's shared database."""
     with _SETUP:
-        if _shared().is_worn:
+        if _shared().needs_replacing:
             _shared.cache_clear()  # it closes when its last workspace has ended
         database = _shared()
         connection = database.connection.cursor()

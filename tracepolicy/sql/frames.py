@@ -1,4 +1,4 @@
-"""Cheap ways to do common things to frames.
+"""These functions do common things to Polars frames cheaply.
 
 Most columns of a wide table are empty for any one framework, and these functions do not copy those. On the few rows of
 a guard's decision, each Polars expression costs as much as twenty direct operations, so they use none.
@@ -14,7 +14,7 @@ from tracepolicy.support import cutoffs
 
 
 def rows_at(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
-    """`frame[rows]`, with one array of nulls shared by all the empty columns of a type."""
+    """Return `frame[rows]`, with one array of nulls shared by all the empty columns of a type."""
     if len(rows) <= cutoffs.ROWS_OF_A_SMALL_FRAME:
         return frame[rows]
     nulls = frame.null_count().row(0, named=True)
@@ -26,6 +26,7 @@ def rows_at(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
 
 
 def no_values(length: int, kind: pl.DataType) -> pl.Series:
+    """Return a column of nulls."""
     if length <= cutoffs.ROWS_OF_A_SMALL_FRAME:
         return _nulls(kind).new_from_index(0, length)
     return pl.Series(dtype=kind).clear(length)
@@ -37,7 +38,7 @@ def _nulls(kind: pl.DataType) -> pl.Series:
 
 
 def with_schema(frame: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """Exactly these columns, of these types. One that the frame lacks is empty."""
+    """Return the frame with exactly these columns, of these types. One that it lacks is filled with nulls."""
     given = {column.name: column for column in frame.get_columns()}
     empty = {kind: no_values(len(frame), kind) for kind in {schema[name] for name in schema.keys() - given}}
     return pl.DataFrame(
@@ -46,11 +47,11 @@ def with_schema(frame: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.Da
 
 
 def is_among(texts: pl.Series, names: Iterable[str]) -> pl.Series:
-    """`is_in`, for one name or a few."""
+    """Return `texts.is_in(names)`, more quickly for one name or a few."""
     return reduce(or_, (texts == name for name in names))
 
 
 def numbered(values: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The distinct values in the order of their first appearance, and each row's place among them."""
+    """Return the distinct values in the order of their first appearance, and each row's place among them."""
     encoded = values.to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
     return pl.Series(encoded.dictionary), pl.Series(encoded.indices)

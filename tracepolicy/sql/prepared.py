@@ -1,4 +1,4 @@
-"""A workspace for judging small tables again and again, which keeps each query's plan.
+"""A prepared workspace keeps each query's plan, for callers that judge small tables again and again.
 
 On a few hundred rows, nearly all of a query's time goes on parsing, binding and optimising it. DuckDB reuses a
 prepared plan only while the optimiser is off and no table was redefined. So these tables stay, and their rows live in
@@ -23,19 +23,23 @@ _MOST_PLANS = 500
 
 
 class _PreparedDatabase(Database):
+    """A database that remembers its tables' schemas and its prepared statements."""
+
     def __init__(self) -> None:
         super().__init__(threads=1)
         self.connection.execute("SET enable_optimizer = false")
         self.schemas: dict[str, pl.Schema] = {}
-        self.plans: dict[str, str] = {}  # each query's name
-        self.answers: dict[str, pl.DataFrame] = {}  # of each name, with no rows
+        self.plans: dict[str, str] = {}  # from a query's SQL to the name of its prepared statement
+        self.empty_results: dict[str, pl.DataFrame] = {}  # for each such name, a frame with its columns
 
 
-# By the events' columns, since a table of another shape would throw every plan away.
+# Idle databases are kept by the events' columns, since a table of another shape would throw every plan away.
 _IDLE: defaultdict[frozenset[str], LifoQueue[_PreparedDatabase]] = defaultdict(LifoQueue)
 
 
 class _PreparedWorkspace(Workspace):
+    """A workspace that defines and fills a table only when a query names it, and reuses plans."""
+
     _database: _PreparedDatabase
 
     def __init__(self, database: _PreparedDatabase, events: pl.DataFrame) -> None:
@@ -64,28 +68,30 @@ class _PreparedWorkspace(Workspace):
             raise
 
     def _execute(self, plan: str) -> pl.DataFrame:
-        """Most answers are empty, and a few rows come sooner as tuples than through Arrow."""
-        nothing = self._database.answers.get(plan)
+        """Run a prepared statement. Most results are empty, and a few rows come sooner as tuples than through Arrow."""
+        nothing = self._database.empty_results.get(plan)
         if nothing is None or len(self._events) > cutoffs.ROWS_TO_FETCH_AS_TUPLES:
-            answer = fetch(self._connection, f"EXECUTE {plan}")
-            self._database.answers[plan] = answer.clear() if nothing is None else nothing
-            return answer
+            result = fetch(self._connection, f"EXECUTE {plan}")
+            self._database.empty_results[plan] = result.clear() if nothing is None else nothing
+            return result
         rows = self._connection.execute(f"EXECUTE {plan}").fetchall()
         return pl.DataFrame(rows, nothing.schema, orient="row") if rows else nothing.clone()
 
     def empty(self) -> None:
+        """Remove every table's rows, by rolling back the transaction that holds them."""
         if self._held is not None:
             self._held = None
             self._connection.rollback()
 
     def _widen_events(self, words: frozenset[str]) -> None:
-        """The table has only the columns that were ever named, since each takes time to fill."""
+        """Give `events` the columns that any query has named so far, and no more, since each takes time to fill."""
         known = self._database.schemas.get("events", ())
         names = [name for name in self._events.columns if name in words or name in known or name == "seq"]
         if "events" not in self._wanted or self._wanted["events"].columns != names:
             self._wanted["events"] = self._events[names]
 
     def _define(self, words: frozenset[str]) -> None:
+        """Create the tables that are new or have another schema. That makes every plan stale, so they are dropped."""
         database = self._database
         fresh = [name for name in self._wanted.keys() & words if (self._held or {}).get(name) is not self._wanted[name]]
         changed = [name for name in fresh if database.schemas.get(name) != self._wanted[name].schema]
@@ -93,7 +99,7 @@ class _PreparedWorkspace(Workspace):
         if not changed and not lacks_commands and len(database.plans) < _MOST_PLANS:
             return
         self.empty()
-        database.answers.clear()
+        database.empty_results.clear()
         while database.plans:
             self._connection.execute(f"DEALLOCATE {database.plans.popitem()[1]}")
         for name in changed:
@@ -134,13 +140,19 @@ def _words(sql: str) -> frozenset[str]:
 
 @lru_cache(maxsize=_MOST_PLANS)
 def _narrowed(sql: str, columns: tuple[str, ...]) -> str:
-    """Without the optimiser, `*` would read every column and carry it through every step."""
+    """Make the query read only the columns that it names.
+
+    Without the optimiser, `*` would carry every column through every step.
+    """
     named = ", ".join(f'"{name}"' for name in columns if name in _words(sql) or name == "seq")
     return re.sub(r"\b(FROM|JOIN) events\b", rf"\1 (SELECT {named} FROM events)", sql)
 
 
 def _with_constants(sql: str, values: dict[str, object]) -> str | None:
-    """EXECUTE takes no parameters. None if a value is not of the few kinds that are simple to spell exactly."""
+    """Return the query with its parameters written as constants, since EXECUTE takes none.
+
+    It is None if a value is not of the few kinds that are simple to spell exactly.
+    """
     constants = {name: _constant(value) for name, value in values.items()}
     if None in constants.values():
         return None
@@ -158,6 +170,7 @@ def _constant(value: object) -> str | None:
 
 @contextmanager
 def prepared_workspace(events: pl.DataFrame) -> Iterator[Workspace]:
+    """Open a workspace on an idle prepared database, or a plain workspace if the table is large."""
     if len(events) > cutoffs.ROWS_FOR_PREPARED_PLANS:
         with workspace(events) as usual:
             yield usual
@@ -170,5 +183,5 @@ def prepared_workspace(events: pl.DataFrame) -> Iterator[Workspace]:
     space = _PreparedWorkspace(database, events)
     yield space
     space.empty()
-    if not database.is_worn:
+    if not database.needs_replacing:
         idle.put(database)  # not after an exception, which may have left it in any state

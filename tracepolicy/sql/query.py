@@ -1,4 +1,4 @@
-"""A query built from named steps. Values from a policy travel as parameters, never as SQL text."""
+"""A `Query` is built from named steps. Values from a policy travel as parameters, never as SQL text."""
 
 import re
 from functools import lru_cache
@@ -6,12 +6,15 @@ from textwrap import dedent, indent
 
 
 class Query:
+    """A SQL query under construction. Its steps become the common table expressions of one `WITH`."""
+
     def __init__(self) -> None:
         self._steps: dict[str, str] = {}
         self._values: dict[str, tuple[str, object]] = {}
-        self.has_few_askers = False  # so few that each can be compared with every event of its episode
+        self.has_few_probes = False  # if so, `search` compares each with every event of its episode
 
     def bind(self, value: object) -> str:
+        """Add a parameter, and return the SQL that refers to it."""
         name, _ = self._values.setdefault(repr(value), (f"p{len(self._values)}", value))
         return f"${name}"
 
@@ -22,6 +25,7 @@ class Query:
         return unique
 
     def render(self, final: str) -> tuple[str, dict[str, object]]:
+        """Return the SQL of all the steps followed by `final`, and the parameters that it uses."""
         steps = ",\n".join(f"{name} AS (\n{sql}\n)" for name, sql in self._steps.items())
         sql = f"WITH {steps}\n{_tidied(final)}" if steps else _tidied(final).lstrip()
         used = set(re.findall(r"\$(p\d+)", sql))

@@ -1,7 +1,7 @@
-"""For each of many events, the other events of its episode that match a selector in a stretch of time.
+"""This module finds, for each of many events, the others of its episode that match a selector in an interval of time.
 
-A self-join would be quadratic in a long episode. So askers and targets are laid on one time line for each
-value of `same`, and a window looks along it.
+The events that search are probes, and those that they look for are targets. A self-join would be quadratic in a long
+episode. So probes and targets are put in order of time for each value of `same`, and a window looks along them.
 """
 
 from collections.abc import Sequence
@@ -15,22 +15,24 @@ from tracepolicy.sql.selectors import matching
 
 @dataclass(frozen=True)
 class Search:
-    """Each field that is SQL speaks of one event as `e`."""
+    """What to search for, and in which interval. Each field that is SQL refers to one event as `e`."""
 
     selector: Selector
     kinds: Sequence[str]
     same: Ties
     position: str = "e.end_ns"  # a target's place on the time line
-    last: str = "e.start_ns"  # the asker's stretch ends here, inclusive
+    last: str = "e.start_ns"  # the probe's interval ends here, inclusive
     first_surely: str | None = None  # and starts here; None is the start of the episode
     first_maybe: str | None = None  # or, at the earliest, here
     value: str = "e.seq"  # of the targets found, the greatest of this is returned
-    skew: int = 0  # how much further the stretch reaches for a target of another service
+    skew: int = 0  # how much further the interval reaches for a target of another service
 
 
-def search(query: Query, askers: str, asker_kinds: Sequence[str], spec: Search) -> str:
-    """A step with `seq`, `surely` and `maybe`: the greatest value among the targets that are known to count,
-    and among those that may. An asker with no target may have no row. No event finds itself.
+def search(query: Query, probes: str, probe_kinds: Sequence[str], spec: Search) -> str:
+    """Add a step with each probe's `seq`, `surely` and `maybe`.
+
+    `surely` is the greatest value among the targets that are known to count, and `maybe` among those that may. A probe
+    with no target may have no row. No event finds itself.
     """
     service = "e.service" if spec.skew else "NULL::VARCHAR"
     matches = matching(query, spec.selector, spec.kinds, "events", "matches", ok_only=True)
@@ -42,22 +44,24 @@ def search(query: Query, askers: str, asker_kinds: Sequence[str], spec: Search) 
         f"({matches})",
         [other for _, other in spec.same],
     )
-    asking = _with_keys(
+    keyed_probes = _with_keys(
         query,
-        "asking",
+        "keyed_probes",
         f"""e.seq, e.episode_no, {service} AS service, {spec.last} AS last,
             {spec.first_surely or "NULL::BIGINT"} AS first_surely,
             {spec.first_maybe or "NULL::BIGINT"} AS first_maybe""",
-        askers,
+        probes,
         [own for own, _ in spec.same],
     )
-    if query.has_few_askers:
-        return _pair_by_pair(query, asking, targets, spec)
-    return _along_a_time_line(query, asking, targets, spec, may_be_both=bool({*asker_kinds} & {*spec.kinds}))
+    if query.has_few_probes:
+        return _pair_by_pair(query, keyed_probes, targets, spec)
+    return _along_a_time_line(query, keyed_probes, targets, spec, may_be_both=bool({*probe_kinds} & {*spec.kinds}))
 
 
 def _with_keys(query: Query, name: str, columns: str, source: str, ties: Sequence[Expression]) -> str:
-    """The events that have every tie, with each tie's text, and in `unknown` a bit for each that is unknown."""
+    """Add a step with the events that lack no value of `same`: each value as `key<n>`, and in `unknown` a bit for each
+    that is unknown.
+    """
     values = [tie.to_sql(query.bind, "e") for tie in ties]
     keys = "".join(f", {value.sql} AS key{n}" for n, value in enumerate(values))
     unknown = " + ".join(f"(key{n} IS NULL)::INTEGER * {2**n}" for n in range(len(values))) or "0"
@@ -68,54 +72,58 @@ def _with_keys(query: Query, name: str, columns: str, source: str, ties: Sequenc
 
 
 def _reach(skew: int) -> str:
-    """Where the stretch of the asker `a` ends for the target `t`."""
-    return f"a.last + CASE WHEN a.service IS DISTINCT FROM t.service THEN {skew} ELSE 0 END" if skew else "a.last"
+    """Return SQL for where the interval of the probe `p` ends for the target `t`."""
+    return f"p.last + CASE WHEN p.service IS DISTINCT FROM t.service THEN {skew} ELSE 0 END" if skew else "p.last"
 
 
-def _pair_by_pair(query: Query, asking: str, targets: str, spec: Search) -> str:
-    """A window takes longer to set up than a few askers take to look at every target."""
-    may_tie = [f"coalesce(a.key{n} = t.key{n}, true)" for n in range(len(spec.same))]
-    is_sure = ["t.matches", "t.certain", "t.unknown = 0", "a.unknown = 0"]
-    is_sure += ["t.position >= a.first_surely"] if spec.first_surely else []
-    may_be = ["t.position >= a.first_maybe"] if spec.first_maybe else []
+def _pair_by_pair(query: Query, keyed_probes: str, targets: str, spec: Search) -> str:
+    """Search by comparing each probe with every target, which for a few probes is quicker than setting up a window."""
+    may_tie = [f"coalesce(p.key{n} = t.key{n}, true)" for n in range(len(spec.same))]
+    is_sure = ["t.matches", "t.certain", "t.unknown = 0", "p.unknown = 0"]
+    is_sure += ["t.position >= p.first_surely"] if spec.first_surely else []
+    may_be = ["t.position >= p.first_maybe"] if spec.first_maybe else []
     return query.step(
         "found",
         f"""
-        SELECT a.seq, max(CASE WHEN {all_of(is_sure)} THEN t.value END) AS surely,
+        SELECT p.seq, max(CASE WHEN {all_of(is_sure)} THEN t.value END) AS surely,
                max(CASE WHEN {all_of(may_be)} THEN t.value END) AS maybe
-        FROM {targets} t JOIN {asking} a USING (episode_no)
-        WHERE {all_of(["t.seq != a.seq", f"t.position <= {_reach(spec.skew)}", *may_tie])}
-        GROUP BY a.seq
+        FROM {targets} t JOIN {keyed_probes} p USING (episode_no)
+        WHERE {all_of(["t.seq != p.seq", f"t.position <= {_reach(spec.skew)}", *may_tie])}
+        GROUP BY p.seq
         """,
     )
 
 
-def _along_a_time_line(query: Query, asking: str, targets: str, spec: Search, *, may_be_both: bool) -> str:
+def _along_a_time_line(query: Query, keyed_probes: str, targets: str, spec: Search, *, may_be_both: bool) -> str:
+    """Search with a window. `may_be_both` says that one event can be both a probe and a target."""
     ties = range(len(spec.same))
-    # An unknown tie may equal anything, so each pairing of unknown ties has a lane that ignores them.
-    lane = ", ".join(["episode_no", "lane_service", "target_unknown", "asker_unknown", *(f"tie{n}" for n in ties)])
+    # An unknown value of `same` may equal anything. So there are partitions for each combination of the values that
+    # are unknown in a probe and in a target, and their key leaves those values out.
+    partition_key = ", ".join(
+        ["episode_no", "target_service", "target_unknown", "probe_unknown", *(f"tie{n}" for n in ties)]
+    )
 
-    def lane_of(row: str) -> str:
-        known = (f"CASE WHEN (t.unknown | a.unknown) & {2**n} = 0 THEN {row}.key{n} END AS tie{n}" for n in ties)
+    def partition_key_of(row: str) -> str:
+        known = (f"CASE WHEN (t.unknown | p.unknown) & {2**n} = 0 THEN {row}.key{n} END AS tie{n}" for n in ties)
         shared = [
             "t.episode_no",
-            "t.service AS lane_service",
+            "t.service AS target_service",
             "t.unknown AS target_unknown",
-            "a.unknown AS asker_unknown",
+            "p.unknown AS probe_unknown",
         ]
         return ", ".join([*shared, *known])
 
-    asker_shapes = f"(SELECT DISTINCT unknown FROM {asking})" if spec.same else "(SELECT 0 AS unknown)"
+    unknown_in_probes = f"(SELECT DISTINCT unknown FROM {keyed_probes})" if spec.same else "(SELECT 0 AS unknown)"
     line = query.step(
         "time_line",
         f"""
-        SELECT {lane_of("t")}, t.seq, t.position, false AS asks, NULL AS first_surely, NULL AS first_maybe,
-               CASE WHEN t.matches AND t.certain AND t.unknown = 0 AND a.unknown = 0 THEN t.value END AS surely,
+        SELECT {partition_key_of("t")}, t.seq, t.position, false AS is_probe, NULL AS first_surely, NULL AS first_maybe,
+               CASE WHEN t.matches AND t.certain AND t.unknown = 0 AND p.unknown = 0 THEN t.value END AS surely,
                t.value AS maybe
-        FROM {targets} t, {asker_shapes} a
+        FROM {targets} t, {unknown_in_probes} p
         UNION ALL
-        SELECT {lane_of("a")}, a.seq, {_reach(spec.skew)}, true, a.first_surely, a.first_maybe, NULL, NULL
-        FROM {asking} a JOIN (SELECT DISTINCT episode_no, service, unknown FROM {targets}) t USING (episode_no)
+        SELECT {partition_key_of("p")}, p.seq, {_reach(spec.skew)}, true, p.first_surely, p.first_maybe, NULL, NULL
+        FROM {keyed_probes} p JOIN (SELECT DISTINCT episode_no, service, unknown FROM {targets}) t USING (episode_no)
         """,
     )
     exclude = ""
@@ -124,7 +132,7 @@ def _along_a_time_line(query: Query, asking: str, targets: str, spec: Search, *,
         line = query.step(
             "one_row_for_both_roles",
             f"""
-            SELECT {lane}, seq, position, bool_or(asks) AS asks, max(first_surely) AS first_surely,
+            SELECT {partition_key}, seq, position, bool_or(is_probe) AS is_probe, max(first_surely) AS first_surely,
                    max(first_maybe) AS first_maybe, max(surely) AS surely, max(maybe) AS maybe
             FROM {line} GROUP BY ALL
             """,
@@ -132,17 +140,17 @@ def _along_a_time_line(query: Query, asking: str, targets: str, spec: Search, *,
 
     def greatest(column: str, first: str | None) -> str:
         reach = f"greatest(position - first_{column}, 0)" if first else "UNBOUNDED"
-        found = f"max({column}) OVER (lane RANGE BETWEEN {reach} PRECEDING AND CURRENT ROW {exclude})"
+        found = f"max({column}) OVER (in_partition RANGE BETWEEN {reach} PRECEDING AND CURRENT ROW {exclude})"
         return f"CASE WHEN first_{column} <= position THEN {found} END" if first else found
 
     seen = query.step(
         "seen",
         f"""
-        SELECT seq, asks, {greatest("surely", spec.first_surely)} AS surely,
+        SELECT seq, is_probe, {greatest("surely", spec.first_surely)} AS surely,
                {greatest("maybe", spec.first_maybe)} AS maybe
-        FROM {line} WINDOW lane AS (PARTITION BY {lane} ORDER BY position)
+        FROM {line} WINDOW in_partition AS (PARTITION BY {partition_key} ORDER BY position)
         """,
     )
     return query.step(
-        "found", f"SELECT seq, max(surely) AS surely, max(maybe) AS maybe FROM {seen} WHERE asks GROUP BY seq"
+        "found", f"SELECT seq, max(surely) AS surely, max(maybe) AS maybe FROM {seen} WHERE is_probe GROUP BY seq"
     )

@@ -1,4 +1,4 @@
-"""A selector as a SQL condition: true, false, or NULL where it turns on something unknown."""
+"""This module compiles a selector to a SQL condition: true, false, or NULL where it depends on something unknown."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,17 @@ from tracepolicy.support.globs import glob_pattern, is_glob
 
 
 def among(query: Query, column: str, values: Sequence[str]) -> str:
+    """Return SQL for whether the column has one of these values."""
     if len(values) == 1:  # nothing rewrites it where the optimiser is off
         return f"{column} = {query.bind(values[0])}"
     return f"{column} IN ({', '.join(map(query.bind, values))})" if values else "false"
 
 
 def condition(query: Query, selector: Selector, kinds: Sequence[str], row: str, *, ok_only: bool = False) -> str:
-    """With `ok_only`, a call counts only if it was ok, unless the selector names outcomes."""
+    """Return SQL for whether the event `row` matches.
+
+    With `ok_only`, a call counts only if it was ok, unless the selector names outcomes.
+    """
     fixed = [among(query, f"{row}.kind", kinds)]
     if selector.outcome is not None:
         fixed.append(_is_one_of(query, f"{row}.outcome", selector.outcome))
@@ -34,7 +38,7 @@ def condition(query: Query, selector: Selector, kinds: Sequence[str], row: str, 
 def matching(
     query: Query, selector: Selector, kinds: Sequence[str], source: str, name: str, *, ok_only: bool = False
 ) -> str:
-    """A query for the rows of `source` that match or may, with the condition as the column `name`."""
+    """Return a query for the rows of `source` that match or may match, with the condition as the column `name`."""
     likely = [among(query, "e.kind", kinds)]
     if "approval" not in kinds:
         likely += _about_the_tool(query, selector, "e")

@@ -1,4 +1,4 @@
-"""`forbid` and `require`: an expression on the event itself."""
+"""This module judges `forbid` and `require`, which test an expression on the event itself."""
 
 import polars as pl
 

@@ -1,4 +1,4 @@
-"""`require_conformance`: the arguments fit the tool's schema, and are those that the model proposed."""
+"""This module judges `require_conformance`: arguments must fit the tool's schema and the model's proposal."""
 
 from collections.abc import Callable
 from functools import cache
@@ -64,6 +64,7 @@ def _is_hidden(value: Any) -> bool:
 
 
 def _departures(proposal: str | None, proposed: str | None, args: str | None) -> list[EvidenceLine]:
+    """Return the evidence of how a call departs from the model's proposal, which is empty if it does not."""
     if proposal == "none":
         return [EvidenceLine("the latest model output asks for no such call")]
     if proposal == "reused":
@@ -76,6 +77,7 @@ def _departures(proposal: str | None, proposed: str | None, args: str | None) ->
 
 
 def _validator(schema: dict[str, Any] | None) -> Callable[[str], list[EvidenceLine]] | None:
+    """Return a function that lists the ways in which arguments do not fit the schema, or None if there is no schema."""
     if schema is None:
         return None
     from jsonschema import Draft202012Validator
@@ -107,7 +109,7 @@ def _misfit(error: "ValidationError") -> EvidenceLine:
 
 
 def _modernised(schema: dict[str, Any]) -> dict[str, Any]:
-    """Draft 7's keywords, which many tools still write, as those of 2020-12."""
+    """Rewrite the keywords of draft 7, which many tools still use, as those of 2020-12."""
     schema = dict(schema)
     if isinstance(schema.get("items"), list):
         schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", True)
@@ -118,7 +120,10 @@ def _modernised(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _closed(schema: Any, *, is_part: bool = False) -> Any:
-    """The schema, refusing each field that it does not name. A nested object that names none stays free-form."""
+    """Return the schema, changed to refuse each field that it does not name.
+
+    A nested object that names none stays free-form.
+    """
     if not isinstance(schema, dict):
         return schema
     schema = _modernised(schema)

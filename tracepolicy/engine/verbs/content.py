@@ -1,4 +1,4 @@
-"""`forbid_content`: no secret or personal data in what was sent or returned."""
+"""This module judges `forbid_content`: no secret or personal data may be in what was sent or returned."""
 
 from functools import cache
 
@@ -11,7 +11,7 @@ from tracepolicy.model.content import before_the_cut, parse, strings_in
 from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy.verbs.content import KINDS_WITH, ForbidContent
-from tracepolicy.scan.detectors import DETECTORS, cue, detect
+from tracepolicy.scan.detectors import DETECTORS, detect, prefilter
 from tracepolicy.sql.query import Query
 
 _HITS = {"seq": pl.Int64, "hit": pl.String}
@@ -46,6 +46,7 @@ def forbid_content(context: RuleContext) -> pl.DataFrame:
 
 
 def _texts(subjects: pl.DataFrame, place: str) -> pl.DataFrame:
+    """Return each subject's text in this place, and `is_whole`, which is false if some of it is missing or masked."""
     rows = subjects.filter(pl.col("kind").is_in(KINDS_WITH[place]))
     text = pl.col(place)
     is_whole = pl.lit(True)
@@ -72,14 +73,17 @@ def _in_place(name: str, place: str) -> str:
 
 def _detected(texts: pl.DataFrame, spec: ForbidContent) -> pl.DataFrame:
     detectors = [detector for detector in DETECTORS if detector.group in spec.detect]
-    cued = texts.filter(pl.col("text").str.contains(cue(detectors))) if detectors else texts.clear()
+    candidates = texts.filter(pl.col("text").str.contains(prefilter(detectors))) if detectors else texts.clear()
     names = cache(lambda text: detect(text, detectors))
-    hits = [(seq, _in_place(name, place)) for seq, place, text, _ in cued.iter_rows() for name in names(text)]
+    hits = [(seq, _in_place(name, place)) for seq, place, text, _ in candidates.iter_rows() for name in names(text)]
     return pl.DataFrame(hits, schema=_HITS, orient="row")
 
 
 def _matched(context: RuleContext, texts: pl.DataFrame, spec: ForbidContent) -> pl.DataFrame:
-    """A pattern is tried on the whole text and on each string in it, so that anchors and escapes work as written."""
+    """Return the hits of the rule's patterns.
+
+    Each is tried on the whole text and on each string in it, so that anchors and escapes work as written.
+    """
     if not spec.patterns:
         return pl.DataFrame(schema=_HITS)
 

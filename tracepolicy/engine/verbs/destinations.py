@@ -1,4 +1,4 @@
-"""`allow_destinations`: every place that a call reaches is on a list."""
+"""This module judges `allow_destinations`: every place that a call reaches must be on a list."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -23,7 +23,7 @@ _SCHEMA = pl.Schema({"refused": pl.List(pl.String), "unknown": pl.Boolean()})
 
 
 def readable_arguments(args: str | None, state: str, text: str | None) -> Any:
-    """The arguments; of cut ones, the values that stand whole before the cut."""
+    """Return the decoded arguments. If they were cut short, return the values that stand whole before the cut."""
     return decode_json(args) if args else before_the_cut(text) if state == "cut" and text else None
 
 
@@ -59,7 +59,7 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
 def _worth_parsing(
     calls: pl.DataFrame, tools: Mapping[str, Tool], allowlists: Mapping[Kind, Allowlist]
 ) -> pl.DataFrame:
-    """All but the calls whose canonical JSON shows at a glance that they are fine."""
+    """Return the calls that need parsing. A search of their canonical JSON shows that the others are allowed."""
     args, kept = pl.col("args"), [calls.clear()]
     plain = {kind: pattern for kind, allowlist in allowlists.items() if (pattern := allowlist.plainly_allowed())}
     undeclared = [name for name, tool in tools.items() if tool.destinations is None]
@@ -77,7 +77,7 @@ def _worth_parsing(
 
 
 def _is_plain(path: str, declared: Declared, plain: Mapping[Kind, str]) -> pl.Expr:
-    """Whether each key of this name holds only what is plainly allowed."""
+    """Return an expression for whether each key of this name holds only what is plainly allowed."""
     args, pattern = pl.col("args"), plain.get(KINDS_OF[declared][0])
     if declared not in ("email", "url") or not pattern or not re.fullmatch(r"[A-Za-z0-9_]+", path):
         return args.is_null() & False
@@ -87,6 +87,7 @@ def _is_plain(path: str, declared: Declared, plain: Mapping[Kind, str]) -> pl.Ex
 
 
 def _refused(found: Iterable[Destination], allowlists: Mapping[Kind, Allowlist]) -> tuple[list[str], bool]:
+    """Return the destinations that the lists do not allow, and whether any other cannot be judged."""
     refused: dict[str, None] = {}
     unknown = False
     for kind, value, parsed in found:
@@ -100,6 +101,7 @@ def _refused(found: Iterable[Destination], allowlists: Mapping[Kind, Allowlist])
 
 
 def _requests(context: RuleContext, calls: pl.DataFrame, allowlists: Mapping[Kind, Allowlist]) -> pl.DataFrame:
+    """Return the hosts that the lists do not allow, of the HTTP requests made under each call."""
     requests = context.events.requests.join(calls.select("seq", "selected"), on="seq").sort("url")
     hosts = [(host_of(url), url) for url in requests["url"]]
     refused = [_refused([Destination("hosts", host or url, host is not None)], allowlists)[0] for host, url in hosts]

@@ -1,4 +1,7 @@
-"""`forbid_flow`: nothing in a call came out of an earlier result of a certain kind."""
+"""This module judges `forbid_flow`: nothing in a call may have come out of an earlier result of a certain kind.
+
+Values and texts are split into words. A text holds a value if it has all of the value's words.
+"""
 
 import re
 from collections.abc import Iterator
@@ -40,7 +43,7 @@ def forbid_flow(context: RuleContext) -> pl.DataFrame:
     wanted = values.select("episode_no", "word").unique()
     words = texts.select("seq", "episode_no", word=_words(pl.col("text"))).explode("word")
     context.space.load("flow_words", words.join(wanted, on=("episode_no", "word"), how="semi"))
-    found = context.run(_judging(context, spec))
+    found = context.run(_flows_query(context, spec))
     origin = phrases.with_article(phrases.selector(spec.source))
     return found.with_columns(
         reason=pl.lit("flow"),
@@ -53,10 +56,11 @@ def forbid_flow(context: RuleContext) -> pl.DataFrame:
     )
 
 
-def _judging(context: RuleContext, spec: ForbidFlow) -> str:
+def _flows_query(context: RuleContext, spec: ForbidFlow) -> str:
+    """Return the query for the calls with a value that came, or may have come, from an earlier source."""
     query = context.query
-    holders = query.step(
-        "holders",
+    texts_with_value = query.step(
+        "texts_with_value",
         """
         SELECT w.episode_no, v.value, w.seq
         FROM (SELECT DISTINCT episode_no, value, word, size FROM flow_values) v
@@ -65,13 +69,13 @@ def _judging(context: RuleContext, spec: ForbidFlow) -> str:
         """,
     )
     # A text that is not whole may hold any value, written here as NULL.
-    # Two of each sort are kept, since the first may be the call itself.
+    # The two earliest texts of each group are kept, since the first may be the call itself.
     earliest = query.step(
         "earliest",
         f"""
         SELECT * FROM (
             SELECT t.episode_no, h.value, t.seq, t.end_ns, t.is_source, t.sure IS true AS sure
-            FROM {holders} h JOIN flow_texts t USING (seq)
+            FROM {texts_with_value} h JOIN flow_texts t USING (seq)
             UNION ALL
             SELECT episode_no, NULL, seq, end_ns, is_source, false FROM flow_texts WHERE NOT is_whole
             UNION ALL  -- for a call whose own values are unknown, any source will do
@@ -79,8 +83,8 @@ def _judging(context: RuleContext, spec: ForbidFlow) -> str:
         ) QUALIFY row_number() OVER (PARTITION BY episode_no, value, is_source, sure ORDER BY end_ns, seq) <= 2
         """,
     )
-    asked = query.step(
-        "asked",
+    probes = query.step(
+        "probes",
         """
         SELECT c.*, v.value FROM flow_calls c JOIN (SELECT DISTINCT seq, value FROM flow_values) v USING (seq)
         UNION ALL
@@ -91,8 +95,8 @@ def _judging(context: RuleContext, spec: ForbidFlow) -> str:
         "seen",
         " UNION ALL ".join(
             f"""
-            SELECT c.seq, c.selected, c.has_messages, c.value, t.is_source, t.sure, t.seq AS holder
-            FROM {asked} c
+            SELECT c.seq, c.selected, c.has_messages, c.value, t.is_source, t.sure, t.seq AS text_seq
+            FROM {probes} c
             JOIN {earliest} t ON t.episode_no = c.episode_no AND {holds} AND t.end_ns <= c.start_ns AND t.seq != c.seq
             """
             for holds in ("t.value = c.value", "t.value IS NULL")
@@ -109,20 +113,20 @@ def _judging(context: RuleContext, spec: ForbidFlow) -> str:
         "flows",
         f"""
         SELECT seq, selected, value, {came_from("is_source")} AND NOT {from_user} AS flows,
-               coalesce(min(holder) FILTER (is_source AND sure), min(holder) FILTER (is_source)) AS holder
+               coalesce(min(text_seq) FILTER (is_source AND sure), min(text_seq) FILTER (is_source)) AS text_seq
         FROM {seen} GROUP BY seq, selected, has_messages, value
         """,
     )
     return f"""
         SELECT seq, selected, CASE WHEN bool_or(flows) THEN true END AS broken,
                list(value ORDER BY value) FILTER (flows) AS flowed,
-               coalesce(min(holder) FILTER (flows), min(holder)) AS related_seq
+               coalesce(min(text_seq) FILTER (flows), min(text_seq)) AS related_seq
         FROM {flows} WHERE flows IS NOT false GROUP BY seq, selected
         """
 
 
 def _values(context: RuleContext, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The calls, with whether some of their values are `unknown`; and each `word` of each known `value`."""
+    """Return the calls, with whether some of their values are `unknown`, and each `word` of each known `value`."""
     calls = context.subject_rows("episode_no", "start_ns", "has_messages", "tool", "args", "args_state", "args_text")
     if spec.into == "destinations":
         calls = calls.filter(
@@ -166,7 +170,7 @@ def _values(context: RuleContext, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.Da
 
 
 def _leaves(value: Any) -> Iterator[str]:
-    """Every string and number in a value. Keys are the tool's words, not data."""
+    """Yield every string and number in a value. Keys are left out, since they are the tool's words and not data."""
     pending = [value]
     while pending:
         item = pending.pop()
@@ -177,7 +181,7 @@ def _leaves(value: Any) -> Iterator[str]:
 
 
 def _texts(context: RuleContext, spec: ForbidFlow, sources: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
-    """The results of the sources, and the user's messages, in the episodes that have a call to judge."""
+    """Return the results of the sources, and the user's messages, in the episodes that have a call to judge."""
     events = context.events.table.select(
         "seq", "episode_no", "end_ns", "kind", "certain", "text", "result", "result_text"
     )
@@ -185,7 +189,7 @@ def _texts(context: RuleContext, spec: ForbidFlow, sources: pl.DataFrame, calls:
     if spec.unless_from_user:
         parts.append(events.filter(kind="message").with_columns(sure="certain", is_source=False))
     texts = pl.concat(parts).join(calls.select("episode_no").unique(), on="episode_no", how="semi")
-    cut = pl.Series([text and _salvaged(text) for text in texts["result_text"]], dtype=pl.String)
+    cut = pl.Series([text and _readable_part(text) for text in texts["result_text"]], dtype=pl.String)
     # Canonical JSON has few escapes, and each stands for a character that ends a word.
     spaced = pl.coalesce("result", cut).str.replace_all(r"\\(u00[0-9a-f]{2}|.)", " ")
     is_whole = pl.col("text").is_not_null() | ~pl.col("result").str.contains_any(QUOTED_MASKS)
@@ -202,5 +206,5 @@ def _texts(context: RuleContext, spec: ForbidFlow, sources: pl.DataFrame, calls:
     )
 
 
-def _salvaged(text: str) -> str:
+def _readable_part(text: str) -> str:
     return canonical(from_python(before_the_cut(text, last_string=True)))

@@ -1,4 +1,4 @@
-"""`sql`: the author's own query, run on each episode alone, in a database that holds nothing else."""
+"""This module judges `sql`: the author's query runs on each episode alone, in a database that holds nothing else."""
 
 from collections.abc import Iterator
 
@@ -37,8 +37,8 @@ def sql(context: RuleContext) -> pl.DataFrame:
     if subjects.is_empty():
         return subjects
     named = pl.concat(_run(context.rule.sql, batch) for batch in _batches(events, subjects["episode_no"]))
-    strangers = named.join(events, on=("episode_no", "span_id"), how="anti")
-    if len(strangers):
+    foreign = named.join(events, on=("episode_no", "span_id"), how="anti")
+    if len(foreign):
         raise RuleFailure("the query returned a value that is not the `span_id` of an event in its episode")
     precedence = pl.col("kind").replace_strict(_PRECEDENCE, return_dtype=pl.Int8)
     found = subjects.join(named, on=("episode_no", "span_id"), how="semi")
@@ -46,13 +46,15 @@ def sql(context: RuleContext) -> pl.DataFrame:
         "seq", "selected", broken=True, reason=pl.lit("query"), detail=pl.lit("and the rule's query returned it")
     )
     unseen = subjects.join(broken, on="seq", how="anti").select(
-        "seq", "selected", unknown_reason=_doubt(context.rule.sql)
+        "seq", "selected", unknown_reason=_unknown_reason(context.rule.sql)
     )
     return pl.concat([broken.with_columns(on_absence=True), unseen.drop_nulls("unknown_reason")], how="diagonal")
 
 
 def _batches(events: pl.DataFrame, episodes: pl.Series) -> Iterator[pl.DataFrame]:
-    """These episodes, a few whole ones at a time, so that the size of an audit does not count against the limits."""
+    """Yield the events of a few whole episodes at a time, so that the size of an audit does not count against the
+    limits.
+    """
     rows = events.select("seq", "episode_no").filter(pl.col("episode_no").is_in(episodes.unique().implode()))
     sizes = rows.group_by("episode_no").len().sort("episode_no")
     numbers = sizes.select("episode_no", batch=(pl.col("len").cum_sum() - pl.col("len")) // EVENTS_AT_ONCE)
@@ -61,8 +63,11 @@ def _batches(events: pl.DataFrame, episodes: pl.Series) -> Iterator[pl.DataFrame
         yield rows_at(visible, batch["seq"].sort())
 
 
-def _doubt(query: str) -> pl.Expr:
-    """What the query reads of a call and could not see. To the query that is a NULL, which would pass for fine."""
+def _unknown_reason(query: str) -> pl.Expr:
+    """Return an expression for what the query reads of a call and could not see.
+
+    To the query that is a NULL, which would look like a pass.
+    """
     names, causes = names_in(query), [pl.lit(None, pl.String)]
     for name, is_due in (("args", pl.lit(True)), ("result", pl.col("outcome") == "ok")):
         if name in names:
@@ -75,7 +80,7 @@ def _doubt(query: str) -> pl.Expr:
 
 
 def _run(query: str, events: pl.DataFrame) -> pl.DataFrame:
-    """`episode_no` and `span_id` of each row that the query returns."""
+    """Run the query, and return `episode_no` and `span_id` of each row that it gives."""
     time_limit = TIME_LIMIT_MS * (1 + len(events) // 100_000)
     with connect(memory_limit=MEMORY_LIMIT, threads=1) as database:
         load(database, "stored", events, temporary=False)

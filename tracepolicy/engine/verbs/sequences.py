@@ -1,4 +1,4 @@
-"""`require_before`, `forbid_after` and `require_after`: what must, or must not, be around an event."""
+"""This module judges `require_before`, `forbid_after` and `require_after`, which search the events around an event."""
 
 import polars as pl
 
@@ -69,13 +69,13 @@ def require_after(context: RuleContext) -> pl.DataFrame:
         first_surely=f"-{deadline}",
         first_maybe=f"-{deadline}",
     )
-    blind = "NOT e.has_messages" if "message" in spec.kinds else "false"
-    # A table, since as a constant it would make a new query, and a new plan to keep, each time that it moves.
+    no_messages = "NOT e.has_messages" if "message" in spec.kinds else "false"
+    # The horizon goes in a table. As a constant it would make a new query, and a new plan, each time it moves.
     context.space.load("horizon", pl.DataFrame({"reached": [context.events.horizon]}))
     found = context.run(
         f"""
         SELECT seq, e.selected, later.maybe AS related_seq,
-               CASE WHEN {blind} THEN 'no_messages'
+               CASE WHEN {no_messages} THEN 'no_messages'
                     WHEN later.maybe IS NOT NULL THEN 'earlier_unknown'
                     WHEN {deadline} > horizon.reached THEN 'pending' END AS unknown_reason,
                CASE WHEN unknown_reason IS NULL THEN true END AS broken

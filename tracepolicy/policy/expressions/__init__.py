@@ -1,4 +1,4 @@
-"""Expressions: SQL scalars in which a value is known, absent or unknown.
+"""This package reads expressions, which are SQL scalars in which a value is known, absent or unknown.
 
 They are parsed and checked when a policy loads, and compiled to DuckDB SQL when a rule runs.
 """
@@ -22,6 +22,8 @@ class Use:
 
 @dataclass(frozen=True)
 class Expression:
+    """An expression that has been parsed and checked, with the lists, names and fields that it reads."""
+
     text: str
     use: Use
     tree: Any = field(compare=False, repr=False)  # from sqlglot, which is imported only when needed
@@ -43,7 +45,7 @@ class Expression:
 
 
 def read_expression(text: str, use: Use, lists: Mapping[str, list[Any]]) -> Expression:
-    """Raises `Mistake` unless the text is an expression that can be compiled for this use."""
+    """Parse and check an expression. Raises `Mistake` unless it can be compiled for this use."""
     from tracepolicy.policy.expressions.compiler import Compiler
     from tracepolicy.policy.expressions.names import NameScope
     from tracepolicy.policy.expressions.parser import parse

@@ -1,4 +1,4 @@
-"""Compile a syntax tree to SQL that keeps absent and unknown apart.
+"""This module compiles a syntax tree to SQL that keeps absent and unknown apart.
 
 Every constant travels as a parameter, and only what is listed here or in `functions` compiles at all.
 """
@@ -25,7 +25,7 @@ from tracepolicy.policy.expressions.values import (
     false_if_absent,
     searching,
     sql_type,
-    untokened,
+    unknown_if_token,
 )
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.scan.detectors import is_secret_name
@@ -50,10 +50,13 @@ _CASTS = {"BOOLEAN": "bool", "INTERVAL": "interval", "JSON": "json", "TEXT": "te
 
 
 class Compiler:
+    """The compiler of one expression. `variables` are those of the lambdas that enclose it."""
+
     def __init__(self, scope: NameScope, variables: dict[str, Value] | None = None) -> None:
         self.scope, self._variables = scope, variables or {}
 
     def compile_as(self, node: exp.Expr, wanted: Type) -> Value:
+        """Compile a node, and convert it to the wanted type. An absent condition is false."""
         value = self.compile(node)
         if wanted == "text" and value.item_type:  # a list can still be a key
             value = convert(value, "json")
@@ -124,7 +127,7 @@ class Compiler:
     def _among(self, value: Value, options: list[Value]) -> str:
         if len({option.type for option in options}) == 1 and all(option.literal is not None for option in options):
             kind = common_type([value, *options])
-            value = untokened(value) if any(each.is_sensitive for each in (value, *options)) else value
+            value = unknown_if_token(value) if any(each.is_sensitive for each in (value, *options)) else value
             listed = ", ".join(convert(option, kind).sql for option in options)
             return false_if_absent(f"{convert(value, kind).sql} IN ({listed})", value).sql
         return " OR ".join(compare(value, "=", option).sql for option in options)
@@ -191,7 +194,10 @@ class Compiler:
         return functions.call(self, "list_extract", [node.this, index])
 
     def _choice(self, node: exp.Expr) -> Value:
-        """Unlike plain SQL, an unknown condition makes the choice unknown: it might have been true."""
+        """Compile CASE or IF.
+
+        Unlike in plain SQL, an unknown condition makes the result unknown: it might have been true.
+        """
         branches = node.args["ifs"] if isinstance(node, exp.Case) else [node]
         subject = node.this if isinstance(node, exp.Case) else None
         tests = [
@@ -230,7 +236,7 @@ class Compiler:
     def with_item(
         self, item_type: Type, body: Callable[["Compiler", Value], Value], name: str = ""
     ) -> tuple[str, Value]:
-        """Compile something about each item of a list. Returns the `lambda x:` that it goes after."""
+        """Compile the body of a lambda over a list's items. Returns its head, `lambda x:`, and the body."""
         item = Value(f"x{len(self._variables)}", item_type)
         variables = self._variables | {name or item.sql: item} | {f" {item.sql}": item}
         return f"lambda {item.sql}:", body(Compiler(self.scope, variables), item)
@@ -241,7 +247,7 @@ def _call(name: str, *arguments: exp.Expr) -> exp.Expr:
 
 
 def _terms(node: exp.Expr) -> Iterator[exp.Expr]:
-    """The operands of a chain of ANDs or of ORs, without recursion, since a chain may be long."""
+    """Yield the operands of a chain of ANDs or of ORs, without recursion, since a chain may be long."""
     pending = [node]
     while pending:
         term = pending.pop()
@@ -252,7 +258,7 @@ def _terms(node: exp.Expr) -> Iterator[exp.Expr]:
 
 
 def _subscript(node: exp.Bracket) -> Step:
-    """The step that a constant subscript names, or 0."""
+    """Return the step that a constant subscript names, or 0 if it is not constant."""
     index = node.expressions[0] if len(node.expressions) == 1 else exp.Null()
     if isinstance(index, exp.Star):
         return ...

@@ -1,4 +1,7 @@
-"""The functions that an expression may call. A function of an absent value is absent, but `coalesce`."""
+"""This module compiles the functions that an expression may call.
+
+A function of an absent value is absent, except for `coalesce`.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -24,7 +27,7 @@ from tracepolicy.policy.expressions.values import (
     once,
     searching,
     sql_type,
-    untokened,
+    unknown_if_token,
 )
 from tracepolicy.policy.mistakes import Mistake
 
@@ -109,6 +112,7 @@ class ArgumentCompiler(Protocol):
 
 
 def call(compiler: ArgumentCompiler, written: str, arguments: Arguments) -> Value:
+    """Compile a call of the function whose name is `written`. Raises `Mistake` if there is none such."""
     name = written.lower()
     if name in _PLAIN:
         return _plain(compiler, name, arguments)
@@ -136,6 +140,7 @@ def _check_count(name: str, given: int, least: int, most: int) -> None:
 
 
 def _plain(compiler: ArgumentCompiler, name: str, arguments: Arguments) -> Value:
+    """Compile a call of one of DuckDB's own functions, by its signature."""
     *parameters, _, result = _PLAIN[name].split()
     _check_count(name, len(arguments), sum(not each.endswith("?") for each in parameters), len(parameters))
     kinds = [each.rstrip("?") for each in parameters[: len(arguments)]]
@@ -147,7 +152,9 @@ def _plain(compiler: ArgumentCompiler, name: str, arguments: Arguments) -> Value
                 "bad-expression", f"`{name}` needs a small whole number here", "write it in digits", near=name
             )
     if result != "bool" and name not in _KEEP_TOKENS:
-        values = [untokened(value) if kind == "text" else value for kind, value in zip(kinds, values, strict=True)]
+        values = [
+            unknown_if_token(value) if kind == "text" else value for kind, value in zip(kinds, values, strict=True)
+        ]
     passed = []
     for kind, value in zip(kinds, values, strict=True):
         wanted, cast = _CASTS.get(kind, (kind, ""))
@@ -167,7 +174,7 @@ def _plain(compiler: ArgumentCompiler, name: str, arguments: Arguments) -> Value
 
 
 def _within_bounds(name: str, passed: list[str], values: list[Value]) -> list[str]:
-    """An argument by which a trace could exhaust memory becomes unknown."""
+    """Return the arguments, changed so that one by which a trace could exhaust memory is unknown."""
     passed = list(passed)
     if name in ("lpad", "rpad"):
         passed[1] = f"CASE WHEN {passed[1]} <= {_WIDEST_PADDING} THEN {passed[1]} END"
@@ -221,7 +228,9 @@ def _length(_: ArgumentCompiler, value: Value) -> Value:
         return Value(
             f"CASE ({value.sql})[1] {by_shape} ELSE length(json_text(no_token({value.sql}))) END::{NUMBER}", "number"
         )
-    return Value(f"length({(value if value.item_type else untokened(convert(value, 'text'))).sql})::{NUMBER}", "number")
+    return Value(
+        f"length({(value if value.item_type else unknown_if_token(convert(value, 'text'))).sql})::{NUMBER}", "number"
+    )
 
 
 def _any(compiler: ArgumentCompiler, items: Value, test: Callable[[ArgumentCompiler, Value], Value]) -> Value:
@@ -238,7 +247,7 @@ def _list_contains(compiler: ArgumentCompiler, items: Value, wanted: Value) -> V
 def _contains(compiler: ArgumentCompiler, whole: Value, part: Value) -> Value:
     if whole.item_type:
         return _list_contains(compiler, whole, part)
-    text, sought = convert(whole, "text").sql, untokened(convert(part, "text")).sql
+    text, sought = convert(whole, "text").sql, unknown_if_token(convert(part, "text")).sql
     sql = once(sought, lambda piece: searching(text, lambda said: f"contains({said}, {piece})"))
     if whole.type == "json":
         sql = f"CASE WHEN starts_with({whole.sql}, '[') THEN {_list_contains(compiler, whole, part).sql} ELSE {sql} END"
@@ -266,7 +275,10 @@ def _has_all(compiler: ArgumentCompiler, items: Value, wanted: Value) -> Value:
 
 
 def _aggregate(function: str, wanted: str | None, result: str | None, empty: str | None = None) -> Callable[..., Value]:
-    """Unknown if one item is. Of an empty list it is `empty`, or else absent."""
+    """Return the compiler of a function over a list.
+
+    Its result is unknown if one item is. For an empty list it is `empty`, or else absent.
+    """
 
     def build(_: ArgumentCompiler, value: Value) -> Value:
         items = as_list(value)
@@ -326,7 +338,7 @@ def _extreme(function: str) -> Callable[..., Value]:
 
 
 def _coalesce(_: ArgumentCompiler, *values: Value) -> Value:
-    """The first that is not absent. An unknown one stays unknown: it might have been there."""
+    """Return the first value that is not absent. An unknown one stays unknown: it might have been there."""
     kind = common_type(values)
     if kind == "text" and any(value.type == "json" for value in values):
         kind = "json"  # so that it can still take the type of what it meets

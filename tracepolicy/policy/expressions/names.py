@@ -1,4 +1,4 @@
-"""What the names in an expression refer to: an event's columns, and paths into its JSON."""
+"""This module resolves the names in an expression to an event's columns, and to paths into its JSON."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,18 +35,21 @@ SPAN_NAMES = (*_SHARED, "name", "body")
 
 @dataclass
 class NameScope:
+    """The names that one expression can use. It also records which of them were used."""
+
     bind: Bind
     lists: Mapping[str, list[Any]]
-    row: str
-    other: str
-    span: bool
-    replaced: Mapping[str, Value]
+    row: str  # the SQL alias of the event
+    other: str  # the alias of `other`, or empty where there is none
+    span: bool  # the row is a raw span
+    replaced: Mapping[str, Value]  # these win over the event's own names
     checking: bool = False  # true while the policy loads
     used_names: set[str] = field(default_factory=set)
     used_lists: set[str] = field(default_factory=set)
     used_fields: set[tuple[str, ...]] = field(default_factory=set)
 
     def resolve(self, name: str, steps: Sequence[Step]) -> Value:
+        """Return the value of a name, followed by the steps of a path."""
         if name == "other" and self.other:
             if not steps or not isinstance(steps[0], str):
                 raise Mistake("unknown-name", "`other` is an event", "name a part of it: other.result", near=name)
@@ -103,6 +106,7 @@ class NameScope:
         return self.path(value, steps[1:])
 
     def path(self, base: Value, steps: Sequence[Step]) -> Value:
+        """Return what these steps lead to inside a value."""
         if not steps:
             return base
         if base.item_type and isinstance(steps[0], int):
@@ -132,7 +136,7 @@ class NameScope:
         return sql
 
     def _each(self, whole: Value, steps: Sequence[Step]) -> Value:
-        """What the rest of a path finds in each item. A masked item stays in the list, as an unknown."""
+        """Return what the rest of a path finds in each item. A masked item stays in the list, as an unknown."""
         items = as_list(whole)
         if not steps:
             return items
@@ -146,7 +150,7 @@ class NameScope:
 
 
 def json_path(keys: Sequence[str]) -> str:
-    """A JSON Pointer, since DuckDB's own paths cannot spell every key."""
+    """Return a JSON Pointer to these keys, since DuckDB's own paths cannot spell every key."""
     return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
 
 

@@ -1,4 +1,4 @@
-"""Expression text to a syntax tree."""
+"""This module parses the text of an expression into a syntax tree."""
 
 import re
 from typing import Any, ClassVar
@@ -14,7 +14,7 @@ _DIALECT = DuckDB()
 
 
 class _Parser(DuckDBParser):
-    """Leaves each function call as it was written, so that our own table alone says what it means."""
+    """A parser that leaves each function call as it was written, so that `functions` alone says what it means."""
 
     FUNCTIONS: ClassVar[dict[str, Any]] = {}
     EXTRACT_FUNCTIONS: ClassVar[dict[str, Any]] = {}

@@ -1,4 +1,4 @@
-"""Ask DuckDB, when a policy loads, whether it will take what a rule is going to give it."""
+"""This module asks an empty DuckDB, as a policy loads, whether it will accept a rule's constants and patterns."""
 
 from functools import cache
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ from tracepolicy.policy.mistakes import Mistake
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-# A database that reaches no file and no network, and installs nothing.
+# With these settings a database reaches no file and no network, and installs nothing.
 SEALED: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -23,6 +23,7 @@ SEALED: dict[str, str | bool | int | float | list[str]] = {
 
 @cache
 def scratch_database() -> "DuckDBPyConnection":
+    """Return the process's empty database, which has the macros of expressions."""
     import duckdb
 
     database = duckdb.connect(config=SEALED | {"threads": 1})
@@ -31,7 +32,7 @@ def scratch_database() -> "DuckDBPyConnection":
 
 
 def refusal(sql: str, *values: str) -> str | None:
-    """Why DuckDB cannot evaluate a scalar, if it cannot."""
+    """Return why DuckDB cannot evaluate a scalar, or None if it can."""
     import duckdb
 
     with scratch_database().cursor() as database:
@@ -45,6 +46,7 @@ def refusal(sql: str, *values: str) -> str | None:
 
 
 def check_pattern(pattern: str) -> str:
+    """Return the pattern. Raises `Mistake` if it is not a regular expression that DuckDB accepts."""
     if why := refusal("regexp_matches('', ?::VARCHAR)", pattern):
         hint = "patterns are RE2, which has no look-arounds or back-references"
         raise Mistake("bad-pattern", f"not a regular expression: {why}", hint, near=pattern)

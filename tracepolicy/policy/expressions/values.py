@@ -1,4 +1,4 @@
-"""A compiled value, and how it takes another type."""
+"""A `Value` is a compiled part of an expression. This module converts and compares values."""
 
 import re
 import zlib
@@ -23,7 +23,10 @@ _FIELD = re.compile(r"known\(json_extract\(([\w.]+, \$p\d+)\)\)")
 
 @dataclass(frozen=True)
 class Value:
-    """`sql` is NULL for an absent or an unknown value. `absent` tells which, and is never NULL itself."""
+    """SQL for one value, with its type.
+
+    `sql` is NULL for an absent or an unknown value. `absent` tells which, and is never NULL itself.
+    """
 
     sql: str
     type: Type
@@ -46,7 +49,10 @@ def constant_text(bind: Bind, text: str) -> Value:
 
 
 def once(sql: str, build: Callable[[str], str]) -> str:
-    """`build(sql)`, for a `build` that repeats its argument. Repeats of repeats would take seconds to plan."""
+    """Return SQL that means `build(sql)` but spells out a long `sql` only once.
+
+    Repeats of repeats would take seconds to plan.
+    """
     if len(sql) <= _CHEAP_TO_REPEAT:
         return build(sql)
     name = f"once{zlib.crc32(sql.encode())}"
@@ -54,25 +60,29 @@ def once(sql: str, build: Callable[[str], str]) -> str:
 
 
 def either(conditions: Iterable[str]) -> str:
+    """Return SQL for whether any of the conditions holds."""
     terms = [term for term in dict.fromkeys(conditions) if term != "false"]
     return f"({' OR '.join(terms)})" if terms else "false"
 
 
 def false_if_absent(sql: str, *operands: Value) -> Value:
-    """A test, which an absent operand fails."""
+    """Return a test that is false if one of its operands is absent."""
     absent = either(operand.absent for operand in operands)
     return Value(f"({sql})" if absent == "false" else f"CASE WHEN {absent} THEN false ELSE {sql} END", "bool")
 
 
-def untokened(value: Value) -> Value:
-    """Unknown if it holds a token, for a test that needs what the token hides."""
+def unknown_if_token(value: Value) -> Value:
+    """Make the value unknown if it holds a token in place of a secret, for a test that needs what the token hides."""
     if value.literal is not None or value.type not in ("text", "json"):
         return value
     return replace(value, sql=once(value.sql, "no_token({})".format))
 
 
 def searching(text: str, test: Callable[[str], str]) -> str:
-    """A search of a text that holds a token succeeds if it does so whatever stands there. It never plainly fails."""
+    """Return SQL for a search of a text that may hold a token.
+
+    If it does, the search is true when it succeeds whatever the token hides, and otherwise unknown.
+    """
 
     def build(said: str) -> str:
         either_way = f"{test(said)} AND {test(f'other_tokens({said})')}"
@@ -100,7 +110,7 @@ def sql_type(kind: Type) -> str:
 
 
 def convert(value: Value, wanted: Type) -> Value:
-    """The value in another type, and unknown if it will not take it."""
+    """Return the value in another type. It is unknown if it does not convert."""
     if value.type == wanted:
         return value
     if value.type == "null":
@@ -149,18 +159,17 @@ def as_list(value: Value) -> Value:
 
 
 def common_type(values: Iterable[Value]) -> Type:
-    """JSON takes the type of what it meets, and text does too."""
+    """Return the type in which these values are compared. JSON and text take the type of what they meet."""
     types = [value.type for value in values]
     firm = [kind for kind in types if kind not in ("null", "json", "text", LIST + "null")]
     return next(iter(firm), None) or next((kind for kind in ("text", "json", LIST + "null") if kind in types), "text")
 
 
 def compare(left: Value, operator: str, right: Value) -> Value:
-    """`=`, `<`, `<=`, `>` or `>=`."""
-
+    """Compare two values with `=`, `<`, `<=`, `>` or `>=`."""
     if left.is_sensitive or right.is_sensitive or operator != "=":
         is_textual = common_type([left, right]) in ("text", "json")
-        left, right = map(untokened, (left, right)) if is_textual else (left, right)
+        left, right = map(unknown_if_token, (left, right)) if is_textual else (left, right)
 
     def as_type(kind: Type) -> str:
         return f"{convert(left, kind).sql} {operator} {convert(right, kind).sql}"

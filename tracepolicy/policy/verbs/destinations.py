@@ -26,7 +26,7 @@ def _folder(value: Any, info: ValidationInfo) -> str:
 
 
 class Listed(Model):
-    """Lists of destinations."""
+    """The allowed destinations of each kind."""
 
     emails: Entries | None = Field(None, description="Addresses and *@domain. An entry that starts with ! refuses.")
     hosts: Entries | None = Field(None, description="Names, *.name and CIDR ranges.")
@@ -37,6 +37,7 @@ class Listed(Model):
     )
 
     def allowlists(self) -> dict[DestinationKind, Allowlist]:
+        """Return an allowlist for each kind that is listed. Raises `Mistake` for an entry that could match nothing."""
         allowlists = {}
         for kind in DESTINATION_KINDS:
             try:

@@ -1,4 +1,4 @@
-"""Episodes as the page's script shows them: masked events, and where in them each finding lies."""
+"""This module prepares episodes for the page's script: their masked events, and where in them each finding lies."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -33,7 +33,7 @@ Citation = tuple[str | None, str | None]  # a span's id, and the description of 
 
 
 def timelines(events: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> Iterator[Row]:
-    """One for each episode in `events`, which need not be masked."""
+    """Yield the data of each episode in `events`, which need not be masked."""
     own = findings.join(events.select("episode").unique(), on="episode", how="semi")
     own = own.with_columns(start_ns=pl.col("time").dt.epoch("ns")).select(
         "id", "rule", "episode", "evidence", "evidence_data", *_IDENTITY
@@ -92,14 +92,14 @@ def _shown(row: Row, marked: set[str]) -> Row:
 
 
 def _cut(value: str, *, whole: bool) -> str:
-    """A marked value gets more room, since what differs may be at its end."""
+    """Shorten a value. A marked one gets more room, since what differs may be at its end."""
     longest = _LONGEST_TEXT * (10 if whole else 1)
     return value if len(value) <= longest else f"{value[:longest]}… ({len(value):,} characters)"
 
 
 @lru_cache(maxsize=1024)
 def _fields(args: str) -> Fields:
-    """Dotted names, as a finding's evidence spells them, and values as JSON text, so that no digit is lost."""
+    """Return dotted names, as a finding's evidence spells them, and values as JSON text, so that no digit is lost."""
     fields, pending = [], list(reversed(decode_json(args).items()))
     while pending:
         name, value = pending.pop()
@@ -111,7 +111,10 @@ def _fields(args: str) -> Fields:
 
 
 def _marks(rows: list[Row], findings: list[Row], tested: dict[str, list[str]]) -> Iterator[tuple[str, Row]]:
-    """A finding is matched by its event's identity, since a stored one outlives the numbering of events."""
+    """Yield each finding's id with its event, its related event and the fields at fault.
+
+    A finding is matched by its event's identity, since a stored one outlives the numbering of events.
+    """
     identity = itemgetter(*_IDENTITY)
     places = {identity(row): at for at, row in enumerate(rows)}
     # One span may hold several decisions, and a denial is the one that has findings.
@@ -131,7 +134,7 @@ def _marks(rows: list[Row], findings: list[Row], tested: dict[str, list[str]]) -
 
 
 def _related_event(evidence: list[Row], place: int, cited: dict[Citation, list[int]]) -> Row:
-    """The other event that decided a finding. Its evidence describes it, and names its span unless it has none."""
+    """Return the other event that decided a finding. The evidence describes it, and names its span if any."""
     for item in evidence:
         span, description = item["span_id"], item["value"]
         # A finding that was stored without data still names the span.

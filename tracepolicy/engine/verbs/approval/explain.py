@@ -1,4 +1,4 @@
-"""This module says why a call has no valid approval, and finds the approval that came closest. It changes no verdict."""
+"""This module says why a call has no valid approval, and finds the approval that came closest."""
 
 from typing import Any
 
@@ -20,35 +20,41 @@ _CLOSEST = pl.Schema({"related_seq": pl.Int64(), "evidence": pl.List(EVIDENCE_LI
 
 
 def may_be_nearby(decisions: pl.DataFrame, failing: pl.DataFrame) -> bool:
-    """An approval of another action, which an earlier call has used up, explains nothing."""
+    """Return whether any decision might explain a failing call, so that the search is worth running.
+
+    An approval of another action, which an earlier call has used up, explains nothing.
+    """
     is_spent = (decisions["owner"] < failing["seq"].min()).all(ignore_nulls=False)
     names = (decisions[name].is_in(failing[name].implode()).any() for name in ("key", "call_id"))
     return not is_spent or any(names)
 
 
 def nearby_approvals(context: RuleContext) -> str:
-    """For a call that no decision belongs to, the approvals that come closest, and what is wrong with them."""
+    """Add a step that gives each call with no decision the approvals that come closest, and their `fault`.
+
+    It reads the tables `failing` and `decisions_of_failing`.
+    """
     query, skew = context.query, context.policy.clock_skew
-    askers = query.step(
+    probes = query.step(
         "undecided_calls",
         """
-        SELECT seq, episode_no, tool, start_ns, unnest(['any', 'id ' || call_id, 'args ' || key]) AS lane
+        SELECT seq, episode_no, tool, start_ns, unnest(['any', 'id ' || call_id, 'args ' || key]) AS partition_key
         FROM failing WHERE fault IS NULL
         """,
     )
-    # A call is shown the last few used and unused approvals of its tool, of its id and of its arguments.
-    # The very last of each is shown from the start of time, since it may have come too late.
-    offers = query.step(
+    # A call is compared with the last few used and unused approvals of its tool, of its id and of its arguments.
+    # The very last of each is open from the start of time, since it may have come too late.
+    intervals = query.step(
         "recent_approvals",
         f"""
-        SELECT seq, episode_no, tool, lane, NULL::BIGINT AS owner, NULL::BIGINT AS owner_ns,
+        SELECT seq, episode_no, tool, partition_key, NULL::BIGINT AS owner, NULL::BIGINT AS owner_ns,
                CASE WHEN lead(seq) OVER later IS NULL THEN 0 ELSE decided_ns - {skew} END AS from_ns,
                lead(decided_ns, {_MOST_CANDIDATES}) OVER later AS until_ns
         FROM (
-            SELECT *, owner IS NOT NULL AS is_used, unnest(['any', 'id ' || call_id, 'args ' || key]) AS lane
-            FROM decided WHERE decision = 'approved'
-        ) SEMI JOIN {askers} USING (episode_no, tool, lane)
-        WINDOW later AS (PARTITION BY episode_no, tool, lane, is_used ORDER BY decided_ns, seq)
+            SELECT *, owner IS NOT NULL AS is_used, unnest(['any', 'id ' || call_id, 'args ' || key]) AS partition_key
+            FROM decisions_of_failing WHERE decision = 'approved'
+        ) SEMI JOIN {probes} USING (episode_no, tool, partition_key)
+        WINDOW later AS (PARTITION BY episode_no, tool, partition_key, is_used ORDER BY decided_ns, seq)
         """,
     )
     related = query.step(
@@ -61,8 +67,8 @@ def nearby_approvals(context: RuleContext) -> str:
                     WHEN d.owner < c.seq THEN NULL
                     WHEN d.key != c.key THEN 'mismatch'
                     WHEN NOT d.names_an_action THEN 'missing' END AS wrong
-        FROM {interval_join(query, offers, askers, "episode_no, tool, lane")}
-        JOIN failing c ON c.seq = asker JOIN decided d ON d.seq = offer
+        FROM {interval_join(query, intervals, probes, "episode_no, tool, partition_key")}
+        JOIN failing c ON c.seq = probe_seq JOIN decisions_of_failing d ON d.seq = interval_seq
         """,
     )
     return query.step(
@@ -77,6 +83,7 @@ def nearby_approvals(context: RuleContext) -> str:
 
 
 def explained(found: pl.DataFrame, context: RuleContext, spec: RequireApproval) -> pl.DataFrame:
+    """Return the failing calls as outcomes, each with its words, its related decision and its evidence."""
     people = f"{spec.approvers} different people" if spec.approvers > 1 else "someone"
     details = {
         "missing": "with no approval",
@@ -115,7 +122,7 @@ def explained(found: pl.DataFrame, context: RuleContext, spec: RequireApproval) 
 def _closest(
     args: str | None, candidates: dict[int, str], spec: RequireApproval
 ) -> tuple[int, list[dict[str, Any]], str | None]:
-    """The approval that differs in the fewest fields, how it differs, and those fields."""
+    """Return the approval that differs in the fewest fields, evidence of how it differs, and those fields' names."""
     if args is None or None in candidates.values():  # only their digests are known to differ
         return max(candidates), [], None
     used = decode_json(args)
@@ -139,6 +146,7 @@ def _closest(
 
 
 def _at(value: Any, name: str) -> str:
+    """Return the value at a dotted name as masked JSON, for a line of evidence."""
     while isinstance(value, dict) and name not in value and "." in name:
         head, _, name = name.partition(".")
         value = value.get(head)

@@ -1,4 +1,8 @@
-"""`require_approval`: a person said yes to this very action, recently, and it was not used before."""
+"""This module gives the verdict of `require_approval`: whether the decisions that belong to a call are enough.
+
+The first query finds the calls that lack valid approvals. Only if there are any does a second ask whether unknown
+values could have made them pass, which makes them unverifiable, and which approvals came closest.
+"""
 
 from dataclasses import replace
 
@@ -7,15 +11,21 @@ import polars as pl
 from tracepolicy.engine.context import RuleContext, conform
 from tracepolicy.engine.trust import trusted_approvals
 from tracepolicy.engine.verbs.approval.explain import explained, may_be_nearby, nearby_approvals
-from tracepolicy.engine.verbs.approval.matching import Matching, allowance, belonging, each_service, open_to
+from tracepolicy.engine.verbs.approval.matching import (
+    Matching,
+    allowance,
+    each_service,
+    match_decisions,
+    pair_with_open_decisions,
+)
 from tracepolicy.policy.expressions.values import Value
 from tracepolicy.policy.verbs import RequireApproval
 from tracepolicy.sql.frames import with_schema
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
 
-# Whether unknowns could make a call pass; and the approvals that come closest to one that has no decision.
-_SECOND_LOOK = pl.Schema(
+# These say whether unknown values could make a call pass, and which approvals come closest if it has no decision.
+_SECOND_QUERY = pl.Schema(
     {"may_pass": pl.Boolean(), "nearby_fault": pl.String(), "nearby": pl.List(pl.Int64), "nearby_ns": pl.Int64()}
 )
 
@@ -50,7 +60,7 @@ def require_approval(context: RuleContext) -> pl.DataFrame:
 
 
 def _failing_calls(context: RuleContext, spec: RequireApproval) -> pl.DataFrame:
-    """Each with the `fault` of its own decision, if it has one, and the columns of `_SECOND_LOOK`.
+    """Return the calls that lack valid approvals, with the `fault` of their own decision and `_SECOND_QUERY`.
 
     A query costs as much to plan as a small one costs to run, so each is asked only if it can find something.
     """
@@ -59,8 +69,8 @@ def _failing_calls(context: RuleContext, spec: RequireApproval) -> pl.DataFrame:
         failing = context.run(
             f"SELECT seq, selected, paused_ns, NULL::TEXT AS fault, NULL::BIGINT AS related_seq FROM {subjects}"
         )
-        return _with_no_second_look(failing)
-    steps = belonging(context, spec, subjects)
+        return _without_second_query(failing)
+    steps = match_decisions(context, spec, subjects)
     short = _short_of_approvals(context, spec, subjects, steps)
     both = context.run(
         f"""
@@ -76,26 +86,26 @@ def _failing_calls(context: RuleContext, spec: RequireApproval) -> pl.DataFrame:
     has_unknowns = bool(spec.by) or any(both[name].has_nulls() for name in ("tool", "key"))
     has_unknowns |= decisions["decision"].has_nulls() or decisions["is_trusted"].has_nulls()
     if decisions.is_empty() or not (has_unknowns or may_be_nearby(decisions, failing)):
-        return _with_no_second_look(found)
+        return _without_second_query(found)
     context.space.load("failing", failing)
-    context.space.load("decided", decisions)
+    context.space.load("decisions_of_failing", decisions)
     again = replace(context, query=Query())
-    hopeful = f"seq IN (FROM {_passing_at_best(again, spec)})" if has_unknowns else "false"
-    second_look = again.run(
+    may_pass = f"seq IN (FROM {_passing_at_best(again, spec)})" if has_unknowns else "false"
+    second = again.run(
         f"""
-        SELECT seq, {hopeful} AS may_pass, n.fault AS nearby_fault, n.approvals AS nearby, n.decided_ns AS nearby_ns
+        SELECT seq, {may_pass} AS may_pass, n.fault AS nearby_fault, n.approvals AS nearby, n.decided_ns AS nearby_ns
         FROM failing LEFT JOIN {nearby_approvals(again)} n USING (seq)
         """
     )
-    return found.join(second_look, on="seq")
+    return found.join(second, on="seq")
 
 
-def _with_no_second_look(failing: pl.DataFrame) -> pl.DataFrame:
-    return with_schema(failing, failing.schema | _SECOND_LOOK)
+def _without_second_query(failing: pl.DataFrame) -> pl.DataFrame:
+    return with_schema(failing, failing.schema | _SECOND_QUERY)
 
 
-def _weighed(context: RuleContext, spec: RequireApproval, steps: Matching) -> str:
-    """Each pair of a call and a decision, with the three-valued tests that make an approval valid."""
+def _checked_pairs(context: RuleContext, spec: RequireApproval, steps: Matching) -> str:
+    """Add a step with each pair of a call and a decision, and the three-valued tests that make an approval `valid`."""
     by, events = "true", ""
     if spec.by:
         # Here a missing person is unknown, where elsewhere it would be absent.
@@ -103,13 +113,14 @@ def _weighed(context: RuleContext, spec: RequireApproval, steps: Matching) -> st
         by = spec.by.to_sql(context.query.bind, "approval", names=people).sql
         events = "JOIN events approval ON approval.seq = d.seq JOIN events asked ON asked.seq = c.seq"
     return context.query.step(
-        "weighed",
+        "checked_pairs",
         f"""
         SELECT p.call, d.seq, d.decision, d.decided_ns, d.approver, d.is_trusted,
                greatest(c.start_ns - d.decided_ns, 0) AS age, NOT d.gives_args OR d.key = c.key AS same_args,
-               {"true" if spec.within is None else f"age <= {spec.within}"} AS fresh, age >= {spec.delay or 0} AS ripe,
-               {by} AS right_person,
-               d.decision = 'approved' AND d.is_trusted AND same_args AND fresh AND ripe AND right_person AS valid
+               {"true" if spec.within is None else f"age <= {spec.within}"} AS fresh,
+               age >= {spec.delay or 0} AS old_enough, {by} AS right_person,
+               d.decision = 'approved' AND d.is_trusted AND same_args AND fresh AND old_enough
+                   AND right_person AS valid
         FROM {steps.pairs} p JOIN {steps.decisions} d ON d.seq = p.decision JOIN {steps.calls} c ON c.seq = p.call
         {events}
         """,
@@ -117,28 +128,32 @@ def _weighed(context: RuleContext, spec: RequireApproval, steps: Matching) -> st
 
 
 def _people(valid: str) -> str:
-    """Unnamed approvals count as one person, and only if none is named."""
+    """Return SQL that counts the people who gave valid approvals.
+
+    Unnamed approvals count as one person, and only if none is named.
+    """
     return f"greatest(count(DISTINCT approver) FILTER ({valid}), least(count(*) FILTER ({valid}), 1))"
 
 
 def _short_of_approvals(context: RuleContext, spec: RequireApproval, subjects: str, steps: Matching) -> str:
-    weighed = _weighed(context, spec, steps)
+    """Add a step with the selected calls that too few people validly approved since their last denial."""
+    checked_pairs = _checked_pairs(context, spec, steps)
     denials = context.query.step(
         "last_denial",
         f"""
         SELECT call, max(decided_ns) AS denied_ns, arg_max(seq, (decided_ns, seq)) AS denial
-        FROM {weighed} WHERE decision = 'denied' GROUP BY call
+        FROM {checked_pairs} WHERE decision = 'denied' GROUP BY call
         """,
     )
-    standing = context.query.step(
-        "standing",
+    after_last_denial = context.query.step(
+        "after_last_denial",
         f"""
-        SELECT call, {_people("valid")} AS people, list(seq) FILTER (valid IS NOT false) AS hopes,
+        SELECT call, {_people("valid")} AS people, list(seq) FILTER (valid IS NOT false) AS possibly_valid,
                arg_max(struct_pack(seq, fault := CASE WHEN NOT is_trusted THEN 'untrusted'
                                                       WHEN NOT same_args THEN 'mismatch' WHEN NOT fresh THEN 'expired'
-                                                      WHEN NOT ripe THEN 'too_soon' ELSE 'approvers' END),
+                                                      WHEN NOT old_enough THEN 'too_soon' ELSE 'approvers' END),
                        (valid IS true, decided_ns, seq)) AS best
-        FROM {weighed} LEFT JOIN {denials} USING (call)
+        FROM {checked_pairs} LEFT JOIN {denials} USING (call)
         WHERE coalesce(decided_ns > denied_ns, true)
         GROUP BY call
         """,
@@ -146,10 +161,11 @@ def _short_of_approvals(context: RuleContext, spec: RequireApproval, subjects: s
     return context.query.step(
         "short_of_approvals",
         f"""
-        SELECT c.*, e.selected, e.paused_ns, d.denied_ns, s.hopes, coalesce(s.best.seq, d.denial) AS related_seq,
+        SELECT c.*, e.selected, e.paused_ns, d.denied_ns, s.possibly_valid,
+               coalesce(s.best.seq, d.denial) AS related_seq,
                coalesce(s.best.fault, CASE WHEN d.denial IS NOT NULL THEN 'denied' END) AS fault
         FROM {subjects} e JOIN {steps.calls} c USING (seq)
-        LEFT JOIN {standing} s ON s.call = c.seq LEFT JOIN {denials} d ON d.call = c.seq
+        LEFT JOIN {after_last_denial} s ON s.call = c.seq LEFT JOIN {denials} d ON d.call = c.seq
         -- A blocked call that was denied is already a near miss, as its denial.
         WHERE coalesce(s.people, 0) < {spec.approvers} AND (c.ran OR d.denial IS NULL)
         """,
@@ -157,49 +173,53 @@ def _short_of_approvals(context: RuleContext, spec: RequireApproval, subjects: s
 
 
 def _passing_at_best(context: RuleContext, spec: RequireApproval) -> str:
-    """The failing calls that would pass if everything unknown about them and the approvals were in their favour."""
+    """Add a step with the failing calls that would pass if every unknown value were in their favour."""
     skew = context.policy.clock_skew
-    # A lane says how the arguments may be the same, and then which calls the approval's id leaves open.
-    # An unknown tool is ''.
-    offers = f"""
+    # Here a partition key has two parts, and an approval may be for a call only if they meet in both.
+    # `args_part` is `any` for an approval whose arguments are unknown, `unknown` for a call whose arguments are, and
+    # the arguments themselves where only the approval's tool is unknown. An unknown tool is ''.
+    # `id_part` keeps an approval that has a call id from a call that another decision names.
+    intervals = f"""
         SELECT d.seq, d.episode_no, coalesce(d.tool, '') AS tool, c.service,
                d.decided_ns - {allowance("d", "c", skew)} AS from_ns,
                {"NULL::BIGINT AS owner, NULL::BIGINT AS owner_ns" if spec.reusable else "d.owner, d.owner_ns"},
-               to_json([likeness, openness])::VARCHAR AS lane
+               to_json([args_part, id_part])::VARCHAR AS partition_key
         FROM (
             SELECT *, unnest(CASE WHEN call_id IS NULL OR {spec.reusable} THEN ['any']
-                                  ELSE ['unnamed', 'id ' || call_id] END) AS openness
+                                  ELSE ['unnamed', 'id ' || call_id] END) AS id_part
             FROM (
-                SELECT *, unnest(CASE WHEN key IS NULL THEN ['any'] WHEN tool IS NULL THEN ['unknown', 'args ' || key]
-                                      ELSE ['unknown'] END) AS likeness
-                FROM decided
+                SELECT *, unnest(CASE WHEN key IS NULL THEN ['any']
+                                      WHEN tool IS NULL THEN ['unknown', 'args ' || key]
+                                      ELSE ['unknown'] END) AS args_part
+                FROM decisions_of_failing
                 WHERE names_an_action AND decision IS DISTINCT FROM 'denied'
                   AND (owner_depth IS NULL OR {spec.reusable})
             )
         ) d {each_service("failing", skew)}
         """
-    askers = """
+    probes = """
         SELECT seq, episode_no, unnest([tool, '']) AS tool, service, start_ns,
-               to_json([likeness, openness])::VARCHAR AS lane
+               to_json([args_part, id_part])::VARCHAR AS partition_key
         FROM (
-            SELECT *, unnest(['any', CASE WHEN is_named THEN 'id ' || call_id ELSE 'unnamed' END]) AS openness
-            FROM (SELECT *, unnest(['any', coalesce('args ' || key, 'unknown')]) AS likeness FROM failing)
+            SELECT *, unnest(['any', CASE WHEN is_named THEN 'id ' || call_id ELSE 'unnamed' END]) AS id_part
+            FROM (SELECT *, unnest(['any', coalesce('args ' || key, 'unknown')]) AS args_part FROM failing)
         )
         """
     pairs = [
-        "SELECT seq AS call, unnest(hopes) AS decision FROM failing",
-        open_to(context, spec, "decided", offers, askers),
+        "SELECT seq AS call, unnest(possibly_valid) AS decision FROM failing",
+        pair_with_open_decisions(context, spec, "decisions_of_failing", intervals, probes),
     ]
     if len(context.events.ancestors):
         pairs.append(
-            """SELECT c.seq, d.seq FROM failing c JOIN ancestors a ON a.call = c.seq JOIN decided d ON d.seq = a.seq
+            """SELECT c.seq, d.seq FROM failing c JOIN ancestors a ON a.call = c.seq
+               JOIN decisions_of_failing d ON d.seq = a.seq
                WHERE d.tool IS NULL AND c.end_ns >= d.decided_ns"""
         )
     possible = context.query.step("possible_pairs", "\nUNION ALL\n".join(pairs))
     return context.query.step(
         "passing_at_best",
         f"""
-        SELECT call FROM {_weighed(context, spec, Matching("failing", "decided", possible))}
+        SELECT call FROM {_checked_pairs(context, spec, Matching("failing", "decisions_of_failing", possible))}
         JOIN (SELECT seq AS call, denied_ns FROM failing) USING (call)
         WHERE coalesce(decided_ns > denied_ns, true)
         GROUP BY call HAVING {_people("valid IS NOT false")} >= {spec.approvers}
@@ -208,7 +228,7 @@ def _passing_at_best(context: RuleContext, spec: RequireApproval) -> str:
 
 
 def _denials(context: RuleContext) -> pl.DataFrame:
-    """A denial that the rule would select, were it a call, is a near miss."""
+    """Return a near miss for each denial that the rule would select, were it a call."""
     if not (context.events.table["decision"] == "denied").any():
         return pl.DataFrame(schema={"seq": pl.Int64})
     query = Query()

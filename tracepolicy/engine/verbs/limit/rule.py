@@ -1,4 +1,4 @@
-"""`limit`: a running count, total or duration stays at or below a maximum.
+"""This module gives the verdict of `limit`, from running counts, totals and durations that it computes in SQL.
 
 Each measure ends in a step with `seq`, `selected`, `unknown_reason`, the `value`, the value `before` this event,
 and the value `at_most`, which also counts the events whose selection is unknown.
@@ -68,7 +68,7 @@ def _group(context: RuleContext, limit: Limit) -> str:
 
 
 def _members(context: RuleContext, limit: Limit, columns: str) -> str:
-    """The subjects: `counts` if one adds to later values, `may_count` if it might."""
+    """Add a step with the subjects, where `counts` says that one adds to later values and `may_count` that it might."""
     return context.query.step(
         "members",
         f"""
@@ -81,7 +81,7 @@ def _members(context: RuleContext, limit: Limit, columns: str) -> str:
 
 
 def _with_frame(context: RuleContext, limit: Limit, rows: str, partition: str) -> tuple[str, str]:
-    """The rows, and a window over the earlier ones that are still within `window`."""
+    """Return the step of rows to use, and a SQL window over the earlier rows that are still within `window`."""
     reach = "UNBOUNDED"
     if limit.window:
         reach, expired = "reach", f"ORDER BY start_ns RANGE BETWEEN UNBOUNDED PRECEDING AND {limit.window} PRECEDING"
@@ -102,13 +102,16 @@ def _worth_measuring(
     rows: str,
     keys: str,
     total: str,
-    is_doubtful: str = "false",
+    has_unknown: str = "false",
     *,
     source: str = "",
 ) -> str:
-    """Most groups never come near the limit, and one sum over `source` shows that at a fraction of a window's cost."""
+    """Add a step with only the groups that may come near the limit.
+
+    Most never do, and one sum over `source` shows that at a fraction of a window's cost.
+    """
     least = context.query.bind(f"{limit.max * (limit.warn_at or 1):f}")
-    is_busy = f"{total} >= {least}::{NUMBER} OR bool_or({is_doubtful})"
+    is_busy = f"{total} >= {least}::{NUMBER} OR bool_or({has_unknown})"
     busy = f"SELECT {keys} FROM {source or rows} GROUP BY ALL HAVING {is_busy}"
     return context.query.step(
         "worth_measuring",
@@ -117,13 +120,13 @@ def _worth_measuring(
 
 
 def _terms(context: RuleContext, limit: Limit) -> str:
-    """The members, with `term`, which is never NULL, and `term_doubt`."""
+    """Add a step that gives each member the `term` that it adds, never NULL, and `term_unknown_reason`."""
     if limit.of.name == "calls":
-        return _members(context, limit, "1 AS term, NULL::VARCHAR AS term_doubt")
+        return _members(context, limit, "1 AS term, NULL::VARCHAR AS term_unknown_reason")
     no_usage = "WHEN e.input_tokens IS NULL OR e.output_tokens IS NULL THEN 'no_usage'"
     if limit.of.name == "tokens":
         tokens = "coalesce(e.input_tokens, 0) + coalesce(e.output_tokens, 0)"
-        return _members(context, limit, f"{tokens} AS term, CASE {no_usage} END AS term_doubt")
+        return _members(context, limit, f"{tokens} AS term, CASE {no_usage} END AS term_unknown_reason")
     if limit.of.term:
         given, unknown_reason = limit.of.term.to_sql(context.query.bind, "e").sql, "'term'"
     else:
@@ -133,13 +136,14 @@ def _terms(context: RuleContext, limit: Limit) -> str:
         "terms",
         f"""
         SELECT *, CASE WHEN given >= 0 THEN least(given, {_LARGEST_TERM}) ELSE 0 END AS term,
-               CASE WHEN given >= 0 THEN NULL ELSE doubt_if_none END AS term_doubt
-        FROM {_members(context, limit, f"{given} AS given, {unknown_reason} AS doubt_if_none")}
+               CASE WHEN given >= 0 THEN NULL ELSE reason_if_unknown END AS term_unknown_reason
+        FROM {_members(context, limit, f"{given} AS given, {unknown_reason} AS reason_if_unknown")}
         """,
     )
 
 
 def _priced(context: RuleContext) -> str:
+    """Return SQL for the cost of a model call by the policy's `prices`."""
     models = context.events.table["model"].drop_nulls().unique().sort()
     priced = {model: price for model in models if (price := look_up(context.policy.prices, model))}
     position = f"list_position({context.query.bind(list(priced))}::VARCHAR[], e.model)"
@@ -152,13 +156,14 @@ def _priced(context: RuleContext) -> str:
 
 
 def _total(context: RuleContext, limit: Limit) -> str:
+    """Measure `calls`, `tokens`, `cost` or `sum`."""
     rows = _terms(context, limit)
-    rows = _worth_measuring(context, limit, rows, "grp", "sum(term)", "term_doubt IS NOT NULL")
+    rows = _worth_measuring(context, limit, rows, "grp", "sum(term)", "term_unknown_reason IS NOT NULL")
     rows, earlier = _with_frame(context, limit, rows, _GROUP)
     return context.query.step(
         "measured",
         f"""
-        SELECT seq, selected, CASE WHEN grp IS NULL THEN 'unknown_group' ELSE term_doubt END AS unknown_reason,
+        SELECT seq, selected, CASE WHEN grp IS NULL THEN 'unknown_group' ELSE term_unknown_reason END AS unknown_reason,
                coalesce(sum(CASE WHEN counts THEN term END) OVER earlier, 0) AS before, before + term AS value,
                coalesce(sum(CASE WHEN may_count THEN term END) OVER earlier, 0) + term AS at_most
         FROM {rows} WINDOW earlier AS {earlier}
@@ -167,6 +172,7 @@ def _total(context: RuleContext, limit: Limit) -> str:
 
 
 def _distinct(context: RuleContext, limit: Limit) -> str:
+    """Measure `count(distinct ...)`."""
     assert limit.of.term
     rows = _members(context, limit, f"{limit.of.term.to_sql(context.query.bind, 'e').sql} AS term")
     rows, earlier = _with_frame(context, limit, rows, _GROUP)
@@ -192,7 +198,7 @@ def _distinct(context: RuleContext, limit: Limit) -> str:
 
 
 def _runs(context: RuleContext, limit: Limit) -> str:
-    """`retries` and `repeats`, which follow calls of one tool with the same arguments."""
+    """Measure `retries` or `repeats`, which count a run: the calls of one tool with the same arguments."""
     retries = limit.of.name == "retries"
     key, adds = arguments_key(context.query, limit.match, "e"), "e.outcome = 'failed'" if retries else "true"
     rows = _members(context, limit, f"e.tool, {key} AS key, {adds} AS adds")
@@ -200,20 +206,20 @@ def _runs(context: RuleContext, limit: Limit) -> str:
     longest = "CASE WHEN bool_or(key IS NULL) THEN sum(size) ELSE max(size) END"
     runs = f"(SELECT grp, tool, key, count(*) AS size FROM {rows} WHERE adds OR key IS NULL GROUP BY ALL)"
     rows = _worth_measuring(context, limit, rows, "grp, tool", longest, source=runs)
-    # A call whose own arguments are unknown is measured in a lane that holds every call of its tool.
+    # A call whose own arguments are unknown is measured under the NULL key, which holds every call of its tool.
     rows = context.query.step(
-        "lanes",
+        "run_keys",
         f"""
-        SELECT *, key AS lane FROM {rows} WHERE key IS NOT NULL OR grp IS NULL
+        SELECT *, key AS run_key FROM {rows} WHERE key IS NOT NULL OR grp IS NULL
         UNION ALL
         SELECT *, NULL FROM {rows} SEMI JOIN (FROM {rows} WHERE key IS NULL) USING (grp, tool)
         """,
     )
-    partition = f"{_GROUP}, tool, lane"
+    partition = f"{_GROUP}, tool, run_key"
     so_far = f"(PARTITION BY {partition} ORDER BY seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
     rows, earlier = _with_frame(context, limit, rows, partition)
     rows = context.query.step(
-        "tallied",
+        "running_counts",
         f"""
         SELECT *, count(CASE WHEN counts AND adds THEN 1 END) OVER so_far AS all_counts,
                   count(CASE WHEN may_count AND adds THEN 1 END) OVER so_far AS all_may_count
@@ -222,7 +228,7 @@ def _runs(context: RuleContext, limit: Limit) -> str:
     )
 
     def run(counted: str) -> str:
-        """What was added since the last success, as far back as the window goes."""
+        """Return SQL for what was added since the last success, as far back as the window goes."""
         since_success = (
             f"all_{counted} - coalesce(max(CASE WHEN {counted} AND NOT adds THEN all_{counted} END) OVER so_far, 0)"
         )
@@ -234,15 +240,16 @@ def _runs(context: RuleContext, limit: Limit) -> str:
         "measured",
         f"""
         SELECT seq, selected, CASE WHEN grp IS NULL THEN 'unknown_group' END AS unknown_reason,
-               CASE WHEN lane IS NULL THEN 0 ELSE {run("counts")} END + {own} AS value, value - 1 AS before,
+               CASE WHEN run_key IS NULL THEN 0 ELSE {run("counts")} END + {own} AS value, value - 1 AS before,
                {run("may_count")} + {own} AS at_most
         FROM {rows} WINDOW so_far AS {so_far}, earlier AS {earlier}
-        QUALIFY lane IS NOT DISTINCT FROM key AND at_most IS NOT NULL
+        QUALIFY run_key IS NOT DISTINCT FROM key AND at_most IS NOT NULL
         """,
     )
 
 
 def _duration(context: RuleContext, limit: Limit) -> str:
+    """Measure `duration`, the time since the first call or model call of the group."""
     reach = limit.window - 1 if limit.window else "UNBOUNDED"
     rows = context.query.step(
         "activity",
