@@ -37,3 +37,11 @@ def test_a_host_that_only_the_shell_knew_is_unknown():
         "time make $TARGET": None,
     }
     assert judged("shell", {"hosts": ["example.com"]}, expected) == expected
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(("declared", "verdict"), [("{}", None), ("{to: path}", None), ("{to: url}", "unverifiable")])
+def test_unknown_arguments_matter_only_if_they_could_hold_a_checked_destination(declared, verdict, count):
+    """A single call is parsed at once, and several go through a prefilter."""
+    policy = f"{{tools: {{t: {{destinations: {declared}}}}}, rules: [{{id: r, allow_destinations: {{hosts: []}}}}]}}"
+    assert verdicts(policy, *(call("t") for _ in range(count))) == [verdict] * count

@@ -40,7 +40,9 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
         refused, unknown = _refused(
             destinations(readable_arguments(args, state, text), tools[tool].destinations), allowlists
         )
-        return refused or None, unknown or args is None
+        # Unknown arguments matter only if they could hold a destination of a kind that the rule checks.
+        may_hide_one = args is None and not tools[tool].destination_kinds.isdisjoint(allowlists)
+        return refused or None, unknown or may_hide_one
 
     results = [check(*row) for row in checked["tool", "args", "args_state", "args_text"].iter_rows()]
     at_fault = [at for at, (refused, unknown) in enumerate(results) if refused or unknown]
