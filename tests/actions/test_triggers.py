@@ -16,7 +16,7 @@ from tracepolicy.policy.loader import parse_policy
 from tracepolicy.spans import Spans
 from tracepolicy.store.trigger_state import SCHEMA, TriggerState
 from tracepolicy.triggers import would_fire
-from tracepolicy.triggers.decider import TriggerEvaluator
+from tracepolicy.triggers.evaluator import TriggerEvaluator
 from tracepolicy.triggers.pages import withdraw
 
 RULES = """

@@ -1,5 +1,5 @@
 """Findings to decisions."""
 
-from tracepolicy.triggers.history import would_fire
+from tracepolicy.triggers.simulation import would_fire
 
 __all__ = ["would_fire"]

@@ -23,7 +23,7 @@ from tracepolicy.store.trigger_state import TriggerState
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.links import episode_url
-from tracepolicy.triggers.decider import TriggerEvaluator
+from tracepolicy.triggers.evaluator import TriggerEvaluator
 from tracepolicy.triggers.pages import withdraw
 from tracepolicy.triggers.rows import to_findings
 

@@ -13,7 +13,7 @@ from tracepolicy.model.decisions import Decision, Finding
 from tracepolicy.policy import Policy
 from tracepolicy.store.trigger_state import SCHEMA, TriggerState
 from tracepolicy.support.durations import SECOND
-from tracepolicy.triggers.decider import TriggerEvaluator
+from tracepolicy.triggers.evaluator import TriggerEvaluator
 from tracepolicy.triggers.rows import to_findings
 
 _STEPS_A_WINDOW = 100  # a threshold is weighed this often in its `within`, and at most once a second
