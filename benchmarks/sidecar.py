@@ -196,7 +196,7 @@ class Sidecar:
             await asyncio.sleep(0.2)
 
     async def judged(self) -> None:
-        while self.database.execute("SELECT 1 FROM strands WHERE dirty IS NOT NULL LIMIT 1").fetchall():
+        while self.database.execute("SELECT 1 FROM traces WHERE dirty IS NOT NULL LIMIT 1").fetchall():
             await asyncio.sleep(0.005)
 
     async def watch(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ from tracepolicy.sidecar.forward.request import relayed
 from tracepolicy.spans import Spans
 from tracepolicy.spans.json_pieces import document_pieces
 from tracepolicy.spans.table import Batch
+from tracepolicy.store import judging_queue
 from tracepolicy.store.findings import read_findings
 from tracepolicy.store.privacy import StorageRedactor
 from tracepolicy.store.snapshot import Snapshot
@@ -96,20 +98,20 @@ class Served:
 
         def is_done():
             with self.server.store.reading() as database:
-                return not database.execute("SELECT 1 FROM strands WHERE dirty IS NOT NULL").fetchone()
+                return not judging_queue.length(database)
 
         wait_for(is_done, "the spans to be judged")
         return stored_findings(self.data, **filters)
 
 
 @contextmanager
-def serving(folder, policy, **settings):
+def serving(folder, policy, clock=time.time_ns, **settings):
     """`policy` is YAML text, and `settings` are keys of the config file."""
     folder.mkdir(exist_ok=True)
     (folder / "policy.yaml").write_text(policy)
     usual = {"policy": str(folder / "policy.yaml"), "data": folder / "data", "settle": "0s"}
     addresses = {"listen": ANY_PORT, "otlp_http": ANY_PORT, "otlp_grpc": "off"}
-    server = create_server(Config.model_validate(usual | addresses | settings))
+    server = create_server(Config.model_validate(usual | addresses | settings), clock)
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
@@ -130,8 +132,8 @@ def serving(folder, policy, **settings):
 class Stepped:
     """Nothing happens but what the test calls for. `told` has what the hook was given, as (change, id, verdict)."""
 
-    def __init__(self, folder, policy, **settings):
-        self.data, self.policy, self.now, self.told = folder, policy, EPOCH + 10**7 * SECOND, []
+    def __init__(self, folder, policy, now=EPOCH + 10**7 * SECOND, **settings):
+        self.data, self.policy, self.now, self.told = folder, policy, now, []
         self.config = Config.model_validate(settings)
         self._start()
 

@@ -13,7 +13,7 @@ from tests.sidecars import serving
 from tests.support import call, cli
 from tracepolicy.auditing.audit import audit_traces, traces_of
 from tracepolicy.model.decisions import Drift
-from tracepolicy.sidecar.notify import triggers
+from tracepolicy.sidecar.notify import routing
 from tracepolicy.store import notifications
 from tracepolicy.triggers import would_fire
 
@@ -130,7 +130,7 @@ def test_findings_and_their_page_are_written_together_or_not_at_all(tmp_path, re
 
     with Acting(tmp_path, it=hook(receiver)) as sidecar:
         with monkeypatch.context() as patched, pytest.raises(sqlite3.OperationalError):
-            patched.setattr(triggers, "_address", disk_is_full)
+            patched.setattr(routing, "_add_delivery", disk_is_full)
             sidecar.judge(sidecar.span())
         assert sidecar.findings().is_empty()
         sidecar.deliver()
@@ -138,7 +138,7 @@ def test_findings_and_their_page_are_written_together_or_not_at_all(tmp_path, re
 
 
 def test_a_fault_in_triggers_shows_and_does_not_stop_the_judging(tmp_path, receiver, monkeypatch):
-    monkeypatch.setattr(triggers, "_address", None)
+    monkeypatch.setattr(routing, "_add_delivery", None)
     with Acting(tmp_path, it=hook(receiver)) as sidecar:
         sidecar.episodes()
         assert (len(sidecar.findings()), sidecar.record(), sidecar.metric("trigger_failures_total")) == (1, [], 1)
@@ -336,5 +336,5 @@ def test_retention_drops_the_record_but_a_version_stays_bad(tmp_path):
             notifications.expire(database, sidecar.now)
             tables = ("trigger_hits", "trigger_pages", "trigger_members", "decision_findings", "deliveries")
             assert [database.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in tables] == [0] * 5
-            assert database.execute("SELECT count(*) FROM accusations").fetchone() == (1,)
+            assert database.execute("SELECT count(*) FROM change_requests").fetchone() == (1,)
         assert (sidecar.record(), sidecar.bad_versions()) == ([], {"2"})

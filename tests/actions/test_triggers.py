@@ -14,7 +14,8 @@ from tracepolicy.model.decisions import Drift, Finding, Release
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.spans import Spans
-from tracepolicy.store.trigger_state import SCHEMA, TriggerState
+from tracepolicy.store import schema
+from tracepolicy.store.trigger_state import TriggerState
 from tracepolicy.triggers import would_fire
 from tracepolicy.triggers.evaluator import TriggerEvaluator
 from tracepolicy.triggers.pages import withdraw
@@ -44,17 +45,16 @@ def finding(name, at=0, *, episode=None, release=V2, rule="no-pay", verdict="vio
 class Live:
     def __init__(self, keys="", sample=0):
         database = sqlite3.connect(":memory:")
-        for statement in SCHEMA:
-            database.execute(statement)
-        self.memory, self.sample = TriggerState(database), sample
-        self.decider = TriggerEvaluator(policy_with(keys).triggers[0], policy_with(keys), self.memory, self._count)
+        database.executescript(schema.TRIGGER_STATE)
+        self.state, self.sample = TriggerState(database), sample
+        self.evaluator = TriggerEvaluator(policy_with(keys).triggers[0], policy_with(keys), self.state, self._count)
 
     def _count(self, values, since, until):
         return self.sample // 10 if values.get("service_version") == "canary" else self.sample
 
     def settle(self, *findings, at=None):
         now = max(each.time_ns for each in findings) if at is None else EPOCH + at * SECOND
-        return self.decider.settle(findings, now)
+        return self.evaluator.settle(findings, now)
 
     def states(self, *findings, at=None):
         return [decision.state for decision in self.settle(*findings, at=at)]
@@ -63,7 +63,7 @@ class Live:
         return [self.states(each) for each in findings]
 
     def withdraw(self, *names):
-        return withdraw(self.memory, names, EPOCH)
+        return withdraw(self.state, names, EPOCH)
 
 
 def test_an_incident_is_one_page_however_many_calls_it_holds():
@@ -189,22 +189,22 @@ def test_a_share_waits_for_its_sample():
     live = Live("threshold: {share: 5%, min_episodes: 100, within: 10m}", sample=99)
     assert live.states(*map(finding, "abcde")) == []
     live.sample = 101
-    assert live.decider.review(EPOCH) == []
+    assert live.evaluator.review(EPOCH) == []
     live.sample = 100
-    (page,) = live.decider.review(EPOCH)
+    (page,) = live.evaluator.review(EPOCH)
     assert page.summary == "no-pay: 5 of 100 episodes (5.0%) within 10m on agent 2 in prod"
-    assert live.decider.review(EPOCH) == []
+    assert live.evaluator.review(EPOCH) == []
 
 
 def test_a_small_release_is_blamed_by_its_own_share_for_as_long_as_that_holds():
     live, canary = Live("threshold: {share: 5%, min_episodes: 10, within: 10m}", sample=200), Release("agent", "canary")
     (page,) = live.settle(*map(finding, "abcdefghi"), finding("x", release=canary), finding("y", release=canary))
     assert page.blames == (canary,)
-    (remembered,) = live.memory.pages_with("t", "x")
+    (remembered,) = live.state.pages_with("t", "x")
     live.withdraw("y")
-    assert list(live.memory.blames(remembered)) == [canary]
+    assert list(live.state.blames(remembered)) == [canary]
     live.settle(finding("x", release=canary, incomplete=True))
-    assert live.memory.blames(remembered) == {}
+    assert live.state.blames(remembered) == {}
 
 
 def test_old_findings_page_nobody_and_count_toward_nothing():
@@ -227,10 +227,10 @@ def test_a_finding_from_the_future_leaves_the_window_like_any_other():
 def test_drift_pages_once_and_resolves_when_it_is_gone():
     live = Live("when: {drift: [tool, model]}")
     tool, model, prompt = (Drift(kind, kind, f"a new {kind}", "agent", "2", "prod") for kind in ("tool", "model", "x"))
-    (page,) = live.decider.drifted([tool, model, prompt], EPOCH)
+    (page,) = live.evaluator.drifted([tool, model, prompt], EPOCH)
     assert (page.notes, page.blames) == (("a new tool", "a new model"), (V2,))
-    assert live.decider.drifted([tool], EPOCH) == []
-    assert [each.state for each in live.decider.drifted([], EPOCH)] == ["resolved"]
+    assert live.evaluator.drifted([tool], EPOCH) == []
+    assert [each.state for each in live.evaluator.drifted([], EPOCH)] == ["resolved"]
     assert live.states(finding("a")) == []
 
 

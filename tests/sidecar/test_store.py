@@ -17,6 +17,7 @@ from tracepolicy.store import history, segments
 from tracepolicy.store.dictionary_encoded import DictionaryEncoded
 from tracepolicy.store.importing import add_rows
 from tracepolicy.store.layout import DATABASE, StoreError
+from tracepolicy.store.migrations import FORMAT_VERSION
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store, StoreBusy
 
@@ -90,9 +91,9 @@ def test_folders_that_are_no_store_of_ours_are_refused(tmp_path):
             opener(tmp_path)
     Store(tmp_path / "new").close()
     with closing(sqlite3.connect(tmp_path / "new" / DATABASE)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
     for opener in (Store, Snapshot):
-        with pytest.raises(StoreError, match=r"has format 2.*upgrade"):
+        with pytest.raises(StoreError, match=f"has format {FORMAT_VERSION + 1}.*upgrade"):
             opener(tmp_path / "new")
 
 
@@ -149,7 +150,7 @@ def test_retention_goes_by_arrival_and_takes_everything_with_it(tmp_path):
         assert span_ids(tmp_path) == [next_year["spanId"], long_ago["spanId"]]
         assert live.wait(5 * DAY) == []
         with live.store.reading() as database:
-            tables = ("files", "tail", "strands", "links", "hints", "users", "episodes", "findings", "shares")
+            tables = ("files", "tail", "traces", "links", "hints", "users", "episodes", "findings", "limit_groups")
             assert [name for name in tables if database.execute(f"SELECT 1 FROM {name}").fetchall()] == []
     assert list(tmp_path.glob("spans/*")) == []
 
@@ -195,10 +196,10 @@ def test_a_damaged_file_is_reported_and_costs_only_its_own_episodes(tmp_path):
     assert any("cannot be read" in each["cause"] for each in reported("audit", tmp_path)[1]["errors"])
 
 
-def test_condensed_rows_come_back_as_they_were():
+def test_dictionary_encoded_rows_come_back_as_they_were():
     event = {"name": "", "attributes": [{"key": "empty"}]}
     spans = call("a", {"é": 1}, events=[event]), span(conversation=None, trace=2), call("b", error="x" * 99, trace=3)
-    rows = segments.with_strands(span_rows(*spans)).with_columns(batch=pl.lit(1, pl.Int64))
+    rows = segments.with_trace_keys(span_rows(*spans)).with_columns(batch=pl.lit(1, pl.Int64))
     parts = [DictionaryEncoded(rows[:2]), DictionaryEncoded(rows[2:])]
     assert DictionaryEncoded.expand(parts).equals(rows)
     assert DictionaryEncoded.expand(parts, {f"{2:032x}", "unknown"}).equals(rows[1])

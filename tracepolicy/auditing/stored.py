@@ -1,4 +1,4 @@
-"""What a sidecar has found, as an audit, so that every report can show it. Nothing is judged here."""
+"""This module presents what a sidecar has found as an audit, so that every report can show it. It judges nothing."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -18,14 +18,18 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.model.statuses import CLEAN, UNVERIFIED
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
+from tracepolicy.store import index, judging_queue
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.findings import read_findings
 from tracepolicy.store.policies import recall
+from tracepolicy.store.problems import read_problems
 from tracepolicy.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
 class StoredAudit(Audit):
+    """An audit whose findings come from a store. It is not clean while traces await judging."""
+
     # The findings that are `waiting` (they are among `findings`) and `withdrawn` (they are not), and `unjudged_traces`.
     standing: dict[str, int] = field(default_factory=dict)
 
@@ -43,23 +47,23 @@ def stored_audit(
     episodes: Collection[str] = (),
     policy: Policy | None = None,
 ) -> StoredAudit:
-    """`episodes` are the only ones wanted, if any are given. The snapshot must be open for `events_of`."""
+    """Return the store's findings as an audit, only of `episodes` if any are given.
+
+    The snapshot must stay open for as long as `events_of` is used.
+    """
     database, policy = snapshot.database, policy or recall(snapshot.database)
     found = read_findings(database, since=since, until=until, episode=episodes)
     listed = read_episodes(database, since=since, until=until, episode=episodes)
-    (spans,) = database.execute("SELECT total(spans) FROM strands").fetchone()
     standing = {
         "waiting": len(found.filter(state="waiting")),
         "withdrawn": len(read_findings(database, states=["withdrawn"], since=since, until=until, episode=episodes)),
-        "unjudged_traces": database.execute("SELECT count(*) FROM strands WHERE dirty IS NOT NULL").fetchone()[0],
+        "unjudged_traces": judging_queue.length(database),
     }
-    problems = database.execute(
-        "SELECT rule, place, cause, count FROM problems WHERE arrived >= ?", [since or 0]
-    ).fetchall()
+    problems = read_problems(database, since or 0)
     failures = {rule: Problem(place, cause) for rule, place, cause, _ in problems if rule}
-    answer = PartitionResult(
+    result = PartitionResult(
         Judgement(in_order([found.select(FINDINGS.names())]), 0, failures),
-        int(spans),
+        index.count_spans(database),
         listed.with_columns(
             start=pl.col("start_ns").cast(FINDINGS["time"]), end=pl.col("end_ns").cast(FINDINGS["time"])
         ),
@@ -74,21 +78,16 @@ def stored_audit(
 
     lost = [Problem(place, f"{cause} ({counted(n, 'time')})") for rule, place, cause, n in problems if not rule]
     return StoredAudit(
-        policy, ReportScope(since, until), [answer], lost, _notes(standing, policy), events_of, standing=standing
+        policy, ReportScope(since, until), [result], lost, _notes(standing, policy), events_of, standing=standing
     )
 
 
 def _notes(standing: dict[str, int], policy: Policy) -> list[str]:
+    unjudged, waiting, withdrawn = standing["unjudged_traces"], standing["waiting"], standing["withdrawn"]
     notes = {
-        f"still to be judged by the sidecar: {counted(standing['unjudged_traces'], 'trace')}": standing[
-            "unjudged_traces"
-        ],
-        f"not settled yet, since a late span may undo them: {counted(standing['waiting'], 'finding')}": standing[
-            "waiting"
-        ],
-        f"withdrawn after late spans, and not shown: {counted(standing['withdrawn'], 'finding')}": standing[
-            "withdrawn"
-        ],
+        f"still to be judged by the sidecar: {counted(unjudged, 'trace')}": unjudged,
+        f"not settled yet, since a late span may undo them: {counted(waiting, 'finding')}": waiting,
+        f"withdrawn after late spans, and not shown: {counted(withdrawn, 'finding')}": withdrawn,
         "the store does not count what `except` left out; `audit` does": any(rule.exceptions for rule in policy.rules),
     }
     return [note for note, applies in notes.items() if applies]

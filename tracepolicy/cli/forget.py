@@ -1,4 +1,4 @@
-"""`tracepolicy forget`"""
+"""`tracepolicy forget` deletes an episode's or a user's data from a store."""
 
 from pathlib import Path
 

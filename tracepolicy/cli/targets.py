@@ -1,12 +1,11 @@
-"""`tracepolicy targets`"""
+"""`tracepolicy targets` tests, pauses and resumes the targets of triggers, and shows the record of decisions."""
 
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -15,16 +14,13 @@ from tracepolicy.model.decisions import Decision
 from tracepolicy.model.errors import Error, suggest
 from tracepolicy.model.text import counted, printable
 
-if TYPE_CHECKING:
-    import sqlite3
-
 _config_option = partial(
     click.option, "--config", type=click.Path(path_type=Path), envvar="TRACEPOLICY_CONFIG", metavar="FILE"
 )
 
 
 def _store_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Finds the store as `serve` does, and passes it as `data`."""
+    """Add the options that find the store as `serve` does, and pass it to the command as `data`."""
 
     @click.option("--data", metavar="DIR", envvar="TRACEPOLICY_DATA", help="The store.  [default: tracepolicy-data]")
     @_config_option(help="The sidecar's configuration, to take --data from.")
@@ -116,9 +112,10 @@ def pause(data: Path, reason: str, names: tuple[str, ...]) -> None:
     Example:
       tracepolicy targets pause rollback --data data/ --reason "migration until 18:00"
     """
-    from tracepolicy.store.outbox import Outbox, noted_targets
+    from tracepolicy.store.outbox import PAUSES_SINCE_FORMAT, Outbox, noted_targets
+    from tracepolicy.store.writer import side_transaction
 
-    with _writing(data) as database:
+    with side_transaction(data, oldest_format=PAUSES_SINCE_FORMAT) as database:
         noted = noted_targets(database)
         chosen = _known(names, noted) or [name for name, (_, mode) in noted.items() if mode != "notifies"]
         if not chosen:
@@ -140,9 +137,10 @@ def resume(data: Path, names: tuple[str, ...]) -> None:
     Example:
       tracepolicy targets resume rollback --data data/
     """
-    from tracepolicy.store.outbox import Outbox, noted_targets
+    from tracepolicy.store.outbox import PAUSES_SINCE_FORMAT, Outbox, noted_targets
+    from tracepolicy.store.writer import side_transaction
 
-    with _writing(data) as database:
+    with side_transaction(data, oldest_format=PAUSES_SINCE_FORMAT) as database:
         noted = noted_targets(database)
         paused = [name for name in _known(names, noted) or noted if Outbox(database, name).pause_reason() is not None]
         for name in paused:
@@ -164,8 +162,9 @@ def reset(data: Path, name: str, version: str | None) -> None:
       tracepolicy targets reset canary 2.0 --data data/
     """
     from tracepolicy.store.outbox import Outbox, noted_targets
+    from tracepolicy.store.writer import side_transaction
 
-    with _writing(data) as database:
+    with side_transaction(data) as database:
         _known([name], noted_targets(database))
         forgotten = Outbox(database, name).reset(version)
     print_lines([printable(f"{name}: forgot {', '.join(map(str, forgotten)) or counted(0, 'release')}")])
@@ -203,23 +202,3 @@ def _known(names: Iterable[str], known: Iterable[str]) -> list[str]:
         if name not in known:
             raise Error(f"there is no target `{name}`: {suggest(name, known)}")
     return list(names)
-
-
-@contextmanager
-def _writing(data: Path) -> Iterator["sqlite3.Connection"]:
-    """A short transaction beside the sidecar's own."""
-    import sqlite3
-
-    from tracepolicy.store.notifications import prepare
-    from tracepolicy.store.snapshot import Snapshot
-    from tracepolicy.store.writer import connect
-
-    with Snapshot(data):  # refuses what is no store, or a newer one
-        pass
-    try:
-        with closing(connect(data)) as database, database:
-            database.execute("BEGIN IMMEDIATE")
-            prepare(database)
-            yield database
-    except sqlite3.Error as error:
-        raise Error(f"{data}: the store cannot be written: {error}") from error

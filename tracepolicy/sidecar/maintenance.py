@@ -1,4 +1,4 @@
-"""When the store flushes, compacts, expires and erases."""
+"""This module decides when the sidecar flushes, compacts, expires and erases what is in its store."""
 
 import gc
 import sqlite3
@@ -6,7 +6,7 @@ import sqlite3
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.metrics import Metrics
-from tracepolicy.store import erasure, forwards, history
+from tracepolicy.store import erasure, forwards, history, index
 from tracepolicy.store.privacy import StorageRedactor
 from tracepolicy.store.recent import Recent
 from tracepolicy.store.writer import Store
@@ -22,7 +22,7 @@ _TIDY_EVERY = 10 * SECOND
 
 
 class Maintenance:
-    """Runs in the thread that judges, so that no file goes while it is being read."""
+    """The store's upkeep. It runs in the thread that judges, so that no file goes while it is being read."""
 
     def __init__(
         self, store: Store, reader: sqlite3.Connection, config: Config, metrics: Metrics, redactor: StorageRedactor
@@ -36,16 +36,17 @@ class Maintenance:
         return erasure.has_requests(self._store)
 
     def erase(self) -> None:
-        """The caller keeps new spans out meanwhile."""
+        """Carry out what `forget` has asked for. The caller keeps new spans out meanwhile."""
         try:
             erasure.serve_requests(self._store, self._redactor)
         finally:
             self.recent = Recent(self._reader, self._store.folder, self._store.clock())
         erasure.finish_requests(self._store)
 
-    def tend(self) -> None:
+    def run(self) -> None:
+        """Do whatever is due."""
         now, recent = self._store.clock(), self.recent
-        (oldest,) = self._reader.execute("SELECT arrived FROM tail ORDER BY batch LIMIT 1").fetchone() or (now,)
+        oldest = index.tail_since(self._reader) or now
         if recent.last - recent.flushed >= _FLUSH_BATCHES or now - oldest > min(_FLUSH_AGE, self._retention.age // 10):
             self.flush()
         self.flush(down_to=min(_FILE_SIZE, self._retention.size))
@@ -55,13 +56,14 @@ class Maintenance:
             self._tidy()
 
     def flush(self, down_to: int = 0) -> None:
+        """Move the tail into files, until at most `down_to` bytes of it are left."""
         while self.recent.unflushed_size > down_to:
             rows = self.recent.unflushed(_FILE_SIZE)
             history.flush(self._store, rows)
             self.recent.flushed, self._next_tidy = rows["batch"][-1], 0
 
     def _tidy(self) -> None:
-        """One file at a time, so that judging goes on between them."""
+        """Expire or merge one file, so that judging goes on between them, and free what is no longer used."""
         store, retention = self._store, self._retention
         if expired := history.expire(store, retention):
             self.recent.drop_through(expired.last_batch)
@@ -74,12 +76,14 @@ class Maintenance:
         self._metrics.store_size.set(history.size_of(store))
 
     def _expire_forwards(self) -> bool:
-        """History goes first: these have reached no other place yet."""
+        """Drop old requests that were never forwarded, and return whether there were any.
+
+        For size they go only after all history, since they have reached no other place yet.
+        """
         with self._store.transaction() as database:
             if forwards.waiting_since(database) is None:
                 return False
-            has_history = database.execute("SELECT 1 FROM files").fetchone()
-            is_full = not has_history and history.size_of(self._store) > self._retention.size
+            is_full = not index.has_files(database) and history.size_of(self._store) > self._retention.size
             dropped = forwards.expire(database, self._store.clock() - (0 if is_full else self._retention.age))
         if dropped:
             self._metrics.forwarded.labels("dropped").inc(dropped)

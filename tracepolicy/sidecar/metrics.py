@@ -1,4 +1,7 @@
-"""What Prometheus sees. Counters start at 0 with each process, and count a thing once, across restarts too."""
+"""This module defines the sidecar's Prometheus metrics on spans, findings and the store.
+
+Counters start at 0 with each process, and count a thing once, across restarts too.
+"""
 
 from collections.abc import Iterable, Mapping
 
@@ -22,7 +25,7 @@ _DELAYS = (0.05, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 10, 30, 60)
 
 
 class _Cap:
-    """Lets the first so many distinct values through."""
+    """A bound on a label's distinct values, which lets the first so many through."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -38,6 +41,8 @@ class _Cap:
 
 
 class Metrics:
+    """One sidecar's metrics, in a registry of its own."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
@@ -54,7 +59,7 @@ class Metrics:
         self.waiting = self._gauge("findings_waiting", "Findings that have not settled yet.")
 
         self._calls = self._counter("calls", "Tool calls.", tool=(), outcome=(), service_version=())
-        self._blind = self._counter("calls_without_content", "Tool calls whose arguments are not known.")
+        self._without_content = self._counter("calls_without_content", "Tool calls whose arguments are not known.")
         self._interventions = self._counter("interventions", "Calls that were blocked.", blocked_by=_BLOCKERS)
         self._approvals = self._counter("approvals", "Decisions on requests for approval.", decision=_DECISIONS)
         self._episodes = self._counter("episodes", "Episodes.")
@@ -81,7 +86,7 @@ class Metrics:
         self.forward_lag = self._gauge("forward_lag_seconds", "The age of the oldest request not yet forwarded.")
 
     def _counter(self, name: str, text: str, **labels: tuple[str, ...]) -> Counter:
-        """The values of a lone label start at 0, or `increase` would miss the first of each."""
+        """Make a counter. The values of a lone label start at 0, or `increase` would miss the first of each."""
         counter = Counter(f"tracepolicy_{name}", text, labels, registry=self.registry)
         if len(labels) == 1:
             for value in next(iter(labels.values())):
@@ -94,9 +99,10 @@ class Metrics:
     def _histogram(self, name: str, text: str, buckets: Iterable[float]) -> Histogram:
         return Histogram(f"tracepolicy_{name}", text, buckets=list(buckets), registry=self.registry)
 
-    def adopt(self, policy: Policy, fingerprint: str) -> None:
+    def adopt(self, policy: Policy, digest: str) -> None:
+        """Show which policy is in force, and start its rules' series at 0."""
         self._policy.clear()
-        self._policy.labels(policy.name, fingerprint).set(1)
+        self._policy.labels(policy.name, digest).set(1)
         self.reload_ok.set(1)
         for rule in policy.rules:
             self.rule_failures.labels(rule.id)
@@ -107,7 +113,7 @@ class Metrics:
                 self._last_violation.labels(rule.id, rule.severity)
 
     def count_episodes(self, named: int, quiet: list[tuple[int, int, int]]) -> None:
-        """`quiet` is what `episodes.quieten` returned. One whose root never came is counted only then."""
+        """Count new episodes. `quiet` is from `episodes.mark_quiet`; one whose root never came is counted only then."""
         self._episodes.inc(named + sum(stage == UNNAMED for stage, _, _ in quiet))
         for _, asked, refused in quiet:
             self._asked.observe(asked)
@@ -135,7 +141,7 @@ class Metrics:
                 tool = OVERFLOW
             self._calls.labels(tool, event.outcome, version).inc(number)
             if not event.has_content:
-                self._blind.inc(number)
+                self._without_content.inc(number)
             if event.outcome == "blocked":
                 self._interventions.labels(event.blocked_by if event.blocked_by in _BLOCKERS else "other").inc(number)
 

@@ -1,4 +1,4 @@
-"""Stored rows in a quarter of the memory: each distinct text once, and a number wherever it stands."""
+"""This module holds stored rows in a quarter of the memory: each distinct text once, and a code wherever it stands."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ _NEWEST = pl.CompatLevel.newest()
 
 
 class DictionaryEncoded:
-    """It shares no buffer with the frame that it was made from, so the request behind that can go."""
+    """Encoded rows. They share no buffer with the frame that they came from, so its request can be freed."""
 
     def __init__(self, rows: pl.DataFrame) -> None:
         entries = rows["attributes"].explode(empty_as_null=False, keep_nulls=False).struct.unnest()
@@ -29,26 +29,26 @@ class DictionaryEncoded:
         self._is_json = entries["is_json"].fill_null(False).to_numpy()
         self._sizes = rows["attributes"].list.len().to_numpy()
         self._numbers = rows.select(_NUMBERS)[np.arange(len(rows))]  # a copy: a decoder frees its columns together
-        numbers = np.unique(self._codes[_TEXTS.index("strand")])
-        self._strands = dict(zip(self._texts.gather(numbers), numbers.tolist(), strict=True))
+        numbers = np.unique(self._codes[_TEXTS.index("trace_key")])
+        self._traces = dict(zip(self._texts.gather(numbers), numbers.tolist(), strict=True))
         self.memory = int(
             self._texts.estimated_size() + 16 * len(self._texts) + codes.nbytes + self._numbers.estimated_size()
-        ) + 150 * len(self._strands)
+        ) + 150 * len(self._traces)
 
     def __len__(self) -> int:
         return len(self._sizes)
 
-    def _chosen(self, strands: Collection[str] | None) -> Any:
-        if strands is None:
+    def _chosen(self, traces: Collection[str] | None) -> Any:
+        if traces is None:
             return np.ones(len(self), bool)
         is_wanted = np.zeros(len(self._texts), bool)
-        is_wanted[[self._strands[name] for name in self._strands.keys() & strands]] = True
-        return is_wanted[self._codes[_TEXTS.index("strand")]]
+        is_wanted[[self._traces[name] for name in self._traces.keys() & traces]] = True
+        return is_wanted[self._codes[_TEXTS.index("trace_key")]]
 
     @staticmethod
-    def expand(parts: Sequence["DictionaryEncoded"], strands: Collection[str] | None = None) -> pl.DataFrame:
-        """The rows of these strands, or all. The parts' numbers are joined first, so texts are looked up once."""
-        chosen = [(part, mask) for part in parts if (mask := part._chosen(strands)).any()]
+    def expand(parts: Sequence["DictionaryEncoded"], traces: Collection[str] | None = None) -> pl.DataFrame:
+        """Decode the rows of these traces, or all. The parts' codes are joined first, so texts are looked up once."""
+        chosen = [(part, mask) for part in parts if (mask := part._chosen(traces)).any()]
         if not chosen:
             return no_rows()
         texts = pl.concat([part._texts for part, _ in chosen], rechunk=True)

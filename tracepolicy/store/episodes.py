@@ -1,32 +1,36 @@
-"""A row for each episode that has been judged."""
+"""This module keeps a summary of each episode that has been judged."""
 
 import sqlite3
 from collections.abc import Collection
 
 import polars as pl
 
-from tracepolicy.store.layout import EACH, listed, page
+from tracepolicy.store.sql import EACH, listed, select_where
 
-UNNAMED, COUNTED, QUIET = range(3)  # an episode's `stage`
+# An episode's `stage`: a late root may still rename it; its name is final; no span has come for a while.
+UNNAMED, COUNTED, QUIET = range(3)
 
-_SAID = ("service", "service_version", "environment")
+_RELEASE = ("service", "service_version", "environment")
 _COUNTS = ("calls", "model_calls", "approvals", "refusals")
 EPISODES = pl.Schema(
     {
         "number": pl.Int64(),  # in the order that they were first seen
-        **dict.fromkeys(("episode", *_SAID), pl.String()),
+        **dict.fromkeys(("episode", *_RELEASE), pl.String()),
         **dict.fromkeys(("start_ns", "end_ns", *_COUNTS, "arrived"), pl.Int64()),
     }
 )
 
 
 def summarize(events: pl.DataFrame, arrivals: pl.DataFrame) -> pl.DataFrame:
-    """`events` has a column `strand`, and `arrivals` says when each of those `arrived`."""
+    """Return a row for each episode.
+
+    `events` has a column `trace_key`, and `arrivals` says when each trace `arrived`.
+    """
     is_decision = pl.col("kind") == "approval"
-    events = events.select("episode", "strand", "kind", "decision", "start_ns", "end_ns", *_SAID)
-    events = events.join(arrivals, on="strand", maintain_order="left")
+    events = events.select("episode", "trace_key", "kind", "decision", "start_ns", "end_ns", *_RELEASE)
+    events = events.join(arrivals, on="trace_key", maintain_order="left")
     return events.group_by("episode").agg(
-        pl.col(_SAID).last(),
+        pl.col(_RELEASE).last(),
         pl.col("start_ns").min(),
         pl.col("end_ns").max(),
         calls=(pl.col("kind") == "call").sum(),
@@ -50,14 +54,14 @@ def record(database: sqlite3.Connection, earlier: Collection[str], summaries: pl
     database.execute(f"DELETE FROM episodes WHERE episode IN {EACH}", [listed({*earlier} - {*summaries["episode"]})])
 
 
-def name(database: sqlite3.Connection, episodes: Collection[str]) -> int:
+def mark_named(database: sqlite3.Connection, episodes: Collection[str]) -> int:
     """Note that no late root will rename these episodes. Returns how many had not been counted."""
     query = f"UPDATE episodes SET stage = {COUNTED} WHERE episode IN {EACH} AND +stage = {UNNAMED}"
     return database.execute(query, [listed(episodes)]).rowcount
 
 
-def quieten(database: sqlite3.Connection, silent_since: int) -> list[tuple[int, int, int]]:
-    """The `stage`, `approvals` and `refusals` of the episodes that have gone quiet for the first time."""
+def mark_quiet(database: sqlite3.Connection, silent_since: int) -> list[tuple[int, int, int]]:
+    """Mark the episodes that have newly gone quiet, and return their `stage`, `approvals` and `refusals`."""
     where = f"WHERE stage IN ({UNNAMED}, {COUNTED}) AND arrived <= ?"
     quiet = database.execute(f"SELECT stage, approvals, refusals FROM episodes {where}", [silent_since]).fetchall()
     if quiet:
@@ -65,7 +69,14 @@ def quieten(database: sqlite3.Connection, silent_since: int) -> list[tuple[int, 
     return quiet
 
 
+def unnamed(database: sqlite3.Connection, episodes: Collection[str]) -> set[str]:
+    """Return those of these episodes that a late root may still rename."""
+    query = f"SELECT episode FROM episodes WHERE episode IN {EACH} AND +stage = {UNNAMED}"
+    return {row[0] for row in database.execute(query, [listed(episodes)])}
+
+
 def trimmed(database: sqlite3.Connection, episodes: Collection[str]) -> list[str]:
+    """Return those of these episodes that have lost spans to retention or to `forget`."""
     query = f"SELECT episode FROM episodes WHERE episode IN {EACH} AND trimmed"
     return [row[0] for row in database.execute(query, [listed(episodes)])]
 
@@ -81,7 +92,10 @@ def read_episodes(
     newest_first: bool = False,
     **among: Collection[str],
 ) -> pl.DataFrame:
-    """Episodes by number. `arrived` is when their latest span came. `among` narrows by any column of text."""
+    """Return episodes in the order that they were first seen.
+
+    `arrived` is when their latest span came. `among` narrows by any column of text.
+    """
     tests = {
         "number > ?": after or None,
         "end_ns >= ?": since,
@@ -90,5 +104,5 @@ def read_episodes(
     }
     assert among.keys() <= EPISODES.keys()
     order = "number DESC" if newest_first else "number"
-    rows = page(database, f"SELECT {', '.join(EPISODES)} FROM episodes", tests, among, order, limit)
+    rows = select_where(database, f"SELECT {', '.join(EPISODES)} FROM episodes", tests, among, order, limit)
     return pl.DataFrame(rows, schema=EPISODES, orient="row")

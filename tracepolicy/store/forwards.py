@@ -1,4 +1,7 @@
-"""The queue of OTLP requests that are still to be passed on. They are kept whole, as the span table is not."""
+"""This module queues the OTLP requests that are still to be forwarded.
+
+They are kept whole, since the span table does not hold everything that a request says.
+"""
 
 import sqlite3
 from collections.abc import Collection, Iterator
@@ -8,14 +11,14 @@ import zstandard
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tracepolicy.store.layout import EACH, listed
-from tracepolicy.store.segments import with_strands
+from tracepolicy.store.segments import with_trace_keys
+from tracepolicy.store.sql import EACH, listed
 
 MESSAGES: dict[str, Any] = {"span": ExportTraceServiceRequest, "log": ExportLogsServiceRequest}
 
 
 def record_lists(request: Any) -> Iterator[Any]:
-    """Each list of spans, or of log records, in a parsed request."""
+    """Yield each list of spans, or of log records, in a parsed request."""
     if isinstance(request, ExportTraceServiceRequest):
         yield from (scope.spans for resource in request.resource_spans for scope in resource.scope_spans)
     else:
@@ -27,7 +30,7 @@ def add(database: sqlite3.Connection, record: str, request: bytes, now: int) -> 
 
 
 def oldest(database: sqlite3.Connection, record: str, most_bytes: int) -> dict[int, bytes]:
-    """At least one request, if any waits."""
+    """Return the oldest requests by number, up to about `most_bytes` of them, and at least one if any waits."""
     requests: dict[int, bytes] = {}
     query = "SELECT number, request FROM forwards WHERE record = ? ORDER BY number LIMIT 256"
     for number, packed in database.execute(query, [record]):
@@ -53,13 +56,14 @@ def expire(database: sqlite3.Connection, before: int) -> int:
     return database.execute(f"DELETE FROM forwards WHERE number IN ({oldest_few}) AND arrived < ?", [before]).rowcount
 
 
-def erase(database: sqlite3.Connection, strands: Collection[str]) -> None:
+def erase(database: sqlite3.Connection, traces: Collection[str]) -> None:
+    """Take the spans and log records of these traces out of the queued requests."""
     for (number,) in database.execute("SELECT number FROM forwards").fetchall():
         record, packed = database.execute("SELECT record, request FROM forwards WHERE number = ?", [number]).fetchone()
         request, has_changed = MESSAGES[record].FromString(zstandard.decompress(packed)), False
         for records in record_lists(request):
             for at in reversed(range(len(records))):
-                if _strand_of(records[at]) in strands:
+                if _trace_key_of(records[at]) in traces:
                     del records[at]
                     has_changed = True
         if has_changed:
@@ -67,7 +71,7 @@ def erase(database: sqlite3.Connection, strands: Collection[str]) -> None:
             database.execute("UPDATE forwards SET request = ? WHERE number = ?", [packed, number])
 
 
-def _strand_of(record: Any) -> str | None:
+def _trace_key_of(record: Any) -> str | None:
     if any(record.trace_id) or not hasattr(record, "body"):
         return str(record.trace_id.hex())
     from tracepolicy.spans.formats import otlp_proto
@@ -75,4 +79,4 @@ def _strand_of(record: Any) -> str | None:
     alone = ExportLogsServiceRequest()
     alone.resource_logs.add().scope_logs.add().log_records.append(record)
     rows = otlp_proto.decode("log", [alone.SerializeToString()], ["the queue"]).rows
-    return next(iter(with_strands(rows)["strand"]), None)
+    return next(iter(with_trace_keys(rows)["trace_key"]), None)

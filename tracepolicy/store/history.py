@@ -1,7 +1,7 @@
-"""Move the tail into Parquet files, merge small files, and let old ones go.
+"""This module moves the tail into Parquet files, merges small files, and drops those that retention no longer keeps.
 
-Every change writes new files, swaps the list in one transaction, and leaves the old files to `sweep`.
-Only one thread at a time may call these.
+Every change writes new files, swaps the list in one transaction, and leaves the old files to `sweep`. Only one thread
+at a time may call these functions.
 """
 
 import shutil
@@ -12,15 +12,16 @@ from pathlib import Path
 
 import polars as pl
 
-from tracepolicy.store import index, layout, notifications
-from tracepolicy.store.layout import CACHE, EACH, SPANS, listed
+from tracepolicy.store import index, layout, notifications, problems
+from tracepolicy.store.layout import CACHE, SPANS
 from tracepolicy.store.segments import UNREADABLE, Segment, read_file, unpack_batch, write_file
+from tracepolicy.store.sql import EACH, listed
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
 
 FILE_MEMORY = 48 << 20  # a file is read whole, so this bounds a reader's memory and a merge's
 _FEWEST_TO_MERGE = 8
-_STRANDS_AT_ONCE = 2000
+_TRACES_AT_ONCE = 2000
 _DAY = 86_400 * SECOND
 
 
@@ -34,7 +35,7 @@ def flush(store: Store, rows: pl.DataFrame | None = None) -> None:
     """Write the tail to a file. A caller that has its oldest batches in memory may pass those."""
     if rows is None:
         with store.reading() as database:
-            batches = database.execute("SELECT batch, rows FROM tail ORDER BY batch").fetchall()
+            batches = index.tail(database).fetchall()
         if not batches:
             return
         rows = pl.concat(unpack_batch(*each) for each in batches)
@@ -48,6 +49,7 @@ def flush(store: Store, rows: pl.DataFrame | None = None) -> None:
 
 
 def swap(database: sqlite3.Connection, old: Sequence[Segment], new: Sequence[Segment]) -> None:
+    """Replace some files by others in the list of files."""
     database.executemany("DELETE FROM files WHERE first_batch = ?", [(file.first_batch,) for file in old])
     database.executemany("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(astuple, new))
 
@@ -89,7 +91,7 @@ def compact(store: Store, retention: Retention) -> bool:
 
 
 def size_of(store: Store) -> int:
-    """The bytes in use, less those that only wait for `sweep` or for SQLite to use them again."""
+    """Return the bytes in use, less those that only wait for `sweep` or for SQLite to use them again."""
     with store.reading() as database:
         (own,) = database.execute(
             """
@@ -121,36 +123,36 @@ def expire(store: Store, retention: Retention) -> Segment | None:
     if file.last_arrived >= oldest_kept and size_of(store) <= retention.size:
         return None
     with store.reading() as database:
-        unjudged = "SELECT 1 FROM strands WHERE dirty IS NOT NULL AND last_batch <= ? LIMIT 1"
+        unjudged = "SELECT 1 FROM traces WHERE dirty IS NOT NULL AND last_batch <= ? LIMIT 1"
         if database.execute(unjudged, [file.last_batch]).fetchone():
             return None
-    while _unlist_strands(store, file.last_batch):
+    while _unlist_traces(store, file.last_batch):
         pass
     with store.transaction() as database:
         swap(database, [file], [])
-        database.execute("DELETE FROM problems WHERE arrived <= ?", [file.last_arrived])
+        problems.expire(database, file.last_arrived)
         notifications.expire(database, file.last_arrived)
         database.execute("PRAGMA incremental_vacuum(2000)").fetchall()
     return file
 
 
-def _unlist_strands(store: Store, last_batch: int) -> bool:
-    """Take some of the strands that begin in an expiring file off the index. False if there were none."""
+def _unlist_traces(store: Store, last_batch: int) -> bool:
+    """Take some of the traces that begin in an expiring file off the index. Returns False if there were none."""
     with store.transaction() as database:
-        query = "SELECT strand, last_batch FROM strands WHERE first_batch <= ? LIMIT ?"
-        ends = dict(database.execute(query, [last_batch, _STRANDS_AT_ONCE]))
+        query = "SELECT trace_key, last_batch FROM traces WHERE first_batch <= ? LIMIT ?"
+        ends = dict(database.execute(query, [last_batch, _TRACES_AT_ONCE]))
         episodes = listed(index.episodes_of(database, ends))
         database.execute(f"UPDATE episodes SET trimmed = 1 WHERE episode IN {EACH}", [episodes])
-        database.execute(f"UPDATE strands SET first_batch = ? WHERE strand IN {EACH}", [last_batch + 1, listed(ends)])
-        drop_strands(database, [strand for strand, end in ends.items() if end <= last_batch])
+        database.execute(f"UPDATE traces SET first_batch = ? WHERE trace_key IN {EACH}", [last_batch + 1, listed(ends)])
+        drop_traces(database, [trace_key for trace_key, end in ends.items() if end <= last_batch])
     return bool(ends)
 
 
-def drop_strands(database: sqlite3.Connection, strands: Collection[str]) -> None:
-    """Remove what was worked out from these strands, and the episodes that have no others."""
-    episodes = listed(index.episodes_of(database, strands))
-    for table in ("strands", "links", "hints", "users", "shares", "findings"):
-        database.execute(f"DELETE FROM {table} WHERE strand IN {EACH}", [listed(strands)])
+def drop_traces(database: sqlite3.Connection, traces: Collection[str]) -> None:
+    """Remove what was worked out from these traces, and the episodes that have no others."""
+    episodes = listed(index.episodes_of(database, traces))
+    for table in ("traces", "links", "hints", "users", "limit_groups", "findings"):
+        database.execute(f"DELETE FROM {table} WHERE trace_key IN {EACH}", [listed(traces)])
     database.execute(
         f"""
         DELETE FROM episodes
@@ -161,7 +163,7 @@ def drop_strands(database: sqlite3.Connection, strands: Collection[str]) -> None
 
 
 def sweep(store: Store) -> bool:
-    """Remove the files that are no longer listed. False if a reader, who may still need them, is in the way."""
+    """Remove the files that are no longer listed. Returns False if a reader, who may still need them, is in the way."""
     with store.reading() as database:
         kept = {name.removesuffix(".parquet") for (name,) in database.execute("SELECT name FROM files")}
     paths = [*(store.folder / SPANS).glob("*.parquet"), *(store.folder / CACHE).glob("*")]

@@ -1,4 +1,4 @@
-"""Add recorded spans to a store that no sidecar is writing."""
+"""This module adds recorded spans to a store that no sidecar is writing."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""From episodes to strands, and from strands to their rows."""
+"""This module leads from episodes to their traces, and from traces to their rows in the files and the tail."""
 
 import sqlite3
 from collections.abc import Collection, Iterator
@@ -6,10 +6,11 @@ from pathlib import Path
 
 import polars as pl
 
-from tracepolicy.store.layout import EACH, SPANS, listed
-from tracepolicy.store.segments import Segment, of_strands, read_file, unpack_batch
+from tracepolicy.store.layout import SPANS
+from tracepolicy.store.segments import Segment, of_traces, read_file, unpack_batch
+from tracepolicy.store.sql import EACH, listed
 
-Ranges = dict[str, tuple[int, int]]  # the first and last batch of each strand
+Ranges = dict[str, tuple[int, int]]  # the first and last batch of each trace
 ALL_BATCHES = 2**62
 
 
@@ -17,63 +18,98 @@ def files(database: sqlite3.Connection) -> list[Segment]:
     return [Segment(*row) for row in database.execute("SELECT * FROM files ORDER BY first_batch")]
 
 
+def has_files(database: sqlite3.Connection) -> bool:
+    return database.execute("SELECT 1 FROM files").fetchone() is not None
+
+
+def tail(database: sqlite3.Connection) -> sqlite3.Cursor:
+    """Return a cursor over the number and the packed rows of each batch that is in no file yet, oldest first."""
+    return database.execute("SELECT batch, rows FROM tail ORDER BY batch")
+
+
+def tail_since(database: sqlite3.Connection) -> int | None:
+    """Return when the oldest batch in the tail arrived."""
+    row = database.execute("SELECT arrived FROM tail ORDER BY batch LIMIT 1").fetchone()
+    return row[0] if row else None
+
+
+def count_spans(database: sqlite3.Connection) -> int:
+    """Return the number of distinct spans that have been judged."""
+    return int(database.execute("SELECT total(spans) FROM traces").fetchone()[0])
+
+
 def last_batch(database: sqlite3.Connection) -> int:
+    """Return the number of the latest batch, even if it has left the tail."""
     return int(database.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'tail'").fetchone()[0])
 
 
-def strands_of(database: sqlite3.Connection, episodes: Collection[str]) -> set[str]:
-    return {row[0] for row in database.execute(f"SELECT strand FROM links WHERE episode IN {EACH}", [listed(episodes)])}
+def traces_of(database: sqlite3.Connection, episodes: Collection[str]) -> set[str]:
+    return {
+        row[0] for row in database.execute(f"SELECT trace_key FROM links WHERE episode IN {EACH}", [listed(episodes)])
+    }
 
 
-def episodes_of(database: sqlite3.Connection, strands: Collection[str]) -> set[str]:
-    return {row[0] for row in database.execute(f"SELECT episode FROM links WHERE strand IN {EACH}", [listed(strands)])}
+def episodes_of(database: sqlite3.Connection, traces: Collection[str]) -> set[str]:
+    return {
+        row[0] for row in database.execute(f"SELECT episode FROM links WHERE trace_key IN {EACH}", [listed(traces)])
+    }
 
 
-def unjudged(database: sqlite3.Connection) -> list[str]:
-    return [row[0] for row in database.execute("SELECT strand FROM strands WHERE dirty IS NOT NULL")]
+def likely_episodes(database: sqlite3.Connection, traces: Collection[str]) -> set[str]:
+    """Return the episodes that these traces are in, and those that they name while they await judging."""
+    named = database.execute(f"SELECT episode FROM hints WHERE trace_key IN {EACH}", [listed(traces)])
+    return episodes_of(database, traces) | {row[0] for row in named}
 
 
-def likely_strands(database: sqlite3.Connection, episodes: Collection[str]) -> set[str]:
-    """The strands that are in these episodes, or await judging and name one of them."""
-    query = f"SELECT strand FROM hints WHERE episode IN {EACH} UNION SELECT strand FROM strands WHERE strand IN {EACH}"
-    return strands_of(database, episodes) | {row[0] for row in database.execute(query, 2 * [listed(episodes)])}
+def likely_traces(database: sqlite3.Connection, episodes: Collection[str]) -> set[str]:
+    """Return the traces that are in these episodes, or that await judging and name one of them."""
+    # An episode that names no conversation goes by its trace's id.
+    query = f"""SELECT trace_key FROM hints WHERE episode IN {EACH}
+        UNION SELECT trace_key FROM traces WHERE trace_key IN {EACH}"""
+    return traces_of(database, episodes) | {row[0] for row in database.execute(query, 2 * [listed(episodes)])}
 
 
-def connected(database: sqlite3.Connection, strands: Collection[str], episodes: Collection[str] = ()) -> set[str]:
-    """These strands and all that share an episode with them, however indirectly: what must be judged together."""
-    fresh = set(strands) | likely_strands(database, episodes)
+def connected(database: sqlite3.Connection, traces: Collection[str], episodes: Collection[str] = ()) -> set[str]:
+    """Return these traces and all that share an episode with them, however indirectly. They are judged together."""
+    fresh = set(traces) | likely_traces(database, episodes)
     found = set(fresh)
     while fresh:
-        named = database.execute(f"SELECT episode FROM hints WHERE strand IN {EACH}", [listed(fresh)])
-        fresh = likely_strands(database, episodes_of(database, fresh) | {row[0] for row in named}) - found
+        fresh = likely_traces(database, likely_episodes(database, fresh)) - found
         found |= fresh
     return found
 
 
-def ranges_of(database: sqlite3.Connection, strands: Collection[str]) -> Ranges:
-    query = f"SELECT strand, first_batch, last_batch FROM strands WHERE strand IN {EACH}"
-    return {strand: (first, last) for strand, first, last in database.execute(query, [listed(strands)])}
+def ranges_of(database: sqlite3.Connection, traces: Collection[str]) -> Ranges:
+    query = f"SELECT trace_key, first_batch, last_batch FROM traces WHERE trace_key IN {EACH}"
+    return {trace_key: (first, last) for trace_key, first, last in database.execute(query, [listed(traces)])}
 
 
 def stored_rows(
     database: sqlite3.Connection, folder: Path, ranges: Ranges, before: int = ALL_BATCHES
 ) -> Iterator[pl.DataFrame]:
-    """The rows of these strands, in the batches before `before`."""
-    ranges = {strand: batches for strand, batches in ranges.items() if batches[0] < before}
+    """Yield the rows of these traces, from the batches before `before`."""
+    ranges = {trace_key: batches for trace_key, batches in ranges.items() if batches[0] < before}
     if not ranges:
         return
     first = min(first for first, _ in ranges.values())
     last = min(max(last for _, last in ranges.values()), before - 1)
     query = "SELECT first_batch, last_batch, name FROM files WHERE first_batch <= ? AND last_batch >= ?"
     for low, high, name in database.execute(query, [last, first]).fetchall():
-        if inside := [strand for strand, (start, end) in ranges.items() if start <= high and end >= low]:
+        if inside := [trace_key for trace_key, (start, end) in ranges.items() if start <= high and end >= low]:
             yield read_file(folder / SPANS / name, inside).filter(pl.col("batch") < before)
-    chosen = of_strands(ranges)
+    chosen = of_traces(ranges)
     for batch, packed in database.execute("SELECT batch, rows FROM tail WHERE batch BETWEEN ? AND ?", [first, last]):
         yield unpack_batch(batch, packed).filter(chosen)
 
 
-def mark(database: sqlite3.Connection, strands: Collection[str], now: int) -> None:
-    """Have these strands judged again."""
-    query = f"UPDATE strands SET dirty = min(coalesce(dirty, ?1), ?1) WHERE strand IN {EACH}"
-    database.execute(query, [now, listed(strands)])
+def relink(database: sqlite3.Connection, traces: Collection[str], links: set[tuple[str, str]]) -> set[str]:
+    """Replace these traces' links, each a pair of an episode and a trace. Returns the episodes that they were in."""
+    old = set(database.execute(f"SELECT episode, trace_key FROM links WHERE trace_key IN {EACH}", [listed(traces)]))
+    database.executemany("DELETE FROM links WHERE episode = ? AND trace_key = ?", old - links)
+    database.executemany("INSERT INTO links VALUES (?, ?)", links - old)
+    return {episode for episode, _ in old}
+
+
+def add_users(database: sqlite3.Connection, users: Collection[tuple[str, str]]) -> None:
+    """Record pairs of a trace and a user that it names."""
+    database.executemany("INSERT OR IGNORE INTO users VALUES (?, ?)", users)

@@ -1,4 +1,4 @@
-"""The record of decisions, and of what became of each at each target."""
+"""This module keeps the record of the triggers' decisions, and of what became of each at each target."""
 
 import sqlite3
 from collections.abc import Collection
@@ -8,8 +8,7 @@ from typing import Literal
 import msgspec
 
 from tracepolicy.model.decisions import Decision
-from tracepolicy.store import trigger_state
-from tracepolicy.store.layout import EACH, listed
+from tracepolicy.store.sql import EACH, listed
 
 Status = Literal[
     "pending",
@@ -19,37 +18,13 @@ Status = Literal[
     "skipped",
     "failed",
 ]
-_TABLES = (
-    """CREATE TABLE IF NOT EXISTS decisions (
-        number INTEGER PRIMARY KEY, page TEXT NOT NULL, state TEXT NOT NULL, time_ns INTEGER NOT NULL,
-        body BLOB NOT NULL)""",
-    "CREATE INDEX IF NOT EXISTS decisions_by_page ON decisions (page)",
-    """CREATE TABLE IF NOT EXISTS decision_findings (
-        finding TEXT, decision INTEGER, PRIMARY KEY (finding, decision)) WITHOUT ROWID""",
-    # `release` is set for a change. `due_ns` is set for as long as something is still to be sent.
-    """CREATE TABLE IF NOT EXISTS deliveries (
-        number INTEGER PRIMARY KEY, decision INTEGER NOT NULL, page TEXT NOT NULL, target TEXT NOT NULL, release TEXT,
-        status TEXT NOT NULL, detail TEXT NOT NULL, plan TEXT, attempts INTEGER NOT NULL DEFAULT 0,
-        queued_ns INTEGER NOT NULL, time_ns INTEGER NOT NULL, due_ns INTEGER)""",
-    "CREATE INDEX IF NOT EXISTS deliveries_due ON deliveries (target, due_ns) WHERE due_ns IS NOT NULL",
-    "CREATE INDEX IF NOT EXISTS deliveries_by_page ON deliveries (page, target, status)",
-    "CREATE INDEX IF NOT EXISTS deliveries_by_decision ON deliveries (decision)",
-    "CREATE INDEX IF NOT EXISTS deliveries_of_changes ON deliveries (target, release, status) WHERE release NOT NULL",
-    # These two outlive retention: a version stays bad.
-    """CREATE TABLE IF NOT EXISTS accusations (
-        target TEXT, release TEXT, page TEXT, PRIMARY KEY (target, release, page)) WITHOUT ROWID""",
-    """CREATE TABLE IF NOT EXISTS changes (
-        target TEXT, release TEXT, time_ns INTEGER NOT NULL, PRIMARY KEY (target, release)) WITHOUT ROWID""",
-    "CREATE TABLE IF NOT EXISTS targets (target TEXT PRIMARY KEY, kind TEXT NOT NULL, mode TEXT NOT NULL)",
-    "CREATE TABLE IF NOT EXISTS pauses (target TEXT PRIMARY KEY, reason TEXT NOT NULL, time_ns INTEGER NOT NULL)",
-    # Settled findings that count toward no threshold until their episode is known.
-    "CREATE TABLE IF NOT EXISTS uncounted (finding TEXT PRIMARY KEY, time_ns INTEGER NOT NULL) WITHOUT ROWID",
-)
 _ERASED = "(erased)"
 
 
 @dataclass(frozen=True)
 class Delivery:
+    """What became of one decision at one target."""
+
     target: str
     status: Status
     detail: str
@@ -59,13 +34,10 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Notification:
+    """One entry of the record: a decision and its deliveries."""
+
     decision: Decision
     deliveries: list[Delivery]
-
-
-def prepare(database: sqlite3.Connection) -> None:
-    for statement in (*trigger_state.SCHEMA, *_TABLES):
-        database.execute(statement)
 
 
 def is_prepared(database: sqlite3.Connection) -> bool:
@@ -77,6 +49,7 @@ def decode(body: bytes) -> Decision:
 
 
 def write(database: sqlite3.Connection, decision: Decision) -> int:
+    """Add a decision to the record, and return its number."""
     row = (decision.page, decision.state, decision.time_ns, msgspec.json.encode(decision))
     number = database.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?)", row).lastrowid or 0
     database.executemany(
@@ -88,9 +61,10 @@ def write(database: sqlite3.Connection, decision: Decision) -> int:
 def read_record(
     database: sqlite3.Connection, *, limit: int = 100, episode: str | None = None, everything: bool = False
 ) -> list[Notification]:
-    """Newest first. Unless `everything` is asked for, it leaves out updates that changed nothing, and `acted`."""
-    if not is_prepared(database):
-        return []
+    """Return the record, newest first.
+
+    Unless `everything` is asked for, it leaves out `acted`, and the updates that asked for no change.
+    """
     rows = database.execute(
         """
         SELECT number, body FROM decisions d
@@ -111,8 +85,8 @@ def read_record(
 
 
 def erase(database: sqlite3.Connection, findings: Collection[str]) -> None:
-    """Take these findings, and the summaries that quote them, out of everything. What was decided stays."""
-    if not findings or not is_prepared(database):
+    """Take these findings out of all decisions and pages, with the summaries' quotes of them. The decisions stay."""
+    if not findings:
         return
     gone, ids = set(findings), [listed(findings)]
     query = f"SELECT DISTINCT page FROM decision_findings JOIN decisions ON number = decision WHERE finding IN {EACH}"
@@ -140,8 +114,6 @@ def _without(decision: Decision, gone: Collection[str], quoted: Collection[str])
 
 def expire(database: sqlite3.Connection, before: int) -> None:
     """Drop pages that have been quiet since `before` and have nothing left to deliver."""
-    if not is_prepared(database):
-        return
     query = """
         SELECT page FROM decisions GROUP BY page HAVING max(time_ns) < ?
         EXCEPT SELECT page FROM deliveries WHERE due_ns NOT NULL
@@ -151,14 +123,14 @@ def expire(database: sqlite3.Connection, before: int) -> None:
         database.execute(f"DELETE FROM decision_findings WHERE decision IN ({decisions})", [listed(old)])
         for table in ("deliveries", "decisions", "trigger_members", "trigger_pages"):
             database.execute(f"DELETE FROM {table} WHERE page IN {EACH}", [listed(old)])
-        # One standing accusation is enough to keep a release known as bad.
+        # One request whose page still blames it is enough to keep a release known as bad.
         database.execute(
-            f"""DELETE FROM accusations WHERE page IN {EACH} AND (target, release, page) NOT IN (
-                SELECT target, release, max(page) FROM accusations JOIN trigger_blames USING (page, release)
+            f"""DELETE FROM change_requests WHERE page IN {EACH} AND (target, release, page) NOT IN (
+                SELECT target, release, max(page) FROM change_requests JOIN trigger_blames USING (page, release)
                 GROUP BY target, release)""",
             [listed(old)],
         )
-        unused = "(page, release) NOT IN (SELECT page, release FROM accusations)"
+        unused = "(page, release) NOT IN (SELECT page, release FROM change_requests)"
         database.execute(f"DELETE FROM trigger_blames WHERE page IN {EACH} AND {unused}", [listed(old)])
     database.execute(
         "DELETE FROM trigger_hits WHERE time_ns < ? AND finding NOT IN (SELECT finding FROM trigger_members)", [before]

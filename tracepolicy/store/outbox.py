@@ -1,4 +1,4 @@
-"""One target's deliveries, pause and past changes. Each method works inside the caller's transaction."""
+"""This module keeps each target's queue of deliveries, its pause, and the changes that it has made."""
 
 import sqlite3
 from collections.abc import Iterable
@@ -10,6 +10,8 @@ from tracepolicy.model.decisions import Decision, Release
 from tracepolicy.store.notifications import Status, decode
 from tracepolicy.store.trigger_state import encode
 
+PAUSES_SINCE_FORMAT = 1  # `targets` and `pauses` have not changed since
+
 # A page's decisions arrive in order: a resolution never overtakes what it resolves.
 _IS_NEXT_OF_ITS_PAGE = """NOT EXISTS (
     SELECT 1 FROM deliveries earlier INDEXED BY deliveries_by_page
@@ -18,7 +20,9 @@ _IS_NEXT_OF_ITS_PAGE = """NOT EXISTS (
 
 
 @dataclass(frozen=True)
-class Due:
+class DueDelivery:
+    """A delivery that is still to be attempted."""
+
     number: int
     status: Status  # `delivered` if it is only being sent again
     attempts: int
@@ -31,6 +35,8 @@ class Due:
 
 @dataclass(frozen=True)
 class Outbox:
+    """One target's part of the store. Each method works inside the caller's transaction."""
+
     database: sqlite3.Connection
     target: str
 
@@ -42,6 +48,7 @@ class Outbox:
         detail: str = "",
         release: Release | None = None,
     ) -> None:
+        """Add a delivery of the decision with this number. `release` is set for a change."""
         now, about = decision.time_ns, release and encode(release)
         self.database.execute(
             """INSERT INTO deliveries (decision, page, target, release, status, detail, queued_ns, time_ns, due_ns)
@@ -50,9 +57,12 @@ class Outbox:
         )
 
     def ask_to_change(self, number: int, decision: Decision, release: Release, *, is_enabled: bool) -> None:
-        """A page asks once. What was held, or was a dry run of a target that is now enabled, is asked again."""
+        """Queue a change of a release, once for each page.
+
+        One that was held, or was a dry run of a target that is now enabled, is queued again.
+        """
         key = (self.target, encode(release), decision.page)
-        self.database.execute("INSERT OR IGNORE INTO accusations VALUES (?, ?, ?)", key)
+        self.database.execute("INSERT OR IGNORE INTO change_requests VALUES (?, ?, ?)", key)
         query = "SELECT number, status FROM deliveries WHERE target = ? AND release = ? AND page = ? ORDER BY 1 DESC"
         match self.database.execute(query, key).fetchall():
             case []:
@@ -66,7 +76,7 @@ class Outbox:
                     (decision.time_ns, delivery),
                 )
 
-    def call_off(self, decision: Decision) -> bool:
+    def cancel(self, decision: Decision) -> bool:
         """Send nothing more of a page that is resolved. Returns whether the target may have heard of it."""
         key = {"page": decision.page, "target": self.target, "now": decision.time_ns}
         mine = "page = :page AND target = :target"
@@ -80,14 +90,17 @@ class Outbox:
             self.database.execute(f"SELECT 1 FROM deliveries WHERE {mine} AND attempts > 0", key).fetchone() is not None
         )
 
-    def next_due(self) -> Due | None:
-        """The one that is due first, which may be in the future. What is new waits for nothing that was delivered."""
+    def next_due(self) -> DueDelivery | None:
+        """Return the delivery that is due first, which may be in the future.
+
+        One that has never been attempted goes before one that was delivered and is only to be repeated.
+        """
         due = self._first("true")
         if due and due.status == "delivered":
             return self._first("attempts = 0") or due
         return due
 
-    def _first(self, condition: str) -> Due | None:
+    def _first(self, condition: str) -> DueDelivery | None:
         row = self.database.execute(
             f"""
             SELECT d.number, status, attempts, queued_ns, due_ns, body, release, plan
@@ -100,24 +113,27 @@ class Outbox:
         if row is None:
             return None
         number, status, attempts, queued_ns, due_ns, body, release, plan = row
-        return Due(number, status, attempts, queued_ns, due_ns, decode(body), release and _release(release), plan)
+        return DueDelivery(
+            number, status, attempts, queued_ns, due_ns, decode(body), release and _release(release), plan
+        )
 
-    def begin(self, due: Due) -> bool:
-        """Count an attempt before it is made. False if the delivery was called off meanwhile."""
+    def begin(self, due: DueDelivery) -> bool:
+        """Count an attempt before it is made. Returns False if the delivery was cancelled meanwhile."""
         query = "UPDATE deliveries SET attempts = attempts + 1 WHERE number = ? AND due_ns NOT NULL"
         return bool(self.database.execute(query, [due.number]).rowcount)
 
-    def keep_plan(self, due: Due, plan: str, summary: str) -> None:
+    def keep_plan(self, due: DueDelivery, plan: str, summary: str) -> None:
+        """Store a change's plan before it is applied, so that after a crash the same plan is taken up."""
         self.database.execute(
             "UPDATE deliveries SET plan = ?, detail = ? WHERE number = ?", (plan, summary, due.number)
         )
 
-    def postpone(self, due: Due, detail: str, now: int, until: int) -> None:
+    def postpone(self, due: DueDelivery, detail: str, now: int, until: int) -> None:
         query = "UPDATE deliveries SET detail = ?, time_ns = ?, due_ns = ? WHERE number = ? AND due_ns NOT NULL"
         self.database.execute(query, (detail, now, until, due.number))
 
-    def finish(self, due: Due, status: Status, detail: str, now: int, again: int | None = None) -> None:
-        """`again` is when to send it once more, unless it was called off while it was on its way."""
+    def finish(self, due: DueDelivery, status: Status, detail: str, now: int, again: int | None = None) -> None:
+        """Record an attempt's outcome. `again` is when to repeat it, unless it was cancelled while on its way."""
         self.database.execute(
             """UPDATE deliveries SET time_ns = iif(status = 'delivered', time_ns, ?), status = ?, detail = ?,
             plan = NULL, due_ns = iif(due_ns IS NULL, NULL, ?) WHERE number = ?""",
@@ -125,17 +141,17 @@ class Outbox:
         )
 
     def backlog(self) -> tuple[int, int | None]:
-        """How many are pending, and since when the oldest has been."""
+        """Return how many deliveries are pending, and since when the oldest has been."""
         query = """SELECT count(*), min(queued_ns) FROM deliveries
             WHERE target = ? AND due_ns NOT NULL AND status = 'pending'"""
         count, oldest = self.database.execute(query, [self.target]).fetchone()
         return count, oldest
 
-    def is_upheld(self, page: str, release: Release) -> bool:
+    def is_blamed(self, page: str, release: Release) -> bool:
         query = "SELECT 1 FROM trigger_blames WHERE page = ? AND release = ?"
         return self.database.execute(query, (page, encode(release))).fetchone() is not None
 
-    def has_other_plan(self, due: Due) -> bool:
+    def has_other_plan(self, due: DueDelivery) -> bool:
         query = "SELECT 1 FROM deliveries WHERE target = ? AND due_ns NOT NULL AND plan NOT NULL AND number != ?"
         return self.database.execute(query, (self.target, due.number)).fetchone() is not None
 
@@ -143,17 +159,21 @@ class Outbox:
         self.database.execute("INSERT OR REPLACE INTO changes VALUES (?, ?, ?)", (self.target, encode(release), now))
 
     def changes(self) -> dict[Release, int]:
+        """Return the releases that the target has acted on, and when."""
         rows = self.database.execute("SELECT release, time_ns FROM changes WHERE target = ?", [self.target])
         return {_release(release): time_ns for release, time_ns in rows}
 
     def bad_releases(self) -> set[Release]:
-        query = "SELECT DISTINCT release FROM accusations JOIN trigger_blames USING (page, release) WHERE target = ?"
+        """Return the releases that the target has acted on, or was asked to by a page that still blames them."""
+        query = (
+            "SELECT DISTINCT release FROM change_requests JOIN trigger_blames USING (page, release) WHERE target = ?"
+        )
         return {_release(release) for (release,) in self.database.execute(query, [self.target])} | self.changes().keys()
 
     def reset(self, version: str | None) -> list[Release]:
         """Forget that a version, or every version, was bad and was acted on."""
         releases = [release for release in self.bad_releases() if version in (None, release.service_version)]
-        for table in ("accusations", "changes"):
+        for table in ("change_requests", "changes"):
             rows = [(self.target, encode(release)) for release in releases]
             self.database.executemany(f"DELETE FROM {table} WHERE target = ? AND release = ?", rows)
         return releases
@@ -170,12 +190,16 @@ class Outbox:
 
 
 def note_targets(database: sqlite3.Connection, targets: Iterable[tuple[str, str, str]]) -> None:
-    """Their names, kinds and modes, so that pausing one takes no configuration and no secret."""
+    """Record the targets' names, kinds and modes, so that pausing one takes no configuration and no secret."""
     database.execute("DELETE FROM targets")
     database.executemany("INSERT INTO targets VALUES (?, ?, ?)", targets)
 
 
 def noted_targets(database: sqlite3.Connection) -> dict[str, tuple[str, str]]:
+    """Return the kind and the mode of each target that the sidecar last ran with."""
+    # A pause is written to a store of format 1 as it is, and one that no sidecar has run on lacks this table.
+    if not database.execute("SELECT 1 FROM sqlite_schema WHERE name = 'targets'").fetchone():
+        return {}
     return {name: (kind, mode) for name, kind, mode in database.execute("SELECT * FROM targets ORDER BY rowid")}
 
 

@@ -1,4 +1,4 @@
-"""How far back a reader with a fixed budget can look."""
+"""This module finds how far back a web page can look, given how many findings and episodes it can afford to load."""
 
 import sqlite3
 
@@ -8,7 +8,7 @@ def has_episodes(database: sqlite3.Connection, since: int | None) -> bool:
 
 
 def affordable_since(database: sqlite3.Connection, since: int | None, findings: int, episodes: int) -> int | None:
-    """`since`, or a later time if there are more than so many findings or episodes after it."""
+    """Return `since`, or a later time if there are more than so many findings or episodes after it."""
     for table, time, most in (("findings", "time_ns", findings), ("episodes", "end_ns", episodes)):
         query = f"SELECT {time} FROM {table} WHERE {time} >= ? ORDER BY {time} DESC LIMIT 1 OFFSET ?"
         if first_too_many := database.execute(query, [since or 0, most]).fetchone():

@@ -1,4 +1,4 @@
-"""The latest batches, kept in memory so that an open episode is judged again without a read."""
+"""This module keeps the latest batches in memory, so that an open episode is judged again without reading the disk."""
 
 import sqlite3
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ _MOST_ARRIVALS = 1000
 
 @dataclass
 class Chunk:
+    """The rows of one batch, or of a few that follow each other."""
+
     rows: DictionaryEncoded
     first: int  # batch
     last: int
@@ -28,7 +30,7 @@ class Chunk:
 
 
 class Recent:
-    """Every batch from `first` to `last`, which include the whole tail. It belongs to one thread."""
+    """A cache of every batch from `first` to `last`, which include the whole tail. It belongs to one thread."""
 
     def __init__(self, database: sqlite3.Connection, folder: Path, now: int) -> None:
         self._database, self._folder = database, folder
@@ -37,7 +39,7 @@ class Recent:
         self.last = index.last_batch(database)
         (oldest,) = database.execute("SELECT min(batch) FROM tail").fetchone()
         self.flushed = oldest - 1 if oldest else self.last  # the last batch that is in a file
-        tail = database.execute("SELECT batch, rows FROM tail ORDER BY batch")
+        tail = index.tail(database)
         while batches := tail.fetchmany(16):
             self.add(Chunk.of(pl.concat(unpack_batch(*each) for each in batches), now))
 
@@ -65,7 +67,7 @@ class Recent:
             self._chunks[-small:] = [Chunk.of(rows, self._chunks[-1].used)]
 
     def rows(self, ranges: index.Ranges, now: int) -> pl.DataFrame:
-        """The rows of these strands up to the batch `last`, from memory and from files."""
+        """Return the rows of these traces up to the batch `last`, from memory and from files."""
         oldest = min((first for first, _ in ranges.values()), default=index.ALL_BATCHES)
         chunks = [chunk for chunk in self._chunks if chunk.last >= oldest]
         for chunk in chunks:
@@ -75,7 +77,7 @@ class Recent:
         return pl.concat([*in_files, in_memory], rechunk=True) if in_files else in_memory
 
     def unflushed(self, most: int) -> pl.DataFrame:
-        """The oldest batches that are in no file: up to about `most` bytes of them, and at least one."""
+        """Return the oldest batches that are in no file: up to about `most` bytes of them, and at least one."""
         parts, size = [], 0
         for chunk in self._chunks:
             if chunk.last > self.flushed and size < most:
@@ -84,7 +86,7 @@ class Recent:
         return DictionaryEncoded.expand(parts)
 
     def trim(self, most_memory: int, unused_since: int) -> None:
-        """Let the oldest go, of those that are in files."""
+        """Drop the oldest of the chunks that are also in files, while they are unused or take too much memory."""
         memory = sum(chunk.rows.memory for chunk in self._chunks)
         while self._chunks and (oldest := self._chunks[0]).last <= self.flushed:
             if oldest.used > unused_since and memory <= most_memory:
@@ -92,5 +94,5 @@ class Recent:
             memory -= self._chunks.pop(0).rows.memory
 
     def drop_through(self, batch: int) -> None:
-        """Retention has taken the batches up to this one."""
+        """Drop the batches up to this one, which retention has taken."""
         self._chunks = [chunk for chunk in self._chunks if chunk.last > batch]

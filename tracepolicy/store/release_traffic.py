@@ -1,4 +1,4 @@
-"""How much traffic a release has had."""
+"""This module counts a release's episodes, for thresholds and for targets that judge a canary."""
 
 import sqlite3
 from collections.abc import Collection, Mapping
@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from tracepolicy.model.decisions import Release
 from tracepolicy.store.episodes import COUNTED, QUIET, UNNAMED
-from tracepolicy.store.layout import EACH, listed
+from tracepolicy.store.sql import EACH, listed
 from tracepolicy.support.durations import SECOND
 
 _SILENCE = 300 * SECOND
@@ -14,7 +14,7 @@ _OF_RELEASE = "service IS :service AND service_version IS :service_version AND e
 
 
 def count_episodes(database: sqlite3.Connection, values: Mapping[str, str | None], since: int, until: int) -> int:
-    """Those with these values that were active between two times."""
+    """Count the episodes with these values that were active between two times."""
     same = "".join(f" AND {name} IS ?" for name in values)
     query = f"""SELECT count(*) FROM episodes WHERE stage IN ({UNNAMED}, {COUNTED}, {QUIET}) AND arrived >= ?
         AND end_ns >= ? AND start_ns <= ?{same}"""
@@ -22,9 +22,10 @@ def count_episodes(database: sqlite3.Connection, values: Mapping[str, str | None
 
 
 def judged_episodes(database: sqlite3.Connection, release: Release, rules: Collection[str], most: int) -> int:
-    """Episodes with a call, on which each of these rules has run, and none is still waiting or could not tell.
+    """Count the release's episodes that have a call, and on which each of these rules has given a sure verdict.
 
-    A finding that is too doubtful to blame the release, or is not counted against it yet, does not clear it either.
+    A finding that is waiting, too uncertain to blame the release, or not counted against it yet, does not clear the
+    release either. The count stops at `most`.
     """
     if not rules:
         return 0
@@ -43,7 +44,7 @@ def judged_episodes(database: sqlite3.Connection, release: Release, rules: Colle
 
 
 def is_superseded(database: sqlite3.Connection, release: Release, now: int) -> bool:
-    """Whether another version of its service has gone on for some minutes after its last event."""
+    """Return whether another version of its service has gone on for some minutes after the release's last event."""
     query = """
         SELECT max(end_ns) FILTER (WHERE service_version IS NOT :service_version)
             - max(end_ns) FILTER (WHERE service_version IS :service_version)

@@ -1,4 +1,7 @@
-"""The calls that the guard has allowed and whose spans have not come yet. Each still spends its approval and budget."""
+"""This module keeps the calls that the guard has allowed and whose spans have not come yet.
+
+Such a call already uses up its approval and counts toward limits, so that two calls at once cannot share them.
+"""
 
 import sqlite3
 from collections.abc import Collection
@@ -7,20 +10,8 @@ import polars as pl
 
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.spans.table import SCHEMA
-from tracepolicy.store.layout import EACH, listed
 from tracepolicy.store.segments import pack, unpack
-
-# `rows` holds the call's span and the open spans above it, redacted, as Arrow IPC.
-_TABLE = """
-CREATE TABLE IF NOT EXISTS reservations (
-    trace_id TEXT, span_id TEXT, episode TEXT, user TEXT, arrived INTEGER, rows BLOB, PRIMARY KEY (trace_id, span_id)
-)
-"""
-
-
-def prepare(database: sqlite3.Connection) -> None:
-    database.execute(_TABLE)
-    database.execute("CREATE INDEX IF NOT EXISTS reservations_by_episode ON reservations (episode)")
+from tracepolicy.store.sql import EACH, listed
 
 
 def add(
@@ -29,8 +20,12 @@ def add(
     database.execute("INSERT INTO reservations VALUES (?,?,?,?,?,?)", [*call, episode, user, now, pack(rows)])
 
 
+def has_any(database: sqlite3.Connection) -> bool:
+    return database.execute("SELECT 1 FROM reservations").fetchone() is not None
+
+
 def held(database: sqlite3.Connection, episodes: Collection[str] | None) -> dict[SpanKey, pl.DataFrame]:
-    """The rows of each reservation in these episodes, or in any."""
+    """Return the rows of each reservation in these episodes, or in any."""
     query = "SELECT trace_id, span_id, rows FROM reservations"
     found = (
         database.execute(query)
@@ -40,11 +35,10 @@ def held(database: sqlite3.Connection, episodes: Collection[str] | None) -> dict
     return {(trace_id, span_id): unpack(rows).select(SCHEMA.names()) for trace_id, span_id, rows in found}
 
 
-def with_news(database: sqlite3.Connection, since: int) -> set[SpanKey]:
-    """The reservations in whose traces spans have come since then."""
-    query = (
-        "SELECT r.trace_id, r.span_id FROM reservations r JOIN strands s ON s.strand = r.trace_id WHERE s.arrived >= ?"
-    )
+def in_traces_grown(database: sqlite3.Connection, since: int) -> set[SpanKey]:
+    """Return the reservations in whose traces spans have come since then."""
+    query = """SELECT r.trace_id, r.span_id FROM reservations r
+        JOIN traces s ON s.trace_key = r.trace_id WHERE s.arrived >= ?"""
     return set(database.execute(query, [since]))
 
 
@@ -53,7 +47,6 @@ def release(database: sqlite3.Connection, calls: Collection[SpanKey]) -> None:
 
 
 def erase(database: sqlite3.Connection, episodes: Collection[str], users: Collection[str]) -> None:
-    prepare(database)
     query = f"DELETE FROM reservations WHERE episode IN {EACH} OR user IN {EACH}"
     database.execute(query, [listed(episodes), listed(users)])
 

@@ -1,9 +1,9 @@
-"""Read a data folder as it stood at one moment, whether or not a sidecar is writing it."""
+"""This module reads a data folder as it stood at one moment, whether or not a sidecar is writing it."""
 
 import os
 import sqlite3
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -12,8 +12,8 @@ import polars as pl
 
 from tracepolicy.model.errors import Problem
 from tracepolicy.spans.table import SCHEMA
-from tracepolicy.store import index
-from tracepolicy.store.layout import CACHE, DATABASE, READERS_LOCK, SPANS, StoreError, check_version, is_store, lock
+from tracepolicy.store import index, judging_queue, migrations
+from tracepolicy.store.layout import CACHE, DATABASE, READERS_LOCK, SPANS, StoreError, is_store, lock, require_store
 from tracepolicy.store.segments import UNREADABLE, no_rows, read_file, unpack_batch
 
 __all__ = ["HistoryFile", "Snapshot", "Tail", "is_store"]
@@ -34,7 +34,7 @@ class HistoryFile:
 
     @property
     def cache(self) -> Path:
-        """A folder for what is worked out from this file. The store removes the two together."""
+        """The folder for what is worked out from this file. The store removes the two together."""
         return self.path.parent.parent / CACHE / self.path.stem
 
     def read(self) -> Iterator[pl.DataFrame | Problem]:
@@ -46,7 +46,7 @@ class HistoryFile:
 
 @dataclass(frozen=True)
 class Tail:
-    """The rows that were in no file yet, as a unit of reading. It carries them with it."""
+    """The rows that were in no file yet, as a unit of reading. It holds their bytes, so another process can read it."""
 
     name: str
     batches: tuple[tuple[int, bytes], ...] = field(repr=False)
@@ -60,13 +60,15 @@ class Tail:
 
 
 class Snapshot:
-    """Use it in a `with`, in one thread. Raises `StoreError` for a folder that is no store."""
+    """A data folder that is open for reading. Use it in a `with`, in one thread.
+
+    A store of an earlier format is read through an upgraded private copy of its database, and is not changed. Raises
+    `StoreError` for a folder that is no store.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).absolute()
-        if not is_store(folder):
-            cause = "this is not a sidecar's data folder" if Path(folder).exists() else "no such folder"
-            raise StoreError(f"{folder}: {cause}")
+        require_store(folder)
         with ExitStack() as stack:
             if (self.folder / READERS_LOCK).exists() and (held := lock(self.folder / READERS_LOCK, shared=True)):
                 stack.enter_context(held)
@@ -74,7 +76,10 @@ class Snapshot:
                 self.database = _connect(self.folder / DATABASE)
                 stack.callback(self.database.close)
                 self._hold()
-                check_version(self.database, Path(folder))
+                if migrations.format_of(self.database, Path(folder)) < migrations.FORMAT_VERSION:
+                    with closing(self.database) as original:
+                        self.database = migrations.upgraded_copy(original, Path(folder))
+                    stack.callback(self.database.close)
             except sqlite3.Error as error:
                 raise StoreError(f"{folder}: {DATABASE} cannot be read: {error}") from error
             self._held = stack.pop_all()
@@ -89,7 +94,10 @@ class Snapshot:
         self._held.close()
 
     def release(self) -> None:
-        """Keep the files, but let later queries see later states. SQLite's log grows while an old one is held."""
+        """End the read transaction, since SQLite's log grows while an old one is held.
+
+        The files stay on disk, but later queries may see later states.
+        """
         self.database.rollback()
 
     def _hold(self) -> None:
@@ -97,25 +105,28 @@ class Snapshot:
             self.database.execute("BEGIN")
 
     def units(self) -> list[HistoryFile | Tail]:
-        """Every row, oldest first. An episode may lie in several units. Reading them takes long, so this releases."""
+        """Return the units that hold every row, oldest first. An episode may lie in several of them.
+
+        Reading them takes long, so this calls `release`.
+        """
         self._hold()
         units: list[HistoryFile | Tail] = [
             HistoryFile(self.folder / SPANS / file.name, file.bytes, file.count, file.memory)
             for file in index.files(self.database)
         ]
-        if batches := tuple(self.database.execute("SELECT batch, rows FROM tail ORDER BY batch")):
+        if batches := tuple(index.tail(self.database)):
             units.append(Tail(str(self.folder / DATABASE), batches))
         self.release()
         return units
 
     def episode_rows(self, episodes: Collection[str], *, unjudged: bool = False) -> pl.DataFrame:
-        """The span table of these episodes' traces, and of whatever else must be seen to build their events.
+        """Return the span table of these episodes' traces, and of whatever else is needed to build their events.
 
-        A trace that awaits judging counts by the conversation that it names. A policy's `episode` may say otherwise,
-        so with `unjudged` every such trace comes too.
+        A trace that awaits judging counts by the conversation that it names. A policy's `episode` may say otherwise, so
+        with `unjudged` every such trace comes too.
         """
         self._hold()
-        waiting = index.unjudged(self.database) if unjudged else ()
+        waiting = judging_queue.waiting(self.database) if unjudged else ()
         ranges = index.ranges_of(self.database, index.connected(self.database, waiting, episodes))
         return pl.concat([no_rows(), *index.stored_rows(self.database, self.folder, ranges)]).select(SCHEMA.names())
 

@@ -1,46 +1,33 @@
-"""What triggers remember, in SQLite: in the store for the sidecar, and in memory for an audit.
+"""This module keeps what triggers remember, in SQLite: in the store for the sidecar, and in memory for an audit.
 
-A *hit* is a finding that a trigger selected. Hits are the *members* of the pages that they opened or joined.
+A *hit* is a finding that a trigger selected. Hits are the *members* of the pages that they opened or joined. A
+*grouping* says which hits are counted together.
 """
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from tracepolicy.model.decisions import Decision, Finding, Release
+from tracepolicy.store import schema
 
-SCHEMA = (
-    """CREATE TABLE IF NOT EXISTS trigger_hits (
-        finding TEXT, trigger TEXT, grouping TEXT NOT NULL, rule TEXT NOT NULL, episode TEXT NOT NULL,
-        time_ns INTEGER NOT NULL, release TEXT NOT NULL, is_certain INTEGER NOT NULL, body BLOB NOT NULL,
-        PRIMARY KEY (finding, trigger))""",
-    "CREATE INDEX IF NOT EXISTS trigger_hits_by_time ON trigger_hits (trigger, time_ns)",
-    "CREATE INDEX IF NOT EXISTS trigger_hits_by_incident ON trigger_hits (episode, rule, trigger)",
-    """CREATE TABLE IF NOT EXISTS trigger_pages (
-        page TEXT PRIMARY KEY, trigger TEXT NOT NULL, kind TEXT NOT NULL, grouping TEXT NOT NULL,
-        opened_ns INTEGER NOT NULL, joined_ns INTEGER NOT NULL, is_open INTEGER NOT NULL, needed INTEGER NOT NULL,
-        decisions INTEGER NOT NULL, episodes INTEGER NOT NULL, firing BLOB NOT NULL)""",
-    "CREATE INDEX IF NOT EXISTS trigger_pages_by_group ON trigger_pages (trigger, kind, grouping, opened_ns)",
-    """CREATE TABLE IF NOT EXISTS trigger_members (
-        page TEXT, finding TEXT, PRIMARY KEY (page, finding)) WITHOUT ROWID""",
-    "CREATE INDEX IF NOT EXISTS trigger_members_by_finding ON trigger_members (finding)",
-    """CREATE TABLE IF NOT EXISTS trigger_blames (
-        page TEXT, release TEXT, needed INTEGER NOT NULL, PRIMARY KEY (page, release)) WITHOUT ROWID""",
-)
 Kind = Literal["incident", "storm", "threshold", "drift"]
-Blames = dict[Release, int]  # with the fewest certain episodes of its own that uphold each
+Blames = dict[Release, int]  # each with the number of its own certain episodes that the blame needs
 _MEMBERS = "trigger_members m CROSS JOIN trigger_hits h ON h.finding = m.finding AND h.trigger = :trigger"
 
 
 def encode(value: object) -> str:
+    """Return a release or a grouping as the JSON by which the tables know it."""
     return msgspec.json.encode(value).decode()
 
 
 def digest(*parts: object) -> str:
+    """Return a stable id for some values."""
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:20]
 
 
@@ -54,13 +41,15 @@ class TriggerHit(NamedTuple):
 
 @dataclass(frozen=True)
 class Page:
+    """An alert that a trigger has opened."""
+
     id: str
     trigger: str
     needed: int  # with fewer episodes than this among its members, it is resolved
 
 
 class TriggerState:
-    """It opens no transaction: the caller's holds the findings and the decisions together."""
+    """The triggers' hits, pages and blames. It opens no transaction, so they commit with the findings."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -88,8 +77,8 @@ class TriggerState:
             (finding, trigger),
         )
 
-    def hit_by(self, finding: str) -> list[str]:
-        """The triggers that selected a finding, which need not be in the policy any more."""
+    def triggers_of(self, finding: str) -> list[str]:
+        """Return the triggers that selected a finding, which need not be in the policy any more."""
         return [
             name for (name,) in self._database.execute("SELECT trigger FROM trigger_hits WHERE finding = ?", (finding,))
         ]
@@ -115,7 +104,7 @@ class TriggerState:
         return [grouping for (grouping,) in self._database.execute(query, (trigger, since))]
 
     def open_page(self, trigger: str, kind: Kind, grouping: str, needed: int, first: str, now: int) -> Page:
-        """Two instances that see the same findings give their pages the same id, so a pager can join them."""
+        """Open a page. Its id comes from its `first` finding, so a pager can join the pages of two instances."""
         page = digest(trigger, kind, first)
         while self._database.execute("SELECT 1 FROM trigger_pages WHERE page = ?", (page,)).fetchone():
             page = digest(page)
@@ -135,7 +124,7 @@ class TriggerState:
         return Page(*row) if row else None
 
     def is_stormy(self, trigger: str, grouping: str, since: int, pages: int) -> bool:
-        """Whether that many incidents have paged since then, or an older storm has gone on."""
+        """Return whether that many incidents have paged since then, or an older storm has gone on."""
         query = """SELECT count(*) FROM trigger_pages WHERE trigger = ? AND kind = 'incident' AND grouping = ?
             AND opened_ns > ?"""
         (count,) = self._database.execute(query, (trigger, grouping, since)).fetchone()
@@ -150,7 +139,7 @@ class TriggerState:
         return [Page(*row) for row in rows]
 
     def page_of_incident(self, trigger: str, rule: str, episode: str) -> Page | None:
-        """Found through its members, since a late span may have moved them to another episode."""
+        """Return an incident's open page. It is found by its members, which a late span may move to another episode."""
         row = self._database.execute(
             """SELECT p.page, p.trigger, needed FROM trigger_hits h INDEXED BY trigger_hits_by_incident
             CROSS JOIN trigger_members m ON m.finding = h.finding
@@ -161,7 +150,7 @@ class TriggerState:
         return Page(*row) if row else None
 
     def add_members(self, page: Page, findings: Iterable[Finding], now: int) -> int:
-        """The number of episodes that the page has had by now."""
+        """Put findings on a page, and return the number of episodes that it has had by now."""
         by_episode: dict[str, list[str]] = {}
         for finding in findings:
             by_episode.setdefault(finding.episode, []).append(finding.id)
@@ -178,7 +167,7 @@ class TriggerState:
         return self._database.execute(query, (page.id, episode, page.trigger)).fetchone() is not None
 
     def has_episodes(self, page: Page, needed: int, release: Release | None = None) -> bool:
-        """Whether enough episodes are left on the page; or, for a release, enough certain ones of its own."""
+        """Return whether enough episodes are left on the page; or, for a release, enough certain ones of its own."""
         query = f"""SELECT count(*) FROM (SELECT DISTINCT episode FROM {_MEMBERS}
             WHERE page = :page AND (:release IS NULL OR (release = :release AND is_certain)) LIMIT :needed)"""
         named = {"page": page.id, "trigger": page.trigger, "needed": needed}
@@ -193,7 +182,7 @@ class TriggerState:
         rows = [(page.id, encode(release), needed) for release, needed in blames.items()]
         self._database.executemany("INSERT OR IGNORE INTO trigger_blames VALUES (?, ?, ?)", rows)
 
-    def acquit(self, page: Page, releases: Sequence[Release]) -> None:
+    def lift_blames(self, page: Page, releases: Sequence[Release]) -> None:
         rows = [(page.id, encode(release)) for release in releases]
         self._database.executemany("DELETE FROM trigger_blames WHERE page = ? AND release = ?", rows)
 
@@ -202,6 +191,7 @@ class TriggerState:
         return f"{page.id}-{self._database.execute(query, (page.id,)).fetchall()[0][0]}"
 
     def firing(self, page: Page) -> Decision:
+        """Return the decision that opened the page."""
         (body,) = self._database.execute("SELECT firing FROM trigger_pages WHERE page = ?", (page.id,)).fetchone()
         return msgspec.json.decode(body, type=Decision)
 
@@ -213,3 +203,11 @@ class TriggerState:
     def close(self, page: Page) -> None:
         self._database.execute("UPDATE trigger_pages SET is_open = 0 WHERE page = ?", (page.id,))
         self._database.execute("DELETE FROM trigger_blames WHERE page = ?", (page.id,))
+
+
+@contextmanager
+def in_memory() -> Iterator[TriggerState]:
+    """Yield an empty state that belongs to no store."""
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(schema.TRIGGER_STATE)
+        yield TriggerState(database)

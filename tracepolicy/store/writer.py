@@ -1,11 +1,11 @@
-"""The one process that writes a data folder."""
+"""This module opens a data folder for the one process that may write it, and appends spans to it."""
 
 import os
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -14,14 +14,14 @@ import polars as pl
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.records import Records
 from tracepolicy.spans.table import SCHEMA
-from tracepolicy.store import index, layout
+from tracepolicy.store import index, layout, migrations, problems, properties
+from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.layout import DATABASE, StoreError
-from tracepolicy.store.segments import memory_of, pack, with_strands
+from tracepolicy.store.segments import memory_of, pack_batch, with_trace_keys
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.files import sync
 
-_MOST_PROBLEMS = 200
-_REMOTE_PARENT = 0x200
+_REMOTE_PARENT = 0x200  # the bit in an OTLP span's `flags`
 
 
 class StoreBusy(StoreError):
@@ -29,11 +29,14 @@ class StoreBusy(StoreError):
 
 
 class Store:
-    """Makes the folder if need be. Any thread may use it; `clock` gives nanoseconds."""
+    """A data folder that is open for writing. It is made if need be, and upgraded if it has an earlier format.
+
+    Any thread may use it. `clock` gives nanoseconds.
+    """
 
     def __init__(self, folder: str | os.PathLike[str], clock: Callable[[], int] = time.time_ns) -> None:
         self.folder, self.clock = Path(folder).absolute(), clock
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         self._after_commit: list[Callable[[], object]] = []
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not layout.is_store(folder):
@@ -54,14 +57,9 @@ class Store:
 
     def _prepare(self) -> None:
         if not self._database.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
-            self._database.executescript(
-                f"""
-                PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
-                BEGIN; {layout.TABLES} PRAGMA user_version = {layout.FORMAT_VERSION}; COMMIT;
-                """
-            )
+            migrations.create(self._database)
             sync(self.folder)
-        layout.check_version(self._database, self.folder)
+        migrations.upgrade(self._database, self.folder)
 
     def __enter__(self) -> Self:
         return self
@@ -70,13 +68,16 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self._held.close()
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Durable when it ends. Acknowledgements wait meanwhile, so keep it short. One inside another joins it."""
-        with self._turn:
+        """Open a transaction, which is durable when the block ends. One inside another joins it.
+
+        Acknowledgements wait meanwhile, so keep it short.
+        """
+        with self._lock:
             if self._database.in_transaction:
                 yield self._database
                 return
@@ -91,76 +92,98 @@ class Store:
                 self._database.rollback()
 
     def after_commit(self, call: Callable[[], object]) -> None:
-        """Inside a transaction: call this if it commits."""
+        """Call this function if the transaction that is open now commits."""
         self._after_commit.append(call)
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """For a short look. Anything longer takes a `Snapshot`, which holds nobody up."""
-        with self._turn:
+        """Lend the connection for a short read. A longer one takes a `Snapshot`, which holds nobody up."""
+        with self._lock:
             yield self._database
 
     def append(self, rows: pl.DataFrame, *, is_history: bool = False) -> pl.DataFrame:
-        """Keep rows of the span table, which are already redacted, and mark them to be judged. Returns them as kept."""
-        rows = with_strands(rows)
-        packed, shapes, hints = pack(rows), _shapes(rows), _hints(rows)
+        """Keep rows of the span table, which are already redacted, and queue their traces to be judged.
+
+        Returns the rows with their `trace_key` and `batch`. With `is_history`, they wait behind live spans.
+        """
+        rows = with_trace_keys(rows)
+        packed, summaries, hints = pack_batch(rows), _summaries(rows), _hints(rows)
         ends = rows["end"].filter(rows["record"] == "span")
         with self.transaction() as database:
             now = self.clock()
             batch = database.execute("INSERT INTO tail VALUES (NULL, ?, ?, ?)", [now, len(rows), packed]).lastrowid
-            dirty = layout.BACKLOG + (batch or 0) if is_history else now
+            dirty = BACKLOG + (batch or 0) if is_history else now
             database.executemany(
                 """
-                INSERT INTO strands (strand, count, memory, has_root, first_batch, last_batch, arrived, dirty)
+                INSERT INTO traces (trace_key, count, memory, has_root, first_batch, last_batch, arrived, dirty)
                 VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7)
                 ON CONFLICT DO UPDATE SET count = count + ?2, memory = memory + ?3, has_root = has_root OR ?4,
                                           last_batch = ?5, arrived = ?6, dirty = min(coalesce(dirty, ?7), ?7)
                 """,
-                [(*shape, batch, now, dirty) for shape in shapes],
+                [(*summary, batch, now, dirty) for summary in summaries],
             )
             database.executemany("INSERT OR IGNORE INTO hints VALUES (?, ?)", hints)
             _note_ends(database, ends, now)
         return rows.with_columns(batch=pl.lit(batch, pl.Int64))
 
     def unseen(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Those rows of a span table of which the store has no exact copy."""
-        rows = with_strands(rows)
+        """Return those rows of a span table of which the store has no exact copy."""
+        rows = with_trace_keys(rows)
         content = pl.struct(SCHEMA.names()).struct.json_encode()
         with self.reading() as database:
-            ranges = index.ranges_of(database, rows["strand"].unique().to_list())
+            ranges = index.ranges_of(database, rows["trace_key"].unique().to_list())
             for held in index.stored_rows(database, self.folder, ranges):
                 rows = rows.filter(~content.is_in(held.select(content).to_series().implode()))
-        return rows.drop("strand")
+        return rows.drop("trace_key")
 
     def horizon(self) -> int:
-        """The latest end of a span that is not in the future."""
+        """Return the latest end of a span that is not in the future. Deadlines pass by this time."""
         with self.reading() as database:
             query = "SELECT end_ns FROM future WHERE second <= ? AND end_ns <= ? ORDER BY second DESC LIMIT 1"
             now = self.clock()
             (reached,) = database.execute(query, [now // SECOND, now]).fetchone() or (0,)
-            return int(max(reached, layout.fact(database, "horizon", 0)))
+            return int(max(reached, properties.read(database, "horizon", 0)))
 
     def catch_up(self) -> None:
-        """Span ends that are no longer in the future need no rows of their own."""
+        """Fold the span ends that are no longer in the future into the stored horizon."""
         with self.transaction() as database:
             horizon = self.horizon()
             if database.execute("DELETE FROM future WHERE second < ?", [horizon // SECOND]).rowcount:
-                layout.set_fact(database, "horizon", horizon)
+                properties.write(database, "horizon", horizon)
 
     def note_problem(self, place: str, cause: str, rule: str | None = None) -> None:
         """Remember something that was refused or not judged. Only the most recent are kept."""
         with self.transaction() as database:
-            database.execute(
-                "INSERT INTO problems VALUES (?,?,?,1,?4) ON CONFLICT DO UPDATE SET count = count + 1, arrived = ?4",
-                [place, cause, rule, self.clock()],
-            )
-            database.execute(
-                "DELETE FROM problems WHERE arrived < (SELECT arrived FROM problems ORDER BY 1 DESC LIMIT 1 OFFSET ?)",
-                [_MOST_PROBLEMS],
-            )
+            problems.note(database, place, cause, rule, self.clock())
+
+
+@contextmanager
+def side_transaction(folder: Path, *, oldest_format: int = migrations.FORMAT_VERSION) -> Iterator[sqlite3.Connection]:
+    """Open a short transaction for a command, whether or not a sidecar is writing the store.
+
+    `oldest_format` is the first in which the command's tables are as they are now. A store that is older is upgraded
+    first, which is refused while the sidecar of an earlier release is using it.
+    """
+    layout.require_store(folder)
+    try:
+        with closing(connect(folder)) as database, database:
+            if (version := migrations.format_of(database, folder)) < oldest_format:
+                try:
+                    Store(folder).close()
+                except StoreBusy:
+                    raise StoreBusy(
+                        f"{folder}: an earlier tracepolicy is writing this store, in format {version}; "
+                        "upgrade that sidecar first, or run this command with its version"
+                    ) from None
+            database.execute("BEGIN IMMEDIATE")
+            migrations.format_of(database, folder)  # a later release may have upgraded it meanwhile
+            yield database
+    except sqlite3.Error as error:
+        raise StoreError(f"{folder}: the store cannot be written: {error}") from error
 
 
 def connect(folder: Path) -> sqlite3.Connection:
+    """Open another connection to a store's database, with the settings that writing needs."""
     database = sqlite3.connect(folder / DATABASE, isolation_level=None, timeout=30, check_same_thread=False)
     # Deleted rows are overwritten, so that what was forgotten does not linger in free pages.
     database.executescript(
@@ -173,22 +196,26 @@ def connect(folder: Path) -> sqlite3.Connection:
 
 
 def _refuse_if_in_other_use(folder: Path) -> None:
-    """The store removes what it does not know from its own folders, so these must not be someone else's."""
+    """Refuse a folder that has someone else's `spans` or `cache`, since the store deletes unknown files there."""
     for name in (layout.SPANS, layout.CACHE):
         if (folder / name).exists() and (not (folder / name).is_dir() or any((folder / name).iterdir())):
             raise StoreError(f"{folder}: it holds `{name}` but no {DATABASE}; give the store a folder of its own")
 
 
-def _shapes(rows: pl.DataFrame) -> list[tuple[str, int, int, bool]]:
-    """Each strand, with its number of rows, its part of their memory, and whether its trace starts here."""
+def _summaries(rows: pl.DataFrame) -> list[tuple[str, int, int, bool]]:
+    """Return each trace's key, its number of rows, its part of their memory, and whether its root is among them."""
     is_root = (rows["record"] == "span") & (rows["parent_id"].is_null() | (rows["flags"] & _REMOTE_PARENT != 0))
-    roots, each = set(rows["strand"].filter(is_root | rows["trace_id"].is_null())), memory_of(rows) // len(rows)
-    return [(strand, count, count * each, strand in roots) for strand, count in rows["strand"].value_counts().rows()]
+    roots, each = set(rows["trace_key"].filter(is_root | rows["trace_id"].is_null())), memory_of(rows) // len(rows)
+    return [
+        (trace_key, count, count * each, trace_key in roots)
+        for trace_key, count in rows["trace_key"].value_counts().rows()
+    ]
 
 
 def _hints(rows: pl.DataFrame) -> set[tuple[str, str]]:
+    """Return the pairs of a conversation and a trace that names it."""
     records = Records(rows)
-    named = pl.DataFrame([read_field(records, "conversation"), records.rows["strand"]]).drop_nulls()
+    named = pl.DataFrame([read_field(records, "conversation"), records.rows["trace_key"]]).drop_nulls()
     return set(named.unique().iter_rows())
 
 
@@ -200,6 +227,4 @@ def _note_ends(database: sqlite3.Connection, ends: pl.Series, now: int) -> None:
         )
         ends = ends.filter(ends <= now)
     if len(ends):
-        database.execute(
-            "INSERT INTO facts VALUES ('horizon', ?1) ON CONFLICT DO UPDATE SET value = max(value, ?1)", [ends.max()]
-        )
+        properties.raise_to(database, "horizon", ends.max())

@@ -1,4 +1,7 @@
-"""Findings to decisions. The clock is an argument and nothing is sent, so a replay decides as the sidecar does."""
+"""This module decides what one trigger does about new findings and drift.
+
+The clock is an argument and nothing is sent, so a replay decides as the sidecar does.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -16,13 +19,13 @@ from tracepolicy.triggers.thresholds import EpisodeCount, crossing
 
 
 class TriggerEvaluator:
-    """One trigger's decisions."""
+    """One trigger at work. What it has seen and decided is kept in `state`."""
 
-    def __init__(self, trigger: Trigger, policy: Policy, memory: TriggerState, count: EpisodeCount) -> None:
-        self.trigger, self._memory, self._count = trigger, memory, count
+    def __init__(self, trigger: Trigger, policy: Policy, state: TriggerState, count: EpisodeCount) -> None:
+        self.trigger, self._state, self._count = trigger, state, count
         selected = set() if trigger.when.drift else set(trigger.when.rule_ids(policy.rules))
         self.rules = {rule.id: rule for rule in policy.rules if rule.id in selected}
-        self._pages = Pages(trigger, self.rules, memory)
+        self._pages = Pages(trigger, self.rules, state)
 
     def selects(self, finding: Finding) -> bool:
         when = self.trigger.when
@@ -30,62 +33,62 @@ class TriggerEvaluator:
         return finding.rule in self.rules and finding.verdict in when.verdict and in_scope
 
     def settle(self, findings: Sequence[Finding], now: int) -> list[Decision]:
-        """Take findings that are new or have changed. One that it has seen before decides nothing again."""
+        """Decide on findings that are new or have changed. One that it has seen before pages nobody again."""
         fresh, late, touched = [], [], []
         for finding in sorted(findings, key=lambda finding: (finding.time_ns, finding.id)):
-            before = self._memory.hit(self.trigger.id, finding.id)
+            before = self._state.hit(self.trigger.id, finding.id)
             if before:
-                touched += self._memory.pages_with(self.trigger.id, finding.id)
+                touched += self._state.pages_with(self.trigger.id, finding.id)
             if not self.selects(finding):
                 if before:
-                    self._memory.drop_hit(self.trigger.id, finding.id)
+                    self._state.drop_hit(self.trigger.id, finding.id)
                 continue
             is_late = self.known_at(finding) < now - self.trigger.max_age
             if before or not is_late:
                 # A clock that runs ahead must not keep a finding inside the window for longer.
                 time_ns = min(self.known_at(finding), now)
-                self._memory.keep_hit(self.trigger.id, self._grouping(finding), finding, time_ns)
+                self._state.keep_hit(self.trigger.id, self._grouping(finding), finding, time_ns)
             if not before and is_late:
                 late.append(finding)
             elif not before or (finding.is_certain and not before.is_certain and not is_late):
                 fresh.append(finding)
         threshold = self.trigger.threshold
         return [
-            *reconsider(self._memory, touched, now),
+            *reconsider(self._state, touched, now),
             *(self._count_toward(threshold, fresh, now) if threshold else self._page_incidents(fresh, now)),
             *self._pages.too_late(late, now),
         ]
 
     def review(self, now: int) -> list[Decision]:
-        """A share can be crossed with no new finding, when its sample grows large enough."""
+        """Check a threshold on a share again, since its sample can grow large enough with no new finding."""
         threshold = self.trigger.threshold
         if not threshold or not threshold.share:
             return []
         return [
             decision
-            for grouping in self._memory.groupings(self.trigger.id, now - threshold.within)
-            for decision in self._weigh(threshold, grouping, [], now)
+            for grouping in self._state.groupings(self.trigger.id, now - threshold.within)
+            for decision in self._check_threshold(threshold, grouping, [], now)
         ]
 
     def drifted(self, drifts: Iterable[Drift], now: int) -> list[Decision]:
-        """Take all the drift that holds now. What appears together on one release is one page."""
+        """Decide on all the drift that holds now. What appears together on one release is one page."""
         kinds = self.trigger.when.drift
         if not kinds:
             return []
-        holding = {digest(drift.key): drift for drift in drifts if any(matches(kind, drift.kind) for kind in kinds)}
-        known = self._memory.hit_ids(self.trigger.id)
-        decisions = withdraw(self._memory, sorted(known - holding.keys()), now, only=self.trigger.id)
-        fresh = [_as_member(name, drift, now) for name, drift in holding.items() if name not in known]
+        current = {digest(drift.key): drift for drift in drifts if any(matches(kind, drift.kind) for kind in kinds)}
+        known = self._state.hit_ids(self.trigger.id)
+        decisions = withdraw(self._state, sorted(known - current.keys()), now, only=self.trigger.id)
+        fresh = [_as_member(name, drift, now) for name, drift in current.items() if name not in known]
         for release, members in grouped(fresh, lambda member: member.release).items():
             for member in members:
-                self._memory.keep_hit(self.trigger.id, "", member, now)
+                self._state.keep_hit(self.trigger.id, "", member, now)
             more = f", and {len(members) - 1} more" if len(members) > 1 else ""
             summary = f"drift on {release}: {members[0].message}{more}"
             decisions += self._pages.open("drift", "", members, summary, {release: 1}, now)
         return decisions
 
     def known_at(self, finding: Finding) -> int:
-        """That nothing followed a call can be known only at its deadline."""
+        """Return when a finding could first be known. That nothing followed a call is known only at its deadline."""
         awaited = self.rules[finding.rule].require_after
         return finding.time_ns + (awaited.within if awaited and finding.verdict != "unverifiable" else 0)
 
@@ -101,9 +104,9 @@ class TriggerEvaluator:
         joining: dict[Page, list[Finding]] = {}
         for (rule, episode), findings in grouped(fresh, lambda finding: (finding.rule, finding.episode)).items():
             first, grouping, blames = findings[0], self._grouping(findings[0]), _certain(findings)
-            if page := self._memory.page_of_incident(trigger.id, rule, episode) or self._storm_in_force(grouping, now):
+            if page := self._state.page_of_incident(trigger.id, rule, episode) or self._storm_in_force(grouping, now):
                 joining.setdefault(page, []).extend(findings)
-            elif storm and self._memory.is_stormy(trigger.id, grouping, now - storm.within, storm.pages):
+            elif storm and self._state.is_stormy(trigger.id, grouping, now - storm.within, storm.pages):
                 yield from self._pages.open("storm", grouping, findings, wording.of_storm(storm, first), blames, now)
             else:
                 yield from self._pages.open("incident", grouping, findings, wording.of_incident(first), blames, now)
@@ -111,37 +114,40 @@ class TriggerEvaluator:
             yield from self._pages.join(page, findings, _certain(findings), now)
 
     def _storm_in_force(self, grouping: str, now: int) -> Page | None:
-        """A storm is over once nothing has joined it for its `within`. Then incidents page one by one again."""
+        """Return the storm's page, unless nothing has joined it for its `within`.
+
+        Then incidents page one by one again.
+        """
         if self.trigger.storm is None:
             return None
         quiet_since = now - self.trigger.storm.within
-        return self._memory.latest_page(
-            self.trigger.id, "storm", grouping, now - self.trigger.repeat_after, quiet_since
-        )
+        return self._state.latest_page(self.trigger.id, "storm", grouping, now - self.trigger.repeat_after, quiet_since)
 
     def _count_toward(self, threshold: Threshold, fresh: Sequence[Finding], now: int) -> Iterator[Decision]:
         for grouping, findings in grouped(fresh, self._grouping).items():
-            yield from self._weigh(threshold, grouping, findings, now)
+            yield from self._check_threshold(threshold, grouping, findings, now)
 
-    def _weigh(self, threshold: Threshold, grouping: str, fresh: Sequence[Finding], now: int) -> Iterator[Decision]:
-        page = self._memory.latest_page(self.trigger.id, "threshold", grouping, now - self.trigger.repeat_after)
-        blamed = self._memory.blames(page) if page else {}
+    def _check_threshold(
+        self, threshold: Threshold, grouping: str, fresh: Sequence[Finding], now: int
+    ) -> Iterator[Decision]:
+        page = self._state.latest_page(self.trigger.id, "threshold", grouping, now - self.trigger.repeat_after)
+        blamed = self._state.blames(page) if page else {}
         repeated = {release: blamed[release] for release in _certain(fresh) if release in blamed}
         if page and fresh and _certain(fresh).keys() <= blamed.keys():  # the usual case in a long incident, and cheap
             yield from self._pages.join(page, fresh, repeated, now)
             return
         times = [min(self.known_at(finding), now) for finding in fresh] or [now]
         until = now if threshold.share else max(times) + threshold.within
-        hits = self._memory.hits(self.trigger.id, grouping, min(times) - threshold.within, until)
+        hits = self._state.hits(self.trigger.id, grouping, min(times) - threshold.within, until)
         group = msgspec.json.decode(grouping)
         if page:
             added = {each: n for each, n in self._to_blame(threshold, hits, group, now).items() if each not in blamed}
             if fresh or added:
                 yield from self._pages.join(page, fresh, repeated | added, now)
         elif crossed := crossing(threshold, hits, group, self._count, now):
-            if not fresh and all(self._memory.pages_with(self.trigger.id, hit.finding) for hit in crossed.hits):
+            if not fresh and all(self._state.pages_with(self.trigger.id, hit.finding) for hit in crossed.hits):
                 return  # nothing has happened since the last page
-            findings = [found for hit in crossed.hits if (found := self._memory.hit(self.trigger.id, hit.finding))]
+            findings = [found for hit in crossed.hits if (found := self._state.hit(self.trigger.id, hit.finding))]
             summary = wording.of_threshold(threshold, crossed, findings)
             blames = self._to_blame(threshold, crossed.hits, group, now)
             yield from self._pages.open("threshold", grouping, findings, summary, blames, now, crossed.needed)
@@ -149,7 +155,10 @@ class TriggerEvaluator:
     def _to_blame(
         self, threshold: Threshold, hits: Sequence[TriggerHit], group: Mapping[str, str | None], now: int
     ) -> Blames:
-        """Two bad episodes of the old version and one of the new are a page, but no reason to roll back."""
+        """Return the releases whose own hits cross the threshold.
+
+        Two bad episodes of the old version and one of the new are a page, but no reason to roll back.
+        """
         blames = {}
         for encoded, own in grouped((hit for hit in hits if hit.is_certain), lambda hit: hit.release).items():
             release = msgspec.json.decode(encoded, type=Release)
@@ -159,10 +168,11 @@ class TriggerEvaluator:
 
 
 def _certain(findings: Iterable[Finding]) -> Blames:
+    """Return the releases that have a certain finding, each of which one episode is enough to blame."""
     return {finding.release: 1 for finding in findings if finding.is_certain}
 
 
 def _as_member(name: str, drift: Drift, now: int) -> Finding:
-    """A page holds drift as it holds findings, each in an episode of its own."""
+    """Return drift as a finding in an episode of its own, so that a page can hold it as it holds findings."""
     release = Release(drift.service, drift.service_version, drift.environment)
     return Finding(name, "", "violation", "medium", drift.message, name, None, None, now, release=release)

@@ -1,4 +1,4 @@
-"""Rows of the table of findings, as triggers take them."""
+"""This module turns rows of the engine's table of findings into the `Finding` objects that triggers take."""
 
 import polars as pl
 

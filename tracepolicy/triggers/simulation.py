@@ -1,9 +1,7 @@
-"""What would have fired, had each finding settled when its event ended."""
+"""This module works out what would have fired, had each finding settled when its event ended."""
 
-import sqlite3
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
 
@@ -11,53 +9,54 @@ import polars as pl
 
 from tracepolicy.model.decisions import Decision, Finding
 from tracepolicy.policy import Policy
-from tracepolicy.store.trigger_state import SCHEMA, TriggerState
+from tracepolicy.store.trigger_state import in_memory
 from tracepolicy.support.durations import SECOND
 from tracepolicy.triggers.evaluator import TriggerEvaluator
 from tracepolicy.triggers.rows import to_findings
 
-_STEPS_A_WINDOW = 100  # a threshold is weighed this often in its `within`, and at most once a second
+_STEPS_A_WINDOW = 100  # a threshold is checked this often in its `within`, and at most once a second
 
 
 def would_fire(policy: Policy, findings: pl.DataFrame, episodes: pl.DataFrame) -> list[Decision]:
-    """One decision for each page that the policy's triggers would have opened, oldest first. Nothing is sent.
+    """Return one decision for each page that the policy's triggers would have opened, oldest first. Nothing is sent.
 
-    Its `episodes` and `blames` are those that the page would have ended with. A target that changes something
-    would have been asked to act on each release in `blames`.
+    Its `episodes` and `blames` are those that the page would have ended with. A target that changes something would
+    have been asked to act on each release in `blames`.
     """
     pages: dict[str, Decision] = {}
-    sample = _Sample(episodes)
-    with closing(sqlite3.connect(":memory:")) as database:
-        for statement in SCHEMA:
-            database.execute(statement)
+    counter = _EpisodeCounter(episodes)
+    with in_memory() as state:
         for trigger in policy.triggers:
             if trigger.when.drift:
                 continue
             selected = to_findings(trigger.when.select(findings, policy.rules))
-            for decision in _play(TriggerEvaluator(trigger, policy, TriggerState(database), sample.count), selected):
+            for decision in _play(TriggerEvaluator(trigger, policy, state, counter.count), selected):
                 page = pages.get(decision.page, decision)
                 blames = tuple(dict.fromkeys((*page.blames, *decision.blames)))
                 pages[decision.page] = replace(page, episodes=decision.episodes, blames=blames)
     return sorted(pages.values(), key=lambda page: page.time_ns)
 
 
-def _play(decider: TriggerEvaluator, findings: Sequence[Finding]) -> Iterator[Decision]:
-    threshold = decider.trigger.threshold
-    step = min(max(SECOND, threshold.within // _STEPS_A_WINDOW if threshold else 0), decider.trigger.max_age)
-    ordered = sorted(findings, key=decider.known_at)
-    batches = [list(batch) for _, batch in groupby(ordered, lambda finding: decider.known_at(finding) // step)]
+def _play(evaluator: TriggerEvaluator, findings: Sequence[Finding]) -> Iterator[Decision]:
+    """Hand the findings to the evaluator in order of time, with the reviews that a sidecar would make between them."""
+    threshold = evaluator.trigger.threshold
+    step = min(max(SECOND, threshold.within // _STEPS_A_WINDOW if threshold else 0), evaluator.trigger.max_age)
+    ordered = sorted(findings, key=evaluator.known_at)
+    batches = [list(batch) for _, batch in groupby(ordered, lambda finding: evaluator.known_at(finding) // step)]
     for at, batch in enumerate(batches, 1):
-        now = decider.known_at(batch[-1])
-        yield from decider.settle(batch, now)
+        now = evaluator.known_at(batch[-1])
+        yield from evaluator.settle(batch, now)
         if threshold and threshold.share:
             end = now + threshold.within
             for moment in range(
-                now + step, min(end, decider.known_at(batches[at][0]) if at < len(batches) else end), step
+                now + step, min(end, evaluator.known_at(batches[at][0]) if at < len(batches) else end), step
             ):
-                yield from decider.review(moment)
+                yield from evaluator.review(moment)
 
 
-class _Sample:
+class _EpisodeCounter:
+    """An `EpisodeCount` over an audit's episodes, where the sidecar would ask its store."""
+
     def __init__(self, episodes: pl.DataFrame) -> None:
         self._episodes = episodes
         self._times: dict[tuple[tuple[str, str | None], ...], tuple[list[int], list[int]]] = {}

@@ -1,4 +1,4 @@
-"""Whether some hits meet a threshold."""
+"""This module tests whether the findings that a trigger has selected cross its threshold."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tracepolicy.policy.triggers import Threshold
 from tracepolicy.store.trigger_state import TriggerHit
 
-# What an episode has one of. A rule, a tool or a scope does not narrow the sample of a share.
+# An episode has one value of each of these, so only they narrow the sample of a share. A rule, tool or scope does not.
 EPISODE_KEYS = ("service", "service_version", "environment")
 # How many episodes with these values were active between two times.
 EpisodeCount = Callable[[Mapping[str, str | None], int, int], int]
@@ -16,6 +16,8 @@ EpisodeCount = Callable[[Mapping[str, str | None], int, int], int]
 
 @dataclass(frozen=True)
 class Crossing:
+    """The hits that crossed a threshold. For a share, `sample` is the number of episodes that it is a share of."""
+
     hits: Sequence[TriggerHit]
     needed: int  # the fewest episodes that would have been enough
     sample: int | None = None
@@ -24,7 +26,10 @@ class Crossing:
 def crossing(
     threshold: Threshold, hits: Sequence[TriggerHit], group: Mapping[str, str | None], count: EpisodeCount, now: int
 ) -> Crossing | None:
-    """`hits` are in order of time. A count may be met in any window of them, a share in the one that ends now."""
+    """Return how the hits, which are in order of time, cross the threshold, or None.
+
+    A count may be met in any window of them, and a share only in the window that ends now.
+    """
     needed = threshold.episodes or 1
     if threshold.share is None:
         window = _first_window(hits, threshold.within, needed)
@@ -40,7 +45,7 @@ def crossing(
 
 
 def _first_window(hits: Sequence[TriggerHit], within: int, needed: int) -> Sequence[TriggerHit]:
-    """The hits from the start of the first window that holds enough episodes."""
+    """Return the hits from the start of the first window that holds enough episodes."""
     inside: Counter[str] = Counter()
     start = 0
     for hit in hits:

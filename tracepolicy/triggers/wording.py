@@ -1,4 +1,4 @@
-"""What a page says."""
+"""This module writes what a page says: its summary, its severity and where it happened."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,7 @@ def worst_severity(findings: Sequence[Finding]) -> str:
 
 
 def in_common(findings: Sequence[Finding]) -> dict[str, str]:
+    """Return those of the rule, service, version and environment that all of the findings share."""
     values = {"rule": {finding.rule for finding in findings}}
     for key in ("service", "service_version", "environment"):
         values[key] = {getattr(finding.release, key) for finding in findings}

@@ -1,6 +1,6 @@
-"""Count each call and decision once, though its trace is judged many times.
+"""This module counts each call and approval once for the metrics, though its trace is judged many times.
 
-A strand's tally says what has been counted of it. Only what a new judging adds to that is counted.
+The store keeps what has been counted of each trace, and only what a new judging adds to that is counted.
 """
 
 from collections import Counter
@@ -15,6 +15,8 @@ _decode = msgspec.msgpack.Decoder(dict[str, int]).decode
 
 
 class Counted(NamedTuple):
+    """The labels under which a call or an approval is counted."""
+
     kind: str  # call or approval
     outcome: str  # or the decision
     blocked_by: str
@@ -23,8 +25,11 @@ class Counted(NamedTuple):
     tool: str
 
 
-def tally(events: pl.DataFrame, earlier: Mapping[str, bytes | None]) -> tuple[dict[str, bytes], dict[Counted, int]]:
-    """The tallies that changed, by strand, and what is new in them. `events` has a column `strand`."""
+def count_new(events: pl.DataFrame, earlier: Mapping[str, bytes | None]) -> tuple[dict[str, bytes], dict[Counted, int]]:
+    """Return the counts to store for the traces whose counts changed, and what to add to the metrics.
+
+    `events` has a column `trace_key`, and `earlier` has the counts that are stored.
+    """
     fields = (
         pl.col("kind"),
         pl.coalesce("decision", "outcome"),
@@ -35,28 +40,34 @@ def tally(events: pl.DataFrame, earlier: Mapping[str, bytes | None]) -> tuple[di
     )
     names = Counted._fields
     counts = (
-        events.select("strand", *(field.alias(name) for field, name in zip(fields, names, strict=True)))
+        events.select("trace_key", *(field.alias(name) for field, name in zip(fields, names, strict=True)))
         .filter(pl.col("kind").is_in(["call", "approval"]))
-        .group_by("strand", *names)
+        .group_by("trace_key", *names)
         .len()
     )
     parts = (pl.col(name).fill_null("").str.replace_all(_SEPARATOR, " ", literal=True) for name in names)
-    by_strand = counts.select("strand", "len", key=pl.concat_str(parts, separator=_SEPARATOR)).group_by("strand").all()
-    tallies, added = {}, Counter[str]()
-    for strand, numbers, keys in by_strand.iter_rows():
-        now, before = dict(zip(keys, numbers, strict=True)), _decode(earlier.get(strand) or b"\x80")
+    by_trace = (
+        counts.select("trace_key", "len", key=pl.concat_str(parts, separator=_SEPARATOR)).group_by("trace_key").all()
+    )
+    changed, added = {}, Counter[str]()
+    for trace_key, numbers, keys in by_trace.iter_rows():
+        now, before = dict(zip(keys, numbers, strict=True)), _decode(earlier.get(trace_key) or b"\x80")
         if now != before:
-            tallies[strand] = msgspec.msgpack.encode(_advance(before, now, added))
-    return tallies, {_parsed(key): number for key, number in added.items()}
+            changed[trace_key] = msgspec.msgpack.encode(_advance(before, now, added))
+    return changed, {_parsed(key): number for key, number in added.items()}
 
 
 def _advance(before: dict[str, int], now: dict[str, int], added: Counter[str]) -> dict[str, int]:
-    """A call that a late span turned from ok to failed was counted already, so it pays for the gain in failures."""
+    """Put a trace's new events in `added`, and return its counts to store.
+
+    A late span can move a call to other labels, as from ok to failed. That call was counted already, so a gain under
+    some labels is first set against the losses under others of the same kind.
+    """
     lost = {key: number - now.get(key, 0) for key, number in before.items() if number > now.get(key, 0)}
     for key, number in now.items():
         gain = number - before.get(key, 0)
         for other in lost:
-            if gain > 0 and other[0] == key[0]:
+            if gain > 0 and other[0] == key[0]:  # a key starts with its kind
                 moved = min(gain, lost[other])
                 gain, lost[other] = gain - moved, lost[other] - moved
         if gain > 0:

@@ -1,4 +1,4 @@
-"""Compare each release's recent episodes with a baseline, and tell the triggers what has drifted."""
+"""This module compares each release's recent episodes with a baseline, and tells the triggers what has drifted."""
 
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -17,38 +17,45 @@ from tracepolicy.model.decisions import Drift
 from tracepolicy.model.errors import InputError
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar import logs
+from tracepolicy.sidecar.notify.triggers import TriggerRunner
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.targets import ACTIONS
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.support.durations import SECOND
 
 _RELEASE = ("service", "service_version", "environment")
 _MOST_LISTED = 100_000
-_MOST_COMPARED = 2000  # of those, which bounds a look's time and memory
+_MOST_COMPARED = 2000  # of those, which bounds a check's time and memory
 _EPISODES_AT_ONCE = 200
 _MOST_DRIFTS_A_RELEASE = 20
-# A window is looked at again and again, so drift begins on stronger evidence than it goes on with.
-_FALSE_ALARMS_A_LOOK = FALSE_ALARMS / 100
+# A window is checked again and again, so drift begins on stronger evidence than it goes on with.
+_FALSE_ALARMS_A_CHECK = FALSE_ALARMS / 100
 
 
-def install(server: Server) -> None:
+OnDrift = Callable[[Collection[Drift]], None]
+
+
+def install(server: Server, on_drift: OnDrift | None = None) -> None:
+    """Watch for drift, if a baseline is configured. `on_drift` is given all the drift that holds, after each check."""
     if server.config.baseline:
-        watch = DriftWatch(server, server.config.baseline, server.app[ACTIONS].drifted)
-        server.every(server.config.drift_every / SECOND, watch.look)
+        on_drift = on_drift or next(each for each in server.app.values() if isinstance(each, TriggerRunner)).drifted
+        watch = DriftWatch(server, server.config.baseline, on_drift)
+        server.every(server.config.drift_every / SECOND, watch.check)
     elif any(trigger.when.drift for trigger in server.policy.triggers):
         logs.warning("a trigger waits for drift, but no `baseline` is configured, so it never fires")
 
 
 class DriftWatch:
-    def __init__(self, server: Server, path: Path, tell: Callable[[Collection[Drift]], None]) -> None:
+    """The periodic check for drift. It keeps the episodes' features, so a check reads only those that have changed."""
+
+    def __init__(self, server: Server, path: Path, on_drift: OnDrift) -> None:
         """Raises `InputError` for a baseline that cannot be read."""
-        self._server, self._path, self._tell = server, path, tell
+        self._server, self._path, self._on_drift = server, path, on_drift
         self._baseline, _ = read_baseline(path)
         self._policy = server.policy
         # Each episode's features, as of when its last span `arrived`.
         self._features = pl.DataFrame(schema={**dict.fromkeys(("episode", *KEYS), pl.String()), "arrived": pl.Int64()})
-        self._holding: set[str] = set()
+        self._ongoing: set[str] = set()
         self._drift = Gauge("tracepolicy_drift", "Differences from the baseline.", ["kind"], registry=server.registry)
         self._compared = Gauge(
             "tracepolicy_drift_episodes", "Episodes last compared with the baseline.", registry=server.registry
@@ -56,20 +63,20 @@ class DriftWatch:
         for kind in get_args(Kind):
             self._drift.labels(kind)
 
-    def look(self) -> None:
+    def check(self) -> None:
         self._reload()
         with self._server.snapshot() as snapshot:
             episodes = self._recent(snapshot)
-            self._catch_up(snapshot, episodes)
+            self._update_features(snapshot, episodes)
         drifts = [drift for own in episodes.partition_by(_RELEASE) for drift in self._drifts_of(own)]
         # Too few episodes do not show that drift is over.
         if drifts or len(episodes) >= FEWEST_EPISODES:
-            self._tell(drifts)
-            for drift in (each for each in drifts if each.key not in self._holding):
+            self._on_drift(drifts)
+            for drift in (each for each in drifts if each.key not in self._ongoing):
                 logs.warning(
                     "drift from the baseline", kind=drift.kind, what=drift.message, version=drift.service_version
                 )
-            self._holding = {drift.key for drift in drifts}
+            self._ongoing = {drift.key for drift in drifts}
             for kind in get_args(Kind):
                 self._drift.labels(kind).set(sum(drift.kind == kind for drift in drifts))
         self._compared.set(len(episodes))
@@ -83,7 +90,10 @@ class DriftWatch:
             self._policy, self._features = self._server.policy, self._features.clear()
 
     def _recent(self, snapshot: Snapshot) -> pl.DataFrame:
-        """Neither old spans that were sent late, nor episodes whose approval or failure may be on its way."""
+        """Return the episodes to compare.
+
+        It leaves out old spans that were sent late, and episodes whose approval or failure may still be on its way.
+        """
         config, now = self._server.config, self._server.store.clock()
         since = now - config.drift_window
         episodes = read_episodes(
@@ -98,7 +108,7 @@ class DriftWatch:
         # Releases take turns, newest first, so that a busy one leaves room for a canary.
         return settled.sort(pl.int_range(pl.len()).over(_RELEASE), maintain_order=True).head(_MOST_COMPARED)
 
-    def _catch_up(self, snapshot: Snapshot, episodes: pl.DataFrame) -> None:
+    def _update_features(self, snapshot: Snapshot, episodes: pl.DataFrame) -> None:
         stamps = episodes.select("episode", "arrived")
         known = [self._features.join(stamps, on=stamps.columns, how="semi")]
         for some in stamps.join(self._features, on=stamps.columns, how="anti").iter_slices(_EPISODES_AT_ONCE):
@@ -106,16 +116,17 @@ class DriftWatch:
         self._features = pl.concat(known, rechunk=True)
 
     def _drifts_of(self, episodes: pl.DataFrame) -> Iterator[Drift]:
-        """Of one release, so that a canary is not lost among the rest and only it is blamed."""
+        """Yield one release's drift, so that a canary is not lost among the rest and only it is blamed."""
         release = episodes.select(_RELEASE).row(0)
         profile = count_features(self._features.join(episodes, on="episode", how="semi"))
+        # The store keeps a hash of this key, so spelling it differently would page again.
         found = {repr((*release, shift.key)): shift for shift in shifts(self._baseline, profile, self._policy)}
         drifted = [
             key
             for key, shift in found.items()
-            if shift.is_drift(FALSE_ALARMS if key in self._holding else _FALSE_ALARMS_A_LOOK)
+            if shift.is_drift(FALSE_ALARMS if key in self._ongoing else _FALSE_ALARMS_A_CHECK)
         ]
-        for key in sorted(drifted, key=lambda key: key not in self._holding)[:_MOST_DRIFTS_A_RELEASE]:
+        for key in sorted(drifted, key=lambda key: key not in self._ongoing)[:_MOST_DRIFTS_A_RELEASE]:
             yield Drift(key, found[key].kind, f"{found[key].message}; see episode {found[key].episode}", *release)
 
 

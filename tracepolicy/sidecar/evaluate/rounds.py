@@ -1,4 +1,7 @@
-"""Judge some strands again, with all that belongs to their episodes. Nothing is written until `Round.write`."""
+"""This module runs one round: it judges some traces again, with everything else in their episodes.
+
+Nothing is written until `Round.write`.
+"""
 
 import sqlite3
 from collections.abc import Collection
@@ -13,18 +16,15 @@ from tracepolicy.engine.evaluation import failure
 from tracepolicy.events import Events, Needs, build_events
 from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy
-from tracepolicy.policy.expressions import Expression
-from tracepolicy.policy.walk import parts
 from tracepolicy.sidecar.evaluate import limit_groups
-from tracepolicy.sidecar.evaluate.counters import Counted, tally
-from tracepolicy.store import episodes, findings, index
+from tracepolicy.sidecar.evaluate.counters import Counted, count_new
+from tracepolicy.sidecar.evaluate.waits import Waits
+from tracepolicy.store import episodes, findings, index, judging_queue
 from tracepolicy.store.findings import Changes, JudgedFinding
-from tracepolicy.store.layout import EACH, listed
+from tracepolicy.store.judging_queue import JudgedTrace
 from tracepolicy.store.recent import Recent
 
-_ARRIVALS = pl.Schema({"strand": pl.String, "arrived": pl.Int64, "touched": pl.Int64})
-_OPTIONAL = {"came": pl.Int64, "share": pl.String}
-_INHERITED = {"agent", "user", "tenant", "scenario"}  # an event may get these from a root that is still to come
+_ARRIVALS = pl.Schema({"trace_key": pl.String, "arrived": pl.Int64, "queued": pl.Int64})
 
 
 @dataclass
@@ -32,138 +32,108 @@ class Round:
     """The outcome of judging some whole episodes."""
 
     started: int
-    last_batch: int  # the strands' later batches were not seen
-    strands: list[
-        tuple[str, int, bool, bytes | None]
-    ]  # each with its spans, `lacks_parent`, and its tally if that changed
-    links: set[tuple[str, str]]  # episode and strand
-    users: list[tuple[str, str]]
+    last_batch: int  # the traces' later batches were not seen
+    traces: list[JudgedTrace]
+    links: set[tuple[str, str]]  # each an episode and a trace in it
+    users: list[tuple[str, str]]  # each a trace and a user that it names
     summaries: pl.DataFrame
     named: list[str]  # the episodes that no late root will rename
-    entries: list[JudgedFinding]
+    found: list[JudgedFinding]
     counts: dict[Counted, int]
     failures: dict[str, Problem]
-    across: dict[str, limit_groups.GroupUpdate] = field(default_factory=dict)
+    group_updates: dict[str, limit_groups.GroupUpdate] = field(default_factory=dict)  # by rule
 
     def write(self, database: sqlite3.Connection, changes: Changes) -> int:
-        """Returns the number of new episodes."""
-        names = [strand for strand, *_ in self.strands]
-        database.executemany(
-            """
-            UPDATE strands
-            SET spans = ?2, lacks_parent = ?3, tally = coalesce(?4, tally), dirty = iif(last_batch > ?5, ?6, NULL)
-            WHERE strand = ?1
-            """,
-            [(*strand, self.last_batch, self.started) for strand in self.strands],
-        )
-        judged = f"SELECT strand FROM strands WHERE strand IN {EACH} AND dirty IS NULL"
-        database.execute(f"DELETE FROM hints WHERE strand IN ({judged})", [listed(names)])
-        old = set(database.execute(f"SELECT episode, strand FROM links WHERE strand IN {EACH}", [listed(names)]))
-        database.executemany("DELETE FROM links WHERE episode = ? AND strand = ?", old - self.links)
-        database.executemany("INSERT INTO links VALUES (?, ?)", self.links - old)
-        database.executemany("INSERT OR IGNORE INTO users VALUES (?, ?)", self.users)
-        episodes.record(database, {episode for episode, _ in old}, self.summaries)
-        # A rule that could not be run has not changed its mind.
-        earlier = findings.standing_ids(database, names, [*self.failures, *self.across])
-        for revision in self.across.values():
-            revision.write(database)
-            earlier += revision.earlier
-        findings.revise(database, earlier, self.entries, changes)
-        return episodes.name(database, self.named)
+        """Write the outcome, note its effect on settled findings in `changes`, and return how many episodes are new."""
+        keys = [trace.trace_key for trace in self.traces]
+        judging_queue.finish(database, self.traces, self.last_batch, self.started)
+        episodes.record(database, index.relink(database, keys, self.links), self.summaries)
+        index.add_users(database, self.users)
+        # A rule that could not be run keeps its findings. A limit across episodes lists those it replaces.
+        earlier = findings.standing_ids(database, keys, [*self.failures, *self.group_updates])
+        for update in self.group_updates.values():
+            update.write(database)
+            earlier += update.earlier
+        findings.revise(database, earlier, self.found, changes)
+        return episodes.mark_named(database, self.named)
 
 
 class Judge:
-    """Reads the store through a connection of its own, so that it holds up no acknowledgement."""
+    """One policy's judge.
+
+    It reads the store through a connection of its own, so that it holds up no acknowledgement.
+    """
 
     def __init__(self, policy: Policy, settle: int, database: sqlite3.Connection) -> None:
-        self.policy, self._settle, self._database = policy, settle, database
-        self._needs = Needs.of(policy)
-        self._follow_ups = {rule.id: rule.require_after.within for rule in policy.rules if rule.require_after}
-        self._need_the_root = [
-            rule.id for rule in policy.rules if any(each.names & _INHERITED for each in parts(rule, Expression))
-        ]
+        self.policy, self._database = policy, database
+        self._needs, self._waits = Needs.of(policy), Waits(policy, settle, database)
 
     def judge(self, touched: Collection[str], recent: Recent, horizon: int, now: int) -> Round:
-        strands, events = self._events(touched, recent, now)
+        """Judge the `touched` traces and all that share an episode with them."""
+        traces, events = self._events(touched, recent, now)
         events = replace(events, horizon=horizon)
-        # A finding's wait starts when its event came, or with the span that has now brought the finding about.
-        query = f"SELECT tally, strand, arrived, min(coalesce(dirty, ?1), ?1) FROM strands WHERE strand IN {EACH}"
-        known = self._database.execute(query, [now, listed(strands)]).fetchall()
-        arrivals = pl.DataFrame([row[1:] for row in known], _ARRIVALS, orient="row")
-        table = events.table.hstack(events.records.select("strand", "batch")[events.table["row"]])
-        tallies, counts = tally(table, {strand: earlier for earlier, strand, *_ in known})
+        known = judging_queue.progress_of(self._database, traces, now)
+        arrivals = pl.DataFrame(
+            [(each.trace_key, each.arrived, each.queued) for each in known], _ARRIVALS, orient="row"
+        )
+        table = events.table.hstack(events.records.select("trace_key", "batch")[events.table["row"]])
+        counted, counts = count_new(table, {each.trace_key: each.counted for each in known})
         links = _links(events)
-        shapes = events.records.group_by("strand").agg(pl.col("is_span").sum(), pl.col("lacks_parent").any())
-        unrooted = set(shapes["strand"].filter(shapes["lacks_parent"]))
-        spans = dict(shapes.drop("lacks_parent").iter_rows())
+        by_trace = events.records.group_by("trace_key").agg(pl.col("is_span").sum(), pl.col("lacks_parent").any())
+        unrooted = set(by_trace["trace_key"].filter(by_trace["lacks_parent"]))
+        spans = dict(by_trace.drop("lacks_parent").iter_rows())
         judged = judge(self.policy, events, rules=within_episodes(self.policy), prepared=True)
-        found = judged.findings.hstack(table.select("strand", "batch")[judged.findings["seq"]]).with_columns(
-            came=pl.col("batch").replace_strict(recent.arrivals, default=None, return_dtype=pl.Int64)
+        found = judged.findings.hstack(table.select("trace_key", "batch")[judged.findings["seq"]]).with_columns(
+            batch_arrived=pl.col("batch").replace_strict(recent.arrivals, default=None, return_dtype=pl.Int64)
         )
         outcome = Round(
             started=now,
             last_batch=recent.last,
-            strands=[(strand, spans.get(strand, 0), strand in unrooted, tallies.get(strand)) for strand in strands],
+            traces=[JudgedTrace(key, spans.get(key, 0), key in unrooted, counted.get(key)) for key in traces],
             links=links,
-            users=events.records.select("strand", "user").drop_nulls().unique().rows(),
+            users=events.records.select("trace_key", "user").drop_nulls().unique().rows(),
             summaries=episodes.summarize(table, arrivals),
-            named=[episode for episode, strand in links if episode != strand or strand not in unrooted],
-            entries=self._entries(found, arrivals, now),
+            named=[episode for episode, trace_key in links if episode != trace_key or trace_key not in unrooted],
+            found=self._waits.add_to(found, arrivals, now),
             counts=counts,
             failures=dict(judged.failures),
         )
         for rule in filter(spans_episodes, self.policy.rules):
             try:
-                revision = limit_groups.revise(self._database, self.policy, rule, events, strands)
+                update = limit_groups.judge_groups(self._database, self.policy, rule, events, traces)
             except duckdb.Error as error:
                 outcome.failures[rule.id] = failure(rule, error)
                 continue
-            if revision.judgement and revision.judgement.failures:
-                outcome.failures |= revision.judgement.failures
+            if update.judgement and update.judgement.failures:
+                outcome.failures |= update.judgement.failures
                 continue
-            outcome.across[rule.id] = revision
-            outcome.entries += self._entries(revision.judgement.findings, arrivals, now) if revision.judgement else []
+            outcome.group_updates[rule.id] = update
+            outcome.found += self._waits.add_to(update.judgement.findings, arrivals, now) if update.judgement else []
         return outcome
 
     def _events(self, touched: Collection[str], recent: Recent, now: int) -> tuple[set[str], Events]:
-        """Only building events tells for sure which episodes a strand is in. Seldom, that shows more to be needed."""
-        strands = set(touched)
+        """Return the traces that must be judged together, and their events.
+
+        Only building events tells for sure which episodes a trace is in. Now and then that shows more traces to be
+        needed.
+        """
+        traces = set(touched)
         while True:
-            strands = index.connected(self._database, strands)
-            rows = recent.rows(index.ranges_of(self._database, strands), now)
+            traces = index.connected(self._database, traces)
+            rows = recent.rows(index.ranges_of(self._database, traces), now)
             rows = rows.with_columns(is_span=rows["record"] == "span")
             events = build_events(rows, self.policy, self._needs, now=now)
-            if not (others := index.strands_of(self._database, {episode for episode, _ in _links(events)}) - strands):
-                return strands, events
-            strands |= others
-
-    def _entries(self, found: pl.DataFrame, arrivals: pl.DataFrame, now: int) -> list[JudgedFinding]:
-        if found.is_empty():
-            return []
-        if trimmed := episodes.trimmed(self._database, found["episode"].unique().to_list()):
-            found = found.with_columns(pl.col("incomplete") | (pl.col("on_absence") & pl.col("episode").is_in(trimmed)))
-        found = found.with_columns(
-            pl.lit(None, kind).alias(name) for name, kind in _OPTIONAL.items() if name not in found
-        )
-        rule, arrived = pl.col("rule"), pl.max_horizontal(pl.coalesce("came", "arrived", now), "touched")
-        # What is unknown may yet come, in a log record or a later span.
-        waits = pl.col("on_absence") | (pl.col("verdict") == "unverifiable")
-        is_pending = (pl.col("verdict") == "unverifiable") & (pl.col("reason") == "pending")
-        within = pl.when(is_pending).then(rule.replace_strict(self._follow_ups, default=None, return_dtype=pl.Int64))
-        entries = found.with_columns(findings.to_bodies(found)).join(arrivals, on="strand", how="left")
-        entries = entries.with_columns(
-            time_ns=pl.col("time").dt.epoch("ns"),
-            arrived=arrived,
-            ready_at=arrived + waits * self._settle + within.fill_null(0),
-            waits_for_root=waits | rule.is_in(self._need_the_root),
-            deadline_ns=pl.col("end_ns") + within,
-        )
-        return list(map(JudgedFinding._make, entries.select(JudgedFinding._fields).iter_rows()))
+            if not (others := index.traces_of(self._database, {episode for episode, _ in _links(events)}) - traces):
+                return traces, events
+            traces |= others
 
 
 def _links(events: Events) -> set[tuple[str, str]]:
-    """A policy's `episode` may put an event that was read from a span's content in another episode than the span."""
-    own = events.records.select("episode", "strand")
+    """Return the pairs of an episode and a trace in it.
+
+    A policy's `episode` may put an event that was read from a span's content in another episode than the span.
+    """
+    own = events.records.select("episode", "trace_key")
     differs = events.table["episode"] != own["episode"].gather(events.table["row"])
-    others = events.table.select("episode", own["strand"].gather(events.table["row"])).filter(differs)
+    others = events.table.select("episode", own["trace_key"].gather(events.table["row"])).filter(differs)
     return set(pl.concat([own, others]).unique().iter_rows())

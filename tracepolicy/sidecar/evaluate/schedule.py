@@ -1,9 +1,10 @@
-"""Which strands the next round judges, when it cannot take all that wait."""
+"""This module chooses the traces that the next round judges, since a round cannot always take all that wait."""
 
 import sqlite3
 from contextlib import closing
 
-from tracepolicy.store.layout import BACKLOG
+from tracepolicy.store import findings, judging_queue
+from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.support.durations import SECOND
 
 _LIVE_MEMORY = 20 << 20  # of the rows in a round, which bounds its time and memory
@@ -11,21 +12,20 @@ _BACKLOG_MEMORY = 8 << 20  # less, since live spans wait for the round to end
 _MOST_DEADLINES = 500
 # A trace with no root will be judged again anyway. Letting others pass it for a while means that under load each
 # span is judged fewer times, so the sidecar catches up.
-_PATIENCE = 8 * SECOND
+_ROOTLESS_DELAY = 8 * SECOND
 
 
 def next_round(database: sqlite3.Connection, horizon: int) -> dict[str, int]:
-    """Each strand's `dirty`, or `BACKLOG` for one that only has a deadline to meet."""
-    due = database.execute("SELECT strand FROM findings WHERE deadline_ns <= ? LIMIT ?", [horizon, _MOST_DEADLINES])
-    chosen, taken = {strand: BACKLOG for (strand,) in due}, 0
-    for which, most in (
-        (f"dirty < {BACKLOG} ORDER BY dirty + iif(has_root, 0, {_PATIENCE})", _LIVE_MEMORY),
-        (f"dirty >= {BACKLOG} ORDER BY dirty", _BACKLOG_MEMORY),
+    """Return the traces to judge, each with its `dirty`, or with `BACKLOG` if only a deadline has come due."""
+    chosen, taken = dict.fromkeys(findings.past_deadline(database, horizon, _MOST_DEADLINES), BACKLOG), 0
+    for queue, most in (
+        (judging_queue.live_in_order(database, _ROOTLESS_DELAY), _LIVE_MEMORY),
+        (judging_queue.backlog_in_order(database), _BACKLOG_MEMORY),
     ):
-        with closing(database.execute(f"SELECT strand, dirty, memory FROM strands WHERE {which}")) as waiting:
-            for strand, since, memory in waiting:
+        with closing(queue):
+            for trace in queue:
                 if taken >= most:
                     return chosen
-                chosen[strand] = since
-                taken += memory
+                chosen[trace.trace_key] = trace.since
+                taken += trace.memory
     return chosen

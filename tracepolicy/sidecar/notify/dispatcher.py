@@ -1,13 +1,13 @@
-"""Carry one target's deliveries out of the outbox. Each target has a dispatcher, so one that is down delays no other.
+"""This module sends one target's deliveries from the outbox.
 
-Retries, and all that makes a change safe, are here and in no exporter.
+Each target has a dispatcher with a thread of its own, so one that is down delays no other. Retries, and all that makes
+a change safe, are here and in no exporter.
 """
 
 import random
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 
 import msgspec
@@ -18,52 +18,21 @@ from tracepolicy.model.decisions import Decision, Release
 from tracepolicy.model.text import printable
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.notify.target_config import without_secrets
-from tracepolicy.store import release_traffic
+from tracepolicy.sidecar.notify.target_history import TargetHistory
 from tracepolicy.store.notifications import Status
-from tracepolicy.store.outbox import Due, Outbox
-from tracepolicy.store.snapshot import Snapshot
+from tracepolicy.store.outbox import DueDelivery, Outbox
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND, format_duration
 
 _LONGEST_BACKOFF = 30  # seconds; a page should not wait long for a pager that has come back
 _LONGEST_RETRY_AFTER = 3600
-_TELLS_FOR, _CHANGES_FOR = 24 * 3600 * SECOND, 3600 * SECOND  # and then it gives up
+_RETRY_NOTIFICATIONS_FOR, _RETRY_CHANGES_FOR = 24 * 3600 * SECOND, 3600 * SECOND
 _LONGEST_DETAIL = 500
 
 
-class TargetHistory:
-    """What exporters know as `History`. It reads snapshots, so a slow question holds up no span."""
-
-    def __init__(self, store: Store, target: str, rules: Callable[[], Collection[str]]) -> None:
-        self._store, self._target, self._rules = store, target, rules
-
-    @contextmanager
-    def _outbox(self) -> Iterator[Outbox]:
-        with Snapshot(self._store.folder) as snapshot:
-            yield Outbox(snapshot.database, self._target)
-
-    def is_paused(self) -> bool:
-        with self._outbox() as outbox:
-            return outbox.pause_reason() is not None
-
-    def bad_releases(self) -> set[Release]:
-        with self._outbox() as outbox:
-            return outbox.bad_releases()
-
-    def has_acted(self) -> bool:
-        with self._outbox() as outbox:
-            return bool(outbox.changes())
-
-    def is_superseded(self, release: Release) -> bool:
-        with self._outbox() as outbox:
-            return release_traffic.is_superseded(outbox.database, release, self._store.clock())
-
-    def judged_episodes(self, release: Release, most: int) -> int:
-        with self._outbox() as outbox:
-            return release_traffic.judged_episodes(outbox.database, release, self._rules(), most)
-
-
 class Dispatcher:
+    """The thread that works through one target's outbox."""
+
     def __init__(
         self,
         name: str,
@@ -78,7 +47,7 @@ class Dispatcher:
         """`announce` tells a trigger's other targets of a change, and `count` is given each attempt's outcome."""
         self.name, self.target, self.history = name, target, history
         self._store, self._link, self._announce, self._count = store, link, announce, count
-        self._rests_until = self._failures = 0
+        self._idle_until = self._failures = 0
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"target {name}", daemon=True)
 
@@ -89,7 +58,7 @@ class Dispatcher:
         self._woken.set()
 
     def stop(self) -> None:
-        """It first sends what is due and can go at once. The rest waits in the outbox for the next start."""
+        """Ask the thread to end. It first sends what can go at once, and the rest waits for the next start."""
         self._stopping.set()
         self.wake()
 
@@ -112,7 +81,7 @@ class Dispatcher:
     def work(self) -> float | None:
         """Attempt all that is due. Returns the seconds until more will be, or None if nothing is left."""
         while True:
-            if (rest := self._rests_until - self._store.clock()) > 0:
+            if (rest := self._idle_until - self._store.clock()) > 0:
                 return min(rest / SECOND, _LONGEST_BACKOFF)
             with self._store.reading() as database:
                 outbox = Outbox(database, self.name)
@@ -125,11 +94,11 @@ class Dispatcher:
                 return min(wait / SECOND, _LONGEST_BACKOFF)
             self._attempt(due)
 
-    def _attempt(self, due: Due) -> None:
+    def _attempt(self, due: DueDelivery) -> None:
         with self._store.transaction() as database:
             if not Outbox(database, self.name).begin(due):
                 return
-        self._rests_until = self._store.clock() + int(self.target.interval * SECOND)
+        self._idle_until = self._store.clock() + int(self.target.interval * SECOND)
         try:
             status, detail = self._deliver(due)
         except Retry as error:
@@ -143,7 +112,7 @@ class Dispatcher:
         else:
             self._finish(due, status, detail)
 
-    def _deliver(self, due: Due) -> tuple[Status, str]:
+    def _deliver(self, due: DueDelivery) -> tuple[Status, str]:
         if isinstance(self.target, Notifier) and due.release is None:
             self.target.send(replace(due.decision, link=self._link(due.decision)), self._store.clock())
             return "delivered", ""
@@ -151,25 +120,26 @@ class Dispatcher:
             return self._change(self.target, due, due.release)
         raise Skip("the target has become one of another kind")
 
-    def _change(self, target: Changer, due: Due, release: Release) -> tuple[Status, str]:
+    def _change(self, target: Changer, due: DueDelivery, release: Release) -> tuple[Status, str]:
         with self._store.reading() as database:
-            self._require_cause(target, Outbox(database, self.name), due, release)
+            self._check_change_allowed(target, Outbox(database, self.name), due, release)
         plan = msgspec.json.decode(due.plan, type=Plan) if due.plan else target.plan(release, self.history)
         if not target.enabled:
             return "dry_run", f"would {plan.summary}"
         # Planning took time, so look once more. After this, a crash leads to the same plan and not to a new one.
         with self._store.transaction() as database:
             outbox = Outbox(database, self.name)
-            self._require_cause(target, outbox, due, release)
+            self._check_change_allowed(target, outbox, due, release)
             outbox.keep_plan(due, msgspec.json.encode(plan).decode(), plan.summary)
         target.apply(plan)
         return "delivered", plan.summary
 
-    def _require_cause(self, target: Changer, outbox: Outbox, due: Due, release: Release) -> None:
+    def _check_change_allowed(self, target: Changer, outbox: Outbox, due: DueDelivery, release: Release) -> None:
+        """Raise `Skip` if the change must never be made, or `Hold` if it must not be made now."""
         if (release.service, release.environment) != (target.service, target.environment):
             own = Release(target.service, None, target.environment)
             raise Skip(f"the findings are of {release}, and the target's `service` and `environment` say {own}")
-        if not outbox.is_upheld(due.decision.page, release):
+        if not outbox.is_blamed(due.decision.page, release):
             raise Hold("too many of the findings were withdrawn")
         if release in (changes := outbox.changes()):
             raise Skip(f"it has acted on {release} once already")
@@ -180,25 +150,25 @@ class Dispatcher:
         if outbox.has_other_plan(due):
             raise Hold("another change is under way")
 
-    def _retry(self, due: Due, reason: str, after: float | None) -> None:
-        now, patience = self._store.clock(), _CHANGES_FOR if due.release else _TELLS_FOR
-        if now - due.queued_ns > patience:
-            self._finish(due, "failed", f"gave up after {format_duration(patience)}: {reason}")
+    def _retry(self, due: DueDelivery, reason: str, after: float | None) -> None:
+        now, longest = self._store.clock(), _RETRY_CHANGES_FOR if due.release else _RETRY_NOTIFICATIONS_FOR
+        if now - due.queued_ns > longest:
+            self._finish(due, "failed", f"gave up after {format_duration(longest)}: {reason}")
             return
-        # The target rests, so that an outage is not hammered once for each delivery. This one then goes to the
+        # The target idles, so that an outage is not hammered once for each delivery. This one then goes to the
         # back of the queue, so that one that the other side cannot take does not block the rest.
         backoff = min(2 ** min(self._failures, 10), _LONGEST_BACKOFF) * random.uniform(0.5, 1)
         self._failures += 1
-        self._rests_until = max(
-            self._rests_until, now + int(max(backoff, min(after or 0, _LONGEST_RETRY_AFTER)) * SECOND)
+        self._idle_until = max(
+            self._idle_until, now + int(max(backoff, min(after or 0, _LONGEST_RETRY_AFTER)) * SECOND)
         )
-        detail = self._fit_to_keep(reason)
+        detail = self._safe_to_store(reason)
         with self._store.transaction() as database:
-            Outbox(database, self.name).postpone(due, detail, now, self._rests_until)
+            Outbox(database, self.name).postpone(due, detail, now, self._idle_until)
         self._note(due, "retried", detail)
 
-    def _finish(self, due: Due, status: Status, detail: str, *, pauses: bool = False) -> None:
-        now, detail, again = self._store.clock(), self._fit_to_keep(detail), None
+    def _finish(self, due: DueDelivery, status: Status, detail: str, *, pauses: bool = False) -> None:
+        now, detail, again = self._store.clock(), self._safe_to_store(detail), None
         self._failures = 0
         if due.plan and status != "delivered":
             detail += "; an earlier attempt may have made the change"
@@ -212,11 +182,11 @@ class Dispatcher:
             if due.release and status == "delivered":
                 outbox.note_change(due.release, now)
             if due.release and status in ("delivered", "failed"):
-                self._announce(database, self._news(due, status, detail, now))
+                self._announce(database, self._acted_decision(due, status, detail, now))
         if status != due.status:
             self._note(due, status, detail)
 
-    def _news(self, due: Due, status: Status, detail: str, now: int) -> Decision:
+    def _acted_decision(self, due: DueDelivery, status: Status, detail: str, now: int) -> Decision:
         return replace(
             due.decision,
             id=f"{due.decision.page}-acted-{due.number}",
@@ -226,10 +196,10 @@ class Dispatcher:
             blames=(due.release,) if due.release else (),
         )
 
-    def _fit_to_keep(self, detail: str) -> str:
+    def _safe_to_store(self, detail: str) -> str:
         return printable(without_secrets(detail, self.target))[:_LONGEST_DETAIL]
 
-    def _note(self, due: Due, outcome: str, detail: str) -> None:
+    def _note(self, due: DueDelivery, outcome: str, detail: str) -> None:
         self._count(outcome)
         log = logs.warning if outcome in ("retried", "failed") else logs.info
         log("delivery", target=self.name, outcome=outcome, decision=due.decision.id, detail=detail or None)

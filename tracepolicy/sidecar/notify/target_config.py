@@ -1,4 +1,7 @@
-"""`targets` in the sidecar's configuration: names for exporters, whose secrets come from the environment or files."""
+"""This module reads `targets` and `public_url` in the sidecar's configuration.
+
+A target is an exporter with a name. Its secrets come from the environment or from files, and are kept out of messages.
+"""
 
 import os
 import re
@@ -45,6 +48,7 @@ def _target(value: Any, info: ValidationInfo) -> Notifier | Changer:
 
 
 def _expanded(value: Any, folder: Path) -> Any:
+    """Replace each `${NAME}` and `${file:PATH}` in a target's settings."""
     if isinstance(value, dict):
         return {key: _expanded(each, folder) for key, each in value.items()}
     if isinstance(value, list):
@@ -71,12 +75,13 @@ def _referred_to(folder: Path, reference: re.Match[str]) -> str:
 
 
 def kind_of(target: Exporter) -> str:
+    """Return the name under which the target's exporter is registered."""
     own = f"{type(target).__module__}:{type(target).__name__}"
     return next((kind for kind, entry in kinds().items() if entry.value == own), type(target).__name__)
 
 
 def without_secrets(text: str, target: Exporter) -> str:
-    """For whatever a target, or the other side, says about a failure."""
+    """Mask the target's secrets in what it, or the other side, says about a failure."""
     secrets = set(target.secrets())
     # A URL's secret is in its path, query or login; a header's follows a word such as Bearer.
     parts = {part for each in secrets for part in re.split(r"[/?&=:@ ]", re.sub(r"^\w+://[^/@]*(/|$)", "", each))}

@@ -1,4 +1,7 @@
-"""`POST /api/v1/decide`: the guard, for other languages and for conversations that move between processes."""
+"""This module answers `POST /api/v1/decide`, which says whether a tool call may run.
+
+It is the guard for other languages, and for conversations that move between processes.
+"""
 
 import asyncio
 import sqlite3
@@ -11,7 +14,7 @@ import polars as pl
 from aiohttp import web
 from prometheus_client import Counter
 
-from tracepolicy.engine.cross_episode import members, spans_episodes
+from tracepolicy.engine.cross_episode import spans_episodes
 from tracepolicy.events import build_events
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.pipeline import episodes_of
@@ -25,8 +28,7 @@ from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.sidecar.web.proposed_calls import IDS, ProposedCall, read_proposed_call
 from tracepolicy.spans.table import SCHEMA
-from tracepolicy.store import index, reservations
-from tracepolicy.store.layout import BACKLOG, EACH, listed
+from tracepolicy.store import index, judging_queue, reservations
 from tracepolicy.store.segments import no_rows
 from tracepolicy.support.durations import SECOND
 
@@ -36,6 +38,11 @@ _SWEEP_SECONDS = 5
 
 
 class _DecideRoute:
+    """The route's handler. It decides one call of an episode at a time, so that two cannot use one approval.
+
+    Calls under a limit across episodes also share one lock, which is taken after the episode's.
+    """
+
     def __init__(self, server: Server) -> None:
         self._server, self._store = server, server.store
         self._evaluator = CallEvaluator(server.policy)
@@ -47,15 +54,13 @@ class _DecideRoute:
         )
         for decision in ("allow", "deny", "needs_approval"):
             self._decisions.labels(decision)
-        with self._store.transaction() as database:
-            reservations.prepare(database)
 
     async def handle(self, request: web.Request) -> web.Response:
         if not self._server.send_token.admits_request(request):
             refusal = failure(web.HTTPUnauthorized, "send `Authorization: Bearer TOKEN`, with the send token")
             refusal.headers["WWW-Authenticate"] = "Bearer"
             raise refusal
-        # A web page cannot send this type to another site without leave.
+        # A web page cannot send this type to another site without that site's consent.
         if request.content_type != "application/json":
             raise failure(web.HTTPUnsupportedMediaType, "send `Content-Type: application/json`")
         body = await request.clone(client_max_size=self._server.config.max_request_size).read()
@@ -68,7 +73,7 @@ class _DecideRoute:
             call = read_proposed_call(body, self._store.clock())
         except ValueError as error:
             raise failure(web.HTTPBadRequest, mask(str(error))[:500]) from error
-        # Kept like any other spans, so that every process sees them. The copies that are exported later count once.
+        # These are stored like any other spans, so that every process sees them. Copies exported later count once.
         if len(call.ended):
             self._server.sidecar.accept(call.ended)
         if (evaluator := self._evaluator).policy is not self._server.policy:
@@ -77,12 +82,12 @@ class _DecideRoute:
 
     def _decide(self, evaluator: CallEvaluator, call: ProposedCall) -> Ruling:
         still_open = self._server.redactor.rows(call.still_open)
-        own = _with_those_above(still_open, call.key)
+        own = _with_ancestors(still_open, call.key)
         episode, user = _episode_and_user(own, call.key, evaluator)
-        with ExitStack() as turn:
-            turn.enter_context(self._episode_locks[hash(episode) % _LOCKS])
+        with ExitStack() as locks:
+            locks.enter_context(self._episode_locks[hash(episode) % _LOCKS])
             if evaluator.plan(call.tool).reach:
-                turn.enter_context(self._across_episodes)
+                locks.enter_context(self._across_episodes)
             with self._server.snapshot() as snapshot:
                 stored, reserved = self._history(snapshot.database, evaluator, call, episode, own)
             arrived = stored.filter(record="span")[IDS]
@@ -106,42 +111,37 @@ class _DecideRoute:
         episode: str,
         own: pl.DataFrame,
     ) -> tuple[pl.DataFrame, dict[SpanKey, pl.DataFrame]]:
-        """The stored spans and the reservations that can bear on the call."""
-        strands = index.connected(database, [call.key[0]], [episode])
+        """Return the stored spans and the reservations that can bear on the call."""
+        traces = index.connected(database, [call.key[0]], [episode])
         if evaluator.plan(call.tool).reach:
-            strands |= self._in_other_episodes(database, evaluator, call, own)
+            traces |= self._in_other_episodes(database, evaluator, call, own)
             reserved = reservations.held(database, None)
         else:
-            hinted = database.execute(f"SELECT episode FROM hints WHERE strand IN {EACH}", [listed(strands)])
-            episodes = {episode, *strands, *index.episodes_of(database, strands), *(row[0] for row in hinted)}
-            reserved = reservations.held(database, episodes)
-        return self._rows(database, index.connected(database, strands | {trace for trace, _ in reserved})), reserved
+            reserved = reservations.held(database, {episode, *traces, *index.likely_episodes(database, traces)})
+        return self._rows(database, index.connected(database, traces | {trace for trace, _ in reserved})), reserved
 
     def _in_other_episodes(
         self, database: sqlite3.Connection, evaluator: CallEvaluator, call: ProposedCall, own: pl.DataFrame
     ) -> set[str]:
-        """The strands in the call's groups, and those that await judging, whose groups are not known yet."""
+        """Return the traces in the call's groups, and the live ones that await judging, whose groups are unknown."""
         policy, plan = evaluator.policy, evaluator.plan(call.tool)
-        strands = {row[0] for row in database.execute("SELECT strand FROM strands WHERE dirty < ?", [BACKLOG])}
+        traces = judging_queue.waiting_live(database)
         events = build_events(pl.concat([self._rows(database, [call.key[0]]), own]), policy, plan.needs)
         for rule in filter(spans_episodes, plan.rules):
-            keys = [f"={group}" for group in members(policy, rule, events)["group"].drop_nulls()]
-            query = f"SELECT strand FROM shares WHERE scope = ? AND key IN {EACH} AND last_ns >= ?"
-            values = [limit_groups.scope_of(policy, rule), listed(keys), call.start - limit_groups.reach(rule)]
-            strands |= {row[0] for row in database.execute(query, values)}
-        return strands
+            traces |= limit_groups.traces_in_groups(database, policy, rule, events, call.start)
+        return traces
 
-    def _rows(self, database: sqlite3.Connection, strands: Collection[str]) -> pl.DataFrame:
-        parts = index.stored_rows(database, self._store.folder, index.ranges_of(database, strands))
+    def _rows(self, database: sqlite3.Connection, traces: Collection[str]) -> pl.DataFrame:
+        parts = index.stored_rows(database, self._store.folder, index.ranges_of(database, traces))
         return pl.concat([no_rows(), *parts], rechunk=True).select(SCHEMA.names())
 
     def sweep(self) -> None:
         """Drop the reservations whose spans have come. One whose span never does lasts as long as spans are kept."""
         now, retention = self._store.clock(), self._server.config.retention
         with self._server.snapshot() as snapshot:
-            if not snapshot.database.execute("SELECT 1 FROM reservations").fetchone():
+            if not reservations.has_any(snapshot.database):
                 return
-            candidates = reservations.with_news(snapshot.database, self._swept - _SWEEP_SECONDS * SECOND)
+            candidates = reservations.in_traces_grown(snapshot.database, self._swept - _SWEEP_SECONDS * SECOND)
             stored = self._rows(snapshot.database, {trace_id for trace_id, _ in candidates})
         with self._store.transaction() as database:
             reservations.release(database, candidates & set(stored.filter(record="span")[IDS].rows()))
@@ -149,13 +149,14 @@ class _DecideRoute:
         self._swept = now
 
 
-def _with_those_above(rows: pl.DataFrame, call: SpanKey) -> pl.DataFrame:
+def _with_ancestors(rows: pl.DataFrame, call: SpanKey) -> pl.DataFrame:
+    """Return the rows of the call's span and of the spans above it."""
     rows, span_id = rows.filter(trace_id=call[0]), call[1]
-    parents, line = dict(rows.filter(record="span")["span_id", "parent_id"].rows()), []
+    parents, chain = dict(rows.filter(record="span")["span_id", "parent_id"].rows()), []
     while span_id in parents:
-        line.append(span_id)
+        chain.append(span_id)
         span_id = parents.pop(span_id)
-    return rows.filter(pl.col("span_id").is_in(line))
+    return rows.filter(pl.col("span_id").is_in(chain))
 
 
 def _episode_and_user(rows: pl.DataFrame, call: SpanKey, evaluator: CallEvaluator) -> tuple[str, str | None]:
@@ -165,7 +166,8 @@ def _episode_and_user(rows: pl.DataFrame, call: SpanKey, evaluator: CallEvaluato
 
 
 def install(server: Server) -> None:
-    decider = _DecideRoute(server)
+    """Add the route, and the task that sweeps reservations."""
+    route = _DecideRoute(server)
     server.unguarded.append(ROUTE)
-    server.app.add_routes([web.post(ROUTE, decider.handle)])
-    server.every(_SWEEP_SECONDS, decider.sweep)
+    server.app.add_routes([web.post(ROUTE, route.handle)])
+    server.every(_SWEEP_SECONDS, route.sweep)

@@ -1,0 +1,82 @@
+"""This module commits a round, and settles the findings whose wait is over.
+
+Both happen in one transaction with whatever the hooks write, so a finding and its page are stored together or not
+at all.
+"""
+
+import sqlite3
+from collections.abc import Callable
+from functools import partial
+
+from tracepolicy.policy import Policy
+from tracepolicy.sidecar import logs
+from tracepolicy.sidecar.config import Config
+from tracepolicy.sidecar.evaluate.rounds import Round
+from tracepolicy.sidecar.metrics import Metrics
+from tracepolicy.store import episodes, findings
+from tracepolicy.store.findings import Changes
+from tracepolicy.store.writer import Store
+
+FindingsHook = Callable[[sqlite3.Connection, Policy, Changes], None]
+
+_MOST_LOGGED = 20  # findings in one round
+
+
+class Settler:
+    """The part of a sidecar that writes findings. Any thread may use it.
+
+    `last_refusal` is when the sidecar last started or refused a request. For `--settle` after that, senders may still
+    be holding the very span that a finding misses.
+    """
+
+    def __init__(self, store: Store, config: Config, metrics: Metrics, started: int) -> None:
+        self.hooks: list[FindingsHook] = []
+        self._store, self._config, self._metrics, self._started = store, config, metrics, started
+        self._last_run = 0
+
+    def next_run(self, last_refusal: int) -> int | None:
+        """Return when the next wait ends."""
+        with self._store.reading() as database:
+            ready_at = findings.next_ready(database, self._last_run)
+        retries_end = last_refusal + self._config.settle
+        return min(filter(None, (ready_at, retries_end > self._last_run and retries_end)), default=None)
+
+    def commit(self, database: sqlite3.Connection, outcome: Round | None, policy: Policy, last_refusal: int) -> Changes:
+        """Write a round's outcome, if there is one, and settle what is ready, in the caller's transaction."""
+        store, metrics, settle = self._store, self._metrics, self._config.settle
+        changes = Changes(now := store.clock())
+        new_episodes = outcome.write(database, changes) if outcome else 0
+        for rule, problem in outcome.failures.items() if outcome else ():
+            store.note_problem(problem.place, problem.cause, rule)
+            findings.drop_deadlines(database, rule)
+        # Nothing is overdue right after a start, when senders have not yet retried what they could not deliver.
+        overdue = now - max(self._config.max_wait, settle) if now >= self._started + settle else 0
+        may_retry = now < last_refusal + settle
+        findings.settle(database, changes, overdue=overdue, may_retry=may_retry, by_episode=not policy.episode)
+        quiet = episodes.mark_quiet(database, overdue)
+        for hook in self.hooks if changes else ():
+            hook(database, policy, changes)
+        self._last_run = now
+        store.after_commit(partial(metrics.count_episodes, new_episodes, quiet))
+        store.after_commit(partial(metrics.count_findings, changes))
+        if outcome:
+            store.after_commit(partial(metrics.count_events, outcome.counts))
+        return changes
+
+    def report(self, outcome: Round | None, changes: Changes) -> None:
+        """Log what a commit did. This comes after its transaction, so that a slow log holds up no acknowledgement."""
+        for rule, problem in outcome.failures.items() if outcome else ():
+            self._metrics.rule_failures.labels(rule).inc()
+            logs.warning("a rule could not be run", rule=rule, cause=problem.cause)
+        if changes:
+            _log(changes)
+
+
+def _log(changes: Changes) -> None:
+    """Log the violations without their messages, since logs outlive `forget`."""
+    for state, found in (("settled", changes.settled), ("withdrawn", changes.withdrawn)):
+        violations = found.filter(verdict="violation").select("id", "rule", "severity", "trace_id", "span_id")
+        for finding in violations.head(_MOST_LOGGED).iter_rows(named=True):
+            logs.info(f"violation {state}", **finding)
+        if len(violations) > _MOST_LOGGED:
+            logs.info(f"more violations {state}", count=len(violations) - _MOST_LOGGED)

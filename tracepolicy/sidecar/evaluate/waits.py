@@ -1,0 +1,54 @@
+"""This module works out how long each new finding waits for late spans before it may settle."""
+
+import sqlite3
+
+import polars as pl
+
+from tracepolicy.policy import Policy
+from tracepolicy.policy.expressions import Expression
+from tracepolicy.policy.walk import parts
+from tracepolicy.store import episodes, findings
+from tracepolicy.store.findings import JudgedFinding
+
+_OPTIONAL = {"batch_arrived": pl.Int64, "group_key": pl.String}
+_INHERITED = {"agent", "user", "tenant", "scenario"}  # an event may get these from a root that is still to come
+
+
+class Waits:
+    """The waits that one policy's findings have, given the `--settle` time."""
+
+    def __init__(self, policy: Policy, settle: int, database: sqlite3.Connection) -> None:
+        self._settle, self._database = settle, database
+        self._follow_ups = {rule.id: rule.require_after.within for rule in policy.rules if rule.require_after}
+        self._need_the_root = [
+            rule.id for rule in policy.rules if any(each.names & _INHERITED for each in parts(rule, Expression))
+        ]
+
+    def add_to(self, found: pl.DataFrame, arrivals: pl.DataFrame, now: int) -> list[JudgedFinding]:
+        """Return the engine's findings as the store takes them.
+
+        `arrivals` says when each trace `arrived` and was `queued`.
+
+        A wait starts when the finding's event came, or with the later span that has now brought the finding about.
+        """
+        if found.is_empty():
+            return []
+        if trimmed := episodes.trimmed(self._database, found["episode"].unique().to_list()):
+            found = found.with_columns(pl.col("incomplete") | (pl.col("on_absence") & pl.col("episode").is_in(trimmed)))
+        found = found.with_columns(
+            pl.lit(None, kind).alias(name) for name, kind in _OPTIONAL.items() if name not in found
+        )
+        rule, arrived = pl.col("rule"), pl.max_horizontal(pl.coalesce("batch_arrived", "arrived", now), "queued")
+        # What is unknown may yet come, in a log record or a later span.
+        waits = pl.col("on_absence") | (pl.col("verdict") == "unverifiable")
+        is_pending = (pl.col("verdict") == "unverifiable") & (pl.col("reason") == "pending")
+        within = pl.when(is_pending).then(rule.replace_strict(self._follow_ups, default=None, return_dtype=pl.Int64))
+        timed = found.with_columns(findings.to_bodies(found)).join(arrivals, on="trace_key", how="left")
+        timed = timed.with_columns(
+            time_ns=pl.col("time").dt.epoch("ns"),
+            arrived=arrived,
+            ready_at=arrived + waits * self._settle + within.fill_null(0),
+            waits_for_root=waits | rule.is_in(self._need_the_root),
+            deadline_ns=pl.col("end_ns") + within,
+        )
+        return list(map(JudgedFinding._make, timed.select(JudgedFinding._fields).iter_rows()))

@@ -1,0 +1,155 @@
+"""This module brings a store of an earlier format up to the current one.
+
+To change the format, edit `schema`, add a step to `STEPS`, and keep a store of the new format for the tests
+(`tests/sidecar/stores/make.py`). A step is plain SQL and never changes once it is released, since it has to fit the
+stores of its time. It cannot rewrite Parquet files: readers run the steps too, on a private copy of the database.
+"""
+
+import sqlite3
+from pathlib import Path
+
+from tracepolicy.store import schema
+from tracepolicy.store.layout import DATABASE, StoreError
+from tracepolicy.store.sql import run_script
+
+# Format 1 made these 13 tables when they were first needed, so a store may lack any of them.
+_OPTIONAL_IN_1 = """
+CREATE TABLE IF NOT EXISTS trigger_hits (
+    finding TEXT, trigger TEXT, grouping TEXT NOT NULL, rule TEXT NOT NULL, episode TEXT NOT NULL,
+    time_ns INTEGER NOT NULL, release TEXT NOT NULL, is_certain INTEGER NOT NULL, body BLOB NOT NULL,
+    PRIMARY KEY (finding, trigger));
+CREATE INDEX IF NOT EXISTS trigger_hits_by_time ON trigger_hits (trigger, time_ns);
+CREATE INDEX IF NOT EXISTS trigger_hits_by_incident ON trigger_hits (episode, rule, trigger);
+CREATE TABLE IF NOT EXISTS trigger_pages (
+    page TEXT PRIMARY KEY, trigger TEXT NOT NULL, kind TEXT NOT NULL, grouping TEXT NOT NULL,
+    opened_ns INTEGER NOT NULL, joined_ns INTEGER NOT NULL, is_open INTEGER NOT NULL, needed INTEGER NOT NULL,
+    decisions INTEGER NOT NULL, episodes INTEGER NOT NULL, firing BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS trigger_pages_by_group ON trigger_pages (trigger, kind, grouping, opened_ns);
+CREATE TABLE IF NOT EXISTS trigger_members (
+    page TEXT, finding TEXT, PRIMARY KEY (page, finding)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS trigger_members_by_finding ON trigger_members (finding);
+CREATE TABLE IF NOT EXISTS trigger_blames (
+    page TEXT, release TEXT, needed INTEGER NOT NULL, PRIMARY KEY (page, release)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS decisions (
+    number INTEGER PRIMARY KEY, page TEXT NOT NULL, state TEXT NOT NULL, time_ns INTEGER NOT NULL,
+    body BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS decisions_by_page ON decisions (page);
+CREATE TABLE IF NOT EXISTS decision_findings (
+    finding TEXT, decision INTEGER, PRIMARY KEY (finding, decision)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS deliveries (
+    number INTEGER PRIMARY KEY, decision INTEGER NOT NULL, page TEXT NOT NULL, target TEXT NOT NULL, release TEXT,
+    status TEXT NOT NULL, detail TEXT NOT NULL, plan TEXT, attempts INTEGER NOT NULL DEFAULT 0,
+    queued_ns INTEGER NOT NULL, time_ns INTEGER NOT NULL, due_ns INTEGER);
+CREATE INDEX IF NOT EXISTS deliveries_due ON deliveries (target, due_ns) WHERE due_ns IS NOT NULL;
+CREATE INDEX IF NOT EXISTS deliveries_by_page ON deliveries (page, target, status);
+CREATE INDEX IF NOT EXISTS deliveries_by_decision ON deliveries (decision);
+CREATE INDEX IF NOT EXISTS deliveries_of_changes ON deliveries (target, release, status) WHERE release NOT NULL;
+CREATE TABLE IF NOT EXISTS accusations (
+    target TEXT, release TEXT, page TEXT, PRIMARY KEY (target, release, page)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS changes (
+    target TEXT, release TEXT, time_ns INTEGER NOT NULL, PRIMARY KEY (target, release)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS targets (target TEXT PRIMARY KEY, kind TEXT NOT NULL, mode TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS pauses (target TEXT PRIMARY KEY, reason TEXT NOT NULL, time_ns INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS uncounted (finding TEXT PRIMARY KEY, time_ns INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS reservations (
+    trace_id TEXT, span_id TEXT, episode TEXT, user TEXT, arrived INTEGER, rows BLOB, PRIMARY KEY (trace_id, span_id));
+CREATE INDEX IF NOT EXISTS reservations_by_episode ON reservations (episode);
+"""
+
+_RENAMED_IN_2 = """
+ALTER TABLE facts RENAME TO properties;
+ALTER TABLE accusations RENAME TO change_requests;
+
+DROP INDEX strands_dirty;
+DROP INDEX strands_by_age;
+ALTER TABLE strands RENAME TO traces;
+ALTER TABLE traces RENAME strand TO trace_key;
+ALTER TABLE traces RENAME tally TO counted;
+CREATE INDEX traces_dirty ON traces (dirty) WHERE dirty IS NOT NULL;
+CREATE INDEX traces_by_age ON traces (first_batch);
+
+DROP INDEX links_by_strand;
+DROP INDEX hints_by_strand;
+ALTER TABLE links RENAME strand TO trace_key;
+ALTER TABLE hints RENAME strand TO trace_key;
+ALTER TABLE users RENAME strand TO trace_key;
+CREATE INDEX links_by_trace ON links (trace_key);
+CREATE INDEX hints_by_trace ON hints (trace_key);
+
+DROP INDEX findings_by_strand;
+DROP INDEX findings_by_share;
+ALTER TABLE findings RENAME strand TO trace_key;
+ALTER TABLE findings RENAME share TO group_key;
+CREATE INDEX findings_by_trace ON findings (trace_key);
+CREATE INDEX findings_by_group ON findings (rule, group_key, time_ns) WHERE group_key IS NOT NULL;
+
+DROP INDEX shares_by_key;
+ALTER TABLE shares RENAME TO limit_groups;
+ALTER TABLE limit_groups RENAME scope TO limit_digest;
+ALTER TABLE limit_groups RENAME key TO group_key;
+ALTER TABLE limit_groups RENAME strand TO trace_key;
+CREATE INDEX limit_groups_by_key ON limit_groups (limit_digest, group_key, last_ns);
+-- A quote inside a JSON text is escaped, so this matches only the key.
+UPDATE limit_groups SET rows = replace(rows, ',"strand":', ',"trace_key":');
+UPDATE properties SET name = 'limit_digests' WHERE name = 'scopes';
+"""
+
+# Format 1 hashed a policy's Python `repr`. Working the digests out anew takes the policy's loader, so that is left to
+# `policies.put_in_force`. Only one release wrote format 1.
+_DIGESTS_IN_2 = """
+INSERT INTO properties VALUES ('has_old_digests', 1), ('judged_by', '0.1.0');
+"""
+
+STEPS = [
+    _OPTIONAL_IN_1 + _RENAMED_IN_2 + _DIGESTS_IN_2,  # from format 1 to 2
+]
+FORMAT_VERSION = len(STEPS) + 1
+
+
+def format_of(database: sqlite3.Connection, folder: Path) -> int:
+    """Return the store's format. Raises `StoreError` for a later one than this release knows, or for no store."""
+    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT_VERSION:
+        raise StoreError(
+            f"{folder}: the store has format {version}, and this tracepolicy reads up to {FORMAT_VERSION}; upgrade it"
+        )
+    if version < 1:
+        raise StoreError(f"{folder}: {DATABASE} holds no store")
+    return version
+
+
+def create(database: sqlite3.Connection) -> None:
+    """Give an empty database the current schema."""
+    database.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")
+    _apply(database, [schema.TABLES])
+
+
+def upgrade(database: sqlite3.Connection, folder: Path) -> None:
+    """Apply the steps that the store lacks. The caller holds the writer's lock, or has a private copy."""
+    if steps := STEPS[format_of(database, folder) - 1 :]:
+        _apply(database, steps)
+
+
+def upgraded_copy(database: sqlite3.Connection, folder: Path) -> sqlite3.Connection:
+    """Return a private copy in the current format, so that readers know one schema and leave the store unchanged.
+
+    SQLite keeps the copy in a temporary file that has no name, and that goes when the connection closes.
+    """
+    copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+    try:
+        database.backup(copy)
+        upgrade(copy, folder)
+        copy.execute("PRAGMA query_only = ON")
+    except BaseException:
+        copy.close()
+        raise
+    return copy
+
+
+def _apply(database: sqlite3.Connection, scripts: list[str]) -> None:
+    """Run the scripts and set the format in one transaction, so that a crash leaves the store as it was."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        for script in scripts:
+            run_script(database, script)
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

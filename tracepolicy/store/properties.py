@@ -1,0 +1,32 @@
+"""This module reads and writes the single values that a store keeps by name."""
+
+import sqlite3
+from typing import Any, Literal
+
+Name = Literal[
+    "horizon",  # the latest end of a span that was not in the future when it came
+    "revision",  # the last number that was given to a change of a finding
+    "redaction",  # how spans are redacted, as JSON
+    "policy",  # the digest of the policy in force
+    "policy_path",
+    "policy_text",  # a copy of it, with what it includes
+    "episode",  # the digest of its `episode` expression
+    "limit_digests",  # those of its limits across episodes, in the order of the rules
+    "has_old_digests",  # a migration sets this when the way of working out digests has changed
+    "judged_by",  # the version of tracepolicy that last put a policy in force
+]
+
+
+def read(database: sqlite3.Connection, name: Name, default: Any = None) -> Any:
+    row = database.execute("SELECT value FROM properties WHERE name = ?", [name]).fetchone()
+    return row[0] if row else default
+
+
+def write(database: sqlite3.Connection, name: Name, value: object) -> None:
+    database.execute("INSERT OR REPLACE INTO properties VALUES (?, ?)", [name, value])
+
+
+def raise_to(database: sqlite3.Connection, name: Name, value: object) -> None:
+    """Set a number, unless it is higher already."""
+    query = "INSERT INTO properties VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = max(value, ?2)"
+    database.execute(query, [name, value])

@@ -1,0 +1,192 @@
+"""This module defines all of the store's SQLite tables, as a new store gets them.
+
+Any change here needs a step in `migrations`, which brings existing stores to the same schema.
+
+Times are nanoseconds since 1970. `arrived`, `dirty` and the columns that end in `_at` are by the sidecar's clock. In
+the tables of spans and findings, those that end in `_ns` are the spans' own times.
+"""
+
+_SPANS = """
+-- Acknowledged rows of the span table that are in no Parquet file yet, as Arrow IPC. Each commit adds one batch.
+CREATE TABLE tail (batch INTEGER PRIMARY KEY AUTOINCREMENT, arrived INTEGER, count INTEGER, rows BLOB);
+
+-- The Parquet files. Each holds a range of batches, and no two ranges overlap.
+CREATE TABLE files (
+    first_batch INTEGER PRIMARY KEY, last_batch INTEGER, name TEXT,
+    first_arrived INTEGER, last_arrived INTEGER, count INTEGER, bytes INTEGER, memory INTEGER
+);
+
+-- Which batches hold each trace, and whether it has to be judged. The key is the trace's id. Log records that name no
+-- trace are filed as one trace for each conversation, under a key that starts with `logs-`.
+CREATE TABLE traces (
+    trace_key TEXT PRIMARY KEY, first_batch INTEGER, last_batch INTEGER, count INTEGER, arrived INTEGER,
+    memory INTEGER,  -- about what its rows take once they are read
+    has_root INTEGER,
+    dirty INTEGER,  -- since when it has waited to be judged; `judging_queue.BACKLOG` or more for history; else null
+    spans INTEGER NOT NULL DEFAULT 0,  -- `count` has every row, and this only distinct spans
+    lacks_parent INTEGER NOT NULL DEFAULT 0,
+    counted BLOB  -- the calls and approvals of it that the metrics have counted
+) WITHOUT ROWID;
+CREATE INDEX traces_dirty ON traces (dirty) WHERE dirty IS NOT NULL;
+CREATE INDEX traces_by_age ON traces (first_batch);
+
+-- Span ends that were in the future when they came: the latest in each second. The horizon takes them in later.
+CREATE TABLE future (second INTEGER PRIMARY KEY, end_ns INTEGER);
+"""
+
+_EPISODES = """
+-- A summary of each episode that has been judged.
+CREATE TABLE episodes (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, episode TEXT UNIQUE,
+    service TEXT, service_version TEXT, environment TEXT,  -- of its latest event
+    start_ns INTEGER, end_ns INTEGER, arrived INTEGER,
+    calls INTEGER, model_calls INTEGER, approvals INTEGER, refusals INTEGER,
+    stage INTEGER NOT NULL DEFAULT 0,  -- 0: a late root may rename it; 1: counted; 2: has been quiet
+    trimmed INTEGER NOT NULL DEFAULT 0  -- retention or `forget` has taken some of its spans
+);
+CREATE INDEX episodes_by_stage ON episodes (stage, arrived);
+
+-- Which traces are in which episodes, as judging found it.
+CREATE TABLE links (episode TEXT, trace_key TEXT, PRIMARY KEY (episode, trace_key)) WITHOUT ROWID;
+CREATE INDEX links_by_trace ON links (trace_key);
+
+-- The conversations that a trace's spans name, until it has been judged and `links` says for sure.
+CREATE TABLE hints (episode TEXT, trace_key TEXT, PRIMARY KEY (episode, trace_key)) WITHOUT ROWID;
+CREATE INDEX hints_by_trace ON hints (trace_key);
+
+-- The users that each trace names, for `forget --user`.
+CREATE TABLE users (trace_key TEXT, user TEXT, PRIMARY KEY (trace_key, user)) WITHOUT ROWID;
+"""
+
+_FINDINGS = """
+-- What the engine has found.
+CREATE TABLE findings (
+    id TEXT PRIMARY KEY,
+    revision INTEGER UNIQUE,  -- grows with every change to any finding
+    state TEXT,  -- waiting, settled or withdrawn
+    rule TEXT, verdict TEXT, severity TEXT, episode TEXT, trace_key TEXT, time_ns INTEGER,
+    body TEXT,  -- as JSON
+    arrived INTEGER, ready_at INTEGER, waits_for_root INTEGER, settled_at INTEGER,
+    deadline_ns INTEGER,  -- it is judged again when the horizon gets here
+    group_key TEXT  -- its group in `limit_groups`, for a limit across episodes
+);
+CREATE INDEX findings_by_trace ON findings (trace_key);
+CREATE INDEX findings_by_episode ON findings (episode);
+CREATE INDEX findings_by_group ON findings (rule, group_key, time_ns) WHERE group_key IS NOT NULL;
+CREATE INDEX findings_waiting ON findings (ready_at) WHERE state = 'waiting';
+CREATE INDEX findings_by_deadline ON findings (deadline_ns) WHERE deadline_ns IS NOT NULL;
+
+-- The events that count toward a limit across episodes. A row has one trace's events in one group, such as one user's.
+CREATE TABLE limit_groups (
+    limit_digest TEXT,  -- see `policies.limit_digest`
+    group_key TEXT, trace_key TEXT, first_ns INTEGER, last_ns INTEGER,
+    rows TEXT,  -- JSON lines, by the names of the event table's columns
+    UNIQUE (trace_key, limit_digest, group_key)
+);
+CREATE INDEX limit_groups_by_key ON limit_groups (limit_digest, group_key, last_ns);
+
+-- The calls that the guard has allowed and whose spans have not come yet.
+CREATE TABLE reservations (
+    trace_id TEXT, span_id TEXT, episode TEXT, user TEXT, arrived INTEGER,
+    rows BLOB,  -- the call's span and the open spans above it, redacted, as Arrow IPC
+    PRIMARY KEY (trace_id, span_id)
+);
+CREATE INDEX reservations_by_episode ON reservations (episode);
+
+-- What was refused or could not be judged, so that the store does not pass for clean.
+CREATE TABLE problems (
+    place TEXT, cause TEXT, rule TEXT, count INTEGER, arrived INTEGER, PRIMARY KEY (place, cause)
+) WITHOUT ROWID;
+"""
+
+# An audit makes only these, in memory, to work out what would have fired.
+TRIGGER_STATE = """
+-- The findings that each trigger has selected.
+CREATE TABLE trigger_hits (
+    finding TEXT, trigger TEXT,
+    grouping TEXT NOT NULL,  -- as JSON: the values of a threshold's `per`, or else the rule and the release
+    rule TEXT NOT NULL, episode TEXT NOT NULL, time_ns INTEGER NOT NULL, release TEXT NOT NULL,
+    is_certain INTEGER NOT NULL, body BLOB NOT NULL,
+    PRIMARY KEY (finding, trigger)
+);
+CREATE INDEX trigger_hits_by_time ON trigger_hits (trigger, time_ns);
+CREATE INDEX trigger_hits_by_incident ON trigger_hits (episode, rule, trigger);
+
+-- The pages, open or resolved.
+CREATE TABLE trigger_pages (
+    page TEXT PRIMARY KEY, trigger TEXT NOT NULL, kind TEXT NOT NULL, grouping TEXT NOT NULL,
+    opened_ns INTEGER NOT NULL, joined_ns INTEGER NOT NULL, is_open INTEGER NOT NULL,
+    needed INTEGER NOT NULL,  -- with fewer episodes than this, it is resolved
+    decisions INTEGER NOT NULL, episodes INTEGER NOT NULL,
+    firing BLOB NOT NULL  -- the decision that opened it, as JSON
+);
+CREATE INDEX trigger_pages_by_group ON trigger_pages (trigger, kind, grouping, opened_ns);
+
+-- Which findings are on which page.
+CREATE TABLE trigger_members (page TEXT, finding TEXT, PRIMARY KEY (page, finding)) WITHOUT ROWID;
+CREATE INDEX trigger_members_by_finding ON trigger_members (finding);
+
+-- The releases that each page blames, and how many of a release's own episodes that takes.
+CREATE TABLE trigger_blames (
+    page TEXT, release TEXT, needed INTEGER NOT NULL, PRIMARY KEY (page, release)
+) WITHOUT ROWID;
+"""
+
+_NOTIFICATIONS = """
+-- Settled findings that count toward no threshold until their episode is known.
+CREATE TABLE uncounted (finding TEXT PRIMARY KEY, time_ns INTEGER NOT NULL) WITHOUT ROWID;
+
+-- Everything that the triggers have decided, with the decision as JSON.
+CREATE TABLE decisions (
+    number INTEGER PRIMARY KEY, page TEXT NOT NULL, state TEXT NOT NULL, time_ns INTEGER NOT NULL, body BLOB NOT NULL
+);
+CREATE INDEX decisions_by_page ON decisions (page);
+
+-- Which decisions quote which findings, for `forget` and for the record of one episode.
+CREATE TABLE decision_findings (finding TEXT, decision INTEGER, PRIMARY KEY (finding, decision)) WITHOUT ROWID;
+
+-- The outbox: each decision at each of its targets, and what became of it.
+CREATE TABLE deliveries (
+    number INTEGER PRIMARY KEY, decision INTEGER NOT NULL, page TEXT NOT NULL, target TEXT NOT NULL,
+    release TEXT,  -- set for a change
+    status TEXT NOT NULL, detail TEXT NOT NULL, plan TEXT, attempts INTEGER NOT NULL DEFAULT 0,
+    queued_ns INTEGER NOT NULL, time_ns INTEGER NOT NULL,
+    due_ns INTEGER  -- set for as long as something is still to be sent
+);
+CREATE INDEX deliveries_due ON deliveries (target, due_ns) WHERE due_ns IS NOT NULL;
+CREATE INDEX deliveries_by_page ON deliveries (page, target, status);
+CREATE INDEX deliveries_by_decision ON deliveries (decision);
+CREATE INDEX deliveries_of_changes ON deliveries (target, release, status) WHERE release NOT NULL;
+"""
+
+_TARGETS = """
+-- The targets that the sidecar last ran with.
+CREATE TABLE targets (target TEXT PRIMARY KEY, kind TEXT NOT NULL, mode TEXT NOT NULL);
+
+-- The targets that are paused.
+CREATE TABLE pauses (target TEXT PRIMARY KEY, reason TEXT NOT NULL, time_ns INTEGER NOT NULL);
+
+-- Which pages have asked a target to act on a release. This and `changes` outlive retention, so a version stays bad.
+CREATE TABLE change_requests (
+    target TEXT, release TEXT, page TEXT, PRIMARY KEY (target, release, page)
+) WITHOUT ROWID;
+
+-- The releases that a target has acted on.
+CREATE TABLE changes (
+    target TEXT, release TEXT, time_ns INTEGER NOT NULL, PRIMARY KEY (target, release)
+) WITHOUT ROWID;
+"""
+
+_HOUSEKEEPING = """
+-- Single values, which `properties.Name` lists.
+CREATE TABLE properties (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+
+-- OTLP requests that are still to be forwarded, compressed with zstd.
+CREATE TABLE forwards (number INTEGER PRIMARY KEY AUTOINCREMENT, record TEXT, arrived INTEGER, request BLOB);
+CREATE INDEX forwards_by_record ON forwards (record);
+
+-- What `forget` asks of a running sidecar, and the answer.
+CREATE TABLE erasures (number INTEGER PRIMARY KEY AUTOINCREMENT, request TEXT, answer TEXT);
+"""
+
+TABLES = _SPANS + _EPISODES + _FINDINGS + TRIGGER_STATE + _NOTIFICATIONS + _TARGETS + _HOUSEKEEPING
