@@ -1,7 +1,5 @@
 """The events that an audit hands to a report hold no secret."""
 
-import polars as pl
-
 from tests.reports.samples import SECRET, hostile_request
 from tests.support import call, cli, decision, span_rows, write_traces
 from tracepolicy.auditing.audit import audit_spans
@@ -25,8 +23,7 @@ def test_no_value_but_the_episodes_name_holds_a_secret_or_a_forbidden_pattern():
 
     raw, redacted = audit.raw_events_of([text]), audit.redacted_events_of([text])
     assert leaking(raw) >= {"args", "args_text", "result_text", "text", "error", "approver", "resource", "tool"}
-    # The redactor hides the values in JSON and not its keys, and these arguments have the text as a key too.
-    assert leaking(redacted.with_columns(pl.col("args").str.replace(f'"{text}":', "", literal=True))) == set()
+    assert leaking(redacted) == set()
     assert redacted["seq"].equals(raw["seq"])
 
 

@@ -40,7 +40,7 @@ class DriftReport:
     @property
     def warnings(self) -> list[str]:
         """What the baseline does not show, and files that were passed over."""
-        return self._comparison.warnings
+        return list(map(str, self._comparison.warnings))
 
     @property
     def errors(self) -> list[Problem]:

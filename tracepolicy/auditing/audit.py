@@ -174,7 +174,7 @@ class Report:
     @property
     def warnings(self) -> list[str]:
         """Return the names in the policy that no trace has, and the files that were passed over."""
-        return self._audit.warnings
+        return list(map(str, self._audit.warnings))
 
     @property
     def exit_status(self) -> int:

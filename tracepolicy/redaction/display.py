@@ -49,7 +49,7 @@ class DisplayRedactor:
         if positions.is_empty():
             return texts
         values = [[decode_json(text)] for text in texts.gather(positions)]
-        slots = [slot for value in values for slot in _slots(value)]
+        slots = [slot for holder in _containers(values) for slot in _slots(holder)]
         plain = [str(holder[key]) for holder, key in slots]
         for (holder, key), before, after in zip(
             slots, plain, self.texts(pl.Series(plain, dtype=pl.String)), strict=True
@@ -58,18 +58,28 @@ class DisplayRedactor:
                 holder[key] = "<secret>"
             elif after != before:
                 holder[key] = after
+        self._redact_keys([holder for holder in _containers(values) if isinstance(holder, dict)])
         return texts.clone().scatter(positions, pl.Series([canonical(value) for (value,) in values], dtype=pl.String))
 
+    def _redact_keys(self, objects: list[dict[str, Any]]) -> None:
+        """Redact the keys in place, since a map may be keyed by tokens or card numbers."""
+        keys = list({key: None for each in objects for key in each})
+        shown = dict(zip(keys, self.texts(pl.Series(keys, dtype=pl.String)), strict=True))
+        for each in objects:
+            for number, key in enumerate([key for key in each if shown[key] != key], 1):
+                each[f"{shown[key]} {number}" if shown[key] in each else shown[key]] = each.pop(key)
 
-def _slots(root: list[Any]) -> list[tuple[Any, Any]]:
-    """Return each container and key that holds a string or a number."""
-    slots: list[tuple[Any, Any]] = []
-    pending: list[Any] = [root]
-    while pending:
-        holder = pending.pop()
-        for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
-            if isinstance(item, dict | list):
-                pending.append(item)
-            elif item is not None and not isinstance(item, bool):
-                slots.append((holder, key))
-    return slots
+
+def _containers(root: list[Any]) -> list[Any]:
+    """Return a list, and every list and object within it."""
+    found: list[Any] = [root]
+    for holder in found:
+        items = holder.values() if isinstance(holder, dict) else holder
+        found.extend(item for item in items if isinstance(item, dict | list))
+    return found
+
+
+def _slots(holder: Any) -> list[tuple[Any, Any]]:
+    """Return the container with each of its keys that holds a string or a number."""
+    items = holder.items() if isinstance(holder, dict) else enumerate(holder)
+    return [(holder, key) for key, item in items if item is not None and not isinstance(item, dict | list | bool)]

@@ -7,10 +7,10 @@ from tracepolicy.auditing.gaps import Gap
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.text import counted
 from tracepolicy.reports.document import Item, Section, Toned
+from tracepolicy.spans.units import PassedOver
 
 _MOST_NOTES = 20
 _MOST_FILES_NAMED = 3
-_PASSED_OVER = " was passed over: "
 
 
 def not_shown(number: int, noun: str) -> Toned:
@@ -25,11 +25,11 @@ def folded(warnings: list[str], in_full: str = "--all") -> list[str]:
 
     A folder's READMEs and sheets would otherwise bury the warnings that matter.
     """
-    files = [found[0] for warning in warnings if (found := warning.partition(_PASSED_OVER))[1]]
+    files = [warning.file for warning in warnings if isinstance(warning, PassedOver)]
     if len(files) <= _MOST_FILES_NAMED:
         return warnings
     folded = f"{len(files):,} files were passed over, such as {files[0]}; {in_full} names them"
-    return [*(warning for warning in warnings if _PASSED_OVER not in warning), folded]
+    return [*(warning for warning in warnings if not isinstance(warning, PassedOver)), folded]
 
 
 def _by_remedy(gaps: Sequence[Gap]) -> Iterator[Item]:

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
 import re
 import shutil
@@ -23,7 +24,7 @@ from tracepolicy.spans.formats.parquet import parquet_pieces
 from tracepolicy.spans.json_pieces import document_pieces, json_pieces
 from tracepolicy.spans.pieces import LARGEST_RECORD, Foreign, Piece
 from tracepolicy.spans.proto_pieces import bare_pieces, request_pieces
-from tracepolicy.support.files import encoding_of
+from tracepolicy.support.files import TEXT_MAGIC
 
 _ZSTD = b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
@@ -106,7 +107,8 @@ def _by_content(head: bytes, stream: IO[bytes], name: str, depth: int) -> Iterat
         yield from _inside(_decompressed(stream, codec), packing, name, depth)
     elif head.startswith(_ZSTD) or _ZSTD_SKIPPABLE.match(head):
         yield from _inside(_unzstd(stream), "zstd", name, depth)
-    elif encoding := encoding_of(head):
+    elif TEXT_MAGIC.match(head):
+        encoding = json.detect_encoding(head)
         yield from _inside(_recoded(stream, encoding), encoding.upper(), name, depth)
     elif magic := next(filter(head.startswith, _OTHER_ARCHIVES), None):
         yield Damage(name, f"packed as {_OTHER_ARCHIVES[magic]}, which is not read; unpack it first")

@@ -9,7 +9,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.spans import containers
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.pieces import Foreign, LogLine, Member
-from tracepolicy.spans.units import BytesRead, Item, Note
+from tracepolicy.spans.units import BytesRead, Item, Note, PassedOver
 
 _MOST_PROBLEMS_A_FILE = 20
 _TRACE_FILE_NAME = re.compile(r"\.(pb|binpb|otlp|jsonl|ndjson)(\.|$)")
@@ -43,7 +43,7 @@ def read_stream(stream: IO[bytes], name: str, *, named: bool = True, depth: int 
             hint = "; if it is a policy, pass it with --policy" if name.lower().endswith((".yaml", ".yml")) else ""
             yield Problem(faults[0].place if faults else name, f"not a trace file: {cause}{hint}")
         else:
-            yield Note(f"{name} was passed over: {cause}")
+            yield Note(PassedOver.of(name, cause))
         return
     yield from faults
     if fault_count > len(faults):

@@ -24,6 +24,18 @@ class Note:
     text: str
 
 
+class PassedOver(str):
+    """The text of a note on a whole file that holds no traces. Reports fold many of these into one."""
+
+    file: str
+
+    @classmethod
+    def of(cls, file: str, cause: str) -> "PassedOver":
+        text = cls(f"{file} was passed over: {cause}")
+        text.file = file
+        return text
+
+
 # A frame is rows of the span table. Requests are left undecoded, so that small units are decoded together.
 Item = ProtoPiece | JsonPiece | pl.DataFrame | Problem | Note | BytesRead
 

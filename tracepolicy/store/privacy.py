@@ -10,7 +10,7 @@ from tracepolicy.redaction.tokenizer import Category
 from tracepolicy.store import layout
 from tracepolicy.store.layout import StoreError
 from tracepolicy.store.writer import Store
-from tracepolicy.support.files import decode_text, replacing, sync
+from tracepolicy.support.files import TEXT_MAGIC, decode_text, replacing, sync
 
 DEFAULT_CATEGORIES: tuple[Category, ...] = ("secrets", "pii")
 KEY_VARIABLE = "TRACEPOLICY_REDACTION_KEY"
@@ -19,7 +19,8 @@ _SHORTEST_KEY = 16
 
 def read_secret(path: Path) -> str:
     """Return the key or token in a file, however an editor saved it. The file may also hold raw bytes."""
-    return decode_text(path.read_bytes(), "backslashreplace").strip()
+    data = path.read_bytes()
+    return decode_text(data, "backslashreplace", None if TEXT_MAGIC.match(data) else "utf-8").strip()
 
 
 def redaction_key(store: Store, key_file: Path | None) -> bytes:

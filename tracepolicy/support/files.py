@@ -8,19 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# A byte order mark, or UTF-16 without one. Other data with a NUL near its start may be protobuf, or a raw key.
-_NOT_PLAIN_UTF8 = re.compile(rb"\xff\xfe|(\0\0)?\xfe\xff|\xef\xbb\xbf|([\t-~]\0){4}|(\0[\t-~]){4}")
+# Data that may be binary, such as protobuf or a raw key, is taken for UTF-16 or UTF-32 only if it starts like this.
+TEXT_MAGIC = re.compile(rb"\xff\xfe|(\0\0)?\xfe\xff|\xef\xbb\xbf|([\t-~]\0){4}|(\0[\t-~]){4}")
 _END_MARKS = "\x1a\0"
 
 
-def encoding_of(head: bytes) -> str | None:
-    """Return the encoding that a file's first bytes show it to have, or None for plain UTF-8 and binary data."""
-    return json.detect_encoding(head) if _NOT_PLAIN_UTF8.match(head) else None
-
-
-def decode_text(data: bytes, errors: str = "strict") -> str:
+def decode_text(data: bytes, errors: str = "strict", encoding: str | None = None) -> str:
     """Decode UTF-8, UTF-16 or UTF-32, and drop the end-of-file mark and padding that some Windows tools leave."""
-    text = data.decode(encoding_of(data) or "utf-8", errors)
+    text = data.decode(encoding or json.detect_encoding(data), errors)
     trimmed = text.rstrip()  # an editor may have put a newline after the mark
     return trimmed.rstrip(_END_MARKS) if trimmed.endswith(tuple(_END_MARKS)) else text
 
