@@ -143,16 +143,20 @@ def _evidence(found: pl.DataFrame, events: pl.DataFrame, redactor: DisplayRedact
     )
     lines = numbered.select("index", "evidence").explode("evidence", empty_as_null=False, keep_nulls=False)
     lines = lines.unnest("evidence")
-    lines = lines.with_columns(redactor.texts(lines[name]) for name in _FROM_A_TRACE).with_columns(
-        shortened(pl.col(name), _LONGEST_TEXT).alias(name) for name in _FROM_A_TRACE
-    )
+    lines = lines.with_columns(redactor.texts(lines[name]) for name in _FROM_A_TRACE)
+    lines = lines.with_columns(shortened(pl.col(*_FROM_A_TRACE), _LONGEST_TEXT))
     items = (
         pl.concat([about_events, lines], how="diagonal")
         .group_by("index")
         .agg(evidence=pl.struct("text", "trace_id", "span_id"), evidence_data=pl.struct("kind", "field", "value"))
     )
-    joined = numbered.select("index").join(items, on="index", how="left", maintain_order="left")
-    return [joined[empty.name].fill_null(pl.lit([], empty.dtype)) for empty in _NO_EVIDENCE]
+    # A finding with no evidence takes the last row, which is empty. Filling null lists after a join is slower.
+    rows = (
+        pl.Series([len(items)])
+        .new_from_index(0, len(found))
+        .scatter(items["index"], pl.int_range(len(items), eager=True))
+    )
+    return [pl.concat([items[empty.name], empty], rechunk=True).gather(rows) for empty in _NO_EVIDENCE]
 
 
 def evidence_items(finding: Mapping[str, Any]) -> list[dict[str, Any]]:
