@@ -27,7 +27,9 @@ def test_each_function_that_it_names_exists(file, name):
 def test_it_lists_every_folder_and_every_table():
     folders = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
     assert folders <= set(re.findall(r"`(\w+)/`", section("Folders")))
-    listed = {name for row in re.findall(r"\| (`[\w`, ]*`) \|", section("The store's tables")) for name in row.split(", ")}
+    listed = {
+        name for row in re.findall(r"\| (`[\w`, ]*`) \|", section("The store's tables")) for name in row.split(", ")
+    }
     assert listed == {f"`{name}`" for name in re.findall(r"CREATE TABLE (\w+)", TABLES)}
 
 

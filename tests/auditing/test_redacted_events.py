@@ -21,7 +21,7 @@ def test_no_value_but_the_episodes_name_holds_a_secret_or_a_forbidden_pattern():
         shown = {column.name: str(column.to_list()) for column in events.drop("episode")}
         return {name for name, values in shown.items() if SECRET[:20] in values or "4711 " in values}
 
-    raw, redacted = audit.raw_events_of([text]), audit.redacted_events_of([text])
+    raw, redacted = audit.raw_events_of([text]), audit.events_of([text])
     assert leaking(raw) >= {"args", "args_text", "result_text", "text", "error", "approver", "resource", "tool"}
     assert leaking(redacted) == set()
     assert redacted["seq"].equals(raw["seq"])

@@ -62,18 +62,14 @@ class Audit:
     # Returns all the events of some episodes with their secrets in them, for callers that judge them again or redact
     # them themselves. A finding's `seq` and `related_seq` name events of its episode.
     raw_events_of: Callable[[Collection[str]], pl.DataFrame]
-    other_judgements: Sequence[Judgement] = ()  # judgements whose findings are in none of `answers`
+    other_judgements: Sequence[Judgement] = ()  # judgements whose findings are in none of `results`
 
     def events_of(self, episodes: Collection[str]) -> pl.DataFrame:
-        """Return the same as `raw_events_of`. A report wants `redacted_events_of`."""
-        return self.raw_events_of(episodes)
-
-    def redacted_events_of(self, episodes: Collection[str]) -> pl.DataFrame:
         """Return the events of these episodes with their secrets hidden, for a report to show.
 
         Only the columns listed above are there, so a column that events gain stays out of reports until it is listed.
         Transcripts, attributes and content that was cut short are left out. The episode's name, which findings are
-        joined on, and the keys of arguments and results are not redacted.
+        joined on, is not redacted.
         """
         events = self.raw_events_of(episodes).select(*_SHOWN_AS_IS, "args", "text", *_SHOWN_REDACTED)
         return DisplayRedactor(self.policy).events(events, _SHOWN_REDACTED)

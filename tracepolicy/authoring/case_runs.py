@@ -11,7 +11,6 @@ from tracepolicy.engine import judge
 from tracepolicy.events import Needs, build_events
 from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy, Rule
-from tracepolicy.policy.expressions import Expression
 from tracepolicy.triggers import would_fire
 
 # Nothing happens after a case's last step, so every deadline in it has passed.
@@ -117,7 +116,8 @@ def _batches(policy: Policy, cases: Sequence[Case]) -> Iterator[tuple[tuple[Rule
     """
 
     def sees_across(rule: Rule) -> bool:
-        return policy.episode is not None or (rule.limit is not None and isinstance(rule.limit.per, Expression))
+        grouping = rule.declared.grouping
+        return policy.episode is not None or (grouping is not None and grouping.per != "trace")
 
     shared = tuple(rule for rule in policy.rules if not sees_across(rule))
     together = [number for number, case in enumerate(cases) if any(case.is_judged_by(rule.id) for rule in shared)]

@@ -40,7 +40,7 @@ def explain(audit: Audit, wanted: str) -> Explanation:
     """
     finding = _chosen(audit, wanted)
     episode = finding["episode"] if finding else wanted
-    events, findings = audit.events_of([episode]).sort("seq"), audit.findings.filter(episode=episode)
+    events, findings = audit.raw_events_of([episode]).sort("seq"), audit.findings.filter(episode=episode)
     deciding: set[int] = set()
     if finding:
         rule = next(rule for rule in audit.policy.rules if rule.id == finding["rule"])

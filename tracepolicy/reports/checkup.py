@@ -77,7 +77,7 @@ def capabilities_document(checkup: Checkup) -> Document:
 
 def _capability(checkup: Checkup, capability: Capability) -> list[Cell]:
     tool, use = checkup.policy.tool(capability.tool), str(capability.status)
-    if use == "automatic" and any(rule.require_approval for rule in capability.guards):
+    if use == "automatic" and any(rule.declared.asks_a_person for rule in capability.guards):
         use = "needs approval in some cases"
     return [
         capability.tool,

@@ -69,8 +69,8 @@ def _rule(rule: Rule, explained: Explanation) -> Lines:
     if rule.description:
         yield line(" ".join(rule.description.split()), indent=2)
     yield line(english.read_back(rule), indent=2)
-    if rule.limit and not isinstance(rule.limit.per, str):
-        yield line(f"Other episodes with the same {rule.limit.per} count too, and are not shown.", indent=2)
+    if (grouping := rule.declared.grouping) and grouping.per != "trace":
+        yield line(f"Other episodes with the same {grouping.per} count too, and are not shown.", indent=2)
     if rule.runbook:
         yield line("Runbook: ", " ".join(rule.runbook.split()), indent=2)
 

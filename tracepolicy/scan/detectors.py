@@ -169,7 +169,7 @@ def prefilter(detectors: Iterable[Detector]) -> str:
     return "|".join(f"(?:{detector.pattern})|{token_pattern(detector.name)}" for detector in detectors)
 
 
-MASK_CUE = f"{prefilter(_HIDDEN)}|{_NAMED_SECRET}|{token_pattern(NAMED_SECRET)}"
+MASK_PREFILTER = f"{prefilter(_HIDDEN)}|{_NAMED_SECRET}|{token_pattern(NAMED_SECRET)}"
 
 
 def unescaped(text: str) -> str:

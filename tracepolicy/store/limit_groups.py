@@ -26,8 +26,9 @@ PartKey = tuple[str, str]  # the group's key and the trace's
 
 def reach(rule: Rule) -> int:
     """Return the limit's reach as a number that SQL can compare."""
-    assert rule.limit
-    return rule.limit.reach or FOREVER
+    grouping = rule.declared.grouping
+    assert grouping
+    return grouping.reach or FOREVER
 
 
 def parts_of(database: sqlite3.Connection, digest: str, traces: Collection[str]) -> dict[PartKey, GroupPart]:

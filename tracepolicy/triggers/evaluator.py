@@ -89,8 +89,8 @@ class TriggerEvaluator:
 
     def known_at(self, finding: Finding) -> int:
         """Return when a finding could first be known. That nothing followed a call is known only at its deadline."""
-        awaited = self.rules[finding.rule].require_after
-        return finding.time_ns + (awaited.within if awaited and finding.verdict != "unverifiable" else 0)
+        wait = self.rules[finding.rule].declared.looks_ahead
+        return finding.time_ns + (wait if wait and finding.verdict != "unverifiable" else 0)
 
     def _grouping(self, finding: Finding) -> str:
         if not self.trigger.threshold:

@@ -137,8 +137,8 @@ class Input:
 
 def _reach(since: int | None, policies: Sequence[Policy]) -> int | None:
     """Return the time from which traces must be fetched, so that a limit across episodes sees its whole window."""
-    limits = [rule.limit for policy in policies for rule in policy.rules if rule.limit]
-    windows = [limit.reach for limit in limits if not isinstance(limit.per, str)]
+    groupings = (rule.declared.grouping for policy in policies for rule in policy.rules)
+    windows = [each.reach for each in groupings if each and each.per != "trace"]
     if since is None or None in windows:
         return None
     return max(1, since - max(filter(None, windows), default=0))

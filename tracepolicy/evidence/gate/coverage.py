@@ -21,7 +21,7 @@ def observe_tools(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
 
 
 def _approval_rules(policy: Policy) -> list[Rule]:
-    return [rule for rule in policy.rules if rule.require_approval and rule.mode != "shadow"]
+    return [rule for rule in policy.rules if rule.declared.asks_a_person and rule.mode != "shadow"]
 
 
 def observe_approval_needs(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:

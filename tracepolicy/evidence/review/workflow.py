@@ -41,7 +41,7 @@ class Review:
     def queue(self) -> pl.DataFrame:
         """Return the sheet to fill in. Its `story` sums up each episode, so that it can be judged from the sheet."""
         audit, empty = self.evidence.audit, pl.lit(None, pl.String)
-        events = audit.redacted_events_of(self.drawn["episode"].unique().to_list())
+        events = audit.events_of(self.drawn["episode"].unique().to_list())
         rows = self.drawn.join(_summaries(events), on="episode", how="left", maintain_order="left")
         rows = rows.join(audit.episodes.select("episode", "start"), on="episode", maintain_order="left")
         return rows.with_columns(empty.alias(LABEL), note=empty, task_passed="passed").select(_COLUMNS)

@@ -151,7 +151,7 @@ def _data(
             "description": rule.description,
             "demand": english.read_back(rule),
             "runbook": rule.runbook,
-            "needs_approval": rule.require_approval is not None,
+            "needs_approval": rule.declared.asks_a_person,
         }
         for rule in policy.rules
     ]

@@ -19,7 +19,7 @@ class Waits:
 
     def __init__(self, policy: Policy, settle: int, database: sqlite3.Connection) -> None:
         self._settle, self._database = settle, database
-        self._follow_ups = {rule.id: rule.require_after.within for rule in policy.rules if rule.require_after}
+        self._follow_ups = {rule.id: wait for rule in policy.rules if (wait := rule.declared.looks_ahead) is not None}
         self._need_the_root = [
             rule.id for rule in policy.rules if any(each.names & _INHERITED for each in parts(rule, Expression))
         ]

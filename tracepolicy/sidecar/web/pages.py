@@ -67,7 +67,7 @@ class _PageRoutes:
         if finding:  # a root span that came late may have moved it to another episode
             episode = next(iter(read_findings(snapshot.database, states=STATES, id=[finding])["episode"]), episode)
         audit = stored_audit(snapshot, episodes=[episode], policy=self._server.policy)
-        events, site = audit.events_of([episode]), self._site(request, None)
+        events, site = audit.raw_events_of([episode]), self._site(request, None)
         if events.is_empty() and audit.findings.is_empty():
             cause = "This sidecar has no such episode. It may have passed its retention, or been erased."
             return _html(document_page(Document(f"Episode {episode}", Toned("faint", "NOT FOUND"), cause), site), 404)
