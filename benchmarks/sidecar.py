@@ -325,11 +325,11 @@ def recorded(folder: Path) -> tuple[list[tuple[str, bytes, set[bytes]]], int]:
     """Each OTLP/JSON file's spans, and its logs, as a signal, one request, and the ids in it; and the spans in all."""
     from tracepolicy.events import build_events
     from tracepolicy.policy import Policy
+    from tracepolicy.redaction.storage import StorageRedactor
     from tracepolicy.sidecar.forward.request import relayed
     from tracepolicy.sidecar.ingest.intake import RECORDS
     from tracepolicy.spans import read_spans
     from tracepolicy.spans.json_pieces import document_pieces
-    from tracepolicy.store.privacy import StorageRedactor
 
     requests, count = [], 0
     for path in sorted(folder.rglob("*.jsonl")):

@@ -18,6 +18,7 @@ from tests.support import EPOCH, SECOND, request, span_rows
 from tracepolicy.auditing.audit import audit_spans
 from tracepolicy.engine.findings import INTERNAL
 from tracepolicy.policy.loader import parse_policy
+from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.sidecar.app import create_server
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.evaluate.loop import Sidecar
@@ -27,7 +28,6 @@ from tracepolicy.spans.json_pieces import document_pieces
 from tracepolicy.spans.table import Batch
 from tracepolicy.store import judging_queue
 from tracepolicy.store.findings import read_findings
-from tracepolicy.store.privacy import StorageRedactor
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
 

@@ -15,7 +15,7 @@ from tests.servers import wait_for
 from tests.sidecars import fetch, serving
 from tests.support import call, cli, decision, request, span
 from tracepolicy.sdk.history import HISTORY
-from tracepolicy.store.segments import unpack
+from tracepolicy.sql.ipc import unpack
 
 POLICY = """
 rules:

@@ -14,8 +14,8 @@ from tracepolicy.policy import Policy
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.policy.gates import VERSIONED, Versioned
 from tracepolicy.redaction.display import DisplayRedactor
+from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.redaction.tokenizer import Category
-from tracepolicy.store.privacy import StorageRedactor
 from tracepolicy.support.globs import matches
 
 Pin = Mapping[Versioned, Sequence[str]]

@@ -3,11 +3,11 @@
 import gc
 import sqlite3
 
+from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.metrics import Metrics
 from tracepolicy.store import erasure, forwards, history, index
-from tracepolicy.store.privacy import StorageRedactor
 from tracepolicy.store.recent import Recent
 from tracepolicy.store.writer import Store
 from tracepolicy.support.allocators import give_back

@@ -12,10 +12,11 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.events import Needs, build_events
+from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.store import forwards, history, index, judging_queue, layout, migrations, notifications, reservations
 from tracepolicy.store.layout import SPANS, StoreError
 from tracepolicy.store.policies import recall
-from tracepolicy.store.privacy import StorageRedactor, redactor_of
+from tracepolicy.store.privacy import redactor_of
 from tracepolicy.store.segments import UNREADABLE, no_rows, of_traces, read_file, write_file
 from tracepolicy.store.sql import EACH, listed
 from tracepolicy.store.writer import Store, StoreBusy, connect

@@ -5,7 +5,7 @@ import os
 import secrets
 from pathlib import Path
 
-from tracepolicy.redaction.storage import StorageRedactor as StorageRedactor
+from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.redaction.tokenizer import Category
 from tracepolicy.store import layout
 from tracepolicy.store.layout import StoreError

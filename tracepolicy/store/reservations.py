@@ -10,7 +10,7 @@ import polars as pl
 
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.spans.table import SCHEMA
-from tracepolicy.store.segments import pack, unpack
+from tracepolicy.sql.ipc import pack, unpack
 from tracepolicy.store.sql import EACH, listed
 
 

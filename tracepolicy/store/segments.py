@@ -1,7 +1,6 @@
 """This module writes and reads stored span rows: as Arrow IPC in the tail, and as Parquet files in history."""
 
 import hashlib
-import io
 import secrets
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.records import Records
 from tracepolicy.spans.table import SCHEMA
+from tracepolicy.sql.ipc import pack, unpack
 from tracepolicy.support.files import sync
 
 STORED = pl.Schema({**SCHEMA, "trace_key": pl.String(), "batch": pl.Int64()})
@@ -55,18 +55,6 @@ def with_trace_keys(rows: pl.DataFrame) -> pl.DataFrame:
 
 def of_traces(traces: Collection[str]) -> pl.Expr:
     return pl.col("trace_key").is_in(pl.Series(list(traces), dtype=pl.String).implode())
-
-
-def pack(rows: pl.DataFrame) -> bytes:
-    """Return rows as compressed Arrow IPC."""
-    buffer = io.BytesIO()
-    # The newest form writes texts' shared buffers whole, and those still hold what redaction replaced.
-    rows.write_ipc_stream(buffer, compression="lz4", compat_level=pl.CompatLevel.oldest())
-    return buffer.getvalue()
-
-
-def unpack(packed: bytes) -> pl.DataFrame:
-    return pl.read_ipc_stream(packed)
 
 
 def pack_batch(rows: pl.DataFrame) -> bytes:

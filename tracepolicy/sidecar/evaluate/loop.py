@@ -10,6 +10,7 @@ import polars as pl
 
 from tracepolicy.policy import Policy
 from tracepolicy.policy.digest import digest_of
+from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.evaluate.rounds import Judge, Round
@@ -37,7 +38,7 @@ class Sidecar:
     def __init__(self, config: Config, policy: Policy, store: Store) -> None:
         self.config, self.store, self.metrics = config, store, Metrics()
         self.has_work = threading.Event()
-        self.redactor = privacy.StorageRedactor(
+        self.redactor = StorageRedactor(
             privacy.redaction_key(store, config.redaction_key_file), config.redact, config.omit
         )
         if not privacy.adopt(store, self.redactor, config.redaction_key_file):

@@ -4,7 +4,6 @@ Each target has a dispatcher with a thread of its own, so one that is down delay
 a change safe, are here and in no exporter.
 """
 
-import random
 import sqlite3
 import threading
 from collections.abc import Callable
@@ -23,6 +22,7 @@ from tracepolicy.store.notifications import Status
 from tracepolicy.store.outbox import DueDelivery, Outbox
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND, format_duration
+from tracepolicy.support.retries import backoff
 
 _LONGEST_BACKOFF = 30  # seconds; a page should not wait long for a pager that has come back
 _LONGEST_RETRY_AFTER = 3600
@@ -157,11 +157,9 @@ class Dispatcher:
             return
         # The target idles, so that an outage is not hammered once for each delivery. This one then goes to the
         # back of the queue, so that one that the other side cannot take does not block the rest.
-        backoff = min(2 ** min(self._failures, 10), _LONGEST_BACKOFF) * random.uniform(0.5, 1)
         self._failures += 1
-        self._idle_until = max(
-            self._idle_until, now + int(max(backoff, min(after or 0, _LONGEST_RETRY_AFTER)) * SECOND)
-        )
+        pause = backoff(self._failures, 1, _LONGEST_BACKOFF)
+        self._idle_until = max(self._idle_until, now + int(max(pause, min(after or 0, _LONGEST_RETRY_AFTER)) * SECOND))
         detail = self._safe_to_store(reason)
         with self._store.transaction() as database:
             Outbox(database, self.name).postpone(due, detail, now, self._idle_until)
