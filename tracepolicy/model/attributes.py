@@ -25,6 +25,7 @@ METHOD = "tracepolicy.approval.method"
 SIGNATURE = "tracepolicy.approval.signature"
 GUARD_DECISION = "tracepolicy.guard.decision"
 GUARD_RULES = "tracepolicy.guard.rules"
+UNTIMED = "tracepolicy.untimed"  # true on a record whose times were made up, because its format has none
 
 # Not the conversation's own key, under which some frameworks carry an id that they made up.
 EPISODE_BAGGAGE = "tracepolicy.episode"
