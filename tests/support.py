@@ -23,8 +23,6 @@ CAPTURES = ROOT / "tests" / "captures"
 # Public data sets and outside checks, which the project does not carry.
 SHARED = Path(os.environ.get("TRACEPOLICY_SHARED", ROOT.parent / "shared"))
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="no public data in ../shared or $TRACEPOLICY_SHARED")
-    not SHARED.is_dir(), reason="the public data sets are not beside this checkout, nor in TRACEPOLICY_SHARED"
-)
 
 SECOND = 10**9
 EPOCH = 1_790_000_000 * SECOND
