@@ -221,7 +221,10 @@ def test_the_guard_counts_a_limit_before_a_new_version_has_judged_anything(kept,
     monkeypatch.setattr(policies, "_VERSION", "99.0")
     monkeypatch.setattr("tracepolicy.sidecar.evaluate.loop.next_round", lambda *_: {})
     with kept.serving() as live:
-        assert [decide(live, "credit", amount, "ann", "new") for amount in (30, 31)] == ["allow", "deny"]
+        try:
+            assert [decide(live, "credit", amount, "ann", "new") for amount in (30, 31)] == ["allow", "deny"]
+        finally:
+            monkeypatch.undo()  # a sidecar judges what waits before it stops
 
 
 @format_1

@@ -1,5 +1,6 @@
 """This module keeps the findings. Each first waits for late spans, then settles, and may later be withdrawn."""
 
+import json
 import sqlite3
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -144,6 +145,9 @@ def revise(
                 database.execute("UPDATE findings SET group_key = ? WHERE id = ?", [finding.group_key, finding.id])
             if state != "withdrawn" and body == finding.body:
                 continue
+            if state != "withdrawn" and _only_gained_fields(body, finding.body):
+                database.execute("UPDATE findings SET body = ? WHERE id = ?", [finding.body, finding.id])
+                continue
             if state == "settled" and verdict == finding.verdict:
                 changes.changed_bodies.append(finding.body)
                 database.execute(
@@ -162,6 +166,12 @@ def revise(
             else:
                 query = "UPDATE findings SET state = 'withdrawn', deadline_ns = NULL, revision = ? WHERE id = ?"
                 database.execute(query, [next(revisions), gone])
+
+
+def _only_gained_fields(stored: str, judged: str) -> bool:
+    """Tell whether a finding differs only in fields that the release which stored it did not have."""
+    old, new = json.loads(stored), json.loads(judged)
+    return len(old) < len(new) and all(new.get(name) == value for name, value in old.items())
 
 
 def _wait(database: sqlite3.Connection, finding: JudgedFinding, revision: int, *, keeps_its_wait: bool) -> None:
