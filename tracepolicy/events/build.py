@@ -9,6 +9,9 @@ from tracepolicy.events.needs import Needs
 from tracepolicy.events.records import Records
 from tracepolicy.policy import Policy
 
+# A call that a model asked for and that has no outcome on record. `row` is the model call's record.
+UNACCOUNTED_PROPOSALS = pl.Schema({"row": pl.Int64(), "tool": pl.String(), "call_id": pl.String()})
+
 
 @dataclass
 class Build:
@@ -22,5 +25,6 @@ class Build:
     # The events that have no record to themselves, such as an approval that was read from a model's input.
     extra_events: list[Edit] = field(default_factory=list)
     is_wanted: pl.Series = field(default_factory=pl.Series)  # for each record, whether its episode is to be built
+    unaccounted_proposals: pl.DataFrame = field(default_factory=UNACCOUNTED_PROPOSALS.to_frame)  # if `needs.account`
     unanswered_pauses: int = 0
     undecided_signals: dict[int, int] = field(default_factory=dict)  # by the signal's position in the policy
