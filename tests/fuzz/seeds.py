@@ -107,7 +107,15 @@ def trace_files():
     observation = {"id": "a", "traceId": "b", "type": "TOOL", "startTime": moment, "input": {}, "metadata": {"a": 1}}
     log = {"timeUnixNano": "1", "eventName": "a", "body": {"kvlistValue": {"values": SPANS[0]["attributes"]}}}
     logs = {"resourceLogs": [{"scopeLogs": [{"logRecords": [log]}]}]}
+    ids_by_name = {"id": "a", "trace_id": "b"}
     documents = [
+        {"data": [flat | {"span_kind": "TOOL", "attributes": {"tool": {"name": "a"}}}], "next_cursor": None},
+        {"data": [observation | {"metadata": {"attributes.a": "b"}}], "meta": {"page": 1, "totalPages": 1}},
+        {"context.span_id": {"0": "a"}, "context.trace_id": {"0": "b"}, "timestamp": {"0": 1}, "duration": {"0": 1}},
+        {"info": {"trace_metadata": {"mlflow.trace.user": "a"}}, "data": {"spans": [flat]}},
+        {"traceId": "a", "spanId": "b", "spanType": "model_step", "startedAt": moment, "output": {"toolCalls": [{}]}},
+        ids_by_name | {"run_type": "tool", "start_time": moment, "inputs": {"a": 1}, "child_runs": []},
+        ids_by_name | {"object": "trace.span", "started_at": moment, "span_data": {"type": "function"}},
         *(whole, encodings.with_base64_ids(one), {"batches": one["resourceSpans"]}, logs, [flat]),
         {"data": [{"traceID": "a" * 32, "spans": [jaeger], "processes": {"p": {"serviceName": "s", "tags": []}}}]},
         *([encodings.zipkin(each) for each in SPANS[2:4]], {"id": "b", "observations": [observation]}),

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.fuzz import seeds, targets
+from tracepolicy.spans.formats.pages import unresolved
 
 FOUND = sorted(Path(__file__).with_name("inputs").glob("*/*"))
 
@@ -18,7 +19,7 @@ def test_an_input_that_found_a_fault(path):
 def test_every_seed_of_traces_is_read_whole():
     for number, seed in enumerate(seeds.trace_files()):
         spans = targets.read(seed)
-        assert len(spans.rows) and not spans.problems, number
+        assert len(spans.rows) and not unresolved(spans.problems), number
 
 
 def test_every_seed_of_expressions_loads_and_keeps_its_names_out_of_sql():

@@ -21,14 +21,14 @@ def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
 def _convert(record: loose.Json) -> otlp.ResourceRecords:
     context = flat.context_of(record)
     log = otlp.Log(
-        trace_id=loose.hex_id(loose.first(context, "trace_id", "traceId"), 32),
-        span_id=loose.hex_id(loose.first(context, "span_id", "spanId"), 16),
+        trace_id=loose.any_id(context.get("traceid"), 32),
+        span_id=loose.any_id(context.get("spanid"), 16),
         event_name=str(loose.first(record, "event_name", "eventName", "_eventName") or ""),
         time_unix_nano=next(filter(None, (loose.nanoseconds(record.get(key)) for key in _TIME)), 0),
         body=loose.value(loose.first(record, "body", "_body")),
         attributes=loose.attributes(record["attributes"]),
     )
-    scoped = otlp.ScopeRecords(scope=otlp.InstrumentationScope(flat.scope_of(record)), log_records=(log,))
+    scoped = otlp.ScopeRecords(scope=otlp.InstrumentationScope(flat.scope_of(context)), log_records=(log,))
     return otlp.ResourceRecords(
-        resource=otlp.Resource(loose.attributes(flat.resource_of(record))), scope_logs=(scoped,)
+        resource=otlp.Resource(loose.attributes(flat.resource_of(context))), scope_logs=(scoped,)
     )

@@ -14,7 +14,9 @@ def claims(document: loose.Json) -> bool:
 
 
 def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
-    for span in document.get("spans", [document]):
+    if not isinstance(spans := document.get("spans", [document]), list):
+        raise ValueError("`spans` is not a list")
+    for span in spans:
         yield partial(_convert, span, document.get("processes") or {})
 
 
@@ -23,7 +25,8 @@ def _tags(entries: Any) -> loose.Json:
     return {entry["key"]: entry.get("value") for entry in sorted(entries or (), key=itemgetter("key"))}
 
 
-def _convert(span: loose.Json, processes: loose.Json) -> ResourceRecords:
+def _convert(record: Any, processes: loose.Json) -> ResourceRecords:
+    span = loose.record(record)
     process = span.get("process") or processes.get(span.get("processID", ""), {})
     tags = _tags(span.get("tags"))
     references = [each for each in span.get("references") or () if each.get("traceID") == span["traceID"]]

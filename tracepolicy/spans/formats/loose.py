@@ -1,6 +1,7 @@
 """These helpers read ids, times and values in any of their usual spellings, for the JSON formats other than OTLP."""
 
 import hashlib
+import math
 import re
 import string
 from collections.abc import Callable, Iterable, Mapping
@@ -20,6 +21,7 @@ Conversion = Callable[[], otlp.ResourceRecords]
 
 _UUID = re.compile("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _BASE64_IDS = {16: re.compile(r"[\w+/-]{11}=", re.ASCII), 32: re.compile(r"[\w+/-]{22}==", re.ASCII)}
+_NUMBER = re.compile(r"[0-9.]+([eE]\+?[0-9]{1,2})?")
 _KINDS = {"internal": 1, "server": 2, "client": 3, "producer": 4, "consumer": 5}
 _STATUSES = {"ok": 1, "error": 2}
 
@@ -30,6 +32,61 @@ def first(record: Mapping[str, Any], *keys: str) -> Any:
         if (found := record.get(key)) is not None:
             return found
     return None
+
+
+@lru_cache(maxsize=4096)
+def plain_key(key: str) -> str:
+    """Return a key in lower case with no underscores, so that `startTime`, `start_time` and `StartTime` are one."""
+    return key.lower().replace("_", "")
+
+
+def by_plain_key(fields: Json) -> Json:
+    """Return the fields that are not null, under their plain keys."""
+    return {plain_key(key): item for key, item in fields.items() if not is_null(item)}
+
+
+def is_null(plain: Any) -> bool:
+    """Tell whether a value is null, or the NaN that a data frame has in an empty cell."""
+    return plain is None or (isinstance(plain, float) and math.isnan(plain))
+
+
+def without_nulls(fields: Json) -> Json:
+    return {key: item for key, item in fields.items() if item is not None}
+
+
+def as_object(plain: Any) -> Json:
+    """Return an object, which may be kept as JSON text. Anything else gives an empty one."""
+    try:
+        decoded = msgspec.json.decode(plain) if isinstance(plain, str) else plain
+    except ValueError:
+        return {}
+    return decoded if isinstance(decoded, dict) else {}
+
+
+def record(item: Any) -> Json:
+    """Return an item of a list of records, or raise `ValueError` if it is empty or is no object."""
+    if not isinstance(item, dict) or not item:
+        raise ValueError(why_unreadable(item))
+    return item
+
+
+def why_unreadable(item: Any) -> str:
+    """Say why an item that no format reads is not a record."""
+    if isinstance(item, dict):
+        return "it lacks a span's ids or its start time" if item else "it is empty"
+    kinds = {str: "text", list: "a list", bool: "a boolean"}
+    return "it is null" if item is None else f"it is {kinds.get(type(item), 'a number')}, not an object"
+
+
+def any_id(spelled: Any, digits: int) -> str:
+    """Return an id as `hex_id` does, but derive one from an id that is too long, for formats that allow any."""
+    if isinstance(spelled, float) and spelled.is_integer() and spelled < 2**53:  # a column of integers with nulls
+        spelled = int(spelled)
+    if isinstance(spelled, str) and _UUID.fullmatch(spelled):
+        spelled = spelled.lower()
+    found = hex_id(spelled, digits)
+    fits = found.endswith("=") or (len(found) <= digits and not found.startswith("-"))
+    return found if fits else derived_id(found.lower(), digits)
 
 
 def hex_id(spelled: Any, digits: int) -> str:
@@ -69,16 +126,26 @@ def _nanoseconds(spelled: Any) -> int:
     if isinstance(spelled, list):  # JavaScript's [seconds, nanoseconds]
         seconds, rest = spelled
         return int(seconds) * SECOND + int(rest)
-    if isinstance(spelled, str) and not re.fullmatch(r"[0-9.]+([eE]\+?[0-9]{1,2})?", spelled):
+    if isinstance(spelled, datetime):
+        spelled = spelled.isoformat()
+    if isinstance(spelled, str) and not is_number(spelled):
         moment = datetime.fromisoformat(re.sub(r"[.,][0-9]+| UTC$", "", spelled))
         fraction = re.search(r"[.,]([0-9]{1,9})", spelled)
         whole = int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
         return whole * SECOND + (int(fraction[1].ljust(9, "0")) if fraction else 0)
     number = Decimal(str(spelled))
-    for below, unit in ((10**11, SECOND), (10**14, 10**6), (10**17, 10**3)):
-        if number < below:
-            return int(number * unit)
-    return int(number)
+    return int(number * unit_of(number))
+
+
+def is_number(spelled: Any) -> bool:
+    """Tell whether a value is a number that is not negative, or the text of one."""
+    return isinstance(spelled, int | float | str) and bool(_NUMBER.fullmatch(str(spelled).replace("e-", "e")))
+
+
+def unit_of(epoch_time: Decimal) -> int:
+    """Return the nanoseconds in the unit that an epoch time of this size must be in."""
+    units = ((10**11, SECOND), (10**14, 10**6), (10**17, 10**3))
+    return next((unit for below, unit in units if epoch_time < below), 1)
 
 
 def from_microseconds(spelled: Any) -> int:
@@ -128,18 +195,38 @@ def value(plain: Any) -> otlp.AnyValue:
     return otlp.AnyValue(string_value=str(plain))
 
 
-def attributes(plain: Any) -> tuple[otlp.Attribute, ...]:
-    """Return OTLP attributes from a map, the JSON text of one, or a list of keys and values."""
-    if isinstance(plain, str):
-        plain = msgspec.json.decode(plain or "{}")
-    if isinstance(plain, list):
-        return tuple(
-            msgspec.convert(entry, otlp.Attribute, strict=False)
-            if isinstance(entry.get("value"), dict)
-            else otlp.Attribute(str(entry["key"]), value(entry.get("value")))
-            for entry in plain
-        )
-    return tuple(otlp.Attribute(str(key), value(item)) for key, item in (plain or {}).items())
+def plain_attributes(spelled: Any) -> Json:
+    """Return attributes as a map, from a map, the JSON text of one, or a list of keys and plain or typed values."""
+    if isinstance(spelled, str):
+        spelled = msgspec.json.decode(spelled or "{}")
+    if isinstance(spelled, list):
+        return {str(entry["key"]): _untyped(entry.get("value")) for entry in spelled}
+    return dict((spelled or {}).items())
+
+
+def _untyped(typed: Any) -> Any:
+    """Return the plain value of an OTLP value, whose keys may be in snake_case and whose unused ones may be null."""
+    if not isinstance(typed, dict):
+        return typed
+    match by_plain_key(typed):
+        case {"stringvalue": plain} | {"boolvalue": plain} | {"bytesvalue": plain}:
+            return plain
+        case {"intvalue": number}:
+            return int(number)
+        case {"doublevalue": number}:
+            return float(number)
+        case {"arrayvalue": array}:
+            return [_untyped(item) for item in array.get("values") or ()]
+        case {"kvlistvalue": entries}:
+            return plain_attributes(entries.get("values"))
+        case fields:
+            return typed if fields else None
+
+
+def attributes(spelled: Any) -> tuple[otlp.Attribute, ...]:
+    """Return OTLP attributes from any spelling that `plain_attributes` reads."""
+    plain = spelled if isinstance(spelled, dict) else plain_attributes(spelled)
+    return tuple(otlp.Attribute(str(key), value(item)) for key, item in plain.items())
 
 
 def event(name: Any, time: int, fields: Any) -> otlp.Event:

@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.table import Batch, assemble, attribute_lists
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)]
@@ -115,9 +116,17 @@ class ResourceRecords(Message, forbid_unknown_fields=True):
     schema_url: str = ""
 
 
-class ExportRequest(Message):
+class ExportRequest(Message, forbid_unknown_fields=True):
+    """A request. An unknown key may say that it is one page of several, so it too is left to `otlp_variants`."""
+
     resource_spans: tuple[ResourceRecords, ...] = ()
     resource_logs: tuple[ResourceRecords, ...] = ()
+
+
+class PagedRequest(ExportRequest):
+    """The records of a document that says it holds only some pages of an answer."""
+
+    pages: tuple[Damage, ...] = ()
 
 
 # Not strict, so that a 64-bit integer may be a string or a number.
@@ -138,7 +147,8 @@ def to_batches(requests: Sequence[ExportRequest], places: Sequence[str]) -> list
         schema={"origin": pl.Int64, "resource": pl.String, "instrumentation": pl.String},
         orient="row",
     )
-    batches = []
+    pages = [page for request in requests if isinstance(request, PagedRequest) for page in request.pages]
+    batches = [Batch(damage=pages)] if pages else []
     for field, build in (("spans", _spans), ("log_records", _logs)):
         lists = [getattr(scope, field) for scope, _, _ in groups]
         if records := list(chain.from_iterable(lists)):

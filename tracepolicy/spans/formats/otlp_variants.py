@@ -11,6 +11,7 @@ from tracepolicy.spans.formats import loose
 from tracepolicy.spans.formats import otlp_json as otlp
 
 _REQUEST_KEYS = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
+KEYS = (*_REQUEST_KEYS, "scopeSpans", "scope_spans")  # those that hold an object's records
 _OLD_KEYS = {
     "instrumentationLibrarySpans": "scopeSpans",
     "instrumentationLibraryLogs": "scopeLogs",
@@ -19,16 +20,24 @@ _OLD_KEYS = {
 
 
 def claims(document: loose.Json) -> bool:
-    return any(key in document for key in (*_REQUEST_KEYS, "scopeSpans", "scope_spans"))
+    return any(key in document for key in KEYS)
 
 
 def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
     resources = [resource for key in _REQUEST_KEYS for resource in _listed(document.get(key))]
     for resource in map(_respell, resources if any(key in document for key in _REQUEST_KEYS) else [document]):
+        if not isinstance(resource, dict):
+            yield partial(_convert, None, None, "spans", resource)
+            continue
         for scope in _listed(resource.get("scopeSpans")) + _listed(resource.get("scopeLogs")):
+            if not isinstance(scope, dict):
+                yield partial(_convert, None, None, "spans", scope)
+                continue
             for field in ("spans", "logRecords"):
                 for record in _listed(scope.get(field)):
                     yield partial(_convert, resource.get("resource"), scope.get("scope"), field, record)
+        for record in _listed(resource.get("spans")):  # with no scope around them
+            yield partial(_convert, resource.get("resource"), None, "spans", record)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -36,7 +45,8 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _convert(resource: Any, scope: Any, field: str, record: loose.Json) -> otlp.ResourceRecords:
+def _convert(resource: Any, scope: Any, field: str, item: Any) -> otlp.ResourceRecords:
+    record = loose.record(item)
     if field == "spans":
         record["kind"] = loose.kind_code(record.get("kind", 0))
         status = record.setdefault("status", {})
