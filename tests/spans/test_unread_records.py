@@ -32,6 +32,7 @@ LISTS = {
     "a flat list": lambda other: [[flat(CALL), other]],
     "a second list": lambda other: [[{"spans": [flat(CALL)]}, {"spans": [other]}]],
     "a list beside a request": lambda other: [request(CALL) | {"spans": [other]}],
+    "spans by id": lambda other: [{"spans": {"a": flat(CALL), "b": other}}],
     "lines": lambda other: [other, flat(CALL)],
 }
 
@@ -67,6 +68,7 @@ def test_in_a_folder_empty_spans_are_an_error_and_text_annotations_are_not(tmp_p
         {"meta": {"page": 1, "limit": 50, "totalItems": 1, "totalPages": 1}},
         {"next_cursor": None},
         {"has_more": False, "next_cursor": "abc"},
+        {"id": "run", "trace_id": "a", "start_time": 1790000000},
         {"summary": {"spans": 1, "total": 9}},
     ],
     ids=str,

@@ -126,14 +126,13 @@ class _Walk:
         if reader:
             self.claims += 1
             self._convert(reader.conversions(value), path)
-        if reader in (flat, langsmith, mastra):
+        if reader in (flat, langfuse, langsmith, mastra):
             for key in _CHILDREN:
                 # Some tools list a span's children by id.
                 if isinstance(children := value.get(key), list) and not all(isinstance(c, str) for c in children):
                     self._visit_list(_items(children, (path, key)), is_of_spans=True)
-        elif reader is None and _names_spans(path) and all(isinstance(each, dict | None) for each in value.values()):
-            # Genkit keeps spans by their ids.
-            self._visit_list((((path, key), item) for key, item in value.items()), is_of_spans=False)
+        elif reader is None and _names_spans(path) and _is_keyed_by_id(value):
+            self._visit_list((((path, key), item) for key, item in value.items()), is_of_spans=True)
         elif reader in (None, otlp_variants):
             for key, item in value.items():
                 if reader is None or key not in otlp_variants.KEYS:
@@ -210,6 +209,11 @@ def _items(values: list[Any], path: _Path) -> Iterator[tuple[_Path, Any]]:
 
 def _names_spans(path: _Path) -> bool:
     return path is not None and isinstance(path[1], str) and bool(_LIST_OF_SPANS.fullmatch(path[1]))
+
+
+def _is_keyed_by_id(value: loose.Json) -> bool:
+    """Tell whether an object holds a span under each key, as Genkit's traces do."""
+    return any(isinstance(item, dict) and "spanid" in flat.context_of(item) for item in value.values())
 
 
 def _spelled(path: _Path) -> str:

@@ -20,15 +20,19 @@ def delimiter_of(head: bytes) -> str | None:
     header = head.partition(b"\n")[0].decode(errors="replace").strip().replace('"', "")
     if header.startswith(("{", "[")):
         return None
-    return next((each for each in _DELIMITERS if each in header and set(header.split(each)) & set(ID_COLUMNS)), None)
+    columns = {each: {name.strip() for name in header.split(each)} for each in _DELIMITERS if each in header}
+    return next((each for each, names in columns.items() if not names.isdisjoint(ID_COLUMNS)), None)
 
 
 def csv_pieces(stream: IO[bytes], name: str, delimiter: str) -> Iterator[Piece]:
+    """Yield a piece for each row. Its place is the line on which the row ends."""
     csv.field_size_limit(LARGEST_RECORD)
-    rows = csv.reader(io.TextIOWrapper(stream, "utf-8", newline=""), delimiter=delimiter, strict=True)
+    rows = csv.reader(
+        io.TextIOWrapper(stream, "utf-8", newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     try:
-        columns = next(rows)
-        for row in filter(any, rows):
+        columns = [column.strip() for column in next(rows)]
+        for row in (row for row in rows if any(map(str.strip, row))):
             place = f"{name}:{rows.line_num}"
             request, damage = to_request({"columns": columns, "data": [list(map(_cell, row))]}, place, sure=True)
             yield JsonPiece(request, sum(map(len, row)), place)

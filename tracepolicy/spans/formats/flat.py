@@ -38,7 +38,11 @@ def claims(document: loose.Json) -> bool:
         return False
     if span_id is not None:
         return has_times or "name" in document
-    return has_times and "id" in span and "traceid" in span and not span.keys() & {"spans", "observations"}
+    if not (has_times and "id" in span and "traceid" in span):
+        return False
+    # A trace may have these keys too, with its spans somewhere inside it.
+    holds_more = any(isinstance(item, dict | list) for key, item in span.items() if key not in _OWN_KEYS)
+    return "spans" not in span and ("attributes" in span or not holds_more)
 
 
 def has_an_id(record: loose.Json) -> bool:

@@ -42,7 +42,12 @@ def plain_key(key: str) -> str:
 
 def by_plain_key(fields: Json) -> Json:
     """Return the fields that are not null, under their plain keys."""
-    return {plain_key(key): item for key, item in fields.items() if not is_null(item)}
+    # This runs for every field of every record, so `is_null` is spelled out.
+    return {
+        plain_key(key): item
+        for key, item in fields.items()
+        if item is not None and not (type(item) is float and math.isnan(item))
+    }
 
 
 def is_null(plain: Any) -> bool:
@@ -82,7 +87,7 @@ def any_id(spelled: Any, digits: int) -> str:
     """Return an id as `hex_id` does, but derive one from an id that is too long, for formats that allow any."""
     if isinstance(spelled, float) and spelled.is_integer() and spelled < 2**53:  # a column of integers with nulls
         spelled = int(spelled)
-    if isinstance(spelled, str) and _UUID.fullmatch(spelled):
+    if isinstance(spelled, str) and "-" in spelled and _UUID.fullmatch(spelled):
         spelled = spelled.lower()
     found = hex_id(spelled, digits)
     fits = found.endswith("=") or (len(found) <= digits and not found.startswith("-"))
@@ -94,6 +99,8 @@ def hex_id(spelled: Any, digits: int) -> str:
 
     It may be hex with or without `0x` and its leading zeros, a UUID, an integer, base64, or a name that a person gave.
     """
+    if isinstance(spelled, str) and len(spelled) == digits and not spelled.strip(string.hexdigits):
+        return spelled
     if isinstance(spelled, float):
         raise ValueError("an id was saved as a floating-point number, and so lost digits")
     text = "" if spelled is None else str(spelled).strip()
@@ -123,6 +130,8 @@ def nanoseconds(spelled: Any) -> int:
 def _nanoseconds(spelled: Any) -> int:
     if spelled is None or spelled == "":
         return 0
+    if type(spelled) is int:
+        return spelled * unit_of(spelled)
     if isinstance(spelled, list):  # JavaScript's [seconds, nanoseconds]
         seconds, rest = spelled
         return int(seconds) * SECOND + int(rest)
@@ -142,7 +151,7 @@ def is_number(spelled: Any) -> bool:
     return isinstance(spelled, int | float | str) and bool(_NUMBER.fullmatch(str(spelled).replace("e-", "e")))
 
 
-def unit_of(epoch_time: Decimal) -> int:
+def unit_of(epoch_time: Decimal | int) -> int:
     """Return the nanoseconds in the unit that an epoch time of this size must be in."""
     units = ((10**11, SECOND), (10**14, 10**6), (10**17, 10**3))
     return next((unit for below, unit in units if epoch_time < below), 1)

@@ -23,7 +23,7 @@ def _convert(span: loose.Json) -> ResourceRecords:
         trace_id=loose.any_id(span.get("trace_id") and str(span["trace_id"]).removeprefix("trace_"), 32),
         span_id=loose.any_id(span.get("id"), 16),
         parent_id=loose.any_id(span.get("parent_id"), 16),
-        name=data.get("name") or data["type"],
+        name=data.get("name"),
         start=loose.nanoseconds(span.get("started_at")),
         end=loose.nanoseconds(span.get("ended_at")),
         tags=loose.without_nulls(_attributes(data)),

@@ -20,7 +20,7 @@ _OLD_KEYS = {
 
 
 def claims(document: loose.Json) -> bool:
-    return any(key in document for key in KEYS)
+    return not document.keys().isdisjoint(KEYS)
 
 
 def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
