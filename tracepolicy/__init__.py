@@ -7,7 +7,7 @@ The Python API is the names in `__all__`, the four adapters in `sdk` (`langgraph
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tracepolicy.model.errors import Diagnostic, Error, InputError, Place, PolicyError, Problem
+from tracepolicy.model.errors import Diagnostic, Error, Gap, InputError, Place, PolicyError, Problem
 
 if TYPE_CHECKING:
     from tracepolicy.api.audit import EvidenceReport, audit
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from tracepolicy.api.replay import ReplayReport, replay
     from tracepolicy.api.review import ReviewReport, review
     from tracepolicy.auditing.audit import Report, Summary
-    from tracepolicy.auditing.gaps import Gap
     from tracepolicy.model.rulings import Ruling
     from tracepolicy.sdk.calls import Call
     from tracepolicy.sdk.episodes import episode
@@ -79,7 +78,6 @@ _MODULES = {
     "api.replay": ("replay", "ReplayReport"),
     "api.review": ("review", "ReviewReport"),
     "auditing.audit": ("Report", "Summary"),
-    "auditing.gaps": ("Gap",),
     "sdk.calls": ("Call",),
     "sdk.episodes": ("episode",),
     "sdk.events": (

@@ -219,3 +219,35 @@ tests:
           - exp_labels: {target: rollback, severity: low}
             exp_annotations:
               summary: The target rollback has been paused for four hours.
+
+  - name: a new framework's calls are not understood
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_suspected_calls{service="billing"}'
+        values: 0x9 4x20
+      - series: 'tracepolicy_suspected_calls{service="support"}'
+        values: 0x30
+    alert_rule_test:
+      - {eval_time: 15m, alertname: TracepolicySuspectedCalls, exp_alerts: []}
+      - eval_time: 25m
+        alertname: TracepolicySuspectedCalls
+        exp_alerts:
+          - exp_labels: {service: billing, severity: high}
+            exp_annotations:
+              summary: Calls of billing go unjudged. `tracepolicy findings` names them and drafts a signal.
+
+  - name: a release renames an argument
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_rule_blind{rule="big-refund"}'
+        values: 0x9 1x20
+      - series: 'tracepolicy_rule_blind{rule="no-wipe"}'
+        values: 0x30
+    alert_rule_test:
+      - {eval_time: 15m, alertname: TracepolicyRuleBlind, exp_alerts: []}
+      - eval_time: 25m
+        alertname: TracepolicyRuleBlind
+        exp_alerts:
+          - exp_labels: {rule: big-refund, severity: high}
+            exp_annotations:
+              summary: The rule big-refund reads a name that the traces lack. `tracepolicy findings` says which.

@@ -30,6 +30,20 @@ groups:
         annotations:
           summary: The traces lack what the rule {{ $labels.rule }} needs, more than once in ten episodes.
 
+      - alert: TracepolicySuspectedCalls
+        expr: max by (job, service) (tracepolicy_suspected_calls) > 0
+        for: 10m
+        labels: {severity: high}
+        annotations:
+          summary: Calls of {{ $labels.service }} go unjudged. `tracepolicy findings` names them and drafts a signal.
+
+      - alert: TracepolicyRuleBlind
+        expr: max by (job, rule) (tracepolicy_rule_blind) == 1
+        for: 10m
+        labels: {severity: high}
+        annotations:
+          summary: The rule {{ $labels.rule }} reads a name that the traces lack. `tracepolicy findings` says which.
+
   - name: tracepolicy-itself
     rules:
       - alert: TracepolicyDown

@@ -54,4 +54,5 @@ def write(folder):
 
 
 def everything(report):
-    return report.summary, report.findings.rows(), report.episodes.rows(), report.gaps, report.warnings, report.errors
+    found = report.summary, report.findings.rows(), report.episodes.rows(), report.rules.rows()
+    return *found, report.gaps, report.warnings, report.errors

@@ -59,6 +59,7 @@ class _Options(TypedDict, total=False):
     since: str | datetime | None
     until: str | datetime | None
     pass_at: float
+    strict: bool
     memory_limit: str | int
     cluster: str | None
     scratch: str | None
@@ -142,6 +143,7 @@ def audit(
     scores: str | os.PathLike[str] | None = None,
     score: str | None = None,
     pass_at: float = 1.0,
+    strict: bool = False,
     memory_limit: str | int = DEFAULT_MEMORY,
     cluster: str | None = None,
     scratch: str | None = None,
@@ -153,7 +155,14 @@ def audit(
     that are not there. A damaged record raises nothing: it is in the report's `errors`, and the rest is judged.
     """
     chosen = traces_of(
-        traces, since=since, until=until, sample=sample, memory_limit=memory_limit, cluster=cluster, scratch=scratch
+        traces,
+        since=since,
+        until=until,
+        sample=sample,
+        memory_limit=memory_limit,
+        cluster=cluster,
+        scratch=scratch,
+        strict=strict,
     )
     evidence_options, loaded = EvidenceOptions(names_in(by), trials, scores, score, pass_at), load_enforceable(policy)
     if evidence_options.asked or sample is not None:

@@ -9,10 +9,9 @@ import polars as pl
 
 from tracepolicy.api.reading import Reading
 from tracepolicy.auditing.audit import traces_of
-from tracepolicy.auditing.gaps import Gap
 from tracepolicy.evidence.drift.comparison import Comparison, baseline_of, profile_traces
 from tracepolicy.evidence.drift.profiles import read_baseline
-from tracepolicy.model.errors import Problem
+from tracepolicy.model.errors import Gap, Problem
 from tracepolicy.spans import Source
 
 

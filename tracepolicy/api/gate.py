@@ -70,6 +70,7 @@ def gate(
     scores: str | os.PathLike[str] | None = None,
     score: str | None = None,
     pass_at: float = 1.0,
+    strict: bool = False,
     **reading: Unpack[Reading],
 ) -> GateReport:
     """Check traces against a policy's `gates`. The keywords are the options of `tracepolicy gate`.
@@ -80,4 +81,6 @@ def gate(
         (part, each) for part, given in (pin or {}).items() for each in ([given] if isinstance(given, str) else given)
     ]
     evidence_options = EvidenceOptions(names_in(by), scores=scores, score=score, pass_at=pass_at)
-    return GateReport(run_gates(traces_of(traces, **reading), load_gated(policy), evidence_options, pin_of(pins)))
+    return GateReport(
+        run_gates(traces_of(traces, strict=strict, **reading), load_gated(policy), evidence_options, pin_of(pins))
+    )

@@ -62,7 +62,7 @@ class ReplayReport:
 
     @property
     def exit_status(self) -> int:
-        """The command's exit status: 1 if over budget; else 2 for an error; else 3 if no call was found; else 0."""
+        """The command's exit status: 1 if over budget; else 2 for an error; else 3 for too little evidence; else 0."""
         return self._replay.exit_status
 
     def __repr__(self) -> str:
@@ -77,6 +77,7 @@ def replay(
     max_added: int | None = None,
     max_removed: int | None = None,
     max_pages: int | None = None,
+    strict: bool = False,
     **reading: Unpack[Reading],
 ) -> ReplayReport:
     """Compare a new `policy` `against` the old one. The keywords are the options of `tracepolicy replay`.
@@ -85,5 +86,5 @@ def replay(
     """
     budget = Budget(max_added, max_removed, max_pages)
     return ReplayReport(
-        run_replay(traces_of(traces, **reading), load_enforceable(policy), load_policy(against), budget)
+        run_replay(traces_of(traces, strict=strict, **reading), load_enforceable(policy), load_policy(against), budget)
     )

@@ -80,6 +80,7 @@ def review(
     scores: str | os.PathLike[str] | None = None,
     score: str | None = None,
     pass_at: float = 1.0,
+    strict: bool = False,
     **reading: Unpack[Reading],
 ) -> ReviewReport:
     """Draw episodes to label, or score the rules by `labels`. The keywords are the options of `tracepolicy review`.
@@ -90,5 +91,7 @@ def review(
     evidence_options = EvidenceOptions(scores=scores, score=score, pass_at=pass_at)
     label_file = None if labels is None else read_labels(labels, label)
     return ReviewReport(
-        run_review(traces_of(traces, **reading), load_enforceable(policy), evidence_options, quota, label_file)
+        run_review(
+            traces_of(traces, strict=strict, **reading), load_enforceable(policy), evidence_options, quota, label_file
+        )
     )

@@ -9,23 +9,26 @@ from operator import add, or_
 
 import polars as pl
 
-from tracepolicy.auditing.gaps import Gap, find_gaps
+from tracepolicy.accounting import Account
+from tracepolicy.accounting.counts import added_up
+from tracepolicy.auditing.gaps import find_gaps
 from tracepolicy.auditing.partitions.inputs import Input
 from tracepolicy.auditing.partitions.runner import judge_parts
 from tracepolicy.auditing.parts import Extract, PartitionResult, PartitionTask, judge_part
 from tracepolicy.auditing.traces import ReportScope, Traces
-from tracepolicy.auditing.unseen import unseen_names
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import INTERNAL, in_order
 from tracepolicy.events import Needs, build_events
-from tracepolicy.model.errors import Problem
+from tracepolicy.model.errors import Gap, Problem
 from tracepolicy.model.statuses import exit_status
+from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.spans import Source, Spans
 from tracepolicy.support.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 
 DEFAULT_POLICY = "builtin:baseline"
+STRICTLY = "a strict run allows no warning or gap"
 # The columns of events that a report may show, beside `args` and `text`, which are always redacted.
 _SHOWN_AS_IS = (
     *("episode", "seq", "kind", "trace_id", "span_id", "start_ns", "end_ns", "outcome", "decision", "effect", "scope"),
@@ -63,6 +66,7 @@ class Audit:
     # them themselves. A finding's `seq` and `related_seq` name events of its episode.
     raw_events_of: Callable[[Collection[str]], pl.DataFrame]
     other_judgements: Sequence[Judgement] = ()  # judgements whose findings are in none of `results`
+    strict: bool = False  # a warning, or any gap, keeps it from passing
 
     def events_of(self, episodes: Collection[str]) -> pl.DataFrame:
         """Return the events of these episodes with their secrets hidden, for a report to show.
@@ -118,13 +122,37 @@ class Audit:
         return [*self.input_problems, *self.failures.values()]
 
     @cached_property
+    def account(self) -> Account:
+        return Account(self.policy, added_up(each.counts for each in self.results))
+
+    @cached_property
     def gaps(self) -> list[Gap]:
         spots = reduce(add, (each.blind_spots for each in self.results))
-        return find_gaps(self.policy, spots, self.findings, self.summary.spans, is_scoped=self.scope != ReportScope())
+        return find_gaps(self.account, spots, self.findings, self.summary.spans, is_scoped=self.scope != ReportScope())
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [*unseen_names(self.policy, reduce(or_, (each.names for each in self.results))), *self.notes]
+        return [*self.account.warnings, *self.notes]
+
+    @property
+    def fails_strictly(self) -> bool:
+        """Whether it is strict, and has something that would otherwise only be mentioned."""
+        return self.strict and bool(self.warnings or self.gaps)
+
+    @property
+    def shortfalls(self) -> list[str]:
+        """Return what keeps it from passing besides its findings and errors, each in a few words."""
+        account, said = self.account, []
+        if account.suspected_calls:
+            said.append(counted(account.suspected_calls, "suspected call"))
+        if account.enforced_blind_rules:
+            said.append(counted(len(account.enforced_blind_rules), "blind rule"))
+        return said or [STRICTLY] * self.fails_strictly
+
+    @property
+    def is_accounted_for(self) -> bool:
+        """Whether calls were found, none is only suspected, no enforced rule is blind, and `strict` is met."""
+        return bool(self.summary.calls) and not self.shortfalls
 
     @property
     def exit_status(self) -> int:
@@ -133,7 +161,7 @@ class Audit:
         return exit_status(
             failed="violation" in verdicts,
             damaged=self.input_problems or enforced & self.failures.keys(),
-            unverified="unverifiable" in verdicts or not self.summary.calls,
+            unverified="unverifiable" in verdicts or not self.is_accounted_for,
         )
 
 
@@ -158,6 +186,16 @@ class Report:
         return self._audit.summary
 
     @property
+    def sources(self) -> pl.DataFrame:
+        """Return a row for each `source` and `service`, with its `records`, `calls` and `suspected_calls`."""
+        return self._audit.account.sources
+
+    @property
+    def rules(self) -> pl.DataFrame:
+        """Return a row for each `rule`: how many events it `selected`, whether it is `blind`, and its `names`."""
+        return self._audit.account.rules
+
+    @property
     def errors(self) -> list[Problem]:
         """Return the input that could not be read, and the rules that could not be run."""
         return self._audit.errors
@@ -176,7 +214,8 @@ class Report:
     def exit_status(self) -> int:
         """Return the status that the command exits with.
 
-        It is 1 for a violation; else 2 for an error; else 3 if something is unverifiable or no call was found; else 0.
+        It is 1 for a violation; else 2 for an error; else 3 if something is unverifiable, a call is only suspected, a
+        rule is blind or no call was found; else 0.
         """
         return self._audit.exit_status
 
@@ -193,6 +232,7 @@ def traces_of(
     memory_limit: str | int = DEFAULT_MEMORY,
     cluster: str | None = None,
     scratch: str | None = None,
+    strict: bool = False,
 ) -> Traces:
     """Build `Traces` from the arguments that the Python API's functions share. Raise `ValueError` for a bad one."""
     chosen = Traces(
@@ -203,6 +243,7 @@ def traces_of(
         memory_limit=parse_size(memory_limit),
         cluster=cluster,
         scratch=scratch,
+        strict=strict,
     )
     if chosen.since and chosen.until and chosen.since >= chosen.until:
         raise ValueError("`since` must be earlier than `until`")
@@ -229,7 +270,7 @@ def audit_each(
     """
     source, audits = Input(traces, policies), []
     for policy in policies:
-        judged = judge_parts(source, PartitionTask(policy, Needs.of(policy) | needs, traces.scope, extract))
+        judged = judge_parts(source, PartitionTask(policy, _needs_of(policy, needs), traces.scope, extract))
         audits.append(
             Audit(
                 policy,
@@ -239,6 +280,7 @@ def audit_each(
                 source.notes,
                 judged.raw_events_of,
                 judged.other_judgements,
+                traces.strict,
             )
         )
     source.workers.show("")
@@ -252,13 +294,18 @@ def audit_spans(
     *,
     scope: ReportScope | None = None,
     extract: Extract | None = None,
+    strict: bool = False,
 ) -> Audit:
     """Audit spans that are already in memory, as a single part."""
-    task = PartitionTask(policy, Needs.of(policy) | needs, scope or ReportScope(), extract)
+    task = PartitionTask(policy, _needs_of(policy, needs), scope or ReportScope(), extract)
     events = build_events(spans.rows, policy, task.needs)
 
     def raw_events_of(episodes: Collection[str]) -> pl.DataFrame:
         return events.table.filter(pl.col("episode").is_in(list(episodes)))
 
     results = [judge_part(task, events, spans.rows)]
-    return Audit(policy, task.scope, results, spans.problems, spans.notes, raw_events_of)
+    return Audit(policy, task.scope, results, spans.problems, spans.notes, raw_events_of, strict=strict)
+
+
+def _needs_of(policy: Policy, also: Needs | None) -> Needs:
+    return Needs.of(policy) | also | Needs.only(account=True)

@@ -2,25 +2,32 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import polars as pl
 
+from tracepolicy.accounting import Account
 from tracepolicy.engine.unverifiable import UNKNOWN_REASONS
 from tracepolicy.events import Events
-from tracepolicy.events.dialects import capture_hint
+from tracepolicy.events.dialects import BY_NAME, capture_hint
+from tracepolicy.model.errors import Gap
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, english
 
-_NEEDS_CAPTURE = (
-    "args_omitted",
-    "args_masked",
-    "result_omitted",
-    "result_masked",
-    "no_messages",
-    "no_transcript",
-    "earlier_unknown",
-)
+_LEFT_OUT = "these spans leave it out; see how their tools are instrumented, or map their attributes with `signals`"
+_MASKED = "something masks these values; look for a mask function or a redacting processor in the SDK or the Collector"
+# For each reason that content capture may mend: the content whose presence shows that it is on, and the advice then.
+_NEEDS_CAPTURE = {
+    "args_omitted": ("args", _LEFT_OUT),
+    "args_masked": ("args", _MASKED),
+    "result_omitted": ("result", _LEFT_OUT),
+    "result_masked": ("result", _MASKED),
+    "no_messages": (
+        "text",
+        "these episodes have no model call whose input can be read; instrument the model's client too",
+    ),
+    "no_transcript": ("text", "these model calls lack their messages, or have them cut short or in an unknown shape"),
+    "earlier_unknown": (None, "a related event lacks its content; `tracepolicy explain` shows which"),
+}
 _RAISE_LIMITS = (
     "raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT (or OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT), and any limit of the back end"
 )
@@ -44,21 +51,17 @@ _REMEDIES = {
 }
 
 
-@dataclass(frozen=True)
-class Gap:
-    """Something that an audit could not check, and what to do about it."""
-
-    what: str
-    remedy: str
-
-
-def remedy(reason: str, dialect: str) -> str:
+def remedy(reason: str, dialect: str, account: Account) -> str:
     """Return what to do about findings that are unverifiable for this reason, in spans of this dialect."""
-    return (
-        f"turn content capture on for {dialect}: {capture_hint(dialect)}"
-        if reason in _NEEDS_CAPTURE
-        else _REMEDIES[reason]
-    )
+    if reason not in _NEEDS_CAPTURE:
+        return _REMEDIES[reason]
+    content, when_it_is_on = _NEEDS_CAPTURE[reason]
+    captured = account.captured(dialect)
+    # A coding agent has a switch for each kind of content, and a mask may come from a switch for its own kind.
+    has_own_switch = BY_NAME[dialect].read_session or reason.endswith("masked")
+    if content in captured or (captured and not (has_own_switch and content)):
+        return f"content capture is on for {dialect}, but {when_it_is_on}"
+    return f"turn content capture on for {dialect}: {capture_hint(dialect)}"
 
 
 # Each count is keyed by what it counts, so that those of several partitions add up.
@@ -80,9 +83,10 @@ def blind_spots(policy: Policy, events: Events, in_scope: pl.DataFrame) -> Blind
     return spots
 
 
-def find_gaps(policy: Policy, spots: BlindSpots, findings: pl.DataFrame, spans: int, *, is_scoped: bool) -> list[Gap]:
-    """Return the gaps of a whole audit. `is_scoped` says that it was narrowed by time or by sampling."""
-    return [*_nothing_to_judge(spots, spans, is_scoped), *_unverifiable(findings), *_unseen(policy, spots, findings)]
+def find_gaps(account: Account, spots: BlindSpots, findings: pl.DataFrame, spans: int, *, is_scoped: bool) -> list[Gap]:
+    """Return every gap of an audit, those that keep it from passing first."""
+    nothing = [] if account.suspected_calls else _nothing_to_judge(spots, spans, is_scoped)
+    return [*nothing, *account.gaps, *_unverifiable(findings, account), *_unseen(account, spots, findings)]
 
 
 def _nothing_to_judge(spots: BlindSpots, spans: int, is_scoped: bool) -> Iterator[Gap]:
@@ -99,22 +103,23 @@ def _nothing_to_judge(spots: BlindSpots, spans: int, is_scoped: bool) -> Iterato
         )
 
 
-def _unverifiable(findings: pl.DataFrame) -> Iterator[Gap]:
+def _unverifiable(findings: pl.DataFrame, account: Account) -> Iterator[Gap]:
     unsure = findings.select("verdict", "reason", "dialect", "rule").filter(verdict="unverifiable")
     groups = unsure.group_by("reason", "dialect").agg(pl.len(), pl.col("rule").unique().sort())
     for reason, dialect, count, rules in groups.sort(
         "len", "reason", "dialect", descending=[True, False, False]
     ).rows():
         what = f"{counted(count, 'finding')} of {english.joined(rules, 'and')}: {UNKNOWN_REASONS[reason]}"
-        yield Gap(what, remedy(reason, dialect))
+        yield Gap(what, remedy(reason, dialect, account))
 
 
-def _unseen(policy: Policy, spots: BlindSpots, findings: pl.DataFrame) -> Iterator[Gap]:
+def _unseen(account: Account, spots: BlindSpots, findings: pl.DataFrame) -> Iterator[Gap]:
+    policy = account.policy
     for number, signal in enumerate(policy.signals):
         if count := spots["signal", number]:
             yield Gap(
                 f"signal {number + 1} (as: {signal.meaning}) could not be decided on {counted(count, 'source')}",
-                "turn content capture on, so that the signal can see what it reads",
+                "record what the signal reads, whole and unmasked; if content capture is off, that is the cause",
             )
     if pauses := spots["pauses",]:
         yield Gap(
@@ -142,4 +147,4 @@ def _unseen(policy: Policy, spots: BlindSpots, findings: pl.DataFrame) -> Iterat
         for name, dialect, count in unknown:
             if rule.sql and name in rule.sql.lower():
                 what = f"the query of {rule.id} saw NULL for the unknown `{name}` of {counted(count, 'call')}"
-                yield Gap(what, remedy("args_omitted", dialect))
+                yield Gap(what, remedy(f"{name}_omitted", dialect, account))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from tracepolicy.spans.formats.pages import unresolved
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.model.errors import InputError, Problem
 from tracepolicy.spans import Spans, find_sources, read_batches
@@ -54,4 +55,5 @@ def import_traces(traces: Traces, data: Path) -> Imported:
         done = Imported()
         batches = read_batches(units, traces.progress and partial(traces.progress, "Importing"))
         done.added = add_rows(store, done.counting(batches))
+    done.problems = unresolved(done.problems)
     return done

@@ -4,14 +4,15 @@ Only small tables come out, so the part's spans can be freed before the next is 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import polars as pl
 
+from tracepolicy.accounting import count
+from tracepolicy.accounting.counts import added_up
 from tracepolicy.auditing.gaps import BlindSpots, blind_spots
 from tracepolicy.auditing.traces import ReportScope
-from tracepolicy.auditing.unseen import SeenNames, seen_names
 from tracepolicy.engine import Judgement, judge
 from tracepolicy.events import Events, Needs
 from tracepolicy.policy import Policy, Rule
@@ -61,7 +62,7 @@ class PartitionResult:
     episodes: pl.DataFrame
     extracted: Mapping[str, pl.DataFrame]
     blind_spots: BlindSpots
-    names: SeenNames
+    counts: pl.DataFrame  # for the account
 
 
 def judge_part(
@@ -70,20 +71,21 @@ def judge_part(
     """Judge one part's events by `rules`, or by all the policy's, and run the task's `extract` on them."""
     policy, covered = task.policy, task.scope.covers(events.table)
     in_scope = events.table if covered is None else events.table.filter(covered)
+    suspects = events.suspects if (kept := task.scope.covers(events.suspects)) is None else events.suspects.filter(kept)
     return PartitionResult(
         judge(policy, events, rules=rules, reported=covered),
         events.spans,
         _episodes(in_scope),
         task.extract(Part(policy, in_scope, rows)) if task.extract else {},
         blind_spots(policy, events, in_scope),
-        seen_names(policy, events.table),
+        added_up([count(policy, replace(events, suspects=suspects), reported=covered)]),
     )
 
 
 def _episodes(events: pl.DataFrame) -> pl.DataFrame:
     """Return a row for each episode, with its start, end, counts and labels."""
 
-    def count(kind: str, also: pl.Expr | bool = True) -> pl.Expr:
+    def number_of(kind: str, also: pl.Expr | bool = True) -> pl.Expr:
         return ((pl.col("kind") == kind) & also).sum().cast(pl.Int64)
 
     present = [name for name in _EPISODE_LABELS if events[name].null_count() < len(events)]
@@ -93,8 +95,8 @@ def _episodes(events: pl.DataFrame) -> pl.DataFrame:
         pl.col(present).first(ignore_nulls=True),
         start=pl.col("start_ns").min(),
         end=pl.col("end_ns").max(),
-        calls=count("call"),
-        model_calls=count("model"),
+        calls=number_of("call"),
+        model_calls=number_of("model"),
     )
     return counts.select(
         "episode",

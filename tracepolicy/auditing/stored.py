@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from tracepolicy.accounting.stored import unpacked
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.listing import readable_needs
 from tracepolicy.auditing.parts import PartitionResult
 from tracepolicy.auditing.traces import ReportScope
-from tracepolicy.auditing.unseen import SeenNames
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import FINDINGS, in_order
 from tracepolicy.events import build_events
@@ -18,7 +18,7 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.model.statuses import CLEAN, UNVERIFIED
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
-from tracepolicy.store import index, judging_queue
+from tracepolicy.store import accounts, index, judging_queue
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.findings import read_findings
 from tracepolicy.store.policies import recall
@@ -34,6 +34,11 @@ class StoredAudit(Audit):
     standing: dict[str, int] = field(default_factory=dict)
 
     @property
+    def fails_strictly(self) -> bool:
+        """Whether it is strict, and has a warning or a gap. The notes on the store's own state are neither."""
+        return self.strict and bool(self.account.warnings or self.gaps)
+
+    @property
     def exit_status(self) -> int:
         status = super().exit_status
         return UNVERIFIED if status == CLEAN and self.standing["unjudged_traces"] else status
@@ -46,9 +51,12 @@ def stored_audit(
     until: int | None = None,
     episodes: Collection[str] = (),
     policy: Policy | None = None,
+    source: str | None = None,
+    strict: bool = False,
 ) -> StoredAudit:
     """Return the store's findings as an audit, only of `episodes` if any are given.
 
+    `source` is what the account calls the store.
     The snapshot must stay open for as long as `events_of` is used.
     """
     database, policy = snapshot.database, policy or recall(snapshot.database)
@@ -61,6 +69,7 @@ def stored_audit(
     }
     problems = read_problems(database, since or 0)
     failures = {rule: Problem(place, cause) for rule, place, cause, _ in problems if rule}
+    counted_traces = accounts.read(database, since, until, index.traces_of(database, episodes) if episodes else None)
     result = PartitionResult(
         Judgement(in_order([found.select(FINDINGS.names())]), 0, failures),
         index.count_spans(database),
@@ -69,7 +78,7 @@ def stored_audit(
         ),
         {},
         Counter({("calls",): int(listed["calls"].sum()), ("events",): len(listed)}),
-        SeenNames(frozenset(), frozenset(), frozenset()),
+        unpacked(database, counted_traces, policy, source),
     )
 
     def events_of(wanted: Collection[str]) -> pl.DataFrame:
@@ -77,17 +86,19 @@ def stored_audit(
         return events.filter(pl.col("episode").is_in(list(wanted)))
 
     lost = [Problem(place, f"{cause} ({counted(n, 'time')})") for rule, place, cause, n in problems if not rule]
+    notes = _notes(standing, policy, accounts.count_lacking(database))
     return StoredAudit(
-        policy, ReportScope(since, until), [result], lost, _notes(standing, policy), events_of, standing=standing
+        policy, ReportScope(since, until), [result], lost, notes, events_of, strict=strict, standing=standing
     )
 
 
-def _notes(standing: dict[str, int], policy: Policy) -> list[str]:
+def _notes(standing: dict[str, int], policy: Policy, unaccounted: int) -> list[str]:
     unjudged, waiting, withdrawn = standing["unjudged_traces"], standing["waiting"], standing["withdrawn"]
     notes = {
         f"still to be judged by the sidecar: {counted(unjudged, 'trace')}": unjudged,
         f"not settled yet, since a late span may undo them: {counted(waiting, 'finding')}": waiting,
         f"withdrawn after late spans, and not shown: {counted(withdrawn, 'finding')}": withdrawn,
+        f"judged before the store kept an account; `audit` gives theirs: {counted(unaccounted, 'trace')}": unaccounted,
         "the store does not count what `except` left out; `audit` does": any(rule.exceptions for rule in policy.rules),
     }
     return [note for note, applies in notes.items() if applies]

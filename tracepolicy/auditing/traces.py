@@ -52,6 +52,7 @@ class Traces:
     memory_limit: int = DEFAULT_MEMORY  # bytes, for this machine or for each worker of the cluster
     cluster: str | None = None  # a Dask scheduler's address
     scratch: str | None = None  # where partitions go: a folder, or the URL of shared storage
+    strict: bool = False  # a warning keeps the run from passing
     progress: Callable[[str, int, int], None] | None = None  # the stage, and how much of it is done out of how much
 
     @property

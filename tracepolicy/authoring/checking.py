@@ -17,9 +17,6 @@ from tracepolicy.policy import Policy, Rule, english
 from tracepolicy.policy.documents import read_text
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.walk import parts
-from tracepolicy.sql.database import workspace
-from tracepolicy.sql.lookbacks import select
-from tracepolicy.sql.query import Query
 
 
 @dataclass(frozen=True)
@@ -68,24 +65,14 @@ def check_policy(policy: Policy, traces: Traces | None, today: date) -> Checkup:
     if traces is None:
         return Checkup(policy, capabilities(policy), warnings, None, {}, {})
     audit = audit_traces(traces, policy, extract=_counts)
-    calls, selected = (
-        dict(audit.extracted[table].group_by("name").sum().iter_rows()) for table in ("calls", "selected")
-    )
+    calls = dict(audit.extracted["calls"].group_by("name").sum().iter_rows())
+    selected = dict(audit.account.rules["rule", "selected"].iter_rows())
+    warnings += map(str, audit.account.gaps)
     return Checkup(policy, capabilities(policy, calls), warnings + audit.warnings, audit, calls, selected)
 
 
 def _counts(part: Part) -> dict[str, pl.DataFrame]:
-    counts = []
-    with workspace(part.events) as space:
-        for rule in part.policy.rules:
-            query = Query()
-            counts.append(
-                (rule.id, space.run(query, f"SELECT count(*) FROM {select(query, rule.when, rule.kinds)}").item())
-            )
-    return {
-        "calls": part.events.filter(kind="call").group_by(name="tool").len().drop_nulls(),
-        "selected": pl.DataFrame(counts, schema={"name": pl.String, "len": pl.Int64}, orient="row"),
-    }
+    return {"calls": part.events.filter(kind="call").group_by(name="tool").len().drop_nulls()}
 
 
 def _warnings(policy: Policy, today: date) -> Iterator[str]:

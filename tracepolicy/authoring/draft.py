@@ -66,7 +66,8 @@ def draft_policy(seen: Survey) -> str:
         "version: 1",
         f"name: {one_line(_name(seen))}",
         *("", "include:", *_baseline(seen), *_prompt_injection(seen)),
-        *("", "tools:", *(line for tool in seen.tools for line in _tool(tool))),
+        *_signals(seen),
+        *("", "tools:" if seen.tools else "tools: {}", *(line for tool in seen.tools for line in _tool(tool))),
         *("", *_lists(kinds, seen.reached)),
         *("", _RULES.substitute(lists="\n".join(f"      {kind}: {{list: allowed_{kind}}}" for kind in kinds))),
     ]
@@ -78,6 +79,14 @@ def _name(seen: Survey) -> str:
     services = seen.audit.episodes["service"].drop_nulls()
     busiest = services.filter(~services.str.starts_with("unknown_service")).mode().sort()
     return str(busiest[0]) if len(busiest) else "agent"
+
+
+def _signals(seen: Survey) -> Lines:
+    if seen.signals:
+        yield from ("", "signals:")
+    for signal, count in seen.signals:
+        yield f"  - as: call  {REVIEW_MARK}: drafted from {counted(count, 'record')} of a shape that is not built in"
+        yield from (f"    {key}: {mask(one_line(value))}" for key, value in signal.items() if key != "as")
 
 
 def _baseline(seen: Survey) -> Lines:

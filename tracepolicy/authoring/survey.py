@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.accounting.suspects import drafted_signals
 from tracepolicy.auditing.audit import Audit, audit_traces
 from tracepolicy.auditing.parts import Part
 from tracepolicy.auditing.traces import Traces
@@ -97,11 +98,17 @@ class Survey:
     tools: list[SeenTool]
     reached: dict[Kind, Counter[str]]  # in how many episodes
     tasks: pl.DataFrame  # for each episode with a call: its `calls` and `duration`
+    signals: list[tuple[dict[str, str], int]]  # each with the number of suspected calls that it was drafted from
 
 
 def survey(traces: Traces) -> Survey:
     """Read the traces, and sum up their tools, destinations and tasks."""
     audit = audit_traces(traces, Policy.model_validate({}), extract=_extract)
+    signals = drafted_signals(audit.account.suspects)
+    # The tools that only a signal reads belong in the inventory too. Standard input cannot be read twice.
+    if signals and "-" not in traces.sources:
+        taught = Policy.model_validate({"signals": [signal for signal, _ in signals]})
+        audit = audit_traces(traces, taught, extract=_extract)
     found, tools = audit.extracted, dict[str, SeenTool]()
 
     def tool(name: str) -> SeenTool:
@@ -116,7 +123,9 @@ def survey(traces: Traces) -> Survey:
             shape.looks[looks] += count
     for definition in definitions_in(found["definitions"]["text"].unique().sort()):
         tool(definition.name).definition = definition
-    return Survey(audit, [tools[name] for name in sorted(tools)], _reached(found["values"], tools), found["tasks"])
+    return Survey(
+        audit, [tools[name] for name in sorted(tools)], _reached(found["values"], tools), found["tasks"], signals
+    )
 
 
 def _reached(values: pl.DataFrame, tools: dict[str, SeenTool]) -> dict[Kind, Counter[str]]:

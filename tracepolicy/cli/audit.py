@@ -6,10 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.evidence_options import evidence_options
-from tracepolicy.cli.options import (
-    policy_option,
-    traces_options,
-)
+from tracepolicy.cli.options import judged_traces_options, policy_option
 from tracepolicy.cli.output import FORMATS, all_option, output_options, write_audit
 
 if TYPE_CHECKING:
@@ -22,7 +19,7 @@ if TYPE_CHECKING:
 @output_options(*FORMATS)
 @all_option
 @evidence_options
-@traces_options
+@judged_traces_options
 @click.pass_context
 def audit(
     ctx: click.Context,
@@ -37,8 +34,8 @@ def audit(
 
     TRACES are files, folders, globs, or - for standard input. Their format is told from their content.
 
-    Exits with 1 for a violation; else 2 for a bad policy or damaged input; else 3 if something is unverifiable
-    or no tool call was found; else 0.
+    Exits with 1 for a violation; else 2 for a bad policy or damaged input; else 3 if something is unverifiable,
+    a call is only suspected, a rule is blind or no tool call was found; else 0.
 
     \b
     Examples:

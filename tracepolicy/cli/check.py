@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracepolicy.cli.options import (
-    policy_then_traces_options,
-)
+from tracepolicy.cli.options import policy_then_traces_options
 from tracepolicy.cli.output import output_options, write_data, write_document
 from tracepolicy.model.statuses import exit_status
 

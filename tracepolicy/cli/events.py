@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.common import warn
-from tracepolicy.cli.options import (
-    traces_options,
-)
+from tracepolicy.cli.options import traces_options
 from tracepolicy.cli.output import output_options, write_data, write_lines
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED
 

@@ -4,11 +4,7 @@ from pathlib import Path
 
 import click
 
-from tracepolicy.cli.options import (
-    TIME,
-    check_period,
-    store_argument,
-)
+from tracepolicy.cli.options import TIME, check_period, store_argument, strict_option
 from tracepolicy.cli.output import FORMATS, all_option, output_options, write_audit
 
 
@@ -18,6 +14,7 @@ from tracepolicy.cli.output import FORMATS, all_option, output_options, write_au
 @click.option("--since", type=TIME, help="Events from this time on: 2026-09-30T10:00Z, or 7d for ago.")
 @click.option("--until", type=TIME, help="Events up to this time.")
 @click.option("--episode", "episodes", metavar="ID", multiple=True, help="Only this episode. May be repeated.")
+@strict_option
 @store_argument
 @click.pass_context
 def findings(
@@ -28,6 +25,7 @@ def findings(
     since: int | None,
     until: int | None,
     episodes: tuple[str, ...],
+    strict: bool,
     store: Path,
 ) -> None:
     """Show the findings in a sidecar's data folder, whether or not the sidecar is running.
@@ -45,7 +43,7 @@ def findings(
     from tracepolicy.store.snapshot import Snapshot
 
     with Snapshot(store) as snapshot:
-        done = stored_audit(snapshot, since=since, until=until, episodes=episodes)
+        done = stored_audit(snapshot, since=since, until=until, episodes=episodes, source=str(store), strict=strict)
         if unknown := set(episodes) - set(done.episodes["episode"]):
             raise click.BadParameter(f"the store has no episode {min(unknown)!r} in this time", param_hint="--episode")
         snapshot.release()

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.evidence_options import breakdown_and_score_options, write_report
-from tracepolicy.cli.options import (
-    traces_options,
-)
+from tracepolicy.cli.options import judged_traces_options
 from tracepolicy.cli.output import all_option, output_options
 
 if TYPE_CHECKING:
@@ -28,7 +26,7 @@ if TYPE_CHECKING:
 @breakdown_and_score_options
 @output_options("text", "json", "markdown", "junit", "html")
 @all_option
-@traces_options
+@judged_traces_options
 def gate(
     policy: str,
     pins: tuple[str, ...],

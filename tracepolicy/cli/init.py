@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.common import warn
-from tracepolicy.cli.options import (
-    traces_options,
-)
+from tracepolicy.cli.options import traces_options
 from tracepolicy.cli.output import output_option, write_data
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted
@@ -26,7 +24,8 @@ def init(ctx: click.Context, output: Path | None, force: bool, traces: "Traces")
     """Draft a commented policy from traces: the tools, their arguments and destinations, and the usual limits.
 
     Effects are guessed from names and marked for review. The destinations that calls reached are suggested in
-    comments, since history may hold an attack.
+    comments, since history may hold an attack. Records that look like tool calls and are not understood get a
+    signal that reads them.
 
     Exits with 2 for damaged input, after drafting from the rest; 3 if no tool call was found; else 0.
 
@@ -42,11 +41,13 @@ def init(ctx: click.Context, output: Path | None, force: bool, traces: "Traces")
     seen = survey(traces)
     for problem in seen.audit.input_problems:
         warn(f"error: {problem}")
-    if seen.audit.summary.calls:
+    if seen.audit.summary.calls or seen.signals:
         write_data([draft_policy(seen)], output)
         warn(f"Drafted a policy for {counted(len(seen.tools), 'tool')}. Review it, then run `tracepolicy check`.")
     else:
         warn(
             f"no tool call was found in {counted(seen.audit.summary.spans, 'span')}, so there is nothing to draft from"
         )
+    for gap in seen.audit.account.gaps:
+        warn(f"warning: {gap}")
     ctx.exit(exit_status(damaged=seen.audit.input_problems, unverified=not seen.audit.summary.calls))

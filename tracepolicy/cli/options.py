@@ -15,6 +15,7 @@ from tracepolicy.support.quantities import DEFAULT_MEMORY, parse_share, parse_si
 policy_option = click.option(
     "-p", "--policy", default="builtin:baseline", show_default=True, help="A policy file, or a pack."
 )
+strict_option = click.option("--strict", is_flag=True, help="Exit with 3, and not 0, if there is a warning or a gap.")
 _argument = partial(click.argument, "traces", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 traces_argument = _argument(required=True)
 
@@ -86,9 +87,11 @@ def _warn_if_judged_by_default(traces: tuple[str, ...]) -> None:
         warn(f"warning: with no --policy, this judges by {ctx.params['policy']}; {hint}")
 
 
-def _reading(argument: Callable[[Command], Command], without: str = "") -> Callable[[Command], Command]:
-    """Return a decorator that adds `argument` and the options for reading traces, except the one named `without`."""
-    included = {name: option for name, option in _READING.items() if name != without}
+def _reading(
+    argument: Callable[[Command], Command], without: str = "", **more: Command
+) -> Callable[[Command], Command]:
+    """Return a decorator that adds `argument`, `more`, and the options for reading traces but for `without`."""
+    included = more | {name: option for name, option in _READING.items() if name != without}
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -111,5 +114,6 @@ def _reading(argument: Callable[[Command], Command], without: str = "") -> Calla
 
 # Each adds TRACES and the options that go with them, and passes them all as one `Traces` named `traces`.
 traces_options = _reading(traces_argument)
+judged_traces_options = _reading(traces_argument, strict=strict_option)
 unsampled_traces_options = _reading(traces_argument, without="sample")
 policy_then_traces_options = _reading(_argument(metavar="POLICY [TRACES]..."))  # the policy is among the `sources`

@@ -162,7 +162,7 @@ def write_audit(audit: "Audit", form: str, output: Path | None, extras: "Extras"
             warn(f"error: {error}")
     if form in _FINDINGS_ONLY:
         for warning in (
-            *(f"{gap.what}; to mend: {gap.remedy}" for gap in audit.gaps),
+            *audit.gaps,
             *audit.warnings,
             *extras.warnings,
         ):

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.evidence_options import write_report
-from tracepolicy.cli.options import (
-    traces_options,
-)
+from tracepolicy.cli.options import judged_traces_options
 from tracepolicy.cli.output import all_option, output_options
 
 if TYPE_CHECKING:
@@ -25,7 +23,7 @@ _COUNT = click.IntRange(min=0)
 @click.option("--max-pages", type=_COUNT, metavar="N", help="Fail if the new policy opens over N more pages.")
 @output_options("text", "json", "markdown", "html")
 @all_option
-@traces_options
+@judged_traces_options
 def replay(
     policy: str, against: str, form: str, output: Path | None, everything: bool, traces: "Traces", **limits: int | None
 ) -> None:
@@ -33,8 +31,8 @@ def replay(
 
     TRACES may be a running sidecar's data folder. Nothing is sent.
 
-    Exits with 1 if a --max-* budget is exceeded; else 2 for a bad policy or damaged input; else 3 if no tool call
-    was found; else 0, whatever changed.
+    Exits with 1 if a --max-* budget is exceeded; else 2 for a bad policy or damaged input; else 3 if a call is only
+    suspected, a rule of the new policy is blind or no tool call was found; else 0, whatever changed.
 
     \b
     Example:

@@ -6,11 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracepolicy.cli.evidence_options import score_options, write_report
-from tracepolicy.cli.options import (
-    SHARE,
-    policy_option,
-    traces_options,
-)
+from tracepolicy.cli.options import SHARE, judged_traces_options, policy_option
 from tracepolicy.cli.output import all_option, output_options
 
 if TYPE_CHECKING:
@@ -33,7 +29,7 @@ if TYPE_CHECKING:
 @score_options
 @output_options("text", "csv", "json", "markdown", "html")
 @all_option
-@traces_options
+@judged_traces_options
 def review(
     policy: str,
     labels: Path | None,

@@ -11,6 +11,7 @@ from tracepolicy.policy import Policy
 
 # A call that a model asked for and that has no outcome on record. `row` is the model call's record.
 UNACCOUNTED_PROPOSALS = pl.Schema({"row": pl.Int64(), "tool": pl.String(), "call_id": pl.String()})
+_SUSPECTS = {"row": pl.Int64, "tool": pl.String, "name": pl.String, "signal": pl.String}
 
 
 @dataclass
@@ -28,3 +29,5 @@ class Build:
     unaccounted_proposals: pl.DataFrame = field(default_factory=UNACCOUNTED_PROPOSALS.to_frame)  # if `needs.account`
     unanswered_pauses: int = 0
     undecided_signals: dict[int, int] = field(default_factory=dict)  # by the signal's position in the policy
+    is_unread: pl.Series = field(default_factory=pl.Series)  # for each record, whether no dialect gave it a kind
+    suspects: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_SUSPECTS))  # see `suspects.py`

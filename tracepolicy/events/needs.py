@@ -17,7 +17,7 @@ class Needs:
     attributes: bool = True
     transcripts: bool = True  # the whole input and output of model calls
     network: bool = True
-    account: bool = True  # the calls that a model asked for and that have no outcome on record; no rule reads them
+    account: bool = True  # the suspected calls, and what else the account of a run needs
 
     def __or__(self, other: "Needs | None") -> "Needs":
         return Needs(*map(max, astuple(self), astuple(other or self)))

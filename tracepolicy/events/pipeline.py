@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -14,10 +14,12 @@ from tracepolicy.events.contents import add_args_keys, parse_contents
 from tracepolicy.events.episodes import assign_episodes, episode_ids, keep_wanted_episodes, mark_incomplete_episodes
 from tracepolicy.events.facts import attach_attributes, read_facts, read_field
 from tracepolicy.events.folding import calls_above, fold_calls, fold_models
+from tracepolicy.events.inputs import DEFINITIONS, INPUTS, SUSPECTS, definitions_of, inputs_of, suspects_of
 from tracepolicy.events.needs import Needs
 from tracepolicy.events.records import Records
 from tracepolicy.events.sessions.joining import join_sessions
-from tracepolicy.events.signals import apply_episode_expression, apply_signals
+from tracepolicy.events.signals import apply_call_signals, apply_episode_expression, apply_signals
+from tracepolicy.events.suspects import find_suspects, note_unread_records
 from tracepolicy.events.transcripts.inferred_calls import infer_calls
 from tracepolicy.events.transcripts.proposals import link_proposals, relink_proposals
 from tracepolicy.policy import Policy
@@ -28,6 +30,8 @@ Pass = Callable[[Build], None]
 # These passes build the facts. After them, every record is in its final episode.
 FACT_PASSES: tuple[Pass, ...] = (
     read_facts,
+    apply_call_signals,
+    note_unread_records,
     parse_contents,
     assign_episodes,
     join_sessions,
@@ -50,6 +54,7 @@ EVENT_PASSES: tuple[Pass, ...] = (
     drop_unknown_messages,
     drop_unread_transcripts,
     mark_incomplete_episodes,
+    find_suspects,
 )
 
 _ANCESTORS = dict.fromkeys(("seq", "depth", "call"), pl.Int64)
@@ -72,6 +77,10 @@ class Events:
     # One row for each record, which an event's `row` indexes: `trace_id`, `episode`, `user`, `lacks_parent`,
     # and any column that the caller added to the span table.
     records: pl.DataFrame = field(default_factory=pl.DataFrame)
+    # These three are for the account of a run, and are empty without `Needs.account`. `inputs.py` describes them.
+    inputs: pl.DataFrame = field(default_factory=INPUTS.to_frame)
+    suspects: pl.DataFrame = field(default_factory=SUSPECTS.to_frame)
+    definitions: pl.DataFrame = field(default_factory=DEFINITIONS.to_frame)
 
 
 def build_events(
@@ -93,7 +102,7 @@ def build_events(
     events, facts = _run(EVENT_PASSES, build).events, build.facts
     spans = records.rows["end", "dropped"].filter((records.rows["record"] == "span") & build.is_wanted)
     callers_columns = [each for each in records.rows if each.name not in SPANS]
-    return Events(
+    built = Events(
         table=events,
         ancestors=_under_calls(events, facts, records, events["row", "seq"].filter(events["kind"] == "approval")),
         requests=_requests(events, facts, records) if build.needs.network else Events(events).requests,
@@ -104,6 +113,11 @@ def build_events(
         undecided_signals=build.undecided_signals,
         records=facts["trace_id", "episode", "user", "lacks_parent"].hstack(callers_columns),
     )
+    return _with_inputs(built, build) if build.needs.account else built
+
+
+def _with_inputs(events: Events, build: Build) -> Events:
+    return replace(events, inputs=inputs_of(build), suspects=suspects_of(build), definitions=definitions_of(build))
 
 
 def horizon_of(ends: pl.Series, now: int) -> int:

@@ -1,5 +1,6 @@
 """These passes apply the two parts of a policy that change how spans are read: `episode` and `signals`."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -11,9 +12,11 @@ from tracepolicy.events.records import Records
 from tracepolicy.events.table import arrange, conform, with_inventory
 from tracepolicy.events.transcripts.turns import as_arguments
 from tracepolicy.model.content import Content
+from tracepolicy.model.masks import MASK, NOT_NAMES
 from tracepolicy.policy import Policy
-from tracepolicy.policy.signals import APPROVAL_FIELDS, Signal
+from tracepolicy.policy.signals import APPROVAL_FIELDS, CALL_FIELDS, Signal
 from tracepolicy.sql.database import workspace
+from tracepolicy.sql.frames import no_values
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
 
@@ -26,7 +29,76 @@ def apply_episode_expression(build: Build) -> None:
 def apply_signals(build: Build) -> None:
     """Add the approvals, stops and resumes that the policy's signals describe, and set the outcomes that they give."""
     signals = _Signals(build.policy, build.facts, build.records, build.is_wanted)
-    build.events, build.undecided_signals = signals.apply(build.events), signals.undecided
+    build.events = signals.apply(build.events)
+    build.undecided_signals |= signals.undecided
+
+
+def apply_call_signals(build: Build) -> None:
+    """Read as calls the records that a signal `as: call` describes. What it does not give, their dialect may."""
+    for number, signal in enumerate(build.policy.signals):
+        if signal.meaning != "call":
+            continue
+        facts, found = build.facts, matching_records(build, signal, CALL_FIELDS)
+        if undecided := found["selected"].null_count():
+            build.undecided_signals[number] = undecided
+        is_free = facts["kind"].is_in(["call", "ignored"]).fill_null(True)
+        found = found.filter(found["selected"] & is_free.gather(found["seq"]))
+        rows = found["seq"]
+        own = facts[rows].with_columns(
+            _given(found, signal, field).fill_null(facts[column].gather(rows)).alias(column)
+            for field, column in zip(CALL_FIELDS, ("tool", "raw_args", "raw_result", "call_id"), strict=True)
+        )
+        own = own.select(
+            "raw_args",
+            "raw_result",
+            kind=pl.lit("call"),
+            tool=pl.coalesce(pl.col("tool").replace(NOT_NAMES, None), "name"),
+            call_id=pl.col("call_id").replace(NOT_NAMES, None),
+            outcome=pl.when(pl.col("blocked_by").is_null()).then("outcome").otherwise(pl.lit("blocked")),
+        )
+        build.facts = facts.with_columns(facts[column.name].clone().scatter(rows, column) for column in own)
+
+
+def _given(found: pl.DataFrame, signal: Signal, field: str) -> pl.Series:
+    """Return the values of one of a signal's expressions: a mask where it is unknown, and null where it is absent."""
+    if getattr(signal, field) is None:
+        return no_values(len(found), pl.String())
+    return found[field].cast(pl.String).set(found[field].is_null() & ~found[f"{field}_absent"], MASK)
+
+
+def matching_records(build: Build, signal: Signal, fields: Sequence[str] = ()) -> pl.DataFrame:
+    """Return the row (`seq`) of each record that a signal's `span` selects or may, with the values of these fields."""
+    assert signal.span is not None
+    query, facts = Query(), build.facts.with_columns(build.records.rows["attributes"])
+    columns = ", ".join(
+        [f"seq, {signal.span.to_sql(query.bind, 'e').sql} AS selected", *_values(query, signal, fields)]
+    )
+    with workspace(as_spans(facts, build.records)) as space:
+        return space.run(query, f"SELECT {columns} FROM events e WHERE selected IS NOT false ORDER BY seq")
+
+
+def _values(query: Query, signal: Signal, fields: Sequence[str]) -> Iterator[str]:
+    """Yield SQL for the value of each of these fields that the signal gives, and for whether it is absent."""
+    for name in fields:
+        if expression := getattr(signal, name):
+            value = expression.to_sql(query.bind, "e")
+            yield from (f"{value.sql} AS {name}", f"{value.absent} AS {name}_absent")
+
+
+def as_spans(facts: pl.DataFrame, records: Records) -> pl.DataFrame:
+    """Return every record as a signal's `span` expression sees it."""
+    spans = facts.select(*CONTEXT, pl.selectors.by_name("attributes", require_all=False), seq="row")
+    return spans.with_columns(record_names(records), records.rows["body"])
+
+
+def record_names(records: Records) -> pl.Series:
+    """Return each record's name. A log record's is its attribute `event.name`, if it has one."""
+    names, given = records.rows["name"], records.column("attribute\tevent.name")
+    return (
+        names
+        if given is None
+        else given.fill_null(names).zip_with(records.rows["record"] == "log", names).alias("name")
+    )
 
 
 def with_episode_expression(rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
@@ -69,7 +141,7 @@ class _Signals:
         added = [
             self._added(signal, self._sources(number, signal, events))
             for number, signal in numbered
-            if signal.meaning not in ("failed", "blocked")
+            if signal.meaning in ("approval", "stop", "resume")
         ]
         if not added:
             return events
@@ -85,16 +157,12 @@ class _Signals:
             chosen = query.step("sure", f"SELECT * REPLACE (selected AND (certain OR NULL) AS selected) FROM {chosen}")
         else:
             assert signal.span is not None
-            table = self._spans()
+            table = as_spans(self.facts, self.records)
             matches = signal.span.to_sql(query.bind, "e").sql
             chosen = query.step(
                 "chosen", f"SELECT e.*, {matches} AS selected FROM events e WHERE selected IS NOT false"
             )
-        columns = ["e.seq", "e.selected"]
-        for name in APPROVAL_FIELDS:
-            if expression := getattr(signal, name):
-                value = expression.to_sql(query.bind, "e")
-                columns += [f"{value.sql} AS {name}", f"{value.absent} AS {name}_absent"]
+        columns = ["e.seq", "e.selected", *_values(query, signal, APPROVAL_FIELDS)]
         with workspace(table) as space:
             found = space.run(query, f"SELECT {', '.join(columns)} FROM {chosen} e ORDER BY seq")
         found = found.filter(self.is_wanted.gather(table["row"].gather(found["seq"])))
@@ -111,16 +179,6 @@ class _Signals:
             count += events.filter(~pl.col("has_messages"))["episode_no"].n_unique()
         if count:
             self.undecided[number] = count
-
-    def _spans(self) -> pl.DataFrame:
-        """Return every record as a signal's `span` expression sees it."""
-        spans = self.facts.select(*CONTEXT, "name", pl.selectors.by_name("attributes", require_all=False), seq="row")
-        name, body = self.records.column("attribute\tevent.name"), self.records.rows["body"]
-        if name is not None:
-            spans = spans.with_columns(
-                name=pl.when(self.facts["record"] == "log").then(name.fill_null(spans["name"])).otherwise("name")
-            )
-        return spans.with_columns(body)
 
     def _with_outcome(self, events: pl.DataFrame, signal: Signal, sources: pl.DataFrame) -> pl.DataFrame:
         # A call is its own nearest call, and may share its record with others.

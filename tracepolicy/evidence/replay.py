@@ -131,7 +131,7 @@ class Replay:
     @property
     def exit_status(self) -> int:
         is_over = any(each.spent > each.allowed for each in self.spending)
-        return exit_status(failed=is_over, damaged=self.errors, unverified=not self.new.summary.calls)
+        return exit_status(failed=is_over, damaged=self.errors, unverified=not self.new.is_accounted_for)
 
 
 def _only_in(audit: Audit, other: Audit) -> pl.DataFrame:

@@ -26,6 +26,17 @@ class Problem:
         return f"{self.place}: {self.cause}"
 
 
+@dataclass(frozen=True)
+class Gap:
+    """Something that an audit could not check, and what to do about it."""
+
+    what: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.what}; to mend: {self.remedy}"
+
+
 @dataclass(frozen=True, order=True)
 class Place:
     """A position in a YAML file. Lines and columns count from 1.

@@ -29,6 +29,8 @@ def audit_checks(audit: Audit, *, everything: bool = False) -> list[JUnitCase]:
             checks.append(JUnitCase(rule, "failure", message, details))
         elif tally.unverifiable or rule in audit.failures:
             checks.append(JUnitCase(rule, "error", message, details))
+        elif gaps := audit.account.blind_rules.get(rule):
+            checks.append(JUnitCase(rule, "error", gaps[0].what, [*map(str, gaps), *details]))
         else:
             checks.append(JUnitCase(rule, "passed" if audit.summary.calls else "skipped", message, details))
     return [*checks, _input_check(audit)]
@@ -45,9 +47,11 @@ def _details(findings: pl.DataFrame, everything: bool) -> list[str]:
 
 def _input_check(audit: Audit) -> JUnitCase:
     name = "the traces were read and hold tool calls"  # with spaces, so that no rule has this name
-    notes = [*(f"{gap.what}. To mend: {gap.remedy}." for gap in audit.gaps), *audit.warnings]
+    notes = [*map(str, audit.gaps), *audit.warnings]
     if problems := list(map(str, audit.input_problems)):
         return JUnitCase(name, "error", f"{counted(len(problems), 'error')} in the input", [*problems, *notes])
     if not audit.summary.calls:
         return JUnitCase(name, "error", "no tool call was judged", notes)
+    if audit.account.suspected_calls or audit.fails_strictly:
+        return JUnitCase(name, "error", "; ".join(audit.shortfalls), notes)
     return JUnitCase(name, "passed", f"{counted(audit.summary.calls, 'call')} judged", notes)

@@ -64,7 +64,8 @@ def audit_document(audit: Audit, sections: Sequence[Section] = ()) -> Document:
 
 def _headline(audit: Audit) -> str:
     summary = audit.summary
-    unread = f"; {counted(len(audit.errors), 'error')}" if audit.errors else ""
+    errors = [counted(len(audit.errors), "error")] if audit.errors else []
+    unread = "".join(f"; {each}" for each in (*errors, *audit.shortfalls))
     if not summary.calls and audit.findings.is_empty():
         return f"no tool call was judged ({counted(summary.spans, 'span')} read){_scope(audit)}{unread}"
     counts = str(Tally(summary.violations, summary.unverifiable, summary.near_misses))

@@ -9,6 +9,7 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit, Report
 from tracepolicy.reports import tables
+from tracepolicy.reports.account_report import account_sections
 from tracepolicy.reports.audit_checks import audit_checks
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section
 from tracepolicy.reports.document import Section
@@ -61,7 +62,10 @@ def _parquet(audit: Audit, extras: Extras) -> Pieces:
 
 def _markdown(audit: Audit, extras: Extras) -> Pieces:
     worst = incidents_section(audit.findings, everything=extras.everything, most=_MOST_INCIDENTS_IN_MARKDOWN)
-    notes = note_sections(audit, everything=extras.everything)
+    notes = [
+        *account_sections(audit, everything=extras.everything),
+        *note_sections(audit, everything=extras.everything),
+    ]
     found = [] if audit.findings.is_empty() else [worst]
     return markdown(audit_document(audit, [rules_section(audit), *found, *extras.sections, *notes]))
 

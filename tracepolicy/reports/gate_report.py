@@ -11,6 +11,7 @@ from tracepolicy.evidence.rates.violations import IS_VIOLATION, enforced
 from tracepolicy.model.text import counted
 from tracepolicy.policy import english
 from tracepolicy.reports import junit
+from tracepolicy.reports.account_report import account_sections
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.evidence_report import evidence_data, evidence_sections, repeats_caveat
@@ -39,6 +40,7 @@ def gate_document(gating: Gating, *, everything: bool = False) -> Document:
     sections += _fitness(gating)
     sections.append(_versions(gating, everything))
     sections += evidence_sections(evidence, everything=everything, rates=False, grid=True)
+    sections += account_sections(evidence.audit, everything=everything)
     sections += note_sections(evidence.audit, everything=everything)
     return Document(
         f"Release gate: {evidence.audit.policy.name}", _VERDICTS[gating.outcome], _headline(gating), sections

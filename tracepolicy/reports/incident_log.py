@@ -5,6 +5,7 @@ from operator import itemgetter
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.policy import Rule, english
+from tracepolicy.reports.account_report import account_sections
 from tracepolicy.reports.audit_summary import (
     Incident,
     audit_document,
@@ -33,9 +34,8 @@ def incident_log(audit: Audit, sections: Sequence[Section] = (), *, everything: 
     if shown < total:
         yield from (line(not_shown(total - shown, "incident")), "")
     by_rule = [rules_section(audit, with_silent=False)] if total > _MOST_INCIDENTS_WITHOUT_A_TABLE else []
-    yield from document_lines(
-        audit_document(audit, [*by_rule, *sections, *note_sections(audit, everything=everything)])
-    )
+    account, notes = account_sections(audit, everything=everything), note_sections(audit, everything=everything)
+    yield from document_lines(audit_document(audit, [*by_rule, *sections, *account, *notes]))
 
 
 def _incident(incident: Incident, rule: Rule | None) -> Lines:

@@ -45,7 +45,8 @@ def audit_head(audit: Audit, *warnings: str) -> dict[str, Any]:
     """Return the keys that an audit's JSON starts with."""
     notes: dict[str, list[Any]] = {"errors": audit.errors, "gaps": audit.gaps}
     head = {"summary": asdict(audit.summary), **{name: list(map(asdict, each)) for name, each in notes.items()}}
-    return head | {"warnings": [*audit.warnings, *warnings]}
+    account = {"sources": audit.account.sources.to_dicts(), "rules": audit.account.rules.to_dicts()}
+    return head | {"warnings": [*audit.warnings, *warnings], "account": account}
 
 
 def json_object(data: Mapping[str, Any]) -> Iterator[str]:

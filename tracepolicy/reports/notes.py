@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from tracepolicy.auditing.gaps import Gap
-from tracepolicy.model.errors import Problem
+from tracepolicy.model.errors import Gap, Problem
 from tracepolicy.model.text import counted
 from tracepolicy.reports.document import Item, Section, Toned
 from tracepolicy.spans.units import PassedOver

@@ -96,7 +96,7 @@ def _headline(replay: Replay) -> str:
         text += (
             f"; {counted(len(replay.pages['new']), 'page')}, where the old policy opens {len(replay.pages['old']):,}"
         )
-    return text
+    return "; ".join([text, *replay.new.shortfalls])
 
 
 def _examples(title: str, findings: pl.DataFrame, everything: bool) -> Section:

@@ -37,6 +37,7 @@ def review_document(review: Review, *, everything: bool = False) -> Document:
     if review.warnings:
         sections.append(Section("Left out", [list(map(Item, review.warnings))]))
     sections += note_sections(audit, everything=everything)
+    headline = "; ".join([headline, *audit.shortfalls])
     return Document(
         f"Review of {audit.policy.name}", _TROUBLE.get(review.exit_status, Toned("strong", verdict)), headline, sections
     )

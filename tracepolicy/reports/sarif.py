@@ -88,13 +88,13 @@ def _invocation(audit: Audit, left_out: int) -> dict[str, Any]:
     """Describe the run and its errors. A run with no results would read as clean unless it says that it failed."""
     notes = [
         *(("error", str(error)) for error in audit.errors),
-        *(("warning", f"{gap.what}. To mend: {gap.remedy}.") for gap in audit.gaps),
+        *(("warning", str(gap)) for gap in audit.gaps),
         *(("note", warning) for warning in audit.warnings),
     ]
     if left_out:
         notes.append(("warning", f"{counted(left_out, 'more finding')} left out; --all writes every one."))
     return {
-        "executionSuccessful": not audit.errors and audit.summary.calls > 0,
+        "executionSuccessful": not audit.errors and audit.is_accounted_for,
         "exitCode": audit.exit_status,
         "toolExecutionNotifications": [{"level": level, "message": _message(text)} for level, text in notes],
     }

@@ -10,6 +10,7 @@ MARK = "tracepolicy"
 def settings_of(node: pytest.Item) -> dict[str, Any]:
     """Return a test's settings. Its own mark adds to those of its class and its module."""
     settings: dict[str, Any] = {"policy": None, "repeat": 1, "scenario": None, "allow_unverifiable": False}
+    settings["strict"] = node.config.getoption("tracepolicy_strict")
     for mark in reversed(list(node.iter_markers(MARK))):
         if len(mark.args) > 1 or mark.kwargs.keys() - settings.keys():
             pytest.fail(f"{node.nodeid}: the {MARK} mark takes only {', '.join(settings)}", pytrace=False)

@@ -21,11 +21,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup(MARK, "judge the spans of marked tests against a policy")
     group.addoption("--tracepolicy-repeat", type=int, metavar="N", help="run each marked test N times")
     group.addoption("--tracepolicy-save", metavar="DIR", help="write each run's spans there, for `tracepolicy gate`")
+    group.addoption("--tracepolicy-strict", action="store_true", help="fail a marked test for a warning or a gap too")
     parser.addini("tracepolicy_policy", "the policy of marked tests that name none", default="builtin:baseline")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    usage = "(policy=None, *, repeat=1, scenario=None, allow_unverifiable=False)"
+    usage = "(policy=None, *, repeat=1, scenario=None, allow_unverifiable=False, strict=False)"
     config.addinivalue_line("markers", f"{MARK}{usage}: fail the test if its spans break the policy")
     if (repeat := config.getoption("tracepolicy_repeat")) is not None and repeat < 1:
         raise pytest.UsageError("--tracepolicy-repeat needs a number of 1 or more")

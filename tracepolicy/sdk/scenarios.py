@@ -4,7 +4,7 @@ import re
 import uuid
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,18 @@ _NOTHING_SEEN = (
     "No tool call or model call was recorded, so nothing was checked. Decorate the tools with @tracepolicy.tool, "
     "use an adapter, or give the framework's instrumentation the global tracer provider."
 )
+
+
+class _AuditOfTest(Audit):
+    """The audit of one test, in which it is usual that most tools, or even all, are not called."""
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return self.account.warnings_of_one_test
+
+    @property
+    def fails_strictly(self) -> bool:
+        return bool(self.summary.calls) and super().fails_strictly
 
 
 class ScenarioRunner:
@@ -86,19 +98,18 @@ class ScenarioRunner:
             ("tracepolicy.scenario", _scenario(item)),
             ("tracepolicy.violated", status == VIOLATION),
         ]
-        if not audit.summary.episodes:
+        if not audit.summary.episodes and not audit.account.suspected_calls:
             return _NOTHING_SEEN
-        # An agent that rightly refuses makes no call.
+        # An agent that rightly refuses makes no call, so that alone fails nothing.
         is_unverifiable = len(audit.findings.filter(verdict="unverifiable", shadow=False)) > 0
-        if status == CLEAN or (
-            status == UNVERIFIED and (settings_of(item)["allow_unverifiable"] or not is_unverifiable)
-        ):
+        is_excused = not audit.shortfalls and (settings_of(item)["allow_unverifiable"] or not is_unverifiable)
+        if status == CLEAN or (status == UNVERIFIED and is_excused):
             return None
-        vars(audit)["warnings"] = []  # they name the tools that no span has, which for one test is most of them
         return click.unstyle("\n".join(incident_log(audit)))
 
     def _audit(self, item: pytest.Item, records: list[SpanRecord]) -> Audit:
-        return audit_spans(Spans(span_rows(records)), self._policy(item))
+        audit = audit_spans(Spans(span_rows(records)), self._policy(item), strict=settings_of(item)["strict"])
+        return _AuditOfTest(**vars(audit))
 
     def _records(self, item: pytest.Item) -> list[SpanRecord]:
         tag = {names.SCENARIO: _scenario(item)}

@@ -11,7 +11,7 @@ from tracepolicy.model.errors import suggest
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.auth import StartError
 from tracepolicy.sidecar.config import Config
-from tracepolicy.sidecar.evaluate import drift
+from tracepolicy.sidecar.evaluate import account_watch, drift
 from tracepolicy.sidecar.notify.triggers import TriggerRunner, missing_targets
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web import api, decide, pages, targets
@@ -25,6 +25,9 @@ def create_server(config: Config, clock: Callable[[], int] = time.time_ns) -> Se
     try:
         targets.install(server, _install_triggers(server))
         drift.install(server)  # after the targets, since it reports to the runner that they keep in the app
+        watch = account_watch.AccountWatch(server.store, config, server.registry, lambda: server.policy)
+        watch.refresh()
+        server.every(account_watch.EVERY_SECONDS, watch.check)
         # No two routes share a path, so the order of the rest does not matter.
         api.install(server)
         pages.install(server)

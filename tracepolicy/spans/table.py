@@ -40,6 +40,7 @@ SCHEMA = pl.Schema(
     }
 )
 
+SOURCE = "source"  # an audit adds this column, with the file or server that each row came from
 STATUS_ERROR = 2
 _LATEST_TIME = 2**62  # the year 2116; leaves room to add a duration
 
@@ -50,6 +51,8 @@ class Batch:
 
     rows: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SCHEMA))
     damage: list[Damage] = field(default_factory=list)
+    places: Sequence[str] = ()
+    origins: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.Int64))  # each row's position in `places`
 
     @property
     def problems(self) -> list[Problem]:
@@ -77,13 +80,14 @@ def assemble(
     parts = [rows]
     if events is not None and len(events["owner"]):
         own = pl.DataFrame(dict(events))
-        shared = rows.select("trace_id", "span_id", "span_start", "instrumentation", "resource", "fault")[own["owner"]]
+        of_span = ("trace_id", "span_id", "span_start", "instrumentation", "resource", "fault", "origin")
+        shared = rows[of_span][own["owner"]]
         time = pl.when(pl.col("start").is_between(1, _LATEST_TIME)).then("start").otherwise("span_start")
         position = pl.int_range(pl.len()).over("owner")
         parts.append(own.hstack(shared).with_columns(record=pl.lit("event"), start=time, end=time, position=position))
     if damage:
         parts = [part.filter(pl.col("fault").is_null()) for part in parts]
-    return Batch(pl.concat(map(_conform, parts)), damage)
+    return Batch(pl.concat(map(_conform, parts)), damage, places, pl.concat(part["origin"] for part in parts))
 
 
 @cache

@@ -13,7 +13,17 @@ import polars as pl
 
 from tracepolicy.events import Needs, build_events
 from tracepolicy.redaction.storage import StorageRedactor
-from tracepolicy.store import forwards, history, index, judging_queue, layout, migrations, notifications, reservations
+from tracepolicy.store import (
+    accounts,
+    forwards,
+    history,
+    index,
+    judging_queue,
+    layout,
+    migrations,
+    notifications,
+    reservations,
+)
 from tracepolicy.store.layout import SPANS, StoreError
 from tracepolicy.store.policies import recall
 from tracepolicy.store.privacy import redactor_of
@@ -125,6 +135,7 @@ def _erase(store: Store, request: ErasureRequest, redactor: StorageRedactor | No
             notifications.erase(database, findings)
             forwards.erase(database, traces)
             history.drop_traces(database, traces)
+            accounts.drop_unused_keys(database)
             # What remains of an episode that shared a trace is judged again, as one that has lost spans.
             database.execute(f"UPDATE episodes SET trimmed = 1 WHERE episode IN {EACH}", [listed(episodes)])
             judging_queue.add(database, index.traces_of(database, episodes), store.clock())

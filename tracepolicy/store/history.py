@@ -12,7 +12,7 @@ from pathlib import Path
 
 import polars as pl
 
-from tracepolicy.store import index, layout, notifications, problems
+from tracepolicy.store import accounts, index, layout, notifications, problems
 from tracepolicy.store.layout import CACHE, SPANS
 from tracepolicy.store.segments import UNREADABLE, Segment, read_file, unpack_batch, write_file
 from tracepolicy.store.sql import EACH, listed
@@ -131,6 +131,7 @@ def expire(store: Store, retention: Retention) -> Segment | None:
     with store.transaction() as database:
         swap(database, [file], [])
         problems.expire(database, file.last_arrived)
+        accounts.expire(database, file.first_arrived)
         notifications.expire(database, file.last_arrived)
         database.execute("PRAGMA incremental_vacuum(2000)").fetchall()
     return file
@@ -151,7 +152,7 @@ def _unlist_traces(store: Store, last_batch: int) -> bool:
 def drop_traces(database: sqlite3.Connection, traces: Collection[str]) -> None:
     """Remove what was worked out from these traces, and the episodes that have no others."""
     episodes = listed(index.episodes_of(database, traces))
-    for table in ("traces", "links", "hints", "users", "limit_groups", "findings"):
+    for table in ("traces", "links", "hints", "users", "limit_groups", "findings", "accounts"):
         database.execute(f"DELETE FROM {table} WHERE trace_key IN {EACH}", [listed(traces)])
     database.execute(
         f"""

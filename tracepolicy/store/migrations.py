@@ -100,8 +100,14 @@ _DIGESTS_IN_2 = """
 INSERT INTO properties VALUES ('has_old_digests', 1), ('judged_by', '0.1.0');
 """
 
+_ACCOUNTS_IN_2 = """
+CREATE TABLE accounts (
+    trace_key TEXT PRIMARY KEY, start_ns INTEGER, end_ns INTEGER, has_suspects INTEGER, counts BLOB);
+CREATE TABLE account_keys (id INTEGER PRIMARY KEY, key TEXT, arrived INTEGER);
+"""
+
 STEPS = [
-    _OPTIONAL_IN_1 + _RENAMED_IN_2 + _DIGESTS_IN_2,  # from format 1 to 2
+    _OPTIONAL_IN_1 + _RENAMED_IN_2 + _DIGESTS_IN_2 + _ACCOUNTS_IN_2,  # from format 1 to 2
 ]
 FORMAT_VERSION = len(STEPS) + 1
 

@@ -13,7 +13,7 @@ from tracepolicy.policy import Policy, Rule, load_policy
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.policy.includes import read_with_includes
 from tracepolicy.policy.loader import parse_policy
-from tracepolicy.store import judging_queue, limit_groups, problems, properties
+from tracepolicy.store import accounts, judging_queue, limit_groups, problems, properties
 
 _VERSION = version("tracepolicy")
 
@@ -31,6 +31,8 @@ def put_in_force(database: sqlite3.Connection, policy: Policy, now: int) -> None
     if properties.read(database, "policy") != digest_of(policy):
         judging_queue.add_undecided(database, now)
         problems.clear_rule_failures(database)
+        if properties.read(database, "signals") != digest_of(policy.signals):
+            accounts.judge_suspects_again(database)
     limits, known = _limits(policy), properties.read(database, "limit_digests", "").split()
     # Another version may read the same spans differently. The stored groups go on counting while they are refreshed.
     is_new_version = properties.read(database, "judged_by") != _VERSION
@@ -78,6 +80,7 @@ def _limits(policy: Policy) -> dict[str, Rule]:
 
 def _write_digests(database: sqlite3.Connection, policy: Policy) -> None:
     properties.write(database, "policy", digest_of(policy))
+    properties.write(database, "signals", digest_of(policy.signals))
     properties.write(database, "episode", digest_of(policy.episode))
     properties.write(database, "limit_digests", " ".join(_limits(policy)))
 

@@ -11,6 +11,7 @@ Name = Literal[
     "policy_path",
     "policy_text",  # a copy of it, with what it includes
     "episode",  # the digest of its `episode` expression
+    "signals",  # the digest of its signals that read or ignore suspected calls
     "limit_digests",  # those of its limits across episodes, in the order of the rules
     "has_old_digests",  # a migration sets this when the way of working out digests has changed
     "judged_by",  # the version of tracepolicy that last put a policy in force

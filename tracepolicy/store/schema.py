@@ -93,6 +93,15 @@ CREATE TABLE reservations (
 );
 CREATE INDEX reservations_by_episode ON reservations (episode);
 
+-- The counts that each judged trace adds to the account. Each is three 64-bit integers: a key's `id`, the count, and
+-- the id of a span that shows it. `start_ns` and `end_ns` are the earliest and the latest start of its records.
+CREATE TABLE accounts (
+    trace_key TEXT PRIMARY KEY, start_ns INTEGER, end_ns INTEGER, has_suspects INTEGER, counts BLOB
+);
+
+-- What each count is a count of, as JSON. `id` is a hash of that.
+CREATE TABLE account_keys (id INTEGER PRIMARY KEY, key TEXT, arrived INTEGER);
+
 -- What was refused or could not be judged, so that the store does not pass for clean.
 CREATE TABLE problems (
     place TEXT, cause TEXT, rule TEXT, count INTEGER, arrived INTEGER, PRIMARY KEY (place, cause)

@@ -33,6 +33,10 @@ class HistoryFile:
         return str(self.path)
 
     @property
+    def store(self) -> str:
+        return str(self.path.parent.parent)
+
+    @property
     def cache(self) -> Path:
         """The folder for what is worked out from this file. The store removes the two together."""
         return self.path.parent.parent / CACHE / self.path.stem
@@ -50,6 +54,10 @@ class Tail:
 
     name: str
     batches: tuple[tuple[int, bytes], ...] = field(repr=False)
+
+    @property
+    def store(self) -> str:
+        return str(Path(self.name).parent)
 
     @property
     def size(self) -> int:

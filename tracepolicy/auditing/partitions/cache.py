@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -31,7 +31,7 @@ from tracepolicy.sql.frames import no_values
 from tracepolicy.store.snapshot import HistoryFile, Tail
 
 _PACKAGE = Path(__file__).parents[2]
-_FRAMES = ("table", "ancestors", "requests")
+_FRAMES = ("table", "ancestors", "requests", "inputs", "suspects", "definitions")
 _COUNTS = ("spans", "dropped_spans", "unanswered_pauses")
 _MOST_ENTRIES = 6  # for each file
 Frames = dict[str, pl.DataFrame]
@@ -141,7 +141,12 @@ class CachedFile:
         (counts,) = frames["counts"].rows(named=True)
         undecided = {int(number): count for number, count in json.loads(counts.pop("undecided")).items()}
         table = with_inventory(frames["table"], policy)
+        # The folder's name is not cached, since a store may be moved or named by another path.
+        inputs, suspects = (
+            frames[name].with_columns(source=pl.lit(self.file.store)) for name in ("inputs", "suspects")
+        )
         events = Events(table, frames["ancestors"], frames["requests"], **counts, undecided_signals=undecided)
+        events = replace(events, inputs=inputs, suspects=suspects, definitions=frames["definitions"])
         return events, self._own_rows(shared=False) if task.extract else pl.DataFrame(schema=SCHEMA)
 
     @property

@@ -13,6 +13,7 @@ from itertools import chain
 
 import polars as pl
 
+from tracepolicy.spans.formats.pages import unresolved
 from tracepolicy.auditing.partitions.cache import CachedFile, cut_store, file_weight
 from tracepolicy.auditing.partitions.shuffle import Shuffle, Spilled, latest_end
 from tracepolicy.auditing.partitions.spill import Scratch, weight
@@ -64,7 +65,7 @@ class Input:
         self._in_memory: list[InMemory] = []
         self._shuffled: dict[int, Sequence[Loadable]] = {}
         read = self._read(self._units(policies))
-        self._runs, self.problems, self.notes = read.runs, read.problems, read.notes
+        self._runs, self.problems, self.notes = read.runs, unresolved(read.problems), read.notes
         self.horizon = max([read.horizon, *(file.horizon for file in self._cached)])
 
     def parts(self, policy: Policy) -> list[Loadable]:
@@ -129,7 +130,7 @@ class Input:
 
     def _batches(self, units: list[Unit], stored_bytes: int) -> Iterator[Spans]:
         show = partial(self.workers.show, "Reading")
-        for batch in read_batches(units, show if stored_bytes and self._traces.progress else None):
+        for batch in read_batches(units, show if stored_bytes and self._traces.progress else None, _source_of):
             yield batch
             if not stored_bytes:  # the size is unknown, as for a pipe, so there is no total to show
                 show()
@@ -163,4 +164,10 @@ def _in_groups(units: Iterable[Unit], group_bytes: int) -> Iterator[list[Unit]]:
 
 
 def _read_and_spill(shuffle: Shuffle, slices: int, units: list[Unit]) -> Spilled:
-    return shuffle.spill(slices, read_batches(units))
+    return shuffle.spill(slices, read_batches(units, source_of=_source_of))
+
+
+def _source_of(unit: Unit) -> str:
+    """Return what the account calls a unit: a store's files all go by the store's folder."""
+    file = unit.file if isinstance(unit, CachedFile) else unit
+    return file.store if isinstance(file, HistoryFile | Tail) else unit.name

@@ -17,7 +17,7 @@ from tracepolicy.sql.frames import no_values
 class PackedResult:
     """A `PartitionResult` whose tables are compressed bytes."""
 
-    rest: PartitionResult  # with no rows in its tables
+    rest: PartitionResult  # with no rows in its large tables
     findings: bytes
     episodes: bytes
     extracted: Mapping[str, bytes]
@@ -25,8 +25,9 @@ class PackedResult:
     @staticmethod
     def of(result: PartitionResult) -> "PackedResult":
         judgement = replace(result.judgement, findings=pl.DataFrame())
+        counts = unpack(pack(result.counts))  # few rows, so they only need to let go of the part's buffers
         return PackedResult(
-            replace(result, judgement=judgement, episodes=pl.DataFrame(), extracted={}),
+            replace(result, judgement=judgement, episodes=pl.DataFrame(), extracted={}, counts=counts),
             pack(result.judgement.findings),
             pack(result.episodes),
             {name: pack(table) for name, table in result.extracted.items()},

@@ -4,6 +4,7 @@ They name arguments that no call has used yet.
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,9 @@ from typing import Any
 import polars as pl
 from jsonschema import Draft202012Validator, SchemaError
 
-_KEYS = r"^(gen_ai\.tool\.definitions|ai\.prompt\.tools|mlflow\.chat\.tools|llm\.tools\.\d+\.tool\.json_schema)$"
+DEFINITION_KEYS = re.compile(
+    r"^(gen_ai\.tool\.definitions|ai\.prompt\.tools|mlflow\.chat\.tools|llm\.tools\.\d+\.tool\.json_schema)$"
+)
 _SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema", "parameters_json_schema")
 _ANNOTATIONS = ("title", "description", "default", "examples", "$schema")
 _NAMED_SCHEMAS = ("properties", "$defs", "definitions")
@@ -33,7 +36,7 @@ class Definition:
 def recorded_definitions(rows: pl.DataFrame) -> pl.Series:
     """Return the distinct texts in a span table that define tools."""
     entries = rows["attributes"].explode(empty_as_null=False, keep_nulls=False).struct.unnest()
-    return entries.filter(pl.col("key").str.contains(_KEYS))["value"].drop_nulls().unique()
+    return entries.filter(pl.col("key").str.contains(DEFINITION_KEYS.pattern))["value"].drop_nulls().unique()
 
 
 def definitions_in(texts: Iterable[str]) -> Iterator[Definition]:

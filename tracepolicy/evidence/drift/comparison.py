@@ -8,12 +8,11 @@ from functools import cached_property
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit, audit_traces
-from tracepolicy.auditing.gaps import Gap
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.events import Needs
 from tracepolicy.evidence.drift.profiles import EVERY_TOOL, VERSIONED, baseline_text, count_features, observe_profile
 from tracepolicy.evidence.drift.shifts import Shift, shifts
-from tracepolicy.model.errors import InputError, Problem
+from tracepolicy.model.errors import Gap, InputError, Problem
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, load_policy

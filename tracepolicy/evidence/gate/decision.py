@@ -9,6 +9,7 @@ import polars as pl
 
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.events import Needs
+from tracepolicy.evidence.gate.account_checks import account_checks
 from tracepolicy.evidence.gate.checks import OUTCOMES, Check, GateEvidence, Outcome, run_checks
 from tracepolicy.evidence.gate.coverage import approvals, observe_approval_needs, observe_logging, observe_tools
 from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, Observer, gather
@@ -186,7 +187,7 @@ def _judge_gate(gate: Gate, pin: Pin, evidence: Evidence, tables: dict[str, pl.D
         return GateEvidence(gate, policy, _with_faults(runs, own, rule_failed), tables, scopes, is_whole)
 
     whole = evidence_for(runs, gate.when.scope, is_whole=True)
-    groups = [Group(whole, [*run_checks(whole), *_lacking_groups(whole)])]
+    groups = [Group(whole, [*run_checks(whole), *_lacking_groups(whole), *account_checks(whole, audit, pin)])]
     for scope in gate.when.scope or _scopes(policy):
         part = evidence_for(runs, (scope,))
         groups.append(Group(part, run_checks(part), scope=scope))

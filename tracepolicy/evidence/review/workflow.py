@@ -91,7 +91,9 @@ class Review:
     @property
     def exit_status(self) -> int:
         found = self.labelled if self.label_file else len(self.drawn)
-        return exit_status(damaged=self.evidence.audit.errors, unverified=not found)
+        return exit_status(
+            damaged=self.evidence.audit.errors, unverified=not found or self.evidence.audit.fails_strictly
+        )
 
 
 def _summaries(events: pl.DataFrame) -> pl.DataFrame:

@@ -24,6 +24,7 @@ class RequireApproval(SettingsModel):
 
 
 class ApprovalVerb(Verb[RequireApproval]):
+    forbids = False
     can_judge = ("call",)
     default_kinds = ("call",)
     needs = ()

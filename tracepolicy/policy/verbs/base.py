@@ -97,6 +97,14 @@ class Verb(ABC, Generic[Settings]):
 
     @property
     @abstractmethod
+    def forbids(self) -> bool:
+        """Whether finding what its settings describe breaks it. If not, lacking that does.
+
+        It tells which way an absent name errs, and so whether the rule is blind without it.
+        """
+
+    @property
+    @abstractmethod
     def asks_a_person(self) -> bool:
         """Whether an approval satisfies it. If so the guard asks for one, and a denial is a near miss."""
 

@@ -30,6 +30,8 @@ class _ConditionVerb(Verb[Expression]):
 
 
 class ForbidVerb(_ConditionVerb):
+    forbids = True
+
     @property
     def demand(self) -> str:
         return "is forbidden" if is_always_true(self.settings) else f"is forbidden if {self.settings}"
@@ -39,6 +41,8 @@ class ForbidVerb(_ConditionVerb):
 
 
 class RequireVerb(_ConditionVerb):
+    forbids = False
+
     @property
     def demand(self) -> str:
         return f"must have {self.settings}"

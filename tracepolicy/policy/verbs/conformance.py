@@ -27,6 +27,7 @@ class RequireConformance(Model):
 
 
 class ConformanceVerb(Verb[RequireConformance]):
+    forbids = False
     can_judge = ("call",)
     default_kinds = ("call",)
     looks_back = False

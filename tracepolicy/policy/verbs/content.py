@@ -39,6 +39,7 @@ class ForbidContent(SettingsModel):
 
 
 class ContentVerb(Verb[ForbidContent]):
+    forbids = True
     can_judge = ("call", "model")
     other_kinds = ()
     reads_of_others = ()

@@ -70,6 +70,7 @@ class AllowDestinations(Listed):
 
 
 class DestinationsVerb(Verb[AllowDestinations]):
+    forbids = False
     can_judge = ("call",)
     default_kinds = ("call",)
     reads = ("args", "destinations")

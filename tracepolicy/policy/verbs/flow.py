@@ -33,6 +33,7 @@ class ForbidFlow(SettingsModel):
 
 
 class FlowVerb(Verb[ForbidFlow]):
+    forbids = True
     can_judge = ("call",)
     default_kinds = ("call",)
     needs = ("messages",)

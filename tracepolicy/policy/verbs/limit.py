@@ -113,6 +113,7 @@ class Limit(SettingsModel):
 
 
 class LimitVerb(Verb[Limit]):
+    forbids = True
     needs = ()
     looks_back = False
     looks_ahead = None

@@ -7,6 +7,7 @@ from tracepolicy.policy.verbs.base import Verb
 
 
 class SqlVerb(Verb[str]):
+    forbids = True
     demand = "must not be returned by the rule's query"
     can_judge = KINDS
     needs = ("messages", "proposals", "attributes")

@@ -49,6 +49,8 @@ class _LookBackVerb(Verb[LookBack]):
 
 
 class RequireBeforeVerb(_LookBackVerb):
+    forbids = False
+
     @property
     def demand(self) -> str:
         return f"must come after {with_article(phrases.look_back(self.settings))}"
@@ -58,6 +60,8 @@ class RequireBeforeVerb(_LookBackVerb):
 
 
 class ForbidAfterVerb(_LookBackVerb):
+    forbids = True
+
     @property
     def demand(self) -> str:
         return f"is forbidden after {with_article(phrases.look_back(self.settings))}"
@@ -67,6 +71,7 @@ class ForbidAfterVerb(_LookBackVerb):
 
 
 class RequireAfterVerb(Verb[RequireAfter]):
+    forbids = False
     can_judge = KINDS
     default_kinds = ("call",)
     needs = ()

@@ -11,7 +11,8 @@ import polars as pl
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.gaps import remedy
 from tracepolicy.model.text import counted
-from tracepolicy.policy import Policy, english
+from tracepolicy.policy import english
+from tracepolicy.reports.account_report import account_sections
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Tone, Toned
 from tracepolicy.reports.html.rendering import Site, render
@@ -44,7 +45,7 @@ def document_page(document: Document, site: Site = _FILE, *, audit: Audit | None
     if audit is None or not (episodes := _within_budget(audit, _linked(document.sections))):
         return render("document.html", document.title, site, document=document)
     findings = audit.findings.filter(pl.col("episode").is_in(episodes))
-    data = _data(audit.policy, findings, audit.raw_events_of(episodes), is_live=False)
+    data = _data(audit, findings, audit.raw_events_of(episodes), is_live=False)
     return render("document.html", document.title, replace(site, carried=set(episodes)), data, document=document)
 
 
@@ -54,16 +55,14 @@ def sign_in_page(next_page: str, *, was_refused: bool = False) -> str:
 
 def audit_page(audit: Audit, sections: Sequence[Section] = (), *, everything: bool = False, site: Site = _FILE) -> str:
     """Render an audit. A file carries its timelines, while on the sidecar each episode has a page of its own."""
-    notes = note_sections(audit, everything=everything)
-    document = audit_document(audit, [*notes, *sections, rules_section(audit)])
+    account, notes = account_sections(audit, everything=everything), note_sections(audit, everything=everything)
+    document = audit_document(audit, [*notes, *sections, rules_section(audit), *account])
     if site.pages:
         document, episodes = replace(document, title=f"Incidents of {audit.policy.name}"), []
     else:
         wanted = list(dict.fromkeys([*_linked(sections), *_in_turn(audit.findings)]))
         episodes = wanted if everything else _within_budget(audit, wanted)
-    data = _data(
-        audit.policy, audit.findings, audit.raw_events_of(episodes) if episodes else None, is_live=bool(site.pages)
-    )
+    data = _data(audit, audit.findings, audit.raw_events_of(episodes) if episodes else None, is_live=bool(site.pages))
     return render(
         "audit.html",
         f"{document.verdict.text}: {document.title}",
@@ -90,7 +89,7 @@ def episode_page(
     `waiting` names the findings that have not settled, and `actions` say what the triggers did about the others.
     """
     live = {"episode": episode, "finding": finding, "waiting": waiting, "actions": actions}
-    data = _data(audit.policy, audit.findings, events, is_live=True, **live)
+    data = _data(audit, audit.findings, events, is_live=True, **live)
     return render("episode.html", f"Episode {episode}", site, data, worst=_without_script(audit.findings))
 
 
@@ -136,9 +135,10 @@ def _within_budget(audit: Audit, episodes: list[str]) -> list[str]:
 
 
 def _data(
-    policy: Policy, findings: pl.DataFrame, events: pl.DataFrame | None, *, is_live: bool, **more: Any
+    audit: Audit, findings: pl.DataFrame, events: pl.DataFrame | None, *, is_live: bool, **more: Any
 ) -> dict[str, bytes]:
     """Return the JSON that the page's script reads: the report, and the redacted timelines in bundles."""
+    policy = audit.policy
     data: dict[str, bytes] = {}
     bundles: list[list[str]] = []
     remaining = iter(()) if events is None else timelines(events, findings, policy)
@@ -157,7 +157,7 @@ def _data(
     ]
     report = {
         "rules": rules,
-        "findings": _columns(findings),
+        "findings": _columns(findings, audit),
         "bundles": bundles,
         "is_live": is_live,
         "why_no_timeline": _NO_EVENTS if is_live else _NO_TIMELINE,
@@ -167,9 +167,11 @@ def _data(
     return {"report": msgspec.json.encode(report | more), **data}
 
 
-def _columns(findings: pl.DataFrame) -> msgspec.Raw:
+def _columns(findings: pl.DataFrame, audit: Audit) -> msgspec.Raw:
     unverifiable = findings.filter(verdict="unverifiable").select("verdict", "reason", "dialect").unique()
-    remedies = pl.Series([remedy(reason, dialect) for _, reason, dialect in unverifiable.rows()], dtype=pl.String)
+    remedies = pl.Series(
+        [remedy(reason, dialect, audit.account) for _, reason, dialect in unverifiable.rows()], dtype=pl.String
+    )
     columns = findings.join(
         unverifiable.with_columns(remedy=remedies), on=unverifiable.columns, how="left", maintain_order="left"
     ).select(

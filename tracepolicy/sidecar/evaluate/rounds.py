@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 import duckdb
 import polars as pl
 
+from tracepolicy.accounting import count
+from tracepolicy.accounting.stored import packed, rule_digests
 from tracepolicy.engine import judge
 from tracepolicy.engine.cross_episode import spans_episodes, within_episodes
 from tracepolicy.engine.evaluation import failure
@@ -19,7 +21,9 @@ from tracepolicy.policy import Policy
 from tracepolicy.sidecar.evaluate import limit_groups
 from tracepolicy.sidecar.evaluate.counters import Counted, count_new
 from tracepolicy.sidecar.evaluate.waits import Waits
-from tracepolicy.store import episodes, findings, index, judging_queue
+from tracepolicy.spans.table import SOURCE
+from tracepolicy.store import accounts, episodes, findings, index, judging_queue
+from tracepolicy.store.accounts import TraceCounts
 from tracepolicy.store.findings import Changes, JudgedFinding
 from tracepolicy.store.judging_queue import JudgedTrace
 from tracepolicy.store.recent import Recent
@@ -41,6 +45,7 @@ class Round:
     found: list[JudgedFinding]
     counts: dict[Counted, int]
     failures: dict[str, Problem]
+    account: tuple[list[TraceCounts], dict[int, str]]  # each trace's counts, and their keys
     group_updates: dict[str, limit_groups.GroupUpdate] = field(default_factory=dict)  # by rule
 
     def write(self, database: sqlite3.Connection, changes: Changes) -> int:
@@ -49,6 +54,7 @@ class Round:
         judging_queue.finish(database, self.traces, self.last_batch, self.started)
         episodes.record(database, index.relink(database, keys, self.links), self.summaries)
         index.add_users(database, self.users)
+        accounts.write(database, *self.account, self.started)
         # A rule that could not be run keeps its findings. A limit across episodes lists those it replaces.
         earlier = findings.standing_ids(database, keys, [*self.failures, *self.group_updates])
         for update in self.group_updates.values():
@@ -66,7 +72,8 @@ class Judge:
 
     def __init__(self, policy: Policy, settle: int, database: sqlite3.Connection) -> None:
         self.policy, self._database = policy, database
-        self._needs, self._waits = Needs.of(policy), Waits(policy, settle, database)
+        self._needs, self._waits = Needs.of(policy) | Needs.only(account=True), Waits(policy, settle, database)
+        self._digests = rule_digests(policy)
 
     def judge(self, touched: Collection[str], recent: Recent, horizon: int, now: int) -> Round:
         """Judge the `touched` traces and all that share an episode with them."""
@@ -97,6 +104,7 @@ class Judge:
             found=self._waits.add_to(found, arrivals, now),
             counts=counts,
             failures=dict(judged.failures),
+            account=self._account(events, table["trace_key"]),
         )
         for rule in filter(spans_episodes, self.policy.rules):
             try:
@@ -111,6 +119,11 @@ class Judge:
             outcome.found += self._waits.add_to(update.judgement.findings, arrivals, now) if update.judgement else []
         return outcome
 
+    def _account(self, events: Events, trace_keys: pl.Series) -> tuple[list[TraceCounts], dict[int, str]]:
+        counts = count(self.policy, events, sources=trace_keys, prepared=True)
+        periods = events.records.group_by(SOURCE).agg(start_ns=pl.col("began").min(), end_ns=pl.col("began").max())
+        return packed(counts, periods, self._digests)
+
     def _events(self, touched: Collection[str], recent: Recent, now: int) -> tuple[set[str], Events]:
         """Return the traces that must be judged together, and their events.
 
@@ -121,7 +134,7 @@ class Judge:
         while True:
             traces = index.connected(self._database, traces)
             rows = recent.rows(index.ranges_of(self._database, traces), now)
-            rows = rows.with_columns(is_span=rows["record"] == "span")
+            rows = rows.with_columns(rows["trace_key"].alias(SOURCE), is_span=rows["record"] == "span", began="start")
             events = build_events(rows, self.policy, self._needs, now=now)
             if not (others := index.traces_of(self._database, {episode for episode, _ in _links(events)}) - traces):
                 return traces, events

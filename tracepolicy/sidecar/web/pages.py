@@ -99,7 +99,7 @@ class _PageRoutes:
             # Imported traces may all be older, and an empty page would hide them.
             name = _USUAL_PERIOD if has_episodes(snapshot.database, starts[_USUAL_PERIOD]) else "all"
         since = affordable_since(snapshot.database, starts[name], _MOST_FINDINGS, _MOST_EPISODES)
-        audit = stored_audit(snapshot, since=since, policy=self._server.policy)
+        audit = stored_audit(snapshot, since=since, policy=self._server.policy, source="this sidecar")
         choices = [Link(each, f"{page}?period={each}", each == name) for each in starts]
         notice = (
             ""

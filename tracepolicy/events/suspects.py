@@ -1,0 +1,182 @@
+"""These passes find the suspected calls: what looks like tool use, or was asked for by a model, and gave no event.
+
+A record is no suspect if it only repeats a call that was understood, as a wrapper, an inner span or a log line does.
+"""
+
+import json
+from collections import defaultdict
+
+import numpy as np
+import polars as pl
+
+from tracepolicy.events.build import Build
+from tracepolicy.events.dialects import DIALECTS
+from tracepolicy.events.lookalikes import REQUEST_KEYS, TOOL_SPAN, TOOL_TYPE, Role, draft_signal, role_of
+from tracepolicy.events.records import Records
+from tracepolicy.events.signals import matching_records, record_names
+from tracepolicy.events.tree import NONE, Mask, Tree, mask_of
+from tracepolicy.model.masks import NOT_NAMES
+from tracepolicy.sql.frames import no_values
+from tracepolicy.support.globs import matcher
+
+# These dialects read all of a session's calls from a few records, and its many other spans are the program's internals.
+_CODING_AGENTS = [dialect.name for dialect in DIALECTS if dialect.read_session]
+_MOST_DRAFTS = 200  # shapes of record for which a signal is drafted
+
+
+def note_unread_records(build: Build) -> None:
+    """Remember which records no dialect gave a kind, since later passes take the kind off others too."""
+    if build.needs.account:
+        build.is_unread = build.facts["kind"].is_null()
+
+
+def find_suspects(build: Build) -> None:
+    """Fill `suspects`, less whatever the policy's signals `as: ignore` describe."""
+    if not build.needs.account:
+        return
+    records = _suspect_records(build)
+    # A proposal whose call is a suspect record already is the same suspect.
+    asked = build.unaccounted_proposals.select("row", "tool")
+    if len(records) and len(asked):
+        in_episode = build.facts["episode"]
+        named = records.select("tool", episode=in_episode.gather(records["row"]))
+        asked = asked.with_columns(in_episode.gather(asked["row"])).join(named, ["episode", "tool"], "anti")
+    found = pl.concat([build.suspects, records, asked.select("row", "tool")], how="diagonal_relaxed")
+    for signal in build.policy.signals if len(found) else ():
+        if signal.meaning == "ignore" and signal.when:
+            is_ignored = matcher(signal.when.tool or ())
+            found = found.filter(
+                pl.Series([not (tool and is_ignored(tool)) for tool in found["tool"]], dtype=pl.Boolean)
+            )
+        elif signal.meaning == "ignore":
+            found = found.filter(
+                ~pl.col("row").is_in(matching_records(build, signal).filter("selected")["seq"].implode())
+            )
+    build.suspects = found
+
+
+def _suspect_records(build: Build) -> pl.DataFrame:
+    """Return the `row`, `tool` and `name` of each suspect record, and as JSON the `signal` that would read it."""
+    records, facts = build.records, build.facts
+    if not (is_unread := mask_of(build.is_unread & build.is_wanted & facts["kind"].is_null())).any():
+        return build.suspects
+    said = _said_of_tools(records)
+    is_suspect = is_unread & _looks_like_a_call(records, said)
+    if is_suspect.any():
+        is_suspect &= ~_repeats_a_call(build, said, is_suspect)
+    if not is_suspect.any():
+        return build.suspects
+    rows = np.flatnonzero(_one_for_each_call(records.tree, said["tool"], is_suspect))
+    found = pl.DataFrame([facts["row"], said["tool"], record_names(records)])[rows]
+    return found.with_columns(signal=_drafts(records, found))
+
+
+def _said_of_tools(records: Records) -> pl.DataFrame:
+    """Return what each record's attributes seem to say: its `tool` and `call_id`, and which other signs it has."""
+    by_role: dict[Role | None, list[pl.Series]] = defaultdict(list)
+    for key in sorted(filter(role_of, records.keys)):
+        column = records.column(f"attribute\t{key}")
+        assert column is not None
+        by_role[role_of(key)].append(column)
+    nothing = no_values(len(records), pl.String())
+
+    def first(*roles: Role) -> pl.Expr:
+        return pl.coalesce([*(column for role in roles for column in by_role[role]), nothing])
+
+    def among(column: pl.Series, pattern: str) -> pl.Series:
+        values = column.unique().drop_nulls()
+        return column.is_in(values.filter(values.str.contains(pattern)).implode())
+
+    return pl.select(
+        tool=first("tool").str.strip_chars('"').replace(NOT_NAMES, None),
+        call_id=first("call_id").str.strip_chars('"'),
+        names_a_tool=first("tool").is_not_null(),
+        has_content=first("args", "result").is_not_null(),
+        has_tool_type=pl.any_horizontal([*(among(each, TOOL_TYPE) for each in by_role["type"]), False]).fill_null(
+            False
+        ),
+        has_tool_name=among(record_names(records), TOOL_SPAN).fill_null(False),
+    )
+
+
+def _looks_like_a_call(records: Records, said: pl.DataFrame) -> Mask:
+    """Tell which records look like tool use.
+
+    A log record or a request to a server may only mention a tool, so it needs more signs than another span does.
+    """
+    signs = {name: mask_of(said[name]) for name in ("names_a_tool", "has_content", "has_tool_type", "has_tool_name")}
+    if not any(each.any() for each in signs.values()):
+        return signs["names_a_tool"]
+    is_plain_span = mask_of(records.rows["record"] == "span").copy()
+    for key in REQUEST_KEYS:
+        if (column := records.column(f"attribute\t{key}")) is not None:
+            is_plain_span &= mask_of(column.is_null())
+    details = signs["has_content"] | mask_of(said["call_id"].is_not_null())
+    says_so = signs["has_tool_type"] | signs["has_tool_name"]
+    is_described = signs["names_a_tool"] & (details | says_so) | says_so & details
+    return is_described | is_plain_span & (says_so | signs["names_a_tool"] | signs["has_content"])
+
+
+def _repeats_a_call(build: Build, said: pl.DataFrame, is_suspect: Mask) -> Mask:
+    """Tell which records are about a call or a decision that was understood from another record."""
+    facts, tree, events = build.facts, build.records.tree, build.events
+    is_span, is_read = mask_of(facts["record"] == "span"), ~mask_of(build.is_unread)
+    is_call = is_read & mask_of(facts["tool"].is_not_null() | (facts["kind"] == "retrieval"))
+    repeats = np.isin(np.arange(len(facts)), events["row"].to_numpy())  # a signal made an event of it
+    repeats |= ~is_span & np.append(is_read & is_span, False)[tree.parents] & mask_of(said["tool"].is_null())
+    coding = facts["trace_id"].filter(facts["dialect"].is_in(_CODING_AGENTS) & ~build.is_unread)
+    repeats |= mask_of(facts["trace_id"].is_in(coding.implode()) | facts["dialect"].is_in(_CODING_AGENTS))
+
+    rows = np.flatnonzero(is_suspect)
+    own = facts["row", "episode", "start_ns", "end_ns", "name"].hstack(said["tool", "call_id"])[rows]
+    is_nested = (tree.above(is_call) != NONE) | _is_above(tree, is_call)
+    calls = pl.concat(
+        [
+            facts["episode", "tool", "call_id", "start_ns", "end_ns"].filter(is_call),
+            events["episode", "tool", "call_id", "start_ns", "end_ns"].filter(~events["inferred"]).drop_nulls("tool"),
+        ]
+    ).sort("start_ns")
+    by_id = own.join(calls, ["episode", "call_id"], "semi")
+    # Another instrumentation's span of the same call runs at the same time. A log line may come just before or after.
+    latest = calls.select("episode", "tool", began="start_ns", ended=pl.col("end_ns").cum_max().over("episode", "tool"))
+    timed = own.with_columns(is_span=is_span[rows], is_nested=is_nested[rows]).sort("end_ns")
+    timed = timed.join_asof(latest, left_on="end_ns", right_on="began", by=["episode", "tool"], check_sortedness=False)
+    is_called = pl.struct("episode", "tool").is_in(calls.select(pl.struct("episode", "tool")).to_series().implode())
+    by_tool = timed.filter(
+        (pl.col("is_nested") & pl.col("tool").is_null())
+        | (pl.col("ended") > pl.col("start_ns"))
+        | (is_called & (pl.col("is_nested") | ~pl.col("is_span")))
+    )
+    repeats[pl.concat([by_id["row"], by_tool["row"]]).to_numpy()] = True
+    return repeats
+
+
+def _is_above(tree: Tree, below: Mask) -> Mask:
+    """Tell which rows have one of these rows among their descendants."""
+    found, rows = np.zeros(len(below), bool), np.flatnonzero(below)
+    while len(rows := np.unique(tree.parents[rows])):
+        rows = rows[rows != NONE]
+        rows = rows[~found[rows]]
+        found[rows] = True
+    return found
+
+
+def _one_for_each_call(tree: Tree, tools: pl.Series, is_suspect: Mask) -> Mask:
+    """Keep one of several nested suspects that tell of one call: the outermost that names the tool, if any does."""
+    is_named = is_suspect & mask_of(tools.is_not_null())
+    is_suspect = is_named | (is_suspect & ~_is_above(tree, is_named))
+    outer = tree.above(is_suspect)
+    has_other_tool = mask_of(tools.is_not_null() & tools.ne_missing(tools.gather(np.maximum(outer, 0))))
+    return np.asarray(is_suspect & ((outer == NONE) | has_other_tool))
+
+
+def _drafts(records: Records, found: pl.DataFrame) -> pl.Series:
+    """Draft a signal for each of these records, once for all those with the same name and attribute keys."""
+    attributes = records.rows["attributes"].gather(found["row"])
+    keys = attributes.list.eval(pl.element().struct.field("key")).list.sort().list.join("\n")
+    shapes = found.select(pl.concat_str(pl.lit(keys), pl.col("name").str.head(4), ignore_nulls=True)).to_series()
+    drafts = {}
+    for at in shapes.arg_unique().head(_MOST_DRAFTS):
+        values = {entry["key"]: entry["value"] or "" for entry in attributes[at]}
+        drafts[shapes[at]] = json.dumps(draft_signal(found["name"][at] or "", values))
+    return shapes.replace_strict(drafts, default="{}", return_dtype=pl.String)
