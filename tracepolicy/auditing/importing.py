@@ -8,10 +8,10 @@ from pathlib import Path
 
 import polars as pl
 
-from tracepolicy.spans.formats.pages import unresolved
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.model.errors import InputError, Problem
 from tracepolicy.spans import Spans, find_sources, read_batches
+from tracepolicy.spans.formats.pages import unresolved
 from tracepolicy.spans.units import Unit
 from tracepolicy.store.importing import add_rows
 from tracepolicy.store.snapshot import Snapshot, is_store

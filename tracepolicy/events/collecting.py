@@ -8,15 +8,19 @@ from tracepolicy.events.schema import EVENT_KINDS
 from tracepolicy.events.signals import with_episode_expression
 from tracepolicy.events.table import arrange
 from tracepolicy.events.transcripts.messages import read_messages
+from tracepolicy.model.attributes import UNTIMED
 from tracepolicy.sql.frames import is_among, no_values
 
 # A record may carry attributes that belong to another kind of event, so these columns are kept only for these kinds.
 _ONLY_FOR: dict[tuple[str, ...], tuple[str, ...]] = {
-    ("call",): ("blocked_by", "result", "result_state", "result_text"),
+    ("call",): ("blocked_by",),
+    ("call", "retrieval"): ("result", "result_state", "result_text"),
     ("model",): ("input", "output", "input_tokens", "output_tokens", "cost"),
     ("approval",): ("decision", "approver", "role", "method"),
-    ("call", "model"): ("outcome", "error", "model"),
-    ("call", "approval"): ("tool", "call_id", "args_state"),
+    ("call", "model"): ("model",),
+    ("call", "model", "retrieval"): ("outcome", "error"),
+    ("call", "approval"): ("call_id",),
+    ("call", "approval", "retrieval"): ("tool", "args_state"),
     EVENT_KINDS: ("kind",),
 }
 
@@ -41,6 +45,12 @@ def _records_as_events(facts: pl.DataFrame) -> pl.DataFrame:
         for name in names
         if facts[name].null_count() < len(facts)
     )
+
+
+def mark_untimed_events(build: Build) -> None:
+    """Set `has_time` to false for the events of records whose times were made up."""
+    if (untimed := build.records.column(f"attribute\t{UNTIMED}")) is not None:
+        build.events = build.events.with_columns(has_time=untimed.gather(build.events["row"]).ne_missing("true"))
 
 
 def drop_unknown_messages(build: Build) -> None:

@@ -56,8 +56,8 @@ def parse_contents(build: Build) -> None:
     """Fill `args` and `result` from their raw texts, and note the failures that only a result shows."""
     kind, dialect = pl.col("kind"), pl.col("dialect")
     raw = build.facts["kind", "dialect", "tool", "call_id", "args_context", "raw_args", "raw_result"].with_columns(
-        args=pl.when(kind.is_in(["call", "approval", "decision_event"])).then("raw_args"),
-        result=pl.when(kind.is_in(["call", "approval"])).then("raw_result"),
+        args=pl.when(kind.is_in(["call", "retrieval", "approval", "decision_event"])).then("raw_args"),
+        result=pl.when(kind.is_in(["call", "retrieval", "approval"])).then("raw_result"),
     )
     has_context = pl.col("args_context").is_not_null()
     args = _columns(

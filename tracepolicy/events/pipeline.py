@@ -9,7 +9,12 @@ import polars as pl
 from tracepolicy.events.approvals.decision_events import apply_decision_events
 from tracepolicy.events.approvals.from_content import recover_approvals
 from tracepolicy.events.build import Build
-from tracepolicy.events.collecting import collect_events, drop_unknown_messages, drop_unread_transcripts
+from tracepolicy.events.collecting import (
+    collect_events,
+    drop_unknown_messages,
+    drop_unread_transcripts,
+    mark_untimed_events,
+)
 from tracepolicy.events.contents import add_args_keys, parse_contents
 from tracepolicy.events.episodes import assign_episodes, episode_ids, keep_wanted_episodes, mark_incomplete_episodes
 from tracepolicy.events.facts import attach_attributes, read_facts, read_field
@@ -17,6 +22,7 @@ from tracepolicy.events.folding import calls_above, fold_calls, fold_models
 from tracepolicy.events.inputs import DEFINITIONS, INPUTS, SUSPECTS, definitions_of, inputs_of, suspects_of
 from tracepolicy.events.needs import Needs
 from tracepolicy.events.records import Records
+from tracepolicy.events.retrievals import read_retrievals
 from tracepolicy.events.sessions.joining import join_sessions
 from tracepolicy.events.signals import apply_call_signals, apply_episode_expression, apply_signals
 from tracepolicy.events.suspects import find_suspects, note_unread_records
@@ -32,6 +38,7 @@ FACT_PASSES: tuple[Pass, ...] = (
     read_facts,
     apply_call_signals,
     note_unread_records,
+    read_retrievals,
     parse_contents,
     assign_episodes,
     join_sessions,
@@ -48,8 +55,10 @@ EVENT_PASSES: tuple[Pass, ...] = (
     recover_approvals,
     infer_calls,
     collect_events,
+    mark_untimed_events,
     link_proposals,
     apply_signals,
+    mark_untimed_events,  # again, for those that signals have added
     relink_proposals,
     drop_unknown_messages,
     drop_unread_transcripts,

@@ -1,7 +1,7 @@
 """This module declares the columns of the two tables that events are built through: facts, and events.
 
 The facts have one row for each record (a span, a span event or a log record), with what its dialect reads from it under
-our own names. The events have one row for each call, model call, message, approval, stop and resume.
+our own names. The events have one row for each call, model call, retrieval, message, approval, stop and resume.
 """
 
 import polars as pl
@@ -11,7 +11,7 @@ def _texts(*names: str) -> dict[str, pl.DataType]:
     return dict.fromkeys(names, pl.String())
 
 
-EVENT_KINDS = ("call", "model", "message", "approval", "stop", "resume")
+EVENT_KINDS = ("call", "model", "retrieval", "message", "approval", "stop", "resume")
 # A record may also be of one of these kinds, or of none. Neither reaches the events.
 RECORD_KINDS = (
     "ignored",  # it only looks like an event
@@ -65,9 +65,10 @@ EVENTS = pl.Schema(
         "proposed_by": pl.Int64(),  # the `seq` of the model call that asked for it
         "certain": pl.Boolean(),  # false for a message that an unreadable input may or may not hold
         "inferred": pl.Boolean(),  # a call that has no span, recovered from model messages
+        "has_time": pl.Boolean(),  # false if its times were made up, and only give the order
     }
 )
-EVENT_DEFAULTS = {"certain": True, "inferred": False}
+EVENT_DEFAULTS = {"certain": True, "inferred": False, "has_time": True}
 # The finished table has these too, which follow from the order, the policy's inventory and the episode.
 DERIVED = pl.Schema(
     {

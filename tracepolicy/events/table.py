@@ -10,7 +10,7 @@ from tracepolicy.policy import Policy
 from tracepolicy.sql.frames import numbered, rows_at, with_schema
 
 # At one instant on one span, a message comes before its model call and a decision before its call.
-_KIND_ORDER = {"message": 0, "resume": 1, "stop": 2, "approval": 3, "model": 4, "call": 5}
+_KIND_ORDER = {"message": 0, "resume": 1, "stop": 2, "approval": 3, "model": 4, "call": 5, "retrieval": 6}
 _ORDER = ("start_ns", "end_ns", "span_id")
 
 

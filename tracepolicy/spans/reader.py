@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from tracepolicy.spans.formats.pages import unresolved
 from tracepolicy.model.errors import Problem
 from tracepolicy.spans.formats import otlp_json
+from tracepolicy.spans.formats.pages import unresolved
 from tracepolicy.spans.pieces import JsonPiece, ProtoPiece
 from tracepolicy.spans.sources import Source, find_sources
 from tracepolicy.spans.table import SOURCE, Batch

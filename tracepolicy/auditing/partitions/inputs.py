@@ -13,7 +13,6 @@ from itertools import chain
 
 import polars as pl
 
-from tracepolicy.spans.formats.pages import unresolved
 from tracepolicy.auditing.partitions.cache import CachedFile, cut_store, file_weight
 from tracepolicy.auditing.partitions.shuffle import Shuffle, Spilled, latest_end
 from tracepolicy.auditing.partitions.spill import Scratch, weight
@@ -25,6 +24,7 @@ from tracepolicy.model.errors import InputError
 from tracepolicy.policy import Policy
 from tracepolicy.spans import Spans
 from tracepolicy.spans.files import LocalFile
+from tracepolicy.spans.formats.pages import unresolved
 from tracepolicy.spans.reader import gather, read_batches
 from tracepolicy.spans.sources import find_sources
 from tracepolicy.spans.units import Unit

@@ -22,6 +22,7 @@ from tracepolicy.events.dialects.shared.observations import OBSERVATION
 _OPERATIONS = {
     "execute_tool": "call",
     **dict.fromkeys(("chat", "generate_content", "text_completion", "call_llm"), "model"),
+    "retrieval": "retrieval",
     "embeddings": "ignored",
 }
 _DETAILS = "gen_ai.client.inference.operation.details"

@@ -44,7 +44,12 @@ LANGSMITH = Dialect(
     capture="unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS",
     read_result=_read_result,
     fields={
-        "kind": (one_of(attribute("langsmith.span.kind").str.to_lowercase(), {"tool": "call", "llm": "model"}),),
+        "kind": (
+            one_of(
+                attribute("langsmith.span.kind").str.to_lowercase(),
+                {"tool": "call", "llm": "model", "retriever": "retrieval"},
+            ),
+        ),
         "conversation": conversation_id("langsmith"),
         "agent": attributes("langsmith.metadata.lc_agent_name"),
         "user": attributes("langsmith.metadata.user_id"),

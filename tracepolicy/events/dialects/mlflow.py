@@ -14,7 +14,7 @@ from tracepolicy.events.dialects.base import (
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.dialects.langchain import metadata
 
-_KINDS = {"TOOL": "call", "CHAT_MODEL": "model", "LLM": "model", "EMBEDDING": "ignored"}
+_KINDS = {"TOOL": "call", "CHAT_MODEL": "model", "LLM": "model", "RETRIEVER": "retrieval", "EMBEDDING": "ignored"}
 _usage = attribute("mlflow.chat.tokenUsage")
 
 MLFLOW = Dialect(

@@ -17,6 +17,7 @@ from tracepolicy.model.content import Content
 _KINDS = {
     **dict.fromkeys(("agentic.tool.invocation", "agentic.mcp.invocation"), "call"),
     **dict.fromkeys(("inference", "inference.framework"), "model"),
+    "retrieval": "retrieval",
     **dict.fromkeys(("embedding", "embedding.modelapi"), "ignored"),
 }
 _kind = one_of(attribute("span.type"), _KINDS)

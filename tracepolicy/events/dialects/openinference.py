@@ -102,7 +102,7 @@ OPENINFERENCE = Dialect(
             given((_kind == "TOOL") & (NAME == "FinalAnswerTool"), "ignored"),
             given((_kind == "LLM") & NAME.str.ends_with("._prepare_chat_with_tools"), "ignored"),
             given(attribute("tool.name") == "(merged tools)", "ignored"),
-            one_of(_kind, {"TOOL": "call", "LLM": "model", "EMBEDDING": "ignored"}),
+            one_of(_kind, {"TOOL": "call", "LLM": "model", "RETRIEVER": "retrieval", "EMBEDDING": "ignored"}),
         ),
         "conversation": conversation_id("openinference"),
         "agent": (

@@ -29,7 +29,12 @@ OBSERVATION = Dialect(
     name="Langfuse observation",
     marker=has("langfuse.observation.type"),
     fields={
-        "kind": (one_of(observed("type"), {"tool": "call", "generation": "model", "embedding": "ignored"}),),
+        "kind": (
+            one_of(
+                observed("type"),
+                {"tool": "call", "retriever": "retrieval", "generation": "model", "embedding": "ignored"},
+            ),
+        ),
         "conversation": conversation_id("langfuse"),
         "agent": (unquoted(observed("metadata.lc_agent_name")),),
         "user": attributes("langfuse.user.id"),
