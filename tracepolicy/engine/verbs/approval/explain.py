@@ -6,13 +6,13 @@ import polars as pl
 
 from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.evidence import EVIDENCE_LINE, EvidenceLine
-from tracepolicy.engine.trust import trust_in_words
 from tracepolicy.engine.verbs.approval.matching import is_before
 from tracepolicy.model.content import canonical, decode_json, differing_fields
 from tracepolicy.policy.verbs import RequireApproval
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sql.frames import with_schema
 from tracepolicy.sql.interval_join import interval_join
+from tracepolicy.sql.trust import trust_in_words
 from tracepolicy.support.durations import format_duration
 
 _MOST_CANDIDATES = 8  # the latest unused approvals, among which the closest is looked for

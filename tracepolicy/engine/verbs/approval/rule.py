@@ -9,7 +9,6 @@ from dataclasses import replace
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext, conform
-from tracepolicy.engine.trust import trusted_approvals
 from tracepolicy.engine.verbs.approval.explain import explained, may_be_nearby, nearby_approvals
 from tracepolicy.engine.verbs.approval.matching import (
     Matching,
@@ -23,6 +22,7 @@ from tracepolicy.policy.verbs import RequireApproval
 from tracepolicy.sql.frames import with_schema
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
+from tracepolicy.sql.trust import trusted_approvals
 
 # These say whether unknown values could make a call pass, and which approvals come closest if it has no decision.
 _SECOND_QUERY = pl.Schema(
