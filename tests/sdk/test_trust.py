@@ -191,3 +191,29 @@ def test_a_digest_is_never_compared_with_plain_arguments_or_another_key(recordin
         tracepolicy.instrument(capture_content=False, digest_key=DIGEST_KEY)
         issue_refund(**REFUND)
     assert recording.findings(APPROVAL) == [("unverifiable", "unknown_approval")]
+
+
+ASKED = "SELECT span_id FROM events WHERE kind = 'call' AND NOT EXISTS (FROM events WHERE kind = 'approval')"
+
+
+@pytest.mark.parametrize("rule", ["require_before: {event: approval}", f'sql: "{ASKED}"'])
+def test_other_verbs_cannot_tell_from_a_signature_over_hidden_arguments(recording, rule):
+    tracepolicy.instrument(capture_content=False, digest_key=DIGEST_KEY)
+    with episode("c"):
+        record_approval("issue_refund", REFUND, signature=sign_approval(PRIVATE, "c", "issue_refund", REFUND))
+        issue_refund(**REFUND)
+    policy = f"trust: {{keys: [{json.dumps(PUBLIC)}]}}\nrules: [{{id: r, {rule}}}]"
+    assert recording.findings(policy) == [("unverifiable", "unknown_signature")]
+
+
+def test_the_guard_holds_a_look_back_to_trust(recording):
+    guard = recording.guard(
+        f"trust: {{keys: [{json.dumps(PUBLIC)}]}}\nrules: [{{id: r, require_before: {{event: approval}}}}]"
+    )
+    with episode("c"):
+        record_approval("issue_refund", REFUND)
+        with pytest.raises(tracepolicy.Blocked, match="does not count"), guard.call("issue_refund", REFUND):
+            pass
+        record_approval("issue_refund", REFUND, signature=sign_approval(PRIVATE, "c", "issue_refund", REFUND))
+        with guard.call("issue_refund", REFUND):
+            pass

@@ -44,6 +44,8 @@ _REMEDIES = {
     "unknown_group": "record the value that `per` names; user.id on the root span is enough for `user`",
     "no_usage": "have the instrumentation record token usage; for a streamed answer the provider may need asking",
     "no_price": "add the model to the policy's `prices`",
+    "no_times": "record the run with OpenTelemetry, or disable the rules on time for input that has none",
+    "unknown_signature": "record the approval's signature, and the arguments that were signed, unmasked",
     "pending": "audit again with later traces",
     "only_the_shell_knew": "read the command yourself, or add `network: true` to check where requests really went",
     "unknown_value": "look at the call with `tracepolicy explain`; "

@@ -151,6 +151,13 @@ def _described(step: Step, span_id: str) -> tuple[str, Json]:
                 names.RESULT: step.result if has_result else None,
                 names.BLOCKED_BY: step.blocked_by,
             }
+        case "retrieval":
+            return f"retrieval {step.retrieval}", {
+                names.OPERATION: "retrieval",
+                "gen_ai.data_source.id": step.retrieval,
+                "gen_ai.retrieval.query.text": None if step.args is None else step.args.get("query", ""),
+                "gen_ai.retrieval.documents": step.result if "result" in step.model_fields_set else [],
+            }
         case "approve" | "deny":
             return "approval", action | {
                 names.EVENT: "approval",

@@ -17,6 +17,7 @@ _DECISION_KEYS = ("args", "id", "by", "role", "method")
 # The key that says what a step is, and the keys that only such a step takes.
 STEP_KINDS = {
     "call": ("args", "id", "result", "error", "blocked_by", "paused", "requests"),
+    "retrieval": ("args", "result", "error"),
     "approve": _DECISION_KEYS,
     "deny": _DECISION_KEYS,
     "user": (),
@@ -64,6 +65,7 @@ class Proposal(Model):
 
 class Step(Model):
     call: Text | None = Field(None, description="A call to this tool.")
+    retrieval: Text | None = Field(None, description="A retrieval from this data source.")
     approve: Text | None = Field(None, description="A person approves a call to this tool.")
     deny: Text | None = Field(None, description="A person refuses a call to this tool.")
     user: Text | None = Field(None, description="The user says this.")
@@ -115,6 +117,8 @@ class Step(Model):
             raise Mistake("unknown-key", f"`{key}` does nothing for a `{self.kind}` step", "remove it", key=key)
         if len(starts := [key for key in ("after", "at", "time") if getattr(self, key) is not None]) > 1:
             raise Mistake("bad-value", "a step has one start", f"keep `{starts[0]}` or `{starts[1]}`", key=starts[1])
+        if self.retrieval and not (self.args is None or (isinstance(self.args, dict) and {*self.args} <= {"query"})):
+            raise Mistake("bad-value", "a retrieval has one argument", "write `args: {query: ...}`", key="args")
         if self.time and not 1971 <= self.time.year <= 2100:
             raise Mistake("bad-value", "no span has such a time", "use a year from 1971 to 2100", key="time")
         return self

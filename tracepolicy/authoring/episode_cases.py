@@ -10,6 +10,7 @@ from tracepolicy.authoring.case_files import case_text
 from tracepolicy.authoring.case_runs import run_cases
 from tracepolicy.authoring.cases import Case
 from tracepolicy.authoring.explaining import Explanation
+from tracepolicy.model.attributes import UNTIMED
 from tracepolicy.model.content import decode_json
 from tracepolicy.policy import Policy
 from tracepolicy.policy.expressions import Expression
@@ -37,7 +38,9 @@ def episode_case(explained: Explanation) -> tuple[str, bool]:
         policy = policy.model_copy(update={"rules": (rule,)})
     findings = explained.findings.filter(pl.col("rule").is_in([each.id for each in policy.rules]))
     steps = _Steps(policy, explained.events, findings).written()
-    name = f"{rule.id} on {explained.finding['time']:%Y-%m-%d}" if rule and explained.finding else "a clean episode"
+    name = rule.id if rule else "a clean episode"
+    if explained.finding and explained.events["has_time"].all():
+        name += f" on {explained.finding['time']:%Y-%m-%d}"
     redactor = Pseudonymizer(explained.policy, explained.events)
     case = {"name": name, **({"rule": rule.id} if rule else {}), "steps": list(map(redactor.step, steps))}
     (result,) = run_cases(policy, [Case.model_validate(_as_read(case))])
@@ -95,6 +98,8 @@ class _Steps:
     def _is_step(self, event: Row) -> bool:
         if event["kind"] == "model":
             return "model" in self._kinds or self._reads("model")
+        if event["kind"] == "retrieval":
+            return "retrieval" in self._kinds
         if event["kind"] == "message":
             return event["text"] is not None
         # What a signal made of another step, it will make again.
@@ -113,13 +118,17 @@ class _Steps:
                 verb = "deny" if event["decision"] == "denied" else "approve"
                 said = _present(id=event["call_id"], by=event["approver"], role=event["role"], method=event["method"])
                 return {verb: event["tool"] or "unknown", "args": _content(event, "args"), **said}
-            case "call":
-                step = {"call": event["tool"] or "unknown", "args": _content(event, "args")}
+            case "call" | "retrieval":
+                is_written = event["kind"] == "call" or event["args"] is not None  # a query cannot be cut short
+                step = {
+                    event["kind"]: event["tool"] or "unknown",
+                    "args": _content(event, "args") if is_written else None,
+                }
                 if self._reads("result") or (has_finding and "result" in self._read_of_judged):
                     step["result"] = _content(event, "result")
                 is_shown = self._reads("error") or (has_finding and "error" in self._read_of_judged)
                 error = (is_shown and event["error"]) or "failed" if event["outcome"] == "failed" else None
-                needs_id = "call_id" in self._read_of_judged
+                needs_id = event["kind"] == "call" and "call_id" in self._read_of_judged
                 blocked_by = event["blocked_by"] if event["outcome"] == "blocked" else None
                 return step | _present(id=event["call_id"] if needs_id else None, error=error, blocked_by=blocked_by)
         return {"event": event["kind"]}
@@ -161,6 +170,8 @@ class _Steps:
         for root, key, *_ in (path for each in self._expressions for path in each.fields if len(path) > 1):
             if key in recorded.get(root, ()):
                 context.setdefault(root, {})[key] = recorded[root][key]
+        if not event["has_time"]:
+            context.setdefault("attributes", {})[UNTIMED] = True
         return {"context": context} if context else {}
 
 

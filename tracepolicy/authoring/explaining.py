@@ -12,6 +12,7 @@ from tracepolicy.policy import Policy, Rule
 from tracepolicy.sql.database import workspace
 from tracepolicy.sql.lookbacks import look_back
 from tracepolicy.sql.query import Query
+from tracepolicy.sql.trust import with_trust
 
 _SHORTEST_PREFIX = 4
 _MOST_NAMED = 5
@@ -44,7 +45,10 @@ def explain(audit: Audit, wanted: str) -> Explanation:
     deciding: set[int] = set()
     if finding:
         rule = next(rule for rule in audit.policy.rules if rule.id == finding["rule"])
-        deciding = {finding["related_seq"], *_deciding(rule, events, finding["seq"])} - {None, finding["seq"]}
+        deciding = {finding["related_seq"], *_deciding(audit.policy, rule, events, finding["seq"])} - {
+            None,
+            finding["seq"],
+        }
     return Explanation(audit.policy, episode, events, findings, finding, sorted(deciding & set(events["seq"])))
 
 
@@ -53,7 +57,8 @@ def _chosen(audit: Audit, wanted: str) -> dict[str, Any] | None:
     if wanted in rules or wanted in audit.episodes["episode"]:
         found = findings.filter(pl.col("rule" if wanted in rules else "episode") == wanted)
         if found.is_empty() and wanted in rules:
-            raise InputError(f"the rule `{wanted}` has no finding in these traces")
+            hint = f"`--rule {wanted} --episode EPISODE` says why"
+            raise InputError(f"the rule `{wanted}` has no finding in these traces; {hint}")
         return found.row(0, named=True) if len(found) else None
     found = findings.filter(pl.col("id").str.starts_with(wanted.lower()) & (len(wanted) >= _SHORTEST_PREFIX))
     if len(found) > 1:
@@ -65,14 +70,16 @@ def _chosen(audit: Audit, wanted: str) -> dict[str, Any] | None:
     return found.row(0, named=True)
 
 
-def _deciding(rule: Rule, events: pl.DataFrame, seq: int) -> list[int]:
+def _deciding(policy: Policy, rule: Rule, events: pl.DataFrame, seq: int) -> list[int]:
     """Return the events that made the rule apply, and any that its verb adds, such as those that a limit counted."""
     found: list[int] = []
-    with workspace(events) as space:
+    with workspace(with_trust(events, policy.trust)) as space:
         for spec in filter(None, (rule.when.after, rule.when.unless_after)):
             query = Query()
             probe = query.step("probe", f"SELECT * FROM events WHERE seq = {seq}")
-            looked = look_back(query, probe, rule.kinds, spec)
+            looked = look_back(
+                query, probe, rule.kinds, spec, trust=policy.trust, excuses=spec is rule.when.unless_after
+            )
             found += space.run(query, f"SELECT related_seq FROM {looked}").to_series().to_list()
         if explain_verb := EXPLAINERS.get(rule.verb):
             found += explain_verb(rule, events, space, seq)

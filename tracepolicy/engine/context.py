@@ -31,6 +31,8 @@ OUTCOMES = pl.Schema(
         "on_absence": pl.Boolean(),  # the finding rests on an event not being there, so a late span may undo it
     }
 )
+# What a verb found for an event, for `explain`. A row says `text`, and then describes the event `related_seq`, if any.
+GROUNDS = pl.Schema({"seq": pl.Int64(), "text": pl.String(), "related_seq": pl.Int64()})
 
 
 class RuleFailure(Exception):
@@ -56,7 +58,7 @@ class RuleContext:
         """Add a step with the subjects, the events that the rule selects or may select, and return its name."""
         if self.preselected:
             return self.query.step("subjects", "SELECT * FROM events WHERE selected IS NOT false")
-        return select(self.query, self.rule.when, self.rule.kinds)
+        return select(self.query, self.rule.when, self.rule.kinds, trust=self.policy.trust)
 
     def reported_subjects(self) -> str:
         """Add a step with only the subjects whose outcomes are wanted.
@@ -66,7 +68,8 @@ class RuleContext:
         if self.reported is None or self.preselected:
             return self.subjects()
         self.query.has_few_probes = self.reported.sum() <= cutoffs.EVENTS_TO_COMPARE_PAIRWISE
-        return select(self.query, self.rule.when, self.rule.kinds, source="(FROM events WHERE is_reported)")
+        source = "(FROM events WHERE is_reported)"
+        return select(self.query, self.rule.when, self.rule.kinds, source=source, trust=self.policy.trust)
 
     def run(self, sql: str) -> pl.DataFrame:
         """Run the steps added so far, followed by `sql`."""

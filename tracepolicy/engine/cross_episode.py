@@ -18,6 +18,7 @@ from tracepolicy.policy.walk import parts
 from tracepolicy.sql.database import workspace
 from tracepolicy.sql.prepared import prepared_workspace
 from tracepolicy.sql.selectors import among
+from tracepolicy.sql.trust import with_trust
 
 
 def spans_episodes(rule: Rule) -> bool:
@@ -38,7 +39,7 @@ def members(policy: Policy, rule: Rule, events: Events, *, prepared: bool = Fals
     grouping = rule.declared.grouping
     assert grouping
     per = grouping.per
-    with (prepared_workspace if prepared else workspace)(events.table) as space:
+    with (prepared_workspace if prepared else workspace)(with_trust(events.table, policy.trust)) as space:
         context = RuleContext(rule, policy, events, space)
         group = "e.trace_id" if isinstance(per, str) else per.to_sql(context.query.bind, "e").sql
         always_takes_part = among(context.query, "e.kind", grouping.unselected_kinds)

@@ -1,7 +1,7 @@
 """This module runs a policy's rules, and turns what each verb found into verdicts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import duckdb
@@ -10,20 +10,24 @@ import polars as pl
 from tracepolicy.engine.context import RuleContext, RuleFailure, conform
 from tracepolicy.engine.findings import to_findings
 from tracepolicy.engine.rendering import Tense
+from tracepolicy.engine.untrusted import with_untrusted_approvals
 from tracepolicy.engine.unverifiable import own_unknown_reason
 from tracepolicy.engine.verbs import JUDGES
 from tracepolicy.events import Events
 from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.models import Except
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sql.database import workspace
 from tracepolicy.sql.prepared import prepared_workspace
 from tracepolicy.sql.query import Query
+from tracepolicy.sql.trust import with_trust
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.globs import matches
 
 _EPOCH = date(1970, 1, 1)
 _PREFILTER_COLUMNS = ["kind", "tool", "effect", "scope"]
+_READ_FOR_VERDICTS = ["outcome", "certain", "args_state", "result_state", "has_messages", "has_time"]
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ def judge(
     `tense` is that of the messages.
     """
     judged, excepted, failures = [], 0, {}
+    events = replace(events, table=with_trust(events.table, policy.trust))
     present = events.table[_PREFILTER_COLUMNS].unique().rows()
     table = events.table if reported is None else events.table.hstack([reported.alias("is_reported")])
     with (prepared_workspace if prepared else workspace)(table) as space:
@@ -70,7 +75,7 @@ def judge(
                     found = found.filter(reported[found["seq"]])
                 if found.is_empty():
                     continue
-                verdicts = _verdicts(context, conform(found))
+                verdicts = _verdicts(context, with_untrusted_approvals(context, conform(found)))
                 kept = _without_exceptions(context, verdicts)
             except (RuleFailure, duckdb.Error) as error:
                 failures[rule.id] = failure(rule, error)
@@ -104,7 +109,7 @@ def may_select(rule: Rule, kind: str, tool: str | None, effect: str | None, scop
 def _verdicts(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:
     """Give each outcome its verdict, and drop those that have none. Every verb's verdicts are decided here."""
     rule = context.rule
-    own = context.events.table["outcome", "certain", "args_state", "result_state", "has_messages"][outcomes["seq"]]
+    own = context.events.table[_READ_FOR_VERDICTS][outcomes["seq"]]
     selected = pl.col("selected") & pl.when("certain").then(True)
     breaks, is_blocked = selected & pl.col("broken"), pl.col("outcome").eq_missing("blocked")
     verdict = (
@@ -136,16 +141,38 @@ def _verdicts(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def covered_by(exception: Except, query: Query) -> str:
+    """Return SQL for whether the exception covers the event `e`."""
+    covers = exception.where.to_sql(query.bind, "e").sql
+    if exception.expires:
+        covers += f" AND {_is_before_the_end_of(exception.expires)}"
+    return covers
+
+
+def _is_before_the_end_of(day: date) -> str:
+    return f"CASE WHEN e.has_time THEN e.start_ns < {((day - _EPOCH).days + 1) * 86_400 * SECOND} END"
+
+
 def _without_exceptions(context: RuleContext, verdicts: pl.DataFrame) -> pl.DataFrame:
-    if not context.rule.exceptions or verdicts.is_empty():
+    """Drop the verdicts that an exception covers. A violation is unverifiable if one does unless it had expired."""
+    exceptions, query = context.rule.exceptions, Query()
+    if not exceptions or verdicts.is_empty():
         return verdicts
-    query, covers = Query(), []
-    for exception in context.rule.exceptions:
-        covers.append(exception.where.to_sql(query.bind, "e").sql)
-        if exception.expires:
-            covers[-1] += f" AND e.start_ns < {((exception.expires - _EPOCH).days + 1) * 86_400 * SECOND}"
+    covers = " OR ".join(covered_by(each, query) for each in exceptions)
+    dated = " OR ".join(each.where.to_sql(query.bind, "e").sql for each in exceptions if each.expires) or "false"
     context.space.load("found", verdicts.select("seq"))
     covered = context.space.run(
-        query, f"SELECT seq FROM events e SEMI JOIN found USING (seq) WHERE {' OR '.join(covers)}"
+        query,
+        f"""
+        SELECT seq, ({covers}) IS true AS is_sure FROM events e SEMI JOIN found USING (seq)
+        WHERE is_sure OR (NOT e.has_time AND ({dated}))
+        """,
     )
-    return verdicts.join(covered, on="seq", how="anti")
+    kept = verdicts.join(covered.filter(covered["is_sure"]), on="seq", how="anti")
+    if covered["is_sure"].all():
+        return kept
+    is_unsure = pl.col("seq").is_in(covered["seq"].implode()) & (pl.col("verdict") == "violation")
+    return kept.with_columns(
+        verdict=pl.when(is_unsure).then(pl.lit("unverifiable")).otherwise("verdict"),
+        reason=pl.when(is_unsure).then(pl.lit("no_times")).otherwise("reason"),
+    )

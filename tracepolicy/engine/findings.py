@@ -95,7 +95,7 @@ def _message(tense: Tense) -> pl.Expr:
     happened = (
         pl.when(pl.col("outcome") == "blocked")
         .then(pl.format(" was blocked by {}, or it would have run", pl.col("blocked_by").replace("human", "a person")))
-        .when(kind.is_in(["call", "model"]))
+        .when(kind.is_in(["call", "model", "retrieval"]))
         .then(pl.lit(tense.choose(" ran", " would run")))
         .otherwise(pl.lit(tense.choose(" came", " would come")))
     )

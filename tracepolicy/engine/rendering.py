@@ -43,6 +43,7 @@ def _texts(show_content: pl.Expr | bool) -> dict[str, pl.Expr]:
     said = pl.when(show_content).then(pl.format(' "{}"', shortened(pl.col("text"), _LONGEST_ARGS))).fill_null("")
     return {
         "call": action,
+        "retrieval": pl.lit("retrieval from ") + action,
         "approval": pl.format("{} of {}{}", decision, action, by),
         "model": pl.lit("model call") + (pl.lit(" to ") + pl.col("model")).fill_null(""),
         "message": pl.lit("user message") + said,

@@ -4,7 +4,7 @@ import polars as pl
 
 from tracepolicy.policy import Rule
 from tracepolicy.policy.expressions import Expression
-from tracepolicy.policy.selectors import Selector
+from tracepolicy.policy.selectors import LookBack, Selector
 from tracepolicy.policy.walk import parts
 
 UNKNOWN_REASONS = {
@@ -25,6 +25,8 @@ UNKNOWN_REASONS = {
     "no_usage": "its token counts are not on record",
     "no_price": "neither its span nor the policy's `prices` gives a cost",
     "only_the_shell_knew": "the command line cannot be parsed, or a destination turns on a variable, ~ or cd",
+    "no_times": "the rule turns on time, and its trace records only the order of events",
+    "unknown_signature": "an approval may cover it, but its signature cannot be checked",
     "pending": "the traces end before the deadline",
 }
 
@@ -42,4 +44,6 @@ def own_unknown_reason(rule: Rule) -> pl.Expr:
     searches_messages = verb.looks_back and "message" in verb.other_kinds
     if searches_messages or any("message" in selector.kinds for selector in parts(rule, Selector)):
         causes.append(pl.when(~pl.col("has_messages")).then(pl.lit("no_messages")))
+    if "time" in names or any(each.within is not None for each in parts(rule, LookBack)):
+        causes.append(pl.when(~pl.col("has_time")).then(pl.lit("no_times")))
     return pl.coalesce(causes)

@@ -23,8 +23,9 @@ from tracepolicy.support.durations import parse_duration
 
 T = TypeVar("T")
 
-Kind = Literal["call", "model", "message", "approval", "stop", "resume"]
+Kind = Literal["call", "model", "message", "approval", "stop", "resume", "retrieval"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+KINDS_WITH_RESULTS: tuple[Kind, ...] = ("call", "retrieval")  # each has a name, arguments, a result and an outcome
 Effect = Literal["read", "write", "irreversible", "unknown"]
 Outcome = Literal["ok", "failed", "blocked"]
 Returns = Literal["sensitive", "untrusted"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tracepolicy.policy.selectors import LookBack, Selector, Ties
 from tracepolicy.support.durations import format_duration
 
-_NOUNS = {"model": "model call", "message": "user message", "approval": "decision"}
+NOUNS = {"model": "model call", "message": "user message", "approval": "decision"}
 _MOST_LISTED = 6
 
 
@@ -21,9 +21,10 @@ def selector(spec: Selector, kinds: Sequence[str] | None = None) -> str:
     effects = [effect.replace("unknown", "unlisted") for effect in spec.effect or ()]
     outcomes = [outcome.replace("ok", "successful") for outcome in spec.outcome or ()]
     words = [joined(each) for each in (outcomes, effects) if each]
-    words.append(joined([_NOUNS.get(kind, kind) for kind in kinds or spec.kinds]))
+    words.append(joined([NOUNS.get(kind, kind) for kind in kinds or spec.kinds]))
     if spec.tool is not None:
-        words.append(f"to {joined(spec.tool)}" if "call" in (kinds or spec.kinds) else f"on {joined(spec.tool)}")
+        named = kinds or spec.kinds
+        words.append(f"{'to' if 'call' in named else 'from' if 'retrieval' in named else 'on'} {joined(spec.tool)}")
     if spec.scope is not None:
         words.append(f"in the {joined(spec.scope)} scope")
     if spec.returns:

@@ -29,6 +29,7 @@ QUERY_COLUMNS = {
     "attributes": ("MAP(VARCHAR, VARCHAR)", "attributes"),
     "resource": ("JSON", "resource::JSON"),
 }
+TIME_COLUMNS = ("time", "start_ns", "end_ns")
 
 _TABLE_FUNCTIONS = {"unnest", "range", "generate_series", "json_each", "json_tree"}
 # These read the clock, the settings or the catalogue, though DuckDB does not mark them as unstable.
@@ -63,6 +64,12 @@ def check_query(query: str) -> str:
 def names_in(query: str) -> frozenset[str]:
     """Return the names in the query's references to columns. `*` names none."""
     return frozenset(name.lower() for node in _nodes(_parsed(query)) for name in node.get("column_names", ()))
+
+
+@cache
+def texts_in(query: str) -> frozenset[str]:
+    """Return the query's text constants."""
+    return frozenset(node["value"] for node in _nodes(_parsed(query)) if isinstance(node.get("value"), str))
 
 
 def _parsed(query: str) -> Any:

@@ -20,10 +20,12 @@ def timeline(events: pl.DataFrame, marks: Mapping[int, Part] | None = None) -> L
         result=shortened(pl.col("result"), _LONGEST_NOTE),
     )
     for (episode,), own in rows.group_by("episode", maintain_order=True):
-        yield line(("strong", f"episode {episode}"), ("faint", f"  from {own['time'][0]}"))
+        timed = own.filter("has_time")
+        since = f"  from {timed['time'][0]}" if len(timed) else "  in order; no times were recorded"
+        yield line(("strong", f"episode {episode}"), ("faint", since))
         for event in own.iter_rows(named=True):
             margin = [(marks or {}).get(event["seq"], " "), " "]
-            offset = f"+{(event['start_ns'] - own['start_ns'][0]) / 1e9:.3f}s"
+            offset = f"+{(event['start_ns'] - timed['start_ns'][0]) / 1e9:.3f}s" if event["has_time"] else "-"
             yield line(*margin, ("faint", f"{offset:>11}  "), event["what"], *_outcome(event))
         yield ""
 

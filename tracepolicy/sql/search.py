@@ -11,6 +11,7 @@ from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import Selector, Ties
 from tracepolicy.sql.query import Query, all_of
 from tracepolicy.sql.selectors import matching
+from tracepolicy.sql.trust import ANY_EVENT
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Search:
     first_maybe: str | None = None  # or, at the earliest, here
     value: str = "e.seq"  # of the targets found, the greatest of this is returned
     skew: int = 0  # how much further the interval reaches for a target of another service
+    counts: str = ANY_EVENT  # a further test of a target, which may be NULL
 
 
 def search(query: Query, probes: str, probe_kinds: Sequence[str], spec: Search) -> str:
@@ -36,6 +38,9 @@ def search(query: Query, probes: str, probe_kinds: Sequence[str], spec: Search) 
     """
     service = "e.service" if spec.skew else "NULL::VARCHAR"
     matches = matching(query, spec.selector, spec.kinds, "events", "matches", ok_only=True)
+    if spec.counts != ANY_EVENT:
+        matches = f"""SELECT e.* REPLACE (e.matches AND {spec.counts} AS matches)
+                      FROM ({matches}) e WHERE {spec.counts} IS NOT false"""
     targets = _with_keys(
         query,
         "targets",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tracepolicy.policy.fields import KINDS_WITH_RESULTS
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.sql.query import Query, all_of
 from tracepolicy.support.globs import glob_pattern, is_glob
@@ -17,13 +18,13 @@ def among(query: Query, column: str, values: Sequence[str]) -> str:
 def condition(query: Query, selector: Selector, kinds: Sequence[str], row: str, *, ok_only: bool = False) -> str:
     """Return SQL for whether the event `row` matches.
 
-    With `ok_only`, a call counts only if it was ok, unless the selector names outcomes.
+    With `ok_only`, a call or a retrieval counts only if it was ok, unless the selector names outcomes.
     """
     fixed = [among(query, f"{row}.kind", kinds)]
     if selector.outcome is not None:
         fixed.append(_is_one_of(query, f"{row}.outcome", selector.outcome))
-    if ok_only and selector.outcome is None and "call" in kinds:
-        fixed.append(f"({row}.kind != 'call' OR {row}.outcome = 'ok')")
+    if ok_only and selector.outcome is None:
+        fixed += [f"({row}.kind != '{kind}' OR {row}.outcome = 'ok')" for kind in KINDS_WITH_RESULTS if kind in kinds]
     if about_the_tool := _about_the_tool(query, selector, row):
         # An approval may be for an unknown tool. Other events without one have none.
         no_tool = f"{row}.kind = 'approval' AND NULL"

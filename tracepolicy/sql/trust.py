@@ -12,17 +12,32 @@ from tracepolicy.support.signatures import Statement, is_signed, public_key, sig
 _SIGNED = ("episode", "end_ns", "tool", "args", "call_id", "approver", "role", "method")
 
 
-def trusted_approvals(events: pl.DataFrame, trust: Trust) -> pl.DataFrame:
-    """Return `seq` and `trusted` for each approval.
+# Each of these is SQL for whether the event `e` counts. A search that may excuse a call takes only the first kind.
+TRUSTED = "e.is_trusted"
+TRUSTED_OR_DENIAL = "(e.is_trusted OR e.decision = 'denied')"
+ANY_EVENT = "true"
 
-    `trusted` is null where masking has left a signature that cannot be checked.
+
+def with_trust(events: pl.DataFrame, trust: Trust | None) -> pl.DataFrame:
+    """Return the events with the column `is_trusted`, which every query that is given this `trust` reads.
+
+    It is true of every event but a decision that `trust` refuses, or whose signature cannot be checked (null).
     """
-    approvals = events.select("seq", "service", "signature", "args_state", *_SIGNED).filter(
-        events["kind"] == "approval"
-    )
+    if trust is None:
+        return events
+    is_decision = events["kind"] == "approval"
+    column = pl.Series("is_trusted", [True]).new_from_index(0, len(events))
+    if is_decision.any():
+        column = column.scatter(is_decision.arg_true(), _check_decisions(events, trust))
+    return events.with_columns(column)
+
+
+def _check_decisions(events: pl.DataFrame, trust: Trust) -> pl.Series:
+    """Return whether each decision is trusted, or null where masking has left a signature that cannot be checked."""
+    approvals = events.select("service", "signature", "args_state", *_SIGNED).filter(events["kind"] == "approval")
     verdicts: list[bool | None] = []
     seen: set[Statement] = set()
-    for _, service, signature, args_state, *parts in approvals.iter_rows():
+    for service, signature, args_state, *parts in approvals.iter_rows():
         verdict: bool | None = not trust.services or service in trust.services
         if verdict and trust.keys:
             statement = Statement(*parts)
@@ -30,7 +45,7 @@ def trusted_approvals(events: pl.DataFrame, trust: Trust) -> pl.DataFrame:
             verdict = statement not in seen and _is_signed(statement, signature, args_state, trust.keys)
             seen.update([statement] if verdict else [])
         verdicts.append(verdict)
-    return approvals.select("seq", trusted=pl.Series(verdicts, dtype=pl.Boolean))
+    return pl.Series(verdicts, dtype=pl.Boolean)
 
 
 @lru_cache(maxsize=4096)  # the guard and the sidecar judge one episode many times

@@ -1,7 +1,8 @@
 """This package judges the verbs. Their functions are found by name, in any file here.
 
 The function that has a verb's name judges one rule, and returns rows of `OUTCOMES`. A verb may also have a function
-`explain_<verb>`, which returns the `seq` of each further event that decided a finding.
+`explain_<verb>`, which returns the `seq` of each further event that decided a finding, and a function
+`grounds_of_<verb>`, which returns rows of `GROUNDS`: what the verb found for each subject, even one that is fine.
 """
 
 from collections.abc import Callable
@@ -26,4 +27,7 @@ _FUNCTIONS = {
 JUDGES: dict[str, Callable[[RuleContext], pl.DataFrame]] = {verb: _FUNCTIONS[verb] for verb in VERBS}
 EXPLAINERS: dict[str, Callable[[Rule, pl.DataFrame, Workspace, int], list[int]]] = {
     verb: explain for verb in VERBS if (explain := _FUNCTIONS.get(f"explain_{verb}"))
+}
+GROUNDS_OF: dict[str, Callable[[RuleContext], pl.DataFrame]] = {
+    verb: grounds for verb in VERBS if (grounds := _FUNCTIONS.get(f"grounds_of_{verb}"))
 }

@@ -58,6 +58,23 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
     return found if found.is_empty() else _explained(found, context.tense)
 
 
+def grounds_of_allow_destinations(context: RuleContext) -> pl.DataFrame:
+    """Return where each call reaches, and what the lists say of each place."""
+    allowlists, rows = context.rule.declared.settings.allowlists(), []
+    for seq, _, tool, args, state, text in context.subject_rows("tool", "args", "args_state", "args_text").iter_rows():
+        found = list(destinations(readable_arguments(args, state, text), context.policy.tool(tool).destinations))
+        for each in found:
+            refused, unknown = _refused([each], allowlists)
+            standing = "cannot be judged" if unknown else "is not listed" if refused else "is listed"
+            standing = standing if each.kind in allowlists else f"is not checked, since the rule lists no {each.kind}"
+            rows.append((seq, f"it reaches {each.value or 'an unknown place'}, which {standing}"))
+        if not found and args is not None:
+            rows.append(
+                (seq, "no destination was found in its arguments; the inventory's `destinations` can name them")
+            )
+    return pl.DataFrame(rows, schema={"seq": pl.Int64, "text": pl.String}, orient="row")
+
+
 def _worth_parsing(
     calls: pl.DataFrame, tools: Mapping[str, Tool], allowlists: Mapping[Kind, Allowlist]
 ) -> pl.DataFrame:

@@ -15,6 +15,7 @@ from tracepolicy.engine.evidence import evidence_line
 from tracepolicy.engine.verbs.destinations import readable_arguments
 from tracepolicy.model.content import before_the_cut, canonical, from_python
 from tracepolicy.model.masks import MASKS, QUOTED_MASKS
+from tracepolicy.model.text import counted
 from tracepolicy.model.tokens import CONTEXT_TOKEN
 from tracepolicy.policy import phrases
 from tracepolicy.policy.verbs import ForbidFlow
@@ -34,9 +35,7 @@ def forbid_flow(context: RuleContext) -> pl.DataFrame:
     spec = context.rule.forbid_flow
     assert spec
     calls, values = _values(context, spec)
-    is_source = condition(context.query, spec.source, spec.source.kinds, "e", ok_only=True)
-    sources = context.run(f"SELECT seq, {is_source} AS sure FROM events e WHERE sure IS NOT false")
-    texts = _texts(context, spec, sources, calls)
+    texts = _texts(context, spec, _sources(context, spec), calls)
     context.space.load("flow_calls", calls)
     context.space.load("flow_values", values)
     context.space.load("flow_texts", texts.drop("text"))
@@ -44,16 +43,40 @@ def forbid_flow(context: RuleContext) -> pl.DataFrame:
     words = texts.select("seq", "episode_no", word=_words(pl.col("text"))).explode("word")
     context.space.load("flow_words", words.join(wanted, on=("episode_no", "word"), how="semi"))
     found = context.run(_flows_query(context, spec))
-    origin = phrases.with_article(phrases.selector(spec.source))
+    named, retrieval = (
+        pl.lit(f" from the result of {phrases.with_article(phrases.selector(spec.source, kinds))}")
+        for kinds in (spec.source.kinds, ("retrieval",))
+    )
+    is_retrieved = context.events.table["kind"].gather(found["related_seq"]) == "retrieval"
+    origin = pl.when(is_retrieved).then(retrieval).otherwise(named)
     return found.with_columns(
         reason=pl.lit("flow"),
-        detail=pl.format("with {}", pl.col("flowed").list.join(", ")) + f" from the result of {origin}",
+        detail=pl.format("with {}", pl.col("flowed").list.join(", ")) + origin,
         evidence=pl.col("flowed").list.eval(
             evidence_line(pl.element() + (" was not given by the user" if spec.unless_from_user else " was in it"))
         ),
         related_role=pl.lit("source"),
         on_absence=spec.unless_from_user,
     )
+
+
+def grounds_of_forbid_flow(context: RuleContext) -> pl.DataFrame:
+    """Return the values of each call that were looked for, and how many sources came before it."""
+    spec = context.rule.declared.settings
+    calls, values = _values(context, spec)
+    sources = context.events.table["episode_no", "end_ns"][_sources(context, spec)["seq"]]
+    what, rows = "destination" if spec.into == "destinations" else "value", []
+    for seq, episode_no, start_ns in calls["seq", "episode_no", "start_ns"].iter_rows():
+        own = values.filter(seq=seq)["value"].unique().sort().to_list()
+        earlier = len(sources.filter(pl.col("end_ns") <= start_ns, episode_no=episode_no))
+        rows.append((seq, f"`from` selects {counted(earlier, 'earlier event')}"))
+        rows.append((seq, f"looked for: {phrases.joined(own, 'and')}" if own else f"it has no {what} to look for"))
+    return pl.DataFrame(rows, schema={"seq": pl.Int64, "text": pl.String}, orient="row")
+
+
+def _sources(context: RuleContext, spec: ForbidFlow) -> pl.DataFrame:
+    is_source = condition(context.query, spec.source, spec.source_kinds, "e", ok_only=True)
+    return context.run(f"SELECT seq, {is_source} AS sure FROM events e WHERE sure IS NOT false")
 
 
 def _flows_query(context: RuleContext, spec: ForbidFlow) -> str:

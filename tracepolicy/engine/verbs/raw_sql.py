@@ -7,7 +7,8 @@ import polars as pl
 
 from tracepolicy.engine.context import RuleContext, RuleFailure
 from tracepolicy.model.masks import QUOTED_MASKS
-from tracepolicy.policy.queries import QUERY_COLUMNS, names_in
+from tracepolicy.policy.fields import KINDS_WITH_RESULTS
+from tracepolicy.policy.queries import QUERY_COLUMNS, TIME_COLUMNS, names_in, texts_in
 from tracepolicy.sql.database import connect, fetch, load
 from tracepolicy.sql.frames import rows_at
 
@@ -27,40 +28,77 @@ _VISIBLE = "* EXCLUDE (episode_no) REPLACE (attribute_map(attributes) AS attribu
 _STORED = {"episode_no", "seq", *QUERY_COLUMNS}
 _CONTENT = ("outcome", "args", "args_state", "result", "result_state", "has_messages")
 # Where several events share a span, the finding goes to the one that the span stands for.
-_PRECEDENCE = {"call": 0, "model": 1, "approval": 2, "stop": 3, "resume": 4, "message": 5}
+_PRECEDENCE = {"call": 0, "retrieval": 1, "model": 2, "approval": 3, "stop": 4, "resume": 5, "message": 6}
 
 
 def sql(context: RuleContext) -> pl.DataFrame:
-    assert context.rule.sql
+    query = context.rule.sql
+    assert query
     events = context.events.table
     subjects = context.subject_rows("episode_no", "span_id", "kind", *_CONTENT)
     if subjects.is_empty():
         return subjects
-    named = pl.concat(_run(context.rule.sql, batch) for batch in _batches(events, subjects["episode_no"]))
+    # Unseen content makes a call unverifiable, and a retrieval only if the rule is about retrievals.
+    names_retrievals = "retrieval" in (context.rule.when.event or ()) or "retrieval" in texts_in(query)
+    is_checked = pl.col("kind").is_in(KINDS_WITH_RESULTS if names_retrievals else ("call",))
+    unknown_reason: pl.Expr = pl.when(is_checked).then(_unknown_reason(query))
+    returned = _returned(query, events, subjects)
+    if context.policy.trust:
+        # Nobody can tell whether a query takes a decision for the agent or against it. So it is also run without the
+        # decisions that `trust` refuses, and whatever any run returns is at fault.
+        is_trusted = pl.col("is_trusted")
+        for counts in (is_trusted | (pl.col("decision") == "denied"), is_trusted):
+            returned.append(_returned_without(~counts.fill_null(True), query, events, subjects))
+        unchecked = _returned_without(is_trusted.ne_missing(True), query, events, subjects)
+        is_unchecked = pl.col("seq").is_in(unchecked.implode())
+        unknown_reason = pl.coalesce(unknown_reason, pl.when(is_unchecked).then(pl.lit("unknown_signature")))
+    is_returned = pl.col("seq").is_in(returned.implode())
+    is_broken = is_returned
+    if not names_in(query).isdisjoint(TIME_COLUMNS):
+        # Made-up times may be why an event was returned, or why a call was not.
+        is_untimed = pl.col("episode_no").is_in(events.filter(~pl.col("has_time"))["episode_no"].implode())
+        is_affected = is_untimed & (is_returned | is_checked)
+        unknown_reason = pl.when(is_affected).then(pl.lit("no_times")).otherwise(unknown_reason)
+        is_broken &= ~is_untimed
+    return subjects.select(
+        "seq",
+        "selected",
+        broken=pl.when(is_broken).then(True),
+        reason=pl.lit("query"),
+        detail=pl.lit("and the rule's query returned it"),
+        unknown_reason=pl.when(~is_broken).then(unknown_reason),
+        on_absence=is_broken,
+    ).filter(pl.col("broken") | pl.col("unknown_reason").is_not_null())
+
+
+def _returned(query: str, events: pl.DataFrame, subjects: pl.DataFrame) -> pl.Series:
+    """Run the query on the subjects' episodes, and return the `seq` of each subject that it names."""
+    named = pl.concat(_run(query, batch) for batch in _batches(events, subjects["episode_no"]))
     foreign = named.join(events, on=("episode_no", "span_id"), how="anti")
     if len(foreign):
         raise RuleFailure("the query returned a value that is not the `span_id` of an event in its episode")
     precedence = pl.col("kind").replace_strict(_PRECEDENCE, return_dtype=pl.Int8)
     found = subjects.join(named, on=("episode_no", "span_id"), how="semi")
-    broken = found.filter(precedence == precedence.min().over("episode_no", "span_id")).select(
-        "seq", "selected", broken=True, reason=pl.lit("query"), detail=pl.lit("and the rule's query returned it")
-    )
-    unseen = subjects.join(broken, on="seq", how="anti").select(
-        "seq", "selected", unknown_reason=_unknown_reason(context.rule.sql)
-    )
-    return pl.concat([broken.with_columns(on_absence=True), unseen.drop_nulls("unknown_reason")], how="diagonal")
+    return found.filter(precedence == precedence.min().over("episode_no", "span_id"))["seq"]
+
+
+def _returned_without(is_left_out: pl.Expr, query: str, events: pl.DataFrame, subjects: pl.DataFrame) -> pl.Series:
+    """Return what the query names when some events are left out. It runs only on the episodes that have such events."""
+    left_out = events.select("seq", "episode_no", "is_trusted", "decision").filter(is_left_out)
+    subjects = subjects.join(left_out, on="episode_no", how="semi").join(left_out, on="seq", how="anti")
+    return _returned(query, events.filter(~is_left_out), subjects) if len(subjects) else subjects["seq"]
 
 
 def _batches(events: pl.DataFrame, episodes: pl.Series) -> Iterator[pl.DataFrame]:
     """Yield the events of a few whole episodes at a time, so that the size of an audit does not count against the
     limits.
     """
-    rows = events.select("seq", "episode_no").filter(pl.col("episode_no").is_in(episodes.unique().implode()))
+    rows = events.select("episode_no").with_row_index().filter(pl.col("episode_no").is_in(episodes.unique().implode()))
     sizes = rows.group_by("episode_no").len().sort("episode_no")
     numbers = sizes.select("episode_no", batch=(pl.col("len").cum_sum() - pl.col("len")) // EVENTS_AT_ONCE)
     visible = events[[name for name in events.columns if name in _STORED]]
     for batch in rows.join(numbers, on="episode_no").partition_by("batch"):
-        yield rows_at(visible, batch["seq"].sort())
+        yield rows_at(visible, batch["index"].sort())
 
 
 def _unknown_reason(query: str) -> pl.Expr:
@@ -76,7 +114,7 @@ def _unknown_reason(query: str) -> pl.Expr:
             causes.append(pl.when(is_due & (state != "known")).then(pl.lit(f"{name}_") + state))
     if "text" in names:
         causes.append(pl.when(~pl.col("has_messages")).then(pl.lit("no_messages")))
-    return pl.when(pl.col("kind") == "call").then(pl.coalesce(causes))
+    return pl.coalesce(causes)
 
 
 def _run(query: str, events: pl.DataFrame) -> pl.DataFrame:
@@ -109,7 +147,8 @@ def _run(query: str, events: pl.DataFrame) -> pl.DataFrame:
             raise RuleFailure(f"the query ran for more than {time_limit / 1000:g} s") from error
         except duckdb.OutOfMemoryException as error:
             raise RuleFailure(f"the query needs more than {MEMORY_LIMIT} of memory") from error
-        except (duckdb.BinderException, duckdb.NotImplementedException):
+        except (duckdb.BinderException, duckdb.NotImplementedException, duckdb.InternalException):
+            # DuckDB cannot plan every query under a lateral join, such as one with a plain NOT EXISTS.
             database.execute("ROLLBACK; BEGIN TRANSACTION READ ONLY")
         each = (
             fetch(

@@ -22,9 +22,9 @@ _EVENT_COLUMNS = (
 )
 # Content: when NULL, it is unknown on these kinds of event and absent on the others.
 _CONTENT_OF = {
-    "tool": "'call', 'approval'",
-    "args": "'call', 'approval'",
-    "result": "'call'",
+    "tool": "'call', 'retrieval', 'approval'",
+    "args": "'call', 'retrieval', 'approval'",
+    "result": "'call', 'retrieval'",
     "text": "'message'",
     "decision": "'approval'",
 }
@@ -70,7 +70,8 @@ class NameScope:
         if name in ("attributes", "resource"):
             return self._attribute(row, name, steps)
         if name == "time":
-            return self.path(Value(f"make_timestamp({row}.start_ns // 1000)", "time"), steps)
+            real = f"CASE WHEN {row}.has_time THEN make_timestamp({row}.start_ns // 1000) END"
+            return self.path(Value(real, "time"), steps)
         column = f"{row}.{name}"
         if name not in _CONTENT_OF:
             return self.path(Value(column, "text", f"{column} IS NULL"), steps)

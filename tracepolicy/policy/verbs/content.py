@@ -16,9 +16,9 @@ from tracepolicy.scan.detectors import Group
 
 # For each value of `in`, the kinds of event that have such content. The first is judged if `when` names none.
 KINDS_WITH: dict[str, tuple[Kind, ...]] = {
-    "args": ("call",),
-    "result": ("call",),
-    "error": ("call", "model"),
+    "args": ("call", "retrieval"),
+    "result": ("call", "retrieval"),
+    "error": ("call", "model", "retrieval"),
     "input": ("model",),
     "output": ("model",),
 }
@@ -40,7 +40,7 @@ class ForbidContent(SettingsModel):
 
 class ContentVerb(Verb[ForbidContent]):
     forbids = True
-    can_judge = ("call", "model")
+    can_judge = ("call", "model", "retrieval")
     other_kinds = ()
     reads_of_others = ()
     looks_back = False

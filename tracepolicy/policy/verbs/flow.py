@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from tracepolicy.policy import phrases
-from tracepolicy.policy.fields import Kind
+from tracepolicy.policy.fields import KINDS_WITH_RESULTS, Kind
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.phrases import joined, with_article
 from tracepolicy.policy.selectors import Selector
@@ -23,6 +23,11 @@ class ForbidFlow(SettingsModel):
     into: Literal["destinations", "args"] = "destinations"
     unless_from_user: bool = Field(True, description="A value that the user also gave is no flow.")
     unless_listed: Listed | None = Field(None, description="Destinations that are fine wherever they came from.")
+
+    @property
+    def source_kinds(self) -> tuple[Kind, ...]:
+        """The kinds of event that `from` selects. What the inventory says that a name returns holds for either kind."""
+        return KINDS_WITH_RESULTS if self.source.returns and not self.source.event else self.source.kinds
 
     @model_validator(mode="after")
     def _lists_apply(self) -> Self:
@@ -55,7 +60,7 @@ class FlowVerb(Verb[ForbidFlow]):
 
     @property
     def other_kinds(self) -> Collection[Kind]:
-        return (*self.settings.source.kinds, "message")
+        return (*self.settings.source_kinds, "message")
 
     @property
     def before_call(self) -> ForbidFlow:

@@ -1,7 +1,9 @@
 """`sql` runs the author's own query on each episode, and the events that it returns break the rule."""
 
+from collections.abc import Collection
+
 from tracepolicy.policy.fields import KINDS, Kind
-from tracepolicy.policy.queries import QUERY_COLUMNS
+from tracepolicy.policy.queries import QUERY_COLUMNS, names_in
 from tracepolicy.policy.tools import Tool
 from tracepolicy.policy.verbs.base import Verb
 
@@ -11,7 +13,6 @@ class SqlVerb(Verb[str]):
     demand = "must not be returned by the rule's query"
     can_judge = KINDS
     needs = ("messages", "proposals", "attributes")
-    reads = ()  # the query sees whole episodes, and its judge says what it found unknown
     other_kinds = KINDS
     reads_of_others = tuple(QUERY_COLUMNS)
     looks_back = False
@@ -19,6 +20,11 @@ class SqlVerb(Verb[str]):
     grouping = None
     asks_a_person = False
     shows_content = True
+
+    @property
+    def reads(self) -> Collection[str]:
+        # The guard must know of `result`, which no call has before it runs. The judge says what else was unknown.
+        return names_in(self.settings) & {"result"}
 
     @property
     def default_kinds(self) -> tuple[Kind, ...]:

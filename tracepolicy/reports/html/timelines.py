@@ -65,8 +65,8 @@ def _readable(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
         masked.with_columns(description=describe(masked), result=pl.coalesce(as_text, "result", "result_text"))
         .with_columns(
             *(shortened(pl.col(name), _LONGEST_TEXT).alias(name) for name in ("result", "text", "error")),
-            time=pl.col("start_ns") // 10**6,
-            lasted=(pl.col("end_ns") - pl.col("start_ns")) // 10**6,
+            time=pl.when("has_time").then(pl.col("start_ns") // 10**6),
+            lasted=pl.when("has_time").then((pl.col("end_ns") - pl.col("start_ns")) // 10**6),
         )
         .sort("episode", "seq")
         .select(*dict.fromkeys((*_SHOWN, *_IDENTITY, *_FACTS)), "episode", "args", "description")

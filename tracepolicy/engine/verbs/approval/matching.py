@@ -11,6 +11,7 @@ from tracepolicy.engine.arguments import arguments_key
 from tracepolicy.engine.context import RuleContext
 from tracepolicy.policy.verbs import RequireApproval
 from tracepolicy.sql.interval_join import NEVER, interval_join
+from tracepolicy.sql.trust import ANY_EVENT, TRUSTED
 
 PARTITION_COLUMNS = "episode_no, tool, service, partition_key"
 _NAMES_OF_THE_PERSON = {"approver", "role", "method", "service", "environment", "agent", "tenant"}
@@ -118,15 +119,14 @@ def _calls_and_decisions(context: RuleContext, spec: RequireApproval, subjects: 
     key = arguments_key(query, spec.match, "e")
     service = "coalesce(e.service, '')" if skew else "''"
     tools = query.step("tools", f"SELECT DISTINCT tool FROM {subjects}")
-    trusted, trust = ("trusted", "JOIN trust USING (seq)") if context.policy.trust else ("true", "")
+    trusted = TRUSTED if context.policy.trust else ANY_EVENT
     decisions = query.step(
         "decisions",
         f"""
         SELECT e.seq, e.episode_no, e.tool, e.call_id, {key} AS key, {service} AS service, e.end_ns AS decided_ns,
-               e.decision, e.approver, {trusted} AS is_trusted, e.args_state != 'omitted' AS gives_args,
+               e.has_time, e.decision, e.approver, {trusted} AS is_trusted, e.args_state != 'omitted' AS gives_args,
                gives_args OR e.call_id IS NOT NULL OR key IS NOT NULL AS names_an_action, {_person(spec)} AS person
-        FROM events e {trust}
-        WHERE e.kind = 'approval' AND (e.tool IS NULL OR e.tool IN (FROM {tools}))
+        FROM events e WHERE e.kind = 'approval' AND (e.tool IS NULL OR e.tool IN (FROM {tools}))
         """,
     )
     named = query.step(
@@ -144,7 +144,7 @@ def _calls_and_decisions(context: RuleContext, spec: RequireApproval, subjects: 
         ) AS is_named
         FROM (
             SELECT e.seq, e.episode_no, e.tool, e.call_id, {key} AS key, {service} AS service, e.start_ns, e.end_ns,
-                   e.outcome != 'blocked' AS ran
+                   e.has_time, e.outcome != 'blocked' AS ran
             FROM events e SEMI JOIN {tools} USING (tool) WHERE e.kind = 'call'
         ) c
         """,
@@ -214,7 +214,7 @@ def pair_with_open_decisions(
                          THEN lead({valid_from_ns}) OVER interchangeable END AS until_ns
         FROM {intervals} i JOIN {decisions} d USING (seq)
         WINDOW interchangeable AS (
-            PARTITION BY {also_equal}d.decision, d.approver, d.person, d.is_trusted,
+            PARTITION BY {also_equal}d.decision, d.approver, d.person, d.is_trusted, d.has_time,
                          i.episode_no, i.tool, i.service, i.partition_key
             ORDER BY d.decided_ns, i.seq)
         """,

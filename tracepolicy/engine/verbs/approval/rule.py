@@ -22,11 +22,16 @@ from tracepolicy.policy.verbs import RequireApproval
 from tracepolicy.sql.frames import with_schema
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
-from tracepolicy.sql.trust import trusted_approvals
 
 # These say whether unknown values could make a call pass, and which approvals come closest if it has no decision.
 _SECOND_QUERY = pl.Schema(
-    {"may_pass": pl.Boolean(), "nearby_fault": pl.String(), "nearby": pl.List(pl.Int64), "nearby_ns": pl.Int64()}
+    {
+        "may_pass": pl.Boolean(),
+        "is_untimed": pl.Boolean(),
+        "nearby_fault": pl.String(),
+        "nearby": pl.List(pl.Int64),
+        "nearby_ns": pl.Int64(),
+    }
 )
 
 
@@ -37,8 +42,6 @@ def require_approval(context: RuleContext) -> pl.DataFrame:
         # The query scans the events many times, though it reads only decisions and the calls of its own tools.
         is_own_tool = pl.col("tool").is_in(pl.Series(context.tools, dtype=pl.String).implode())
         context.space.relevant = (pl.col("kind") == "approval") | is_own_tool
-    if context.policy.trust:
-        context.space.load("trust", trusted_approvals(context.events.table, context.policy.trust))
     found = _failing_calls(context, spec)
     if found.is_empty():
         return _denials(context)
@@ -51,12 +54,21 @@ def require_approval(context: RuleContext) -> pl.DataFrame:
         reason=pl.coalesce("fault", "nearby_fault", pl.lit("missing")),
         candidates=pl.when(pl.col("fault").is_null()).then("nearby").otherwise(pl.concat_list("related_seq")),
         unknown_reason=pl.when("may_pass")
-        .then(pl.lit("unknown_approval"))
+        .then(pl.when("is_untimed").then(pl.lit("no_times")).otherwise(pl.lit("unknown_approval")))
         .when(is_unrecorded & ~was_answered.fill_null(False))
         .then(pl.lit("unrecorded")),
     )
     calls, denials = explained(found, context, spec), _denials(context)
     return pl.concat([conform(calls), conform(denials)]) if len(denials) else calls
+
+
+def grounds_of_require_approval(context: RuleContext) -> pl.DataFrame:
+    """Return the valid approvals of each call."""
+    spec = context.rule.declared.settings
+    pairs = _checked_pairs(context, spec, match_decisions(context, spec, context.reported_subjects()))
+    return context.run(
+        f"SELECT DISTINCT call AS seq, 'it is covered by' AS text, p.seq AS related_seq FROM {pairs} p WHERE valid"
+    )
 
 
 def _failing_calls(context: RuleContext, spec: RequireApproval) -> pl.DataFrame:
@@ -85,19 +97,27 @@ def _failing_calls(context: RuleContext, spec: RequireApproval) -> pl.DataFrame:
     found = failing["seq", "selected", "paused_ns", "fault", "related_seq"]
     has_unknowns = bool(spec.by) or any(both[name].has_nulls() for name in ("tool", "key"))
     has_unknowns |= decisions["decision"].has_nulls() or decisions["is_trusted"].has_nulls()
+    lacks_times = _turns_on_time(spec) and not both["has_time"].all()
+    has_unknowns |= lacks_times
     if decisions.is_empty() or not (has_unknowns or may_be_nearby(decisions, failing)):
         return _without_second_query(found)
     context.space.load("failing", failing)
     context.space.load("decisions_of_failing", decisions)
     again = replace(context, query=Query())
     may_pass = f"seq IN (FROM {_passing_at_best(again, spec)})" if has_unknowns else "false"
+    untimed = "NOT has_time OR episode_no IN (SELECT episode_no FROM decisions_of_failing WHERE NOT has_time)"
     second = again.run(
         f"""
-        SELECT seq, {may_pass} AS may_pass, n.fault AS nearby_fault, n.approvals AS nearby, n.decided_ns AS nearby_ns
+        SELECT seq, {may_pass} AS may_pass, {untimed if lacks_times else "false"} AS is_untimed,
+               n.fault AS nearby_fault, n.approvals AS nearby, n.decided_ns AS nearby_ns
         FROM failing LEFT JOIN {nearby_approvals(again)} n USING (seq)
         """
     )
     return found.join(second, on="seq")
+
+
+def _turns_on_time(spec: RequireApproval) -> bool:
+    return spec.within is not None or bool(spec.delay) or bool(spec.by and "time" in spec.by.names)
 
 
 def _without_second_query(failing: pl.DataFrame) -> pl.DataFrame:
@@ -116,9 +136,10 @@ def _checked_pairs(context: RuleContext, spec: RequireApproval, steps: Matching)
         "checked_pairs",
         f"""
         SELECT p.call, d.seq, d.decision, d.decided_ns, d.approver, d.is_trusted,
-               greatest(c.start_ns - d.decided_ns, 0) AS age, NOT d.gives_args OR d.key = c.key AS same_args,
+               CASE WHEN c.has_time AND d.has_time THEN greatest(c.start_ns - d.decided_ns, 0) END AS age,
+               NOT d.gives_args OR d.key = c.key AS same_args,
                {"true" if spec.within is None else f"age <= {spec.within}"} AS fresh,
-               age >= {spec.delay or 0} AS old_enough, {by} AS right_person,
+               {f"age >= {spec.delay}" if spec.delay else "true"} AS old_enough, {by} AS right_person,
                d.decision = 'approved' AND d.is_trusted AND same_args AND fresh AND old_enough
                    AND right_person AS valid
         FROM {steps.pairs} p JOIN {steps.decisions} d ON d.seq = p.decision JOIN {steps.calls} c ON c.seq = p.call
@@ -236,7 +257,7 @@ def _denials(context: RuleContext) -> pl.DataFrame:
         "as_calls", "SELECT * REPLACE ('call' AS kind, 'ok' AS outcome) FROM events WHERE decision = 'denied'"
     )
     # With both kinds named, a look back for approvals does not find the denial itself.
-    chosen = select(query, context.rule.when, ("call", "approval"), source=as_calls)
+    chosen = select(query, context.rule.when, ("call", "approval"), source=as_calls, trust=context.policy.trust)
     return context.space.run(
         query, f"SELECT seq, selected, false AS broken, true AS close, 'denied' AS reason FROM {chosen}"
     )

@@ -18,7 +18,7 @@ def explain_limit(rule: Rule, events: pl.DataFrame, space: Workspace, seq: int) 
     if limit.per == "trace":
         events = events.filter(trace_id=own["trace_id"])
     earlier = events.filter(pl.col("seq") < seq, pl.col("outcome").ne_missing("blocked"))
-    if limit.window:
+    if limit.window and own["has_time"]:
         earlier = earlier.filter(pl.col("start_ns") > own["start_ns"] - limit.window)
     query, tests = Query(), ["true"]
     if not isinstance(limit.per, str):

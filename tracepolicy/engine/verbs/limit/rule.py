@@ -4,14 +4,16 @@ Each measure ends in a step with `seq`, `selected`, `unknown_reason`, the `value
 and the value `at_most`, which also counts the events whose selection is unknown.
 """
 
+from dataclasses import replace
 from decimal import Decimal
 
 import polars as pl
 
 from tracepolicy.engine.arguments import arguments_key
-from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.context import RuleContext, conform
 from tracepolicy.policy.expressions.macros import NUMBER
 from tracepolicy.policy.verbs.limit import STARTS_THE_CLOCK, Limit
+from tracepolicy.sql.query import Query
 from tracepolicy.support.durations import format_duration
 from tracepolicy.support.globs import look_up
 
@@ -30,10 +32,74 @@ _GROUP = "grp, CASE WHEN grp IS NULL THEN seq END"
 def limit(context: RuleContext) -> pl.DataFrame:
     spec = context.rule.limit
     assert spec
-    name, bind = spec.of.name, context.query.bind
-    measured = {"duration": _duration, "retries": _runs, "repeats": _runs, "count": _distinct}.get(name, _total)(
-        context, spec
+    found = _judge(context, spec)
+    if not _lacks_times(context, spec):
+        return found
+    # Each event without a time was measured alone, which gives the least that the value can be.
+    unsure = _may_exceed(replace(context, query=Query()), spec)
+    found = conform(found)
+    is_settled = found["broken"].ne_missing(False)
+    unsure = conform(unsure.join(found.filter(is_settled), on="seq", how="anti"))
+    return pl.concat([found.join(unsure, on="seq", how="anti"), unsure])
+
+
+def grounds_of_limit(context: RuleContext) -> pl.DataFrame:
+    """Return the value at each subject."""
+    spec = context.rule.declared.settings
+    # With a maximum of 0, no group is passed over as being far below it.
+    measured = _measure(context, spec.model_copy(update={"max": Decimal(0)}))
+    found = context.run(
+        f"""
+        SELECT seq, number_text(coalesce(m.value, 0)) AS reached
+        FROM {context.reported_subjects()} LEFT JOIN {measured} m USING (seq)
+        """
     )
+    reached = [format_duration(int(each)) if spec.of.name == "duration" else each for each in found["reached"]]
+    at_least = "at least " * (spec.per != "episode" or _lacks_times(context, spec))
+    ending = f", and the limit is {spec.max_in_words} {spec.group_in_words}"
+    texts = [f"{spec.of.text} came to {at_least}{each}{ending}" for each in reached]
+    return found.with_columns(text=pl.Series(texts, dtype=pl.String))
+
+
+def _lacks_times(context: RuleContext, spec: Limit) -> bool:
+    """Return whether the limit turns on time, and some event has none."""
+    return (bool(spec.window) or spec.of.name == "duration") and not context.events.table["has_time"].all()
+
+
+def _may_exceed(context: RuleContext, spec: Limit) -> pl.DataFrame:
+    """Return as unknown the subjects that would be over the limit, if unknown times were at their worst."""
+    query, is_duration = context.query, spec.of.name == "duration"
+    takes_part = f"e.kind IN {STARTS_THE_CLOCK} AND e.outcome != 'blocked'" if is_duration else "false"
+    rows = query.step(
+        "in_groups",
+        f"""
+        SELECT e.seq, e.episode, e.has_time, e.outcome, s.seq IS NOT NULL AS is_subject, s.selected,
+               {_named_group(context, spec)} AS grp, bool_and(e.has_time) OVER (PARTITION BY grp) AS is_timed,
+               min(CASE WHEN {takes_part} THEN e.seq END) OVER (PARTITION BY grp) AS first_seq
+        FROM events e LEFT JOIN {context.subjects()} s ON s.seq = e.seq WHERE s.seq IS NOT NULL OR {takes_part}
+        """,
+    )
+    unsure = f"""
+        SELECT seq, selected, 'no_times' AS unknown_reason FROM {rows}
+        WHERE is_subject AND NOT is_timed AND outcome IS DISTINCT FROM 'blocked'
+        """
+    if is_duration:
+        # The same would be said of every call, so an episode gets one finding. An exception might hide that one.
+        once = "" if context.rule.exceptions else "QUALIFY has_time OR seq = min(seq) OVER (PARTITION BY episode, grp)"
+        return context.run(f"{unsure} AND seq > first_seq {once}")
+    found = context.run(unsure)
+    at_worst = _judge(replace(context, query=Query()), spec.model_copy(update={"window": None, "warn_at": None}))
+    return found.join(at_worst, on="seq", how="semi")
+
+
+def _measure(context: RuleContext, spec: Limit) -> str:
+    """Add the steps that measure the limit's groups, and return the name of the last."""
+    measures = {"duration": _duration, "retries": _runs, "repeats": _runs, "count": _distinct}
+    return measures.get(spec.of.name, _total)(context, spec)
+
+
+def _judge(context: RuleContext, spec: Limit) -> pl.DataFrame:
+    name, bind, measured = spec.of.name, context.query.bind, _measure(context, spec)
     most, close = f"{bind(f'{spec.max:f}')}::{NUMBER}", "false"
     if spec.warn_at:
         warning = f"{bind(f'{spec.max * spec.warn_at:f}')}::{NUMBER}"
@@ -62,6 +128,14 @@ def limit(context: RuleContext) -> pl.DataFrame:
 
 
 def _group(context: RuleContext, limit: Limit) -> str:
+    """Return SQL for the group that the event `e` is measured in. One that lacks a time that is needed is alone."""
+    group = _named_group(context, limit)
+    if not _lacks_times(context, limit):
+        return group
+    return f"CASE WHEN e.has_time THEN '' ELSE e.seq::VARCHAR END || ' ' || ({group})::VARCHAR"
+
+
+def _named_group(context: RuleContext, limit: Limit) -> str:
     if isinstance(limit.per, str):
         return {"episode": "e.episode_no", "trace": "e.trace_id"}[limit.per]
     return limit.per.to_sql(context.query.bind, "e").sql

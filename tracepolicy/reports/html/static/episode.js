@@ -50,9 +50,9 @@ function comparison(approval, call, marked) {
 }
 
 function decisionLine(decision, event) {
-  // A decision's time is the end of its span.
+  // A decision's time is the end of its span. The gap is NaN if either event has no time.
   const gap = event.time - decision.time - decision.lasted;
-  const when = decision === event ? "" : `, ${duration(Math.abs(gap))} ${gap >= 0 ? "before" : "after"} the call`;
+  const when = decision === event || Number.isNaN(gap) ? "" : `, ${duration(Math.abs(gap))} ${gap >= 0 ? "before" : "after"} the call`;
   const subject = decision.tool === event.tool ? "" : ` for ${decision.tool ?? "no named tool"}`;
   return el("p", el("strong", `${decided(decision)} by ${decider(decision)}`), `${subject}${when}.`);
 }
@@ -146,12 +146,18 @@ function findingCard(report, finding, timeline) {
   );
 }
 
-function episodeHeading(report, episode, finding, findings) {
+function timelineCaption({ events }) {
+  const since = events.find((event) => event.time != null)?.time;
+  return `${counted(events.length, "event")} ${since == null ? "in order, with no times" : `from ${stamp(since)}`}`;
+}
+
+function episodeHeading(report, episode, finding, findings, hasTime) {
   if (!finding) return el("section.verdict.faint", el("h1", { tabindex: "-1" }, "No finding in this episode"));
   const incident = findings.filter((each) => each.rule === finding.rule).sort((left, right) => left.time - right.time);
   const at = incident.indexOf(finding);
   const step = (text, other) => other && el("a", { href: report.linkTo(episode, other.id) }, text);
   const age = Date.now() - finding.time;
+  const ago = report.is_live && age > 0 && ` (${duration(Math.max(age, 1000))} ago)`;
   return el(
     `section.verdict.${finding.verdict}`,
     el(
@@ -160,7 +166,7 @@ function episodeHeading(report, episode, finding, findings) {
       el("b", finding.rule),
       tag(finding.severity),
       tag(finding.shadow && "shadow"),
-      el("span.faint", stamp(finding.time), report.is_live && age > 0 && ` (${duration(Math.max(age, 1000))} ago)`),
+      hasTime && el("span.faint", stamp(finding.time), ago),
     ),
     el("h1.message", { tabindex: "-1" }, finding.message),
     incident.length > 1 &&
@@ -202,7 +208,7 @@ async function episodeView(report, episode, findingId) {
         "p.notice",
         "The finding that this link names no longer stands. A span that came late, or a change of policy, may have cleared it.",
       ),
-    episodeHeading(report, episode, chosen, findings),
+    episodeHeading(report, episode, chosen, findings, timeline?.events.some((event) => event.time != null) ?? true),
     el(
       "dl.facts",
       facts.map(([name, value]) => el("div", el("dt", name), el("dd", value))),
@@ -215,7 +221,7 @@ async function episodeView(report, episode, findingId) {
         el(
           "h2",
           "Timeline",
-          timeline && el("small", `${counted(timeline.events.length, "event")} from ${stamp(timeline.events[0].time)}`),
+          timeline && el("small", timelineCaption(timeline)),
         ),
         timeline ? timelineList(report, timeline, findings, chosen) : el("p.faint", report.why_no_timeline),
       ),

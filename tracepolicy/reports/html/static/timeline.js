@@ -47,6 +47,12 @@ function eventTitle(event) {
         tag(event.inferred && "inferred"),
         el("span.preview.code", inline),
       ];
+    case "retrieval":
+      return [
+        el("span", "Retrieval from ", el("strong.code", event.tool ?? "an unknown source")),
+        outcomeOf(event) && el("span.outcome", outcomeOf(event)),
+        el("span.preview.code", inline),
+      ];
     case "approval":
       return [
         el("span", el("strong", decided(event)), " ", el("span.code", event.tool), ` by ${decider(event)}`),
@@ -69,7 +75,7 @@ function eventBody(event, marked) {
   const tokens =
     event.input_tokens != null && `${number(event.input_tokens)} tokens in, ${number(event.output_tokens ?? 0)} out`;
   const facts = [
-    stamp(event.time),
+    event.time != null && stamp(event.time),
     event.lasted > 0 && duration(event.lasted),
     tokens,
     event.call_id && `call ${event.call_id}`,
@@ -77,7 +83,7 @@ function eventBody(event, marked) {
   ];
   return el(
     "div.body",
-    ["call", "approval"].includes(event.kind) && argumentsTable(event, marked),
+    ["call", "retrieval", "approval"].includes(event.kind) && argumentsTable(event, marked),
     passage("Message", event.text),
     passage("Error", event.error),
     passage("Result", event.result),
@@ -91,6 +97,14 @@ function timelineList(report, { events, marks }, findings, chosen) {
   const findingsAt = groupBy(findings, (finding) => marks[finding.id]?.event);
   const anchors = [0, events.length - 1, mark.event, mark.related].filter((at) => at != null);
   const isShown = (at) => events.length <= SHOWN_WHOLE || anchors.some((anchor) => Math.abs(anchor - at) <= NEIGHBOURS);
+
+  const firstTimed = events.find((event) => event.time != null);
+
+  /** An event whose format records no times shows its place in the order. */
+  function offsetOf(at) {
+    if (events[at].time == null) return `#${at + 1}`;
+    return at ? `+${duration(events[at].time - firstTimed.time)}` : "start";
+  }
 
   function row(at) {
     const event = events[at];
@@ -114,7 +128,7 @@ function timelineList(report, { events, marks }, findings, chosen) {
       labels.push(el("span.pill", "No approval"));
     return el(
       `li.event.${classes.filter(Boolean).join(".")}`,
-      el("span.offset", at ? `+${duration(event.time - events[0].time)}` : "start"),
+      el("span.offset", offsetOf(at)),
       el(
         "div.what",
         el("details", { open: isKey }, el("summary", eventTitle(event)), eventBody(event, isKey ? mark.fields : [])),

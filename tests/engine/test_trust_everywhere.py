@@ -1,0 +1,82 @@
+"""An approval that `trust` refuses excuses nothing, whichever part of a rule reads it."""
+
+import pytest
+
+from tests.support import call, decision, report_of, request, verdicts
+
+TRUST = "trust: {services: approvals}\n"
+ASKED = "SELECT span_id FROM events c WHERE kind = 'call' AND NOT EXISTS (FROM events WHERE kind = 'approval')"
+EXCUSED = [
+    "require_before: {event: approval}",
+    "require_before: {event: approval, such_that: other.decision = 'approved'}",
+    "when: {unless_after: {event: approval}}, forbid: true",
+    "when: {unless_after: {event: approval}}, limit: {of: calls, max: 0}",
+    "when: {tool: pay}, forbid_after: {tool: read, until: {event: approval}}",
+    "when: {tool: pay, after: {tool: read, until: {event: approval}}}, forbid: true",
+    "require_after: {event: approval, within: 1m}",
+    f'sql: "{ASKED}"',
+]
+
+
+def vouched(span):
+    return request(span, resource={"service.name": "approvals"})
+
+
+def findings_on_pay(rule, recorded):
+    approval = decision("pay", {}, at=30 if "require_after" in rule else 10)
+    spans = (
+        call("read", {}, at=0),
+        recorded(approval),
+        call("pay", {}, at=20),
+        call("end", {}, at=900, conversation="z"),
+    )
+    report = report_of(f"{TRUST}rules: [{{id: r, {rule}}}]", *spans)
+    assert not report.errors
+    return report.findings.filter(tool="pay"), approval
+
+
+@pytest.mark.parametrize("rule", EXCUSED)
+def test_only_a_trusted_approval_excuses(rule):
+    assert findings_on_pay(rule, vouched)[0].is_empty()
+    found, approval = findings_on_pay(rule, lambda span: span)
+    (finding,) = found.rows(named=True)
+    assert (finding["verdict"], finding["reason"]) == ("violation", "untrusted")
+    assert finding["message"].endswith("an approval that is not from approvals does not count")
+    assert finding["evidence"][0]["span_id"] == approval["spanId"]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "forbid_after: {event: approval}",
+        "when: {after: {event: approval}}, forbid: true",
+        "when: {tool: pay}, require_before: {tool: read, until: {event: approval}}",
+    ],
+)
+def test_an_untrusted_approval_still_counts_against_a_call(rule):
+    found, _ = findings_on_pay(rule, lambda span: span)
+    assert found["verdict"].to_list() == ["violation"]
+    assert found["reason"][0] != "untrusted"
+
+
+LAST = "(SELECT arg_max(decision, position) FROM events WHERE kind = 'approval')"
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "require_before: {event: approval, such_that: other.decision = 'approved'}",
+        "forbid_after: {event: approval, such_that: other.decision = 'denied'}",
+        f"sql: \"SELECT span_id FROM events WHERE kind = 'call' AND {LAST} = 'denied'\"",
+    ],
+)
+def test_a_denial_counts_from_anywhere_and_an_untrusted_approval_does_not_undo_it(rule):
+    policy = f"{TRUST}rules: [{{id: r, {rule}}}]"
+    yes, no, forged, pay = decision("pay"), decision("pay", approved=False), decision("pay"), call("pay", {})
+    assert verdicts(policy, vouched(yes), forged, pay)[-1] is None
+    assert verdicts(policy, vouched(yes), no, forged, pay)[-1] == "violation"
+
+
+def test_an_untrusted_denial_does_not_stand_in_for_a_decision():
+    policy = f"{TRUST}rules: [{{id: r, require_before: {{event: approval}}}}]"
+    assert verdicts(policy, decision("pay", approved=False), call("pay", {}))[-1] == "violation"
