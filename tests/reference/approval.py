@@ -83,12 +83,12 @@ class ApprovalCheck:
 
     def is_valid(self, decision, optimistic):
         verb, call = self.verb, self.call
-        age = max(0, call.start - decision.end)
+        age, delay = max(0, call.start - decision.end), nanoseconds(verb.get("delay", "0s"))
         truths = [
             decision.approved,
             decision.args.state == "missing" or same_arguments(decision.args, call.args, verb.get("match")),
-            "within" not in verb or age <= nanoseconds(verb["within"]),
-            "delay" not in verb or age >= nanoseconds(verb["delay"]),
+            "within" not in verb or (age <= nanoseconds(verb["within"]) if call.has_time else None),
+            not delay or (age >= delay if call.has_time else None),
         ]
         if "by" in verb:
             people = {"user": call.names["user"], "approver": decision.names["approver"]}

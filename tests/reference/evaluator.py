@@ -12,7 +12,7 @@ from tests.reference.expressions import truth_of
 from tests.reference.history import lacks_follow_up, look_back, selects
 from tests.reference.limit import judge_limit
 from tests.reference.signals import with_signals
-from tests.reference.values import every, nanoseconds, negate
+from tests.reference.values import every, nanoseconds, negate, some
 
 
 def judge(policy, deliveries):
@@ -26,18 +26,27 @@ def judge(policy, deliveries):
         for name, own in spans_of.items()
     }
     history = History(episodes, spans_of, nanoseconds(policy.get("clock_skew", "0s")), max(s.end for s in spans))
-    return [
-        (rule["id"], event.span.id, "near_miss" if verdict == "violation" and "report_as" in rule else verdict)
+    findings = [
+        (rule["id"], event.span.id, as_reported(rule, event, verdict))
         for rule in policy["rules"]
         for event, verdict in history.verdicts(rule)
-        if verdict and not is_excepted(rule, event)
+        if verdict
     ]
+    return [finding for finding in findings if finding[-1]]
 
 
-def is_excepted(rule, event):
-    day = event.names["time"].date().isoformat()
-    covering = [each for each in rule.get("except", []) if day <= str(each.get("expires", day))]
-    return any(truth_of(each["where"], event.names) for each in covering)
+def as_reported(rule, event, verdict):
+    verdict = "near_miss" if verdict == "violation" and "report_as" in rule else verdict
+    excepted = some(
+        is_unexpired(each, event) for each in rule.get("except", []) if truth_of(each["where"], event.names)
+    )
+    return None if excepted else "unverifiable" if excepted is None and verdict == "violation" else verdict
+
+
+def is_unexpired(exception, event):
+    if "expires" not in exception:
+        return True
+    return event.names["time"].date().isoformat() <= str(exception["expires"]) if event.has_time else None
 
 
 def verdict_on(event, breach):
@@ -57,7 +66,7 @@ class History:
             when = {"event": "model"} | when
         selection = {event: selects(when, event, self.episodes[event.span.episode]) for event in self.events}
         if "limit" in rule:
-            for event, broken, close in judge_limit(rule["limit"], selection):
+            for event, broken, close in judge_limit(rule["limit"], selection, "except" in rule):
                 breach = every([selection[event], broken])
                 yield event, "near_miss" if close and selection[event] else verdict_on(event, breach)
             return

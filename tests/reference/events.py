@@ -57,6 +57,10 @@ class Event:
         return self.start, self.end, self.span.id
 
     @property
+    def has_time(self):
+        return not self.span.attributes.get("tracepolicy.untimed")
+
+    @property
     def ran(self):
         return self.outcome != "blocked"
 
@@ -85,7 +89,9 @@ class Event:
             "args": self.args if self.kind in ("call", "approval") else ABSENT,
             "result": self.result if self.kind == "call" else ABSENT,
             "decision": decision if self.kind == "approval" else ABSENT,
-            "time": datetime.fromtimestamp(0, UTC) + timedelta(microseconds=self.start // 1000),
+            "time": datetime.fromtimestamp(0, UTC) + timedelta(microseconds=self.start // 1000)
+            if self.has_time
+            else UNKNOWN,
             "attributes": {key: from_json(value) for key, value in self.span.attributes.items()},
             "lists": {name: named_list(items) for name, items in lists.items()},
         }

@@ -64,6 +64,9 @@ def tied(same, event, other):
 
 
 def look_back(look, event, episode, skew=0):
+    if "within" in look and not event.has_time:
+        at_any_age = look_back({key: value for key, value in look.items() if key != "within"}, event, episode, skew)
+        return every([at_any_age, None])
     found = []
     for other in episode:
         if not is_before(other, event, skew) or counts(look, other) is False:
@@ -94,6 +97,8 @@ def lifted(look, found, event, episode):
 
 
 def lacks_follow_up(verb, event, episode, horizon):
+    if not event.has_time:
+        return None
     deadline = event.end + nanoseconds(verb["within"])
     truths = [
         every([counts(verb, other), tied(verb.get("same", []), event, other)])

@@ -8,15 +8,21 @@ from tests.reference.expressions import value_of
 from tests.reference.values import UNKNOWN, Gap, as_number, as_text, nanoseconds, same_arguments
 
 
-def judge_limit(verb, selection):
+def judge_limit(verb, selection, has_exceptions=False):
     """`selection` maps every event, in order, to whether it is selected. Yields (event, broken, close)."""
     groups = {}
     for event in selection:
         groups.setdefault(group_of(verb, event), []).append(event)
     for group in groups.values():
+        told = set()  # the episodes that have their one finding for a duration with no times
         for position, event in enumerate(group):
-            if selection[event] is not False:
-                yield event, *Limit(verb, selection).judge(event, group[:position])
+            if selection[event] is False:
+                continue
+            broken, close = Limit(verb, selection).judge(event, group[:position])
+            if verb["of"] == "duration" and not event.has_time and event.ran and broken is None and not has_exceptions:
+                broken = False if event.span.episode in told else None
+                told.add(event.span.episode)
+            yield event, broken, close
 
 
 def group_of(verb, event):
@@ -38,6 +44,19 @@ class Limit:
         self.max = nanoseconds(verb["max"]) if self.of == "duration" else Decimal(str(verb["max"]))
 
     def judge(self, event, earlier):
+        if event.has_time or not ("window" in self.verb or self.of == "duration"):
+            return self.judge_by_times(event, earlier)
+        broken, close = self.judge_by_times(event, [])
+        if broken is not False or not event.ran:
+            return broken, close
+        if self.of == "duration":
+            may_exceed = any(other.ran and other.kind in ("call", "model") for other in earlier)
+        else:
+            unbounded = Limit({key: value for key, value in self.verb.items() if key != "window"}, self.selection)
+            may_exceed = unbounded.judge(event, earlier)[0] is not False
+        return (None, False) if may_exceed else (False, close)
+
+    def judge_by_times(self, event, earlier):
         earlier = [other for other in earlier if other.ran]
         recent = self.in_window(event, earlier)
         counted = [other for other in recent if self.selection[other]]

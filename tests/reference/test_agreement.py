@@ -7,6 +7,7 @@ import pytest
 
 from tests.reference import compare, episodes
 from tests.reference.policies import FIXED, VERBS
+from tests.support import key_values
 from tracepolicy.policy.models import VERBS as ENGINE_VERBS
 
 POLICIES = {"require_approval": 4, "limit": 5}
@@ -19,6 +20,17 @@ def test_engine_and_reference_agree(verb):
 
     counts = compare.compare([verb], POLICIES.get(verb, 2), seed=0, on_difference=fail)
     assert counts["violation"] + counts["unverifiable"] > 0
+
+
+@pytest.mark.parametrize("verb", ["require_approval", "limit", "require_before", "forbid_after", "require_after"])
+def test_they_agree_on_spans_with_no_times(verb, monkeypatch):
+    generate, mark = episodes.generate, key_values({"tracepolicy.untimed": True})
+
+    def untimed(seed, count):
+        return [(service, span | {"attributes": span["attributes"] + mark}) for service, span in generate(seed, count)]
+
+    monkeypatch.setattr(episodes, "generate", untimed)
+    test_engine_and_reference_agree(verb)
 
 
 def test_a_difference_is_noticed_and_shrunk(monkeypatch):
