@@ -8,7 +8,7 @@ import polars as pl
 from tracepolicy.authoring.explaining import Explanation
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.model.text import counted
-from tracepolicy.policy import Rule, english
+from tracepolicy.policy import Policy, Rule, english
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.walk import parts
 from tracepolicy.redaction.display import DisplayRedactor
@@ -29,7 +29,7 @@ def explanation_lines(explained: Explanation, *, everything: bool = False) -> Li
         marks[finding["seq"]] = (finding["verdict"], ">")
         yield from _finding(finding, rule, events.filter(seq=finding["seq"]).row(0, named=True))
         yield ""
-        yield from _rule(rule, explained)
+        yield from rule_lines(rule, explained.policy)
         yield ""
     shown = events if everything else _abridged(events, explained.deciding, finding["seq"] if finding else None)
     yield from timeline(shown, marks)
@@ -64,8 +64,9 @@ def _tested_values(rule: Rule, event: dict[str, Any]) -> Iterator[str]:
                 yield f"{'.'.join([root, *path])} = {values[:_LONGEST_VALUE]}{'…' * (len(values) > _LONGEST_VALUE)}"
 
 
-def _rule(rule: Rule, explained: Explanation) -> Lines:
-    yield line(("strong", "The rule"), ("faint", f"  {explained.policy.source.rule_places.get(rule.id, '')}"))
+def rule_lines(rule: Rule, policy: Policy) -> Lines:
+    """Yield the rule's place, its description, and what it demands."""
+    yield line(("strong", "The rule"), ("faint", f"  {policy.source.rule_places.get(rule.id, '')}"))
     if rule.description:
         yield line(" ".join(rule.description.split()), indent=2)
     yield line(english.read_back(rule), indent=2)

@@ -102,7 +102,7 @@ class Compiler:
     def _logic(self, node: exp.Expr) -> str:
         match node:
             case exp.And() | exp.Or():
-                return f" {node.key.upper()} ".join(self.compile_as(term, "bool").sql for term in _terms(node))
+                return f" {node.key.upper()} ".join(self.compile_as(term, "bool").sql for term in operands(node))
             case exp.Not():
                 return f"NOT {self.compile_as(node.this, 'bool').sql}"
             case exp.NEQ() | exp.NullSafeNEQ():
@@ -167,7 +167,7 @@ class Compiler:
     def _reference(self, node: exp.Expr) -> Value:
         steps: list[Step] = []
         while isinstance(node, exp.Dot | exp.Bracket):
-            if isinstance(node, exp.Bracket) and (step := _subscript(node)) == 0:
+            if isinstance(node, exp.Bracket) and (step := constant_subscript(node)) == 0:
                 return self.scope.path(self._computed_item(node), steps)
             if isinstance(node, exp.Dot) and not isinstance(node.expression, exp.Identifier):
                 raise _unsupported(node)
@@ -246,7 +246,7 @@ def _call(name: str, *arguments: exp.Expr) -> exp.Expr:
     return exp.Anonymous(this=name, expressions=[argument.copy() for argument in arguments])
 
 
-def _terms(node: exp.Expr) -> Iterator[exp.Expr]:
+def operands(node: exp.Expr) -> Iterator[exp.Expr]:
     """Yield the operands of a chain of ANDs or of ORs, without recursion, since a chain may be long."""
     pending = [node]
     while pending:
@@ -257,7 +257,7 @@ def _terms(node: exp.Expr) -> Iterator[exp.Expr]:
             yield term
 
 
-def _subscript(node: exp.Bracket) -> Step:
+def constant_subscript(node: exp.Bracket) -> Step:
     """Return the step that a constant subscript names, or 0 if it is not constant."""
     index = node.expressions[0] if len(node.expressions) == 1 else exp.Null()
     if isinstance(index, exp.Star):
