@@ -12,7 +12,8 @@ from typing import IO, Any
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.documents import NotTraces, to_request, with_whole_characters
 from tracepolicy.spans.formats.otlp_json import decode_request
-from tracepolicy.spans.pieces import LARGEST_RECORD, Foreign, JsonPiece, LogLine, Piece
+from tracepolicy.spans.pieces import LARGEST_RECORD, Foreign, JsonPiece, LogLine, Piece, UnfinishedLine
+from tracepolicy.spans.runs.reader import NO_SPANS, RunReader
 
 _LONG_TEXT = 1 << 20  # bytes of lines that stand alone, after which they need not wait for more
 _DECODER = json.JSONDecoder(strict=False)
@@ -27,7 +28,14 @@ _LOG_WORDS = re.compile(
 
 
 def json_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
-    """Cut a stream of text. A line that is a whole OTLP request takes the fast way, and others are gathered first."""
+    """Cut a stream of text, which may hold traces, or runs that were recorded without OpenTelemetry."""
+    runs = RunReader(name)
+    yield from _line_pieces(stream, name, runs)
+    yield from runs.close()
+
+
+def _line_pieces(stream: IO[bytes], name: str, runs: RunReader) -> Iterator[Piece]:
+    """Cut the lines. A line that is a whole OTLP request takes the fast way, and others are gathered first."""
     held: list[bytes] = []  # lines that are not one OTLP request each
     held_from = held_size = 0
     is_indented = awaits_value = False  # whether a held line opens a bracket, and whether the last needs a next
@@ -36,7 +44,7 @@ def json_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
         whole = _whole_request(line, f"{name}:{number}") if is_document else None
         # Inside an unindented array, a line that starts with a brace is no new document.
         if held and not awaits_value and (is_document or (held_size > _LONG_TEXT and not is_indented)):
-            yield from document_pieces(b"".join(held), name, held_from)
+            yield from document_pieces(b"".join(held), name, held_from, runs)
             held, held_size, is_indented = [], 0, False
         if whole and not held:
             yield whole
@@ -50,7 +58,24 @@ def json_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
         if held_size >= LARGEST_RECORD:
             yield Damage(f"{name}:{held_from}", "a JSON document of more than 1 GiB; the rest of the file was not read")
             return
-    yield from document_pieces(b"".join(held), name, held_from)
+    if runs.in_session and len(held) == 1 and _is_unfinished(held[0]):
+        yield UnfinishedLine(f"{name}:{held_from}")
+    else:
+        yield from document_pieces(b"".join(held), name, held_from, runs)
+
+
+def _is_unfinished(line: bytes) -> bool:
+    """Tell whether a line breaks off inside its first object. A cut result leaves its call as a proposal."""
+    if line.endswith(b"\n") or not line.startswith(b"{"):
+        return False
+    try:
+        _DECODER.raw_decode(line.decode(errors="replace"))
+    except (ValueError, RecursionError) as error:
+        # A cut word or escape is reported where it begins, a few characters from the end.
+        return isinstance(error, json.JSONDecodeError) and (
+            error.msg.startswith("Unterminated") or len(error.doc) - error.pos <= len("\\ud83e\\udd1")
+        )
+    return False
 
 
 def _whole_request(text: bytes, place: str) -> JsonPiece | None:
@@ -62,8 +87,8 @@ def _whole_request(text: bytes, place: str) -> JsonPiece | None:
     return JsonPiece(request, len(text), place) if request.resource_spans or request.resource_logs else None
 
 
-def document_pieces(data: bytes, name: str, line: int) -> Iterator[Piece]:
-    """Yield the pieces of every document in `data`, which begins at `line` of the file."""
+def document_pieces(data: bytes, name: str, line: int, runs: RunReader | None = None) -> Iterator[Piece]:
+    """Yield the pieces of every document in `data`, which begins at `line`. Without `runs`, only traces are read."""
     if whole := _whole_request(data, f"{name}:{line}"):
         yield whole
         return
@@ -88,12 +113,12 @@ def document_pieces(data: bytes, name: str, line: int) -> Iterator[Piece]:
         except (ValueError, RecursionError) as error:
             items, end = _whole_items(text, position)
             if items:
-                yield from _pieces(items, end - position, place)
+                yield from _pieces(items, end - position, place, runs)
             resume = _NEXT_DOCUMENT.search(text, end)
             end = resume.start() if resume else len(text)
             yield Damage(place, _why(error, text, position, line))
         else:
-            yield from _pieces(document, end - position, place)
+            yield from _pieces(document, end - position, place, runs)
         position = end
 
 
@@ -143,12 +168,18 @@ def _why(error: Exception, text: str, start: int, line: int) -> str:
     return f"damaged JSON at line {at}, column {error.colno}: {cause}"
 
 
-def _pieces(document: Any, size: int, place: str) -> Iterator[Piece]:
+def _pieces(document: Any, size: int, place: str, runs: RunReader | None) -> Iterator[Piece]:
+    if runs and runs.read_session(document, place):
+        yield from runs.pieces(size, place)
+        return
     try:
         request, damage = to_request(document, place)
     except NotTraces:
         is_log = isinstance(document, dict) and {"level", "severity", "levelname"} & document.keys()
-        yield LogLine(place) if is_log else Foreign(place, "JSON that holds no spans in a format that we read")
+        if runs and runs.read_other(document, place):
+            yield from runs.pieces(size, place)
+        else:
+            yield LogLine(place) if is_log else Foreign(place, NO_SPANS)
         return
     yield JsonPiece(request, size, place)
     yield from damage

@@ -45,6 +45,13 @@ class LogLine:
 
 
 @dataclass(slots=True)
+class UnfinishedLine:
+    """The last line of a coding agent's session file, which the agent is still writing."""
+
+    place: str
+
+
+@dataclass(slots=True)
 class Member:
     """A file in an archive. It must be read before the next piece is asked for."""
 
@@ -53,4 +60,4 @@ class Member:
     depth: int  # how many times over it was packed
 
 
-Piece = ProtoPiece | JsonPiece | pl.DataFrame | Member | Damage | Foreign | LogLine
+Piece = ProtoPiece | JsonPiece | pl.DataFrame | Member | Damage | Foreign | LogLine | UnfinishedLine

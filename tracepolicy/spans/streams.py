@@ -8,7 +8,8 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.model.text import counted
 from tracepolicy.spans import containers
 from tracepolicy.spans.damage import Damage
-from tracepolicy.spans.pieces import Foreign, LogLine, Member
+from tracepolicy.spans.pieces import Foreign, LogLine, Member, UnfinishedLine
+from tracepolicy.spans.runs.claude_code import is_kept_beside_sessions
 from tracepolicy.spans.units import BytesRead, Item, Note, PassedOver
 
 _MOST_PROBLEMS_A_FILE = 20
@@ -17,6 +18,9 @@ _TRACE_FILE_NAME = re.compile(r"\.(pb|binpb|otlp|jsonl|ndjson)(\.|$)")
 
 def read_stream(stream: IO[bytes], name: str, *, named: bool = True, depth: int = 0) -> Iterator[Item]:
     """Yield a stream's items. One with no traces is a problem if the user `named` it, and a note if it was found."""
+    if not named and is_kept_beside_sessions(name):
+        yield Note(PassedOver.of(name, "it is one of Claude Code's notes or saved outputs"))
+        return
     faults: list[Problem] = []
     fault_count = log_lines = 0
     has_records = has_damage = False
@@ -27,6 +31,8 @@ def read_stream(stream: IO[bytes], name: str, *, named: bool = True, depth: int 
             yield from read_stream(piece.stream, piece.name, named=False, depth=piece.depth)
         elif isinstance(piece, LogLine):
             log_lines += 1
+        elif isinstance(piece, UnfinishedLine):
+            yield Note(f"{piece.place}: the last line is still being written, and was passed over")
         elif isinstance(piece, Damage | Foreign):
             has_damage |= isinstance(piece, Damage)
             fault_count += 1

@@ -1,0 +1,68 @@
+"""Runs that were recorded without OpenTelemetry."""
+
+import json
+
+import pytest
+
+from tests.support import cli
+from tracepolicy.spans import read_spans
+
+USE = {"type": "tool_use", "id": "c", "name": "shell", "input": {"command": "ls"}}
+RESULT = {"type": "tool_result", "tool_use_id": "c", "content": "a.txt"}
+TURNS = [("user", "go"), ("assistant", [USE]), ("user", [RESULT]), ("assistant", "Done")]
+ANTHROPIC = [{"role": role, "content": content} for role, content in TURNS]
+CLAUDE = [{"type": m["role"], "sessionId": "s", "uuid": f"u{n}", "message": m} for n, m in enumerate(ANTHROPIC)]
+FUNCTION = {"name": "shell", "arguments": '{"command": "ls"}'}
+OPENAI = [
+    ANTHROPIC[0],
+    {"role": "assistant", "tool_calls": [{"id": "c", "function": FUNCTION}]},
+    {"role": "tool", "tool_call_id": "c", "content": "a.txt"},
+]
+ITEMS = [
+    ANTHROPIC[0],
+    {"type": "function_call", "call_id": "c", "name": "shell", "arguments": '{"command": ["ls"]}'},
+    {"type": "function_call_output", "call_id": "c", "output": "a.txt"},
+]
+CODEX = [{"type": "session_meta", "payload": {"id": "s"}}, *({"type": "response_item", "payload": i} for i in ITEMS)]
+STEP = {
+    "source": "agent",
+    "tool_calls": [{"tool_call_id": "c", "function_name": "shell", "arguments": {"command": "ls"}}],
+    "observation": {"results": [{"content": "a.txt"}]},
+}
+ATIF = {"schema_version": "ATIF-v1.6", "steps": [{"source": "user", "message": "go"}, STEP]}
+
+
+def saved(folder, lines, tail=""):
+    (path := folder / "run.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines) + tail)
+    return path
+
+
+@pytest.mark.parametrize("lines", [CLAUDE, CODEX, [ATIF], [ANTHROPIC], [{"messages": OPENAI}], OPENAI, [ITEMS]])
+def test_each_format_gives_the_message_and_the_call(lines, tmp_path):
+    printed = cli("events", "--format", "jsonl", saved(tmp_path, lines)).stdout
+    events = [json.loads(line) for line in printed.splitlines()]
+    assert [e["text"] for e in events if e["kind"] == "message"] == ["go"]
+    assert [(e["tool"], e["args"]) for e in events if e["kind"] == "call"] == [("shell", {"command": "ls"})]
+
+
+def test_a_growing_file_keeps_its_ids_and_its_unanswered_call_is_no_span(tmp_path):
+    early = read_spans([saved(tmp_path, CLAUDE[:2], json.dumps(CLAUDE[2])[:-8])])
+    late = read_spans([saved(tmp_path, CLAUDE)])
+    assert not early.problems
+    assert "execute_tool shell" not in early.rows["name"]
+    assert set(early.rows["trace_id", "span_id", "start"].rows()) < set(
+        late.rows["trace_id", "span_id", "start"].rows()
+    )
+
+
+@pytest.mark.parametrize(
+    "lines", [[*CODEX, {"type": "response_item", "payload": {"type": "robot_call"}}], [CLAUDE[0], CLAUDE[2]]]
+)
+def test_tool_use_that_cannot_be_read_is_an_error_at_its_line(lines, tmp_path):
+    (problem,) = read_spans([saved(tmp_path, lines)]).problems
+    assert f"run.jsonl:{len(lines)}" in str(problem)
+
+
+def test_a_chat_with_no_reply_is_not_traces(tmp_path):
+    (problem,) = read_spans([saved(tmp_path, [{"messages": ANTHROPIC[:1]}])]).problems
+    assert "not a trace file" in str(problem)

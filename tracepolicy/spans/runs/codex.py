@@ -1,0 +1,212 @@
+"""This module reads Codex's rollout files, and what `codex exec --json` prints."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracepolicy.spans.formats.loose import Json, derived_id, first, nanoseconds
+from tracepolicy.spans.runs import codex_tools
+from tracepolicy.spans.runs.codex_scripts import named_calls
+from tracepolicy.spans.runs.messages import parts_of, read_input, read_message, role_of
+from tracepolicy.spans.runs.output import RunOutput
+from tracepolicy.spans.runs.run import CallResult, Run, failure
+from tracepolicy.spans.runs.values import as_list, dumped, looks_like_tool_use, object_at, text_of, unknown_tool_use
+
+_LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state")
+# Events that repeat what a response item records, or that are about the user's own commands.
+_REPEATS = re.compile(
+    "exec_|patch_|apply_patch_|mcp_|web_search|view_image|image_gen|collab_|guardian|item_|terminal_|sub_?agent|dynamic_tool|hook_"
+)
+_TIME_ORDERED_ID = re.compile("[0-9a-f]{8}-[0-9a-f]{4}-7")
+_SCRIPT, _NESTED_ID = "exec", "exec-"
+_SCRIPT_ERROR = re.compile(r"^Script error:\n((\w+) failed.*)", re.MULTILINE)
+
+
+@dataclass
+class _Script:
+    """A script of code mode that has not ended, with how many calls of each tool were reported while it ran."""
+
+    text: str
+    reported: Counter[str] = field(default_factory=Counter)
+
+
+class CodexReader:
+    """A reader of the lines of one file, which may be of several sessions, one after another."""
+
+    def __init__(self, output: RunOutput) -> None:
+        self.has_begun = False
+        self._output = output
+        self._run: Run | None = None
+        self._thread = ""
+        self._may_repeat = self._is_repeating = False  # a fork's file begins with its parent's history
+        self._total: Json = {}
+        self._errors: dict[Any, str] = {}  # by call id, for MCP calls, whose output does not show a failure
+        self._scripts: dict[str, _Script] = {}
+        self._assumed: Counter[str] = Counter()  # calls taken from a script's text, which may still be reported
+
+    def claims(self, line: Json) -> bool:
+        """Tell whether a line is surely Codex's."""
+        kind = line.get("type")
+        if isinstance(line.get("payload"), dict):
+            return kind in _LINES or (self.has_begun and "timestamp" in line)
+        is_item = role_of(line) is not None or "record_type" in line or str(kind).startswith(("item.", "turn."))
+        return _is_header(line) or (self.has_begun and is_item)
+
+    def read(self, line: Json, place: str) -> None:
+        self.has_begun = True
+        kind, time = line.get("type"), nanoseconds(line.get("timestamp"))
+        payload = line["payload"] if isinstance(line.get("payload"), dict) else line
+        if kind == "session_meta" or _is_header(line):
+            self._begin(object_at(payload, "meta") or payload)
+            return
+        if not self._run:  # an excerpt
+            self._begin({"id": derived_id(dumped(line), 32)})
+        run = self._run
+        assert run
+        if kind == "turn_context" or payload.get("type") in ("task_started", "turn_started"):
+            run.model = payload.get("model") or run.model
+            self._note_turn(payload.get("turn_id"))
+        elif self._is_repeating:
+            return
+        elif kind == "event_msg":
+            self._read_event(run, payload, time)
+        elif str(kind).startswith(("item.", "turn.")):
+            _read_printed(run, line)
+        elif kind == "response_item" or payload is line:
+            self._read_item(run, payload, time)
+        elif kind not in _LINES and looks_like_tool_use(line) and not run.has_asked(payload.get("call_id")):
+            raise unknown_tool_use(kind)
+
+    def close(self) -> None:
+        if self._run:
+            self._run.close()
+
+    def _begin(self, header: Json) -> None:
+        thread = str(first(header, "id", "thread_id", "session_id"))
+        if thread == self._thread or self._may_repeat:
+            return
+        self.close()
+        source = object_at(header, "source")
+        spawn = object_at(object_at(source, "subagent"), "thread_spawn")
+        parent = first(header, "parent_thread_id") or spawn.get("parent_thread_id") or header.get("forked_from_id")
+        root = header.get("session_id")
+        run = self._run = Run(
+            self._output.spans, "codex", thread, str(root if root not in (None, thread) else parent or thread)
+        )
+        run.version, run.is_delegated = header.get("cli_version"), "subagent" in source
+        if run.is_delegated:
+            run.agent = first(spawn | header, "agent_path", "agent_role", "agent_nickname") or "subagent"
+        self._thread, self._may_repeat, self._is_repeating = thread, bool(parent), False
+        self._total, self._scripts = {}, {}
+
+    def _note_turn(self, turn: Any) -> None:
+        """Note whether a turn is copied. Copies get new timestamps, but an id begins with the time when it was made."""
+        if self._may_repeat and turn:
+            times = [found[0] for each in (str(turn), self._thread) if (found := _TIME_ORDERED_ID.match(each))]
+            self._may_repeat = self._is_repeating = len(times) == 2 and times[0] < times[1]
+
+    def _read_event(self, run: Run, event: Json, time: int) -> None:
+        kind, item, info = str(event.get("type")), object_at(event, "item"), object_at(event, "info")
+        if kind == "token_count":
+            total, usage = object_at(info, "total_token_usage"), object_at(info, "last_token_usage")
+            if usage and (not total or total != self._total):  # it is sent again when only a rate limit changes
+                self._total = total
+                run.count(usage.get("input_tokens"), usage.get("output_tokens"))
+        elif kind == "mcp_tool_call_end":
+            result = object_at(event, "result")
+            if "Err" in result or object_at(result, "Ok").get("isError"):
+                self._errors[event.get("call_id")] = failure(text_of(result.get("Err") or result["Ok"].get("content")))
+        elif kind == "item_completed" and (call := codex_tools.reported_call(item)):
+            if str(item.get("id")).startswith(_NESTED_ID):
+                self._read_nested(run, item["id"], call, nanoseconds(event.get("started_at_ms")) or time, time)
+            elif call[2].error and run.tool_of(item.get("id")):
+                self._errors[item["id"]] = call[2].error
+        elif looks_like_tool_use(event, 0) and not (_REPEATS.match(kind) or run.has_asked(event.get("call_id"))):
+            raise unknown_tool_use(kind)
+
+    def _read_item(self, run: Run, item: Json, time: int) -> None:
+        kind, call_id = str(item.get("type")), item.get("call_id")
+        if kind.endswith("_output") and call_id in self._scripts:
+            self._end_script(run, call_id, text_of(item.get("output")), time)
+        elif kind.endswith("_output") and call_id in self._errors:
+            result = codex_tools.result_of(run.tool_of(call_id), item.get("output"))
+            result.error = result.error or self._errors.pop(call_id)
+            run.answer(call_id, result, time)
+        elif item.get("role") == "user":
+            kinds = as_list(object_at(item, "internal_chat_message_metadata_passthrough").get("content_item_kinds"))
+            for at, part in enumerate(parts_of(item)):
+                is_users = at >= len(kinds) or str(kinds[at]).startswith(("user.", "unknown"))
+                read_input(run, {"content": part}, time, is_users=is_users)
+        else:
+            read_message(run, item, time)
+            if kind == "custom_tool_call" and item.get("name") == _SCRIPT:
+                self._scripts[item["call_id"]] = _Script(str(item["input"]))
+
+    def _read_nested(self, run: Run, call_id: str, call: tuple[str, Any, CallResult], start: int, end: int) -> None:
+        """Read a call that a script made."""
+        tool, args, result = call
+        if self._assumed[key := _sameness(tool, args)]:
+            self._assumed[key] -= 1
+            return
+        if self._scripts:
+            next(reversed(self._scripts.values())).reported[tool] += 1
+        run.ask(tool, call_id, args, start)
+        run.answer(call_id, result, end)
+
+    def _end_script(self, run: Run, call_id: str, output: str, time: int) -> None:
+        """Put a script's calls in its place, as Codex's telemetry does. A script that calls no tool stays a call.
+
+        Codex reports no call that it refused, and in some modes none at all. Those are taken from the script's text.
+        """
+        script = self._scripts.pop(call_id)
+        named = list(named_calls(script.text))
+        error = _SCRIPT_ERROR.search(output) if output.startswith("Script failed") else None
+        whole = CallResult(output, failure(output) if output.startswith("Script failed") else None)
+        if not named and not script.reported:
+            run.answer(call_id, whole, time)
+            return
+        run.replace_with_text(call_id, script.text)
+        unreported = []
+        for tool, args in named:
+            script.reported[tool] -= 1
+            if script.reported[tool] < 0:
+                unreported.append((tool, args))
+        for at, (tool, args) in enumerate(unreported, 1):
+            # The output is kept once, and an error is known to be a call's own only if there is no other call.
+            result = CallResult(output if at == len(unreported) else None, whole.error)
+            if error and error[2] == tool and len(unreported) == 1:
+                result = codex_tools.result_of(tool, error[1])
+            self._assumed[_sameness(tool, args)] += not result.error and args is not None
+            run.ask(tool, f"{call_id}/{at}", args, time)
+            run.answer(f"{call_id}/{at}", result, time)
+
+
+def _sameness(tool: str, args: Any) -> str:
+    return dumped([tool, args.get("cmd", args) if isinstance(args, dict) else args])
+
+
+def _is_header(line: Json) -> bool:
+    """Tell whether a line opens `codex exec --json`, or a rollout of the layout that has no envelopes."""
+    is_old = {"id", "timestamp"} < line.keys() <= {"id", "timestamp", "instructions", "git"}
+    return is_old or (line.get("type") == "thread.started" and "thread_id" in line)
+
+
+def _read_printed(run: Run, line: Json) -> None:
+    """Read an event of `codex exec --json`, which has no times, no prompts and one count of tokens for each turn."""
+    item, usage = object_at(line, "item"), object_at(line, "usage")
+    is_complete = line["type"] == "item.completed"
+    if usage:
+        run.count(usage.get("input_tokens"), usage.get("output_tokens"), repeats=True)
+    elif call := codex_tools.reported_call(item):
+        if not run.tool_of(item["id"]):
+            run.reply(0)
+            run.ask(call[0], item["id"], call[1], 0)
+        if is_complete:
+            run.answer(item["id"], call[2], 0)
+    elif first(item, "type", "item_type") in ("agent_message", "assistant_message"):
+        if is_complete:
+            run.reply(0)
+            run.say(item["text"], 0)
+    elif looks_like_tool_use(item) or "command" in item:
+        raise unknown_tool_use(first(item, "type", "item_type"))
