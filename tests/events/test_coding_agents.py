@@ -243,7 +243,7 @@ def test_geminis_logs_join_their_spans_by_time_when_they_have_no_span_id():
 def test_geminis_logs_join_their_spans_without_arguments_too():
     hidden = {"function_args": None, "gen_ai.input.messages": None, "gen_ai.output.messages": None}
     events = events_of(*altered(sent(GEMINI, [".logs", ""]), {}, hidden))
-    assert actions(events) == [(tool, None, outcome) for tool, _, outcome in HAPPENED[GEMINI]]
+    assert actions(events) == HAPPENED[GEMINI]  # the arguments come from the proposals
 
 
 @pytest.mark.parametrize("name", HAPPENED)

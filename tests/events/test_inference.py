@@ -70,9 +70,9 @@ def test_a_retry_and_later_history_add_nothing_but_a_reused_id_does():
     assert [args for _, args, _ in actions(events)] == [{"n": 1}, {"n": 2}]
 
 
-def test_one_tool_span_shows_that_the_episodes_tools_have_spans():
+def test_a_call_is_inferred_beside_other_tools_spans():
     spans = [model(proposes=[("1", "pay", {})]), answering(("1", "paid"))]
-    assert actions(events_of(*spans, call("look", {}))) == [("look", {}, "ok")]
+    assert actions(events_of(*spans, call("look", {}))) == [("pay", {}, "ok"), ("look", {}, "ok")]
     assert len(actions(events_of(*spans, call("look", {}, conversation="other", trace=2)))) == 2
 
 

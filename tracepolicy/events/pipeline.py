@@ -27,7 +27,10 @@ from tracepolicy.events.sessions.joining import join_sessions
 from tracepolicy.events.signals import apply_call_signals, apply_episode_expression, apply_signals
 from tracepolicy.events.suspects import find_suspects, note_unread_records
 from tracepolicy.events.transcripts.inferred_calls import infer_calls
+from tracepolicy.events.transcripts.missing_arguments import fill_missing_arguments
 from tracepolicy.events.transcripts.proposals import link_proposals, relink_proposals
+from tracepolicy.events.transcripts.tool_output import screen_messages
+from tracepolicy.events.transcripts.unaccounted import list_unaccounted_proposals
 from tracepolicy.policy import Policy
 from tracepolicy.spans.table import SCHEMA as SPANS
 
@@ -53,9 +56,11 @@ EVENT_PASSES: tuple[Pass, ...] = (
     keep_wanted_episodes,
     apply_decision_events,
     recover_approvals,
+    fill_missing_arguments,
     infer_calls,
     collect_events,
     mark_untimed_events,
+    screen_messages,
     link_proposals,
     apply_signals,
     mark_untimed_events,  # again, for those that signals have added
@@ -63,6 +68,7 @@ EVENT_PASSES: tuple[Pass, ...] = (
     drop_unknown_messages,
     drop_unread_transcripts,
     mark_incomplete_episodes,
+    list_unaccounted_proposals,
     find_suspects,
 )
 

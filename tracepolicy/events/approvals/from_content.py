@@ -28,6 +28,14 @@ def recover_approvals(build: Build) -> None:
     markers: dict[str, list[tuple[Row, Marker]]] = defaultdict(list)
     for row, marker in _markers(facts):
         markers[row["episode"]].append((row, marker))
+        if isinstance(marker, Pause):
+            action = marker.action
+            build.pauses.append(
+                Edit(
+                    row["row"],
+                    {"tool": action.tool, "call_id": action.call_id, "args": args_columns(action.args)["args"]},
+                )
+            )
     trackers = []
     if markers:
         wanted = facts.select(*_PLACE, *_ACTION, "input").filter(

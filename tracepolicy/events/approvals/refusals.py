@@ -24,6 +24,29 @@ _DID_NOT_RUN = (
     *("The user doesn't want to proceed with this tool use", "Permission to use "),  # Claude Agent SDK
     "Tool execution denied by policy",  # Gemini CLI
 )
+# What frameworks say in place of a result when they cannot run a call. Those of the first kind name the tool.
+_NO_SUCH_TOOL = re.compile(
+    r"(?i)(<tool_use_error>)?(error: )?("
+    r"\S+ is not a valid tool"  # LangChain
+    r"|(requested )?(tool|function) \S+ (is |was )?(not found|does not exist)"  # OpenAI Agents and others
+    r"|unknown (tool|function)\b"  # Pydantic AI, Strands, smolagents, DSPy
+    r"|no such tool available"  # Claude Code
+    r"|(\w+: )?model tried to call unavailable tool"  # Vercel AI
+    r"|the tool call with name \S+ is not part of the provided tools"  # Semantic Kernel
+    r"|error invoking tool \S+ with kwargs"  # LangGraph, for arguments that do not fit
+    r"|(\w+: )?invalid (json input|input|arguments) for tool"  # Vercel AI
+    r"|an error occurred while running the tool\. please try again\. "
+    r"error: invalid json input for tool)"  # OpenAI Agents
+)
+_CANNOT_RUN = re.compile(
+    r"Error: Argument parsing failed|Error: Function invocation limit reached"  # Agent Framework
+    r"|\d+ validation errors?:|Tool not executed - "  # Pydantic AI
+    r"|The tool call arguments are malformed|There are `\d+` tool call arguments required"  # Semantic Kernel
+    r"|Tool input validation failed"  # Mastra
+    r"|Tool call limit exceeded|Error: Received tool input did not match expected schema"  # LangChain
+    r"|Multiple handoffs detected"  # OpenAI Agents
+    r"|Input validation error:|(<tool_use_error>)?InputValidationError"  # MCP servers, Claude Code
+)
 _SOMEONE_REFUSED = re.compile(
     r"(?i)\bnot (been )?approved\b"
     r"|\b(user|human|reviewer|operator|approver|approval)\b[^.]{0,20}\b(rejected|denied|declined)\b"
@@ -53,6 +76,13 @@ def is_refusal(response: Any) -> bool:
     said = strings_in(response)
     is_frameworks = any(text.startswith((*_REFUSAL_TEXTS, *_DID_NOT_RUN)) for text in said[:2])
     return is_frameworks or pick(response, "denied") is True or reads_as_refusal(response)
+
+
+def says_it_cannot_run(response: Any, tool: str) -> bool:
+    """Tell whether a response only says that there is no such tool, or that the arguments are wrong."""
+    response = parse(response).value if isinstance(response, str) else response
+    starts = (text.lstrip()[:_LONGEST_REFUSAL] for text in strings_in(response)[:3])
+    return any(_CANNOT_RUN.match(text) or (tool in text and _NO_SUCH_TOOL.match(text)) for text in starts)
 
 
 def new_responses(text: str) -> Iterator[tuple[Action, Any]]:

@@ -1,131 +1,163 @@
 """This pass recovers the calls that have no span from the messages of model calls."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import polars as pl
 
 from tracepolicy.events.approvals.markers import Action
-from tracepolicy.events.approvals.refusals import is_refusal
+from tracepolicy.events.approvals.refusals import is_refusal, reads_as_block, says_it_cannot_run
 from tracepolicy.events.build import Build
 from tracepolicy.events.contents import args_columns, result_columns
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.edits import Edit
 from tracepolicy.events.transcripts import hosted_tools
-from tracepolicy.events.transcripts.turns import ToolResponse, latest_turns, messages_in, pick, read_turn
-from tracepolicy.model.content import OMITTED, Content, parse
+from tracepolicy.events.transcripts.conversation import MODEL_COLUMNS, Proposal, Row, follow_proposals
+from tracepolicy.events.transcripts.matching import RECORD_COLUMNS, is_its_retrieval, may_be_its_call, unmatched
+from tracepolicy.events.transcripts.not_tool_use import is_no_tool_use, plain_name
+from tracepolicy.events.transcripts.prefilter import episodes_to_read
+from tracepolicy.events.transcripts.turns import ToolResponse, pick
+from tracepolicy.model.content import OMITTED, Content, parse, strings_in
 
-Row = dict[str, Any]
-
-_RESPONSE_PREFILTER = [
-    *('"tool"', "'tool'", "tool_call_id", "tool_call_response", "gen_ai.tool.message", "tool-response"),
-    *("tool_result", "tool-result", "toolResult", "function_call_output", "function_response", "functionResponse"),
-]
 _REPORTS_EVERY_CALL = [dialect.name for dialect in DIALECTS if dialect.read_session]
-_MODEL = ("row", "episode", "span_id", "start_ns", "end_ns", "input", "output")
+_NEAREST_RECORDS = 64  # so many are tried for a proposal whose name fits none
 
 
 def infer_calls(build: Build) -> None:
-    """Add the tools that a provider ran and, in an episode with no tool span, the proposals that got a result."""
-    build.extra_events += _inferred(build.facts, build.extra_events)
+    """Add the tools that a provider ran, and the proposals that have a result but no span.
 
-
-def _inferred(facts: pl.DataFrame, extra_events: list[Edit]) -> list[Edit]:
+    The proposals that have neither are left in `build.open_proposals`.
+    """
+    facts = build.facts
     is_model = facts["kind"] == "model"
     if not is_model.any():
-        return []
-    models = facts.select(*_MODEL, "dialect").filter(is_model)
-    # A paused call is no event, but it shows that the episode's tools have spans.
-    has_span = (facts["kind"] == "call") | (facts["outcome"] == "paused")
-    lacks_spans = ~pl.col("episode").is_in(facts["episode"].filter(has_span).implode())
-    unspanned = models.filter(lacks_spans, ~pl.col("dialect").is_in(_REPORTS_EVERY_CALL))
-    answered = unspanned.filter(pl.col("input").str.contains_any(_RESPONSE_PREFILTER).any().over("episode"))
+        return
+    models = facts.select(*MODEL_COLUMNS, "dialect").filter(is_model)
+    if models["input"].null_count() == models["output"].null_count() == len(models):
+        return
+    models = models.sort("start_ns", "end_ns", "span_id")
+    build.extra_events += _hosted(build, models)
+    calls = facts.select(RECORD_COLUMNS).filter(facts["kind"] == "call").sort("start_ns")
+    episodes = episodes_to_read(models, calls, unanswered_too=build.needs.account)
+    if episodes.is_empty():
+        return
+    is_read = pl.col("episode").is_in(episodes.implode())
+    records, pauses = _records(build, is_read), _rows_of(build, build.pauses)
+    agents = facts.select("episode", "agent").filter(is_read).drop_nulls().unique().rows_by_key("episode")
+    for episode, own in models.filter(is_read).rows_by_key("episode", named=True, include_key=True).items():
+        names = {plain_name(name) for (name,) in agents.get(episode, ())}
+        ran, left = _without_span(own, records[episode], pauses[episode], names)
+        build.extra_events += _as_calls(ran)
+        build.open_proposals += left
+
+
+def _records(build: Build, is_read: pl.Expr) -> dict[str, list[Row]]:
+    """Return for each episode what a proposal may have led to: calls, retrievals, spans that paused, and denials."""
+    kind = pl.col("kind")
+    is_outcome = kind.is_in(["call", "retrieval"]) | (pl.col("outcome") == "paused") | (pl.col("decision") == "denied")
+    # A span that is ignored as a duplicate may have the id that the call's own span lacks.
+    is_outcome |= (kind == "ignored") & pl.col("call_id").is_not_null() & ~pl.col("dialect").is_in(_REPORTS_EVERY_CALL)
+    extra = (
+        edit for edit in build.extra_events if edit.values["kind"] == "call" or edit.values.get("decision") == "denied"
+    )
+    records = _rows_of(build, list(extra))
+    found = build.facts.select(*RECORD_COLUMNS, wanted=is_read & is_outcome).filter("wanted")
+    for row in found.sort("start_ns", "end_ns", "call_id", "tool", "args").iter_rows(named=True):
+        records[row["episode"]].append(row)
+    return records
+
+
+def _rows_of(build: Build, edits: list[Edit]) -> dict[str, list[Row]]:
+    """Return edits as records, by episode."""
+    rows: dict[str, list[Row]] = defaultdict(list)
+    if edits:
+        places = build.facts["episode", "start_ns", "end_ns"][[edit.row for edit in edits]].iter_rows(named=True)
+        for place, edit in zip(places, edits, strict=True):
+            rows[place["episode"]].append(dict.fromkeys(RECORD_COLUMNS) | place | edit.values)
+    return rows
+
+
+def _without_span(
+    models: list[Row], records: list[Row], pauses: list[Row], agents: set[str]
+) -> tuple[list[Proposal], list[Proposal]]:
+    """Return the proposals of one episode that ran with no span, and those of which nothing more is known."""
+    spans = [each for each in records if each["kind"] != "approval"]
+    left, strays = unmatched(follow_proposals(models), spans)
+    left, _ = unmatched(left, [each for each in records if each["kind"] == "approval"], exact=True)
+    unpaused = _not_paused(left, pauses, models)
+    with_spans = {each["tool"] for each in spans if each["kind"] in ("call", None) and not each.get("inferred")}
+    ran, unknown = [], []
+    for proposal in left:
+        response, tool = proposal.response, proposal.action.tool or ""
+        near = _near(proposal, strays)
+        if is_no_tool_use(proposal, agents) or any(is_its_retrieval(proposal, each) for each in near):
+            continue
+        if any(may_be_its_call(proposal, each) and plain_name(tool) in plain_name(each["tool"] or "") for each in near):
+            continue
+        if response is None:
+            unknown += [proposal] if proposal in unpaused else []
+        elif is_refusal(response.content) or says_it_cannot_run(response.content, tool):
+            continue
+        elif with_spans and (proposal not in unpaused or (proposal.is_quoted and proposal.model is models[0])):
+            continue  # it was never let through, or it ran before this episode began, and its span is there
+        elif tool in with_spans and reads_as_block(" ".join(strings_in(response.content))):
+            continue
+        elif proposal.model["dialect"] in _REPORTS_EVERY_CALL or any(may_be_its_call(proposal, each) for each in near):
+            unknown.append(proposal)  # to infer it might count one call twice
+        else:
+            ran.append(proposal)
+    return ran, unknown
+
+
+def _near(proposal: Proposal, records: list[Row]) -> list[Row]:
+    """Return the records, of some that are in order, that began about when the proposal was made or quoted."""
+    at = bisect_left(records, proposal.model["start_ns"], key=lambda each: each["start_ns"])
+    return records[max(at - _NEAREST_RECORDS, 0) : at + _NEAREST_RECORDS]
+
+
+def _not_paused(proposals: list[Proposal], pauses: list[Row], models: list[Row]) -> set[Proposal]:
+    """Return the proposals that no pause is about. One that names no call is about all that the last model asked."""
+    left, _ = unmatched(proposals, [each for each in pauses if each["tool"] or each["call_id"]])
+    held = set()
+    for pause in (each for each in pauses if not each["tool"] and not each["call_id"]):
+        if at := bisect_left(models, pause["end_ns"], key=lambda each: each["start_ns"]):
+            held.add(models[at - 1]["row"])
+    return {each for each in left if each.model["row"] not in held or each.response}
+
+
+def _as_calls(proposals: list[Proposal]) -> Iterator[Edit]:
+    """Time each call just before the model call that got its result, which is all that is known of when it ran."""
+
+    def answered(proposal: Proposal) -> int:
+        return int((proposal.answered_in or proposal.model)["start_ns"])
+
+    for end, together in groupby(sorted(proposals, key=answered), answered):
+        calls = list(together)
+        for position, proposal in enumerate(calls):
+            yield _call(proposal.model, proposal.action, proposal.response, end - len(calls) + position, end)
+
+
+def _hosted(build: Build, models: pl.DataFrame) -> list[Edit]:
+    """Return the calls that providers ran, unless a span or a denial has their id."""
     hosted = models.filter(pl.col("output").str.contains_any(list(hosted_tools.PREFILTER)))
-    if hosted.is_empty() and answered.is_empty():
+    if hosted.is_empty():
         return []
-    named = facts.select("episode", "call_id").filter(has_span | (facts["decision"] == "denied")).drop_nulls()
-    involved = pl.concat([hosted["episode"], answered["episode"]]).implode()
-    accounted_for: set[tuple[str, str | None]] = set(named.filter(pl.col("episode").is_in(involved)).rows())
-    denied = (edit for edit in extra_events if edit.values.get("decision") == "denied" and edit.values["call_id"])
-    accounted_for |= {(facts["episode"][edit.row], edit.values["call_id"]) for edit in denied}
-    edits = [edit for model in _in_order(hosted) for edit in _hosted_calls(model, accounted_for)]
-    conversations: dict[str, _Conversation] = {}
-    for model in _in_order(answered):
-        calls = conversations.setdefault(model["episode"], _Conversation()).read(model)
-        edits += [edit for edit in calls if (model["episode"], edit.values["call_id"]) not in accounted_for]
-    return edits
+    records = _records(build, pl.col("episode").is_in(hosted["episode"].implode()))
+    known = {(episode, each["call_id"]) for episode, own in records.items() for each in own if each["call_id"]}
+    return [edit for model in hosted.iter_rows(named=True) for edit in _hosted_calls(model, known)]
 
 
-def _in_order(models: pl.DataFrame) -> Iterator[Row]:
-    return models.sort("start_ns", "end_ns", "span_id").iter_rows(named=True)
-
-
-def _hosted_calls(model: Row, accounted_for: set[tuple[str, str | None]]) -> Iterator[Edit]:
+def _hosted_calls(model: Row, known: set[tuple[str, str | None]]) -> Iterator[Edit]:
     calls = hosted_tools.hosted_calls(parse(model["output"]).value)
     for position, (action, response) in enumerate(calls):
-        if (model["episode"], action.call_id) not in accounted_for:
+        if (model["episode"], action.call_id) not in known:
             time = max(model["end_ns"] - len(calls) + position, model["start_ns"])
             yield _call(model, action, response, time, time)
         if action.call_id:
-            accounted_for.add((model["episode"], action.call_id))
-
-
-@dataclass
-class _Conversation:
-    """One episode's model calls, read in order, with the proposals that await a result."""
-
-    open: list[tuple[Action, Row]] = field(default_factory=list)  # proposals with no response yet
-    counted: set[tuple[Any, ...]] = field(default_factory=set)
-
-    def read(self, model: Row) -> list[Edit]:
-        """Return the calls whose results are new in this model call's input, and note what its output proposes."""
-        try:
-            answered = list(self._answered(messages_in(model["input"] or "", "user") or [], model))
-            turns = map(read_turn, messages_in(model["output"] or "", "assistant") or ())
-            self.open += [(call, model) for turn in turns for call in turn.calls if call.tool]
-        except RecursionError:
-            return []
-        # All that is known of their time is that they had run when the model was next called.
-        end = model["start_ns"]
-        return [
-            _call(proposer, action, response, end - len(answered) + position, end)
-            for position, (action, response, proposer) in enumerate(answered)
-            if not is_refusal(response.content)
-        ]
-
-    def _answered(self, messages: list[Row], model: Row) -> Iterator[tuple[Action, ToolResponse, Row]]:
-        """Yield each new result with its call and the model call that proposed it.
-
-        Older history is left alone: it was counted when it was new, perhaps in another episode.
-        """
-        asked, following = latest_turns(messages)
-        quoted = [call for turn in asked for call in turn.calls if call.tool]
-        for position, response in enumerate(each for turn in following for each in turn.responses):
-            named = next((call for call in quoted if _answers(response, call)), None)
-            if named:
-                quoted.remove(named)
-            fitting = [each for each in self.open if _answers(response, each[0]) and _agree(named, each[0])]
-            # Ids are reused, so the latest model call's proposal is meant.
-            proposal = next((each for each in fitting if each[1] is fitting[-1][1]), None)
-            if proposal:
-                self.open.remove(proposal)
-            action = proposal[0] if proposal and not (named and named.args.state == "known") else named
-            # A retry sends the same history again.
-            key = (len(messages), position, response.call_id, named and (named.tool, repr(named.args)))
-            if action and (proposal or key not in self.counted):
-                yield action, response, proposal[1] if proposal else model
-            self.counted.add(key)
-
-
-def _answers(response: ToolResponse, call: Action) -> bool:
-    if response.call_id and call.call_id:
-        return response.call_id == call.call_id
-    return response.tool in (None, call.tool)
-
-
-def _agree(quoted: Action | None, proposed: Action) -> bool:
-    return quoted is None or quoted.tool == proposed.tool
+            known.add((model["episode"], action.call_id))
 
 
 def _call(model: Row, action: Action, response: ToolResponse | None, start: int, end: int) -> Edit:

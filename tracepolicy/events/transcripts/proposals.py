@@ -13,7 +13,7 @@ _SCHEMA = {"seq": pl.Int64, "tool": pl.String, "call_id": pl.String, "args": pl.
 
 def link_proposals(build: Build) -> None:
     """Give each call the model that proposed it, and the proposal too if a rule reads that."""
-    build.events = _with_proposals(build.events, read_outputs=build.needs.proposals)
+    build.events = _with_proposals(build.events, build.args_from_proposals, read_outputs=build.needs.proposals)
 
 
 def relink_proposals(build: Build) -> None:
@@ -22,16 +22,18 @@ def relink_proposals(build: Build) -> None:
         link_proposals(build)
 
 
-def _with_proposals(events: pl.DataFrame, *, read_outputs: bool) -> pl.DataFrame:
+def _with_proposals(events: pl.DataFrame, copied: list[int], *, read_outputs: bool) -> pl.DataFrame:
     """Give calls their `model`; with `read_outputs`, also `proposal` and `proposed_args`.
 
     `proposal` is `same`, `changed`, `reused`, `none`, or null when the model's output or the arguments are unknown.
     Without `read_outputs`, a call takes the model of the latest model call in its episode.
+    `copied` are the rows of calls whose arguments came from their proposal, and so cannot be checked against it.
     """
     models = events.select("seq", "episode_no", "start_ns", "model", "output").filter(events["kind"] == "model")
     if models.is_empty():
         return events
-    calls = events.select("seq", "episode_no", "start_ns", "tool", "call_id", "inferred", "outcome", args="args_key")
+    args = pl.when(~pl.col("row").is_in(copied)).then("args_key") if copied else pl.col("args_key")
+    calls = events.select("seq", "episode_no", "start_ns", "tool", "call_id", "inferred", "outcome", args=args)
     calls = calls.filter(events["kind"] == "call")
 
     def latest(candidates: pl.DataFrame, *keys: str) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from tracepolicy.events.approvals.markers import Action
 from tracepolicy.model.content import OMITTED, Content, canonical, parse
 from tracepolicy.model.masks import MASKS
 
-_ROLES = {
+ROLES = {
     **dict.fromkeys(("user", "human", "humanmessage"), "user"),
     **dict.fromkeys(("assistant", "ai", "aimessage", "aimessagechunk", "model", "tool-call", "choice"), "assistant"),
     **dict.fromkeys(("tool", "function", "toolmessage", "tool-response"), "tool"),
@@ -67,9 +67,26 @@ def messages_in(text: str, default_role: str, *, latest: bool = False) -> list[d
         own = list(_messages(item, default_role))
         found[:0] = own
         if any(role_of(message) == "assistant" for message in own):
-            return found
+            return _with_tool_roles(found)
     found = list(_messages(content.value, default_role, top=True))
-    return found if found or content.value == [] else None
+    return _with_tool_roles(found) if found or content.value == [] else None
+
+
+def _with_tool_roles(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Give the role `tool` to each result that has another: the user's with a call's id, or the name of its tool."""
+    asked: dict[str, Any] = {}
+    tools: set[str | None] | None = None  # those that `asked` calls, once a message needs them
+    for at, message in enumerate(messages):
+        role = role_of(message)
+        if role == "assistant":
+            asked, tools = message, None
+        elif role == "user" and message.get("tool_call_id"):
+            messages[at] = message | {"role": "tool"}
+        elif role == "other" and asked:
+            tools = {call.tool for call in read_turn(asked).calls} if tools is None else tools
+            if str(message["role"]) in tools:
+                messages[at] = message | {"role": "tool", "name": message["role"]}
+    return messages
 
 
 def _backwards(value: Any) -> Iterator[Any]:
@@ -125,7 +142,7 @@ def _keyed_by_role(key: str, content: Any) -> Iterator[dict[str, Any]]:
     """Read Monocle's `{"user": "..."}`. It leaves a tool's result as a user turn with no text."""
     if key == "tools" and isinstance(content, list) and all(pick(call, "tool_name") for call in content):
         yield {"role": "assistant", "tool_calls": content}
-    elif key in _ROLES and not isinstance(content, dict | list):
+    elif key in ROLES and not isinstance(content, dict | list):
         yield {"role": "tool" if content is None and key == "user" else key, "content": content}
 
 
@@ -168,7 +185,7 @@ def role_of(message: dict[str, Any]) -> str:
     """Return `user`, `assistant`, `tool`, `system` or `other`."""
     if "role" not in message:  # the Responses API lists calls and their outputs beside the messages
         return "assistant" if message.get("type") in _CALL_TYPES else "tool"
-    return _ROLES.get(str(message["role"]).lower(), "other")
+    return ROLES.get(str(message["role"]).lower(), "other")
 
 
 def read_turn(message: dict[str, Any]) -> Turn:
@@ -182,8 +199,10 @@ def read_turn(message: dict[str, Any]) -> Turn:
     elif content is not None:
         for part in content if isinstance(content, list) else [content]:
             _add_part(turn, part)
+        if turn.role == "tool" and turn.texts and not turn.responses:
+            turn.responses.append(_response(message, "\n".join(filter(None, turn.texts)) or None))
     if not turn.calls:
-        calls = message.get("tool_calls")
+        calls = message.get("tool_calls") or [message.get("function_call")]  # the second is OpenAI's older form
         calls = parse(calls).value if isinstance(calls, str) else calls
         turn.calls += [action_of(call) for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
     return turn

@@ -1,0 +1,207 @@
+"""This module follows one episode's model calls in order, and pairs each proposal with the result that it got."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tracepolicy.events.approvals.markers import Action
+from tracepolicy.events.transcripts.plain_text import calls_of, responses_of, steps_in
+from tracepolicy.events.transcripts.turns import ToolResponse, Turn, messages_in, read_turn
+from tracepolicy.model.content import canonical
+
+Row = dict[str, Any]
+
+MODEL_COLUMNS = ("row", "episode", "trace_id", "span_id", "start_ns", "end_ns", "outcome", "input", "output")
+# A model ends a run by calling these in smolagents and Pydantic AI. They are its answer, and nothing runs.
+ANSWER_TOOLS = ("final_answer", "final_result")
+
+
+@dataclass(eq=False)
+class Proposal:
+    """A model's request for a tool call, and what later model calls show of it."""
+
+    action: Action
+    model: Row  # the model call that made it, or that first quoted it
+    is_quoted: bool = False  # no output shows it, only the history in a later input
+    quoted_after: int = 0  # for one that is quoted, the start of the model call before that input
+    response: ToolResponse | None = None
+    answered_in: Row | None = None  # the model call that was given the response
+    is_discarded: bool = False  # the model was asked the same thing again
+
+
+class _Exchange(NamedTuple):
+    """A result in a transcript, with the call that the same transcript quotes for it."""
+
+    call: Action | None
+    response: ToolResponse
+
+
+def follow_proposals(models: Iterable[Row]) -> list[Proposal]:
+    """Return the proposals of an episode's model calls, which must be in order and have `MODEL_COLUMNS`."""
+    conversation = _Conversation()
+    for model in models:
+        try:
+            conversation.read(model)
+        except RecursionError:
+            continue
+    return conversation.proposals
+
+
+def proposed_in(output: str | None) -> list[Action] | None:
+    """Return the calls that a model's output asks for, or None if it is missing or may hide some."""
+    try:
+        messages = None if output is None else messages_in(output, "assistant")
+        turns = _after_the_user(list(map(read_turn, messages or ())))
+        calls = [call for turn in turns if turn.role != "tool" for call in calls_of(turn) if call.tool]
+    except RecursionError:
+        return None
+    return None if messages is None or (not calls and any(None in turn.texts for turn in turns)) else calls
+
+
+def args_text(action: Action) -> str | None:
+    """Return an action's arguments as canonical JSON, if they are known."""
+    return canonical(action.args.value) if action.args.state == "known" else None
+
+
+def _after_the_user(turns: list[Turn]) -> list[Turn]:
+    """Leave out the history that some outputs repeat."""
+    return turns[max((at + 1 for at, turn in enumerate(turns) if turn.role == "user" and turn.texts), default=0) :]
+
+
+def _identity(action: Action) -> tuple[str | None, ...]:
+    return action.call_id, action.tool, args_text(action)
+
+
+class _Conversation:
+    """One episode's proposals so far."""
+
+    def __init__(self) -> None:
+        self.proposals: list[Proposal] = []
+        # The proposals under each key that a response may name them by. The one that it would mean is last.
+        self._open: dict[tuple[str | None, ...], list[Proposal]] = defaultdict(list)
+        # How often a history would quote each call, if it held all that were answered so far.
+        self._answered: Counter[tuple[str | None, ...]] = Counter()
+        self._previous: Row | None = None
+        self._latest: list[Proposal] = []  # those of the previous model call
+
+    def read(self, model: Row) -> None:
+        """Note the results in this model call's input, and what its output proposes."""
+        previous, latest = self._previous, self._latest
+        self._previous, self._latest = model, []
+        turns = list(map(read_turn, messages_in(model["input"] or "", "user") or ())) if model["input"] else []
+        is_repeat = bool(turns and previous and previous["input"] == model["input"])
+        if not is_repeat or latest:
+            self._read_results(turns, model, previous["start_ns"] if previous else 0)
+            self._read_scratchpad(turns, latest, model)
+        if is_repeat and previous and previous["trace_id"] == model["trace_id"]:
+            for proposal in latest:
+                proposal.is_discarded = True
+        self._read_output(model)
+
+    def _read_results(self, turns: list[Turn], model: Row, since: int) -> None:
+        quoted: Counter[tuple[str | None, ...]] = Counter()
+        for is_latest, (call, response) in _exchanges(turns):
+            if call is None:
+                if is_latest and (proposal := self._meant_by(response)):
+                    self._answer(proposal, response, model)
+                continue
+            identity = _identity(call)
+            quoted[identity] += 1
+            is_new = quoted[identity] > self._answered[identity]
+            # An input may hold only the latest turns, so a call that is quoted once more can still be a new one.
+            proposal = self._find(("exact", *identity)) if is_new or is_latest else None
+            if is_new and is_latest:
+                proposal = (
+                    proposal
+                    or self._quoted_as(call)
+                    or self._add(Proposal(call, model, is_quoted=True, quoted_after=since))
+                )
+            # Older history was counted when it was new, perhaps in another episode, unless a proposal awaits it.
+            if proposal and (is_latest or call.call_id):
+                if call.args.state == "known":  # a person may have edited them
+                    proposal.action = replace(call, call_id=proposal.action.call_id or call.call_id)
+                self._answer(proposal, response, model)
+                self._answered[identity] = max(self._answered[identity] + 1, quoted[identity])
+
+    def _read_scratchpad(self, turns: list[Turn], latest: list[Proposal], model: Row) -> None:
+        """Answer the latest proposal from the last step of a ReAct scratchpad, if that step is this proposal."""
+        waiting = [each for each in latest if not each.response and not each.action.call_id]
+        if waiting and turns and (steps := steps_in("\n".join(filter(None, turns[-1].texts)))):
+            action, result = steps[-1]
+            if result is not None and action.tool == waiting[0].action.tool:
+                self._answer(waiting[0], ToolResponse(None, result), model)
+
+    def _read_output(self, model: Row) -> None:
+        for action in proposed_in(model["output"]) or ():
+            # Two instrumentations may each record one model call.
+            same = self._find(("exact", *_identity(action)))
+            if not (same and same.model["end_ns"] > model["start_ns"] and same.model is not model):
+                self._latest.append(self._add(Proposal(action, model)))
+        for proposal in reversed(self._latest):
+            call_id, tool, args = _identity(proposal.action)
+            keys = [("exact", call_id, tool, args), ("args", tool, args), ("tool", tool)]
+            keys += [("id", call_id, tool), ("id", call_id, None)]
+            for key in keys if tool in ANSWER_TOOLS else [*keys, ("tool", None)]:
+                self._open[key].append(proposal)
+
+    def _add(self, proposal: Proposal) -> Proposal:
+        self.proposals.append(proposal)
+        return proposal
+
+    def _answer(self, proposal: Proposal, response: ToolResponse, model: Row) -> None:
+        proposal.response, proposal.answered_in = response, model
+
+    def _find(self, *keys: tuple[str | None, ...]) -> Proposal | None:
+        """Return the first unanswered proposal of the latest model call that has one under these keys."""
+        for key in keys:
+            waiting = self._open.get(key, [])
+            while waiting and waiting[-1].response:
+                waiting.pop()
+            if waiting:
+                return waiting[-1]
+        return None
+
+    def _meant_by(self, response: ToolResponse) -> Proposal | None:
+        if response.call_id:
+            return self._find(("id", response.call_id, None), ("id", None, response.tool))
+        return self._find(("tool", response.tool))
+
+    def _quoted_as(self, call: Action) -> Proposal | None:
+        """Return the proposal that a history quotes with other arguments, or under an id that the framework gave it."""
+        by_id = ("id", call.call_id, call.tool) if call.call_id else ("tool", call.tool)
+        by_args = ("args", call.tool, args_text(call))
+        return self._find(*((by_id, by_args) if call.call_id else (by_args, by_id)), ("id", None, call.tool))
+
+
+def _exchanges(turns: list[Turn]) -> Iterator[tuple[bool, _Exchange]]:
+    """Yield each result in a transcript, and whether it belongs to the assistant's last turns."""
+    last = max((at for at, turn in enumerate(turns) if turn.role == "assistant"), default=-1)
+    asked: dict[str | None, list[Action]] = {}  # by call id
+    in_order: dict[int, Action] = {}  # those that have no result yet
+    for at, turn in enumerate(turns):
+        if turn.role == "assistant":
+            if at and turns[at - 1].role != "assistant":
+                asked, in_order = {}, {}
+            # A ReAct agent may keep each step, with its result, as one turn. A second step in it is part of the result.
+            steps = [] if turn.calls else steps_in("\n".join(filter(None, turn.texts)))
+            if steps and steps[0].result is not None:
+                yield at == last, _Exchange(steps[0].action, ToolResponse(None, steps[0].result))
+                continue
+            for call in (each for each in calls_of(turn) if each.tool):
+                asked.setdefault(call.call_id, []).append(call)
+                in_order[id(call)] = call
+            continue
+        for response in responses_of(turn):
+            candidates = (
+                [*asked.get(response.call_id, ()), *asked.get(None, ())] if response.call_id else in_order.values()
+            )
+            named = next((each for each in candidates if id(each) in in_order and _answers(response, each)), None)
+            in_order.pop(id(named), None)
+            yield at > last, _Exchange(named, response)
+
+
+def _answers(response: ToolResponse, call: Action) -> bool:
+    if response.call_id and call.call_id:
+        return response.call_id == call.call_id
+    return response.tool in (None, call.tool)

@@ -1,0 +1,198 @@
+"""This pass keeps what tools returned out of the user's messages.
+
+Applications hand results to a model in the user's role: as an `Observation:`, in a transcript that is flattened into
+one text, or in a prompt that they build. Were that a message, whoever wrote a result could speak as the user.
+"""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import polars as pl
+
+from tracepolicy.events.build import Build
+from tracepolicy.events.edits import Edit, applied
+from tracepolicy.events.table import arrange
+from tracepolicy.events.transcripts.conversation import Row, proposed_in
+from tracepolicy.events.transcripts.copied_text import Sources
+from tracepolicy.events.transcripts.plain_text import LABEL, RESULT, Labelled, calls_of, labelled_turns
+from tracepolicy.events.transcripts.turns import Turn, latest_turns, messages_in
+from tracepolicy.model.content import parse, strings_in
+
+_COLUMNS = ("seq", "row", "episode_no", "trace_id", "kind", "text", "input", "output", "result", "result_text", "error")
+_SOURCES = ["call", "retrieval"]
+_SHORTEST_REPEAT = 12  # characters; a shorter message may stand in a later one by chance
+
+
+class _Author(Enum):
+    """Who wrote a text that is not simply the user's."""
+
+    APPLICATION = auto()
+    UNKNOWN = auto()
+
+
+def screen_messages(build: Build) -> None:
+    """Drop each message that is a tool's output, and make unknown each one that may be."""
+    events = build.events
+    if events["text"].null_count() == len(events):
+        return
+    has_text = pl.col("text").is_not_null()
+    follows_result = pl.col("seq") > pl.col("seq").filter(pl.col("kind").is_in(_SOURCES)).min().over("episode_no")
+    is_doubtful = has_text & (follows_result | pl.col("text").str.contains(f"{RESULT}|{LABEL}"))
+    is_read = events.select(pl.col("seq") <= pl.col("seq").filter(is_doubtful).max().over("episode_no")).to_series()
+    if not is_read.any():
+        return
+    inputs = dict(events["row", "input"].filter(events["kind"] == "model").drop_nulls().iter_rows())
+    edits = []
+    for rows in events.select(_COLUMNS).filter(is_read).rows_by_key("episode_no", named=True).values():
+        episode = _Episode(Sources([row["text"] for row in rows if row["text"]]))
+        for row in rows:
+            if row["kind"] != "message":
+                episode.note(row)
+            # A coding agent reports its user's prompts itself, and not in a model call's input.
+            elif row["text"] and row["row"] in inputs:
+                said = episode.read(row | {"input": inputs[row["row"]]})
+                if said is _Author.APPLICATION:
+                    edits.append(Edit(row["seq"], {"kind": None}))
+                elif said is _Author.UNKNOWN:
+                    edits.append(Edit(row["seq"], {"text": None, "certain": False}))
+                elif said != row["text"]:
+                    edits.append(Edit(row["seq"], {"text": said}))
+    if edits:
+        build.events = arrange([applied(events, edits)], build.policy)
+
+
+@dataclass
+class _Episode:
+    """What came before a message in its episode."""
+
+    sources: Sources
+    model: Row | None = None  # the latest model call
+    results: list[Row] = field(default_factory=list)  # the calls and retrievals since that model call
+    has_results: bool = False
+    lacks_results: bool = False  # a call's span does not show what it returned
+    prompt: str = ""  # the latest text in the user's role, whoever wrote it
+    said: dict[str, str] = field(default_factory=dict)  # the user's latest message in each trace
+    forged: set[str] = field(default_factory=set)  # the first line of each `user:` turn that stands inside a result
+
+    def note(self, event: Row) -> None:
+        """Take in an event that is no message."""
+        if event["kind"] in _SOURCES:
+            self.results.append(event)
+            self.has_results = True
+            self.lacks_results |= event["result"] is None and event["error"] is None
+            self._add_result(event["result"] or event["result_text"] or event["error"] or "")
+        elif event["kind"] == "model":
+            if self.lacks_results and self.results and event["input"]:
+                for turn in _latest(event["input"])[1]:
+                    for response in turn.responses:
+                        self._add_result("\n".join(strings_in(response.content)))
+            if self.has_results and event["output"]:
+                self.sources.add_output(event["output"])
+            self.model, self.results = event, []
+
+    def _add_result(self, text: str) -> None:
+        self.sources.add_result(text)
+        if "user:" in (lower := text.lower()) or "human:" in lower:
+            turns = labelled_turns("\n".join(strings_in(parse(text).value)))
+            self.forged |= {_first_line(turn.text) for turn in turns if turn.role == "user"}
+
+    def read(self, message: Row) -> str | _Author:
+        """Return the user's own words in a message, or who wrote it instead."""
+        said = self._unflattened(message)
+        self.prompt = message["text"]
+        if not isinstance(said, str):
+            return said
+        if self._holds_result(said, message):
+            return self._author(said, message)
+        self.said[message["trace_id"]] = said
+        self.sources.add_users_words(said)
+        return said
+
+    def _unflattened(self, message: Row) -> str | _Author:
+        """Return the user's new turn, if the text is a whole transcript with a role before each turn."""
+        text: str = message["text"]
+        turns = labelled_turns(text)
+        roles = {turn.role for turn in turns}
+        starts_with_role = re.match(LABEL, text) is not None
+        is_bare = starts_with_role and len(roles) > 1 and parse(message["input"]).value == text
+        if not (is_bare or {"user", "tool"} <= roles or (starts_with_role and {"user", "assistant"} <= roles)):
+            return text
+        # What the previous prompt held was judged then. A result in it cannot reach into what was added since.
+        earlier = labelled_turns(self.prompt)
+        is_continued = bool(earlier) and turns[: len(earlier)] == earlier
+        new = turns[len(earlier) :] if is_continued else turns
+        spoken = [
+            at for at, turn in enumerate(new) if turn.role == "user" and _first_line(turn.text) not in self.forged
+        ]
+        first_result = next((at for at, turn in enumerate(new) if turn.role == "tool"), len(new))
+        if spoken and (spoken[-1] > first_result or (is_continued and (self.results or len(spoken) > 1))):
+            return _Author.UNKNOWN
+        if not spoken or spoken[-1] < len(new) - 1:
+            # With no earlier prompt on record, the user's turn is still the one that the run is about.
+            is_first = spoken and self.model is None
+            return (
+                new[spoken[-1]].text
+                if is_first
+                else _Author.UNKNOWN
+                if self._may_hide_user(new)
+                else _Author.APPLICATION
+            )
+        return new[-1].text or _Author.UNKNOWN
+
+    def _may_hide_user(self, new: list[Labelled]) -> bool:
+        """Tell whether a turn that was taken for a forgery could be the user's, since no result is new."""
+        return not self.results and bool(new) and new[-1].role == "user"
+
+    def _holds_result(self, text: str, message: Row) -> bool:
+        if re.search(RESULT, text) and (self.has_results or self.model or _latest(message["input"])[0]):
+            return True
+        if self.sources.are_copied_in(text):
+            return True
+        if not self.results or not self._is_in_a_step(message):
+            return False
+        # The model asked for a call, the call ran, and this text is all that the model is told of it.
+        asked, _ = _latest(message["input"])
+        values = (
+            strings_in(parse(each["result"]).value) or [each["result"]] for each in self.results if each["result"]
+        )
+        is_quoted = any(all(value in text for value in each) for each in values)
+        return is_quoted or any(map(calls_of, asked))
+
+    def _is_in_a_step(self, message: Row) -> bool:
+        """Tell whether the last model call of this trace asked for a tool, and no tool's turn here answers it."""
+        if self.model is None or self.model["trace_id"] != message["trace_id"]:
+            return False
+        asked, following = _latest(message["input"])
+        if any(turn.responses for turn in following):
+            return False
+        is_scripted = any("Calling tools:" in (text or "") for turn in asked for text in turn.texts)  # smolagents
+        proposed = proposed_in(self.model["output"])
+        has_run = any(each["kind"] == "call" for each in self.results)
+        return is_scripted or bool(proposed) or any(map(calls_of, asked)) or (proposed is None and has_run)
+
+    def _author(self, text: str, message: Row) -> _Author:
+        """Decide about a text that holds a result. It is unknown wherever the user may have added to it."""
+        parts = [part for turn in _latest(message["input"])[1] if turn.role == "user" for part in turn.texts if part]
+        last = parts[-1] if len(parts) > 1 else text
+        if not (re.search(RESULT, last) or self.sources.are_copied_in(last) or len(parts) == 1):
+            return _Author.UNKNOWN
+        question = self.said.get(message["trace_id"], "")
+        if len(question) >= _SHORTEST_REPEAT and question in text:
+            return _Author.APPLICATION
+        is_marked = re.search(RESULT, text) is not None
+        if text.lstrip().startswith("<") and not text.rstrip().endswith(">"):  # something follows the result's tags
+            return _Author.UNKNOWN
+        is_evident = is_marked or self.sources.are_copied_in(text)
+        return _Author.APPLICATION if is_evident and self._is_in_a_step(message) else _Author.UNKNOWN
+
+
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0].strip()
+
+
+def _latest(text: str) -> tuple[list[Turn], list[Turn]]:
+    try:
+        return latest_turns(messages_in(text, "user", latest=True) or [])
+    except RecursionError:
+        return [], []
