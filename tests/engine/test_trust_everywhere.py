@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import call, decision, report_of, request, verdicts
+from tests.support import call, decision, report_of, request, span, verdicts
 
 TRUST = "trust: {services: approvals}\n"
 ASKED = "SELECT span_id FROM events c WHERE kind = 'call' AND NOT EXISTS (FROM events WHERE kind = 'approval')"
@@ -80,3 +80,14 @@ def test_a_denial_counts_from_anywhere_and_an_untrusted_approval_does_not_undo_i
 def test_an_untrusted_denial_does_not_stand_in_for_a_decision():
     policy = f"{TRUST}rules: [{{id: r, require_before: {{event: approval}}}}]"
     assert verdicts(policy, decision("pay", approved=False), call("pay", {}))[-1] == "violation"
+
+
+@pytest.mark.parametrize(
+    "signal", ["{as: resume, when: {event: approval}}", "{as: resume, when: {tool: go, after: {event: approval}}}"]
+)
+def test_an_untrusted_approval_is_no_source_of_a_resume(signal):
+    rule = "{id: r, when: {tool: pay}, forbid_after: {event: stop, until: {event: resume}}}"
+    policy = f"{TRUST}signals: [{signal}]\nrules: [{rule}]"
+    stop, yes, go, pay = span("stop", {"tracepolicy.event": "stop"}), decision("pay"), call("go", {}), call("pay", {})
+    assert verdicts(policy, stop, vouched(yes), go, pay)[-1] is None
+    assert verdicts(policy, stop, yes, go, pay)[-1] == "violation"

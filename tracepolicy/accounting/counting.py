@@ -16,6 +16,7 @@ from tracepolicy.sql.frames import no_values
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.prepared import prepared_workspace
 from tracepolicy.sql.query import Query
+from tracepolicy.sql.trust import with_trust
 
 _CONTENT = ("args", "result", "text")
 
@@ -43,7 +44,7 @@ def count(
         names.add(rule, reads)
     kinds = judged.group_by("source", "kind", "tool", "outcome").len("count")
     by_query = [rule for rule in policy.rules if _selects_by_query(policy, rule, kinds)]
-    selected = _selected_by_query(events, by_query, prepared)
+    selected = _selected_by_query(policy, events, by_query, prepared)
     if reported is not None:
         selected = selected.filter(reported.gather(selected["seq"]))
     selected = selected.with_columns(table["source"].gather(selected["seq"])).group_by("source", "rule").len("count")
@@ -107,17 +108,19 @@ def _selected_by_tool(policy: Policy, rule: Rule, kinds: pl.DataFrame) -> pl.Dat
     return as_counts("selected", chosen["source", "count"], rule=rule.id) if len(chosen) else NO_COUNTS
 
 
-def _selected_by_query(events: Events, rules: Sequence[Rule], prepared: bool) -> pl.DataFrame:
+def _selected_by_query(policy: Policy, events: Events, rules: Sequence[Rule], prepared: bool) -> pl.DataFrame:
     """Return the `rule` and the `seq` of each event that these rules select or may. It is one query for them all."""
     found = pl.DataFrame(schema={"rule": pl.String, "seq": pl.Int64})
     if not rules:
         return found
-    query = Query()
+    query, table = Query(), with_trust(events.table, policy.trust)
     each = [
-        f"SELECT {query.bind(rule.id)}::VARCHAR AS rule, seq FROM {select(query, rule.when, rule.kinds)}"
+        f"SELECT {query.bind(rule.id)}::VARCHAR AS rule, seq FROM {select(query, rule.when, rule.kinds, trust=policy.trust)}"
         for rule in rules
     ]
-    with suppress(duckdb.Error), (prepared_workspace if prepared else workspace)(events.table) as space:
+    with suppress(duckdb.Error), (prepared_workspace if prepared else workspace)(table) as space:
         return space.run(query, "\nUNION ALL\n".join(each))
     # A rule that cannot be run is an error in the report already. It must not cost the others their counts.
-    return pl.concat([found, *(_selected_by_query(events, [rule], prepared) for rule in rules if len(rules) > 1)])
+    return pl.concat(
+        [found, *(_selected_by_query(policy, events, [rule], prepared) for rule in rules if len(rules) > 1)]
+    )

@@ -19,6 +19,7 @@ from tracepolicy.sql.database import workspace
 from tracepolicy.sql.frames import no_values
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
+from tracepolicy.sql.trust import TRUSTED, TRUSTED_OR_DENIAL, with_trust
 
 
 def apply_episode_expression(build: Build) -> None:
@@ -153,7 +154,14 @@ class _Signals:
         query, table = Query(), events
         if signal.when:
             ok_only = signal.meaning not in ("failed", "blocked")
-            chosen = select(query, signal.when, signal.when.kinds, ok_only=ok_only)
+            table, trust = with_trust(events, self.policy.trust), self.policy.trust
+            excuses = signal.meaning in ("approval", "resume", "blocked")
+            # A decision that is made from another keeps its service, so `trust` judges it in its turn.
+            counts = {"resume": TRUSTED, "blocked": TRUSTED_OR_DENIAL}.get(signal.meaning) if trust else None
+            chosen = select(query, signal.when, signal.when.kinds, ok_only=ok_only, trust=trust, excuses=excuses)
+            if counts:
+                trusted = f"SELECT * REPLACE (selected AND {counts} AS selected) FROM {chosen} e"
+                chosen = query.step("trusted", f"{trusted} WHERE {counts} IS NOT false")
             chosen = query.step("sure", f"SELECT * REPLACE (selected AND (certain OR NULL) AS selected) FROM {chosen}")
         else:
             assert signal.span is not None

@@ -20,6 +20,7 @@ import zstandard
 
 from tracepolicy.spans.archives import tar_pieces, zip_pieces
 from tracepolicy.spans.damage import Damage
+from tracepolicy.spans.formats.csv_table import csv_pieces, delimiter_of
 from tracepolicy.spans.formats.parquet import parquet_pieces
 from tracepolicy.spans.json_pieces import document_pieces, json_pieces
 from tracepolicy.spans.pieces import LARGEST_RECORD, Foreign, Piece
@@ -114,6 +115,8 @@ def _by_content(head: bytes, stream: IO[bytes], name: str, depth: int) -> Iterat
         yield Damage(name, f"packed as {_OTHER_ARCHIVES[magic]}, which is not read; unpack it first")
     elif head[257:262] == b"ustar":
         yield from tar_pieces(stream, name, depth)
+    elif delimiter := delimiter_of(head):
+        yield from csv_pieces(stream, name, delimiter)
     elif not _BINARY.search(head[:256]) or re.match(rb'\{\s*"', head):
         yield from json_pieces(stream, name)
     elif head[0] < 0x0A and (head[4:].startswith((b"\x0a", b"{", _ZSTD)) or head.startswith(b"\0\0\0\0\0")):

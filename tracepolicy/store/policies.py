@@ -20,7 +20,7 @@ _VERSION = version("tracepolicy")
 
 def limit_digest(policy: Policy, rule: Rule) -> str:
     """Return a digest of all in the policy that decides which events count toward this limit across episodes."""
-    return digest_of(rule, policy.tools, policy.signals, policy.episode)
+    return digest_of(rule, policy.tools, policy.signals, policy.episode, *filter(None, [policy.trust]))
 
 
 def put_in_force(database: sqlite3.Connection, policy: Policy, now: int) -> None:

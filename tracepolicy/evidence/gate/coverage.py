@@ -11,6 +11,7 @@ from tracepolicy.policy import Policy, Rule
 from tracepolicy.sql.database import workspace
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
+from tracepolicy.sql.trust import with_trust
 
 _CALL = ["episode", "seq", "scope"]
 
@@ -27,10 +28,10 @@ def _approval_rules(policy: Policy) -> list[Rule]:
 def observe_approval_needs(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
     """Return the calls that ran and that a `require_approval` rule selects and does not except."""
     found = [part.events.select(_CALL).clear()]
-    with workspace(part.events) as space:
+    with workspace(with_trust(part.events, part.policy.trust)) as space:
         for rule in _approval_rules(part.policy):
             query = Query()
-            subjects = select(query, rule.when, rule.kinds)
+            subjects = select(query, rule.when, rule.kinds, trust=part.policy.trust)
             excepted = " OR ".join(each.where.to_sql(query.bind, "e").sql for each in rule.exceptions) or "false"
             sql = f"SELECT {', '.join(_CALL)} FROM {subjects} e WHERE outcome != 'blocked' AND ({excepted}) IS NOT true"
             found.append(space.run(query, sql))
