@@ -32,7 +32,7 @@ def install(framework, home):
         return ["node", program]
     python = home / "venv" / "bin" / "python"
     subprocess.run(["uv", "venv", "--quiet", "--allow-existing", home / "venv"], check=True)
-    packages = framework["packages"] + SETTINGS["python_packages"]
+    packages = framework["packages"] + framework.get("exporter", SETTINGS["exporter"])
     subprocess.run(["uv", "pip", "install", "--quiet", "--python", python, *packages], check=True)
     return [python, program]
 
@@ -79,7 +79,7 @@ def main(folder, keep):
             script = "edges" if scenario.startswith("edges") else "basic"
             received = asyncio.run(run(command, script, framework.get("environment", {}) | variables, home))
             for suffix, requests in (("", received["traces"]), (".logs", received["logs"])):
-                text = "".join(json.dumps(trimmed(each, [home]), separators=(",", ":")) + "\n" for each in requests)
+                text = "".join(json.dumps(trimmed(each, home), separators=(",", ":")) + "\n" for each in requests)
                 if text:
                     (target / f"{scenario}{suffix}.jsonl.zst").write_bytes(zstandard.compress(text.encode(), 19))
 

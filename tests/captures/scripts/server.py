@@ -38,34 +38,33 @@ class Server:
 
     def complete(self, body):
         self.turns += 1
-        message = {"role": "assistant", "content": None, **self.reply(body)}
+        message = {"role": "assistant", **self.reply(body)}
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
         head = {"id": f"chatcmpl-{self.turns}", "object": "chat.completion", "created": 1, "model": "gpt-4o-mini"}
-        return web.json_response({**head, "choices": [choice], "usage": USAGE})
+        if not body.get("stream"):
+            return web.json_response({**head, "choices": [choice], "usage": USAGE})
+        for call in message.get("tool_calls", []):
+            call["index"] = 0
+        choice["delta"] = choice.pop("message")
+        chunk = {**head, "object": "chat.completion.chunk", "choices": [choice], "usage": USAGE}
+        return web.Response(text=f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
 
     def reply(self, body):
         calls, answer = self.script["calls"], self.script["answer"]
         call = calls[self.turns - 1] if self.turns <= len(calls) else None
         offered = [tool["function"]["name"] for tool in body.get("tools") or []]
-        text = answer if isinstance(answer, str) else json.dumps(answer)
-        prompt = json.dumps(body["messages"])
-        if "[[ ## " in prompt:
-            return {"content": dspy_reply(call, text, choosing="next_tool_name" in prompt)}
+        thought = None
+        if "submit" in offered:  # DSPy wants a thought with each call, and the answer as a call of `submit`.
+            thought = "<next_thought>Next step.</next_thought>"
+            call = call or ("submit", {"answer": answer})
         if call is None and "Outcome" in offered:  # Some frameworks ask for structured output as a call of a tool.
             call = ("Outcome", answer)
         if call is None:
-            return {"content": text}
+            return {"content": answer if isinstance(answer, str) else json.dumps(answer)}
         name = next(name for name in offered if name.endswith(call[0]))  # Semantic Kernel prefixes the plugin's name.
         function = {"name": name, "arguments": json.dumps(call[1])}
-        return {"tool_calls": [{"id": f"call_{self.turns}", "type": "function", "function": function}]}
-
-
-def dspy_reply(call, answer, choosing):
-    """Return a turn of DSPy's ReAct, which reads marked fields from text and asks for the answer in an extra turn."""
-    name, arguments = call or ("finish", {})
-    step = {"next_thought": "Next step.", "next_tool_name": name, "next_tool_args": json.dumps(arguments)}
-    fields = step if choosing else {"reasoning": "Finished.", "answer": answer}
-    return "".join(f"[[ ## {key} ## ]]\n{value}\n\n" for key, value in fields.items()) + "[[ ## completed ## ]]"
+        proposal = {"id": f"call_{self.turns}", "type": "function", "function": function}
+        return {"content": thought, "tool_calls": [proposal]}
 
 
 def with_hex_ids(value):

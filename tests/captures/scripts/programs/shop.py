@@ -78,6 +78,5 @@ def run_job(kwargs: dict) -> str:
     return "started"
 
 
-TOOLS = (
-    [list_orders, cancel_order, run_job, send_email] if EDGES else [lookup_order, fetch_url, issue_refund, send_email]
-)
+BASIC_TOOLS = [lookup_order, fetch_url, issue_refund, send_email]
+TOOLS = [list_orders, cancel_order, run_job, send_email] if EDGES else BASIC_TOOLS
