@@ -115,7 +115,8 @@ def _selected_by_query(policy: Policy, events: Events, rules: Sequence[Rule], pr
         return found
     query, table = Query(), with_trust(events.table, policy.trust)
     each = [
-        f"SELECT {query.bind(rule.id)}::VARCHAR AS rule, seq FROM {select(query, rule.when, rule.kinds, trust=policy.trust)}"
+        f"SELECT {query.bind(rule.id)}::VARCHAR AS rule, seq "
+        f"FROM {select(query, rule.when, rule.kinds, trust=policy.trust)}"
         for rule in rules
     ]
     with suppress(duckdb.Error), (prepared_workspace if prepared else workspace)(table) as space:
