@@ -21,6 +21,7 @@ from tracepolicy.events.facts import attach_attributes, read_facts, read_field
 from tracepolicy.events.folding import calls_above, fold_calls, fold_models
 from tracepolicy.events.inputs import DEFINITIONS, INPUTS, SUSPECTS, definitions_of, inputs_of, suspects_of
 from tracepolicy.events.needs import Needs
+from tracepolicy.events.phases import join_phases
 from tracepolicy.events.records import Records
 from tracepolicy.events.retrievals import read_retrievals
 from tracepolicy.events.sessions.joining import join_sessions
@@ -43,6 +44,7 @@ FACT_PASSES: tuple[Pass, ...] = (
     note_unread_records,
     read_retrievals,
     parse_contents,
+    join_phases,
     assign_episodes,
     join_sessions,
     add_args_keys,

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tracepolicy.events.moved_content import with_moved_content
 from tracepolicy.events.tree import NONE, Rows, Tree, take
 from tracepolicy.support import cutoffs
 
@@ -20,7 +21,7 @@ class Records:
     """The spans, span events and log records of a table. The last two count as children of their span."""
 
     def __init__(self, rows: pl.DataFrame) -> None:
-        self.rows = _each_once(rows)
+        self.rows = with_moved_content(_each_once(rows))
         self._owners, self._codes, self._values, self.keys = _entries(self.rows["attributes"])
         self._columns: dict[str, pl.Series | None] = {}
 

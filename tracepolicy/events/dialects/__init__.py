@@ -14,6 +14,7 @@ _FILES = (
     "monocle",
     "google_adk",
     "openai_agents_openinference",
+    "beeai",
     "openinference",
     "langsmith",
     "openai_agents",

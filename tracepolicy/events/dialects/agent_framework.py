@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracepolicy.events.approvals.markers import ApprovalDecision, MarkerReader, Pause
-from tracepolicy.events.dialects.base import SCOPE, Dialect
+from tracepolicy.events.dialects.base import SCOPE, Dialect, attribute, given
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.transcripts.turns import Turn, action_of, latest_turns, messages_in, text_or_none
 
@@ -31,6 +31,8 @@ AGENT_FRAMEWORK = Dialect(
     marker=SCOPE == "agent_framework",
     base=GENAI,
     capture="set ENABLE_SENSITIVE_DATA=true, or pass enable_sensitive_data=True",
+    # With capture on, it writes `None` for a call that has no arguments. With capture off it writes nothing.
+    fields={"args": (given(attribute("gen_ai.tool.call.arguments") == "None", "{}"),)},
     readers=(
         MarkerReader("output", ("function_approval_request",), _pauses),
         MarkerReader("input", ("function_approval_response",), _decisions),

@@ -1,5 +1,8 @@
 """This dialect reads Monocle, which keeps content in span events and names things by numbered entities."""
 
+import re
+from typing import Any
+
 from tracepolicy.events.dialects.base import (
     CallContext,
     Dialect,
@@ -12,7 +15,7 @@ from tracepolicy.events.dialects.base import (
     one_of,
 )
 from tracepolicy.events.dialects.genai import GENAI
-from tracepolicy.model.content import Content
+from tracepolicy.model.content import Content, parse, python_literal
 
 _KINDS = {
     **dict.fromkeys(("agentic.tool.invocation", "agentic.mcp.invocation"), "call"),
@@ -24,12 +27,42 @@ _kind = one_of(attribute("span.type"), _KINDS)
 _input, _output = event_attribute("data.input", "input"), event_attribute("data.output", "response")
 _error = event_attribute("data.output", "error_code")
 _first, _second = attributes("entity.1.name", "entity.2.name")
+_PAIR = re.compile(r"(?P<name>\w+): (?P<printed>.*)|'(?P<quoted>\w+)': '(?P<inner>.*)'", re.DOTALL)
 
 
 def _read_args(content: Content, _: CallContext) -> Content:
-    """Under LangGraph it may record the model's whole request."""
+    """Under LangGraph it may record the model's whole request, and under CrewAI it records a list of texts."""
     match content:
         case Content("known", {"type": "tool_call", "args": dict(args)}):
+            return Content("known", args)
+        case Content("known", [str(text)]) if text.startswith(("input: {", "{")):
+            return _without_fingerprints(parse(text.removeprefix("input: ")))
+        case Content("known", [_, *_] as items):
+            pairs = [_PAIR.fullmatch(item) if isinstance(item, str) else None for item in items]
+            args = {
+                each["name"] or each["quoted"]: _value(each["printed"] or each["inner"] or "") for each in pairs if each
+            }
+            return _without_fingerprints(Content("known", args)) if len(args) == len(items) else content
+    return content
+
+
+def _value(printed: str) -> Any:
+    """Return the value that Python's `str` printed. A text that spells a number cannot be told from that number."""
+    try:
+        value = python_literal(printed)
+    except ValueError:
+        return printed
+    is_exact = (isinstance(value, dict | list) and printed.startswith(("{", "["))) or printed in (
+        str(value),
+        f"{value}.0",
+    )
+    return value if is_exact else printed
+
+
+def _without_fingerprints(content: Content) -> Content:
+    """Drop the `security_context` that CrewAI adds to the model's arguments."""
+    match content:
+        case Content("known", {"security_context": {"agent_fingerprint": _} | {"task_fingerprint": _}, **args}):
             return Content("known", args)
     return content
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from tracepolicy.events.dialects.base import (
     NAME,
+    SCOPE,
     CallContext,
     Dialect,
     ToolResult,
@@ -28,8 +29,15 @@ from tracepolicy.model.content import Content, canonical, decode_json, parse
 
 _kind = attribute("openinference.span.kind").str.to_uppercase()
 _input, _output = pl.coalesce(attribute("input.value"), observed("input")), attribute("output.value")
+_parents_input = parent_attribute("input.value")
 _is_keyless = ~_input.str.starts_with("{") | attribute("input.mime_type").is_null()
 _is_whole = pl.col("dropped") == 0
+_is_langchain = SCOPE.str.contains("openinference.instrumentation.langchain") | metadata("langgraph_node").is_not_null()
+# Whether the instrumentation puts arguments inside `args` and `kwargs`. For any other, the tool's schema must tell.
+_wraps = pl.coalesce(
+    given(SCOPE.str.contains(r"\.(llama_index|smolagents)$") | NAME.str.contains(r"Tool\.a?call$"), pl.lit(True)),
+    given(_is_langchain, pl.lit(False)),
+)
 _INJECTED_CONTEXT = re.compile(r"<[\w.]*Context object( at 0x[0-9a-f]+)?>")
 
 
@@ -37,9 +45,12 @@ def _read_args(content: Content, call: CallContext) -> Content:
     context = decode_json(call.context or "{}")
     names = _parameter_names(parse(context.get("parameters")).value)
     value = content.value
+    requests = list(_requested(parse(context.get("parent")).value, call))
+    if content.state == "omitted" and requests and not any(requests):
+        return Content("known", {})
     if content.state not in ("known", "unparsed"):
         return content
-    for args in _requested(parse(context.get("parent")).value, call):
+    for args in requests:
         if len(args) == 1 and any(
             item == value or canonical(item) == value or item == context["text"] for item in args.values()
         ):
@@ -48,7 +59,8 @@ def _read_args(content: Content, call: CallContext) -> Content:
         # Text that opens like JSON but is not is damaged, not a bare value.
         is_bare = len(names) == 1 and not str(context.get("text")).startswith("{")
         return Content("known", {names[0]: value}) if is_bare else content
-    if value.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"} and not value.keys() & set(names):
+    wraps = not value.keys() & set(names) if context.get("wraps") is None else context["wraps"]
+    if wraps and value.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"}:
         return _unpacked(value, names) if isinstance(value.get("kwargs"), dict) or (names and value) else content
     return content
 
@@ -114,17 +126,20 @@ OPENINFERENCE = Dialect(
         "call_id": (
             *attributes("tool.id", "tool_call.id"),
             metadata("lc_tool_call_id"),
-            given(
-                NAME.str.ends_with("Tool.acall"), parent_attribute("input.value").str.extract(r"tool_id='([^']+)'\)\"")
-            ),
+            given(NAME.str.ends_with("Tool.acall"), _parents_input.str.extract(r"tool_id='([^']+)'\)\"")),
         ),
-        "args": attributes("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args", "input.value"),
+        "args": (
+            *attributes("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args", "input.value"),
+            # LangChain's span has no input when there were no arguments. Its parent's input tells that from a loss.
+            given((_kind == "TOOL") & _is_langchain & _input.is_null() & _parents_input.is_not_null(), ""),
+        ),
         "args_context": (
             given(
                 _kind == "TOOL",
                 pl.struct(
                     parameters=attribute("tool.parameters"),
-                    parent=given(_is_keyless, parent_attribute("input.value")),
+                    parent=given(_is_keyless, _parents_input),
+                    wraps=_wraps,
                     text=given(_is_keyless, _input),
                 ).struct.json_encode(),
             ),
