@@ -2,23 +2,25 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from inspect import Parameter, Signature
 from typing import Any
 
 import duckdb
 import polars as pl
 
 from tracepolicy.policy.expressions.macros import MACROS
+from tracepolicy.policy.expressions.python_functions import PYTHON_FUNCTIONS, PythonFunction
 from tracepolicy.policy.expressions.scratch import SEALED
-from tracepolicy.scan.shell import commands
 from tracepolicy.sql.query import Query
 from tracepolicy.support import cutoffs
 
 _ROWS_THAT_LEAK = 1000
 _MOST_LEAKED = 20_000  # about 15 MB
 _SETUP = threading.Lock()
+_TYPES: dict[str, Any] = {"text": "VARCHAR", "texts": "VARCHAR[]", "bool": "BOOLEAN"}
 
 
 def connect(**settings: str | int) -> duckdb.DuckDBPyConnection:
@@ -38,7 +40,7 @@ class Database:
     def __init__(self, **settings: str | int) -> None:
         self.connection = connect(preserve_insertion_order=False, **settings)
         self.connection.execute(MACROS)
-        self.has_commands = False
+        self._functions: set[str] = set()
         self._leaked = 0
 
     def note_query(self, rows: int) -> None:
@@ -49,23 +51,36 @@ class Database:
     def needs_replacing(self) -> bool:
         return self._leaked >= _MOST_LEAKED
 
-    def add_commands(self) -> None:
-        """Define the SQL function `commands`. This waits for first use, as it takes longer than a small audit."""
-        text: Any = duckdb.sqltypes.VARCHAR
-        special: Any = "special"  # lets the function return NULL
-        with _SETUP:
-            if not self.has_commands:
-                self.connection.create_function(
-                    "commands", _commands, [text], duckdb.list_type(text), null_handling=special
-                )
-                self.has_commands = True
+    def missing_functions(self, sql: str) -> list[str]:
+        """Return the names of the Python functions that the SQL calls, and that are not yet defined here."""
+        return [name for name in PYTHON_FUNCTIONS if name not in self._functions and f'"{name}"(' in sql]
+
+    def add_functions(self, names: list[str]) -> None:
+        """Define Python functions in SQL. This waits for first use, as it takes longer than a small audit."""
+        special: Any = "special"  # lets a function return NULL
+        for name in names:
+            function = PYTHON_FUNCTIONS[name]
+            *parameters, result = (_TYPES[each] for each in function.signature.split() if each != ">")
+            with _SETUP:
+                if name not in self._functions:
+                    self.connection.create_function(
+                        name, _for_rows(function), parameters, result, null_handling=special
+                    )
+                    self._functions.add(name)
 
 
 _shared = cache(Database)
 
 
-def _commands(line: str | None) -> list[str] | None:
-    return None if line is None else commands(line)
+def _for_rows(function: PythonFunction) -> Callable[..., object]:
+    def run(*values: object) -> object:
+        return function.run(*values) if function.takes_unknown or None not in values else None
+
+    # DuckDB counts the parameters of what it is given.
+    count = function.signature.split().index(">")
+    parameters = [Parameter(f"value{place}", Parameter.POSITIONAL_ONLY) for place in range(count)]
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    return run
 
 
 class ArrowStream:
@@ -104,8 +119,7 @@ class Workspace:
         """Run the query's steps followed by `final`, and return the rows."""
         sql, values = query.render(final)
         self._database.note_query(len(self._events))
-        if '"commands"(' in sql:
-            self._database.add_commands()
+        self._database.add_functions(self._database.missing_functions(sql))
         if "events" in (words := set(re.findall(r"\w+", sql))):
             self._show_events(words)
         return fetch(self._connection, sql, values)

@@ -58,7 +58,7 @@ class _PreparedWorkspace(Workspace):
             self._widen_events(words)
             sql = _narrowed(sql, tuple(self._wanted["events"].columns))
         try:
-            self._define(words)
+            self._define(words, self._database.missing_functions(sql))
             self._fill(words)
             if (text := _with_constants(sql, values)) is None:
                 return fetch(self._connection, sql, values)
@@ -90,13 +90,12 @@ class _PreparedWorkspace(Workspace):
         if "events" not in self._wanted or self._wanted["events"].columns != names:
             self._wanted["events"] = self._events[names]
 
-    def _define(self, words: frozenset[str]) -> None:
-        """Create the tables that are new or have another schema. That makes every plan stale, so they are dropped."""
+    def _define(self, words: frozenset[str], functions: list[str]) -> None:
+        """Create the functions, and the tables that are new or have another schema. That makes every plan stale."""
         database = self._database
         fresh = [name for name in self._wanted.keys() & words if (self._held or {}).get(name) is not self._wanted[name]]
         changed = [name for name in fresh if database.schemas.get(name) != self._wanted[name].schema]
-        lacks_commands = "commands" in words and not database.has_commands
-        if not changed and not lacks_commands and len(database.plans) < _MOST_PLANS:
+        if not changed and not functions and len(database.plans) < _MOST_PLANS:
             return
         self.empty()
         database.empty_results.clear()
@@ -105,8 +104,7 @@ class _PreparedWorkspace(Workspace):
         for name in changed:
             self._with_rows(f"CREATE OR REPLACE TABLE {name} AS FROM incoming", self._wanted[name].clear())
             database.schemas[name] = self._wanted[name].schema
-        if lacks_commands:
-            database.add_commands()
+        database.add_functions(functions)
 
     def _fill(self, words: frozenset[str]) -> None:
         if self._held is None:

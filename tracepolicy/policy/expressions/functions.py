@@ -13,6 +13,7 @@ from sqlglot import exp
 from tracepolicy.model.errors import nearest
 from tracepolicy.policy.expressions.macros import NUMBER
 from tracepolicy.policy.expressions.names import NameScope
+from tracepolicy.policy.expressions.python_functions import PYTHON_FUNCTIONS
 from tracepolicy.policy.expressions.scratch import check_pattern, refusal
 from tracepolicy.policy.expressions.values import (
     LIST,
@@ -50,7 +51,6 @@ _SIGNATURES = {
     "text pattern text fixed? > text": "regexp_replace",
     "text pattern fixed? > texts": "regexp_split_to_array string_split_regex",
     "text  > text": "regexp_escape parse_filename parse_dirpath",
-    "text > texts": "commands",
     "json > texts": "json_keys",
     "json > text": "json_type",
     "json > number": "json_array_length",
@@ -76,6 +76,7 @@ _SIGNATURES = {
     "fixed zoned > time": "timezone",
 }
 _PLAIN = {name: signature for signature, names in _SIGNATURES.items() for name in names.split()}
+_PLAIN |= {name: function.signature for name, function in PYTHON_FUNCTIONS.items()}
 _CASTS = {
     "integer": ("number", "::INTEGER"),
     "digits": ("number", "::INTEGER"),
@@ -83,11 +84,12 @@ _CASTS = {
     "zoned": ("time", "::TIMESTAMPTZ"),
     "fixed": ("text", ""),
     "pattern": ("text", ""),
+    "texts": (LIST + "text", ""),
 }
 _SAMPLES = {"text": "''", "pattern": "'(a)'", "time": "TIMESTAMP '2026-01-01'", "integer": "0", "fixed": "?::VARCHAR"}
 _SAMPLES |= {"digits": "0", "moment": _SAMPLES["time"], "zoned": _SAMPLES["time"]}
 _DIGITS = {"round": r"-?\d\d?", "regexp_extract": r"\d"}
-_KEEP_TOKENS = ("lower", "lcase", "trim", "ltrim", "rtrim", "commands", "json_keys")
+_KEEP_TOKENS = ("lower", "lcase", "trim", "ltrim", "rtrim", "json_keys", *PYTHON_FUNCTIONS)
 _WIDEST_PADDING = 10_000
 # For functions whose memory or time goes with the product of two lengths: the place of the second text.
 _MULTIPLYING = {"replace": 2, "regexp_replace": 2, "levenshtein": 1, "damerau_levenshtein": 1}
@@ -140,7 +142,7 @@ def _check_count(name: str, given: int, least: int, most: int) -> None:
 
 
 def _plain(compiler: ArgumentCompiler, name: str, arguments: Arguments) -> Value:
-    """Compile a call of one of DuckDB's own functions, by its signature."""
+    """Compile a call of a function that has a signature."""
     *parameters, _, result = _PLAIN[name].split()
     _check_count(name, len(arguments), sum(not each.endswith("?") for each in parameters), len(parameters))
     kinds = [each.rstrip("?") for each in parameters[: len(arguments)]]
@@ -165,11 +167,12 @@ def _plain(compiler: ArgumentCompiler, name: str, arguments: Arguments) -> Value
     sql = f'"{name}"({", ".join(passed)})'
     if result == "bool":
         sql = searching(passed[0], lambda text: f'"{name}"({", ".join([text, *passed[1:]])})')
-    if result == "texts" and len(passed) > 1:  # DuckDB takes a NULL separator for one that never occurs
+    if result == "texts" and len(passed) > 1 and name not in PYTHON_FUNCTIONS:
+        # DuckDB takes a NULL separator for one that never occurs.
         sql = f"CASE WHEN {passed[1]} IS NOT NULL THEN {sql} END"
     result = LIST + "text" if result == "texts" else result
-    # A function that fails on one event's value makes that value unknown. `commands` never fails.
-    sql = sql if name == "commands" else f"try({sql}::{sql_type(result)})"
+    # A function that fails on one event's value makes that value unknown. Those in Python never fail.
+    sql = sql if name in PYTHON_FUNCTIONS else f"try({sql}::{sql_type(result)})"
     return Value(sql, result, either(value.absent for value in values))
 
 
