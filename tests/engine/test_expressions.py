@@ -47,6 +47,8 @@ list_sum(lists.none) = 0 and list_contains(lists.sizes, 2.50) and 'eu' in lists.
 args.when = time and hour(args.when) = 14 and time - interval 1 day < args.when
 extract(dow from time) = 1 and extract(year from args.when) = 2026
 commands(args.line) = ['cd a', 'git push -f', 'tee log']
+list_has_all(['select'], sql_kinds('with a as (select 1) select * from a')) and sql_kinds(args.missing) is null
+'salaries' in sql_tables('select * from hr.Salaries; call f()') and 'salaries' not in sql_tables('select 1')
 mentions('Please REMOVE it', lists.words) and not mentions('my address', lists.words)
 mentions('c++ is é', ['c++', 'x']) and mentions('C++ is', lists.odd) and mentions('my a é.', lists.odd)
 not mentions('cc is', lists.odd) and not mentions('a', lists.none)
@@ -65,6 +67,7 @@ args.missing < 1 or args.missing >= 1 or args.missing between 0 and 9 or args.mi
 args.masked = 1 and args.missing
 args.masked = args.missing
 args.digits = '250'
+list_has_all(['select'], sql_kinds('select 1; drop table users'))
 list_contains(lists.none, args.masked)
 length(split('a b', args.missing)) > 0
 """
@@ -86,6 +89,9 @@ length(replace(args.long, 'a', args.long)) > 0
 damerau_levenshtein(args.long, args.long) = 0
 args.word > time
 result.status = 'ok'
+list_has_all(['select'], sql_kinds(args.word))
+list_has_all(['select'], sql_kinds(args.masked))
+'salaries' in sql_tables('call f()')
 length(commands('echo "open')) = 1
 """
 CASES = [

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tracepolicy.scan.shell import commands
+from tracepolicy.scan.statements import sql_kinds, sql_tables
 
 
 class PythonFunction(NamedTuple):
@@ -16,4 +17,6 @@ class PythonFunction(NamedTuple):
 
 PYTHON_FUNCTIONS = {
     "commands": PythonFunction("text > texts", commands),
+    "sql_kinds": PythonFunction("text > texts", sql_kinds),
+    "sql_tables": PythonFunction("text > texts", sql_tables),
 }
