@@ -1,5 +1,6 @@
 """Claude Code, Codex and Gemini CLI. What no capture shows is made by altering one, as their documentation has it."""
 
+import copy
 import json
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from tests.captured import actions, altered, built, record_lists, requests_of, values_of, without
 from tests.encodings import protobuf
 from tests.sidecars import serving
-from tests.support import events_of, report_of
+from tests.support import events_of, key_values, report_of
 
 CLAUDE, CODEX, CODE_MODE, GEMINI = "claude-code/session", "codex/session", "codex/code-mode", "gemini-cli/session"
 PATCH = {"input": "*** Begin Patch\n*** Add File: notes.txt\n+hello\n*** End Patch\n", "paths": ["notes.txt"]}
@@ -255,3 +256,64 @@ def test_a_sidecar_that_is_sent_logs_and_then_spans_counts_the_near_miss_once(na
             findings = sidecar.judged(states=())
             assert findings["verdict"].to_list() == ["near_miss"]
     assert findings["id"].equals(report_of(NO_RM, *sent(name)).findings["id"])
+
+
+NO_CODE_WORD = "rules: [{id: word, when: {event: model}, forbid_content: {patterns: [swordfish], in: output}}]"
+RESPONSE = {"event.name": "assistant_response"}
+LEAK, UNKNOWN = ("violation", "content"), ("unverifiable", "no_transcript")
+
+
+@signals
+@pytest.mark.parametrize(
+    ("changes", "findings"),
+    [
+        ({}, []),
+        ({"response": "it is swordfish"}, [LEAK]),
+        ({"response": "it is swordfish", "response_length": 90_000}, [LEAK]),
+        ({"response": "it is swordfish", "request_id": "lost"}, [LEAK]),
+        ({"response": "<REDACTED>"}, [UNKNOWN]),
+        ({"response_length": 90_000}, [UNKNOWN]),
+    ],
+)
+def test_claude_codes_text_is_judged(changes, findings, signals):
+    assert judged(NO_CODE_WORD, altered(sent(CLAUDE, signals), RESPONSE, changes)) == findings
+
+
+def test_with_no_response_on_record_claude_codes_output_is_unknown():
+    requests = without(sent(CLAUDE), lambda record: RESPONSE.items() <= values_of(record).items())
+    assert judged(NO_CODE_WORD, requests) == [UNKNOWN] * 6
+
+
+def test_text_alone_neither_proposes_a_call_nor_shows_that_none_was_proposed():
+    requests = altered(sent(CLAUDE), RESPONSE, {"response": 'Action: pay\nAction Input: {"amount": 1}'})
+    assert actions(events_of(*requests)) == HAPPENED[CLAUDE]
+    assert set(judged("rules: [{id: as-asked, require_conformance: {proposal: true}}]", requests)) == {UNKNOWN}
+    assert not report_of(NO_CODE_WORD, *requests).gaps
+
+
+@pytest.mark.parametrize(
+    ("answer", "last"),
+    [
+        ({"response": "swordfish"}, [LEAK]),
+        ({"response": "ok"}, []),
+        ({"response": "ok", "response_truncated": True}, [UNKNOWN]),
+    ],
+)
+@pytest.mark.parametrize("offset", [-1000, 1000])
+def test_codexs_final_answer_is_judged_and_its_other_output_is_unknown(answer, last, offset):
+    requests = sent(CODEX)
+    *_, (records, completed) = (
+        (records, each)
+        for records in record_lists(requests)
+        for each in records
+        if "input_token_count" in values_of(each)
+    )
+    shared = {key: values_of(completed)[key] for key in ("conversation.id", "model")}
+    record = copy.deepcopy(completed) | {
+        "attributes": key_values({"event.name": "codex.agent_response", **shared, **answer})
+    }
+    records.append(record | {"observedTimeUnixNano": str(int(record["observedTimeUnixNano"]) + offset)})
+    report = report_of(NO_CODE_WORD, *requests)
+    assert sorted(report.findings.select("verdict", "reason").rows()) == [UNKNOWN] * 4 + last
+    assert events_of(*requests).filter(kind="model")["output"].is_null().to_list() == [True] * 4 + [False]
+    assert "final answer" in report.gaps[0].remedy

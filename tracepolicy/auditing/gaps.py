@@ -57,6 +57,8 @@ def remedy(reason: str, dialect: str, account: Account) -> str:
     """Return what to do about findings that are unverifiable for this reason, in spans of this dialect."""
     if reason not in _NEEDS_CAPTURE:
         return _REMEDIES[reason]
+    if reason == "no_transcript" and BY_NAME[dialect].transcripts:
+        return BY_NAME[dialect].transcripts
     content, when_it_is_on = _NEEDS_CAPTURE[reason]
     captured = account.captured(dialect)
     # A coding agent has a switch for each kind of content, and a mask may come from a switch for its own kind.

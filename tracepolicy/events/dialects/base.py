@@ -67,6 +67,7 @@ class Dialect:
     fields: Mapping[Field, tuple[pl.Expr, ...]] = field(default_factory=dict)
     base: "Dialect | None" = None
     capture: str = ""  # how to make it record content
+    transcripts: str = ""  # how much of a model's input and output it can record, if that is not all
     read_args: Callable[[Content, CallContext], Content] | None = None
     read_result: Callable[[Content], ToolResult] | None = None
     read_session: Callable[[list[SessionRecord]], AgentSession] | None = None  # one episode's records, in order

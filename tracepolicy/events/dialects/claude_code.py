@@ -16,6 +16,7 @@ from tracepolicy.events.sessions.records import (
     first_of,
     last,
 )
+from tracepolicy.events.sessions.responses import text_only_output, with_responses
 from tracepolicy.model.content import Content, parse
 from tracepolicy.model.masks import MASK
 
@@ -23,7 +24,8 @@ _TOOL, _WAIT, _RUN = "claude_code.tool", "claude_code.tool.blocked_on_user", "cl
 _DECISION, _RESULT, _OUTPUT = "tool_decision", "tool_result", "tool.output"
 _MODELS = ("claude_code.llm_request", "api_request", "api_error")
 _PROMPTS = ("claude_code.interaction", "user_prompt")
-_NAMES = (_TOOL, _WAIT, _RUN, _DECISION, _RESULT, _OUTPUT, *_MODELS, *_PROMPTS)
+_RESPONSE = "assistant_response"
+_NAMES = (_TOOL, _WAIT, _RUN, _DECISION, _RESULT, _OUTPUT, _RESPONSE, *_MODELS, *_PROMPTS)
 # How `tool_input` shortens long strings, long lists and deep values.
 _SHORTENED = re.compile(r"…\[[^\]]{1,24}\]$|^<nested>$")
 _SHELL_OPTIONS = ("timeout", "description", "dangerouslyDisableSandbox")
@@ -34,7 +36,7 @@ _BESIDE_THE_PATH = {"Write": ("content",), "Edit": ("old_string", "new_string"),
 def _read_session(records: list[SessionRecord]) -> AgentSession:
     return AgentSession(
         calls=[call for key, own in _by_call(records).items() if (call := _call(key, own))],
-        models=[_model(each) for each in records if each.name in _MODELS],
+        models=_models(records),
         prompts=[Prompt(each, each.get("prompt", "user_prompt")) for each in records if each.name in _PROMPTS],
     )
 
@@ -142,6 +144,17 @@ def _object(text: str | None) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def _models(records: list[SessionRecord]) -> list[ModelCall]:
+    responses = [each for each in records if each.name == _RESPONSE]
+    models = [_model(each) for each in records if each.name in _MODELS]
+    models = with_responses(models, responses, ("request_id", "query_source", "model"))
+    # It logs a response only where there is text. A later response shows that none is still on its way.
+    for model in models if responses else ():
+        if model.record.type == "log" and not model.error and model.record.end < responses[-1].end:
+            model.output = model.output or text_only_output([])
+    return models
+
+
 def _model(record: SessionRecord) -> ModelCall:
     # Its own count leaves out what was read from the cache or written to it. The conventions' includes both.
     fresh = record.count("input_tokens")
@@ -164,8 +177,9 @@ CLAUDE_CODE = Dialect(
     & NAME.str.starts_with("claude_code."),
     base=GENAI,
     capture="export logs, and set OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOG_USER_PROMPTS=1; "
-    "results need traces too, with OTEL_LOG_TOOL_CONTENT=1; "
-    "a model's input and output are not read, so disable rules that need those",
+    "results need traces too, with OTEL_LOG_TOOL_CONTENT=1",
+    transcripts="Claude Code logs a model's text under OTEL_LOG_ASSISTANT_RESPONSES, which follows "
+    "OTEL_LOG_USER_PROMPTS; a model's input and proposed calls are not read, so disable rules that need those",
     read_session=_read_session,
     fields={
         "kind": (

@@ -20,12 +20,13 @@ from tracepolicy.events.sessions.records import (
     first_of,
     last,
 )
+from tracepolicy.events.sessions.responses import with_responses
 from tracepolicy.events.transcripts.turns import pick
 from tracepolicy.model.content import Content, parse
 from tracepolicy.model.masks import MASKS
 
-_DECISION, _RESULT, _PROMPT, _STREAM = (
-    f"codex.{name}" for name in ("tool_decision", "tool_result", "user_prompt", "sse_event")
+_DECISION, _RESULT, _PROMPT, _STREAM, _RESPONSE = (
+    f"codex.{name}" for name in ("tool_decision", "tool_result", "user_prompt", "sse_event", "agent_response")
 )
 _USAGE = "codex.usage.total_tokens"
 _SCRIPT, _NESTED_ID, _TOP_AGENT = "exec", "exec-", "/root"
@@ -44,9 +45,10 @@ def _read_session(records: list[SessionRecord]) -> AgentSession:
             by_call[call_id].append(record)
         elif record.name == _RESULT and record.type == "log":  # one path of failure logs no id
             by_call[str(record.end)].append(record)
+    models = [_model(each) for each in records if each.name == _STREAM or each.get(_USAGE)]
     return AgentSession(
         calls=_without_scripts([call for key, own in by_call.items() if (call := _call(key, own))]),
-        models=[_model(each) for each in records if each.name == _STREAM or each.get(_USAGE)],
+        models=with_responses(models, [each for each in records if each.name == _RESPONSE], ("model",)),
         prompts=[Prompt(each, each.get("prompt")) for each in records if each.name == _PROMPT],
     )
 
@@ -146,12 +148,13 @@ CODEX = Dialect(
     | has("codex.tool.phase", _USAGE)
     | (has("session.id") & NAME.str.starts_with("code_mode.")),
     base=GENAI,
-    capture="export logs, and set `log_user_prompt = true` under `[otel]`; "
-    "it never records a model's input or output, so disable rules that read those",
+    capture="export logs, and set `log_user_prompt = true` under `[otel]`",
+    transcripts="Codex logs only each turn's final answer, under `log_agent_responses` in `[otel]`; "
+    "disable rules that need a model's input, its proposed calls or all of its output",
     read_session=_read_session,
     fields={
         "kind": (
-            given(_event.is_in([_DECISION, _RESULT, _PROMPT]), "session_record"),
+            given(_event.is_in([_DECISION, _RESULT, _PROMPT, _RESPONSE]), "session_record"),
             given((_event == _STREAM) & has("input_token_count"), "session_record"),
             given((attribute("codex.tool.phase") == "dispatch") | has(_USAGE), "session_record"),
         ),

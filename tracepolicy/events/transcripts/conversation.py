@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tracepolicy.events.approvals.markers import Action
 from tracepolicy.events.transcripts.plain_text import calls_of, responses_of, steps_in
-from tracepolicy.events.transcripts.turns import ToolResponse, Turn, messages_in, read_turn
+from tracepolicy.events.transcripts.turns import CALLS_LEFT_OUT, ToolResponse, Turn, messages_in, read_turn
 from tracepolicy.model.content import canonical
 
 Row = dict[str, Any]
@@ -53,6 +53,8 @@ def proposed_in(output: str | None) -> list[Action] | None:
     try:
         messages = None if output is None else messages_in(output, "assistant")
         turns = _after_the_user(list(map(read_turn, messages or ())))
+        if any(CALLS_LEFT_OUT in turn.others for turn in turns):
+            return None
         calls = [call for turn in turns if turn.role != "tool" for call in calls_of(turn) if call.tool]
     except RecursionError:
         return None

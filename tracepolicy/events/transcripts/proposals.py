@@ -6,7 +6,7 @@ import polars as pl
 
 from tracepolicy.events.build import Build
 from tracepolicy.events.contents import args_columns, comparable_args
-from tracepolicy.events.transcripts.turns import messages_in, read_turn
+from tracepolicy.events.transcripts.turns import CALLS_LEFT_OUT, messages_in, read_turn
 
 _SCHEMA = {"seq": pl.Int64, "tool": pl.String, "call_id": pl.String, "args": pl.String}
 
@@ -119,6 +119,7 @@ def read_proposals(models: pl.DataFrame) -> tuple[pl.DataFrame, list[bool]]:
         turns = list(map(read_turn, messages or ()))
         calls = [call for turn in turns for call in turn.calls]
         # A mask in place of the whole message may hide calls too.
-        readable.append(messages is not None and (bool(calls) or not any(None in turn.texts for turn in turns)))
+        may_hide = any(None in turn.texts or CALLS_LEFT_OUT in turn.others for turn in turns)
+        readable.append(messages is not None and (bool(calls) or not may_hide))
         proposals += [(seq, call.tool, call.call_id, args_columns(call.args)["args"]) for call in calls]
     return pl.DataFrame(proposals, schema=_SCHEMA, orient="row"), readable

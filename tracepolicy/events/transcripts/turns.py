@@ -15,6 +15,8 @@ ROLES = {
     **dict.fromkeys(("tool", "function", "toolmessage", "tool-response"), "tool"),
     **dict.fromkeys(("system", "developer", "systemmessage"), "system"),
 }
+# This part marks an output of which only the text is on record, so that it proves nothing about tool calls.
+CALLS_LEFT_OUT = {"type": "tool_calls_left_out"}
 _CONTAINERS = ("messages", "contents", "generations", "choices", "candidates", "input", "output", "prompt")
 _TEXT_TYPES = (None, "text", "input_text", "output_text")
 _CALL_TYPES = ("tool_call", "tool-call", "tool_use", "function_call", "function")
