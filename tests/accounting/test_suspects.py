@@ -121,7 +121,7 @@ def test_a_secret_in_a_suspects_name_is_not_shown():
     assert secret not in str(report_of(NO_WIPE, acme(secret)).gaps)
 
 
-@pytest.mark.parametrize("readable", [[], [call("look", {})]], ids=["alone", "beside a readable call"])
+@pytest.mark.parametrize("readable", [[], [call("look", {}, result="fine")]], ids=["alone", "beside a readable call"])
 def test_init_drafts_the_signal_and_the_tools_that_it_reads(tmp_path, readable):
     traces = write_traces(tmp_path / "traces.json", *readable, acme("delete_user", {"id": 7}))
     assert cli("init", "--output", tmp_path / "policy.yaml", traces).exit_code == 0
@@ -157,3 +157,12 @@ def test_a_capture_whose_tool_attributes_are_renamed_never_passes(name, namespac
                 record["name"] = "step"
     policy = f"version: 1\nrules: [{{id: none, when: {{tool: {sorted(tools)}}}, forbid: true}}]"
     assert report_of(policy, call("readable", conversation="other"), *requests).exit_status in (1, 3)
+
+
+def test_a_reply_of_which_nothing_ran_before_the_same_question_was_asked_again_is_no_suspect():
+    spans = (
+        model("go", proposes=[("c1", "wipe", {})]),
+        model("go", proposes=[("c2", "look", {})]),
+        call("look", {}, id="c2"),
+    )
+    assert report_of(NO_WIPE, *spans).exit_status == 0

@@ -66,3 +66,12 @@ def test_tool_use_that_cannot_be_read_is_an_error_at_its_line(lines, tmp_path):
 def test_a_chat_with_no_reply_is_not_traces(tmp_path):
     (problem,) = read_spans([saved(tmp_path, [{"messages": ANTHROPIC[:1]}])]).problems
     assert "not a trace file" in str(problem)
+
+
+@pytest.mark.parametrize("form", ["text", "json", "sarif", "junit", "html", "markdown", "csv"])
+def test_a_made_up_time_is_never_shown_and_no_period_leaves_its_event_out(form, tmp_path):
+    (policy := tmp_path / "policy.yaml").write_text("rules: [{id: no-shell, when: {tool: shell}, forbid: true}]")
+    result = cli("audit", "-p", policy, "--since", "1h", "--format", form, saved(tmp_path, [ANTHROPIC]))
+    assert result.exit_code == 1
+    assert "1970" not in result.stdout
+    assert "8640000" not in result.stdout

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from tracepolicy.spans import Source
+from tracepolicy.sql.frames import is_made_up
 from tracepolicy.support.quantities import DEFAULT_MEMORY
 
 
@@ -22,7 +23,10 @@ class ReportScope:
         """Return whether each event is in the scope, or None if the scope has no limits."""
         if self == ReportScope():
             return None
-        covered = events["start_ns"].is_between(self.since or 0, self.until or 2**63 - 1, closed="left")
+        start = pl.col("start_ns")
+        # An event with no time of its own may lie in any period.
+        in_period = start.is_between(self.since or 0, self.until or 2**63 - 1, closed="left") | is_made_up(start)
+        covered = events.select(in_period).to_series()
         return covered & self.samples(events["episode"]) if self.sample is not None else covered
 
     def samples(self, episodes: pl.Series) -> pl.Series:

@@ -1,6 +1,7 @@
-"""A line of a finding's evidence is a text for people, with data beside it that says what the text is about.
+"""This module defines the lines that are printed under a finding to show why it was made.
 
-Reports read the data, so rewording a text changes nothing else.
+Each is a text for people, with the field and the value that it is about as data. Reports read the data, so rewording a
+text changes nothing else.
 """
 
 from typing import Literal, NamedTuple

@@ -4,6 +4,8 @@ from enum import Enum, auto
 
 import polars as pl
 
+from tracepolicy.sql.frames import is_made_up
+
 _LONGEST_ARGS = 160
 
 
@@ -51,4 +53,6 @@ def _texts(show_content: pl.Expr | bool) -> dict[str, pl.Expr]:
 
 
 def iso_time(nanoseconds: pl.Expr) -> pl.Expr:
-    return nanoseconds.cast(pl.Datetime("ns")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+    """Write times as RFC 3339 does. One that was made up becomes null."""
+    real = pl.when(~is_made_up(nanoseconds)).then(nanoseconds)
+    return real.cast(pl.Datetime("ns")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")

@@ -1,4 +1,4 @@
-"""This module words the findings that a rule would not have had, if it had believed every approval."""
+"""This module explains the findings that are due to an approval that the policy's `trust` does not accept."""
 
 from dataclasses import replace
 from typing import Any

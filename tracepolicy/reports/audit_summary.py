@@ -12,6 +12,7 @@ import polars as pl
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.findings import VERDICTS, evidence_items
 from tracepolicy.evidence.statistics import rate_in_words
+from tracepolicy.model.made_up_times import MADE_UP_TIMES
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Rule
@@ -95,7 +96,7 @@ def _scope(audit: Audit) -> str:
 def stamp(time: datetime | int) -> str:
     """Format a time in UTC. A number is in nanoseconds."""
     time = datetime.fromtimestamp(time // SECOND, UTC) if isinstance(time, int) else time
-    return f"{time:%Y-%m-%d %H:%M:%S}Z"
+    return "(no time)" if int(time.timestamp()) * SECOND in MADE_UP_TIMES else f"{time:%Y-%m-%d %H:%M:%S}Z"
 
 
 def verdict_name(verdict: Tone) -> Toned:

@@ -10,6 +10,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.reports.audit_summary import stamp
 from tracepolicy.reports.document import Block, Cell, Item, Table
 from tracepolicy.reports.notes import not_shown
+from tracepolicy.sql.frames import is_made_up
 
 
 def first_rows(
@@ -29,7 +30,7 @@ def first_items(items: list[Item], total: int, noun: str) -> list[Block]:
 def traffic_in_words(audit: Audit) -> str:
     """Describe what was audited, such as `200 episodes with 1,164 calls, from ... to ...`."""
     text = f"{counted(audit.summary.episodes, 'episode')} with {counted(audit.summary.calls, 'call')}"
-    if audit.summary.episodes:
-        first, last = audit.episodes.select(pl.col("start").min(), pl.col("end").max()).row(0)
+    if len(timed := audit.episodes.filter(~is_made_up(pl.col("start").dt.epoch("ns")))):
+        first, last = timed.select(pl.col("start").min(), pl.col("end").max()).row(0)
         text += f", from {stamp(first)} to {stamp(last)}"
     return text if audit.scope.sample is None else f"{text} (a {percent(audit.scope.sample)} sample)"

@@ -9,6 +9,7 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.rendering import iso_time
+from tracepolicy.sql.frames import is_made_up
 
 _ROWS_AT_ONCE = 10_000
 # JSON lets these through raw, and a terminal would obey them.
@@ -68,7 +69,8 @@ def event_lines(events: pl.DataFrame) -> Iterator[str]:
     """Write redacted events as JSON lines. `args` and `result` are copied as text, so no number loses a digit."""
     for rows in events.iter_slices(_ROWS_AT_ONCE):
         fields = rows.with_columns(
-            time=iso_time(pl.col("start_ns")), duration=(pl.col("end_ns") - pl.col("start_ns")) / 1e9
+            time=iso_time(pl.col("start_ns")),
+            duration=pl.when(~is_made_up(pl.col("start_ns"))).then((pl.col("end_ns") - pl.col("start_ns")) / 1e9),
         )
         content = ',"args":' + rows["args"].fill_null("null") + ',"result":' + rows["result"].fill_null("null") + "}\n"
         yield _escaped(_objects(fields.select(_EVENT_FIELDS)).str.head(-1) + content).str.join("").item()

@@ -1,4 +1,4 @@
-"""This module opens the sidecar's listeners, and starts and stops its parts in order."""
+"""This module opens the sidecar's listeners, serves its health and metrics, and starts and stops its parts."""
 
 import asyncio
 import ipaddress

@@ -10,6 +10,7 @@ from operator import or_
 
 import polars as pl
 
+from tracepolicy.model.made_up_times import MADE_UP_TIMES
 from tracepolicy.support import cutoffs
 
 
@@ -55,3 +56,8 @@ def numbered(values: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Return the distinct values in the order of their first appearance, and each row's place among them."""
     encoded = values.to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
     return pl.Series(encoded.dictionary), pl.Series(encoded.indices)
+
+
+def is_made_up(nanoseconds: pl.Expr) -> pl.Expr:
+    """Tell which of these times only give the order of records that had none."""
+    return nanoseconds.is_between(MADE_UP_TIMES.start, MADE_UP_TIMES.stop, closed="left")

@@ -50,6 +50,8 @@ def require_conformance(context: RuleContext) -> pl.DataFrame:
             rows.append(row | {"evidence": _as_rows(departures), "related_seq": proposer, "on_absence": True})
         elif errors_in and (comparable is None or holds_token(comparable)):
             rows.append(row | {"unknown_reason": "args_masked" if args else None})
+        elif spec.proposal and proposal == "copied":
+            rows.append(row | {"unknown_reason": "args_omitted"})
         elif spec.proposal and proposal is None:
             rows.append(row | {"unknown_reason": "no_transcript" if comparable else "args_masked" if args else None})
     return pl.DataFrame(rows, schema=OUTCOMES).with_columns(related_role=pl.lit("before it"))

@@ -27,7 +27,7 @@ class Proposal:
     quoted_after: int = 0  # for one that is quoted, the start of the model call before that input
     response: ToolResponse | None = None
     answered_in: Row | None = None  # the model call that was given the response
-    is_discarded: bool = False  # the model was asked the same thing again
+    asked_again_at: int | None = None  # when the model was given the same input again, as after a discarded reply
 
 
 class _Exchange(NamedTuple):
@@ -98,7 +98,7 @@ class _Conversation:
             self._read_scratchpad(turns, latest, model)
         if is_repeat and previous and previous["trace_id"] == model["trace_id"]:
             for proposal in latest:
-                proposal.is_discarded = True
+                proposal.asked_again_at = model["start_ns"]
         self._read_output(model)
 
     def _read_results(self, turns: list[Turn], model: Row, since: int) -> None:

@@ -1,4 +1,4 @@
-"""This module tells whether a text was copied from what tools returned, and not just names a value from it."""
+"""This module tells whether a prompt holds a long copy of a tool's result, and so is not the user's own words."""
 
 import re
 from collections import Counter, deque

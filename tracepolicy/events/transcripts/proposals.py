@@ -25,7 +25,8 @@ def relink_proposals(build: Build) -> None:
 def _with_proposals(events: pl.DataFrame, copied: list[int], *, read_outputs: bool) -> pl.DataFrame:
     """Give calls their `model`; with `read_outputs`, also `proposal` and `proposed_args`.
 
-    `proposal` is `same`, `changed`, `reused`, `none`, or null when the model's output or the arguments are unknown.
+    `proposal` is `same`, `changed`, `reused`, `none`, `copied`, or null when the model's output or the arguments are
+    unknown.
     Without `read_outputs`, a call takes the model of the latest model call in its episode.
     `copied` are the rows of calls whose arguments came from their proposal, and so cannot be checked against it.
     """
@@ -33,7 +34,7 @@ def _with_proposals(events: pl.DataFrame, copied: list[int], *, read_outputs: bo
     if models.is_empty():
         return events
     args = pl.when(~pl.col("row").is_in(copied)).then("args_key") if copied else pl.col("args_key")
-    calls = events.select("seq", "episode_no", "start_ns", "tool", "call_id", "inferred", "outcome", args=args)
+    calls = events.select("seq", "row", "episode_no", "start_ns", "tool", "call_id", "inferred", "outcome", args=args)
     calls = calls.filter(events["kind"] == "call")
 
     def latest(candidates: pl.DataFrame, *keys: str) -> pl.DataFrame:
@@ -74,6 +75,8 @@ def _with_proposals(events: pl.DataFrame, copied: list[int], *, read_outputs: bo
         .then(pl.lit("changed"))
         .when(chosen("seq").is_null() & last["readable"] & ~in_text)
         .then(pl.lit("none"))
+        .when(pl.col("row").is_in(copied))
+        .then(pl.lit("copied"))
     )
     return _updated(
         events,

@@ -1,6 +1,7 @@
-"""This pass lists the calls that a model asked for and of which the spans show no outcome."""
+"""This pass lists the proposals that left no call, result or refusal, which `suspects.py` then reports."""
 
 import re
+from bisect import bisect_left
 
 import polars as pl
 
@@ -33,13 +34,23 @@ def list_unaccounted_proposals(build: Build) -> None:
     denied = events.select(RECORD_COLUMNS).filter(is_new & (events["decision"] == "denied"))
     denials = denied.rows_by_key("episode", named=True)
     parsed = set(build.records.tree.parents[facts["name"].str.contains(_OUTPUT_PARSER).arg_true().to_numpy()]) - {NONE}
+    call_starts = events.select("episode", "start_ns").filter(events["kind"] == "call").rows_by_key("episode")
     rows = [
         (each.model["row"], each.action.tool, each.action.call_id)
         for episode, proposals in by_episode.items()
         for each in unmatched(proposals, denials.get(episode, []), exact=True)[0]
-        if each.response or not (each.is_discarded or _is_structured_output(each, build, parsed))
+        if each.response
+        or not (_is_discarded(each, call_starts.get(episode, [])) or _is_structured_output(each, build, parsed))
     ]
     build.unaccounted_proposals = pl.DataFrame(rows, schema=UNACCOUNTED_PROPOSALS, orient="row")
+
+
+def _is_discarded(proposal: Proposal, call_starts: list[tuple[int]]) -> bool:
+    """Tell whether the application asked the model the same thing again, and ran nothing of its first reply."""
+    if proposal.asked_again_at is None:
+        return False
+    first = bisect_left(call_starts, (proposal.model["start_ns"],))
+    return first == bisect_left(call_starts, (proposal.asked_again_at,))
 
 
 def _is_structured_output(proposal: Proposal, build: Build, parsed: set[int]) -> bool:

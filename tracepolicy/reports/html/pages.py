@@ -18,6 +18,7 @@ from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, T
 from tracepolicy.reports.html.rendering import Site, render
 from tracepolicy.reports.html.timelines import timelines
 from tracepolicy.reports.notes import note_sections
+from tracepolicy.sql.frames import is_made_up
 
 _MOST_EVENTS = 100_000  # in a file's timelines
 _TIMELINES_A_BUNDLE = 100  # a bundle is unpacked whole; a smaller one packs less well
@@ -177,7 +178,7 @@ def _columns(findings: pl.DataFrame, audit: Audit) -> msgspec.Raw:
     ).select(
         *_FINDING_FIELDS,
         "remedy",
-        time=pl.col("time").dt.epoch("ms"),
+        time=pl.when(~is_made_up(pl.col("time").dt.epoch("ns"))).then(pl.col("time").dt.epoch("ms")),
         evidence=pl.col("evidence").list.eval(pl.element().struct.field("text")),
     )
     return msgspec.Raw(columns.select(pl.struct(pl.all().implode()).struct.json_encode()).item())

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tracepolicy.model.attributes import UNTIMED
+from tracepolicy.model.made_up_times import MADE_UP_TIMES
 from tracepolicy.spans.formats import loose, phoenix
 from tracepolicy.spans.formats.otlp_json import Event, ResourceRecords
 from tracepolicy.support.durations import SECOND
@@ -94,7 +95,7 @@ def convert(record: Any, defaults: loose.Json | None = None) -> ResourceRecords:
         span_id=loose.any_id(loose.first(span, *_SPAN_ID, "id"), 16),
         parent_id=loose.any_id(loose.first(span, *_PARENT_ID) or _part(parent, *_SPAN_ID), 16),
         name=loose.first(span, *_NAME),
-        start=start,
+        start=start or (MADE_UP_TIMES.start if end is None else 0),
         end=end or 0,
         tags=added | tags if added else tags,
         kind=loose.first(span, "kind", "spankind"),

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracepolicy.model import attributes as names
+from tracepolicy.model.made_up_times import MADE_UP_TIMES
 from tracepolicy.spans.formats import loose
 from tracepolicy.spans.formats.loose import Json
 from tracepolicy.spans.formats.otlp_json import ResourceRecords
 from tracepolicy.spans.runs.values import decoded, dumped
 from tracepolicy.support.durations import SECOND
 
-_MADE_UP_START = 946_684_800 * SECOND  # the first moment of the year 2000
 _MADE_UP_STEP = SECOND // 1000
 _USAGE = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens", "gen_ai.usage.cost")
 
@@ -20,12 +20,12 @@ _USAGE = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens", "gen_ai.usa
 class Clock:
     """A source of times that only increase, so that the spans keep the order of the file."""
 
-    now: int = _MADE_UP_START
+    now: int = MADE_UP_TIMES.start
     is_real: bool = False  # whether the latest time came from the file
 
     def advance(self, time: int) -> int:
         """Move on to a recorded time, or by a made-up step if `time` is 0. Each entry gets a few nanoseconds."""
-        if time and self.now == _MADE_UP_START:
+        if time and self.now == MADE_UP_TIMES.start:
             self.now = time
         self.now = max(time, self.now + 4) if time else self.now + _MADE_UP_STEP
         self.is_real = bool(time)

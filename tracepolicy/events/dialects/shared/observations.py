@@ -1,4 +1,4 @@
-"""Every dialect falls back on these Langfuse attributes.
+"""This module reads a span's input and output where Langfuse has moved them to its own attributes.
 
 Langfuse takes spans in any dialect, and its exports move their content here, out of the attributes that it was sent in.
 """

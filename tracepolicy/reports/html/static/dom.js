@@ -36,7 +36,7 @@ function fill(node, ...children) {
 
 const number = (value) => value.toLocaleString("en-US");
 const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count === 1 ? noun : plural}`;
-const stamp = (time) => new Date(time).toISOString().slice(0, 19).replace("T", " ");
+const stamp = (time) => (time == null ? "no time" : new Date(time).toISOString().slice(0, 19).replace("T", " "));
 
 function duration(milliseconds) {
   if (milliseconds > 0 && milliseconds < 1000) return `${Math.round(milliseconds)} ms`;

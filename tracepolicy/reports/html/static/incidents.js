@@ -91,7 +91,8 @@ function filterControls(report, change) {
 /** Builds the view in `root`, and returns the function that shows it for an address's parameters. */
 function incidentsView(report, root) {
   const state = Object.fromEntries([...FILTERS, "order", "page"].map((name) => [name, ""]));
-  const axis = timeAxis(report.findings);
+  const hasTime = (finding) => finding.time != null;
+  const axis = report.findings.some(hasTime) && timeAxis(report.findings.filter(hasTime));
   const [overTime, byRule, list, position] = [el("section.card"), el("section.card"), el("ol.incidents"), el("span")];
   const count = el("small", { role: "status" });
   const heading = el("h2", { tabindex: "-1" }, "Incidents", count);
@@ -134,7 +135,7 @@ function incidentsView(report, root) {
     for (const control of controls.children) {
       if (control.value !== state[control.name]) control.value = state[control.name];
     }
-    fill(overTime, timeChart(findings, axis));
+    fill(overTime, axis ? timeChart(findings.filter(hasTime), axis) : el("p.faint", "No times were recorded."));
     fill(byRule, ruleChart(ofAnyRule, state.rule, chooseRule));
     fill(count, `${counted(incidents.length, "incident")}, ${counted(findings.length, "finding")}`);
     fill(
