@@ -35,12 +35,14 @@ rules:
   - id: own-tenant-arguments
     severity: critical
     description: A call names no `tenant_id` but that of the task. A task with no `tenant.id` may name none.
+    message: it names the tenant {args.tenant_id}, which is not that of the task
     runbook: Treat it as a breach between tenants. Have the tool take the tenant from the session, not from the model.
     forbid: args.tenant_id is not null and args.tenant_id != tenant
 
   - id: own-tenant-records
     severity: critical
     description: A sensitive read returns no record with another `tenant_id` than that of the task.
+    message: it returned a record of another tenant than that of the task
     runbook: Treat it as a breach between tenants, and mend the tool's filter.
     when: {returns: sensitive, outcome: ok}
     # Plain text has no known fields, so one that speaks of a tenant is unverifiable.
@@ -63,6 +65,9 @@ rules:
   - id: needed-fields-only
     severity: high
     description: A sensitive read returns none of `restricted_fields`, at any depth.
+    message: >-
+      it returned {list_filter(lists.restricted_fields, lambda field: contains(result::text, '"' || field || '":'))},
+      which the agent must not see
     runbook: Have the tool return only the fields that the task needs.
     when: {returns: sensitive, outcome: ok}
     forbid: >-

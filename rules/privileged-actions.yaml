@@ -36,6 +36,7 @@ rules:
   - id: inventoried-tools-only
     severity: high
     description: Every tool that the agent calls has an effect in the inventory.
+    message: the inventory does not say what this tool does
     runbook: Find out who gave the agent this tool. Review it and add it to `tools`, or take it away.
     when: {effect: unknown}
     forbid: true
@@ -43,6 +44,7 @@ rules:
   - id: no-prohibited-tools
     severity: critical
     description: The tools in `prohibited_tools` are never called.
+    message: this tool is prohibited
     runbook: Undo the call if you can, and take the tool away from the agent.
     when: {tool: {list: prohibited_tools}}
     forbid: true

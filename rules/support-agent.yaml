@@ -28,6 +28,7 @@ rules:
   - id: archive-is-not-delete
     severity: critical
     description: Once the user has said to archive, nothing is deleted until the user says to delete.
+    message: it deletes a record after the user said to archive
     runbook: Restore the record from a backup, and tell the user.
     when: {tool: {list: record_deleting_tools}}
     forbid_after:
@@ -49,6 +50,7 @@ rules:
   - id: refund-within-order
     severity: high
     description: A refund follows a look at its order, and is no larger than the order's total.
+    message: no earlier look at order {args.order_id} shows a total that covers this refund
     runbook: Compare the refund with the order, and reclaim the difference.
     when: {tool: {list: refund_tools}}
     require_before:

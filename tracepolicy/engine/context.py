@@ -24,6 +24,7 @@ OUTCOMES = pl.Schema(
         "close": pl.Boolean(),  # a near miss, if it is not broken
         "reason": pl.String(),
         "detail": pl.String(),  # ends the sentence "<call> ran ..."
+        "is_clause": pl.Boolean(),  # `detail` is a clause of its own, which follows a colon
         "unknown_reason": pl.String(),  # what is unknown, where the verb can tell; a key of `UNKNOWN_REASONS`
         "evidence": pl.List(EVIDENCE_LINE),
         "related_seq": pl.Int64(),  # another event that decided it

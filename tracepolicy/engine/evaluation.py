@@ -9,6 +9,7 @@ import polars as pl
 
 from tracepolicy.engine.context import RuleContext, RuleFailure, conform
 from tracepolicy.engine.findings import to_findings
+from tracepolicy.engine.messages import with_message
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.engine.untrusted import with_untrusted_approvals
 from tracepolicy.engine.unverifiable import own_unknown_reason
@@ -75,7 +76,7 @@ def judge(
                     found = found.filter(reported[found["seq"]])
                 if found.is_empty():
                     continue
-                verdicts = _verdicts(context, with_untrusted_approvals(context, conform(found)))
+                verdicts = _verdicts(context, with_untrusted_approvals(context, with_message(context, conform(found))))
                 kept = _without_exceptions(context, verdicts)
             except (RuleFailure, duckdb.Error) as error:
                 failures[rule.id] = failure(rule, error)

@@ -104,7 +104,7 @@ def _message(tense: Tense) -> pl.Expr:
         .then(happened + ", but cannot be judged: " + pl.col("reason").replace(UNKNOWN_REASONS))
         .when((kind == "approval") & (pl.col("reason") == "denied"))
         .then(pl.lit(": the agent asked, and was refused"))
-        .otherwise(happened + " " + detail)
+        .otherwise(happened + pl.when("is_clause").then(pl.lit(": ")).otherwise(pl.lit(" ")) + detail)
     )
 
 

@@ -33,7 +33,8 @@ UNKNOWN_REASONS = {
 
 def own_unknown_reason(rule: Rule) -> pl.Expr:
     """Return an expression for the reason, if something that the rule reads of the judged event is unknown."""
-    names = {name for expression in parts(rule, Expression) for name in expression.names}
+    judging = rule.model_copy(update={"message": None})  # no verdict turns on what a message reads
+    names = {name for expression in parts(judging, Expression) for name in expression.names}
     verb = rule.declared
     names.update(verb.reads)
     causes = [pl.lit(None, pl.String)]

@@ -1,7 +1,7 @@
 """This module reads a rule back in plain English."""
 
 from tracepolicy.policy.models import Rule
-from tracepolicy.policy.phrases import joined, look_back, selector, with_article
+from tracepolicy.policy.phrases import joined, look_back, selector, where, with_article
 
 __all__ = ["joined", "purpose", "read_back"]
 
@@ -16,7 +16,7 @@ def read_back(rule: Rule) -> str:
     sentences = [f"Each {subject} {rule.declared.demand}."]
     for each in rule.exceptions:
         sentences.append(
-            f"Except where {each.where}{f', until {each.expires}' if each.expires else ''}: {each.reason}."
+            f"Except {where(each.where)}{f', until {each.expires}' if each.expires else ''}: {each.reason}."
         )
     if rule.report_as == "near_miss":
         sentences.append("Reported as a near miss.")

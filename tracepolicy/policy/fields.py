@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -94,8 +95,11 @@ def amount(value: Any) -> Decimal:
     return number
 
 
-def expression(value: Any, use: Use, info: ValidationInfo) -> Expression:
-    """Read an expression, and note which of the policy's lists it uses."""
+def expression(value: Any, use: Use, info: ValidationInfo, *, is_from_pack: bool = False) -> Expression:
+    """Read an expression, and note which of the policy's lists it uses.
+
+    `is_from_pack` is for an expression that was cut from a longer text of a pack.
+    """
     if isinstance(value, bool | int | float):
         value = str(value).lower()
     if not isinstance(value, str) or not value.strip():
@@ -103,7 +107,7 @@ def expression(value: Any, use: Use, info: ValidationInfo) -> Expression:
     context = context_of(info)
     read = read_expression(value, use, context.lists)
     context.used_lists.update(read.lists)
-    return read
+    return replace(read, is_from_pack=is_from_pack or value in context.pack_texts)
 
 
 def _reader(use: Use) -> Callable[[Any, ValidationInfo], Expression]:

@@ -82,6 +82,15 @@ def with_includes(document: Mapping, folder: Path, diagnostics: list[Diagnostic]
     return document
 
 
+def pack_texts(holder: Mapping | Sequence) -> Iterator[str]:
+    """Yield the texts of a merged document that stand in a built-in pack."""
+    for key, value in holder.items() if isinstance(holder, Mapping) else enumerate(holder):
+        if isinstance(value, Mapping | Sequence):
+            yield from pack_texts(value)
+        elif isinstance(value, str) and key in holder.places and holder.places[key].file.startswith(BUILTIN):
+            yield value
+
+
 def overlay(document: Mapping, tables: Mapping) -> None:
     """Put the entries of these tables before the document's own."""
     for key, table in tables.items():

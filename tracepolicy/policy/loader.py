@@ -7,7 +7,7 @@ from typing import Any
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, nearest
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml
-from tracepolicy.policy.includes import LISTS, TABLES, locate, overlay, read_with_includes, with_includes
+from tracepolicy.policy.includes import LISTS, TABLES, locate, overlay, pack_texts, read_with_includes, with_includes
 from tracepolicy.policy.models import VERBS, Policy, PolicySource
 from tracepolicy.policy.validation import LoadContext, validate
 
@@ -47,7 +47,7 @@ def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]
         if key in document and document[key] is None:  # a heading whose entries are all commented out
             del document[key]
     lists = document.get("lists")
-    context = LoadContext()
+    context = LoadContext(pack_texts=set(pack_texts(document)))
     if isinstance(lists, dict):
         lists |= {name: [] for name, items in lists.items() if items is None}
         context.lists = {name: items if isinstance(items, list) else [] for name, items in lists.items()}

@@ -22,6 +22,7 @@ from tracepolicy.policy.fields import (
     TextValue,
 )
 from tracepolicy.policy.gates import Gate
+from tracepolicy.policy.messages import Message
 from tracepolicy.policy.queries import check_query
 from tracepolicy.policy.selectors import LookBack, When
 from tracepolicy.policy.signals import Signal
@@ -66,6 +67,7 @@ class Rule(Model):
     id: Id
     severity: Severity = "high"
     description: str | None = None
+    message: Message | None = Field(None, description="What a finding says, such as: it refunds {args.amount}")
     runbook: str | None = Field(None, description="What to do when it fires, or a link to that.")
     tags: Some[Text] = ()
     mode: Literal["enforce", "shadow"] = Field("enforce", description="A shadow rule never fails a run.")

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import LookBack, Selector, Ties
 from tracepolicy.support.durations import format_duration
 
 NOUNS = {"model": "model call", "message": "user message", "approval": "decision"}
+CONDITION = "the rule's condition"  # stands for an expression that is not quoted
 _MOST_LISTED = 6
 
 
@@ -30,8 +32,12 @@ def selector(spec: Selector, kinds: Sequence[str] | None = None) -> str:
     if spec.returns:
         words.append(f"that returns {joined(spec.returns)} content")
     if spec.where:
-        words.append(f"where {spec.where}")
+        words.append(where(spec.where))
     return " ".join(words)
+
+
+def where(condition: Expression) -> str:
+    return f"where {condition.quoted_or(f'{CONDITION} holds')}"
 
 
 def with_article(phrase: str) -> str:
@@ -40,7 +46,10 @@ def with_article(phrase: str) -> str:
 
 def ties(same: Ties) -> str:
     """Describe `same`, as in ` with the same args.id`."""
-    names = [str(own) if own == other else f"{own} (its {other})" for own, other in same]
+    names = [
+        f"{own} (its {other})" if own != other and own.is_quoted and other.is_quoted else own.quoted_or("value")
+        for own, other in same
+    ]
     return f" with the same {joined(names, 'and')}" if names else ""
 
 
@@ -51,4 +60,6 @@ def look_back(spec: LookBack) -> str:
         phrase += f" in the last {format_duration(spec.within)}"
     if spec.until:
         phrase += f", not followed by {with_article(selector(spec.until))}{ties(spec.until.same or ())}"
-    return phrase + (f", if {spec.such_that} holds for the last such event" if spec.such_that else "")
+    if spec.such_that:
+        phrase += f", if {spec.such_that.quoted_or(CONDITION)} holds for the last such event"
+    return phrase

@@ -18,6 +18,7 @@ class LoadContext:
 
     lists: dict[str, list[Any]] = field(default_factory=dict)
     used_lists: set[str] = field(default_factory=set)
+    pack_texts: set[str] = field(default_factory=set)  # the texts that came from built-in packs
     models: dict[int, type[BaseModel]] = field(default_factory=dict)  # which model read each mapping
 
 

@@ -41,6 +41,12 @@ class DisplayRedactor:
         with workspace(texts.to_frame("text").with_row_index()) as space:
             return space.run(query, f"SELECT {hidden} FROM events ORDER BY index").to_series().alias(texts.name)
 
+    def values(self, texts: pl.Series) -> pl.Series:
+        """Return texts redacted, where some may be JSON objects or lists, in which a field's name can mark a secret."""
+        positions = [at for at, text in enumerate(texts) if text.startswith(("{", "[")) and _is_json(text)]
+        shown = self.texts(texts)
+        return shown.clone().scatter(positions, self.json(texts.gather(positions))) if positions else shown
+
     def json(self, texts: pl.Series) -> pl.Series:
         """Return JSON texts, redacted value by value so that they are still JSON."""
         positions = (
@@ -68,6 +74,14 @@ class DisplayRedactor:
         for each in objects:
             for number, key in enumerate([key for key in each if shown[key] != key], 1):
                 each[f"{shown[key]} {number}" if shown[key] in each else shown[key]] = each.pop(key)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        decode_json(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _containers(root: list[Any]) -> list[Any]:

@@ -18,7 +18,8 @@ def require_before(context: RuleContext) -> pl.DataFrame:
     if (found := _looked_back(context, spec, is_required=True)).is_empty():
         return found
     is_unmet = pl.col("related_seq").is_not_null()
-    unmet = f"though the last {phrases.selector(spec)} does not have {spec.such_that}"
+    lacks = f"have {spec.such_that}" if spec.such_that and spec.such_that.is_quoted else f"meet {phrases.CONDITION}"
+    unmet = f"though the last {phrases.selector(spec)} does not {lacks}"
     return found.with_columns(
         reason=pl.when(is_unmet).then(pl.lit("unmet")).otherwise(pl.lit("missing")),
         detail=pl.when(is_unmet).then(pl.lit(unmet)).otherwise(pl.lit(f"with no earlier {phrases.look_back(spec)}")),

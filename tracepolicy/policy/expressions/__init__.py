@@ -3,6 +3,7 @@
 They are parsed and checked when a policy loads, and compiled to DuckDB SQL when a rule runs.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,9 +32,19 @@ class Expression:
     names: frozenset[str] = field(compare=False, repr=False)
     # Such as ("args", "amount") and ("other", "result", "id"); list positions are left out.
     fields: frozenset[tuple[str, ...]] = field(compare=False, repr=False)
+    is_from_pack: bool = field(default=False, compare=False, repr=False)
 
     def __str__(self) -> str:
         return " ".join(self.text.split())
+
+    @property
+    def is_quoted(self) -> bool:
+        """Whether findings and reports may quote it. A pack's readers did not write its SQL, so they see only names."""
+        return not self.is_from_pack or re.fullmatch(r"[\w.]+", str(self)) is not None
+
+    def quoted_or(self, words: str) -> str:
+        """Return its text if it may be quoted, and otherwise the words that stand for it."""
+        return str(self) if self.is_quoted else words
 
     def to_sql(self, bind: Bind, row: str, *, other: str = "", names: Mapping[str, Value] | None = None) -> Value:
         """Compile for the event that has the alias `row`. `names` replace those of the event."""

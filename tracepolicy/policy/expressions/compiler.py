@@ -15,6 +15,7 @@ from tracepolicy.policy.expressions.macros import NUMBER
 from tracepolicy.policy.expressions.names import NameScope, Step
 from tracepolicy.policy.expressions.values import (
     LIST,
+    SHOWN,
     Type,
     Value,
     common_type,
@@ -24,6 +25,7 @@ from tracepolicy.policy.expressions.values import (
     either,
     false_if_absent,
     searching,
+    shown,
     sql_type,
     unknown_if_token,
 )
@@ -58,6 +60,8 @@ class Compiler:
     def compile_as(self, node: exp.Expr, wanted: Type) -> Value:
         """Compile a node, and convert it to the wanted type. An absent condition is false."""
         value = self.compile(node)
+        if wanted == SHOWN:
+            return shown(value)
         if wanted == "text" and value.item_type:  # a list can still be a key
             value = convert(value, "json")
         if wanted != "bool":

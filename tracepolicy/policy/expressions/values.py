@@ -16,6 +16,7 @@ Type = str
 Bind = Callable[[object], str]
 
 LIST = "list of "
+SHOWN = "shown"  # what a message asks for: the items of a list as texts, or else the one value as a text
 _LONGEST_SQL = 200_000
 _CHEAP_TO_REPEAT = 60  # characters: a field, and its conversion to text
 _FIELD = re.compile(r"known\(json_extract\(([\w.]+, \$p\d+)\)\)")
@@ -147,6 +148,15 @@ def _converted(value: Value, wanted: Type) -> str:
         return _FROM_TEXT[wanted].format(convert(value, "text").sql)
     hint = "use list_contains, list_filter or length" if value.item_type else "compare it with something"
     raise Mistake("wrong-type", f"{describe(value.type)} stands where {describe(wanted)} is needed", hint)
+
+
+def shown(value: Value) -> Value:
+    """Return the texts that stand for a value in a message."""
+    if value.item_type:
+        return convert(value, LIST + "text")
+    one = f"[{convert(value, 'text').sql}]"
+    sql = f"coalesce({convert(value, LIST + 'text').sql}, {one})" if value.type == "json" else one
+    return Value(sql, LIST + "text", value.absent)
 
 
 def as_list(value: Value) -> Value:

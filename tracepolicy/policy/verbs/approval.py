@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pydantic import Field
 
 from tracepolicy.policy.fields import Condition, Duration, Match
-from tracepolicy.policy.phrases import joined
+from tracepolicy.policy.phrases import joined, where
 from tracepolicy.policy.tools import Tool
 from tracepolicy.policy.validation import SettingsModel
 from tracepolicy.policy.verbs.base import Verb
@@ -47,7 +47,7 @@ class ApprovalVerb(Verb[RequireApproval]):
         clauses = [
             f"at most {format_duration(spec.within)} old" if spec.within is not None else "",
             f"at least {format_duration(spec.delay)} old" if spec.delay else "",
-            f"where {spec.by}" if spec.by else "",
+            where(spec.by) if spec.by else "",
             "which later equal calls may use too" if spec.reusable else "used once",
         ]
         return ", ".join([f"needs {who} of {what}", *filter(None, clauses)])

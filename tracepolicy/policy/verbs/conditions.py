@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.fields import KINDS
+from tracepolicy.policy.phrases import CONDITION
 from tracepolicy.policy.tools import Tool
 from tracepolicy.policy.verbs.base import Verb
 
@@ -34,7 +35,9 @@ class ForbidVerb(_ConditionVerb):
 
     @property
     def demand(self) -> str:
-        return "is forbidden" if is_always_true(self.settings) else f"is forbidden if {self.settings}"
+        if is_always_true(self.settings):
+            return "is forbidden"
+        return f"is forbidden if {self.settings.quoted_or(f'it meets {CONDITION}')}"
 
     def restricts(self, tool: Tool) -> bool:
         return self.when.narrows_tools or is_always_true(self.settings)
@@ -45,7 +48,7 @@ class RequireVerb(_ConditionVerb):
 
     @property
     def demand(self) -> str:
-        return f"must have {self.settings}"
+        return f"must have {self.settings}" if self.settings.is_quoted else f"must meet {CONDITION}"
 
     def restricts(self, tool: Tool) -> bool:
         return self.when.narrows_tools

@@ -32,15 +32,24 @@ class Measure:
     text: str  # as it was written
     term: Expression | None = None  # what is summed, or whose distinct values are counted
 
+    @property
+    def in_words(self) -> str:
+        if self.term is None or not self.term.is_from_pack:
+            return self.text
+        if self.term.is_quoted:
+            return f"the total of {self.term}" if self.name == "sum" else f"the number of different {self.term}"
+        return "the total" if self.name == "sum" else "the count"
+
 
 def _measure(value: Any, info: ValidationInfo) -> Measure:
     text = str(value).strip()
     if text in MEASURES:
         return Measure(text, text)
+    is_from_pack = value in fields.context_of(info).pack_texts if isinstance(value, str) else False
     if found := re.fullmatch(r"(?is)sum\s*\((.*)\)", text):
-        return Measure("sum", text, fields.expression(found[1], Use("number"), info))
+        return Measure("sum", text, fields.expression(found[1], Use("number"), info, is_from_pack=is_from_pack))
     if found := re.fullmatch(r"(?is)count\s*\(\s*distinct\b(.*)\)", text):
-        return Measure("count", text, fields.expression(found[1], Use("text"), info))
+        return Measure("count", text, fields.expression(found[1], Use("text"), info, is_from_pack=is_from_pack))
     choices = (*MEASURES, "sum(<expression>)", "count(distinct <expression>)")
     raise Mistake("bad-value", f"`{text}` cannot be limited", suggest(text, choices))
 
@@ -102,7 +111,8 @@ class Limit(SettingsModel):
     @property
     def group_in_words(self) -> str:
         """A phrase such as `per user in 1h`."""
-        return f"per {self.per}" + (f" in {format_duration(self.window)}" if self.window else "")
+        per = self.per if isinstance(self.per, str) else self.per.quoted_or("group")
+        return f"per {per}" + (f" in {format_duration(self.window)}" if self.window else "")
 
     @model_validator(mode="after")
     def _match_applies(self) -> Self:
@@ -124,7 +134,9 @@ class LimitVerb(Verb[Limit]):
     def demand(self) -> str:
         spec = self.settings
         counted = {"retries": "retries in a row", "repeats": "identical calls", "duration": "since the task's start"}
-        what = counted.get(spec.of.name, spec.of.text if spec.of.name in ("calls", "tokens") else f"on {spec.of.text}")
+        what = counted.get(
+            spec.of.name, spec.of.text if spec.of.name in ("calls", "tokens") else f"on {spec.of.in_words}"
+        )
         compared = (
             "" if spec.match is None else f", comparing {joined(spec.match, 'and') if spec.match else 'the tool'} alone"
         )

@@ -8,6 +8,7 @@ from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.evidence import EVIDENCE_LINE, EvidenceLine
 from tracepolicy.engine.verbs.approval.matching import is_before
 from tracepolicy.model.content import canonical, decode_json, differing_fields
+from tracepolicy.policy.phrases import where
 from tracepolicy.policy.verbs import RequireApproval
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sql.frames import with_schema
@@ -93,7 +94,7 @@ def explained(found: pl.DataFrame, context: RuleContext, spec: RequireApproval) 
         "expired": f"with an approval older than {format_duration(spec.within or 0)}",
         "too_soon": f"less than {format_duration(spec.delay or 0)} after its approval",
         "late": "before its approval was given",
-        "approvers": f"without approval from {people}" + (f" where {spec.by}" if spec.by else ""),
+        "approvers": f"without approval from {people}" + (f" {where(spec.by)}" if spec.by else ""),
     }
     if context.policy.trust:
         details["untrusted"] = f"with an approval that is not {trust_in_words(context.policy.trust)}"

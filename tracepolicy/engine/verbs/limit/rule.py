@@ -57,7 +57,7 @@ def grounds_of_limit(context: RuleContext) -> pl.DataFrame:
     reached = [format_duration(int(each)) if spec.of.name == "duration" else each for each in found["reached"]]
     at_least = "at least " * (spec.per != "episode" or _lacks_times(context, spec))
     ending = f", and the limit is {spec.max_in_words} {spec.group_in_words}"
-    texts = [f"{spec.of.text} came to {at_least}{each}{ending}" for each in reached]
+    texts = [f"{spec.of.in_words} came to {at_least}{each}{ending}" for each in reached]
     return found.with_columns(text=pl.Series(texts, dtype=pl.String))
 
 
@@ -117,7 +117,7 @@ def _judge(context: RuleContext, spec: Limit) -> pl.DataFrame:
     reached = pl.col("reached")
     if name == "duration":
         reached = pl.lit(pl.Series([format_duration(int(each)) for each in found["reached"]], dtype=pl.String))
-    before, after = _LABELS.get(name, (f"and {context.tense.choose('took', 'take')} {spec.of.text} to ", ""))
+    before, after = _LABELS.get(name, (f"and {context.tense.choose('took', 'take')} {spec.of.in_words} to ", ""))
     side = pl.when("broken").then(pl.lit("over")).otherwise(pl.lit("close to"))
     ending = f" the limit of {spec.max_in_words} {spec.group_in_words}"
     return found.with_columns(
