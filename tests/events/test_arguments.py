@@ -5,8 +5,14 @@ import re
 
 import pytest
 
-from tests.captured import actions, altered, built, record_lists, requests_of, values_of, without
-from tests.support import events_of, key_values, report_of, request, span
+from tests.captured import NO_RULES, actions, altered, built, record_lists, requests_of, values_of, without
+from tests.support import SHARED, events_of, key_values, needs_shared, report_of, request, span, span_rows
+from tracepolicy import Report
+from tracepolicy.auditing.audit import audit_spans
+from tracepolicy.events import build_events
+from tracepolicy.events.records import Records
+from tracepolicy.policy.loader import parse_policy
+from tracepolicy.spans import read_spans
 
 EDGES = [
     ("list_orders", {}, "ok"),
@@ -112,6 +118,26 @@ def test_beeais_phases_are_one_call():
     assert events["result"].to_list() == ['"paid"', None, None, '"pong"']
 
 
+def test_the_beeai_agents_note_counts_only_for_a_call_with_no_spans():
+    def note(tool, output=None):
+        own = {"tool.name": tool, "tool.parameters": {"amount": 1}, "output.value": output}
+        return span("agent.react.update-1", {"openinference.span.kind": "AGENT", **own})
+
+    step = note("Pay")
+    start = phase("pay.start-1", {"amount": 1, "currency": "EUR"}, parent=step)
+    events = from_beeai(step, start, note("Pay", "paid"), note("Tip"), note("Tip", "tipped"), note("", "the answer"))
+    assert actions(events) == [("Pay", {"amount": 1, "currency": "EUR"}, "ok"), ("Tip", {"amount": 1}, "ok")]
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["agentcore-openinference-langchain", "langfuse-beeai", "monocle-crewai"])
+def test_published_traces_have_their_arguments_and_no_gap(name):
+    spans = read_spans([SHARED / "data" / "field" / f"{name}.json"])
+    calls = build_events(spans.rows, NO_RULES).table.filter(kind="call")
+    assert calls.select("args_state", "result_state", "inferred").rows() == [("known", "known", False)] * 2
+    assert not Report(audit_spans(spans, parse_policy(NO_FORCE))).gaps
+
+
 @pytest.mark.parametrize("args", [{"amount": 2}, {"input": {"amount": 2}}, {}])
 def test_beeais_wrapper_comes_off_once(args):
     own = {"openinference.span.kind": "TOOL", "tool.name": "pay", "input.value": {"input": args, "options": None}}
@@ -176,6 +202,9 @@ def test_content_that_agentcore_moved_into_log_records_is_read(name):
     expected = built(f"{name}/basic").table.select(columns).rows()
     assert events_of(*spans, logs, logs).select(columns).rows() == expected
     assert events_of(*spans).select(columns).rows() != expected
+    # A large audit writes the records out and reads them again.
+    rows = Records(span_rows(*spans, logs)).rows
+    assert Records(rows).rows.equals(rows)
 
 
 @pytest.mark.parametrize(

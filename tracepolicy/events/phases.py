@@ -1,4 +1,4 @@
-"""This pass makes one call of the two spans in which BeeAI records its start and its end."""
+"""This pass makes one call of the spans in which BeeAI records its start, its end and the agent's note of it."""
 
 from collections import defaultdict
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.events.build import Build
-from tracepolicy.events.dialects.beeai import BEEAI, PHASE_NAME
+from tracepolicy.events.dialects.beeai import BEEAI, PHASE_NAME, UPDATE_NAME
 from tracepolicy.events.edits import Edit, applied
 
 _FROM_THE_END = ("result", "result_state", "result_text", "outcome", "error", "output", "input_tokens", "output_tokens")
@@ -42,4 +42,18 @@ def join_phases(build: Build) -> None:
             # Ends are often missing, so the latest start is the likeliest. Every span stays open until the run ends.
             told = {name: each[name] for name in _FROM_THE_END if each[name] is not None}
             edits += [Edit(starts.pop(), told | {"end_ns": each["start_ns"]}), Edit(each["row"], {"kind": "ignored"})]
-    build.facts = applied(facts, edits)
+    facts = applied(facts, edits)
+    build.facts = applied(facts, _repetitions(facts.filter(is_beeai, kind="call")))
+
+
+def _repetitions(calls: pl.DataFrame) -> list[Edit]:
+    """Drop the agent's note of each call that has spans of its own. Some tools have none, and then the note counts."""
+    calls = calls.select("row", "trace_id", "tool", "start_ns", is_note=pl.col("name").str.contains(UPDATE_NAME))
+    unnoted, edits = set(), []
+    for row, trace_id, tool, _, is_note in calls.sort("start_ns", "is_note").iter_rows():
+        if not is_note:
+            unnoted.add((trace_id, tool))
+        elif (trace_id, tool) in unnoted:
+            unnoted.remove((trace_id, tool))
+            edits.append(Edit(row, {"kind": "ignored"}))
+    return edits

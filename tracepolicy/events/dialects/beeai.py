@@ -21,10 +21,13 @@ from tracepolicy.events.transcripts.turns import as_arguments
 from tracepolicy.model.content import Content
 
 PHASE_NAME = r"^(?<subject>(?:tool|backend)\..+)\.(?<phase>start|success|error|retry|finish)-\d+$"
+# A ReAct agent notes each line that it adds to its scratchpad. The line with a tool's output repeats the whole call.
+UPDATE_NAME = r"^agent\..+\.update-\d+$"
 
 _phase = NAME.str.extract(PHASE_NAME, 2)
 _is_tool = attribute("openinference.span.kind").str.to_uppercase() == "TOOL"
 _is_tool_phase = _is_tool & _phase.is_not_null()
+_is_repetition = NAME.str.contains(UPDATE_NAME) & (attribute("tool.name") != "") & has("output.value")
 _class_name = NAME.str.extract(PHASE_NAME, 1).str.extract(r"([^.]+)$")
 _parents_tool = parent_attribute("tool.name")
 
@@ -39,12 +42,17 @@ def _read_args(content: Content, call: CallContext) -> Content:
 BEEAI = Dialect(
     name="BeeAI",
     marker=has("openinference.span.kind")
-    & (SCOPE.str.contains("openinference.instrumentation.beeai") | (has("target") & _phase.is_not_null())),
+    & (
+        SCOPE.str.contains("openinference.instrumentation.beeai")
+        | (has("target") & NAME.str.starts_with(attribute("target") + "-"))
+    ),
     base=OPENINFERENCE,
     capture=OPENINFERENCE.capture,
     read_args=_read_args,
     fields={
         "kind": (
+            given(_is_repetition, "call"),
+            given(NAME.str.contains(r"^agent\..+\.(partial_?)?[uU]pdate-\d+$"), "ignored"),
             given(_phase.is_in(["retry", "finish"]), "ignored"),
             # Later versions note a failed attempt in a child of the tool's span.
             given(
@@ -53,7 +61,7 @@ BEEAI = Dialect(
         ),
         # A phase's span has the tool's name only in snake case. The agent's step above it has the name as it is.
         "tool": (given(_is_tool_phase, pl.coalesce(attribute("tool.name"), _parents_tool, _class_name)),),
-        "args": (given(_is_tool_phase, attribute("tool.parameters")),),
+        "args": (given(_is_tool_phase | _is_repetition, attribute("tool.parameters")),),
         "args_context": (given(_is_tool & _phase.is_null(), "run"),),
         "outcome": (given(_phase == "error", "failed"),),
         "error": (attribute("exception.message"),),
