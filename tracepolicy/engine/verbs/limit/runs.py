@@ -1,0 +1,57 @@
+"""This module measures `retries` and `repeats`."""
+
+from tracepolicy.engine.arguments import arguments_key
+from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.verbs.limit.groups import GROUP, members, with_frame, worth_measuring
+from tracepolicy.policy.verbs.limit import Limit
+
+
+def runs(context: RuleContext, limit: Limit) -> str:
+    """Measure `retries` or `repeats`, which count a run: the calls of one tool with the same arguments."""
+    retries = limit.of.name == "retries"
+    key, adds = arguments_key(context.query, limit.match, "e"), "e.outcome = 'failed'" if retries else "true"
+    rows = members(context, limit, f"e.tool, {key} AS key, {adds} AS adds")
+    # A call with unknown arguments may belong to any run of its tool.
+    longest = "CASE WHEN bool_or(key IS NULL) THEN sum(size) ELSE max(size) END"
+    runs = f"(SELECT grp, tool, key, count(*) AS size FROM {rows} WHERE adds OR key IS NULL GROUP BY ALL)"
+    rows = worth_measuring(context, limit, rows, "grp, tool", longest, source=runs)
+    # A call whose own arguments are unknown is measured under the NULL key, which holds every call of its tool.
+    rows = context.query.step(
+        "run_keys",
+        f"""
+        SELECT *, key AS run_key FROM {rows} WHERE key IS NOT NULL OR grp IS NULL
+        UNION ALL
+        SELECT *, NULL FROM {rows} SEMI JOIN (FROM {rows} WHERE key IS NULL) USING (grp, tool)
+        """,
+    )
+    partition = f"{GROUP}, tool, run_key"
+    so_far = f"(PARTITION BY {partition} ORDER BY seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+    rows, earlier = with_frame(context, limit, rows, partition)
+    rows = context.query.step(
+        "running_counts",
+        f"""
+        SELECT *, count(CASE WHEN counts AND adds THEN 1 END) OVER so_far AS all_counts,
+                  count(CASE WHEN may_count AND adds THEN 1 END) OVER so_far AS all_may_count
+        FROM {rows} WINDOW so_far AS {so_far}
+        """,
+    )
+
+    def run(counted: str) -> str:
+        """Return SQL for what was added since the last success, as far back as the window goes."""
+        since_success = (
+            f"all_{counted} - coalesce(max(CASE WHEN {counted} AND NOT adds THEN all_{counted} END) OVER so_far, 0)"
+        )
+        in_window = f"count(CASE WHEN {counted} AND adds THEN 1 END) OVER earlier"
+        return f"least({since_success}, {in_window})" if limit.window else since_success
+
+    own = int(not retries)
+    return context.query.step(
+        "measured",
+        f"""
+        SELECT seq, selected, CASE WHEN grp IS NULL THEN 'unknown_group' END AS unknown_reason,
+               CASE WHEN run_key IS NULL THEN 0 ELSE {run("counts")} END + {own} AS value, value - 1 AS before,
+               {run("may_count")} + {own} AS at_most
+        FROM {rows} WINDOW so_far AS {so_far}, earlier AS {earlier}
+        QUALIFY run_key IS NOT DISTINCT FROM key AND at_most IS NOT NULL
+        """,
+    )
