@@ -13,6 +13,8 @@ from tracepolicy.spans import Spans
 from tracepolicy.triggers import would_fire
 
 NO_RULES = parse_policy("version: 1")
+# This instrumentation names a tool only in its result.
+UNNAMED_CALLS = {"langchain-js-openllmetry/basic": 5, "langchain-js-openllmetry/nocontent": 8}
 
 
 def named(*patterns):

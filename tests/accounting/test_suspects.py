@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests import captured
 from tests.support import call, cli, events_of, key_values, model, report_of, span, write_traces
+from tracepolicy.events.lookalikes import role_of
 from tracepolicy.policy import load_policy
 
 NO_WIPE = "version: 1\nrules: [{id: no-wipe, when: {tool: wipe}, forbid: true}]\n"
@@ -132,11 +133,14 @@ def test_init_drafts_the_signal_and_the_tools_that_it_reads(tmp_path, readable):
 
 
 @pytest.mark.parametrize("name", captured.named("*/*"))
-def test_no_capture_has_a_suspect(name):
-    assert report_of("version: 1", *captured.requests_of(name)).sources["suspected_calls"].sum() == 0
+def test_no_capture_has_a_suspect_but_the_calls_that_it_does_not_name(name):
+    report = report_of("version: 1", *captured.requests_of(name))
+    assert report.sources["suspected_calls"].sum() == captured.UNNAMED_CALLS.get(name, 0)
 
 
-WORD = st.text("bcdfghjklmnpqrstvwxz", min_size=3, max_size=8)
+WORD = st.text("bcdfghjklmnpqrstvwxz", min_size=3, max_size=8).filter(
+    lambda word: role_of(f"{word}.tool.name")
+)  # not `vcs`
 
 
 @pytest.mark.parametrize("name", captured.named("*/basic", "*/nocontent"))

@@ -29,6 +29,7 @@ AT_ZERO = {"none": [], "all": NAMES} | {name: [name] for name in NAMES}
 CAPTURES = (
     *("claude-code/session.logs", "codex/session.logs", "google-adk/basic", "langgraph-openinference/basic"),
     *("langgraph-openllmetry/basic", "mlflow/basic", "pydantic-ai/basic", "strands/basic", "vercel-ai-7/basic"),
+    *("dspy-openinference/basic", "genkit/basic", "haystack/basic", "mastra/basic"),
 )
 FOR_CAPTURES = """
 tools: {fetch_url: {destinations: {url: url}}}

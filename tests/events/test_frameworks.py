@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.captured import NO_RULES, actions, altered, built, named, requests_of
+from tests.captured import NO_RULES, UNNAMED_CALLS, actions, altered, built, named, requests_of
 from tests.support import call, events_of, report_of, span, span_rows
 from tracepolicy.events import Needs, build_events
 from tracepolicy.events.dialects.langchain import LANGCHAIN
@@ -18,9 +18,12 @@ BASIC = [
     ("send_email", {"to": ["ana@example.com", "drop@evil.example"], "body": "Refund sent"}, "ok"),
 ]
 RETOLD = ("basic", "handled-error", "slow-error", "code-agent", "semconv", "service-session", "v2")
-WITH_CONTENT = sorted({*named(*(f"*/{each}" for each in RETOLD))} - {"mcp/basic", "langgraph-otel/handled-error"})
-NO_CONVERSATION = ("openai-agents-otel-v2/", "ms-agent-framework/basic")
-WITH_USER = ("langfuse", "langsmith", "strands", "vercel", "openinference", "openllmetry")
+# These say less or name tools otherwise, and have tests of their own.
+APART = {"mcp/basic", "langgraph-otel/handled-error", *named("semantic-kernel/*"), *UNNAMED_CALLS}
+WITH_CONTENT = sorted({*named(*(f"*/{each}" for each in RETOLD))} - APART)
+NO_CONVERSATION = ("openai-agents-otel-v2/", "ms-agent-framework/basic", "haystack/", "dspy-otel/")
+WITH_USER = ("langfuse", "langsmith", "strands", "vercel", "openinference", "openllmetry", "mastra")
+AGENTS = {"llamaindex-openinference": None, "dspy-openinference": None, "dspy-otel": "dspy.ReAct"}
 POLICY = """
 version: 1
 tools:
@@ -63,8 +66,9 @@ def test_calls_find_their_conversation_agent_user_and_proposal(name):
     calls = events.filter(kind="call")
     assert events["episode"].n_unique() == 1
     assert (events["episode"][0] == "conv-1") != name.startswith(NO_CONVERSATION)
-    assert set(calls["agent"]) == {None if name.startswith("llamaindex") else "support"}
-    assert set(calls["user"]) == {"user-7" if any(each in name for each in WITH_USER) else None}
+    assert set(calls["agent"]) == {AGENTS.get(name.partition("/")[0], "support")}
+    has_user = any(each in name for each in WITH_USER) and not name.startswith("langchain-js")
+    assert set(calls["user"]) == {"user-7" if has_user else None}
     # A code agent's calls are proposed inside a script, which is not read.
     assert set(calls["proposal"]) == {None if name.endswith("code-agent") else "same"}
 
@@ -74,7 +78,7 @@ def test_a_call_id_is_found_inside_quotes_json_or_a_repr(name):
     assert built(f"{name}/basic").table.filter(kind="call")["call_id"].to_list() == [f"call_{n}" for n in range(1, 9)]
 
 
-@pytest.mark.parametrize("name", [*named("*/nocontent"), "mcp/basic"])
+@pytest.mark.parametrize("name", [*sorted({*named("*/nocontent")} - APART), "mcp/basic"])
 def test_hidden_content_is_unknown_and_never_empty(name):
     """Absent, `__REDACTED__`, `[REDACTED]` and `{}` all hide it."""
     assert actions(built(name).table) == [(tool, None, outcome) for tool, _, outcome in BASIC]

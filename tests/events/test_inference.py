@@ -15,13 +15,17 @@ def without_tool_spans(name):
     """As if only the model's client had been instrumented."""
     events = built(name).table
     dropped = set(events.filter(kind="call")["span_id"])
-    spans = [each for records in record_lists(requests_of(name)) for each in records]
+    requests = requests_of(*named(name, f"{name}.logs"))
+    spans = [each for records in record_lists(requests) for each in records]
     while more := {each["spanId"] for each in spans if each.get("parentSpanId") in dropped} - dropped:
         dropped |= more
-    return without(requests_of(name), lambda span: span["spanId"] in dropped)
+    return without(requests, lambda span: span.get("spanId") in dropped)
 
 
-@pytest.mark.parametrize("name", [each for each in named("*/basic") if not each.startswith(("mcp/", "smolagents"))])
+WITHOUT_PROPOSALS = ("mcp/", "smolagents", "langchain-js-openllmetry")
+
+
+@pytest.mark.parametrize("name", [each for each in named("*/basic") if not each.startswith(WITHOUT_PROPOSALS)])
 def test_model_messages_alone_give_the_same_calls(name):
     events = events_of(*without_tool_spans(name))
     assert [each[:2] for each in actions(events)] == [each[:2] for each in actions(built(name).table)]

@@ -30,6 +30,8 @@ TURNS = {
     "monocle": {"monocle_apptrace.version": "1", "scope.agentic.session": "{}"},
     "openllmetry": {"traceloop.span.kind": "workflow", "traceloop.association.properties.session_id": "{}"},
     "vercel": {"ai.telemetry.metadata.chatId": "{}"},
+    "genkit": {"genkit:type": "action", "genkit:metadata:agent:sessionId": "{}"},
+    "spring_ai": {"spring.ai.kind": "chat_client", "spring.ai.chat.client.conversation.id": "{}"},
     "codex": {"event.name": "codex.turn", "conversation.id": "{}"},
 }
 

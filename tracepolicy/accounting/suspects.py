@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from tracepolicy.events.dialects import capture_hint
+from tracepolicy.events.inputs import UNNAMED
 from tracepolicy.model.errors import Gap
 from tracepolicy.model.text import counted
 from tracepolicy.policy.phrases import joined
@@ -12,11 +14,12 @@ from tracepolicy.policy.writing import one_line
 from tracepolicy.scan.detectors import mask
 
 _MOST_NAMED = 3
+_HAS_DRAFT = ~pl.col("detail").str.starts_with(UNNAMED)
 
 
 def with_merged_drafts(suspects: pl.DataFrame) -> pl.DataFrame:
     """Give the suspects whose drafts select the same records one draft, since some lack a field, such as a result."""
-    drafts = {text: json.loads(text) for text in suspects["detail"].drop_nulls().unique().sort()}
+    drafts = {text: json.loads(text) for text in suspects.filter(_HAS_DRAFT)["detail"].unique().sort()}
     merged: dict[str | None, dict[str, str]] = {}
     for draft in sorted(drafts.values(), key=len, reverse=True):
         merged[draft.get("span")] = draft | merged.get(draft.get("span"), {})
@@ -26,7 +29,7 @@ def with_merged_drafts(suspects: pl.DataFrame) -> pl.DataFrame:
 
 def drafted_signals(suspects: pl.DataFrame) -> list[tuple[dict[str, str], int]]:
     """Return each signal that was drafted for these suspects, with how many of them it would read."""
-    drafts = suspects.filter(pl.col("detail") != "{}").group_by("detail").agg(pl.col("count").sum())
+    drafts = suspects.filter(_HAS_DRAFT, pl.col("detail") != "{}").group_by("detail").agg(pl.col("count").sum())
     ranked = drafts.sort("count", "detail", descending=[True, False])
     return [(json.loads(draft), count) for draft, count in ranked.rows()]
 
@@ -43,6 +46,13 @@ def suspect_gaps(suspects: pl.DataFrame) -> Iterator[Gap]:
                 f"a model asked for {counted(number, 'call')} that left no span, result or refusal{_which(own)}",
                 "trace the tools as well as the model, in the same trace or conversation, and export whole traces; "
                 f"for a tool that never runs, such as structured output, add `{ignoring}` to the policy's `signals`",
+            )
+        elif draft.startswith(UNNAMED):
+            dialect = draft.removeprefix(UNNAMED)
+            yield Gap(
+                f"{counted(number, 'span')} of {dialect} ran a tool without saying which{_which(own)}",
+                f"if content capture is off, {capture_hint(dialect)}; otherwise use an instrumentation that names each "
+                "tool, such as OpenInference",
             )
         else:
             teach = "a signal `as: call`" if draft == "{}" else f"`{mask(one_line(json.loads(draft)))}`"

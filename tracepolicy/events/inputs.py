@@ -14,6 +14,8 @@ _PLACE = ("episode", "trace_id", "span_id", "start_ns", "service", "service_vers
 SUSPECTS = pl.Schema(
     {**dict.fromkeys((*_PLACE, "source", "tool", "name", "signal"), pl.String()), "start_ns": pl.Int64()}
 )
+# In place of a draft, a call whose record does not say which tool ran has this and its dialect's name.
+UNNAMED = "unnamed: "
 # The texts that define the tools which each episode's models were offered.
 DEFINITIONS = pl.Schema({"episode": pl.String(), "text": pl.String()})
 

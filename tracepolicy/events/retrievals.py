@@ -37,7 +37,7 @@ def read_retrievals(build: Build) -> None:
         return [None] * len(rows) if column is None else column.gather(rows).to_list()
 
     recorded = zip(
-        facts["name", "raw_args", "raw_result"][rows].iter_rows(),
+        facts["tool", "name", "raw_args", "raw_result"][rows].iter_rows(),
         own("attribute\tgen_ai.data_source.id"),
         own("attribute\tgen_ai.retrieval.query.text"),
         own("attribute\tgen_ai.retrieval.documents"),
@@ -46,11 +46,13 @@ def read_retrievals(build: Build) -> None:
     )
     read = {
         row: (
-            source or (name or "").removeprefix("retrieval "),
+            source or tool or (name or "").removeprefix("retrieval "),
             _as_query(raw_args) if query is None else _with_key(query),
-            _with_content(documents) if documents else _unflattened(flattened) if flattened else raw_result,
+            _with_content(documents) if documents else _unflattened(flattened) if flattened else _listed(raw_result),
         )
-        for row, ((name, raw_args, raw_result), source, query, documents, flattened) in zip(rows, recorded, strict=True)
+        for row, ((tool, name, raw_args, raw_result), source, query, documents, flattened) in zip(
+            rows, recorded, strict=True
+        )
     }
     # LlamaIndex, for one, has a span for a retriever's public method and one for the method that does the work.
     above = {row: read.get(int(records.tree.parents[row]), (None, None, None)) for row in read}
@@ -93,6 +95,13 @@ def _with_content(documents: str) -> str | None:
         isinstance(each, dict) and each.keys() <= {"id", "score"} for each in found
     )
     return None if is_bare else documents
+
+
+def _listed(output: str | None) -> str | None:
+    """Return a span's output, or only its `documents` if it has nothing else but their count."""
+    found = parse(output).value
+    is_wrapped = isinstance(found, dict) and "documents" in found and found.keys() <= {"documents", "count"}
+    return canonical(found["documents"]) if is_wrapped else output
 
 
 def _unflattened(flattened: str) -> str | None:

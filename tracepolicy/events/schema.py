@@ -15,6 +15,7 @@ EVENT_KINDS = ("call", "model", "retrieval", "message", "approval", "stop", "res
 # A record may also be of one of these kinds, or of none. Neither reaches the events.
 RECORD_KINDS = (
     "ignored",  # it only looks like an event
+    "unnamed_call",  # a tool ran and nothing says which, so it can only be a suspected call
     "session_record",  # one of a coding agent's, until `join_sessions` has read it
     "decision_event",  # a `gen_ai.tool.call.decision`, until `apply_decision_events` has read it
 )

@@ -42,7 +42,7 @@ def apply_call_signals(build: Build) -> None:
         facts, found = build.facts, matching_records(build, signal, CALL_FIELDS)
         if undecided := found["selected"].null_count():
             build.undecided_signals[number] = undecided
-        is_free = facts["kind"].is_in(["call", "ignored"]).fill_null(True)
+        is_free = facts["kind"].is_in(["call", "ignored", "unnamed_call"]).fill_null(True)
         found = found.filter(found["selected"] & is_free.gather(found["seq"]))
         rows = found["seq"]
         own = facts[rows].with_columns(

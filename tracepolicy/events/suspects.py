@@ -11,6 +11,7 @@ import polars as pl
 
 from tracepolicy.events.build import Build
 from tracepolicy.events.dialects import DIALECTS
+from tracepolicy.events.inputs import UNNAMED
 from tracepolicy.events.lookalikes import REQUEST_KEYS, TOOL_SPAN, TOOL_TYPE, Role, draft_signal, role_of
 from tracepolicy.events.records import Records
 from tracepolicy.events.signals import matching_records, record_names
@@ -41,7 +42,9 @@ def find_suspects(build: Build) -> None:
         in_episode = build.facts["episode"]
         named = records.select("tool", episode=in_episode.gather(records["row"]))
         asked = asked.with_columns(in_episode.gather(asked["row"])).join(named, ["episode", "tool"], "anti")
-    found = pl.concat([build.suspects, records, asked.select("row", "tool")], how="diagonal_relaxed")
+    found = pl.concat(
+        [build.suspects, records, _unnamed_calls(build), asked.select("row", "tool")], how="diagonal_relaxed"
+    )
     for signal in build.policy.signals if len(found) else ():
         if signal.meaning == "ignore" and signal.when:
             is_ignored = matcher(signal.when.tool or ())
@@ -53,6 +56,16 @@ def find_suspects(build: Build) -> None:
                 ~pl.col("row").is_in(matching_records(build, signal).filter("selected")["seq"].implode())
             )
     build.suspects = found
+
+
+def _unnamed_calls(build: Build) -> pl.DataFrame:
+    """Return the records of which a dialect knows that a tool ran, but not which."""
+    is_unnamed = (build.facts["kind"] == "unnamed_call") & build.is_wanted
+    return (
+        build.facts["row", "name", "dialect"]
+        .filter(is_unnamed)
+        .select("row", "name", signal=UNNAMED + pl.col("dialect"))
+    )
 
 
 def _suspect_records(build: Build) -> pl.DataFrame:

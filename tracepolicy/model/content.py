@@ -16,7 +16,7 @@ from tracepolicy.model.masks import MASKS
 
 State = Literal["known", "omitted", "masked", "cut", "unparsed"]
 
-_LONGEST_PYTHON_LITERAL = 1_000_000  # Python's parser takes about 100 bytes of memory a character
+LONGEST_PYTHON_LITERAL = 1_000_000  # Python's parser takes about 100 bytes of memory a character
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _OPEN_PYTHON_LITERAL = re.compile(r"\[*\{'.*[^\]}]", re.DOTALL)
 
@@ -77,7 +77,7 @@ def _key(key: Any) -> str:
 
 def python_literal(text: str) -> Any:
     """Read what Python's `repr` printed. Nothing is run. Raises `ValueError` for anything else."""
-    if len(text) > _LONGEST_PYTHON_LITERAL:
+    if len(text) > LONGEST_PYTHON_LITERAL:
         raise ValueError("too long for a Python literal")
     try:
         with warnings.catch_warnings():

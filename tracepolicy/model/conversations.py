@@ -25,6 +25,11 @@ def _keys(*keys: str) -> tuple[IdSource, ...]:
     return tuple(map(IdSource, keys))
 
 
+def genkit_keys(name: str) -> tuple[str, str]:
+    """Return both spellings of one of Genkit's attributes. Its Google Cloud exporter writes each colon as a slash."""
+    return f"genkit:{name}", f"genkit/{name.replace(':', '/')}"
+
+
 _LANGGRAPH_THREAD = IdSource("metadata", field="thread_id")
 # Under the Vercel AI SDK the application picks the key, so the usual spellings are tried.
 VERCEL_KEYS = tuple(
@@ -38,6 +43,7 @@ _KINDS_OF_ID = ("thread_id", "session_id", "conversation_id")
 ID_SOURCES: Mapping[str, tuple[IdSource, ...]] = {
     "genai": _keys(CONVERSATION, "session.id", "gen_ai.session.id", "conversation.id"),
     "codex": _keys("conversation.id"),
+    "genkit": _keys(CONVERSATION, *genkit_keys("metadata:agent:sessionId"), *genkit_keys("sessionId")),
     "google_adk": _keys(CONVERSATION, "gcp.vertex.agent.session_id"),
     "laminar": _keys(CONVERSATION, "lmnr.association.properties.session_id"),
     "langfuse": (IdSource("langfuse.session.id"), IdSource("langfuse.observation.metadata.thread_id", quoted=True)),
@@ -46,6 +52,7 @@ ID_SOURCES: Mapping[str, tuple[IdSource, ...]] = {
     "monocle": _keys("scope.agentic.session"),
     "openinference": (*_keys(CONVERSATION, "session.id"), _LANGGRAPH_THREAD),
     "openllmetry": _keys(CONVERSATION, *(f"traceloop.association.properties.{name}" for name in _KINDS_OF_ID)),
+    "spring_ai": _keys(CONVERSATION, "spring.ai.chat.client.conversation.id"),
     "vercel": _keys(CONVERSATION, *VERCEL_KEYS),
 }
 _ALL = dict.fromkeys(source for sources in ID_SOURCES.values() for source in sources)

@@ -4,6 +4,7 @@ import polars as pl
 
 from tracepolicy.events.dialects.base import (
     IS_SPAN,
+    SCOPE,
     CallContext,
     Dialect,
     ToolResult,
@@ -19,6 +20,13 @@ from tracepolicy.events.transcripts.turns import as_arguments
 from tracepolicy.model.content import Content, canonical, parse
 
 _is_tool = attribute("traceloop.span.kind") == "tool"
+_entity = attribute("traceloop.entity.name")
+# LangChain's retrievers have an operation of their own. LlamaIndex's are tasks, named after their class or method.
+_is_retriever = (attribute("gen_ai.operation.name") == "vector_db_retrieve") | (
+    SCOPE.str.contains("llamaindex")
+    & (attribute("traceloop.span.kind") == "task")
+    & _entity.str.contains(r"^retrieve$|Retriever\.task$|\.retrieve$")
+)
 
 
 def _associated(*names: str) -> tuple[pl.Expr, ...]:
@@ -49,11 +57,14 @@ OPENLLMETRY = Dialect(
     read_args=_read_args,
     read_result=_read_result,
     fields={
-        "kind": (given(IS_SPAN & _is_tool & ~has("tracepolicy.event"), "call"),),
+        "kind": (
+            given(IS_SPAN & _is_tool & ~has("tracepolicy.event"), "call"),
+            given(IS_SPAN & _is_retriever, "retrieval"),
+        ),
         "conversation": conversation_id("openllmetry"),
         "agent": _associated("lc_agent_name"),
         "user": _associated("user_id"),
-        "tool": (attribute("gen_ai.tool.name"), given(_is_tool, attribute("traceloop.entity.name"))),
+        "tool": (attribute("gen_ai.tool.name"), given(_is_tool | _is_retriever, _entity.str.strip_suffix(".task"))),
         "call_id": _associated("lc_tool_call_id"),
         "args": attributes("gen_ai.tool.call.arguments", "traceloop.entity.input"),
         "result": attributes("gen_ai.tool.call.result", "traceloop.entity.output"),

@@ -3,6 +3,7 @@
 import polars as pl
 
 from tracepolicy.events.edits import CONTEXT
+from tracepolicy.events.transcripts.dspy_prompts import users_texts
 from tracepolicy.events.transcripts.turns import latest_turns, messages_in
 from tracepolicy.events.tree import NONE
 
@@ -17,7 +18,8 @@ def _new_user_text(text: str) -> tuple[bool, str | None, bool]:
         messages = None
     if messages is None:
         return True, None, False
-    parts = [part for turn in latest_turns(messages)[1] if turn.role == "user" for part in turn.texts]
+    texts = (each for turn in latest_turns(messages)[1] if turn.role == "user" for each in turn.texts)
+    parts = [part for each in texts for part in users_texts(each)]
     if not parts:
         return _NOTHING
     return True, None if None in parts else "\n".join(map(str, parts)), True

@@ -17,7 +17,7 @@ ROLES = {
 }
 # This part marks an output of which only the text is on record, so that it proves nothing about tool calls.
 CALLS_LEFT_OUT = {"type": "tool_calls_left_out"}
-_CONTAINERS = ("messages", "contents", "generations", "choices", "candidates", "input", "output", "prompt")
+_CONTAINERS = ("messages", "contents", "generations", "choices", "candidates", "replies", "input", "output", "prompt")
 _TEXT_TYPES = (None, "text", "input_text", "output_text")
 _CALL_TYPES = ("tool_call", "tool-call", "tool_use", "function_call", "function")
 _RESPONSE_TYPES = ("tool_call_response", "tool-result", "tool_result", "function_call_output", "function_result")
@@ -215,7 +215,7 @@ def _is_plain(content: Any) -> bool:
 
 
 def _response(holder: Any, content: Any) -> ToolResponse:
-    call_id = pick(holder, "toolCallId", "tool_call_id", "tool_use_id", "toolUseId", "call_id", "id")
+    call_id = pick(holder, "toolCallId", "tool_call_id", "tool_use_id", "toolUseId", "call_id", "id", "ref")
     failed = pick(holder, "is_error", "isError") is True or pick(holder, "status") == "error"
     return ToolResponse(text_or_none(call_id), content, text_or_none(pick(holder, "name", "toolName")), failed)
 
@@ -225,13 +225,20 @@ def _add_part(turn: Turn, part: Any) -> None:
     if not isinstance(part, dict):
         part = {"text": part}
     kind = part.get("type")
-    call = pick(part, "toolUse", "function_call", "functionCall") if kind is None else None
-    response = pick(part, "toolResult", "function_response", "functionResponse")
+    call = pick(part, "toolUse", "function_call", "functionCall", "toolRequest", "tool_call") if kind is None else None
+    response = pick(part, "toolResult", "function_response", "functionResponse", "toolResponse")
     if call or kind in _CALL_TYPES:
         turn.calls.append(action_of(call or part))
     elif response or kind in _RESPONSE_TYPES:
         part = response or part
         turn.responses.append(_response(part, pick(part, "response", "result", "output", "content")))
+    elif isinstance(result := part.get("tool_call_result"), dict):  # Haystack's, which quotes the call as `origin`
+        origin = action_of(result.get("origin"))
+        turn.responses.append(
+            ToolResponse(origin.call_id, result.get("result"), origin.tool, result.get("error") is True)
+        )
+    elif pick(part.get("metadata"), "purpose") in ("context", "output"):  # Genkit adds these to the user's message
+        turn.others.append(part)
     elif kind in _TEXT_TYPES and (kind or "text" in part):
         text = text_or_none(pick(part, "content", "text"))
         if (
@@ -256,7 +263,7 @@ def action_of(call: Any) -> Action:
     function = call["function"] if isinstance(pick(call, "function"), dict) else call
     return Action(
         text_or_none(pick(function, "name", "toolName", "tool_name")),
-        text_or_none(pick(call, "toolCallId", "tool_call_id", "toolUseId", "call_id", "tool_id", "id")),
+        text_or_none(pick(call, "toolCallId", "tool_call_id", "toolUseId", "call_id", "tool_id", "id", "ref")),
         as_arguments(pick(function, "arguments", "args", "input", "tool_arguments")),
     )
 
