@@ -12,7 +12,7 @@ from tests.reference.values import MASK, as_text, every, leaves, listed, negate,
 
 
 def words(text):
-    return {word.strip(".") for word in re.findall(r"[\w@.+-]+", text.lower())} - {""}
+    return {word.strip("._-") for word in re.findall(r"[\w@.+-]+", text.lower())} - {""}
 
 
 def texts_in(content):

@@ -29,7 +29,9 @@ def destinations(call, lists=("emails", "hosts", "paths", "ids")):
     declared = call.entry.get("destinations")
     if declared is None:
         texts = [leaf for leaf in leaves(call.args.value) if isinstance(leaf, str)]
-        found = [("emails", text.lower()) for text in texts if re.fullmatch(ADDRESS, text)]
+        lists_of_recipients = [read("email", text) for text in texts if "@" in text]
+        whole = [pairs for pairs in lists_of_recipients if not any(isinstance(each, Unparsed) for _, each in pairs)]
+        found = [pair for pairs in whole for pair in pairs]
         found += [("hosts", host_of(text)) for text in texts if re.fullmatch(URL, text)]
         hidden = not call.args.whole and bool({"emails", "hosts"} & set(lists))
     else:

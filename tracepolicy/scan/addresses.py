@@ -8,8 +8,16 @@ import ada_url
 
 _SCHEME = re.compile(r"(?i)(?:https?|wss?|ftp):/*|[a-z][a-z0-9+.-]*://|//")
 ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(?:\.[\w-]+)*\.?")
-_MAILBOXES = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^,;\n])+')
-_NAMED_MAILBOX = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^"@<>])*<([^<>]*)>')
+# The inside of a character class, for `re` and for Polars: Hebrew, Arabic and the scripts of Asia. Their words and
+# particles are written against an address with no space. Greek and Cyrillic are left out, as they can pass for Latin.
+UNSPACED_SCRIPTS = "\u0590-\u1cff\u2e80-\ud7ff\uf900-\uffef\U00020000-\U0003ffff"
+
+_QUOTED = r'"(?:[^"\\]|\\.)*+"'
+_MAILBOXES = re.compile(rf"(?:{_QUOTED}|\([^()@]*+\)|[^,;\n\uff0c\uff1b\u3001])+")
+_NAMED_MAILBOX = re.compile(rf'(?P<name>(?:{_QUOTED}|[^"@<>])*+)<(?P<address>[^<>]*)>')
+_COMMENT = re.compile(r"\([^()@]*\)$")
+_GROUP = re.compile(r"[\w -]+:\s+")
+_NAME = re.compile(rf"{_QUOTED}|(?:\w[\w.'\u2019&-]*+\s*+){{1,5}}(?:\([^()]*\))?")
 
 
 def host_of(url: str) -> str | None:
@@ -34,12 +42,37 @@ def mailboxes(text: str) -> list[tuple[str, bool]]:
     """Return each recipient in a text such as a `To` header, and whether it is a valid address."""
     if ADDRESS.fullmatch(text):
         return [(text.lower().removesuffix("."), True)]
-    found = []
-    for part in filter(None, map(str.strip, _MAILBOXES.findall(text))):
-        named = _NAMED_MAILBOX.fullmatch(part)
-        address = (named[1] if named else part).strip().lower().removeprefix("mailto:")
-        found.append((address.removesuffix("."), True) if ADDRESS.fullmatch(address) else (part, False))
+    found: list[tuple[str, bool]] = []
+    surname = None
+    for part in _parts(text):
+        addresses = _addresses_of(part)
+        # Mail programs write `Lee, Pat <pat@example.com>` without the quotes that the comma needs.
+        if surname and addresses and not part.startswith(("<", '"')) and part.endswith(">"):
+            found.pop()
+        surname = not addresses and _NAME.fullmatch(part)
+        found += [(address, True) for address in addresses] or [(part, False)]
     return found
+
+
+def is_recipient_list(text: str) -> bool:
+    """Return whether a text holds nothing but addresses and their display names, where prose would hold more."""
+    names = (named["name"].strip() for part in _parts(text) if (named := _NAMED_MAILBOX.fullmatch(part)))
+    return all(is_valid for _, is_valid in mailboxes(text)) and all(_NAME.fullmatch(name) for name in names if name)
+
+
+def _parts(text: str) -> list[str]:
+    return list(filter(None, map(str.strip, _MAILBOXES.findall(text))))
+
+
+def _addresses_of(part: str) -> list[str]:
+    """Return the addresses between two commas of a list, or none if anything else there could be a recipient."""
+    part = _COMMENT.sub("", part).strip()
+    if named := _NAMED_MAILBOX.fullmatch(part):
+        words = [named["address"].strip()]
+    else:
+        words = part[group.end() if (group := _GROUP.match(part)) else 0 :].split()
+    addresses = [word.lower().removeprefix("mailto:") for word in words]
+    return [each.removesuffix(".") for each in addresses] if all(map(ADDRESS.fullmatch, addresses)) else []
 
 
 def resolve_path(path: str, base: str | None) -> str:

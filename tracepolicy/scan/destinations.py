@@ -1,5 +1,6 @@
 """This module reads from a call's arguments where it reaches: addresses, hosts, paths and ids."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -8,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from tracepolicy.model.content import canonical, strings_in
 from tracepolicy.model.masks import MASKS
-from tracepolicy.scan.addresses import ADDRESS, host_of, mailboxes
+from tracepolicy.scan.addresses import UNSPACED_SCRIPTS, host_of, is_recipient_list, mailboxes
 from tracepolicy.scan.shell import EXPANDED, WRAPPERS, Word, parse_shell
 
 Declared = Literal["email", "url", "path", "id", "text", "shell"]
@@ -33,15 +34,38 @@ class Destination(NamedTuple):
     parsed: bool = True  # if not, `value` is the text as it stood, and nothing allows it
 
 
-_WHOLE_URL = re.compile(r"(?i)(?!file:)[a-z][a-z0-9+.-]*://\S+")
+_DOTTED_HOST = r"(?:[\w-]++\.)++[^\W\d_]{2,}+(?::\d+)?"
+_WHOLE_URL = re.compile(rf"(?i)(?!file:)[a-z][a-z0-9+.-]*://\S+|//{_DOTTED_HOST}[/?#]\S*")
+_RECIPIENT_KEY = re.compile(
+    r"(?i)(?:.*[_-])?(?:to|b?cc)(?:[_-]?(?:address(?:es)?|list))?|.*(?:recipient|attendee|invitee)s?"
+)
+_PUBLIC_DOMAIN = re.compile(r"\.[^\W\d]{2,}\.?$")  # which `react@18.2.0` and `root@db` lack
+_SPACED = rf"[^\W{UNSPACED_SCRIPTS}]"  # a letter, a digit or `_` of any other script
+_UNSPACED = rf"(?:(?=\w)[{UNSPACED_SCRIPTS}])"
+_OF_NAME = rf"(?:{_SPACED}|[\ue000-])"
+_OF_MAILBOX = rf"(?:{_SPACED}|[.%+'-])"
+_WIDE_PUNCTUATION = r"\u3001\u300c\u300d\uff08\uff09\uff0c\uff1b"  # East Asian commas, brackets and quotes
 _IN_TEXT = re.compile(
-    r"""(?ix)
-    (?<![a-z0-9+])(?P<url>[a-z][a-z0-9+]{0,31}://(?:[^\s/?\#<>"]*@)?(?:\[[0-9a-f:.]+\]|[^\s/?\#<>"'`()\[\]{}|,;*]*)
-                  (?:[/?\#](?:(?![,;|]\w+://)[^\s<>"`()\[\]])*)?)
-    | (?<![\w.%+'-])(?P<email>[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+)
-    | (?<![\w@/\ue000-])(?<![\w\ue000-]\.)(?P<bare>[\w\ue000-]++(?:\.[\w\ue000-]++)++)(?!@)
+    rf"""(?ix)
+    (?P<url>(?: (?<![a-z0-9+])[a-z][a-z0-9+]{{0,31}}://
+              # With no scheme, `//` also starts a comment. It is a link where Markdown, HTML or CSS has one,
+              | (?:(?<=\]\(|\]:|.=|\(<)|(?<=\]:\s|\]\(\s|.=["'])|(?<=url\()|(?<=url\(["']))//(?=[^\s/]*?[\w\]][.:]\w|\[)
+              # or before a host and a path.
+              | (?<![\w:/.])//(?={_DOTTED_HOST}[/?]) )
+            (?:[^\s/?\#<>"]*@)?(?:\[[0-9a-f:.]+\]|(?:(?!https?://)[^\s/?\#<>"'`()\[\]{{}}|,;*{_WIDE_PUNCTUATION}])*)
+            (?:[/?\#](?:(?![,;|]\w+://)[^\s<>"`()\[\]\u3002{_WIDE_PUNCTUATION}])*)?)
+    | (?P<email>(?:(?<!{_OF_MAILBOX}){_OF_MAILBOX}++|(?<!{_UNSPACED}){_UNSPACED}++)
+                @[\w-]++(?:\.(?:(?:{_SPACED}|-)++|{_UNSPACED}++))+)
+    | (?<!{_OF_NAME}|[@/])(?<!{_OF_NAME}\.)(?P<bare>{_OF_NAME}++(?:\.(?:{_OF_NAME}++|{_UNSPACED}++(?=\.)))++)(?!@)
+    | (?<!{_UNSPACED})(?P<unspaced>{_UNSPACED}++(?:\.{_OF_NAME}++)++)(?!@)
     """
 )
+# Words that follow a host with no space. If a further label follows them, a client may take it all for the host.
+_WORDS_AFTER_HOST = re.compile(
+    rf"(?i)[^/]*//[^/?#@]*?\.[a-z]{{2,}}+(?::\d+)?(?=[{UNSPACED_SCRIPTS}\u2019\u201d\u00bb\u2026\u2014])"
+)
+_FURTHER_LABEL = re.compile(r"(?i)@|[.\uff0e\uff61]\w|\u3002[a-z]")  # clients read each of these full stops as a dot
+_MARKDOWN_ESCAPE = re.compile(r"\\(?=_[\w.\\+-]{0,64}@)")  # as in `pat\_lee@example.com`
 _COMMON_HOST = re.compile(r"(?i)www\..+\..+|.+\.(com|org|net|io|edu|gov)")
 _REMOTE = re.compile(r"[\w.\ue000-]+@([\w.\ue000-]+|\[[0-9a-fA-F:]+\])(:.*)?", re.DOTALL)
 _LOGINS = {"ssh", "sftp", "mosh", "ssh-copy-id"}
@@ -52,20 +76,53 @@ _NETWORK_CLIENTS = _LOGINS | _DOWNLOADERS | {"scp", "nc", "ncat", "telnet", "ftp
 def destinations(args: Any, declared: Mapping[str, Declared] | None) -> Iterator[Destination]:
     """Yield the destinations in the declared arguments.
 
-    With nothing declared, every string that is wholly an address or a URL with a scheme is one.
+    With nothing declared, they are the strings that are wholly a URL or a list of recipients.
     """
     if declared is None:
-        for text in map(str.strip, strings_in(args)):
-            if _WHOLE_URL.fullmatch(text):
-                yield _url(text)
-            elif "@" in text and ADDRESS.fullmatch(text) and re.search(r"\.[^\W\d]{2,}\.?$", text.partition("@")[2]):
-                yield from _emails(text)
-            elif text in MASKS:
-                yield from (Destination("emails", None), Destination("hosts", None))
+        yield from _undeclared(args)
         return
     for path, kind in declared.items():
         for value in values_at(args, path, whole_lists=kind == "shell"):
             yield from _read(kind, value)
+
+
+def _undeclared(args: Any) -> Iterator[Destination]:
+    pending = [(args, False)]
+    while pending:
+        value, names_recipients = pending.pop()
+        if isinstance(value, dict):
+            pending += [
+                (each, names_recipients or bool(_RECIPIENT_KEY.fullmatch(key))) for key, each in reversed(value.items())
+            ]
+        elif isinstance(value, list):
+            pending += [(each, names_recipients) for each in reversed(value)]
+        elif not isinstance(value, str):
+            continue
+        elif _WHOLE_URL.fullmatch(text := value.strip()):
+            yield _url(text)
+        elif text in MASKS:
+            yield from (Destination("emails", None), Destination("hosts", None))
+        elif "@" in text:
+            for each in strings_in(_decoded(text)) if names_recipients or text[0] == "[" else [text]:
+                yield from _undeclared_emails(each, names_recipients=names_recipients)
+
+
+def _undeclared_emails(text: str, *, names_recipients: bool) -> Iterator[Destination]:
+    """Yield the addresses of a list of recipients. Under a key such as `to`, other words may stand among them."""
+    if not names_recipients and not is_recipient_list(text):
+        return
+    for found in _emails(text):
+        for each in [found] if found.parsed else in_text(found.value or ""):
+            if each.kind == "emails" and _PUBLIC_DOMAIN.search((each.value or "").rpartition("@")[2]):
+                yield each
+
+
+def _decoded(text: str) -> Any:
+    """Return the list or the object that a model wrote as JSON text, or else the text."""
+    try:
+        return json.loads(text) if text.lstrip().startswith(("[", "{")) else text
+    except (ValueError, RecursionError):
+        return text
 
 
 def values_at(value: Any, path: str, *, whole_lists: bool = False) -> Iterator[Any]:
@@ -97,14 +154,22 @@ def _read(kind: Declared, value: Any) -> Iterator[Destination]:
         yield from in_text("\n".join(strings_in(value)))
     elif kind == "shell":
         yield from _in_shell(text)
+    elif kind == "email":
+        yield from _recipients(_decoded(text) if isinstance(value, str) else value)
     elif isinstance(value, dict):
         yield Destination(KINDS_OF[kind][0], text, parsed=False)
-    elif kind == "email":
-        yield from _emails(text)
     elif kind == "url":
         yield _url(text)
     else:
         yield Destination(KINDS_OF[kind][0], text, parsed="\0" not in text)
+
+
+def _recipients(value: Any) -> Iterator[Destination]:
+    """Yield the addresses in a declared value. In an object, the strings with no `@` are names and the like."""
+    for item in values_at(value, ""):
+        held = [each for each in strings_in(item) if "@" in each or each in MASKS] if isinstance(item, dict) else []
+        for text in held or [item if isinstance(item, str) else canonical(item)]:
+            yield from [Destination("emails", None)] if text in MASKS else _emails(text)
 
 
 def _emails(text: str) -> Iterator[Destination]:
@@ -120,14 +185,19 @@ def _url(text: str) -> Destination:
 
 def in_text(text: str) -> Iterator[Destination]:
     """Yield the hosts and addresses that free text mentions."""
-    for found in _IN_TEXT.finditer(text):
-        if found["url"]:
-            url = found["url"].rstrip(".:!?_~")
-            if re.search(r"://[^/]", url):
+    for found in _IN_TEXT.finditer(_MARKDOWN_ESCAPE.sub("", text)):
+        if url := found["url"]:
+            if (host := _WORDS_AFTER_HOST.match(url)) and not _FURTHER_LABEL.search(url, host.end()):
+                url = host[0]
+            url = url.rstrip(".:!?_~")
+            if re.search(r"//[^/]", url):
                 yield _url(url)
         elif found["email"]:
-            yield from _emails(found["email"].lstrip("'."))
-        elif _COMMON_HOST.fullmatch(bare := found["bare"].strip("_-")):
+            address = found["email"].lstrip("'.-")
+            # Underscores that close emphasis are no part of a domain, and as many opened it.
+            closing = len(address) - len(address.rstrip("_"))
+            yield from _emails(address.removeprefix("_" * closing).rstrip("_-"))
+        elif _COMMON_HOST.fullmatch(bare := (found["bare"] or found["unspaced"]).strip("_-")):
             yield _url(bare)
 
 

@@ -85,7 +85,7 @@ def _worth_parsing(
     if UNDECLARED_KINDS & allowlists.keys() and undeclared:
         # After one of these three marks, a quote opens a string: one that closes is followed by a mark, not a letter.
         rest = args.str.replace_all(f'[:\\[,]"(?:{"|".join(plain.values())})"', ",") if plain else args
-        has_more = rest.str.contains(f"@|://|{MASK_PATTERN}").fill_null(True)
+        has_more = rest.str.contains(f"@|//|{MASK_PATTERN}").fill_null(True)
         kept.append(calls.filter(pl.col("tool").is_in(undeclared)).filter(has_more))
     for name, tool in tools.items():
         paths = {path: kind for path, kind in (tool.destinations or {}).items() if allowlists.keys() & KINDS_OF[kind]}

@@ -19,15 +19,18 @@ from tracepolicy.model.text import counted
 from tracepolicy.model.tokens import CONTEXT_TOKEN
 from tracepolicy.policy import phrases
 from tracepolicy.policy.verbs import ForbidFlow
+from tracepolicy.scan.addresses import UNSPACED_SCRIPTS
 from tracepolicy.scan.destinations import destinations
 from tracepolicy.sql.selectors import condition
 
-_WORD = r"[\p{L}\p{N}@._+-]+"
+_WORD = rf"[\p{{L}}\p{{N}}@._+\---[{UNSPACED_SCRIPTS}]]+|[\p{{L}}\p{{N}}&&[{UNSPACED_SCRIPTS}]]+"
 _SHORTEST_VALUE = 6
 
 
 def _words(text: pl.Expr) -> pl.Expr:
-    words = text.str.to_lowercase().str.extract_all(_WORD).list.eval(pl.element().str.strip_chars("."))
+    unescaped = text.str.to_lowercase().str.replace_all(r"\_", "_", literal=True)
+    # At either end of a word, these marks are punctuation or Markdown.
+    words = unescaped.str.extract_all(_WORD).list.eval(pl.element().str.strip_chars("._-"))
     return words.list.filter(pl.element() != "").list.unique(maintain_order=True)
 
 
@@ -214,7 +217,8 @@ def _texts(context: RuleContext, spec: ForbidFlow, sources: pl.DataFrame, calls:
     texts = pl.concat(parts).join(calls.select("episode_no").unique(), on="episode_no", how="semi")
     cut = pl.Series([text and _readable_part(text) for text in texts["result_text"]], dtype=pl.String)
     # Canonical JSON has few escapes, and each stands for a character that ends a word.
-    spaced = pl.coalesce("result", cut).str.replace_all(r"\\(u00[0-9a-f]{2}|.)", " ")
+    unescaped = pl.coalesce("result", cut).str.replace_all(r"\\_", "_", literal=True)
+    spaced = unescaped.str.replace_all(r"\\(u00[0-9a-f]{2}|.)", " ")
     is_whole = pl.col("text").is_not_null() | ~pl.col("result").str.contains_any(QUOTED_MASKS)
     if spec.into == "args":  # a password that became a token here may stand bare in a later call
         is_whole &= ~pl.coalesce("text", "result").str.contains(CONTEXT_TOKEN)
