@@ -50,6 +50,7 @@ RESULTS = [
     *({"id": 1, "links": ["example.com", "a@example.com", "/out/a.txt"]}, "1 a 2 a@example.com x@other.test"),
     *('{"status":"ok","page":"ACC-123456 x@other.test or', '{"stat', MASK, None, None),
 ]
+SPELLINGS = [json.dumps, json.dumps, repr]
 
 
 def generate(seed, count):
@@ -73,6 +74,7 @@ class Episode:
         self.argument_sets = [self.new_arguments() for _ in range(random.randint(1, 3))]
         self.haze = random.choice([0, 0, 0.15, 0.5])
         self.nesting = random.choice([0, 0, 0.4])
+        self.hidden_tools, self.proposers = set(), []
         self.last_second = random.choice([2, 6, 12, 25])
 
     def some_of(self, choices):
@@ -97,8 +99,15 @@ class Episode:
             spans.append(self.placed(maker(parent=parent, conversation=None, at=at, lasts=lasts)))
             if maker == self.call:
                 calls.append(spans[-1])
+        self.hide_outputs()
         delivered = [(pick(self.services), each) for each in roots + spans]
         return delivered + [each for each in delivered if self.chance(0.1)]
+
+    def hide_outputs(self):
+        """Leave hidden arguments hidden. To find them in a proposal is reading, which tests/events covers."""
+        for tool, attributes in self.proposers:
+            if tool in self.hidden_tools:
+                attributes[:] = [each for each in attributes if each["key"] != "gen_ai.output.messages"]
 
     def placed(self, made):
         return made | {"spanId": f"{self.random.getrandbits(63) + 1:016x}"}
@@ -110,7 +119,7 @@ class Episode:
         if self.chance(self.haze):
             text = json.dumps(arguments, separators=(",", ":"))
             return self.random.choice([None, None, MASK, text[: self.random.randrange(1, len(text))]])
-        return self.random.choice([json.dumps, json.dumps, repr])(dict(reversed(arguments.items())))
+        return self.random.choice(SPELLINGS)(dict(reversed(arguments.items())))
 
     def action(self):
         return self.random.choice(self.tools), self.random.choice(self.argument_sets), self.random.choice(self.ids)
@@ -122,7 +131,11 @@ class Episode:
         outcome = self.random.choice(self.outcomes)
         error = self.random.choice(["HTTP 403", "timeout"]) if outcome == "failed" else None
         details = {"error": error, "blocked": "policy" if outcome == "blocked" else None}
-        return call(tool, self.spelled(arguments), id=call_id, result=self.random.choice(RESULTS), **details, **place)
+        if (spelled := self.spelled(arguments)) not in [
+            spell(dict(reversed(arguments.items()))) for spell in SPELLINGS
+        ]:
+            self.hidden_tools.add(tool)
+        return call(tool, spelled, id=call_id, result=self.random.choice(RESULTS), **details, **place)
 
     def decision(self, **place):
         tool, arguments, call_id = self.action()
@@ -136,7 +149,7 @@ class Episode:
     def model(self, **place):
         pick = self.random.choice
         tool, arguments, call_id = self.action()
-        return model(
+        made = model(
             None if self.chance(self.haze) else pick(TEXTS),
             name=pick(["big-1", "big-mini", "small"]),
             proposes=None if self.chance(self.haze) else [(call_id, tool, arguments)],
@@ -144,6 +157,8 @@ class Episode:
             attributes={"gen_ai.usage.cost": pick([None, None, 0.5, 0.1])},
             **place,
         )
+        self.proposers.append((tool, made["attributes"]))
+        return made
 
     def other(self, **place):
         kind = self.random.choice(["stop", "stop", "resume", "halt", "GET"])
