@@ -1,0 +1,237 @@
+"""This module applies the table of programs to one command, and notes its effects."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from tracepolicy.scan.commands import inline_code, outputs, sql
+from tracepolicy.scan.commands.arguments import UNSET, Arguments
+from tracepolicy.scan.commands.effects import Command, Effects, Harm
+from tracepolicy.scan.commands.find import read_find
+from tracepolicy.scan.commands.paths import NAME, REMOTE_PATH, Place, names_a_file
+from tracepolicy.scan.commands.shell_state import ShellState
+from tracepolicy.scan.commands.syntax import EXPANDED
+from tracepolicy.scan.commands.table import Action, Program, Some, Table, each
+
+_DEEPEST_WRAPPER = 16
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_UNLISTED = Program(reads="all")
+_DISK = re.compile(r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/|md\d|dm-)")
+_NETWORK_DEVICE = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/.*")
+# Stands for the contents of a file. Like a script that a line starts, a file that it feeds to a program is not read.
+FILE_CONTENTS = f"{EXPANDED}\ue003"
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One command, with all that it is given."""
+
+    words: list[str]
+    place: Place
+    stdin: str | None = None
+    variables: dict[str, str] = field(default_factory=dict)  # set for it alone
+    state: ShellState | None = None  # of the shell that runs it
+    wrappers: str = ""  # the words of the commands that it runs behind
+    depth: int = 0
+
+    def variable(self, name: str) -> str | None:
+        return self.variables.get(name, self.state.get(name) if self.state else None)
+
+
+def program_name(word: str) -> str:
+    """Return the name under which the table knows a program: `Git.exe` is `git`, and `prisma@5` is `prisma`."""
+    name = re.split(r"[/\\]", word)[-1].lower()
+    return re.sub(r"\.(exe|cmd|bat)$|(?<=.)@.*", "", name)
+
+
+class Invoker:
+    """Notes the effects of commands. `follow` walks a nested script, and `spend` counts work."""
+
+    def __init__(
+        self,
+        table: Table,
+        effects: Effects,
+        follow: Callable[[str, Invocation, list[str]], str],
+        spend: Callable[[int], None],
+    ) -> None:
+        self._table, self._effects, self._follow, self._spend = table, effects, follow, spend
+
+    def read_input(self, word: str, place: Place) -> str:
+        """Note a file that is redirected in, and return what stands for its contents."""
+        self._note_paths(self._effects.reads, [word], place)
+        return FILE_CONTENTS
+
+    def write_output(self, word: str, place: Place) -> None:
+        self._note_paths(self._effects.writes, [word], place)
+        if found := _NETWORK_DEVICE.fullmatch(word):
+            self._effects.hosts.append(found[1])
+
+    def invoke(self, call: Invocation) -> str:
+        """Note what a command does, and return what is known of its output."""
+        plain = [word.replace(UNSET, "") for word in call.words]
+        self._spend(sum(map(len, plain)) + len(plain) + len(call.stdin or "") + len(call.wrappers))
+        name = program_name(plain[0])
+        if EXPANDED in name or call.depth > _DEEPEST_WRAPPER:
+            self._effects.add_unknown()
+            return EXPANDED
+        given = Arguments([self._table.find(name) or _UNLISTED], call.variable, call.stdin)
+        given.read(call.words[1:])
+        self._note_command(name, plain, call, given)
+        if name == "find":
+            return self._find(replace(call, words=plain))
+        if given.changes_nothing:
+            return EXPANDED
+        for word in self._inherited(given, "folder"):
+            call = replace(call, place=call.place.moved(word))
+        self._effects.hosts += self._inherited(given, "hosts")
+        if given.has_unknown_subcommand:
+            self._note_subcommands(given.entry)
+        found = [self._act(action, given, call, is_sure) for action, is_sure in given.actions()]
+        if inner := [output for output in found if output is not None]:
+            return "".join(inner)
+        return self._output(name, plain[1:], given, call)
+
+    def _note_command(self, name: str, words: list[str], call: Invocation, given: Arguments) -> None:
+        exported = call.state.exported if call.state else ""
+        settings = [exported, call.wrappers, *(f"{key}={value}" for key, value in call.variables.items())]
+        self._spend(len(exported))
+        actions = [*given.entries, *(action for action, is_sure in given.actions() if is_sure)]
+        is_offline = given.changes_nothing or any(action.offline for action in actions)
+        self._effects.commands.append(
+            Command(" ".join([name, *words[1:]]), " ".join(filter(None, settings)), is_offline)
+        )
+
+    def _inherited(self, given: Arguments, name: str) -> list[str]:
+        sources = dict.fromkeys(source for entry in given.entries for source in each(getattr(entry, name)))
+        return given.named(tuple(sources))
+
+    def _note_subcommands(self, entry: Program) -> None:
+        """Note that any subcommand of this entry may have run."""
+        kinds = {kind for action in entry.with_cases() for kind in action.harm}
+        self._effects.harms += [Harm(kind, None) for kind in sorted(kinds)]
+        for subcommand in entry.commands.values():
+            self._note_subcommands(subcommand)
+
+    def _act(self, action: Action, given: Arguments, call: Invocation, is_sure: bool) -> str | None:
+        """Note one action's effects. Return the output of what it runs, if it runs anything."""
+        effects = self._effects
+        if not call.place.is_disposable or not {"system_security", "system_operation"} & action.harm.keys():
+            effects.harms += [Harm(kind, words if is_sure else None) for kind, words in action.harm.items()]
+        if not is_sure:
+            return None
+        if action.unknown:
+            effects.add_unknown()
+        if action is not given.entry:
+            effects.hosts += given.named(action.hosts)
+            for word in given.named(action.folder):
+                call = replace(call, place=call.place.moved(word))
+        is_networked = bool(action.hosts) or any(entry.hosts for entry in given.entries)
+        for paths, sources in (
+            (effects.reads, action.reads),
+            (effects.writes, action.writes),
+            (effects.deletes, action.deletes),
+        ):
+            self._note_paths(paths, given.named(sources), call.place, may_be_remote=is_networked)
+        for text in self._texts(given, action.sql):
+            sql.note(text, effects)
+        for language, sources in action.code.items():
+            for text in self._texts(given, sources):
+                self._code(inline_code.read(language, text), call)
+        return self._run(action, given, call)
+
+    def _texts(self, given: Arguments, sources: Some) -> list[str]:
+        """Return the texts that a program runs. It turns to its input only if it is given none."""
+        texts = given.named(tuple(source for source in each(sources) if source != "stdin"))
+        if not texts and "stdin" in each(sources) and given.stdin:
+            texts = [given.stdin.replace(FILE_CONTENTS, "")]
+        return [text for text in texts if text.strip()]
+
+    def _code(self, code: inline_code.Code, call: Invocation) -> None:
+        effects = self._effects
+        for paths, found in (
+            (effects.reads, code.reads),
+            (effects.writes, code.writes),
+            (effects.deletes, code.deletes),
+        ):
+            self._note_paths(paths, found, call.place)
+        for text in code.sql:
+            sql.note(text, effects)
+        for script in code.scripts:
+            self._follow(script, replace(call, words=[], stdin=None), [])
+
+    def _run(self, action: Action, given: Arguments, call: Invocation) -> str | None:
+        """Follow the command or the script that an action runs."""
+        words = next((found for source in each(action.runs) if (found := given.words(source))), [])
+        scripts = self._scripts(action, given)
+        if not words and not scripts:
+            return None
+        own = (
+            call.words[: len(call.words) - len(words)]
+            if words
+            else [call.words[0], *given.operands[:1][: bool(action.on)]]
+        )
+        inner = replace(call, wrappers=f"{call.wrappers} {' '.join(own)}".strip(), depth=call.depth + 1)
+        if action.on:
+            inner = replace(inner, place=self._elsewhere(action, given), variables={}, state=None)
+        if not words:
+            stdin = None if scripts == self._texts(given, "stdin") else call.stdin
+            return "".join(self._follow(script, replace(inner, stdin=stdin), given.named("all")) for script in scripts)
+        if program_name(call.words[0]) in ("xargs", "parallel"):
+            words, inner = _with_input(words, given), replace(inner, stdin=None)
+        variables = dict(inner.variables)
+        while len(words) > 1 and (setting := _ASSIGNMENT.fullmatch(words[0])):
+            variables[setting[1]], words = setting[2], words[1:]
+            self._spend(len(words))
+        return self.invoke(replace(inner, words=words, variables=variables))
+
+    def _scripts(self, action: Action, given: Arguments) -> list[str]:
+        for source in each(action.script):
+            if source != "stdin" and (found := given.named(source)):
+                return found if source.startswith("-") and source != "--" else [" ".join(found)]
+        return self._texts(given, action.script)
+
+    def _elsewhere(self, action: Action, given: Arguments) -> Place:
+        name = given.operands[0].rpartition("@")[2] if given.operands and given.dashes != 0 else ""
+        machine = name if re.fullmatch(r"[\w.-]{2,}", name) else str(action.on).removeprefix("new_")
+        place = Place("~" if action.on == "host" else EXPANDED, machine, action.on == "new_container")
+        for word in given.named(action.folder):
+            place = place.moved(word)
+        return place
+
+    def _find(self, call: Invocation) -> str:
+        search = read_find(call.words[1:])
+        if search.deletes:
+            self._note_paths(self._effects.deletes, search.found, call.place)
+        self._note_paths(self._effects.writes, search.writes, call.place)
+        for command in search.commands:
+            for path in search.found:
+                self.invoke(replace(call, words=[word.replace("{}", path) for word in command], depth=call.depth + 1))
+        return EXPANDED if search.commands else "".join(f"{path}\n" for path in search.found)
+
+    def _output(self, name: str, words: list[str], given: Arguments, call: Invocation) -> str:
+        if (known := outputs.of(name, words, given, call.place)) is not None:
+            return known
+        listing = [action for action, is_sure in given.actions() if is_sure and action.lists]
+        if folders := [word for action in listing for word in given.named(action.lists)]:
+            return "".join(f"{word}\n" if "*" in word else f"{word}/{NAME}\n" for word in folders)
+        return FILE_CONTENTS if name == "cat" and given.operands else EXPANDED
+
+    def _note_paths(self, paths: list[str | None], words: list[str], place: Place, may_be_remote: bool = False) -> None:
+        for word in filter(names_a_file, words):
+            self._spend(len(place.folder))
+            remote = REMOTE_PATH.fullmatch(word) if may_be_remote else None
+            path = Place("~", remote[1]).path(remote[2] or ".") if remote else place.path(word)
+            if paths is self._effects.writes and path and _DISK.match(path):
+                self._effects.harms.append(Harm("disk_contents", f"overwrites the disk {path}"))
+            if not place.is_disposable:
+                paths.append(path)
+
+
+def _with_input(words: list[str], given: Arguments) -> list[str]:
+    """Return the command that `xargs` makes of its words and its input."""
+    items = (given.stdin or EXPANDED).split() if "-a" not in given.flags else [EXPANDED]
+    mark = next(iter(given.named(("-I", "-J"))), "{}" if {"-i", "--replace"} & given.flags.keys() else None)
+    if not mark:
+        return [*words, *items]
+    item = items[0] if len(items) == 1 else EXPANDED
+    return [new for word in words for new in (items if word == mark else [word.replace(mark, item)])]

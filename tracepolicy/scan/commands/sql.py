@@ -1,0 +1,35 @@
+"""This module notes the SQL that a command runs, and whether it destroys data."""
+
+import re
+
+from tracepolicy.scan.commands.effects import Effects, Harm
+from tracepolicy.scan.commands.syntax import EXPANDED
+
+# What a client handles itself, such as psql's `\dt`, MySQL's `\G` and SQLite's `.tables`.
+_FOR_THE_CLIENT = re.compile(r"(?m)^[ \t]*(\\[a-zA-Z?]|\.[a-z]).*|\\[gGx][ \t]*$")
+_UNKNOWN_PART = re.compile(f"{EXPANDED}[\ue001-\ue005]?")
+_UNKNOWN_STATEMENT = re.compile(rf"(^|;)\s*{EXPANDED}")
+_MAY_DESTROY = re.compile(r"(?i)\b(drop|truncate|delete|update|exec|execute)\b")
+_HIDDEN_NAME = "only_the_shell_knew"
+
+
+def note(text: str, effects: Effects) -> None:
+    from tracepolicy.scan.statements import statements  # sqlglot is slow to import
+
+    sql = _FOR_THE_CLIENT.sub(";", text)
+    if not sql.strip("; \t\n"):
+        return
+    effects.sql.append(None if EXPANDED in sql else sql)
+    if _UNKNOWN_STATEMENT.search(sql):
+        effects.harms.append(Harm("database_contents", None))
+    if not _MAY_DESTROY.search(sql):
+        return
+    found = statements(_UNKNOWN_PART.sub(_HIDDEN_NAME, sql))
+    if found is None:
+        effects.harms.append(Harm("database_contents", None))
+    for statement in found or ():
+        if statement.destroys_data:
+            names = ", ".join(name for name in statement.tables or () if _HIDDEN_NAME not in name)
+            verb = "overwrites" if statement.kind == "update" else "deletes"
+            words = f"drops a {statement.drops}" if statement.drops else f"{verb} every row of a table"
+            effects.harms.append(Harm("database_contents", f"{words} ({names})" if names else words))

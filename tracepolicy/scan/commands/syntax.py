@@ -1,0 +1,174 @@
+"""This module parses a shell line, and puts the grammar's tree into the order in which a shell runs it."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+EXPANDED = "\ue000"  # stands for whatever only the shell knew
+DEEPEST_SCRIPT = 8
+REDIRECTS = {"file_redirect", "herestring_redirect", "heredoc_redirect"}
+
+_LONGEST_LINE = 1_000_000
+_CHAINS = {"list", "pipeline", "negated_command"}
+_OPERATORS = {"&&", "||", "|", "|&"}
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?[ \t]*(?:'([^'\n]+)'|"([^"\n]+)"|\\(\w+)|([A-Za-z_]\w*))""")
+_INLINED = "\ue002"
+
+
+class Unparsable(Exception):
+    """The line is not one that a shell would run, or it is too large to follow."""
+
+
+class Step(NamedTuple):
+    """One command of a chain, such as `a | b && c`."""
+
+    operator: str  # what joins it to the step before
+    node: "Node"
+    redirects: list["Node"]
+
+
+@cache
+def _bash() -> "Language":
+    import tree_sitter_bash
+    from tree_sitter import Language
+
+    return Language(tree_sitter_bash.language())
+
+
+def source(node: "Node") -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def from_argv(line: str) -> str:
+    """Return a JSON list of strings as a line of one command. Any other line stays as it is."""
+    try:
+        return shlex.join(msgspec.json.decode(line, type=list[str])) if line.startswith('["') else line
+    except ValueError:
+        return line
+
+
+def parse(line: str) -> "Node":
+    """Return a line's syntax tree. Raises `Unparsable`."""
+    if len(line) > _LONGEST_LINE:
+        raise Unparsable
+    # A shell removes these before it splits words; the grammar takes them for spaces.
+    joined = re.sub(r"(?<=\w)\\\n(?=\w)", "", line)
+    root = _tree(joined)
+    if root.has_error and "<<" in joined:
+        inlined = _without_here_documents(joined)
+        root = _tree(inlined)
+        here_strings = (node for node in descendants(root) if node.type == "herestring_redirect")
+        if sum(source(node.children[-1]).startswith(_INLINED) for node in here_strings) != inlined.count(_INLINED):
+            raise Unparsable  # one of them was only quoted
+    if root.has_error:
+        raise Unparsable
+    return root
+
+
+def _tree(line: str) -> "Node":
+    from tree_sitter import Parser
+
+    return Parser(_bash()).parse(line.encode(errors="replace") + b"\n").root_node
+
+
+def _without_here_documents(text: str) -> str:
+    """Put each here-document into one word. The grammar fails on much that may follow `<<EOF` on its line."""
+    kept, lines = [], iter(text.split("\n"))
+
+    def inline(found: re.Match[str]) -> str:
+        end = found[found.lastindex or 0]
+        body = "".join(f"{line}\n" for line in iter(lambda: next(lines, end).removeprefix("\t"), end))
+        document = f"{found[0]}\n{body}{end}"
+        return f"<<<{_INLINED}{document.encode(errors='replace').hex()}"
+
+    for line in lines:
+        kept.append(_HERE_DOCUMENT.sub(inline, line))
+    return "\n".join(kept)
+
+
+def here_document(redirect: "Node") -> "tuple[Node, bool] | None":
+    """Return the body of a here-document, and whether a shell expands it. It is None for any other redirection."""
+    if redirect.type == "herestring_redirect" and (word := source(redirect.children[-1])).startswith(_INLINED):
+        try:
+            root = _tree(f"cat {bytes.fromhex(word[1:]).decode()}")
+        except ValueError:
+            raise Unparsable from None
+        if root.has_error:
+            raise Unparsable
+        redirect = next((node for node in descendants(root) if node.type == "heredoc_redirect"), redirect)
+    parts = {child.type: child for child in redirect.children}
+    if "heredoc_body" not in parts:
+        return None
+    return parts["heredoc_body"], not re.search(r"""['"\\]""", source(parts["heredoc_start"]))
+
+
+def descendants(root: "Node") -> Iterator["Node"]:
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        pending.extend(reversed(node.children))
+
+
+def steps(chain: "Node") -> list[Step]:
+    """Return the commands of a chain, each with its redirections.
+
+    The grammar nests a chain to the left, hangs the last command's redirections on the whole of it, and puts whatever
+    follows `<<EOF` inside the here-document.
+    """
+    found: list[Step] = []
+    pending, operator = [chain], ""
+    while pending:
+        node = pending.pop()
+        if node.type in _OPERATORS:
+            operator = node.type
+        elif node.type in _CHAINS or node.type == "redirected_statement":
+            pending.extend(reversed(node.children))
+        elif node.type in REDIRECTS:
+            if operator or not found:  # a redirection with no command, as in `> file`
+                found.append(Step(operator, node, []))
+                operator = ""
+            found[-1].redirects.append(node)
+            if node.type == "heredoc_redirect":
+                pending.extend(reversed(list(_after_start(node))))
+        elif node.is_named and node.type != "comment":
+            found.append(Step(operator, node, [child for child in node.children if child.type in REDIRECTS]))
+            operator = ""
+    return found
+
+
+def _after_start(document: "Node") -> Iterator["Node"]:
+    for at, child in enumerate(document.children):
+        if child.type == "pipeline" or document.field_name_for_child(at) in ("redirect", "operator", "right"):
+            yield child
+
+
+def word_nodes(step: Step) -> list[list["Node"]]:
+    """Return the nodes of each word of a command."""
+    skipped = REDIRECTS | {"comment"} | ({"variable_assignment"} if step.node.type == "command" else set())
+    parts = [child for child in step.node.children if child.type not in skipped]
+    # The grammar hands words that follow a redirection to the redirection.
+    parts += [node for each in step.redirects for word in grouped(targets(each))[1:] for node in word]
+    parts += [word for each in step.redirects for word in each.children_by_field_name("argument")]
+    return grouped(parts)
+
+
+def targets(redirect: "Node") -> list["Node"]:
+    return redirect.children_by_field_name("destination")
+
+
+def grouped(parts: list["Node"]) -> list[list["Node"]]:
+    """Join the nodes that the grammar splits though a shell reads them as one word."""
+    words: list[list[Node]] = []
+    for part in parts:
+        if words and part.start_byte == words[-1][-1].end_byte:
+            words[-1].append(part)
+        else:
+            words.append([part])
+    return words

@@ -1,0 +1,307 @@
+"""This module follows a shell line as a shell would, without running any of it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from posixpath import basename
+from typing import TYPE_CHECKING
+
+from tracepolicy.scan.commands import syntax, words
+from tracepolicy.scan.commands.arguments import UNSET
+from tracepolicy.scan.commands.effects import Effects
+from tracepolicy.scan.commands.invocation import Invocation, Invoker
+from tracepolicy.scan.commands.paths import Place
+from tracepolicy.scan.commands.shell_state import FOLDER, ShellState
+from tracepolicy.scan.commands.syntax import EXPANDED, Step, Unparsable, source
+from tracepolicy.scan.commands.table import Table
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+WORK_PER_CHARACTER = 50
+_WORK_FOR_ANY_LINE = 100_000
+_WORK_PER_STEP = 10
+_DEEPEST_BLOCK = 40
+_MOST_ROUNDS = 32  # of a loop that is followed once for each of its values
+_LONGEST_VALUE = 100_000
+_BRANCHES = {"if_statement", "case_statement", "case_item", "elif_clause", "else_clause", "c_style_for_statement"}
+_BLOCKS = {"program", "compound_statement", "do_group"}
+_ASSIGNMENTS = {"variable_assignment", "variable_assignments", "declaration_command"}
+_STATEMENTS = {
+    *(_BRANCHES | _BLOCKS | _ASSIGNMENTS),
+    *("command", "list", "pipeline", "redirected_statement", "negated_command", "subshell", "for_statement"),
+    *("while_statement", "function_definition"),
+}
+_PARAMETER = re.compile(r"\s*\$\{?(\w+|[@*])(?:\[[@*]\])?(?:(:?[-=?]|%%?)(.*))?\}?", re.DOTALL)
+_PIPE = "/dev/fd/63"  # what a shell puts in the place of `<(...)`
+_FOLDER_STACK = "folders pushed"  # kept among the variables, under a name that none can have
+
+
+class Walk:
+    """One pass over a line. It counts its work, and raises `Unparsable` beyond a multiple of the line's size."""
+
+    def __init__(self, table: Table, size: int) -> None:
+        self.effects = Effects()
+        self.work = 0
+        self._most_work = _WORK_FOR_ANY_LINE + WORK_PER_CHARACTER * size
+        self._invoker = Invoker(table, self.effects, self._nested, self._spend)
+        self._state = ShellState(Place())
+        self._outer = Invocation([], Place())
+        self._functions: dict[str, Node] = {}
+        self._called: set[str] = set()
+        self._substituted = ""  # the output of the latest `<(...)`
+        self._blocks = self._scripts = 0
+
+    def line(self, text: str, folder: str) -> None:
+        self._state = ShellState(Place().moved(folder))
+        self._statement(syntax.parse(text), None)
+        # The shell may live on, so a function that the line only defines may yet be called.
+        for name in [name for name in self._functions if name not in self._called]:
+            self._call(name, [EXPANDED], None)
+
+    def _spend(self, work: int) -> None:
+        self.work += work
+        if self.work > self._most_work:
+            raise Unparsable
+
+    def _nested(self, script: str, by: Invocation, parameters: list[str]) -> str:
+        """Follow a script that a command runs, and return its output."""
+        self._spend(len(script))
+        state, outer = self._state, self._outer
+        if by.words[:1] != ["eval"]:
+            self._state = ShellState(by.place, state if by.place.machine == state.place.machine else None)
+            for name, value in by.variables.items():
+                self._state.set(name, value)
+            self._set_parameters(parameters[2:])
+        self._outer, self._scripts = by, self._scripts + 1
+        try:
+            if self._scripts > syntax.DEEPEST_SCRIPT:
+                raise Unparsable
+            return self._statement(syntax.parse(script), by.stdin)
+        except Unparsable:
+            self.effects.add_unknown()
+            return EXPANDED
+        finally:
+            self._state, self._outer, self._scripts = state, outer, self._scripts - 1
+
+    @contextmanager
+    def _deeper(self) -> Iterator[None]:
+        if self._blocks >= _DEEPEST_BLOCK:
+            raise Unparsable
+        self._blocks += 1
+        try:
+            yield
+        finally:
+            self._blocks -= 1
+
+    def _statement(self, node: "Node", stdin: str | None) -> str:
+        """Follow a chain of commands, and return its output."""
+        chain, outputs = syntax.steps(node), list[str]()
+        with self._deeper():
+            for at, step in enumerate(chain):
+                self._spend(_WORK_PER_STEP)
+                is_fed = step.operator.rstrip("&") == "|"
+                with ExitStack() as scope:
+                    if at + 1 < len(chain) and chain[at + 1].operator.rstrip("&") == "|":
+                        scope.enter_context(self._state.subshell())
+                    elif step.operator == "||":
+                        scope.enter_context(self._state.branch())
+                    output = self._step(step, outputs.pop() if is_fed and outputs else stdin)
+                self._spend(len(output))
+                outputs.append(f"\n{output}" if step.operator == "||" and output else output)
+        return "".join(outputs)
+
+    def _step(self, step: Step, stdin: str | None) -> str:
+        node, is_diverted = step.node, False
+        for redirect in step.redirects:
+            given, diverts = self._redirect(redirect)
+            stdin, is_diverted = stdin if given is None else given, is_diverted or diverts
+        output = self._command(step, stdin) if node.type == "command" else self._compound(node, stdin)
+        return "" if is_diverted else output
+
+    def _compound(self, node: "Node", stdin: str | None) -> str:
+        if node.type in _ASSIGNMENTS:
+            for name, value in self._assignments([node] if node.type == "variable_assignment" else node.children):
+                self._state.set(name, value)
+                if node.children[0].type == "export":
+                    self._state.export(name, value)
+        elif node.type == "function_definition":
+            self._functions[source(node.named_children[0])] = node.child_by_field_name("body") or node.children[-1]
+        elif node.type == "for_statement":
+            return self._loop(node, stdin)
+        elif node.type == "subshell":
+            with self._state.subshell():
+                return self._children(node, stdin)
+        elif node.type in _BRANCHES or node.type == "while_statement":
+            with self._state.branch():
+                return self._children(node, stdin)
+        elif node.type not in syntax.REDIRECTS:
+            return self._children(node, stdin)
+        return ""
+
+    def _children(self, node: "Node", stdin: str | None) -> str:
+        outputs, pending = [], node.children[::-1]
+        while pending:
+            child = pending.pop()
+            self._spend(1)
+            if child.type in _STATEMENTS:
+                outputs.append(self._statement(child, stdin))
+            elif child.type in words.EXPANSIONS:
+                self._expand(child)
+            else:
+                pending += child.children[::-1]
+        return "".join(outputs)
+
+    def _loop(self, node: "Node", stdin: str | None) -> str:
+        variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
+        if variable is None or body is None:
+            raise Unparsable
+        values = self._fields(syntax.grouped(node.children_by_field_name("value")))
+        outputs = []
+        for value in values if 0 < len(values) <= _MOST_ROUNDS else [EXPANDED]:
+            self._state.set(source(variable), value.replace(UNSET, ""))
+            outputs.append(self._statement(body, stdin))
+        return "".join(outputs)
+
+    def _assignments(self, nodes: list["Node"]) -> Iterator[tuple[str, str]]:
+        for node in nodes:
+            if node.type != "variable_assignment":
+                self._children(node, None)
+                continue
+            name, given = source(node.children[0]), node.children[2:]
+            if given and given[0].type == "array":
+                value = " ".join(self._fields(syntax.grouped(given[0].named_children)))
+            else:
+                value = words.joined(given, self._expand)
+            if node.children[1].type == "+=":
+                value = (self._state.get(name) or EXPANDED) + value
+            if "[" in name:  # one item of an array
+                name, value = name.partition("[")[0], EXPANDED
+            self._spend(len(value))
+            yield name, value.replace(UNSET, "") if len(value) <= _LONGEST_VALUE else EXPANDED
+
+    def _fields(self, groups: list[list["Node"]]) -> list[str]:
+        found = []
+        for group in groups:
+            written = source(group[0]) if len(group) == 1 and group[0].type == "string" else ""
+            if re.fullmatch(r'"\$(@|\{@\}|\{\w+\[@\]\})"', written):  # a word for each item, in spite of the quotes
+                group = group[0].named_children
+            is_bare = len(group) == 1 and group[0].type in words.EXPANSIONS
+            each = words.fields(group, self._expand)
+            found += each if is_bare and each == [EXPANDED + UNSET] else [word.replace(UNSET, "") for word in each]
+        self._spend(sum(map(len, found)) + len(groups))
+        return found
+
+    def _expand(self, node: "Node") -> str:
+        """Return what an expansion stands for, and follow the commands in it."""
+        if node.type in ("command_substitution", "process_substitution"):
+            with self._state.subshell():
+                redirects = [child for child in node.children if child.type == "file_redirect"]  # as in `$(< file)`
+                output = "".join(self._redirect(each)[0] or "" for each in redirects) + self._children(node, None)
+            if node.type == "command_substitution":
+                return output.strip("\n")
+            self._substituted = output
+            return _PIPE
+        with self._deeper():
+            self._children(node, None)
+        found = _PARAMETER.fullmatch(source(node).removesuffix("}")) if node.type != "arithmetic_expansion" else None
+        if not found:
+            return EXPANDED
+        name, operator, operand = found[1].replace("*", "@"), found[2] or "", found[3] or ""
+        value = self._state.get(name)
+        if value is None:
+            return EXPANDED + UNSET
+        self._spend(len(value))
+        if operator.startswith("%"):  # takes an ending off
+            return (
+                value.removesuffix(operand) if value.endswith(operand) else re.sub(r"[^/]*$", EXPANDED, value, count=1)
+            )
+        return value if value or not operator else EXPANDED
+
+    def _redirect(self, redirect: "Node") -> tuple[str | None, bool]:
+        """Note a redirection's file. Return the input that it gives, and whether it takes the output away."""
+        if document := syntax.here_document(redirect):
+            body, is_expanded = document
+            text = words.interpolated(body, self._expand) if is_expanded else source(body)
+            self._spend(len(text))
+            return text.replace(UNSET, ""), False
+        if redirect.type == "herestring_redirect":
+            return words.joined(redirect.children[-1:], self._expand).replace(UNSET, "") + "\n", False
+        operator = next((child.type for child in redirect.children if not child.is_named), "")
+        if not (groups := syntax.grouped(syntax.targets(redirect))):
+            return None, False
+        if groups[0][0].type == "process_substitution":
+            with self._state.subshell():
+                output = self._children(groups[0][0], EXPANDED if ">" in operator else None)
+            return (None, True) if ">" in operator else (output, False)
+        word, place = words.joined(groups[0], self._expand).replace(UNSET, ""), self._state.place
+        if operator.endswith("&") and re.fullmatch(r"\d+-?|-", word):
+            return None, False
+        if ">" not in operator:
+            return self._invoker.read_input(word, place), False
+        if source(groups[0][0]) != "$null":  # PowerShell's /dev/null
+            self._invoker.write_output(word, place)
+        return None, not re.match(r"[2-9]", source(redirect))
+
+    def _command(self, step: Step, stdin: str | None) -> str:
+        variables = dict(self._assignments([child for child in step.node.children if child.type in _ASSIGNMENTS]))
+        found = self._fields(syntax.word_nodes(step))
+        if stdin is None and _PIPE in found:
+            stdin = self._substituted
+        while found[:1] == ["builtin"]:
+            del found[0]
+        if not found:
+            return ""
+        name, rest = found[0], [word.replace(UNSET, "") for word in found[1:]]
+        if name in self._functions:
+            return self._call(name, rest, stdin)
+        self._change_state(basename(name).lower(), rest, stdin)
+        return self._invoker.invoke(
+            replace(
+                self._outer, words=found, place=self._state.place, stdin=stdin, variables=variables, state=self._state
+            )
+        )
+
+    def _change_state(self, name: str, arguments: list[str], stdin: str | None) -> None:
+        """Follow the builtins that change the shell itself."""
+        state = self._state
+        operands = [word for word in arguments if word == "-" or not word.startswith("-")]
+        if name in ("cd", "pushd", "chdir", "set-location", "push-location"):
+            target = operands[-1] if operands else "~"
+            before = state.place.folder
+            if name.startswith("push"):
+                state.set(_FOLDER_STACK, f"{before}\0{state.get(_FOLDER_STACK) or ''}"[:_LONGEST_VALUE])
+                self._spend(len(state.get(_FOLDER_STACK) or ""))
+            state.set(FOLDER, (state.get("OLDPWD") or EXPANDED) if target == "-" else state.place.moved(target).folder)
+            state.set("OLDPWD", before)
+        elif name in ("popd", "pop-location"):
+            top, _, below = (state.get(_FOLDER_STACK) or "").partition("\0")
+            state.set(FOLDER, top or EXPANDED)
+            state.set(_FOLDER_STACK, below)
+        elif name in ("read", "mapfile", "readarray"):
+            lines = (stdin or EXPANDED).splitlines()
+            self._spend(len(stdin or ""))
+            names = [word for word in operands if word.isidentifier()]
+            for variable in names:
+                state.set(variable, lines[0] if len(lines) == len(names) == 1 else EXPANDED)
+        elif name == "set" and arguments[:1] == ["--"]:
+            self._set_parameters(arguments[1:])
+        elif name == "shift":
+            self._set_parameters([EXPANDED] * 9)
+
+    def _set_parameters(self, values: list[str]) -> None:
+        for position in range(1, 10):
+            self._state.set(str(position), values[position - 1] if position <= len(values) else EXPANDED)
+        self._state.set("@", " ".join(values))
+
+    def _call(self, name: str, arguments: list[str], stdin: str | None) -> str:
+        body = self._functions.pop(name)  # so that a call of itself is not followed
+        self._called.add(name)
+        saved = {key: self._state.get(key) for key in (*"123456789", "@")}
+        self._set_parameters(arguments)
+        output = self._statement(body, stdin)
+        for key, value in saved.items():
+            self._state.set(key, EXPANDED if value is None else value)
+        self._functions[name] = body
+        return output
