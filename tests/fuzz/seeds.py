@@ -11,7 +11,8 @@ import yaml
 import zstandard
 
 from tests import encodings
-from tests.support import CAPTURES, ROOT, call, decision, model, request, span, span_rows
+from tests.captured import named, requests_of
+from tests.support import ROOT, call, decision, model, request, span, span_rows
 
 # In every name and value of the seeds. It must never be seen in SQL.
 CANARY = "zq"
@@ -145,9 +146,9 @@ def parquet(frame):
 
 def framework_captures():
     """A few spans at a time, so that each dialect is reached by a small input."""
-    for path in sorted(CAPTURES.rglob("*.jsonl")):
-        for line in path.read_text().splitlines()[:3]:
-            if "resourceSpans" in (document := json.loads(line)):
+    for name in named("*/basic", "*/session"):
+        for document in requests_of(name)[:3]:
+            if "resourceSpans" in document:
                 yield json.dumps(request(*encodings.spans_of(document)[:4])).encode()
 
 
