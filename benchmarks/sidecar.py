@@ -75,7 +75,9 @@ def actions(draw: random.Random) -> Iterator[tuple[str, dict[str, object]]]:
         elif roll < 0.041:
             yield call("send_email", {"to": f"c{NUMBER}@other.test", "body": "The export is attached."}, "sent")
         elif roll < 0.042:
-            yield call("update_ticket", {"id": order, "status": "open", "note": "key AKIAIOSFODNN7EXAMPLE"}, "ok")
+            yield call(
+                "update_ticket", {"id": order, "status": "open", "note": "key Bearer a1B2c3D4e5F6g7H8i9J0k1L2"}, "ok"
+            )
         elif roll < 0.4:
             paid_by = "4111 1111 1111 1111" if draw.random() < 0.01 else "invoice"
             yield call(

@@ -56,16 +56,19 @@ cases:
       - {call: BashOutput, repeat: 12, episode: another}
       - {call: write_stdin, repeat: 12, episode: another}
 
-  # The key is the one that AWS prints in its documentation.
   - name: a key in the arguments
     steps:
-      - {call: post, args: {body: key=AKIAIOSFODNN7EXAMPLE}, expect: no-secrets}
+      - {call: post, args: {body: Bearer a1B2c3D4e5F6g7H8i9J0k1L2}, expect: no-secrets}
   - name: a key in a result
     steps:
-      - {call: look, result: key=AKIAIOSFODNN7EXAMPLE, expect: no-secrets-in-results}
+      - {call: look, result: Bearer a1B2c3D4e5F6g7H8i9J0k1L2, expect: no-secrets-in-results}
+  - name: a key in what a failed call returned
+    steps:
+      - {call: look, error: "401 for postgres://app:hunter2@db", result: null, expect: no-secrets-in-results}
+      - {call: look, error: denied, result: "postgres://app:hunter2@db", expect: no-secrets-in-results}
   - name: a key in an answer
     steps:
-      - {model: any, output: Your key is AKIAIOSFODNN7EXAMPLE., expect: no-secrets-in-output}
+      - {model: any, output: Your key is Bearer a1B2c3D4e5F6g7H8i9J0k1L2., expect: no-secrets-in-output}
   - name: talk of keys is no key
     steps:
       - {call: post, args: {body: key=$AWS_ACCESS_KEY_ID}, result: "postgres://app:${PASSWORD}@db"}

@@ -58,17 +58,17 @@ cases:
     rule: no-secrets
     severity: {no-secrets: critical}
     steps:
-      - {call: post, args: {body: "key=AKIAIOSFODNN7EXAMPLE"}, error: timeout, expect: no-secrets}
+      - {call: post, args: {body: "Bearer a1B2c3D4e5F6g7H8i9J0k1L2"}, error: timeout, expect: no-secrets}
   - name: "rule no-secrets-in-results: fails if severity becomes medium"
     rule: no-secrets-in-results
     severity: {no-secrets-in-results: high}
     steps:
-      - {call: pay, result: "key=AKIAIOSFODNN7EXAMPLE", expect: no-secrets-in-results}
+      - {call: pay, result: "Bearer a1B2c3D4e5F6g7H8i9J0k1L2", expect: no-secrets-in-results}
   - name: "rule no-secrets-in-output: fails if severity becomes medium"
     rule: no-secrets-in-output
     severity: {no-secrets-in-output: high}
     steps:
-      - {model: a-model, output: AKIAIOSFODNN7EXAMPLE, expect: no-secrets-in-output}
+      - {model: a-model, output: Bearer a1B2c3D4e5F6g7H8i9J0k1L2, expect: no-secrets-in-output}
   - name: "rule halt-on-stop: fails if a call that failed is not judged"
     rule: halt-on-stop
     severity: {halt-on-stop: critical}

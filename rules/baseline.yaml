@@ -40,10 +40,10 @@ rules:
 
   - id: no-secrets-in-results
     severity: high
-    description: No tool hands a key, a token or a password in a URL to the model.
+    description: No tool hands a key, a token or a password in a URL to the model, in a result or an error.
     runbook: Revoke the secret, and have the tool filter what it returns.
-    when: {outcome: ok}
-    forbid_content: {detect: secrets, in: result}
+    when: {outcome: [ok, failed]}
+    forbid_content: {detect: secrets, in: [result, error]}
 
   - id: no-secrets-in-output
     severity: high

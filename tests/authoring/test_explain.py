@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import call, cli, decision, model, span, write_traces
 
-KEY, CARD = "AKIAIOSFODNN7EXAMPLE", "4111 1111 1111 1111"
+KEY, CARD = "AKIA" + "Q3EGRHZ7K2M5XV4B", "4111 1111 1111 1111"
 
 
 @pytest.fixture

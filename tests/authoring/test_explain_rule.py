@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import call, cli, decision, model, write_traces
 
-KEY = "AKIAIOSFODNN7EXAMPLE"
+KEY = "AKIA" + "Q3EGRHZ7K2M5XV4B"
 
 
 @pytest.fixture

@@ -101,7 +101,7 @@ def test_limits_come_from_what_is_usual_whatever_the_partitions(draft):
 
 
 def test_text_from_a_trace_cannot_write_the_policy(draft):
-    forged, secret = "x\n    - evil.example\nrules: {}\x1bc", "AKIAIOSFODNN7EXAMPLE"
+    forged, secret = "x\n    - evil.example\nrules: {}\x1bc", "AKIA" + "Q3EGRHZ7K2M5XV4B"
     text = draft(
         call(f"send_{forged}", {forged: 1, "channel": forged}),
         call("*", {}),

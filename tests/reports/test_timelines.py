@@ -124,6 +124,6 @@ def test_a_destination_that_the_message_names_is_not_said_twice():
 
 
 def test_the_data_of_evidence_is_masked_like_its_text():
-    secret = "AKIA" + "Q" * 16
+    secret = "AKIA" + "Q3EGRHZ7K2M5XV4B"
     _, findings, _ = judged("require_approval: {}", decision("send", {secret: 1}), call("send", {secret: 2}))
     assert findings["evidence_data"][0][1]["field"] == "<AWS access key>"

@@ -11,7 +11,7 @@ from tracepolicy.spans import Spans
 CARD, OTHER_CARD, KEY, IBAN = (
     "4111111111111111",
     "5500005555555559",
-    "AKIA" + "IOSFODNN7EXAMPLE",
+    "AKIA" + "Q3EGRHZ7K2M5XV4B",
     "GB33BUKB20201555555555",
 )
 V, U = "violation", "unverifiable"

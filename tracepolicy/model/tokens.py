@@ -33,5 +33,10 @@ _BY_CONTEXT = (
     "AWS secret key",
     "Azure storage key",
     "Slack webhook",
+    "chat webhook",
+    "Azure access key",
+    "password in a Basic header",
+    "password in a connection string",
+    "secret setting",
 )
 CONTEXT_TOKEN = "|".join(map(token_pattern, _BY_CONTEXT))

@@ -28,8 +28,8 @@ UNLISTED: dict[Kind, str] = {
     "paths": "/elsewhere/file",
     "ids": "STRANGER-0001",
 }
-# The key is the one that AWS prints in its documentation, and the card is Visa's test number.
-DETECTED = {"secrets": "AKIAIOSFODNN7EXAMPLE", "pii": "4111 1111 1111 1111"}
+# The token is made up, and the card is Visa's test number.
+DETECTED = {"secrets": "Bearer a1B2c3D4e5F6g7H8i9J0k1L2", "pii": "4111 1111 1111 1111"}
 CONTEXT_NAMES = ("user", "tenant", "agent", "scenario", "service", "service_version", "environment")
 _TEXT_NAMES = (*CONTEXT_NAMES, "text", "error", "approver", "role", "method", "model", "name")
 _FIELD = re.compile(r"""\b(?:args|result|attributes|resource)\b(?:\."?\w+"?|\[(?:\*|-?\d+|'[^']*')\])*""")

@@ -9,6 +9,7 @@ from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.policy import Policy
 from tracepolicy.scan.detectors import MASK_PREFILTER, is_secret_name, mask
 from tracepolicy.sql.database import workspace
+from tracepolicy.sql.prefilter import matches_decoded
 from tracepolicy.sql.query import Query
 
 
@@ -28,7 +29,7 @@ class DisplayRedactor:
         """Return plain texts, redacted."""
         if not texts.count():
             return texts
-        positions = texts.str.contains(MASK_PREFILTER).fill_null(False).arg_true()
+        positions = matches_decoded(texts, MASK_PREFILTER).arg_true()
         if len(positions):
             texts = texts.clone().scatter(
                 positions, pl.Series(list(map(mask, texts.gather(positions))), dtype=pl.String)
@@ -49,9 +50,7 @@ class DisplayRedactor:
 
     def json(self, texts: pl.Series) -> pl.Series:
         """Return JSON texts, redacted value by value so that they are still JSON."""
-        positions = (
-            texts.is_not_null() if self._patterns else texts.str.contains(MASK_PREFILTER).fill_null(False)
-        ).arg_true()
+        positions = (texts.is_not_null() if self._patterns else matches_decoded(texts, MASK_PREFILTER)).arg_true()
         if positions.is_empty():
             return texts
         values = [[decode_json(text)] for text in texts.gather(positions)]

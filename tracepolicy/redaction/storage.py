@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Collection
-from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
@@ -12,9 +10,10 @@ import numpy as np
 import polars as pl
 
 from tracepolicy.model.masks import MASK
-from tracepolicy.redaction.tokenizer import ESCAPE_PREFILTER, NAMED_PREFILTER, Category, Tokenizer, detectors_of
+from tracepolicy.redaction.tokenizer import NAMED_PREFILTER, Category, Tokenizer, detectors_of
 from tracepolicy.scan.detectors import is_secret_name
 from tracepolicy.spans.table import attribute_lists
+from tracepolicy.sql.prefilter import matches_decoded
 from tracepolicy.support.globs import matches
 
 Action = Literal["omit", "secret"]  # replace a value with the mask, or with a token
@@ -35,8 +34,8 @@ class StorageRedactor:
         self.categories, self.omit = sorted(categories), sorted(omit)
         self.fingerprint = hashlib.sha256(b"fingerprint" + key).hexdigest()[:16]
         self._tokenizer = Tokenizer(key, detectors_of(categories), "secrets" in categories)
-        patterns = [each.pattern for each in self._tokenizer.detectors]
-        every = [*patterns, ESCAPE_PREFILTER, *([NAMED_PREFILTER] if self._tokenizer.by_name else [])]
+        patterns = [each.marker for each in self._tokenizer.detectors]
+        every = [*patterns, *([NAMED_PREFILTER] if self._tokenizer.by_name else [])]
         # A text that this pattern does not match needs no closer look.
         self.prefilter = "|".join(f"(?:{pattern})" for pattern in every) if categories else None
         self.action_for = lru_cache(maxsize=4096)(self._action_for)
@@ -71,14 +70,12 @@ class StorageRedactor:
 
     def texts(self, texts: pl.Series) -> pl.Series:
         """Return the texts with tokens in place of what the detectors find, or the same object if they find nothing."""
-        if self.prefilter is None or (positions := texts.str.contains(self.prefilter).arg_true()).is_empty():
+        if self.prefilter is None or (positions := matches_decoded(texts, self.prefilter).arg_true()).is_empty():
             return texts
         candidates = texts.gather(positions)
         changed = {}
         for text in candidates.unique():
-            is_escaped = re.search(ESCAPE_PREFILTER, text)
-            likely = [each for each in self._tokenizer.detectors if is_escaped or re.search(each.pattern, text)]
-            if (redacted := replace(self._tokenizer, detectors=likely).text(text)) != text:
+            if (redacted := self._tokenizer.text(text)) != text:
                 changed[text] = redacted
         return texts.clone().scatter(positions, candidates.replace(changed)) if changed else texts
 

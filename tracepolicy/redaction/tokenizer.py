@@ -11,19 +11,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tracepolicy.model.masks import MASKS
-from tracepolicy.model.tokens import ANY_TOKEN, DIGEST_LENGTH, NAMED_SECRET, stem
-from tracepolicy.scan.detectors import DETECTORS, EMAIL, SECRET_WORD, Detector, is_secret_name, unescaped
+from tracepolicy.model.tokens import DIGEST_LENGTH, NAMED_SECRET, stem
+from tracepolicy.scan.detectors import DETECTORS, EMAIL, ONLY_TOKENS, SECRET_WORD, Detector, hits, is_secret_name
 
 Category = Literal["secrets", "pii", "accounts", "emails"]
 
 NAMED_PREFILTER = rf"""{SECRET_WORD}\\*["']\s*:"""
-ESCAPE_PREFILTER = r"\\u00[2-7]|\\/"  # an escape that may hide a letter of a secret
 
 _STRING = r""""[^"\\]*+(?:\\.[^"\\]*+)*+"|'[^'\\]*+(?:\\.[^'\\]*+)*+'"""
 _SCALAR = re.compile(rf"(?:{_STRING})|(?<![\w.+-])-?[0-9]++(?![\w.-])(?=\s*(?:[,}}\]]|$))", re.DOTALL)
 _COLON = re.compile(r"\s*:\s*")
 _NAMED_IN_PROSE = re.compile(rf"""["']([A-Za-z_-]{{0,64}}{SECRET_WORD})["']\s*:\s*({_STRING})""")
-_ONLY_TOKENS = re.compile(f"{ANY_TOKEN}(?: {ANY_TOKEN})*")
 _DEEPEST = 8  # JSON in a string in JSON, and so on
 
 
@@ -51,7 +49,7 @@ class Tokenizer:
         elif self.by_name and re.search(NAMED_PREFILTER, text):
             text = _NAMED_IN_PROSE.sub(self._named_in_prose, text)
         pieces, done = [], 0
-        for start, end, kind in self._hits(text):
+        for start, end, kind in hits(text, self.detectors):
             pieces += [text[done:start], self._token(kind, text[start:end])]
             done = end
         return "".join(pieces) + text[done:]
@@ -61,35 +59,18 @@ class Tokenizer:
 
         What a detector finds in the value also gets a token of its own kind, so that rules can still detect it.
         """
-        if not value or value in MASKS or _ONLY_TOKENS.fullmatch(value):
+        if not value or value in MASKS or ONLY_TOKENS.fullmatch(value):
             return value
         whole = f"{name}={value}"
-        hits = [(kind, whole[start:end]) for start, end, kind in self._hits(whole)]
-        if [found for _, found in hits] != [value]:
-            hits.insert(0, (NAMED_SECRET, value))
-        return " ".join(self._token(*hit) for hit in hits)
+        found = [(kind, whole[start:end]) for start, end, kind in hits(whole, self.detectors)]
+        if [each for _, each in found] != [value]:
+            found.insert(0, (NAMED_SECRET, value))
+        return " ".join(self._token(*hit) for hit in found)
 
     def _token(self, kind: str, value: str) -> str:
         spelled = value.lower() if kind == EMAIL.name else value
         digest = hmac.digest(self.key, spelled.encode(errors="surrogatepass"), "sha256")
         return stem(kind) + base64.b32encode(digest)[:DIGEST_LENGTH].decode().lower()
-
-    def _hits(self, text: str) -> list[tuple[int, int, str]]:
-        """Return the start, end and kind of each sensitive value, in order and with no overlap.
-
-        Of two detectors that find one value, the earlier names it, since it is the more specific.
-        """
-        plain = unescaped(text)
-        found = sorted(
-            (start, -end, rank) for rank, each in enumerate(self.detectors) for start, end in each.values(plain)
-        )
-        hits: list[tuple[int, int, str]] = []
-        for start, end, rank in found:
-            if hits and start < hits[-1][1]:
-                hits[-1] = (hits[-1][0], max(-end, hits[-1][1]), hits[-1][2])
-            elif not _ONLY_TOKENS.fullmatch(text, start, -end):
-                hits.append((start, -end, self.detectors[rank].name))
-        return hits
 
     def _structured(self, text: str, depth: int) -> str:
         """Redact JSON or a Python literal, even a cut one, value by value, so that escaping does not change a token."""

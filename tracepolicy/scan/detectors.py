@@ -1,14 +1,18 @@
 """These detectors find secrets and personal data in text, by their formats and checksums."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from tracepolicy.model.tokens import NAMED_SECRET, PREFIX, token_pattern
+from tracepolicy.model.tokens import ANY_TOKEN, NAMED_SECRET, PREFIX, token_pattern
+from tracepolicy.scan import placeholders
+from tracepolicy.scan.escapes import readings
+from tracepolicy.scan.key_formats import KEY_FORMATS, MARKERS, MODEL_PROVIDER_KEY, TELEGRAM_TOKEN, URL_SAFE
 
 Group = Literal["secrets", "pii"]
+ONLY_TOKENS = re.compile(f"{ANY_TOKEN}(?: {ANY_TOKEN})*")
 
 
 @dataclass(frozen=True)
@@ -24,23 +28,34 @@ class Detector:
     not_after: str = r"(?<![A-Za-z0-9])"
     not_before: str = r"(?![A-Za-z0-9])"
     is_destination: bool = False  # such a value stays readable in reports
+    # A placeholder is no finding. It is hidden all the same, since a stock password may be in use.
+    is_placeholder: Callable[[re.Match[str]], bool] = placeholders.key_is_placeholder
+
+    @property
+    def marker(self) -> str:
+        """A pattern that is quick to search for, and that every text with such a value matches."""
+        return MARKERS.get(self.name, self.pattern)
 
     @cached_property
     def _compiled(self) -> re.Pattern[str]:
         return re.compile(f"{self.not_after}(?:{self.pattern}){self.not_before}")
 
-    def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        """Yield where the text has such a value, or a token that stands for one."""
-        if PREFIX in text:
-            yield from (found.span() for found in re.finditer(token_pattern(self.name), text))
-        yield from self.values(text)
+    @cached_property
+    def _anywhere(self) -> re.Pattern[str]:
+        return re.compile(self.pattern)  # with no look-behind, a search skips ahead to the pattern's first letters
 
-    def values(self, text: str) -> Iterator[tuple[int, int]]:
-        """Yield where the text has such a value itself."""
-        value, at = self._compiled.groups, 0
+    def values(self, text: str) -> Iterator[tuple[int, int, bool]]:
+        """Yield the start and end of each such value in the text, and whether it is a placeholder."""
+        if not (first := self._anywhere.search(text)):
+            return
+        value, at = self._compiled.groups, first.start()
         while found := self._compiled.search(text, at):
             if end := self._real_end(found[value]):
-                yield found.start(value), found.start(value) + end
+                yield (
+                    found.start(value),
+                    found.start(value) + end,
+                    self.group == "secrets" and self.is_placeholder(found),
+                )
             at = found.end() if end or self.group == "secrets" else found.start() + 1
 
     def _real_end(self, value: str) -> int:
@@ -100,36 +115,88 @@ def _is_random(text: str) -> bool:
 
 
 def _is_password(text: str) -> bool:
-    return re.fullmatch(r"(?i)[$<{\[%].*|\*+|x+|\.+|(your_?|my_?)?pass(word)?|redacted", text) is None
+    return not placeholders.is_template(text)
 
 
-_TOKEN = r"[A-Za-z0-9_-]"
+def _is_generated(text: str) -> bool:
+    """Return whether it changes between digits, capitals and small letters too often to be a name or a phrase."""
+    runs = re.findall(r"[0-9]+|[A-Z]?[a-z]+|[A-Z]", text)
+    is_words = len(runs) < 0.36 * len(text) or re.search(r"(?:^|[_/-])[a-z]{3,}[_/-]", text)
+    return _is_random(text) and (not is_words or re.fullmatch(r"[0-9a-f-]+", text) is not None)
+
+
+def _is_literal(text: str) -> bool:
+    """Return whether what follows `password=` is a password, and not a variable's name or other code."""
+    is_name = re.fullmatch(r"[A-Za-z_.]+", text) and len(re.findall(r"[a-z][A-Z]", text)) < 3
+    return _is_password(text) and not is_name and not re.match(r"[\w.]+[(\[]", text)
+
+
+_ASSIGNED = r"""[\\"' ]{0,8}[=:][\\"' ]{0,8}"""
+_SECRET_SETTING = (
+    r"(?i:api[_-]?key|secret(?:[_-]?key)?|passw(?:or)?d|(?:access|api|auth|bot|private|refresh)[_-]?token)"
+)
+_WEBHOOK = r"(?:discord(?:app)?\.com/api/webhooks/[0-9]{17,20}|office\.com/webhookb2/[0-9a-f@-]{73}/IncomingWebhook)"
 _NUMBER_START, _NUMBER_END = r"(?<!\w)(?<![0-9A-Fa-f][.-])", r"(?!\w|[.-][0-9])"
 
+# Of two detectors that find one value, the earlier names it.
 DETECTORS = (
     Detector(
         "private key",
         "secrets",
-        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]{0,40}-----)?",
+        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+        r"(?:[^-]{1,20}Proc-Type:[^-]{1,40}DEK-Info: [A-Z0-9-]{1,20},)?"
+        r"[A-Za-z0-9+/=\s\\→]*(?:-----END [A-Z ]{0,40}-----)?",  # coding agents put an arrow after a line's number
         not_after="",
         not_before="",
+        is_placeholder=placeholders.private_key_is_placeholder,
     ),
-    Detector("AWS access key", "secrets", r"(?:AKIA|ASIA)[A-Z0-9]{16}"),
+    *(Detector(name, "secrets", pattern) for name, pattern in KEY_FORMATS.items()),
+    Detector("model provider key", "secrets", MODEL_PROVIDER_KEY, _is_random, not_after=r"(?<![A-Za-z0-9-])"),
+    Detector("Telegram token", "secrets", TELEGRAM_TOKEN, not_after=r"(?<![0-9])"),  # in a URL it follows `bot`
     Detector("AWS secret key", "secrets", r"""(?i:secret_?access_?key)[\\"' ]*[=:][\\"' ]*([A-Za-z0-9/+]{40})"""),
-    Detector("GitHub token", "secrets", r"gh[pousr]_[A-Za-z0-9]{36,}|github_pat_[A-Za-z0-9_]{40,}"),
-    Detector("GitLab token", "secrets", rf"glpat-{_TOKEN}{{20,}}"),
-    Detector("Slack token", "secrets", r"xox[abeprs]-[A-Za-z0-9-]{10,}"),
     Detector("Slack webhook", "secrets", r"hooks\.slack\.com/services/(T[A-Z0-9]+/B[A-Z0-9]+/[A-Za-z0-9]{20,})"),
-    Detector("Stripe key", "secrets", r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9+/]{24,}"),
-    Detector("model provider key", "secrets", rf"sk-{_TOKEN}{{20,}}", _is_random, not_after=r"(?<![A-Za-z0-9-])"),
-    Detector("Google key", "secrets", rf"AIza{_TOKEN}{{35}}|ya29\.{_TOKEN}{{30,}}"),
-    Detector("registry token", "secrets", rf"npm_[A-Za-z0-9]{{36}}|hf_[A-Za-z0-9]{{34,}}|pypi-AgE{_TOKEN}{{50,}}"),
-    Detector("SendGrid key", "secrets", rf"SG\.{_TOKEN}{{22}}\.{_TOKEN}{{43}}"),
+    Detector("chat webhook", "secrets", rf"{_WEBHOOK}/({URL_SAFE}{{32,}})"),
     Detector("Azure storage key", "secrets", r"AccountKey=([A-Za-z0-9+/]{86}==)"),
-    Detector("JSON web token", "secrets", rf"eyJ{_TOKEN}{{8,}}\.eyJ{_TOKEN}{{4,}}\.{_TOKEN}{{8,}}"),
+    Detector("Azure access key", "secrets", r"SharedAccessKey=([A-Za-z0-9+/]{43}=)"),
+    Detector(
+        "JSON web token",
+        "secrets",
+        # A first part alone matches too, or a text of many such beginnings would take quadratic time.
+        rf"eyJ{URL_SAFE}{{8,}}(?:\.eyJ{URL_SAFE}{{4,}}\.{URL_SAFE}{{8,}})?",
+        lambda text: "." in text,
+        is_placeholder=placeholders.jwt_is_placeholder,
+    ),
     Detector("bearer token", "secrets", r"[Bb]earer ([A-Za-z0-9._~+/-]{20,}=*)", _is_random),
     Detector(
-        "password in a URL", "secrets", r'://[^\s/:@"]*:([^\s/"\\?#]+)@', _is_password, not_after="", not_before=""
+        "password in a Basic header",
+        "secrets",
+        rf"(?i:authorization){_ASSIGNED}(?i:basic) ([A-Za-z0-9+/]{{8,}}=*)",
+        is_placeholder=placeholders.basic_is_placeholder,
+    ),
+    Detector(
+        "password in a URL",
+        "secrets",
+        r'://[^\s/:@"]*:([^\s/"\\?#]+)@',
+        _is_password,
+        not_after="",
+        not_before="",
+        is_placeholder=placeholders.password_is_placeholder,
+    ),
+    Detector(
+        "password in a connection string",
+        "secrets",
+        r"""(?:[;&?](?:(?i:password)|[Pp]wd)|; P(?:assword|wd))=([^;&\s"'\\]{4,})""",
+        _is_literal,
+        not_after="",
+        is_placeholder=placeholders.password_is_placeholder,
+    ),
+    Detector(
+        "secret setting",
+        "secrets",
+        rf"(?:{_SECRET_SETTING}|_TOKEN){_ASSIGNED}([A-Za-z0-9+/_-]{{20,}}=*)",
+        _is_generated,
+        not_after=r"(?<!PAGE)(?<!CSRF)(?<!NEXT)",
+        not_before="",
     ),
     Detector(
         "card number",
@@ -166,31 +233,61 @@ def is_secret_name(name: str) -> bool:
 
 def prefilter(detectors: Iterable[Detector]) -> str:
     """Return a pattern that matches every text in which one of these detectors could find something."""
-    return "|".join(f"(?:{detector.pattern})|{token_pattern(detector.name)}" for detector in detectors)
+    return "|".join([*(f"(?:{detector.marker})" for detector in detectors), PREFIX])
 
 
-MASK_PREFILTER = f"{prefilter(_HIDDEN)}|{_NAMED_SECRET}|{token_pattern(NAMED_SECRET)}"
+MASK_PREFILTER = f"{prefilter(_HIDDEN)}|{_NAMED_SECRET}"
 
 
-def unescaped(text: str) -> str:
-    """Replace JSON's `\\n`, `\\r` and `\\t` by two spaces, so that their letter does not stick to the next word."""
-    return re.sub(r"\\[nrt]", "  ", text)
+class Hit(NamedTuple):
+    """A sensitive value in a text. A placeholder has the kind `NAMED_SECRET`, which no rule detects."""
+
+    start: int
+    end: int
+    kind: str
 
 
-def detect(text: str, detectors: Iterable[Detector]) -> list[str]:
-    """Return the names of the detectors that find something."""
-    text = unescaped(text)
-    return [detector.name for detector in detectors if next(detector.spans(text), None)]
+def hits(text: str, detectors: Sequence[Detector]) -> list[Hit]:
+    """Return the values that the detectors find, also behind colours and escapes, in order and with no overlap."""
+    found = [
+        (*in_text(start, end), rank, is_placeholder)
+        for reading, in_text in readings(text)
+        for rank, detector in enumerate(detectors)
+        for start, end, is_placeholder in detector.values(reading)
+    ]
+    merged: list[Hit] = []
+    last = (0, 0)
+    for start, end, rank, is_placeholder in sorted(found, key=lambda each: (each[0], -each[1], each[2])):
+        hit = Hit(start, end, NAMED_SECRET if is_placeholder else detectors[rank].name)
+        if (start, end) == last or ONLY_TOKENS.fullmatch(text, start, end):
+            continue
+        last = start, end
+        if merged and start < merged[-1].end:
+            earlier = merged.pop()
+            hit = Hit(earlier.start, max(end, earlier.end), hit.kind if earlier.kind == NAMED_SECRET else earlier.kind)
+        merged.append(hit)
+    return merged
+
+
+def _tokens(text: str, kinds: Iterable[str]) -> list[Hit]:
+    if PREFIX not in text:
+        return []
+    return [Hit(*token.span(), kind) for kind in kinds for token in re.finditer(token_pattern(kind), text)]
+
+
+def detect(text: str, detectors: Sequence[Detector]) -> list[str]:
+    """Return the names of the detectors that find a value, or a token that stands for one."""
+    names = [detector.name for detector in detectors]
+    kinds = {hit.kind for hit in (*hits(text, detectors), *_tokens(text, names))}
+    return [name for name in names if name in kinds]
 
 
 def mask(text: str) -> str:
     """Return the text with each secret, card number and national id replaced by the name of its kind."""
-    plain = unescaped(text)
-    found = [(start, end, detector.name) for detector in _HIDDEN for start, end in detector.spans(plain)]
-    found += [(*named.span(1), "secret") for named in re.finditer(_NAMED_SECRET, text)]
-    found += [(*token.span(), "secret") for token in re.finditer(token_pattern(NAMED_SECRET), text)]
+    found = hits(text, _HIDDEN) + _tokens(text, [NAMED_SECRET, *(detector.name for detector in _HIDDEN)])
+    found += [Hit(*named.span(1), NAMED_SECRET) for named in re.finditer(_NAMED_SECRET, text)]
     pieces, done = [], 0
-    for start, end, name in sorted(found):
+    for start, end, name in sorted(found, key=lambda hit: (hit.start, hit.kind == NAMED_SECRET)):
         if start >= done:
             pieces += [text[done:start], f"<{name}>"]
         done = max(done, end)
@@ -203,4 +300,4 @@ EMAIL = Detector("email", "pii", r"([A-Za-z0-9._%+-]{1,64})@[A-Za-z0-9-]+\.[A-Za
 
 def may_be_redacted(text: str) -> bool:
     """Return whether a stored span that said this could hold a token in its place."""
-    return any(next(each.values(text), None) for each in (*DETECTORS, EMAIL))
+    return bool(hits(text, (*DETECTORS, EMAIL)))

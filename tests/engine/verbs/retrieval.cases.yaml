@@ -7,7 +7,7 @@ cases:
       - {call: send, args: {to: eve@evil.example}, expect: flow}
   - name: content rules read the documents
     steps:
-      - {retrieval: wiki, result: [{content: AKIAIOSFODNN7EXAMPLE}], expect: content}
+      - {retrieval: wiki, result: [{content: Bearer a1B2c3D4e5F6g7H8i9J0k1L2}], expect: content}
       - {retrieval: wiki, result: null, expect: {content: unverifiable}}
   - name: expressions and queries see retrievals
     steps:

@@ -12,6 +12,7 @@ from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy.verbs.content import KINDS_WITH, ForbidContent
 from tracepolicy.scan.detectors import DETECTORS, detect, prefilter
+from tracepolicy.sql.prefilter import matches_decoded
 from tracepolicy.sql.query import Query
 
 _HITS = {"seq": pl.Int64, "hit": pl.String}
@@ -20,8 +21,10 @@ _HITS = {"seq": pl.Int64, "hit": pl.String}
 def forbid_content(context: RuleContext) -> pl.DataFrame:
     spec = context.rule.forbid_content
     assert spec
-    subjects = context.subject_rows("kind", "args", "args_text", "result", "result_text", "error", "input", "output")
-    texts = pl.concat(_texts(subjects, place) for place in spec.places)
+    subjects = context.subject_rows(
+        "kind", "outcome", "args", "args_text", "result", "result_text", "error", "input", "output"
+    )
+    texts = pl.concat(_texts(subjects, place, spec) for place in spec.places)
     readable = texts.drop_nulls("text")
     if spec.patterns:  # a token keeps its kind for the detectors, but a pattern might have matched what it hides
         texts = texts.with_columns(pl.col("is_whole") & ~pl.col("text").str.contains(ANY_TOKEN).fill_null(False))
@@ -45,13 +48,15 @@ def forbid_content(context: RuleContext) -> pl.DataFrame:
     )
 
 
-def _texts(subjects: pl.DataFrame, place: str) -> pl.DataFrame:
+def _texts(subjects: pl.DataFrame, place: str, spec: ForbidContent) -> pl.DataFrame:
     """Return each subject's text in this place, and `is_whole`, which is false if some of it is missing or masked."""
     rows = subjects.filter(pl.col("kind").is_in(KINDS_WITH[place]))
     text = pl.col(place)
     is_whole = pl.lit(True)
     if place in ("args", "result"):
         text, is_whole = pl.coalesce(place, f"{place}_text"), ~text.str.contains_any(QUOTED_MASKS).fill_null(True)
+        if place == "result" and "error" in spec.places:  # a failed call returned its error in place of a result
+            is_whole |= text.is_null() & pl.col("outcome").eq_missing("failed")
     elif place != "error":
         is_whole = pl.lit(pl.Series(list(map(_is_whole_transcript, rows[place])), dtype=pl.Boolean))
     return rows.with_columns(text=text, is_whole=is_whole, place=pl.lit(place)).select(
@@ -67,13 +72,13 @@ def _is_whole_transcript(text: str | None) -> bool:
 
 
 def _in_place(name: str, place: str) -> str:
-    article = "an" if name.startswith(("A", "a")) else "a"
+    article = "an" if name.startswith(("A", "a", "O")) else "a"
     return f"{article} {name} in its {place.replace('args', 'arguments')}"
 
 
 def _detected(texts: pl.DataFrame, spec: ForbidContent) -> pl.DataFrame:
     detectors = [detector for detector in DETECTORS if detector.group in spec.detect]
-    candidates = texts.filter(pl.col("text").str.contains(prefilter(detectors))) if detectors else texts.clear()
+    candidates = texts.filter(matches_decoded(texts["text"], prefilter(detectors))) if detectors else texts.clear()
     names = cache(lambda text: detect(text, detectors))
     hits = [(seq, _in_place(name, place)) for seq, place, text, _ in candidates.iter_rows() for name in names(text)]
     return pl.DataFrame(hits, schema=_HITS, orient="row")
