@@ -147,6 +147,7 @@ def test_a_secret_is_found_and_hidden_however_it_is_spelled(kind, shape):
         "Authorization: Basic credentials",
         "amqp://guest:guest@localhost:5672/",
         "postgres://shop:shop@localhost/shop",
+        "https://kim%40example.com:my%20secret@example.com",
         "postgres://app:mysecretpassword@db",
         "https://test-user:test-token@example.com/o/r.git",
         "mysql://root:DB_PASSWORD@localhost/app",

@@ -3,6 +3,7 @@
 import base64
 import re
 from itertools import pairwise
+from urllib.parse import unquote
 
 _WORDS = "example sample placeholder dummy fake redacted changeme change_me change-me your_ your- _here -here xxxxxx"
 _IN_A_KEY = re.compile("|".join(spelled for word in _WORDS.split() for spelled in (word, word.upper(), word.title())))
@@ -13,7 +14,7 @@ _PUBLISHED_CLAIMS = re.compile(rb'"sub": ?"1234567890"|"iss": ?"supabase-demo"')
 _TAIL = 20  # characters, which in a key of any format come after its prefix
 
 _PASSWORD_WORDS = """
-    access admin api app auth bar change client database db default demo dev foo guest here it key local login me minio
+    a access admin api app auth bar change client database db default demo dev foo guest here it key local login me minio
     mongo my mysql name new oauth p4ss p@ss pass postgres pw pwd rabbit redis root secret secure sesame some strong
     super test testing the token top user w0rd wd word x-oauth-basic your
 """
@@ -59,7 +60,7 @@ def private_key_is_placeholder(found: re.Match[str]) -> bool:
 
 
 def _is_stock(password: str) -> bool:
-    is_of_stock_words = len(password) <= _LONGEST_PASSWORD and _PASSWORD.fullmatch(password)
+    is_of_stock_words = len(password) <= _LONGEST_PASSWORD and _PASSWORD.fullmatch(unquote(password))
     return bool(is_of_stock_words or is_template(password) or _IN_A_KEY.search(password))
 
 
