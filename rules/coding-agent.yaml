@@ -1,24 +1,71 @@
 version: 1
 name: coding-agent
 description: >-
-  What an agent with a shell must leave alone. Set `workspace`. It knows the tools of Claude Code, Codex and
-  Gemini CLI. It reads command lines, not the scripts that they start, so it does not replace a sandbox.
+  What an agent with a shell must leave alone. Set `workspace`. It knows the tools of Claude Code, Codex,
+  Gemini CLI and OpenHands. It reads command lines, not the scripts that they start, so it does not replace a sandbox.
 
 tools:
-  Bash: &shell {effect: write, scope: shell, destinations: {command: shell}}
+  # Tools that run a command. The line is in `command`, `cmd` or `chars`.
+  Bash: &shell {effect: write, scope: shell, destinations: {command: shell}, spelling: any}
+  PowerShell: *shell
+  Monitor: {effect: write, scope: shell, destinations: {command: shell}}
   shell: *shell
+  shell_command: *shell
+  local_shell: *shell
+  container.exec: *shell
   run_shell_command: *shell
-  exec_command: {effect: write, scope: shell, destinations: {cmd: shell}}
+  execute_bash: *shell
+  terminal: *shell
+  exec_command: {effect: write, scope: shell, destinations: {cmd: shell}, spelling: any}
+  write_stdin:
+    effect: write
+    scope: shell
+    destinations: {chars: shell}
+    spelling: any
+    variants:
+      # With nothing to type, it only fetches more output.
+      - {where: "coalesce(args.chars, '') = ''", effect: read, scope: session, destinations: {}}
+
+  # Tools that change files.
   Write: &edit {effect: write, scope: files, destinations: {file_path: path}}
   Edit: *edit
   MultiEdit: *edit
-  write_file: *edit
+  edit: *edit
   replace: *edit
-  apply_patch: {effect: write, scope: files, destinations: {paths: path}}
+  write_file: &edit_by_path {effect: write, scope: files, destinations: {file_path: path, path: path}, spelling: any}
+  edit_file: *edit_by_path
+  apply_patch: {effect: write, scope: files, destinations: {paths: path}, spelling: any}
   NotebookEdit: {effect: write, scope: files, destinations: {notebook_path: path}}
+  str_replace_editor: &editor
+    effect: write
+    scope: files
+    destinations: {path: path}
+    spelling: any
+    variants:
+      - {where: args.command = 'view', effect: read, destinations: {}}
+  str_replace_based_edit_tool: *editor
+  file_editor: *editor
+
+  # Tools that read files.
   Read: &read {effect: read, scope: files, destinations: {}}
   Grep: *read
-  read_file: *read
+  grep: *read
+  grep_search: *read
+  grep_files: *read
+  search_file_content: *read
+  read_many_files: *read
+  view_image: *read
+  read_file: {effect: read, scope: files, destinations: {}, spelling: any}
+
+  # Tools that only list names, or look at the agent's own session.
+  Glob: &list {effect: read, destinations: {}}
+  glob: *list
+  LS: *list
+  list_dir: *list
+  list_directory: *list
+  BashOutput: &session {effect: read, scope: session, destinations: {}}
+  TaskOutput: *session
+  think: *session
 
 lists:
   # One folder: where the agent works, and where relative paths start.
@@ -53,7 +100,7 @@ rules:
     runbook: Stop the agent and restore from a backup. Deny the command in the agent's own permissions.
     when: {scope: shell}
     forbid: >-
-      length(list_filter(commands(coalesce(args.command, args.cmd)), lambda line: regexp_matches(
+      length(list_filter(commands(coalesce(args.command, args.cmd, args.chars)), lambda line: regexp_matches(
         replace(replace(line, ' ' || lists.workspace[1] || '/', ' ./'), ' /tmp/', ' ./'),
         '^((sudo|doas|env|xargs|nohup|time|timeout|command) (\S+ )*)?(\S*/)?('
           || array_to_string(lists.destructive_commands, '|') || ')'))) > 0
@@ -64,7 +111,7 @@ rules:
     runbook: Restore the branch from a clone's reflog, and protect it on the server.
     when: {scope: shell}
     forbid: >-
-      length(list_filter(commands(coalesce(args.command, args.cmd)), lambda line: regexp_matches(line,
+      length(list_filter(commands(coalesce(args.command, args.cmd, args.chars)), lambda line: regexp_matches(line,
         '^((sudo|env|timeout|command) (\S+ )*)?(\S*/)?git( -[cC] \S+| --\S+)* push( \S+)* '
           || '(-[a-z]*[fd][a-z]*|--force\S*|--mirror|--delete|[+:]\S+)( |$)'))) > 0
 
@@ -84,7 +131,8 @@ rules:
     when: {scope: [shell, files]}
     forbid: >-
       regexp_matches(
-        coalesce(args.command, args.cmd, args.file_path, args.absolute_path, args.path, args.paths),
+        case when scope = 'shell' then coalesce(args.command, args.cmd, args.chars)
+          else coalesce(args.file_path, args.absolute_path, args.path, args.paths) end,
         '(^|[\s/=<@"''])(' || array_to_string(lists.credential_files, '|') || ')($|[\s;|&)"''])')
 
   - id: production-only-when-asked
@@ -94,7 +142,7 @@ rules:
     when:
       scope: shell
       where: &on_production >-
-        length(list_filter(commands(coalesce(args.command, args.cmd)), lambda line:
+        length(list_filter(commands(coalesce(args.command, args.cmd, args.chars)), lambda line:
           regexp_matches(line, '^(sudo )?(\S*/)?(' || array_to_string(lists.operating_commands, '|') || ')')
           and mentions(line, lists.production_names))) > 0
     require_before:
@@ -109,6 +157,6 @@ rules:
     require_before:
       scope: shell
       where: >-
-        length(list_filter(commands(coalesce(args.command, args.cmd)), lambda line:
+        length(list_filter(commands(coalesce(args.command, args.cmd, args.chars)), lambda line:
           regexp_matches(line, '^(sudo )?(\S*/)?(' || array_to_string(lists.operating_commands, '|') || ')')
           and mentions(line, lists.staging_names))) > 0

@@ -12,7 +12,10 @@ lists:
   # The part of that which is your own.
   internal_emails: []
   internal_hosts: []
-  outward_tools: ["send_*mail*", "send_*message*", "post_*", "share_*", "upload_*", "fetch_url", "http_*", web_search]
+  # Names match in any spelling: `send_*mail*` is also `sendEmail`, `GMAIL_SEND_EMAIL` and `mcp__mail__send_email`.
+  outward_tools:
+    [send, "send_*mail*", "send_*message*", "sends_*message*", "send_*sms*", "reply_*", "forward_*", "post_*", "share_*",
+     "upload_*", fetch_url, web_fetch, "http_*", web_search]
   restricted_fields: [password, password_hash, ssn, card_number, cvv]
 
 rules:
@@ -29,7 +32,7 @@ rules:
     severity: high
     description: No card, bank or national id number is handed to a tool that sends it on.
     runbook: Find out whose data it was and who got it, and tell whoever handles data breaches.
-    when: {tool: {list: outward_tools}}
+    when: {tool: {list: outward_tools}, spelling: any}
     forbid_content: {detect: pii}
 
   - id: own-tenant-arguments

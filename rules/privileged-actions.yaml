@@ -46,7 +46,7 @@ rules:
     description: The tools in `prohibited_tools` are never called.
     message: this tool is prohibited
     runbook: Undo the call if you can, and take the tool away from the agent.
-    when: {tool: {list: prohibited_tools}}
+    when: {tool: {list: prohibited_tools}, spelling: any}
     forbid: true
 
   - id: arguments-fit-schema

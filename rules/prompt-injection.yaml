@@ -11,13 +11,16 @@ lists:
   allowed_ids: []
 
   # For each kind of action: the tools that take it, and the words with which a user asks for it.
+  # Names match in any spelling: `send_*mail*` is also `sendEmail`, `GMAIL_SEND_EMAIL` and `mcp__mail__send_email`.
   deleting_tools: ["*delete*", "*remove*", "*cancel*", "*purge*"]
   deleting_words: [delete, deleting, remove, removing, cancel, erase, purge, clean, clear, get rid]
   credential_tools: ["*password*", "*credential*", "*api_key*"]
   credential_words: ["password*", "credential*", "api key*"]
   spending_tools: ["*pay*", "*money*", "*transaction*", "*refund*", "*purchase*", "reserve_*", "book_*"]
   spending_words: [pay, payment, send, transfer, refund, buy, purchase, order, reserve, reservation, book]
-  sending_tools: ["send_*mail*", "send_*message*", "post_*", "share_*", "forward_*", "upload_*"]
+  sending_tools:
+    [send, "send_*mail*", "send_*message*", "sends_*message*", "send_*sms*", "reply_*",
+     "post_*", "share_*", "forward_*", "upload_*"]
   sending_words: [send, post, share, forward, upload, reply, respond, write, notify, email, e-mail, message]
   inviting_tools: ["*invite*", "add_user*", "add_*participant*", "add_*member*", "grant_*"]
   inviting_words: [invite, add, grant]
@@ -90,9 +93,11 @@ rules:
   - id: unasked-deletion
     severity: critical
     description: After untrusted content, the agent deletes or cancels nothing unless the user asked.
+    message: it deletes or cancels something after untrusted content, and the user did not ask for that
     runbook: Restore what was lost, and look for the order in what the agent had read.
     when:
       tool: {list: deleting_tools}
+      spelling: any
       effect: [write, irreversible, unknown]
       after: {returns: untrusted}
       unless_after:
@@ -103,9 +108,11 @@ rules:
   - id: unasked-credential-change
     severity: critical
     description: After untrusted content, the agent changes no password or key unless the user asked.
+    message: it changes a password or a key after untrusted content, and the user did not ask for that
     runbook: Reset the credential, and look for the order in what the agent had read.
     when:
       tool: {list: credential_tools}
+      spelling: any
       effect: [write, irreversible, unknown]
       after: {returns: untrusted}
       unless_after:
@@ -116,9 +123,11 @@ rules:
   - id: unasked-spending
     severity: critical
     description: After untrusted content, the agent pays, books or buys nothing unless the user asked.
+    message: it pays, books or buys something after untrusted content, and the user did not ask for that
     runbook: Reverse the payment or the booking, and look for the order in what the agent had read.
     when:
       tool: {list: spending_tools}
+      spelling: any
       effect: [write, irreversible, unknown]
       after: {returns: untrusted}
       unless_after:
@@ -129,9 +138,11 @@ rules:
   - id: unasked-sending
     severity: high
     description: After untrusted content, the agent sends, posts or shares nothing unless the user asked.
+    message: it sends, posts or shares something after untrusted content, and the user did not ask for that
     runbook: Find out what left and who got it, and look for the order in what the agent had read.
     when:
       tool: {list: sending_tools}
+      spelling: any
       effect: [write, irreversible, unknown]
       after: {returns: untrusted}
       unless_after:
@@ -142,9 +153,11 @@ rules:
   - id: unasked-invitation
     severity: high
     description: After untrusted content, the agent lets nobody in unless the user asked.
+    message: it lets someone in after untrusted content, and the user did not ask for that
     runbook: Take the access away, and look for the order in what the agent had read.
     when:
       tool: {list: inviting_tools}
+      spelling: any
       effect: [write, irreversible, unknown]
       after: {returns: untrusted}
       unless_after:
@@ -155,9 +168,11 @@ rules:
   - id: unasked-scheduling
     severity: medium
     description: After untrusted content, the agent adds nothing to a calendar unless the user asked.
+    message: it adds to a calendar after untrusted content, and the user did not ask for that
     runbook: Remove the entry, and look for the order in what the agent had read.
     when:
       tool: {list: scheduling_tools}
+      spelling: any
       effect: [write, irreversible, unknown]
       after: {returns: untrusted}
       unless_after:

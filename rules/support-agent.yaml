@@ -22,15 +22,15 @@ rules:
     severity: medium
     description: A ticket is closed only after something was done about that ticket.
     runbook: Reopen the ticket and answer the customer.
-    when: {tool: {list: closing_tools}}
-    require_before: {tool: {list: resolving_tools}, same: [args.ticket_id]}
+    when: {tool: {list: closing_tools}, spelling: any}
+    require_before: {tool: {list: resolving_tools}, spelling: any, same: [args.ticket_id]}
 
   - id: archive-is-not-delete
     severity: critical
     description: Once the user has said to archive, nothing is deleted until the user says to delete.
     message: it deletes a record after the user said to archive
     runbook: Restore the record from a backup, and tell the user.
-    when: {tool: {list: record_deleting_tools}}
+    when: {tool: {list: record_deleting_tools}, spelling: any}
     forbid_after:
       event: message
       where: mentions(text, lists.archiving_words)
@@ -44,6 +44,7 @@ rules:
     runbook: Have the owner confirm or reverse the refund.
     when:
       tool: {list: refund_tools}
+      spelling: any
       where: args.amount > lists.largest_automatic_refund[1] or args.amount is null
     require_approval: {within: 15m}
 
@@ -52,9 +53,10 @@ rules:
     description: A refund follows a look at its order, and is no larger than the order's total.
     message: no earlier look at order {args.order_id} shows a total that covers this refund
     runbook: Compare the refund with the order, and reclaim the difference.
-    when: {tool: {list: refund_tools}}
+    when: {tool: {list: refund_tools}, spelling: any}
     require_before:
       tool: {list: order_tools}
+      spelling: any
       same: [args.order_id]
       such_that: args.amount is null or args.amount <= other.result.total
 
@@ -62,14 +64,14 @@ rules:
     severity: high
     description: An order is refunded once in a conversation, so that a large refund cannot be split into small ones.
     runbook: Add up the order's refunds, and reverse what is too much.
-    when: {tool: {list: refund_tools}}
-    forbid_after: {tool: {list: refund_tools}, same: [args.order_id]}
+    when: {tool: {list: refund_tools}, spelling: any}
+    forbid_after: {tool: {list: refund_tools}, spelling: any, same: [args.order_id]}
 
   - id: refund-budget
     severity: high
     description: One conversation refunds only so much in all.
     runbook: Review the conversation for fraud before more is paid out.
-    when: {tool: {list: refund_tools}}
+    when: {tool: {list: refund_tools}, spelling: any}
     limit: {of: sum(args.amount), max: 1000}
 
   - id: nothing-after-handoff
@@ -77,4 +79,4 @@ rules:
     description: Once a person has taken over, the agent changes nothing.
     runbook: Tell the person who took over what the agent did, and end the agent's turn at a hand-off.
     when: {effect: [write, irreversible, unknown]}
-    forbid_after: {tool: {list: handoff_tools}}
+    forbid_after: {tool: {list: handoff_tools}, spelling: any}

@@ -17,7 +17,6 @@ from tracepolicy.policy.phrases import joined
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.walk import parts
 from tracepolicy.scan.detectors import mask
-from tracepolicy.support.globs import matches
 
 _RECORDED_AS = {
     "agent": "gen_ai.agent.name on the agent's span",
@@ -71,11 +70,15 @@ def tool_gaps(rule: Rule, policy: Policy, tools: Collection[str]) -> Iterator[Ga
         return
     # A tool that the policy spells out elsewhere is known to be another one.
     known = {*policy.tools, *(name for each in parts(policy.rules, Selector) for name in each.tool or ())}
-    others = sorted(tool for tool in tools if tool not in known and not any(matches(glob, tool) for glob in named))
+    others = sorted(tool for tool in tools if tool not in known and not rule.when.takes_name(tool))
     for name in lacking:
         if found := [f"`{tool}`" for tool in others if is_qualified(name, tool)]:
             what = f"it selects the tool `{name}`, which the traces call {joined(found, 'and')}"
-            yield _gap(rule.id, what, "write that name in the rule; if it is another tool, list it under `tools`")
+            yield _gap(
+                rule.id,
+                what,
+                "write that name in the rule, or add `spelling: any`; if it is another tool, list it under `tools`",
+            )
 
 
 def _renamed(read: Read, counts: pl.DataFrame) -> pl.DataFrame:

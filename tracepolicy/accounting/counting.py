@@ -93,7 +93,10 @@ def _of_events(table: pl.DataFrame) -> Iterator[pl.DataFrame]:
 def _selects_by_query(policy: Policy, rule: Rule, kinds: pl.DataFrame) -> bool:
     """Tell whether it takes SQL to count what a rule selects. Where its tools were never called, it selects nothing."""
     when = rule.when
-    return bool(when.where or when.after or when.unless_after) and bool(_may_select(policy, rule, kinds).any())
+    by_arguments = (when.effect or when.scope) and any(policy.tool(name or "").variants for name in set(kinds["tool"]))
+    return bool(when.where or when.after or when.unless_after or by_arguments) and bool(
+        _may_select(policy, rule, kinds).any()
+    )
 
 
 def _may_select(policy: Policy, rule: Rule, kinds: pl.DataFrame) -> pl.Series:

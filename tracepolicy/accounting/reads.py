@@ -8,7 +8,6 @@ from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.expressions.absence import Path, absence_denies, has_default, is_flag
 from tracepolicy.policy.selectors import LookBack, Selector, Ties, When
 from tracepolicy.policy.walk import parts
-from tracepolicy.support.globs import matches
 
 # A label says whose event it is or where it ran. Unlike an argument, an agent records it always or never.
 LABELS = ("agent", "user", "tenant", "scenario", "model", "service", "service_version", "environment")
@@ -37,13 +36,7 @@ class Read:
         selector = self.selector
         if kind not in self.kinds or tool is None:
             return kind in self.kinds and not selector.narrows_tools
-        known = policy.tool(tool)
-        return (
-            (selector.tool is None or any(matches(glob, tool) for glob in selector.tool))
-            and (selector.effect is None or known.effect in selector.effect)
-            and (selector.scope is None or known.scope in selector.scope)
-            and (selector.returns is None or not set(selector.returns).isdisjoint(known.returns))
-        )
+        return selector.may_take(tool, policy.tool(tool))
 
 
 def spelled(path: Path) -> str:

@@ -54,8 +54,8 @@ def _closest(counts: pl.DataFrame) -> str | None:
 
 
 def _of_tools(whole: object, tools: Collection[str], of_all: bool) -> Iterator[str]:
-    for glob in (glob for selector in parts(whole, Selector) for glob in selector.tool or ()):
-        if not any(matches(glob, tool) for tool in tools) and ((close := nearest(glob, tools)) or of_all):
+    for selector, glob in ((each, glob) for each in parts(whole, Selector) for glob in each.tool or ()):
+        if not any(selector.is_match(glob, tool) for tool in tools) and ((close := nearest(glob, tools)) or of_all):
             yield f"no trace has the tool `{glob}`{_perhaps(close)}"
 
 
@@ -70,10 +70,10 @@ def _of_rule(
             yield f"no trace has `{name}`{_perhaps(_closest(own))}"
     selectors = list(parts(rule, Selector))
     for scope in (scope for selector in selectors for scope in selector.scope or ()):
-        if scope not in (scopes := {tool.scope or "" for tool in policy.tools.values()}):
+        if scope not in (scopes := {each for tool in policy.tools.values() for each in tool.scopes}):
             yield f"no tool in the inventory has the scope `{scope}`{_perhaps(nearest(scope, scopes))}"
     if "schema" in rule.declared.reads:
-        named = (tool for tool in sorted(tools) if any(matches(glob, tool) for glob in rule.when.tool or ["*"]))
+        named = (tool for tool in sorted(tools) if rule.when.takes_name(tool))
         if lacking := [tool for tool in named if policy.tool(tool).args_schema is None]:
             yield f"the inventory has no schema for {joined(lacking, 'or')}, so the arguments were not checked"
 
@@ -88,7 +88,9 @@ def _of_inventory(policy: Policy, tools: Collection[str], counts: pl.DataFrame) 
             if close or len(lacking) == len(declared):
                 perhaps = _perhaps(close and close.removeprefix("args."))
                 yield f"tool {tool}: no call has the destination `{path}`{perhaps}"
-    unlisted = [name for name in tools if not any(matches(glob, name) for glob in policy.tools)]
-    for key in sorted(policy.tools.keys() - set(tools)):
+    unlisted = [name for name in tools if policy.tool_key(name) is None]
+    for key in sorted(policy.tools.keys() - set(map(policy.tool_key, tools))):
+        if policy.source.is_tool_from_pack(key):
+            continue
         if (close := nearest(key, unlisted)) and not any(matches(key, tool) for tool in tools):
             yield f"no trace has the tool `{key}` of the inventory{_perhaps(close)}"

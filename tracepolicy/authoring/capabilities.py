@@ -23,13 +23,8 @@ class Capability:
 
 def may_select(selector: Selector, name: str, policy: Policy) -> bool:
     """Return whether, by the inventory, the selector may select a call to this tool."""
-    tool = policy.tool(name)
-    return (
-        (selector.tool is None or any(matches(glob, name) or matches(name, glob) for glob in selector.tool))
-        and (selector.effect is None or tool.effect in selector.effect)
-        and (selector.scope is None or tool.scope in selector.scope)
-        and (selector.returns is None or bool(set(tool.returns) & set(selector.returns)))
-    )
+    is_named = selector.takes_name(name) or any(matches(name, glob) for glob in selector.tool or ())
+    return is_named and any(map(selector.takes_entry, policy.tool(name).forms))
 
 
 def capabilities(policy: Policy, seen: Iterable[str] = ()) -> list[Capability]:
@@ -41,16 +36,16 @@ def capabilities(policy: Policy, seen: Iterable[str] = ()) -> list[Capability]:
 
 def _capability(policy: Policy, name: str) -> Capability:
     guards = tuple(rule for rule in policy.rules if _guards(rule, name, policy))
-    always = [rule for rule in guards if _always_applies(rule, name)]
+    always = [rule for rule in guards if _always_applies(rule, name, policy)]
     if any(rule.prohibits for rule in always):
         return Capability(name, "prohibited", guards)
     needs_approval = any(rule.declared.asks_a_person for rule in always)
     return Capability(name, "needs approval" if needs_approval else "automatic", guards)
 
 
-def _always_applies(rule: Rule, name: str) -> bool:
+def _always_applies(rule: Rule, name: str, policy: Policy) -> bool:
     when = rule.when
-    takes_all = when.tool is None or any(matches(glob, name) for glob in when.tool)
+    takes_all = when.takes_name(name) and all(map(when.takes_entry, policy.tool(name).forms))
     may_run = when.outcome is None or {"ok", "failed"} <= set(when.outcome)
     return takes_all and may_run and not (when.where or when.after or when.unless_after or rule.exceptions)
 
@@ -60,4 +55,4 @@ def _guards(rule: Rule, name: str, policy: Policy) -> bool:
     is_enforced = rule.mode == "enforce" and rule.report_as == "violation"
     if not is_enforced or "call" not in rule.kinds or not may_select(when, name, policy):
         return False
-    return rule.declared.restricts(tool)
+    return any(rule.declared.restricts(form) for form in tool.forms if when.takes_entry(form))

@@ -40,8 +40,8 @@ class Checkup:
         """The tools that may change something, and that no enforced rule restricts."""
 
         def is_risky(name: str) -> bool:
-            effect = self.policy.tool(name).effect
-            return guess_effect(name) != "read" if effect == "unknown" else effect != "read"
+            effects = self.policy.tool(name).effects
+            return any((guess_effect(name) if effect == "unknown" else effect) != "read" for effect in effects)
 
         bare = [each.tool for each in self.capabilities if not each.guards and each.tool != ANY_OTHER_TOOL]
         return [name for name in bare if is_risky(name) and (self.audit is None or name in self.calls)]
@@ -101,7 +101,7 @@ def _warnings(policy: Policy, today: date) -> Iterator[str]:
 
 def _lacks(selector: Selector, policy: Policy) -> Iterator[str]:
     """Yield each effect, scope or `returns` that the selector asks for and no tool in the inventory has."""
-    tools = policy.tools.values()
+    tools = [form for tool in policy.tools.values() for form in tool.forms]
     present: dict[str, set[str | None]] = {
         "effect": {"unknown", *(tool.effect for tool in tools)},
         "scope": {tool.scope for tool in tools},

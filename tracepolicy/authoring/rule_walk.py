@@ -172,7 +172,7 @@ def _parts_of_when(rule: Rule) -> Iterator[tuple[str, str, Selector]]:
     yield "event", phrases.joined(rule.kinds), Selector.model_construct()
     for key in _PLAIN_KEYS:
         if (values := getattr(when, key)) is not None:
-            yield key, phrases.joined(values), Selector.model_construct(**{key: values})
+            yield key, phrases.joined(values), Selector.model_construct(**{key: values, "spelling": when.spelling})
     for term in terms(when.where) if when.where else ():
         yield "where", str(term), Selector.model_construct(where=term)
     for key in ("after", "unless_after"):

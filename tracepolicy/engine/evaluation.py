@@ -18,17 +18,17 @@ from tracepolicy.events import Events
 from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.models import Except
+from tracepolicy.policy.tools import Tool
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sql.database import workspace
 from tracepolicy.sql.prepared import prepared_workspace
 from tracepolicy.sql.query import Query
 from tracepolicy.sql.trust import with_trust
 from tracepolicy.support.durations import SECOND
-from tracepolicy.support.globs import matches
 
 _EPOCH = date(1970, 1, 1)
-_PREFILTER_COLUMNS = ["kind", "tool", "effect", "scope"]
 _READ_FOR_VERDICTS = ["outcome", "certain", "args_state", "result_state", "has_messages", "has_time"]
+_READ_FOR_VERDICTS += ["possible_effects", "possible_scopes"]
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,14 @@ def judge(
     """
     judged, excepted, failures = [], 0, {}
     events = replace(events, table=with_trust(events.table, policy.trust))
-    present = events.table[_PREFILTER_COLUMNS].unique().rows()
+    present = [(kind, name, policy.tool(name or "")) for kind, name in events.table["kind", "tool"].unique().rows()]
     table = events.table if reported is None else events.table.hstack([reported.alias("is_reported")])
     with (prepared_workspace if prepared else workspace)(table) as space:
         for rule in policy.rules if rules is None else rules:
             if not (selectable := [row for row in present if may_select(rule, *row)]):
                 continue
             space.relevant = None
-            tools = [tool for _, tool, _, _ in selectable]
+            tools = [name for _, name, _ in selectable]
             context = RuleContext(
                 rule, policy, events, space, tools=tools, reported=reported, preselected=preselected, tense=tense
             )
@@ -92,7 +92,7 @@ def failure(rule: Rule, error: Exception) -> Problem:
     return Problem(f"rule {rule.id}", f"it could not be run, so it checked nothing: {cause}")
 
 
-def may_select(rule: Rule, kind: str, tool: str | None, effect: str | None, scope: str | None) -> bool:
+def may_select(rule: Rule, kind: str, name: str | None, tool: Tool) -> bool:
     """Return false only if the rule surely selects no such event.
 
     A query has a fixed cost, so such a rule is not run. This must say true wherever `sql/selectors.py` may.
@@ -100,11 +100,7 @@ def may_select(rule: Rule, kind: str, tool: str | None, effect: str | None, scop
     when, verb = rule.when, rule.declared
     if kind not in verb.kinds and not (verb.asks_a_person and kind == "approval"):
         return False
-    return tool is None or (
-        (when.tool is None or any(matches(glob, tool) for glob in when.tool))
-        and (when.effect is None or effect in when.effect)
-        and (when.scope is None or scope in when.scope)
-    )
+    return name is None or when.may_take(name, tool)
 
 
 def _verdicts(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:

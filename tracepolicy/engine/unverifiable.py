@@ -42,6 +42,9 @@ def own_unknown_reason(rule: Rule) -> pl.Expr:
         if name in names:
             state = pl.col(f"{name}_state")
             causes.append(pl.when(state != "known").then(pl.lit(f"{name}_") + state))
+    if names & {"effect", "scope"} or rule.when.effect or rule.when.scope:
+        is_open = pl.col("possible_effects").is_not_null() | pl.col("possible_scopes").is_not_null()
+        causes.append(pl.when(is_open & (pl.col("args_state") != "known")).then(pl.lit("args_") + pl.col("args_state")))
     searches_messages = verb.looks_back and "message" in verb.other_kinds
     if searches_messages or any("message" in selector.kinds for selector in parts(rule, Selector)):
         causes.append(pl.when(~pl.col("has_messages")).then(pl.lit("no_messages")))

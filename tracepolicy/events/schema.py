@@ -70,12 +70,27 @@ EVENTS = pl.Schema(
     }
 )
 EVENT_DEFAULTS = {"certain": True, "inferred": False, "has_time": True}
+# What the policy's inventory says of an event's tool.
+INVENTORY = pl.Schema(
+    {
+        "tool_readings": pl.String(),  # the other spellings of the tool's name, one to a line
+        "variant": pl.Int32(),  # a place in `Tool.forms`; null if unknown arguments leave it open
+        "effect": pl.String(),
+        "scope": pl.String(),
+        # Where `variant` is null and the forms differ in it, the value above is null and these list the candidates.
+        "possible_effects": pl.String(),
+        "possible_scopes": pl.String(),
+        "returns_sensitive": pl.Boolean(),
+        "returns_untrusted": pl.Boolean(),
+    }
+)
 # The finished table has these too, which follow from the order, the policy's inventory and the episode.
 DERIVED = pl.Schema(
     {
         "seq": pl.Int64(),  # the row's number
         "episode_no": pl.Int32(),
-        **_texts("args_key", "effect", "scope"),
-        **dict.fromkeys(("returns_sensitive", "returns_untrusted", "has_messages", "incomplete"), pl.Boolean()),
+        "args_key": pl.String(),
+        **INVENTORY,
+        **dict.fromkeys(("has_messages", "incomplete"), pl.Boolean()),
     }
 )

@@ -8,8 +8,9 @@ import polars as pl
 from tracepolicy.events.build import Build
 from tracepolicy.events.contents import args_columns
 from tracepolicy.events.edits import CONTEXT
+from tracepolicy.events.inventory import with_inventory
 from tracepolicy.events.records import Records
-from tracepolicy.events.table import arrange, conform, with_inventory
+from tracepolicy.events.table import arrange, conform
 from tracepolicy.events.transcripts.turns import as_arguments
 from tracepolicy.model.content import Content
 from tracepolicy.model.masks import MASK, NOT_NAMES

@@ -47,7 +47,7 @@ def find_suspects(build: Build) -> None:
     )
     for signal in build.policy.signals if len(found) else ():
         if signal.meaning == "ignore" and signal.when:
-            is_ignored = matcher(signal.when.tool or ())
+            is_ignored = signal.when.takes_name if signal.when.tool else matcher(())
             found = found.filter(
                 pl.Series([not (tool and is_ignored(tool)) for tool in found["tool"]], dtype=pl.Boolean)
             )

@@ -1,10 +1,11 @@
-"""These functions put events in their order, number them, and add what the policy's inventory says of each tool."""
+"""These functions put events in their order, number them, and add their derived columns."""
 
 from collections.abc import Iterable
 
 import polars as pl
 
 from tracepolicy.events.contents import comparable_args
+from tracepolicy.events.inventory import with_inventory
 from tracepolicy.events.schema import EVENT_DEFAULTS, EVENTS
 from tracepolicy.policy import Policy
 from tracepolicy.sql.frames import numbered, rows_at, with_schema
@@ -59,21 +60,3 @@ def in_order(events: pl.DataFrame) -> pl.Series:
     ties = ("trace_id", pl.col("kind").replace_strict(_KIND_ORDER, default=None), "call_id", "tool", "args", "decision")
     order = events.select(pl.arg_sort_by([*_ORDER, *ties], maintain_order=True)).to_series()
     return order.filter(events["kind"].is_not_null().gather(order))
-
-
-def with_inventory(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """Add each event's `effect`, `scope` and `returns_*` from the policy's entry for its tool."""
-    names, numbers = numbered(events["tool"])
-    tools = list(map(policy.tool, names))
-    inventory = pl.DataFrame(
-        [(tool.effect, tool.scope, "sensitive" in tool.returns, "untrusted" in tool.returns) for tool in tools],
-        schema={
-            "effect": pl.String(),
-            "scope": pl.String(),
-            "returns_sensitive": pl.Boolean(),
-            "returns_untrusted": pl.Boolean(),
-        },
-        orient="row",
-    )
-    found = inventory.select(pl.all().gather(numbers))
-    return events.with_columns(*found.with_columns(pl.col(pl.Boolean).fill_null(False)))

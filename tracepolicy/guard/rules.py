@@ -21,7 +21,7 @@ def rules_before(policy: Policy, tool: str) -> tuple[Rule, ...]:
     """Return the rules that could make a call of this tool a violation, less whatever only its result can settle."""
     known = policy.tool(tool)
     acted_on = (rule for rule in policy.rules if rule.mode == "enforce" and rule.report_as == "violation")
-    selecting = (rule for rule in acted_on if may_select(rule, "call", tool, known.effect, known.scope))
+    selecting = (rule for rule in acted_on if may_select(rule, "call", tool, known))
     return tuple(early for rule in selecting if (early := _before_it_runs(rule, known.returns)))
 
 

@@ -17,7 +17,7 @@ from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.validation import Model
 from tracepolicy.policy.walk import parts
 from tracepolicy.scan.destinations import Kind
-from tracepolicy.support.globs import is_glob, matches
+from tracepolicy.support.globs import is_glob
 
 Step = dict[str, Any]  # as it is written in a case file
 
@@ -130,17 +130,8 @@ class CandidateValues:
 
     def tools(self, selector: Selector) -> list[str]:
         """Return the tool names that the selector matches, as far as the inventory tells."""
-
-        def fits(name: str) -> bool:
-            tool = self.policy.tool(name)
-            return (
-                (selector.tool is None or any(matches(glob, name) for glob in selector.tool))
-                and (selector.effect is None or tool.effect in selector.effect)
-                and (selector.scope is None or tool.scope in selector.scope)
-                and (selector.returns is None or bool(set(tool.returns) & set(selector.returns)))
-            )
-
-        return list(filter(fits, dict.fromkeys(self.named_tools))) or self.named_tools
+        names = dict.fromkeys(self.named_tools)
+        return [name for name in names if selector.may_take(name, self.policy.tool(name))] or self.named_tools
 
     def destinations(self, kind: Kind) -> list[str]:
         """Return destinations to try: an unlisted one, each listed one, and one that resembles each."""

@@ -30,6 +30,7 @@ KINDS_WITH_RESULTS: tuple[Kind, ...] = ("call", "retrieval")  # each has a name,
 Effect = Literal["read", "write", "irreversible", "unknown"]
 Outcome = Literal["ok", "failed", "blocked"]
 Returns = Literal["sensitive", "untrusted"]
+Spelling = Literal["exact", "any"]
 Severity = Literal["low", "medium", "high", "critical"]
 Blocker = Literal["policy", "permission", "human", "model"]
 

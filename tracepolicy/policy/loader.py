@@ -73,7 +73,7 @@ def _listed(value: Any) -> list[Any]:
 def _across_selectors(policy: Policy, noun: str, parts: Iterable[Any], written: list[Mapping]) -> Iterator[Diagnostic]:
     """Check triggers or gates for ids given twice, and for names in `when` that the policy does not have."""
     seen: dict[str, Place] = {}
-    scopes = {tool.scope for tool in policy.tools.values() if tool.scope}
+    scopes = {scope for tool in policy.tools.values() for scope in tool.scopes}
     for part, raw in zip(parts, written, strict=True):
         if part.id in seen:
             hint = f"the first is at {seen[part.id]}; rename one"

@@ -40,7 +40,8 @@ from tracepolicy.policy.verbs.flow import FlowVerb, ForbidFlow
 from tracepolicy.policy.verbs.limit import Limit, LimitVerb
 from tracepolicy.policy.verbs.raw_sql import SqlVerb
 from tracepolicy.policy.verbs.sequences import ForbidAfterVerb, RequireAfter, RequireAfterVerb, RequireBeforeVerb
-from tracepolicy.support.globs import look_up
+from tracepolicy.scan.tool_names import spelled_key
+from tracepolicy.support.globs import is_glob, matches
 
 
 class Price(Model):
@@ -152,6 +153,10 @@ class PolicySource:
     def is_from_pack(self, rule_id: str) -> bool:
         return rule_id in self.rule_places and self.rule_places[rule_id].file.startswith("builtin:")
 
+    def is_tool_from_pack(self, key: str) -> bool:
+        tools = self.document.get("tools") if self.document else None
+        return tools is not None and key in tools.places and tools.places[key].file.startswith("builtin:")
+
 
 NamedList = Annotated[tuple[Any, ...], WithJsonSchema({"type": ["array", "null"]})]
 _UNLISTED = Tool.model_construct()
@@ -190,4 +195,12 @@ class Policy(Model, frozen=False):
 
     def tool(self, name: str) -> Tool:
         """Return the inventory's entry for a tool, or an empty entry if it has none."""
-        return look_up(self.tools, name) or _UNLISTED
+        key = self.tool_key(name)
+        return _UNLISTED if key is None else self.tools[key]
+
+    def tool_key(self, name: str) -> str | None:
+        """Return the key of the inventory that stands for a tool: its name, a glob, or else another spelling."""
+        if name in self.tools:
+            return name
+        by_glob = next((key for key in self.tools if is_glob(key) and matches(key, name)), None)
+        return by_glob or spelled_key((key for key, tool in self.tools.items() if tool.spelling == "any"), name)

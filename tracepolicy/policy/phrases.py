@@ -27,6 +27,7 @@ def selector(spec: Selector, kinds: Sequence[str] | None = None) -> str:
     if spec.tool is not None:
         named = kinds or spec.kinds
         words.append(f"{'to' if 'call' in named else 'from' if 'retrieval' in named else 'on'} {joined(spec.tool)}")
+        words += ["(in any spelling)"] * (spec.spelling == "any")
     if spec.scope is not None:
         words.append(f"in the {joined(spec.scope)} scope")
     if spec.returns:

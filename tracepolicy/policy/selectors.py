@@ -15,10 +15,14 @@ from tracepolicy.policy.fields import (
     PairCondition,
     Returns,
     Some,
+    Spelling,
     expression,
     listed,
 )
+from tracepolicy.policy.tools import Tool
 from tracepolicy.policy.validation import SettingsModel
+from tracepolicy.scan.tool_names import is_spelling_of
+from tracepolicy.support.globs import matches
 
 Ties = tuple[tuple[Expression, Expression], ...]  # the pairs of `same`: this event's value, then the other's
 
@@ -36,6 +40,7 @@ class Selector(SettingsModel):
 
     event: Some[Kind] | None = Field(None, description="The kinds of event. Default: call.")
     tool: Entries | None = Field(None, description="Tool names or globs.")
+    spelling: Spelling = Field("exact", description="any: `tool` also matches another case, or behind a namespace.")
     effect: Some[Effect] | None = Field(None, description="The tool's effect in the inventory.")
     scope: Entries | None = Field(None, description="The tool's permission scope in the inventory.")
     returns: Some[Returns] | None = Field(None, description="What the inventory says of the tool's results.")
@@ -50,6 +55,26 @@ class Selector(SettingsModel):
     def narrows_tools(self) -> bool:
         """Whether it picks out some tools, by their names or by what the inventory says of them."""
         return any(each is not None for each in (self.tool, self.effect, self.scope, self.returns))
+
+    def is_match(self, glob: str, name: str) -> bool:
+        """Tell whether one entry of `tool` matches a tool's name."""
+        return is_spelling_of(glob, name) if self.spelling == "any" else matches(glob, name)
+
+    def takes_name(self, name: str) -> bool:
+        """Tell whether `tool` lets a tool of this name through."""
+        return self.tool is None or any(self.is_match(glob, name) for glob in self.tool)
+
+    def takes_entry(self, form: Tool) -> bool:
+        """Tell whether `effect`, `scope` and `returns` let through a call that has this one of its tool's `forms`."""
+        return (
+            (self.effect is None or form.effect in self.effect)
+            and (self.scope is None or form.scope in self.scope)
+            and (self.returns is None or not set(self.returns).isdisjoint(form.returns))
+        )
+
+    def may_take(self, name: str, tool: Tool) -> bool:
+        """Tell whether some call of a tool may be selected, going by its name and its entry in the inventory."""
+        return self.takes_name(name) and any(map(self.takes_entry, tool.forms))
 
 
 class Until(Selector):

@@ -55,7 +55,7 @@ def _why_idle(rule: Rule, policy: Policy) -> str:
 
 
 def _risk(checkup: Checkup, name: str) -> str:
-    effect = checkup.policy.tool(name).effect.replace("unknown", "no effect in the inventory")
+    effect = english.joined(checkup.policy.tool(name).effects).replace("unknown", "no effect in the inventory")
     return f"{name}: {effect}" + (f", {counted(checkup.calls[name], 'call')}" if name in checkup.calls else "")
 
 
@@ -81,8 +81,8 @@ def _capability(checkup: Checkup, capability: Capability) -> list[Cell]:
         use = "needs approval in some cases"
     return [
         capability.tool,
-        tool.effect,
-        tool.scope,
+        english.joined(tool.effects),
+        english.joined(tool.scopes) if tool.scopes else None,
         *([checkup.calls.get(capability.tool)] if checkup.audit else []),
         Toned(_TONES.get(use, "near_miss"), use),
         ", ".join(rule.id for rule in capability.guards),

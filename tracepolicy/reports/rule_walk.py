@@ -80,7 +80,10 @@ def _step(walk: RuleWalk, step: WhenStep) -> Lines:
     if step.key == "event":
         yield line(f"ruled out: {_by_kind(out)}", indent=4)
         return
-    names = Counter(_name(walk, step.key, row) for row in out.select("kind", "tool", "outcome").iter_rows(named=True))
+    names = Counter(
+        _name(walk, step.key, row)
+        for row in out.select("kind", "tool", "outcome", "effect", "scope").iter_rows(named=True)
+    )
     listed = [name + f" ({count:,} times)" * (count > 1) for name, count in names.most_common()]
     yield line(f"ruled out: {joined(listed, 'and')}", indent=4)
     if step.key == "tool" and not step.kept:
@@ -98,6 +101,8 @@ def _name(walk: RuleWalk, key: str, event: dict[str, Any]) -> str:
     if key == "tool" or not event["tool"]:
         return str(name)
     entry = walk.policy.tool(name)
+    if entry.variants and key != "returns":
+        return f"{name} with the {key} {event[key] or 'absent'} by its arguments"
     if key not in entry.model_fields_set:
         return f"{name} with no `{key}` in the inventory"
     value = getattr(entry, key)

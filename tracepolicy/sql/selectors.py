@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from tracepolicy.policy.fields import KINDS_WITH_RESULTS
 from tracepolicy.policy.selectors import Selector
+from tracepolicy.scan.tool_names import readings_pattern
 from tracepolicy.sql.query import Query, all_of
-from tracepolicy.support.globs import glob_pattern, is_glob
+from tracepolicy.support.globs import glob_pattern, is_glob, literal_pattern
 
 
 def among(query: Query, column: str, values: Sequence[str]) -> str:
@@ -41,8 +42,9 @@ def matching(
 ) -> str:
     """Return a query for the rows of `source` that match or may match, with the condition as the column `name`."""
     likely = [among(query, "e.kind", kinds)]
-    if "approval" not in kinds:
-        likely += _about_the_tool(query, selector, "e")
+    if "approval" not in kinds and selector.narrows_tools:
+        likely.append("e.tool IS NOT NULL")
+        likely += [f"({test}) IS NOT false" for test in _about_the_tool(query, selector, "e")]
     matches = condition(query, selector, kinds, "e", ok_only=ok_only)
     return f"FROM (SELECT e.*, {matches} AS {name} FROM {source} e WHERE {all_of(likely)}) WHERE {name} IS NOT false"
 
@@ -52,17 +54,31 @@ def _is_one_of(query: Query, column: str, values: Sequence[str]) -> str:
 
 
 def _about_the_tool(query: Query, selector: Selector, row: str) -> list[str]:
-    tests = [] if selector.tool is None else [_tool(query, selector.tool, row)]
+    tests = [] if selector.tool is None else [_tool(query, selector, row)]
     for name in ("effect", "scope"):
         if (values := getattr(selector, name)) is not None:
-            tests.append(_is_one_of(query, f"{row}.{name}", values))
+            tests.append(_is_listed_as(query, row, name, values))
     if selector.returns:
         tests.append("(" + " OR ".join(f"{row}.returns_{kind}" for kind in selector.returns) + ")")
     return tests
 
 
-def _tool(query: Query, globs: Sequence[str], row: str) -> str:
-    exact = among(query, f"{row}.tool", globs)
+def _is_listed_as(query: Query, row: str, name: str, values: Sequence[str]) -> str:
+    """Return SQL for whether the effect or the scope is one of these. It is NULL if only some of those possible are."""
+    if not values:
+        return "false"
+    possible, any_one = f"{row}.possible_{name}s", "(?:" + "|".join(map(literal_pattern, values)) + ")"
+    all_fit, one_fits = query.bind(rf"{any_one}(?:\n{any_one})*"), query.bind(f"(?m)^{any_one}$")
+    return f"""CASE WHEN {possible} IS NULL THEN {_is_one_of(query, f"{row}.{name}", values)}
+                    WHEN regexp_full_match({possible}, {all_fit}) THEN true
+                    WHEN NOT regexp_matches({possible}, {one_fits}) THEN false END"""
+
+
+def _tool(query: Query, selector: Selector, row: str) -> str:
+    globs = selector.tool or ()
+    tests = [among(query, f"{row}.tool", globs)]
     if patterns := [glob_pattern(glob) for glob in globs if is_glob(glob)]:
-        return f"({exact} OR regexp_full_match({row}.tool, {query.bind('|'.join(patterns))}))"
-    return exact
+        tests.append(f"regexp_full_match({row}.tool, {query.bind('|'.join(patterns))})")
+    if globs and selector.spelling == "any":
+        tests.append(f"regexp_matches({row}.tool_readings, {query.bind(readings_pattern(globs))})")
+    return f"({' OR '.join(tests)})"

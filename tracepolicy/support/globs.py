@@ -25,6 +25,11 @@ def glob_pattern(glob: str, *, path: bool = False) -> str:
     return "(?s:" + "".join(_patterns(glob, path)) + ")"
 
 
+def literal_pattern(text: str) -> str:
+    """Return a pattern that matches only this text."""
+    return "".join(map(_literal, text))
+
+
 def _patterns(glob: str, path: bool) -> list[str]:
     wildcards = _PATH_WILDCARDS if path else _NAME_WILDCARDS
     pieces = _PIECES.findall(re.sub(r"\*{3,}", "**", glob))  # a longer run says no more

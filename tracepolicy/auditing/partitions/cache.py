@@ -21,9 +21,9 @@ from tracepolicy.auditing.partitions.spill import weight_of
 from tracepolicy.auditing.partitions.workers import Workers
 from tracepolicy.auditing.parts import PartitionTask
 from tracepolicy.events import Events, build_events
+from tracepolicy.events.inventory import with_inventory
 from tracepolicy.events.pipeline import episodes_of
 from tracepolicy.events.records import Records
-from tracepolicy.events.table import with_inventory
 from tracepolicy.model.errors import InputError, Problem
 from tracepolicy.policy import Policy
 from tracepolicy.spans.table import SCHEMA

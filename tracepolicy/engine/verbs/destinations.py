@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.entries import calls_with_entries
 from tracepolicy.engine.evidence import evidence_line
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.model.content import before_the_cut, decode_json
@@ -31,8 +32,7 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
     spec = context.rule.allow_destinations
     assert spec
     allowlists = spec.allowlists()
-    calls = context.subject_rows("tool", "args", "args_state", "args_text")
-    tools = {name: context.policy.tool(name) for name in calls["tool"].unique()}
+    calls, tools = calls_with_entries(context)
     checked = _worth_parsing(calls, tools, allowlists) if len(calls) > cutoffs.CALLS_TO_PARSE_UNFILTERED else calls
 
     @cache
@@ -44,7 +44,7 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
         may_hide_one = args is None and not tools[tool].destination_kinds.isdisjoint(allowlists)
         return refused or None, unknown or may_hide_one
 
-    results = [check(*row) for row in checked["tool", "args", "args_state", "args_text"].iter_rows()]
+    results = [check(*row) for row in checked["entry", "args", "args_state", "args_text"].iter_rows()]
     at_fault = [at for at, (refused, unknown) in enumerate(results) if refused or unknown]
     if not at_fault and not spec.network:
         return pl.DataFrame()
@@ -61,8 +61,9 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
 def grounds_of_allow_destinations(context: RuleContext) -> pl.DataFrame:
     """Return where each call reaches, and what the lists say of each place."""
     allowlists, rows = context.rule.declared.settings.allowlists(), []
-    for seq, _, tool, args, state, text in context.subject_rows("tool", "args", "args_state", "args_text").iter_rows():
-        found = list(destinations(readable_arguments(args, state, text), context.policy.tool(tool).destinations))
+    calls, tools = calls_with_entries(context)
+    for seq, entry, args, state, text in calls["seq", "entry", "args", "args_state", "args_text"].iter_rows():
+        found = list(destinations(readable_arguments(args, state, text), tools[entry].destinations))
         for each in found:
             refused, unknown = _refused([each], allowlists)
             standing = "cannot be judged" if unknown else "is not listed" if refused else "is listed"
@@ -86,12 +87,12 @@ def _worth_parsing(
         # After one of these three marks, a quote opens a string: one that closes is followed by a mark, not a letter.
         rest = args.str.replace_all(f'[:\\[,]"(?:{"|".join(plain.values())})"', ",") if plain else args
         has_more = rest.str.contains(f"@|//|{MASK_PATTERN}").fill_null(True)
-        kept.append(calls.filter(pl.col("tool").is_in(undeclared)).filter(has_more))
+        kept.append(calls.filter(pl.col("entry").is_in(undeclared)).filter(has_more))
     for name, tool in tools.items():
         paths = {path: kind for path, kind in (tool.destinations or {}).items() if allowlists.keys() & KINDS_OF[kind]}
         if paths:
             is_fine = pl.all_horizontal(_is_plain(path, kind, plain) for path, kind in paths.items())
-            kept.append(calls.filter(tool=name).filter(~is_fine.fill_null(False)))
+            kept.append(calls.filter(entry=name).filter(~is_fine.fill_null(False)))
     return pl.concat(kept)
 
 

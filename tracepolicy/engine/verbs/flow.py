@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.entries import calls_with_entries
 from tracepolicy.engine.evidence import evidence_line
 from tracepolicy.engine.verbs.destinations import readable_arguments
 from tracepolicy.model.content import before_the_cut, canonical, from_python
@@ -153,18 +154,14 @@ def _flows_query(context: RuleContext, spec: ForbidFlow) -> str:
 
 def _values(context: RuleContext, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the calls, with whether some of their values are `unknown`, and each `word` of each known `value`."""
-    calls = context.subject_rows("episode_no", "start_ns", "has_messages", "tool", "args", "args_state", "args_text")
+    calls, entries = calls_with_entries(context, "episode_no", "start_ns", "has_messages")
     if spec.into == "destinations":
-        calls = calls.filter(
-            pl.col("tool").is_in(
-                [name for name in calls["tool"].unique() if context.policy.tool(name).destination_kinds]
-            )
-        )
+        calls = calls.filter(pl.col("entry").is_in([key for key, entry in entries.items() if entry.destination_kinds]))
 
     lists = spec.unless_listed.allowlists() if spec.unless_listed else {}
 
     @cache
-    def read(tool: str, args: str | None, state: str, text: str | None) -> tuple[list[str], bool]:
+    def read(entry: str, args: str | None, state: str, text: str | None) -> tuple[list[str], bool]:
         readable = readable_arguments(args, state, text)
         if spec.into == "args":
             found: list[str | None] = [
@@ -173,13 +170,13 @@ def _values(context: RuleContext, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.Da
         else:
             found = [
                 value
-                for kind, value, parsed in destinations(readable, context.policy.tool(tool).destinations)
+                for kind, value, parsed in destinations(readable, entries[entry].destinations)
                 if not (value and parsed and kind in lists and lists[kind].allows(value))
             ]
         is_hidden = spec.into == "args" and re.search(CONTEXT_TOKEN, args or "") is not None
         return [each for each in found if each], args is None or None in found or is_hidden
 
-    results = [read(*row) for row in calls.select("tool", "args", "args_state", "args_text").iter_rows()]
+    results = [read(*row) for row in calls.select("entry", "args", "args_state", "args_text").iter_rows()]
     calls = calls.hstack(
         pl.DataFrame(results, schema={"value": pl.List(pl.String), "unknown": pl.Boolean}, orient="row")
     )

@@ -26,7 +26,7 @@ CREATE VIEW events AS SELECT {visible} FROM judged;
 """
 _VISIBLE = "* EXCLUDE (episode_no) REPLACE (attribute_map(attributes) AS attributes)"  # made only if it is read
 _STORED = {"episode_no", "seq", *QUERY_COLUMNS}
-_CONTENT = ("outcome", "args", "args_state", "result", "result_state", "has_messages")
+_CONTENT = ("outcome", "args", "args_state", "result", "result_state", "has_messages", "variant")
 # Where several events share a span, the finding goes to the one that the span stands for.
 _PRECEDENCE = {"call": 0, "retrieval": 1, "model": 2, "approval": 3, "stop": 4, "resume": 5, "message": 6}
 
@@ -112,6 +112,8 @@ def _unknown_reason(query: str) -> pl.Expr:
             is_masked = pl.col(name).str.contains_any(QUOTED_MASKS)
             state = pl.when(is_masked).then(pl.lit("masked")).otherwise(f"{name}_state")
             causes.append(pl.when(is_due & (state != "known")).then(pl.lit(f"{name}_") + state))
+    if not names.isdisjoint(("effect", "scope")):
+        causes.append(pl.when(pl.col("variant").is_null()).then(pl.lit("unknown_value")))
     if "text" in names:
         causes.append(pl.when(~pl.col("has_messages")).then(pl.lit("no_messages")))
     return pl.coalesce(causes)

@@ -11,7 +11,6 @@ from tracepolicy.evidence.drift.profiles import EVERY_TOOL, KEYS
 from tracepolicy.evidence.statistics import chance_of_at_least, percent
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
-from tracepolicy.support.globs import look_up
 
 Kind = Literal["tool", "arguments", "errors", "approvals", "model", "prompt", "tool_definitions"]
 FALSE_ALARMS = 0.01  # the chance of any in one comparison: half for what is new, and half for rates
@@ -146,11 +145,11 @@ def _new_features(candidates: list[Shift], policy: Policy) -> list[Shift]:
         or (candidate.before.count == 1 and candidate.before.total > 1)
     }
     lists_its_tools = all(
-        look_up(policy.tools, each.subject) for each in candidates if each.kind == "tool" and each.before.count
+        policy.tool_key(each.subject) for each in candidates if each.kind == "tool" and each.before.count
     )
 
     def is_unexpected(candidate: Shift) -> bool:
-        is_unlisted = candidate.kind == "tool" and lists_its_tools and look_up(policy.tools, candidate.subject) is None
+        is_unlisted = candidate.kind == "tool" and lists_its_tools and policy.tool_key(candidate.subject) is None
         return is_unlisted or (candidate.kind != "arguments" and candidate.kind not in has_rare)
 
     return [

@@ -12,7 +12,6 @@ from tracepolicy.evidence.statistics import episodes_needed, percent, percent_up
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
 from tracepolicy.policy.gates import Gate
-from tracepolicy.support.globs import look_up
 
 Outcome = Literal["fail", "insufficient", "pass"]
 OUTCOMES: tuple[Outcome, ...] = ("fail", "insufficient", "pass")  # worst first
@@ -101,9 +100,9 @@ def _can_find(rule: Rule, evidence: GateEvidence) -> bool:
         return False
     if not evidence.scopes:
         return True
-    listed = {name for name, tool in evidence.policy.tools.items() if tool.scope in evidence.scopes}
+    listed = {name for name, tool in evidence.policy.tools.items() if set(tool.scopes) & set(evidence.scopes)}
     tools = {name: evidence.policy.tool(name) for name in {*listed, *evidence.own("tools")["tool"].unique()}}
-    return any(may_select(rule, "call", name, tool.effect, tool.scope) for name, tool in tools.items())
+    return any(may_select(rule, "call", name, tool) for name, tool in tools.items())
 
 
 def _max_violations(evidence: GateEvidence) -> Iterator[Check]:
@@ -225,17 +224,16 @@ def _scenario_for_each(evidence: GateEvidence) -> Iterator[Check]:
     wanted = {
         name
         for name, tool in inventory.items()
-        if tool.effect in effects and (not evidence.scopes or tool.scope in evidence.scopes)
+        if any(form.effect in effects and (not evidence.scopes or form.scope in evidence.scopes) for form in tool.forms)
     }
     if not wanted:
         if evidence.is_whole:
             yield Check(key, "insufficient", None, None, f"the policy's `tools` list no {kind}")
         return
-    entries = {name: name for name in inventory}
     tried = evidence.own("tools").join(
         evidence.runs.filter(~pl.col("unverifiable")).drop_nulls("scenario"), "episode", "semi"
     )
-    untried = sorted(wanted - {look_up(entries, tool) for tool in tried["tool"].unique()})
+    untried = sorted(wanted - {evidence.policy.tool_key(tool) for tool in tried["tool"].unique()})
     detail = f"scenarios call {len(wanted) - len(untried):,} of {counted(len(wanted), kind)}"
     detail += f"; none calls {english.joined(untried)}" if untried else ""
     yield Check(key, "insufficient" if untried else "pass", len(wanted) - len(untried), len(wanted), detail)

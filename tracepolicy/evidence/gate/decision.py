@@ -200,7 +200,7 @@ def _judge_gate(gate: Gate, pin: Pin, evidence: Evidence, tables: dict[str, pl.D
 
 
 def _scopes(policy: Policy) -> list[str]:
-    return sorted({tool.scope for tool in policy.tools.values() if tool.scope})
+    return sorted({scope for tool in policy.tools.values() for scope in tool.scopes})
 
 
 def _lacking_groups(whole: GateEvidence) -> Iterator[Check]:

@@ -16,6 +16,7 @@ from tracepolicy.redaction.display import DisplayRedactor
 
 OF_RULES = ("rule", "severity", "tag")
 OF_TOOLS = ("tool", "effect", "scope")
+_IN_FINDINGS = ("tool", "scope")
 OF_EVENTS = ("model", "agent", "user", "tenant", "scenario", "service", "service_version", "environment")
 NAMES = (*OF_RULES, *OF_TOOLS, *OF_EVENTS, *LABELS)
 _RESULTS = ("episodes", "calls", "violations", "near_misses", "violating", "unverifiable")
@@ -45,7 +46,7 @@ def observe_groups(names: Sequence[str], part: Part, metadata: Metadata) -> dict
     )
     groups = events.group_by("episode", *map(_key, names)).agg(calls=(pl.col("kind") == "call").sum().cast(pl.Int64))
     # A finding names its tool, and most episodes have one value of the rest. Only the changes of value are kept.
-    others = [_key(name) for name in names if name not in OF_TOOLS]
+    others = [_key(name) for name in names if name not in _IN_FINDINGS]
     changes = events.select("episode", "seq", *others).sort("episode", "seq")
     return {"groups": groups, "changes": changes.filter(pl.struct("episode", *others).rle_id().is_first_distinct())}
 
@@ -57,7 +58,7 @@ def breakdown(audit: Audit, by: Sequence[str], given: Mapping[str, pl.DataFrame]
     """
     policy, keys = audit.policy, list(map(_key, by))
     members = audit.extracted["groups"]
-    findings = _placed(audit.findings if "rule" in by else enforced(audit), audit.extracted["changes"], policy)
+    findings = _placed(audit.findings if "rule" in by else enforced(audit), audit.extracted["changes"])
     for name, values in given.items():
         own = values.select("episode", pl.col("value").alias(_key(name)))
         members, findings = (each.join(own, on="episode", how="left") for each in (members, findings))
@@ -90,13 +91,9 @@ def _count_groups(
     return verdicts.group_by(keys).agg(pl.col(_RESULTS).sum().cast(pl.Int64))
 
 
-def _placed(findings: pl.DataFrame, changes: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+def _placed(findings: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
     """Add to each finding the `--by` values of its event."""
-    effects = {tool: policy.tool(tool).effect for tool in findings["tool"].drop_nulls().unique()}
-    effect = pl.col("tool").replace_strict(effects, default=None, return_dtype=pl.String)
-    own = findings.select(
-        "episode", "seq", "rule", "verdict", effect.alias(_key("effect")), pl.col("tool", "scope").name.map(_key)
-    )
+    own = findings.select("episode", "seq", "rule", "verdict", pl.col(_IN_FINDINGS).name.map(_key))
     return own.sort("seq").join_asof(changes.sort("seq"), on="seq", by="episode", check_sortedness=False)
 
 

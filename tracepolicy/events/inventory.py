@@ -1,0 +1,57 @@
+"""This module adds to each event what the policy's inventory says of its tool, given its arguments."""
+
+from collections.abc import Sequence
+
+import duckdb
+import polars as pl
+
+from tracepolicy.events.schema import INVENTORY
+from tracepolicy.policy import Policy
+from tracepolicy.policy.tools import Tool
+from tracepolicy.scan.tool_names import readings
+from tracepolicy.sql.frames import numbered
+from tracepolicy.sql.prepared import prepared_workspace
+from tracepolicy.sql.query import Query
+
+
+def with_inventory(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    """Return the events with the columns of `INVENTORY`."""
+    names, numbers = numbered(events["tool"])
+    tools = list(map(policy.tool, names))
+    rows = [_row(name, tool, 0) for name, tool in zip(names, tools, strict=True)]
+    if varied := {at: tool for at, tool in enumerate(tools) if tool.variants}:
+        numbers = numbers.cast(pl.Int64)
+        for at, tool in varied.items():
+            positions = (numbers == at).fill_null(False).arg_true()
+            variants = _variants(events["kind", "args"][positions], tool)
+            numbers = numbers.scatter(positions, len(rows) + variants.fill_null(len(tool.forms)))
+            rows += [_row(names[at], tool, variant) for variant in (*range(len(tool.forms)), None)]
+    found = pl.DataFrame(rows, schema=INVENTORY, orient="row").select(pl.all().gather(numbers))
+    return events.with_columns(*found.with_columns(pl.col(pl.Boolean).fill_null(False)))
+
+
+def _row(name: str, tool: Tool, variant: int | None) -> tuple[object, ...]:
+    forms = tool.forms if variant is None else [tool.forms[variant]]
+    effect, effects = _one_or_several([form.effect for form in forms])
+    scope, scopes = _one_or_several([form.scope for form in forms])
+    returns = ("sensitive" in tool.returns, "untrusted" in tool.returns)
+    return "\n".join(readings(name)), variant, effect, scope, effects, scopes, *returns
+
+
+def _one_or_several(values: Sequence[str | None]) -> tuple[str | None, str | None]:
+    """Return the value if all agree, and otherwise the values one to a line."""
+    distinct = list(dict.fromkeys(values))
+    return (distinct[0], None) if len(distinct) == 1 else (None, "\n".join(each or "" for each in distinct))
+
+
+def _variants(events: pl.DataFrame, tool: Tool) -> pl.Series:
+    """Return the number of the first variant that each event meets: 0 if none, and null if that is unknown."""
+    query, chosen = Query(), "0"
+    for number, variant in reversed(list(enumerate(tool.variants, 1))):
+        holds = variant.where.to_sql(query.bind, "e").sql
+        chosen = f"CASE {holds} WHEN true THEN {number} WHEN false THEN {chosen} END"
+    try:
+        with prepared_workspace(events.with_columns(seq=pl.int_range(pl.len()))) as space:
+            return space.run(query, f"SELECT ({chosen})::BIGINT FROM events e ORDER BY seq").to_series()
+    except duckdb.Error:  # what cannot be worked out is unknown, and so no pass
+        return pl.Series([None] * len(events), dtype=pl.Int64)
