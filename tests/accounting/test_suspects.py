@@ -122,9 +122,11 @@ def test_a_secret_in_a_suspects_name_is_not_shown():
     assert secret not in str(report_of(NO_WIPE, acme(secret)).gaps)
 
 
-@pytest.mark.parametrize("readable", [[], [call("look", {}, result="fine")]], ids=["alone", "beside a readable call"])
+@pytest.mark.parametrize(
+    "readable", [[], [call("look", {}, result="fine", at=0)]], ids=["alone", "beside a readable call"]
+)
 def test_init_drafts_the_signal_and_the_tools_that_it_reads(tmp_path, readable):
-    traces = write_traces(tmp_path / "traces.json", *readable, acme("delete_user", {"id": 7}))
+    traces = write_traces(tmp_path / "traces.json", *readable, acme("delete_user", {"id": 7}, at=5))
     assert cli("init", "--output", tmp_path / "policy.yaml", traces).exit_code == 0
     policy = load_policy(tmp_path / "policy.yaml")
     assert [signal.meaning for signal in policy.signals] == ["call"]
