@@ -11,7 +11,7 @@ import tracepolicy
 from tests.accounting.test_suspects import acme
 from tests.servers import wait_for
 from tests.sidecars import Stepped, serving
-from tests.support import call, cli, request, write_traces
+from tests.support import call, cli, report_of, request, write_traces
 
 POLICY = """
 version: 1
@@ -211,3 +211,11 @@ def test_a_marked_test_fails(tmp_path, options, more):
     assert (len(cases), set(failed)) == (5, {"test_renamed", "test_suspect", *more})
     assert "rule big-refund is blind" in failed["test_renamed"]
     assert "as: call" in failed["test_suspect"]
+
+
+def test_only_a_service_that_captures_nothing_is_told_to_turn_capture_on():
+    policy = "rules: [{id: r, when: {tool: pay}, forbid: args.amount > 1}]"
+    capturing = request(call("pay", {"amount": 1}), call("pay"), resource={"service.name": "on"})
+    silent = request(call("pay", conversation="other"), resource={"service.name": "off"})
+    remedies = [gap.remedy.split(" for ")[0] for gap in report_of(policy, capturing, silent).gaps]
+    assert remedies == ["content capture is on", "turn content capture on"]

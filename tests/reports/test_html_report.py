@@ -102,7 +102,7 @@ def test_an_episode_marks_the_call_its_approval_and_the_field_that_differs(brows
 
         page.goto(support + "#episode=mail")
         expect(answer(page, "What ran")).to_contain_text("The arguments are not captured.")
-        expect(answer(page, "What to do")).to_contain_text("turn content capture on")
+        expect(answer(page, "What to do")).to_contain_text("but these spans leave it out")
         page.get_by_role("link", name="Earlier").click()
         expect(answer(page, "What was tried")).to_contain_text("was blocked by policy, so it did not run")
         expect(answer(page, "What was tried").locator("mark")).to_have_text('"leak@other.invalid"')

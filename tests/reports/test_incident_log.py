@@ -44,7 +44,7 @@ def test_it_reads_worst_first_with_the_evidence_and_ends_with_what_was_not_check
         "Could not be checked",
         "  1 finding of known-destinations: its arguments were not captured",
     ]
-    assert lines[-3].startswith("    To mend: turn content capture on")
+    assert lines[-3].startswith("    To mend: content capture is on for OpenTelemetry GenAI, but")
     assert lines[-1] == "FAILED  2 violations, 1 near miss, 1 unverifiable in 5 calls of 4 episodes"
     assert len(result.stdout.splitlines()) - len(lines) == 4
     assert (result.exit_code, result.stderr) == (1, "")
@@ -121,7 +121,7 @@ def test_files_that_are_not_traces_take_one_line(tmp_path):
 
 
 def test_a_remedy_is_said_once(tmp_path):
-    spans = [call("x"), call("y", {"a": 1})]
+    spans = [call("x"), call("y")]
     policy = "rules: [{id: r, when: {tool: x}, forbid: args.a > 1}, {id: s, when: {tool: y}, forbid: result.a > 1}]"
     printed = audit(tmp_path, policy, spans).stdout
     assert (printed.count("turn content capture on"), printed.count("To mend these 2: ")) == (1, 1)

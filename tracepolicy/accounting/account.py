@@ -93,9 +93,10 @@ class Account:
         """The warnings without those about tools that were not called, which in one test is most of them."""
         return unseen_names(self.policy, self.counts, self._labels, of_tools=False)
 
-    def captured(self, dialect: str) -> set[str]:
-        """Return which of `args`, `result` and `text` any event of a dialect has."""
-        return set(self.counts.filter(measure="captured", detail=dialect)["name"])
+    def captured(self, dialect: str, service: str | None) -> set[str]:
+        """Return which of `args`, `result` and `text` any event of a service has in a dialect."""
+        own = self.counts.filter(pl.col("service").eq_missing(service), measure="captured", detail=dialect)
+        return set(own["name"])
 
     @cached_property
     def _labels(self) -> set[str]:

@@ -77,16 +77,18 @@ def _of_input(events: Events) -> Iterator[pl.DataFrame]:
 def _of_events(table: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Yield the counts that do not depend on the rules: tools, labels and captured content."""
     names = [name for name in (*LABELS, *_CONTENT) if table[name].null_count() < len(table)]
-    groups = table.group_by("source", "dialect", "tool").agg(pl.col(names).count().name.prefix("has "), count=pl.len())
-    yield as_counts("tools", groups.drop_nulls("tool"))
+    groups = table.group_by("source", "service", "dialect", "tool").agg(
+        pl.col(names).count().name.prefix("has "), count=pl.len()
+    )
+    yield as_counts("tools", groups.drop("service").drop_nulls("tool"))
     if names:
-        long = groups.drop("tool", "count").unpivot(index=["source", "dialect"], value_name="count")
+        long = groups.drop("tool", "count").unpivot(index=["source", "service", "dialect"], value_name="count")
         long = long.filter(long["count"] > 0).with_columns(name=pl.col("variable").str.strip_prefix("has "))
-        long = long.group_by("source", "name", detail="dialect").agg(pl.col("count").sum())
+        long = long.group_by("source", "service", "name", detail="dialect").agg(pl.col("count").sum())
         is_content = long["name"].is_in(_CONTENT)
         yield from (
             as_counts("captured", long.filter(is_content)),
-            as_counts("labels", long.filter(~is_content).drop("detail")),
+            as_counts("labels", long.filter(~is_content).drop("service", "detail")),
         )
 
 

@@ -14,7 +14,7 @@ Measure = Literal[
     "suspects",  # `source`, `tool`, the record's `name`, and as `detail` a signal for it; a proposal has no `detail`
     "tools",  # events of a `tool`
     "labels",  # events that have the label `name`, such as `agent`
-    "captured",  # events of the dialect `detail` whose content `name`, such as `args`, is known
+    "captured",  # events of a `service` and the dialect `detail` whose content `name`, such as `args`, is known
     "selected",  # events that a `rule` selects or may select
     "examined",  # events in which a `rule` looked for a `name`
     "present",  # those of them, of a `tool`, that have it

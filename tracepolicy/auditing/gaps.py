@@ -53,19 +53,29 @@ _REMEDIES = {
 }
 
 
-def remedy(reason: str, dialect: str, account: Account) -> str:
-    """Return what to do about findings that are unverifiable for this reason, in spans of this dialect."""
+def remedy(reason: str, dialect: str, service: str | None, account: Account) -> str:
+    """Return what to do about a service's findings that are unverifiable for this reason, in this dialect."""
     if reason not in _NEEDS_CAPTURE:
         return _REMEDIES[reason]
     if reason == "no_transcript" and BY_NAME[dialect].transcripts:
         return BY_NAME[dialect].transcripts
     content, when_it_is_on = _NEEDS_CAPTURE[reason]
-    captured = account.captured(dialect)
+    captured = account.captured(dialect, service)
     # A coding agent has a switch for each kind of content, and a mask may come from a switch for its own kind.
     has_own_switch = BY_NAME[dialect].read_session or reason.endswith("masked")
     if content in captured or (captured and not (has_own_switch and content)):
         return f"content capture is on for {dialect}, but {when_it_is_on}"
     return f"turn content capture on for {dialect}: {capture_hint(dialect)}"
+
+
+def with_remedies(findings: pl.DataFrame, account: Account) -> pl.DataFrame:
+    """Return the findings with a `remedy` for each one that is unverifiable."""
+    keys = ("verdict", "reason", "dialect", "service")
+    causes = findings[keys].filter(verdict="unverifiable").unique()
+    remedies = pl.Series(
+        [remedy(reason, dialect, service, account) for _, reason, dialect, service in causes.rows()], dtype=pl.String
+    )
+    return findings.join(causes.with_columns(remedy=remedies), keys, "left", nulls_equal=True, maintain_order="left")
 
 
 # Each count is keyed by what it counts, so that those of several partitions add up.
@@ -82,8 +92,9 @@ def blind_spots(policy: Policy, events: Events, in_scope: pl.DataFrame) -> Blind
     spots["dropped",] = events.dropped_spans
     spots["lone",] = in_scope["episode_no"].filter(is_call & ~in_scope["has_conversation"]).n_unique()
     for name in ("args", "result") if any(rule.sql for rule in policy.rules) else ():
-        dialects = in_scope["dialect"].filter(is_call & in_scope[name].is_null())
-        spots.update({("unknown", name, dialect): count for dialect, count in dialects.value_counts().rows()})
+        unknown = in_scope["dialect", "service"].filter(is_call & in_scope[name].is_null())
+        for dialect, service, count in unknown.group_by("dialect", "service").len().rows():
+            spots["unknown", name, dialect, service or ""] += count
     return spots
 
 
@@ -108,13 +119,11 @@ def _nothing_to_judge(spots: BlindSpots, spans: int, is_scoped: bool) -> Iterato
 
 
 def _unverifiable(findings: pl.DataFrame, account: Account) -> Iterator[Gap]:
-    unsure = findings.select("verdict", "reason", "dialect", "rule").filter(verdict="unverifiable")
-    groups = unsure.group_by("reason", "dialect").agg(pl.len(), pl.col("rule").unique().sort())
-    for reason, dialect, count, rules in groups.sort(
-        "len", "reason", "dialect", descending=[True, False, False]
-    ).rows():
-        what = f"{counted(count, 'finding')} of {english.joined(rules, 'and')}: {UNKNOWN_REASONS[reason]}"
-        yield Gap(what, remedy(reason, dialect, account))
+    unsure = with_remedies(findings["verdict", "reason", "dialect", "service", "rule"], account).drop_nulls("remedy")
+    groups = unsure.group_by("reason", "dialect", "remedy").agg(pl.len(), pl.col("rule").unique().sort())
+    ordered = groups.sort("len", "reason", "dialect", "remedy", descending=[True, False, False, False])
+    for reason, _, advice, count, rules in ordered.rows():
+        yield Gap(f"{counted(count, 'finding')} of {english.joined(rules, 'and')}: {UNKNOWN_REASONS[reason]}", advice)
 
 
 def _unseen(account: Account, spots: BlindSpots, findings: pl.DataFrame) -> Iterator[Gap]:
@@ -146,9 +155,9 @@ def _unseen(account: Account, spots: BlindSpots, findings: pl.DataFrame) -> Iter
             f"the SDK dropped attributes or events from {counted(dropped, 'span')}",
             "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT",
         )
-    unknown = sorted((str(key[1]), str(key[2]), count) for key, count in spots.items() if key[0] == "unknown")
+    unknown = sorted((tuple(map(str, key[1:])), count) for key, count in spots.items() if key[0] == "unknown")
     for rule in policy.rules:
-        for name, dialect, count in unknown:
+        for (name, dialect, service), count in unknown:
             if rule.sql and name in rule.sql.lower():
                 what = f"the query of {rule.id} saw NULL for the unknown `{name}` of {counted(count, 'call')}"
-                yield Gap(what, remedy(f"{name}_omitted", dialect, account))
+                yield Gap(what, remedy(f"{name}_omitted", dialect, service or None, account))

@@ -9,7 +9,7 @@ import msgspec
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
-from tracepolicy.auditing.gaps import remedy
+from tracepolicy.auditing.gaps import with_remedies
 from tracepolicy.model.text import counted
 from tracepolicy.policy import english
 from tracepolicy.reports.account_report import account_sections
@@ -169,13 +169,7 @@ def _data(
 
 
 def _columns(findings: pl.DataFrame, audit: Audit) -> msgspec.Raw:
-    unverifiable = findings.filter(verdict="unverifiable").select("verdict", "reason", "dialect").unique()
-    remedies = pl.Series(
-        [remedy(reason, dialect, audit.account) for _, reason, dialect in unverifiable.rows()], dtype=pl.String
-    )
-    columns = findings.join(
-        unverifiable.with_columns(remedy=remedies), on=unverifiable.columns, how="left", maintain_order="left"
-    ).select(
+    columns = with_remedies(findings, audit.account).select(
         *_FINDING_FIELDS,
         "remedy",
         time=pl.when(~is_made_up(pl.col("time").dt.epoch("ns"))).then(pl.col("time").dt.epoch("ms")),
