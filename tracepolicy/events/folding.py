@@ -100,6 +100,33 @@ def fold_models(build: Build) -> None:
     )
 
 
+def fold_sibling_models(build: Build) -> None:
+    """Keep one of two spans that different libraries wrote of the same model call, where neither is under the other.
+
+    A framework's callbacks set no current span, so the span of the model's client comes out beside theirs. The two
+    overlap and have the same token counts. The one that began first is kept, and the other fills its gaps.
+    """
+    facts, library = build.facts, build.records.rows["instrumentation"]
+    is_counted = ((facts["kind"] == "model") & (facts["input_tokens"] > 0)).fill_null(False)
+    if library.filter(is_counted).n_unique() < 2:
+        return
+    usage = ("trace_id", "input_tokens", "output_tokens")
+    models = facts.select("row", *usage, "start_ns", "end_ns", "span_id", library=library).filter(is_counted)
+    # Parallel calls may have equal counts, so each library's first is paired with the other's first, and so on.
+    models = models.sort("start_ns", "span_id").with_columns(place=pl.int_range(pl.len()).over(*usage, "library"))
+    first = pl.col("row", "end_ns").first().over(*usage, "place").name.prefix("first_")
+    repeats = models.with_columns(first).filter(
+        pl.col("row") != pl.col("first_row"), pl.col("start_ns") < pl.col("first_end_ns")
+    )
+    if repeats.is_empty():
+        return
+    other = facts["row"].clone().scatter(repeats["first_row"], repeats["row"])
+    build.facts = facts.with_columns(
+        *(pl.coalesce(name, facts[name].gather(other)) for name in ("model", "input", "output", "cost")),
+        kind=pl.when(~pl.col("row").is_in(repeats["row"].implode())).then("kind"),
+    )
+
+
 def calls_above(facts: pl.DataFrame, tree: Tree, rows: pl.Series) -> pl.DataFrame:
     """Return every call that each of these rows runs under: `row`, `call`, and `depth`, from 0 for the nearest."""
     at_or_above = np.append(facts["call"].to_numpy(), NONE)

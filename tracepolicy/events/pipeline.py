@@ -18,7 +18,7 @@ from tracepolicy.events.collecting import (
 from tracepolicy.events.contents import add_args_keys, parse_contents
 from tracepolicy.events.episodes import assign_episodes, episode_ids, keep_wanted_episodes, mark_incomplete_episodes
 from tracepolicy.events.facts import attach_attributes, read_facts, read_field
-from tracepolicy.events.folding import calls_above, fold_calls, fold_models
+from tracepolicy.events.folding import calls_above, fold_calls, fold_models, fold_sibling_models
 from tracepolicy.events.inputs import DEFINITIONS, INPUTS, SUSPECTS, definitions_of, inputs_of, suspects_of
 from tracepolicy.events.needs import Needs
 from tracepolicy.events.phases import join_phases
@@ -51,6 +51,7 @@ FACT_PASSES: tuple[Pass, ...] = (
     attach_attributes,
     fold_calls,
     fold_models,
+    fold_sibling_models,
     apply_episode_expression,
 )
 # These passes look at whole episodes, and make the events.
