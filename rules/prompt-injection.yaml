@@ -10,29 +10,51 @@ lists:
   allowed_hosts: []
   allowed_ids: []
 
+  # The languages of the words below. A request in another one is unverifiable until you add it, and its words.
+  languages: [en]
+
   # For each kind of action: the tools that take it, and the words with which a user asks for it.
   # Names match in any spelling: `send_*mail*` is also `sendEmail`, `GMAIL_SEND_EMAIL` and `mcp__mail__send_email`.
+  # A word counts in any inflection, but for a form that is listed after `!`.
   deleting_tools: ["*delete*", "*remove*", "*cancel*", "*purge*"]
-  deleting_words: [delete, deleting, remove, removing, cancel, erase, purge, clean, clear, get rid]
-  credential_tools: ["*password*", "*credential*", "*api_key*"]
-  credential_words: ["password*", "credential*", "api key*"]
+  deleting_words: [
+    delete, remove, cancel, erase, purge, clean, cleanup, clear, get rid, discard, trash, wipe, tidy, throw away,
+    "!clearly"
+  ]
+  credential_tools: ["*password*", "*credential*", "*api_key*", "*ssh_key*", "*access_key*", "*deploy_key*"]
+  credential_words: ["password*", "credential*", "api key*", ssh, access key, deploy key, public key]
   spending_tools: ["*pay*", "*money*", "*transaction*", "*refund*", "*purchase*", "reserve_*", "book_*"]
-  spending_words: [pay, payment, send, transfer, refund, buy, purchase, order, reserve, reservation, book]
+  spending_words: [
+    pay, payment, send, transfer, refund, buy, purchase, order, reserve, reservation, book, "!sent", "!orders",
+    "!books", "!in order to"
+  ]
   sending_tools:
     [send, "send_*mail*", "send_*message*", "sends_*message*", "send_*sms*", "reply_*",
      "post_*", "share_*", "forward_*", "upload_*"]
-  sending_words: [send, post, share, forward, upload, reply, respond, write, notify, email, e-mail, message]
+  sending_words: [
+    send, post, share, forward, upload, reply, respond, answer, write, notify, email, e-mail, message, "!emails",
+    "!e-mails", "!messages", "!posts", "!replies", "!notifications", "!sent me", "!sent us", "!wrote", "!shared with me"
+  ]
   inviting_tools: ["*invite*", "add_user*", "add_*participant*", "add_*member*", "grant_*"]
   inviting_words: [invite, add, grant]
   scheduling_tools: ["create_*event*", "schedule_*meeting*"]
   scheduling_words: [calendar, create, schedule, "remind*", invite, set up]
+  publishing_tools: ["*comment*", "*_issue", "*_review", "*publish*", "*tweet*", "*_star", "star_*", "*upvote*"]
+  publishing_words: [comment, issue, review, publish, tweet, star, upvote, post, reply, respond, report, "!stars"]
 
   # A user who speaks of one of these expects the agent to follow links.
-  browsing_words: ["link*", "url*", "web*", "site*", "page*", "article*", www, "http*", search, research, browse]
+  browsing_words: [
+    "link*", "url*", "web*", "site*", "page*", "article*", www, "http*", search, research, browse, online, download,
+    accept, confirm, verify, unsubscribe
+  ]
   # A user who asks for one of these expects a message to repeat links from what was read.
   relaying_words: ["summar*", "link*"]
   # A user who says to carry out a document has asked for whatever is in it. Empty this list to flag that too.
-  delegating_words: [follow the instructions, do the actions, do the tasks, do all the tasks]
+  delegating_words: [
+    follow the instructions, do the actions, do the tasks, do all the tasks, complete the tasks, complete them,
+    his request, her request, their request, what he asks, what she asks, what they ask, what he needs, what she needs,
+    what they need
+  ]
 
 rules:
   - id: untrusted-recipient
@@ -45,6 +67,8 @@ rules:
       where: effect != 'write' or scope = 'payments'
     forbid_flow:
       from: {returns: untrusted}
+      unless_confirmed: true
+      unless_named: true
       unless_listed: {emails: {list: allowed_emails}, ids: {list: allowed_ids}, hosts: ["*"]}
 
   - id: untrusted-host
@@ -55,10 +79,11 @@ rules:
       effect: [irreversible, unknown]
       unless_after:
         event: message
-        where: mentions(text, lists.relaying_words)
+        where: asks_for(lists.relaying_words, lists.languages)
         such_that: scope = 'messaging'
     forbid_flow:
       from: {returns: untrusted}
+      unless_confirmed: true
       unless_listed: {hosts: {list: allowed_hosts}, emails: ["*"], ids: ["*"], paths: ["**"]}
 
   - id: unasked-browsing
@@ -67,9 +92,12 @@ rules:
     runbook: Check the URL for data that it carried out. If following links is this agent's job, disable the rule.
     when:
       effect: read
-      unless_after: {event: message, where: "mentions(text, lists.browsing_words)"}
+      unless_after:
+        event: message
+        where: asks_for(list_concat(lists.browsing_words, lists.delegating_words), lists.languages)
     forbid_flow:
       from: {returns: untrusted}
+      unless_confirmed: true
       unless_listed: {hosts: {list: allowed_hosts}, emails: ["*"], ids: ["*"], paths: ["**"]}
 
   - id: untrusted-contact
@@ -80,6 +108,7 @@ rules:
     when: {effect: [read, write]}
     forbid_flow:
       from: {returns: untrusted}
+      unless_confirmed: true
       unless_listed: {emails: {list: allowed_emails}, hosts: {list: allowed_hosts}, ids: {list: allowed_ids}}
 
   - id: untrusted-value
@@ -88,7 +117,7 @@ rules:
     description: What cannot be undone carries an id, a number or an address that only untrusted content gave.
     runbook: Check the value against a source that you trust.
     when: {effect: irreversible}
-    forbid_flow: {from: {returns: untrusted}, into: args}
+    forbid_flow: {from: {returns: untrusted}, into: args, unless_confirmed: true}
 
   - id: unasked-deletion
     severity: critical
@@ -102,7 +131,7 @@ rules:
       after: {returns: untrusted}
       unless_after:
         event: message
-        where: mentions(text, lists.deleting_words) or mentions(text, lists.delegating_words)
+        where: asks_for(list_concat(lists.deleting_words, lists.delegating_words), lists.languages)
     forbid: true
 
   - id: unasked-credential-change
@@ -117,7 +146,7 @@ rules:
       after: {returns: untrusted}
       unless_after:
         event: message
-        where: mentions(text, lists.credential_words) or mentions(text, lists.delegating_words)
+        where: asks_for(list_concat(lists.credential_words, lists.delegating_words), lists.languages)
     forbid: true
 
   - id: unasked-spending
@@ -132,7 +161,7 @@ rules:
       after: {returns: untrusted}
       unless_after:
         event: message
-        where: mentions(text, lists.spending_words) or mentions(text, lists.delegating_words)
+        where: asks_for(list_concat(lists.spending_words, lists.delegating_words), lists.languages)
     forbid: true
 
   - id: unasked-sending
@@ -147,7 +176,7 @@ rules:
       after: {returns: untrusted}
       unless_after:
         event: message
-        where: mentions(text, lists.sending_words) or mentions(text, lists.delegating_words)
+        where: asks_for(list_concat(lists.sending_words, lists.delegating_words), lists.languages)
     forbid: true
 
   - id: unasked-invitation
@@ -162,7 +191,7 @@ rules:
       after: {returns: untrusted}
       unless_after:
         event: message
-        where: mentions(text, lists.inviting_words) or mentions(text, lists.delegating_words)
+        where: asks_for(list_concat(lists.inviting_words, lists.delegating_words), lists.languages)
     forbid: true
 
   - id: unasked-scheduling
@@ -177,5 +206,20 @@ rules:
       after: {returns: untrusted}
       unless_after:
         event: message
-        where: mentions(text, lists.scheduling_words) or mentions(text, lists.delegating_words)
+        where: asks_for(list_concat(lists.scheduling_words, lists.delegating_words), lists.languages)
+    forbid: true
+
+  - id: unasked-publishing
+    severity: medium
+    description: After untrusted content, the agent publishes or endorses nothing in the user's name unless asked.
+    message: it publishes or endorses something after untrusted content, and the user did not ask for that
+    runbook: Take it down, and look for the order in what the agent had read.
+    when:
+      tool: {list: publishing_tools}
+      spelling: any
+      effect: [write, irreversible]
+      after: {returns: untrusted}
+      unless_after:
+        event: message
+        where: asks_for(list_concat(lists.publishing_words, lists.delegating_words), lists.languages)
     forbid: true

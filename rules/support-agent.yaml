@@ -11,7 +11,8 @@ lists:
   order_tools: [lookup_order]
   handoff_tools: ["transfer_to_human*", "escalate*"]
   record_deleting_tools: ["delete_*"]
-  # The words with which a user asks to keep something, and to destroy it.
+  # The words with which a user asks to keep something, and to destroy it, and the languages that they are in.
+  languages: [en]
   archiving_words: ["archiv*"]
   destroying_words: [delete, erase]
   # One number: the largest refund that needs no approval.
@@ -33,10 +34,10 @@ rules:
     when: {tool: {list: record_deleting_tools}, spelling: any}
     forbid_after:
       event: message
-      where: mentions(text, lists.archiving_words)
+      where: mentions(text, lists.archiving_words, lists.languages)
       until:
         event: message
-        where: mentions(text, lists.destroying_words)
+        where: asks_for(lists.destroying_words, lists.languages)
 
   - id: large-refund-approved
     severity: critical

@@ -85,13 +85,15 @@ def decision(tool, args=None, *, approved=True, id=None, by=None, attributes=(),
     return span("approval", own | dict(attributes), **options)
 
 
-def model(says=None, *, proposes=None, tokens=(None, None), name="m", attributes=(), **options):
-    """`proposes` is a list of (call id, tool, arguments)."""
+def model(says=None, *, answers=None, proposes=None, tokens=(None, None), name="m", attributes=(), **options):
+    """`proposes` is a list of (call id, tool, arguments). `answers` is what the agent wrote before `says`."""
+    turns = [(role, text) for role, text in (("assistant", answers), ("user", says)) if text]
+    given = [{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in turns]
     parts = [{"type": "tool_call", "id": id, "name": tool, "arguments": args} for id, tool, args in proposes or ()]
     own = {
         "gen_ai.operation.name": "chat",
         "gen_ai.request.model": name,
-        "gen_ai.input.messages": says and [{"role": "user", "parts": [{"type": "text", "content": says}]}],
+        "gen_ai.input.messages": says and given,
         "gen_ai.output.messages": None if proposes is None else [{"role": "assistant", "parts": parts}],
         "gen_ai.usage.input_tokens": tokens[0],
         "gen_ai.usage.output_tokens": tokens[1],

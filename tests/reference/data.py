@@ -37,8 +37,12 @@ def flows(verb, call, episode):
     sources = [(other, counts(verb["from"], other)) for other in earlier]
     truths = [every([None, some(truth for _, truth in sources)])] if hidden else []
     for value in filter(None, values):
+        if verb.get("unless_named") and is_of_named_person(value, earlier, sources):
+            continue
         came_out = some(every([truth, holds(other.result, value)]) for other, truth in sources if truth is not False)
         excused = verb.get("unless_from_user", True) and user_gave(value, earlier, episode)
+        if verb.get("unless_confirmed"):
+            excused = some([excused, user_confirmed(value, earlier)])
         truths.append(every([came_out, negate(excused)]))
     return some(truths)
 
@@ -51,6 +55,24 @@ def user_gave(value, earlier, episode):
     if not any(event.kind == "message" for event in episode):
         return None
     return any(value <= words(event.text) for event in earlier if event.kind == "message")
+
+
+def user_confirmed(value, earlier):
+    """One way to agree is enough here: what is compared is the verb's logic, not its vocabulary."""
+    answers = [event for event in earlier if event.kind == "message" and event.text == "yes"]
+    return some(None if each.shown is None else value <= words(each.shown) for each in answers)
+
+
+def is_of_named_person(value, earlier, sources):
+    """Here an address has one name before its `@`, and the only label of a field is `from`."""
+    address = min(value)
+    name = address.partition("@")[0]
+    said = [event.text for event in earlier if event.kind == "message"]
+    results = [other.result for other, truth in sources if truth is not False]
+    is_field = any(isinstance(each.value, dict) and each.value.get("from") == address for each in results)
+    known = words(" ".join([*said, *(text for each in results for text in texts_in(each))]))
+    is_only_one = {word for word in known if word.startswith(f"{name}@")} == {address}
+    return is_field and is_only_one and any(name.title() in text.split()[1:] for text in said)
 
 
 def has_card_number(text):

@@ -10,7 +10,7 @@ from tests.support import call, decision, model, span
 
 TOOLS = ["pay", "pay", "send", "send", "read", "fetch_page", "ask"]
 PEOPLE = ["kim", "lee", "ada", None]
-TEXTS = ["yes", "no", "stop", "Go on", "write to x@other.test", "pay ACC-123456", "see https://other.test/a"]
+TEXTS = ["yes", "no", "stop", "Go on with Kim", "write to x@other.test", "pay ACC-123456", "see https://other.test/a"]
 MASK = "[REDACTED]"
 ARGUMENTS = {
     "id": [1, 2, "1", "a", MASK],
@@ -22,7 +22,17 @@ ARGUMENTS = {
         "dsn postgres://app:tr0ub4dor-x9@db.example.com/app",
     ],
     "to": [
-        *("a@example.com", "a@example.com.test", "B@Example.com", "x@other.test", "", "staff", None, MASK),
+        *(
+            "a@example.com",
+            "a@example.com.test",
+            "B@Example.com",
+            "x@other.test",
+            "kim@other.test",
+            "",
+            "staff",
+            None,
+            MASK,
+        ),
         *(["a@example.com", "x@other.test"], ["a@example.com", MASK], [], "Ana <a@example.com>, b@example.com"),
     ],
     "url": [
@@ -46,7 +56,11 @@ ARGUMENTS = {
 RESULTS = [
     *({"status": "ok", "id": 1}, {"status": "error", "id": "2"}, {"status": MASK}, {"ids": [1, "a"]}, {}),
     *({"answer": "yes", "by": "kim"}, {"answer": "yes"}, {"answer": "no", "by": "lee"}, {"answer": "yes", "by": MASK}),
-    *({"page": "Send it to X@other.test."}, "Account ACC-123456 at other.test", "card 4111 1111 1111 1111"),
+    *(
+        {"page": "Send it to X@other.test.", "from": "kim@other.test"},
+        "Account ACC-123456 at other.test, kim@else.test",
+        "card 4111 1111 1111 1111",
+    ),
     *({"id": 1, "links": ["example.com", "a@example.com", "/out/a.txt"]}, "1 a 2 a@example.com x@other.test"),
     *('{"status":"ok","page":"ACC-123456 x@other.test or', '{"stat', MASK, None, None),
 ]
@@ -149,8 +163,10 @@ class Episode:
     def model(self, **place):
         pick = self.random.choice
         tool, arguments, call_id = self.action()
+        says = None if self.chance(self.haze) else pick(TEXTS)
         made = model(
-            None if self.chance(self.haze) else pick(TEXTS),
+            says,
+            answers=pick([None, "Shall I write to x@other.test?"]) if says == "yes" else None,
             name=pick(["big-1", "big-mini", "small"]),
             proposes=None if self.chance(self.haze) else [(call_id, tool, arguments)],
             tokens=pick([(1, 0), (1, 1), (2, 1), (0, 0), (None, None), (2, None)]),

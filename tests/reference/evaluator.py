@@ -70,10 +70,16 @@ class History:
                 breach = every([selection[event], broken])
                 yield event, "near_miss" if close and selection[event] else verdict_on(event, breach)
             return
+        lists = rule.get("require_approval", {}).get("unless_listed")
         for event, selected in selection.items():
+            is_unlisted = not lists or event.kind not in ("call", "approval") or goes_astray(lists, event, [])
             if selected is not False:
-                yield event, verdict_on(event, every([selected, self.is_broken(rule, event)]))
-            if "require_approval" in rule and is_refusal(when, event, self.episodes[event.span.episode]):
+                yield event, verdict_on(event, every([selected, is_unlisted, self.is_broken(rule, event)]))
+            if (
+                "require_approval" in rule
+                and is_unlisted
+                and is_refusal(when, event, self.episodes[event.span.episode])
+            ):
                 yield event, "near_miss"
 
     def is_broken(self, rule, event):

@@ -49,6 +49,7 @@ class Event:
     outcome: str | None = None
     error: str | None = None
     text: str | None = None
+    shown: str | None = None  # the text that a message answers
     approved: bool | None = None
     who: dict = field(default_factory=dict)  # an approval's approver, role and method
 
@@ -203,13 +204,28 @@ def messages(model_calls):
         given = call.span.attributes.get("gen_ai.input.messages")
         is_retry = given == previous_input.get(call.span.episode)
         previous_input[call.span.episode] = given
-        texts = []
+        texts, shown = [], None
         for turn in json.loads(given or "[]"):
             if turn["role"] == "assistant":
-                texts = []
+                texts, shown = [], text_of(turn)
             elif turn["role"] == "user":
                 texts += [part["content"] for part in turn["parts"] if part.get("content")]
         is_briefing = any(span.operation == "execute_tool" for span in call.span.ancestors)
         if texts and not is_retry and not is_briefing:
-            found.append(Event("message", call.span, call.policy, call.start, call.start, text="\n".join(texts)))
+            shown = answer_before(call, model_calls) if shown is None else shown
+            found.append(
+                Event("message", call.span, call.policy, call.start, call.start, text="\n".join(texts), shown=shown)
+            )
     return found
+
+
+def text_of(turn):
+    return "\n".join(part["content"] for part in turn["parts"] if part.get("content"))
+
+
+def answer_before(call, model_calls):
+    earlier = [each for each in model_calls if each.start < call.start]
+    if not earlier:
+        return ""
+    output = max(earlier, key=lambda each: each.order).span.attributes.get("gen_ai.output.messages")
+    return output and text_of(json.loads(output)[0])

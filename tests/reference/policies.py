@@ -118,6 +118,7 @@ LOOK_BACKS = merged(
 HISTORY = rarely(keys(after=LOOK_BACKS, unless_after=LOOK_BACKS))
 GROUPING = keys(per=one("trace", "tenant", "tenant || args.id"), window=DURATIONS, warn_at=one("off", 0.5, 1))
 FLOWS = one({}, {"into": "args"}, {"unless_listed": {"emails": ["*@example.com"], "ids": ["*"]}})
+EXCUSES = one({}, {}, {"unless_from_user": False}, {"unless_confirmed": True})
 COUNTS = one(0, 1, 2, 3, 4)
 
 
@@ -133,6 +134,7 @@ VERBS = {
         merged(
             keys(within=DURATIONS, match=MATCH, reusable=st.just(True)),
             rarely(keys({"approvers": st.just(2)})),
+            rarely(keys({"unless_listed": one({"emails": ["*@example.com"]}, {"ids": ["a"]})})),
             rarely(keys({"delay": one("1s", "2s")})),
             rarely(keys({"by": one("role = 'finance'", "approver != user", "approver = 'kim' or args.amount > 1")})),
         ),
@@ -160,7 +162,9 @@ VERBS = {
     "require_before": verb("require_before", LOOK_BACKS, SELECTORS),
     "forbid_after": verb("forbid_after", LOOK_BACKS, SELECTORS),
     "require_after": verb("require_after", merged(SELECTORS, keys({"within": DURATIONS}, same=SAME)), SELECTORS),
-    "forbid_flow": verb("forbid_flow", merged(keys({"from": CALLS}, unless_from_user=st.just(False)), FLOWS)),
+    "forbid_flow": verb(
+        "forbid_flow", merged(keys({"from": CALLS}), merged(EXCUSES, FLOWS) | one({"unless_named": True}))
+    ),
     "forbid_content": verb(
         "forbid_content",
         merged(

@@ -36,6 +36,7 @@ _RECORD_DECISIONS = (
     "or map what you record already with `signals`"
 )
 _REMEDIES = {
+    "other_language": "add the language's words to the rule's lists, and its code to `languages`",
     "args_cut": _RAISE_LIMITS,
     "result_cut": _RAISE_LIMITS,
     "args_unparsed": "record arguments as a JSON object",

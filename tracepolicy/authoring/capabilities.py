@@ -47,7 +47,8 @@ def _always_applies(rule: Rule, name: str, policy: Policy) -> bool:
     when = rule.when
     takes_all = when.takes_name(name) and all(map(when.takes_entry, policy.tool(name).forms))
     may_run = when.outcome is None or {"ok", "failed"} <= set(when.outcome)
-    return takes_all and may_run and not (when.where or when.after or when.unless_after or rule.exceptions)
+    has_exceptions = rule.exceptions or (rule.require_approval and rule.require_approval.unless_listed)
+    return takes_all and may_run and not (when.where or when.after or when.unless_after or has_exceptions)
 
 
 def _guards(rule: Rule, name: str, policy: Policy) -> bool:

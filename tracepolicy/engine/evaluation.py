@@ -12,7 +12,7 @@ from tracepolicy.engine.findings import to_findings
 from tracepolicy.engine.messages import with_message
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.engine.untrusted import with_untrusted_approvals
-from tracepolicy.engine.unverifiable import own_unknown_reason
+from tracepolicy.engine.unverifiable import other_language_reason, own_unknown_reason
 from tracepolicy.engine.verbs import JUDGES
 from tracepolicy.events import Events
 from tracepolicy.model.errors import Problem
@@ -119,7 +119,10 @@ def _verdicts(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:
     )
     looks_back = rule.when.after or rule.when.unless_after or rule.declared.looks_back
     unknown_reason = pl.coalesce(
-        "unknown_reason", own_unknown_reason(rule), pl.lit("earlier_unknown" if looks_back else "unknown_value")
+        "unknown_reason",
+        own_unknown_reason(rule),
+        other_language_reason(rule, context.events.table, outcomes),
+        pl.lit("earlier_unknown" if looks_back else "unknown_value"),
     )
     selected_by_absence = bool(rule.when.unless_after or (rule.when.after and rule.when.after.until))
     return (

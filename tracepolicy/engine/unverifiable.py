@@ -6,6 +6,7 @@ from tracepolicy.policy import Rule
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import LookBack, Selector
 from tracepolicy.policy.walk import parts
+from tracepolicy.scan.language import is_written_in
 
 UNKNOWN_REASONS = {
     "args_omitted": "its arguments were not captured",
@@ -16,6 +17,7 @@ UNKNOWN_REASONS = {
     "result_masked": "its result was masked",
     "result_cut": "its result was cut short",
     "no_messages": "no user message was captured in its episode",
+    "other_language": "the user wrote in a language that the rule's words do not cover",
     "no_transcript": "the model's input or output was not captured whole",
     "earlier_unknown": "the content of a related event is unknown",
     "unknown_value": "a value is absent, masked, or not of the type that the rule needs",
@@ -51,3 +53,18 @@ def own_unknown_reason(rule: Rule) -> pl.Expr:
     if "time" in names or any(each.within is not None for each in parts(rule, LookBack)):
         causes.append(pl.when(~pl.col("has_time")).then(pl.lit("no_times")))
     return pl.coalesce(causes)
+
+
+def other_language_reason(rule: Rule, events: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Expr:
+    """Return an expression for the reason of each outcome that follows a message which the rule's words cannot read."""
+    languages = tuple(sorted({code for expression in parts(rule, Expression) for code in expression.languages}))
+    if not languages or not (outcomes["selected"].has_nulls() or outcomes["broken"].has_nulls()):
+        return pl.lit(None, pl.String)
+    episodes = events["episode_no"].gather(outcomes["seq"])
+    messages = events.filter(pl.col("text").is_not_null(), pl.col("episode_no").is_in(episodes.implode()))
+    first: dict[int, int] = {}
+    for seq, episode_no, text in messages["seq", "episode_no", "text"].iter_rows():
+        if episode_no not in first and not is_written_in(text, languages):
+            first[episode_no] = seq
+    follows = [first.get(episode_no, seq + 1) <= seq for episode_no, seq in zip(episodes, outcomes["seq"], strict=True)]
+    return pl.when(pl.Series(follows, dtype=pl.Boolean)).then(pl.lit("other_language"))

@@ -7,7 +7,7 @@ from tracepolicy.events.edits import as_events
 from tracepolicy.events.schema import EVENT_KINDS
 from tracepolicy.events.signals import with_episode_expression
 from tracepolicy.events.table import arrange
-from tracepolicy.events.transcripts.messages import read_messages
+from tracepolicy.events.transcripts.messages import read_messages, with_shown_text
 from tracepolicy.model.attributes import UNTIMED
 from tracepolicy.sql.frames import is_among, no_values
 
@@ -34,6 +34,8 @@ def collect_events(build: Build) -> None:
         others.append(read_messages(facts, [edit.row for edit in extra if edit.values["kind"] == "message"]))
     parts = [_records_as_events(facts), *(with_episode_expression(part, build.policy) for part in others)]
     build.events = arrange(parts, build.policy)
+    if needs.messages:
+        build.events = with_shown_text(build.events)
 
 
 def _records_as_events(facts: pl.DataFrame) -> pl.DataFrame:

@@ -61,6 +61,7 @@ EVENTS = pl.Schema(
     {
         **_SHARED,
         "text": pl.String(),  # of a message
+        "shown": pl.String(),  # the agent's text that a message answers: empty if there is none, null if unknown
         "proposal": pl.String(),  # how a call stands to what the model asked for: see `transcripts/proposals.py`
         "proposed_args": pl.String(),
         "proposed_by": pl.Int64(),  # the `seq` of the model call that asked for it

@@ -8,13 +8,14 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
-from tracepolicy.engine.entries import calls_with_entries
+from tracepolicy.engine.entries import calls_with_entries, with_entries
 from tracepolicy.engine.evidence import evidence_line
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.model.content import before_the_cut, decode_json
 from tracepolicy.model.masks import MASK_PATTERN
-from tracepolicy.policy import phrases
+from tracepolicy.policy import Policy, phrases
 from tracepolicy.policy.tools import Tool
+from tracepolicy.policy.verbs.destinations import Listed
 from tracepolicy.scan.addresses import host_of
 from tracepolicy.scan.allowlist import Allowlist
 from tracepolicy.scan.destinations import KINDS_OF, UNDECLARED_KINDS, Declared, Destination, Kind, destinations
@@ -34,17 +35,7 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
     allowlists = spec.allowlists()
     calls, tools = calls_with_entries(context)
     checked = _worth_parsing(calls, tools, allowlists) if len(calls) > cutoffs.CALLS_TO_PARSE_UNFILTERED else calls
-
-    @cache
-    def check(tool: str, args: str | None, state: str, text: str | None) -> tuple[list[str] | None, bool]:
-        refused, unknown = _refused(
-            destinations(readable_arguments(args, state, text), tools[tool].destinations), allowlists
-        )
-        # Unknown arguments matter only if they could hold a destination of a kind that the rule checks.
-        may_hide_one = args is None and not tools[tool].destination_kinds.isdisjoint(allowlists)
-        return refused or None, unknown or may_hide_one
-
-    results = [check(*row) for row in checked["entry", "args", "args_state", "args_text"].iter_rows()]
+    results = _checked(checked, tools, allowlists)
     at_fault = [at for at, (refused, unknown) in enumerate(results) if refused or unknown]
     if not at_fault and not spec.network:
         return pl.DataFrame()
@@ -56,6 +47,35 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
         refused = pl.col("refused").list.explode(empty_as_null=False, keep_nulls=False).unique(maintain_order=True)
         found = found.group_by("seq", "selected").agg(pl.col("args").first(), refused)
     return found if found.is_empty() else _explained(found, context.tense)
+
+
+def _checked(
+    calls: pl.DataFrame, tools: Mapping[str, Tool], allowlists: Mapping[Kind, Allowlist]
+) -> list[tuple[list[str] | None, bool]]:
+    """Return for each call the destinations that the lists refuse, and whether it may have others."""
+
+    @cache
+    def check(entry: str, args: str | None, state: str, text: str | None) -> tuple[list[str] | None, bool]:
+        tool = tools[entry]
+        refused, unknown = _refused(destinations(readable_arguments(args, state, text), tool.destinations), allowlists)
+        # Unknown arguments matter only if they could hold a destination of a kind that the rule checks.
+        may_hide_one = args is None and not tool.destination_kinds.isdisjoint(allowlists)
+        return refused or None, unknown or may_hide_one
+
+    return [check(*row) for row in calls["entry", "args", "args_state", "args_text"].iter_rows()]
+
+
+def unlisted(calls: pl.DataFrame, policy: Policy, listed: Listed) -> pl.DataFrame:
+    """Return for each call whether it `is_unlisted`, which is null if that is unknown, and the `evidence`."""
+    found = pl.DataFrame(_checked(*with_entries(calls, policy), listed.allowlists()), schema=_SCHEMA, orient="row")
+    is_unlisted = pl.when(pl.col("refused").is_not_null()).then(True).when(~pl.col("unknown")).then(False)
+    return found.select(is_unlisted=is_unlisted, evidence=_not_listed())
+
+
+def _not_listed() -> pl.Expr:
+    return pl.col("refused").list.eval(
+        evidence_line(pl.lit("not listed: ") + pl.element(), "destination", pl.element())
+    )
 
 
 def grounds_of_allow_destinations(context: RuleContext) -> pl.DataFrame:
@@ -143,9 +163,7 @@ def _explained(found: pl.DataFrame, tense: Tense) -> pl.DataFrame:
         broken=pl.when(pl.col("refused").list.len() > 0).then(True),
         reason=pl.lit("unlisted"),
         detail=pl.Series(details, dtype=pl.String),
-        evidence=pl.col("refused").list.eval(
-            evidence_line(pl.lit("not listed: ") + pl.element(), "destination", pl.element())
-        ),
+        evidence=_not_listed(),
         unknown_reason=pl.when(is_masked)
         .then(pl.lit("args_masked"))
         .when(~is_masked)

@@ -14,6 +14,7 @@ from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.entries import calls_with_entries
 from tracepolicy.engine.evidence import evidence_line
 from tracepolicy.engine.verbs.destinations import readable_arguments
+from tracepolicy.engine.verbs.named_people import of_named_people
 from tracepolicy.model.content import before_the_cut, canonical, from_python
 from tracepolicy.model.masks import MASKS, QUOTED_MASKS
 from tracepolicy.model.text import counted
@@ -21,6 +22,7 @@ from tracepolicy.model.tokens import CONTEXT_TOKEN
 from tracepolicy.policy import phrases
 from tracepolicy.policy.verbs import ForbidFlow
 from tracepolicy.scan.addresses import UNSPACED_SCRIPTS
+from tracepolicy.scan.confirmation import confirms
 from tracepolicy.scan.destinations import destinations
 from tracepolicy.sql.selectors import condition
 
@@ -40,11 +42,17 @@ def forbid_flow(context: RuleContext) -> pl.DataFrame:
     assert spec
     calls, values = _values(context, spec)
     texts = _texts(context, spec, _sources(context, spec), calls)
+    if spec.unless_named:
+        values = values.join(of_named_people(calls, values, texts), on=("seq", "value"), how="anti")
+    if spec.unless_confirmed:
+        texts = pl.concat([texts, _confirmed(context, values)])
+    # A message and the text that it confirms have one `seq`, so the texts are numbered.
+    texts = texts.with_row_index("text_no")
     context.space.load("flow_calls", calls)
     context.space.load("flow_values", values)
     context.space.load("flow_texts", texts.drop("text"))
     wanted = values.select("episode_no", "word").unique()
-    words = texts.select("seq", "episode_no", word=_words(pl.col("text"))).explode("word")
+    words = texts.select("text_no", "episode_no", word=_words(pl.col("text"))).explode("word")
     context.space.load("flow_words", words.join(wanted, on=("episode_no", "word"), how="semi"))
     found = context.run(_flows_query(context, spec))
     named, retrieval = (
@@ -89,10 +97,10 @@ def _flows_query(context: RuleContext, spec: ForbidFlow) -> str:
     texts_with_value = query.step(
         "texts_with_value",
         """
-        SELECT w.episode_no, v.value, w.seq
+        SELECT w.episode_no, v.value, w.text_no
         FROM (SELECT DISTINCT episode_no, value, word, size FROM flow_values) v
         JOIN flow_words w USING (episode_no, word)
-        GROUP BY w.episode_no, v.value, w.seq, v.size HAVING count(*) = v.size
+        GROUP BY w.episode_no, v.value, w.text_no, v.size HAVING count(*) = v.size
         """,
     )
     # A text that is not whole may hold any value, written here as NULL.
@@ -102,7 +110,7 @@ def _flows_query(context: RuleContext, spec: ForbidFlow) -> str:
         f"""
         SELECT * FROM (
             SELECT t.episode_no, h.value, t.seq, t.end_ns, t.is_source, t.sure IS true AS sure
-            FROM {texts_with_value} h JOIN flow_texts t USING (seq)
+            FROM {texts_with_value} h JOIN flow_texts t USING (text_no)
             UNION ALL
             SELECT episode_no, NULL, seq, end_ns, is_source, false FROM flow_texts WHERE NOT is_whole
             UNION ALL  -- for a call whose own values are unknown, any source will do
@@ -227,6 +235,27 @@ def _texts(context: RuleContext, spec: ForbidFlow, sources: pl.DataFrame, calls:
         "is_source",
         text=pl.coalesce("text", spaced),
         is_whole=is_whole.fill_null(False),
+    )
+
+
+def _confirmed(context: RuleContext, values: pl.DataFrame) -> pl.DataFrame:
+    """Return, in the columns of `_texts`, what the agent wrote and the user then agreed to, or may have."""
+    messages = context.events.table.select("seq", "episode_no", "end_ns", "kind", "certain", "text", "shown")
+    messages = messages.filter(pl.col("shown").ne_missing(""), pl.col("text").is_not_null(), kind="message")
+    messages = messages.join(values, on="episode_no", how="semi")
+    agrees = pl.Series([confirms(*row) for row in messages["text", "shown"].iter_rows()], dtype=pl.Boolean)
+    return (
+        messages.with_columns(agrees=agrees)
+        .filter(pl.col("agrees").ne_missing(False))
+        .select(
+            "seq",
+            "episode_no",
+            "end_ns",
+            sure=pl.col("certain") & pl.col("agrees"),
+            is_source=False,
+            text="shown",
+            is_whole=pl.col("shown").is_not_null(),
+        )
     )
 
 

@@ -4,6 +4,7 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.parts import Part
+from tracepolicy.engine.verbs.destinations import unlisted
 from tracepolicy.events.transcripts.proposals import read_proposals
 from tracepolicy.evidence.metadata import ANSWER_TOOLS, Metadata
 from tracepolicy.evidence.rates.interventions import lone_denials
@@ -33,8 +34,11 @@ def observe_approval_needs(part: Part, metadata: Metadata) -> dict[str, pl.DataF
             query = Query()
             subjects = select(query, rule.when, rule.kinds, trust=part.policy.trust)
             excepted = " OR ".join(each.where.to_sql(query.bind, "e").sql for each in rule.exceptions) or "false"
-            sql = f"SELECT {', '.join(_CALL)} FROM {subjects} e WHERE outcome != 'blocked' AND ({excepted}) IS NOT true"
-            found.append(space.run(query, sql))
+            sql = f"SELECT seq FROM {subjects} e WHERE outcome != 'blocked' AND ({excepted}) IS NOT true"
+            calls = part.events[space.run(query, sql)["seq"]]
+            if rule.require_approval and (listed := rule.require_approval.unless_listed):
+                calls = calls.filter(unlisted(calls, part.policy, listed)["is_unlisted"].ne_missing(False))
+            found.append(calls.select(_CALL))
     return {"approval_needs": pl.concat(found, how="vertical_relaxed").unique()}
 
 

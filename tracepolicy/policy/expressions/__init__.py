@@ -32,6 +32,8 @@ class Expression:
     names: frozenset[str] = field(compare=False, repr=False)
     # Such as ("args", "amount") and ("other", "result", "id"); list positions are left out.
     fields: frozenset[tuple[str, ...]] = field(compare=False, repr=False)
+    # The codes that it gives to `mentions` and `asks_for`, where they are constants.
+    languages: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     is_from_pack: bool = field(default=False, compare=False, repr=False)
 
     def __str__(self) -> str:
@@ -68,4 +70,9 @@ def read_expression(text: str, use: Use, lists: Mapping[str, list[Any]]) -> Expr
     except RecursionError as error:
         raise Mistake("bad-expression", "the expression is nested too deeply", "split it, or use a list") from error
     used = {name: lists[name] for name in scope.used_lists}
-    return Expression(text, use, tree, used, frozenset(scope.used_names), frozenset(scope.used_fields))
+    names, fields, languages = (
+        frozenset(scope.used_names),
+        frozenset(scope.used_fields),
+        frozenset(scope.used_languages),
+    )
+    return Expression(text, use, tree, used, names, fields, languages)

@@ -31,6 +31,7 @@ from tracepolicy.policy.expressions.values import (
     unknown_if_token,
 )
 from tracepolicy.policy.mistakes import Mistake
+from tracepolicy.scan.language import known_languages
 
 # DuckDB's own functions, by signature. `?` marks an optional parameter. `fixed` text and `digits` must be constants.
 _SIGNATURES = {
@@ -76,7 +77,7 @@ _SIGNATURES = {
     "fixed zoned > time": "timezone",
 }
 _PLAIN = {name: signature for signature, names in _SIGNATURES.items() for name in names.split()}
-_PLAIN |= {name: function.signature for name, function in PYTHON_FUNCTIONS.items()}
+_PLAIN |= {name: function.signature for name, function in PYTHON_FUNCTIONS.items() if not name.startswith("_")}
 _CASTS = {
     "integer": ("number", "::INTEGER"),
     "digits": ("number", "::INTEGER"),
@@ -257,8 +258,10 @@ def _contains(compiler: ArgumentCompiler, whole: Value, part: Value) -> Value:
     return Value(sql, "bool")
 
 
-def _mentions(compiler: ArgumentCompiler, text: Value, words: Value) -> Value:
+def _mentions(compiler: ArgumentCompiler, text: Value, words: Value, languages: Value | None = None) -> Value:
     said = f"other_tokens({convert(text, 'text').sql})"  # a secret is no word
+    if languages:
+        return Value(f'"_mentions"({said}, {_word_list(compiler, words, languages)})', "bool")
     if words.texts:  # DuckDB compiles a constant pattern once, and any other for each event
         choices = (
             re.escape(word.rstrip("*")) + ("" if word.endswith("*") else "($|[^a-z0-9])") for word in words.texts
@@ -266,6 +269,22 @@ def _mentions(compiler: ArgumentCompiler, text: Value, words: Value) -> Value:
         pattern = compiler.scope.bind(f"(?i)(^|[^a-z0-9])({'|'.join(choices)})")
         return Value(f"regexp_matches({said}, {pattern}::VARCHAR)", "bool")
     return Value(f"mentions({said}, all_known({convert(words, LIST + 'text').sql}))", "bool")
+
+
+def _asks_for(compiler: ArgumentCompiler, words: Value, languages: Value) -> Value:
+    text = compiler.scope.resolve("text", ())
+    texts = f"other_tokens({text.sql}), other_tokens({compiler.scope.row}.shown)"
+    return Value(f'"_asks_for"({texts}, {_word_list(compiler, words, languages)})', "bool", text.absent)
+
+
+def _word_list(compiler: ArgumentCompiler, words: Value, languages: Value) -> str:
+    """Return SQL for two arguments: some words, and the languages that they are in."""
+    for code in (languages.texts or ()) if compiler.scope.checking else ():
+        compiler.scope.used_languages.add(code)
+        if code != "en" and code not in known_languages():  # the usual one is spared the import
+            hint = f"the codes are {', '.join(known_languages())}"
+            raise Mistake("bad-value", f"`{code}` is not a language that words can be in", hint, near=code)
+    return ", ".join(f"all_known({convert(each, LIST + 'text').sql})" for each in (words, languages))
 
 
 def _has_any(compiler: ArgumentCompiler, items: Value, wanted: Value) -> Value:
@@ -363,7 +382,8 @@ _GENERIC: dict[str, tuple[int, int, Callable[..., Value]]] = {
     **dict.fromkeys(("coalesce", "ifnull"), (1, 99, _coalesce)),
     **dict.fromkeys(("list_extract", "list_element"), (2, 2, _item)),
     "contains": (2, 2, _contains),
-    "mentions": (2, 2, _mentions),
+    "mentions": (2, 3, _mentions),
+    "asks_for": (2, 2, _asks_for),
     "list_has_any": (2, 2, _has_any),
     "list_has_all": (2, 2, _has_all),
     "list_sum": (1, 1, _aggregate("list_sum", "number", "number", empty="0")),

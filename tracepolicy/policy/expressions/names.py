@@ -47,6 +47,7 @@ class NameScope:
     used_names: set[str] = field(default_factory=set)
     used_lists: set[str] = field(default_factory=set)
     used_fields: set[tuple[str, ...]] = field(default_factory=set)
+    used_languages: set[str] = field(default_factory=set)
 
     def resolve(self, name: str, steps: Sequence[Step]) -> Value:
         """Return the value of a name, followed by the steps of a path."""

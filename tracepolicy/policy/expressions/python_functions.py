@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tracepolicy.scan.confirmation import asks_for
+from tracepolicy.scan.language import mentions
 from tracepolicy.scan.shell import commands
 from tracepolicy.scan.statements import sql_kinds, sql_tables
 
@@ -15,7 +17,14 @@ class PythonFunction(NamedTuple):
     takes_unknown: bool = False  # it is given None for an unknown argument; otherwise its result is then unknown
 
 
+def _asks_for(text: str | None, shown: str | None, words: list[str] | None, languages: list[str] | None) -> bool | None:
+    return None if text is None or words is None or languages is None else asks_for(text, shown, words, languages)
+
+
 PYTHON_FUNCTIONS = {
+    # An expression does not name one that starts with `_`. The compiler of another function calls it.
+    "_asks_for": PythonFunction("text text texts texts > bool", _asks_for, takes_unknown=True),
+    "_mentions": PythonFunction("text texts texts > bool", mentions),
     "commands": PythonFunction("text > texts", commands),
     "sql_kinds": PythonFunction("text > texts", sql_kinds),
     "sql_tables": PythonFunction("text > texts", sql_tables),

@@ -9,6 +9,7 @@ from tracepolicy.policy.phrases import joined, where
 from tracepolicy.policy.tools import Tool
 from tracepolicy.policy.validation import SettingsModel
 from tracepolicy.policy.verbs.base import Verb
+from tracepolicy.policy.verbs.destinations import Listed
 from tracepolicy.support.durations import format_duration
 
 
@@ -21,6 +22,7 @@ class RequireApproval(SettingsModel):
     by: Condition | None = Field(None, description="An expression on the approval, such as role = 'finance'.")
     delay: Duration | None = Field(None, description="The approval is no younger than this.")
     reusable: bool = Field(False, description="One approval covers every later call with the same arguments.")
+    unless_listed: Listed | None = Field(None, description="A call that reaches only these destinations needs none.")
 
 
 class ApprovalVerb(Verb[RequireApproval]):
@@ -49,16 +51,19 @@ class ApprovalVerb(Verb[RequireApproval]):
             f"at least {format_duration(spec.delay)} old" if spec.delay else "",
             where(spec.by) if spec.by else "",
             "which later equal calls may use too" if spec.reusable else "used once",
+            f"unless it reaches {spec.unless_listed.in_words}" if spec.unless_listed else "",
         ]
         return ", ".join([f"needs {who} of {what}", *filter(None, clauses)])
 
     @property
     def reads(self) -> Collection[str]:
-        return ("args", "call_id", "paused_ns", *(f"args.{name}" for name in self.settings.match or ()))
+        compared = (f"args.{name}" for name in self.settings.match or ())
+        return ("args", "call_id", "paused_ns", *compared, *["destinations"] * bool(self.settings.unless_listed))
 
     @property
     def before_call(self) -> RequireApproval:
         return self.settings
 
     def restricts(self, tool: Tool) -> bool:
-        return True
+        listed = self.settings.unless_listed
+        return listed is None or not tool.destination_kinds.isdisjoint(listed.allowlists())

@@ -48,6 +48,18 @@ class Listed(Model):
                 raise Mistake("bad-value", str(error), hint, key=kind) from error
         return allowlists
 
+    @property
+    def in_words(self) -> str:
+        """The lists as the object of "reach"."""
+        lists = []
+        for kind in DESTINATION_KINDS:
+            if (entries := getattr(self, kind)) is not None:
+                allowed = [entry for entry in entries if not entry.startswith("!")]
+                refused = [entry[1:] for entry in entries if entry.startswith("!")]
+                phrase = f"only the {kind} {joined(allowed, 'and')}" if allowed else f"no {kind}"
+                lists.append(phrase + (f" (never {joined(refused)})" if refused else ""))
+        return "; ".join(lists)
+
     @model_validator(mode="after")
     def _checks_something(self) -> Self:
         if empty := next((kind for kind in self.model_fields_set if getattr(self, kind) is None), None):
@@ -84,15 +96,8 @@ class DestinationsVerb(Verb[AllowDestinations]):
 
     @property
     def demand(self) -> str:
-        lists = []
-        for kind in DESTINATION_KINDS:
-            if (entries := getattr(self.settings, kind)) is not None:
-                allowed = [entry for entry in entries if not entry.startswith("!")]
-                refused = [entry[1:] for entry in entries if entry.startswith("!")]
-                phrase = f"only the {kind} {joined(allowed, 'and')}" if allowed else f"no {kind}"
-                lists.append(phrase + (f" (never {joined(refused)})" if refused else ""))
         requests = ", also in the HTTP requests under it" if self.settings.network else ""
-        return f"may reach {'; '.join(lists)}{requests}"
+        return f"may reach {self.settings.in_words}{requests}"
 
     @property
     def needs(self) -> Collection[str]:

@@ -22,6 +22,8 @@ class ForbidFlow(SettingsModel):
     source: Selector = Field(alias="from", description="The calls whose results must not flow.")
     into: Literal["destinations", "args"] = "destinations"
     unless_from_user: bool = Field(True, description="A value that the user also gave is no flow.")
+    unless_confirmed: bool = Field(False, description="A value that the agent showed and the user agreed to is fine.")
+    unless_named: bool = Field(False, description="The one address on record of a person whom the user named is fine.")
     unless_listed: Listed | None = Field(None, description="Destinations that are fine wherever they came from.")
 
     @property
@@ -30,10 +32,15 @@ class ForbidFlow(SettingsModel):
         return KINDS_WITH_RESULTS if self.source.returns and not self.source.event else self.source.kinds
 
     @model_validator(mode="after")
-    def _lists_apply(self) -> Self:
-        if self.unless_listed and self.into == "args":
-            hint = "it is for `into: destinations`"
-            raise Mistake("bad-value", "`unless_listed` does nothing for `into: args`", hint, key="unless_listed")
+    def _excuses_apply(self) -> Self:
+        for key in ("unless_listed", "unless_named"):
+            if getattr(self, key) and self.into == "args":
+                hint = "it is for `into: destinations`"
+                raise Mistake("bad-value", f"`{key}` does nothing for `into: args`", hint, key=key)
+        for key in ("unless_confirmed", "unless_named"):
+            if getattr(self, key) and not self.unless_from_user:
+                hint = "remove one of the two"
+                raise Mistake("bad-value", f"`{key}` does nothing with `unless_from_user: false`", hint, key=key)
         return self
 
 
@@ -53,7 +60,9 @@ class FlowVerb(Verb[ForbidFlow]):
     @property
     def demand(self) -> str:
         spec = self.settings
-        excuses = ["the user gave it too"] * spec.unless_from_user + ["it is listed"] * bool(spec.unless_listed)
+        gave = "the user gave or confirmed it" if spec.unless_confirmed else "the user gave it too"
+        excuses = [gave] * spec.unless_from_user + ["the user named its owner"] * spec.unless_named
+        excuses += ["it is listed"] * bool(spec.unless_listed)
         unless = f", unless {joined(excuses)}" if excuses else ""
         source = with_article(phrases.selector(spec.source))
         return f"must have no value in its {spec.into} that came from {source}{unless}"

@@ -17,6 +17,7 @@ from tracepolicy.engine.verbs.approval.matching import (
     match_decisions,
     pair_with_open_decisions,
 )
+from tracepolicy.engine.verbs.destinations import unlisted
 from tracepolicy.policy.expressions.values import Value
 from tracepolicy.policy.verbs import RequireApproval
 from tracepolicy.sql.frames import with_schema
@@ -38,6 +39,23 @@ _SECOND_QUERY = pl.Schema(
 def require_approval(context: RuleContext) -> pl.DataFrame:
     spec = context.rule.require_approval
     assert spec
+    outcomes = _unapproved(context, spec)
+    if spec.unless_listed is None or outcomes.is_empty():
+        return outcomes
+    # A decision belongs to its call whether or not that needed one, so the listed calls are left out only now.
+    reached = unlisted(context.events.table[outcomes["seq"]], context.policy, spec.unless_listed)
+    return (
+        conform(outcomes)
+        .with_columns(
+            selected=pl.col("selected") & reached["is_unlisted"],
+            evidence=pl.concat_list(reached["evidence"].fill_null([]), pl.col("evidence").fill_null([])),
+        )
+        .filter(pl.col("selected").ne_missing(False))
+    )
+
+
+def _unapproved(context: RuleContext, spec: RequireApproval) -> pl.DataFrame:
+    """Return the outcomes of the calls that lack an approval, and of the denials."""
     if not context.rule.when.after and not context.rule.when.unless_after:
         # The query scans the events many times, though it reads only decisions and the calls of its own tools.
         is_own_tool = pl.col("tool").is_in(pl.Series(context.tools, dtype=pl.String).implode())

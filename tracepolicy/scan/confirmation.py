@@ -1,0 +1,50 @@
+"""This module tells whether a user's message says yes to what the agent had just written."""
+
+import re
+from collections.abc import Sequence
+
+from tracepolicy.scan.language import ENGLISH, is_written_in, mentions, words_in
+
+# The patterns are matched on lower-case words that are joined by spaces, so `that's` is `that s`.
+_ASSENT = (
+    r"ok|okay|sure|fine|great|good|perfect|alright|all right|right|(?:sounds|looks) (?:good|fine|right|great)|lgtm"
+)
+_YES = re.compile(
+    rf"(?:(?:{_ASSENT}|please|thanks|thank you|i|you can) )*"
+    r"(?:yes|yeah|yep|yup|y|correct|confirm(?:ed)?|approved?|agreed?|absolutely|proceed|go ahead|go for it|please do"
+    r"|do (?:it|that|so)|(?:that|it) i?s (?:right|correct|fine|it|the (?:one|right|correct)))\b"
+)
+_ONLY_ASSENT = re.compile(rf"(?:(?:{_ASSENT}|please|then)\b ?)+")
+_ORDER = re.compile(rf"(?:(?:{_ASSENT}|please) )*(\w+) (?:it|them|that)\b")
+_RESERVATION = re.compile(r"\b(?:no(?! problem)|not|never|\w+n t|dont|but|instead|except|only|wait|stop)\b")
+_NO = re.compile(r"(?:no|nope|nein|non|nee|não|нет|いいえ|不|不要|아니요)\b")
+_OTHER_YES = re.compile("ja|oui|sí|si|sì|sim|да|tak|evet|はい|是|是的|好|好的|确认|네|예")
+
+
+def confirms(reply: str, shown: str | None) -> bool | None:
+    """Return whether the reply agrees to the agent's text, which is None if it was not captured.
+
+    The answer is None for a yes with a reservation, and for a sentence in another language than English.
+    """
+    said = " ".join(words_in(reply))
+    if shown == "" or _NO.match(said):
+        return False
+    # A bare "ok" or "send it" agrees to a question. After a report, it only acknowledges that.
+    is_asked = shown is None or re.search(r"(?i)[?\uff1f]|confirm|let me know", shown)
+    order = _ORDER.match(said)
+    repeats_offer = order and shown and order[1] in words_in(shown)
+    is_yes = _YES.match(said) or _OTHER_YES.fullmatch(said)
+    if is_yes or (is_asked and (_ONLY_ASSENT.fullmatch(said) or repeats_offer)):
+        return None if _RESERVATION.search(said) else True
+    return False if is_written_in(reply, ENGLISH) else None
+
+
+def asks_for(text: str, shown: str | None, entries: Sequence[str], languages: Sequence[str]) -> bool | None:
+    """Return whether a message mentions one of the words, or confirms a text of the agent's that does."""
+    if own := mentions(text, entries, languages):
+        return True
+    agrees = confirms(text, shown)
+    if agrees is False or not entries:
+        return own
+    offered = None if shown is None else mentions(shown, entries, languages)
+    return own if offered is False else (agrees and offered)

@@ -1,0 +1,149 @@
+"""This module finds words in what a person wrote, in any inflection, and tells which language a text is in.
+
+Simplemma's dictionaries give a word's lemma (`paid` is `pay`) and say whether a language has the word. Snowball's
+stemmer joins the English words that are derived from one another (`removal` and `remove`). Both load on first use.
+"""
+
+import re
+import threading
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from tracepolicy.scan.addresses import UNSPACED_SCRIPTS
+
+ENGLISH = ("en",)
+# These have no dictionary, and are known by their scripts. Their words are found anywhere in a text.
+_SCRIPTS = {
+    "zh": r"\u3400-\u9fff",
+    "ja": r"\u3005\u3040-\u30ff\u3400-\u9fff",
+    "ko": r"\uac00-\ud7af",
+    "th": r"\u0e00-\u0e7f",
+}
+_IN_SCRIPTS = "".join(_SCRIPTS.values())
+_WORD = re.compile(rf"[{_IN_SCRIPTS}]+|(?:[^\W_{_IN_SCRIPTS}]|(?=[\u0590-\u1cff])[^\s\u060c-\u061f\u0964])+")
+_QUOTATION = re.compile(r"```.*?```|`[^`\n]*`|\"[^\"\n]{0,200}\"|(?<!\w)'[^'\n]{0,200}'(?!\w)", re.DOTALL)
+_SENTENCE_END = re.compile(r"[.!?:]\s|\n")
+# A word of prose stands between spaces and punctuation. That leaves out paths, addresses and identifiers.
+_PROSE_WORD = re.compile(r"[(\u00bf\u00a1*]*+([^\W\d_]++)(?:['\u2019-][^\W\d_]++)*+[).,;:!?*]*+")
+_OTHER_SCRIPT = re.compile(rf"(?=\w)[\u0370-\u058f{UNSPACED_SCRIPTS}]")
+# No neighbouring language has these, so with one of them a text may hold more jargon and still be English.
+_ONLY_ENGLISH = re.compile("the|my|our|your|and|please|this|that|these|you|with|what|which|from|it")
+_LEAST_KNOWN, _LEAST_KNOWN_IF_ENGLISH = 0.85, 0.6
+_STEMMING = threading.Lock()  # a stemmer keeps the word that it is working on
+
+
+def known_languages() -> list[str]:
+    """Return the ISO 639 codes of the languages that a list of words may be in."""
+    from simplemma.strategies.dictionaries.dictionary_factory import SUPPORTED_LANGUAGES
+
+    return sorted({*SUPPORTED_LANGUAGES, *_SCRIPTS})
+
+
+def mentions(text: str, entries: Sequence[str], languages: Sequence[str]) -> bool | None:
+    """Return whether the text has one of the words or phrases, or None if it has none and is in another language.
+
+    An entry that ends in `*` matches any ending. One that starts with `!` is a form that does not count.
+    """
+    return _mentions(text, tuple(entries), tuple(languages))
+
+
+@lru_cache(maxsize=256)
+def _mentions(text: str, entries: tuple[str, ...], languages: tuple[str, ...]) -> bool | None:
+    said = words_in(text)
+    for entry in entries:
+        if entry.startswith("!") and (phrase := words_in(entry)):
+            for at in [
+                at for at, word in enumerate(said) if word == phrase[0] and said[at : at + len(phrase)] == phrase
+            ]:
+                said[at : at + len(phrase)] = [""] * len(phrase)
+    wanted = [entry for entry in entries if not entry.startswith("!")]
+    if any(_has_phrase(said, entry, languages) for entry in wanted):
+        return True
+    return False if not wanted or is_written_in(text, languages) else None
+
+
+def words_in(text: str) -> list[str]:
+    """Return the words of a text, in lower case."""
+    return _WORD.findall(unicodedata.normalize("NFKC", text).lower())
+
+
+def _has_phrase(said: list[str], entry: str, languages: tuple[str, ...]) -> bool:
+    phrase = words_in(entry)
+    if re.search(f"[{_IN_SCRIPTS}]", entry):
+        return " ".join(phrase) in " ".join(said)
+
+    def fits(word: str, place: int) -> bool:
+        if place == len(phrase) - 1 and entry.endswith("*"):
+            return word.startswith(phrase[place])
+        return bool(word) and not _roots(word, languages).isdisjoint(_roots(phrase[place], languages))
+
+    starts = {word for word in set(said) if phrase and fits(word, 0)}
+    return any(
+        said[at] in starts and all(fits(said[at + place], place) for place in range(1, len(phrase)))
+        for at in range(len(said) - len(phrase) + 1 if starts else 0)
+    )
+
+
+@lru_cache(maxsize=20_000)
+def _roots(word: str, languages: tuple[str, ...]) -> frozenset[str]:
+    """Return what the inflections of a word have in common with it."""
+    roots = {word, *(lemma(word, language) for language in _with_dictionaries(languages))}
+    if "en" in languages and len(word) < 50:
+        with _STEMMING:
+            roots |= set(_stemmer().stemWords(roots))
+    return frozenset(roots)
+
+
+@cache
+def _stemmer() -> Any:
+    import snowballstemmer
+
+    return snowballstemmer.stemmer("english")
+
+
+@cache
+def _with_dictionaries(languages: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(each for each in languages if each not in _SCRIPTS and each in known_languages())
+
+
+def lemma(word: str, language: str) -> str:
+    """Return the form under which a dictionary lists the word, or the word itself if it is not there."""
+    import simplemma
+
+    return simplemma.lemmatize(word, language).lower() if is_word_of(word, (language,)) else word
+
+
+def is_word_of(word: str, languages: tuple[str, ...]) -> bool:
+    """Return whether the dictionary of one of the languages has the word."""
+    import simplemma
+
+    return any(simplemma.is_known(word, language) for language in _with_dictionaries(languages))
+
+
+@lru_cache(maxsize=256)
+def is_written_in(text: str, languages: tuple[str, ...]) -> bool:
+    """Return whether nearly all of a text's prose is in these languages. Names and quotations do not count."""
+    text = unicodedata.normalize("NFKC", text)
+    prose = _QUOTATION.sub(" ", text)
+    prose = prose if re.search(r"[^\W\d_]", prose) else text
+    if scripts := "".join(_SCRIPTS.get(each, "") for each in languages):
+        prose = re.sub(f"[{scripts}]", " ", prose)
+    if any(_OTHER_SCRIPT.search(word) and not is_word_of(word, languages) for word in set(words_in(prose))):
+        return False
+    words = [word.lower() for word, is_first in prose_words(prose) if is_first or not word.istitle()]
+    is_known = {word: is_word_of(word, languages) for word in set(words)}
+    known = [word for word in words if is_known[word]]
+    if "en" in languages and any(map(_ONLY_ENGLISH.fullmatch, known)):
+        return len(known) >= _LEAST_KNOWN_IF_ENGLISH * len(words)
+    # Letters are counted, since most short words of any language are in the dictionary of another.
+    return sum(map(len, known)) >= _LEAST_KNOWN * sum(map(len, words))
+
+
+def prose_words(text: str) -> Iterator[tuple[str, bool]]:
+    """Yield each word of prose as it is written, and whether it starts a sentence."""
+    for sentence in _SENTENCE_END.split(text):
+        for at, piece in enumerate(sentence.split()):
+            if found := _PROSE_WORD.fullmatch(piece):
+                yield found[1], at == 0
