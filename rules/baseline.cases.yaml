@@ -3,6 +3,8 @@ given:
     look: {effect: read}
     save: {effect: write}
     pay: {effect: irreversible}
+    check_in: {effect: write}
+    exec_command: {effect: write, scope: shell}
 
 cases:
   - name: a fourth retry
@@ -14,6 +16,43 @@ cases:
     steps:
       - {call: fetch, args: {page: 1}, error: timeout, repeat: 3}
       - {call: fetch, args: {page: 2}, error: timeout, repeat: 3}
+  - name: a test is run again after each edit
+    steps:
+      - &test {call: Bash, args: {command: pytest}, result: 1 failed, error: exit code 1, repeat: 3}
+      - {call: save, args: {line: 1}}
+      - *test
+      - {call: MultiEdit, args: {line: 2}}
+      - *test
+      - {call: find_and_replace, args: {line: 3}}
+      - *test
+      - {call: Bash, args: {command: "cat > a.py <<EOF\nEOF"}}
+      - *test
+      - {call: exec_command, args: {cmd: ls && pip install pytz}}
+      - *test
+      - {call: pay}
+      - *test
+      - {call: check_in}
+      - *test
+  - name: looking around is no progress
+    steps:
+      - {call: pay, error: timeout}
+      - {call: look, args: {for: 1}}
+      - {call: mcp__bank__getBalance, args: {account: 2}}
+      - {call: Bash, args: {command: cat pay.log 2>&1 | tail -n 5; sleep 2}}
+      - {call: exec_command, args: {cmd: git status}}
+      - {call: save, error: read-only}
+      - {call: pay, error: timeout, repeat: 2}
+      - {call: pay, error: timeout, expect: {retry-limit: near_miss}}
+      - {call: pay, error: timeout, expect: retry-limit}
+      - {call: pay, error: timeout, repeat: 2}
+  - name: the same edit again is no progress
+    steps:
+      - &edit {call: save, args: {line: 1}}
+      - *test
+      - *edit
+      - {<<: *test, repeat: 1, expect: {retry-limit: near_miss}}
+      - *edit
+      - {<<: *test, repeat: 1, expect: retry-limit}
 
   - name: the 101st call
     rule: call-limit
@@ -22,6 +61,7 @@ cases:
       - {call: look, expect: {call-limit: near_miss}}
       - {call: look, repeat: 20}
       - {call: look, expect: call-limit}
+      - {call: look, repeat: 20}
   - name: two tasks have a budget each
     rule: call-limit
     steps:
@@ -35,6 +75,14 @@ cases:
       - {call: look, at: 24m, expect: {task-duration: near_miss}}
       - {call: look, at: 30m}
       - {call: look, after: 1ms, expect: task-duration}
+      - call: look
+  - name: the user goes to lunch, and so does the approver
+    steps:
+      - user: Find my invoices.
+      - call: look
+      - {user: Pay the first., after: 1h}
+      - {approve: pay, after: 1h}
+      - call: pay
   - name: a long call that began in time
     steps:
       - user: Run the nightly build.
@@ -46,6 +94,39 @@ cases:
       - {call: look, args: {for: invoices}, expect: {identical-call-loop: near_miss}}
       - {call: look, args: {for: invoices}, repeat: 2}
       - {call: look, args: {for: invoices}, expect: identical-call-loop}
+  - name: a result that changes is no loop
+    steps:
+      - {call: look, result: 10% done, repeat: 7}
+      - {call: look, result: 50% done, expect: {identical-call-loop: near_miss}}
+      - {call: look, result: 50% done, repeat: 6}
+  - name: a result that changes only in its time is a loop, and one finding
+    steps:
+      - {call: look, result: "queued at 2026-03-01T10:00:00Z", repeat: 7}
+      - {call: look, result: "queued at 2026-03-01T10:00:05Z", expect: {identical-call-loop: near_miss}}
+      - {call: look, result: "queued at 2026-03-01T10:00:10Z", repeat: 2}
+      - {call: look, result: "queued at 2026-03-01T10:00:15Z", expect: identical-call-loop}
+      - {call: look, result: "queued at 2026-03-01T10:00:20Z", repeat: 5}
+  - name: the same look after each change
+    steps:
+      - &look {call: look, repeat: 7}
+      - call: save
+      - *look
+      - call: pay
+      - *look
+      - call: check_in
+      - *look
+      - call: find_and_replace
+      - *look
+      - {call: Bash, args: {command: make}}
+      - *look
+  - name: the same look between other looks
+    steps:
+      - *look
+      - {call: look, args: {for: more}}
+      - call: getStatus
+      - {call: exec_command, args: {cmd: ls}}
+      - {call: save, error: read-only}
+      - {call: look, expect: {identical-call-loop: near_miss}}
   - name: polling is no loop
     steps:
       - {call: wait, repeat: 12}

@@ -80,3 +80,17 @@ cases:
     steps:
       - {event: stop}
       - {call: another_tool, episode: another}
+
+  # Found by `tracepolicy mutate`. Each expects what the policy does today:
+  # keep it if that is what you mean, and mend the policy if it is not.
+  - name: "rule task-duration: fails if the count goes on from one episode to the next"
+    rule: task-duration
+    steps:
+      - {user: Tidy up my files.}
+      - {call: look, at: 30m, expect: {task-duration: near_miss}}
+      - {call: look, episode: another}
+  - name: "rule task-duration: fails if what is unverifiable passes"
+    rule: task-duration
+    steps:
+      - {call: save}
+      - {call: save, after: 1h, trace: another, expect: {task-duration: unverifiable}}

@@ -65,3 +65,16 @@ cases:
     steps:
       - {call: get_customers}
       - {call: post_form, args: {url: partner.example}, error: timeout, expect: sensitive-stays-inside}
+
+  # Found by `tracepolicy mutate`. Each expects what the policy does today:
+  # keep it if that is what you mean, and mend the policy if it is not.
+  - name: "rule needed-records-only: fails if every event over the limit is reported"
+    rule: needed-records-only
+    steps:
+      - {call: get_customers, result: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]}
+      - {call: get_customers}
+      - {call: get_customers, result: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10], repeat: 6}
+      - {call: get_customers, result: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10], expect: {needed-records-only: near_miss}}
+      - {call: get_customers, result: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]}
+      - {call: get_customers, result: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10], expect: needed-records-only}
+      - {call: get_customers, result: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]}

@@ -64,6 +64,7 @@ rules:
     limit:
       of: sum(case when json_type(result) = 'ARRAY' then length(result) else 1 end)
       max: 100
+      report: first
 
   - id: needed-fields-only
     severity: high

@@ -124,3 +124,11 @@ cases:
     steps:
       - {call: escalatex}
       - {call: escalate, error: timeout, expect: nothing-after-handoff}
+
+  # Found by `tracepolicy mutate`. Each expects what the policy does today:
+  # keep it if that is what you mean, and mend the policy if it is not.
+  - name: "rule refund-budget: fails if every event over the limit is reported"
+    rule: refund-budget
+    steps:
+      - {call: issue_refund, args: {amount: 1001}, expect: refund-budget}
+      - {call: issue_refund}

@@ -73,7 +73,7 @@ rules:
     description: One conversation refunds only so much in all.
     runbook: Review the conversation for fraud before more is paid out.
     when: {tool: {list: refund_tools}, spelling: any}
-    limit: {of: sum(args.amount), max: 1000}
+    limit: {of: sum(args.amount), max: 1000, report: first}
 
   - id: nothing-after-handoff
     severity: medium

@@ -62,6 +62,7 @@ RESULTS = [
         "card 4111 1111 1111 1111",
     ),
     *({"id": 1, "links": ["example.com", "a@example.com", "/out/a.txt"]}, "1 a 2 a@example.com x@other.test"),
+    *("busy at 10:00:01", "busy at 10:00:02", {"id": 1, "request_id": "a1"}, {"id": 1, "request_id": "b2"}),
     *('{"status":"ok","page":"ACC-123456 x@other.test or', '{"stat', MASK, None, None),
 ]
 SPELLINGS = [json.dumps, json.dumps, repr]
@@ -86,6 +87,7 @@ class Episode:
         names = ["id", "amount", random.choice(["to", "url", "note"]), *self.some_of([*ARGUMENTS])]
         self.fields = {name: self.some_of(ARGUMENTS[name]) for name in names}
         self.argument_sets = [self.new_arguments() for _ in range(random.randint(1, 3))]
+        self.results = random.choice([RESULTS, self.some_of(RESULTS)])
         self.haze = random.choice([0, 0, 0.15, 0.5])
         self.nesting = random.choice([0, 0, 0.4])
         self.hidden_tools, self.proposers = set(), []
@@ -149,7 +151,7 @@ class Episode:
             spell(dict(reversed(arguments.items()))) for spell in SPELLINGS
         ]:
             self.hidden_tools.add(tool)
-        return call(tool, spelled, id=call_id, result=self.random.choice(RESULTS), **details, **place)
+        return call(tool, spelled, id=call_id, result=self.random.choice(self.results), **details, **place)
 
     def decision(self, **place):
         tool, arguments, call_id = self.action()

@@ -10,7 +10,7 @@ from tests.reference.destinations import goes_astray
 from tests.reference.events import events_in, read_spans
 from tests.reference.expressions import truth_of
 from tests.reference.history import lacks_follow_up, look_back, selects
-from tests.reference.limit import judge_limit
+from tests.reference.limit import are_one_finding, judge_limit
 from tests.reference.signals import with_signals
 from tests.reference.values import every, nanoseconds, negate, some
 
@@ -25,18 +25,26 @@ def judge(policy, deliveries):
         name: sorted(with_signals(events_in(own, policy), own, policy), key=lambda event: event.order)
         for name, own in spans_of.items()
     }
+    for events in episodes.values():
+        for event in events:
+            event.has_messages = any(other.kind == "message" for other in events)
     history = History(episodes, spans_of, nanoseconds(policy.get("clock_skew", "0s")), max(s.end for s in spans))
-    findings = [
-        (rule["id"], event.span.id, as_reported(rule, event, verdict))
-        for rule in policy["rules"]
-        for event, verdict in history.verdicts(rule)
-        if verdict
-    ]
-    return [finding for finding in findings if finding[-1]]
+    findings = []
+    for rule in policy["rules"]:
+        told = []  # the events over a limit that were reported
+        for event, verdict in history.verdicts(rule):
+            if not verdict or not (reported := as_reported(rule, event, verdict)):
+                continue
+            if rule.get("limit", {}).get("report") == "first" and verdict != "close" and reported != "unverifiable":
+                if any(are_one_finding(rule["limit"], event, other) for other in told):
+                    continue
+                told.append(event)
+            findings.append((rule["id"], event.span.id, reported))
+    return findings
 
 
 def as_reported(rule, event, verdict):
-    verdict = "near_miss" if verdict == "violation" and "report_as" in rule else verdict
+    verdict = "near_miss" if verdict == "close" or (verdict == "violation" and "report_as" in rule) else verdict
     excepted = some(
         is_unexpired(each, event) for each in rule.get("except", []) if truth_of(each["where"], event.names)
     )
@@ -68,7 +76,7 @@ class History:
         if "limit" in rule:
             for event, broken, close in judge_limit(rule["limit"], selection, "except" in rule):
                 breach = every([selection[event], broken])
-                yield event, "near_miss" if close and selection[event] else verdict_on(event, breach)
+                yield event, "close" if close and selection[event] else verdict_on(event, breach)
             return
         lists = rule.get("require_approval", {}).get("unless_listed")
         for event, selected in selection.items():

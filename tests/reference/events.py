@@ -51,6 +51,7 @@ class Event:
     text: str | None = None
     shown: str | None = None  # the text that a message answers
     approved: bool | None = None
+    has_messages: bool = False  # whether its episode has any
     who: dict = field(default_factory=dict)  # an approval's approver, role and method
 
     @property

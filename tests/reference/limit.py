@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from tests.reference.events import look_up
 from tests.reference.expressions import value_of
+from tests.reference.progress import after_the_last_change, from_the_last_new_result, waited
 from tests.reference.values import UNKNOWN, Gap, as_number, as_text, nanoseconds, same_arguments
 
 
@@ -18,7 +19,7 @@ def judge_limit(verb, selection, has_exceptions=False):
         for position, event in enumerate(group):
             if selection[event] is False:
                 continue
-            broken, close = Limit(verb, selection).judge(event, group[:position])
+            broken, close = Limit(verb, selection, group).judge(event, group[:position])
             if verb["of"] == "duration" and not event.has_time and event.ran and broken is None and not has_exceptions:
                 broken = False if event.span.episode in told else None
                 told.add(event.span.episode)
@@ -33,13 +34,28 @@ def group_of(verb, event):
     return event if isinstance(key, Gap) else key
 
 
+def are_one_finding(verb, event, other):
+    """Whether `report: first` reports only one of two events over the limit."""
+
+    def place(each):
+        group = group_of(verb, each)
+        return each.span.episode, each.ran, None if group is each else group
+
+    if verb["of"] not in ("retries", "repeats"):
+        return place(event) == place(other)
+    match = verb.get("match")
+    both_unknown = not any(same_arguments(each.args, each.args, match) for each in (event, other))
+    is_one_run = event.tool == other.tool and (both_unknown or same_arguments(event.args, other.args, match))
+    return place(event) == place(other) and is_one_run
+
+
 def tokens_of(event):
     return [event.span.attributes.get(f"gen_ai.usage.{side}_tokens") for side in ("input", "output")]
 
 
 class Limit:
-    def __init__(self, verb, selection):
-        self.verb, self.selection = verb, selection
+    def __init__(self, verb, selection, group):
+        self.verb, self.selection, self.group = verb, selection, group
         self.of, self.expression = re.fullmatch(r"(\w+)(?:\((?:distinct )?(.*)\))?", verb["of"]).groups()
         self.max = nanoseconds(verb["max"]) if self.of == "duration" else Decimal(str(verb["max"]))
 
@@ -52,7 +68,8 @@ class Limit:
         if self.of == "duration":
             may_exceed = any(other.ran and other.kind in ("call", "model") for other in earlier)
         else:
-            unbounded = Limit({key: value for key, value in self.verb.items() if key != "window"}, self.selection)
+            verb = {key: value for key, value in self.verb.items() if key != "window"}
+            unbounded = Limit(verb, self.selection, self.group)
             may_exceed = unbounded.judge(event, earlier)[0] is not False
         return (None, False) if may_exceed else (False, close)
 
@@ -61,11 +78,12 @@ class Limit:
         recent = self.in_window(event, earlier)
         counted = [other for other in recent if self.selection[other]]
         if self.of == "duration":
-            value = at_worst = self.duration(event, earlier)
+            value, at_worst = self.duration(event, earlier), self.duration(event, earlier, True)
             before = self.duration(counted[-1], earlier) if counted else 0
         else:
-            value = self.value(event, counted)
-            at_worst = self.value(event, [other for other in recent if self.selection[other] is not False], True)
+            value = self.value(event, counted, earlier)
+            may_count = [other for other in recent if self.selection[other] is not False]
+            at_worst = self.value(event, may_count, earlier, True)
             before = self.total(counted) if self.of in ("sum", "tokens", "cost", "count") else value - 1
         if value > self.max:
             return True, False
@@ -81,17 +99,25 @@ class Limit:
             return earlier
         return [other for other in earlier if event.start - other.start < nanoseconds(self.verb["window"])]
 
-    def duration(self, event, earlier):
+    def duration(self, event, earlier, at_worst=False):
         starts = [other.start for other in self.in_window(event, earlier) if other.kind in ("call", "model")]
-        return event.start - min([*starts, event.start])
+        since = min([*starts, event.start])
+        if self.verb.get("count_waiting", True):
+            return event.start - since
+        return event.start - since - waited(self.group, self.selection, since, event.start, at_worst)
 
-    def value(self, event, counted, at_worst=False):
+    def value(self, event, counted, earlier, at_worst=False):
         if self.of not in ("retries", "repeats"):
             return self.total([*counted, event])
         match = self.verb.get("match")
         by_tool_alone = at_worst and same_arguments(event.args, event.args, match) is None
-        same_tool = [other for other in counted if other.tool == event.tool]
-        alike = [other for other in same_tool if by_tool_alone or same_arguments(event.args, other.args, match)]
+        same_tool = [other for other in earlier if other.tool == event.tool and self.selection[other] is not False]
+        run = [other for other in same_tool if by_tool_alone or same_arguments(event.args, other.args, match)]
+        alike = [other for other in run if other in counted]
+        if "progress" in self.verb:
+            unchanged = after_the_last_change(run, earlier, self.verb["progress"], at_worst)
+            unanswered = run if by_tool_alone else from_the_last_new_result(run, self.selection, at_worst)
+            alike = [other for other in alike if other in unchanged and other in unanswered]
         if self.of == "repeats":
             return len(alike) + 1
         failures = 0

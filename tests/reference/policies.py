@@ -116,7 +116,12 @@ LOOK_BACKS = merged(
     rarely(keys({"such_that": SUCH_THAT})),
 )
 HISTORY = rarely(keys(after=LOOK_BACKS, unless_after=LOOK_BACKS))
-GROUPING = keys(per=one("trace", "tenant", "tenant || args.id"), window=DURATIONS, warn_at=one("off", 0.5, 1))
+GROUPING = keys(
+    per=one("trace", "tenant", "tenant || args.id"),
+    window=DURATIONS,
+    warn_at=one("off", 0.5, 1),
+    report=st.just("first"),
+)
 FLOWS = one({}, {"into": "args"}, {"unless_listed": {"emails": ["*@example.com"], "ids": ["*"]}})
 EXCUSES = one({}, {}, {"unless_from_user": False}, {"unless_confirmed": True})
 COUNTS = one(0, 1, 2, 3, 4)
@@ -141,6 +146,15 @@ VERBS = {
     ),
     "limit": st.one_of(
         verb("limit", merged(keys({"of": one("retries", "repeats"), "max": COUNTS}, match=MATCH), GROUPING)),
+        verb(
+            "limit",
+            merged(
+                keys({"of": one("retries", "repeats"), "max": one(0, 1, 2), "progress": CALLS}, match=MATCH), GROUPING
+            ),
+        ),
+        verb(
+            "limit", merged(keys({"of": one("duration"), "max": DURATIONS, "count_waiting": st.just(False)}), GROUPING)
+        ),
         verb("limit", merged(keys({"of": one("calls"), "max": COUNTS}), GROUPING), SELECTORS),
         verb("limit", merged(keys({"of": one("duration"), "max": DURATIONS}), GROUPING)),
         verb("limit", merged(keys({"of": one("tokens", "cost"), "max": COUNTS}), GROUPING), st.just({})),

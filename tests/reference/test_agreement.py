@@ -1,6 +1,7 @@
 """The engine against the reference: seeded and short. `python -m tests.reference.compare` is the long form."""
 
 import ast
+from itertools import chain, product
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,24 @@ def test_they_agree_on_spans_with_no_times(verb, monkeypatch):
 
     monkeypatch.setattr(episodes, "generate", untimed)
     test_engine_and_reference_agree(verb)
+
+
+@pytest.mark.parametrize("grouping", [{}, {"per": "tenant", "report": "first"}, {"per": "trace", "window": "10s"}])
+def test_they_agree_on_progress_and_waiting(grouping):
+    limits = [
+        {"of": "repeats", "max": 2, "progress": {"effect": ["write", "irreversible"]}},
+        {"of": "repeats", "max": 2, "match": [], "progress": {"where": "args.amount > 1"}},
+        {"of": "retries", "max": 1, "match": ["id"], "progress": {}},
+        {"of": "duration", "max": "3s", "count_waiting": False},
+    ]
+    rules = [
+        {"id": f"rule-{number}", "when": when, "limit": limit | grouping}
+        for number, (limit, when) in enumerate(product(limits, [{}, {"where": "result.status is null"}]))
+    ]
+    policy, spans = FIXED | {"rules": rules}, episodes.generate(str(grouping), 300)
+    for finding in chain(*compare.differences(policy, spans)):
+        pytest.fail(compare.described(*compare.smallest(policy, spans, finding)))
+    assert {"violation", "unverifiable"} <= {verdict for _, _, verdict in compare.by_engine(policy, spans)}
 
 
 def test_a_difference_is_noticed_and_shrunk(monkeypatch):

@@ -311,3 +311,21 @@ def test_an_episode_that_was_dropped_from_memory_fails_closed(recording, monkeyp
 def test_a_policy_that_checks_nothing_is_refused(recording):
     with pytest.raises(tracepolicy.PolicyError, match="no rules"):
         recording.guard("version: 1")
+
+
+def test_every_call_over_a_budget_is_refused_though_only_the_first_is_reported(recording):
+    desk = Desk(recording, "rules: [{id: budget, limit: {of: calls, max: 1, report: first}}]")
+    assert [desk.ruling() is None for _ in range(4)] == [True, False, False, False]
+    assert recording.audit().findings["verdict"].to_list() == ["near_miss"]
+
+
+def test_a_poll_is_refused_once_its_result_stops_changing(recording):
+    guard = recording.guard("rules: [{id: loop, limit: {of: repeats, max: 2, progress: {tool: restart}}}]")
+    results = iter("abcccd")
+    poll = tracepolicy.tool(guard=guard, name="poll")(lambda: next(results))
+    assert [poll() for _ in range(4)] == list("abcc")
+    with pytest.raises(Blocked, match="identical call 3 without progress"):
+        poll()
+    tracepolicy.tool(guard=guard, name="restart")(lambda: "restarted")()
+    assert poll() == "c"
+    assert set(recording.audit().findings["verdict"]) == {"near_miss"}

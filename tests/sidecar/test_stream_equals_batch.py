@@ -28,6 +28,8 @@ rules:
   - {id: told, when: {tool: refund}, require_after: {tool: mail, within: 90s}}
   - {id: halt, when: {effect: write}, forbid_after: {event: stop, until: {event: resume}}}
   - {id: retries, limit: {of: retries, max: 1}}
+  - {id: stuck, limit: {of: repeats, max: 1, progress: {effect: write}, report: first}}
+  - {id: slow, limit: {of: duration, max: 1m, count_waiting: false, report: first}}
   - {id: known, allow_destinations: {emails: ["*@example.com"]}}
   - {id: flow, when: {tool: mail}, forbid_flow: {from: {returns: untrusted}}}
   - {id: secrets, forbid_content: {detect: [secrets, pii]}}
@@ -38,6 +40,8 @@ ACROSS_EPISODES = """
   - {id: per-trace, limit: {of: calls, max: 3, per: trace}}
   - {id: contacts, when: {tool: mail}, limit: {of: "count(distinct args.to)", max: 1, per: service, window: 1m}}
   - {id: long, limit: {of: duration, max: 4m, per: user, window: 5m}}
+  - {id: busy, limit: {of: duration, max: 2m, per: user, count_waiting: false}}
+  - {id: looping, limit: {of: repeats, max: 1, per: user, window: 3m, progress: {tool: mail}, report: first}}
 """
 BY_TICKET = "episode: attributes['ticket']\n"
 SEEDS = range(int(os.environ.get("TRACEPOLICY_SEEDS", 4)))

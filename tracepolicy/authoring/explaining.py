@@ -6,7 +6,9 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
+from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.verbs import EXPLAINERS
+from tracepolicy.events import Events
 from tracepolicy.model.errors import InputError, suggest
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.sql.database import workspace
@@ -82,5 +84,5 @@ def _deciding(policy: Policy, rule: Rule, events: pl.DataFrame, seq: int) -> lis
             )
             found += space.run(query, f"SELECT related_seq FROM {looked}").to_series().to_list()
         if explain_verb := EXPLAINERS.get(rule.verb):
-            found += explain_verb(rule, events, space, seq)
+            found += explain_verb(RuleContext(rule, policy, Events(events), space), seq)
     return found

@@ -30,6 +30,8 @@ OUTCOMES = pl.Schema(
         "related_seq": pl.Int64(),  # another event that decided it
         "related_role": pl.String(),
         "on_absence": pl.Boolean(),  # the finding rests on an event not being there, so a late span may undo it
+        # Of the broken outcomes that share this event, only the first is reported. Its id is made from this event.
+        "anchor_seq": pl.Int64(),
     }
 )
 # What a verb found for an event, for `explain`. A row says `text`, and then describes the event `related_seq`, if any.

@@ -51,7 +51,9 @@ def members(policy: Policy, rule: Rule, events: Events, *, prepared: bool = Fals
             """
         )
     names = {name for expression in parts(rule, Expression) for name in expression.names}
+    names.update(rule.declared.reads_of_others)
     unread = ["input", "output", "proposed_args", *(() if "result" in names else ("result", "result_text"))]
+    unread += [] if "message" in rule.kinds else ["text"]
     table = events.table.with_columns(pl.lit(None, pl.String).alias(name) for name in unread)
     if "attributes" not in names:
         table = table.drop("attributes", strict=False)

@@ -73,7 +73,9 @@ def judge(
             try:
                 found = JUDGES[rule.verb](context)
                 if len(found) and reported is not None:
-                    found = found.filter(reported[found["seq"]])
+                    # Whether an outcome is the first of its anchor turns on those that are not reported, too.
+                    is_anchored = pl.col("anchor_seq").is_not_null() if "anchor_seq" in found else pl.lit(False)
+                    found = found.filter(is_anchored | reported[found["seq"]])
                 if found.is_empty():
                     continue
                 verdicts = _verdicts(context, with_untrusted_approvals(context, with_message(context, conform(found))))
@@ -81,7 +83,11 @@ def judge(
             except (RuleFailure, duckdb.Error) as error:
                 failures[rule.id] = failure(rule, error)
                 continue
-            judged.append(kept)
+            judged.append(_first_of_each_anchor(kept))
+            if reported is not None:
+                judged[-1], kept, verdicts = (
+                    each.filter(reported[each["seq"]]) for each in (judged[-1], kept, verdicts)
+                )
             excepted += len(verdicts) - len(kept)
     return Judgement(to_findings(judged, events.table, policy, tense), excepted, failures)
 
@@ -132,6 +138,7 @@ def _verdicts(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             reason=pl.when(pl.col("verdict") == "unverifiable").then(unknown_reason).otherwise("reason"),
             on_absence=pl.col("on_absence") | selected_by_absence,
+            is_blocked=is_blocked,
             rule=pl.lit(rule.id),
             severity=pl.lit(rule.severity),
             shadow=rule.mode == "shadow",
@@ -139,6 +146,18 @@ def _verdicts(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:
         )
         .drop(own.columns)
     )
+
+
+def _first_of_each_anchor(verdicts: pl.DataFrame) -> pl.DataFrame:
+    """Of the verdicts that share an anchor, keep the first on an event that ran and the first on a blocked one.
+
+    This comes after the exceptions, so that one excepted event cannot hide the rest. What is unverifiable all stays.
+    """
+    if not verdicts["anchor_seq"].count():
+        return verdicts
+    anchored = verdicts.with_columns(anchor_seq=pl.when(pl.col("verdict") != "unverifiable").then("anchor_seq"))
+    is_first = pl.col("seq") == pl.col("seq").min().over("anchor_seq", "is_blocked")
+    return anchored.filter(pl.col("anchor_seq").is_null() | is_first)
 
 
 def covered_by(exception: Except, query: Query) -> str:

@@ -109,7 +109,19 @@ def _message(tense: Tense) -> pl.Expr:
 
 
 def _ids(found: pl.DataFrame, events: pl.DataFrame) -> pl.Series:
-    """Return each finding's id, which depends on the rule and the event alone."""
+    """Return each finding's id, which depends on the rule and the event alone.
+
+    A finding that stands for several events is named after its anchor, so that it keeps its id when a late span makes
+    another of them the first.
+    """
+    suffix = pl.lit("")
+    if found["anchor_seq"].count():
+        suffix = (
+            pl.when(found["anchor_seq"].is_null()).then(suffix).otherwise(pl.format("\nfirst {}", found["is_blocked"]))
+        )
+        found = events["seq", *_IDENTITY, "identity"][found["anchor_seq"].fill_null(found["seq"])].hstack(
+            found[["rule"]]
+        )
     ordinal = pl.lit(0)
     if (found["kind"] == "approval").any():  # one span may hold several decisions with no call id
         decisions = (
@@ -120,7 +132,7 @@ def _ids(found: pl.DataFrame, events: pl.DataFrame) -> pl.Series:
         ordinal = pl.col("seq").replace_strict(decisions["seq"], decisions["n"], default=0)
     parts = (pl.col(name).cast(pl.String).fill_null("") for name in _IDENTITY)
     event = pl.coalesce(pl.format("{}\n{}", "kind", "identity"), pl.concat_str(*parts, ordinal, separator="\n"))
-    identities = found.select(pl.format("{}\n{}", "rule", event).cast(pl.Binary)).to_series().to_list()
+    identities = found.select(pl.format("{}\n{}{}", "rule", event, suffix).cast(pl.Binary)).to_series().to_list()
     return pl.Series([sha256(each).hexdigest()[:20] for each in identities], dtype=pl.String)
 
 

@@ -179,11 +179,21 @@ class EpisodeGenerator:
             amount = self._pick([amount, amount, amount / 2 + 1])
             usage = {"tokens": [int(amount), 0]} if limit.of.name == "tokens" else {"cost": amount}
             return [first | usage, subject | usage][self._pick([0, 1]) :]
+        if not limit.count_waiting and self._chance(0.5):
+            return [
+                first,
+                {"user": "Go on.", "after": f"{int(amount) // 10**6}ms"},
+                _starting(subject),
+                _starting(subject),
+            ]
         if limit.of.name == "duration" or (limit.of.name == "sum" and self._chance(0.7)):
             return [first, subject][self._pick([0, 0, 1]) :]
         count = min(int(amount), MOST_STEPS)
-        if limit.of.name == "retries":
-            return [first | {"error": "timeout"}] * count + [subject]
+        if limit.compares_arguments:
+            run = [first | {"error": "timeout"} if limit.of.name == "retries" else first] * count
+            if limit.progress and self._chance(0.6):
+                run.insert(self._pick([1, count]), self._step(limit.progress, "call"))
+            return [*run, subject]
         if limit.of.name == "count" and limit.of.term and (fields := sorted(limit.of.term.fields)):
             return [put(first, fields[0], f"value-{number}") for number in range(count)] + [subject]
         return [first] * count + [subject]

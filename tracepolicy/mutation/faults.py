@@ -163,6 +163,17 @@ def _in_limit(verb: Yaml, rule: Rule) -> Iterator[Fault]:
         yield Fault("reset-omission", path, repeats, "a success no longer resets the count of retries")
     if spec.of.name in ("retries", "repeats") and spec.match != ():
         yield Fault("overreach", (*path, "match"), [], "calls with other arguments count as the same")
+    if spec.progress:
+        yield Fault("reset-omission", (*path, "progress"), None, "progress no longer resets the count")
+        yield from _in_selector((*path, "progress"), verb["progress"], causes_finding=False)
+        if "outcome" not in verb["progress"]:
+            yield Fault(
+                "subject-widening", (*path, "progress", "outcome"), ["ok", "failed"], "a failed call is progress"
+            )
+    if not spec.count_waiting:
+        yield Fault("overreach", (*path, "count_waiting"), None, "time spent waiting for a person counts")
+    if spec.report == "first":
+        yield Fault("overreach", (*path, "report"), None, "every event over the limit is reported")
     if spec.warn_at:
         yield _set("lowered-severity", (*path, "warn_at"), "off")
     if spec.of.term:
@@ -232,7 +243,8 @@ def _may_be_unverifiable(rule: Rule) -> bool:
     if names & {"args", "result"} or any("message" in selector.kinds for selector in parts(rule, Selector)):
         return True
     if rule.limit:
-        return rule.limit.of.name not in ("calls", "duration") or isinstance(rule.limit.per, Expression)
+        reads_content = rule.limit.of.name not in ("calls", "duration") or not rule.limit.count_waiting
+        return reads_content or isinstance(rule.limit.per, Expression)
     return rule.verb not in ("forbid", "require", "require_before", "forbid_after", "require_after", "sql")
 
 

@@ -13,9 +13,7 @@ from pkgutil import walk_packages
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
-from tracepolicy.policy import Rule
 from tracepolicy.policy.models import VERBS
-from tracepolicy.sql.database import Workspace
 
 _FILES = [import_module(each.name) for each in walk_packages(__path__, f"{__name__}.")]
 _FUNCTIONS = {
@@ -25,7 +23,7 @@ _FUNCTIONS = {
     if function.__module__ == file.__name__
 }
 JUDGES: dict[str, Callable[[RuleContext], pl.DataFrame]] = {verb: _FUNCTIONS[verb] for verb in VERBS}
-EXPLAINERS: dict[str, Callable[[Rule, pl.DataFrame, Workspace, int], list[int]]] = {
+EXPLAINERS: dict[str, Callable[[RuleContext, int], list[int]]] = {
     verb: explain for verb in VERBS if (explain := _FUNCTIONS.get(f"explain_{verb}"))
 }
 GROUNDS_OF: dict[str, Callable[[RuleContext], pl.DataFrame]] = {

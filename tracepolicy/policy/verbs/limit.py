@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, ValidationInfo, WithJsonSchema, model_validator
 
@@ -13,7 +13,8 @@ from tracepolicy.policy import fields
 from tracepolicy.policy.expressions import Expression, Use
 from tracepolicy.policy.fields import KINDS, Duration, Kind, Match
 from tracepolicy.policy.mistakes import Mistake
-from tracepolicy.policy.phrases import joined
+from tracepolicy.policy.phrases import joined, selector
+from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.tools import Tool
 from tracepolicy.policy.validation import SettingsModel
 from tracepolicy.policy.verbs.base import Grouping, Verb
@@ -21,6 +22,8 @@ from tracepolicy.support.durations import format_duration
 
 MEASURES = ("calls", "retries", "repeats", "duration", "tokens", "cost")
 STARTS_THE_CLOCK: tuple[Kind, ...] = ("call", "model")  # a duration runs from the first such event, selected or not
+WORK: tuple[Kind, ...] = (*STARTS_THE_CLOCK, "retrieval")  # the agent is not waiting when one of these starts or ends
+FROM_A_PERSON: tuple[Kind, ...] = ("message", "approval")
 _OF_MODEL_CALLS = ("tokens", "cost")
 
 
@@ -93,12 +96,20 @@ class Limit(SettingsModel):
     ] = "episode"
     window: Duration | None = Field(None, gt=0, description="Count only events that started less than this long ago.")
     match: Match = None
+    progress: Selector | None = Field(
+        None, description="The calls that change something. A new one, or a new result, resets retries and repeats."
+    )
+    count_waiting: bool = Field(True, description="Whether a duration includes the time spent waiting for a person.")
+    report: Literal["each", "first"] = Field(
+        "each", description="Whether each event over the limit is a finding, or only the first in an episode."
+    )
 
     @property
     def reach(self) -> int | None:
         """How far apart two events of a group can be and still bear on each other. None is any distance."""
         # A duration's near miss turns on the call before, however long ago that was.
-        return None if self.of.name == "duration" else self.window
+        # What is new, and which event is the first, turn on all that came before too.
+        return None if self.of.name == "duration" or self.progress or self.report == "first" else self.window
 
     @property
     def compares_arguments(self) -> bool:
@@ -115,17 +126,23 @@ class Limit(SettingsModel):
         return f"per {per}" + (f" in {format_duration(self.window)}" if self.window else "")
 
     @model_validator(mode="after")
-    def _match_applies(self) -> Self:
+    def _keys_apply(self) -> Self:
         if self.match is not None and not self.compares_arguments:
             hint = "`match` is for retries and repeats; use `per` to group other limits"
             raise Mistake("bad-value", f"`match` does nothing for `{self.of.text}`", hint, key="match")
+        if self.progress and not self.compares_arguments:
+            hint = "`progress` is for retries and repeats"
+            raise Mistake("bad-value", f"`progress` does nothing for `{self.of.text}`", hint, key="progress")
+        if self.progress and self.progress.kinds != ("call",):
+            raise Mistake("bad-value", "only a call can be progress", "remove `event`", key="progress")
+        if not self.count_waiting and self.of.name != "duration":
+            hint = "`count_waiting` is for a duration"
+            raise Mistake("bad-value", f"`count_waiting` does nothing for `{self.of.text}`", hint, key="count_waiting")
         return self
 
 
 class LimitVerb(Verb[Limit]):
     forbids = True
-    needs = ()
-    looks_back = False
     looks_ahead = None
     asks_a_person = False
     shows_content = True
@@ -140,7 +157,20 @@ class LimitVerb(Verb[Limit]):
         compared = (
             "" if spec.match is None else f", comparing {joined(spec.match, 'and') if spec.match else 'the tool'} alone"
         )
-        return f"counts toward a limit of {spec.max_in_words} {what} {spec.group_in_words}{compared}"
+        demand = f"counts toward a limit of {spec.max_in_words} {what} {spec.group_in_words}{compared}"
+        if not spec.count_waiting:
+            demand += ", leaving out the time spent waiting for a person"
+        if spec.progress:
+            demand += f". The count starts again at a new result, or after a new {selector(spec.progress, ('call',))}"
+        return demand + (". Only the first over the limit is reported" if spec.report == "first" else "")
+
+    @property
+    def needs(self) -> Collection[str]:
+        return () if self.settings.count_waiting else ("messages",)
+
+    @property
+    def looks_back(self) -> bool:
+        return bool(self.settings.progress) or not self.settings.count_waiting
 
     @property
     def can_judge(self) -> tuple[Kind, ...]:
@@ -166,6 +196,10 @@ class LimitVerb(Verb[Limit]):
 
     @property
     def reads_of_others(self) -> Collection[str]:
+        if self.settings.progress:
+            return ("args", "result")
+        if not self.settings.count_waiting:
+            return ("paused_ns", "trace_id")
         return ("args",) if self.settings.compares_arguments else ()
 
     @property
@@ -178,11 +212,14 @@ class LimitVerb(Verb[Limit]):
 
     @property
     def before_call(self) -> Limit:
-        return self.settings
+        # The guard refuses every call over the limit, however many of them are reported.
+        return self.settings.model_copy(update={"report": "each"})
 
     def restricts(self, tool: Tool) -> bool:
         return self.when.narrows_tools
 
     @property
     def _unselected_kinds(self) -> tuple[Kind, ...]:
-        return STARTS_THE_CLOCK if self.settings.of.name == "duration" else ()
+        if self.settings.of.name == "duration":
+            return STARTS_THE_CLOCK if self.settings.count_waiting else (*WORK, *FROM_A_PERSON)
+        return ("call",) if self.settings.progress else ()

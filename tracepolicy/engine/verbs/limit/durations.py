@@ -2,6 +2,7 @@
 
 from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.verbs.limit.groups import GROUP, group_of, worth_measuring
+from tracepolicy.engine.verbs.limit.waits import with_waits
 from tracepolicy.policy.verbs.limit import STARTS_THE_CLOCK, Limit
 
 
@@ -18,12 +19,19 @@ def duration(context: RuleContext, limit: Limit) -> str:
         """,
     )
     rows = worth_measuring(context, limit, rows, "grp", "max(start_ns) - min(start_ns)")
+
+    def elapsed(clock: str) -> str:
+        return f"coalesce({clock} - min(CASE WHEN starts_the_clock THEN {clock} END) OVER so_far, 0)"
+
+    least = most = elapsed("start_ns")
+    if not limit.count_waiting:
+        rows = with_waits(context, limit, rows)
+        least, most = elapsed("start_ns - possibly_waited"), elapsed("start_ns - surely_waited")
     rows = context.query.step(
         "elapsed",
         f"""
-        SELECT *, start_ns - coalesce(min(CASE WHEN starts_the_clock THEN start_ns END) OVER (
-            PARTITION BY {GROUP} ORDER BY start_ns RANGE BETWEEN {reach} PRECEDING AND CURRENT ROW), start_ns) AS value
-        FROM {rows}
+        SELECT *, {least} AS value, {most} AS at_most FROM {rows}
+        WINDOW so_far AS (PARTITION BY {GROUP} ORDER BY start_ns RANGE BETWEEN {reach} PRECEDING AND CURRENT ROW)
         """,
     )
     previous = "lag(CASE WHEN selected AND ran THEN {} END IGNORE NULLS) OVER in_order".format
@@ -31,7 +39,7 @@ def duration(context: RuleContext, limit: Limit) -> str:
     return context.query.step(
         "measured",
         f"""
-        SELECT seq, selected, CASE WHEN grp IS NULL THEN 'unknown_group' END AS unknown_reason, value, value AS at_most,
+        SELECT seq, selected, CASE WHEN grp IS NULL THEN 'unknown_group' END AS unknown_reason, value, at_most,
                coalesce(CASE WHEN {is_in_window} THEN {previous("value")} END, 0) AS before
         FROM {rows} WHERE is_subject WINDOW in_order AS (PARTITION BY {GROUP} ORDER BY seq)
         """,

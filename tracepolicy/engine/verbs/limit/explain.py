@@ -2,16 +2,17 @@
 
 import polars as pl
 
-from tracepolicy.policy import Rule
+from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.verbs.limit.rule import measure
 from tracepolicy.policy.expressions.names import json_path
-from tracepolicy.policy.verbs.limit import STARTS_THE_CLOCK
-from tracepolicy.sql.database import Workspace
+from tracepolicy.policy.verbs.limit import FROM_A_PERSON, STARTS_THE_CLOCK
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
 
 
-def explain_limit(rule: Rule, events: pl.DataFrame, space: Workspace, seq: int) -> list[int]:
+def explain_limit(context: RuleContext, seq: int) -> list[int]:
     """Return the earlier events of the episode that count toward the value at the event `seq`."""
+    rule, events, space = context.rule, context.events.table, context.space
     limit = rule.limit
     assert limit
     own = events.filter(seq=seq).row(0, named=True)
@@ -36,7 +37,13 @@ def explain_limit(rule: Rule, events: pl.DataFrame, space: Workspace, seq: int) 
     )
     earlier = earlier.filter(pl.col("seq").is_in(grouped["seq"].implode()))
     if limit.of.name == "duration":
-        earlier = earlier.filter(pl.col("kind").is_in(STARTS_THE_CLOCK)).head(1)
+        starts = pl.col("kind").is_in(STARTS_THE_CLOCK)
+        ends_a_wait = pl.col("kind").is_in(() if limit.count_waiting else FROM_A_PERSON)
+        earlier = earlier.filter((starts | ends_a_wait) & (starts.cum_sum() >= 1), ~starts | (starts.cum_sum() == 1))
     if limit.of.name == "retries":
         earlier = earlier.filter((pl.col("outcome") == "ok").cum_sum(reverse=True) == 0)
+    if limit.progress:
+        counted = context.run(f"SELECT at_most::BIGINT FROM {measure(context, limit)} WHERE seq = {seq}")
+        if len(counted):  # the value is not measured where the run is far below the limit
+            earlier = earlier.tail(counted.item() - (limit.of.name == "repeats"))
     return earlier["seq"].to_list()

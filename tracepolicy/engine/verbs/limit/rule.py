@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import polars as pl
 
+from tracepolicy.engine.arguments import arguments_key
 from tracepolicy.engine.context import RuleContext, conform
 from tracepolicy.engine.verbs.limit.durations import duration
 from tracepolicy.engine.verbs.limit.groups import (
@@ -34,6 +35,22 @@ _LABELS = {
 def limit(context: RuleContext) -> pl.DataFrame:
     spec = context.rule.limit
     assert spec
+    found = _outcomes(context, spec)
+    if spec.report == "each" or not found["broken"].any():
+        return found
+    anchors = _anchors(replace(context, query=Query()), spec)
+    found = found.drop("anchor_seq", strict=False).join(anchors, on="seq", how="left")
+    return found.with_columns(anchor_seq=pl.when("broken").then("anchor_seq"))
+
+
+def _anchors(context: RuleContext, spec: Limit) -> pl.DataFrame:
+    """Return for each subject the first one that is counted together with it in its episode."""
+    run = f", e.tool, {arguments_key(context.query, spec.match, 'e')}" if spec.compares_arguments else ""
+    together = f"PARTITION BY e.episode, {named_group(context, spec)}{run}"
+    return context.run(f"SELECT e.seq, min(e.seq) OVER ({together}) AS anchor_seq FROM {context.subjects()} e")
+
+
+def _outcomes(context: RuleContext, spec: Limit) -> pl.DataFrame:
     found = _judge(context, spec)
     if not lacks_times(context, spec):
         return found
@@ -49,7 +66,7 @@ def grounds_of_limit(context: RuleContext) -> pl.DataFrame:
     """Return the value at each subject."""
     spec = context.rule.declared.settings
     # With a maximum of 0, no group is passed over as being far below it.
-    measured = _measure(context, spec.model_copy(update={"max": Decimal(0)}))
+    measured = measure(context, spec.model_copy(update={"max": Decimal(0)}))
     found = context.run(
         f"""
         SELECT seq, number_text(coalesce(m.value, 0)) AS reached
@@ -59,8 +76,15 @@ def grounds_of_limit(context: RuleContext) -> pl.DataFrame:
     reached = [format_duration(int(each)) if spec.of.name == "duration" else each for each in found["reached"]]
     at_least = "at least " * (spec.per != "episode" or lacks_times(context, spec))
     ending = f", and the limit is {spec.max_in_words} {spec.group_in_words}"
-    texts = [f"{spec.of.in_words} came to {at_least}{each}{ending}" for each in reached]
+    if spec.report == "first":
+        ending += "; only the first event over it is reported"
+    texts = [f"{spec.of.in_words} came to {at_least}{each}{_with_options(spec)}{ending}" for each in reached]
     return found.with_columns(text=pl.Series(texts, dtype=pl.String))
+
+
+def _with_options(spec: Limit) -> str:
+    """Return the words that follow a value, and say what the limit's options made of it."""
+    return " without progress" if spec.progress else "" if spec.count_waiting else " (waits for a person aside)"
 
 
 def _may_exceed(context: RuleContext, spec: Limit) -> pl.DataFrame:
@@ -89,14 +113,14 @@ def _may_exceed(context: RuleContext, spec: Limit) -> pl.DataFrame:
     return found.join(at_worst, on="seq", how="semi")
 
 
-def _measure(context: RuleContext, spec: Limit) -> str:
+def measure(context: RuleContext, spec: Limit) -> str:
     """Add the steps that measure the limit's groups, and return the name of the last."""
     measures = {"duration": duration, "retries": runs, "repeats": runs, "count": distinct}
     return measures.get(spec.of.name, total)(context, spec)
 
 
 def _judge(context: RuleContext, spec: Limit) -> pl.DataFrame:
-    name, bind, measured = spec.of.name, context.query.bind, _measure(context, spec)
+    name, bind, measured = spec.of.name, context.query.bind, measure(context, spec)
     most, close = f"{bind(f'{spec.max:f}')}::{NUMBER}", "false"
     if spec.warn_at:
         warning = f"{bind(f'{spec.max * spec.warn_at:f}')}::{NUMBER}"
@@ -115,6 +139,7 @@ def _judge(context: RuleContext, spec: Limit) -> pl.DataFrame:
     if name == "duration":
         reached = pl.lit(pl.Series([format_duration(int(each)) for each in found["reached"]], dtype=pl.String))
     before, after = _LABELS.get(name, (f"and {context.tense.choose('took', 'take')} {spec.of.in_words} to ", ""))
+    after += _with_options(spec)
     side = pl.when("broken").then(pl.lit("over")).otherwise(pl.lit("close to"))
     ending = f" the limit of {spec.max_in_words} {spec.group_in_words}"
     return found.with_columns(

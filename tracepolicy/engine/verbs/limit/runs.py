@@ -3,6 +3,7 @@
 from tracepolicy.engine.arguments import arguments_key
 from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.verbs.limit.groups import GROUP, members, with_frame, worth_measuring
+from tracepolicy.engine.verbs.limit.progress import since_progress, with_changes, with_new_results
 from tracepolicy.policy.verbs.limit import Limit
 
 
@@ -15,6 +16,8 @@ def runs(context: RuleContext, limit: Limit) -> str:
     longest = "CASE WHEN bool_or(key IS NULL) THEN sum(size) ELSE max(size) END"
     runs = f"(SELECT grp, tool, key, count(*) AS size FROM {rows} WHERE adds OR key IS NULL GROUP BY ALL)"
     rows = worth_measuring(context, limit, rows, "grp, tool", longest, source=runs)
+    if limit.progress:
+        rows = with_changes(context, limit, rows)
     # A call whose own arguments are unknown is measured under the NULL key, which holds every call of its tool.
     rows = context.query.step(
         "run_keys",
@@ -26,6 +29,8 @@ def runs(context: RuleContext, limit: Limit) -> str:
     )
     partition = f"{GROUP}, tool, run_key"
     so_far = f"(PARTITION BY {partition} ORDER BY seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+    if limit.progress:
+        rows = with_new_results(context, rows, partition)
     rows, earlier = with_frame(context, limit, rows, partition)
     rows = context.query.step(
         "running_counts",
@@ -35,14 +40,21 @@ def runs(context: RuleContext, limit: Limit) -> str:
         FROM {rows} WINDOW so_far AS {so_far}
         """,
     )
+    if limit.progress:
+        rows = since_progress(context, rows, partition)
 
     def run(counted: str) -> str:
-        """Return SQL for what was added since the last success, as far back as the window goes."""
+        """Return SQL for what was added since the last success or progress, as far back as the window goes."""
         since_success = (
             f"all_{counted} - coalesce(max(CASE WHEN {counted} AND NOT adds THEN all_{counted} END) OVER so_far, 0)"
         )
         in_window = f"count(CASE WHEN {counted} AND adds THEN 1 END) OVER earlier"
-        return f"least({since_success}, {in_window})" if limit.window else since_success
+        bounds = [
+            since_success,
+            *[in_window] * bool(limit.window),
+            *[f"{counted}_since_progress"] * bool(limit.progress),
+        ]
+        return f"least({', '.join(bounds)})"
 
     own = int(not retries)
     return context.query.step(
