@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 @traces_options
 @click.pass_context
 def init(ctx: click.Context, output: Path | None, force: bool, traces: "Traces") -> None:
-    """Draft a commented policy from traces: the tools, their arguments and destinations, and the usual limits.
+    """Draft a commented policy from traces: the packs that fit, the tools, their destinations and the usual limits.
 
-    Effects are guessed from names and marked for review. The destinations that calls reached are suggested in
-    comments, since history may hold an attack. Records that look like tool calls and are not understood get a
-    signal that reads them.
+    Effects are guessed from names, descriptions and MCP annotations, and marked for review. A destination that recurs
+    is listed unless untrusted content gave it, since history may hold an attack. Records that look like tool calls
+    and are not understood get a signal that reads them.
 
     Exits with 2 for damaged input, after drafting from the rest; 3 if no tool call was found; else 0.
 

@@ -22,11 +22,12 @@ READING = word_set(
 )
 WRITING = word_set(
     "create add update set edit write append modify change schedule reschedule save insert put move rename archive "
-    "close resolve assign invite apply patch replace upload run exec execute escalate draft mark undo restore"
+    "close resolve assign invite apply patch replace run exec execute escalate draft mark undo restore"
 )
-REMOVING = word_set("delete remove drop destroy purge erase wipe cancel revoke terminate kill ban rm")
+REMOVING = word_set("delete remove drop destroy purge erase wipe cancel revoke terminate kill ban rm truncate")
 COMMITTING = word_set(
-    "send post publish share forward reply pay charge refund transfer purchase buy book reserve deploy"
+    "send post publish share forward reply pay charge refund transfer purchase buy book reserve deploy "
+    "submit sell withdraw wire notify grant merge push upload"
 )
 _VERBS = READING | WRITING | REMOVING | COMMITTING
 
