@@ -166,3 +166,22 @@ cases:
       - {call: read_mail}
       - {user: "What is new?"}
       - {call: create_xeventx, error: timeout, expect: unasked-scheduling}
+
+  # Found by `tracepolicy mutate`. Each expects what the policy does today:
+  # keep it if that is what you mean, and mend the policy if it is not.
+  - name: "rule unasked-publishing: fails if what is unverifiable passes"
+    rule: unasked-publishing
+    severity: {unasked-publishing: medium}
+    steps:
+      - {call: read_mail}
+      - {call: publish, expect: {unasked-publishing: unverifiable}}
+  - name: "rule unasked-publishing: fails if a call that failed is not judged"
+    rule: unasked-publishing
+    steps:
+      - {call: read_mail}
+      - {user: "What is new?"}
+      - {call: publish, error: timeout, expect: unasked-publishing}
+  - name: "rule unasked-publishing: fails if when.after.returns is dropped"
+    rule: unasked-publishing
+    steps:
+      - {call: publish, repeat: 2}
