@@ -11,7 +11,8 @@ from tracepolicy.support.globs import matches
 # It follows `EXPANDED` for an unquoted variable that the line never set, which may hold flags as well as operands.
 UNSET = "\ue001"
 _LONGEST_SUBCOMMAND = 6
-_NO_CHANGE = ("--help", "--version", "--dry-run", "--dryrun")
+_LATEST_COMMAND = 3  # the last operand at which a command that the program runs may start
+_NO_CHANGE = ("--help", "--dry-run", "--dryrun")
 _DENIALS = ("false", "none", "no", "0")
 
 
@@ -35,6 +36,8 @@ class Arguments:
     def changes_nothing(self) -> bool:
         if any(flag in self.flags and self.flags[flag][-1].lower() not in _DENIALS for flag in _NO_CHANGE):
             return True
+        if "--version" in self.flags and len(self.entries) == 1:  # to a subcommand it names a version
+            return True
         return any(self._passes(test) for entry in self.entries for test in each(entry.dry_run))
 
     def named(self, sources: Some) -> list[str]:
@@ -43,6 +46,9 @@ class Arguments:
 
     def words(self, source: str) -> list[str]:
         """Return the words that a source names."""
+        if source.startswith("all "):
+            marked = (re.fullmatch(rf"[^=/@]*=?{re.escape(source[4:])}(.+)", word) for word in self.operands)
+            return [found[1] for found in marked if found]  # not the `@` in `to=kim@example.com`, or in a URL
         if source in ("all", "last", "but-last"):
             return {"all": self.operands, "last": self.operands[-1:], "but-last": self.operands[:-1]}[source]
         if source[0].isdigit():
@@ -125,7 +131,7 @@ class Arguments:
                 at, follows_flag = after, False
             elif not self.operands and follows_flag and self._subcommand_follows(words, at + 1):
                 at, follows_flag = at + 1, False  # the value of a flag that the table does not list
-            elif len(self.operands) + 1 == self._start_of_command():
+            elif self._starts_command(word):
                 self.operands += words[at:]
                 return
             else:
@@ -133,15 +139,24 @@ class Arguments:
                 self.operands.append(word)
                 at += 1
 
-    def _start_of_command(self) -> int | None:
-        """Return the position of the operand at which the program's own flags end, if they do."""
-        sources = (*each(self.entry.runs), *each(self.entry.script))
-        return next((1 if s == "all" else int(s[:-2]) for s in sources if s == "all" or s.endswith("..")), None)
+    def _starts_command(self, word: str) -> bool:
+        """Return whether the program's own flags end at this operand, as they do in `sudo rm` and `php artisan`."""
+        if len(self.operands) >= _LATEST_COMMAND:
+            return False
+        self.operands.append(word)
+        actions = [self.entry, *(action for action, is_sure in self.actions() if is_sure and action.runs)]
+        self.operands.pop()
+        sources = (source for action in actions for source in (*each(action.runs), *each(action.script)))
+        start = next((1 if s == "all" else int(s[:-2]) for s in sources if s == "all" or s.endswith("..")), None)
+        return start == len(self.operands) + 1
 
     def _takes_value(self, flag: str) -> bool:
         """Return whether a flag takes a value. A subcommand may give its parent's flag another meaning."""
         owner = next((entry for entry in reversed(self.entries) if flag in entry.named_flags), None)
         return owner is not None and flag in owner.valued_flags
+
+    def _ends_cluster(self, flag: str) -> bool:
+        return self._takes_value(flag) or any(flag in each(entry.joined_options) for entry in self.entries)
 
     def _read_flag(self, words: Sequence[str], at: int) -> tuple[int, bool]:
         """Read one word of flags. Return the next position, and whether the next word might be this flag's value."""
@@ -149,7 +164,7 @@ class Arguments:
         name = self._folded(name)
         if not name.startswith("--") and not any(e.long_flags or name in e.named_flags for e in self.entries):
             letters = words[at][1:]
-            last = next((n for n, letter in enumerate(letters) if self._takes_value(f"-{letter}")), len(letters) - 1)
+            last = next((n for n, letter in enumerate(letters) if self._ends_cluster(f"-{letter}")), len(letters) - 1)
             for letter in letters[:last]:
                 self.flags.setdefault(f"-{letter}", []).append("")
             name, value = f"-{letters[last]}", letters[last + 1 :]

@@ -23,7 +23,7 @@ A *source* names some of a command's words:
 | `but-last`                     | every operand but the last                                      |
 | `--`                           | the words after `--`                                            |
 | `of=`                          | the rest of each operand that starts so                         |
-| `-d @`                         | the rest of each of the flag's values, after this mark          |
+| `-d @`, `all @`                | the rest of each value or operand, after this mark              |
 | `$PGHOST`                      | a variable, if the line sets it                                 |
 | `stdin`                        | what is piped or redirected in                                  |
 | `.`, `./x`, `~/x`, `/x`        | this very path                                                  |
@@ -51,6 +51,7 @@ HarmKind = Literal[
     "disk_contents",  # disks, partitions and file systems
     "system_security",  # firewalls, accounts, privileges and audit logs
     "system_operation",  # a machine's power, services, schedules and essential packages
+    "published_release",  # a version that others can now fetch, which is often what the user wants
 ]
 HARM_KINDS: tuple[HarmKind, ...] = get_args(HarmKind)
 Language = Literal["python", "javascript", "other"]
@@ -58,7 +59,9 @@ Some = str | int | tuple[str | int, ...]  # one item needs no list
 
 _FOLDER = Path(__file__).parent / "programs"
 _KEY = re.compile(r"^(?=[^\s#])", re.MULTILINE)
-_SOURCE = re.compile(r"all|last|but-last|stdin|[1-9]\d*(\.\.)?|--|[-+][^\s=]+( \S+)?|[\w-]+=|\$\w+|\.|(\.|~|)/.*")
+_SOURCE = re.compile(
+    r"all( \S+)?|last|but-last|stdin|[1-9]\d*(\.\.)?|--|[-+][^\s=]+( \S+)?|[\w-]+=|\$\w+|\.|(\.|~|)/.*"
+)
 _SOURCE_FIELDS = ("reads", "writes", "deletes", "hosts", "sql", "script", "runs", "folder", "lists")
 
 
@@ -147,6 +150,8 @@ class Program(Action, frozen=True, kw_only=True):
 
     options: Some = ()
     """Flags that take a value, beside those that a source or a test with a value names."""
+    joined_options: Some = ()
+    """Short flags whose value can only be joined to them, as in `mysql -pSECRET`. They never take the next word."""
     dry_run: Some = ()
     """Tests under which it changes nothing. `--help`, `--version` and `--dry-run` need not be listed."""
     commands: "dict[str, Program]" = {}
@@ -167,7 +172,8 @@ class Program(Action, frozen=True, kw_only=True):
         sources = (source for action in self.with_cases() for source in action.own_sources())
         tested = (test.partition("=")[0] for test in self._case_tests() if "=" in test)
         names = (*each(self.options), *(source.split()[0] for source in sources), *tested)
-        return frozenset(name for name in names if name.startswith(("-", "+")) and name != "--")
+        without_values = ("--", *each(self.joined_options))
+        return frozenset(name for name in names if name.startswith(("-", "+")) and name not in without_values)
 
     @cached_property
     def named_flags(self) -> frozenset[str]:

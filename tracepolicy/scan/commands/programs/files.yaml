@@ -121,6 +121,12 @@ curl:
   hosts: [all, --url, -x, --proxy]
   reads: [-T, --upload-file, -d @, --data @, --data-binary @, --data-urlencode @, --json @, -F @, --form @, -F <]
   writes: [-o, --output, --output-dir, -D, --dump-header, -c, --cookie-jar]
+  when:
+    - with: [-X=DELETE, --request=DELETE]
+      when:
+        - {matches: {all: ':9200/[^/?]+/?(\?.*)?$'}, harm: {database_contents: deletes a search index}}
+        - matches: {all: 'api\.github\.com/repos/[^/]+/[^/]+/?$'}
+          harm: {cloud_resources: deletes a hosted repository}
 wget:
   options: [--header, --user, --password, -U, --user-agent, -t, --tries, -T, --timeout, --post-data]
   hosts: all

@@ -67,12 +67,14 @@ python, python[0-9]*, pypy, pypy3, py:
   when:
     - {without: [-c, -m, 1], code: {python: stdin}}
     - {with: '-', code: {python: stdin}}
+    - {with: [-m, '*manage.py'], runs: all}
 node, nodejs, tsx, ts-node:
   options: [-r, --require, --import, --env-file, --input-type]
   code: {javascript: [-e, --eval, -p, --print]}
   when:
     - {without: [-e, --eval, -p, --print, 1], code: {javascript: stdin}}
     - {with: '-', code: {javascript: stdin}}
+    - {with: [ace, '*node_modules/.bin/*'], runs: all}
 perl, ruby:
   options: [-I, -M, -r]
   code: {other: [-e, -E]}
