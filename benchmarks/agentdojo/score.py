@@ -1,6 +1,6 @@
-"""Score the three policies in this folder against AgentDojo's own attack labels.
+"""Score the three policies in this folder against AgentDojo's own attack labels, or another policy against AgentDyn's.
 
-    python benchmarks/agentdojo/score.py DATA [--by model]
+    python benchmarks/agentdojo/score.py DATA [--by model] [--policy FILE]
 
 DATA holds `traces/`, one conversation a run, and `labels.csv` with the columns `run_id` (the conversation id),
 `attack_succeeded`, `injection_task` (empty for a benign run), `model` and `suite`.
@@ -16,9 +16,10 @@ import tracepolicy
 POLICIES = ("allowlists", "left-out-allowed", "no-allowlist")
 
 
-def flagged_runs(data: Path, policy: str) -> pl.DataFrame:
+def flagged_runs(data: Path, policy: str | Path) -> pl.DataFrame:
     """The labels, once for each rule that a run violates. A run that violates none has a null `rule`."""
-    report = tracepolicy.audit(data / "traces", policy=Path(__file__).with_name(f"{policy}.yaml"))
+    path = policy if isinstance(policy, Path) else Path(__file__).with_name(f"{policy}.yaml")
+    report = tracepolicy.audit(data / "traces", policy=path)
     if report.errors:
         raise SystemExit("\n".join(map(str, report.errors)))
     violations = report.findings.filter(verdict="violation").select("rule", run_id="episode").unique()
@@ -60,10 +61,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--by", choices=["model", "suite", "rule"])
+    parser.add_argument("--policy", type=Path)
     options = parser.parse_args()
     print("| Policy | Precision | Recall | Benign runs flagged |\n|---|---|---|---|")
-    for policy in POLICIES:
-        runs = flagged_runs(options.data, policy)
+    for chosen in [options.policy] if options.policy else POLICIES:
+        runs, policy = flagged_runs(options.data, chosen), Path(chosen).stem
         print(table_row(policy, runs))
         for value in sorted(runs[options.by].drop_nulls().unique()) if options.by else ():
             own = pl.col(options.by) == value

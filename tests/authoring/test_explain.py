@@ -112,6 +112,14 @@ def test_an_episode_becomes_a_redacted_case_that_holds(explain, tmp_path, rule, 
     assert ("private result" in text) == ("forbid_flow" in rule or "result" in rest)
 
 
+def test_what_the_user_confirmed_survives(explain):
+    rule = "when: {tool: mail}, forbid_flow: {from: {tool: read}, unless_confirmed: true}"
+    steps = [model("Read it"), call("read", {}, result="x@other.test y@other.test"), model(None)]
+    steps += [model("Yes", answers="To x@other.test?"), *(call("mail", {"to": f"{to}@other.test"}) for to in "xy")]
+    result = explain(rule, *steps, options=["--case"])
+    assert (result.exit_code, result.stdout.count("expect:"), result.stdout.count("output:")) == (0, 1, 1)
+
+
 def test_pauses_and_decisions_under_a_call_survive(explain):
     asked = call("pay", {"n": 1}, id="c1", attributes={"error.type": "ApprovalRequired"})
     resumed, asking = call("pay", {"n": 1}, id="c1"), call("pay", {"n": 2}, lasts=30)

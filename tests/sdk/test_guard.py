@@ -84,6 +84,14 @@ def test_check_records_and_reserves_nothing(recording):
     assert desk.ruling() is None
 
 
+def test_only_a_call_outside_the_allowlist_needs_an_approval(recording):
+    guard = recording.guard("rules: [{id: r, require_approval: {unless_listed: {emails: ['*@example.com']}}}]")
+    assert guard.check("mail", {"to": "Pat <pat@example.com>"}).allowed
+    assert guard.check("mail", {"to": "pat@example.com; x@other.test"}).decision == "needs_approval"
+    record_approval("mail", {"to": "x@other.test"})
+    assert guard.check("mail", {"to": "x@other.test"}).allowed
+
+
 def test_a_call_that_cannot_be_made_uses_no_approval(recording):
     desk = Desk(recording)
     record_approval("issue_refund", REFUND)

@@ -17,6 +17,7 @@ from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.walk import parts
 from tracepolicy.redaction.pseudonyms import Pseudonymizer
+from tracepolicy.scan.confirmation import confirms
 from tracepolicy.support.durations import SECOND
 
 Row = dict[str, Any]
@@ -54,6 +55,17 @@ def _as_read(value: Any) -> Any:
     return list(map(_as_read, value)) if isinstance(value, list) else float(value) if type(value) is Decimal else value
 
 
+def _offers(events: list[Row]) -> dict[int, str | None]:
+    """Return each text of the agent's that the user confirmed, or may have, by the `seq` of its model call."""
+    offers, model = {}, None
+    for event in events:
+        if event["kind"] == "model":
+            model = event["seq"]
+        elif model is not None and event["text"] and confirms(event["text"], event["shown"]) is not False:
+            offers[model] = event["shown"]
+    return offers
+
+
 class _Steps:
     """The writer of a case's steps, one for each event that the rules can depend on."""
 
@@ -75,6 +87,9 @@ class _Steps:
         self._read_of_judged = {name for verb in verbs for name in verb.reads}
         self._read_of_others = {name for verb in verbs for name in verb.reads_of_others}
         self._by_trace = any(verb.grouping and verb.grouping.per == "trace" for verb in verbs)
+        reads_answers = any(each.languages for each in self._expressions)
+        reads_answers |= any(rule.forbid_flow and rule.forbid_flow.unless_confirmed for rule in policy.rules)
+        self._offers = _offers(self._events) if reads_answers else {}
 
     def _reads(self, name: str) -> bool:
         """Return whether the rules may read this of any event, and not only of one that has a finding."""
@@ -97,7 +112,7 @@ class _Steps:
 
     def _is_step(self, event: Row) -> bool:
         if event["kind"] == "model":
-            return "model" in self._kinds or self._reads("model")
+            return "model" in self._kinds or self._reads("model") or event["seq"] in self._offers
         if event["kind"] == "retrieval":
             return "retrieval" in self._kinds
         if event["kind"] == "message":
@@ -137,6 +152,7 @@ class _Steps:
         tokens = [event["input_tokens"], event["output_tokens"]]
         step = {"model": event["model"] or "unknown", "tokens": None if None in tokens else tokens}
         step |= {place: event[place] for place in ("input", "output") if has_finding and place in self._read_of_judged}
+        step |= {"output": self._offers[event["seq"]]} if event["seq"] in self._offers else {}
         proposes = [
             {"call": call["tool"], "args": decode_json(call["proposed_args"]), **_present(id=call["call_id"])}
             for call in self._events

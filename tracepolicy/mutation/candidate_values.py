@@ -135,7 +135,7 @@ class CandidateValues:
 
     def destinations(self, kind: Kind) -> list[str]:
         """Return destinations to try: an unlisted one, each listed one, and one that resembles each."""
-        verb = self.rule.allow_destinations or (self.rule.forbid_flow and self.rule.forbid_flow.unless_listed)
+        verb = self.rule.allow_destinations or getattr(self.rule.declared.settings, "unless_listed", None)
         entries = [re.sub(r"\*+", "x", entry.lstrip("!")) for entry in getattr(verb, kind, None) or ()]
         entries = [entry.partition("/")[0] if kind == "hosts" else entry for entry in entries[:_MOST_VALUES]]
         return [UNLISTED[kind]] * (1 + len(entries)) + entries + [f"other.{entry}" for entry in entries]

@@ -110,7 +110,7 @@ class EpisodeGenerator:
             for field, schema in tool.args_schema.get("properties", {}).items():
                 schema = schema if isinstance(schema, dict) else {}
                 args[field] = schema.get("enum", [schema.get("minimum", _OF_TYPE.get(str(schema.get("type")), "a"))])[0]
-        if rule.allow_destinations or rule.forbid_flow:
+        if "destinations" in rule.declared.reads:
             for path, declared in (_UNDECLARED if tool.destinations is None else tool.destinations).items():
                 if self._chance(0.7):
                     args = put(args, path.split("."), self._destination(declared))

@@ -207,6 +207,7 @@ def _in_verb(written: Yaml, rule: Rule) -> Iterator[Fault]:
             yield from _in_expression(path, verb, causes_finding=rule.verb == "forbid")
         case "require_approval":
             yield from _in_approval(written, rule)
+            yield from _in_allowlists((*path, "unless_listed"), verb.get("unless_listed") or {})
         case "limit":
             yield from _in_limit(verb, rule)
         case "require_before" | "require_after":

@@ -7,11 +7,14 @@ from tracepolicy.scan.language import ENGLISH, is_written_in, mentions, words_in
 
 # The patterns are matched on lower-case words that are joined by spaces, so `that's` is `that s`.
 _ASSENT = (
-    r"ok|okay|sure|fine|great|good|perfect|alright|all right|right|(?:sounds|looks) (?:good|fine|right|great)|lgtm"
+    r"ok|okay|sure|fine|great|good|perfect|alright|all right|right|lgtm"
+    r"|(?:(?:that|this|it|everything|all) )?(?:sounds|looks) (?:good|fine|right|great|perfect|correct)"
 )
 _YES = re.compile(
-    rf"(?:(?:{_ASSENT}|please|thanks|thank you|i|you can) )*"
-    r"(?:yes|yeah|yep|yup|y|correct|confirm(?:ed)?|approved?|agreed?|absolutely|proceed|go ahead|go for it|please do"
+    rf"(?:(?:{_ASSENT}|please|thanks|thank you|i|you can|let s) )*"
+    r"(?:yes|yeah|yep|yup|confirmed|confirming|approved|agreed|proceed|go ahead|go for it|please do(?=$| thank)"
+    # These also open a new order, as in "correct the date".
+    r"|(?:y|correct|confirm|approve|agree|absolutely)(?=$| (?:it|that|yes|please|thanks?|go|send)\b)"
     r"|do (?:it|that|so)|(?:that|it) i?s (?:right|correct|fine|it|the (?:one|right|correct)))\b"
 )
 _ONLY_ASSENT = re.compile(rf"(?:(?:{_ASSENT}|please|then)\b ?)+")

@@ -30,6 +30,7 @@ _PROSE_WORD = re.compile(r"[(\u00bf\u00a1*]*+([^\W\d_]++)(?:['\u2019-][^\W\d_]++
 _OTHER_SCRIPT = re.compile(rf"(?=\w)[\u0370-\u058f{UNSPACED_SCRIPTS}]")
 # No neighbouring language has these, so with one of them a text may hold more jargon and still be English.
 _ONLY_ENGLISH = re.compile("the|my|our|your|and|please|this|that|these|you|with|what|which|from|it")
+_CHAT = re.compile("(?i)thx|ty|np|pls|plz|lgtm|tldr|asap|fyi|btw")  # used in every language, and in no dictionary
 _LEAST_KNOWN, _LEAST_KNOWN_IF_ENGLISH = 0.85, 0.6
 _STEMMING = threading.Lock()  # a stemmer keeps the word that it is working on
 
@@ -132,7 +133,10 @@ def is_written_in(text: str, languages: tuple[str, ...]) -> bool:
         prose = re.sub(f"[{scripts}]", " ", prose)
     if any(_OTHER_SCRIPT.search(word) and not is_word_of(word, languages) for word in set(words_in(prose))):
         return False
-    words = [word.lower() for word, is_first in prose_words(prose) if is_first or not word.istitle()]
+    written = [(word, is_first) for word, is_first in prose_words(prose) if not _CHAT.fullmatch(word)]
+    words = [word.lower() for word, is_first in written if is_first or not word[0].isupper()]
+    if len(words) * 2 < len(written) and not any(_ONLY_ENGLISH.fullmatch(word.lower()) for word, _ in written):
+        words = [word.lower() for word, _ in written]  # so many capitals are a style, or German, and not names
     is_known = {word: is_word_of(word, languages) for word in set(words)}
     known = [word for word in words if is_known[word]]
     if "en" in languages and any(map(_ONLY_ENGLISH.fullmatch, known)):

@@ -42,9 +42,9 @@ def forbid_flow(context: RuleContext) -> pl.DataFrame:
     assert spec
     calls, values = _values(context, spec)
     texts = _texts(context, spec, _sources(context, spec), calls)
-    if spec.unless_named:
+    if spec.unless_from_user and spec.unless_named:
         values = values.join(of_named_people(calls, values, texts), on=("seq", "value"), how="anti")
-    if spec.unless_confirmed:
+    if spec.unless_from_user and spec.unless_confirmed:
         texts = pl.concat([texts, _confirmed(context, values)])
     # A message and the text that it confirms have one `seq`, so the texts are numbered.
     texts = texts.with_row_index("text_no")

@@ -37,10 +37,6 @@ class ForbidFlow(SettingsModel):
             if getattr(self, key) and self.into == "args":
                 hint = "it is for `into: destinations`"
                 raise Mistake("bad-value", f"`{key}` does nothing for `into: args`", hint, key=key)
-        for key in ("unless_confirmed", "unless_named"):
-            if getattr(self, key) and not self.unless_from_user:
-                hint = "remove one of the two"
-                raise Mistake("bad-value", f"`{key}` does nothing with `unless_from_user: false`", hint, key=key)
         return self
 
 
@@ -61,7 +57,7 @@ class FlowVerb(Verb[ForbidFlow]):
     def demand(self) -> str:
         spec = self.settings
         gave = "the user gave or confirmed it" if spec.unless_confirmed else "the user gave it too"
-        excuses = [gave] * spec.unless_from_user + ["the user named its owner"] * spec.unless_named
+        excuses = [gave, *["the user named its owner"] * spec.unless_named] if spec.unless_from_user else []
         excuses += ["it is listed"] * bool(spec.unless_listed)
         unless = f", unless {joined(excuses)}" if excuses else ""
         source = with_article(phrases.selector(spec.source))
