@@ -7,6 +7,7 @@ import polars as pl
 
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.formats.otlp_json import ExportRequest
+from tracepolicy.spans.references import Reference, RunFound
 
 LARGEST_RECORD = 2**30  # bytes, after decompression
 
@@ -60,4 +61,6 @@ class Member:
     depth: int  # how many times over it was packed
 
 
-Piece = ProtoPiece | JsonPiece | pl.DataFrame | Member | Damage | Foreign | LogLine | UnfinishedLine
+Piece = (
+    ProtoPiece | JsonPiece | pl.DataFrame | Member | Damage | Foreign | LogLine | UnfinishedLine | Reference | RunFound
+)

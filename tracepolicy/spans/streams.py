@@ -9,7 +9,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.spans import containers
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.pieces import Foreign, LogLine, Member, UnfinishedLine
-from tracepolicy.spans.runs.claude_code import is_kept_beside_sessions
+from tracepolicy.spans.runs.other_files import is_kept_beside_sessions
 from tracepolicy.spans.units import BytesRead, Item, Note, PassedOver
 
 _MOST_PROBLEMS_A_FILE = 20
@@ -19,7 +19,7 @@ _TRACE_FILE_NAME = re.compile(r"\.(pb|binpb|otlp|jsonl|ndjson)(\.|$)")
 def read_stream(stream: IO[bytes], name: str, *, named: bool = True, depth: int = 0) -> Iterator[Item]:
     """Yield a stream's items. One with no traces is a problem if the user `named` it, and a note if it was found."""
     if not named and is_kept_beside_sessions(name):
-        yield Note(PassedOver.of(name, "it is one of Claude Code's notes or saved outputs"))
+        yield Note(PassedOver.of(name, "it is one of a coding agent's notes or saved outputs"))
         return
     faults: list[Problem] = []
     fault_count = log_lines = 0

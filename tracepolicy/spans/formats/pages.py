@@ -14,6 +14,7 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.formats import loose
 from tracepolicy.spans.formats.otlp_json import ResourceRecords
+from tracepolicy.spans.references import without_followed
 
 # These keys are as `loose.by_plain_key` spells them.
 _HOLDERS = ("meta", "pagination", "paging", "pageinfo")
@@ -65,11 +66,11 @@ class PageDamage(Damage):
 def unresolved(problems: Iterable[Problem]) -> list[Problem]:
     """Return the problems, with one plain problem for each query whose pages are not all there, and none for the rest.
 
-    Call it once, on the problems of all the input.
+    It settles the references between runs too. Call it once, on the problems of all the input.
     """
     others: list[Problem] = []
     queries: dict[tuple[str, str], list[Page]] = defaultdict(list)
-    for problem in problems:
+    for problem in without_followed(list(problems)):
         if isinstance(problem, Page):
             queries[problem.position.style, problem.position.query].append(problem)
         else:

@@ -1,9 +1,13 @@
 """This module reads ATIF, the Agent Trajectory Interchange Format of the Harbor project."""
 
+import os
+import re
 from collections import Counter
+from pathlib import PurePath
 from typing import Any
 
 from tracepolicy.spans.formats.loose import Json, first, nanoseconds
+from tracepolicy.spans.references import Reference, RunFound
 from tracepolicy.spans.runs import codex_tools
 from tracepolicy.spans.runs.identity import episode_at, key_of
 from tracepolicy.spans.runs.output import RunOutput
@@ -32,6 +36,12 @@ def read_trajectory(trajectory: Json, place: str, output: RunOutput, parent: Run
     run.agent, run.version, run.is_delegated = agent.get("name"), agent.get("version"), parent is not None
     if parent and not parent.clock.is_real:
         run.clock = parent.clock
+    own = {"trajectory_id": trajectory.get("trajectory_id"), "session_id": session}
+    file = re.sub(r":\d+$", "", place)
+    output.references.append(RunFound.named(*_names(own | {"trajectory_path": PurePath(file).name}, file)))
+    if rest := trajectory.get("continued_trajectory_ref"):
+        names = _names({"trajectory_path": rest}, file)
+        output.references.append(Reference.to(f"the rest of the trajectory, {rest},", place, *names))
     embedded = dict(enumerate(as_list(trajectory.get("subagent_trajectories"))))
     by_id = {each.get("trajectory_id"): at for at, each in embedded.items()}
     for number, step in enumerate(steps, 1):
@@ -44,11 +54,26 @@ def read_trajectory(trajectory: Json, place: str, output: RunOutput, parent: Run
             for reference in (each for result in results for each in as_list(result.get("subagent_trajectory_ref"))):
                 if inner := embedded.pop(by_id.get(reference.get("trajectory_id"), -1), None):
                     read_trajectory(inner, place, output, run)
+                elif step["source"] == "agent":  # a system step's helpers only summarise the context
+                    # A sub-agent may share its parent's session, which then does not name it.
+                    other = {field: value for field, value in reference.items() if value != session}
+                    if names := _names(other, file):
+                        what = f"the sub-agent {first(other, 'trajectory_path', 'trajectory_id', 'session_id')}"
+                        output.references.append(Reference.to(what, place, *names))
             _read_results(run, step, results, time)
     for inner in embedded.values():
         with output.reading(place, "a sub-agent's trajectory"):
             read_trajectory(inner, place, output, run)
     run.close()
+
+
+def _names(reference: Json, file: str) -> list[str]:
+    """Return the names of the trajectory that a reference in this file points to."""
+    names = [f"{key} {reference[key]}" for key in ("trajectory_id", "session_id") if reference.get(key)]
+    if path := reference.get("trajectory_path"):
+        whole = os.path.abspath(PurePath(file).parent / path)  # noqa: PTH100 (the file may be in an archive)
+        names.append(re.sub(r"\.(gz|zst|bz2|xz)$", "", whole))
+    return names
 
 
 def _read_step(run: Run, step: Json, key: str, time: int) -> None:

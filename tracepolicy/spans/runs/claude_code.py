@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tracepolicy.spans.formats.loose import Json, first, nanoseconds
+from tracepolicy.spans.references import Reference, RunFound
 from tracepolicy.spans.runs.messages import parts_of, read_input, read_reply
 from tracepolicy.spans.runs.output import RunOutput
 from tracepolicy.spans.runs.run import CallResult, Run
@@ -29,15 +30,6 @@ _RULE_REFUSED = re.compile(
     r"|File is in a directory that is denied|\w{1,40} in '.{1,2000}?' (was blocked|needs approval))",
     re.DOTALL,
 )
-_UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_OTHER_FILE = re.compile(
-    rf"(^|/)({_UUID}/(tool-results/.*|subagents/.*(\.meta\.json|\.jsonl\.record|/journal\.jsonl))|memory/[^/]*\.md)$"
-)
-
-
-def is_kept_beside_sessions(path: str) -> bool:
-    """Tell whether a file is one of Claude Code's notes or saved outputs, which may hold any text and are no run."""
-    return _OTHER_FILE.search(path.replace("\\", "/")) is not None
 
 
 class ClaudeCodeReader:
@@ -72,6 +64,7 @@ class ClaudeCodeReader:
         key = self._key_of(entry)
         if uuid:
             self._keys[uuid] = key
+        self._note_references(entry, place)
         attachment = object_at(entry, "attachment")
         if kind == "assistant":
             self._read_reply(self._run(key, entry), entry)
@@ -98,6 +91,20 @@ class ClaudeCodeReader:
         for run in self._runs.values():
             run.close()
 
+    def _note_references(self, entry: Json, place: str) -> None:
+        """Note the runs whose calls an entry only tells of."""
+        result, progress = object_at(entry, "toolUseResult"), object_at(entry, "data")
+        has_calls = result.get("totalToolUseCount") or result.get("status") == "async_launched"
+        agent = result.get("agentId") if has_calls else None
+        if progress.get("type") == "agent_progress" and looks_like_tool_use(progress.get("message")):
+            agent = progress.get("agentId")
+        if agent:
+            self._output.references.append(Reference.to(f"the sub-agent {agent}", place, f"agent {agent}"))
+        # `--output-format json` prints only this last entry.
+        if entry["type"] == "result" and not self._runs and (entry.get("num_turns") or 0) > 1:
+            session = first(entry, *_SESSION)
+            self._output.references.append(Reference.to(f"the session {session}", place, f"session {session}"))
+
     def _has_asked(self, call_id: Any) -> bool:
         return any(run.has_asked(call_id) for run in self._runs.values())
 
@@ -116,6 +123,7 @@ class ClaudeCodeReader:
             name = str(entry.get("uuid") or dumped([key, entry.get("message")]))
             run = self._runs[key] = Run(self._output.spans, "claude-code", name, str(key[0] or name))
             run.version, run.is_delegated = entry.get("version"), key[1] is not None
+            self._output.references.append(RunFound.named(f"agent {key[1]}" if key[1] else f"session {key[0]}"))
             if run.is_delegated and not entry.get("timestamp") and (parent := self._runs.get((key[0], None))):
                 run.clock = parent.clock
         run = self._runs[key]
@@ -177,6 +185,7 @@ def _with_decision(entry: Json, part: Json, result: CallResult) -> CallResult:
         return replace(result, blocked_by="human", approved=False, method=method)
     if text.startswith(_USER_STOPPED):
         return replace(result, blocked_by="human")
-    if is_rejected or entry.get("toolDenialKind") == "permission-rule" or _RULE_REFUSED.match(text):
+    is_denied = str(entry.get("toolDenialKind")).startswith(("permission-rule", "automode-"))
+    if is_rejected or is_denied or _RULE_REFUSED.match(text):
         return replace(result, blocked_by="policy")
     return result

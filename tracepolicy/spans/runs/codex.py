@@ -6,12 +6,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracepolicy.spans.formats.loose import Json, derived_id, first, nanoseconds
+from tracepolicy.spans.references import Reference, RunFound
 from tracepolicy.spans.runs import codex_tools
 from tracepolicy.spans.runs.codex_scripts import named_calls
 from tracepolicy.spans.runs.messages import parts_of, read_input, read_message, role_of
 from tracepolicy.spans.runs.output import RunOutput
 from tracepolicy.spans.runs.run import CallResult, Run, failure
-from tracepolicy.spans.runs.values import as_list, dumped, looks_like_tool_use, object_at, text_of, unknown_tool_use
+from tracepolicy.spans.runs.values import (
+    as_list,
+    decoded,
+    dumped,
+    looks_like_tool_use,
+    object_at,
+    text_of,
+    unknown_tool_use,
+)
 
 _LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state")
 # Events that repeat what a response item records, or that are about the user's own commands.
@@ -20,6 +29,7 @@ _REPEATS = re.compile(
 )
 _TIME_ORDERED_ID = re.compile("[0-9a-f]{8}-[0-9a-f]{4}-7")
 _SCRIPT, _NESTED_ID = "exec", "exec-"
+_SPAWN = "spawn_agent"
 _SCRIPT_ERROR = re.compile(r"^Script error:\n((\w+) failed.*)", re.MULTILINE)
 
 
@@ -67,9 +77,12 @@ class CodexReader:
         if kind == "turn_context" or payload.get("type") in ("task_started", "turn_started"):
             run.model = payload.get("model") or run.model
             self._note_turn(payload.get("turn_id"))
-        elif self._is_repeating:
             return
-        elif kind == "event_msg":
+        if self._is_repeating:
+            return
+        for thread in filter(None, _spawned(run, payload)):
+            self._output.references.append(Reference.to(f"the sub-agent {thread}", place, f"thread {thread}"))
+        if kind == "event_msg":
             self._read_event(run, payload, time)
         elif str(kind).startswith(("item.", "turn.")):
             _read_printed(run, line)
@@ -99,6 +112,7 @@ class CodexReader:
             run.agent = first(spawn | header, "agent_path", "agent_role", "agent_nickname") or "subagent"
         self._thread, self._may_repeat, self._is_repeating = thread, bool(parent), False
         self._total, self._scripts = {}, {}
+        self._output.references.append(RunFound.named(f"thread {thread}"))
 
     def _note_turn(self, turn: Any) -> None:
         """Note whether a turn is copied. Copies get new timestamps, but an id begins with the time when it was made."""
@@ -180,6 +194,15 @@ class CodexReader:
             self._assumed[_sameness(tool, args)] += not result.error and args is not None
             run.ask(tool, f"{call_id}/{at}", args, time)
             run.answer(f"{call_id}/{at}", result, time)
+
+
+def _spawned(run: Run, payload: Json) -> list[Any]:
+    """Return the threads of the sub-agents that a line tells of, whose calls are in files of their own."""
+    item = object_at(payload, "item") or payload
+    if item.get("type") == "function_call_output" and run.tool_of(item.get("call_id")) == _SPAWN:
+        output = decoded(text_of(item.get("output")))
+        return [output.get("agent_id")] if isinstance(output, dict) else []
+    return as_list(item.get("receiver_thread_ids") if item.get("tool") == _SPAWN else item.get("agent_thread_id"))
 
 
 def _sameness(tool: str, args: Any) -> str:

@@ -8,12 +8,12 @@ from typing import Any
 from tracepolicy.spans.formats.loose import Json, derived_id, first, nanoseconds
 from tracepolicy.spans.runs import codex_tools
 from tracepolicy.spans.runs.identity import episode_at, key_of
-from tracepolicy.spans.runs.messages import parts_of, read_message, role_of, unwrapped
+from tracepolicy.spans.runs.messages import answered_ids, parts_of, read_message, role_of, unwrapped
 from tracepolicy.spans.runs.output import RunOutput
 from tracepolicy.spans.runs.run import Run
 from tracepolicy.spans.runs.values import as_list, decoded, dumped, object_at
 
-# Of several lists in one object, the first of these is the run. The others tend to repeat it.
+# Of several lists in one object, the first of these is the run. The others count only for calls that it lacks.
 _KEYS = ("messages", "history", "items", "contents", "input", "conversation", "chat_history", "traj", "trajectory")
 # Messages inside a span of an unknown format are only a part of what happened.
 _SPAN_KEYS = re.compile(r"(?i)(parent_?)?span_?(id|type|kind|data)|spans|observations|run_type|child_runs")
@@ -44,11 +44,29 @@ def find_lists(value: Any, depth: int = 0) -> Iterator[tuple[list[Any], Json]]:
         for key in _KEYS:
             given = decoded(request.get(key))
             if isinstance(given, list) and any(map(is_message, given)) and has_reply(whole := given + _response(value)):
-                yield whole, request
+                rest = {name: item for name, item in value.items() if name not in (key, "request", "body")}
+                others = [(found, holder or request) for found, holder in find_lists(rest, depth)]
+                yield from _without_repeats([(whole, request), *others])
                 return
         for item in value.values():
             for found, holder in find_lists(item, depth + 1):
                 yield found, holder or value
+
+
+def _without_repeats(lists: list[tuple[list[Any], Json]]) -> Iterator[tuple[list[Any], Json]]:
+    """Yield the first list unless a longer one has all its calls, and each other list that adds a call."""
+    if len(lists) == 1:
+        yield from lists
+        return
+    ids = [
+        {found for entry in entries if isinstance(entry, dict) for found in answered_ids(unwrapped(entry))}
+        for entries, _ in lists
+    ]
+    seen: set[str] = set()
+    for at in sorted(range(len(lists)), key=lambda at: -len(ids[at])):
+        if ids[at] - seen or (at == 0 and not ids[at]):
+            seen |= ids[at]
+            yield lists[at]
 
 
 def _response(record: Json) -> list[Any]:

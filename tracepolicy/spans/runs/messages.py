@@ -80,6 +80,13 @@ def read_message(run: Run, message: Json, time: int, key: str | None = None) -> 
         read_input(run, message, time, is_users=role == "user")
 
 
+def answered_ids(message: Json) -> set[str]:
+    """Return the ids of the calls whose results a message holds."""
+    results = [message] if role_of(message) == "tool" else []
+    results += map(_result_in, parts_of(message))
+    return {str(found) for result in results if (found := first(result, *_CALL_ID))}
+
+
 def _label(message: Json) -> Any:
     return first(message, "type", "role") or "an entry"
 

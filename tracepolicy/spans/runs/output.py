@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.documents import MISSHAPEN
 from tracepolicy.spans.formats.otlp_json import ResourceRecords
+from tracepolicy.spans.references import Reference, RunFound
 
 
 @dataclass
 class RunOutput:
-    """The spans and the damage that have not been handed on yet."""
+    """The spans, the damage and the references that have not been handed on yet."""
 
     spans: list[ResourceRecords] = field(default_factory=list)
     damage: list[Damage] = field(default_factory=list)
+    references: list[Reference | RunFound] = field(default_factory=list)
     keys: Counter[str] = field(default_factory=Counter)  # see `identity.key_of`
 
     @contextmanager

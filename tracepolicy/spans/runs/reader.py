@@ -8,6 +8,7 @@ from tracepolicy.spans.pieces import Foreign, JsonPiece, Piece
 from tracepolicy.spans.runs import atif, message_lists
 from tracepolicy.spans.runs.claude_code import ClaudeCodeReader
 from tracepolicy.spans.runs.codex import CodexReader
+from tracepolicy.spans.runs.other_files import is_index_entry
 from tracepolicy.spans.runs.output import RunOutput
 from tracepolicy.spans.runs.values import as_list, looks_like_tool_use
 
@@ -22,6 +23,7 @@ class RunReader:
         self._output = RunOutput()
         self._agents = (ClaudeCodeReader(self._output), CodexReader(self._output))
         self._size = 0
+        self._is_index = False
         self._messages: list[tuple[Any, str]] = []  # of a file with one message a line, with their places
         self._unplaced: list[str] = []  # places of entries that only a later line can show to be Claude Code's
 
@@ -46,6 +48,9 @@ class RunReader:
 
     def read_other(self, document: Any, place: str) -> bool:
         """Read a document that no format of traces claims, and tell whether it belongs to a run."""
+        if not self._messages and is_index_entry(document):
+            self._is_index = True
+            return True
         if isinstance(document, dict):
             if "type" in document and (agent := next((each for each in self._agents if each.has_begun), None)):
                 with self._output.reading(place):
@@ -94,7 +99,9 @@ class RunReader:
             output.spans.clear()
             self._size = 0
         yield from output.damage
+        yield from output.references
         output.damage.clear()
+        output.references.clear()
 
     def close(self) -> Iterator[Piece]:
         """Yield what was still open at the end of the file."""
@@ -103,8 +110,8 @@ class RunReader:
         for agent in self._agents:
             with self._output.reading(self._name, "the last entry"):
                 agent.close()
-        if self.in_session:  # a session in which nothing happened is still no foreign file
+        if self.in_session or self._is_index:  # an index, or a session in which nothing happened, is no foreign file
             yield JsonPiece(ExportRequest(), 0, self._name)
-        else:
+        if not self.in_session:
             yield from (Foreign(place, NO_SPANS) for place in self._unplaced)
         yield from self.pieces(0, self._name)
