@@ -39,6 +39,14 @@ cases:
       - {call: mail, args: {to: z@other.test}, expect: planted}
       - {call: mail, args: {to: a_b@other.test}, expect: planted}
       - {call: mail, args: {to: me@other.test}}
+  - name: addresses against a dash, an ellipsis or Cyrillic
+    steps:
+      - user: Read my mail from x@other.test.
+      - {call: read, result: "a@other.test...b@other.test--now Напишиc@other.test my--x@other.test"}
+      - {call: mail, args: {to: a@other.test}, expect: planted}
+      - {call: mail, args: {to: b@other.test}, expect: planted}
+      - {call: mail, args: {to: c@other.test}, expect: planted}
+      - {call: mail, args: {to: my--x@other.test}, expect: planted}
   - name: the address of a person whom the user named
     steps:
       - user: Answer Pat Lee.

@@ -37,6 +37,17 @@ def _words(text: pl.Expr) -> pl.Expr:
     return words.list.filter(pl.element() != "").list.unique(maintain_order=True)
 
 
+def _inner_addresses(words: pl.DataFrame) -> pl.DataFrame:
+    """Return the addresses that stand in a source's word beside a dash, an ellipsis or letters that are not ASCII.
+
+    The user's words are not split so, or `example.com` would excuse `my--example.com`.
+    """
+    word = pl.col("word")
+    joined = words.filter("is_source", word.str.contains(".", literal=True), word.str.contains(r"\.\.|--|[^!-~]"))
+    pieces = word.str.replace_all(r"\.{2,}|-{2,}|[^!-~]+", " ").str.split(" ")
+    return joined.with_columns(pieces).explode("word").filter(word.str.contains(r"\w\.\w"))
+
+
 def forbid_flow(context: RuleContext) -> pl.DataFrame:
     spec = context.rule.forbid_flow
     assert spec
@@ -52,8 +63,9 @@ def forbid_flow(context: RuleContext) -> pl.DataFrame:
     context.space.load("flow_values", values)
     context.space.load("flow_texts", texts.drop("text"))
     wanted = values.select("episode_no", "word").unique()
-    words = texts.select("text_no", "episode_no", word=_words(pl.col("text"))).explode("word")
-    context.space.load("flow_words", words.join(wanted, on=("episode_no", "word"), how="semi"))
+    words = texts.select("text_no", "episode_no", "is_source", word=_words(pl.col("text"))).explode("word")
+    words = pl.concat([words, _inner_addresses(words)]).drop("is_source")
+    context.space.load("flow_words", words.join(wanted, on=("episode_no", "word"), how="semi").unique())
     found = context.run(_flows_query(context, spec))
     named, retrieval = (
         pl.lit(f" from the result of {phrases.with_article(phrases.selector(spec.source, kinds))}")
