@@ -11,6 +11,8 @@ from tests.spans.test_formats import SPANS, langfuse, saved
 from tests.support import request
 from tracepolicy.spans import read_spans
 from tracepolicy.spans.formats.pages import unresolved
+from tracepolicy.spans.reader import gather, read_batches
+from tracepolicy.spans.sources import find_sources
 
 CALL = SPANS[1]
 
@@ -97,7 +99,7 @@ def problems_of(folder, pages):
     found = []
     for number, (each, envelope) in enumerate(pages):
         (path := folder / f"{number}.json").write_text(json.dumps({"data": [flat(each)] if each else []} | envelope))
-        found += pickle.loads(pickle.dumps(read_spans([path]).problems))
+        found += pickle.loads(pickle.dumps(gather(read_batches(find_sources([path]))).problems))
     return unresolved(found)
 
 
