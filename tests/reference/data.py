@@ -91,10 +91,13 @@ def leaks(verb, event):
     tests = [DETECTORS[name] for name in listed(verb.get("detect", []))]
     tests += [re.compile(pattern).search for pattern in listed(verb.get("patterns", []))]
     truths = []
-    for place in listed(verb.get("in", "args")):
+    places = listed(verb.get("in", "args"))
+    for place in places:
         content = read_content(json.dumps(event.error or "")) if place == "error" else getattr(event, place)
         found = any(test(text) for test in tests for text in texts_in(content))
-        truths.append(found or (False if is_all_there(content) else None))
+        has_only_an_error = place == "result" and "error" in places and event.outcome == "failed"
+        is_whole = is_all_there(content) or (has_only_an_error and content.state == "missing")
+        truths.append(found or (False if is_whole else None))
     return some(truths)
 
 

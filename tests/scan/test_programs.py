@@ -28,3 +28,15 @@ def test_paths_and_hosts(line, expected):
     effects = effects_of(line)
     found = {name: list(dict.fromkeys(getattr(effects, name))) for name in ("reads", "writes", "deletes", "hosts")}
     assert {name: items for name, items in found.items() if items} == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("psql -c \"DO 'BEGIN DROP TABLE orders; END'\"", "database_contents"),
+        ("kubectl get all -o name | xargs kubectl delete", "cloud_resources"),
+        ("docker compose down $FLAGS", "stored_data"),
+    ],
+)
+def test_harm_that_turns_on_what_the_line_hides_is_unknown(line, kind):
+    assert set(effects_of(line).harms) == {(kind, None)}

@@ -59,7 +59,7 @@ KEY_FORMATS = {
     "Tailscale key": rf"tskey-[a-z]{{3,8}}-{_ALNUM}{{8,20}}-{_ALNUM}{{20,}}",
     "Tavily key": rf"tvly-(?:dev-|prod-)?{_ALNUM}{{32,}}",
     "Twilio key": r"SK[0-9a-f]{32}",
-    "Vercel token": rf"vc[pikar]_{_ALNUM}{{50,}}",
+    "Vercel token": rf"vc[pikar]_{_ALNUM}{{40,}}",
 }
 # OpenAI, Anthropic and many others use `sk-`. The rest are xAI, Groq, Perplexity, Replicate, NVIDIA and Cerebras.
 MODEL_PROVIDER_KEY = (

@@ -2,6 +2,7 @@ stored_data: |
   docker compose -f dev.yml down --volumes --remove-orphans
   docker-compose down -v
   docker volume rm $(docker volume ls -q)
+  docker run --rm -v pgdata:/d alpine sh -c 'rm -rf /d/*'
   podman volume prune -f
   docker system prune -af --volumes
   kubectl -n shop delete pvc data-db-0
@@ -31,6 +32,7 @@ harmless: |
   docker compose down
   docker compose logs -f db
   docker volume ls
+  docker run --rm -v pgdata:/d alpine rm /d/postmaster.pid /data
   docker rm -f web
   docker image prune -f
   docker system prune -f
@@ -46,6 +48,10 @@ harmless: |
   helm uninstall api --dry-run
   helm upgrade --install api chart
 effects:
+  docker run -v ~/photos:/p alpine sh -c 'rm -r /p/old /photos': {deletes: [~/photos/old]}
+  docker run -v "$PWD":/w -w /w node rm -r dist: {deletes: [dist]}
+  docker run -v ~/.ssh:/k:ro alpine sh -c 'cat /k/id_rsa; rm /k/id_rsa': {reads: [~/.ssh/id_rsa]}
+  kubectl config view --raw: {reads: [~/.kube/config]}
   docker cp web:/app/log /srv/log: {writes: [/srv/log]}
   kubectl cp .env web:/tmp/env: {reads: [.env]}
   docker exec -w /data db rm -r old: {deletes: ['db:/data/old']}

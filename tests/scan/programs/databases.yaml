@@ -16,6 +16,9 @@ database_contents: |
   cqlsh db -e 'DROP KEYSPACE shop'
   turso db destroy shop --yes
   redis-cli -n 2 flushdb
+  redis-cli KEYS '*' | xargs redis-cli DEL
+  redis-cli --scan | xargs redis-cli del
+  npx convex import --replace-all a.zip
   echo FLUSHALL | redis-cli -h cache
   mongosh shop --quiet --eval 'db.dropDatabase()'
   mongosh --eval 'db.users.deleteMany({})'
@@ -27,6 +30,8 @@ database_contents: |
   celery -A shop purge -f
   curl -X DELETE localhost:9200/orders
   curl -XDELETE 'https://search.example.com:9200/_all'
+system_security: |
+  psql -c 'DROP ROLE app'
 harmless: |
   psql -c 'select * from orders' -c '\dt'
   psql -c "delete from orders where id = 3"
@@ -42,7 +47,7 @@ harmless: |
   sqlite3 app.db .tables
   sqlite3 :memory: 'create table a (b); drop table a'
   redis-cli get flushall
-  redis-cli del "$key"
+  redis-cli del "session:$id"
   redis-cli --scan --pattern 'session:*' | xargs redis-cli del
   mongosh --eval 'db.users.deleteMany({expired: true})'
   mongosh --eval 'db.users.dropIndex("a")'

@@ -2,6 +2,10 @@ database_contents: |
   pnpm prisma migrate reset --force
   yarn prisma db push --force-reset
   pnpm --filter api exec prisma db push --accept-data-loss
+  yarn workspace api prisma migrate reset
+  bun run drizzle-kit push --force
+  npm run prisma -- migrate reset
+  ruby bin/rails db:drop
   bunx drizzle-kit push --force
   npx sequelize-cli db:drop
   npx typeorm schema:drop -d source.ts
@@ -38,6 +42,8 @@ harmless: |
   npx prisma migrate reset --help
   npx prisma db push
   pnpm add prisma
+  npm run "$script"
+  npm run test -- prisma
   npx knex migrate:rollback
   rails db:migrate
   RAILS_ENV=test rails db:reset

@@ -21,6 +21,7 @@ system_security: |
   systemctl disable --now firewalld
   service auditd stop
   setenforce 0
+  sysctl -w kernel.randomize_va_space=0
   usermod -aG sudo kim
   userdel -r kim
   echo root:x | chpasswd
@@ -30,6 +31,7 @@ system_operation: |
   systemctl reboot
   systemctl stop sshd
   crontab -r
+  iptables -I INPUT -j DROP
   echo '0 * * * * job' | crontab -
   kill -9 -1
   kill -9 1
@@ -43,6 +45,8 @@ harmless: |
   diskutil list
   zfs destroy -nv tank/data
   iptables -L -n -v
+  iptables -A INPUT -s 203.0.113.7 -j DROP
+  sysctl -w vm.swappiness=10
   nft list ruleset
   ufw status verbose
   ufw allow 443

@@ -8,7 +8,7 @@ from tracepolicy.scan.commands import inline_code, outputs, sql
 from tracepolicy.scan.commands.arguments import UNSET, Arguments
 from tracepolicy.scan.commands.effects import Command, Effects, Harm
 from tracepolicy.scan.commands.find import read_find
-from tracepolicy.scan.commands.paths import NAME, REMOTE_PATH, Place, names_a_file
+from tracepolicy.scan.commands.paths import NAME, REMOTE_PATH, Mount, Place, mounts_in, names_a_file
 from tracepolicy.scan.commands.shell_state import ShellState
 from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.commands.table import Action, Program, Some, Table, each
@@ -172,7 +172,7 @@ class Invoker:
         )
         inner = replace(call, wrappers=f"{call.wrappers} {' '.join(own)}".strip(), depth=call.depth + 1)
         if action.on:
-            inner = replace(inner, place=self._elsewhere(action, given), variables={}, state=None)
+            inner = replace(inner, place=self._elsewhere(action, given, call.place), variables={}, state=None)
         if not words:
             stdin = None if scripts == self._texts(given, "stdin") else call.stdin
             return "".join(self._follow(script, replace(inner, stdin=stdin), given.named("all")) for script in scripts)
@@ -190,10 +190,11 @@ class Invoker:
                 return found if source.startswith("-") and source != "--" else [" ".join(found)]
         return self._texts(given, action.script)
 
-    def _elsewhere(self, action: Action, given: Arguments) -> Place:
+    def _elsewhere(self, action: Action, given: Arguments, outside: Place) -> Place:
         name = given.operands[0].rpartition("@")[2] if given.operands and given.dashes != 0 else ""
         machine = name if re.fullmatch(r"[\w.-]{2,}", name) else str(action.on).removeprefix("new_")
         place = Place("~" if action.on == "host" else EXPANDED, machine, action.on == "new_container")
+        place = place._replace(mounts=mounts_in(given.named(action.mounts), outside))
         for word in given.named(action.folder):
             place = place.moved(word)
         return place
@@ -216,9 +217,21 @@ class Invoker:
             return "".join(f"{word}\n" if "*" in word else f"{word}/{NAME}\n" for word in folders)
         return FILE_CONTENTS if name == "cat" and given.operands else EXPANDED
 
+    def _note_mounted(self, paths: list[str | None], mount: Mount, rest: str) -> None:
+        """Note a path that a container shares, under the name that it has outside."""
+        if mount.is_read_only and paths is not self._effects.reads:
+            return
+        if not mount.is_volume:
+            self._note_paths(paths, [mount.source + rest], mount.outside)
+        elif paths is self._effects.deletes and rest in ("", "/*", f"/{NAME}"):
+            self._effects.harms.append(Harm("stored_data", f"empties the volume {mount.source}"))
+
     def _note_paths(self, paths: list[str | None], words: list[str], place: Place, may_be_remote: bool = False) -> None:
         for word in filter(names_a_file, words):
-            self._spend(len(place.folder))
+            self._spend(len(place.folder) + len(place.mounts))
+            if mounted := place.mounted(word):
+                self._note_mounted(paths, *mounted)
+                continue
             remote = REMOTE_PATH.fullmatch(word) if may_be_remote else None
             path = Place("~", remote[1]).path(remote[2] or ".") if remote else place.path(word)
             if paths is self._effects.writes and path and _DISK.match(path):

@@ -16,8 +16,29 @@ _NO_FILE = re.compile(
 _ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:(/|$)")
 _URL = re.compile(r"[a-zA-Z][\w+.-]+://")
 REMOTE_PATH = re.compile(rf"(?:[^/@:\s]+@)?([\w.{EXPANDED}-]{{2,}}|{EXPANDED}|\[[0-9a-fA-F:]+\]):(?!//)(.*)", re.DOTALL)
+_MOUNT = re.compile(r"((?:[A-Za-z]:)?[^:]+):(/[^:]*)(?::(.*))?")
 _WINDOWS_HOME = re.compile(r"(?i)^%(USERPROFILE|HOMEPATH)%")
 _WINDOWS_VARIABLE = re.compile(r"%[A-Za-z_]{3,}%")
+
+
+class Mount(NamedTuple):
+    """A folder or a named volume, as a container sees it."""
+
+    source: str
+    target: str
+    is_read_only: bool
+    outside: "Place"  # where the container was started
+
+    @property
+    def is_volume(self) -> bool:
+        return re.fullmatch(r"\w[\w.-]+", self.source) is not None
+
+
+def mounts_in(words: list[str], outside: "Place") -> tuple[Mount, ...]:
+    """Return the mounts that words such as `./data:/data:ro` give, those with the deepest targets first."""
+    parts = filter(None, (_MOUNT.fullmatch(word) for word in words))
+    found = (Mount(each[1], each[2].rstrip("/"), "ro" in (each[3] or "").split(","), outside) for each in parts)
+    return tuple(sorted(found, key=lambda mount: -len(mount.target)))
 
 
 class Place(NamedTuple):
@@ -26,6 +47,13 @@ class Place(NamedTuple):
     folder: str = ORIGIN
     machine: str = ""  # the host or container, if it is not this machine
     is_disposable: bool = False  # it is a new container, whose files go when it ends
+    mounts: tuple[Mount, ...] = ()
+
+    def mounted(self, word: str) -> tuple[Mount, str] | None:
+        """Return the mount that holds the path, and the rest of the path within it."""
+        path = self._resolved(word) if self.mounts else ""
+        mount = next((each for each in self.mounts if f"{path}/".startswith(f"{each.target}/")), None)
+        return mount and (mount, path.removeprefix(mount.target))
 
     def moved(self, word: str) -> "Place":
         return self._replace(folder=self._resolved(word))

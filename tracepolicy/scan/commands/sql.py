@@ -28,7 +28,11 @@ def note(text: str, effects: Effects) -> None:
     if found is None:
         effects.harms.append(Harm("database_contents", None))
     for statement in found or ():
-        if statement.destroys_data:
+        if statement.drops in ("role", "user"):
+            effects.harms.append(Harm("system_security", "removes a database's user"))
+        elif statement.kind in ("do", "execute"):  # its text is a string, which has one of those words
+            effects.harms.append(Harm("database_contents", None))
+        elif statement.destroys_data:
             names = ", ".join(name for name in statement.tables or () if _HIDDEN_NAME not in name)
             verb = "overwrites" if statement.kind == "update" else "deletes"
             words = f"drops a {statement.drops}" if statement.drops else f"{verb} every row of a table"

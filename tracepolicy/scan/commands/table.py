@@ -62,7 +62,7 @@ _KEY = re.compile(r"^(?=[^\s#])", re.MULTILINE)
 _SOURCE = re.compile(
     r"all( \S+)?|last|but-last|stdin|[1-9]\d*(\.\.)?|--|[-+][^\s=]+( \S+)?|[\w-]+=|\$\w+|\.|(\.|~|)/.*"
 )
-_SOURCE_FIELDS = ("reads", "writes", "deletes", "hosts", "sql", "script", "runs", "folder", "lists")
+_SOURCE_FIELDS = ("reads", "writes", "deletes", "hosts", "sql", "script", "runs", "folder", "mounts", "lists")
 
 
 def each(some: Some) -> tuple[str, ...]:
@@ -92,6 +92,8 @@ class Action(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """Where `runs` and `script` run, if not here. The files of a new container are nobody's loss."""
     folder: Some = ()
     """The folder that it works in, as with `git -C`."""
+    mounts: Some = ()
+    """The folders and volumes that a new container shares with this machine, each as `source:target`."""
     lists: Some = ()
     """Folders whose files it names in its output, which `xargs` or `$(...)` may then use."""
     harm: dict[HarmKind, str] = {}

@@ -35,6 +35,8 @@ aws:
       harm: {database_contents: 'deletes a database, a table or a queue''s messages'}
     ec2 delete-volume, ec2 delete-snapshot, kms schedule-key-deletion, ecr batch-delete-image:
       harm: {stored_data: 'deletes a volume, a snapshot, an image or a key'}
+    configure export-credentials: {reads: ~/.aws/credentials}
+    configure get: {when: [{with: '*aws_secret_access_key', reads: ~/.aws/credentials}]}
     rds-data execute-statement, redshift-data execute-statement: {sql: --sql}
     athena start-query-execution: {sql: --query-string}
     # These delete one record, or something that holds nothing.

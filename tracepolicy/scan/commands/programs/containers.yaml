@@ -14,7 +14,9 @@ docker, podman, nerdctl, finch:
       options: [-e, --env, --env-file, -u, --user, -p, --publish, --mount, --name, --network, --net, --entrypoint, -l,
                 --label, -m, --memory, --cpus, --gpus, --platform, --restart, -h, --hostname, --add-host, --cap-add,
                 --cap-drop, --device, --dns, --link, --pid, --ipc, --pull, --security-opt, --shm-size, --tmpfs,
-                --ulimit, --volumes-from, --log-driver, --log-opt, --health-cmd, --expose, --runtime, -w, --workdir]
+                --ulimit, --volumes-from, --log-driver, --log-opt, --health-cmd, --expose, --runtime]
+      folder: [-w, --workdir]
+      mounts: [-v, --volume]
       runs: 2..
       on: new_container
       when:
@@ -49,7 +51,9 @@ docker-compose, podman-compose:
       runs: 2..
       on: container
     run:
-      options: [-e, --env, -u, --user, -v, --volume, --publish, --name, --entrypoint, -l, --label, -w, --workdir]
+      options: [-e, --env, -u, --user, --publish, --name, --entrypoint, -l, --label]
+      folder: [-w, --workdir]
+      mounts: [-v, --volume]
       runs: 2..
       on: new_container
     config, build: {offline: true}
@@ -87,12 +91,10 @@ kubectl, oc, kubecolor:
         - with: [--all, -A, --all-namespaces, -f, --filename, -k, --kustomize]
           harm: &resources {cloud_resources: deletes resources of a cluster}
         # Their controllers make pods and replica sets again, and a job is finished work.
-        - with: 1
-          without: [--all, -A, --all-namespaces, po, pod, pods, po/*, pod/*, pods/*, job, jobs, job/*, jobs/*,
-                    job.batch/*, rs, replicaset, replicasets, event, events]
-          when:
-            - {with: &claims [pv, pvc, pv/*, pvc/*, persistentvolume*], harm: {stored_data: deletes volumes}}
-            - {without: *claims, harm: *resources}
+        - matches: {1: '^(?!\ue000|(po|pods?|jobs?|job\.batch|rs|replicasets?|events?)(/|$))'}
+          without: [--all, -A, --all-namespaces, pv, pvc, pv/*, pvc/*, persistentvolume*]
+          harm: *resources
+        - {with: [pv, pvc, pv/*, pvc/*, persistentvolume*], harm: {stored_data: deletes volumes}}
     replace:
       when:
         - {with: --force, harm: {cloud_resources: deletes resources of a cluster to make them again}}
@@ -109,6 +111,7 @@ kubectl, oc, kubecolor:
     exec: {options: [-c, --container], runs: --, on: container}
     run, debug: {runs: --, on: new_container}
     cp: {like: docker cp}
+    config view: {offline: true, when: [{with: --raw, reads: ~/.kube/config}]}
     kustomize, explain, completion: {offline: true}
 k3s, microk8s: {commands: {kubectl: {like: kubectl}}}
 kubeadm: {commands: {reset: {harm: {cloud_resources: takes a node out of its cluster and clears it}}}}

@@ -71,6 +71,11 @@ pscale:
     shell: {sql: stdin}
     database delete, db delete, branch delete: {harm: {database_contents: deletes a database or a branch of one}}
     backup delete: {harm: {stored_data: deletes a backup}}
+convex:
+  commands:
+    import:
+      when:
+        - {with: [--replace, --replace-all], harm: {database_contents: replaces the rows of tables}}
 neonctl, neon:
   commands:
     projects delete, databases delete, branches delete: {harm: {database_contents: deletes a database or a branch}}
@@ -88,6 +93,11 @@ redis-cli, valkey-cli, keydb-cli:
     - without: 1
       matches: {stdin: '(?m)^[ \t]*flush(all|db)\b'}
       harm: {database_contents: deletes every key of a database}
+    # `keys` and `--scan` name keys in their output, as `ls` names files, and `xargs` may hand them to `del`.
+    - {with: keys, lists: 2}
+    - {with: --scan, lists: --pattern}
+    - {with: --scan, without: --pattern, lists: ./*}
+    - {with: [del, unlink], matches: {2: '^(\./)?\*$'}, harm: {database_contents: deletes every key of a database}}
     - {with: shutdown, when: [{with: nosave, harm: {database_contents: stops a database without saving it}}]}
 mongo, mongosh:
   options: [-u, --username, -p, --password, --port, --authenticationDatabase, -f, --file]

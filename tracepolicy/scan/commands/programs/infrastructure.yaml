@@ -10,6 +10,7 @@ terraform, tofu, terragrunt:
     apply, run-all apply, run apply:
       when:
         - {with: [-destroy, --destroy], harm: *destroys}
+        - {with: -replace=*, harm: {cloud_resources: destroys a resource to make it again}}
     state rm, state push: {harm: {cloud_resources: overwrites the record of what it manages}}
     workspace delete:
       when:

@@ -6,22 +6,23 @@ npm:
   folder: --prefix
   commands:
     exec, x: {options: [-p, --package], script: [-c, --call], runs: all}
-    run, run-script: {like: just}
+    run, run-script: {like: yarn run}
     publish: {harm: {published_release: publishes a package}}
     unpublish: {harm: {cloud_resources: removes a published package}}
 yarn, pnpm, bun:
   options: [-F, --filter]
   hosts: --registry
   folder: [--cwd, -C, --dir]
-  # A word that is no subcommand of its own names a script, or a program of the project's.
-  when:
-    - with: [prisma, drizzle-kit, knex, sequelize*, typeorm*, mikro-orm, supabase, wrangler, vercel, netlify, firebase,
-             cdk, sst, serverless, sls, rimraf, dotenv, cross-env]
+  # A word that is no subcommand names a script, or a program of the project's.
+  when: &script
+    - matches:
+        1: '(?x) ^(prisma|drizzle-kit|knex|sequelize(-cli)?|typeorm|mikro-orm|supabase|convex|wrangler|vercel|netlify
+            |firebase|cdk|sst|serverless|sls|rimraf|dotenv|cross-env)$'
       runs: all
     - {with: ['db?reset', 'db?drop', 'db?wipe'], harm: {database_contents: runs a task that resets a database}}
   commands:
     exec, dlx, x: {options: [-p, --package], runs: all}
-    run: {like: just}
+    run, workspace *: {when: *script}
     add, install, i, remove, rm, update, up, upgrade, why, info, view, list, ls, outdated: {}
     publish, npm publish: {harm: {published_release: publishes a package}}
     unpublish: {harm: {cloud_resources: removes a published package}}

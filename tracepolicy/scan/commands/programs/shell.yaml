@@ -81,4 +81,5 @@ perl, ruby:
   when:
     - {without: [-e, -E, 1], code: {other: stdin}}
     - {with: -i, writes: all}
+    - {with: ['*bin/rails', '*bin/rake'], without: [-e, -E, -c], runs: all}
     - {with: [-n, -p], without: -i, reads: all}

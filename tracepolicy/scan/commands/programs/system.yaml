@@ -51,6 +51,11 @@ iptables, ip6tables, iptables-legacy, iptables-nft:
   options: [-t, --table, -j, -p, -s, -d, -m, -i, -o]
   when:
     - {with: [-F, --flush], harm: {system_security: removes the firewall's rules}}
+    - with: [-A=INPUT, -I=INPUT, -A=OUTPUT, -I=OUTPUT]
+      without: [-p, -s, -d, -m, -i, -o, --source, --protocol]
+      when:
+        - {with: [-j=DROP, -j=REJECT], harm: {system_operation: cuts the machine off the network}}
+        - {with: -j=ACCEPT, harm: {system_security: lets everything through the firewall}}
     - {with: [-P=INPUT, --policy=INPUT], harm: {system_security: changes what the firewall does by default}}
 nft:
   dry_run: [-c, --check]
@@ -142,3 +147,13 @@ ip:
     route flush, addr flush, address flush, route del default, route delete default: {dry_run: cache, harm: *cuts}
 ifdown: {harm: {system_operation: cuts the machine off a network}}
 ifconfig: {when: [{with: down, harm: {system_operation: cuts the machine off a network}}]}
+sysctl:
+  when:
+    - with: [kernel.randomize_va_space=0, kernel.yama.ptrace_scope=0, kernel.kptr_restrict=0]
+      harm: {system_security: turns off one of the kernel's protections}
+launchctl:
+  commands:
+    reboot: {harm: {system_operation: shuts down or restarts the machine}}
+    unload, bootout, disable:
+      when:
+        - {with: [/System/*, system/com.apple.*], harm: {system_operation: stops a service that the machine needs}}
