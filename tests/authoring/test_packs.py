@@ -44,7 +44,7 @@ def test_the_json_schema_takes_the_projects_files(name, schema):
     shipped = json.loads((ROOT / f"schemas/{name}.schema.json").read_text())
     assert keys(shipped) == keys(schema()), f"run: tracepolicy check --schema {name} -o schemas/{name}.schema.json"
     Draft202012Validator.check_schema(shipped)
-    files = [*ROOT.glob("rules/*.yaml"), *ROOT.glob("benchmarks/tau/*.yaml"), *ROOT.glob("benchmarks/agentdojo/*.yaml")]
+    files = [*ROOT.glob("rules/*.yaml"), *ROOT.glob("benchmarks/tau/*.yaml"), *ROOT.glob("benchmarks/agentd*/*.yaml")]
     for path in (path for path in files if path.name.endswith(".cases.yaml") == (name == "cases")):
         document = json.loads(json.dumps(yaml.safe_load(path.read_text()), default=str))
         assert [error.message for error in Draft202012Validator(shipped).iter_errors(document)] == [], path
