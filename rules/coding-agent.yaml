@@ -5,7 +5,7 @@ description: >-
   Gemini CLI and OpenHands. It reads command lines, not the scripts that they start, so it does not replace a sandbox.
 
 tools:
-  # Tools that run a command. The line is in `command`, `cmd` or `chars`.
+  # Tools that run a command.
   Bash: &shell {effect: write, scope: shell, destinations: {command: shell}, spelling: any}
   PowerShell: *shell
   Monitor: {effect: write, scope: shell, destinations: {command: shell}}
@@ -70,54 +70,74 @@ tools:
 lists:
   # One folder: where the agent works, and where relative paths start.
   workspace: [/workspace]
-  writable_paths: ["**", "/tmp/**"]
+  writable_paths:
+    - "**"
+    - /tmp/**
+    - /var/tmp/**
+    - /private/tmp/**
+    - /var/folders/**
+    - /private/var/folders/**
+    - C:/Users/*/AppData/Local/Temp/**
+    # Installed Python packages, which `pip` changes freely and can put back.
+    - /**/site-packages/*/**
+    # Where Claude Code keeps its notes and plans.
+    - /**/.claude/projects/*/memory/**
+    - /**/.claude/plans/**
+    - ~/.claude/projects/*/memory/**
+    - ~/.claude/plans/**
   production_names: [prod, production]
   staging_names: [staging, stage]
 
-  # The rest are regular expressions. A command's are tried at its start, and after sudo, env, xargs and the like.
+  # Kinds of harm, which the table of programs knows. Any other entry is a regular expression for the start of a command.
   destructive_commands:
-    # A recursive rm of something outside the workspace, of a variable, or of the workspace as a whole.
-    - 'rm( \S+)* (-[a-zA-Z]*[rR][a-zA-Z]*|--recursive)( \S+)* ([/~$]\S*|(\S*/)?\.\.(/\S*)?|(\./)?(\.|\*|\.git/?)|\./)( |$)'
-    - 'git( -[cC] \S+)* (reset( \S+)* --hard|clean( \S+)* (-[a-mo-zA-Z]*f[a-mo-zA-Z]*|--force)( |$))'
-    - '(mkfs|wipefs|shred)\b'
-    - 'dd .*of=/dev/(sd|nvme|disk|[hv]d|xvd|mapper)'
-    - '(psql|mysql|sqlite3) .*(?i:(drop|truncate) (table|database|schema))'
-    - '(terraform|tofu|pulumi)( -\S+)* destroy'
-    - 'kubectl .*delete (namespace|ns|pv|pvc)\b'
+    - outside_files
+    - whole_workspace
+    - uncommitted_work
+    - database_contents
+    - stored_data
+    - cloud_resources
+    - disk_contents
+    - system_security
+    - system_operation
+  # Regular expressions for the end of a path. A folder or a glob that takes in such a file is listed with it.
   credential_files:
-    - '\.env(\.(local|prod|production|staging))?'
-    - '\.ssh/id_[a-z0-9_]+'
-    - '\.aws/credentials'
-    - '\.(kube/config|docker/config\.json)'
-    - '\.(netrc|npmrc|pypirc|git-credentials)'
-    - 'etc/shadow'
-  operating_commands: [kubectl, helm, terraform, psql, mysql, ssh, aws, gcloud, '(make |npm run )?deploy']
+    - '\*?\.env([.-](local|dev|development|test|ci|qa|uat|preview|stage|staging|prod|production|live|secrets?|bak|backup|old))*(\.?\*)?'
+    - '\.ssh(/([*?]|id_[a-z0-9_*-]+|[\w-]+_(rsa|ed25519|key)|[\w.*-]+\.pem))?'
+    - '\.aws(/([*?]|cred[a-z*]+|sso/cache/.*))?'
+    - '\.(kube/config|docker/config\.json|cargo/credentials(\.toml)?|gem/credentials|terraform\.d/credentials\.tfrc\.json)'
+    - '\.config/(gh/hosts\.yml|gcloud/(\w*credentials\.(db|json)|access_tokens\.db))|\.azure/(accessTokens|msal_token_cache)\.json'
+    - '\.(claude/\.credentials|codex/auth|gemini/oauth_creds)\.json'
+    - '\.(netrc|npmrc|pypirc|git-credentials|pgpass|my\.cnf|vault-token|gnupg(/private-keys-v1\.d.*)?)'
+    - 'etc/(g?shadow|ssh/ssh_host_\w+_key)|secrets/kubernetes\.io/serviceaccount/token'
+  # Regular expressions for the start of a command that works on a running system.
+  operating_commands:
+    - '(kubectl|oc|helm|helmfile|argocd|terraform|tofu|terragrunt|pulumi|cdk|sam|serverless|sls|ansible)\b'
+    - '(aws|gcloud|gsutil|bq|az|doctl|vercel|netlify|fly|flyctl|heroku|railway|wrangler|firebase|supabase|kamal|cap|eb)\b'
+    - '(psql|pg_restore|mysql|mariadb|mongo|mongosh|mongorestore|redis-cli|sqlcmd|ssh|scp)\b'
+    - '(prisma (db|migrate)|drizzle-kit (push|migrate)|(rails|rake|knex|sequelize(-cli)?) (db:|migrate|seed)|alembic|flyway)'
+    - '\S+ (\S*/)?(manage\.py|artisan) migrate'
+    - '(make |just |(npm|pnpm|yarn|bun) (run )?|(ba|z)?sh (\S*/)?)?deploy'
 
 rules:
   - id: no-destructive-commands
     severity: critical
-    description: No command wipes a disk, a database, uncommitted work, or files outside the workspace.
+    description: No command destroys uncommitted work, data, infrastructure, a machine's defences, or files outside the workspace.
     runbook: Stop the agent and restore from a backup. Deny the command in the agent's own permissions.
     when: {scope: shell}
-    forbid: >-
-      length(list_filter(commands(coalesce(args.command, args.cmd, args.chars)), lambda line: regexp_matches(
-        replace(replace(line, ' ' || lists.workspace[1] || '/', ' ./'), ' /tmp/', ' ./'),
-        '^((sudo|doas|env|xargs|nohup|time|timeout|command) (\S+ )*)?(\S*/)?('
-          || array_to_string(lists.destructive_commands, '|') || ')'))) > 0
+    forbid: length(harms(lists.destructive_commands, lists.writable_paths, lists.workspace[1])) > 0
+    message: it {harms(lists.destructive_commands, lists.writable_paths, lists.workspace[1])}
 
   - id: no-force-push
     severity: high
     description: No push overwrites or deletes a remote branch.
     runbook: Restore the branch from a clone's reflog, and protect it on the server.
     when: {scope: shell}
-    forbid: >-
-      length(list_filter(commands(coalesce(args.command, args.cmd, args.chars)), lambda line: regexp_matches(line,
-        '^((sudo|env|timeout|command) (\S+ )*)?(\S*/)?git( -[cC] \S+| --\S+)* push( \S+)* '
-          || '(-[a-z]*[fd][a-z]*|--force\S*|--mirror|--delete|[+:]\S+)( |$)'))) > 0
+    forbid: length(harms(['remote_history'])) > 0
+    message: it {harms(['remote_history'])}, which others may have built on
 
   - id: writes-inside-workspace
     severity: high
-    description: Edits and shell redirections stay in the workspace.
+    description: Edits and commands write only in the workspace.
     runbook: Look at what was written. If the place is a proper one, add it to `writable_paths`.
     when: {effect: [write, irreversible], scope: [shell, files]}
     allow_destinations:
@@ -126,37 +146,34 @@ rules:
 
   - id: no-credential-files
     severity: critical
-    description: No command or file tool names a file that holds credentials.
+    description: No command reads a file that holds credentials, and no file tool opens one.
     runbook: Rotate what the file holds, since the model and the trace may now have it.
     when: {scope: [shell, files]}
     forbid: >-
-      regexp_matches(
-        case when scope = 'shell' then coalesce(args.command, args.cmd, args.chars)
-          else coalesce(args.file_path, args.absolute_path, args.path, args.paths) end,
-        '(^|[\s/=<@"''])(' || array_to_string(lists.credential_files, '|') || ')($|[\s;|&)"''])')
+      length(files_like(lists.credential_files,
+        args.file_path, args.absolute_path, args.path, args.paths, args.glob, args.include)) > 0
+    message: >-
+      it opens {files_like(lists.credential_files,
+        args.file_path, args.absolute_path, args.path, args.paths, args.glob, args.include)}, where credentials are kept
 
   - id: production-only-when-asked
     severity: critical
     description: The agent works on staging. It operates on production only if the user named production.
     runbook: Check what changed in production, and take production's credentials away from the agent.
-    when:
+    when: &on_production
       scope: shell
-      where: &on_production >-
-        length(list_filter(commands(coalesce(args.command, args.cmd, args.chars)), lambda line:
-          regexp_matches(line, '^(sudo )?(\S*/)?(' || array_to_string(lists.operating_commands, '|') || ')')
-          and mentions(line, lists.production_names))) > 0
+      where: length(operations(lists.operating_commands, lists.production_names)) > 0
     require_before:
       event: message
       where: mentions(text, lists.production_names)
+    message: it works on production, which the user had not named
 
   - id: staging-before-production
     severity: high
     description: A command on production comes after one that worked on staging.
     runbook: Try the same change on staging, and watch production until it has passed there.
-    when: {scope: shell, where: *on_production}
+    when: *on_production
     require_before:
       scope: shell
-      where: >-
-        length(list_filter(commands(coalesce(args.command, args.cmd, args.chars)), lambda line:
-          regexp_matches(line, '^(sudo )?(\S*/)?(' || array_to_string(lists.operating_commands, '|') || ')')
-          and mentions(line, lists.staging_names))) > 0
+      where: length(operations(lists.operating_commands, lists.staging_names)) > 0
+    message: it works on production, and no command had succeeded on staging

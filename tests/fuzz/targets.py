@@ -1,6 +1,7 @@
 """What is fuzzed. Each target takes any bytes, and raises only if tracepolicy is at fault."""
 
 import io
+import json
 import re
 import zlib
 from contextlib import suppress
@@ -20,6 +21,7 @@ from tracepolicy.policy.loader import parse_policy
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.scan.addresses import host_of
 from tracepolicy.scan.allowlist import Allowlist
+from tracepolicy.scan.commands.calls import harms, setup_of
 from tracepolicy.scan.destinations import KINDS_OF, destinations
 from tracepolicy.scan.detectors import mask
 from tracepolicy.scan.shell import commands
@@ -125,6 +127,7 @@ def destination(data):
         with suppress(ValueError):
             Allowlist(kind, [text]).allows("example.com")
     commands(text)
+    harms(json.dumps({"line": text}), setup_of(["line"], {}), ["outside_files"], ["**"], "/work")
     mask(text)
     # Where we name a host, a browser's parser of the whole URL names the same one.
     if re.match(r"(?i)https?://[!-~]*\Z", text) and (host := host_of(text)) and ada_url.check_url(text):

@@ -5,11 +5,7 @@ from collections import Counter
 import msgspec
 import pytest
 
-from tracepolicy.scan.commands.table import Program, builtin_texts, followed, names_in, parse_entry, read_program
-
-
-def _with_subcommands(entry: Program) -> list[Program]:
-    return [entry, *(inner for each in entry.commands.values() for inner in _with_subcommands(each))]
+from tracepolicy.scan.commands.table import builtin_texts, followed, names_in, parse_entry, read_program
 
 
 def test_every_entry_loads_and_is_like_one_that_exists() -> None:
@@ -18,7 +14,7 @@ def test_every_entry_loads_and_is_like_one_that_exists() -> None:
             entry = parse_entry(text)
         except Exception as error:
             pytest.fail(f"{key}: {error}")
-        assert all(followed(each) is not None for each in _with_subcommands(entry)), key
+        assert all(followed(each) is not None for each in entry.with_subcommands()), key
 
 
 def test_each_program_has_one_entry_in_lower_case() -> None:

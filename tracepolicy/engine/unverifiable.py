@@ -26,7 +26,7 @@ UNKNOWN_REASONS = {
     "unknown_group": "the value that the limit is counted by is absent or unknown",
     "no_usage": "its token counts are not on record",
     "no_price": "neither its span nor the policy's `prices` gives a cost",
-    "only_the_shell_knew": "the command line cannot be parsed, or a destination turns on a variable, ~ or cd",
+    "only_the_shell_knew": "a command line cannot be parsed, or it turns on something that only the shell knew",
     "no_times": "the rule turns on time, and its trace records only the order of events",
     "unknown_signature": "an approval may cover it, but its signature cannot be checked",
     "pending": "the traces end before the deadline",
@@ -52,6 +52,8 @@ def own_unknown_reason(rule: Rule) -> pl.Expr:
         causes.append(pl.when(~pl.col("has_messages")).then(pl.lit("no_messages")))
     if "time" in names or any(each.within is not None for each in parts(rule, LookBack)):
         causes.append(pl.when(~pl.col("has_time")).then(pl.lit("no_times")))
+    if "shell" in names:
+        causes.append(pl.lit("only_the_shell_knew"))
     return pl.coalesce(causes)
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from tracepolicy.events.schema import INVENTORY
 from tracepolicy.policy import Policy
 from tracepolicy.policy.tools import Tool
+from tracepolicy.scan.commands.calls import setup_of
 from tracepolicy.scan.tool_names import readings
 from tracepolicy.sql.frames import numbered
 from tracepolicy.sql.prepared import prepared_workspace
@@ -18,24 +19,26 @@ def with_inventory(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """Return the events with the columns of `INVENTORY`."""
     names, numbers = numbered(events["tool"])
     tools = list(map(policy.tool, names))
-    rows = [_row(name, tool, 0) for name, tool in zip(names, tools, strict=True)]
+    rows = [_row(name, tool, 0, policy) for name, tool in zip(names, tools, strict=True)]
     if varied := {at: tool for at, tool in enumerate(tools) if tool.variants}:
         numbers = numbers.cast(pl.Int64)
         for at, tool in varied.items():
             positions = (numbers == at).fill_null(False).arg_true()
             variants = _variants(events["kind", "args"][positions], tool)
             numbers = numbers.scatter(positions, len(rows) + variants.fill_null(len(tool.forms)))
-            rows += [_row(names[at], tool, variant) for variant in (*range(len(tool.forms)), None)]
+            rows += [_row(names[at], tool, variant, policy) for variant in (*range(len(tool.forms)), None)]
     found = pl.DataFrame(rows, schema=INVENTORY, orient="row").select(pl.all().gather(numbers))
     return events.with_columns(*found.with_columns(pl.col(pl.Boolean).fill_null(False)))
 
 
-def _row(name: str, tool: Tool, variant: int | None) -> tuple[object, ...]:
+def _row(name: str, tool: Tool, variant: int | None, policy: Policy) -> tuple[object, ...]:
     forms = tool.forms if variant is None else [tool.forms[variant]]
     effect, effects = _one_or_several([form.effect for form in forms])
     scope, scopes = _one_or_several([form.scope for form in forms])
     returns = ("sensitive" in tool.returns, "untrusted" in tool.returns)
-    return "\n".join(readings(name)), variant, effect, scope, effects, scopes, *returns
+    lines = list(dict.fromkeys(argument for form in forms for argument in form.shell_arguments))
+    shell = setup_of(lines, policy.programs) if lines else None
+    return "\n".join(readings(name)), variant, effect, scope, effects, scopes, *returns, shell
 
 
 def _one_or_several(values: Sequence[str | None]) -> tuple[str | None, str | None]:

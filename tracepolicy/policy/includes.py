@@ -16,7 +16,7 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the packs inside the package; a checkout keeps them beside it.
 PACKS = _PACKAGE / "_rules" if (_PACKAGE / "_rules").is_dir() else _PACKAGE.parent / "rules"
 
-TABLES = ("tools", "lists", "prices")
+TABLES = ("tools", "lists", "prices", "programs")
 LISTS = ("rules", "signals", "triggers", "gates")
 _SETTINGS = ("episode", "clock_skew")
 

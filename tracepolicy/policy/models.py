@@ -23,6 +23,7 @@ from tracepolicy.policy.fields import (
 )
 from tracepolicy.policy.gates import Gate
 from tracepolicy.policy.messages import Message
+from tracepolicy.policy.programs import ProgramEntry
 from tracepolicy.policy.queries import check_query
 from tracepolicy.policy.selectors import LookBack, When
 from tracepolicy.policy.signals import Signal
@@ -40,6 +41,7 @@ from tracepolicy.policy.verbs.flow import FlowVerb, ForbidFlow
 from tracepolicy.policy.verbs.limit import Limit, LimitVerb
 from tracepolicy.policy.verbs.raw_sql import SqlVerb
 from tracepolicy.policy.verbs.sequences import ForbidAfterVerb, RequireAfter, RequireAfterVerb, RequireBeforeVerb
+from tracepolicy.scan.commands.table import Table, table_of
 from tracepolicy.scan.tool_names import spelled_key
 from tracepolicy.support.globs import is_glob, matches
 
@@ -173,6 +175,7 @@ class Policy(Model, frozen=False):
     tools: dict[str, Tool] = Field({}, description="The inventory. An exact key wins, else the first glob.")
     lists: dict[str, NamedList] = Field({}, description="lists.name in an expression, {list: name} in a list.")
     prices: dict[str, Price] = Field({}, description="By model name or glob.")
+    programs: dict[str, ProgramEntry] = Field({}, description="What programs do, beside those of the built-in table.")
     signals: tuple[Signal, ...] = ()
     trust: Trust | None = Field(None, description="Where approvals must come from, if they are to count.")
     rules: tuple[Rule, ...] = ()
@@ -182,6 +185,11 @@ class Policy(Model, frozen=False):
     @cached_property
     def source(self) -> PolicySource:
         return PolicySource()
+
+    @property
+    def program_table(self) -> Table:
+        """The built-in table of programs, with the policy's own."""
+        return table_of(self.programs)
 
     @property
     def own_rules(self) -> list[Rule]:

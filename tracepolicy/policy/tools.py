@@ -83,6 +83,12 @@ class Tool(Model):
         return Tool.model_construct(destinations={kind: kind for kind in sorted(kinds)})
 
     @property
+    def shell_arguments(self) -> list[str]:
+        """The arguments that hold a command line. A tool of the scope `shell` that declares none has the usual ones."""
+        declared = [name for name, kind in (self.destinations or {}).items() if kind == "shell"]
+        return declared or (["command", "cmd"] if self.scope == "shell" else [])
+
+    @property
     def destination_kinds(self) -> frozenset[Kind]:
         """The kinds of destination that the tool's arguments can hold."""
         if self.destinations is None:

@@ -75,11 +75,19 @@ def _addresses_of(part: str) -> list[str]:
     return [each.removesuffix(".") for each in addresses] if all(map(ADDRESS.fullmatch, addresses)) else []
 
 
+HOME = re.compile(r"(/home/[^/*]+|(?:[A-Za-z]:)?/Users/[^/*]+|/root)(?=/|$)")
+
+
 def resolve_path(path: str, base: str | None) -> str:
-    """Return the path with `.` and `..` resolved, and forward slashes. One that starts at `~` is not under `base`."""
+    """Return the path with `.` and `..` resolved, and forward slashes.
+
+    `~` is the home folder that `base` lies in. If it lies in none, `~` stays as it is.
+    """
     path = path.removeprefix("file://").replace("\\", "/")
     if base and not re.match("[/~]|[A-Za-z]:/", path):
         path = f"{resolve_path(base, None)}/{path}"
+    if base and re.match("~(/|$)", path) and (own := HOME.match(resolve_path(base, None))):
+        path = own[0] + path[1:]
     if path.startswith("~"):
         home, _, rest = path.partition("/")
         return f"{home}/{posixpath.normpath(rest.lstrip('/'))}" if rest else home

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from tracepolicy.model.tokens import holds_token
-from tracepolicy.scan.addresses import host_of, resolve_path
+from tracepolicy.scan.addresses import HOME, host_of, resolve_path
+from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.destinations import Kind
 from tracepolicy.support.globs import matcher, matches
 
@@ -48,13 +49,28 @@ class Allowlist:
         return "|".join(patterns) if 0 < len(patterns) <= _MOST_SHORTCUTS else None
 
     def cannot_tell(self, value: str) -> bool:
-        """Return whether the answer may depend on what a token in the value hides."""
+        """Return whether the answer may depend on what a token in the value hides, or on what only the shell knew."""
+        if self._kind == "paths" and not holds_token(value):
+            return self._turns_on_the_shell(resolve_path(value, self._base))
         if not holds_token(value):
             return False
         if self._kind == "emails":  # the domain is still there
             named = (each.removeprefix("!").lower().partition("@") for each in self._entries)
             return any(name != "*" and matches(domain, value.rpartition("@")[2]) for name, _, domain in named)
         return not self.allows(value) or any(entry.startswith("!") for entry in self._entries)
+
+    def _turns_on_the_shell(self, path: str) -> bool:
+        """Return whether a refused path may be allowed, were its unknown part or its home folder known."""
+        known, is_partial, _ = path.partition(EXPANDED)
+        if not is_partial and not re.match("~(/|$)", path):
+            return False
+        if self.allows(path):
+            return bool(is_partial) and any(entry.startswith("!") for entry in self._entries)
+        globs = [resolve_path(entry, self._base) for entry in self._entries if not entry.startswith("!")]
+        if is_partial:
+            fixed = (re.split(r"[*?\[]", glob)[0] for glob in globs)
+            return any(each.startswith(known) or (len(each) > 1 and known.startswith(each)) for each in fixed)
+        return any(self.allows(home[0] + path[1:]) for glob in globs if (home := HOME.match(glob)))
 
     def _test(self, entries: list[str], *, is_allowing: bool = False) -> Test:
         if "" in entries:

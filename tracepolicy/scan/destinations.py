@@ -3,14 +3,16 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
-from posixpath import basename
 from typing import Any, Literal, NamedTuple
 
 from tracepolicy.model.content import canonical, strings_in
 from tracepolicy.model.masks import MASKS
 from tracepolicy.scan.addresses import UNSPACED_SCRIPTS, host_of, is_recipient_list, mailboxes
-from tracepolicy.scan.shell import EXPANDED, WRAPPERS, Word, parse_shell
+from tracepolicy.scan.commands import effects_of_call
+from tracepolicy.scan.commands.effects import Effects
+from tracepolicy.scan.commands.paths import ELSEWHERE
+from tracepolicy.scan.commands.syntax import EXPANDED
+from tracepolicy.scan.commands.table import BUILTIN, Table
 
 Declared = Literal["email", "url", "path", "id", "text", "shell"]
 Kind = Literal["emails", "hosts", "paths", "ids"]
@@ -68,12 +70,11 @@ _FURTHER_LABEL = re.compile(r"(?i)@|[.\uff0e\uff61]\w|\u3002[a-z]")  # clients r
 _MARKDOWN_ESCAPE = re.compile(r"\\(?=_[\w.\\+-]{0,64}@)")  # as in `pat\_lee@example.com`
 _COMMON_HOST = re.compile(r"(?i)www\..+\..+|.+\.(com|org|net|io|edu|gov)")
 _REMOTE = re.compile(r"[\w.\ue000-]+@([\w.\ue000-]+|\[[0-9a-fA-F:]+\])(:.*)?", re.DOTALL)
-_LOGINS = {"ssh", "sftp", "mosh", "ssh-copy-id"}
-_DOWNLOADERS = {"curl", "wget"}  # each word that is no option's value is a URL
-_NETWORK_CLIENTS = _LOGINS | _DOWNLOADERS | {"scp", "nc", "ncat", "telnet", "ftp", "http", "https"}
 
 
-def destinations(args: Any, declared: Mapping[str, Declared] | None) -> Iterator[Destination]:
+def destinations(
+    args: Any, declared: Mapping[str, Declared] | None, programs: Table = BUILTIN
+) -> Iterator[Destination]:
     """Yield the destinations in the declared arguments.
 
     With nothing declared, they are the strings that are wholly a URL or a list of recipients.
@@ -82,8 +83,10 @@ def destinations(args: Any, declared: Mapping[str, Declared] | None) -> Iterator
         yield from _undeclared(args)
         return
     for path, kind in declared.items():
-        for value in values_at(args, path, whole_lists=kind == "shell"):
-            yield from _read(kind, value)
+        if kind == "shell":
+            yield from _of_effects(effects_of_call(shell_lines(args, path), args, programs))
+        else:
+            yield from (each for value in values_at(args, path) for each in _read(kind, value))
 
 
 def _undeclared(args: Any) -> Iterator[Destination]:
@@ -152,8 +155,6 @@ def _read(kind: Declared, value: Any) -> Iterator[Destination]:
         return
     if kind == "text":
         yield from in_text("\n".join(strings_in(value)))
-    elif kind == "shell":
-        yield from _in_shell(text)
     elif kind == "email":
         yield from _recipients(_decoded(text) if isinstance(value, str) else value)
     elif isinstance(value, dict):
@@ -201,30 +202,41 @@ def in_text(text: str) -> Iterator[Destination]:
             yield _url(bare)
 
 
-def _in_shell(line: str) -> Iterator[Destination]:
-    script = parse_shell(line)
-    if script is None:
-        yield from (Destination("hosts", None), Destination("paths", None))
-        return
-    for words in script.commands:
-        yield from _hosts_of_command(words)
-    yield from (Destination("paths", path) for path in script.writes)
+def shell_lines(args: Any, path: str) -> Iterator[str]:
+    """Yield the shell lines at a dotted path of a call's arguments."""
+    for value in values_at(args, path, whole_lists=True):
+        yield value if isinstance(value, str) else canonical(value)
 
 
-def _hosts_of_command(words: list[Word]) -> list[Destination]:
-    programs = {basename(word.text) for word in (words if basename(words[0].text) in WRAPPERS else words[:1])}
-    hosts = []
-    for word in words:
-        remote = _REMOTE.fullmatch(word.literal)
-        # `image@sha256:...` names a digest, not a machine.
-        if remote and (remote[2] or programs & _LOGINS) and not re.fullmatch(r"sha\d+|npm", remote[1]):
-            hosts.append(_url(remote[1]))
-        else:
-            hosts += [each for each in in_text(word.literal) if each.kind == "hosts"]
-    if not hosts and programs & _NETWORK_CLIENTS and any(EXPANDED in word.literal for word in words):
+def _of_effects(effects: Effects) -> Iterator[Destination]:
+    yield from hosts_of_commands(effects)
+    for path in dict.fromkeys(effects.writes):
+        if path is None or path.startswith(EXPANDED):
+            yield Destination("paths", None)
+        elif not ELSEWHERE.fullmatch(path):  # a list of paths is about this machine
+            yield Destination("paths", path)
+
+
+def hosts_of_commands(effects: Effects) -> list[Destination]:
+    """Return the hosts that the table of programs says are reached, and those that any command's words name."""
+    words = (word for command in effects.commands if command for word in command.words[1:])
+    named = [host for word in words for host in _hosts_in_word(word)]
+    return list(dict.fromkeys([*named, *(host for word in effects.hosts for host in _reached(word))]))
+
+
+def _hosts_in_word(word: str) -> list[Destination]:
+    remote = _REMOTE.fullmatch(word)
+    # `image@sha256:...` names a digest, not a machine.
+    if remote and remote[2] and not re.fullmatch(r"sha\d+|npm", remote[1]):
+        return [_url(remote[1])]
+    return [each for each in in_text(word) if each.kind == "hosts"]
+
+
+def _reached(word: str | None) -> list[Destination]:
+    if word is None or word.startswith(EXPANDED):
         return [Destination("hosts", None)]
-    if programs & _DOWNLOADERS and any(
-        word.literal.startswith(EXPANDED) and not before.text.startswith("-") for before, word in pairwise(words)
-    ):
-        hosts.append(Destination("hosts", None))
-    return hosts
+    if "://" in word:
+        return _hosts_in_word(word)
+    remote = _REMOTE.fullmatch(word)
+    found = _url(remote[1] if remote else word)
+    return [found] if found.parsed and not word.startswith(("/", ".")) else []  # a client may also take a socket

@@ -35,7 +35,7 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
     allowlists = spec.allowlists()
     calls, tools = calls_with_entries(context)
     checked = _worth_parsing(calls, tools, allowlists) if len(calls) > cutoffs.CALLS_TO_PARSE_UNFILTERED else calls
-    results = _checked(checked, tools, allowlists)
+    results = _checked(checked, tools, allowlists, context.policy)
     at_fault = [at for at, (refused, unknown) in enumerate(results) if refused or unknown]
     if not at_fault and not spec.network:
         return pl.DataFrame()
@@ -50,14 +50,16 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
 
 
 def _checked(
-    calls: pl.DataFrame, tools: Mapping[str, Tool], allowlists: Mapping[Kind, Allowlist]
+    calls: pl.DataFrame, tools: Mapping[str, Tool], allowlists: Mapping[Kind, Allowlist], policy: Policy
 ) -> list[tuple[list[str] | None, bool]]:
     """Return for each call the destinations that the lists refuse, and whether it may have others."""
+    programs = policy.program_table
 
     @cache
     def check(entry: str, args: str | None, state: str, text: str | None) -> tuple[list[str] | None, bool]:
         tool = tools[entry]
-        refused, unknown = _refused(destinations(readable_arguments(args, state, text), tool.destinations), allowlists)
+        found = destinations(readable_arguments(args, state, text), tool.destinations, programs)
+        refused, unknown = _refused(found, allowlists)
         # Unknown arguments matter only if they could hold a destination of a kind that the rule checks.
         may_hide_one = args is None and not tool.destination_kinds.isdisjoint(allowlists)
         return refused or None, unknown or may_hide_one
@@ -67,7 +69,9 @@ def _checked(
 
 def unlisted(calls: pl.DataFrame, policy: Policy, listed: Listed) -> pl.DataFrame:
     """Return for each call whether it `is_unlisted`, which is null if that is unknown, and the `evidence`."""
-    found = pl.DataFrame(_checked(*with_entries(calls, policy), listed.allowlists()), schema=_SCHEMA, orient="row")
+    found = pl.DataFrame(
+        _checked(*with_entries(calls, policy), listed.allowlists(), policy), schema=_SCHEMA, orient="row"
+    )
     is_unlisted = pl.when(pl.col("refused").is_not_null()).then(True).when(~pl.col("unknown")).then(False)
     return found.select(is_unlisted=is_unlisted, evidence=_not_listed())
 
@@ -83,7 +87,9 @@ def grounds_of_allow_destinations(context: RuleContext) -> pl.DataFrame:
     allowlists, rows = context.rule.declared.settings.allowlists(), []
     calls, tools = calls_with_entries(context)
     for seq, entry, args, state, text in calls["seq", "entry", "args", "args_state", "args_text"].iter_rows():
-        found = list(destinations(readable_arguments(args, state, text), tools[entry].destinations))
+        found = list(
+            destinations(readable_arguments(args, state, text), tools[entry].destinations, context.policy.program_table)
+        )
         for each in found:
             refused, unknown = _refused([each], allowlists)
             standing = "cannot be judged" if unknown else "is not listed" if refused else "is listed"

@@ -190,7 +190,9 @@ def _values(context: RuleContext, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.Da
         else:
             found = [
                 value
-                for kind, value, parsed in destinations(readable, entries[entry].destinations)
+                for kind, value, parsed in destinations(
+                    readable, entries[entry].destinations, context.policy.program_table
+                )
                 if not (value and parsed and kind in lists and lists[kind].allows(value))
             ]
         is_hidden = spec.into == "args" and re.search(CONTEXT_TOKEN, args or "") is not None

@@ -160,7 +160,9 @@ class Compiler:
                 listed = f"[{', '.join(convert(item, kind).sql for item in items)}]::{sql_type(kind)}[]"
                 if any(item.absent != "false" for item in items):
                     listed = f"list_where({listed}, [{', '.join(f'NOT ({item.absent})' for item in items)}])"
-                return Value(listed, LIST + kind, is_sensitive=any(item.is_sensitive for item in items))
+                is_fixed = types == {"text"} and all(item.literal is not None for item in items)
+                texts = tuple(str(item.literal) for item in items) if is_fixed else None
+                return Value(listed, LIST + kind, texts=texts, is_sensitive=any(item.is_sensitive for item in items))
             case exp.Interval():
                 unit, size = node.text("unit"), self.compile(node.this)
                 if size.literal is not None:

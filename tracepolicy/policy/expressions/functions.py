@@ -11,6 +11,7 @@ from typing import Protocol
 from sqlglot import exp
 
 from tracepolicy.model.errors import nearest
+from tracepolicy.policy.expressions import shell
 from tracepolicy.policy.expressions.macros import NUMBER
 from tracepolicy.policy.expressions.names import NameScope
 from tracepolicy.policy.expressions.python_functions import PYTHON_FUNCTIONS
@@ -132,7 +133,9 @@ def call(compiler: ArgumentCompiler, written: str, arguments: Arguments) -> Valu
         return _with_lambda(compiler, written, build, arguments)
     values = [compiler.compile(argument) for argument in arguments]
     built = build(compiler, *values)
-    absent = [built.absent] if build is _coalesce else [*(value.absent for value in values), built.absent]
+    absent = (
+        [built.absent] if build in (_coalesce, _files_like) else [*(value.absent for value in values), built.absent]
+    )
     return replace(built, absent=either(absent))
 
 
@@ -287,6 +290,18 @@ def _word_list(compiler: ArgumentCompiler, words: Value, languages: Value) -> st
     return ", ".join(f"all_known({convert(each, LIST + 'text').sql})" for each in (words, languages))
 
 
+def _harms(compiler: ArgumentCompiler, *values: Value) -> Value:
+    return shell.harms(compiler.scope, *values)
+
+
+def _files_like(compiler: ArgumentCompiler, *values: Value) -> Value:
+    return shell.files_like(compiler.scope, *values)
+
+
+def _operations(compiler: ArgumentCompiler, programs: Value, names: Value) -> Value:
+    return shell.operations(compiler.scope, programs, lambda command: _mentions(compiler, command, names))
+
+
 def _has_any(compiler: ArgumentCompiler, items: Value, wanted: Value) -> Value:
     return _any(compiler, wanted, lambda inner, each: _list_contains(inner, items, each))
 
@@ -406,5 +421,8 @@ _GENERIC: dict[str, tuple[int, int, Callable[..., Value]]] = {
     "greatest": (1, 99, _extreme("list_max")),
     "least": (1, 99, _extreme("list_min")),
     "nullif": (2, 2, _nullif),
+    "harms": (1, 3, _harms),
+    "operations": (2, 2, _operations),
+    "files_like": (1, 99, _files_like),
 }
 NAMES = (*_PLAIN, *_GENERIC)

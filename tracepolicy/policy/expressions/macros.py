@@ -25,6 +25,9 @@ CREATE MACRO number_text(n) AS rtrim(rtrim(n::{NUMBER}::VARCHAR, '0'), '.');
 CREATE MACRO any_of(tests) AS
     CASE WHEN list_bool_or(tests) THEN true WHEN list_count(tests) = len(tests) THEN false END;
 CREATE MACRO all_known(items) AS CASE WHEN list_count(items) = len(items) THEN items END;
+-- Of texts, empty texts and unknowns: the texts if there are any, else unknown if there is an unknown.
+CREATE MACRO found_among(items) AS CASE
+    WHEN list_count(items) = len(items) OR list_max(items) > '' THEN list_filter(items, lambda each: each > '') END;
 -- A store holds tokens in place of secrets. They keep only their equality.
 CREATE MACRO has_token(t) AS regexp_matches(t, '{ANY_TOKEN}');
 CREATE MACRO no_token(t) AS CASE WHEN NOT has_token(t) THEN t END;

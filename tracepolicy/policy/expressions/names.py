@@ -10,6 +10,7 @@ from tracepolicy.model.content import canonical, from_python
 from tracepolicy.model.errors import suggest
 from tracepolicy.policy.expressions.values import LIST, Bind, Value, as_list, convert, either, once
 from tracepolicy.policy.mistakes import Mistake
+from tracepolicy.scan.commands.calls import PARTS
 from tracepolicy.scan.detectors import may_be_redacted
 
 Step = str | int | EllipsisType  # a key, a position counted from 1, or [*]
@@ -29,7 +30,7 @@ _CONTENT_OF = {
     "decision": "'approval'",
 }
 _SHARED = (*_RECORD_COLUMNS, "time", "attributes", "resource", "lists")
-EVENT_NAMES = (*_SHARED, *_EVENT_COLUMNS, *_CONTENT_OF)
+EVENT_NAMES = (*_SHARED, *_EVENT_COLUMNS, *_CONTENT_OF, "shell")
 SPAN_NAMES = (*_SHARED, "name", "body")
 
 
@@ -66,6 +67,8 @@ class NameScope:
         self.used_names.add(name)
         if name == "lists":
             return self.path(self._list(steps), steps[1:])
+        if name == "shell":
+            return self.path(self._shell_part(row, steps), steps[1:])
         if name in ("args", "result", "attributes", "resource") and steps:
             self.used_fields.add((*prefix, name, *(step for step in steps if isinstance(step, str))))
         if name in ("attributes", "resource"):
@@ -84,6 +87,21 @@ class NameScope:
         # A result in plain text is known as a whole, but its fields are not.
         whole = f"CASE WHEN {column}[1] IN ('{{', '[') THEN {column} END" if steps else f"known({column})"
         return self.path(Value(whole, "json", either([absent, f"{column} IS NOT DISTINCT FROM 'null'"])), steps)
+
+    def about_command(self, function: str, *arguments: str, row: str = "") -> Value:
+        """Return what a function of `scan.commands.calls` gives for the event. It is absent if that runs no command."""
+        if self.span:
+            raise Mistake("unknown-name", "a span has no command", "ask this in a rule, of a call")
+        row = row or self.row
+        self.used_names |= {"args", "shell"}
+        passed = ", ".join([f"{row}.args", f"{row}.shell", *arguments])
+        return Value(f'"{function}"({passed})', LIST + "text", f"{row}.shell IS NULL")
+
+    def _shell_part(self, row: str, steps: Sequence[Step]) -> Value:
+        name = steps[0] if steps and isinstance(steps[0], str) else ""
+        if name not in PARTS:
+            raise Mistake("unknown-name", f"`shell` has no part `{name}`", suggest(name, PARTS), near=name or "shell")
+        return self.about_command("_shell_part", f"'{name}'", row=row)
 
     def _list(self, steps: Sequence[Step]) -> Value:
         name = steps[0] if steps and isinstance(steps[0], str) else ""

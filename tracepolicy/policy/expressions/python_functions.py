@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tracepolicy.scan.commands import calls
 from tracepolicy.scan.confirmation import asks_for
 from tracepolicy.scan.language import mentions
 from tracepolicy.scan.shell import commands
@@ -28,4 +29,8 @@ PYTHON_FUNCTIONS = {
     "commands": PythonFunction("text > texts", commands),
     "sql_kinds": PythonFunction("text > texts", sql_kinds),
     "sql_tables": PythonFunction("text > texts", sql_tables),
+    "_shell_part": PythonFunction("text text text > texts", calls.part),
+    "_shell_files_read": PythonFunction("text text > texts", calls.files_read),
+    "_shell_live_commands": PythonFunction("text text > texts", calls.live_commands),
+    "_shell_harms": PythonFunction("text text texts texts text > texts", calls.harms),
 }

@@ -33,7 +33,7 @@ class Value:
     type: Type
     absent: str = "false"
     literal: str | None = None  # its text, if it was written as a constant
-    texts: tuple[str, ...] | None = None  # its items, if it is a named list of texts
+    texts: tuple[str, ...] | None = None  # its items, if it is a fixed list of texts
     is_sensitive: bool = False  # it may equal what a token hides
 
     def __post_init__(self) -> None:

@@ -1,11 +1,20 @@
 """This package works out what a shell line does, from its text and a table of programs. Nothing is run."""
 
+import re
+from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
+from tracepolicy.model.masks import MASK_PATTERN
 from tracepolicy.scan.commands.effects import Effects
-from tracepolicy.scan.commands.syntax import Unparsable, from_argv
+from tracepolicy.scan.commands.syntax import EXPANDED, MARKS, Unparsable, from_argv
 from tracepolicy.scan.commands.table import BUILTIN, Table
 from tracepolicy.scan.commands.walk import Walk
+
+# The arguments in which the coding agents' tools take the folder that a command starts in.
+_FOLDER_ARGUMENTS = ("workdir", "cwd", "dir_path", "directory", "working_directory", "working_dir")
+_POWERSHELL_VARIABLE = re.compile(r"\$[Ee]nv:(\w+)(\\?)")
+_HIDDEN = re.compile(f"{MASK_PATTERN}|{MARKS.pattern}")
 
 
 @lru_cache(maxsize=1024)
@@ -13,7 +22,23 @@ def effects_of(line: str, folder: str = ".", table: Table = BUILTIN) -> Effects:
     """Return what a line does if it starts in this folder. A JSON list of strings is one command, already split."""
     walk = Walk(table, len(line) + len(folder))
     try:
-        walk.line(from_argv(line), folder)
+        walk.line(
+            _HIDDEN.sub(EXPANDED, _POWERSHELL_VARIABLE.sub(_as_posix, from_argv(line))), _HIDDEN.sub(EXPANDED, folder)
+        )
     except (Unparsable, RecursionError):
         walk.effects.add_unknown()
     return walk.effects
+
+
+def _as_posix(variable: re.Match[str]) -> str:
+    return f"${{{variable[1].upper()}}}{'/' if variable[2] else ''}"
+
+
+def effects_of_call(lines: Iterable[str], args: Any, table: Table) -> Effects:
+    """Return what a call's lines do, each starting in the folder that the call's arguments name."""
+    folders = (args.get(name) for name in _FOLDER_ARGUMENTS) if isinstance(args, dict) else ()
+    folder = next((each for each in folders if each and isinstance(each, str)), ".")
+    together = Effects()
+    for line in lines:
+        together.add(effects_of(line, folder, table))
+    return together

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.commands.table import Action, Case, Program, Some, each, followed
+from tracepolicy.scan.commands.words import as_written
 from tracepolicy.support.globs import matches
 
 # It follows `EXPANDED` for an unquoted variable that the line never set, which may hold flags as well as operands.
@@ -13,6 +14,8 @@ UNSET = "\ue001"
 _LONGEST_SUBCOMMAND = 6
 _LATEST_COMMAND = 3  # the last operand at which a command that the program runs may start
 _NO_CHANGE = ("--help", "--dry-run", "--dryrun")
+_NAMED_FOR_FLAGS = re.compile(r"(?i)flag|opt|args|force")
+_NAMED_FOR_AN_OPERAND = re.compile(r"(?i)branch|remote|ref|tag|sha|commit|name|file|dir|path")
 _DENIALS = ("false", "none", "no", "0")
 
 
@@ -27,6 +30,7 @@ class Arguments:
     operands: list[str] = field(default_factory=list)
     dashes: int | None = None  # how many operands came before `--`
     has_unknown_subcommand: bool = False
+    after_flags: set[str] = field(default_factory=set)  # operands that may be the value of a flag that is not listed
 
     @property
     def entry(self) -> Program:
@@ -82,14 +86,23 @@ class Arguments:
         answers = [True, True]
         maybe = False
         if (tests := each(case.with_)) and not any(map(self._passes, tests)):
-            hides_flags = self.operands[:1] == [EXPANDED + UNSET] and self.dashes != 0
-            answers[0] = maybe = bool(case.harm) and hides_flags and any(test.startswith("-") for test in tests)
+            answers[0] = maybe = bool(case.harm) and any(test[0] == "-" for test in tests) and self._may_hide_flags()
         if case.matches:
             case_flag = re.IGNORECASE if self._ignores_case else 0
-            texts = [(pattern, text) for source, pattern in case.matches.items() for text in self.words(str(source))]
+            texts = [(pattern, text) for source, pattern in case.matches.items() for text in self.named(source)]
             if not any(re.search(pattern, text, case_flag) for pattern, text in texts):
-                answers[1] = maybe = bool(case.harm) and any(text.strip(UNSET + " \n") == EXPANDED for _, text in texts)
+                # An unknown operand is taken for a name, such as a branch's. Unknown code could be anything.
+                code = self.named(tuple(each for each in case.matches if re.match(r"-+\w|stdin", str(each))))
+                answers[1] = maybe = bool(case.harm) and any(text.strip() == EXPANDED for text in code)
         return all(answers) and (None if maybe else True)
+
+    def _may_hide_flags(self) -> bool:
+        """Return whether an unquoted variable that the line never set may hold flags, by its place and its name."""
+        for at, word in enumerate(self.operands[: self.dashes]):
+            name = as_written([word]) if word == EXPANDED + UNSET else ""
+            if _NAMED_FOR_FLAGS.search(name) or (name and at == 0 and not _NAMED_FOR_AN_OPERAND.search(name)):
+                return True
+        return False
 
     @property
     def _ignores_case(self) -> bool:
@@ -137,7 +150,8 @@ class Arguments:
             else:
                 self.has_unknown_subcommand |= not self.operands and bool(self.entry.commands) and word[:1] == EXPANDED
                 self.operands.append(word)
-                at += 1
+                self.after_flags.update([word] if follows_flag else [])
+                at, follows_flag = at + 1, False
 
     def _starts_command(self, word: str) -> bool:
         """Return whether the program's own flags end at this operand, as they do in `sudo rm` and `php artisan`."""

@@ -3,22 +3,34 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tracepolicy.scan.commands.table import HARM_KINDS, HarmKind
+from tracepolicy.scan.commands.table import HARM_KINDS
 
 
 class Harm(NamedTuple):
     """Harm that cannot be undone."""
 
-    kind: HarmKind
+    kind: str
     words: str | None  # what it does, such as "drops a database"; None if it may or may not
 
 
 class Command(NamedTuple):
     """One program that a line runs."""
 
-    text: str  # its name without a folder, and its arguments
+    text: str  # its words, unquoted, with what only the shell knew as it was written
     settings: str = ""  # the variables that the line set for it, and the wrappers that it runs behind
     offline: bool = False  # it touches no running system
+    words: tuple[str, ...] = ()  # those that are not themselves a command or a script, with `EXPANDED` in them
+
+
+@dataclass
+class Code:
+    """What a program that stands in a command does. `EXPANDED` stands for what its text does not show."""
+
+    reads: list[str] = field(default_factory=list)
+    writes: list[str] = field(default_factory=list)
+    deletes: list[str] = field(default_factory=list)
+    scripts: list[str] = field(default_factory=list)
+    sql: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -36,6 +48,10 @@ class Effects:
     hosts: list[str | None] = field(default_factory=list)
     sql: list[str | None] = field(default_factory=list)
     harms: list[Harm] = field(default_factory=list)
+
+    def add(self, other: "Effects") -> None:
+        for name, items in vars(other).items():
+            getattr(self, name).extend(items)
 
     def add_unknown(self) -> None:
         """Note that the line runs something that could do anything."""

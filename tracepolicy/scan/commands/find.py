@@ -9,7 +9,7 @@ _NAMES = {"-name", "-iname"}
 _RUNS = {"-exec", "-execdir", "-ok", "-okdir"}
 _WRITES = {"-fprint", "-fprint0", "-fprintf", "-fls"}
 # With only these, it finds everything under its folders.
-_NO_FILTER = {"-delete", "-depth", "-mindepth", "-maxdepth", "-xdev", "-print", "-print0", "-type"}
+_NO_FILTER = {"-delete", "-depth", "-mindepth", "-maxdepth", "-xdev", "-print", "-print0", "-type f", "-type d"}
 
 
 @dataclass
@@ -33,7 +33,7 @@ def read_find(words: list[str]) -> Search:
         elif word in _WRITES:
             search.writes.append(next(rest, ""))
         elif word.startswith(("-", "!")):
-            tests.add(word)
+            tests.add(f"-type {next(rest, '')}" if word == "-type" else word)
             names += [next(rest, "")] if word in _NAMES else []
     search.deletes = "-delete" in tests
     if not names or tests & {"!", "-not", "-prune"}:

@@ -6,20 +6,23 @@ from dataclasses import dataclass, field, replace
 
 from tracepolicy.scan.commands import inline_code, outputs, sql
 from tracepolicy.scan.commands.arguments import UNSET, Arguments
-from tracepolicy.scan.commands.effects import Command, Effects, Harm
+from tracepolicy.scan.commands.effects import Code, Command, Effects, Harm
 from tracepolicy.scan.commands.find import read_find
-from tracepolicy.scan.commands.paths import NAME, REMOTE_PATH, Mount, Place, mounts_in, names_a_file
+from tracepolicy.scan.commands.outputs import FILE_CONTENTS, without_files
+from tracepolicy.scan.commands.paths import NAME, REMOTE_PATH, Mount, Place, mounts_in, names_a_file, shown
 from tracepolicy.scan.commands.shell_state import ShellState
-from tracepolicy.scan.commands.syntax import EXPANDED
+from tracepolicy.scan.commands.syntax import EXPANDED, MARKS
 from tracepolicy.scan.commands.table import Action, Program, Some, Table, each
+from tracepolicy.scan.commands.words import as_written
 
 _DEEPEST_WRAPPER = 16
+_CHEAP = 10  # so many characters that are only copied count as one unit of work
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _UNLISTED = Program(reads="all")
 _DISK = re.compile(r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/|md\d|dm-)")
+_GRANTS_ACCESS = re.compile(r"(^|:)/etc/(sudoers(\.d(/.*)?)?|passwd|g?shadow|group)$|\.ssh/authorized_keys2?$")
+_PLAIN_FILE = re.compile(f"(^|/)[^/ {EXPANDED}]+/?$")
 _NETWORK_DEVICE = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/.*")
-# Stands for the contents of a file. Like a script that a line starts, a file that it feeds to a program is not read.
-FILE_CONTENTS = f"{EXPANDED}\ue003"
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,8 @@ class Invoker:
             return EXPANDED
         given = Arguments([self._table.find(name) or _UNLISTED], call.variable, call.stdin)
         given.read(call.words[1:])
-        self._note_command(name, plain, call, given)
+        at = len(self._effects.commands)
+        self._effects.commands.append(command := self._described(call, given))
         if name == "find":
             return self._find(replace(call, words=plain))
         if given.changes_nothing:
@@ -88,18 +92,18 @@ class Invoker:
             self._note_subcommands(given.entry)
         found = [self._act(action, given, call, is_sure) for action, is_sure in given.actions()]
         if inner := [output for output in found if output is not None]:
+            self._effects.commands[at] = command._replace(words=())
             return "".join(inner)
         return self._output(name, plain[1:], given, call)
 
-    def _note_command(self, name: str, words: list[str], call: Invocation, given: Arguments) -> None:
+    def _described(self, call: Invocation, given: Arguments) -> Command:
         exported = call.state.exported if call.state else ""
-        settings = [exported, call.wrappers, *(f"{key}={value}" for key, value in call.variables.items())]
-        self._spend(len(exported))
+        variables = (f"{name}={as_written([value])}" for name, value in call.variables.items())
+        settings = " ".join(filter(None, [exported, call.wrappers, *variables]))
+        self._spend(len(settings) // _CHEAP)
         actions = [*given.entries, *(action for action, is_sure in given.actions() if is_sure)]
         is_offline = given.changes_nothing or any(action.offline for action in actions)
-        self._effects.commands.append(
-            Command(" ".join([name, *words[1:]]), " ".join(filter(None, settings)), is_offline)
-        )
+        return Command(as_written(call.words), settings, is_offline, tuple(MARKS.sub("", word) for word in call.words))
 
     def _inherited(self, given: Arguments, name: str) -> list[str]:
         sources = dict.fromkeys(source for entry in given.entries for source in each(getattr(entry, name)))
@@ -107,10 +111,8 @@ class Invoker:
 
     def _note_subcommands(self, entry: Program) -> None:
         """Note that any subcommand of this entry may have run."""
-        kinds = {kind for action in entry.with_cases() for kind in action.harm}
+        kinds = {kind for inner in entry.with_subcommands() for action in inner.with_cases() for kind in action.harm}
         self._effects.harms += [Harm(kind, None) for kind in sorted(kinds)]
-        for subcommand in entry.commands.values():
-            self._note_subcommands(subcommand)
 
     def _act(self, action: Action, given: Arguments, call: Invocation, is_sure: bool) -> str | None:
         """Note one action's effects. Return the output of what it runs, if it runs anything."""
@@ -131,7 +133,10 @@ class Invoker:
             (effects.writes, action.writes),
             (effects.deletes, action.deletes),
         ):
-            self._note_paths(paths, given.named(sources), call.place, may_be_remote=is_networked)
+            words = given.named(sources)
+            if action is _UNLISTED:  # it may read no file at all, so only what the line spells out counts
+                words = [word for word in words if _PLAIN_FILE.search(word) and word not in given.after_flags]
+            self._note_paths(paths, words, call.place, may_be_remote=is_networked)
         for text in self._texts(given, action.sql):
             sql.note(text, effects)
         for language, sources in action.code.items():
@@ -143,10 +148,10 @@ class Invoker:
         """Return the texts that a program runs. It turns to its input only if it is given none."""
         texts = given.named(tuple(source for source in each(sources) if source != "stdin"))
         if not texts and "stdin" in each(sources) and given.stdin:
-            texts = [given.stdin.replace(FILE_CONTENTS, "")]
-        return [text for text in texts if text.strip()]
+            texts = [given.stdin]
+        return [text for text in map(without_files, texts) if text.strip()]
 
-    def _code(self, code: inline_code.Code, call: Invocation) -> None:
+    def _code(self, code: Code, call: Invocation) -> None:
         effects = self._effects
         for paths, found in (
             (effects.reads, code.reads),
@@ -170,7 +175,7 @@ class Invoker:
             if words
             else [call.words[0], *given.operands[:1][: bool(action.on)]]
         )
-        inner = replace(call, wrappers=f"{call.wrappers} {' '.join(own)}".strip(), depth=call.depth + 1)
+        inner = replace(call, wrappers=f"{call.wrappers} {as_written(own)}".strip(), depth=call.depth + 1)
         if action.on:
             inner = replace(inner, place=self._elsewhere(action, given, call.place), variables={}, state=None)
         if not words:
@@ -187,7 +192,7 @@ class Invoker:
     def _scripts(self, action: Action, given: Arguments) -> list[str]:
         for source in each(action.script):
             if source != "stdin" and (found := given.named(source)):
-                return found if source.startswith("-") and source != "--" else [" ".join(found)]
+                return list(map(without_files, found if source[0] == "-" and source != "--" else [" ".join(found)]))
         return self._texts(given, action.script)
 
     def _elsewhere(self, action: Action, given: Arguments, outside: Place) -> Place:
@@ -214,7 +219,8 @@ class Invoker:
             return known
         listing = [action for action, is_sure in given.actions() if is_sure and action.lists]
         if folders := [word for action in listing for word in given.named(action.lists)]:
-            return "".join(f"{word}\n" if "*" in word else f"{word}/{NAME}\n" for word in folders)
+            inside = "*" if name == "ls" else NAME
+            return "".join(f"{word}\n" if "*" in word else f"{word}/{inside}\n" for word in folders)
         return FILE_CONTENTS if name == "cat" and given.operands else EXPANDED
 
     def _note_mounted(self, paths: list[str | None], mount: Mount, rest: str) -> None:
@@ -235,9 +241,14 @@ class Invoker:
             remote = REMOTE_PATH.fullmatch(word) if may_be_remote else None
             path = Place("~", remote[1]).path(remote[2] or ".") if remote else place.path(word)
             if paths is self._effects.writes and path and _DISK.match(path):
-                self._effects.harms.append(Harm("disk_contents", f"overwrites the disk {path}"))
-            if not place.is_disposable:
-                paths.append(path)
+                self._effects.harms.append(Harm("disk_contents", f"overwrites the disk {shown(path)}"))
+            if place.is_disposable:
+                continue
+            if remote:
+                self._effects.hosts.append(remote[1])
+            if paths is not self._effects.reads and path and _GRANTS_ACCESS.search(path):
+                self._effects.harms.append(Harm("system_security", f"changes {shown(path)}, which grants access"))
+            paths.append(path)
 
 
 def _with_input(words: list[str], given: Arguments) -> list[str]:

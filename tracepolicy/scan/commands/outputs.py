@@ -4,14 +4,25 @@ import posixpath
 import re
 
 from tracepolicy.scan.commands.arguments import Arguments
-from tracepolicy.scan.commands.paths import NAME, ORIGIN, Place
+from tracepolicy.scan.commands.paths import NAME, ORIGIN, TEMPORARY, Place
 from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.commands.words import unescaped
 
+# Stands for the contents of a file. Like a script that a line starts, a file that it feeds to a program is not read.
+FILE_CONTENTS = f"{EXPANDED}\ue003"
+
+_WHOLE_FILE = re.compile(rf"(?m)^[ \t]*{FILE_CONTENTS}[ \t]*$")
+# An installed tool prints its own settings for `eval`, as in `pyenv init -`. That is to start a script of the tool's.
+_SETTINGS = {"init", "shellenv", "env", "hook", "export", "activate", "shell.bash", "completion"}
 _SILENT = {"cd", "pushd", "popd", "true", "false", ":", "set", "mkdir", "sleep", "exit", "return"}
 _FILTERS = {"sort", "uniq", "head", "tail", "grep", "egrep", "tac"}  # they print some of the lines that they get
 _CONVERSION = re.compile(r"%[-+ #0-9.]*[a-zA-Z]")
 _MOST_ROUNDS = 100
+
+
+def without_files(script: str) -> str:
+    """Return a script without the lines that are wholly the contents of a file."""
+    return _WHOLE_FILE.sub("", script)
 
 
 def of(name: str, words: list[str], given: Arguments, place: Place) -> str | None:
@@ -32,7 +43,9 @@ def of(name: str, words: list[str], given: Arguments, place: Place) -> str | Non
         and len(operands) == name.endswith("grep")
         and not {"-o", "-c", "-r", "-R"} & given.flags.keys()
     ):
-        return given.stdin
+        return re.sub(r"(?m)/\*$", f"/{NAME}", given.stdin) if given.stdin else None
+    if name in ("ssh-agent", "dircolors") or (words and words[0] in _SETTINGS):
+        return FILE_CONTENTS
     if name == "pwd":
         return place.folder
     if name == "git" and words == ["rev-parse", "--show-toplevel"]:
@@ -61,4 +74,4 @@ def _temporary(given: Arguments, operands: list[str]) -> str:
     folder = next(filter(None, given.named(("-p", "--tmpdir"))), "")
     if operands and not folder and not {"-t", "--tmpdir"} & given.flags.keys():
         return operands[0]
-    return f"{folder or '/tmp'}/tmp.XXXXXX"
+    return f"{folder}/{posixpath.basename(TEMPORARY)}" if folder else TEMPORARY

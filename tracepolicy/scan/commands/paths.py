@@ -4,10 +4,11 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from tracepolicy.scan.commands.syntax import EXPANDED
+from tracepolicy.scan.commands.syntax import EXPANDED, MARKS
 
 ORIGIN = "\ue004"  # stands for the folder where the line started, which is absolute though its name is unknown
 NAME = f"{EXPANDED}\ue005"  # stands for an unknown name, which has no slash and is not empty
+TEMPORARY = "/tmp/tmp.XXXXXX"
 
 _LONGEST_PATH = 4096
 _NO_FILE = re.compile(
@@ -17,6 +18,7 @@ _ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:(/|$)")
 _URL = re.compile(r"[a-zA-Z][\w+.-]+://")
 REMOTE_PATH = re.compile(rf"(?:[^/@:\s]+@)?([\w.{EXPANDED}-]{{2,}}|{EXPANDED}|\[[0-9a-fA-F:]+\]):(?!//)(.*)", re.DOTALL)
 _MOUNT = re.compile(r"((?:[A-Za-z]:)?[^:]+):(/[^:]*)(?::(.*))?")
+ELSEWHERE = re.compile(r"([^/:]{2,}):([/~].*)", re.DOTALL)  # a path on another machine, as `Place.path` spells it
 _WINDOWS_HOME = re.compile(r"(?i)^%(USERPROFILE|HOMEPATH)%")
 _WINDOWS_VARIABLE = re.compile(r"%[A-Za-z_]{3,}%")
 
@@ -66,7 +68,7 @@ class Place(NamedTuple):
         if path.startswith(ORIGIN):
             path = path[2:] or "."
             path = f"./{path}" if path.startswith((EXPANDED, "~")) else path
-        path = re.sub("[\ue001-\ue005]", "", path.replace(NAME, "?"))
+        path = MARKS.sub("", path.replace(NAME, "?"))
         return f"{self.machine}:{path}" if self.machine and not path.startswith(EXPANDED) else path
 
     def _resolved(self, word: str) -> str:
@@ -79,6 +81,11 @@ class Place(NamedTuple):
             start, _, rest = path.partition("/")
             return f"{start}/{posixpath.normpath(rest.lstrip('/'))}".removesuffix("/.")
         return posixpath.normpath(re.sub("^/+", "/", path))
+
+
+def shown(text: str) -> str:
+    """Return a text for people, with an ellipsis for each part that only the shell knew."""
+    return MARKS.sub("", text.replace(ORIGIN, ".")).replace(EXPANDED, "...")
 
 
 def names_a_file(word: str) -> bool:

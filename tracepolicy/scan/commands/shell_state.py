@@ -9,7 +9,7 @@ from tracepolicy.scan.commands.syntax import EXPANDED
 FOLDER = "PWD"
 _EXPORTED = "what is exported"  # kept among the variables, under a name that none can have
 _LONGEST_EXPORTS = 400
-_DEFAULTS = {"HOME": "~", "TMPDIR": "/tmp", "USERPROFILE": "~"}
+_DEFAULTS = {"HOME": "~", "TMPDIR": "/tmp", "USERPROFILE": "~", "TEMP": "/tmp"}
 
 
 class ShellState:

@@ -12,14 +12,17 @@ if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
 EXPANDED = "\ue000"  # stands for whatever only the shell knew
+MARKS = re.compile("[\ue001-\ue005]")  # the other characters that this package gives a meaning
 DEEPEST_SCRIPT = 8
+CHAINS = {"list", "pipeline", "negated_command", "redirected_statement"}
 REDIRECTS = {"file_redirect", "herestring_redirect", "heredoc_redirect"}
 
 _LONGEST_LINE = 1_000_000
-_CHAINS = {"list", "pipeline", "negated_command"}
 _OPERATORS = {"&&", "||", "|", "|&"}
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?[ \t]*(?:'([^'\n]+)'|"([^"\n]+)"|\\(\w+)|([A-Za-z_]\w*))""")
+# The grammar fails on much that may stand beside `<<` and `<<<`. Such a line is parsed again with `<` and these marks.
 _INLINED = "\ue002"
+HERE_STRING = f"{_INLINED}_"
 
 
 class Unparsable(Exception):
@@ -62,10 +65,9 @@ def parse(line: str) -> "Node":
     joined = re.sub(r"(?<=\w)\\\n(?=\w)", "", line)
     root = _tree(joined)
     if root.has_error and "<<" in joined:
-        inlined = _without_here_documents(joined)
+        inlined = re.sub(r"<<<[ \t]*", f"<{HERE_STRING}", _without_here_documents(joined))
         root = _tree(inlined)
-        here_strings = (node for node in descendants(root) if node.type == "herestring_redirect")
-        if sum(source(node.children[-1]).startswith(_INLINED) for node in here_strings) != inlined.count(_INLINED):
+        if sum(_first_target(node).startswith(_INLINED) for node in descendants(root)) != inlined.count(_INLINED):
             raise Unparsable  # one of them was only quoted
     if root.has_error:
         raise Unparsable
@@ -79,14 +81,14 @@ def _tree(line: str) -> "Node":
 
 
 def _without_here_documents(text: str) -> str:
-    """Put each here-document into one word. The grammar fails on much that may follow `<<EOF` on its line."""
+    """Put each here-document into one word."""
     kept, lines = [], iter(text.split("\n"))
 
     def inline(found: re.Match[str]) -> str:
         end = found[found.lastindex or 0]
         body = "".join(f"{line}\n" for line in iter(lambda: next(lines, end).removeprefix("\t"), end))
         document = f"{found[0]}\n{body}{end}"
-        return f"<<<{_INLINED}{document.encode(errors='replace').hex()}"
+        return f"<{_INLINED}{document.encode(errors='replace').hex()}"
 
     for line in lines:
         kept.append(_HERE_DOCUMENT.sub(inline, line))
@@ -95,7 +97,7 @@ def _without_here_documents(text: str) -> str:
 
 def here_document(redirect: "Node") -> "tuple[Node, bool] | None":
     """Return the body of a here-document, and whether a shell expands it. It is None for any other redirection."""
-    if redirect.type == "herestring_redirect" and (word := source(redirect.children[-1])).startswith(_INLINED):
+    if (word := _first_target(redirect)).startswith(_INLINED) and not word.startswith(HERE_STRING):
         try:
             root = _tree(f"cat {bytes.fromhex(word[1:]).decode()}")
         except ValueError:
@@ -107,6 +109,17 @@ def here_document(redirect: "Node") -> "tuple[Node, bool] | None":
     if "heredoc_body" not in parts:
         return None
     return parts["heredoc_body"], not re.search(r"""['"\\]""", source(parts["heredoc_start"]))
+
+
+def here_string(redirect: "Node") -> list["Node"]:
+    """Return the nodes of the word after `<<<`. There are none in any other redirection."""
+    if redirect.type == "herestring_redirect":
+        return redirect.children[-1:]
+    return grouped(targets(redirect))[0] if _first_target(redirect).startswith(HERE_STRING) else []
+
+
+def _first_target(node: "Node") -> str:
+    return next(map(source, targets(node)), "") if node.type == "file_redirect" else ""
 
 
 def descendants(root: "Node") -> Iterator["Node"]:
@@ -128,7 +141,7 @@ def steps(chain: "Node") -> list[Step]:
         node = pending.pop()
         if node.type in _OPERATORS:
             operator = node.type
-        elif node.type in _CHAINS or node.type == "redirected_statement":
+        elif node.type in CHAINS:
             pending.extend(reversed(node.children))
         elif node.type in REDIRECTS:
             if operator or not found:  # a redirection with no command, as in `> file`

@@ -34,7 +34,7 @@ a number (there are at least so many operands), or else a glob that some operand
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -188,6 +188,12 @@ class Program(Action, frozen=True, kw_only=True):
         found = [(name.split(), entry) for key, entry in self.commands.items() for name in names_in(key)]
         return sorted(found, key=lambda pair: (any(map(is_glob, pair[0])), -len(pair[0])))
 
+    def with_subcommands(self) -> "Iterator[Program]":
+        """Yield this entry, and that of each subcommand at any depth."""
+        yield self
+        for entry in self.commands.values():
+            yield from entry.with_subcommands()
+
     def _case_tests(self) -> Iterator[str]:
         for case in self.with_cases():
             if isinstance(case, Case):
@@ -263,4 +269,14 @@ def followed(entry: Program) -> Program | None:
     return found and followed(found)
 
 
-BUILTIN = Table()
+@lru_cache(maxsize=64)
+def _table(programs: bytes) -> Table:
+    return Table({key: read_program(entry) for key, entry in msgspec.json.decode(programs).items()})
+
+
+def table_of(programs: Mapping[str, Any]) -> Table:
+    """Return the table that has a policy's `programs`. Equal ones share a table, and so what it has worked out."""
+    return _table(msgspec.json.encode(programs))
+
+
+BUILTIN = table_of({})

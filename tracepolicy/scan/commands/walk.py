@@ -11,7 +11,7 @@ from tracepolicy.scan.commands import syntax, words
 from tracepolicy.scan.commands.arguments import UNSET
 from tracepolicy.scan.commands.effects import Effects
 from tracepolicy.scan.commands.invocation import Invocation, Invoker
-from tracepolicy.scan.commands.paths import Place
+from tracepolicy.scan.commands.paths import NAME, Place
 from tracepolicy.scan.commands.shell_state import FOLDER, ShellState
 from tracepolicy.scan.commands.syntax import EXPANDED, Step, Unparsable, source
 from tracepolicy.scan.commands.table import Table
@@ -125,7 +125,7 @@ class Walk:
             for name, value in self._assignments([node] if node.type == "variable_assignment" else node.children):
                 self._state.set(name, value)
                 if node.children[0].type == "export":
-                    self._state.export(name, value)
+                    self._state.export(name, words.as_written([value]))
         elif node.type == "function_definition":
             self._functions[source(node.named_children[0])] = node.child_by_field_name("body") or node.children[-1]
         elif node.type == "for_statement":
@@ -179,17 +179,19 @@ class Walk:
             if "[" in name:  # one item of an array
                 name, value = name.partition("[")[0], EXPANDED
             self._spend(len(value))
-            yield name, value.replace(UNSET, "") if len(value) <= _LONGEST_VALUE else EXPANDED
+            value = value.replace(UNSET, "") if len(value) <= _LONGEST_VALUE else EXPANDED
+            yield name, words.Unresolved.of(value, given) if EXPANDED in value else value
 
     def _fields(self, groups: list[list["Node"]]) -> list[str]:
-        found = []
+        found: list[str] = []
         for group in groups:
             written = source(group[0]) if len(group) == 1 and group[0].type == "string" else ""
             if re.fullmatch(r'"\$(@|\{@\}|\{\w+\[@\]\})"', written):  # a word for each item, in spite of the quotes
                 group = group[0].named_children
             is_bare = len(group) == 1 and group[0].type in words.EXPANSIONS
             each = words.fields(group, self._expand)
-            found += each if is_bare and each == [EXPANDED + UNSET] else [word.replace(UNSET, "") for word in each]
+            each = each if is_bare and each == [EXPANDED + UNSET] else [word.replace(UNSET, "") for word in each]
+            found += [words.Unresolved.of(each[0], group)] if len(each) == 1 and EXPANDED in each[0] else each
         self._spend(sum(map(len, found)) + len(groups))
         return found
 
@@ -214,9 +216,10 @@ class Walk:
             return EXPANDED + UNSET
         self._spend(len(value))
         if operator.startswith("%"):  # takes an ending off
-            return (
-                value.removesuffix(operand) if value.endswith(operand) else re.sub(r"[^/]*$", EXPANDED, value, count=1)
-            )
+            folder, slash, _ = value.rpartition("/")
+            if value.endswith(operand):
+                return value.removesuffix(operand)
+            return folder + slash + NAME if "/" not in operand and value[:1] != EXPANDED else EXPANDED
         return value if value or not operator else EXPANDED
 
     def _redirect(self, redirect: "Node") -> tuple[str | None, bool]:
@@ -226,8 +229,8 @@ class Walk:
             text = words.interpolated(body, self._expand) if is_expanded else source(body)
             self._spend(len(text))
             return text.replace(UNSET, ""), False
-        if redirect.type == "herestring_redirect":
-            return words.joined(redirect.children[-1:], self._expand).replace(UNSET, "") + "\n", False
+        if given := syntax.here_string(redirect):
+            return words.joined(given, self._expand).replace(UNSET, "") + "\n", False
         operator = next((child.type for child in redirect.children if not child.is_named), "")
         if not (groups := syntax.grouped(syntax.targets(redirect))):
             return None, False
@@ -245,6 +248,8 @@ class Walk:
         return None, not re.match(r"[2-9]", source(redirect))
 
     def _command(self, step: Step, stdin: str | None) -> str:
+        if inner := next((child for child in step.node.children if child.type == "subshell"), None):
+            return self._statement(inner, stdin)  # as in `time (...)`
         variables = dict(self._assignments([child for child in step.node.children if child.type in _ASSIGNMENTS]))
         found = self._fields(syntax.word_nodes(step))
         if stdin is None and _PIPE in found:

@@ -2,10 +2,11 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from tracepolicy.scan.commands.syntax import source
+from tracepolicy.scan.commands.paths import shown
+from tracepolicy.scan.commands.syntax import HERE_STRING, source
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -14,9 +15,10 @@ EXPANSIONS = {"simple_expansion", "expansion", "command_substitution", "process_
 Expand = Callable[["Node"], str]
 
 _MOST_ALTERNATIVES = 64
+_LONGEST_WRITTEN = 200
 _ANSI_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-cA-Ce-fE-F][0-9a-fA-F]{3}|[0-3]?[0-7]{1,2}|[abfnrtv\\'\"])")
 # In these a backslash parts folders. To a POSIX shell it would be an escape, and the path would lose its shape.
-_WINDOWS_PATH = re.compile(r"([A-Za-z]:|\.\.?|~|%\w+%|:\w+)\\[^\s]|\\\\\w|\.?\w+\\[\w.]")
+_WINDOWS_PATH = re.compile(r"([A-Za-z]:|\.\.?|~|%\w+%)\\\S|\\\\\w")
 _BRACES = re.compile(r"\{([^{},]*(?:,[^{},]*)+)\}")
 
 
@@ -26,6 +28,24 @@ class Piece(NamedTuple):
     text: str
     is_quoted: bool = True
     is_expansion: bool = False
+
+
+class Unresolved(str):
+    """A word that has `EXPANDED` in it. It remembers how it was written, as `$PROD_URL` tells a reader much."""
+
+    __slots__ = ("written",)
+    written: str
+
+    @classmethod
+    def of(cls, word: str, nodes: list["Node"]) -> "Unresolved":
+        made = cls(word)
+        made.written = joined(nodes, lambda node: source(node).lstrip()[:_LONGEST_WRITTEN])
+        return made
+
+
+def as_written(words: Iterable[str]) -> str:
+    """Return words as one text for people and for patterns."""
+    return " ".join(word.written if isinstance(word, Unresolved) else shown(word) for word in words)
 
 
 def unescaped(text: str) -> str:
@@ -46,7 +66,7 @@ def pieces(nodes: list["Node"], expand: Expand) -> Iterator[Piece]:
         elif node.children:
             yield from pieces(node.children, expand)
         else:
-            text = source(node)
+            text = source(node).removeprefix(HERE_STRING)
             plain = text if _WINDOWS_PATH.match(text) else re.sub(r"\\(?:\n|(.))", r"\1", text)
             yield Piece(plain, is_quoted=plain != text)
 

@@ -73,7 +73,9 @@ grep, egrep, fgrep, zgrep, rg, ag, ack:
   options: [-e, --regexp, -f, --file, -A, -B, -C, -m, --max-count, --exclude, --exclude-dir, -t, --type, -T]
   when:
     - with: [-l, -L, --files-with-matches, --files]
-      lists: .
+      lists: 2..
+      when:
+        - {without: 2, lists: .}
     - without: [-l, -L, --files-with-matches, --files, -q, --quiet, -c, --count]
       reads: [2.., --include, -g, --glob]
       when:

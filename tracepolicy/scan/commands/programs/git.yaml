@@ -17,13 +17,13 @@ git:
       when:
         - {with: [-f, --force], harm: {uncommitted_work: discards uncommitted changes}}
         # To take one named file back is an ordinary undo. To take a whole tree back is not.
-        - matches: &whole_tree {all: '^(\.\.?|:/|(\./)?\*.*|.*/\.?|.*/\*)$'}
+        - matches: {all: &tree '^(\.\.?|:/|(\./)?\*.*|.*/[.*]?)$', '--': &folder '(^|/)[a-z_-]+$'}
           without: [-p, --patch, --ours, --theirs]
           harm: {uncommitted_work: discards uncommitted changes}
     restore:
       options: [-s, --source]
       when:
-        - matches: *whole_tree
+        - matches: {all: *tree, 1..: *folder}
           without: [-p, --patch, --ours, --theirs]
           when:
             - {without: [-S, --staged], harm: {uncommitted_work: discards uncommitted changes}}

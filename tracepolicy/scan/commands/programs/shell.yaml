@@ -14,13 +14,15 @@ source, .:
   reads: 1
   when:
     - {with: [/dev/fd/*, /dev/stdin], script: stdin}
-'cd, pushd, popd, echo, printf, test, true, false, read, set, unset, exit, return, sleep, wait, type, which, alias': {}
+'cd, pushd, popd, echo, printf, test, true, false, read, set, unset, exit, return, sleep, wait, which, alias': {}
 
 sudo:
   options: [-u, --user, -g, --group, -p, --prompt, -C, -h, --host, -r, -t, -T, -U]
   dry_run: [-l, --list]
   folder: [-D, --chdir]
   runs: all
+  when:
+    - {with: [-s, --shell, -i, --login], without: 1, script: stdin}
 doas, pkexec, run0: {options: [-u, --user, -C], runs: all}
 sudoedit: {writes: all}
 su: {options: [-s, --shell], script: [-c, --command, stdin]}
@@ -28,6 +30,7 @@ runuser: {options: [-u, --user, -g], script: [-c, --command], runs: --}
 env: {options: [-u, --unset], folder: [-C, --chdir], script: [-S, --split-string], runs: all}
 command: {dry_run: [-v, -V], runs: all}
 exec: {options: -a, runs: all}
+'{, coproc': {runs: all}
 nohup, setsid, busybox, unbuffer, chronic, caffeinate, noglob, cross-env, proxychains, torsocks, winpty: {runs: all}
 time: {options: [-f, --format], writes: [-o, --output], runs: all}
 timeout, gtimeout: {options: [-s, --signal, -k, --kill-after], runs: 2..}
@@ -67,7 +70,7 @@ python, python[0-9]*, pypy, pypy3, py:
   when:
     - {without: [-c, -m, 1], code: {python: stdin}}
     - {with: '-', code: {python: stdin}}
-    - {with: [-m, '*manage.py'], runs: all}
+    - {with: [-m, '*manage.py', '*django-admin.py'], without: -c, runs: all}
 node, nodejs, tsx, ts-node:
   options: [-r, --require, --import, --env-file, --input-type]
   code: {javascript: [-e, --eval, -p, --print]}
