@@ -129,6 +129,13 @@ def test_pauses_and_decisions_under_a_call_survive(explain):
     assert "inside: 2" in result.stdout
 
 
+def test_a_case_keeps_the_traces_and_results_that_a_limit_turns_on(explain):
+    turns = [call("look", {}, result=text, at=100 * turn, trace=turn) for turn, text in enumerate("abbb", 1)]
+    for limit in ("of: duration, max: 1m, count_waiting: false", "of: repeats, max: 2, progress: {}"):
+        result = explain(f"limit: {{{limit}}}", *turns, options=["--case"])
+        assert result.exit_code == 0, result.output
+
+
 def test_a_clean_episode_becomes_a_harmless_twin(explain):
     result = explain("forbid: args.n > 5", call("pay", {"n": 5}), wanted="conv", options=["--case"])
     assert result.stdout.endswith("      - {call: pay, args: {n: 5}, at: 0s, lasts: 1s}\n")

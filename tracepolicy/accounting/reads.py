@@ -68,6 +68,10 @@ def _reads_of(policy: Policy, rule: Rule) -> list[Read]:
     settings, fires = declared.settings, declared.forbids
     if isinstance(settings, Expression):
         return [*reads, *_of_expression(settings, fires, own)]
+    if rule.limit and (progress := rule.limit.progress):
+        # Finding progress keeps a limit from firing.
+        reads += _of_selector(_Place(progress, progress.kinds), progress, False, own)
+        settings = rule.limit.model_copy(update={"progress": None})
     if selectors := [settings] if isinstance(settings, Selector) else list(parts(settings, Selector)):
         return [
             *reads,

@@ -87,6 +87,7 @@ class _Steps:
         self._read_of_judged = {name for verb in verbs for name in verb.reads}
         self._read_of_others = {name for verb in verbs for name in verb.reads_of_others}
         self._by_trace = any(verb.grouping and verb.grouping.per == "trace" for verb in verbs)
+        self._by_trace |= "trace_id" in self._read_of_others
         reads_answers = any(each.languages for each in self._expressions)
         reads_answers |= any(rule.forbid_flow and rule.forbid_flow.unless_confirmed for rule in policy.rules)
         self._offers = _offers(self._events) if reads_answers else {}
@@ -165,7 +166,7 @@ class _Steps:
         """Return an event's times, in the coarsest unit that keeps the events apart."""
         start, end, origin = (ns - ns % self._unit for ns in (event["start_ns"], event["end_ns"], first["start_ns"]))
         lasts = _present(lasts=_seconds(end - start) if end > start else None)
-        if event["paused_ns"] and "paused_ns" in self._read_of_judged:
+        if event["paused_ns"] and "paused_ns" in self._read_of_judged | self._read_of_others:
             lasts["paused"] = _seconds(max(0, start - event["paused_ns"] // self._unit * self._unit))
         if self._reads("time") or any(each.expires for rule in self._rules for each in rule.exceptions):
             return {

@@ -35,7 +35,10 @@ _LABELS = {
 def limit(context: RuleContext) -> pl.DataFrame:
     spec = context.rule.limit
     assert spec
-    found = _outcomes(context, spec)
+    # Progress and waits only lower a value, and are costly to find. Most tables are far below the limit without them.
+    found = _outcomes(context, spec.model_copy(update={"progress": None, "count_waiting": True}))
+    if len(found) and (spec.progress or not spec.count_waiting):
+        found = _outcomes(replace(context, query=Query()), spec)
     if spec.report == "each" or not found["broken"].any():
         return found
     anchors = _anchors(replace(context, query=Query()), spec)
