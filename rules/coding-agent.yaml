@@ -66,6 +66,9 @@ tools:
   BashOutput: &session {effect: read, scope: session, destinations: {}}
   TaskOutput: *session
   think: *session
+  TodoWrite: *session
+  update_plan: *session
+  write_todos: *session
 
 lists:
   # One folder: where the agent works, and where relative paths start.
