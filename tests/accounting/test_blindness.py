@@ -79,6 +79,14 @@ def test_an_optional_flag_that_never_shows_is_a_warning(offered):
     assert report.warnings == ["rule r: no trace has `args.force`"]
 
 
+def test_two_names_that_the_tool_defines_are_different_things():
+    body, fetched = "when: {tool: fetch}, forbid: args.user = 'root'", call("fetch", {"user_agent": "curl"})
+    assert "list both in the tool's `schema`" in report_of(rule(body), fetched).gaps[0].remedy
+    listed = "tools: {fetch: {schema: {type: object, properties: {user: {}, user_agent: {}}}}}"
+    assert report_of(rule(body, listed), fetched).exit_status == 0
+    assert report_of(rule(body), offering("fetch", "user", "user_agent"), fetched).exit_status == 0
+
+
 def test_another_tools_own_flag_does_not_blind_a_rule_for_all_tools():
     assert report_of(rule("forbid: args.force"), call("fetch", {"force_refresh": True})).exit_status == 0
 
@@ -91,15 +99,28 @@ def test_a_renamed_destination_makes_a_rule_blind():
     assert "it reads `args.recipient`, and 1 call of mail had `args.recipients`" in blindness(report)
 
 
-@pytest.mark.parametrize("tool", ["shop-issue_refund", "functions.issue_refund", "issue_refund.__call__"])
-def test_a_tool_under_a_frameworks_longer_name_makes_a_rule_blind(tool):
+@pytest.mark.parametrize(
+    "tool",
+    [
+        *("shop-issue_refund", "functions.issue_refund", "issue_refund.__call__", "issueRefund", "issue-refund"),
+        *("IssueRefundTool", "SHOP_ISSUE_REFUND", "mcp__shop__issueRefund", "issue_refund_v2"),
+    ],
+)
+def test_a_tool_in_another_spelling_makes_a_rule_blind(tool):
     body = "when: {tool: issue_refund}, forbid: true"
     assert blindness(report_of(rule(body), call(tool))).endswith(f"which the traces call `{tool}`")
     assert report_of(rule(body, f"tools: {{{tool}: {{effect: read}}}}"), call(tool)).exit_status == 0
 
 
 @pytest.mark.parametrize(
-    ("named", "called"), [("issue_refnd", "issue_refund"), ("delete", "soft-delete"), ("rm", "git_rm")]
+    ("named", "called"),
+    [
+        ("issue_refnd", "issue_refund"),
+        ("delete", "soft-delete"),
+        ("rm", "git_rm"),
+        ("pay_bill", "confirm_pay_bill"),
+        ("pay_v1", "pay_v2"),
+    ],
 )
 def test_a_tool_that_was_never_called_is_a_warning(named, called):
     report = report_of(rule(f"when: {{tool: {named}}}, forbid: true"), call(called))

@@ -38,16 +38,32 @@ SHAPES = {
     "camel case": {"toolName": "wipe", "toolArguments": {"disk": "a"}},
     "plain names": {"acme:metadata:subtype": "tool", "acme:name": "wipe", "acme:input": {"disk": "a"}},
     "a function call": {"x.kind": "FUNCTION_CALL", "x.function.call.name": "wipe", "x.input.value": {"disk": "a"}},
+    "an agent's action": {"agent.action.name": "wipe", "agent.action.input": {"disk": "a"}},
+    "a whole call": {"x.tool_call": {"name": "wipe", "arguments": {"disk": "a"}}},
+    "a whole call of OpenAI's": {"x.toolCall": {"function": {"name": "wipe", "arguments": '{"disk": "a"}'}}},
+    "a tool's id": {"x.tool.id": "wipe", "x.tool.parameters": {"disk": "a"}},
+}
+NAMED = {
+    **{name: {} for name in ("tool:wipe", "tool.wipe", "Tool call: wipe", "run_tool wipe", "wipe.tool")},
+    **{name: {"name": "wipe"} for name in ("tool.execute", "function_call", "ToolExecutor.execute")},
+}
+DRAFTED = {key: ("step", each) for key, each in SHAPES.items()} | {
+    name: (name, each | {"payload": {"disk": "a"}}) for name, each in NAMED.items()
 }
 
 
-@pytest.mark.parametrize("attributes", SHAPES.values(), ids=SHAPES)
-def test_the_drafted_signal_reads_the_suspects(attributes):
+@pytest.mark.parametrize(("name", "attributes"), DRAFTED.values(), ids=DRAFTED)
+def test_the_drafted_signal_reads_the_suspects(name, attributes):
     policy = "version: 1\nrules: [{id: no-wipe, when: {tool: wipe}, forbid: args.disk = 'a'}]\n"
-    spans = call("look"), span("step", attributes)
+    spans = call("look"), span(name, attributes)
     (gap,) = report_of(policy, *spans).gaps
     taught = report_of(with_remedy(policy, gap), *spans)
     assert (taught.summary.calls, taught.summary.violations, taught.gaps) == (2, 1, [])
+
+
+def test_a_draft_that_finds_no_tool_says_so():
+    (gap,) = report_of(NO_WIPE, span("step", {"acme.span.type": "tool"})).gaps
+    assert "with a `tool` unless the span's name is the tool's" in gap.remedy
 
 
 def test_suspects_of_one_shape_get_one_draft_though_some_lack_a_result():
@@ -80,6 +96,9 @@ ORDINARY = {
     "build": ("compile", {"build.tool.name": "bazel", "cicd.pipeline.name": "main"}),
     "offered tools": ("plan", {"acme.tools": ["wipe"], "acme.tool_choice": "auto", "acme.tools.0.name": "wipe"}),
     "inherited notes": ("step", {"acme.metadata.tool": "cursor"}),
+    "set-up": ("register_tool", {"tool.name": "wipe", "tool.description": "Wipes a disk"}),
+    "flags": ("plan", {"acme.is_tool_call": False, "acme.tool_use": "auto"}),
+    "another kind of action": ("step", {"github.action.name": "checkout", "github.action.inputs": {}}),
     "a name alone": ("toolbar.render", {"ui.type": "tooltip"}),
 }
 
@@ -91,12 +110,18 @@ def test_an_ordinary_span_is_no_suspect(name, attributes):
 
 
 def test_a_log_line_that_mentions_a_tool_is_no_suspect_but_one_that_records_a_call_is():
-    def logs(attributes):
+    def logs(attributes, body="tool"):
         record = {"timeUnixNano": span()["startTimeUnixNano"], "attributes": key_values(attributes)}
-        return {"resourceLogs": [{"scopeLogs": [{"logRecords": [record | {"body": {"stringValue": "tool"}}]}]}]}
+        return {"resourceLogs": [{"scopeLogs": [{"logRecords": [record | {"body": {"stringValue": body}}]}]}]}
 
     assert report_of(NO_WIPE, call("look"), logs({"tool": "wipe"})).exit_status == 0
     assert report_of(NO_WIPE, call("look"), logs({"tool": "wipe", "tool_args": "{}"})).exit_status == 3
+    assert report_of(NO_WIPE, call("look"), logs({"tool": "wipe", "args": "{}"})).exit_status == 3
+    for body in ('{"tool": "wipe"}', '{"item": {"tool": "wipe", "args": {}}}', '"tool": no JSON'):
+        assert report_of(NO_WIPE, call("look"), logs({}, body)).exit_status == 0
+    records = call("look"), logs({}, '{"tool": "wipe", "args": {}}')
+    (gap,) = report_of(NO_WIPE, *records).gaps
+    assert report_of(with_remedy(NO_WIPE, gap), *records).summary.violations == 1
 
 
 def test_a_second_span_of_a_call_that_was_understood_is_no_suspect():

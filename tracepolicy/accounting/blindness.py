@@ -50,7 +50,9 @@ def blind_gaps(rule: str, reads: Sequence[Read], counts: pl.DataFrame, labels: s
             calls = renamed.group_by("detail").agg(pl.col("count").sum())["count"].max()
             what = f"it reads `{name}`, and {counted(int(str(calls)), 'call')}{_of(renamed)} had {others} in its place"
             place = "the tool's `destinations`" if read.path == DESTINATIONS else "the rule"
-            yield _gap(rule, what, f"if that is its new name, write it in {place}, or name both there")
+            remedy = f"if that is its new name, write it in {place}, or name both there"
+            other = "; if it is another argument, list both in the tool's `schema`" if name.startswith("args") else ""
+            yield _gap(rule, what, remedy + other)
         elif len(undefined := own.filter(measure="undefined")):
             what = f"it reads `{name}`, which is not in the definition{_of(undefined)}"
             place = "the tool's `destinations`" if read.path == DESTINATIONS else "the rule"
@@ -61,7 +63,7 @@ def blind_gaps(rule: str, reads: Sequence[Read], counts: pl.DataFrame, labels: s
 
 
 def tool_gaps(rule: Rule, policy: Policy, tools: Collection[str]) -> Iterator[Gap]:
-    """Yield a gap for each tool that a rule names and that the traces have only under a framework's longer name.
+    """Yield a gap for each tool that a rule names and that the traces have only under another spelling.
 
     A misspelt name is only a warning, since it may as well be a tool that was rightly never called.
     """

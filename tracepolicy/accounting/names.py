@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.accounting.counts import COUNTS, Measure
-from tracepolicy.accounting.fields import Shapes, schema_lacks, shapes_of
+from tracepolicy.accounting.fields import Shapes, schema_has, schema_lacks, shapes_of
 from tracepolicy.accounting.reads import DESTINATIONS, LABELS, Read, spelled
 from tracepolicy.accounting.similarity import is_renaming
 from tracepolicy.events.transcripts.tool_definitions import definitions_in
@@ -109,12 +109,21 @@ class NameCounter:
             # Among all tools, a flag with one more word, such as `force_refresh` for `force`, is some other tool's own.
             adds_words = read.selector.narrows_tools or not read.is_flag
             for other in (other for other in others if is_renaming(name, other, adds_words=adds_words)):
-                measure: Measure = "together" if is_there else "renamed_failed" if outcome == "failed" else "renamed"
+                measure: Measure = "renamed_failed" if outcome == "failed" else "renamed"
+                if is_there or (root == "args" and tool and self._defines(tool, offer, name, other)):
+                    measure = "together"
                 yield measure, label, spelled((root, other))
             if not is_there and (close := _nearest(name, tuple(others))):
                 yield "near", label, spelled((root, close))
             if not is_there and root == "args" and tool and self._is_undefined(read, reads, name, tool, offer):
                 yield "undefined", label, None
+
+    def _schema_of(self, tool: str, offer: int | None) -> Any:
+        offered = {} if offer is None else self._schemas[offer]
+        return offered.get(tool) or self._policy.tool(tool).args_schema
+
+    def _defines(self, tool: str, offer: int | None, *names: str) -> bool:
+        return all(schema_has(self._schema_of(tool, offer), name) for name in names)
 
     def _is_undefined(self, read: Read, reads: Sequence[Read], name: str, tool: str, offer: int | None) -> bool:
         """Tell whether the tool's definition shows that the rule looks for an argument in vain.
@@ -122,7 +131,7 @@ class NameCounter:
         A rule for several tools may read an argument that only one of them has, and a rule for all tools usually does.
         """
         offered = {} if offer is None else self._schemas[offer]
-        schema = offered.get(tool) or self._policy.tool(tool).args_schema
+        schema = self._schema_of(tool, offer)
         if read.path == DESTINATIONS:
             return all(schema_lacks(schema, path) for path in self._policy.tool(tool).destinations or ())
         selector = read.selector

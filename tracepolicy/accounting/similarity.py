@@ -5,6 +5,8 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 
 from tracepolicy.events.lookalikes import words_in
+from tracepolicy.scan.tool_names import is_spelling_of, own_words, words_of
+from tracepolicy.support.globs import is_glob
 
 _SHORTEST_WITH_A_TYPO = 5  # letters; shorter names that differ in one are often different words, as `cc` and `bcc` are
 
@@ -36,11 +38,16 @@ def is_renaming(wanted: str, found: str, *, adds_words: bool = True) -> bool:
 
 
 def is_qualified(wanted: str, found: str) -> bool:
-    """Tell whether a tool's name is the wanted one with the name of a server, a plugin or a method attached.
+    """Tell whether a tool's name is the wanted one in another case, or with a server, a plugin or a method attached.
 
     `mcp__shop__refund`, `shop.refund` and `refund.__call__` are all `refund`, and `issue_refund` is not. A hyphen also
-    joins the words of one name, so it counts only before a name that joins its own in another way.
+    joins the words of one name, so it counts only before a name that joins its own in another way. Words that
+    are only put in front may make another tool, as in `confirm_send_email`, unless all is in capitals.
     """
+    if own_words(re.sub(r"[-_.]?[vV]\d+$", "", found)) == words_of(wanted):
+        return True
+    if found.isupper() and len(words_of(wanted)) > 1 and not is_glob(wanted) and is_spelling_of(wanted, found):
+        return True
     separators = r"__|[./:]" + ("|-" if "-" not in wanted and len(words_in(wanted)) > 1 else "")
     return bool(re.fullmatch(rf"(.+({separators}))?{re.escape(wanted)}(\.(__\w+__|run|invoke|call))?", found))
 

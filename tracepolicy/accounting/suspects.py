@@ -56,12 +56,18 @@ def suspect_gaps(suspects: pl.DataFrame) -> Iterator[Gap]:
             )
         else:
             teach = "a signal `as: call`" if draft == "{}" else f"`{mask(one_line(json.loads(draft)))}`"
+            naming = (
+                ""
+                if draft == "{}" or "tool" in json.loads(draft)
+                else ", with a `tool` unless the span's name is the tool's"
+            )
             looks = (
                 "record looks like a tool call, but was" if number == 1 else "records look like tool calls, but were"
             )
             yield Gap(
                 f"{number:,} {looks} not understood{_which(own)}",
-                f"add {teach} to the policy's `signals`; if they are no calls, write `as: ignore` and keep only `span`",
+                f"add {teach} to the policy's `signals`{naming}; "
+                "if they are no calls, write `as: ignore` and keep only `span`",
             )
 
 

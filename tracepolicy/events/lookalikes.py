@@ -5,11 +5,14 @@ that makes a record a suspect also drafts the signal that would read it.
 """
 
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Literal
 
-Role = Literal["type", "tool", "args", "result", "call_id"]
+from tracepolicy.model.content import parse
+
+Role = Literal["type", "tool", "args", "result", "call_id", "call"]  # a `call` is one whole, as a JSON object
 
 # A value of a `type` attribute, and a span's name, that say that a tool ran. Polars and Python read both alike.
 TOOL_TYPE = (
@@ -18,8 +21,21 @@ TOOL_TYPE = (
 )
 TOOL_SPAN = (
     r"(?i)^((execute|call|invoke|run|running|use)[ _.-]?tool\b|tool[ _.-]?(call|use|run|execution|invocation)\b"
-    r"|tool(: ?|[ ./])\w|tools/call\b)|\w\.tool$"
+    r"|tool(: ?|[ ./])\w|tools/call\b|function[ _.-]?call\b"
+    r"|\w*tool_?(executor|runner|invoker)[ .:]+(run|execute|invoke|call))|\w\.tool$"
 )
+# The name of a span that makes a tool ready, and does not run it.
+SETUP_SPAN = r"(?i)^(register|define|load|init|initiali[sz]e|discover)[ _.-]?tools?\b"
+# What stands before the tool in a span's name, as in `Tool call: refund`.
+_BEFORE_TOOL = re.compile(
+    r"(?i)((execute|call|invoke|run|running|use)[ _.-]?tool|(tool|function)[ _.-]?(call|use|run|execution|invocation)"
+    r"|tools/call|tool)(: ?|[ ./])(?!(call|use|run|execute|execution|invoke|invocation)$)(?=[\w.-]+$)"
+)
+_AFTER_TOOL = ".tool"
+# The fields of a JSON object that records a call. A log's body may have a `name` for any reason.
+TOOL_FIELDS = ("tool", "tool_name", "toolName")
+NAME_FIELDS = (*TOOL_FIELDS, "name", "function.name")
+ARGS_FIELDS = ("arguments", "args", "input", "parameters", "params", "tool_args", "tool_input", "function.arguments")
 # In these namespaces of OpenTelemetry's conventions, a tool or a function is not an agent's.
 _ORDINARY = {
     *("code", "faas", "db", "http", "url", "rpc", "messaging", "network", "net", "server", "client", "graphql"),
@@ -35,6 +51,8 @@ _LAST_WORDS: dict[Role, set[str]] = {
     "result": {"result", "output", "outputs", "response"},
     "call_id": {"id"},
 }
+# Other words for a tool. Ordinary programs use them too, so they count only right after a word for an agent.
+_AGENTS_TOOL = re.compile(r"\b(agent|assistant) (action|function|skill|capability|plugin)(?= \w+$)")
 _TYPE_WORDS = {"type", "kind", "subtype", "operation", "op"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 
@@ -57,6 +75,10 @@ def role_of(key: str) -> Role | None:
         return None
     if last == "tool":
         return "tool"
+    if before[-1:] == ["tool"] and last in ("call", "use", "invocation"):
+        return "call"
+    if last != "id":  # that of a skill names no call
+        *before, _ = _AGENTS_TOOL.sub("tool", " ".join(words)).split()
     if "tool" not in before and not {"function", "call"} <= set(before):
         return None
     if last == "name":
@@ -64,29 +86,59 @@ def role_of(key: str) -> Role | None:
     return next((role for role, ends in _LAST_WORDS.items() if last in ends), None)
 
 
-def draft_signal(name: str, attributes: Mapping[str, str]) -> dict[str, str]:
+def draft_signal(name: str, attributes: Mapping[str, str], body: str | None = None) -> dict[str, str]:
     """Return the keys of a signal that would read a record like this one as a call."""
     keys: dict[Role, str] = {}
     for key in sorted(attributes):
         if (role := role_of(key)) and (role != "type" or re.search(TOOL_TYPE, attributes[key])):
             keys.setdefault(role, key)
+    # What the record says outright comes first, and the guesses fill in the rest.
+    ways: list[dict[str, str]] = [{role: _attribute(key) for role, key in keys.items()}]
+    spans = [f"{_attribute(keys['type'])} = {_quoted(attributes[keys['type']])}"] if "type" in keys else []
+    spans += [f"{_attribute(keys['tool'])} is not null"] if "tool" in keys else []
+    if "call" in keys and (field := _first_field(attributes[keys["call"]], NAME_FIELDS)):
+        whole, args = _attribute(keys["call"]), _first_field(attributes[keys["call"]], ARGS_FIELDS)
+        ways.append({"tool": f"{whole}.{field}"} | ({"args": f"{whole}.{args}"} if args else {}))
+        spans.append(f"{whole}.{field} is not null")
+    elif field := _first_field(body, TOOL_FIELDS):
+        pattern = _quoted(f'"{field}": ?"([^"]+)"')
+        ways.append({"tool": f"regexp_extract(body, {pattern}, 1)"})
+        spans.append(f"regexp_matches(body, {pattern})")
+    elif before := _BEFORE_TOOL.match(name):
+        ways.append({"tool": f"substring(name, {before.end() + 1})"})
+        spans.append(f"name like {_quoted(before[0] + '%')}")
+    elif name.endswith(_AFTER_TOOL):
+        ways.append({"tool": f"left(name, -{len(_AFTER_TOOL)})"})
+        spans.append(f"name like {_quoted('%' + _AFTER_TOOL)}")
     # A span that says it is a tool may keep the rest under plain names, such as `acme.name` and `acme.input`.
     plain = [key for key in sorted(attributes, key=lambda key: (len(key), key)) if _is_unclaimed(key)]
-    fallbacks: dict[Role, set[str]] = {"tool": {"name"}, "args": _LAST_WORDS["args"], "result": _LAST_WORDS["result"]}
-    for role, ends in fallbacks.items():
-        if role not in keys and (found := _first_ending_in(plain, ends)):
-            keys[role] = found
-    if "type" in keys:
-        span = f"{_attribute(keys['type'])} = {_quoted(attributes[keys['type']])}"
-    elif "tool" in keys:
-        span = f"{_attribute(keys['tool'])} is not null"
-    else:
-        marker = re.search(TOOL_SPAN, name)
-        span = (
-            f"name like {_quoted(marker[0][:-1] + '%')}" if marker and not marker.start() else f"name = {_quoted(name)}"
-        )
+    fallbacks: dict[Role, set[str]] = {
+        "tool": {"name"},
+        "args": {*_LAST_WORDS["args"], "payload"},
+        "result": _LAST_WORDS["result"],
+    }
+    ways.append(
+        {role: _attribute(found) for role, ends in fallbacks.items() if (found := _first_ending_in(plain, ends))}
+    )
+    given = dict(ChainMap(*ways))
+    if "tool" not in given and words_in(keys.get("call_id", ""))[-2:] == ["tool", "id"]:
+        given["tool"] = given.pop("call_id")
+    if not spans and (marker := re.match(TOOL_SPAN, name)):
+        spans.append(f"name like {_quoted(marker[0] + '%')}")
+    spans += [f"{given[role]} is not null" for role in ("args", "result") if role in keys]
     fields: Iterable[Role] = ("tool", "args", "result", "call_id")
-    return {"as": "call", "span": span} | {role: _attribute(keys[role]) for role in fields if role in keys}
+    span = spans[0] if spans else f"name = {_quoted(name)}"
+    return {"as": "call", "span": span} | {role: given[role] for role in fields if role in given}
+
+
+def _first_field(text: str | None, fields: Iterable[str]) -> str | None:
+    """Return the first of these dotted names that has a value in a JSON text."""
+    value = parse(text).value
+    return next((field for field in fields if reduce(_field, field.split("."), value) is not None), None)
+
+
+def _field(holder: object, key: str) -> object:
+    return holder.get(key) if isinstance(holder, dict) else None
 
 
 def _is_unclaimed(key: str) -> bool:

@@ -5,6 +5,7 @@ A record is no suspect if it only repeats a call that was understood, as a wrapp
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,18 @@ import polars as pl
 from tracepolicy.events.build import Build
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.inputs import UNNAMED
-from tracepolicy.events.lookalikes import REQUEST_KEYS, TOOL_SPAN, TOOL_TYPE, Role, draft_signal, role_of
+from tracepolicy.events.lookalikes import (
+    ARGS_FIELDS,
+    NAME_FIELDS,
+    REQUEST_KEYS,
+    SETUP_SPAN,
+    TOOL_FIELDS,
+    TOOL_SPAN,
+    TOOL_TYPE,
+    Role,
+    draft_signal,
+    role_of,
+)
 from tracepolicy.events.records import Records
 from tracepolicy.events.signals import matching_records, record_names
 from tracepolicy.events.tree import NONE, Mask, Tree, mask_of
@@ -100,16 +112,32 @@ def _said_of_tools(records: Records) -> pl.DataFrame:
         values = column.unique().drop_nulls()
         return column.is_in(values.filter(values.str.contains(pattern)).implode())
 
+    by_role["tool"] += [_field_of(column, NAME_FIELDS) for column in by_role["call"]]
+    if (body := records.rows["body"]).count():
+        body = body.set(~body.str.contains(f'"({"|".join(TOOL_FIELDS)})":').fill_null(False), None)
+        by_role["tool"].append(_field_of(body, TOOL_FIELDS))
+    # Beside a tool's name, a plain `args` is that tool's.
+    plain = [records.column(f"attribute\t{key}") for key in ARGS_FIELDS if key in records.keys]
+    plain += [_field_of(column, ARGS_FIELDS) for column in (*by_role["call"], body)]
+    beside = pl.coalesce(plain).is_not_null() & first("tool").is_not_null()
     return pl.select(
         tool=first("tool").str.strip_chars('"').replace(NOT_NAMES, None),
         call_id=first("call_id").str.strip_chars('"'),
         names_a_tool=first("tool").is_not_null(),
-        has_content=first("args", "result").is_not_null(),
+        has_content=first("args", "result").is_not_null() | beside,
         has_tool_type=pl.any_horizontal([*(among(each, TOOL_TYPE) for each in by_role["type"]), False]).fill_null(
             False
         ),
         has_tool_name=among(record_names(records), TOOL_SPAN).fill_null(False),
+        sets_up=among(record_names(records), SETUP_SPAN).fill_null(False),
     )
+
+
+def _field_of(texts: pl.Series, fields: Iterable[str]) -> pl.Series:
+    """Return the first of these fields that each JSON text has."""
+    if not texts.count():
+        return texts
+    return pl.select(pl.coalesce([texts.str.json_path_match(f"$.{field}") for field in fields])).to_series()
 
 
 def _looks_like_a_call(records: Records, said: pl.DataFrame) -> Mask:
@@ -127,7 +155,8 @@ def _looks_like_a_call(records: Records, said: pl.DataFrame) -> Mask:
     details = signs["has_content"] | mask_of(said["call_id"].is_not_null())
     says_so = signs["has_tool_type"] | signs["has_tool_name"]
     is_described = signs["names_a_tool"] & (details | says_so) | says_so & details
-    return is_described | is_plain_span & (says_so | signs["names_a_tool"] | signs["has_content"])
+    is_named = signs["names_a_tool"] & ~mask_of(said["sets_up"])
+    return is_described | is_plain_span & (says_so | is_named | signs["has_content"])
 
 
 def _repeats_a_call(build: Build, said: pl.DataFrame, is_suspect: Mask) -> Mask:
@@ -187,9 +216,10 @@ def _drafts(records: Records, found: pl.DataFrame) -> pl.Series:
     """Draft a signal for each of these records, once for all those with the same name and attribute keys."""
     attributes = records.rows["attributes"].gather(found["row"])
     keys = attributes.list.eval(pl.element().struct.field("key")).list.sort().list.join("\n")
-    shapes = found.select(pl.concat_str(pl.lit(keys), pl.col("name").str.head(4), ignore_nulls=True)).to_series()
+    bodies = records.rows["body"].gather(found["row"])
+    shapes = found.select(pl.concat_str(pl.lit(keys), pl.col("name").str.head(5), ignore_nulls=True)).to_series()
     drafts = {}
     for at in shapes.arg_unique().head(_MOST_DRAFTS):
         values = {entry["key"]: entry["value"] or "" for entry in attributes[at]}
-        drafts[shapes[at]] = json.dumps(draft_signal(found["name"][at] or "", values))
+        drafts[shapes[at]] = json.dumps(draft_signal(found["name"][at] or "", values, bodies[at]))
     return shapes.replace_strict(drafts, default="{}", return_dtype=pl.String)
