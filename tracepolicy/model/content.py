@@ -6,13 +6,13 @@ Two values are the same exactly when their canonical texts are equal.
 import ast
 import json
 import re
-import warnings
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from tracepolicy.model.masks import MASKS
+from tracepolicy.model.python_syntax import parse_expression
 
 State = Literal["known", "omitted", "masked", "cut", "unparsed"]
 
@@ -80,9 +80,7 @@ def python_literal(text: str) -> Any:
     if len(text) > LONGEST_PYTHON_LITERAL:
         raise ValueError("too long for a Python literal")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return from_python(ast.literal_eval(text))
+        return from_python(ast.literal_eval(parse_expression(text)))
     except (SyntaxError, TypeError, MemoryError, RecursionError, ArithmeticError) as error:
         raise ValueError("not a Python literal") from error
 

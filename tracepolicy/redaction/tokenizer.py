@@ -5,12 +5,12 @@ import base64
 import hmac
 import json
 import re
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from tracepolicy.model.masks import MASKS
+from tracepolicy.model.python_syntax import parse_expression
 from tracepolicy.model.tokens import DIGEST_LENGTH, NAMED_SECRET, stem
 from tracepolicy.scan.detectors import DETECTORS, EMAIL, ONLY_TOKENS, SECRET_WORD, Detector, hits, is_secret_name
 
@@ -101,8 +101,7 @@ def _decoded(scalar: str) -> str:
         return str(json.loads(scalar, strict=False))
     except ValueError:
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return str(ast.literal_eval(scalar))
+            return str(ast.literal_eval(parse_expression(scalar)))
         except (SyntaxError, ValueError):
             return scalar[1:-1]
 

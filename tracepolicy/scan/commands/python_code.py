@@ -6,10 +6,10 @@ It knows the standard library's calls, and follows imports and the names that ar
 import ast
 import re
 import shlex
-import warnings
 from collections.abc import Iterable
 from itertools import islice, product
 
+from tracepolicy.model.python_syntax import parse_program
 from tracepolicy.scan.commands.effects import Code
 from tracepolicy.scan.commands.paths import NAME, TEMPORARY
 from tracepolicy.scan.commands.syntax import EXPANDED
@@ -44,8 +44,7 @@ _FOLDERS |= dict.fromkeys(("mkdtemp", "mktemp", "mkstemp", "TemporaryDirectory",
 def read_python(text: str) -> Code | None:
     """Return what a program does, or None if this version of Python cannot parse it."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # they would quote the text
-            return _Reader(ast.parse(re.sub("[\ue000-\ue005]+", _HIDDEN, text).strip())).code
+        return _Reader(parse_program(re.sub("[\ue000-\ue005]+", _HIDDEN, text).strip())).code
     except (SyntaxError, ValueError, MemoryError, RecursionError):
         return None
 

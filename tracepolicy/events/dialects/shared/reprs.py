@@ -2,10 +2,10 @@
 
 import ast
 import re
-import warnings
 from typing import Any
 
 from tracepolicy.model.content import LONGEST_PYTHON_LITERAL, from_python
+from tracepolicy.model.python_syntax import parse_expression
 
 # A string, or else what an object with no repr of its own prints, such as `<dict: 6 keys>`.
 _STRING_OR_OPAQUE = re.compile(r"""('(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")|<[^<>]*+>""")
@@ -16,10 +16,7 @@ def from_repr(text: str) -> Any:
     if len(text) > LONGEST_PYTHON_LITERAL:
         return None
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(_STRING_OR_OPAQUE.sub(lambda found: found[1] or "None", text), mode="eval")
-        return from_python(_value(tree.body))
+        return from_python(_value(parse_expression(_STRING_OR_OPAQUE.sub(lambda found: found[1] or "None", text))))
     except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError, ArithmeticError):
         return None
 
