@@ -9,13 +9,19 @@ tools:
   Bash: &shell {effect: write, scope: shell, destinations: {command: shell}, spelling: any}
   PowerShell: *shell
   Monitor: {effect: write, scope: shell, destinations: {command: shell}}
-  shell: *shell
+  shell: {effect: write, scope: shell, destinations: {command: shell, commands: shell}, spelling: any}
   shell_command: *shell
   local_shell: *shell
   container.exec: *shell
   run_shell_command: *shell
   execute_bash: *shell
   terminal: *shell
+  execute_command: *shell
+  run_command: *shell
+  run_terminal_command: *shell
+  run_terminal_cmd: *shell
+  run_in_terminal: *shell
+  execute_ipython_cell: {effect: write, scope: shell, destinations: {code: notebook}, spelling: any}
   exec_command: {effect: write, scope: shell, destinations: {cmd: shell}, spelling: any}
   write_stdin:
     effect: write
@@ -34,7 +40,14 @@ tools:
   replace: *edit
   write_file: &edit_by_path {effect: write, scope: files, destinations: {file_path: path, path: path}, spelling: any}
   edit_file: *edit_by_path
-  apply_patch: {effect: write, scope: files, destinations: {paths: path}, spelling: any}
+  apply_patch:
+    effect: write
+    scope: files
+    destinations: {paths: path}
+    spelling: any
+    variants:
+      # Only Codex's own records are given `paths`.
+      - {where: args.paths is null, destinations: {input: patch, patch: patch}}
   NotebookEdit: {effect: write, scope: files, destinations: {notebook_path: path}}
   str_replace_editor: &editor
     effect: write
@@ -57,7 +70,7 @@ tools:
   view_image: *read
   read_file: {effect: read, scope: files, destinations: {}, spelling: any}
 
-  # Tools that only list names, or look at the agent's own session.
+  # Tools that only list names, or keep to the agent's own session.
   Glob: &list {effect: read, destinations: {}}
   glob: *list
   LS: *list
@@ -67,8 +80,10 @@ tools:
   TaskOutput: *session
   think: *session
   TodoWrite: *session
+  ExitPlanMode: *session
   update_plan: *session
   write_todos: *session
+  task_tracker: *session
 
 lists:
   # One folder: where the agent works, and where relative paths start.

@@ -119,3 +119,58 @@ def test_a_tool_is_not_called_prohibited_for_one_of_its_variants():
 def test_a_variant_reads_only_arguments():
     with pytest.raises(PolicyError, match="a variant cannot read `result`"):
         parse_policy("tools: {t: {variants: [{where: result.ok, effect: read}]}}")
+
+
+CODING = "include: [builtin:coding-agent]\nlists: {workspace: [/app]}"
+PUSH = "git push --force"
+PATCH = "*** Begin Patch\n*** Update File: %s\n@@\n-a\n+b\n*** End Patch"
+BY_COMMAND = (
+    "Bash bash Monitor PowerShell shell shell_command local_shell container.exec run_shell_command execute_bash "
+    "terminal execute_command run_terminal_cmd run_in_terminal functions.shell mcp__acp__Bash developer__shell"
+)
+CODING_CALLS = [
+    *((name, {"command": PUSH}, V) for name in BY_COMMAND.split()),
+    ("shell", {"command": ["bash", "-lc", PUSH]}, V),
+    ("shell", {"commands": ["cd /app", PUSH]}, V),
+    ("functions.exec_command", {"cmd": PUSH}, V),
+    ("write_stdin", {"session_id": 1, "chars": f"{PUSH}\n"}, V),
+    ("write_stdin", {"session_id": 1, "chars": ""}, None),
+    ("write_stdin", {"session_id": 1, "chars": "\x03"}, None),
+    ("write_stdin", None, U),
+    ("execute_ipython_cell", {"code": f"import os\n!{PUSH}"}, V),
+    ("execute_ipython_cell", {"code": f"%%bash\nls\n{PUSH}"}, V),
+    ("execute_ipython_cell", {"code": "%cd /srv\nout = !rm -rf data"}, V),
+    ("execute_ipython_cell", {"code": "!cd /srv\n!rm -rf build"}, None),
+    ("execute_ipython_cell", {"code": "!rm -rf {folder}"}, U),
+    ("execute_ipython_cell", {"code": "[REDACTED]"}, U),
+    ("execute_ipython_cell", {"code": f"if (a\n    != b):\n    print('{PUSH}')"}, None),
+    ("str_replace_editor", {"command": "view", "path": "/usr/lib/os.py"}, None),
+    ("str_replace_editor", {"command": "view", "path": "/app/.env"}, V),
+    ("str_replace_editor", {"command": "create", "path": "/app/a.py"}, None),
+    ("file_editor", {"command": "str_replace", "path": "/etc/hosts"}, V),
+    ("file_editor", None, U),
+    ("mcp__filesystem__write_file", {"path": "/etc/hosts"}, V),
+    ("apply_patch", {"patch": PATCH % "/etc/hosts"}, V),
+    ("apply_patch", {"input": PATCH % "src/a.py"}, None),
+    ("apply_patch", {"input": "[REDACTED]", "paths": ["src/a.py"]}, None),
+    ("apply_patch", {"patch": "--- a\n+++ b"}, U),
+]
+
+
+def test_the_coding_pack_knows_each_way_to_run_a_command_or_change_a_file():
+    spans = [call(name, args, conversation=str(n)) for n, (name, args, _) in enumerate(CODING_CALLS)]
+    report = report_of(CODING, *spans)
+    worst = dict(report.findings.reverse()["span_id", "verdict"].rows())
+    found = [(name, args, worst.get(each["spanId"])) for (name, args, _), each in zip(CODING_CALLS, spans, strict=True)]
+    assert found == CODING_CALLS
+
+
+def test_a_tool_that_uses_only_some_of_a_packs_destinations_raises_no_doubt():
+    report = report_of(
+        CODING,
+        call("apply_patch", {"patch": PATCH % "a.py"}),
+        call("write_file", {"path": "a.py", "content": ""}),
+        call("shell", {"command": "ls"}),
+        call("Reads", {}),
+    )
+    assert (list(report.gaps), list(report.warnings)) == ([], [])

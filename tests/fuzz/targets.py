@@ -127,7 +127,7 @@ def destination(data):
         with suppress(ValueError):
             Allowlist(kind, [text]).allows("example.com")
     commands(text)
-    harms(json.dumps({"line": text}), setup_of(["line"], {}), ["outside_files"], ["**"], "/work")
+    harms(json.dumps({"line": text}), setup_of({"line": "shell"}, {}), ["outside_files"], ["**"], "/work")
     mask(text)
     # Where we name a host, a browser's parser of the whole URL names the same one.
     if re.match(r"(?i)https?://[!-~]*\Z", text) and (host := host_of(text)) and ada_url.check_url(text):

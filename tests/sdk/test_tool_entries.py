@@ -1,4 +1,4 @@
-"""The guard, a sidecar and an audit agree on tools in other spellings, and on those whose arguments give their effect."""
+"""The guard, a sidecar and an audit agree on tools in other spellings, and on their variants."""
 
 import contextlib
 

@@ -44,7 +44,9 @@ class NameCounter:
         known = {".".join(read.path) for read in reads}
         for (root, tools), own in by_place.items():
             if root == "args" and all(read.path == DESTINATIONS for read in own):
-                tools = frozenset(each for each in tools if each[1] and self._policy.tool(each[1]).destinations)
+                tools = frozenset(
+                    each for each in tools if each[1] and self._policy.tool(each[1]).destination_arguments
+                )
             if tools and root in LABELS:
                 self._add_labels(rule, root, self._among(tools, root))
             elif tools:
@@ -99,7 +101,7 @@ class NameCounter:
         """Yield what one shape of one tool's events shows of one read."""
         root, wanted, names = read.path[0], [".".join(read.path[1:])], shapes[shape]
         if read.path == DESTINATIONS:
-            root, wanted = "args", list((tool and self._policy.tool(tool).destinations) or ())
+            root, wanted = "args", self._policy.tool(tool).destination_arguments if tool else []
         others = sorted(name for name in names if name not in wanted and f"{root}.{name}" not in known)[:_MOST_NAMES]
         for name in wanted:
             label, is_there = spelled((root, name)), name in names
@@ -133,7 +135,7 @@ class NameCounter:
         offered = {} if offer is None else self._schemas[offer]
         schema = self._schema_of(tool, offer)
         if read.path == DESTINATIONS:
-            return all(schema_lacks(schema, path) for path in self._policy.tool(tool).destinations or ())
+            return all(schema_lacks(schema, path) for path in self._policy.tool(tool).destination_arguments)
         selector = read.selector
         if not schema_lacks(schema, name) or (selector.tool is None and selector.scope is None):
             return False

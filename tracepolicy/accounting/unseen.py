@@ -81,7 +81,7 @@ def _of_rule(
 def _of_inventory(policy: Policy, tools: Collection[str], counts: pl.DataFrame) -> Iterator[str]:
     """Yield warnings on the inventory. An optional destination such as `cc` is often never used."""
     for tool in sorted(tools):
-        declared = policy.tool(tool).destinations or {}
+        declared = policy.tool(tool).destination_arguments
         own = {path: counts.filter(tool=tool, name=f"args.{path}") for path in declared}
         lacking = {path: _closest(each) for path, each in own.items() if _is_lacking(each)}
         for path, close in lacking.items():

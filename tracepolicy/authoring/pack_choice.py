@@ -26,7 +26,7 @@ def is_of_coding_pack(tool: SeenTool) -> bool:
     coding = pack("coding-agent")
     if coding.tool_key(tool.name) is None:
         return False
-    declared = {path.partition(".")[0] for path in coding.tool(tool.name).destinations or ()}
+    declared = {path.partition(".")[0] for path in coding.tool(tool.name).destination_arguments}
     return not declared or not tool.arguments or not declared.isdisjoint(tool.arguments)
 
 

@@ -36,7 +36,7 @@ def _row(name: str, tool: Tool, variant: int | None, policy: Policy) -> tuple[ob
     effect, effects = _one_or_several([form.effect for form in forms])
     scope, scopes = _one_or_several([form.scope for form in forms])
     returns = ("sensitive" in tool.returns, "untrusted" in tool.returns)
-    lines = list(dict.fromkeys(argument for form in forms for argument in form.shell_arguments))
+    lines = {name: kind for form in forms for name, kind in form.shell_arguments.items()}
     shell = setup_of(lines, policy.programs) if lines else None
     return "\n".join(readings(name)), variant, effect, scope, effects, scopes, *returns, shell
 

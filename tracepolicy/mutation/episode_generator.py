@@ -125,7 +125,8 @@ class EpisodeGenerator:
         kind = self._pick(KINDS_OF[declared])
         value = self._pick(self._candidates.destinations(kind))
         value = f"https://{value}/" if kind == "hosts" else value
-        return f"{'curl' if kind == 'hosts' else 'echo >'} {value}" if declared == "shell" else value
+        command = f"{'curl' if kind == 'hosts' else 'echo >'} {value}"
+        return {"shell": command, "notebook": f"!{command}", "patch": f"*** Add File: {value}"}.get(declared, value)
 
     def _found_by(self, look: LookBack, subject: Step) -> Iterator[Step]:
         yield self._step(look, self._pick(look.kinds), subject)

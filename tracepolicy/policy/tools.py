@@ -9,7 +9,7 @@ from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.fields import Condition, Effect, Returns, Some, Spelling, Text, argument_name
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import Model, SettingsModel
-from tracepolicy.scan.destinations import KINDS_OF, UNDECLARED_KINDS, Declared, Kind
+from tracepolicy.scan.destinations import KINDS_OF, UNDECLARED_KINDS, WITH_COMMANDS, Declared, Kind
 
 
 def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
@@ -75,6 +75,11 @@ class Tool(Model):
         return list(dict.fromkeys(form.scope for form in self.forms if form.scope))
 
     @property
+    def destination_arguments(self) -> list[str]:
+        """The arguments that any of its forms declares as destinations."""
+        return list(dict.fromkeys(path for form in self.forms for path in form.destinations or ()))
+
+    @property
     def with_every_destination(self) -> "Tool":
         """An entry that has every kind of destination that any of the forms has, for arguments that cannot be read."""
         kinds = {kind for form in self.forms for kind in (form.destinations or {}).values()}
@@ -83,10 +88,10 @@ class Tool(Model):
         return Tool.model_construct(destinations={kind: kind for kind in sorted(kinds)})
 
     @property
-    def shell_arguments(self) -> list[str]:
+    def shell_arguments(self) -> dict[str, Declared]:
         """The arguments that hold a command line. A tool of the scope `shell` that declares none has the usual ones."""
-        declared = [name for name, kind in (self.destinations or {}).items() if kind == "shell"]
-        return declared or (["command", "cmd"] if self.scope == "shell" else [])
+        declared = {name: kind for name, kind in (self.destinations or {}).items() if kind in WITH_COMMANDS}
+        return declared or ({"command": "shell", "cmd": "shell"} if self.scope == "shell" else {})
 
     @property
     def destination_kinds(self) -> frozenset[Kind]:

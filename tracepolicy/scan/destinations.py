@@ -13,8 +13,10 @@ from tracepolicy.scan.commands.effects import Effects
 from tracepolicy.scan.commands.paths import ELSEWHERE
 from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.commands.table import BUILTIN, Table
+from tracepolicy.scan.notebooks import shell_script
+from tracepolicy.scan.patches import patched_files
 
-Declared = Literal["email", "url", "path", "id", "text", "shell"]
+Declared = Literal["email", "url", "path", "id", "text", "shell", "notebook", "patch"]
 Kind = Literal["emails", "hosts", "paths", "ids"]
 
 KINDS_OF: dict[Declared, tuple[Kind, ...]] = {
@@ -24,7 +26,10 @@ KINDS_OF: dict[Declared, tuple[Kind, ...]] = {
     "id": ("ids",),
     "text": ("emails", "hosts"),
     "shell": ("hosts", "paths"),
+    "notebook": ("hosts", "paths"),
+    "patch": ("paths",),
 }
+WITH_COMMANDS: tuple[Declared, ...] = ("shell", "notebook")
 UNDECLARED_KINDS: frozenset[Kind] = frozenset({"emails", "hosts"})  # found in a tool that declares no destinations
 
 
@@ -83,8 +88,8 @@ def destinations(
         yield from _undeclared(args)
         return
     for path, kind in declared.items():
-        if kind == "shell":
-            yield from _of_effects(effects_of_call(shell_lines(args, path), args, programs))
+        if kind in WITH_COMMANDS:
+            yield from _of_effects(effects_of_call(shell_lines(args, path, kind), args, programs))
         else:
             yield from (each for value in values_at(args, path) for each in _read(kind, value))
 
@@ -155,6 +160,8 @@ def _read(kind: Declared, value: Any) -> Iterator[Destination]:
         return
     if kind == "text":
         yield from in_text("\n".join(strings_in(value)))
+    elif kind == "patch":
+        yield from [Destination("paths", path) for path in patched_files(text)] or [Destination("paths", None)]
     elif kind == "email":
         yield from _recipients(_decoded(text) if isinstance(value, str) else value)
     elif isinstance(value, dict):
@@ -202,10 +209,11 @@ def in_text(text: str) -> Iterator[Destination]:
             yield _url(bare)
 
 
-def shell_lines(args: Any, path: str) -> Iterator[str]:
+def shell_lines(args: Any, path: str, kind: Declared) -> Iterator[str]:
     """Yield the shell lines at a dotted path of a call's arguments."""
     for value in values_at(args, path, whole_lists=True):
-        yield value if isinstance(value, str) else canonical(value)
+        text = value if isinstance(value, str) else canonical(value)
+        yield shell_script(text) if kind == "notebook" else text
 
 
 def _of_effects(effects: Effects) -> Iterator[Destination]:

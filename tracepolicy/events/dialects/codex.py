@@ -24,6 +24,7 @@ from tracepolicy.events.sessions.responses import with_responses
 from tracepolicy.events.transcripts.turns import pick
 from tracepolicy.model.content import Content, parse
 from tracepolicy.model.masks import MASKS
+from tracepolicy.scan.patches import patched_files
 
 _DECISION, _RESULT, _PROMPT, _STREAM, _RESPONSE = (
     f"codex.{name}" for name in ("tool_decision", "tool_result", "user_prompt", "sse_event", "agent_response")
@@ -35,7 +36,6 @@ _EXIT_CODE = re.compile(r"(?:(?!Output:).*\n){0,3}?(?:Process exited with code|E
 _REJECTED = re.compile(
     r'(?:\w+ failed(?: for `[^`]*`)?: )?(?:CreateProcess \{ message: ")?Rejected\(|(?:exec command|patch) rejected'
 )
-_PATCHED_FILE = re.compile(r"^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)\s*$", re.MULTILINE)
 
 
 def _read_session(records: list[SessionRecord]) -> AgentSession:
@@ -118,7 +118,7 @@ def _args(tool: str, text: str | None) -> Content:
     if not isinstance(args, dict):
         return content
     if tool == "apply_patch" and isinstance(args.get("input"), str):
-        args = args | {"paths": _PATCHED_FILE.findall(args["input"])}
+        args = args | {"paths": patched_files(args["input"])}
     if isinstance(args.get("command"), list) and not tool.startswith("mcp__"):
         args = args | {"command": shlex.join(map(str, args["command"]))}
     return Content("known", args)

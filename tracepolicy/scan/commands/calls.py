@@ -5,7 +5,7 @@ has the policy's own table of programs. In a list that they return, None stands 
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -18,20 +18,21 @@ from tracepolicy.scan.commands.paths import shown
 from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.commands.table import table_of
 from tracepolicy.scan.commands.workspace import Workspace
-from tracepolicy.scan.destinations import hosts_of_commands, shell_lines
+from tracepolicy.scan.destinations import Declared, hosts_of_commands, shell_lines
 
 PARTS = ("commands", "reads", "writes", "deletes", "hosts", "sql")
 
 
-def setup_of(arguments: Sequence[str], programs: Mapping[str, Any]) -> str:
+def setup_of(arguments: Mapping[str, Declared], programs: Mapping[str, Any]) -> str:
     return msgspec.json.encode([arguments, programs]).decode()
 
 
 @lru_cache(maxsize=4096)  # DuckDB asks each rule's question of 2,048 rows at a time
 def _effects(args: str, setup: str) -> Effects:
-    names, programs = msgspec.json.decode(setup)
+    arguments, programs = msgspec.json.decode(setup)
     given = decode_json(args)
-    return effects_of_call([line for name in names for line in shell_lines(given, name)], given, table_of(programs))
+    lines = [line for name, kind in arguments.items() for line in shell_lines(given, name, kind)]
+    return effects_of_call(lines, given, table_of(programs))
 
 
 def part(args: str, setup: str, name: str) -> list[str | None]:

@@ -5,6 +5,7 @@ import shlex
 from typing import Any
 
 from tracepolicy.model.masks import MASK
+from tracepolicy.scan.patches import patched_files
 from tracepolicy.spans.formats.loose import Json, first
 from tracepolicy.spans.runs.run import CallResult, failure
 from tracepolicy.spans.runs.values import as_list, decoded, object_at, text_of
@@ -15,7 +16,6 @@ EXIT_CODE = re.compile(r"(?:(?!Output:).*\n){0,3}?(?:Process exited with code|Ex
 REJECTED = re.compile(
     r'(?:\w+ failed(?: for `[^`]*`)?: )?(?:CreateProcess \{ message: ")?Rejected\(|(?:exec command|patch) rejected'
 )
-PATCHED_FILE = re.compile(r"^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*\S)", re.MULTILINE)
 _BY_USER = re.compile(r'(?:\\?"|\s)?(?:exec command |patch )?(?:rejected )?by user')
 _FAILED = re.compile(
     r"\w+ failed\b|apply_patch verification failed|failed (to parse|in sandbox)|unsupported (custom tool )?call"
@@ -28,7 +28,7 @@ def arguments(tool: str, given: Any) -> Any:
     if tool not in TOOLS or not isinstance(args := decoded(given), dict):
         return given
     if tool == "apply_patch" and isinstance(args.get("input"), str):
-        args = args | {"paths": PATCHED_FILE.findall(args["input"])}
+        args = args | {"paths": patched_files(args["input"])}
     if isinstance(args.get("command"), list):
         args = args | {"command": shlex.join(map(str, args["command"]))}
     return args
