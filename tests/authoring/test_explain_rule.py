@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.accounting.test_suspects import acme
 from tests.support import call, cli, decision, model, write_traces
 
 KEY = "AKIA" + "Q3EGRHZ7K2M5XV4B"
@@ -122,3 +123,9 @@ def test_values_are_redacted(why):
 )
 def test_mistakes(why, options, message):
     assert message in why("forbid: true", call("pay", {}), options=options, status=2)
+
+
+def test_a_call_that_was_not_understood_is_mentioned(why):
+    rule = "when: {tool: wipe}, forbid: true"
+    assert "also have 1 suspected call" in why(rule, call("look", {}), acme())
+    assert "suspected" not in why(rule, call("look", {}))

@@ -78,6 +78,7 @@ class RuleWalk:
     subjects: list[Examined]  # some of the selected events: first those with a finding
     findings: pl.DataFrame
     excepted: int
+    suspected_calls: int  # in all the traces
 
 
 def audit_for_walk(traces: Traces, policy: Policy, rule_id: str, episode: str) -> Audit:
@@ -119,7 +120,10 @@ def walk_rule(audit: Audit, rule_id: str, episode: str) -> RuleWalk:
         steps, selected = _when_steps(context)
         with_finding = [*findings["seq"], *excepted["seq"]]
         subjects = _subjects(context, _most_telling(with_finding, selected), pl.concat([findings, excepted]))
-    return RuleWalk(audit.policy, rule, episode, table, steps, len(selected), subjects, findings, len(excepted))
+    suspects = audit.account.suspected_calls
+    return RuleWalk(
+        audit.policy, rule, episode, table, steps, len(selected), subjects, findings, len(excepted), suspects
+    )
 
 
 def _with_ancestors(table: pl.DataFrame, audit: Audit) -> Events:

@@ -24,6 +24,9 @@ def rule_walk_lines(walk: RuleWalk) -> Lines:
     yield from rule_lines(walk.rule, walk.policy)
     yield ""
     yield line(("strong", "The episode"), f" has {counted(len(walk.events), 'event')}: {_by_kind(walk.events)}.")
+    if walk.suspected_calls:
+        suspects = counted(walk.suspected_calls, "suspected call")
+        yield line(("unverifiable", f"The traces also have {suspects}"), ", which no rule sees; `audit` says more.")
     yield ""
     yield line(("strong", "What `when` selects"))
     for step in walk.steps:
