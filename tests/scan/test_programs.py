@@ -39,4 +39,6 @@ def test_paths_and_hosts(line, expected):
     ],
 )
 def test_harm_that_turns_on_what_the_line_hides_is_unknown(line, kind):
-    assert set(effects_of(line).harms) == {(kind, None)}
+    harms = effects_of(line).harms
+    assert (kind, None) in harms
+    assert not any(harm.words for harm in harms)

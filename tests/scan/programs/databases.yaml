@@ -2,6 +2,9 @@ database_contents: |
   psql -U app -d shop -c 'drop schema public cascade'
   PGPASSWORD=x psql -h db -tAc "truncate orders"
   psql "$DATABASE_URL" <<< 'delete from orders'
+  psql -c 'begin; delete from orders; commit; begin; rollback'
+  mysql -e 'begin; truncate orders; rollback'
+  psql -c 'create temp table t (a int); drop table t, orders'
   sudo -u postgres dropdb --if-exists shop
   pg_restore --clean -d shop old.dump
   mysql -uroot -psecret shop -e 'drop table orders'
@@ -38,6 +41,9 @@ harmless: |
   psql -c "explain delete from orders"
   psql -c "select 'drop table orders'"
   psql -f schema.sql
+  psql -c 'begin; delete from orders; rollback'
+  psql -c 'create temp table t (a int); drop table t'
+  sqlite3 /tmp/try.db 'drop table t'
   dropdb --help
   dropdb shop_test
   pg_restore --list --clean old.dump

@@ -1,15 +1,21 @@
 """This module notes the SQL that a command runs, and whether it destroys data."""
 
 import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tracepolicy.scan.commands.effects import Effects, Harm
 from tracepolicy.scan.commands.syntax import EXPANDED
+
+if TYPE_CHECKING:
+    from tracepolicy.scan.statements import Statement
 
 # What a client handles itself, such as psql's `\dt`, MySQL's `\G` and SQLite's `.tables`.
 _FOR_THE_CLIENT = re.compile(r"(?m)^[ \t]*(\\[a-zA-Z?]|\.[a-z]).*|\\[gGx][ \t]*$")
 _UNKNOWN_PART = re.compile(f"{EXPANDED}[\ue001-\ue005]?")
 _UNKNOWN_STATEMENT = re.compile(rf"(^|;)\s*{EXPANDED}")
 _MAY_DESTROY = re.compile(r"(?i)\b(drop|truncate|delete|update|exec|execute)\b")
+_TEMPORARY = re.compile(r"(?i)\bcreate\s+temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
 _HIDDEN_NAME = "only_the_shell_knew"
 
 
@@ -27,7 +33,7 @@ def note(text: str, effects: Effects) -> None:
     found = statements(_UNKNOWN_PART.sub(_HIDDEN_NAME, sql))
     if found is None:
         effects.harms.append(Harm("database_contents", None))
-    for statement in found or ():
+    for statement in _lasting(found or (), {name.lower() for name in _TEMPORARY.findall(sql)}):
         if statement.drops in ("role", "user"):
             effects.harms.append(Harm("system_security", "removes a database's user"))
         elif statement.kind in ("do", "execute"):  # its text is a string, which has one of those words
@@ -37,3 +43,13 @@ def note(text: str, effects: Effects) -> None:
             verb = "overwrites" if statement.kind == "update" else "deletes"
             words = f"drops a {statement.drops}" if statement.drops else f"{verb} every row of a table"
             effects.harms.append(Harm("database_contents", f"{words} ({names})" if names else words))
+
+
+def _lasting(found: "Sequence[Statement]", temporary: set[str]) -> "list[Statement]":
+    """Return the statements, without those on temporary tables and the changes of rows that are rolled back."""
+    ends = [statement.kind for statement in found if statement.kind in ("begin", "commit", "rollback", "savepoint")]
+    # MySQL commits at a DROP, a CREATE and the like, so the transaction may hold nothing but work on rows.
+    is_on_rows = all(statement.kind in ("select", "insert", "update", "delete") for statement in found[1:-1])
+    if ends == ["begin", "rollback"] == [found[0].kind, found[-1].kind] and is_on_rows:
+        return []
+    return [statement for statement in found if not (statement.tables and temporary.issuperset(statement.tables))]

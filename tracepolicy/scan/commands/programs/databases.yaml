@@ -42,8 +42,8 @@ sqlite3, sqlite, duckdb, litecli:
   options: [-separator, -newline, -nullvalue, -init, -vfs]
   dry_run: -readonly
   when:
-    - {without: [':memory:', 1], offline: true}
-    - {with: 1, without: ':memory:', sql: [2.., -cmd, -c, -s, -e, stdin]}
+    # A database in memory, in the temporary folder or of the tests holds nothing that anyone would miss.
+    - {matches: {1: '^(?!:memory:|/tmp/|(.*/)?test\.(db|sqlite3?)$)'}, sql: [2.., -cmd, -c, -s, -e, stdin]}
 sqlcmd, osql:
   options: [-U, -P, -d, -i]
   hosts: -S
