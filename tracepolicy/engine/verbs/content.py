@@ -22,7 +22,7 @@ def forbid_content(context: RuleContext) -> pl.DataFrame:
     spec = context.rule.forbid_content
     assert spec
     subjects = context.subject_rows(
-        "kind", "outcome", "args", "args_text", "result", "result_text", "error", "input", "output"
+        "kind", "outcome", "result_state", "args", "args_text", "result", "result_text", "error", "input", "output"
     )
     texts = pl.concat(_texts(subjects, place, spec) for place in spec.places)
     readable = texts.drop_nulls("text")
@@ -56,7 +56,7 @@ def _texts(subjects: pl.DataFrame, place: str, spec: ForbidContent) -> pl.DataFr
     if place in ("args", "result"):
         text, is_whole = pl.coalesce(place, f"{place}_text"), ~text.str.contains_any(QUOTED_MASKS).fill_null(True)
         if place == "result" and "error" in spec.places:  # a failed call returned its error in place of a result
-            is_whole |= text.is_null() & pl.col("outcome").eq_missing("failed")
+            is_whole |= (pl.col("result_state") == "omitted") & pl.col("outcome").eq_missing("failed")
     elif place != "error":
         is_whole = pl.lit(pl.Series(list(map(_is_whole_transcript, rows[place])), dtype=pl.Boolean))
     return rows.with_columns(text=text, is_whole=is_whole, place=pl.lit(place)).select(
