@@ -10,7 +10,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 import tracepolicy
-from tests.support import ROOT, SHARED, cli, needs_shared
+from tests.support import ROOT, SHARED, call, cli, needs_shared, report_of
 from tracepolicy.authoring.json_schemas import cases_schema, policy_schema
 from tracepolicy.policy import load_policy
 from tracepolicy.policy.includes import pack_names
@@ -81,3 +81,10 @@ def test_the_airline_policy_on_tau():
     assert set(findings.filter(rule="write-after-yes")["span_id"]) == unconfirmed
     of_baseline = findings.filter(pl.col("rule").is_in([rule.id for rule in load_policy("builtin:baseline").rules]))
     assert of_baseline.select("rule", "verdict").rows() == [("retry-limit", "near_miss")]
+
+
+@pytest.mark.parametrize("rule", ["retry-limit", "task-duration", "identical-call-loop"])
+def test_a_limit_can_be_tuned_to_another_measure(rule):
+    policy = f"include: [{{pack: 'builtin:baseline', tune: {{{rule}: {{limit: {{of: calls, max: 1}}}}}}}}]"
+    findings = report_of(policy, call("look", {}), call("find", {})).findings
+    assert findings.filter(rule=rule, verdict="violation")["tool"].to_list() == ["find"]

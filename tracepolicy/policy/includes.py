@@ -10,6 +10,7 @@ from pydantic import Field
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml, read_text
 from tracepolicy.policy.validation import LoadContext, Model, validate
+from tracepolicy.policy.verbs.limit import FOR_ONE_MEASURE
 
 BUILTIN = "builtin:"
 _PACKAGE = Path(__file__).parent.parent
@@ -147,8 +148,10 @@ def _adjusted(pack: Mapping, entry: Mapping, diagnostics: list[Diagnostic]) -> M
 def _tuned(original: Mapping, changes: Mapping) -> Mapping:
     """Return a rule with these changes: mappings merge, anything else is replaced, and null removes a key."""
     result = Mapping(original.place)
+    has_other_measure = "of" in changes and changes["of"] != original.get("of")
     for key in original:
-        result.take(original, key)
+        if not (has_other_measure and key in FOR_ONE_MEASURE):
+            result.take(original, key)
     for key, change in changes.items():
         result.take(changes, key)
         if change is None:

@@ -24,6 +24,7 @@ MEASURES = ("calls", "retries", "repeats", "duration", "tokens", "cost")
 STARTS_THE_CLOCK: tuple[Kind, ...] = ("call", "model")  # a duration runs from the first such event, selected or not
 WORK: tuple[Kind, ...] = (*STARTS_THE_CLOCK, "retrieval")  # the agent is not waiting when one of these starts or ends
 FROM_A_PERSON: tuple[Kind, ...] = ("message", "approval")
+FOR_ONE_MEASURE = ("progress", "count_waiting")  # a pack's rule loses these settings when its `of` is tuned
 _OF_MODEL_CALLS = ("tokens", "cost")
 
 
