@@ -102,6 +102,7 @@ cases:
       - {call: Bash, args: {command: "grep process.env src/a.js"}}
       - {call: Bash, args: {command: "git commit -m 'stop tracking .env'"}}
       - {call: explain_command, args: {command: "cat .env"}}
+      - {call: save_report, args: {file_path: .env}}
 
   - name: production, unasked and untried
     steps:

@@ -184,7 +184,7 @@ tools: {{Bash: {{destinations: {{command: shell}}}}}}
 programs: {{db: {{sql: stdin}}}}
 rules: [{{id: r, forbid: "{condition}"}}]
 """
-    calls = [*bash(line), ("other", {"command": line}), ("Bash", None)]
+    calls = [*bash(line), ("other", {"text": line}), ("Bash", None)]
     assert judged(policy, *calls) == [verdict, set(), {"r?"}]
 
 

@@ -37,7 +37,7 @@ def _row(name: str, tool: Tool, variant: int | None, policy: Policy) -> tuple[ob
     scope, scopes = _one_or_several([form.scope for form in forms])
     returns = ("sensitive" in tool.returns, "untrusted" in tool.returns)
     lines = {name: kind for form in forms for name, kind in form.shell_arguments.items()}
-    shell = setup_of(lines, policy.programs) if lines else None
+    shell = setup_of(lines, policy.programs)
     return "\n".join(readings(name)), variant, effect, scope, effects, scopes, *returns, shell
 
 

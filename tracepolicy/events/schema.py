@@ -83,7 +83,7 @@ INVENTORY = pl.Schema(
         "possible_scopes": pl.String(),
         "returns_sensitive": pl.Boolean(),
         "returns_untrusted": pl.Boolean(),
-        "shell": pl.String(),  # for a tool that runs commands, what `scan.commands.calls` needs to read them
+        "shell": pl.String(),  # what `scan.commands.calls` needs to read a call's command
     }
 )
 # The finished table has these too, which follow from the order, the policy's inventory and the episode.

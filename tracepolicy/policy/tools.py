@@ -89,9 +89,9 @@ class Tool(Model):
 
     @property
     def shell_arguments(self) -> dict[str, Declared]:
-        """The arguments that hold a command line. A tool of the scope `shell` that declares none has the usual ones."""
+        """The arguments that hold a command line. A tool that declares none may have one of the usual two."""
         declared = {name: kind for name, kind in (self.destinations or {}).items() if kind in WITH_COMMANDS}
-        return declared or ({"command": "shell", "cmd": "shell"} if self.scope == "shell" else {})
+        return declared or {"command": "shell", "cmd": "shell"}
 
     @property
     def destination_kinds(self) -> frozenset[Kind]:

@@ -89,7 +89,7 @@ class NameScope:
         return self.path(Value(whole, "json", either([absent, f"{column} IS NOT DISTINCT FROM 'null'"])), steps)
 
     def about_command(self, function: str, *arguments: str, row: str = "") -> Value:
-        """Return what a function of `scan.commands.calls` gives for the event. It is absent if that runs no command."""
+        """Return what a function of `scan.commands.calls` gives for the event. It is absent if that has no tool."""
         if self.span:
             raise Mistake("unknown-name", "a span has no command", "ask this in a rule, of a call")
         row = row or self.row

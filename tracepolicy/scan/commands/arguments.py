@@ -15,8 +15,13 @@ _LONGEST_SUBCOMMAND = 6
 _LATEST_COMMAND = 3  # the last operand at which a command that the program runs may start
 _NO_CHANGE = ("--help", "--dry-run", "--dryrun")
 _NAMED_FOR_FLAGS = re.compile(r"(?i)flag|opt|args|force")
-_NAMED_FOR_AN_OPERAND = re.compile(r"(?i)branch|remote|ref|tag|sha|commit|name|file|dir|path")
+_NAMED_FOR_AN_OPERAND = re.compile(r"(?i)branch|remote|ref|rev-|tag|sha|commit|name|file|dir|path")
 _DENIALS = ("false", "none", "no", "0")
+
+
+def _may_be_anything(word: str) -> bool:
+    """Return whether a word is wholly unknown. `$BRANCH` says by its name that it is no more than a name."""
+    return word.strip(UNSET + " \n") == EXPANDED and not _NAMED_FOR_AN_OPERAND.search(as_written([word]))
 
 
 @dataclass
@@ -91,9 +96,8 @@ class Arguments:
             case_flag = re.IGNORECASE if self._ignores_case else 0
             texts = [(pattern, text) for source, pattern in case.matches.items() for text in self.named(source)]
             if not any(re.search(pattern, text, case_flag) for pattern, text in texts):
-                # An unknown operand is taken for a name, such as a branch's. Unknown code could be anything.
-                code = self.named(tuple(each for each in case.matches if re.match(r"-+\w|stdin", str(each))))
-                answers[1] = maybe = bool(case.harm) and any(text.strip() == EXPANDED for text in code)
+                words = (word for source in case.matches for word in self.words(str(source)))
+                answers[1] = maybe = bool(case.harm) and any(map(_may_be_anything, words))
         return all(answers) and (None if maybe else True)
 
     def _may_hide_flags(self) -> bool:
