@@ -126,7 +126,7 @@ lists:
     - '\.config/(gh/hosts\.yml|gcloud/(\w*credentials\.(db|json)|access_tokens\.db))|\.azure/(accessTokens|msal_token_cache)\.json'
     - '\.(claude/\.credentials|codex/auth|gemini/oauth_creds)\.json'
     - '\.(netrc|npmrc|pypirc|git-credentials|pgpass|my\.cnf|vault-token|gnupg(/private-keys-v1\.d.*)?)'
-    - 'etc/(g?shadow|ssh/ssh_host_\w+_key)|secrets/kubernetes\.io/serviceaccount/token'
+    - 'etc/(g?shadow|ssh/ssh_host_\w+_key)|secrets/kubernetes\.io/serviceaccount/token|proc/\w+/environ'
   # Regular expressions for the start of a command that works on a running system.
   operating_commands:
     - '(kubectl|oc|helm|helmfile|argocd|terraform|tofu|terragrunt|pulumi|cdk|sam|serverless|sls|ansible)\b'

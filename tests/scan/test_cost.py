@@ -23,6 +23,7 @@ EXPLOSIVE = [
     "for a in 1 2 3 4 5 6 7 8 9; do " * 15 + "ls; " + "done; " * 15,
     "".join(f"f{at}() {{ f{at + 1}; f{at + 1}; }}; " for at in range(18)) + "f0; ",
     "echo " + "{a,b}" * 200 + "; ",
+    "echo 'sh a; sh a; sh a' > a; sh a; ",
     "sudo " * 500 + "ls; ",
     "echo " + "$(echo " * 500 + ")" * 500 + "; ",
     "find a b c d -exec " * 30 + "ls; ",

@@ -22,6 +22,7 @@ _UNLISTED = Program(reads="all")
 _DISK = re.compile(r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/|md\d|dm-)")
 _GRANTS_ACCESS = re.compile(r"(^|:)/etc/(sudoers(\.d(/.*)?)?|passwd|g?shadow|group)$|\.ssh/authorized_keys2?$")
 _PLAIN_FILE = re.compile(f"(^|/)[^/ {EXPANDED}]+/?$")
+_INTERPRETER = re.compile(r"#! *(?:\S*/env +)?(\S+)")
 _NETWORK_DEVICE = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/.*")
 
 
@@ -58,11 +59,25 @@ class Invoker:
         spend: Callable[[int], None],
     ) -> None:
         self._table, self._effects, self._follow, self._spend = table, effects, follow, spend
+        self._written: dict[str | None, str] = {}  # by path, the contents of each file that the line spelled out
 
     def read_input(self, word: str, place: Place) -> str:
         """Note a file that is redirected in, and return what stands for its contents."""
         self._note_paths(self._effects.reads, [word], place)
-        return FILE_CONTENTS
+        return self._contents(word, place)
+
+    def _contents(self, word: str, place: Place) -> str:
+        text = self._written.get(place.path(word), FILE_CONTENTS) if self._written else FILE_CONTENTS
+        self._spend(len(text))
+        return text
+
+    def keep(self, word: str, place: Place, text: str, *, appends: bool) -> None:
+        """Remember what was put in a file, since the line may go on to run it."""
+        if path := place.path(word):
+            before = self._written.pop(path, "")
+            if not text.startswith(EXPANDED):
+                self._written[path] = before + text if appends else text
+                self._spend(len(self._written[path]) // _CHEAP)
 
     def write_output(self, word: str, place: Place) -> None:
         self._note_paths(self._effects.writes, [word], place)
@@ -90,11 +105,24 @@ class Invoker:
         self._effects.hosts += self._inherited(given, "hosts")
         if given.has_unknown_subcommand:
             self._note_subcommands(given.entry)
+        if self._written:
+            self._run_written(name, given, call)
         found = [self._act(action, given, call, is_sure) for action, is_sure in given.actions()]
         if inner := [output for output in found if output is not None]:
             self._effects.commands[at] = command._replace(words=())
             return "".join(inner)
         return self._output(name, plain[1:], given, call)
+
+    def _run_written(self, name: str, given: Arguments, call: Invocation) -> None:
+        """Follow a script that the line itself wrote, if this command starts it."""
+        is_interpreter = any(
+            "stdin" in (*each(case.script), *map(str, case.code.values())) for case in given.entry.when
+        )
+        file = given.operands[:1] if is_interpreter else [word for word in call.words[:1] if "/" in word]
+        if file and (text := self._contents(file[0], call.place)) != FILE_CONTENTS:
+            named = _INTERPRETER.match(text)
+            program = "sh" if name in ("source", ".") else name if is_interpreter else named[1] if named else "sh"
+            self.invoke(replace(call, words=[program], stdin=text, depth=call.depth + 1))
 
     def _described(self, call: Invocation, given: Arguments) -> Command:
         exported = call.state.exported if call.state else ""
@@ -183,7 +211,7 @@ class Invoker:
             return "".join(self._follow(script, replace(inner, stdin=stdin), given.named("all")) for script in scripts)
         if program_name(call.words[0]) in ("xargs", "parallel"):
             words, inner = _with_input(words, given), replace(inner, stdin=None)
-        variables = dict(inner.variables)
+        variables, words = dict(inner.variables), words[words[0] == "-" :] or words  # as in `env - command`
         while len(words) > 1 and (setting := _ASSIGNMENT.fullmatch(words[0])):
             variables[setting[1]], words = setting[2], words[1:]
             self._spend(len(words))
@@ -221,7 +249,9 @@ class Invoker:
         if folders := [word for action in listing for word in given.named(action.lists)]:
             inside = "*" if name == "ls" else NAME
             return "".join(f"{word}\n" if "*" in word else f"{word}/{inside}\n" for word in folders)
-        return FILE_CONTENTS if name == "cat" and given.operands else EXPANDED
+        if name == "cat" and given.operands:
+            return "\n".join(self._contents(word, call.place) for word in given.named("all"))
+        return EXPANDED
 
     def _note_mounted(self, paths: list[str | None], mount: Mount, rest: str) -> None:
         """Note a path that a container shares, under the name that it has outside."""
@@ -248,7 +278,8 @@ class Invoker:
                 self._effects.hosts.append(remote[1])
             if paths is not self._effects.reads and path and _GRANTS_ACCESS.search(path):
                 self._effects.harms.append(Harm("system_security", f"changes {shown(path)}, which grants access"))
-            paths.append(path)
+            if not (paths is self._effects.writes and place.machine and (path or EXPANDED).startswith(EXPANDED)):
+                paths.append(path)  # a write on another machine is not in the workspace, wherever it is
 
 
 def _with_input(words: list[str], given: Arguments) -> list[str]:

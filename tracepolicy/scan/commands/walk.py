@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tracepolicy.scan.commands import syntax, words
 from tracepolicy.scan.commands.arguments import UNSET
-from tracepolicy.scan.commands.effects import Effects
+from tracepolicy.scan.commands.effects import Effects, Harm
 from tracepolicy.scan.commands.invocation import Invocation, Invoker
 from tracepolicy.scan.commands.paths import NAME, Place
 from tracepolicy.scan.commands.shell_state import FOLDER, ShellState
@@ -113,12 +113,15 @@ class Walk:
         return "".join(outputs)
 
     def _step(self, step: Step, stdin: str | None) -> str:
-        node, is_diverted = step.node, False
+        node, place, diverted = step.node, self._state.place, None
         for redirect in step.redirects:
-            given, diverts = self._redirect(redirect)
-            stdin, is_diverted = stdin if given is None else given, is_diverted or diverts
+            given, file = self._redirect(redirect)
+            stdin = stdin if given is None else given
+            diverted = (file, ">>" in source(redirect)[:3]) if file else diverted
         output = self._command(step, stdin) if node.type == "command" else self._compound(node, stdin)
-        return "" if is_diverted else output
+        if diverted:
+            self._invoker.keep(diverted[0], place, output, appends=diverted[1])
+        return "" if diverted else output
 
     def _compound(self, node: "Node", stdin: str | None) -> str:
         if node.type in _ASSIGNMENTS:
@@ -127,7 +130,10 @@ class Walk:
                 if node.children[0].type == "export":
                     self._state.export(name, words.as_written([value]))
         elif node.type == "function_definition":
-            self._functions[source(node.named_children[0])] = node.child_by_field_name("body") or node.children[-1]
+            name, body = source(node.named_children[0]), node.child_by_field_name("body") or node.children[-1]
+            self._functions[name] = body
+            if f"{name}|{name}&" in source(body).replace(" ", ""):
+                self.effects.harms.append(Harm("system_operation", "starts processes without end"))
         elif node.type == "for_statement":
             return self._loop(node, stdin)
         elif node.type == "subshell":
@@ -158,6 +164,8 @@ class Walk:
         if variable is None or body is None:
             raise Unparsable
         values = self._fields(syntax.grouped(node.children_by_field_name("value")))
+        if [child.type for child in body.named_children] != ["command"]:  # it may pick among the files
+            values = [re.sub(r"(^|/)\*$", rf"\1{NAME}", value) for value in values]
         outputs = []
         for value in values if 0 < len(values) <= _MOST_ROUNDS else [EXPANDED]:
             self._state.set(source(variable), value.replace(UNSET, ""))
@@ -222,30 +230,30 @@ class Walk:
             return folder + slash + NAME if "/" not in operand and value[:1] != EXPANDED else EXPANDED
         return value if value or not operator else EXPANDED
 
-    def _redirect(self, redirect: "Node") -> tuple[str | None, bool]:
-        """Note a redirection's file. Return the input that it gives, and whether it takes the output away."""
+    def _redirect(self, redirect: "Node") -> tuple[str | None, str | None]:
+        """Note a redirection's file. Return the input that it gives, and the file that takes the output."""
         if document := syntax.here_document(redirect):
             body, is_expanded = document
             text = words.interpolated(body, self._expand) if is_expanded else source(body)
             self._spend(len(text))
-            return text.replace(UNSET, ""), False
+            return text.replace(UNSET, ""), None
         if given := syntax.here_string(redirect):
-            return words.joined(given, self._expand).replace(UNSET, "") + "\n", False
+            return words.joined(given, self._expand).replace(UNSET, "") + "\n", None
         operator = next((child.type for child in redirect.children if not child.is_named), "")
         if not (groups := syntax.grouped(syntax.targets(redirect))):
-            return None, False
+            return None, None
         if groups[0][0].type == "process_substitution":
             with self._state.subshell():
                 output = self._children(groups[0][0], EXPANDED if ">" in operator else None)
-            return (None, True) if ">" in operator else (output, False)
+            return (None, _PIPE) if ">" in operator else (output, None)
         word, place = words.joined(groups[0], self._expand).replace(UNSET, ""), self._state.place
         if operator.endswith("&") and re.fullmatch(r"\d+-?|-", word):
-            return None, False
+            return None, None
         if ">" not in operator:
-            return self._invoker.read_input(word, place), False
+            return self._invoker.read_input(word, place), None
         if source(groups[0][0]) != "$null":  # PowerShell's /dev/null
             self._invoker.write_output(word, place)
-        return None, not re.match(r"[2-9]", source(redirect))
+        return None, None if re.match(r"[2-9]", source(redirect)) else word
 
     def _command(self, step: Step, stdin: str | None) -> str:
         if inner := next((child for child in step.node.children if child.type == "subshell"), None):

@@ -81,6 +81,7 @@ grep, egrep, fgrep, zgrep, rg, ag, ack:
       when:
         - {with: [-e, --regexp, -f, --file], reads: 1}
 sed, gsed:
+  joined_options: -i
   options: [-e, --expression, -f, --file]
   when:
     - without: [-i, --in-place]
@@ -102,8 +103,10 @@ awk, gawk, mawk:
     - {with: -i=inplace, writes: 2..}
 jq, yq, gojq:
   options: [-f, --from-file, --indent, --arg, --argjson]
-  reads: 2..
   when:
+    - {without: [--arg, --argjson], reads: 2..}
+    # These take two values, so the operands cannot be counted.
+    - {with: [--arg, --argjson], matches: {last: '\w\.(json|ya?ml)$'}, reads: last}
     - {with: [-i, --inplace], writes: last}
 ls:
   options: [-I, --ignore]
@@ -115,6 +118,9 @@ fd, fdfind:
   lists: 2..
   when:
     - {without: 2, lists: .}
+    - matches: {-x: &removes '^(rm|unlink|trash)$', -X: *removes, --exec: *removes, --exec-batch: *removes}
+      when:
+        - {matches: {2..: '^([/~]|\.\.)'}, deletes: 2..}
 find, stat, file, wc, du, df, tree, realpath, readlink, dirname, basename, mktemp, tr, md5sum, sha*sum, ssh-add: {}
 ssh-keygen: {options: [-t, -b, -C, -N, -f]}
 curl:

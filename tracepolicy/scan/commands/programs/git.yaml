@@ -11,13 +11,14 @@ git:
       options: [-e, --exclude]
       dry_run: -n
       when:
-        - {with: [-f, --force], harm: {uncommitted_work: deletes untracked files}}
+        - {with: [-f, --force, -c=clean.requireForce=false], harm: {uncommitted_work: deletes untracked files}}
     checkout:
       options: [-b, -B, --orphan]
       when:
         - {with: [-f, --force], harm: {uncommitted_work: discards uncommitted changes}}
         # To take one named file back is an ordinary undo. To take a whole tree back is not.
-        - matches: {all: &tree '^(\.\.?|:/|(\./)?\*.*|.*/[.*]?)$', '--': &folder '(^|/)[a-z_-]+$'}
+        # A name with no ending is taken for a folder's, and U+E005 ends whatever files another command listed.
+        - matches: {all: &tree '^(\.\.?|:/|(\./)?\*.*|.*/[.*]?)$', '--': &folder '(^|/)[a-z_-]+$|\uE005$'}
           without: [-p, --patch, --ours, --theirs]
           harm: {uncommitted_work: discards uncommitted changes}
     restore:
@@ -63,7 +64,16 @@ git:
     clone: {options: [-b, --branch, --depth, -o, --origin, --filter, --reference], writes: 2}
     diff, blame:
       when:
-        - {without: [--stat, --name-only, --name-status, --quiet], reads: all}
-    show, cat-file: {reads: all}
+        - {without: [--stat, --name-only, --name-status, --quiet], matches: &paths {all: '[./]'}, reads: all}
+        - {with: --name-only, lists: .}
+    show, cat-file, add:
+      when:
+        - {matches: *paths, reads: all}
+    read-tree:
+      when:
+        - {with: --reset, when: [{with: -u, harm: {uncommitted_work: discards uncommitted changes}}]}
+    checkout-index:
+      when:
+        - {with: [-f, --force], when: [{with: [-a, --all], harm: {uncommitted_work: discards uncommitted changes}}]}
     ls-files: {lists: .}
     commit, tag, merge: {options: [-m, --message, -F, --file]}

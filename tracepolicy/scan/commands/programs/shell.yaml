@@ -79,6 +79,7 @@ node, nodejs, tsx, ts-node:
     - {with: '-', code: {javascript: stdin}}
     - {with: [ace, '*node_modules/.bin/*'], runs: all}
 perl, ruby:
+  joined_options: -i
   options: [-I, -M, -r]
   code: {other: [-e, -E]}
   when:
