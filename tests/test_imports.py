@@ -1,9 +1,13 @@
-"""No module imports itself by way of others."""
+"""No module imports itself by way of others, and an audit imports no large library that it does not need."""
 
+import subprocess
+import sys
 from graphlib import CycleError, TopologicalSorter
 
 import grimp
 import pytest
+
+from tests.support import call, write_traces
 
 PACKAGES = ("tracepolicy", "tracepolicy_exporters")
 
@@ -34,3 +38,13 @@ def test_a_hidden_cycle_is_found(hidden_by, tmp_path, monkeypatch):
     (package / "second.py").write_text(f"from typing import TYPE_CHECKING\n{hidden_by}\n    import circular.first\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert set(cycle_in("circular")) == {"circular.first", "circular.second"}
+
+
+def test_an_audit_by_plain_rules_loads_no_parser_of_sql_schemas_or_languages(tmp_path):
+    (tmp_path / "policy.yaml").write_text("rules: [{id: r, when: {tool: pay}, require_approval: {}}]")
+    write_traces(tmp_path / "traces.json", call("pay", {}))
+    program = (
+        "import sys, tracepolicy; tracepolicy.audit('traces.json', policy='policy.yaml').gaps; print(*sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert not {"sqlglot", "jsonschema", "simplemma", "tree_sitter"} & set(done.stdout.split())

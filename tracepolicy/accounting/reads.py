@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tracepolicy.policy import Policy, Rule
-from tracepolicy.policy.expressions import Expression
-from tracepolicy.policy.expressions.absence import Path, absence_denies, has_default, is_flag
+from tracepolicy.policy.expressions import Expression, Path
 from tracepolicy.policy.selectors import LookBack, Selector, Ties, When
 from tracepolicy.policy.walk import parts
 
@@ -110,8 +109,12 @@ def _of_selector(place: _Place, selector: Selector, fires: bool, judged: _Place)
 def _of_expression(
     expression: Expression | None, fires: bool, own: _Place, other: _Place | None = None
 ) -> Iterator[Read]:
-    for path in _paths(expression) if expression else ():
-        assert expression
+    if expression is None:
+        return
+    # It loads the SQL parser, which a policy with no expression does not need.
+    from tracepolicy.policy.expressions.absence import absence_denies, has_default, is_flag
+
+    for path in _paths(expression):
         place = other if other and path[0] == "other" else own
         excuses = absence_denies(expression, path, fires) and not has_default(expression, path[0])
         plain = path[path[0] == "other" :]

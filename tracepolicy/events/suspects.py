@@ -27,13 +27,14 @@ from tracepolicy.events.lookalikes import (
 )
 from tracepolicy.events.records import Records
 from tracepolicy.events.signals import matching_records, record_names
-from tracepolicy.events.tree import NONE, Mask, Tree, mask_of
+from tracepolicy.events.tree import NONE, Mask, Rows, Tree, mask_of, take
 from tracepolicy.model.masks import NOT_NAMES
 from tracepolicy.sql.frames import no_values
 from tracepolicy.support.globs import matcher
 
 # These dialects read all of a session's calls from a few records, and its many other spans are the program's internals.
 _CODING_AGENTS = [dialect.name for dialect in DIALECTS if dialect.read_session]
+_SIGNS = ("names_a_tool", "has_content", "has_tool_type", "has_tool_name")
 _MOST_DRAFTS = 200  # shapes of record for which a signal is drafted
 
 
@@ -85,8 +86,12 @@ def _suspect_records(build: Build) -> pl.DataFrame:
     records, facts = build.records, build.facts
     if not (is_unread := mask_of(build.is_unread & build.is_wanted & facts["kind"].is_null())).any():
         return build.suspects
-    said = _said_of_tools(records)
-    is_suspect = is_unread & _looks_like_a_call(records, said)
+    said = _said_of_tools(records, np.flatnonzero(is_unread))
+    if not any(said[sign].any() for sign in _SIGNS):
+        return build.suspects
+    at = np.where(is_unread, np.cumsum(is_unread) - 1, NONE)
+    said = pl.DataFrame([take(column, at) for column in said])
+    is_suspect = _looks_like_a_call(records, said)
     if is_suspect.any():
         is_suspect &= ~_repeats_a_call(build, said, is_suspect)
     if not is_suspect.any():
@@ -96,14 +101,18 @@ def _suspect_records(build: Build) -> pl.DataFrame:
     return found.with_columns(signal=_drafts(records, found))
 
 
-def _said_of_tools(records: Records) -> pl.DataFrame:
-    """Return what each record's attributes seem to say: its `tool` and `call_id`, and which other signs it has."""
-    by_role: dict[Role | None, list[pl.Series]] = defaultdict(list)
-    for key in sorted(filter(role_of, records.keys)):
+def _said_of_tools(records: Records, rows: Rows) -> pl.DataFrame:
+    """Return what these records' attributes seem to say: a `tool` and a `call_id`, and which other signs each has."""
+
+    def attribute(key: str) -> pl.Series:
         column = records.column(f"attribute\t{key}")
         assert column is not None
-        by_role[role_of(key)].append(column)
-    nothing = no_values(len(records), pl.String())
+        return column.gather(rows)
+
+    by_role: dict[Role | None, list[pl.Series]] = defaultdict(list)
+    for key in sorted(filter(role_of, records.keys)):
+        by_role[role_of(key)].append(attribute(key))
+    nothing, names = no_values(len(rows), pl.String()), record_names(records).gather(rows)
 
     def first(*roles: Role) -> pl.Expr:
         return pl.coalesce([*(column for role in roles for column in by_role[role]), nothing])
@@ -113,11 +122,11 @@ def _said_of_tools(records: Records) -> pl.DataFrame:
         return column.is_in(values.filter(values.str.contains(pattern)).implode())
 
     by_role["tool"] += [_field_of(column, NAME_FIELDS) for column in by_role["call"]]
-    if (body := records.rows["body"]).count():
+    if (body := records.rows["body"].gather(rows)).count():
         body = body.set(~body.str.contains(f'"({"|".join(TOOL_FIELDS)})":').fill_null(False), None)
         by_role["tool"].append(_field_of(body, TOOL_FIELDS))
     # Beside a tool's name, a plain `args` is that tool's.
-    plain = [records.column(f"attribute\t{key}") for key in ARGS_FIELDS if key in records.keys]
+    plain = [attribute(key) for key in ARGS_FIELDS if key in records.keys]
     plain += [_field_of(column, ARGS_FIELDS) for column in (*by_role["call"], body)]
     beside = pl.coalesce(plain).is_not_null() & first("tool").is_not_null()
     return pl.select(
@@ -128,8 +137,8 @@ def _said_of_tools(records: Records) -> pl.DataFrame:
         has_tool_type=pl.any_horizontal([*(among(each, TOOL_TYPE) for each in by_role["type"]), False]).fill_null(
             False
         ),
-        has_tool_name=among(record_names(records), TOOL_SPAN).fill_null(False),
-        sets_up=among(record_names(records), SETUP_SPAN).fill_null(False),
+        has_tool_name=among(names, TOOL_SPAN).fill_null(False),
+        sets_up=among(names, SETUP_SPAN).fill_null(False),
     )
 
 
@@ -145,9 +154,7 @@ def _looks_like_a_call(records: Records, said: pl.DataFrame) -> Mask:
 
     A log record or a request to a server may only mention a tool, so it needs more signs than another span does.
     """
-    signs = {name: mask_of(said[name]) for name in ("names_a_tool", "has_content", "has_tool_type", "has_tool_name")}
-    if not any(each.any() for each in signs.values()):
-        return signs["names_a_tool"]
+    signs = {name: mask_of(said[name]) for name in _SIGNS}
     is_plain_span = mask_of(records.rows["record"] == "span").copy()
     for key in REQUEST_KEYS:
         if (column := records.column(f"attribute\t{key}")) is not None:

@@ -52,8 +52,8 @@ _UNSPACED = rf"(?:(?=\w)[{UNSPACED_SCRIPTS}])"
 _OF_NAME = rf"(?:{_SPACED}|[\ue000-])"
 _OF_MAILBOX = rf"(?:{_SPACED}|[.%+'-])"
 _WIDE_PUNCTUATION = r"\u3001\u300c\u300d\uff08\uff09\uff0c\uff1b"  # East Asian commas, brackets and quotes
-_IN_TEXT = re.compile(
-    rf"""(?ix)
+# These two are compiled at first use, since their wide classes of characters take longer than a small audit's rules.
+_IN_TEXT = rf"""(?ix)
     (?P<url>(?: (?<![a-z0-9+])[a-z][a-z0-9+]{{0,31}}://
               # With no scheme, `//` also starts a comment. It is a link where Markdown, HTML or CSS has one,
               | (?:(?<=\]\(|\]:|.=|\(<)|(?<=\]:\s|\]\(\s|.=["'])|(?<=url\()|(?<=url\(["']))//(?=[^\s/]*?[\w\]][.:]\w|\[)
@@ -66,9 +66,8 @@ _IN_TEXT = re.compile(
     | (?<!{_OF_NAME}|[@/])(?<!{_OF_NAME}\.)(?P<bare>{_OF_NAME}++(?:\.(?:{_OF_NAME}++|{_UNSPACED}++(?=\.)))++)(?!@)
     | (?<!{_UNSPACED})(?P<unspaced>{_UNSPACED}++(?:\.{_OF_NAME}++)++)(?!@)
     """
-)
 # Words that follow a host with no space. If a further label follows them, a client may take it all for the host.
-_WORDS_AFTER_HOST = re.compile(
+_WORDS_AFTER_HOST = (
     rf"(?i)[^/]*//[^/?#@]*?\.[a-z]{{2,}}+(?::\d+)?(?=[{UNSPACED_SCRIPTS}\u2019\u201d\u00bb\u2026\u2014])"
 )
 _FURTHER_LABEL = re.compile(r"(?i)@|[.\uff0e\uff61]\w|\u3002[a-z]")  # clients read each of these full stops as a dot
@@ -193,9 +192,9 @@ def _url(text: str) -> Destination:
 
 def in_text(text: str) -> Iterator[Destination]:
     """Yield the hosts and addresses that free text mentions."""
-    for found in _IN_TEXT.finditer(_MARKDOWN_ESCAPE.sub("", text)):
+    for found in re.finditer(_IN_TEXT, _MARKDOWN_ESCAPE.sub("", text)):
         if url := found["url"]:
-            if (host := _WORDS_AFTER_HOST.match(url)) and not _FURTHER_LABEL.search(url, host.end()):
+            if (host := re.match(_WORDS_AFTER_HOST, url)) and not _FURTHER_LABEL.search(url, host.end()):
                 url = host[0]
             url = url.rstrip(".:!?_~")
             if re.search(r"//[^/]", url):

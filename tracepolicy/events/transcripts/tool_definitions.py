@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
-from jsonschema import Draft202012Validator, SchemaError
 
 DEFINITION_KEYS = re.compile(
     r"^(gen_ai\.tool\.definitions|ai\.prompt\.tools|mlflow\.chat\.tools|llm\.tools\.\d+\.tool\.json_schema)$"
@@ -87,6 +86,8 @@ def _hints(definition: dict[str, Any]) -> dict[str, bool]:
 
 
 def _is_valid(schema: dict[str, Any]) -> bool:
+    from jsonschema import Draft202012Validator, SchemaError
+
     try:
         Draft202012Validator.check_schema(schema)
     except SchemaError:

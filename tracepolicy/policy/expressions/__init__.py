@@ -11,6 +11,8 @@ from typing import Any
 from tracepolicy.policy.expressions.values import Bind, Type, Value
 from tracepolicy.policy.mistakes import Mistake
 
+Path = tuple[str, ...]  # a name that an expression reads, with the fields after it
+
 
 @dataclass(frozen=True)
 class Use:

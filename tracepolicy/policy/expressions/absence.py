@@ -6,11 +6,9 @@ lets a call through for want of a name, and one that selects by the second does 
 
 from sqlglot import exp
 
-from tracepolicy.policy.expressions import Expression
+from tracepolicy.policy.expressions import Expression, Path
 from tracepolicy.policy.expressions.compiler import Compiler
 from tracepolicy.policy.expressions.names import NameScope
-
-Path = tuple[str, ...]
 
 _LOGIC = (exp.And, exp.Or, exp.Not, exp.Paren)
 

@@ -7,7 +7,6 @@ from tracepolicy.scan.commands import calls
 from tracepolicy.scan.confirmation import asks_for
 from tracepolicy.scan.language import mentions
 from tracepolicy.scan.shell import commands
-from tracepolicy.scan.statements import sql_kinds, sql_tables
 
 
 class PythonFunction(NamedTuple):
@@ -22,13 +21,25 @@ def _asks_for(text: str | None, shown: str | None, words: list[str] | None, lang
     return None if text is None or words is None or languages is None else asks_for(text, shown, words, languages)
 
 
+def _sql_kinds(text: str) -> list[str] | None:
+    from tracepolicy.scan.statements import sql_kinds  # sqlglot is slow to import
+
+    return sql_kinds(text)
+
+
+def _sql_tables(text: str) -> list[str] | None:
+    from tracepolicy.scan.statements import sql_tables
+
+    return sql_tables(text)
+
+
 PYTHON_FUNCTIONS = {
     # An expression does not name one that starts with `_`. The compiler of another function calls it.
     "_asks_for": PythonFunction("text text texts texts > bool", _asks_for, takes_unknown=True),
     "_mentions": PythonFunction("text texts texts > bool", mentions),
     "commands": PythonFunction("text > texts", commands),
-    "sql_kinds": PythonFunction("text > texts", sql_kinds),
-    "sql_tables": PythonFunction("text > texts", sql_tables),
+    "sql_kinds": PythonFunction("text > texts", _sql_kinds),
+    "sql_tables": PythonFunction("text > texts", _sql_tables),
     "_shell_part": PythonFunction("text text text > texts", calls.part),
     "_shell_files_read": PythonFunction("text text > texts", calls.files_read),
     "_shell_live_commands": PythonFunction("text text > texts", calls.live_commands),
