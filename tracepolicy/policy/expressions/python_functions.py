@@ -27,7 +27,7 @@ def _sql_kinds(text: str) -> list[str] | None:
     return sql_kinds(text)
 
 
-def _sql_tables(text: str) -> list[str] | None:
+def _sql_tables(text: str) -> list[str | None] | None:
     from tracepolicy.scan.statements import sql_tables
 
     return sql_tables(text)
