@@ -10,6 +10,7 @@ from tracepolicy.model.tokens import ANY_TOKEN, NAMED_SECRET, PREFIX, token_patt
 from tracepolicy.scan import placeholders
 from tracepolicy.scan.escapes import readings
 from tracepolicy.scan.key_formats import KEY_FORMATS, MARKERS, MODEL_PROVIDER_KEY, TELEGRAM_TOKEN, URL_SAFE
+from tracepolicy.support import cutoffs
 
 Group = Literal["secrets", "pii"]
 ONLY_TOKENS = re.compile(f"{ANY_TOKEN}(?: {ANY_TOKEN})*")
@@ -284,6 +285,9 @@ def detect(text: str, detectors: Sequence[Detector]) -> list[str]:
 
 def mask(text: str) -> str:
     """Return the text with each secret, card number and national id replaced by the name of its kind."""
+    is_short = len(text) <= cutoffs.CHARACTERS_TO_PREFILTER
+    if is_short and not any(re.search(MASK_PREFILTER, reading) for reading, _ in readings(text)):
+        return text
     found = hits(text, _HIDDEN) + _tokens(text, [NAMED_SECRET, *(detector.name for detector in _HIDDEN)])
     found += [Hit(*named.span(1), NAMED_SECRET) for named in re.finditer(_NAMED_SECRET, text)]
     pieces, done = [], 0
