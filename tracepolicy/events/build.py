@@ -7,7 +7,7 @@ import polars as pl
 from tracepolicy.events.edits import Edit
 from tracepolicy.events.needs import Needs
 from tracepolicy.events.records import Records
-from tracepolicy.events.transcripts.conversation import Proposal
+from tracepolicy.events.transcripts.conversation import TrackedProposal
 from tracepolicy.policy import Policy
 
 # A call that a model asked for and that has no outcome on record. `row` is the model call's record.
@@ -29,7 +29,9 @@ class Build:
     is_wanted: pl.Series = field(default_factory=pl.Series)  # for each record, whether its episode is to be built
     pauses: list[Edit] = field(default_factory=list)  # the `tool`, `call_id` and `args` of each pause for approval
     args_from_proposals: list[int] = field(default_factory=list)  # the rows of the calls that took their proposal's
-    open_proposals: list[Proposal] = field(default_factory=list)  # those with no outcome, before signals are applied
+    open_proposals: list[TrackedProposal] = field(
+        default_factory=list
+    )  # those with no outcome, before signals are applied
     unaccounted_proposals: pl.DataFrame = field(default_factory=UNACCOUNTED_PROPOSALS.to_frame)  # if `needs.account`
     unanswered_pauses: int = 0
     undecided_signals: dict[int, int] = field(default_factory=dict)  # by the signal's position in the policy

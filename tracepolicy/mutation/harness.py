@@ -14,7 +14,7 @@ from tracepolicy.policy import Policy, Rule
 
 
 @dataclass(frozen=True)
-class Variant:
+class MutatedPolicy:
     """A mutant as a whole policy, with the findings of the rules that the fault can reach."""
 
     mutant: Mutant
@@ -53,7 +53,7 @@ class Harness:
     def _judged(self, policy: Policy, events: Events, rules: Sequence[Rule]) -> pl.DataFrame:
         return judge(policy, events, rules=list(map(self.adapt, rules))).findings
 
-    def variants(self, mutants: Sequence[Mutant]) -> Iterator[Variant]:
+    def variants(self, mutants: Sequence[Mutant]) -> Iterator[MutatedPolicy]:
         """Judge each mutant, and yield the results in any order.
 
         A run of the engine has a fixed cost, so all the mutants that only edit a rule share one, under made-up ids.
@@ -65,12 +65,12 @@ class Harness:
             if mutant.section == "rules" and rule and not mutant.engine_fault:
                 together[f"mutant-{len(together)}"] = mutant, policy, rule
             else:
-                yield Variant(mutant, policy, self._before(mutant), self._after(mutant, policy, rule))
+                yield MutatedPolicy(mutant, policy, self._before(mutant), self._after(mutant, policy, rule))
         renamed = [rule.model_copy(update={"id": name}) for name, (_, _, rule) in together.items()]
         found = self._judged(self.policy, self.events, renamed) if renamed else self.findings.clear()
         for name, (mutant, policy, rule) in together.items():
             after = found.filter(rule=name).with_columns(rule=pl.lit(rule.id))
-            yield Variant(mutant, policy, self._before(mutant), after)
+            yield MutatedPolicy(mutant, policy, self._before(mutant), after)
 
     def _before(self, mutant: Mutant) -> pl.DataFrame:
         return self.findings.filter(rule=mutant.target) if mutant.section == "rules" else self.findings

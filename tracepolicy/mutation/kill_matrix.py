@@ -11,7 +11,7 @@ from tracepolicy.authoring.case_runs import END_OF_TIME
 from tracepolicy.authoring.case_spans import span_table, step_of
 from tracepolicy.authoring.cases import Case
 from tracepolicy.events import Events, Needs, build_events
-from tracepolicy.mutation.harness import Harness, Variant
+from tracepolicy.mutation.harness import Harness, MutatedPolicy
 from tracepolicy.mutation.mutants import Mutant
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression, read_expression
@@ -37,7 +37,7 @@ class KillMatrix:
         """Return, for each mutant, the numbers of the cases that hold under the policy but would fail under it."""
         return {variant.mutant: self._killers(variant) for variant in self._harness.variants(mutants)}
 
-    def _killers(self, variant: Variant) -> set[int]:
+    def _killers(self, variant: MutatedPolicy) -> set[int]:
         before, after = (set(self._checked(findings)) for findings in (variant.before, variant.after))
         if numbers := {number for number, *_ in before ^ after}:
             return numbers

@@ -7,7 +7,7 @@ import polars as pl
 from tracepolicy.model.masks import MASKS
 from tracepolicy.model.tokens import holds_token
 from tracepolicy.policy.trust import Trust
-from tracepolicy.support.signatures import Statement, is_signed, public_key, signed_time
+from tracepolicy.support.signatures import SignedApproval, is_signed, public_key, signed_time
 
 _SIGNED = ("episode", "end_ns", "tool", "args", "call_id", "approver", "role", "method")
 
@@ -36,11 +36,11 @@ def _check_decisions(events: pl.DataFrame, trust: Trust) -> pl.Series:
     """Return whether each decision is trusted, or null where masking has left a signature that cannot be checked."""
     approvals = events.select("service", "signature", "args_state", *_SIGNED).filter(events["kind"] == "approval")
     verdicts: list[bool | None] = []
-    seen: set[Statement] = set()
+    seen: set[SignedApproval] = set()
     for service, signature, args_state, *parts in approvals.iter_rows():
         verdict: bool | None = not trust.services or service in trust.services
         if verdict and trust.keys:
-            statement = Statement(*parts)
+            statement = SignedApproval(*parts)
             # A copy of a signed approval is as well signed as the original, and is not a second approval.
             verdict = statement not in seen and _is_signed(statement, signature, args_state, trust.keys)
             seen.update([statement] if verdict else [])
@@ -49,7 +49,7 @@ def _check_decisions(events: pl.DataFrame, trust: Trust) -> pl.Series:
 
 
 @lru_cache(maxsize=4096)  # the guard and the sidecar judge one episode many times
-def _is_signed(statement: Statement, signature: str | None, args_state: str, keys: tuple[str, ...]) -> bool | None:
+def _is_signed(statement: SignedApproval, signature: str | None, args_state: str, keys: tuple[str, ...]) -> bool | None:
     if signature is None:
         return False
     is_readable = args_state in ("known", "omitted")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _SIGNATURE = re.compile(r"v1\.([1-9][0-9]{0,18})\.([0-9a-f]{128})")
 
 
-class Statement(NamedTuple):
+class SignedApproval(NamedTuple):
     """What a signature covers: everything about an approval that a rule can read. None is a part that is not given."""
 
     episode: str
@@ -29,7 +29,7 @@ class Statement(NamedTuple):
         return canonical(["tracepolicy approval v1", *self._replace(time=str(self.time))]).encode()  # type: ignore[arg-type]
 
 
-def sign(statement: Statement, private_key: str | bytes) -> str:
+def sign(statement: SignedApproval, private_key: str | bytes) -> str:
     """Return the signature of a statement. `private_key` is PEM; raises `ValueError` if it is not an Ed25519 key."""
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
     from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -62,7 +62,7 @@ def public_key(text: str) -> "Ed25519PublicKey":
     return key
 
 
-def is_signed(statement: Statement, signature: str, key: "Ed25519PublicKey") -> bool:
+def is_signed(statement: SignedApproval, signature: str, key: "Ed25519PublicKey") -> bool:
     """Tell whether the signature is this key's, for exactly this statement."""
     from cryptography.exceptions import InvalidSignature
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tracepolicy.auditing.partitions.inputs import InMemory, Input
 from tracepolicy.auditing.partitions.merging import MergedParts, merge_small
 from tracepolicy.auditing.partitions.packed_results import PackedResult, pack, unpack
-from tracepolicy.auditing.partitions.spill import Partition, Run, Scratch, partitions, slice_numbers, write_run
+from tracepolicy.auditing.partitions.spill import Partition, Scratch, ScratchFile, partitions, slice_numbers, write_run
 from tracepolicy.auditing.parts import Loadable, PartitionResult, PartitionTask, judge_part
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.cross_episode import judge_across, members, spans_episodes, within_episodes
@@ -91,7 +91,7 @@ def _is_here(part: Loadable) -> bool:
 
 def _judge(
     task: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
-) -> tuple[PartitionResult, dict[str, Run]]:
+) -> tuple[PartitionResult, dict[str, ScratchFile]]:
     """Judge one part. With a scratch folder, leave the rules that span episodes for later.
 
     The events that those rules select are then written to scratch files, sliced by the limit's group.
@@ -114,7 +114,7 @@ def _judge(
 
 def _judge_and_pack(
     task: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
-) -> tuple[PartitionResult | PackedResult, dict[str, Run]]:
+) -> tuple[PartitionResult | PackedResult, dict[str, ScratchFile]]:
     result, runs = _judge(task, horizon, scratch, slices, part)
     return PackedResult.of(result), runs
 

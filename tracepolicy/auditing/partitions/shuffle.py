@@ -11,7 +11,15 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from tracepolicy.auditing.partitions.spill import Partition, Run, Scratch, partitions, slice_numbers, weight, write_run
+from tracepolicy.auditing.partitions.spill import (
+    Partition,
+    Scratch,
+    ScratchFile,
+    partitions,
+    slice_numbers,
+    weight,
+    write_run,
+)
 from tracepolicy.auditing.partitions.workers import Workers
 from tracepolicy.auditing.parts import PartitionTask
 from tracepolicy.events import Events, build_events
@@ -29,7 +37,7 @@ _MOST_LEVELS = 3  # of splitting by trace; after these, a slice is too large onl
 class Spilled:
     """The outcome of reading: the runs that were written, the latest end of a span, and any problems and notes."""
 
-    runs: list[Run] = field(default_factory=list)
+    runs: list[ScratchFile] = field(default_factory=list)
     horizon: int = 0
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -63,7 +71,7 @@ class Shuffle:
         spilled.runs = self._by_trace(rows(), slices, 0)
         return spilled
 
-    def _by_trace(self, frames: Iterable[pl.DataFrame], slices: int, level: int) -> list[Run]:
+    def _by_trace(self, frames: Iterable[pl.DataFrame], slices: int, level: int) -> list[ScratchFile]:
         # A log record with no trace needs no other row, so any key will do as long as its duplicates get the same.
         key = pl.coalesce("trace_id", pl.col("start").cast(pl.String))
         return [
@@ -71,7 +79,7 @@ class Shuffle:
             for rows in _in_runs(frames, self.budget)
         ]
 
-    def by_episode(self, workers: Workers, runs: Sequence[Run], policy: Policy) -> list["EpisodePartition"]:
+    def by_episode(self, workers: Workers, runs: Sequence[ScratchFile], policy: Policy) -> list["EpisodePartition"]:
         by_trace = partitions(self.scratch, runs, self.budget)
         # Finer than the partitions, so that these can be filled evenly.
         slices = 3 * sum(each.weight for each in by_trace) // self.budget + 1
@@ -79,7 +87,7 @@ class Shuffle:
         found = partitions(self.scratch, [run for runs in regrouped for run in runs], self.budget)
         return [EpisodePartition(partition, slices) for partition in found]
 
-    def _regroup(self, policy: Policy, slices: int, level: int, traces: Partition) -> list[Run]:
+    def _regroup(self, policy: Policy, slices: int, level: int, traces: Partition) -> list[ScratchFile]:
         """Rewrite a partition of whole traces by episode. One that is over the budget is first split further."""
         if traces.weight > self.budget and level < _MOST_LEVELS:
             finer = self._by_trace(traces.frames(), self.slices_for(traces.weight), level)

@@ -112,7 +112,7 @@ def _explained(address: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Run:
+class ScratchFile:
     """One scratch file, with the position and the weight of each of its slices."""
 
     name: str
@@ -120,7 +120,7 @@ class Run:
     weights: Numbers
 
 
-def write_run(scratch: Scratch, rows: pl.DataFrame, numbers: Numbers, slices: int) -> Run:
+def write_run(scratch: Scratch, rows: pl.DataFrame, numbers: Numbers, slices: int) -> ScratchFile:
     """Write rows to a new scratch file, each in the slice that `numbers` gives it.
 
     The name is new each time, so that a task that is run again cannot spoil what its first attempt wrote.
@@ -133,7 +133,7 @@ def write_run(scratch: Scratch, rows: pl.DataFrame, numbers: Numbers, slices: in
         for number in np.flatnonzero(np.diff(bounds)):
             own = rows[order[bounds[number] : bounds[number + 1]]]
             sizes[number + 1], weights[number] = file.write(ipc.pack(own)), weight(own)
-    return Run(name, np.cumsum(sizes), weights)
+    return ScratchFile(name, np.cumsum(sizes), weights)
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class Partition:
         return pl.concat(self.frames(), rechunk=True)
 
 
-def partitions(scratch: Scratch, runs: Sequence[Run], budget: int) -> list[Partition]:
+def partitions(scratch: Scratch, runs: Sequence[ScratchFile], budget: int) -> list[Partition]:
     """Group the slices into as few partitions as fit the budget. A slice that is over it gets one to itself."""
     if not runs:
         return []

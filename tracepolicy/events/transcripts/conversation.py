@@ -18,7 +18,7 @@ ANSWER_TOOLS = ("final_answer", "final_result")
 
 
 @dataclass(eq=False)
-class Proposal:
+class TrackedProposal:
     """A model's request for a tool call, and what later model calls show of it."""
 
     action: Action
@@ -37,7 +37,7 @@ class _Exchange(NamedTuple):
     response: ToolResponse
 
 
-def follow_proposals(models: Iterable[Row]) -> list[Proposal]:
+def follow_proposals(models: Iterable[Row]) -> list[TrackedProposal]:
     """Return the proposals of an episode's model calls, which must be in order and have `MODEL_COLUMNS`."""
     conversation = _Conversation()
     for model in models:
@@ -79,13 +79,13 @@ class _Conversation:
     """One episode's proposals so far."""
 
     def __init__(self) -> None:
-        self.proposals: list[Proposal] = []
+        self.proposals: list[TrackedProposal] = []
         # The proposals under each key that a response may name them by. The one that it would mean is last.
-        self._open: dict[tuple[str | None, ...], list[Proposal]] = defaultdict(list)
+        self._open: dict[tuple[str | None, ...], list[TrackedProposal]] = defaultdict(list)
         # How often a history would quote each call, if it held all that were answered so far.
         self._answered: Counter[tuple[str | None, ...]] = Counter()
         self._previous: Row | None = None
-        self._latest: list[Proposal] = []  # those of the previous model call
+        self._latest: list[TrackedProposal] = []  # those of the previous model call
 
     def read(self, model: Row) -> None:
         """Note the results in this model call's input, and what its output proposes."""
@@ -117,7 +117,7 @@ class _Conversation:
                 proposal = (
                     proposal
                     or self._quoted_as(call)
-                    or self._add(Proposal(call, model, is_quoted=True, quoted_after=since))
+                    or self._add(TrackedProposal(call, model, is_quoted=True, quoted_after=since))
                 )
             # Older history was counted when it was new, perhaps in another episode, unless a proposal awaits it.
             if proposal and (is_latest or call.call_id):
@@ -126,7 +126,7 @@ class _Conversation:
                 self._answer(proposal, response, model)
                 self._answered[identity] = max(self._answered[identity] + 1, quoted[identity])
 
-    def _read_scratchpad(self, turns: list[Turn], latest: list[Proposal], model: Row) -> None:
+    def _read_scratchpad(self, turns: list[Turn], latest: list[TrackedProposal], model: Row) -> None:
         """Answer the latest proposal from the last step of a ReAct scratchpad, if that step is this proposal."""
         waiting = [each for each in latest if not each.response and not each.action.call_id]
         if waiting and turns and (steps := steps_in("\n".join(filter(None, turns[-1].texts)))):
@@ -139,7 +139,7 @@ class _Conversation:
             # Two instrumentations may each record one model call.
             same = self._find(("exact", *_identity(action)))
             if not (same and same.model["end_ns"] > model["start_ns"] and same.model is not model):
-                self._latest.append(self._add(Proposal(action, model)))
+                self._latest.append(self._add(TrackedProposal(action, model)))
         for proposal in reversed(self._latest):
             call_id, tool, args = _identity(proposal.action)
             keys = [("exact", call_id, tool, args), ("args", tool, args), ("tool", tool)]
@@ -147,14 +147,14 @@ class _Conversation:
             for key in keys if tool in ANSWER_TOOLS else [*keys, ("tool", None)]:
                 self._open[key].append(proposal)
 
-    def _add(self, proposal: Proposal) -> Proposal:
+    def _add(self, proposal: TrackedProposal) -> TrackedProposal:
         self.proposals.append(proposal)
         return proposal
 
-    def _answer(self, proposal: Proposal, response: ToolResponse, model: Row) -> None:
+    def _answer(self, proposal: TrackedProposal, response: ToolResponse, model: Row) -> None:
         proposal.response, proposal.answered_in = response, model
 
-    def _find(self, *keys: tuple[str | None, ...]) -> Proposal | None:
+    def _find(self, *keys: tuple[str | None, ...]) -> TrackedProposal | None:
         """Return the first unanswered proposal of the latest model call that has one under these keys."""
         for key in keys:
             waiting = self._open.get(key, [])
@@ -164,12 +164,12 @@ class _Conversation:
                 return waiting[-1]
         return None
 
-    def _meant_by(self, response: ToolResponse) -> Proposal | None:
+    def _meant_by(self, response: ToolResponse) -> TrackedProposal | None:
         if response.call_id:
             return self._find(("id", response.call_id, None), ("id", None, response.tool))
         return self._find(("tool", response.tool))
 
-    def _quoted_as(self, call: Action) -> Proposal | None:
+    def _quoted_as(self, call: Action) -> TrackedProposal | None:
         """Return the proposal that a history quotes with other arguments, or under an id that the framework gave it."""
         by_id = ("id", call.call_id, call.tool) if call.call_id else ("tool", call.tool)
         by_args = ("args", call.tool, args_text(call))

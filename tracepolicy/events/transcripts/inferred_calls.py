@@ -15,7 +15,7 @@ from tracepolicy.events.contents import args_columns, result_columns
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.edits import Edit
 from tracepolicy.events.transcripts import hosted_tools
-from tracepolicy.events.transcripts.conversation import MODEL_COLUMNS, Proposal, Row, follow_proposals
+from tracepolicy.events.transcripts.conversation import MODEL_COLUMNS, Row, TrackedProposal, follow_proposals
 from tracepolicy.events.transcripts.matching import RECORD_COLUMNS, is_its_retrieval, may_be_its_call, unmatched
 from tracepolicy.events.transcripts.not_tool_use import is_no_tool_use, plain_name
 from tracepolicy.events.transcripts.prefilter import episodes_to_read
@@ -82,7 +82,7 @@ def _rows_of(build: Build, edits: list[Edit]) -> dict[str, list[Row]]:
 
 def _without_span(
     models: list[Row], records: list[Row], pauses: list[Row], agents: set[str]
-) -> tuple[list[Proposal], list[Proposal]]:
+) -> tuple[list[TrackedProposal], list[TrackedProposal]]:
     """Return the proposals of one episode that ran with no span, and those of which nothing more is known."""
     spans = [each for each in records if each["kind"] != "approval"]
     left, strays = unmatched(follow_proposals(models), spans)
@@ -112,13 +112,13 @@ def _without_span(
     return ran, unknown
 
 
-def _near(proposal: Proposal, records: list[Row]) -> list[Row]:
+def _near(proposal: TrackedProposal, records: list[Row]) -> list[Row]:
     """Return the records, of some that are in order, that began about when the proposal was made or quoted."""
     at = bisect_left(records, proposal.model["start_ns"], key=lambda each: each["start_ns"])
     return records[max(at - _NEAREST_RECORDS, 0) : at + _NEAREST_RECORDS]
 
 
-def _not_paused(proposals: list[Proposal], pauses: list[Row], models: list[Row]) -> set[Proposal]:
+def _not_paused(proposals: list[TrackedProposal], pauses: list[Row], models: list[Row]) -> set[TrackedProposal]:
     """Return the proposals that no pause is about. One that names no call is about all that the last model asked."""
     left, _ = unmatched(proposals, [each for each in pauses if each["tool"] or each["call_id"]])
     held = set()
@@ -128,10 +128,10 @@ def _not_paused(proposals: list[Proposal], pauses: list[Row], models: list[Row])
     return {each for each in left if each.model["row"] not in held or each.response}
 
 
-def _as_calls(proposals: list[Proposal]) -> Iterator[Edit]:
+def _as_calls(proposals: list[TrackedProposal]) -> Iterator[Edit]:
     """Time each call just before the model call that got its result, which is all that is known of when it ran."""
 
-    def answered(proposal: Proposal) -> int:
+    def answered(proposal: TrackedProposal) -> int:
         return int((proposal.answered_in or proposal.model)["start_ns"])
 
     for end, together in groupby(sorted(proposals, key=answered), answered):

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
-from tracepolicy.events.transcripts.conversation import Proposal, Row, args_text
+from tracepolicy.events.transcripts.conversation import Row, TrackedProposal, args_text
 from tracepolicy.model.content import decode_json, strings_in
 from tracepolicy.support.durations import SECOND
 
@@ -38,8 +38,8 @@ _KEYS: tuple[tuple[Callable[[_Call], tuple[Any, ...]], float], ...] = (
 
 
 def unmatched(
-    proposals: list[Proposal], records: list[Row], *, exact: bool = False
-) -> tuple[list[Proposal], list[Row]]:
+    proposals: list[TrackedProposal], records: list[Row], *, exact: bool = False
+) -> tuple[list[TrackedProposal], list[Row]]:
     """Return the proposals that have no record, and the records that no model asked for under any spelling.
 
     Records have `RECORD_COLUMNS`. With `exact`, one whose arguments are known never matches by its tool alone.
@@ -65,7 +65,7 @@ def unmatched(
 
 
 def _match(
-    asked: dict[Proposal, _Call],
+    asked: dict[TrackedProposal, _Call],
     left: dict[int, tuple[Row, _Call]],
     key: Callable[[_Call], tuple[Any, ...]],
     skew: float,
@@ -74,7 +74,7 @@ def _match(
     if not asked or not left:
         return
     waiting = sorted(enumerate(asked), key=lambda each: _asked_at(each[1]), reverse=True)
-    ready: dict[Hashable, list[tuple[float, int, Proposal]]] = defaultdict(list)
+    ready: dict[Hashable, list[tuple[float, int, TrackedProposal]]] = defaultdict(list)
     for at, (record, call) in list(left.items()):
         while waiting and _asked_at(waiting[-1][1]) <= record["start_ns"] + skew:
             position, proposal = waiting.pop()
@@ -87,7 +87,7 @@ def _match(
                 break
 
 
-def _asked_at(proposal: Proposal) -> int:
+def _asked_at(proposal: TrackedProposal) -> int:
     return 0 if proposal.is_quoted else int(proposal.model["start_ns"])
 
 
@@ -107,19 +107,19 @@ def _names(own: Iterable[str | None], others: Iterable[str | None]) -> dict[str 
     }
 
 
-def in_its_time(proposal: Proposal, record: Row) -> bool:
+def in_its_time(proposal: TrackedProposal, record: Row) -> bool:
     """Tell whether a record began between a proposal and its response."""
     answered = proposal.answered_in["start_ns"] if proposal.answered_in else math.inf
     return bool(max(_asked_at(proposal), proposal.quoted_after) <= record["start_ns"] <= answered)
 
 
-def may_be_its_call(proposal: Proposal, record: Row) -> bool:
+def may_be_its_call(proposal: TrackedProposal, record: Row) -> bool:
     """Tell whether nothing but its name speaks against a call being this proposal's."""
     has_other_id = proposal.action.call_id and record["call_id"]
     return record["kind"] == "call" and not record["args"] and not has_other_id and in_its_time(proposal, record)
 
 
-def is_its_retrieval(proposal: Proposal, record: Row) -> bool:
+def is_its_retrieval(proposal: TrackedProposal, record: Row) -> bool:
     """Tell whether a retrieval looked for a text that the proposal gave."""
     if record["kind"] != "retrieval" or not record["args"] or not in_its_time(proposal, record):
         return False

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from tracepolicy.events.transcripts.conversation import ANSWER_TOOLS, Proposal
+from tracepolicy.events.transcripts.conversation import ANSWER_TOOLS, TrackedProposal
 from tracepolicy.model.content import parse, strings_in
 
 # Google ADK's, LiteLLM's and the Claude Agent SDK's tools for structured output.
@@ -20,7 +20,7 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def is_no_tool_use(proposal: Proposal, agents: Collection[str]) -> bool:
+def is_no_tool_use(proposal: TrackedProposal, agents: Collection[str]) -> bool:
     """Tell whether a proposal is the model's answer or a hand-off. `agents` are its episode's, by `plain_name`."""
     tool, response = proposal.action.tool or "", proposal.response
     if tool in (*ANSWER_TOOLS, *_OUTPUT_TOOLS) or tool.startswith("final_result_"):

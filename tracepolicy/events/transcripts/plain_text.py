@@ -32,7 +32,7 @@ _OPENING = re.compile(rf"(?i)\s*(?:{_RESULT_START})")
 _TAGGED_RESULT = re.compile(rf"<(?:{_TAGS})>")
 
 
-class Step(NamedTuple):
+class WrittenCall(NamedTuple):
     """A call that is written in a text, and the result that is written after it, if one is."""
 
     action: Action
@@ -46,17 +46,17 @@ class Labelled(NamedTuple):
     text: str
 
 
-def steps_in(text: str) -> list[Step]:
+def steps_in(text: str) -> list[WrittenCall]:
     """Return the calls that a text writes as ReAct's `Action:` lines or in `<tool_call>` tags."""
     steps = []
     _, *pieces = re.split(_STEP, text)
     for tool, rest in zip(pieces[::2], pieces[1::2], strict=True):
         args, *result = _STEP_RESULT.split(rest, maxsplit=1)
         written = _NEXT_THOUGHT.split(result[0], maxsplit=1)[0].strip() if result else None
-        steps.append(Step(Action(tool, None, as_arguments(args.strip().strip("`").strip())), written))
+        steps.append(WrittenCall(Action(tool, None, as_arguments(args.strip().strip("`").strip())), written))
     for piece in text.split("<tool_call>")[1:]:
         if (action := action_of(parse(piece.partition("</tool_call>")[0].strip()).value)).tool:
-            steps.append(Step(action))
+            steps.append(WrittenCall(action))
     return steps
 
 

@@ -6,7 +6,7 @@ from bisect import bisect_left
 import polars as pl
 
 from tracepolicy.events.build import UNACCOUNTED_PROPOSALS, Build
-from tracepolicy.events.transcripts.conversation import Proposal, args_text
+from tracepolicy.events.transcripts.conversation import TrackedProposal, args_text
 from tracepolicy.events.transcripts.matching import RECORD_COLUMNS, unmatched
 from tracepolicy.events.tree import NONE
 from tracepolicy.model.content import canonical, parse
@@ -24,7 +24,7 @@ def list_unaccounted_proposals(build: Build) -> None:
     """Fill `build.unaccounted_proposals`. It runs after signals, since one of them may say that a call was denied."""
     if not build.needs.account or not build.open_proposals:
         return
-    by_episode: dict[str, list[Proposal]] = {}
+    by_episode: dict[str, list[TrackedProposal]] = {}
     for proposal in build.open_proposals:
         by_episode.setdefault(proposal.model["episode"], []).append(proposal)
     events, facts = build.events, build.facts
@@ -45,7 +45,7 @@ def list_unaccounted_proposals(build: Build) -> None:
     build.unaccounted_proposals = pl.DataFrame(rows, schema=UNACCOUNTED_PROPOSALS, orient="row")
 
 
-def _is_discarded(proposal: Proposal, call_starts: list[tuple[int]]) -> bool:
+def _is_discarded(proposal: TrackedProposal, call_starts: list[tuple[int]]) -> bool:
     """Tell whether the application asked the model the same thing again, and ran nothing of its first reply."""
     if proposal.asked_again_at is None:
         return False
@@ -53,7 +53,7 @@ def _is_discarded(proposal: Proposal, call_starts: list[tuple[int]]) -> bool:
     return first == bisect_left(call_starts, (proposal.asked_again_at,))
 
 
-def _is_structured_output(proposal: Proposal, build: Build, parsed: set[int]) -> bool:
+def _is_structured_output(proposal: TrackedProposal, build: Build, parsed: set[int]) -> bool:
     """Tell whether the application took the arguments as the model's answer. `parsed` are the parents of parsers."""
     row, parents, args = proposal.model["row"], build.records.tree.parents, args_text(proposal.action)
     if parents[row] in parsed or _is_forced(proposal.action.tool or "", build.records.rows["attributes"][row]):

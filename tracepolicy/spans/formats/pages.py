@@ -47,7 +47,7 @@ class Position:
 
 
 @dataclass(frozen=True)
-class Page(Problem):
+class UnmatchedPage(Problem):
     """A problem that stands only if the other pages of its query were not read."""
 
     position: Position
@@ -60,7 +60,7 @@ class PageDamage(Damage):
     position: Position
 
     def as_problem(self) -> Problem:
-        return Page(self.place, self.cause, self.position)
+        return UnmatchedPage(self.place, self.cause, self.position)
 
 
 def unresolved(problems: Iterable[Problem]) -> list[Problem]:
@@ -69,9 +69,9 @@ def unresolved(problems: Iterable[Problem]) -> list[Problem]:
     It settles the references between runs too. Call it once, on the problems of all the input.
     """
     others: list[Problem] = []
-    queries: dict[tuple[str, str], list[Page]] = defaultdict(list)
+    queries: dict[tuple[str, str], list[UnmatchedPage]] = defaultdict(list)
     for problem in without_followed(list(problems)):
-        if isinstance(problem, Page):
+        if isinstance(problem, UnmatchedPage):
             queries[problem.position.style, problem.position.query].append(problem)
         else:
             others.append(problem)
