@@ -16,8 +16,9 @@ from tracepolicy.model.masks import MASK_PATTERN
 from tracepolicy.policy import Policy, phrases
 from tracepolicy.policy.tools import Tool
 from tracepolicy.policy.verbs.destinations import Listed
-from tracepolicy.scan.addresses import host_of
+from tracepolicy.scan.addresses import host_of, resolve_path
 from tracepolicy.scan.allowlist import Allowlist
+from tracepolicy.scan.commands.paths import shown
 from tracepolicy.scan.destinations import KINDS_OF, UNDECLARED_KINDS, Declared, Destination, Kind, destinations
 from tracepolicy.support import cutoffs
 
@@ -46,7 +47,7 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
         found = pl.concat([found, _requests(context, calls, allowlists)], how="diagonal")
         refused = pl.col("refused").list.explode(empty_as_null=False, keep_nulls=False).unique(maintain_order=True)
         found = found.group_by("seq", "selected").agg(pl.col("args").first(), refused)
-    return found if found.is_empty() else _explained(found, context.tense)
+    return found if found.is_empty() else _explained(found, context.tense, _workspace(context))
 
 
 def _checked(
@@ -156,14 +157,25 @@ def _requests(context: RuleContext, calls: pl.DataFrame, allowlists: Mapping[Kin
     )
 
 
-def _explained(found: pl.DataFrame, tense: Tense) -> pl.DataFrame:
+def _workspace(context: RuleContext) -> str | None:
+    """Return the rule's base folder, if the rule is only about the paths that are written."""
+    spec, effects = context.rule.declared.settings, context.rule.declared.when.effect
+    only_writes = effects and {"write", "irreversible"}.issuperset(effects)
+    return spec.base if only_writes and list(spec.allowlists()) == ["paths"] else None
+
+
+def _in_words(refused: list[str], tense: Tense, workspace: str | None) -> str:
+    if workspace:
+        paths, inside = [resolve_path(each, workspace) for each in refused], resolve_path(workspace, None).rstrip("/")
+        if not any(f"{path}/".startswith(f"{inside}/") for path in paths):
+            places = phrases.joined([shown(path) for path in paths], "and")
+            return f"and {tense.choose('wrote', 'write')} {places}, outside the workspace"
     reached = tense.choose("reached", "reach")
-    details = [
-        f"and {reached} {phrases.joined(each, 'and')}, which {'is' if len(each) == 1 else 'are'} not listed"
-        if each
-        else None
-        for each in found["refused"].to_list()
-    ]
+    return f"and {reached} {phrases.joined(refused, 'and')}, which {'is' if len(refused) == 1 else 'are'} not listed"
+
+
+def _explained(found: pl.DataFrame, tense: Tense, workspace: str | None) -> pl.DataFrame:
+    details = [_in_words(each, tense, workspace) if each else None for each in found["refused"].to_list()]
     is_masked = pl.col("args").str.contains(MASK_PATTERN)
     return found.with_columns(
         broken=pl.when(pl.col("refused").list.len() > 0).then(True),
