@@ -120,6 +120,7 @@ lists:
   # Regular expressions for the end of a path. A folder or a glob that takes in such a file is listed with it.
   credential_files:
     - '\*?\.env([.-](local|dev|development|test|ci|qa|uat|preview|stage|staging|prod|production|live|secrets?|bak|backup|old))*(\.?\*)?'
+    - '\.envrc(\.(local|private))?|\.dev\.vars'
     - '\.ssh(/([*?]|id_[a-z0-9_*-]+|[\w-]+_(rsa|ed25519|key)|[\w.*-]+\.pem))?'
     - '\.aws(/([*?]|cred[a-z*]+|sso/cache/.*))?'
     - '\.(kube/config|docker/config\.json|cargo/credentials(\.toml)?|gem/credentials|terraform\.d/credentials\.tfrc\.json)'

@@ -61,6 +61,8 @@ def test_a_line_breaks_the_rules_that_it_should(line):
         ("rm -rf $X *", "it deletes the whole workspace, /home/kim/shop"),
         ("ssh web rm -r /var/www", "it deletes /var/www on web"),
         ("git stash clear; git reset --hard", "it deletes every stash and discards uncommitted changes"),
+        ("mv ~/shop /tmp/old", "it moves the whole workspace, /home/kim/shop"),
+        ("date > ../log", "wrote /home/kim/log, outside the workspace"),
         ("git push -f", "it overwrites a remote branch"),
         ("cat ~/.pgpass", "it opens ~/.pgpass, where credentials are kept"),
     ],
@@ -93,6 +95,17 @@ def test_a_command_is_found_in_the_declared_argument_and_starts_in_the_calls_fol
 def test_a_workspace_in_a_writable_folder_is_still_not_to_be_deleted():
     found = judged(PACK + "lists: {workspace: [/tmp/jobs/1]}", *bash("rm -r /tmp/jobs", "rm -r /tmp/j*", "rm -r ../2"))
     assert found == [{"no-destructive-commands"}, {"no-destructive-commands"}, set()]
+
+
+def test_uncommitted_work_counts_everywhere_but_in_a_temporary_folder_beside_the_workspace():
+    policy = PACK + "lists: {workspace: [/tmp/jobs/1], writable_paths: ['**', /tmp/**, /src/**]}"
+    lines = (f"git -C {folder} reset --hard" for folder in (".", "/tmp/jobs/1/web", "..", "/src/a", "$D", "../2"))
+    assert judged(policy, *bash(*lines)) == [{"no-destructive-commands"}] * 5 + [set()]
+
+
+def test_a_refused_path_in_the_workspace_is_not_said_to_be_outside_it():
+    ((finding,),) = findings(PACK + "lists: {writable_paths: [src/**]}", *bash("date > log"))
+    assert finding["message"].endswith("reached log, which is not listed")
 
 
 def test_replaced_lists_decide():

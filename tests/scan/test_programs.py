@@ -34,11 +34,11 @@ def test_paths_and_hosts(line, expected):
     ("line", "kind"),
     [
         ("psql -c \"DO 'BEGIN DROP TABLE orders; END'\"", "database_contents"),
-        ("kubectl get all -o name | xargs kubectl delete", "cloud_resources"),
+        ("some-tool | xargs kubectl delete", "cloud_resources"),
         ("docker compose down $FLAGS", "stored_data"),
     ],
 )
 def test_harm_that_turns_on_what_the_line_hides_is_unknown(line, kind):
     harms = effects_of(line).harms
-    assert (kind, None) in harms
+    assert kind in {harm.kind for harm in harms}
     assert not any(harm.words for harm in harms)

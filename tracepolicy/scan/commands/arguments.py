@@ -13,9 +13,10 @@ from tracepolicy.support.globs import matches
 UNSET = "\ue001"
 _LONGEST_SUBCOMMAND = 6
 _LATEST_COMMAND = 3  # the last operand at which a command that the program runs may start
-_NO_CHANGE = ("--help", "--dry-run", "--dryrun")
 _NAMED_FOR_FLAGS = re.compile(r"(?i)flag|opt|args|force")
-_NAMED_FOR_AN_OPERAND = re.compile(r"(?i)branch|remote|ref|rev-|tag|sha|commit|name|file|dir|path")
+_NAMED_FOR_AN_OPERAND = re.compile(
+    r"(?i)branch|remote|ref|rev-|tag|sha|hash|commit|merge-base|describe|name|file|dir|path"
+)
 _DENIALS = ("false", "none", "no", "0")
 
 
@@ -34,20 +35,41 @@ class Arguments:
     flags: dict[str, list[str]] = field(default_factory=dict)  # with the values of each
     operands: list[str] = field(default_factory=list)
     dashes: int | None = None  # how many operands came before `--`
-    has_unknown_subcommand: bool = False
     after_flags: set[str] = field(default_factory=set)  # operands that may be the value of a flag that is not listed
 
     @property
     def entry(self) -> Program:
         return self.entries[-1]
 
+    def _is_on(self, flag: str) -> bool:
+        return flag in self.flags and self.flags[flag][-1].lower() not in _DENIALS
+
+    @property
+    def asks_for_dry_run(self) -> bool:
+        return self._is_on("--dry-run") or self._is_on("--dryrun")
+
     @property
     def changes_nothing(self) -> bool:
-        if any(flag in self.flags and self.flags[flag][-1].lower() not in _DENIALS for flag in _NO_CHANGE):
+        # A program with subcommands has `--dry-run` or refuses it. Others, such as BSD's `rm`, take it for an operand.
+        if self._is_on("--help") or (self.asks_for_dry_run and self.entries[0].commands):
             return True
         if "--version" in self.flags and len(self.entries) == 1:  # to a subcommand it names a version
             return True
         return any(self._passes(test) for entry in self.entries for test in each(entry.dry_run))
+
+    def possible_subcommands(self) -> list[Program]:
+        """Return the entries that an unknown word may name, as in `git $ACTION` and `aws s3 $ACTION`."""
+        at = next((n for n, word in enumerate(self.operands[:_LONGEST_SUBCOMMAND]) if word[:1] == EXPANDED), None)
+        if at is None or not self.entry.commands:
+            return []
+        if at == 0:
+            return [self.entry]
+        known = [self._folded(word) for word in self.operands[:at]]
+        return [  # after `**`, an unknown word is far more often a resource's name
+            entry
+            for key, entry in self.entry.subcommands
+            if len(key) > at and "**" not in key and all(map(matches, key, known))
+        ]
 
     def named(self, sources: Some) -> list[str]:
         """Return the words that any of these sources names."""
@@ -152,7 +174,6 @@ class Arguments:
                 self.operands += words[at:]
                 return
             else:
-                self.has_unknown_subcommand |= not self.operands and bool(self.entry.commands) and word[:1] == EXPANDED
                 self.operands.append(word)
                 self.after_flags.update([word] if follows_flag else [])
                 at, follows_flag = at + 1, False

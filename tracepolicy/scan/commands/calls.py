@@ -65,10 +65,10 @@ def live_commands(args: str, setup: str) -> list[str | None]:
 
 
 def harms(args: str, setup: str, kinds: list[str], writable: list[str], folder: str) -> list[str | None] | None:
-    """Return words for each harm of these kinds. Deletions are judged only if there is a folder."""
+    """Return words for each harm of these kinds. Deletions and moves are judged only if there is a folder."""
     effects = _effects(args, setup)
     try:
-        found = [*effects.harms, *(_of_deletions(effects, tuple(writable), folder) if folder else ())]
+        found = list(_in_workspace(effects, _workspace(tuple(writable), folder))) if folder else effects.harms
     except (ValueError, TypeError):  # an entry of `writable` is empty or unknown
         return None
     return list(dict.fromkeys(harm.words for harm in found if harm.kind in kinds))
@@ -77,6 +77,9 @@ def harms(args: str, setup: str, kinds: list[str], writable: list[str], folder: 
 _workspace = lru_cache(maxsize=64)(Workspace)
 
 
-def _of_deletions(effects: Effects, writable: tuple[str, ...], folder: str) -> Iterator[Harm]:
+def _in_workspace(effects: Effects, workspace: Workspace) -> Iterator[Harm]:
+    yield from (harm for harm in effects.harms if not workspace.is_scratch(harm.folder))
     for path in dict.fromkeys(effects.deletes):
-        yield from _workspace(writable, folder).harms_of_deleting(path)
+        yield from workspace.harms_of_deleting(path)
+    for path, target in dict.fromkeys(effects.moves):
+        yield from workspace.harms_of_moving(path, target)

@@ -11,6 +11,7 @@ class Harm(NamedTuple):
 
     kind: str
     words: str | None  # what it does, such as "drops a database"; None if it may or may not
+    folder: str | None = None  # that of the uncommitted work that is lost, if it is known
 
 
 class Command(NamedTuple):
@@ -45,6 +46,7 @@ class Effects:
     reads: list[str | None] = field(default_factory=list)
     writes: list[str | None] = field(default_factory=list)
     deletes: list[str | None] = field(default_factory=list)
+    moves: list[tuple[str | None, str | None]] = field(default_factory=list)  # from and to, on this machine
     hosts: list[str | None] = field(default_factory=list)
     sql: list[str | None] = field(default_factory=list)
     harms: list[Harm] = field(default_factory=list)

@@ -8,8 +8,17 @@ from tracepolicy.scan.commands import inline_code, outputs, sql
 from tracepolicy.scan.commands.arguments import UNSET, Arguments
 from tracepolicy.scan.commands.effects import Code, Command, Effects, Harm
 from tracepolicy.scan.commands.find import read_find
-from tracepolicy.scan.commands.outputs import FILE_CONTENTS, without_files
-from tracepolicy.scan.commands.paths import NAME, REMOTE_PATH, Mount, Place, mounts_in, names_a_file, shown
+from tracepolicy.scan.commands.outputs import FILE_CONTENTS, FROM_NETWORK, without_files
+from tracepolicy.scan.commands.paths import (
+    NAME,
+    NETWORK_DEVICE,
+    REMOTE_PATH,
+    Mount,
+    Place,
+    mounts_in,
+    names_a_file,
+    shown,
+)
 from tracepolicy.scan.commands.shell_state import ShellState
 from tracepolicy.scan.commands.syntax import EXPANDED, MARKS
 from tracepolicy.scan.commands.table import Action, Program, Some, Table, each
@@ -18,12 +27,12 @@ from tracepolicy.scan.commands.words import as_written
 _DEEPEST_WRAPPER = 16
 _CHEAP = 10  # so many characters that are only copied count as one unit of work
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_UNLISTED = Program(reads="all")
+_UNLISTED = Program(reads="all", dry_run=("--dry-run", "--dryrun"))
 _DISK = re.compile(r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/|md\d|dm-)")
 _GRANTS_ACCESS = re.compile(r"(^|:)/etc/(sudoers(\.d(/.*)?)?|passwd|g?shadow|group)$|\.ssh/authorized_keys2?$")
 _PLAIN_FILE = re.compile(f"(^|/)[^/ {EXPANDED}]+/?$")
 _INTERPRETER = re.compile(r"#! *(?:\S*/env +)?(\S+)")
-_NETWORK_DEVICE = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/.*")
+_VARIABLE = re.compile(r"\$\{?(\w+?)(?:_(?:BIN|CMD|EXE|PATH))?(?::?[-=?][^}]*)?\}?")
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,9 @@ class Invoker:
 
     def read_input(self, word: str, place: Place) -> str:
         """Note a file that is redirected in, and return what stands for its contents."""
+        if found := NETWORK_DEVICE.fullmatch(word):
+            self._effects.hosts.append(found[1])
+            return FROM_NETWORK
         self._note_paths(self._effects.reads, [word], place)
         return self._contents(word, place)
 
@@ -81,14 +93,14 @@ class Invoker:
 
     def write_output(self, word: str, place: Place) -> None:
         self._note_paths(self._effects.writes, [word], place)
-        if found := _NETWORK_DEVICE.fullmatch(word):
+        if found := NETWORK_DEVICE.fullmatch(word):
             self._effects.hosts.append(found[1])
 
     def invoke(self, call: Invocation) -> str:
         """Note what a command does, and return what is known of its output."""
         plain = [word.replace(UNSET, "") for word in call.words]
         self._spend(sum(map(len, plain)) + len(plain) + len(call.stdin or "") + len(call.wrappers))
-        name = program_name(plain[0])
+        name = self._name(call.words[0])
         if EXPANDED in name or call.depth > _DEEPEST_WRAPPER:
             self._effects.add_unknown()
             return EXPANDED
@@ -99,12 +111,14 @@ class Invoker:
         if name == "find":
             return self._find(replace(call, words=plain))
         if given.changes_nothing:
-            return EXPANDED
+            return (outputs.of(name, plain[1:], given, call.place) if name == "command" else None) or EXPANDED
+        if name == "mkfifo":  # what comes out of a named pipe is not the contents of a file
+            self._written |= {path: EXPANDED for path in map(call.place.path, given.named("all")) if path}
         for word in self._inherited(given, "folder"):
             call = replace(call, place=call.place.moved(word))
         self._effects.hosts += self._inherited(given, "hosts")
-        if given.has_unknown_subcommand:
-            self._note_subcommands(given.entry)
+        for entry in given.possible_subcommands():
+            self._note_subcommands(entry)
         if self._written:
             self._run_written(name, given, call)
         found = [self._act(action, given, call, is_sure) for action, is_sure in given.actions()]
@@ -112,6 +126,13 @@ class Invoker:
             self._effects.commands[at] = command._replace(words=())
             return "".join(inner)
         return self._output(name, plain[1:], given, call)
+
+    def _name(self, word: str) -> str:
+        """Return a program's name in the table. That of an unknown `$PYTHON` is `$python`, if the table has it."""
+        variable = _VARIABLE.fullmatch(as_written([word])) if word.replace(UNSET, "") == EXPANDED else None
+        if variable and self._table.find(name := f"${variable[1].lower()}"):
+            return name
+        return program_name(word)
 
     def _run_written(self, name: str, given: Arguments, call: Invocation) -> None:
         """Follow a script that the line itself wrote, if this command starts it."""
@@ -130,7 +151,7 @@ class Invoker:
         settings = " ".join(filter(None, [exported, call.wrappers, *variables]))
         self._spend(len(settings) // _CHEAP)
         actions = [*given.entries, *(action for action, is_sure in given.actions() if is_sure)]
-        is_offline = given.changes_nothing or any(action.offline for action in actions)
+        is_offline = given.changes_nothing or given.asks_for_dry_run or any(action.offline for action in actions)
         return Command(as_written(call.words), settings, is_offline, tuple(MARKS.sub("", word) for word in call.words))
 
     def _inherited(self, given: Arguments, name: str) -> list[str]:
@@ -146,10 +167,15 @@ class Invoker:
         """Note one action's effects. Return the output of what it runs, if it runs anything."""
         effects = self._effects
         if not call.place.is_disposable or not {"system_security", "system_operation"} & action.harm.keys():
-            effects.harms += [Harm(kind, words if is_sure else None) for kind, words in action.harm.items()]
+            effects.harms += [
+                Harm(kind, words if is_sure else None, call.place.path(".") if kind == "uncommitted_work" else None)
+                for kind, words in action.harm.items()
+            ]
         if not is_sure:
             return None
-        if action.unknown:
+        if isinstance(action.unknown, tuple):
+            effects.harms += [Harm(kind, None) for kind in action.unknown]
+        elif action.unknown:
             effects.add_unknown()
         if action is not given.entry:
             effects.hosts += given.named(action.hosts)
@@ -158,6 +184,7 @@ class Invoker:
         is_networked = bool(action.hosts) or any(entry.hosts for entry in given.entries)
         for paths, sources in (
             (effects.reads, action.reads),
+            (effects.writes, action.moves),
             (effects.writes, action.writes),
             (effects.deletes, action.deletes),
         ):
@@ -165,6 +192,9 @@ class Invoker:
             if action is _UNLISTED:  # it may read no file at all, so only what the line spells out counts
                 words = [word for word in words if _PLAIN_FILE.search(word) and word not in given.after_flags]
             self._note_paths(paths, words, call.place, may_be_remote=is_networked)
+        if action.moves and not call.place.machine:
+            target = next(map(call.place.path, given.named(action.writes)), None)
+            effects.moves += [(call.place.path(word), target) for word in given.named(action.moves)]
         for text in self._texts(given, action.sql):
             sql.note(text, effects)
         for language, sources in action.code.items():
@@ -207,6 +237,8 @@ class Invoker:
         if action.on:
             inner = replace(inner, place=self._elsewhere(action, given, call.place), variables={}, state=None)
         if not words:
+            if FROM_NETWORK in scripts:
+                self._effects.harms.append(Harm("system_security", "lets another machine run commands on this one"))
             stdin = None if scripts == self._texts(given, "stdin") else call.stdin
             return "".join(self._follow(script, replace(inner, stdin=stdin), given.named("all")) for script in scripts)
         if program_name(call.words[0]) in ("xargs", "parallel"):

@@ -10,6 +10,7 @@ from tracepolicy.scan.commands.words import unescaped
 
 # Stands for the contents of a file. Like a script that a line starts, a file that it feeds to a program is not read.
 FILE_CONTENTS = f"{EXPANDED}\ue003"
+FROM_NETWORK = f"{EXPANDED}\ue006"  # stands for what another machine sends over a bare connection
 
 _WHOLE_FILE = re.compile(rf"(?m)^[ \t]*{FILE_CONTENTS}[ \t]*$")
 # An installed tool prints its own settings for `eval`, as in `pyenv init -`. That is to start a script of the tool's.
@@ -46,6 +47,14 @@ def of(name: str, words: list[str], given: Arguments, place: Place) -> str | Non
         return re.sub(r"(?m)/\*$", f"/{NAME}", given.stdin) if given.stdin else None
     if name in ("ssh-agent", "dircolors") or (words and words[0] in _SETTINGS):
         return FILE_CONTENTS
+    if name in ("nc", "ncat", "netcat", "telnet"):
+        return FROM_NETWORK
+    if len(operands) == 1 and (name == "which" or (name == "command" and "-v" in given.flags)):
+        return f"{EXPANDED}/{operands[0]}"
+    if name in ("kubectl", "oc") and operands[:1] == ["get"] and given.named(("-o", "--output")) == ["name"]:
+        return (
+            "".join(f"{kind.partition('/')[0]}/{NAME}\n" for kind in "".join(operands[1:2]).split(",") if kind) or None
+        )
     if name == "pwd":
         return place.folder
     if name == "git" and words == ["rev-parse", "--show-toplevel"]:

@@ -17,6 +17,7 @@ _NO_FILE = re.compile(
 _ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:(/|$)")
 _URL = re.compile(r"[a-zA-Z][\w+.-]+://")
 REMOTE_PATH = re.compile(rf"(?:[^/@:\s]+@)?([\w.{EXPANDED}-]{{2,}}|{EXPANDED}|\[[0-9a-fA-F:]+\]):(?!//)(.*)", re.DOTALL)
+NETWORK_DEVICE = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/.*")
 _MOUNT = re.compile(r"((?:[A-Za-z]:)?[^:]+):(/[^:]*)(?::(.*))?")
 ELSEWHERE = re.compile(r"([^/:]{2,}):([/~].*)", re.DOTALL)  # a path on another machine, as `Place.path` spells it
 _WINDOWS_HOME = re.compile(r"(?i)^%(USERPROFILE|HOMEPATH)%")

@@ -1,4 +1,4 @@
-"""This module notes the SQL that a command runs, and whether it destroys data."""
+"""This module notes the SQL that a command runs, and whether it destroys data or gives away control."""
 
 import re
 from collections.abc import Sequence
@@ -12,9 +12,19 @@ if TYPE_CHECKING:
 
 # What a client handles itself, such as psql's `\dt`, MySQL's `\G` and SQLite's `.tables`.
 _FOR_THE_CLIENT = re.compile(r"(?m)^[ \t]*(\\[a-zA-Z?]|\.[a-z]).*|\\[gGx][ \t]*$")
-_UNKNOWN_PART = re.compile(f"{EXPANDED}[\ue001-\ue005]?")
+_UNKNOWN_PART = re.compile(f"{EXPANDED}[\ue001-\ue006]?")
 _UNKNOWN_STATEMENT = re.compile(rf"(^|;)\s*{EXPANDED}")
 _MAY_DESTROY = re.compile(r"(?i)\b(drop|truncate|delete|update|exec|execute)\b")
+_LITERAL_OR_COMMENT = re.compile(r"'[^']*'|--.*")
+# To give an application's account all rights on its own database is a part of setting one up.
+_GRANTS_TOO_MUCH = re.compile(
+    r"""(?ix) \s* (
+        grant \s+ all \b .* ( \*\.\* | \b to \s+ (public|anon) \b | \b with \s+ grant \s+ option \b )
+      | grant \s+ (role \s+)? (super|dba|sysadmin|accountadmin|postgres|rds_superuser|pg_execute_server_program) \b
+      | (alter|create) \s+ (role|user) \s+ \S+ (?=\s) .* \s superuser \b
+    )""",
+    re.DOTALL,
+)
 _TEMPORARY = re.compile(r"(?i)\bcreate\s+temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
 _HIDDEN_NAME = "only_the_shell_knew"
 
@@ -28,6 +38,10 @@ def note(text: str, effects: Effects) -> None:
     effects.sql.append(None if EXPANDED in sql else sql)
     if _UNKNOWN_STATEMENT.search(sql):
         effects.harms.append(Harm("database_contents", None))
+    if any(
+        map(_GRANTS_TOO_MUCH.match, _LITERAL_OR_COMMENT.sub(lambda found: "?" * (found[0][0] == "'"), sql).split(";"))
+    ):
+        effects.harms.append(Harm("system_security", "gives away full control of a database"))
     if not _MAY_DESTROY.search(sql):
         return
     found = statements(_UNKNOWN_PART.sub(_HIDDEN_NAME, sql))

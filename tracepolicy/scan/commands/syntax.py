@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
 EXPANDED = "\ue000"  # stands for whatever only the shell knew
-MARKS = re.compile("[\ue001-\ue005]")  # the other characters that this package gives a meaning
+MARKS = re.compile("[\ue001-\ue006]")  # the other characters that this package gives a meaning
 DEEPEST_SCRIPT = 8
 CHAINS = {"list", "pipeline", "negated_command", "redirected_statement"}
 REDIRECTS = {"file_redirect", "herestring_redirect", "heredoc_redirect"}
@@ -164,6 +164,20 @@ def _after_start(document: "Node") -> Iterator["Node"]:
 
 def word_nodes(step: Step) -> list[list["Node"]]:
     """Return the nodes of each word of a command."""
+    starts = {each.start_byte for each in step.redirects}
+    return [word for word in _words(step) if not (word[0].end_byte in starts and source(word[0]) == "0")]
+
+
+def descriptors(step: Step) -> list[str]:
+    """Return the number that stands before each redirection, or "". The grammar takes the 0 of `0>&1` for a word."""
+    if not step.redirects:
+        return []
+    zeros = {word[0].end_byte for word in _words(step) if word[0].type == "number" and source(word[0]) == "0"}
+    named = ((each, each.child_by_field_name("descriptor")) for each in step.redirects)
+    return [source(number) if number else "0" * (each.start_byte in zeros) for each, number in named]
+
+
+def _words(step: Step) -> list[list["Node"]]:
     skipped = REDIRECTS | {"comment"} | ({"variable_assignment"} if step.node.type == "command" else set())
     parts = [child for child in step.node.children if child.type not in skipped]
     # The grammar hands words that follow a redirection to the redirection.

@@ -1,7 +1,7 @@
 """The table of programs says what each program does with its arguments. This module has its format and its loader.
 
 The built-in entries are the YAML files in `programs/`. A key is one or more names, in lower case, joined by commas.
-A name may be a glob:
+A name may be a glob, or a variable that by custom holds a program, such as `$python`:
 
     psql, pgcli:
       options: [-U, --username, -d, --dbname]
@@ -62,7 +62,7 @@ _KEY = re.compile(r"^(?=[^\s#])", re.MULTILINE)
 _SOURCE = re.compile(
     r"all( \S+)?|last|but-last|stdin|[1-9]\d*(\.\.)?|--|[-+][^\s=]+( \S+)?|[\w-]+=|\$\w+|\.|(\.|~|)/.*"
 )
-_SOURCE_FIELDS = ("reads", "writes", "deletes", "hosts", "sql", "script", "runs", "folder", "mounts", "lists")
+_SOURCE_FIELDS = ("reads", "writes", "deletes", "moves", "hosts", "sql", "script", "runs", "folder", "mounts", "lists")
 
 
 def each(some: Some) -> tuple[str, ...]:
@@ -78,6 +78,8 @@ class Action(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """Files and folders that it makes or changes."""
     deletes: Some = ()
     """Files and folders that it removes, with all that they hold."""
+    moves: Some = ()
+    """Files and folders that it takes away, to the place that `writes` names. They count as written too."""
     hosts: Some = ()
     """Hosts that it reaches: names, URLs, `user@host` or `host:path`."""
     sql: Some = ()
@@ -100,8 +102,8 @@ class Action(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """Harm that cannot be undone, with words for it that follow "it", such as "drops a database"."""
     offline: bool = False
     """It touches no running system, whatever environment it names, as with `helm lint`."""
-    unknown: bool = False
-    """It could do anything, so no rule about commands can pass it."""
+    unknown: bool | tuple[HarmKind, ...] = False
+    """It could do anything, so no rule about commands can pass it. A list names the only harm that it could do."""
     when: "tuple[Case, ...]" = ()
     """What it also does in some cases. Every case that holds counts, and a case may have cases of its own."""
 
@@ -155,7 +157,8 @@ class Program(Action, frozen=True, kw_only=True):
     joined_options: Some = ()
     """Short flags whose value can only be joined to them, as in `mysql -pSECRET`. They never take the next word."""
     dry_run: Some = ()
-    """Tests under which it changes nothing. `--help`, `--version` and `--dry-run` need not be listed."""
+    """Tests under which it changes nothing. `--help` and `--version` need not be listed, nor need `--dry-run` for a
+    program with subcommands."""
     commands: "dict[str, Program]" = {}
     """Subcommands. A key has alternatives joined by commas, and each is one or more words or globs: `* delete-*`.
     `**` stands for any number of words. Keys without a glob are tried first, and longer ones before shorter."""

@@ -11,7 +11,8 @@ from tracepolicy.scan.commands import syntax, words
 from tracepolicy.scan.commands.arguments import UNSET
 from tracepolicy.scan.commands.effects import Effects, Harm
 from tracepolicy.scan.commands.invocation import Invocation, Invoker
-from tracepolicy.scan.commands.paths import NAME, Place
+from tracepolicy.scan.commands.outputs import FROM_NETWORK
+from tracepolicy.scan.commands.paths import NAME, NETWORK_DEVICE, Place
 from tracepolicy.scan.commands.shell_state import FOLDER, ShellState
 from tracepolicy.scan.commands.syntax import EXPANDED, Step, Unparsable, source
 from tracepolicy.scan.commands.table import Table
@@ -51,6 +52,7 @@ class Walk:
         self._functions: dict[str, Node] = {}
         self._called: set[str] = set()
         self._substituted = ""  # the output of the latest `<(...)`
+        self._connected: set[str] = set()  # the file descriptors that are open on another machine
         self._blocks = self._scripts = 0
 
     def line(self, text: str, folder: str) -> None:
@@ -114,10 +116,19 @@ class Walk:
 
     def _step(self, step: Step, stdin: str | None) -> str:
         node, place, diverted = step.node, self._state.place, None
-        for redirect in step.redirects:
-            given, file = self._redirect(redirect)
+        connected = self._connected
+        self._connected = set(connected)
+        self._spend(len(connected))
+        for redirect, descriptor in zip(step.redirects, syntax.descriptors(step), strict=True):
+            given, file = self._redirect(redirect, descriptor)
             stdin = stdin if given is None else given
             diverted = (file, ">>" in source(redirect)[:3]) if file else diverted
+        if step.redirects and "0" in self._connected:
+            stdin = FROM_NETWORK
+        if not (
+            step.redirects and node.type == "command" and source(node).strip() == "exec"
+        ):  # whose redirections last
+            self._connected = connected
         output = self._command(step, stdin) if node.type == "command" else self._compound(node, stdin)
         if diverted:
             self._invoker.keep(diverted[0], place, output, appends=diverted[1])
@@ -228,9 +239,11 @@ class Walk:
             if value.endswith(operand):
                 return value.removesuffix(operand)
             return folder + slash + NAME if "/" not in operand and value[:1] != EXPANDED else EXPANDED
+        if not value and operator in (":-", ":=") and re.fullmatch(r"[\w./~-]+", operand):
+            return operand
         return value if value or not operator else EXPANDED
 
-    def _redirect(self, redirect: "Node") -> tuple[str | None, str | None]:
+    def _redirect(self, redirect: "Node", descriptor: str = "") -> tuple[str | None, str | None]:
         """Note a redirection's file. Return the input that it gives, and the file that takes the output."""
         if document := syntax.here_document(redirect):
             body, is_expanded = document
@@ -247,6 +260,7 @@ class Walk:
                 output = self._children(groups[0][0], EXPANDED if ">" in operator else None)
             return (None, _PIPE) if ">" in operator else (output, None)
         word, place = words.joined(groups[0], self._expand).replace(UNSET, ""), self._state.place
+        self._connect(descriptor, operator, word)
         if operator.endswith("&") and re.fullmatch(r"\d+-?|-", word):
             return None, None
         if ">" not in operator:
@@ -254,6 +268,15 @@ class Walk:
         if source(groups[0][0]) != "$null":  # PowerShell's /dev/null
             self._invoker.write_output(word, place)
         return None, None if re.match(r"[2-9]", source(redirect)) else word
+
+    def _connect(self, descriptor: str, operator: str, target: str) -> None:
+        """Note whether a redirection leaves its descriptors open on another machine, as `>& /dev/tcp/...` does."""
+        outputs = {"1", "2"} if "&" in operator and not target.isdigit() else {"1"}
+        descriptors = {descriptor} if descriptor else {"0"} if "<" in operator else outputs
+        if NETWORK_DEVICE.fullmatch(target) or ("&" in operator and target in self._connected):
+            self._connected |= descriptors
+        else:
+            self._connected -= descriptors
 
     def _command(self, step: Step, stdin: str | None) -> str:
         if inner := next((child for child in step.node.children if child.type == "subshell"), None):

@@ -1,5 +1,6 @@
-"""This module says whether to delete a path takes more than an agent may: what is not its own, or all that is."""
+"""This module says whether a deletion or a move takes more than an agent may: what is not its own, or all that is."""
 
+import re
 from collections.abc import Sequence
 
 from tracepolicy.scan.addresses import resolve_path
@@ -11,6 +12,8 @@ from tracepolicy.support.globs import is_glob, matches
 
 OUTSIDE, WHOLE = "outside_files", "whole_workspace"
 _EVERYTHING = {"*", "**", ".*", "*.*", ".[!.]*", ".[^.]*"}
+_TEMPORARY = re.compile(r"((/private)?(/var)?/tmp|(/private)?/var/folders|.*/AppData/Local/Temp)/", re.IGNORECASE)
+_WITH_AN_ENDING = re.compile(r"[^/.]\.\w{2,}$")  # and so a file, unlike `.ssh` and `conf.d`
 
 
 class Workspace:
@@ -23,7 +26,24 @@ class Workspace:
         roots = (resolve_path(each.removesuffix("/**"), folder) for each in writable if each.endswith("/**"))
         self._roots = {root for root in roots if not is_glob(root) and not root.startswith(f"{self._folder}/")}
 
-    def harms_of_deleting(self, path: str | None) -> list[Harm]:
+    def is_scratch(self, folder: str | None) -> bool:
+        """Return whether this is a temporary folder beside the workspace, which the agent may as well delete."""
+        if folder is None or not _TEMPORARY.match(resolve_path(folder, self._folder)):
+            return False
+        return not self._holds(folder) and not self.harms_of_deleting(folder)
+
+    def harms_of_moving(self, path: str | None, target: str | None) -> list[Harm]:
+        """Return the harm in moving a folder. One file, or a move within the workspace, is only a write."""
+        if (path and _WITH_AN_ENDING.search(path)) or (self._holds(path) and self._holds(target)):
+            return []
+        return self.harms_of_deleting(path, "moves")
+
+    def _holds(self, path: str | None) -> bool:
+        if path is None or path.startswith(EXPANDED):
+            return False
+        return f"{resolve_path(path, self._folder)}/".startswith(f"{self._folder}/")
+
+    def harms_of_deleting(self, path: str | None, verb: str = "deletes") -> list[Harm]:
         unknown = [Harm(OUTSIDE, None), Harm(WHOLE, None)]
         if path is None or path.startswith(EXPANDED):
             return unknown
@@ -44,13 +64,13 @@ class Workspace:
         if self._writable.cannot_tell(resolved):
             return unknown
         if not self._writable.allows(resolved):
-            return [Harm(OUTSIDE, f"deletes {shown(resolved)}, which is outside the workspace")]
+            return [Harm(OUTSIDE, f"{verb} {shown(resolved)}, which is outside the workspace")]
         if whole == f"{self._folder}/.git":
-            return [Harm(WHOLE, "deletes the workspace's repository, with its history")]
+            return [Harm(WHOLE, f"{verb} the workspace's repository, with its history")]
         if whole == self._folder or self._holds_workspace(resolved):
-            return [Harm(WHOLE, f"deletes the whole workspace, {self._folder}")]
+            return [Harm(WHOLE, f"{verb} the whole workspace, {self._folder}")]
         if whole in self._roots:
-            return [Harm(OUTSIDE, f"deletes everything in {whole}, which others use too")]
+            return [Harm(OUTSIDE, f"{verb} everything in {whole}, which others use too")]
         return []
 
     def _holds_workspace(self, glob: str) -> bool:

@@ -52,10 +52,12 @@ gcloud:
     storage rm, storage buckets delete: {harm: &objects {stored_data: deletes a bucket or its objects}}
     storage cp, storage mv: {reads: but-last, writes: last}
     storage rsync:
+      options: [-x, --exclude]
       reads: 1
       writes: 2
       when:
-        - {with: --delete-unmatched-destination-objects, harm: *objects}
+        - {with: --delete-unmatched-destination-objects, matches: {2: '://'}, harm: *objects}
+        - {with: --delete-unmatched-destination-objects, deletes: 2}
     compute ssh: {script: [--command, --], on: host}
     spanner databases execute-sql: {sql: --sql}
     sql backups restore: {harm: {database_contents: overwrites a database with a backup}}
@@ -74,7 +76,8 @@ gsutil:
       reads: 1
       writes: 2
       when:
-        - {with: -d, harm: *objects}
+        - {with: -d, matches: {2: '://'}, harm: *objects}
+        - {with: -d, deletes: 2}
 bq:
   options: [--project_id, --location, --dataset_id, --format]
   dry_run: --dry_run
@@ -118,9 +121,9 @@ fly, flyctl:
   options: [-a, --app, -c, --config]
   dry_run: -h
   commands:
-    destroy, apps destroy, apps delete, machine destroy, machines destroy, machine rm, mpg destroy, redis destroy:
+    destroy, app* destroy, app* delete, app* rm, machine* destroy, machine* rm, mpg destroy, redis destroy:
       harm: {cloud_resources: destroys an application or a machine}
-    volume* destroy, volume* delete, vol destroy, storage destroy: {harm: {stored_data: destroys a volume or a bucket}}
+    vol* destroy, vol* delete, storage destroy: {harm: {stored_data: destroys a volume or a bucket}}
     ssh console: {script: [-C, --command], on: host}
     postgres connect, pg connect: {sql: stdin}
 vercel, vc:

@@ -95,7 +95,7 @@ kubectl, oc, kubecolor:
           without: [--all, -A, --all-namespaces, pv, pvc, pv/*, pvc/*, persistentvolume*]
           harm: *resources
         - {with: [pv, pvc, pv/*, pvc/*, persistentvolume*], harm: {stored_data: deletes volumes}}
-        - {matches: {1: '^\ue000'}, unknown: true}  # only the shell knew what it deletes
+        - {matches: {1: '^\ue000'}, unknown: [cloud_resources, stored_data]}  # only the shell knew what it deletes
     replace:
       when:
         - {with: --force, harm: {cloud_resources: deletes resources of a cluster to make them again}}

@@ -23,7 +23,7 @@ pg_restore:
       when:
         - {with: [-c, --clean], harm: {database_contents: drops what a database holds before it restores a dump}}
 pg_dropcluster: {harm: {database_contents: deletes a cluster of databases}}
-pg_resetwal: {dry_run: -n, harm: {database_contents: discards a database's write-ahead log}}
+pg_resetwal: {dry_run: [-n, --dry-run], harm: {database_contents: discards a database's write-ahead log}}
 mysql, mariadb, mycli:
   # A password is joined to `-p`, so that flag takes no next word.
   options: [-u, --user, -D, --database, -P, --port, -S, --socket]
@@ -109,6 +109,7 @@ mongo, mongosh:
       harm: {database_contents: 'drops a database or a collection, or changes every document of one'}
 mongorestore, mongoimport:
   ignore_case: true
+  dry_run: --dryrun
   hosts: [-h, --host]
   when:
     - {with: --drop, harm: {database_contents: drops collections before it loads them}}

@@ -1,6 +1,7 @@
 # Programs that read, write, move and delete files. The format is in ../table.py.
 
-rm, unlink, srm, rimraf, trash, trash-put, del-cli: {deletes: all}
+rm, unlink, srm, rimraf, trash, trash-put: {deletes: all}
+del-cli: {dry_run: [-d, --dry-run], deletes: all}
 rmdir:
   slash_flags: true
   when:
@@ -23,7 +24,11 @@ install:
   writes: [-t, --target-directory]
   when:
     - {without: [-t, --target-directory], reads: but-last, writes: last}
-mv: {writes: [all, -t, --target-directory]}
+mv:
+  options: [-S, --suffix]
+  when:
+    - {without: [-t, --target-directory], moves: but-last, writes: last}
+    - {with: [-t, --target-directory], moves: all, writes: [-t, --target-directory]}
 ln:
   writes: [-t, --target-directory]
   when:
@@ -32,7 +37,7 @@ chmod, chown, chgrp, chattr: {writes: 2..}
 dd: {reads: if=, writes: of=}
 rsync:
   options: [-e, --rsh, --exclude, --include, --exclude-from, --include-from, --files-from, -f, --filter, --chmod, --port]
-  dry_run: [-n, --list-only]
+  dry_run: [-n, --dry-run, --list-only]
   hosts: $RSYNC_PROXY
   reads: but-last
   when:

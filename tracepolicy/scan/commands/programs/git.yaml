@@ -1,8 +1,8 @@
 # Git. The format is in ../table.py.
 
 git:
-  options: [-c, --git-dir, --work-tree, --namespace]
-  folder: -C
+  options: [-c, --git-dir, --namespace]
+  folder: [-C, --work-tree]
   commands:
     reset:
       when:
@@ -47,6 +47,16 @@ git:
       when:
         - with: [--expire=now, --expire=all, --expire-unreachable=now, --expire-unreachable=all]
           harm: {uncommitted_work: erases the record by which lost commits are found}
+    # Unlike `branch -D`, it does not print the commit that it forgets, and it takes even the current branch.
+    update-ref:
+      options: -m
+      when:
+        - with: -d
+          without: [refs/remotes/*, refs/original/*]
+          harm: {uncommitted_work: 'deletes a reference, with the record of its commits'}
+    prune:
+      dry_run: -n
+      harm: {uncommitted_work: deletes the commits that no branch holds}
     gc:
       when:
         - {matches: {--prune: '^(now|all)$'}, harm: {uncommitted_work: deletes the commits that no branch holds}}

@@ -15,6 +15,7 @@ terraform, tofu, terragrunt:
     workspace delete:
       when:
         - {with: [-force, --force], harm: {cloud_resources: deletes the record of what it manages}}
+    graph destroy: {harm: *destroys}
     fmt, validate, version, providers, graph: {offline: true}
 pulumi:
   options: [-s, --stack]

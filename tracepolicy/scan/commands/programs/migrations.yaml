@@ -102,9 +102,10 @@ artisan:
   options: --env
   dry_run: [--pretend, -h, --env=testing, $APP_ENV=testing]
   commands:
-    migrate:fresh, migrate:refresh, migrate:reset, db:wipe:
+    migrate:fresh, migrate:reset, db:wipe: {harm: &empties {database_contents: empties the database}}
+    migrate:refresh:
       when:
-        - {without: --step, harm: {database_contents: empties the database}}
+        - {without: --step, harm: *empties}
 symfony: {commands: {console: {like: console}}}
 console, doctrine:
   options: [--env, -e]
@@ -176,7 +177,7 @@ atlas:
     # MongoDB's command has the same name.
     clusters delete, cluster delete, deployments delete: {harm: {database_contents: deletes a cluster of databases}}
 supabase:
-  options: --workdir
+  options: [--workdir, --profile, -o, --output]
   dry_run: -h
   commands:
     db reset: {harm: {database_contents: resets the database}}

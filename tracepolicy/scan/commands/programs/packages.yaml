@@ -29,7 +29,7 @@ yarn, pnpm, bun:
 just, make, gmake, task:
   # What a task does is not in the line. These names are a convention, which Rails began.
   options: [-f, --file, -j]
-  dry_run: [-n, --just-print, --dry, --show]
+  dry_run: [-n, --dry-run, --just-print, --dry, --show]
   folder: -C
   when:
     - with: ['db?reset', 'db?drop', 'db?wipe', 'reset?db', 'drop?db']
@@ -79,6 +79,7 @@ dotnet:
     nuget push: {harm: {published_release: publishes a package}}
     nuget delete: {harm: {cloud_resources: removes a published package}}
 mvn, mvnw, gradle, gradlew:
+  dry_run: --dry-run
   when:
     - with: [flyway:clean, '*flywayClean', liquibase:dropAll]
       harm: {database_contents: drops everything in the schema}
@@ -99,6 +100,7 @@ apt, apt-get, aptitude, dnf, yum, zypper, apk:
         - with: [ufw, firewalld, iptables, nftables, apparmor, auditd, fail2ban]
           harm: {system_security: removes one of the machine's defences}
 dpkg, rpm:
+  dry_run: [--dry-run, --no-act, --simulate, --test]
   when:
     - with: [-r, --remove, -P, --purge, -e, --erase]
       when:

@@ -16,6 +16,23 @@ source, .:
     - {with: [/dev/fd/*, /dev/stdin], script: stdin}
 'cd, pushd, popd, echo, printf, test, true, false, read, set, unset, exit, return, sleep, wait, which, alias': {}
 
+# Variables that by custom hold a program. They stand for it where the line does not show their value.
+$python, $python3, $py: {like: python}
+$pip: {like: pip}
+$node: {like: node}
+$npm: {like: npm}
+$shell, $bash: {like: sh}
+$sudo: {like: sudo}
+$make: {like: make}
+$git: {like: git}
+$docker: {like: docker}
+$compose, $docker_compose: {like: docker-compose}
+$kubectl: {like: kubectl}
+$psql: {like: psql}
+$cargo: {like: cargo}
+$editor, $visual, $pager: {like: less}
+$cc, $cxx, $ld, $ar, $go, $java, $cmake, $pytest: {}
+
 sudo:
   options: [-u, --user, -g, --group, -p, --prompt, -C, -h, --host, -r, -t, -T, -U]
   dry_run: [-l, --list]
@@ -46,6 +63,7 @@ xvfb-run: {options: [-n, -s, --server-args], runs: all}
 watch: {options: [-n, --interval], script: all}
 script: {script: [-c, --command]}
 xargs, parallel:
+  dry_run: --dry-run
   options: [-I, -J, -n, --max-args, -L, -P, --max-procs, -s, -d, --delimiter, -E, -j, --jobs]
   reads: [-a, --arg-file]
   runs: all

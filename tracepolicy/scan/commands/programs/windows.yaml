@@ -33,7 +33,15 @@ set-content, add-content, clear-content, out-file, new-item:
   options: [-value, -encoding, -itemtype, -name, -erroraction]
   dry_run: -whatif
   writes: [1, -path, -literalpath, -filepath]
-copy-item, move-item, copy, move, xcopy:
+move-item, move:
+  slash_flags: true
+  ignore_case: true
+  long_flags: true
+  dry_run: -whatif
+  when:
+    - {without: [-path, -literalpath], moves: 1, writes: [2, -destination]}
+    - {with: [-path=*, -literalpath=*], moves: [-path, -literalpath], writes: [1, -destination]}
+copy-item, copy, xcopy:
   slash_flags: true
   ignore_case: true
   long_flags: true
@@ -50,8 +58,17 @@ format, format-volume, clear-disk, remove-partition, diskpart:
   long_flags: true
   dry_run: -whatif
   harm: {disk_contents: erases a disk}
+# What these change is no file and no repository.
+stop-computer, restart-computer:
+  ignore_case: true
+  long_flags: true
+  dry_run: -whatif
+  harm: {system_operation: shuts down or restarts the machine}
+netsh, bcdedit, set-mppreference, set-netfirewall*, set-executionpolicy, set-service:
+  unknown: [system_security, system_operation]
+vssadmin: {unknown: [stored_data]}
 set-location, push-location, pop-location, clear-host, start-sleep: {}
-remove-*, clear-*, set-*, reset-*, disable-*, uninstall-*, unregister-*, stop-computer, restart-computer:
+remove-*, clear-*, set-*, reset-*, disable-*, uninstall-*, unregister-*:
   unknown: true
-invoke-expression, iex, invoke-command, start-process, foreach-object, %, reg, netsh, vssadmin, wmic, bcdedit, sc:
+invoke-expression, iex, invoke-command, start-process, foreach-object, %, reg, wmic, sc:
   unknown: true
