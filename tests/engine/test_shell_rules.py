@@ -187,6 +187,8 @@ def test_a_mistake_is_found_when_the_policy_loads(text, problem):
         ("'/a/c' in shell.writes", "cd /a; rm b $X", set()),
         ("shell.reads = ['a'] and shell.writes = ['b']", "cp a b", {"r"}),
         ("shell.hosts = ['10.0.0.1']", "curl -o a.txt 10.0.0.1/x", {"r"}),
+        ("shell.hosts = ['a.io']", "grep -rn java.io src; lookup a.io", {"r"}),
+        ("shell.hosts = ['a.io']", "python -c 'import os, scipy.io; from skimage.io import x; x(\"a.io\")'", {"r"}),
         ("shell.commands = ['sudo make $T', 'make $T']", "A=b sudo make $T", {"r"}),
         ("sql_kinds(shell.sql[1]) = ['select']", "echo 'select 1' | db", {"r"}),
     ],

@@ -20,7 +20,7 @@ class Command(NamedTuple):
     text: str  # its words, unquoted, with what only the shell knew as it was written
     settings: str = ""  # the variables that the line set for it, and the wrappers that it runs behind
     offline: bool = False  # it touches no running system
-    words: tuple[str, ...] = ()  # those that are not themselves a command or a script, with `EXPANDED` in them
+    words: tuple[str, ...] = ()  # the program and those that may name a host, with `EXPANDED` in them
 
 
 @dataclass

@@ -32,6 +32,7 @@ _DISK = re.compile(r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/|md\d|dm-)")
 _GRANTS_ACCESS = re.compile(r"(^|:)/etc/(sudoers(\.d(/.*)?)?|passwd|g?shadow|group)$|\.ssh/authorized_keys2?$")
 _PLAIN_FILE = re.compile(f"(^|/)[^/ {EXPANDED}]+/?$")
 _INTERPRETER = re.compile(r"#! *(?:\S*/env +)?(\S+)")
+_IMPORT = re.compile(r"(?m)(?:^|(?<=;))[ \t]*+(?:import [\w., ]+|from [\w.]+(?= import ))")
 _VARIABLE = re.compile(r"\$\{?(\w+?)(?:_(?:BIN|CMD|EXE|PATH))?(?::?[-=?][^}]*)?\}?")
 
 
@@ -152,7 +153,7 @@ class Invoker:
         self._spend(len(settings) // _CHEAP)
         actions = [*given.entries, *(action for action, is_sure in given.actions() if is_sure)]
         is_offline = given.changes_nothing or given.asks_for_dry_run or any(action.offline for action in actions)
-        return Command(as_written(call.words), settings, is_offline, tuple(MARKS.sub("", word) for word in call.words))
+        return Command(as_written(call.words), settings, is_offline, _may_name_hosts(call.words, given))
 
     def _inherited(self, given: Arguments, name: str) -> list[str]:
         sources = dict.fromkeys(source for entry in given.entries for source in each(getattr(entry, name)))
@@ -312,6 +313,20 @@ class Invoker:
                 self._effects.harms.append(Harm("system_security", f"changes {shown(path)}, which grants access"))
             if not (paths is self._effects.writes and place.machine and (path or EXPANDED).startswith(EXPANDED)):
                 paths.append(path)  # a write on another machine is not in the workspace, wherever it is
+
+
+def _may_name_hosts(words: list[str], given: Arguments) -> tuple[str, ...]:
+    """Return a command's words, without what only looks like a host: `import scipy.io`, or `java.io` to `grep`."""
+    entry, actions = given.entry, list(given.entry.with_cases())
+    reads_files = entry is not _UNLISTED and any(action.reads for action in actions)
+    may_do_more = given.entries[0].commands or any(
+        each.hosts or each.code or each.runs or each.script for each in actions
+    )
+    if code := set(given.named(entry.code.get("python", ()))):
+        words = [_IMPORT.sub("", word) if word in code else word for word in words]
+    elif reads_files and not may_do_more:
+        words = [words[0], *(word for word in words[1:] if "//" in word or "@" in word)]
+    return tuple(MARKS.sub("", word) for word in words)
 
 
 def _with_input(words: list[str], given: Arguments) -> list[str]:

@@ -62,6 +62,7 @@ vault, bao:
     operator seal: {harm: {system_operation: seals a store of secrets}}
 gpg, gpg2:
   options: [-r, --recipient, -u, --local-user, --passphrase, --passphrase-file, --homedir]
+  hosts: --keyserver
   writes: [-o, --output]
   when:
     - with: [--delete-secret-keys, --delete-secret-key, --delete-secret-and-public-key]
