@@ -37,6 +37,10 @@ READINGS = [
     ("show create table a", "show", ""),
     ("describe orders", "describe", "orders"),
     ("drop database shop", "drop", ""),
+    ("select * from a where id in hr.salaries", "select", "a salaries"),
+    ("with b as (select 1) select * from a where id in b", "select", "a"),
+    ("select * from a, table(flatten(a.items)), generate_series(1, 3)", "select", "a"),
+    ("\ufeffselect * from a", "select", "a"),
     (" -- nothing", "", ""),
 ]  # fmt: skip
 
@@ -97,6 +101,18 @@ select 'drop table a'
 @pytest.mark.parametrize("text", [*DESTROYS.strip().splitlines(), *KEEPS.strip().splitlines()])
 def test_what_destroys_data(text):
     assert any(each.destroys_data for each in statements(text)) == (text in DESTROYS.splitlines())
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("identifier('salaries')", "identifier($name)", "table('salaries')", "query_table('salaries')", "`hr.sal*`"),
+        *("openquery(hr, 'select * from salaries')", "dblink('hr', 'table salaries') as s(pay int)"),
+        *("(select query_to_xml('table salaries', true, true, '')) s", "identifier('salaries') at(offset => -60)"),
+    ],
+)
+def test_a_table_that_is_named_by_a_value_is_unknown(source):
+    assert sql_tables(f"select * from a, {source}") == ["a", None]
 
 
 def test_the_text_is_not_logged(caplog):

@@ -20,7 +20,7 @@ UNKNOWN_REASONS = {
     "other_language": "the user wrote in a language that the rule's words do not cover",
     "no_transcript": "the model's input or output was not captured whole",
     "earlier_unknown": "the content of a related event is unknown",
-    "unknown_value": "a value is absent, masked, or not of the type that the rule needs",
+    "unknown_value": "a value that the rule needs is absent, masked, of another type, or cannot be parsed",
     "unknown_approval": "an approval may cover it, but what was approved, or by whom, is not on record",
     "unrecorded": "it paused for approval, and no decision is on record",
     "unknown_group": "the value that the limit is counted by is absent or unknown",

@@ -27,6 +27,11 @@ _QUERY_WORDS = ("select", "with", "values", "table", "from", "(")
 _WITHOUT_ROWS = ("begin", "checkpoint", "commit", "end", "release", "reset", "rollback", "savepoint", "show", "use")
 _CHANGES = (exp.Insert, exp.Update, exp.Delete, exp.Merge)
 _HOLD_DATA = ("table", "database", "schema", "keyspace", "owned", "column", "partition")
+# These functions read a table whose name, or run a query whose text, is one of their arguments.
+_READS_BY_NAME = re.compile(
+    r"(?i)identifier|table|query(?:_table)?|open(?:query|rowset|datasource)|dblink\w*|crosstab\d?|external_query"
+    r"|(?:query|table|schema|database)_to_xml\w*|(?:postgres|mysql|sqlite)_(?:query|scan)|remote(?:secure)?|merge"
+)
 
 _EXPLAIN = re.compile(
     r"(?is)(?P<options>\s*\((?!\s*(?:select|with)\b)[^()]*\)"
@@ -43,9 +48,14 @@ class Statement(NamedTuple):
     """One thing that SQL text tells a database to do."""
 
     kind: str  # its keyword in lower case, such as `select`, `delete` or `drop`
-    tables: tuple[str, ...] | None = ()  # in lower case, without their schemas; None if they cannot be told
+    names: tuple[str | None, ...] = ()  # of its tables, in lower case and without schemas; None for an unknown one
     drops: str | None = None  # what a DROP or an ALTER removes, such as `table`, `database`, `index` or `column`
     has_where: bool | None = None  # whether a DELETE or an UPDATE picks its rows; `WHERE 1 = 1` does not
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The tables that are known by name."""
+        return tuple(filter(None, self.names))
 
     @property
     def destroys_data(self) -> bool:
@@ -65,6 +75,7 @@ def statements(text: str) -> tuple[Statement, ...] | None:
     """
     if len(text) > LONGEST_SQL:
         return None
+    text = text.removeprefix("\ufeff")  # a file's byte order mark
     previous = _is_parsing.set(True)
     try:
         found = next((each for dialect in _DIALECTS if (each := _read(text, dialect)) is not None), None)
@@ -83,11 +94,11 @@ def sql_kinds(text: str) -> list[str] | None:
 
 
 def sql_tables(text: str) -> list[str | None] | None:
-    """Return each table that the text names, with None for those of a statement whose tables cannot be told."""
+    """Return each table that the text names, with None for those that cannot be told."""
     found = statements(text)
     if found is None:
         return None
-    return list(dict.fromkeys(name for each in found for name in ((None,) if each.tables is None else each.tables)))
+    return list(dict.fromkeys(name for each in found for name in each.names))
 
 
 def _read(text: str, dialect: str) -> tuple[Statement, ...] | None:
@@ -133,7 +144,7 @@ def _statement(tokens: list[Token], text: str, dialect: Dialect, depth: int) -> 
         yield Statement(_KINDS[word])
         return
     kind = tree.key if isinstance(tree, _CHANGES) else _KINDS.get(word, "create" if tree.find(exp.Into) else "select")
-    yield Statement(kind, None if kind == "execute" else _tables(tree), _drops(tree), _has_where(tree))
+    yield Statement(kind, (None,) if kind == "execute" else _tables(tree), _drops(tree), _has_where(tree))
     for inner in tree.find_all(*_CHANGES):
         if inner is not tree and not isinstance(inner.parent, exp.When):  # a branch of a MERGE is part of it
             yield Statement(inner.key, _tables(inner), has_where=_has_where(inner))
@@ -147,7 +158,7 @@ def _explained(rest: str, dialect: Dialect, depth: int) -> Iterator[Statement]:
     inner = list(_script(parts["statement"], dialect, depth + 1))
     if not inner:
         raise _Unparsable
-    yield Statement("explain", inner[0].tables)
+    yield Statement("explain", inner[0].names)
     if re.search(r"(?i)analy[sz]e(?!\s+(false|off|0)\b)", parts["options"]):
         yield from inner
 
@@ -163,21 +174,32 @@ def _unparsed(kind: str, rest: list[Token]) -> Statement:
     # T-SQL needs no semicolon, so a further statement may follow in the same words.
     if kind in _WITHOUT_ROWS and {"select", "insert", "update", "delete", "drop", "truncate"}.intersection(words):
         raise _Unparsable
-    return Statement(kind, () if kind in _WITHOUT_ROWS else None, drops)
+    return Statement(kind, () if kind in _WITHOUT_ROWS else (None,), drops)
 
 
-def _tables(tree: exp.Expr) -> tuple[str, ...]:
+def _tables(tree: exp.Expr) -> tuple[str | None, ...]:
     if isinstance(tree, exp.Drop | exp.Create) and tree.kind in ("DATABASE", "SCHEMA"):
         return ()
-    names = (
-        table.name.lower().rpartition(".")[2] for table in tree.find_all(exp.Table, bfs=False) if not _is_cte(table)
-    )
-    return tuple(dict.fromkeys(name for name in names if name))
+    return tuple(dict.fromkeys(name for node in tree.walk(bfs=False) if (name := _table_named(node)) != ""))
 
 
-def _is_cte(table: exp.Table) -> bool:
+def _table_named(node: exp.Expr) -> str | None:
+    """Return the table that a node names, None if it reads one that cannot be told, or else the empty string."""
+    # SQLite and ClickHouse read `id IN staff` as a query of that table.
+    if isinstance(node, exp.Table) or (isinstance(node, exp.Column) and node.arg_key == "field"):
+        name = "" if _is_cte(node) else node.name.lower().rpartition(".")[2]
+        return None if "*" in name else name  # BigQuery reads every table that fits
+    if isinstance(node, exp.TableFromRows):
+        return "" if isinstance(node.this, exp.Func) else None
+    if isinstance(node, exp.Anonymous) and _READS_BY_NAME.fullmatch(node.name):
+        first = next(iter(node.expressions), None)
+        return "" if node.name.lower() == "table" and isinstance(first, exp.Func) else None
+    return None if isinstance(node, exp.DynamicIdentifier) else ""
+
+
+def _is_cte(table: exp.Table | exp.Column) -> bool:
     """Return whether the name stands for a WITH query. In that query's own body it does so only with RECURSIVE."""
-    if table.db or isinstance(table.parent, (*_CHANGES, exp.Into, exp.Schema)):
+    if len(table.parts) > 1 or isinstance(table.parent, (*_CHANGES, exp.Into, exp.Schema)):
         return False
     node: exp.Expr = table
     while (parent := node.parent) is not None:
