@@ -43,7 +43,9 @@ SECRETS = {
     "Discord token": ["M<a25>.<a6>.<a38>"],
     "Doppler token": ["dp.pt.<a43>", "dp.st.dev.<a43>"],
     "Dynatrace token": ["dt0c01.<U24>.<U64>"],
+    "E2B key": ["e2b_<h40>"],
     "Figma token": ["figd_<a40>"],
+    "Firecrawl key": ["fc-<h32>"],
     "Fly.io token": ["fo1_<a43>", "FlyV1 fm2_<a200>"],
     "Grafana token": ["glsa_<a32>_<h8>"],
     "HashiCorp token": ["hvs.<a95>", "<a14>.atlasv1.<a67>"],
@@ -88,7 +90,12 @@ SECRETS = {
         "Server=db; Uid=app; Pwd=<a18>",
         "jdbc:postgresql://db/shop?user=app&password=<a18>&ssl=true",
     ],
-    "secret setting": ["DD_API_KEY=<h32>", "X-Api-Key: <a32>", '{"client_secret": "<a40>"}', "CF_TOKEN=<a40>"],
+    "secret setting": [
+        "DD_API_KEY=<h32>", "X-Api-Key: <a32>", '{"client_secret": "<a40>"}', "CF_TOKEN=<a40>",
+        'os.environ["MISTRAL_API_KEY"] = "<a32>"', 'const apiKey: string = "<a32>";', "<password><a32></password>",
+        '- name: API_KEY\n  value: "<a32>"', '{"name": "CF_TOKEN", "value": "<a40>"}', "deploy --api-key <a32>",
+        "login --token=<a32>", "Authorization: Token <h40>",
+    ],
 }  # fmt: skip
 SPELLINGS = {
     "plain": str,
@@ -154,6 +161,9 @@ def test_a_secret_is_found_and_hidden_however_it_is_spelled(kind, shape):
         "https://example.com/?next=" + quote("mysql://root:${PASSWORD}@db", safe=""),
         "Server=db;User ID=sa;Password=${DB_PASSWORD};",
         "Server=db;User ID=sa;Password=myPassword;",
+        "postgresql://johndoe:randompassword@localhost:5432/mydb",
+        "- name: API_KEY\n  valueFrom: {secretKeyRef: {name: shop-credentials-7f9c8d6b5}}",
+        made_up("list --page-token <a40> --secret-id <h32>"),
         "cd /srv;PWD=/srv/app2",
         "api_key = load_api_key_from_environment_v2()",
         "password: ThisIsTheNameOfAVariable2",

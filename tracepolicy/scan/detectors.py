@@ -136,6 +136,9 @@ _ASSIGNED = r"""[\\"' ]{0,8}[=:][\\"' ]{0,8}"""
 _SECRET_SETTING = (
     r"(?i:api[_-]?key|secret(?:[_-]?key)?|passw(?:or)?d|(?:access|api|auth|bot|private|refresh)[_-]?token)"
 )
+_QUOTES = r"""[\\"']{0,8}"""
+# A value also follows `env["KEY"] =`, `key: string =`, `<key>`, and the `name` and `value` of a container's variable.
+_SET_TO = rf"(?:(?:{_QUOTES}\]|: ?(?i:str(?:ing)?)|{_QUOTES}(?:[\s,]|\\n){{1,24}}{_QUOTES}value)?{_ASSIGNED}|>)"
 _WEBHOOK = r"(?:discord(?:app)?\.com/api/webhooks/[0-9]{17,20}|office\.com/webhookb2/[0-9a-f@-]{73}/IncomingWebhook)"
 _NUMBER_START, _NUMBER_END = r"(?<!\w)(?<![0-9A-Fa-f][.-])", r"(?!\w|[.-][0-9])"
 
@@ -194,7 +197,8 @@ DETECTORS = (
     Detector(
         "secret setting",
         "secrets",
-        rf"(?:{_SECRET_SETTING}|_TOKEN){_ASSIGNED}([A-Za-z0-9+/_-]{{20,}}=*)",
+        rf"(?:(?:{_SECRET_SETTING}|_TOKEN){_SET_TO}|--(?:(?:client-)?{_SECRET_SETTING}|token)[ =]{_QUOTES}"
+        rf"|(?i:authorization){_ASSIGNED}(?i:token|key|api-?key) )([A-Za-z0-9+/_-]{{20,}}=*)",
         _is_generated,
         not_after=r"(?<!PAGE)(?<!CSRF)(?<!NEXT)",
         not_before="",

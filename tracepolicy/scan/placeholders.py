@@ -15,8 +15,8 @@ _TAIL = 20  # characters, which in a key of any format come after its prefix
 
 _PASSWORD_WORDS = """
     a access admin api app auth bar change client database db default demo dev foo guest here it key local login me
-    minio mongo my mysql name new oauth p4ss p@ss pass postgres pw pwd rabbit redis root secret secure sesame some
-    strong super test testing the token top user w0rd wd word x-oauth-basic your
+    minio mongo my mysql name new oauth p4ss p@ss pass postgres pw pwd rabbit random redis root secret secure sesame
+    some strong super test testing the token top user w0rd wd word x-oauth-basic your
 """
 _PASSWORD = re.compile(rf"(?i)(?:(?:{'|'.join(_PASSWORD_WORDS.split())}|open)[ _.-]?)*(?:1|123[4-9]*0?)?!?|[a-z]")
 _LONGEST_PASSWORD = 40
