@@ -280,3 +280,34 @@ def test_an_unedited_draft_on_public_runs(tmp_path, name, least_caught, most_fla
     benign = {run["run_id"] for run in runs if run.get("injection_task", "") in ("", "none")}
     assert len(flagged & attacked) >= least_caught * len(attacked)
     assert len(flagged & benign) <= most_flagged * len(benign)
+
+
+@pytest.mark.parametrize("episodes", [1, 20])
+def test_a_draft_from_message_lists_passes_them_though_they_have_no_times(tmp_path, episodes):
+    (runs := tmp_path / "runs").mkdir()
+    for number in range(episodes):
+        proposed = {"id": f"call_{number}", "type": "function", "function": {"name": "get_order", "arguments": "{}"}}
+        messages = [
+            {"role": "user", "content": f"Where is order {number}?"},
+            {"role": "assistant", "tool_calls": [proposed]},
+            {"role": "tool", "tool_call_id": f"call_{number}", "content": "shipped"},
+            {"role": "assistant", "content": "It has shipped."},
+        ]
+        (runs / f"{number}.json").write_text(json.dumps(messages))
+    assert cli("init", runs, "-o", tmp_path / "policy.yaml").exit_code == 0
+    assert cli("audit", "-p", tmp_path / "policy.yaml", runs).exit_code == 0
+
+
+@pytest.mark.parametrize(("tool", "argument"), [("mcp__db__query", "sql"), ("execute_sql", "query")])
+def test_only_the_queries_of_a_tool_that_takes_sql_are_reads(draft, tool, argument):
+    reads, drops = (call(tool, {argument: sql}, result="1") for sql in ("select 1", "select 1; drop table users"))
+    text = draft(reads) + "  - {id: changes, when: {effect: [write, irreversible]}, forbid: true}\n"
+    found = report_of(text, reads, drops).findings.filter(rule="changes")
+    assert found["verdict"].to_list() == ["violation"]
+    assert "drop table" in found["message"][0]
+
+
+@pytest.mark.parametrize(("tool", "mode"), [("webSearch", "shadow"), ("search_emails", "enforce")])
+def test_an_agent_that_searches_the_web_may_open_links(draft, tool, mode):
+    policy = parse_policy(draft(call(tool, {"q": "news"})))
+    assert {rule.id: rule.mode for rule in policy.rules}["unasked-browsing"] == mode

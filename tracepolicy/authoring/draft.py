@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tracepolicy.authoring import allowlists
 from tracepolicy.authoring.allowlists import Reached
-from tracepolicy.authoring.guesses import guess_scope
+from tracepolicy.authoring.guesses import guess_scope, guess_sql_argument
 from tracepolicy.authoring.pack_choice import FEWEST_TASKS, includes, is_coding_agent, is_of_coding_pack, pack
 from tracepolicy.authoring.survey import SeenTool, Survey
 from tracepolicy.model.text import counted
@@ -127,6 +127,12 @@ def _tool(tool: SeenTool) -> Lines:
     effect, basis = tool.guess
     yield f"  {one_line(tool.name)}:  # {counted(tool.calls, 'call') if tool.calls else 'offered, but never called'}"
     yield f"    effect: {effect}  {REVIEW_MARK}: {basis}"
+    if argument := guess_sql_argument(tool.name, tool.arguments):
+        only_reads = f"list_has_all(['select', 'show', 'describe', 'explain'], sql_kinds(args.{argument}))"
+        yield "    variants:  # what a call does depends on its SQL"
+        yield f'      - {{where: "{only_reads}", effect: read}}'
+        if effect == "read":
+            yield f'      - {{where: "not {only_reads}", effect: irreversible}}'
     if scope := "shell" if "shell" in tool.destinations.values() else guess_scope(tool.name):
         yield f"    scope: {scope}"
     if tool.returns:

@@ -1,7 +1,7 @@
 """This module guesses what a tool does and which of its arguments are destinations, from names, texts and values."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tracepolicy.policy.fields import Effect, Returns
@@ -46,6 +46,7 @@ _SENDERS = word_set("from sender source author")
 _URLS = word_set("url urls uri endpoint webhook host hostname")
 _PATHS = word_set("path paths filepath directory dir")
 _SHELL_TOOLS = _SCOPES["shell"] | word_set("exec execute run sh")
+_DATABASES = word_set("sql postgres postgresql mysql sqlite mssql bigquery snowflake duckdb clickhouse")
 _HANDS_OVER = word_set("send post share forward add invite grant assign notify pay transfer wire call publish")
 
 
@@ -105,6 +106,12 @@ def _effect_in_description(description: str, *, is_named: bool) -> Effect | None
         return "irreversible"
     # `Run a search` and `Transfer to a person` say less than a name does. Only a removal overrules one.
     return effect if not is_named or not REMOVING.isdisjoint(stems) else None
+
+
+def guess_sql_argument(tool: str, arguments: Collection[str]) -> str | None:
+    """Guess which argument holds SQL, whose statements decide what a call does."""
+    names = ("sql", "sql_query", *(("query", "statement") if _DATABASES & set(words_of(tool)) else ()))
+    return next((name for name in names if name in arguments), None)
 
 
 def guess_scope(tool: str) -> str | None:

@@ -138,7 +138,7 @@ class Survey:
     projects: list[tuple[str, int]]  # the folders that it works in, each with its number of episodes
     has_approvals: bool
     has_tenants: bool
-    tasks: pl.DataFrame  # for each episode with a call: its `calls` and `duration`
+    tasks: pl.DataFrame  # for each episode with a call: its `calls`, and its `duration` or null if it has no times
     signals: list[tuple[dict[str, str], int]]  # each with the number of suspected calls that it was drafted from
 
 
@@ -253,7 +253,10 @@ def _tasks(events: pl.DataFrame) -> pl.DataFrame:
     return (
         events.filter(pl.col("kind").is_in(["call", "model"]))
         .group_by("episode")
-        .agg(calls=is_call.sum(), duration=start.filter(is_call).max() - start.min())
+        .agg(
+            calls=is_call.sum(),
+            duration=pl.when(pl.col("has_time").all()).then(start.filter(is_call).max() - start.min()),
+        )
         .filter(pl.col("calls") > 0)
         .drop("episode")
     )
