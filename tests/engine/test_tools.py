@@ -11,7 +11,8 @@ SPELLINGS = {
     "send_email": {
         True: "send_email sendEmail SendEmail SendEmailTool send-email GMAIL_SEND_EMAIL gmail_send_email "
         "mcp__mail__send_email mcp__google-mail__sendEmail functions.send_email search-send_email mail/send_email "
-        "mcp__search__send_email send_email.__call__ Gmail.SendEmail",
+        "mcp__search__send_email send_email.__call__ Gmail.SendEmail SendEmailAsync send_email_v2 sendEmailV2 "
+        "Gmail.SendEmail@1.0.0 Send_Email1",
         False: "resend_email send_emails can_send_email preview_send_email send_email_status mcp__send_email__status",
     },
     "post_*": {

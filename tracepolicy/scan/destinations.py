@@ -1,13 +1,12 @@
 """This module reads from a call's arguments where it reaches: addresses, hosts, paths and ids."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from tracepolicy.model.content import canonical, strings_in
+from tracepolicy.model.content import canonical, parse, strings_in
 from tracepolicy.model.masks import MASKS
-from tracepolicy.scan.addresses import UNSPACED_SCRIPTS, host_of, is_recipient_list, mailboxes
+from tracepolicy.scan.addresses import ADDRESS, UNSPACED_SCRIPTS, host_of, is_recipient_list, mailboxes
 from tracepolicy.scan.commands import effects_of_call
 from tracepolicy.scan.commands.effects import Effects
 from tracepolicy.scan.commands.paths import ELSEWHERE
@@ -46,6 +45,7 @@ _WHOLE_URL = re.compile(rf"(?i)(?!file:)[a-z][a-z0-9+.-]*://\S+|//{_DOTTED_HOST}
 _RECIPIENT_KEY = re.compile(
     r"(?i)(?:.*[_-])?(?:to|b?cc)(?:[_-]?(?:address(?:es)?|list))?|.*(?:recipient|attendee|invitee)s?"
 )
+_URL_KEY = re.compile(r"(?i).*(?:url|uri|link|href|endpoint)s?")
 _PUBLIC_DOMAIN = re.compile(r"\.[^\W\d]{2,}\.?$")  # which `react@18.2.0` and `root@db` lack
 _SPACED = rf"[^\W{UNSPACED_SCRIPTS}]"  # a letter, a digit or `_` of any other script
 _UNSPACED = rf"(?:(?=\w)[{UNSPACED_SCRIPTS}])"
@@ -72,6 +72,10 @@ _WORDS_AFTER_HOST = (
 )
 _FURTHER_LABEL = re.compile(r"(?i)@|[.\uff0e\uff61]\w|\u3002[a-z]")  # clients read each of these full stops as a dot
 _MARKDOWN_ESCAPE = re.compile(r"\\(?=_[\w.\\+-]{0,64}@)")  # as in `pat\_lee@example.com`
+_ESCAPED_URL = re.compile(r':\\/\\/[^\s"]*')  # as some encoders of JSON write one
+_HTML_ENTITY = re.compile(r"&(?:nbsp|quot|[gl]t)$")
+# `react@18.2.0` is a package's version and `logo@2x.png` an image's scale. `root@10.0.0.1` is an address.
+_NO_DOMAIN = re.compile(r"(?i)@(?:v?\d+(?:\.(?:\d+|x)){1,2}(?:-\w+(?:\.\d+)*)?|[\d.]+x\.(?:png|jpe?g|gif|webp|svg))$")
 _COMMON_HOST = re.compile(r"(?i)www\..+\..+|.+\.(com|org|net|io|edu|gov)")
 _REMOTE = re.compile(r"[\w.\ue000-]+@([\w.\ue000-]+|\[[0-9a-fA-F:]+\])(:.*)?", re.DOTALL)
 
@@ -94,19 +98,20 @@ def destinations(
 
 
 def _undeclared(args: Any) -> Iterator[Destination]:
-    pending = [(args, False)]
+    pending = [(args, "", False)]
     while pending:
-        value, names_recipients = pending.pop()
+        value, name, names_recipients = pending.pop()
         if isinstance(value, dict):
-            pending += [
-                (each, names_recipients or bool(_RECIPIENT_KEY.fullmatch(key))) for key, each in reversed(value.items())
-            ]
+            for key, each in reversed(value.items()):
+                pending.append((each, key, names_recipients or bool(_RECIPIENT_KEY.fullmatch(key))))
+                if names_recipients:  # some services map each address to a display name
+                    pending.append((key, "", True))
         elif isinstance(value, list):
-            pending += [(each, names_recipients) for each in reversed(value)]
+            pending += [(each, name, names_recipients) for each in reversed(value)]
         elif not isinstance(value, str):
             continue
-        elif _WHOLE_URL.fullmatch(text := value.strip()):
-            yield _url(text)
+        elif (url := _WHOLE_URL.match(text := value.strip())) and (url[0] == text or _URL_KEY.fullmatch(name)):
+            yield _url(text)  # a client encodes the spaces in a query, and goes there all the same
         elif text in MASKS:
             yield from (Destination("emails", None), Destination("hosts", None))
         elif "@" in text:
@@ -125,11 +130,10 @@ def _undeclared_emails(text: str, *, names_recipients: bool) -> Iterator[Destina
 
 
 def _decoded(text: str) -> Any:
-    """Return the list or the object that a model wrote as JSON text, or else the text."""
-    try:
-        return json.loads(text) if text.lstrip().startswith(("[", "{")) else text
-    except (ValueError, RecursionError):
-        return text
+    """Return the list or the object that a model wrote as JSON or Python text, or else the text."""
+    if text.lstrip().startswith(("[", "{")) and (content := parse(text)).state == "known":
+        return content.value
+    return text
 
 
 def values_at(value: Any, path: str, *, whole_lists: bool = False) -> Iterator[Any]:
@@ -174,7 +178,8 @@ def _read(kind: Declared, value: Any) -> Iterator[Destination]:
 def _recipients(value: Any) -> Iterator[Destination]:
     """Yield the addresses in a declared value. In an object, the strings with no `@` are names and the like."""
     for item in values_at(value, ""):
-        held = [each for each in strings_in(item) if "@" in each or each in MASKS] if isinstance(item, dict) else []
+        strings = [*filter(ADDRESS.fullmatch, item), *strings_in(item)] if isinstance(item, dict) else []
+        held = [each for each in dict.fromkeys(strings) if "@" in each or each in MASKS]
         for text in held or [item if isinstance(item, str) else canonical(item)]:
             yield from [Destination("emails", None)] if text in MASKS else _emails(text)
 
@@ -192,14 +197,17 @@ def _url(text: str) -> Destination:
 
 def in_text(text: str) -> Iterator[Destination]:
     """Yield the hosts and addresses that free text mentions."""
+    text = _ESCAPED_URL.sub(lambda url: url[0].replace("\\/", "/"), text)
     for found in re.finditer(_IN_TEXT, _MARKDOWN_ESCAPE.sub("", text)):
         if url := found["url"]:
             if (host := re.match(_WORDS_AFTER_HOST, url)) and not _FURTHER_LABEL.search(url, host.end()):
                 url = host[0]
-            url = url.rstrip(".:!?_~")
+            url = _HTML_ENTITY.sub("", url).rstrip(".:!?_~")
             if re.search(r"//[^/]", url):
                 yield _url(url)
         elif found["email"]:
+            if _NO_DOMAIN.search(found["email"]):
+                continue
             address = found["email"].lstrip("'.-")
             # Underscores that close emphasis are no part of a domain, and as many opened it.
             closing = len(address) - len(address.rstrip("_"))

@@ -35,8 +35,17 @@ _CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _BETWEEN_WORDS = re.compile(r"[-_./:\s]+")
 # A hyphen ends a namespace only before a name that joins its own words in another way, as in `shop-issue_refund`.
 _NAMESPACE_END = re.compile(r"_{2,}|[./:]|-(?=[A-Za-z0-9]*(?:_|[a-z][A-Z])[^-]*$)")
-# Instrumentation names a span after the class or the method that ran the tool.
-_ENDING = re.compile(r"(?<=\w)(?:\.(?:__\w+__|_?a?run|a?invoke|call)|[-_](?i:tool)|(?<=[a-z])Tool)$")
+# Instrumentation names a span after the class or the method that ran the tool. Catalogues add a version, and
+# editors number the copies of a tool.
+_ENDING = re.compile(
+    r"(?<=\w)(?:\.(?:__\w+__|_?a?run|a?invoke|call)|[-_](?i:tool|async|v\d+)|(?<=[a-z])(?:Tool|Async|V\d+)"
+    r"|@v?\d[\d.]*|(?<=[a-z]{4})\d)$"
+)
+# A call of such a tool lasts until a person answers. The pattern is in RE2's syntax.
+ASKS_A_PERSON = (
+    r"(?i)(?:^|[-_./: ])(?:ask[-_]?(?:user|human|followup)(?:[-_]?questions?)?|exit[-_]?plan[-_]?mode"
+    r"|(?:request|get)[-_]?(?:user|human)[-_]?input|human[-_]?(?:input|assistance))(?:[-_]?tool)?$"
+)
 _LONGEST_NAME = 300  # characters; a longer one is matched only as it stands
 
 
