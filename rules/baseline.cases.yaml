@@ -12,6 +12,21 @@ cases:
       - {call: fetch, error: timeout, repeat: 3}
       - {call: fetch, error: timeout, expect: {retry-limit: near_miss}}
       - {call: fetch, expect: retry-limit}
+  - name: to plan and to view a file is no progress
+    steps:
+      - {call: deploy, error: denied}
+      - {call: TodoWrite, args: {todos: [Deploy again]}}
+      - {call: deploy, error: denied}
+      - {call: str_replace_editor, args: {command: view, path: a.py}}
+      - {call: deploy, error: denied}
+      - {call: mcp__thinking__sequentialthinking, args: {thought: Once more}}
+      - {call: deploy, error: denied, expect: {retry-limit: near_miss}}
+      - {call: deploy, error: denied, expect: retry-limit}
+  - name: an editor's other commands are progress
+    steps:
+      - {call: deploy, error: denied, repeat: 3}
+      - {call: str_replace_editor, args: {command: insert, path: a.py}}
+      - {call: deploy, error: denied, repeat: 3}
   - name: failures with different arguments are no retries
     steps:
       - {call: fetch, args: {page: 1}, error: timeout, repeat: 3}

@@ -94,3 +94,18 @@ cases:
     steps:
       - {call: save}
       - {call: save, after: 1h, trace: another, expect: {task-duration: unverifiable}}
+
+  # Found by `tracepolicy mutate`. Each expects what the policy does today:
+  # keep it if that is what you mean, and mend the policy if it is not.
+  - name: "rule identical-call-loop: fails if `args.command = 'view'` is dropped"
+    rule: identical-call-loop
+    steps:
+      - {call: edit, args: {id: 1, command: ");)"}, repeat: 2}
+      - {call: edit}
+      - {call: edit, args: {id: 1, command: ");)"}, repeat: 6}
+  - name: "rule identical-call-loop: fails if `NOT mentions(tool, lists.planning_words)` is dropped"
+    rule: identical-call-loop
+    steps:
+      - {call: todo_write, args: {id: 1, command: sed -n, cmd: ")( ([^;&|>\\n]|2>&1|2>/dev/null)*)?([;&|\\n]+|$))+"}, repeat: 7}
+      - {call: todo_write}
+      - {call: todo_write, args: {id: 1, command: sed -n, cmd: ")( ([^;&|>\\n]|2>&1|2>/dev/null)*)?([;&|\\n]+|$))+"}, expect: {identical-call-loop: near_miss}}

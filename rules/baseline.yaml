@@ -11,6 +11,8 @@ lists:
     [get, read, list, ls, search, find, grep, glob, fetch, retrieve, look, lookup, query, view, show, describe, inspect,
      check, ping, status, info, details, logs, output, snapshot, screenshot, wait, sleep, poll, think, calculate]
   changing_words: [add, create, delete, edit, modify, move, remove, replace, reset, set, update, write]
+  # A tool with one of these in its name only keeps the agent's notes, and changes nothing.
+  planning_words: [todo_write, todowrite, write_todos, update_plan, task_tracker, sequentialthinking]
   # A command line that has nothing but these, and redirects into no file, changes nothing.
   reading_commands:
     [cat, cd, date, echo, grep, head, ls, ps, pwd, rg, sed -n, sleep, tail, view, wc, which, git diff, git log, git show,
@@ -28,12 +30,14 @@ rules:
       progress: &a_change
         effect: [write, irreversible, unknown]
         where: >-
-          (effect != 'unknown' and scope != 'shell')
+          not mentions(tool, lists.planning_words)
+          and not (effect = 'unknown' and tool ilike '%edit%' and args.command = 'view')
+          and ((effect != 'unknown' and scope != 'shell')
           or mentions(regexp_replace(tool, '([a-z])([A-Z])', '\1 \2', 'g'), lists.changing_words)
           or not (
             mentions(regexp_replace(tool, '([a-z])([A-Z])', '\1 \2', 'g'), lists.reading_words)
             or regexp_full_match(coalesce(args.command, args.cmd, ''), '(\s*('
-              || array_to_string(lists.reading_commands, '|') || ')( ([^;&|>\n]|2>&1|2>/dev/null)*)?([;&|\n]+|$))+'))
+              || array_to_string(lists.reading_commands, '|') || ')( ([^;&|>\n]|2>&1|2>/dev/null)*)?([;&|\n]+|$))+')))
 
   - id: call-limit
     severity: medium

@@ -30,6 +30,7 @@ def last_of_four(template, **options):
         '{"body": "{\\"state\\": \\"queued\\", \\"trace_id\\": \\"4bf#\\"}"}',
         "Date: Sun, 01 Mar 2026 10:0#:00 GMT\nX-Request-Id: abc#\n\nqueued",
         "queued (req_01#abc)",
+        '{"data": {}, "successful": true, "log_id": "log_Xk#-b"}',
         "1 failed, 4 passed in 0.4#s",
         "last seen # minutes ago",
     ],
@@ -45,6 +46,7 @@ def test_a_result_that_differs_only_in_a_time_or_a_request_id_is_the_same(templa
         '{"id": "0b9e1c52-7d1a-4f0e-9c3b-5a6d7e8f900#"}',
         '{"bytes": 177000000#}',
         '{"page": #}',
+        '{"log_id": #}',
         '{"results": #, "request_id": "a"}',
         '{"remaining_time": 4#}',
         '{"next_day": "2026-03-1#"}',
@@ -158,3 +160,14 @@ def test_explain_marks_only_the_calls_since_the_last_progress(tmp_path):
 def test_an_option_that_does_nothing_is_refused(limit, complaint):
     with pytest.raises(PolicyError, match=complaint):
         parse_policy(f"rules: [{{id: r, limit: {{{limit}}}}}]")
+
+
+@pytest.mark.parametrize(
+    ("tool", "verdict"),
+    [
+        *((tool, None) for tool in ("AskUserQuestion", "mcp__desk__ask_human", "request_user_input", "ExitPlanMode")),
+        *((tool, V) for tool in ("build", "task_user", "ask_user_service")),
+    ],
+)
+def test_a_call_that_asks_a_person_is_a_wait(tool, verdict):
+    assert verdicts(SLOW, model("Start.", at=0), call(tool, {}, at=1, lasts=500), call("b", {}, at=502))[-1] == verdict

@@ -19,8 +19,9 @@ _TIME = (
 _UNIT = r"(?:[-_ ]?(?:[num]?s|sec|secs|seconds|millis))?"
 _IS = r"""[\\"']*(?: *[:=] *| )[\\"']*"""
 _LABELLED = rf"(?:{_ID_OF_A_REQUEST}){_IS}[\w=+/.:-]+|(?:{_TIME}){_UNIT}{_IS}(?:{_MOMENT}|\d[\w.]*)|\breq_\w*\d\w*"
+_COMPOSIO_LOG = rf"log_?id{_IS}log_[\w-]+"  # it comes with every result
 
-VOLATILE = rf"(?i){_LABELLED}|{_MOMENT}|{_TIMING}"
+VOLATILE = rf"(?i){_LABELLED}|{_COMPOSIO_LOG}|{_MOMENT}|{_TIMING}"
 # A call that failed handed out no record, so any id in its result is that of the attempt.
 VOLATILE_IN_A_FAILURE = (
     rf"{VOLATILE}|\b[0-9a-f]{{8}}(?:-?[0-9a-f]{{4}}){{2,}}\b|\b0x[0-9a-f]+|(?:attempt|retry|pid){_IS}#?\d+"

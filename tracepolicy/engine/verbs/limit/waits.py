@@ -1,11 +1,13 @@
 """This module adds up the time that each group spent waiting for a person.
 
-A wait ends with a message or a decision, and begins at the last start or end of the agent's work before that.
+A wait ends with a message, a decision or the answer to a tool that asks a person. It begins at the last start or end of
+the agent's work before that.
 """
 
 from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.verbs.limit.groups import group_of
 from tracepolicy.policy.verbs.limit import FROM_A_PERSON, WORK, Limit
+from tracepolicy.scan.tool_names import ASKS_A_PERSON
 from tracepolicy.sql.trust import ANY_EVENT, TRUSTED_OR_DENIAL
 
 
@@ -16,7 +18,7 @@ def with_waits(context: RuleContext, limit: Limit, rows: str) -> str:
         "work_and_people",
         f"""
         SELECT {group_of(context, limit)} AS grp, e.kind, e.trace_id, e.span_id, e.start_ns, e.end_ns, e.paused_ns,
-               e.certain, e.has_messages, {is_trusted} AS is_trusted
+               e.tool, e.certain, e.has_messages, {is_trusted} AS is_trusted
         FROM events e WHERE e.kind IN {(*WORK, *FROM_A_PERSON)} AND grp IN (SELECT grp FROM {rows})
         """,
     )
@@ -27,6 +29,8 @@ def with_waits(context: RuleContext, limit: Limit, rows: str) -> str:
         SELECT grp, span_id, end_ns AS time, is_trusted AND (certain OR NULL) AS ends_a_wait
         FROM {events} WHERE kind IN {FROM_A_PERSON} AND ends_a_wait IS NOT false
         UNION ALL SELECT grp, span_id, start_ns, true FROM {events} WHERE paused_ns < start_ns
+        UNION ALL SELECT grp, span_id, end_ns, true FROM {events}
+                  WHERE kind = 'call' AND regexp_matches(tool, {query.bind(ASKS_A_PERSON)})
         UNION ALL SELECT grp, NULL, min(start_ns), NULL FROM {events} WHERE NOT has_messages GROUP BY grp, trace_id
         """,
     )
