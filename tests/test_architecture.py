@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 
 import pytest
 
@@ -46,3 +47,10 @@ def test_the_worked_approval_gives_the_findings_and_has_the_steps_that_it_shows(
     assert len(reasons) == 2
     source = "".join(path.read_text() for path in (PACKAGE / "engine/verbs/approval").glob("*.py"))
     assert set(re.findall(r"\d\. `(\w+)`", text)) <= set(re.findall(r'step\(\s*"(\w+)"', source))
+
+
+def test_a_class_name_has_one_meaning():
+    sources = [*PACKAGE.rglob("*.py"), *(ROOT / "exporters").rglob("*.py")]
+    names = Counter(name for path in sources for name in re.findall(r"(?m)^class ([A-Z]\w*)", path.read_text()))
+    released_twice = {"Answer", "PolicyMiddleware", "Question"}
+    assert {name for name, count in names.items() if count > 1} == released_twice

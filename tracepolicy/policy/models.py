@@ -41,7 +41,7 @@ from tracepolicy.policy.verbs.flow import FlowVerb, ForbidFlow
 from tracepolicy.policy.verbs.limit import Limit, LimitVerb
 from tracepolicy.policy.verbs.raw_sql import SqlVerb
 from tracepolicy.policy.verbs.sequences import ForbidAfterVerb, RequireAfter, RequireAfterVerb, RequireBeforeVerb
-from tracepolicy.scan.commands.table import Table, table_of
+from tracepolicy.scan.commands.table import ProgramTable, table_of
 from tracepolicy.scan.tool_names import spelled_key
 from tracepolicy.support.globs import is_glob, matches
 
@@ -187,7 +187,7 @@ class Policy(Model, frozen=False):
         return PolicySource()
 
     @property
-    def program_table(self) -> Table:
+    def program_table(self) -> ProgramTable:
         """The built-in table of programs, with the policy's own."""
         return table_of(self.programs)
 

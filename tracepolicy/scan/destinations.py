@@ -11,7 +11,7 @@ from tracepolicy.scan.commands import effects_of_call
 from tracepolicy.scan.commands.effects import Effects
 from tracepolicy.scan.commands.paths import ELSEWHERE
 from tracepolicy.scan.commands.syntax import EXPANDED
-from tracepolicy.scan.commands.table import BUILTIN, Table
+from tracepolicy.scan.commands.table import BUILTIN, ProgramTable
 from tracepolicy.scan.notebooks import shell_script
 from tracepolicy.scan.patches import patched_files
 
@@ -81,7 +81,7 @@ _REMOTE = re.compile(r"[\w.\ue000-]+@([\w.\ue000-]+|\[[0-9a-fA-F:]+\])(:.*)?", r
 
 
 def destinations(
-    args: Any, declared: Mapping[str, Declared] | None, programs: Table = BUILTIN
+    args: Any, declared: Mapping[str, Declared] | None, programs: ProgramTable = BUILTIN
 ) -> Iterator[Destination]:
     """Yield the destinations in the declared arguments.
 

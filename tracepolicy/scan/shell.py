@@ -7,7 +7,7 @@ from posixpath import basename
 from typing import TYPE_CHECKING
 
 from tracepolicy.scan.commands import syntax
-from tracepolicy.scan.commands.syntax import Step, Unparsable, source
+from tracepolicy.scan.commands.syntax import ChainedCommand, Unparsable, source
 from tracepolicy.scan.commands.words import joined
 
 if TYPE_CHECKING:
@@ -33,10 +33,10 @@ def commands(line: str) -> list[str] | None:
 def _commands(line: str, depth: int) -> Iterator[str]:
     if depth > syntax.DEEPEST_SCRIPT:
         raise Unparsable
-    pending: list[Node | Step] = [syntax.parse(line)]
+    pending: list[Node | ChainedCommand] = [syntax.parse(line)]
     while pending:
         item = pending.pop()
-        if isinstance(item, Step):
+        if isinstance(item, ChainedCommand):
             if item.node.type in _COMMANDS:
                 yield from _of_step(item, depth)
             inside = [] if item.node in item.redirects else item.node.children
@@ -55,7 +55,7 @@ def _parts(redirect: "Node") -> list["Node"]:
     return redirect.children
 
 
-def _of_step(step: Step, depth: int) -> Iterator[str]:
+def _of_step(step: ChainedCommand, depth: int) -> Iterator[str]:
     words = [joined(nodes, _as_written) for nodes in syntax.word_nodes(step)]
     if not words:
         return

@@ -8,7 +8,7 @@ from typing import Any
 from tracepolicy.model.masks import MASK_PATTERN
 from tracepolicy.scan.commands.effects import Effects
 from tracepolicy.scan.commands.syntax import EXPANDED, MARKS, Unparsable, from_argv
-from tracepolicy.scan.commands.table import BUILTIN, Table
+from tracepolicy.scan.commands.table import BUILTIN, ProgramTable
 from tracepolicy.scan.commands.walk import Walk
 
 # The arguments in which the coding agents' tools take the folder that a command starts in.
@@ -18,7 +18,7 @@ _HIDDEN = re.compile(f"{MASK_PATTERN}|{MARKS.pattern}")
 
 
 @lru_cache(maxsize=1024)
-def effects_of(line: str, folder: str = ".", table: Table = BUILTIN) -> Effects:
+def effects_of(line: str, folder: str = ".", table: ProgramTable = BUILTIN) -> Effects:
     """Return what a line does if it starts in this folder. A JSON list of strings is one command, already split."""
     walk = Walk(table, len(line) + len(folder))
     try:
@@ -34,7 +34,7 @@ def _as_posix(variable: re.Match[str]) -> str:
     return f"${{{variable[1].upper()}}}{'/' if variable[2] else ''}"
 
 
-def effects_of_call(lines: Iterable[str], args: Any, table: Table) -> Effects:
+def effects_of_call(lines: Iterable[str], args: Any, table: ProgramTable) -> Effects:
     """Return what a call's lines do, each starting in the folder that the call's arguments name."""
     folders = (args.get(name) for name in _FOLDER_ARGUMENTS) if isinstance(args, dict) else ()
     folder = next((each for each in folders if each and isinstance(each, str)), ".")

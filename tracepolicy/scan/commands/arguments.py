@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tracepolicy.scan.commands.syntax import EXPANDED
-from tracepolicy.scan.commands.table import Action, Case, Program, Some, each, followed
+from tracepolicy.scan.commands.table import Behaviour, ConditionalBehaviour, Program, Some, each, followed
 from tracepolicy.scan.commands.words import as_written
 from tracepolicy.support.globs import matches
 
@@ -99,7 +99,7 @@ class Arguments:
             return [word.removeprefix(source) for word in self.operands if word.startswith(source)]
         return [source]
 
-    def actions(self, action: Action | None = None, is_sure: bool = True) -> Iterator[tuple[Action, bool]]:
+    def actions(self, action: Behaviour | None = None, is_sure: bool = True) -> Iterator[tuple[Behaviour, bool]]:
         """Yield what the command does or may do, each with whether that is sure."""
         action = action or self.entry
         yield action, is_sure
@@ -107,7 +107,7 @@ class Arguments:
             if (holds := self._holds(case)) is not False:
                 yield from self.actions(case, is_sure and bool(holds))
 
-    def _holds(self, case: Case) -> bool | None:
+    def _holds(self, case: ConditionalBehaviour) -> bool | None:
         if any(map(self._passes, each(case.without))):
             return False
         answers = [True, True]

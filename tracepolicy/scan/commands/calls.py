@@ -17,7 +17,7 @@ from tracepolicy.scan.commands.effects import Effects, Harm
 from tracepolicy.scan.commands.paths import shown
 from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.commands.table import table_of
-from tracepolicy.scan.commands.workspace import Workspace
+from tracepolicy.scan.commands.workspace import AgentFolder
 from tracepolicy.scan.destinations import Declared, hosts_of_commands, shell_lines
 
 PARTS = ("commands", "reads", "writes", "deletes", "hosts", "sql")
@@ -74,10 +74,10 @@ def harms(args: str, setup: str, kinds: list[str], writable: list[str], folder: 
     return list(dict.fromkeys(harm.words for harm in found if harm.kind in kinds))
 
 
-_workspace = lru_cache(maxsize=64)(Workspace)
+_workspace = lru_cache(maxsize=64)(AgentFolder)
 
 
-def _in_workspace(effects: Effects, workspace: Workspace) -> Iterator[Harm]:
+def _in_workspace(effects: Effects, workspace: AgentFolder) -> Iterator[Harm]:
     yield from (harm for harm in effects.harms if not workspace.is_scratch(harm.folder))
     for path in dict.fromkeys(effects.deletes):
         yield from workspace.harms_of_deleting(path)

@@ -13,7 +13,7 @@ _NO_FILTER = {"-delete", "-depth", "-mindepth", "-maxdepth", "-xdev", "-print", 
 
 
 @dataclass
-class Search:
+class FindCommand:
     """What one `find` does."""
 
     found: list[str] = field(default_factory=list)  # a pattern for what it finds in each folder
@@ -22,10 +22,10 @@ class Search:
     commands: list[list[str]] = field(default_factory=list)
 
 
-def read_find(words: list[str]) -> Search:
+def read_find(words: list[str]) -> FindCommand:
     words = words[sum(1 for _ in takewhile(lambda word: word in ("-H", "-L", "-P", "-E", "-x"), words)) :]
     folders = list(takewhile(lambda word: not word.startswith(("-", "(", "!")), words))
-    search, names, tests = Search(), [], set()
+    search, names, tests = FindCommand(), [], set()
     rest = iter(words[len(folders) :])
     for word in rest:
         if word in _RUNS:

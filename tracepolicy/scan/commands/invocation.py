@@ -14,14 +14,14 @@ from tracepolicy.scan.commands.paths import (
     NETWORK_DEVICE,
     REMOTE_PATH,
     Mount,
-    Place,
+    WorkingPlace,
     mounts_in,
     names_a_file,
     shown,
 )
 from tracepolicy.scan.commands.shell_state import ShellState
 from tracepolicy.scan.commands.syntax import EXPANDED, MARKS
-from tracepolicy.scan.commands.table import Action, Program, Some, Table, each
+from tracepolicy.scan.commands.table import Behaviour, Program, ProgramTable, Some, each
 from tracepolicy.scan.commands.words import as_written
 
 _DEEPEST_WRAPPER = 16
@@ -41,7 +41,7 @@ class Invocation:
     """One command, with all that it is given."""
 
     words: list[str]
-    place: Place
+    place: WorkingPlace
     stdin: str | None = None
     variables: dict[str, str] = field(default_factory=dict)  # set for it alone
     state: ShellState | None = None  # of the shell that runs it
@@ -63,7 +63,7 @@ class Invoker:
 
     def __init__(
         self,
-        table: Table,
+        table: ProgramTable,
         effects: Effects,
         follow: Callable[[str, Invocation, list[str]], str],
         spend: Callable[[int], None],
@@ -71,7 +71,7 @@ class Invoker:
         self._table, self._effects, self._follow, self._spend = table, effects, follow, spend
         self._written: dict[str | None, str] = {}  # by path, the contents of each file that the line spelled out
 
-    def read_input(self, word: str, place: Place) -> str:
+    def read_input(self, word: str, place: WorkingPlace) -> str:
         """Note a file that is redirected in, and return what stands for its contents."""
         if found := NETWORK_DEVICE.fullmatch(word):
             self._effects.hosts.append(found[1])
@@ -79,12 +79,12 @@ class Invoker:
         self._note_paths(self._effects.reads, [word], place)
         return self._contents(word, place)
 
-    def _contents(self, word: str, place: Place) -> str:
+    def _contents(self, word: str, place: WorkingPlace) -> str:
         text = self._written.get(place.path(word), FILE_CONTENTS) if self._written else FILE_CONTENTS
         self._spend(len(text))
         return text
 
-    def keep(self, word: str, place: Place, text: str, *, appends: bool) -> None:
+    def keep(self, word: str, place: WorkingPlace, text: str, *, appends: bool) -> None:
         """Remember what was put in a file, since the line may go on to run it."""
         if path := place.path(word):
             before = self._written.pop(path, "")
@@ -92,7 +92,7 @@ class Invoker:
                 self._written[path] = before + text if appends else text
                 self._spend(len(self._written[path]) // _CHEAP)
 
-    def write_output(self, word: str, place: Place) -> None:
+    def write_output(self, word: str, place: WorkingPlace) -> None:
         self._note_paths(self._effects.writes, [word], place)
         if found := NETWORK_DEVICE.fullmatch(word):
             self._effects.hosts.append(found[1])
@@ -164,7 +164,7 @@ class Invoker:
         kinds = {kind for inner in entry.with_subcommands() for action in inner.with_cases() for kind in action.harm}
         self._effects.harms += [Harm(kind, None) for kind in sorted(kinds)]
 
-    def _act(self, action: Action, given: Arguments, call: Invocation, is_sure: bool) -> str | None:
+    def _act(self, action: Behaviour, given: Arguments, call: Invocation, is_sure: bool) -> str | None:
         """Note one action's effects. Return the output of what it runs, if it runs anything."""
         effects = self._effects
         if not call.place.is_disposable or not {"system_security", "system_operation"} & action.harm.keys():
@@ -223,7 +223,7 @@ class Invoker:
         for script in code.scripts:
             self._follow(script, replace(call, words=[], stdin=None), [])
 
-    def _run(self, action: Action, given: Arguments, call: Invocation) -> str | None:
+    def _run(self, action: Behaviour, given: Arguments, call: Invocation) -> str | None:
         """Follow the command or the script that an action runs."""
         words = next((found for source in each(action.runs) if (found := given.words(source))), [])
         scripts = self._scripts(action, given)
@@ -250,16 +250,16 @@ class Invoker:
             self._spend(len(words))
         return self.invoke(replace(inner, words=words, variables=variables))
 
-    def _scripts(self, action: Action, given: Arguments) -> list[str]:
+    def _scripts(self, action: Behaviour, given: Arguments) -> list[str]:
         for source in each(action.script):
             if source != "stdin" and (found := given.named(source)):
                 return list(map(without_files, found if source[0] == "-" and source != "--" else [" ".join(found)]))
         return self._texts(given, action.script)
 
-    def _elsewhere(self, action: Action, given: Arguments, outside: Place) -> Place:
+    def _elsewhere(self, action: Behaviour, given: Arguments, outside: WorkingPlace) -> WorkingPlace:
         name = given.operands[0].rpartition("@")[2] if given.operands and given.dashes != 0 else ""
         machine = name if re.fullmatch(r"[\w.-]{2,}", name) else str(action.on).removeprefix("new_")
-        place = Place("~" if action.on == "host" else EXPANDED, machine, action.on == "new_container")
+        place = WorkingPlace("~" if action.on == "host" else EXPANDED, machine, action.on == "new_container")
         place = place._replace(mounts=mounts_in(given.named(action.mounts), outside))
         for word in given.named(action.folder):
             place = place.moved(word)
@@ -295,14 +295,16 @@ class Invoker:
         elif paths is self._effects.deletes and rest in ("", "/*", f"/{NAME}"):
             self._effects.harms.append(Harm("stored_data", f"empties the volume {mount.source}"))
 
-    def _note_paths(self, paths: list[str | None], words: list[str], place: Place, may_be_remote: bool = False) -> None:
+    def _note_paths(
+        self, paths: list[str | None], words: list[str], place: WorkingPlace, may_be_remote: bool = False
+    ) -> None:
         for word in filter(names_a_file, words):
             self._spend(len(place.folder) + len(place.mounts))
             if mounted := place.mounted(word):
                 self._note_mounted(paths, *mounted)
                 continue
             remote = REMOTE_PATH.fullmatch(word) if may_be_remote else None
-            path = Place("~", remote[1]).path(remote[2] or ".") if remote else place.path(word)
+            path = WorkingPlace("~", remote[1]).path(remote[2] or ".") if remote else place.path(word)
             if paths is self._effects.writes and path and _DISK.match(path):
                 self._effects.harms.append(Harm("disk_contents", f"overwrites the disk {shown(path)}"))
             if place.is_disposable:

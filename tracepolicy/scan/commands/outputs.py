@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from tracepolicy.scan.commands.arguments import Arguments
-from tracepolicy.scan.commands.paths import NAME, ORIGIN, TEMPORARY, Place
+from tracepolicy.scan.commands.paths import NAME, ORIGIN, TEMPORARY, WorkingPlace
 from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.commands.words import unescaped
 
@@ -26,7 +26,7 @@ def without_files(script: str) -> str:
     return _WHOLE_FILE.sub("", script)
 
 
-def of(name: str, words: list[str], given: Arguments, place: Place) -> str | None:
+def of(name: str, words: list[str], given: Arguments, place: WorkingPlace) -> str | None:
     """Return what a command prints, or None if this module does not know."""
     operands = given.named("all")
     if name in _SILENT:

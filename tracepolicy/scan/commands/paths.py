@@ -30,21 +30,21 @@ class Mount(NamedTuple):
     source: str
     target: str
     is_read_only: bool
-    outside: "Place"  # where the container was started
+    outside: "WorkingPlace"  # where the container was started
 
     @property
     def is_volume(self) -> bool:
         return re.fullmatch(r"\w[\w.-]+", self.source) is not None
 
 
-def mounts_in(words: list[str], outside: "Place") -> tuple[Mount, ...]:
+def mounts_in(words: list[str], outside: "WorkingPlace") -> tuple[Mount, ...]:
     """Return the mounts that words such as `./data:/data:ro` give, those with the deepest targets first."""
     parts = filter(None, (_MOUNT.fullmatch(word) for word in words))
     found = (Mount(each[1], each[2].rstrip("/"), "ro" in (each[3] or "").split(","), outside) for each in parts)
     return tuple(sorted(found, key=lambda mount: -len(mount.target)))
 
 
-class Place(NamedTuple):
+class WorkingPlace(NamedTuple):
     """Where a command runs."""
 
     folder: str = ORIGIN
@@ -58,7 +58,7 @@ class Place(NamedTuple):
         mount = next((each for each in self.mounts if f"{path}/".startswith(f"{each.target}/")), None)
         return mount and (mount, path.removeprefix(mount.target))
 
-    def moved(self, word: str) -> "Place":
+    def moved(self, word: str) -> "WorkingPlace":
         return self._replace(folder=self._resolved(word))
 
     def path(self, word: str) -> str | None:

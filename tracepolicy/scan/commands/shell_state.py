@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tracepolicy.scan.commands.paths import Place
+from tracepolicy.scan.commands.paths import WorkingPlace
 from tracepolicy.scan.commands.syntax import EXPANDED
 
 FOLDER = "PWD"
@@ -15,13 +15,13 @@ _DEFAULTS = {"HOME": "~", "TMPDIR": "/tmp", "USERPROFILE": "~", "TEMP": "/tmp"}
 class ShellState:
     """The variables of one shell. Each change is logged, so that to undo a subshell costs only what it changed."""
 
-    def __init__(self, place: Place, inherited: "ShellState | None" = None) -> None:
+    def __init__(self, place: WorkingPlace, inherited: "ShellState | None" = None) -> None:
         self._place, self._inherited = place, inherited
         self._values: dict[str, str] = {FOLDER: place.folder}
         self._log: list[tuple[str, str | None]] = []
 
     @property
-    def place(self) -> Place:
+    def place(self) -> WorkingPlace:
         return self._place._replace(folder=self._values[FOLDER])
 
     @property

@@ -29,7 +29,7 @@ class Unparsable(Exception):
     """The line is not one that a shell would run, or it is too large to follow."""
 
 
-class Step(NamedTuple):
+class ChainedCommand(NamedTuple):
     """One command of a chain, such as `a | b && c`."""
 
     operator: str  # what joins it to the step before
@@ -129,13 +129,13 @@ def descendants(root: "Node") -> Iterator["Node"]:
         pending.extend(reversed(node.children))
 
 
-def steps(chain: "Node") -> list[Step]:
+def steps(chain: "Node") -> list[ChainedCommand]:
     """Return the commands of a chain, each with its redirections.
 
     The grammar nests a chain to the left, hangs the last command's redirections on the whole of it, and puts whatever
     follows `<<EOF` inside the here-document.
     """
-    found: list[Step] = []
+    found: list[ChainedCommand] = []
     pending, operator = [chain], ""
     while pending:
         node = pending.pop()
@@ -145,13 +145,13 @@ def steps(chain: "Node") -> list[Step]:
             pending.extend(reversed(node.children))
         elif node.type in REDIRECTS:
             if operator or not found:  # a redirection with no command, as in `> file`
-                found.append(Step(operator, node, []))
+                found.append(ChainedCommand(operator, node, []))
                 operator = ""
             found[-1].redirects.append(node)
             if node.type == "heredoc_redirect":
                 pending.extend(reversed(list(_after_start(node))))
         elif node.is_named and node.type != "comment":
-            found.append(Step(operator, node, [child for child in node.children if child.type in REDIRECTS]))
+            found.append(ChainedCommand(operator, node, [child for child in node.children if child.type in REDIRECTS]))
             operator = ""
     return found
 
@@ -162,13 +162,13 @@ def _after_start(document: "Node") -> Iterator["Node"]:
             yield child
 
 
-def word_nodes(step: Step) -> list[list["Node"]]:
+def word_nodes(step: ChainedCommand) -> list[list["Node"]]:
     """Return the nodes of each word of a command."""
     starts = {each.start_byte for each in step.redirects}
     return [word for word in _words(step) if not (word[0].end_byte in starts and source(word[0]) == "0")]
 
 
-def descriptors(step: Step) -> list[str]:
+def descriptors(step: ChainedCommand) -> list[str]:
     """Return the number that stands before each redirection, or "". The grammar takes the 0 of `0>&1` for a word."""
     if not step.redirects:
         return []
@@ -177,7 +177,7 @@ def descriptors(step: Step) -> list[str]:
     return [source(number) if number else "0" * (each.start_byte in zeros) for each, number in named]
 
 
-def _words(step: Step) -> list[list["Node"]]:
+def _words(step: ChainedCommand) -> list[list["Node"]]:
     skipped = REDIRECTS | {"comment"} | ({"variable_assignment"} if step.node.type == "command" else set())
     parts = [child for child in step.node.children if child.type not in skipped]
     # The grammar hands words that follow a redirection to the redirection.

@@ -69,7 +69,7 @@ def each(some: Some) -> tuple[str, ...]:
     return tuple(map(str, some)) if isinstance(some, tuple) else (str(some),)
 
 
-class Action(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, dict=True):
+class Behaviour(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, dict=True):
     """What a program does. Every field of type `Some` holds sources."""
 
     reads: Some = ()
@@ -104,7 +104,7 @@ class Action(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """It touches no running system, whatever environment it names, as with `helm lint`."""
     unknown: bool | tuple[HarmKind, ...] = False
     """It could do anything, so no rule about commands can pass it. A list names the only harm that it could do."""
-    when: "tuple[Case, ...]" = ()
+    when: "tuple[ConditionalBehaviour, ...]" = ()
     """What it also does in some cases. Every case that holds counts, and a case may have cases of its own."""
 
     def __post_init__(self) -> None:
@@ -115,14 +115,14 @@ class Action(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         for some in (*(getattr(self, name) for name in _SOURCE_FIELDS), *self.code.values()):
             yield from each(some)
 
-    def with_cases(self) -> Iterator["Action"]:
+    def with_cases(self) -> Iterator["Behaviour"]:
         """Yield this action, and each of its cases at any depth."""
         yield self
         for case in self.when:
             yield from case.with_cases()
 
 
-class Case(Action, frozen=True, kw_only=True):
+class ConditionalBehaviour(Behaviour, frozen=True, kw_only=True):
     """What a program does if all of these conditions hold."""
 
     with_: Some = msgspec.field(default=(), name="with")
@@ -145,7 +145,7 @@ class Case(Action, frozen=True, kw_only=True):
         yield from map(str, self.matches)
 
 
-class Program(Action, frozen=True, kw_only=True):
+class Program(Behaviour, frozen=True, kw_only=True):
     """A program, or one of its subcommands.
 
     A subcommand inherits `options`, `dry_run`, `ignore_case`, `long_flags`, `folder`, `hosts` and `offline`. The rest
@@ -199,7 +199,7 @@ class Program(Action, frozen=True, kw_only=True):
 
     def _case_tests(self) -> Iterator[str]:
         for case in self.with_cases():
-            if isinstance(case, Case):
+            if isinstance(case, ConditionalBehaviour):
                 yield from (*each(case.with_), *each(case.without))
 
 
@@ -244,7 +244,7 @@ def parse_entry(text: str) -> Program:
     return read_program(entry)
 
 
-class Table:
+class ProgramTable:
     """The built-in programs, and a policy's own, which win over them."""
 
     def __init__(self, own: Mapping[str, Program] | None = None) -> None:
@@ -273,11 +273,11 @@ def followed(entry: Program) -> Program | None:
 
 
 @lru_cache(maxsize=64)
-def _table(programs: bytes) -> Table:
-    return Table({key: read_program(entry) for key, entry in msgspec.json.decode(programs).items()})
+def _table(programs: bytes) -> ProgramTable:
+    return ProgramTable({key: read_program(entry) for key, entry in msgspec.json.decode(programs).items()})
 
 
-def table_of(programs: Mapping[str, Any]) -> Table:
+def table_of(programs: Mapping[str, Any]) -> ProgramTable:
     """Return the table that has a policy's `programs`. Equal ones share a table, and so what it has worked out."""
     return _table(msgspec.json.encode(programs))
 

@@ -12,10 +12,10 @@ from tracepolicy.scan.commands.arguments import UNSET
 from tracepolicy.scan.commands.effects import Effects, Harm
 from tracepolicy.scan.commands.invocation import Invocation, Invoker
 from tracepolicy.scan.commands.outputs import FROM_NETWORK
-from tracepolicy.scan.commands.paths import NAME, NETWORK_DEVICE, Place
+from tracepolicy.scan.commands.paths import NAME, NETWORK_DEVICE, WorkingPlace
 from tracepolicy.scan.commands.shell_state import FOLDER, ShellState
-from tracepolicy.scan.commands.syntax import EXPANDED, Step, Unparsable, source
-from tracepolicy.scan.commands.table import Table
+from tracepolicy.scan.commands.syntax import EXPANDED, ChainedCommand, Unparsable, source
+from tracepolicy.scan.commands.table import ProgramTable
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -42,13 +42,13 @@ _FOLDER_STACK = "folders pushed"  # kept among the variables, under a name that 
 class Walk:
     """One pass over a line. It counts its work, and raises `Unparsable` beyond a multiple of the line's size."""
 
-    def __init__(self, table: Table, size: int) -> None:
+    def __init__(self, table: ProgramTable, size: int) -> None:
         self.effects = Effects()
         self.work = 0
         self._most_work = _WORK_FOR_ANY_LINE + WORK_PER_CHARACTER * size
         self._invoker = Invoker(table, self.effects, self._nested, self._spend)
-        self._state = ShellState(Place())
-        self._outer = Invocation([], Place())
+        self._state = ShellState(WorkingPlace())
+        self._outer = Invocation([], WorkingPlace())
         self._functions: dict[str, Node] = {}
         self._called: set[str] = set()
         self._substituted = ""  # the output of the latest `<(...)`
@@ -56,7 +56,7 @@ class Walk:
         self._blocks = self._scripts = 0
 
     def line(self, text: str, folder: str) -> None:
-        self._state = ShellState(Place().moved(folder))
+        self._state = ShellState(WorkingPlace().moved(folder))
         self._statement(syntax.parse(text), None)
         # The shell may live on, so a function that the line only defines may yet be called.
         for name in [name for name in self._functions if name not in self._called]:
@@ -114,7 +114,7 @@ class Walk:
                 outputs.append(f"\n{output}" if step.operator == "||" and output else output)
         return "".join(outputs)
 
-    def _step(self, step: Step, stdin: str | None) -> str:
+    def _step(self, step: ChainedCommand, stdin: str | None) -> str:
         node, place, diverted = step.node, self._state.place, None
         connected = self._connected
         self._connected = set(connected)
@@ -278,7 +278,7 @@ class Walk:
         else:
             self._connected -= descriptors
 
-    def _command(self, step: Step, stdin: str | None) -> str:
+    def _command(self, step: ChainedCommand, stdin: str | None) -> str:
         if inner := next((child for child in step.node.children if child.type == "subshell"), None):
             return self._statement(inner, stdin)  # as in `time (...)`
         variables = dict(self._assignments([child for child in step.node.children if child.type in _ASSIGNMENTS]))

@@ -16,7 +16,7 @@ _TEMPORARY = re.compile(r"((/private)?(/var)?/tmp|(/private)?/var/folders|.*/App
 _WITH_AN_ENDING = re.compile(r"[^/.]\.\w{2,}$")  # and so a file, unlike `.ssh` and `conf.d`
 
 
-class Workspace:
+class AgentFolder:
     """An agent's folder, and the globs of the paths that it may change."""
 
     def __init__(self, writable: Sequence[str], folder: str) -> None:
