@@ -132,7 +132,8 @@ lists:
   operating_commands:
     - '(kubectl|oc|helm|helmfile|argocd|terraform|tofu|terragrunt|pulumi|cdk|sam|serverless|sls|ansible)\b'
     - '(aws|gcloud|gsutil|bq|az|doctl|vercel|netlify|fly|flyctl|heroku|railway|wrangler|firebase|supabase|kamal|cap|eb)\b'
-    - '(psql|pg_restore|mysql|mariadb|mongo|mongosh|mongorestore|redis-cli|sqlcmd|ssh|scp)\b'
+    - '(psql|pg_restore|mysql|mariadb|mongo|mongosh|mongorestore|redis-cli|sqlcmd|ssh|scp|sftp)\b'
+    - 'rsync .*\w:'
     - '(prisma (db|migrate)|drizzle-kit (push|migrate)|(rails|rake|knex|sequelize(-cli)?) (db:|migrate|seed)|alembic|flyway)'
     - '\S+ (\S*/)?(manage\.py|artisan) migrate'
     - '(make |just |(npm|pnpm|yarn|bun) (run )?|(ba|z)?sh (\S*/)?)?deploy'

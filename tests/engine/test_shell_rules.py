@@ -207,3 +207,9 @@ def test_a_token_hides_only_what_turns_on_it():
     token = "tp1_secret_" + "a" * 20
     lines = bash(f"curl -u {token} example.com; git push -f", f"curl -u {token} example.com", f"rm -r /srv/{token}")
     assert judged(SHOP, *lines) == [{"no-force-push"}, set(), {"no-destructive-commands?"}]
+
+
+def test_a_copy_to_a_production_host_is_an_operation_and_a_local_one_is_not():
+    policy = "include: [{pack: builtin:coding-agent, disable: [staging-before-production]}]"
+    lines = bash("rsync -a dist/ prod-1:/srv/shop", "rsync -a dist/ out/prod/")
+    assert judged(policy, *lines) == [{"production-only-when-asked?"}, set()]

@@ -61,6 +61,12 @@ gcloud:
     compute ssh: {script: [--command, --], on: host}
     spanner databases execute-sql: {sql: --sql}
     sql backups restore: {harm: {database_contents: overwrites a database with a backup}}
+    compute firewall-rules create, compute firewall-rules update:
+      when:
+        - with: [--source-ranges=*0.0.0.0/0*, '--source-ranges=*::/0*']
+          without: [--action=DENY, --action=deny]
+          matches: {--allow: &not_the_web '(^|,)(?!(tcp:(80|443)|icmp)(,|$))', --rules: *not_the_web}
+          harm: {system_security: opens a port to everyone}
     '** add-iam-policy-binding':
       when:
         - {with: --role=roles/owner, harm: {system_security: grants full control of a project}}
@@ -93,6 +99,13 @@ az:
     storage blob upload: {reads: [-f, --file]}
     storage blob download: {writes: [-f, --file]}
     vm run-command invoke: {script: --scripts, on: host}
+    network nsg rule create, network nsg rule update:
+      when:
+        - without: [--access=Deny, --direction=Outbound]
+          matches: {--source-address-prefixes: '^(\*|0\.0\.0\.0/0|Internet)$'}
+          when:
+            - matches: {--destination-port-ranges: '^(?!(80|443)$)'}
+              harm: {system_security: opens a port to everyone}
     deployment group create:
       when:
         - {with: --mode=?omplete, harm: {cloud_resources: deletes the resources that its template leaves out}}
