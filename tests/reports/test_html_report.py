@@ -30,6 +30,7 @@ from tests.reports.samples import (
 )
 from tests.support import call, decision, model, span_rows
 from tracepolicy.auditing.audit import audit_spans
+from tracepolicy.model.made_up_times import MADE_UP_TIMES
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.reports.document import Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.html import audit_page, document_page, pages
@@ -298,3 +299,15 @@ def test_it_holds_100_000_findings(browser, tmp_path):
         page.get_by_label("Search incidents").fill("run-99999-")
         page.locator(".incident").click()
         expect(page.locator("#episode h1")).to_have_text(many["message"][-1])
+
+
+@pytest.mark.parametrize("timed", [[], [call("pay", {}, conversation="timed", trace=9)]], ids=["alone", "mixed"])
+def test_a_finding_with_no_time_shows_none(browser, tmp_path, timed):
+    start = {"startTimeUnixNano": str(MADE_UP_TIMES.start), "endTimeUnixNano": str(MADE_UP_TIMES.start)}
+    untimed = call("pay", {}, conversation="untimed", attributes={"tracepolicy.untimed": True}) | start
+    with visiting(browser, report_url(tmp_path, FORBID_ALL, [untimed, *timed])) as page:
+        expect(page.locator("#overview")).to_contain_text("no time")
+        assert "1970" not in page.inner_text("main")
+        episodes(page).get_by_text("untimed", exact=True).click()
+        expect(page.locator("main")).to_contain_text("in order, with no times")
+        assert "1970" not in page.inner_text("main")
