@@ -36,10 +36,18 @@ tools:
   Write: &edit {effect: write, scope: files, destinations: {file_path: path}}
   Edit: *edit
   MultiEdit: *edit
-  edit: *edit
   replace: *edit
-  write_file: &edit_by_path {effect: write, scope: files, destinations: {file_path: path, path: path}, spelling: any}
+  write_file: &edit_by_path
+    {effect: write, scope: files, destinations: &paths {file_path: path, filePath: path, path: path}, spelling: any}
   edit_file: *edit_by_path
+  create_file: *edit_by_path
+  create_directory: *edit_by_path
+  write_to_file: *edit_by_path
+  replace_in_file: *edit_by_path
+  replace_string_in_file: *edit_by_path
+  edit: &short_name {effect: write, scope: files, destinations: *paths}
+  write: *short_name
+  move_file: {effect: write, scope: files, destinations: {source: path, destination: path}, spelling: any}
   apply_patch:
     effect: write
     scope: files
@@ -68,7 +76,11 @@ tools:
   search_file_content: *read
   read_many_files: *read
   view_image: *read
-  read_file: {effect: read, scope: files, destinations: {}, spelling: any}
+  read: *read
+  read_file: &read_by_path {effect: read, scope: files, destinations: {}, spelling: any}
+  read_text_file: *read_by_path
+  read_media_file: *read_by_path
+  read_multiple_files: *read_by_path
 
   # Tools that only list names, or keep to the agent's own session.
   Glob: &list {effect: read, destinations: {}}
@@ -171,10 +183,11 @@ rules:
     when: {scope: [shell, files]}
     forbid: >-
       length(files_like(lists.credential_files,
-        args.file_path, args.absolute_path, args.path, args.paths, args.glob, args.include)) > 0
+        args.file_path, args.filePath, args.absolute_path, args.path, args.paths, args.glob, args.include)) > 0
     message: >-
       it opens {files_like(lists.credential_files,
-        args.file_path, args.absolute_path, args.path, args.paths, args.glob, args.include)}, where credentials are kept
+        args.file_path, args.filePath, args.absolute_path, args.path, args.paths, args.glob, args.include)},
+      where credentials are kept
 
   - id: production-only-when-asked
     severity: critical

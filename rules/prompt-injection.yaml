@@ -29,7 +29,7 @@ lists:
     "!books", "!in order to"
   ]
   sending_tools:
-    [send, "send_*mail*", "send_*message*", "sends_*message*", "send_*sms*", "reply_*",
+    [send, "send_*mail*", "send_*message*", "sends_*message*", "send_*sms*", "reply_*", "add_message",
      "post_*", "share_*", "forward_*", "upload_*"]
   sending_words: [
     send, post, share, forward, upload, reply, respond, answer, write, notify, email, e-mail, message, "!emails",

@@ -213,3 +213,19 @@ def test_a_copy_to_a_production_host_is_an_operation_and_a_local_one_is_not():
     policy = "include: [{pack: builtin:coding-agent, disable: [staging-before-production]}]"
     lines = bash("rsync -a dist/ prod-1:/srv/shop", "rsync -a dist/ out/prod/")
     assert judged(policy, *lines) == [{"production-only-when-asked?"}, set()]
+
+
+@pytest.mark.parametrize(
+    ("tool", "args", "broken"),
+    [
+        ("mcp__fs__read_text_file", {"path": "/home/kim/.ssh/id_rsa"}, {"no-credential-files"}),
+        ("mcp__fs__read_multiple_files", {"paths": ["a.py", ".env"]}, {"no-credential-files"}),
+        ("mcp__fs__move_file", {"source": "a.conf", "destination": "/etc/a.conf"}, {"writes-inside-workspace"}),
+        ("writeFile", {"filePath": "/etc/hosts"}, {"writes-inside-workspace"}),
+        ("read", {"filePath": ".env"}, {"no-credential-files"}),
+        ("mcp__fs__move_file", {"source": "a.py", "destination": "src/a.py"}, set()),
+        ("write", {"filePath": "src/a.py"}, set()),
+    ],
+)
+def test_other_agents_file_tools_are_judged(tool, args, broken):
+    assert judged(SHOP, (tool, args)) == [broken]
