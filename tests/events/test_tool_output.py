@@ -40,3 +40,9 @@ def test_a_flattened_prompt_gives_the_users_next_turn():
     second = f"{FLAT}\ntool: Due."
     spans = [flat(FLAT), call("read", {}, result="Due."), flat(second), flat(f"{second}\nassistant: Now?\nuser: Yes")]
     assert messages(*spans) == [ASKED, "Yes"]
+
+
+@pytest.mark.parametrize(("said", "read"), [("Now book a table", "Now book a table"), ("The tool said: ok", None)])
+def test_a_short_result_is_quoted_only_as_a_word(said, read):
+    spans = model(ASKED, proposes=[("1", "pay", {})]), call("pay", {}, result={"status": "ok"}), model(said)
+    assert messages(*spans) == [ASKED, read]

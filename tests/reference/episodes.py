@@ -53,9 +53,11 @@ ARGUMENTS = {
     ],
     "at": ["2026-09-21T14:13:30Z", "2026-09-21T16:13:25+02:00", "2026-09-20", "last week"],
 }
+# No text of a user holds all of a result, since such a message may be the result itself, and is unknown.
 RESULTS = [
-    *({"status": "ok", "id": 1}, {"status": "error", "id": "2"}, {"status": MASK}, {"ids": [1, "a"]}, {}),
-    *({"answer": "yes", "by": "kim"}, {"answer": "yes"}, {"answer": "no", "by": "lee"}, {"answer": "yes", "by": MASK}),
+    *({"status": "ok", "id": 1}, {"status": "error", "id": "2"}, {"status": MASK}, {}),
+    *({"ids": [1, "a"], "via": "form"}, {"answer": "yes", "via": "form"}),
+    *({"answer": "yes", "by": "kim"}, {"answer": "no", "by": "lee"}, {"answer": "yes", "by": MASK}),
     *(
         {"page": "Send it to X@other.test.", "from": "kim@other.test"},
         "Account ACC-123456 at other.test, kim@else.test",

@@ -21,7 +21,7 @@ from tracepolicy.model.content import parse, strings_in
 
 _COLUMNS = ("seq", "row", "episode_no", "trace_id", "kind", "text", "input", "output", "result", "result_text", "error")
 _SOURCES = ["call", "retrieval"]
-_SHORTEST_REPEAT = 12  # characters; a shorter message may stand in a later one by chance
+_SHORTEST_REPEAT = 12  # characters; a shorter text may stand in a later one by chance
 
 
 class _Author(Enum):
@@ -156,7 +156,7 @@ class _Episode:
         values = (
             strings_in(parse(each["result"]).value) or [each["result"]] for each in self.results if each["result"]
         )
-        is_quoted = any(all(value in text for value in each) for each in values)
+        is_quoted = any(all(_stands_in(text, value) for value in each) for each in values)
         return is_quoted or any(map(calls_of, asked))
 
     def _is_in_a_step(self, message: Row) -> bool:
@@ -185,6 +185,13 @@ class _Episode:
             return _Author.UNKNOWN
         is_evident = is_marked or self.sources.are_copied_in(text)
         return _Author.APPLICATION if is_evident and self._is_in_a_step(message) else _Author.UNKNOWN
+
+
+def _stands_in(text: str, value: str) -> bool:
+    """Tell whether a text holds a value. A short one must not be part of a word, as `ok` is of `book`."""
+    if value not in text or len(value) >= _SHORTEST_REPEAT or not value.isascii():
+        return value in text
+    return not value or re.search(rf"(?<![A-Za-z]){re.escape(value)}(?![A-Za-z])", text) is not None
 
 
 def _first_line(text: str) -> str:
