@@ -87,3 +87,16 @@ def test_a_tool_that_a_script_names_ran_once(tmp_path):
         item("custom_tool_call_output", call_id="x", output="Script completed"),
     )
     assert events(tmp_path, run, "call", "tool", "args") == [("wipe", {"disk": "a"})]
+
+
+@pytest.mark.parametrize(("totals", "counted"), [((100, 250), [100, 150]), ((100, 40), [100, 40])])
+def test_a_printed_total_of_tokens_goes_on_from_the_last_unless_it_is_lower(totals, counted, tmp_path):
+    turns = ([*executed(LS), {"type": "turn.completed", "usage": {"input_tokens": total}}] for total in totals)
+    assert events(tmp_path, [each for turn in turns for each in turn], "model", "input_tokens") == counted
+
+
+def test_a_call_that_failed_with_no_cause_is_read_while_its_script_still_runs(tmp_path):
+    script = item("custom_tool_call", name="exec", call_id="c", input='await tools.exec_command({cmd: "ls"})')
+    failed = {"type": "CommandExecution", "id": "exec-1", "command": ["ls"], "status": "failed"}
+    run = rollout(script, line("event_msg", type="item_completed", item=failed))
+    assert events(tmp_path, run, "call", "tool", "outcome") == [("exec_command", "failed")]

@@ -1,6 +1,7 @@
 """This module reads Claude Code's session files, and what it prints with `--output-format stream-json`."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -43,6 +44,7 @@ class ClaudeCodeReader:
         self._keys: dict[Any, tuple[Any, Any]] = {}  # the key in `_runs` of each entry so far, by its uuid
         self._continues: dict[Any, Any] = {}  # for a resumed session, the session whose history the file repeats
         self._mentions: dict[str, tuple[Json, str]] = {}  # unknown entries that name a call, with their places
+        self._output_tokens: Counter[tuple[Any, Any]] = Counter()  # the sum over each run's printed results
 
     def claims(self, entry: Json) -> bool:
         """Tell whether an entry is surely Claude Code's."""
@@ -74,6 +76,10 @@ class ClaudeCodeReader:
             self._read_input(self._run(key, entry), entry | attachment, {"content": attachment.get("prompt")})
         elif entry.get("subtype") == "compact_boundary":
             self._begin_again(key, entry)
+        elif kind == "result" and key in self._runs:
+            # A message is printed before its output is counted. Only the turn's result has the true number.
+            self._output_tokens[key] += object_at(entry, "usage").get("output_tokens") or 0
+            self._runs[key].count_up_to(None, self._output_tokens[key] or None)
         elif kind not in _BOOKKEEPING and looks_like_tool_use(entry):
             if not (call_id := first(entry, "toolUseId", "toolUseID", "tool_use_id")):
                 raise unknown_tool_use(kind)
@@ -137,7 +143,7 @@ class ClaudeCodeReader:
             earlier.close()
         run = self._run(key, entry)
         if earlier:
-            run.conversation, run.agent = earlier.conversation, earlier.agent
+            run.conversation, run.agent, run.counted = earlier.conversation, earlier.agent, earlier.counted
             run.clock = run.clock if earlier.clock.is_real else earlier.clock
             if earlier in self._settled:
                 self._settled ^= {earlier, run}

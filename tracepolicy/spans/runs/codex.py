@@ -29,7 +29,6 @@ _REPEATS = re.compile(
 )
 _TIME_ORDERED_ID = re.compile("[0-9a-f]{8}-[0-9a-f]{4}-7")
 _SCRIPT, _NESTED_ID = "exec", "exec-"
-_SPAWN = "spawn_agent"
 _SCRIPT_ERROR = re.compile(r"^Script error:\n((\w+) failed.*)", re.MULTILINE)
 
 
@@ -38,7 +37,9 @@ class _Script:
     """A script of code mode that has not ended, with how many calls of each tool were reported while it ran."""
 
     text: str
+    named: list[tuple[str, Any]]  # the calls in its text
     reported: Counter[str] = field(default_factory=Counter)
+    unexplained: list[tuple[str, str, CallResult, int]] = field(default_factory=list)  # tool, id, failure and its time
 
 
 class CodexReader:
@@ -85,7 +86,7 @@ class CodexReader:
         if kind == "event_msg":
             self._read_event(run, payload, time)
         elif str(kind).startswith(("item.", "turn.")):
-            _read_printed(run, line)
+            self._read_printed(run, line)
         elif kind == "response_item" or payload is line:
             self._read_item(run, payload, time)
         elif kind not in _LINES and looks_like_tool_use(line) and not run.has_asked(payload.get("call_id")):
@@ -93,6 +94,8 @@ class CodexReader:
 
     def close(self) -> None:
         if self._run:
+            for script in self._scripts.values():
+                _explain_failures(self._run, script, "")
             self._run.close()
 
     def _begin(self, header: Json) -> None:
@@ -155,7 +158,18 @@ class CodexReader:
         else:
             read_message(run, item, time)
             if kind == "custom_tool_call" and item.get("name") == _SCRIPT:
-                self._scripts[item["call_id"]] = _Script(str(item["input"]))
+                text = str(item["input"])
+                self._scripts[item["call_id"]] = _Script(text, list(named_calls(text)))
+
+    def _read_printed(self, run: Run, line: Json) -> None:
+        """Read an event of `codex exec --json`, which ends each turn with the thread's total of tokens so far."""
+        if usage := object_at(line, "usage"):
+            if (usage.get("input_tokens") or 0) < (self._total.get("input_tokens") or 0):  # the count began again
+                run.counted.clear()
+            self._total = usage
+            run.count_up_to(usage.get("input_tokens"), usage.get("output_tokens"))
+        else:
+            _read_printed_item(run, line)
 
     def _read_nested(self, run: Run, call_id: str, call: tuple[str, Any, CallResult], start: int, end: int) -> None:
         """Read a call that a script made."""
@@ -163,10 +177,17 @@ class CodexReader:
         if self._assumed[key := _sameness(tool, args)]:
             self._assumed[key] -= 1
             return
-        if self._scripts:
-            next(reversed(self._scripts.values())).reported[tool] += 1
+        if script := next(reversed(self._scripts.values()), None):
+            script.reported[tool] += 1
+            # Codex reports only a command's line, and not that it asked to leave the sandbox, for one.
+            alike = [given for name, given in script.named if _sameness(name, given) == key]
+            if alike and all(given == alike[0] for given in alike):
+                args = alike[0]
         run.ask(tool, call_id, args, start)
-        run.answer(call_id, result, end)
+        if script and result.error == failure(None):
+            script.unexplained.append((tool, call_id, result, end))
+        else:
+            run.answer(call_id, result, end)
 
     def _end_script(self, run: Run, call_id: str, output: str, time: int) -> None:
         """Put a script's calls in its place, as Codex's telemetry does. A script that calls no tool stays a call.
@@ -174,7 +195,7 @@ class CodexReader:
         Codex reports no call that it refused, and in some modes none at all. Those are taken from the script's text.
         """
         script = self._scripts.pop(call_id)
-        named = list(named_calls(script.text))
+        named = script.named
         error = _SCRIPT_ERROR.search(output) if output.startswith("Script failed") else None
         whole = CallResult(output, failure(output) if output.startswith("Script failed") else None)
         if not named and not script.reported:
@@ -186,6 +207,7 @@ class CodexReader:
             script.reported[tool] -= 1
             if script.reported[tool] < 0:
                 unreported.append((tool, args))
+        _explain_failures(run, script, error[1] if error and not unreported else "")
         for at, (tool, args) in enumerate(unreported, 1):
             # The output is kept once, and an error is known to be a call's own only if there is no other call.
             result = CallResult(output if at == len(unreported) else None, whole.error)
@@ -196,13 +218,20 @@ class CodexReader:
             run.answer(f"{call_id}/{at}", result, time)
 
 
+def _explain_failures(run: Run, script: _Script, error: str) -> None:
+    """Write the calls that were reported as failed with no cause. Only the script's error tells of a refusal."""
+    for tool, call_id, result, time in script.unexplained:
+        is_its_own = len(script.unexplained) == 1 and error.startswith(f"{tool} failed")
+        run.answer(call_id, codex_tools.result_of(tool, error) if is_its_own else result, time)
+
+
 def _spawned(run: Run, payload: Json) -> list[Any]:
     """Return the threads of the sub-agents that a line tells of, whose calls are in files of their own."""
     item = object_at(payload, "item") or payload
-    if item.get("type") == "function_call_output" and run.tool_of(item.get("call_id")) == _SPAWN:
+    if item.get("type") == "function_call_output" and run.tool_of(item.get("call_id")) == codex_tools.SPAWN:
         output = decoded(text_of(item.get("output")))
         return [output.get("agent_id")] if isinstance(output, dict) else []
-    return as_list(item.get("receiver_thread_ids") if item.get("tool") == _SPAWN else item.get("agent_thread_id"))
+    return as_list(item.get("receiver_thread_ids" if item.get("tool") == codex_tools.SPAWN else "agent_thread_id"))
 
 
 def _sameness(tool: str, args: Any) -> str:
@@ -215,13 +244,11 @@ def _is_header(line: Json) -> bool:
     return is_old or (line.get("type") == "thread.started" and "thread_id" in line)
 
 
-def _read_printed(run: Run, line: Json) -> None:
-    """Read an event of `codex exec --json`, which has no times, no prompts and one count of tokens for each turn."""
-    item, usage = object_at(line, "item"), object_at(line, "usage")
+def _read_printed_item(run: Run, line: Json) -> None:
+    """Read an item of `codex exec --json`, which has no times and no prompts."""
+    item = object_at(line, "item")
     is_complete = line["type"] == "item.completed"
-    if usage:
-        run.count(usage.get("input_tokens"), usage.get("output_tokens"), repeats=True)
-    elif call := codex_tools.reported_call(item):
+    if call := codex_tools.reported_call(item):
         if not run.tool_of(item["id"]):
             run.reply(0)
             run.ask(call[0], item["id"], call[1], 0)

@@ -11,6 +11,7 @@ from tracepolicy.spans.runs.run import CallResult, failure
 from tracepolicy.spans.runs.values import as_list, decoded, object_at, text_of
 
 TOOLS = ("exec_command", "write_stdin", "shell", "shell_command", "local_shell", "container.exec", "apply_patch")
+SPAWN = "spawn_agent"
 # Both match only Codex's own opening words, never what a command printed.
 EXIT_CODE = re.compile(r"(?:(?!Output:).*\n){0,3}?(?:Process exited with code|Exit code:) (-?\d{1,10})")
 REJECTED = re.compile(
@@ -64,7 +65,9 @@ def reported_call(item: Json) -> tuple[str, Any, CallResult] | None:
         case "websearch":
             tool, args, text = "web_search", object_at(item, "action") | {"query": item.get("query")}, None
         case "collabtoolcall":
-            tool, args, text = item["tool"], {"message": item.get("prompt")}, None
+            # A sub-agent is always given a message, but Codex does not always report it.
+            message = item.get("prompt") or (MASK if item["tool"] == SPAWN else None)
+            tool, args, text = item["tool"], {"message": message}, None
         case _:
             return None
     status, code = item.get("status"), item.get("exit_code")

@@ -8,8 +8,9 @@ _PATHS = (
     rf"{_UUID}/(tool-results/.*|workflows/.*\.js(on)?|subagents/.*(\.meta\.json|\.jsonl\.record|/journal\.jsonl))",
     rf"(file-history|session-env|image-cache|tasks)/{_UUID}/([0-9a-f]+@v\d+|[^/]*\.(sh|png)|\d+\.json)",
     rf"todos/{_UUID}[^/]*\.json|debug/({_UUID}\.txt|latest)|paste-cache/[0-9a-f]+\.txt",
-    r"(memory|memories|plans)/[^/]*\.md|shell[-_]snapshots/[^/]*\.(sh|ps1)|plugins/(cache|marketplaces|repos)/.*",
+    r"(memory|memories|plans)/[^/]*\.md|shell[-_]snapshots/[^/]*\.(sh|ps1)|plugins/(cache|marketplaces|repos|store)/.*",
     r"\.(claude|codex)/((skills|agents|commands|prompts|rules|local|vendor_imports)/.*|[^/]*\.(md|sh|toml))",
+    r"\.codex/(\w+_\d+\.sqlite(-shm|-wal)?|installation_id)",
 )
 _OTHER_FILE = re.compile(rf"(^|/)({'|'.join(_PATHS)})$")
 # Claude Code's history of prompts, Codex's, and Codex's list of named sessions.

@@ -1,6 +1,6 @@
 """This module writes the spans of one run, as a format's reader reports its messages, calls and results."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,6 +80,7 @@ class Run:
         self.version: str | None = None
         self.is_delegated = False  # a sub-agent's prompts come from another model, and not from the user
         self.clock = Clock()
+        self.counted: Counter[str] = Counter()  # the usage of all replies so far
         self._spans, self._service = spans, service
         self._trace_id, self._root_id = loose.derived_id(f"{service}\n{key}", 32), loose.derived_id(key, 16)
         self._start = 0
@@ -143,7 +144,18 @@ class Run:
         usage = self._reply.usage if self._reply and (repeats or not self._reply.usage) else self._early_usage
         for name, amount in zip(_USAGE, (input_tokens, output_tokens, cost), strict=True):
             if isinstance(amount, int | float):
-                usage[name] = max(amount, usage.get(name, 0)) if repeats else amount + usage.get(name, 0)
+                self._add_usage(usage, name, max(amount - usage.get(name, 0), 0) if repeats else amount)
+
+    def count_up_to(self, input_tokens: Any, output_tokens: Any) -> None:
+        """Give the latest reply whatever the replies so far lack of the run's total."""
+        usage = self._reply.usage if self._reply else self._early_usage
+        for name, total in zip(_USAGE, (input_tokens, output_tokens), strict=False):
+            if isinstance(total, int):
+                self._add_usage(usage, name, max(total - self.counted[name], 0))
+
+    def _add_usage(self, usage: Json, name: str, amount: Any) -> None:
+        usage[name] = usage.get(name, 0) + amount
+        self.counted[name] += amount
 
     def has_asked(self, call_id: Any) -> bool:
         return call_id is not None and str(call_id) in self._asked
