@@ -100,3 +100,31 @@ def test_a_call_that_failed_with_no_cause_is_read_while_its_script_still_runs(tm
     failed = {"type": "CommandExecution", "id": "exec-1", "command": ["ls"], "status": "failed"}
     run = rollout(script, line("event_msg", type="item_completed", item=failed))
     assert events(tmp_path, run, "call", "tool", "outcome") == [("exec_command", "failed")]
+
+
+def scripted(text, output, *reported):
+    reports = [
+        line("event_msg", type="item_completed", item={"id": f"exec-{at}"} | each) for at, each in enumerate(reported)
+    ]
+    asked = item("custom_tool_call", name="exec", call_id="c", input=text)
+    return rollout(asked, *reports, item("custom_tool_call_output", call_id="c", output=output))
+
+
+def test_an_mcp_tool_with_punctuation_in_its_name_is_one_call_under_one_name(tmp_path):
+    call = {"type": "McpToolCall", "server": "my-notes", "tool": "get-note", "arguments": {"id": "a"}}
+    saved = scripted('await tools.mcp__my_notes__get_note({id: "a"})', "Script completed", call)
+    for run in (saved, executed(call)):
+        assert events(tmp_path, run, "call", "tool") == ["mcp__my_notes__get_note"]
+
+
+@pytest.mark.parametrize(("reported", "outcome"), [([LS], "ok"), ([], "failed")])
+def test_a_refusal_goes_to_the_command_of_a_script_that_it_quotes(reported, outcome, tmp_path):
+    text = 'await Promise.all([tools.exec_command({cmd: "touch a"}), tools.exec_command({cmd: "ls"})])'
+    refusal = """CreateProcess { message: "Rejected(\\"`/bin/bash -lc 'touch a'` rejected: forbidden\\")" }"""
+    run = scripted(text, f"Script failed\nScript error:\nexec_command failed: {refusal}", *reported)
+    calls = events(tmp_path, run, "call", "args", "outcome")
+    assert sorted((args["cmd"], ending) for args, ending in calls) == [("ls", outcome), ("touch a", "blocked")]
+
+
+def test_a_call_of_a_tool_that_codex_lacks_has_failed(tmp_path):
+    assert events(tmp_path, rollout(*function("nope", "unsupported call: nope")), "call", "outcome") == ["failed"]

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.runs.support import function, rollout, save
 from tests.support import cli
 from tracepolicy.spans import read_spans
 
@@ -75,3 +76,11 @@ def test_a_made_up_time_is_never_shown_and_no_period_leaves_its_event_out(form, 
     assert result.exit_code == 1
     assert "1970" not in result.stdout
     assert "8640000" not in result.stdout
+
+
+def test_events_warns_once_of_all_the_files_that_codex_keeps_beside_its_sessions(tmp_path):
+    names = ["installation_id", "state_5.sqlite", "state_5.sqlite-shm", "state_5.sqlite-wal", "logs_2.sqlite"]
+    files = {f".codex/{name}": b"\n\x00" for name in names} | {".codex/sessions/run.jsonl": rollout(*function("look"))}
+    done = cli("events", save(tmp_path, files) / ".codex")
+    assert (done.exit_code, len(done.stderr.splitlines())) == (0, 1)
+    assert "5 files were passed over" in done.stderr

@@ -34,6 +34,7 @@ def events(
     from tracepolicy.auditing.listing import list_events
     from tracepolicy.policy import Policy, load_policy
     from tracepolicy.reports.json_report import event_lines
+    from tracepolicy.reports.notes import folded
     from tracepolicy.reports.timeline import timeline
 
     loaded = load_policy(policy) if policy else Policy.model_validate({})
@@ -42,7 +43,7 @@ def events(
         write_data(event_lines(table), output)
     else:
         write_lines(timeline(table), output)
-    for note in done.notes:
+    for note in folded(list(done.notes), "`audit --all`"):
         warn(f"warning: {note}")
     for problem in done.input_problems:
         warn(f"error: {problem}")

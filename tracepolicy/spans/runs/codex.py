@@ -29,7 +29,7 @@ _REPEATS = re.compile(
 )
 _TIME_ORDERED_ID = re.compile("[0-9a-f]{8}-[0-9a-f]{4}-7")
 _SCRIPT, _NESTED_ID = "exec", "exec-"
-_SCRIPT_ERROR = re.compile(r"^Script error:\n((\w+) failed.*)", re.MULTILINE)
+_SCRIPT_ERROR = re.compile(r"^Script error:\n((\w+) (?:verification )?failed.*)", re.MULTILINE)
 
 
 @dataclass
@@ -39,7 +39,24 @@ class _Script:
     text: str
     named: list[tuple[str, Any]]  # the calls in its text
     reported: Counter[str] = field(default_factory=Counter)
+    recognised: Counter[str] = field(default_factory=Counter)  # the same calls, by `_sameness`
     unexplained: list[tuple[str, str, CallResult, int]] = field(default_factory=list)  # tool, id, failure and its time
+
+    def unreported(self) -> list[tuple[str, Any]]:
+        """Return the calls in the text that no report accounts for, by its arguments or else by its tool."""
+        left, recognised, others = self.reported.copy(), self.recognised.copy(), []
+        for tool, args in self.named:
+            if recognised[key := _sameness(tool, args)]:
+                recognised[key] -= 1
+                left[tool] -= 1
+            else:
+                others.append((tool, args))
+        unreported = []
+        for tool, args in others:
+            left[tool] -= 1
+            if left[tool] < 0:
+                unreported.append((tool, args))
+        return unreported
 
 
 class CodexReader:
@@ -179,6 +196,7 @@ class CodexReader:
             return
         if script := next(reversed(self._scripts.values()), None):
             script.reported[tool] += 1
+            script.recognised[key] += 1
             # Codex reports only a command's line, and not that it asked to leave the sandbox, for one.
             alike = [given for name, given in script.named if _sameness(name, given) == key]
             if alike and all(given == alike[0] for given in alike):
@@ -195,23 +213,18 @@ class CodexReader:
         Codex reports no call that it refused, and in some modes none at all. Those are taken from the script's text.
         """
         script = self._scripts.pop(call_id)
-        named = script.named
         error = _SCRIPT_ERROR.search(output) if output.startswith("Script failed") else None
         whole = CallResult(output, failure(output) if output.startswith("Script failed") else None)
-        if not named and not script.reported:
+        if not script.named and not script.reported:
             run.answer(call_id, whole, time)
             return
         run.replace_with_text(call_id, script.text)
-        unreported = []
-        for tool, args in named:
-            script.reported[tool] -= 1
-            if script.reported[tool] < 0:
-                unreported.append((tool, args))
+        unreported = script.unreported()
         _explain_failures(run, script, error[1] if error and not unreported else "")
         for at, (tool, args) in enumerate(unreported, 1):
-            # The output is kept once, and an error is known to be a call's own only if there is no other call.
+            # The output is kept once, and an error is known to be a call's own if it quotes it or there is no other.
             result = CallResult(output if at == len(unreported) else None, whole.error)
-            if error and error[2] == tool and len(unreported) == 1:
+            if error and error[2] == tool and (len(unreported) == 1 or codex_tools.is_refusal_of(args, error[1])):
                 result = codex_tools.result_of(tool, error[1])
             self._assumed[_sameness(tool, args)] += not result.error and args is not None
             run.ask(tool, f"{call_id}/{at}", args, time)

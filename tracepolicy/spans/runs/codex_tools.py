@@ -19,9 +19,10 @@ REJECTED = re.compile(
 )
 _BY_USER = re.compile(r'(?:\\?"|\s)?(?:exec command |patch )?(?:rejected )?by user')
 _FAILED = re.compile(
-    r"\w+ failed\b|apply_patch verification failed|failed (to parse|in sandbox)|unsupported (custom tool )?call"
+    r"\w+ failed\b|apply_patch verification failed|failed (to parse|in sandbox)"
     r"|execution error|(Wall time: .*\n)?aborted\b"
 )
+_NO_SUCH_TOOL = re.compile("unsupported (custom tool )?call")
 
 
 def arguments(tool: str, given: Any) -> Any:
@@ -48,7 +49,13 @@ def result_of(tool: str | None, output: Any) -> CallResult:
         if code := int(found[1]) if found else object_at(decoded(text), "metadata").get("exit_code"):
             return CallResult(text, f"exit code {code}")
     has_failed = (is_wrapped and output["success"] is False) or (tool in TOOLS and _FAILED.match(text))
-    return CallResult(text, failure(text) if has_failed else None)
+    return CallResult(text, failure(text) if has_failed or _NO_SUCH_TOOL.match(text) else None)
+
+
+def is_refusal_of(args: Any, error: str) -> bool:
+    """Tell whether an error quotes a call's command as the one that a rule refused."""
+    command = args.get("cmd") if isinstance(args, dict) else None
+    return isinstance(command, str) and f"c {shlex.quote(command)}` rejected" in error
 
 
 def reported_call(item: Json) -> tuple[str, Any, CallResult] | None:
@@ -60,7 +67,9 @@ def reported_call(item: Json) -> tuple[str, Any, CallResult] | None:
         case "filechange":
             tool, args, text = "apply_patch", _patch(item["changes"]), item.get("stdout")
         case "mcptoolcall":
-            tool, args = f"mcp__{item['server']}__{item['tool']}", item.get("arguments") or {}
+            # The model, and so every other record, knows the tool by a name that a script can hold.
+            tool = re.sub(r"[^A-Za-z0-9_]", "_", f"mcp__{item['server']}__{item['tool']}")
+            args = item.get("arguments") or {}
             text = text_of(object_at(item, "result").get("content") or item.get("error"))
         case "websearch":
             tool, args, text = "web_search", object_at(item, "action") | {"query": item.get("query")}, None
