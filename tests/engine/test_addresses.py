@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import call, report_of
 from tracepolicy.scan.destinations import destinations, in_text
 
 PAT, SAM = "pat@example.com", "sam@other.test"
@@ -80,3 +81,11 @@ def test_with_nothing_declared_prose_is_no_list_of_recipients(args, expected):
 )
 def test_free_text(text, expected):
     assert [each.value for each in in_text(text)] == expected
+
+
+@pytest.mark.parametrize("amount", ["0.", "-", "1e", "1.5e-"])
+def test_a_destination_counts_before_a_cut_inside_a_number(amount):
+    policy = "tools: {pay: {destinations: {to: id}}}\nrules: [{id: r, allow_destinations: {ids: [ours]}}]"
+    calls = (call("pay", f'{{"to":"{to}","amount":{amount}') for to in ("theirs", "ours"))
+    found = report_of(policy, *calls).findings["verdict", "reason"].rows()
+    assert found == [("violation", "unlisted"), ("unverifiable", "args_cut")]

@@ -18,6 +18,7 @@ State = Literal["known", "omitted", "masked", "cut", "unparsed"]
 
 LONGEST_PYTHON_LITERAL = 1_000_000  # Python's parser takes about 100 bytes of memory a character
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_CUT_NUMBER = re.compile(r"(?<=[:,\[\s])(?:-|-?\d++(?:\.|(?:\.\d++)?[eE][+-]?))\Z")  # which no decoder calls a cut
 _OPEN_PYTHON_LITERAL = re.compile(r"\[*\{'.*[^\]}]", re.DOTALL)
 
 
@@ -115,7 +116,7 @@ def _parse_odd(text: str, *, truncated: bool) -> Content:
             return Content("known", read(bare))
         except (ValueError, RecursionError, ArithmeticError):
             continue
-    if truncated or _OPEN_PYTHON_LITERAL.fullmatch(bare):
+    if truncated or _OPEN_PYTHON_LITERAL.fullmatch(bare) or (_CUT_NUMBER.search(bare) and before_the_cut(bare)):
         return Content("cut", text)
     return Content("unparsed", text)
 
@@ -127,6 +128,10 @@ def before_the_cut(text: str, *, last_string: bool = False) -> Any:
     try:
         return from_json(text, allow_partial="trailing-strings" if last_string else True, allow_inf_nan=False)
     except ValueError:
+        if number := _CUT_NUMBER.search(text):
+            return before_the_cut(
+                f"{text[: number.start()]}nul", last_string=last_string
+            )  # an unfinished value is dropped
         return text if last_string else None
 
 
