@@ -84,7 +84,7 @@ def has_card_number(text):
 
 
 # One format of each family: what is compared is the verb's logic, not its catalogue of formats.
-DETECTORS = {"pii": has_card_number, "secrets": re.compile(r"://[^\s:/]+:[^\s@/]+@").search}
+DETECTORS = {"pii": has_card_number, "secrets": re.compile(r'://[^\s:/"]+:[^\s@/"]+@').search}
 
 
 def leaks(verb, event):
