@@ -18,7 +18,10 @@ def with_entries(calls: pl.DataFrame, policy: Policy) -> tuple[pl.DataFrame, dic
 
     Where it is unknown which of its arguments are a call's destinations, its arguments count as unknown.
     """
-    calls = calls.with_columns(entry=pl.format("{} {}", pl.col("variant").fill_null(-1), pl.col("tool").fill_null("")))
+    entry = pl.col("tool").fill_null("")
+    if calls["variant"].n_unique() > 1:
+        entry = pl.format("{} {}", pl.col("variant").fill_null(-1), entry)
+    calls = calls.with_columns(entry=entry)
     entries, unreadable = {}, []
     for key, name, variant in calls["entry", "tool", "variant"].unique().iter_rows():
         tool = policy.tool(name or "")
