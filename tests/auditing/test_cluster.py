@@ -46,8 +46,8 @@ def test_a_workers_death_changes_nothing(s3, folder, tmp_path, monkeypatch):  # 
         del done
         wait_for(lambda: not s3.find(f"{folder}/scratch"), "the partitions to be removed")
 
-        # Workers on this machine share its folders, so they need no --scratch.
-        for command, status in ((["audit"], 1), (["replay", "--against", policy], 0)):
+        # Workers on this machine share its folders, so they need no --scratch. The rule `misspelt` is blind.
+        for command, status in ((["audit"], 1), (["replay", "--against", policy], 3)):
             assert cli(*command, "--policy", policy, "--cluster", address, traces).exit_code == status
 
 
