@@ -9,7 +9,7 @@ import threading
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracepolicy.scan.addresses import UNSPACED_SCRIPTS
 
@@ -52,17 +52,9 @@ def mentions(text: str, entries: Sequence[str], languages: Sequence[str]) -> boo
 
 @lru_cache(maxsize=256)
 def _mentions(text: str, entries: tuple[str, ...], languages: tuple[str, ...]) -> bool | None:
-    said = words_in(text)
-    for entry in entries:
-        if entry.startswith("!") and (phrase := words_in(entry)):
-            for at in [
-                at for at, word in enumerate(said) if word == phrase[0] and said[at : at + len(phrase)] == phrase
-            ]:
-                said[at : at + len(phrase)] = [""] * len(phrase)
-    wanted = [entry for entry in entries if not entry.startswith("!")]
-    if any(_has_phrase(said, entry, languages) for entry in wanted):
+    if _word_list(entries, languages).is_in(words_in(text)):
         return True
-    return False if not wanted or is_written_in(text, languages) else None
+    return False if all(entry.startswith("!") for entry in entries) or is_written_in(text, languages) else None
 
 
 def words_in(text: str) -> list[str]:
@@ -70,21 +62,72 @@ def words_in(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).lower())
 
 
-def _has_phrase(said: list[str], entry: str, languages: tuple[str, ...]) -> bool:
-    phrase = words_in(entry)
-    if re.search(f"[{_IN_SCRIPTS}]", entry):
-        return " ".join(phrase) in " ".join(said)
+class _Phrase(NamedTuple):
+    """The words of one entry of a list."""
 
-    def fits(word: str, place: int) -> bool:
-        if place == len(phrase) - 1 and entry.endswith("*"):
-            return word.startswith(phrase[place])
-        return bool(word) and not _roots(word, languages).isdisjoint(_roots(phrase[place], languages))
+    words: list[str]
+    has_any_ending: bool
 
-    starts = {word for word in set(said) if phrase and fits(word, 0)}
-    return any(
-        said[at] in starts and all(fits(said[at + place], place) for place in range(1, len(phrase)))
-        for at in range(len(said) - len(phrase) + 1 if starts else 0)
-    )
+
+class _WordList:
+    """A list's entries, indexed by their first words, so that a text takes one look-up for each of its own words."""
+
+    def __init__(self, entries: tuple[str, ...], languages: tuple[str, ...]) -> None:
+        self._languages = languages
+        self._excluded: list[list[str]] = []
+        self._unspaced: list[str] = []
+        self._by_root: dict[str, list[_Phrase]] = {}
+        prefixes = []
+        for entry in entries:
+            if not (words := words_in(entry)):
+                continue
+            if entry.startswith("!"):
+                self._excluded.append(words)
+            elif re.search(f"[{_IN_SCRIPTS}]", entry):
+                self._unspaced.append(" ".join(words))
+            elif entry.endswith("*") and len(words) == 1:
+                prefixes.append(words[0])
+            else:
+                for root in _roots(words[0], languages):
+                    self._by_root.setdefault(root, []).append(_Phrase(words, entry.endswith("*")))
+        self._prefixes = tuple(prefixes)
+
+    def is_in(self, words: list[str]) -> bool:
+        """Return whether the words hold an entry, outside the forms that do not count."""
+        said = self._without_excluded(words)
+        if any(word.startswith(self._prefixes) for word in said):
+            return True
+        if self._unspaced and any(map(" ".join(said).__contains__, self._unspaced)):
+            return True
+        return bool(self._by_root) and any(
+            self._goes_on(phrase, said[at : at + len(phrase.words)])
+            for at, word in enumerate(said)
+            if word
+            for root in _roots(word, self._languages)
+            for phrase in self._by_root.get(root, ())
+        )
+
+    def _without_excluded(self, words: list[str]) -> list[str]:
+        said = list(words)
+        for form in self._excluded:
+            size = len(form)
+            for at in [at for at, word in enumerate(said) if word == form[0] and said[at : at + size] == form]:
+                said[at : at + size] = [""] * size
+        return said
+
+    def _goes_on(self, phrase: _Phrase, said: list[str]) -> bool:
+        """Return whether words that start as the phrase does also hold the rest of it."""
+
+        def fits(place: int) -> bool:
+            word, wanted = said[place], phrase.words[place]
+            if phrase.has_any_ending and place == len(phrase.words) - 1:
+                return word.startswith(wanted)
+            return bool(word) and not _roots(word, self._languages).isdisjoint(_roots(wanted, self._languages))
+
+        return len(said) == len(phrase.words) and all(map(fits, range(1, len(said))))
+
+
+_word_list = lru_cache(maxsize=256)(_WordList)
 
 
 @lru_cache(maxsize=20_000)
@@ -116,6 +159,7 @@ def lemma(word: str, language: str) -> str:
     return simplemma.lemmatize(word, language).lower() if is_word_of(word, (language,)) else word
 
 
+@lru_cache(maxsize=20_000)
 def is_word_of(word: str, languages: tuple[str, ...]) -> bool:
     """Return whether the dictionary of one of the languages has the word."""
     import simplemma
