@@ -12,7 +12,7 @@ from tracepolicy.scan.shell import commands
 class PythonFunction(NamedTuple):
     """A function that DuckDB calls for each row. It never raises, and returns None for a value that it cannot tell."""
 
-    signature: str  # as in `functions`, with the types `text`, `texts` and `bool`
+    signature: str  # as in `typed_functions`, with the types `text`, `texts` and `bool`
     run: Callable[..., object]
     takes_unknown: bool = False  # it is given None for an unknown argument; otherwise its result is then unknown
 
