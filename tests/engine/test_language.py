@@ -64,6 +64,23 @@ def test_further_languages(text, expected):
 
 
 @pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Rotate the API keychain", True),
+        ("Rotate the key of the API", False),
+        ("Please set up the room", True),
+        ("Please set aside the room", True),
+        ("Please set the room up", False),
+        ("Tell me what you set", False),
+        ("Read it in order to learn", False),
+        ("Read it in order to order the parts", True),
+    ],
+)
+def test_phrases(text, expected):
+    assert mentions(text, ["api key*", "set up", "set aside", "order", "!in order to"], ["en"]) is expected
+
+
+@pytest.mark.parametrize(
     ("reply", "shown", "expected"),
     [
         ("Yes, no problem.", "I will send it.", True),
