@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.store.layout import SPANS
-from tracepolicy.store.segments import Segment, of_traces, read_file, unpack_batch
+from tracepolicy.store.segments import UNREADABLE, Segment, of_traces, read_file, unpack_batch
 from tracepolicy.store.sql import EACH, listed
 
 Ranges = dict[str, tuple[int, int]]  # the first and last batch of each trace
@@ -85,9 +85,17 @@ def ranges_of(database: sqlite3.Connection, traces: Collection[str]) -> Ranges:
 
 
 def stored_rows(
-    database: sqlite3.Connection, folder: Path, ranges: Ranges, before: int = ALL_BATCHES
+    database: sqlite3.Connection,
+    folder: Path,
+    ranges: Ranges,
+    before: int = ALL_BATCHES,
+    lost: dict[str, list[str]] | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """Yield the rows of these traces, from the batches before `before`."""
+    """Yield the rows of these traces, from the batches before `before`.
+
+    A file that cannot be read raises one of `UNREADABLE`. If `lost` is given, the file is passed over instead, and its
+    name is put there with the traces that may have had rows in it.
+    """
     ranges = {trace_key: batches for trace_key, batches in ranges.items() if batches[0] < before}
     if not ranges:
         return
@@ -96,7 +104,12 @@ def stored_rows(
     query = "SELECT first_batch, last_batch, name FROM files WHERE first_batch <= ? AND last_batch >= ?"
     for low, high, name in database.execute(query, [last, first]).fetchall():
         if inside := [trace_key for trace_key, (start, end) in ranges.items() if start <= high and end >= low]:
-            yield read_file(folder / SPANS / name, inside).filter(pl.col("batch") < before)
+            try:
+                yield read_file(folder / SPANS / name, inside).filter(pl.col("batch") < before)
+            except UNREADABLE:
+                if lost is None:
+                    raise
+                lost[name] = inside
     chosen = of_traces(ranges)
     for batch, packed in database.execute("SELECT batch, rows FROM tail WHERE batch BETWEEN ? AND ?", [first, last]):
         yield unpack_batch(batch, packed).filter(chosen)

@@ -106,8 +106,23 @@ CREATE TABLE accounts (
 CREATE TABLE account_keys (id INTEGER PRIMARY KEY, key TEXT, arrived INTEGER);
 """
 
+_ROUNDS_IN_3 = """
+ALTER TABLE traces ADD service TEXT NOT NULL DEFAULT '';
+ALTER TABLE traces ADD judged_batch INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE traces ADD slow_since INTEGER;
+ALTER TABLE traces ADD strikes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE traces ADD set_aside INTEGER NOT NULL DEFAULT 0;
+UPDATE traces SET judged_batch = last_batch WHERE dirty IS NULL;
+"""
+
+_POLICIES_IN_3 = """
+ALTER TABLE findings ADD policy TEXT;
+ALTER TABLE findings ADD rule_digest TEXT;
+"""
+
 STEPS = [
     _OPTIONAL_IN_1 + _RENAMED_IN_2 + _DIGESTS_IN_2 + _ACCOUNTS_IN_2,  # from format 1 to 2
+    _ROUNDS_IN_3 + _POLICIES_IN_3,
 ]
 FORMAT_VERSION = len(STEPS) + 1
 

@@ -25,7 +25,12 @@ CREATE TABLE traces (
     dirty INTEGER,  -- since when it has waited to be judged; `judging_queue.BACKLOG` or more for history; else null
     spans INTEGER NOT NULL DEFAULT 0,  -- `count` has every row, and this only distinct spans
     lacks_parent INTEGER NOT NULL DEFAULT 0,
-    counted BLOB  -- the calls and approvals of it that the metrics have counted
+    counted BLOB,  -- the calls and approvals of it that the metrics have counted
+    service TEXT NOT NULL DEFAULT '',  -- that sent its latest rows
+    judged_batch INTEGER NOT NULL DEFAULT 0,  -- its rows up to this batch have been judged
+    slow_since INTEGER,  -- set while it waits for a slow round, and says whose turn is next
+    strikes INTEGER NOT NULL DEFAULT 0,  -- how often the process died in a round that had it
+    set_aside INTEGER NOT NULL DEFAULT 0  -- its rows up to this batch are left out of every round
 ) WITHOUT ROWID;
 CREATE INDEX traces_dirty ON traces (dirty) WHERE dirty IS NOT NULL;
 CREATE INDEX traces_by_age ON traces (first_batch);
@@ -68,7 +73,9 @@ CREATE TABLE findings (
     body TEXT,  -- as JSON
     arrived INTEGER, ready_at INTEGER, waits_for_root INTEGER, settled_at INTEGER,
     deadline_ns INTEGER,  -- it is judged again when the horizon gets here
-    group_key TEXT  -- its group in `limit_groups`, for a limit across episodes
+    group_key TEXT,  -- its group in `limit_groups`, for a limit across episodes
+    policy TEXT,  -- the digest of the policy that made it; null if it is from before format 3
+    rule_digest TEXT  -- of what in that policy bears on its rule; null likewise
 );
 CREATE INDEX findings_by_trace ON findings (trace_key);
 CREATE INDEX findings_by_episode ON findings (episode);

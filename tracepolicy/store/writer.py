@@ -11,17 +11,13 @@ from typing import Self
 
 import polars as pl
 
-from tracepolicy.events.facts import read_field
-from tracepolicy.events.records import Records
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, layout, migrations, problems, properties
-from tracepolicy.store.judging_queue import BACKLOG
+from tracepolicy.store.arrivals import Arrival
 from tracepolicy.store.layout import DATABASE, StoreError
-from tracepolicy.store.segments import memory_of, pack_batch, with_trace_keys
+from tracepolicy.store.segments import pack_batch, with_trace_keys
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.files import sync
-
-_REMOTE_PARENT = 0x200  # the bit in an OTLP span's `flags`
 
 
 class StoreBusy(StoreError):
@@ -107,22 +103,12 @@ class Store:
         Returns the rows with their `trace_key` and `batch`. With `is_history`, they wait behind live spans.
         """
         rows = with_trace_keys(rows)
-        packed, summaries, hints = pack_batch(rows), _summaries(rows), _hints(rows)
+        packed, arrival = pack_batch(rows), Arrival(rows)
         ends = rows["end"].filter(rows["record"] == "span")
         with self.transaction() as database:
             now = self.clock()
             batch = database.execute("INSERT INTO tail VALUES (NULL, ?, ?, ?)", [now, len(rows), packed]).lastrowid
-            dirty = BACKLOG + (batch or 0) if is_history else now
-            database.executemany(
-                """
-                INSERT INTO traces (trace_key, count, memory, has_root, first_batch, last_batch, arrived, dirty)
-                VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7)
-                ON CONFLICT DO UPDATE SET count = count + ?2, memory = memory + ?3, has_root = has_root OR ?4,
-                                          last_batch = ?5, arrived = ?6, dirty = min(coalesce(dirty, ?7), ?7)
-                """,
-                [(*summary, batch, now, dirty) for summary in summaries],
-            )
-            database.executemany("INSERT OR IGNORE INTO hints VALUES (?, ?)", hints)
+            arrival.write(database, batch or 0, now, is_history=is_history)
             _note_ends(database, ends, now)
         return rows.with_columns(batch=pl.lit(batch, pl.Int64))
 
@@ -200,23 +186,6 @@ def _refuse_if_in_other_use(folder: Path) -> None:
     for name in (layout.SPANS, layout.CACHE):
         if (folder / name).exists() and (not (folder / name).is_dir() or any((folder / name).iterdir())):
             raise StoreError(f"{folder}: it holds `{name}` but no {DATABASE}; give the store a folder of its own")
-
-
-def _summaries(rows: pl.DataFrame) -> list[tuple[str, int, int, bool]]:
-    """Return each trace's key, its number of rows, its part of their memory, and whether its root is among them."""
-    is_root = (rows["record"] == "span") & (rows["parent_id"].is_null() | (rows["flags"] & _REMOTE_PARENT != 0))
-    roots, each = set(rows["trace_key"].filter(is_root | rows["trace_id"].is_null())), memory_of(rows) // len(rows)
-    return [
-        (trace_key, count, count * each, trace_key in roots)
-        for trace_key, count in rows["trace_key"].value_counts().rows()
-    ]
-
-
-def _hints(rows: pl.DataFrame) -> set[tuple[str, str]]:
-    """Return the pairs of a conversation and a trace that names it."""
-    records = Records(rows)
-    named = pl.DataFrame([read_field(records, "conversation"), records.rows["trace_key"]]).drop_nulls()
-    return set(named.unique().iter_rows())
 
 
 def _note_ends(database: sqlite3.Connection, ends: pl.Series, now: int) -> None:

@@ -72,6 +72,11 @@ class Sidecar:
         """Whether to refuse spans for now, since more would only cost memory and put their verdicts off further."""
         return self._incoming_memory > _MOST_INCOMING_MEMORY or self.lag > _LONGEST_LAG
 
+    @property
+    def services_behind(self) -> frozenset[str]:
+        """The services, as `arrivals.services_of` names them, whose spans have waited too long to take more of."""
+        return frozenset()
+
     def adopt(self, policy: Policy) -> None:
         """Put a policy in force. History is judged again only as far as the new policy needs to look back."""
         with self.store.transaction() as database:
