@@ -35,16 +35,51 @@ class GroupUpdate:
         limit_groups.write(database, self.digest, self.changed)
 
 
-def judge_groups(
-    database: sqlite3.Connection, policy: Policy, rule: Rule, events: Events, traces: Collection[str]
-) -> GroupUpdate:
-    """Judge the groups that these traces have changed. `events` are all of their events, and nothing is written.
+@dataclass(frozen=True)
+class Members:
+    """The events of one round that count toward one rule's groups."""
+
+    parts: dict[PartKey, GroupPart]
+    schema: pl.Schema
+    spans: pl.DataFrame  # the `trace_key` and `span_id` of every event that the round saw
+
+
+def find_members(policy: Policy, rule: Rule, events: Events) -> Members:
+    """Return the rule's members among these events. It needs no database, so any thread may call it.
 
     Raises `duckdb.Error` if the rule cannot be run.
     """
-    digest, rows = limit_digest(policy, rule), members(policy, rule, events, prepared=True)
+    rows = members(policy, rule, events, prepared=True)
     rows = rows.with_columns(events.records["trace_key"].gather(rows["row"]))
-    old, fresh = limit_groups.parts_of(database, digest, traces), _parts(rows)
+    spans = events.table.select("span_id", events.records["trace_key"].gather(events.table["row"]))
+    return Members(_parts(rows), rows.schema, spans)
+
+
+def judge_groups(
+    database: sqlite3.Connection, policy: Policy, rule: Rule, events: Events, traces: Collection[str]
+) -> GroupUpdate:
+    """Do both `find_members` and `update_groups`."""
+    return update_groups(database, policy, rule, find_members(policy, rule, events), traces)
+
+
+def update_groups(
+    database: sqlite3.Connection,
+    policy: Policy,
+    rule: Rule,
+    found_members: Members,
+    traces: Collection[str],
+    partial: Collection[str] = (),
+) -> GroupUpdate:
+    """Judge the groups that these traces have changed. Nothing is written.
+
+    The round saw only the later part of the `partial` traces, so their stored members on other spans are kept.
+    Raises `duckdb.Error` if the rule cannot be run.
+    """
+    digest, schema = limit_digest(policy, rule), found_members.schema
+    old, fresh = limit_groups.parts_of(database, digest, traces), found_members.parts
+    if earlier := [part.rows for (_, trace_key), part in old.items() if trace_key in partial]:
+        kept = _read(earlier, schema).join(found_members.spans, on=["trace_key", "span_id"], how="anti")
+        fresh = _parts(pl.concat([kept, _read([part.rows for part in fresh.values()], schema)]))
     update = GroupUpdate(
         digest, {at: fresh.get(at) for at in old.keys() | fresh.keys() if old.get(at) != fresh.get(at)}
     )
@@ -60,7 +95,7 @@ def judge_groups(
         found = findings.standing_in_group(database, rule.id, key, low, high)
         update.earlier += [each for each, trace_key in found if trace_key in traces or trace_key in others]
     if texts:
-        update.judgement = _judged(policy, rule, texts, rows.schema, periods)
+        update.judgement = _judged(policy, rule, texts, schema, periods)
     return update
 
 
@@ -85,10 +120,14 @@ def _parts(rows: pl.DataFrame) -> dict[PartKey, GroupPart]:
     return {(key, trace_key): GroupPart(*part) for key, trace_key, *part in groups.iter_rows()}
 
 
+def _read(texts: list[str], schema: pl.Schema) -> pl.DataFrame:
+    return pl.read_ndjson("\n".join(texts).encode(), schema=schema) if texts else pl.DataFrame(schema=schema)
+
+
 def _judged(
     policy: Policy, rule: Rule, texts: list[str], schema: pl.Schema, periods: dict[str, tuple[int, int]]
 ) -> Judgement:
-    rows = pl.read_ndjson("\n".join(texts).encode(), schema=schema).with_columns(_group_key())
+    rows = _read(texts, schema).with_columns(_group_key())
     low, high = (pl.col("group_key").replace_strict({k: ends[n] for k, ends in periods.items()}) for n in (0, 1))
     rows = rows.with_columns(seq=pl.int_range(pl.len()), reported=pl.col("start_ns").is_between(low, high))
     judged = judge_across(policy, rule, rows, prepared=True)
