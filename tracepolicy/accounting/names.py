@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -14,6 +14,7 @@ from tracepolicy.accounting.similarity import is_renaming
 from tracepolicy.events.transcripts.tool_definitions import definitions_in
 from tracepolicy.model.errors import nearest
 from tracepolicy.policy import Policy
+from tracepolicy.support.caches import sized_cache
 
 _MOST_SHAPES = 2_000  # that are searched for one name in one table; the rarer ones go uncounted
 _MOST_NAMES = 200  # of one shape, among which a similar name is looked for; a value with more is a map of data
@@ -172,11 +173,11 @@ class _Schemas(dict[int, Mapping[str, Any]]):
         return self.setdefault(number, {name: schema for text in self._texts[number] for name, schema in _parsed(text)})
 
 
-@lru_cache(maxsize=256)
+@sized_cache(megabytes=8)
 def _parsed(text: str) -> list[tuple[str, Any]]:
     return [(each.name, each.schema) for each in definitions_in([text])]
 
 
-@lru_cache(maxsize=4096)
+@sized_cache(megabytes=4)
 def _nearest(name: str, others: tuple[str, ...]) -> str | None:
     return nearest(name, others)

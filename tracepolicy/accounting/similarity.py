@@ -2,16 +2,16 @@
 
 import re
 from difflib import SequenceMatcher
-from functools import lru_cache
 
 from tracepolicy.events.lookalikes import words_in
 from tracepolicy.scan.tool_names import is_spelling_of, own_words, words_of
+from tracepolicy.support.caches import sized_cache
 from tracepolicy.support.globs import is_glob
 
 _SHORTEST_WITH_A_TYPO = 5  # letters; shorter names that differ in one are often different words, as `cc` and `bcc` are
 
 
-@lru_cache(maxsize=4096)
+@sized_cache(megabytes=2)
 def is_renaming(wanted: str, found: str, *, adds_words: bool = True) -> bool:
     """Tell whether a dotted name is the wanted one in another case or number, misspelt, or with words added or dropped.
 

@@ -7,7 +7,6 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -18,6 +17,7 @@ from tracepolicy.policy.digest import digest_of
 from tracepolicy.sql.frames import numbered, with_schema
 from tracepolicy.store import accounts
 from tracepolicy.store.accounts import StoredCounts, TraceCounts
+from tracepolicy.support.caches import sized_cache
 
 _KEYS = [key for key in KEYS if key != "source"]
 _WIDTH = 3 * 8  # bytes for each count
@@ -58,7 +58,7 @@ def packed(
     return rows, dict(zip(ids.tolist(), texts, strict=True))
 
 
-@lru_cache(maxsize=4096)
+@sized_cache(megabytes=2)
 def _id_of(key: str) -> int:
     return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8], signed=True)
 

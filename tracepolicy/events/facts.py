@@ -1,7 +1,7 @@
 """The first pass reads each record through its dialect into the facts: one row a record, one column a field."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import get_args
 
 import numpy as np
@@ -17,6 +17,7 @@ from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.model.masks import NOT_NAMES
 from tracepolicy.spans.table import SCHEMA, STATUS_ERROR
 from tracepolicy.sql.frames import is_among, no_values, numbered, rows_at, with_schema
+from tracepolicy.support.caches import sized_cache
 
 _FIELDS: tuple[Field, ...] = get_args(Field)
 # An empty text says nothing, and a mask must not join unrelated conversations or pass for a person.
@@ -113,7 +114,7 @@ def _dialect_numbers(records: Records) -> Rows:
     return numbers
 
 
-@lru_cache(maxsize=1024)
+@sized_cache(megabytes=1)
 def _marked_by_scope(scope: str | None) -> list[int]:
     """Return the dialects whose marker holds for any record of this instrumentation scope."""
     bare = {name: [None] for marker in _MARKERS for name in marker.references} | {"instrumentation": [scope]}
@@ -146,7 +147,7 @@ def _resource_columns(resources: pl.Series) -> pl.DataFrame:
     return rows_at(pl.DataFrame(read, schema=dict.fromkeys(_RESOURCE, pl.String), orient="row"), numbers)
 
 
-@lru_cache(maxsize=1024)
+@sized_cache(megabytes=2)
 def _of_resource(text: str) -> tuple[str | None, ...]:
     resource = decode_json(text)
     found = (

@@ -7,10 +7,11 @@ that makes a record a suspect also drafts the signal that would read it.
 import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Literal
 
 from tracepolicy.model.content import parse
+from tracepolicy.support.caches import sized_cache
 
 Role = Literal["type", "tool", "args", "result", "call_id", "call"]  # a `call` is one whole, as a JSON object
 
@@ -62,7 +63,7 @@ def words_in(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
-@lru_cache(maxsize=8192)
+@sized_cache(megabytes=4)
 def role_of(key: str) -> Role | None:
     """Return what an attribute of this name would say about a tool call, if anything."""
     words = words_in(key)

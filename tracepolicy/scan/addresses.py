@@ -2,9 +2,10 @@
 
 import posixpath
 import re
-from functools import lru_cache
 
 import ada_url
+
+from tracepolicy.support.caches import sized_cache
 
 _SCHEME = re.compile(r"(?i)(?:https?|wss?|ftp):/*|[a-z][a-z0-9+.-]*://|//")
 ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(?:\.[\w-]+)*\.?")
@@ -27,7 +28,7 @@ def host_of(url: str) -> str | None:
     return _host_of_authority(re.split("[/?#]", url[scheme.end() if scheme else 0 :], maxsplit=1)[0])
 
 
-@lru_cache(maxsize=4096)
+@sized_cache(megabytes=2)
 def _host_of_authority(authority: str) -> str | None:
     if re.search(r"[\\\s\x00-\x1f]", authority):
         return None

@@ -12,6 +12,7 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from tracepolicy.scan.addresses import UNSPACED_SCRIPTS
+from tracepolicy.support.caches import sized_cache
 
 ENGLISH = ("en",)
 # These have no dictionary, and are known by their scripts. Their words are found anywhere in a text.
@@ -32,6 +33,7 @@ _OTHER_SCRIPT = re.compile(rf"(?=\w)[\u0370-\u058f{UNSPACED_SCRIPTS}]")
 _ONLY_ENGLISH = re.compile("the|my|our|your|and|please|this|that|these|you|with|what|which|from|it")
 _CHAT = re.compile("(?i)thx|ty|np|pls|plz|lgtm|tldr|asap|fyi|btw")  # used in every language, and in no dictionary
 _LEAST_KNOWN, _LEAST_KNOWN_IF_ENGLISH = 0.85, 0.6
+_LONGEST_WORD = 100  # characters
 _STEMMING = threading.Lock()  # a stemmer keeps the word that it is working on
 
 
@@ -50,7 +52,7 @@ def mentions(text: str, entries: Sequence[str], languages: Sequence[str]) -> boo
     return _mentions(text, tuple(entries), tuple(languages))
 
 
-@lru_cache(maxsize=256)
+@sized_cache(megabytes=4)
 def _mentions(text: str, entries: tuple[str, ...], languages: tuple[str, ...]) -> bool | None:
     if _word_list(entries, languages).is_in(words_in(text)):
         return True
@@ -130,7 +132,7 @@ class _WordList:
 _word_list = lru_cache(maxsize=256)(_WordList)
 
 
-@lru_cache(maxsize=20_000)
+@sized_cache(megabytes=8)
 def _roots(word: str, languages: tuple[str, ...]) -> frozenset[str]:
     """Return what the inflections of a word have in common with it."""
     roots = {word, *(lemma(word, language) for language in _with_dictionaries(languages))}
@@ -159,15 +161,17 @@ def lemma(word: str, language: str) -> str:
     return simplemma.lemmatize(word, language).lower() if is_word_of(word, (language,)) else word
 
 
-@lru_cache(maxsize=20_000)
+@sized_cache(megabytes=8)
 def is_word_of(word: str, languages: tuple[str, ...]) -> bool:
     """Return whether the dictionary of one of the languages has the word."""
     import simplemma
 
+    if len(word) > _LONGEST_WORD:  # simplemma would keep it, in a cache of its own
+        return False
     return any(simplemma.is_known(word, language) for language in _with_dictionaries(languages))
 
 
-@lru_cache(maxsize=256)
+@sized_cache(megabytes=2)
 def is_written_in(text: str, languages: tuple[str, ...]) -> bool:
     """Return whether nearly all of a text's prose is in these languages. Names and quotations do not count."""
     text = unicodedata.normalize("NFKC", text)

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from posixpath import basename
 from typing import TYPE_CHECKING
 
 from tracepolicy.scan.commands import syntax
 from tracepolicy.scan.commands.syntax import ChainedCommand, Unparsable, source
 from tracepolicy.scan.commands.words import joined
+from tracepolicy.support.caches import sized_cache
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -18,7 +18,7 @@ _WRAPPERS = {"sudo", "doas", "env", "exec", "nohup", "time", "timeout", "nice", 
 _COMMANDS = {"command", "declaration_command", "unset_command"}
 
 
-@lru_cache(maxsize=1024)
+@sized_cache(megabytes=4)
 def commands(line: str) -> list[str] | None:
     """Return each simple command of a line as text, or None if the line cannot be parsed.
 

@@ -4,11 +4,12 @@ import logging
 import re
 from collections.abc import Iterator
 from contextvars import ContextVar
-from functools import lru_cache
 from typing import NamedTuple
 
 from sqlglot import Dialect, exp
 from sqlglot.tokenizer_core import Token, TokenType
+
+from tracepolicy.support.caches import sized_cache
 
 LONGEST_SQL = 100_000  # characters
 _DEEPEST_EXPLAIN = 2
@@ -67,7 +68,7 @@ class _Unparsable(Exception):
     pass
 
 
-@lru_cache(maxsize=1024)
+@sized_cache(megabytes=4)
 def statements(text: str) -> tuple[Statement, ...] | None:
     """Return the statements of the text, or None if it is too long or no common dialect can parse it.
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from tracepolicy.support.caches import sized_cache
 from tracepolicy.support.globs import glob_pattern, is_glob, matches
 
 
@@ -64,7 +65,7 @@ def _parts(name: str) -> list[list[str]]:
     return [words for part in _NAMESPACE_END.split(name[:_LONGEST_NAME]) if (words := words_of(part))]
 
 
-@lru_cache(maxsize=4096)
+@sized_cache(megabytes=2)
 def readings(name: str) -> tuple[str, ...]:
     """Return the name in snake case, and then without more and more of what may be its namespace."""
     found: list[str] = []

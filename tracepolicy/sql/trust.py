@@ -1,12 +1,11 @@
 """This module checks whether each approval comes from where the policy's `trust` says that it must."""
 
-from functools import lru_cache
-
 import polars as pl
 
 from tracepolicy.model.masks import MASKS
 from tracepolicy.model.tokens import holds_token
 from tracepolicy.policy.trust import Trust
+from tracepolicy.support.caches import sized_cache
 from tracepolicy.support.signatures import SignedApproval, is_signed, public_key, signed_time
 
 _SIGNED = ("episode", "end_ns", "tool", "args", "call_id", "approver", "role", "method")
@@ -48,7 +47,7 @@ def _check_decisions(events: pl.DataFrame, trust: Trust) -> pl.Series:
     return pl.Series(verdicts, dtype=pl.Boolean)
 
 
-@lru_cache(maxsize=4096)  # the guard and the sidecar judge one episode many times
+@sized_cache(megabytes=8)  # the guard and the sidecar judge one episode many times
 def _is_signed(statement: SignedApproval, signature: str | None, args_state: str, keys: tuple[str, ...]) -> bool | None:
     if signature is None:
         return False

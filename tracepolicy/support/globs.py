@@ -89,7 +89,7 @@ def _matcher_of(glob: str) -> Callable[[str], object]:
 
 
 def matches(glob: str, name: str) -> bool:
-    return glob == name or bool(_matcher_of(glob)(name))
+    return glob == name or (is_glob(glob) and bool(_matcher_of(glob)(name)))
 
 
 def look_up(table: Mapping[str, T], name: str) -> T | None:

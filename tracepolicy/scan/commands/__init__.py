@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 
 from tracepolicy.model.masks import MASK_PATTERN
@@ -10,6 +9,7 @@ from tracepolicy.scan.commands.effects import Effects
 from tracepolicy.scan.commands.syntax import EXPANDED, MARKS, Unparsable, from_argv
 from tracepolicy.scan.commands.table import BUILTIN, ProgramTable
 from tracepolicy.scan.commands.walk import Walk
+from tracepolicy.support.caches import sized_cache
 
 # The arguments in which the coding agents' tools take the folder that a command starts in.
 _FOLDER_ARGUMENTS = ("workdir", "cwd", "dir_path", "directory", "working_directory", "working_dir")
@@ -17,7 +17,7 @@ _POWERSHELL_VARIABLE = re.compile(r"\$[Ee]nv:(\w+)(\\?)")
 _HIDDEN = re.compile(f"{MASK_PATTERN}|{MARKS.pattern}")
 
 
-@lru_cache(maxsize=1024)
+@sized_cache(megabytes=8)
 def effects_of(line: str, folder: str = ".", table: ProgramTable = BUILTIN) -> Effects:
     """Return what a line does if it starts in this folder. A JSON list of strings is one command, already split."""
     walk = Walk(table, len(line) + len(folder))

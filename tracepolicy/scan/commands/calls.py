@@ -19,6 +19,7 @@ from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.commands.table import table_of
 from tracepolicy.scan.commands.workspace import AgentFolder
 from tracepolicy.scan.destinations import Declared, hosts_of_commands, shell_lines
+from tracepolicy.support.caches import sized_cache
 
 PARTS = ("commands", "reads", "writes", "deletes", "hosts", "sql")
 
@@ -27,7 +28,7 @@ def setup_of(arguments: Mapping[str, Declared], programs: Mapping[str, Any]) -> 
     return msgspec.json.encode([arguments, programs]).decode()
 
 
-@lru_cache(maxsize=4096)  # DuckDB asks each rule's question of 2,048 rows at a time
+@sized_cache(megabytes=32)  # DuckDB asks each rule's question of 2,048 rows at a time
 def _effects(args: str, setup: str) -> Effects:
     arguments, programs = msgspec.json.decode(setup)
     given = decode_json(args)

@@ -1,0 +1,65 @@
+"""`sized_cache` remembers a function's results in a bounded amount of memory.
+
+`functools.lru_cache` bounds the number of entries. Where a key is text from a trace, each may be megabytes long.
+"""
+
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import is_dataclass
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MEGABYTE = 2**20
+_BYTES_OF_AN_ENTRY = 150  # its place in the table
+
+
+def sized_cache(megabytes: float) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Return a decorator that keeps arguments and results up to this size in all, and drops the oldest first.
+
+    An entry that is larger than the whole cache is not kept. Any thread may call the function.
+    """
+    most = megabytes * MEGABYTE
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        entries: OrderedDict[Hashable, tuple[R, int]] = OrderedDict()
+        lock, held = threading.Lock(), 0
+
+        @wraps(function, updated=())
+        def cached(*args: P.args, **kwargs: P.kwargs) -> R:
+            nonlocal held
+            key = (args, *kwargs.items()) if kwargs else args
+            if (entry := entries.get(key)) is not None:
+                return entry[0]
+            result = function(*args, **kwargs)
+            size = _BYTES_OF_AN_ENTRY + _size_of(key, result)
+            with lock:
+                if size <= most and key not in entries:
+                    entries[key], held = (result, size), held + size
+                    while held > most:
+                        held -= entries.popitem(last=False)[1][1]
+            return result
+
+        return cached
+
+    return decorate
+
+
+def _size_of(*values: object) -> int:
+    """Return the bytes that some values take, with all that is in their collections and dataclasses."""
+    size, pending = 0, list(values)
+    while pending:
+        size += sys.getsizeof(value := pending.pop())
+        if isinstance(value, str):
+            continue
+        if isinstance(value, tuple | list | set | frozenset):
+            pending += value
+        elif isinstance(value, dict):
+            pending += value.items()
+        elif is_dataclass(value):
+            pending += getattr(value, "__dict__", {}).values()
+    return size
