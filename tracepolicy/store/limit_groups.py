@@ -66,3 +66,8 @@ def keep_only(database: sqlite3.Connection, digests: Collection[str]) -> None:
 
 def change_digest(database: sqlite3.Connection, old: str, new: str) -> None:
     database.execute("UPDATE limit_groups SET limit_digest = ? WHERE limit_digest = ?", [new, old])
+
+
+def drop_traces(database: sqlite3.Connection, traces: Collection[str]) -> None:
+    """Remove what these traces have in any group."""
+    database.execute(f"DELETE FROM limit_groups WHERE trace_key IN {EACH}", [listed(traces)])

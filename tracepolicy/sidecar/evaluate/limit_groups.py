@@ -44,14 +44,16 @@ class Members:
     spans: pl.DataFrame  # the `trace_key` and `span_id` of every event that the round saw
 
 
-def find_members(policy: Policy, rule: Rule, events: Events) -> Members:
+def find_members(policy: Policy, rule: Rule, events: Events, reported: pl.Series | None = None) -> Members:
     """Return the rule's members among these events. It needs no database, so any thread may call it.
 
-    Raises `duckdb.Error` if the rule cannot be run.
+    `reported` marks the only events that may be members. Raises `duckdb.Error` if the rule cannot be run.
     """
     rows = members(policy, rule, events, prepared=True)
     rows = rows.with_columns(events.records["trace_key"].gather(rows["row"]))
     spans = events.table.select("span_id", events.records["trace_key"].gather(events.table["row"]))
+    if reported is not None:
+        rows, spans = rows.filter(reported[rows["seq"]]), spans.filter(reported)
     return Members(_parts(rows), rows.schema, spans)
 
 
