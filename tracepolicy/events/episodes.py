@@ -5,6 +5,7 @@ import polars as pl
 from tracepolicy.events.build import Build
 from tracepolicy.events.records import Records
 
+NO_TRACE = "(no trace)"  # the episode of the log records that name neither a trace nor a conversation
 _INHERITED = ("agent", "user", "tenant", "scenario")
 _REMOTE_PARENT = 0x200
 _SERVER, _CONSUMER = 2, 5
@@ -46,7 +47,7 @@ def episode_ids(conversations: pl.Series, records: Records) -> pl.DataFrame:
         of_trace = pl.col("trace_id").replace_strict(earliest["trace_id"], earliest["conversation"], default=None)
         episode = pl.coalesce(episode, of_trace.cast(pl.String))
     return inherited.select(
-        episode=pl.coalesce(episode, "trace_id", pl.lit("(no trace)")), has_conversation=episode.is_not_null()
+        episode=pl.coalesce(episode, "trace_id", pl.lit(NO_TRACE)), has_conversation=episode.is_not_null()
     )
 
 

@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracepolicy.store import log_lines
 from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.sql import EACH, listed
+from tracepolicy.support.durations import SECOND
 
+LINES_READ_AGAIN = 3600 * SECOND  # how far back new signals are tried on plain lines
 _FOREVER = 2**63 - 1
 
 
@@ -70,10 +73,11 @@ def count_lacking(database: sqlite3.Connection) -> int:
 
 
 def judge_suspects_again(database: sqlite3.Connection) -> None:
-    """Queue the traces that have suspected calls, which new signals may read."""
-    suspect = "SELECT trace_key FROM accounts WHERE has_suspects"
+    """Queue the traces that have suspected calls, and the latest plain lines, which new signals may read."""
+    unread = f"SELECT trace_key FROM accounts WHERE has_suspects UNION SELECT * FROM {EACH}"
     database.execute(
-        f"UPDATE traces SET dirty = ? + first_batch WHERE dirty IS NULL AND trace_key IN ({suspect})", [BACKLOG]
+        f"UPDATE traces SET dirty = ? + first_batch WHERE dirty IS NULL AND trace_key IN ({unread})",
+        [BACKLOG, listed(log_lines.arrived_lately(database, LINES_READ_AGAIN))],
     )
 
 

@@ -11,8 +11,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracepolicy.events.facts import read_field
+from tracepolicy.events.plain_lines import episodes_of_logs
 from tracepolicy.events.records import Records
+from tracepolicy.policy import Policy
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.sql.ipc import pack, unpack
 from tracepolicy.support.files import sync
@@ -42,15 +43,29 @@ def no_rows() -> pl.DataFrame:
     return pl.DataFrame(schema=STORED)
 
 
-def with_trace_keys(rows: pl.DataFrame) -> pl.DataFrame:
-    """Add `trace_key`: the trace's id, or for a log record that names no trace, a hash of its conversation."""
+def with_trace_keys(rows: pl.DataFrame, policy: Policy | None = None) -> pl.DataFrame:
+    """Add `trace_key`, unless the rows have it: the trace's id, or for a log record with none, a hash of its episode.
+
+    A plain line, which bears on no episode under this policy, gets `PLAIN_LINES`. A key decides only what is judged
+    together at first, so a policy that later reads the records differently costs time and changes no verdict.
+    """
+    if "trace_key" in rows:
+        return rows
     if not rows["trace_id"].has_nulls():
         return rows.with_columns(trace_key="trace_id")
     loose = Records(rows.filter(pl.col("trace_id").is_null()))
-    conversations = read_field(loose, "conversation").fill_null("")
-    names = {each: f"logs-{hashlib.sha256(each.encode()).hexdigest()[:27]}" for each in conversations.unique()}
+    episodes = episodes_of_logs(loose, policy or Policy.model_construct()).fill_null("")
+    keys = {each: _key_of_logs(each) for each in episodes.unique()}
     traced = rows.drop_nulls("trace_id").with_columns(trace_key="trace_id")
-    return pl.concat([traced, loose.rows.with_columns(trace_key=conversations.replace_strict(names))])
+    return pl.concat([traced, loose.rows.with_columns(trace_key=episodes.replace_strict(keys))])
+
+
+def _key_of_logs(episode: str) -> str:
+    return f"logs-{hashlib.sha256(episode.encode()).hexdigest()[:27]}"
+
+
+# Formats 1 and 2 stored plain lines under this key. In later ones, `log_lines` replaces it before they are stored.
+PLAIN_LINES = _key_of_logs("")
 
 
 def of_traces(traces: Collection[str]) -> pl.Expr:
