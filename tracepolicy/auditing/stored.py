@@ -19,6 +19,7 @@ from tracepolicy.model.statuses import CLEAN, UNVERIFIED
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.store import accounts, index, judging_queue
+from tracepolicy.store.clock import read_timeline
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.findings import read_findings
 from tracepolicy.store.policies import recall
@@ -67,7 +68,7 @@ def stored_audit(
         "withdrawn": len(read_findings(database, states=["withdrawn"], since=since, until=until, episode=episodes)),
         "unjudged_traces": judging_queue.length(database),
     }
-    problems = read_problems(database, since or 0)
+    problems = read_problems(database, read_timeline(database).from_wall(since) if since else 0)
     failures = {rule: Problem(place, cause) for rule, place, cause, _ in problems if rule}
     counted_traces = accounts.read(database, since, until, index.traces_of(database, episodes) if episodes else None)
     result = PartitionResult(
@@ -82,10 +83,12 @@ def stored_audit(
     )
 
     def events_of(wanted: Collection[str]) -> pl.DataFrame:
-        events = build_events(snapshot.episode_rows(wanted), policy, readable_needs(policy)).table
+        rows = snapshot.episode_rows(wanted, lost={})  # a lost file is among the audit's errors
+        events = build_events(rows, policy, readable_needs(policy)).table
         return events.filter(pl.col("episode").is_in(list(wanted)))
 
     lost = [Problem(place, f"{cause} ({counted(n, 'time')})") for rule, place, cause, n in problems if not rule]
+    lost += snapshot.damage()
     notes = _notes(standing, policy, accounts.count_lacking(database))
     return StoredAudit(
         policy, ReportScope(since, until), [result], lost, notes, events_of, strict=strict, standing=standing

@@ -45,7 +45,7 @@ class Commands(click.Group):
         except Error as error:
             warn(f"error: {error}")
         except OSError as error:
-            warn(f"error: {error.filename or 'output'}: {error.strerror}")
+            warn(f"error: {error.filename or 'output'}: {error.strerror or error}")
         except BaseException as error:  # Polars' panics are no `Exception`
             if isinstance(error, SystemExit) or os.environ.get("TRACEPOLICY_DEBUG"):
                 raise
@@ -55,8 +55,10 @@ class Commands(click.Group):
 
 
 def warn(text: str) -> None:
-    """Print a line on standard error, with control characters escaped."""
-    click.echo(printable(text), err=True)
+    """Print a line on standard error, with secrets hidden and control characters escaped."""
+    from tracepolicy.scan.detectors import mask
+
+    click.echo(printable(mask(text)), err=True)
 
 
 @contextmanager

@@ -3,11 +3,15 @@
 import json
 import os
 import secrets
+import sqlite3
 from pathlib import Path
+from typing import Any
 
+from tracepolicy.model.errors import Problem
 from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.redaction.tokenizer import Category
-from tracepolicy.store import layout
+from tracepolicy.store import layout, properties
+from tracepolicy.store.damage import StoreDamaged, explained
 from tracepolicy.store.layout import StoreError
 from tracepolicy.store.writer import Store
 from tracepolicy.support.files import TEXT_MAGIC, decode_text, replacing, sync
@@ -29,12 +33,21 @@ def redaction_key(store: Store, key_file: Path | None) -> bytes:
         place, key = KEY_VARIABLE, os.environ[KEY_VARIABLE].strip()
     else:
         path = key_file or store.folder / layout.KEY
-        if key_file is None and not path.exists():
-            _make_key(path)
+        if key_file is None:
+            _prepare_own_key(store)
         place, key = str(path), read_secret(path)
     if len(key) < _SHORTEST_KEY:
         raise StoreError(f"{place}: a key needs {_SHORTEST_KEY} characters; make one with `openssl rand -hex 32`")
     return key.encode()
+
+
+def _prepare_own_key(store: Store) -> None:
+    with store.reading() as database:
+        if problem := key_damage(store.folder, _settings(database)):
+            raise StoreDamaged(store.folder, problem)
+    if not (store.folder / layout.KEY).exists():
+        with explained(store.folder):
+            _make_key(store.folder / layout.KEY)
 
 
 def _make_key(path: Path) -> None:
@@ -43,17 +56,54 @@ def _make_key(path: Path) -> None:
     sync(path.parent)
 
 
+def _settings(database: sqlite3.Connection) -> dict[str, Any]:
+    return dict(json.loads(properties.read(database, "redaction", "{}")))
+
+
+def key_damage(folder: Path, settings: dict[str, Any]) -> Problem | None:
+    """Return what is wrong with the store's own key. Nothing is, if the store never had one."""
+    if not (path := folder / layout.KEY).exists():
+        cause = "it is missing, and the store's tokens were made with it"
+        return Problem(layout.KEY, cause) if settings.get("has_own_key") else None
+    if settings.get("has_own_key", True) and len(key := read_secret(path)) < _SHORTEST_KEY:
+        return Problem(layout.KEY, f"it is {'cut short' if key else 'empty'}: a key needs {_SHORTEST_KEY} characters")
+    return None
+
+
+def check_key(database: sqlite3.Connection, folder: Path) -> Problem | None:
+    """Return what is wrong with the store's own key, which includes not being the key of its tokens."""
+    settings = _settings(database)
+    if (problem := key_damage(folder, settings)) or not settings.get("has_own_key"):
+        return problem
+    if _own_fingerprint(folder) != settings["fingerprint"]:
+        return Problem(layout.KEY, "it is not the key that the store's tokens were made with")
+    return None
+
+
+def renew_key(database: sqlite3.Connection, folder: Path) -> None:
+    """Make a key for a store that has lost its own, or accept the one that it has been given."""
+    if not (folder / layout.KEY).exists():
+        _make_key(folder / layout.KEY)
+    if (settings := _settings(database)).get("has_own_key"):
+        properties.write(database, "redaction", json.dumps(settings | {"fingerprint": _own_fingerprint(folder)}))
+
+
+def _own_fingerprint(folder: Path) -> str:
+    return StorageRedactor(read_secret(folder / layout.KEY).encode(), ()).fingerprint
+
+
 def adopt(store: Store, redactor: StorageRedactor, key_file: Path | None) -> bool:
     """Record how the store is redacted from now on. Return False if its earlier tokens were made with another key."""
     settings = {
         "categories": redactor.categories,
         "omit": redactor.omit,
         "key_file": key_file and str(key_file.absolute()),
+        "has_own_key": key_file is None and KEY_VARIABLE not in os.environ,
         "fingerprint": redactor.fingerprint,
     }
     with store.transaction() as database:
-        earlier = json.loads(layout.fact(database, "redaction", "{}"))
-        layout.set_fact(database, "redaction", json.dumps(settings))
+        earlier = _settings(database)
+        properties.write(database, "redaction", json.dumps(settings))
     return bool(earlier.get("fingerprint", redactor.fingerprint) == redactor.fingerprint)
 
 
@@ -63,13 +113,17 @@ def redactor_of(store: Store, key_file: Path | None = None) -> StorageRedactor:
     Raises `StoreError` if the key is not the one that the store's tokens were made with.
     """
     with store.reading() as database:
-        settings = json.loads(layout.fact(database, "redaction", "{}"))
+        settings = _settings(database)
     if key_file is None and settings.get("key_file") and KEY_VARIABLE not in os.environ:
         key_file = Path(settings["key_file"])
+    other_key = StoreError(f"{store.folder}: its tokens were made with another key; give that key in {KEY_VARIABLE}")
+    would_make_key = key_file is None and KEY_VARIABLE not in os.environ and not (store.folder / layout.KEY).exists()
+    if would_make_key and settings and not settings.get("has_own_key"):
+        raise other_key
     key = redaction_key(store, key_file)
     redactor = StorageRedactor(key, settings.get("categories", DEFAULT_CATEGORIES), settings.get("omit", ()))
     if not settings:
         adopt(store, redactor, key_file)
     elif settings["fingerprint"] != redactor.fingerprint:
-        raise StoreError(f"{store.folder}: its tokens were made with another key; give that key in {KEY_VARIABLE}")
+        raise other_key
     return redactor

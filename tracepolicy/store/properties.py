@@ -15,6 +15,11 @@ Name = Literal[
     "limit_digests",  # those of its limits across episodes, in the order of the rules
     "has_old_digests",  # a migration sets this when the way of working out digests has changed
     "judged_by",  # the version of tracepolicy that last put a policy in force
+    "clock",  # the store's clock when it was last written, as JSON
+    "superseded",  # the Parquet files that were taken off the list and may be deleted
+    "in_doubt_through",  # after a repair, a trace that began by this batch may belong to an episode that lost spans
+    "triggered_through",  # after a repair, the triggers may have acted on the traces that began by this batch,
+    "triggered_until",  # for the events that ended by this time
 ]
 
 
@@ -25,9 +30,3 @@ def read(database: sqlite3.Connection, name: Name, default: Any = None) -> Any:
 
 def write(database: sqlite3.Connection, name: Name, value: object) -> None:
     database.execute("INSERT OR REPLACE INTO properties VALUES (?, ?)", [name, value])
-
-
-def raise_to(database: sqlite3.Connection, name: Name, value: object) -> None:
-    """Set a number, unless it is higher already."""
-    query = "INSERT INTO properties VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = max(value, ?2)"
-    database.execute(query, [name, value])

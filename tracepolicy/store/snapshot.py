@@ -12,11 +12,14 @@ import polars as pl
 
 from tracepolicy.model.errors import Problem
 from tracepolicy.spans.table import SCHEMA
-from tracepolicy.store import index, judging_queue, migrations
-from tracepolicy.store.layout import CACHE, DATABASE, READERS_LOCK, SPANS, StoreError, is_store, lock, require_store
-from tracepolicy.store.segments import UNREADABLE, no_rows, read_file, unpack_batch
+from tracepolicy.store import index, inspection, judging_queue, migrations, repairs, unlisted
+from tracepolicy.store.contents import Unreadable, batch_rows, size_damage
+from tracepolicy.store.damage import StoreDamaged, explain, explained, remedy
+from tracepolicy.store.layout import CACHE, DATABASE, SPANS, StoreError, is_store, lock_as_reader, require_store
+from tracepolicy.store.problems import read_problems
+from tracepolicy.store.segments import UNREADABLE, no_rows, read_file
 
-__all__ = ["HistoryFile", "Snapshot", "Tail", "is_store"]
+__all__ = ["HistoryFile", "Loss", "Snapshot", "Tail", "is_store"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class HistoryFile:
         try:
             yield read_file(self.path).select(SCHEMA.names())
         except UNREADABLE as error:
-            yield Problem(self.name, f"this part of the store cannot be read: {error}")
+            yield Problem(self.name, f"this part of the store cannot be read: {error}; {remedy(self.store)}")
 
 
 @dataclass(frozen=True)
@@ -63,40 +66,51 @@ class Tail:
     def size(self) -> int:
         return sum(len(packed) for _, packed in self.batches)
 
-    def read(self) -> Iterator[pl.DataFrame]:
-        yield pl.concat((unpack_batch(*each) for each in self.batches), rechunk=True).select(SCHEMA.names())
+    def read(self) -> Iterator[pl.DataFrame | Problem]:
+        parts = [no_rows()]
+        for each in self.batches:
+            try:
+                parts.append(batch_rows(*each))
+            except Unreadable as error:
+                yield Problem(self.name, f"{error}; {remedy(self.store)}")
+        yield pl.concat(parts, rechunk=True).select(SCHEMA.names())
+
+
+@dataclass(frozen=True)
+class Loss(Tail):
+    """Spans that the store should have and has not, as a unit of reading. It yields only the problem."""
+
+    cause: str
+
+    def read(self) -> Iterator[Problem]:
+        yield Problem(self.name, self.cause)
 
 
 class Snapshot:
     """A data folder that is open for reading. Use it in a `with`, in one thread.
 
     A store of an earlier format is read through an upgraded private copy of its database, and is not changed. Raises
-    `StoreError` for a folder that is no store.
+    `StoreError` for a folder that is no store, or whose database is damaged.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).absolute()
         require_store(folder)
-        with ExitStack() as stack:
-            if (self.folder / READERS_LOCK).exists() and (held := lock(self.folder / READERS_LOCK, shared=True)):
-                stack.enter_context(held)
-            try:
-                self.database = _connect(self.folder / DATABASE)
-                stack.callback(self.database.close)
-                self._hold()
-                if migrations.format_of(self.database, Path(folder)) < migrations.FORMAT_VERSION:
-                    with closing(self.database) as original:
-                        self.database = migrations.upgraded_copy(original, Path(folder))
-                    stack.callback(self.database.close)
-            except sqlite3.Error as error:
-                raise StoreError(f"{folder}: {DATABASE} cannot be read: {error}") from error
+        with explained(Path(folder)), ExitStack() as stack:
+            stack.enter_context(lock_as_reader(self.folder))
+            self.database = stack.enter_context(closing(inspection.open_database(Path(folder))))
+            if migrations.format_of(self.database, Path(folder)) < migrations.FORMAT_VERSION:
+                with closing(self.database) as original:
+                    self.database = stack.enter_context(closing(_upgraded_copy(original, Path(folder))))
             self._held = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self.close()
+        if isinstance(error, sqlite3.Error) and (failure := explain(error, self.folder)):
+            raise failure from error
 
     def close(self) -> None:
         self._held.close()
@@ -112,35 +126,60 @@ class Snapshot:
         if not self.database.in_transaction:
             self.database.execute("BEGIN")
 
+    def damage(self) -> list[Problem]:
+        """Return the files that are missing, have the wrong size, or are newer than the database."""
+        spans, on_disk = self.folder / SPANS, unlisted.names_in(self.folder)
+        with closing(inspection.open_database(self.folder)) as latest:  # ours may be older than the folder
+            causes = dict.fromkeys(unlisted.classify(latest, self.folder, on_disk)[1], inspection.STRAY)
+        for file in index.files(self.database):
+            if cause := size_damage(spans / file.name, file):
+                causes[file.name] = f"this part of the store cannot be read: {cause}"
+        return [Problem(str(spans / name), f"{cause}; {remedy(self.folder)}") for name, cause in causes.items()]
+
     def units(self) -> list[HistoryFile | Tail]:
         """Return the units that hold every row, oldest first. An episode may lie in several of them.
 
         Reading them takes long, so this calls `release`.
         """
         self._hold()
-        units: list[HistoryFile | Tail] = [
-            HistoryFile(self.folder / SPANS / file.name, file.bytes, file.count, file.memory)
-            for file in index.files(self.database)
-        ]
-        if batches := tuple(index.tail(self.database)):
-            units.append(Tail(str(self.folder / DATABASE), batches))
+        with explained(self.folder):
+            damage = {problem.place: problem.cause for problem in self.damage()}
+            units: list[HistoryFile | Tail] = [
+                HistoryFile(path, file.bytes, file.count, file.memory)
+                for file in index.files(self.database)
+                if str(path := self.folder / SPANS / file.name) not in damage
+            ]
+            if batches := tuple(index.tail(self.database)):
+                units.append(Tail(str(self.folder / DATABASE), batches))
+            units += [Loss(place, (), cause) for place, cause in damage.items()]
+            losses = (each.cause for each in read_problems(self.database, 0) if each.place == repairs.PLACE)
+            units += [Loss(str(self.folder / SPANS), (), cause) for cause in losses]
         self.release()
         return units
 
-    def episode_rows(self, episodes: Collection[str], *, unjudged: bool = False) -> pl.DataFrame:
+    def episode_rows(
+        self, episodes: Collection[str], *, unjudged: bool = False, lost: dict[str, list[str]] | None = None
+    ) -> pl.DataFrame:
         """Return the span table of these episodes' traces, and of whatever else is needed to build their events.
 
         A trace that awaits judging counts by the conversation that it names. A policy's `episode` may say otherwise, so
-        with `unjudged` every such trace comes too.
+        with `unjudged` every such trace comes too. An unreadable file raises `StoreDamaged`, or is put in `lost`.
         """
         self._hold()
         waiting = judging_queue.waiting(self.database) if unjudged else ()
         ranges = index.ranges_of(self.database, index.connected(self.database, waiting, episodes))
-        return pl.concat([no_rows(), *index.stored_rows(self.database, self.folder, ranges)]).select(SCHEMA.names())
+        unread = {} if lost is None else lost
+        rows = pl.concat([no_rows(), *index.stored_rows(self.database, self.folder, ranges, lost=unread)])
+        if unread and lost is None:
+            raise StoreDamaged(self.folder, Problem(f"{SPANS}/{min(unread)}", "this part of the store cannot be read"))
+        return rows.select(SCHEMA.names())
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    # To read a WAL database, SQLite makes files beside it. On a read-only copy it cannot, and need not.
-    is_frozen = not os.access(path.parent, os.W_OK) and not path.with_name(f"{path.name}-wal").exists()
-    address = f"{path.as_uri()}?{'immutable=1' if is_frozen else 'mode=ro'}"
-    return sqlite3.connect(address, uri=True, isolation_level=None, timeout=30, check_same_thread=False)
+def _upgraded_copy(original: sqlite3.Connection, folder: Path) -> sqlite3.Connection:
+    try:
+        return migrations.upgraded_copy(original, folder)
+    except sqlite3.Error as error:
+        if isinstance(failure := explain(error, folder), StoreDamaged):
+            raise failure from error
+        cause = f"{DATABASE} has an earlier format, and its copy in the temporary folder could not be upgraded"
+        raise StoreError(f"{folder}: {cause}: {error}") from error

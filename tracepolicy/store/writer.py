@@ -6,62 +6,92 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import polars as pl
 
 from tracepolicy.spans.table import SCHEMA
-from tracepolicy.store import index, layout, migrations, problems, properties
+from tracepolicy.store import (
+    acknowledged,
+    index,
+    inspection,
+    layout,
+    migrations,
+    problems,
+    properties,
+    reserve,
+    unlisted,
+)
 from tracepolicy.store.arrivals import Arrival
-from tracepolicy.store.layout import DATABASE, StoreError
+from tracepolicy.store.clock import Clock
+from tracepolicy.store.connections import checkpoint, connect, drafting, remove_database
+from tracepolicy.store.damage import explain, explained
+from tracepolicy.store.layout import DATABASE, StoreBusy, StoreError
 from tracepolicy.store.segments import pack_batch, with_trace_keys
+from tracepolicy.store.write_lock import LONGEST_WAIT_SECONDS, WriteLock
 from tracepolicy.support.durations import SECOND
-from tracepolicy.support.files import sync
 
+__all__ = ["Store", "StoreBusy", "connect", "empty_log", "side_transaction"]
 
-class StoreBusy(StoreError):
-    """Another process is writing the data folder."""
+_WRITE_LOCK_SINCE_FORMAT = 3
 
 
 class Store:
     """A data folder that is open for writing. It is made if need be, and upgraded if it has an earlier format.
 
-    Any thread may use it. `clock` gives nanoseconds.
+    Any thread may use it. `clock` gives nanoseconds. A folder with damage that writing could make worse is refused with
+    `StoreDamaged`, and left as it is.
     """
 
     def __init__(self, folder: str | os.PathLike[str], clock: Callable[[], int] = time.time_ns) -> None:
-        self.folder, self.clock = Path(folder).absolute(), clock
+        self.folder, self.clock = Path(folder).absolute(), Clock.of(clock)
+        self.written: set[str] = set()  # the Parquet files written since the last sweep, listed or not
         self._lock = threading.RLock()
         self._after_commit: list[Callable[[], object]] = []
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not layout.is_store(folder):
-            _refuse_if_in_other_use(Path(folder))
-        with ExitStack() as stack:
-            if not (held := layout.lock(self.folder / layout.WRITER_LOCK)):
-                raise StoreBusy(f"{folder}: another tracepolicy process is writing this data folder")
-            stack.enter_context(held)
+        with explained(Path(folder)), ExitStack() as stack:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not layout.is_store(folder) and not unlisted.names_in(self.folder):
+                _refuse_if_in_other_use(Path(folder))
+            stack.enter_context(layout.lock_as_writer(Path(folder)))
+            is_full = reserve.release_if_needed(self.folder)
+            self._write_lock = stack.enter_context(closing(WriteLock(self.folder)))
+            if inspection.is_new(self.folder):
+                self._create()
+            leftovers = inspection.require_fit_to_write(Path(folder))
             (self.folder / layout.SPANS).mkdir(exist_ok=True)
-            (self.folder / layout.READERS_LOCK).touch()
-            try:
-                self._database = connect(self.folder)
-                stack.callback(self._database.close)
-                self._prepare()
-            except sqlite3.Error as error:
-                raise StoreError(f"{folder}: {DATABASE} cannot be opened: {error}") from error
+            if not (self.folder / layout.READERS_LOCK).exists():
+                (self.folder / layout.READERS_LOCK).touch()
+            self._database = stack.enter_context(closing(connect(self.folder)))
+            self._prepare(leftovers)
+            if not is_full:
+                reserve.keep(self.folder)
             self._held = stack.pop_all()
 
-    def _prepare(self) -> None:
-        if not self._database.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
-            migrations.create(self._database)
-            sync(self.folder)
-        migrations.upgrade(self._database, self.folder)
+    def _create(self) -> None:
+        acknowledged.note(self.folder, 0)
+        remove_database(self.folder / DATABASE)
+        with drafting(self.folder, DATABASE) as database:
+            migrations.create(database)
+
+    def _prepare(self, leftovers: list[str]) -> None:
+        try:
+            with self._write_lock.held():
+                unlisted.supersede(self._database, leftovers)  # first, since an upgrade changes what counts as one
+                migrations.upgrade(self._database, self.folder)
+        except sqlite3.Error as error:
+            unexplained = StoreError(f"{self.folder}: {DATABASE} cannot be upgraded: {error}")
+            raise error if isinstance(error, StoreError) else explain(error, self.folder) or unexplained from error
+        self.clock.resume(self._database)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self.close()
+        if failure := explain(error, self.folder):
+            raise failure from error
 
     def close(self) -> None:
         with self._lock:
@@ -77,15 +107,25 @@ class Store:
             if self._database.in_transaction:
                 yield self._database
                 return
-            self._database.execute("BEGIN IMMEDIATE")
             try:
-                yield self._database
-                self._database.execute("COMMIT")
+                with explained(self.folder), self._write_lock.held():
+                    self._database.execute("BEGIN IMMEDIATE")
+                    changes = self._database.total_changes
+                    try:
+                        yield self._database
+                        self.clock.save(self._database, has_stamps=self._database.total_changes != changes)
+                        self._database.execute("COMMIT")
+                    finally:
+                        self._database.rollback()
                 for call in self._after_commit:
                     call()
             finally:
                 self._after_commit.clear()
-                self._database.rollback()
+
+    def empty_log(self) -> bool:
+        """Move SQLite's log into the database, outside any transaction. Returns False if a reader is in the way."""
+        with self._lock, explained(self.folder), self._write_lock.held():
+            return checkpoint(self._database)
 
     def after_commit(self, call: Callable[[], object]) -> None:
         """Call this function if the transaction that is open now commits."""
@@ -109,7 +149,8 @@ class Store:
             now = self.clock()
             batch = database.execute("INSERT INTO tail VALUES (NULL, ?, ?, ?)", [now, len(rows), packed]).lastrowid
             arrival.write(database, batch or 0, now, is_history=is_history)
-            _note_ends(database, ends, now)
+            _note_ends(database, ends, self.clock.wall())
+            self.after_commit(partial(acknowledged.note, self.folder, batch or 0))
         return rows.with_columns(batch=pl.lit(batch, pl.Int64))
 
     def unseen(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -126,9 +167,9 @@ class Store:
         """Return the latest end of a span that is not in the future. Deadlines pass by this time."""
         with self.reading() as database:
             query = "SELECT end_ns FROM future WHERE second <= ? AND end_ns <= ? ORDER BY second DESC LIMIT 1"
-            now = self.clock()
+            now = self.clock.wall()
             (reached,) = database.execute(query, [now // SECOND, now]).fetchone() or (0,)
-            return int(max(reached, properties.read(database, "horizon", 0)))
+            return int(max(reached, _stored_horizon(database, now)))
 
     def catch_up(self) -> None:
         """Fold the span ends that are no longer in the future into the stored horizon."""
@@ -150,35 +191,45 @@ def side_transaction(folder: Path, *, oldest_format: int = migrations.FORMAT_VER
     `oldest_format` is the first in which the command's tables are as they are now. A store that is older is upgraded
     first, which is refused while the sidecar of an earlier release is using it.
     """
-    layout.require_store(folder)
+    if (version := _format_of(folder)) < oldest_format:
+        try:
+            Store(folder).close()
+        except StoreBusy:
+            raise StoreBusy(
+                f"{folder}: an earlier tracepolicy is writing this store, in format {version}; "
+                "upgrade that sidecar first, or run this command with its version"
+            ) from None
     try:
-        with closing(connect(folder)) as database, database:
-            if (version := migrations.format_of(database, folder)) < oldest_format:
-                try:
-                    Store(folder).close()
-                except StoreBusy:
-                    raise StoreBusy(
-                        f"{folder}: an earlier tracepolicy is writing this store, in format {version}; "
-                        "upgrade that sidecar first, or run this command with its version"
-                    ) from None
+        with _side_connection(folder) as database, database:
             database.execute("BEGIN IMMEDIATE")
             migrations.format_of(database, folder)  # a later release may have upgraded it meanwhile
             yield database
+    except StoreError:
+        raise
     except sqlite3.Error as error:
         raise StoreError(f"{folder}: the store cannot be written: {error}") from error
 
 
-def connect(folder: Path) -> sqlite3.Connection:
-    """Open another connection to a store's database, with the settings that writing needs."""
-    database = sqlite3.connect(folder / DATABASE, isolation_level=None, timeout=30, check_same_thread=False)
-    # Deleted rows are overwritten, so that what was forgotten does not linger in free pages.
-    database.executescript(
-        """
-        PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
-        PRAGMA cache_size = -8000; PRAGMA journal_size_limit = 16000000;
-        """
-    )
-    return database
+def empty_log(folder: Path) -> bool:
+    """Do as `Store.empty_log` does, whether or not a sidecar is writing the store."""
+    is_locked_by_all = _format_of(folder) >= _WRITE_LOCK_SINCE_FORMAT
+    with _side_connection(folder) as database:
+        # An earlier release takes only SQLite's own lock. A checkpoint that tired of waiting would go on without it.
+        return checkpoint(database, 0 if is_locked_by_all else LONGEST_WAIT_SECONDS)
+
+
+def _format_of(folder: Path) -> int:
+    layout.require_store(folder)
+    with closing(inspection.open_database(folder)) as database:
+        return migrations.format_of(database, folder)
+
+
+@contextmanager
+def _side_connection(folder: Path) -> Iterator[sqlite3.Connection]:
+    """Yield a connection under the write lock. It is opened under the lock too, since a repair replaces the file."""
+    with explained(folder), closing(WriteLock(folder)) as lock, lock.held(), closing(connect(folder)) as database:
+        database.execute("PRAGMA wal_autocheckpoint = 0")  # the sidecar of an earlier release does not take the lock
+        yield database
 
 
 def _refuse_if_in_other_use(folder: Path) -> None:
@@ -196,4 +247,10 @@ def _note_ends(database: sqlite3.Connection, ends: pl.Series, now: int) -> None:
         )
         ends = ends.filter(ends <= now)
     if len(ends):
-        properties.raise_to(database, "horizon", ends.max())
+        properties.write(database, "horizon", max(int(ends.to_numpy().max()), _stored_horizon(database, now)))
+
+
+def _stored_horizon(database: sqlite3.Connection, now: int) -> int:
+    """Return the stored horizon, unless the clock has been set back behind it. It would pass every new deadline."""
+    horizon: int = properties.read(database, "horizon", 0)
+    return horizon if horizon <= now else 0

@@ -1,0 +1,30 @@
+"""This module keeps a little disk space in a file, so that a store can be opened after its disk has filled."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from tracepolicy.store.damage import obstacle_in
+from tracepolicy.store.layout import RESERVE, size_of
+
+RESERVE_BYTES = 1 << 20
+_ROOM_TO_SPARE = 16 * RESERVE_BYTES
+
+
+def release_if_needed(folder: Path) -> bool:
+    """Give the space back if the disk or the quota is full, and return whether it was."""
+    if is_full := shutil.disk_usage(folder).free < RESERVE_BYTES or obstacle_in(folder) is not None:
+        with suppress(OSError):
+            (folder / RESERVE).unlink()
+    return is_full
+
+
+def keep(folder: Path) -> None:
+    """Take the space, if the disk has plenty."""
+    path = folder / RESERVE
+    if size_of(path) != RESERVE_BYTES and shutil.disk_usage(folder).free > _ROOM_TO_SPARE:
+        try:
+            path.write_bytes(bytes(RESERVE_BYTES))
+        except OSError:
+            with suppress(OSError):
+                path.unlink()
