@@ -13,7 +13,7 @@ from tracepolicy.cli.common import Commands
 _COMMANDS = (
     *("audit", "events", "explain"),
     *("init", "check", "test", "mutate"),
-    *("serve", "findings", "import_", "forget", "targets"),
+    *("serve", "findings", "import_", "forget", "store", "targets"),
     *("replay", "gate", "review", "drift"),
 )
 

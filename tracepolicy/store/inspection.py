@@ -5,12 +5,13 @@ It never opens the file itself either, since closing that would drop the locks o
 """
 
 import os
+import re
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
 from tracepolicy.model.errors import Problem
-from tracepolicy.store import acknowledged, index, layout, migrations, unlisted
+from tracepolicy.store import acknowledged, index, layout, migrations, schema, unlisted
 from tracepolicy.store.contents import Unreadable, batch_rows
 from tracepolicy.store.damage import StoreDamaged, explained, is_obstacle, obstacle_in
 from tracepolicy.store.layout import DATABASE, LOG_SUFFIX, SPANS, StoreError, size_of
@@ -18,7 +19,10 @@ from tracepolicy.store.write_lock import LONGEST_WAIT_SECONDS
 
 LARGEST_CHECKED_AT_START = 1 << 30  # bytes of database; a check of its pages reads all of it
 STRAY = "it holds spans that the database does not know, so the database is an older copy or another store's"
-_SMALLEST_DATABASE = 512
+INTERRUPTED = Problem(DATABASE, "its repair was interrupted")
+SMALLEST_DATABASE = 512
+TABLES = frozenset(re.findall(r"CREATE TABLE (\w+)", schema.TABLES))
+TABLES_OF_EVERY_FORMAT = frozenset({"tail", "files", "findings"})
 
 
 def connect_read_only(path: Path, *, without_log: bool = False) -> sqlite3.Connection:
@@ -50,7 +54,7 @@ def is_new(folder: Path) -> bool:
         return not has_log(folder)
     if (folder / layout.KEY).exists():  # it is made only once the database is whole
         return False
-    if size < _SMALLEST_DATABASE:
+    if size < SMALLEST_DATABASE:
         return size == 0 and not has_log(folder)
     with suppress(sqlite3.Error), closing(_begin(folder, without_log=not has_log(folder))) as database:
         return not database.execute("SELECT 1 FROM sqlite_schema").fetchall()
@@ -69,9 +73,9 @@ def open_database(folder: Path, *, without_log: bool = False) -> sqlite3.Connect
     """
     refuse_incomplete_backup(folder)
     if (folder / layout.REPAIRED_DATABASE).exists():
-        raise StoreDamaged(folder, Problem(DATABASE, "its repair was interrupted"))
+        raise StoreDamaged(folder, INTERRUPTED)
     # SQLite would take an empty file for a new database, and delete the log beside it.
-    if (size := size_of(folder / DATABASE)) is None or size < _SMALLEST_DATABASE:
+    if (size := size_of(folder / DATABASE)) is None or size < SMALLEST_DATABASE:
         if is_new(folder):
             raise StoreError(f"{folder}: there is no store here yet; `tracepolicy serve` or `import` makes one")
         cause = "it is missing" if size is None else "it is cut short, or not a database" if size else "it is empty"
@@ -106,13 +110,19 @@ def _begin(folder: Path, *, without_log: bool) -> sqlite3.Connection:
     return database
 
 
+def _tables(database: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in database.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")}
+
+
 def _require_ours(database: sqlite3.Connection, folder: Path) -> None:
-    tables = {name for (name,) in database.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")}
-    (version,) = database.execute("PRAGMA user_version").fetchone()
-    if version < 1 or not tables >= {"tail", "files", "findings"}:
+    tables, (version,) = _tables(database), database.execute("PRAGMA user_version").fetchone()
+    if version > migrations.FORMAT_VERSION and tables & TABLES:  # a later format may have renamed some
+        migrations.format_of(database, folder)
+    if version < 1 or not tables >= TABLES_OF_EVERY_FORMAT:
         cause = "it is not a tracepolicy database" if tables else "it has no tables"
         raise StoreDamaged(folder, Problem(DATABASE, cause))
-    migrations.format_of(database, folder)
+    if version == migrations.FORMAT_VERSION and (missing := TABLES - tables):
+        raise StoreDamaged(folder, Problem(DATABASE, f"it lacks the table `{min(missing)}`"))
 
 
 def require_sound_pages(database: sqlite3.Connection, folder: Path, *, with_indexes: bool) -> None:

@@ -57,7 +57,7 @@ def _make_key(path: Path) -> None:
 
 
 def _settings(database: sqlite3.Connection) -> dict[str, Any]:
-    return dict(json.loads(properties.read(database, "redaction", "{}")))
+    return dict(json.loads(properties.read(database, "redaction", "{}", table=properties.table_in(database))))
 
 
 def key_damage(folder: Path, settings: dict[str, Any]) -> Problem | None:

@@ -23,10 +23,15 @@ Name = Literal[
 ]
 
 
-def read(database: sqlite3.Connection, name: Name, default: Any = None) -> Any:
-    row = database.execute("SELECT value FROM properties WHERE name = ?", [name]).fetchone()
+def read(database: sqlite3.Connection, name: Name, default: Any = None, *, table: str = "properties") -> Any:
+    row = database.execute(f"SELECT value FROM {table} WHERE name = ?", [name]).fetchone()
     return row[0] if row else default
 
 
-def write(database: sqlite3.Connection, name: Name, value: object) -> None:
-    database.execute("INSERT OR REPLACE INTO properties VALUES (?, ?)", [name, value])
+def write(database: sqlite3.Connection, name: Name, value: object, *, table: str = "properties") -> None:
+    database.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", [name, value])
+
+
+def table_in(database: sqlite3.Connection) -> str:
+    """Return the name of the table of properties, for a store that may not have been upgraded."""
+    return "facts" if database.execute("PRAGMA user_version").fetchone()[0] == 1 else "properties"

@@ -12,6 +12,11 @@ LOST_TO_DAMAGE = 2  # as an episode's `trimmed`
 PLACE = "store repair"  # of the problems that say what was lost
 
 
+def losses(database: sqlite3.Connection) -> list[str]:
+    """Return what repairs have said to be lost. Each stays on record until the spans of its time have expired."""
+    return [cause for (cause,) in database.execute("SELECT cause FROM problems WHERE place = ?", [PLACE])]
+
+
 def damaged_episodes(database: sqlite3.Connection, episodes: Collection[str]) -> set[str]:
     """Return those of these episodes that have lost spans to damage, or may have."""
     marked = f"SELECT episode FROM episodes WHERE episode IN {EACH} AND trimmed = {LOST_TO_DAMAGE}"

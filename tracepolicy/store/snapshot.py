@@ -16,7 +16,6 @@ from tracepolicy.store import index, inspection, judging_queue, migrations, repa
 from tracepolicy.store.contents import Unreadable, batch_rows, size_damage
 from tracepolicy.store.damage import StoreDamaged, explain, explained, remedy
 from tracepolicy.store.layout import CACHE, DATABASE, SPANS, StoreError, is_store, lock_as_reader, require_store
-from tracepolicy.store.problems import read_problems
 from tracepolicy.store.segments import UNREADABLE, no_rows, read_file
 
 __all__ = ["HistoryFile", "Loss", "Snapshot", "Tail", "is_store"]
@@ -152,8 +151,7 @@ class Snapshot:
             if batches := tuple(index.tail(self.database)):
                 units.append(Tail(str(self.folder / DATABASE), batches))
             units += [Loss(place, (), cause) for place, cause in damage.items()]
-            losses = (each.cause for each in read_problems(self.database, 0) if each.place == repairs.PLACE)
-            units += [Loss(str(self.folder / SPANS), (), cause) for cause in losses]
+            units += [Loss(repairs.PLACE, (), cause) for cause in repairs.losses(self.database)]
         self.release()
         return units
 

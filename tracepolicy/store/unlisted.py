@@ -24,20 +24,15 @@ def names_in(folder: Path) -> list[str]:
     return sorted(name for name in names if file_names.first_batch_of(name) is not None)
 
 
-def _properties_table(database: sqlite3.Connection) -> str:
-    return "facts" if database.execute("PRAGMA user_version").fetchone()[0] == 1 else "properties"
-
-
 def _superseded(database: sqlite3.Connection) -> set[str]:
-    rows = database.execute(f"SELECT value FROM {_properties_table(database)} WHERE name = 'superseded'").fetchall()
-    return {name for (names,) in rows for name in names.split()}
+    return set(properties.read(database, "superseded", "", table=properties.table_in(database)).split())
 
 
 def supersede(database: sqlite3.Connection, names: Collection[str]) -> None:
     """Record that these files may go, in the transaction that takes them off the list. It works in every format."""
     if names:
-        query = f"INSERT OR REPLACE INTO {_properties_table(database)} VALUES ('superseded', ?)"
-        database.execute(query, [" ".join(sorted({*_superseded(database), *names}))])
+        recorded = " ".join(sorted({*_superseded(database), *names}))
+        properties.write(database, "superseded", recorded, table=properties.table_in(database))
 
 
 def prune(database: sqlite3.Connection, folder: Path) -> None:
@@ -55,21 +50,24 @@ def removable(database: sqlite3.Connection, folder: Path, written: Collection[st
     return [*files, *(path for path in (folder / CACHE).glob("*") if f"{path.name}.parquet" not in listed)]
 
 
+def unknown(database: sqlite3.Connection, on_disk: Iterable[str]) -> list[str]:
+    """Return those of these files that are neither listed nor recorded as superseded."""
+    return sorted({*on_disk} - {file.name for file in index.files(database)} - _superseded(database))
+
+
 def classify(database: sqlite3.Connection, folder: Path, on_disk: Iterable[str]) -> tuple[list[str], list[str]]:
     """Sort the files of which the database has no record into those that a crash left behind, and strays.
 
     Beside a writer, take `on_disk` before the read transaction begins, so that no file is newer than the database.
     """
-    files = index.files(database)
-    unknown = sorted({*on_disk} - {file.name for file in files} - _superseded(database))
-    if not unknown:
+    if not (names := unknown(database, on_disk)):
         return [], []
     # Earlier formats kept no record, so their word is taken unless something else is amiss.
     is_trusted = database.execute("PRAGMA user_version").fetchone()[0] < _RECORDED_SINCE_FORMAT and all(
-        (folder / SPANS / file.name).exists() for file in files
+        (folder / SPANS / file.name).exists() for file in index.files(database)
     )
     last, leftovers, strays = index.last_batch(database), [], []
-    for name in unknown:
+    for name in names:
         try:
             places = file_rows(folder / SPANS / name).select(PLACE).unique()
         except Unreadable:

@@ -1,0 +1,1 @@
+"""This package checks a store, repairs it and backs it up, for `tracepolicy store`."""
