@@ -63,7 +63,7 @@ def stored_findings(folder, **filters):
 
 def comparable(findings):
     """Everything that a report shows of each finding, by id."""
-    shown = findings.drop(*INTERNAL, "state", "revision", "settled_at", strict=False)
+    shown = findings.drop(*INTERNAL, "state", "revision", "settled_at", "policy", strict=False)
     assert shown["id"].is_unique().all()
     return {finding["id"]: finding for finding in shown.iter_rows(named=True)}
 

@@ -10,6 +10,7 @@ import polars as pl
 from tracepolicy.engine.context import RuleContext, RuleFailure, conform
 from tracepolicy.engine.findings import to_findings
 from tracepolicy.engine.messages import with_message
+from tracepolicy.engine.missing_history import with_missing_history
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.engine.untrusted import with_untrusted_approvals
 from tracepolicy.engine.unverifiable import other_language_reason, own_unknown_reason
@@ -71,7 +72,7 @@ def judge(
                 rule, policy, events, space, tools=tools, reported=reported, preselected=preselected, tense=tense
             )
             try:
-                found = JUDGES[rule.verb](context)
+                found = with_missing_history(context, JUDGES[rule.verb](context))
                 if len(found) and reported is not None:
                     # Whether an outcome is the first of its anchor turns on those that are not reported, too.
                     is_anchored = pl.col("anchor_seq").is_not_null() if "anchor_seq" in found else pl.lit(False)

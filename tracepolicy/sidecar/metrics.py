@@ -21,6 +21,7 @@ _MOST_TOOLS, _MOST_VERSIONS, _MOST_PAIRS = 200, 50, 1000
 _BLOCKERS = ("policy", "permission", "human", "model", "other")
 _DECISIONS = ("approved", "denied", "unknown")
 _REFUSALS = ("undecodable", "too_large", "unsupported", "unauthenticated", "overloaded", "storage")
+_PARTIAL_ROUNDS = ("too_large", "unreadable", "set_aside")
 _DELAYS = (0.05, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 10, 30, 60)
 
 
@@ -76,6 +77,10 @@ class Metrics:
         self.delay = self._histogram("judging_delay_seconds", "From a trace's new spans to their verdicts.", _DELAYS)
         self.rule_failures = self._counter("rule_failures", "Times that a rule could not be run.", rule=())
         self.unjudged = self._counter("unjudged_traces", "Traces that a fault kept from being judged.")
+        self.partial_rounds = self._counter(
+            "partial_rounds", "Rounds that saw only a part of an episode.", reason=_PARTIAL_ROUNDS
+        )
+        self.interrupted_rounds = self._counter("interrupted_rounds", "Rounds in which the last process died.")
         self.store_size = self._gauge("store_bytes", "The size that retention counts.")
 
         self._policy = self._gauge("policy_info", "The policy in force.", "name", "hash")

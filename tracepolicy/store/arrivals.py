@@ -35,10 +35,12 @@ class Arrival:
         dirty = BACKLOG + batch if is_history else now
         database.executemany(
             """
-            INSERT INTO traces (trace_key, count, memory, has_root, service, first_batch, last_batch, arrived, dirty)
-            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7, ?8)
+            INSERT INTO traces (
+                trace_key, count, memory, has_root, service, first_batch, last_batch, unjudged_batch, arrived, dirty)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?6, ?7, ?8)
             ON CONFLICT DO UPDATE SET count = count + ?2, memory = memory + ?3, has_root = has_root OR ?4, service = ?5,
-                                      last_batch = ?6, arrived = ?7, dirty = min(coalesce(dirty, ?8), ?8)
+                                      last_batch = ?6, unjudged_batch = coalesce(unjudged_batch, ?6), arrived = ?7,
+                                      dirty = min(coalesce(dirty, ?8), ?8)
             """,
             [(*trace, batch, now, dirty) for trace in self._traces],
         )

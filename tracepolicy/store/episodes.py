@@ -41,6 +41,26 @@ def summarize(events: pl.DataFrame, arrivals: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def continued(database: sqlite3.Connection, seen: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """Return the summaries of episodes that were seen only in part, by adding their `new` events to what is stored.
+
+    Both are results of `summarize`.
+    """
+    stored = read_episodes(database, episode=seen["episode"].to_list())
+    earlier = pl.concat(
+        [each.select("episode", "start_ns", "end_ns", *_COUNTS) for each in (stored, new)], how="vertical_relaxed"
+    )
+    totals = earlier.group_by("episode").agg(pl.col("start_ns").min(), pl.col("end_ns").max(), pl.col(_COUNTS).sum())
+    return (
+        seen.join(totals, on="episode", how="left")
+        .with_columns(
+            pl.min_horizontal("start_ns", "start_ns_right"),
+            *(pl.max_horizontal(name, f"{name}_right") for name in ("end_ns", *_COUNTS)),
+        )
+        .select(seen.columns)
+    )
+
+
 def record(database: sqlite3.Connection, earlier: Collection[str], summaries: pl.DataFrame) -> None:
     """Put the result of `summarize` in place of the episodes `earlier`."""
     names = summaries.columns

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,6 +13,16 @@ from tracepolicy.store.sql import EACH, listed
 
 Ranges = dict[str, tuple[int, int]]  # the first and last batch of each trace
 ALL_BATCHES = 2**62
+
+
+class Place(NamedTuple):
+    """A file, or one batch of the tail."""
+
+    first_batch: int
+    last_batch: int
+    first_arrived: int
+    last_arrived: int
+    file: str | None
 
 
 def files(database: sqlite3.Connection) -> list[Segment]:
@@ -25,6 +36,21 @@ def has_files(database: sqlite3.Connection) -> bool:
 def tail(database: sqlite3.Connection) -> sqlite3.Cursor:
     """Return a cursor over the number and the packed rows of each batch that is in no file yet, oldest first."""
     return database.execute("SELECT batch, rows FROM tail ORDER BY batch")
+
+
+def tail_batch(database: sqlite3.Connection, batch: int) -> bytes:
+    packed: bytes = database.execute("SELECT rows FROM tail WHERE batch = ?", [batch]).fetchone()[0]
+    return packed
+
+
+def places(database: sqlite3.Connection, first: int, last: int) -> list[Place]:
+    """Return where the batches from `first` to `last` are, oldest first."""
+    query = """
+        SELECT first_batch, last_batch, first_arrived, last_arrived, name
+        FROM files WHERE first_batch <= ?2 AND last_batch >= ?1
+        UNION ALL SELECT batch, batch, arrived, arrived, NULL FROM tail WHERE batch BETWEEN ?1 AND ?2
+        ORDER BY 1"""
+    return list(map(Place._make, database.execute(query, [first, last])))
 
 
 def tail_since(database: sqlite3.Connection) -> int | None:
@@ -121,6 +147,16 @@ def relink(database: sqlite3.Connection, traces: Collection[str], links: set[tup
     database.executemany("DELETE FROM links WHERE episode = ? AND trace_key = ?", old - links)
     database.executemany("INSERT INTO links VALUES (?, ?)", links - old)
     return {episode for episode, _ in old}
+
+
+def without_traces(database: sqlite3.Connection, episodes: Collection[str]) -> list[str]:
+    query = f"WITH named (name) AS {EACH} SELECT name FROM named"
+    query += " WHERE NOT EXISTS (SELECT 1 FROM links WHERE episode = name)"
+    return [row[0] for row in database.execute(query, [listed(episodes)])]
+
+
+def add_links(database: sqlite3.Connection, links: Collection[tuple[str, str]]) -> None:
+    database.executemany("INSERT OR IGNORE INTO links VALUES (?, ?)", links)
 
 
 def add_users(database: sqlite3.Connection, users: Collection[tuple[str, str]]) -> None:

@@ -2,12 +2,11 @@
 
 A trace waits while its `dirty` is set. For live spans that is the time at which it began to wait. History that is to be
 judged, after an import or a change of policy, is the backlog: its `dirty` is `BACKLOG` plus a batch number, so it sorts
-behind all live spans, oldest first.
+behind all live spans, oldest first. A trace whose `slow_since` is set too is left to a slow round.
 """
 
 import sqlite3
-from collections.abc import Collection, Generator, Sequence
-from contextlib import closing
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tracepolicy.store.sql import EACH, listed
@@ -17,8 +16,7 @@ BACKLOG = 2**62
 
 class QueuedTrace(NamedTuple):
     trace_key: str
-    since: int  # its `dirty`
-    memory: int  # about what its rows take once they are read
+    service: str
 
 
 class TraceProgress(NamedTuple):
@@ -28,6 +26,8 @@ class TraceProgress(NamedTuple):
     arrived: int  # when its latest span came
     queued: int  # since when it has waited, or now if it is in the backlog or was not waiting
     counted: bytes | None  # what the metrics have counted of it
+    spans: int  # as far as it has been judged
+    has_root: bool
 
 
 class JudgedTrace(NamedTuple):
@@ -56,7 +56,8 @@ def add_undecided(database: sqlite3.Connection, now: int) -> None:
 
 
 def add_to_backlog(database: sqlite3.Connection, arrived_since: int) -> None:
-    query = "UPDATE traces SET dirty = ? + first_batch WHERE dirty IS NULL AND arrived >= ?"
+    query = """UPDATE traces SET dirty = ? + first_batch, unjudged_batch = first_batch
+        WHERE dirty IS NULL AND arrived >= ?"""
     database.execute(query, [BACKLOG, arrived_since])
 
 
@@ -78,41 +79,98 @@ def oldest(database: sqlite3.Connection) -> int | None:
     return since
 
 
-def live_in_order(database: sqlite3.Connection, rootless_delay: int) -> Generator[QueuedTrace, None, None]:
-    """Yield the live traces, longest wait first. One with no root counts as having come `rootless_delay` later."""
-    return _in_order(database, f"dirty < {BACKLOG} ORDER BY dirty + iif(has_root, 0, {rootless_delay})")
+def oldest_by_service(database: sqlite3.Connection) -> dict[str, int]:
+    """Return since when each service's live spans have waited for a fast round."""
+    query = f"SELECT service, min(dirty) FROM traces WHERE dirty < {BACKLOG} AND slow_since IS NULL GROUP BY service"
+    return dict(database.execute(query))
 
 
-def backlog_in_order(database: sqlite3.Connection) -> Generator[QueuedTrace, None, None]:
-    return _in_order(database, f"dirty >= {BACKLOG} ORDER BY dirty")
+def live_in_turns(database: sqlite3.Connection, rootless_delay: int, most_memory: int) -> list[QueuedTrace]:
+    """Return each service's live traces up to `most_memory`, longest wait first, with the services taking turns.
+
+    A trace with no root counts as having come `rootless_delay` later.
+    """
+    query = f"""
+        WITH queued AS (
+            SELECT trace_key, service, sum(memory) OVER longest_wait_first - memory AS ahead
+            FROM traces WHERE dirty < {BACKLOG} AND slow_since IS NULL
+            WINDOW longest_wait_first AS (
+                PARTITION BY service ORDER BY dirty + iif(has_root, 0, ?) ROWS UNBOUNDED PRECEDING)
+        )
+        SELECT trace_key, service FROM queued WHERE ahead < ? ORDER BY ahead
+        """
+    return list(map(QueuedTrace._make, database.execute(query, [rootless_delay, most_memory])))
 
 
-def _in_order(database: sqlite3.Connection, which: str) -> Generator[QueuedTrace, None, None]:
-    """The caller closes the generator, since an unfinished query would hold its connection at an old state."""
-    with closing(database.execute(f"SELECT trace_key, dirty, memory FROM traces WHERE {which}")) as rows:
-        yield from map(QueuedTrace._make, rows)
+def backlog_in_order(database: sqlite3.Connection, most: int) -> list[str]:
+    query = f"SELECT trace_key FROM traces WHERE dirty >= {BACKLOG} AND slow_since IS NULL ORDER BY dirty LIMIT ?"
+    return [row[0] for row in database.execute(query, [most])]
+
+
+def past_deadline(database: sqlite3.Connection, horizon: int, most: int) -> list[str]:
+    """Return the traces with a finding whose deadline the horizon has reached, unless they wait for a slow round."""
+    query = """SELECT trace_key FROM findings CROSS JOIN traces USING (trace_key)
+        WHERE deadline_ns <= ? AND slow_since IS NULL LIMIT ?"""
+    return [row[0] for row in database.execute(query, [horizon, most])]
+
+
+def slow_in_order(database: sqlite3.Connection, now: int, most: int) -> list[str]:
+    """Return the traces whose turn in a slow round has come, longest wait first."""
+    query = "SELECT trace_key FROM traces WHERE slow_since <= ? AND +dirty IS NOT NULL ORDER BY slow_since LIMIT ?"
+    return [row[0] for row in database.execute(query, [now, most])]
+
+
+def wait_for_slow_round(database: sqlite3.Connection, traces: Collection[str], since: int) -> None:
+    """Leave these traces to a slow round, which takes them no sooner than `since`."""
+    query = f"UPDATE traces SET slow_since = ?, dirty = coalesce(dirty, {BACKLOG}) WHERE trace_key IN {EACH}"
+    database.execute(query, [since, listed(traces)])
+
+
+def add_hints(database: sqlite3.Connection, links: Collection[tuple[str, str]]) -> None:
+    """Note that these traces are in these episodes, so that the next round takes them together."""
+    database.executemany("INSERT OR IGNORE INTO hints VALUES (?, ?)", links)
 
 
 def progress_of(database: sqlite3.Connection, traces: Collection[str], now: int) -> list[TraceProgress]:
-    query = f"SELECT trace_key, arrived, min(coalesce(dirty, ?1), ?1), counted FROM traces WHERE trace_key IN {EACH}"
+    query = f"""SELECT trace_key, arrived, min(coalesce(dirty, ?1), ?1), counted, spans, has_root
+        FROM traces WHERE trace_key IN {EACH}"""
     return list(map(TraceProgress._make, database.execute(query, [now, listed(traces)])))
 
 
-def finish(database: sqlite3.Connection, traces: Sequence[JudgedTrace], last_batch: int, started: int) -> None:
-    """Take judged traces off the queue. One that has grown since `last_batch` waits again, from `started`."""
-    database.executemany(
-        """
+def record(database: sqlite3.Connection, traces: Sequence[JudgedTrace]) -> None:
+    query = "UPDATE traces SET spans = ?2, lacks_parent = ?3, counted = coalesce(?4, counted) WHERE trace_key = ?1"
+    database.executemany(query, traces)
+
+
+def finish(
+    database: sqlite3.Connection, traces: Collection[str], last_batch: int, since: int, strikes: int = 0
+) -> None:
+    """Take traces off the queue. One that has rows after `last_batch` waits again, from `since`."""
+    database.execute(
+        f"""
         UPDATE traces
-        SET spans = ?2, lacks_parent = ?3, counted = coalesce(?4, counted), dirty = iif(last_batch > ?5, ?6, NULL)
-        WHERE trace_key = ?1
+        SET dirty = iif(last_batch > ?1, max(dirty, ?2), NULL), strikes = ?3,
+            unjudged_batch = iif(last_batch > ?1, max(unjudged_batch, ?1 + 1), NULL),
+            slow_since = iif(last_batch > ?1, slow_since, NULL)
+        WHERE trace_key IN {EACH}
         """,
-        [(*trace, last_batch, started) for trace in traces],
+        [last_batch, since, strikes, listed(traces)],
     )
+
+
+def drop_hints(database: sqlite3.Connection, traces: Collection[str]) -> None:
+    """Drop the hints of those traces that no longer wait, since their links say the same for sure."""
     judged = f"SELECT trace_key FROM traces WHERE trace_key IN {EACH} AND dirty IS NULL"
-    database.execute(f"DELETE FROM hints WHERE trace_key IN ({judged})", [listed(each.trace_key for each in traces)])
+    database.execute(f"DELETE FROM hints WHERE trace_key IN ({judged})", [listed(traces)])
 
 
-def give_up(database: sqlite3.Connection, trace_key: str, last_batch: int) -> None:
-    """Stop trying a trace that cannot be judged, unless it has grown since `last_batch`."""
-    database.execute("UPDATE traces SET dirty = NULL WHERE trace_key = ? AND last_batch <= ?", [trace_key, last_batch])
-    database.execute("UPDATE findings SET deadline_ns = NULL WHERE trace_key = ?", [trace_key])
+def drop_deadlines(database: sqlite3.Connection, traces: Collection[str], through: int = BACKLOG) -> None:
+    """Drop these traces' deadlines up to a time, where judging them again would only have them come due again."""
+    query = f"UPDATE findings SET deadline_ns = NULL WHERE deadline_ns <= ? AND +trace_key IN {EACH}"
+    database.execute(query, [through, listed(traces)])
+
+
+def gone(database: sqlite3.Connection, traces: Collection[str]) -> list[str]:
+    """Return those of these traces that the store no longer has."""
+    query = f"SELECT * FROM {EACH} EXCEPT SELECT trace_key FROM traces WHERE trace_key IN {EACH}"
+    return [row[0] for row in database.execute(query, 2 * [listed(traces)])]

@@ -108,21 +108,32 @@ CREATE TABLE account_keys (id INTEGER PRIMARY KEY, key TEXT, arrived INTEGER);
 
 _ROUNDS_IN_3 = """
 ALTER TABLE traces ADD service TEXT NOT NULL DEFAULT '';
-ALTER TABLE traces ADD judged_batch INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE traces ADD unjudged_batch INTEGER;
 ALTER TABLE traces ADD slow_since INTEGER;
 ALTER TABLE traces ADD strikes INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE traces ADD set_aside INTEGER NOT NULL DEFAULT 0;
-UPDATE traces SET judged_batch = last_batch WHERE dirty IS NULL;
+CREATE INDEX traces_slow ON traces (slow_since) WHERE slow_since IS NOT NULL;
+UPDATE traces SET unjudged_batch = first_batch WHERE dirty IS NOT NULL;
 """
 
 _POLICIES_IN_3 = """
 ALTER TABLE findings ADD policy TEXT;
 ALTER TABLE findings ADD rule_digest TEXT;
+UPDATE findings SET policy = (SELECT value FROM properties WHERE name = 'policy');
+"""
+
+_INDEXES_IN_3 = """
+DROP INDEX findings_by_trace;
+DROP INDEX findings_waiting;
+DROP INDEX trigger_hits_by_time;
+CREATE INDEX findings_by_trace ON findings (trace_key, time_ns);
+CREATE INDEX findings_waiting ON findings (ready_at, episode, waits_for_root) WHERE state = 'waiting';
+CREATE INDEX trigger_hits_by_time ON trigger_hits (trigger, time_ns, grouping, episode, is_certain);
 """
 
 STEPS = [
     _OPTIONAL_IN_1 + _RENAMED_IN_2 + _DIGESTS_IN_2 + _ACCOUNTS_IN_2,  # from format 1 to 2
-    _ROUNDS_IN_3 + _POLICIES_IN_3,
+    _ROUNDS_IN_3 + _POLICIES_IN_3 + _INDEXES_IN_3,
 ]
 FORMAT_VERSION = len(STEPS) + 1
 

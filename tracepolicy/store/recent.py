@@ -66,14 +66,14 @@ class Recent:
             rows = DictionaryEncoded.expand([chunk.rows for chunk in self._chunks[-small:]])
             self._chunks[-small:] = [Chunk.of(rows, self._chunks[-1].used)]
 
-    def rows(self, ranges: index.Ranges, now: int) -> pl.DataFrame:
-        """Return the rows of these traces up to the batch `last`, from memory and from files."""
+    def rows(self, ranges: index.Ranges, now: int, lost: dict[str, list[str]]) -> pl.DataFrame:
+        """Return these traces' rows up to the batch `last`, from memory and files. `lost` gets the unreadable files."""
         oldest = min((first for first, _ in ranges.values()), default=index.ALL_BATCHES)
         chunks = [chunk for chunk in self._chunks if chunk.last >= oldest]
         for chunk in chunks:
             chunk.used = now
         in_memory = DictionaryEncoded.expand([chunk.rows for chunk in chunks], ranges.keys())
-        in_files = list(index.stored_rows(self._database, self._folder, ranges, before=self.first))
+        in_files = list(index.stored_rows(self._database, self._folder, ranges, before=self.first, lost=lost))
         return pl.concat([*in_files, in_memory], rechunk=True) if in_files else in_memory
 
     def unflushed(self, most: int) -> pl.DataFrame:

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 _TEXTS = ("name", "status_message", "trace_state", "instrumentation", "resource", "body")
-_ROW = 380  # the ids, the numbers, and the 16 bytes that lead to each text
+SMALLEST_ROW = 380  # the ids, the numbers, and the 16 bytes that lead to each text
 _ENTRY = 32
 
 
@@ -15,4 +15,4 @@ def row_sizes(rows: pl.DataFrame) -> pl.Series:
     totals = np.concatenate([[0], each.to_numpy().cumsum(dtype=np.int64)])
     ends = rows["attributes"].list.len().fill_null(0).to_numpy().cumsum(dtype=np.int64)
     texts = rows.select(pl.sum_horizontal(pl.col(_TEXTS).str.len_bytes()).cast(pl.Int64)).to_series()
-    return (texts + pl.Series(np.diff(totals[ends], prepend=0)) + _ROW).alias("size")
+    return (texts + pl.Series(np.diff(totals[ends], prepend=0)) + SMALLEST_ROW).alias("size")

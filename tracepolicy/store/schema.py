@@ -27,12 +27,13 @@ CREATE TABLE traces (
     lacks_parent INTEGER NOT NULL DEFAULT 0,
     counted BLOB,  -- the calls and approvals of it that the metrics have counted
     service TEXT NOT NULL DEFAULT '',  -- that sent its latest rows
-    judged_batch INTEGER NOT NULL DEFAULT 0,  -- its rows up to this batch have been judged
+    unjudged_batch INTEGER,  -- its rows from this batch on are still to be judged
     slow_since INTEGER,  -- set while it waits for a slow round, and says whose turn is next
     strikes INTEGER NOT NULL DEFAULT 0,  -- how often the process died in a round that had it
     set_aside INTEGER NOT NULL DEFAULT 0  -- its rows up to this batch are left out of every round
 ) WITHOUT ROWID;
 CREATE INDEX traces_dirty ON traces (dirty) WHERE dirty IS NOT NULL;
+CREATE INDEX traces_slow ON traces (slow_since) WHERE slow_since IS NOT NULL;
 CREATE INDEX traces_by_age ON traces (first_batch);
 
 -- Span ends that were in the future when they came: the latest in each second. The horizon takes them in later.
@@ -47,7 +48,7 @@ CREATE TABLE episodes (
     start_ns INTEGER, end_ns INTEGER, arrived INTEGER,
     calls INTEGER, model_calls INTEGER, approvals INTEGER, refusals INTEGER,
     stage INTEGER NOT NULL DEFAULT 0,  -- 0: a late root may rename it; 1: counted; 2: has been quiet
-    trimmed INTEGER NOT NULL DEFAULT 0  -- retention or `forget` has taken some of its spans
+    trimmed INTEGER NOT NULL DEFAULT 0  -- 1: retention or `forget` has taken some of its spans; 2: damage has
 );
 CREATE INDEX episodes_by_stage ON episodes (stage, arrived);
 
@@ -74,13 +75,13 @@ CREATE TABLE findings (
     arrived INTEGER, ready_at INTEGER, waits_for_root INTEGER, settled_at INTEGER,
     deadline_ns INTEGER,  -- it is judged again when the horizon gets here
     group_key TEXT,  -- its group in `limit_groups`, for a limit across episodes
-    policy TEXT,  -- the digest of the policy that made it; null if it is from before format 3
-    rule_digest TEXT  -- of what in that policy bears on its rule; null likewise
+    policy TEXT,  -- the digest of the policy that made it; from before format 3, of the one in force then
+    rule_digest TEXT  -- of what in that policy bears on its rule; null from before format 3
 );
-CREATE INDEX findings_by_trace ON findings (trace_key);
+CREATE INDEX findings_by_trace ON findings (trace_key, time_ns);
 CREATE INDEX findings_by_episode ON findings (episode);
 CREATE INDEX findings_by_group ON findings (rule, group_key, time_ns) WHERE group_key IS NOT NULL;
-CREATE INDEX findings_waiting ON findings (ready_at) WHERE state = 'waiting';
+CREATE INDEX findings_waiting ON findings (ready_at, episode, waits_for_root) WHERE state = 'waiting';
 CREATE INDEX findings_by_deadline ON findings (deadline_ns) WHERE deadline_ns IS NOT NULL;
 
 -- The events that count toward a limit across episodes. A row has one trace's events in one group, such as one user's.
@@ -125,7 +126,7 @@ CREATE TABLE trigger_hits (
     is_certain INTEGER NOT NULL, body BLOB NOT NULL,
     PRIMARY KEY (finding, trigger)
 );
-CREATE INDEX trigger_hits_by_time ON trigger_hits (trigger, time_ns);
+CREATE INDEX trigger_hits_by_time ON trigger_hits (trigger, time_ns, grouping, episode, is_certain);
 CREATE INDEX trigger_hits_by_incident ON trigger_hits (episode, rule, trigger);
 
 -- The pages, open or resolved.

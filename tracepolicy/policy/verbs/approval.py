@@ -61,6 +61,10 @@ class ApprovalVerb(Verb[RequireApproval]):
         return ("args", "call_id", "paused_ns", *compared, *["destinations"] * bool(self.settings.unless_listed))
 
     @property
+    def reach(self) -> int | None:
+        return self.settings.within
+
+    @property
     def before_call(self) -> RequireApproval:
         return self.settings
 

@@ -82,6 +82,11 @@ class Verb(ABC, Generic[Settings]):
 
     @property
     @abstractmethod
+    def reach(self) -> int | None:
+        """How many nanoseconds before an event's start another can end and still bear on it. None is any distance."""
+
+    @property
+    @abstractmethod
     def looks_ahead(self) -> int | None:
         """For how many nanoseconds after an event's end a later event can still satisfy it. None if none can."""
 

@@ -16,6 +16,7 @@ class _ConditionVerb(Verb[Expression]):
     other_kinds = ()
     reads_of_others = ()
     looks_back = False
+    reach = 0
     looks_ahead = None
     grouping = None
     asks_a_person = False

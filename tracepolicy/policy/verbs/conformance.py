@@ -55,6 +55,10 @@ class ConformanceVerb(Verb[RequireConformance]):
         return ("model", "call") if self.settings.proposal else ()
 
     @property
+    def reach(self) -> int | None:
+        return None if self.settings.proposal else 0
+
+    @property
     def reads_of_others(self) -> Collection[str]:
         return ("proposals",) if self.settings.proposal else ()
 

@@ -44,6 +44,7 @@ class ContentVerb(Verb[ForbidContent]):
     other_kinds = ()
     reads_of_others = ()
     looks_back = False
+    reach = 0
     looks_ahead = None
     grouping = None
     asks_a_person = False

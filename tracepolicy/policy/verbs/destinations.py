@@ -89,6 +89,7 @@ class DestinationsVerb(Verb[AllowDestinations]):
     other_kinds = ()
     reads_of_others = ()
     looks_back = False
+    reach = 0
     looks_ahead = None
     grouping = None
     asks_a_person = False

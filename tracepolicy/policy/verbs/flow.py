@@ -48,6 +48,7 @@ class FlowVerb(Verb[ForbidFlow]):
     reads = ("args", "destinations")
     reads_of_others = ("result", "text")
     looks_back = True
+    reach = None
     looks_ahead = None
     grouping = None
     asks_a_person = False

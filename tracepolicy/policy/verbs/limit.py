@@ -212,6 +212,10 @@ class LimitVerb(Verb[Limit]):
         return Grouping(per if isinstance(per, Expression) else "trace", self.settings.reach, self._unselected_kinds)
 
     @property
+    def reach(self) -> int | None:
+        return self.settings.reach
+
+    @property
     def before_call(self) -> Limit:
         # The guard refuses every call over the limit, however many of them are reported.
         return self.settings.model_copy(update={"report": "each"})

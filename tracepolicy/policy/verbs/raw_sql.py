@@ -16,6 +16,7 @@ class SqlVerb(Verb[str]):
     other_kinds = KINDS
     reads_of_others = tuple(QUERY_COLUMNS)
     looks_back = False
+    reach = None
     looks_ahead = None
     grouping = None
     asks_a_person = False

@@ -44,6 +44,10 @@ class _LookBackVerb(Verb[LookBack]):
         return (*self.settings.kinds, *(self.settings.until.kinds if self.settings.until else ()))
 
     @property
+    def reach(self) -> int | None:
+        return self.settings.within
+
+    @property
     def before_call(self) -> LookBack:
         return self.settings
 
@@ -77,6 +81,7 @@ class RequireAfterVerb(Verb[RequireAfter]):
     needs = ()
     reads_of_others = ()
     looks_back = False
+    reach = 0
     grouping = None
     before_call = None
     asks_a_person = False

@@ -1,7 +1,7 @@
 """This module runs the sidecar's loop, without its network: it stores spans, and judges them round by round."""
 
-import sqlite3
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -13,8 +13,8 @@ from tracepolicy.policy.digest import digest_of
 from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
+from tracepolicy.sidecar.evaluate.lanes import Lanes
 from tracepolicy.sidecar.evaluate.rounds import Judge, Round
-from tracepolicy.sidecar.evaluate.schedule import next_round
 from tracepolicy.sidecar.evaluate.settling import Settler
 from tracepolicy.sidecar.maintenance import Maintenance
 from tracepolicy.sidecar.metrics import Metrics
@@ -27,6 +27,7 @@ from tracepolicy.support.durations import SECOND
 
 _MOST_INCOMING_MEMORY = 48 << 20
 _LONGEST_LAG = 60 * SECOND
+_CLOSING_SECONDS = 15
 
 
 class Sidecar:
@@ -49,9 +50,12 @@ class Sidecar:
         self._unjudged_since: int | None = None
         self._incoming: list[Chunk] = []  # committed, but not yet taken by the judging thread; under the store's lock
         self._incoming_memory = 0
+        # The services, as `arrivals.services_of` names them, whose spans have waited too long to take more of.
+        self.services_behind: frozenset[str] = frozenset()
         with ExitStack() as stack:
             self._reader = stack.enter_context(closing(connect(store.folder)))
             self._maintenance = Maintenance(store, self._reader, config, self.metrics, self.redactor)
+            self._lanes = Lanes(store, self._reader, self.metrics, self._commit, self.has_work.set)
             self.adopt(policy)
             stack.pop_all()
         self.metrics.waiting.set_function(self._waiting)
@@ -68,19 +72,20 @@ class Sidecar:
         return 0 if since is None else max(0, self.store.clock() - max(since, self._started))
 
     @property
-    def is_behind(self) -> bool:
-        """Whether to refuse spans for now, since more would only cost memory and put their verdicts off further."""
-        return self._incoming_memory > _MOST_INCOMING_MEMORY or self.lag > _LONGEST_LAG
+    def pressure(self) -> float:
+        """The share that is in use of the memory for rows which the judging thread has not taken yet."""
+        return self._incoming_memory / _MOST_INCOMING_MEMORY
 
     @property
-    def services_behind(self) -> frozenset[str]:
-        """The services, as `arrivals.services_of` names them, whose spans have waited too long to take more of."""
-        return frozenset()
+    def is_behind(self) -> bool:
+        """Whether to refuse everybody's spans for now, since more would only cost memory."""
+        return self.pressure > 1
 
     def adopt(self, policy: Policy) -> None:
         """Put a policy in force. History is judged again only as far as the new policy needs to look back."""
         with self.store.transaction() as database:
             put_in_force(database, policy, self.store.clock())
+        self._lanes.discard_slow_round()
         self._judge = Judge(policy, self.config.settle, self._reader)
         self.metrics.adopt(policy, digest_of(policy))
         self.has_work.set()
@@ -110,26 +115,36 @@ class Sidecar:
             chunks, self._incoming, self._incoming_memory = self._incoming, [], 0
         self._maintenance.recent.add(*chunks)
 
-    def step(self) -> bool:
-        """Judge some of what waits, settle what is ready, and maintain the store. Returns whether more waits."""
+    def step(self, *, waits_for_slow: bool = True) -> bool:
+        """Judge some of what waits, settle what is ready, and maintain the store. Returns whether to step again.
+
+        Without `waits_for_slow` a slow round goes on meanwhile, and sets `has_work` when a step can commit it.
+        """
         with self.store.reading():  # no batch may come between these
             if self._maintenance.has_erasures():
                 self._take_incoming()
+                self._lanes.discard_slow_round()
                 self._maintenance.erase()
             now, horizon = self.store.clock(), self.store.horizon()
-            touched = next_round(self._reader, horizon)
             self._take_incoming()
         try:
-            if touched:
-                self._judge_all(touched, horizon, now)
-            else:
+            has_judged = self._lanes.run(self._judge, self._maintenance.recent, horizon, now, waits_for_slow)
+            if not has_judged:
                 self.settle()
-            with self.store.reading() as database:
-                oldest = judging_queue.oldest(database)
-                self._unjudged_since = oldest if oldest is not None and oldest < BACKLOG else None
+            oldest = self._note_lag()
         finally:
             self._maintenance.run()  # whatever else fails, retention may be the cure
-        return oldest is not None
+        return has_judged and oldest is not None
+
+    def _note_lag(self) -> int | None:
+        """Note how long spans have waited, and return the lowest `dirty`."""
+        overdue = self.store.clock() - _LONGEST_LAG
+        with self.store.reading() as database:
+            oldest = judging_queue.oldest(database)
+            self._unjudged_since = oldest if oldest is not None and oldest < BACKLOG else None
+        waiting = judging_queue.oldest_by_service(self._reader) if self.lag > _LONGEST_LAG else {}
+        self.services_behind = frozenset(service for service, since in waiting.items() if since < overdue)
+        return oldest
 
     def settle(self) -> None:
         """Settle the findings whose wait is over, and judge nothing."""
@@ -138,38 +153,6 @@ class Sidecar:
     def next_settling(self) -> int | None:
         """Return when the next wait ends."""
         return self._settler.next_run(self.last_refusal)
-
-    def _judge_all(self, touched: dict[str, int], horizon: int, now: int) -> None:
-        """Judge and commit a round.
-
-        A trace that makes the engine fail is found by halving, and costs no other its verdicts.
-        """
-        pending = [list(touched)]
-        while pending:
-            traces = pending.pop()
-            try:
-                outcome = self._judge.judge(traces, self._maintenance.recent, horizon, now)
-            except (sqlite3.OperationalError, MemoryError):
-                raise
-            except (Exception, pl.exceptions.PanicException) as error:
-                if len(traces) > 1:
-                    pending += [traces[len(traces) // 2 :], traces[: len(traces) // 2]]
-                else:
-                    self._give_up(traces[0], error)
-            else:
-                self._commit(outcome)
-        done = self.store.clock()
-        for since in touched.values():
-            if since < BACKLOG:
-                self.metrics.delay.observe((done - since) / SECOND)
-
-    def _give_up(self, trace_key: str, error: BaseException) -> None:
-        logs.fault("a trace could not be judged; it is tried again when more of it comes", error, trace_id=trace_key)
-        self.metrics.unjudged.inc()
-        with self.store.transaction() as database:
-            judging_queue.give_up(database, trace_key, self._maintenance.recent.last)
-            findings.mark_incomplete(database, trace_key)
-            self.store.note_problem(f"trace {trace_key}", f"it could not be judged: {type(error).__name__}")
 
     def _commit(self, outcome: Round | None) -> None:
         with self.store.transaction() as database:
@@ -181,8 +164,9 @@ class Sidecar:
             return findings.count_waiting(database)
 
     def close(self) -> None:
-        """Judge the live spans that are left, and move the tail into a file."""
-        with closing(self._reader):
-            while self.step() and self._unjudged_since:
+        """Judge the live spans that are left, and move the tail into a file. What takes too long is left."""
+        end = time.monotonic() + _CLOSING_SECONDS
+        with closing(self._reader), closing(self._lanes):
+            while self.step() and self._unjudged_since and time.monotonic() < end:
                 pass
             self._maintenance.flush()

@@ -1,10 +1,11 @@
 """This module runs one round: it judges some traces again, with everything else in their episodes.
 
-Nothing is written until `Round.write`.
+A round has three steps. `Judge.judge` does most of the work, in any thread. `Judge.complete` adds what turns on other
+rounds, and so runs in the one thread that commits them. Nothing is written until `Round.write`.
 """
 
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import duckdb
@@ -18,97 +19,138 @@ from tracepolicy.engine.evaluation import failure
 from tracepolicy.events import Events, Needs, build_events
 from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy
-from tracepolicy.sidecar.evaluate import limit_groups
-from tracepolicy.sidecar.evaluate.counters import Counted, count_new
+from tracepolicy.sidecar.evaluate import limit_groups, partial
+from tracepolicy.sidecar.evaluate.counters import Counted
+from tracepolicy.sidecar.evaluate.tally import Tally
 from tracepolicy.sidecar.evaluate.waits import Waits
 from tracepolicy.spans.table import SOURCE
-from tracepolicy.store import accounts, episodes, findings, index, judging_queue
+from tracepolicy.store import accounts, episodes, findings, history, judging_queue, related
 from tracepolicy.store.accounts import TraceCounts
 from tracepolicy.store.findings import Changes, JudgedFinding
-from tracepolicy.store.judging_queue import JudgedTrace
-from tracepolicy.store.recent import Recent
+from tracepolicy.store.windows import Window
 
 _ARRIVALS = pl.Schema({"trace_key": pl.String, "arrived": pl.Int64, "queued": pl.Int64})
 
 
+class MoreTraces(Exception):
+    """A round has to be planned again. Only building events tells for sure which episodes a trace is in."""
+
+    def __init__(self, links: set[tuple[str, str]]) -> None:
+        self.links = links  # each an episode and a trace in it
+
+
+@dataclass
+class Progress:
+    """What a round does to the queue."""
+
+    finished: Collection[str]  # the traces that it takes off, but for their rows after `last_batch`
+    last_batch: int
+    since: int  # when those later rows came
+    strikes: int = 0  # what the finished traces keep of theirs
+
+
 @dataclass
 class Round:
-    """The outcome of judging some whole episodes."""
+    """The outcome of judging some episodes."""
 
     started: int
-    last_batch: int  # the traces' later batches were not seen
-    traces: list[JudgedTrace]
-    links: set[tuple[str, str]]  # each an episode and a trace in it
-    users: list[tuple[str, str]]  # each a trace and a user that it names
-    summaries: pl.DataFrame
-    named: list[str]  # the episodes that no late root will rename
-    found: list[JudgedFinding]
-    counts: dict[Counted, int]
+    horizon: int
+    progress: Progress
+    tally: Tally
+    arrivals: pl.DataFrame
+    judged: pl.DataFrame  # the engine's findings, with each one's `trace_key` and `batch`
+    revisable: dict[str, str] | None  # as in `partial.Scope`; None if `judged` replaces all of its traces' findings
     failures: dict[str, Problem]
     account: tuple[list[TraceCounts], dict[int, str]]  # each trace's counts, and their keys
+    members: dict[str, limit_groups.Members] = field(default_factory=dict)  # by rule
+    found: list[JudgedFinding] = field(default_factory=list)
     group_updates: dict[str, limit_groups.GroupUpdate] = field(default_factory=dict)  # by rule
+
+    @property
+    def counts(self) -> dict[Counted, int]:
+        return self.tally.counts
 
     def write(self, database: sqlite3.Connection, changes: Changes) -> int:
         """Write the outcome, note its effect on settled findings in `changes`, and return how many episodes are new."""
-        keys = [trace.trace_key for trace in self.traces]
-        judging_queue.finish(database, self.traces, self.last_batch, self.started)
-        episodes.record(database, index.relink(database, keys, self.links), self.summaries)
-        index.add_users(database, self.users)
+        keys, progress = self.tally.keys, self.progress
+        expired = judging_queue.gone(database, keys)  # retention goes on beside a slow round
+        judging_queue.finish(database, progress.finished, progress.last_batch, progress.since, progress.strikes)
+        new_episodes = self.tally.write(database)
         accounts.write(database, *self.account, self.started)
         # A rule that could not be run keeps its findings. A limit across episodes lists those it replaces.
-        earlier = findings.standing_ids(database, keys, [*self.failures, *self.group_updates])
+        others = [*self.failures, *self.group_updates]
+        if self.revisable is None:
+            earlier = findings.standing_ids(database, keys, others)
+        else:
+            earlier = [each for each, rule in self.revisable.items() if rule not in others]
         for update in self.group_updates.values():
             update.write(database)
             earlier += update.earlier
         findings.revise(database, earlier, self.found, changes)
-        return episodes.mark_named(database, self.named)
+        if self.revisable is not None:
+            judging_queue.drop_deadlines(database, progress.finished, self.horizon)
+        if expired:
+            history.drop_traces(database, expired)
+        return new_episodes
 
 
 class Judge:
-    """One policy's judge.
-
-    It reads the store through a connection of its own, so that it holds up no acknowledgement.
-    """
+    """One policy's judge. It reads the store through connections of its own, so that it holds up no acknowledgement."""
 
     def __init__(self, policy: Policy, settle: int, database: sqlite3.Connection) -> None:
         self.policy, self._database = policy, database
         self._needs, self._waits = Needs.of(policy) | Needs.only(account=True), Waits(policy, settle, database)
         self._digests = rule_digests(policy)
 
-    def judge(self, touched: Collection[str], recent: Recent, horizon: int, now: int) -> Round:
-        """Judge the `touched` traces and all that share an episode with them."""
-        traces, events = self._events(touched, recent, now)
-        events = replace(events, horizon=horizon)
-        known = judging_queue.progress_of(self._database, traces, now)
-        arrivals = pl.DataFrame(
-            [(each.trace_key, each.arrived, each.queued) for each in known], _ARRIVALS, orient="row"
+    def judge(self, database: sqlite3.Connection, window: Window, progress: Progress, horizon: int, now: int) -> Round:
+        """Judge a window's rows. `database` is the calling thread's connection. Raises `MoreTraces`."""
+        rows = window.rows.with_columns(
+            pl.col("trace_key").alias(SOURCE), is_span=pl.col("record") == "span", began="start", own_span="span_id"
         )
+        events = replace(build_events(rows, self.policy, self._needs, now=now), horizon=horizon)
+        keys = [trace.trace_key for trace in window.traces]
+        known = judging_queue.progress_of(database, keys, now)
+        arrivals = pl.DataFrame([each[:3] for each in known], _ARRIVALS, orient="row")
         table = events.table.hstack(events.records.select("trace_key", "batch")[events.table["row"]])
-        counted, counts = count_new(table, {each.trace_key: each.counted for each in known})
-        links = _links(events)
-        by_trace = events.records.group_by("trace_key").agg(pl.col("is_span").sum(), pl.col("lacks_parent").any())
-        unrooted = set(by_trace["trace_key"].filter(by_trace["lacks_parent"]))
-        spans = dict(by_trace.drop("lacks_parent").iter_rows())
-        judged = judge(self.policy, events, rules=within_episodes(self.policy), prepared=True)
-        found = judged.findings.hstack(table.select("trace_key", "batch")[judged.findings["seq"]]).with_columns(
-            batch_arrived=pl.col("batch").replace_strict(recent.arrivals, default=None, return_dtype=pl.Int64)
-        )
+        tally = Tally(database, window, events, table, known, arrivals)
+        _require_all_traces(database, tally)
+        has_all = window.is_whole and not episodes.trimmed(database, table["episode"].unique().to_list())
+        scope = None if has_all else partial.scope_of(database, window, table, keys)
+        reported = scope.reported if scope and window.is_past_limit else None
+        doubted = partial.with_missing_until(database, self.policy, window, events)
+        judged = judge(self.policy, doubted, rules=within_episodes(self.policy), reported=reported, prepared=True)
+        found = judged.findings.hstack(table.select("trace_key", "batch")[judged.findings["seq"]])
         outcome = Round(
             started=now,
-            last_batch=recent.last,
-            traces=[JudgedTrace(key, spans.get(key, 0), key in unrooted, counted.get(key)) for key in traces],
-            links=links,
-            users=events.records.select("trace_key", "user").drop_nulls().unique().rows(),
-            summaries=episodes.summarize(table, arrivals),
-            named=[episode for episode, trace_key in links if episode != trace_key or trace_key not in unrooted],
-            found=self._waits.add_to(found, arrivals, now),
-            counts=counts,
+            horizon=horizon,
+            progress=progress,
+            tally=tally,
+            arrivals=arrivals,
+            judged=partial.within_scope(database, found, window, scope) if scope else found,
+            revisable=scope.revisable if scope else None,
             failures=dict(judged.failures),
-            account=self._account(events, table["trace_key"]),
+            account=self._account(events, table["trace_key"], tally.keys),
         )
         for rule in filter(spans_episodes, self.policy.rules):
             try:
-                update = limit_groups.judge_groups(self._database, self.policy, rule, events, traces)
+                outcome.members[rule.id] = limit_groups.find_members(self.policy, rule, events, reported)
+            except duckdb.Error as error:
+                outcome.failures[rule.id] = failure(rule, error)
+        return outcome
+
+    def complete(self, outcome: Round, batch_arrivals: Mapping[int, int]) -> None:
+        """Give a round's findings their waits, and add those of the limits across episodes. Raises `MoreTraces`."""
+        _require_all_traces(self._database, outcome.tally)  # another round may have come between
+        arrived = pl.col("batch").replace_strict(batch_arrivals, default=None, return_dtype=pl.Int64)
+        arrivals, now, tally = outcome.arrivals, outcome.started, outcome.tally
+        outcome.found = self._waits.add_to(outcome.judged.with_columns(batch_arrived=arrived), arrivals, now)
+        for rule in self.policy.rules:
+            if (members := outcome.members.get(rule.id)) is None:
+                continue
+            try:
+                update = limit_groups.update_groups(
+                    self._database, self.policy, rule, members, tally.keys, tally.partial
+                )
             except duckdb.Error as error:
                 outcome.failures[rule.id] = failure(rule, error)
                 continue
@@ -117,36 +159,16 @@ class Judge:
                 continue
             outcome.group_updates[rule.id] = update
             outcome.found += self._waits.add_to(update.judgement.findings, arrivals, now) if update.judgement else []
-        return outcome
 
-    def _account(self, events: Events, trace_keys: pl.Series) -> tuple[list[TraceCounts], dict[int, str]]:
+    def _account(
+        self, events: Events, trace_keys: pl.Series, wanted: Collection[str]
+    ) -> tuple[list[TraceCounts], dict[int, str]]:
         counts = count(self.policy, events, sources=trace_keys, prepared=True)
         periods = events.records.group_by(SOURCE).agg(start_ns=pl.col("began").min(), end_ns=pl.col("began").max())
-        return packed(counts, periods, self._digests)
-
-    def _events(self, touched: Collection[str], recent: Recent, now: int) -> tuple[set[str], Events]:
-        """Return the traces that must be judged together, and their events.
-
-        Only building events tells for sure which episodes a trace is in. Now and then that shows more traces to be
-        needed.
-        """
-        traces = set(touched)
-        while True:
-            traces = index.connected(self._database, traces)
-            rows = recent.rows(index.ranges_of(self._database, traces), now)
-            rows = rows.with_columns(rows["trace_key"].alias(SOURCE), is_span=rows["record"] == "span", began="start")
-            events = build_events(rows, self.policy, self._needs, now=now)
-            if not (others := index.traces_of(self._database, {episode for episode, _ in _links(events)}) - traces):
-                return traces, events
-            traces |= others
+        traces, keys = packed(counts, periods, self._digests)
+        return [each for each in traces if each.trace_key in wanted], keys
 
 
-def _links(events: Events) -> set[tuple[str, str]]:
-    """Return the pairs of an episode and a trace in it.
-
-    A policy's `episode` may put an event that was read from a span's content in another episode than the span.
-    """
-    own = events.records.select("episode", "trace_key")
-    differs = events.table["episode"] != own["episode"].gather(events.table["row"])
-    others = events.table.select("episode", own["trace_key"].gather(events.table["row"])).filter(differs)
-    return set(pl.concat([own, others]).unique().iter_rows())
+def _require_all_traces(database: sqlite3.Connection, tally: Tally) -> None:
+    if related.has_more(database, tally.keys, {episode for episode, _ in tally.links}):
+        raise MoreTraces(tally.links)

@@ -1,0 +1,85 @@
+"""This module works out what a round adds to the store's index of traces and episodes, and to the metrics' counts."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+
+import polars as pl
+
+from tracepolicy.events import Events
+from tracepolicy.sidecar.evaluate.counters import count_new
+from tracepolicy.store import episodes, index, judging_queue
+from tracepolicy.store.judging_queue import BACKLOG, JudgedTrace, TraceProgress
+from tracepolicy.store.segments import of_traces
+from tracepolicy.store.windows import Window
+
+
+class Tally:
+    """What a round saw of its traces.
+
+    What is stored of a trace that it saw whole is replaced. To that of a `partial` one, only the new rows are added.
+    `table` is the events with their `trace_key` and `batch`.
+    """
+
+    def __init__(
+        self,
+        database: sqlite3.Connection,
+        window: Window,
+        events: Events,
+        table: pl.DataFrame,
+        known: Sequence[TraceProgress],
+        arrivals: pl.DataFrame,
+    ) -> None:
+        self.keys = {trace.trace_key for trace in window.traces if trace.last_batch >= window.judged_from}
+        self.partial = window.partial & self.keys
+        self._is_whole = window.is_whole
+        records, own = events.records, table
+        if not window.is_whole:
+            is_judged = pl.col("batch") >= window.judged_from
+            records, own = records.filter(is_judged), table.filter(is_judged)
+        self.links = _links(records, own)
+        self._users = records.select("trace_key", "user").drop_nulls().unique().rows()
+        self._summaries = episodes.summarize(table, arrivals)
+
+        stored = {each.trace_key: each for each in known}
+        whole = own.filter(~of_traces(self.partial)) if self.partial else own
+        counted, self.counts = count_new(whole, {key: each.counted for key, each in stored.items()})
+        by_trace = records.group_by("trace_key").agg(pl.col("is_span").sum(), pl.col("lacks_parent").any())
+        spans = dict(by_trace.drop("lacks_parent").iter_rows())
+        unrooted = set(by_trace["trace_key"].filter(by_trace["lacks_parent"])) - self.partial
+        if not window.is_whole:
+            new = table.filter(is_new := _is_new(window))
+            seen = self._summaries.filter(pl.col("episode").is_in(own["episode"].implode()))
+            self._summaries = episodes.continued(database, seen, episodes.summarize(new, arrivals))
+            self.counts = dict(Counter(self.counts) + Counter(count_new(new.filter(of_traces(self.partial)), {})[1]))
+            new_spans = Counter(records.filter(is_new, "is_span")["trace_key"])
+            spans |= {key: stored[key].spans + new_spans[key] for key in self.partial & stored.keys()}
+            unrooted |= {key for key in self.partial & stored.keys() if not stored[key].has_root}
+        self._traces = [JudgedTrace(key, spans.get(key, 0), key in unrooted, counted.get(key)) for key in self.keys]
+        self._named = [episode for episode, key in self.links if episode != key or key not in unrooted]
+
+    def write(self, database: sqlite3.Connection) -> int:
+        """Write it, and return how many episodes are new."""
+        judging_queue.record(database, self._traces)
+        judging_queue.drop_hints(database, self.keys)
+        whole = {link for link in self.links if link[1] not in self.partial}
+        index.add_links(database, self.links - whole)
+        left = index.relink(database, self.keys - self.partial, whole)
+        episodes.record(database, left if self._is_whole else index.without_traces(database, left), self._summaries)
+        index.add_users(database, self._users)
+        return episodes.mark_named(database, self._named)
+
+
+def _is_new(window: Window) -> pl.Expr:
+    """Return an expression for the rows that are judged for the first time."""
+    live = (trace for trace in window.traces if trace.unjudged_batch and (trace.dirty or BACKLOG) < BACKLOG)
+    first = {trace.trace_key: trace.unjudged_batch for trace in live}
+    return pl.col("batch") >= pl.col("trace_key").replace_strict(first, default=BACKLOG, return_dtype=pl.Int64)
+
+
+def _links(records: pl.DataFrame, table: pl.DataFrame) -> set[tuple[str, str]]:
+    """Return the pairs of an episode and a trace in it.
+
+    A policy's `episode` may put an event that was read from a span's content in another episode than the span.
+    """
+    return set(pl.concat(each.select("episode", "trace_key") for each in (records, table)).unique().iter_rows())
