@@ -16,6 +16,7 @@ Name = Literal[
     "has_old_digests",  # a migration sets this when the way of working out digests has changed
     "judged_by",  # the version of tracepolicy that last put a policy in force
     "clock",  # the store's clock when it was last written, as JSON
+    "expiring",  # the last batch of the file that retention has begun to drop, whose traces leave the index first
     "superseded",  # the Parquet files that were taken off the list and may be deleted
     "in_doubt_through",  # after a repair, a trace that began by this batch may belong to an episode that lost spans
     "triggered_through",  # after a repair, the triggers may have acted on the traces that began by this batch,
