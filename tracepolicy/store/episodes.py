@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import polars as pl
 
+from tracepolicy.store import clock, repairs
 from tracepolicy.store.sql import EACH, listed, select_where
 
 # An episode's `stage`: a late root may still rename it; its name is final; no span has come for a while.
@@ -96,9 +97,16 @@ def unnamed(database: sqlite3.Connection, episodes: Collection[str]) -> set[str]
 
 
 def trimmed(database: sqlite3.Connection, episodes: Collection[str]) -> list[str]:
-    """Return those of these episodes that have lost spans to retention or to `forget`."""
+    """Return those of these episodes that have lost spans to retention, to `forget` or to damage."""
     query = f"SELECT episode FROM episodes WHERE episode IN {EACH} AND trimmed"
-    return [row[0] for row in database.execute(query, [listed(episodes)])]
+    marked = {row[0] for row in database.execute(query, [listed(episodes)])}
+    return list(marked | repairs.damaged_episodes(database, episodes))
+
+
+def last_repair(database: sqlite3.Connection) -> int:
+    """Return when `store repair` last lost spans, by the wall clock, or the end of time if that is not on record."""
+    (arrived,) = database.execute("SELECT max(arrived) FROM problems WHERE place = ?", [repairs.PLACE]).fetchone()
+    return clock.read_timeline(database).to_wall(arrived) if arrived else 2**62
 
 
 def read_episodes(

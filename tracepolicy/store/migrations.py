@@ -131,9 +131,14 @@ CREATE INDEX findings_waiting ON findings (ready_at, episode, waits_for_root) WH
 CREATE INDEX trigger_hits_by_time ON trigger_hits (trigger, time_ns, grouping, episode, is_certain);
 """
 
+_LINES_IN_3 = """
+CREATE TABLE log_lines (trace_key TEXT PRIMARY KEY, start_ns INTEGER, end_ns INTEGER, lines BLOB, users BLOB);
+CREATE INDEX log_lines_by_time ON log_lines (end_ns, start_ns);
+"""
+
 STEPS = [
     _OPTIONAL_IN_1 + _RENAMED_IN_2 + _DIGESTS_IN_2 + _ACCOUNTS_IN_2,  # from format 1 to 2
-    _ROUNDS_IN_3 + _POLICIES_IN_3 + _INDEXES_IN_3,
+    _ROUNDS_IN_3 + _POLICIES_IN_3 + _INDEXES_IN_3 + _LINES_IN_3,
 ]
 FORMAT_VERSION = len(STEPS) + 1
 

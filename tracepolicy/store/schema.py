@@ -17,7 +17,7 @@ CREATE TABLE files (
 );
 
 -- Which batches hold each trace, and whether it has to be judged. The key is the trace's id. Log records that name no
--- trace are filed as one trace for each conversation, under a key that starts with `logs-`.
+-- trace are filed as one trace for each episode, under a key that starts with `logs-`, or else as in `log_lines`.
 CREATE TABLE traces (
     trace_key TEXT PRIMARY KEY, first_batch INTEGER, last_batch INTEGER, count INTEGER, arrived INTEGER,
     memory INTEGER,  -- about what its rows take once they are read
@@ -35,6 +35,10 @@ CREATE TABLE traces (
 CREATE INDEX traces_dirty ON traces (dirty) WHERE dirty IS NOT NULL;
 CREATE INDEX traces_slow ON traces (slow_since) WHERE slow_since IS NOT NULL;
 CREATE INDEX traces_by_age ON traces (first_batch);
+
+-- The groups of plain lines, which bear on no episode. `lines` and `users` are sorted digests of 4 bytes each.
+CREATE TABLE log_lines (trace_key TEXT PRIMARY KEY, start_ns INTEGER, end_ns INTEGER, lines BLOB, users BLOB);
+CREATE INDEX log_lines_by_time ON log_lines (end_ns, start_ns);
 
 -- Span ends that were in the future when they came: the latest in each second. The horizon takes them in later.
 CREATE TABLE future (second INTEGER PRIMARY KEY, end_ns INTEGER);

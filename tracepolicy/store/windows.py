@@ -11,7 +11,7 @@ from pathlib import Path
 
 import polars as pl
 
-from tracepolicy.store import index, related
+from tracepolicy.store import clock, index, related
 from tracepolicy.store.layout import SPANS
 from tracepolicy.store.masking import IS_MASKED, masked, read_masked
 from tracepolicy.store.related import AllRelated, IndexedTrace
@@ -81,6 +81,7 @@ class _Reader:
         self.missing_until: int | None = None
         self.lost: dict[str, Collection[str]] = {}
         self._masks = False
+        self._by_wall_clock = clock.read_timeline(database).to_wall
 
     def window(self, everything: AllRelated, start: int, *, context: int, earlier: int) -> Window:
         """Read `context` bytes from the batch `start` on, as many before it, and `earlier` bytes of masked rows."""
@@ -102,7 +103,9 @@ class _Reader:
         rows = _joined([far, near, new.filter(pl.col("batch") <= last)])
         oldest = min([start, *rows["batch"].unique()])
         if is_cut:
-            self._note_missing(max(rows["end"].filter(rows["batch"] == oldest), default=before[0].arrived))
+            self._note_missing(
+                max(rows["end"].filter(rows["batch"] == oldest), default=self._by_wall_clock(before[0].arrived))
+            )
         inside = {each.trace_key: each for each in (*later, *before) if each.first_batch <= last}
         traces = [each for each in inside.values() if each.last_batch >= oldest]
         judged_from = min([start, *judged["batch"].unique()])
@@ -114,7 +117,7 @@ class _Reader:
         """Yield these traces' rows in a range of batches, a file or a batch of the tail at a time."""
         for each in traces:
             if each.set_aside >= each.first_batch:
-                self._note_missing(each.arrived)
+                self._note_missing(self._by_wall_clock(each.arrived))
         spans = [(each.trace_key, max(each.first_batch, each.set_aside + 1), each.last_batch) for each in traces]
         ranges = pl.DataFrame(spans, {"trace_key": pl.String, "first": pl.Int64, "last": pl.Int64}, orient="row")
         floors = {each.trace_key: each.set_aside for each in traces if each.set_aside}
@@ -139,7 +142,7 @@ class _Reader:
             return _unmasked(read_file(self._folder / SPANS / place.file, traces))
         except UNREADABLE:
             self.lost[place.file] = {*traces, *self.lost.get(place.file, ())}
-            self._note_missing(place.last_arrived)
+            self._note_missing(self._by_wall_clock(place.last_arrived))
             return _joined([])
 
     def _note_missing(self, until: int) -> None:

@@ -122,7 +122,7 @@ def main():
     with closing(sqlite3.connect(WORK / "data/tracepolicy.sqlite")) as database:  # closing folds SQLite's log in
         (version,) = database.execute("PRAGMA user_version").fetchone()
     kept = HERE / f"format-{version}"
-    shutil.copytree(WORK / "data", kept / "data", ignore=shutil.ignore_patterns("*.lock"))
+    shutil.copytree(WORK / "data", kept / "data", ignore=shutil.ignore_patterns("*.lock", "reserve"))
     expected = {
         "written_ns": time.time_ns(),
         "findings": json.loads(run("findings", "data", "--format", "json"))["findings"],

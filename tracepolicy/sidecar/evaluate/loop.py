@@ -22,6 +22,7 @@ from tracepolicy.store import findings, forwards, judging_queue, privacy
 from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.policies import put_in_force
 from tracepolicy.store.recent import Chunk
+from tracepolicy.store.segments import with_trace_keys
 from tracepolicy.store.writer import Store, connect
 from tracepolicy.support.durations import SECOND
 
@@ -92,7 +93,7 @@ class Sidecar:
 
     def accept(self, rows: pl.DataFrame, requests: Sequence[tuple[str, bytes]] = ()) -> None:
         """Redact rows of the span table and make them durable, with any requests that are to be forwarded."""
-        rows = self.redactor.rows(rows)
+        rows = with_trace_keys(self.redactor.rows(rows), self.policy)
         with self.store.transaction() as database:
             for record, request in requests:
                 forwards.add(database, record, request, self.store.clock())
@@ -107,7 +108,7 @@ class Sidecar:
         self._incoming.append(chunk)
         self._incoming_memory += chunk.rows.memory
         self._unjudged_since = self._unjudged_since or now
-        self.metrics.last_received.set(now / SECOND)
+        self.metrics.last_received.set(self.store.clock.wall() / SECOND)
         self.has_work.set()
 
     def _take_incoming(self) -> None:
@@ -133,8 +134,8 @@ class Sidecar:
                 self.settle()
             oldest = self._note_lag()
         finally:
-            self._maintenance.run()  # whatever else fails, retention may be the cure
-        return has_judged and oldest is not None
+            has_upkeep = self._maintenance.run()  # whatever else fails, retention may be the cure
+        return (has_judged and oldest is not None) or bool(has_upkeep)
 
     def _note_lag(self) -> int | None:
         """Note how long spans have waited, and return the lowest `dirty`."""

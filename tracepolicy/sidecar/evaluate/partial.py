@@ -10,7 +10,7 @@ import polars as pl
 from tracepolicy.engine.missing_history import MISSING_UNTIL, REASON
 from tracepolicy.events import Events
 from tracepolicy.policy import Policy
-from tracepolicy.store import episodes, finding_spans
+from tracepolicy.store import episodes, finding_spans, repairs
 from tracepolicy.store.masking import IS_MASKED
 from tracepolicy.store.windows import Window
 
@@ -19,19 +19,33 @@ _SPAN = ["trace_key", "span_id"]
 
 def with_missing_until(database: sqlite3.Connection, policy: Policy, window: Window, events: Events) -> Events:
     """Tell the engine up to when each episode may lack events. `events` were built from at least the window's rows."""
-    if window.is_whole:
-        return events
     table = events.table
-    marks = [mark for mark in (window.missing_until, _last_hidden(policy, window, table)) if mark is not None]
-    if not marks or table.is_empty():
+    marks = [
+        _after_repair(database, table),
+        *([] if window.is_whole else [_in_window(database, policy, window, table)]),
+    ]
+    if not any(mark is not None for mark in marks):
         return events
+    table = table.with_columns(pl.max_horizontal(mark for mark in marks if mark is not None).alias(MISSING_UNTIL))
+    return replace(events, table=table.with_columns(pl.col("incomplete") | pl.col(MISSING_UNTIL).is_not_null()))
+
+
+def _after_repair(database: sqlite3.Connection, events: pl.DataFrame) -> pl.Expr | None:
+    if not (damaged := repairs.damaged_episodes(database, events["episode"].unique().to_list())):
+        return None
+    return pl.when(pl.col("episode").is_in(list(damaged))).then(pl.lit(episodes.last_repair(database), pl.Int64))
+
+
+def _in_window(database: sqlite3.Connection, policy: Policy, window: Window, events: pl.DataFrame) -> pl.Expr | None:
+    marks = [mark for mark in (window.missing_until, _last_hidden(policy, window, events)) if mark is not None]
+    if not marks:
+        return None
     # One long trace may hold many conversations, and those that began since have lost nothing.
-    stored = episodes.read_episodes(database, episode=table["episode"].unique().to_list())
-    began = pl.concat([each.select("episode", "start_ns") for each in (table, stored)])
+    stored = episodes.read_episodes(database, episode=events["episode"].unique().to_list())
+    began = pl.concat([each.select("episode", "start_ns") for each in (events, stored)])
     older = began["episode"].filter(began["start_ns"] <= max(marks))
-    is_older = pl.col("episode").is_in(older.implode()) | (table["episode"].n_unique() == 1)
-    until = pl.when(is_older).then(pl.lit(max(marks), pl.Int64)).alias(MISSING_UNTIL)
-    return replace(events, table=table.with_columns(until, pl.col("incomplete") | is_older))
+    is_older = pl.col("episode").is_in(older.implode()) | (events["episode"].n_unique() == 1)
+    return pl.when(is_older).then(pl.lit(max(marks), pl.Int64))
 
 
 def _last_hidden(policy: Policy, window: Window, events: pl.DataFrame) -> int | None:

@@ -8,7 +8,7 @@ import polars as pl
 
 from tracepolicy.events import Events
 from tracepolicy.sidecar.evaluate.counters import count_new
-from tracepolicy.store import episodes, index, judging_queue
+from tracepolicy.store import episodes, index, judging_queue, log_lines
 from tracepolicy.store.judging_queue import BACKLOG, JudgedTrace, TraceProgress
 from tracepolicy.store.segments import of_traces
 from tracepolicy.store.windows import Window
@@ -33,12 +33,16 @@ class Tally:
         self.keys = {trace.trace_key for trace in window.traces if trace.last_batch >= window.judged_from}
         self.partial = window.partial & self.keys
         self._is_whole = window.is_whole
-        records, own = events.records, table
+        records, linked, own = events.records, log_lines.linked_records(events), table
         if not window.is_whole:
             is_judged = pl.col("batch") >= window.judged_from
-            records, own = records.filter(is_judged), table.filter(is_judged)
-        self.links = _links(records, own)
-        self._users = records.select("trace_key", "user").drop_nulls().unique().rows()
+            records, linked, own = (
+                records.filter(is_judged),
+                linked.filter(of_traces(self.keys)),
+                table.filter(is_judged),
+            )
+        self.links = _links(linked, own)
+        self._users = linked.select("trace_key", "user").drop_nulls().unique().rows()
         self._summaries = episodes.summarize(table, arrivals)
 
         stored = {each.trace_key: each for each in known}
