@@ -135,7 +135,9 @@ class Clock:
         if self._boot and self._boot == saved.boot and monotonic >= saved.monotonic:
             now = saved.now + monotonic - saved.monotonic
         else:
-            now = max(saved.now, self() - saved.timeline.offset)
+            # A wall clock that had been set back may have been put right meanwhile, and that is no downtime.
+            wall, offsets = self(), (saved.timeline.offset, max(saved.timeline.offset, saved.timeline.former_offset))
+            now = min((wall - offset for offset in offsets if wall - offset >= saved.now), default=saved.now)
             self._timeline = saved.timeline.with_gap(saved.now, now)
         self._origin = now - monotonic
 

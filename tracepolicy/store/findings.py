@@ -4,12 +4,16 @@ import json
 import sqlite3
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import polars as pl
 
 from tracepolicy.engine.findings import FINDINGS
 from tracepolicy.store import properties
+from tracepolicy.store.clock import Timeline
+from tracepolicy.store.rule_digests import RuleDigests
+from tracepolicy.store.settled import JudgedFinding as JudgedFinding
+from tracepolicy.store.settled import SettledFindings, StoredFinding, as_it_settled, read_stored
 from tracepolicy.store.sql import EACH, listed, select_where
 
 State = Literal["waiting", "settled", "withdrawn"]
@@ -26,39 +30,28 @@ _BODY = pl.Schema(
 )
 _MOMENT = pl.Datetime("ns", "UTC")
 _KEPT = pl.Schema({"body": pl.String, "state": pl.String, "revision": pl.Int64, "settled_at": pl.Int64})
-_REWORDED = ("body", "episode", "trace_key", "time_ns", "severity", "deadline_ns")
-_SETTLED_AT_ONCE = 20_000
-
-
-class JudgedFinding(NamedTuple):
-    """A finding as the engine has just given it."""
-
-    id: str
-    rule: str
-    verdict: str
-    severity: str
-    episode: str
-    trace_key: str
-    time_ns: int
-    body: str
-    arrived: int
-    ready_at: int  # it settles no sooner
-    waits_for_root: bool
-    deadline_ns: int | None
-    group_key: str | None
+_REWORDED = ("episode", "trace_key", "time_ns", "severity")
+_UNSEEN = ("body", "deadline_ns", "group_key", "policy", "rule_digest")  # what may change with no new revision
 
 
 @dataclass
 class Changes:
     """What one transaction did to settled findings. The frames have the engine's columns."""
 
-    now: int
+    now: int  # by the store's clock
+    timeline: Timeline
+    digests: RuleDigests  # of the policy that judged the round
+    failed_rules: Collection[str] = ()
     settled_bodies: list[str] = field(default_factory=list)
     withdrawn_bodies: list[str] = field(default_factory=list)
     changed_bodies: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return bool(self.settled_bodies or self.withdrawn_bodies or self.changed_bodies)
+
+    @property
+    def wall(self) -> int:
+        return self.timeline.to_wall(self.now)
 
     @property
     def settled(self) -> pl.DataFrame:
@@ -114,13 +107,6 @@ def count_waiting(database: sqlite3.Connection) -> int:
     return int(database.execute("SELECT count(*) FROM findings WHERE state = 'waiting'").fetchone()[0])
 
 
-def next_ready(database: sqlite3.Connection, after: int) -> int | None:
-    """Return the first time after `after` at which a finding's wait ends."""
-    query = "SELECT min(ready_at) FROM findings WHERE state = 'waiting' AND ready_at > ?"
-    ready_at: int | None = database.execute(query, [after]).fetchone()[0]
-    return ready_at
-
-
 def past_deadline(database: sqlite3.Connection, horizon: int, most: int) -> list[str]:
     """Return the traces that have a finding whose deadline the horizon has reached."""
     query = "SELECT trace_key FROM findings WHERE deadline_ns <= ? LIMIT ?"
@@ -135,37 +121,61 @@ def drop_deadlines(database: sqlite3.Connection, rule: str) -> None:
 def revise(
     database: sqlite3.Connection, earlier: Collection[str], judged: Sequence[JudgedFinding], changes: Changes
 ) -> None:
-    """Put what the engine finds now in place of the findings with the ids `earlier`."""
-    query = f"SELECT id, state, verdict, body, group_key, settled_at FROM findings WHERE id IN {EACH}"
-    known = {row[0]: row[1:] for row in database.execute(query, [listed({*earlier, *(each.id for each in judged)})])}
-    with _Revisions(database) as revisions:
+    """Put what the engine finds now in place of the findings with the ids `earlier`, but for those that stand."""
+    known = read_stored(database, {*earlier, *(each.id for each in judged)})
+    settled = SettledFindings(database, judged, changes.digests, changes.failed_rules)
+    repeated = settled.with_predecessors(each for each in judged if each.id not in known)
+    with Revisions(database) as revisions:
         for finding in judged:
-            state, verdict, body, group_key, _ = known.pop(finding.id, ("withdrawn", None, None, None, None))
-            if state != "withdrawn" and group_key != finding.group_key:
-                database.execute("UPDATE findings SET group_key = ? WHERE id = ?", [finding.group_key, finding.id])
-            if state != "withdrawn" and body == finding.body:
-                continue
-            if state != "withdrawn" and _only_gained_fields(body, finding.body):
-                database.execute("UPDATE findings SET body = ? WHERE id = ?", [finding.body, finding.id])
-                continue
-            if state == "settled" and verdict == finding.verdict:
-                changes.changed_bodies.append(finding.body)
-                database.execute(
-                    f"UPDATE findings SET revision = ?, {', '.join(f'{name} = ?' for name in _REWORDED)} WHERE id = ?",
-                    [next(revisions), *(getattr(finding, name) for name in _REWORDED), finding.id],
-                )
-                continue
-            if state == "settled":
-                changes.withdrawn_bodies.append(body)
-            _wait(database, finding, next(revisions), keeps_its_wait=state == "waiting" and verdict == finding.verdict)
-        for gone, (state, _, body, _, settled_at) in known.items():
-            if state == "settled":
-                changes.withdrawn_bodies.append(body)
-            if settled_at is None:
+            stored = known.pop(finding.id, None)
+            if stored is None:
+                if finding.id not in repeated:
+                    _wait(database, finding, next(revisions), keeps_its_wait=False)
+            elif stored.row.verdict == finding.verdict:
+                _confirm(database, stored, finding, changes, revisions)
+            elif stored.state == "waiting":
+                # A span that is dated after a step of the clock does not show that the time for a follow-up is over.
+                is_rushed = stored.row.deadline_ns is not None and stored.row.arrived < changes.timeline.last_step
+                _wait(database, finding, next(revisions), keeps_its_wait=is_rushed)
+            elif settled.outlasts_verdict(stored, finding):
+                _update(database, stored, stored.row._replace(deadline_ns=None))
+            else:
+                changes.withdrawn_bodies.append(stored.row.body)
+                _wait(database, finding, next(revisions), keeps_its_wait=False)
+        for gone, stored in known.items():
+            if stored.state == "settled" and settled.outlasts_absence(stored):
+                _update(database, stored, stored.row._replace(deadline_ns=None))
+            elif stored.settled_at is None:
                 database.execute("DELETE FROM findings WHERE id = ?", [gone])
             else:
+                changes.withdrawn_bodies += [stored.row.body] if stored.state == "settled" else []
                 query = "UPDATE findings SET state = 'withdrawn', deadline_ns = NULL, revision = ? WHERE id = ?"
                 database.execute(query, [next(revisions), gone])
+
+
+def _confirm(
+    database: sqlite3.Connection, stored: StoredFinding, new: JudgedFinding, changes: Changes, revisions: "Revisions"
+) -> None:
+    """Bring a finding up to date that has got the same verdict again."""
+    old = stored.row
+    is_as_stored = old.body == new.body or _only_gained_fields(old.body, new.body)
+    if stored.state == "settled" and (old.policy, old.rule_digest) != (new.policy, new.rule_digest):
+        kept = as_it_settled(stored, new)
+        new, is_as_stored = (kept._replace(body=new.body), True) if is_as_stored else (kept, kept.body == old.body)
+    if is_as_stored:
+        _update(database, stored, new)
+    elif stored.state == "waiting":
+        _wait(database, new, next(revisions), keeps_its_wait=True)
+    else:
+        changes.changed_bodies.append(new.body)
+        _update(database, stored, new, _REWORDED)
+        database.execute("UPDATE findings SET revision = ? WHERE id = ?", [next(revisions), new.id])
+
+
+def _update(database: sqlite3.Connection, stored: StoredFinding, new: JudgedFinding, more: Sequence[str] = ()) -> None:
+    if names := [name for name in (*_UNSEEN, *more) if getattr(new, name) != getattr(stored.row, name)]:
+        query = f"UPDATE findings SET {', '.join(f'{name} = ?' for name in names)} WHERE id = ?"
+        database.execute(query, [*(getattr(new, name) for name in names), new.id])
 
 
 def _only_gained_fields(stored: str, judged: str) -> bool:
@@ -203,42 +213,14 @@ def mark_incomplete(database: sqlite3.Connection, trace_key: str) -> None:
     )
 
 
-def settle(database: sqlite3.Connection, changes: Changes, *, overdue: int, may_retry: bool, by_episode: bool) -> None:
-    """Settle the findings whose wait is over, if the spans that came during that wait have been judged.
-
-    A finding also waits while its trace lacks a parent span, or while senders `may_retry` a request, unless it arrived
-    by `overdue`. With `by_episode`, an unjudged span holds up only the episode that it names.
-    """
-    nearby = """(SELECT trace_key FROM links WHERE episode = f.episode UNION ALL
-                 SELECT trace_key FROM hints WHERE episode = f.episode)"""
-    unjudged = f"{nearby} CROSS JOIN traces USING (trace_key)" if by_episode else "traces"
-    ready = database.execute(
-        f"""
-        SELECT id, body FROM findings f INDEXED BY findings_waiting JOIN traces own USING (trace_key)
-        WHERE state = 'waiting' AND ready_at <= ?1 AND CASE
-            WHEN NOT waits_for_root THEN true
-            WHEN (own.lacks_parent OR ?2) AND f.arrived > ?3 THEN false
-            ELSE NOT EXISTS (SELECT 1 FROM {unjudged} WHERE dirty <= ready_at) END
-        ORDER BY ready_at LIMIT ?4
-        """,
-        [changes.now, may_retry, overdue, _SETTLED_AT_ONCE],
-    ).fetchall()
-    with _Revisions(database) as revisions:
-        database.executemany(
-            "UPDATE findings SET state = 'settled', settled_at = ?, revision = ? WHERE id = ?",
-            [(changes.now, next(revisions), each) for each, _ in ready],
-        )
-    changes.settled_bodies += [body for _, body in ready]
-
-
-class _Revisions:
+class Revisions:
     """A source of revision numbers. None is used twice, even after the finding that had it is gone."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         self._first = self._last = int(properties.read(database, "revision", 0))
 
-    def __enter__(self) -> "_Revisions":
+    def __enter__(self) -> "Revisions":
         return self
 
     def __next__(self) -> int:
@@ -261,7 +243,7 @@ def read_findings(
     newest_first: bool = False,
     **among: Collection[str],
 ) -> pl.DataFrame:
-    """Return findings in order of revision, with the engine's columns and `state`, `revision` and `settled_at`.
+    """Return findings by revision, with the engine's columns, `state`, `revision`, `settled_at` and `policy`.
 
     `among` narrows by `id`, `rule`, `verdict`, `severity` or `episode`. `since` and `until` are the events' own times.
     """

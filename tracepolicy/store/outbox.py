@@ -12,6 +12,10 @@ from tracepolicy.store.trigger_state import encode
 
 PAUSES_SINCE_FORMAT = 1  # `targets` and `pauses` have not changed since
 
+# The `due_ns` of an update that is behind another delivery of its page. It gets its place in the queue when that one is
+# done, so pages take turns, and a long line of updates is never looked through.
+_BEHIND = 2**62
+
 # A page's decisions arrive in order: a resolution never overtakes what it resolves.
 _IS_NEXT_OF_ITS_PAGE = """NOT EXISTS (
     SELECT 1 FROM deliveries earlier INDEXED BY deliveries_by_page
@@ -35,10 +39,14 @@ class DueDelivery:
 
 @dataclass(frozen=True)
 class Outbox:
-    """One target's part of the store. Each method works inside the caller's transaction."""
+    """One target's part of the store. Each method works inside the caller's transaction.
+
+    The queue and the changes go by the store's clock. The times that are shown go by the wall clock.
+    """
 
     database: sqlite3.Connection
     target: str
+    offset: int = 0  # the wall clock's lead over the store's
 
     def add(
         self,
@@ -49,12 +57,21 @@ class Outbox:
         release: Release | None = None,
     ) -> None:
         """Add a delivery of the decision with this number. `release` is set for a change."""
-        now, about = decision.time_ns, release and encode(release)
+        now, about = decision.time_ns - self.offset, release and encode(release)
+        is_behind = decision.state == "updated" and not release and self._next_of(decision.page) is not None
+        due = None if status != "pending" else _BEHIND if is_behind else now
         self.database.execute(
             """INSERT INTO deliveries (decision, page, target, release, status, detail, queued_ns, time_ns, due_ns)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-            (number, decision.page, self.target, about, status, detail, now, now, now if status == "pending" else None),
+            (number, decision.page, self.target, about, status, detail, now, decision.time_ns, due),
         )
+
+    def _next_of(self, page: str) -> int | None:
+        """Return the number of a page's first pending delivery."""
+        query = """SELECT min(number) FROM deliveries INDEXED BY deliveries_by_page
+            WHERE page = ? AND target = ? AND status = 'pending'"""
+        number: int | None = self.database.execute(query, (page, self.target)).fetchone()[0]
+        return number
 
     def ask_to_change(self, number: int, decision: Decision, release: Release, *, is_enabled: bool) -> None:
         """Queue a change of a release, once for each page.
@@ -73,7 +90,7 @@ class Outbox:
                 self.database.execute(
                     """UPDATE deliveries SET status = 'pending', attempts = 0, queued_ns = ?1, due_ns = ?1
                     WHERE number = ?2""",
-                    (decision.time_ns, delivery),
+                    (decision.time_ns - self.offset, delivery),
                 )
 
     def cancel(self, decision: Decision) -> bool:
@@ -113,6 +130,7 @@ class Outbox:
         if row is None:
             return None
         number, status, attempts, queued_ns, due_ns, body, release, plan = row
+        due_ns = queued_ns if due_ns == _BEHIND else due_ns  # retention has dropped the one before it
         return DueDelivery(
             number, status, attempts, queued_ns, due_ns, decode(body), release and _release(release), plan
         )
@@ -139,6 +157,8 @@ class Outbox:
             plan = NULL, due_ns = iif(due_ns IS NULL, NULL, ?) WHERE number = ?""",
             (now, status, detail, again, due.number),
         )
+        query = "UPDATE deliveries SET due_ns = ? WHERE number = ? AND due_ns = ?"
+        self.database.execute(query, (now - self.offset, self._next_of(due.decision.page), _BEHIND))
 
     def backlog(self) -> tuple[int, int | None]:
         """Return how many deliveries are pending, and since when the oldest has been."""

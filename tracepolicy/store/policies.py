@@ -13,14 +13,20 @@ from tracepolicy.policy import Policy, Rule, load_policy
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.policy.includes import read_with_includes
 from tracepolicy.policy.loader import parse_policy
-from tracepolicy.store import accounts, judging_queue, limit_groups, problems, properties
+from tracepolicy.store import accounts, judging_queue, limit_groups, problems, properties, settled
+from tracepolicy.store.rule_digests import RuleDigests
 
 _VERSION = version("tracepolicy")
 
 
+def rule_digests(policy: Policy) -> RuleDigests:
+    return RuleDigests(policy, _VERSION)
+
+
 def limit_digest(policy: Policy, rule: Rule) -> str:
     """Return a digest of all in the policy that decides which events count toward this limit across episodes."""
-    return digest_of(rule, policy.tools, policy.signals, policy.episode, *filter(None, [policy.trust]))
+    prices = policy.prices if rule.limit and rule.limit.of.name == "cost" else None
+    return digest_of(rule, policy.tools, policy.signals, policy.episode, *filter(None, [policy.trust, prices]))
 
 
 def put_in_force(database: sqlite3.Connection, policy: Policy, now: int) -> None:
@@ -41,6 +47,8 @@ def put_in_force(database: sqlite3.Connection, policy: Policy, now: int) -> None
         reaches.append(now)
     if reaches:
         judging_queue.add_to_backlog(database, now - max(reaches))
+    for digest in limits.keys() - known:
+        settled.detach_limit(database, limits[digest].id)
     if set(known) - limits.keys():
         limit_groups.keep_only(database, limits)
     _write_digests(database, policy)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict
 
 from tracepolicy.model.decisions import Release
+from tracepolicy.store.clock import Timeline
 from tracepolicy.store.episodes import COUNTED, QUIET, UNNAMED
 from tracepolicy.store.sql import EACH, listed
 from tracepolicy.support.durations import SECOND
@@ -13,12 +14,14 @@ _SILENCE = 300 * SECOND
 _OF_RELEASE = "service IS :service AND service_version IS :service_version AND environment IS :environment"
 
 
-def count_episodes(database: sqlite3.Connection, values: Mapping[str, str | None], since: int, until: int) -> int:
+def count_episodes(
+    database: sqlite3.Connection, timeline: Timeline, values: Mapping[str, str | None], since: int, until: int
+) -> int:
     """Count the episodes with these values that were active between two times."""
     same = "".join(f" AND {name} IS ?" for name in values)
     query = f"""SELECT count(*) FROM episodes WHERE stage IN ({UNNAMED}, {COUNTED}, {QUIET}) AND arrived >= ?
         AND end_ns >= ? AND start_ns <= ?{same}"""
-    return int(database.execute(query, [since, since, until, *values.values()]).fetchone()[0])
+    return int(database.execute(query, [timeline.from_wall(since), since, until, *values.values()]).fetchone()[0])
 
 
 def judged_episodes(database: sqlite3.Connection, release: Release, rules: Collection[str], most: int) -> int:

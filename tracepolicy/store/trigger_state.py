@@ -6,18 +6,21 @@ A *hit* is a finding that a trigger selected. Hits are the *members* of the page
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain, product
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from tracepolicy.model.decisions import Decision, Finding, Release
 from tracepolicy.store import schema
+from tracepolicy.store.sql import EACH, listed
 
 Kind = Literal["incident", "storm", "threshold", "drift"]
 Blames = dict[Release, int]  # each with the number of its own certain episodes that the blame needs
+_MOST_HITS_AN_EPISODE = 1000  # that are read for one check of a threshold
 _MEMBERS = "trigger_members m CROSS JOIN trigger_hits h ON h.finding = m.finding AND h.trigger = :trigger"
 
 
@@ -49,10 +52,13 @@ class Page:
 
 
 class TriggerState:
-    """The triggers' hits, pages and blames. It opens no transaction, so they commit with the findings."""
+    """The triggers' hits, pages and blames. It opens no transaction, so they commit with the findings.
 
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+    It is given times by the wall clock. Those of pages it keeps by the store's clock, which is `offset` behind.
+    """
+
+    def __init__(self, database: sqlite3.Connection, offset: int = 0) -> None:
+        self._database, self._offset = database, offset
 
     def hit(self, trigger: str, finding: str) -> Finding | None:
         row = self._database.execute(
@@ -83,13 +89,43 @@ class TriggerState:
             name for (name,) in self._database.execute("SELECT trigger FROM trigger_hits WHERE finding = ?", (finding,))
         ]
 
-    def hits(self, trigger: str, grouping: str, since: int, until: int) -> list[TriggerHit]:
-        rows = self._database.execute(
-            """SELECT time_ns, episode, finding, release, is_certain FROM trigger_hits
-            WHERE trigger = ? AND time_ns BETWEEN ? AND ? AND grouping = ? ORDER BY time_ns, finding""",
-            (trigger, since, until, grouping),
-        )
-        return list(map(TriggerHit._make, rows))
+    def hits(self, trigger: str, grouping: str, since: int, until: int, window: int) -> list[TriggerHit]:
+        """Return a grouping's hits in a period, in order of time.
+
+        Of an episode with very many, it returns the first and the last in each stretch as long as `window`. A window
+        that holds any hit of that episode holds one of those.
+        """
+        named = {"trigger": trigger, "grouping": grouping, "since": since, "until": until}
+        by_episode: dict[str, set[TriggerHit]] = {}
+        flooding: list[str] = []
+        start: int | None = since
+        while start is not None:
+            where = f"episode NOT IN {EACH.replace('?', ':flooding')} ORDER BY time_ns"
+            with closing(self._hits(where, named | {"since": start, "flooding": listed(flooding)})) as rows:
+                start = None
+                for hit in map(TriggerHit._make, rows):
+                    (own := by_episode.setdefault(hit.episode, set())).add(hit)
+                    if len(own) > _MOST_HITS_AN_EPISODE:
+                        flooding.append(hit.episode)
+                        start = hit.time_ns
+                        break
+        for episode in flooding:
+            by_episode[episode] = set(self._outermost_hits(named | {"episode": episode}, since, until, window))
+        return sorted(chain(*by_episode.values()), key=lambda hit: (hit.time_ns, hit.finding))
+
+    def _outermost_hits(self, named: dict[str, object], since: int, until: int, window: int) -> Iterator[TriggerHit]:
+        """Yield an episode's first and last hit in each stretch, and its first and last certain one."""
+        stretches = range(since, until + 1, window + 1)
+        for start, which, order in product(stretches, ("true", "is_certain"), ("ASC", "DESC")):
+            where = f"episode = :episode AND {which} ORDER BY time_ns {order} LIMIT 1"
+            rows = self._hits(where, named | {"since": start, "until": min(start + window, until)})
+            yield from map(TriggerHit._make, rows)
+
+    def _hits(self, where: str, named: Mapping[str, object]) -> sqlite3.Cursor:
+        query = f"""SELECT time_ns, episode, finding, release, is_certain
+            FROM trigger_hits INDEXED BY trigger_hits_by_time
+            WHERE trigger = :trigger AND time_ns BETWEEN :since AND :until AND grouping = :grouping AND {where}"""
+        return self._database.execute(query, named)
 
     def has_hits(self) -> bool:
         return self._database.execute("SELECT 1 FROM trigger_hits LIMIT 1").fetchone() is not None
@@ -108,7 +144,7 @@ class TriggerState:
         page = digest(trigger, kind, first)
         while self._database.execute("SELECT 1 FROM trigger_pages WHERE page = ?", (page,)).fetchone():
             page = digest(page)
-        row = (page, trigger, kind, grouping, now, now, needed)
+        row = (page, trigger, kind, grouping, now - self._offset, now - self._offset, needed)
         self._database.execute("INSERT INTO trigger_pages VALUES (?, ?, ?, ?, ?, ?, 1, ?, 0, 0, '')", row)
         return Page(page, trigger, needed)
 
@@ -119,7 +155,7 @@ class TriggerState:
             """SELECT page, trigger, needed FROM trigger_pages
             WHERE trigger = ? AND kind = ? AND grouping = ? AND opened_ns > ? AND joined_ns >= ? AND is_open
             ORDER BY opened_ns DESC LIMIT 1""",
-            (trigger, kind, grouping, opened_after, joined_after),
+            (trigger, kind, grouping, *(since and since - self._offset for since in (opened_after, joined_after))),
         ).fetchone()
         return Page(*row) if row else None
 
@@ -127,7 +163,7 @@ class TriggerState:
         """Return whether that many incidents have paged since then, or an older storm has gone on."""
         query = """SELECT count(*) FROM trigger_pages WHERE trigger = ? AND kind = 'incident' AND grouping = ?
             AND opened_ns > ?"""
-        (count,) = self._database.execute(query, (trigger, grouping, since)).fetchone()
+        (count,) = self._database.execute(query, (trigger, grouping, since - self._offset)).fetchone()
         return bool(count >= pages or self.latest_page(trigger, "storm", grouping, 0, since))
 
     def pages_with(self, trigger: str, finding: str) -> list[Page]:
@@ -149,22 +185,24 @@ class TriggerState:
         ).fetchone()
         return Page(*row) if row else None
 
-    def add_members(self, page: Page, findings: Iterable[Finding], now: int) -> int:
+    def add_members(self, page: Page, findings: Sequence[Finding], now: int) -> int:
         """Put findings on a page, and return the number of episodes that it has had by now."""
-        by_episode: dict[str, list[str]] = {}
-        for finding in findings:
-            by_episode.setdefault(finding.episode, []).append(finding.id)
-        added = sum(not self._has_member_in(page, episode) for episode in by_episode)
-        rows = ((page.id, name) for names in by_episode.values() for name in names)
+        rules = {finding.episode: finding.rule for finding in findings}
+        added = sum(not self._has_member_in(page, *each) for each in rules.items())
+        rows = ((page.id, finding.id) for finding in findings)
         self._database.executemany("INSERT OR IGNORE INTO trigger_members VALUES (?, ?)", rows)
         query = "UPDATE trigger_pages SET episodes = episodes + ?, joined_ns = ? WHERE page = ? RETURNING episodes"
-        return int(self._database.execute(query, (added, now, page.id)).fetchall()[0][0])
+        return int(self._database.execute(query, (added, now - self._offset, page.id)).fetchall()[0][0])
 
-    def _has_member_in(self, page: Page, episode: str) -> bool:
+    def _has_member_in(self, page: Page, episode: str, rule: str) -> bool:
+        """Tell whether a page has an episode. In a long one, the latest hits of `rule` show that soonest."""
         query = """SELECT 1 FROM trigger_hits h INDEXED BY trigger_hits_by_incident
-            CROSS JOIN trigger_members m ON m.finding = h.finding AND m.page = ?
-            WHERE episode = ? AND trigger = ? LIMIT 1"""
-        return self._database.execute(query, (page.id, episode, page.trigger)).fetchone() is not None
+            CROSS JOIN trigger_members m ON m.finding = h.finding AND m.page = ?1
+            WHERE episode = ?2 AND trigger = ?3 AND {} LIMIT 1"""
+        return any(
+            self._database.execute(query.format(which), (page.id, episode, page.trigger, rule)).fetchone()
+            for which in ("rule = ?4 ORDER BY h.rowid DESC", "rule != ?4")
+        )
 
     def has_episodes(self, page: Page, needed: int, release: Release | None = None) -> bool:
         """Return whether enough episodes are left on the page; or, for a release, enough certain ones of its own."""

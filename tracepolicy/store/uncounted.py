@@ -9,6 +9,8 @@ from collections.abc import Collection
 from tracepolicy.store.episodes import UNNAMED
 from tracepolicy.store.sql import EACH, listed
 
+_TAKEN_AT_ONCE = 2_000
+
 
 def add(database: sqlite3.Connection, findings: Collection[str], now: int) -> None:
     database.executemany("INSERT OR IGNORE INTO uncounted VALUES (?, ?)", [(name, now) for name in findings])
@@ -23,9 +25,9 @@ def take_ready(database: sqlite3.Connection, added_by: int) -> list[str]:
         f"""
         SELECT finding, iif(state = 'settled', body, NULL) FROM uncounted
         LEFT JOIN findings ON id = finding LEFT JOIN episodes USING (episode)
-        WHERE stage IS NOT {UNNAMED} OR uncounted.time_ns <= ?
+        WHERE stage IS NOT {UNNAMED} OR uncounted.time_ns <= ? LIMIT ?
         """,
-        [added_by],
+        [added_by, _TAKEN_AT_ONCE],
     ).fetchall()
     if rows:
         database.execute(f"DELETE FROM uncounted WHERE finding IN {EACH}", [listed(name for name, _ in rows)])

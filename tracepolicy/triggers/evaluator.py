@@ -32,18 +32,22 @@ class TriggerEvaluator:
         in_scope = when.scope is None or finding.scope in when.scope
         return finding.rule in self.rules and finding.verdict in when.verdict and in_scope
 
-    def settle(self, findings: Sequence[Finding], now: int) -> list[Decision]:
-        """Decide on findings that are new or have changed. One that it has seen before pages nobody again."""
+    def settle(self, findings: Sequence[Finding], now: int, doubted: int = 0) -> list[Decision]:
+        """Decide on findings that are new or have changed. One that it has seen before pages nobody again.
+
+        `doubted` is how far `now` may be ahead of the true time. That makes no finding late.
+        """
         fresh, late, touched = [], [], []
         for finding in sorted(findings, key=lambda finding: (finding.time_ns, finding.id)):
             before = self._state.hit(self.trigger.id, finding.id)
-            if before:
+            if before and _counted_by(before) != _counted_by(finding):
                 touched += self._state.pages_with(self.trigger.id, finding.id)
             if not self.selects(finding):
-                if before:
+                # If only the policy has changed, the finding stays on its page.
+                if before and (before.verdict, before.scope) != (finding.verdict, finding.scope):
                     self._state.drop_hit(self.trigger.id, finding.id)
                 continue
-            is_late = self.known_at(finding) < now - self.trigger.max_age
+            is_late = self.known_at(finding) < now - doubted - self.trigger.max_age
             if before or not is_late:
                 # A clock that runs ahead must not keep a finding inside the window for longer.
                 time_ns = min(self.known_at(finding), now)
@@ -138,7 +142,7 @@ class TriggerEvaluator:
             return
         times = [min(self.known_at(finding), now) for finding in fresh] or [now]
         until = now if threshold.share else max(times) + threshold.within
-        hits = self._state.hits(self.trigger.id, grouping, min(times) - threshold.within, until)
+        hits = self._state.hits(self.trigger.id, grouping, min(times) - threshold.within, until, threshold.within)
         group = msgspec.json.decode(grouping)
         if page:
             added = {each: n for each, n in self._to_blame(threshold, hits, group, now).items() if each not in blamed}
@@ -165,6 +169,11 @@ class TriggerEvaluator:
             if crossed := crossing(threshold, own, {**group, **asdict(release)}, self._count, now):
                 blames[release] = crossed.needed
         return blames
+
+
+def _counted_by(finding: Finding) -> tuple[object, ...]:
+    """Return all of a finding that bears on whether its pages stay open, and on what they blame."""
+    return finding.verdict, finding.scope, finding.episode, finding.release, finding.is_certain
 
 
 def _certain(findings: Iterable[Finding]) -> Blames:

@@ -5,7 +5,7 @@ at all.
 """
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from tracepolicy.policy import Policy
@@ -13,8 +13,9 @@ from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.evaluate.rounds import Round
 from tracepolicy.sidecar.metrics import Metrics
-from tracepolicy.store import episodes, findings
+from tracepolicy.store import episodes, findings, waiting
 from tracepolicy.store.findings import Changes
+from tracepolicy.store.policies import rule_digests
 from tracepolicy.store.writer import Store
 
 FindingsHook = Callable[[sqlite3.Connection, Policy, Changes], None]
@@ -32,27 +33,54 @@ class Settler:
     def __init__(self, store: Store, config: Config, metrics: Metrics, started: int) -> None:
         self.hooks: list[FindingsHook] = []
         self._store, self._config, self._metrics, self._started = store, config, metrics, started
-        self._last_run = 0
+        self._last_run, self._has_more = 0, False
+        self._refused: dict[str, int] = {}  # by service, when it last was
+        self._digests = rule_digests(Policy())
+
+    def hold(self, services: Collection[str]) -> None:
+        """Keep these services' findings waiting for `--settle` from now, since they may retry a refused request."""
+        self._refused.update(dict.fromkeys(services, self._store.clock()))
+
+    def _retrying(self, now: int) -> list[str]:
+        """Return the services that are still held, and forget the others."""
+        for service, refused in self._refused.copy().items():
+            if refused + self._config.settle <= now and (latest := self._refused.pop(service)) != refused:
+                self._refused.setdefault(service, latest)  # it was refused again meanwhile
+        return list(self._refused.copy())
 
     def next_run(self, last_refusal: int) -> int | None:
         """Return when the next wait ends."""
+        if self._has_more:
+            return self._last_run
         with self._store.reading() as database:
-            ready_at = findings.next_ready(database, self._last_run)
-        retries_end = last_refusal + self._config.settle
-        return min(filter(None, (ready_at, retries_end > self._last_run and retries_end)), default=None)
+            ready_at = waiting.next_ready(database, self._last_run)
+        ends = [refused + self._config.settle for refused in (last_refusal, *self._refused.copy().values())]
+        return min(filter(None, (ready_at, *(end for end in ends if end > self._last_run))), default=None)
 
     def commit(self, database: sqlite3.Connection, outcome: Round | None, policy: Policy, last_refusal: int) -> Changes:
-        """Write a round's outcome, if there is one, and settle what is ready, in the caller's transaction."""
+        """Write a round's outcome, if there is one, and settle what is ready, in the caller's transaction.
+
+        `policy` is the one that judged the round.
+        """
         store, metrics, settle = self._store, self._metrics, self._config.settle
-        changes = Changes(now := store.clock())
+        if not self._digests.is_of(policy):
+            self._digests = rule_digests(policy)
+        now, failed_rules = store.clock(), outcome.failures if outcome else ()
+        changes = Changes(now, store.clock.timeline, self._digests, failed_rules)
         new_episodes = outcome.write(database, changes) if outcome else 0
         for rule, problem in outcome.failures.items() if outcome else ():
             store.note_problem(problem.place, problem.cause, rule)
             findings.drop_deadlines(database, rule)
         # Nothing is overdue right after a start, when senders have not yet retried what they could not deliver.
         overdue = now - max(self._config.max_wait, settle) if now >= self._started + settle else 0
-        may_retry = now < last_refusal + settle
-        findings.settle(database, changes, overdue=overdue, may_retry=may_retry, by_episode=not policy.episode)
+        self._has_more = waiting.settle(
+            database,
+            changes,
+            overdue=overdue,
+            may_retry=now < last_refusal + settle,
+            retrying=self._retrying(now),
+            by_episode=not policy.episode,
+        )
         quiet = episodes.mark_quiet(database, overdue)
         for hook in self.hooks if changes else ():
             hook(database, policy, changes)

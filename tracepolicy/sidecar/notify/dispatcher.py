@@ -114,11 +114,15 @@ class Dispatcher:
 
     def _deliver(self, due: DueDelivery) -> tuple[Status, str]:
         if isinstance(self.target, Notifier) and due.release is None:
-            self.target.send(replace(due.decision, link=self._link(due.decision)), self._store.clock())
+            self.target.send(replace(self._redated(due), link=self._link(due.decision)), self._store.clock.wall())
             return "delivered", ""
         if isinstance(self.target, Changer) and due.release is not None:
             return self._change(self.target, due, due.release)
         raise Skip("the target has become one of another kind")
+
+    def _redated(self, due: DueDelivery) -> Decision:
+        """Return a notification's decision with its time as the wall clock gives it today, should that have stepped."""
+        return replace(due.decision, time_ns=self._store.clock.timeline.to_wall(due.queued_ns))
 
     def _change(self, target: Changer, due: DueDelivery, release: Release) -> tuple[Status, str]:
         with self._store.reading() as database:
@@ -145,14 +149,14 @@ class Dispatcher:
             raise Skip(f"it has acted on {release} once already")
         if (reason := outbox.pause_reason()) is not None:
             raise Hold(f"the target is paused: {reason}")
-        if changes and self._store.clock() < max(changes.values()) + target.cooldown:
+        if changes and self._store.clock.ago(target.cooldown) < max(changes.values()):
             raise Hold(f"it acted less than {format_duration(target.cooldown)} ago")
         if outbox.has_other_plan(due):
             raise Hold("another change is under way")
 
     def _retry(self, due: DueDelivery, reason: str, after: float | None) -> None:
         now, longest = self._store.clock(), _RETRY_CHANGES_FOR if due.release else _RETRY_NOTIFICATIONS_FOR
-        if now - due.queued_ns > longest:
+        if due.queued_ns < self._store.clock.ago(longest):
             self._finish(due, "failed", f"gave up after {format_duration(longest)}: {reason}")
             return
         # The target idles, so that an outage is not hammered once for each delivery. This one then goes to the
@@ -162,25 +166,27 @@ class Dispatcher:
         self._idle_until = max(self._idle_until, now + int(max(pause, min(after or 0, _LONGEST_RETRY_AFTER)) * SECOND))
         detail = self._safe_to_store(reason)
         with self._store.transaction() as database:
-            Outbox(database, self.name).postpone(due, detail, now, self._idle_until)
+            Outbox(database, self.name).postpone(due, detail, self._store.clock.timeline.to_wall(now), self._idle_until)
         self._note(due, "retried", detail)
 
     def _finish(self, due: DueDelivery, status: Status, detail: str, *, pauses: bool = False) -> None:
         now, detail, again = self._store.clock(), self._safe_to_store(detail), None
+        timeline = self._store.clock.timeline
+        wall = timeline.to_wall(now)
         self._failures = 0
         if due.plan and status != "delivered":
             detail += "; an earlier attempt may have made the change"
         if status == "delivered" and isinstance(self.target, Notifier):
-            again = self.target.again_in(due.decision, now)
+            again = self.target.again_in(self._redated(due), wall)
         with self._store.transaction() as database:
-            outbox = Outbox(database, self.name)
-            outbox.finish(due, status, detail, now, None if again is None else now + int(again * SECOND))
+            outbox = Outbox(database, self.name, timeline.offset)
+            outbox.finish(due, status, detail, wall, None if again is None else now + int(again * SECOND))
             if pauses:
-                outbox.pause(detail, now)
+                outbox.pause(detail, wall)
             if due.release and status == "delivered":
                 outbox.note_change(due.release, now)
             if due.release and status in ("delivered", "failed"):
-                self._announce(database, self._acted_decision(due, status, detail, now))
+                self._announce(database, self._acted_decision(due, status, detail, wall))
         if status != due.status:
             self._note(due, status, detail)
 

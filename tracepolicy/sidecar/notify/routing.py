@@ -21,16 +21,18 @@ class Router:
 
     def enqueue(self, database: sqlite3.Connection, decisions: Iterable[Decision]) -> None:
         """Write the decisions in the caller's transaction, and wake their dispatchers once that commits."""
+        offset = self._store.clock.timeline.offset
         for decision in decisions:
             number = notifications.write(database, decision)
             if decision.state in COUNTED_STATES:
                 self._store.after_commit(self._metrics.decisions.labels(decision.trigger, decision.state).inc)
             for name in dict.fromkeys(decision.targets):
                 if dispatcher := self._dispatchers.get(name):
-                    _add_delivery(Outbox(database, name), dispatcher.target, number, decision)
+                    _add_delivery(Outbox(database, name, offset), dispatcher.target, number, decision)
                     self._store.after_commit(dispatcher.wake)
                 elif decision.state == "firing" and self._dispatchers:
-                    Outbox(database, name).add(number, decision, "failed", "the configuration has no such target")
+                    outbox = Outbox(database, name, offset)
+                    outbox.add(number, decision, "failed", "the configuration has no such target")
                     self._store.after_commit(self._metrics.deliveries.labels(name, "failed").inc)
 
 

@@ -38,7 +38,7 @@ class TargetHistory:
 
     def is_superseded(self, release: Release) -> bool:
         with self._outbox() as outbox:
-            return release_traffic.is_superseded(outbox.database, release, self._store.clock())
+            return release_traffic.is_superseded(outbox.database, release, self._store.clock.wall())
 
     def judged_episodes(self, release: Release, most: int) -> int:
         with self._outbox() as outbox:

@@ -5,14 +5,14 @@ Settled findings become decisions, which go into the outbox in the transaction t
 
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 import polars as pl
 from prometheus_client import CollectorRegistry
 from tracepolicy_exporters import Changer, Notifier
 
-from tracepolicy.model.decisions import Decision, Drift, Finding
+from tracepolicy.model.decisions import Decision, Drift
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.notify.dispatcher import Dispatcher
@@ -20,7 +20,8 @@ from tracepolicy.sidecar.notify.metrics import NotifyMetrics
 from tracepolicy.sidecar.notify.routing import Router
 from tracepolicy.sidecar.notify.target_config import kind_of
 from tracepolicy.sidecar.notify.target_history import TargetHistory
-from tracepolicy.store import episodes, release_traffic, uncounted
+from tracepolicy.store import episodes, release_traffic, repairs, uncounted
+from tracepolicy.store.clock import Timeline
 from tracepolicy.store.findings import Changes, from_bodies
 from tracepolicy.store.outbox import note_targets
 from tracepolicy.store.sql import savepoint
@@ -108,32 +109,24 @@ class TriggerRunner:
         state = TriggerState(database)
         if not policy.triggers and not state.has_hits():
             return
-        settled, changed = changes.settled, changes.changed
+        settled = changes.settled
         # A finding whose verdict changed is both withdrawn and settled. If it is still selected, its page stays.
         gone = sorted({*changes.withdrawn["id"]} - {*settled["id"]})
-        self._router.enqueue(database, withdraw(state, gone, changes.now))
-        is_known = pl.Series([bool(state.triggers_of(each)) for each in changed["id"]], dtype=pl.Boolean)
-        findings = pl.concat([settled, changed.filter(is_known)])
-        evaluators = self._evaluators(database, policy)
-        chosen = {rule for each in evaluators for rule in each.rules}
-        self._decide(database, evaluators, to_findings(findings.filter(pl.col("rule").is_in(chosen))), changes.now)
-
-    def _decide(
-        self,
-        database: sqlite3.Connection,
-        evaluators: Sequence[TriggerEvaluator],
-        findings: Sequence[Finding],
-        now: int,
-    ) -> None:
-        """Run each trigger on the findings. Those whose episode may still be renamed are held back from thresholds."""
-        unnamed = episodes.unnamed(database, {each.episode for each in findings})
+        self._router.enqueue(database, withdraw(state, gone, changes.wall))
+        evaluators = self._evaluators(database, policy, changes.timeline)
+        is_chosen = pl.col("rule").is_in({rule for each in evaluators for rule in each.rules})
+        fresh = to_findings(repairs.without_repeats(database, settled).filter(is_chosen))
+        changed = to_findings(changes.changed.filter(is_chosen))
+        unnamed = episodes.unnamed(database, {each.episode for each in (*fresh, *changed)})
         for evaluator in evaluators:
-            ready = findings
-            if evaluator.trigger.threshold:
-                waiting = {each.id for each in findings if each.episode in unnamed and evaluator.selects(each)}
-                uncounted.add(database, waiting, now)
-                ready = [each for each in findings if each.id not in waiting]
-            self._router.enqueue(database, evaluator.settle(ready, now))
+            # A trigger that came after a finding had settled must not page for it, just because it has changed.
+            ready = fresh + [each for each in changed if evaluator.trigger.id in state.triggers_of(each.id)]
+            if evaluator.trigger.threshold:  # a finding whose episode may still be renamed is held back from it
+                waiting = {each.id for each in ready if each.episode in unnamed and evaluator.selects(each)}
+                uncounted.add(database, waiting, changes.now)
+                ready = [each for each in ready if each.id not in waiting]
+            doubted = changes.timeline.doubted_lead(changes.now)
+            self._router.enqueue(database, evaluator.settle(ready, changes.wall, doubted))
 
     def review(self, policy: Policy) -> None:
         """Fire what needs no new finding: a share whose sample grew, or findings whose episodes are now known."""
@@ -142,22 +135,27 @@ class TriggerRunner:
         if not any(trigger.threshold for trigger in policy.triggers):
             return
         with self._store.transaction() as database:
-            now = self._store.clock()
+            now, timeline = self._store.clock(), self._store.clock.timeline
+            wall, doubted = timeline.to_wall(now), timeline.doubted_lead(now)
             bodies = uncounted.take_ready(database, now - _NAMING_WAIT)
             counted = to_findings(from_bodies(bodies)) if bodies else []
-            for evaluator in self._evaluators(database, policy):
+            for evaluator in self._evaluators(database, policy, timeline):
                 if evaluator.trigger.threshold:
-                    self._router.enqueue(database, [*evaluator.settle(counted, now), *evaluator.review(now)])
+                    self._router.enqueue(database, [*evaluator.settle(counted, wall, doubted), *evaluator.review(wall)])
 
     def drifted(self, drifts: Collection[Drift]) -> None:
         """Run the triggers on all the drift that holds now. A page is resolved once none of its drift is among it."""
         with self._store.transaction() as database:
-            for evaluator in self._evaluators(database, self._policy):
-                self._router.enqueue(database, evaluator.drifted(drifts, self._store.clock()))
+            now, timeline = self._store.clock(), self._store.clock.timeline
+            for evaluator in self._evaluators(database, self._policy, timeline):
+                self._router.enqueue(database, evaluator.drifted(drifts, timeline.to_wall(now)))
 
-    def _evaluators(self, database: sqlite3.Connection, policy: Policy) -> list[TriggerEvaluator]:
-        count = partial(release_traffic.count_episodes, database)
-        return [TriggerEvaluator(trigger, policy, TriggerState(database), count) for trigger in policy.triggers]
+    def _evaluators(self, database: sqlite3.Connection, policy: Policy, timeline: Timeline) -> list[TriggerEvaluator]:
+        state, count = (
+            TriggerState(database, timeline.offset),
+            partial(release_traffic.count_episodes, database, timeline),
+        )
+        return [TriggerEvaluator(trigger, policy, state, count) for trigger in policy.triggers]
 
     def _link(self, decision: Decision) -> str | None:
         if not (base := self._public_url()) or not decision.findings:

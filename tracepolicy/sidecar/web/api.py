@@ -18,6 +18,7 @@ from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.reports.json_report import event_lines
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.errors import failure
+from tracepolicy.store.clock import Timeline
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.findings import STANDING, STATES, read_findings
 from tracepolicy.support.quantities import parse_time
@@ -73,7 +74,8 @@ def _shown_findings(found: pl.DataFrame) -> list[str]:
     return _objects(found.drop(*INTERNAL, "revision").with_columns(times))
 
 
-def _shown_episodes(rows: pl.DataFrame) -> list[str]:
+def _shown_episodes(rows: pl.DataFrame, timeline: Timeline) -> list[str]:
+    rows = rows.with_columns(arrived=pl.Series(map(timeline.to_wall, rows["arrived"]), dtype=pl.Int64))
     times = {"start_ns": "start", "end_ns": "end", "arrived": "last_received"}
     return _objects(
         rows.drop("number").with_columns(iso_time(pl.col(name)).alias(name) for name in times).rename(times)
@@ -101,17 +103,18 @@ class _ApiRoutes:
 
     def episodes(self, request: web.Request) -> str:
         query = _QueryParameters(request, ("service", "service_version", "environment"), ("received_since",))
-        among: dict[str, Any] = query.among | {"arrived_since": query.time("received_since")}
+        timeline, since = self._server.store.clock.timeline, query.time("received_since")
+        among: dict[str, Any] = query.among | {"arrived_since": since and timeline.from_wall(since)}
         with self._server.snapshot() as snapshot:
             rows = read_episodes(snapshot.database, after=query.after, limit=query.limit + 1, **among)
-        return query.page("episodes", _shown_episodes(rows), rows["number"].to_list())
+        return query.page("episodes", _shown_episodes(rows, timeline), rows["number"].to_list())
 
     def episode(self, request: web.Request) -> str:
         with self._server.snapshot() as snapshot:
             rows = read_episodes(snapshot.database, episode=[request.match_info["id"]])
         if rows.is_empty():
             raise failure(web.HTTPNotFound, "there is no such episode")
-        return _shown_episodes(rows)[0]
+        return _shown_episodes(rows, self._server.store.clock.timeline)[0]
 
     def events(self, request: web.Request) -> str:
         query, episode, policy = _QueryParameters(request, ()), request.match_info["id"], self._server.policy

@@ -1,0 +1,167 @@
+"""This module decides whether a settled finding stands, though judging its episode again gives another result.
+
+Only spans that came late may undo a settled finding. A changed policy, a new version of tracepolicy, spans that the
+store has lost and a clock that was set back may not.
+"""
+
+import json
+import sqlite3
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from tracepolicy.store import episodes, repairs
+from tracepolicy.store.rule_digests import RuleDigests
+from tracepolicy.store.sql import EACH, listed
+
+_EVENT = itemgetter("kind", "span_id", "call_id")  # with the trace and the time, these tell one event from another
+_FROM_LATE_SPANS = ("episode", "incomplete", "inferred")
+
+
+class JudgedFinding(NamedTuple):
+    """A finding as the engine has just given it."""
+
+    id: str
+    rule: str
+    verdict: str
+    severity: str
+    episode: str
+    trace_key: str
+    time_ns: int
+    body: str
+    arrived: int
+    ready_at: int  # it settles no sooner
+    waits_for_root: bool
+    deadline_ns: int | None
+    group_key: str | None
+    policy: str | None
+    rule_digest: str | None
+
+
+@dataclass
+class StoredFinding:
+    """A finding as the store has it."""
+
+    state: str
+    settled_at: int | None
+    row: JudgedFinding
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        data: dict[str, Any] = json.loads(self.row.body)
+        return data
+
+
+def read_stored(database: sqlite3.Connection, ids: Iterable[str]) -> dict[str, StoredFinding]:
+    """Return the waiting and settled findings among these ids."""
+    return {each.row.id: each for each in _select(database, f"id IN {EACH} AND state != 'withdrawn'", listed(ids))}
+
+
+def _select(database: sqlite3.Connection, where: str, *values: object) -> list[StoredFinding]:
+    query = f"SELECT state, settled_at, {', '.join(JudgedFinding._fields)} FROM findings WHERE {where}"
+    return [StoredFinding(row[0], row[1], JudgedFinding._make(row[2:])) for row in database.execute(query, values)]
+
+
+class SettledFindings:
+    """The settled findings, as against what one round has found. `failed` are the rules that it could not run."""
+
+    def __init__(
+        self,
+        database: sqlite3.Connection,
+        judged: Collection[JudgedFinding],
+        digests: RuleDigests,
+        failed: Collection[str],
+    ) -> None:
+        self._database, self._judged, self._digests, self._failed = database, judged, digests, failed
+        self._is_trimmed = cache(lambda episode: bool(episodes.trimmed(database, [episode])))
+        self._is_damaged = cache(lambda episode: bool(repairs.damaged_episodes(database, [episode])))
+
+    def outlasts_absence(self, stored: StoredFinding) -> bool:
+        """Tell whether a settled finding stands though the round did not find it."""
+        old = stored.row
+        for rule in self._digests.successors(old.rule, old.rule_digest):
+            if self._digests.of(rule, stored.data["tool"]) != old.rule_digest:
+                continue
+            if rule != old.rule and (
+                rule in self._failed
+                or self._digests.rules[rule].declared.grouping  # only a part of its groups is judged in a round
+                or (rule, old.verdict, old.trace_key, old.time_ns) in self._found
+            ):
+                return True
+            return self._may_have_lost_evidence(stored)
+        return True
+
+    def outlasts_verdict(self, stored: StoredFinding, new: JudgedFinding) -> bool:
+        """Tell whether a settled finding stands though the round gave it another verdict."""
+        if stored.row.verdict == "unverifiable" and new.verdict == "violation":
+            return False  # to leave it undecided would hide a violation
+        is_pending_again = new.deadline_ns is not None and json.loads(new.body)["end_ns"] == stored.data["end_ns"]
+        return stored.row.rule_digest != new.rule_digest or is_pending_again or self._may_have_lost_evidence(stored)
+
+    def with_predecessors(self, fresh: Iterable[JudgedFinding]) -> set[str]:
+        """Return the ids of the findings that have settled already under another id, as a renamed rule's have."""
+        by_trace: dict[str, dict[int, list[JudgedFinding]]] = {}
+        for new in fresh:
+            by_trace.setdefault(new.trace_key, {}).setdefault(new.time_ns, []).append(new)
+        where, found = "trace_key = ? AND time_ns BETWEEN ? AND ? AND state = 'settled'", set()
+        for trace_key, by_time in by_trace.items():
+            settled = {
+                (rule, stored.row.verdict, stored.row.time_ns, *_EVENT(stored.data))
+                for stored in _select(self._database, where, trace_key, min(by_time), max(by_time))
+                if stored.row.time_ns in by_time and self._is_earlier(stored)
+                for rule in self._digests.successors(stored.row.rule, stored.row.rule_digest)
+            }
+            for new in chain(*by_time.values()) if settled else ():
+                if (new.rule, new.verdict, new.time_ns, *_EVENT(json.loads(new.body))) in settled:
+                    found.add(new.id)
+        return found
+
+    def _is_earlier(self, stored: StoredFinding) -> bool:
+        digest = self._digests.of(stored.row.rule, stored.data["tool"])
+        return digest is None or digest != stored.row.rule_digest
+
+    @cached_property
+    def _found(self) -> set[tuple[str, str, str, int]]:
+        return {(each.rule, each.verdict, each.trace_key, each.time_ns) for each in self._judged}
+
+    def _may_have_lost_evidence(self, stored: StoredFinding) -> bool:
+        """Tell whether a finding may rest on a span that retention, `forget` or damage has taken."""
+        row = stored.row
+        if self._is_damaged(row.episode):
+            return True
+        rests_on_its_own_span = stored.data["on_absence"] or row.verdict == "unverifiable"
+        return self._is_trimmed(row.episode) and (not rests_on_its_own_span or row.arrived < self._kept_since)
+
+    @cached_property
+    def _kept_since(self) -> int:
+        query = """SELECT coalesce((SELECT first_arrived FROM files ORDER BY first_batch LIMIT 1),
+                                   (SELECT arrived FROM tail ORDER BY batch LIMIT 1), 0)"""
+        return int(self._database.execute(query).fetchone()[0])
+
+
+def as_it_settled(stored: StoredFinding, new: JudgedFinding) -> JudgedFinding:
+    """Return a finding that another policy made, with only what a late root tells of it taken from the new one.
+
+    It gets the new `rule_digest`. The rule in force has found it too, so if that ceases to, late spans are the cause.
+    """
+    fresh = json.loads(new.body)
+    data = stored.data | {name: fresh[name] for name in _FROM_LATE_SPANS}
+    return stored.row._replace(
+        body=stored.row.body if data == stored.data else json.dumps(data, ensure_ascii=False),
+        episode=new.episode,
+        deadline_ns=new.deadline_ns,
+        group_key=new.group_key,
+        rule_digest=new.rule_digest,
+    )
+
+
+def detach_limit(database: sqlite3.Connection, rule: str) -> None:
+    """Have a limit's findings stand while its groups are filled anew, and so count too few events."""
+    database.execute(
+        """UPDATE findings SET rule_digest = substr(rule_digest, 1, instr(rule_digest, ' '))
+        WHERE rule = ? AND group_key IS NOT NULL AND state = 'settled'""",
+        [rule],
+    )
