@@ -5,6 +5,7 @@ import pytest
 
 from tests.sidecars import serving
 from tests.support import call, cli, decision
+from tracepolicy.sidecar.web import api
 
 POLICY = "rules: [{id: approved, when: {tool: refund}, require_approval: {}}, {id: small, forbid: args.n > 3}]"
 ODD = "a/b {c}?é"
@@ -42,6 +43,8 @@ def test_findings_come_in_pages_and_are_those_of_the_command(live):
     assert {each.pop("state") for each in found} == {"settled"}
     assert all(each.pop("settled_at").endswith("Z") for each in found)
     printed = json.loads(cli("findings", live.data, "--format", "json").stdout)["findings"]
+    for each in (*found, *printed):
+        each.pop("policy", None)
     assert (len(found), sorted(found, key=str)) == (6, sorted(printed, key=str))
 
 
@@ -82,3 +85,14 @@ def test_episodes_and_their_events(live):
 def test_mistakes_are_explained(live, path, status, words):
     reply = live.get(f"/api/v1/{path}")
     assert (reply.status, words in reply.json["error"]) == (status, True)
+
+
+def test_of_an_episode_too_large_to_read_the_latest_events_come_and_say_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(api, "_EVENTS_MEMORY", 40_000)
+    with serving(tmp_path, POLICY) as served:
+        for number in range(8):
+            served.send(*(call("read", {"n": 0, "batch": number}, trace=number + 1) for _ in range(20)))
+        served.judged()
+        page = served.get("/api/v1/episodes/conv/events?limit=1000").json
+    assert (page["incomplete"], page["events"][-1]["args"]["batch"]) == (True, 7)
+    assert len(page["events"]) < 160

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import polars as pl
@@ -28,15 +29,18 @@ _BODY = pl.Schema(
         if name not in ("seq", "related_seq")
     }
 )
+_NONE = pl.DataFrame(schema=FINDINGS)
 _MOMENT = pl.Datetime("ns", "UTC")
-_KEPT = pl.Schema({"body": pl.String, "state": pl.String, "revision": pl.Int64, "settled_at": pl.Int64})
+_KEPT = pl.Schema(
+    {"body": pl.String, "state": pl.String, "revision": pl.Int64, "settled_at": pl.Int64, "policy": pl.String}
+)
 _REWORDED = ("episode", "trace_key", "time_ns", "severity")
 _UNSEEN = ("body", "deadline_ns", "group_key", "policy", "rule_digest")  # what may change with no new revision
 
 
 @dataclass
 class Changes:
-    """What one transaction did to settled findings. The frames have the engine's columns."""
+    """What one transaction did to settled findings. The frames have the engine's columns, and are read last."""
 
     now: int  # by the store's clock
     timeline: Timeline
@@ -53,11 +57,11 @@ class Changes:
     def wall(self) -> int:
         return self.timeline.to_wall(self.now)
 
-    @property
+    @cached_property
     def settled(self) -> pl.DataFrame:
         return from_bodies(self.settled_bodies)
 
-    @property
+    @cached_property
     def withdrawn(self) -> pl.DataFrame:
         """The withdrawn findings, as they had settled.
 
@@ -65,7 +69,7 @@ class Changes:
         """
         return from_bodies(self.withdrawn_bodies)
 
-    @property
+    @cached_property
     def changed(self) -> pl.DataFrame:
         """The settled findings that kept their verdict, but changed their episode, `incomplete` or wording."""
         return from_bodies(self.changed_bodies)
@@ -81,7 +85,7 @@ def from_bodies(bodies: Iterable[str] | pl.Series) -> pl.DataFrame:
     """Return stored JSON as a frame with the engine's columns."""
     texts = pl.Series(bodies, dtype=pl.String)
     if texts.is_empty():
-        return pl.DataFrame(schema=FINDINGS)
+        return _NONE.clone()
     found = texts.str.json_decode(pl.Struct(_BODY)).struct.unnest()
     return found.select(
         pl.col(name).cast(kind) if name in _BODY else pl.lit(None, kind).alias(name) for name, kind in FINDINGS.items()
@@ -105,12 +109,6 @@ def standing_in_group(
 
 def count_waiting(database: sqlite3.Connection) -> int:
     return int(database.execute("SELECT count(*) FROM findings WHERE state = 'waiting'").fetchone()[0])
-
-
-def past_deadline(database: sqlite3.Connection, horizon: int, most: int) -> list[str]:
-    """Return the traces that have a finding whose deadline the horizon has reached."""
-    query = "SELECT trace_key FROM findings WHERE deadline_ns <= ? LIMIT ?"
-    return [row[0] for row in database.execute(query, [horizon, most])]
 
 
 def drop_deadlines(database: sqlite3.Connection, rule: str) -> None:

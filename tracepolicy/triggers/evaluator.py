@@ -25,6 +25,7 @@ class TriggerEvaluator:
         self.trigger, self._state, self._count = trigger, state, count
         selected = set() if trigger.when.drift else set(trigger.when.rule_ids(policy.rules))
         self.rules = {rule.id: rule for rule in policy.rules if rule.id in selected}
+        self._follow_ups = {name: rule.declared.looks_ahead for name, rule in self.rules.items()}
         self._pages = Pages(trigger, self.rules, state)
 
     def selects(self, finding: Finding) -> bool:
@@ -93,7 +94,7 @@ class TriggerEvaluator:
 
     def known_at(self, finding: Finding) -> int:
         """Return when a finding could first be known. That nothing followed a call is known only at its deadline."""
-        wait = self.rules[finding.rule].declared.looks_ahead
+        wait = self._follow_ups[finding.rule]
         return finding.time_ns + (wait if wait and finding.verdict != "unverifiable" else 0)
 
     def _grouping(self, finding: Finding) -> str:

@@ -8,6 +8,8 @@ _LINES_OF_EVIDENCE = 5
 
 
 def to_findings(table: pl.DataFrame) -> list[Finding]:
+    if table.is_empty():
+        return []
     rows = table.select(
         *("id", "rule", "verdict", "severity", "message", "episode", "trace_id", "span_id", "tool", "scope", "model"),
         pl.col("incomplete", "inferred").fill_null(False),

@@ -138,7 +138,7 @@ class TriggerRunner:
             now, timeline = self._store.clock(), self._store.clock.timeline
             wall, doubted = timeline.to_wall(now), timeline.doubted_lead(now)
             bodies = uncounted.take_ready(database, now - _NAMING_WAIT)
-            counted = to_findings(from_bodies(bodies)) if bodies else []
+            counted = to_findings(from_bodies(bodies))
             for evaluator in self._evaluators(database, policy, timeline):
                 if evaluator.trigger.threshold:
                     self._router.enqueue(database, [*evaluator.settle(counted, wall, doubted), *evaluator.review(wall)])

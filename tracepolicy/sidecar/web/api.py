@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Callable, Collection
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 import polars as pl
@@ -18,12 +19,15 @@ from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.reports.json_report import event_lines
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.errors import failure
+from tracepolicy.spans.table import SCHEMA
+from tracepolicy.store import windows
 from tracepolicy.store.clock import Timeline
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.findings import STANDING, STATES, read_findings
 from tracepolicy.support.quantities import parse_time
 
 _USUAL_PAGE, _LARGEST_PAGE = 100, 1000
+_EVENTS_MEMORY, _EVENT_READERS = 16 << 20, 2
 _CHOICES = {"state": STATES, "verdict": VERDICTS, "severity": SEVERITIES}
 
 
@@ -58,10 +62,10 @@ class _QueryParameters:
         except (ValueError, OverflowError) as error:
             raise failure(web.HTTPBadRequest, f"`{name}`: {error}") from error
 
-    def page(self, name: str, items: list[str], positions: list[int]) -> str:
+    def page(self, name: str, items: list[str], positions: list[int], *, incomplete: bool = False) -> str:
         """Return a page as JSON. `items` are JSON texts, with one beyond the limit if there is a next page."""
         last = positions[: self.limit][-1] if positions else self.after
-        more = json.dumps(len(items) > self.limit)
+        more = json.dumps(len(items) > self.limit) + ', "incomplete": true' * incomplete
         return f'{{"{name}": [{",".join(items[: self.limit])}], "next": "{last}", "has_more": {more}}}'
 
 
@@ -119,22 +123,24 @@ class _ApiRoutes:
     def events(self, request: web.Request) -> str:
         query, episode, policy = _QueryParameters(request, ()), request.match_info["id"], self._server.policy
         with self._server.snapshot() as snapshot:
-            rows = snapshot.episode_rows([episode])
-        events = build_events(rows, policy, readable_needs(policy)).table
+            window = windows.latest(snapshot.database, snapshot.folder, episodes=[episode], most=_EVENTS_MEMORY)
+        events = build_events(window.rows.select(SCHEMA.names()), policy, readable_needs(policy)).table
         if (events := events.filter(episode=episode)).is_empty():
             raise failure(web.HTTPNotFound, "there is no such episode")
         shown = DisplayRedactor(policy).events(
             events.slice(min(query.after, len(events)), query.limit + 1), ("result", "error")
         )
         lines = "".join(event_lines(shown)).split("\n")[:-1]
-        return query.page("events", lines, list(range(query.after + 1, query.after + len(lines) + 1)))
+        positions = list(range(query.after + 1, query.after + len(lines) + 1))
+        return query.page("events", lines, positions, incomplete=not window.is_whole)
 
 
-def _handler(answer: Callable[[web.Request], str]) -> Any:
+def _handler(answer: Callable[[web.Request], str], turns: AbstractAsyncContextManager[None]) -> Any:
     """Return a handler that runs `answer` in a thread, so that reading the store does not block the event loop."""
 
     async def handle(request: web.Request) -> web.Response:
-        return web.json_response(text=await asyncio.to_thread(answer, request))
+        async with turns:
+            return web.json_response(text=await asyncio.to_thread(answer, request))
 
     return handle
 
@@ -147,6 +153,10 @@ def install(server: Server) -> None:
         "findings/{id}": api.finding,
         "episodes": api.episodes,
         "episodes/{id:[^/]+}": api.episode,
-        "episodes/{id:[^/]+}/events": api.events,
     }
-    server.app.add_routes(web.get(f"/api/v1/{path}", _handler(answer)) for path, answer in routes.items())
+    server.app.add_routes(
+        web.get(f"/api/v1/{path}", _handler(answer, nullcontext())) for path, answer in routes.items()
+    )
+    server.app.router.add_get(
+        "/api/v1/episodes/{id:[^/]+}/events", _handler(api.events, asyncio.Semaphore(_EVENT_READERS))
+    )
