@@ -107,6 +107,8 @@ def deliver(live, rows, draw, *, requests=9):
 def test_a_stream_ends_with_the_findings_of_an_audit(tmp_path, seed, monkeypatch):
     if seed % 3 == 1:  # as under load, when a round takes only some of what waits
         monkeypatch.setattr(schedule, "_LIVE_MEMORY", 1)
+    if seed % 3 == 2:  # the larger episodes go to slow rounds
+        monkeypatch.setattr(schedule, "FAST_EPISODE_MEMORY", 8000)
     draw = random.Random(seed)
     policy = (BY_TICKET if seed % 4 == 3 else "") + WITHIN_EPISODES + ACROSS_EPISODES
     rows = span_rows(*(each for spans in traffic(draw).values() for each in spans))

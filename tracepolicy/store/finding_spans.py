@@ -1,4 +1,4 @@
-"""This module says which span each finding is on, for a round that does not see all the spans of its traces."""
+"""This module says which span each finding is on, for a round that does not see all the spans of its episodes."""
 
 import sqlite3
 from collections.abc import Collection
@@ -7,17 +7,18 @@ import polars as pl
 
 from tracepolicy.store.sql import EACH, listed
 
-_SCHEMA = {**dict.fromkeys(("id", "rule", "trace_key", "span_id", "reason"), pl.String()), "may_change": pl.Int8()}
+_TEXTS = ("id", "rule", "state", "verdict", "episode", "trace_key", "span_id", "reason")
+_SCHEMA = pl.Schema({**dict.fromkeys(_TEXTS, pl.String()), "on_absence": pl.Int8()})
 
 
 def standing(database: sqlite3.Connection, traces: Collection[str], since: int) -> pl.DataFrame:
-    """Return these traces' findings from a time on. `may_change` marks those that still wait for another span."""
+    """Return these traces' waiting and settled findings, on the events that started from a time on."""
     query = f"""
-        SELECT id, rule, trace_key, json_extract(body, '$.span_id'), json_extract(body, '$.reason'),
-               state = 'waiting' AND (verdict = 'unverifiable' OR json_extract(body, '$.on_absence'))
+        SELECT id, rule, state, verdict, episode, trace_key,
+               json_extract(body, '$.span_id'), json_extract(body, '$.reason'), json_extract(body, '$.on_absence')
         FROM findings WHERE trace_key IN {EACH} AND time_ns >= ? AND state != 'withdrawn'"""
     rows = database.execute(query, [listed(traces), since]).fetchall()
-    return pl.DataFrame(rows, _SCHEMA, orient="row").cast({"may_change": pl.Boolean})
+    return pl.DataFrame(rows, _SCHEMA, orient="row").with_columns(pl.col("on_absence").eq_missing(1))
 
 
 def known(database: sqlite3.Connection, ids: Collection[str]) -> list[str]:

@@ -85,8 +85,8 @@ class _Reader:
 
     def window(self, everything: AllRelated, start: int, *, context: int, earlier: int) -> Window:
         """Read `context` bytes from the batch `start` on, as many before it, and `earlier` bytes of masked rows."""
-        newest = index.last_batch(self._database)
-        later = everything.since(start, most := (2 * context + earlier) // SMALLEST_ROW) if start <= newest else []
+        newest, most = index.last_batch(self._database), (2 * context + earlier) // SMALLEST_ROW
+        later = everything.since(start, most) if start <= newest else []
         new, has_more = _up_to(context, self.parts(later, start, newest), at_least_one=True)
         last = max(new["batch"].to_list()) if has_more else newest
         if len(later) == most:

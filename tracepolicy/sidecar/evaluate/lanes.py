@@ -145,6 +145,8 @@ class Lanes:
     def _finish_slow(self, judge: Judge, done: SlowRound, recent: Recent) -> None:
         self._leave_to_slow(done.queued, done.next_turn)
         if not done.progress:
+            if done.error:
+                logs.fault("an episode could not be read, and is tried again", done.error, trace_id=done.queued[0])
             return
         try:
             if not done.outcome:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -150,6 +150,10 @@ class Sidecar:
     def settle(self) -> None:
         """Settle the findings whose wait is over, and judge nothing."""
         self._commit(None)
+
+    def hold_findings(self, services: Collection[str]) -> None:
+        """Keep these services' findings waiting for `settle` more, since they may still deliver spans."""
+        self._settler.hold(services)
 
     def next_settling(self) -> int | None:
         """Return when the next wait ends."""

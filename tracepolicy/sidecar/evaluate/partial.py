@@ -1,20 +1,16 @@
-"""This module works out what a round may conclude from a window that is not the whole of its episodes."""
+"""This module works out which episodes may lack earlier events, because of a limit or of damage."""
 
 import sqlite3
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from hashlib import sha256
+from dataclasses import replace
 
 import polars as pl
 
-from tracepolicy.engine.missing_history import MISSING_UNTIL, REASON
+from tracepolicy.engine.missing_history import MISSING_UNTIL
 from tracepolicy.events import Events
 from tracepolicy.policy import Policy
-from tracepolicy.store import episodes, finding_spans, repairs
+from tracepolicy.store import episodes, repairs
 from tracepolicy.store.masking import IS_MASKED
 from tracepolicy.store.windows import Window
-
-_SPAN = ["trace_key", "span_id"]
 
 
 def with_missing_until(database: sqlite3.Connection, policy: Policy, window: Window, events: Events) -> Events:
@@ -58,38 +54,3 @@ def _last_hidden(policy: Policy, window: Window, events: pl.DataFrame) -> int | 
         calls = events.filter(kind="call", inferred=False).select("trace_id", "span_id", record=pl.lit("span"))
         rows = rows.join(calls, on=calls.columns, how="anti")
     return rows.select(pl.col("end").max()).item()  # type: ignore[no-any-return]
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What a round has a say on."""
-
-    reported: pl.Series  # marks the events that get findings
-    revisable: dict[str, str]  # the findings that those replace, by id, with their rules; the others stand
-
-
-def scope_of(database: sqlite3.Connection, window: Window, events: pl.DataFrame, traces: Collection[str]) -> Scope:
-    """Return the scope: the rows from `judged_from` on, and earlier spans whose findings wait for a later one.
-
-    `events` has the columns `trace_key` and `batch`.
-    """
-    rows = window.rows.select(*_SPAN, "batch", "start")
-    judged = rows.filter(pl.col("batch") >= window.judged_from).select(_SPAN)
-    standing = finding_spans.standing(database, traces, rows.select(pl.col("start").min()).item() or 0)
-    standing = standing.filter(pl.col("reason") != REASON)
-    waiting = standing.filter("may_change").join(events.select(_SPAN), on=_SPAN, how="semi")
-    revisable = pl.concat([standing.join(judged, on=_SPAN, how="semi", nulls_equal=True), waiting])
-    is_awaited = pl.struct(_SPAN).is_in(waiting.select(pl.struct(_SPAN)).to_series().implode())
-    reported = events.select((pl.col("batch") >= window.judged_from) | is_awaited).to_series()
-    return Scope(reported, dict(revisable.select("id", "rule").iter_rows()))
-
-
-def within_scope(database: sqlite3.Connection, found: pl.DataFrame, window: Window, scope: Scope) -> pl.DataFrame:
-    """Keep the findings in the round's scope, and one finding for each rule and episode that says what is missing."""
-    stands_for_all = pl.col("reason") == REASON
-    names = found.select(pl.format("{}\n{}\n{}", "rule", "episode", "reason").filter(stands_for_all)).to_series()
-    ids = [sha256(name.encode()).hexdigest()[:20] for name in names]
-    once = found.filter(stands_for_all).with_columns(id=pl.Series(ids, dtype=pl.String))
-    once = once.filter(~pl.col("id").is_in(finding_spans.known(database, ids)))
-    is_in_scope = (pl.col("batch") >= window.judged_from) | pl.col("id").is_in(list(scope.revisable))
-    return pl.concat([found.filter(~stands_for_all, is_in_scope), once])

@@ -21,6 +21,7 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.evaluate import limit_groups, partial
 from tracepolicy.sidecar.evaluate.counters import Counted
+from tracepolicy.sidecar.evaluate.scope import Scope
 from tracepolicy.sidecar.evaluate.tally import Tally
 from tracepolicy.sidecar.evaluate.waits import Waits
 from tracepolicy.spans.table import SOURCE
@@ -59,7 +60,7 @@ class Round:
     tally: Tally
     arrivals: pl.DataFrame
     judged: pl.DataFrame  # the engine's findings, with each one's `trace_key` and `batch`
-    revisable: dict[str, str] | None  # as in `partial.Scope`; None if `judged` replaces all of its traces' findings
+    revisable: dict[str, str] | None  # the findings that it replaces, with their rules; None for all on its traces
     failures: dict[str, Problem]
     account: tuple[list[TraceCounts], dict[int, str]]  # each trace's counts, and their keys
     members: dict[str, limit_groups.Members] = field(default_factory=dict)  # by rule
@@ -114,20 +115,22 @@ class Judge:
         table = events.table.hstack(events.records.select("trace_key", "batch")[events.table["row"]])
         tally = Tally(database, window, events, table, known, arrivals)
         _require_all_traces(database, tally)
-        has_all = window.is_whole and not episodes.trimmed(database, table["episode"].unique().to_list())
-        scope = None if has_all else partial.scope_of(database, window, table, keys)
+        names = table["episode"].unique().to_list()
+        partly_seen = episodes.trimmed(database, names) if window.is_whole else names
+        scope = Scope(database, window, table, partly_seen) if partly_seen or not window.is_whole else None
         reported = scope.reported if scope and window.is_past_limit else None
         doubted = partial.with_missing_until(database, self.policy, window, events)
         judged = judge(self.policy, doubted, rules=within_episodes(self.policy), reported=reported, prepared=True)
         found = judged.findings.hstack(table.select("trace_key", "batch")[judged.findings["seq"]])
+        found, revisable = scope.narrow(self.policy, found) if scope else (found, None)
         outcome = Round(
             started=now,
             horizon=horizon,
             progress=progress,
             tally=tally,
             arrivals=arrivals,
-            judged=partial.within_scope(database, found, window, scope) if scope else found,
-            revisable=scope.revisable if scope else None,
+            judged=found,
+            revisable=revisable,
             failures=dict(judged.failures),
             account=self._account(events, table["trace_key"], tally.keys),
         )

@@ -80,7 +80,7 @@ class SlowLane:
         self._hurry.clear()
         if has_failed or self._is_stale:
             attempts.end(self._folder, "slow")
-        return None if self._is_stale else running.result()
+        return SlowRound() if self._is_stale else running.result()
 
     def close(self) -> None:
         self._hurry.set()
@@ -107,23 +107,22 @@ class SlowLane:
             if turn.strikes and turn.found.memory > FAST_EPISODE_MEMORY and now < self._started + _PROBATION:
                 done.next_turn = self._started + _PROBATION
                 return done
-            attempts.begin(self._folder, "slow", Attempt(queue[:1], 0, turn.strikes))
-            window = turn.read(self._folder)
-            done.progress = turn.progress(window, now)
-            finished = set(done.progress.finished)
-            done.waited_since = [each.dirty for each in turn.waiting if each.trace_key in finished]
-            snapshot.release()
-            done.gaps, done.lost = _gaps(window), list(window.lost)
-            if done.gaps and turn.is_shared:
-                return SlowRound(must_be_alone=True)
-            suspects = [each.trace_key for each in window.traces] if turn.strikes >= MOST_STRIKES else done.queued
-            attempts.begin(self._folder, "slow", Attempt(suspects, window.last_batch, turn.strikes))
             try:
+                attempts.begin(self._folder, "slow", Attempt(queue[:1], 0, turn.strikes))
+                window = turn.read(self._folder)
+                done.gaps, done.lost, done.progress = _gaps(window), list(window.lost), turn.progress(window, now)
+                done.waited_since = [each.dirty for each in turn.waiting if _is_finished(each, window)]
+                snapshot.release()
+                if done.gaps and turn.is_shared:
+                    return SlowRound(must_be_alone=True)
+                suspects = [each.trace_key for each in window.traces] if turn.strikes >= MOST_STRIKES else done.queued
+                attempts.begin(self._folder, "slow", Attempt(suspects, window.last_batch, turn.strikes))
                 done.outcome = judge.judge(database, window, done.progress, horizon, now)
             except sqlite3.OperationalError:
                 raise
             except (Exception, pl.exceptions.PanicException) as error:
                 done.error, done.must_be_alone = error, turn.is_shared and not isinstance(error, MoreTraces)
+                done.next_turn += 0 if done.progress else _PROBATION  # it could not even be read
             return done
 
 
@@ -158,14 +157,15 @@ class _Turn:
         return windows.starting_at(self._database, folder, self._everything, start, self._most)
 
     def progress(self, window: Window, now: int) -> Progress:
-        def is_finished(trace: IndexedTrace) -> bool:
-            return trace.unjudged_batch is None or window.judged_from <= trace.unjudged_batch <= window.last_batch
-
         later = index.places(self._database, window.last_batch + 1, window.last_batch + 1)
         # An episode that fits only in a smaller limit keeps that limit, or it would kill the process again.
         strikes = self.strikes if self.strikes > 1 and not window.is_whole else 0
-        finished = [each.trace_key for each in self.waiting if is_finished(each)]
+        finished = [each.trace_key for each in self.waiting if _is_finished(each, window)]
         return Progress(finished, window.last_batch, later[0].first_arrived if later else now, strikes)
+
+
+def _is_finished(trace: IndexedTrace, window: Window) -> bool:
+    return trace.unjudged_batch is None or window.judged_from <= trace.unjudged_batch <= window.last_batch
 
 
 def _gaps(window: Window) -> set[str]:
