@@ -251,3 +251,26 @@ tests:
           - exp_labels: {rule: big-refund, severity: high}
             exp_annotations:
               summary: The rule big-refund reads a name that the traces lack. `tracepolicy findings` says which.
+
+  - name: an endless conversation, and then a lost file
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_partial_rounds_total{job="a", reason="too_large"}'
+        values: 0x9 1+5x30
+      - series: 'tracepolicy_partial_rounds_total{job="a", reason="unreadable"}'
+        values: 0x19 1x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TracepolicyEpisodeTooLarge, exp_alerts: []}
+      - eval_time: 12m
+        alertname: TracepolicyEpisodeTooLarge
+        exp_alerts:
+          - exp_labels: {job: a, severity: medium}
+            exp_annotations:
+              summary: An episode is past its limit, and is judged only in part. Does an agent reuse one conversation id?
+      - {eval_time: 12m, alertname: TracepolicySpansUnjudged, exp_alerts: []}
+      - eval_time: 22m
+        alertname: TracepolicySpansUnjudged
+        exp_alerts:
+          - exp_labels: {job: a, severity: high}
+            exp_annotations:
+              summary: Some spans cannot be judged, because of a fault or a damaged store. The log says which.

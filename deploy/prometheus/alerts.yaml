@@ -78,6 +78,20 @@ groups:
         annotations:
           summary: Spans wait to be judged or forwarded, so pages come late.
 
+      - alert: TracepolicyEpisodeTooLarge
+        expr: sum by (job) (increase(tracepolicy_partial_rounds_total{reason="too_large"}[30m])) > 0
+        labels: {severity: medium}
+        annotations:
+          summary: An episode is past its limit, and is judged only in part. Does an agent reuse one conversation id?
+
+      - alert: TracepolicySpansUnjudged
+        expr: |
+          sum by (job) (increase(tracepolicy_unjudged_traces_total[30m])) > 0
+          or sum by (job) (increase(tracepolicy_partial_rounds_total{reason!="too_large"}[30m])) > 0
+        labels: {severity: high}
+        annotations:
+          summary: Some spans cannot be judged, because of a fault or a damaged store. The log says which.
+
       - alert: TracepolicyRefusesSpans
         expr: sum by (job, reason) (increase(tracepolicy_requests_refused_total[5m])) > 0
         for: 10m

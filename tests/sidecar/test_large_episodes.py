@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.sidecars import Stepped, audited, comparable
-from tests.support import EPOCH, SECOND, call, decision, model, span, span_rows
+from tests.support import EPOCH, SECOND, call, cli, decision, model, span, span_rows
 from tracepolicy.sidecar import maintenance
 from tracepolicy.sidecar.evaluate import rounds, schedule
 from tracepolicy.store import windows
@@ -95,6 +95,7 @@ def test_past_the_limit_a_rule_on_history_is_unverifiable_once_and_the_rest_are_
             *3 * [("never", "violation", "forbidden")],
         ]
         assert {change for change, _, _ in live.told} == {"settled"}
+        assert "a conversation id of its own" in cli("findings", tmp_path).stdout
         assert live.metric("calls_total", tool="look", outcome="ok", service_version="") == 300
     assert max(sizes) <= LIMIT
 

@@ -35,6 +35,10 @@ _RECORD_DECISIONS = (
     "record each decision as a span with tracepolicy.event=approval (docs/frameworks.md), "
     "or map what you record already with `signals`"
 )
+_MEND_HISTORY = (
+    "give each task a conversation id of its own, or the rule a `within` or `window`; "
+    "if the episode is not large, run `tracepolicy store check`"
+)
 _REMEDIES = {
     "other_language": "add the language's words to the rule's lists, and its code to `languages`",
     "args_cut": _RAISE_LIMITS,
@@ -47,6 +51,8 @@ _REMEDIES = {
     "no_price": "add the model to the policy's `prices`",
     "no_times": "record the run with OpenTelemetry, or disable the rules on time for input that has none",
     "unknown_signature": "record the approval's signature, and the arguments that were signed, unmasked",
+    "missing_history": _MEND_HISTORY,
+    "maybe_earlier": _MEND_HISTORY,
     "pending": "audit again with later traces",
     "only_the_shell_knew": "read the command yourself, or add `network: true` to check where requests really went",
     "unknown_value": "look at the call with `tracepolicy explain`; "
