@@ -145,6 +145,26 @@ def damaged_batches(database: sqlite3.Connection) -> list[Problem]:
     return found
 
 
+class OpenFiles:
+    """The database and its log as a writer has opened them. SQLite would go on writing them if they were deleted."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._inodes = {name: self._inode(name) for name in (DATABASE, DATABASE + LOG_SUFFIX)}
+
+    def _inode(self, name: str) -> int | None:
+        try:
+            return (self._folder / name).stat().st_ino
+        except FileNotFoundError:
+            return None
+
+    def require_in_place(self) -> None:
+        """Raise `StoreDamaged` if a commit would go to a file that no later process can find."""
+        for name, inode in self._inodes.items():
+            if inode is not None and self._inode(name) != inode:
+                raise StoreDamaged(self._folder, Problem(name, "it was removed or replaced while it was being written"))
+
+
 def require_fit_to_write(folder: Path) -> list[str]:
     """Raise `StoreDamaged` if writing the store could make damage worse. Return the files that a crash left behind."""
     with closing(open_database(folder)) as database, explained(folder):

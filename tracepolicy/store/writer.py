@@ -65,6 +65,7 @@ class Store:
                 (self.folder / layout.READERS_LOCK).touch()
             self._database = stack.enter_context(closing(connect(self.folder)))
             self._prepare(leftovers)
+            self._open_files = inspection.OpenFiles(self.folder)
             if not is_full:
                 reserve.keep(self.folder)
             self._held = stack.pop_all()
@@ -109,6 +110,7 @@ class Store:
                 return
             try:
                 with explained(self.folder), self._write_lock.held():
+                    self._open_files.require_in_place()
                     self._database.execute("BEGIN IMMEDIATE")
                     changes = self._database.total_changes
                     try:
