@@ -228,6 +228,17 @@ def test_repair_waits_for_no_sidecar_and_touches_nothing_that_is_not_its_to_mend
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize(
+    "change", ["body = substr(body, 1, 50) || zeroblob(50)", "time_ns = 'noon'", "episode = CAST(x'ff' AS TEXT)"]
+)
+def test_a_garbled_row_is_found_and_worked_out_again(change, data):
+    damaged.execute(data, f"UPDATE findings SET {change} WHERE episode = 'second'")
+    assert "the table `findings` has garbled rows" in cli("store", "check", data).stdout
+    repaired(data)
+    with Stepped(data, POLICY, now=time.time_ns()) as live:
+        assert len(live.wait(0)) == 3
+
+
 def test_rows_on_both_sides_of_damaged_pages_are_salvaged(tmp_path):
     Store(tmp_path).close()
     with closing(sqlite3.connect(tmp_path / DATABASE)) as database, database:

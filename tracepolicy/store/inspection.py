@@ -110,12 +110,12 @@ def _begin(folder: Path, *, without_log: bool) -> sqlite3.Connection:
     return database
 
 
-def _tables(database: sqlite3.Connection) -> set[str]:
+def tables_in(database: sqlite3.Connection) -> set[str]:
     return {name for (name,) in database.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")}
 
 
 def _require_ours(database: sqlite3.Connection, folder: Path) -> None:
-    tables, (version,) = _tables(database), database.execute("PRAGMA user_version").fetchone()
+    tables, (version,) = tables_in(database), database.execute("PRAGMA user_version").fetchone()
     if version > migrations.FORMAT_VERSION and tables & TABLES:  # a later format may have renamed some
         migrations.format_of(database, folder)
     if version < 1 or not tables >= TABLES_OF_EVERY_FORMAT:

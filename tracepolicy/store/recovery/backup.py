@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -23,23 +24,30 @@ def back_up(folder: Path, destination: Path) -> Checked:
     _require_vacant(destination, folder)
     with explained(folder), layout.lock_as_reader(folder):
         on_disk = unlisted.names_in(folder)
-        with closing(inspection.open_database(folder)) as database:
-            checked = examine_tables(database, folder, on_disk)
-            for problem in [
-                *checked.damage,
-                *(Problem(f"{SPANS}/{each}", inspection.STRAY) for each in checked.strays),
-            ]:
-                raise StoreDamaged(folder, problem)
-            with explained(destination), _marked_incomplete(destination):
-                with drafting(destination, DATABASE) as copy:
-                    database.backup(copy)
-                acknowledged.note(destination, index.last_batch(database))
+        with (
+            closing(inspection.open_database(folder)) as database,
+            explained(destination),
+            _marked_incomplete(destination),
+        ):
+            with drafting(destination, DATABASE) as copy:
+                database.backup(copy)
                 database.rollback()  # the source's log grows for as long as it is being read
-                for file in checked.files:
-                    _copy_file(folder, destination, file)
-                if (folder / KEY).exists():
-                    (destination / KEY).touch(0o600)
-                    _copy(folder / KEY, destination / KEY)
+                checked = _require_sound(copy, folder, on_disk)
+                acknowledged.note(destination, index.last_batch(copy))
+            for file in checked.files:
+                _copy_file(folder, destination, file)
+            if (folder / KEY).exists():
+                (destination / KEY).touch(0o600)
+                _copy(folder / KEY, destination / KEY)
+    return checked
+
+
+def _require_sound(copy: sqlite3.Connection, folder: Path, on_disk: list[str]) -> Checked:
+    """Check the copy of a store's database, whose damage is the store's own."""
+    with explained(folder):
+        checked = examine_tables(copy, folder, on_disk)
+    for problem in [*checked.damage, *(Problem(f"{SPANS}/{name}", inspection.STRAY) for name in checked.strays)]:
+        raise StoreDamaged(folder, problem)
     return checked
 
 

@@ -10,6 +10,7 @@ from tracepolicy.store import index, inspection, layout, migrations, privacy, re
 from tracepolicy.store.contents import Unreadable, file_rows
 from tracepolicy.store.damage import StoreDamaged, explained
 from tracepolicy.store.layout import DATABASE, SPANS
+from tracepolicy.store.recovery.garbled import first_garbled_table
 from tracepolicy.store.segments import Segment
 
 
@@ -74,6 +75,8 @@ def _examine_database(folder: Path, *, without_log: bool) -> Checked:
 def examine_tables(database: sqlite3.Connection, folder: Path, on_disk: list[str]) -> Checked:
     """Check all but the Parquet files. Raises `StoreDamaged` if the database is corrupt."""
     inspection.require_sound_pages(database, folder, with_indexes=True)
+    if table := first_garbled_table(database):
+        raise StoreDamaged(folder, Problem(DATABASE, f"it is corrupt: the table `{table}` has garbled rows"))
     files = index.files(database)
     (in_tail,) = database.execute("SELECT total(count) FROM tail").fetchone()
     return Checked(

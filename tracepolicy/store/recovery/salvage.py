@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tracepolicy.store import index, inspection, migrations
 from tracepolicy.store.layout import DATABASE, size_of
+from tracepolicy.store.recovery.garbled import drop_garbled, quoted
 
 Row = tuple[Any, ...]
 _LOWEST_ROWID, _HIGHEST_ROWID = -(2**63), 2**63 - 1
@@ -99,24 +100,20 @@ def _create_as_it_was(target: sqlite3.Connection, version: int, statements: list
 def _copy_table(source: sqlite3.Connection, target: sqlite3.Connection, table: str) -> bool:
     """Copy the rows that can be read, and return whether that was all of them."""
     described = target.execute("SELECT name, pk FROM pragma_table_info(?)", [table]).fetchall()
-    columns = [_quoted(name) for name, _ in described]
+    columns = [quoted(name) for name, _ in described]
     # For a table, this pragma gives rows only if the table is WITHOUT ROWID.
     has_no_rowid = target.execute("SELECT 1 FROM pragma_index_info(?)", [table]).fetchall()
-    key = [_quoted(name) for name, place in sorted(described, key=lambda column: column[1]) if place]
+    key = [quoted(name) for name, place in sorted(described, key=lambda column: column[1]) if place]
     # With its table's name, a column that is missing is an error. Alone, SQLite would take it for a text.
-    scan = _Scan(source, _quoted(table), ", ".join(f"{_quoted(table)}.{column}" for column in columns))
+    scan = _Scan(source, quoted(table), ", ".join(f"{quoted(table)}.{column}" for column in columns))
     rows = scan.from_both_ends(key) if has_no_rowid else scan.around_holes()
     if table == "sqlite_sequence":  # inserting into the other tables may have filled it
         for name, number in rows:
             target.execute("DELETE FROM sqlite_sequence WHERE name = ?", [name])
             target.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", [name, number])
     else:
-        target.executemany(f"INSERT OR IGNORE INTO {_quoted(table)} VALUES ({', '.join('?' * len(columns))})", rows)
-    return scan.is_whole
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+        target.executemany(f"INSERT OR IGNORE INTO {quoted(table)} VALUES ({', '.join('?' * len(columns))})", rows)
+    return not drop_garbled(target, table) and scan.is_whole
 
 
 class _Scan:
