@@ -20,7 +20,7 @@ def refund(episode, trace, **options):
 
 
 def make_stores(root):
-    """Write `whole`, which has two Parquet files and a batch in the log, and `older`, which is an earlier state of it."""
+    """Write `whole`, which has two Parquet files and a batch in the log, and `older`, an earlier state of it."""
     with Stepped(root / "live", POLICY, now=time.time_ns() - 10**12) as live:
         live.send(refund("first", 1), decision("refund", {"for": "long"}, conversation="long", trace=2, at=-5))
         live.wait(301)

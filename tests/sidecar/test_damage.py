@@ -14,7 +14,7 @@ import pytest
 from tests.actions.acting import RULES, Acting
 from tests.sidecar import damaged
 from tests.sidecar.damaged import DAMAGE, EVERY_EPISODE, POLICY, contents, files_of, refund
-from tests.sidecars import Stepped, stored_findings, stored_rows
+from tests.sidecars import Stepped, comparable, stored_findings, stored_rows
 from tests.support import cli, span_rows, write_traces
 from tracepolicy.store import history, migrations, repairs
 from tracepolicy.store.damage import StoreDamaged
@@ -125,7 +125,7 @@ def test_a_repaired_store_is_judged_and_written_again(name, data, stores):
     repaired(data)
     with Stepped(data, POLICY, now=time.time_ns(), settle="0s") as live:
         live.send(refund("new", 9))
-        found = set(live.findings().filter(verdict="violation")["episode"])
+        found = set(live.findings()["episode"]) - {"long"}  # whose approval may be lost
     assert found == (survivors | {"first", "new"}) - {"long"}  # a finding outlives its spans
     assert cli("store", "check", data).exit_code == 0
 
@@ -145,12 +145,26 @@ def test_repair_names_the_episodes_that_lost_spans_and_they_do_not_pass_for_whol
     assert (found["incomplete"] | (found["verdict"] == "unverifiable")).all()
 
 
-def test_when_the_lost_spans_are_unknown_every_earlier_episode_is_in_doubt(data):
+def test_when_the_lost_spans_are_unknown_the_episodes_that_were_going_on_are_in_doubt(data):
     (data / damaged.LOG).unlink()
+    damaged.execute(data, "UPDATE traces SET arrived = arrived - 7200e9 WHERE first_batch = 1")
     assert "lost the spans of 1 commit (batch 3)" in repaired(data)
     with Stepped(data, POLICY, now=time.time_ns()) as live, live.store.reading() as database:
         live.send(refund("new", 9))
-        assert repairs.damaged_episodes(database, ["long", "new"]) == {"long"}
+        assert repairs.damaged_episodes(database, ["first", "long", "new"]) == {"long"}
+        live.send(refund("first", 10))
+        assert repairs.damaged_episodes(database, ["first"]) == {"first"}
+
+
+def test_a_database_lost_after_a_clean_stop_costs_no_span_and_no_verdict(data):
+    with Stepped(data, POLICY, now=time.time_ns()) as live:
+        before = comparable(live.findings())
+    os.truncate(data / DATABASE, 0)
+    assert "No spans were lost" in repaired(data)
+    assert cli("findings", data).exit_code == 3
+    with Stepped(data, POLICY, now=time.time_ns()) as live:
+        live.wait(0)
+        assert (comparable(live.findings()), len(before)) == (before, 3)
 
 
 def test_forget_says_that_damaged_files_may_hold_the_data(data):

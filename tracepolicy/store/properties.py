@@ -18,7 +18,8 @@ Name = Literal[
     "clock",  # the store's clock when it was last written, as JSON
     "expiring",  # the last batch of the file that retention has begun to drop, whose traces leave the index first
     "superseded",  # the Parquet files that were taken off the list and may be deleted
-    "in_doubt_through",  # after a repair, a trace that began by this batch may belong to an episode that lost spans
+    "in_doubt_through",  # after a repair, an episode may have lost spans if it began by this batch,
+    "in_doubt_since",  # and had a span that arrived at or after this time
     "triggered_through",  # after a repair, the triggers may have acted on the traces that began by this batch,
     "triggered_until",  # for the events that ended by this time
 ]

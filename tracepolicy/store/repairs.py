@@ -27,8 +27,10 @@ def damaged_episodes(database: sqlite3.Connection, episodes: Collection[str]) ->
                 SELECT episode, trace_key FROM links WHERE episode IN {EACH}
                 UNION ALL SELECT episode, trace_key FROM hints WHERE episode IN {EACH}
                 UNION ALL SELECT trace_key, trace_key FROM traces WHERE trace_key IN {EACH})
-            SELECT DISTINCT episode FROM members JOIN traces USING (trace_key) WHERE first_batch <= ?"""
-        found |= {row[0] for row in database.execute(older, [*3 * [listed(episodes)], through])}
+            SELECT episode FROM members JOIN traces USING (trace_key)
+            GROUP BY episode HAVING min(first_batch) <= ? AND max(arrived) >= ?"""
+        since = properties.read(database, "in_doubt_since", 0)
+        found |= {row[0] for row in database.execute(older, [*3 * [listed(episodes)], through, since])}
     return found
 
 

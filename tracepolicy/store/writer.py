@@ -18,6 +18,7 @@ from tracepolicy.store import (
     index,
     inspection,
     layout,
+    log_lines,
     migrations,
     problems,
     properties,
@@ -29,7 +30,7 @@ from tracepolicy.store.clock import Clock
 from tracepolicy.store.connections import checkpoint, connect, drafting, remove_database
 from tracepolicy.store.damage import explain, explained
 from tracepolicy.store.layout import DATABASE, StoreBusy, StoreError
-from tracepolicy.store.segments import pack_batch, with_trace_keys
+from tracepolicy.store.segments import PLAIN_LINES, pack_batch, with_trace_keys
 from tracepolicy.store.write_lock import LONGEST_WAIT_SECONDS, WriteLock
 from tracepolicy.support.durations import SECOND
 
@@ -145,12 +146,16 @@ class Store:
         Returns the rows with their `trace_key` and `batch`. With `is_history`, they wait behind live spans.
         """
         rows = with_trace_keys(rows)
+        with self.reading() as database:
+            lines = log_lines.Filing(database, rows)
+        rows = lines.rows
         packed, arrival = pack_batch(rows), Arrival(rows)
         ends = rows["end"].filter(rows["record"] == "span")
         with self.transaction() as database:
             now = self.clock()
             batch = database.execute("INSERT INTO tail VALUES (NULL, ?, ?, ?)", [now, len(rows), packed]).lastrowid
             arrival.write(database, batch or 0, now, is_history=is_history)
+            lines.write(database)
             _note_ends(database, ends, self.clock.wall())
             self.after_commit(partial(acknowledged.note, self.folder, batch or 0))
         return rows.with_columns(batch=pl.lit(batch, pl.Int64))
@@ -160,7 +165,8 @@ class Store:
         rows = with_trace_keys(rows)
         content = pl.struct(SCHEMA.names()).struct.json_encode()
         with self.reading() as database:
-            ranges = index.ranges_of(database, rows["trace_key"].unique().to_list())
+            keys = set(log_lines.Filing(database, rows).rows["trace_key"])
+            ranges = index.ranges_of(database, keys | ({PLAIN_LINES} if rows["trace_id"].has_nulls() else set()))
             for held in index.stored_rows(database, self.folder, ranges):
                 rows = rows.filter(~content.is_in(held.select(content).to_series().implode()))
         return rows.drop("trace_key")

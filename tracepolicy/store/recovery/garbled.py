@@ -5,6 +5,8 @@ SQLite keeps no checksums, so a page that was cut short or written to the wrong 
 
 import sqlite3
 
+import msgspec
+
 from tracepolicy.store.inspection import tables_in
 
 _JSON_COLUMNS = {"findings": "body", "decisions": "body", "trigger_hits": "body", "trigger_pages": "firing"}
@@ -20,12 +22,20 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def _is_json(content: bytes | None) -> bool:
+    try:
+        return msgspec.json.decode(content or b"") is not None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return False
+
+
 def _is_garbled(database: sqlite3.Connection, table: str) -> str:
     """Return a condition that holds for a table's garbled rows."""
-    columns = database.execute("SELECT name, type FROM pragma_table_info(?)", [table])
+    columns = database.execute("SELECT name, type FROM pragma_table_info(?)", [table]).fetchall()
     signs = [f"typeof({quoted(name)}) IN {_WRONG_TYPES[kind]}" for name, kind in columns if kind in _WRONG_TYPES]
     if column := _JSON_COLUMNS.get(table):
-        signs.append(f"{column} IS NULL OR NOT json_valid(CAST({column} AS TEXT))")
+        database.create_function("is_json", 1, _is_json)  # SQLite's own test takes invalid UTF-8
+        signs.append(f"NOT is_json(CAST({column} AS BLOB))")
     return " OR ".join([*signs, _OTHER_SIGNS.get(table, "false")])
 
 

@@ -14,7 +14,9 @@ from tracepolicy.store.recovery.reindexing import Batches
 from tracepolicy.store.recovery.relisting import Relisted, relist
 from tracepolicy.store.recovery.salvage import Salvaged
 from tracepolicy.store.sql import EACH, listed
+from tracepolicy.support.durations import SECOND
 
+_DOUBTED_BEFORE_A_LOSS = 3600 * SECOND  # an episode that had been quiet for longer, and stays so, is taken to be whole
 _TRIGGER_TABLES = {"trigger_hits", "trigger_pages", "trigger_members", "trigger_blames", "decisions", "deliveries"}
 # Each column names a row of another table, and its own row means nothing without that one.
 _REFERENCES = (
@@ -111,15 +113,31 @@ def _unexplained(gaps: list[Batches], known: int, last: int, relisted: Relisted)
 
 
 def _mark_episodes(database: sqlite3.Connection, done: Reconciled, last: int) -> None:
-    """Mark the episodes that lost spans. If not all of them are known, any that has begun is in doubt."""
+    """Mark the episodes that lost spans. If not all of them are known, any that was going on is in doubt."""
     done.lost_episodes = sorted(index.likely_episodes(database, done.lost_records))
     marking = f"UPDATE episodes SET trimmed = {repairs.LOST_TO_DAMAGE} WHERE episode IN {EACH}"
     marked = database.execute(marking, [listed(done.lost_episodes)]).rowcount
     linked = f"SELECT count(DISTINCT trace_key) FROM links WHERE trace_key IN {EACH}"
     (placed,) = database.execute(linked, [listed(done.lost_records)]).fetchone()
     are_all_known = (marked, placed) == (len(done.lost_episodes), len(done.lost_records))
-    if done.lost_batches or done.is_end_unknown or done.relisted.conflicting or not are_all_known:
+    starts = [first for first, _ in done.lost_batches]
+    if not are_all_known:
+        starts += [first for first, _ in index.ranges_of(database, done.lost_records).values()]
+    if done.is_end_unknown:
+        starts.append(last + 1)
+    if done.relisted.conflicting:
+        starts.append(0)
+    if starts:
+        since = _last_arrival_before(database, min(starts)) - _DOUBTED_BEFORE_A_LOSS
         properties.write(database, "in_doubt_through", last)
+        properties.write(database, "in_doubt_since", min(since, properties.read(database, "in_doubt_since", since)))
+
+
+def _last_arrival_before(database: sqlite3.Connection, batch: int) -> int:
+    query = """SELECT coalesce(max(arrived), 0) FROM (
+        SELECT last_arrived AS arrived FROM files WHERE last_batch < ?1
+        UNION ALL SELECT arrived FROM tail WHERE batch < ?1)"""
+    return int(database.execute(query, [batch]).fetchone()[0])
 
 
 def _drop_orphans(database: sqlite3.Connection, damaged: frozenset[str]) -> None:
