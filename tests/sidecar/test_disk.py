@@ -10,14 +10,17 @@ import tempfile
 from contextlib import contextmanager
 
 import pytest
+from click.testing import CliRunner
 
 from tests.sidecar import damaged
 from tests.sidecar.damaged import POLICY, contents, refund
 from tests.sidecars import Stepped, serving
 from tests.support import call, cli, span_rows, write_traces
+from tracepolicy.cli import main
 from tracepolicy.store import history, write_lock
 from tracepolicy.store.damage import StoreFailure, explain
 from tracepolicy.store.layout import DATABASE, RESERVE
+from tracepolicy.store.recovery import checking
 from tracepolicy.store.writer import Store, empty_log, side_transaction
 
 
@@ -61,13 +64,23 @@ def test_a_command_that_cannot_write_blames_the_disk_and_loses_nothing(size, dat
     Store(tmp_path / "new").close()
 
 
+def test_a_full_disk_that_polars_meets_is_no_fault_of_ours(data, monkeypatch):
+    def write_too_much(*_):
+        with files_limited_to(10):
+            span_rows(refund("a", 1)).write_parquet(data / "too much")
+
+    monkeypatch.setattr(checking, "check", write_too_much)
+    result = CliRunner().invoke(main, ["store", "check", str(data)], env={"TRACEPOLICY_DEBUG": None})
+    assert (result.exit_code, "File too large" in result.stderr, "fault" in result.stderr) == (2, True, False)
+
+
 def test_a_store_is_read_where_sqlite_cannot_make_its_files(data):
     with files_limited_to(1000):
         result = cli("events", data)
     assert (result.exit_code, "refund" in result.stdout) == (0, True)
 
 
-def test_a_sidecar_that_cannot_write_its_first_transaction_blames_the_disk(data):
+def test_a_transaction_that_finds_no_room_names_the_folder_and_the_cause(data):
     with Store(data) as store, store.reading() as database:
         database.execute("PRAGMA max_page_count = 1")
         with pytest.raises(StoreFailure, match=f"{data}: the disk is full"):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import polars as pl
 
@@ -18,6 +19,7 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.model.statuses import CLEAN, UNVERIFIED
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
+from tracepolicy.policy.digest import digest_of
 from tracepolicy.store import accounts, index, judging_queue
 from tracepolicy.store.clock import read_timeline
 from tracepolicy.store.episodes import read_episodes
@@ -33,6 +35,12 @@ class StoredAudit(Audit):
 
     # The findings that are `waiting` (they are among `findings`) and `withdrawn` (they are not), and `unjudged_traces`.
     standing: dict[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def findings(self) -> pl.DataFrame:
+        """Return the findings, each with the digest of the `policy` that made it."""
+        found = in_order(each.findings for each in self._judgements)
+        return found if "policy" in found else found.with_columns(policy=pl.lit(None, pl.String))
 
     @property
     def fails_strictly(self) -> bool:
@@ -72,7 +80,7 @@ def stored_audit(
     failures = {rule: Problem(place, cause) for rule, place, cause, _ in problems if rule}
     counted_traces = accounts.read(database, since, until, index.traces_of(database, episodes) if episodes else None)
     result = PartitionResult(
-        Judgement(in_order([found.select(FINDINGS.names())]), 0, failures),
+        Judgement(in_order([found.select(*FINDINGS, "policy")]), 0, failures),
         index.count_spans(database),
         listed.with_columns(
             start=pl.col("start_ns").cast(FINDINGS["time"]), end=pl.col("end_ns").cast(FINDINGS["time"])
@@ -89,10 +97,15 @@ def stored_audit(
 
     lost = [Problem(place, f"{cause} ({counted(n, 'time')})") for rule, place, cause, n in problems if not rule]
     lost += snapshot.damage()
-    notes = _notes(standing, policy, accounts.count_lacking(database))
+    notes = _notes(standing, policy, accounts.count_lacking(database)) + _earlier_policies(found, policy)
     return StoredAudit(
         policy, ReportScope(since, until), [result], lost, notes, events_of, strict=strict, standing=standing
     )
+
+
+def _earlier_policies(found: pl.DataFrame, policy: Policy) -> list[str]:
+    earlier = found["policy"].filter(found["policy"] != digest_of(policy)).value_counts().sort("policy")
+    return [f"made by the earlier policy {digest}: {counted(n, 'finding')}" for digest, n in earlier.rows()]
 
 
 def _notes(standing: dict[str, int], policy: Policy, unaccounted: int) -> list[str]:

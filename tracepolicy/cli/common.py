@@ -1,6 +1,7 @@
 """Every command uses these helpers to turn errors into an exit status, to print, and to show progress."""
 
 import atexit
+import errno
 import gc
 import os
 import signal
@@ -18,6 +19,7 @@ from tracepolicy.model.statuses import BAD_INPUT
 from tracepolicy.model.text import counted, printable
 
 _QUIET_SECONDS = 1.0
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 Command = Callable[..., Any]
 
@@ -49,9 +51,17 @@ class Commands(click.Group):
         except BaseException as error:  # Polars' panics are no `Exception`
             if isinstance(error, SystemExit) or os.environ.get("TRACEPOLICY_DEBUG"):
                 raise
-            warn(f"error: tracepolicy failed, so nothing was judged: {type(error).__name__}: {error}")
-            warn("This is a fault in tracepolicy. Set TRACEPOLICY_DEBUG=1 to see where.")
+            _report_unexpected(error)
         raise click.exceptions.Exit(BAD_INPUT)
+
+
+def _report_unexpected(error: BaseException) -> None:
+    """Report a fault, unless it is a full disk. Polars and DuckDB tell of that only in words."""
+    if cause := next((words for words in map(os.strerror, _NO_ROOM) if words in str(error)), None):
+        warn(f"error: a working file could not be written, in the store, --scratch or the temporary folder: {cause}")
+    else:
+        warn(f"error: tracepolicy failed, so nothing was judged: {type(error).__name__}: {error}")
+        warn("This is a fault in tracepolicy. Set TRACEPOLICY_DEBUG=1 to see where.")
 
 
 def warn(text: str) -> None:

@@ -11,11 +11,19 @@ RESERVE_BYTES = 1 << 20
 _ROOM_TO_SPARE = 16 * RESERVE_BYTES
 
 
+def is_needed(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < RESERVE_BYTES
+
+
+def release(folder: Path) -> None:
+    with suppress(OSError):
+        (folder / RESERVE).unlink()
+
+
 def release_if_needed(folder: Path) -> bool:
-    """Give the space back if the disk or the quota is full, and return whether it was."""
-    if is_full := shutil.disk_usage(folder).free < RESERVE_BYTES or obstacle_in(folder) is not None:
-        with suppress(OSError):
-            (folder / RESERVE).unlink()
+    """Give the space back if the disk is full, or a trial write shows that the quota is. Return whether it was."""
+    if is_full := is_needed(folder) or obstacle_in(folder) is not None:
+        release(folder)
     return is_full
 
 
@@ -26,5 +34,4 @@ def keep(folder: Path) -> None:
         try:
             path.write_bytes(bytes(RESERVE_BYTES))
         except OSError:
-            with suppress(OSError):
-                path.unlink()
+            release(folder)

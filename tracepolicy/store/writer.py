@@ -137,7 +137,7 @@ class Store:
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         """Lend the connection for a short read. A longer one takes a `Snapshot`, which holds nobody up."""
-        with self._lock:
+        with self._lock, explained(self.folder):
             yield self._database
 
     def append(self, rows: pl.DataFrame, *, is_history: bool = False) -> pl.DataFrame:
@@ -199,7 +199,10 @@ def side_transaction(folder: Path, *, oldest_format: int = migrations.FORMAT_VER
     `oldest_format` is the first in which the command's tables are as they are now. A store that is older is upgraded
     first, which is refused while the sidecar of an earlier release is using it.
     """
-    if (version := _format_of(folder)) < oldest_format:
+    version = _format_of(folder)
+    if reserve.is_needed(folder):  # a pause cannot wait for a larger disk
+        reserve.release(folder)
+    if version < oldest_format:
         try:
             Store(folder).close()
         except StoreBusy:
