@@ -1,72 +1,42 @@
 """This module tells from a file's first bytes how it is packed, and unpacks it as a stream."""
 
-import bz2
 import codecs
-import gzip
 import io
 import json
-import lzma
 import re
 import shutil
 import tarfile
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-import zstandard
-
+from tracepolicy.spans import compression
 from tracepolicy.spans.archives import tar_pieces, zip_pieces
+from tracepolicy.spans.compression import BLOCK, ZSTD_MAGIC, BlockStream
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.formats.csv_table import csv_pieces, delimiter_of
 from tracepolicy.spans.formats.parquet import parquet_pieces
-from tracepolicy.spans.json_pieces import document_pieces, json_pieces
-from tracepolicy.spans.pieces import LARGEST_RECORD, Foreign, Piece
+from tracepolicy.spans.json_pieces import bounded_pieces, json_pieces
+from tracepolicy.spans.limits import largest_record, largest_window, too_large, with_advice
+from tracepolicy.spans.pieces import Foreign, Piece
 from tracepolicy.spans.proto_pieces import bare_pieces, request_pieces
 from tracepolicy.support.files import TEXT_MAGIC
 
-_ZSTD = b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _ZIP, _PARQUET = b"PK\x03\x04", b"PAR1"
-_COMPRESSIONS: dict[bytes, tuple[str, Any]] = {
-    b"\x1f\x8b": ("gzip", gzip),
-    b"BZh": ("bzip2", bz2),
-    b"\xfd7zXZ": ("xz", lzma),
+_COMPRESSIONS: dict[bytes, tuple[str, Callable[[IO[bytes]], Iterator[bytes]]]] = {
+    compression.GZIP_MAGIC: ("gzip", compression.gunzip),
+    b"BZh": ("bzip2", compression.bunzip2),
+    b"\xfd7zXZ": ("xz", lambda stream: compression.unxz(stream, largest_window())),
 }
 _OTHER_ARCHIVES = {b"7z\xbc\xaf": "7z", b"Rar!\x1a": "RAR", b"\x04\x22\x4d\x18": "LZ4"}
 _DEEPEST_PACKING = 4
-_HEAD, _BLOCK = 4096, 1 << 20
-_UNPACKING_ERRORS = (
-    *(OSError, EOFError, UnicodeError),
-    *(zlib.error, zstandard.ZstdError, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError),
-)
-
-
-class _Blocks(io.RawIOBase):
-    """A stream over blocks of bytes. A failure ends it and is kept in `failure`, so what came before is still read."""
-
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks, self._rest = blocks, memoryview(b"")
-        self.failure: Exception | None = None
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not self._rest:
-            try:
-                self._rest = memoryview(next(self._blocks))
-            except StopIteration:
-                return 0
-            except _UNPACKING_ERRORS as error:
-                self.failure = error
-                return 0
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
+_MOST_EMPTY_FRAMES = 100_000  # in a row
+_HEAD = 4096
+_UNPACKING_ERRORS = (*compression.DECOMPRESSION_ERRORS, UnicodeError, zipfile.BadZipFile, tarfile.TarError)
 
 
 def pieces(stream: IO[bytes], name: str, depth: int = 0) -> Iterator[Piece]:
@@ -74,8 +44,8 @@ def pieces(stream: IO[bytes], name: str, depth: int = 0) -> Iterator[Piece]:
     if depth > _DEEPEST_PACKING:
         yield Damage(name, f"packed more than {_DEEPEST_PACKING} times over")
         return
-    blocks = _Blocks(_blocks_of(stream))
-    whole = io.BufferedReader(blocks, _BLOCK)
+    blocks = BlockStream(_blocks_of(stream), _UNPACKING_ERRORS)
+    whole = io.BufferedReader(blocks, BLOCK)
     head = whole.peek(_HEAD)[:_HEAD]
     if head.startswith((_ZIP, _PARQUET)):
         with _seekable(stream if not depth and stream.seekable() else whole) as file:
@@ -88,7 +58,7 @@ def pieces(stream: IO[bytes], name: str, depth: int = 0) -> Iterator[Piece]:
 
 def _blocks_of(stream: IO[bytes]) -> Iterator[bytes]:
     yield stream.read(_HEAD)
-    yield from iter(lambda: stream.read(_BLOCK), b"")
+    yield from iter(lambda: stream.read(BLOCK), b"")
 
 
 @contextmanager
@@ -97,16 +67,16 @@ def _seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
     if stream.seekable():
         yield stream
         return
-    with tempfile.SpooledTemporaryFile(64 * _BLOCK) as copy:
+    with tempfile.SpooledTemporaryFile(64 * BLOCK) as copy:
         shutil.copyfileobj(stream, copy)
         yield copy
 
 
-def _by_content(head: bytes, stream: IO[bytes], name: str, depth: int) -> Iterator[Piece]:
+def _by_content(head: bytes, stream: "io.BufferedReader[Any]", name: str, depth: int) -> Iterator[Piece]:
     if magic := next(filter(head.startswith, _COMPRESSIONS), None):
         packing, codec = _COMPRESSIONS[magic]
-        yield from _inside(_decompressed(stream, codec), packing, name, depth)
-    elif head.startswith(_ZSTD) or _ZSTD_SKIPPABLE.match(head):
+        yield from _inside(codec(stream), packing, name, depth)
+    elif head.startswith(ZSTD_MAGIC) or _ZSTD_SKIPPABLE.match(head):
         yield from _inside(_unzstd(stream), "zstd", name, depth)
     elif TEXT_MAGIC.match(head):
         encoding = json.detect_encoding(head)
@@ -119,7 +89,7 @@ def _by_content(head: bytes, stream: IO[bytes], name: str, depth: int) -> Iterat
         yield from csv_pieces(stream, name, delimiter)
     elif not _BINARY.search(head[:256]) or re.match(rb'\{\s*"', head):
         yield from json_pieces(stream, name)
-    elif head[0] < 0x0A and (head[4:].startswith((b"\x0a", b"{", _ZSTD)) or head.startswith(b"\0\0\0\0\0")):
+    elif head[0] < 0x0A and (head[4:].startswith((b"\x0a", b"{", ZSTD_MAGIC)) or head.startswith(b"\0\0\0\0\0")):
         yield from _frames(stream, name)
     elif head[0] == 0x0A:
         yield from bare_pieces(stream, name)
@@ -129,63 +99,51 @@ def _by_content(head: bytes, stream: IO[bytes], name: str, depth: int) -> Iterat
 
 def _inside(blocks: Iterator[bytes], packing: str, name: str, depth: int) -> Iterator[Piece]:
     """Cut the content of one layer of compression or encoding, and report it if that layer is damaged."""
-    inner = _Blocks(blocks)
-    yield from pieces(io.BufferedReader(inner, _BLOCK), name, depth + 1)
-    if inner.failure:
+    inner = BlockStream(blocks, _UNPACKING_ERRORS)
+    yield from pieces(io.BufferedReader(inner, BLOCK), name, depth + 1)
+    if isinstance(inner.failure, compression.WindowTooLarge):
+        yield Damage(name, with_advice(f"the rest of the {packing} data was not read: {inner.failure}"))
+    elif inner.failure:
         yield Damage(name, f"the {packing} data is damaged or cut off, and the rest was not read ({inner.failure})")
 
 
-def _decompressed(stream: IO[bytes], codec: Any) -> Iterator[bytes]:
-    with codec.open(stream) as unpacked:
-        yield from iter(lambda: unpacked.read1(_BLOCK), b"")
-
-
 def _unzstd(stream: IO[bytes]) -> Iterator[bytes]:
-    """Decompress frame by frame, because the library's stream reader takes a cut frame for the end."""
-    decompressor = zstandard.ZstdDecompressor(max_window_size=2**30)
-    frame = None
-    # zstd expands up to 32,000 times, so small reads bound the memory that one step can take.
-    while data := stream.read(4096):
-        while data:
-            frame = frame or decompressor.decompressobj()
-            yield frame.decompress(data)
-            data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
-    if frame:
-        raise EOFError("it ends inside a frame")
+    return compression.unzstd(stream, largest_window())
 
 
 def _recoded(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
     if encoding == "utf-8-sig":
         stream.read(len(codecs.BOM_UTF8))
-        yield from iter(lambda: stream.read(_BLOCK), b"")
+        yield from iter(lambda: stream.read(BLOCK), b"")
         return
-    for text in codecs.iterdecode(iter(lambda: stream.read(_BLOCK), b""), encoding):
+    for text in codecs.iterdecode(iter(lambda: stream.read(BLOCK), b""), encoding):
         yield text.encode()
 
 
 def _frames(stream: IO[bytes], name: str) -> Iterator[Piece]:
     """Cut what the Collector's file exporter writes: requests, each after a 4-byte length and perhaps compressed."""
-    offset = 0
+    offset = empty = 0
     while head := stream.read(4):
         place, length = f"{name} at byte {offset}", int.from_bytes(head, "big")
-        body = stream.read(length) if length <= LARGEST_RECORD else b""
-        if len(head) < 4 or len(body) < length:
+        if (empty := 0 if length else empty + 1) > _MOST_EMPTY_FRAMES:
+            yield Damage(place, "a long run of zeros in place of records; the rest of the file was not read")
+            return
+        if length > largest_record():
+            yield Damage(place, f"damage, or {too_large('a record')}; the rest of the file was not read")
+            return
+        body: bytes | None = stream.read(length)
+        if len(head) < 4 or body is None or len(body) < length:
             yield Damage(place, "a record's length runs past the end of the file: it is cut off or damaged")
             return
         offset += 4 + length
         try:
-            body = _limited(_unzstd(io.BytesIO(body))) if body.startswith(_ZSTD) else body
+            body = (
+                compression.joined(_unzstd(io.BytesIO(body)), largest_record()) if body.startswith(ZSTD_MAGIC) else body
+            )
         except _UNPACKING_ERRORS as error:
             yield Damage(place, f"damaged zstd data ({error})")
             continue
-        if body:
-            yield from document_pieces(body, place, 1) if body.startswith(b"{") else request_pieces(body, place)
-
-
-def _limited(blocks: Iterator[bytes]) -> bytes:
-    whole = bytearray()
-    for block in blocks:
-        whole += block
-        if len(whole) > LARGEST_RECORD:
-            raise OSError("it expands to more than 1 GiB")
-    return bytes(whole)
+        if body is None:
+            yield Damage(place, too_large("zstd data that expands to a record"))
+        elif body:
+            yield from bounded_pieces(body, place, 1) if body.startswith(b"{") else request_pieces(body, place)

@@ -3,19 +3,26 @@
 Damage costs only the document that it is in.
 """
 
+import io
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.documents import NotTraces, to_request, with_whole_characters
 from tracepolicy.spans.formats.otlp_json import decode_request
-from tracepolicy.spans.pieces import LARGEST_RECORD, Foreign, JsonPiece, LogLine, Piece, UnfinishedLine
+from tracepolicy.spans.json_values import count_values
+from tracepolicy.spans.limits import largest_record, most_values, too_large, with_advice
+from tracepolicy.spans.pieces import Foreign, JsonPiece, LogLine, Piece, UnfinishedLine
 from tracepolicy.spans.runs.reader import NO_SPANS, RunReader
+from tracepolicy.spans.splitting import TooManyValues, split_json
 
 _LONG_TEXT = 1 << 20  # bytes of lines that stand alone, after which they need not wait for more
+_LARGE_DOCUMENT = 2 << 20  # a smaller one fits in memory whatever is in it
+_SPLIT_SHARE = 4  # a request is split if it has more than this fraction of the most values
+_LONG_RUN = 1000  # of blank lines
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN = re.compile(r"[\s,\ufeff\x1a\x1e]*")
 _OPENS = re.compile(r'\{\s*["}]|\[\s*[\[\]{]')
@@ -27,41 +34,66 @@ _LOG_WORDS = re.compile(
 )
 
 
-def json_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
+def json_pieces(stream: "io.BufferedReader[Any]", name: str) -> Iterator[Piece]:
     """Cut a stream of text, which may hold traces, or runs that were recorded without OpenTelemetry."""
     runs = RunReader(name)
     yield from _line_pieces(stream, name, runs)
     yield from runs.close()
 
 
-def _line_pieces(stream: IO[bytes], name: str, runs: RunReader) -> Iterator[Piece]:
+def _line_pieces(stream: "io.BufferedReader[Any]", name: str, runs: RunReader) -> Iterator[Piece]:
     """Cut the lines. A line that is a whole OTLP request takes the fast way, and others are gathered first."""
-    held: list[bytes] = []  # lines that are not one OTLP request each
-    held_from = held_size = 0
+    held = io.BytesIO()  # lines that are not one OTLP request each
+    number = held_from = blank_lines = 0
     is_indented = awaits_value = False  # whether a held line opens a bracket, and whether the last needs a next
-    for number, line in enumerate(iter(lambda: stream.readline(LARGEST_RECORD), b""), 1):
+    largest = largest_record()
+    for line in iter(lambda: stream.readline(largest + 1), b""):
+        number += 1
         is_document = line.startswith(b"{")
-        whole = _whole_request(line, f"{name}:{number}") if is_document else None
+        whole = _whole_request(line, f"{name}:{number}") if is_document and len(line) <= _LARGE_DOCUMENT else None
         # Inside an unindented array, a line that starts with a brace is no new document.
-        if held and not awaits_value and (is_document or (held_size > _LONG_TEXT and not is_indented)):
-            yield from document_pieces(b"".join(held), name, held_from, runs)
-            held, held_size, is_indented = [], 0, False
-        if whole and not held:
+        if held.tell() and not awaits_value and (is_document or (held.tell() > _LONG_TEXT and not is_indented)):
+            yield from bounded_pieces(held.getvalue(), name, held_from, runs)
+            held, is_indented = io.BytesIO(), False
+        if whole and not held.tell():
             yield whole
             continue
-        held_from = held_from if held else number
-        held.append(line)
-        held_size += len(line)
+        held_from = held_from if held.tell() else number
+        if held.tell() + len(line) > largest:
+            yield Damage(f"{name}:{held_from}", f"{too_large('a JSON document')}; the rest of the file was not read")
+            return
+        held.write(line)
         last = line[-64:].rstrip()[-1:]
         is_indented |= last in (b"{", b"[")
         awaits_value = last in (b"[", b",", b":")
-        if held_size >= LARGEST_RECORD:
-            yield Damage(f"{name}:{held_from}", "a JSON document of more than 1 GiB; the rest of the file was not read")
-            return
-    if runs.in_session and len(held) == 1 and _is_unfinished(held[0]):
+        # A look ahead copies the buffer, so it pays only in a long run.
+        if (blank_lines := 0 if last else blank_lines + 1) > _LONG_RUN:
+            number += (blank := _blank_lines(stream)).count(b"\n")
+            held.write(blank)
+        del line
+    if runs.in_session and number == held_from and held.tell() and _is_unfinished(held.getvalue()):
         yield UnfinishedLine(f"{name}:{held_from}")
     else:
-        yield from document_pieces(b"".join(held), name, held_from, runs)
+        yield from bounded_pieces(held.getvalue(), name, held_from, runs)
+
+
+def _blank_lines(stream: "io.BufferedReader[Any]") -> bytes:
+    """Read the blank lines that come next in one go, since a small file can expand to billions of them."""
+    ahead = stream.peek(1)
+    return stream.read(ahead.rfind(b"\n", 0, len(ahead) - len(ahead.lstrip())) + 1)
+
+
+def bounded_pieces(data: bytes, name: str, line: int, runs: RunReader | None = None) -> Iterator[Piece]:
+    """Do as `document_pieces` does, within the limit on memory: split a large request, or refuse too many values."""
+    if len(data) <= _LARGE_DOCUMENT or count_values(data)[0] <= most_values() // _SPLIT_SHARE:
+        yield from document_pieces(data, name, line, runs)
+    else:
+        try:
+            for part in split_json(data, most_values()):
+                yield from document_pieces(part, name, line, runs)
+        except TooManyValues:
+            cause = f"JSON with more than {most_values():,} values in one piece; the rest of it was not read"
+            yield Damage(f"{name}:{line}", with_advice(cause))
 
 
 def _is_unfinished(line: bytes) -> bool:

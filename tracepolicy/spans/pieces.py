@@ -9,8 +9,6 @@ from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.formats.otlp_json import ExportRequest
 from tracepolicy.spans.references import Reference, RunFound
 
-LARGEST_RECORD = 2**30  # bytes, after decompression
-
 
 @dataclass(slots=True)
 class ProtoPiece:

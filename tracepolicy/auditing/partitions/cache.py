@@ -79,7 +79,7 @@ def _trace_keys(rows: pl.DataFrame) -> pl.Series:
 
 
 def _rows(unit: HistoryFile | Tail) -> pl.DataFrame:
-    (read,) = unit.read()
+    read = next(iter(unit.read()))  # a problem comes before any rows
     if isinstance(read, Problem):
         raise InputError(str(read))
     return read
@@ -187,7 +187,7 @@ def _cached(file: HistoryFile, key: list[object], make: Callable[[], Frames]) ->
             entry.touch()
         return frames
     frames = make()
-    with suppress(OSError):
+    with suppress(OSError, pl.exceptions.PolarsError):
         _write(entry, frames)
     return frames
 

@@ -25,6 +25,7 @@ from tracepolicy.policy import Policy
 from tracepolicy.spans import Spans
 from tracepolicy.spans.files import LocalFile
 from tracepolicy.spans.formats.pages import unresolved
+from tracepolicy.spans.limits import reading_within
 from tracepolicy.spans.reader import gather, read_batches
 from tracepolicy.spans.sources import find_sources
 from tracepolicy.spans.units import Unit
@@ -72,7 +73,8 @@ class Input:
         """Return the parts for a policy. One that defines `episode` groups spans its own way, so it gets its own."""
         cut = 0 if policy.episode is None else id(policy)
         if self._runs and cut not in self._shuffled:
-            self._shuffled[cut] = self.shuffle.by_episode(self.workers, self._runs, policy)
+            self._shuffled[cut], left_out = self.shuffle.by_episode(self.workers, self._runs, policy)
+            self.problems += [each for each in left_out if each not in self.problems]
         return [*self._in_memory, *self._shuffled.get(cut, ()), *self._cached] or [InMemory(gather(()).rows)]
 
     @cached_property
@@ -110,10 +112,12 @@ class Input:
             raise InputError("a cluster cannot read standard input or a pipe; name files or a bucket that it can reach")
         is_large = stored_bytes > workers.budget(alone=True) // 4 and not self._cached
         if not self._traces.cluster and (has_pipe or len(units) < 2 or not is_large or workers.processes == 1):
-            return self._read_here(units, stored_bytes)
+            with reading_within(self._traces.memory_limit):
+                return self._read_here(units, stored_bytes)
         slices = self.shuffle.slices_for(max(stored_bytes, len(units) << 20) * _WEIGHT_A_BYTE)
         groups = list(_in_groups(units, self.shuffle.budget // _WEIGHT_A_BYTE))
-        return sum(workers.map("Reading", partial(_read_and_spill, self.shuffle, slices), groups), Spilled())
+        read = partial(_read_and_spill, self.shuffle, slices, self._traces.memory_limit)
+        return sum(workers.map("Reading", read, groups), Spilled())
 
     def _read_here(self, units: list[Unit], stored_bytes: int) -> Spilled:
         """Read in this process: into memory while the rows fit, and all into scratch files once they do not."""
@@ -163,8 +167,9 @@ def _in_groups(units: Iterable[Unit], group_bytes: int) -> Iterator[list[Unit]]:
         yield group
 
 
-def _read_and_spill(shuffle: Shuffle, slices: int, units: list[Unit]) -> Spilled:
-    return shuffle.spill(slices, read_batches(units, source_of=_source_of))
+def _read_and_spill(shuffle: Shuffle, slices: int, memory: int, units: list[Unit]) -> Spilled:
+    with reading_within(memory):
+        return shuffle.spill(slices, read_batches(units, source_of=_source_of))
 
 
 def _source_of(unit: Unit) -> str:

@@ -5,12 +5,14 @@ out, and the trace is then spilled again, to the partition of each of them.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
+from tracepolicy.auditing.partitions import oversized
+from tracepolicy.auditing.partitions.oversized import Sizes
 from tracepolicy.auditing.partitions.spill import (
     Partition,
     Scratch,
@@ -48,6 +50,17 @@ class Spilled:
 
 
 @dataclass(frozen=True)
+class _Grouping:
+    """How rows are regrouped by episode. `most` is the greatest weight of an episode or a trace that is judged."""
+
+    policy: Policy
+    slices: int
+    most: int
+    least_counted: int  # of an episode's weight in one partition of traces; less cannot add up to much
+    left_out: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
 class Shuffle:
     """The two steps of regrouping: `spill` writes rows by trace, and `by_episode` rewrites them by episode."""
 
@@ -79,27 +92,49 @@ class Shuffle:
             for rows in _in_runs(frames, self.budget)
         ]
 
-    def by_episode(self, workers: Workers, runs: Sequence[ScratchFile], policy: Policy) -> list["EpisodePartition"]:
+    def by_episode(
+        self, workers: Workers, runs: Sequence[ScratchFile], policy: Policy
+    ) -> tuple[list["EpisodePartition"], list[Problem]]:
+        """Return the partitions, and a problem for each episode or trace that is left out for its size."""
         by_trace = partitions(self.scratch, runs, self.budget)
         # Finer than the partitions, so that these can be filled evenly.
         slices = 3 * sum(each.weight for each in by_trace) // self.budget + 1
-        regrouped = workers.map("Grouping", partial(self._regroup, policy, slices, 1), by_trace)
-        found = partitions(self.scratch, [run for runs in regrouped for run in runs], self.budget)
-        return [EpisodePartition(partition, slices) for partition in found]
+        most = max(workers.traces.memory_limit, oversized.ALWAYS_JUDGED)
+        grouping, sizes = _Grouping(policy, slices, most, most // (10 * len(by_trace))), Sizes()
+        regrouped = workers.map("Grouping", partial(self._regroup, grouping, 1), by_trace)
+        for _, each in regrouped:
+            sizes.add(each)
+        if left_out := sizes.left_out(most):
+            again = replace(grouping, left_out=left_out)
+            regrouped = workers.map("Grouping", partial(self._regroup, again, 1), by_trace)
+        found = partitions(self.scratch, [run for runs, _ in regrouped for run in runs], self.budget)
+        return [EpisodePartition(partition, slices, left_out) for partition in found], sizes.problems(most)
 
-    def _regroup(self, policy: Policy, slices: int, level: int, traces: Partition) -> list[ScratchFile]:
+    def _regroup(self, grouping: _Grouping, level: int, traces: Partition) -> tuple[list[ScratchFile], Sizes]:
         """Rewrite a partition of whole traces by episode. One that is over the budget is first split further."""
         if traces.weight > self.budget and level < _MOST_LEVELS:
-            finer = self._by_trace(traces.frames(), self.slices_for(traces.weight), level)
-            parts = partitions(self.scratch, finer, self.budget)
-            return [run for part in parts for run in self._regroup(policy, slices, level + 1, part)]
-        records = Records(traces.read())
-        own = records.rows.select("trace_id").with_row_index()
-        own = own.with_columns(slice=slice_numbers(episodes_of(records, policy), slices))
+            finer, runs, sizes = self._by_trace(traces.frames(), self.slices_for(traces.weight), level), [], Sizes()
+            for part in partitions(self.scratch, finer, self.budget):
+                its_runs, its_sizes = self._regroup(grouping, level + 1, part)
+                runs += its_runs
+                sizes.add(its_sizes)
+            return runs, sizes
+        rows, sizes = oversized.read_traces_that_fit(traces, grouping.policy, grouping.most)
+        if rows.is_empty():
+            return [], sizes
+        records = Records(rows)
+        episodes = episodes_of(records, grouping.policy)
+        sizes.episodes = oversized.weights_by(episodes, records.rows, grouping.least_counted)
+        return self._write_by_episode(records, episodes, grouping), sizes
+
+    def _write_by_episode(self, records: Records, episodes: pl.Series, grouping: _Grouping) -> list[ScratchFile]:
+        slices, indexed = grouping.slices, records.rows.select("trace_id").with_row_index()
+        own = indexed.with_columns(slice=slice_numbers(episodes, slices))
+        own = own.filter(~oversized.among(episodes, grouping.left_out))
         destinations = own.select("trace_id", "slice").drop_nulls().unique()
-        if not destinations["trace_id"].is_duplicated().any():
+        if len(own) == len(records) and not destinations["trace_id"].is_duplicated().any():
             return [write_run(self.scratch, records.rows, own["slice"].to_numpy(), slices)]
-        copies = own.drop("slice").join(destinations, on="trace_id").select(own.columns)
+        copies = indexed.join(destinations, on="trace_id").select(own.columns)
         copies = pl.concat([copies, own.filter(pl.col("trace_id").is_null())])
         return [
             write_run(self.scratch, records.rows[some["index"]], some["slice"].to_numpy(), slices)
@@ -133,6 +168,7 @@ class EpisodePartition:
 
     partition: Partition
     slices: int
+    left_out: frozenset[str]  # episodes that are too large to judge anywhere
 
     @property
     def weight(self) -> int:
@@ -149,4 +185,5 @@ class EpisodePartition:
         return events, rows
 
     def _holds(self, episodes: pl.Series) -> pl.Series:
-        return pl.Series(slice_numbers(episodes, self.slices)).is_between(self.partition.first, self.partition.last)
+        is_here = pl.Series(slice_numbers(episodes, self.slices)).is_between(self.partition.first, self.partition.last)
+        return is_here & ~oversized.among(episodes, self.left_out)

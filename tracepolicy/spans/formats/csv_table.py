@@ -10,9 +10,11 @@ from tracepolicy.model.content import python_literal
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.documents import to_request
 from tracepolicy.spans.formats.data_frames import ID_COLUMNS
-from tracepolicy.spans.pieces import LARGEST_RECORD, JsonPiece, Piece
+from tracepolicy.spans.limits import largest_record, most_values, with_advice
+from tracepolicy.spans.pieces import JsonPiece, Piece
 
 _DELIMITERS = ",;\t"
+_BYTES_A_CHARACTER = 4  # in the reader's buffer
 
 
 def delimiter_of(head: bytes) -> str | None:
@@ -24,15 +26,35 @@ def delimiter_of(head: bytes) -> str | None:
     return next((each for each, names in columns.items() if not names.isdisjoint(ID_COLUMNS)), None)
 
 
+class _Lines:
+    """The lines of a CSV file, which stop with an error once a row is too large. The reader holds a row whole."""
+
+    def __init__(self, stream: IO[bytes], delimiter: str) -> None:
+        self._text, self._delimiter = io.TextIOWrapper(stream, "utf-8", newline=""), delimiter
+        self._size = self._values = 0
+
+    def __iter__(self) -> Iterator[str]:
+        largest, most = largest_record() // _BYTES_A_CHARACTER, most_values()
+        while line := self._text.readline(largest + 1):
+            self._size += len(line)
+            self._values += line.count(self._delimiter)
+            if self._size > largest or self._values > most:
+                raise csv.Error(with_advice(f"a row of more than {largest:,} characters or {most:,} values"))
+            yield line
+
+    def end_row(self, row: list[str]) -> list[str]:
+        self._size = self._values = 0
+        return row
+
+
 def csv_pieces(stream: IO[bytes], name: str, delimiter: str) -> Iterator[Piece]:
     """Yield a piece for each row. Its place is the line on which the row ends."""
-    csv.field_size_limit(LARGEST_RECORD)
-    rows = csv.reader(
-        io.TextIOWrapper(stream, "utf-8", newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    csv.field_size_limit(2**30)
+    lines = _Lines(stream, delimiter)
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         columns = [column.strip() for column in next(rows)]
-        for row in (row for row in rows if any(map(str.strip, row))):
+        for row in (row for row in map(lines.end_row, rows) if any(map(str.strip, row))):
             place = f"{name}:{rows.line_num}"
             request, damage = to_request({"columns": columns, "data": [list(map(_cell, row))]}, place, sure=True)
             yield JsonPiece(request, sum(map(len, row)), place)

@@ -7,12 +7,12 @@ import string
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from tracepolicy.spans.formats import otlp_json as otlp
+from tracepolicy.support.caches import sized_cache
 from tracepolicy.support.durations import SECOND
 
 Json = dict[str, Any]
@@ -34,7 +34,7 @@ def first(record: Mapping[str, Any], *keys: str) -> Any:
     return None
 
 
-@lru_cache(maxsize=4096)
+@sized_cache(megabytes=2)
 def plain_key(key: str) -> str:
     """Return a key in lower case with no underscores, so that `startTime`, `start_time` and `StartTime` are one."""
     return key.lower().replace("_", "")
@@ -164,7 +164,7 @@ def from_microseconds(spelled: Any) -> int:
         raise ValueError(f"`{str(spelled)[:40]}` is not a number of microseconds") from None
 
 
-@lru_cache(maxsize=256)
+@sized_cache(megabytes=1)
 def _word(spelled: str) -> str:
     return re.split("[._]", spelled)[-1].lower()
 

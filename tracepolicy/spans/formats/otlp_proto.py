@@ -4,7 +4,7 @@ import base64
 import json
 import math
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from ptars import HandlerPool
 
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.table import Batch, assemble, attribute_lists
+from tracepolicy.support.caches import sized_cache
 
 # The OTLP fields that we read, by number. Recursive and repetitive messages stay bytes, because Arrow
 # has no recursive types and because they are then decoded once for each distinct value. So do attribute values,
@@ -234,7 +235,7 @@ def _plain_map(entries: Any) -> dict[str, Any]:
     return {entry.key: _plain(entry.value) for entry in entries}
 
 
-@lru_cache(maxsize=256)
+@sized_cache(megabytes=4)
 def _resource_json(message: bytes) -> str:
     return _json(_plain_map(resource_pb2.Resource.FromString(message).attributes))
 

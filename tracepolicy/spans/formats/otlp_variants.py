@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from tracepolicy.spans.formats import loose
 from tracepolicy.spans.formats import otlp_json as otlp
+from tracepolicy.support.caches import sized_cache
 
 _REQUEST_KEYS = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
 KEYS = (*_REQUEST_KEYS, "scopeSpans", "scope_spans")  # those that hold an object's records
@@ -63,7 +64,7 @@ def _respell(value: Any) -> Any:
     return value
 
 
-@lru_cache(maxsize=256)
+@sized_cache(megabytes=1)
 def _current_key(key: str) -> str:
     camel = re.sub("_([a-z])", lambda found: found[1].upper(), key)
     return _OLD_KEYS.get(camel, camel)

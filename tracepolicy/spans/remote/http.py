@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -16,6 +17,9 @@ from urllib3.exceptions import HTTPError
 from urllib3.util import Retry
 
 from tracepolicy.model.errors import InputError, Problem
+from tracepolicy.spans.compression import BLOCK, joined
+from tracepolicy.spans.json_values import count_values
+from tracepolicy.spans.limits import largest_record, most_values, too_large, with_advice
 from tracepolicy.spans.streams import read_stream
 from tracepolicy.spans.units import Item
 from tracepolicy.support.http import root_cause
@@ -26,6 +30,7 @@ HEADERS_VARIABLE = "TRACEPOLICY_QUERY_HEADERS"
 _TIMEOUTS = (10, 300)  # seconds to connect, and of silence
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 0.25, 2, 6 * 3600  # seconds
 _LONGEST_QUOTE = 300
+_REQUEST_ERRORS = (requests.RequestException, HTTPError, UnicodeError)
 
 
 class RequestFailed(InputError):
@@ -54,6 +59,12 @@ class _HttpSession(requests.Session):
         retries = _Retries(total=4, connect=1, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
         for scheme in ("http://", "https://"):
             self.mount(scheme, HTTPAdapter(max_retries=retries))
+
+    def get_redirect_target(self, resp: requests.Response) -> str | None:
+        """Drop the body of a redirect, which the library would decompress whole."""
+        if target := super().get_redirect_target(resp):
+            resp.raw.close()
+        return target
 
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
         """Drop our headers on a redirect to another host. The library drops `Authorization`, but not an API key."""
@@ -90,25 +101,41 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self._session.close()
 
-    def get(self, path: str, query: Mapping[str, Any] | None = None, *, stream: bool = False) -> requests.Response:
+    def open(self, path: str, query: Mapping[str, Any] | None = None) -> requests.Response:
+        """Return an answer whose body is still to be read. The caller closes it."""
         try:
-            answer = self._session.get(self._url + path, params=query, timeout=_TIMEOUTS, stream=stream)
-        except (requests.RequestException, HTTPError, UnicodeError) as error:
+            answer = self._session.get(self._url + path, params=query, timeout=_TIMEOUTS, stream=True)
+            if answer.ok:
+                return answer
+            with answer:
+                text = next(answer.iter_content(BLOCK), b"").decode(errors="replace")
+        except _REQUEST_ERRORS as error:
             raise RequestFailed(_cause(error)) from None
         if answer.status_code in (401, 403):
             advice = f"put `user:password@` in the URL, or set {HEADERS_VARIABLE}"
             raise RequestFailed(f"access was refused (HTTP {answer.status_code}); {advice}", answer.status_code)
-        if not answer.ok:
-            said = "" if answer.text.lstrip().startswith("<") else " ".join(answer.text[:_LONGEST_QUOTE].split())
-            raise RequestFailed(f"HTTP {answer.status_code}: {said or answer.reason}", answer.status_code)
-        return answer
+        said = "" if text.lstrip().startswith("<") else " ".join(text[:_LONGEST_QUOTE].split())
+        raise RequestFailed(f"HTTP {answer.status_code}: {said or answer.reason}", answer.status_code)
+
+    def get(self, path: str, query: Mapping[str, Any] | None = None) -> bytes:
+        """Return the body of an answer, which is one record as far as the limits go."""
+        try:
+            with self.open(path, query) as answer:
+                body = joined(answer.iter_content(BLOCK), largest_record())
+        except _REQUEST_ERRORS as error:
+            raise RequestFailed(_cause(error)) from None
+        if body is None:
+            raise RequestFailed(too_large("an answer"), answer.status_code)
+        if len(body) > most_values() and count_values(body)[0] > most_values():
+            raise RequestFailed(with_advice(f"an answer with more than {most_values():,} values"), answer.status_code)
+        return body
 
     def json(self, path: str, query: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        answer = self.get(path, query)
+        body = self.get(path, query)
         try:
-            return msgspec.json.decode(answer.content, type=dict[str, Any])
+            return msgspec.json.decode(body, type=dict[str, Any])
         except (ValueError, RecursionError):
-            raise RequestFailed(f"the answer to {path} is not a JSON object", answer.status_code) from None
+            raise RequestFailed(f"the answer to {path} is not a JSON object", HTTPStatus.OK) from None
 
 
 @dataclass(frozen=True)
@@ -124,7 +151,7 @@ class Download:
 
     def read(self) -> Iterator[Item]:
         try:
-            with self.server.connect() as client, client.get("", stream=True) as answer:
+            with self.server.connect() as client, client.open("") as answer:
                 answer.raw.decode_content, answer.raw.auto_close = True, False
                 yield from read_stream(io.BufferedReader(answer.raw), self.name)
         except RequestFailed as error:

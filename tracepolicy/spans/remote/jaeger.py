@@ -75,7 +75,7 @@ def _ask(client: Client, service: str, window: Window, limit: int) -> str:
     start, end = (edge // _MICROSECOND for edge in window)
     # `raw` keeps the server from shifting spans to hide clock skew.
     query = {"service": service, "start": start, "end": end, "limit": limit, "raw": "true"}
-    return client.get("/api/traces", query).content.decode(errors="replace")
+    return client.get("/api/traces", query).decode(errors="replace")
 
 
 def _ask_v3(client: Client, service: str, window: Window, limit: int) -> str:
@@ -88,7 +88,7 @@ def _ask_v3(client: Client, service: str, window: Window, limit: int) -> str:
         if error.status == 404:  # how it says that nothing matched
             return ""
         raise
-    return answer.content.decode(errors="replace")
+    return answer.decode(errors="replace")
 
 
 def _documents(text: str) -> Iterator[dict[str, Any]]:

@@ -52,7 +52,7 @@ def _kind_at(origin: str) -> str:
     with TraceServer(origin, configured_headers()).connect() as client:
         for route, kind in _PROBES.items():
             try:
-                if client.get(route).content.lstrip().startswith((b"{", b"echo")):
+                if client.get(route).lstrip().startswith((b"{", b"echo")):
                     return kind
             except RequestFailed as error:
                 if error.status != 404:
