@@ -55,6 +55,7 @@ _EXPECTED = {
     "list_type": "a list",
     "tuple_type": "a list",
     "string_type": "text",
+    "path_type": "the path of a file or a folder",
     **dict.fromkeys(("date_type", "date_from_datetime_parsing", "date_from_datetime_inexact"), "a date: 2027-03-31"),
     **dict.fromkeys(("datetime_type", "datetime_from_date_parsing"), "a time: 2027-03-31T10:00:00Z"),
     "bool_type": "true or false",

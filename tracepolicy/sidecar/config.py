@@ -1,13 +1,14 @@
 """This module loads the sidecar's settings: from options, else the environment, else a file, else the defaults."""
 
 import ipaddress
+import os
 import re
 from collections.abc import Mapping as AnyMapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError
 from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
@@ -30,6 +31,19 @@ _PATHS = (
     "tls_cert",
     "tls_key",
 )
+_MAY_BE_NULL = (*_PATHS[2:], "log_format")
+_MAY_BE_BLANK = ("omit", "drift_services", "forward_headers")  # for these, blank is the default
+_EXAMPLES = {
+    "policy": "the path of a policy file, or a pack such as builtin:baseline",
+    "data": "the path of the store's folder, such as /var/lib/tracepolicy",
+    **dict.fromkeys(("otlp_http", "otlp_grpc"), "HOST:PORT or off"),
+    "listen": "HOST:PORT, such as 127.0.0.1:9464",
+    **dict.fromkeys(("settle", "max_wait", "retention", "drift_window", "drift_every"), "a duration, such as 15m"),
+    **dict.fromkeys(("retention_size", "max_request_size"), "a size, such as 500MB"),
+    "redact": "some of secrets, pii, accounts and emails, or none",
+    "allow_anonymous": "true or false",
+    **dict.fromkeys(("forward", "public_url"), "a URL"),
+}
 
 
 class Address(NamedTuple):
@@ -140,6 +154,21 @@ class Config(Model):
     public_url: PublicUrl = None
     targets: Targets = Field({}, repr=False)
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _has_the_right_shape(cls, value: Any, info: ValidationInfo) -> Any:
+        """Refuse, in words about the setting, a value that is empty or is not the one text that the setting takes."""
+        name = str(info.field_name)
+        what = _EXAMPLES.get(name, "the path of a file" if name in _PATHS else None)
+        is_blank = isinstance(value, str) and not value.strip()
+        if (value is None and name not in _MAY_BE_NULL) or (is_blank and name not in _MAY_BE_BLANK):
+            raise Mistake("wrong-type", f"`{name}` has no value", f"write {what or 'one'}, or leave the setting out")
+        is_path = isinstance(value, str | Path) and "\0" not in str(value)
+        if name in _PATHS and value is not None and not is_path and (name, type(value)) != ("policy", int):
+            hint = f"write {what}; put it in quotes if it looks like a number or a date"
+            raise Mistake("wrong-type", f"`{name}` is not a path", hint)
+        return value
+
 
 def load_config(path: Path | None = None, given: AnyMapping[str, tuple[str, Any]] | None = None) -> Config:
     """Return the settings in a file, overridden by those that are `given`. Raises `PolicyError` with every mistake.
@@ -152,8 +181,8 @@ def load_config(path: Path | None = None, given: AnyMapping[str, tuple[str, Any]
     if path and re.search(r"(?m)^\s*[^\s#]", text := read_text(path, str(path))):
         document = parse_yaml(text, str(path), diagnostics)
         for key in _PATHS:
-            if isinstance(value := document.get(key), str) and not value.startswith(BUILTIN):
-                document[key] = str(path.parent / Path(value).expanduser())
+            if isinstance(value := document.get(key), str) and value.strip() and not value.startswith(BUILTIN):
+                document[key] = str(path.parent / os.path.expanduser(value))  # noqa: PTH111 (keeps an unknown user)
     for key, (origin, value) in (given or {}).items():
         place = Place(origin, line=0, column=0)
         document[key], document.places[key], document.key_places[key] = value, place, place
