@@ -20,7 +20,7 @@ from tests.servers import free_port, wait_for
 from tests.sidecars import ANY_PORT, fetch, protobuf, serving, stored_rows
 from tests.support import SECOND, call, cli, request, span
 from tracepolicy.model.errors import PolicyError
-from tracepolicy.sidecar import app
+from tracepolicy.sidecar import app, logs, process
 from tracepolicy.sidecar.auth import StartError, tokens_of
 from tracepolicy.sidecar.config import Config, load_config
 from tracepolicy.sidecar.ingest.receivers import JSON, SERVICES
@@ -33,6 +33,7 @@ def settings_of(monkeypatch):
     def run(*arguments):
         taken = []
         monkeypatch.setattr(app, "serve", taken.append)
+        monkeypatch.setattr(process, "tune_process", lambda: None)
         result = cli("serve", *arguments)
         return taken[0] if result.exit_code == 0 else result.stderr
 
@@ -73,6 +74,26 @@ def test_every_mistake_is_named_with_its_place(tmp_path, monkeypatch, settings_o
     ):
         assert words in errors
     assert ("5 errors" in errors, "hunter2" in errors) == (True, False)
+
+
+@pytest.mark.parametrize("value", ["", '""', "[a, b]", "true", '"a\\0"'])
+def test_an_empty_or_wrongly_typed_setting_gets_a_hint_in_plain_words(tmp_path, value):
+    (file := tmp_path / "c.yaml").write_text("".join(f"{key}: {value}\n" for key in Config.model_fields))
+    with pytest.raises(PolicyError) as raised:
+        load_config(file)
+    said = str(raised.value)
+    assert "write the path of the store's folder" in said
+    assert "`redact`" in said
+    assert not re.search("<class|Input|`None`|``", said)
+
+
+def test_an_empty_data_option_is_a_mistake_and_other_empty_ones_are_named(settings_of, monkeypatch):
+    assert "--data: error[wrong-type]: `data` has no value" in settings_of("--data", "")
+    warnings = []
+    monkeypatch.setattr(logs, "configure", lambda _: None)
+    monkeypatch.setattr(logs, "warning", lambda _, settings: warnings.append(settings))
+    monkeypatch.setenv("TRACEPOLICY_FORWARD", "")
+    assert (settings_of("--settle", "").forward, warnings) == (None, ["--settle, TRACEPOLICY_FORWARD"])
 
 
 @pytest.mark.parametrize(("key", "kind"), [("otlp_http", "SEND"), ("otlp_grpc", "SEND"), ("listen", "READ")])

@@ -33,7 +33,7 @@ from tests.servers import free_port, library, running, wait_for
 from tests.sidecars import ANY_PORT, fetch, protobuf, serving, stored_rows
 from tests.support import call, cli, request, span
 from tracepolicy.sidecar.ingest import intake
-from tracepolicy.sidecar.ingest.receivers import _MESSAGES_AT_ONCE, JSON, PROTOBUF, RESPONSES, SERVICES
+from tracepolicy.sidecar.ingest.receivers import JSON, PROTOBUF, RESPONSES, SERVICES
 
 POLICY = "rules: [{id: never, when: {tool: wipe}, forbid: true}]"
 LARGEST = 6 << 20
@@ -53,8 +53,8 @@ def export(live, body, **options):
             return error.code().name
 
 
-def test_grpc_reads_few_messages_at_once_and_serves_all_in_the_end(live):
-    go_on, stalled = threading.Event(), [span() for _ in range(_MESSAGES_AT_ONCE)]
+def test_stalled_grpc_calls_hold_up_no_other_and_are_served_in_the_end(live):
+    go_on, stalled = threading.Event(), [span() for _ in range(20)]
 
     def late(each):
         go_on.wait()
@@ -64,12 +64,12 @@ def test_grpc_reads_few_messages_at_once_and_serves_all_in_the_end(live):
         send = channel.stream_unary(f"/{SERVICES['traces']}/Export")
         calls = [send.future(late(each)) for each in stalled]
         try:
-            wait_for(lambda: export(live, protobuf(request(span())), timeout=0.5) == "DEADLINE_EXCEEDED")
+            assert send.future(iter([protobuf(request(span()))]), timeout=25).code().name == "OK"
         finally:
             go_on.set()
         assert [each.code().name for each in calls] == ["OK"] * len(stalled)
         assert send.future(iter(())).code().name == "INVALID_ARGUMENT"
-    assert all(is_stored(live, each) for each in stalled)
+    assert {each["spanId"] for each in stalled} <= set(stored_rows(live.data)["span_id"])
 
 
 def is_stored(live, each):
@@ -204,7 +204,11 @@ def test_a_request_that_says_it_is_too_large_is_refused_unread(live):
 def test_grpc_takes_more_than_4_mib_and_refuses_as_the_specification_says(live):
     large = span(attributes={"text": "x" * (5 << 20)}, conversation="large", trace=77)
     assert not export(live, protobuf(request(large))).HasField("partial_success")
-    assert export(live, bytes(LARGEST + 1), compression=grpc.Compression.Gzip) == "RESOURCE_EXHAUSTED"
+    for compression in grpc.Compression:
+        assert export(live, bytes(LARGEST + 1), compression=compression) == "RESOURCE_EXHAUSTED"
+        sent = span(attributes={"text": "x" * 1000})
+        assert not export(live, protobuf(request(sent)), compression=compression).HasField("partial_success")
+        assert is_stored(live, sent)
     assert export(live, GOOD[:-3]) == "INVALID_ARGUMENT"
 
 
@@ -236,7 +240,7 @@ def held_up(live, monkeypatch):
 
 
 def waiting_requests(live):
-    return len(live.server._intake._waiting)
+    return len(live.server._intake._quick)
 
 
 def test_one_bad_request_costs_none_that_is_decoded_with_it(live, held_up):
@@ -258,11 +262,15 @@ def assert_retryable(live):
     assert live.get("/readyz").status == live.get("/healthz").status == 200
 
 
-def test_overload_is_retryable(live, held_up, monkeypatch):
-    monkeypatch.setattr(intake, "_MOST_WAITING_BYTES", 1)
+def test_overload_is_retryable_and_goes_to_the_service_that_causes_it(live, held_up, monkeypatch):
+    monkeypatch.setattr(intake, "_SENDER_SHARE", 1)
     held_up[0].submit(live.send, span())
     wait_for(lambda: waiting_requests(live))
     assert_retryable(live)
+    other = held_up[0].submit(live.send, span(), resource={"service.name": "other"})
+    wait_for(lambda: waiting_requests(live) == 2)
+    held_up[1].set()
+    other.result()
 
 
 def test_a_nearly_full_disk_is_retryable(live, monkeypatch):
@@ -276,7 +284,7 @@ def test_a_write_that_fails_is_retryable_and_the_retry_works(tmp_path):
         with live.server.store.reading() as database:
             database.execute("PRAGMA max_page_count = 1")  # SQLite now finds the disk full
         reply = live.post(json.dumps(request(sent)).encode())
-        assert (reply.status, reply.json["message"]) == (503, "the store cannot be written: database or disk is full")
+        assert (reply.status, "disk is full" in reply.json["message"]) == (503, True)
         with live.server.store.reading() as database:
             database.execute("PRAGMA max_page_count = 1000000")
         live.send(sent)

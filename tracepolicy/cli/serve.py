@@ -34,6 +34,8 @@ _SETTINGS = {
     "log_format": ("json|text", "[default: text on a terminal, else json]"),
 }
 _NOT_OPTIONS = ("forward_headers",)  # they may hold secrets, and other users can see a command line
+# An empty option or variable counts as not given, as templates expect. For these, the default would pass unnoticed.
+_NEVER_EMPTY = ("policy", "data")
 
 
 def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -64,13 +66,15 @@ def serve(config: Path | None, **options: Any) -> None:
       tracepolicy serve --policy policy.yaml --data data/
       OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:4318 python agent.py
     """
-    given = {}
+    given, empty = {}, []
     for name, value in (options | dict.fromkeys(_NOT_OPTIONS)).items():
-        variable = f"TRACEPOLICY_{name.upper()}"
-        if value:
-            given[name] = (f"--{name.replace('_', '-')}", ",".join(value) if isinstance(value, tuple) else value)
-        elif os.environ.get(variable):
-            given[name] = (variable, os.environ[variable])
+        variable, text = f"TRACEPOLICY_{name.upper()}", ",".join(value) if isinstance(value, tuple) and value else value
+        for origin, each in ((f"--{name.replace('_', '-')}", text), (variable, os.environ.get(variable))):
+            if each or (each == "" and name in _NEVER_EMPTY):
+                given[name] = (origin, each)
+                break
+            if each == "":
+                empty.append(origin)
 
     from tracepolicy.support.allocators import share_arenas
 
@@ -80,6 +84,11 @@ def serve(config: Path | None, **options: Any) -> None:
 
     settings = load_config(config, given)
 
-    from tracepolicy.sidecar import app
+    from tracepolicy.sidecar import app, logs
+    from tracepolicy.sidecar.process import tune_process
 
+    tune_process()
+    if empty:
+        logs.configure(settings.log_format)
+        logs.warning("these settings are empty, so they count as not given", settings=", ".join(empty))
     app.serve(settings)

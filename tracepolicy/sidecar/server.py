@@ -5,7 +5,8 @@ import ipaddress
 import os
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from functools import partial
 
 import grpc
 from aiohttp import web
@@ -19,7 +20,11 @@ from tracepolicy.sidecar.auth import StartError, tls_context, tokens_of
 from tracepolicy.sidecar.config import Address, Config
 from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.forward.forwarder import Forwarder
+from tracepolicy.sidecar.ingest.budget import Budget
+from tracepolicy.sidecar.ingest.grpc_connections import FILES_EACH, Relay
+from tracepolicy.sidecar.ingest.http_connections import ServerLog, serve_http, track_request
 from tracepolicy.sidecar.ingest.intake import Intake
+from tracepolicy.sidecar.ingest.listener import ConnectionMetrics, Listener
 from tracepolicy.sidecar.ingest.receivers import Receiver
 from tracepolicy.sidecar.policy_files import PolicyFiles
 from tracepolicy.sidecar.web.errors import failure
@@ -50,10 +55,12 @@ class Server:
             self.registry, self.redactor = self.sidecar.metrics.registry, self.sidecar.redactor
             self.on_findings = self.sidecar.on_findings
             self.addresses: dict[str, Address] = {}  # as bound, by the name of the setting
+            self.listeners: dict[str, Listener] = {}
             self.unguarded: list[str] = []  # prefixes of the paths that check tokens themselves
             self.app = web.Application(middlewares=[self._authenticate])
             self.app.add_routes([web.get("/metrics", self._metrics), *(web.get(path, self._probe) for path in _PROBES)])
             self._intake = Intake(self.sidecar)
+            self._connection_metrics = ConnectionMetrics(self.registry)
             self._threads = BackgroundThreads(self.sidecar, files)
             self._is_ready = False
         except BaseException:
@@ -85,19 +92,19 @@ class Server:
         config = self.config
         async with AsyncExitStack() as stack:
             stack.callback(self.store.close)
-            await self._serve_http(stack, "listen", self.app, config.listen)
+            await self._serve_http(stack, "listen", self.app, config.listen, Budget(config.max_request_size))
             forwarder = Forwarder(self.sidecar, config.forward) if config.forward else None
             if forwarder:
                 stack.push_async_callback(_finish, forwarder, asyncio.create_task(forwarder.run()))
             self._threads.start()
-            self._intake.thread.start()
+            self._intake.start()
             stack.push_async_callback(asyncio.to_thread, self._drain)
             on_kept = forwarder.wake if forwarder else lambda _: None
             receiver = Receiver(self._intake, self.send_token, config.max_request_size, on_kept)
             if config.otlp_http:
-                await self._serve_http(stack, "otlp_http", receiver.http_app(), config.otlp_http)
+                await self._serve_http(stack, "otlp_http", receiver.http_app(), config.otlp_http, receiver.budget)
             if config.otlp_grpc:
-                await self._serve_grpc(stack, receiver.grpc_server(), config.otlp_grpc)
+                await self._serve_grpc(stack, receiver, config.otlp_grpc)
             self._is_ready = True
             logs.info("ready", **self.addresses, data=config.data, policy=config.policy, hash=digest_of(self.policy))
             try:
@@ -106,29 +113,39 @@ class Server:
                 self._is_ready = False
                 logs.info("draining")
 
-    async def _serve_http(self, stack: AsyncExitStack, name: str, app: web.Application, address: Address) -> None:
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE)
+    async def _serve_http(
+        self, stack: AsyncExitStack, name: str, app: web.Application, address: Address, budget: Budget
+    ) -> None:
+        app.middlewares.insert(0, track_request)
+        runner = web.AppRunner(app, access_log=None, logger=ServerLog(), shutdown_timeout=_GRACE)
         await runner.setup()
+        listener = Listener(name, budget, partial(serve_http, runner, self._tls), self._connection_metrics)
+        stack.push_async_callback(listener.close)
         stack.push_async_callback(runner.cleanup)
+        self._listen(stack, listener, address)
+
+    async def _serve_grpc(self, stack: AsyncExitStack, receiver: Receiver, address: Address) -> None:
+        relay = Relay(stack.enter_context(ExitStack()))
+        server = receiver.grpc_server(relay)
+        if self.config.tls_cert and self.config.tls_key:
+            pair = (self.config.tls_key.read_bytes(), self.config.tls_cert.read_bytes())
+            server.add_secure_port(relay.target, grpc.ssl_server_credentials([pair]))
+        else:
+            server.add_insecure_port(relay.target)
+        await server.start()
+        listener = Listener("otlp_grpc", receiver.budget, relay.serve, self._connection_metrics, FILES_EACH)
+        stack.push_async_callback(listener.close)
+        stack.push_async_callback(server.stop, _GRACE)
+        self._listen(stack, listener, address, both_families=True)
+
+    def _listen(self, stack: AsyncExitStack, listener: Listener, address: Address, both_families: bool = False) -> None:
+        self.listeners[listener.name] = listener
+        stack.callback(listener.stop_listening)
         try:
-            await web.TCPSite(runner, *address, ssl_context=self._tls).start()
+            self.addresses[listener.name] = listener.listen(address, both_families=both_families)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise StartError(f"--{name.replace('_', '-')} {address}: {cause}") from error
-        self.addresses[name] = Address(address.host, runner.addresses[0][1])
-
-    async def _serve_grpc(self, stack: AsyncExitStack, server: grpc.aio.Server, address: Address) -> None:
-        try:
-            if self.config.tls_cert and self.config.tls_key:
-                pair = (self.config.tls_key.read_bytes(), self.config.tls_cert.read_bytes())
-                port = server.add_secure_port(str(address), grpc.ssl_server_credentials([pair]))
-            else:
-                port = server.add_insecure_port(str(address))
-        except RuntimeError as error:
-            raise StartError(f"--otlp-grpc {address}: the address is in use, or is not this machine's") from error
-        await server.start()
-        stack.push_async_callback(server.stop, _GRACE)
-        self.addresses["otlp_grpc"] = Address(address.host, port)
+            raise StartError(f"--{listener.name.replace('_', '-')} {address}: {cause}") from error
 
     def _drain(self) -> None:
         self._intake.close()
@@ -152,7 +169,7 @@ class Server:
 
         A full disk or a broken policy fails neither, because in a pod that would take the agent out of service.
         """
-        if self._is_ready and not (self._threads.is_judging and self._intake.thread.is_alive()):
+        if self._is_ready and not (self._threads.is_judging and self._intake.is_alive):
             return web.Response(status=503, text="a thread has died\n")
         if request.path == "/readyz" and not self._is_ready:
             return web.Response(status=503, text="starting or draining\n")

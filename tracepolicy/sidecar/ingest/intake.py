@@ -1,206 +1,243 @@
-"""This module decodes and stores OTLP requests, and acknowledges each only once it is on disk.
+"""This module schedules the storing of OTLP requests, so that no sender holds up another, and answers each request.
 
-One thread takes all the requests that wait and decodes and writes them together, since a small request alone costs as
-much as a large one.
+There are two lanes, each with a thread. The quick lane stores the small requests of all senders together. The slow lane
+has the large requests, and those of senders that proved slow to store, and gives each sender one step in turn.
 """
 
-import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Literal
 
 import polars as pl
 
-from tracepolicy.scan.detectors import mask
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.evaluate.loop import Sidecar
-from tracepolicy.sidecar.forward.request import relayed
-from tracepolicy.spans import reader
-from tracepolicy.spans.damage import Damage
-from tracepolicy.spans.json_pieces import document_pieces
-from tracepolicy.spans.pieces import Foreign, JsonPiece, ProtoPiece
-from tracepolicy.spans.table import Batch
+from tracepolicy.sidecar.ingest.answers import Receipt, Refusal
+from tracepolicy.sidecar.ingest.fair_queue import Export, FairQueue, Sender
+from tracepolicy.sidecar.ingest.storing import BATCH_BYTES, RECORDS, NotTogether, store_in_steps, store_together
+from tracepolicy.spans.splitting import SMALL_WEIGHT
+from tracepolicy.support.allocators import give_back
 from tracepolicy.support.durations import SECOND
 
-Reason = Literal["undecodable", "too_large", "unsupported", "unauthenticated", "overloaded", "storage"]
-RECORDS = {"traces": "span", "logs": "log"}  # by signal
+__all__ = ["RECORDS", "Intake"]
 
-_MOST_WAITING_BYTES = 32 << 20
-_BYTES_AT_ONCE = 4 << 20
-_LONGEST_GATHERING, _LONGEST_GAP = 0.1, 0.03  # seconds
-_FREE_DISK = 64 << 20  # left for judging and retention, which must write in order to free anything
-_LOG_INTERVAL = 10 * SECOND  # between two log lines about refusals for one reason
-
-
-class Refusal(Exception):
-    """The answer to a request of which nothing was kept. Its `reason` chooses the status that the sender gets."""
-
-    def __init__(self, reason: Reason, message: str) -> None:
-        super().__init__(mask(message)[:500])
-        self.reason = reason
-
-    @property
-    def may_retry(self) -> bool:
-        return self.reason in ("overloaded", "storage")
-
-
-@dataclass
-class Receipt:
-    """The answer to a request that is on disk, but for `rejected` records that were invalid for these `causes`."""
-
-    rejected: int = 0
-    causes: list[str] = field(default_factory=list)
-
-    def note(self, damage: Damage) -> None:
-        """Count the records that were rejected. Raises `Refusal` if the damage is not confined to known records."""
-        if damage.rejected is None:
-            raise Refusal("undecodable", damage.cause)
-        self.rejected += damage.rejected
-        self.causes.append(mask(damage.cause)[:300])
-
-
-@dataclass
-class _PendingExport:
-    signal: str
-    body: bytes
-    is_json: bool
-    answer: Future[Receipt] = field(default_factory=Future)
+_SENDER_SHARE = 16 << 20  # of the requests that wait; one more is taken if they have less
+_WEIGHT_AT_ONCE = 2 * SMALL_WEIGHT
+_LARGE_AT_ONCE = 3
+_SLOW_TURN = 0.15  # seconds of the thread's own CPU time
+_HIGH_PRESSURE, _LOW_PRESSURE = 0.5, 0.1
+_LONGEST_HOLD = 10.0  # seconds for which a request is held back before it is refused
+_LONGEST_GATHERING, _LONGEST_GAP, _RECHECK = 0.1, 0.03, 0.05  # seconds
+_MOST_SENDERS = 1000  # that are remembered as slow or as heavy
+_FAILURES = (Exception, pl.exceptions.PanicException)
+_STORAGE_ERRORS = (sqlite3.Error, OSError, MemoryError)
 
 
 class Intake:
-    """The queue of requests that wait to be written, and the thread that writes them."""
+    """The requests that wait to be stored, and the threads that store them."""
 
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar = sidecar
-        self._waiting: list[_PendingExport] = []
-        self._waiting_bytes = self._last_count = 0
+        self._quick, self._slow = FairQueue(), FairQueue()
+        self._slow_senders: set[Sender] = set()
+        self._stored = Counter[Sender]()  # bytes, since judging last had caught up
+        self._last_count = 0
         self._changed = threading.Condition()
         self._is_closing = False
-        self._last_logged: dict[str, int] = {}
-        self.thread = threading.Thread(target=self._run, name="intake", daemon=True)
+        self._threads = [
+            threading.Thread(target=self._run_quick_lane, name="intake", daemon=True),
+            threading.Thread(target=self._run_slow_lane, name="slow intake", daemon=True),
+        ]
 
-    def submit(self, signal: str, body: bytes, *, is_json: bool = False) -> Future[Receipt]:
-        """Queue a request, and return the future of its receipt. This call or the future may raise `Refusal`."""
-        with self._changed:
-            if self._is_closing:
-                raise Refusal("overloaded", "the sidecar is shutting down")
-            if self._waiting_bytes >= _MOST_WAITING_BYTES or self._sidecar.is_behind:
-                raise Refusal("overloaded", "spans are coming faster than they can be judged")
-            request = _PendingExport(signal, body, is_json)
-            request.answer.set_running_or_notify_cancel()  # so that it is stored even if its sender hangs up
-            self._waiting.append(request)
-            self._waiting_bytes += len(body)
-            self._changed.notify()
-        return request.answer
+    @property
+    def is_alive(self) -> bool:
+        return all(thread.is_alive() for thread in self._threads)
 
-    def note_refusal(self, refusal: Refusal) -> None:
-        """Count and log a refusal. After one that the sender will retry, findings wait longer for missing spans."""
-        now = self._sidecar.store.clock()
-        self._sidecar.metrics.refusals.labels(refusal.reason).inc()
-        if refusal.may_retry:
-            self._sidecar.last_refusal = now
-        if now - self._last_logged.get(refusal.reason, 0) >= _LOG_INTERVAL:
-            self._last_logged[refusal.reason] = now
-            logs.warning("a request was refused", reason=refusal.reason, cause=str(refusal))
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
 
     def close(self) -> None:
         """Answer the requests that wait, and take no more."""
         with self._changed:
             self._is_closing = True
-            self._changed.notify()
-        self.thread.join()
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
 
-    def _run(self) -> None:
-        while requests := self._take():
-            self._answer(requests)
-
-    def _take(self) -> list[_PendingExport]:
-        """Wait for requests, and return those to write together. The list is empty only once the intake is closing."""
+    def submit(self, signal: str, body: bytes, *, is_json: bool = False) -> Future[Receipt]:
+        """Queue a request, and return the future of its receipt. This call or the future may raise `Refusal`."""
+        export = Export(signal, body, is_json=is_json)
+        sender = export.sender
         with self._changed:
-            senders_overlap = self._last_count > 1 or bool(self._waiting)
-            self._changed.wait_for(lambda: self._waiting or self._is_closing)
-            # While senders overlap, a short wait for more spreads the fixed cost. A lone sender never waits.
-            end = time.monotonic() + _LONGEST_GATHERING
-            while senders_overlap and self._waiting_bytes < _BYTES_AT_ONCE and not self._is_closing:
-                if (left := end - time.monotonic()) <= 0 or not self._changed.wait(min(left, _LONGEST_GAP)):
-                    break
-            count = size = 0
-            while count < len(self._waiting) and size < _BYTES_AT_ONCE:
-                count, size = count + 1, size + len(self._waiting[count].body)
-            taken, self._waiting = self._waiting[:count], self._waiting[count:]
-            self._waiting_bytes, self._last_count = self._waiting_bytes - size, count
-        return taken
+            if self._is_closing:
+                raise Refusal("overloaded", "the sidecar is shutting down")
+            if self._sidecar.is_behind:
+                raise Refusal("overloaded", "spans are coming faster than they can be judged")
+            if self._quick.weight_of(sender) + self._slow.weight_of(sender) >= _SENDER_SHARE:
+                raise Refusal(
+                    "overloaded", "this service's requests come faster than they are stored", [sender.service]
+                )
+            is_slow = export.is_large or sender in self._slow_senders or sender.service in self._sidecar.services_behind
+            (self._slow if is_slow else self._quick).add(export)
+            self._changed.notify_all()
+        return export.answer
 
-    def _answer(self, requests: Sequence[_PendingExport]) -> None:
-        try:
-            receipts = self._keep(requests)
-        except (sqlite3.Error, OSError, MemoryError) as error:
-            for request in requests:
-                request.answer.set_exception(Refusal("storage", f"the store cannot be written: {error}"))
-        except (Exception, pl.exceptions.PanicException) as error:
-            if len(requests) > 1:  # halve them, to find the one at fault
-                self._answer(requests[: len(requests) // 2])
-                self._answer(requests[len(requests) // 2 :])
-            else:
-                requests[0].answer.set_exception(self._undecodable(error))
-        else:
-            for request, receipt in zip(requests, receipts, strict=True):
-                request.answer.set_result(receipt)
-
-    def _undecodable(self, error: BaseException) -> Refusal:
-        if isinstance(error, RecursionError):
-            error = Refusal("undecodable", "values are nested too deeply")
-        elif not isinstance(error, Refusal):
-            # Its text may quote the request, which has not been redacted.
-            error = Refusal("undecodable", f"it could not be decoded ({type(error).__name__})")
-        self.note_loss(error)
-        return error
+    def note_refusal(self, refusal: Refusal) -> None:
+        """Count and log a refusal. After one that the sender will retry, findings wait longer for missing spans."""
+        self._sidecar.metrics.refusals.labels(refusal.reason).inc()
+        if refusal.may_retry and refusal.services is None:
+            self._sidecar.last_refusal = self._sidecar.store.clock()
+        elif refusal.may_retry and refusal.services:
+            self._sidecar.hold_findings(refusal.services)
+        logs.warning("a request was refused", reason=refusal.reason, cause=str(refusal))
 
     def note_loss(self, refusal: Refusal) -> None:
         """Record in the store that spans were sent and lost, so that it does not pass for clean."""
         with suppress(sqlite3.Error):
             self._sidecar.store.note_problem("received requests", f"a request was refused as {refusal.reason}")
 
-    def _keep(self, requests: Sequence[_PendingExport]) -> list[Receipt]:
-        """Decode the requests, and store their rows and their copies for forwarding in one transaction."""
-        sidecar, receipts = self._sidecar, [Receipt() for _ in requests]
-        if shutil.disk_usage(sidecar.store.folder).free < _FREE_DISK:
-            raise OSError("the disk is nearly full")
-        pieces = [_pieces(request, str(at), receipts[at]) for at, request in enumerate(requests)]
-        batches = list(reader.decode([piece for each in pieces for piece in each]))
-        receipt_at = {piece.place: receipt for own, receipt in zip(pieces, receipts, strict=True) for piece in own}
-        for damage in (damage for batch in batches for damage in batch.damage):
-            receipt_at[damage.place].note(damage)
-        forwarded = [
-            (RECORDS[request.signal], relayed(RECORDS[request.signal], request.body, each, sidecar.redactor))
-            for request, each in zip(requests, pieces, strict=True)
-            if sidecar.config.forward
-        ]
-        rows = pl.concat([batch.rows for batch in batches or [Batch()]])
-        sidecar.accept(rows, [each for each in forwarded if each[1]])
-        for request, receipt in zip(requests, receipts, strict=True):
-            if receipt.rejected:
-                sidecar.metrics.rejected.labels(request.signal).inc(receipt.rejected)
-                with suppress(sqlite3.Error):
-                    sidecar.store.note_problem(f"received {request.signal}", "a request held invalid records")
-        return receipts
+    def _run_quick_lane(self) -> None:
+        while exports := self._next(self._quick, self._take_quick):
+            self._store_timed(exports)
+            del exports
 
+    def _run_slow_lane(self) -> None:
+        while exports := self._next(self._slow, self._take_slow):
+            if exports[0].is_large:
+                self._step(exports[0])
+            else:
+                self._store_timed(exports)
+            del exports
 
-def _pieces(request: _PendingExport, place: str, receipt: Receipt) -> list[ProtoPiece | JsonPiece]:
-    """Cut a request into pieces to decode. Their places begin with `place`, which no other request shares."""
-    if not request.is_json:
-        return [ProtoPiece(RECORDS[request.signal], request.body, place)]
-    pieces: list[ProtoPiece | JsonPiece] = []
-    for piece in document_pieces(request.body, place, 1):
-        if isinstance(piece, JsonPiece):
-            pieces.append(piece)
-        elif isinstance(piece, Damage):
-            receipt.note(piece)
+    def _next(self, queue: FairQueue, take: Callable[[], list[Export]]) -> list[Export]:
+        """Wait for a lane's next turn. It is empty only once the intake is closing and the lane has nothing left."""
+        with self._changed:
+            while True:
+                self._look_after(queue)
+                if exports := take():
+                    return exports
+                # The quick lane may yet pass a request on to the slow one.
+                if self._is_closing and (queue is self._quick or not self._threads[0].is_alive()):
+                    return []
+                self._changed.wait(_RECHECK if len(queue) or self._is_closing else None)
+
+    def _take_quick(self) -> list[Export]:
+        # While senders overlap, a short wait for more spreads the fixed cost. A lone sender never waits.
+        end, senders_overlap = time.monotonic() + _LONGEST_GATHERING, self._last_count > 1 or len(self._quick) > 1
+        while senders_overlap and 0 < self._quick.weight < _WEIGHT_AT_ONCE and not self._is_closing:
+            if (left := end - time.monotonic()) <= 0 or not self._changed.wait(min(left, _LONGEST_GAP)):
+                break
+        exports = self._quick.take(_WEIGHT_AT_ONCE, self._may_go)
+        self._last_count = len(exports) or self._last_count
+        return exports
+
+    def _take_slow(self) -> list[Export]:
+        heads = self._slow.heads()
+        may_begin = sum(each.steps is not None for each in heads) < _LARGE_AT_ONCE
+        for head in filter(self._may_go, heads):
+            if not head.is_large:
+                sender = head.sender
+                return self._slow.take(SMALL_WEIGHT, lambda each: each.sender == sender and not each.is_large)  # noqa: B023
+            if head.steps or may_begin:
+                self._slow.add(self._slow.pop(head.sender), first=True)  # it counts toward its sender's share
+                return [head]
+        return []
+
+    def _may_go(self, export: Export) -> bool:
+        """Tell whether a request may be stored now. While judging falls behind, the heaviest senders' have to wait."""
+        if self._is_closing or self._sidecar.pressure <= _HIGH_PRESSURE:
+            return True
+        is_heavy = self._stored[export.sender] >= max(BATCH_BYTES, max(self._stored.values(), default=0) / 2)
+        return not is_heavy and not (export.is_large and self._sidecar.is_behind)
+
+    def _look_after(self, queue: FairQueue) -> None:
+        """Refuse the requests that were held back for too long, and have findings wait for those that are late."""
+        now, late_after = time.monotonic(), max(1, self._sidecar.config.settle / SECOND / 2)
+        if self._sidecar.pressure < _LOW_PRESSURE or len(self._stored) > _MOST_SENDERS:
+            self._stored.clear()
+        if late := {each.sender.service for each in queue.heads() if now - each.came_at > late_after}:
+            self._sidecar.hold_findings(late)
+        for head in queue.heads():
+            if now - head.advanced_at > _LONGEST_HOLD and not self._may_go(head):
+                cause = "this service's spans are coming faster than they can be judged"
+                queue.pop(head.sender).finish(Refusal("overloaded", cause, [head.sender.service]))
+
+    def _store_timed(self, exports: Sequence[Export]) -> None:
+        """Store small requests. If that is slow, the heaviest sender takes the slow lane until it has a quick turn."""
+        weights = Counter[Sender]()
+        for export in exports:
+            weights[export.sender] += export.weight
+        started = time.thread_time()
+        self._store(exports)
+        is_slow, heaviest = time.thread_time() - started > _SLOW_TURN, max(weights, key=weights.__getitem__)
+        with self._changed:
+            if not is_slow:
+                self._slow_senders.discard(heaviest)
+                return
+            if len(self._slow_senders) >= _MOST_SENDERS:
+                self._slow_senders.clear()
+            self._slow_senders.add(heaviest)
+            while self._quick.weight_of(heaviest):
+                self._slow.add(self._quick.pop(heaviest))
+            self._changed.notify_all()
+
+    def _store(self, exports: Sequence[Export]) -> None:
+        try:
+            receipts, size = store_together(self._sidecar, exports)
+        except _FAILURES as error:
+            if len(exports) > 1 and not isinstance(error, _STORAGE_ERRORS):  # halve them, to find the one at fault
+                self._store(exports[: len(exports) // 2])
+                self._store(exports[len(exports) // 2 :])
+            elif isinstance(error, NotTogether):
+                with self._changed:
+                    exports[0].is_large = True
+                    self._slow.add(exports[0])
+                    self._changed.notify_all()
+            else:
+                for export in exports:
+                    export.finish(self._refusal_for(error))
         else:
-            raise Refusal("undecodable", piece.cause if isinstance(piece, Foreign) else "this is not JSON")
-    return pieces
+            total = sum(each.weight for each in exports)
+            for export, receipt in zip(exports, receipts, strict=True):
+                self._count(export, size * export.weight // total)
+                export.finish(receipt)
+
+    def _step(self, export: Export) -> None:
+        """Take one step with a large request, which stays first in its sender's queue until it is answered."""
+        export.steps = export.steps or store_in_steps(self._sidecar, export)
+        outcome: Receipt | Refusal | int
+        try:
+            outcome = next(export.steps)
+        except _FAILURES as error:
+            outcome = self._refusal_for(error)
+        export.advanced_at = time.monotonic()
+        if isinstance(outcome, int):
+            self._count(export, outcome)
+            return
+        with self._changed:
+            self._slow.pop(export.sender)
+        export.finish(outcome)
+        give_back()
+
+    def _count(self, export: Export, size: int) -> None:
+        with self._changed:
+            self._stored[export.sender] += size
+
+    def _refusal_for(self, error: BaseException) -> Refusal:
+        """Return a new refusal, since the error's traceback would keep all that was decoded in memory."""
+        if isinstance(error, _STORAGE_ERRORS):
+            refusal = Refusal("storage", f"the store cannot be written: {error}")
+        elif isinstance(error, Refusal):
+            refusal = Refusal(error.reason, str(error), error.services)
+        elif isinstance(error, RecursionError):
+            refusal = Refusal("undecodable", "values are nested too deeply")
+        else:  # its text may quote the request, which has not been redacted
+            refusal = Refusal("undecodable", f"it could not be decoded ({type(error).__name__})")
+        if not refusal.may_retry:
+            self.note_loss(refusal)
+        return refusal

@@ -1,15 +1,15 @@
 """This module receives OTLP over HTTP and gRPC, and gives each kind of refusal its status."""
 
 import asyncio
-import gzip
 import io
-import zlib
-from collections.abc import Callable
+import traceback
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
 import grpc
-import zstandard
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from google.protobuf import json_format
@@ -19,7 +19,14 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from tracepolicy.sidecar.auth import Token
-from tracepolicy.sidecar.ingest.intake import RECORDS, Intake, Reason, Refusal
+from tracepolicy.sidecar.ingest.answers import Reason, Refusal
+from tracepolicy.sidecar.ingest.budget import Budget, Reservation
+from tracepolicy.sidecar.ingest.fair_queue import service_named_in
+from tracepolicy.sidecar.ingest.grpc_connections import Relay
+from tracepolicy.sidecar.ingest.http_connections import connection_of
+from tracepolicy.sidecar.ingest.intake import RECORDS, Intake
+from tracepolicy.sidecar.ingest.listener import Connection
+from tracepolicy.sidecar.ingest.unpacking import Unpacker, check_size, encoding_of
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 SERVICES = {
@@ -43,7 +50,9 @@ _STATUSES: dict[Reason, tuple[int, grpc.StatusCode]] = {
 # The wait is short, because the Python SDK drops a batch rather than wait long.
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 _MOST_CALLS = 256  # on one connection
-_MESSAGES_AT_ONCE = 8  # on all connections; a count, since gRPC tells a message's size only once it has all of it
+_MOST_CALLS_BEING_READ = 1024  # on all connections
+_FRAMING_BYTES = 256  # with a 256th of a message's size, more than HTTP/2 and TLS add to it
+_ROOM_FOR_OTHERS = 32 << 20  # in the budget, beside a request of the largest size
 _READ_SECONDS = 30  # a sender who stalls for this long is refused, which frees the memory that it holds
 
 
@@ -55,63 +64,103 @@ class Receiver:
 
     def __init__(self, intake: Intake, token: Token, largest: int, on_kept: Callable[[str], None]) -> None:
         self._intake, self._token, self._largest, self._on_kept = intake, token, largest, on_kept
-        self._bytes_being_read = 0
-        self._reading_messages = asyncio.Semaphore(_MESSAGES_AT_ONCE)
-        self._unpacking = asyncio.Lock()  # one at a time, since each may swell to the limit
+        self.budget = Budget(largest + _ROOM_FOR_OTHERS)
+        self._unpacker = Unpacker(largest)
+        self._reading = Counter[Connection]()  # gRPC calls whose message has yet to arrive
 
     def http_app(self) -> web.Application:
         app = web.Application(handler_args={"auto_decompress": False})
         app.add_routes(web.post(f"/v1/{signal}", partial(self._post, signal)) for signal in SERVICES)
         return app
 
-    def grpc_server(self) -> grpc.aio.Server:
+    def grpc_server(self, relay: Relay) -> grpc.aio.Server:
         handlers = [
-            # On the wire this is the same as a unary call, but gRPC does not read the message until we ask for it.
+            # On the wire this is the same as a unary call, but we learn of it before its message has come.
             grpc.method_handlers_generic_handler(
-                service, {"Export": grpc.stream_unary_rpc_method_handler(partial(self._call, signal))}
+                service, {"Export": grpc.stream_unary_rpc_method_handler(partial(self._call, relay, signal))}
             )
             for signal, service in SERVICES.items()
         ]
         options = [
             ("grpc.max_receive_message_length", min(self._largest, 2**31 - 1)),
             ("grpc.max_concurrent_streams", _MOST_CALLS),
-            ("grpc.so_reuseport", 0),
+            ("grpc.per_message_decompression", 0),  # it would unpack any number of messages at once
         ]
         return grpc.aio.server(handlers=handlers, options=options)
+
+    def _note(self, refusal: Refusal) -> None:
+        self._intake.note_refusal(refusal)
+        # The frames hold the body, and are in a cycle that only the garbage collector would break.
+        traceback.clear_frames(refusal.__traceback__)
 
     def _check(self, authorization: str) -> None:
         if not self._token.admits_header(authorization):
             raise Refusal("unauthenticated", "send the header `Authorization: Bearer TOKEN`, with the send token")
 
-    async def _export(self, signal: str, body: bytes, *, is_json: bool = False) -> Any:
+    async def _export(self, signal: str, body: bytes, encoding: str, *, is_json: bool = False) -> Any:
         response = RESPONSES[signal]()
-        if signal in RECORDS and body:
+        if signal not in RECORDS or not body:
+            return response
+        unpacked = Reservation(self.budget)
+        try:
+            if encoding not in ("", "identity", "none"):
+                async with self._noting_loss(signal):
+                    body = await self._unpacker.unpack(body, encoding, unpacked)
+            if not body:
+                return response
             receipt = await asyncio.wrap_future(self._intake.submit(signal, body, is_json=is_json))
-            self._on_kept(signal)
-            if receipt.rejected:
-                counter = "rejected_spans" if signal == "traces" else "rejected_log_records"
-                setattr(response.partial_success, counter, receipt.rejected)
-                response.partial_success.error_message = "; ".join(receipt.causes[:10])
+        finally:
+            unpacked.release()
+        self._on_kept(signal)
+        if receipt.rejected:
+            counter = "rejected_spans" if signal == "traces" else "rejected_log_records"
+            setattr(response.partial_success, counter, receipt.rejected)
+            response.partial_success.error_message = "; ".join(receipt.causes)
         return response
 
-    async def _call(self, signal: str, _: object, context: Any) -> bytes:
+    @asynccontextmanager
+    async def _noting_loss(self, signal: str) -> AsyncIterator[None]:
         try:
-            self._check(dict(context.invocation_metadata()).get("authorization", ""))
-            return bytes((await self._export(signal, await self._message(context))).SerializeToString())
+            yield
         except Refusal as refusal:
-            self._intake.note_refusal(refusal)
-            await context.abort(_STATUSES[refusal.reason][1], str(refusal))
+            if signal in RECORDS and not refusal.may_retry:
+                await asyncio.to_thread(self._intake.note_loss, refusal)
             raise
 
-    async def _message(self, context: Any) -> bytes:
+    async def _call(self, relay: Relay, signal: str, _: object, context: Any) -> bytes:
+        connection = relay.connection_of(context.peer())
         try:
-            async with asyncio.timeout(_READ_SECONDS), self._reading_messages:
+            if not connection:
+                raise Refusal("overloaded", "the connection has closed", ())
+            self._check(dict(context.invocation_metadata()).get("authorization", ""))
+            connection.is_known = True
+            return await self._answer_call(signal, connection, context)
+        except Refusal as refusal:
+            self._note(refusal)
+            code, message = _STATUSES[refusal.reason][1], str(refusal)
+        finally:
+            if connection and connection not in self._reading:
+                connection.reservation.release()
+        await context.abort(code, message)
+        raise AssertionError("abort raises")
+
+    async def _answer_call(self, signal: str, connection: Connection, context: Any) -> bytes:
+        self._reading[connection] += 1
+        if self._reading.total() > _MOST_CALLS_BEING_READ:
+            max(self._reading, key=self._reading.__getitem__).close_for_memory()
+        try:
+            async with asyncio.timeout(_READ_SECONDS):
                 message = await context.read()
-        except TimeoutError as error:
-            raise Refusal("overloaded", "the request did not arrive whole in time") from error
+        except TimeoutError:
+            raise Refusal("overloaded", "the request did not arrive whole in time", ()) from None
+        finally:
+            self._reading[connection] -= 1
+            if not self._reading[connection]:
+                del self._reading[connection]
         if not isinstance(message, bytes):
             raise Refusal("undecodable", "the call ended with no whole message")
-        return message
+        with connection.in_work(len(message) + _FRAMING_BYTES + len(message) // 256):
+            return bytes((await self._export(signal, message, encoding_of(message))).SerializeToString())
 
     async def _post(self, signal: str, request: web.Request) -> web.Response:
         is_json, status = request.content_type == JSON, 200
@@ -119,9 +168,10 @@ class Receiver:
             self._check(request.headers.get("Authorization", ""))
             if request.content_type not in (JSON, PROTOBUF, "application/protobuf"):
                 raise Refusal("unsupported", f"the Content-Type must be {PROTOBUF} or {JSON}")
-            answer = await self._export(signal, await self._body(signal, request), is_json=is_json)
+            encoding = request.headers.get("Content-Encoding", "").strip().lower()
+            answer = await self._export(signal, await self._body(signal, request), encoding, is_json=is_json)
         except Refusal as refusal:
-            self._intake.note_refusal(refusal)
+            self._note(refusal)
             status, code = _STATUSES[refusal.reason]
             answer = Status(code=code.value[0], message=str(refusal))
         body = json_format.MessageToJson(answer, indent=None).encode() if is_json else answer.SerializeToString()
@@ -130,76 +180,25 @@ class Receiver:
         )
 
     async def _body(self, signal: str, request: web.Request) -> bytes:
-        chunks, size = [], 0
+        connection, body = connection_of(request), io.BytesIO()
         try:
-            self._check_size(request.content_length or 0)
-            async with asyncio.timeout(_READ_SECONDS):
-                async for chunk in request.content.iter_any():
-                    chunks.append(chunk)
-                    size += len(chunk)
-                    self._bytes_being_read += len(chunk)
-                    self._check_size(size)
-                    if self._bytes_being_read > max(2 * self._largest, 64 << 20):
-                        raise Refusal("overloaded", "too many large requests at once")
-            body, encoding = b"".join(chunks), request.headers.get("Content-Encoding", "").strip().lower()
-            if body and signal in RECORDS and encoding not in ("", "identity", "none"):
-                async with self._unpacking:
-                    body = await asyncio.to_thread(_unpacked, body, encoding, self._largest + 1)
-                self._check_size(len(body))
-            return body
-        except (TimeoutError, ConnectionError) as error:
-            raise Refusal("overloaded", "the request did not arrive whole in time") from error
-        except (web.RequestPayloadError, HttpProcessingError) as error:
-            raise Refusal("undecodable", "the body's chunks are damaged") from error
-        except Refusal as refusal:
-            if signal in RECORDS and not refusal.may_retry:
-                await asyncio.to_thread(self._intake.note_loss, refusal)
-            raise
+            async with self._noting_loss(signal), asyncio.timeout(_READ_SECONDS) as timeout:
+                check_size(request.content_length or 0, self._largest)
+                with connection.uploading(request.content_length, partial(_expire, timeout)):
+                    async for chunk in request.content.iter_any():
+                        check_size(body.tell() + len(chunk), self._largest)
+                        body.write(chunk)
+            return body.getvalue()
+        except (TimeoutError, ConnectionError):
+            is_plain = body.tell() and "Content-Encoding" not in request.headers
+            services = [service_named_in(body.getvalue())] if is_plain else []
+            raise Refusal("overloaded", "the request arrived too slowly, or beside too many others", services) from None
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise Refusal("undecodable", "the body's chunks are damaged") from None
         finally:
-            self._bytes_being_read -= size
-
-    def _check_size(self, size: int) -> None:
-        if size > self._largest:
-            raise Refusal("too_large", f"a request may have {self._largest:,} bytes, also after decompression")
+            body.close()
 
 
-def _unpacked(body: bytes, encoding: str, most: int) -> bytes:
-    """Decompress a body, and stop once there are `most` bytes."""
-    try:
-        if encoding in ("gzip", "x-gzip"):
-            with gzip.GzipFile(fileobj=io.BytesIO(body)) as stream:
-                return _read(stream, most)
-        if encoding in ("deflate", "zlib"):
-            inflater = zlib.decompressobj()
-            plain = inflater.decompress(body, most)
-            if len(plain) < most and not inflater.eof:
-                raise EOFError
-            return plain
-        if encoding == "zstd":
-            return _unzstd(body, most)
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
-        raise Refusal("undecodable", f"the body is not whole, valid {encoding}") from error
-    raise Refusal("unsupported", "the Content-Encoding must be gzip, zstd, deflate or none")
-
-
-def _read(stream: Any, most: int) -> bytes:
-    plain = bytearray()
-    while len(plain) < most and (chunk := stream.read(1 << 20)):
-        plain += chunk
-    return bytes(plain)
-
-
-def _unzstd(body: bytes, most: int) -> bytes:
-    """Decompress zstd in two passes.
-
-    The stream reader can stop at a size but takes a cut frame for a whole one, so the second pass checks the frames'
-    ends.
-    """
-    plain = _read(zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True), most)
-    while body and len(plain) < most:
-        frame = zstandard.ZstdDecompressor().decompressobj()
-        frame.decompress(body)
-        if not frame.eof:
-            raise EOFError
-        body = frame.unused_data
-    return plain
+def _expire(timeout: asyncio.Timeout) -> None:
+    if not timeout.expired():
+        timeout.reschedule(0)
