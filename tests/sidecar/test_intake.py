@@ -129,7 +129,7 @@ def test_a_sender_in_the_slow_lane_holds_up_no_other(live, monkeypatch, cause):
 @pytest.mark.parametrize("count", [1, 30])
 def test_a_service_that_is_behind_is_refused_alone_and_holds_only_its_own_findings(live, monkeypatch, count):
     sidecar, held = live.server.sidecar, set()
-    monkeypatch.setattr(Sidecar, "services_behind", frozenset(["behind"]))
+    monkeypatch.setattr(Sidecar, "services_behind", property(lambda _: {"behind"}, lambda *_: None), raising=False)
     monkeypatch.setattr(sidecar, "hold_findings", held.update)
     last_refusal = sidecar.last_refusal
     assert live.post(protobuf(of("behind", *bulky(count))), PROTOBUF).status == 503

@@ -136,7 +136,8 @@ def test_blank_lines_keep_their_numbers(tmp_path):
 def test_a_text_that_parquet_keeps_once_is_not_expanded_for_all_rows_at_once(tmp_path, use_dictionary):
     rows = span_rows(span())[[0] * 100].with_columns(name=pl.lit("x" * (1 << 20)))
     pq.write_table(rows.to_arrow(), tmp_path / "traces", use_dictionary=use_dictionary, write_batch_size=1)
-    sizes = [len(batch.rows) for batch in read_batches(find_sources([tmp_path / "traces"]))]
+    batches = read_batches(find_sources([tmp_path / "traces"]))
+    sizes = [len(batch.rows) for batch in batches if not batch.problems or pytest.fail(str(batch.problems))]
     assert (sum(sizes), max(sizes) <= 32) == (100, True)
 
 

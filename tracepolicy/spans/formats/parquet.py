@@ -74,7 +74,7 @@ def _rows_a_batch(stream: IO[bytes], group: Any) -> int:
 def _bounded(batch: Any) -> Iterator[Any]:
     """Halve a batch until each part is small once its dictionaries are expanded."""
     size = sum(map(_expanded_size, batch.columns))
-    if size > 4 * _BATCH_BYTES and len(batch) > 1:
+    if size > min(4 * _BATCH_BYTES, largest_record()) and len(batch) > 1:
         yield from _bounded(batch.take(np.arange(len(batch) // 2)))  # a slice of a list would keep all its items
         yield from _bounded(batch.take(np.arange(len(batch) // 2, len(batch))))
     elif size > largest_record():
