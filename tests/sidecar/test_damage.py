@@ -242,6 +242,16 @@ def test_repair_waits_for_no_sidecar_and_touches_nothing_that_is_not_its_to_mend
     assert contents(tmp_path) == before
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+def test_a_repair_by_root_leaves_the_store_to_its_owner(data):
+    damaged.remove_database(data)
+    (data / KEY).write_text("")
+    for path in (data, *data.rglob("*")):
+        os.chown(path, 10001, 10001)
+    repaired(data)
+    assert {path.stat().st_uid for path in data.rglob("*")} == {10001}
+
+
 @pytest.mark.parametrize(
     "change", ["body = substr(body, 1, 50) || zeroblob(50)", "time_ns = 'noon'", "episode = CAST(x'ff' AS TEXT)"]
 )

@@ -4,10 +4,11 @@ A sound database is mended in one transaction. A damaged one is never written: i
 takes its place only once it is whole.
 """
 
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.store import inspection, layout, migrations, reserve, unlisted
 from tracepolicy.store.connections import connect, drafting
 from tracepolicy.store.damage import explained
-from tracepolicy.store.layout import DATABASE, READERS_LOCK, REPAIRED_DATABASE, SPANS, StoreBusy
+from tracepolicy.store.layout import DAMAGED, DATABASE, READERS_LOCK, REPAIRED_DATABASE, SPANS, StoreBusy
 from tracepolicy.store.recovery import salvage
 from tracepolicy.store.recovery.aside import Aside
 from tracepolicy.store.recovery.checking import Checked, examine
@@ -68,8 +69,18 @@ def _alone(folder: Path, on_wait: Callable[[str], None]) -> Iterator[None]:
             while not (held := layout.lock(folder / READERS_LOCK)):
                 time.sleep(_POLL_SECONDS)
         stack.enter_context(held)
+        stack.callback(_hand_back, folder)
         stack.enter_context(stack.enter_context(closing(WriteLock(folder))).held())
         yield
+
+
+def _hand_back(folder: Path) -> None:
+    """Give the folder's owner what root has made in it, or the sidecar could not write the repaired store."""
+    owner = folder.stat()
+    for path in [*folder.iterdir(), *(folder / DAMAGED).glob("*")] if os.geteuid() == 0 != owner.st_uid else ():
+        if path.lstat().st_uid == 0 and path.name != "lost+found":
+            with suppress(OSError):
+                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
 def _mend_in_place(folder: Path, aside: Aside) -> Reconciled:
