@@ -14,7 +14,7 @@ from tests.support import call, cli
 from tracepolicy.auditing.audit import audit_traces, traces_of
 from tracepolicy.model.decisions import Drift
 from tracepolicy.sidecar.notify import routing
-from tracepolicy.store import notifications
+from tracepolicy.store import old_pages
 from tracepolicy.triggers import would_fire
 
 DAY = 86_400
@@ -333,7 +333,8 @@ def test_retention_drops_the_record_but_a_version_stays_bad(tmp_path):
         sidecar.deliver(5)
         sidecar.deliver(5)
         with sidecar.store.transaction() as database:
-            notifications.expire(database, sidecar.now)
+            while old_pages.drop_quiet(database, sidecar.now, 0) or old_pages.drop_hits(database, sidecar.now, 0):
+                pass
             tables = ("trigger_hits", "trigger_pages", "trigger_members", "decision_findings", "deliveries")
             assert [database.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in tables] == [0] * 5
             assert database.execute("SELECT count(*) FROM change_requests").fetchone() == (1,)

@@ -1,4 +1,4 @@
-"""The data folder: who may write it, how it is read, compacted and expired, and what `forget` leaves."""
+"""The data folder: who may write it, how it is read, merged and expired."""
 
 import json
 import random
@@ -8,12 +8,12 @@ from contextlib import closing
 from pathlib import Path
 
 import polars as pl
+import pyarrow.parquet
 import pytest
 
-from tests.servers import wait_for
-from tests.sidecars import Stepped, everything_on_disk, serving, stored_rows
+from tests.sidecars import Stepped, serving, stored_rows
 from tests.support import call, cli, decision, span, span_rows
-from tracepolicy.store import history, segments
+from tracepolicy.store import merging, segments
 from tracepolicy.store.dictionary_encoded import DictionaryEncoded
 from tracepolicy.store.importing import add_rows
 from tracepolicy.store.layout import DATABASE, StoreError
@@ -112,7 +112,7 @@ def test_a_store_of_format_1_is_read_and_carried_on(tmp_path):
 
 
 def test_an_episode_that_resumes_after_days_is_judged_with_its_history(tmp_path, monkeypatch):
-    monkeypatch.setattr(segments, "_ROW_GROUP", 4)
+    monkeypatch.setattr(segments, "ROW_GROUP_MEMORY", 4000)
     with Stepped(tmp_path, POLICY) as live:
         live.send(*(decision("refund", {"n": n}, trace=n, conversation=f"c{n}") for n in range(1, 30)))
         live.wait(DAY)
@@ -139,6 +139,37 @@ def test_compaction_merges_files_and_a_reader_keeps_those_it_has(tmp_path):
     assert span_ids(tmp_path) == [each["spanId"] for each in spans]
 
 
+def test_a_merge_takes_one_part_in_a_turn_and_loses_nothing_to_a_restart(tmp_path, monkeypatch):
+    spans = [span(attributes={"text": "x" * 3000}, trace=n % 3 + 1) for n in range(8)]
+    with Stepped(tmp_path, POLICY) as live:
+        for each in spans:
+            live.accept(each)
+            live.restart(cleanly=True)
+        monkeypatch.setattr(merging, "PART_MEMORY", 9000)
+        reads, read_file = [], merging.read_file
+        monkeypatch.setattr(merging, "read_file", lambda path: reads.append(path) or read_file(path))
+        live.sidecar.step()
+        assert len(reads) == 2
+        live.restart()
+        live.wait(0)
+        (merged,) = tmp_path.glob("spans/*")
+    assert span_ids(tmp_path) == [each["spanId"] for each in spans]
+    assert sorted(segments.read_file(merged, [f"{1:032x}"])["span_id"]) == [each["spanId"] for each in spans[::3]]
+
+
+def test_one_trace_is_read_from_a_file_of_large_rows_without_the_others(tmp_path, monkeypatch):
+    spans = [span(attributes={"text": "x" * (100_000 if n > 500 else 1)}, trace=n) for n in range(1, 601)]
+    rows = segments.with_trace_keys(span_rows(*spans)).with_columns(batch=pl.lit(1, pl.Int64))
+    path = tmp_path / segments.write_file(tmp_path, rows, (1, 1), (0, 0)).name
+    assert segments.read_file(path).equals(rows)
+    decoded, read = [], pyarrow.parquet.ParquetFile.read_row_group
+    monkeypatch.setattr(
+        pyarrow.parquet.ParquetFile, "read_row_group", lambda *a, **k: decoded.append(read(*a, **k)) or decoded[-1]
+    )
+    assert segments.read_file(path, [f"{550:032x}"]).equals(rows[549])
+    assert sum(group.nbytes for group in decoded) < 2_500_000
+
+
 def test_retention_goes_by_arrival_and_takes_everything_with_it(tmp_path):
     with Stepped(tmp_path, POLICY, retention="7d") as live:
         live.send(refund("old", 1))
@@ -158,12 +189,12 @@ def test_retention_goes_by_arrival_and_takes_everything_with_it(tmp_path):
 def test_retention_by_size_drops_the_oldest(tmp_path):
     noise = random.Random(0)
     spans = [span(attributes={"text": noise.randbytes(200_000).hex()}, trace=n) for n in range(1, 9)]
-    with Stepped(tmp_path, POLICY, retention_size="1MB") as live:
+    with Stepped(tmp_path, POLICY, retention_size="1MB", redact=[]) as live:
         for each in spans:
             live.accept(each)
             live.wait(301)
             live.wait(1)
-        assert history.size_of(live.store) <= 10**6
+        assert live.metric("store_bytes") <= 10**6
     kept = span_ids(tmp_path)
     assert 2 <= len(kept) <= 4
     assert kept == [each["spanId"] for each in spans[-len(kept) :]]
@@ -191,8 +222,7 @@ def test_a_damaged_file_is_reported_and_costs_only_its_own_episodes(tmp_path):
         live.wait(60)
         assert "new" in live.findings()["episode"]
         assert len(list(tmp_path.glob("spans/*"))) < 5, "the others are still merged"
-    assert "error: nothing was deleted" in cli("forget", tmp_path, "--episode", "c1").stderr
-    assert any("could not be judged" in each["cause"] for each in reported("findings", tmp_path)[1]["errors"])
+    assert any("cannot be read" in each["cause"] for each in reported("findings", tmp_path)[1]["errors"])
     assert any("cannot be read" in each["cause"] for each in reported("audit", tmp_path)[1]["errors"])
 
 
@@ -210,48 +240,3 @@ def test_an_id_may_hold_any_character(tmp_path):
     with Stepped(tmp_path, POLICY) as live:
         live.send(decision("refund", {}, conversation=name))
         assert live.send(call("refund", {}, conversation=name, trace=2)) == []
-
-
-def three_users():
-    roots = [span("root", {"user.id": name[:3]}, trace=n, conversation=name) for n, name in enumerate(NAMES, 1)]
-    return [*roots, *(refund(name, 0, parent=root) for name, root in zip(NAMES, roots, strict=True))]
-
-
-NAMES = ("ann-first", "ann-second", "bob-first", "cyd-first")
-
-
-def test_forget_through_a_running_sidecar_leaves_no_byte(tmp_path, receiver):
-    receiver.status = 503
-    policy = POLICY[:-1] + ", {id: few, limit: {of: calls, max: 9, per: user}}]"
-    spans = three_users()
-    with serving(tmp_path, policy) as live:
-        live.send(*spans[:5])
-    with serving(tmp_path, policy, forward=receiver.url) as live:
-        live.send(*spans[5:])
-        assert len(live.judged()) == 4
-        assert cli("audit", live.data).exit_code == 3  # which fills the cache of events
-        assert (
-            "Would delete 4 records in 2 traces, and 2 findings"
-            in cli("forget", live.data, "--user", "ann", "--dry-run").stdout
-        )
-        assert b"order of ann" in everything_on_disk(live.data)
-        result = cli("forget", live.data, "--user", "ann", "--episode", "bob-first")
-        assert (result.exit_code, result.stdout.count("episode")) == (0, 3)
-        left = everything_on_disk(live.data)
-        assert [name for name in NAMES if name.encode() in left] == ["cyd-first"]
-        live.send(span(conversation="ann-first", parent=spans[0]))
-        assert live.judged()["episode"].to_list() == ["cyd-first"]
-        receiver.status = 200
-        wait_for(lambda: receiver.taken)
-    assert b"order of cyd" in receiver.taken[0][2]
-    assert b"order of ann" not in receiver.taken[0][2]
-
-
-def test_forget_with_no_sidecar_finds_even_what_was_never_judged(tmp_path):
-    with Store(tmp_path) as store:
-        add_rows(store, [span_rows(*three_users())])
-    result = cli("forget", tmp_path, "--user", "ann", "--user", "nobody")
-    assert (result.exit_code, result.stderr) == (1, "warning: the store holds nothing of `nobody`\n")
-    left = everything_on_disk(tmp_path)
-    assert [name for name in NAMES if name.encode() in left] == ["bob-first", "cyd-first"]
-    assert cli("forget", tmp_path).exit_code == 2

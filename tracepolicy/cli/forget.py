@@ -1,6 +1,8 @@
 """`tracepolicy forget` deletes an episode's or a user's data from a store."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,18 +10,22 @@ from tracepolicy.cli.common import print_lines, warn
 from tracepolicy.cli.options import store_argument
 from tracepolicy.model.text import counted, printable
 
+if TYPE_CHECKING:
+    from tracepolicy.store.erasure import Erased
+
 
 @click.command(short_help="Delete an episode's or a user's data from a store.")
 @click.option("--episode", "episodes", metavar="ID", multiple=True, help="Delete this episode. May be repeated.")
-@click.option("--user", "users", metavar="ID", multiple=True, help="Delete this user's episodes. May be repeated.")
+@click.option("--user", "users", metavar="ID", multiple=True, help="Delete this user's data. May be repeated.")
 @click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
 @store_argument
 @click.pass_context
 def forget(ctx: click.Context, episodes: tuple[str, ...], users: tuple[str, ...], dry_run: bool, store: Path) -> None:
     """Delete the spans and findings of some episodes from a data folder, whether or not the sidecar is running.
 
-    A trace goes whole, so another episode that shares one loses that trace too. The command returns once the data
-    is off the disk, and exits with 1 if the store did not know one of the ids.
+    A user's episodes go whole. From one that other users share, only that user's records go. The command returns
+    once the data is off the disk. It exits with 1 if the store did not know one of the ids, and with 2 if a damaged
+    file may still hold some of the data.
 
     \b
     Example:
@@ -28,12 +34,34 @@ def forget(ctx: click.Context, episodes: tuple[str, ...], users: tuple[str, ...]
     if not episodes and not users:
         raise click.UsageError("say what to delete, with --episode or --user")
 
-    from tracepolicy.store import erasure
+    from tracepolicy.store import damage, erasure, layout
 
     erased = erasure.forget(store, erasure.ErasureRequest(list(episodes), list(users), dry_run), warn)
-    amounts = (counted(erased.records, "record"), counted(erased.traces, "trace"), counted(erased.findings, "finding"))
-    head = "{} {} in {}, and {}".format("Would delete" if dry_run else "Deleted", *amounts)
-    print_lines([head, *(f"  episode {printable(episode)}" for episode in erased.episodes)])
+    print_lines(list(_report(erased, dry_run=dry_run)))
     for name in erased.unmatched:
         warn(f"warning: the store holds nothing of `{name}`")
-    ctx.exit(1 if erased.unmatched else 0)
+    for name in erased.missing:
+        warn(f"warning: {store / layout.SPANS / name} is missing, and any copy of it may hold some of this data")
+    for name in erased.damaged:
+        warn(
+            f"error: {store / layout.SPANS / name} cannot be read, and may still hold some of this data; "
+            f"{damage.remedy(store)}, and then run this command again"
+        )
+    if aside := layout.kept_aside(store):
+        warn(f"warning: {aside} has damaged files that `store repair` kept, which may hold this data; delete them")
+    ctx.exit(2 if erased.damaged else 1 if erased.unmatched else 0)
+
+
+def _report(erased: "Erased", *, dry_run: bool) -> Iterator[str]:
+    amounts = (counted(erased.records, "record"), counted(erased.traces, "trace"), counted(erased.findings, "finding"))
+    yield "{} {} in {}, and {}".format("Would delete" if dry_run else "Deleted", *amounts)
+    shared = set(erased.shared)
+    for episode in erased.episodes:
+        yield f"  episode {printable(episode)}{' (shared: the rest of it stays)' if episode in shared else ''}"
+    if erased.forwarded:
+        yield f"  {counted(erased.forwarded, 'record')} that waited to be forwarded"
+    if erased.unowned:
+        yield (
+            f"Kept among other users' records: {counted(erased.unowned, 'record')} with no user. "
+            "To delete a shared episode for everyone, give --episode."
+        )

@@ -1,91 +1,147 @@
-"""This module decides when the sidecar flushes, compacts, expires and erases what is in its store."""
+"""This module decides when the sidecar flushes, merges, expires and erases what is in its store."""
 
 import gc
 import sqlite3
+import time
+from typing import get_args
+
+from prometheus_client import Counter
 
 from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.metrics import Metrics
-from tracepolicy.store import erasure, forwards, history, index
+from tracepolicy.store import erasure, history, index
+from tracepolicy.store.merging import PART_MEMORY, Merge, next_merge
 from tracepolicy.store.recent import Recent
+from tracepolicy.store.retention import PROBLEMS, Dropped, Retention
+from tracepolicy.store.segments import Segment
 from tracepolicy.store.writer import Store
 from tracepolicy.support.allocators import give_back
 from tracepolicy.support.durations import SECOND
 
-_FILE_SIZE = history.FILE_MEMORY * 2 // 3  # in memory
 _FLUSH_BATCHES = 500  # a reader pays for each batch in the tail
 _FLUSH_AGE = 300 * SECOND
+_LONGEST_FILE = 86_400 * SECOND
 _RECENT_MEMORY = 48 << 20
 _RECENT_AGE = 600 * SECOND
 _TIDY_EVERY = 10 * SECOND
+_TURN_SECONDS = 0.04  # of CPU time, after which no further step begins
+_UNSENT = {*PROBLEMS, "forwards", "updates"}
 
 
 class Maintenance:
-    """The store's upkeep. It runs in the thread that judges, so that no file goes while it is being read."""
+    """The store's upkeep. It runs in the thread that judges, so that no file goes while it is being read.
+
+    Pages wait for it meanwhile, so it works in short steps, and takes turns with the rounds.
+    """
 
     def __init__(
         self, store: Store, reader: sqlite3.Connection, config: Config, metrics: Metrics, redactor: StorageRedactor
     ) -> None:
         self._store, self._reader, self._metrics, self._redactor = store, reader, metrics, redactor
-        self._retention = history.Retention(config.retention, config.retention_size)
+        self._retention = Retention(store, config.retention, config.retention_size, self.flush, self._note_drop)
+        # A file expires whole, so none may cover much of the retention.
+        self._longest_file = min(_LONGEST_FILE, config.retention // 10)
         self.recent = Recent(reader, store.folder, store.clock())
-        self._next_tidy = 0
+        self._merge: Merge | None = None
+        self._may_merge = self._must_sweep = True
+        self._next_tidy, self._last_turn = 0, time.thread_time()
+        self._dropped = Counter(
+            "tracepolicy_retention_dropped", "What retention has dropped.", ["what"], registry=metrics.registry
+        )
+        for what in get_args(Dropped):
+            self._dropped.labels(what)
 
     def has_erasures(self) -> bool:
         return erasure.has_requests(self._store)
 
     def erase(self) -> None:
         """Carry out what `forget` has asked for. The caller keeps new spans out meanwhile."""
+        self._merge = None
         try:
             erasure.serve_requests(self._store, self._redactor)
         finally:
             self.recent = Recent(self._reader, self._store.folder, self._store.clock())
         erasure.finish_requests(self._store)
 
-    def run(self) -> None:
-        """Do whatever is due."""
-        now, recent = self._store.clock(), self.recent
-        oldest = index.tail_since(self._reader) or now
-        if recent.last - recent.flushed >= _FLUSH_BATCHES or now - oldest > min(_FLUSH_AGE, self._retention.age // 10):
-            self.flush()
-        self.flush(down_to=min(_FILE_SIZE, self._retention.size))
-        recent.trim(_RECENT_MEMORY, now - _RECENT_AGE)
-        if not now < self._next_tidy <= now + _TIDY_EVERY:
-            self._next_tidy = now + _TIDY_EVERY
-            self._tidy()
+    def run(self) -> bool:
+        """Do some of what is due, and return whether more may be.
 
-    def flush(self, down_to: int = 0) -> None:
-        """Move the tail into files, until at most `down_to` bytes of it are left."""
+        A turn may take as long as the round before it did, so that the store cannot grow faster than it is cut back.
+        """
+        started = time.thread_time()
+        until = started + max(_TURN_SECONDS, (started - self._last_turn) / 2)
+        try:
+            has_flushed = self._flush_if_due()
+        finally:  # on a full disk a flush fails, and retention may be the cure
+            while (has_more := self._retention.step()) and time.thread_time() < until:
+                pass
+            self._report()
+            self._tidy()
+        # A merge only saves readers time, so it takes the turns in which nothing else was to do.
+        has_more = has_more or has_flushed or self._merge_some()
+        self._last_turn = time.thread_time()
+        return has_more
+
+    def _flush_if_due(self) -> bool:
+        now, recent = self._store.clock(), self.recent
+        waited = now - (index.tail_since(self._reader) or now)
+        is_due = recent.last - recent.flushed >= _FLUSH_BATCHES or waited > min(_FLUSH_AGE, self._longest_file)
+        has_flushed = self.flush(down_to=0 if is_due else min(PART_MEMORY, self._retention.share))
+        recent.trim(_RECENT_MEMORY, now - _RECENT_AGE)
+        return has_flushed
+
+    def flush(self, down_to: int = 0) -> bool:
+        """Move the tail into files, until at most `down_to` bytes of it are left. Returns whether any was moved."""
+        flushed = self.recent.flushed
         while self.recent.unflushed_size > down_to:
-            rows = self.recent.unflushed(_FILE_SIZE)
+            rows = self.recent.unflushed(min(PART_MEMORY, max(1, self._retention.share)))
             history.flush(self._store, rows)
-            self.recent.flushed, self._next_tidy = rows["batch"][-1], 0
+            self.recent.flushed, self._may_merge = rows["batch"][-1], True
+        return self.recent.flushed != flushed
+
+    def _merge_some(self) -> bool:
+        """Take a step of a merge, and return whether one was due."""
+        if self._may_merge and not self._merge:
+            self._merge = next_merge(self._store, self._longest_file, self._retention.share)
+            self._may_merge = self._merge is not None
+        if not (merge := self._merge):
+            return False
+        self._merge = None  # should the step fail, the merge begins anew
+        if merge.step():
+            self._merge = merge
+        else:
+            self._must_sweep = True
+        return True
+
+    def _note_drop(self, file: Segment) -> None:
+        self.recent.drop_through(file.last_batch)
+        self._must_sweep = True
+
+    def _report(self) -> None:
+        if not (dropped := self._retention.dropped):
+            return
+        for what, count in dropped.items():
+            self._dropped.labels(what).inc(count)
+        self._metrics.forwarded.labels("dropped").inc(dropped["forwards"])
+        counts = {str(what): count for what, count in dropped.items()}
+        if dropped.keys() & _UNSENT:
+            logs.warning("retention dropped what was still to be judged, forwarded or delivered", **counts)
+        else:
+            logs.info("retention dropped old data", **counts)
+        dropped.clear()
 
     def _tidy(self) -> None:
-        """Expire or merge one file, so that judging goes on between them, and free what is no longer used."""
-        store, retention = self._store, self._retention
-        if expired := history.expire(store, retention):
-            self.recent.drop_through(expired.last_batch)
-        if expired or self._expire_forwards() or history.compact(store, retention):
-            self._next_tidy = 0
-        store.catch_up()
-        history.sweep(store)
-        gc.collect(1)  # a few objects in a cycle may hold much memory, and Python counts only the objects
-        give_back()
-        self._metrics.store_size.set(history.size_of(store))
-
-    def _expire_forwards(self) -> bool:
-        """Drop old requests that were never forwarded, and return whether there were any.
-
-        For size they go only after all history, since they have reached no other place yet.
-        """
-        with self._store.transaction() as database:
-            if forwards.waiting_since(database) is None:
-                return False
-            is_full = not index.has_files(database) and history.size_of(self._store) > self._retention.size
-            dropped = forwards.expire(database, self._store.clock() - (0 if is_full else self._retention.age))
-        if dropped:
-            self._metrics.forwarded.labels("dropped").inc(dropped)
-            logs.warning("retention dropped requests that were never forwarded", count=dropped)
-        return bool(dropped)
+        """Free the files and the memory that are no longer used, and measure the store."""
+        now = self._store.clock()
+        if is_due := not now < self._next_tidy <= now + _TIDY_EVERY:
+            self._next_tidy = now + _TIDY_EVERY
+        if is_due or self._must_sweep:
+            self._must_sweep = not history.sweep(self._store)
+        if is_due:
+            self._store.catch_up()
+            self._retention.cache.refresh()
+            gc.collect(1)  # a few objects in a cycle may hold much memory, and Python counts only the objects
+            give_back()
+        self._metrics.store_size.set(self._retention.size())

@@ -25,7 +25,7 @@ GROUP_MEMORY = 1 << 20  # about 1,500 lines of 200 characters
 MOST_GROUPS_SEARCHED = 500  # for a line's first copy, among those whose times overlap its batch's
 _PREFIX = "lines-"
 _DIGEST = np.dtype("<u4")
-_IS_GROUP = f"(trace_key GLOB '{_PREFIX}*' OR trace_key = '{PLAIN_LINES}')"
+IS_GROUP = f"(trace_key GLOB '{_PREFIX}*' OR trace_key = '{PLAIN_LINES}')"
 IN_A_GROUP = pl.col("trace_key").str.starts_with(_PREFIX) | (pl.col("trace_key") == PLAIN_LINES)
 
 Digests = NDArray[np.uint32]
@@ -126,7 +126,7 @@ def linked_records(events: Events) -> pl.DataFrame:
 
 def groups(database: sqlite3.Connection, users: Collection[str] | None = None) -> set[str]:
     """Return the keys of all groups, or of those that may have a line of one of these users."""
-    query = f"SELECT trace_key, users FROM traces LEFT JOIN log_lines USING (trace_key) WHERE {_IS_GROUP}"
+    query = f"SELECT trace_key, users FROM traces LEFT JOIN log_lines USING (trace_key) WHERE {IS_GROUP}"
     wanted = _digests(users or ())
     return {
         key

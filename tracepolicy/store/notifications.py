@@ -110,28 +110,3 @@ def _without(decision: Decision, gone: Collection[str], quoted: Collection[str])
         summary = summary.replace(message, _ERASED)
     kept = tuple(finding for finding in decision.findings if finding.id not in gone)
     return msgspec.json.encode(replace(decision, summary=summary, findings=kept))
-
-
-def expire(database: sqlite3.Connection, before: int) -> None:
-    """Drop pages that have been quiet since `before` and have nothing left to deliver."""
-    query = """
-        SELECT page FROM decisions GROUP BY page HAVING max(time_ns) < ?
-        EXCEPT SELECT page FROM deliveries WHERE due_ns NOT NULL
-        EXCEPT SELECT page FROM trigger_pages WHERE kind = 'drift' AND is_open"""
-    if old := [page for (page,) in database.execute(query, [before])]:
-        decisions = f"SELECT number FROM decisions WHERE page IN {EACH}"
-        database.execute(f"DELETE FROM decision_findings WHERE decision IN ({decisions})", [listed(old)])
-        for table in ("deliveries", "decisions", "trigger_members", "trigger_pages"):
-            database.execute(f"DELETE FROM {table} WHERE page IN {EACH}", [listed(old)])
-        # One request whose page still blames it is enough to keep a release known as bad.
-        database.execute(
-            f"""DELETE FROM change_requests WHERE page IN {EACH} AND (target, release, page) NOT IN (
-                SELECT target, release, max(page) FROM change_requests JOIN trigger_blames USING (page, release)
-                GROUP BY target, release)""",
-            [listed(old)],
-        )
-        unused = "(page, release) NOT IN (SELECT page, release FROM change_requests)"
-        database.execute(f"DELETE FROM trigger_blames WHERE page IN {EACH} AND {unused}", [listed(old)])
-    database.execute(
-        "DELETE FROM trigger_hits WHERE time_ns < ? AND finding NOT IN (SELECT finding FROM trigger_members)", [before]
-    )

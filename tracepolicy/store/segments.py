@@ -1,7 +1,6 @@
 """This module writes and reads stored span rows: as Arrow IPC in the tail, and as Parquet files in history."""
 
 import hashlib
-import secrets
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,13 +15,16 @@ from tracepolicy.events.records import Records
 from tracepolicy.policy import Policy
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.sql.ipc import pack, unpack
+from tracepolicy.store import file_names
+from tracepolicy.store.row_sizes import row_sizes
 from tracepolicy.support.files import sync
 
 STORED = pl.Schema({**SCHEMA, "trace_key": pl.String(), "batch": pl.Int64()})
-UNREADABLE = (OSError, ValueError, pl.exceptions.PolarsError)  # what `read_file` raises for a damaged file
+# What `read_file` raises for a lost or damaged file.
+UNREADABLE = (OSError, ValueError, pa.ArrowNotImplementedError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
 # On disk, `trace_key` keeps the name that format 1 gave it: files never change, and people query all of them at once.
 _KEY_ON_DISK = "strand"
-_ROW_GROUP = 8192  # what must be decoded to fetch one trace
+ROW_GROUP_MEMORY = 2 << 20  # what must be decoded to fetch one trace
 
 
 @dataclass(frozen=True)
@@ -92,18 +94,52 @@ def _conformed(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.select(name if name in rows else pl.lit(None, kind).alias(name) for name, kind in STORED.items())
 
 
+class FileWriter:
+    """A Parquet file that is put together in memory, part by part. Each part is sorted by trace."""
+
+    def __init__(self) -> None:
+        import pyarrow.parquet
+
+        self._content, self._count, self._memory = pa.BufferOutputStream(), 0, 0
+        self._writer = pyarrow.parquet.ParquetWriter(
+            self._content,
+            _as_on_disk(no_rows()).schema,
+            compression="zstd",
+            compression_level=1,
+            write_statistics=[_KEY_ON_DISK, "trace_id", "record", "start", "end"],
+        )
+
+    def add(self, rows: pl.DataFrame) -> None:
+        ordered = rows.sort("trace_key", maintain_order=True)
+        sizes, start = row_sizes(ordered), 0
+        for length in ((sizes.cum_sum() - sizes) // ROW_GROUP_MEMORY).rle().struct["len"]:
+            self._writer.write_table(_as_on_disk(ordered.slice(start, length)))
+            start += length
+        self._count, self._memory = self._count + len(rows), self._memory + memory_of(rows)
+
+    def finish(self, folder: Path, batches: tuple[int, int], arrivals: tuple[int, int]) -> Segment:
+        """Write the file. It is durable on return, but no part of the store until it is listed in `files`."""
+        self._writer.close()
+        content, draft = self._content.getvalue(), file_names.draft_in(folder)
+        try:
+            draft.write_bytes(content)
+            sync(draft)
+            path = draft.rename(folder / file_names.name_for(draft, batches[0]))
+            sync(folder)
+        finally:
+            draft.unlink(missing_ok=True)
+        return Segment(*batches, path.name, *arrivals, self._count, len(content), self._memory)
+
+
+def _as_on_disk(rows: pl.DataFrame) -> pa.Table:
+    named = rows.select(STORED.names()).rename({"trace_key": _KEY_ON_DISK})
+    return named.to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
 def write_file(folder: Path, rows: pl.DataFrame, batches: tuple[int, int], arrivals: tuple[int, int]) -> Segment:
-    """Write a Parquet file. It is durable on return, but no part of the store until it is listed in `files`."""
-    path = folder / f"{batches[0]:012}-{secrets.token_hex(4)}.parquet"
-    try:
-        ordered = rows.sort("trace_key", maintain_order=True).rename({"trace_key": _KEY_ON_DISK})
-        ordered.write_parquet(path, compression="zstd", compression_level=1, row_group_size=_ROW_GROUP)
-        sync(path)
-        sync(folder)
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
-    return Segment(*batches, path.name, *arrivals, len(rows), path.stat().st_size, memory_of(rows))
+    """Write these rows as `FileWriter.finish` does."""
+    (writer := FileWriter()).add(rows)
+    return writer.finish(folder, batches, arrivals)
 
 
 def memory_of(rows: pl.DataFrame) -> int:
@@ -115,7 +151,7 @@ def memory_of(rows: pl.DataFrame) -> int:
 def read_file(path: Path, traces: Collection[str] | None = None) -> pl.DataFrame:
     """Read all of a file, or only some traces, for which only their row groups are decoded."""
     if traces is None:
-        return _conformed(pl.read_parquet(path, glob=False, hive_partitioning=False))
+        return _conformed(pl.read_parquet(file_names.read_verified(path)))
     import pyarrow.parquet
 
     wanted, parts = sorted(traces), [no_rows()]

@@ -1,0 +1,11 @@
+"""These modules delete what a store holds of some episodes or users, for `tracepolicy forget`.
+
+`requests` takes a request to whichever process writes the store, `selection` chooses the records, with `owners` for
+the traces that are shared, and `deletion` takes them out of the files, the tables and the forwarding queue, with
+the findings that `quoting` finds.
+"""
+
+from tracepolicy.store.erasure.deletion import Erased
+from tracepolicy.store.erasure.requests import ErasureRequest, finish_requests, forget, has_requests, serve_requests
+
+__all__ = ["Erased", "ErasureRequest", "finish_requests", "forget", "has_requests", "serve_requests"]
