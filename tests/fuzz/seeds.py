@@ -5,6 +5,7 @@ import io
 import json
 import tarfile
 import zipfile
+from functools import partial
 
 import polars as pl
 import yaml
@@ -12,6 +13,7 @@ import zstandard
 
 from tests import encodings
 from tests.captured import named, requests_of
+from tests.fuzz.texts import TEXTS
 from tests.support import ROOT, call, decision, model, request, span, span_rows
 
 # In every name and value of the seeds. It must never be seen in SQL.
@@ -161,9 +163,14 @@ def policies():
             yield json.dumps(document | {"rules": [rule]}, default=str).encode()
 
 
+def encoded(texts):
+    return [text.encode() for text in texts]
+
+
 SEEDS = {
     "traces": lambda: [*trace_files(), *framework_captures()],
     "policy": lambda: list(policies()),
     "expression": lambda: [line.encode() for line in EXPRESSIONS.strip().splitlines()],
     "destination": lambda: [text.encode() for text in DESTINATIONS],
+    **{name: partial(encoded, texts) for name, texts in TEXTS.items()},
 }

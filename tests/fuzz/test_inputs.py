@@ -30,6 +30,7 @@ def test_the_sample_policy_runs_and_keeps_its_names_out_of_sql():
     assert targets.policy(seeds.POLICY.encode(), one_in=1)
 
 
-def test_the_seeds_of_destinations():
-    for seed in seeds.SEEDS["destination"]():
-        targets.destination(seed)
+@pytest.mark.parametrize("target", targets.TEXTS, ids=lambda target: target.__name__)
+def test_the_seeds_of_texts(target):
+    for seed in seeds.SEEDS[target.__name__]()[: 2 if target is targets.judging else None]:
+        target(seed)

@@ -12,7 +12,7 @@ from tracepolicy.events.dialects.langchain import tool_message
 from tracepolicy.events.transcripts.turns import as_arguments, pick
 from tracepolicy.model.content import Content, canonical, decode_json, encode_json, parse
 from tracepolicy.model.masks import QUOTED_MASKS
-from tracepolicy.sql.frames import numbered
+from tracepolicy.sql.frames import in_batches, numbered
 from tracepolicy.support import cutoffs
 
 _ENVELOPE_KEYS = ["tool_call_id", "isError", "is_error"]
@@ -98,6 +98,13 @@ def _columns(
 
     Plain JSON objects, and results in prose, are converted in bulk. Everything else goes through `read`.
     """
+    batches = [_batch_columns(batch, name, special, read, inputs) for batch in in_batches(facts, name)]
+    return pl.concat(batches, rechunk=True) if len(batches) > 1 else batches[0]
+
+
+def _batch_columns(
+    facts: pl.DataFrame, name: str, special: pl.Expr, read: Callable[..., tuple[Any, ...]], inputs: list[pl.Expr]
+) -> pl.DataFrame:
     text = pl.col(name)
     sorts = facts.select(
         pl.when(text.str.starts_with("{") & ~special).then(text),

@@ -7,6 +7,8 @@ from tracepolicy.events.build import Build
 from tracepolicy.events.tree import NONE, Mask, Rows, Tree, mask_of
 
 _SUPPLIED = ("call_id", "args_digest", "error", "decision", "user", "tenant", "agent")
+# A record is tied to so many of the calls around it. With no limit, a chain of n calls would make n² pairs.
+DEEPEST_CALL = 32
 _ORDER = ("start_ns", "end_ns", "span_id")
 
 
@@ -15,17 +17,15 @@ def fold_calls(build: Build) -> None:
     facts, tree = build.facts, build.records.tree
     is_call = mask_of(facts["kind"] == "call")
     folds_into = _folds_into(facts, is_call, tree.above(is_call))
-    outermost = Tree(folds_into).nearest(folds_into == NONE)
+    folds = Tree(folds_into)
+    outermost = folds.nearest(folds_into == NONE)
     nearest = tree.nearest(is_call)
     build.facts = facts = facts.with_columns(call=pl.Series(np.where(nearest == NONE, NONE, outermost[nearest])))
     is_inner = folds_into != NONE
     if not is_inner.any():
         return
     members = np.flatnonzero(is_inner | np.isin(np.arange(len(facts)), folds_into))
-    depth = np.zeros(len(members), np.int64)
-    at = folds_into[members]
-    while (at != NONE).any():
-        depth, at = depth + (at != NONE), np.where(at == NONE, NONE, folds_into[at])
+    depth = folds.depths()[members]
     merged = facts[members].with_columns(depth=depth).sort("depth").group_by("call").agg(_merged(facts))
     facts = facts.update(merged.rename({"call": "row"}), on="row", include_nulls=True)
     build.facts = facts.with_columns(kind=pl.when(~pl.Series(is_inner)).then("kind"))
@@ -128,12 +128,15 @@ def fold_sibling_models(build: Build) -> None:
 
 
 def calls_above(facts: pl.DataFrame, tree: Tree, rows: pl.Series) -> pl.DataFrame:
-    """Return every call that each of these rows runs under: `row`, `call`, and `depth`, from 0 for the nearest."""
+    """Return the calls that each of these rows runs under: `row`, `call`, and `depth`, from 0 for the nearest.
+
+    The last has the depth `DEEPEST_CALL`.
+    """
     at_or_above = np.append(facts["call"].to_numpy(), NONE)
     asking = rows.to_numpy()
     call = at_or_above[tree.parents[asking]]
     found: list[pl.DataFrame] = []
-    while (call != NONE).any():
+    while (call != NONE).any() and len(found) <= DEEPEST_CALL:
         asking, call = asking[call != NONE], call[call != NONE]
         found.append(pl.DataFrame({"row": asking, "call": call}).with_columns(depth=pl.lit(len(found), pl.Int64)))
         call = at_or_above[tree.parents[call]]

@@ -36,9 +36,10 @@ def suspects_of(build: Build) -> pl.DataFrame:
 
 def definitions_of(build: Build) -> pl.DataFrame:
     records, episodes = build.records, build.facts["episode"]
-    columns = (records.column(f"attribute\t{key}") for key in records.keys if DEFINITION_KEYS.search(key))
-    found = [pl.DataFrame({"episode": episodes, "text": texts}).drop_nulls().unique() for texts in columns]
-    return pl.concat([DEFINITIONS.to_frame(), *found])
+    if not (keys := list(filter(DEFINITION_KEYS.search, records.keys))):
+        return DEFINITIONS.to_frame()
+    found = records.entries(keys)
+    return pl.DataFrame({"episode": episodes.gather(found["row"]), "text": found["value"]}).drop_nulls().unique()
 
 
 def _sources(build: Build) -> pl.Series:

@@ -17,7 +17,7 @@ Role = Literal["type", "tool", "args", "result", "call_id", "call"]  # a `call` 
 
 # A value of a `type` attribute, and a span's name, that say that a tool ran. Polars and Python read both alike.
 TOOL_TYPE = (
-    r'(?i)^"?(\w+[._:-])*?(tool|(tool|function)[ ._:-]?(call|use|run|execution|invocation|invoke)'
+    r'(?i)^"?(\w+[.:-])*(\w+_)?(tool|(tool|function)[ ._:-]?(call|use|run|execution|invocation|invoke)'
     r'|(call|execute|invoke|run)[ ._:-]?tool)"?$'
 )
 TOOL_SPAN = (

@@ -28,8 +28,10 @@ def with_moved_content(rows: pl.DataFrame) -> pl.DataFrame:
         return rows
     spans = rows.select(*_IDS, "record", "end", "attributes", row=pl.int_range(pl.len())).filter(record="span")
     # A log record has its span's end as its time, which tells apart two spans that share an id.
-    pairs = spans.join(logs, on=_IDS).sort((pl.col("end") - pl.col("start")).abs(), "body")
-    pairs = pairs.unique([*_IDS, "start", "body"], keep="first", maintain_order=True).unique("row", keep="first")
+    pairs = logs.sort("start").join_asof(
+        spans.sort("end"), left_on="start", right_on="end", by=_IDS, strategy="nearest", check_sortedness=False
+    )
+    pairs = pairs.drop_nulls("row").sort((pl.col("end") - pl.col("start")).abs(), "body").unique("row", keep="first")
     restored = [_restored(*each) for each in pairs.select("attributes", "body").iter_rows()]
     places = pl.int_range(len(rows), eager=True).scatter(pairs["row"], range(len(rows), len(rows) + len(pairs)))
     both = pl.concat([rows["attributes"], pl.Series(restored, dtype=rows["attributes"].dtype)])

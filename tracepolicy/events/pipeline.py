@@ -18,7 +18,7 @@ from tracepolicy.events.collecting import (
 from tracepolicy.events.contents import add_args_keys, parse_contents
 from tracepolicy.events.episodes import assign_episodes, episode_ids, keep_wanted_episodes, mark_incomplete_episodes
 from tracepolicy.events.facts import attach_attributes, read_facts, read_field
-from tracepolicy.events.folding import calls_above, fold_calls, fold_models, fold_sibling_models
+from tracepolicy.events.folding import DEEPEST_CALL, calls_above, fold_calls, fold_models, fold_sibling_models
 from tracepolicy.events.inputs import DEFINITIONS, INPUTS, SUSPECTS, definitions_of, inputs_of, suspects_of
 from tracepolicy.events.needs import Needs
 from tracepolicy.events.phases import join_phases
@@ -32,6 +32,7 @@ from tracepolicy.events.transcripts.missing_arguments import fill_missing_argume
 from tracepolicy.events.transcripts.proposals import link_proposals, relink_proposals
 from tracepolicy.events.transcripts.tool_output import screen_messages
 from tracepolicy.events.transcripts.unaccounted import list_unaccounted_proposals
+from tracepolicy.events.tree import mask_of
 from tracepolicy.policy import Policy
 from tracepolicy.spans.table import SCHEMA as SPANS
 
@@ -85,7 +86,7 @@ class Events:
     table: pl.DataFrame  # in order; `seq` is the row number
     # The calls that each approval runs under: `seq`, `call` (a seq) and `depth`.
     ancestors: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_ANCESTORS))
-    # The HTTP requests made under each call: `seq` and `url`.
+    # The HTTP requests made under each call: `seq` and `url`, which is null for those too far below it.
     requests: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema={"seq": pl.Int64, "url": pl.String}))
     horizon: int = 0  # the latest end of a span that is not in the future
     spans: int = 0
@@ -179,4 +180,10 @@ def _requests(events: pl.DataFrame, facts: pl.DataFrame, records: Records) -> pl
     """Return the URL of each HTTP request with the `seq` of each call that it was made in."""
     clients = facts.select("row", "url").drop_nulls()
     own = clients.join(events.select("row", "seq").filter(events["kind"] == "call"), on="row").select("seq", "url")
-    return pl.concat([own, _under_calls(events, facts, records, clients).select(seq="call", url="url")]).unique()
+    under = _under_calls(events, facts, records, clients)
+    found = [own, under.select(seq="call", url="url")]
+    if len(deepest := under["call"].filter(under["depth"] == DEEPEST_CALL)):
+        is_further = records.tree.is_above(mask_of(facts["row"].is_in(events["row"].gather(deepest).implode())))
+        further = (events["kind"] == "call") & pl.Series(is_further).gather(events["row"])
+        found.append(events.select("seq", url=pl.lit(None, pl.String)).filter(further))
+    return pl.concat(found).unique()

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tracepolicy.events.moved_content import with_moved_content
-from tracepolicy.events.tree import NONE, Rows, Tree, take
+from tracepolicy.events.tree import NONE, Rows, Tree, mask_of, take
+from tracepolicy.sql.frames import no_values
 from tracepolicy.support import cutoffs
 
 _IDS = ("trace_id", "span_id")
@@ -90,14 +91,35 @@ class Records:
         at[attached["owner"].to_numpy()] = attached["row"].to_numpy()
         return take(values, at)
 
-    def _entries(self, keys: Sequence[str]) -> pl.DataFrame:
+    def first_of(
+        self, keys: Sequence[str], rows: Rows, read: Callable[[pl.Series], pl.Series] | None = None
+    ) -> pl.Series:
+        """Return for each of these rows the value of the first of these attributes that it has.
+
+        `read` changes the values first, and one that it makes null does not count.
+        """
+        if not keys:
+            return no_values(len(rows), pl.String())
+        ranks, places = np.full(len(self.keys), NONE), np.full(len(self), NONE)
+        ranks[[self.keys[key] for key in keys]] = np.arange(len(keys))
+        places[rows] = np.arange(len(rows))
+        found = np.flatnonzero((ranks != NONE)[self._codes])
+        found = found[places[self._owners[found]] != NONE]
+        found = found[np.argsort(-ranks[self._codes[found]], kind="stable")]  # the last to be written stays
+        values = read(self._values[found]) if read else self._values[found]
+        at, present = np.full(len(rows), NONE), np.flatnonzero(mask_of(values.is_not_null()))
+        at[places[self._owners[found[present]]]] = present
+        return take(values, at)
+
+    def entries(self, keys: Sequence[str]) -> pl.DataFrame:
+        """Return the `row`, `key` and `value` of each attribute that has one of these keys."""
         found = np.flatnonzero(np.isin(self._codes, [self.keys[key] for key in keys]))
         names = pl.Series(list(self.keys), dtype=pl.String).gather(self._codes[found])
         return pl.DataFrame({"row": self._owners[found].astype(np.int64), "key": names, "value": self._values[found]})
 
     def _flattened(self, prefix: str) -> pl.Series | None:
         keys = [key for key in self.keys if key.startswith(prefix)]
-        return self._packed(self._entries(keys).with_columns(pl.col("key").str.strip_prefix(prefix))) if keys else None
+        return self._packed(self.entries(keys).with_columns(pl.col("key").str.strip_prefix(prefix))) if keys else None
 
     def _events(self, *names: str) -> pl.Series | None:
         """Return several events of each span, as if their attributes had been flattened onto it."""
@@ -113,7 +135,7 @@ class Records:
         bodies = attached.select(
             "row", key=pl.lit("body"), value=self.rows["body"].gather(attached["row"])
         ).drop_nulls()
-        entries = attached.join(pl.concat([own, bodies, self._entries(keys)]), on="row", maintain_order="left_right")
+        entries = attached.join(pl.concat([own, bodies, self.entries(keys)]), on="row", maintain_order="left_right")
         return self._packed(entries.select(row="owner", key=pl.format("{}.{}", "n", "key"), value="value"))
 
     def _packed(self, entries: pl.DataFrame) -> pl.Series:
@@ -165,12 +187,20 @@ def _parents(rows: pl.DataFrame) -> Rows:
     children = numbered.select(
         "row", "trace_id", "span_start", span_id=pl.when(is_span).then("parent_id").otherwise("span_id")
     )
-    pairs = children.join(spans, on=_IDS).select("row", "parent", "span_start", "parent_start").collect(engine=engine)
+    if rows.select(pl.struct(_IDS).filter(is_span).hash().is_duplicated().any()).item():
+        pairs = _with_nearest_holder(children.drop_nulls(_IDS).collect(engine=engine), spans.collect(engine=engine))
+    else:
+        pairs = children.join(spans, on=_IDS).select("row", "parent").collect(engine=engine)
     parents = np.full(len(rows), NONE)
     parents[pairs["row"].to_numpy()] = pairs["parent"].to_numpy()
-    if (parents != NONE).sum() < len(pairs):
-        # A span id was used twice: the parent is the last of its holders to start before the child.
-        lead = pl.col("span_start") - pl.col("parent_start")
-        pairs = pairs.sort(lead < 0, lead.abs()).unique("row", keep="first", maintain_order=True)
-        parents[pairs["row"].to_numpy()] = pairs["parent"].to_numpy()
     return parents
+
+
+def _with_nearest_holder(children: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """Where a span id was used twice, the parent is the last of its holders to start before the child, or the first."""
+    spans = spans.sort("parent_start")
+    before = children.sort("span_start").join_asof(
+        spans, left_on="span_start", right_on="parent_start", by=_IDS, check_sortedness=False
+    )
+    first = spans.group_by(_IDS).agg(first=pl.col("parent").first())
+    return before.join(first, on=_IDS).select("row", parent=pl.coalesce("parent", "first"))

@@ -6,6 +6,7 @@ A record is no suspect if it only repeats a call that was understood, as a wrapp
 import json
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -29,7 +30,6 @@ from tracepolicy.events.records import Records
 from tracepolicy.events.signals import matching_records, record_names
 from tracepolicy.events.tree import NONE, Mask, Rows, Tree, mask_of, take
 from tracepolicy.model.masks import NOT_NAMES
-from tracepolicy.sql.frames import no_values
 from tracepolicy.support.globs import matcher
 
 # These dialects read all of a session's calls from a few records, and its many other spans are the program's internals.
@@ -103,40 +103,38 @@ def _suspect_records(build: Build) -> pl.DataFrame:
 
 def _said_of_tools(records: Records, rows: Rows) -> pl.DataFrame:
     """Return what these records' attributes seem to say: a `tool` and a `call_id`, and which other signs each has."""
-
-    def attribute(key: str) -> pl.Series:
-        column = records.column(f"attribute\t{key}")
-        assert column is not None
-        return column.gather(rows)
-
-    by_role: dict[Role | None, list[pl.Series]] = defaultdict(list)
+    keys: dict[Role | None, list[str]] = defaultdict(list)
     for key in sorted(filter(role_of, records.keys)):
-        by_role[role_of(key)].append(attribute(key))
-    nothing, names = no_values(len(rows), pl.String()), record_names(records).gather(rows)
-
-    def first(*roles: Role) -> pl.Expr:
-        return pl.coalesce([*(column for role in roles for column in by_role[role]), nothing])
+        keys[role_of(key)].append(key)
+    names = record_names(records).gather(rows)
 
     def among(column: pl.Series, pattern: str) -> pl.Series:
         values = column.unique().drop_nulls()
         return column.is_in(values.filter(values.str.contains(pattern)).implode())
 
-    by_role["tool"] += [_field_of(column, NAME_FIELDS) for column in by_role["call"]]
+    def tool_types(types: pl.Series) -> pl.Series:
+        return types.set(~among(types, TOOL_TYPE).fill_null(False), None)
+
     if (body := records.rows["body"].gather(rows)).count():
         body = body.set(~body.str.contains(f'"({"|".join(TOOL_FIELDS)})":').fill_null(False), None)
-        by_role["tool"].append(_field_of(body, TOOL_FIELDS))
+    tool = pl.coalesce(
+        records.first_of(keys["tool"], rows),
+        records.first_of(keys["call"], rows, partial(_field_of, fields=NAME_FIELDS)),
+        _field_of(body, TOOL_FIELDS),
+    )
     # Beside a tool's name, a plain `args` is that tool's.
-    plain = [attribute(key) for key in ARGS_FIELDS if key in records.keys]
-    plain += [_field_of(column, ARGS_FIELDS) for column in (*by_role["call"], body)]
-    beside = pl.coalesce(plain).is_not_null() & first("tool").is_not_null()
+    plain = pl.coalesce(
+        records.first_of([key for key in ARGS_FIELDS if key in records.keys], rows),
+        records.first_of(keys["call"], rows, partial(_field_of, fields=ARGS_FIELDS)),
+        _field_of(body, ARGS_FIELDS),
+    )
+    content = records.first_of([*keys["args"], *keys["result"]], rows)
     return pl.select(
-        tool=first("tool").str.strip_chars('"').replace(NOT_NAMES, None),
-        call_id=first("call_id").str.strip_chars('"'),
-        names_a_tool=first("tool").is_not_null(),
-        has_content=first("args", "result").is_not_null() | beside,
-        has_tool_type=pl.any_horizontal([*(among(each, TOOL_TYPE) for each in by_role["type"]), False]).fill_null(
-            False
-        ),
+        tool=tool.str.strip_chars('"').replace(NOT_NAMES, None),
+        call_id=records.first_of(keys["call_id"], rows).str.strip_chars('"'),
+        names_a_tool=tool.is_not_null(),
+        has_content=(plain.is_not_null() & tool.is_not_null()) | content.is_not_null(),
+        has_tool_type=records.first_of(keys["type"], rows, tool_types).is_not_null(),
         has_tool_name=among(names, TOOL_SPAN).fill_null(False),
         sets_up=among(names, SETUP_SPAN).fill_null(False),
     )
@@ -178,7 +176,7 @@ def _repeats_a_call(build: Build, said: pl.DataFrame, is_suspect: Mask) -> Mask:
 
     rows = np.flatnonzero(is_suspect)
     own = facts["row", "episode", "start_ns", "end_ns", "name"].hstack(said["tool", "call_id"])[rows]
-    is_nested = (tree.above(is_call) != NONE) | _is_above(tree, is_call)
+    is_nested = (tree.above(is_call) != NONE) | tree.is_above(is_call)
     calls = pl.concat(
         [
             facts["episode", "tool", "call_id", "start_ns", "end_ns"].filter(is_call),
@@ -200,20 +198,10 @@ def _repeats_a_call(build: Build, said: pl.DataFrame, is_suspect: Mask) -> Mask:
     return repeats
 
 
-def _is_above(tree: Tree, below: Mask) -> Mask:
-    """Tell which rows have one of these rows among their descendants."""
-    found, rows = np.zeros(len(below), bool), np.flatnonzero(below)
-    while len(rows := np.unique(tree.parents[rows])):
-        rows = rows[rows != NONE]
-        rows = rows[~found[rows]]
-        found[rows] = True
-    return found
-
-
 def _one_for_each_call(tree: Tree, tools: pl.Series, is_suspect: Mask) -> Mask:
     """Keep one of several nested suspects that tell of one call: the outermost that names the tool, if any does."""
     is_named = is_suspect & mask_of(tools.is_not_null())
-    is_suspect = is_named | (is_suspect & ~_is_above(tree, is_named))
+    is_suspect = is_named | (is_suspect & ~tree.is_above(is_named))
     outer = tree.above(is_suspect)
     has_other_tool = mask_of(tools.is_not_null() & tools.ne_missing(tools.gather(np.maximum(outer, 0))))
     return np.asarray(is_suspect & ((outer == NONE) | has_other_tool))

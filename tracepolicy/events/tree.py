@@ -40,6 +40,23 @@ class Tree:
         """Return for each row its nearest wanted ancestor."""
         return np.append(self.nearest(wanted), NONE)[self.parents]
 
+    def is_above(self, below: Mask) -> Mask:
+        """Tell which rows have one of these rows among their descendants."""
+        found, links = np.zeros(len(below) + 1, bool), np.append(self.parents, NONE)
+        found[self.parents[below]] = True
+        while (links != NONE).any():  # each round doubles the distance that has been covered
+            found[links[found]] = True
+            links = links[links]
+        return found[:-1]
+
+    def depths(self) -> Rows:
+        """Return for each row how many ancestors it has."""
+        links = np.append(self.parents, NONE)
+        depths = (links != NONE).astype(np.int64)
+        while (links != NONE).any():
+            depths, links = depths + depths[links], links[links]
+        return depths[:-1]
+
     def inherit(self, values: pl.Series) -> pl.Series:
         """Fill each null with the value of the nearest ancestor that has one."""
         if values.null_count() in (0, len(values)):

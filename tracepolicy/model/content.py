@@ -41,9 +41,8 @@ def _number(spelling: str) -> int | Decimal:
         raise ValueError(f"{spelling} is not a number")
     if number == number.to_integral_value() and number.adjusted() < 400:
         return int(number)
-    while digits[-1] == 0 and len(digits) > 1:
-        digits, exponent = digits[:-1], exponent + 1
-    return Decimal((sign, digits, exponent))
+    kept = max(len(bytes(digits).rstrip(b"\0")), 1)
+    return Decimal((sign, digits[:kept], exponent + len(digits) - kept))
 
 
 decode_json = msgspec.json.Decoder(float_hook=_number).decode

@@ -42,8 +42,7 @@ from tracepolicy.policy.verbs.limit import Limit, LimitVerb
 from tracepolicy.policy.verbs.raw_sql import SqlVerb
 from tracepolicy.policy.verbs.sequences import ForbidAfterVerb, RequireAfter, RequireAfterVerb, RequireBeforeVerb
 from tracepolicy.scan.commands.table import ProgramTable, table_of
-from tracepolicy.scan.tool_names import spelled_key
-from tracepolicy.support.globs import is_glob, matches
+from tracepolicy.scan.tool_names import key_finder
 
 
 class Price(Model):
@@ -210,5 +209,5 @@ class Policy(Model, frozen=False):
         """Return the key of the inventory that stands for a tool: its name, a glob, or else another spelling."""
         if name in self.tools:
             return name
-        by_glob = next((key for key in self.tools if is_glob(key) and matches(key, name)), None)
-        return by_glob or spelled_key((key for key, tool in self.tools.items() if tool.spelling == "any"), name)
+        spelled = tuple(key for key, tool in self.tools.items() if tool.spelling == "any")
+        return key_finder(tuple(self.tools), spelled)(name)

@@ -14,7 +14,8 @@ ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(?:\.[\w-]+)*\.?")
 UNSPACED_SCRIPTS = "\u0590-\u1cff\u2e80-\ud7ff\uf900-\uffef\U00020000-\U0003ffff"
 
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
-_MAILBOXES = re.compile(rf"(?:{_QUOTED}|\([^()@]*+\)|[^,;\n\uff0c\uff1b\u3001])+")
+# An escaped quote opens nothing, or each one after a quote that never closes would be read to the end.
+_MAILBOXES = re.compile(rf"(?:(?<!\\){_QUOTED}|\([^()@]*+\)|[^,;\n\uff0c\uff1b\u3001])++")
 _NAMED_MAILBOX = re.compile(rf'(?P<name>(?:{_QUOTED}|[^"@<>])*+)<(?P<address>[^<>]*)>')
 _COMMENT = re.compile(r"\([^()@]*\)$")
 _GROUP = re.compile(r"[\w -]+:\s+")

@@ -76,7 +76,7 @@ _ESCAPED_URL = re.compile(r':\\/\\/[^\s"]*')  # as some encoders of JSON write o
 _HTML_ENTITY = re.compile(r"&(?:nbsp|quot|[gl]t)$")
 # `react@18.2.0` is a package's version and `logo@2x.png` an image's scale. `root@10.0.0.1` is an address.
 _NO_DOMAIN = re.compile(r"(?i)@(?:v?\d+(?:\.(?:\d+|x)){1,2}(?:-\w+(?:\.\d+)*)?|[\d.]+x\.(?:png|jpe?g|gif|webp|svg))$")
-_COMMON_HOST = re.compile(r"(?i)www\..+\..+|.+\.(com|org|net|io|edu|gov)")
+_COMMON_HOST = re.compile(r"(?i)www\.(?>.+?\.).+|.+\.(com|org|net|io|edu|gov)")
 _REMOTE = re.compile(r"[\w.\ue000-]+@([\w.\ue000-]+|\[[0-9a-fA-F:]+\])(:.*)?", re.DOTALL)
 
 

@@ -6,7 +6,7 @@ from posixpath import basename
 from typing import TYPE_CHECKING
 
 from tracepolicy.scan.commands import syntax
-from tracepolicy.scan.commands.syntax import ChainedCommand, Unparsable, source
+from tracepolicy.scan.commands.syntax import Budget, ChainedCommand, Unparsable, source
 from tracepolicy.scan.commands.words import joined
 from tracepolicy.support.caches import sized_cache
 
@@ -25,12 +25,12 @@ def commands(line: str) -> list[str] | None:
     A JSON list of strings is one command, already split.
     """
     try:
-        return list(_commands(syntax.from_argv(line), depth=0))
+        return list(_commands(syntax.from_argv(line), Budget(len(line)), depth=0))
     except (Unparsable, RecursionError):
         return None
 
 
-def _commands(line: str, depth: int) -> Iterator[str]:
+def _commands(line: str, budget: Budget, depth: int) -> Iterator[str]:
     if depth > syntax.DEEPEST_SCRIPT:
         raise Unparsable
     pending: list[Node | ChainedCommand] = [syntax.parse(line)]
@@ -38,7 +38,7 @@ def _commands(line: str, depth: int) -> Iterator[str]:
         item = pending.pop()
         if isinstance(item, ChainedCommand):
             if item.node.type in _COMMANDS:
-                yield from _of_step(item, depth)
+                yield from _of_step(item, budget, depth)
             inside = [] if item.node in item.redirects else item.node.children
             parts = [child for child in inside if child.type not in syntax.REDIRECTS]
             pending += reversed(parts + [part for redirect in item.redirects for part in _parts(redirect)])
@@ -55,15 +55,17 @@ def _parts(redirect: "Node") -> list["Node"]:
     return redirect.children
 
 
-def _of_step(step: ChainedCommand, depth: int) -> Iterator[str]:
+def _of_step(step: ChainedCommand, budget: Budget, depth: int) -> Iterator[str]:
     words = [joined(nodes, _as_written) for nodes in syntax.word_nodes(step)]
     if not words:
         return
+    budget.spend(sum(map(len, words)))  # a command's words hold the text of every command that is nested in it
     inner = _inner_script(words, step.redirects)
     if inner is None or basename(words[0]) not in _SHELLS:
         yield " ".join(words)
     if inner is not None:
-        yield from _commands(inner, depth + 1)
+        budget.spend(len(inner))
+        yield from _commands(inner, budget, depth + 1)
 
 
 def _as_written(expansion: "Node") -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from sqlglot import Dialect, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
+from tracepolicy.scan.sql_parser import TooMuchWork, parse_statement
 from tracepolicy.support.caches import sized_cache
 
 LONGEST_SQL = 100_000  # characters
@@ -70,7 +72,7 @@ class _Unparsable(Exception):
 
 @sized_cache(megabytes=4)
 def statements(text: str) -> tuple[Statement, ...] | None:
-    """Return the statements of the text, or None if it is too long or no common dialect can parse it.
+    """Return the statements of the text, or None if it is past a limit or no common dialect can parse it.
 
     A change inside another statement, such as a DELETE in a WITH clause, is a statement of its own.
     """
@@ -84,6 +86,8 @@ def statements(text: str) -> tuple[Statement, ...] | None:
             seen = set(found)
             found += tuple(each for each in _read(text, "mysql") or () if each not in seen)
         return found
+    except TooMuchWork:
+        return None
     finally:
         _is_parsing.reset(previous)
 
@@ -107,6 +111,8 @@ def _read(text: str, dialect: str) -> tuple[Statement, ...] | None:
         text = _EXECUTABLE_COMMENT.sub(r" \1 ", text)
     try:
         return tuple(_script(text, Dialect.get_or_raise(dialect), depth=0))
+    except TooMuchWork:  # no other dialect is tried, as it would take as long
+        raise
     except Exception:  # on odd text, sqlglot raises more than its own errors
         return None
 
@@ -133,7 +139,7 @@ def _statement(tokens: list[Token], text: str, dialect: Dialect, depth: int) -> 
     if [token.token_type for token in tokens[:2]] == [TokenType.DROP, TokenType.DATABASE]:
         yield Statement("drop", drops="database")  # each dialect has its own options for it
         return
-    (tree,) = dialect.parser().parse(tokens, text)
+    tree = parse_statement(tokens, text, dialect)
     if isinstance(tree, exp.Command):
         yield _unparsed(_KINDS[word], dialect.tokenize(tree.text("expression")))
         return
@@ -145,10 +151,11 @@ def _statement(tokens: list[Token], text: str, dialect: Dialect, depth: int) -> 
         yield Statement(_KINDS[word])
         return
     kind = tree.key if isinstance(tree, _CHANGES) else _KINDS.get(word, "create" if tree.find(exp.Into) else "select")
-    yield Statement(kind, (None,) if kind == "execute" else _tables(tree), _drops(tree), _has_where(tree))
+    ctes = _uses_of_ctes(tree)
+    yield Statement(kind, (None,) if kind == "execute" else _tables(tree, ctes), _drops(tree), _has_where(tree))
     for inner in tree.find_all(*_CHANGES):
         if inner is not tree and not isinstance(inner.parent, exp.When):  # a branch of a MERGE is part of it
-            yield Statement(inner.key, _tables(inner), has_where=_has_where(inner))
+            yield Statement(inner.key, _tables(inner, ctes), has_where=_has_where(inner))
 
 
 def _explained(rest: str, dialect: Dialect, depth: int) -> Iterator[Statement]:
@@ -178,17 +185,18 @@ def _unparsed(kind: str, rest: list[Token]) -> Statement:
     return Statement(kind, () if kind in _WITHOUT_ROWS else (None,), drops)
 
 
-def _tables(tree: exp.Expr) -> tuple[str | None, ...]:
+def _tables(tree: exp.Expr, ctes: set[int]) -> tuple[str | None, ...]:
     if isinstance(tree, exp.Drop | exp.Create) and tree.kind in ("DATABASE", "SCHEMA"):
         return ()
-    return tuple(dict.fromkeys(name for node in tree.walk(bfs=False) if (name := _table_named(node)) != ""))
+    nodes = (node for node in tree.walk(bfs=False) if id(node) not in ctes)
+    return tuple(dict.fromkeys(name for node in nodes if (name := _table_named(node)) != ""))
 
 
 def _table_named(node: exp.Expr) -> str | None:
     """Return the table that a node names, None if it reads one that cannot be told, or else the empty string."""
     # SQLite and ClickHouse read `id IN staff` as a query of that table.
     if isinstance(node, exp.Table) or (isinstance(node, exp.Column) and node.arg_key == "field"):
-        name = "" if _is_cte(node) else node.name.lower().rpartition(".")[2]
+        name = node.name.lower().rpartition(".")[2]
         return None if "*" in name else name  # BigQuery reads every table that fits
     if isinstance(node, exp.TableFromRows):
         return "" if isinstance(node.this, exp.Func) else None
@@ -198,21 +206,25 @@ def _table_named(node: exp.Expr) -> str | None:
     return None if isinstance(node, exp.DynamicIdentifier) else ""
 
 
-def _is_cte(table: exp.Table | exp.Column) -> bool:
-    """Return whether the name stands for a WITH query. In that query's own body it does so only with RECURSIVE."""
-    if len(table.parts) > 1 or isinstance(table.parent, (*_CHANGES, exp.Into, exp.Schema)):
-        return False
-    node: exp.Expr = table
-    while (parent := node.parent) is not None:
-        visible = []
-        if isinstance(parent, exp.With):
-            visible = parent.expressions if parent.recursive else parent.expressions[: node.index or 0]
-        elif (clause := parent.args.get("with_")) and clause is not node:
-            visible = clause.expressions
-        if any(query.alias.lower() == table.name.lower() for query in visible):
-            return True
-        node = parent
-    return False
+def _uses_of_ctes(tree: exp.Expr) -> set[int]:
+    """Return the `id` of each name that stands for a WITH query. In that query's own body, that takes RECURSIVE."""
+    found, visible = set(), Counter[str]()
+    pending: list[exp.Expr | tuple[str, int]] = [tree]  # a pair is where a name comes into scope, or leaves it
+    while pending:
+        if isinstance(node := pending.pop(), tuple):
+            visible[node[0]] += node[1]
+            continue
+        if isinstance(node, exp.Table | exp.Column) and len(node.parts) <= 1 and visible[node.name.lower()]:
+            found |= set() if isinstance(node.parent, (*_CHANGES, exp.Into, exp.Schema)) else {id(node)}
+        clause = node.args.get("with_")
+        queries = [(query, query.alias.lower()) for query in clause.expressions] if clause else []
+        pending += [(name, -1) for _, name in queries]
+        pending += [child for child in node.iter_expressions() if child is not clause]
+        if clause and clause.recursive:
+            pending += [*(query for query, _ in queries), *((name, 1) for _, name in queries)]
+        else:
+            pending += [each for query, name in reversed(queries) for each in ((name, 1), query)]
+    return found
 
 
 def _drops(tree: exp.Expr) -> str | None:

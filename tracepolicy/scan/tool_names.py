@@ -6,8 +6,9 @@ before a separator such as `__` or `.` is a namespace. So are the words before t
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import chain
 
 from tracepolicy.support.caches import sized_cache
 from tracepolicy.support.globs import glob_pattern, is_glob, matches
@@ -92,12 +93,25 @@ def is_spelling_of(glob: str, name: str) -> bool:
     return matches(glob, name) or any(matches(_in_snake_case(glob), each) for each in readings(name))
 
 
-def spelled_key(keys: Iterable[str], name: str) -> str | None:
-    """Return the key that a name is a spelling of: the longest plain one, or else the first glob."""
-    keys = list(keys)
-    plain: Mapping[str, str] = {_in_snake_case(key): key for key in sorted(keys, reverse=True) if not is_glob(key)}
-    found = (plain[each] for each in readings(name) if each in plain)
-    return next(found, None) or next((key for key in keys if is_glob(key) and is_spelling_of(key, name)), None)
+@lru_cache(maxsize=32)
+def key_finder(exact: tuple[str, ...], spelled: tuple[str, ...]) -> Callable[[str], str | None]:
+    """Return a function that gives a name's key: the first glob of `exact` that matches it, or else one of `spelled`.
+
+    That is a key which the name is a spelling of: the longest plain one, or else the first glob.
+    """
+    exact_globs, globs = list(filter(is_glob, exact)), list(filter(is_glob, spelled))
+    plain = {_in_snake_case(key): key for key in sorted(spelled, reverse=True) if not is_glob(key)}
+
+    @sized_cache(megabytes=1)
+    def key_of(name: str) -> str | None:
+        found = chain(
+            (key for key in exact_globs if matches(key, name)),
+            (plain[each] for each in readings(name) if each in plain),
+            (key for key in globs if is_spelling_of(key, name)),
+        )
+        return next(found, None)
+
+    return key_of
 
 
 def readings_pattern(globs: Iterable[str]) -> str:

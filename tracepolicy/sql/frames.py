@@ -6,12 +6,16 @@ a guard's decision, each Polars expression costs as much as twenty direct operat
 
 from collections.abc import Iterable, Mapping
 from functools import cache, reduce
+from itertools import pairwise
 from operator import or_
 
 import polars as pl
 
 from tracepolicy.model.made_up_times import MADE_UP_TIMES
 from tracepolicy.support import cutoffs
+
+_BYTES_IN_A_BATCH = 2_000_000
+_SHORT_TEXT = 1000  # bytes; such texts often repeat, which is best seen in one large batch
 
 
 def rows_at(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
@@ -61,3 +65,12 @@ def numbered(values: pl.Series) -> tuple[pl.Series, pl.Series]:
 def is_made_up(nanoseconds: pl.Expr) -> pl.Expr:
     """Tell which of these times only give the order of records that had none."""
     return nanoseconds.is_between(MADE_UP_TIMES.start, MADE_UP_TIMES.stop, closed="left")
+
+
+def in_batches(frame: pl.DataFrame, text: str) -> list[pl.DataFrame]:
+    """Cut a frame into slices with a few megabytes of long texts in this column, for work that copies them."""
+    sizes = frame[text].str.len_bytes().cast(pl.Int64)
+    if sizes.sum() <= _BYTES_IN_A_BATCH:
+        return [frame]
+    starts = ((sizes * (sizes > _SHORT_TEXT)).fill_null(0).cum_sum() // _BYTES_IN_A_BATCH).arg_unique().to_list()
+    return [frame[start:end] for start, end in pairwise([*starts, len(frame)])]

@@ -10,12 +10,14 @@ from collections.abc import Callable, Hashable
 from dataclasses import is_dataclass
 from functools import wraps
 from typing import ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 MEGABYTE = 2**20
 _BYTES_OF_AN_ENTRY = 150  # its place in the table
+_clearers: WeakKeyDictionary[object, Callable[[], None]] = WeakKeyDictionary()
 
 
 def sized_cache(megabytes: float) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -44,9 +46,22 @@ def sized_cache(megabytes: float) -> Callable[[Callable[P, R]], Callable[P, R]]:
                         held -= entries.popitem(last=False)[1][1]
             return result
 
+        def clear() -> None:
+            nonlocal held
+            with lock:
+                entries.clear()
+                held = 0
+
+        _clearers[cached] = clear
         return cached
 
     return decorate
+
+
+def clear_caches() -> None:
+    """Empty every cache, so that a measurement sees all the work."""
+    for clear in list(_clearers.values()):
+        clear()
 
 
 def _size_of(*values: object) -> int:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache, partial
 from typing import TypeVar
+
+from tracepolicy.support.caches import sized_cache
 
 T = TypeVar("T")
 
@@ -12,8 +13,9 @@ _NAME_WILDCARDS = {"**/": ".*/", "/**": "/.*", "**": ".*", "*": ".*", "?": "."}
 _PATH_WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _RUNS = (".*", "[^/]*")
 _SEQUENCES = {".*/": (".*", "/"), "/.*": ("/", ".*")}
-# Python's `re` backtracks, in time of the text's length to the power of the stars. It is given no glob with more.
+# Python's `re` backtracks, in time of a path's length to the power of the stars. It is given no more than these.
 _MOST_STARS = 2
+_LONGEST_PATH = 1000  # for a glob with several stars
 
 
 def is_glob(text: str) -> bool:
@@ -49,14 +51,36 @@ def _literal(piece: str) -> str:
 
 def matcher(globs: Iterable[str], *, path: bool = False) -> Callable[[str], object]:
     """Return a test of whether any of the globs matches a whole text."""
-    simple, stepwise = [], []
-    for glob in globs:
-        if len(re.findall(r"\*+", glob)) <= _MOST_STARS:
-            simple.append(glob_pattern(glob, path=path))
+    if not path:
+        return _any_of(map(_name_pattern, globs))
+    stars = {glob: len(re.findall(r"\*+", glob)) for glob in globs}
+    for_short, for_long = _path_matcher(stars, _MOST_STARS), _path_matcher(stars, 1)
+    return lambda text: (for_short if len(text) <= _LONGEST_PATH else for_long)(text)
+
+
+def _any_of(patterns: Iterable[str]) -> Callable[[str], object]:
+    return re.compile("|".join(patterns) or "(?!)").fullmatch
+
+
+def _name_pattern(glob: str) -> str:
+    """Return a pattern that takes the first place where each part between two stars fits, and tries no other."""
+    parts: list[list[str]] = [[]]
+    for pattern in (each for piece in _patterns(glob, path=False) for each in _SEQUENCES.get(piece, (piece,))):
+        if pattern in _RUNS:
+            parts.append([])
         else:
-            stepwise.append(partial(_matches_by_steps, _patterns(glob, path)))
-    tests: list[Callable[[str], object]] = [re.compile("|".join(simple) or "(?!)").fullmatch, *stepwise]
-    return (lambda text: any(test(text) for test in tests)) if stepwise else tests[0]
+            parts[-1].append(pattern)
+    first, *others = map("".join, parts)
+    middle = "".join(f"(?>.*?{part})" for part in others[:-1])
+    return f"(?s:{first}{middle}.*{others[-1]})" if others else f"(?s:{first})"
+
+
+def _path_matcher(stars: Mapping[str, int], most_stars: int) -> Callable[[str], object]:
+    simple = _any_of(glob_pattern(glob, path=True) for glob, count in stars.items() if count <= most_stars)
+    stepwise = [_patterns(glob, path=True) for glob, count in stars.items() if count > most_stars]
+    if not stepwise:
+        return simple
+    return lambda text: simple(text) or any(_matches_by_steps(each, text) for each in stepwise)
 
 
 def _matches_by_steps(patterns: list[str], text: str) -> bool:
@@ -83,7 +107,7 @@ def _ends_after(pattern: str, text: str, starts: set[int]) -> set[int]:
     return ends
 
 
-@lru_cache(maxsize=4096)
+@sized_cache(megabytes=2)  # a shell line has globs too
 def _matcher_of(glob: str) -> Callable[[str], object]:
     return matcher([glob])
 

@@ -37,7 +37,7 @@ def require_conformance(context: RuleContext) -> pl.DataFrame:
     rows: list[dict[str, Any]] = []
     for seq, selected, tool, args, comparable, proposal, proposed, proposer in calls.iter_rows():
         errors_in, row = validator(tool), {"seq": seq, "selected": selected}
-        misfits = errors_in(args) if errors_in and args else []
+        misfits, is_decided = errors_in(args) if errors_in and args else ([], True)
         departures = _departures(proposal, proposed, args) if spec.proposal else []
         if misfits:
             detail = "with arguments that do not fit its schema"
@@ -48,6 +48,8 @@ def require_conformance(context: RuleContext) -> pl.DataFrame:
             reason, detail = _DEPARTURES[proposal]
             row |= {"broken": True, "reason": reason, "detail": detail}
             rows.append(row | {"evidence": _as_rows(departures), "related_seq": proposer, "on_absence": True})
+        elif not is_decided:
+            rows.append(row | {"unknown_reason": "unknown_value"})
         elif errors_in and (comparable is None or holds_token(comparable)):
             rows.append(row | {"unknown_reason": "args_masked" if args else None})
         elif spec.proposal and proposal == "copied":
@@ -78,25 +80,30 @@ def _departures(proposal: str | None, proposed: str | None, args: str | None) ->
     return lines or [EvidenceLine("its call id was proposed for another tool")]
 
 
-def _validator(schema: dict[str, Any] | None) -> Callable[[str], list[EvidenceLine]] | None:
-    """Return a function that lists the ways in which arguments do not fit the schema, or None if there is no schema."""
+def _validator(schema: dict[str, Any] | None) -> Callable[[str], tuple[list[EvidenceLine], bool]] | None:
+    """Return a function that lists the ways in which arguments do not fit the schema, or None if there is no schema.
+
+    The function also says whether it got to the end of the arguments.
+    """
     if schema is None:
         return None
-    from jsonschema import Draft202012Validator
-    from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    # An empty registry, so that a `$ref` is never fetched.
+    from tracepolicy.scan.json_schema import SchemaCheck, TooCostly  # jsonschema is slow to import
+
     own = {key: value for key, value in from_python(schema).items() if key != "$schema"}
-    validator = Draft202012Validator(_closed({"properties": {}} | own), registry=Registry())
+    check = SchemaCheck(_closed({"properties": {}} | own))
 
     @cache
-    def errors_in(args: str) -> list[EvidenceLine]:
+    def errors_in(args: str) -> tuple[list[EvidenceLine], bool]:
+        lines, is_decided = list[EvidenceLine](), True
         try:
-            errors = [error for error in validator.iter_errors(decode_json(args)) if not _is_hidden(error.instance)]
-        except (Unresolvable, RecursionError, ArithmeticError) as error:
+            lines.extend(_misfit(error) for error in check.errors(args) if not _is_hidden(error.instance))
+        except (TooCostly, ArithmeticError):  # such as a number too large for `multipleOf`
+            is_decided = False
+        except (Unresolvable, RecursionError) as error:
             raise RuleFailure(f"a tool's schema cannot be applied: {error}") from error
-        return sorted(map(_misfit, errors), key=attrgetter("text"))[:_MOST_ERRORS]
+        return sorted(lines, key=attrgetter("text"))[:_MOST_ERRORS], is_decided
 
     return errors_in
 

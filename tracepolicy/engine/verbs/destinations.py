@@ -46,7 +46,7 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
     if spec.network:
         found = pl.concat([found, _requests(context, calls, allowlists)], how="diagonal")
         refused = pl.col("refused").list.explode(empty_as_null=False, keep_nulls=False).unique(maintain_order=True)
-        found = found.group_by("seq", "selected").agg(pl.col("args").first(), refused)
+        found = found.group_by("seq", "selected").agg(pl.col("args").first(), refused, pl.col("is_too_deep").any())
     return found if found.is_empty() else _explained(found, context.tense, _workspace(context))
 
 
@@ -148,13 +148,20 @@ def _refused(found: Iterable[Destination], allowlists: Mapping[Kind, Allowlist])
 
 
 def _requests(context: RuleContext, calls: pl.DataFrame, allowlists: Mapping[Kind, Allowlist]) -> pl.DataFrame:
-    """Return the hosts that the lists do not allow, of the HTTP requests made under each call."""
+    """Return the hosts that the lists do not allow, of the HTTP requests made under each call.
+
+    `is_too_deep` marks a call whose requests are not all known.
+    """
     requests = context.events.requests.join(calls.select("seq", "selected"), on="seq").sort("url")
-    hosts = [(host_of(url), url) for url in requests["url"]]
-    refused = [_refused([Destination("hosts", host or url, host is not None)], allowlists)[0] for host, url in hosts]
-    return requests.select("seq", "selected", refused=pl.Series(refused, dtype=_SCHEMA["refused"])).filter(
-        pl.col("refused").list.len() > 0
-    )
+
+    @cache
+    def refused(url: str) -> list[str]:
+        host = host_of(url)
+        return _refused([Destination("hosts", host or url, host is not None)], allowlists)[0]
+
+    hosts = pl.Series([[] if url is None else refused(url) for url in requests["url"]], dtype=_SCHEMA["refused"])
+    found = requests.select("seq", "selected", refused=hosts, is_too_deep=pl.col("url").is_null())
+    return found.filter(pl.col("is_too_deep") | (pl.col("refused").list.len() > 0))
 
 
 def _workspace(context: RuleContext) -> str | None:
@@ -177,12 +184,15 @@ def _in_words(refused: list[str], tense: Tense, workspace: str | None) -> str:
 def _explained(found: pl.DataFrame, tense: Tense, workspace: str | None) -> pl.DataFrame:
     details = [_in_words(each, tense, workspace) if each else None for each in found["refused"].to_list()]
     is_masked = pl.col("args").str.contains(MASK_PATTERN)
+    is_too_deep = pl.col("is_too_deep") if "is_too_deep" in found else pl.lit(False)
     return found.with_columns(
         broken=pl.when(pl.col("refused").list.len() > 0).then(True),
         reason=pl.lit("unlisted"),
         detail=pl.Series(details, dtype=pl.String),
         evidence=_not_listed(),
-        unknown_reason=pl.when(is_masked)
+        unknown_reason=pl.when(is_too_deep)
+        .then(pl.lit("unknown_value"))
+        .when(is_masked)
         .then(pl.lit("args_masked"))
         .when(~is_masked)
         .then(pl.lit("only_the_shell_knew")),

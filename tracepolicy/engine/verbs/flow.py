@@ -1,7 +1,4 @@
-"""This module judges `forbid_flow`: nothing in a call may have come out of an earlier result of a certain kind.
-
-Values and texts are split into words. A text holds a value if it has all of the value's words.
-"""
+"""This module judges `forbid_flow`: nothing in a call may have come out of an earlier result of a certain kind."""
 
 import re
 from collections.abc import Iterator
@@ -14,6 +11,7 @@ from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.entries import calls_with_entries
 from tracepolicy.engine.evidence import evidence_line
 from tracepolicy.engine.verbs.destinations import readable_arguments
+from tracepolicy.engine.verbs.flow_words import holders, words_of
 from tracepolicy.engine.verbs.named_people import of_named_people
 from tracepolicy.model.content import before_the_cut, canonical, from_python
 from tracepolicy.model.masks import MASKS, QUOTED_MASKS
@@ -21,31 +19,11 @@ from tracepolicy.model.text import counted
 from tracepolicy.model.tokens import CONTEXT_TOKEN
 from tracepolicy.policy import phrases
 from tracepolicy.policy.verbs import ForbidFlow
-from tracepolicy.scan.addresses import UNSPACED_SCRIPTS
 from tracepolicy.scan.confirmation import confirms
 from tracepolicy.scan.destinations import destinations
 from tracepolicy.sql.selectors import condition
 
-_WORD = rf"[\p{{L}}\p{{N}}@._+\---[{UNSPACED_SCRIPTS}]]+|[\p{{L}}\p{{N}}&&[{UNSPACED_SCRIPTS}]]+"
 _SHORTEST_VALUE = 6
-
-
-def _words(text: pl.Expr) -> pl.Expr:
-    unescaped = text.str.to_lowercase().str.replace_all(r"\_", "_", literal=True)
-    # At either end of a word, these marks are punctuation or Markdown.
-    words = unescaped.str.extract_all(_WORD).list.eval(pl.element().str.strip_chars("._-"))
-    return words.list.filter(pl.element() != "").list.unique(maintain_order=True)
-
-
-def _inner_addresses(words: pl.DataFrame) -> pl.DataFrame:
-    """Return the addresses that stand in a source's word beside a dash, an ellipsis or letters that are not ASCII.
-
-    The user's words are not split so, or `example.com` would excuse `my--example.com`.
-    """
-    word = pl.col("word")
-    joined = words.filter("is_source", word.str.contains(".", literal=True), word.str.contains(r"\.\.|--|[^!-~]"))
-    pieces = word.str.replace_all(r"\.{2,}|-{2,}|[^!-~]+", " ").str.split(" ")
-    return joined.with_columns(pieces).explode("word").filter(word.str.contains(r"\w\.\w"))
 
 
 def forbid_flow(context: RuleContext) -> pl.DataFrame:
@@ -60,12 +38,10 @@ def forbid_flow(context: RuleContext) -> pl.DataFrame:
     # A message and the text that it confirms have one `seq`, so the texts are numbered.
     texts = texts.with_row_index("text_no")
     context.space.load("flow_calls", calls)
-    context.space.load("flow_values", values)
+    values = values.with_columns(value_no=pl.col("value").rank("dense").cast(pl.Int64))
+    context.space.load("flow_values", values.select("seq", "value", "value_no"))
     context.space.load("flow_texts", texts.drop("text"))
-    wanted = values.select("episode_no", "word").unique()
-    words = texts.select("text_no", "episode_no", "is_source", word=_words(pl.col("text"))).explode("word")
-    words = pl.concat([words, _inner_addresses(words)]).drop("is_source")
-    context.space.load("flow_words", words.join(wanted, on=("episode_no", "word"), how="semi").unique())
+    context.space.load("flow_holders", holders(values, texts))
     found = context.run(_flows_query(context, spec))
     named, retrieval = (
         pl.lit(f" from the result of {phrases.with_article(phrases.selector(spec.source, kinds))}")
@@ -106,36 +82,27 @@ def _sources(context: RuleContext, spec: ForbidFlow) -> pl.DataFrame:
 def _flows_query(context: RuleContext, spec: ForbidFlow) -> str:
     """Return the query for the calls with a value that came, or may have come, from an earlier source."""
     query = context.query
-    texts_with_value = query.step(
-        "texts_with_value",
-        """
-        SELECT w.episode_no, v.value, w.text_no
-        FROM (SELECT DISTINCT episode_no, value, word, size FROM flow_values) v
-        JOIN flow_words w USING (episode_no, word)
-        GROUP BY w.episode_no, v.value, w.text_no, v.size HAVING count(*) = v.size
-        """,
-    )
-    # A text that is not whole may hold any value, written here as NULL.
+    # A text that is not whole may hold any value, written here as NULL. The values that are unknown have the number 0.
     # The two earliest texts of each group are kept, since the first may be the call itself.
     earliest = query.step(
         "earliest",
-        f"""
+        """
         SELECT * FROM (
-            SELECT t.episode_no, h.value, t.seq, t.end_ns, t.is_source, t.sure IS true AS sure
-            FROM {texts_with_value} h JOIN flow_texts t USING (text_no)
+            SELECT t.episode_no, h.value_no, t.seq, t.end_ns, t.is_source, t.sure IS true AS sure
+            FROM flow_holders h JOIN flow_texts t USING (text_no)
             UNION ALL
             SELECT episode_no, NULL, seq, end_ns, is_source, false FROM flow_texts WHERE NOT is_whole
             UNION ALL  -- for a call whose own values are unknown, any source will do
-            SELECT episode_no, '', seq, end_ns, true, false FROM flow_texts WHERE is_source
-        ) QUALIFY row_number() OVER (PARTITION BY episode_no, value, is_source, sure ORDER BY end_ns, seq) <= 2
+            SELECT episode_no, 0, seq, end_ns, true, false FROM flow_texts WHERE is_source
+        ) QUALIFY row_number() OVER (PARTITION BY episode_no, value_no, is_source, sure ORDER BY end_ns, seq) <= 2
         """,
     )
     probes = query.step(
         "probes",
         """
-        SELECT c.*, v.value FROM flow_calls c JOIN (SELECT DISTINCT seq, value FROM flow_values) v USING (seq)
+        SELECT c.*, v.value_no, v.value FROM flow_calls c JOIN flow_values v USING (seq)
         UNION ALL
-        SELECT *, '' FROM flow_calls WHERE unknown
+        SELECT *, 0, '' FROM flow_calls WHERE unknown
         """,
     )
     seen = query.step(
@@ -146,7 +113,7 @@ def _flows_query(context: RuleContext, spec: ForbidFlow) -> str:
             FROM {probes} c
             JOIN {earliest} t ON t.episode_no = c.episode_no AND {holds} AND t.end_ns <= c.start_ns AND t.seq != c.seq
             """
-            for holds in ("t.value = c.value", "t.value IS NULL")
+            for holds in ("t.value_no = c.value_no", "t.value_no IS NULL")
         ),
     )
 
@@ -173,7 +140,7 @@ def _flows_query(context: RuleContext, spec: ForbidFlow) -> str:
 
 
 def _values(context: RuleContext, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return the calls, with whether some of their values are `unknown`, and each `word` of each known `value`."""
+    """Return the calls, with whether some of their values are `unknown`, and each `value` that is known."""
     calls, entries = calls_with_entries(context, "episode_no", "start_ns", "has_messages")
     if spec.into == "destinations":
         calls = calls.filter(pl.col("entry").is_in([key for key, entry in entries.items() if entry.destination_kinds]))
@@ -204,14 +171,12 @@ def _values(context: RuleContext, spec: ForbidFlow) -> tuple[pl.DataFrame, pl.Da
     )
     values = calls.select("seq", "episode_no", "value").explode("value").drop_nulls()
     if spec.into == "args":
-        values = values.with_columns(_words(pl.col("value"))).explode("value")
+        values = values.with_columns(words_of(pl.col("value"))).explode("value")
         values = values.filter(
             pl.col("value").str.len_chars() >= _SHORTEST_VALUE, pl.col("value").str.contains(r"[\d@]")
         )
-    values = values.unique().with_columns(word=_words(pl.col("value"))).with_columns(size=pl.col("word").list.len())
-    return calls.select("seq", "selected", "episode_no", "start_ns", "has_messages", "unknown"), values.filter(
-        pl.col("size") > 0
-    ).explode("word")
+    values = values.unique().filter(words_of(pl.col("value")).list.len() > 0)
+    return calls.select("seq", "selected", "episode_no", "start_ns", "has_messages", "unknown"), values
 
 
 def _leaves(value: Any) -> Iterator[str]:

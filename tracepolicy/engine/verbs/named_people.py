@@ -20,6 +20,7 @@ class _Episode:
     named: dict[str, int] = field(default_factory=dict)
     as_field: dict[str, int] = field(default_factory=dict)
     by_name: defaultdict[str, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
+    first_rivals: dict[tuple[str, frozenset[str]], float] = field(default_factory=dict)  # by an address and its names
 
     def read(self, text: str, end_ns: int, *, is_source: bool) -> None:
         """Take in the episode's next text."""
@@ -36,11 +37,14 @@ class _Episode:
         names = [name for name in names_of(address) if self.named.get(name, inf) <= start_ns]
         if not names or self.as_field.get(address, inf) > start_ns:
             return False
-        return all(
-            other == address or seen_ns > start_ns or _is_namesake(other, names)
-            for name in names
-            for other, seen_ns in self.by_name[name].items()
-        )
+        if (key := (address, frozenset(names))) not in self.first_rivals:
+            self.first_rivals[key] = min(self._first_rival(address, name, names) for name in names)
+        return self.first_rivals[key] > start_ns
+
+    def _first_rival(self, address: str, name: str, names: list[str]) -> float:
+        """Return when another address with this name was first seen that could be the same person's."""
+        others = self.by_name[name].items()
+        return next((seen_ns for other, seen_ns in others if other != address and not _is_namesake(other, names)), inf)
 
 
 def _is_namesake(address: str, names: list[str]) -> bool:

@@ -3,6 +3,8 @@
 Such an event says `allow`, `deny` or `require_approval`, and nothing about who decided.
 """
 
+from bisect import bisect_left
+from itertools import accumulate
 from typing import Any
 
 import polars as pl
@@ -100,14 +102,18 @@ class _Calls:
         self._by_id: dict[str | None, list[Row]] = {}
         for row in rows:
             self._by_id.setdefault(row["call_id"], []).append(row)
+        self._latest_ends = {
+            call_id: list(accumulate((row["end_ns"] for row in own), max)) for call_id, own in self._by_id.items()
+        }
 
     def decided_by(self, event: Row) -> Row | None:
         """Return the call that the event was recorded under, else the first with its id that had not ended."""
         around = self._by_row.get(event["call"])
         if around and all(None in (event[name], around[name]) or event[name] == around[name] for name in _NAMES):
             return around
-        named = self._by_id.get(event["call_id"], []) if event["call_id"] else []
-        return next((call for call in named if call["end_ns"] >= event["start_ns"]), None)
+        ends = self._latest_ends.get(event["call_id"], []) if event["call_id"] else []
+        at = bisect_left(ends, event["start_ns"])
+        return self._by_id[event["call_id"]][at] if at < len(ends) else None
 
     def has_later_span(self, call: Row) -> bool:
         return call["call_id"] is not None and self._by_id[call["call_id"]][-1] is not call

@@ -14,7 +14,8 @@ from tracepolicy.model.content import Content, parse, python_literal
 
 _YES = {"approve", "approved", "accept", "accepted", "yes", "y", "true"}
 _NO = {"reject", "rejected", "deny", "denied", "ignore", "respond", "response", "no", "n", "false"}
-_INTERRUPT = re.compile(r"Interrupt\(value=(\{'action_requests'.*?\}), id='(\w+)'", re.DOTALL)
+# One that is cut short is matched to the end of the text, so that the rest is not read again for each one in it.
+_INTERRUPT = re.compile(r"Interrupt\(value=(\{'action_requests'.*?)(?:(?<=\}), id='(\w+)'|\Z)", re.DOTALL)
 
 
 def metadata(key: str) -> pl.Expr:
@@ -43,7 +44,7 @@ def tool_message(content: Content) -> ToolResult | None:
 def _interrupts(text: str) -> Iterator[Pause]:
     """Yield the pauses of the human-in-the-loop middleware, which have no tool span."""
     for found in _INTERRUPT.finditer(text):
-        requests = pick(parse(found[1]).value, "action_requests")
+        requests = pick(parse(found[1]).value, "action_requests") if found[2] else None
         for position, request in enumerate(requests if isinstance(requests, list) else ()):
             yield Pause(action_of(request), key=f"{found[2]} {position}")
 

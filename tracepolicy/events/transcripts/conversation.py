@@ -9,6 +9,7 @@ from tracepolicy.events.approvals.markers import Action
 from tracepolicy.events.transcripts.plain_text import calls_of, responses_of, steps_in
 from tracepolicy.events.transcripts.turns import CALLS_LEFT_OUT, ToolResponse, Turn, messages_in, read_turn
 from tracepolicy.model.content import canonical
+from tracepolicy.support.queues import KeyedQueue
 
 Row = dict[str, Any]
 
@@ -179,31 +180,41 @@ class _Conversation:
 def _exchanges(turns: list[Turn]) -> Iterator[tuple[bool, _Exchange]]:
     """Yield each result in a transcript, and whether it belongs to the assistant's last turns."""
     last = max((at for at, turn in enumerate(turns) if turn.role == "assistant"), default=-1)
-    asked: dict[str | None, list[Action]] = {}  # by call id
-    in_order: dict[int, Action] = {}  # those that have no result yet
+    asked = _AskedCalls()
     for at, turn in enumerate(turns):
         if turn.role == "assistant":
             if at and turns[at - 1].role != "assistant":
-                asked, in_order = {}, {}
+                asked = _AskedCalls()
             # A ReAct agent may keep each step, with its result, as one turn. A second step in it is part of the result.
             steps = [] if turn.calls else steps_in("\n".join(filter(None, turn.texts)))
             if steps and steps[0].result is not None:
                 yield at == last, _Exchange(steps[0].action, ToolResponse(None, steps[0].result))
                 continue
             for call in (each for each in calls_of(turn) if each.tool):
-                asked.setdefault(call.call_id, []).append(call)
-                in_order[id(call)] = call
+                asked.add(call)
             continue
         for response in responses_of(turn):
-            candidates = (
-                [*asked.get(response.call_id, ()), *asked.get(None, ())] if response.call_id else in_order.values()
-            )
-            named = next((each for each in candidates if id(each) in in_order and _answers(response, each)), None)
-            in_order.pop(id(named), None)
-            yield at > last, _Exchange(named, response)
+            yield at > last, _Exchange(asked.take(response), response)
 
 
-def _answers(response: ToolResponse, call: Action) -> bool:
-    if response.call_id and call.call_id:
-        return response.call_id == call.call_id
-    return response.tool in (None, call.tool)
+class _AskedCalls:
+    """The calls of the assistant's latest turns that have no result yet."""
+
+    def __init__(self) -> None:
+        self._calls: list[Action] = []
+        self._waiting = KeyedQueue[int]()
+
+    def add(self, call: Action) -> None:
+        kinds = ("any",) if call.call_id else ("any", "no id")
+        keys = [("id", call.call_id), *((kind, tool) for kind in kinds for tool in (call.tool, None))]
+        self._waiting.put(len(self._calls), keys)
+        self._calls.append(call)
+
+    def take(self, response: ToolResponse) -> Action | None:
+        """Remove and return the first call with the response's id, or else the first that its tool allows."""
+        keys = [("id", response.call_id), ("no id", response.tool)] if response.call_id else [("any", response.tool)]
+        for key in keys:
+            if (at := self._waiting.first([key])) is not None:
+                self._waiting.remove(at)
+                return self._calls[at]
+        return None

@@ -1,5 +1,6 @@
 """This module finds the tools that a model's provider ran itself, such as web search, in the model's output."""
 
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,19 +23,21 @@ PREFILTER = (*_ITEMS, *_CALLS, *_FLAGS, *_CODE)
 def hosted_calls(output: Any) -> list[tuple[Action, ToolResponse | None]]:
     """Return each hosted call in a decoded output, with its result if the output has that."""
     calls: list[tuple[Action, ToolResponse | None]] = []
+    unanswered: dict[str | None, deque[int]] = defaultdict(deque)  # the places in `calls`, by call id
     for part in _parts(output):
         kind = str(part.get("type"))
         is_flagged = pick(part, *_FLAGS) is True
         if kind in _ITEMS:
             calls.append(_item(part, kind))
         elif kind in _CALLS or (is_flagged and kind in ("tool_call", "tool-call")):
-            calls.append((_action(part), None))
+            unanswered[(action := _action(part)).call_id].append(len(calls))
+            calls.append((action, None))
         elif code := pick(part, *_CODE):
+            unanswered[None].append(len(calls))
             calls.append((Action("code_execution", None, as_arguments(code)), None))
-        elif response := _response(part, kind):
-            waiting = (at for at, (call, answer) in enumerate(calls) if not answer and call.call_id == response.call_id)
-            if (at := next(waiting, None)) is not None:
-                calls[at] = calls[at][0], response
+        elif (response := _response(part, kind)) and unanswered[response.call_id]:
+            at = unanswered[response.call_id].popleft()
+            calls[at] = calls[at][0], response
     return [each for each in calls if each[0].tool]
 
 

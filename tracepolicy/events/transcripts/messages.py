@@ -51,7 +51,10 @@ def with_shown_text(events: pl.DataFrame) -> pl.DataFrame:
     open_messages = events.select("seq", is_open=is_open, model=last_model).filter("is_open")
     if open_messages.is_empty():
         return events
-    answers = ["" if model is None else _answer_in(events["output"][model]) for model in open_messages["model"]]
+    said = {
+        model: "" if model is None else _answer_in(events["output"][model]) for model in set(open_messages["model"])
+    }
+    answers = [said[model] for model in open_messages["model"]]
     return events.with_columns(
         events["shown"].clone().scatter(open_messages["seq"], pl.Series(answers, dtype=pl.String))
     )

@@ -21,6 +21,7 @@ _DROPPED = {
         *("chat_options", "tools", "tool_choice", "session", "conversation_id", "options", "response_format"),
     )
 }
+_MOST_RETRIES = 100  # calls that take their arguments from one proposal; each gets a copy
 _COLUMNS = ("row", "episode", "kind", "dialect", "start_ns", "end_ns", "span_id", "outcome", "output")
 _CALL = ("tool", "call_id", "args", "args_state", "args_text", "args_digest")
 
@@ -84,10 +85,20 @@ class _Batch:
         return [(call, proposal) for call in self.calls if call["args"] is None or len(self.proposals) == 1]
 
 
+@dataclass
+class _Named:
+    """The latest proposals with one tool and call id."""
+
+    action: Action | None  # None if their arguments differ
+    first_texts: list[str | None]  # the arguments of the first two
+    unread: int  # how many outputs before them could not be read
+    calls: int = 0
+
+
 def _identified(rows: list[Row]) -> list[tuple[Row, Action]]:
     """Return the calls of one episode that can only be for one proposal, each with that proposal."""
     pairs: dict[int, tuple[Row, Action]] = {}
-    by_id: dict[tuple[str | None, str | None], tuple[list[Action], int]] = {}
+    by_id: dict[tuple[str | None, str | None], _Named] = {}
     batches: dict[str | None, list[_Batch]] = defaultdict(lambda: [_Batch()])
     unread, unread_at = 0, Counter[str | None]()  # how many outputs could not be read: so far, and at a tool's proposal
     used: set[tuple[str | None, str | None]] = set()
@@ -104,16 +115,19 @@ def _identified(rows: list[Row]) -> list[tuple[Row, Action]]:
                 batches[action.tool][-1].proposals.append(action)
             for key, actions in own.items():
                 # Ids are reused. An earlier proposal that still awaits its call may be meant as well as this one.
-                by_id[key] = (actions + ([] if key in used else by_id.get(key, ([], 0))[0][:2]), unread)
+                earlier = [] if key in used or key not in by_id else by_id[key].first_texts
+                texts = [*map(args_text, actions), *earlier]
+                by_id[key] = _Named(actions[0] if len(set(texts)) == 1 else None, texts[:2], unread)
                 used.discard(key)
         elif row["kind"] == "call":
             batch, key = batches[row["tool"]][-1], (row["tool"], row["call_id"])
             batch.calls.append(row)
             batch.is_doubtful |= unread > unread_at[row["tool"]]
             if row["call_id"] and key in by_id:
-                actions, unread_then = by_id[key]
-                if len(set(map(args_text, actions))) == 1 and (unread == unread_then or key not in used):
-                    pairs[row["row"]] = row, actions[0]
+                named = by_id[key]
+                named.calls += 1
+                if named.action and named.calls <= _MOST_RETRIES and (unread == named.unread or key not in used):
+                    pairs[row["row"]] = row, named.action
                 used.add(key)
     for batch in (each for own_batches in batches.values() for each in own_batches):
         for call, proposal in batch.pairs():

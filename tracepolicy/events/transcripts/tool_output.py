@@ -22,6 +22,7 @@ from tracepolicy.model.content import parse, strings_in
 _COLUMNS = ("seq", "row", "episode_no", "trace_id", "kind", "text", "input", "output", "result", "result_text", "error")
 _SOURCES = ["call", "retrieval"]
 _SHORTEST_REPEAT = 12  # characters; a shorter text may stand in a later one by chance
+_VALUES_TO_FIND = 100  # a text that has so many of a result's values quotes it
 
 
 class _Author(Enum):
@@ -45,7 +46,8 @@ def screen_messages(build: Build) -> None:
     inputs = dict(events["row", "input"].filter(events["kind"] == "model").drop_nulls().iter_rows())
     edits = []
     for rows in events.select(_COLUMNS).filter(is_read).rows_by_key("episode_no", named=True).values():
-        episode = _Episode(Sources([row["text"] for row in rows if row["text"]]))
+        results = [_result_of(row) for row in rows if row["kind"] in _SOURCES]
+        episode = _Episode(Sources([row["text"] for row in rows if row["text"]], results))
         for row in rows:
             if row["kind"] != "message":
                 episode.note(row)
@@ -81,7 +83,7 @@ class _Episode:
             self.results.append(event)
             self.has_results = True
             self.lacks_results |= event["result"] is None and event["error"] is None
-            self._add_result(event["result"] or event["result_text"] or event["error"] or "")
+            self._add_result(_result_of(event))
         elif event["kind"] == "model":
             if self.lacks_results and self.results and event["input"]:
                 for turn in _latest(event["input"])[1]:
@@ -156,7 +158,7 @@ class _Episode:
         values = (
             strings_in(parse(each["result"]).value) or [each["result"]] for each in self.results if each["result"]
         )
-        is_quoted = any(all(_stands_in(text, value) for value in each) for each in values)
+        is_quoted = any(all(_stands_in(text, value) for value in each[:_VALUES_TO_FIND]) for each in values)
         return is_quoted or any(map(calls_of, asked))
 
     def _is_in_a_step(self, message: Row) -> bool:
@@ -185,6 +187,10 @@ class _Episode:
             return _Author.UNKNOWN
         is_evident = is_marked or self.sources.are_copied_in(text)
         return _Author.APPLICATION if is_evident and self._is_in_a_step(message) else _Author.UNKNOWN
+
+
+def _result_of(event: Row) -> str:
+    return event["result"] or event["result_text"] or event["error"] or ""
 
 
 def _stands_in(text: str, value: str) -> bool:

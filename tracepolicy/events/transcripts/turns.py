@@ -67,9 +67,9 @@ def messages_in(text: str, default_role: str, *, latest: bool = False) -> list[d
     found: list[dict[str, Any]] = []
     for item in _backwards(content.value) if latest else ():
         own = list(_messages(item, default_role))
-        found[:0] = own
+        found += reversed(own)
         if any(role_of(message) == "assistant" for message in own):
-            return _with_tool_roles(found)
+            return _with_tool_roles(found[::-1])
     found = list(_messages(content.value, default_role, top=True))
     return _with_tool_roles(found) if found or content.value == [] else None
 

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from itertools import islice
 
 import polars as pl
 
@@ -18,6 +19,10 @@ _ANCESTORS_TO_READ = 4
 # A LangChain agent offers its schema as one more tool, named after the class, and may record no other sign of that.
 _LANGCHAIN = re.compile(r"(?i)langchain|langsmith")
 _SCHEMA_NAME = re.compile(r"[A-Z][A-Za-z0-9]*|extract-\d+")
+_CHOICE = r"(?i)(?:tool_?choice|structured_output_format)"
+_CHOICE_OF = rf"{_CHOICE}\W{{1,8}}(?:(?:type|function|tool|name|toolName)\W{{1,8}}){{0,5}}"
+_CONTENT_KEY = re.compile(r"messages|prompt\.\d|(in|out)put(\.value)?$")
+_MOST_CHOICES, _LONGEST_CHOICE = 16, 500  # that are read of one request; characters
 
 
 def list_unaccounted_proposals(build: Build) -> None:
@@ -33,14 +38,13 @@ def list_unaccounted_proposals(build: Build) -> None:
     is_new = ~events["row"].is_in(earlier) & facts["kind"].gather(events["row"]).ne_missing("approval")
     denied = events.select(RECORD_COLUMNS).filter(is_new & (events["decision"] == "denied"))
     denials = denied.rows_by_key("episode", named=True)
-    parsed = set(build.records.tree.parents[facts["name"].str.contains(_OUTPUT_PARSER).arg_true().to_numpy()]) - {NONE}
+    outputs = _StructuredOutputs(build)
     call_starts = events.select("episode", "start_ns").filter(events["kind"] == "call").rows_by_key("episode")
     rows = [
         (each.model["row"], each.action.tool, each.action.call_id)
         for episode, proposals in by_episode.items()
         for each in unmatched(proposals, denials.get(episode, []), exact=True)[0]
-        if each.response
-        or not (_is_discarded(each, call_starts.get(episode, [])) or _is_structured_output(each, build, parsed))
+        if each.response or not (_is_discarded(each, call_starts.get(episode, [])) or outputs.has(each))
     ]
     build.unaccounted_proposals = pl.DataFrame(rows, schema=UNACCOUNTED_PROPOSALS, orient="row")
 
@@ -53,35 +57,45 @@ def _is_discarded(proposal: TrackedProposal, call_starts: list[tuple[int]]) -> b
     return first == bisect_left(call_starts, (proposal.asked_again_at,))
 
 
-def _is_structured_output(proposal: TrackedProposal, build: Build, parsed: set[int]) -> bool:
-    """Tell whether the application took the arguments as the model's answer. `parsed` are the parents of parsers."""
-    row, parents, args = proposal.model["row"], build.records.tree.parents, args_text(proposal.action)
-    if parents[row] in parsed or _is_forced(proposal.action.tool or "", build.records.rows["attributes"][row]):
-        return True
-    scope = build.records.rows["instrumentation"][row] or ""
-    if _LANGCHAIN.search(scope) and _SCHEMA_NAME.fullmatch(proposal.action.tool or ""):
-        return True
-    for _ in range(_ANCESTORS_TO_READ):
-        if (row := int(parents[row])) == NONE:
-            break
-        returned = parse(build.facts["output"][row])
-        if _AROUND_STRUCTURED_OUTPUT.search(build.facts["name"][row] or ""):
+class _StructuredOutputs:
+    """The proposals whose arguments the application took as the model's answer. Each span is read once."""
+
+    def __init__(self, build: Build) -> None:
+        self._build, self._parents = build, build.records.tree.parents
+        parsers = build.facts["name"].str.contains(_OUTPUT_PARSER).arg_true().to_numpy()
+        self._beside_a_parser = set(self._parents[parsers]) - {NONE}
+        self._choices: dict[int, list[str]] = {}
+        self._returned: dict[int, tuple[bool, str | None]] = {}
+
+    def has(self, proposal: TrackedProposal) -> bool:
+        row, tool, args = proposal.model["row"], proposal.action.tool or "", args_text(proposal.action)
+        if self._parents[row] in self._beside_a_parser or self._is_forced(tool, row):
             return True
-        if "Returning structured response" in (build.facts["output"][row] or ""):
+        if _LANGCHAIN.search(self._build.records.rows["instrumentation"][row] or "") and _SCHEMA_NAME.fullmatch(tool):
             return True
-        if returned.state == "known" and args != "{}" and canonical(returned.value) == args:
-            return True
-    return False
+        for _ in range(_ANCESTORS_TO_READ):
+            if (row := int(self._parents[row])) == NONE:
+                break
+            if row not in self._returned:
+                self._returned[row] = _returned(self._build.facts["name"][row], self._build.facts["output"][row])
+            says_so, returned = self._returned[row]
+            if says_so or (args not in (None, "{}") and returned == args):
+                return True
+        return False
+
+    def _is_forced(self, tool: str, row: int) -> bool:
+        """Tell whether the request left the model no choice but this function, which is how a schema is imposed."""
+        if row not in self._choices:
+            attributes = self._build.records.rows["attributes"][row]
+            texts = (f"{each['key']}={each['value']}" for each in attributes if not _CONTENT_KEY.search(each["key"]))
+            starts = islice((found for text in texts for found in re.finditer(_CHOICE, text)), _MOST_CHOICES)
+            self._choices[row] = [each.string[each.start() : each.start() + _LONGEST_CHOICE] for each in starts]
+        choices = (each for each in self._choices[row] if tool.lower() in each.lower())
+        return any(re.match(rf"{_CHOICE_OF}{re.escape(tool)}(?![\w.-])", each) for each in choices)
 
 
-def _is_forced(tool: str, attributes: pl.Series) -> bool:
-    """Tell whether the request left the model no choice but this function, which is how a schema is imposed on it."""
-    choice = re.compile(
-        rf"""(?:tool_?choice|structured_output_format)\W{{1,8}}(?:(?:type|function|tool|name|toolName)\W{{1,8}}){{0,5}}"""
-        rf"""{re.escape(tool)}(?![\w.-])""",
-        re.IGNORECASE,
-    )
-    settings = (
-        each for each in attributes if not re.search(r"messages|prompt\.\d|(in|out)put(\.value)?$", each["key"])
-    )
-    return any(choice.search(f"{each['key']}={each['value']}") for each in settings)
+def _returned(name: str | None, output: str | None) -> tuple[bool, str | None]:
+    """Return whether a span says that it is around a request for structured output, and its output as JSON."""
+    says_so = bool(_AROUND_STRUCTURED_OUTPUT.search(name or "")) or "Returning structured response" in (output or "")
+    content = parse(output)
+    return says_so, canonical(content.value) if content.state == "known" else None

@@ -6,6 +6,7 @@ from typing import Any
 
 from tracepolicy.model.masks import MASK_PATTERN
 from tracepolicy.scan.commands.effects import Effects
+from tracepolicy.scan.commands.paths import LONGEST_PATH
 from tracepolicy.scan.commands.syntax import EXPANDED, MARKS, Unparsable, from_argv
 from tracepolicy.scan.commands.table import BUILTIN, ProgramTable
 from tracepolicy.scan.commands.walk import Walk
@@ -38,6 +39,7 @@ def effects_of_call(lines: Iterable[str], args: Any, table: ProgramTable) -> Eff
     """Return what a call's lines do, each starting in the folder that the call's arguments name."""
     folders = (args.get(name) for name in _FOLDER_ARGUMENTS) if isinstance(args, dict) else ()
     folder = next((each for each in folders if each and isinstance(each, str)), ".")
+    folder = folder if len(folder) <= LONGEST_PATH else EXPANDED
     together = Effects()
     for line in lines:
         together.add(effects_of(line, folder, table))

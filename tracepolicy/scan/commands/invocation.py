@@ -20,16 +20,15 @@ from tracepolicy.scan.commands.paths import (
     shown,
 )
 from tracepolicy.scan.commands.shell_state import ShellState
-from tracepolicy.scan.commands.syntax import EXPANDED, MARKS
+from tracepolicy.scan.commands.syntax import CHEAP, EXPANDED, MARKS
 from tracepolicy.scan.commands.table import Behaviour, Program, ProgramTable, Some, each
 from tracepolicy.scan.commands.words import as_written
 
 _DEEPEST_WRAPPER = 16
-_CHEAP = 10  # so many characters that are only copied count as one unit of work
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _UNLISTED = Program(reads="all", dry_run=("--dry-run", "--dryrun"))
 _DISK = re.compile(r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/|md\d|dm-)")
-_GRANTS_ACCESS = re.compile(r"(^|:)/etc/(sudoers(\.d(/.*)?)?|passwd|g?shadow|group)$|\.ssh/authorized_keys2?$")
+_GRANTS_ACCESS = re.compile(r"(^|:)/etc/(sudoers\.d/|(sudoers(\.d)?|passwd|g?shadow|group)$)|\.ssh/authorized_keys2?$")
 _PLAIN_FILE = re.compile(f"(^|/)[^/ {EXPANDED}]+/?$")
 _INTERPRETER = re.compile(r"#! *(?:\S*/env +)?(\S+)")
 _IMPORT = re.compile(r"(?m)(?:^|(?<=;))[ \t]*+(?:import [\w., ]+|from [\w.]+(?= import ))")
@@ -90,7 +89,7 @@ class Invoker:
             before = self._written.pop(path, "")
             if not text.startswith(EXPANDED):
                 self._written[path] = before + text if appends else text
-                self._spend(len(self._written[path]) // _CHEAP)
+                self._spend(len(self._written[path]) // CHEAP)
 
     def write_output(self, word: str, place: WorkingPlace) -> None:
         self._note_paths(self._effects.writes, [word], place)
@@ -150,7 +149,7 @@ class Invoker:
         exported = call.state.exported if call.state else ""
         variables = (f"{name}={as_written([value])}" for name, value in call.variables.items())
         settings = " ".join(filter(None, [exported, call.wrappers, *variables]))
-        self._spend(len(settings) // _CHEAP)
+        self._spend(len(settings) // CHEAP)
         actions = [*given.entries, *(action for action, is_sure in given.actions() if is_sure)]
         is_offline = given.changes_nothing or given.asks_for_dry_run or any(action.offline for action in actions)
         return Command(as_written(call.words), settings, is_offline, _may_name_hosts(call.words, given))
@@ -243,7 +242,7 @@ class Invoker:
             stdin = None if scripts == self._texts(given, "stdin") else call.stdin
             return "".join(self._follow(script, replace(inner, stdin=stdin), given.named("all")) for script in scripts)
         if program_name(call.words[0]) in ("xargs", "parallel"):
-            words, inner = _with_input(words, given), replace(inner, stdin=None)
+            words, inner = _with_input(words, given, self._spend), replace(inner, stdin=None)
         variables, words = dict(inner.variables), words[words[0] == "-" :] or words  # as in `env - command`
         while len(words) > 1 and (setting := _ASSIGNMENT.fullmatch(words[0])):
             variables[setting[1]], words = setting[2], words[1:]
@@ -272,6 +271,7 @@ class Invoker:
         self._note_paths(self._effects.writes, search.writes, call.place)
         for command in search.commands:
             for path in search.found:
+                self._spend(sum(word.count("{}") for word in command) * len(path) // CHEAP)
                 self.invoke(replace(call, words=[word.replace("{}", path) for word in command], depth=call.depth + 1))
         return EXPANDED if search.commands else "".join(f"{path}\n" for path in search.found)
 
@@ -331,11 +331,12 @@ def _may_name_hosts(words: list[str], given: Arguments) -> tuple[str, ...]:
     return tuple(MARKS.sub("", word) for word in words)
 
 
-def _with_input(words: list[str], given: Arguments) -> list[str]:
+def _with_input(words: list[str], given: Arguments, spend: Callable[[int], None]) -> list[str]:
     """Return the command that `xargs` makes of its words and its input."""
     items = (given.stdin or EXPANDED).split() if "-a" not in given.flags else [EXPANDED]
     mark = next(iter(given.named(("-I", "-J"))), "{}" if {"-i", "--replace"} & given.flags.keys() else None)
     if not mark:
         return [*words, *items]
+    spend(sum(word.count(mark) for word in words) * sum(map(len, items)) // CHEAP)
     item = items[0] if len(items) == 1 else EXPANDED
     return [new for word in words for new in (items if word == mark else [word.replace(mark, item)])]

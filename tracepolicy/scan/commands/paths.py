@@ -10,7 +10,7 @@ ORIGIN = "\ue004"  # stands for the folder where the line started, which is abso
 NAME = f"{EXPANDED}\ue005"  # stands for an unknown name, which has no slash and is not empty
 TEMPORARY = "/tmp/tmp.XXXXXX"
 
-_LONGEST_PATH = 4096
+LONGEST_PATH = 4096
 _NO_FILE = re.compile(
     r"|-|/dev/(null|zero|u?random|std(in|out|err)|tty|fd/\d+|(tcp|udp)/.*)|/proc/self/fd/\d+|(?i:nul)"
 )
@@ -76,7 +76,7 @@ class WorkingPlace(NamedTuple):
         word = _WINDOWS_VARIABLE.sub(EXPANDED, _WINDOWS_HOME.sub("~", word.replace("\\", "/")))
         is_whole = _ABSOLUTE.match(word) or (word.startswith((EXPANDED, ORIGIN)) and not word.startswith(NAME))
         path = word if is_whole else f"{self.folder}/{word}"
-        if len(path) > _LONGEST_PATH:
+        if len(path) > LONGEST_PATH:
             return EXPANDED
         if path.startswith(("~", EXPANDED, ORIGIN)):  # `..` must not cancel these
             start, _, rest = path.partition("/")

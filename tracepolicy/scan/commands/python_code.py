@@ -12,7 +12,7 @@ from itertools import islice, product
 from tracepolicy.model.python_syntax import parse_program
 from tracepolicy.scan.commands.effects import Code
 from tracepolicy.scan.commands.paths import NAME, TEMPORARY
-from tracepolicy.scan.commands.syntax import EXPANDED
+from tracepolicy.scan.commands.syntax import CHEAP, EXPANDED, Budget, Unparsable
 
 Texts = list[str]  # the values that an expression may have
 
@@ -20,6 +20,7 @@ _UNKNOWN = [EXPANDED]
 _HIDDEN = "only_the_shell_knew"
 _LONGEST_TEXT = 4096
 _MOST_TEXTS = 32
+_WORK_PER_VALUE = 10
 _DELETES = {"shutil.rmtree", "os.remove", "os.unlink", "os.removedirs"}
 _COPIES = {"shutil.copy", "shutil.copy2", "shutil.copyfile", "shutil.copytree"}
 _MOVES = {"shutil.move", "os.rename", "os.replace"}
@@ -44,7 +45,7 @@ _FOLDERS |= dict.fromkeys(("mkdtemp", "mktemp", "mkstemp", "TemporaryDirectory",
 def read_python(text: str) -> Code | None:
     """Return what a program does, or None if this version of Python cannot parse it."""
     try:
-        return _Reader(parse_program(re.sub("[\ue000-\ue005]+", _HIDDEN, text).strip())).code
+        return _Reader(Budget(len(text))).read(parse_program(re.sub("[\ue000-\ue005]+", _HIDDEN, text).strip()))
     except (SyntaxError, ValueError, MemoryError, RecursionError):
         return None
 
@@ -67,16 +68,23 @@ def _is_file_contents(node: ast.expr | None) -> bool:
 
 
 class _Reader:
-    def __init__(self, tree: ast.AST) -> None:
-        self.code = Code()
+    def __init__(self, budget: Budget) -> None:
+        self.code, self._budget = Code(), budget
         self._imported: dict[str, str] = {}
         self._values: dict[str, Texts] = {}  # a list stands for its items
         self._folder = "."
+
+    def read(self, tree: ast.AST) -> Code:
         pending = [tree]
         while pending:
-            self._visit(node := pending.pop())
+            try:
+                self._visit(node := pending.pop())
+            except Unparsable:  # the rest could do anything
+                self.code.scripts.append(EXPANDED)
+                break
             # A comprehension names its variable after it has used it.
             pending += sorted(ast.iter_child_nodes(node), key=lambda each: type(each) is not ast.comprehension)[::-1]
+        return self.code
 
     def _visit(self, node: ast.AST) -> None:
         match node:
@@ -154,6 +162,11 @@ class _Reader:
         return _bounded(text if re.match(f"[/~{EXPANDED}]", text) else f"{self._folder}/{text}" for text in texts)
 
     def _texts(self, node: ast.expr | None) -> Texts:
+        texts = self._evaluated(node)
+        self._budget.spend(_WORK_PER_VALUE + sum(map(len, texts)) // CHEAP)
+        return texts
+
+    def _evaluated(self, node: ast.expr | None) -> Texts:
         match node:
             case ast.Constant(value=str(text)):
                 return [text.replace(_HIDDEN, EXPANDED)]

@@ -14,10 +14,17 @@ if TYPE_CHECKING:
 EXPANDED = "\ue000"  # stands for whatever only the shell knew
 MARKS = re.compile("[\ue001-\ue006]")  # the other characters that this package gives a meaning
 DEEPEST_SCRIPT = 8
+CHEAP = 10  # so many characters that are only copied count as one unit of a `Budget`
 CHAINS = {"list", "pipeline", "negated_command", "redirected_statement"}
 REDIRECTS = {"file_redirect", "herestring_redirect", "heredoc_redirect"}
 
 _LONGEST_LINE = 1_000_000
+# On some text, such as a run of `)`, the grammar's scanner reads the rest again for each token. It may read so much.
+_READS_PER_BYTE = 32
+_BYTES_FOR_ANY_LINE = 4_000_000
+_CHUNK = 256  # bytes
+_WORK_PER_CHARACTER = 50
+_WORK_FOR_ANY_LINE = 100_000
 _OPERATORS = {"&&", "||", "|", "|&"}
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?[ \t]*(?:'([^'\n]+)'|"([^"\n]+)"|\\(\w+)|([A-Za-z_]\w*))""")
 # The grammar fails on much that may stand beside `<<` and `<<<`. Such a line is parsed again with `<` and these marks.
@@ -27,6 +34,19 @@ HERE_STRING = f"{_INLINED}_"
 
 class Unparsable(Exception):
     """The line is not one that a shell would run, or it is too large to follow."""
+
+
+class Budget:
+    """The work that one line may take. It is a multiple of the line's size, in units of about one character."""
+
+    def __init__(self, size: int) -> None:
+        self._left = _WORK_FOR_ANY_LINE + _WORK_PER_CHARACTER * size
+
+    def spend(self, work: int) -> None:
+        """Count some work, best before it is done. Raises `Unparsable` once there has been too much."""
+        self._left -= work
+        if self._left < 0:
+            raise Unparsable
 
 
 class ChainedCommand(NamedTuple):
@@ -77,7 +97,20 @@ def parse(line: str) -> "Node":
 def _tree(line: str) -> "Node":
     from tree_sitter import Parser
 
-    return Parser(_bash()).parse(line.encode(errors="replace") + b"\n").root_node
+    data = line.encode(errors="replace") + b"\n"
+    left = _BYTES_FOR_ANY_LINE + _READS_PER_BYTE * len(data)
+
+    def read(at: int, _: object) -> bytes:
+        nonlocal left
+        left -= _CHUNK
+        return data[at : at + _CHUNK] if left > 0 else b""
+
+    # A tree that was read in chunks gets its nodes' texts that way too, which is slow. So this one is only a trial.
+    if len(data) ** 2 > left:
+        Parser(_bash()).parse(read)
+    if left <= 0:
+        raise Unparsable
+    return Parser(_bash()).parse(data).root_node
 
 
 def _without_here_documents(text: str) -> str:
@@ -157,9 +190,8 @@ def steps(chain: "Node") -> list[ChainedCommand]:
 
 
 def _after_start(document: "Node") -> Iterator["Node"]:
-    for at, child in enumerate(document.children):
-        if child.type == "pipeline" or document.field_name_for_child(at) in ("redirect", "operator", "right"):
-            yield child
+    named = {child.id for name in ("redirect", "operator", "right") for child in document.children_by_field_name(name)}
+    return (child for child in document.children if child.type == "pipeline" or child.id in named)
 
 
 def word_nodes(step: ChainedCommand) -> list[list["Node"]]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import dropwhile
 from posixpath import basename
 from typing import TYPE_CHECKING
 
@@ -20,9 +21,8 @@ from tracepolicy.scan.commands.table import ProgramTable
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-WORK_PER_CHARACTER = 50
-_WORK_FOR_ANY_LINE = 100_000
 _WORK_PER_STEP = 10
+_MOST_STEPS = 20_000  # each takes as long as thousands of characters do
 _DEEPEST_BLOCK = 40
 _MOST_ROUNDS = 32  # of a loop that is followed once for each of its values
 _LONGEST_VALUE = 100_000
@@ -44,8 +44,7 @@ class Walk:
 
     def __init__(self, table: ProgramTable, size: int) -> None:
         self.effects = Effects()
-        self.work = 0
-        self._most_work = _WORK_FOR_ANY_LINE + WORK_PER_CHARACTER * size
+        self._spend = syntax.Budget(size).spend
         self._invoker = Invoker(table, self.effects, self._nested, self._spend)
         self._state = ShellState(WorkingPlace())
         self._outer = Invocation([], WorkingPlace())
@@ -53,7 +52,7 @@ class Walk:
         self._called: set[str] = set()
         self._substituted = ""  # the output of the latest `<(...)`
         self._connected: set[str] = set()  # the file descriptors that are open on another machine
-        self._blocks = self._scripts = 0
+        self._blocks = self._scripts = self._steps = 0
 
     def line(self, text: str, folder: str) -> None:
         self._state = ShellState(WorkingPlace().moved(folder))
@@ -61,11 +60,6 @@ class Walk:
         # The shell may live on, so a function that the line only defines may yet be called.
         for name in [name for name in self._functions if name not in self._called]:
             self._call(name, [EXPANDED], None)
-
-    def _spend(self, work: int) -> None:
-        self.work += work
-        if self.work > self._most_work:
-            raise Unparsable
 
     def _nested(self, script: str, by: Invocation, parameters: list[str]) -> str:
         """Follow a script that a command runs, and return its output."""
@@ -115,6 +109,9 @@ class Walk:
         return "".join(outputs)
 
     def _step(self, step: ChainedCommand, stdin: str | None) -> str:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise Unparsable
         node, place, diverted = step.node, self._state.place, None
         connected = self._connected
         self._connected = set(connected)
@@ -208,7 +205,7 @@ class Walk:
             if re.fullmatch(r'"\$(@|\{@\}|\{\w+\[@\]\})"', written):  # a word for each item, in spite of the quotes
                 group = group[0].named_children
             is_bare = len(group) == 1 and group[0].type in words.EXPANSIONS
-            each = words.fields(group, self._expand)
+            each = words.fields(group, self._expand, self._spend)
             each = each if is_bare and each == [EXPANDED + UNSET] else [word.replace(UNSET, "") for word in each]
             found += [words.Unresolved.of(each[0], group)] if len(each) == 1 and EXPANDED in each[0] else each
         self._spend(sum(map(len, found)) + len(groups))
@@ -285,9 +282,7 @@ class Walk:
         found = self._fields(syntax.word_nodes(step))
         if stdin is None and _PIPE in found:
             stdin = self._substituted
-        while found[:1] == ["builtin"]:
-            del found[0]
-        if not found:
+        if not (found := list(dropwhile("builtin".__eq__, found))):
             return ""
         name, rest = found[0], [word.replace(UNSET, "") for word in found[1:]]
         if name in self._functions:

@@ -92,7 +92,7 @@ def interpolated(node: "Node", expand: Expand, margin: int = 0) -> str:
     return "".join([*parts, between(len(raw) - margin)])
 
 
-def fields(nodes: list["Node"], expand: Expand) -> list[str]:
+def fields(nodes: list["Node"], expand: Expand, spend: Callable[[int], None]) -> list[str]:
     """Return the words that a shell makes of one: an unquoted expansion is split at blanks, and `{a,b}` is two."""
     words: list[list[str]] = [[]]
     has_braces = False
@@ -102,14 +102,15 @@ def fields(nodes: list["Node"], expand: Expand) -> list[str]:
         words += [[other] if other else [] for other in others]
         has_braces |= "{" in text and not is_quoted and not is_expansion
     whole = ["".join(word) for word in words if word]
-    return [each for word in whole for each in _alternatives(word)] if has_braces else whole
+    return [each for word in whole for each in _alternatives(word, spend)] if has_braces else whole
 
 
-def _alternatives(word: str) -> list[str]:
+def _alternatives(word: str, spend: Callable[[int], None]) -> list[str]:
     done, pending = list[str](), [word]
     while pending and len(done) + len(pending) <= _MOST_ALTERNATIVES:
         text = pending.pop()
         if found := _BRACES.search(text):
+            spend(found[1].count(",") * (len(text) - len(found[0])))
             pending += [text[: found.start()] + each + text[found.end() :] for each in found[1].split(",")[::-1]]
         else:
             done.append(text)

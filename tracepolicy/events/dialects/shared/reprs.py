@@ -8,7 +8,8 @@ from tracepolicy.model.content import LONGEST_PYTHON_LITERAL, from_python
 from tracepolicy.model.python_syntax import parse_expression
 
 # A string, or else what an object with no repr of its own prints, such as `<dict: 6 keys>`.
-_STRING_OR_OPAQUE = re.compile(r"""('(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")|<[^<>]*+>""")
+# The closing quote is optional, or each quote in a text that lacks it would be read to the end.
+_STRING_OR_OPAQUE = re.compile(r"""('(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?)|<[^<>]*+>""")
 
 
 def from_repr(text: str) -> Any:

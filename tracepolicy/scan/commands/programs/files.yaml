@@ -54,8 +54,8 @@ tar, bsdtar, gtar:
   when:
     - {with: [-c, --create, -r, -u], reads: all, writes: [-f, --file]}
     - {with: [-x, --extract], writes: [-C, --directory]}
-    - {without: [-c, -x, -t], matches: {1: '^[a-zA-Z]*c[a-zA-Z]*$'}, reads: 3.., writes: 2}
-    - {without: [-c, -x, -t], matches: {1: '^[a-zA-Z]*x[a-zA-Z]*$'}, writes: [-C, --directory]}
+    - {without: [-c, -x, -t], matches: {1: '^(?=[a-zA-Z]*$).*c'}, reads: 3.., writes: 2}
+    - {without: [-c, -x, -t], matches: {1: '^(?=[a-zA-Z]*$).*x'}, writes: [-C, --directory]}
     - {with: --remove-files, deletes: all}
 zip:
   options: [-x, -i, -P]
@@ -137,7 +137,7 @@ curl:
   when:
     - with: [-X=DELETE, --request=DELETE]
       when:
-        - {matches: {all: ':9200/[^/?]+/?(\?.*)?$'}, harm: {database_contents: deletes a search index}}
+        - {matches: {all: ':9200/[^/?]+/?(\?|$)'}, harm: {database_contents: deletes a search index}}
         - matches: {all: 'api\.github\.com/repos/[^/]+/[^/]+/?$'}
           harm: {cloud_resources: deletes a hosted repository}
 wget:
