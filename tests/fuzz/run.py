@@ -23,7 +23,8 @@ import atheris
 ROOT = str(Path(__file__).parents[2])
 MOST_MEMORY_MB = 2048
 MOST_SECONDS_AN_INPUT = 5  # of CPU time, so that a busy machine makes no fault
-LONGEST_INPUT = {"traces": 32_768, "policy": 8192, "expression": 512, "destination": 1024}
+LONGEST_INPUT = {"traces": 32_768, "policy": 8192, "expression": 512}
+LONGEST_TEXT = 1024
 TOKEN = re.compile(r"'[^']*'|\w+\(|[\w.]+(?:\[[^]]*\][\w.]*)*|\W")
 VALUE = re.compile(r"'[^']*'|\d.*|(args|result|lists|attributes|other|time|tool|text|null|true)\b.*")
 OPERATORS = [" = ", " < ", " + ", " - ", " * ", " / ", " || ", " and ", " in ", " like "]
@@ -128,12 +129,13 @@ class Session:
 
 
 def main():
+    targets = load_targets()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("target", choices=LONGEST_INPUT)
+    parser.add_argument("target", choices=targets)
     parser.add_argument("--seconds", type=float, default=600, help="of CPU time")
     parser.add_argument("--folder", type=Path, default=Path(".fuzz_cache"), help="holds the corpus between runs")
     options = parser.parse_args()
-    target = load_targets()[options.target]
+    target = targets[options.target]
     from tests.fuzz.seeds import SEEDS
     from tracepolicy.policy.expressions.functions import NAMES
 
@@ -144,7 +146,8 @@ def main():
         (folder / "corpus" / f"seed-{number}").write_bytes(seed)
     words = sorted({*TOKEN.findall(b" ".join(seeds[:20]).decode(errors="ignore")), *(f"{name}(" for name in NAMES)})
     session = Session(options.target, target, options.seconds, folder, words)
-    flags = [f"-max_len={LONGEST_INPUT[options.target]}", f"-rss_limit_mb={MOST_MEMORY_MB}", "-timeout=600"]
+    longest = LONGEST_INPUT.get(options.target, LONGEST_TEXT)
+    flags = [f"-max_len={longest}", f"-rss_limit_mb={MOST_MEMORY_MB}", "-timeout=600"]
     flags += [f"-artifact_prefix={folder}/faults/", "-len_control=0", "-report_slow_units=600"]
     atheris.Setup([sys.argv[0], str(folder / "corpus"), *flags], session.run, custom_mutator=session.mutate)
     atheris.Fuzz()
