@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from tracepolicy.store import properties
 from tracepolicy.support.durations import SECOND
 
-PROBATION = 3600 * SECOND  # of running time, for which a clock that has moved ahead may yet come back
+_PROBATION = 3600 * SECOND  # of running time, for which a clock that has moved ahead may yet come back
 _SMALLEST_STEP = SECOND // 10
 _SHORTEST_GAP = 60 * SECOND
 _MOST_GAPS = 20
@@ -50,7 +50,7 @@ class Timeline(msgspec.Struct, frozen=True):
 
     def doubted_lead(self, now: int) -> int:
         """Return how far the wall clock has been stepped ahead within the probation."""
-        return max(0, self.offset - self.former_offset) if now - self.last_step < PROBATION else 0
+        return max(0, self.offset - self.former_offset) if now - self.last_step < _PROBATION else 0
 
     def stepped(self, step: int, now: int) -> "Timeline":
         """Return the timeline after a step of the wall clock. A step back refutes as much of the latest gaps."""
@@ -60,7 +60,7 @@ class Timeline(msgspec.Struct, frozen=True):
                 gaps.append(Gap(gap.end, refuted, True))
                 left, gap = left - refuted, Gap(gap.end - refuted, gap.length - refuted, False)
             gaps += [gap] if gap.length else []
-        former = self.offset if now - self.last_step >= PROBATION else self.former_offset
+        former = self.offset if now - self.last_step >= _PROBATION else self.former_offset
         return Timeline(self.offset + step, now, former, tuple(gaps))
 
     def with_gap(self, start: int, end: int) -> "Timeline":
@@ -70,7 +70,7 @@ class Timeline(msgspec.Struct, frozen=True):
 
     def confirmed(self, now: int) -> "Timeline":
         """Return the timeline without the gaps that have outlasted the probation, and so count as downtime."""
-        since = _skipping(now - PROBATION, self.gaps)
+        since = _skipping(now - _PROBATION, self.gaps)
         return replace(self, gaps=tuple(gap for gap in self.gaps if gap.is_refuted or gap.end > since))
 
 
