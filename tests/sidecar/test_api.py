@@ -43,8 +43,6 @@ def test_findings_come_in_pages_and_are_those_of_the_command(live):
     assert {each.pop("state") for each in found} == {"settled"}
     assert all(each.pop("settled_at").endswith("Z") for each in found)
     printed = json.loads(cli("findings", live.data, "--format", "json").stdout)["findings"]
-    for each in (*found, *printed):
-        each.pop("policy", None)
     assert (len(found), sorted(found, key=str)) == (6, sorted(printed, key=str))
 
 

@@ -14,7 +14,7 @@ from tracepolicy.store import properties
 from tracepolicy.store.clock import Timeline
 from tracepolicy.store.rule_digests import RuleDigests
 from tracepolicy.store.settled import JudgedFinding as JudgedFinding
-from tracepolicy.store.settled import SettledFindings, StoredFinding, as_it_settled, read_stored
+from tracepolicy.store.settled import SettledFindings, StoredFinding, as_it_settled, is_of_another_policy, read_stored
 from tracepolicy.store.sql import EACH, listed, select_where
 
 State = Literal["waiting", "settled", "withdrawn"]
@@ -157,8 +157,8 @@ def _confirm(
     """Bring a finding up to date that has got the same verdict again."""
     old = stored.row
     is_as_stored = old.body == new.body or _only_gained_fields(old.body, new.body)
-    if stored.state == "settled" and (old.policy, old.rule_digest) != (new.policy, new.rule_digest):
-        kept = as_it_settled(stored, new)
+    if stored.state == "settled" and is_of_another_policy(stored, new, changes.digests):
+        kept = as_it_settled(stored, new, changes.digests)
         new, is_as_stored = (kept._replace(body=new.body), True) if is_as_stored else (kept, kept.body == old.body)
     if is_as_stored:
         _update(database, stored, new)

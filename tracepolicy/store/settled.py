@@ -99,7 +99,7 @@ class SettledFindings:
         if stored.row.verdict == "unverifiable" and new.verdict == "violation":
             return False  # to leave it undecided would hide a violation
         is_pending_again = new.deadline_ns is not None and json.loads(new.body)["end_ns"] == stored.data["end_ns"]
-        return stored.row.rule_digest != new.rule_digest or is_pending_again or self._may_have_lost_evidence(stored)
+        return _is_earlier(stored, self._digests) or is_pending_again or self._may_have_lost_evidence(stored)
 
     def with_predecessors(self, fresh: Iterable[JudgedFinding]) -> set[str]:
         """Return the ids of the findings that have settled already under another id, as a renamed rule's have."""
@@ -111,17 +111,13 @@ class SettledFindings:
             settled = {
                 (rule, stored.row.verdict, stored.row.time_ns, *_EVENT(stored.data))
                 for stored in _select(self._database, where, trace_key, min(by_time), max(by_time))
-                if stored.row.time_ns in by_time and self._is_earlier(stored)
+                if stored.row.time_ns in by_time and _is_earlier(stored, self._digests)
                 for rule in self._digests.successors(stored.row.rule, stored.row.rule_digest)
             }
             for new in chain(*by_time.values()) if settled else ():
                 if (new.rule, new.verdict, new.time_ns, *_EVENT(json.loads(new.body))) in settled:
                     found.add(new.id)
         return found
-
-    def _is_earlier(self, stored: StoredFinding) -> bool:
-        digest = self._digests.of(stored.row.rule, stored.data["tool"])
-        return digest is None or digest != stored.row.rule_digest
 
     @cached_property
     def _found(self) -> set[tuple[str, str, str, int]]:
@@ -142,7 +138,19 @@ class SettledFindings:
         return int(self._database.execute(query).fetchone()[0])
 
 
-def as_it_settled(stored: StoredFinding, new: JudgedFinding) -> JudgedFinding:
+def _is_earlier(stored: StoredFinding, digests: RuleDigests) -> bool:
+    """Tell whether something that decides a finding has changed since it was last found."""
+    digest = digests.of(stored.row.rule, stored.data["tool"])
+    return digest is None or digest != stored.row.rule_digest
+
+
+def is_of_another_policy(stored: StoredFinding, new: JudgedFinding, digests: RuleDigests) -> bool:
+    """Tell whether another policy or version made a finding. A move to another tool changes its digest too."""
+    old = stored.row
+    return old.policy != new.policy or (old.rule_digest != new.rule_digest and _is_earlier(stored, digests))
+
+
+def as_it_settled(stored: StoredFinding, new: JudgedFinding, digests: RuleDigests) -> JudgedFinding:
     """Return a finding that another policy made, with only what a late root tells of it taken from the new one.
 
     It gets the new `rule_digest`. The rule in force has found it too, so if that ceases to, late spans are the cause.
@@ -154,7 +162,7 @@ def as_it_settled(stored: StoredFinding, new: JudgedFinding) -> JudgedFinding:
         episode=new.episode,
         deadline_ns=new.deadline_ns,
         group_key=new.group_key,
-        rule_digest=new.rule_digest,
+        rule_digest=digests.of(new.rule, stored.data["tool"]),
     )
 
 
