@@ -7,6 +7,7 @@ from tests.servers import wait_for
 from tests.sidecars import serving
 from tests.support import EPOCH, SECOND, call, model, write_traces
 from tracepolicy import InputError, save_baseline
+from tracepolicy.sidecar.evaluate import drift
 
 POLICY = """
 rules: [{id: none, when: {tool: never}, forbid: true}]
@@ -67,3 +68,13 @@ def test_a_trigger_acts_on_the_release_that_drifts_until_the_baseline_follows(tm
 def test_a_baseline_that_cannot_be_read_stops_the_start(tmp_path):
     with pytest.raises(InputError, match="drift --save"), serving(tmp_path, POLICY, baseline=tmp_path / "none.json"):
         pass
+
+
+def test_an_episode_that_is_too_large_is_left_out_and_the_others_are_compared(tmp_path, monkeypatch):
+    monkeypatch.setattr(drift, "_MOST_BYTES", 20_000)
+    save_baseline(write_traces(tmp_path / "tested.json", *traffic("tested")), tmp_path / "baseline.json")
+    with serving(tmp_path, POLICY, baseline=tmp_path / "baseline.json", drift_every="50ms") as sidecar:
+        now = time.time() - EPOCH / SECOND - 10
+        sidecar.send(*traffic("v1"), call("lookup", {}, result="x" * 30_000, at=now, conversation="endless"))
+        wait_for(lambda: sidecar.metric("tracepolicy_drift_episodes_left_out") == 1, "the large one to be left out")
+        assert sidecar.metric("tracepolicy_drift_episodes") == 25

@@ -10,6 +10,9 @@ import polars as pl
 
 from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.evaluation import Judgement, judge
+from tracepolicy.engine.rendering import Tense
+from tracepolicy.engine.verbs.limit.carried import totals_of_events
+from tracepolicy.engine.verbs.limit.totals import terms
 from tracepolicy.events import Events
 from tracepolicy.events.table import in_order
 from tracepolicy.policy import Policy, Rule
@@ -60,10 +63,26 @@ def members(policy: Policy, rule: Rule, events: Events, *, prepared: bool = Fals
     return table[chosen["seq"]].hstack(chosen.drop("seq"))
 
 
-def judge_across(policy: Policy, rule: Rule, rows: pl.DataFrame, *, prepared: bool = False) -> Judgement:
-    """Judge whole groups of `members`. If they have a column `reported`, only those rows get findings."""
+def totals(policy: Policy, rule: Rule, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return what each of these `members` adds to its group, as the fields of a `Total`."""
+    assert rule.limit
+    table = rows.with_columns(seq=pl.int_range(pl.len()))
+    with prepared_workspace(table) as space:
+        context = RuleContext(rule, policy, Events(table), space, preselected=True)
+        return totals_of_events(context, rule.limit, terms(context, rule.limit))
+
+
+def judge_across(
+    policy: Policy, rule: Rule, rows: pl.DataFrame, *, prepared: bool = False, tense: Tense = Tense.PAST
+) -> Judgement:
+    """Judge groups of `members`. If they have a column `reported`, only those rows get findings.
+
+    Each group is whole, unless the rows have the columns of `CARRIED` to stand for the rest.
+    """
     gathered = rows[in_order(rows)]
     table = gathered.with_columns(seq=pl.int_range(pl.len()))
     reported = table.get_column("reported", default=None)
-    judged = judge(policy, Events(table), rules=[rule], reported=reported, prepared=prepared, preselected=True)
+    judged = judge(
+        policy, Events(table), rules=[rule], reported=reported, prepared=prepared, preselected=True, tense=tense
+    )
     return replace(judged, findings=judged.findings.with_columns(gathered["seq"].gather(judged.findings["seq"])))

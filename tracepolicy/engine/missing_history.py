@@ -8,11 +8,24 @@ from dataclasses import replace
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext, conform
-from tracepolicy.policy import Rule
+from tracepolicy.policy import Policy, Rule
 from tracepolicy.sql.query import Query
 
 MISSING_UNTIL = "missing_until"
 REASON = "missing_history"  # of the one finding that stands for all of an episode's passes
+MASKED_ROWS = ("record", "trace_id", "span_id", "end")
+
+
+def last_hidden(policy: Policy, masked: pl.DataFrame, events: pl.DataFrame) -> int | None:
+    """Return the latest end of a masked row from which events might have been read, such as a transcript.
+
+    `masked` has the columns `MASKED_ROWS` of the rows whose large values were masked. A call's own masked arguments and
+    result hide no event, unless a signal reads them. Rules know that they are masked.
+    """
+    if not policy.signals:
+        calls = events.filter(kind="call", inferred=False).select("trace_id", "span_id", record=pl.lit("span"))
+        masked = masked.join(calls, on=calls.columns, how="anti")
+    return masked.select(pl.col("end").max()).item()  # type: ignore[no-any-return]
 
 
 def reach_of(rule: Rule) -> int | None:

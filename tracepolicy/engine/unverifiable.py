@@ -31,6 +31,7 @@ UNKNOWN_REASONS = {
     "unknown_signature": "an approval may cover it, but its signature cannot be checked",
     "missing_history": "the rule turns on earlier events of its episode, which are past a limit or cannot be read",
     "maybe_earlier": "what it needs may be among earlier events of its episode that are past a limit or cannot be read",
+    "group_too_large": "its group has more events to read than the limit on one group allows",
     "pending": "the traces end before the deadline",
 }
 

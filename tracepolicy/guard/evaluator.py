@@ -1,23 +1,25 @@
 """This module rules on one call, given the spans before it and its own span as if it had begun."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import polars as pl
 
 from tracepolicy.engine import Judgement, judge
+from tracepolicy.engine.cross_episode import spans_episodes
+from tracepolicy.engine.missing_history import MISSING_UNTIL, REASON
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.events import Events, Needs, build_events
-from tracepolicy.guard.rules import Reach, reach_of, reads_history, reads_own_result, rules_before
+from tracepolicy.guard.rules import Reach, reach_of, reads_episode, reads_history, reads_own_result, rules_before
 from tracepolicy.model.rulings import ALLOW, Ruling, unchecked
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.policy import Policy, Rule
 
 _MOST_TOOLS = 4096  # names may come from a model, so there is no end to them
-_NO_APPROVAL_HELPS = ("too_soon", "args_omitted", "args_masked", "args_cut", "args_unparsed")
+_NO_APPROVAL_HELPS = ("too_soon", "args_omitted", "args_masked", "args_cut", "args_unparsed", REASON, "maybe_earlier")
 
 Finding = dict[str, Any]
 
@@ -29,53 +31,85 @@ class CallPlan:
     rules: tuple[Rule, ...]
     needs: Needs
     reads_history: bool
+    reads_episode: bool
     reach: Reach | None
     awaiting_result: frozenset[str]  # the ids of the rules that read the call's own result
+
+
+class Groups(Protocol):
+    """The groups of the limits across episodes, for a caller that keeps them apart from the spans."""
+
+    def judge(self, rules: Collection[Rule], events: Events, seq: int, *, as_blocked: bool) -> list[Judgement]:
+        """Judge the call `seq` and the later events of its groups, as they would be if it ran or was blocked."""
 
 
 class CallEvaluator:
     """The evaluator of one policy, which both the in-process guard and the sidecar use."""
 
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, policy: Policy, needs: Needs | None = None) -> None:
+        """`needs` are what the caller reads of the events, beside what the rules on a call do."""
+        self.policy, self._needs = policy, needs
         self.plan = lru_cache(_MOST_TOOLS)(self._plan)
 
     def _plan(self, tool: str) -> CallPlan:
         rules = rules_before(self.policy, tool)
+        needs = Needs.of(self.policy.model_copy(update={"rules": rules}))
         return CallPlan(
             rules=rules,
-            needs=Needs.of(self.policy.model_copy(update={"rules": rules})),
+            needs=needs | self._needs if self._needs else needs,
             reads_history=any(map(reads_history, rules)),
+            reads_episode=any(map(reads_episode, rules)),
             reach=reach_of(self.policy, rules),
             awaiting_result=frozenset(rule.id for rule in rules if reads_own_result(rule)),
         )
 
     def rule_on(
-        self, rows: pl.DataFrame, tool: str, call: SpanKey, *, waiting: Collection[str] = (), fail_open: bool = False
+        self,
+        rows: pl.DataFrame,
+        tool: str,
+        call: SpanKey,
+        *,
+        waiting: Collection[str] = (),
+        fail_open: bool = False,
+        doubt: Callable[[Events], Events] | None = None,
+        groups: Groups | None = None,
     ) -> Ruling:
         """Return whether the call may run. `rows` is a span table that holds its span, `call`.
 
         `waiting` has the ids of open spans under which no call was allowed. Each may be a call still to be ruled on.
+        `doubt` gives the events the column `MISSING_UNTIL`, if the rows lack some history. With `groups`, the rows need
+        hold no other episode.
         """
         plan = self.plan(tool)
-        events = build_events(rows, self.policy, plan.needs)
+        rules, events = {rule.id: rule for rule in plan.rules}, build_events(rows, self.policy, plan.needs)
         calls = events.table["seq", "trace_id", "span_id", "kind"].filter(events.table["kind"] == "call")
-        seq = _own_event(rows, calls, call)
+        if (seq := own_event(rows, calls, call)) is None:
+            raise ValueError("its span is not read as a tool call")
+        known, events = events, doubt(events) if doubt else events
+        across = [rule for rule in plan.rules if groups and spans_episodes(rule)]
+        # Whether a limit selects a call is still for its episode to say, so a gap in that leaves the limit in doubt.
+        has_gap = MISSING_UNTIL in events.table
+        here = [rule for rule in plan.rules if rule not in across or (has_gap and reads_episode(rule))]
+        plan = replace(plan, rules=tuple(here))
         # Parallel calls are not ruled on in the order in which they began. This one must not take what a later one has.
         later = [at for at, span_id in calls["seq", "span_id"].rows() if at > seq and span_id not in waiting]
-        judgement = self._judge(plan, events, events.table["seq"].is_in([seq, *later]))
-        findings = [
-            finding
-            for finding in judgement.findings.rows(named=True)
-            if finding["verdict"] == "violation"
-            or (finding["verdict"] == "unverifiable" and finding["rule"] not in plan.awaiting_result)
-        ]
+        judged = [self._judge(plan, events, events.table["seq"].is_in([seq, *later]))] if here else []
+        findings = _in_the_way(plan, judged)
         found = [each for each in findings if each["seq"] == seq]
-        found = found or self._caused(plan, events, seq, findings) or self._stopped_since(plan, events, seq, rows, call)
-        ruling = _ruling(found, {rule.id: rule for rule in plan.rules}, fail_open)
-        if judgement.failures and (ruling.allowed or not fail_open) and ruling.decision != "deny":
-            cause = "; ".join(map(str, judgement.failures.values()))
-            return replace(unchecked(tool, cause, fail_open=fail_open), rules=tuple(judgement.failures))
+        indirect = [] if found else self._caused(plan, events, seq, findings)
+        indirect = indirect or ([] if found else self._stopped_since(plan, events, seq, rows, call))
+        if groups and across:
+            judged += (in_groups := groups.judge(across, known, seq, as_blocked=False))
+            own, others = _own_and_later(_in_the_way(plan, in_groups), known, seq, waiting)
+            doubted = {each["rule"] for each in own}
+            found = [each for each in found if each["rule"] not in doubted] + own
+            if others and not found:
+                indirect += _not_in(groups.judge(across, known, seq, as_blocked=True), others)
+        ruling = _ruling(found or indirect, rules, fail_open)
+        failures = {rule: problem for each in judged for rule, problem in each.failures.items()}
+        if failures and (ruling.allowed or not fail_open) and ruling.decision != "deny":
+            cause = "; ".join(map(str, failures.values()))
+            return replace(unchecked(tool, cause, fail_open=fail_open), rules=tuple(failures))
         return ruling
 
     def _judge(self, plan: CallPlan, events: Events, reported: pl.Series | None) -> Judgement:
@@ -103,28 +137,50 @@ class CallEvaluator:
         without = replace(
             events, table=events.table.with_columns(events.table["outcome"].clone().scatter(seq, "blocked"))
         )
-        anyway = set(self._judge(plan, without, None).findings["id", "verdict"].rows())
-        return [
-            each | {"message": f"a call beside it was allowed first, and with this one {each['message']}"}
-            for each in of_others
-            if (each["id"], each["verdict"]) not in anyway
-        ]
+        return _not_in([self._judge(plan, without, None)], of_others)
 
 
-def _own_event(rows: pl.DataFrame, calls: pl.DataFrame, call: SpanKey) -> int:
-    """Return the `seq` of the call's event.
+def _in_the_way(plan: CallPlan, judged: Sequence[Judgement]) -> list[Finding]:
+    return [
+        finding
+        for each in judged
+        for finding in each.findings.rows(named=True)
+        if finding["verdict"] == "violation"
+        or (finding["verdict"] == "unverifiable" and finding["rule"] not in plan.awaiting_result)
+    ]
+
+
+def _own_and_later(
+    findings: list[Finding], events: Events, seq: int, waiting: Collection[str]
+) -> tuple[list[Finding], list[Finding]]:
+    """Part the findings in a call's groups into its own, and those on other calls that were allowed."""
+    call = events.table["kind", "trace_id", "span_id"].row(seq)
+    own = [each for each in findings if (each["kind"], each["trace_id"], each["span_id"]) == call]
+    return own, [each for each in findings if each["kind"] == "call" and each["span_id"] not in (call[2], *waiting)]
+
+
+def _not_in(without_the_call: Sequence[Judgement], of_others: list[Finding]) -> list[Finding]:
+    """Return those of the findings on other calls that this one brings about."""
+    anyway = {found for each in without_the_call for found in each.findings["id", "verdict"].rows()}
+    return [
+        each | {"message": f"a call beside it was allowed first, and with this one {each['message']}"}
+        for each in of_others
+        if (each["id"], each["verdict"]) not in anyway
+    ]
+
+
+def own_event(rows: pl.DataFrame, calls: pl.DataFrame, call: SpanKey) -> int | None:
+    """Return the `seq` of the call's event among the events `calls`, or None if its span is not read as a call.
 
     A span that folds into a framework's span for the same call is judged as that one.
     """
     trace_id, span_id = call
-    seqs: dict[str, int] = {span: seq for seq, trace, span, _ in calls.rows() if trace == trace_id}
+    seqs: dict[str, int] = dict(calls.filter(trace_id=trace_id)["span_id", "seq"].rows())
     if span_id not in seqs:
         parents = dict(rows.filter(record="span", trace_id=trace_id)["span_id", "parent_id"].rows())
         while span_id not in seqs and span_id in parents:
             span_id = parents.pop(span_id)
-    if span_id not in seqs:
-        raise ValueError("its span is not read as a tool call")
-    return seqs[span_id]
+    return seqs.get(span_id)
 
 
 def _ruling(findings: list[Finding], rules: dict[str, Rule], fail_open: bool) -> Ruling:

@@ -17,11 +17,14 @@ class Reach:
     per: str | None  # only those of the same `user` or `tenant`; None is anyone's
 
 
+def is_enforced(rule: Rule) -> bool:
+    return rule.mode == "enforce" and rule.report_as == "violation"
+
+
 def rules_before(policy: Policy, tool: str) -> tuple[Rule, ...]:
     """Return the rules that could make a call of this tool a violation, less whatever only its result can settle."""
     known = policy.tool(tool)
-    acted_on = (rule for rule in policy.rules if rule.mode == "enforce" and rule.report_as == "violation")
-    selecting = (rule for rule in acted_on if may_select(rule, "call", tool, known))
+    selecting = (rule for rule in policy.rules if is_enforced(rule) and may_select(rule, "call", tool, known))
     return tuple(early for rule in selecting if (early := _before_it_runs(rule, known.returns)))
 
 
@@ -52,6 +55,13 @@ def reads_own_result(rule: Rule) -> bool:
 def reads_history(rule: Rule) -> bool:
     """Return whether the rule's verdict on a call depends on any other event."""
     return bool(rule.declared.other_kinds or rule.when.after or rule.when.unless_after)
+
+
+def reads_episode(rule: Rule) -> bool:
+    """Return whether the rule needs the earlier events of a call's episode, for a caller that keeps its groups."""
+    if rule.declared.grouping is None:
+        return reads_history(rule)
+    return bool(rule.when.after or rule.when.unless_after)
 
 
 def reach_of(policy: Policy, rules: tuple[Rule, ...]) -> Reach | None:

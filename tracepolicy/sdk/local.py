@@ -6,11 +6,15 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 from opentelemetry import trace
 
+from tracepolicy.engine.missing_history import MASKED_ROWS, MISSING_UNTIL, last_hidden
+from tracepolicy.events import Events
 from tracepolicy.guard import CallEvaluator, span_rows
 from tracepolicy.guard.rules import Reach
 from tracepolicy.model import attributes as names
@@ -18,10 +22,15 @@ from tracepolicy.model.rulings import Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey, SpanRecord, waiting_spans
 from tracepolicy.policy import load_enforceable
 from tracepolicy.sdk.episodes import episode_attributes
-from tracepolicy.sdk.history import HISTORY, TraceGroup
+from tracepolicy.sdk.history import HISTORY, Contents
 from tracepolicy.sdk.provider import logger
+from tracepolicy.sdk.trace_groups import TraceGroup
 
 _PEOPLE = {"user": names.USER, "tenant": names.TENANT}
+# Polars' own estimate leaves these out.
+_BYTES_A_ROW, _BYTES_A_TABLE = 800, 16_000
+# A decision that has timed out goes on in its thread, with its table, so their number is bounded.
+_AT_ONCE = threading.Semaphore(16)
 
 
 class LocalDecider:
@@ -62,45 +71,60 @@ class LocalDecider:
                 outcome.set_result(self._decide(call, fail_open))
             except BaseException as error:  # a panic in Polars is not an Exception
                 outcome.set_exception(RuntimeError(str(error) or type(error).__name__))
+            finally:
+                _AT_ONCE.release()
 
+        if not _AT_ONCE.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            raise TimeoutError
         threading.Thread(target=work, name="tracepolicy-guard", daemon=True).start()
         return outcome.result(max(deadline - time.monotonic(), 0))
 
     def _decide(self, call: SpanRecord, fail_open: bool) -> Ruling:
         tool = call.attributes[names.TOOL]
         plan, own = self._evaluator.plan(tool), HISTORY.related(call.trace_id, call.attributes)
-        groups = {own, *(_within(plan.reach, own, call) if plan.reach else ())}
-        if plan.reads_history and any(each.is_partial for each in groups):
-            raise RuntimeError("earlier spans were dropped to bound memory")
-        ended, still_open = [], []
-        for related in groups:
-            records = HISTORY.records([related])
-            ended.append(_ended_rows(related, records))
-            still_open += [record for record in records if record.end == STILL_OPEN]
+        start = call.start - plan.reach.window if plan.reach and plan.reach.window else 1
+        groups = {own, *(_within(plan.reach, start, own, call) if plan.reach else ())}
+        held = {related: HISTORY.contents(related) for related in groups}
+        still_open = [record for each in held.values() for record in each.records if record.end == STILL_OPEN]
+        ended = [_ended_rows(*each) for each in held.items()]
         rows = pl.concat([*ended, span_rows([*still_open, call])], rechunk=True)
-        return self._evaluator.rule_on(rows, tool, call.key, waiting=waiting_spans(still_open), fail_open=fail_open)
+        missing = [each.missing_until for each in held.values() if each.missing_until]
+        missing += [HISTORY.lost_until] if plan.reach and HISTORY.lost_until >= start else []
+        masked = [key for each in held.values() for key in each.masked]
+        doubt = partial(self._with_gaps, rows, missing, masked) if missing or masked else None
+        ruling = self._evaluator.rule_on(
+            rows, tool, call.key, waiting=waiting_spans(still_open), fail_open=fail_open, doubt=doubt
+        )
+        if doubt and not ruling.verified:
+            return replace(ruling, reason=f"{ruling.reason}; earlier spans or values were dropped to bound memory")
+        return ruling
+
+    def _with_gaps(self, rows: pl.DataFrame, missing: list[int], masked: list[str], events: Events) -> Events:
+        """Tell the engine up to when events may be missing, since spans were dropped or had their values masked."""
+        lacking = rows.select(MASKED_ROWS).filter((pl.col("trace_id") + pl.col("span_id")).is_in(masked))
+        until = max([*missing, last_hidden(self._evaluator.policy, lacking, events.table) or 0])
+        marked = events.table.with_columns(pl.lit(until or None, pl.Int64).alias(MISSING_UNTIL))
+        return replace(events, table=marked)
 
 
-def _within(reach: Reach, own: TraceGroup, call: SpanRecord) -> list[TraceGroup]:
-    """Return the other groups whose calls may count toward a limit across episodes."""
-    start = call.start - reach.window if reach.window else 1
-    if HISTORY.lost_until >= start:
-        raise RuntimeError("a rule counts across episodes, and some were dropped to bound memory")
+def _within(reach: Reach, start: int, own: TraceGroup, call: SpanRecord) -> list[TraceGroup]:
+    """Return the groups, active since `start`, whose calls may count toward a limit across episodes."""
     active = HISTORY.active_since(start)
     key = _PEOPLE.get(reach.per or "")
-    if key is None or key not in call.attributes:
+    if key is None or key not in call.attributes or (people := own.people) is None:
         return active
-    ours = {(key, call.attributes[key]), *(each for each in tuple(own.people) if each[0] == key)}
-    return [each for each in active if each.people & ours or key not in dict(tuple(each.people))]
+    ours = {hash(str(call.attributes[key])), *people.get(key, ())}
+    return [each for each in active if each.may_name(key, ours)]
 
 
-def _ended_rows(related: TraceGroup, records: list[SpanRecord]) -> pl.DataFrame:
+def _ended_rows(related: TraceGroup, contents: Contents) -> pl.DataFrame:
     """Return the group's ended spans as rows. Each is converted once, and kept for later decisions."""
-    kept: Any = related.kept.get("rows")
+    kept: Any = contents.kept.get("rows")
     done: frozenset[SpanKey] = kept[0] if kept else frozenset()
-    new = [record for record in records if record.end != STILL_OPEN and record.key not in done]
+    new = [record for record in contents.records if record.end != STILL_OPEN and record.key not in done]
     if kept and not new:
         return kept[1]  # type: ignore[no-any-return]
     rows = pl.concat([kept[1], span_rows(new)], rechunk=True) if kept else span_rows(new)
-    related.kept["rows"] = done | {record.key for record in new}, rows
+    contents.kept["rows"] = done | {record.key for record in new}, rows
+    HISTORY.note_kept(related, int(rows.estimated_size()) + _BYTES_A_ROW * len(rows) + _BYTES_A_TABLE)
     return rows

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from tracepolicy.model.span_records import STILL_OPEN, SpanRecord
-from tracepolicy.sdk.history import record_of
+from tracepolicy.sdk.trace_groups import record_of
 
 _STATUS_ERROR = 2
 

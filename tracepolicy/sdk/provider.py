@@ -19,8 +19,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExport
 
 from tracepolicy.model import attributes as names
 from tracepolicy.sdk.episodes import episode_attributes, follow_threads
-from tracepolicy.sdk.history import HISTORY, record_of
+from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.otlp import FileExporter
+from tracepolicy.sdk.trace_groups import record_of
 
 logger = logging.getLogger("tracepolicy")
 

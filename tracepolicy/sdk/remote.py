@@ -14,7 +14,7 @@ from http.client import HTTPException
 
 from tracepolicy.model import attributes as names
 from tracepolicy.model.rulings import Ruling
-from tracepolicy.model.span_records import STILL_OPEN, SpanKey, SpanRecord
+from tracepolicy.model.span_records import STILL_OPEN, SpanRecord
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.otlp import encode, export_request
 from tracepolicy.sdk.provider import SETTINGS
@@ -42,8 +42,10 @@ class RemoteDecider:
     def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool) -> Ruling:
         """Return the sidecar's ruling. Raises `TimeoutError`, or `RuntimeError` if there is no usable answer."""
         related = HISTORY.related(call.trace_id, call.attributes)
-        sent: set[SpanKey] = related.kept.setdefault(self._url, set())
-        unsent = [record for record in HISTORY.records([related]) if record.key not in sent]
+        contents = HISTORY.contents(related)
+        # A span that has lost its large values here gets to the sidecar whole, by export.
+        unsent = [record for record in contents.records if "".join(record.key) not in contents.masked]
+        unsent = [record for record in unsent if "".join(record.key) not in related.sent.get(self._url, ())]
         attributes = exportable(call.attributes)
         request = {
             "tool": attributes[names.TOOL],
@@ -58,7 +60,7 @@ class RemoteDecider:
             "reserve": reserve,
         }
         ruling = self._post(encode(request), max(deadline - time.monotonic(), 0.001))
-        sent.update(record.key for record in unsent if record.end != STILL_OPEN)
+        related.note_sent(self._url, ["".join(record.key) for record in unsent if record.end != STILL_OPEN])
         return ruling
 
     def _post(self, body: bytes, timeout: float) -> Ruling:

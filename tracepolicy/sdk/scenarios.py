@@ -22,10 +22,11 @@ from tracepolicy.model.statuses import CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.policy import Policy, load_enforceable
 from tracepolicy.reports.incident_log import incident_log
 from tracepolicy.sdk.episodes import follow_threads
-from tracepolicy.sdk.history import HISTORY, record_of
+from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.otlp import encode, export_request
 from tracepolicy.sdk.provider import SETTINGS, existing_provider, join, new_global_provider
 from tracepolicy.sdk.pytest_mark import MARK, settings_of
+from tracepolicy.sdk.trace_groups import record_of
 from tracepolicy.spans import Spans
 
 _NOTHING_SEEN = (

@@ -75,6 +75,9 @@ class Metrics:
         self.last_received = self._gauge("last_received_timestamp_seconds", "When a span or log record last came.")
         self.lag = self._gauge("lag_seconds", "How long the oldest span that is still to be judged has waited.")
         self.delay = self._histogram("judging_delay_seconds", "From a trace's new spans to their verdicts.", _DELAYS)
+        self.groups_past_limit = self._counter(
+            "groups_past_limit", "Times that a limit's group was too large to be judged in full.", rule=()
+        )
         self.rule_failures = self._counter("rule_failures", "Times that a rule could not be run.", rule=())
         self.unjudged = self._counter("unjudged_traces", "Traces that a fault kept from being judged.")
         self.partial_rounds = self._counter(
@@ -111,6 +114,8 @@ class Metrics:
         self.reload_ok.set(1)
         for rule in policy.rules:
             self.rule_failures.labels(rule.id)
+            if rule.declared.grouping:
+                self.groups_past_limit.labels(rule.id)
             for verdict in VERDICTS:
                 for counter in (self._shadow,) if rule.mode == "shadow" else (self._findings, self._withdrawn):
                     counter.labels(rule.id, verdict, rule.severity)

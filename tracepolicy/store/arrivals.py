@@ -6,6 +6,7 @@ import polars as pl
 
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.records import Records
+from tracepolicy.store import people
 from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.row_sizes import row_sizes
 
@@ -30,19 +31,21 @@ class Arrival:
         records = Records(rows)
         named = pl.DataFrame([read_field(records, "conversation"), records.rows["trace_key"]]).drop_nulls()
         self._hints = named.unique().rows()
+        self._people = people.named_by_trace(records)
 
     def write(self, database: sqlite3.Connection, batch: int, now: int, *, is_history: bool) -> None:
         dirty = BACKLOG + batch if is_history else now
         database.executemany(
             """
             INSERT INTO traces (
-                trace_key, count, memory, has_root, service, first_batch, last_batch, unjudged_batch, arrived, dirty)
-            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?6, ?7, ?8)
+                trace_key, count, memory, has_root, service, first_batch, last_batch, unjudged_batch, arrived, dirty,
+                people)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?6, ?7, ?8, ?9)
             ON CONFLICT DO UPDATE SET count = count + ?2, memory = memory + ?3, has_root = has_root OR ?4, service = ?5,
                                       last_batch = ?6, unjudged_batch = coalesce(unjudged_batch, ?6), arrived = ?7,
-                                      dirty = min(coalesce(dirty, ?8), ?8)
+                                      dirty = min(coalesce(dirty, ?8), ?8), people = people | ?9
             """,
-            [(*trace, batch, now, dirty) for trace in self._traces],
+            [(*trace, batch, now, dirty, self._people[trace[0]]) for trace in self._traces],
         )
         database.executemany("INSERT OR IGNORE INTO hints VALUES (?, ?)", self._hints)
 

@@ -136,9 +136,32 @@ CREATE TABLE log_lines (trace_key TEXT PRIMARY KEY, start_ns INTEGER, end_ns INT
 CREATE INDEX log_lines_by_time ON log_lines (end_ns, start_ns);
 """
 
+_GROUPS_IN_3 = """
+ALTER TABLE traces ADD people INTEGER NOT NULL DEFAULT -1;
+ALTER TABLE reservations ADD limits TEXT NOT NULL DEFAULT '';
+CREATE INDEX reservations_by_limits ON reservations (limits);
+CREATE INDEX reservations_by_age ON reservations (arrived);
+
+DROP INDEX limit_groups_by_key;
+ALTER TABLE limit_groups RENAME TO groups_by_trace;
+CREATE TABLE limit_groups (
+    limit_digest TEXT, group_key TEXT, trace_key TEXT, start_ns INTEGER, span_id TEXT, total TEXT, rows TEXT,
+    UNIQUE (trace_key, limit_digest, start_ns, span_id, group_key));
+INSERT INTO limit_groups
+    SELECT limit_digest, group_key, trace_key, json_extract(value, '$.start_ns'),
+           coalesce(json_extract(value, '$.span_id'), ''), NULL, group_concat(value, char(10))
+    FROM groups_by_trace, json_each('[' || replace(rows, char(10), ',') || ']') GROUP BY 1, 2, 3, 4, 5;
+DROP TABLE groups_by_trace;
+CREATE INDEX limit_groups_by_key ON limit_groups (limit_digest, group_key, start_ns);
+CREATE INDEX limit_groups_without_totals ON limit_groups (limit_digest) WHERE total IS NULL;
+CREATE TABLE limit_totals (
+    limit_digest TEXT, group_key TEXT, scale INTEGER, period INTEGER, total TEXT,
+    PRIMARY KEY (limit_digest, group_key, scale, period)) WITHOUT ROWID;
+"""
+
 STEPS = [
     _OPTIONAL_IN_1 + _RENAMED_IN_2 + _DIGESTS_IN_2 + _ACCOUNTS_IN_2,  # from format 1 to 2
-    _ROUNDS_IN_3 + _POLICIES_IN_3 + _INDEXES_IN_3 + _LINES_IN_3,
+    _GROUPS_IN_3 + _ROUNDS_IN_3 + _POLICIES_IN_3 + _INDEXES_IN_3 + _LINES_IN_3,
 ]
 FORMAT_VERSION = len(STEPS) + 1
 

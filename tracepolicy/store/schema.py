@@ -26,6 +26,7 @@ CREATE TABLE traces (
     spans INTEGER NOT NULL DEFAULT 0,  -- `count` has every row, and this only distinct spans
     lacks_parent INTEGER NOT NULL DEFAULT 0,
     counted BLOB,  -- the calls and approvals of it that the metrics have counted
+    people INTEGER NOT NULL DEFAULT -1,  -- the users and tenants that it may name: see `people`
     service TEXT NOT NULL DEFAULT '',  -- that sent its latest rows
     unjudged_batch INTEGER,  -- its rows from this batch on are still to be judged
     slow_since INTEGER,  -- set while it waits for a slow round, and says whose turn is next
@@ -88,22 +89,33 @@ CREATE INDEX findings_by_group ON findings (rule, group_key, time_ns) WHERE grou
 CREATE INDEX findings_waiting ON findings (ready_at, episode, waits_for_root) WHERE state = 'waiting';
 CREATE INDEX findings_by_deadline ON findings (deadline_ns) WHERE deadline_ns IS NOT NULL;
 
--- The events that count toward a limit across episodes. A row has one trace's events in one group, such as one user's.
+-- The events that count toward a limit across episodes. A row has one span's events in one group, such as one user's.
 CREATE TABLE limit_groups (
     limit_digest TEXT,  -- see `policies.limit_digest`
-    group_key TEXT, trace_key TEXT, first_ns INTEGER, last_ns INTEGER,
+    group_key TEXT, trace_key TEXT, start_ns INTEGER, span_id TEXT,
+    total TEXT,  -- what they add up to; null if they are from before format 3, until a policy is put in force
     rows TEXT,  -- JSON lines, by the names of the event table's columns
-    UNIQUE (trace_key, limit_digest, group_key)
+    UNIQUE (trace_key, limit_digest, start_ns, span_id, group_key)
 );
-CREATE INDEX limit_groups_by_key ON limit_groups (limit_digest, group_key, last_ns);
+CREATE INDEX limit_groups_by_key ON limit_groups (limit_digest, group_key, start_ns);
+CREATE INDEX limit_groups_without_totals ON limit_groups (limit_digest) WHERE total IS NULL;
 
--- The calls that the guard has allowed and whose spans have not come yet.
+-- The sums of those totals in each period of 2**scale nanoseconds.
+CREATE TABLE limit_totals (
+    limit_digest TEXT, group_key TEXT, scale INTEGER, period INTEGER, total TEXT,
+    PRIMARY KEY (limit_digest, group_key, scale, period)
+) WITHOUT ROWID;
+
+-- The calls that the guard has allowed and whose spans have not been judged yet.
 CREATE TABLE reservations (
     trace_id TEXT, span_id TEXT, episode TEXT, user TEXT, arrived INTEGER,
     rows BLOB,  -- the call's span and the open spans above it, redacted, as Arrow IPC
+    limits TEXT NOT NULL DEFAULT '',  -- a digest of the limits in whose groups it has been put
     PRIMARY KEY (trace_id, span_id)
 );
 CREATE INDEX reservations_by_episode ON reservations (episode);
+CREATE INDEX reservations_by_limits ON reservations (limits);
+CREATE INDEX reservations_by_age ON reservations (arrived);
 
 -- The counts that each judged trace adds to the account. Each is three 64-bit integers: a key's `id`, the count, and
 -- the id of a span that shows it. `start_ns` and `end_ns` are the earliest and the latest start of its records.

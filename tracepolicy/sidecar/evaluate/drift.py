@@ -19,14 +19,17 @@ from tracepolicy.policy import Policy
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.notify.triggers import TriggerRunner
 from tracepolicy.sidecar.server import Server
+from tracepolicy.spans.table import SCHEMA
+from tracepolicy.store import related, windows
 from tracepolicy.store.episodes import read_episodes
+from tracepolicy.store.related import Related
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.support.durations import SECOND
 
 _RELEASE = ("service", "service_version", "environment")
 _MOST_LISTED = 100_000
 _MOST_COMPARED = 2000  # of those, which bounds a check's time and memory
-_EPISODES_AT_ONCE = 200
+_MOST_BYTES = 16 << 20  # of spans at once; a larger episode is left out
 _MOST_DRIFTS_A_RELEASE = 20
 # A window is checked again and again, so drift begins on stronger evidence than it goes on with.
 _FALSE_ALARMS_A_CHECK = FALSE_ALARMS / 100
@@ -60,14 +63,17 @@ class DriftWatch:
         self._compared = Gauge(
             "tracepolicy_drift_episodes", "Episodes last compared with the baseline.", registry=server.registry
         )
+        self._left_out = Gauge(
+            "tracepolicy_drift_episodes_left_out", "Episodes too large or damaged to compare.", registry=server.registry
+        )
         for kind in get_args(Kind):
             self._drift.labels(kind)
 
     def check(self) -> None:
         self._reload()
         with self._server.snapshot() as snapshot:
-            episodes = self._recent(snapshot)
-            self._update_features(snapshot, episodes)
+            recent = self._recent(snapshot)
+            episodes = recent.filter(~pl.col("episode").is_in(self._update_features(snapshot, recent)))
         drifts = [drift for own in episodes.partition_by(_RELEASE) for drift in self._drifts_of(own)]
         # Too few episodes do not show that drift is over.
         if drifts or len(episodes) >= FEWEST_EPISODES:
@@ -80,6 +86,7 @@ class DriftWatch:
             for kind in get_args(Kind):
                 self._drift.labels(kind).set(sum(drift.kind == kind for drift in drifts))
         self._compared.set(len(episodes))
+        self._left_out.set(len(recent) - len(episodes))
 
     def _reload(self) -> None:
         try:
@@ -94,12 +101,12 @@ class DriftWatch:
 
         It leaves out old spans that were sent late, and episodes whose approval or failure may still be on its way.
         """
-        config, now = self._server.config, self._server.store.clock()
-        since = now - config.drift_window
+        config, clock = self._server.config, self._server.store.clock
+        now = clock()
         episodes = read_episodes(
             snapshot.database,
-            arrived_since=since,
-            since=since,
+            arrived_since=now - config.drift_window,
+            since=clock.wall() - config.drift_window,
             limit=_MOST_LISTED,
             newest_first=True,
             service=config.drift_services,
@@ -108,12 +115,21 @@ class DriftWatch:
         # Releases take turns, newest first, so that a busy one leaves room for a canary.
         return settled.sort(pl.int_range(pl.len()).over(_RELEASE), maintain_order=True).head(_MOST_COMPARED)
 
-    def _update_features(self, snapshot: Snapshot, episodes: pl.DataFrame) -> None:
+    def _update_features(self, snapshot: Snapshot, episodes: pl.DataFrame) -> list[str]:
+        """Read the episodes that have changed, and return those that cannot be read whole."""
         stamps = episodes.select("episode", "arrived")
         known = [self._features.join(stamps, on=stamps.columns, how="semi")]
-        for some in stamps.join(self._features, on=stamps.columns, how="anti").iter_slices(_EPISODES_AT_ONCE):
-            known.append(_features_of(snapshot, some["episode"].to_list(), self._policy).join(some, on="episode"))
+        unread = set(stamps.join(self._features, on=stamps.columns, how="anti")["episode"])
+        for some in _in_batches(snapshot, sorted(unread)):
+            traces = {key: trace for each in some.values() for key, trace in each.traces.items()}
+            window = windows.whole(snapshot.database, snapshot.folder, list(traces.values()))
+            damaged = window.partial
+            if whole := [episode for episode, each in some.items() if damaged.isdisjoint(each.traces)]:
+                features = _features_of(window.rows.select(SCHEMA.names()), whole, self._policy)
+                known.append(features.join(stamps, on="episode"))
+                unread.difference_update(whole)
         self._features = pl.concat(known, rechunk=True)
+        return list(unread)
 
     def _drifts_of(self, episodes: pl.DataFrame) -> Iterator[Drift]:
         """Yield one release's drift, so that a canary is not lost among the rest and only it is blamed."""
@@ -130,8 +146,24 @@ class DriftWatch:
             yield Drift(key, found[key].kind, f"{found[key].message}; see episode {found[key].episode}", *release)
 
 
-def _features_of(snapshot: Snapshot, episodes: list[str], policy: Policy) -> pl.DataFrame:
-    rows = snapshot.episode_rows(episodes)
+def _in_batches(snapshot: Snapshot, episodes: list[str]) -> Iterator[dict[str, Related]]:
+    """Yield the traces of some episodes at a time, as many as fit in memory. An episode that does not is left out."""
+    batch: dict[str, Related] = {}
+    size, too_large = 0, set[str]()
+    for episode in episodes:
+        own = related.within(snapshot.database, _MOST_BYTES, [], [episode], too_large=too_large)
+        if not own.is_complete:
+            too_large |= own.episodes
+            continue
+        if size + own.memory > _MOST_BYTES:
+            yield batch
+            batch, size = {}, 0
+        batch[episode], size = own, size + own.memory
+    if batch:
+        yield batch
+
+
+def _features_of(rows: pl.DataFrame, episodes: list[str], policy: Policy) -> pl.DataFrame:
     needs = Needs.of(policy.model_copy(update={"rules": ()})) | NEEDS
     events = build_events(rows, policy, needs).table.filter(pl.col("episode").is_in(episodes))
     return censored(observe_features(Part(policy, events, rows), Metadata(events, rows)), policy)

@@ -1,25 +1,38 @@
 """This module judges the limits whose groups reach across episodes, such as a budget for each user.
 
 The store keeps the events that count toward each group (`store.limit_groups`). A round compares its traces' events with
-those, and judges again only the period of each group in which a verdict can have changed.
+those, and judges again only the periods of each group in which a verdict can have changed.
 """
 
 import sqlite3
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 import polars as pl
 
 from tracepolicy.engine import Judgement
-from tracepolicy.engine.cross_episode import judge_across, members
-from tracepolicy.events import Events
+from tracepolicy.engine.cross_episode import judge_across
+from tracepolicy.engine.rendering import Tense
+from tracepolicy.engine.verbs.limit.carried import CARRIED
 from tracepolicy.policy import Policy, Rule
-from tracepolicy.store import findings, limit_groups
-from tracepolicy.store.limit_groups import FOREVER, GroupPart, PartKey, reach
+from tracepolicy.sidecar.evaluate.group_members import (
+    UNKNOWN,
+    Members,
+    find_members,
+    keep_known_groups,
+    stored_on_spans,
+    to_rows,
+)
+from tracepolicy.sidecar.evaluate.group_periods import MOST_BYTES, Group, Period, Plan
+from tracepolicy.store import limit_groups, reservations
+from tracepolicy.store.limit_groups import FOREVER, GroupPart, PartKey, Parts
 from tracepolicy.store.policies import limit_digest
 
-_OF_ONE_BATCH = ("seq", "row", "episode_no", "proposed_by")  # these number the events of one round, so are not stored
-_KNOWN, _UNKNOWN = "=", "?"  # what a group's key starts with
+__all__ = ["GroupUpdate", "Members", "find_members", "in_place_of_reservations", "judge_plans", "update_groups"]
+
+_OF_A_PERIOD = pl.Schema({"group_key": pl.String(), "period": pl.String(), "reported": pl.Boolean(), **CARRIED})
 
 
 @dataclass
@@ -28,110 +41,106 @@ class GroupUpdate:
 
     digest: str
     changed: dict[PartKey, GroupPart | None]
+    arrived: pl.DataFrame  # the `trace_key` and `span_id` of the spans that count in place of their reservations
     earlier: list[str] = field(default_factory=list)  # the ids of the findings that `judgement` replaces
     judgement: Judgement | None = None  # its findings have `trace_key` and `group_key`
+    past_limit: int = 0  # how many groups were too large to be judged in full
 
     def write(self, database: sqlite3.Connection) -> None:
-        limit_groups.write(database, self.digest, self.changed)
-
-
-@dataclass(frozen=True)
-class Members:
-    """The events of one round that count toward one rule's groups."""
-
-    parts: dict[PartKey, GroupPart]
-    schema: pl.Schema
-    spans: pl.DataFrame  # the `trace_key` and `span_id` of every event that the round saw
-
-
-def find_members(policy: Policy, rule: Rule, events: Events, reported: pl.Series | None = None) -> Members:
-    """Return the rule's members among these events. It needs no database, so any thread may call it.
-
-    `reported` marks the only events that may be members. Raises `duckdb.Error` if the rule cannot be run.
-    """
-    rows = members(policy, rule, events, prepared=True)
-    rows = rows.with_columns(events.records["trace_key"].gather(rows["row"]))
-    spans = events.table.select("span_id", events.records["trace_key"].gather(events.table["row"]))
-    if reported is not None:
-        rows, spans = rows.filter(reported[rows["seq"]]), spans.filter(reported)
-    return Members(_parts(rows), rows.schema, spans)
-
-
-def judge_groups(
-    database: sqlite3.Connection, policy: Policy, rule: Rule, events: Events, traces: Collection[str]
-) -> GroupUpdate:
-    """Do both `find_members` and `update_groups`."""
-    return update_groups(database, policy, rule, find_members(policy, rule, events), traces)
+        ended = reservations.parts_of(database, self.digest, self.arrived)
+        limit_groups.write(database, self.digest, self.changed | dict.fromkeys(ended))
 
 
 def update_groups(
     database: sqlite3.Connection,
     policy: Policy,
     rule: Rule,
-    found_members: Members,
+    members: Members,
     traces: Collection[str],
     partial: Collection[str] = (),
 ) -> GroupUpdate:
     """Judge the groups that these traces have changed. Nothing is written.
 
-    The round saw only the later part of the `partial` traces, so their stored members on other spans are kept.
-    Raises `duckdb.Error` if the rule cannot be run.
+    The round saw only some of the `partial` traces, so their stored members on other spans are kept.
     """
-    digest, schema = limit_digest(policy, rule), found_members.schema
-    old, fresh = limit_groups.parts_of(database, digest, traces), found_members.parts
-    if earlier := [part.rows for (_, trace_key), part in old.items() if trace_key in partial]:
-        kept = _read(earlier, schema).join(found_members.spans, on=["trace_key", "span_id"], how="anti")
-        fresh = _parts(pl.concat([kept, _read([part.rows for part in fresh.values()], schema)]))
-    update = GroupUpdate(
-        digest, {at: fresh.get(at) for at in old.keys() | fresh.keys() if old.get(at) != fresh.get(at)}
-    )
-    periods: dict[str, tuple[int, int]] = {}  # for each group, the starts of the events whose verdict may change
-    for key, trace_key in update.changed:
-        for part in filter(None, (old.get((key, trace_key)), fresh.get((key, trace_key)))):
-            low, high = periods.get(key, (part.first_ns, 0))
-            periods[key] = min(low, part.first_ns), max(high, min(part.last_ns + reach(rule), FOREVER))
-    texts = [part.rows for (key, _), part in fresh.items() if key in periods]
-    for key, (low, high) in periods.items():
-        others = limit_groups.rows_between(database, digest, key, low - reach(rule), high)
-        texts += [text for trace_key, text in others.items() if trace_key not in traces]
-        found = findings.standing_in_group(database, rule.id, key, low, high)
-        update.earlier += [each for each, trace_key in found if trace_key in traces or trace_key in others]
-    if texts:
-        update.judgement = _judged(policy, rule, texts, schema, periods)
+    digest, whole = limit_digest(policy, rule), set(traces) - set(partial)
+    of_partial = stored_on_spans(database, digest, members, partial)
+    old = limit_groups.parts_of(database, digest, whole) | of_partial
+    fresh = keep_known_groups(of_partial, members.parts)
+    changed = {key: fresh.get(key) for key in old.keys() | fresh.keys() if old.get(key) != fresh.get(key)}
+    update = GroupUpdate(digest, changed, in_place_of_reservations(members, fresh))
+    # The rule may have been edited since it made a finding, whose event then need not be a member.
+    earlier = {each for each, key in limit_groups.findings_on(database, rule.id, whole).items() if key not in fresh}
+
+    def plans() -> Iterator[Plan]:
+        assert rule.limit
+        by_group: defaultdict[str, set[PartKey]] = defaultdict(set)
+        for key in changed:
+            by_group[key.group_key].add(key)
+        for group_key, keys in by_group.items():
+            removed, added = ({key: parts[key] for key in keys if key in parts} for parts in (old, fresh))
+            plan = Plan(Group(database, digest, [group_key], removed, added), rule.limit, {k.start_ns for k in keys})
+            judged = keys.union(*(period.reported for period in plan.periods))
+            found = limit_groups.findings_at(database, rule.id, group_key, {key.start_ns for key in judged})
+            earlier.update(each for each, key in found.items() if key in judged)
+            update.past_limit += plan.is_past_limit
+            yield plan
+
+    update.judgement = judge_plans(policy, rule, plans(), members.schema)
+    update.earlier = list(earlier)
     return update
 
 
-def traces_in_groups(database: sqlite3.Connection, policy: Policy, rule: Rule, events: Events, start: int) -> set[str]:
-    """Return the judged traces that are in these events' groups, and recent enough to bear on a call at `start`."""
-    keys = [_KNOWN + group for group in members(policy, rule, events)["group"].drop_nulls()]
-    return limit_groups.traces_in(database, limit_digest(policy, rule), keys, start - reach(rule))
+def in_place_of_reservations(members: Members, fresh: Parts) -> pl.DataFrame:
+    """Return the spans that were judged, less those whose group is unknown until their root comes."""
+    ids = members.spans.select("trace_key", "span_id")
+    unknown = [(key.trace_key, key.span_id) for key in fresh if key.group_key.startswith(UNKNOWN)]
+    return ids.join(pl.DataFrame(unknown, ids.schema, orient="row"), on=ids.columns, how="anti") if unknown else ids
 
 
-def _group_key() -> pl.Expr:
-    """Events whose group is unknown are filed by trace, so that they load no other trace's."""
-    return pl.coalesce(_KNOWN + pl.col("group"), _UNKNOWN + pl.col("trace_key")).alias("group_key")
+def judge_plans(
+    policy: Policy, rule: Rule, plans: Iterable[Plan], schema: pl.Schema, tense: Tense = Tense.PAST
+) -> Judgement | None:
+    """Judge the periods of these groups, a bounded number at a time. It is None if they have no events."""
+    judged = [_judged(policy, rule, some, schema, tense) for some in _in_batches(plans)]
+    if not judged:
+        return None
+    failures = dict(failure for each in judged for failure in each.failures.items())
+    return Judgement(pl.concat(each.findings for each in judged), sum(each.excepted for each in judged), failures)
 
 
-def _parts(rows: pl.DataFrame) -> dict[PartKey, GroupPart]:
-    line = pl.struct(pl.exclude(_OF_ONE_BATCH)).struct.json_encode().str.replace_all(r'"\w+":null,', "")
-    groups = (
-        rows.select(_group_key(), "trace_key", "start_ns", line=line)
-        .group_by("group_key", "trace_key")
-        .agg(first=pl.col("start_ns").min(), last=pl.col("start_ns").max(), line=pl.col("line").str.join("\n"))
-    )
-    return {(key, trace_key): GroupPart(*part) for key, trace_key, *part in groups.iter_rows()}
-
-
-def _read(texts: list[str], schema: pl.Schema) -> pl.DataFrame:
-    return pl.read_ndjson("\n".join(texts).encode(), schema=schema) if texts else pl.DataFrame(schema=schema)
+def _in_batches(plans: Iterable[Plan]) -> Iterator[list[tuple[Plan, Period]]]:
+    batch, size = [], 0
+    for plan in plans:
+        for period in (each for each in plan.periods if each.reported):
+            batch.append((plan, period))
+            size += sum(len(part.rows) for part in chain(period.reported.values(), period.earlier))
+        if size >= MOST_BYTES // 2:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _judged(
-    policy: Policy, rule: Rule, texts: list[str], schema: pl.Schema, periods: dict[str, tuple[int, int]]
+    policy: Policy, rule: Rule, periods: list[tuple[Plan, Period]], schema: pl.Schema, tense: Tense
 ) -> Judgement:
-    rows = _read(texts, schema).with_columns(_group_key())
-    low, high = (pl.col("group_key").replace_strict({k: ends[n] for k, ends in periods.items()}) for n in (0, 1))
-    rows = rows.with_columns(seq=pl.int_range(pl.len()), reported=pl.col("start_ns").is_between(low, high))
-    judged = judge_across(policy, rule, rows, prepared=True)
+    """Judge some periods in one table, in which each is a group of its own."""
+    parts: list[GroupPart] = []
+    described: list[tuple[object, ...]] = []
+    lines: list[int] = []  # for each row, its place in `described`
+    for number, (plan, period) in enumerate(periods):
+        unsure = plan.group.added_in(-FOREVER, FOREVER).keys() & period.reported if plan.is_past_limit else set()
+        for some, is_reported, is_past_limit in (
+            (period.earlier, False, False),
+            ([part for key, part in period.reported.items() if key not in unsure], True, False),
+            ([period.reported[key] for key in unsure], True, True),
+        ):
+            parts += some
+            lines += [len(described)] * sum(part.rows.count("\n") + 1 for part in some)
+            described.append((plan.group.keys[0], str(number), is_reported, *period.carried.carried(), is_past_limit))
+    rows = to_rows(parts, schema).hstack(pl.DataFrame(described, _OF_A_PERIOD, orient="row")[lines])
+    rows = rows.with_columns(seq=pl.int_range(pl.len()), group=pl.when(pl.col("group").is_not_null()).then("period"))
+    judged = judge_across(policy, rule, rows, prepared=True, tense=tense)
     found = judged.findings.hstack(rows.select("trace_key", "group_key")[judged.findings["seq"]])
     return Judgement(found, judged.excepted, judged.failures)

@@ -13,6 +13,7 @@ from tracepolicy.policy.digest import digest_of
 from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
+from tracepolicy.sidecar.evaluate.group_members import measure_stored
 from tracepolicy.sidecar.evaluate.lanes import Lanes
 from tracepolicy.sidecar.evaluate.rounds import Judge, Round
 from tracepolicy.sidecar.evaluate.settling import Settler
@@ -86,6 +87,7 @@ class Sidecar:
         """Put a policy in force. History is judged again only as far as the new policy needs to look back."""
         with self.store.transaction() as database:
             put_in_force(database, policy, self.store.clock())
+            measure_stored(database, policy)
         self._lanes.discard_slow_round()
         self._judge = Judge(policy, self.config.settle, self._reader)
         self.metrics.adopt(policy, digest_of(policy))
@@ -163,6 +165,8 @@ class Sidecar:
         with self.store.transaction() as database:
             changes = self._settler.commit(database, outcome, self.policy, self.last_refusal)
         self._settler.report(outcome, changes)
+        for rule, update in outcome.group_updates.items() if outcome else ():
+            self.metrics.groups_past_limit.labels(rule).inc(update.past_limit)
 
     def _waiting(self) -> int:
         with self.store.reading() as database:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from tracepolicy.engine.missing_history import MISSING_UNTIL
+from tracepolicy.engine.missing_history import MASKED_ROWS, MISSING_UNTIL, last_hidden
 from tracepolicy.events import Events
 from tracepolicy.policy import Policy
 from tracepolicy.store import episodes, repairs
@@ -33,7 +33,8 @@ def _after_repair(database: sqlite3.Connection, events: pl.DataFrame) -> pl.Expr
 
 
 def _in_window(database: sqlite3.Connection, policy: Policy, window: Window, events: pl.DataFrame) -> pl.Expr | None:
-    marks = [mark for mark in (window.missing_until, _last_hidden(policy, window, events)) if mark is not None]
+    hidden = last_hidden(policy, window.rows.select(*MASKED_ROWS, IS_MASKED).filter(IS_MASKED), events)
+    marks = [mark for mark in (window.missing_until, hidden) if mark is not None]
     if not marks:
         return None
     # One long trace may hold many conversations, and those that began since have lost nothing.
@@ -42,15 +43,3 @@ def _in_window(database: sqlite3.Connection, policy: Policy, window: Window, eve
     older = began["episode"].filter(began["start_ns"] <= max(marks))
     is_older = pl.col("episode").is_in(older.implode()) | (events["episode"].n_unique() == 1)
     return pl.when(is_older).then(pl.lit(max(marks), pl.Int64))
-
-
-def _last_hidden(policy: Policy, window: Window, events: pl.DataFrame) -> int | None:
-    """Return the latest end of a masked row from which events might have been read, such as a transcript.
-
-    A call's own masked arguments and result hide no event, unless a signal reads them. Rules know that they are masked.
-    """
-    rows = window.rows.select(IS_MASKED, "record", "trace_id", "span_id", "end").filter(IS_MASKED)
-    if not policy.signals:
-        calls = events.filter(kind="call", inferred=False).select("trace_id", "span_id", record=pl.lit("span"))
-        rows = rows.join(calls, on=calls.columns, how="anti")
-    return rows.select(pl.col("end").max()).item()  # type: ignore[no-any-return]

@@ -25,7 +25,7 @@ from tracepolicy.sidecar.evaluate.scope import Scope
 from tracepolicy.sidecar.evaluate.tally import Tally
 from tracepolicy.sidecar.evaluate.waits import Waits
 from tracepolicy.spans.table import SOURCE
-from tracepolicy.store import accounts, episodes, findings, history, judging_queue, related
+from tracepolicy.store import accounts, episodes, findings, history, judging_queue, related, reservations
 from tracepolicy.store.accounts import TraceCounts
 from tracepolicy.store.findings import Changes, JudgedFinding
 from tracepolicy.store.windows import Window
@@ -63,6 +63,7 @@ class Round:
     revisable: dict[str, str] | None  # the findings that it replaces, with their rules; None for all on its traces
     failures: dict[str, Problem]
     account: tuple[list[TraceCounts], dict[int, str]]  # each trace's counts, and their keys
+    spans: pl.DataFrame  # the trace's and the span's id of each span that it saw
     members: dict[str, limit_groups.Members] = field(default_factory=dict)  # by rule
     found: list[JudgedFinding] = field(default_factory=list)
     group_updates: dict[str, limit_groups.GroupUpdate] = field(default_factory=dict)  # by rule
@@ -87,6 +88,7 @@ class Round:
         for update in self.group_updates.values():
             update.write(database)
             earlier += update.earlier
+        reservations.end(database, self.spans)
         findings.revise(database, earlier, self.found, changes)
         if self.revisable is not None:
             judging_queue.drop_deadlines(database, progress.finished, self.horizon)
@@ -132,6 +134,7 @@ class Judge:
             judged=found,
             revisable=revisable,
             failures=dict(judged.failures),
+            spans=window.rows.filter(record="span").select("trace_id", "span_id"),
             account=self._account(events, table["trace_key"], tally.keys),
         )
         for rule in filter(spans_episodes, self.policy.rules):

@@ -22,6 +22,8 @@ def group_of(context: RuleContext, limit: Limit) -> str:
 
 
 def named_group(context: RuleContext, limit: Limit) -> str:
+    if context.preselected:
+        return 'e."group"'
     if isinstance(limit.per, str):
         return {"episode": "e.episode_no", "trace": "e.trace_id"}[limit.per]
     return limit.per.to_sql(context.query.bind, "e").sql

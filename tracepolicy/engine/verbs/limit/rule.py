@@ -11,6 +11,7 @@ import polars as pl
 
 from tracepolicy.engine.arguments import arguments_key
 from tracepolicy.engine.context import RuleContext, conform
+from tracepolicy.engine.verbs.limit.carried import with_unknown_past_limit
 from tracepolicy.engine.verbs.limit.durations import duration
 from tracepolicy.engine.verbs.limit.groups import (
     lacks_times,
@@ -39,6 +40,7 @@ def limit(context: RuleContext) -> pl.DataFrame:
     found = _outcomes(context, spec.model_copy(update={"progress": None, "count_waiting": True}))
     if len(found) and (spec.progress or not spec.count_waiting):
         found = _outcomes(replace(context, query=Query()), spec)
+    found = with_unknown_past_limit(context, found)
     if spec.report == "each" or not found["broken"].any():
         return found
     anchors = _anchors(replace(context, query=Query()), spec)

@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.verbs.limit.carried import adds_up, carried_columns
 from tracepolicy.engine.verbs.limit.groups import GROUP, members, with_frame, worth_measuring
 from tracepolicy.policy.expressions.macros import NUMBER
 from tracepolicy.policy.verbs.limit import Limit
@@ -13,15 +14,18 @@ _LARGEST_TERM = 10**18  # above any `max`, and small enough that no sum overflow
 
 def total(context: RuleContext, limit: Limit) -> str:
     """Measure `calls`, `tokens`, `cost` or `sum`."""
-    rows = _terms(context, limit)
-    rows = worth_measuring(context, limit, rows, "grp", "sum(term)", "term_unknown_reason IS NOT NULL")
+    rows = terms(context, limit)
+    rows = worth_measuring(
+        context, limit, rows, "grp", "max(carried_at_most) + sum(term)", "term_unknown_reason IS NOT NULL"
+    )
     rows, earlier = with_frame(context, limit, rows, GROUP)
     return context.query.step(
         "measured",
         f"""
         SELECT seq, selected, CASE WHEN grp IS NULL THEN 'unknown_group' ELSE term_unknown_reason END AS unknown_reason,
-               coalesce(sum(CASE WHEN counts THEN term END) OVER earlier, 0) AS before, before + term AS value,
-               coalesce(sum(CASE WHEN may_count THEN term END) OVER earlier, 0) + term AS at_most
+               carried + coalesce(sum(CASE WHEN counts THEN term END) OVER earlier, 0) AS before,
+               before + term AS value,
+               carried_at_most + coalesce(sum(CASE WHEN may_count THEN term END) OVER earlier, 0) + term AS at_most
         FROM {rows} WINDOW earlier AS {earlier}
         """,
     )
@@ -53,14 +57,18 @@ def distinct(context: RuleContext, limit: Limit) -> str:
     )
 
 
-def _terms(context: RuleContext, limit: Limit) -> str:
-    """Add a step that gives each member the `term` that it adds, never NULL, and `term_unknown_reason`."""
-    if limit.of.name == "calls":
-        return members(context, limit, "1 AS term, NULL::VARCHAR AS term_unknown_reason")
+def terms(context: RuleContext, limit: Limit) -> str:
+    """Add a step that gives each member the `term` that it adds, never NULL, and `term_unknown_reason`.
+
+    The term is 1 under a measure that does not add up, since no event raises such a count by more.
+    """
+    carried = carried_columns(context)
+    if limit.of.name == "calls" or not adds_up(limit):
+        return members(context, limit, f"{carried}, 1 AS term, NULL::VARCHAR AS term_unknown_reason")
     no_usage = "WHEN e.input_tokens IS NULL OR e.output_tokens IS NULL THEN 'no_usage'"
     if limit.of.name == "tokens":
         tokens = "coalesce(e.input_tokens, 0) + coalesce(e.output_tokens, 0)"
-        return members(context, limit, f"{tokens} AS term, CASE {no_usage} END AS term_unknown_reason")
+        return members(context, limit, f"{carried}, {tokens} AS term, CASE {no_usage} END AS term_unknown_reason")
     if limit.of.term:
         given, unknown_reason = limit.of.term.to_sql(context.query.bind, "e").sql, "'term'"
     else:
@@ -71,7 +79,7 @@ def _terms(context: RuleContext, limit: Limit) -> str:
         f"""
         SELECT *, CASE WHEN given >= 0 THEN least(given, {_LARGEST_TERM}) ELSE 0 END AS term,
                CASE WHEN given >= 0 THEN NULL ELSE reason_if_unknown END AS term_unknown_reason
-        FROM {members(context, limit, f"{given} AS given, {unknown_reason} AS reason_if_unknown")}
+        FROM {members(context, limit, f"{carried}, {given} AS given, {unknown_reason} AS reason_if_unknown")}
         """,
     )
 
