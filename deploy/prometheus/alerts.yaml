@@ -84,6 +84,12 @@ groups:
         annotations:
           summary: An episode is past its limit, and is judged only in part. Does an agent reuse one conversation id?
 
+      - alert: TracepolicyGroupTooLarge
+        expr: sum by (job, rule) (increase(tracepolicy_groups_past_limit_total[30m])) > 0
+        labels: {severity: medium}
+        annotations:
+          summary: A group of the rule {{ $labels.rule }} is judged only in part. Give the limit a shorter window.
+
       - alert: TracepolicySpansUnjudged
         expr: |
           sum by (job) (increase(tracepolicy_unjudged_traces_total[30m])) > 0

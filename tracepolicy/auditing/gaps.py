@@ -53,6 +53,7 @@ _REMEDIES = {
     "unknown_signature": "record the approval's signature, and the arguments that were signed, unmasked",
     "missing_history": _MEND_HISTORY,
     "maybe_earlier": _MEND_HISTORY,
+    "group_too_large": "give the limit a shorter `window`, or a `per` that makes smaller groups",
     "pending": "audit again with later traces",
     "only_the_shell_knew": "read the command yourself, or add `network: true` to check where requests really went",
     "unknown_value": "look at the call with `tracepolicy explain`; "
