@@ -1,6 +1,9 @@
 """The work of building and judging an episode grows no faster than the episode."""
 
+import json
+
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,11 +11,16 @@ from hypothesis import strategies as st
 from tests.fuzz.episodes import SHAPES, nested
 from tests.steps import bytes_taken, steps_taken
 from tests.support import call, events_of, model, span, span_rows, verdicts
+from tracepolicy.accounting.fields import shapes_of
 from tracepolicy.events import Needs, build_events
+from tracepolicy.events.dialects.gemini_cli import GEMINI_CLI
 from tracepolicy.events.folding import DEEPEST_CALL
 from tracepolicy.events.records import Records
+from tracepolicy.events.sessions import responses
+from tracepolicy.events.sessions.records import ModelCall, SessionRecord
 from tracepolicy.events.transcripts import copied_text
 from tracepolicy.events.tree import NONE, Tree
+from tracepolicy.model.content import canonical, differing_fields
 from tracepolicy.policy.loader import parse_policy
 
 NO_RULES = parse_policy("version: 1")
@@ -31,7 +39,7 @@ def steps_to_build(shape, size):
     ],
 )
 def test_each_further_part_of_an_episode_adds_the_same_work(shape):
-    _, small, middle, large = (steps_to_build(shape, size) for size in (2, 100, 200, 300))
+    _, small, middle, large = (steps_to_build(shape, size) for size in (2, 70, 140, 210))
     assert large - middle < 1.02 * (middle - small)
 
 
@@ -73,6 +81,34 @@ def test_a_proposal_gives_its_arguments_to_a_bounded_number_of_calls():
     retries = [call("pay", id="c", at=at + 1) for at in range(102)]
     events = events_of(model("hi", proposes=[("c", "pay", {"a": 1})], at=0), *retries).filter(kind="call")
     assert events["args_state"].to_list() == ["known"] * 100 + ["omitted"] * 2
+
+
+def test_many_responses_of_one_model_call_are_joined_once(monkeypatch):
+    records = [SessionRecord(at, "log", "a", None, None, None, at, at, False, {"response": "hi"}) for at in range(51)]
+    encoded = []
+    monkeypatch.setattr(responses, "canonical", lambda value: encoded.append(value) or canonical(value))
+    (joined,) = responses.with_responses([ModelCall(records[0], "m", 1, 1)], records[1:], ())
+    assert (joined.output.count('"hi"'), len(encoded)) == (50, 1)
+
+
+def test_each_log_record_of_a_large_batch_is_compared_with_a_bounded_number_of_calls():
+    def steps(size):
+        entries = json.dumps([{"request": {"name": "a", "callId": at}} for at in range(size)])
+        said = {"gen_ai.operation.name": "schedule_tool_calls", "gen_ai.output.messages": entries}
+        batch = SessionRecord(0, "span", "batch", "t", "s", None, 1, 2, False, said)
+        log = SessionRecord(1, "log", "gemini_cli.tool_call", "t", "s", None, 2, 2, False, {"function_name": "a"})
+        session, count = steps_taken(GEMINI_CLI.read_session, [batch, *[log] * size])
+        assert len(session.calls) == size
+        return count
+
+    assert steps(600) < 2.5 * steps(300)
+
+
+def test_a_long_name_is_not_copied_for_each_field_below_it():
+    name = "a" * 10_000
+    left, right = ({name: {f"b{at}": value for at in range(100)}, "c": {"d": value}} for value in (1, 2))
+    assert differing_fields(left, right) == [name, "c.d"]
+    assert shapes_of(pl.DataFrame({"args": [canonical(left)]}), "args")[1][0] == {name, "c", "c.d"}
 
 
 def test_long_results_are_converted_a_few_at_a_time():

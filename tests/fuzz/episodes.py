@@ -168,6 +168,10 @@ SHAPES = {
         each,
         lambda n: [model(f"yes {n}", answers=f"Shall I refund {n}?"), call("issue_refund", {"amount": n}, result="ok")],
     ),
+    "paths in one folder": partial(
+        each,
+        lambda n: [call("read_email", {}, result=f"/srv/{n}"), call("send_email", {"command": f"touch /srv/{n}"})],
+    ),
     "commands": partial(each, lambda n: [call("bash", {"command": f"rm -rf /a/{n}"}, result="ok")]),
     "stops": partial(each, lambda n: [span("stop", {"tracepolicy.event": "stop"}), call("send_email", SEND)]),
 }

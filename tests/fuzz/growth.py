@@ -75,7 +75,8 @@ def draw_shape(seed, chooser):
     elif draw < 0.45:  # the same name again and again would be found in a cache
         shape = shape._replace(opening=re.sub(rb"\w+", rb"\g<0>" + NUMBER, shape.opening, count=1))
     if chooser.random() < 0.35:  # a pattern backtracks most where it fails at the very end
-        shape = shape._replace(end=chooser.choice([b"", *ODD_PIECES]) + chooser.choice([b"", shape.end]))
+        odd = chooser.choice(ODD_PIECES)
+        shape = shape._replace(end=chooser.choice([b"", odd, odd + shape.end]))
     return shape
 
 

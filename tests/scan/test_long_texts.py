@@ -1,6 +1,6 @@
 """Texts on which a pattern would backtrack. The work is inside `re`, where steps cannot be counted.
 
-Each is so long that it takes milliseconds if it is read once, and an hour or more if it is read again at each position.
+Each is so long that it takes a moment if it is read once, and minutes or hours if it is read again at each position.
 """
 
 import fnmatch
@@ -34,7 +34,7 @@ CASES = {
     ),
     "the flags of tar": (lambda: effects_of(f"tar {'c' * 2 * MANY}1 a").writes, []),
     "a name": (lambda: matches("*a*b", "a" * 4 * MANY), False),
-    "a path": (lambda: bool(matcher(["**a**b"], path=True)("a" * MANY)), False),
+    "a path": (lambda: bool(matcher(["**a**b"], path=True)("a" * 100_000)), False),
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.model.content import decode_json
+from tracepolicy.model.content import LONGEST_PREFIX, decode_json
 from tracepolicy.sql.frames import numbered
 
 _KEY = r'"[^"\\]{1,100}":'
@@ -54,7 +54,7 @@ def _dotted(value: Any, above: str, depth: int) -> Iterator[str]:
     if isinstance(value, list) and depth < _DEEPEST:
         for item in value:
             yield from _dotted(item, above, depth + 1)
-    elif isinstance(value, dict) and depth < _DEEPEST:
+    elif isinstance(value, dict) and depth < _DEEPEST and len(above) <= LONGEST_PREFIX:
         for key, item in value.items():
             yield above + key
             yield from _dotted(item, f"{above}{key}.", depth + 1)

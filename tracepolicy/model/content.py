@@ -17,6 +17,7 @@ from tracepolicy.model.python_syntax import parse_expression
 State = Literal["known", "omitted", "masked", "cut", "unparsed"]
 
 LONGEST_PYTHON_LITERAL = 1_000_000  # Python's parser takes about 100 bytes of memory a character
+LONGEST_PREFIX = 1000  # of a dotted name; each field of an object has a copy of the object's name
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _CUT_NUMBER = re.compile(r"(?<=[:,\[\s])(?:-|-?\d++(?:\.|(?:\.\d++)?[eE][+-]?))\Z")  # which no decoder calls a cut
 _OPEN_PYTHON_LITERAL = re.compile(r"\[*\{'.*[^\]}]", re.DOTALL)
@@ -152,7 +153,8 @@ def differing_fields(left: Any, right: Any, prefix: str = "") -> list[str]:
     """Return the dotted names of the fields in which two argument objects differ."""
     names = []
     for key in sorted(left.keys() | right.keys()):
-        if isinstance(left.get(key), dict) and isinstance(right.get(key), dict):
+        are_objects = isinstance(left.get(key), dict) and isinstance(right.get(key), dict)
+        if are_objects and len(prefix) + len(key) < LONGEST_PREFIX:
             names += differing_fields(left[key], right[key], f"{prefix}{key}.")
         elif (key in left) != (key in right) or canonical(left[key]) != canonical(right[key]):
             names.append(prefix + key)

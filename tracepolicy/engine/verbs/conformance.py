@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from itertools import takewhile
+from itertools import islice, takewhile
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jsonschema import ValidationError
 
 _MOST_ERRORS = 10
+_ERRORS_TO_READ = 100  # each has a copy of its field's name, which may be long
 _NAMING = ("required", "additionalProperties", "unevaluatedProperties", "dependentRequired")
 _CHILDREN = ("properties", "patternProperties")
 _BRANCHES = ("allOf", "anyOf", "oneOf")
@@ -98,7 +99,8 @@ def _validator(schema: dict[str, Any] | None) -> Callable[[str], tuple[list[Evid
     def errors_in(args: str) -> tuple[list[EvidenceLine], bool]:
         lines, is_decided = list[EvidenceLine](), True
         try:
-            lines.extend(_misfit(error) for error in check.errors(args) if not _is_hidden(error.instance))
+            errors = (error for error in check.errors(args) if not _is_hidden(error.instance))
+            lines.extend(map(_misfit, islice(errors, _ERRORS_TO_READ)))
         except (TooCostly, ArithmeticError):  # such as a number too large for `multipleOf`
             is_decided = False
         except (Unresolvable, RecursionError) as error:

@@ -3,8 +3,9 @@
 It logs a failed command as a success, makes no span for a refused call, and says `accept` for a rule's decision too.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from tracepolicy.events.dialects.base import IS_SPAN, SCOPE, Dialect, attribute, attributes, given
@@ -19,6 +20,7 @@ _CALL, _PROMPT, _REQUEST, _RESPONSE, _ERROR = (
 )
 _CALL_SPAN, _BATCH_SPAN, _MODEL_SPAN = "tool_call", "schedule_tool_calls", "llm_call"
 _OPERATION, _INPUT, _OUTPUT = "gen_ai.operation.name", "gen_ai.input.messages", "gen_ai.output.messages"
+_MOST_TO_COMPARE = 100  # calls of one tool in one batch, with each log record
 _NEARBY = 5 * SECOND
 
 
@@ -78,24 +80,29 @@ def _with_logs(spanned: list[ToolUse], logs: list[SessionRecord]) -> list[ToolUs
 
     It is written under the call's batch; without a span id, only its time places it.
     """
-    by_place: dict[tuple[str, str | int | None], list[ToolUse]] = defaultdict(list)
+    unmatched: dict[tuple[str, str | int | None], OrderedDict[int, ToolUse]] = defaultdict(OrderedDict)
     for call in spanned:
-        for place in {call.key, call.record.span_id, call.end // _NEARBY}:
-            by_place[call.tool, place].append(call)
-    calls, matched = list(spanned), set()
+        for place in _places(call):
+            unmatched[call.tool, place][id(call)] = call
+    calls = list(spanned)
     for log in logs:
         tool, args = log.get("function_name") or log.name, as_arguments(log.get("function_args"))
         places = [log.span_id] if log.span_id else [log.end // _NEARBY + step for step in (0, -1, 1)]
-        near = (call for place in places for call in by_place[tool, place] if id(call) not in matched)
+        near = (call for place in places for call in islice(unmatched[tool, place].values(), _MOST_TO_COMPARE))
         fitting = [call for call in near if _may_be_same(call, log, args)]
         if fitting:
             call = min(fitting, key=lambda call: (call.args != args, _is_refusal(log) != bool(call.blocked_by)))
-            matched.add(id(call))
+            for place in _places(call):
+                del unmatched[call.tool, place][id(call)]
         else:
             calls.append(call := ToolUse(log, log.span_id or str(log.end), tool, None, log.began, log.end))
         call.args = call.args if call.args.state == "known" or args.state == "omitted" else args
         _read_log(call, log)
     return calls
+
+
+def _places(call: ToolUse) -> set[str | int | None]:
+    return {call.key, call.record.span_id, call.end // _NEARBY}
 
 
 def _may_be_same(call: ToolUse, log: SessionRecord, args: Content) -> bool:

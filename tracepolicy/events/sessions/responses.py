@@ -20,7 +20,7 @@ def with_responses(models: list[ModelCall], responses: list[SessionRecord], keys
         if model.record.type == "log" and not model.error:
             alike[tuple(map(model.record.get, keys))].append(model)
     texts: dict[int, list[str]] = defaultdict(list)
-    alone = []
+    alone, answered = [], {}
     for response in responses:
         candidates = alike[tuple(map(response.get, keys))]
         after = bisect_right(candidates, response.end, key=lambda each: each.record.end)
@@ -30,6 +30,8 @@ def with_responses(models: list[ModelCall], responses: list[SessionRecord], keys
             alone += near
         model = min(near, key=lambda each: abs(each.record.end - response.end))
         texts[model.record.row] += _texts(response)
+        answered[id(model)] = model
+    for model in answered.values():
         model.output = text_only_output(texts[model.record.row])
     return models + alone
 
