@@ -8,6 +8,7 @@ from contextlib import closing
 
 from tests.sidecars import Stepped
 from tests.support import call, decision
+from tracepolicy.store import merging
 from tracepolicy.store.layout import DATABASE, KEY, WRITER_LOCK
 
 POLICY = "rules: [{id: approved, when: {tool: refund}, require_approval: {}}]"
@@ -34,6 +35,12 @@ def make_stores(root):
         live.wait(11)
         shutil.copytree(live.data, root / "whole")
     return root
+
+
+def merge(store):
+    due = merging.next_merge(store, 10**18, 10**9)
+    while due and due.step():
+        pass
 
 
 def files_of(folder):
@@ -107,7 +114,7 @@ def _stale_log(folder, stores):
 def _alter_name(folder, _):
     """Change the name of the program that wrote the file, which Parquet itself cannot notice."""
     path = files_of(folder)[0]
-    overwrite(path, path.read_bytes().rindex(b"Polars"), b"Molars")
+    overwrite(path, path.read_bytes().rindex(b"parquet-cpp"), b"banquet-cpp")
 
 
 # Each has what does it, words of the error, and the episodes whose spans outlive it.

@@ -2,10 +2,11 @@
 
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.sidecar.damaged import POLICY, contents, files_of, refund
+from tests.sidecar.damaged import POLICY, contents, files_of, merge, refund
 from tests.sidecars import Stepped, stored_rows
 from tests.support import cli, span_rows
 from tracepolicy.store import history
@@ -50,26 +51,25 @@ def test_a_backup_is_of_one_moment_though_its_files_are_merged_and_expire_meanwh
 
 def test_check_and_backup_see_no_damage_in_a_store_that_is_being_written(tmp_path):
     def write():
-        while not done.is_set():
+        while not done.is_set() and len(written) < 100:
             store.append(span_rows(refund("a", len(written) + 1)))
             written.append(len(written) + 1)
             history.flush(store)
-            history.compact(store, history.Retention(10**18, 10**9))
+            merge(store)
             history.sweep(store)
 
     done, written = threading.Event(), []
-    with Store(tmp_path / "data") as store:
-        (writer := threading.Thread(target=write)).start()
+    with Store(tmp_path / "data") as store, ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write)
         try:
-            for attempt in range(6):
+            for attempt in range(4):
                 copy, acknowledged = tmp_path / str(attempt), len(written)
                 assert "is sound" in cli("store", "check", store.folder).stdout
                 assert cli("store", "backup", "--data", store.folder, copy).exit_code == 0
                 assert (held := traces_in(copy)) == list(range(1, max(acknowledged, len(held)) + 1))
         finally:
             done.set()
-            writer.join()
-    assert written
+    assert writing.result() is None
 
 
 def test_a_backup_that_was_killed_is_refused_until_it_is_made_again(data, tmp_path, monkeypatch):

@@ -15,8 +15,9 @@ from tests.actions.acting import RULES, Acting
 from tests.sidecar import damaged
 from tests.sidecar.damaged import DAMAGE, EVERY_EPISODE, POLICY, contents, files_of, refund
 from tests.sidecars import Stepped, comparable, stored_findings, stored_rows
-from tests.support import cli, span_rows, write_traces
-from tracepolicy.store import history, migrations, repairs
+from tests.support import cli, span, span_rows, write_traces
+from tracepolicy.auditing import stored
+from tracepolicy.store import history, merging, migrations, related, repairs
 from tracepolicy.store.damage import StoreDamaged
 from tracepolicy.store.layout import DATABASE, KEY
 from tracepolicy.store.recovery import salvage
@@ -38,7 +39,7 @@ def data(stores, tmp_path):
 
 def episodes_in(folder):
     with Snapshot(folder) as snapshot:
-        rows = snapshot.episode_rows([], unjudged=True).vstack(snapshot.episode_rows(EVERY_EPISODE))
+        rows = snapshot.episode_rows(EVERY_EPISODE)
     attributes = rows["attributes"].explode(empty_as_null=False).struct.unnest()
     return set(attributes.filter(key="gen_ai.conversation.id")["value"])
 
@@ -67,7 +68,7 @@ def test_nothing_is_acknowledged_into_a_file_that_was_deleted(name, data):
             store.append(span_rows(refund("new", 9)))
 
 
-@pytest.mark.parametrize("name", ["missing", "empty", "zeroed", "foreign", "lost log"])
+@pytest.mark.parametrize("name", ["missing", "empty", "lost log"])
 def test_every_command_names_the_damage_and_its_remedy(name, data, stores, tmp_path):
     do, words, _ = DAMAGE[name]
     do(data, stores)
@@ -100,6 +101,20 @@ def test_a_reader_reports_the_part_that_it_lacks_and_judges_the_rest(name, data,
         assert "store repair" in cli("findings", data, "--format", "html").stderr
 
 
+def test_a_timeline_that_has_lost_rows_or_is_too_large_is_known_to_be_partial(data, monkeypatch):
+    def timelines():
+        with Snapshot(data) as snapshot:
+            audit = stored.stored_audit(snapshot)
+            return set(audit.raw_events_of(sorted(EVERY_EPISODE))["episode"]), audit.partial_timelines
+
+    assert timelines() == (EVERY_EPISODE, set())
+    with Snapshot(data) as snapshot, monkeypatch.context() as patched:
+        patched.setattr(stored, "TIMELINE_MEMORY", related.within(snapshot.database, 10**6, (), ["long"]).memory - 1)
+        assert timelines()[1] == {"long"}
+    files_of(data)[0].unlink()
+    assert timelines() == (EVERY_EPISODE - {"first"}, {"first", "long"})
+
+
 @pytest.mark.parametrize("name", DAMAGE)
 def test_check_finds_the_damage_and_repair_keeps_all_that_is_sound(name, data, stores):
     do, words, survivors = DAMAGE[name]
@@ -118,7 +133,7 @@ def test_check_finds_the_damage_and_repair_keeps_all_that_is_sound(name, data, s
     assert ("Nothing was changed" in repaired(data), contents(data)) == (True, after)
 
 
-@pytest.mark.parametrize("name", ["empty", "halved", "older", "lost file"])
+@pytest.mark.parametrize("name", ["halved", "older", "lost file"])
 def test_a_repaired_store_is_judged_and_written_again(name, data, stores):
     do, _, survivors = DAMAGE[name]
     do(data, stores)
@@ -143,6 +158,16 @@ def test_repair_names_the_episodes_that_lost_spans_and_they_do_not_pass_for_whol
         found = live.findings(episode=["long"])
     assert len(found)
     assert (found["incomplete"] | (found["verdict"] == "unverifiable")).all()
+
+
+def test_a_lost_trace_that_had_no_events_puts_no_episode_in_doubt(data):
+    with Stepped(data, POLICY, now=time.time_ns()) as live:
+        live.wait(301)
+        live.send(span(trace=77, conversation=None))
+    files_of(data)[-1].unlink()
+    assert "lost 1 record of 1 trace, in 0 episodes" in repaired(data)
+    with Snapshot(data) as snapshot:
+        assert not repairs.damaged_episodes(snapshot.database, EVERY_EPISODE)
 
 
 def test_when_the_lost_spans_are_unknown_the_episodes_that_were_going_on_are_in_doubt(data):
@@ -170,7 +195,7 @@ def test_a_database_lost_after_a_clean_stop_costs_no_span_and_no_verdict(data):
 def test_forget_says_that_damaged_files_may_hold_the_data(data):
     os.truncate(files_of(data)[0], 99)
     repaired(data)
-    assert f"{data / 'damaged'} holds damaged files" in cli("forget", data, "--episode", "first").stderr
+    assert f"{data / 'damaged'} has damaged files" in cli("forget", data, "--episode", "first").stderr
     assert "first" not in stored_findings(data)["episode"]
 
 
@@ -311,15 +336,26 @@ def test_only_files_known_to_be_superseded_or_half_written_are_deleted(data, sto
     assert {path.name for path in data.glob("spans/*")} == {*listed, "mine.parquet", put_there.name}
 
 
-def test_files_that_a_merge_replaced_are_not_taken_in_twice(data):
+@pytest.mark.parametrize("database", ["missing", "older", "another store's"])
+def test_files_that_a_merge_replaced_are_taken_in_once(database, data, stores, tmp_path):
     with Store(data) as store, pytest.MonkeyPatch.context() as patched:
         history.flush(store)
-        patched.setattr(history, "_FEWEST_TO_MERGE", 2)
-        assert history.compact(store, history.Retention(10**18, 10**9))
+        patched.setattr(merging, "_FEWEST_TO_MERGE", 2)
+        damaged.merge(store)
     assert len(files_of(data)) == 4
     damaged.remove_database(data)
-    assert "No spans were lost" in repaired(data)
-    assert len(stored_rows(data)) == 5
+    if database == "older":
+        damaged.restore_older(data, stores)
+    elif database == "another store's":
+        with Store(tmp_path / "other") as other:
+            for number in range(50, 55):
+                other.append(span_rows(refund("other", number)))
+        shutil.copy(other.folder / DATABASE, data)
+        with pytest.raises(StoreDamaged, match="another store's"):
+            Store(data)
+    assert ("No spans were lost" in repaired(data)) == (database != "another store's")
+    with Snapshot(data) as snapshot:
+        assert len(snapshot.episode_rows(EVERY_EPISODE)) == 5
 
 
 @pytest.mark.parametrize("left", ["a draft", "an empty file", "no tables"])

@@ -1,7 +1,7 @@
 """This module presents what a sidecar has found as an audit, so that every report can show it. It judges nothing."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -20,13 +20,16 @@ from tracepolicy.model.statuses import CLEAN, UNVERIFIED
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.policy.digest import digest_of
-from tracepolicy.store import accounts, index, judging_queue
+from tracepolicy.spans.table import SCHEMA
+from tracepolicy.store import accounts, index, judging_queue, related, windows
 from tracepolicy.store.clock import read_timeline
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.findings import read_findings
 from tracepolicy.store.policies import recall
 from tracepolicy.store.problems import read_problems
 from tracepolicy.store.snapshot import Snapshot
+
+TIMELINE_MEMORY = 16 << 20  # of one episode's rows
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class StoredAudit(Audit):
 
     # The findings that are `waiting` (they are among `findings`) and `withdrawn` (they are not), and `unjudged_traces`.
     standing: dict[str, int] = field(default_factory=dict)
+    # The episodes of which `raw_events_of` has given only a part, as they are too large or a file of theirs is lost.
+    partial_timelines: set[str] = field(default_factory=set)
 
     @cached_property
     def findings(self) -> pl.DataFrame:
@@ -90,17 +95,37 @@ def stored_audit(
         unpacked(database, counted_traces, policy, source),
     )
 
-    def events_of(wanted: Collection[str]) -> pl.DataFrame:
-        rows = snapshot.episode_rows(wanted, lost={})  # a lost file is among the audit's errors
-        events = build_events(rows, policy, readable_needs(policy)).table
-        return events.filter(pl.col("episode").is_in(list(wanted)))
-
     lost = [Problem(place, f"{cause} ({counted(n, 'time')})") for rule, place, cause, n in problems if not rule]
     lost += snapshot.damage()
     notes = _notes(standing, policy, accounts.count_lacking(database)) + _earlier_policies(found, policy)
+    partial: set[str] = set()
+
+    def events_of(wanted: Collection[str]) -> pl.DataFrame:
+        tables = []
+        for some, window in _windows(snapshot, list(wanted)):
+            events = build_events(window.rows.select(SCHEMA.names()), policy, readable_needs(policy)).table
+            tables.append(events.filter(pl.col("episode").is_in(some)))
+            cut = [] if window.is_whole else [episode for episode in some if episode not in partial]
+            partial.update(cut)
+            notes.extend(f"only a part of its timeline is shown: episode {episode}" for episode in cut)
+        return pl.concat(tables)
+
+    scope = ReportScope(since, until)
     return StoredAudit(
-        policy, ReportScope(since, until), [result], lost, notes, events_of, strict=strict, standing=standing
+        policy, scope, [result], lost, notes, events_of, strict=strict, standing=standing, partial_timelines=partial
     )
+
+
+def _windows(snapshot: Snapshot, episodes: list[str]) -> Iterator[tuple[list[str], windows.Window]]:
+    """Yield some of the episodes at a time, with their rows. One that is too large, or has lost rows, comes alone."""
+    database, is_alone = snapshot.database, len(episodes) <= 1
+    if is_alone or related.within(database, TIMELINE_MEMORY, (), episodes).is_complete:
+        window = windows.latest(database, snapshot.folder, episodes=episodes, most=TIMELINE_MEMORY)
+        if is_alone or window.is_whole:
+            yield episodes, window
+            return
+    yield from _windows(snapshot, episodes[: len(episodes) // 2])
+    yield from _windows(snapshot, episodes[len(episodes) // 2 :])
 
 
 def _earlier_policies(found: pl.DataFrame, policy: Policy) -> list[str]:

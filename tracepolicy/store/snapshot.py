@@ -12,7 +12,7 @@ import polars as pl
 
 from tracepolicy.model.errors import Problem
 from tracepolicy.spans.table import SCHEMA
-from tracepolicy.store import index, inspection, judging_queue, migrations, repairs, unlisted
+from tracepolicy.store import index, inspection, migrations, repairs, unlisted
 from tracepolicy.store.contents import Unreadable, batch_rows, size_damage
 from tracepolicy.store.damage import StoreDamaged, explain, explained, remedy
 from tracepolicy.store.layout import CACHE, DATABASE, SPANS, StoreError, is_store, lock_as_reader, require_store
@@ -155,21 +155,18 @@ class Snapshot:
         self.release()
         return units
 
-    def episode_rows(
-        self, episodes: Collection[str], *, unjudged: bool = False, lost: dict[str, list[str]] | None = None
-    ) -> pl.DataFrame:
+    def episode_rows(self, episodes: Collection[str]) -> pl.DataFrame:
         """Return the span table of these episodes' traces, and of whatever else is needed to build their events.
 
-        A trace that awaits judging counts by the conversation that it names. A policy's `episode` may say otherwise, so
-        with `unjudged` every such trace comes too. An unreadable file raises `StoreDamaged`, or is put in `lost`.
+        It reads them whole, so the caller knows them to be small; `windows.latest` is for any others. Raises
+        `StoreDamaged` if a file of theirs cannot be read.
         """
         self._hold()
-        waiting = judging_queue.waiting(self.database) if unjudged else ()
-        ranges = index.ranges_of(self.database, index.connected(self.database, waiting, episodes))
-        unread = {} if lost is None else lost
-        rows = pl.concat([no_rows(), *index.stored_rows(self.database, self.folder, ranges, lost=unread)])
-        if unread and lost is None:
-            raise StoreDamaged(self.folder, Problem(f"{SPANS}/{min(unread)}", "this part of the store cannot be read"))
+        ranges = index.ranges_of(self.database, index.connected(self.database, (), episodes))
+        lost: dict[str, list[str]] = {}
+        rows = pl.concat([no_rows(), *index.stored_rows(self.database, self.folder, ranges, lost=lost)])
+        if lost:
+            raise StoreDamaged(self.folder, Problem(f"{SPANS}/{min(lost)}", "this part of the store cannot be read"))
         return rows.select(SCHEMA.names())
 
 

@@ -18,9 +18,10 @@ from tracepolicy.support.durations import SECOND
 
 _DOUBTED_BEFORE_A_LOSS = 3600 * SECOND  # an episode that had been quiet for longer, and stays so, is taken to be whole
 _TRIGGER_TABLES = {"trigger_hits", "trigger_pages", "trigger_members", "trigger_blames", "decisions", "deliveries"}
+_TABLES_BY_TRACE = ("findings", "links", "hints", "users", "accounts", "log_lines")
 # Each column names a row of another table, and its own row means nothing without that one.
 _REFERENCES = (
-    *((table, "trace_key", "traces", "trace_key") for table in ("findings", "links", "hints", "users", "accounts")),
+    *((table, "trace_key", "traces", "trace_key") for table in _TABLES_BY_TRACE),
     ("uncounted", "finding", "findings", "id"),
     ("trigger_members", "page", "trigger_pages", "page"),
     ("trigger_members", "finding", "trigger_hits", "finding"),
@@ -114,14 +115,18 @@ def _unexplained(gaps: list[Batches], known: int, last: int, relisted: Relisted)
 
 def _mark_episodes(database: sqlite3.Connection, done: Reconciled, last: int) -> None:
     """Mark the episodes that lost spans. If not all of them are known, any that was going on is in doubt."""
-    done.lost_episodes = sorted(index.likely_episodes(database, done.lost_records))
-    marking = f"UPDATE episodes SET trimmed = {repairs.LOST_TO_DAMAGE} WHERE episode IN {EACH}"
-    marked = database.execute(marking, [listed(done.lost_episodes)]).rowcount
-    linked = f"SELECT count(DISTINCT trace_key) FROM links WHERE trace_key IN {EACH}"
-    (placed,) = database.execute(linked, [listed(done.lost_records)]).fetchone()
-    are_all_known = (marked, placed) == (len(done.lost_episodes), len(done.lost_records))
+    lost, linked = [listed(done.lost_records)], index.likely_episodes(database, done.lost_records)
+    database.execute(
+        f"UPDATE episodes SET trimmed = {repairs.LOST_TO_DAMAGE} WHERE episode IN {EACH}", [listed(linked)]
+    )
+    marked = {
+        row[0] for row in database.execute(f"SELECT episode FROM episodes WHERE episode IN {EACH}", [listed(linked)])
+    }
+    conversations = linked - done.lost_records.keys()  # any other is a lone trace, and has a row only if it had events
+    done.lost_episodes = sorted(marked | conversations)
+    unjudged = database.execute(f"SELECT 1 FROM traces WHERE dirty NOT NULL AND trace_key IN {EACH} LIMIT 1", lost)
     starts = [first for first, _ in done.lost_batches]
-    if not are_all_known:
+    if unjudged.fetchall() or conversations - marked or done.damaged_tables & {"links", "episodes"}:
         starts += [first for first, _ in index.ranges_of(database, done.lost_records).values()]
     if done.is_end_unknown:
         starts.append(last + 1)

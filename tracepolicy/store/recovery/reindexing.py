@@ -87,7 +87,8 @@ def reindex(database: sqlite3.Connection, folder: Path, *, everything: bool) -> 
         database.execute("UPDATE held SET is_stale = true")
     stale = "SELECT trace_key FROM held WHERE is_stale"
     (count,) = database.execute(f"SELECT count(*) FROM ({stale})").fetchone()
-    database.execute(f"DELETE FROM traces WHERE trace_key IN ({stale})")
+    for table in ("traces", "log_lines"):  # `forget` would trust digests that lack the latest lines
+        database.execute(f"DELETE FROM {table} WHERE trace_key IN ({stale})")
     for part in _parts(database, folder) if count else ():
         keys = listed(part.rows["trace_key"].unique())
         if chosen := [key for (key,) in database.execute(f"{stale} AND trace_key IN {EACH}", [keys])]:
