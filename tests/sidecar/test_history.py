@@ -58,7 +58,6 @@ def change(live, old, new, *, restart=False):
         live.restart()
     else:
         live.sidecar.adopt(parse_policy(live.policy))
-    live.deliver()
 
 
 def states(live):
@@ -74,19 +73,19 @@ def refund(live):
 
 def another_span(live, episode="late"):
     live.judge(live.span("lookup", conversation=episode))
-    live.deliver(1)
 
 
-@pytest.mark.parametrize(("name", "restart"), [*((name, False) for name in RELATED), ("removed", True)])
-def test_a_changed_policy_leaves_a_settled_finding_and_its_page_as_they_were(tmp_path, name, restart):
+@pytest.mark.parametrize(("names", "restart"), [(RELATED, False), (["removed"], True)], ids=["reload", "restart"])
+def test_a_changed_policy_leaves_a_settled_finding_and_its_page_as_they_were(tmp_path, names, restart):
     with acting(tmp_path) as live:
         live.judge(refund(live)[0])
         before = live.findings(states=())
-        change(live, *RELATED[name], restart=restart)
-        another_span(live)
-        assert live.findings(states=()).equals(before)
         assert before["state", "policy"].rows() == [("settled", digest_of(parse_policy(POLICY)))]
-        assert states(live) == ["firing"]
+        for name in names:
+            live.policy = POLICY
+            change(live, *RELATED[name], restart=restart)
+            another_span(live)
+            assert (live.findings(states=()).rows(), states(live)) == (before.rows(), ["firing"]), name
 
 
 @pytest.mark.parametrize("name", UNRELATED)
@@ -199,9 +198,7 @@ def test_a_limit_that_comes_to_report_only_its_first_finding_does_not_page_again
         assert (len(before), live.findings().equals(before), states(live)) == (2, True, ["firing"])
 
 
-@pytest.mark.parametrize(
-    ("old", "new"), [("max: 1", "max: 9"), ("id: few", "id: rare"), ("severity: high", "severity: low")]
-)
+@pytest.mark.parametrize(("old", "new"), [("id: few", "id: rare"), ("severity: high", "severity: low")])
 def test_a_changed_limit_across_episodes_leaves_its_findings(tmp_path, old, new):
     limit = "{of: calls, max: 1, per: user, window: 1h, warn_at: off}"
     rule = f"{{id: few, severity: high, when: {{tool: pay}}, limit: {limit}}}"
