@@ -60,7 +60,7 @@ def test_a_refused_service_holds_only_its_own_findings(tmp_path):
     with Stepped(tmp_path, APPROVAL) as live:
         live.send(refund(1, "busy"), refund(2, "calm"))
         live.wait(8)
-        live.sidecar._settler.hold(["busy"])
+        live.sidecar.hold_findings(["busy"])
         live.wait(9)
         assert live.findings(states=["settled"])["episode"].to_list() == ["calm"]
         assert live.sidecar.next_settling() == live.now + SECOND

@@ -157,6 +157,7 @@ def test_a_storm_lasts_as_long_as_it_would_have(tmp_path, step):
         live.wait(700)
         live.episodes()
         assert live.states() == ["firing", "firing", "updated", "firing"]
+        assert ["incident within" in each.decision.summary for each in live.record()] == [False, True, True, False]
 
 
 def test_a_share_is_of_the_episodes_that_came_after_a_step(tmp_path):
