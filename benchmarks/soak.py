@@ -187,6 +187,7 @@ class Traffic:
     async def decide(self, turn: int) -> None:
         since = time.monotonic()
         call = {"episode": f"asks-{turn}", "tool": "pay", "arguments": {}, "attributes": {"tenant.id": "big"}}
+        call["reserve"] = False
         await self.post("guard", f"http://{self.sidecar.api}/api/v1/decide", call)
         self.decisions.append(time.monotonic() - since)
 
