@@ -136,7 +136,7 @@ CASES: dict[str, Callable[[Ports], list[object]]] = {
     "zstd-bombs": lambda to: at_once(24, partial(post, to, zstandard.compress(bytes(500 * MIB)), "zstd")),
     "grpc-bombs": lambda to: at_once(4, partial(call, to, bytes(100 * MIB), grpc.Compression.Gzip)),
     "one-value": lambda to: [
-        post(to, request(with_text(23 * MIB, "a parcel 📦 is on its way " * 999 + SLOW_TO_REDACT)))
+        post(to, request(with_text(21 * MIB, "a parcel 📦 is on its way " * 999 + SLOW_TO_REDACT)))
     ],
     "tiny-spans": lambda to: [post(to, request(span() * (60 * MIB // len(span()))))],
     "empty-spans": lambda to: [post(to, request(field(2, b"") * 30 * MIB))],

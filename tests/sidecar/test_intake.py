@@ -99,8 +99,8 @@ def test_nothing_is_kept_of_a_request_that_is_refused_for_good(live, monkeypatch
     assert (reply.status, cause.encode() in reply.body, len(stored_rows(live.data))) == (status, True, before)
 
 
-@pytest.mark.parametrize("cause", ["large", "slow"])
-def test_a_sender_in_the_slow_lane_holds_up_no_other(live, monkeypatch, cause):
+@pytest.mark.parametrize("cause", ["large", "middling", "slow"])
+def test_a_sender_that_takes_long_holds_up_no_other(live, monkeypatch, cause):
     if cause == "slow":
         with monkeypatch.context() as patch:
             patch.setattr(intake, "_SLOW_TURN", 0)
@@ -116,7 +116,9 @@ def test_a_sender_in_the_slow_lane_holds_up_no_other(live, monkeypatch, cause):
 
     monkeypatch.setattr(live.server.sidecar, "accept", held_up)
     with ThreadPoolExecutor() as pool:
-        slow = pool.submit(live.send, *bulky(30 if cause == "large" else 0), span(), resource={"service.name": cause})
+        slow = pool.submit(
+            live.send, *bulky({"large": 30, "middling": 2, "slow": 0}[cause]), span(), resource={"service.name": cause}
+        )
         try:
             assert has_entered.wait(60)
             live.send(span(), resource={"service.name": f"beside {cause}"})

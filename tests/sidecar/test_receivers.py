@@ -240,7 +240,7 @@ def held_up(live, monkeypatch):
 
 
 def waiting_requests(live):
-    return len(live.server._intake._quick)
+    return sum(map(len, live.server._intake._quick))
 
 
 def test_one_bad_request_costs_none_that_is_decoded_with_it(live, held_up):

@@ -55,7 +55,7 @@ def long_tar_header():
 def wide_window():
     parameters = zstandard.ZstdCompressionParameters(window_log=30)
     packer = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
-    return packer.compress(endless(DATA, b"\n")) + packer.flush()
+    return packer.compress(endless(DATA, b" " * 999 + b"\n")) + packer.flush()
 
 
 def one_huge_cell():
@@ -64,13 +64,13 @@ def one_huge_cell():
 
 
 def of_empty_attributes():
-    message = b"\x4a\x00" * (1 << 20)
+    message = b"\x4a\x00" * 10_000 + field_head(5, 1 << 20) + bytes(1 << 20)
     for number in (2, 2, 1):
         message = field_head(number, len(message)) + message
     return message
 
 
-LARGE = "a JSON document of more than 3 MiB (a higher --memory-limit allows more)"
+LARGE = "a JSON document of more than 3 MiB or 131,072 lines (a higher --memory-limit allows more)"
 BOMBS = {
     "gzip": (lambda: gzip.compress(endless(), 1), LARGE),
     "zstd": (lambda: zstandard.compress(endless()), LARGE),

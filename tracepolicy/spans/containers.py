@@ -34,7 +34,7 @@ _COMPRESSIONS: dict[bytes, tuple[str, Callable[[IO[bytes]], Iterator[bytes]]]] =
 }
 _OTHER_ARCHIVES = {b"7z\xbc\xaf": "7z", b"Rar!\x1a": "RAR", b"\x04\x22\x4d\x18": "LZ4"}
 _DEEPEST_PACKING = 4
-_MOST_EMPTY_FRAMES = 100_000  # in a row
+_MOST_EMPTY_FRAMES = 10_000  # in a row
 _HEAD = 4096
 _UNPACKING_ERRORS = (*compression.DECOMPRESSION_ERRORS, UnicodeError, zipfile.BadZipFile, tarfile.TarError)
 

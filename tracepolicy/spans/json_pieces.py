@@ -14,14 +14,15 @@ from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.documents import NotTraces, to_request, with_whole_characters
 from tracepolicy.spans.formats.otlp_json import decode_request
 from tracepolicy.spans.json_values import count_values
-from tracepolicy.spans.limits import largest_record, most_values, too_large, with_advice
+from tracepolicy.spans.limits import largest_record, most_values, with_advice
 from tracepolicy.spans.pieces import Foreign, JsonPiece, LogLine, Piece, UnfinishedLine
 from tracepolicy.spans.runs.reader import NO_SPANS, RunReader
-from tracepolicy.spans.splitting import TooManyValues, split_json
+from tracepolicy.spans.splitting import TooManyValues, batch_share, split_json
 
 _LONG_TEXT = 1 << 20  # bytes of lines that stand alone, after which they need not wait for more
 _LARGE_DOCUMENT = 2 << 20  # a smaller one fits in memory whatever is in it
 _SPLIT_SHARE = 4  # a request is split if it has more than this fraction of the most values
+_BYTES_A_LINE = 24  # the limit on lines ends a flood of short ones in seconds
 _LONG_RUN = 1000  # of blank lines
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN = re.compile(r"[\s,\ufeff\x1a\x1e]*")
@@ -59,8 +60,10 @@ def _line_pieces(stream: "io.BufferedReader[Any]", name: str, runs: RunReader) -
             yield whole
             continue
         held_from = held_from if held.tell() else number
-        if held.tell() + len(line) > largest:
-            yield Damage(f"{name}:{held_from}", f"{too_large('a JSON document')}; the rest of the file was not read")
+        if held.tell() + len(line) > largest or number - held_from > largest // _BYTES_A_LINE:
+            limit = f"{largest >> 20:,} MiB or {largest // _BYTES_A_LINE:,} lines"
+            cause = with_advice(f"a JSON document of more than {limit}")
+            yield Damage(f"{name}:{held_from}", f"{cause}; the rest of the file was not read")
             return
         held.write(line)
         last = line[-64:].rstrip()[-1:]
@@ -85,6 +88,8 @@ def _blank_lines(stream: "io.BufferedReader[Any]") -> bytes:
 
 def bounded_pieces(data: bytes, name: str, line: int, runs: RunReader | None = None) -> Iterator[Piece]:
     """Do as `document_pieces` does, within the limit on memory: split a large request, or refuse too many values."""
+    if data.isspace():
+        return
     if len(data) <= _LARGE_DOCUMENT or count_values(data)[0] <= most_values() // _SPLIT_SHARE:
         yield from document_pieces(data, name, line, runs)
     else:
@@ -116,7 +121,11 @@ def _whole_request(text: bytes, place: str) -> JsonPiece | None:
         request = decode_request(text)
     except (ValueError, RecursionError):
         return None
-    return JsonPiece(request, len(text), place) if request.resource_spans or request.resource_logs else None
+    return (
+        JsonPiece(request, batch_share(text, is_json=True), place)
+        if request.resource_spans or request.resource_logs
+        else None
+    )
 
 
 def document_pieces(data: bytes, name: str, line: int, runs: RunReader | None = None) -> Iterator[Piece]:

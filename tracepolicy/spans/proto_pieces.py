@@ -1,6 +1,7 @@
 """This module cuts protobuf into requests, and tells spans from logs and metrics, which the bytes do not name."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import IO
 
 from tracepolicy.spans.damage import Damage
@@ -8,6 +9,8 @@ from tracepolicy.spans.limits import largest_record, most_values, too_large, wit
 from tracepolicy.spans.pieces import Foreign, Piece, ProtoPiece
 from tracepolicy.spans.splitting import TooManyValues, split_protobuf
 from tracepolicy.spans.wire import fields, read_varint
+
+_MOST_FIELDS_SEEN = 10_000  # of a record, to tell its kind
 
 
 def bare_pieces(stream: IO[bytes], name: str) -> Iterator[Piece]:
@@ -58,7 +61,7 @@ def _signal(request: bytes) -> str:
 def _signal_of_record(data: bytes, start: int, end: int) -> str:
     if data[start : start + 2] == b"\x0a\x10" and data[start + 18 : start + 20] == b"\x12\x08":
         return "span"  # a trace id, then a span id
-    seen = {(number, wire) for number, wire, _, _ in fields(data, start, end)}
+    seen = {(number, wire) for number, wire, _, _ in islice(fields(data, start, end), _MOST_FIELDS_SEEN)}
     if seen & {(7, 1), (8, 1)}:  # start and end times
         return "span"
     if seen & {(1, 1), (11, 1)}:  # time and observed time

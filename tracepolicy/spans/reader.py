@@ -10,6 +10,7 @@ from tracepolicy.spans.formats import otlp_json
 from tracepolicy.spans.formats.pages import unresolved
 from tracepolicy.spans.pieces import JsonPiece, ProtoPiece
 from tracepolicy.spans.sources import Source, find_sources
+from tracepolicy.spans.splitting import batch_share
 from tracepolicy.spans.table import SOURCE, Batch
 from tracepolicy.spans.units import BytesRead, Item, Note, Unit
 
@@ -82,7 +83,7 @@ def _weight(item: Item) -> int:
     if isinstance(item, JsonPiece):
         return item.size
     if isinstance(item, ProtoPiece):
-        return len(item.request)
+        return batch_share(item.request, is_json=False)
     return int(item.estimated_size()) if isinstance(item, pl.DataFrame) else 0
 
 

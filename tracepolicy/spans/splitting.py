@@ -28,8 +28,17 @@ def weight(request: Bytes, *, is_json: bool) -> int:
     """Return a measure of the memory that decoding may take. It is exact only up to `SMALL_WEIGHT`."""
     if len(request) > SMALL_WEIGHT:
         return len(request)
+    return len(request) + _rows_weight(bytes(request), is_json)
+
+
+def batch_share(request: bytes, *, is_json: bool) -> int:
+    """Return how many bytes a request counts for in a batch: its own, or more if it is dense with records."""
+    return max(len(request), _rows_weight(request, is_json))
+
+
+def _rows_weight(request: bytes, is_json: bool) -> int:
     # In protobuf, these are the tags of a record and of a span's event.
-    return len(request) + _ROW_WEIGHT * sum(map(bytes(request).count, b"{" if is_json else b"\x12\x5a"))
+    return _ROW_WEIGHT * sum(map(request.count, b"{" if is_json else b"\x12\x5a"))
 
 
 def split_protobuf(record: str, request: bytes, most_values: int) -> Iterator[bytes]:

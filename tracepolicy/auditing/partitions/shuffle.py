@@ -32,6 +32,7 @@ from tracepolicy.policy import Policy
 from tracepolicy.spans import Spans
 
 _MOST_SLICES = 256
+_LEAST_CUT = 200 * 10**6  # more than an ordinary batch weighs
 _MOST_LEVELS = 3  # of splitting by trace; after these, a slice is too large only because one trace is
 
 
@@ -147,10 +148,15 @@ def latest_end(rows: pl.DataFrame, now: int) -> int:
     return horizon_of(rows["end"].filter(rows["record"] == "span"), now)
 
 
+def _within(frame: pl.DataFrame, budget: int) -> Iterator[pl.DataFrame]:
+    """Cut a frame that weighs far more than it took to read, as when a large resource is shared by many spans."""
+    return frame.iter_slices(max(1, len(frame) * max(budget, _LEAST_CUT) // weight(frame)))
+
+
 def _in_runs(frames: Iterable[pl.DataFrame], budget: int) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
     size = 0
-    for frame in filter(len, frames):
+    for frame in (part for whole in filter(len, frames) for part in _within(whole, budget)):
         held.append(frame)
         if (size := size + weight(frame)) >= budget:
             yield pl.concat(held)

@@ -62,6 +62,7 @@ class FairQueue:
     def __init__(self) -> None:
         self._queues: dict[Sender, deque[Export]] = {}
         self.weight = 0
+        self.last_taken = 0  # how many requests were last taken together
 
     def __len__(self) -> int:
         return sum(map(len, self._queues.values()))
@@ -91,4 +92,9 @@ class FairQueue:
         taken, rest = [], self.weight - most_weight
         while self.weight > rest and (heads := list(filter(may_go, self.heads()))):
             taken += [self.pop(each.sender) for each in heads if self.weight > rest]
+        self.last_taken = len(taken) or self.last_taken
         return taken
+
+    def take_of(self, sender: Sender, most_weight: int) -> list[Export]:
+        """Remove one sender's first requests, as far as they are small, until they weigh `most_weight`."""
+        return self.take(most_weight, lambda each: each.sender == sender and not each.is_large)

@@ -1,7 +1,8 @@
 """This module schedules the storing of OTLP requests, so that no sender holds up another, and answers each request.
 
-There are two lanes, each with a thread. The quick lane stores the small requests of all senders together. The slow lane
-has the large requests, and those of senders that proved slow to store, and gives each sender one step in turn.
+Each lane has a thread. A quick lane stores the small requests of all senders together, and there is one for the very
+smallest and one for the others. The slow lane has the large requests, and those of senders that proved slow to store,
+and gives each sender one step in turn.
 """
 
 import sqlite3
@@ -11,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 
 import polars as pl
 
@@ -42,16 +44,17 @@ class Intake:
 
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar = sidecar
-        self._quick, self._slow = FairQueue(), FairQueue()
+        self._quick, self._slow = (FairQueue(), FairQueue()), FairQueue()
         self._slow_senders: set[Sender] = set()
         self._stored = Counter[Sender]()  # bytes, since judging last had caught up
-        self._last_count = 0
         self._changed = threading.Condition()
         self._is_closing = False
-        self._threads = [
-            threading.Thread(target=self._run_quick_lane, name="intake", daemon=True),
-            threading.Thread(target=self._run_slow_lane, name="slow intake", daemon=True),
+        self._quick_threads = [
+            threading.Thread(target=self._run_quick_lane, args=[queue], name="intake", daemon=True)
+            for queue in self._quick
         ]
+        slow_thread = threading.Thread(target=self._run_slow_lane, name="slow intake", daemon=True)
+        self._threads = [*self._quick_threads, slow_thread]
 
     @property
     def is_alive(self) -> bool:
@@ -78,12 +81,12 @@ class Intake:
                 raise Refusal("overloaded", "the sidecar is shutting down")
             if self._sidecar.is_behind:
                 raise Refusal("overloaded", "spans are coming faster than they can be judged")
-            if self._quick.weight_of(sender) + self._slow.weight_of(sender) >= _SENDER_SHARE:
+            if self._quick_lane_of(sender).weight_of(sender) + self._slow.weight_of(sender) >= _SENDER_SHARE:
                 raise Refusal(
                     "overloaded", "this service's requests come faster than they are stored", [sender.service]
                 )
             is_slow = export.is_large or sender in self._slow_senders or sender.service in self._sidecar.services_behind
-            (self._slow if is_slow else self._quick).add(export)
+            (self._slow if is_slow else self._quick_lane_of(sender)).add(export)
             self._changed.notify_all()
         return export.answer
 
@@ -101,8 +104,11 @@ class Intake:
         with suppress(sqlite3.Error):
             self._sidecar.store.note_problem("received requests", f"a request was refused as {refusal.reason}")
 
-    def _run_quick_lane(self) -> None:
-        while exports := self._next(self._quick, self._take_quick):
+    def _quick_lane_of(self, sender: Sender) -> FairQueue:
+        return self._quick[bool(sender.size_class)]
+
+    def _run_quick_lane(self, queue: FairQueue) -> None:
+        while exports := self._next(queue, partial(self._take_quick, queue)):
             self._store_timed(exports)
             del exports
 
@@ -121,28 +127,26 @@ class Intake:
                 self._look_after(queue)
                 if exports := take():
                     return exports
-                # The quick lane may yet pass a request on to the slow one.
-                if self._is_closing and (queue is self._quick or not self._threads[0].is_alive()):
+                # A quick lane may yet pass a request on to the slow one.
+                may_get_more = queue is self._slow and any(each.is_alive() for each in self._quick_threads)
+                if self._is_closing and not may_get_more:
                     return []
                 self._changed.wait(_RECHECK if len(queue) or self._is_closing else None)
 
-    def _take_quick(self) -> list[Export]:
+    def _take_quick(self, queue: FairQueue) -> list[Export]:
         # While senders overlap, a short wait for more spreads the fixed cost. A lone sender never waits.
-        end, senders_overlap = time.monotonic() + _LONGEST_GATHERING, self._last_count > 1 or len(self._quick) > 1
-        while senders_overlap and 0 < self._quick.weight < _WEIGHT_AT_ONCE and not self._is_closing:
+        end, senders_overlap = time.monotonic() + _LONGEST_GATHERING, queue.last_taken > 1 or len(queue) > 1
+        while senders_overlap and 0 < queue.weight < _WEIGHT_AT_ONCE and not self._is_closing:
             if (left := end - time.monotonic()) <= 0 or not self._changed.wait(min(left, _LONGEST_GAP)):
                 break
-        exports = self._quick.take(_WEIGHT_AT_ONCE, self._may_go)
-        self._last_count = len(exports) or self._last_count
-        return exports
+        return queue.take(_WEIGHT_AT_ONCE, self._may_go)
 
     def _take_slow(self) -> list[Export]:
         heads = self._slow.heads()
         may_begin = sum(each.steps is not None for each in heads) < _LARGE_AT_ONCE
         for head in filter(self._may_go, heads):
             if not head.is_large:
-                sender = head.sender
-                return self._slow.take(SMALL_WEIGHT, lambda each: each.sender == sender and not each.is_large)  # noqa: B023
+                return self._slow.take_of(head.sender, SMALL_WEIGHT)
             if head.steps or may_begin:
                 self._slow.add(self._slow.pop(head.sender), first=True)  # it counts toward its sender's share
                 return [head]
@@ -182,8 +186,8 @@ class Intake:
             if len(self._slow_senders) >= _MOST_SENDERS:
                 self._slow_senders.clear()
             self._slow_senders.add(heaviest)
-            while self._quick.weight_of(heaviest):
-                self._slow.add(self._quick.pop(heaviest))
+            while (queue := self._quick_lane_of(heaviest)).weight_of(heaviest):
+                self._slow.add(queue.pop(heaviest))
             self._changed.notify_all()
 
     def _store(self, exports: Sequence[Export]) -> None:
