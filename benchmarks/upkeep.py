@@ -71,7 +71,7 @@ def main() -> None:
     Maintenance.run = measured("all upkeep after one round", Maintenance.run)
     with (
         tempfile.TemporaryDirectory() as name,
-        Stepped(Path(name), POLICY, retention_size=options.retention_size) as live,
+        Stepped(Path(name), POLICY, retention_size=options.retention_size, redact=[]) as live,
     ):
         for second in range(options.seconds):
             send(live, second, 10, 1000)
