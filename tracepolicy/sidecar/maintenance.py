@@ -68,7 +68,7 @@ class Maintenance:
     def run(self) -> bool:
         """Do some of what is due, and return whether more may be.
 
-        A turn may take as long as the round before it did, so that the store cannot grow faster than it is cut back.
+        A turn may take half as long as the round before it did, so that the store is cut back as fast as it grows.
         """
         started = time.thread_time()
         until = started + max(_TURN_SECONDS, (started - self._last_turn) / 2)
@@ -105,14 +105,14 @@ class Maintenance:
         """Take a step of a merge, and return whether one was due."""
         if self._may_merge and not self._merge:
             self._merge = next_merge(self._store, self._longest_file, self._retention.share)
-            self._may_merge = self._merge is not None
-        if not (merge := self._merge):
+        # Should the step fail, the merge begins anew after the next flush.
+        merge, self._merge, self._may_merge = self._merge, None, False
+        if not merge:
             return False
-        self._merge = None  # should the step fail, the merge begins anew
         if merge.step():
             self._merge = merge
         else:
-            self._must_sweep = True
+            self._may_merge = self._must_sweep = True
         return True
 
     def _note_drop(self, file: Segment) -> None:

@@ -7,7 +7,7 @@ on with it.
 import sqlite3
 from collections.abc import Collection
 
-from tracepolicy.store import accounts, history, properties, reservations
+from tracepolicy.store import accounts, history, properties
 from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.segments import Segment
 from tracepolicy.store.sql import EACH, listed
@@ -83,14 +83,6 @@ def _unlist(database: sqlite3.Connection, file: Segment, traces: Collection[str]
 def drop_problems(database: sqlite3.Connection, before: int) -> None:
     """Drop the problems that retention noted before that time."""
     database.execute("DELETE FROM problems WHERE place = ? AND arrived < ?", [PLACE, before])
-
-
-def drop_reservations(database: sqlite3.Connection, before: int) -> int:
-    """Drop reservations that were made before that time, and return how many."""
-    counting = "SELECT count(*) FROM reservations"
-    (count,) = database.execute(counting).fetchone()
-    reservations.expire(database, before)
-    return int(count - database.execute(counting).fetchone()[0])
 
 
 def drop_future_ends(database: sqlite3.Connection) -> int:

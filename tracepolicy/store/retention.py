@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from tracepolicy.store import disk_use, forwards, index, old_files, old_pages
+from tracepolicy.store import disk_use, forwards, index, old_files, old_pages, reservations
 from tracepolicy.store.reserve import RESERVE_BYTES
 from tracepolicy.store.segments import Segment
 from tracepolicy.store.writer import Store
@@ -86,7 +86,7 @@ class Retention:
             or self._drop("decisions", partial(updates, before=history_begins, undelivered=False))
             or (file and has_more_history and self._drop_file(file))
             or self._drop("forwards", lambda database: forwards.size(database) > self.share and all_forwards(database))
-            or self._drop("reservations", partial(old_files.drop_reservations, before=history_begins))
+            or self._drop("reservations", partial(reservations.expire, before=history_begins))
             or self._drop("updates", partial(updates, before=history_begins, undelivered=True))
             or self.cache.drop_oldest()
             or (self._drop_file(file) if file else self._flush())
@@ -110,7 +110,7 @@ class Retention:
             self._after_file = [
                 partial(self._drop, "decisions", partial(old_pages.drop_quiet, before=before, offset=offset)),
                 partial(self._drop, "hits", partial(old_pages.drop_hits, before=before, offset=offset)),
-                partial(self._drop, "reservations", partial(old_files.drop_reservations, before=file.first_arrived)),
+                partial(self._drop, "reservations", partial(reservations.expire, before=file.first_arrived)),
             ]
         return True
 

@@ -22,9 +22,15 @@ def in_their_order(rows: pl.DataFrame) -> Records:
     return Records(rows.with_columns(position=pl.int_range(pl.len(), dtype=pl.Int64)))
 
 
+def is_one_of(values: pl.Series, names: Collection[str]) -> pl.Series:
+    """Tell which values are among these names. The answer for a null is null."""
+    return values.is_in(pl.Series(list(names), dtype=pl.String).implode())
+
+
 def labels(names: pl.Series, forgotten: Collection[str]) -> pl.Series:
-    is_forgotten = names.is_in(pl.Series(list(forgotten), dtype=pl.String).implode())
-    return is_forgotten.replace_strict({True: FORGOTTEN, False: OTHER}, default=None, return_dtype=pl.Int8)
+    return is_one_of(names, forgotten).replace_strict(
+        {True: FORGOTTEN, False: OTHER}, default=None, return_dtype=pl.Int8
+    )
 
 
 def label_spans(parts: Iterable[pl.DataFrame], users: Collection[str], episodes: Collection[str]) -> pl.DataFrame:

@@ -14,7 +14,15 @@ from tracepolicy.events.episodes import NO_TRACE
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.pipeline import episodes_of
 from tracepolicy.store import forwards, index, log_lines
-from tracepolicy.store.erasure.owners import FORGOTTEN, OTHER, in_their_order, label_spans, labels, labels_of_spans
+from tracepolicy.store.erasure.owners import (
+    FORGOTTEN,
+    OTHER,
+    in_their_order,
+    is_one_of,
+    label_spans,
+    labels,
+    labels_of_spans,
+)
 from tracepolicy.store.log_lines import IS_GROUP
 from tracepolicy.store.policies import recall
 from tracepolicy.store.segments import no_rows
@@ -48,7 +56,7 @@ class Selection:
         if self._policy.episode:  # a trace's parts cannot be told apart without building all its events
             mixed -= linked
         self.whole = pl.Series(list(self._with_ids(self.traces) - mixed), dtype=pl.String).sort()
-        self._in_episodes = mixed & linked
+        self._in_episodes, self._crowded = mixed & linked, crowded
         self._spans = label_spans(self._rows(mixed), self.users, self.episodes)
         self.found_users = self._keys(f"SELECT DISTINCT user FROM users WHERE user IN {EACH}", self.users)
         self.found_episodes = {name for name in self._named if index.likely_traces(database, [name])}
@@ -128,13 +136,12 @@ class Selection:
         linked: set[str] = set()
         for rows in forwards.as_rows(self._database):
             records, ids = in_their_order(rows), rows["trace_id"]
-            is_users = labels(read_field(records, "user"), self.users) == FORGOTTEN
-            is_in_episode = labels(episodes_of(records, self._policy), self.episodes) == FORGOTTEN
+            is_users = is_one_of(read_field(records, "user"), self.users)
+            is_in_episode = is_one_of(episodes_of(records, self._policy), self.episodes)
             strays.update(ids.filter(is_users | is_in_episode).drop_nulls())
             linked.update(ids.filter(is_in_episode).drop_nulls())
         if strays := strays - self.traces:
-            wanted = pl.Series(list(strays)).implode()
-            parts = (rows.filter(pl.col("trace_id").is_in(wanted)) for rows in forwards.as_rows(self._database))
+            parts = (rows.filter(is_one_of(rows["trace_id"], strays)) for rows in forwards.as_rows(self._database))
             self._spans = pl.concat([self._spans, label_spans(parts, self.users, self.episodes)]).sort("span")
             self._in_episodes |= strays & linked
 
@@ -151,21 +158,15 @@ class Selection:
         spans = labels_of_spans(rest, self._spans)
         user = labels(users, self.users).fill_null(spans["user"])
         conversation = labels(conversations, self.episodes).fill_null(spans["conversation"])
-        is_linked = rest["trace_id"].is_in(pl.Series(list(self._in_episodes), dtype=pl.String).implode())
-        goes = (
-            (user == FORGOTTEN)
-            | ((rest["record"] == "event") & (spans["user"] == FORGOTTEN))
-            | (is_linked & conversation.ne_missing(OTHER))
-            | (
-                is_loose
-                & (conversation == FORGOTTEN)
-                & (user.is_null() | (labels(conversations, self._named) == FORGOTTEN))
-            )
-        ).fill_null(False)
+        is_users = (user == FORGOTTEN) | ((rest["record"] == "event") & (spans["user"] == FORGOTTEN))
+        is_in_traces = is_one_of(rest["trace_id"], self._in_episodes) & conversation.ne_missing(OTHER)
+        # A user's own episode may have plain lines of others, which the index does not show.
+        is_in_logs = is_loose & (is_one_of(conversations, self._named) | ((conversation == FORGOTTEN) & user.is_null()))
+        goes = (is_users | is_in_traces | is_in_logs).fill_null(False)
         self.found_users.update(users.filter(goes).drop_nulls().unique())
         self.found_episodes.update(conversations.filter(goes).drop_nulls().unique())
         if counts:
-            is_shared = spans["user"].is_not_null() | (labels(conversations, self.shared - {NO_TRACE}) == FORGOTTEN)
+            is_shared = is_one_of(rest["trace_id"], self._crowded) | is_one_of(conversations, self.shared - {NO_TRACE})
             self.unowned += int((~goes & user.ne_missing(OTHER) & is_shared).sum())
         return (~is_open).scatter(is_open.arg_true(), goes)
 
