@@ -1,6 +1,7 @@
 """A decision of the sidecar's guard reads a bounded amount, waits for no other tenant, and never allows on less."""
 
 import asyncio
+import gzip
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -196,3 +197,9 @@ def test_a_reservation_counts_under_a_changed_limit_and_leaves_nothing_when_it_e
         with second.server.store.reading() as database:
             tables = ("reservations", "limit_groups", "limit_totals")
             assert [database.execute(f"SELECT * FROM {table}").fetchall() for table in tables] == [[]] * 3
+
+
+def test_a_request_that_would_take_too_much_memory_to_parse_is_refused(sidecar):
+    reply = post(sidecar, b'{"tool": "pay", "attributes": {"many": [%b{}]}}' % (b"{}," * 1_000_000))
+    assert (reply.status, "JSON values" in reply.json["error"]) == (413, True)
+    assert post(sidecar, gzip.compress(b" " * (5 << 20)), {"Content-Encoding": "gzip"}).status == 413

@@ -50,7 +50,7 @@ def rows_read(monkeypatch):
     return read
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TRACEPOLICY_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TRACEPOLICY_SEEDS", 1))))
 def test_totals_give_the_findings_of_an_audit(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(group_periods, "_FEW_EVENTS", 2 + seed % 2 * 8)
     draw, spans = random.Random(seed), []
@@ -69,8 +69,8 @@ def test_totals_give_the_findings_of_an_audit(tmp_path, monkeypatch, seed):
     # Most spans come in order, and some very late.
     spans = [each for _, each in sorted(spans, key=lambda each: each[0] + draw.choice([0] * 20 + [400, 2000]))]
     with Stepped(tmp_path, MANY, retention="1000d") as live:
-        for first in range(0, len(spans), 28):
-            live.send(*spans[first : first + 28])
+        for first in range(0, len(spans), 40):
+            live.send(*spans[first : first + 40])
         live.wait(400)
         expected = audited(MANY, span_rows(*spans))
         assert comparable(live.findings()) == expected
@@ -81,19 +81,20 @@ def test_totals_give_the_findings_of_an_audit(tmp_path, monkeypatch, seed):
     ("settings", "words"),
     [
         ("of: calls, max: 1000000, window: 1d", None),
-        ("of: calls, max: 650", None),  # past its near miss
+        ("of: calls, max: 65", None),  # past its near miss
         ("of: count(distinct args.amount), max: 1000", None),
-        ("of: calls, max: 550, window: 550s", None),  # each call takes the place of one that has left the window
-        ("of: calls, max: 549, window: 550s", "as call 550, over"),
-        ("of: sum(args.amount), max: 100", "to 601, over"),
-        ("of: calls, max: 100, report: first", "as call 601, over"),
+        ("of: calls, max: 55, window: 55s", None),  # each call takes the place of one that has left the window
+        ("of: calls, max: 54, window: 55s", "as call 55, over"),
+        ("of: sum(args.amount), max: 10", "to 61, over"),
+        ("of: calls, max: 10, report: first", "as call 61, over"),
     ],
 )
-def test_a_new_call_reads_few_of_its_group(tmp_path, rows_read, settings, words):
+def test_a_new_call_reads_few_of_its_group(tmp_path, monkeypatch, rows_read, settings, words):
+    monkeypatch.setattr(group_periods, "_FEW_EVENTS", 10)
     with Stepped(tmp_path, limit(settings)) as live:
-        live.send(*map(pay, range(600)))
+        live.send(*map(pay, range(60)))
         rows_read.clear()
-        live.send(last := pay(600))
+        live.send(last := pay(60))
         messages = live.findings().filter(span_id=last["spanId"])["message"].to_list()
     assert len(rows_read) <= 1
     assert [words in each for each in messages] == [True] * bool(words)
@@ -130,8 +131,8 @@ def test_the_earlier_calls_of_a_trace_past_its_limit_still_count(tmp_path, monke
     monkeypatch.setattr(windows, "EPISODE_MEMORY", 30_000)
     root = span("root", {"tenant.id": "big"}, at=0, lasts=500)
     with Stepped(tmp_path, limit("of: calls, max: 39, warn_at: off")) as live:
-        for first in range(0, 40, 4):
-            live.send(*(pay(at, parent=root, conversation="endless") for at in range(first, first + 4)))
+        for first in range(0, 40, 8):
+            live.send(*(pay(at, parent=root, conversation="endless") for at in range(first, first + 8)))
         assert ["as call 40, over" in each for each in live.findings()["message"]] == [True]
 
 

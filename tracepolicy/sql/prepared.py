@@ -60,12 +60,27 @@ class _PreparedWorkspace(Workspace):
         try:
             self._define(words, self._database.missing_functions(sql))
             self._fill(words)
-            if (text := _with_constants(sql, values)) is None:
-                return fetch(self._connection, sql, values)
-            return self._execute(self._plan(text))
+            plan = None if (text := _with_constants(sql, values)) is None else self._plan(text)
+            with self._window_trees("OVER" in words and len(self._events) > cutoffs.ROWS_FOR_PLAIN_WINDOWS):
+                return self._execute(plan) if plan else fetch(self._connection, sql, values)
         except duckdb.Error:
             self.empty()  # an error ends the transaction
             raise
+
+    @contextmanager
+    def _window_trees(self, are_wanted: bool) -> Iterator[None]:
+        """Turn the optimiser on for a run, which makes DuckDB aggregate windows in trees. A prepared plan stays."""
+        if not are_wanted:
+            yield
+            return
+        self._connection.execute("SET enable_optimizer = true")
+        try:
+            yield
+        except duckdb.Error:
+            self.empty()  # nothing can be set in a transaction that has failed
+            raise
+        finally:
+            self._connection.execute("SET enable_optimizer = false")
 
     def _execute(self, plan: str) -> pl.DataFrame:
         """Run a prepared statement. Most results are empty, and a few rows come sooner as tuples than through Arrow."""

@@ -128,6 +128,8 @@ def drop_traces(database: sqlite3.Connection, traces: Collection[str]) -> None:
 def keep_only(database: sqlite3.Connection, digests: Collection[str]) -> None:
     for table in ("limit_groups", "limit_totals"):
         database.execute(f"DELETE FROM {table} WHERE limit_digest NOT IN {EACH}", [listed(digests)])
+    # If the same limits come back, the reservations have to be put in their groups again.
+    database.execute("UPDATE reservations SET limits = ''")
 
 
 def change_digest(database: sqlite3.Connection, old: str, new: str) -> None:

@@ -23,3 +23,5 @@ ROWS_OF_A_SMALL_FRAME = 10_000
 ROWS_TO_COPY = 20_000
 # Prepared plans serve this many events. For more, the optimiser saves more than it costs.
 ROWS_FOR_PREPARED_PLANS = 50_000
+# Without the optimiser, DuckDB adds up each row's window anew. That is soonest for this many events, and quadratic.
+ROWS_FOR_PLAIN_WINDOWS = 150

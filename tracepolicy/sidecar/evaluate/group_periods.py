@@ -20,8 +20,8 @@ from tracepolicy.sidecar.evaluate.group_members import UNKNOWN
 from tracepolicy.store import limit_groups, limit_totals
 from tracepolicy.store.limit_groups import FOREVER, GroupPart, PartKey, Parts
 
-MOST_EVENTS = 20_000  # that are read of one group, in one round or decision
-MOST_BYTES = 32 << 20
+MOST_EVENTS = 10_000  # that are read of one group, in one round or decision
+MOST_BYTES = 16 << 20
 _FEW_EVENTS = 500  # so many are read sooner than they are shown to be needless
 _MOST_STEPS = 200
 # A group that is past the limit stays so round after round, so only this share of the limit is read of it.

@@ -106,7 +106,8 @@ class Limits:
             with self._store.transaction() as writing:
                 for call in held:
                     reservations.count_in_groups(writing, call, self.digest, parts.get(call, {}))
-                judging_queue.add(writing, traces, self._store.clock())  # which ends those whose spans have come
+                # An earlier release may have left the reservation of a span that has been judged. This ends it.
+                judging_queue.add(writing, traces, self._store.clock())
             return left_out is None
 
     def _parts_of_calls(self, rows: pl.DataFrame, calls: Collection[SpanKey]) -> dict[SpanKey, dict[str, Parts]]:

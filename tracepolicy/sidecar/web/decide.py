@@ -30,10 +30,14 @@ from tracepolicy.sidecar.web.call_limits import CallInGroups, GroupLocks, Limits
 from tracepolicy.sidecar.web.decision_queue import AT_ONCE, DecisionQueue, QueueFull
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.sidecar.web.proposed_calls import ProposedCall, read_proposed_call
+from tracepolicy.spans.json_values import count_values
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, judging_queue, people, related, reservations, windows
 
 ROUTE = "/api/v1/decide"
+_MOST_UNPACKED_BYTES = 4 << 20  # of a compressed request
+_MOST_VALUES = 1_000_000
+_TOO_MANY_VALUES = f"the request has over {_MOST_VALUES} JSON values; export the spans, and send fewer in `traces`"
 _SWEEP_SECONDS = 5
 _MOST_SWEEPS = 25  # each is a short transaction
 _MOST_UNJUDGED_TRACES = 10_000
@@ -84,7 +88,10 @@ class _DecideRoute:
         # A web page cannot send this type to another site without that site's consent.
         if request.content_type != "application/json":
             raise failure(web.HTTPUnsupportedMediaType, "send `Content-Type: application/json`")
-        body = await request.clone(client_max_size=self._server.config.max_request_size).read()
+        most = self._server.config.max_request_size
+        # The bound on all the bodies together counts them as they are sent.
+        most = min(most, _MOST_UNPACKED_BYTES) if "Content-Encoding" in request.headers else most
+        body = await request.clone(client_max_size=most).read()
         try:
             # A thread cannot be cancelled, so the decision keeps its turn even if the client goes away.
             ruling = await asyncio.shield(self._answer(body))
@@ -119,6 +126,9 @@ class _DecideRoute:
 
     def _read(self, body: bytes) -> _Asked | None:
         """Read a request, and store the spans that came with it. It is None if no rule could stop the call."""
+        # Parsed JSON can take a hundred times its size, and each value takes at least two bytes.
+        if len(body) > 2 * _MOST_VALUES and count_values(body)[0] > _MOST_VALUES:
+            raise failure(partial(web.HTTPRequestEntityTooLarge, 0, 0), _TOO_MANY_VALUES)
         try:
             call = read_proposed_call(body, self._store.clock.wall())
         except ValueError as error:
