@@ -185,9 +185,7 @@ def test_colours_around_a_secret_stay():
     assert mask(made_up("\x1b[32mghp_<a36>\x1b[0m ok")) == "\x1b[32m<GitHub token>\x1b[0m ok"
 
 
-@pytest.mark.parametrize("cutoff", [0, 1000])
 @pytest.mark.parametrize("between", ["", "\x1b[0m", "\\u001b[0m"])
-def test_a_short_text_is_masked_as_a_long_one_is(cutoff, between, monkeypatch):
-    monkeypatch.setattr("tracepolicy.support.cutoffs.CHARACTERS_TO_PREFILTER", cutoff)
+def test_a_colour_within_a_secret_goes_with_it(between):
     assert mask(f"id AKIA{between}Q3EGRHZ7K2M5XV4B") == "id <AWS access key>"
     assert mask('{"amount":123}') == '{"amount":123}'

@@ -23,21 +23,13 @@ from tracepolicy.model.errors import Gap, Problem
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
-from tracepolicy.redaction.display import DisplayRedactor
+from tracepolicy.redaction.display import DisplayRedactor, RedactedEvents
+from tracepolicy.redaction.output import shown_table
 from tracepolicy.spans import Source, Spans
 from tracepolicy.support.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 
 DEFAULT_POLICY = "builtin:baseline"
 STRICTLY = "a strict run allows no warning or gap"
-# The columns of events that a report may show, beside `args` and `text`, which are always redacted.
-_SHOWN_AS_IS = (
-    *("episode", "seq", "kind", "trace_id", "span_id", "start_ns", "end_ns", "outcome", "decision", "effect", "scope"),
-    *("args_state", "result_state", "input_tokens", "output_tokens", "cost", "inferred"),
-)
-_SHOWN_REDACTED = (
-    *("tool", "call_id", "result", "error", "blocked_by", "approver", "role", "method", "model"),
-    *("service", "service_version", "environment", "agent", "user", "tenant", "scenario"),
-)
 
 
 @dataclass(frozen=True)
@@ -62,21 +54,15 @@ class Audit:
     results: Sequence[PartitionResult]
     input_problems: list[Problem]
     notes: list[str]
-    # Returns all the events of some episodes with their secrets in them, for callers that judge them again or redact
-    # them themselves. A finding's `seq` and `related_seq` name events of its episode.
+    # Returns all the events of some episodes with their secrets in them, for callers that judge them again. No report
+    # may call it. A finding's `seq` and `related_seq` name events of its episode.
     raw_events_of: Callable[[Collection[str]], pl.DataFrame]
     other_judgements: Sequence[Judgement] = ()  # judgements whose findings are in none of `results`
     strict: bool = False  # a warning, or any gap, keeps it from passing
 
-    def events_of(self, episodes: Collection[str]) -> pl.DataFrame:
-        """Return the events of these episodes with their secrets hidden, for a report to show.
-
-        Only the columns listed above are there, so a column that events gain stays out of reports until it is listed.
-        Transcripts, attributes and content that was cut short are left out. The episode's name, which findings are
-        joined on, is not redacted.
-        """
-        events = self.raw_events_of(episodes).select(*_SHOWN_AS_IS, "args", "text", *_SHOWN_REDACTED)
-        return DisplayRedactor(self.policy).events(events, _SHOWN_REDACTED)
+    def events_of(self, episodes: Collection[str]) -> RedactedEvents:
+        """Return the events of these episodes with their secrets hidden, for a report to show."""
+        return DisplayRedactor(self.policy).events(self.raw_events_of(episodes))
 
     @property
     def _judgements(self) -> list[Judgement]:
@@ -174,12 +160,12 @@ class Report:
     @property
     def findings(self) -> pl.DataFrame:
         """Return a row for each finding, worst first, with the columns of `--format json`."""
-        return self._audit.findings.drop(INTERNAL)
+        return shown_table(self._audit.findings.drop(INTERNAL))
 
     @property
     def episodes(self) -> pl.DataFrame:
         """Return a row for each episode that was judged, oldest first."""
-        return self._audit.episodes
+        return shown_table(self._audit.episodes)
 
     @property
     def summary(self) -> Summary:
@@ -188,7 +174,7 @@ class Report:
     @property
     def sources(self) -> pl.DataFrame:
         """Return a row for each `source` and `service`, with its `records`, `calls` and `suspected_calls`."""
-        return self._audit.account.sources
+        return shown_table(self._audit.account.sources)
 
     @property
     def rules(self) -> pl.DataFrame:

@@ -38,11 +38,11 @@ def episode_case(explained: Explanation) -> tuple[str, bool]:
     if rule:
         policy = policy.model_copy(update={"rules": (rule,)})
     findings = explained.findings.filter(pl.col("rule").is_in([each.id for each in policy.rules]))
-    steps = _Steps(policy, explained.events, findings).written()
+    steps = _Steps(policy, explained.raw_events, findings).written()
     name = rule.id if rule else "a clean episode"
-    if explained.finding and explained.events["has_time"].all():
+    if explained.finding and explained.raw_events["has_time"].all():
         name += f" on {explained.finding['time']:%Y-%m-%d}"
-    redactor = Pseudonymizer(explained.policy, explained.events)
+    redactor = Pseudonymizer(explained.policy, explained.raw_events)
     case = {"name": name, **({"rule": rule.id} if rule else {}), "steps": list(map(redactor.step, steps))}
     (result,) = run_cases(policy, [Case.model_validate(_as_read(case))])
     return _HEADER + case_text([case]), result.holds

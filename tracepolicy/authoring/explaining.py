@@ -11,6 +11,7 @@ from tracepolicy.engine.verbs import EXPLAINERS
 from tracepolicy.events import Events
 from tracepolicy.model.errors import InputError, suggest
 from tracepolicy.policy import Policy, Rule
+from tracepolicy.redaction.display import DisplayRedactor, RedactedEvents
 from tracepolicy.sql.database import workspace
 from tracepolicy.sql.lookbacks import look_back
 from tracepolicy.sql.query import Query
@@ -26,10 +27,14 @@ class Explanation:
 
     policy: Policy
     episode: str
-    events: pl.DataFrame  # the whole episode, not masked
+    raw_events: pl.DataFrame  # the whole episode, with its secrets
     findings: pl.DataFrame  # all of the episode's
     finding: dict[str, Any] | None  # None for an episode that has none
     deciding: list[int]  # the other events that decided it, by `seq`
+
+    @property
+    def events(self) -> RedactedEvents:
+        return DisplayRedactor(self.policy).events(self.raw_events)
 
     @property
     def rule(self) -> Rule | None:

@@ -7,7 +7,8 @@ from typing import Literal
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
-from tracepolicy.model.content import decode_json
+from tracepolicy.engine.shown_values import events_to_show, under_its_name
+from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.model.errors import nearest
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.expressions.compiler import Compiler
@@ -43,16 +44,18 @@ def _read(context: RuleContext, reference: Expression, seq: int, other: int) -> 
     value = Compiler(NameScope(query.bind, reference.lists, "e", "o", False, {})).compile(reference.tree)
     as_json = f"to_json({value.sql}{'::JSON[]' if value.item_type == 'json' else ''})"
     as_json = value.sql if value.type == "json" else as_json
-    pair = f"events e, events o WHERE e.seq = {seq} AND o.seq = {other}"
+    events = events_to_show(context, [seq, other], [reference])
+    pair = f"({events}) e, ({events}) o WHERE e.seq = {seq} AND o.seq = {other}"
     text, is_absent = context.space.run(query, f"SELECT ({as_json})::VARCHAR, {value.absent} FROM {pair}").row(0)
     if is_absent:
         return ReadValue(reference.text, "absent", similar=_similar_argument(context, reference.text, seq))
     if text is None:
         return ReadValue(reference.text, "unknown")
-    # Taken out of its object, a secret has lost the key that marks it as one.
-    return ReadValue(
-        reference.text, "known", '"<secret>"' if value.is_sensitive else redactor.json(pl.Series([text]))[0]
-    )
+    if isinstance(plain := decode_json(text), str):
+        text = canonical(under_its_name(reference, plain))
+    elif (hidden := under_its_name(reference, text)) != text:
+        text = hidden if hidden.startswith(("{", "[")) else canonical(hidden)
+    return ReadValue(reference.text, "known", redactor.json(pl.Series([text]))[0])
 
 
 def _similar_argument(context: RuleContext, name: str, seq: int) -> str | None:

@@ -27,6 +27,7 @@ from tracepolicy.policy.expressions.pieces import terms
 from tracepolicy.policy.models import Except
 from tracepolicy.policy.selectors import LookBack, Selector
 from tracepolicy.policy.walk import parts
+from tracepolicy.redaction.display import DisplayRedactor, RedactedEvents
 from tracepolicy.sql.database import Workspace, workspace
 from tracepolicy.sql.frames import with_schema
 from tracepolicy.sql.lookbacks import look_back
@@ -47,7 +48,7 @@ class Examined:
 
     seq: int
     values: list[ReadValue] = field(default_factory=list)
-    grounds: list[tuple[str, int | None]] = field(default_factory=list)  # as in `GROUNDS`
+    grounds: list[tuple[str, int | None]] = field(default_factory=list)  # as in `GROUNDS`, and redacted
     more_grounds: int = 0
     finding: dict[str, Any] | None = None  # the one that it has, or would have but for `exception`
     exception: Except | None = None
@@ -72,7 +73,7 @@ class RuleWalk:
     policy: Policy
     rule: Rule
     episode: str
-    events: pl.DataFrame  # not masked; `seq` counts from 0 within the episode
+    events: RedactedEvents  # `seq` counts from 0 within the episode
     steps: list[WhenStep]
     selected: int
     subjects: list[Examined]  # some of the selected events: first those with a finding
@@ -120,9 +121,9 @@ def walk_rule(audit: Audit, rule_id: str, episode: str) -> RuleWalk:
         steps, selected = _when_steps(context)
         with_finding = [*findings["seq"], *excepted["seq"]]
         subjects = _subjects(context, _most_telling(with_finding, selected), pl.concat([findings, excepted]))
-    suspects = audit.account.suspected_calls
+    suspects, shown = audit.account.suspected_calls, DisplayRedactor(audit.policy).events(table)
     return RuleWalk(
-        audit.policy, rule, episode, table, steps, len(selected), subjects, findings, len(excepted), suspects
+        audit.policy, rule, episode, shown, steps, len(selected), subjects, findings, len(excepted), suspects
     )
 
 
@@ -153,7 +154,8 @@ def _when_steps(context: RuleContext) -> tuple[list[WhenStep], list[int]]:
         out, kept = tested.filter(~pl.col("holds")), tested.filter(pl.col("holds").ne_missing(False))
         examples: list[Examined] = []
         if isinstance(test, LookBack):
-            rows = out.head(_MOST_EXAMPLES).select("seq", "text", "related_seq").rows()
+            first = out.head(_MOST_EXAMPLES).select("seq", "text", "related_seq")
+            rows = DisplayRedactor(context.policy).columns(first, ["text"]).rows()
             examples = [Examined(seq, grounds=[(text, related)]) for seq, text, related in rows]
         elif test.where:
             examples = [Examined(seq) for seq in out["seq"].head(_MOST_EXAMPLES)]
@@ -223,7 +225,8 @@ def _grounds(context: RuleContext, is_wanted: pl.Series) -> pl.DataFrame:
         return pl.DataFrame(schema=GROUNDS)
     with workspace(context.events.table.with_columns(is_reported=is_wanted)) as space:
         found = grounds_of(replace(context, space=space, query=Query(), reported=is_wanted))
-    return with_schema(found, GROUNDS).sort("seq", "related_seq", maintain_order=True)
+    grounds = with_schema(found, GROUNDS).sort("seq", "related_seq", maintain_order=True)
+    return DisplayRedactor(context.policy).columns(grounds, ["text"])
 
 
 def _covers(space: Workspace, exception: Except, seq: int) -> bool:

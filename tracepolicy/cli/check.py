@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.options import policy_then_traces_options
-from tracepolicy.cli.output import output_options, write_data, write_document
+from tracepolicy.cli.output import output_options, write_data, write_document, write_json
 from tracepolicy.model.statuses import exit_status
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def check(
         policy, traces = str(traces.sources[0]), replace(traces, sources=traces.sources[1:])
     checkup = check_policy(load_policy(policy), traces if traces.sources else None, datetime.now(UTC).date())
     if form == "json":
-        write_data([json.dumps(checkup_data(checkup), indent=1), "\n"], output)
+        write_json(checkup_data(checkup), output, indent=1)
     elif capabilities:
         write_document(capabilities_document(checkup), form, output)
     else:

@@ -35,6 +35,7 @@ def init(ctx: click.Context, output: Path | None, force: bool, traces: "Traces")
     """
     from tracepolicy.authoring.draft import draft_policy
     from tracepolicy.authoring.survey import survey
+    from tracepolicy.scan.detectors import hide
 
     if output and output.is_file() and not force:
         raise click.UsageError(f"{output} exists; --force replaces it")
@@ -42,7 +43,7 @@ def init(ctx: click.Context, output: Path | None, force: bool, traces: "Traces")
     for problem in seen.audit.input_problems:
         warn(f"error: {problem}")
     if seen.audit.summary.calls or seen.signals:
-        write_data([draft_policy(seen)], output)
+        write_data([hide(draft_policy(seen))], output)
         warn(f"Drafted a policy for {counted(len(seen.tools), 'tool')}. Review it, then run `tracepolicy check`.")
     else:
         warn(

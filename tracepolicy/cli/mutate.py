@@ -1,6 +1,5 @@
 """`tracepolicy mutate` plants faults in a policy, and reports those that its cases do not notice."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ import click
 from tracepolicy.cli.options import (
     policy_then_traces_options,
 )
-from tracepolicy.cli.output import output_options, write_data, write_document
+from tracepolicy.cli.output import output_options, write_data, write_document, write_json
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
@@ -81,7 +80,7 @@ def _report(mutation: "Mutation", reference: str, probes: Path | None, form: str
     from tracepolicy.reports.mutation import mutation_checks, mutation_data, mutation_document
 
     if form == "json":
-        write_data([json.dumps(mutation_data(mutation), indent=2, default=str), "\n"], output)
+        write_json(mutation_data(mutation), output, indent=2)
     elif form == "junit":
         write_data(junit(f"mutate {mutation.policy.name}", list(mutation_checks(mutation))), output)
     else:

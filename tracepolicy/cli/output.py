@@ -1,6 +1,7 @@
 """This module gives commands `--format` and `--output`, and writes their reports there."""
 
 import functools
+import json
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -124,6 +125,13 @@ def write_data(pieces: Iterable[str | bytes], output: Path | None) -> None:
                 _write(pieces, draft)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(output)) from error
+
+
+def write_json(data: object, output: Path | None, indent: int) -> None:
+    """Write a report as one JSON document, with its secrets hidden."""
+    from tracepolicy.redaction.output import shown_data
+
+    write_data([json.dumps(shown_data(data), indent=indent, default=str), "\n"], output)
 
 
 def _write(pieces: Iterable[str | bytes], path: Path) -> None:

@@ -10,7 +10,7 @@ import polars as pl
 from tracepolicy.engine.rendering import Tense, describe, shortened
 from tracepolicy.engine.unverifiable import UNKNOWN_REASONS
 from tracepolicy.policy import Policy
-from tracepolicy.redaction.display import DisplayRedactor
+from tracepolicy.redaction.display import DisplayRedactor, masked
 
 VERDICTS = ("violation", "unverifiable", "near_miss")  # worst first
 SEVERITIES = ("critical", "high", "medium", "low")
@@ -38,7 +38,8 @@ _COPIED = (
 )
 _RANKS = {name: at for names in (VERDICTS, SEVERITIES) for at, name in enumerate(names)}
 _WORST_FIRST = (pl.col("verdict").replace_strict(_RANKS), "shadow", pl.col("severity").replace_strict(_RANKS))
-_DESCRIBED = ("kind", "tool", "args", "text", "model", "decision", "approver")
+_CONTENT, _NAMES = ("args", "text"), ("tool", "model", "approver")
+_DESCRIBED = ("kind", "decision", *_CONTENT, *_NAMES)
 _IDENTITY = ("kind", "trace_id", "span_id", "start_ns", "call_id")
 _FROM_A_TRACE = ("text", "field", "value")  # the parts of a line of evidence that may hold a secret
 _LONGEST_TEXT = 600
@@ -57,11 +58,11 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
         found = found.sort(*_WORST_FIRST, "seq", "rule")
     redactor = DisplayRedactor(policy)
     own = events[(*dict.fromkeys((*_DESCRIBED, *_IDENTITY)), *_COPIED)]
-    found = found.hstack(redactor.events(own[found["seq"]]))
+    found = found.hstack(redactor.columns(own[found["seq"]], _CONTENT))
     found = found.with_columns(
         redactor.texts(found["detail"]),
         *_evidence(found, events, redactor),
-        subject=describe(found, show_content=pl.col("show_content")),
+        subject=_described(found),
         id=_ids(found, events),
     )
     return found.with_columns(
@@ -70,6 +71,12 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
         incomplete=pl.col("incomplete") & pl.col("on_absence").fill_null(False),
         on_absence=pl.col("on_absence").fill_null(False),
     )[FINDINGS.names()]
+
+
+def _described(events: pl.DataFrame) -> pl.Series:
+    """Describe events whose content is masked. Names are masked only here, since triggers select findings by them."""
+    named = events.with_columns(masked(events[name]) for name in _NAMES)
+    return describe(named, show_content=pl.col("show_content"))
 
 
 def in_order(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -142,8 +149,8 @@ def _evidence(found: pl.DataFrame, events: pl.DataFrame, redactor: DisplayRedact
         return [empty.new_from_index(0, len(found)) for empty in _NO_EVIDENCE]
     numbered = found.select("evidence", "related_seq", "related_role", "show_content").with_row_index()
     with_related = numbered.drop_nulls("related_seq")
-    others = redactor.events(events.select(*_DESCRIBED, "trace_id", "span_id")[with_related["related_seq"]])
-    description = describe(others.with_columns(with_related["show_content"]), show_content=pl.col("show_content"))
+    others = redactor.columns(events.select(*_DESCRIBED, "trace_id", "span_id")[with_related["related_seq"]], _CONTENT)
+    description = _described(others.with_columns(with_related["show_content"]))
     about_events = with_related.select(
         "index",
         text=pl.format("{}: {}", "related_role", description),

@@ -6,6 +6,7 @@ import duckdb
 import polars as pl
 
 from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.shown_values import events_to_show, under_its_name
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.phrases import joined
 from tracepolicy.redaction.display import DisplayRedactor
@@ -40,23 +41,22 @@ def _values(context: RuleContext, seqs: pl.Series, expressions: Sequence[Express
         return []
     query = Query()
     columns = ", ".join(f"{each.to_sql(query.bind, 'e').sql} AS value{at}" for at, each in enumerate(expressions))
-    context.space.load("found", seqs.to_frame())
     # Without MATERIALIZED, the values may be worked out for every event before the join.
     found = context.space.run(
         query,
         f"""
-        FROM (WITH at_fault AS MATERIALIZED (FROM events SEMI JOIN found USING (seq))
+        FROM (WITH at_fault AS MATERIALIZED ({events_to_show(context, seqs, expressions)})
               SELECT seq, {columns} FROM at_fault e)
         ORDER BY seq
         """,
     )
     redactor = DisplayRedactor(context.policy)
-    return [_in_words(column, redactor) for column in found.drop("seq")]
+    return [_in_words(*each, redactor) for each in zip(expressions, found.drop("seq"), strict=True)]
 
 
-def _in_words(lists: pl.Series, redactor: DisplayRedactor) -> pl.Series:
+def _in_words(expression: Expression, lists: pl.Series, redactor: DisplayRedactor) -> pl.Series:
     """Join each list's distinct items. Each is redacted alone, as it is among a call's arguments."""
-    rows = [[item for item in dict.fromkeys(row or ()) if item] for row in lists.to_list()]
+    rows = [[under_its_name(expression, item) for item in dict.fromkeys(row or ()) if item] for row in lists.to_list()]
     items = pl.Series(list({item: None for row in rows for item in row}), dtype=pl.String)
     shown = dict(zip(items, redactor.values(items), strict=True))
     return pl.Series([joined([shown[item] for item in row], "and") if row else None for row in rows], dtype=pl.String)

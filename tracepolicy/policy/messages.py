@@ -9,7 +9,7 @@ from tracepolicy.policy.expressions import Expression, Use
 from tracepolicy.policy.expressions.values import SHOWN
 from tracepolicy.policy.fields import context_of, expression
 from tracepolicy.policy.mistakes import Mistake
-from tracepolicy.scan.detectors import is_secret_name
+from tracepolicy.scan.detectors.names import is_password_name
 
 # A brace inside an expression's quotes, as in a regular expression, does not end the expression.
 _PIECE = re.compile(r"(?P<words>[^{}]+)|(?P<doubled>\{\{|\}\})|\{(?P<value>(?:'[^']*'|[^{}'])*)\}|[{}]")
@@ -35,7 +35,8 @@ def _pieces(text: Any, info: ValidationInfo) -> tuple[str | Expression, ...]:
 def _value(text: str, is_from_pack: bool, info: ValidationInfo) -> Expression:
     value = expression(text, Use(SHOWN), info, is_from_pack=is_from_pack)
     # Such a value is hidden because of its field's name, which it would not have in a message.
-    if secrets := sorted(name for path in value.fields for name in path[1:] if is_secret_name(name.rpartition(".")[2])):
+    names = (name for path in value.fields for name in path[1:])
+    if secrets := sorted(name for name in names if is_password_name(name.rpartition(".")[2])):
         raise Mistake(
             "bad-value", f"a message cannot show `{secrets[0]}`, which is a secret", "leave it out", near=text
         )

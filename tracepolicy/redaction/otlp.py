@@ -1,5 +1,9 @@
 """This module redacts an OTLP protobuf message in place, by the same rules as the span table."""
 
+import base64
+import json
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
@@ -9,8 +13,9 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from tracepolicy.model.masks import MASK
 from tracepolicy.redaction.storage import EVENT_NAME, StorageRedactor
 
-_Slot = tuple[Any, str, str]  # a message, the name of one of its fields, and the text of that field
+_Slot = tuple[Any, str | None, str]  # a message, the name of one of its fields or None for a whole value, and its text
 _SHORTEST_SENSITIVE_NUMBER = 10**12  # a smaller integer is not searched
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def redact_message(request: Any, redactor: StorageRedactor) -> None:
@@ -23,7 +28,11 @@ def redact_message(request: Any, redactor: StorageRedactor) -> None:
     before = pl.Series([text for _, _, text in slots], dtype=pl.String)
     if (after := redactor.texts(before)) is not before:
         for at in (before != after).arg_true():
-            setattr(slots[at][0], slots[at][1], after[at])
+            message, field, _ = slots[at]
+            if field:
+                setattr(message, field, after[at])
+            else:
+                _replace(message, after[at])
 
 
 def _gather(message: Any, redactor: StorageRedactor, slots: list[_Slot]) -> None:
@@ -47,10 +56,10 @@ def _gather(message: Any, redactor: StorageRedactor, slots: list[_Slot]) -> None
 def _gather_entry(entry: KeyValue, redactor: StorageRedactor, slots: list[_Slot]) -> None:
     name, value = entry.key, entry.value
     slots.append((entry, "key", name))
-    if redactor.action_for(name) and (kind := value.WhichOneof("value")):
-        value.string_value = redactor.attribute(name, str(getattr(value, kind)))
-    else:
+    if not redactor.action_for(name) or not value.WhichOneof("value"):
         _gather_value(value, redactor, slots)
+    elif (redacted := redactor.attribute(name, text := _text(value))) != text:
+        _replace(value, redacted)
 
 
 def _gather_value(value: AnyValue, redactor: StorageRedactor, slots: list[_Slot]) -> None:
@@ -58,5 +67,63 @@ def _gather_value(value: AnyValue, redactor: StorageRedactor, slots: list[_Slot]
         slots.append((value, "string_value", text))
     elif abs(number := value.int_value) >= _SHORTEST_SENSITIVE_NUMBER:
         slots.append((value, "string_value", str(number)))
-    elif not number:
-        _gather(value, redactor, slots)
+    elif not number and value.WhichOneof("value") in ("array_value", "kvlist_value", "bytes_value"):
+        for entry in _entries(value) if redactor.omit else ():
+            if redactor.action_for(entry.key) == "omit":
+                entry.value.string_value = MASK
+        slots.append((value, None, _text(value)))
+
+
+def _entries(value: AnyValue) -> Iterator[KeyValue]:
+    """Yield the entries of every map within a value."""
+    for entry in value.kvlist_value.values:
+        yield entry
+        yield from _entries(entry.value)
+    for item in value.array_value.values:
+        yield from _entries(item)
+
+
+def _text(value: AnyValue) -> str:
+    """Return a value as the span table spells it. A map is redacted whole, since its names tell of its values."""
+    plain = _scalar(value)
+    return plain if isinstance(plain, str) else _json(value)
+
+
+def _scalar(value: AnyValue) -> object:
+    if (kind := value.WhichOneof("value")) == "bytes_value":
+        return base64.b64encode(value.bytes_value).decode()
+    if kind == "double_value" and not math.isfinite(value.double_value):
+        return None
+    return kind and getattr(value, kind)
+
+
+def _json(value: AnyValue) -> str:
+    """Return a value's JSON. A key that is repeated stays so, or only its last value would be redacted."""
+    if value.HasField("array_value"):
+        return f"[{','.join(map(_json, value.array_value.values))}]"
+    if value.HasField("kvlist_value"):
+        return f"{{{','.join(f'{_encode(each.key)}:{_json(each.value)}' for each in value.kvlist_value.values)}}}"
+    return _encode(_scalar(value))
+
+
+def _replace(value: AnyValue, redacted: str) -> None:
+    """Give a value its redacted text. A list or a map keeps its shape, unless it became a token."""
+    if isinstance(_scalar(value), str):
+        value.string_value = redacted
+        return
+    try:
+        _update(value, json.loads(redacted, object_pairs_hook=list))
+    except ValueError:
+        value.string_value = redacted
+
+
+def _update(value: AnyValue, redacted: Any) -> None:
+    if isinstance(redacted, str) and redacted != _scalar(value):
+        value.string_value = redacted
+    elif value.HasField("array_value"):
+        for item, new in zip(value.array_value.values, redacted, strict=True):
+            _update(item, new)
+    elif value.HasField("kvlist_value"):
+        for entry, (key, new) in zip(value.kvlist_value.values, redacted, strict=True):
+            entry.key = key
+            _update(entry.value, new)

@@ -7,15 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.model.content import canonical
+from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.model.tokens import ANY_TOKEN
 from tracepolicy.policy import Policy
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.verbs import Listed
 from tracepolicy.policy.walk import parts
 from tracepolicy.redaction.display import DisplayRedactor
-from tracepolicy.redaction.tokenizer import Tokenizer, detectors_of
-from tracepolicy.scan.detectors import is_secret_name
+from tracepolicy.redaction.tokenizer import tokenizer_of
 
 
 class Pseudonymizer:
@@ -26,8 +25,8 @@ class Pseudonymizer:
     """
 
     def __init__(self, policy: Policy, events: pl.DataFrame) -> None:
-        detectors = detectors_of(("secrets", "pii", "accounts", "emails"))
-        self._tokenizer = Tokenizer(secrets.token_bytes(32), detectors, by_name=True)
+        self._tokenizer = tokenizer_of(secrets.token_bytes(32), ("secrets", "pii", "accounts", "emails"))
+        self._secrets = tokenizer_of(secrets.token_bytes(32), ["secrets"])
         public = _spelled_out(policy)
         people = (name for column in ("user", "approver", "tenant") for name in events[column].drop_nulls())
         hidden = [name for name in dict.fromkeys(people) if name not in public]
@@ -40,17 +39,24 @@ class Pseudonymizer:
     def step(self, step: dict[str, Any]) -> dict[str, Any]:
         """Return a step of a case with its content replaced."""
         content = ("user", "args", "result", "error", "by", "input", "output", "proposes", "context")
-        return {key: self._value(value) if key in content else value for key, value in step.items()}
+        return {
+            key: self._value(self._without_secrets(value)) if key in content else value for key, value in step.items()
+        }
 
-    def _value(self, value: Any, name: str = "") -> Any:
+    def _without_secrets(self, value: Any) -> Any:
+        """Replace the secrets in a whole value, since it takes the names around a secret to give it away."""
+        text = canonical([value])
+        return value if (redacted := self._secrets.text(text)) == text else decode_json(redacted)[0]
+
+    def _value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._text(key): self._value(item, key) for key, item in value.items()}
+            return {self._text(key): self._value(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._value(item, name) for item in value]
+            return [self._value(item) for item in value]
         if value is None or isinstance(value, bool):
             return value
         text = value if isinstance(value, str) else canonical(value)
-        redacted = self._tokenizer.named(name, text) if is_secret_name(name) else self._text(text)
+        redacted = self._text(text)
         return value if redacted == text else redacted
 
     def _text(self, text: str) -> str:

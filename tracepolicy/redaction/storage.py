@@ -3,20 +3,21 @@
 import hashlib
 import json
 from collections.abc import Collection
-from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from tracepolicy.model.masks import MASK
-from tracepolicy.redaction.tokenizer import NAMED_PREFILTER, Category, Tokenizer, detectors_of
-from tracepolicy.scan.detectors import is_secret_name
+from tracepolicy.redaction.tokenizer import Category, tokenizer_of
+from tracepolicy.scan.detectors.names import LONGEST_NAME, is_password_name, secrecy
 from tracepolicy.spans.table import attribute_lists
-from tracepolicy.sql.prefilter import matches_decoded
+from tracepolicy.sql.prefilter import replaced
+from tracepolicy.support.caches import sized_cache
 from tracepolicy.support.globs import matches
 
-Action = Literal["omit", "secret"]  # replace a value with the mask, or with a token
+# A value becomes the mask, becomes a token whatever it is, or is redacted as that of a field with a secret's name.
+Action = Literal["omit", "password", "field"]
 EVENT_NAME = "event.name"  # the attribute that named a log record before OTLP had a field for it
 
 _FREE_TEXT = ("name", "status_message", "trace_state", "instrumentation", "body")
@@ -33,17 +34,13 @@ class StorageRedactor:
     def __init__(self, key: bytes, categories: Collection[Category], omit: Collection[str] = ()) -> None:
         self.categories, self.omit = sorted(categories), sorted(omit)
         self.fingerprint = hashlib.sha256(b"fingerprint" + key).hexdigest()[:16]
-        self._tokenizer = Tokenizer(key, detectors_of(categories), "secrets" in categories)
-        patterns = [each.marker for each in self._tokenizer.detectors]
-        every = [*patterns, *([NAMED_PREFILTER] if self._tokenizer.by_name else [])]
-        # A text that this pattern does not match needs no closer look.
-        self.prefilter = "|".join(f"(?:{pattern})" for pattern in every) if categories else None
-        self.action_for = lru_cache(maxsize=4096)(self._action_for)
-        self._resource = lru_cache(maxsize=256)(self._redacted_resource)
+        self._tokenizer = tokenizer_of(key, categories)
+        self.action_for = sized_cache(megabytes=2)(self._action_for)
+        self._resource = sized_cache(megabytes=4)(self._redacted_resource)
 
     @property
     def is_active(self) -> bool:
-        return bool(self.prefilter or self.omit)
+        return bool(self.categories or self.omit)
 
     def rows(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return the rows of a span table, redacted."""
@@ -70,18 +67,13 @@ class StorageRedactor:
 
     def texts(self, texts: pl.Series) -> pl.Series:
         """Return the texts with tokens in place of what the detectors find, or the same object if they find nothing."""
-        if self.prefilter is None or (positions := matches_decoded(texts, self.prefilter).arg_true()).is_empty():
-            return texts
-        candidates = texts.gather(positions)
-        changed = {}
-        for text in candidates.unique():
-            if (redacted := self._tokenizer.text(text)) != text:
-                changed[text] = redacted
-        return texts.clone().scatter(positions, candidates.replace(changed)) if changed else texts
+        return replaced(texts, self._tokenizer.prefilters, self._tokenizer.text) if self.categories else texts
 
     def attribute(self, name: str, value: str) -> str:
         """Return what replaces the value of an attribute for which `action_for` gives an action."""
-        return MASK if self.action_for(name) == "omit" else self._tokenizer.named(name, value)
+        if (action := self.action_for(name)) == "omit":
+            return MASK
+        return self._tokenizer.password(name, value) if action == "password" else self._tokenizer.field(name, value)
 
     def omits_body(self, event_name: str | None, name_attribute: str | None) -> bool:
         """Tell whether a log record loses its body. Its `event.name` attribute, if any, wins over its event name."""
@@ -92,8 +84,11 @@ class StorageRedactor:
         """Return what is done to an attribute because of its name alone, or None if only its value decides."""
         if any(matches(glob, name) for glob in self.omit):
             return "omit"
-        is_secret = is_secret_name(name.rpartition(".")[2][-80:]) or name.lower().endswith(_SECRET_HEADERS)
-        return "secret" if self._tokenizer.by_name and is_secret else None
+        if not self._tokenizer.by_name:
+            return None
+        if is_password_name(name.rpartition(".")[2][1 - LONGEST_NAME :]) or name.lower().endswith(_SECRET_HEADERS):
+            return "password"
+        return "field" if secrecy(name) else None
 
     def _attributes(
         self,
@@ -109,8 +104,8 @@ class StorageRedactor:
         """
         at = (entries["key"].is_in(by_name) & values.is_not_null()).arg_true()
         if len(at):
-            replaced = [self.attribute(*entry) for entry in entries.select("key", "value")[at].iter_rows()]
-            values = values.clone().scatter(at, pl.Series(replaced, dtype=pl.String))
+            named = [self.attribute(*entry) for entry in entries.select("key", "value")[at].iter_rows()]
+            values = values.clone().scatter(at, pl.Series(named, dtype=pl.String))
         # A number or a list that became a token is a text now.
         is_json = entries["is_json"] & (values.eq_missing(entries["value"]) | values.str.head(1).is_in(["{", "["]))
         is_json &= values.ne_missing(MASK)
@@ -131,7 +126,8 @@ class StorageRedactor:
     def _redacted_resource(self, resource: str) -> str:
         given = json.loads(resource)
         kept = {
-            name: self.attribute(name, str(value)) if self.action_for(name) else value for name, value in given.items()
+            name: self.attribute(name, str(value)) if self.action_for(name) in ("omit", "password") else value
+            for name, value in given.items()
         }
         if kept != given:
             resource = json.dumps(kept, ensure_ascii=False, separators=(",", ":"))

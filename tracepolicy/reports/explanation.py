@@ -11,7 +11,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.walk import parts
-from tracepolicy.redaction.display import DisplayRedactor
+from tracepolicy.redaction.display import RedactedEvents
 from tracepolicy.reports.terminal import Lines, Part, line, verdict_label
 from tracepolicy.reports.timeline import timeline
 from tracepolicy.scan.destinations import values_at
@@ -22,8 +22,7 @@ _LONGEST_VALUE = 300
 
 
 def explanation_lines(explained: Explanation, *, everything: bool = False) -> Lines:
-    finding, rule = explained.finding, explained.rule
-    events = DisplayRedactor(explained.policy).events(explained.events, ("result", "error"))
+    finding, rule, events = explained.finding, explained.rule, explained.events
     marks: dict[int, Part] = dict.fromkeys(explained.deciding, ("strong", "*"))
     if finding and rule:
         marks[finding["seq"]] = (finding["verdict"], ">")
@@ -31,16 +30,17 @@ def explanation_lines(explained: Explanation, *, everything: bool = False) -> Li
         yield ""
         yield from rule_lines(rule, explained.policy)
         yield ""
-    shown = events if everything else _abridged(events, explained.deciding, finding["seq"] if finding else None)
+    own = finding["seq"] if finding else None
+    shown = events if everything else RedactedEvents(_abridged(events, explained.deciding, own))
     yield from timeline(shown, marks)
     legend = ["> the finding's event"] * bool(finding) + ["* decided it"] * bool(explained.deciding)
     if len(shown) < len(events):
         legend.append(f"{counted(len(events) - len(shown), 'event')} not shown; --all shows them")
     yield line(("faint", "    ".join(legend if finding else ["This episode has no finding.", *legend])))
     others = explained.findings.filter(pl.col("id") != (finding["id"] if finding else ""))
-    for (name, verdict), own in others.group_by("rule", "verdict", maintain_order=True):
-        more = f" and {len(own) - 1:,} more" if len(own) > 1 else ""
-        yield line("Also in this episode: ", verdict_label(verdict), f" {name}, finding {own['id'][0]}{more}")
+    for (name, verdict), theirs in others.group_by("rule", "verdict", maintain_order=True):
+        more = f" and {len(theirs) - 1:,} more" if len(theirs) > 1 else ""
+        yield line("Also in this episode: ", verdict_label(verdict), f" {name}, finding {theirs['id'][0]}{more}")
 
 
 def _finding(finding: dict[str, Any], rule: Rule, event: dict[str, Any]) -> Lines:

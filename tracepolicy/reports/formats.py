@@ -7,7 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.auditing.audit import Audit, Report
+from tracepolicy.auditing.audit import Audit
+from tracepolicy.engine.findings import INTERNAL
+from tracepolicy.redaction.output import shown_data
 from tracepolicy.reports import tables
 from tracepolicy.reports.account_report import account_sections
 from tracepolicy.reports.audit_checks import audit_checks
@@ -37,7 +39,7 @@ Pieces = Iterable[str | bytes]
 
 
 def _json(audit: Audit, extras: Extras) -> Pieces:
-    return json_object({**_head(audit, extras), "findings": Report(audit).findings})
+    return json_object({**_head(audit, extras), "findings": audit.findings.drop(INTERNAL)})
 
 
 def _head(audit: Audit, extras: Extras) -> dict[str, Any]:
@@ -46,18 +48,18 @@ def _head(audit: Audit, extras: Extras) -> dict[str, Any]:
 
 
 def _table(audit: Audit, extras: Extras) -> pl.DataFrame:
-    return Report(audit).findings if extras.table is None else extras.table
+    return audit.findings.drop(INTERNAL) if extras.table is None else extras.table
 
 
 def _csv(audit: Audit, extras: Extras) -> Pieces:
     if extras.table is not None:
         return tables.csv(extras.table)
     evidence = pl.col("evidence").list.eval(pl.element().struct.field("text")).list.join(" | ")
-    return tables.csv(Report(audit).findings.with_columns(evidence))
+    return tables.csv(audit.findings.drop(INTERNAL).with_columns(evidence))
 
 
 def _parquet(audit: Audit, extras: Extras) -> Pieces:
-    return tables.parquet(_table(audit, extras), {"tracepolicy": json.dumps(_head(audit, extras))})
+    return tables.parquet(_table(audit, extras), {"tracepolicy": json.dumps(shown_data(_head(audit, extras)))})
 
 
 def _markdown(audit: Audit, extras: Extras) -> Pieces:

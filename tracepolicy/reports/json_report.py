@@ -9,6 +9,8 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.rendering import iso_time
+from tracepolicy.redaction.display import RedactedEvents
+from tracepolicy.redaction.output import shown_data, shown_table
 from tracepolicy.sql.frames import is_made_up
 
 _ROWS_AT_ONCE = 10_000
@@ -28,7 +30,7 @@ def _escaped(texts: pl.Series) -> pl.Series:
 
 
 def _objects(rows: pl.DataFrame) -> pl.Series:
-    return rows.select(pl.struct(pl.all()).struct.json_encode()).to_series()
+    return shown_table(rows).select(pl.struct(pl.all()).struct.json_encode()).to_series()
 
 
 def _in_pieces(table: pl.DataFrame) -> Iterator[pl.Series]:
@@ -61,12 +63,12 @@ def json_object(data: Mapping[str, Any]) -> Iterator[str]:
                 yield objects.str.join(",\n").item()
             yield "]"
         else:
-            yield json.dumps(value)
+            yield json.dumps(shown_data(value))
     yield "}\n"
 
 
-def event_lines(events: pl.DataFrame) -> Iterator[str]:
-    """Write redacted events as JSON lines. `args` and `result` are copied as text, so no number loses a digit."""
+def event_lines(events: RedactedEvents) -> Iterator[str]:
+    """Write events as JSON lines. `args` and `result` are copied as text, so no number loses a digit."""
     for rows in events.iter_slices(_ROWS_AT_ONCE):
         fields = rows.with_columns(
             time=iso_time(pl.col("start_ns")),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from tracepolicy.model.text import printable
+from tracepolicy.redaction.output import shown
 
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")  # beside those that are not printable
 
@@ -41,4 +41,4 @@ def junit(suite: str, checks: Sequence[JUnitCase]) -> Iterator[str]:
 
 
 def _clean(text: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", printable(text))
+    return _NOT_IN_XML.sub("\ufffd", shown(text))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from tracepolicy.model.text import printable
+from tracepolicy.redaction.output import shown
 from tracepolicy.reports.document import Block, Cell, Document, Table, Toned, text_of
 
 # Outside a code span, a host makes links of addresses, and notifies or links `@name`, `#12` and `:emoji:`.
@@ -45,7 +45,7 @@ def _cell(cell: Cell) -> str:
 
 def _escaped(text: str) -> str:
     """Escape text so that it reads the same, but makes no markup, link or mention."""
-    runs = groupby(printable(text).strip().split(" "), key=lambda word: bool(_ACTIVE.search(word)))
+    runs = groupby(shown(text).strip().split(" "), key=lambda word: bool(_ACTIVE.search(word)))
     return " ".join(
         _code(" ".join(words)) if is_active else _MARKUP.sub(r"\\\g<0>", " ".join(words)) for is_active, words in runs
     )

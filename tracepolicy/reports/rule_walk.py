@@ -11,7 +11,6 @@ from tracepolicy.engine.rendering import describe
 from tracepolicy.model.errors import nearest
 from tracepolicy.model.text import counted
 from tracepolicy.policy.phrases import NOUNS, joined
-from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.reports.explanation import rule_lines
 from tracepolicy.reports.terminal import Lines, Part, line, verdict_label
 
@@ -137,8 +136,7 @@ def _unexplained(walk: RuleWalk) -> str:
 
 
 def _details(walk: RuleWalk, examined: Examined) -> Lines:
-    texts = DisplayRedactor(walk.policy).texts(pl.Series([text for text, _ in examined.grounds], dtype=pl.String))
-    for text, (_, related) in zip(texts, examined.grounds, strict=True):
+    for text, related in examined.grounds:
         yield line(_cut(text), "" if related is None else f" {_described(walk, related)}", indent=6)
     if examined.more_grounds:
         yield line(("faint", f"and {examined.more_grounds:,} more"), indent=6)
@@ -154,8 +152,7 @@ def _value(read: ReadValue) -> str:
 
 
 def _described(walk: RuleWalk, seq: int) -> str:
-    event = DisplayRedactor(walk.policy).events(walk.events.slice(seq, 1))
-    return f"#{seq + 1} {describe(event)[0]}"
+    return f"#{seq + 1} {describe(walk.events.slice(seq, 1))[0]}"
 
 
 def _cut(text: str) -> str:

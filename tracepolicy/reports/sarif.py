@@ -15,8 +15,9 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.rendering import iso_time
-from tracepolicy.model.text import counted, printable
+from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
+from tracepolicy.redaction.output import shown, shown_table
 from tracepolicy.reports.audit_summary import evidence_of
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -32,7 +33,7 @@ def sarif(audit: Audit, *, everything: bool = False) -> Iterator[str]:
     policy = audit.policy
     findings = audit.findings if everything else audit.findings.head(_MOST_RESULTS)
     locations = {rule: _location(policy, rule) for rule in findings["rule"].unique()}
-    rows = findings.with_columns(time=iso_time(pl.col("time").dt.epoch("ns"))).iter_rows(named=True)
+    rows = shown_table(findings).with_columns(time=iso_time(pl.col("time").dt.epoch("ns"))).iter_rows(named=True)
     driver = {"name": "tracepolicy", "version": version("tracepolicy"), "rules": list(map(_rule, policy.rules))}
     run = {
         "tool": {"driver": driver},
@@ -44,7 +45,7 @@ def sarif(audit: Audit, *, everything: bool = False) -> Iterator[str]:
 
 def _message(*lines: str) -> dict[str, str]:
     """Make a SARIF message. Braces and brackets are escaped, since `{0}` is a placeholder and `[a](b)` is a link."""
-    text = re.sub(r"[\\\[\]]", r"\\\g<0>", "\n".join(map(printable, lines)))
+    text = re.sub(r"[\\\[\]]", r"\\\g<0>", "\n".join(map(shown, lines)))
     return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", text)}
 
 

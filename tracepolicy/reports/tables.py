@@ -7,6 +7,7 @@ import polars as pl
 
 from tracepolicy.engine.rendering import iso_time
 from tracepolicy.model.text import printable
+from tracepolicy.redaction.output import shown_table
 
 _ROWS_AT_ONCE = 50_000
 # A spreadsheet runs a cell that starts with one of these, even in quotes. Some trim spaces first, and some read the
@@ -17,7 +18,7 @@ _MAY_BE_UNPRINTABLE = r"[\p{Cc}\p{Cf}\p{Cn}\p{Zl}\p{Zp}]"
 
 def csv(rows: pl.DataFrame) -> Iterator[str]:
     """Write one line for each row. A cell that a spreadsheet would run as a formula gets a `'` in front."""
-    texts = rows.with_columns(iso_time(pl.col(pl.Datetime).dt.epoch("ns")))
+    texts = shown_table(rows).with_columns(iso_time(pl.col(pl.Datetime).dt.epoch("ns")))
     for start in range(0, max(len(texts), 1), _ROWS_AT_ONCE):
         piece = texts.slice(start, _ROWS_AT_ONCE)
         piece = piece.with_columns(_inert(column) for column in piece if column.dtype == pl.String)
@@ -34,5 +35,5 @@ def _inert(texts: pl.Series) -> pl.Series:
 
 def parquet(rows: pl.DataFrame, metadata: dict[str, str] | None = None) -> Iterator[bytes]:
     file = io.BytesIO()
-    rows.write_parquet(file, metadata=metadata)
+    shown_table(rows).write_parquet(file, metadata=metadata)
     yield file.getvalue()

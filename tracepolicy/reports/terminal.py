@@ -1,10 +1,10 @@
-"""This module makes lines for a terminal. It escapes all text, so no control character from a trace gets through."""
+"""This module makes lines for a terminal. No secret or control character from a trace gets through it."""
 
 from collections.abc import Iterator
 
 import click
 
-from tracepolicy.model.text import printable
+from tracepolicy.redaction.output import shown
 
 _STYLES: dict[str, dict[str, object]] = {
     "violation": {"fg": "red", "bold": True},
@@ -22,7 +22,7 @@ Lines = Iterator[str]
 def line(*parts: Part, indent: int = 0) -> str:
     """Join text and styled text into a line. The colours are stripped later unless the output is a terminal."""
     pieces = (
-        printable(part) if isinstance(part, str) else click.style(printable(part[1]), **_STYLES[part[0]])  # type: ignore[arg-type]
+        shown(part) if isinstance(part, str) else click.style(shown(part[1]), **_STYLES[part[0]])  # type: ignore[arg-type]
         for part in parts
     )
     return " " * indent + "".join(pieces)

@@ -6,13 +6,14 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.rendering import describe, iso_time, shortened
+from tracepolicy.redaction.display import RedactedEvents
 from tracepolicy.reports.terminal import Lines, Part, line
 
 _LONGEST_NOTE = 100
 
 
-def timeline(events: pl.DataFrame, marks: Mapping[int, Part] | None = None) -> Lines:
-    """Yield a line for each event. `events` must be redacted already. `marks` gives margin marks by `seq`."""
+def timeline(events: RedactedEvents, marks: Mapping[int, Part] | None = None) -> Lines:
+    """Yield a line for each event. `marks` gives margin marks by `seq`."""
     rows = events.with_columns(
         what=describe(events),
         time=iso_time(pl.col("start_ns") // 10**6 * 10**6),

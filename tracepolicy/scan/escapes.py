@@ -1,42 +1,78 @@
 """This module sees through a terminal's colours and the escapes of JSON and URLs, which can split or touch a secret."""
 
+import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from functools import cached_property
+from urllib.parse import unquote
 
-# A control sequence of a terminal, as it stands or as JSON and source code spell it.
-_COLOUR = r"(?:\x1b|\\{1,8}(?:u001[bB]|x1[bB]|033|e))\[[0-9;:?]{0,40}[A-Za-z]"
+from tracepolicy.scan.matchers import matcher
+
+# A control sequence of a terminal, as it stands or as JSON, source code and URLs spell it.
+_COLOUR = (
+    r"(?:\x1b|\\{1,8}(?:u001[bB]|x1[bB]|033|e))\[[0-9;:?]{0,40}[A-Za-z]"
+    r"|%(?:1[Bb]|5[Cc]u001[bB])%5[Bb](?:[0-9]|%3[Bb]){0,20}[A-Za-z]"
+)
 _CHARACTER = r"(?:\\{1,8}(?:u00|x)|%(?:25)?)(?:[2-7][0-9A-Fa-f]|0[9AaDd])"
 # Python and Polars read this alike. It leaves out `\n`, which nearly all JSON has and which splits no secret.
 ESCAPE = rf"{_COLOUR}|{_CHARACTER}|\\{{1,8}}/"
-_WHITE_SPACE = r"\\[nrt]"
 _ESCAPE = re.compile(ESCAPE)
-_BLANKED = re.compile(f"{_COLOUR}|{_WHITE_SPACE}")
-_DECODED = re.compile(f"{ESCAPE}|{_WHITE_SPACE}")
+_COLOURS = re.compile(_COLOUR)
+_DECODED = re.compile(rf"{ESCAPE}|\\[nrt]")
+_IN_A_STRING = r"""\\(?:u[dD][89abAB][0-9A-Fa-f]{2}\\u[0-9A-Fa-f]{4}|u[0-9A-Fa-f]{4}|x[0-9A-Fa-f]{2}|[nrtbf"'/\\])"""
+_STRING_ESCAPE = re.compile(_IN_A_STRING)
+_ANY_ESCAPE = re.compile(
+    rf"{_COLOUR}|{_IN_A_STRING}|%[0-7][0-9A-Fa-f]|%[C-Fc-f][0-9A-Fa-f](?:%[89ABab][0-9A-Fa-f]){{1,3}}"
+)
+DEEPEST = 8  # layers of escapes that are decoded, as of JSON in a string in JSON
+_LETTERS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
+
+Span = tuple[int, int]
 
 
-def readings(text: str) -> Iterator[tuple[str, Callable[[int, int], tuple[int, int]]]]:
+class Reading:
+    """A text with some of its escapes decoded, which knows where each of its characters stands in the original."""
+
+    def __init__(self, original: str, escapes: re.Pattern[str], meaning: Callable[[re.Match[str]], str]) -> None:
+        self._original, self._escapes, self._meaning = original, escapes, meaning
+        self.text = escapes.sub(meaning, original)
+
+    def span(self, start: int, end: int) -> Span:
+        """Return the span of the original that holds this one. A colour after the last character is not in it."""
+        last = self._place(end - 1)
+        escape = self._escapes.match(self._original, last)
+        return self._place(start), escape.end() if escape and len(self._meaning(escape)) == 1 else last + 1
+
+    def _place(self, at: int) -> int:
+        ends, shifts = self._shifts
+        return at + shifts[bisect_right(ends, at) - 1]
+
+    @cached_property
+    def _shifts(self) -> tuple[list[int], list[int]]:
+        ends, shifts = [0], [0]  # from each such place in the reading on, the original is longer by so much
+        for escape in self._escapes.finditer(self._original):
+            shifts.append(shifts[-1] + len(escape[0]) - len(self._meaning(escape)))
+            ends.append(escape.end() - shifts[-1])
+        return ends, shifts
+
+
+def has_escapes(text: str) -> bool:
+    """Return whether the text might read differently once it is decoded."""
+    return "\\" in text or "%" in text or "\x1b" in text
+
+
+def readings(text: str) -> Iterator[tuple[str, Callable[[int, int], Span]]]:
     """Yield the ways to read a text, each with a function from a span in that reading to the span in the text.
 
     In the first, colours and `\\n` are spaces, so that their last letter does not stick to the next word. In the
     second, colours are gone and escapes are decoded.
     """
-    yield _BLANKED.sub(lambda escape: " " * len(escape[0]), text), lambda start, end: (start, end)
-    if not _ESCAPE.search(text):
-        return
-    ends, shifts = [0], [0]  # from each such place in the reading on, the text is longer by so much
-    for escape in _DECODED.finditer(text):
-        shifts.append(shifts[-1] + len(escape[0]) - len(_meaning(escape)))
-        ends.append(escape.end() - shifts[-1])
-
-    def place(at: int) -> int:
-        return at + shifts[bisect_right(ends, at) - 1]
-
-    def span(start: int, end: int) -> tuple[int, int]:
-        last = _ESCAPE.match(text, place(end - 1))  # so that a colour after the last character stays
-        return place(start), last.end() if last else place(end - 1) + 1
-
-    yield decoded(text), span
+    blanked = _COLOURS.sub(lambda colour: " " * len(colour[0]), text) if matcher(_COLOUR)(text) else text
+    yield blanked.replace("\\n", "  ").replace("\\r", "  ").replace("\\t", "  "), lambda start, end: (start, end)
+    if matcher(ESCAPE)(text):
+        reading = Reading(text, _DECODED, _meaning)
+        yield reading.text, reading.span
 
 
 def decoded(text: str) -> str:
@@ -44,9 +80,30 @@ def decoded(text: str) -> str:
     return _DECODED.sub(_meaning, text)
 
 
+def as_string(content: str) -> Reading:
+    """Read what stands between the quotes of a string of JSON or Python."""
+    return Reading(content, _STRING_ESCAPE, _character)
+
+
+def unescaped(text: str) -> Reading:
+    """Read a text without its colours, and with one layer of the escapes of strings and URLs decoded."""
+    return Reading(text, _ANY_ESCAPE, _character)
+
+
+def _character(escape: re.Match[str]) -> str:
+    spelled = escape[0]
+    if len(spelled) == 2:
+        return _LETTERS.get(spelled[1], spelled[1])
+    if _COLOURS.fullmatch(spelled):
+        return ""
+    if spelled[0] == "%":
+        return unquote(spelled)[0]
+    return str(json.loads(f'"{spelled}"')) if spelled[1] == "u" else chr(int(spelled[-2:], 16))
+
+
 def _meaning(escape: re.Match[str]) -> str:
     spelled = escape[0]
-    if "[" in spelled:
+    if len(spelled) > 2 and _COLOURS.fullmatch(spelled):
         return ""
     if spelled[-1] in "nrt/":
         return "/" if spelled[-1] == "/" else "  "

@@ -56,7 +56,12 @@ def jwt_is_placeholder(found: re.Match[str]) -> bool:
 
 def private_key_is_placeholder(found: re.Match[str]) -> bool:
     """Return whether no key follows the line that announces one."""
-    return not _KEY_BODY.search(found.string[found.start() : found.start() + _KEY_HEADERS])
+    return not key_follows(found.string, found.start())
+
+
+def key_follows(text: str, at: int) -> bool:
+    """Return whether the body of a private key begins soon after this place."""
+    return _KEY_BODY.search(text[at : at + _KEY_HEADERS]) is not None
 
 
 def _is_stock(password: str) -> bool:

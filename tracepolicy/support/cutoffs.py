@@ -9,10 +9,10 @@ either path.
 CALLS_TO_PARSE_UNFILTERED = 1
 # A look back compares this many events with each event of their episode. For more, it sets up a window.
 EVENTS_TO_COMPARE_PAIRWISE = 16
-# A text of this many characters is searched once for any secret before it is masked. More go straight to each detector.
-CHARACTERS_TO_PREFILTER = 64
 # Results of this many characters are all split into words. Of more, a search first rules most out.
 CHARACTERS_TO_SPLIT_UNFILTERED = 20_000
+# This many texts are searched for secrets one at a time. More are searched by Polars, which builds its automaton anew.
+TEXTS_TO_MATCH_SINGLY = 20_000
 # This many JSON texts are decoded one at a time. More are decoded in chunks.
 TEXTS_TO_DECODE_SINGLY = 300
 # The answer to a prepared query on this many events is fetched as tuples. For more it comes through Arrow.

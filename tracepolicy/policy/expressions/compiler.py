@@ -30,7 +30,7 @@ from tracepolicy.policy.expressions.values import (
     unknown_if_token,
 )
 from tracepolicy.policy.mistakes import Mistake
-from tracepolicy.scan.detectors import is_secret_name
+from tracepolicy.scan.detectors import hides_at
 
 _COMPARISONS: dict[type, str] = {
     exp.EQ: "=",
@@ -183,10 +183,10 @@ class Compiler:
             return self.scope.path(self.compile(node), steps)
         name, *keys = [part.name for part in node.parts] if isinstance(node, exp.Column) else [node.name]
         if name in self._variables:
-            return self.scope.path(self._variables[name], [*keys, *steps])
-        value, last = self.scope.resolve(name, [*keys, *steps]), [name, *keys, *steps][-1]
-        is_secret = isinstance(last, str) and is_secret_name(last.rpartition(".")[2])
-        return replace(value, is_sensitive=True) if is_secret else value
+            value = self.scope.path(self._variables[name], [*keys, *steps])
+        else:
+            value = self.scope.resolve(name, [*keys, *steps])
+        return replace(value, is_sensitive=True) if hides_at([*keys, *steps]) else value
 
     def _computed_item(self, node: exp.Bracket) -> Value:
         index = node.expressions[0] if len(node.expressions) == 1 else None

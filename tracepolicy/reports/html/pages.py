@@ -12,6 +12,8 @@ from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.gaps import with_remedies
 from tracepolicy.model.text import counted
 from tracepolicy.policy import english
+from tracepolicy.redaction.display import RedactedEvents
+from tracepolicy.redaction.output import shown_data, shown_table
 from tracepolicy.reports.account_report import account_sections
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Tone, Toned
@@ -46,7 +48,7 @@ def document_page(document: Document, site: Site = _FILE, *, audit: Audit | None
     if audit is None or not (episodes := _within_budget(audit, _linked(document.sections))):
         return render("document.html", document.title, site, document=document)
     findings = audit.findings.filter(pl.col("episode").is_in(episodes))
-    data = _data(audit, findings, audit.raw_events_of(episodes), is_live=False)
+    data = _data(audit, findings, audit.events_of(episodes), is_live=False)
     return render("document.html", document.title, replace(site, carried=set(episodes)), data, document=document)
 
 
@@ -56,14 +58,14 @@ def sign_in_page(next_page: str, *, was_refused: bool = False) -> str:
 
 def audit_page(audit: Audit, sections: Sequence[Section] = (), *, everything: bool = False, site: Site = _FILE) -> str:
     """Render an audit. A file carries its timelines, while on the sidecar each episode has a page of its own."""
+    wanted = [] if site.pages else list(dict.fromkeys([*_linked(sections), *_in_turn(audit.findings)]))
+    episodes = wanted if everything or not wanted else _within_budget(audit, wanted)
+    events = audit.events_of(episodes) if episodes else None  # before the notes, which say if a timeline is partial
     account, notes = account_sections(audit, everything=everything), note_sections(audit, everything=everything)
     document = audit_document(audit, [*notes, *sections, rules_section(audit), *account])
     if site.pages:
-        document, episodes = replace(document, title=f"Incidents of {audit.policy.name}"), []
-    else:
-        wanted = list(dict.fromkeys([*_linked(sections), *_in_turn(audit.findings)]))
-        episodes = wanted if everything else _within_budget(audit, wanted)
-    data = _data(audit, audit.findings, audit.raw_events_of(episodes) if episodes else None, is_live=bool(site.pages))
+        document = replace(document, title=f"Incidents of {audit.policy.name}")
+    data = _data(audit, audit.findings, events, is_live=bool(site.pages))
     return render(
         "audit.html",
         f"{document.verdict.text}: {document.title}",
@@ -78,7 +80,7 @@ def audit_page(audit: Audit, sections: Sequence[Section] = (), *, everything: bo
 def episode_page(
     audit: Audit,
     episode: str,
-    events: pl.DataFrame,
+    events: RedactedEvents,
     site: Site,
     *,
     finding: str | None = None,
@@ -136,7 +138,7 @@ def _within_budget(audit: Audit, episodes: list[str]) -> list[str]:
 
 
 def _data(
-    audit: Audit, findings: pl.DataFrame, events: pl.DataFrame | None, *, is_live: bool, **more: Any
+    audit: Audit, findings: pl.DataFrame, events: RedactedEvents | None, *, is_live: bool, **more: Any
 ) -> dict[str, bytes]:
     """Return the JSON that the page's script reads: the report, and the redacted timelines in bundles."""
     policy = audit.policy
@@ -165,7 +167,7 @@ def _data(
         "waiting": [],
         "actions": [],
     }
-    return {"report": msgspec.json.encode(report | more), **data}
+    return {"report": msgspec.json.encode(report | shown_data(more)), **data}
 
 
 def _columns(findings: pl.DataFrame, audit: Audit) -> msgspec.Raw:
@@ -175,4 +177,4 @@ def _columns(findings: pl.DataFrame, audit: Audit) -> msgspec.Raw:
         time=pl.when(~is_made_up(pl.col("time").dt.epoch("ns"))).then(pl.col("time").dt.epoch("ms")),
         evidence=pl.col("evidence").list.eval(pl.element().struct.field("text")),
     )
-    return msgspec.Raw(columns.select(pl.struct(pl.all().implode()).struct.json_encode()).item())
+    return msgspec.Raw(shown_table(columns).select(pl.struct(pl.all().implode()).struct.json_encode()).item())

@@ -18,8 +18,9 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 
-from tracepolicy.model.text import printable
+from tracepolicy.redaction.output import shown
 from tracepolicy.reports.document import EpisodeLink, Table, Toned, text_of
+from tracepolicy.scan.detectors import hide
 from tracepolicy.support.links import episode_link
 
 _FOLDER = Path(__file__).parent
@@ -47,7 +48,7 @@ class Site:
     def link_to(self, link: EpisodeLink) -> str | None:
         if self.pages:
             return episode_link(link.episode, link.finding)
-        place = {"episode": link.episode} | ({"finding": link.finding} if link.finding else {})
+        place = {"episode": hide(link.episode)} | ({"finding": link.finding} if link.finding else {})
         return f"#{urlencode(place)}" if link.episode in self.carried else None
 
 
@@ -77,11 +78,11 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: shown(value) if type(value) is str else value,
     )
     environment.filters |= {
         "text_of": text_of,
-        "anchor": lambda title: re.sub("[^a-z0-9]+", "-", f"on {title.lower()}"),
+        "anchor": lambda title: re.sub("[^a-z0-9]+", "-", f"on {hide(title).lower()}"),
     }
     kinds = {"toned": Toned, "episode_link": EpisodeLink, "table": Table, "items": list}
     environment.tests |= {name: lambda value, kind=kind: isinstance(value, kind) for name, kind in kinds.items()}

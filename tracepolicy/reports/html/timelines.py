@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -14,7 +13,9 @@ from tracepolicy.engine.findings import evidence_items
 from tracepolicy.engine.rendering import describe, shortened
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.policy import Policy, Rule
-from tracepolicy.redaction.display import DisplayRedactor
+from tracepolicy.redaction.display import DisplayRedactor, RedactedEvents
+from tracepolicy.scan.detectors import hide
+from tracepolicy.support.caches import sized_cache
 
 _LONGEST_TEXT = 2000
 _MOST_FIELDS = 100
@@ -32,17 +33,18 @@ Fields = list[tuple[str, str]]
 Citation = tuple[str | None, str | None]  # a span's id, and the description of an event on it
 
 
-def timelines(events: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> Iterator[Row]:
-    """Yield the data of each episode in `events`, which need not be masked."""
+def timelines(events: RedactedEvents, findings: pl.DataFrame, policy: Policy) -> Iterator[Row]:
+    """Yield the data of each episode in `events`."""
     own = findings.join(events.select("episode").unique(), on="episode", how="semi")
     own = own.with_columns(start_ns=pl.col("time").dt.epoch("ns")).select(
         "id", "rule", "episode", "evidence", "evidence_data", *_IDENTITY
     )
+    own = DisplayRedactor(policy).columns(own, ("tool", "call_id"))  # as in the events that they are matched with
     by_episode: dict[str, list[Row]] = defaultdict(list)
     for finding in own.iter_rows(named=True):
         by_episode[finding["episode"]].append(finding)
     tested = {rule.id: _tested_fields(rule) for rule in policy.rules}
-    for episode, group in groupby(_readable(events, policy).iter_rows(named=True), key=itemgetter("episode")):
+    for episode, group in groupby(_readable(events).iter_rows(named=True), key=itemgetter("episode")):
         rows = list(group)
         marks = dict(_marks(rows, by_episode[episode], tested))
         marked: dict[int | None, set[str]] = defaultdict(set)
@@ -50,19 +52,13 @@ def timelines(events: pl.DataFrame, findings: pl.DataFrame, policy: Policy) -> I
             for at in (mark["event"], mark.get("related")):
                 marked[at].update(mark["fields"])
         shown = [_shown(row, marked[at]) for at, row in enumerate(rows)]
-        yield {"episode": episode, "facts": _facts(rows), "events": shown, "marks": marks}
+        yield {"episode": hide(episode), "facts": _facts(rows), "events": shown, "marks": marks}
 
 
-def _readable(events: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    # Cut content is left out: the detectors would miss a secret that was cut in two.
-    plain = pl.when(pl.col("result_state") == "unparsed").then("result_text")
-    masked = DisplayRedactor(policy).events(
-        events.with_columns(result_text=plain),
-        ("result", "result_text", "error", "approver", "role", "method", *_FACTS),
-    )
+def _readable(events: RedactedEvents) -> pl.DataFrame:
     as_text = pl.when(pl.col("result").str.starts_with('"')).then(pl.col("result").str.json_path_match("$"))
     return (
-        masked.with_columns(description=describe(masked), result=pl.coalesce(as_text, "result", "result_text"))
+        events.with_columns(description=describe(events), result=pl.coalesce(as_text, "result", "result_text"))
         .with_columns(
             *(shortened(pl.col(name), _LONGEST_TEXT).alias(name) for name in ("result", "text", "error")),
             time=pl.when("has_time").then(pl.col("start_ns") // 10**6),
@@ -97,7 +93,7 @@ def _cut(value: str, *, whole: bool) -> str:
     return value if len(value) <= longest else f"{value[:longest]}… ({len(value):,} characters)"
 
 
-@lru_cache(maxsize=1024)
+@sized_cache(megabytes=8)
 def _fields(args: str) -> Fields:
     """Return dotted names, as a finding's evidence spells them, and values as JSON text, so that no digit is lost."""
     fields, pending = [], list(reversed(decode_json(args).items()))

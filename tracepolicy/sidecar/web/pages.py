@@ -31,6 +31,7 @@ _PERIODS = {"1h": _HOUR, "24h": 24 * _HOUR, "7d": 7 * 24 * _HOUR, "all": None}
 _USUAL_PERIOD = "24h"
 # A page is made in the sidecar's own process, at several kilobytes a finding, and must not run it out of memory.
 _MOST_FINDINGS, _MOST_EPISODES = 20_000, 200_000
+_ONLY_A_PART = "This page shows only a part of the episode, which is too large for one page or has lost a file."
 _LISTS_AT_ONCE, _EPISODES_AT_ONCE = 1, 2
 _NEXT_PAGE = re.compile(r"(episode|triggers|review|review\.csv)?(\?[!-~]*)?")
 _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
@@ -47,6 +48,12 @@ class _PeriodView(NamedTuple):
 def _html(text: str, status: int = 200) -> web.Response:
     policy = {"Content-Security-Policy": f"{content_policy()}; frame-ancestors 'none'"}
     return web.Response(text=text, status=status, content_type="text/html", headers=_HEADERS | policy)
+
+
+def _earliest_to_show(snapshot: Snapshot, episode: str) -> int | None:
+    """Return the time from which an episode's findings fit on a page, or None if they all do."""
+    latest = read_findings(snapshot.database, episode=[episode], limit=_MOST_FINDINGS, newest_first=True)
+    return int(latest["time"].dt.epoch("ns").sort()[0]) if len(latest) == _MOST_FINDINGS else None
 
 
 def _redirect(to: str, **headers: str) -> web.Response:
@@ -66,8 +73,10 @@ class _PageRoutes:
         episode, finding = request.query.get("id", ""), request.query.get("finding")
         if finding:  # a root span that came late may have moved it to another episode
             episode = next(iter(read_findings(snapshot.database, states=STATES, id=[finding])["episode"]), episode)
-        audit = stored_audit(snapshot, episodes=[episode], policy=self._server.policy)
-        events, site = audit.raw_events_of([episode]), self._site(request, None)
+        since = _earliest_to_show(snapshot, episode)
+        audit = stored_audit(snapshot, since=since, episodes=[episode], policy=self._server.policy)
+        events = audit.events_of([episode])
+        site = replace(self._site(request, None), notice=_ONLY_A_PART if since or audit.partial_timelines else "")
         if events.is_empty() and audit.findings.is_empty():
             cause = "This sidecar has no such episode. It may have passed its retention, or been erased."
             return _html(document_page(Document(f"Episode {episode}", Toned("faint", "NOT FOUND"), cause), site), 404)
@@ -94,7 +103,7 @@ class _PageRoutes:
         return Site(pages, can_sign_out=self._sessions.is_signed_in(request))
 
     def _period(self, request: web.Request, snapshot: Snapshot, page: str) -> _PeriodView:
-        starts = {name: length and self._server.store.clock() - length for name, length in _PERIODS.items()}
+        starts = {name: length and self._server.store.clock.wall() - length for name, length in _PERIODS.items()}
         if (name := request.query.get("period", "")) not in starts:
             # Imported traces may all be older, and an empty page would hide them.
             name = _USUAL_PERIOD if has_episodes(snapshot.database, starts[_USUAL_PERIOD]) else "all"

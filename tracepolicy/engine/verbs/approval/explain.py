@@ -138,20 +138,22 @@ def _closest(
         ]
 
     best = min(candidates, key=lambda seq: len(fields(seq)))
-    approved = decode_json(candidates[best])
+    # Each is masked whole, since it takes the names around a secret to give it away.
+    approved, called = decode_json(mask(candidates[best])), decode_json(mask(args))
     lines = [
-        EvidenceLine(f"{name}: approved {_at(approved, name)}, called with {_at(used, name)}", "argument", name)
+        EvidenceLine(f"{name}: approved {_at(approved, name)}, called with {_at(called, name)}", "argument", name)
         for name in fields(best)
     ]
     return best, [line._asdict() for line in lines], ", ".join(fields(best))
 
 
 def _at(value: Any, name: str) -> str:
-    """Return the value at a dotted name as masked JSON, for a line of evidence."""
+    """Return the value at a dotted name as JSON, for a line of evidence."""
     while isinstance(value, dict) and name not in value and "." in name:
         head, _, name = name.partition(".")
         value = value.get(head)
+    if mask(name) != name:  # a map may be keyed by secrets
+        return "a value"
     if not isinstance(value, dict) or name not in value:
         return "nothing"
-    # Masked together with its key, which may be what marks it as a secret.
-    return mask(canonical({name: value[name]}))[len(canonical(name)) + 2 : -1]
+    return canonical(value[name])

@@ -1,22 +1,19 @@
 """These detectors find secrets and personal data in text, by their formats and checksums."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from tracepolicy.model.tokens import ANY_TOKEN, NAMED_SECRET, PREFIX, token_pattern
 from tracepolicy.scan import placeholders
-from tracepolicy.scan.escapes import readings
+from tracepolicy.scan.detectors import checksums
 from tracepolicy.scan.key_formats import KEY_FORMATS, MARKERS, MODEL_PROVIDER_KEY, TELEGRAM_TOKEN, URL_SAFE
-from tracepolicy.support import cutoffs
 
 Group = Literal["secrets", "pii"]
-ONLY_TOKENS = re.compile(f"{ANY_TOKEN}(?: {ANY_TOKEN})*")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Detector:
     """The format of one kind of secret or personal data."""
 
@@ -71,45 +68,6 @@ class Detector:
         return len(value)
 
 
-def _digits(text: str) -> list[int]:
-    return [int(mark) for mark in text if mark.isdigit()]
-
-
-_CARD_SCHEMES = re.compile(
-    r"4\d{12}(\d{3}){0,2}|(5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}|3[47]\d{13}"
-    r"|(30[0-5]|3[68]\d)\d{11}|35\d{14}|(6011|64[4-9]\d|6[25]\d\d)\d{12}(\d{3})?"
-)
-
-
-def _is_card(text: str) -> bool:
-    digits = _digits(text)[::-1]
-    luhn = sum(digits[0::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
-    return luhn % 10 == 0 and _CARD_SCHEMES.fullmatch(re.sub(r"\D", "", text)) is not None
-
-
-def _is_iban(text: str) -> bool:
-    compact = text.replace(" ", "")
-    return 15 <= len(compact) <= 34 and int("".join(str(int(mark, 36)) for mark in compact[4:] + compact[:4])) % 97 == 1
-
-
-def _is_ssn(text: str) -> bool:
-    return re.match(r"(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)", text) is not None
-
-
-def _is_nino(text: str) -> bool:
-    return len(text.replace(" ", "")) == 9 and text[:2] not in ("BG", "GB", "KN", "NK", "NT", "TN", "ZZ")
-
-
-def _is_dni(text: str) -> bool:
-    return "TRWAGMYFPDXBNJZSQVHLCKE"[int(text[:8]) % 23] == text[-1]
-
-
-def _is_cpf(text: str) -> bool:
-    digits = _digits(text)
-    checks = [sum(digit * (size + 1 - at) for at, digit in enumerate(digits[:size])) * 10 % 11 % 10 for size in (9, 10)]
-    return checks == digits[9:] and len(set(digits)) > 1
-
-
 def _is_random(text: str) -> bool:
     """Return whether it looks like a key, and not like `sk-learn-is-a-library` or `xxxxxxxx`."""
     return any(map(str.isdigit, text)) and any(map(str.isalpha, text[3:])) and len(set(text)) > 8
@@ -140,6 +98,7 @@ _QUOTES = r"""[\\"']{0,8}"""
 # A value also follows `env["KEY"] =`, `key: string =`, `<key>`, and the `name` and `value` of a container's variable.
 _SET_TO = rf"(?:(?:{_QUOTES}\]|: ?(?i:str(?:ing)?)|{_QUOTES}(?:[\s,]|\\n){{1,24}}{_QUOTES}value)?{_ASSIGNED}|>)"
 _WEBHOOK = r"(?:discord(?:app)?\.com/api/webhooks/[0-9]{17,20}|office\.com/webhookb2/[0-9a-f@-]{73}/IncomingWebhook)"
+PRIVATE_KEY_LABEL = "[A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 _NUMBER_START, _NUMBER_END = r"(?<!\w)(?<![0-9A-Fa-f][.-])", r"(?!\w|[.-][0-9])"
 
 # Of two detectors that find one value, the earlier names it.
@@ -147,7 +106,7 @@ DETECTORS = (
     Detector(
         "private key",
         "secrets",
-        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+        rf"-----BEGIN {PRIVATE_KEY_LABEL}"
         r"(?:[^-]{1,20}Proc-Type:[^-]{1,40}DEK-Info: [A-Z0-9-]{1,20},)?"
         r"[A-Za-z0-9+/=\s\\→]*(?:-----END [A-Z ]{0,40}-----)?",  # coding agents put an arrow after a line's number
         not_after="",
@@ -207,7 +166,7 @@ DETECTORS = (
         "card number",
         "pii",
         r"[2-6][0-9]{3}(?:[0-9]{9,15}|(?:[ -][0-9]{4}){3}(?: [0-9]{3})?|[ -][0-9]{6}[ -][0-9]{4,5})",
-        _is_card,
+        checksums.is_card,
         _NUMBER_START,
         _NUMBER_END,
     ),
@@ -215,97 +174,16 @@ DETECTORS = (
         "bank account number",
         "pii",
         r"[A-Z]{2}[0-9]{2}(?:[A-Z0-9]{11,30}|(?: [A-Z0-9]{4}){2,7}(?: [A-Z0-9]{1,3})?)",
-        _is_iban,
+        checksums.is_iban,
         is_destination=True,
     ),
-    Detector("US social security number", "pii", r"[0-9]{3}-[0-9]{2}-[0-9]{4}", _is_ssn, _NUMBER_START, _NUMBER_END),
-    Detector("UK national insurance number", "pii", r"[A-CEGHJ-PR-TW-Z]{2}(?: ?[0-9]{2}){3} ?[A-D]", _is_nino),
-    Detector("Spanish identity number", "pii", r"[0-9]{8}-?[A-Z]", _is_dni, _NUMBER_START, r"(?![\w-])"),
-    Detector("Brazilian taxpayer number", "pii", r"[0-9]{3}\.[0-9]{3}\.[0-9]{3}-[0-9]{2}", _is_cpf),
+    Detector(
+        "US social security number", "pii", r"[0-9]{3}-[0-9]{2}-[0-9]{4}", checksums.is_ssn, _NUMBER_START, _NUMBER_END
+    ),
+    Detector("UK national insurance number", "pii", r"[A-CEGHJ-PR-TW-Z]{2}(?: ?[0-9]{2}){3} ?[A-D]", checksums.is_nino),
+    Detector("Spanish identity number", "pii", r"[0-9]{8}-?[A-Z]", checksums.is_dni, _NUMBER_START, r"(?![\w-])"),
+    Detector("Brazilian taxpayer number", "pii", r"[0-9]{3}\.[0-9]{3}\.[0-9]{3}-[0-9]{2}", checksums.is_cpf),
 )
-
-_HIDDEN = tuple(detector for detector in DETECTORS if not detector.is_destination)
-# Too common to be a finding, but not for a report to repeat.
-SECRET_WORD = r"(?i:password|passwd|passphrase|secret|secret_?access_?key|api_?key|access_?token)"
-_SECRET_NAME = rf"[A-Za-z_-]*{SECRET_WORD}"
-_NAMED_SECRET = rf'"{_SECRET_NAME}":\s*"((?:[^"\\]|\\.)+)"'
-
-
-def is_secret_name(name: str) -> bool:
-    """Return whether a key, such as `password`, says that its value is a secret."""
-    return re.fullmatch(_SECRET_NAME, name) is not None
-
-
-def prefilter(detectors: Iterable[Detector]) -> str:
-    """Return a pattern that matches every text in which one of these detectors could find something."""
-    return "|".join([*(f"(?:{detector.marker})" for detector in detectors), PREFIX])
-
-
-MASK_PREFILTER = f"{prefilter(_HIDDEN)}|{_NAMED_SECRET}"
-
-
-class Hit(NamedTuple):
-    """A sensitive value in a text. A placeholder has the kind `NAMED_SECRET`, which no rule detects."""
-
-    start: int
-    end: int
-    kind: str
-
-
-def hits(text: str, detectors: Sequence[Detector]) -> list[Hit]:
-    """Return the values that the detectors find, also behind colours and escapes, in order and with no overlap."""
-    found = [
-        (*in_text(start, end), rank, is_placeholder)
-        for reading, in_text in readings(text)
-        for rank, detector in enumerate(detectors)
-        for start, end, is_placeholder in detector.values(reading)
-    ]
-    merged: list[Hit] = []
-    last = (0, 0)
-    for start, end, rank, is_placeholder in sorted(found, key=lambda each: (each[0], -each[1], each[2])):
-        hit = Hit(start, end, NAMED_SECRET if is_placeholder else detectors[rank].name)
-        if (start, end) == last or ONLY_TOKENS.fullmatch(text, start, end):
-            continue
-        last = start, end
-        if merged and start < merged[-1].end:
-            earlier = merged.pop()
-            hit = Hit(earlier.start, max(end, earlier.end), hit.kind if earlier.kind == NAMED_SECRET else earlier.kind)
-        merged.append(hit)
-    return merged
-
-
-def _tokens(text: str, kinds: Iterable[str]) -> list[Hit]:
-    if PREFIX not in text:
-        return []
-    return [Hit(*token.span(), kind) for kind in kinds for token in re.finditer(token_pattern(kind), text)]
-
-
-def detect(text: str, detectors: Sequence[Detector]) -> list[str]:
-    """Return the names of the detectors that find a value, or a token that stands for one."""
-    names = [detector.name for detector in detectors]
-    kinds = {hit.kind for hit in (*hits(text, detectors), *_tokens(text, names))}
-    return [name for name in names if name in kinds]
-
-
-def mask(text: str) -> str:
-    """Return the text with each secret, card number and national id replaced by the name of its kind."""
-    is_short = len(text) <= cutoffs.CHARACTERS_TO_PREFILTER
-    if is_short and not any(re.search(MASK_PREFILTER, reading) for reading, _ in readings(text)):
-        return text
-    found = hits(text, _HIDDEN) + _tokens(text, [NAMED_SECRET, *(detector.name for detector in _HIDDEN)])
-    found += [Hit(*named.span(1), NAMED_SECRET) for named in re.finditer(_NAMED_SECRET, text)]
-    pieces, done = [], 0
-    for start, end, name in sorted(found, key=lambda hit: (hit.start, hit.kind == NAMED_SECRET)):
-        if start >= done:
-            pieces += [text[done:start], f"<{name}>"]
-        done = max(done, end)
-    return "".join(pieces) + text[done:]
-
 
 # Only the part before the @ goes, so that `*@example.com` can still be checked.
 EMAIL = Detector("email", "pii", r"([A-Za-z0-9._%+-]{1,64})@[A-Za-z0-9-]+\.[A-Za-z0-9.-]*[A-Za-z]", not_before="")
-
-
-def may_be_redacted(text: str) -> bool:
-    """Return whether a stored span that said this could hold a token in its place."""
-    return bool(hits(text, (*DETECTORS, EMAIL)))

@@ -1,0 +1,161 @@
+"""Secrets that only a name or a place gives away are hidden, and what only resembles them stays."""
+
+import base64
+import json
+from itertools import cycle
+
+import pytest
+
+from tests import planted
+from tracepolicy.redaction.tokenizer import tokenizer_of
+from tracepolicy.scan.commands import effects_of
+from tracepolicy.scan.detectors import DETECTORS, detect, mask
+from tracepolicy.scan.detectors import tokenizer as tokenizer_module
+from tracepolicy.scan.shell import commands
+
+TOKENIZER = tokenizer_of(b"k" * 16, ["secrets", "pii"])
+SECRET, LONG = planted.made_up(1), planted.made_up(2, 32)
+
+
+def stored(text):
+    return TOKENIZER.text(text)
+
+
+def assert_hidden(text, secrets):
+    result = stored(text)
+    assert not [each for each in secrets if each in result or each in mask(text)], result
+    assert mask(result) == mask(text)
+    assert stored(result) == result
+    assert detect(result, DETECTORS) == detect(text, DETECTORS)
+    return result
+
+
+@pytest.mark.parametrize("shape", planted.FIELDS)
+def test_a_field_is_hidden_whatever_its_name_and_type_and_json_stays_json(shape):
+    for key in ("db2_password", "s3_secret_access_key", "db.password", "x-api-key", "apiKey", "new password", "Cookie"):
+        for secret in (SECRET, LONG):
+            value = planted.FIELDS[shape](key, secret)
+            assert json.loads(assert_hidden(json.dumps(value), [secret])).keys() == value.keys()
+            assert_hidden(repr(value), [secret])
+
+
+@pytest.mark.parametrize("shape", planted.FILES)
+def test_a_file_is_hidden_however_a_tool_prints_it(shape):
+    for printer, wrap in zip(planted.PRINTERS, cycle(planted.WRAPPERS.values())):
+        text = planted.printed(planted.FILES[shape].format(name="DB2_PASSWORD", secret=SECRET), printer)
+        assert_hidden(text, [SECRET])
+        assert_hidden(wrap(text), [SECRET])
+
+
+@pytest.mark.parametrize("printer", planted.PRINTERS)
+def test_no_line_of_a_private_key_is_left(printer):
+    key, lines = planted.private_key(3)
+    text = planted.printed(key, printer)
+    parts = text.split("\n")
+    for whole in (text, json.dumps(parts), "\n".join(parts[1:]), "\n".join(parts[:-1])):
+        assert_hidden(whole, [line[-16:] for line in lines])
+        assert_hidden(json.dumps({"out": whole}), [line[-16:] for line in lines])
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("POSTGRES_PASSWORD=swordfish", "POSTGRES_PASSWORD=<secret>"),
+        ("password: swordfish  # old", "password: <secret>  # old"),
+        ("DB_PASS=p&Ss;w0rd\nA=1", "DB_PASS=<secret>\nA=1"),
+        ("PASSPHRASE='correct horse battery' gpg", "PASSPHRASE='<secret>' gpg"),
+        ("ENV API_TOKEN abc123def", "ENV API_TOKEN <secret>"),
+        ("CREATE USER kim WITH PASSWORD 'tulip';", "CREATE USER kim WITH PASSWORD '<secret>';"),
+        ("api_keys: [abc123def, ghi456jkl]", "api_keys: [<secret>, <secret>]"),
+        ("Set-Cookie: sid=abc; Path=/; SameSite=Lax", "Set-Cookie: sid=<secret>; Path=/; SameSite=Lax"),
+        ("?a=1&api%5Fkey=abc%2Fdef&b=2", "?a=1&api%5Fkey=<secret>&b=2"),
+        ("\x1b[01;31m\x1b[KAPI_KEY\x1b[m\x1b[K=abcd", "\x1b[01;31m\x1b[KAPI_KEY\x1b[m\x1b[K=<secret>"),
+        ("{'password': b'abc', 'passcode': 12.5}", "{'password': b'<secret>', 'passcode': \"<secret>\"}"),
+        ('{"a": "{\\"pin2_password\\": 1234}"}', '{"a": "{\\"pin2_password\\": \\"<secret>\\"}"}'),
+        ('{"password": "cut sho', '{"password": "<secret>'),
+        ('{"a": "{\\"card\\": 4111111111111111, \\', '{"a": "{\\"card\\": \\"<card number>\\", \\'),
+        (base64.b64encode(b"DB_PASSWORD=swordfish").decode(), "<secret>"),
+    ],
+)
+def test_only_the_secret_goes(text, shown):
+    assert mask(text) == mask(stored(text)) == shown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"max_tokens": 4096, "token_count": 12, "password_policy": "strict2024", "has_password": true}',
+        f'{{"next_page_token": "{SECRET}", "NextToken": "{SECRET}", "secret_name": "prod2024db", "key": "{SECRET}"}}',
+        '{"token": "USDC", "pwd": "/home/kim2024", "credentials": "include", "authorization": "approved", "pass": 3}',
+        '{"properties": {"password": {"type": "string", "minLength": 8}}, "required": ["password", "address1"]}',
+        '{"private_key": "~/.ssh/id_ed25519", "db2_password": "${DB_PASSWORD}", "x-api-key": "[REDACTED]"}',
+        "password = get_password()\ntoken = tokens[0]\nself.password = password\nif password == other2024: pass",
+        "connect(user=user, password=pw, api_key=settings.API_KEY, token=self.oauth2_token)",
+        "def login(password: str, api_key: SecretStr | None = None):\n    password: Optional[str]",
+        "if not password:\n    raise Missing404Error",
+        'password = input("Password: ") + input("again")',
+        'API_KEY_VARIABLE = "OPENAI_API_KEY"\nID_TOKEN = "idToken"',
+        "Your password: it must have 8 letters. The secret: patience. Pass --password to the tool.",
+        "permissions:\n  id-token: write\nsecrets: inherit\ntoken: ${{ secrets.TOKEN }}",
+        "kim ALL=(ALL) NOPASSWD: ALL\ncat: /etc/passwd: denied\nPWD=/srv/app2024",
+        "arn:aws:secretsmanager:eu-west-1:1:secret:prod-a1B2c3",
+        'grep "password=" a.txt | grep "x"; grep -r API_KEY src2024',
+        'PASSWORD=$(cat ~/.pw) API_KEY="$KEY" SECRET="a$(rm -rf /srv)" psql --password shop2024',
+        """curl -d '{"password": "'"$PW"'"}' https://example.com""",
+        "wget --ask-password https://example.com; docker login --password-stdin registry2024",
+        base64.b64encode(b"an ordinary sentence").decode(),
+    ],
+)
+def test_ordinary_values_stay(text):
+    assert stored(text) == mask(text) == text
+    assert stored(json.dumps([text])) == json.dumps([text])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(each.format(name="DB_PASSWORD", secret=SECRET) + "; rm -rf /srv" for each in planted.COMMANDS.values()),
+        "PASSWORD=abc123;rm -rf /srv",
+        "echo password=abc123>/etc/motd&&rm -rf /srv",
+        """echo "password='"; rm -rf /srv; echo "'" """,
+        'echo "password="; rm -rf /srv; echo "a"',
+        'password="rm -rf /srv"; eval $password',
+        "SECRET=/srv; rm -rf $SECRET",
+        "echo Cookie: a=b; c=d rm -rf /srv",
+    ],
+)
+def test_a_command_keeps_its_meaning(line):
+    redacted = json.loads(stored(json.dumps([line])))[0]
+    assert SECRET not in redacted
+    assert [each.split()[0] for each in commands(redacted)] == [each.split()[0] for each in commands(line)]
+    before, after = effects_of(line), effects_of(redacted)
+    assert (after.deletes, after.writes) == (before.deletes, before.writes)
+    assert "/srv" in after.deletes
+
+
+# Stores hold these, and an approval in one must still match its call.
+@pytest.mark.parametrize(
+    ("value", "tokens"),
+    [
+        ({"password": "hunter2"}, "tp1_secret_w56inemum5lluzjkcokh"),
+        ({"password": 1234567}, "tp1_secret_hnjdxlmuduipprf6m6jo"),
+        ({"api_key": f"Bearer {LONG}"}, "tp1_secret_uu6smq2ogxvrjc2oesbn tp1_bearer_token_iic3vkbyndybyuyky6jd"),
+        ({"Authorization": f"Bearer {LONG}"}, "Bearer tp1_bearer_token_iic3vkbyndybyuyky6jd"),
+        ({"db2_password": f"ghp_{LONG}a1B2"}, "tp1_github_token_ldcfltuyvqyj3wedb5to"),
+        ({"private_key": planted.private_key(3)[0] + "\n"}, "tp1_private_key_ccthbjs55j37tse2pdxa\n"),
+        (
+            {"refresh_token": "postgres://app:hunter2@db"},
+            "postgres://app:tp1_password_in_a_url_w56inemum5lluzjkcokh@db",
+        ),
+    ],
+)
+def test_tokens_do_not_change(value, tokens):
+    assert json.loads(stored(json.dumps(value))) == dict.fromkeys(value, tokens)
+
+
+def test_json_that_is_cut_in_a_string_is_read_once(monkeypatch):
+    """Each escaped quote might open a string, and a search from it would read on to the end."""
+    scalar, searches = tokenizer_module._scalar, []
+    monkeypatch.setattr(tokenizer_module, "_scalar", lambda quotes: searches.append(quotes) or scalar(quotes))
+    assert "4111" not in stored('["' + '\\"\\q' * 500 + " 4111111111111111")
+    assert searches == ["\"'", "'", "'"]

@@ -1,0 +1,31 @@
+"""This module makes an expression's value fit to show. Out of its object, a secret loses the name that marks it."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from tracepolicy.engine.context import RuleContext
+from tracepolicy.policy.expressions import Expression
+from tracepolicy.redaction.display import tokenized
+from tracepolicy.scan.detectors.masking import DISPLAY_TOKENIZER
+from tracepolicy.scan.detectors.names import secrecy
+
+_CONTENT = ("args", "result")
+
+
+def events_to_show(context: RuleContext, seqs: Sequence[int] | pl.Series, expressions: Sequence[Expression]) -> str:
+    """Return SQL for these events, with tokens in the arguments and results whose fields the expressions read."""
+    read = [name for name in _CONTENT if any(name in path[:2] for each in expressions for path in each.fields)]
+    wanted = pl.DataFrame({"seq": seqs}, schema={"seq": pl.Int64})
+    content = context.events.table.select("seq", *read).join(wanted, on="seq", how="semi")
+    context.space.load("found", content.with_columns(tokenized(content[name]) for name in read))
+    replaced = f" REPLACE ({', '.join(f'found.{name} AS {name}' for name in read)})" if read else ""
+    return f"SELECT events.*{replaced} FROM events JOIN found USING (seq)"
+
+
+def under_its_name(expression: Expression, value: str) -> str:
+    """Return the text of an expression's value, with a token for it if it comes from an attribute that is a secret."""
+    for path in expression.fields:
+        if not set(_CONTENT) & set(path[:2]) and (name := next(filter(secrecy, path), None)):
+            value = DISPLAY_TOKENIZER.field(name, value)
+    return value

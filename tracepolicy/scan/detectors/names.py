@@ -1,0 +1,116 @@
+"""This module reads from the name of a field, a variable, an option or a header whether its value is a secret."""
+
+import re
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import lru_cache
+
+
+class Secrecy(IntEnum):
+    """What a name says of its value."""
+
+    NONE = 0
+    POSSIBLE = 1  # `token` may be a credential, a currency or a part of a word, so the value's look decides
+    CERTAIN = 2
+
+
+LONGEST_NAME = 80  # characters; of a longer name, only the end is read
+
+# The string under such a name is replaced whole, before detectors see it. Stored approvals hold those tokens, so a name
+# that joined or left this pattern would part calls from their approvals.
+PASSWORD_WORD = r"(?i:password|passwd|passphrase|secret|secret_?access_?key|api_?key|access_?token)"
+_PASSWORD_NAME = re.compile(rf"[A-Za-z_-]*{PASSWORD_WORD}")
+
+
+def _any(words: str) -> str:
+    return f"(?:{'|'.join(words.split())})"
+
+
+_KEYS = _any("api secret secret.?access private priv signing encryption master account auth license subscription")
+_POSSIBLE_KEYS = _any("access app application client consumer admin service session shared ssh role")
+_TOKENS = _any(
+    "access api auth bearer bot github gitlab id jwt npm oauth private refresh secret security session slack"
+)
+_LOGINS = _any("admin db database ftp ldap mail mongo mysql pg postgres proxy redis root smtp ssh sudo user")
+_SUFFIXES = _any(
+    "b64 base base64 confirm confirmation current data dev hash header hex new old pem plain prod production staging"
+    " string test value"
+)
+# Tokens that only mark a place in a list, a request or a model's vocabulary.
+_CURSORS = _any(
+    "page paging pagination next prev previous continuation continue cursor sync delta resume start starting end change"
+    " idempotency request cancel cancellation progress lock first last per max min stop eos bos pad unk sep cls mask"
+    " input output from to base quote"
+)
+_END = rf"(?:_(?:[0-9]+|{_SUFFIXES}))*$"
+_CERTAIN = re.compile(
+    rf"(?:pass_?(?:word|wd|phrase|code)s?|secret|{_KEYS}_?keys?|(?:^|_){_TOKENS}_?tokens?|access_?token"
+    rf"|(?:^|_){_LOGINS}_?(?:[0-9]+_)?(?:pass|pwd|pw)){_END}"
+)
+_POSSIBLE = re.compile(
+    rf"(?:token|{_POSSIBLE_KEYS}_?keys?|(?:^|_)(?:pass|pwd|secrets|auth|authorization|cookies?|credentials?|jwt)){_END}"
+)
+_NO_SECRET = re.compile(rf"(?:^|_)(?:{_CURSORS}_?token|no_?pass(?:word|wd)|old_?pwd){_END}")
+_TOKEN_KEY = re.compile(r"""oken(?<=[A-Za-z_][Tt]oken)(?=\\*+["'])""")
+_LONGEST_CURSOR = 16
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
+
+# Every name with any secrecy ends in this, but for punctuation. Polars and Python read it alike.
+NAME_END = (
+    rf"(?i:(?:{_KEYS}|{_POSSIBLE_KEYS}).?key|pass(?:.?(?:word|wd|phrase|code))?|pwd?|secret|token|auth(?:orization)?"
+    rf"|cookie|credential|jwt)(?i:s?(?:[ _.-]?(?:[0-9]|{_SUFFIXES}))*)"
+)
+# An object such as {"name": "DB_PASSWORD", "value": "…"} names its own value.
+NAME_KEY = _any("name key header field variable parameter_?key parameter_?name option_?name")
+VALUE_KEY = _any("values? val parameter_?value")
+_VALUE_KEY = re.compile(VALUE_KEY, re.IGNORECASE)
+# Within a secret's object these only describe it. Most are JSON Schema's, which a tool's definition needs to keep.
+_DESCRIBING = re.compile(
+    r"(?i)type|format|title|description|pattern|enum|required|\$.*|(?:min|max|exclusive).*|.*(?:name|arn|_at)"
+    r"|version|in|scheme"
+)
+_IDENTIFYING = re.compile(r"(?i).*(?:id|user|login|email|domain|host|scope|method|provider)s?")
+
+
+def secrecy(name: str) -> Secrecy:
+    """Return what a name says of its value, however its words are joined: `db2_password`, `x-api-key`, `apiKey`."""
+    return _secrecy(name[-LONGEST_NAME:])
+
+
+@lru_cache(maxsize=4096)
+def _secrecy(name: str) -> Secrecy:
+    words = "_".join(_WORD.findall(name)).lower()
+    if _NO_SECRET.search(words):
+        return Secrecy.NONE
+    if _CERTAIN.search(words) or is_password_name(name):
+        return Secrecy.CERTAIN
+    return Secrecy.POSSIBLE if _POSSIBLE.search(words) else Secrecy.NONE
+
+
+def secrecy_within(outer: Secrecy, key: str) -> Secrecy:
+    """Return the secrecy of a field of an object whose own name has the secrecy `outer`."""
+    if not outer:
+        return _secrecy(key[-LONGEST_NAME:])
+    key = key[-LONGEST_NAME:]
+    if _DESCRIBING.fullmatch(key) or (outer is Secrecy.POSSIBLE and _IDENTIFYING.fullmatch(key)):
+        outer = Secrecy.NONE
+    return max(outer, _secrecy(key))
+
+
+def without_cursors(text: str) -> str:
+    """Return the text less the end of each name such as `nextPageToken`, which many results have and no secret does."""
+
+    def kept(found: re.Match[str]) -> str:
+        return found[0] if _secrecy(text[max(0, found.start() - _LONGEST_CURSOR) : found.end()]) else ""
+
+    return _TOKEN_KEY.sub(kept, text)
+
+
+def is_password_name(name: str) -> bool:
+    """Return whether the string under this name is replaced whole, before detectors see it."""
+    return len(name) < LONGEST_NAME and _PASSWORD_NAME.fullmatch(name) is not None
+
+
+def hides_at(path: Sequence[object]) -> bool:
+    """Return whether a store may hold a token at this path of keys and positions, because of its names alone."""
+    return any(isinstance(step, str) and (secrecy(step) or _VALUE_KEY.fullmatch(step)) for step in path)

@@ -1,0 +1,115 @@
+"""This module finds the secrets that only their place gives away, through any layers of JSON, escapes and base64."""
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+
+from tracepolicy.scan.detectors import assignments, key_lines
+from tracepolicy.scan.detectors.literals import LINE_NUMBER, Leaf, walk
+from tracepolicy.scan.detectors.names import Secrecy, without_cursors
+from tracepolicy.scan.detectors.values import Place, is_secret, runs_a_command
+from tracepolicy.scan.escapes import DEEPEST, ESCAPE, as_string, decoded, has_escapes, unescaped
+from tracepolicy.scan.matchers import matcher
+
+# The span table spells bytes in base64. This is a whole value of it, whose first 12 bytes are ASCII text.
+_BASE64_TEXT = r"(?:[C-Za-f][A-HQ-Xg-nw-z0-3][ABEFIJMNQRUVYZcdghklopstwx014589][A-Za-z0-9+/]){4}[A-Za-z0-9+/]*={0,2}"
+_SHORTEST_ENCODED = 16
+_ENCODED = re.compile(_BASE64_TEXT)
+# Every text in which `places` finds something matches this, as it stands or decoded.
+MARKER = rf"""{assignments.MARKER}|{key_lines.MARKER}|(?:^|["']){_BASE64_TEXT}(?:\\*["']|$)"""
+
+_GAP = rf"(?:\n{LINE_NUMBER}?[+<>-]?|[ \t\r]){{0,80}}+"
+# A bracket after a word is a subscript, and a parenthesis begins a literal only as that of a pair. The string
+# after an equals sign is an argument in a Python object's `repr`.
+_LITERAL_START = re.compile(
+    rf"""\A\s*+(?=\[|"[^\n]*+\Z(?<="))|(?<==)(?='[{{\[])"""
+    rf"""|(?=[{{\[(])(?=\{{{_GAP}b?["']|(?<![\w\])])\[{_GAP}(?:b?["']|[{{\[(0-9])"""
+    r"""|\(b?["'][\w.-]{1,80}["'], ?b?["'])"""
+)
+
+
+def places(text: str, outer: Secrecy, holds_secret: Callable[[str], bool]) -> list[Place]:
+    """Return the places of such secrets, in order and with no overlap.
+
+    `outer` is the secrecy of the text's own name, if the text is JSON. `holds_secret` judges what was in base64.
+    """
+    found = (
+        list(_Search(holds_secret).text(text, 0, outer))
+        if outer or (_has_marker(text) and _has_marker(without_cursors(text)))
+        else []
+    )
+    if matcher(key_lines.MARKER)(text):
+        found += key_lines.key_lines(text)
+    merged: list[Place] = []
+    for place in sorted(found, key=lambda each: (each.start, -each.end)):
+        if not merged or place.start >= merged[-1].end:
+            merged.append(place)
+        elif place.end > merged[-1].end:
+            merged.append(place._replace(start=merged[-1].end, quote=""))
+    return merged
+
+
+def _has_marker(text: str) -> bool:
+    matches = matcher(MARKER)
+    return matches(text) or (has_escapes(text) and matcher(ESCAPE)(text) and matches(decoded(text)))
+
+
+class _Search:
+    """A search that reads each character once for each layer of escapes around it."""
+
+    def __init__(self, holds_secret: Callable[[str], bool]) -> None:
+        self._holds_secret = holds_secret
+
+    def text(self, text: str, depth: int, outer: Secrecy = Secrecy.NONE) -> Iterator[Place]:
+        """Search the literals in a text, and the plain text between them."""
+        if _ENCODED.fullmatch(text):
+            plain = base64.b64decode(text.rstrip("=")[: -1 if len(text.rstrip("=")) % 4 == 1 else None] + "==")
+            if self._holds_secret(plain.decode(errors="replace")):
+                yield Place(0, len(text), text)
+            return
+        done = at = 0
+        while depth < DEEPEST and (start := _LITERAL_START.search(text, at)):
+            leaves, end = walk(text, start.end(), max(outer, assignments.secrecy_before(text, start.end())))
+            if leaves:
+                yield from self._plain(text, done, start.end(), depth)
+                is_embedded = start.end() > 0
+                yield from (place for leaf in leaves for place in self._leaf(text, leaf, depth, is_embedded))
+                done = end
+            at = max(end, start.end() + 1)
+        yield from self._plain(text, done, len(text), depth)
+
+    def _plain(self, whole: str, start: int, end: int, depth: int) -> Iterator[Place]:
+        if not _has_marker(text := whole[start:end]):
+            return
+        for place in assignments.assigned(text):
+            yield Place(start + place.start, start + place.end, place.value)
+        if depth < DEEPEST and has_escapes(text) and (reading := unescaped(text)).text != text:
+            for place in self.text(reading.text, depth + 1):
+                first, last = reading.span(place.start, place.end)
+                yield Place(start + first, start + last, text[first:last])
+
+    def _leaf(self, text: str, leaf: Leaf, depth: int, is_embedded: bool) -> Iterator[Place]:
+        content = text[leaf.start : leaf.end]
+        if not leaf.quote:
+            if leaf.secrecy is Secrecy.CERTAIN:
+                yield Place(leaf.start, leaf.end, content, "" if is_embedded else '"')
+            return
+        if not leaf.secrecy and (
+            (len(content) < _SHORTEST_ENCODED and content.isidentifier()) or not _has_marker(content)
+        ):
+            return
+        reading = as_string(content)
+        value = reading.text
+        is_json = value.startswith(('{"', "{'", '["', "['", "[{"))
+        if is_secret(value, leaf.secrecy) and not (is_embedded and is_spliced(value)):
+            yield Place(leaf.start, leaf.end, value)
+            return
+        for place in self.text(value, depth + 1, leaf.secrecy if is_json else Secrecy.NONE):
+            first, last = reading.span(place.start, place.end)
+            quote = place.quote.replace("\\", "\\\\").replace(leaf.quote, "\\" + leaf.quote)
+            yield Place(leaf.start + first, leaf.start + last, place.value, quote)
+
+
+def is_spliced(value: str) -> bool:
+    """Return whether a shell fills in this string of the JSON in a command, as in `'{"password": "'"$PW"'"}'`."""
+    return value == "'" or value.startswith(("'$", "' ", "';")) or runs_a_command(value)

@@ -1,0 +1,70 @@
+"""This module tells, by its look, whether a value under a secret's name is one, or only refers to one."""
+
+import re
+from typing import NamedTuple
+
+from tracepolicy.model.masks import MASKS
+from tracepolicy.model.tokens import PREFIX
+from tracepolicy.scan.detectors.names import Secrecy
+
+
+class Place(NamedTuple):
+    """Where a secret stands in a text."""
+
+    start: int
+    end: int
+    value: str  # with the escapes of the strings around it decoded
+    quote: str = ""  # what must stand on both sides of its token, if it was a number
+
+
+SCHEME = r"(?i:bearer|basic|token|bot|digest|negotiate|ntlm|api-?key|key|oauth|ssws|splunk) +"
+_WITH_SCHEME = re.compile(rf"{SCHEME}(\S+)")
+_COOKIES = re.compile(r"[\w.-]++=[^\s;=][^\s;]*+(?:;.*)?")
+_REFERENCE = re.compile(
+    r"\$(?:[A-Z_][A-Z0-9_]*|[a-z_]+|[0-9]|env:\w+)|\$?\{[^\"':]*(?::[-?][^}]*)?\}|<[\w -]*(?:>|…)|%(?:\(\w+\))?s|%\w+%"
+    r"|[*•.…]+|[xX]{3,}"
+)
+_LOCATION = re.compile(
+    r"(?:~|\.\.?|\$\w+|\$\{\w+\})/.*|/|/[a-z_.][a-z0-9_.-]*(?:/.*)?|/Users/.*|[A-Z]:\\.*|[a-z][a-z0-9+]*://.*|arn:.*"
+    r"|[\w./-]+\.(?:txt|pem|key|json|ya?ml|env|p8|p12|pfx|crt|jar|py|js|ts|sh)",
+    re.DOTALL,
+)
+_COMMAND = re.compile(r"\$\([\w./-]++[ )]|`[\w./-]++ [^`]*+`")
+_WALLET = re.compile(r"0x[0-9A-Fa-f]{40}")
+_SHORTEST_CREDENTIAL = 6
+_PIECE = re.compile(r"[A-Za-z0-9]+")
+_SYMBOL = re.compile(r"[A-Za-z0-9][!#$%^&*+~?@]+[A-Za-z0-9]")
+_EMAIL = re.compile(r"[\w.+-]++@[\w-]++\.[\w.-]+")
+_CASE_CHANGE = re.compile(r"[a-z][A-Z]")
+
+
+def is_secret(value: str, secrecy: Secrecy) -> bool:
+    """Return whether a value is a secret, given what its name says."""
+    if not secrecy or not value or value.isspace() or is_reference(value):
+        return False
+    if credentials := _WITH_SCHEME.fullmatch(value):
+        return not is_reference(credentials[1])
+    return secrecy is Secrecy.CERTAIN or looks_generated(value) or _COOKIES.fullmatch(value) is not None
+
+
+def is_reference(value: str) -> bool:
+    """Return whether it only says where a secret is or goes, as `$TOKEN`, `***` and `~/.ssh/id_rsa` do."""
+    return value in MASKS or bool(_REFERENCE.fullmatch(value) or _LOCATION.fullmatch(value))
+
+
+def runs_a_command(value: str) -> bool:
+    """Return whether a shell would run a part of it, which rules must go on seeing."""
+    return _COMMAND.search(value) is not None
+
+
+def looks_generated(value: str) -> bool:
+    """Return whether it is one word that mixes letters with digits, symbols or capitals, as no name or number does."""
+    if len(value) < _SHORTEST_CREDENTIAL or len(value.split(maxsplit=1)) > 1:
+        return False
+    if _WALLET.fullmatch(value) or _EMAIL.fullmatch(value):
+        return False
+    pieces = _PIECE.findall(value)
+    mixed = sum(len(piece) for piece in pieces if not piece.isalpha() and not piece.isdigit())
+    changes = len(_CASE_CHANGE.findall(value))
+    is_random = mixed >= _SHORTEST_CREDENTIAL or changes >= max(3, len(value) / 6)
+    return is_random or PREFIX in value or _SYMBOL.search(value) is not None
