@@ -175,10 +175,8 @@ class Traffic:
         await self.export("normal", self.trace(f"normal-{turn}", f"small-{turn % 50}", calls))
 
     async def endless(self, turn: int) -> None:
-
-        await self.export(
-            "endless", self.trace("default", "endless", [("read", self.text(100_000)) for _ in range(10)])
-        )
+        calls = [("read", self.text(100_000)) for _ in range(10)]
+        await self.export("endless", self.trace("default", "endless", calls))
 
     async def busy_tenant(self, turn: int) -> None:
         calls = [("pay", "ok"), *(("read", self.text(2000)) for _ in range(9))]

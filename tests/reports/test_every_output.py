@@ -104,7 +104,8 @@ def test_no_command_shows_a_secret(line, folder, monkeypatch):
     monkeypatch.chdir(folder)
     done = cli(*line)
     assert done.exit_code != 2, done.output
-    assert (output := planted.unpacked(done.stdout_bytes) + done.stderr_bytes)
+    output = planted.unpacked(done.stdout_bytes) + done.stderr_bytes
+    assert output
     output += (folder / "baseline.json").read_bytes()
     assert not [
         found[0] for secret in (KEY, CARD, *NAMED) if (found := re.search(b".{0,80}" + secret.encode(), output))

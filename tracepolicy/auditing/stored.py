@@ -38,6 +38,8 @@ class StoredAudit(Audit):
 
     # The findings that are `waiting` (they are among `findings`) and `withdrawn` (they are not), and `unjudged_traces`.
     standing: dict[str, int] = field(default_factory=dict)
+    # The episodes of which `raw_events_of` has given only a part, as they are too large or a file of theirs is lost.
+    partial_timelines: set[str] = field(default_factory=set)
 
     @cached_property
     def findings(self) -> pl.DataFrame:
@@ -96,21 +98,21 @@ def stored_audit(
     lost = [Problem(place, f"{cause} ({counted(n, 'time')})") for rule, place, cause, n in problems if not rule]
     lost += snapshot.damage()
     notes = _notes(standing, policy, accounts.count_lacking(database)) + _earlier_policies(found, policy)
+    partial: set[str] = set()
 
     def events_of(wanted: Collection[str]) -> pl.DataFrame:
         tables = []
         for some, window in _windows(snapshot, list(wanted)):
             events = build_events(window.rows.select(SCHEMA.names()), policy, readable_needs(policy)).table
             tables.append(events.filter(pl.col("episode").is_in(some)))
-            if (
-                not window.is_whole
-                and (note := f"only a part of its timeline is shown: episode {some[0]}") not in notes
-            ):
-                notes.append(note)
+            cut = [] if window.is_whole else [episode for episode in some if episode not in partial]
+            partial.update(cut)
+            notes.extend(f"only a part of its timeline is shown: episode {episode}" for episode in cut)
         return pl.concat(tables)
 
+    scope = ReportScope(since, until)
     return StoredAudit(
-        policy, ReportScope(since, until), [result], lost, notes, events_of, strict=strict, standing=standing
+        policy, scope, [result], lost, notes, events_of, strict=strict, standing=standing, partial_timelines=partial
     )
 
 

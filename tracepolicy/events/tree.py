@@ -52,7 +52,7 @@ class Tree:
     def depths(self) -> Rows:
         """Return for each row how many ancestors it has."""
         links = np.append(self.parents, NONE)
-        depths = (links != NONE).astype(np.int64)
+        depths: Rows = (links != NONE).astype(np.int64)
         while (links != NONE).any():
             depths, links = depths + depths[links], links[links]
         return depths[:-1]

@@ -31,7 +31,7 @@ class SchemaCheck:
     """A validator for one schema, for use in one thread."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
-        keywords = _STANDARD | {"uniqueItems": _unique_items, "pattern": _pattern}
+        keywords: dict[str, Keyword] = {**_STANDARD, "uniqueItems": _unique_items, "pattern": _pattern}
         counted = {name: self._counted(name, keyword) for name, keyword in keywords.items()}
         extend: Any = validators.extend
         # An empty registry, so that a `$ref` is never fetched.
@@ -56,7 +56,7 @@ class SchemaCheck:
 def _is_too_large(keyword: str, instance: Any, schema: dict[str, Any]) -> bool:
     if keyword in ("unevaluatedProperties", "unevaluatedItems"):
         kind = dict if keyword == "unevaluatedProperties" else list
-        if isinstance(instance, kind) and len(instance) > _MOST_UNEVALUATED:  # type: ignore[arg-type]
+        if isinstance(instance, kind) and len(instance) > _MOST_UNEVALUATED:
             return True
     reads_names = keyword.endswith("Properties") and "patternProperties" in schema and isinstance(instance, dict)
     return reads_names and any(len(name) > _LONGEST_FOR_RE for name in instance)
