@@ -274,3 +274,33 @@ tests:
           - exp_labels: {job: a, severity: high}
             exp_annotations:
               summary: Some spans cannot be judged, because of a fault or a damaged store. The log says which.
+
+  - name: a tenant outgrows what is read of one group
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_groups_past_limit_total{job="a", rule="distinct-payees"}'
+        values: 0x9 1+5x30
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TracepolicyGroupTooLarge, exp_alerts: []}
+      - eval_time: 12m
+        alertname: TracepolicyGroupTooLarge
+        exp_alerts:
+          - exp_labels: {job: a, rule: distinct-payees, severity: medium}
+            exp_annotations:
+              summary: A group of the rule distinct-payees is judged only in part. Give the limit a shorter window.
+
+  - name: a store too small for the pages that wait
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_retention_dropped_total{job="a", what="records"}'
+        values: 0+100x40
+      - series: 'tracepolicy_retention_dropped_total{job="a", what="pages"}'
+        values: 0x9 1x30
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TracepolicyStoreTooSmall, exp_alerts: []}
+      - eval_time: 12m
+        alertname: TracepolicyStoreTooSmall
+        exp_alerts:
+          - exp_labels: {job: a, what: pages, severity: high}
+            exp_annotations:
+              summary: Retention dropped pages that were still needed. Raise --retention-size.

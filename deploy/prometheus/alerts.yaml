@@ -98,6 +98,13 @@ groups:
         annotations:
           summary: Some spans cannot be judged, because of a fault or a damaged store. The log says which.
 
+      - alert: TracepolicyStoreTooSmall
+        expr: |
+          sum by (job, what) (increase(tracepolicy_retention_dropped_total{what=~"unjudged_traces|forwards|pages"}[30m])) > 0
+        labels: {severity: high}
+        annotations:
+          summary: Retention dropped {{ $labels.what }} that were still needed. Raise --retention-size.
+
       - alert: TracepolicyRefusesSpans
         expr: sum by (job, reason) (increase(tracepolicy_requests_refused_total[5m])) > 0
         for: 10m

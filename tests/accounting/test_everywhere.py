@@ -152,9 +152,9 @@ def test_the_sidecars_metrics_and_page_show_the_account(tmp_path):
     with serving(tmp_path, POLICY) as served:
         served.send(*TROUBLES["1 blind rule"], acme())
         served.judged()
-        wait_for(lambda: served.metric("tracepolicy_suspected_calls", service="agent") == 1, "the gauges")
+        wait_for(lambda: served.metric("tracepolicy_rule_selected_events", rule="big-refund") == 1, "the gauges")
+        wait_for(lambda: served.metric("tracepolicy_suspected_calls", service="agent") == 1, "the suspected call")
         assert served.metric("tracepolicy_rule_blind", rule="big-refund") == 1
-        assert served.metric("tracepolicy_rule_selected_events", rule="big-refund") == 1
         page = served.get("/").body.decode()
     assert all(text in page for text in ("NOT VERIFIED", "1 suspected call", "rule big-refund is blind"))
 

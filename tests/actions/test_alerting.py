@@ -45,7 +45,8 @@ def paged(receiver, status="firing", **labels):
 
 
 def test_sdk_spans_page_directly_and_through_prometheus_and_every_query_runs(tmp_path, manager, receiver):
-    policy = RULES + "triggers: [{id: page, when: {severity: critical}, do: oncall}]"
+    policy = RULES + "  - {id: budget, when: {tool: order}, limit: {of: calls, max: 9, per: user, window: 1d}}\n"
+    policy += "triggers: [{id: page, when: {severity: critical}, do: oncall}]"
     with serving(tmp_path / "sidecar", policy, targets={"oncall": {"alertmanager": {"url": manager}}}) as sidecar:
         provider = TracerProvider(resource=Resource({"service.name": "agent", "service.version": "2"}))
         provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{sidecar.otlp}/v1/traces")))

@@ -10,7 +10,7 @@ from tests.actions.acting import EACH_INCIDENT, RULES, Acting
 from tests.actions.receiver import receiving
 from tests.sidecars import Stepped, serving, stored_rows
 from tests.support import EPOCH, SECOND, call
-from tracepolicy.store.clock import Clock
+from tracepolicy.store.clock import StoreClock
 from tracepolicy.store.writer import Store
 
 HOUR, DAY, YEAR = 3600, 86_400, 365 * 86_400
@@ -31,7 +31,7 @@ class Machine(Acting):
         return self.now + self.lead * SECOND
 
     def _start(self):
-        clock = Clock(self.wall, lambda: self.now - EPOCH, self.boot)
+        clock = StoreClock(self.wall, lambda: self.now - EPOCH, self.boot)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(sidecars, "Store", lambda folder, _: Store(folder, clock))
             super()._start()
@@ -190,7 +190,7 @@ def test_a_delivery_is_tried_again_in_time_and_dated_by_the_wall_clock(tmp_path,
 
 def test_the_api_gives_and_takes_arrivals_by_the_wall_clock(tmp_path):
     lead = [YEAR * SECOND]
-    clock = Clock(lambda: time.time_ns() + lead[0], time.monotonic_ns)
+    clock = StoreClock(lambda: time.time_ns() + lead[0], time.monotonic_ns)
     with serving(tmp_path, RULES, clock) as live:
         live.send(call("lookup", {}))
         live.judged()

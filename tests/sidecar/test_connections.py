@@ -16,7 +16,7 @@ from tests.sidecars import ANY_PORT, fetch, protobuf, serving
 from tests.support import request, span
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.ingest import budget, listener
-from tracepolicy.sidecar.ingest.budget import SMALL_REQUEST, Budget, Reservation
+from tracepolicy.sidecar.ingest.budget import SMALL_REQUEST, MemoryBudget, Reservation
 from tracepolicy.sidecar.ingest.receivers import JSON, SERVICES
 
 POLICY = "rules: [{id: never, when: {tool: wipe}, forbid: true}]"
@@ -136,7 +136,7 @@ def test_malformed_http_is_a_warning_that_quotes_nothing(live, caplog):
 def test_of_many_large_transfers_the_oldest_goes_on_and_a_small_one_displaces_any(monkeypatch):
     monkeypatch.setattr(budget, "RESERVED_FOR_SMALL", 0)
     monkeypatch.setattr(budget, "_SLOW_AFTER_SECONDS", 3600)
-    room, interrupted = Budget(6 * SMALL_REQUEST), []
+    room, interrupted = MemoryBudget(6 * SMALL_REQUEST), []
     old, young, small = (Reservation(room, lambda name=name: interrupted.append(name)) for name in "oys")
     assert all(each.resize(3 * SMALL_REQUEST) for each in (old, young))
     assert (young.resize(4 * SMALL_REQUEST), young.resize(3 * SMALL_REQUEST)) == (False, True)

@@ -19,7 +19,7 @@ import yaml
 from tests.servers import wait_for
 from tests.sidecars import Stepped, everything_on_disk, fetch, serving, stored_findings, stored_rows
 from tests.support import EPOCH, SECOND, call, cli
-from tracepolicy.sidecar.evaluate.schedule import Plan
+from tracepolicy.sidecar.evaluate.schedule import RoundPlan
 from tracepolicy.store import judging_queue, layout, migrations, policies, properties
 from tracepolicy.store.layout import DATABASE
 from tracepolicy.store.migrations import FORMAT_VERSION
@@ -221,7 +221,7 @@ def test_a_new_version_refreshes_a_limits_groups_and_they_count_meanwhile(kept, 
 @format_1
 def test_the_guard_counts_a_limit_before_a_new_version_has_judged_anything(kept, monkeypatch):
     monkeypatch.setattr(policies, "_VERSION", "99.0")
-    monkeypatch.setattr("tracepolicy.sidecar.evaluate.schedule.Schedule.next_round", lambda *_: Plan())
+    monkeypatch.setattr("tracepolicy.sidecar.evaluate.schedule.Schedule.next_round", lambda *_: RoundPlan())
     with kept.serving() as live:
         try:
             assert [decide(live, "credit", amount, "ann", "new") for amount in (30, 31)] == ["allow", "deny"]

@@ -155,13 +155,14 @@ def test_a_file_that_cannot_be_read_stops_no_judging_and_withdraws_nothing(tmp_p
         assert live.metric("partial_rounds_total", reason="unreadable") == 1
 
 
-def test_a_finding_stands_when_retention_takes_its_span_and_leaves_its_trace(tmp_path):
+def test_a_finding_is_not_withdrawn_when_retention_takes_its_span_and_leaves_its_trace(tmp_path):
     with Stepped(tmp_path, POLICY, retention="1d") as live:
         live.send(call("wipe", {}))
         for _ in range(3):
             live.wait(50_000)
             live.wait(maintenance._TIDY_EVERY / SECOND)
-            assert live.send(call("look", {})) == [("settled", "violation")]
+            live.send(call("look", {}))
+        assert [change for change, _, _ in live.told] == ["settled"]
         with live.store.reading() as database:
             assert read_episodes(database)["calls"].item() < 4
 

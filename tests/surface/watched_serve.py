@@ -1,10 +1,12 @@
 """This script runs `tracepolicy serve`, and logs each route that it serves and each variable that it reads.
 
-No request can list those, so it watches aiohttp, gRPC and `os.environ`. It knows none of the sidecar's own names.
+No request can list those, so it watches aiohttp, gRPC, `socket` and `os.environ`.
+It knows none of the sidecar's own names.
 """
 
 import json
 import os
+import socket
 import sys
 
 import grpc
@@ -17,11 +19,21 @@ def log(**fields):
     os.write(sys.stderr.fileno(), json.dumps(fields).encode() + b"\n")
 
 
-class WatchedSite(web.TCPSite):
-    async def start(self):
-        await super().start()
-        routes = [f"{each.method} {each.resource.canonical}" for each in self._runner.app.router.routes()]
-        log(port=self._runner.addresses[0][1], routes=routes)
+_unbound = []  # the applications that have been set up, and get the next socket
+
+
+class WatchedRunner(web.AppRunner):
+    async def setup(self):
+        await super().setup()
+        _unbound.append(self.app)
+
+
+def watched_server(*arguments, original=socket.create_server, **options):
+    server = original(*arguments, **options)
+    if _unbound:
+        routes = [f"{each.method} {each.resource.canonical}" for each in _unbound.pop().router.routes()]
+        log(port=server.getsockname()[1], routes=routes)
+    return server
 
 
 def watched_handler(service, methods, original=grpc.method_handlers_generic_handler):
@@ -36,6 +48,7 @@ def watched_read(environment, name, original=os._Environ.__getitem__):
 
 
 if __name__ == "__main__":
-    web.TCPSite, grpc.method_handlers_generic_handler = WatchedSite, watched_handler
+    web.AppRunner, socket.create_server = WatchedRunner, watched_server
+    grpc.method_handlers_generic_handler = watched_handler
     os._Environ.__getitem__ = watched_read
     main(["serve", *sys.argv[1:]])

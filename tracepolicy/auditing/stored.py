@@ -116,7 +116,7 @@ def stored_audit(
     )
 
 
-def _windows(snapshot: Snapshot, episodes: list[str]) -> Iterator[tuple[list[str], windows.Window]]:
+def _windows(snapshot: Snapshot, episodes: list[str]) -> Iterator[tuple[list[str], windows.EpisodeWindow]]:
     """Yield some of the episodes at a time, with their rows. One that is too large, or has lost rows, comes alone."""
     database, is_alone = snapshot.database, len(episodes) <= 1
     if is_alone or related.within(database, TIMELINE_MEMORY, (), episodes).is_complete:

@@ -18,9 +18,10 @@ def events_to_show(context: RuleContext, seqs: Sequence[int] | pl.Series, expres
     read = [name for name in _CONTENT if any(name in path[:2] for each in expressions for path in each.fields)]
     wanted = pl.DataFrame({"seq": seqs}, schema={"seq": pl.Int64})
     content = context.events.table.select("seq", *read).join(wanted, on="seq", how="semi")
-    context.space.load("found", content.with_columns(tokenized(content[name]) for name in read))
-    replaced = f" REPLACE ({', '.join(f'found.{name} AS {name}' for name in read)})" if read else ""
-    return f"SELECT events.*{replaced} FROM events JOIN found USING (seq)"
+    table = "_".join(["shown", *read])  # prepared plans last only while each table keeps its columns
+    context.space.load(table, content.with_columns(tokenized(content[name]) for name in read))
+    replaced = f" REPLACE ({', '.join(f'shown.{name} AS {name}' for name in read)})" if read else ""
+    return f"SELECT own.*{replaced} FROM events own JOIN {table} shown USING (seq)"
 
 
 def under_its_name(expression: Expression, value: str) -> str:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from tracepolicy.model.text import counted
 from tracepolicy.reports.terminal import line
-from tracepolicy.store import inspection, layout
+from tracepolicy.store import layout
 from tracepolicy.store.damage import remedy
 from tracepolicy.store.recovery.checking import Checked
 from tracepolicy.store.recovery.reconciling import Reconciled
 from tracepolicy.store.recovery.repairing import Repaired
+from tracepolicy.store.schema import TABLE_NAMES
 
 _TARGET_TABLES = {"pauses", "changes", "change_requests"}
 
@@ -57,7 +58,7 @@ def _losses(changes: Reconciled) -> Iterator[str]:
     if not changes.span_losses:
         yield "No spans were lost."
     state = "findings, pages, deliveries, pauses, known bad versions and requests to forward"
-    if changes.damaged_tables == inspection.TABLES:
+    if changes.damaged_tables == TABLE_NAMES:
         yield f"The database's {state} cannot be relied on, and may all be lost."
     elif changes.damaged_tables:
         yield f"Rows were lost from these tables: {', '.join(sorted(changes.damaged_tables))}."

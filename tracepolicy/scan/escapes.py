@@ -31,7 +31,7 @@ _LETTERS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 Span = tuple[int, int]
 
 
-class Reading:
+class DecodedText:
     """A text with some of its escapes decoded, which knows where each of its characters stands in the original."""
 
     def __init__(self, original: str, escapes: re.Pattern[str], meaning: Callable[[re.Match[str]], str]) -> None:
@@ -71,7 +71,7 @@ def readings(text: str) -> Iterator[tuple[str, Callable[[int, int], Span]]]:
     blanked = _COLOURS.sub(lambda colour: " " * len(colour[0]), text) if matcher(_COLOUR)(text) else text
     yield blanked.replace("\\n", "  ").replace("\\r", "  ").replace("\\t", "  "), lambda start, end: (start, end)
     if matcher(ESCAPE)(text):
-        reading = Reading(text, _DECODED, _meaning)
+        reading = DecodedText(text, _DECODED, _meaning)
         yield reading.text, reading.span
 
 
@@ -80,14 +80,14 @@ def decoded(text: str) -> str:
     return _DECODED.sub(_meaning, text)
 
 
-def as_string(content: str) -> Reading:
+def as_string(content: str) -> DecodedText:
     """Read what stands between the quotes of a string of JSON or Python."""
-    return Reading(content, _STRING_ESCAPE, _character)
+    return DecodedText(content, _STRING_ESCAPE, _character)
 
 
-def unescaped(text: str) -> Reading:
+def unescaped(text: str) -> DecodedText:
     """Read a text without its colours, and with one layer of the escapes of strings and URLs decoded."""
-    return Reading(text, _ANY_ESCAPE, _character)
+    return DecodedText(text, _ANY_ESCAPE, _character)
 
 
 def _character(escape: re.Match[str]) -> str:

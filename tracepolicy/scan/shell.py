@@ -6,7 +6,7 @@ from posixpath import basename
 from typing import TYPE_CHECKING
 
 from tracepolicy.scan.commands import syntax
-from tracepolicy.scan.commands.syntax import Budget, ChainedCommand, Unparsable, source
+from tracepolicy.scan.commands.syntax import ChainedCommand, Unparsable, WorkBudget, source
 from tracepolicy.scan.commands.words import joined
 from tracepolicy.support.caches import sized_cache
 
@@ -25,12 +25,12 @@ def commands(line: str) -> list[str] | None:
     A JSON list of strings is one command, already split.
     """
     try:
-        return list(_commands(syntax.from_argv(line), Budget(len(line)), depth=0))
+        return list(_commands(syntax.from_argv(line), WorkBudget(len(line)), depth=0))
     except (Unparsable, RecursionError):
         return None
 
 
-def _commands(line: str, budget: Budget, depth: int) -> Iterator[str]:
+def _commands(line: str, budget: WorkBudget, depth: int) -> Iterator[str]:
     if depth > syntax.DEEPEST_SCRIPT:
         raise Unparsable
     pending: list[Node | ChainedCommand] = [syntax.parse(line)]
@@ -55,7 +55,7 @@ def _parts(redirect: "Node") -> list["Node"]:
     return redirect.children
 
 
-def _of_step(step: ChainedCommand, budget: Budget, depth: int) -> Iterator[str]:
+def _of_step(step: ChainedCommand, budget: WorkBudget, depth: int) -> Iterator[str]:
     words = [joined(nodes, _as_written) for nodes in syntax.word_nodes(step)]
     if not words:
         return

@@ -114,7 +114,7 @@ class Metrics:
         self.reload_ok.set(1)
         for rule in policy.rules:
             self.rule_failures.labels(rule.id)
-            if rule.declared.grouping:
+            if rule.limit:
                 self.groups_past_limit.labels(rule.id)
             for verdict in VERDICTS:
                 for counter in (self._shadow,) if rule.mode == "shadow" else (self._findings, self._withdrawn):

@@ -20,7 +20,7 @@ from tracepolicy.sidecar.auth import StartError, tls_context, tokens_of
 from tracepolicy.sidecar.config import Address, Config
 from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.forward.forwarder import Forwarder
-from tracepolicy.sidecar.ingest.budget import Budget
+from tracepolicy.sidecar.ingest.budget import MemoryBudget
 from tracepolicy.sidecar.ingest.grpc_connections import FILES_EACH, Relay
 from tracepolicy.sidecar.ingest.http_connections import ServerLog, serve_http, track_request
 from tracepolicy.sidecar.ingest.intake import Intake
@@ -92,7 +92,7 @@ class Server:
         config = self.config
         async with AsyncExitStack() as stack:
             stack.callback(self.store.close)
-            await self._serve_http(stack, "listen", self.app, config.listen, Budget(config.max_request_size))
+            await self._serve_http(stack, "listen", self.app, config.listen, MemoryBudget(config.max_request_size))
             forwarder = Forwarder(self.sidecar, config.forward) if config.forward else None
             if forwarder:
                 stack.push_async_callback(_finish, forwarder, asyncio.create_task(forwarder.run()))
@@ -114,7 +114,7 @@ class Server:
                 logs.info("draining")
 
     async def _serve_http(
-        self, stack: AsyncExitStack, name: str, app: web.Application, address: Address, budget: Budget
+        self, stack: AsyncExitStack, name: str, app: web.Application, address: Address, budget: MemoryBudget
     ) -> None:
         app.middlewares.insert(0, track_request)
         runner = web.AppRunner(app, access_log=None, logger=ServerLog(), shutdown_timeout=_GRACE)

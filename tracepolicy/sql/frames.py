@@ -30,6 +30,11 @@ def rows_at(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
     return pl.DataFrame([shared[empty[name]].alias(name) if name in empty else taken[name] for name in frame.columns])
 
 
+def is_one_of(values: pl.Series, names: Iterable[str]) -> pl.Series:
+    """Tell which values are among these names. The answer for a null is null."""
+    return values.is_in(pl.Series(list(names), dtype=pl.String).implode())
+
+
 def no_values(length: int, kind: pl.DataType) -> pl.Series:
     """Return a column of nulls."""
     if length <= cutoffs.ROWS_OF_A_SMALL_FRAME:

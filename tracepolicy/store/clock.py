@@ -25,7 +25,7 @@ _MOST_GAPS = 20
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
-class Gap(NamedTuple):
+class Downtime(NamedTuple):
     """Time between two runs for which there is only the wall clock's word."""
 
     end: int
@@ -39,7 +39,7 @@ class Timeline(msgspec.Struct, frozen=True):
     offset: int = 0  # the wall clock's lead
     last_step: int = 0  # when the wall clock was last stepped
     former_offset: int = 0  # the last one that outlasted the probation
-    gaps: tuple[Gap, ...] = ()  # newest first
+    gaps: tuple[Downtime, ...] = ()  # newest first
 
     def to_wall(self, moment: int) -> int:
         """Return a time of the store's clock as the wall clock would give it today."""
@@ -57,14 +57,14 @@ class Timeline(msgspec.Struct, frozen=True):
         gaps, left = [], max(0, -step - self.doubted_lead(now))
         for gap in self.gaps:
             if refuted := 0 if gap.is_refuted else min(left, gap.length):
-                gaps.append(Gap(gap.end, refuted, True))
-                left, gap = left - refuted, Gap(gap.end - refuted, gap.length - refuted, False)
+                gaps.append(Downtime(gap.end, refuted, True))
+                left, gap = left - refuted, Downtime(gap.end - refuted, gap.length - refuted, False)
             gaps += [gap] if gap.length else []
         former = self.offset if now - self.last_step >= _PROBATION else self.former_offset
         return Timeline(self.offset + step, now, former, tuple(gaps))
 
     def with_gap(self, start: int, end: int) -> "Timeline":
-        gaps = [Gap(end, end - start, False), *self.gaps] if end - start >= _SHORTEST_GAP else self.gaps
+        gaps = [Downtime(end, end - start, False), *self.gaps] if end - start >= _SHORTEST_GAP else self.gaps
         longest = sorted(gaps, key=lambda gap: gap.length)[-_MOST_GAPS:]
         return replace(self, gaps=tuple(sorted(longest, reverse=True)))
 
@@ -74,7 +74,7 @@ class Timeline(msgspec.Struct, frozen=True):
         return replace(self, gaps=tuple(gap for gap in self.gaps if gap.is_refuted or gap.end > since))
 
 
-def _skipping(moment: int, gaps: tuple[Gap, ...]) -> int:
+def _skipping(moment: int, gaps: tuple[Downtime, ...]) -> int:
     """Move a time that was counted back from now further back, by each gap that it reaches."""
     for gap in gaps:
         moment -= gap.length if moment < gap.end else 0
@@ -88,7 +88,7 @@ class _Saved(msgspec.Struct):
     monotonic: int = 0
 
 
-class Clock:
+class StoreClock:
     """The store's clock. Calling it gives nanoseconds, and any thread may do so.
 
     `boot` names the run of the machine that `monotonic` counts from, if that is known.
@@ -101,11 +101,11 @@ class Clock:
         self._lock = threading.Lock()
 
     @staticmethod
-    def of(source: Callable[[], int]) -> "Clock":
+    def of(source: Callable[[], int]) -> "StoreClock":
         """Return the clock for a source of time. Any but the machine's own is taken never to be stepped."""
-        if isinstance(source, Clock):
+        if isinstance(source, StoreClock):
             return source
-        return Clock(source, _since_boot, _boot_id()) if source is time.time_ns else Clock(source, source)
+        return StoreClock(source, _since_boot, _boot_id()) if source is time.time_ns else StoreClock(source, source)
 
     def __call__(self) -> int:
         return self._monotonic() + self._origin

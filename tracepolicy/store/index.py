@@ -15,7 +15,7 @@ Ranges = dict[str, tuple[int, int]]  # the first and last batch of each trace
 ALL_BATCHES = 2**62
 
 
-class Place(NamedTuple):
+class BatchPlace(NamedTuple):
     """A file, or one batch of the tail."""
 
     first_batch: int
@@ -43,14 +43,14 @@ def tail_batch(database: sqlite3.Connection, batch: int) -> bytes:
     return packed
 
 
-def places(database: sqlite3.Connection, first: int, last: int) -> list[Place]:
+def places(database: sqlite3.Connection, first: int, last: int) -> list[BatchPlace]:
     """Return where the batches from `first` to `last` are, oldest first."""
     query = """
         SELECT first_batch, last_batch, first_arrived, last_arrived, name
         FROM files WHERE first_batch <= ?2 AND last_batch >= ?1
         UNION ALL SELECT batch, batch, arrived, arrived, NULL FROM tail WHERE batch BETWEEN ?1 AND ?2
         ORDER BY 1"""
-    return list(map(Place._make, database.execute(query, [first, last])))
+    return list(map(BatchPlace._make, database.execute(query, [first, last])))
 
 
 def tail_since(database: sqlite3.Connection) -> int | None:

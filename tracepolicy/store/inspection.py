@@ -5,23 +5,22 @@ It never opens the file itself either, since closing that would drop the locks o
 """
 
 import os
-import re
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
 from tracepolicy.model.errors import Problem
-from tracepolicy.store import acknowledged, index, layout, migrations, schema, unlisted
+from tracepolicy.store import acknowledged, index, layout, migrations, unlisted
 from tracepolicy.store.contents import Unreadable, batch_rows
 from tracepolicy.store.damage import StoreDamaged, explained, is_obstacle, obstacle_in
 from tracepolicy.store.layout import DATABASE, LOG_SUFFIX, SPANS, StoreError, size_of
+from tracepolicy.store.schema import TABLE_NAMES
 from tracepolicy.store.write_lock import LONGEST_WAIT_SECONDS
 
 LARGEST_CHECKED_AT_START = 1 << 30  # bytes of database; a check of its pages reads all of it
 STRAY = "it holds spans that the database does not know, so the database is an older copy or another store's"
 INTERRUPTED = Problem(DATABASE, "its repair was interrupted")
 SMALLEST_DATABASE = 512
-TABLES = frozenset(re.findall(r"CREATE TABLE (\w+)", schema.TABLES))
 TABLES_OF_EVERY_FORMAT = frozenset({"tail", "files", "findings"})
 
 
@@ -116,12 +115,12 @@ def tables_in(database: sqlite3.Connection) -> set[str]:
 
 def _require_ours(database: sqlite3.Connection, folder: Path) -> None:
     tables, (version,) = tables_in(database), database.execute("PRAGMA user_version").fetchone()
-    if version > migrations.FORMAT_VERSION and tables & TABLES:  # a later format may have renamed some
+    if version > migrations.FORMAT_VERSION and tables & TABLE_NAMES:  # a later format may have renamed some
         migrations.format_of(database, folder)
     if version < 1 or not tables >= TABLES_OF_EVERY_FORMAT:
         cause = "it is not a tracepolicy database" if tables else "it has no tables"
         raise StoreDamaged(folder, Problem(DATABASE, cause))
-    if version == migrations.FORMAT_VERSION and (missing := TABLES - tables):
+    if version == migrations.FORMAT_VERSION and (missing := TABLE_NAMES - tables):
         raise StoreDamaged(folder, Problem(DATABASE, f"it lacks the table `{min(missing)}`"))
 
 

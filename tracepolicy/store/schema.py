@@ -6,6 +6,8 @@ Times are nanoseconds since 1970. `arrived`, `dirty` and the columns that end in
 the tables of spans and findings, those that end in `_ns` are the spans' own times.
 """
 
+import re
+
 _SPANS = """
 -- Acknowledged rows of the span table that are in no Parquet file yet, as Arrow IPC. Each commit adds one batch.
 CREATE TABLE tail (batch INTEGER PRIMARY KEY AUTOINCREMENT, arrived INTEGER, count INTEGER, rows BLOB);
@@ -223,3 +225,4 @@ CREATE TABLE erasures (number INTEGER PRIMARY KEY AUTOINCREMENT, request TEXT, a
 """
 
 TABLES = _SPANS + _EPISODES + _FINDINGS + TRIGGER_STATE + _NOTIFICATIONS + _TARGETS + _HOUSEKEEPING
+TABLE_NAMES = frozenset(re.findall(r"CREATE TABLE (\w+)", TABLES))

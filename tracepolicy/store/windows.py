@@ -22,7 +22,7 @@ EPISODE_MEMORY = 64 << 20
 
 
 @dataclass
-class Window:
+class EpisodeWindow:
     """The rows that were read, and what is known of those that were not."""
 
     rows: pl.DataFrame  # stored rows, with the column `IS_MASKED`
@@ -52,7 +52,7 @@ def latest(
     traces: Collection[str] = (),
     episodes: Collection[str] = (),
     most: int | None = None,
-) -> Window:
+) -> EpisodeWindow:
     """Read these traces and episodes and all that is related to them, or their latest rows if that is over `most`."""
     most = most or EPISODE_MEMORY
     if (found := related.within(database, most, traces, episodes)).is_complete:
@@ -61,14 +61,16 @@ def latest(
     return reader.window(everything, index.last_batch(database) + 1, context=most // 4, earlier=most * 3 // 4)
 
 
-def whole(database: sqlite3.Connection, folder: Path, traces: Sequence[IndexedTrace]) -> Window:
+def whole(database: sqlite3.Connection, folder: Path, traces: Sequence[IndexedTrace]) -> EpisodeWindow:
     """Read all the rows of these traces that can be read."""
     reader, last = _Reader(database, folder), index.last_batch(database)
     rows = _joined(list(reader.parts(traces, 0, last)))
-    return Window(rows, list(traces), last, missing_until=reader.missing_until, lost=reader.lost)
+    return EpisodeWindow(rows, list(traces), last, missing_until=reader.missing_until, lost=reader.lost)
 
 
-def starting_at(database: sqlite3.Connection, folder: Path, everything: AllRelated, batch: int, most: int) -> Window:
+def starting_at(
+    database: sqlite3.Connection, folder: Path, everything: AllRelated, batch: int, most: int
+) -> EpisodeWindow:
     """Read a window whose rows to be judged begin at this batch. It has at least one batch of them, if there is one."""
     return _Reader(database, folder).window(everything, batch, context=most // 8, earlier=most * 3 // 4)
 
@@ -83,7 +85,7 @@ class _Reader:
         self._masks = False
         self._by_wall_clock = clock.read_timeline(database).to_wall
 
-    def window(self, everything: AllRelated, start: int, *, context: int, earlier: int) -> Window:
+    def window(self, everything: AllRelated, start: int, *, context: int, earlier: int) -> EpisodeWindow:
         """Read `context` bytes from the batch `start` on, as many before it, and `earlier` bytes of masked rows."""
         newest, most = index.last_batch(self._database), (2 * context + earlier) // SMALLEST_ROW
         later = everything.since(start, most) if start <= newest else []
@@ -109,7 +111,7 @@ class _Reader:
         inside = {each.trace_key: each for each in (*later, *before) if each.first_batch <= last}
         traces = [each for each in inside.values() if each.last_batch >= oldest]
         judged_from = min([start, *judged["batch"].unique()])
-        return Window(rows, traces, last, judged_from, self.missing_until, True, self.lost)
+        return EpisodeWindow(rows, traces, last, judged_from, self.missing_until, True, self.lost)
 
     def parts(
         self, traces: Sequence[IndexedTrace], first: int, last: int, *, backward: bool = False
@@ -131,7 +133,7 @@ class _Reader:
                 rows = self._read(place, ranges["trace_key"].filter(is_inside).to_list())
                 yield rows.filter(pl.col("batch").is_between(first, last), is_kept)
 
-    def _read(self, place: index.Place, traces: Collection[str]) -> pl.DataFrame:
+    def _read(self, place: index.BatchPlace, traces: Collection[str]) -> pl.DataFrame:
         if place.file is None:
             rows = unpack_batch(place.first_batch, index.tail_batch(self._database, place.first_batch))
             rows = rows.filter(of_traces(traces))

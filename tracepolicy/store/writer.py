@@ -26,7 +26,7 @@ from tracepolicy.store import (
     unlisted,
 )
 from tracepolicy.store.arrivals import Arrival
-from tracepolicy.store.clock import Clock
+from tracepolicy.store.clock import StoreClock
 from tracepolicy.store.connections import checkpoint, connect, drafting, remove_database
 from tracepolicy.store.damage import explain, explained
 from tracepolicy.store.layout import DATABASE, StoreBusy, StoreError
@@ -47,7 +47,7 @@ class Store:
     """
 
     def __init__(self, folder: str | os.PathLike[str], clock: Callable[[], int] = time.time_ns) -> None:
-        self.folder, self.clock = Path(folder).absolute(), Clock.of(clock)
+        self.folder, self.clock = Path(folder).absolute(), StoreClock.of(clock)
         self.written: set[str] = set()  # the Parquet files written since the last sweep, listed or not
         self._lock = threading.RLock()
         self._after_commit: list[Callable[[], object]] = []

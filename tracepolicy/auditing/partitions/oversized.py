@@ -12,6 +12,7 @@ from tracepolicy.events.records import Records
 from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy
 from tracepolicy.sql import ipc
+from tracepolicy.sql.frames import is_one_of
 from tracepolicy.store.row_sizes import row_sizes
 
 ALWAYS_JUDGED = 10**9  # the weight up to which an episode is judged, however low the memory limit
@@ -78,4 +79,4 @@ def read_traces_that_fit(traces: Partition, policy: Policy, most: int) -> tuple[
 
 
 def among(values: pl.Series, names: Iterable[str]) -> pl.Series:
-    return values.is_in(pl.Series(list(names), dtype=pl.String).implode()).fill_null(False)
+    return is_one_of(values, names).fill_null(False)

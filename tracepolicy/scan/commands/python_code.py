@@ -12,7 +12,7 @@ from itertools import islice, product
 from tracepolicy.model.python_syntax import parse_program
 from tracepolicy.scan.commands.effects import Code
 from tracepolicy.scan.commands.paths import NAME, TEMPORARY
-from tracepolicy.scan.commands.syntax import CHEAP, EXPANDED, Budget, Unparsable
+from tracepolicy.scan.commands.syntax import CHEAP, EXPANDED, Unparsable, WorkBudget
 
 Texts = list[str]  # the values that an expression may have
 
@@ -45,7 +45,7 @@ _FOLDERS |= dict.fromkeys(("mkdtemp", "mktemp", "mkstemp", "TemporaryDirectory",
 def read_python(text: str) -> Code | None:
     """Return what a program does, or None if this version of Python cannot parse it."""
     try:
-        return _Reader(Budget(len(text))).read(parse_program(re.sub("[\ue000-\ue005]+", _HIDDEN, text).strip()))
+        return _Reader(WorkBudget(len(text))).read(parse_program(re.sub("[\ue000-\ue005]+", _HIDDEN, text).strip()))
     except (SyntaxError, ValueError, MemoryError, RecursionError):
         return None
 
@@ -68,7 +68,7 @@ def _is_file_contents(node: ast.expr | None) -> bool:
 
 
 class _Reader:
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: WorkBudget) -> None:
         self.code, self._budget = Code(), budget
         self._imported: dict[str, str] = {}
         self._values: dict[str, Texts] = {}  # a list stands for its items

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 EXPANDED = "\ue000"  # stands for whatever only the shell knew
 MARKS = re.compile("[\ue001-\ue006]")  # the other characters that this package gives a meaning
 DEEPEST_SCRIPT = 8
-CHEAP = 10  # so many characters that are only copied count as one unit of a `Budget`
+CHEAP = 10  # so many characters that are only copied count as one unit of a `WorkBudget`
 CHAINS = {"list", "pipeline", "negated_command", "redirected_statement"}
 REDIRECTS = {"file_redirect", "herestring_redirect", "heredoc_redirect"}
 
@@ -36,7 +36,7 @@ class Unparsable(Exception):
     """The line is not one that a shell would run, or it is too large to follow."""
 
 
-class Budget:
+class WorkBudget:
     """The work that one line may take. It is a multiple of the line's size, in units of about one character."""
 
     def __init__(self, size: int) -> None:

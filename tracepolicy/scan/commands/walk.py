@@ -44,7 +44,7 @@ class Walk:
 
     def __init__(self, table: ProgramTable, size: int) -> None:
         self.effects = Effects()
-        self._spend = syntax.Budget(size).spend
+        self._spend = syntax.WorkBudget(size).spend
         self._invoker = Invoker(table, self.effects, self._nested, self._spend)
         self._state = ShellState(WorkingPlace())
         self._outer = Invocation([], WorkingPlace())

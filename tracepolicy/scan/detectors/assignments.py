@@ -16,7 +16,14 @@ from tracepolicy.scan.detectors.names import (
     secrecy,
     secrecy_within,
 )
-from tracepolicy.scan.detectors.values import SCHEME, Place, is_reference, is_secret, looks_generated, runs_a_command
+from tracepolicy.scan.detectors.values import (
+    SCHEME,
+    SecretPlace,
+    is_reference,
+    is_secret,
+    looks_generated,
+    runs_a_command,
+)
 from tracepolicy.scan.matchers import matcher
 
 _NEARBY = 300  # characters, of the line before a name, that are read
@@ -78,7 +85,7 @@ MARKER = (
 )
 
 
-def assigned(text: str) -> Iterator[Place]:
+def assigned(text: str) -> Iterator[SecretPlace]:
     """Yield the secrets that the text assigns, as it stands. Two of them may overlap."""
     done = block_end = 0
     for name_end in _name_ends(text):
@@ -141,7 +148,7 @@ def _is_assignment(link: re.Match[str], name: str, before: str) -> bool:
     return not before.endswith(":") or link["colon"] is None  # an ARN has `:secret:name`
 
 
-def _values(text: str, link: re.Match[str], name: str, before: str, said: Secrecy) -> tuple[list[Place], int]:
+def _values(text: str, link: re.Match[str], name: str, before: str, said: Secrecy) -> tuple[list[SecretPlace], int]:
     """Return the secrets that follow a name, and the end of what was read."""
     at = link.end()
     if link["tag"]:
@@ -152,7 +159,7 @@ def _values(text: str, link: re.Match[str], name: str, before: str, said: Secrec
         is_one = is_secret(quoted.value, said) and not _is_constant_name(quoted.value, name)
         return ([quoted], quoted.end) if is_one else ([], at)
     if link["colon"] is not None and (items := _FLOW_LIST.match(text, at)):
-        found = (Place(*item.span(), item[0]) for item in _FLOW_ITEM.finditer(text, *items.span()))
+        found = (SecretPlace(*item.span(), item[0]) for item in _FLOW_ITEM.finditer(text, *items.span()))
         return [item for item in found if is_secret(item.value, Secrecy.POSSIBLE)], items.end()
     if name.lower().endswith("cookie") and _COOKIE.match(text, at):
         return _cookies(text, at, is_first_only="set" in name.lower())
@@ -177,11 +184,11 @@ def _is_constant_name(value: str, name: str) -> bool:
     return value.isupper() or value.lower().replace("_", "") == name.lower().replace("_", "")
 
 
-def _place(found: re.Match[str] | None, group: int | str) -> Place | None:
-    return Place(*found.span(group), found[group]) if found else None
+def _place(found: re.Match[str] | None, group: int | str) -> SecretPlace | None:
+    return SecretPlace(*found.span(group), found[group]) if found else None
 
 
-def _quoted(text: str, at: int, before: str) -> Place | None:
+def _quoted(text: str, at: int, before: str) -> SecretPlace | None:
     """Return the content of the quotes that open here, unless it may be a command, or what lies between two strings."""
     if not (found := _QUOTED.match(text, at)):
         return None
@@ -199,18 +206,18 @@ def _quoted(text: str, at: int, before: str) -> Place | None:
 _HEADER_VALUE = re.compile(rf"{SCHEME}[^\s;&|<>]+|[\w.-]++=[^\s;]*+(?:; [\w.-]++=[^\s;]*+)++")
 
 
-def _bare(text: str, at: int) -> Place | None:
+def _bare(text: str, at: int) -> SecretPlace | None:
     """Return the word that starts here, without the brackets and the full stop that close what is around it."""
     if not (found := _BARE.match(text, at)):
         return None
     value = found["value"].rstrip(".")
     value = value if is_reference(value) or "[" in value else value.rstrip("}]")
     if not value or (value.endswith("$") and text.startswith("(", found.end())):
-        return Place(at, found.end(), "")  # no secret, and yet it has been read
-    return Place(found.start("value"), found.start("value") + len(value), value)
+        return SecretPlace(at, found.end(), "")  # no secret, and yet it has been read
+    return SecretPlace(found.start("value"), found.start("value") + len(value), value)
 
 
-def _is_data(bare: Place, link: re.Match[str], name: str, before: str) -> bool:
+def _is_data(bare: SecretPlace, link: re.Match[str], name: str, before: str) -> bool:
     """Return whether an unquoted word is a value, and not code or prose."""
     text, value = link.string, bare.value
     if _KEYWORD.fullmatch(value) or _SUBSCRIPT.fullmatch(value) or value.startswith(("{", "[", "${", "!!")):
@@ -237,18 +244,18 @@ def _is_data(bare: Place, link: re.Match[str], name: str, before: str) -> bool:
 _SETTING_WORD = re.compile(r"[a-z]{12,}|[A-Za-z0-9]++(?:-[A-Za-z0-9]++)++")
 
 
-def _cookies(text: str, at: int, *, is_first_only: bool) -> tuple[list[Place], int]:
+def _cookies(text: str, at: int, *, is_first_only: bool) -> tuple[list[SecretPlace], int]:
     found = []
     while cookie := _COOKIE.match(text, at):
         at = cookie.end()
         if is_secret(cookie[1], Secrecy.CERTAIN):
-            found.append(Place(*cookie.span(1), cookie[1]))
+            found.append(SecretPlace(*cookie.span(1), cookie[1]))
         if is_first_only:
             break
     return found, at
 
 
-def _block(text: str, at: int, first: str, *, is_scalar: bool) -> tuple[list[Place], int]:
+def _block(text: str, at: int, first: str, *, is_scalar: bool) -> tuple[list[SecretPlace], int]:
     """Return the secrets in the lines of YAML that are indented under `first`, and where those lines end."""
     if not (key := _BLOCK_KEY.search(first)):
         return [], at
@@ -260,7 +267,7 @@ def _block(text: str, at: int, first: str, *, is_scalar: bool) -> tuple[list[Pla
         if line and secrecy_within(Secrecy.CERTAIN, line["key"] or ""):
             said = Secrecy.CERTAIN if is_scalar or (line["item"] and not line["key"]) else Secrecy.POSSIBLE
             if is_secret(line["value"], said) and not any(mark in line["value"] for mark in ";&|<>()`"):
-                found.append(Place(*line.span("value"), line["value"]))
+                found.append(SecretPlace(*line.span("value"), line["value"]))
         if (at := text.find("\n", margin.end())) < 0:
             at = len(text)
     return found, at

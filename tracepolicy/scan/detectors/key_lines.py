@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tracepolicy.model.tokens import token_pattern
 from tracepolicy.scan.detectors.table import PRIVATE_KEY_LABEL
-from tracepolicy.scan.detectors.values import Place
+from tracepolicy.scan.detectors.values import SecretPlace
 from tracepolicy.scan.escapes import DEEPEST, has_escapes, unescaped
 
 # The detector has replaced the first line. The last is still there if the detector did not get that far.
@@ -21,16 +21,16 @@ _SHORT_LINE = re.compile(rf"""(?<!{_BASE64})(?!\+\s){_BASE64}{{2,}}+=*(?=[\r\n"'
 _WIDEST_GAP = 300  # characters between two lines, for a file's name, a line's number and the headers of a key
 
 
-def key_lines(text: str, depth: int = 0) -> Iterator[Place]:
+def key_lines(text: str, depth: int = 0) -> Iterator[SecretPlace]:
     """Yield the lines of base64 that follow a private key's first line, or that lead up to its last."""
     if depth < DEEPEST and has_escapes(text) and (reading := unescaped(text)).text != text:
         for line in key_lines(reading.text, depth + 1):
-            yield Place(*reading.span(line.start, line.end), line.value)
+            yield SecretPlace(*reading.span(line.start, line.end), line.value)
     else:
         yield from _in_plain_text(text)
 
 
-def _in_plain_text(text: str) -> Iterator[Place]:
+def _in_plain_text(text: str) -> Iterator[SecretPlace]:
     lines: list[re.Match[str]] = []
     follows_first, end = False, 0
     for part in (*_PART.finditer(text), None):
@@ -41,7 +41,7 @@ def _in_plain_text(text: str) -> Iterator[Place]:
             if is_closed or (follows_first and lines):
                 short = _SHORT_LINE.search(text, end, min(start, end + _WIDEST_GAP)) if lines else None
                 for line in (*lines, *([short] if short else [])):
-                    yield Place(*line.span(), line[0])
+                    yield SecretPlace(*line.span(), line[0])
             lines, follows_first = [], bool(part and part["first"])
         if part:
             lines += [part] if part["line"] else []

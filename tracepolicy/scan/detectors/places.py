@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from tracepolicy.scan.detectors import assignments, key_lines
 from tracepolicy.scan.detectors.literals import LINE_NUMBER, Leaf, walk
 from tracepolicy.scan.detectors.names import Secrecy, without_cursors
-from tracepolicy.scan.detectors.values import Place, is_secret, runs_a_command
+from tracepolicy.scan.detectors.values import SecretPlace, is_secret, runs_a_command
 from tracepolicy.scan.escapes import DEEPEST, ESCAPE, as_string, decoded, has_escapes, unescaped
 from tracepolicy.scan.matchers import matcher
 
@@ -28,7 +28,7 @@ _LITERAL_START = re.compile(
 )
 
 
-def places(text: str, outer: Secrecy, holds_secret: Callable[[str], bool]) -> list[Place]:
+def places(text: str, outer: Secrecy, holds_secret: Callable[[str], bool]) -> list[SecretPlace]:
     """Return the places of such secrets, in order and with no overlap.
 
     `outer` is the secrecy of the text's own name, if the text is JSON. `holds_secret` judges what was in base64.
@@ -40,7 +40,7 @@ def places(text: str, outer: Secrecy, holds_secret: Callable[[str], bool]) -> li
     )
     if matcher(key_lines.MARKER)(text):
         found += key_lines.key_lines(text)
-    merged: list[Place] = []
+    merged: list[SecretPlace] = []
     for place in sorted(found, key=lambda each: (each.start, -each.end)):
         if not merged or place.start >= merged[-1].end:
             merged.append(place)
@@ -60,12 +60,12 @@ class _Search:
     def __init__(self, holds_secret: Callable[[str], bool]) -> None:
         self._holds_secret = holds_secret
 
-    def text(self, text: str, depth: int, outer: Secrecy = Secrecy.NONE) -> Iterator[Place]:
+    def text(self, text: str, depth: int, outer: Secrecy = Secrecy.NONE) -> Iterator[SecretPlace]:
         """Search the literals in a text, and the plain text between them."""
         if _ENCODED.fullmatch(text):
             plain = base64.b64decode(text.rstrip("=")[: -1 if len(text.rstrip("=")) % 4 == 1 else None] + "==")
             if self._holds_secret(plain.decode(errors="replace")):
-                yield Place(0, len(text), text)
+                yield SecretPlace(0, len(text), text)
             return
         done = at = 0
         while depth < DEEPEST and (start := _LITERAL_START.search(text, at)):
@@ -78,21 +78,21 @@ class _Search:
             at = max(end, start.end() + 1)
         yield from self._plain(text, done, len(text), depth)
 
-    def _plain(self, whole: str, start: int, end: int, depth: int) -> Iterator[Place]:
+    def _plain(self, whole: str, start: int, end: int, depth: int) -> Iterator[SecretPlace]:
         if not _has_marker(text := whole[start:end]):
             return
         for place in assignments.assigned(text):
-            yield Place(start + place.start, start + place.end, place.value)
+            yield SecretPlace(start + place.start, start + place.end, place.value)
         if depth < DEEPEST and has_escapes(text) and (reading := unescaped(text)).text != text:
             for place in self.text(reading.text, depth + 1):
                 first, last = reading.span(place.start, place.end)
-                yield Place(start + first, start + last, text[first:last])
+                yield SecretPlace(start + first, start + last, text[first:last])
 
-    def _leaf(self, text: str, leaf: Leaf, depth: int, is_embedded: bool) -> Iterator[Place]:
+    def _leaf(self, text: str, leaf: Leaf, depth: int, is_embedded: bool) -> Iterator[SecretPlace]:
         content = text[leaf.start : leaf.end]
         if not leaf.quote:
             if leaf.secrecy is Secrecy.CERTAIN:
-                yield Place(leaf.start, leaf.end, content, "" if is_embedded else '"')
+                yield SecretPlace(leaf.start, leaf.end, content, "" if is_embedded else '"')
             return
         if not leaf.secrecy and (
             (len(content) < _SHORTEST_ENCODED and content.isidentifier()) or not _has_marker(content)
@@ -102,12 +102,12 @@ class _Search:
         value = reading.text
         is_json = value.startswith(('{"', "{'", '["', "['", "[{"))
         if is_secret(value, leaf.secrecy) and not (is_embedded and is_spliced(value)):
-            yield Place(leaf.start, leaf.end, value)
+            yield SecretPlace(leaf.start, leaf.end, value)
             return
         for place in self.text(value, depth + 1, leaf.secrecy if is_json else Secrecy.NONE):
             first, last = reading.span(place.start, place.end)
             quote = place.quote.replace("\\", "\\\\").replace(leaf.quote, "\\" + leaf.quote)
-            yield Place(leaf.start + first, leaf.start + last, place.value, quote)
+            yield SecretPlace(leaf.start + first, leaf.start + last, place.value, quote)
 
 
 def is_spliced(value: str) -> bool:

@@ -8,7 +8,7 @@ from tracepolicy.model.tokens import PREFIX
 from tracepolicy.scan.detectors.names import Secrecy
 
 
-class Place(NamedTuple):
+class SecretPlace(NamedTuple):
     """Where a secret stands in a text."""
 
     start: int

@@ -28,7 +28,7 @@ _MOST_STEPS = 200
 _SHARE_PAST_LIMIT = 10
 
 
-class Group:
+class LimitGroup:
     """A stored group, as it is once its `removed` parts have given way to the `added` ones."""
 
     def __init__(
@@ -96,7 +96,7 @@ class _InOrder:
 
 
 @dataclass(frozen=True)
-class Period:
+class GroupPeriod:
     """Some events of one group that are judged together, as if they were all of it."""
 
     reported: Parts  # those whose verdicts are wanted
@@ -104,18 +104,18 @@ class Period:
     carried: Total = Total()  # noqa: RUF009 (a named tuple cannot change)
 
 
-class Plan:
+class GroupPlan:
     """The periods in which one group is judged after changes at some `starts`."""
 
-    def __init__(self, group: Group, limit: Limit, starts: Iterable[int]) -> None:
-        self.periods: list[Period] = []
+    def __init__(self, group: LimitGroup, limit: Limit, starts: Iterable[int]) -> None:
+        self.periods: list[GroupPeriod] = []
         self.is_past_limit = False  # a verdict may be wrong for lack of what was not read
         self.group, self._limit = group, limit
         self._reach = limit.reach or FOREVER
         self._window = (limit.window or FOREVER) if adds_up(limit) else self._reach  # how far back a value counts
         self._events_left, self._bytes_left, self._steps_left = MOST_EVENTS, MOST_BYTES, _MOST_STEPS
         if group.keys[0].startswith(UNKNOWN):  # each such event is a group of its own
-            self.periods.append(Period(group.added_in(-FOREVER, FOREVER)))
+            self.periods.append(GroupPeriod(group.added_in(-FOREVER, FOREVER)))
             return
         for low, high in reversed(_joined(starts, self._reach)):
             since = low - self._reach
@@ -138,7 +138,7 @@ class Plan:
         least, size = min(each.counted for each in common), every[0].events - common[0].events
         may_be_read = size <= MOST_EVENTS if may_be_read is None else may_be_read
         if is_clear(limit, least, max(each.attempted for each in every)):
-            self.periods.append(Period(changed, carried=common[1]))
+            self.periods.append(GroupPeriod(changed, carried=common[1]))
         elif is_over(limit, least) and not changed and not may_be_read:
             pass  # these stay violations, and only the amounts in their messages are out of date
         elif can_carry and size > _FEW_EVENTS and low < high and self._steps_left > 0:
@@ -180,7 +180,7 @@ class Plan:
             most = min(self._events_left, MOST_EVENTS // _SHARE_PAST_LIMIT), MOST_BYTES // _SHARE_PAST_LIMIT
             stored, _ = self.group.stored_in(since, until, *most)
             self._spend(stored)
-            self.periods.append(Period(changed, list(stored.values()), common))
+            self.periods.append(GroupPeriod(changed, list(stored.values()), common))
 
     def _parts_in(self, since: int, until: int) -> Parts | None:
         stored, is_all = self.group.stored_in(since, until, self._events_left, self._bytes_left)
@@ -204,9 +204,9 @@ def _episodes_of(part: GroupPart) -> set[str]:
     return {json.loads(line)["episode"] for line in part.rows.split("\n")}
 
 
-def _period(parts: Parts, low: int, carried: Total) -> Period:
+def _period(parts: Parts, low: int, carried: Total) -> GroupPeriod:
     reported: dict[PartKey, GroupPart] = {key: part for key, part in parts.items() if key.start_ns >= low}
-    return Period(reported, [part for key, part in parts.items() if key.start_ns < low], carried)
+    return GroupPeriod(reported, [part for key, part in parts.items() if key.start_ns < low], carried)
 
 
 def _joined(starts: Iterable[int], reach: int) -> list[tuple[int, int]]:

@@ -8,7 +8,7 @@ import polars as pl
 
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.evaluate.rounds import Judge, MoreTraces, Progress, Round
-from tracepolicy.sidecar.evaluate.schedule import Plan, Schedule
+from tracepolicy.sidecar.evaluate.schedule import RoundPlan, Schedule
 from tracepolicy.sidecar.evaluate.slow_lane import SlowLane, SlowRound
 from tracepolicy.sidecar.metrics import Metrics
 from tracepolicy.store import attempts, findings, judging_queue
@@ -17,7 +17,7 @@ from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.layout import SPANS
 from tracepolicy.store.recent import Recent
 from tracepolicy.store.related import Related
-from tracepolicy.store.windows import Window
+from tracepolicy.store.windows import EpisodeWindow
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
 
@@ -102,11 +102,11 @@ class Lanes:
                 if lost:
                     pending += self._without_damaged(part, set().union(*lost.values()), now)
                     continue
-                outcome = judge.judge(self._reader, Window(rows, traces, recent.last), progress, horizon, now)
+                outcome = judge.judge(self._reader, EpisodeWindow(rows, traces, recent.last), progress, horizon, now)
                 judge.complete(outcome, recent.arrivals)
             except MoreTraces as more:
                 self._add_hints(more)
-                plan = Plan.of(self._reader, (next(iter(each.traces)) for each in part))
+                plan = RoundPlan.of(self._reader, (next(iter(each.traces)) for each in part))
                 self._leave_to_slow(plan.slow, now)
                 pending += [plan.chosen] if plan.chosen else []
             except sqlite3.OperationalError:

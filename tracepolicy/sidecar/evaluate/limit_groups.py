@@ -25,7 +25,7 @@ from tracepolicy.sidecar.evaluate.group_members import (
     stored_on_spans,
     to_rows,
 )
-from tracepolicy.sidecar.evaluate.group_periods import MOST_BYTES, Group, Period, Plan
+from tracepolicy.sidecar.evaluate.group_periods import MOST_BYTES, GroupPeriod, GroupPlan, LimitGroup
 from tracepolicy.store import limit_groups, reservations
 from tracepolicy.store.limit_groups import FOREVER, GroupPart, PartKey, Parts
 from tracepolicy.store.policies import limit_digest
@@ -72,14 +72,16 @@ def update_groups(
     # The rule may have been edited since it made a finding, whose event then need not be a member.
     earlier = {each for each, key in limit_groups.findings_on(database, rule.id, whole).items() if key not in fresh}
 
-    def plans() -> Iterator[Plan]:
+    def plans() -> Iterator[GroupPlan]:
         assert rule.limit
         by_group: defaultdict[str, set[PartKey]] = defaultdict(set)
         for key in changed:
             by_group[key.group_key].add(key)
         for group_key, keys in by_group.items():
             removed, added = ({key: parts[key] for key in keys if key in parts} for parts in (old, fresh))
-            plan = Plan(Group(database, digest, [group_key], removed, added), rule.limit, {k.start_ns for k in keys})
+            plan = GroupPlan(
+                LimitGroup(database, digest, [group_key], removed, added), rule.limit, {k.start_ns for k in keys}
+            )
             judged = keys.union(*(period.reported for period in plan.periods))
             found = limit_groups.findings_at(database, rule.id, group_key, {key.start_ns for key in judged})
             earlier.update(each for each, key in found.items() if key in judged)
@@ -99,7 +101,7 @@ def in_place_of_reservations(members: Members, fresh: Parts) -> pl.DataFrame:
 
 
 def judge_plans(
-    policy: Policy, rule: Rule, plans: Iterable[Plan], schema: pl.Schema, tense: Tense = Tense.PAST
+    policy: Policy, rule: Rule, plans: Iterable[GroupPlan], schema: pl.Schema, tense: Tense = Tense.PAST
 ) -> Judgement | None:
     """Judge the periods of these groups, a bounded number at a time. It is None if they have no events."""
     judged = [_judged(policy, rule, some, schema, tense) for some in _in_batches(plans)]
@@ -109,7 +111,7 @@ def judge_plans(
     return Judgement(pl.concat(each.findings for each in judged), sum(each.excepted for each in judged), failures)
 
 
-def _in_batches(plans: Iterable[Plan]) -> Iterator[list[tuple[Plan, Period]]]:
+def _in_batches(plans: Iterable[GroupPlan]) -> Iterator[list[tuple[GroupPlan, GroupPeriod]]]:
     batch, size = [], 0
     for plan in plans:
         for period in (each for each in plan.periods if each.reported):
@@ -123,7 +125,7 @@ def _in_batches(plans: Iterable[Plan]) -> Iterator[list[tuple[Plan, Period]]]:
 
 
 def _judged(
-    policy: Policy, rule: Rule, periods: list[tuple[Plan, Period]], schema: pl.Schema, tense: Tense
+    policy: Policy, rule: Rule, periods: list[tuple[GroupPlan, GroupPeriod]], schema: pl.Schema, tense: Tense
 ) -> Judgement:
     """Judge some periods in one table, in which each is a group of its own."""
     parts: list[GroupPart] = []

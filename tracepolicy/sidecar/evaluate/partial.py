@@ -10,10 +10,10 @@ from tracepolicy.events import Events
 from tracepolicy.policy import Policy
 from tracepolicy.store import episodes, repairs
 from tracepolicy.store.masking import IS_MASKED
-from tracepolicy.store.windows import Window
+from tracepolicy.store.windows import EpisodeWindow
 
 
-def with_missing_until(database: sqlite3.Connection, policy: Policy, window: Window, events: Events) -> Events:
+def with_missing_until(database: sqlite3.Connection, policy: Policy, window: EpisodeWindow, events: Events) -> Events:
     """Tell the engine up to when each episode may lack events. `events` were built from at least the window's rows."""
     table = events.table
     marks = [
@@ -32,7 +32,9 @@ def _after_repair(database: sqlite3.Connection, events: pl.DataFrame) -> pl.Expr
     return pl.when(pl.col("episode").is_in(list(damaged))).then(pl.lit(episodes.last_repair(database), pl.Int64))
 
 
-def _in_window(database: sqlite3.Connection, policy: Policy, window: Window, events: pl.DataFrame) -> pl.Expr | None:
+def _in_window(
+    database: sqlite3.Connection, policy: Policy, window: EpisodeWindow, events: pl.DataFrame
+) -> pl.Expr | None:
     hidden = last_hidden(policy, window.rows.select(*MASKED_ROWS, IS_MASKED).filter(IS_MASKED), events)
     marks = [mark for mark in (window.missing_until, hidden) if mark is not None]
     if not marks:

@@ -22,13 +22,13 @@ from tracepolicy.policy import Policy
 from tracepolicy.sidecar.evaluate import limit_groups, partial
 from tracepolicy.sidecar.evaluate.counters import Counted
 from tracepolicy.sidecar.evaluate.scope import Scope
-from tracepolicy.sidecar.evaluate.tally import Tally
+from tracepolicy.sidecar.evaluate.tally import RoundTally
 from tracepolicy.sidecar.evaluate.waits import Waits
 from tracepolicy.spans.table import SOURCE
 from tracepolicy.store import accounts, episodes, findings, history, judging_queue, related, reservations
 from tracepolicy.store.accounts import TraceCounts
 from tracepolicy.store.findings import Changes, JudgedFinding
-from tracepolicy.store.windows import Window
+from tracepolicy.store.windows import EpisodeWindow
 
 _ARRIVALS = pl.Schema({"trace_key": pl.String, "arrived": pl.Int64, "queued": pl.Int64})
 
@@ -57,7 +57,7 @@ class Round:
     started: int
     horizon: int
     progress: Progress
-    tally: Tally
+    tally: RoundTally
     arrivals: pl.DataFrame
     judged: pl.DataFrame  # the engine's findings, with each one's `trace_key` and `batch`
     revisable: dict[str, str] | None  # the findings that it replaces, with their rules; None for all on its traces
@@ -105,7 +105,9 @@ class Judge:
         self._needs, self._waits = Needs.of(policy) | Needs.only(account=True), Waits(policy, settle, database)
         self._digests = rule_digests(policy)
 
-    def judge(self, database: sqlite3.Connection, window: Window, progress: Progress, horizon: int, now: int) -> Round:
+    def judge(
+        self, database: sqlite3.Connection, window: EpisodeWindow, progress: Progress, horizon: int, now: int
+    ) -> Round:
         """Judge a window's rows. `database` is the calling thread's connection. Raises `MoreTraces`."""
         rows = window.rows.with_columns(
             pl.col("trace_key").alias(SOURCE), is_span=pl.col("record") == "span", began="start", own_span="span_id"
@@ -115,7 +117,7 @@ class Judge:
         known = judging_queue.progress_of(database, keys, now)
         arrivals = pl.DataFrame([each[:3] for each in known], _ARRIVALS, orient="row")
         table = events.table.hstack(events.records.select("trace_key", "batch")[events.table["row"]])
-        tally = Tally(database, window, events, table, known, arrivals)
+        tally = RoundTally(database, window, events, table, known, arrivals)
         _require_all_traces(database, tally)
         names = table["episode"].unique().to_list()
         partly_seen = episodes.trimmed(database, names) if window.is_whole else names
@@ -175,6 +177,6 @@ class Judge:
         return [each for each in traces if each.trace_key in wanted], keys
 
 
-def _require_all_traces(database: sqlite3.Connection, tally: Tally) -> None:
+def _require_all_traces(database: sqlite3.Connection, tally: RoundTally) -> None:
     if related.has_more(database, tally.keys, {episode for episode, _ in tally.links}):
         raise MoreTraces(tally.links)

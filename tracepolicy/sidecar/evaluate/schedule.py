@@ -27,7 +27,7 @@ _ROOTLESS_DELAY = 8 * SECOND
 
 
 @dataclass
-class Plan:
+class RoundPlan:
     """The traces of the next fast round, and those that are left to a slow one."""
 
     chosen: list[Related] = field(default_factory=list)
@@ -52,8 +52,8 @@ class Plan:
         return found.memory
 
     @staticmethod
-    def of(database: sqlite3.Connection, traces: Iterable[str]) -> "Plan":
-        plan = Plan()
+    def of(database: sqlite3.Connection, traces: Iterable[str]) -> "RoundPlan":
+        plan = RoundPlan()
         plan.add_all(database, traces, max(_LIVE_MEMORY, FAST_EPISODE_MEMORY))
         return plan
 
@@ -74,8 +74,8 @@ class Schedule:
         self._database = database
         self._last_sent: dict[str, int] = {}
 
-    def next_round(self, horizon: int, now: int) -> Plan:
-        database, plan = self._database, Plan()
+    def next_round(self, horizon: int, now: int) -> RoundPlan:
+        database, plan = self._database, RoundPlan()
         plan.add_all(database, judging_queue.past_deadline(database, horizon, _MOST_DEADLINES), _SERVICE_MEMORY)
         live, taken = judging_queue.live_in_turns(database, _ROOTLESS_DELAY, _LIVE_MEMORY), Counter[str]()
         share = self._share(live, now)

@@ -12,7 +12,7 @@ import polars as pl
 from tracepolicy.engine.missing_history import REASON
 from tracepolicy.policy import Policy
 from tracepolicy.store import finding_spans
-from tracepolicy.store.windows import Window
+from tracepolicy.store.windows import EpisodeWindow
 
 _SPAN = ["trace_key", "span_id"]
 
@@ -24,7 +24,7 @@ class Scope:
     """
 
     def __init__(
-        self, database: sqlite3.Connection, window: Window, events: pl.DataFrame, partly_seen: Collection[str]
+        self, database: sqlite3.Connection, window: EpisodeWindow, events: pl.DataFrame, partly_seen: Collection[str]
     ) -> None:
         self._database, self._partly_seen = database, list(partly_seen)
         self._is_judged = pl.col("batch") >= window.judged_from

@@ -20,7 +20,7 @@ from tracepolicy.store import attempts, index, judging_queue, related, windows
 from tracepolicy.store.attempts import MOST_STRIKES, Attempt
 from tracepolicy.store.related import AllRelated, IndexedTrace
 from tracepolicy.store.snapshot import Snapshot
-from tracepolicy.store.windows import Window
+from tracepolicy.store.windows import EpisodeWindow
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
 
@@ -150,13 +150,13 @@ class _Turn:
                 self.found.add(other)
                 self.is_shared = True
 
-    def read(self, folder: Path) -> Window:
+    def read(self, folder: Path) -> EpisodeWindow:
         if self._fits:
             return windows.whole(self._database, folder, list(self.found.traces.values()))
         start = self.waiting[0].unjudged_batch or index.last_batch(self._database) + 1
         return windows.starting_at(self._database, folder, self._everything, start, self._most)
 
-    def progress(self, window: Window, now: int) -> Progress:
+    def progress(self, window: EpisodeWindow, now: int) -> Progress:
         later = index.places(self._database, window.last_batch + 1, window.last_batch + 1)
         # An episode that fits only in a smaller limit keeps that limit, or it would kill the process again.
         strikes = self.strikes if self.strikes > 1 and not window.is_whole else 0
@@ -164,11 +164,11 @@ class _Turn:
         return Progress(finished, window.last_batch, later[0].first_arrived if later else now, strikes)
 
 
-def _is_finished(trace: IndexedTrace, window: Window) -> bool:
+def _is_finished(trace: IndexedTrace, window: EpisodeWindow) -> bool:
     return trace.unjudged_batch is None or window.judged_from <= trace.unjudged_batch <= window.last_batch
 
 
-def _gaps(window: Window) -> set[str]:
+def _gaps(window: EpisodeWindow) -> set[str]:
     is_set_aside = any(each.set_aside >= each.first_batch for each in window.traces)
     causes = {"too_large": window.is_past_limit, "unreadable": bool(window.lost), "set_aside": is_set_aside}
     return {cause for cause, holds in causes.items() if holds}

@@ -11,10 +11,10 @@ from tracepolicy.sidecar.evaluate.counters import count_new
 from tracepolicy.store import episodes, index, judging_queue, log_lines
 from tracepolicy.store.judging_queue import BACKLOG, JudgedTrace, TraceProgress
 from tracepolicy.store.segments import of_traces
-from tracepolicy.store.windows import Window
+from tracepolicy.store.windows import EpisodeWindow
 
 
-class Tally:
+class RoundTally:
     """What a round saw of its traces.
 
     What is stored of a trace that it saw whole is replaced. To that of a `partial` one, only the new rows are added.
@@ -24,7 +24,7 @@ class Tally:
     def __init__(
         self,
         database: sqlite3.Connection,
-        window: Window,
+        window: EpisodeWindow,
         events: Events,
         table: pl.DataFrame,
         known: Sequence[TraceProgress],
@@ -74,7 +74,7 @@ class Tally:
         return episodes.mark_named(database, self._named)
 
 
-def _is_new(window: Window) -> pl.Expr:
+def _is_new(window: EpisodeWindow) -> pl.Expr:
     """Return an expression for the rows that are judged for the first time."""
     live = (trace for trace in window.traces if trace.unjudged_batch and (trace.dirty or BACKLOG) < BACKLOG)
     first = {trace.trace_key: trace.unjudged_batch for trace in live}

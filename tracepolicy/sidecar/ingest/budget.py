@@ -13,7 +13,7 @@ _NEGLIGIBLE = 16 << 10  # such as the pings on an idle connection
 _SLOW_AFTER_SECONDS, _SLOW_BYTES_A_SECOND = 1.0, 16 << 20
 
 
-class Budget:
+class MemoryBudget:
     """Room for `size` bytes of any requests, and for `RESERVED_FOR_SMALL` more of small ones."""
 
     def __init__(self, size: int) -> None:
@@ -47,7 +47,7 @@ class Reservation:
     One with `on_interrupt` is a transfer, whose bytes are still on their way. That call must have them dropped.
     """
 
-    def __init__(self, budget: Budget, on_interrupt: Callable[[], object] | None = None) -> None:
+    def __init__(self, budget: MemoryBudget, on_interrupt: Callable[[], object] | None = None) -> None:
         self.budget, self.on_interrupt = budget, on_interrupt
         self.size = 0
         self.announced_size: int | None = None

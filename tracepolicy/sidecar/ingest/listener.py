@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Address
-from tracepolicy.sidecar.ingest.budget import Budget, Reservation
+from tracepolicy.sidecar.ingest.budget import MemoryBudget, Reservation
 
 MOST_CONNECTIONS = 1024  # of one listener
 _SHARE_OF_FILES = 5  # each of the three listeners may use a fifth, which leaves two fifths for the store
@@ -102,7 +102,7 @@ class Listener:
     def __init__(
         self,
         name: str,
-        budget: Budget,
+        budget: MemoryBudget,
         serve: Callable[[Connection], Coroutine[Any, Any, object]],
         metrics: ConnectionMetrics,
         files_each: int = 1,

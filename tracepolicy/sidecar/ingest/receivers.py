@@ -20,7 +20,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from tracepolicy.sidecar.auth import Token
 from tracepolicy.sidecar.ingest.answers import Reason, Refusal
-from tracepolicy.sidecar.ingest.budget import Budget, Reservation
+from tracepolicy.sidecar.ingest.budget import MemoryBudget, Reservation
 from tracepolicy.sidecar.ingest.fair_queue import service_named_in
 from tracepolicy.sidecar.ingest.grpc_connections import Relay
 from tracepolicy.sidecar.ingest.http_connections import connection_of
@@ -64,7 +64,7 @@ class Receiver:
 
     def __init__(self, intake: Intake, token: Token, largest: int, on_kept: Callable[[str], None]) -> None:
         self._intake, self._token, self._largest, self._on_kept = intake, token, largest, on_kept
-        self.budget = Budget(largest + _ROOM_FOR_OTHERS)
+        self.budget = MemoryBudget(largest + _ROOM_FOR_OTHERS)
         self._unpacker = Unpacker(largest)
         self._reading = Counter[Connection]()  # gRPC calls whose message has yet to arrive
 

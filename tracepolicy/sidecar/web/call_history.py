@@ -14,7 +14,7 @@ from tracepolicy.store import index, people, related, reservations, windows
 from tracepolicy.store.masking import IS_MASKED
 from tracepolicy.store.row_sizes import SMALLEST_ROW, row_sizes
 from tracepolicy.store.segments import UNREADABLE, no_rows
-from tracepolicy.store.windows import Window
+from tracepolicy.store.windows import EpisodeWindow
 
 SMALL_EPISODE = 4 << 20  # bytes; this much is read of any episode if no rule reads its history
 MOST_RESERVATIONS = 2000  # that are read of one episode
@@ -23,13 +23,13 @@ MOST_UNJUDGED_BYTES = 16 << 20  # of other episodes' spans
 
 
 @dataclass(frozen=True)
-class History:
+class CallHistory:
     """The rows of a call's episode: stored, reserved and still open."""
 
     rows: pl.DataFrame  # as `for_members` gives them
     arrived: pl.DataFrame  # the ids of the stored spans
     reserved: Mapping[SpanKey, pl.DataFrame]
-    window: Window  # the stored rows, and what is missing of them and of the reservations
+    window: EpisodeWindow  # the stored rows, and what is missing of them and of the reservations
     covered: Mapping[str, int]  # the traces whose unjudged rows are all here, each with its last batch
 
 
@@ -40,7 +40,7 @@ def read_history(
     episodes: Collection[str],
     still_open: pl.DataFrame,
     most: int,
-) -> History:
+) -> CallHistory:
     """Read up to about `most` bytes of these traces and episodes, and their latest reservations."""
     near = related.within(database, most, traces, episodes)
     names = {*traces, *episodes, *near.episodes, *near.traces}
@@ -54,7 +54,7 @@ def read_history(
     }
     if left_out is not None:
         window.missing_until = max(window.missing_until or 0, left_out)
-    return History(rows, arrived, reserved, window, covered)
+    return CallHistory(rows, arrived, reserved, window, covered)
 
 
 def read_unjudged(

@@ -34,12 +34,12 @@ from tracepolicy.sidecar.evaluate.group_members import (
     to_parts,
     to_rows,
 )
-from tracepolicy.sidecar.evaluate.group_periods import Group, Plan
+from tracepolicy.sidecar.evaluate.group_periods import GroupPlan, LimitGroup
 from tracepolicy.sidecar.evaluate.limit_groups import in_place_of_reservations, judge_plans
 from tracepolicy.sidecar.web.call_history import (
     MOST_RESERVED_BYTES,
     MOST_UNJUDGED_BYTES,
-    History,
+    CallHistory,
     read_history,
     read_unjudged,
 )
@@ -134,7 +134,7 @@ class GroupLocks:
 class CallInGroups:
     """The groups of one call. From its first use, it holds their locks and a snapshot until `held` closes."""
 
-    def __init__(self, limits: Limits, locks: GroupLocks, history: History, held: ExitStack) -> None:
+    def __init__(self, limits: Limits, locks: GroupLocks, history: CallHistory, held: ExitStack) -> None:
         self.parts: dict[str, Parts] = {}  # what the call adds to each limit, by its digest
         self.is_past_limit = False
         self._limits, self._locks, self._history, self._held = limits, locks, history, held
@@ -192,7 +192,7 @@ class CallInGroups:
         assert rule.limit
         keys = [group_key := next(iter(own)).group_key, RESERVED + group_key]
         removed, added = ({key: part for key, part in each.items() if key.group_key in keys} for each in (old, fresh))
-        plan = Plan(Group(database, digest, keys, removed, added), rule.limit, [place[1]])
+        plan = GroupPlan(LimitGroup(database, digest, keys, removed, added), rule.limit, [place[1]])
         self.is_past_limit = plan.is_past_limit = plan.is_past_limit or self.is_past_limit
         return judge_plans(policy, rule, [plan], schema, Tense.CONDITIONAL)
 

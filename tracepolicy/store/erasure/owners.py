@@ -10,7 +10,8 @@ import polars as pl
 
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.records import Records
-from tracepolicy.events.tree import NONE, Mask, Tree, mask_of
+from tracepolicy.events.tree import NONE, Tree, mask_of
+from tracepolicy.sql.frames import is_one_of
 
 # What a record names, as against what is to be forgotten. It is null where the record names nothing.
 FORGOTTEN, OTHER, SEVERAL = range(3)
@@ -20,11 +21,6 @@ _SPAN = pl.struct("trace_id", "span_id").hash()
 def in_their_order(rows: pl.DataFrame) -> Records:
     """Return records that line up with these rows. A row that was delivered twice stays twice, as both must go."""
     return Records(rows.with_columns(position=pl.int_range(pl.len(), dtype=pl.Int64)))
-
-
-def is_one_of(values: pl.Series, names: Collection[str]) -> pl.Series:
-    """Tell which values are among these names. The answer for a null is null."""
-    return values.is_in(pl.Series(list(names), dtype=pl.String).implode())
 
 
 def labels(names: pl.Series, forgotten: Collection[str]) -> pl.Series:
@@ -42,7 +38,7 @@ def label_spans(parts: Iterable[pl.DataFrame], users: Collection[str], episodes:
     spans = nodes.select("span", at=pl.int_range(pl.len())).drop_nulls().unique("span", keep="first")
     parents = nodes.select("parent").join(spans, left_on="parent", right_on="span", how="left", maintain_order="left")
     tree = Tree(parents["at"].fill_null(NONE).to_numpy())
-    below = [_is_above(tree, mask_of(nodes["user"] == label)) for label in (FORGOTTEN, OTHER)]
+    below = [tree.is_above(mask_of(nodes["user"] == label)) for label in (FORGOTTEN, OTHER)]
     claims = pl.Series(np.select([below[0] & below[1], *below], [SEVERAL, FORGOTTEN, OTHER], NONE), dtype=pl.Int8)
     user = tree.inherit(tree.inherit(nodes["user"]).fill_null(claims.replace(NONE, None)))
     labelled = nodes.with_columns(user=user, conversation=tree.inherit(nodes["conversation"])).drop_nulls("span")
@@ -66,12 +62,3 @@ def _nodes(rows: pl.DataFrame, users: Collection[str], episodes: Collection[str]
         conversation=labels(read_field(records, "conversation"), episodes),
     )
     return nodes.filter(pl.col("span").is_not_null() | pl.col("user").is_not_null())
-
-
-def _is_above(tree: Tree, below: Mask) -> Mask:
-    """Tell which rows have one of these among their descendants. Each pass reaches twice as far as the last."""
-    found, links = np.append(below, False), np.append(tree.parents, NONE)
-    while (links != NONE).any():
-        found[links[found]] = True
-        found[NONE], links = False, links[links]
-    return found[:-1]

@@ -13,12 +13,12 @@ import polars as pl
 from tracepolicy.events.episodes import NO_TRACE
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.pipeline import episodes_of
+from tracepolicy.sql.frames import is_one_of
 from tracepolicy.store import forwards, index, log_lines
 from tracepolicy.store.erasure.owners import (
     FORGOTTEN,
     OTHER,
     in_their_order,
-    is_one_of,
     label_spans,
     labels,
     labels_of_spans,

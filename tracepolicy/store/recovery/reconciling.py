@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracepolicy.model.text import counted
-from tracepolicy.store import acknowledged, index, inspection, layout, privacy, problems, properties, repairs
+from tracepolicy.store import acknowledged, index, layout, privacy, problems, properties, repairs
 from tracepolicy.store.clock import read_timeline
 from tracepolicy.store.recovery import reindexing
 from tracepolicy.store.recovery.aside import Aside
 from tracepolicy.store.recovery.reindexing import Batches
 from tracepolicy.store.recovery.relisting import Relisted, relist
 from tracepolicy.store.recovery.salvage import Salvaged
+from tracepolicy.store.schema import TABLE_NAMES
 from tracepolicy.store.sql import EACH, listed
 from tracepolicy.support.durations import SECOND
 
@@ -154,7 +155,7 @@ def _drop_orphans(database: sqlite3.Connection, damaged: frozenset[str]) -> None
     )
     if "account_keys" in damaged:
         database.execute("DELETE FROM accounts")
-    limit_tables = {table for table in inspection.TABLES if table.startswith("limit_")}
+    limit_tables = {table for table in TABLE_NAMES if table.startswith("limit_")}
     if damaged & {*limit_tables, "traces"}:
         for table in limit_tables:
             database.execute(f"DELETE FROM {table}")

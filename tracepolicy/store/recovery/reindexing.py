@@ -30,7 +30,7 @@ _ADD_HELD = """
         indexed = indexed + excluded.indexed, is_stale = is_stale OR excluded.is_stale"""
 
 
-class Part(NamedTuple):
+class _Part(NamedTuple):
     """A file, or a batch of the tail."""
 
     first_batch: int
@@ -38,11 +38,11 @@ class Part(NamedTuple):
     rows: pl.DataFrame
 
 
-def _parts(database: sqlite3.Connection, folder: Path) -> Iterator[Part]:
+def _parts(database: sqlite3.Connection, folder: Path) -> Iterator[_Part]:
     for file in index.files(database):
-        yield Part(file.first_batch, file.last_arrived, file_rows(folder / SPANS / file.name))
+        yield _Part(file.first_batch, file.last_arrived, file_rows(folder / SPANS / file.name))
     for batch, arrived, packed in database.execute("SELECT batch, arrived, rows FROM tail ORDER BY batch"):
-        yield Part(batch, arrived, batch_rows(batch, packed))
+        yield _Part(batch, arrived, batch_rows(batch, packed))
 
 
 def count_held(database: sqlite3.Connection, folder: Path, now: int) -> int:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tracepolicy.store import index, inspection, migrations
 from tracepolicy.store.layout import DATABASE, size_of
 from tracepolicy.store.recovery.garbled import drop_garbled, quoted
+from tracepolicy.store.schema import TABLE_NAMES
 
 Row = tuple[Any, ...]
 _LOWEST_ROWID, _HIGHEST_ROWID = -(2**63), 2**63 - 1
@@ -22,7 +23,7 @@ class Salvaged(NamedTuple):
 
 
 WHOLE = Salvaged(frozenset())
-NOTHING = Salvaged(inspection.TABLES, is_stale=True)
+NOTHING = Salvaged(TABLE_NAMES, is_stale=True)
 
 
 class SchemaUnreadable(Exception):
@@ -53,7 +54,7 @@ def salvage(folder: Path, target: sqlite3.Connection) -> Salvaged:
             raise
         raise SchemaUnreadable from error
     # An earlier format has other names for some tables, so any might be the damaged one.
-    return Salvaged(damaged if damaged <= inspection.TABLES else inspection.TABLES, ignores_log)
+    return Salvaged(damaged if damaged <= TABLE_NAMES else TABLE_NAMES, ignores_log)
 
 
 def _open(folder: Path, *, without_log: bool) -> sqlite3.Connection:
