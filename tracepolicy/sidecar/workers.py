@@ -15,7 +15,6 @@ from tracepolicy.sidecar.policy_files import PolicyFiles
 from tracepolicy.support.durations import SECOND
 
 _TICK = 1.0  # the most seconds between checks of the policy's files, and of waits that end by the clock
-_LONGEST_PERIOD = 0.4  # seconds from one round's start to the next, while spans keep coming
 _SETTLING_PERIOD = 0.2
 
 
@@ -53,6 +52,7 @@ class BackgroundThreads:
     def stop(self) -> None:
         """End the threads, and then judge the spans that are left."""
         self._stopping.set()
+        self._sidecar.pace.stop()
         self._sidecar.has_work.set()
         self._was_judged.set()
         for thread in self._threads:
@@ -76,11 +76,9 @@ class BackgroundThreads:
             except (Exception, pl.exceptions.PanicException) as error:
                 logs.fault("judging failed, and is tried again", error)
                 self._stopping.wait(_TICK)
-            # A round has a fixed cost, so a steady trickle of spans is gathered up between rounds.
-            took = time.monotonic() - started
-            rest = max(0, min(4 * took + 0.02, _LONGEST_PERIOD) - took)
-            self._stopping.wait(rest)
-            sidecar.has_work.wait(max(0, pause - rest))
+            ended = time.monotonic()
+            sidecar.pace.rest(ended - started)
+            sidecar.has_work.wait(max(0, ended + pause - time.monotonic()))
 
     def _settle_until_stopped(self) -> None:
         """Settle findings as their waits end. This has its own thread, so that a long round delays none of them."""

@@ -15,11 +15,13 @@ from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.evaluate.group_members import measure_stored
 from tracepolicy.sidecar.evaluate.lanes import Lanes
+from tracepolicy.sidecar.evaluate.pace import Pace
 from tracepolicy.sidecar.evaluate.rounds import Judge, Round
 from tracepolicy.sidecar.evaluate.settling import Settler
 from tracepolicy.sidecar.maintenance import Maintenance
 from tracepolicy.sidecar.metrics import Metrics
 from tracepolicy.store import findings, forwards, judging_queue, privacy
+from tracepolicy.store.arrivals import services_of
 from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.policies import put_in_force
 from tracepolicy.store.recent import Chunk
@@ -40,7 +42,7 @@ class Sidecar:
 
     def __init__(self, config: Config, policy: Policy, store: Store) -> None:
         self.config, self.store, self.metrics = config, store, Metrics()
-        self.has_work = threading.Event()
+        self.has_work, self.pace = threading.Event(), Pace()
         self.redactor = StorageRedactor(
             privacy.redaction_key(store, config.redaction_key_file), config.redact, config.omit
         )
@@ -96,26 +98,29 @@ class Sidecar:
     def accept(self, rows: pl.DataFrame, requests: Sequence[tuple[str, bytes]] = ()) -> None:
         """Redact rows of the span table and make them durable, with any requests that are to be forwarded."""
         rows = with_trace_keys(self.redactor.rows(rows), self.policy)
+        services = services_of(rows).unique().to_list() if len(rows) else []
         with self.store.transaction() as database:
             for record, request in requests:
                 forwards.add(database, record, request, self.store.clock())
             if len(rows):
                 chunk = Chunk.of(self.store.append(rows), self.store.clock())
-                self.store.after_commit(partial(self._add_incoming, chunk))
+                self.store.after_commit(partial(self._add_incoming, chunk, services))
         for signal, record in (("traces", "span"), ("logs", "log")):
             self.metrics.received.labels(signal).inc(int((rows["record"] == record).sum()))
 
-    def _add_incoming(self, chunk: Chunk) -> None:
+    def _add_incoming(self, chunk: Chunk, services: list[str]) -> None:
         now = self.store.clock()
         self._incoming.append(chunk)
         self._incoming_memory += chunk.rows.memory
         self._unjudged_since = self._unjudged_since or now
         self.metrics.last_received.set(self.store.clock.wall() / SECOND)
+        self.pace.note_spans(services)
         self.has_work.set()
 
     def _take_incoming(self) -> None:
         with self.store.reading():
             chunks, self._incoming, self._incoming_memory = self._incoming, [], 0
+            self.pace.begin_round()
         self._maintenance.recent.add(*chunks)
 
     def step(self, *, waits_for_slow: bool = True) -> bool:
