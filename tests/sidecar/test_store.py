@@ -13,6 +13,8 @@ import pytest
 
 from tests.sidecars import Stepped, serving, stored_rows
 from tests.support import call, cli, decision, span, span_rows
+from tracepolicy.policy import load_policy
+from tracepolicy.policy.digest import digest_of
 from tracepolicy.store import merging, segments
 from tracepolicy.store.dictionary_encoded import DictionaryEncoded
 from tracepolicy.store.importing import add_rows
@@ -47,7 +49,7 @@ def test_audit_events_findings_and_replay_read_a_running_sidecars_folder(tmp_pat
         _, audit = reported("audit", "-p", tmp_path / "policy.yaml", live.data)
         status, found = reported("findings", live.data)
         assert (status, len(found["findings"])) == (1, 1)
-        assert found["findings"][0].pop("policy") == found["policy"]["digest"]
+        assert found["findings"][0].pop("policy") == digest_of(load_policy(tmp_path / "policy.yaml"))
         assert (found["findings"], found["summary"]) == (audit["findings"], audit["summary"])
         assert len(cli("events", "--format", "jsonl", live.data).stdout.splitlines()) == 2
         (lenient := tmp_path / "lenient.yaml").write_text(POLICY.replace("refund", "wire"))
