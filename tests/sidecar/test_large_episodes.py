@@ -2,14 +2,16 @@
 
 import random
 
+import polars as pl
 import pytest
 
 from tests.sidecars import Stepped, audited, comparable
 from tests.support import EPOCH, SECOND, call, cli, decision, model, span, span_rows
 from tracepolicy.sidecar import maintenance
 from tracepolicy.sidecar.evaluate import rounds, schedule
-from tracepolicy.store import windows
+from tracepolicy.store import segments, windows
 from tracepolicy.store.episodes import read_episodes
+from tracepolicy.store.masking import read_masked
 from tracepolicy.store.row_sizes import row_sizes
 
 LIMIT = 400_000
@@ -181,3 +183,14 @@ def test_a_settled_finding_stands_when_its_grounds_leave_the_window(tmp_path):
         assert live.metric("partial_rounds_total", reason="too_large")
         assert live.findings(verdict=["violation"])["rule"].sort().to_list() == ["after", "approved"]
         assert {change for change, _, _ in live.told} == {"settled"}
+
+
+def test_masked_rows_do_not_keep_the_rest_of_their_file_in_memory(tmp_path):
+    others = [call("look", {"n": n}, result=f"{n:01000}", trace=2 + n % 5) for n in range(1000)]
+    rows = segments.with_trace_keys(span_rows(read(0, trace=1), *others)).with_columns(batch=pl.lit(1, pl.Int64))
+    (tmp_path / "spans").mkdir()
+    file = segments.write_file(tmp_path / "spans", rows, (1, 1), (0, 0))
+    for source in ("the file", "its masked copy"):
+        own = read_masked(tmp_path, file.name, [f"{1:032x}"])
+        assert own["is_masked"].to_list() == [True], source
+        assert own.to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size() < LARGE, source

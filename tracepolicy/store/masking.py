@@ -41,13 +41,15 @@ def masked(rows: pl.DataFrame) -> pl.DataFrame:
 def read_masked(folder: Path, name: str, traces: Collection[str]) -> pl.DataFrame:
     """Return these traces' masked rows from a file. Raises one of `UNREADABLE` if the file cannot be read."""
     copy = folder / CACHE / Path(name).stem / _COPY
-    with suppress(*UNREADABLE):
-        return pl.scan_parquet(copy, glob=False, hive_partitioning=False).filter(of_traces(traces)).collect()
-    rows = masked(read_file(folder / SPANS / name))
-    if rows[IS_MASKED].any():
-        _keep(rows, copy)
-    # Arrow's older layout has no views, so this copies the texts that are left, and lets go of those that were masked.
-    return pl.DataFrame(rows.filter(of_traces(traces)).to_arrow(compat_level=pl.CompatLevel.oldest()))
+    try:
+        own = pl.scan_parquet(copy, glob=False, hive_partitioning=False).filter(of_traces(traces)).collect()
+    except UNREADABLE:
+        rows = masked(read_file(folder / SPANS / name))
+        if rows[IS_MASKED].any():
+            _keep(rows, copy)
+        own = rows.filter(of_traces(traces))
+    # Arrow's older layout has no views, so this copies the rows' texts, and lets go of masked ones and other traces'.
+    return pl.DataFrame(own.to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
 def _keep(rows: pl.DataFrame, copy: Path) -> None:
