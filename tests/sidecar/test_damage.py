@@ -192,6 +192,38 @@ def test_a_database_lost_after_a_clean_stop_costs_no_span_and_no_verdict(data):
         assert (comparable(live.findings()), len(before)) == (before, 3)
 
 
+def test_an_older_database_under_the_latest_log_hides_no_loss(tmp_path):
+    data = tmp_path / "data"
+    with Stepped(tmp_path / "live", POLICY, now=time.time_ns() - 10**12) as live:
+        live.send(refund("first", 1))
+        live.wait(301)
+        live.store.empty_log()
+        shutil.copy(live.data / DATABASE, tmp_path / "older")
+        live.send(*(refund("second", trace) for trace in range(2, 60)))
+        live.wait(11)
+        live.store.empty_log()
+        live.accept(refund("tail", 99))
+        shutil.copytree(live.data, data)
+    shutil.copy(tmp_path / "older", data / DATABASE)
+    said = repaired(data)
+    assert "second" not in episodes_in(data)
+    for words in ("The store lost the spans of", "cannot be relied on", "no trigger fires", "pause again"):
+        assert words in said
+    assert "store repair: lost the spans of" in cli("findings", data).output
+
+
+def test_a_database_from_before_a_forget_is_known_to_be_older(data, tmp_path):
+    with Store(data) as store:
+        history.flush(store)
+    shutil.copy(data / DATABASE, tmp_path / "older")
+    assert cli("forget", data, "--episode", "first").exit_code == 0
+    damaged.remove_database(data)
+    shutil.copy(tmp_path / "older", data / DATABASE)
+    said = repaired(data)
+    for words in ("run every later `forget` again", "no trigger fires", "pause again"):
+        assert words in said
+
+
 def test_forget_says_that_damaged_files_may_hold_the_data(data):
     os.truncate(files_of(data)[0], 99)
     repaired(data)

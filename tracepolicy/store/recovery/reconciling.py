@@ -74,7 +74,8 @@ def reconcile(database: sqlite3.Connection, folder: Path, salvaged: Salvaged, as
     last = max(known, noted or 0, *relisted.damaged_from, *(file.last_batch for file in relisted.adopted))
     database.execute("DELETE FROM sqlite_sequence WHERE name = 'tail'")
     database.execute("INSERT INTO sqlite_sequence VALUES ('tail', ?)", [last])  # no number is used twice
-    done = Reconciled(relisted, salvaged.damaged_tables, is_stale=salvaged.is_stale or last > known)
+    is_stale = salvaged.is_stale or last > known or relisted.has_rewritten_files
+    done = Reconciled(relisted, salvaged.damaged_tables, is_stale)
 
     horizon = reindexing.count_held(database, folder, wall)
     gaps = reindexing.gaps(database, last)

@@ -21,6 +21,11 @@ class Relisted:
     damaged_from: list[int] = field(default_factory=list)  # the first batch of each file that is missing or damaged
     conflicting: int = 0  # records that are left out because other records have their batch numbers
 
+    @property
+    def has_rewritten_files(self) -> bool:
+        """Whether a file was found in the place of a listed one, as `forget` or a merge leaves it."""
+        return any(file_names.first_batch_of(file.name) in self.damaged_from for file in self.adopted)
+
 
 def relist(database: sqlite3.Connection, folder: Path, aside: Aside, arrival: Callable[[int], int]) -> Relisted:
     """List every sound file that no other covers, and keep only the sound batches of the tail that no file covers.

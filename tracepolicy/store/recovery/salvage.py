@@ -34,9 +34,13 @@ def salvage(folder: Path, target: sqlite3.Connection) -> Salvaged:
     """Fill an empty database, in the current format, from the store's own. That one is not changed."""
     if (size_of(folder / DATABASE) or 0) < inspection.SMALLEST_DATABASE:
         raise SchemaUnreadable
-    # A log that belongs to an earlier state of the file undoes later commits, or corrupts it.
-    has_log = inspection.has_log(folder)
-    ignores_log = has_log and _worth(folder, without_log=True) > _worth(folder, without_log=False)
+    has_log, ignores_log, is_mixed = inspection.has_log(folder), False, False
+    if has_log:
+        alone, with_log = _worth(folder, without_log=True), _worth(folder, without_log=False)
+        # A log that belongs to an earlier state of the file undoes later commits, or corrupts it.
+        ignores_log = alone > with_log
+        # One of a later state has spans worth keeping. But any table may then read well, and have pages of both.
+        is_mixed = not ignores_log and alone.is_sound and not with_log.is_sound
     with closing(_open(folder, without_log=ignores_log or not has_log)) as source:
         version, statements = _schema_of(source)
         if version == migrations.FORMAT_VERSION:
@@ -53,6 +57,8 @@ def salvage(folder: Path, target: sqlite3.Connection) -> Salvaged:
         if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
             raise
         raise SchemaUnreadable from error
+    if is_mixed:
+        return NOTHING
     # An earlier format has other names for some tables, so any might be the damaged one.
     return Salvaged(damaged if damaged <= TABLE_NAMES else TABLE_NAMES, ignores_log)
 
@@ -64,13 +70,19 @@ def _open(folder: Path, *, without_log: bool) -> sqlite3.Connection:
     return source
 
 
-def _worth(folder: Path, *, without_log: bool) -> tuple[int, bool]:
-    """Return the latest batch that one way of reading the database shows, and whether it is then sound."""
+class _Worth(NamedTuple):
+    """What one way of reading the database shows. The greater is the better."""
+
+    last_batch: int
+    is_sound: bool
+
+
+def _worth(folder: Path, *, without_log: bool) -> _Worth:
     last, is_sound = -1, False
     with closing(_open(folder, without_log=without_log)) as source, suppress(sqlite3.DatabaseError):
         last = index.last_batch(source)
         is_sound = source.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
-    return last, is_sound
+    return _Worth(last, is_sound)
 
 
 def _schema_of(source: sqlite3.Connection) -> tuple[int, list[str]]:
