@@ -8,7 +8,7 @@ import pytest
 
 from tests.sidecar.damaged import POLICY, contents, files_of, merge, refund
 from tests.sidecars import Stepped, stored_rows
-from tests.support import cli, span_rows
+from tests.support import cli, span_rows, write_traces
 from tracepolicy.store import history
 from tracepolicy.store.layout import KEY, StoreError
 from tracepolicy.store.recovery import backup
@@ -87,6 +87,22 @@ def test_a_backup_that_was_killed_is_refused_until_it_is_made_again(data, tmp_pa
         Store(tmp_path / "killed")
     assert cli("store", "backup", data, tmp_path / "killed").exit_code == 0
     assert traces_in(tmp_path / "killed") == [1, 2]
+
+
+def test_an_empty_path_is_not_taken_for_the_current_folder_or_the_default(data, tmp_path, monkeypatch):
+    write_traces(tmp_path / "traces.json", refund("a", 3))
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
+    for command in (
+        ["store", "backup", data, ""],
+        ["store", "repair", ""],
+        ["import", "--data", "", tmp_path / "traces.json"],
+        ["forget", "--data", "", "--episode", "a"],
+        ["targets", "pause", "--data", ""],
+    ):
+        result = cli(*command)
+        assert (result.exit_code, "it is empty; name a folder" in result.stderr) == (2, True), command
+    assert not any(here.iterdir())
 
 
 def test_a_backup_overwrites_nothing_and_copies_no_damage(data, tmp_path):

@@ -7,6 +7,7 @@ import click
 from tracepolicy.cli.common import print_lines, progress_bar, warn
 from tracepolicy.cli.options import (
     TIME,
+    StorePath,
     check_period,
     traces_argument,
 )
@@ -17,7 +18,7 @@ from tracepolicy.model.text import counted, printable
 @click.command("import", short_help="Copy traces from any source into a store.")
 @click.option(
     "--data",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=StorePath(file_okay=False),
     default="tracepolicy-data",
     show_default=True,
     envvar="TRACEPOLICY_DATA",

@@ -33,6 +33,18 @@ class Parsed(click.ParamType[Any]):
             self.fail(printable(str(error)), param, ctx)
 
 
+class StorePath(click.Path):
+    """The type of a store's folder. An empty text, as an unset shell variable gives, would be the current folder."""
+
+    def __init__(self, *, file_okay: bool = True) -> None:
+        super().__init__(file_okay=file_okay, path_type=Path)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":
+            self.fail("it is empty; name a folder, such as data/", param, ctx)
+        return super().convert(value, param, ctx)
+
+
 TIME, SHARE, SIZE = Parsed("time", parse_time), Parsed("share", parse_share), Parsed("size", parse_size)
 _READING = {
     "since": click.option("--since", type=TIME, help="Report from this time on: 2026-09-30T10:00Z, or 7d for ago."),
@@ -65,8 +77,8 @@ def check_period(since: int | None, until: int | None) -> None:
 def store_argument(command: Command) -> Command:
     """Give a command `store`, from STORE as `audit` takes it or from `--data` as `serve` does."""
 
-    @click.option("--data", metavar="DIR", type=click.Path(path_type=Path), help="The same as the STORE argument.")
-    @click.argument("store", metavar="STORE", required=False, type=click.Path(path_type=Path))
+    @click.option("--data", metavar="DIR", type=StorePath(), help="The same as the STORE argument.")
+    @click.argument("store", metavar="STORE", required=False, type=StorePath())
     @wraps(command)
     def with_store(*arguments: Any, store: Path | None, data: Path | None, **options: Any) -> None:
         if bool(store) == bool(data):

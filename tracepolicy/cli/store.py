@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tracepolicy.cli.common import print_lines, warn
-from tracepolicy.cli.options import store_argument
+from tracepolicy.cli.options import StorePath, store_argument
 from tracepolicy.model.statuses import exit_status
 
 
@@ -63,8 +63,8 @@ def repair(ctx: click.Context, store: Path) -> None:
 
 
 @store.command()
-@click.option("--data", metavar="DIR", type=click.Path(path_type=Path), help="The same as the STORE argument.")
-@click.argument("folders", metavar="STORE DEST", nargs=-1, type=click.Path(path_type=Path))
+@click.option("--data", metavar="DIR", type=StorePath(), help="The same as the STORE argument.")
+@click.argument("folders", metavar="STORE DEST", nargs=-1, type=StorePath())
 def backup(data: Path | None, folders: tuple[Path, ...]) -> None:
     """Copy a store, as it stands at one moment, to a new folder.
 

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from tracepolicy.cli.common import print_data, print_lines
+from tracepolicy.cli.options import StorePath
 from tracepolicy.model.decisions import Decision
 from tracepolicy.model.errors import Error, suggest
 from tracepolicy.model.text import counted, printable
@@ -22,14 +23,20 @@ _config_option = partial(
 def _store_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that find the store as `serve` does, and pass it to the command as `data`."""
 
-    @click.option("--data", metavar="DIR", envvar="TRACEPOLICY_DATA", help="The store.  [default: tracepolicy-data]")
+    @click.option(
+        "--data",
+        metavar="DIR",
+        type=StorePath(),
+        envvar="TRACEPOLICY_DATA",
+        help="The store.  [default: tracepolicy-data]",
+    )
     @_config_option(help="The sidecar's configuration, to take --data from.")
     @wraps(command)
-    def with_store(data: str | None, config: Path | None, **options: Any) -> None:
+    def with_store(data: Path | None, config: Path | None, **options: Any) -> None:
         from tracepolicy.sidecar.config import load_config
 
         # With no targets, so that whoever must pause one in a hurry needs none of their secrets.
-        command(data=Path(data) if data else load_config(config, {"targets": ("", {})}).data, **options)
+        command(data=data or load_config(config, {"targets": ("", {})}).data, **options)
 
     return with_store
 
