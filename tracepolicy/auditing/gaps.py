@@ -118,7 +118,10 @@ def _nothing_to_judge(spots: BlindSpots, spans: int, is_scoped: bool) -> Iterato
     if is_scoped:
         yield Gap("no tool call lies within --since, --until and --sample", "widen them")
     elif not spans and not spots["events",]:
-        yield Gap("the input holds no spans", "check that these are trace files, and that the exporter wrote them")
+        yield Gap(
+            "the input holds no spans",
+            "check that the exporter wrote these files; a store's spans may have expired, or still wait to be judged",
+        )
     else:
         yield Gap(
             f"no tool call was found in {counted(spans, 'span')}",
