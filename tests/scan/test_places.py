@@ -15,6 +15,7 @@ from tracepolicy.scan.shell import commands
 
 TOKENIZER = tokenizer_of(b"k" * 16, ["secrets", "pii"])
 SECRET, LONG = planted.made_up(1), planted.made_up(2, 32)
+HEX = LONG[:16].encode().hex()[::-1].replace("6", "e")
 
 
 def stored(text):
@@ -37,6 +38,26 @@ def test_a_field_is_hidden_whatever_its_name_and_type_and_json_stays_json(shape)
             value = planted.FIELDS[shape](key, secret)
             assert json.loads(assert_hidden(json.dumps(value), [secret])).keys() == value.keys()
             assert_hidden(repr(value), [secret])
+
+
+@pytest.mark.parametrize(
+    "name", ["STRIPE_KEY", "ACME_KEY_PROD", "hmac_key", "routing_key", "openaiKey", "GITHUB_PAT", "githubPat", "psk"]
+)
+def test_a_key_that_is_named_for_its_service_or_use_is_hidden_only_if_it_is_random(name):
+    for form in ('{{"{}": "{}"}}', "{}={}", "  {}: {}\n", '["{}", "{}"]'):
+        for key in (LONG, HEX, f"key-{HEX}", f"{LONG[:15]}+/{LONG[15:]}=="):
+            assert mask(form.format(name, key)) == form.format(name, "<secret>")
+            assert_hidden(form.format(name, key), [key])
+        for plain in ("orders.eu2west.created", f"orders.{HEX}", f"uploads/{HEX}", "myAppSettingsStorageV2", "key one"):
+            assert stored(form.format(name, plain)) == form.format(name, plain)
+
+
+@pytest.mark.parametrize(
+    "name", ["key", "sort_key", "CACHE_KEY", "S3_KEY", "Idempotency-Key", "tenant_key", "STRIPE_PUBLIC_KEY", "compat"]
+)
+def test_a_key_that_only_finds_something_stays(name):
+    for text in (json.dumps({name: HEX}), f"{name}={LONG}"):
+        assert stored(text) == mask(text) == text
 
 
 @pytest.mark.parametrize("shape", planted.FILES)
@@ -64,6 +85,8 @@ def test_no_line_of_a_private_key_is_left(printer):
         ("password: swordfish  # old", "password: <secret>  # old"),
         ("DB_PASS=p&Ss;w0rd\nA=1", "DB_PASS=<secret>\nA=1"),
         ("PASSPHRASE='correct horse battery' gpg", "PASSPHRASE='<secret>' gpg"),
+        ("keytool -storepass tulips -list", "keytool -storepass <secret> -list"),
+        ("redis-server --requirepass tulips", "redis-server --requirepass <secret>"),
         ("ENV API_TOKEN abc123def", "ENV API_TOKEN <secret>"),
         ("CREATE USER kim WITH PASSWORD 'tulip';", "CREATE USER kim WITH PASSWORD '<secret>';"),
         ("api_keys: [abc123def, ghi456jkl]", "api_keys: [<secret>, <secret>]"),
@@ -89,6 +112,7 @@ def test_only_the_secret_goes(text, shown):
         '{"token": "USDC", "pwd": "/home/kim2024", "credentials": "include", "authorization": "approved", "pass": 3}',
         '{"properties": {"password": {"type": "string", "minLength": 8}}, "required": ["password", "address1"]}',
         '{"private_key": "~/.ssh/id_ed25519", "db2_password": "${DB_PASSWORD}", "x-api-key": "[REDACTED]"}',
+        '{"auth": "oauth2", "ssh_key": "id_ed25519", "encryption_key": "alias/prod-2024"}',
         "password = get_password()\ntoken = tokens[0]\nself.password = password\nif password == other2024: pass",
         "connect(user=user, password=pw, api_key=settings.API_KEY, token=self.oauth2_token)",
         "def login(password: str, api_key: SecretStr | None = None):\n    password: Optional[str]",

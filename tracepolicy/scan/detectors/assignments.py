@@ -160,10 +160,10 @@ def _values(text: str, link: re.Match[str], name: str, before: str, said: Secrec
         return ([quoted], quoted.end) if is_one else ([], at)
     if link["colon"] is not None and (items := _FLOW_LIST.match(text, at)):
         found = (SecretPlace(*item.span(), item[0]) for item in _FLOW_ITEM.finditer(text, *items.span()))
-        return [item for item in found if is_secret(item.value, Secrecy.POSSIBLE)], items.end()
+        return [item for item in found if is_secret(item.value, min(said, Secrecy.POSSIBLE))], items.end()
     if name.lower().endswith("cookie") and _COOKIE.match(text, at):
         return _cookies(text, at, is_first_only="set" in name.lower())
-    if scheme := _SCHEME.match(text, at):
+    if scheme := _SCHEME.match(text, at) if said > Secrecy.IF_RANDOM else None:
         at = scheme.end()
     if not (bare := _bare(text, at)):
         return [], at

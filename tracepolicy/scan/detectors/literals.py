@@ -110,4 +110,4 @@ def _read_item(inside: _Container, leaves: list[Leaf], text: str) -> None:
     if len(item) < LONGEST_NAME and (said := secrecy(item)) and not _LISTS_OF_NAMES.fullmatch(inside.key):
         # The list may be one of names, so only an option is sure to be followed by its value.
         is_name = not any(mark in item for mark in " /=")
-        inside.next_secrecy = (said if is_option else Secrecy.POSSIBLE) if is_name else Secrecy.NONE
+        inside.next_secrecy = (said if is_option else min(said, Secrecy.POSSIBLE)) if is_name else Secrecy.NONE

@@ -10,8 +10,9 @@ class Secrecy(IntEnum):
     """What a name says of its value."""
 
     NONE = 0
-    POSSIBLE = 1  # `token` may be a credential, a currency or a part of a word, so the value's look decides
-    CERTAIN = 2
+    IF_RANDOM = 1  # `routing_key` may be a pager's key or a queue's topic, so only a long random value is a secret
+    POSSIBLE = 2  # `token` may be a credential, a currency or a part of a word, so the value's look decides
+    CERTAIN = 3
 
 
 LONGEST_NAME = 80  # characters; of a longer name, only the end is read
@@ -28,10 +29,23 @@ def _any(words: str) -> str:
 
 _KEYS = _any("api secret secret.?access private priv signing encryption master account auth license subscription")
 _POSSIBLE_KEYS = _any("access app application client consumer admin service session shared ssh role")
+# A key that is named for its cipher, its use or its service.
+_RANDOM_KEYS = _any(
+    "aes cipher crypto decryption fernet hmac jwt deploy functions ingest integration routing webhook write"
+    " anthropic azure datadog gemini google mailgun openai pagerduty sendgrid stripe twilio"
+)
+# In capitals, any other key is a service's too, as in `ACME_KEY`. These only find, order or verify something.
+_PLAIN_KEYS = _any(
+    "cache sort partition primary foreign unique hash range row shard index group lock dedup dedupe idempotency object"
+    " s_3 file blob bucket item record message project issue order customer public pub publishable site host gpg"
+)
 _TOKENS = _any(
     "access api auth bearer bot github gitlab id jwt npm oauth private refresh secret security session slack"
 )
-_LOGINS = _any("admin db database ftp ldap mail mongo mysql pg postgres proxy redis root smtp ssh sudo user")
+_LOGINS = _any(
+    "admin bind db database ftp key keystore ldap mail mongo mysql pg postgres proxy redis require root smtp ssh store"
+    " sudo truststore user"
+)
 _SUFFIXES = _any(
     "b64 base base64 confirm confirmation current data dev hash header hex new old pem plain prod production staging"
     " string test value"
@@ -50,6 +64,9 @@ _CERTAIN = re.compile(
 _POSSIBLE = re.compile(
     rf"(?:token|{_POSSIBLE_KEYS}_?keys?|(?:^|_)(?:pass|pwd|secrets|auth|authorization|cookies?|credentials?|jwt)){_END}"
 )
+_IF_RANDOM = re.compile(rf"(?:(?:^|_)(?:{_RANDOM_KEYS}_?keys?|psk|bearer|(?:amz|goog|oauth)_signature)|_pat){_END}")
+_KEY_VARIABLE = re.compile(rf"[A-Z0-9]_KEYS?(?i:{_END})")
+_PLAIN_KEY = re.compile(rf"(?:^|_){_PLAIN_KEYS}_keys?{_END}")
 _NO_SECRET = re.compile(rf"(?:^|_)(?:{_CURSORS}_?token|no_?pass(?:word|wd)|old_?pwd){_END}")
 _TOKEN_KEY = re.compile(r"""oken(?<=[A-Za-z_][Tt]oken)(?=\\*+["'])""")
 _LONGEST_CURSOR = 16
@@ -57,8 +74,9 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 
 # Every name with any secrecy ends in this, but for punctuation. Polars and Python read it alike.
 NAME_END = (
-    rf"(?i:(?:{_KEYS}|{_POSSIBLE_KEYS}).?key|pass(?:.?(?:word|wd|phrase|code))?|pwd?|secret|token|auth(?:orization)?"
-    rf"|cookie|credential|jwt)(?i:s?(?:[ _.-]?(?:[0-9]|{_SUFFIXES}))*)"
+    rf"(?:_KEY|(?i:(?:{_KEYS}|{_POSSIBLE_KEYS}|{_RANDOM_KEYS}).?key|pass(?:.?(?:word|wd|phrase|code))?|pwd?|secret"
+    r"|token|auth(?:orization)?|cookie|credential|jwt|psk|bearer|(?:amz|goog|oauth).?signature|[_.-]pat)|Pat|PAT)"
+    rf"(?i:s?(?:[ _.-]?(?:[0-9]|{_SUFFIXES}))*)"
 )
 # An object such as {"name": "DB_PASSWORD", "value": "…"} names its own value.
 NAME_KEY = _any("name key header field variable parameter_?key parameter_?name option_?name")
@@ -84,7 +102,10 @@ def _secrecy(name: str) -> Secrecy:
         return Secrecy.NONE
     if _CERTAIN.search(words) or is_password_name(name):
         return Secrecy.CERTAIN
-    return Secrecy.POSSIBLE if _POSSIBLE.search(words) else Secrecy.NONE
+    if _POSSIBLE.search(words):
+        return Secrecy.POSSIBLE
+    is_key = _IF_RANDOM.search(words) or (_KEY_VARIABLE.search(name) and not _PLAIN_KEY.search(words))
+    return Secrecy.IF_RANDOM if is_key else Secrecy.NONE
 
 
 def secrecy_within(outer: Secrecy, key: str) -> Secrecy:
@@ -92,7 +113,7 @@ def secrecy_within(outer: Secrecy, key: str) -> Secrecy:
     if not outer:
         return _secrecy(key[-LONGEST_NAME:])
     key = key[-LONGEST_NAME:]
-    if _DESCRIBING.fullmatch(key) or (outer is Secrecy.POSSIBLE and _IDENTIFYING.fullmatch(key)):
+    if _DESCRIBING.fullmatch(key) or (outer < Secrecy.CERTAIN and _IDENTIFYING.fullmatch(key)):
         outer = Secrecy.NONE
     return max(outer, _secrecy(key))
 

@@ -26,6 +26,7 @@ _REFERENCE = re.compile(
 )
 _LOCATION = re.compile(
     r"(?:~|\.\.?|\$\w+|\$\{\w+\})/.*|/|/[a-z_.][a-z0-9_.-]*(?:/.*)?|/Users/.*|[A-Z]:\\.*|[a-z][a-z0-9+]*://.*|arn:.*"
+    r"|alias/[\w/-]+|id_(?:rsa|ecdsa|ed25519)"
     r"|[\w./-]+\.(?:txt|pem|key|json|ya?ml|env|p8|p12|pfx|crt|jar|py|js|ts|sh)",
     re.DOTALL,
 )
@@ -35,6 +36,10 @@ _SHORTEST_CREDENTIAL = 6
 _PIECE = re.compile(r"[A-Za-z0-9]+")
 _SYMBOL = re.compile(r"[A-Za-z0-9][!#$%^&*+~?@]+[A-Za-z0-9]")
 _EMAIL = re.compile(r"[\w.+-]++@[\w-]++\.[\w.-]+")
+_METHOD = re.compile(r"(?i)oauth[12]|ed25519|(?:hs|rs|es|sha|aes)(?:128|256|384|512)")
+_KEY_CHARACTERS = re.compile(r"(?![a-z]{3,}+/)[\w+/~-]{20,}+=*")  # a word and a slash begin a path
+_WORDS = re.compile(r"[A-Z]*+[0-9]*+|(?:[A-Z]?[a-z]{2,}+)++[A-Z]?[0-9]*+")
+_FEWEST_RANDOM = 16  # characters of a key
 _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
 
 
@@ -42,9 +47,18 @@ def is_secret(value: str, secrecy: Secrecy) -> bool:
     """Return whether a value is a secret, given what its name says."""
     if not secrecy or not value or value.isspace() or is_reference(value):
         return False
+    if secrecy is Secrecy.IF_RANDOM:
+        return _is_key(value)
     if credentials := _WITH_SCHEME.fullmatch(value):
         return not is_reference(credentials[1])
     return secrecy is Secrecy.CERTAIN or looks_generated(value) or _COOKIES.fullmatch(value) is not None
+
+
+def _is_key(value: str) -> bool:
+    """Return whether it is a long run of random characters, in hex or base64, perhaps after a prefix such as `key-`."""
+    if not _KEY_CHARACTERS.fullmatch(value) or _WALLET.fullmatch(value):
+        return False
+    return sum(len(piece) for piece in _PIECE.findall(value) if not _WORDS.fullmatch(piece)) >= _FEWEST_RANDOM
 
 
 def is_reference(value: str) -> bool:
@@ -61,7 +75,7 @@ def looks_generated(value: str) -> bool:
     """Return whether it is one word that mixes letters with digits, symbols or capitals, as no name or number does."""
     if len(value) < _SHORTEST_CREDENTIAL or len(value.split(maxsplit=1)) > 1:
         return False
-    if _WALLET.fullmatch(value) or _EMAIL.fullmatch(value):
+    if _WALLET.fullmatch(value) or _EMAIL.fullmatch(value) or _METHOD.fullmatch(value):
         return False
     pieces = _PIECE.findall(value)
     mixed = sum(len(piece) for piece in pieces if not piece.isalpha() and not piece.isdigit())
