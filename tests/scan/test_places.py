@@ -68,6 +68,35 @@ def test_a_file_is_hidden_however_a_tool_prints_it(shape):
         assert_hidden(wrap(text), [SECRET])
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "https://b.example.com/k?X-Amz-Expires=300&X-Amz-Signature={}&x-id=GetObject",
+        "https://b.example.com/k?X-Goog-Signature={}",
+        "https://b.example.com/c/b?sv=2022-11-02&sig={}&sp=r",
+        '<a href="https://b.example.com/c?Expires=1&amp;Signature={}">',
+        "https://api.example.com/maps?key={}&q=Oslo",
+        "https://app.example.com/callback?code={}",
+        "Authorization: AWS4-HMAC-SHA256 SignedHeaders=host, Signature={}",
+        "git clone https://{}@git.example.com/a.git",
+        "app:{}@tcp(db:3306)/shop",
+        "jdbc:oracle:thin:kim/{}@db:1521/shop",
+    ],
+)
+def test_an_address_loses_only_its_credential(form):
+    for secret in (LONG, HEX):
+        text = form.format(secret)
+        assert mask(text).endswith(form.format("<secret>").rpartition("SHA256")[2])
+        for wrap in planted.WRAPPERS.values():
+            assert_hidden(wrap(text), [secret])
+
+
+def test_a_signature_is_hidden_with_its_escapes():
+    link = f"https://b.example.com/c?sv=1&sig={LONG}%2B{SECRET}%2Fa%3D&sp=r"
+    assert mask(link) == "https://b.example.com/c?sv=1&sig=<secret>&sp=r"
+    assert_hidden(json.dumps([link]).replace("&", "\\u0026"), [LONG, SECRET])
+
+
 @pytest.mark.parametrize("printer", planted.PRINTERS)
 def test_no_line_of_a_private_key_is_left(printer):
     key, lines = planted.private_key(3)
@@ -113,6 +142,8 @@ def test_only_the_secret_goes(text, shown):
         '{"properties": {"password": {"type": "string", "minLength": 8}}, "required": ["password", "address1"]}',
         '{"private_key": "~/.ssh/id_ed25519", "db2_password": "${DB_PASSWORD}", "x-api-key": "[REDACTED]"}',
         '{"auth": "oauth2", "ssh_key": "id_ed25519", "encryption_key": "alias/prod-2024"}',
+        f"https://kim2024@a.example.com/?sig=v2&key=reports/{HEX}&code=SUMMER2024&cursor={LONG}&sort_key={HEX}",
+        f'{{"signature": "{LONG}", "code": "{HEX}", "dsn": "app:${{DB_PASSWORD}}@tcp(db)/shop"}}',
         "password = get_password()\ntoken = tokens[0]\nself.password = password\nif password == other2024: pass",
         "connect(user=user, password=pw, api_key=settings.API_KEY, token=self.oauth2_token)",
         "def login(password: str, api_key: SecretStr | None = None):\n    password: Optional[str]",
