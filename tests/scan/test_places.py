@@ -91,6 +91,30 @@ def test_an_address_loses_only_its_credential(form):
             assert_hidden(wrap(text), [secret])
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "curl -sSu kim:{} https://example.com",
+        "curl -u {}: https://example.com",
+        "mongosh -u kim -p {} shop",
+        "helm registry login r.example.com -u kim -p {}",
+        "sqlcmd -S db -U sa -P '{}'",
+        "unzip -P {} a.zip",
+        "ldapsearch -D cn=kim -w {}",
+        'gh secret set DEPLOY --body "{}"',
+        "echo {} | docker login -u kim --password-stdin",
+        "echo '{}' | sudo -S true",
+        'echo "kim:{}" | chpasswd',
+        "htpasswd -bc users kim {}",
+        'ConvertTo-SecureString "{}" -AsPlainText',
+    ],
+)
+def test_a_program_that_takes_a_password_with_no_name_loses_it_but_not_a_variable(form):
+    assert mask(form.format(LONG)) == form.format("<secret>")
+    assert_hidden(json.dumps({"command": form.format(LONG)}), [LONG])
+    assert stored(form.format("$PW")) == form.format("$PW")
+
+
 def test_a_signature_is_hidden_with_its_escapes():
     link = f"https://b.example.com/c?sv=1&sig={LONG}%2B{SECRET}%2Fa%3D&sp=r"
     assert mask(link) == "https://b.example.com/c?sv=1&sig=<secret>&sp=r"
@@ -144,6 +168,7 @@ def test_only_the_secret_goes(text, shown):
         '{"auth": "oauth2", "ssh_key": "id_ed25519", "encryption_key": "alias/prod-2024"}',
         f"https://kim2024@a.example.com/?sig=v2&key=reports/{HEX}&code=SUMMER2024&cursor={LONG}&sort_key={HEX}",
         f'{{"signature": "{LONG}", "code": "{HEX}", "dsn": "app:${{DB_PASSWORD}}@tcp(db)/shop"}}',
+        "docker run --name mongo -p 27017:27017 mongo; mysql -P 3306; grep -P a1b2c3 x; echo a1b2c3 | sudo tee x",
         "password = get_password()\ntoken = tokens[0]\nself.password = password\nif password == other2024: pass",
         "connect(user=user, password=pw, api_key=settings.API_KEY, token=self.oauth2_token)",
         "def login(password: str, api_key: SecretStr | None = None):\n    password: Optional[str]",

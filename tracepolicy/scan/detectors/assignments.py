@@ -64,19 +64,33 @@ _BLOCK_KEY = re.compile(rf"""(?:\A|["'=]){_MARGIN.pattern}(?P<item>(?:- +)?)[\w.
 _BLOCK_LINE = re.compile(r"""(?P<item>- +)?(?:(?P<key>[\w.-]++): +)?["']?(?P<value>[^\s"']*+)["']?[ \t]*\r?(?=\n|\Z)""")
 _FLOW_LIST = re.compile(r"\[[^\[\]\n\"'()]*+\]")
 _FLOW_ITEM = re.compile(r"[^\s,\[\]]+")
-# These programs take a password with no name before it.
-_UNNAMED = (
-    r"(?:(?:curl|wget) [^\n;|&]{0,300}?(?:-u ?|--user[ =])[\"']?[^\s:\"']{1,80}:"
-    r"|(?:mysql[a-z]{0,8}|mariadb)(?: [^\n;|&]{0,300}?)? -p"
-    r"|(?:sshpass|(?:docker|podman|az|oc) login)(?: [^\n;|&]{0,300}?)? -p ?"
-    r"|redis-cli(?: [^\n;|&]{0,300}?)? -a |(?i:identified by) )"
+# These programs take a password with no name before it, after the option that is given here.
+_PASSWORD_OPTIONS = {
+    r"mysql[a-z]{0,8}|mariadb": "-p",
+    r"sshpass|mongo(?:sh|dump|restore|export|import)|(?:docker|podman|az|oc|registry) login": "-p ?",
+    r"sqlcmd|bcp|\b(?:un)?zip": "-P ",
+    r"ldap(?:search|add|modify|delete|whoami)": "-w ",
+    r"redis-cli": "-a ",
+    r"gh secret set": "(?:-b |--body[ =])",
+}
+_UNNAMED = "|".join(
+    [
+        *(rf"(?:{program})(?: [^\n;|&]{{0,300}}?)? {option}" for program, option in _PASSWORD_OPTIONS.items()),
+        r"""(?:curl|wget) [^\n;|&]{0,300}?(?:-[sSLkfiv]{0,5}u ?|--user[ =])["']?"""
+        r"""(?:(?P<as_user>)(?=[\w-]{20,200}+:["']?(?:\s|\Z))|[^\s:"']{1,80}:)""",
+        r"echo (?:-n )?(?=[^\s|]{1,200}+ ?\| ?(?:sudo -S|[^\n;|&]{0,300}?--password-stdin))",
+        r"""echo ["']?[\w.-]{1,80}:(?=[^\s|]{1,200}+ ?\| ?(?:sudo )?chpasswd)""",
+        r"htpasswd -[A-Za-z]{0,4}b[A-Za-z]{0,4} [^\s;|&]{1,200} [^\s;|&]{1,80} ",
+        r"ConvertTo-SecureString (?:-String )?|(?i:identified by) ",
+    ]
 )
 _UNNAMED_VALUE = re.compile(_UNNAMED)
 
 # Every text in which `assigned` finds something matches this. Polars and Python read it alike. It counts no characters,
 # since each count multiplies the states of an automaton.
 _UNNAMED_MARKER = (
-    r"(?:curl|wget) [^\n;|&]*-u|(?:mysql|mariadb|sshpass| login)[^\n;|&]* -p|redis-cli|(?i:identified by) "
+    r"(?:curl|wget) [^\n;|&]*-[sSLkfiv]*u|(?:mysql|mariadb|mongo|sshpass| login)[^\n;|&]* -p|redis-cli| -P "
+    r"|ldap[a-z]+ |gh secret set|sudo -S|-password-stdin|(?:ch|ht)passwd|To-SecureString|(?i:identified by) "
 )
 _TO_VALUE = rf"""[\\"',]*(?:[ \t\r\n]|\\+[rn])[ \t\n]*[^ \t\n]*[ \t"'\\+-]*(?i:{VALUE_KEY})[\\"' ]*[:=]"""
 MARKER = (
@@ -110,6 +124,8 @@ def assigned(text: str) -> Iterator[SecretPlace]:
     for option in _UNNAMED_VALUE.finditer(text) if matcher(_UNNAMED_MARKER)(text) else ():
         if option.end() >= done and (value := _quoted(text, option.end(), "") or _bare(text, option.end())):
             done = value.end
+            if option["as_user"] is not None:  # some services take a key as the user, and no password
+                value = SecretPlace(value.start, value.end - 1, value.value[:-1])
             is_clause = option[0].lower().startswith("identified") and text[value.start - 1] not in "\"'"
             if is_secret(value.value, Secrecy.CERTAIN) and not is_clause and not value.value.startswith("-"):
                 yield value
