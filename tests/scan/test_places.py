@@ -115,6 +115,35 @@ def test_a_program_that_takes_a_password_with_no_name_loses_it_but_not_a_variabl
     assert stored(form.format("$PW")) == form.format("$PW")
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "POSTGRES_PASSWORD: ${{PG_PASSWORD:-{}}}",
+        "password: &shared {}",
+        "port 6379\nrequirepass {}\nsave 60",
+        "machine example.com\n  login kim\n  password {}",
+        "Key         Value\npassword    {}\nuser        kim",
+        "| user | kim |\n| password | {} |",
+        "  proxy_set_header X-Api-Key {};",
+        'variable "db_password" {{\n  type    = string\n  default = "{}"\n}}',
+        '  ~ password = "{0}" -> "{0}"',
+        "<name>fs.s3a.secret.key</name>\n<value>{}</value>",
+        "<key>Password</key><string>{}</string>",
+        '<entry key="db.password">{}</entry>',
+        '<wsse:Password Type="text">{}</wsse:Password>',
+        "<password><![CDATA[{}]]></password>",
+        'Content-Disposition: form-data; name="password"\n\n{}\n--end',
+        'source.setPassword("{}");',
+    ],
+)
+def test_a_setting_is_hidden_in_each_syntax_however_a_tool_prints_it(form):
+    assert mask(form.format(SECRET)) == form.format("<secret>")
+    for printer in planted.PRINTERS:
+        text = planted.printed(form.format(SECRET), printer)
+        assert_hidden(text, [SECRET])
+        assert_hidden(json.dumps({"stdout": text}), [SECRET])
+
+
 def test_a_signature_is_hidden_with_its_escapes():
     link = f"https://b.example.com/c?sv=1&sig={LONG}%2B{SECRET}%2Fa%3D&sp=r"
     assert mask(link) == "https://b.example.com/c?sv=1&sig=<secret>&sp=r"
@@ -140,6 +169,7 @@ def test_no_line_of_a_private_key_is_left(printer):
         ("PASSPHRASE='correct horse battery' gpg", "PASSPHRASE='<secret>' gpg"),
         ("keytool -storepass tulips -list", "keytool -storepass <secret> -list"),
         ("redis-server --requirepass tulips", "redis-server --requirepass <secret>"),
+        ("8:password: tulips\napp.yml:api_key: tulips", "8:password: <secret>\napp.yml:api_key: <secret>"),
         ("ENV API_TOKEN abc123def", "ENV API_TOKEN <secret>"),
         ("CREATE USER kim WITH PASSWORD 'tulip';", "CREATE USER kim WITH PASSWORD '<secret>';"),
         ("api_keys: [abc123def, ghi456jkl]", "api_keys: [<secret>, <secret>]"),
@@ -169,6 +199,10 @@ def test_only_the_secret_goes(text, shown):
         f"https://kim2024@a.example.com/?sig=v2&key=reports/{HEX}&code=SUMMER2024&cursor={LONG}&sort_key={HEX}",
         f'{{"signature": "{LONG}", "code": "{HEX}", "dsn": "app:${{DB_PASSWORD}}@tcp(db)/shop"}}',
         "docker run --name mongo -p 27017:27017 mongo; mysql -P 3306; grep -P a1b2c3 x; echo a1b2c3 | sudo tee x",
+        "password required\ntoken expired\n| password | string |\nthe password sha256crypt\ntoken | base64url",
+        '<label for="password">Password</label><a class="b" id=token href="/">Log2in</a> ${DB_PASSWORD:-$OTHER}',
+        'variable "db_password" {\n  type = string\n}\nvariable "size" {\n  default = "t3large"\n}',
+        'check_password("tulips"); getToken("scope2read"); ${API_KEY:?missing}',
         "password = get_password()\ntoken = tokens[0]\nself.password = password\nif password == other2024: pass",
         "connect(user=user, password=pw, api_key=settings.API_KEY, token=self.oauth2_token)",
         "def login(password: str, api_key: SecretStr | None = None):\n    password: Optional[str]",

@@ -30,14 +30,25 @@ _NEARBY = 300  # characters, of the line before a name, that are read
 _NAME_END = re.compile(rf"{NAME_END}(?![A-Za-z0-9_])")
 _STRETCH, _WORD_END = 200, re.compile(r"[^\w .-]")
 _NAME_START = re.compile(r"[\w.-]*")  # matched backwards
+_NEXT_LINE = rf"(?:\r?\n{LINE_NUMBER}?[+<>-]?)"
 _LINK = re.compile(
-    rf"""["']?[ \t]*+,?(?:\r?\n{LINE_NUMBER}?[+<>-]?)?[ \t]*+["']?(?i:{VALUE_KEY})["']?[ \t]*+(?P<pair>[:=])[ \t]*+"""
+    rf"""["']?[ \t]*+,?{_NEXT_LINE}?[ \t]*+["']?(?i:{VALUE_KEY})["']?[ \t]*+(?P<pair>[:=])[ \t]*+"""
     r"""|["']?\]?(?:: ?[\w\[\]| ]{1,30}?(?= = ))?(?P<spaced>[ \t]++)?(?:=>|[:?]?=)(?![=~])"""
     r"""(?(spaced)[ \t]*+|(?: (?=["']))?)"""
-    r"""|["']?[ \t]*+:(?P<colon>[ \t]*+)|(?P<tag>>)(?=[^<>\n]++</)|(?P<space>[ \t]++)"""
+    r"""|["']?[ \t]*+:(?P<colon>[ \t]*+(?:&[\w-]++ ++)?)"""
+    rf"""|(?P<tag>(?:(?P<quote>")|</(?:name|key)>{_NEXT_LINE}?[ \t]*+<(?:value|string))?(?: [\w:]++="[^"<>\n]*+")*+>)"""
+    r"""(?:<!\[CDATA\[(?=[^<>\n]++>)|(?=[^<>\n]++</))"""
+    rf"""|(?P<form>"(?:{_NEXT_LINE} ?){{2}})|(?P<setter>\()(?=["'])"""
+    rf"""|(?P<variable>" \{{)(?:{_NEXT_LINE}[^\n{{}}]*+){{0,5}}?(?:{_NEXT_LINE})?[ \t]*+default *+= *+(?=")"""
+    r"""|(?P<space>[ \t]++(?:[|│] ++)?)"""
 )
 _PAIR_NAME = re.compile(rf"""(?i:{NAME_KEY})["']?[ \t]*[:=][ \t]*["']?\Z""")
 _SETTER = re.compile(r"\b(?:ENV|ARG|set|setx|setenv|login \S{1,80}) +\Z")
+# A line of only a name and a value is a setting, as in `.netrc`, `redis.conf` and a table of two columns.
+_LINE_START = re.compile(rf"{LINE_NUMBER}?[+<>-]?[|│]?[ \t]*+(?:\w*header +)?[\w.-]++")
+_LAST_WORD = re.compile(r"""[^\s()]++[ \t|│]*+(?:\r?\n|\Z)""")
+_REPLACED_BY = re.compile(r'" -> (?=")')  # in Terraform's plan
+_DEFAULT = re.compile(r""":[-=](?P<value>[^\s"'`;&|<>(){}$\\]++)\}""")
 _FLAG = re.compile(r"--?(?:no|ask|prompt|show|with|use|skip|reset|generate)-")
 _PROMPTING = re.compile(r"\b(?:psql|pg_[a-z]+|mysql[a-z]*|mariadb) ")  # their `--password` alone asks for one
 _QUOTED = re.compile(r"""[bru]?(?:"((?:[^"\\\n]|\\.)*+)"|'([^'\n]*+)')""")
@@ -47,7 +58,7 @@ _OPERATORS = r"(?:(?:[;&|<>()]{1,3}(?=[a-z]*+[A-Z0-9!#%^*@])[\w!#%^*@+~?-]++){1,
 _BARE = re.compile(rf"""(?:["'](?=[^\s"']++\Z))?(?P<value>{_PLAIN}{_OPERATORS})""")
 _SCHEME = re.compile(SCHEME)
 _COOKIE = re.compile(r"""(?:; ?)?[\w.-]++=([^\s;"'`\\&|<>()]*+)""")
-_TAG_CONTENT = re.compile(r"[^<]*+")
+_TAG_CONTENT = re.compile(r"[^<]*?(?=<|\]\]>)")
 _PHRASE = re.compile(r"[^\s;&|<>/]++(?: [^\s;&|<>/-][^\s;&|<>/]*+)++")
 _LINE_END = re.compile(r"""[ \t]*(?:\r?\n|\Z|\\[nr]|["'])|[ \t]+#""")
 _KEYWORD = re.compile(
@@ -93,8 +104,12 @@ _UNNAMED_MARKER = (
     r"|ldap[a-z]+ |gh secret set|sudo -S|-password-stdin|(?:ch|ht)passwd|To-SecureString|(?i:identified by) "
 )
 _TO_VALUE = rf"""[\\"',]*(?:[ \t\r\n]|\\+[rn])[ \t\n]*[^ \t\n]*[ \t"'\\+-]*(?i:{VALUE_KEY})[\\"' ]*[:=]"""
+_TO_CONTENT = (
+    r"""</(?:name|key)>| [A-Za-z:]+=\\*"|\\*"(?: [{ ]|[\r\n]|\\+[rn])"""
+    r"""|(?:[ \t|│]|\\+t)+[^ \t\n]+[ \t|│]*(?:[\r\n"']|\\+[rn]|  |$)"""
+)
 MARKER = (
-    rf"""{NAME_END}(?:[\\"'\]]*[ \t]*[:=?>]|\]?\\*["'][ \t]*[,}}]| \\*["']|{_TO_VALUE})"""
+    rf"""{NAME_END}(?:[\\"'\]]*[ \t]*[:=?>]|\]?\\*["'][ \t]*[,}}]|[ (]\\*["']|{_TO_VALUE}|{_TO_CONTENT})"""
     rf"|(?:--|[ \"']-|(?:ENV|ARG|set|setx|setenv|login [^ ]+) +)[A-Za-z0-9_.-]*{NAME_END}[ \t]|{_UNNAMED_MARKER}"
 )
 
@@ -109,6 +124,8 @@ def assigned(text: str) -> Iterator[SecretPlace]:
         name = _last_name(line)
         before = line[: -len(name)]
         said = max(secrecy(name), secrecy(name_end[0]) if " " in name_end[0] else Secrecy.NONE)
+        if before.endswith("${") and (default := _place(_DEFAULT.match(text, name_end.end()), "value")):
+            yield from [default] if is_secret(default.value, said) and not _KEYWORD.fullmatch(default.value) else []
         if not said or before.endswith(("${", "$")) or line.endswith("/passwd"):
             continue
         if name.strip("-") in ("secret", "Secret"):  # which is prose, or an option that names one, as often as not
@@ -154,14 +171,27 @@ def _last_name(line: str) -> str:
 
 
 def _is_assignment(link: re.Match[str], name: str, before: str) -> bool:
-    if link["pair"]:
+    if link["pair"] or link["quote"] or link["form"]:
         return _PAIR_NAME.search(before[-LONGEST_NAME:]) is not None
+    if link["variable"]:
+        return before.endswith('variable "')
+    if link["setter"]:
+        return name.rpartition(".")[2].lower().startswith(("set", "with"))
+    if link["tag"] and link["tag"].startswith(" "):
+        return "<" in before and not any(mark in before.rpartition("<")[2] for mark in " >")
+    if link["space"] and "|" in link["space"]:  # a table's row begins with a bar too, and a pipeline does not
+        return "|" in before and _is_directive(link, before + name)
     if link["space"] and name.startswith("-"):
         return not _FLAG.match(name) and not _PROMPTING.search(before) and not link.string.startswith("-", link.end())
     if link["space"]:
         is_sql = name.lower() == "password" and link.string.startswith("'", link.end()) and "user" in before.lower()
-        return is_sql or _SETTER.search(before[-2 * LONGEST_NAME :]) is not None
-    return not before.endswith(":") or link["colon"] is None  # an ARN has `:secret:name`
+        return is_sql or _SETTER.search(before[-2 * LONGEST_NAME :]) is not None or _is_directive(link, before + name)
+    return not before.endswith(":") or link["colon"] != ""  # an ARN has `:secret:name`
+
+
+def _is_directive(link: re.Match[str], line: str) -> bool:
+    word = _LINE_START.fullmatch(line) and _LAST_WORD.match(link.string, link.end())
+    return bool(word and looks_generated(word[0].split()[0]))
 
 
 def _values(text: str, link: re.Match[str], name: str, before: str, said: Secrecy) -> tuple[list[SecretPlace], int]:
@@ -173,6 +203,9 @@ def _values(text: str, link: re.Match[str], name: str, before: str, said: Secrec
         return [content] if content and is_phrase and is_secret(content.value, said) else [], at
     if quoted := _quoted(text, at, before + name + link[0]):
         is_one = is_secret(quoted.value, said) and not _is_constant_name(quoted.value, name)
+        arrow = _REPLACED_BY.match(text, quoted.end)
+        if arrow and (new := _quoted(text, arrow.end(), "")) and is_secret(new.value, said):
+            return [quoted, new] if is_one else [new], new.end
         return ([quoted], quoted.end) if is_one else ([], at)
     if link["colon"] is not None and (items := _FLOW_LIST.match(text, at)):
         found = (SecretPlace(*item.span(), item[0]) for item in _FLOW_ITEM.finditer(text, *items.span()))
