@@ -2,9 +2,11 @@
 
 import base64
 import json
+from functools import partial
 from itertools import cycle
 
 import pytest
+import yaml
 
 from tests import planted
 from tracepolicy.redaction.tokenizer import tokenizer_of
@@ -142,6 +144,26 @@ def test_a_setting_is_hidden_in_each_syntax_however_a_tool_prints_it(form):
         text = planted.printed(form.format(SECRET), printer)
         assert_hidden(text, [SECRET])
         assert_hidden(json.dumps({"stdout": text}), [SECRET])
+
+
+def manifest(kind, value, *, is_sorted):
+    fields = {"apiVersion": "v1", "kind": kind, "metadata": {"name": "shop"}, "data": {"DSN": value, "a.b": value}}
+    return dict(sorted(fields.items())) if is_sorted else fields
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+@pytest.mark.parametrize(
+    "dump", [json.dumps, partial(yaml.dump, sort_keys=False), partial(yaml.dump_all, sort_keys=False)]
+)
+def test_a_kubernetes_secret_loses_its_data_and_the_config_maps_beside_it_keep_theirs(dump, is_sorted):
+    def listed(value):
+        kinds = [("ConfigMap", LONG), ("Secret", value), ("ConfigMap", LONG), ("Secret", value)]
+        return dump([manifest(*each, is_sorted=is_sorted) for each in kinds])
+
+    assert mask(listed(SECRET)) == listed(SECRET).replace(SECRET, "<secret>")
+    for printer in planted.PRINTERS:
+        text = json.dumps({"stdout": planted.printed(listed(SECRET), printer)})
+        assert assert_hidden(text, [SECRET]).count(LONG) == 4
 
 
 def test_a_signature_is_hidden_with_its_escapes():

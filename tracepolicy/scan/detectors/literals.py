@@ -1,10 +1,18 @@
 """This module walks JSON or a Python literal, even a cut one, and says of each value what the names around it say."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tracepolicy.scan.detectors.names import LONGEST_NAME, NAME_KEY, VALUE_KEY, Secrecy, secrecy, secrecy_within
+from tracepolicy.scan.detectors.names import (
+    DATA_KEY,
+    LONGEST_NAME,
+    NAME_KEY,
+    VALUE_KEY,
+    Secrecy,
+    secrecy,
+    secrecy_within,
+)
 from tracepolicy.scan.escapes import decoded
 
 # What `cat -n`, grep, a coding agent and a diff put before a line.
@@ -16,6 +24,7 @@ _PART = re.compile(
     r"|(?P<number>-?[0-9][0-9.eE+-]*+)(?![\w/])|(?P<open>[{\[(])|(?P<close>[}\])])|true|false|null|True|False|None)"
 )
 _ROLE = re.compile(rf"(?P<name>{NAME_KEY})|(?P<value>{VALUE_KEY})", re.IGNORECASE)
+_DATA_KEY = re.compile(DATA_KEY)
 _LISTS_OF_NAMES = re.compile(r"(?i).*(?:required|enum|fields|columns|keys|names|scopes)")
 _FIELD_NAME = re.compile(r"[a-z_]+(?:[A-Z][a-z]+)*[0-9]?")
 
@@ -39,6 +48,8 @@ class _Container:
     key: str = ""  # the last one, or for a list the one that it stands under
     named: Secrecy = Secrecy.NONE  # what the object's `name` says
     value_at: int | None = None  # the place among the leaves of the object's `value`
+    is_secret: bool = False  # whether it is a Kubernetes Secret
+    data_at: list[int] = field(default_factory=list)  # the places of the values in its `data`, until it says so
 
 
 def walk(text: str, at: int, outer: Secrecy) -> tuple[list[Leaf], int]:
@@ -69,6 +80,8 @@ def walk(text: str, at: int, outer: Secrecy) -> tuple[list[Leaf], int]:
             start, stop = part.span(kind)
             leaves.append(Leaf(start, stop, "" if kind == "number" else text[start - 1], inside.next_secrecy))
             (_read_field if inside.is_object else _read_item)(inside, leaves, text)
+            if stack and inside.is_object:
+                _read_manifest(stack[-1], inside, leaves, text)
         end, kept = at, len(leaves)
         if not stack:
             break
@@ -96,6 +109,18 @@ def _read_field(inside: _Container, leaves: list[Leaf], text: str) -> None:
     inside.named = max(inside.named, secrecy(_name(text, *leaves[-1][:2])))
     if (at := inside.value_at) is not None:
         leaves[at] = leaves[at]._replace(secrecy=max(inside.named, leaves[at].secrecy))
+
+
+def _read_manifest(outside: _Container, inside: _Container, leaves: list[Leaf], text: str) -> None:
+    """Note the `kind` or the `data` of a Kubernetes Secret, which may come in either order."""
+    if _DATA_KEY.fullmatch(outside.key):
+        outside.data_at.append(len(leaves) - 1)
+    if inside.key == "kind":
+        inside.is_secret = _name(text, *leaves[-1][:2]) == "Secret"
+    for each in (inside, outside):
+        while each.is_secret and each.data_at:
+            at = each.data_at.pop()
+            leaves[at] = leaves[at]._replace(secrecy=Secrecy.CERTAIN)
 
 
 def _read_item(inside: _Container, leaves: list[Leaf], text: str) -> None:

@@ -81,7 +81,8 @@ NAME_END = (
 # An object such as {"name": "DB_PASSWORD", "value": "…"} names its own value.
 NAME_KEY = _any("name key header field variable parameter_?key parameter_?name option_?name")
 VALUE_KEY = _any("values? val parameter_?value")
-_VALUE_KEY = re.compile(VALUE_KEY, re.IGNORECASE)
+DATA_KEY = _any("data stringData")  # what holds the values of a Kubernetes Secret
+_VALUE_KEY = re.compile(f"{VALUE_KEY}|{DATA_KEY}", re.IGNORECASE)
 # Within a secret's object these only describe it. Most are JSON Schema's, which a tool's definition needs to keep.
 _DESCRIBING = re.compile(
     r"(?i)type|format|title|description|pattern|enum|required|\$.*|(?:min|max|exclusive).*|.*(?:name|arn|_at)"

@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Callable, Iterator
 
-from tracepolicy.scan.detectors import assignments, key_lines, urls
+from tracepolicy.scan.detectors import assignments, key_lines, manifests, urls
 from tracepolicy.scan.detectors.literals import LINE_NUMBER, Leaf, walk
 from tracepolicy.scan.detectors.names import Secrecy, without_cursors
 from tracepolicy.scan.detectors.values import SecretPlace, is_secret, runs_a_command
@@ -16,7 +16,10 @@ _BASE64_TEXT = r"(?:[C-Za-f][A-HQ-Xg-nw-z0-3][ABEFIJMNQRUVYZcdghklopstwx014589][
 _SHORTEST_ENCODED = 16
 _ENCODED = re.compile(_BASE64_TEXT)
 # Every text in which `places` finds something matches this, as it stands or decoded.
-MARKER = rf"""{assignments.MARKER}|{urls.MARKER}|{key_lines.MARKER}|(?:^|["']){_BASE64_TEXT}(?:\\*["']|$)"""
+MARKER = (
+    rf"{assignments.MARKER}|{urls.MARKER}|{manifests.MARKER}|{key_lines.MARKER}"
+    rf"""|(?:^|["']){_BASE64_TEXT}(?:\\*["']|$)"""
+)
 
 _GAP = rf"(?:\n{LINE_NUMBER}?[+<>-]?|[ \t\r]){{0,80}}+"
 # A bracket after a word is a subscript, and a parenthesis begins a literal only as that of a pair. The string
@@ -81,7 +84,7 @@ class _Search:
     def _plain(self, whole: str, start: int, end: int, depth: int) -> Iterator[SecretPlace]:
         if not _has_marker(text := whole[start:end]):
             return
-        for place in (*assignments.assigned(text), *urls.credentials(text)):
+        for place in (*assignments.assigned(text), *urls.credentials(text), *manifests.secret_data(text)):
             yield SecretPlace(start + place.start, start + place.end, place.value)
         if depth < DEEPEST and has_escapes(text) and (reading := unescaped(text)).text != text:
             for place in self.text(reading.text, depth + 1):
