@@ -43,7 +43,7 @@ def test_a_field_is_hidden_whatever_its_name_and_type_and_json_stays_json(shape)
 
 
 @pytest.mark.parametrize(
-    "name", ["STRIPE_KEY", "ACME_KEY_PROD", "hmac_key", "routing_key", "openaiKey", "GITHUB_PAT", "githubPat", "psk"]
+    "name", ["STRIPE_KEY", "ACME_KEY_PROD", "hmac_key", "routing_key", "openaiKey", "GITHUB_PAT", "githubPat"]
 )
 def test_a_key_that_is_named_for_its_service_or_use_is_hidden_only_if_it_is_random(name):
     for form in ('{{"{}": "{}"}}', "{}={}", "  {}: {}\n", '["{}", "{}"]'):
@@ -98,6 +98,7 @@ def test_an_address_loses_only_its_credential(form):
     [
         "curl -sSu kim:{} https://example.com",
         "curl -u {}: https://example.com",
+        "curl -b 'sid={0}' -u kim:{0} https://example.com",
         "mongosh -u kim -p {} shop",
         "helm registry login r.example.com -u kim -p {}",
         "sqlcmd -S db -U sa -P '{}'",
@@ -166,6 +167,14 @@ def test_a_kubernetes_secret_loses_its_data_and_the_config_maps_beside_it_keep_t
         assert assert_hidden(text, [SECRET]).count(LONG) == 4
 
 
+@pytest.mark.parametrize("line", ["docker login -u kim -p {} r.example.com", "/bin/mysql -p{} shop", "curl -u kim:{}"])
+def test_a_list_of_arguments_is_read_as_a_command(line):
+    for dump in (json.dumps, repr, partial(json.dumps, indent=1)):
+        text, shown = (dump({"argv": line.format(each).split(), "n": 1}) for each in (f"{SECRET};a", "<secret>"))
+        assert mask(text) == shown
+        assert_hidden(json.dumps({"args": text}), [SECRET])
+
+
 def test_a_signature_is_hidden_with_its_escapes():
     link = f"https://b.example.com/c?sv=1&sig={LONG}%2B{SECRET}%2Fa%3D&sp=r"
     assert mask(link) == "https://b.example.com/c?sv=1&sig=<secret>&sp=r"
@@ -192,6 +201,7 @@ def test_no_line_of_a_private_key_is_left(printer):
         ("keytool -storepass tulips -list", "keytool -storepass <secret> -list"),
         ("redis-server --requirepass tulips", "redis-server --requirepass <secret>"),
         ("8:password: tulips\napp.yml:api_key: tulips", "8:password: <secret>\napp.yml:api_key: <secret>"),
+        ('psk="tulips7"', 'psk="<secret>"'),
         ("ENV API_TOKEN abc123def", "ENV API_TOKEN <secret>"),
         ("CREATE USER kim WITH PASSWORD 'tulip';", "CREATE USER kim WITH PASSWORD '<secret>';"),
         ("api_keys: [abc123def, ghi456jkl]", "api_keys: [<secret>, <secret>]"),
@@ -225,6 +235,7 @@ def test_only_the_secret_goes(text, shown):
         '<label for="password">Password</label><a class="b" id=token href="/">Log2in</a> ${DB_PASSWORD:-$OTHER}',
         'variable "db_password" {\n  type = string\n}\nvariable "size" {\n  default = "t3large"\n}',
         'check_password("tulips"); getToken("scope2read"); ${API_KEY:?missing}',
+        '[["docker", "login"], ["mkdir", "-p", "a1b2c3"], ["docker login", "-p", "a1b2c3"], ["mysql", "-p", "shop"]]',
         "password = get_password()\ntoken = tokens[0]\nself.password = password\nif password == other2024: pass",
         "connect(user=user, password=pw, api_key=settings.API_KEY, token=self.oauth2_token)",
         "def login(password: str, api_key: SecretStr | None = None):\n    password: Optional[str]",

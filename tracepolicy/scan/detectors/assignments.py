@@ -96,11 +96,12 @@ _UNNAMED = "|".join(
     ]
 )
 _UNNAMED_VALUE = re.compile(_UNNAMED)
+_COOKIE_OPTION = re.compile(r"""curl(?: [^\n;|&]{0,300}?)? -b ["']?""")
 
 # Every text in which `assigned` finds something matches this. Polars and Python read it alike. It counts no characters,
 # since each count multiplies the states of an automaton.
 _UNNAMED_MARKER = (
-    r"(?:curl|wget) [^\n;|&]*-[sSLkfiv]*u|(?:mysql|mariadb|mongo|sshpass| login)[^\n;|&]* -p|redis-cli| -P "
+    r"(?:curl|wget) [^\n;|&]*-(?:[sSLkfiv]*u|b )|(?:mysql|mariadb|mongo|sshpass| login)[^\n;|&]* -p|redis-cli| -P "
     r"|ldap[a-z]+ |gh secret set|sudo -S|-password-stdin|(?:ch|ht)passwd|To-SecureString|(?i:identified by) "
 )
 _TO_VALUE = rf"""[\\"',]*(?:[ \t\r\n]|\\+[rn])[ \t\n]*[^ \t\n]*[ \t"'\\+-]*(?i:{VALUE_KEY})[\\"' ]*[:=]"""
@@ -138,8 +139,17 @@ def assigned(text: str) -> Iterator[SecretPlace]:
         elif _is_assignment(link, name, before):
             found, done = _values(text, link, name, before, said)
             yield from found
+    yield from unnamed(text)
+
+
+def unnamed(text: str) -> Iterator[SecretPlace]:
+    """Yield the passwords and cookies that the commands in a text give to a program with no name before them."""
+    if not matcher(_UNNAMED_MARKER)(text):
+        return
+    for option in _COOKIE_OPTION.finditer(text):
+        yield from _cookies(text, option.end(), is_first_only=False)[0]
     done = 0
-    for option in _UNNAMED_VALUE.finditer(text) if matcher(_UNNAMED_MARKER)(text) else ():
+    for option in _UNNAMED_VALUE.finditer(text):
         if option.end() >= done and (value := _quoted(text, option.end(), "") or _bare(text, option.end())):
             done = value.end
             if option["as_user"] is not None:  # some services take a key as the user, and no password

@@ -62,9 +62,9 @@ _CERTAIN = re.compile(
     rf"|(?:^|_){_LOGINS}_?(?:[0-9]+_)?(?:pass|pwd|pw)){_END}"
 )
 _POSSIBLE = re.compile(
-    rf"(?:token|{_POSSIBLE_KEYS}_?keys?|(?:^|_)(?:pass|pwd|secrets|auth|authorization|cookies?|credentials?|jwt)){_END}"
+    rf"(?:token|{_POSSIBLE_KEYS}_?keys?|(?:^|_)(?:pass|pwd|secrets|auth|authorization|cookies?|credentials?|jwt|psk)){_END}"
 )
-_IF_RANDOM = re.compile(rf"(?:(?:^|_)(?:{_RANDOM_KEYS}_?keys?|psk|bearer|(?:amz|goog|oauth)_signature)|_pat){_END}")
+_IF_RANDOM = re.compile(rf"(?:(?:^|_)(?:{_RANDOM_KEYS}_?keys?|bearer|(?:amz|goog|oauth)_signature)|_pat){_END}")
 _KEY_VARIABLE = re.compile(rf"[A-Z0-9]_KEYS?(?i:{_END})")
 _PLAIN_KEY = re.compile(rf"(?:^|_){_PLAIN_KEYS}_keys?{_END}")
 _NO_SECRET = re.compile(rf"(?:^|_)(?:{_CURSORS}_?token|no_?pass(?:word|wd)|old_?pwd){_END}")

@@ -2,7 +2,10 @@
 
 import base64
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
+from operator import add
 
 from tracepolicy.scan.detectors import assignments, key_lines, manifests, urls
 from tracepolicy.scan.detectors.literals import LINE_NUMBER, Leaf, walk
@@ -15,9 +18,11 @@ from tracepolicy.scan.matchers import matcher
 _BASE64_TEXT = r"(?:[C-Za-f][A-HQ-Xg-nw-z0-3][ABEFIJMNQRUVYZcdghklopstwx014589][A-Za-z0-9+/]){4}[A-Za-z0-9+/]*={0,2}"
 _SHORTEST_ENCODED = 16
 _ENCODED = re.compile(_BASE64_TEXT)
+_SHORT_OPTION = r"""["']-(?:p[^\t\n "']*|[Pauw])\\*["']"""  # one that may take a password, as an item of a list
+_COMMA = re.compile(r"""["']\s*+,\s*+["']""")
 # Every text in which `places` finds something matches this, as it stands or decoded.
 MARKER = (
-    rf"{assignments.MARKER}|{urls.MARKER}|{manifests.MARKER}|{key_lines.MARKER}"
+    rf"{assignments.MARKER}|{urls.MARKER}|{manifests.MARKER}|{key_lines.MARKER}|{_SHORT_OPTION}"
     rf"""|(?:^|["']){_BASE64_TEXT}(?:\\*["']|$)"""
 )
 
@@ -77,6 +82,8 @@ class _Search:
                 yield from self._plain(text, done, start.end(), depth)
                 is_embedded = start.end() > 0
                 yield from (place for leaf in leaves for place in self._leaf(text, leaf, depth, is_embedded))
+                if matcher(_SHORT_OPTION)(text[start.end() : end]):
+                    yield from _in_arguments(text, leaves)
                 done = end
             at = max(end, start.end() + 1)
         yield from self._plain(text, done, len(text), depth)
@@ -111,6 +118,18 @@ class _Search:
             first, last = reading.span(place.start, place.end)
             quote = place.quote.replace("\\", "\\\\").replace(leaf.quote, "\\" + leaf.quote)
             yield SecretPlace(leaf.start + first, leaf.start + last, place.value, quote)
+
+
+def _in_arguments(text: str, leaves: list[Leaf]) -> Iterator[SecretPlace]:
+    """Read each list of words as a command line, since `["mysql", "-p…"]` is how a process's arguments are traced."""
+    words = [text[leaf.start : leaf.end].replace(" ", "_") for leaf in leaves]
+    starts = list(accumulate((len(word) + 1 for word in words), initial=0))
+    gaps = (" " if _COMMA.fullmatch(text, left.end, right.start) else "\n" for left, right in pairwise(leaves))
+    for place in assignments.unnamed("".join(map(add, words, [*gaps, ""]))):
+        at = bisect_right(starts, place.start) - 1
+        start, leaf = leaves[at].start + place.start - starts[at], leaves[at]
+        if leaf.quote and " " not in (value := text[start : leaf.end]):
+            yield SecretPlace(start, leaf.end, as_string(value).text)
 
 
 def is_spliced(value: str) -> bool:
