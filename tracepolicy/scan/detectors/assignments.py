@@ -31,13 +31,15 @@ _NAME_END = re.compile(rf"{NAME_END}(?![A-Za-z0-9_])")
 _STRETCH, _WORD_END = 200, re.compile(r"[^\w .-]")
 _NAME_START = re.compile(r"[\w.-]*")  # matched backwards
 _NEXT_LINE = rf"(?:\r?\n{LINE_NUMBER}?[+<>-]?)"
+_XML_ATTRIBUTES = r"""(?: [\w:]++="[^"<>\n]*+"){0,8}+"""  # only a few, since each may hold a name and be read from
 _LINK = re.compile(
     rf"""["']?[ \t]*+,?{_NEXT_LINE}?[ \t]*+["']?(?i:{VALUE_KEY})["']?[ \t]*+(?P<pair>[:=])[ \t]*+"""
     r"""|["']?\]?(?:: ?[\w\[\]| ]{1,30}?(?= = ))?(?P<spaced>[ \t]++)?(?:=>|[:?]?=)(?![=~])"""
     r"""(?(spaced)[ \t]*+|(?: (?=["']))?)"""
-    r"""|["']?[ \t]*+:(?P<colon>[ \t]*+(?:&[\w-]++ ++)?)"""
-    rf"""|(?P<tag>(?:(?P<quote>")|</(?:name|key)>{_NEXT_LINE}?[ \t]*+<(?:value|string))?(?: [\w:]++="[^"<>\n]*+")*+>)"""
-    r"""(?:<!\[CDATA\[(?=[^<>\n]++>)|(?=[^<>\n]++</))"""
+    r"""|(?:["']|\*\*)?[ \t]*+:(?:\*\*(?= ))?(?P<colon>[ \t]*+(?:&[\w-]++ ++|(?P<code>`)(?=[^\s`]++`))?)"""
+    rf"""|(?P<tag>(?:(?P<quote>")|</(?:name|key)>{_NEXT_LINE}?[ \t]*+<(?:value|string))?{_XML_ATTRIBUTES}>)"""
+    r"""(?:<!\[CDATA\[(?=[^<>\n]++>)|(?=[^<>\n]++</)"""
+    rf"""|{_NEXT_LINE}[ \t]*+(?=[^<>\s]++{_NEXT_LINE}[ \t]*+</))"""
     rf"""|(?P<form>"(?:{_NEXT_LINE} ?){{2}})|(?P<setter>\()(?=["'])"""
     rf"""|(?P<variable>" \{{)(?:{_NEXT_LINE}[^\n{{}}]*+){{0,5}}?(?:{_NEXT_LINE})?[ \t]*+default *+= *+(?=")"""
     r"""|(?P<space>[ \t]++(?:[|│] ++)?)"""
@@ -49,6 +51,7 @@ _LINE_START = re.compile(rf"{LINE_NUMBER}?[+<>-]?[|│]?[ \t]*+(?:\w*header +)?[
 _LAST_WORD = re.compile(r"""[^\s()]++[ \t|│]*+(?:\r?\n|\Z)""")
 _REPLACED_BY = re.compile(r'" -> (?=")')  # in Terraform's plan
 _DEFAULT = re.compile(r""":[-=](?P<value>[^\s"'`;&|<>(){}$\\]++)\}""")
+_ACCOUNT = re.compile(r"(?i)user|role|login")  # in SQL
 _FLAG = re.compile(r"--?(?:no|ask|prompt|show|with|use|skip|reset|generate)-")
 _PROMPTING = re.compile(r"\b(?:psql|pg_[a-z]+|mysql[a-z]*|mariadb) ")  # their `--password` alone asks for one
 _QUOTED = re.compile(r"""[bru]?(?:"((?:[^"\\\n]|\\.)*+)"|'([^'\n]*+)')""")
@@ -58,7 +61,7 @@ _OPERATORS = r"(?:(?:[;&|<>()]{1,3}(?=[a-z]*+[A-Z0-9!#%^*@])[\w!#%^*@+~?-]++){1,
 _BARE = re.compile(rf"""(?:["'](?=[^\s"']++\Z))?(?P<value>{_PLAIN}{_OPERATORS})""")
 _SCHEME = re.compile(SCHEME)
 _COOKIE = re.compile(r"""(?:; ?)?[\w.-]++=([^\s;"'`\\&|<>()]*+)""")
-_TAG_CONTENT = re.compile(r"[^<]*?(?=<|\]\]>)")
+_TAG_CONTENT = re.compile(r"[^<\r\n]*?(?=[<\r\n]|\]\]>)")
 _PHRASE = re.compile(r"[^\s;&|<>/]++(?: [^\s;&|<>/-][^\s;&|<>/]*+)++")
 _LINE_END = re.compile(r"""[ \t]*(?:\r?\n|\Z|\\[nr]|["'])|[ \t]+#""")
 _KEYWORD = re.compile(
@@ -107,11 +110,11 @@ _UNNAMED_MARKER = (
 _TO_VALUE = rf"""[\\"',]*(?:[ \t\r\n]|\\+[rn])[ \t\n]*[^ \t\n]*[ \t"'\\+-]*(?i:{VALUE_KEY})[\\"' ]*[:=]"""
 _TO_CONTENT = (
     r"""</(?:name|key)>| [A-Za-z:]+=\\*"|\\*"(?: [{ ]|[\r\n]|\\+[rn])"""
-    r"""|(?:[ \t|│]|\\+t)+[^ \t\n\\"]*(?:[0-9!#$%^&*+~?@]|[a-z][A-Z])"""
-    r"""[^ \t\n]*[ \t|│]*(?:[\r\n"']|\\+[rn]|  |$)"""
+    r"""|(?:[ \t|│]|\\+(?:t|u2502))+[^ \t\n\\"]*(?:[0-9!#$%^&*+~?@]|[a-z][A-Z])"""
+    r"""[^ \t\n]*[ \t|│]*(?:[\r\n"']|\\+[rnu]|  |$)"""
 )
 MARKER = (
-    rf"""{NAME_END}(?:[\\"'\]]*[ \t]*[:=?>]|\]?\\*["'][ \t]*[,}}]|[ (]\\*["']|{_TO_VALUE}|{_TO_CONTENT})"""
+    rf"""{NAME_END}(?:[\\"'\]*]*[ \t]*[:=?>]|\]?\\*["'][ \t]*[,}}]|[ (]\\*["']|{_TO_VALUE}|{_TO_CONTENT})"""
     rf"|(?:--|[ \"']-|(?:ENV|ARG|set|setx|setenv|login [^ ]+) +)[A-Za-z0-9_.-]*{NAME_END}[ \t]|{_UNNAMED_MARKER}"
 )
 
@@ -195,8 +198,12 @@ def _is_assignment(link: re.Match[str], name: str, before: str) -> bool:
     if link["space"] and name.startswith("-"):
         return not _FLAG.match(name) and not _PROMPTING.search(before) and not link.string.startswith("-", link.end())
     if link["space"]:
-        is_sql = name.lower() == "password" and link.string.startswith("'", link.end()) and "user" in before.lower()
-        return is_sql or _SETTER.search(before[-2 * LONGEST_NAME :]) is not None or _is_directive(link, before + name)
+        is_sql = name.lower() == "password" and link.string.startswith("'", link.end()) and _ACCOUNT.search(before)
+        return (
+            bool(is_sql)
+            or _SETTER.search(before[-2 * LONGEST_NAME :]) is not None
+            or _is_directive(link, before + name)
+        )
     return not before.endswith(":") or link["colon"] != ""  # an ARN has `:secret:name`
 
 
@@ -291,8 +298,8 @@ def _is_data(bare: SecretPlace, link: re.Match[str], name: str, before: str) -> 
         return False
     if link["colon"] == "":  # `token:hash@host` and `file:line` have this form too
         return looks_generated(value) and not any(mark in value for mark in "@:")
-    if looks_generated(value):
-        return True
+    if looks_generated(value) or link["code"]:  # Markdown sets names and types as code too
+        return looks_generated(value)
     if link["spaced"]:
         is_word = value.isdigit() or _SETTING_WORD.fullmatch(value)
         return bool(len(value) > 3 and is_word and _LINE_END.match(text, bare.end))
