@@ -120,7 +120,7 @@ def _nothing_to_judge(spots: BlindSpots, spans: int, is_scoped: bool) -> Iterato
     elif not spans and not spots["events",]:
         yield Gap(
             "the input holds no spans",
-            "check that the exporter wrote these files; a store's spans may have expired, or still wait to be judged",
+            "check that these are trace files that the exporter wrote; a store's spans may be expired or unjudged",
         )
     else:
         yield Gap(
