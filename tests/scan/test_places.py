@@ -312,3 +312,10 @@ def test_json_that_is_cut_in_a_string_is_read_once(monkeypatch):
     monkeypatch.setattr(tokenizer_module, "_scalar", lambda quotes: searches.append(quotes) or scalar(quotes))
     assert "4111" not in stored('["' + '\\"\\q' * 500 + " 4111111111111111")
     assert searches == ["\"'", "'", "'"]
+
+
+def test_counts_of_tokens_cost_no_walk_and_hide_no_list_of_secret_tokens(monkeypatch):
+    usage = {"usage": {"prompt_tokens": 1200, "completion_tokens": 80}}
+    assert SECRET not in stored(json.dumps(usage | {"api_tokens": [SECRET]}))
+    monkeypatch.delattr("tracepolicy.scan.detectors.places.walk")
+    assert stored(json.dumps(usage)) == json.dumps(usage)

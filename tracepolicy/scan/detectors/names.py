@@ -68,7 +68,7 @@ _IF_RANDOM = re.compile(rf"(?:(?:^|_)(?:{_RANDOM_KEYS}_?keys?|bearer|(?:amz|goog
 _KEY_VARIABLE = re.compile(rf"[A-Z0-9]_KEYS?(?i:{_END})")
 _PLAIN_KEY = re.compile(rf"(?:^|_){_PLAIN_KEYS}_keys?{_END}")
 _NO_SECRET = re.compile(rf"(?:^|_)(?:{_CURSORS}_?token|no_?pass(?:word|wd)|old_?pwd){_END}")
-_TOKEN_KEY = re.compile(r"""oken(?<=[A-Za-z_][Tt]oken)(?=\\*+["'])""")
+_TOKEN_KEY = re.compile(r"""oken(?<=[A-Za-z_][Tt]oken)s?(?=\\*+["'])""")
 _LONGEST_CURSOR = 16
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 
@@ -120,7 +120,7 @@ def secrecy_within(outer: Secrecy, key: str) -> Secrecy:
 
 
 def without_cursors(text: str) -> str:
-    """Return the text less the end of each name such as `nextPageToken`, which many results have and no secret does."""
+    """Return the text less the end of each name such as `nextPageToken` or `input_tokens`, which holds no secret."""
 
     def kept(found: re.Match[str]) -> str:
         return found[0] if _secrecy(text[max(0, found.start() - _LONGEST_CURSOR) : found.end()]) else ""
