@@ -18,6 +18,7 @@ from tests.support import EPOCH, SECOND, request, span_rows
 from tracepolicy.auditing.audit import audit_spans
 from tracepolicy.engine.findings import INTERNAL
 from tracepolicy.policy.loader import parse_policy
+from tracepolicy.policy.sets import in_order
 from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.sidecar.app import create_server
 from tracepolicy.sidecar.config import Config
@@ -27,7 +28,7 @@ from tracepolicy.spans import Spans
 from tracepolicy.spans.json_pieces import document_pieces
 from tracepolicy.spans.table import Batch
 from tracepolicy.store import judging_queue
-from tracepolicy.store.findings import read_findings
+from tracepolicy.store.findings import STORED_ONLY, read_findings
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
 
@@ -63,7 +64,7 @@ def stored_findings(folder, **filters):
 
 def comparable(findings):
     """Everything that a report shows of each finding, by id."""
-    shown = findings.drop(*INTERNAL, "state", "revision", "settled_at", "policy", strict=False)
+    shown = findings.drop(*INTERNAL, *STORED_ONLY, "policy_digest", strict=False)
     assert shown["id"].is_unique().all()
     return {finding["id"]: finding for finding in shown.iter_rows(named=True)}
 
@@ -72,6 +73,11 @@ def audited(policy, rows):
     done = audit_spans(Spans(rows), parse_policy(policy))
     assert not done.errors
     return comparable(done.findings)
+
+
+def parsed(policies):
+    """The policies in one YAML text, or in a list of them."""
+    return in_order(map(parse_policy, [policies] if isinstance(policies, str) else policies))
 
 
 class Served:
@@ -106,10 +112,18 @@ class Served:
 
 @contextmanager
 def serving(folder, policy, clock=time.time_ns, **settings):
-    """`policy` is YAML text, and `settings` are keys of the config file."""
+    """`settings` are keys of the config file.
+
+    `policy` is YAML text, or a mapping from names to texts, which are written to `policies/NAME.yaml`.
+    """
     folder.mkdir(exist_ok=True)
-    (folder / "policy.yaml").write_text(policy)
-    usual = {"policy": str(folder / "policy.yaml"), "data": folder / "data", "settle": "0s"}
+    if isinstance(policy, str):
+        (place := folder / "policy.yaml").write_text(policy)
+    else:
+        (place := folder / "policies").mkdir(exist_ok=True)
+        for name, text in policy.items():
+            (place / f"{name}.yaml").write_text(text)
+    usual = {"policy": str(place), "data": folder / "data", "settle": "0s"}
     addresses = {"listen": ANY_PORT, "otlp_http": ANY_PORT, "otlp_grpc": "off"}
     server = create_server(Config.model_validate(usual | addresses | settings), clock)
     loop = asyncio.new_event_loop()
@@ -139,10 +153,10 @@ class Stepped:
 
     def _start(self):
         self.store = Store(self.data, lambda: self.now)
-        self.sidecar = Sidecar(self.config, parse_policy(self.policy), self.store)
+        self.sidecar = Sidecar(self.config, parsed(self.policy), self.store)
         self.sidecar.on_findings.append(self._note)
 
-    def _note(self, database, policy, changes):
+    def _note(self, database, changes):
         for change in ("withdrawn", "changed", "settled"):
             self.told += [(change, *each) for each in getattr(changes, change).select("id", "verdict").rows()]
 

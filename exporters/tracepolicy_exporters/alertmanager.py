@@ -58,7 +58,9 @@ class Alertmanager(HttpNotifier):
         # An alert that has already ended notifies nobody, so after an outage the end moves on.
         ends = max(decision.time_ns + (self.lasts if decision.state == "firing" else 0), now_ns + _SHORTEST_ALERT)
         labels = {"alertname": "TracepolicyTrigger", "severity": decision.severity, **content.where(decision)}
+        labels |= {"policy": content.line(decision.policy, 200)} if decision.policy else {}
         annotations = {"summary": content.line(decision.summary), "description": "\n".join(content.evidence(decision))}
+        annotations |= content.whose(decision)
         if decision.runbook:
             annotations["runbook_url" if content.is_url(decision.runbook) else "runbook"] = decision.runbook
         return {

@@ -74,7 +74,7 @@ class Notifier(Exporter):
 
     def takes(self, state: State) -> bool:
         """Tell whether decisions in this state are sent to the target."""
-        return state not in ("updated", "late")
+        return state not in ("updated", "late", "acknowledged")
 
     @abstractmethod
     def send(self, decision: Decision, now_ns: int) -> None:

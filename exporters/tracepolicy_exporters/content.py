@@ -6,6 +6,7 @@ from tracepolicy.model.decisions import Decision, rfc3339
 from tracepolicy.model.text import counted, printable
 
 _DESCRIBED = 3
+_TITLES = {"acknowledged": "Acknowledged: ", "resolved": "Resolved: "}
 
 
 def line(text: str, most: int = 1000) -> str:
@@ -15,12 +16,19 @@ def line(text: str, most: int = 1000) -> str:
 
 
 def title(decision: Decision, most: int = 1000) -> str:
-    return line(("Resolved: " if decision.state == "resolved" else "") + decision.summary, most)
+    return line(_TITLES.get(decision.state, "") + decision.summary, most)
 
 
 def where(decision: Decision) -> dict[str, str]:
     """Return the rule, service and so on that a decision's findings share, each as one short line."""
     return {key: line(value, 200) for key, value in decision.where.items()}
+
+
+def whose(decision: Decision) -> dict[str, str]:
+    """Return the policy, and the users, tenants, agents and tags of a decision's findings, each as one short line."""
+    values = {key: [getattr(each, key) for each in decision.findings] for key in ("user", "tenant", "agent")}
+    values = {"policy": [decision.policy], **values, "tags": [tag for each in decision.findings for tag in each.tags]}
+    return {key: line(", ".join(dict.fromkeys(filter(None, own))), 200) for key, own in values.items() if any(own)}
 
 
 def evidence(decision: Decision) -> list[str]:

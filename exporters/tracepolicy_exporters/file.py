@@ -15,7 +15,7 @@ class File(Notifier):
     updates: bool = True
 
     def takes(self, state: State) -> bool:
-        return self.updates or super().takes(state)
+        return self.updates or state == "acknowledged" or super().takes(state)
 
     def send(self, decision: Decision, now_ns: int) -> None:
         """Append a line. The file is opened each time, so it can be rotated by renaming."""

@@ -56,7 +56,7 @@ def _by_release(decision: Decision, now_ns: int) -> list[logs.ResourceLogs]:
 
 
 def _of_finding(decision: Decision, finding: Finding, now_ns: int) -> logs.LogRecord:
-    if decision.state in ("resolved", "acted"):
+    if decision.state in ("acknowledged", "resolved", "acted"):
         record = _record(decision, f"tracepolicy.{decision.state}", content.title(decision), now_ns)
     else:
         record = _record(decision, "tracepolicy.finding", content.line(finding.message), now_ns)
@@ -65,6 +65,8 @@ def _of_finding(decision: Decision, finding: Finding, now_ns: int) -> logs.LogRe
         record.severity_text, record.severity_number = level, getattr(logs, f"SEVERITY_NUMBER_{level}")
     record.trace_id, record.span_id = bytes.fromhex(finding.trace_id or ""), bytes.fromhex(finding.span_id or "")
     own = {name: getattr(finding, name) for name in ("id", "rule", "verdict", "severity", "episode", "tool")}
+    own |= {name: getattr(finding, name) for name in ("policy", "user", "tenant", "agent")}
+    own["tags"] = ",".join(finding.tags)
     own["evidence"] = "\n".join(map(content.line, finding.evidence))
     record.attributes.extend(_attributes({f"tracepolicy.finding.{name}": value for name, value in own.items()}))
     return record
@@ -72,6 +74,7 @@ def _of_finding(decision: Decision, finding: Finding, now_ns: int) -> logs.LogRe
 
 def _record(decision: Decision, name: str, text: str, now_ns: int) -> logs.LogRecord:
     about = {"trigger": decision.trigger, "page": decision.page, "runbook": decision.runbook, "link": decision.link}
+    about["by"] = decision.by
     return logs.LogRecord(
         time_unix_nano=decision.time_ns,
         observed_time_unix_nano=now_ns,

@@ -4,11 +4,12 @@ from typing import Any, ClassVar
 
 from pydantic import SecretStr
 
-from tracepolicy.model.decisions import Decision, rfc3339
+from tracepolicy.model.decisions import Decision, State, rfc3339
 from tracepolicy_exporters import content
 from tracepolicy_exporters.http import HttpNotifier, Url
 
 _SEVERITIES = {"critical": "critical", "high": "error", "medium": "warning", "low": "info"}
+_ACTIONS = {"acknowledged": "acknowledge", "resolved": "resolve"}
 
 
 class PagerDuty(HttpNotifier):
@@ -16,6 +17,9 @@ class PagerDuty(HttpNotifier):
 
     routing_key: SecretStr
     url: Url = SecretStr("https://events.pagerduty.com")
+
+    def takes(self, state: State) -> bool:
+        return state == "acknowledged" or super().takes(state)
 
     def send(self, decision: Decision, now_ns: int) -> None:
         base = self.url.get_secret_value().rstrip("/").removesuffix("/v2/enqueue")
@@ -26,10 +30,10 @@ class PagerDuty(HttpNotifier):
 
 
 def _event(decision: Decision) -> dict[str, Any]:
-    if decision.state == "resolved":
-        return {"event_action": "resolve", "dedup_key": decision.page}
+    if action := _ACTIONS.get(decision.state):
+        return {"event_action": action, "dedup_key": decision.page}
     where = content.where(decision)
-    details = where | {"trigger": decision.trigger, "evidence": content.evidence(decision)}
+    details = where | content.whose(decision) | {"trigger": decision.trigger, "evidence": content.evidence(decision)}
     payload = {
         "summary": content.title(decision, 1024),
         "source": where.get("service", "tracepolicy"),

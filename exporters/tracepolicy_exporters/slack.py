@@ -2,18 +2,21 @@
 
 from typing import Any, ClassVar
 
-from tracepolicy.model.decisions import Decision
+from tracepolicy.model.decisions import Decision, State
 from tracepolicy_exporters import content
 from tracepolicy_exporters.http import HttpNotifier, Url
 
 _LONGEST_SECTION = 3000
-_HEADINGS = {"resolved": "Resolved", "acted": "Action", "test": "Test"}
+_HEADINGS = {"acknowledged": "Acknowledged", "resolved": "Resolved", "acted": "Action", "test": "Test"}
 
 
 class Slack(HttpNotifier):
     interval: ClassVar[float] = 1
 
     url: Url
+
+    def takes(self, state: State) -> bool:
+        return state == "acknowledged" or super().takes(state)
 
     def send(self, decision: Decision, now_ns: int) -> None:
         message = {
@@ -28,9 +31,11 @@ class Slack(HttpNotifier):
 def _blocks(decision: Decision) -> list[dict[str, Any]]:
     heading = f"{_HEADINGS.get(decision.state, decision.severity.capitalize())}: {decision.trigger}"
     blocks = [{"type": "header", "text": _plain(heading, 150)}, _section(content.line(decision.summary))]
-    if where := content.where(decision):
+    if decision.by:
+        blocks.append(_section(content.line(" ".join([f"By {decision.by}.", *decision.notes]))))
+    if where := content.where(decision) | content.whose(decision):
         blocks.append({"type": "section", "fields": [_plain(f"{key}: {value}", 2000) for key, value in where.items()]})
-    if decision.state != "resolved" and (evidence := content.evidence(decision)):
+    if decision.state not in ("acknowledged", "resolved") and (evidence := content.evidence(decision)):
         blocks.append(_section("\n".join(evidence)))
     if decision.runbook and not content.is_url(decision.runbook):
         blocks.append(_section(f"Runbook: {decision.runbook}"))

@@ -43,7 +43,7 @@ class Webhook(HttpNotifier):
     updates: bool = False
 
     def takes(self, state: State) -> bool:
-        return self.updates or super().takes(state)
+        return self.updates or state == "acknowledged" or super().takes(state)
 
     def send(self, decision: Decision, now_ns: int) -> None:
         body, timestamp = self._body(decision), now_ns // 10**9

@@ -25,9 +25,9 @@ class Acting(Stepped):
 
     def _start(self):
         super()._start()
-        registry, policy = self.sidecar.metrics.registry, self.sidecar.policy
+        registry = self.sidecar.metrics.registry
         self.actions = TriggerRunner(
-            self.store, policy, self.config.targets, registry, lambda: "https://tp.example.com"
+            self.store, lambda: self.sidecar.policies, self.config.targets, registry, lambda: "https://tp.example.com"
         )
         self.sidecar.on_findings.append(self.actions.on_findings)
 
@@ -53,7 +53,7 @@ class Acting(Stepped):
 
     def deliver(self, after=0):
         self.wait(after)
-        self.actions.review(self.sidecar.policy)
+        self.actions.review()
         for dispatcher in self.actions.dispatchers.values():
             dispatcher.work()
 

@@ -159,7 +159,7 @@ def test_every_alert_has_a_case_in_which_it_fires():
 
 def test_the_compose_stack_has_its_files_and_stays_on_loopback():
     config = load_config(DEPLOY / "compose" / "sidecar.yaml")
-    assert missing_targets(load_policy(config.policy), config.targets) == []
+    assert missing_targets([load_policy(*config.policy)], config.targets) == []
     for service in yaml.safe_load((DEPLOY / "compose" / "compose.yaml").read_text())["services"].values():
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
         mounted = [volume.partition(":")[0] for volume in service["volumes"] if volume.startswith(".")]

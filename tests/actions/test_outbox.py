@@ -305,7 +305,7 @@ def test_a_replay_of_the_store_gives_the_pages_that_were_sent(tmp_path, receiver
         ):
             sidecar.episodes(version=version)
             sidecar.deliver(gap)
-        audit = audit_traces(traces_of(sidecar.data), sidecar.sidecar.policy)
+        audit = audit_traces(traces_of(sidecar.data), *sidecar.sidecar.policies)
     replayed = would_fire(audit.policy, audit.findings, audit.episodes)
     assert {page.trigger for page in replayed} == {"bad", "each"}
     assert sorted((each.json["subject"], each.json["data"]["summary"]) for each in receiver.requests) == sorted(

@@ -151,7 +151,7 @@ def test_the_review_queue_is_one_that_the_command_takes_back(browser, sidecar, t
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
         writer.writerows(row | {"is_violation": "yes"} for row in rows)
-    result = cli("review", "-p", sidecar.server.config.policy, "--labels", tmp_path / "labels.csv", sidecar.data)
+    result = cli("review", "-p", *sidecar.server.config.policy, "--labels", tmp_path / "labels.csv", sidecar.data)
     assert result.stdout.splitlines()[-1].startswith("REVIEWED  3 labels")
 
 

@@ -42,6 +42,7 @@ def test_findings_come_in_pages_and_are_those_of_the_command(live):
     found = walk(live, "findings?", "findings")
     assert {each.pop("state") for each in found} == {"settled"}
     assert all(each.pop("settled_at").endswith("Z") for each in found)
+    assert {(each.pop("triage")["status"], each.pop("silence")) for each in found} == {("open", None)}
     printed = json.loads(cli("findings", live.data, "--format", "json").stdout)["findings"]
     assert (len(found), sorted(found, key=str)) == (6, sorted(printed, key=str))
 

@@ -32,7 +32,7 @@ LAUNCHER = """
 from tracepolicy.cli import main
 from tracepolicy.sidecar import app, maintenance
 
-def note(database, policy, changes):
+def note(database, changes):
     database.execute("CREATE TABLE IF NOT EXISTS told (id)")
     database.executemany("INSERT INTO told VALUES (?)", changes.settled.select("id").rows())
 

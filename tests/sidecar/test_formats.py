@@ -145,7 +145,10 @@ def test_readers_say_what_the_release_that_wrote_it_said_and_change_nothing(kept
     for key, command in (("findings", ["findings"]), ("audit", ["audit", "-p", STORES / "policy.yaml"])):
         result = cli(*command, kept.data, "--format", "json")
         assert result.exit_code == 1
-        assert holds(json.loads(result.stdout)["findings"], kept.expected[key])
+        # In format 3, a finding's `policy` was the digest.
+        renamed = {} if "policy_digest" in kept.expected[key][0] else {"policy": "policy_digest"}
+        expected = [{renamed.get(name, name): value for name, value in each.items()} for each in kept.expected[key]]
+        assert holds(json.loads(result.stdout)["findings"], expected)
     assert holds(kept.record(), kept.expected["record"])
     assert kept.says("targets", "list") == kept.expected["targets"]
     assert "credit(amount=60)" in cli("findings", kept.data, "--format", "html").stdout
@@ -170,8 +173,10 @@ def test_a_sidecar_keeps_every_row_and_judges_nothing_again(kept):
         with live.store.reading() as database:
             assert judging_queue.waiting(database) == []
         after = row_counts(kept.data)
-        assert after.pop("properties") >= rows.pop("properties")
-        rows.setdefault("limit_totals", after["limit_totals"])  # worked out from the groups at the first start
+        del after["properties"], rows["properties"]  # those of the policy have moved to `policies`
+        assert (after["policies"], after["services"], after["episode_services"]) == (1, 1, after["episodes"])
+        for table in ("limit_totals", "policies", "services", "episode_services"):  # worked out from the others
+            rows.setdefault(table, after[table])
         assert after == dict.fromkeys(after, 0) | rows  # a later format's tables start empty
         live.wait(1)
         assert live.told == []

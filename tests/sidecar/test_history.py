@@ -80,7 +80,7 @@ def test_a_changed_policy_leaves_a_settled_finding_and_its_page_as_they_were(tmp
     with acting(tmp_path) as live:
         live.judge(refund(live)[0])
         before = live.findings(states=())
-        assert before["state", "policy"].rows() == [("settled", digest_of(parse_policy(POLICY)))]
+        assert before["state", "policy_digest"].rows() == [("settled", digest_of(parse_policy(POLICY)))]
         for name in names:
             live.policy = POLICY
             change(live, *RELATED[name], restart=restart)
@@ -253,8 +253,8 @@ def test_the_api_and_every_report_show_a_finding_of_a_removed_rule(tmp_path):
         live.judged()
         (finding,) = live.get("/api/v1/findings").json["findings"]
     digest = digest_of(parse_policy(first))
-    assert (finding["state"], finding["policy"]) == ("settled", digest)
-    assert json.loads(cli("findings", live.data, "--format", "json").stdout)["findings"][0]["policy"] == digest
+    assert (finding["state"], finding["policy_digest"]) == ("settled", digest)
+    assert json.loads(cli("findings", live.data, "--format", "json").stdout)["findings"][0]["policy_digest"] == digest
     assert f"made by the earlier policy {digest}: 1 finding" in cli("findings", live.data).stdout
     for form in WRITERS:
         assert cli("findings", live.data, "--format", form, "--output", tmp_path / form).exit_code == 1

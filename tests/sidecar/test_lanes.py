@@ -10,7 +10,7 @@ from tests.servers import wait_for
 from tests.sidecars import Stepped
 from tests.support import call, request
 from tracepolicy.policy.loader import parse_policy
-from tracepolicy.sidecar.evaluate import rounds, schedule
+from tracepolicy.sidecar.evaluate import schedule, views
 from tracepolicy.store import attempts, problems, windows
 from tracepolicy.store.row_sizes import row_sizes
 
@@ -31,13 +31,13 @@ def judged(live):
 def held_slow_round(monkeypatch):
     """An event that a round on the episode `large` waits for."""
     monkeypatch.setattr(schedule, "FAST_EPISODE_MEMORY", 10_000)
-    go, build = threading.Event(), rounds.build_events
+    go, build = threading.Event(), views.build_events
 
     def held(rows, *arguments, **options):
         assert row_sizes(rows).sum() < 10_000 or go.wait(60)
         return build(rows, *arguments, **options)
 
-    monkeypatch.setattr(rounds, "build_events", held)
+    monkeypatch.setattr(views, "build_events", held)
     yield go
     go.set()
 
@@ -88,7 +88,7 @@ class Death(BaseException):
 
 def survive(live, monkeypatch, is_fatal):
     """Judge all that waits, with a restart after each round that `is_fatal` picks. Returns how many those were."""
-    deaths, build, end = [], rounds.build_events, attempts.end
+    deaths, build, end = [], views.build_events, attempts.end
 
     def mortal(rows, *arguments, **options):
         if is_fatal(rows):
@@ -98,7 +98,7 @@ def survive(live, monkeypatch, is_fatal):
         return build(rows, *arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(rounds, "build_events", mortal)
+        patch.setattr(views, "build_events", mortal)
         while len(deaths) < 10:
             with suppress(Death):
                 live.wait(0)

@@ -8,7 +8,7 @@ import pytest
 from tests.sidecars import Stepped, audited, comparable
 from tests.support import EPOCH, SECOND, call, cli, decision, model, span, span_rows
 from tracepolicy.sidecar import maintenance
-from tracepolicy.sidecar.evaluate import rounds, schedule
+from tracepolicy.sidecar.evaluate import schedule, views
 from tracepolicy.store import segments, windows
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.masking import read_masked
@@ -31,13 +31,13 @@ def sizes(monkeypatch):
     """Shrink the limits, and collect the size of each round's rows."""
     monkeypatch.setattr(windows, "EPISODE_MEMORY", LIMIT)
     monkeypatch.setattr(schedule, "FAST_EPISODE_MEMORY", LIMIT // 16)
-    seen, build = [], rounds.build_events
+    seen, build = [], views.build_events
 
     def measured(rows, *arguments, **options):
         seen.append(row_sizes(rows).sum())
         return build(rows, *arguments, **options)
 
-    monkeypatch.setattr(rounds, "build_events", measured)
+    monkeypatch.setattr(views, "build_events", measured)
     return seen
 
 

@@ -7,7 +7,7 @@ import pytest
 from tests.sidecars import Stepped, audited, comparable, stored_rows
 from tests.support import EPOCH, SECOND, call, cli
 from tests.traceless import line, line_rows, store_as_in_format_2
-from tracepolicy.sidecar.evaluate import rounds
+from tracepolicy.sidecar.evaluate import views
 from tracepolicy.store import log_lines
 from tracepolicy.store.importing import add_rows
 from tracepolicy.store.writer import Store
@@ -29,8 +29,8 @@ def small_groups(monkeypatch):
 @pytest.fixture
 def judged_rows(monkeypatch):
     """The number of rows in each table that a round builds events from."""
-    sizes, build = [], rounds.build_events
-    monkeypatch.setattr(rounds, "build_events", lambda rows, *a, **k: sizes.append(len(rows)) or build(rows, *a, **k))
+    sizes, build = [], views.build_events
+    monkeypatch.setattr(views, "build_events", lambda rows, *a, **k: sizes.append(len(rows)) or build(rows, *a, **k))
     return sizes
 
 

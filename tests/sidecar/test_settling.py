@@ -6,7 +6,7 @@ import pytest
 from tests.sidecars import Stepped
 from tests.support import SECOND, call, decision, span
 from tracepolicy.policy.loader import parse_policy
-from tracepolicy.sidecar.evaluate import rounds
+from tracepolicy.sidecar.evaluate import views
 
 APPROVAL = "rules: [{id: approved, when: {tool: refund}, require_approval: {}}]"
 FORBID = "rules: [{id: never, when: {tool: wipe}, forbid: true}]"
@@ -161,14 +161,14 @@ def test_a_hook_that_fails_loses_no_finding(tmp_path):
 
 
 def test_a_trace_that_breaks_the_engine_costs_no_other(tmp_path, monkeypatch):
-    build = rounds.build_events
+    build = views.build_events
 
     def fragile(rows, *arguments, **options):
         if f"{2:032x}" in rows["trace_id"]:
             raise pl.exceptions.PanicException("a fault")
         return build(rows, *arguments, **options)
 
-    monkeypatch.setattr(rounds, "build_events", fragile)
+    monkeypatch.setattr(views, "build_events", fragile)
     with Stepped(tmp_path, FORBID) as live:
         assert live.send(*(call("wipe", {}, trace=n, conversation=f"c{n}") for n in (1, 2, 3))) == 2 * SETTLED
         assert live.metric("unjudged_traces_total") == 1
@@ -181,7 +181,7 @@ def test_what_may_be_in_a_trace_that_breaks_the_engine_is_not_surely_missing(tmp
     approval, refund = decision("refund", {}, trace=trace), call("refund", {})
     with Stepped(tmp_path, APPROVAL) as live:
         live.send(refund, call("refund", {}, trace=3, conversation="other"))
-        monkeypatch.setattr(rounds, "build_events", lambda *_, **__: 1 / 0)
+        monkeypatch.setattr(views, "build_events", lambda *_, **__: 1 / 0)
         live.send(approval)
         assert live.wait(60) == 2 * SETTLED
         assert dict(live.findings()["episode", "incomplete"].rows()) == {"conv": True, "other": False}

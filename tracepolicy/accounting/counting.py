@@ -10,6 +10,7 @@ from tracepolicy.accounting.counts import NO_COUNTS, as_counts
 from tracepolicy.accounting.names import NameCounter
 from tracepolicy.accounting.reads import LABELS, Read, policy_reads
 from tracepolicy.events import Events
+from tracepolicy.events.coverage import judged_among, seen_by_rules
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.sql.database import workspace
 from tracepolicy.sql.frames import no_values
@@ -34,7 +35,7 @@ def count(
     `reported` marks the only events whose rules are counted, as for `judge`. `sources` has each event's source, for a
     caller that wants every count by source, and not only those of records, calls and suspects.
     """
-    table = events.table
+    table, reported = events.table, judged_among(events.table, reported)
     table = table.with_columns(
         source=no_values(len(table), pl.String()) if sources is None else sources, version=table["service_version"]
     )
@@ -50,7 +51,7 @@ def count(
     selected = selected.with_columns(table["source"].gather(selected["seq"])).group_by("source", "rule").len("count")
     parts = [
         *_of_input(events),
-        *_of_events(table),
+        *_of_events(seen_by_rules(table)),
         *(
             _selected_by_tool(policy, rule, kinds)
             for rule in policy.rules

@@ -15,6 +15,7 @@ from tracepolicy.auditing.gaps import BlindSpots, blind_spots
 from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.engine import Judgement, judge
 from tracepolicy.events import Events, Needs
+from tracepolicy.events.coverage import judged_among
 from tracepolicy.policy import Policy, Rule
 
 _EPISODE_LABELS = ("service", "service_version", "environment", "agent", "user", "tenant", "scenario", "model")
@@ -69,7 +70,7 @@ def judge_part(
     task: PartitionTask, events: Events, rows: pl.DataFrame, rules: Sequence[Rule] | None = None
 ) -> PartitionResult:
     """Judge one part's events by `rules`, or by all the policy's, and run the task's `extract` on them."""
-    policy, covered = task.policy, task.scope.covers(events.table)
+    policy, covered = task.policy, judged_among(events.table, task.scope.covers(events.table))
     in_scope = events.table if covered is None else events.table.filter(covered)
     suspects = events.suspects if (kept := task.scope.covers(events.suspects)) is None else events.suspects.filter(kept)
     return PartitionResult(

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import polars as pl
 
@@ -25,7 +24,7 @@ from tracepolicy.store import accounts, index, judging_queue, related, windows
 from tracepolicy.store.clock import read_timeline
 from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.findings import read_findings
-from tracepolicy.store.policies import recall
+from tracepolicy.store.policies import read_policies, recall
 from tracepolicy.store.problems import read_problems
 from tracepolicy.store.snapshot import Snapshot
 
@@ -40,12 +39,6 @@ class StoredAudit(Audit):
     standing: dict[str, int] = field(default_factory=dict)
     # The episodes of which `raw_events_of` has given only a part, as they are too large or a file of theirs is lost.
     partial_timelines: set[str] = field(default_factory=set)
-
-    @cached_property
-    def findings(self) -> pl.DataFrame:
-        """Return the findings, each with the digest of the `policy` that made it."""
-        found = in_order(each.findings for each in self._judgements)
-        return found if "policy" in found else found.with_columns(policy=pl.lit(None, pl.String))
 
     @property
     def fails_strictly(self) -> bool:
@@ -70,22 +63,29 @@ def stored_audit(
 ) -> StoredAudit:
     """Return the store's findings as an audit, only of `episodes` if any are given.
 
-    `source` is what the account calls the store.
-    The snapshot must stay open for as long as `events_of` is used.
+    It has one `policy`'s findings, or else the first's, with those of any policy that has been removed. `source` is
+    what the account calls the store. The snapshot must stay open for as long as `events_of` is used.
     """
-    database, policy = snapshot.database, policy or recall(snapshot.database)
-    found = read_findings(database, since=since, until=until, episode=episodes)
+    database, policy = snapshot.database, policy or recall(snapshot.database)[0]
+    known = read_policies(database).values()
+    is_first = all(not each.is_in_force or each.name >= policy.name for each in known)
+    names = [policy.name, *(each.name for each in known if is_first and not each.is_in_force)] if len(known) > 1 else []
+    found = read_findings(database, since=since, until=until, episode=episodes, policy=names)
     listed = read_episodes(database, since=since, until=until, episode=episodes)
     standing = {
         "waiting": len(found.filter(state="waiting")),
-        "withdrawn": len(read_findings(database, states=["withdrawn"], since=since, until=until, episode=episodes)),
+        "withdrawn": len(
+            read_findings(database, states=["withdrawn"], since=since, until=until, episode=episodes, policy=names)
+        ),
         "unjudged_traces": judging_queue.length(database),
     }
-    problems = read_problems(database, read_timeline(database).from_wall(since) if since else 0)
+    problems = read_problems(database, read_timeline(database).from_wall(since) if since else 0, policy.name)
     failures = {rule: Problem(place, cause) for rule, place, cause, _ in problems if rule}
-    counted_traces = accounts.read(database, since, until, index.traces_of(database, episodes) if episodes else None)
+    counted_traces = accounts.read(
+        database, policy.name, since, until, index.traces_of(database, episodes) if episodes else None
+    )
     result = PartitionResult(
-        Judgement(in_order([found.select(*FINDINGS, "policy")]), 0, failures),
+        Judgement(in_order([found.select(*FINDINGS)]), 0, failures),
         index.count_spans(database),
         listed.with_columns(
             start=pl.col("start_ns").cast(FINDINGS["time"]), end=pl.col("end_ns").cast(FINDINGS["time"])
@@ -129,7 +129,9 @@ def _windows(snapshot: Snapshot, episodes: list[str]) -> Iterator[tuple[list[str
 
 
 def _earlier_policies(found: pl.DataFrame, policy: Policy) -> list[str]:
-    earlier = found["policy"].filter(found["policy"] != digest_of(policy)).value_counts().sort("policy")
+    earlier = (
+        found["policy_digest"].filter(found["policy_digest"] != digest_of(policy)).value_counts().sort("policy_digest")
+    )
     return [f"made by the earlier policy {digest}: {counted(n, 'finding')}" for digest, n in earlier.rows()]
 
 

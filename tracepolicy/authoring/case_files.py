@@ -14,10 +14,9 @@ from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
 from tracepolicy.policy.fields import listed
 from tracepolicy.policy.includes import locate
 from tracepolicy.policy.loader import load_policy
+from tracepolicy.policy.sets import CASES_SUFFIX as SUFFIX
 from tracepolicy.policy.validation import LoadContext, validate
 from tracepolicy.policy.writing import one_line
-
-SUFFIX = ".cases.yaml"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import click
 
 # Each is a key of the config file too, and a variable: TRACEPOLICY_ and its name in capitals.
 _SETTINGS = {
-    "policy": ("FILE", "A policy file, or a pack. Reloaded when it changes.  [default: builtin:baseline]"),
+    "policy": ("FILE|DIR", "A policy file, a folder of them, or a pack. May be repeated.  [default: builtin:baseline]"),
     "data": ("DIR", "The store's folder.  [default: tracepolicy-data]"),
     "otlp_http": ("ADDR", "Where OTLP/HTTP is received, or off.  [default: 127.0.0.1:4318]"),
     "otlp_grpc": ("ADDR", "Where OTLP/gRPC is received, or off.  [default: 127.0.0.1:4317]"),
@@ -41,7 +41,9 @@ _NEVER_EMPTY = ("policy", "data")
 def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
     for name, (metavar, text) in reversed(_SETTINGS.items()):
         flags = [*(["-p"] if name == "policy" else []), f"--{name.replace('_', '-')}"]
-        command = click.option(*flags, metavar=metavar, help=text, multiple=name in ("redact", "omit"))(command)
+        command = click.option(*flags, metavar=metavar, help=text, multiple=name in ("policy", "redact", "omit"))(
+            command
+        )
     return command
 
 
@@ -68,7 +70,9 @@ def serve(config: Path | None, **options: Any) -> None:
     """
     given, empty = {}, []
     for name, value in (options | dict.fromkeys(_NOT_OPTIONS)).items():
-        variable, text = f"TRACEPOLICY_{name.upper()}", ",".join(value) if isinstance(value, tuple) and value else value
+        variable, text = f"TRACEPOLICY_{name.upper()}", value
+        if isinstance(value, tuple) and value:
+            text = list(value) if name == "policy" else ",".join(value)  # a path may hold a comma
         for origin, each in ((f"--{name.replace('_', '-')}", text), (variable, os.environ.get(variable))):
             if each or (each == "" and name in _NEVER_EMPTY):
                 given[name] = (origin, each)

@@ -8,6 +8,7 @@ import polars as pl
 from tracepolicy.engine.evidence import EVIDENCE_LINE
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.events import Events
+from tracepolicy.events.coverage import judged_events_sql
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.sql.database import Workspace
 from tracepolicy.sql.frames import with_schema
@@ -57,11 +58,16 @@ class RuleContext:
     preselected: bool = False
     tense: Tense = Tense.PAST
 
+    @property
+    def judged_events(self) -> str:
+        """The SQL for the events that the rule may select or count. Those of other services are only context."""
+        return judged_events_sql(self.events.table)
+
     def subjects(self) -> str:
         """Add a step with the subjects, the events that the rule selects or may select, and return its name."""
         if self.preselected:
             return self.query.step("subjects", "SELECT * FROM events WHERE selected IS NOT false")
-        return select(self.query, self.rule.when, self.rule.kinds, trust=self.policy.trust)
+        return select(self.query, self.rule.when, self.rule.kinds, source=self.judged_events, trust=self.policy.trust)
 
     def reported_subjects(self) -> str:
         """Add a step with only the subjects whose outcomes are wanted.

@@ -12,6 +12,7 @@ from tracepolicy.engine.context import RuleContext
 from tracepolicy.engine.evaluation import Judgement, judge
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.engine.verbs.limit.carried import totals_of_events
+from tracepolicy.engine.verbs.limit.groups import group_by_expression
 from tracepolicy.engine.verbs.limit.totals import terms
 from tracepolicy.events import Events
 from tracepolicy.events.table import in_order
@@ -44,12 +45,12 @@ def members(policy: Policy, rule: Rule, events: Events, *, prepared: bool = Fals
     per = grouping.per
     with (prepared_workspace if prepared else workspace)(with_trust(events.table, policy.trust)) as space:
         context = RuleContext(rule, policy, events, space)
-        group = "e.trace_id" if isinstance(per, str) else per.to_sql(context.query.bind, "e").sql
+        group = "e.trace_id" if isinstance(per, str) else group_by_expression(context, per)
         always_takes_part = among(context.query, "e.kind", grouping.unselected_kinds)
         chosen = context.run(
             f"""
             SELECT e.seq, s.seq IS NOT NULL AND s.selected AS selected, ({group})::VARCHAR AS "group"
-            FROM events e LEFT JOIN {context.subjects()} s ON s.seq = e.seq
+            FROM {context.judged_events} e LEFT JOIN {context.subjects()} s ON s.seq = e.seq
             WHERE s.seq IS NOT NULL OR {always_takes_part} ORDER BY e.seq
             """
         )

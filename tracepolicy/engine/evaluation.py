@@ -16,6 +16,7 @@ from tracepolicy.engine.untrusted import with_untrusted_approvals
 from tracepolicy.engine.unverifiable import other_language_reason, own_unknown_reason
 from tracepolicy.engine.verbs import JUDGES
 from tracepolicy.events import Events
+from tracepolicy.events.coverage import IS_JUDGED, judged_among
 from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.models import Except
@@ -60,7 +61,9 @@ def judge(
     """
     judged, excepted, failures = [], 0, {}
     events = replace(events, table=with_trust(events.table, policy.trust))
-    present = [(kind, name, policy.tool(name or "")) for kind, name in events.table["kind", "tool"].unique().rows()]
+    own, reported = events.table["kind", "tool"], judged_among(events.table, reported)
+    own = own.filter(events.table[IS_JUDGED]) if IS_JUDGED in events.table else own
+    present = [(kind, name, policy.tool(name or "")) for kind, name in own.unique().rows()]
     table = events.table if reported is None else events.table.hstack([reported.alias("is_reported")])
     with (prepared_workspace if prepared else workspace)(table) as space:
         for rule in policy.rules if rules is None else rules:

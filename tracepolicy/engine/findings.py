@@ -25,6 +25,7 @@ FINDINGS = pl.Schema(
         "evidence": pl.List(_EVIDENCE),
         **dict.fromkeys(("scope", "model", "service", "service_version", "environment"), pl.String()),
         **dict.fromkeys(("incomplete", "inferred", "shadow", "on_absence"), pl.Boolean()),
+        **dict.fromkeys(("user", "tenant", "agent", "policy", "policy_digest"), pl.String()),
         "dialect": pl.String(),
         # For each item of `evidence`, the data of its `EvidenceLine`. Null in a finding stored by an older release.
         "evidence_data": pl.List(_EVIDENCE_DATA),
@@ -32,9 +33,10 @@ FINDINGS = pl.Schema(
     }
 )
 INTERNAL = ("on_absence", "dialect", "evidence_data", "seq", "related_seq", "end_ns")  # in no report
+_WHOSE = ("user", "tenant", "agent")
 _COPIED = (
     *("episode", "outcome", "blocked_by", "incomplete", "inferred", "dialect", "end_ns", "identity"),
-    *("scope", "service", "service_version", "environment"),
+    *("scope", "service", "service_version", "environment", *_WHOSE),
 )
 _RANKS = {name: at for names in (VERDICTS, SEVERITIES) for at, name in enumerate(names)}
 _WORST_FIRST = (pl.col("verdict").replace_strict(_RANKS), "shadow", pl.col("severity").replace_strict(_RANKS))
@@ -61,9 +63,12 @@ def to_findings(judged: Sequence[pl.DataFrame], events: pl.DataFrame, policy: Po
     found = found.hstack(redactor.columns(own[found["seq"]], _CONTENT))
     found = found.with_columns(
         redactor.texts(found["detail"]),
+        *(masked(found[name]) for name in _WHOSE),
         *_evidence(found, events, redactor),
         subject=_described(found),
         id=_ids(found, events),
+        policy=pl.lit(policy.name),
+        policy_digest=pl.lit(policy.source.digest, pl.String),
     )
     return found.with_columns(
         message=_message(tense),
@@ -141,6 +146,11 @@ def _ids(found: pl.DataFrame, events: pl.DataFrame) -> pl.Series:
     event = pl.coalesce(pl.format("{}\n{}", "kind", "identity"), pl.concat_str(*parts, ordinal, separator="\n"))
     identities = found.select(pl.format("{}\n{}{}", "rule", event, suffix).cast(pl.Binary)).to_series().to_list()
     return pl.Series([sha256(each).hexdigest()[:20] for each in identities], dtype=pl.String)
+
+
+def second_id(finding: str, policy: str) -> str:
+    """Return the id that a policy's finding takes if another policy, with a rule of the same id, has found it too."""
+    return sha256(f"{finding}\n{policy}".encode()).hexdigest()[:20]
 
 
 def _evidence(found: pl.DataFrame, events: pl.DataFrame, redactor: DisplayRedactor) -> list[pl.Series]:

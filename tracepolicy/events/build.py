@@ -26,6 +26,7 @@ class Build:
     events: pl.DataFrame = field(default_factory=pl.DataFrame)  # see `schema.EVENTS`; empty until `collect_events`
     # The events that have no record to themselves, such as an approval that was read from a model's input.
     extra_events: list[Edit] = field(default_factory=list)
+    default_episodes: pl.Series = field(default_factory=pl.Series)  # for each record, before the policy's `episode`
     is_wanted: pl.Series = field(default_factory=pl.Series)  # for each record, whether its episode is to be built
     pauses: list[Edit] = field(default_factory=list)  # the `tool`, `call_id` and `args` of each pause for approval
     args_from_proposals: list[int] = field(default_factory=list)  # the rows of the calls that took their proposal's

@@ -32,7 +32,7 @@ def collect_events(build: Build) -> None:
     others = [as_events(facts, extra)] if extra else []
     if needs.messages:
         others.append(read_messages(facts, [edit.row for edit in extra if edit.values["kind"] == "message"]))
-    parts = [_records_as_events(facts), *(with_episode_expression(part, build.policy) for part in others)]
+    parts = [_records_as_events(facts), *(with_episode_expression(part, build) for part in others)]
     build.events = arrange(parts, build.policy)
     if needs.messages:
         build.events = with_shown_text(build.events)

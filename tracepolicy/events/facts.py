@@ -56,7 +56,7 @@ def read_facts(build: Build) -> None:
         [records.rows["start"].alias("start_ns"), records.rows["end"].alias("end_ns")]
     )
     read = _read_fields(records, _FIELDS).rename({"args": "raw_args", "result": "raw_result"})
-    facts = _with_outcomes_and_amounts(read.hstack(own).hstack(_resource_columns(own["resource"])))
+    facts = _with_outcomes_and_amounts(read.hstack(own).hstack(resource_columns(own["resource"])))
     build.facts = with_schema(facts, FACTS | RAW_FACTS)
 
 
@@ -141,7 +141,8 @@ def _read(records: Records, fields: Sequence[Field], number: int, rows: Rows | N
     return pl.DataFrame(columns).with_columns(dialect=pl.lit(DIALECTS[number].name))
 
 
-def _resource_columns(resources: pl.Series) -> pl.DataFrame:
+def resource_columns(resources: pl.Series) -> pl.DataFrame:
+    """Return the `service`, `service_version` and `environment` that each resource names."""
     distinct, numbers = numbered(resources)
     read = [_of_resource(text) for text in distinct]
     return rows_at(pl.DataFrame(read, schema=dict.fromkeys(_RESOURCE, pl.String), orient="row"), numbers)

@@ -4,9 +4,11 @@ import numpy as np
 import polars as pl
 
 from tracepolicy.events.build import Build
+from tracepolicy.events.coverage import is_covered
 from tracepolicy.events.tree import NONE, Mask, Rows, Tree, mask_of
 
 _SUPPLIED = ("call_id", "args_digest", "error", "decision", "user", "tenant", "agent")
+_OF_THE_SERVICE = ("service", "service_version", "environment", "resource")
 # A record is tied to so many of the calls around it. With no limit, a chain of n calls would make n² pairs.
 DEEPEST_CALL = 32
 _ORDER = ("start_ns", "end_ns", "span_id")
@@ -26,7 +28,12 @@ def fold_calls(build: Build) -> None:
         return
     members = np.flatnonzero(is_inner | np.isin(np.arange(len(facts)), folds_into))
     depth = folds.depths()[members]
-    merged = facts[members].with_columns(depth=depth).sort("depth").group_by("call").agg(_merged(facts))
+    spans, columns = facts[members].with_columns(depth=depth).sort("depth"), _merged(facts)
+    if applies_to := build.policy.applies_to:
+        # A tool server's policy must see the calls that it served, though another service's span is around each.
+        spans = spans.with_columns(is_own=is_covered(spans, applies_to))
+        columns += [pl.col(name).get(pl.col("is_own").arg_max()) for name in _OF_THE_SERVICE]
+    merged = spans.group_by("call").agg(columns)
     facts = facts.update(merged.rename({"call": "row"}), on="row", include_nulls=True)
     build.facts = facts.with_columns(kind=pl.when(~pl.Series(is_inner)).then("kind"))
 

@@ -3,6 +3,7 @@
 import polars as pl
 
 from tracepolicy.events.build import Build
+from tracepolicy.events.coverage import is_covered
 from tracepolicy.events.transcripts.tool_definitions import DEFINITION_KEYS
 from tracepolicy.spans.table import SOURCE
 from tracepolicy.sql.frames import no_values, with_schema
@@ -30,8 +31,11 @@ def inputs_of(build: Build) -> pl.DataFrame:
 
 
 def suspects_of(build: Build) -> pl.DataFrame:
-    rows = build.suspects["row"]
-    return with_schema(build.facts[_PLACE][rows].hstack([_sources(build).gather(rows), *build.suspects]), SUSPECTS)
+    rows, applies_to = build.suspects["row"], build.policy.applies_to
+    suspects = with_schema(build.facts[_PLACE][rows].hstack([_sources(build).gather(rows), *build.suspects]), SUSPECTS)
+    return (
+        suspects.filter(is_covered(build.facts["service", "environment"][rows], applies_to)) if applies_to else suspects
+    )
 
 
 def definitions_of(build: Build) -> pl.DataFrame:

@@ -94,7 +94,7 @@ class Events:
     unanswered_pauses: int = 0
     undecided_signals: dict[int, int] = field(default_factory=dict)
     # One row for each record, which an event's `row` indexes: `trace_id`, `episode`, `user`, `lacks_parent`,
-    # and any column that the caller added to the span table.
+    # `service`, `environment`, and any column that the caller added to the span table.
     records: pl.DataFrame = field(default_factory=pl.DataFrame)
     # These three are for the account of a run, and are empty without `Needs.account`. `inputs.py` describes them.
     inputs: pl.DataFrame = field(default_factory=INPUTS.to_frame)
@@ -130,7 +130,7 @@ def build_events(
         dropped_spans=int((spans["dropped"] > 0).sum()),
         unanswered_pauses=build.unanswered_pauses,
         undecided_signals=build.undecided_signals,
-        records=facts["trace_id", "episode", "user", "lacks_parent"].hstack(callers_columns),
+        records=facts["trace_id", "episode", "user", "lacks_parent", "service", "environment"].hstack(callers_columns),
     )
     return _with_inputs(built, build) if build.needs.account else built
 

@@ -25,7 +25,8 @@ from tracepolicy.sql.trust import TRUSTED, TRUSTED_OR_DENIAL, with_trust
 
 def apply_episode_expression(build: Build) -> None:
     """Move each record to the episode that the policy's `episode` expression names, where it has a value."""
-    build.facts = with_episode_expression(build.facts, build.policy)
+    build.default_episodes = build.facts["episode"]
+    build.facts = with_episode_expression(build.facts, build)
 
 
 def apply_signals(build: Build) -> None:
@@ -103,12 +104,13 @@ def record_names(records: Records) -> pl.Series:
     )
 
 
-def with_episode_expression(rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+def with_episode_expression(rows: pl.DataFrame, build: Build) -> pl.DataFrame:
     """Return facts or events with their episodes set by the policy's `episode` expression, if it has one."""
+    policy = build.policy
     if policy.episode is None or rows.is_empty():
         return rows
     table = with_inventory(conform(rows), policy).with_columns(
-        pl.col("kind").fill_null("span"), seq=pl.int_range(pl.len())
+        pl.col("kind").fill_null("span"), build.default_episodes.gather(rows["row"]), seq=pl.int_range(pl.len())
     )
     query = Query()
     with workspace(table) as space:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from tracepolicy.events.contents import comparable_args
+from tracepolicy.events.coverage import with_coverage
 from tracepolicy.events.inventory import with_inventory
 from tracepolicy.events.schema import EVENT_DEFAULTS, EVENTS
 from tracepolicy.policy import Policy
@@ -37,9 +38,12 @@ def arrange(parts: Iterable[pl.DataFrame], policy: Policy) -> pl.DataFrame:
     has_messages = pl.col("text").is_not_null().any().over("episode_no")
     if events["args_digest"].null_count() < len(events):
         events = events.with_columns(args_digest=_comparable_digests())
-    return events.with_columns(
+    events = events.with_columns(
         seq=pl.int_range(pl.len()), episode_no=numbered(events["episode"])[1], args_key=comparable_args()
-    ).with_columns(has_messages=has_messages if events["text"].null_count() < len(events) else False)
+    )
+    if policy.applies_to:
+        events = with_coverage(events, policy.applies_to)
+    return events.with_columns(has_messages=has_messages if events["text"].null_count() < len(events) else False)
 
 
 def _comparable_digests() -> pl.Expr:

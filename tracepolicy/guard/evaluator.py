@@ -13,6 +13,8 @@ from tracepolicy.engine.cross_episode import spans_episodes
 from tracepolicy.engine.missing_history import MISSING_UNTIL, REASON
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.events import Events, Needs, build_events
+from tracepolicy.events.coverage import IS_JUDGED
+from tracepolicy.guard.coverage import uncovered
 from tracepolicy.guard.rules import Reach, reach_of, reads_episode, reads_history, reads_own_result, rules_before
 from tracepolicy.model.rulings import ALLOW, Ruling, unchecked
 from tracepolicy.model.span_records import SpanKey
@@ -85,6 +87,9 @@ class CallEvaluator:
         calls = events.table["seq", "trace_id", "span_id", "kind"].filter(events.table["kind"] == "call")
         if (seq := own_event(rows, calls, call)) is None:
             raise ValueError("its span is not read as a tool call")
+        if (applies_to := self.policy.applies_to) and not events.table[IS_JUDGED][seq]:
+            service, environment = events.table["service", "environment"].row(seq)
+            return uncovered(tool, service, environment, [applies_to], fail_open=fail_open)
         known, events = events, doubt(events) if doubt else events
         across = [rule for rule in plan.rules if groups and spans_episodes(rule)]
         # Whether a limit selects a call is still for its episode to say, so a gap in that leaves the limit in doubt.

@@ -7,7 +7,8 @@ from typing import Any, Literal
 State = Literal[
     "firing",  # a page opens
     "updated",  # more findings join an open page
-    "resolved",  # the findings were withdrawn, or the drift is gone
+    "acknowledged",  # a person has taken the page on
+    "resolved",  # the findings were withdrawn, resolved or false alarms, or the drift is gone
     "late",  # findings too old to page
     "acted",  # a target changed something because of a page, or failed to
     "test",
@@ -47,6 +48,12 @@ class Finding:
     evidence: tuple[str, ...] = ()
     incomplete: bool = False
     inferred: bool = False  # its call is known only from a model's messages
+    policy: str | None = None
+    policy_digest: str | None = None
+    user: str | None = None
+    tenant: str | None = None
+    agent: str | None = None
+    tags: tuple[str, ...] = ()  # its rule's
 
     @property
     def is_certain(self) -> bool:
@@ -92,6 +99,8 @@ class Decision:
     blames: tuple[Release, ...] = ()
     runbook: str | None = None
     link: str | None = None
+    policy: str | None = None  # the name of the trigger's policy
+    by: str | None = None  # the person who acknowledged or resolved the page
 
     def as_data(self) -> dict[str, Any]:
         """Return the decision as JSON data, the same in webhooks, files, the store and reports."""

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.gates import Gate
-from tracepolicy.policy.models import Rule
+from tracepolicy.policy.models import Policy, Rule
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.signals import Signal
 from tracepolicy.policy.verbs.limit import Measure
@@ -74,6 +74,8 @@ def _changed_keys(model: BaseModel) -> dict[str, Any]:
 def _implied(model: BaseModel) -> dict[str, Any]:
     """Return one spelling for each key that has several, such as one whose default its field does not state."""
     match model:
+        case Policy() if "name" not in model.model_fields_set:
+            return {"name": Policy.model_fields["name"].default}
         case Rule():
             return {"when": model.when.model_copy(update={"event": model.kinds})}
         case Selector(event=("call",)):

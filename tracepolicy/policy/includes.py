@@ -1,6 +1,5 @@
 """This module merges included policies and packs into the one that names them."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -8,11 +7,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
-from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml, read_text
+from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml
+from tracepolicy.policy.texts import BUILTIN as BUILTIN
+from tracepolicy.policy.texts import Texts
 from tracepolicy.policy.validation import LoadContext, Model, validate
 from tracepolicy.policy.verbs.limit import FOR_ONE_MEASURE
 
-BUILTIN = "builtin:"
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the packs inside the package; a checkout keeps them beside it.
 PACKS = _PACKAGE / "_rules" if (_PACKAGE / "_rules").is_dir() else _PACKAGE.parent / "rules"
@@ -47,13 +47,17 @@ def locate(reference: str, folder: Path, place: Place) -> tuple[Path, str]:
     return PACKS / f"{name}.yaml", reference
 
 
-def read_with_includes(path: Path, name: str, diagnostics: list[Diagnostic], above: tuple[Path, ...] = ()) -> Mapping:
+def read_with_includes(
+    path: Path, name: str, diagnostics: list[Diagnostic], texts: Texts, above: tuple[Path, ...] = ()
+) -> Mapping:
     """Read a file and merge what it includes. `above` has the files that include it, to catch a cycle."""
-    document = parse_yaml(read_text(path, name), name, diagnostics)
-    return with_includes(document, path.parent, diagnostics, (*above, path.resolve()))
+    document = parse_yaml(texts.read(path, name), name, diagnostics)
+    return with_includes(document, path.parent, diagnostics, texts, (*above, path.resolve()))
 
 
-def with_includes(document: Mapping, folder: Path, diagnostics: list[Diagnostic], above: tuple[Path, ...]) -> Mapping:
+def with_includes(
+    document: Mapping, folder: Path, diagnostics: list[Diagnostic], texts: Texts, above: tuple[Path, ...]
+) -> Mapping:
     """Return the document with no `include` left. Its own entries win over included ones, and its rules come last."""
     included = []
     for entry, place in _entries(document, diagnostics):
@@ -62,12 +66,12 @@ def with_includes(document: Mapping, folder: Path, diagnostics: list[Diagnostic]
             continue
         try:
             path, name = locate(include.pack, folder, place)
-            exists = os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+            exists = texts.has(path, name)
             if not exists or path.resolve() in above:
                 problem = f"{name} includes itself" if exists else f"there is no file {name}"
                 hint = "name another file, relative to this one, or a pack such as builtin:baseline"
                 raise PolicyError([Diagnostic(place, "bad-include", problem, hint)])
-            included.append(_adjusted(read_with_includes(path, name, diagnostics, above), entry, diagnostics))
+            included.append(_adjusted(read_with_includes(path, name, diagnostics, texts, above), entry, diagnostics))
         except PolicyError as error:
             diagnostics += error.diagnostics
     for key in (*TABLES, *_SETTINGS):

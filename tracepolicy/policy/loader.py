@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, nearest
+from tracepolicy.policy.digest import digest_of
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml
 from tracepolicy.policy.includes import LISTS, TABLES, locate, overlay, pack_texts, read_with_includes, with_includes
 from tracepolicy.policy.models import VERBS, Policy, PolicySource
+from tracepolicy.policy.texts import Texts
 from tracepolicy.policy.validation import LoadContext, validate
 
 
@@ -17,12 +19,21 @@ def load_policy(reference: str | os.PathLike[str], given: Mapping | None = None)
 
     `given` holds tables (`tools`, `lists`, `prices`) whose entries win over the policy's own.
     """
+    return _load(os.fspath(reference), Texts(), given)
+
+
+def load_saved(reference: str, texts: dict[str, str]) -> Policy:
+    """Load a policy from the texts that its files once had, as `PolicySource.texts` gave them."""
+    return _load(reference, Texts(texts), None)
+
+
+def _load(reference: str, texts: Texts, given: Mapping | None) -> Policy:
     diagnostics: list[Diagnostic] = []
-    path, name = locate(os.fspath(reference), Path(), Place(os.fspath(reference)))
-    document = read_with_includes(path, name, diagnostics)
+    path, name = locate(reference, Path(), Place(reference))
+    document = read_with_includes(path, name, diagnostics, texts)
     if given:
         overlay(document, given)
-    return _checked(document, path, diagnostics)
+    return _checked(document, path, diagnostics, texts)
 
 
 def load_enforceable(reference: str | os.PathLike[str]) -> Policy:
@@ -39,10 +50,11 @@ def load_enforceable(reference: str | os.PathLike[str]) -> Policy:
 def parse_policy(text: str, name: str = "policy") -> Policy:
     """Load a policy from its text. Files that it includes are relative to the working directory."""
     diagnostics: list[Diagnostic] = []
-    return _checked(with_includes(parse_yaml(text, name, diagnostics), Path(), diagnostics, ()), None, diagnostics)
+    document = with_includes(parse_yaml(text, name, diagnostics), Path(), diagnostics, texts := Texts(), ())
+    return _checked(document, None, diagnostics, texts)
 
 
-def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]) -> Policy:
+def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic], texts: Texts) -> Policy:
     for key in (*TABLES, *LISTS):
         if key in document and document[key] is None:  # a heading whose entries are all commented out
             del document[key]
@@ -62,7 +74,10 @@ def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]
         raise PolicyError(diagnostics)
     places = {rule.id: raw.place for rule, raw in zip(policy.rules, rules, strict=True)}
     unused_lists = frozenset(context.lists.keys() - context.used_lists)
-    policy.source = PolicySource(path, places, unused_lists, document.place.file, document)
+    file, digest = document.place.file, digest_of(policy)
+    policy.source = PolicySource(path, places, unused_lists, file, document, digest, texts.by_path)
+    if policy.applies_to and path:
+        policy.name_by_default(path.stem)
     return policy
 
 

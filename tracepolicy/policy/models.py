@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from tracepolicy.model.errors import Place
+from tracepolicy.policy.applies_to import AppliesTo
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.fields import (
     Amount,
@@ -150,6 +151,8 @@ class PolicySource:
     unused_lists: frozenset[str] = frozenset()
     name: str = ""  # the file or pack that was loaded
     document: Any = None  # the YAML with its includes folded in, which knows where each value stood
+    digest: str | None = None  # of the policy as it was loaded
+    texts: dict[str, str] = field(default_factory=dict)  # of its own file and those that it includes, by path
 
     def is_from_pack(self, rule_id: str) -> bool:
         return rule_id in self.rule_places and self.rule_places[rule_id].file.startswith("builtin:")
@@ -169,6 +172,7 @@ class Policy(Model, frozen=False):
     version: Annotated[Literal[1], BeforeValidator(lambda version: 1 if version == "1" else version)] = 1
     name: Text = "policy"
     description: str | None = None
+    applies_to: AppliesTo | None = Field(None, description="Whose calls it judges. Default: every service's.")
     episode: TextValue | None = Field(None, description="An expression that names an event's episode.")
     clock_skew: Duration = Field(0, description="How far the clocks of two services may differ.")
     tools: dict[str, Tool] = Field({}, description="The inventory. An exact key wins, else the first glob.")
@@ -184,6 +188,20 @@ class Policy(Model, frozen=False):
     @cached_property
     def source(self) -> PolicySource:
         return PolicySource()
+
+    @field_validator("applies_to", mode="before")
+    @classmethod
+    def _applies_to_has_a_value(cls, value: Any) -> Any:
+        return {} if value is None else value  # which is refused, where null would mean every service
+
+    def name_by_default(self, name: str) -> None:
+        """Give the policy this name unless its file gives one. Such a name is no part of its digest."""
+        if "name" not in self.model_fields_set:
+            self.__dict__["name"] = name
+
+    def covers(self, service: str | None, environment: str | None) -> bool:
+        """Tell whether the policy judges this service's calls."""
+        return self.applies_to is None or self.applies_to.covers(service, environment)
 
     @property
     def program_table(self) -> ProgramTable:

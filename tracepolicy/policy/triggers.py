@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
+from tracepolicy.policy.applies_to import AppliesTo
 from tracepolicy.policy.fields import Duration, Some, Text
 from tracepolicy.policy.finding_selectors import FindingSelector
 from tracepolicy.policy.mistakes import Mistake
@@ -51,15 +52,23 @@ _OFF = BeforeValidator(lambda value: None if value is False or value == "off" el
 class TriggerSelector(FindingSelector):
     """The findings, or the drift, that a trigger acts on."""
 
+    service: Some[Text] | None = Field(None, description="Values of service.name, or globs.")
+    environment: Some[Text] | None = Field(None, description="Values of deployment.environment.name, or globs.")
     drift: Annotated[Some[Text], _EVERY_KIND, WithJsonSchema({"type": ["boolean", "string", "array"]})] | None = Field(
         None, description="Act on drift from the sidecar's baseline, not on findings: true, or kinds of drift."
     )
 
     @model_validator(mode="after")
     def _drift_stands_alone(self) -> Self:
-        if self.drift and (others := sorted(self.model_fields_set - {"drift"})):
+        if self.drift and (others := sorted(self.model_fields_set - {"drift", "service", "environment"})):
             raise Mistake("bad-value", f"drift has no `{others[0]}`", "make it two triggers", key=others[0])
         return self
+
+    @property
+    def origins(self) -> AppliesTo | None:
+        """The services and environments that it is limited to, if it is."""
+        is_limited = self.service or self.environment
+        return AppliesTo.model_construct(service=self.service, environment=self.environment) if is_limited else None
 
 
 class Threshold(Model):

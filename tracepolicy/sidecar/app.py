@@ -8,13 +8,14 @@ from collections.abc import AsyncIterator, Callable
 from aiohttp import web
 
 from tracepolicy.model.errors import suggest
+from tracepolicy.policy.sets import is_a_set
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.auth import StartError
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.evaluate import account_watch, drift
 from tracepolicy.sidecar.notify.triggers import TriggerRunner, missing_targets
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web import api, decide, pages, targets
+from tracepolicy.sidecar.web import api, decide, operations, pages, targets
 
 _REVIEW_SECONDS = 1
 
@@ -25,11 +26,13 @@ def create_server(config: Config, clock: Callable[[], int] = time.time_ns) -> Se
     try:
         targets.install(server, _install_triggers(server))
         drift.install(server)  # after the targets, since it reports to the runner that they keep in the app
-        watch = account_watch.AccountWatch(server.store, config, server.registry, lambda: server.policy)
+        watch = account_watch.AccountWatch(server.store, config, server.registry, lambda: server.policies)
         watch.refresh()
+        server.app[account_watch.ACCOUNTS] = watch
         server.every(account_watch.EVERY_SECONDS, watch.check)
         # No two routes share a path, so the order of the rest does not matter.
         api.install(server)
+        operations.install(server)
         pages.install(server)
         decide.install(server)
     except BaseException:
@@ -41,9 +44,10 @@ def create_server(config: Config, clock: Callable[[], int] = time.time_ns) -> Se
 def _install_triggers(server: Server) -> TriggerRunner:
     """Have the triggers see each change of findings, and the dispatchers run for as long as the server does."""
     configured = server.config.targets
-    for name in missing_targets(server.policy, configured):
+    # Among several policies, one team's mistake must not keep the others from being judged.
+    for name in missing_targets(server.policies, configured) if not is_a_set(server.config.policy) else ():
         raise StartError(f"a trigger names the target `{name}`, which is not configured: {suggest(name, configured)}")
-    if server.policy.triggers and not configured:
+    if any(policy.triggers for policy in server.policies) and not configured:
         logs.warning("no target is configured, so triggers are recorded and nothing is sent")
 
     def public_url() -> str | None:
@@ -53,7 +57,7 @@ def _install_triggers(server: Server) -> TriggerRunner:
             return server.config.public_url
         return f"{'https' if server.config.tls_cert else 'http'}://{address}"
 
-    runner = TriggerRunner(server.store, server.policy, configured, server.registry, public_url)
+    runner = TriggerRunner(server.store, lambda: server.policies, configured, server.registry, public_url)
 
     async def dispatchers(_: web.Application) -> AsyncIterator[None]:
         runner.start()
@@ -61,7 +65,7 @@ def _install_triggers(server: Server) -> TriggerRunner:
         await asyncio.to_thread(runner.stop)
 
     server.on_findings.append(runner.on_findings)
-    server.every(_REVIEW_SECONDS, lambda: runner.review(server.policy))
+    server.every(_REVIEW_SECONDS, runner.review)
     server.app.cleanup_ctx.append(dispatchers)
     return runner
 

@@ -8,8 +8,11 @@ from pathlib import Path
 from aiohttp import web
 
 from tracepolicy.model.errors import Error
+from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.config import Config
 from tracepolicy.store.privacy import read_secret
+
+CALLER = web.RequestKey("caller", Caller)  # every request that got past the check of its token has one
 
 
 class StartError(Error):
@@ -61,6 +64,26 @@ def tokens_of(config: Config) -> tuple[Token, Token]:
                 f"set TRACEPOLICY_{kind.upper()}_TOKEN or --{kind}-token-file, or pass --allow-anonymous"
             )
     return send, read
+
+
+class Access:
+    """The sidecar's tokens, and who each stands for."""
+
+    def __init__(self, config: Config) -> None:
+        self.send_token, self.read_token = tokens_of(config)
+        self.operator_token = Token(None, "TRACEPOLICY_OPERATOR_TOKEN")
+
+    def with_token(self, token: str) -> Caller | None:
+        """Return who presents this token, or no token, to the API or the pages. None is nobody who may read."""
+        if self.operator_token.is_set and self.operator_token.admits(token):
+            return Caller("operator", frozenset({"operate"}))
+        if self.read_token.admits(token):
+            return Caller("reader" if self.read_token.is_set else "anonymous", frozenset({"read"}))
+        return None
+
+    def caller_of(self, request: web.BaseRequest) -> Caller | None:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        return self.with_token(token.strip() if scheme.lower() == "bearer" else "")
 
 
 def tls_context(config: Config) -> ssl.SSLContext | None:

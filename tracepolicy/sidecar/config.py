@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, fie
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError
 from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
-from tracepolicy.policy.fields import Duration, Text
+from tracepolicy.policy.fields import Duration, Some, Text
 from tracepolicy.policy.includes import BUILTIN
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import LoadContext, Model, validate
@@ -34,7 +34,7 @@ _PATHS = (
 _MAY_BE_NULL = (*_PATHS[2:], "log_format")
 _MAY_BE_BLANK = ("omit", "drift_services", "forward_headers")  # for these, blank is the default
 _EXAMPLES = {
-    "policy": "the path of a policy file, or a pack such as builtin:baseline",
+    "policy": "the path of a policy file or a folder, a pack such as builtin:baseline, or a list of those",
     "data": "the path of the store's folder, such as /var/lib/tracepolicy",
     **dict.fromkeys(("otlp_http", "otlp_grpc"), "HOST:PORT or off"),
     "listen": "HOST:PORT, such as 127.0.0.1:9464",
@@ -126,7 +126,7 @@ ReceiverAddress = Annotated[Address | None, PlainValidator(_receiver)]
 class Config(Model):
     """The sidecar's settings, which docs/sidecar.md describes. Durations are nanoseconds, and sizes are bytes."""
 
-    policy: Text = "builtin:baseline"
+    policy: Annotated[Some[Text], Field(default="builtin:baseline", validate_default=True)]
     data: Path = Path("tracepolicy-data")
     otlp_http: ReceiverAddress = Address("127.0.0.1", 4318)
     otlp_grpc: ReceiverAddress = Address("127.0.0.1", 4317)
@@ -159,6 +159,8 @@ class Config(Model):
     def _has_the_right_shape(cls, value: Any, info: ValidationInfo) -> Any:
         """Refuse, in words about the setting, a value that is empty or is not the one text that the setting takes."""
         name = str(info.field_name)
+        if name == "policy" and value and isinstance(value, list | tuple):
+            return [cls._has_the_right_shape(each, info) for each in value]
         what = _EXAMPLES.get(name, "the path of a file" if name in _PATHS else None)
         is_blank = isinstance(value, str) and not value.strip()
         if (value is None and name not in _MAY_BE_NULL) or (is_blank and name not in _MAY_BE_BLANK):
@@ -168,6 +170,13 @@ class Config(Model):
             hint = f"write {what}; put it in quotes if it looks like a number or a date"
             raise Mistake("wrong-type", f"`{name}` is not a path", hint)
         return value
+
+
+def _beside(file: Path, value: Any) -> Any:
+    """Return a setting's path as relative to the file that gives it. Anything else is returned as it is."""
+    if not isinstance(value, str) or not value.strip() or value.startswith(BUILTIN):
+        return value
+    return str(file.parent / os.path.expanduser(value))  # noqa: PTH111 (keeps an unknown user)
 
 
 def load_config(path: Path | None = None, given: AnyMapping[str, tuple[str, Any]] | None = None) -> Config:
@@ -181,8 +190,10 @@ def load_config(path: Path | None = None, given: AnyMapping[str, tuple[str, Any]
     if path and re.search(r"(?m)^\s*[^\s#]", text := read_text(path, str(path))):
         document = parse_yaml(text, str(path), diagnostics)
         for key in _PATHS:
-            if isinstance(value := document.get(key), str) and value.strip() and not value.startswith(BUILTIN):
-                document[key] = str(path.parent / os.path.expanduser(value))  # noqa: PTH111 (keeps an unknown user)
+            if isinstance(value := document.get(key), list):
+                value[:] = (_beside(path, each) for each in value)
+            elif key in document:
+                document[key] = _beside(path, value)
     for key, (origin, value) in (given or {}).items():
         place = Place(origin, line=0, column=0)
         document[key], document.places[key], document.key_places[key] = value, place, place

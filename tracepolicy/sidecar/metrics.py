@@ -3,7 +3,7 @@
 Counters start at 0 with each process, and count a thing once, across restarts too.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
@@ -88,6 +88,7 @@ class Metrics:
 
         self._policy = self._gauge("policy_info", "The policy in force.", "name", "hash")
         self.reload_ok = self._gauge("policy_last_reload_successful", "0 while the policy's files do not load.")
+        self.reload_ok.set(1)
         self.forwarded = self._counter(
             "forward_requests", "Requests to --forward.", result=("sent", "retried", "dropped")
         )
@@ -107,12 +108,12 @@ class Metrics:
     def _histogram(self, name: str, text: str, buckets: Iterable[float]) -> Histogram:
         return Histogram(f"tracepolicy_{name}", text, buckets=list(buckets), registry=self.registry)
 
-    def adopt(self, policy: Policy, digest: str) -> None:
-        """Show which policy is in force, and start its rules' series at 0."""
+    def adopt(self, policies: Sequence[Policy]) -> None:
+        """Show which policies are in force, and start their rules' series at 0."""
         self._policy.clear()
-        self._policy.labels(policy.name, digest).set(1)
-        self.reload_ok.set(1)
-        for rule in policy.rules:
+        for policy in policies:
+            self._policy.labels(policy.name, policy.source.digest).set(1)
+        for rule in (rule for policy in policies for rule in policy.rules):
             self.rule_failures.labels(rule.id)
             if rule.limit:
                 self.groups_past_limit.labels(rule.id)

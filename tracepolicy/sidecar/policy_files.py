@@ -1,38 +1,150 @@
-"""This module loads the sidecar's policy, and notices when one of its files changes."""
+"""This module loads the sidecar's policies, and notices when one of their files changes.
 
+A file that does not load keeps its last good version in force, and stops no other.
+"""
+
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from tracepolicy.model.errors import Place, PolicyError
-from tracepolicy.policy import Policy, load_enforceable
-from tracepolicy.policy.documents import parse_yaml, read_text
+from tracepolicy.policy import Policy, load_enforceable, sets
 from tracepolicy.policy.includes import locate
+from tracepolicy.policy.texts import absolute
+from tracepolicy.store.policies import StoredPolicy, last_good
 
 Stamps = dict[Path, tuple[int, int, int] | None]
 
 
-class PolicyFiles:
-    """A policy's own file and those that it includes, as they were when it was last loaded."""
+@dataclass(frozen=True)
+class Failure:
+    """A file or a folder that does not load."""
 
-    def __init__(self, reference: str) -> None:
-        self._reference = reference
+    reference: str
+    error: PolicyError
+    kept: dict[str, Policy]  # by path, the last good versions, which stay in force; none if it has never loaded
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The policies that are to be in force, and the files that did not load."""
+
+    policies: Sequence[Policy] = ()
+    failures: Sequence[Failure] = ()
+
+    @property
+    def error(self) -> PolicyError:
+        return PolicyError([diagnostic for each in self.failures for diagnostic in each.error.diagnostics])
+
+
+class PolicyFiles:
+    """The policies' own files and those that they include, as they were when they were last loaded."""
+
+    def __init__(self, references: Sequence[str]) -> None:
+        self._references, self.loaded = references, Loaded()
+        self._good: dict[str, Policy] = {}  # the last version of each file that loaded, by its absolute path
+        self._stamps_of: dict[str, Stamps] = {}  # of the files that each of those was loaded from
         self._loaded: Stamps = {}
         self._seen: Stamps = {}
 
-    def load(self) -> Policy:
-        """Load the policy, and watch its files from now on. Raises `PolicyError`."""
-        paths: set[Path] = set()
-        _gather(self._reference, Path(), paths)
-        self._loaded = self._seen = {path: _stamp(path) for path in paths}
-        return load_enforceable(self._reference)
+    def remember(self, stored: Iterable[StoredPolicy]) -> None:
+        """Take the versions that a store last ran with as the last good ones, for the next `load`."""
+        self._good, self._stamps_of = {}, {}
+        for each in stored:
+            if each.is_in_force and each.path:
+                with suppress(PolicyError):
+                    self._good[each.path] = last_good(each)
+
+    def load(self) -> Loaded:
+        """Load the policies, and watch their files from now on. One whose files are unchanged stays the same object."""
+        watched = self._stamps(())
+        files, failures = self._list()
+        stamps = {path: {each: _stamp(each) for each in sets.files_of(name)} for path, name in files.items()}
+        loaded: dict[str, Policy] = {}
+        errors: dict[str, PolicyError] = {}
+        for path, reference in files.items():
+            try:
+                is_unchanged = path in self._good and self._stamps_of.get(path) == stamps[path]
+                loaded[path] = self._good[path] if is_unchanged else self._load(reference)
+            except PolicyError as error:
+                errors[path] = error
+        in_force = self._with_own_names(
+            loaded, dict(each for failure in failures for each in failure.kept.items()), errors
+        )
+        for path, mistakes in errors.items():
+            failures.append(Failure(files[path], mistakes, {path: in_force[path]} if path in in_force else {}))
+        self._good, self._stamps_of = in_force, {path: stamps[path] for path in files if path not in errors}
+        self._loaded = self._seen = watched | {path: stamp for each in stamps.values() for path, stamp in each.items()}
+        self.loaded = Loaded(sets.in_order(in_force.values()), failures)
+        return self.loaded
+
+    def _list(self) -> tuple[dict[str, str], list[Failure]]:
+        """Return the policies' files by their absolute paths, and the folders that are empty, unreadable or gone."""
+        readable, failures = [], []
+        for reference in self._references:
+            inside = {
+                path: each for path, each in self._good.items() if Path(absolute(reference)) in Path(path).parents
+            }
+            try:
+                if inside or sets.is_folder(reference):
+                    sets.yaml_files(Path(reference))
+                readable.append(reference)
+            except PolicyError as error:
+                failures.append(Failure(reference, error, inside))
+        # A file whose YAML is broken no longer says what it includes, and that must not turn its parts into policies.
+        parts = {
+            Path(part).resolve()
+            for path, policy in self._good.items()
+            if Path(path).exists() and not sets.own_keys(Path(path), path)
+            for part in policy.source.texts.keys() - {path}
+        }
+        return {_key(each): each for each in sets.policy_files(readable, parts)}, failures
+
+    def _load(self, reference: str) -> Policy:
+        policy = load_enforceable(reference)
+        return sets.named(policy) if sets.is_a_set(self._references) else policy
+
+    def _with_own_names(
+        self, loaded: dict[str, Policy], kept: dict[str, Policy], errors: dict[str, PolicyError]
+    ) -> dict[str, Policy]:
+        """Return the policies to put in force, and add to `errors` the files that take another's name.
+
+        A name stays with the file that had it, so that a copy of one team's file cannot displace it.
+        """
+        in_force = kept | {path: self._good[path] for path in errors if path in self._good}
+        had_it = {path for path, each in loaded.items() if path in self._good and self._good[path].name == each.name}
+        for path in sorted(loaded, key=lambda path: (path not in had_it, path not in self._good)):
+            try:
+                in_force[path] = sets.require_own_name(loaded[path], in_force.values())
+            except PolicyError as error:
+                errors[path] = error
+                if (earlier := self._good.get(path)) and all(each.name != earlier.name for each in in_force.values()):
+                    in_force[path] = earlier
+        return in_force
 
     def have_changed(self) -> bool:
         """Tell whether the files differ from those loaded, and are the same as at the last call.
 
         The second test waits for a writer to finish, since half of a file may be a valid policy.
         """
-        before, self._seen = self._seen, {path: _stamp(path) for path in self._loaded}
+        before, self._seen = self._seen, self._stamps(self._loaded)
         return self._seen == before != self._loaded
+
+    def _stamps(self, paths: Iterable[Path]) -> Stamps:
+        """Stamp these files, and all that may be policies in the folders."""
+        found = {*paths}
+        for folder in filter(sets.is_folder, self._references):
+            with suppress(PolicyError):
+                found.update(sets.yaml_files(Path(folder)))
+        return {path: _stamp(path) for path in found}
+
+
+def _key(reference: str) -> str:
+    """Return the absolute path of a policy's file. That of a pack is the same as the store has."""
+    with suppress(PolicyError):
+        return absolute(locate(reference, Path(), Place(reference))[0])
+    return reference
 
 
 def _stamp(path: Path) -> tuple[int, int, int] | None:
@@ -40,16 +152,4 @@ def _stamp(path: Path) -> tuple[int, int, int] | None:
         status = path.stat()
     except OSError:
         return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _gather(reference: str, folder: Path, paths: set[Path]) -> None:
-    """Add a policy's file and those that it includes to `paths`, even if some are broken or missing."""
-    with suppress(PolicyError):
-        path, name = locate(reference, folder, Place(reference))
-        is_new = path.resolve() not in {each.resolve() for each in paths}
-        paths.add(path)
-        entries = parse_yaml(read_text(path, name), name, []).get("include") if is_new else []
-        for entry in entries if isinstance(entries, list) else [entries]:
-            if isinstance(included := entry.get("pack") if isinstance(entry, dict) else entry, str):
-                _gather(included, path.parent, paths)
+    return status.st_ino, status.st_size, status.st_ctime_ns

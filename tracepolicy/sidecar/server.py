@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from functools import partial
 
@@ -14,9 +14,9 @@ from aiohttp.typedefs import Handler
 from prometheus_client.exposition import choose_encoder
 
 from tracepolicy.policy import Policy
-from tracepolicy.policy.digest import digest_of
+from tracepolicy.policy.sets import closest
 from tracepolicy.sidecar import logs
-from tracepolicy.sidecar.auth import StartError, tls_context, tokens_of
+from tracepolicy.sidecar.auth import CALLER, Access, StartError, tls_context
 from tracepolicy.sidecar.config import Address, Config
 from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.forward.forwarder import Forwarder
@@ -28,8 +28,9 @@ from tracepolicy.sidecar.ingest.listener import ConnectionMetrics, Listener
 from tracepolicy.sidecar.ingest.receivers import Receiver
 from tracepolicy.sidecar.policy_files import PolicyFiles
 from tracepolicy.sidecar.web.errors import failure
-from tracepolicy.sidecar.workers import BackgroundThreads
-from tracepolicy.store.snapshot import Snapshot
+from tracepolicy.sidecar.workers import BackgroundThreads, report_loading
+from tracepolicy.store.policies import read_policies
+from tracepolicy.store.snapshot import Snapshot, is_store
 from tracepolicy.store.writer import Store
 
 _GRACE = 5.0  # seconds for requests in flight at shutdown, and again for forwarding
@@ -45,13 +46,16 @@ class Server:
 
     def __init__(self, config: Config, clock: Callable[[], int] = time.time_ns) -> None:
         self.config = config
-        self.send_token, self.read_token = tokens_of(config)
+        self.access = Access(config)
+        self.send_token, self.read_token = self.access.send_token, self.access.read_token
         self._tls = tls_context(config)
-        files = PolicyFiles(config.policy)
-        policy = files.load()
+        self.policy_files = files = PolicyFiles(config.policy)
+        if not files.load().policies and not is_store(config.data):
+            raise files.loaded.error
         self.store = Store(config.data, clock)
         try:
-            self.sidecar = Sidecar(config, policy, self.store)
+            self.sidecar = Sidecar(config, self._policies_to_start_with(), self.store)
+            report_loading(self.sidecar, files.loaded, files.loaded.policies)
             self.registry, self.redactor = self.sidecar.metrics.registry, self.sidecar.redactor
             self.on_findings = self.sidecar.on_findings
             self.addresses: dict[str, Address] = {}  # as bound, by the name of the setting
@@ -67,9 +71,24 @@ class Server:
             self.store.close()
             raise
 
+    def _policies_to_start_with(self) -> Sequence[Policy]:
+        """Return those that load, and the store's last good versions of the others. Raises `PolicyError` for none."""
+        files = self.policy_files
+        if files.loaded.failures:
+            with self.store.reading() as database:
+                files.remember(read_policies(database).values())
+            files.load()
+        if not files.loaded.policies:
+            raise files.loaded.error
+        return files.loaded.policies
+
     @property
-    def policy(self) -> Policy:
-        return self.sidecar.policy
+    def policies(self) -> Sequence[Policy]:
+        return self.sidecar.policies
+
+    def policy_for(self, service: str | None, environment: str | None, name: str | None = None) -> Policy:
+        """Return the policy through which to show a service's events: the one of this name, or else its closest."""
+        return closest(self.policies, service, environment, name)
 
     def snapshot(self) -> Snapshot:
         """Open a consistent view of the store for reading. The caller closes it."""
@@ -106,7 +125,8 @@ class Server:
             if config.otlp_grpc:
                 await self._serve_grpc(stack, receiver, config.otlp_grpc)
             self._is_ready = True
-            logs.info("ready", **self.addresses, data=config.data, policy=config.policy, hash=digest_of(self.policy))
+            digests = ",".join(str(policy.source.digest) for policy in self.policies)
+            logs.info("ready", **self.addresses, data=config.data, policy=",".join(config.policy), hash=digests)
             try:
                 yield
             finally:
@@ -158,7 +178,9 @@ class Server:
             if not (self.read_token.is_set or self.config.allow_anonymous or _is_local_name(request)):
                 raise failure(web.HTTPForbidden, "with no read token, ask for localhost, or pass --allow-anonymous")
             is_open = request.path == "/" or request.path.startswith(tuple(self.unguarded))  # "/" only redirects
-            if not is_open and not self.read_token.admits_request(request):
+            if caller := self.access.caller_of(request):
+                request[CALLER] = caller
+            elif not is_open:
                 refusal = failure(web.HTTPUnauthorized, "send `Authorization: Bearer TOKEN`, with the read token")
                 refusal.headers["WWW-Authenticate"] = "Bearer"
                 raise refusal

@@ -3,15 +3,14 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
-from tracepolicy.model.errors import PolicyError
-from tracepolicy.policy.digest import digest_of
+from tracepolicy.policy import Policy
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.evaluate.loop import Sidecar
-from tracepolicy.sidecar.policy_files import PolicyFiles
+from tracepolicy.sidecar.policy_files import Loaded, PolicyFiles
 from tracepolicy.support.durations import SECOND
 
 _TICK = 1.0  # the most seconds between checks of the policy's files, and of waits that end by the clock
@@ -21,7 +20,7 @@ _SETTLING_PERIOD = 0.2
 class BackgroundThreads:
     """The threads that drive a `Sidecar`. A fault in one is logged, and the thread goes on.
 
-    The judging thread also reloads the policy, between rounds, so that no round sees two policies.
+    The judging thread also reloads the policies, between rounds, so that no round sees two versions of one.
     """
 
     def __init__(self, sidecar: Sidecar, files: PolicyFiles) -> None:
@@ -99,16 +98,10 @@ class BackgroundThreads:
         if not (self._files.have_changed() or self._must_reload):
             return
         self._must_reload = True  # until it is done, should the store fail
-        try:
-            policy = self._files.load()
-        except PolicyError as error:
-            self._sidecar.metrics.reload_ok.set(0)
-            logs.warning("the policy does not load, so the one before stays in force", mistakes=str(error))
-        else:
-            self._sidecar.adopt(policy)
-            logs.info(
-                "policy loaded", policy=self._sidecar.config.policy, hash=digest_of(policy), rules=len(policy.rules)
-            )
+        loaded, before = self._files.load(), self._sidecar.policies
+        if list(map(id, loaded.policies)) != list(map(id, before)) and loaded.policies:
+            self._sidecar.adopt(*loaded.policies)
+        report_loading(self._sidecar, loaded, before)
         self._must_reload = False
 
     def _repeat(self, seconds: float, task: Callable[[], object]) -> None:
@@ -118,3 +111,16 @@ class BackgroundThreads:
             except (Exception, pl.exceptions.PanicException) as error:
                 logs.fault("a periodic task failed", error)
             self._stopping.wait(seconds)
+
+
+def report_loading(sidecar: Sidecar, loaded: Loaded, before: Sequence[Policy]) -> None:
+    """Log the policies that were loaded or removed, and the files that do not load, and show those in the metrics."""
+    for policy in (each for each in loaded.policies if not any(each is earlier for earlier in before)):
+        source = policy.source
+        logs.info("policy loaded", policy=source.name, name=policy.name, hash=source.digest, rules=len(policy.rules))
+    for name in sorted({each.name for each in before} - {each.name for each in sidecar.policies}):
+        logs.warning("a policy is no longer in force", name=name)
+    for failure in loaded.failures:
+        outcome = "the one before stays in force" if failure.kept else "it judges nothing yet"
+        logs.warning(f"the policy does not load, so {outcome}", policy=failure.reference, mistakes=str(failure.error))
+    sidecar.metrics.reload_ok.set(not loaded.failures)

@@ -35,31 +35,46 @@ class StoredCounts(NamedTuple):
     counts: bytes
 
 
-def write(database: sqlite3.Connection, traces: Sequence[TraceCounts], keys: Mapping[int, str], now: int) -> None:
+def write(
+    database: sqlite3.Connection, policy: str, traces: Sequence[TraceCounts], keys: Mapping[int, str], now: int
+) -> None:
     # Replacing a row gives it the highest rowid, so `latest` needs no index.
-    database.executemany("INSERT OR REPLACE INTO accounts VALUES (?, ?, ?, ?, ?)", traces)
+    database.executemany("INSERT OR REPLACE INTO accounts VALUES (?,?,?,?,?,?)", [(*each, policy) for each in traces])
     database.executemany("INSERT OR REPLACE INTO account_keys VALUES (?, ?, ?)", [(*key, now) for key in keys.items()])
 
 
-_READ = "SELECT trace_key, arrived, has_root AND NOT lacks_parent, counts FROM accounts JOIN traces USING (trace_key)"
+def clear(database: sqlite3.Connection, traces: Collection[str]) -> None:
+    """Remove these traces' counts under every policy, before they are written anew."""
+    database.execute(f"DELETE FROM accounts WHERE trace_key IN {EACH}", [listed(traces)])
+
+
+def note_uncovered(database: sqlite3.Connection, traces: Collection[str]) -> None:
+    """Note that these traces were judged, and that no policy had anything to count in them."""
+    write(database, "", [TraceCounts(key, 0, 0, False, b"") for key in traces], {}, 0)
+
+
+_READ = """SELECT trace_key, arrived, has_root AND NOT lacks_parent, counts FROM accounts JOIN traces USING (trace_key)
+    WHERE +policy = ?"""
 
 
 def read(
-    database: sqlite3.Connection, since: int | None, until: int | None, traces: Collection[str] | None = None
+    database: sqlite3.Connection,
+    policy: str,
+    since: int | None,
+    until: int | None,
+    traces: Collection[str] | None = None,
 ) -> list[StoredCounts]:
-    """Return the counts of the traces that have a record in this period, of all or of these."""
-    query, values = f"{_READ} WHERE end_ns >= ? AND start_ns < ?", [since or 0, until or _FOREVER]
+    """Return a policy's counts of the traces that have a record in this period, of all or of these."""
+    query, values = f"{_READ} AND end_ns >= ? AND start_ns < ?", [policy, since or 0, until or _FOREVER]
     if traces is not None:
-        return list(
-            map(StoredCounts._make, database.execute(f"{query} AND trace_key IN {EACH}", [*values, listed(traces)]))
-        )
+        query, values = f"{query} AND trace_key IN {EACH}", [*values, listed(traces)]
     return list(map(StoredCounts._make, database.execute(query, values)))
 
 
-def latest(database: sqlite3.Connection, most: int, arrived_since: int) -> list[StoredCounts]:
-    """Return the counts of the traces that were judged last, less those whose spans all came before that time."""
-    query = f"{_READ} WHERE accounts.rowid IN (SELECT rowid FROM accounts ORDER BY rowid DESC LIMIT ?) AND arrived >= ?"
-    return list(map(StoredCounts._make, database.execute(query, [most, arrived_since])))
+def latest(database: sqlite3.Connection, policy: str, most: int, arrived_since: int) -> list[StoredCounts]:
+    """Return a policy's counts among the `most` that were written last, less those of traces from before that time."""
+    query = f"{_READ} AND accounts.rowid IN (SELECT rowid FROM accounts ORDER BY rowid DESC LIMIT ?) AND arrived >= ?"
+    return list(map(StoredCounts._make, database.execute(query, [policy, most, arrived_since])))
 
 
 def keys_of(database: sqlite3.Connection, ids: Collection[int]) -> list[tuple[int, str]]:

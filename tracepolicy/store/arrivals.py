@@ -9,9 +9,9 @@ from tracepolicy.events.records import Records
 from tracepolicy.store import people
 from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.row_sizes import row_sizes
+from tracepolicy.store.services import LONGEST_NAME
 
 _REMOTE_PARENT = 0x200  # the bit in an OTLP span's `flags`
-_LONGEST_SERVICE = 200
 
 
 class Arrival:
@@ -54,5 +54,5 @@ def services_of(rows: pl.DataFrame) -> pl.Series:
     """Return the service that sent each row, as the index names it. That is empty if its resource names none."""
     resources = rows["resource"].fill_null("")
     distinct = resources.unique()
-    names = distinct.str.json_path_match("$['service.name']").fill_null("").str.head(_LONGEST_SERVICE)
+    names = distinct.str.json_path_match("$['service.name']").fill_null("").str.head(LONGEST_NAME)
     return resources.replace_strict(distinct, names, return_dtype=pl.String).alias("service")

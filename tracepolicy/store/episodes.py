@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Collection
+from typing import NamedTuple
 
 import polars as pl
 
@@ -13,6 +14,8 @@ UNNAMED, COUNTED, QUIET = range(3)
 
 _RELEASE = ("service", "service_version", "environment")
 _COUNTS = ("calls", "model_calls", "approvals", "refusals")
+_BY_SERVICE = ("episode", "service", "environment")
+SUMMED_UP = ("episode", "trace_key", "kind", "decision", "start_ns", "end_ns", *_RELEASE)  # the columns of events
 EPISODES = pl.Schema(
     {
         "number": pl.Int64(),  # in the order that they were first seen
@@ -22,38 +25,55 @@ EPISODES = pl.Schema(
 )
 
 
-def summarize(events: pl.DataFrame, arrivals: pl.DataFrame) -> pl.DataFrame:
-    """Return a row for each episode.
+class Summaries(NamedTuple):
+    """Rows of the tables `episodes` and `episode_services`."""
+
+    whole: pl.DataFrame
+    by_service: pl.DataFrame
+
+    def of(self, episodes: pl.Series) -> "Summaries":
+        return Summaries._make(each.filter(pl.col("episode").is_in(episodes.implode())) for each in self)
+
+
+def summarize(events: pl.DataFrame, arrivals: pl.DataFrame) -> Summaries:
+    """Sum up each episode, and each service's part in it.
 
     `events` has a column `trace_key`, and `arrivals` says when each trace `arrived`.
     """
     is_decision = pl.col("kind") == "approval"
-    events = events.select("episode", "trace_key", "kind", "decision", "start_ns", "end_ns", *_RELEASE)
-    events = events.join(arrivals, on="trace_key", maintain_order="left")
-    return events.group_by("episode").agg(
-        pl.col(_RELEASE).last(),
-        pl.col("start_ns").min(),
-        pl.col("end_ns").max(),
-        calls=(pl.col("kind") == "call").sum(),
-        model_calls=(pl.col("kind") == "model").sum(),
-        approvals=is_decision.sum(),
-        refusals=(is_decision & (pl.col("decision") == "denied")).sum(),
-        arrived=pl.col("arrived").max(),
+    events = events.select(SUMMED_UP).join(arrivals, on="trace_key", maintain_order="left")
+    totals = {
+        "start_ns": pl.col("start_ns").min(),
+        "end_ns": pl.col("end_ns").max(),
+        "calls": (pl.col("kind") == "call").sum(),
+        "model_calls": (pl.col("kind") == "model").sum(),
+        "approvals": is_decision.sum(),
+        "refusals": (is_decision & (pl.col("decision") == "denied")).sum(),
+        "arrived": pl.col("arrived").max(),
+    }
+    named = events.with_columns(pl.col("service", "environment").fill_null(""))
+    return Summaries(
+        events.group_by("episode").agg(pl.col(_RELEASE).last(), **totals),
+        named.group_by(_BY_SERVICE).agg(pl.col("service_version").last(), **totals),
     )
 
 
-def continued(database: sqlite3.Connection, seen: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """Return the summaries of episodes that were seen only in part, by adding their `new` events to what is stored.
+def continued(database: sqlite3.Connection, seen: Summaries, new: Summaries) -> Summaries:
+    """Return the summaries of episodes that were seen only in part, by adding their `new` events to what is stored."""
+    names = seen.whole["episode"].to_list()
+    return Summaries(
+        _continued(["episode"], read_episodes(database, episode=names), seen.whole, new.whole),
+        _continued(list(_BY_SERVICE), read_by_service(database, names), seen.by_service, new.by_service),
+    )
 
-    Both are results of `summarize`.
-    """
-    stored = read_episodes(database, episode=seen["episode"].to_list())
+
+def _continued(keys: list[str], stored: pl.DataFrame, seen: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     earlier = pl.concat(
-        [each.select("episode", "start_ns", "end_ns", *_COUNTS) for each in (stored, new)], how="vertical_relaxed"
+        [each.select(*keys, "start_ns", "end_ns", *_COUNTS) for each in (stored, new)], how="vertical_relaxed"
     )
-    totals = earlier.group_by("episode").agg(pl.col("start_ns").min(), pl.col("end_ns").max(), pl.col(_COUNTS).sum())
+    totals = earlier.group_by(keys).agg(pl.col("start_ns").min(), pl.col("end_ns").max(), pl.col(_COUNTS).sum())
     return (
-        seen.join(totals, on="episode", how="left")
+        seen.join(totals, on=keys, how="left")
         .with_columns(
             pl.min_horizontal("start_ns", "start_ns_right"),
             *(pl.max_horizontal(name, f"{name}_right") for name in ("end_ns", *_COUNTS)),
@@ -62,17 +82,27 @@ def continued(database: sqlite3.Connection, seen: pl.DataFrame, new: pl.DataFram
     )
 
 
-def record(database: sqlite3.Connection, earlier: Collection[str], summaries: pl.DataFrame) -> None:
-    """Put the result of `summarize` in place of the episodes `earlier`."""
-    names = summaries.columns
-    database.executemany(
-        f"""
-        INSERT INTO episodes ({", ".join(names)}) VALUES ({", ".join("?" * len(names))})
-        ON CONFLICT (episode) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in names[1:])}
-        """,
-        summaries.iter_rows(),
-    )
-    database.execute(f"DELETE FROM episodes WHERE episode IN {EACH}", [listed({*earlier} - {*summaries["episode"]})])
+def record(database: sqlite3.Connection, earlier: Collection[str], summaries: Summaries) -> None:
+    """Put these summaries in place of the episodes `earlier`."""
+    database.execute(f"DELETE FROM episode_services WHERE episode IN {EACH}", [listed(earlier)])
+    for table, rows in zip(("episodes", "episode_services"), summaries, strict=True):
+        names = rows.columns
+        database.executemany(
+            f"""
+            INSERT INTO {table} ({", ".join(names)}) VALUES ({", ".join("?" * len(names))})
+            ON CONFLICT DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in names[1:])}
+            """,
+            rows.iter_rows(),
+        )
+    gone = {*earlier} - {*summaries.whole["episode"]}
+    database.execute(f"DELETE FROM episodes WHERE episode IN {EACH}", [listed(gone)])
+
+
+def read_by_service(database: sqlite3.Connection, episodes: Collection[str]) -> pl.DataFrame:
+    """Return a row for each service and environment in these episodes. A name that its spans lack is empty."""
+    schema = {name: kind for name, kind in EPISODES.items() if name != "number"}
+    query = f"SELECT {', '.join(schema)} FROM episode_services WHERE episode IN {EACH}"
+    return pl.DataFrame(database.execute(query, [listed(episodes)]).fetchall(), schema, orient="row")
 
 
 def mark_named(database: sqlite3.Connection, episodes: Collection[str]) -> int:

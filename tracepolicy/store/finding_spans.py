@@ -11,13 +11,13 @@ _TEXTS = ("id", "rule", "state", "verdict", "episode", "trace_key", "span_id", "
 _SCHEMA = pl.Schema({**dict.fromkeys(_TEXTS, pl.String()), "on_absence": pl.Int8()})
 
 
-def standing(database: sqlite3.Connection, traces: Collection[str], since: int) -> pl.DataFrame:
-    """Return these traces' waiting and settled findings, on the events that started from a time on."""
+def standing(database: sqlite3.Connection, policy: str, traces: Collection[str], since: int) -> pl.DataFrame:
+    """Return a policy's waiting and settled findings in these traces, on the events that started from a time on."""
     query = f"""
         SELECT id, rule, state, verdict, episode, trace_key,
                json_extract(body, '$.span_id'), json_extract(body, '$.reason'), json_extract(body, '$.on_absence')
-        FROM findings WHERE trace_key IN {EACH} AND time_ns >= ? AND state != 'withdrawn'"""
-    rows = database.execute(query, [listed(traces), since]).fetchall()
+        FROM findings WHERE trace_key IN {EACH} AND time_ns >= ? AND policy = ? AND state != 'withdrawn'"""
+    rows = database.execute(query, [listed(traces), since, policy]).fetchall()
     return pl.DataFrame(rows, _SCHEMA, orient="row").with_columns(pl.col("on_absence").eq_missing(1))
 
 

@@ -26,16 +26,29 @@ _BODY = pl.Schema(
     {
         name: pl.Int64() if name == "time" else kind
         for name, kind in FINDINGS.items()
-        if name not in ("seq", "related_seq")
+        if name not in ("seq", "related_seq", "policy_digest")
     }
 )
 _NONE = pl.DataFrame(schema=FINDINGS)
 _MOMENT = pl.Datetime("ns", "UTC")
 _KEPT = pl.Schema(
-    {"body": pl.String, "state": pl.String, "revision": pl.Int64, "settled_at": pl.Int64, "policy": pl.String}
+    {
+        **dict.fromkeys(("body", "user", "policy", "policy_digest", "state"), pl.String()),
+        **dict.fromkeys(("revision", "settled_at"), pl.Int64()),
+        **dict.fromkeys(("triage", "triage_note", "triaged_by"), pl.String()),
+        "triaged_at": pl.Int64(),
+        "silence": pl.String(),
+    }
 )
-_REWORDED = ("episode", "trace_key", "time_ns", "severity")
-_UNSEEN = ("body", "deadline_ns", "group_key", "policy", "rule_digest")  # what may change with no new revision
+# The columns that `read_findings` has beside the engine's.
+STORED_ONLY = tuple(name for name in _KEPT if name not in FINDINGS and name != "body")
+# The SQL for a finding's body. One from before format 4 names no policy, and a policy may have been renamed.
+NAMED_BODY = "json_set(body, '$.policy', policy)"
+_REWORDED = ("episode", "trace_key", "time_ns", "severity", "service", "service_version", "environment", "shadow")
+# These may change with no new revision.
+_UNSEEN = ("body", "deadline_ns", "group_key", "policy_digest", "rule_digest", "policy", "user")
+# What was said of one verdict must not hide another.
+_TRIAGE = {"triage": "'open'", **dict.fromkeys(("triage_note", "triaged_by", "triaged_at"), "NULL")}
 
 
 @dataclass
@@ -44,8 +57,6 @@ class Changes:
 
     now: int  # by the store's clock
     timeline: Timeline
-    digests: RuleDigests  # of the policy that judged the round
-    failed_rules: Collection[str] = ()
     settled_bodies: list[str] = field(default_factory=list)
     withdrawn_bodies: list[str] = field(default_factory=list)
     changed_bodies: list[str] = field(default_factory=list)
@@ -92,36 +103,60 @@ def from_bodies(bodies: Iterable[str] | pl.Series) -> pl.DataFrame:
     )
 
 
-def standing_ids(database: sqlite3.Connection, traces: Collection[str], rules: Collection[str]) -> list[str]:
-    """Return the ids of the waiting and settled findings on these traces, leaving out those of `rules`."""
-    query = f"SELECT id FROM findings WHERE trace_key IN {EACH} AND rule NOT IN {EACH} AND state != 'withdrawn'"
-    return [row[0] for row in database.execute(query, [listed(traces), listed(rules)])]
+def standing_ids(
+    database: sqlite3.Connection, policy: str, traces: Collection[str], rules: Collection[str]
+) -> list[str]:
+    """Return the ids of a policy's waiting and settled findings on these traces, leaving out those of `rules`."""
+    query = f"""SELECT id FROM findings
+        WHERE trace_key IN {EACH} AND +policy = ? AND rule NOT IN {EACH} AND state != 'withdrawn'"""
+    return [row[0] for row in database.execute(query, [listed(traces), policy, listed(rules)])]
 
 
-def standing_in_group(
-    database: sqlite3.Connection, rule: str, group_key: str, since: int, until: int
-) -> list[tuple[str, str]]:
-    """Return the id and the trace of each waiting or settled finding in a period of one group of a limit."""
-    query = """SELECT id, trace_key FROM findings
-        WHERE (rule, group_key) = (?, ?) AND time_ns BETWEEN ? AND ? AND state != 'withdrawn'"""
-    return database.execute(query, [rule, group_key, since, until]).fetchall()
+def traces_by_policy(database: sqlite3.Connection, traces: Collection[str]) -> dict[str, set[str]]:
+    """Return those of these traces in which each policy has a waiting or settled finding."""
+    query = f"SELECT DISTINCT policy, trace_key FROM findings WHERE trace_key IN {EACH} AND state != 'withdrawn'"
+    found: dict[str, set[str]] = {}
+    for policy, trace_key in database.execute(query, [listed(traces)]):
+        found.setdefault(policy, set()).add(trace_key)
+    return found
+
+
+def owners(database: sqlite3.Connection, ids: Collection[str]) -> dict[str, str]:
+    """Return the policy of each of these findings that the store has."""
+    return dict(database.execute(f"SELECT id, policy FROM findings WHERE id IN {EACH}", [listed(ids)]))
 
 
 def count_waiting(database: sqlite3.Connection) -> int:
     return int(database.execute("SELECT count(*) FROM findings WHERE state = 'waiting'").fetchone()[0])
 
 
-def drop_deadlines(database: sqlite3.Connection, rule: str) -> None:
+def drop_deadlines(database: sqlite3.Connection, policy: str, rule: str) -> None:
     """Remove the deadlines of a rule that cannot be run, which would otherwise come due in every round."""
-    database.execute("UPDATE findings SET deadline_ns = NULL WHERE deadline_ns > 0 AND rule = ?", [rule])
+    query = "UPDATE findings SET deadline_ns = NULL WHERE deadline_ns > 0 AND rule = ? AND policy = ?"
+    database.execute(query, [rule, policy])
+
+
+def drop_undecided(database: sqlite3.Connection, policy: str) -> None:
+    """Drop the waiting findings and the deadlines of a policy that has been removed. Its settled findings stand."""
+    database.execute("UPDATE findings SET deadline_ns = NULL WHERE deadline_ns > 0 AND policy = ?", [policy])
+    database.execute("DELETE FROM findings WHERE state = 'waiting' AND settled_at IS NULL AND policy = ?", [policy])
+    waiting = database.execute("SELECT id FROM findings WHERE state = 'waiting' AND policy = ?", [policy]).fetchall()
+    with Revisions(database) as revisions:
+        rows = [(next(revisions), finding) for (finding,) in waiting]
+        database.executemany("UPDATE findings SET state = 'withdrawn', revision = ? WHERE id = ?", rows)
 
 
 def revise(
-    database: sqlite3.Connection, earlier: Collection[str], judged: Sequence[JudgedFinding], changes: Changes
+    database: sqlite3.Connection,
+    earlier: Collection[str],
+    judged: Sequence[JudgedFinding],
+    changes: Changes,
+    digests: RuleDigests,
+    failed_rules: Collection[str],
 ) -> None:
-    """Put what the engine finds now in place of the findings with the ids `earlier`, but for those that stand."""
+    """Put what one policy finds now in place of the findings with the ids `earlier`, but for those that stand."""
     known = read_stored(database, {*earlier, *(each.id for each in judged)})
-    settled = SettledFindings(database, judged, changes.digests, changes.failed_rules)
+    settled = SettledFindings(database, judged, digests, failed_rules)
     repeated = settled.with_predecessors(each for each in judged if each.id not in known)
     with Revisions(database) as revisions:
         for finding in judged:
@@ -130,7 +165,7 @@ def revise(
                 if finding.id not in repeated:
                     _wait(database, finding, next(revisions), keeps_its_wait=False)
             elif stored.row.verdict == finding.verdict:
-                _confirm(database, stored, finding, changes, revisions)
+                _confirm(database, stored, finding, changes, revisions, digests)
             elif stored.state == "waiting":
                 # A span that is dated after a step of the clock does not show that the time for a follow-up is over.
                 is_rushed = stored.row.deadline_ns is not None and stored.row.arrived < changes.timeline.last_step
@@ -152,13 +187,18 @@ def revise(
 
 
 def _confirm(
-    database: sqlite3.Connection, stored: StoredFinding, new: JudgedFinding, changes: Changes, revisions: "Revisions"
+    database: sqlite3.Connection,
+    stored: StoredFinding,
+    new: JudgedFinding,
+    changes: Changes,
+    revisions: "Revisions",
+    digests: RuleDigests,
 ) -> None:
     """Bring a finding up to date that has got the same verdict again."""
     old = stored.row
     is_as_stored = old.body == new.body or _only_gained_fields(old.body, new.body)
-    if stored.state == "settled" and is_of_another_policy(stored, new, changes.digests):
-        kept = as_it_settled(stored, new, changes.digests)
+    if stored.state == "settled" and is_of_another_policy(stored, new, digests):
+        kept = as_it_settled(stored, new, digests)
         new, is_as_stored = (kept._replace(body=new.body), True) if is_as_stored else (kept, kept.body == old.body)
     if is_as_stored:
         _update(database, stored, new)
@@ -189,11 +229,13 @@ def _wait(database: sqlite3.Connection, finding: JudgedFinding, revision: int, *
     """
     renewed = [name for name in JudgedFinding._fields if not (keeps_its_wait and name in ("arrived", "ready_at"))]
     renewed += ["state", "revision"]
+    settings = [f"{name} = excluded.{name}" for name in renewed]
+    settings += [f"{name} = iif(verdict = excluded.verdict, {name}, {blank})" for name, blank in _TRIAGE.items()]
     database.execute(
         f"""
         INSERT INTO findings (state, revision, {", ".join(JudgedFinding._fields)})
         VALUES ('waiting', ?{", ?" * len(finding)})
-        ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in renewed)}
+        ON CONFLICT (id) DO UPDATE SET {", ".join(settings)}, silence = NULL
         """,
         [revision, *finding],
     )
@@ -241,13 +283,13 @@ def read_findings(
     newest_first: bool = False,
     **among: Collection[str],
 ) -> pl.DataFrame:
-    """Return findings by revision, with the engine's columns, `state`, `revision`, `settled_at` and `policy`.
+    """Return findings by revision, with the engine's columns and `STORED_ONLY`.
 
-    `among` narrows by `id`, `rule`, `verdict`, `severity` or `episode`. `since` and `until` are the events' own times.
+    `among` narrows by any text column of the table, such as `rule`. `since` and `until` are the events' own times.
     """
     tests = {"revision > ?": after or None, "time_ns >= ?": since, "time_ns < ?": until}
-    assert among.keys() <= set(JudgedFinding._fields)
+    assert among.keys() <= {*JudgedFinding._fields, *_KEPT}
     query, order = f"SELECT {', '.join(_KEPT)} FROM findings", "revision DESC" if newest_first else "revision"
     rows = select_where(database, query, tests, among | {"state": states}, order, limit)
-    kept = pl.DataFrame(rows, schema=_KEPT, orient="row").cast({"settled_at": _MOMENT})
-    return from_bodies(kept["body"]).hstack(kept.drop("body"))
+    kept = pl.DataFrame(rows, schema=_KEPT, orient="row").cast({"settled_at": _MOMENT, "triaged_at": _MOMENT})
+    return from_bodies(kept["body"]).with_columns(kept.drop("body"))

@@ -65,6 +65,8 @@ def drop_traces(database: sqlite3.Connection, traces: Collection[str]) -> None:
         """,
         [episodes],
     )
+    gone = f"SELECT * FROM {EACH} EXCEPT SELECT episode FROM episodes WHERE episode IN {EACH}"
+    database.execute(f"DELETE FROM episode_services WHERE episode IN ({gone})", 2 * [episodes])
 
 
 def sweep(store: Store) -> bool:

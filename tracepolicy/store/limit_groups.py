@@ -17,7 +17,7 @@ FOREVER = 2**62
 _PARTS = "SELECT group_key, trace_key, start_ns, span_id, total, rows FROM limit_groups"
 _IN_PERIOD = "(limit_digest, group_key) = (?, ?) AND start_ns BETWEEN ? AND ?"
 _FINDINGS = """SELECT id, group_key, trace_key, time_ns, coalesce(json_extract(body, '$.span_id'), '') FROM findings
-    WHERE state != 'withdrawn'"""
+    WHERE state != 'withdrawn' AND +policy = ?"""
 
 
 class PartKey(NamedTuple):
@@ -90,16 +90,20 @@ def first_in_episodes(
     return start
 
 
-def findings_on(database: sqlite3.Connection, rule: str, traces: Collection[str]) -> dict[str, PartKey]:
+def findings_on(database: sqlite3.Connection, policy: str, rule: str, traces: Collection[str]) -> dict[str, PartKey]:
     """Return the place of each of a rule's waiting or settled findings on these traces, by its id."""
-    rows = database.execute(f"{_FINDINGS} AND trace_key IN {EACH} AND +rule = ?", [listed(traces), rule])
+    rows = database.execute(f"{_FINDINGS} AND trace_key IN {EACH} AND +rule = ?", [policy, listed(traces), rule])
     return {row[0]: PartKey._make(row[1:]) for row in rows}
 
 
-def findings_at(database: sqlite3.Connection, rule: str, group_key: str, starts: Collection[int]) -> dict[str, PartKey]:
+def findings_at(
+    database: sqlite3.Connection, policy: str, rule: str, group_key: str, starts: Collection[int]
+) -> dict[str, PartKey]:
     """Return the place of each waiting or settled finding that a group has at one of these times, by its id."""
     query = f"{_FINDINGS} AND (rule, group_key) = (?, ?) AND time_ns IN {EACH}"
-    return {row[0]: PartKey._make(row[1:]) for row in database.execute(query, [rule, group_key, listed(starts)])}
+    return {
+        row[0]: PartKey._make(row[1:]) for row in database.execute(query, [policy, rule, group_key, listed(starts)])
+    }
 
 
 def without_totals(database: sqlite3.Connection, digest: str, most: int) -> Parts:

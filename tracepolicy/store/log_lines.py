@@ -116,11 +116,11 @@ def _keys_of_new_lines(database: sqlite3.Connection, sizes: pl.Series) -> pl.Ser
 
 
 def linked_records(events: Events) -> pl.DataFrame:
-    """Return the `trace_key`, `episode` and `user` of the records that tie their trace to an episode.
+    """Return the records that tie their trace to an episode, with their `trace_key`, `episode`, `user` and service.
 
     A line of a group does so only if it gave an event, as it may under another policy than the one that filed it.
     """
-    records = events.records.select("trace_key", "episode", "user")
+    records = events.records.select("trace_key", "episode", "user", "service", "environment")
     return records.filter(~IN_A_GROUP | pl.int_range(pl.len()).is_in(events.table["row"].implode()))
 
 

@@ -159,9 +159,94 @@ CREATE TABLE limit_totals (
     PRIMARY KEY (limit_digest, group_key, scale, period)) WITHOUT ROWID;
 """
 
+_POLICIES_IN_4 = """
+CREATE TABLE policies (
+    name TEXT PRIMARY KEY, prefix TEXT NOT NULL, is_in_force INTEGER NOT NULL, digest TEXT, path TEXT, text TEXT,
+    files TEXT, signals TEXT, episode TEXT, limit_digests TEXT NOT NULL, changed_ns INTEGER);
+INSERT INTO policies
+    SELECT coalesce(iif(json_valid(text), json_extract(text, '$.name'), NULL), 'policy'), '', 1, digest, path, text,
+           NULL, signals, episode, coalesce(limit_digests, ''), NULL
+    FROM (SELECT max(value) FILTER (WHERE name = 'policy') AS digest,
+                 max(value) FILTER (WHERE name = 'policy_path') AS path,
+                 max(value) FILTER (WHERE name = 'policy_text') AS text,
+                 max(value) FILTER (WHERE name = 'signals') AS signals,
+                 max(value) FILTER (WHERE name = 'episode') AS episode,
+                 max(value) FILTER (WHERE name = 'limit_digests') AS limit_digests
+          FROM properties)
+    WHERE digest NOT NULL;
+DELETE FROM properties WHERE name IN ('policy', 'policy_path', 'policy_text', 'signals', 'episode', 'limit_digests');
+
+ALTER TABLE problems ADD policy TEXT;
+UPDATE problems SET policy = (SELECT name FROM policies) WHERE rule NOT NULL;
+
+ALTER TABLE accounts RENAME TO accounts_of_one_policy;
+CREATE TABLE accounts (
+    trace_key TEXT, start_ns INTEGER, end_ns INTEGER, has_suspects INTEGER, counts BLOB, policy TEXT NOT NULL,
+    UNIQUE (trace_key, policy));
+INSERT INTO accounts SELECT *, coalesce((SELECT name FROM policies), '') FROM accounts_of_one_policy ORDER BY rowid;
+DROP TABLE accounts_of_one_policy;
+"""
+
+_FINDINGS_IN_4 = """
+ALTER TABLE findings RENAME policy TO policy_digest;
+ALTER TABLE findings ADD policy TEXT;
+ALTER TABLE findings ADD service TEXT;
+ALTER TABLE findings ADD service_version TEXT;
+ALTER TABLE findings ADD environment TEXT;
+ALTER TABLE findings ADD user TEXT;
+ALTER TABLE findings ADD shadow INTEGER;
+ALTER TABLE findings ADD triage TEXT NOT NULL DEFAULT 'open';
+ALTER TABLE findings ADD triage_note TEXT;
+ALTER TABLE findings ADD triaged_by TEXT;
+ALTER TABLE findings ADD triaged_at INTEGER;
+ALTER TABLE findings ADD silence TEXT;
+UPDATE findings SET
+    policy = coalesce((SELECT name FROM policies), 'policy'),
+    user = (SELECT iif(count(*) = 1, min(user), NULL) FROM users WHERE trace_key = findings.trace_key);
+UPDATE findings SET
+    service = json_extract(body, '$.service'), service_version = json_extract(body, '$.service_version'),
+    environment = json_extract(body, '$.environment'), shadow = json_extract(body, '$.shadow')
+    WHERE json_valid(body);
+CREATE INDEX findings_by_time ON findings (
+    time_ns, state, triage, verdict, severity, shadow, policy, rule, service, service_version, environment, episode);
+CREATE INDEX findings_by_user ON findings (user) WHERE user IS NOT NULL;
+CREATE INDEX users_by_name ON users (user);
+"""
+
+# An earlier format knew only the service of an episode's latest event.
+_SERVICES_IN_4 = """
+CREATE TABLE episode_services (
+    episode TEXT, service TEXT, environment TEXT, service_version TEXT, start_ns INTEGER, end_ns INTEGER,
+    arrived INTEGER, calls INTEGER, model_calls INTEGER, approvals INTEGER, refusals INTEGER,
+    PRIMARY KEY (episode, service, environment)) WITHOUT ROWID;
+INSERT INTO episode_services
+    SELECT episode, coalesce(service, ''), coalesce(environment, ''), service_version, start_ns, end_ns, arrived,
+           calls, model_calls, approvals, refusals
+    FROM episodes WHERE episode NOT NULL;
+CREATE INDEX episode_services_by_service ON episode_services (service, environment, arrived);
+CREATE TABLE services (
+    service TEXT, environment TEXT, first_arrived INTEGER, arrived INTEGER, last_call INTEGER,
+    PRIMARY KEY (service, environment)) WITHOUT ROWID;
+INSERT INTO services
+    SELECT service, environment, min(arrived), max(arrived), max(arrived) FILTER (WHERE calls)
+    FROM episode_services GROUP BY service, environment;
+"""
+
+_OPERATIONS_IN_4 = """
+CREATE TABLE triaged (finding TEXT PRIMARY KEY, was TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE silences (
+    id TEXT PRIMARY KEY, matchers TEXT NOT NULL, reason TEXT NOT NULL, created_by TEXT NOT NULL,
+    starts_ns INTEGER NOT NULL, ends_ns INTEGER NOT NULL, ended_by TEXT);
+CREATE INDEX silences_by_end ON silences (ends_ns);
+CREATE TABLE audit_log (
+    number INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL, who TEXT NOT NULL, action TEXT NOT NULL,
+    subject TEXT NOT NULL, service TEXT, detail TEXT NOT NULL, private_hash TEXT, private TEXT, hash TEXT NOT NULL);
+"""
+
 STEPS = [
     _OPTIONAL_IN_1 + _RENAMED_IN_2 + _DIGESTS_IN_2 + _ACCOUNTS_IN_2,  # from format 1 to 2
     _GROUPS_IN_3 + _ROUNDS_IN_3 + _POLICIES_IN_3 + _INDEXES_IN_3 + _LINES_IN_3,
+    _POLICIES_IN_4 + _FINDINGS_IN_4 + _SERVICES_IN_4 + _OPERATIONS_IN_4,
 ]
 FORMAT_VERSION = len(STEPS) + 1
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from tracepolicy.model.decisions import Decision
+from tracepolicy.model.decisions import Decision, State
 from tracepolicy.store.sql import EACH, listed
 
 Status = Literal[
@@ -58,6 +58,12 @@ def write(database: sqlite3.Connection, decision: Decision) -> int:
     return number
 
 
+def has_state(database: sqlite3.Connection, page: str, state: State) -> bool:
+    """Tell whether a page has had a decision in this state."""
+    query = "SELECT 1 FROM decisions WHERE page = ? AND state = ? LIMIT 1"
+    return database.execute(query, [page, state]).fetchone() is not None
+
+
 def read_record(
     database: sqlite3.Connection, *, limit: int = 100, episode: str | None = None, everything: bool = False
 ) -> list[Notification]:
@@ -100,7 +106,7 @@ def erase(database: sqlite3.Connection, findings: Collection[str]) -> None:
         for (body,) in database.execute("SELECT firing FROM trigger_pages WHERE page = ?", [page]).fetchall():
             body = _without(decode(body), gone, quoted)
             database.execute("UPDATE trigger_pages SET firing = ? WHERE page = ?", [body, page])
-    for table in ("decision_findings", "trigger_hits", "trigger_members", "uncounted"):
+    for table in ("decision_findings", "trigger_hits", "trigger_members", "uncounted", "triaged"):
         database.execute(f"DELETE FROM {table} WHERE finding IN {EACH}", ids)
 
 

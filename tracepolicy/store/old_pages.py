@@ -96,13 +96,15 @@ def _drop_decisions(database: sqlite3.Connection, numbers: Collection[int]) -> N
     database.execute(f"DELETE FROM deliveries WHERE decision IN {EACH}", chosen)
     for number, body in dropped:
         decision = decode(body)
+        # The page knows the trigger with its policy's prefix.
+        own = database.execute("SELECT trigger FROM trigger_pages WHERE page = ?", [decision.page]).fetchone()
         quoted = listed(finding.id for finding in decision.findings)
         database.execute(f"DELETE FROM decision_findings WHERE decision = ? AND finding IN {EACH}", [number, quoted])
         database.execute(f"DELETE FROM trigger_members WHERE page = ? AND finding IN {EACH}", [decision.page, quoted])
         database.execute(
             f"""DELETE FROM trigger_hits WHERE trigger = ? AND finding IN {EACH}
                 AND NOT EXISTS (SELECT 1 FROM trigger_members m WHERE m.finding = trigger_hits.finding)""",
-            [decision.trigger, quoted],
+            [own[0] if own else decision.trigger, quoted],
         )
         # These findings were never withdrawn, so the withdrawal of all the others must not resolve the page.
         database.execute("UPDATE trigger_pages SET needed = 0 WHERE page = ?", [decision.page])

@@ -1,22 +1,54 @@
-"""This module records which policy judges a store, and works out what a new one has to judge again."""
+"""This module records which policies judge a store, and works out what a new one has to judge again."""
 
 import json
 import sqlite3
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from tracepolicy.engine.cross_episode import spans_episodes
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy import Policy, Rule, load_policy
 from tracepolicy.policy.digest import digest_of
-from tracepolicy.policy.includes import read_with_includes
-from tracepolicy.policy.loader import parse_policy
-from tracepolicy.store import accounts, judging_queue, limit_groups, problems, properties, settled
+from tracepolicy.policy.loader import load_saved, parse_policy
+from tracepolicy.policy.sets import in_order
+from tracepolicy.policy.texts import absolute
+from tracepolicy.store import accounts, findings, judging_queue, limit_groups, problems, properties, settled
 from tracepolicy.store.rule_digests import RuleDigests
 
 _VERSION = version("tracepolicy")
+_TABLES_BY_POLICY = ("findings", "accounts", "problems")
+
+
+class StoredPolicy(NamedTuple):
+    """A row of the table `policies`."""
+
+    name: str
+    prefix: str
+    is_in_force: bool = False
+    digest: str | None = None
+    path: str | None = None
+    text: str | None = None
+    files: str | None = None
+    signals: str | None = None
+    episode: str | None = None
+    limit_digests: str = ""
+    changed_ns: int | None = None
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """The texts of its own file and of those that it includes, by path."""
+        return dict(json.loads(self.files or "{}"))
+
+
+class PolicyChange(NamedTuple):
+    """A policy that came into force, changed or was removed."""
+
+    before: StoredPolicy | None
+    after: StoredPolicy | None
 
 
 def rule_digests(policy: Policy) -> RuleDigests:
@@ -26,87 +58,170 @@ def rule_digests(policy: Policy) -> RuleDigests:
 def limit_digest(policy: Policy, rule: Rule) -> str:
     """Return a digest of all in the policy that decides which events count toward this limit across episodes."""
     prices = policy.prices if rule.limit and rule.limit.of.name == "cost" else None
-    return digest_of(rule, policy.tools, policy.signals, policy.episode, *filter(None, [policy.trust, prices]))
+    optional = filter(None, [policy.trust, prices, policy.applies_to])
+    return digest_of(rule, policy.tools, policy.signals, policy.episode, *optional)
 
 
-def put_in_force(database: sqlite3.Connection, policy: Policy, now: int) -> None:
-    """Record the policy, and queue the traces that have to be judged again, which is as little history as will do."""
-    text = _copy_of(policy.source.path)
+def read_policies(database: sqlite3.Connection) -> dict[str, StoredPolicy]:
+    """Return every policy that has judged the store, by name, whether or not it is still in force."""
+    rows = database.execute(f"SELECT {', '.join(StoredPolicy._fields)} FROM policies ORDER BY name")
+    return {row[0]: StoredPolicy._make(row) for row in rows}
+
+
+def put_in_force(database: sqlite3.Connection, policies: Sequence[Policy], now: int, wall: int) -> list[PolicyChange]:
+    """Record the policies, and queue the traces that have to be judged again, which is as little history as will do."""
     if properties.read(database, "has_old_digests"):
-        _renew_digests(database, policy, text)
-    if properties.read(database, "policy") != digest_of(policy):
+        _renew_digests(database, policies)
+    known, changes = read_policies(database), []
+    earlier = _predecessors(known, policies)
+    for policy in policies:
+        before = earlier.get(policy.name)
+        if before and before.name != policy.name:
+            _rename(database, before.name, policy.name)
+        # The first policy's triggers go by their ids alone, as they did when a store had only one.
+        blank = StoredPolicy(policy.name, _free_prefix(database, policy.name) if known or len(policies) > 1 else "")
+        stored = before if before and before.is_in_force else blank._replace(prefix=(before or blank).prefix)
+        _queue_what_changed(database, stored, policy, now, is_alone=len(policies) == 1)
+        after = _described(stored, policy)
+        is_rewritten = stored.files and sorted(after.texts.values()) != sorted(stored.texts.values())
+        if after.digest != stored.digest or is_rewritten:
+            after = after._replace(changed_ns=wall)
+            changes.append(PolicyChange(stored if stored.is_in_force else None, after))
+        _write(database, after)
+    for gone in known.values():
+        if gone.is_in_force and gone not in earlier.values():
+            _write(database, gone._replace(is_in_force=False, limit_digests="", changed_ns=wall))
+            findings.drop_undecided(database, gone.name)
+            problems.clear_rule_failures(database, gone.name)
+            changes.append(PolicyChange(gone, None))
+    limits = {digest for policy in policies for digest in _limits(policy)}
+    if {digest for each in known.values() for digest in each.limit_digests.split()} - limits:
+        limit_groups.keep_only(database, limits)
+    properties.write(database, "judged_by", _VERSION)
+    return changes
+
+
+def _predecessors(known: dict[str, StoredPolicy], policies: Sequence[Policy]) -> dict[str, StoredPolicy]:
+    """Return what each policy was before: that of its name, or else one that has left, if it was only renamed."""
+    found = {policy.name: known[policy.name] for policy in policies if policy.name in known}
+    in_force = [each for each in known.values() if each.is_in_force]
+    for policy in (each for each in policies if each.name not in found or not found[each.name].is_in_force):
+        path = policy.source.path and absolute(policy.source.path)
+        for each in in_force:
+            is_same = each.digest == policy.source.digest or (path and each.path == path)
+            if each not in found.values() and (is_same or len(in_force) == len(policies) == 1):
+                found[policy.name] = each
+                break
+    return found
+
+
+def _rename(database: sqlite3.Connection, old: str, new: str) -> None:
+    database.execute("DELETE FROM policies WHERE name = ?", [old])
+    for table in _TABLES_BY_POLICY:
+        database.execute(f"UPDATE OR REPLACE {table} SET policy = ? WHERE policy = ?", [new, old])
+
+
+def _free_prefix(database: sqlite3.Connection, name: str) -> str:
+    """Return a prefix for a new policy's triggers. A policy that once had this name may still have the usual one."""
+    prefix = f"{name}/"
+    while database.execute("SELECT 1 FROM policies WHERE prefix = ?", [prefix]).fetchone():
+        prefix += "/"
+    return prefix
+
+
+def _queue_what_changed(
+    database: sqlite3.Connection, stored: StoredPolicy, policy: Policy, now: int, *, is_alone: bool
+) -> None:
+    if stored.digest != digest_of(policy):
         judging_queue.add_undecided(database, now)
-        problems.clear_rule_failures(database)
-        if properties.read(database, "signals") != digest_of(policy.signals):
+        problems.clear_rule_failures(database, policy.name)
+        if (stored.signals or digest_of(())) != digest_of(policy.signals) or (is_alone and not stored.signals):
             accounts.judge_suspects_again(database)
-    limits, known = _limits(policy), properties.read(database, "limit_digests", "").split()
+    limits, known = _limits(policy), stored.limit_digests.split()
     # Another version may read the same spans differently. The stored groups go on counting while they are refreshed.
     is_new_version = properties.read(database, "judged_by") != _VERSION
     reaches = [limit_groups.reach(rule) for digest, rule in limits.items() if is_new_version or digest not in known]
-    if properties.read(database, "episode") != digest_of(policy.episode):
+    if (stored.episode or digest_of(None)) != digest_of(policy.episode) or (is_alone and not stored.episode):
         reaches.append(now)
     if reaches:
         judging_queue.add_to_backlog(database, now - max(reaches))
     for digest in limits.keys() - known:
-        settled.detach_limit(database, limits[digest].id)
-    if set(known) - limits.keys():
-        limit_groups.keep_only(database, limits)
-    _write_digests(database, policy)
-    # The copy lets the store's findings be read on a machine that lacks the policy's files.
-    properties.write(database, "policy_text", text)
-    properties.write(database, "policy_path", policy.source.path and str(policy.source.path.absolute()))
-    properties.write(database, "judged_by", _VERSION)
+        settled.detach_limit(database, policy.name, limits[digest].id)
 
 
-def recall(database: sqlite3.Connection) -> Policy:
-    """Return the policy that was last in force: from its file if that still says the same, else from the copy."""
-    return _recalled(*(properties.read(database, name) for name in ("policy", "policy_path", "policy_text")))
+def _described(stored: StoredPolicy, policy: Policy) -> StoredPolicy:
+    source = policy.source
+    return _with_digests(stored, policy)._replace(
+        name=policy.name,
+        is_in_force=True,
+        path=absolute(source.path) if source.path else None,
+        text=_copy_of(policy),
+        files=json.dumps(source.texts, ensure_ascii=False),
+    )
 
 
-@lru_cache(maxsize=4)
-def _recalled(digest: str | None, path: str | None, text: str | None) -> Policy:
+def _with_digests(stored: StoredPolicy, policy: Policy) -> StoredPolicy:
+    return stored._replace(
+        digest=digest_of(policy),
+        signals=digest_of(policy.signals),
+        episode=digest_of(policy.episode),
+        limit_digests=" ".join(_limits(policy)),
+    )
+
+
+def _write(database: sqlite3.Connection, policy: StoredPolicy) -> None:
+    columns, values = ", ".join(StoredPolicy._fields), ", ".join("?" * len(policy))
+    database.execute(f"INSERT OR REPLACE INTO policies ({columns}) VALUES ({values})", policy)
+
+
+def recall(database: sqlite3.Connection) -> list[Policy]:
+    """Return the policies that were last in force. A store that none has judged gives one with no rules."""
+    return in_order(_recalled(each) for each in read_policies(database).values() if each.is_in_force) or [Policy()]
+
+
+def last_good(stored: StoredPolicy) -> Policy:
+    """Return a policy as it was when it last loaded, whatever its files say now. Raises `PolicyError`."""
+    if stored.path and stored.texts:
+        policy = load_saved(stored.path, stored.texts)
+        policy.name_by_default(stored.name)
+        return policy
+    return _recalled(stored)
+
+
+@lru_cache(maxsize=64)
+def _recalled(stored: StoredPolicy) -> Policy:
+    """Return a policy from its file if that still says the same, else from the copy."""
+    policy = None
     with suppress(PolicyError):
-        if path and Path(path).is_file():
-            policy = load_policy(path)
-            # Until a sidecar has started on an upgraded store, its digest is of the old form and matches nothing.
-            if digest_of(policy) == digest or _copy_of(Path(path)) == text:
-                return policy
-    return parse_policy(text, "the store's policy") if text else Policy()
+        if stored.path and Path(stored.path).is_file():
+            policy = load_policy(stored.path)
+    # Until a sidecar has started on an upgraded store, its digest is of the old form and matches nothing.
+    if not policy or (policy.source.digest != stored.digest and _copy_of(policy) != stored.text):
+        policy = parse_policy(stored.text, "the store's policy") if stored.text else Policy()
+    policy.name_by_default(stored.name)
+    return policy
 
 
-def _copy_of(path: Path | None) -> str | None:
-    """Return a policy's file, with all that it includes, as one JSON document."""
-    with suppress(PolicyError):
-        if path:
-            return json.dumps(read_with_includes(path, str(path), []), indent=1, ensure_ascii=False)
-    return None
+def _copy_of(policy: Policy) -> str | None:
+    """Return a policy, with all that it includes, as one JSON document."""
+    return json.dumps(policy.source.document, indent=1, ensure_ascii=False) if policy.source.document else None
 
 
 def _limits(policy: Policy) -> dict[str, Rule]:
     return {limit_digest(policy, rule): rule for rule in policy.rules if spans_episodes(rule)}
 
 
-def _write_digests(database: sqlite3.Connection, policy: Policy) -> None:
-    properties.write(database, "policy", digest_of(policy))
-    properties.write(database, "signals", digest_of(policy.signals))
-    properties.write(database, "episode", digest_of(policy.episode))
-    properties.write(database, "limit_digests", " ".join(_limits(policy)))
-
-
-def _renew_digests(database: sqlite3.Connection, policy: Policy, text: str | None) -> None:
+def _renew_digests(database: sqlite3.Connection, policies: Sequence[Policy]) -> None:
     """Work the stored digests out anew from the stored copy, so that a new form of digest is no change of policy.
 
     Without a copy that loads, the old digests stay. They match nothing, so everything counts as changed.
     """
     properties.write(database, "has_old_digests", False)
-    if not (stored := properties.read(database, "policy_text")):
-        return
-    try:
-        earlier = policy if stored == text else recall(database)
-    except PolicyError:
-        return
-    old, new = properties.read(database, "limit_digests", "").split(), _limits(earlier)
-    if len(old) == len(new):
-        for pair in zip(old, new, strict=True):
-            limit_groups.change_digest(database, *pair)
-        _write_digests(database, earlier)
+    for stored in (each for each in read_policies(database).values() if each.text):
+        with suppress(PolicyError):
+            earlier = next((each for each in policies if _copy_of(each) == stored.text), None) or _recalled(stored)
+            old, new = stored.limit_digests.split(), _limits(earlier)
+            if len(old) == len(new):
+                for pair in zip(old, new, strict=True):
+                    limit_groups.change_digest(database, *pair)
+                _write(database, _with_digests(stored, earlier))

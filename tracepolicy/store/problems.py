@@ -13,11 +13,13 @@ class StoredProblem(NamedTuple):
     times: int
 
 
-def note(database: sqlite3.Connection, place: str, cause: str, rule: str | None, now: int) -> None:
+def note(
+    database: sqlite3.Connection, place: str, cause: str, rule: str | None, now: int, policy: str | None = None
+) -> None:
     """Record a problem, or count it once more. Only the most recent are kept."""
     database.execute(
-        "INSERT INTO problems VALUES (?,?,?,1,?4) ON CONFLICT DO UPDATE SET count = count + 1, arrived = ?4",
-        [place, cause, rule, now],
+        "INSERT INTO problems VALUES (?,?,?,1,?4,?5) ON CONFLICT DO UPDATE SET count = count + 1, arrived = ?4",
+        [place, cause, rule, now, policy],
     )
     database.execute(
         "DELETE FROM problems WHERE arrived < (SELECT arrived FROM problems ORDER BY 1 DESC LIMIT 1 OFFSET ?)",
@@ -25,13 +27,14 @@ def note(database: sqlite3.Connection, place: str, cause: str, rule: str | None,
     )
 
 
-def read_problems(database: sqlite3.Connection, since: int) -> list[StoredProblem]:
-    query = "SELECT rule, place, cause, count FROM problems WHERE arrived >= ?"
-    return list(map(StoredProblem._make, database.execute(query, [since])))
+def read_problems(database: sqlite3.Connection, since: int, policy: str | None = None) -> list[StoredProblem]:
+    """Return the problems from that time on. With `policy`, the failures of other policies' rules are left out."""
+    query = "SELECT rule, place, cause, count FROM problems WHERE arrived >= ? AND (policy = ?) IS NOT false"
+    return list(map(StoredProblem._make, database.execute(query, [since, policy])))
 
 
-def clear_rule_failures(database: sqlite3.Connection) -> None:
-    database.execute("DELETE FROM problems WHERE rule IS NOT NULL")
+def clear_rule_failures(database: sqlite3.Connection, policy: str) -> None:
+    database.execute("DELETE FROM problems WHERE policy = ?", [policy])
 
 
 def expire(database: sqlite3.Connection, through: int) -> None:

@@ -7,12 +7,7 @@ Name = Literal[
     "horizon",  # the latest end of a span that was not in the future when it came
     "revision",  # the last number that was given to a change of a finding
     "redaction",  # how spans are redacted, as JSON
-    "policy",  # the digest of the policy in force
-    "policy_path",
-    "policy_text",  # a copy of it, with what it includes
-    "episode",  # the digest of its `episode` expression
-    "signals",  # the digest of its signals that read or ignore suspected calls
-    "limit_digests",  # those of its limits across episodes, in the order of the rules
+    "log_head",  # the number and the hash of the last entry of the audit log
     "has_old_digests",  # a migration sets this when the way of working out digests has changed
     "judged_by",  # the version of tracepolicy that last put a policy in force
     "clock",  # the store's clock when it was last written, as JSON

@@ -1,13 +1,14 @@
 """This module counts a release's episodes, for thresholds and for targets that judge a canary."""
 
+import json
 import sqlite3
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
 
 from tracepolicy.model.decisions import Release
 from tracepolicy.store.clock import Timeline
 from tracepolicy.store.episodes import COUNTED, QUIET, UNNAMED
-from tracepolicy.store.sql import EACH, listed
+from tracepolicy.store.services import read_services
 from tracepolicy.support.durations import SECOND
 
 _SILENCE = 300 * SECOND
@@ -24,26 +25,50 @@ def count_episodes(
     return int(database.execute(query, [timeline.from_wall(since), since, until, *values.values()]).fetchone()[0])
 
 
-def judged_episodes(database: sqlite3.Connection, release: Release, rules: Collection[str], most: int) -> int:
+def count_covered_episodes(
+    database: sqlite3.Connection,
+    timeline: Timeline,
+    covers: Callable[[str, str], bool],
+    values: Mapping[str, str | None],
+    since: int,
+    until: int,
+) -> int:
+    """Count as `count_episodes` does, but only the episodes of the services and environments that `covers` takes."""
+    origins = [[each.service, each.environment] for each in read_services(database) if covers(*each[:2])]
+    same = "".join(f" AND nullif({name}, '') IS ?" for name in values)
+    query = f"""
+        SELECT count(DISTINCT episode) FROM json_each(?) origin CROSS JOIN episode_services
+        WHERE service = json_extract(origin.value, '$[0]') AND environment = json_extract(origin.value, '$[1]')
+            AND arrived >= ? AND end_ns >= ? AND start_ns <= ?{same}"""
+    bound = [json.dumps(origins), timeline.from_wall(since), since, until, *values.values()]
+    return int(database.execute(query, bound).fetchone()[0])
+
+
+def judged_episodes(
+    database: sqlite3.Connection, release: Release, rules: Collection[tuple[str, str]], most: int
+) -> int:
     """Count the release's episodes that have a call, and on which each of these rules has given a sure verdict.
 
-    A finding that is waiting, too uncertain to blame the release, or not counted against it yet, does not clear the
-    release either. The count stops at `most`.
+    Each rule is the name of its policy and its id. A finding that is waiting, too uncertain to blame the release,
+    silenced, or not counted against it yet, does not clear the release either. The count stops at `most`.
     """
     if not rules:
         return 0
-    among = EACH.replace("?", ":rules")
+    among = """(policy, rule) IN (
+        SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(:rules))"""
     query = f"""
         SELECT count(*) FROM (
             SELECT 1 FROM episodes e WHERE {_OF_RELEASE} AND +stage != {UNNAMED} AND calls > 0
-                AND arrived > (SELECT coalesce(max(arrived), 0) FROM problems WHERE rule IN {among})
+                AND arrived > (SELECT coalesce(max(arrived), 0) FROM problems WHERE {among})
                 AND NOT EXISTS (
-                    SELECT 1 FROM findings f WHERE f.episode = e.episode AND rule IN {among}
-                        AND state != 'withdrawn'
+                    SELECT 1 FROM findings f WHERE f.episode = e.episode AND {among}
+                        AND state != 'withdrawn' AND triage != 'false_alarm'
                         AND (state = 'waiting' OR verdict = 'unverifiable' OR id IN (SELECT finding FROM uncounted)
+                            OR silence NOT NULL
                             OR json_extract(body, '$.incomplete') OR json_extract(body, '$.inferred')))
             ORDER BY number DESC LIMIT :most)"""
-    return int(database.execute(query, asdict(release) | {"rules": listed(rules), "most": most}).fetchone()[0])
+    named = asdict(release) | {"rules": json.dumps(list(rules)), "most": most}
+    return int(database.execute(query, named).fetchone()[0])
 
 
 def is_superseded(database: sqlite3.Connection, release: Release, now: int) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from tracepolicy.store import disk_use, forwards, index, old_files, old_pages, reservations
+from tracepolicy.store import disk_use, forwards, index, old_files, old_pages, reservations, services, silences
 from tracepolicy.store.reserve import RESERVE_BYTES
 from tracepolicy.store.segments import Segment
 from tracepolicy.store.writer import Store
@@ -64,6 +64,8 @@ class Retention:
         before = self._store.clock.ago(self._age)
         with self._store.transaction() as database:
             old_files.drop_problems(database, before)
+            services.expire(database, before)
+            silences.expire(database, self._store.clock.timeline.to_wall(before))
             file = old_files.oldest(database)
             is_due = file and file.last_arrived < before and old_files.is_judged(database, file)
         if file and is_due:

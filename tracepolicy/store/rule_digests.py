@@ -22,16 +22,13 @@ class RuleDigests:
     """The digests of one policy's rules under one version of tracepolicy. `policy` is that of the whole policy."""
 
     def __init__(self, policy: Policy, version: str) -> None:
-        self._version = version
+        self._version, self.name = version, policy.name
         self.policy, self.rules, self._policy = digest_of(policy), {rule.id: rule for rule in policy.rules}, policy
         self._own = {
             rule.id: digest_of(rule.model_copy(update=dict.fromkeys(_DECIDE_NOTHING))) for rule in policy.rules
         }
         self._context = cache(self._context_of)
         self._with_entry = cache(self._with_entry_of)
-
-    def is_of(self, policy: Policy) -> bool:
-        return policy is self._policy
 
     def of(self, rule: str, tool: str | None) -> str | None:
         """Return the digest for a rule's finding on an event of this tool, or None if there is no such rule."""
@@ -58,6 +55,7 @@ class RuleDigests:
             *(self._version, policy.episode, policy.clock_skew, policy.signals, policy.trust, entries),
             policy.programs if reads_commands else None,
             policy.prices if rule.limit else None,
+            *filter(None, [policy.applies_to]),
         )
 
 

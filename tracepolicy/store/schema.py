@@ -59,6 +59,21 @@ CREATE TABLE episodes (
 );
 CREATE INDEX episodes_by_stage ON episodes (stage, arrived);
 
+-- The same for each service and environment that has events in an episode. A name that they lack is empty.
+CREATE TABLE episode_services (
+    episode TEXT, service TEXT, environment TEXT, service_version TEXT,
+    start_ns INTEGER, end_ns INTEGER, arrived INTEGER,
+    calls INTEGER, model_calls INTEGER, approvals INTEGER, refusals INTEGER,
+    PRIMARY KEY (episode, service, environment)
+) WITHOUT ROWID;
+CREATE INDEX episode_services_by_service ON episode_services (service, environment, arrived);
+
+-- The services that have sent spans. `last_call` is null for one that has made no call.
+CREATE TABLE services (
+    service TEXT, environment TEXT, first_arrived INTEGER, arrived INTEGER, last_call INTEGER,
+    PRIMARY KEY (service, environment)
+) WITHOUT ROWID;
+
 -- Which traces are in which episodes, as judging found it.
 CREATE TABLE links (episode TEXT, trace_key TEXT, PRIMARY KEY (episode, trace_key)) WITHOUT ROWID;
 CREATE INDEX links_by_trace ON links (trace_key);
@@ -67,8 +82,9 @@ CREATE INDEX links_by_trace ON links (trace_key);
 CREATE TABLE hints (episode TEXT, trace_key TEXT, PRIMARY KEY (episode, trace_key)) WITHOUT ROWID;
 CREATE INDEX hints_by_trace ON hints (trace_key);
 
--- The users that each trace names, for `forget --user`.
+-- The users that each trace names, for `forget --user` and for searches.
 CREATE TABLE users (trace_key TEXT, user TEXT, PRIMARY KEY (trace_key, user)) WITHOUT ROWID;
+CREATE INDEX users_by_name ON users (user);
 """
 
 _FINDINGS = """
@@ -82,9 +98,17 @@ CREATE TABLE findings (
     arrived INTEGER, ready_at INTEGER, waits_for_root INTEGER, settled_at INTEGER,
     deadline_ns INTEGER,  -- it is judged again when the horizon gets here
     group_key TEXT,  -- its group in `limit_groups`, for a limit across episodes
-    policy TEXT,  -- the digest of the policy that made it; from before format 3, of the one in force then
-    rule_digest TEXT  -- of what in that policy bears on its rule; null from before format 3
+    policy_digest TEXT,  -- of the policy that made it; from before format 3, of the one in force then
+    rule_digest TEXT,  -- of what in that policy bears on its rule; null from before format 3
+    policy TEXT,  -- the name that its policy has now
+    service TEXT, service_version TEXT, environment TEXT, user TEXT, shadow INTEGER,
+    triage TEXT NOT NULL DEFAULT 'open', triage_note TEXT, triaged_by TEXT, triaged_at INTEGER,
+    silence TEXT  -- the silence that matched it when it settled
 );
+CREATE INDEX findings_by_time ON findings (
+    time_ns, state, triage, verdict, severity, shadow, policy, rule, service, service_version, environment, episode
+);
+CREATE INDEX findings_by_user ON findings (user) WHERE user IS NOT NULL;
 CREATE INDEX findings_by_trace ON findings (trace_key, time_ns);
 CREATE INDEX findings_by_episode ON findings (episode);
 CREATE INDEX findings_by_group ON findings (rule, group_key, time_ns) WHERE group_key IS NOT NULL;
@@ -119,10 +143,12 @@ CREATE INDEX reservations_by_episode ON reservations (episode);
 CREATE INDEX reservations_by_limits ON reservations (limits);
 CREATE INDEX reservations_by_age ON reservations (arrived);
 
--- The counts that each judged trace adds to the account. Each is three 64-bit integers: a key's `id`, the count, and
--- the id of a span that shows it. `start_ns` and `end_ns` are the earliest and the latest start of its records.
+-- The counts that each judged trace adds to a policy's account. Each is three 64-bit integers: a key's `id`, the count,
+-- and the id of a span that shows it. `start_ns` and `end_ns` are the earliest and the latest start of its records.
+-- A trace that no policy covers has a row with no counts and an empty `policy`.
 CREATE TABLE accounts (
-    trace_key TEXT PRIMARY KEY, start_ns INTEGER, end_ns INTEGER, has_suspects INTEGER, counts BLOB
+    trace_key TEXT, start_ns INTEGER, end_ns INTEGER, has_suspects INTEGER, counts BLOB, policy TEXT NOT NULL,
+    UNIQUE (trace_key, policy)
 );
 
 -- What each count is a count of, as JSON. `id` is a hash of that.
@@ -130,7 +156,7 @@ CREATE TABLE account_keys (id INTEGER PRIMARY KEY, key TEXT, arrived INTEGER);
 
 -- What was refused or could not be judged, so that the store does not pass for clean.
 CREATE TABLE problems (
-    place TEXT, cause TEXT, rule TEXT, count INTEGER, arrived INTEGER, PRIMARY KEY (place, cause)
+    place TEXT, cause TEXT, rule TEXT, count INTEGER, arrived INTEGER, policy TEXT, PRIMARY KEY (place, cause)
 ) WITHOUT ROWID;
 """
 
@@ -212,6 +238,36 @@ CREATE TABLE changes (
 ) WITHOUT ROWID;
 """
 
+_OPERATIONS = """
+-- The policies that judge the store, and those that once did.
+CREATE TABLE policies (
+    name TEXT PRIMARY KEY,
+    prefix TEXT NOT NULL,  -- what the tables of triggers put before the ids of its triggers; it outlasts a renaming
+    is_in_force INTEGER NOT NULL, digest TEXT, path TEXT,
+    text TEXT,  -- a copy of it with all that it includes, as JSON, for a machine that lacks its files
+    files TEXT,  -- as JSON: the text of each of its files when it last loaded; null from before format 4
+    signals TEXT, episode TEXT,  -- the digests of those keys
+    limit_digests TEXT NOT NULL,  -- those of its limits across episodes, in the order of the rules
+    changed_ns INTEGER  -- by the wall clock
+);
+
+-- The findings whose triage has changed since the triggers last looked, each with the status that it had then.
+CREATE TABLE triaged (finding TEXT PRIMARY KEY, was TEXT NOT NULL) WITHOUT ROWID;
+
+-- The silences, with their matchers as JSON. The times are by the wall clock.
+CREATE TABLE silences (
+    id TEXT PRIMARY KEY, matchers TEXT NOT NULL, reason TEXT NOT NULL, created_by TEXT NOT NULL,
+    starts_ns INTEGER NOT NULL, ends_ns INTEGER NOT NULL, ended_by TEXT
+);
+CREATE INDEX silences_by_end ON silences (ends_ns);
+
+-- Who did what, and when. `audit_log` describes the chain of hashes. Retention leaves it alone.
+CREATE TABLE audit_log (
+    number INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL, who TEXT NOT NULL, action TEXT NOT NULL,
+    subject TEXT NOT NULL, service TEXT, detail TEXT NOT NULL, private_hash TEXT, private TEXT, hash TEXT NOT NULL
+);
+"""
+
 _HOUSEKEEPING = """
 -- Single values, which `properties.Name` lists.
 CREATE TABLE properties (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
@@ -224,5 +280,5 @@ CREATE INDEX forwards_by_record ON forwards (record);
 CREATE TABLE erasures (number INTEGER PRIMARY KEY AUTOINCREMENT, request TEXT, answer TEXT);
 """
 
-TABLES = _SPANS + _EPISODES + _FINDINGS + TRIGGER_STATE + _NOTIFICATIONS + _TARGETS + _HOUSEKEEPING
+TABLES = _SPANS + _EPISODES + _FINDINGS + TRIGGER_STATE + _NOTIFICATIONS + _TARGETS + _OPERATIONS + _HOUSEKEEPING
 TABLE_NAMES = frozenset(re.findall(r"CREATE TABLE (\w+)", TABLES))

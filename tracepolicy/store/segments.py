@@ -2,8 +2,9 @@
 
 import hashlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 import polars as pl
@@ -45,18 +46,20 @@ def no_rows() -> pl.DataFrame:
     return pl.DataFrame(schema=STORED)
 
 
-def with_trace_keys(rows: pl.DataFrame, policy: Policy | None = None) -> pl.DataFrame:
+def with_trace_keys(rows: pl.DataFrame, policies: Sequence[Policy] = ()) -> pl.DataFrame:
     """Add `trace_key`, unless the rows have it: the trace's id, or for a log record with none, a hash of its episode.
 
-    A plain line, which bears on no episode under this policy, gets `PLAIN_LINES`. A key decides only what is judged
-    together at first, so a policy that later reads the records differently costs time and changes no verdict.
+    A plain line, which bears on no episode under any of these policies, gets `PLAIN_LINES`. A key decides only what is
+    judged together at first, so a policy that later reads the records differently costs time and changes no verdict.
     """
     if "trace_key" in rows:
         return rows
     if not rows["trace_id"].has_nulls():
         return rows.with_columns(trace_key="trace_id")
     loose = Records(rows.filter(pl.col("trace_id").is_null()))
-    episodes = episodes_of_logs(loose, policy or Policy.model_construct()).fill_null("")
+    # Only `signals` and `episode` make one policy read a line otherwise than the next.
+    readers = [each for each in policies if each.signals or each.episode] or [Policy.model_construct()]
+    episodes = reduce(pl.Series.fill_null, (episodes_of_logs(loose, each) for each in readers)).fill_null("")
     keys = {each: _key_of_logs(each) for each in episodes.unique()}
     traced = rows.drop_nulls("trace_id").with_columns(trace_key="trace_id")
     return pl.concat([traced, loose.rows.with_columns(trace_key=episodes.replace_strict(keys))])

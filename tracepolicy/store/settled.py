@@ -18,7 +18,7 @@ from tracepolicy.store.rule_digests import RuleDigests
 from tracepolicy.store.sql import EACH, listed
 
 _EVENT = itemgetter("kind", "span_id", "call_id")  # with the trace and the time, these tell one event from another
-_FROM_LATE_SPANS = ("episode", "incomplete", "inferred")
+_FROM_LATE_SPANS = ("episode", "incomplete", "inferred", "user", "tenant", "agent")
 
 
 class JudgedFinding(NamedTuple):
@@ -37,8 +37,14 @@ class JudgedFinding(NamedTuple):
     waits_for_root: bool
     deadline_ns: int | None
     group_key: str | None
-    policy: str | None
+    policy_digest: str | None
     rule_digest: str | None
+    policy: str
+    service: str | None
+    service_version: str | None
+    environment: str | None
+    user: str | None
+    shadow: bool
 
 
 @dataclass
@@ -106,11 +112,11 @@ class SettledFindings:
         by_trace: dict[str, dict[int, list[JudgedFinding]]] = {}
         for new in fresh:
             by_trace.setdefault(new.trace_key, {}).setdefault(new.time_ns, []).append(new)
-        where, found = "trace_key = ? AND time_ns BETWEEN ? AND ? AND state = 'settled'", set()
+        where, found = "trace_key = ? AND time_ns BETWEEN ? AND ? AND state = 'settled' AND +policy = ?", set()
         for trace_key, by_time in by_trace.items():
             settled = {
                 (rule, stored.row.verdict, stored.row.time_ns, *_EVENT(stored.data))
-                for stored in _select(self._database, where, trace_key, min(by_time), max(by_time))
+                for stored in _select(self._database, where, trace_key, min(by_time), max(by_time), self._digests.name)
                 if stored.row.time_ns in by_time and _is_earlier(stored, self._digests)
                 for rule in self._digests.successors(stored.row.rule, stored.row.rule_digest)
             }
@@ -147,7 +153,9 @@ def _is_earlier(stored: StoredFinding, digests: RuleDigests) -> bool:
 def is_of_another_policy(stored: StoredFinding, new: JudgedFinding, digests: RuleDigests) -> bool:
     """Tell whether another policy or version made a finding. A move to another tool changes its digest too."""
     old = stored.row
-    return old.policy != new.policy or (old.rule_digest != new.rule_digest and _is_earlier(stored, digests))
+    return old.policy_digest != new.policy_digest or (
+        old.rule_digest != new.rule_digest and _is_earlier(stored, digests)
+    )
 
 
 def as_it_settled(stored: StoredFinding, new: JudgedFinding, digests: RuleDigests) -> JudgedFinding:
@@ -156,20 +164,22 @@ def as_it_settled(stored: StoredFinding, new: JudgedFinding, digests: RuleDigest
     It gets the new `rule_digest`. The rule in force has found it too, so if that ceases to, late spans are the cause.
     """
     fresh = json.loads(new.body)
-    data = stored.data | {name: fresh[name] for name in _FROM_LATE_SPANS}
+    data = stored.data | {name: fresh[name] for name in (*_FROM_LATE_SPANS, "policy") if name in stored.data}
     return stored.row._replace(
         body=stored.row.body if data == stored.data else json.dumps(data, ensure_ascii=False),
         episode=new.episode,
+        user=new.user,
+        policy=new.policy,
         deadline_ns=new.deadline_ns,
         group_key=new.group_key,
         rule_digest=digests.of(new.rule, stored.data["tool"]),
     )
 
 
-def detach_limit(database: sqlite3.Connection, rule: str) -> None:
+def detach_limit(database: sqlite3.Connection, policy: str, rule: str) -> None:
     """Have a limit's findings stand while its groups are filled anew, and so count too few events."""
     database.execute(
         """UPDATE findings SET rule_digest = substr(rule_digest, 1, instr(rule_digest, ' '))
-        WHERE rule = ? AND group_key IS NOT NULL AND state = 'settled'""",
-        [rule],
+        WHERE rule = ? AND group_key IS NOT NULL AND state = 'settled' AND policy = ?""",
+        [rule, policy],
     )

@@ -174,6 +174,19 @@ class TriggerState:
         )
         return [Page(*row) for row in rows]
 
+    def has_paged(self, trigger: str, finding: str) -> bool:
+        """Tell whether a finding is on a page that is open, or on one that a person has resolved."""
+        query = """SELECT 1 FROM trigger_members CROSS JOIN trigger_pages USING (page)
+            WHERE finding = ? AND trigger = ? AND (is_open OR needed = 0) LIMIT 1"""
+        return self._database.execute(query, (finding, trigger)).fetchone() is not None
+
+    def closed_pages_with(self, trigger: str, finding: str) -> list[Page]:
+        """Return a finding's pages that were resolved and still blame a release, as those that a person resolved do."""
+        query = """SELECT page, trigger, needed FROM trigger_members CROSS JOIN trigger_pages p USING (page)
+            WHERE finding = ? AND trigger = ? AND NOT is_open
+                AND EXISTS (SELECT 1 FROM trigger_blames WHERE page = p.page)"""
+        return [Page(*row) for row in self._database.execute(query, (finding, trigger))]
+
     def page_of_incident(self, trigger: str, rule: str, episode: str) -> Page | None:
         """Return an incident's open page. It is found by its members, which a late span may move to another episode."""
         row = self._database.execute(
@@ -239,8 +252,15 @@ class TriggerState:
         )
 
     def close(self, page: Page) -> None:
-        self._database.execute("UPDATE trigger_pages SET is_open = 0 WHERE page = ?", (page.id,))
+        """Close a page whose findings are gone, and lift its blames."""
+        self._database.execute(
+            "UPDATE trigger_pages SET is_open = 0, needed = max(needed, 1) WHERE page = ?", (page.id,)
+        )
         self._database.execute("DELETE FROM trigger_blames WHERE page = ?", (page.id,))
+
+    def close_as_dealt_with(self, page: Page) -> None:
+        """Close a page whose findings were real and are resolved. The releases that it blames stay bad."""
+        self._database.execute("UPDATE trigger_pages SET is_open = 0, needed = 0 WHERE page = ?", (page.id,))
 
 
 @contextmanager

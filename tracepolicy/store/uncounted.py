@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Collection
 
 from tracepolicy.store.episodes import UNNAMED
+from tracepolicy.store.findings import NAMED_BODY
 from tracepolicy.store.sql import EACH, listed
 
 _TAKEN_AT_ONCE = 2_000
@@ -23,7 +24,7 @@ def take_ready(database: sqlite3.Connection, added_by: int) -> list[str]:
     """
     rows = database.execute(
         f"""
-        SELECT finding, iif(state = 'settled', body, NULL) FROM uncounted
+        SELECT finding, iif(state = 'settled', {NAMED_BODY}, NULL) FROM uncounted
         LEFT JOIN findings ON id = finding LEFT JOIN episodes USING (episode)
         WHERE stage IS NOT {UNNAMED} OR uncounted.time_ns <= ? LIMIT ?
         """,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import closing
 
-from tracepolicy.store.findings import Changes, Revisions
+from tracepolicy.store.findings import NAMED_BODY, Changes, Revisions
 from tracepolicy.store.sql import EACH, listed
 
 _SETTLED_AT_ONCE = 2_000
@@ -21,7 +21,7 @@ _READY = f"""
             SELECT episode, dirty FROM unjudged_traces CROSS JOIN hints USING (trace_key))
         GROUP BY episode
     )
-    SELECT id, body, episode, ready_at
+    SELECT id, {NAMED_BODY}, episode, ready_at
     FROM findings f INDEXED BY findings_waiting LEFT JOIN unjudged USING (episode) CROSS JOIN traces own
     WHERE state = 'waiting' AND ready_at BETWEEN :since AND :now AND own.trace_key = f.trace_key
         AND episode NOT IN {EACH.replace("?", ":passed_over")}

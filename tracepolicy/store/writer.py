@@ -186,10 +186,10 @@ class Store:
             if database.execute("DELETE FROM future WHERE second < ?", [horizon // SECOND]).rowcount:
                 properties.write(database, "horizon", horizon)
 
-    def note_problem(self, place: str, cause: str, rule: str | None = None) -> None:
+    def note_problem(self, place: str, cause: str, rule: str | None = None, policy: str | None = None) -> None:
         """Remember something that was refused or not judged. Only the most recent are kept."""
         with self.transaction() as database:
-            problems.note(database, place, cause, rule, self.clock())
+            problems.note(database, place, cause, rule, self.clock(), policy)
 
 
 @contextmanager

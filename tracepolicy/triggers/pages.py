@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from tracepolicy.model.decisions import Decision, Finding
+from tracepolicy.model.decisions import Decision, Finding, State
 from tracepolicy.policy import Rule
 from tracepolicy.policy.triggers import Trigger
 from tracepolicy.store.trigger_state import Blames, Kind, Page, TriggerState, digest
@@ -35,8 +35,9 @@ def _pieces(findings: Sequence[Finding]) -> list[tuple[Finding, ...]]:
 class Pages:
     """One trigger's pages."""
 
-    def __init__(self, trigger: Trigger, rules: Mapping[str, Rule], state: TriggerState) -> None:
-        self._trigger, self._rules, self._state = trigger, rules, state
+    def __init__(self, trigger: Trigger, key: str, policy: str, rules: Mapping[str, Rule], state: TriggerState) -> None:
+        """`key` is the trigger's name in `state`, and `policy` is the name of its policy."""
+        self._trigger, self._key, self._policy, self._rules, self._state = trigger, key, policy, rules, state
 
     def open(
         self,
@@ -49,7 +50,7 @@ class Pages:
         needed: int = 1,
     ) -> list[Decision]:
         """Open a page, and return its `firing` decision, then updates with the findings that did not fit."""
-        page = self._state.open_page(self._trigger.id, kind, grouping, needed, findings[0].id, now)
+        page = self._state.open_page(self._key, kind, grouping, needed, findings[0].id, now)
         episodes = self._state.add_members(page, findings, now)
         self._state.blame(page, blames)
         first, *rest = _pieces(findings)
@@ -76,7 +77,7 @@ class Pages:
     def too_late(self, findings: Sequence[Finding], now: int) -> Iterator[Decision]:
         """Yield `late` decisions, which record findings that are older than `max_age` and open no page."""
         for piece in _pieces(findings):
-            name = digest(self._trigger.id, "late", now, [finding.id for finding in piece])
+            name = digest(self._key, "late", now, [finding.id for finding in piece])
             template = self._template(piece, wording.of_late(piece, self._trigger.max_age), now)
             episodes = len({finding.episode for finding in piece})
             yield replace(template, id=name, page=name, state="late", findings=piece, episodes=episodes)
@@ -90,6 +91,7 @@ class Pages:
             id="",
             page="",
             trigger=self._trigger.id,
+            policy=self._policy,
             state="firing",
             time_ns=now,
             summary=summary,
@@ -105,11 +107,14 @@ def withdraw(state: TriggerState, findings: Iterable[str], now: int, only: str |
 
     It takes no policy, so that the page of a trigger that has since been removed is resolved too.
     """
-    touched = []
+    touched, closed = [], []
     for finding in findings:
         for trigger in [only] if only else state.triggers_of(finding):
             touched += state.pages_with(trigger, finding)
+            closed += state.closed_pages_with(trigger, finding)
             state.drop_hit(trigger, finding)
+    for page in closed:
+        _lift_blames(state, page)
     return list(reconsider(state, touched, now))
 
 
@@ -117,11 +122,17 @@ def reconsider(state: TriggerState, pages: Iterable[Page], now: int) -> Iterator
     """Resolve the pages, and lift the blames, that have too few episodes left."""
     for page in dict.fromkeys(pages):
         if state.has_episodes(page, page.needed):
-            blames = state.blames(page).items()
-            state.lift_blames(
-                page, [release for release, needed in blames if not state.has_episodes(page, needed, release)]
-            )
+            _lift_blames(state, page)
         else:
             state.close(page)
-            firing = state.firing(page)
-            yield replace(firing, id=state.next_decision_id(page), state="resolved", time_ns=now, blames=())
+            yield next_decision(state, page, "resolved", now)
+
+
+def _lift_blames(state: TriggerState, page: Page) -> None:
+    blames = state.blames(page).items()
+    state.lift_blames(page, [release for release, needed in blames if not state.has_episodes(page, needed, release)])
+
+
+def next_decision(state: TriggerState, page: Page, new_state: State, now: int) -> Decision:
+    """Return a decision that repeats a page's first in another state."""
+    return replace(state.firing(page), id=state.next_decision_id(page), state=new_state, time_ns=now, blames=())

@@ -7,6 +7,7 @@ from itertools import groupby
 
 import polars as pl
 
+from tracepolicy.events.coverage import is_covered
 from tracepolicy.model.decisions import Decision, Finding
 from tracepolicy.policy import Policy
 from tracepolicy.store.trigger_state import in_memory
@@ -24,12 +25,13 @@ def would_fire(policy: Policy, findings: pl.DataFrame, episodes: pl.DataFrame) -
     have been asked to act on each release in `blames`.
     """
     pages: dict[str, Decision] = {}
-    counter = _EpisodeCounter(episodes)
     with in_memory() as state:
         for trigger in policy.triggers:
             if trigger.when.drift:
                 continue
-            selected = to_findings(trigger.when.select(findings, policy.rules))
+            selected = to_findings(trigger.when.select(findings, policy.rules), policy)
+            origins = trigger.when.origins
+            counter = _EpisodeCounter(episodes.filter(is_covered(episodes, origins)) if origins else episodes)
             for decision in _play(TriggerEvaluator(trigger, policy, state, counter.count), selected):
                 page = pages.get(decision.page, decision)
                 blames = tuple(dict.fromkeys((*page.blames, *decision.blames)))

@@ -136,7 +136,8 @@ class CachedFile:
 
     def load(self, task: PartitionTask) -> tuple[Events, pl.DataFrame]:
         policy, needs = task.policy, task.needs
-        signals = [policy.signals, policy.tools, policy.lists, policy.trust] if policy.signals else []
+        signals: list[object] = [policy.signals, policy.tools, policy.lists, policy.trust] if policy.signals else []
+        signals += [policy.applies_to] if policy.applies_to else []
         frames = _cached(self.file, ["events", self._shared_digest, needs, *signals], partial(self._built, task))
         (counts,) = frames["counts"].rows(named=True)
         undecided = {int(number): count for number, count in json.loads(counts.pop("undecided")).items()}

@@ -19,7 +19,7 @@ Step = str | int | EllipsisType  # a key, a position counted from 1, or [*]
 _RECORD_COLUMNS = ("service", "service_version", "environment")
 _EVENT_COLUMNS = (
     *("effect", "scope", "outcome", "error", "call_id", "agent", "user", "tenant", "scenario", "model"),
-    *("approver", "role", "method"),
+    *("approver", "role", "method", "episode"),
 )
 # Content: when NULL, it is unknown on these kinds of event and absent on the others.
 _CONTENT_OF = {

@@ -8,7 +8,7 @@ import gzip
 import hashlib
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -44,6 +44,7 @@ class Site:
     notice: str = ""
     can_sign_out: bool = False
     carried: Collection[str] = ()
+    panel: Markup = field(default_factory=Markup)  # the sidecar's forms for the page, which stand below its content
 
     def link_to(self, link: EpisodeLink) -> str | None:
         if self.pages:

@@ -1,8 +1,9 @@
 """This module shows the account of recent traffic as metrics: suspected calls, blind rules and warnings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import polars as pl
+from aiohttp import web
 from prometheus_client import CollectorRegistry, Gauge
 
 from tracepolicy.accounting import Account
@@ -28,10 +29,13 @@ _REST = 200  # times as long as the last look took, so that looking takes at mos
 class AccountWatch:
     """Sets the gauges from the traces of the last hour, or from as many of the latest as it can afford to read."""
 
-    def __init__(self, store: Store, config: Config, registry: CollectorRegistry, policy: Callable[[], Policy]) -> None:
-        self._store, self._config, self._policy = store, config, policy
+    def __init__(
+        self, store: Store, config: Config, registry: CollectorRegistry, policies: Callable[[], Sequence[Policy]]
+    ) -> None:
+        self._store, self._config, self._policies = store, config, policies
+        self.accounts: dict[str, Account] = {}  # the latest, by the policy's name
         self._next_look = 0
-        self._logged: set[str] = set()
+        self._logged: set[tuple[str, str]] = set()
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(f"tracepolicy_{name}", text, labels, registry=registry)
@@ -51,32 +55,37 @@ class AccountWatch:
         self._next_look = now + _REST * (self._store.clock() - now)
 
     def refresh(self) -> None:
-        account = self._account()
-        by_service = (
-            account.sources.sort("suspected_calls", descending=True).select("service", "suspected_calls").rows()
-        )
+        """Set the gauges. A rule's id stands for the rules of that id in all policies."""
+        self.accounts = {policy.name: self._account(policy) for policy in self._policies()}
+        own = self.accounts.values()
+        # Several policies may suspect the same call.
+        sources = pl.concat(each.sources for each in own).group_by("service").agg(pl.col("suspected_calls").max())
+        by_service = sources.sort("suspected_calls", "service", descending=True).rows()
         suspected = {"": 0.0} if not by_service else {}
         for rank, (service, number) in enumerate(by_service):
             label = service or "" if rank < _MOST_SERVICES and len(service or "") <= _LONGEST_LABEL else OVERFLOW
             suspected[label] = suspected.get(label, 0) + number
         self._show(self._suspected, suspected)
-        enforced = {rule.id for rule in account.policy.rules if rule.mode != "shadow"}
-        self._show(self._blind, {rule: rule in account.blind_rules for rule in enforced})
-        self._show(self._selected, dict(account.rules.select("rule", "selected").rows()))
-        self._warnings.set(len(account.warnings))
-        for rule in sorted(account.blind_rules.keys() - self._logged):
-            logs.warning("a rule is blind; `tracepolicy findings` says why", rule=rule)
-        self._logged = set(account.blind_rules)
+        enforced = {rule.id for each in own for rule in each.policy.rules if rule.mode != "shadow"}
+        blind = {(each.policy.name, rule) for each in own for rule in each.blind_rules}
+        blind_ids = {rule for each in own for rule in each.enforced_blind_rules}
+        self._show(self._blind, {rule: rule in blind_ids for rule in enforced})
+        selected = pl.concat(each.rules for each in own).group_by("rule").agg(pl.col("selected").sum())
+        self._show(self._selected, dict(selected.rows()))
+        self._warnings.set(sum(len(each.warnings) for each in own))
+        for policy, rule in sorted(blind - self._logged):
+            logs.warning("a rule is blind; `tracepolicy findings` says why", policy=policy, rule=rule)
+        self._logged = blind
 
-    def _account(self) -> Account:
+    def _account(self, policy: Policy) -> Account:
         """Return the account of the recent traces that have had time for their late spans.
 
         Until its root comes, a trace may lack its agent's name, or the span around what looks like a stray call. And a
         call that a model has just asked for may still be running, so a proposal waits as long as any finding does.
         """
-        now, policy, config = self._store.clock(), self._policy(), self._config
+        now, config = self._store.clock(), self._config
         with Snapshot(self._store.folder) as snapshot:
-            recent = accounts.latest(snapshot.database, _MOST_TRACES, now - _RECENT - config.max_wait)
+            recent = accounts.latest(snapshot.database, policy.name, _MOST_TRACES, now - _RECENT - config.max_wait)
             old = [each for each in recent if each.arrived <= now - config.max_wait]
             whole = [
                 each for each in recent if each.is_whole and now - config.max_wait < each.arrived <= now - config.settle
@@ -92,3 +101,6 @@ class AccountWatch:
         for label in self._shown[gauge] - values.keys():
             gauge.remove(label)
         self._shown[gauge] = set(values)
+
+
+ACCOUNTS = web.AppKey("accounts", AccountWatch)

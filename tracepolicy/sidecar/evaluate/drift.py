@@ -16,6 +16,7 @@ from tracepolicy.evidence.metadata import Metadata
 from tracepolicy.model.decisions import Drift
 from tracepolicy.model.errors import InputError
 from tracepolicy.policy import Policy
+from tracepolicy.policy.sets import closest
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.notify.triggers import TriggerRunner
 from tracepolicy.sidecar.server import Server
@@ -44,7 +45,7 @@ def install(server: Server, on_drift: OnDrift | None = None) -> None:
         on_drift = on_drift or next(each for each in server.app.values() if isinstance(each, TriggerRunner)).drifted
         watch = DriftWatch(server, server.config.baseline, on_drift)
         server.every(server.config.drift_every / SECOND, watch.check)
-    elif any(trigger.when.drift for trigger in server.policy.triggers):
+    elif any(trigger.when.drift for policy in server.policies for trigger in policy.triggers):
         logs.warning("a trigger waits for drift, but no `baseline` is configured, so it never fires")
 
 
@@ -55,7 +56,7 @@ class DriftWatch:
         """Raises `InputError` for a baseline that cannot be read."""
         self._server, self._path, self._on_drift = server, path, on_drift
         self._baseline, _ = read_baseline(path)
-        self._policy = server.policy
+        self._policies = server.policies
         # Each episode's features, as of when its last span `arrived`.
         self._features = pl.DataFrame(schema={**dict.fromkeys(("episode", *KEYS), pl.String()), "arrived": pl.Int64()})
         self._ongoing: set[str] = set()
@@ -93,8 +94,8 @@ class DriftWatch:
             self._baseline, _ = read_baseline(self._path)
         except InputError as error:
             logs.warning("the baseline does not load, so the one before stays in force", cause=str(error))
-        if self._policy is not self._server.policy:  # its signals may read the same spans differently
-            self._policy, self._features = self._server.policy, self._features.clear()
+        if self._policies is not self._server.policies:  # their signals may read the same spans differently
+            self._policies, self._features = self._server.policies, self._features.clear()
 
     def _recent(self, snapshot: Snapshot) -> pl.DataFrame:
         """Return the episodes to compare.
@@ -125,8 +126,11 @@ class DriftWatch:
             window = windows.whole(snapshot.database, snapshot.folder, list(traces.values()))
             damaged = window.partial
             if whole := [episode for episode, each in some.items() if damaged.isdisjoint(each.traces)]:
-                features = _features_of(window.rows.select(SCHEMA.names()), whole, self._policy)
-                known.append(features.join(stamps, on="episode"))
+                own = episodes.filter(pl.col("episode").is_in(whole))
+                for origin, named in own.partition_by("service", "environment", as_dict=True).items():
+                    policy = closest(self._policies, *origin)
+                    features = _features_of(window.rows.select(SCHEMA.names()), named["episode"].to_list(), policy)
+                    known.append(features.join(stamps, on="episode"))
                 unread.difference_update(whole)
         self._features = pl.concat(known, rechunk=True)
         return list(unread)
@@ -134,9 +138,10 @@ class DriftWatch:
     def _drifts_of(self, episodes: pl.DataFrame) -> Iterator[Drift]:
         """Yield one release's drift, so that a canary is not lost among the rest and only it is blamed."""
         release = episodes.select(_RELEASE).row(0)
+        policy = closest(self._policies, release[0], release[2])
         profile = count_features(self._features.join(episodes, on="episode", how="semi"))
         # The store keeps a hash of this key, so spelling it differently would page again.
-        found = {repr((*release, shift.key)): shift for shift in shifts(self._baseline, profile, self._policy)}
+        found = {repr((*release, shift.key)): shift for shift in shifts(self._baseline, profile, policy)}
         drifted = [
             key
             for key, shift in found.items()

@@ -102,7 +102,8 @@ class Lanes:
                 if lost:
                     pending += self._without_damaged(part, set().union(*lost.values()), now)
                     continue
-                outcome = judge.judge(self._reader, EpisodeWindow(rows, traces, recent.last), progress, horizon, now)
+                window = EpisodeWindow(rows, traces, recent.last)
+                outcome = judge.judge(self._reader, window, progress, horizon, now, [each.traces for each in part])
                 judge.complete(outcome, recent.arrivals)
             except MoreTraces as more:
                 self._add_hints(more)

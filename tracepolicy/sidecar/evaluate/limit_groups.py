@@ -70,7 +70,11 @@ def update_groups(
     changed = {key: fresh.get(key) for key in old.keys() | fresh.keys() if old.get(key) != fresh.get(key)}
     update = GroupUpdate(digest, changed, in_place_of_reservations(members, fresh))
     # The rule may have been edited since it made a finding, whose event then need not be a member.
-    earlier = {each for each, key in limit_groups.findings_on(database, rule.id, whole).items() if key not in fresh}
+    earlier = {
+        each
+        for each, key in limit_groups.findings_on(database, policy.name, rule.id, whole).items()
+        if key not in fresh
+    }
 
     def plans() -> Iterator[GroupPlan]:
         assert rule.limit
@@ -83,7 +87,9 @@ def update_groups(
                 LimitGroup(database, digest, [group_key], removed, added), rule.limit, {k.start_ns for k in keys}
             )
             judged = keys.union(*(period.reported for period in plan.periods))
-            found = limit_groups.findings_at(database, rule.id, group_key, {key.start_ns for key in judged})
+            found = limit_groups.findings_at(
+                database, policy.name, rule.id, group_key, {key.start_ns for key in judged}
+            )
             earlier.update(each for each, key in found.items() if key in judged)
             update.past_limit += plan.is_past_limit
             yield plan

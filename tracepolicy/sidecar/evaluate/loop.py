@@ -9,7 +9,6 @@ from functools import partial
 import polars as pl
 
 from tracepolicy.policy import Policy
-from tracepolicy.policy.digest import digest_of
 from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
@@ -24,6 +23,7 @@ from tracepolicy.store import findings, forwards, judging_queue, privacy
 from tracepolicy.store.arrivals import services_of
 from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.policies import put_in_force
+from tracepolicy.store.policy_log import log_changes
 from tracepolicy.store.recent import Chunk
 from tracepolicy.store.segments import with_trace_keys
 from tracepolicy.store.writer import Store, connect
@@ -35,12 +35,12 @@ _CLOSING_SECONDS = 15
 
 
 class Sidecar:
-    """A store with a policy in force.
+    """A store with policies in force.
 
     Any thread may `accept` and `settle`. One thread at a time may `step`, `adopt` and `close`.
     """
 
-    def __init__(self, config: Config, policy: Policy, store: Store) -> None:
+    def __init__(self, config: Config, policies: Sequence[Policy], store: Store) -> None:
         self.config, self.store, self.metrics = config, store, Metrics()
         self.has_work, self.pace = threading.Event(), Pace()
         self.redactor = StorageRedactor(
@@ -60,14 +60,15 @@ class Sidecar:
             self._reader = stack.enter_context(closing(connect(store.folder)))
             self._maintenance = Maintenance(store, self._reader, config, self.metrics, self.redactor)
             self._lanes = Lanes(store, self._reader, self.metrics, self._commit, self.has_work.set)
-            self.adopt(policy)
+            self.adopt(*policies)
             stack.pop_all()
         self.metrics.waiting.set_function(self._waiting)
         self.metrics.lag.set_function(lambda: self.lag / SECOND)
 
     @property
-    def policy(self) -> Policy:
-        return self._judge.policy
+    def policies(self) -> Sequence[Policy]:
+        """The policies in force. It is another object after each change."""
+        return self._judge.policies
 
     @property
     def lag(self) -> int:
@@ -85,19 +86,22 @@ class Sidecar:
         """Whether to refuse everybody's spans for now, since more would only cost memory."""
         return self.pressure > 1
 
-    def adopt(self, policy: Policy) -> None:
-        """Put a policy in force. History is judged again only as far as the new policy needs to look back."""
-        with self.store.transaction() as database:
-            put_in_force(database, policy, self.store.clock())
-            measure_stored(database, policy)
-        self._lanes.discard_slow_round()
-        self._judge = Judge(policy, self.config.settle, self._reader)
-        self.metrics.adopt(policy, digest_of(policy))
+    def adopt(self, *policies: Policy) -> None:
+        """Put these policies in force, and no others. History is judged again only as far as they need to look back."""
+        with self.store.reading():  # no finding may settle between the store's change and ours
+            with self.store.transaction() as database:
+                wall = self.store.clock.wall()
+                log_changes(database, put_in_force(database, policies, self.store.clock(), wall), wall)
+                for policy in policies:
+                    measure_stored(database, policy)
+            self._lanes.discard_slow_round()
+            self._judge = Judge(policies, self.config.settle, self._reader)
+        self.metrics.adopt(policies)
         self.has_work.set()
 
     def accept(self, rows: pl.DataFrame, requests: Sequence[tuple[str, bytes]] = ()) -> None:
         """Redact rows of the span table and make them durable, with any requests that are to be forwarded."""
-        rows = with_trace_keys(self.redactor.rows(rows), self.policy)
+        rows = with_trace_keys(self.redactor.rows(rows), self.policies)
         services = services_of(rows).unique().to_list() if len(rows) else []
         with self.store.transaction() as database:
             for record, request in requests:
@@ -168,10 +172,11 @@ class Sidecar:
 
     def _commit(self, outcome: Round | None) -> None:
         with self.store.transaction() as database:
-            changes = self._settler.commit(database, outcome, self.policy, self.last_refusal)
+            changes = self._settler.commit(database, outcome, self.policies, self.last_refusal)
         self._settler.report(outcome, changes)
-        for rule, update in outcome.group_updates.items() if outcome else ():
-            self.metrics.groups_past_limit.labels(rule).inc(update.past_limit)
+        for each in outcome.by_policy if outcome else ():
+            for rule, update in each.group_updates.items():
+                self.metrics.groups_past_limit.labels(rule).inc(update.past_limit)
 
     def _waiting(self) -> int:
         with self.store.reading() as database:

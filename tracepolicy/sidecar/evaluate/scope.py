@@ -4,7 +4,7 @@ Only a span that has come may undo a finding. One that was left out, masked, los
 """
 
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from hashlib import sha256
 
 import polars as pl
@@ -15,6 +15,7 @@ from tracepolicy.store import finding_spans
 from tracepolicy.store.windows import EpisodeWindow
 
 _SPAN = ["trace_key", "span_id"]
+Naming = Callable[[pl.DataFrame], pl.DataFrame]  # gives findings the ids under which they are stored
 
 
 class Scope:
@@ -24,12 +25,19 @@ class Scope:
     """
 
     def __init__(
-        self, database: sqlite3.Connection, window: EpisodeWindow, events: pl.DataFrame, partly_seen: Collection[str]
+        self,
+        database: sqlite3.Connection,
+        policy: Policy,
+        window: EpisodeWindow,
+        events: pl.DataFrame,
+        partly_seen: Collection[str],
     ) -> None:
-        self._database, self._partly_seen = database, list(partly_seen)
+        self._database, self._policy, self._partly_seen = database, policy, list(partly_seen)
         self._is_judged = pl.col("batch") >= window.judged_from
         traces = [trace.trace_key for trace in window.traces]
-        self._standing = finding_spans.standing(database, traces, window.rows.select(pl.col("start").min()).item() or 0)
+        self._standing = finding_spans.standing(
+            database, policy.name, traces, window.rows.select(pl.col("start").min()).item() or 0
+        )
         standing = self._standing.filter(pl.col("reason") != REASON)
         waits = (pl.col("state") == "waiting") & (pl.col("on_absence") | (pl.col("verdict") == "unverifiable"))
         waiting = standing.filter(waits).join(events.select(_SPAN), on=_SPAN, how="semi")
@@ -39,9 +47,10 @@ class Scope:
         is_awaited = pl.struct(_SPAN).is_in(waiting.select(pl.struct(_SPAN)).to_series().implode())
         self.reported = events.select(self._is_judged | is_awaited).to_series()  # the events that get findings
 
-    def narrow(self, policy: Policy, found: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, str]]:
+    def narrow(self, found: pl.DataFrame, named: Naming) -> tuple[pl.DataFrame, dict[str, str]]:
         """Return the engine's findings that are to be stored, and the ids that they replace, with their rules."""
-        forbidding = [rule.id for rule in policy.rules if rule.declared.forbids]
+        found = named(found)
+        forbidding = [rule.id for rule in self._policy.rules if rule.declared.forbids]
         now_unknown = found["id"].filter(found["verdict"] == "unverifiable").implode()
         was_certain = (pl.col("state") == "settled") & (pl.col("verdict") != "unverifiable")
         may_lack_its_grounds = (
@@ -52,11 +61,13 @@ class Scope:
         )
         is_new = self._is_judged & ~pl.col("id").is_in(self._standing["id"].implode())
         each = found.filter(pl.col("reason") != REASON, is_new | pl.col("id").is_in(replaced["id"].implode()))
-        return pl.concat([each, self._once(found.filter(reason=REASON))]), dict(replaced["id", "rule"].iter_rows())
+        return pl.concat([each, self._once(found.filter(reason=REASON), named)]), dict(
+            replaced["id", "rule"].iter_rows()
+        )
 
-    def _once(self, found: pl.DataFrame) -> pl.DataFrame:
+    def _once(self, found: pl.DataFrame, named: Naming) -> pl.DataFrame:
         """Name these findings after their rule and episode, and drop those that are stored already."""
         names = found.select(pl.format("{}\n{}\n{}", "rule", "episode", "reason")).to_series()
         ids = [sha256(name.encode()).hexdigest()[:20] for name in names]
-        named = found.with_columns(id=pl.Series(ids, dtype=pl.String))
-        return named.filter(~pl.col("id").is_in(finding_spans.known(self._database, ids)))
+        found = named(found.with_columns(id=pl.Series(ids, dtype=pl.String)))
+        return found.filter(~pl.col("id").is_in(finding_spans.known(self._database, found["id"].to_list())))

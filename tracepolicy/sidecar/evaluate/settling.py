@@ -5,9 +5,10 @@ at all.
 """
 
 import sqlite3
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
+from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
@@ -15,10 +16,9 @@ from tracepolicy.sidecar.evaluate.rounds import Round
 from tracepolicy.sidecar.metrics import Metrics
 from tracepolicy.store import episodes, findings, waiting
 from tracepolicy.store.findings import Changes
-from tracepolicy.store.policies import rule_digests
 from tracepolicy.store.writer import Store
 
-FindingsHook = Callable[[sqlite3.Connection, Policy, Changes], None]
+FindingsHook = Callable[[sqlite3.Connection, Changes], None]
 
 _MOST_LOGGED = 20  # findings in one round
 
@@ -35,7 +35,6 @@ class Settler:
         self._store, self._config, self._metrics, self._started = store, config, metrics, started
         self._last_run, self._has_more = 0, False
         self._refused: dict[str, int] = {}  # by service, when it last was
-        self._digests = rule_digests(Policy())
 
     def hold(self, services: Collection[str]) -> None:
         """Keep these services' findings waiting for `--settle` from now, since they may retry a refused request."""
@@ -57,20 +56,17 @@ class Settler:
         ends = [refused + self._config.settle for refused in (last_refusal, *self._refused.copy().values())]
         return min(filter(None, (ready_at, *(end for end in ends if end > self._last_run))), default=None)
 
-    def commit(self, database: sqlite3.Connection, outcome: Round | None, policy: Policy, last_refusal: int) -> Changes:
-        """Write a round's outcome, if there is one, and settle what is ready, in the caller's transaction.
-
-        `policy` is the one that judged the round.
-        """
+    def commit(
+        self, database: sqlite3.Connection, outcome: Round | None, policies: Sequence[Policy], last_refusal: int
+    ) -> Changes:
+        """Write a round's outcome, if there is one, and settle what is ready, in the caller's transaction."""
         store, metrics, settle = self._store, self._metrics, self._config.settle
-        if not self._digests.is_of(policy):
-            self._digests = rule_digests(policy)
-        now, failed_rules = store.clock(), outcome.failures if outcome else ()
-        changes = Changes(now, store.clock.timeline, self._digests, failed_rules)
+        changes = Changes(now := store.clock(), store.clock.timeline)
         new_episodes = outcome.write(database, changes) if outcome else 0
-        for rule, problem in outcome.failures.items() if outcome else ():
-            store.note_problem(problem.place, problem.cause, rule)
-            findings.drop_deadlines(database, rule)
+        for policy, rule, problem in _failures(outcome):
+            place = problem.place if len(policies) == 1 else f"{problem.place} of {policy}"
+            store.note_problem(place, problem.cause, rule, policy)
+            findings.drop_deadlines(database, policy, rule)
         # Nothing is overdue right after a start, when senders have not yet retried what they could not deliver.
         overdue = now - max(self._config.max_wait, settle) if now >= self._started + settle else 0
         self._has_more = waiting.settle(
@@ -79,31 +75,39 @@ class Settler:
             overdue=overdue,
             may_retry=now < last_refusal + settle,
             retrying=self._retrying(now),
-            by_episode=not policy.episode,
+            by_episode=not any(policy.episode for policy in policies),
         )
         quiet = episodes.mark_quiet(database, overdue)
         for hook in self.hooks if changes else ():
-            hook(database, policy, changes)
+            hook(database, changes)
         self._last_run = now
         store.after_commit(partial(metrics.count_episodes, new_episodes, quiet))
         store.after_commit(partial(metrics.count_findings, changes))
         if outcome:
-            store.after_commit(partial(metrics.count_events, outcome.counts))
+            store.after_commit(partial(metrics.count_events, outcome.tally.counts))
         return changes
 
     def report(self, outcome: Round | None, changes: Changes) -> None:
         """Log what a commit did. This comes after its transaction, so that a slow log holds up no acknowledgement."""
-        for rule, problem in outcome.failures.items() if outcome else ():
+        for policy, rule, problem in _failures(outcome):
             self._metrics.rule_failures.labels(rule).inc()
-            logs.warning("a rule could not be run", rule=rule, cause=problem.cause)
+            logs.warning("a rule could not be run", policy=policy, rule=rule, cause=problem.cause)
         if changes:
             _log(changes)
+
+
+def _failures(outcome: Round | None) -> list[tuple[str, str, Problem]]:
+    """Return each rule that a round could not run, after its policy's name and before the cause."""
+    rounds = outcome.by_policy if outcome else ()
+    return [(each.policy, rule, problem) for each in rounds for rule, problem in each.failures.items()]
 
 
 def _log(changes: Changes) -> None:
     """Log the violations without their messages, since logs outlive `forget`."""
     for state, found in (("settled", changes.settled), ("withdrawn", changes.withdrawn)):
-        violations = found.filter(verdict="violation").select("id", "rule", "severity", "trace_id", "span_id")
+        violations = found.filter(verdict="violation").select(
+            "id", "policy", "rule", "severity", "service", "trace_id", "span_id"
+        )
         for finding in violations.head(_MOST_LOGGED).iter_rows(named=True):
             logs.info(f"violation {state}", **finding)
         if len(violations) > _MOST_LOGGED:

@@ -2,48 +2,41 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Sequence
 
 import polars as pl
 
-from tracepolicy.events import Events
 from tracepolicy.sidecar.evaluate.counters import count_new
-from tracepolicy.store import episodes, index, judging_queue, log_lines
-from tracepolicy.store.judging_queue import BACKLOG, JudgedTrace, TraceProgress
+from tracepolicy.sidecar.evaluate.views import Merged
+from tracepolicy.store import episodes, index, judging_queue, services
+from tracepolicy.store.judging_queue import BACKLOG, JudgedTrace
 from tracepolicy.store.segments import of_traces
+from tracepolicy.store.services import LONGEST_NAME, Service
 from tracepolicy.store.windows import EpisodeWindow
+
+_ARRIVALS = pl.Schema({"trace_key": pl.String, "arrived": pl.Int64, "queued": pl.Int64})
 
 
 class RoundTally:
     """What a round saw of its traces.
 
     What is stored of a trace that it saw whole is replaced. To that of a `partial` one, only the new rows are added.
-    `table` is the events with their `trace_key` and `batch`.
     """
 
-    def __init__(
-        self,
-        database: sqlite3.Connection,
-        window: EpisodeWindow,
-        events: Events,
-        table: pl.DataFrame,
-        known: Sequence[TraceProgress],
-        arrivals: pl.DataFrame,
-    ) -> None:
+    def __init__(self, database: sqlite3.Connection, window: EpisodeWindow, seen: Merged, now: int) -> None:
+        known = judging_queue.progress_of(database, [trace.trace_key for trace in window.traces], now)
+        self.arrivals = arrivals = pl.DataFrame([each[:3] for each in known], _ARRIVALS, orient="row")
         self.keys = {trace.trace_key for trace in window.traces if trace.last_batch >= window.judged_from}
         self.partial = window.partial & self.keys
         self._is_whole = window.is_whole
-        records, linked, own = events.records, log_lines.linked_records(events), table
+        records, own, linked, linked_events = seen.records, seen.events, seen.linked_records, seen.linked_events
         if not window.is_whole:
             is_judged = pl.col("batch") >= window.judged_from
-            records, linked, own = (
-                records.filter(is_judged),
-                linked.filter(of_traces(self.keys)),
-                table.filter(is_judged),
-            )
-        self.links = _links(linked, own)
+            records, own, linked_events = (each.filter(is_judged) for each in (records, own, linked_events))
+            linked = linked.filter(of_traces(self.keys))
+        self.links = _links(linked, linked_events)
         self._users = linked.select("trace_key", "user").drop_nulls().unique().rows()
-        self._summaries = episodes.summarize(table, arrivals)
+        self._summaries = episodes.summarize(seen.by_episode, arrivals)
+        self._services = _services(records, self._summaries.by_service, arrivals)
 
         stored = {each.trace_key: each for each in known}
         whole = own.filter(~of_traces(self.partial)) if self.partial else own
@@ -52,9 +45,9 @@ class RoundTally:
         spans = dict(by_trace.drop("lacks_parent").iter_rows())
         unrooted = set(by_trace["trace_key"].filter(by_trace["lacks_parent"])) - self.partial
         if not window.is_whole:
-            new = table.filter(is_new := _is_new(window))
-            seen = self._summaries.filter(pl.col("episode").is_in(own["episode"].implode()))
-            self._summaries = episodes.continued(database, seen, episodes.summarize(new, arrivals))
+            new = seen.events.filter(is_new := _is_new(window))
+            added = episodes.summarize(seen.by_episode.filter(is_new), arrivals)
+            self._summaries = episodes.continued(database, self._summaries.of(linked_events["episode"]), added)
             self.counts = dict(Counter(self.counts) + Counter(count_new(new.filter(of_traces(self.partial)), {})[1]))
             new_spans = Counter(records.filter(is_new, "is_span")["trace_key"])
             spans |= {key: stored[key].spans + new_spans[key] for key in self.partial & stored.keys()}
@@ -71,7 +64,20 @@ class RoundTally:
         left = index.relink(database, self.keys - self.partial, whole)
         episodes.record(database, left if self._is_whole else index.without_traces(database, left), self._summaries)
         index.add_users(database, self._users)
+        services.note(database, self._services)
         return episodes.mark_named(database, self._named)
+
+
+def _services(records: pl.DataFrame, by_service: pl.DataFrame, arrivals: pl.DataFrame) -> list[Service]:
+    """Return the services that sent these records. `by_service` sums up their episodes."""
+    origin = pl.col("service", "environment").fill_null("").str.head(LONGEST_NAME)
+    sent = records.select("trace_key", origin).unique().join(arrivals, on="trace_key")
+    last_calls = by_service.filter(pl.col("calls") > 0).group_by(origin).agg(pl.col("arrived").max())
+    called = {(service, environment): arrived for service, environment, arrived in last_calls.iter_rows()}
+    periods = sent.group_by("service", "environment").agg(
+        pl.col("arrived").min().alias("first"), pl.col("arrived").max()
+    )
+    return [Service._make([*row, called.get(row[:2])]) for row in periods.iter_rows()]
 
 
 def _is_new(window: EpisodeWindow) -> pl.Expr:

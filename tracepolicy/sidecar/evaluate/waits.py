@@ -9,7 +9,7 @@ from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.walk import parts
 from tracepolicy.store import episodes, findings
 from tracepolicy.store.findings import JudgedFinding
-from tracepolicy.store.policies import rule_digests
+from tracepolicy.store.rule_digests import RuleDigests
 
 _OPTIONAL = {"batch_arrived": pl.Int64, "group_key": pl.String}
 _INHERITED = {"agent", "user", "tenant", "scenario"}  # an event may get these from a root that is still to come
@@ -18,8 +18,8 @@ _INHERITED = {"agent", "user", "tenant", "scenario"}  # an event may get these f
 class Waits:
     """The waits that one policy's findings have, given the `--settle` time."""
 
-    def __init__(self, policy: Policy, settle: int, database: sqlite3.Connection) -> None:
-        self._settle, self._database, self._digests = settle, database, rule_digests(policy)
+    def __init__(self, policy: Policy, digests: RuleDigests, settle: int, database: sqlite3.Connection) -> None:
+        self._settle, self._database, self._digests = settle, database, digests
         self._follow_ups = {rule.id: wait for rule in policy.rules if (wait := rule.declared.looks_ahead) is not None}
         self._need_the_root = [
             rule.id for rule in policy.rules if any(each.names & _INHERITED for each in parts(rule, Expression))
@@ -51,7 +51,7 @@ class Waits:
             ready_at=arrived + waits * self._settle + within.fill_null(0),
             waits_for_root=waits | rule.is_in(self._need_the_root),
             deadline_ns=pl.col("end_ns") + within,
-            policy=pl.lit(self._digests.policy),
+            policy_digest=pl.lit(self._digests.policy),
             rule_digest=pl.Series([self._digests.of(*each) for each in timed["rule", "tool"].rows()], dtype=pl.String),
         )
         return list(map(JudgedFinding._make, timed.select(JudgedFinding._fields).iter_rows()))

@@ -18,8 +18,10 @@ from tracepolicy.model.text import printable
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.notify.target_config import without_secrets
 from tracepolicy.sidecar.notify.target_history import TargetHistory
+from tracepolicy.store import silences
 from tracepolicy.store.notifications import Status
 from tracepolicy.store.outbox import DueDelivery, Outbox
+from tracepolicy.store.silences import Silence
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND, format_duration
 from tracepolicy.support.retries import backoff
@@ -43,8 +45,13 @@ class Dispatcher:
         link: Callable[[Decision], str | None],
         announce: Callable[[sqlite3.Connection, Decision], None],
         count: Callable[[str], None],
+        catch_up: Callable[[], None],
     ) -> None:
-        """`announce` tells a trigger's other targets of a change, and `count` is given each attempt's outcome."""
+        """`announce` tells a trigger's other targets of a change, and `count` is given each attempt's outcome.
+
+        `catch_up` acts on the triage that another process has stored, which may cancel what is about to be sent.
+        """
+        self._catch_up = catch_up
         self.name, self.target, self.history = name, target, history
         self._store, self._link, self._announce, self._count = store, link, announce, count
         self._idle_until = self._failures = 0
@@ -95,6 +102,7 @@ class Dispatcher:
             self._attempt(due)
 
     def _attempt(self, due: DueDelivery) -> None:
+        self._catch_up()
         with self._store.transaction() as database:
             if not Outbox(database, self.name).begin(due):
                 return
@@ -114,11 +122,23 @@ class Dispatcher:
 
     def _deliver(self, due: DueDelivery) -> tuple[Status, str]:
         if isinstance(self.target, Notifier) and due.release is None:
+            with self._store.reading() as database:
+                silence = self._silence_of(database, due.decision)
+            if silence and due.status != "delivered":
+                raise Skip(f"silenced by {silence.created_by} ({silence.id})")
             self.target.send(replace(self._redated(due), link=self._link(due.decision)), self._store.clock.wall())
             return "delivered", ""
         if isinstance(self.target, Changer) and due.release is not None:
             return self._change(self.target, due, due.release)
         raise Skip("the target has become one of another kind")
+
+    def _silence_of(self, database: sqlite3.Connection, decision: Decision) -> Silence | None:
+        """Return a silence that began after a page was queued, if all the findings that it tells of are silenced."""
+        if decision.state not in ("firing", "updated") or not decision.findings:
+            return None
+        active = silences.active(database, self._store.clock.wall())
+        matched = [silences.first_matching(active, each, decision.trigger) for each in decision.findings]
+        return matched[0] if all(matched) else None
 
     def _redated(self, due: DueDelivery) -> Decision:
         """Return a notification's decision with its time as the wall clock gives it today, should that have stepped."""
@@ -131,6 +151,7 @@ class Dispatcher:
         if not target.enabled:
             return "dry_run", f"would {plan.summary}"
         # Planning took time, so look once more. After this, a crash leads to the same plan and not to a new one.
+        self._catch_up()
         with self._store.transaction() as database:
             outbox = Outbox(database, self.name)
             self._check_change_allowed(target, outbox, due, release)
@@ -147,6 +168,8 @@ class Dispatcher:
             raise Hold("too many of the findings were withdrawn")
         if release in (changes := outbox.changes()):
             raise Skip(f"it has acted on {release} once already")
+        if not due.plan and (silence := self._silence_of(outbox.database, due.decision)):
+            raise Hold(f"silenced by {silence.created_by} ({silence.id})")
         if (reason := outbox.pause_reason()) is not None:
             raise Hold(f"the target is paused: {reason}")
         if changes and self._store.clock.ago(target.cooldown) < max(changes.values()):

@@ -27,6 +27,9 @@ class NotifyMetrics:
         self.faults = Counter(
             "tracepolicy_trigger_failures", "Times that triggers could not be run.", registry=registry
         )
+        self.silenced = Counter(
+            "tracepolicy_findings_silenced", "Findings that a silence kept from the triggers.", registry=registry
+        )
         self._watch_backlogs(registry)
 
     def start_at_zero(self, triggers: Iterable[str], targets: Iterable[str]) -> None:

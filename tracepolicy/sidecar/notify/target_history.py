@@ -13,10 +13,10 @@ from tracepolicy.store.writer import Store
 class TargetHistory:
     """The exporters' `History` of one target. It reads snapshots, so a slow question holds up no span.
 
-    `rules` gives the ids of the rules that the target's triggers select.
+    `rules` gives the rules that the target's triggers select for a release, each as its policy's name and its id.
     """
 
-    def __init__(self, store: Store, target: str, rules: Callable[[], Collection[str]]) -> None:
+    def __init__(self, store: Store, target: str, rules: Callable[[Release], Collection[tuple[str, str]]]) -> None:
         self._store, self._target, self._rules = store, target, rules
 
     @contextmanager
@@ -42,4 +42,4 @@ class TargetHistory:
 
     def judged_episodes(self, release: Release, most: int) -> int:
         with self._outbox() as outbox:
-            return release_traffic.judged_episodes(outbox.database, release, self._rules(), most)
+            return release_traffic.judged_episodes(outbox.database, release, self._rules(release), most)

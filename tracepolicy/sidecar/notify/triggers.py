@@ -5,25 +5,28 @@ Settled findings become decisions, which go into the outbox in the transaction t
 
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import polars as pl
 from prometheus_client import CollectorRegistry
 from tracepolicy_exporters import Changer, Notifier
 
-from tracepolicy.model.decisions import Decision, Drift
+from tracepolicy.model.decisions import Decision, Drift, Finding, Release
 from tracepolicy.policy import Policy
+from tracepolicy.policy.triggers import Trigger
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.notify.dispatcher import Dispatcher
 from tracepolicy.sidecar.notify.metrics import NotifyMetrics
 from tracepolicy.sidecar.notify.routing import Router
 from tracepolicy.sidecar.notify.target_config import kind_of
 from tracepolicy.sidecar.notify.target_history import TargetHistory
-from tracepolicy.store import episodes, release_traffic, repairs, uncounted
+from tracepolicy.sidecar.notify.triaged_pages import update_pages
+from tracepolicy.store import episodes, release_traffic, repairs, silences, triage, uncounted
 from tracepolicy.store.clock import Timeline
-from tracepolicy.store.findings import Changes, from_bodies
+from tracepolicy.store.findings import Changes, from_bodies, read_findings
 from tracepolicy.store.outbox import note_targets
+from tracepolicy.store.policies import read_policies
 from tracepolicy.store.sql import savepoint
 from tracepolicy.store.trigger_state import TriggerState
 from tracepolicy.store.writer import Store
@@ -32,6 +35,7 @@ from tracepolicy.support.links import episode_url
 from tracepolicy.triggers.evaluator import TriggerEvaluator
 from tracepolicy.triggers.pages import withdraw
 from tracepolicy.triggers.rows import to_findings
+from tracepolicy.triggers.thresholds import EpisodeCount
 
 _LONGEST_LINKED = 200  # characters of an episode's id; the link finds it by its finding too
 _DRAIN_SECONDS = 3
@@ -39,28 +43,35 @@ _NAMING_WAIT = 60 * SECOND  # the longest that a finding is held back from thres
 
 
 class TriggerRunner:
-    """A sidecar's triggers, and the dispatchers of its targets."""
+    """A sidecar's triggers, and the dispatchers of its targets. `policies` gives those in force."""
 
     def __init__(
         self,
         store: Store,
-        policy: Policy,
+        policies: Callable[[], Sequence[Policy]],
         targets: Mapping[str, Notifier | Changer],
         registry: CollectorRegistry,
         public_url: Callable[[], str | None],
     ) -> None:
-        self._store, self._public_url = store, public_url
+        self._store, self._in_force, self._public_url = store, policies, public_url
         self._metrics = NotifyMetrics(registry, store, targets)
-        with store.transaction() as database:
-            note_targets(database, [(name, kind_of(each), _mode(each)) for name, each in targets.items()])
+        self._adopted: Sequence[Policy] = ()
+        self._prefixes: dict[str, str] = {}
         self.dispatchers = {name: self._dispatcher(name, target) for name, target in targets.items()}
         self._router = Router(store, self.dispatchers, self._metrics)
-        self._adopt(policy)
+        with store.transaction() as database:
+            note_targets(database, [(name, kind_of(each), _mode(each)) for name, each in targets.items()])
+            self._policies(database)
 
     def _dispatcher(self, name: str, target: Notifier | Changer) -> Dispatcher:
-        def rules() -> set[str]:
-            own = (trigger for trigger in self._policy.triggers if name in trigger.do)
-            return {rule for trigger in own for rule in trigger.when.rule_ids(self._policy.rules)}
+        def rules(release: Release) -> set[tuple[str, str]]:
+            return {
+                (policy.name, rule)
+                for policy in self._in_force()
+                for trigger in policy.triggers
+                if name in trigger.do and is_for(policy, trigger, release.service, release.environment)
+                for rule in trigger.when.rule_ids(policy.rules)
+            }
 
         return Dispatcher(
             name,
@@ -70,13 +81,19 @@ class TriggerRunner:
             link=self._link,
             announce=lambda database, acted: self._router.enqueue(database, [acted]),
             count=lambda outcome: self._metrics.deliveries.labels(name, outcome).inc(),
+            catch_up=self.act_on_triage,
         )
 
-    def _adopt(self, policy: Policy) -> None:
-        self._policy = policy
-        if missing := missing_targets(policy, self.dispatchers):
-            logs.warning("triggers name targets that are not configured", targets=", ".join(missing))
-        self._metrics.start_at_zero([trigger.id for trigger in policy.triggers], [*self.dispatchers, *missing])
+    def _policies(self, database: sqlite3.Connection) -> Sequence[Policy]:
+        """Return the policies in force. The caller holds the store's lock, under which they change."""
+        if (policies := self._in_force()) is not self._adopted:
+            self._adopted = policies
+            self._prefixes = {name: each.prefix for name, each in read_policies(database).items()}
+            if missing := missing_targets(policies, self.dispatchers):
+                logs.warning("triggers name targets that are not configured", targets=", ".join(missing))
+            triggers = [trigger.id for policy in policies for trigger in policy.triggers]
+            self._metrics.start_at_zero(triggers, [*self.dispatchers, *missing])
+        return policies
 
     def start(self) -> None:
         for dispatcher in self.dispatchers.values():
@@ -89,15 +106,19 @@ class TriggerRunner:
         for dispatcher in self.dispatchers.values():
             dispatcher.join(max(0, deadline - time.monotonic()))
 
-    def on_findings(self, database: sqlite3.Connection, policy: Policy, changes: Changes) -> None:
-        """Run the triggers on what a transaction has settled, changed and withdrawn.
+    def on_findings(self, database: sqlite3.Connection, changes: Changes) -> None:
+        """Run the triggers on what a transaction has settled, changed and withdrawn."""
+        self._guarded(database, partial(self._on_changes, database, changes))
 
-        A store that cannot be written fails the whole round, which is tried again. Any other fault would recur, so it
-        undoes only the triggers' work and is reported.
+    def _guarded(self, database: sqlite3.Connection, work: Callable[[], object]) -> None:
+        """Do some of the triggers' work in the caller's transaction.
+
+        A store that cannot be written fails the whole transaction, which is tried again. Any other fault would recur,
+        so it undoes only this work and is reported.
         """
         try:
             with savepoint(database):
-                self._on_changes(database, policy, changes)
+                work()
         except (sqlite3.OperationalError, MemoryError):
             raise
         except Exception as error:
@@ -105,57 +126,121 @@ class TriggerRunner:
             self._store.note_problem("triggers", f"they failed, so some findings paged nobody: {type(error).__name__}")
             self._metrics.faults.inc()
 
-    def _on_changes(self, database: sqlite3.Connection, policy: Policy, changes: Changes) -> None:
-        state = TriggerState(database)
-        if not policy.triggers and not state.has_hits():
+    def _on_changes(self, database: sqlite3.Connection, changes: Changes) -> None:
+        state, policies = TriggerState(database), self._policies(database)
+        if not (any(each.triggers for each in policies) or state.has_hits() or silences.active(database, changes.wall)):
             return
+        self.act_on_triage()
         settled = changes.settled
         # A finding whose verdict changed is both withdrawn and settled. If it is still selected, its page stays.
         gone = sorted({*changes.withdrawn["id"]} - {*settled["id"]})
         self._router.enqueue(database, withdraw(state, gone, changes.wall))
-        evaluators = self._evaluators(database, policy, changes.timeline)
-        is_chosen = pl.col("rule").is_in({rule for each in evaluators for rule in each.rules})
-        fresh = to_findings(repairs.without_repeats(database, settled).filter(is_chosen))
-        changed = to_findings(changes.changed.filter(is_chosen))
+        self._decide(database, repairs.without_repeats(database, settled), changes.changed, changes.now)
+
+    def _decide(self, database: sqlite3.Connection, fresh: pl.DataFrame, changed: pl.DataFrame, now: int) -> None:
+        """Run each policy's triggers on its own findings: those that are new to them, and those that have changed."""
+        names = {*fresh["policy"].unique(), *changed["policy"].unique()}
+        for policy in (each for each in self._policies(database) if each.name in names):
+            own = (each.filter(policy=policy.name) for each in (fresh, changed))
+            self._guarded(database, partial(self._decide_for, database, policy, now, *own))
+
+    def _decide_for(
+        self, database: sqlite3.Connection, policy: Policy, now: int, settled: pl.DataFrame, reworded: pl.DataFrame
+    ) -> None:
+        state, timeline = TriggerState(database), self._store.clock.timeline
+        evaluators, wall = self._evaluators(database, policy, timeline), timeline.to_wall(now)
+        if not silences.active(
+            database, wall
+        ):  # else each finding is to show its silence, whether or not it would page
+            is_chosen = pl.col("rule").is_in({rule for each in evaluators for rule in each.rules})
+            settled, reworded = settled.filter(is_chosen), reworded.filter(is_chosen)
+        fresh, changed = (
+            self._unsilenced(database, to_findings(settled, policy), None, wall),
+            to_findings(reworded, policy),
+        )
         unnamed = episodes.unnamed(database, {each.episode for each in (*fresh, *changed)})
         for evaluator in evaluators:
-            # A trigger that came after a finding had settled must not page for it, just because it has changed.
-            ready = fresh + [each for each in changed if evaluator.trigger.id in state.triggers_of(each.id)]
+            ready = self._unsilenced(database, list(filter(evaluator.selects, fresh)), evaluator.trigger.id, wall)
+            # A trigger that came after a finding had settled must not page for it, just because it has changed. One
+            # that has it already must hear of it even if it no longer selects it.
+            taken = {each.id for each in ready}
+            known = (each for each in (*fresh, *changed) if each.id not in taken)
+            ready += [each for each in known if evaluator.key in state.triggers_of(each.id)]
             if evaluator.trigger.threshold:  # a finding whose episode may still be renamed is held back from it
                 waiting = {each.id for each in ready if each.episode in unnamed and evaluator.selects(each)}
-                uncounted.add(database, waiting, changes.now)
+                uncounted.add(database, waiting, now)
                 ready = [each for each in ready if each.id not in waiting]
-            doubted = changes.timeline.doubted_lead(changes.now)
-            self._router.enqueue(database, evaluator.settle(ready, changes.wall, doubted))
+            self._router.enqueue(database, evaluator.settle(ready, wall, timeline.doubted_lead(now)))
 
-    def review(self, policy: Policy) -> None:
-        """Fire what needs no new finding: a share whose sample grew, or findings whose episodes are now known."""
-        if policy is not self._policy:
-            self._adopt(policy)
-        if not any(trigger.threshold for trigger in policy.triggers):
+    def _unsilenced(
+        self, database: sqlite3.Connection, findings: list[Finding], trigger: str | None, wall: int
+    ) -> list[Finding]:
+        """Return the findings that may page: those that nobody has closed, and that no silence matches.
+
+        The others that a silence matches are marked with it.
+        """
+        if not findings:
+            return []
+        active = silences.active(database, wall)
+        matched = {each.id: found.id for each in findings if (found := silences.first_matching(active, each, trigger))}
+        silences.mark(database, matched.items())
+        self._store.after_commit(partial(self._metrics.silenced.inc, len(matched)))
+        closed = triage.with_status(database, [each.id for each in findings], triage.CLOSED)
+        return [each for each in findings if each.id not in matched and each.id not in closed]
+
+    def act_on_triage(self) -> None:
+        """Tell the pages what people have said of their findings, in this process or in another."""
+        with self._store.reading() as database:
+            if not triage.has_changes(database):
+                return
+        with self._store.transaction() as database:
+            while triage.has_changes(database):
+                self._guarded(database, partial(self._on_triage, database, triage.take_changes(database)))
+
+    def _on_triage(self, database: sqlite3.Connection, triaged: Sequence[triage.Triaged]) -> None:
+        now, timeline = self._store.clock(), self._store.clock.timeline
+        self._router.enqueue(database, update_pages(database, triaged, timeline.to_wall(now)))
+        if reopened := [each.finding for each in triaged if each.status == "open" and each.was in triage.CLOSED]:
+            found = read_findings(database, id=reopened)
+            self._decide(database, found, found.clear(), now)
+
+    def review(self) -> None:
+        """Act on what needs no new finding: triage, a share whose sample grew, findings whose episodes are known."""
+        self.act_on_triage()
+        with self._store.reading() as database:
+            policies = [each for each in self._policies(database) if any(own.threshold for own in each.triggers)]
+        if not policies:
             return
         with self._store.transaction() as database:
-            now, timeline = self._store.clock(), self._store.clock.timeline
-            wall, doubted = timeline.to_wall(now), timeline.doubted_lead(now)
-            bodies = uncounted.take_ready(database, now - _NAMING_WAIT)
-            counted = to_findings(from_bodies(bodies))
-            for evaluator in self._evaluators(database, policy, timeline):
-                if evaluator.trigger.threshold:
-                    self._router.enqueue(database, [*evaluator.settle(counted, wall, doubted), *evaluator.review(wall)])
+            counted = from_bodies(uncounted.take_ready(database, self._store.clock() - _NAMING_WAIT))
+            for policy in self._policies(database):
+                own = to_findings(counted.filter(policy=policy.name), policy) if len(counted) else []
+                self._guarded(database, partial(self._review, database, policy, own))
+
+    def _review(self, database: sqlite3.Connection, policy: Policy, counted: list[Finding]) -> None:
+        now, timeline = self._store.clock(), self._store.clock.timeline
+        wall, doubted = timeline.to_wall(now), timeline.doubted_lead(now)
+        for evaluator in self._evaluators(database, policy, timeline):
+            if evaluator.trigger.threshold:
+                ready = self._unsilenced(database, counted, evaluator.trigger.id, wall)
+                self._router.enqueue(database, [*evaluator.settle(ready, wall, doubted), *evaluator.review(wall)])
 
     def drifted(self, drifts: Collection[Drift]) -> None:
         """Run the triggers on all the drift that holds now. A page is resolved once none of its drift is among it."""
         with self._store.transaction() as database:
-            now, timeline = self._store.clock(), self._store.clock.timeline
-            for evaluator in self._evaluators(database, self._policy, timeline):
-                self._router.enqueue(database, evaluator.drifted(drifts, timeline.to_wall(now)))
+            timeline, wall = self._store.clock.timeline, self._store.clock.timeline.to_wall(self._store.clock())
+            active = silences.active(database, wall)
+            for policy in self._policies(database):
+                for evaluator in self._evaluators(database, policy, timeline):
+                    is_silenced = partial(silences.first_matching, active, trigger=evaluator.trigger.id)
+                    self._router.enqueue(database, evaluator.drifted(drifts, wall, is_silenced))
 
     def _evaluators(self, database: sqlite3.Connection, policy: Policy, timeline: Timeline) -> list[TriggerEvaluator]:
-        state, count = (
-            TriggerState(database, timeline.offset),
-            partial(release_traffic.count_episodes, database, timeline),
-        )
-        return [TriggerEvaluator(trigger, policy, state, count) for trigger in policy.triggers]
+        state, prefix = TriggerState(database, timeline.offset), self._prefixes[policy.name]
+        return [
+            TriggerEvaluator(trigger, policy, state, episode_count(database, timeline, policy, trigger), prefix)
+            for trigger in policy.triggers
+        ]
 
     def _link(self, decision: Decision) -> str | None:
         if not (base := self._public_url()) or not decision.findings:
@@ -164,12 +249,25 @@ class TriggerRunner:
         return episode_url(base, first.episode[:_LONGEST_LINKED], first.id)
 
 
-def missing_targets(policy: Policy, configured: Collection[str]) -> list[str]:
+def is_for(policy: Policy, trigger: Trigger, service: str | None, environment: str | None) -> bool:
+    """Tell whether a trigger watches this service."""
+    origins = trigger.when.origins
+    return policy.covers(service, environment) and (not origins or origins.covers(service, environment))
+
+
+def episode_count(database: sqlite3.Connection, timeline: Timeline, policy: Policy, trigger: Trigger) -> EpisodeCount:
+    """Return the count of the episodes that a trigger watches. Another team's are no part of its sample."""
+    if not policy.applies_to and not trigger.when.origins:
+        return partial(release_traffic.count_episodes, database, timeline)
+    return partial(release_traffic.count_covered_episodes, database, timeline, partial(is_for, policy, trigger))
+
+
+def missing_targets(policies: Sequence[Policy], configured: Collection[str]) -> list[str]:
     """Return the targets that triggers name and the configuration lacks.
 
     A sidecar with no target at all lacks none, since it may share its policy with a central instance that has them.
     """
-    named = {name for trigger in policy.triggers for name in trigger.do}
+    named = {name for policy in policies for trigger in policy.triggers for name in trigger.do}
     return sorted(named - {*configured}) if configured else []
 
 

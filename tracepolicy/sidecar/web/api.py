@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
@@ -17,33 +17,46 @@ from tracepolicy.events import build_events
 from tracepolicy.model.errors import suggest
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.reports.json_report import event_lines
+from tracepolicy.sidecar.auth import CALLER
+from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import windows
 from tracepolicy.store.clock import Timeline
-from tracepolicy.store.episodes import read_episodes
+from tracepolicy.store.episodes import read_by_service, read_episodes
 from tracepolicy.store.findings import STANDING, STATES, read_findings
+from tracepolicy.store.triage import STATUSES
 from tracepolicy.support.quantities import parse_time
 
 _USUAL_PAGE, _LARGEST_PAGE = 100, 1000
 _EVENTS_MEMORY, _EVENT_READERS = 16 << 20, 2
-_CHOICES = {"state": STATES, "verdict": VERDICTS, "severity": SEVERITIES}
+_CHOICES = {"state": STATES, "verdict": VERDICTS, "severity": SEVERITIES, "triage": STATUSES}
+_OF_FINDINGS = (
+    *("state", "triage", "policy", "rule", "verdict", "severity", "episode"),
+    *("service", "service_version", "environment", "user"),
+)
 
 
-class _QueryParameters:
+class QueryParameters:
     """The checked parameters of a request. An unknown one is refused, since a misspelt filter would narrow nothing."""
 
-    def __init__(self, request: web.Request, filters: Collection[str], others: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        request: web.Request,
+        filters: Collection[str],
+        others: Collection[str] = (),
+        choices: Mapping[str, Collection[str]] = _CHOICES,
+    ) -> None:
         self._given = request.query
         known = [*filters, *others, "after", "limit"]
         if unknown := self._given.keys() - set(known):
             raise failure(web.HTTPBadRequest, f"there is no parameter `{min(unknown)}`; {suggest(min(unknown), known)}")
         self.among = {name: self._given.getall(name) for name in filters if name in self._given}
         for name, values in self.among.items():
-            if wrong := set(values) - set(_CHOICES.get(name, values)):
+            if wrong := set(values) - set(choices.get(name, values)):
                 raise failure(
-                    web.HTTPBadRequest, f"`{name}` cannot be `{min(wrong)}`; {suggest(min(wrong), _CHOICES[name])}"
+                    web.HTTPBadRequest, f"`{name}` cannot be `{min(wrong)}`; {suggest(min(wrong), choices[name])}"
                 )
         self.after, self.limit = (
             self._number("after", 0, 0, 10**18),
@@ -74,8 +87,19 @@ def _objects(rows: pl.DataFrame) -> list[str]:
 
 
 def _shown_findings(found: pl.DataFrame) -> list[str]:
-    times = (iso_time(pl.col(name).dt.epoch("ns")).alias(name) for name in ("time", "settled_at"))
-    return _objects(found.drop(*INTERNAL, "revision").with_columns(times))
+    times = (iso_time(pl.col(name).dt.epoch("ns")).alias(name) for name in ("time", "settled_at", "triaged_at"))
+    triage = pl.struct(status="triage", note="triage_note", by="triaged_by", at="triaged_at")
+    shown = found.with_columns(times).with_columns(triage=triage)
+    return _objects(shown.drop(*INTERNAL, "revision", "triage_note", "triaged_by", "triaged_at"))
+
+
+def finding_by_id(server: Server, caller: Caller, finding: str) -> str:
+    """Return a finding as JSON. Another service's is not found."""
+    with server.snapshot() as snapshot:
+        found = read_findings(snapshot.database, states=STATES, id=[finding])
+    if found.is_empty() or not caller.has(found["service"][0]):
+        raise failure(web.HTTPNotFound, "there is no such finding")
+    return _shown_findings(found)[0]
 
 
 def _shown_episodes(rows: pl.DataFrame, timeline: Timeline) -> list[str]:
@@ -91,7 +115,7 @@ class _ApiRoutes:
         self._server = server
 
     def findings(self, request: web.Request) -> str:
-        query = _QueryParameters(request, ("state", "rule", "verdict", "severity", "episode"), ("since", "until"))
+        query = QueryParameters(request, _OF_FINDINGS, ("since", "until"))
         among: dict[str, Any] = dict(query.among)
         among |= {"states": among.pop("state", STANDING), "since": query.time("since"), "until": query.time("until")}
         with self._server.snapshot() as snapshot:
@@ -99,14 +123,10 @@ class _ApiRoutes:
         return query.page("findings", _shown_findings(found), found["revision"].to_list())
 
     def finding(self, request: web.Request) -> str:
-        with self._server.snapshot() as snapshot:
-            found = read_findings(snapshot.database, states=STATES, id=[request.match_info["id"]])
-        if found.is_empty():
-            raise failure(web.HTTPNotFound, "there is no such finding")
-        return _shown_findings(found)[0]
+        return finding_by_id(self._server, request[CALLER], request.match_info["id"])
 
     def episodes(self, request: web.Request) -> str:
-        query = _QueryParameters(request, ("service", "service_version", "environment"), ("received_since",))
+        query = QueryParameters(request, ("service", "service_version", "environment"), ("received_since",))
         timeline, since = self._server.store.clock.timeline, query.time("received_since")
         among: dict[str, Any] = query.among | {"arrived_since": since and timeline.from_wall(since)}
         with self._server.snapshot() as snapshot:
@@ -121,8 +141,10 @@ class _ApiRoutes:
         return _shown_episodes(rows, self._server.store.clock.timeline)[0]
 
     def events(self, request: web.Request) -> str:
-        query, episode, policy = _QueryParameters(request, ()), request.match_info["id"], self._server.policy
+        query, episode = QueryParameters(request, ()), request.match_info["id"]
         with self._server.snapshot() as snapshot:
+            busiest = read_by_service(snapshot.database, [episode]).sort("calls", "service", descending=True)
+            policy = self._server.policy_for(*next(busiest["service", "environment"].iter_rows(), (None, None)))
             window = windows.latest(snapshot.database, snapshot.folder, episodes=[episode], most=_EVENTS_MEMORY)
         events = build_events(window.rows.select(SCHEMA.names()), policy, readable_needs(policy)).table
         if (events := events.filter(episode=episode)).is_empty():

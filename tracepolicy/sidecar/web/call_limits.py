@@ -6,7 +6,8 @@ episode, and the spans of its user or tenant that await judging.
 
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
 from weakref import WeakValueDictionary
 
@@ -18,6 +19,7 @@ from tracepolicy.engine.cross_episode import spans_episodes
 from tracepolicy.engine.evaluation import failure
 from tracepolicy.engine.findings import FINDINGS
 from tracepolicy.engine.rendering import Tense
+from tracepolicy.engine.verbs.limit.groups import BEFORE_ENVIRONMENT
 from tracepolicy.events import Events, Needs, build_events
 from tracepolicy.guard.evaluator import own_event
 from tracepolicy.guard.rules import is_enforced
@@ -58,13 +60,11 @@ _RECOUNTED_AT_ONCE = 500
 class Limits:
     """One policy's limits across episodes, of those that can stop a call."""
 
-    def __init__(self, policy: Policy, store: Store, snapshot: Callable[[], Snapshot]) -> None:
-        self.policy, self.snapshot, self._store = policy, snapshot, store
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
         self.rules = [rule for rule in filter(spans_episodes, policy.rules) if is_enforced(rule)]
         self.needs = Needs.of(policy.model_copy(update={"rules": tuple(self.rules)}))
         self.digests = {rule.id: limit_digest(policy, rule) for rule in self.rules}
-        self.digest = digest_of(*self.digests.values())
-        self._recounting = threading.Lock()
 
     def members(self, events: Events, rules: Iterable[Rule], failures: dict[str, Problem]) -> dict[str, Members]:
         """Return the members of these rules, and note in `failures` the rules that cannot be run.
@@ -89,8 +89,23 @@ class Limits:
             for rule, found in members.items()
         }
 
+    def parts_of_calls(self, rows: pl.DataFrame, calls: Collection[SpanKey]) -> dict[SpanKey, dict[str, Parts]]:
+        events = build_events(rows, self.policy, self.needs)
+        members, table = self.members(events, self.rules, {}), events.table.filter(kind="call")
+        seqs = {call: own_event(rows, table, call) for call in calls}
+        return {call: self.parts_of_call(members, events, seq) for call, seq in seqs.items() if seq is not None}
+
+
+class AllLimits:
+    """The limits of every policy in force. A reservation counts toward all of them."""
+
+    def __init__(self, policies: Sequence[Policy], store: Store, snapshot: Callable[[], Snapshot]) -> None:
+        self.snapshot, self._store, self._recounting = snapshot, store, threading.Lock()
+        self.by_policy = {policy.name: Limits(policy) for policy in policies}
+        self.digest = digest_of(*(digest for each in self.by_policy.values() for digest in each.digests.values()))
+
     def recount(self) -> bool:
-        """Put in their groups some reservations that were made under another policy. Returns whether none is left."""
+        """Put in their groups some reservations that were made under other policies. Returns whether none is left."""
         with self._recounting, self.snapshot() as snapshot:
             database = snapshot.database
             held, left_out = reservations.under_other_limits(
@@ -98,33 +113,29 @@ class Limits:
             )
             if not held:
                 return True
-            traces, parts = {trace_id for trace_id, _ in held}, {}
-            if self.rules:
+            traces, parts = {trace_id for trace_id, _ in held}, defaultdict[SpanKey, dict[str, Parts]](dict)
+            if with_rules := [each for each in self.by_policy.values() if each.rules]:
                 own = pl.concat([Batch().rows, *held.values()])
                 rows = read_history(database, snapshot.folder, traces, (), own, MOST_UNJUDGED_BYTES).rows
-                parts = self._parts_of_calls(rows, held)
+                for limits in with_rules:
+                    for call, added in limits.parts_of_calls(rows, held).items():
+                        parts[call] |= added
             with self._store.transaction() as writing:
                 for call in held:
-                    reservations.count_in_groups(writing, call, self.digest, parts.get(call, {}))
+                    reservations.count_in_groups(writing, call, self.digest, parts[call])
                 # An earlier release may have left the reservation of a span that has been judged. This ends it.
                 judging_queue.add(writing, traces, self._store.clock())
             return left_out is None
-
-    def _parts_of_calls(self, rows: pl.DataFrame, calls: Collection[SpanKey]) -> dict[SpanKey, dict[str, Parts]]:
-        events = build_events(rows, self.policy, self.needs)
-        members, table = self.members(events, self.rules, {}), events.table.filter(kind="call")
-        seqs = {call: own_event(rows, table, call) for call in calls}
-        return {call: self.parts_of_call(members, events, seq) for call, seq in seqs.items() if seq is not None}
 
 
 class GroupLocks:
     """A lock for each group that is in use, so that two calls cannot both take the last of its budget."""
 
     def __init__(self) -> None:
-        self._locks: WeakValueDictionary[tuple[str, str], threading.Semaphore] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[str, str, str], threading.Semaphore] = WeakValueDictionary()
         self._mutex = threading.Lock()
 
-    def hold(self, groups: Iterable[tuple[str, str]], until: ExitStack) -> None:
+    def hold(self, groups: Iterable[tuple[str, str, str]], until: ExitStack) -> None:
         for group in sorted(groups):
             with self._mutex:
                 lock = self._locks.setdefault(group, threading.Semaphore())
@@ -132,12 +143,13 @@ class GroupLocks:
 
 
 class CallInGroups:
-    """The groups of one call. From its first use, it holds their locks and a snapshot until `held` closes."""
+    """One policy's groups of one call. From its first use, it holds their locks and a snapshot until `held` closes."""
 
-    def __init__(self, limits: Limits, locks: GroupLocks, history: CallHistory, held: ExitStack) -> None:
+    def __init__(self, every: AllLimits, policy: str, locks: GroupLocks, history: CallHistory, held: ExitStack) -> None:
         self.parts: dict[str, Parts] = {}  # what the call adds to each limit, by its digest
         self.is_past_limit = False
-        self._limits, self._locks, self._history, self._held = limits, locks, history, held
+        self._every, self._limits = every, every.by_policy[policy]
+        self._locks, self._history, self._held = locks, history, held
         self._members: dict[str, list[Members]] = {}
         self._failures: dict[str, Problem] = {}
         self._database: sqlite3.Connection | None = None
@@ -156,10 +168,10 @@ class CallInGroups:
         self.parts = limits.parts_of_call(members, events, seq)
         self._members = {rule: [found] for rule, found in members.items()}
         groups = [(rule, key.group_key) for rule in rules for key in self.parts.get(limits.digests[rule.id], ())]
-        self.is_past_limit = bool(groups) and not limits.recount()
-        self._locks.hold({(rule.id, key) for rule, key in groups}, self._held)
-        snapshot = self._held.enter_context(limits.snapshot())
-        whose = {bits for rule, key in groups if (bits := _whose(rule, key)) is not None}
+        self.is_past_limit = bool(groups) and not self._every.recount()
+        self._locks.hold({(limits.policy.name, rule.id, key) for rule, key in groups}, self._held)
+        snapshot = self._held.enter_context(self._every.snapshot())
+        whose = {bits for rule, key in groups if (bits := _whose(limits.policy, rule, key)) is not None}
         rows = read_unjudged(snapshot.database, snapshot.folder, whose, self._history.covered)
         self.is_past_limit |= rows is None
         if rows is not None and len(rows):
@@ -201,10 +213,11 @@ def _has_unselected(rule: Rule) -> bool:
     return bool(rule.declared.grouping and rule.declared.grouping.unselected_kinds)
 
 
-def _whose(rule: Rule, group_key: str) -> int | None:
+def _whose(policy: Policy, rule: Rule, group_key: str) -> int | None:
     """Return the bits of the person whom a trace must name to be in this group, or None if no other trace can be."""
     assert rule.declared.grouping
     if (per := rule.declared.grouping.per) == "trace":
         return None
-    role = str(per).lower()
-    return people.bits_of(role, group_key.removeprefix(KNOWN)) if role in people.ROLES else people.ANYONE
+    role, name = str(per).lower(), group_key.removeprefix(KNOWN)
+    name = name.rpartition(BEFORE_ENVIRONMENT)[0] if policy.applies_to else name
+    return people.bits_of(role, name) if role in people.ROLES else people.ANYONE

@@ -5,10 +5,12 @@ It is the guard for other languages, and for conversations that move between pro
 
 import asyncio
 import sqlite3
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 from aiohttp import web
@@ -18,6 +20,7 @@ from tracepolicy.events.facts import read_field
 from tracepolicy.events.pipeline import episodes_of
 from tracepolicy.events.records import Records
 from tracepolicy.guard import CallEvaluator
+from tracepolicy.guard.coverage import may_be_covered, strictest, uncovered
 from tracepolicy.model.rulings import ALLOW, Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey
 from tracepolicy.policy import Policy
@@ -26,13 +29,14 @@ from tracepolicy.sidecar.evaluate.partial import with_missing_until
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web import call_history
 from tracepolicy.sidecar.web.call_history import read_history
-from tracepolicy.sidecar.web.call_limits import CallInGroups, GroupLocks, Limits
+from tracepolicy.sidecar.web.call_limits import AllLimits, CallInGroups, GroupLocks
 from tracepolicy.sidecar.web.decision_queue import AT_ONCE, DecisionQueue, QueueFull
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.sidecar.web.proposed_calls import ProposedCall, read_proposed_call
 from tracepolicy.spans.json_values import count_values
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, judging_queue, people, related, reservations, windows
+from tracepolicy.store.limit_groups import Parts
 
 ROUTE = "/api/v1/decide"
 _MOST_UNPACKED_BYTES = 4 << 20  # of a compressed request
@@ -48,15 +52,21 @@ class _Asked:
     """A call that some rule could stop, with what decides its turn."""
 
     call: ProposedCall
-    evaluator: CallEvaluator
-    limits: Limits
+    evaluators: list[CallEvaluator]  # of the policies that cover it and have such a rule
+    limits: AllLimits
     still_open: pl.DataFrame  # redacted
     own: pl.DataFrame  # of those, the call's span and the spans above it
-    episode: str
+    named: list[str]  # its episode under each of those policies
     episodes: set[str]  # every name that its episode may go by
     user: str | None
     caller: str
     most: int  # how many bytes of its episode to read
+
+
+class _InForce(NamedTuple):
+    policies: Sequence[Policy]
+    evaluators: list[CallEvaluator]
+    limits: AllLimits
 
 
 class _DecideRoute:
@@ -64,7 +74,7 @@ class _DecideRoute:
 
     def __init__(self, server: Server) -> None:
         self._server, self._store, self._queue, self._locks = server, server.store, DecisionQueue(), GroupLocks()
-        self._in_force = self._adopt(server.policy)
+        self._in_force = self._adopt(server.policies)
         # Requests are read by threads of their own, so that a decision's turn is known while others are being made.
         self._reading, self._deciding = ThreadPoolExecutor(2, "decide-read"), ThreadPoolExecutor(AT_ONCE, "decide")
         self._decisions = Counter(
@@ -110,22 +120,22 @@ class _DecideRoute:
     async def _answer(self, body: bytes) -> Ruling:
         loop = asyncio.get_running_loop()
         with self._queue.place(len(body)):
-            if not (asked := await loop.run_in_executor(self._reading, self._read, body)):
-                return ALLOW
+            if isinstance(asked := await loop.run_in_executor(self._reading, self._read, body), Ruling):
+                return asked
             async with self._queue.turn(asked.episodes, asked.caller, is_large=asked.most > call_history.SMALL_EPISODE):
                 return await loop.run_in_executor(self._deciding, self._decide, asked)
 
-    def _adopt(self, policy: Policy) -> tuple[CallEvaluator, Limits]:
-        limits = Limits(policy, self._store, self._server.snapshot)
-        return CallEvaluator(policy, limits.needs), limits
+    def _adopt(self, policies: Sequence[Policy]) -> _InForce:
+        limits = AllLimits(policies, self._store, self._server.snapshot)
+        return _InForce(policies, [CallEvaluator(each, limits.by_policy[each.name].needs) for each in policies], limits)
 
-    def _current(self) -> tuple[CallEvaluator, Limits]:
-        if self._in_force[0].policy is not self._server.policy:
-            self._in_force = self._adopt(self._server.policy)
+    def _current(self) -> _InForce:
+        if self._in_force.policies is not self._server.policies:
+            self._in_force = self._adopt(self._server.policies)
         return self._in_force
 
-    def _read(self, body: bytes) -> _Asked | None:
-        """Read a request, and store the spans that came with it. It is None if no rule could stop the call."""
+    def _read(self, body: bytes) -> _Asked | Ruling:
+        """Read a request, and store the spans that came with it. It is a ruling already if no rule could stop it."""
         # Parsed JSON can take a hundred times its size, and each value takes at least two bytes.
         if len(body) > 2 * _MOST_VALUES and count_values(body)[0] > _MOST_VALUES:
             raise failure(partial(web.HTTPRequestEntityTooLarge, 0, 0), _TOO_MANY_VALUES)
@@ -136,27 +146,30 @@ class _DecideRoute:
         # These are stored like any other spans, so that every process sees them. Copies exported later count once.
         if len(call.ended):
             self._server.sidecar.accept(call.ended)
-        evaluator, limits = self._current()
-        if not (plan := evaluator.plan(call.tool)).rules:
-            return None
+        in_force, (trace_id, span_id) = self._current(), call.key
+        if not isinstance(evaluators := _evaluators_for(call, in_force.evaluators), list):
+            return evaluators
         still_open = self._server.redactor.rows(call.still_open).select(SCHEMA.names())
-        own, trace_id, most = _with_ancestors(still_open, call.key), call.key[0], call_history.SMALL_EPISODE
-        episode, user, tenant = _whose_call(own, call.key, evaluator.policy)
+        own, most = _with_ancestors(still_open, call.key), call_history.SMALL_EPISODE
+        records = Records(own)
+        named = [episodes_of(records, each.policy).filter(records.rows["span_id"] == span_id)[0] for each in evaluators]
+        user, tenant = (next(iter(read_field(records, role).drop_nulls()), None) for role in people.ROLES)
         with self._server.snapshot() as snapshot:
-            episodes = {episode, trace_id, *index.likely_episodes(snapshot.database, [trace_id])}
-            traces = _traces_to_read(snapshot.database, evaluator, call)
-            if plan.reads_episode and not related.within(snapshot.database, most, traces, [episode]).is_complete:
+            episodes = {*named, trace_id, *index.likely_episodes(snapshot.database, [trace_id])}
+            traces = _traces_to_read(snapshot.database, evaluators, call)
+            reads_episode = any(each.plan(call.tool).reads_episode for each in evaluators)
+            if reads_episode and not related.within(snapshot.database, most, traces, named).is_complete:
                 most = windows.EPISODE_MEMORY
-        caller = f"tenant {tenant}" if tenant else f"user {user}" if user else f"episode {episode}"
-        return _Asked(call, evaluator, limits, still_open, own, episode, episodes, user, caller, most)
+        caller = f"tenant {tenant}" if tenant else f"user {user}" if user else f"episode {named[0]}"
+        return _Asked(call, evaluators, in_force.limits, still_open, own, named, episodes, user, caller, most)
 
     def _decide(self, asked: _Asked) -> Ruling:
-        call, evaluator = asked.call, asked.evaluator
+        call = asked.call
         with ExitStack() as held:
             snapshot = held.enter_context(self._server.snapshot())
             database, (trace_id, span_id) = snapshot.database, call.key
-            traces = _traces_to_read(database, evaluator, call)
-            history = read_history(database, snapshot.folder, traces, [asked.episode], asked.still_open, asked.most)
+            traces = _traces_to_read(database, asked.evaluators, call)
+            history = read_history(database, snapshot.folder, traces, asked.named, asked.still_open, asked.most)
             if len(traces) > _MOST_UNJUDGED_TRACES:
                 history.window.missing_until = STILL_OPEN
             if reservations.exists(database, call.key) or len(
@@ -164,34 +177,42 @@ class _DecideRoute:
             ):
                 raise failure(web.HTTPConflict, "a call with this span id was allowed or recorded before")
             allowed = {each for rows in history.reserved.values() for each in rows["span_id"]}
-            groups = CallInGroups(asked.limits, self._locks, history, held)
-            ruling = evaluator.rule_on(
-                history.rows,
-                call.tool,
-                call.key,
-                waiting=set(asked.still_open["span_id"]) - allowed,
-                fail_open=call.fail_open,
-                doubt=partial(with_missing_until, database, evaluator.policy, history.window),
-                groups=groups,
+            groups = [
+                CallInGroups(asked.limits, each.policy.name, self._locks, history, held) for each in asked.evaluators
+            ]
+            ruling = strictest(
+                [
+                    evaluator.rule_on(
+                        history.rows,
+                        call.tool,
+                        call.key,
+                        waiting=set(asked.still_open["span_id"]) - allowed,
+                        fail_open=call.fail_open,
+                        doubt=partial(with_missing_until, database, evaluator.policy, history.window),
+                        groups=own,
+                    )
+                    for evaluator, own in zip(asked.evaluators, groups, strict=True)
+                ]
             )
             if ruling.allowed and call.reserve:
-                self._reserve(asked, groups, index.ranges_of(database, [trace_id]))
-        self._past_limit.labels("group").inc(groups.is_past_limit)
+                parts = {digest: added for each in groups for digest, added in each.parts.items()}
+                self._reserve(asked, parts, index.ranges_of(database, [trace_id]))
+        self._past_limit.labels("group").inc(any(each.is_past_limit for each in groups))
         self._past_limit.labels("episode").inc(not ruling.verified and not history.window.is_whole)
         return ruling
 
-    def _reserve(self, asked: _Asked, groups: CallInGroups, batches: index.Ranges) -> None:
+    def _reserve(self, asked: _Asked, parts: Mapping[str, Parts], batches: index.Ranges) -> None:
         call, now = asked.call.key, self._store.clock()
         with self._store.transaction() as database:
-            reservations.add(database, call, asked.episode, asked.user, asked.own, now)
-            reservations.count_in_groups(database, call, asked.limits.digest, groups.parts)
+            reservations.add(database, call, asked.named[0], asked.user, asked.own, now)
+            reservations.count_in_groups(database, call, asked.limits.digest, parts)
             # A client that gave up may have sent the span meanwhile, and only judging it ends the reservation.
             if index.ranges_of(database, [call[0]]) != batches:
                 judging_queue.add(database, [call[0]], now)
 
     def sweep(self) -> None:
         """Drop some of the reservations whose spans never came. They last as long as spans are kept."""
-        self._current()[1].recount()
+        self._current().limits.recount()
         before = self._store.clock.ago(self._server.config.retention)
         for _ in range(_MOST_SWEEPS):
             with self._store.reading() as database:
@@ -201,9 +222,20 @@ class _DecideRoute:
                 reservations.expire(database, before)
 
 
-def _traces_to_read(database: sqlite3.Connection, evaluator: CallEvaluator, call: ProposedCall) -> list[str]:
+def _evaluators_for(call: ProposedCall, evaluators: Sequence[CallEvaluator]) -> list[CallEvaluator] | Ruling:
+    """Return the evaluators that have to rule on a call, or the ruling if none has."""
+    service, environment = call.origin
+    with_rules = [each for each in evaluators if each.plan(call.tool).rules]
+    others = [scope for each in with_rules if (scope := each.policy.applies_to) and not scope.covers(*call.origin)]
+    is_covered = any(each.policy.covers(service, environment) for each in evaluators)
+    if not is_covered or (not call.fail_open and any(may_be_covered(service, environment, each) for each in others)):
+        return uncovered(call.tool, service, environment, others, fail_open=call.fail_open)
+    return [each for each in with_rules if each.policy.covers(service, environment)] or ALLOW
+
+
+def _traces_to_read(database: sqlite3.Connection, evaluators: Sequence[CallEvaluator], call: ProposedCall) -> list[str]:
     """Under a policy's `episode`, a trace that awaits judging may be in any episode."""
-    is_open = evaluator.policy.episode is not None and evaluator.plan(call.tool).reads_episode
+    is_open = any(each.policy.episode is not None and each.plan(call.tool).reads_episode for each in evaluators)
     waiting = people.waiting_traces(database, [people.ANYONE], _MOST_UNJUDGED_TRACES) if is_open else []
     return [call.key[0], *(each.trace_key for each in waiting)]
 
@@ -216,14 +248,6 @@ def _with_ancestors(rows: pl.DataFrame, call: SpanKey) -> pl.DataFrame:
         chain.append(span_id)
         span_id = parents.pop(span_id)
     return rows.filter(pl.col("span_id").is_in(chain))
-
-
-def _whose_call(rows: pl.DataFrame, call: SpanKey, policy: Policy) -> tuple[str, str | None, str | None]:
-    """Return the call's episode, user and tenant, as far as its own span and those above it tell."""
-    records = Records(rows)
-    episode = episodes_of(records, policy).filter(records.rows["span_id"] == call[1])[0]
-    user, tenant = (next(iter(read_field(records, role).drop_nulls()), None) for role in people.ROLES)
-    return episode, user, tenant
 
 
 def install(server: Server) -> None:

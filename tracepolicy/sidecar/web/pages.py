@@ -63,7 +63,7 @@ def _redirect(to: str, **headers: str) -> web.Response:
 class _PageRoutes:
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._sessions = Sessions(server.read_token, server.store.clock)
+        self._sessions = Sessions(server.access, server.store.clock)
 
     def incidents(self, request: web.Request, snapshot: Snapshot) -> web.Response:
         period = self._period(request, snapshot, "./")
@@ -74,7 +74,7 @@ class _PageRoutes:
         if finding:  # a root span that came late may have moved it to another episode
             episode = next(iter(read_findings(snapshot.database, states=STATES, id=[finding])["episode"]), episode)
         since = _earliest_to_show(snapshot, episode)
-        audit = stored_audit(snapshot, since=since, episodes=[episode], policy=self._server.policy)
+        audit = stored_audit(snapshot, since=since, episodes=[episode], policy=self._server.policies[0])
         events = audit.events_of([episode])
         site = replace(self._site(request, None), notice=_ONLY_A_PART if since or audit.partial_timelines else "")
         if events.is_empty() and audit.findings.is_empty():
@@ -85,7 +85,7 @@ class _PageRoutes:
         return _html(episode_page(audit, episode, events, site, finding=finding, waiting=waiting, actions=actions))
 
     def triggers(self, request: web.Request, snapshot: Snapshot) -> web.Response:
-        document = live.triggers_document(snapshot.database, self._server.policy)
+        document = live.triggers_document(snapshot.database, self._server.policies[0])
         return _html(document_page(document, self._site(request, "triggers")))
 
     def review(self, request: web.Request, snapshot: Snapshot) -> web.Response:
@@ -108,7 +108,7 @@ class _PageRoutes:
             # Imported traces may all be older, and an empty page would hide them.
             name = _USUAL_PERIOD if has_episodes(snapshot.database, starts[_USUAL_PERIOD]) else "all"
         since = affordable_since(snapshot.database, starts[name], _MOST_FINDINGS, _MOST_EPISODES)
-        audit = stored_audit(snapshot, since=since, policy=self._server.policy, source="this sidecar")
+        audit = stored_audit(snapshot, since=since, policy=self._server.policies[0], source="this sidecar")
         choices = [Link(each, f"{page}?period={each}", each == name) for each in starts]
         notice = (
             ""
@@ -125,7 +125,7 @@ class _PageRoutes:
                 return show(request, snapshot)
 
         async def handle(request: web.Request) -> web.Response:
-            if not self._sessions.admits(request):
+            if not self._sessions.caller_of(request):
                 return _ask_for_token(request.raw_path.removeprefix(PAGES))
             async with turns:
                 return await asyncio.to_thread(from_the_store, request)
@@ -139,9 +139,9 @@ class _PageRoutes:
             raise web.HTTPBadRequest(text="this is not the sign-in form\n") from error
         token, wanted = str(form.get("token", "")).strip(), str(form.get("next", ""))
         next_page = wanted if _NEXT_PAGE.fullmatch(wanted) else ""
-        if not self._server.read_token.admits(token):
+        if not (cookie := self._sessions.opening(request, token)):
             return _ask_for_token(next_page, was_refused=True)
-        return _redirect(f"./{next_page}", **{"Set-Cookie": self._sessions.opening(request)})
+        return _redirect(f"./{next_page}", **{"Set-Cookie": cookie})
 
     async def sign_out(self, request: web.Request) -> web.Response:
         return _redirect("./", **{"Set-Cookie": self._sessions.closing(request)})

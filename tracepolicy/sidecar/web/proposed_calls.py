@@ -1,11 +1,13 @@
 """This module reads the body of `POST /api/v1/decide` into rows of the span table."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 import msgspec
 import polars as pl
 
+from tracepolicy.events.facts import resource_columns
 from tracepolicy.guard import span_rows
 from tracepolicy.model import attributes as names
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey, SpanRecord
@@ -48,6 +50,13 @@ class ProposedCall:
     ended: pl.DataFrame
     fail_open: bool
     reserve: bool
+
+    @cached_property
+    def origin(self) -> tuple[str | None, str | None]:
+        """The service that is about to make the call, and its environment."""
+        own = self.still_open.filter(record="span", trace_id=self.key[0], span_id=self.key[1])
+        service, environment = resource_columns(own["resource"])["service", "environment"].row(0)
+        return service, environment
 
 
 def read_proposed_call(text: bytes, now: int) -> ProposedCall:

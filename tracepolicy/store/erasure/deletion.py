@@ -151,5 +151,5 @@ def _reindex(database: sqlite3.Connection, selection: Selection, sizes: dict[str
     for table in ("accounts", "log_lines"):
         database.execute(f"DELETE FROM {table} WHERE trace_key IN {EACH}", [listed(sizes)])
     database.execute(f"DELETE FROM users WHERE user IN {EACH}", [listed(selection.users)])
-    for table in ("links", "hints", "episodes"):
+    for table in ("links", "hints", "episodes", "episode_services"):
         database.execute(f"DELETE FROM {table} WHERE episode IN {EACH}", [listed(selection.episodes)])

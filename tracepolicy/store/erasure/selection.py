@@ -13,6 +13,8 @@ import polars as pl
 from tracepolicy.events.episodes import NO_TRACE
 from tracepolicy.events.facts import read_field
 from tracepolicy.events.pipeline import episodes_of
+from tracepolicy.events.records import Records
+from tracepolicy.policy.digest import digest_of
 from tracepolicy.sql.frames import is_one_of
 from tracepolicy.store import forwards, index, log_lines
 from tracepolicy.store.erasure.owners import (
@@ -37,7 +39,10 @@ class Selection:
     """The records of some episodes and users, in a store whose tail is empty. It lasts for one transaction."""
 
     def __init__(self, database: sqlite3.Connection, folder: Path, episodes: Spellings, users: Spellings) -> None:
-        self._database, self._folder, self._policy = database, folder, recall(database)
+        self._database, self._folder, policies = database, folder, recall(database)
+        # There is one of these for each way in which the policies name episodes.
+        self._namers = list({digest_of(each.episode): each for each in policies}.values())
+        self._has_expression = any(each.episode for each in policies)
         self._named: set[str] = set().union(*episodes.values())
         self.users: set[str] = set().union(*users.values())
         self.lost: dict[str, list[str]] = {}  # the files that could not be read
@@ -53,7 +58,7 @@ class Selection:
 
         crowded = self._with_other_users(own)
         mixed = self._with_ids(crowded | self._in_other_episodes(linked)) - (own - crowded)
-        if self._policy.episode:  # a trace's parts cannot be told apart without building all its events
+        if self._has_expression:  # a trace's parts cannot be told apart without building all its events
             mixed -= linked
         self.whole = pl.Series(list(self._with_ids(self.traces) - mixed), dtype=pl.String).sort()
         self._in_episodes, self._crowded = mixed & linked, crowded
@@ -64,6 +69,13 @@ class Selection:
 
     def _keys(self, query: str, *values: Collection[str]) -> set[str]:
         return {key for (key,) in self._database.execute(query, list(map(listed, values)))}
+
+    def _episodes_of(self, records: Records) -> pl.Series:
+        """Return each record's episode: one that goes, if any policy puts it in such a one."""
+        first, *others = (episodes_of(records, each) for each in self._namers)
+        for other in others:
+            first = other.zip_with(is_one_of(other, self.episodes).fill_null(False), first)
+        return first
 
     def _with_ids(self, traces: Collection[str]) -> set[str]:
         return self._keys(f"SELECT trace_key FROM traces WHERE trace_key IN {EACH} AND {_HAS_AN_ID}", traces)
@@ -88,9 +100,8 @@ class Selection:
         hinting = "INSERT OR IGNORE INTO hints (trace_key, episode) VALUES (?, ?)"
         for rows in filter(len, self._rows(unjudged)):
             records = in_their_order(rows)
-            found = rows.select(
-                "trace_key", user=read_field(records, "user"), episode=episodes_of(records, self._policy)
-            )
+            own = rows.select("trace_key", user=read_field(records, "user"))
+            found = pl.concat(own.with_columns(episode=episodes_of(records, each)) for each in self._namers)
             index.add_users(database, found.select("trace_key", "user").drop_nulls().unique().rows())
             # Another part of a trace may name its conversation.
             named = found.select("trace_key", "episode").filter(pl.col("episode") != pl.col("trace_key"))
@@ -118,7 +129,7 @@ class Selection:
 
     def _has_plain_lines(self) -> bool:
         """Tell whether plain lines may be in the episodes that go. The index does not say which are."""
-        return NO_TRACE in self.episodes or bool(self.episodes and self._policy.episode)
+        return NO_TRACE in self.episodes or bool(self.episodes and self._has_expression)
 
     def count_unowned_traces(self) -> None:
         """Add to `unowned` the records of the shared episodes' traces that name no user at all."""
@@ -137,7 +148,7 @@ class Selection:
         for rows in forwards.as_rows(self._database):
             records, ids = in_their_order(rows), rows["trace_id"]
             is_users = is_one_of(read_field(records, "user"), self.users)
-            is_in_episode = is_one_of(episodes_of(records, self._policy), self.episodes)
+            is_in_episode = is_one_of(self._episodes_of(records), self.episodes)
             strays.update(ids.filter(is_users | is_in_episode).drop_nulls())
             linked.update(ids.filter(is_in_episode).drop_nulls())
         if strays := strays - self.traces:
@@ -154,7 +165,7 @@ class Selection:
         records, is_loose = in_their_order(rest), rest["trace_id"].is_null()
         users, conversations = read_field(records, "user"), read_field(records, "conversation")
         if is_loose.any():
-            conversations = episodes_of(records, self._policy).zip_with(is_loose, conversations)
+            conversations = self._episodes_of(records).zip_with(is_loose, conversations)
         spans = labels_of_spans(rest, self._spans)
         user = labels(users, self.users).fill_null(spans["user"])
         conversation = labels(conversations, self.episodes).fill_null(spans["conversation"])

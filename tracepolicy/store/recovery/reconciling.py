@@ -154,6 +154,7 @@ def _drop_orphans(database: sqlite3.Connection, damaged: frozenset[str]) -> None
     database.execute(
         "DELETE FROM episodes WHERE NOT trimmed AND episode NOT IN (SELECT episode FROM links WHERE episode NOT NULL)"
     )
+    database.execute("DELETE FROM episode_services WHERE episode NOT IN (SELECT episode FROM episodes)")
     if "account_keys" in damaged:
         database.execute("DELETE FROM accounts")
     limit_tables = {table for table in TABLE_NAMES if table.startswith("limit_")}

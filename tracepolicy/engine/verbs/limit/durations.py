@@ -14,7 +14,7 @@ def duration(context: RuleContext, limit: Limit) -> str:
         f"""
         SELECT e.seq, e.start_ns, {group_of(context, limit)} AS grp, s.seq IS NOT NULL AS is_subject, s.selected,
                e.outcome IS DISTINCT FROM 'blocked' AS ran, ran AND e.kind IN {STARTS_THE_CLOCK} AS starts_the_clock
-        FROM events e LEFT JOIN {context.subjects()} s ON s.seq = e.seq
+        FROM {context.judged_events} e LEFT JOIN {context.subjects()} s ON s.seq = e.seq
         WHERE is_subject OR starts_the_clock
         """,
     )

@@ -1,11 +1,13 @@
 """This module sorts a limit's events into groups, and has the SQL steps that its measures share."""
 
 from tracepolicy.engine.context import RuleContext
+from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.expressions.macros import NUMBER
 from tracepolicy.policy.verbs.limit import Limit
 
 # An event whose group is unknown is a group of its own.
 GROUP = "grp, CASE WHEN grp IS NULL THEN seq END"
+BEFORE_ENVIRONMENT = "\x1f"  # in the name of a group that is of one environment
 
 
 def lacks_times(context: RuleContext, spec: Limit) -> bool:
@@ -26,7 +28,15 @@ def named_group(context: RuleContext, limit: Limit) -> str:
         return 'e."group"'
     if isinstance(limit.per, str):
         return {"episode": "e.episode_no", "trace": "e.trace_id"}[limit.per]
-    return limit.per.to_sql(context.query.bind, "e").sql
+    return group_by_expression(context, limit.per)
+
+
+def group_by_expression(context: RuleContext, per: Expression) -> str:
+    """Return SQL for a group across episodes. Under `applies_to`, each environment has a budget of its own."""
+    group = per.to_sql(context.query.bind, "e").sql
+    if not context.policy.applies_to:
+        return group
+    return f"(({group})::VARCHAR || chr({ord(BEFORE_ENVIRONMENT)}) || coalesce(e.environment, ''))"
 
 
 def members(context: RuleContext, limit: Limit, columns: str) -> str:

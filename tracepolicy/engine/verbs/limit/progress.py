@@ -21,7 +21,7 @@ def with_changes(context: RuleContext, limit: Limit, rows: str) -> str:
     calls = query.step(
         "calls_in_groups",
         f"""
-        SELECT e.*, {group_of(context, limit)} AS grp FROM events e
+        SELECT e.*, {group_of(context, limit)} AS grp FROM {context.judged_events} e
         WHERE e.kind = 'call' AND e.outcome != 'blocked' AND grp IN (SELECT grp FROM {rows})
         """,
     )

@@ -19,7 +19,8 @@ def with_waits(context: RuleContext, limit: Limit, rows: str) -> str:
         f"""
         SELECT {group_of(context, limit)} AS grp, e.kind, e.trace_id, e.span_id, e.start_ns, e.end_ns, e.paused_ns,
                e.tool, e.certain, e.has_messages, {is_trusted} AS is_trusted
-        FROM events e WHERE e.kind IN {(*WORK, *FROM_A_PERSON)} AND grp IN (SELECT grp FROM {rows})
+        FROM {context.judged_events} e
+        WHERE e.kind IN {(*WORK, *FROM_A_PERSON)} AND grp IN (SELECT grp FROM {rows})
         """,
     )
     # `ends_a_wait` is NULL if that is unknown. Where no message was captured, a new trace may be the user's next turn.

@@ -1,0 +1,155 @@
+"""This module finds and loads several policies, as `--policy` does when it is repeated or names a folder."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tracepolicy.model.errors import Diagnostic, Place, PolicyError
+from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
+from tracepolicy.policy.includes import locate
+from tracepolicy.policy.loader import load_enforceable
+from tracepolicy.policy.models import Policy
+from tracepolicy.policy.texts import BUILTIN
+
+References = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+CASES_SUFFIX = ".cases.yaml"
+_SUFFIXES = (".yaml", ".yml")
+
+
+def load_policies(references: References, load: Callable[[str], Policy] = load_enforceable) -> list[Policy]:
+    """Load the policies that these files, packs and folders stand for. Raises `PolicyError` with all their mistakes."""
+    given = listed(references)
+    policies: list[Policy] = []
+    diagnostics: list[Diagnostic] = []
+    for reference in policy_files(given):
+        try:
+            policy = load(reference)
+            policies.append(require_own_name(named(policy) if is_a_set(given) else policy, policies))
+        except PolicyError as error:
+            diagnostics += (each for each in error.diagnostics if each not in diagnostics)
+    if diagnostics:
+        raise PolicyError(diagnostics)
+    return in_order(policies)
+
+
+def listed(references: References) -> list[str]:
+    if isinstance(references, str | os.PathLike):
+        return [os.fspath(references)]
+    return [os.fspath(each) for each in references]
+
+
+def is_a_set(references: Sequence[str]) -> bool:
+    """Tell whether the references can stand for more than one policy."""
+    return len(set(references)) > 1 or any(map(is_folder, references))
+
+
+def is_folder(reference: str) -> bool:
+    return os.path.isdir(reference)  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+
+
+def in_order(policies: Iterable[Policy]) -> list[Policy]:
+    """Return the policies in an order that does not depend on how they were given: those for every service first."""
+    return sorted(policies, key=lambda policy: (policy.applies_to is not None, policy.name))
+
+
+def closest(
+    policies: Sequence[Policy], service: str | None, environment: str | None, name: str | None = None
+) -> Policy:
+    """Return the policy of this name; else a team's own for this service; else one for every service.
+
+    If none covers it, that is the only policy, or of several a policy with no rules.
+    """
+    covering = (each for each in policies if each.covers(service, environment))
+    candidates = [
+        *(each for each in policies if each.name == name),
+        *sorted(covering, key=lambda each: each.applies_to is None),
+    ]
+    return candidates[0] if candidates else policies[0] if len(policies) == 1 else Policy()
+
+
+def named(policy: Policy) -> Policy:
+    """Name a policy that has no `name` after its file, or after its folder if the file is `policy.yaml`."""
+    if path := policy.source.path:
+        policy.name_by_default(path.absolute().parent.name if path.stem == "policy" else path.stem)
+    return policy
+
+
+def require_own_name(policy: Policy, others: Iterable[Policy]) -> Policy:
+    """Return the policy, or raise `PolicyError` if another has its name, since findings name their policy."""
+    if other := next((each for each in others if each.name == policy.name), None):
+        place = policy.source.document.places.get("name") or Place(policy.source.name)
+        hint = f"the first is {other.source.name}; give this one another `name`"
+        raise PolicyError([Diagnostic(place, "duplicate-name", f"a second policy is called `{policy.name}`", hint)])
+    return policy
+
+
+def policy_files(references: Iterable[str], included: Collection[Path] = ()) -> list[str]:
+    """Return the files and packs that the references stand for, each once. Raises `PolicyError` for an empty folder.
+
+    `included` are resolved paths that are known to be parts of other policies, whatever their files say now.
+    """
+    found: dict[object, str] = {}
+    for reference in references:
+        for each in _in_folder(Path(reference), included) if is_folder(reference) else [reference]:
+            found.setdefault(each if each.startswith(BUILTIN) else os.path.realpath(each), each)
+    return list(found.values())
+
+
+def _in_folder(folder: Path, included: Collection[Path]) -> list[str]:
+    """Return a folder's policies: its YAML files at any depth, less cases and the parts that other files include."""
+    files = yaml_files(folder)
+    parts = {part.resolve() for path in files for part in files_of(str(path)) - {path}} | {*included}
+    own = [path for path in files if path.resolve() not in parts or "applies_to" in own_keys(path, str(path))]
+    return list(map(str, own or files))  # files that all include each other have to be refused for that
+
+
+def yaml_files(folder: Path) -> list[Path]:
+    """Return the files in a folder that may be policies. Raises `PolicyError` if it has none, or cannot be read."""
+    if files := sorted(_walk(folder)):
+        return files
+    hint = "put a .yaml file in it for each policy"
+    raise PolicyError([Diagnostic(Place(str(folder)), "no-policies", "this folder holds no policy", hint)])
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        cause = f"this folder cannot be read: {error.strerror}"
+        raise PolicyError(
+            [Diagnostic(Place(str(error.filename)), "unreadable", cause, "check its path and permissions")]
+        )
+
+    seen: set[str] = set()
+    for place, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        seen.add(os.path.realpath(place))
+        # A mounted ConfigMap has a second copy of each file under a hidden folder.
+        folders[:] = [name for name in folders if name[0] != "." and os.path.realpath(Path(place, name)) not in seen]
+        for name in names:
+            if name[0] != "." and name.lower().endswith(_SUFFIXES) and not name.endswith(CASES_SUFFIX):
+                yield Path(place, name)
+
+
+def files_of(reference: str) -> set[Path]:
+    """Return a policy's file and those that it includes, even if some are broken or missing."""
+    paths: set[Path] = set()
+
+    def gather(reference: str, folder: Path) -> None:
+        with suppress(PolicyError):
+            path, name = locate(reference, folder, Place(reference))
+            is_new = path.resolve() not in {each.resolve() for each in paths}
+            paths.add(path)
+            entries = own_keys(path, name).get("include") if is_new else []
+            for entry in entries if isinstance(entries, list) else [entries]:
+                if isinstance(included := entry.get("pack") if isinstance(entry, dict) else entry, str):
+                    gather(included, path.parent)
+
+    gather(reference, Path())
+    return paths
+
+
+def own_keys(path: Path, name: str) -> Mapping:
+    """Return a file's own keys, or none if it cannot be read. Loading it says why."""
+    if not name.startswith(BUILTIN):  # a pack includes no file, and takes long to parse
+        with suppress(PolicyError):
+            return parse_yaml(read_text(path, name), name, [])
+    return Mapping(Place(name))

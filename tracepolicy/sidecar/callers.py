@@ -1,0 +1,24 @@
+"""A caller is whoever sent a request: a name for the audit log, with what that name may do, and for which services."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tracepolicy.policy.applies_to import is_named
+
+Role = Literal["send", "read", "operate"]
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A token or a person. One who may operate may also read."""
+
+    name: str
+    roles: frozenset[Role]
+    services: tuple[str, ...] | None = None  # names or globs; None is every service
+
+    def may(self, role: Role) -> bool:
+        return role in self.roles or (role == "read" and "operate" in self.roles)
+
+    def has(self, service: str | None) -> bool:
+        """Tell whether this service is among the caller's."""
+        return is_named(self.services, service)

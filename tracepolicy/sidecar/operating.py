@@ -1,0 +1,72 @@
+"""This module carries out what a caller asks of a running sidecar: to triage findings, and to start or end a silence.
+
+The API and the web pages both come here, so that each checks the caller's rights in the same way.
+"""
+
+from collections.abc import Collection, Mapping
+
+from tracepolicy.model.errors import Error
+from tracepolicy.sidecar.callers import Caller
+from tracepolicy.sidecar.server import Server
+from tracepolicy.sidecar.web.targets import ACTIONS
+from tracepolicy.store import silences, triage
+from tracepolicy.store.findings import STATES, read_findings
+from tracepolicy.store.silences import Silence
+from tracepolicy.support.globs import is_glob
+
+
+class NotAllowed(Error):
+    """The caller may not do this."""
+
+
+class NoSuchSilence(Error):
+    """The store has no silence of that id, or none that the caller may see."""
+
+
+def _require_operator(caller: Caller) -> None:
+    if not caller.may("operate"):
+        raise NotAllowed("this takes a token that may operate, such as TRACEPOLICY_OPERATOR_TOKEN")
+
+
+def triage_findings(server: Server, caller: Caller, ids: Collection[str], status: str, note: str) -> None:
+    """Triage all of these findings, or none. Raises `NotAllowed` or `TriageError`."""
+    _require_operator(caller)
+    with server.store.transaction() as database:
+        for finding, service in read_findings(database, states=STATES, id=ids)["id", "service"].rows() if ids else ():
+            if not caller.has(service):  # another service's finding is as if it were not there
+                raise triage.NoSuchFinding(f"there is no finding {finding}")
+        triage.triage(database, ids, status, note, by=caller.name, now=server.store.clock.wall())
+        server.app[ACTIONS].act_on_triage()
+
+
+def start_silence(server: Server, caller: Caller, given: Mapping[str, object], length: object, reason: str) -> Silence:
+    """Start a silence. Raises `NotAllowed` or `SilenceError`.
+
+    That of a caller with only some services is narrowed to those, unless it names some of them itself.
+    """
+    _require_operator(caller)
+    matchers = silences.read_matchers(given)
+    if caller.services is not None and not _is_within(matchers.setdefault("service", caller.services), caller):
+        raise NotAllowed(f"this token may silence only {', '.join(caller.services)}")
+    with server.store.transaction() as database:
+        now = server.store.clock.wall()
+        return silences.add(database, matchers, silences.read_length(length), reason, by=caller.name, now=now)
+
+
+def end_silence(server: Server, caller: Caller, name: str) -> Silence:
+    """End a silence, and return it as it then is. Raises `NotAllowed` or `NoSuchSilence`."""
+    _require_operator(caller)
+    with server.store.transaction() as database:
+        if not (silence := silences.find(database, name)) or not is_callers(silence, caller):
+            raise NoSuchSilence("there is no such silence")
+        silences.end(database, silence, by=caller.name, now=server.store.clock.wall())
+        return silences.find(database, name) or silence
+
+
+def is_callers(silence: Silence, caller: Caller) -> bool:
+    """Tell whether a silence concerns only the caller's services. Any other may name what is not theirs to see."""
+    return caller.services is None or _is_within(silence.matchers.get("service", ("*",)), caller)
+
+
+def _is_within(services: Collection[str], caller: Caller) -> bool:
+    return all(each in (caller.services or ()) or (not is_glob(each) and caller.has(each)) for each in services)
