@@ -304,3 +304,58 @@ tests:
           - exp_labels: {job: a, what: pages, severity: high}
             exp_annotations:
               summary: Retention dropped pages that were still needed. Raise --retention-size.
+
+  - name: one busy agent falls silent, beside one that goes on and one that is seldom used
+    interval: 1m
+    input_series:
+      - series: 'tracepolicy_service_last_received_timestamp_seconds{job="a", service="support", environment="prod"}'
+        values: 0+60x60 3600x60
+      - series: 'tracepolicy_service_calls_total{job="a", service="support", environment="prod", outcome="ok"}'
+        values: 0+5x60 300x60
+      - series: 'tracepolicy_service_last_received_timestamp_seconds{job="a", service="billing"}'
+        values: 0+60x120
+      - series: 'tracepolicy_service_calls_total{job="a", service="billing", outcome="ok"}'
+        values: 0+5x120
+      - series: 'tracepolicy_service_last_received_timestamp_seconds{job="a", service="nightly"}'
+        values: 60x120
+      - series: 'tracepolicy_service_calls_total{job="a", service="nightly", outcome="ok"}'
+        values: 0 8x120
+    alert_rule_test:
+      - {eval_time: 75m, alertname: TracepolicyServiceSilent, exp_alerts: []}
+      - eval_time: 85m
+        alertname: TracepolicyServiceSilent
+        exp_alerts:
+          - exp_labels: {job: a, service: support, environment: prod, severity: high}
+            exp_annotations:
+              summary: support has sent no span for 20 minutes. That is no evidence that it behaves.
+
+  - name: a new agent that no policy covers, beside one that is covered and one that has gone
+    interval: 1m
+    input_series:
+      - {series: 'tracepolicy_service_policies{job="a", service="new"}', values: 0x30}
+      - {series: 'tracepolicy_service_calls_total{job="a", service="new"}', values: 0+1x30}
+      - {series: 'tracepolicy_service_policies{job="a", service="support"}', values: 1x30}
+      - {series: 'tracepolicy_service_calls_total{job="a", service="support"}', values: 0+1x30}
+      - {series: 'tracepolicy_service_policies{job="a", service="gone"}', values: 0x30}
+      - {series: 'tracepolicy_service_calls_total{job="a", service="gone"}', values: 9x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: TracepolicyServiceUncovered
+        exp_alerts:
+          - exp_labels: {job: a, service: new, severity: medium}
+            exp_annotations:
+              summary: new makes calls that no policy judges. Add it to an `applies_to`.
+
+  - name: a threshold that stays out of reach for a day
+    interval: 5m
+    input_series:
+      - {series: 'tracepolicy_threshold_unreachable{job="a", policy="support", trigger="bad"}', values: 1x300}
+      - {series: 'tracepolicy_threshold_unreachable{job="a", policy="billing", trigger="bad"}', values: 1x100 0x200}
+    alert_rule_test:
+      - {eval_time: 6h, alertname: TracepolicyThresholdUnreachable, exp_alerts: []}
+      - eval_time: 25h
+        alertname: TracepolicyThresholdUnreachable
+        exp_alerts:
+          - exp_labels: {job: a, policy: support, trigger: bad, severity: low}
+            exp_annotations:
+              summary: The traffic is too thin for the threshold of bad in support.

@@ -44,6 +44,31 @@ groups:
         annotations:
           summary: The rule {{ $labels.rule }} reads a name that the traces lack. `tracepolicy findings` says which.
 
+      # An agent that is seldom used is often silent, so this asks that it was busy before.
+      - alert: TracepolicyServiceSilent
+        expr: |
+          time() - max by (job, service, environment) (tracepolicy_service_last_received_timestamp_seconds) > 1200
+          and sum by (job, service, environment) (increase(tracepolicy_service_calls_total[6h])) >= 100
+        labels: {severity: high}
+        annotations:
+          summary: '{{ $labels.service }} has sent no span for 20 minutes. That is no evidence that it behaves.'
+
+      - alert: TracepolicyServiceUncovered
+        expr: |
+          min by (job, service, environment) (tracepolicy_service_policies) == 0
+          and sum by (job, service, environment) (increase(tracepolicy_service_calls_total[1h])) > 0
+        for: 10m
+        labels: {severity: medium}
+        annotations:
+          summary: '{{ $labels.service }} makes calls that no policy judges. Add it to an `applies_to`.'
+
+      - alert: TracepolicyThresholdUnreachable
+        expr: max by (job, policy, trigger) (tracepolicy_threshold_unreachable) == 1
+        for: 1d
+        labels: {severity: low}
+        annotations:
+          summary: The traffic is too thin for the threshold of {{ $labels.trigger }} in {{ $labels.policy }}.
+
   - name: tracepolicy-itself
     rules:
       - alert: TracepolicyDown

@@ -12,7 +12,8 @@ from tracepolicy.policy.sets import is_a_set
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.auth import StartError
 from tracepolicy.sidecar.config import Config
-from tracepolicy.sidecar.evaluate import account_watch, drift
+from tracepolicy.sidecar.evaluate import account_watch, drift, threshold_watch
+from tracepolicy.sidecar.evaluate.threshold_watch import THRESHOLDS, ThresholdWatch
 from tracepolicy.sidecar.notify.triggers import TriggerRunner, missing_targets
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web import api, decide, operations, pages, targets
@@ -30,6 +31,8 @@ def create_server(config: Config, clock: Callable[[], int] = time.time_ns) -> Se
         watch.refresh()
         server.app[account_watch.ACCOUNTS] = watch
         server.every(account_watch.EVERY_SECONDS, watch.check)
+        server.app[THRESHOLDS] = thresholds = ThresholdWatch(server.store, server.registry, lambda: server.policies)
+        server.every(threshold_watch.EVERY_SECONDS, thresholds.check)
         # No two routes share a path, so the order of the rest does not matter.
         api.install(server)
         operations.install(server)

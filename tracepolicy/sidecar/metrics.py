@@ -11,12 +11,13 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.evaluate.counters import Counted
+from tracepolicy.sidecar.label_caps import OVERFLOW, LabelCap
+from tracepolicy.sidecar.service_metrics import ServiceMetrics
 from tracepolicy.store.episodes import UNNAMED
 from tracepolicy.store.findings import Changes
+from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
 
-OVERFLOW = "__overflow__"
-_LONGEST_LABEL = 100
 _MOST_TOOLS, _MOST_VERSIONS, _MOST_PAIRS = 200, 50, 1000
 _BLOCKERS = ("policy", "permission", "human", "model", "other")
 _DECISIONS = ("approved", "denied", "unknown")
@@ -25,37 +26,30 @@ _PARTIAL_ROUNDS = ("too_large", "unreadable", "set_aside")
 _DELAYS = (0.05, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 10, 30, 60)
 
 
-class _Cap:
-    """A bound on a label's distinct values, which lets the first so many through."""
-
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._seen: set[object] = set()
-
-    def admits(self, value: object) -> bool:
-        if len(self._seen) < self._most:
-            self._seen.add(value)
-        return value in self._seen
-
-    def label(self, value: str) -> str:
-        return value if len(value) <= _LONGEST_LABEL and self.admits(value) else OVERFLOW
-
-
 class Metrics:
     """One sidecar's metrics, in a registry of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: Store) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self._tools, self._versions, self._pairs = _Cap(_MOST_TOOLS), _Cap(_MOST_VERSIONS), _Cap(_MOST_PAIRS)
+        self._policies: Sequence[Policy] = ()
+        self._by_service = ServiceMetrics(self.registry, store, lambda: self._policies)
+        self._tools, self._versions, self._pairs = (
+            LabelCap(_MOST_TOOLS),
+            LabelCap(_MOST_VERSIONS),
+            LabelCap(_MOST_PAIRS),
+        )
 
         by_rule = dict.fromkeys(("rule", "verdict", "severity"), ())
         self._findings = self._counter("findings", "Settled findings of enforced rules.", **by_rule)
         self._shadow = self._counter("shadow_findings", "Settled findings of shadow rules.", **by_rule)
         self._withdrawn = self._counter("findings_withdrawn", "Settled findings that later spans undid.", **by_rule)
         self._last_violation = self._gauge(
-            "last_violation_timestamp_seconds", "When a violation of this rule last settled, or 0.", "rule", "severity"
+            "last_violation_timestamp_seconds",
+            "When a violation that no silence matched last settled, or 0.",
+            "rule",
+            "severity",
         )
         self.waiting = self._gauge("findings_waiting", "Findings that have not settled yet.")
 
@@ -86,9 +80,10 @@ class Metrics:
         self.interrupted_rounds = self._counter("interrupted_rounds", "Rounds in which the last process died.")
         self.store_size = self._gauge("store_bytes", "The size that retention counts.")
 
-        self._policy = self._gauge("policy_info", "The policy in force.", "name", "hash")
-        self.reload_ok = self._gauge("policy_last_reload_successful", "0 while the policy's files do not load.")
+        self._policy = self._gauge("policy_info", "The policies in force.", "name", "hash")
+        self.reload_ok = self._gauge("policy_last_reload_successful", "0 while any policy's files do not load.")
         self.reload_ok.set(1)
+        self.broken_files = self._gauge("policy_file_broken", "1 for each file or folder that does not load.", "file")
         self.forwarded = self._counter(
             "forward_requests", "Requests to --forward.", result=("sent", "retried", "dropped")
         )
@@ -110,6 +105,8 @@ class Metrics:
 
     def adopt(self, policies: Sequence[Policy]) -> None:
         """Show which policies are in force, and start their rules' series at 0."""
+        self._policies = policies
+        self._by_service.start_at_zero()
         self._policy.clear()
         for policy in policies:
             self._policy.labels(policy.name, policy.source.digest).set(1)
@@ -136,13 +133,16 @@ class Metrics:
         for *labels, shadow, number, trace_id, span_id in _grouped(changes.settled):
             exemplar = {"trace_id": trace_id, "span_id": span_id or ""} if trace_id else None
             (self._shadow if shadow else self._findings).labels(*labels).inc(number, exemplar)
-            if labels[1] == "violation" and not shadow:
-                self._last_violation.labels(labels[0], labels[2]).set(changes.now / SECOND)
+        heard = changes.settled.filter(~pl.col("id").is_in(list(changes.silenced)), verdict="violation", shadow=False)
+        for rule, severity in heard["rule", "severity"].unique().rows():
+            self._last_violation.labels(rule, severity).set(changes.wall / SECOND)
+        self._by_service.count_findings(changes)
         for *labels, shadow, number, _, _ in _grouped(changes.withdrawn):
             if not shadow:
                 self._withdrawn.labels(*labels).inc(number)
 
     def count_events(self, counts: Mapping[Counted, int]) -> None:
+        self._by_service.count_events(counts)
         for event, number in counts.items():
             if event.kind == "approval":
                 self._approvals.labels(event.outcome if event.outcome in _DECISIONS else "unknown").inc(number)

@@ -120,7 +120,9 @@ def report_loading(sidecar: Sidecar, loaded: Loaded, before: Sequence[Policy]) -
         logs.info("policy loaded", policy=source.name, name=policy.name, hash=source.digest, rules=len(policy.rules))
     for name in sorted({each.name for each in before} - {each.name for each in sidecar.policies}):
         logs.warning("a policy is no longer in force", name=name)
+    sidecar.metrics.broken_files.clear()
     for failure in loaded.failures:
+        sidecar.metrics.broken_files.labels(failure.reference).set(1)
         outcome = "the one before stays in force" if failure.kept else "it judges nothing yet"
         logs.warning(f"the policy does not load, so {outcome}", policy=failure.reference, mistakes=str(failure.error))
     sidecar.metrics.reload_ok.set(not loaded.failures)

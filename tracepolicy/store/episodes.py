@@ -7,6 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from tracepolicy.store import clock, repairs
+from tracepolicy.store.services import read_services
 from tracepolicy.store.sql import EACH, listed, select_where
 
 # An episode's `stage`: a late root may still rename it; its name is final; no span has come for a while.
@@ -23,6 +24,8 @@ EPISODES = pl.Schema(
         **dict.fromkeys(("start_ns", "end_ns", *_COUNTS, "arrived"), pl.Int64()),
     }
 )
+_PARTS = pl.Schema({name: kind for name, kind in EPISODES.items() if name != "number"})
+_MOST_AGENTS = 50
 
 
 class Summaries(NamedTuple):
@@ -100,9 +103,19 @@ def record(database: sqlite3.Connection, earlier: Collection[str], summaries: Su
 
 def read_by_service(database: sqlite3.Connection, episodes: Collection[str]) -> pl.DataFrame:
     """Return a row for each service and environment in these episodes. A name that its spans lack is empty."""
-    schema = {name: kind for name, kind in EPISODES.items() if name != "number"}
-    query = f"SELECT {', '.join(schema)} FROM episode_services WHERE episode IN {EACH}"
-    return pl.DataFrame(database.execute(query, [listed(episodes)]).fetchall(), schema, orient="row")
+    query = f"SELECT {', '.join(_PARTS)} FROM episode_services WHERE episode IN {EACH}"
+    return pl.DataFrame(database.execute(query, [listed(episodes)]).fetchall(), _PARTS, orient="row")
+
+
+def latest_of_agents(database: sqlite3.Connection, arrived_since: int, most_each: int) -> pl.DataFrame:
+    """Return rows like those of `read_by_service`: the latest of each service that makes calls."""
+    query = f"""SELECT {", ".join(_PARTS)} FROM episode_services
+        WHERE service = ? AND environment = ? AND arrived >= ? ORDER BY arrived DESC LIMIT ?"""
+    tables = [pl.DataFrame(schema=_PARTS)]
+    for each in (each for each in read_services(database, _MOST_AGENTS) if each.last_call):
+        rows = database.execute(query, [each.service, each.environment, arrived_since, most_each]).fetchall()
+        tables.append(pl.DataFrame(rows, _PARTS, orient="row"))
+    return pl.concat(tables)
 
 
 def mark_named(database: sqlite3.Connection, episodes: Collection[str]) -> int:

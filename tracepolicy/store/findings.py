@@ -60,6 +60,7 @@ class Changes:
     settled_bodies: list[str] = field(default_factory=list)
     withdrawn_bodies: list[str] = field(default_factory=list)
     changed_bodies: list[str] = field(default_factory=list)
+    silenced: set[str] = field(default_factory=set)  # the ids of the settled ones that a silence keeps from all targets
 
     def __bool__(self) -> bool:
         return bool(self.settled_bodies or self.withdrawn_bodies or self.changed_bodies)

@@ -86,7 +86,9 @@ class Pages:
         return replace(template, id=self._state.next_decision_id(page), state="updated", findings=findings)
 
     def _template(self, findings: Sequence[Finding], summary: str, now: int) -> Decision:
-        runbooks = (self._rules[each.rule].runbook for each in findings if each.rule in self._rules)
+        # A rule's runbook says what to do about a breach, and an unverifiable finding is not known to be one.
+        breaches = (each for each in findings if each.rule in self._rules and each.verdict != "unverifiable")
+        runbooks = (self._rules[each.rule].runbook for each in breaches)
         return Decision(
             id="",
             page="",

@@ -8,7 +8,9 @@ imagePullSecrets: []
 policy: |
   version: 1
   include: [builtin:baseline]
-# Files that the policy includes, by name.
+# In place of `policy`, a policy for each team: --set-file policies.support=support.yaml
+policies: {}
+# Files that the policies include, by name.
 policyFiles: {}
 
 # The sidecar's configuration file, less `policy`, `data` and the addresses: --set-file config=sidecar.yaml, or a map.

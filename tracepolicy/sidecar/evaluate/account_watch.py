@@ -12,7 +12,7 @@ from tracepolicy.accounting.stored import unpacked
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
-from tracepolicy.sidecar.metrics import OVERFLOW
+from tracepolicy.sidecar.label_caps import OVERFLOW, LabelCap
 from tracepolicy.store import accounts
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
@@ -22,7 +22,6 @@ EVERY_SECONDS = 2
 _RECENT = 3600 * SECOND
 _MOST_TRACES = 20_000
 _MOST_SERVICES = 50
-_LONGEST_LABEL = 100
 _REST = 200  # times as long as the last look took, so that looking takes at most 0.5% of a core
 
 
@@ -63,7 +62,7 @@ class AccountWatch:
         by_service = sources.sort("suspected_calls", "service", descending=True).rows()
         suspected = {"": 0.0} if not by_service else {}
         for rank, (service, number) in enumerate(by_service):
-            label = service or "" if rank < _MOST_SERVICES and len(service or "") <= _LONGEST_LABEL else OVERFLOW
+            label = service or "" if rank < _MOST_SERVICES and LabelCap.is_short(service or "") else OVERFLOW
             suspected[label] = suspected.get(label, 0) + number
         self._show(self._suspected, suspected)
         enforced = {rule.id for each in own for rule in each.policy.rules if rule.mode != "shadow"}

@@ -23,6 +23,8 @@ class Counted(NamedTuple):
     has_content: bool
     service_version: str
     tool: str
+    service: str
+    environment: str
 
 
 def count_new(events: pl.DataFrame, earlier: Mapping[str, bytes | None]) -> tuple[dict[str, bytes], dict[Counted, int]]:
@@ -37,6 +39,8 @@ def count_new(events: pl.DataFrame, earlier: Mapping[str, bytes | None]) -> tupl
         pl.when(pl.col("args_state") == "known").then(pl.lit("known")),
         pl.col("service_version"),
         pl.col("tool"),
+        pl.col("service"),
+        pl.col("environment"),
     )
     names = Counted._fields
     counts = (
@@ -76,5 +80,5 @@ def _advance(before: dict[str, int], now: dict[str, int], added: Counter[str]) -
 
 
 def _parsed(key: str) -> Counted:
-    kind, outcome, blocked_by, content, version, tool = key.split(_SEPARATOR)
-    return Counted(kind, outcome, blocked_by, bool(content), version, tool)
+    kind, outcome, blocked_by, content, *names = key.split(_SEPARATOR)
+    return Counted(kind, outcome, blocked_by, bool(content), *names)

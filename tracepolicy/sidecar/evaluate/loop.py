@@ -41,7 +41,7 @@ class Sidecar:
     """
 
     def __init__(self, config: Config, policies: Sequence[Policy], store: Store) -> None:
-        self.config, self.store, self.metrics = config, store, Metrics()
+        self.config, self.store, self.metrics = config, store, Metrics(store)
         self.has_work, self.pace = threading.Event(), Pace()
         self.redactor = StorageRedactor(
             privacy.redaction_key(store, config.redaction_key_file), config.redact, config.omit

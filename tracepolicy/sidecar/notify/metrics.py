@@ -28,7 +28,7 @@ class NotifyMetrics:
             "tracepolicy_trigger_failures", "Times that triggers could not be run.", registry=registry
         )
         self.silenced = Counter(
-            "tracepolicy_findings_silenced", "Findings that a silence kept from the triggers.", registry=registry
+            "tracepolicy_findings_silenced", "Settled findings that were kept from every trigger.", registry=registry
         )
         self._watch_backlogs(registry)
 

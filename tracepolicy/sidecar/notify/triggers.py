@@ -135,17 +135,31 @@ class TriggerRunner:
         # A finding whose verdict changed is both withdrawn and settled. If it is still selected, its page stays.
         gone = sorted({*changes.withdrawn["id"]} - {*settled["id"]})
         self._router.enqueue(database, withdraw(state, gone, changes.wall))
-        self._decide(database, repairs.without_repeats(database, settled), changes.changed, changes.now)
+        self._store.after_commit(lambda: self._metrics.silenced.inc(len(changes.silenced)))
+        self._decide(
+            database, repairs.without_repeats(database, settled), changes.changed, changes.now, changes.silenced
+        )
 
-    def _decide(self, database: sqlite3.Connection, fresh: pl.DataFrame, changed: pl.DataFrame, now: int) -> None:
-        """Run each policy's triggers on its own findings: those that are new to them, and those that have changed."""
+    def _decide(
+        self, database: sqlite3.Connection, fresh: pl.DataFrame, changed: pl.DataFrame, now: int, silenced: set[str]
+    ) -> None:
+        """Run each policy's triggers on its own findings: those that are new to them, and those that have changed.
+
+        It adds to `silenced` the ids of those that reach no trigger.
+        """
         names = {*fresh["policy"].unique(), *changed["policy"].unique()}
         for policy in (each for each in self._policies(database) if each.name in names):
             own = (each.filter(policy=policy.name) for each in (fresh, changed))
-            self._guarded(database, partial(self._decide_for, database, policy, now, *own))
+            self._guarded(database, partial(self._decide_for, database, policy, now, silenced, *own))
 
     def _decide_for(
-        self, database: sqlite3.Connection, policy: Policy, now: int, settled: pl.DataFrame, reworded: pl.DataFrame
+        self,
+        database: sqlite3.Connection,
+        policy: Policy,
+        now: int,
+        silenced: set[str],
+        settled: pl.DataFrame,
+        reworded: pl.DataFrame,
     ) -> None:
         state, timeline = TriggerState(database), self._store.clock.timeline
         evaluators, wall = self._evaluators(database, policy, timeline), timeline.to_wall(now)
@@ -158,6 +172,7 @@ class TriggerRunner:
             self._unsilenced(database, to_findings(settled, policy), None, wall),
             to_findings(reworded, policy),
         )
+        silenced.update({*settled["id"]} - {each.id for each in fresh})
         unnamed = episodes.unnamed(database, {each.episode for each in (*fresh, *changed)})
         for evaluator in evaluators:
             ready = self._unsilenced(database, list(filter(evaluator.selects, fresh)), evaluator.trigger.id, wall)
@@ -184,7 +199,6 @@ class TriggerRunner:
         active = silences.active(database, wall)
         matched = {each.id: found.id for each in findings if (found := silences.first_matching(active, each, trigger))}
         silences.mark(database, matched.items())
-        self._store.after_commit(partial(self._metrics.silenced.inc, len(matched)))
         closed = triage.with_status(database, [each.id for each in findings], triage.CLOSED)
         return [each for each in findings if each.id not in matched and each.id not in closed]
 
@@ -202,7 +216,7 @@ class TriggerRunner:
         self._router.enqueue(database, update_pages(database, triaged, timeline.to_wall(now)))
         if reopened := [each.finding for each in triaged if each.status == "open" and each.was in triage.CLOSED]:
             found = read_findings(database, id=reopened)
-            self._decide(database, found, found.clear(), now)
+            self._decide(database, found, found.clear(), now, set())
 
     def review(self) -> None:
         """Act on what needs no new finding: triage, a share whose sample grew, findings whose episodes are known."""

@@ -37,7 +37,8 @@ spec:
           # As variables, so that `kubectl exec … tracepolicy targets` finds them too.
           env:
             - {name: TRACEPOLICY_CONFIG, value: /etc/tracepolicy/config/sidecar.yaml}
-            - {name: TRACEPOLICY_POLICY, value: /etc/tracepolicy/policy/policy.yaml}
+            - name: TRACEPOLICY_POLICY
+              value: /etc/tracepolicy/policy{{ if not .Values.policies }}/policy.yaml{{ end }}
             - {name: TRACEPOLICY_DATA, value: /data/store}
             - {name: TRACEPOLICY_OTLP_GRPC, value: "0.0.0.0:4317"}
             - {name: TRACEPOLICY_OTLP_HTTP, value: "0.0.0.0:4318"}
