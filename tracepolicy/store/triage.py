@@ -95,3 +95,13 @@ def has_open_findings(database: sqlite3.Connection, page: str) -> bool:
     query = f"""SELECT 1 FROM trigger_members CROSS JOIN findings ON id = finding
         WHERE page = ? AND +triage NOT IN {EACH} LIMIT 1"""
     return database.execute(query, [page, listed(CLOSED)]).fetchone() is not None
+
+
+def traces_counted_with(database: sqlite3.Connection, finding: str, reach: int, most: int) -> list[str]:
+    """Return up to `most` traces whose events a limit across episodes counted toward this finding."""
+    query = """SELECT DISTINCT g.trace_key FROM findings f
+        CROSS JOIN limit_groups own
+            ON (own.trace_key, own.start_ns, own.group_key) = (f.trace_key, f.time_ns, f.group_key)
+        CROSS JOIN limit_groups g ON (g.limit_digest, g.group_key) = (own.limit_digest, own.group_key)
+        WHERE f.id = ? AND g.start_ns BETWEEN f.time_ns - ? AND f.time_ns LIMIT ?"""
+    return [row[0] for row in database.execute(query, [finding, reach, most])]
