@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
+from tracepolicy.policy.disagreements import Entries
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml
 from tracepolicy.policy.texts import BUILTIN as BUILTIN
 from tracepolicy.policy.texts import Texts
@@ -48,19 +49,27 @@ def locate(reference: str, folder: Path, place: Place) -> tuple[Path, str]:
 
 
 def read_with_includes(
-    path: Path, name: str, diagnostics: list[Diagnostic], texts: Texts, above: tuple[Path, ...] = ()
+    path: Path, name: str, diagnostics: list[Diagnostic], texts: Texts, entries: Entries, above: tuple[Path, ...] = ()
 ) -> Mapping:
     """Read a file and merge what it includes. `above` has the files that include it, to catch a cycle."""
     document = parse_yaml(texts.read(path, name), name, diagnostics)
-    return with_includes(document, path.parent, diagnostics, texts, (*above, path.resolve()))
+    return with_includes(document, path.parent, diagnostics, texts, entries, (*above, path.resolve()))
 
 
 def with_includes(
-    document: Mapping, folder: Path, diagnostics: list[Diagnostic], texts: Texts, above: tuple[Path, ...]
+    document: Mapping,
+    folder: Path,
+    diagnostics: list[Diagnostic],
+    texts: Texts,
+    entries: Entries,
+    above: tuple[Path, ...],
 ) -> Mapping:
-    """Return the document with no `include` left. Its own entries win over included ones, and its rules come last."""
-    included = []
-    for entry, place in _entries(document, diagnostics):
+    """Return the document with no `include` left. Its own entries win over included ones, and its rules come last.
+
+    What each file said before the merge is added to `entries`.
+    """
+    included, below = [], []
+    for entry, place in _includes(document, diagnostics):
         include = validate(Include, entry, LoadContext(), diagnostics)
         if include is None:
             continue
@@ -71,9 +80,12 @@ def with_includes(
                 problem = f"{name} includes itself" if exists else f"there is no file {name}"
                 hint = "name another file, relative to this one, or a pack such as builtin:baseline"
                 raise PolicyError([Diagnostic(place, "bad-include", problem, hint)])
-            included.append(_adjusted(read_with_includes(path, name, diagnostics, texts, above), entry, diagnostics))
+            below.append(Entries())
+            merged = read_with_includes(path, name, diagnostics, texts, below[-1], above)
+            included.append(_adjusted(merged, entry, diagnostics))
         except PolicyError as error:
             diagnostics += error.diagnostics
+    entries.add(document, below)
     for key in (*TABLES, *_SETTINGS):
         for other in included:
             _inherit(document, other, key)
@@ -108,7 +120,7 @@ def overlay(document: Mapping, tables: Mapping) -> None:
         document[key] = joined
 
 
-def _entries(document: Mapping, diagnostics: list[Diagnostic]) -> Iterator[tuple[Mapping, Place]]:
+def _includes(document: Mapping, diagnostics: list[Diagnostic]) -> Iterator[tuple[Mapping, Place]]:
     entries = document.pop("include", None)
     if entries is None:
         return

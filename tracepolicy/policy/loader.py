@@ -7,6 +7,7 @@ from typing import Any
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, nearest
 from tracepolicy.policy.digest import digest_of
+from tracepolicy.policy.disagreements import Entries
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml
 from tracepolicy.policy.includes import LISTS, TABLES, locate, overlay, pack_texts, read_with_includes, with_includes
 from tracepolicy.policy.models import VERBS, Policy, PolicySource
@@ -30,10 +31,13 @@ def load_saved(reference: str, texts: dict[str, str]) -> Policy:
 def _load(reference: str, texts: Texts, given: Mapping | None) -> Policy:
     diagnostics: list[Diagnostic] = []
     path, name = locate(reference, Path(), Place(reference))
-    document = read_with_includes(path, name, diagnostics, texts)
+    if not texts.has(path, name) and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a long name)
+        hint = "name one of its files; only serve, audit, replay, gate, check and test take a folder"
+        raise PolicyError([Diagnostic(Place(name), "unreadable", "this is a folder, and one policy is needed", hint)])
+    document = read_with_includes(path, name, diagnostics, texts, entries := Entries())
     if given:
         overlay(document, given)
-    return _checked(document, path, diagnostics, texts)
+    return _checked(document, path, diagnostics, texts, entries)
 
 
 def load_enforceable(reference: str | os.PathLike[str]) -> Policy:
@@ -50,11 +54,14 @@ def load_enforceable(reference: str | os.PathLike[str]) -> Policy:
 def parse_policy(text: str, name: str = "policy") -> Policy:
     """Load a policy from its text. Files that it includes are relative to the working directory."""
     diagnostics: list[Diagnostic] = []
-    document = with_includes(parse_yaml(text, name, diagnostics), Path(), diagnostics, texts := Texts(), ())
-    return _checked(document, None, diagnostics, texts)
+    texts, entries = Texts(), Entries()
+    document = with_includes(parse_yaml(text, name, diagnostics), Path(), diagnostics, texts, entries, ())
+    return _checked(document, None, diagnostics, texts, entries)
 
 
-def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic], texts: Texts) -> Policy:
+def _checked(
+    document: Mapping, path: Path | None, diagnostics: list[Diagnostic], texts: Texts, entries: Entries
+) -> Policy:
     for key in (*TABLES, *LISTS):
         if key in document and document[key] is None:  # a heading whose entries are all commented out
             del document[key]
@@ -75,7 +82,9 @@ def _checked(document: Mapping, path: Path | None, diagnostics: list[Diagnostic]
     places = {rule.id: raw.place for rule, raw in zip(policy.rules, rules, strict=True)}
     unused_lists = frozenset(context.lists.keys() - context.used_lists)
     file, digest = document.place.file, digest_of(policy)
-    policy.source = PolicySource(path, places, unused_lists, file, document, digest, texts.by_path)
+    policy.source = PolicySource(
+        path, places, unused_lists, file, document, digest, texts.by_path, entries.disagreements()
+    )
     if policy.applies_to and path:
         policy.name_by_default(path.stem)
     return policy

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
-from tracepolicy.model.errors import Place
+from tracepolicy.model.errors import Diagnostic, Place
 from tracepolicy.policy.applies_to import AppliesTo
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.fields import (
@@ -153,6 +153,7 @@ class PolicySource:
     document: Any = None  # the YAML with its includes folded in, which knows where each value stood
     digest: str | None = None  # of the policy as it was loaded
     texts: dict[str, str] = field(default_factory=dict)  # of its own file and those that it includes, by path
+    warnings: tuple[Diagnostic, ...] = ()  # where two of its includes disagree
 
     def is_from_pack(self, rule_id: str) -> bool:
         return rule_id in self.rule_places and self.rule_places[rule_id].file.startswith("builtin:")
