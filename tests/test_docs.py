@@ -19,7 +19,7 @@ def commands(group=main, above="tracepolicy"):
             yield from commands(command, f"{above} {name}")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/shell-commands.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/shell-commands.md", "docs/teams.md"])
 def test_a_page_works_as_written(page, tmp_path):
     assert walk(ROOT / page, tmp_path)
 

@@ -46,7 +46,8 @@ def paged(receiver, status="firing", **labels):
 
 def test_sdk_spans_page_directly_and_through_prometheus_and_every_query_runs(tmp_path, manager, receiver):
     policy = RULES + "  - {id: budget, when: {tool: order}, limit: {of: calls, max: 9, per: user, window: 1d}}\n"
-    policy += "triggers: [{id: page, when: {severity: critical}, do: oncall}]"
+    policy += "triggers: [{id: page, when: {severity: critical}, do: oncall}, "
+    policy += "{id: many, threshold: {episodes: 9, within: 1h}, do: oncall}]"
     with serving(tmp_path / "sidecar", policy, targets={"oncall": {"alertmanager": {"url": manager}}}) as sidecar:
         provider = TracerProvider(resource=Resource({"service.name": "agent", "service.version": "2"}))
         provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{sidecar.otlp}/v1/traces")))
@@ -81,6 +82,7 @@ def test_sdk_spans_page_directly_and_through_prometheus_and_every_query_runs(tmp
             call("read")
             for text in queries:
                 expression = re.sub(r"\$__\w+", "5m", text).replace("$job", "tp")
+                expression = re.sub(r"\$(service|environment)", ".*", expression)
                 wait_for(lambda: query(metrics, expression) or call("read"), expression)  # noqa: B023
             for name in set(re.findall(r"tracepolicy_\w+", ALERTS.read_text())):
                 assert query(metrics, name), f"the alerts use {name}, which the sidecar does not have"

@@ -22,6 +22,8 @@ from tests.guides import walk
 from tests.servers import free_port, library, program, running, wait_for
 from tests.sidecars import fetch
 from tests.support import EPOCH, ROOT, SECOND, call, request
+from tests.teams import TEAMS
+from tracepolicy.policy.sets import load_policies
 from tracepolicy.sidecar.config import load_config
 from tracepolicy.store.notifications import read_record
 from tracepolicy.store.snapshot import Snapshot
@@ -282,6 +284,21 @@ def test_the_chart_installs_with_a_configuration_that_loads(cluster, tmp_path):
     config = load_config(None, {name.replace("-", "_"): (name, value) for name, value in options})
     assert [each.is_loopback for each in (config.otlp_http, config.otlp_grpc, config.listen)] == [True, True, False]
     assert version_of(pods) == "1.0"
+
+
+def test_the_chart_serves_a_policy_for_each_team(cluster, tmp_path):
+    cluster.call("POST", "/api/v1/namespaces", {"metadata": {"name": "teams"}})
+    for name, text in TEAMS.items():
+        (tmp_path / name).write_text(text)
+    files = (f"--set-file=policies.{name}={tmp_path / name}" for name in TEAMS)
+    cluster.run("helm", "install", "tracepolicy", CHART, "-n", "teams", *files)
+    (mounted := tmp_path / "policy").mkdir()
+    for name, text in cluster.call("GET", "/api/v1/namespaces/teams/configmaps/tracepolicy-policy")["data"].items():
+        (mounted / name).write_text(text)
+    assert {each.name for each in load_policies(mounted)} == TEAMS.keys()
+    workload = cluster.call("GET", "/apis/apps/v1/namespaces/teams/statefulsets/tracepolicy")
+    variables = workload["spec"]["template"]["spec"]["containers"][0]["env"]
+    assert {"name": "TRACEPOLICY_POLICY", "value": "/etc/tracepolicy/policy"} in variables
 
 
 def test_the_platform_guide(cluster, tmp_path, monkeypatch):

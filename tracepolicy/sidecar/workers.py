@@ -118,6 +118,9 @@ def report_loading(sidecar: Sidecar, loaded: Loaded, before: Sequence[Policy]) -
     for policy in (each for each in loaded.policies if not any(each is earlier for earlier in before)):
         source = policy.source
         logs.info("policy loaded", policy=source.name, name=policy.name, hash=source.digest, rules=len(policy.rules))
+    for policy in loaded.policies:
+        for warning in policy.source.warnings:
+            logs.warning("a policy's includes disagree", name=policy.name, cause=str(warning))
     for name in sorted({each.name for each in before} - {each.name for each in sidecar.policies}):
         logs.warning("a policy is no longer in force", name=name)
     sidecar.metrics.broken_files.clear()
