@@ -21,7 +21,7 @@ from tests.sidecars import ANY_PORT, fetch, protobuf, serving, stored_rows
 from tests.support import SECOND, call, cli, request, span
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.sidecar import app, logs, process
-from tracepolicy.sidecar.auth import StartError, tokens_of
+from tracepolicy.sidecar.auth import Access, StartError
 from tracepolicy.sidecar.config import Config, load_config
 from tracepolicy.sidecar.ingest.receivers import JSON, SERVICES
 
@@ -100,13 +100,14 @@ def test_an_empty_data_option_is_a_mistake_and_other_empty_ones_are_named(settin
 def test_listening_beyond_loopback_takes_a_token_or_a_flag(key, kind, monkeypatch):
     wide = {key: "0.0.0.0:1"}  # nothing is bound here
     with pytest.raises(StartError, match=f"TRACEPOLICY_{kind}_TOKEN.*--allow-anonymous"):
-        tokens_of(Config.model_validate(wide))
-    assert not any(token.is_set for token in tokens_of(Config.model_validate(wide | {"allow_anonymous": True})))
+        Access(Config.model_validate(wide))
+    anonymous = Access(Config.model_validate(wide | {"allow_anonymous": True}))
+    assert (anonymous.is_open_to_send, anonymous.is_open_to_read) == (True, True)
     monkeypatch.setenv(f"TRACEPOLICY_{kind}_TOKEN", " ")
     with pytest.raises(StartError, match="the token is empty"):
-        tokens_of(Config.model_validate(wide))
+        Access(Config.model_validate(wide))
     monkeypatch.setenv(f"TRACEPOLICY_{kind}_TOKEN", "t")
-    assert any(token.is_set for token in tokens_of(Config.model_validate(wide)))
+    assert Access(Config.model_validate(wide)).holder_of("t").roles == {kind.lower()}
 
 
 @pytest.mark.parametrize("key", ["otlp_http", "otlp_grpc", "listen"])

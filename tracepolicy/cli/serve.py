@@ -29,6 +29,8 @@ _SETTINGS = {
     "forward": ("URL", "Pass all spans and logs on, redacted: http(s)://HOST:4318 or grpc(s)://HOST:4317."),
     "send_token_file": ("FILE", "Senders need this bearer token. Or set TRACEPOLICY_SEND_TOKEN."),
     "read_token_file": ("FILE", "Readers need this bearer token. Or set TRACEPOLICY_READ_TOKEN."),
+    "operator_token_file": ("FILE", "This bearer token may triage and silence. Or set TRACEPOLICY_OPERATOR_TOKEN."),
+    "tokens_file": ("FILE", "Named tokens and people, each with a role and services, in YAML."),
     "tls_cert": ("FILE", "Serve all three addresses over TLS with this PEM certificate."),
     "tls_key": ("FILE", "The certificate's key."),
     "log_format": ("json|text", "[default: text on a terminal, else json]"),

@@ -1,89 +1,136 @@
-"""This module checks the bearer tokens for sending and for reading, and loads the TLS certificate."""
+"""This module tells who sent a request, by its token or by a trusted proxy's header, and loads the TLS certificate."""
 
 import hmac
-import os
+import secrets
 import ssl
-from pathlib import Path
+from dataclasses import replace
+from ipaddress import ip_address
+from itertools import chain
+from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from tracepolicy.model.errors import Error
-from tracepolicy.sidecar.callers import Caller
+from tracepolicy.sidecar.callers import ANONYMOUS_READER, ANONYMOUS_SENDER, Caller, Role
 from tracepolicy.sidecar.config import Config
-from tracepolicy.store.privacy import read_secret
+from tracepolicy.sidecar.tokens import StartError as StartError
+from tracepolicy.sidecar.tokens import TokenSources
+from tracepolicy.sidecar.tokens_file import Proxy, digest_of
+from tracepolicy.store.session_key import session_key
+from tracepolicy.store.writer import Store
 
 CALLER = web.RequestKey("caller", Caller)  # every request that got past the check of its token has one
+SAFE_METHODS = ("GET", "HEAD")
+_LONGEST_NAME = 254  # of a person, as of an email address
 
 
-class StartError(Error):
-    """An error for a sidecar that cannot start as it is set up."""
+def bearer_token(authorization: str) -> str:
+    """Return the token in an `Authorization` header, or an empty text."""
+    scheme, _, token = authorization.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
-class Token:
-    """A bearer token, read from a file or else from a variable. A token that is not set admits everybody."""
-
-    def __init__(self, file: Path | None, variable: str) -> None:
-        self._value = read_secret(file) if file else os.environ.get(variable, "").strip()
-        if (file or variable in os.environ) and not self._value:
-            raise StartError(f"{file or variable}: the token is empty")
-
-    @property
-    def is_set(self) -> bool:
-        return bool(self._value)
-
-    def admits(self, token: str) -> bool:
-        return not self._value or hmac.compare_digest(token.encode(errors="replace"), self._value.encode())
-
-    def sign(self, text: str) -> str:
-        """Return an HMAC of the text, which proves that its maker had the token and does not give the token away."""
-        return hmac.new(self._value.encode(), text.encode(), "sha256").hexdigest()
-
-    def admits_header(self, authorization: str) -> bool:
-        scheme, _, token = authorization.partition(" ")
-        return self.admits(token.strip() if scheme.lower() == "bearer" else "")
-
-    def admits_request(self, request: web.BaseRequest) -> bool:
-        return self.admits_header(request.headers.get("Authorization", ""))
-
-
-def tokens_of(config: Config) -> tuple[Token, Token]:
-    """Return the tokens for sending and for reading.
-
-    Raises `StartError` if an address is open to other machines with no token, unless the settings allow that.
-    """
-    send = Token(config.send_token_file, "TRACEPOLICY_SEND_TOKEN")
-    read = Token(config.read_token_file, "TRACEPOLICY_READ_TOKEN")
-    for option, address, token, kind in (
-        ("--otlp-http", config.otlp_http, send, "send"),
-        ("--otlp-grpc", config.otlp_grpc, send, "send"),
-        ("--listen", config.listen, read, "read"),
-    ):
-        if address and not address.is_loopback and not token.is_set and not config.allow_anonymous:
-            raise StartError(
-                f"{option} {address} is open to other machines and has no token: "
-                f"set TRACEPOLICY_{kind.upper()}_TOKEN or --{kind}-token-file, or pass --allow-anonymous"
-            )
-    return send, read
+def token_of(request: web.BaseRequest) -> str:
+    return bearer_token(request.headers.get("Authorization", ""))
 
 
 class Access:
-    """The sidecar's tokens, and who each stands for."""
+    """Who may do what. Raises `StartError` if an address is open to other machines with no token.
+
+    Whether sending and reading need a token is decided by the settings, so no change to a file opens either.
+    """
 
     def __init__(self, config: Config) -> None:
-        self.send_token, self.read_token = tokens_of(config)
-        self.operator_token = Token(None, "TRACEPOLICY_OPERATOR_TOKEN")
+        self.sources, self._config = TokenSources(config), config
+        self.is_open_to_send, self.is_open_to_read = (
+            not config.tokens_file and all(each.role != role for each in self.sources.current.single)
+            for role in ("send", "read")
+        )
+        self._key = secrets.token_bytes(32)
+        for option, address, is_open, kind in (
+            ("--otlp-http", config.otlp_http, self.is_open_to_send, "send"),
+            ("--otlp-grpc", config.otlp_grpc, self.is_open_to_send, "send"),
+            ("--listen", config.listen, self.is_open_to_read, "read"),
+        ):
+            if address and not address.is_loopback and is_open and not config.allow_anonymous:
+                raise StartError(
+                    f"{option} {address} is open to other machines and has no token: set TRACEPOLICY_{kind.upper()}_"
+                    f"TOKEN, --{kind}-token-file or --tokens-file, or pass --allow-anonymous"
+                )
 
-    def with_token(self, token: str) -> Caller | None:
-        """Return who presents this token, or no token, to the API or the pages. None is nobody who may read."""
-        if self.operator_token.is_set and self.operator_token.admits(token):
-            return Caller("operator", frozenset({"operate"}))
-        if self.read_token.admits(token):
-            return Caller("reader" if self.read_token.is_set else "anonymous", frozenset({"read"}))
+    def keep_key_in(self, store: Store) -> None:
+        """Sign with the store's key from now on, so that sessions and forms outlast a restart."""
+        if self._config.tokens_file or self.anyone_may("operate"):
+            with store.transaction() as database:
+                self._key = session_key(database)
+
+    def sign(self, caller: Caller, text: str) -> str:
+        """Return an HMAC of the text that only this sidecar can make, and only while the caller has the same token."""
+        return hmac.new(self._key, f"{caller.token_digest} {text}".encode(), "sha256").hexdigest()
+
+    def anyone_may(self, role: Role) -> bool:
+        return self.sources.current.anyone_may(role)
+
+    def holder_of(self, token: str) -> Caller | None:
+        """Return whose token this is. The time that this takes tells only of its hash."""
+        return self.sources.current.callers.get(digest_of(token)) if token else None
+
+    def sender(self, token: str) -> Caller | None:
+        """Return who presents this token, or no token, with spans. None is nobody who may send."""
+        if self.is_open_to_send:
+            return ANONYMOUS_SENDER
+        return holder if (holder := self.holder_of(token)) and holder.may("send") else None
+
+    def caller_of(self, request: web.BaseRequest, token: str = "") -> Caller | None:
+        """Return who asks the API or the pages, by a token or else by the proxy's word. None is nobody who may read."""
+        if (holder := self.holder_of(token or token_of(request))) and holder.may("read"):
+            return self.named(holder, request)
+        return self._person(request) or (ANONYMOUS_READER if self.is_open_to_read else None)
+
+    def named(self, holder: Caller, request: web.BaseRequest) -> Caller:
+        """Return a token's holder, with the name of the person who uses it if the proxy gives one."""
+        user = _user_of(request, self.sources.current.file.proxy)
+        return replace(holder, name=f"{user} (token {holder.name})") if user else holder
+
+    def _person(self, request: web.BaseRequest) -> Caller | None:
+        """Return the person whom the proxy names, with the rights of every entry that includes them.
+
+        In a request that may change something, they have only the services that they operate, if there are any.
+        """
+        file = self.sources.current.file
+        if not file.proxy or not (user := _user_of(request, file.proxy)):
+            return None
+        listed = request.headers.getall(file.proxy.groups_header, ()) if file.proxy.groups_header else ()
+        groups = {name for each in listed for name in map(str.strip, each.split(",")) if name}
+        grants = [each for each in file.people if each.includes(user, groups)]
+        if request.method not in SAFE_METHODS:
+            grants = [each for each in grants if each.role == "operate"] or grants
+        scopes = [each.scope for each in grants if each.scope]
+        services = tuple(dict.fromkeys(chain(*scopes))) if len(scopes) == len(grants) else None
+        return Caller(user, frozenset(each.role for each in grants), services) if grants else None
+
+    def is_cross_site(self, request: web.BaseRequest) -> bool:
+        """Tell whether a browser says that a page of another origin made this request.
+
+        Over plain HTTP it sends no `Sec-Fetch-Site`, and from our own forms it sends `Origin: null`. So this is only
+        the second defence, after a form's token or the content type of JSON.
+        """
+        if site := request.headers.get("Sec-Fetch-Site"):
+            return site not in ("same-origin", "none")
+        origin = request.headers.get("Origin", "null")
+        ours = (request.host, request.headers.get("X-Forwarded-Host"), urlsplit(self._config.public_url or "").netloc)
+        return origin != "null" and origin.partition("://")[2].lower() not in (each.lower() for each in ours if each)
+
+
+def _user_of(request: web.BaseRequest, proxy: Proxy | None) -> str | None:
+    """Return the one name in the proxy's header, if the connection is from the proxy."""
+    if not proxy or not request.remote:
         return None
-
-    def caller_of(self, request: web.BaseRequest) -> Caller | None:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        return self.with_token(token.strip() if scheme.lower() == "bearer" else "")
+    peer = ip_address(request.remote)
+    peer = getattr(peer, "ipv4_mapped", None) or peer
+    # A proxy that adds its header to the browser's own gives two names, in two lines or with a comma.
+    user = ",".join(request.headers.getall(proxy.user_header, ())).strip()
+    is_a_name = 0 < len(user) <= _LONGEST_NAME and user.isprintable() and "," not in user
+    return user if is_a_name and any(peer in network for network in proxy.addresses) else None
 
 
 def tls_context(config: Config) -> ssl.SSLContext | None:

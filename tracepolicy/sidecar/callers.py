@@ -1,6 +1,6 @@
 """A caller is whoever sent a request: a name for the audit log, with what that name may do, and for which services."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tracepolicy.policy.applies_to import is_named
@@ -15,6 +15,7 @@ class Caller:
     name: str
     roles: frozenset[Role]
     services: tuple[str, ...] | None = None  # names or globs; None is every service
+    token_digest: str = field(default="", compare=False, repr=False)  # empty for one who showed no token
 
     def may(self, role: Role) -> bool:
         return role in self.roles or (role == "read" and "operate" in self.roles)
@@ -22,3 +23,7 @@ class Caller:
     def has(self, service: str | None) -> bool:
         """Tell whether this service is among the caller's."""
         return is_named(self.services, service)
+
+
+ANONYMOUS_READER = Caller("anonymous", frozenset({"read"}))
+ANONYMOUS_SENDER = Caller("anonymous", frozenset({"send"}))

@@ -28,6 +28,8 @@ _PATHS = (
     "redaction_key_file",
     "send_token_file",
     "read_token_file",
+    "operator_token_file",
+    "tokens_file",
     "tls_cert",
     "tls_key",
 )
@@ -143,6 +145,8 @@ class Config(Model):
     forward_headers: Annotated[dict[str, str], PlainValidator(_headers)] = Field({}, repr=False)
     send_token_file: Path | None = None
     read_token_file: Path | None = None
+    operator_token_file: Path | None = None
+    tokens_file: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
     allow_anonymous: bool = False

@@ -1,7 +1,6 @@
 """This module opens the sidecar's listeners, serves its health and metrics, and starts and stops its parts."""
 
 import asyncio
-import ipaddress
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -10,7 +9,7 @@ from functools import partial
 
 import grpc
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from prometheus_client import Gauge
 from prometheus_client.exposition import choose_encoder
 
 from tracepolicy.policy import Policy
@@ -27,6 +26,8 @@ from tracepolicy.sidecar.ingest.intake import Intake
 from tracepolicy.sidecar.ingest.listener import ConnectionMetrics, Listener
 from tracepolicy.sidecar.ingest.receivers import Receiver
 from tracepolicy.sidecar.policy_files import PolicyFiles
+from tracepolicy.sidecar.tokens import CHECK_SECONDS
+from tracepolicy.sidecar.web.admission import PROBES, admission
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.sidecar.workers import BackgroundThreads, report_loading
 from tracepolicy.store.policies import read_policies
@@ -34,7 +35,6 @@ from tracepolicy.store.snapshot import Snapshot, is_store
 from tracepolicy.store.writer import Store
 
 _GRACE = 5.0  # seconds for requests in flight at shutdown, and again for forwarding
-_PROBES = ("/healthz", "/readyz")
 
 
 class Server:
@@ -47,7 +47,6 @@ class Server:
     def __init__(self, config: Config, clock: Callable[[], int] = time.time_ns) -> None:
         self.config = config
         self.access = Access(config)
-        self.send_token, self.read_token = self.access.send_token, self.access.read_token
         self._tls = tls_context(config)
         self.policy_files = files = PolicyFiles(config.policy)
         if not files.load().policies and not is_store(config.data):
@@ -61,11 +60,12 @@ class Server:
             self.addresses: dict[str, Address] = {}  # as bound, by the name of the setting
             self.listeners: dict[str, Listener] = {}
             self.unguarded: list[str] = []  # prefixes of the paths that check tokens themselves
-            self.app = web.Application(middlewares=[self._authenticate])
-            self.app.add_routes([web.get("/metrics", self._metrics), *(web.get(path, self._probe) for path in _PROBES)])
+            self.app = web.Application(middlewares=[admission(self.access, config, self.unguarded)])
+            self.app.add_routes([web.get("/metrics", self._metrics), *(web.get(path, self._probe) for path in PROBES)])
             self._intake = Intake(self.sidecar)
             self._connection_metrics = ConnectionMetrics(self.registry)
             self._threads = BackgroundThreads(self.sidecar, files)
+            self._watch_tokens()
             self._is_ready = False
         except BaseException:
             self.store.close()
@@ -81,6 +81,14 @@ class Server:
         if not files.loaded.policies:
             raise files.loaded.error
         return files.loaded.policies
+
+    def _watch_tokens(self) -> None:
+        sources, text = self.access.sources, "Whether the files of tokens loaded when they last changed."
+        self.access.keep_key_in(self.store)
+        gauge = Gauge("tracepolicy_tokens_last_reload_successful", text, registry=self.registry)
+        gauge.set_function(lambda: sources.is_up_to_date)
+        if sources.watched:
+            self.every(CHECK_SECONDS, sources.check)
 
     @property
     def policies(self) -> Sequence[Policy]:
@@ -99,8 +107,9 @@ class Server:
         self._threads.every(seconds, task)
 
     def reload(self) -> None:
-        """Have the policy loaded again, as SIGHUP does."""
+        """Have the policies and the tokens loaded again, as SIGHUP does."""
         self._threads.reload()
+        self.access.sources.reload()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -119,7 +128,7 @@ class Server:
             self._intake.start()
             stack.push_async_callback(asyncio.to_thread, self._drain)
             on_kept = forwarder.wake if forwarder else lambda _: None
-            receiver = Receiver(self._intake, self.send_token, config.max_request_size, on_kept)
+            receiver = Receiver(self._intake, self.access.sender, config.max_request_size, on_kept)
             if config.otlp_http:
                 await self._serve_http(stack, "otlp_http", receiver.http_app(), config.otlp_http, receiver.budget)
             if config.otlp_grpc:
@@ -171,21 +180,6 @@ class Server:
         self._intake.close()
         self._threads.stop()
 
-    @web.middleware
-    async def _authenticate(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """Require the read token, except for the probes and for the paths that check a token themselves."""
-        if request.path not in _PROBES:
-            if not (self.read_token.is_set or self.config.allow_anonymous or _is_local_name(request)):
-                raise failure(web.HTTPForbidden, "with no read token, ask for localhost, or pass --allow-anonymous")
-            is_open = request.path == "/" or request.path.startswith(tuple(self.unguarded))  # "/" only redirects
-            if caller := self.access.caller_of(request):
-                request[CALLER] = caller
-            elif not is_open:
-                refusal = failure(web.HTTPUnauthorized, "send `Authorization: Bearer TOKEN`, with the read token")
-                refusal.headers["WWW-Authenticate"] = "Bearer"
-                raise refusal
-        return await handler(request)
-
     async def _probe(self, request: web.Request) -> web.Response:
         """Answer `/healthz` and `/readyz`.
 
@@ -198,20 +192,10 @@ class Server:
         return web.Response(text="ok\n")
 
     async def _metrics(self, request: web.Request) -> web.Response:
+        if request[CALLER].services is not None:
+            raise failure(web.HTTPForbidden, "the metrics are of every service, so they take a token for all of them")
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return web.Response(body=await asyncio.to_thread(encode, self.registry), headers={"Content-Type": content_type})
-
-
-def _is_local_name(request: web.Request) -> bool:
-    """Tell whether a request was addressed to localhost or to an IP address.
-
-    Any other name may be a web page's own domain, pointed at 127.0.0.1 so that the page may read the answers.
-    """
-    try:
-        name = request.url.host or "localhost"
-        return name == "localhost" or name.endswith(".localhost") or bool(ipaddress.ip_address(name))
-    except ValueError:
-        return False
 
 
 async def _finish(forwarder: Forwarder, task: asyncio.Task[None]) -> None:

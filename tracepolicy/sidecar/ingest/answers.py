@@ -7,7 +7,7 @@ from typing import Literal
 from tracepolicy.scan.detectors import mask
 from tracepolicy.spans.damage import Damage
 
-Reason = Literal["undecodable", "too_large", "unsupported", "unauthenticated", "overloaded", "storage"]
+Reason = Literal["undecodable", "too_large", "unsupported", "unauthenticated", "forbidden", "overloaded", "storage"]
 
 _MOST_CAUSES = 10
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.ingest.answers import Receipt, Refusal
 from tracepolicy.spans.splitting import SMALL_WEIGHT, weight
 
@@ -37,11 +38,13 @@ def service_named_in(body: bytes) -> str:
 class Export:
     """A request that waits for its answer. A large one is stored in `steps`, once it has begun."""
 
-    def __init__(self, signal: str, body: bytes, *, is_json: bool) -> None:
-        self.signal, self.body, self.is_json = signal, body, is_json
+    def __init__(self, signal: str, body: bytes, caller: Caller, *, is_json: bool) -> None:
+        self.signal, self.body, self.caller, self.is_json = signal, body, caller, is_json
         self.weight = weight(body, is_json=is_json)
         self.is_large = self.weight > SMALL_WEIGHT
-        self.sender = Sender(service_named_in(body), bisect_left(_SIZE_CLASSES, self.weight))
+        # Naming another's service must not take that service's turns, or hold up its findings.
+        service = named if caller.has(named := service_named_in(body)) else f"token {caller.name}"
+        self.sender = Sender(service, bisect_left(_SIZE_CLASSES, self.weight))
         self.came_at = self.advanced_at = time.monotonic()
         self.steps: Iterator[Receipt | int] | None = None
         self.answer: Future[Receipt] = Future()

@@ -17,6 +17,7 @@ from functools import partial
 import polars as pl
 
 from tracepolicy.sidecar import logs
+from tracepolicy.sidecar.callers import ANONYMOUS_SENDER, Caller
 from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.ingest.answers import Receipt, Refusal
 from tracepolicy.sidecar.ingest.fair_queue import Export, FairQueue, Sender
@@ -72,9 +73,11 @@ class Intake:
         for thread in self._threads:
             thread.join()
 
-    def submit(self, signal: str, body: bytes, *, is_json: bool = False) -> Future[Receipt]:
+    def submit(
+        self, signal: str, body: bytes, caller: Caller = ANONYMOUS_SENDER, *, is_json: bool = False
+    ) -> Future[Receipt]:
         """Queue a request, and return the future of its receipt. This call or the future may raise `Refusal`."""
-        export = Export(signal, body, is_json=is_json)
+        export = Export(signal, body, caller, is_json=is_json)
         sender = export.sender
         with self._changed:
             if self._is_closing:

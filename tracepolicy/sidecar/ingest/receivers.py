@@ -18,7 +18,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from tracepolicy.sidecar.auth import Token
+from tracepolicy.sidecar.auth import bearer_token
+from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.ingest.answers import Reason, Refusal
 from tracepolicy.sidecar.ingest.budget import MemoryBudget, Reservation
 from tracepolicy.sidecar.ingest.fair_queue import service_named_in
@@ -42,6 +43,7 @@ RESPONSES: dict[str, Any] = {
 _STATUSES: dict[Reason, tuple[int, grpc.StatusCode]] = {
     "undecodable": (400, grpc.StatusCode.INVALID_ARGUMENT),
     "unauthenticated": (401, grpc.StatusCode.UNAUTHENTICATED),
+    "forbidden": (403, grpc.StatusCode.PERMISSION_DENIED),
     "too_large": (413, grpc.StatusCode.RESOURCE_EXHAUSTED),
     "unsupported": (415, grpc.StatusCode.UNIMPLEMENTED),
     "overloaded": (503, grpc.StatusCode.UNAVAILABLE),
@@ -59,11 +61,14 @@ _READ_SECONDS = 30  # a sender who stalls for this long is refused, which frees 
 class Receiver:
     """The OTLP endpoints, which check and unpack each request and hand it to the intake.
 
-    `largest` is the most bytes that a request may have. `on_kept` is told the signal of each request that was stored.
+    `sender` gives the caller who may send with a token. `largest` is the most bytes that a request may have.
+    `on_kept` is told the signal of each request that was stored.
     """
 
-    def __init__(self, intake: Intake, token: Token, largest: int, on_kept: Callable[[str], None]) -> None:
-        self._intake, self._token, self._largest, self._on_kept = intake, token, largest, on_kept
+    def __init__(
+        self, intake: Intake, sender: Callable[[str], Caller | None], largest: int, on_kept: Callable[[str], None]
+    ) -> None:
+        self._intake, self._sender, self._largest, self._on_kept = intake, sender, largest, on_kept
         self.budget = MemoryBudget(largest + _ROOM_FOR_OTHERS)
         self._unpacker = Unpacker(largest)
         self._reading = Counter[Connection]()  # gRPC calls whose message has yet to arrive
@@ -88,16 +93,19 @@ class Receiver:
         ]
         return grpc.aio.server(handlers=handlers, options=options)
 
-    def _note(self, refusal: Refusal) -> None:
+    def _note(self, refusal: Refusal, caller: Caller | None) -> None:
+        if caller and refusal.services:  # it was read from the request, and must not hold up another's findings
+            refusal.services = list(filter(caller.has, refusal.services))
         self._intake.note_refusal(refusal)
         # The frames hold the body, and are in a cycle that only the garbage collector would break.
         traceback.clear_frames(refusal.__traceback__)
 
-    def _check(self, authorization: str) -> None:
-        if not self._token.admits_header(authorization):
+    def _check(self, authorization: str) -> Caller:
+        if not (caller := self._sender(bearer_token(authorization))):
             raise Refusal("unauthenticated", "send the header `Authorization: Bearer TOKEN`, with the send token")
+        return caller
 
-    async def _export(self, signal: str, body: bytes, encoding: str, *, is_json: bool = False) -> Any:
+    async def _export(self, signal: str, body: bytes, encoding: str, caller: Caller, *, is_json: bool = False) -> Any:
         response = RESPONSES[signal]()
         if signal not in RECORDS or not body:
             return response
@@ -108,7 +116,7 @@ class Receiver:
                     body = await self._unpacker.unpack(body, encoding, unpacked)
             if not body:
                 return response
-            receipt = await asyncio.wrap_future(self._intake.submit(signal, body, is_json=is_json))
+            receipt = await asyncio.wrap_future(self._intake.submit(signal, body, caller, is_json=is_json))
         finally:
             unpacked.release()
         self._on_kept(signal)
@@ -128,15 +136,15 @@ class Receiver:
             raise
 
     async def _call(self, relay: Relay, signal: str, _: object, context: Any) -> bytes:
-        connection = relay.connection_of(context.peer())
+        connection, caller = relay.connection_of(context.peer()), None
         try:
             if not connection:
                 raise Refusal("overloaded", "the connection has closed", ())
-            self._check(dict(context.invocation_metadata()).get("authorization", ""))
+            caller = self._check(dict(context.invocation_metadata()).get("authorization", ""))
             connection.is_known = True
-            return await self._answer_call(signal, connection, context)
+            return await self._answer_call(signal, connection, caller, context)
         except Refusal as refusal:
-            self._note(refusal)
+            self._note(refusal, caller)
             code, message = _STATUSES[refusal.reason][1], str(refusal)
         finally:
             if connection and connection not in self._reading:
@@ -144,7 +152,7 @@ class Receiver:
         await context.abort(code, message)
         raise AssertionError("abort raises")
 
-    async def _answer_call(self, signal: str, connection: Connection, context: Any) -> bytes:
+    async def _answer_call(self, signal: str, connection: Connection, caller: Caller, context: Any) -> bytes:
         self._reading[connection] += 1
         if self._reading.total() > _MOST_CALLS_BEING_READ:
             max(self._reading, key=self._reading.__getitem__).close_for_memory()
@@ -160,18 +168,18 @@ class Receiver:
         if not isinstance(message, bytes):
             raise Refusal("undecodable", "the call ended with no whole message")
         with connection.in_work(len(message) + _FRAMING_BYTES + len(message) // 256):
-            return bytes((await self._export(signal, message, encoding_of(message))).SerializeToString())
+            return bytes((await self._export(signal, message, encoding_of(message), caller)).SerializeToString())
 
     async def _post(self, signal: str, request: web.Request) -> web.Response:
-        is_json, status = request.content_type == JSON, 200
+        is_json, status, caller = request.content_type == JSON, 200, None
         try:
-            self._check(request.headers.get("Authorization", ""))
+            caller = self._check(request.headers.get("Authorization", ""))
             if request.content_type not in (JSON, PROTOBUF, "application/protobuf"):
                 raise Refusal("unsupported", f"the Content-Type must be {PROTOBUF} or {JSON}")
             encoding = request.headers.get("Content-Encoding", "").strip().lower()
-            answer = await self._export(signal, await self._body(signal, request), encoding, is_json=is_json)
+            answer = await self._export(signal, await self._body(signal, request), encoding, caller, is_json=is_json)
         except Refusal as refusal:
-            self._note(refusal)
+            self._note(refusal, caller)
             status, code = _STATUSES[refusal.reason]
             answer = Status(code=code.value[0], message=str(refusal))
         body = json_format.MessageToJson(answer, indent=None).encode() if is_json else answer.SerializeToString()

@@ -11,10 +11,12 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
+from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.forward.request import relayed
 from tracepolicy.sidecar.ingest.answers import Receipt, Refusal
 from tracepolicy.sidecar.ingest.fair_queue import Export
+from tracepolicy.sidecar.ingest.own_services import only_own, require_own
 from tracepolicy.spans import reader
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.json_pieces import document_pieces
@@ -38,27 +40,43 @@ class NotTogether(Exception):
 
 
 class _Decoded:
-    """The rows of some small requests, and a receipt for each request."""
+    """The rows of some small requests, and a receipt for each request. Raises `Refusal` if any is to be refused."""
 
     def __init__(self, exports: Sequence[Export], bodies: Sequence[bytes]) -> None:
         self._records, self._bodies = [RECORDS[each.signal] for each in exports], bodies
+        self._callers = [each.caller for each in exports]
         self.receipts = [Receipt() for _ in exports]
         self._pieces = [_pieces(each, bodies[at], str(at), self.receipts[at]) for at, each in enumerate(exports)]
         batches = list(reader.decode([piece for each in self._pieces for piece in each]))
         receipt_at = {piece.place: self.receipts[at] for at, own in enumerate(self._pieces) for piece in own}
         for damage in (damage for batch in batches for damage in batch.damage):
             receipt_at[damage.place].note(damage)
+        self._check_services(batches)
         self.rows = pl.concat([batch.rows for batch in batches or [Batch()]])
         self._ends = row_sizes(self.rows).cum_sum().to_numpy() if len(self.rows) else np.zeros(1, np.int64)
         self.size = int(self._ends[-1])
 
+    def _check_services(self, batches: Sequence[Batch]) -> None:
+        senders = zip(self._callers, self._pieces, strict=True)
+        scoped = {piece.place: caller for caller, own in senders if caller.services is not None for piece in own}
+        for batch in batches if scoped else ():
+            resources: dict[Caller, set[str]] = {}
+            for origin, resource in pl.DataFrame([batch.origins, batch.rows["resource"]]).unique().iter_rows():
+                if caller := scoped.get(batch.places[origin]):
+                    resources.setdefault(caller, set()).add(resource)
+            for caller, own in resources.items():
+                require_own(caller, pl.Series(list(own), dtype=pl.String))
+
     def store(self, sidecar: Sidecar) -> Iterator[int]:
         """Store one batch at each step, and yield its size. The copies for forwarding go with the last."""
+        requests = zip(self._records, self._bodies, self._pieces, self._callers, strict=True)
         copies = [
             (record, copy)
-            for record, body, pieces in zip(self._records, self._bodies, self._pieces, strict=True)
-            if sidecar.config.forward and (copy := relayed(record, body, pieces, sidecar.redactor))
+            for record, body, pieces, caller in requests
+            if sidecar.config.forward
+            and (copy := only_own(caller, record, relayed(record, body, pieces, sidecar.redactor)))
         ]
+        del requests
         self._pieces.clear()
         start = stored = 0
         while start < len(self._ends):

@@ -25,13 +25,17 @@ from tracepolicy.model.rulings import ALLOW, Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey
 from tracepolicy.policy import Policy
 from tracepolicy.scan.detectors import mask
+from tracepolicy.sidecar.auth import token_of
+from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.evaluate.partial import with_missing_until
+from tracepolicy.sidecar.ingest.answers import Refusal
+from tracepolicy.sidecar.ingest.own_services import require_own
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web import call_history
 from tracepolicy.sidecar.web.call_history import read_history
 from tracepolicy.sidecar.web.call_limits import AllLimits, CallInGroups, GroupLocks
 from tracepolicy.sidecar.web.decision_queue import AT_ONCE, DecisionQueue, QueueFull
-from tracepolicy.sidecar.web.errors import failure
+from tracepolicy.sidecar.web.errors import failure, unauthorized
 from tracepolicy.sidecar.web.proposed_calls import ProposedCall, read_proposed_call
 from tracepolicy.spans.json_values import count_values
 from tracepolicy.spans.table import SCHEMA
@@ -91,10 +95,8 @@ class _DecideRoute:
             self._past_limit.labels(limit)
 
     async def handle(self, request: web.Request) -> web.Response:
-        if not self._server.send_token.admits_request(request):
-            refusal = failure(web.HTTPUnauthorized, "send `Authorization: Bearer TOKEN`, with the send token")
-            refusal.headers["WWW-Authenticate"] = "Bearer"
-            raise refusal
+        if not (sender := self._server.access.sender(token_of(request))):
+            raise unauthorized("the send token")
         # A web page cannot send this type to another site without that site's consent.
         if request.content_type != "application/json":
             raise failure(web.HTTPUnsupportedMediaType, "send `Content-Type: application/json`")
@@ -104,7 +106,7 @@ class _DecideRoute:
         body = await request.clone(client_max_size=most).read()
         try:
             # A thread cannot be cancelled, so the decision keeps its turn even if the client goes away.
-            ruling = await asyncio.shield(self._answer(body))
+            ruling = await asyncio.shield(self._answer(body, sender))
         except QueueFull as error:
             self._past_limit.labels("queue").inc()
             refusal = failure(web.HTTPServiceUnavailable, f"{error}; ask again later")
@@ -117,10 +119,10 @@ class _DecideRoute:
         for threads in (self._reading, self._deciding):
             await asyncio.to_thread(threads.shutdown, cancel_futures=True)
 
-    async def _answer(self, body: bytes) -> Ruling:
+    async def _answer(self, body: bytes, sender: Caller) -> Ruling:
         loop = asyncio.get_running_loop()
         with self._queue.place(len(body)):
-            if isinstance(asked := await loop.run_in_executor(self._reading, self._read, body), Ruling):
+            if isinstance(asked := await loop.run_in_executor(self._reading, self._read, body, sender), Ruling):
                 return asked
             async with self._queue.turn(asked.episodes, asked.caller, is_large=asked.most > call_history.SMALL_EPISODE):
                 return await loop.run_in_executor(self._deciding, self._decide, asked)
@@ -134,13 +136,16 @@ class _DecideRoute:
             self._in_force = self._adopt(self._server.policies)
         return self._in_force
 
-    def _read(self, body: bytes) -> _Asked | Ruling:
+    def _read(self, body: bytes, sender: Caller) -> _Asked | Ruling:
         """Read a request, and store the spans that came with it. It is a ruling already if no rule could stop it."""
         # Parsed JSON can take a hundred times its size, and each value takes at least two bytes.
         if len(body) > 2 * _MOST_VALUES and count_values(body)[0] > _MOST_VALUES:
             raise failure(partial(web.HTTPRequestEntityTooLarge, 0, 0), _TOO_MANY_VALUES)
         try:
             call = read_proposed_call(body, self._store.clock.wall())
+            require_own(sender, pl.concat([call.still_open["resource"], call.ended["resource"]]))
+        except Refusal as refusal:
+            raise failure(web.HTTPForbidden, str(refusal)) from refusal
         except ValueError as error:
             raise failure(web.HTTPBadRequest, mask(str(error))[:500]) from error
         # These are stored like any other spans, so that every process sees them. Copies exported later count once.

@@ -10,6 +10,7 @@ from functools import partial
 from aiohttp import web
 from tracepolicy_exporters.base import Polled, Question
 
+from tracepolicy.sidecar.auth import token_of
 from tracepolicy.sidecar.notify.triggers import TriggerRunner
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.errors import failure
@@ -29,15 +30,15 @@ def install(server: Server, runner: TriggerRunner) -> None:
 async def _answer(server: Server, request: web.Request) -> web.Response:
     """Check the caller's token, and have the named target answer."""
     values = {**request.query, **await _metadata(request)}
-    scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
     # Flagger can set no header, so its token comes in the body or the query.
-    token = values.pop("token", "") or (bearer.strip() if scheme.lower() == "bearer" else "")
+    token = values.pop("token", "") or token_of(request)
     dispatcher = request.app[ACTIONS].dispatchers.get(request.match_info["name"])
     target = dispatcher.target if dispatcher and isinstance(dispatcher.target, Polled) else None
     if target and target.token:
         is_admitted = hmac.compare_digest(token.encode(errors="replace"), target.token.get_secret_value().encode())
     else:
-        is_admitted = server.read_token.admits(token)
+        is_admitted = (caller := server.access.caller_of(request, token)) is not None
+        target = target if caller and target and caller.has(target.service) else None
     if not is_admitted:
         raise failure(web.HTTPUnauthorized, "send the target's `token`, or the read token if it has none")
     if not dispatcher or not target:
