@@ -26,7 +26,10 @@ def is_covered(rows: pl.DataFrame, applies_to: AppliesTo) -> pl.Series:
 
 def _by_origin(rows: pl.DataFrame, test: Callable[[str | None, str | None], bool]) -> pl.Series:
     origins = rows[_ORIGIN].unique()
-    known = origins.with_columns(holds=pl.Series([test(*each) for each in origins.iter_rows()], dtype=pl.Boolean))
+    holds = pl.Series("holds", [test(*each) for each in origins.iter_rows()], dtype=pl.Boolean)
+    if len(holds) and holds.min() == holds.max():  # the usual case, which needs no join
+        return holds.new_from_index(0, len(rows))
+    known = origins.hstack([holds])
     return rows[_ORIGIN].join(known, on=_ORIGIN, how="left", nulls_equal=True, maintain_order="left")["holds"]
 
 
