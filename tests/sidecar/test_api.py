@@ -4,7 +4,8 @@ from urllib.parse import quote
 import pytest
 
 from tests.sidecars import serving
-from tests.support import call, cli, decision
+from tests.support import call, cli, decision, span
+from tests.teams import COMPANY, TEAMS, of
 from tracepolicy.sidecar.web import api
 
 POLICY = "rules: [{id: approved, when: {tool: refund}, require_approval: {}}, {id: small, forbid: args.n > 3}]"
@@ -95,3 +96,48 @@ def test_of_an_episode_too_large_to_read_the_latest_events_come_and_say_so(tmp_p
         page = served.get("/api/v1/episodes/conv/events?limit=1000").json
     assert (page["incomplete"], page["events"][-1]["args"]["batch"]) == (True, 7)
     assert len(page["events"]) < 160
+
+
+@pytest.mark.parametrize("redact", ["secrets,pii,emails", "none"])
+def test_findings_and_episodes_are_found_by_a_users_id_however_the_store_spells_it(tmp_path, redact):
+    users = ["u1", "kim@example.com", "lee@example.com", "4111111111111111", "5555555555554444"]
+    with serving(tmp_path, POLICY, redact=redact) as served:
+        served.send(
+            *(
+                call("refund", {"n": 0}, conversation=f"c{n}", trace=n + 1, attributes={"user.id": user})
+                for n, user in enumerate(users)
+            )
+        )
+        served.judged()
+        for name in ("findings", "episodes"):
+            found = [walk(served, f"{name}?user={quote(user)}&", name) for user in (*users, "4012888888881881")]
+            assert [[each["episode"] for each in own] for own in found] == [["c0"], ["c1"], ["c2"], ["c3"], ["c4"], []]
+            assert len(walk(served, f"{name}?user=u1&user={users[3]}&", name)) == 2
+
+
+def test_findings_are_filtered_by_release_and_policy_and_events_are_read_by_their_services_policy(tmp_path):
+    with serving(tmp_path, TEAMS | {"company": COMPANY}) as served:
+        for document in (
+            of("support", call("refund", {}, conversation="s", trace=1), version="1"),
+            of("support", call("refund", {}, conversation="t", trace=2), version="2", environment="staging"),
+            of("billing", span("charge", conversation="b", trace=3), call("look", {}, conversation="b", trace=3)),
+            of("research", call("mail", {}, conversation="r", trace=4), version="2"),
+        ):
+            assert served.post(json.dumps(document).encode()).status == 200
+        served.judged()
+
+        def found(query):
+            return sorted(
+                {(each["policy"], each["episode"]) for each in walk(served, f"findings?{query}&", "findings")}
+            )
+
+        def tools(path):
+            return [each["tool"] for each in served.get(f"/api/v1/episodes/{path}").json["events"]]
+
+        assert found("service=support&policy=company") == [("company", "s"), ("company", "t")]
+        assert found("version=2") == found("service_version=2") == [("company", "t"), ("research", "job/r")]
+        assert found("version=2&service_version=1&policy=support&triage=open") == [("support", "s")]
+        assert (found("environment=staging"), found("triage=resolved")) == ([("company", "t")], [])
+        assert (tools("b/events"), tools("b/events?policy=company")) == (["charge", "look"], ["look"])
+        assert tools("job%2Fr/events") == tools("r/events") == ["mail"]
+        assert "did you mean `billing`?" in served.get("/api/v1/episodes/b/events?policy=biling").json["error"]

@@ -1,9 +1,11 @@
 """A caller is whoever sent a request: a name for the audit log, with what that name may do, and for which services."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
 from tracepolicy.policy.applies_to import is_named
+from tracepolicy.support.globs import is_glob
 
 Role = Literal["send", "read", "operate"]
 
@@ -23,6 +25,11 @@ class Caller:
     def has(self, service: str | None) -> bool:
         """Tell whether this service is among the caller's."""
         return is_named(self.services, service)
+
+    def has_all(self, globs: Iterable[str]) -> bool:
+        """Tell whether every service that these names or globs could match is surely among the caller's."""
+        own = self.services
+        return own is None or all(each in own or (not is_glob(each) and self.has(each)) for each in globs)
 
 
 ANONYMOUS_READER = Caller("anonymous", frozenset({"read"}))

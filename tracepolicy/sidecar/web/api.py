@@ -5,24 +5,26 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
+from itertools import starmap
 from typing import Any
 
 import polars as pl
 from aiohttp import web
 
-from tracepolicy.auditing.listing import readable_needs
 from tracepolicy.engine.findings import INTERNAL, SEVERITIES, VERDICTS
 from tracepolicy.engine.rendering import iso_time
-from tracepolicy.events import build_events
 from tracepolicy.model.errors import suggest
-from tracepolicy.redaction.display import DisplayRedactor
+from tracepolicy.policy import Policy
+from tracepolicy.redaction.display import DisplayRedactor, masked
 from tracepolicy.reports.json_report import event_lines
 from tracepolicy.sidecar.auth import CALLER
 from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.server import Server
+from tracepolicy.sidecar.web import scoping
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import windows
+from tracepolicy.store.by_service import RELEASE, find_episodes, findings_of_users
 from tracepolicy.store.clock import Timeline
 from tracepolicy.store.episodes import read_by_service, read_episodes
 from tracepolicy.store.findings import STANDING, STATES, read_findings
@@ -34,8 +36,9 @@ _EVENTS_MEMORY, _EVENT_READERS = 16 << 20, 2
 _CHOICES = {"state": STATES, "verdict": VERDICTS, "severity": SEVERITIES, "triage": STATUSES}
 _OF_FINDINGS = (
     *("state", "triage", "policy", "rule", "verdict", "severity", "episode"),
-    *("service", "service_version", "environment", "user"),
+    *(*RELEASE, "user"),
 )
+_SHORT_NAMES = {"version": "service_version"}
 
 
 class QueryParameters:
@@ -49,10 +52,13 @@ class QueryParameters:
         choices: Mapping[str, Collection[str]] = _CHOICES,
     ) -> None:
         self._given = request.query
-        known = [*filters, *others, "after", "limit"]
+        short = {name: long for name, long in _SHORT_NAMES.items() if long in filters}
+        known = [*filters, *short, *others, "after", "limit"]
         if unknown := self._given.keys() - set(known):
             raise failure(web.HTTPBadRequest, f"there is no parameter `{min(unknown)}`; {suggest(min(unknown), known)}")
         self.among = {name: self._given.getall(name) for name in filters if name in self._given}
+        for name in short.keys() & self._given.keys():
+            self.among.setdefault(short[name], []).extend(self._given.getall(name))
         for name, values in self.among.items():
             if wrong := set(values) - set(choices.get(name, values)):
                 raise failure(
@@ -97,9 +103,9 @@ def finding_by_id(server: Server, caller: Caller, finding: str) -> str:
     """Return a finding as JSON. Another service's is not found."""
     with server.snapshot() as snapshot:
         found = read_findings(snapshot.database, states=STATES, id=[finding])
-    if found.is_empty() or not caller.has(found["service"][0]):
-        raise failure(web.HTTPNotFound, "there is no such finding")
-    return _shown_findings(found)[0]
+        if found.is_empty() or not caller.has(found["service"][0]):
+            raise failure(web.HTTPNotFound, "there is no such finding")
+        return _shown_findings(scoping.with_own_evidence(snapshot, caller, found))[0]
 
 
 def _shown_episodes(rows: pl.DataFrame, timeline: Timeline) -> list[str]:
@@ -114,40 +120,57 @@ class _ApiRoutes:
     def __init__(self, server: Server) -> None:
         self._server = server
 
+    def _spellings(self, users: Collection[str]) -> set[str]:
+        """Return these users' ids as they were given, and as the store has redacted them."""
+        return {*users, *self._server.redactor.texts(pl.Series(list(users), dtype=pl.String))}
+
     def findings(self, request: web.Request) -> str:
-        query = QueryParameters(request, _OF_FINDINGS, ("since", "until"))
+        query, caller = QueryParameters(request, _OF_FINDINGS, ("since", "until")), request[CALLER]
         among: dict[str, Any] = dict(query.among)
         among |= {"states": among.pop("state", STANDING), "since": query.time("since"), "until": query.time("until")}
+        users = among["user"] = self._spellings(among.get("user", ()))
         with self._server.snapshot() as snapshot:
+            among["service"] = scoping.own_services(snapshot.database, caller, "findings", among.get("service", ()))
+            if masks := set(masked(pl.Series(list(users), dtype=pl.String))) - users:
+                among["id"] = findings_of_users(snapshot.database, among.pop("user"), masks)
+            if [] in (among["service"], among.get("id")):
+                return query.page("findings", [], [])
             found = read_findings(snapshot.database, after=query.after, limit=query.limit + 1, **among)
+            found = scoping.with_own_evidence(snapshot, caller, found)
         return query.page("findings", _shown_findings(found), found["revision"].to_list())
 
     def finding(self, request: web.Request) -> str:
         return finding_by_id(self._server, request[CALLER], request.match_info["id"])
 
     def episodes(self, request: web.Request) -> str:
-        query = QueryParameters(request, ("service", "service_version", "environment"), ("received_since",))
+        query, caller = QueryParameters(request, (*RELEASE, "user"), ("received_since",)), request[CALLER]
         timeline, since = self._server.store.clock.timeline, query.time("received_since")
         among: dict[str, Any] = query.among | {"arrived_since": since and timeline.from_wall(since)}
+        among["users"] = self._spellings(among.pop("user", ()))
         with self._server.snapshot() as snapshot:
-            rows = read_episodes(snapshot.database, after=query.after, limit=query.limit + 1, **among)
+            own = scoping.own_services(snapshot.database, caller, "episode_services")
+            rows = find_episodes(snapshot.database, own=own, after=query.after, limit=query.limit + 1, **among)
+            rows = scoping.own_summaries(snapshot.database, caller, rows)
         return query.page("episodes", _shown_episodes(rows, timeline), rows["number"].to_list())
 
     def episode(self, request: web.Request) -> str:
         with self._server.snapshot() as snapshot:
             rows = read_episodes(snapshot.database, episode=[request.match_info["id"]])
+            rows = scoping.own_summaries(snapshot.database, request[CALLER], rows)
         if rows.is_empty():
             raise failure(web.HTTPNotFound, "there is no such episode")
         return _shown_episodes(rows, self._server.store.clock.timeline)[0]
 
     def events(self, request: web.Request) -> str:
-        query, episode = QueryParameters(request, ()), request.match_info["id"]
+        query, episode, caller = QueryParameters(request, (), ("policy",)), request.match_info["id"], request[CALLER]
         with self._server.snapshot() as snapshot:
-            busiest = read_by_service(snapshot.database, [episode]).sort("calls", "service", descending=True)
-            policy = self._server.policy_for(*next(busiest["service", "environment"].iter_rows(), (None, None)))
+            parts = read_by_service(snapshot.database, [episode])
+            policies = self._policies_to_show(caller, parts, request.query.get("policy"))
             window = windows.latest(snapshot.database, snapshot.folder, episodes=[episode], most=_EVENTS_MEMORY)
-        events = build_events(window.rows.select(SCHEMA.names()), policy, readable_needs(policy)).table
-        if (events := events.filter(episode=episode)).is_empty():
+        for policy in policies:  # a policy's `episode` may give an id that no other knows
+            if len(events := scoping.own_events(caller, window.rows.select(SCHEMA.names()), policy, episode)):
+                break
+        else:
             raise failure(web.HTTPNotFound, "there is no such episode")
         shown = DisplayRedactor(policy).events(
             events.slice(min(query.after, len(events)), query.limit + 1), ("result", "error")
@@ -155,6 +178,19 @@ class _ApiRoutes:
         lines = "".join(event_lines(shown)).split("\n")[:-1]
         positions = list(range(query.after + 1, query.after + len(lines) + 1))
         return query.page("events", lines, positions, incomplete=not window.is_whole)
+
+    def _policies_to_show(self, caller: Caller, parts: pl.DataFrame, name: str | None) -> list[Policy]:
+        """Return the policies through which the caller may see an episode, first that of its busiest service."""
+        own = parts.filter(scoping.is_own(caller, parts["service"])).sort("calls", "service", descending=True)
+        origins = own["service", "environment"].rows()
+        covering = [each for each in self._server.policies if any(starmap(each.covers, origins))]
+        if name is None:
+            closest = self._server.policy_for(*next(iter(origins), (None, None)))
+            return [closest, *(each for each in covering if each is not closest)]
+        known = {each.name: each for each in (self._server.policies if caller.services is None else covering)}
+        if name not in known and (origins or caller.services is None):
+            raise failure(web.HTTPBadRequest, f"`policy` cannot be `{name[:50]}`; {suggest(name[:50], known)}")
+        return [known[name]] if name in known else []
 
 
 def _handler(answer: Callable[[web.Request], str], turns: AbstractAsyncContextManager[None]) -> Any:

@@ -36,6 +36,7 @@ from tracepolicy.sidecar.web.call_history import read_history
 from tracepolicy.sidecar.web.call_limits import AllLimits, CallInGroups, GroupLocks
 from tracepolicy.sidecar.web.decision_queue import AT_ONCE, DecisionQueue, QueueFull
 from tracepolicy.sidecar.web.errors import failure, unauthorized
+from tracepolicy.sidecar.web.own_reasons import with_own_reason
 from tracepolicy.sidecar.web.proposed_calls import ProposedCall, read_proposed_call
 from tracepolicy.spans.json_values import count_values
 from tracepolicy.spans.table import SCHEMA
@@ -65,6 +66,7 @@ class _Asked:
     user: str | None
     caller: str
     most: int  # how many bytes of its episode to read
+    sender: Caller
 
 
 class _InForce(NamedTuple):
@@ -166,7 +168,7 @@ class _DecideRoute:
             if reads_episode and not related.within(snapshot.database, most, traces, named).is_complete:
                 most = windows.EPISODE_MEMORY
         caller = f"tenant {tenant}" if tenant else f"user {user}" if user else f"episode {named[0]}"
-        return _Asked(call, evaluators, in_force.limits, still_open, own, named, episodes, user, caller, most)
+        return _Asked(call, evaluators, in_force.limits, still_open, own, named, episodes, user, caller, most, sender)
 
     def _decide(self, asked: _Asked) -> Ruling:
         call = asked.call
@@ -185,20 +187,19 @@ class _DecideRoute:
             groups = [
                 CallInGroups(asked.limits, each.policy.name, self._locks, history, held) for each in asked.evaluators
             ]
-            ruling = strictest(
-                [
-                    evaluator.rule_on(
-                        history.rows,
-                        call.tool,
-                        call.key,
-                        waiting=set(asked.still_open["span_id"]) - allowed,
-                        fail_open=call.fail_open,
-                        doubt=partial(with_missing_until, database, evaluator.policy, history.window),
-                        groups=own,
-                    )
-                    for evaluator, own in zip(asked.evaluators, groups, strict=True)
-                ]
-            )
+            rulings = []
+            for evaluator, own in zip(asked.evaluators, groups, strict=True):
+                ruling = evaluator.rule_on(
+                    history.rows,
+                    call.tool,
+                    call.key,
+                    waiting=set(asked.still_open["span_id"]) - allowed,
+                    fail_open=call.fail_open,
+                    doubt=partial(with_missing_until, database, evaluator.policy, history.window),
+                    groups=own,
+                )
+                rulings.append(with_own_reason(ruling, asked.sender, evaluator.policy, call.tool, history.rows))
+            ruling = strictest(rulings)
             if ruling.allowed and call.reserve:
                 parts = {digest: added for each in groups for digest, added in each.parts.items()}
                 self._reserve(asked, parts, index.ranges_of(database, [trace_id]))

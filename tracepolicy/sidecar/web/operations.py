@@ -16,9 +16,9 @@ from tracepolicy.sidecar.auth import CALLER
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.api import QueryParameters, finding_by_id
 from tracepolicy.sidecar.web.errors import failure
+from tracepolicy.sidecar.web.scoping import own_services
 from tracepolicy.store import audit_log, silences, triage
 from tracepolicy.store.layout import StoreError
-from tracepolicy.store.services import read_services
 
 _LARGEST_BODY = 256 << 10
 _STATUSES: dict[type[Error], type[web.HTTPError]] = {
@@ -75,12 +75,12 @@ class _OperationRoutes:
         return web.json_response(silence.as_data(self._server.store.clock.wall()))
 
     def log(self, request: web.Request, _: Body) -> web.Response:
-        query, caller = QueryParameters(request, ("action", "who", "subject"), ("since",)), request[CALLER]
+        query, caller = QueryParameters(request, ("action", "who", "subject", "service"), ("since",)), request[CALLER]
         among: dict[str, Any] = dict(query.among)
         with self._server.snapshot() as snapshot:
-            if caller.services is not None:
-                known = (each.service for each in read_services(snapshot.database))
-                among["service"] = [*caller.services, *filter(caller.has, known)]
+            among["service"] = own_services(snapshot.database, caller, "audit_log", among.get("service", ()))
+            if among["service"] == []:
+                return web.json_response(text=query.page("entries", [], []))
             since = query.time("since")
             found = audit_log.read_log(
                 snapshot.database, after=query.after, since=since, limit=query.limit + 1, **among
