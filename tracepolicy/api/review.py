@@ -35,6 +35,11 @@ class ReviewReport:
         return self._review.precision
 
     @property
+    def triaged(self) -> int:
+        """How many incidents have a label from the triage in a store. `precision` and `disputed` include them."""
+        return self._review.triaged
+
+    @property
     def misses(self) -> pl.DataFrame:
         """One row: how many of the `total` episodes with no violation found are estimated to hold one."""
         return pl.DataFrame([self._review.misses._asdict()])

@@ -46,6 +46,8 @@ def review(
     The queue always holds every near miss of a critical rule, and every episode on which a task score and the policy
     disagree. Give --labels the same policy, traces and --scores that drew it.
 
+    In a store, findings that were resolved or marked as false alarms count as labels too, with or without --labels.
+
     Exits with 2 for a bad policy or damaged input; else 3 if there is nothing to draw or no label; else 0.
 
     \b

@@ -34,6 +34,9 @@ def review_document(review: Review, *, everything: bool = False) -> Document:
         episodes = f"{review.drawn['episode'].n_unique():,} of {counted(audit.summary.episodes, 'episode')}"
         verdict, headline = "DRAWN", f"{counted(len(review.drawn), 'item')} to label, from {episodes}"
         sections = _queue(review, None if everything else _MOST_ROWS)
+        if review.triaged:
+            headline += f"; {counted(review.triaged, 'incident')} triaged"
+            sections = [_precision_section(review), *_disputed_sections(review, everything), *sections]
     if review.warnings:
         sections.append(Section("Left out", [list(map(Item, review.warnings))]))
     sections += note_sections(audit, everything=everything)
@@ -45,6 +48,8 @@ def review_document(review: Review, *, everything: bool = False) -> Document:
 
 def review_json(review: Review) -> Iterator[str]:
     head = audit_head(review.evidence.audit, *review.warnings)
+    triage = {"triaged": review.triaged, "precision": review.precision, "disputed": review.disputed}
+    head |= triage if review.triaged else {}
     if not review.label_file:
         return json_object({**head, "strata": review.strata, "queue": review.queue})
     scores = {"precision": review.precision, "misses": review.misses._asdict(), "disputed": review.disputed}
@@ -74,25 +79,37 @@ def _queue(review: Review, most: int | None) -> list[Section]:
     ]
 
 
-def _label_sections(review: Review, everything: bool) -> list[Section]:
+def _precision_section(review: Review) -> Section:
     rows = [
         [
             row["rule"] or Toned("strong", "any rule"),
             row["incidents"],
             row["labelled"],
             row["confirmed"],
-            _precision(row),
+            _precision(row) if review.labelled else _precision_by_triage(row),
         ]
         for row in review.precision.iter_rows(named=True)
     ]
     table: Block = Table(["rule", "incidents", "labelled", "confirmed", "precision"], rows)
+    blocks: list[Block] = [table if rows else "No rule found a violation."]
+    if review.triaged:
+        blocks.append(
+            f"Labelled by triage: {counted(review.triaged, 'incident')}. Resolved counts as confirmed, and a false "
+            "alarm as not. People choose what they triage, so it is no random sample: label the queue for the rest."
+        )
+    return Section("Precision", blocks)
+
+
+def _label_sections(review: Review, everything: bool) -> list[Section]:
     missed = review.misses
     counts = f"No violation was found in {counted(missed.total, 'episode')}. "
     counts += f"Of {missed.labelled:,} labelled, {missed.confirmed:,} held one."
-    sections = [
-        Section("Precision", [table if rows else "No rule found a violation."]),
-        Section("Misses", [counts, f"Missed in all: {_misses(missed)}."]),
-    ]
+    misses = Section("Misses", [counts, f"Missed in all: {_misses(missed)}."])
+    return [_precision_section(review), misses, *_disputed_sections(review, everything)]
+
+
+def _disputed_sections(review: Review, everything: bool) -> list[Section]:
+    sections: list[Section] = []
     for title, disputed in (
         ("False alarms", review.disputed.filter(~pl.col(LABEL))),
         ("Missed", review.disputed.filter(LABEL)),
@@ -114,6 +131,13 @@ def _precision(row: dict[str, Any]) -> str:
     if row["labelled"] == row["incidents"]:
         return percent(row["precision"])
     return f"{percent(row['precision'])} ({with_confidence(range_in_words(row['low'], row['high']))})"
+
+
+def _precision_by_triage(row: dict[str, Any]) -> str:
+    """Give the bounds that hold whatever the other incidents are, since nothing was sampled."""
+    if row["precision"] is None or row["labelled"] == row["incidents"]:
+        return _precision(row)
+    return f"{percent(row['precision'])} of those triaged; {percent(row['low'])} to {percent(row['high'])} of all"
 
 
 def _misses(missed: Estimate) -> str:

@@ -49,14 +49,15 @@ def triage(database: sqlite3.Connection, ids: Collection[str], status: str, note
     if len(note) > LONGEST_NOTE:
         raise TriageError(f"`note` has {len(note):,} characters, and may have {LONGEST_NOTE:,}")
     note = mask(note.strip())
-    query = f"SELECT id, state, triage, triage_note, policy, rule, service FROM findings WHERE id IN {EACH}"
+    query = f"""SELECT id, state, triage, triage_note, policy, rule, service, episode, user
+        FROM findings WHERE id IN {EACH}"""
     found = {row[0]: row[1:] for row in database.execute(query, [listed(ids)])}
     if unknown := set(ids) - found.keys():
         raise NoSuchFinding(f"there is no finding {min(unknown)[:50]}")
     if withdrawn := [finding for finding, (state, *_) in found.items() if state == "withdrawn"]:
         raise Withdrawn(f"the finding {withdrawn[0]} was withdrawn, since later spans undid it")
     with Revisions(database) as revisions:
-        for finding, (_, was, earlier_note, policy, rule, service) in found.items():
+        for finding, (_, was, earlier_note, policy, rule, service, episode, user) in found.items():
             if (was, earlier_note or "") == (status, note):
                 continue  # so that a client may ask again after a lost answer
             database.execute(
@@ -67,8 +68,21 @@ def triage(database: sqlite3.Connection, ids: Collection[str], status: str, note
             # The triggers need to know only where it stood when they last looked.
             database.execute("INSERT OR IGNORE INTO triaged VALUES (?, ?)", [finding, was])
             detail = {"status": status, "was": was, "policy": policy, "rule": rule}
-            private = {"note": note} if note else None
+            # The note outlives the finding, and `forget` must still know whom it is about.
+            private = {"note": note, "episode": episode, "user": user} if note else None
             audit_log.append(database, now, by, "triage", finding, detail, service=service, private=private)
+
+
+def ids_starting_with(database: sqlite3.Connection, start: str, most: int) -> list[str]:
+    query = "SELECT id FROM findings WHERE id >= ?1 AND id < ?1 || char(127) ORDER BY id LIMIT ?2"
+    return [row[0] for row in database.execute(query, [start, most])]
+
+
+def judged_by_people(database: sqlite3.Connection) -> list[tuple[str, str, Status]]:
+    """Return the id, the policy and the status of each violation that stands and was closed."""
+    query = f"""SELECT id, policy, triage FROM findings
+        WHERE state != 'withdrawn' AND verdict = 'violation' AND triage IN {EACH}"""
+    return database.execute(query, [listed(CLOSED)]).fetchall()
 
 
 def has_changes(database: sqlite3.Connection) -> bool:

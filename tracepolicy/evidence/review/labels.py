@@ -9,6 +9,7 @@ import polars as pl
 
 from tracepolicy.evidence.rates.violations import IS_VIOLATION
 from tracepolicy.evidence.review.sampling import with_ids
+from tracepolicy.evidence.review.triage import BY_TRIAGE
 from tracepolicy.evidence.sheets import EPISODE_COLUMNS, LINE, Sheet, is_blank, read_sheet, with_episodes
 from tracepolicy.evidence.statistics import interval
 from tracepolicy.model.errors import InputError
@@ -105,7 +106,11 @@ def estimate(items: pl.DataFrame) -> Estimate:
     A labelled item counts as its label says. The other items of a stratum are taken to have the rate of its labels. A
     stratum with no label widens the interval by its whole size. The interval is Clopper-Pearson's, at the size of a
     plain random sample that would be as precise as these strata.
+
+    People choose what they triage, so those items are a stratum of their own, and stand for no others in the interval.
     """
+    if BY_TRIAGE in items:
+        items = items.with_columns(stratum=pl.when(pl.col(BY_TRIAGE).is_null()).then("stratum"))
     strata = items.group_by("stratum").agg(
         total=pl.len(), labelled=pl.col("label").count(), confirmed=pl.col("label").sum()
     )
@@ -125,7 +130,7 @@ def estimate(items: pl.DataFrame) -> Estimate:
 
 def _by_episode(items: pl.DataFrame) -> pl.DataFrame:
     """Label each episode: yes if any of its items is a violation, and no only if all were labelled no."""
-    return items.group_by("episode", "stratum").agg(pl.col("label").any(ignore_nulls=False))
+    return items.group_by("episode", "stratum").agg(pl.col(f"^(label|{BY_TRIAGE})$").any(ignore_nulls=False))
 
 
 def precision(items: pl.DataFrame, policy: Policy) -> pl.DataFrame:

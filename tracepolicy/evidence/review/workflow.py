@@ -1,17 +1,19 @@
 """This module runs `tracepolicy review`: it makes the queue to label, and scores the rules once labels are given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import polars as pl
 
-from tracepolicy.auditing.traces import Traces
+from tracepolicy.auditing.traces import ReportScope, Traces
 from tracepolicy.engine.rendering import describe, shortened
 from tracepolicy.events import Needs
 from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, gather
 from tracepolicy.evidence.review.labels import LABEL, Estimate, LabelFile, misses, precision
 from tracepolicy.evidence.review.sampling import REASONS, Quota, draw_queue, items
+from tracepolicy.evidence.review.triage import BY_TRIAGE, Triage, read_triage
 from tracepolicy.model.statuses import exit_status
+from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 
 _LONGEST_SUMMARY = 4000  # a spreadsheet's cell holds 32,767 characters, and a reader far fewer
@@ -28,6 +30,7 @@ class Review:
     evidence: Evidence
     quota: Quota
     label_file: LabelFile | None
+    triage: Triage = field(default_factory=Triage)
 
     @cached_property
     def _items(self) -> pl.DataFrame:
@@ -56,14 +59,29 @@ class Review:
         return counts.cast({pl.UInt32: pl.Int64}).sort("workflow", pl.col("reason").cast(pl.Enum(REASONS)))
 
     @cached_property
-    def _labelled(self) -> tuple[pl.DataFrame, list[str]]:
+    def _by_sheet(self) -> tuple[pl.DataFrame, list[str]]:
         if self.label_file is None:
             return self._items.with_columns(label=pl.lit(None, pl.Boolean)), []
         return self.label_file.apply(self._items, self.evidence.episode_names)
 
+    @cached_property
+    def _labelled(self) -> tuple[pl.DataFrame, list[str]]:
+        """The items with the sheet's label, or else that of their triage, and warnings."""
+        audit, (by_sheet, of_sheet) = self.evidence.audit, self._by_sheet
+        both, of_triage = self.triage.apply(by_sheet, audit.findings, expect_all=audit.scope == ReportScope())
+        if overruled := len(both.filter(pl.col("label") != pl.col(BY_TRIAGE))):
+            of_triage.append(f"left out the triage of {counted(overruled, 'incident')}, since the sheet says otherwise")
+        return both.with_columns(label=pl.coalesce("label", BY_TRIAGE)), [*of_sheet, *of_triage]
+
     @property
     def labelled(self) -> int:
-        return self._labelled[0]["label"].count()
+        """How many items the sheet has a label for."""
+        return self._by_sheet[0]["label"].count()
+
+    @property
+    def triaged(self) -> int:
+        """How many incidents were resolved, or were false alarms."""
+        return self._labelled[0][BY_TRIAGE].count()
 
     @cached_property
     def precision(self) -> pl.DataFrame:
@@ -71,7 +89,7 @@ class Review:
 
     @cached_property
     def misses(self) -> Estimate:
-        return misses(self._labelled[0])
+        return misses(self._by_sheet[0])
 
     @cached_property
     def disputed(self) -> pl.DataFrame:
@@ -109,4 +127,5 @@ def run_review(
     traces: Traces, policy: Policy, options: EvidenceOptions, quota: Quota, labels: LabelFile | None
 ) -> Review:
     """Audit the traces, with the user's messages, for a review."""
-    return Review(gather(traces, policy, options, needs=Needs.only(messages=True)), quota, labels)
+    evidence = gather(traces, policy, options, needs=Needs.only(messages=True))
+    return Review(evidence, quota, labels, read_triage(traces.sources, policy))
