@@ -60,6 +60,10 @@ def _report(erased: "Erased", *, dry_run: bool) -> Iterator[str]:
         yield f"  episode {printable(episode)}{' (shared: the rest of it stays)' if episode in shared else ''}"
     if erased.forwarded:
         yield f"  {counted(erased.forwarded, 'record')} that waited to be forwarded"
+    if erased.notes:
+        yield f"  the notes and reasons in {counted(erased.notes, 'entry', 'entries')} of the audit log"
+    if erased.silences:
+        yield f"  {counted(erased.silences, 'silence')} for nobody else"
     if erased.unowned:
         yield (
             f"Kept among other users' records: {counted(erased.unowned, 'record')} with no user. "

@@ -26,8 +26,8 @@ def store() -> None:
 def check(ctx: click.Context, store: Path) -> None:
     """Read all of a store, and report its damage.
 
-    It changes nothing, and works while the sidecar is running. Exits with 1 if the store is damaged, and with 2 if
-    it could not be checked.
+    It changes nothing, and works while the sidecar is running. Exits with 1 if the store is damaged or its audit
+    log was altered, and with 2 if it could not be checked.
 
     \b
     Example:
@@ -38,7 +38,7 @@ def check(ctx: click.Context, store: Path) -> None:
 
     checked = checking.check(store)
     print_lines(check_lines(store, checked))
-    ctx.exit(exit_status(failed=checked.damage))
+    ctx.exit(exit_status(failed=checked.damage or checked.log.alterations))
 
 
 @store.command()
@@ -48,7 +48,7 @@ def repair(ctx: click.Context, store: Path) -> None:
     """Rebuild a store from what is sound, and say what is lost.
 
     Stop the sidecar first. Damaged files are moved to damaged/ in the store. If it is interrupted, run it again.
-    Exits with 0 once the store is sound, even if something was lost.
+    Exits with 0 once the store is sound, even if something was lost. An altered audit log stays so, with status 1.
 
     \b
     Example:
@@ -59,7 +59,7 @@ def repair(ctx: click.Context, store: Path) -> None:
 
     repaired = repairing.repair(store, warn)
     print_lines(repair_lines(store, repaired))
-    ctx.exit(exit_status(failed=repaired.result.damage))
+    ctx.exit(exit_status(failed=repaired.result.damage or repaired.result.log.alterations))
 
 
 @store.command()

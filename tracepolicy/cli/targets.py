@@ -5,15 +5,21 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracepolicy.cli.common import print_data, print_lines
+from tracepolicy.cli.common import print_data, print_lines, warn
 from tracepolicy.cli.options import StorePath
 from tracepolicy.model.decisions import Decision
 from tracepolicy.model.errors import Error, suggest
 from tracepolicy.model.text import counted, printable
+from tracepolicy.support.os_user import os_user
+
+if TYPE_CHECKING:
+    import sqlite3
+
+    from tracepolicy.store.audit_log import Action
 
 _config_option = partial(
     click.option, "--config", type=click.Path(path_type=Path), envvar="TRACEPOLICY_CONFIG", metavar="FILE"
@@ -119,6 +125,22 @@ def pause(data: Path, reason: str, names: tuple[str, ...]) -> None:
     Example:
       tracepolicy targets pause rollback --data data/ --reason "migration until 18:00"
     """
+    from tracepolicy.store.damage import obstacle_in
+    from tracepolicy.store.layout import StoreError, is_store
+
+    try:
+        chosen = _pause(data, names, reason, is_logged=True)
+    except StoreError:
+        if not is_store(data) or not obstacle_in(data):
+            raise
+        # A pause may still fit where it does not with its entry, and it cannot wait for a larger disk.
+        chosen = _pause(data, names, reason, is_logged=False)
+        warn("warning: the disk is full, so this pause is not in the audit log")
+    print_lines(f"{name}: paused" for name in chosen)
+
+
+def _pause(data: Path, names: tuple[str, ...], reason: str, *, is_logged: bool) -> list[str]:
+    from tracepolicy.scan.detectors import mask
     from tracepolicy.store.outbox import PAUSES_SINCE_FORMAT, Outbox, noted_targets
     from tracepolicy.store.writer import side_transaction
 
@@ -129,7 +151,9 @@ def pause(data: Path, reason: str, names: tuple[str, ...]) -> None:
             raise Error("no target changes anything; name the ones to pause")
         for name in chosen:
             Outbox(database, name).pause(reason, time.time_ns())
-    print_lines(f"{name}: paused" for name in chosen)
+            if is_logged:
+                _log(database, "pause", name, {}, {"reason": mask(reason)})
+    return chosen
 
 
 @targets.command()
@@ -152,6 +176,7 @@ def resume(data: Path, names: tuple[str, ...]) -> None:
         paused = [name for name in _known(names, noted) or noted if Outbox(database, name).pause_reason() is not None]
         for name in paused:
             Outbox(database, name).resume()
+            _log(database, "resume", name, {})
     print_lines([f"{name}: resumed" for name in paused] or ["nothing was paused"])
 
 
@@ -174,6 +199,8 @@ def reset(data: Path, name: str, version: str | None) -> None:
     with side_transaction(data) as database:
         _known([name], noted_targets(database))
         forgotten = Outbox(database, name).reset(version)
+        if forgotten:
+            _log(database, "reset", name, {"releases": sorted(map(str, forgotten))})
     print_lines([printable(f"{name}: forgot {', '.join(map(str, forgotten)) or counted(0, 'release')}")])
 
 
@@ -202,6 +229,19 @@ def record(data: Path, episode: str | None, limit: int, everything: bool, form: 
         print_data([json.dumps({"decisions": record_data(entries)}), "\n"])
     else:
         print_lines(record_lines(entries))
+
+
+def _log(
+    database: "sqlite3.Connection",
+    action: "Action",
+    target: str,
+    detail: dict[str, Any],
+    private: dict[str, str] | None = None,
+) -> None:
+    from tracepolicy.store import audit_log
+
+    if audit_log.is_kept(database):
+        audit_log.append(database, time.time_ns(), os_user(), action, target, detail, private=private)
 
 
 def _known(names: Iterable[str], known: Iterable[str]) -> list[str]:

@@ -31,7 +31,7 @@ def repair_lines(folder: Path, repaired: Repaired) -> Iterable[str]:
 
 
 def backup_lines(destination: Path, copied: Checked) -> Iterable[str]:
-    return [line(f"Copied {_contents(copied)} to {destination}.")]
+    return [line(each) for each in (f"Copied {_contents(copied)} to {destination}.", *_log_faults(copied))]
 
 
 def _contents(checked: Checked) -> str:
@@ -41,10 +41,20 @@ def _contents(checked: Checked) -> str:
 
 def _verdict(folder: Path, checked: Checked) -> Iterator[str]:
     yield from (f"damaged: {problem}" for problem in checked.damage)
+    yield from _log_faults(checked)
     if checked.damage:
         yield f"{folder} is damaged: {remedy(folder)}."
+    elif checked.log.alterations:
+        yield f"{folder} has an altered audit log, which no repair can undo. The rest is sound: {_contents(checked)}."
     else:
         yield f"{folder} is sound: {_contents(checked)}."
+
+
+def _log_faults(checked: Checked) -> Iterator[str]:
+    """Yield the first fault of each kind. `log verify` lists them all."""
+    yield from (f"altered: the audit log: {each.cause}" for each in checked.log.alterations[:1])
+    repaired = [each for each in checked.log.faults if each.is_repaired]
+    yield from (f"note: the audit log is not whole: {each.cause}" for each in repaired[:1])
 
 
 def _kept(folder: Path) -> Iterator[str]:
@@ -57,7 +67,7 @@ def _losses(changes: Reconciled) -> Iterator[str]:
     yield from (f"  episode {episode}" for episode in changes.lost_episodes)
     if not changes.span_losses:
         yield "No spans were lost."
-    state = "findings, pages, deliveries, pauses, known bad versions and requests to forward"
+    state = "findings, triage, silences, pages, deliveries, pauses, known bad versions and requests to forward"
     if changes.damaged_tables == TABLE_NAMES:
         yield f"The database's {state} cannot be relied on, and may all be lost."
     elif changes.damaged_tables:
@@ -77,6 +87,15 @@ def _consequences(changes: Reconciled) -> list[str]:
         ),
         f"skipped as perhaps sent before, of the deliveries that were pending: {skipped:,}": skipped,
         "pause again any target that should be paused": changes.is_stale or changes.damaged_tables & _TARGET_TABLES,
+        "start again any silence that should be active: see `tracepolicy log`": (
+            changes.is_stale or "silences" in changes.damaged_tables
+        ),
+        "a finding that was lost comes back as open: `tracepolicy log` has its triage": (
+            "findings" in changes.damaged_tables
+        ),
+        "the last good versions of policies may be lost, so the next `serve` needs files that load": (
+            "policies" in changes.damaged_tables
+        ),
         "if the database came from an older copy, run every later `forget` again": changes.is_stale,
         "the redaction key is not the one that made the stored tokens, so new tokens will not equal those": (
             changes.has_new_key

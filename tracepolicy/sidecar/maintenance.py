@@ -11,7 +11,7 @@ from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.metrics import Metrics
-from tracepolicy.store import erasure, history, index
+from tracepolicy.store import audit_log, erasure, history, index
 from tracepolicy.store.merging import PART_MEMORY, Merge, next_merge
 from tracepolicy.store.recent import Recent
 from tracepolicy.store.retention import PROBLEMS, Dropped, Retention
@@ -27,6 +27,7 @@ _RECENT_MEMORY = 48 << 20
 _RECENT_AGE = 600 * SECOND
 _TIDY_EVERY = 10 * SECOND
 _TURN_SECONDS = 0.04  # of CPU time, after which no further step begins
+_HEADS_AT_ONCE = 200
 _UNSENT = {*PROBLEMS, "forwards", "updates"}
 
 
@@ -47,6 +48,8 @@ class Maintenance:
         self._merge: Merge | None = None
         self._may_merge = self._must_sweep = True
         self._next_tidy, self._last_turn = 0, time.thread_time()
+        # The head at the start vouches for all that commands have logged while no sidecar ran.
+        self._last_anchored, self._has_warned_of_log = max(0, audit_log.head(reader).number - 1), False
         self._dropped = Counter(
             "tracepolicy_retention_dropped", "What retention has dropped.", ["what"], registry=metrics.registry
         )
@@ -72,6 +75,7 @@ class Maintenance:
         """
         started = time.thread_time()
         until = started + max(_TURN_SECONDS, (started - self._last_turn) / 2)
+        has_more_heads = self._anchor_log()
         try:
             has_flushed = self._flush_if_due()
         finally:  # on a full disk a flush fails, and retention may be the cure
@@ -80,9 +84,20 @@ class Maintenance:
             self._report()
             self._tidy()
         # A merge only saves readers time, so it takes the turns in which nothing else was to do.
-        has_more = has_more or has_flushed or self._merge_some()
+        has_more = has_more or has_flushed or has_more_heads or self._merge_some()
         self._last_turn = time.thread_time()
         return has_more
+
+    def _anchor_log(self) -> bool:
+        """Copy the heads of new entries of the audit log to the sidecar's own log. Returns whether more may wait."""
+        heads = audit_log.heads_after(self._reader, self._last_anchored, _HEADS_AT_ONCE)
+        for head in heads:
+            logs.info("audit log", head=head)
+            self._last_anchored = head.number
+        if heads and not self._has_warned_of_log and self._retention.audit_log_excess():
+            self._has_warned_of_log = True
+            logs.warning("the audit log has over a tenth of --retention-size, and the store may exceed that size")
+        return len(heads) == _HEADS_AT_ONCE
 
     def _flush_if_due(self) -> bool:
         now, recent = self._store.clock(), self.recent

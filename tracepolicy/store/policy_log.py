@@ -8,9 +8,8 @@ from pathlib import Path
 
 from tracepolicy.scan.detectors import mask
 from tracepolicy.store import audit_log
+from tracepolicy.store.audit_log import SIDECAR
 from tracepolicy.store.policies import PolicyChange, StoredPolicy
-
-_SIDECAR = "the sidecar"
 
 
 def log_changes(database: sqlite3.Connection, changes: Iterable[PolicyChange], now: int) -> None:
@@ -25,7 +24,7 @@ def log_changes(database: sqlite3.Connection, changes: Iterable[PolicyChange], n
         assert policy
         detail = {"digest": after and after.digest, "was": before and before.digest, "file": policy.path}
         audit_log.append(
-            database, now, _who(changed) if after else _SIDECAR, action, policy.name, detail | {"diff": diff}
+            database, now, _who(changed) if after else SIDECAR, action, policy.name, detail | {"diff": diff}
         )
 
 
@@ -50,4 +49,4 @@ def _who(paths: Iterable[str]) -> str:
     for path in paths:
         with suppress(OSError, KeyError):
             owners.add(Path(path).owner())
-    return f"{_SIDECAR}, from files of {', '.join(sorted(owners))}" if owners else _SIDECAR
+    return f"{SIDECAR}, from files of {', '.join(sorted(owners))}" if owners else SIDECAR

@@ -6,7 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from tracepolicy.store import disk_use, forwards, index, old_files, old_pages, reservations, services, silences
+from tracepolicy.store import (
+    audit_log,
+    disk_use,
+    forwards,
+    index,
+    old_files,
+    old_pages,
+    reservations,
+    services,
+    silences,
+)
 from tracepolicy.store.reserve import RESERVE_BYTES
 from tracepolicy.store.segments import Segment
 from tracepolicy.store.writer import Store
@@ -20,6 +30,7 @@ PROBLEMS: dict[Dropped, str] = {
 SMALLEST_SIZE = 512 << 10  # an empty store takes half of this
 MOST_HEADROOM = 64 << 20  # for SQLite's log and free pages, and for what comes between two steps
 _MOST_FREE_PAGES = 32 << 20  # bytes; new spans soon use as many again
+_SLACK_IN_PAGES = 1.25  # rows leave the ends of their pages empty
 _FOREVER = 2**62
 
 Dropping = Callable[[sqlite3.Connection], int]
@@ -27,6 +38,8 @@ Dropping = Callable[[sqlite3.Connection], int]
 
 class Retention:
     """One store's retention. `age` counts from arrival, and `size` is that of the folder on disk.
+
+    The audit log is never dropped. So that it cannot crowd out spans and pages, only a `share` of it counts.
 
     `flush` moves the tail into a file, and returns whether it held anything. `on_drop` is told of each file that goes.
     """
@@ -40,14 +53,25 @@ class Retention:
         self.cache = disk_use.Cache(store.folder)
         self.dropped: Counter[Dropped] = Counter()  # the caller takes these
         self._after_file: list[Callable[[], bool]] = []
+        self._last_measured, self._audit_log_size = 0, 0.0
 
     def size(self) -> int:
         """Return the bytes in use, less those that only wait for a sweep or for SQLite to use them again."""
         return disk_use.measure(self._store).data + self.cache.size
 
+    def audit_log_excess(self) -> int:
+        """Return the bytes of the audit log beyond its share, by which the folder may exceed its size."""
+        with self._store.reading() as database:
+            self._last_measured, more = audit_log.size_after(database, self._last_measured)
+        self._audit_log_size += more * _SLACK_IN_PAGES
+        return max(0, int(self._audit_log_size) - self.share)
+
+    def _is_too_large(self) -> bool:
+        return (over := self.size() - self._most) > 0 and over > self.audit_log_excess()
+
     def step(self) -> bool:
         """Drop a little of what has to go, and return whether anything did."""
-        return self.go_on() or self._by_age() or (self.size() > self._most and self._by_size()) or self._shrink()
+        return self.go_on() or self._by_age() or (self._is_too_large() and self._by_size()) or self._shrink()
 
     def go_on(self) -> bool:
         """Go on with a file that has begun to go, and then with what is as old. Returns False once that is done."""
@@ -133,7 +157,8 @@ class Retention:
     def _shrink(self) -> bool:
         """Give SQLite's log and free pages back, if the folder is over its size or many pages are free."""
         use = disk_use.measure(self._store)
-        is_over = sum(use) + self.cache.size + RESERVE_BYTES > self._size * 0.99  # the rest is for the small files
+        over = sum(use) + self.cache.size + RESERVE_BYTES - self._size * 0.99  # the rest is for the small files
+        is_over = over > 0 and over > self.audit_log_excess()
         # While a reader keeps the log, to free pages would only make that longer.
         if is_over and use.log:
             return self._store.empty_log()

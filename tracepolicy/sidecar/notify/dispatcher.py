@@ -7,7 +7,7 @@ a change safe, are here and in no exporter.
 import sqlite3
 import threading
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import msgspec
 from tracepolicy_exporters import Changer, Hold, Notifier, Plan, Refused, Retry, Skip
@@ -18,7 +18,7 @@ from tracepolicy.model.text import printable
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.notify.target_config import without_secrets
 from tracepolicy.sidecar.notify.target_history import TargetHistory
-from tracepolicy.store import silences
+from tracepolicy.store import audit_log, silences
 from tracepolicy.store.notifications import Status
 from tracepolicy.store.outbox import DueDelivery, Outbox
 from tracepolicy.store.silences import Silence
@@ -206,12 +206,33 @@ class Dispatcher:
             outbox.finish(due, status, detail, wall, None if again is None else now + int(again * SECOND))
             if pauses:
                 outbox.pause(detail, wall)
+                audit_log.append(database, wall, audit_log.SIDECAR, "pause", self.name, {}, private={"reason": detail})
             if due.release and status == "delivered":
                 outbox.note_change(due.release, now)
             if due.release and status in ("delivered", "failed"):
                 self._announce(database, self._acted_decision(due, status, detail, wall))
+            # A hold is no deed, unless it ends a change that may have been made.
+            if due.release and (status in ("delivered", "failed") or due.plan):
+                self._log_change(database, due.decision, due.release, status, detail, wall)
         if status != due.status:
             self._note(due, status, detail)
+
+    def _log_change(
+        self, database: sqlite3.Connection, decision: Decision, release: Release, status: Status, result: str, now: int
+    ) -> None:
+        outcome = {"delivered": "done", "failed": "failed"}.get(status, "unknown")
+        detail = {"outcome": outcome, "policy": decision.policy, "trigger": decision.trigger, "page": decision.page}
+        # The result may quote the other side's answer, and so whatever it was sent.
+        audit_log.append(
+            database,
+            now,
+            audit_log.SIDECAR,
+            "rollback",
+            self.name,
+            detail | asdict(release),
+            release.service,
+            {"result": result},
+        )
 
     def _acted_decision(self, due: DueDelivery, status: Status, detail: str, now: int) -> Decision:
         return replace(

@@ -2,7 +2,7 @@
 
 `requests` takes a request to whichever process writes the store, `selection` chooses the records, with `owners` for
 the traces that are shared, and `deletion` takes them out of the files, the tables and the forwarding queue, with
-the findings that `quoting` finds.
+the findings that `quoting` finds and the texts that `notes` does.
 """
 
 from tracepolicy.store.erasure.deletion import Erased

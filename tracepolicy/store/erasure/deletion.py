@@ -10,6 +10,7 @@ import polars as pl
 
 from tracepolicy.store import (
     accounts,
+    audit_log,
     forwards,
     history,
     index,
@@ -18,6 +19,7 @@ from tracepolicy.store import (
     notifications,
     reservations,
 )
+from tracepolicy.store.erasure.notes import Mentions, erase_notes, quoted_findings
 from tracepolicy.store.erasure.quoting import Quoting
 from tracepolicy.store.erasure.selection import Selection, Spellings
 from tracepolicy.store.judging_queue import BACKLOG
@@ -42,6 +44,8 @@ class Erased:
     forwarded: int = 0  # the records that waited to be forwarded
     missing: list[str] = field(default_factory=list)  # the files that were to be gone through, and are not there
     damaged: list[str] = field(default_factory=list)  # those that are there and cannot be read
+    notes: int = 0  # the entries of the audit log that lost what a person wrote
+    silences: int = 0  # those that were removed, since they were only for these ids
 
 
 @dataclass
@@ -53,8 +57,8 @@ class _Tally:
     kept_memory: Counter[str] = field(default_factory=Counter)
 
 
-def erase(store: Store, episodes: Spellings, users: Spellings, *, dry_run: bool) -> Erased:
-    """Delete these episodes and users from a store whose tail is empty, in one transaction."""
+def erase(store: Store, episodes: Spellings, users: Spellings, *, dry_run: bool, by: str) -> Erased:
+    """Delete these episodes and users from a store whose tail is empty, and log that, in one transaction."""
     with store.transaction() as database:
         selection = Selection(database, store.folder, episodes, users)
         selection.add_forwarded()
@@ -67,14 +71,20 @@ def erase(store: Store, episodes: Spellings, users: Spellings, *, dry_run: bool)
         findings = quoting.findings(gone, cut)
         touched = index.likely_episodes(database, gone | cut)
         remaining = {name for name in touched - selection.episodes if index.likely_traces(database, [name]) - gone}
+        mentions, now = Mentions(selection.users | selection.episodes), store.clock.wall()
+        quoted = findings | quoted_findings(database, selection.users, selection.episodes)
         if dry_run:
+            database.execute("SAVEPOINT trial")
+            notes = erase_notes(database, mentions, quoted, by=by, now=now)
+            database.execute("ROLLBACK TO trial")
             forwarded = sum(int(selection.goes(rows).sum()) for rows in forwards.as_rows(database))
         else:
             forwarded = forwards.erase(database, selection.goes)
             # A call that was allowed may have no span yet.
             reservations.erase(database, selection.episodes, selection.users)
-            notifications.erase(database, findings)
+            notifications.erase(database, quoted)
             database.execute(f"DELETE FROM findings WHERE id IN {EACH}", [listed(findings)])
+            notes = erase_notes(database, mentions, quoted, by=by, now=now)
             history.mark_trimmed(database, gone | cut)
             history.drop_traces(database, gone)
             _reindex(database, selection, {key: (tally.kept[key], tally.kept_memory[key]) for key in cut})
@@ -82,7 +92,10 @@ def erase(store: Store, episodes: Spellings, users: Spellings, *, dry_run: bool)
             accounts.drop_unused_keys(database)
             for name in selection.lost:
                 shutil.rmtree((store.folder / CACHE / name).with_suffix(""), ignore_errors=True)
-    asked = ((episodes, selection.found_episodes), (users, selection.found_users))
+            amounts = {"users": len(users), "episodes": len(touched), "traces": len(gone | cut)}
+            amounts |= {"records": tally.deleted.total(), "findings": len(findings), "forwarded": forwarded}
+            audit_log.append(database, now, by, "forget", "store", {**amounts, "erased_entries": notes.entries})
+    asked = ((episodes, selection.found_episodes | mentions.found), (users, selection.found_users | mentions.found))
     damaged = {name for name in selection.lost if (store.folder / SPANS / name).exists()}
     return Erased(
         episodes=sorted(touched),
@@ -95,6 +108,8 @@ def erase(store: Store, episodes: Spellings, users: Spellings, *, dry_run: bool)
         forwarded=forwarded,
         missing=sorted(selection.lost.keys() - damaged),
         damaged=sorted(damaged),
+        notes=len(notes.entries),
+        silences=notes.ended_silences,
     )
 
 
@@ -151,5 +166,8 @@ def _reindex(database: sqlite3.Connection, selection: Selection, sizes: dict[str
     for table in ("accounts", "log_lines"):
         database.execute(f"DELETE FROM {table} WHERE trace_key IN {EACH}", [listed(sizes)])
     database.execute(f"DELETE FROM users WHERE user IN {EACH}", [listed(selection.users)])
+    # A finding from before format 4 took the user of its trace, who need not be that of its own event.
+    query = f"UPDATE findings SET user = NULL, body = json_replace(body, '$.user', NULL) WHERE user IN {EACH}"
+    database.execute(query, [listed(selection.users)])
     for table in ("links", "hints", "episodes", "episode_services"):
         database.execute(f"DELETE FROM {table} WHERE episode IN {EACH}", [listed(selection.episodes)])

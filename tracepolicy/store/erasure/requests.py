@@ -11,13 +11,14 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.redaction.storage import StorageRedactor
-from tracepolicy.store import history, inspection, old_files
+from tracepolicy.store import audit_log, history, inspection, old_files
 from tracepolicy.store.damage import explained
 from tracepolicy.store.erasure.deletion import Erased, erase
 from tracepolicy.store.layout import StoreBusy, StoreError
 from tracepolicy.store.privacy import redactor_of
 from tracepolicy.store.segments import UNREADABLE
 from tracepolicy.store.writer import Store, empty_log, side_transaction
+from tracepolicy.support.os_user import os_user
 
 _POLL_SECONDS = 0.1
 _SINCE_FORMAT = 1  # `erasures` has not changed, so the sidecar of an earlier release can be asked too
@@ -34,13 +35,14 @@ def forget(folder: Path, request: ErasureRequest, on_wait: Callable[[str], None]
     """Carry out a request, and return once the data is off the disk. A running sidecar is asked to do the work."""
     with side_transaction(folder, oldest_format=_SINCE_FORMAT) as database:
         query = "INSERT INTO erasures (request) VALUES (?)"
-        number = database.execute(query, [json.dumps(asdict(request))]).lastrowid
+        who = {"by": os_user()} if audit_log.is_kept(database) else {}  # an earlier release would refuse the key
+        number = database.execute(query, [json.dumps(asdict(request) | who)]).lastrowid
     for attempt in itertools.count():
         with suppress(StoreBusy), Store(folder) as store:
             redactor = None
             with suppress(StoreError, OSError):  # the key matters only for an id that is itself sensitive
                 redactor = redactor_of(store)
-            serve_requests(store, redactor)
+            serve_requests(store, redactor, os_user())
             finish_requests(store)
         if answer := _take_answer(folder, number):
             break
@@ -72,10 +74,10 @@ def has_requests(store: Store) -> bool:
         return database.execute("SELECT 1 FROM erasures WHERE request IS NOT NULL").fetchone() is not None
 
 
-def serve_requests(store: Store, redactor: StorageRedactor | None) -> None:
+def serve_requests(store: Store, redactor: StorageRedactor | None, by: str = "an earlier release") -> None:
     """Carry out the requests that wait. The caller keeps new spans out meanwhile.
 
-    A request that a crash interrupts is still there afterwards.
+    A request that a crash interrupts is still there afterwards. `by` is logged for one that does not say who made it.
     """
 
     def spellings(names: list[str]) -> dict[str, set[str]]:
@@ -85,12 +87,14 @@ def serve_requests(store: Store, redactor: StorageRedactor | None) -> None:
     with store.reading() as database:
         waiting = database.execute("SELECT number, request FROM erasures WHERE answer IS NULL").fetchall()
     for number, text in waiting:
-        request, answering = ErasureRequest(**json.loads(text)), "UPDATE erasures SET answer = ? WHERE number = ?"
+        fields, answering = json.loads(text), "UPDATE erasures SET answer = ? WHERE number = ?"
+        who, request = fields.pop("by", by), ErasureRequest(**fields)
         try:
             history.flush(store)
             with store.transaction() as database:
                 old_files.finish_dropping(database)  # its rows are no longer found through the index
-                erased = erase(store, spellings(request.episodes), spellings(request.users), dry_run=request.dry_run)
+                episodes, users = spellings(request.episodes), spellings(request.users)
+                erased = erase(store, episodes, users, dry_run=request.dry_run, by=who)
                 database.execute(answering, [json.dumps(asdict(erased)), number])
         except UNREADABLE as error:
             with store.transaction() as database:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracepolicy.model.errors import Problem
-from tracepolicy.store import index, inspection, layout, migrations, privacy, repairs, unlisted
+from tracepolicy.store import audit_log, index, inspection, layout, migrations, privacy, repairs, unlisted
 from tracepolicy.store.contents import Unreadable, file_rows
 from tracepolicy.store.damage import StoreDamaged, explained
 from tracepolicy.store.layout import DATABASE, SPANS
+from tracepolicy.store.log_verification import Verified, verify
 from tracepolicy.store.recovery.garbled import first_garbled_table
 from tracepolicy.store.segments import Segment
 
@@ -24,6 +25,7 @@ class Checked:
     strays: list[str] = field(default_factory=list)
     damage: list[Problem] = field(default_factory=list)
     earlier_losses: list[str] = field(default_factory=list)  # what repairs have reported, until it expires
+    log: Verified = field(default_factory=Verified)  # its faults are not `damage`, since no repair can undo them
 
     @property
     def has_sound_database(self) -> bool:
@@ -86,4 +88,5 @@ def examine_tables(database: sqlite3.Connection, folder: Path, on_disk: list[str
         strays=unlisted.classify(database, folder, on_disk)[1],
         damage=[*inspection.damaged_batches(database), *filter(None, [privacy.check_key(database, folder)])],
         earlier_losses=repairs.losses(database),
+        log=verify(database) if audit_log.is_kept(database) else Verified(),
     )

@@ -9,10 +9,17 @@ import msgspec
 
 from tracepolicy.store.inspection import tables_in
 
-_JSON_COLUMNS = {"findings": "body", "decisions": "body", "trigger_hits": "body", "trigger_pages": "firing"}
+_JSON_COLUMNS = {
+    "findings": "body",
+    "decisions": "body",
+    "trigger_hits": "body",
+    "trigger_pages": "firing",
+    "silences": "matchers",
+}
 _OTHER_SIGNS = {
     "files": "coalesce(name, '') NOT GLOB '*.parquet' OR name GLOB '*/*'",
     "limit_groups": "instr(CAST(rows AS BLOB), x'00')",
+    "policies": "NOT is_json(CAST(coalesce(files, '{}') AS BLOB)) OR instr(CAST(text AS BLOB), x'00')",
 }
 _WRONG_TYPES = {"INTEGER": "('text', 'blob')", "TEXT": "('integer', 'real', 'blob')"}
 
@@ -31,10 +38,10 @@ def _is_json(content: bytes | None) -> bool:
 
 def _is_garbled(database: sqlite3.Connection, table: str) -> str:
     """Return a condition that holds for a table's garbled rows."""
+    database.create_function("is_json", 1, _is_json)  # SQLite's own test takes invalid UTF-8
     columns = database.execute("SELECT name, type FROM pragma_table_info(?)", [table]).fetchall()
     signs = [f"typeof({quoted(name)}) IN {_WRONG_TYPES[kind]}" for name, kind in columns if kind in _WRONG_TYPES]
     if column := _JSON_COLUMNS.get(table):
-        database.create_function("is_json", 1, _is_json)  # SQLite's own test takes invalid UTF-8
         signs.append(f"NOT is_json(CAST({column} AS BLOB))")
     return " OR ".join([*signs, _OTHER_SIGNS.get(table, "false")])
 

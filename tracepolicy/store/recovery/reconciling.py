@@ -8,7 +8,7 @@ from pathlib import Path
 from tracepolicy.model.text import counted
 from tracepolicy.store import acknowledged, index, layout, privacy, problems, properties, repairs
 from tracepolicy.store.clock import read_timeline
-from tracepolicy.store.recovery import reindexing
+from tracepolicy.store.recovery import operations, reindexing
 from tracepolicy.store.recovery.aside import Aside
 from tracepolicy.store.recovery.reindexing import Batches
 from tracepolicy.store.recovery.relisting import Relisted, relist
@@ -24,6 +24,7 @@ _TABLES_BY_TRACE = ("findings", "links", "hints", "users", "accounts", "log_line
 _REFERENCES = (
     *((table, "trace_key", "traces", "trace_key") for table in _TABLES_BY_TRACE),
     ("uncounted", "finding", "findings", "id"),
+    ("triaged", "finding", "findings", "id"),
     ("trigger_members", "page", "trigger_pages", "page"),
     ("trigger_members", "finding", "trigger_hits", "finding"),
     ("decision_findings", "decision", "decisions", "number"),
@@ -87,9 +88,11 @@ def reconcile(database: sqlite3.Connection, folder: Path, salvaged: Salvaged, as
     done.requeued = reindexing.reindex(database, folder, everything=bool(done.damaged_tables - {"tail", "files"}))
     if done.damaged_tables:
         _drop_orphans(database, done.damaged_tables)
+        operations.mend(database, done.damaged_tables)
     if done.requeued:
         properties.write(database, "horizon", horizon)
-    if done.is_stale or done.damaged_tables & _TRIGGER_TABLES:
+    may_page_anew = "findings" in done.damaged_tables and operations.has_kept_findings_from_paging(database)
+    if done.is_stale or done.damaged_tables & _TRIGGER_TABLES or may_page_anew:
         _mute_history(database, done, last, horizon, wall)
     if done.is_stale or done.damaged_tables & {"properties", "findings"}:
         # A client of the API asks for the changes after a revision. This is above any that it can have seen.
@@ -97,6 +100,7 @@ def reconcile(database: sqlite3.Connection, folder: Path, salvaged: Salvaged, as
     done.has_new_key = _mend_key(database, folder, aside)
     for loss in done.span_losses:
         problems.note(database, repairs.PLACE, loss, None, timeline.from_wall(wall))
+    operations.log_repair(database, done.damaged_tables, wall, is_stale=done.is_stale)
     return done
 
 
