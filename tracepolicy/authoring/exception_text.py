@@ -7,6 +7,7 @@ from typing import Any
 from tracepolicy.model.errors import Place
 from tracepolicy.model.text import printable
 from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.disagreements import Entries
 from tracepolicy.policy.documents import parse_yaml
 from tracepolicy.policy.fields import listed
 from tracepolicy.policy.includes import locate, read_with_includes
@@ -52,7 +53,7 @@ def _includes_with(policy: Policy, rule: Rule) -> Iterator[dict[str, Any]]:
     for written in listed(parse_yaml(text, source.name, []).get("include") or []):
         entry = {"pack": written} if isinstance(written, str) else written
         path, name = locate(entry["pack"], source.path.parent, Place(source.name))
-        rules = read_with_includes(path, name, [], Texts(source.texts)).get("rules") or ()
+        rules = read_with_includes(path, name, [], Texts(source.texts), Entries()).get("rules") or ()
         if rule.id not in entry.get("disable", ()) and any(str(each["id"]) == rule.id for each in rules):
             yield entry
 

@@ -47,6 +47,9 @@ class Offer:
     case: str | None = None  # a whole case file
     why_none: str | None = None
 
+    def as_data(self) -> dict[str, str | None]:
+        return {"except": self.exception, "case": self.case, "why_none": self.why_none}
+
 
 class _NoOffer(Error):
     """No exception can be shown to settle the finding."""
@@ -166,7 +169,7 @@ def _events_around(snapshot: Snapshot, policy: Policy, rule: Rule, finding: Row)
 def _with_exception(rule: Rule, written: dict[str, str]) -> Rule | None:
     """Return the rule with an exception, which is read from YAML as it will be once it is pasted."""
     exception = validate(Except, parse_yaml(one_line(written), "the exception", []), LoadContext(), [])
-    return exception and rule.model_copy(update={"exceptions": (*rule.exceptions, exception)})
+    return rule.model_copy(update={"exceptions": (*rule.exceptions, exception)}) if exception else None
 
 
 def _run(policy: Policy, case: Row) -> CaseResult:

@@ -14,6 +14,7 @@ _COMMANDS = (
     *("audit", "events", "explain"),
     *("init", "check", "test", "mutate"),
     *("serve", "findings", "import_", "forget", "store", "targets"),
+    *("triage", "silence", "log"),
     *("replay", "gate", "review", "drift"),
 )
 

@@ -30,6 +30,6 @@ def install(server: Server) -> None:
             offer = await asyncio.to_thread(offer_for, server, request[CALLER], request.match_info["id"])
         if offer is None:
             raise failure(web.HTTPNotFound, "there is no such finding")
-        return web.json_response({"except": offer.exception, "case": offer.case, "why_none": offer.why_none})
+        return web.json_response(offer.as_data())
 
     server.app.router.add_get("/api/v1/findings/{id}/exception", handle)

@@ -1,0 +1,108 @@
+"""`tracepolicy log` shows a store's audit log, and verifies it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tracepolicy.cli.common import print_data, print_lines, warn
+from tracepolicy.cli.operator_options import TEXT
+from tracepolicy.cli.options import TIME, store_argument
+from tracepolicy.model.errors import suggest
+from tracepolicy.model.statuses import exit_status
+
+_format_option = click.option(
+    "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True
+)
+
+
+class _ShownByDefault(click.Group):
+    """A group that runs `show` if no command is named."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_own = not args or args[0] in (*self.commands, *ctx.help_option_names)
+        return super().parse_args(ctx, args if is_own else ["show", *args])
+
+
+@click.group(cls=_ShownByDefault, short_help="Show the audit log, or verify that it was not altered.")
+def log() -> None:
+    """Show who changed a policy, triaged, silenced, paused, rolled back or erased; or verify that record.
+
+    Both change nothing, and work while the sidecar is running. `show` may be left out.
+
+    \b
+    Example:
+      tracepolicy log data/ --since 7d
+      tracepolicy log verify data/
+    """
+
+
+@log.command()
+@click.option("--action", multiple=True, type=TEXT, help="Only this, such as triage or rollback. May be repeated.")
+@click.option("--who", multiple=True, type=TEXT, metavar="NAME", help="Only what this person or token did.")
+@click.option("--subject", multiple=True, type=TEXT, metavar="ID", help="Only this policy, finding, silence or target.")
+@click.option("--service", multiple=True, type=TEXT, metavar="NAME", help="Only what concerns this service alone.")
+@click.option("--since", type=TIME, help="From this time on: 2026-09-30T10:00Z, or 7d for ago.")
+@click.option("--until", type=TIME, help="Up to this time.")
+@click.option("--limit", type=click.IntRange(1, 10**18), help="Only the newest so many.")
+@_format_option
+@store_argument
+def show(store: Path, form: str, **filters: Any) -> None:
+    """Show the entries, oldest first. It warns and exits with 1 if the log was altered.
+
+    \b
+    Example:
+      tracepolicy log show data/ --action triage --who ana --format json
+    """
+    from typing import get_args
+
+    from tracepolicy.reports.audit_log import entry_lines
+    from tracepolicy.store import audit_log, log_verification
+    from tracepolicy.store.snapshot import Snapshot
+
+    for action in set(filters["action"]) - set(actions := get_args(audit_log.Action)):
+        raise click.BadParameter(f"there is no action `{action}`; {suggest(action, actions)}", param_hint="--action")
+    with Snapshot(store) as snapshot:
+        verified = log_verification.verify(snapshot.database)
+        entries = audit_log.read_log(snapshot.database, newest_first=True, **filters)[::-1]
+    if form == "json":
+        print_data([json.dumps({"entries": [each.as_data() for each in entries]}), "\n"])
+    else:
+        print_lines([line for each in entries for line in entry_lines(each)] or ["No entry."])
+    for fault in verified.faults[:1]:
+        warn(f"warning: the log is not whole: {fault.cause}; see `tracepolicy log verify`")
+    raise click.exceptions.Exit(exit_status(failed=verified.alterations))
+
+
+@log.command()
+@click.option("--head", "heads", multiple=True, metavar="NUMBER:HASH", help="An earlier head that it must still have.")
+@_format_option
+@store_argument
+def verify(store: Path, heads: tuple[str, ...], form: str) -> None:
+    """Check that no entry was changed, removed, inserted or moved, and print the head.
+
+    Keep the head where those who can write the store cannot, and give it to a later run. That shows a log that was
+    rewritten whole.
+
+    Exits with 1 if the log is not whole, and with 2 if it could not be read.
+
+    \b
+    Example:
+      tracepolicy log verify data/ --head "$(cat head.txt)"
+    """
+    from tracepolicy.reports.audit_log import verified_data, verified_lines
+    from tracepolicy.store import log_verification
+    from tracepolicy.store.snapshot import Snapshot
+
+    try:
+        earlier = list(map(log_verification.parse_head, heads))
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--head") from None
+    with Snapshot(store) as snapshot:
+        verified = log_verification.verify(snapshot.database, earlier)
+    if form == "json":
+        print_data([json.dumps(verified_data(verified)), "\n"])
+    else:
+        print_lines(verified_lines(verified, len(set(earlier))))
+    raise click.exceptions.Exit(exit_status(failed=verified.faults))
