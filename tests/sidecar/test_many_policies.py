@@ -118,6 +118,16 @@ def test_one_teams_episode_expression_hears_a_decision_that_came_alone(tmp_path)
         assert sidecar.wait(600) == []
 
 
+@pytest.mark.parametrize(("first", "joining", "tool"), [(RESEARCH, SUPPORT, "refund"), (SUPPORT, RESEARCH, "mail")])
+def test_a_policy_that_joins_hears_an_approval_from_before(tmp_path, first, joining, tool):
+    with Stepped(tmp_path, [first]) as sidecar:
+        sidecar.send(of("approvals", decision(tool, {}, trace=2)))
+        sidecar.sidecar.adopt(*parsed([first, joining]))
+        sidecar.wait(1)
+        sidecar.send(of(parsed(joining)[0].name, call(tool, {}, attributes=ANN, trace=3)))
+        assert sidecar.wait(600) == []
+
+
 def in_force(sidecar):
     return {each.name: [rule.id for rule in each.rules][-1] for each in sidecar.server.policies}
 

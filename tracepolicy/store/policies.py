@@ -81,7 +81,7 @@ def put_in_force(database: sqlite3.Connection, policies: Sequence[Policy], now: 
         # The first policy's triggers go by their ids alone, as they did when a store had only one.
         blank = StoredPolicy(policy.name, _free_prefix(database, policy.name) if known or len(policies) > 1 else "")
         stored = before if before and before.is_in_force else blank._replace(prefix=(before or blank).prefix)
-        _queue_what_changed(database, stored, policy, now, is_alone=len(policies) == 1)
+        _queue_what_changed(database, stored, policy, now)
         after = _described(stored, policy)
         is_rewritten = stored.files and sorted(after.texts.values()) != sorted(stored.texts.values())
         if after.digest != stored.digest or is_rewritten:
@@ -94,11 +94,25 @@ def put_in_force(database: sqlite3.Connection, policies: Sequence[Policy], now: 
             findings.drop_undecided(database, gone.name)
             problems.clear_rule_failures(database, gone.name)
             changes.append(PolicyChange(gone, None))
+    if _namings(list(map(_episode_digest, policies))) - _namings(
+        [each.episode for each in known.values() if each.is_in_force]
+    ):
+        judging_queue.add_to_backlog(database, 0)  # history is not yet linked to its episodes under these names
     limits = {digest for policy in policies for digest in _limits(policy)}
     if {digest for each in known.values() for digest in each.limit_digests.split()} - limits:
         limit_groups.keep_only(database, limits)
     properties.write(database, "judged_by", _VERSION)
     return changes
+
+
+def _episode_digest(policy: Policy) -> str:
+    """Return a digest of how a policy names episodes, and of whose traces it links to them."""
+    return digest_of(policy.episode, *filter(None, [policy.episode and policy.applies_to]))
+
+
+def _namings(digests: Sequence[str | None]) -> set[str | None]:
+    """Return the ways in which policies with these digests link traces. Several policies always use the usual one too."""
+    return {*digests, digest_of(None)} if len(digests) > 1 else {*digests}
 
 
 def _predecessors(known: dict[str, StoredPolicy], policies: Sequence[Policy]) -> dict[str, StoredPolicy]:
@@ -129,19 +143,17 @@ def _free_prefix(database: sqlite3.Connection, name: str) -> str:
     return prefix
 
 
-def _queue_what_changed(
-    database: sqlite3.Connection, stored: StoredPolicy, policy: Policy, now: int, *, is_alone: bool
-) -> None:
+def _queue_what_changed(database: sqlite3.Connection, stored: StoredPolicy, policy: Policy, now: int) -> None:
     if stored.digest != digest_of(policy):
         judging_queue.add_undecided(database, now)
         problems.clear_rule_failures(database, policy.name)
-        if (stored.signals or digest_of(())) != digest_of(policy.signals) or (is_alone and not stored.signals):
+        if (stored.signals or digest_of(())) != digest_of(policy.signals):
             accounts.judge_suspects_again(database)
     limits, known = _limits(policy), stored.limit_digests.split()
     # Another version may read the same spans differently. The stored groups go on counting while they are refreshed.
     is_new_version = properties.read(database, "judged_by") != _VERSION
     reaches = [limit_groups.reach(rule) for digest, rule in limits.items() if is_new_version or digest not in known]
-    if (stored.episode or digest_of(None)) != digest_of(policy.episode) or (is_alone and not stored.episode):
+    if stored.episode not in (None, _episode_digest(policy)):
         reaches.append(now)
     if reaches:
         judging_queue.add_to_backlog(database, now - max(reaches))
@@ -164,7 +176,7 @@ def _with_digests(stored: StoredPolicy, policy: Policy) -> StoredPolicy:
     return stored._replace(
         digest=digest_of(policy),
         signals=digest_of(policy.signals),
-        episode=digest_of(policy.episode),
+        episode=_episode_digest(policy),
         limit_digests=" ".join(_limits(policy)),
     )
 
