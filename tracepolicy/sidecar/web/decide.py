@@ -67,6 +67,7 @@ class _Asked:
     caller: str
     most: int  # how many bytes of its episode to read
     sender: Caller
+    by_others: Ruling  # of the policies that are not asked
 
 
 class _InForce(NamedTuple):
@@ -154,8 +155,9 @@ class _DecideRoute:
         if len(call.ended):
             self._server.sidecar.accept(call.ended)
         in_force, (trace_id, span_id) = self._current(), call.key
-        if not isinstance(evaluators := _evaluators_for(call, in_force.evaluators), list):
-            return evaluators
+        evaluators, by_others = _evaluators_for(call, in_force.evaluators)
+        if not evaluators or not by_others.allowed:
+            return by_others
         still_open = self._server.redactor.rows(call.still_open).select(SCHEMA.names())
         own, most = _with_ancestors(still_open, call.key), call_history.SMALL_EPISODE
         records = Records(own)
@@ -168,7 +170,7 @@ class _DecideRoute:
             if reads_episode and not related.within(snapshot.database, most, traces, named).is_complete:
                 most = windows.EPISODE_MEMORY
         caller = f"tenant {tenant}" if tenant else f"user {user}" if user else f"episode {named[0]}"
-        return _Asked(call, evaluators, in_force.limits, still_open, own, named, episodes, user, caller, most, sender)
+        return _Asked(call, evaluators, in_force.limits, still_open, own, named, episodes, user, caller, most, sender, by_others)
 
     def _decide(self, asked: _Asked) -> Ruling:
         call = asked.call
@@ -199,7 +201,7 @@ class _DecideRoute:
                     groups=own,
                 )
                 rulings.append(with_own_reason(ruling, asked.sender, evaluator.policy, call.tool, history.rows))
-            ruling = strictest(rulings)
+            ruling = strictest([*rulings, asked.by_others])
             if ruling.allowed and call.reserve:
                 parts = {digest: added for each in groups for digest, added in each.parts.items()}
                 self._reserve(asked, parts, index.ranges_of(database, [trace_id]))
@@ -228,15 +230,15 @@ class _DecideRoute:
                 reservations.expire(database, before)
 
 
-def _evaluators_for(call: ProposedCall, evaluators: Sequence[CallEvaluator]) -> list[CallEvaluator] | Ruling:
-    """Return the evaluators that have to rule on a call, or the ruling if none has."""
+def _evaluators_for(call: ProposedCall, evaluators: Sequence[CallEvaluator]) -> tuple[list[CallEvaluator], Ruling]:
+    """Return the evaluators that have to rule on a call, and the ruling of the policies that need not or cannot."""
     service, environment = call.origin
     with_rules = [each for each in evaluators if each.plan(call.tool).rules]
     others = [scope for each in with_rules if (scope := each.policy.applies_to) and not scope.covers(*call.origin)]
     is_covered = any(each.policy.covers(service, environment) for each in evaluators)
-    if not is_covered or (not call.fail_open and any(may_be_covered(service, environment, each) for each in others)):
-        return uncovered(call.tool, service, environment, others, fail_open=call.fail_open)
-    return [each for each in with_rules if each.policy.covers(service, environment)] or ALLOW
+    is_in_doubt = not is_covered or any(may_be_covered(service, environment, each) for each in others)
+    ruling = uncovered(call.tool, service, environment, others, fail_open=call.fail_open) if is_in_doubt else ALLOW
+    return [each for each in with_rules if each.policy.covers(service, environment)], ruling
 
 
 def _traces_to_read(database: sqlite3.Connection, evaluators: Sequence[CallEvaluator], call: ProposedCall) -> list[str]:
