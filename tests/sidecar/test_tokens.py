@@ -11,9 +11,10 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 
 from tests.callers import ask, bearer, secret, send, tokens_file
-from tests.servers import wait_for
+from tests.guides import walk
+from tests.servers import free_port, wait_for
 from tests.sidecars import ANY_PORT, protobuf, serving
-from tests.support import call, request, span
+from tests.support import ROOT, call, request, span
 from tracepolicy.model.errors import Error
 from tracepolicy.sidecar import server
 from tracepolicy.sidecar.auth import Access
@@ -257,3 +258,7 @@ def test_a_cookie_of_the_read_token_is_as_an_earlier_release_made_it(monkeypatch
     browser = with_cookie(f"tracepolicy_session=2000.{proof}")
     before, after = (Sessions(Access(Config()), lambda at=at: at * 10**9).caller_of(browser) for at in (1999, 2000))
     assert (before.name, before.roles, after) == ("reader", {"read"}, None)
+
+
+def test_the_page_on_access_works_as_written(tmp_path):
+    assert walk(ROOT / "docs" / "access.md", tmp_path, replacing={"9464": free_port(), "4318": free_port()}) == 6

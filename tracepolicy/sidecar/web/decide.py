@@ -170,7 +170,9 @@ class _DecideRoute:
             if reads_episode and not related.within(snapshot.database, most, traces, named).is_complete:
                 most = windows.EPISODE_MEMORY
         caller = f"tenant {tenant}" if tenant else f"user {user}" if user else f"episode {named[0]}"
-        return _Asked(call, evaluators, in_force.limits, still_open, own, named, episodes, user, caller, most, sender, by_others)
+        return _Asked(
+            call, evaluators, in_force.limits, still_open, own, named, episodes, user, caller, most, sender, by_others
+        )
 
     def _decide(self, asked: _Asked) -> Ruling:
         call = asked.call
