@@ -40,11 +40,15 @@ def test_it_reads_worst_first_with_the_evidence_and_ends_with_what_was_not_check
     ]
     assert "may reach only the emails *@example.com" in lines[11]  # with no description, the rule is read back
     assert "NEAR MISS send_email" in lines[12]
-    assert lines[-5:-3] == [
+    assert lines[-6:-4] == [
         "Could not be checked",
         "  1 finding of known-destinations: its arguments were not captured",
     ]
-    assert lines[-3].startswith("    To mend: content capture is on for OpenTelemetry GenAI, but")
+    assert lines[-4].startswith("    To mend: content capture is on for OpenTelemetry GenAI, but")
+    assert (
+        lines[-2]
+        == "The worst rule is refund-approved (critical), broken in 2 of the 2 episodes that it applies to (100%)."
+    )
     assert lines[-1] == "FAILED  2 violations, 1 near miss, 1 unverifiable in 5 calls of 4 episodes"
     assert len(result.stdout.splitlines()) - len(lines) == 4
     assert (result.exit_code, result.stderr) == (1, "")
@@ -57,7 +61,7 @@ def test_a_long_log_is_cut_for_each_rule_and_says_so(tmp_path):
 
     assert (short.count("VIOLATION"), short.count("x() ran"), short.count("and 1 more in this episode")) == (5, 15, 5)
     assert "2 more incidents not shown; --all shows them." in short
-    assert re.search(r"nothing-runs +high +28 +0 +0 +7\n", short)
+    assert re.search(r"nothing-runs +high +28 +0 +0 +7 +100% \(7 of 7\)\n", short)
     assert (whole.count("VIOLATION"), whole.count("x() ran"), "more" in whole) == (7, 28, False)
 
 

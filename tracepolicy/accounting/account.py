@@ -56,6 +56,16 @@ class Account:
         return pl.DataFrame(rows, _RULES, orient="row")
 
     @cached_property
+    def applicable(self) -> dict[str, int | None]:
+        """The number of episodes that each rule applies to, by its id. `selections.py` says which those are.
+
+        It is None for a rule that has changed since a store's findings of it were made. `rates_by_rule` has the rates.
+        """
+        counts = dict(self.counts.filter(measure="episodes").select("rule", "count").rows())
+        outdated = set(self.counts.filter(measure="outdated")["rule"])
+        return {rule.id: None if rule.id in outdated else counts.get(rule.id, 0) for rule in self.policy.rules}
+
+    @cached_property
     def suspects(self) -> pl.DataFrame:
         """The counts of suspected calls."""
         return with_merged_drafts(self.counts.filter(measure="suspects"))

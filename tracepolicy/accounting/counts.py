@@ -16,6 +16,8 @@ Measure = Literal[
     "labels",  # events that have the label `name`, such as `agent`
     "captured",  # events of a `service` and the dialect `detail` whose content `name`, such as `args`, is known
     "selected",  # events that a `rule` selects or may select
+    "episodes",  # episodes that a `rule` applies to: see `selections.py`
+    "outdated",  # stored traces with a finding of a `rule`, whose counts are of an earlier form of that rule
     "examined",  # events in which a `rule` looked for a `name`
     "present",  # those of them, of a `tool`, that have it
     "near",  # those that lack it, and whose closest name is `detail`
@@ -26,6 +28,7 @@ Measure = Literal[
 ]
 KEYS = ("measure", "source", "service", "version", "rule", "tool", "name", "detail")
 # `example` is the trace id and the span id of one of the things counted.
+# For `selected` by source it is the episode, since a store can count `episodes` only once it has all their traces.
 COUNTS = pl.Schema({**dict.fromkeys((*KEYS, "example"), pl.String()), "count": pl.Int64()})
 NO_COUNTS = pl.DataFrame(schema=COUNTS)
 

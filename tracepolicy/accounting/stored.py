@@ -10,12 +10,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from tracepolicy.accounting.counts import COUNTS, KEYS, added_up
+from tracepolicy.accounting.counts import COUNTS, KEYS, added_up, as_counts
 from tracepolicy.policy import Policy
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.sql.frames import numbered, with_schema
-from tracepolicy.store import accounts
+from tracepolicy.store import accounts, rule_episodes
 from tracepolicy.store.accounts import StoredCounts, TraceCounts
 from tracepolicy.support.caches import sized_cache
 
@@ -40,7 +41,10 @@ def packed(
     )
     ids = np.array(list(map(_id_of, texts)), np.int64)
     spans = np.zeros(len(counts), np.uint64)
-    for at in counts["example"].is_not_null().arg_true():
+    has_example, is_selection = counts["example"].is_not_null(), counts["measure"] == "selected"
+    episodes = counts["example"].filter(has_example & is_selection)
+    spans[(has_example & is_selection).to_numpy()] = _episode_ids(episodes)
+    for at in (has_example & ~is_selection).arg_true():
         spans[at] = int(counts["example"][at].partition(" ")[2] or "0", 16)
     data = (
         np.column_stack([ids[numbers.to_numpy()], counts["count"].to_numpy(), spans.view(np.int64)])
@@ -58,8 +62,18 @@ def packed(
     return rows, dict(zip(ids.tolist(), texts, strict=True))
 
 
+def _episode_ids(episodes: pl.Series) -> NDArray[np.uint64]:
+    """Return a number for each episode, which is the same in every round."""
+    names, numbers = numbered(episodes)
+    return np.array(list(map(_digest, names)), np.int64).view(np.uint64).take(numbers.to_list())
+
+
 @sized_cache(megabytes=2)
 def _id_of(key: str) -> int:
+    return _digest(key)
+
+
+def _digest(key: str) -> int:
     return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8], signed=True)
 
 
@@ -77,11 +91,15 @@ def unpacked(
         {digest: rule for rule, digest in rule_digests(policy).items()},
         dict(accounts.keys_of(database, totals["id"].to_list())),
     )
-    rows = []
+    rows, selections, outdated = [], {}, []
     for key_id, count, span, trace in totals.filter(totals["id"].is_in(list(keys))).iter_rows():
         row = dict(zip(_KEYS, json.loads(keys[key_id])["key"], strict=True))
-        if row["rule"] is None or row["rule"] in rules:
-            example = f"{traces[trace].trace_key} {span:016x}" if span else None
+        if row["rule"] is not None and row["rule"] not in rules:
+            outdated.append(key_id)
+        else:
+            if is_selection := row["measure"] == "selected":
+                selections[key_id] = rules[row["rule"]]
+            example = f"{traces[trace].trace_key} {span:016x}" if span and not is_selection else None
             is_input = row["measure"] in ("records", "calls", "suspects")
             rows.append(
                 row
@@ -92,4 +110,36 @@ def unpacked(
                     "count": count,
                 }
             )
-    return added_up([with_schema(pl.DataFrame(rows, COUNTS), COUNTS)])
+    trace_keys = pl.Series("trace_key", [each.trace_key for each in traces], pl.String)
+    named = pl.DataFrame(list(selections.items()), {"id": pl.Int64, "rule": pl.String}, orient="row")
+    selected = numbers.join(named, "id")
+    selected = selected.with_columns(trace_keys.gather(selected["trace"]))
+    changed = trace_keys.gather(numbers["trace"].filter(numbers["id"].is_in(outdated)).unique())
+    return added_up(
+        [
+            with_schema(pl.DataFrame(rows, COUNTS), COUNTS),
+            as_counts("episodes", _count_episodes(database, selected)),
+            as_counts("outdated", _count_outdated(database, policy, changed, selected)),
+        ]
+    )
+
+
+def _count_episodes(database: sqlite3.Connection, selected: pl.DataFrame) -> pl.DataFrame:
+    """Return the `count` of each `rule`'s episodes. A selection has its episode's number in place of a `span`."""
+    # Before format 4 it had none, and then it stands for every episode of its trace.
+    if len(older := selected.filter(span=0)):
+        linked = rule_episodes.episodes_of(database, older["trace_key"].unique().to_list())
+        links = pl.DataFrame(linked, dict.fromkeys(("trace_key", "episode"), pl.String), orient="row")
+        links = links.select("trace_key", span=_episode_ids(links["episode"]))
+        newer = selected.filter(selected["span"] != 0)
+        selected = pl.concat([newer, older.drop("span").join(links, "trace_key")], how="diagonal")
+    return selected.group_by("rule").agg(count=pl.col("span").n_unique())
+
+
+def _count_outdated(
+    database: sqlite3.Connection, policy: Policy, changed: pl.Series, selected: pl.DataFrame
+) -> pl.DataFrame:
+    """Return each `rule`'s `count` of the `changed` traces that have a finding of it, and no selection of today's."""
+    found = rule_episodes.faulted_rules(database, policy.name, changed.to_list()) if len(changed) else []
+    faults = pl.DataFrame(found, dict.fromkeys(("trace_key", "rule"), pl.String), orient="row")
+    return faults.join(selected, ["trace_key", "rule"], "anti").group_by("rule").len("count")

@@ -11,7 +11,8 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.findings import VERDICTS, evidence_items
-from tracepolicy.evidence.statistics import rate_in_words
+from tracepolicy.evidence.rates.violations import IS_VIOLATION, enforced, rates_by_rule, says_something
+from tracepolicy.evidence.statistics import percent, rate_in_words, upper_bound
 from tracepolicy.model.made_up_times import MADE_UP_TIMES
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
@@ -60,7 +61,25 @@ class Tally:
 
 
 def audit_document(audit: Audit, sections: Sequence[Section] = ()) -> Document:
-    return Document(f"Audit of {audit.policy.name}", OUTCOMES[audit.exit_status], _headline(audit), sections)
+    title, verdict = f"Audit of {audit.policy.name}", OUTCOMES[audit.exit_status]
+    return Document(title, verdict, _headline(audit), sections, _worst_rule(audit))
+
+
+def _worst_rule(audit: Audit) -> str:
+    """Name the worst of the enforced rules that were broken. A lone incident speaks for itself."""
+    violations = enforced(audit).select("rule", "episode", "verdict", "shadow", "severity").filter(IS_VIOLATION)
+    if violations.n_unique(["rule", "episode"]) < 2:
+        return ""
+    rule = next(iter(tallies(violations)))
+    own, total = violations.filter(rule=rule), audit.summary.episodes
+    count = own["episode"].n_unique()
+    among = dict(rates_by_rule(audit).select("rule", "applicable").rows()).get(rule)
+    worst = f"The worst rule is {rule} ({own['severity'][0]}), broken in"
+    if not among:
+        return f"{worst} {counted(count, 'episode')}."
+    if among == total:
+        return f"{worst} {count:,} of {counted(total, 'episode')} ({percent(count / total)})."
+    return f"{worst} {count:,} of the {counted(among, 'episode')} that it applies to ({percent(count / among)})."
 
 
 def _headline(audit: Audit) -> str:
@@ -77,6 +96,7 @@ def _headline(audit: Audit) -> str:
     judged = f"{counted(summary.calls, 'call')} of {counted(summary.episodes, 'episode')}"
     # A zero means little without its uncertainty.
     is_zero = audit.exit_status == CLEAN and not summary.violations + summary.unverifiable
+    is_zero = is_zero and says_something(0, summary.episodes, upper_bound(0, summary.episodes))
     bound = f"; the share of episodes with a violation is {rate_in_words(0, summary.episodes, 0)}" if is_zero else ""
     return f"{counts} in {judged}{_scope(audit)}{unread}{bound}"
 
@@ -108,8 +128,8 @@ def incidents(findings: pl.DataFrame, *, everything: bool = False) -> Iterator[I
 
     Without `everything`, only the first few of each rule come, each with its first few findings.
     """
-    # Findings come worst first, so each incident is placed by its worst.
-    shown = findings.with_row_index("rank").with_columns(
+    # Each incident is placed by its worst finding.
+    shown = findings.with_columns(rank=_ranks(findings)).with_columns(
         incident=pl.col("rank").min().over("rule", "episode"), size=pl.len().over("rule", "episode")
     )
     if not everything:
@@ -120,6 +140,19 @@ def incidents(findings: pl.DataFrame, *, everything: bool = False) -> Iterator[I
     for _, group in groupby(shown.sort("incident", "rank").iter_rows(named=True), key=itemgetter("incident")):
         rows = list(group)
         yield Incident(rows, rows[0]["size"])
+
+
+def _ranks(findings: pl.DataFrame) -> pl.Series:
+    """Return each finding's place. They come worst first, and among equals a rule with more episodes goes first."""
+    ranked = findings.select("rule", "episode", grade=pl.struct("verdict", "shadow", "severity").rle_id())
+    spread = pl.col("episode").n_unique().over("grade", "rule")
+    order = pl.arg_sort_by("grade", spread, descending=[False, True], maintain_order=True)
+    return ranked.select(order.arg_sort()).to_series()
+
+
+def worst_first(findings: pl.DataFrame) -> pl.DataFrame:
+    """Return the findings in the order in which reports for people give them."""
+    return findings[_ranks(findings).arg_sort()]
 
 
 def evidence_of(finding: dict[str, Any]) -> list[str]:
@@ -144,7 +177,8 @@ def ids_of(finding: dict[str, Any]) -> str:
 
 def tallies(findings: pl.DataFrame) -> dict[str, Tally]:
     """Return the counts of each rule that has findings, worst first."""
-    counts = findings.group_by("rule", maintain_order=True).agg(
+    ordered = worst_first(findings.select("rule", "episode", "verdict", "shadow", "severity"))
+    counts = ordered.group_by("rule", maintain_order=True).agg(
         *((pl.col("verdict") == verdict).sum().alias(verdict) for verdict in VERDICTS),
         episodes=pl.col("episode").n_unique(),
     )
@@ -153,15 +187,32 @@ def tallies(findings: pl.DataFrame) -> dict[str, Tally]:
 
 def rules_section(audit: Audit, *, with_silent: bool = True) -> Section:
     found, rules = tallies(audit.findings), {rule.id: rule for rule in audit.policy.rules}
+    rates = {row["rule"]: row for row in rates_by_rule(audit).iter_rows(named=True)}
     rows: list[list[Cell]] = []
     for name in {**found, **rules} if with_silent else found:
         tally = found.get(name, Tally())
         if name in audit.failures and name not in found:
-            rows.append([name, Toned("unverifiable", "could not be run"), None, None, None, None])
+            rows.append([name, Toned("unverifiable", "could not be run"), None, None, None, None, None])
         else:
-            rows.append([name, _standing(rules.get(name)), *_counts(tally), tally.episodes])
-    headings = ["rule", "severity", "violations", "near misses", "unverifiable", "episodes"]
-    return Section("By rule", [Table(headings, rows)])
+            rate = _rate(rates[name], is_blind=name in audit.account.blind_rules) if name in rates else None
+            rows.append([name, _standing(rules.get(name)), *_counts(tally), tally.episodes, rate])
+    headings = ["rule", "severity", "violations", "near misses", "unverifiable", "episodes", "rate"]
+    total = audit.summary.episodes
+    note = f"A rate is the share with a violation among the episodes that the rule applies to, of {total:,} in all."
+    return Section("By rule", [Table(headings, rows), Toned("faint", note)] if total else [Table(headings, rows)])
+
+
+def _rate(row: dict[str, Any], *, is_blind: bool) -> Cell:
+    among, count = row["applicable"], row["violating"]
+    if among is None:
+        return Toned("faint", "unknown; `audit` counts it")
+    if count:
+        return f"{percent(count / among)} ({count:,} of {among:,})"
+    if row["unverifiable"]:
+        return f"unknown in {row['unverifiable']:,} of {among:,}"
+    if is_blind:
+        return Toned("unverifiable", "unknown: the rule is blind")
+    return Toned("faint", f"0 of {among:,}" if among else "applies to none")
 
 
 def _standing(rule: Rule | None) -> str:

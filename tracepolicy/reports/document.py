@@ -27,7 +27,15 @@ class EpisodeLink:
     finding: str | None = None
 
 
-Cell = str | int | Toned | EpisodeLink | None
+@dataclass(frozen=True)
+class WebLink:
+    """Text that links to another of the sidecar's web pages. `href` is relative, and is built by our own code."""
+
+    text: str
+    href: str
+
+
+Cell = str | int | Toned | EpisodeLink | WebLink | None
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,7 @@ class Document:
     verdict: Toned  # such as FAILED
     headline: str  # the one sentence that justifies the verdict
     sections: Sequence[Section] = ()
+    lead: str = ""  # what matters most, such as the worst rule; every format puts it beside the verdict
 
 
 def text_of(cell: Cell) -> str:
@@ -84,6 +93,6 @@ def text_of(cell: Cell) -> str:
             return ""
         case int():
             return f"{cell:,}"
-        case Toned(text=text) | EpisodeLink(episode=text):
+        case Toned(text=text) | WebLink(text=text) | EpisodeLink(episode=text):
             return text
     return cell

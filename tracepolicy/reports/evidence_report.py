@@ -6,8 +6,10 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.evidence.gathering import Evidence
+from tracepolicy.evidence.rates.violations import says_something
 from tracepolicy.evidence.statistics import percent
 from tracepolicy.model.text import counted
+from tracepolicy.reports.audit_summary import tallies
 from tracepolicy.reports.document import Block, Cell, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows
 
@@ -58,24 +60,44 @@ def evidence_data(evidence: Evidence) -> dict[str, Any]:
 
 
 def _rate(row: dict[str, Any]) -> list[Cell]:
-    words = Toned("violation", row["in_words"]) if row["violating"] else row["in_words"]
-    return [row["episodes"], row["violating"], row["unverifiable"], words]
+    """Return a row's counts and its rate, which is among the episodes that its rule applies to if it has those."""
+    counts = [row["violating"], row["unverifiable"]]
+    if "applicable" not in row:
+        return [row["episodes"], *counts, _in_words(row, row["episodes"])]
+    words = _in_words(row, row["applicable"], "applicable_")
+    return [row["episodes"], row["applicable"], *counts, words]
 
 
-_RATE_HEADINGS = ("episodes", "violating", "unverifiable", "rate")
+def _in_words(row: dict[str, Any], total: int | None, prefix: str = "") -> Cell:
+    """Say a rate, with its interval unless that is too wide to tell anything."""
+    if not total:
+        return "unknown" if total is None else None
+    count, (low, high, words) = row["violating"], (row[prefix + name] for name in ("low", "high", "in_words"))
+    is_useful = says_something(count, total, high) and says_something(total - count, total, 1 - low)
+    if count:
+        return Toned("violation", words if is_useful else percent(count / total))
+    return str(words) if is_useful or row["unverifiable"] == total else "too uncertain to state"
+
+
+def _rate_headings(table: pl.DataFrame) -> list[str]:
+    if "applicable" in table:
+        return ["episodes", "applies to", "violating", "unverifiable", "rate among those"]
+    return ["episodes", "violating", "unverifiable", "rate"]
 
 
 def _rates(evidence: Evidence, everything: bool) -> Section:
     is_silent = pl.col("rule").is_not_null() & (pl.col("violating") + pl.col("unverifiable") == 0)
-    rates, silent = evidence.rates, evidence.rates.filter(is_silent)
-    if len(silent) > _MOST_SILENT_RULES and not everything:
-        together = silent.head(1).with_columns(rule=pl.lit(f"each of {len(silent)} with none"), shadow=False)
-        rates = pl.concat([rates.filter(~is_silent), together])
+    rates, silent = evidence.rates, len(evidence.rates.filter(is_silent))
+    is_folded = silent > _MOST_SILENT_RULES and not everything
+    places = {rule: at for at, rule in enumerate([None, *tallies(evidence.audit.findings)])}
+    shown = (rates.filter(~is_silent) if is_folded else rates).to_dicts()
     rows = [
         [row["rule"] + " (shadow)" * row["shadow"] if row["rule"] else Toned("strong", "any rule"), *_rate(row)]
-        for row in rates.iter_rows(named=True)
+        for row in sorted(shown, key=lambda row: places.get(row["rule"], len(places)))
     ]
-    blocks: list[Block] = [Table(["rule", *_RATE_HEADINGS], rows)]
+    blocks: list[Block] = [Table(["rule", *_rate_headings(rates)], rows)]
+    if is_folded:
+        blocks.append(Toned("faint", f"{counted(silent, 'more rule')} had no violation; --all shows them."))
     if (share := evidence.audit.scope.sample) is not None:
         blocks.insert(
             0, f"From a {percent(share)} sample. The intervals are for all the traffic that it was drawn from."
@@ -99,11 +121,15 @@ def _breakdown(table: pl.DataFrame, evidence: Evidence, most: int | None) -> Sec
         [*(row[key] or NO_VALUE for key in keys), row["calls"], row["violations"], row["near_misses"], *_rate(row)]
         for row in table.iter_rows(named=True)
     ]
-    headings = [*by, "calls", "violations", "near misses", *_RATE_HEADINGS]
+    headings = [*by, "calls", "violations", "near misses", *_rate_headings(table)]
     blocks = first_rows(headings, rows, most)
     if "rule" not in by and evidence.audit.findings["shadow"].any():
         blocks.append(Toned("faint", "Shadow rules are left out; add `--by rule` to see them."))
-    return Section(f"By {' and '.join(by)}", blocks)
+    if "rule" in by and "applicable" not in table:
+        blocks.append(
+            Toned("faint", "These rates are among all of a group's episodes, whether or not the rule applies.")
+        )
+    return Section("Rates by rule" if tuple(by) == ("rule",) else f"By {' and '.join(by)}", blocks)
 
 
 def _task_counts(runs: pl.DataFrame) -> pl.DataFrame:

@@ -6,6 +6,7 @@ from operator import itemgetter
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.policy import Rule, english
 from tracepolicy.reports.account_report import account_sections
+from tracepolicy.reports.advice import with_advice
 from tracepolicy.reports.audit_summary import (
     Incident,
     audit_document,
@@ -21,14 +22,24 @@ from tracepolicy.reports.terminal import Lines, Part, line, verdict_label
 from tracepolicy.reports.text import document_lines
 
 _MOST_INCIDENTS_WITHOUT_A_TABLE = 5  # more than this also get a table by rule
+# Many rules share a remedy, which is long.
+_SEE_REMEDY = 'It is not known whether the rule was broken. The remedy is under "Could not be checked".'
 
 
 def incident_log(audit: Audit, sections: Sequence[Section] = (), *, everything: bool = False) -> Lines:
-    # A rule is introduced at its first incident only.
+    # A rule is introduced at its first incident only, and each piece of advice on it is given once.
     unintroduced = {rule.id: rule for rule in audit.policy.rules}
+    runbooks = {rule.id: rule.runbook for rule in audit.policy.rules}
+    advised: set[tuple[str, str | None]] = set()
     shown = 0
-    for incident in incidents(audit.findings, everything=everything):
-        yield from _incident(incident, unintroduced.pop(incident.worst["rule"], None))
+    for incident in incidents(with_advice(audit.findings, audit.account), everything=everything):
+        name = incident.worst["rule"]
+        advice = _SEE_REMEDY if incident.worst["verdict"] == "unverifiable" else incident.worst["advice"]
+        yield from _incident(incident, unintroduced.pop(name, None))
+        if (name, advice) not in advised:
+            advised.add((name, advice))
+            yield from _what_to_do(advice, runbooks.get(name))
+        yield ""
         shown += 1
     total = audit.findings.n_unique(["rule", "episode"])
     if shown < total:
@@ -53,6 +64,10 @@ def _incident(incident: Incident, rule: Rule | None) -> Lines:
         yield line(("faint", ids_of(finding)), indent=6)
     if more := incident.size - len(incident.findings):
         yield line(("faint", f"and {more:,} more in this episode"), indent=2)
-    if rule and rule.runbook:
-        yield line(("strong", "Runbook: "), " ".join(rule.runbook.split()), indent=2)
-    yield ""
+
+
+def _what_to_do(advice: str | None, runbook: str | None) -> Lines:
+    if advice:
+        yield line(advice, indent=2)
+    elif runbook:
+        yield line(("strong", "Runbook: "), " ".join(runbook.split()), indent=2)

@@ -1,7 +1,12 @@
-"""This module makes the reports that only a sidecar shows: what its triggers did, and its review queue."""
+"""This module makes the reports that only a sidecar shows: what its triggers did, and its review queue.
+
+`may_see` is for a reader who has only some services: pass `Caller.has` if `Caller.services` is set, and else None. Such
+a reader gets only the decisions all of whose findings are of those services, and no other service's releases.
+"""
 
 import sqlite3
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -12,117 +17,166 @@ from tracepolicy.evidence.review.sampling import Quota, draw_queue, items
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.reports.audit_summary import stamp
-from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Tone, Toned
-from tracepolicy.store.notifications import Delivery, Notification, Status, is_prepared, read_record
+from tracepolicy.reports.document import Block, Document, EpisodeLink, Item, Section, Table, Toned
+from tracepolicy.reports.paging import decision_item, happened, outcome, page_document, page_link
+from tracepolicy.store import page_episodes
+from tracepolicy.store.notifications import Notification, ServiceTest, is_prepared, read_record
 from tracepolicy.store.outbox import Outbox, noted_targets
+from tracepolicy.store.undelivered import Undelivered, undelivered
 
 _MOST_DECISIONS = 200
-_MOST_UPDATES = 5000  # searched for the findings that joined a page
-_MOST_EPISODES_A_DECISION = 3
+_MOST_UNDELIVERED = 50
 _MOST_QUEUED = 200
-_STATUSES: dict[str, tuple[Tone, str]] = {
-    "delivered": ("good", "delivered"),
-    "pending": ("near_miss", "pending"),
-    "dry_run": ("near_miss", "dry run, so nothing changed"),
-    "held": ("near_miss", "held"),
-    "skipped": ("faint", "skipped"),
-    "failed": ("violation", "failed"),
-}
-_UNDELIVERED: tuple[Status, ...] = ("failed", "pending")
-_STATES = {"firing": "fired", "updated": "gained findings", "late": "came too late to page"}
 _SHEET = ("item", LABEL, "note", "reason", "rule", "verdict", "severity", "message", "episode", "finding")
 _HOW_TO_LABEL = (
     f"To label the queue, download it and write yes, no or unsure under {LABEL}. "
     "Then run: tracepolicy review --policy POLICY --labels queue.csv DATA"
 )
+_HOW_A_FAILURE_ENDS = (
+    "A failed delivery is not tried again. It stays here until its page is acknowledged or resolved. "
+    "A failed change stays until it is made, or its page is resolved."
+)
 
 
-def _happened(entry: Notification) -> str:
-    decision = entry.decision
-    return f"{decision.trigger} {_STATES.get(decision.state, decision.state)} at {stamp(decision.time_ns)}"
+def actions_on(
+    database: sqlite3.Connection, episode: str, *, may_see: ServiceTest | None = None
+) -> list[dict[str, Any]]:
+    """Return the decisions on an episode's pages, oldest first, to pass to `episode_page` as its `actions`.
 
-
-def _outcome(delivery: Delivery) -> Toned:
-    tone, words = _STATUSES[delivery.status]
-    return Toned(tone, f"{delivery.target}: {words}" + (f" ({delivery.detail})" if delivery.detail else ""))
-
-
-def actions_on(database: sqlite3.Connection, episode: str) -> list[dict[str, Any]]:
-    """Return the decisions on an episode's pages, oldest first, each with the ids of all its page's findings."""
-    on_page: dict[str, set[str]] = defaultdict(set)
-    for entry in read_record(database, episode=episode, everything=True, limit=_MOST_UPDATES):
-        on_page[entry.decision.page].update(each.id for each in entry.decision.findings)
-    return [
-        {
-            "text": _happened(entry),
-            "outcomes": list(map(_outcome, entry.deliveries)),
-            "findings": sorted(on_page[entry.decision.page]),
+    Each has the ids of the episode's `findings` on its page, the number of the page's `episodes`, and a `link` to them.
+    """
+    entries = read_record(database, episode=episode, limit=_MOST_DECISIONS, may_see=may_see)[::-1]
+    pages = {
+        page: {
+            "findings": page_episodes.findings_in(database, page, episode),
+            "episodes": page_episodes.count_episodes(database, page, may_see),
+            "link": page_link(page),
         }
-        for entry in reversed(read_record(database, episode=episode, limit=_MOST_DECISIONS))
+        for page in {entry.decision.page for entry in entries}
+    }
+    return [
+        {"trigger": entry.decision.trigger, "text": happened(entry.decision)}
+        | {"outcomes": list(map(outcome, entry.deliveries)), **pages[entry.decision.page]}
+        for entry in entries
     ]
 
 
-def triggers_document(database: sqlite3.Connection, policy: Policy) -> Document:
-    """Return the report of each target's state and of the latest decisions."""
-    entries = read_record(database, limit=_MOST_DECISIONS + 1)
-    shown = entries[:_MOST_DECISIONS]
-    sections = [Section("Targets", [table])] if (table := _targets(database)).rows else []
-    if shown:
-        more = [Toned("faint", "For older ones, run: tracepolicy targets record")] if len(entries) > len(shown) else []
-        sections.append(Section("Decisions, newest first", [list(map(_decision, shown)), *more]))
-    return Document(f"Triggers of {policy.name}", *_verdict_and_headline(shown, policy), sections)
+def triggers_document(
+    database: sqlite3.Connection,
+    policy: Policy | Sequence[Policy],
+    *,
+    may_see: ServiceTest | None = None,
+    query: Mapping[str, str] | None = None,
+) -> Document:
+    """Return the report of what was not delivered, of each target's state and of the latest decisions.
 
-
-def _verdict_and_headline(entries: list[Notification], policy: Policy) -> tuple[Toned, str]:
-    if not entries:
-        cause = "no trigger has fired" if policy.triggers else "the policy has no triggers, so nothing can fire"
-        return Toned("faint", "QUIET"), cause
-    statuses = Counter(delivery.status for entry in entries for delivery in entry.deliveries)
-    headline = f"{counted(len(entries), 'decision')} since {stamp(entries[-1].decision.time_ns)}"
-    if any(statuses[each] for each in _UNDELIVERED):
-        troubles = (
-            f"{counted(statuses[each], 'delivery', 'deliveries')} {each}" for each in _UNDELIVERED if statuses[each]
+    `policy` is all the policies that the reader may see. `query` is the request's query, and must be passed: the pages
+    link to `triggers?page=ID&from=N` for the episodes of a storm or a threshold, and the report is then of that page.
+    """
+    if query and "page" in query:
+        return page_document(database, query["page"], query.get("from", ""), may_see)
+    policies = [policy] if isinstance(policy, Policy) else policy
+    entries = read_record(database, limit=_MOST_DECISIONS + 1, may_see=may_see)
+    failed, pending = undelivered(database, "failed", may_see), undelivered(database, "pending", may_see)
+    sections = [_undelivered(database, failed, pending, may_see)] if failed or pending else []
+    if (table := _targets(database, failed, pending, may_see)).rows:
+        sections.append(Section("Targets", [table]))
+    if shown := entries[:_MOST_DECISIONS]:
+        older = f"These are the latest {len(shown):,}. For older ones, run: tracepolicy targets record --limit 1000"
+        listed = [decision_item(database, each.decision, each.deliveries, may_see) for each in shown]
+        sections.append(
+            Section("Decisions, newest first", [listed, Toned("faint", older)] if entries != shown else [listed])
         )
-        tone: Tone = "violation" if statuses["failed"] else "near_miss"
-        return Toned(tone, "UNDELIVERED"), "; ".join([headline, *troubles])
-    return Toned("strong", "FIRED"), headline
+    title = f"Triggers of {_names(policies)}" if policies else "Triggers"
+    return Document(title, *_verdict_and_headline(shown, failed, pending, policies), sections)
 
 
-def _targets(database: sqlite3.Connection) -> Table:
-    rows: list[list[Cell]] = []
+def _names(policies: Sequence[Policy]) -> str:
+    return policies[0].name if len(policies) == 1 else counted(len(policies), "policy", "policies")
+
+
+def _verdict_and_headline(
+    entries: list[Notification], failed: list[Undelivered], pending: list[Undelivered], policies: Sequence[Policy]
+) -> tuple[Toned, str]:
+    said = [
+        f"{counted(sum(each.count for each in own), 'delivery', 'deliveries')} {status}"
+        for status, own in (("failed", failed), ("pending", pending))
+        if own
+    ]
+    if entries:
+        said.append(f"{counted(len(entries), 'decision')} since {stamp(entries[-1].decision.time_ns)}")
+    if failed or pending:
+        return Toned("violation" if failed else "near_miss", "UNDELIVERED"), "; ".join(said)
+    if entries:
+        return Toned("strong", "FIRED"), said[0]
+    if any(each.triggers for each in policies):
+        return Toned("faint", "QUIET"), "no trigger has fired"
+    lack = "the policy has no triggers" if len(policies) == 1 else "no policy has triggers"
+    return Toned("faint", "QUIET"), f"{lack}, so nothing can fire"
+
+
+def _undelivered(
+    database: sqlite3.Connection, failed: list[Undelivered], pending: list[Undelivered], may_see: ServiceTest | None
+) -> Section:
+    listed, troubles = [], [*failed, *pending]
+    for each in troubles[:_MOST_UNDELIVERED]:
+        item = decision_item(database, each.decision, [each.delivery], may_see)
+        later = f"The same holds for {counted(each.count - 1, 'later delivery', 'later deliveries')} of this page."
+        listed.append(Item(item.text, [*item.details, later]) if each.count > 1 else item)
+    blocks: list[Block] = [listed]
+    if len(listed) < len(troubles):
+        blocks.append(Toned("faint", f"These are the first {len(listed):,} of {len(troubles):,}, failures first."))
+    return Section("Not delivered", [*blocks, Toned("faint", _HOW_A_FAILURE_ENDS)] if failed else blocks)
+
+
+def _targets(
+    database: sqlite3.Connection, failed: list[Undelivered], pending: list[Undelivered], may_see: ServiceTest | None
+) -> Table:
+    counts: Counter[tuple[str, str]] = Counter()
+    for each in (*failed, *pending):
+        counts[each.delivery.target, each.delivery.status] += each.count
+    rows = []
     for name, (kind, mode) in (noted_targets(database) if is_prepared(database) else {}).items():
-        outbox = Outbox(database, name)
-        state = mode if (reason := outbox.pause_reason()) is None else Toned("near_miss", f"paused: {reason}")
-        rows.append([name, kind, state, outbox.backlog()[0], ", ".join(sorted(map(str, outbox.bad_releases())))])
-    return Table(["target", "kind", "state", "pending", "known bad"], rows)
+        outbox, failures = Outbox(database, name), counts[name, "failed"]
+        reason = outbox.pause_reason()
+        # The reason may be a target's answer about another service.
+        state = mode if reason is None else Toned("near_miss", "paused" if may_see else f"paused: {reason}")
+        bad = sorted(str(each) for each in outbox.bad_releases() if may_see is None or may_see(each.service))
+        failing = Toned("violation", f"{failures:,}") if failures else 0
+        rows.append((name, kind, state, counts[name, "pending"], failing, ", ".join(bad)))
+    return Table(["target", "kind", "state", "pending", "failed", "known bad"], rows)
 
 
-def _decision(entry: Notification) -> Item:
-    first_of = {each.episode: each.id for each in reversed(entry.decision.findings)}
-    links = [EpisodeLink(*each) for each in reversed(first_of.items())][:_MOST_EPISODES_A_DECISION]
-    return Item(Toned("strong", _happened(entry)), [entry.decision.summary, *map(_outcome, entry.deliveries), *links])
-
-
-def queue_sheet(audit: Audit) -> pl.DataFrame:
-    """Draw a review queue from what the sidecar has judged.
+def queue_sheet(audit: Audit | Sequence[Audit]) -> pl.DataFrame:
+    """Draw a review queue from what the sidecar has judged. `audit` is one policy's, or a list with each policy's.
 
     The store does not know workflows or task scores, so the draw is by service, and holds no disagreements.
     """
-    if audit.episodes.is_empty():
+    audits = [audit] if isinstance(audit, Audit) else audit
+    if (episodes := _episodes(audits)).is_empty():
         return pl.DataFrame(schema=dict.fromkeys(_SHEET, pl.String))
-    drawn = draw_queue(items(audit.episodes.select("episode", workflow="service"), audit.findings), Quota())
+    drawn = draw_queue(items(episodes, pl.concat(each.findings for each in audits)), Quota())
     return drawn.with_columns(pl.lit(None, pl.String).alias(name) for name in (LABEL, "note")).select(_SHEET)
 
 
-def queue_document(audit: Audit) -> Document:
-    queue, title = queue_sheet(audit), f"Review of {audit.policy.name}"
+def _episodes(audits: Sequence[Audit]) -> pl.DataFrame:
+    """Return each episode once, though several policies may have judged it."""
+    none = pl.DataFrame(schema=dict.fromkeys(("episode", "workflow"), pl.String))
+    judged = pl.concat([none, *(each.episodes.select("episode", workflow="service") for each in audits)])
+    return judged.unique("episode", keep="first", maintain_order=True)
+
+
+def queue_document(audit: Audit | Sequence[Audit]) -> Document:
+    """Return the report of the queue that `queue_sheet` draws from the same audit or audits."""
+    audits = [audit] if isinstance(audit, Audit) else audit
+    queue, title = queue_sheet(audits), f"Review of {_names([each.policy for each in audits])}"
     if queue.is_empty():
         return Document(title, Toned("faint", "EMPTY"), "no episode was judged in this period")
     shown = list(map(_queued, queue.head(_MOST_QUEUED).iter_rows(named=True)))
     blocks: list[Block] = [Toned("faint", _HOW_TO_LABEL), shown]
     if len(shown) < len(queue):
         blocks.append(Toned("faint", f"The download has {len(queue) - len(shown):,} more."))
-    episodes = f"{queue['episode'].n_unique():,} of {counted(audit.summary.episodes, 'episode')}"
+    episodes = f"{queue['episode'].n_unique():,} of {counted(len(_episodes(audits)), 'episode')}"
     headline = f"{counted(len(queue), 'item')} to label, from {episodes}"
     return Document(title, Toned("strong", "DRAWN"), headline, [Section("Queue", blocks)])
 

@@ -14,6 +14,8 @@ _MARKUP = re.compile(r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)
 
 def markdown(document: Document) -> Iterator[str]:
     yield f"## {_escaped(document.title)}\n\n**{_escaped(document.verdict.text)}**: {_escaped(document.headline)}\n"
+    if document.lead:
+        yield f"\n{_escaped(document.lead)}\n"
     for section in document.sections:
         yield f"\n### {_escaped(section.title)}\n"
         for block in section.blocks:

@@ -12,6 +12,8 @@ from tracepolicy.reports.terminal import Lines, Part, line
 def document_lines(document: Document) -> Lines:
     """Yield the sections and then the verdict, since the last line is what a terminal leaves in view."""
     yield from section_lines(document.sections)
+    if document.lead:
+        yield line(document.lead)
     yield line(document.verdict, "  ", document.headline)
 
 

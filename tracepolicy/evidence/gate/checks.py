@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from tracepolicy.engine.evaluation import may_select
+from tracepolicy.evidence.rates.violations import says_something
 from tracepolicy.evidence.statistics import episodes_needed, percent, percent_up, upper_bound, with_confidence
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
@@ -64,14 +65,21 @@ class GateEvidence:
         return upper_bound(self.at_fault + self.unverifiable, len(self.runs), self.gate.confidence)
 
     @property
+    def has_useful_bound(self) -> bool:
+        """Say whether the upper bound tells a reader anything, as it does if it is what meets the gate's ceiling."""
+        bound = self.upper_bound
+        return says_something(self.at_fault, len(self.runs), bound) or bound <= (self.gate.max_rate or 0)
+
+    @property
     def in_words(self) -> str:
-        """Say the share of episodes at fault, with its upper bound."""
+        """Say the share of episodes at fault, with its upper bound if that is of use."""
         if self.unverifiable == len(self.runs):
             return "unknown"
+        share = percent(self.at_fault / len(self.runs))
+        if not self.has_useful_bound or self.upper_bound == 1:
+            return share if self.at_fault else "too uncertain to state"
         bound = with_confidence(f"below {percent_up(self.upper_bound)}", self.gate.confidence)
-        if self.at_fault == len(self.runs):
-            return "100%"
-        return f"{percent(self.at_fault / len(self.runs))}, and {bound}" if self.at_fault else bound
+        return f"{share}, and {bound}" if self.at_fault else bound
 
     @property
     def counts_findings(self) -> bool:
@@ -118,7 +126,7 @@ def _max_violations(evidence: GateEvidence) -> Iterator[Check]:
         outcome, detail = "insufficient", f"{found}, but {evidence.unverifiable:,} of those could not be verified"
     else:
         detail = found + (f", {evidence.unverifiable:,} of them unverifiable" if evidence.unverifiable else "")
-        detail += f": the rate is {evidence.in_words}"
+        detail += f": the rate is {evidence.in_words}" if evidence.at_fault or evidence.has_useful_bound else ""
     yield Check("max_violations", outcome, evidence.faults, allowed, detail)
 
 

@@ -10,7 +10,7 @@ import polars as pl
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.parts import Part
 from tracepolicy.evidence.metadata import LABELS, Metadata
-from tracepolicy.evidence.rates.violations import enforced, failed_rules, with_rates, with_verdicts
+from tracepolicy.evidence.rates.violations import enforced, failed_rules, with_applicable, with_rates, with_verdicts
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 
@@ -81,7 +81,8 @@ def breakdown(audit: Audit, by: Sequence[str], given: Mapping[str, pl.DataFrame]
     table = with_rates(table.sort(-pl.col("violating"), -pl.col("unverifiable"), *keys, nulls_last=True))
     redactor = DisplayRedactor(policy)
     shown = {_key(name): _key(name) if name in table else name for name in by}
-    return table.with_columns(redactor.texts(table[key]) for key in keys).rename(shown)
+    table = table.with_columns(redactor.texts(table[key]) for key in keys).rename(shown)
+    return with_applicable(table, audit) if tuple(by) == ("rule",) else table
 
 
 def _count_groups(

@@ -9,6 +9,7 @@ from tracepolicy.evidence.statistics import interval, rate_in_words
 
 _COUNTS = ["violating", "episodes", "unverifiable"]
 _BOUNDS = {"rate": pl.Float64, "low": pl.Float64, "high": pl.Float64, "in_words": pl.String}
+_WIDEST_USEFUL_MARGIN = 0.5
 IS_VIOLATION, IS_UNVERIFIABLE = pl.col("verdict") == "violation", pl.col("verdict") == "unverifiable"
 
 
@@ -49,21 +50,29 @@ def with_rates(counts: pl.DataFrame) -> pl.DataFrame:
     """Add `rate`, `low`, `high` and `in_words`, from `episodes`, `violating` and `unverifiable`."""
     counts = counts.with_columns(pl.col(_COUNTS).cast(pl.Int64))
     distinct = counts.select(_COUNTS).unique()
-    bounds = [
-        (
-            count / total if total > unverifiable else None,
-            *interval(count, total, unverifiable),
-            rate_in_words(count, total, unverifiable),
-        )
-        for count, total, unverifiable in distinct.iter_rows()
-    ]
+    bounds = [_bounds(*each) for each in distinct.iter_rows()]
     known = distinct.hstack(pl.DataFrame(bounds, schema=_BOUNDS, orient="row"))
     return counts.join(known, on=_COUNTS, how="left", maintain_order="left")
 
 
+def _bounds(count: int, total: int, unverifiable: int) -> tuple[float | None, float, float, str]:
+    rate = count / total if total > unverifiable else None
+    return rate, *interval(count, total, unverifiable), rate_in_words(count, total, unverifiable)
+
+
+def says_something(count: int, total: int, high: float) -> bool:
+    """Tell whether an upper bound is worth a reader's time. "Below 95%" is true of one clean episode."""
+    return total > 0 and high - count / total <= _WIDEST_USEFUL_MARGIN
+
+
 def rates_by_rule(audit: Audit) -> pl.DataFrame:
-    """Return each rule's rate over all episodes. The first row has no `rule`, and is for all enforced rules."""
-    total = audit.summary.episodes
+    """Return each rule's rates. The first row has no `rule`, and is for all enforced rules.
+
+    `rate` is among all the `episodes`. `applicable_rate` is among the `applicable` ones, which the rule applies to.
+    The columns of the second kind are null where that number is not known.
+    """
+    # A store that was damaged, or is being trimmed, may have findings of episodes that it does not list.
+    total = max(audit.summary.episodes, audit.findings["episode"].n_unique())
     by_rule = audit.findings.select("rule", "episode", "verdict").partition_by("rule", as_dict=True)
 
     def counts(findings: pl.DataFrame, failed: Collection[str]) -> tuple[int, int, int]:
@@ -80,4 +89,20 @@ def rates_by_rule(audit: Audit) -> pl.DataFrame:
         "shadow": pl.Boolean,
         **dict.fromkeys(("episodes", "violating", "unverifiable"), pl.Int64),
     }
-    return with_rates(pl.DataFrame(rows, schema=schema, orient="row"))
+    return with_applicable(with_rates(pl.DataFrame(rows, schema=schema, orient="row")), audit)
+
+
+def with_applicable(rates: pl.DataFrame, audit: Audit) -> pl.DataFrame:
+    """Add `applicable`, and the rate among those episodes, to a table that has one row for each `rule`."""
+    # A query may report any event, whatever its rule selects. What a rule that could not be run selects is unknown.
+    known = audit.account.applicable | {rule.id: audit.summary.episodes for rule in audit.policy.rules if rule.sql}
+    known |= dict.fromkeys(audit.failures)
+    rows: list[tuple[object, ...]] = []
+    for rule, count, total, unverifiable in rates.select("rule", *_COUNTS).iter_rows():
+        among = total if rule is None else known.get(rule)
+        if among is None or among < count + unverifiable:
+            rows.append((None,) * (1 + len(_BOUNDS)))
+        else:
+            rows.append((min(among, total), *_bounds(count, min(among, total), unverifiable)))
+    schema = {"applicable": pl.Int64} | {f"applicable_{name}": kind for name, kind in _BOUNDS.items()}
+    return rates.hstack(pl.DataFrame(rows, schema=schema, orient="row"))

@@ -33,17 +33,17 @@ Fields = list[tuple[str, str]]
 Citation = tuple[str | None, str | None]  # a span's id, and the description of an event on it
 
 
-def timelines(events: RedactedEvents, findings: pl.DataFrame, policy: Policy) -> Iterator[Row]:
-    """Yield the data of each episode in `events`."""
+def timelines(events: RedactedEvents, findings: pl.DataFrame, policy: Policy, *others: Policy) -> Iterator[Row]:
+    """Yield the data of each episode in `events`, which `policy` has redacted. Findings may be of `others` too."""
     own = findings.join(events.select("episode").unique(), on="episode", how="semi")
     own = own.with_columns(start_ns=pl.col("time").dt.epoch("ns")).select(
-        "id", "rule", "episode", "evidence", "evidence_data", *_IDENTITY
+        "id", "policy", "rule", "episode", "evidence", "evidence_data", *_IDENTITY
     )
     own = DisplayRedactor(policy).columns(own, ("tool", "call_id"))  # as in the events that they are matched with
     by_episode: dict[str, list[Row]] = defaultdict(list)
     for finding in own.iter_rows(named=True):
         by_episode[finding["episode"]].append(finding)
-    tested = {rule.id: _tested_fields(rule) for rule in policy.rules}
+    tested = {(each.name, rule.id): _tested_fields(rule) for each in (policy, *others) for rule in each.rules}
     for episode, group in groupby(_readable(events).iter_rows(named=True), key=itemgetter("episode")):
         rows = list(group)
         marks = dict(_marks(rows, by_episode[episode], tested))
@@ -106,7 +106,7 @@ def _fields(args: str) -> Fields:
     return fields
 
 
-def _marks(rows: list[Row], findings: list[Row], tested: dict[str, list[str]]) -> Iterator[tuple[str, Row]]:
+def _marks(rows: list[Row], findings: list[Row], tested: dict[tuple[str, str], list[str]]) -> Iterator[tuple[str, Row]]:
     """Yield each finding's id with its event, its related event and the fields at fault.
 
     A finding is matched by its event's identity, since a stored one outlives the numbering of events.
@@ -123,7 +123,7 @@ def _marks(rows: list[Row], findings: list[Row], tested: dict[str, list[str]]) -
         if (place := places.get(identity(finding))) is not None:
             evidence = evidence_items(finding)
             mark: Row = {"event": place, **_related_event(evidence, place, cited)}
-            fields = _at_fault(rows[place]["args"], evidence, tested.get(finding["rule"], []))
+            fields = _at_fault(rows[place]["args"], evidence, tested.get((finding["policy"], finding["rule"]), []))
             if "related" in mark:  # a field that was approved and then left out is at fault too
                 fields += _at_fault(rows[mark["related"]]["args"], evidence, [])
             yield finding["id"], mark | {"fields": list(dict.fromkeys(fields))}

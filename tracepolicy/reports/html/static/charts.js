@@ -22,14 +22,24 @@ function stack(counts, side, share) {
   return el("span.stack", { style: { [side]: `${100 * share}%` } }, parts);
 }
 
-/** The bars that cover every finding. They stay put while a filter changes. */
-function timeAxis(findings) {
-  const first = findings.reduce((least, each) => Math.min(least, each.time), Infinity);
-  const last = findings.reduce((most, each) => Math.max(most, each.time), -Infinity);
-  const step = STEPS.find((size) => (last - first) / size < MOST_BARS - 1);
-  const needed = Math.floor(last / step) - Math.floor(first / step) + 1;
-  const bars = Math.max(needed, FEWEST_BARS);
-  return { step, bars, start: (Math.floor(first / step) - Math.floor((bars - needed) / 2)) * step };
+/**
+ * The period that was asked for, or else that of the traffic, cut into bars that stay put while a filter changes.
+ * Bars begin at round times, so the first and the last may be narrower than the others.
+ */
+function timeAxis(findings, { since, until, first, last }) {
+  let start = findings.reduce((least, each) => Math.min(least, each.time), since ?? first ?? Infinity);
+  let end = findings.reduce((most, each) => Math.max(most, each.time), until ?? last ?? -Infinity);
+  const step = STEPS.find((size) => (end - start) / size < MOST_BARS - 1);
+  if (until == null) end = (Math.floor(end / step) + 1) * step;
+  if (since == null) start = Math.min(Math.floor(start / step), Math.ceil(end / step) - FEWEST_BARS) * step;
+  const offset = Math.floor(start / step);
+  const bars = Math.max(Math.ceil(end / step) - offset, 1);
+  return {
+    step,
+    bars,
+    barOf: (time) => Math.min(Math.floor(time / step) - offset, bars - 1),
+    edge: (bar) => Math.min(Math.max((offset + bar) * step, start), end),
+  };
 }
 
 /** The top of the scale: a round number whose half is whole. */
@@ -38,16 +48,17 @@ function roundedUp(count) {
   return [1, 2, 3, 4, 6, 8, 10].map((times) => times * unit).find((top) => top >= count && top % 2 === 0);
 }
 
-function timeChart(findings, { step, bars, start }) {
-  const groups = groupBy(findings, (finding) => Math.floor((finding.time - start) / step));
+function timeChart(findings, { step, bars, barOf, edge }) {
+  const groups = groupBy(findings, (finding) => barOf(finding.time));
   const most = Math.max(0, ...[...groups.values()].map((group) => group.length));
   const top = roundedUp(most);
-  const label = (bar) => stamp(start + bar * step).slice(0, step >= DAY ? 10 : step >= MINUTE ? 16 : 19);
+  const label = (bar) => stamp(edge(bar)).slice(0, step >= DAY ? 10 : step >= MINUTE ? 16 : 19);
   const columns = Array.from({ length: bars }, (_, bar) => {
     const group = groups.get(bar) ?? [];
     const counts = tally(group);
     const title = `${label(bar)}\n${inWords(counts) || "No finding"}`;
-    return el("span.column", { title }, group.length > 0 && stack(counts, "height", group.length / top));
+    const style = { flexGrow: Math.max(edge(bar + 1) - edge(bar), 1) };
+    return el("span.column", { title, style }, group.length > 0 && stack(counts, "height", group.length / top));
   });
   const description = `${counted(findings.length, "finding")} from ${label(0)} to ${label(bars)}, at most ${number(most)} in a bar`;
   return [
@@ -66,9 +77,8 @@ function timeChart(findings, { step, bars, start }) {
 }
 
 function ruleChart(findings, chosen, choose) {
-  const groups = [...groupBy(findings, (finding) => finding.rule)].sort(
-    (left, right) => right[1].length - left[1].length,
-  );
+  const groups = [...groupBy(findings, (finding) => finding.rule)]; // the worst rule first, as the findings are
+  const most = groups.reduce((largest, [, group]) => Math.max(largest, group.length), 0);
   const rows = groups
     .filter(([rule], at) => at < MOST_RULES || rule === chosen)
     .map(([rule, group]) => {
@@ -79,7 +89,7 @@ function ruleChart(findings, chosen, choose) {
         { ...attributes, onclick: () => choose(rule === chosen ? "" : rule) },
         el("span.name", rule),
         el("span.count", number(group.length)),
-        stack(counts, "width", group.length / groups[0][1].length),
+        stack(counts, "width", group.length / most),
       );
     });
   const legend = Object.entries(VERDICTS).map(([verdict, name]) => el(`span.key.${verdict}`, name));

@@ -24,13 +24,18 @@ async function loadReport() {
   return {
     ...rest,
     findings, // worst first
-    rules: new Map(rules.map((rule) => [rule.id, rule])),
+    ruleOf: (finding) => rules[finding.rule_no] ?? {},
     async timelineOf(episode) {
       if (!bundleOf.has(episode)) return null;
       return (await unpack(`timelines-${bundleOf.get(episode)}`)).find((each) => each.episode === episode);
     },
+    /** A link keeps the rest of the address, which holds the filters to go back to. */
     linkTo(episode, finding) {
-      const query = new URLSearchParams({ [rest.is_live ? "id" : "episode"]: episode, finding });
+      const query = new URLSearchParams(rest.is_live ? location.search : location.hash.slice(1));
+      for (const [name, value] of [...query]) if (!value) query.delete(name);
+      query.set(rest.is_live ? "id" : "episode", episode);
+      if (finding) query.set("finding", finding);
+      else query.delete("finding");
       return `${rest.is_live ? "episode?" : "#"}${query}`;
     },
   };

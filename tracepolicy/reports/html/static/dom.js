@@ -50,6 +50,30 @@ function duration(milliseconds) {
   return `${Number((milliseconds / size).toFixed(milliseconds < 10 * size ? 1 : 0))} ${unit}`;
 }
 
+const [LONGEST_ID, ENDS_OF_AN_ID] = [100, 36];
+
+/** A very long id keeps both its ends and gains a checksum, since two may differ only in the part that is left out. */
+function shortId(id) {
+  const characters = [...id];
+  if (characters.length <= LONGEST_ID) return id;
+  const sum = characters.reduce((hash, each) => Math.imul(hash ^ each.codePointAt(0), 16_777_619) >>> 0, 2_166_136_261);
+  const [head, tail] = [characters.slice(0, ENDS_OF_AN_ID), characters.slice(-ENDS_OF_AN_ID)];
+  return `${head.join("")}…${tail.join("")} (${sum.toString(16).padStart(8, "0")})`;
+}
+
+// Paper cannot be clicked, so each view lays all of itself out while `paper.isInUse`.
+const paper = { isInUse: false, redraws: new Map() };
+
+function usePaper(isInUse) {
+  if (paper.isInUse === isInUse) return;
+  paper.isInUse = isInUse;
+  for (const redraw of paper.redraws.values()) redraw();
+}
+
+addEventListener("beforeprint", () => usePaper(true));
+addEventListener("afterprint", () => usePaper(false));
+matchMedia("print").addEventListener("change", (event) => usePaper(event.matches));
+
 const verdictPill = (verdict) => el(`span.pill.${verdict}`, VERDICTS[verdict]);
 const tag = (text) => text && el("span.tag", text);
 const identifiers = (...texts) =>

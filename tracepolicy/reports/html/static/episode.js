@@ -89,26 +89,52 @@ const actionItem = ({ text, outcomes }) =>
     outcomes.map(([tone, words]) => el("div.detail", el(`span.tone.${tone}`, words))),
   );
 
-function whatToDo(report, finding, rule) {
-  const actions = report.actions.filter((action) => action.findings.includes(finding.id));
-  // Only the policy's own text becomes a link, never a trace's.
-  const runbook = rule.runbook
+const actionsOn = (report, finding) => report.actions.filter((action) => action.findings.includes(finding.id));
+const actionList = (actions) =>
+  actions.length > 0 && [el("h3", "What the triggers did"), el("ul.items", actions.map(actionItem))];
+
+/** A pager's link opens the first episode of a storm or a threshold, so this says that there are more. */
+function otherEpisodes(actions, isOnIt) {
+  const pages = new Map(actions.filter((action) => action.episodes > (isOnIt ? 1 : 0)).map((action) => [action.link, action]));
+  return [...pages.values()].map(({ trigger, episodes, link }) =>
+    el(
+      "p.notice.siblings",
+      isOnIt
+        ? `This is one of ${counted(episodes, "episode")} on a page of ${trigger}. `
+        : `The page of ${trigger} that this finding was on has ${counted(episodes, "episode")}. `,
+      el("a", { href: link }, "See them all"),
+    ),
+  );
+}
+
+/** Only the policy's own text becomes a link, never a trace's. */
+function runbookOf(rule) {
+  const pieces = rule.runbook
     ?.trim()
     .split(/(https?:\/\/[^\s<>"]*[^\s<>".,;:)])/)
     .map((piece, at) => (at % 2 ? el("a", { href: piece, rel: "noreferrer" }, piece) : piece));
+  return pieces ? el("p.runbook", pieces) : el("p.faint", "The rule has no runbook.");
+}
+
+/** A runbook is for a violation that stands. Any other finding has its own advice. */
+function whatToDo(report, finding, rule) {
+  const actions = actionsOn(report, finding);
+  const advice = [
+    report.false_alarms.includes(finding.id) && "The finding was marked as a false alarm, so there is nothing to undo.",
+    report.waiting.includes(finding.id) &&
+      "The finding has not settled: a span that is on its way may still clear it. Look again shortly.",
+    finding.advice,
+  ].filter(Boolean);
   return answer(
     "What to do",
-    runbook ? el("p.runbook", runbook) : el("p.faint", "The rule has no runbook."),
-    finding.remedy && el("p", `To make it checkable: ${finding.remedy}.`),
+    advice.length ? advice.map((text) => el("p", text)) : runbookOf(rule),
     finding.incomplete &&
       el(
         "p",
         "Spans of this episode may be missing, and the finding rests on an event not being there. Check the source of record first.",
       ),
     finding.shadow && el("p", "The rule is in shadow, so nothing acts on this finding."),
-    report.waiting.includes(finding.id) &&
-      el("p", "The finding has not settled: a span that is on its way may still clear it."),
-    actions.length > 0 && [el("h3", "What the triggers did"), el("ul.items", actions.map(actionItem))],
+    actionList(actions),
   );
 }
 
@@ -134,7 +160,7 @@ function why(finding, rule, isCompared) {
 }
 
 function findingCard(report, finding, timeline) {
-  const rule = report.rules.get(finding.rule) ?? {};
+  const rule = report.ruleOf(finding);
   const [events, mark] = [timeline?.events ?? [], timeline?.marks[finding.id] ?? {}];
   const isCompared = finding.reason === "mismatch" && events[mark.related]?.fields && events[mark.event]?.fields;
   return el(
@@ -153,7 +179,9 @@ function timelineCaption({ events }) {
 
 function episodeHeading(report, episode, finding, findings, hasTime) {
   if (!finding) return el("section.verdict.faint", el("h1", { tabindex: "-1" }, "No finding in this episode"));
-  const incident = findings.filter((each) => each.rule === finding.rule).sort((left, right) => left.time - right.time);
+  const incident = findings
+    .filter((each) => incidentKey(each) === incidentKey(finding))
+    .sort((left, right) => left.time - right.time);
   const at = incident.indexOf(finding);
   const step = (text, other) => other && el("a", { href: report.linkTo(episode, other.id) }, text);
   const age = Date.now() - finding.time;
@@ -164,6 +192,7 @@ function episodeHeading(report, episode, finding, findings, hasTime) {
       "p.title",
       el("strong", VERDICTS[finding.verdict]),
       el("b", finding.rule),
+      tag(report.names_policies && finding.policy),
       tag(finding.severity),
       tag(finding.shadow && "shadow"),
       hasTime && el("span.faint", stamp(finding.time), ago),
@@ -180,7 +209,7 @@ function episodeHeading(report, episode, finding, findings, hasTime) {
 }
 
 function otherIncidents(report, findings, chosen) {
-  const others = incidentsOf(findings.filter((finding) => finding.rule !== chosen?.rule));
+  const others = incidentsOf(findings.filter((finding) => !chosen || incidentKey(finding) !== incidentKey(chosen)));
   return (
     others.length > 0 &&
     el(
@@ -194,28 +223,51 @@ function otherIncidents(report, findings, chosen) {
   );
 }
 
+/** The heading and the card for a link whose finding is not among those that stand. No other takes its place. */
+function goneFinding(report, id) {
+  const finding = report.withdrawn.find((each) => each.id === id);
+  const unknown = report.is_live ? "This finding is gone" : "This report has no such finding";
+  const cause = finding
+    ? "This finding was withdrawn, and no longer stands: later spans or a change of policy cleared it. There is nothing to undo."
+    : "The finding that this link names no longer stands. A span that came late, or a change of policy, may have cleared it.";
+  return [
+    el(
+      "section.verdict.faint",
+      finding &&
+        el(
+          "p.title",
+          el("strong", "Withdrawn"),
+          el("b", finding.rule),
+          tag(`was: ${VERDICTS[finding.verdict].toLowerCase()}`),
+        ),
+      el(finding ? "h1.message" : "h1", { tabindex: "-1" }, finding?.message ?? unknown),
+    ),
+    el("div.card.answers", answer("What happened", el("p.notice", cause), actionList(actionsOn(report, { id })))),
+  ];
+}
+
 async function episodeView(report, episode, findingId) {
   const findings = report.findings.filter((finding) => finding.episode === episode);
   const timeline = await report.timelineOf(episode);
-  if (!findings.length && !timeline)
+  if (!findings.length && !timeline && !report.withdrawn.length)
     return el("section.verdict.faint", el("h1", { tabindex: "-1" }, "This report has no such episode"));
-  const chosen = findings.find((finding) => finding.id === findingId) ?? findings[0];
+  const chosen = findingId ? findings.find((finding) => finding.id === findingId) : findings[0];
+  const hasTime = timeline?.events.some((event) => event.time != null) ?? true;
+  const [heading, card] =
+    findingId && !chosen
+      ? goneFinding(report, findingId)
+      : [episodeHeading(report, episode, chosen, findings, hasTime), chosen && findingCard(report, chosen, timeline)];
   const facts = [["episode", episode], ...(timeline?.facts ?? [])];
   return [
-    findingId &&
-      chosen?.id !== findingId &&
-      el(
-        "p.notice",
-        "The finding that this link names no longer stands. A span that came late, or a change of policy, may have cleared it.",
-      ),
-    episodeHeading(report, episode, chosen, findings, timeline?.events.some((event) => event.time != null) ?? true),
+    heading,
+    otherEpisodes(actionsOn(report, chosen ?? { id: findingId }), chosen && !report.false_alarms.includes(chosen.id)),
     el(
       "dl.facts",
       facts.map(([name, value]) => el("div", el("dt", name), el("dd", value))),
     ),
     el(
       "div.sides",
-      chosen && el("div", findingCard(report, chosen, timeline), otherIncidents(report, findings, chosen)),
+      card && el("div", card, otherIncidents(report, findings, chosen)),
       el(
         "section.card",
         el(

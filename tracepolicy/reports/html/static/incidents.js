@@ -1,7 +1,8 @@
 // This script shows the charts and the incidents. Their filters are kept in the address, so a view can be shared.
 
 const PAGE_SIZE = 10;
-const FILTERS = ["search", "verdict", "severity", "rule", "tool"];
+const MOST_PRINTED = 10_000;
+const FILTERS = ["search", "verdict", "severity", "rule", "tool", "service"];
 
 function matcher(state, except) {
   const exact = FILTERS.filter((name) => name !== "search" && name !== except && state[name]);
@@ -11,6 +12,7 @@ function matcher(state, except) {
       finding.message,
       finding.rule,
       finding.episode,
+      finding.service,
       finding.id,
       finding.trace_id,
       finding.span_id,
@@ -22,9 +24,11 @@ function matcher(state, except) {
     exact.every((name) => finding[name] === state[name]) && words.every((word) => textOf(finding).includes(word));
 }
 
+const incidentKey = (finding) => `${finding.policy}\n${finding.rule}\n${finding.episode}`;
+
 /** Findings come worst first, so incidents do too, and each is led by its worst. */
 function incidentsOf(findings, order) {
-  const incidents = [...groupBy(findings, (finding) => `${finding.rule}\n${finding.episode}`).values()];
+  const incidents = [...groupBy(findings, incidentKey).values()];
   if (order !== "newest") return incidents;
   const latest = new Map(
     incidents.map((own) => [own, own.reduce((most, each) => Math.max(most, each.time), -Infinity)]),
@@ -43,12 +47,13 @@ function incidentRow(report, findings) {
       el(
         "span.title",
         el("strong", worst.rule),
+        tag(report.names_policies && worst.policy),
         tag(worst.severity),
         tag(worst.shadow && "shadow"),
         findings.length > 1 && el("span.faint", counted(findings.length, "finding")),
       ),
       el("span.message", worst.message),
-      el("span.where", el("span", stamp(worst.time)), el("span.episode-id", worst.episode)),
+      el("span.where", el("span", stamp(worst.time)), el("span.episode-id", shortId(worst.episode))),
     ),
   );
 }
@@ -81,6 +86,7 @@ function filterControls(report, change) {
     filter("severity", "severities", SEVERITIES),
     filter("rule", "rules", present("rule")),
     filter("tool", "tools", present("tool")),
+    filter("service", "services", present("service")),
     select("order", "Order", [
       ["", "Worst first"],
       ["newest", "Newest first"],
@@ -88,11 +94,24 @@ function filterControls(report, change) {
   );
 }
 
+/** An address may hold a value that no finding has. The control still shows it, or the list would be empty for no reason. */
+function showValue(control, value) {
+  if (control.value === value) return;
+  if (control.options && control.name !== "order" && ![...control.options].some((option) => option.value === value))
+    control.append(el("option", { value }, value));
+  control.value = value;
+}
+
+const filtersInWords = (state) =>
+  FILTERS.filter((name) => state[name])
+    .map((name) => `${name} “${name === "verdict" ? state.verdict.replace("_", " ") : state[name]}”`)
+    .join(", ");
+
 /** Builds the view in `root`, and returns the function that shows it for an address's parameters. */
 function incidentsView(report, root) {
   const state = Object.fromEntries([...FILTERS, "order", "page"].map((name) => [name, ""]));
   const hasTime = (finding) => finding.time != null;
-  const axis = report.findings.some(hasTime) && timeAxis(report.findings.filter(hasTime));
+  const axis = report.findings.some(hasTime) && timeAxis(report.findings.filter(hasTime), report.period);
   const [overTime, byRule, list, position] = [el("section.card"), el("section.card"), el("ol.incidents"), el("span")];
   const count = el("small", { role: "status" });
   const heading = el("h2", { tabindex: "-1" }, "Incidents", count);
@@ -100,8 +119,10 @@ function incidentsView(report, root) {
   const pageButton = (text, by) => el("button", { onclick: () => turn(by) }, text);
   const [previous, next] = [pageButton("Previous", -1), pageButton("Next", 1)];
   const pager = el("nav.pager", { "aria-label": "Pages of incidents" }, position, previous, next);
+  const [chosen, leftOut] = [el("p.notice.chosen"), el("p.notice")];
   let page = 1;
-  fill(root, el("div.charts", overTime, byRule), el("section.card", heading, controls, list, pager));
+  fill(root, chosen, el("div.charts", overTime, byRule), el("section.card", heading, controls, leftOut, list, pager));
+  paper.redraws.set("incidents", () => root.checkVisibility() && draw());
 
   function change(changes) {
     Object.assign(state, { page: "" }, changes);
@@ -131,10 +152,13 @@ function incidentsView(report, root) {
     const incidents = incidentsOf(findings, state.order);
     const pages = Math.max(Math.ceil(incidents.length / PAGE_SIZE), 1);
     page = Math.min(Math.max(parseInt(state.page, 10) || 1, 1), pages);
-    const rows = incidents.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE).map((own) => incidentRow(report, own));
-    for (const control of controls.children) {
-      if (control.value !== state[control.name]) control.value = state[control.name];
-    }
+    const [from, to] = paper.isInUse ? [0, MOST_PRINTED] : [(page - 1) * PAGE_SIZE, page * PAGE_SIZE];
+    const rows = incidents.slice(from, to).map((own) => incidentRow(report, own));
+    for (const control of controls.children) showValue(control, state[control.name]);
+    const filters = filtersInWords(state);
+    fill(chosen, `The charts and the incidents are filtered by ${filters}.`).hidden = !(paper.isInUse && filters);
+    fill(leftOut, `Only the first ${number(MOST_PRINTED)} are printed. Narrow the filter for the others.`);
+    leftOut.hidden = !paper.isInUse || incidents.length <= MOST_PRINTED;
     fill(overTime, axis ? timeChart(findings.filter(hasTime), axis) : el("p.faint", "No times were recorded."));
     fill(byRule, ruleChart(ofAnyRule, state.rule, chooseRule));
     fill(count, `${counted(incidents.length, "incident")}, ${counted(findings.length, "finding")}`);
@@ -145,7 +169,7 @@ function incidentsView(report, root) {
         : el("li.empty", "No incident matches. ", el("button", { onclick: clear }, "Clear the filters")),
     );
     fill(position, `Page ${number(page)} of ${number(pages)}`);
-    [pager.hidden, previous.disabled, next.disabled] = [pages === 1, page === 1, page === pages];
+    [pager.hidden, previous.disabled, next.disabled] = [pages === 1 || paper.isInUse, page === 1, page === pages];
   }
 
   return (parameters) => {

@@ -6,7 +6,14 @@ addEventListener("error", () => document.body.classList.add("failed"));
 const report = await loadReport();
 const [overview, explorer, episodeRoot] = ["overview", "explorer", "episode"].map((id) => document.getElementById(id));
 const showIncidents = explorer && report.findings.length > 0 && incidentsView(report, explorer);
-const left = { hash: "#", focus: null, scroll: 0 }; // the overview, as it was left for an episode
+const left = { focus: null, scroll: 0 }; // the overview, as it was left for an episode
+
+/** An episode's address is that of the list which it was opened from, with two more parameters. */
+function wayBack() {
+  const parameters = new URLSearchParams(location.hash.slice(1));
+  for (const name of ["episode", "finding"]) parameters.delete(name);
+  return `#${parameters}`;
+}
 
 async function showEpisode(episode, finding) {
   const address = location.href;
@@ -16,7 +23,7 @@ async function showEpisode(episode, finding) {
     Object.assign(left, { focus: document.activeElement, scroll: scrollY });
     overview.hidden = true;
   }
-  fill(episodeRoot, overview && el("a.back", { href: left.hash }, "Back to the report"), view).hidden = false;
+  fill(episodeRoot, overview && el("a.back", { href: wayBack() }, "Back to the report"), view).hidden = false;
   episodeRoot.querySelector("h1").focus({ preventScroll: true });
   scrollTo(0, 0);
 }
@@ -36,10 +43,16 @@ async function route() {
   else showOverview(parameters);
 }
 
-addEventListener("hashchange", (event) => {
-  if (overview && !overview.hidden) left.hash = new URL(event.oldURL).hash || "#";
-  route();
-});
+addEventListener("hashchange", route);
+
+// The tables' links to episodes were written before any filter was chosen. They get it before they are followed.
+for (const action of ["click", "pointerdown"]) {
+  overview?.addEventListener(action, (event) => {
+    const link = event.target.closest("a[href^='#']");
+    const place = new URLSearchParams(link?.hash.slice(1));
+    if (place.has("episode")) link.href = report.linkTo(place.get("episode"), place.get("finding"));
+  });
+}
 
 // A link to a section would replace the filters in the address.
 document.querySelector(".contents")?.addEventListener("click", (event) => {
@@ -53,7 +66,7 @@ document.querySelector(".contents")?.addEventListener("click", (event) => {
 
 addEventListener("keydown", (event) => {
   if (!overview || event.target.matches("input, select") || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.key === "Escape" && overview.hidden) location.hash = left.hash;
+  if (event.key === "Escape" && overview.hidden) location.hash = wayBack();
   if (event.key === "/" && showIncidents && !overview.hidden) {
     event.preventDefault();
     overview.querySelector("input[type=search]").focus();

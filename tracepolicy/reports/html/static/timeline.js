@@ -124,14 +124,14 @@ function timelineList(report, { events, marks }, findings, chosen) {
       ),
     );
     if (at === mark.related) labels.push(el("span.pill", mark.role));
-    if (at === mark.event && chosen.reason === "missing" && report.rules.get(chosen.rule)?.needs_approval)
+    if (at === mark.event && chosen.reason === "missing" && report.ruleOf(chosen).needs_approval)
       labels.push(el("span.pill", "No approval"));
     return el(
       `li.event.${classes.filter(Boolean).join(".")}`,
       el("span.offset", offsetOf(at)),
       el(
         "div.what",
-        el("details", { open: isKey }, el("summary", eventTitle(event)), eventBody(event, isKey ? mark.fields : [])),
+        el("details", { open: isKey || paper.isInUse }, el("summary", eventTitle(event)), eventBody(event, isKey ? mark.fields : [])),
         labels.length > 0 && el("div.labels", labels),
       ),
     );
@@ -157,5 +157,11 @@ function timelineList(report, { events, marks }, findings, chosen) {
     while (!isShown(at)) at++;
     items.push(at > from && fold(from, at), row(at++));
   }
-  return el("ol.timeline", items);
+  const list = el("ol.timeline", items);
+  let onScreen; // the rows as the reader left them
+  paper.redraws.set("timeline", () => {
+    if (paper.isInUse) onScreen = [...list.children];
+    if (onScreen) fill(list, paper.isInUse ? events.map((_, at) => row(at)) : onScreen);
+  });
+  return list;
 }

@@ -1,0 +1,109 @@
+"""This module counts the events that each rule selects, and the episodes that it applies to.
+
+A rule applies to an episode in which it selects, or may select, an event. One that selects every call, or every call
+of some agent, service or user, also applies where that agent only called its model: calling no tool keeps the rule.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import duckdb
+import polars as pl
+
+from tracepolicy.accounting.counts import as_counts
+from tracepolicy.accounting.reads import LABELS, Read
+from tracepolicy.events import Events
+from tracepolicy.policy import Policy, Rule
+from tracepolicy.sql.database import workspace
+from tracepolicy.sql.lookbacks import select
+from tracepolicy.sql.prepared import prepared_workspace
+from tracepolicy.sql.query import Query
+from tracepolicy.sql.trust import with_trust
+
+_KIND = ("kind", "tool", "outcome")
+
+
+def count_selections(
+    policy: Policy, events: Events, table: pl.DataFrame, reported: pl.Series | None, *, prepared: bool, by_episode: bool
+) -> Iterator[pl.DataFrame]:
+    """Yield how many events each rule selects: either for each episode, or in all and with the number of episodes.
+
+    `table` is that of `events`, with each one's `source`.
+    """
+    own = table.select("source", "episode_no", *_KIND, example="episode")
+    judged, keys = own if reported is None else own.filter(reported), ["source", *["example"] * by_episode]
+    kinds = judged.group_by(*keys, *_KIND).len("count")
+    by_query = [rule for rule in policy.rules if _selects_by_query(policy, rule, kinds)]
+    by_tool = [rule for rule in policy.rules if not any(rule is each for each in by_query)]
+    found = _selected_by_query(policy, events, by_query, prepared)
+    if reported is not None:
+        found = found.filter(reported.gather(found["seq"]))
+    found = found.hstack(own["source", "episode_no", "example", "kind"][found["seq"]])
+    parts = [found.group_by(*keys, "kind", "rule").len("count")]
+    for rule in by_tool:
+        if len(chosen := kinds.filter(_may_select(policy, rule, kinds))):
+            parts.append(chosen.select(*keys, "kind", pl.lit(rule.id).alias("rule"), "count"))
+    widened = [rule.id for rule in policy.rules if _kinds(rule) != rule.kinds]
+    is_selected = (pl.col("kind") != "model") | ~pl.col("rule").is_in(widened)
+    yield as_counts("selected", pl.concat(parts).group_by(*keys, "rule").agg((pl.col("count") * is_selected).sum()))
+    if not by_episode:
+        yield as_counts("episodes", found.group_by("rule").agg(count=pl.col("episode_no").n_unique()))
+        yield as_counts("episodes", _episodes_by_tool(policy, by_tool, judged))
+
+
+def _kinds(rule: Rule) -> tuple[str, ...]:
+    """Return the kinds of event that can show a rule to apply to an episode."""
+    when = rule.when
+    is_narrow = when.narrows_tools or when.outcome or when.after or when.unless_after
+    if is_narrow or tuple(rule.kinds) != ("call",) or (when.where and not when.where.names <= set(LABELS)):
+        return rule.kinds
+    return ("call", "model")
+
+
+def _episodes_by_tool(policy: Policy, rules: Sequence[Rule], events: pl.DataFrame) -> pl.DataFrame:
+    """Return the `count` of episodes for each `rule` that selects by kind and tool alone, and selects something."""
+    kinds = events.group_by(_KIND).agg(pl.col("episode_no").unique())
+    chosen = {rule.id: tuple(_may_select(policy, rule, kinds)) for rule in rules}
+    # Many rules select the same, such as every call.
+    counts = {
+        marks: kinds["episode_no"].filter(marks).explode(empty_as_null=False).n_unique()
+        for marks in set(chosen.values())
+        if any(marks)
+    }
+    rows = [(rule, counts[marks]) for rule, marks in chosen.items() if marks in counts]
+    return pl.DataFrame(rows, {"rule": pl.String, "count": pl.Int64}, orient="row")
+
+
+def _selects_by_query(policy: Policy, rule: Rule, kinds: pl.DataFrame) -> bool:
+    """Tell whether it takes SQL to count what a rule selects. Where its tools were never called, it selects nothing."""
+    when = rule.when
+    by_arguments = (when.effect or when.scope) and any(policy.tool(name or "").variants for name in set(kinds["tool"]))
+    return bool(when.where or when.after or when.unless_after or by_arguments) and bool(
+        _may_select(policy, rule, kinds).any()
+    )
+
+
+def _may_select(policy: Policy, rule: Rule, kinds: pl.DataFrame) -> pl.Series:
+    about, outcomes = Read((), rule.when, _kinds(rule), False).is_about, rule.when.outcome
+    rows = kinds.select(_KIND).rows()
+    chosen = {row: about(policy, row[0], row[1]) and (not outcomes or row[2] in outcomes) for row in set(rows)}
+    return pl.Series(list(map(chosen.get, rows)), dtype=pl.Boolean)
+
+
+def _selected_by_query(policy: Policy, events: Events, rules: Sequence[Rule], prepared: bool) -> pl.DataFrame:
+    """Return the `rule` and the `seq` of each event that these rules select or may. It is one query for them all."""
+    found = pl.DataFrame(schema={"rule": pl.String, "seq": pl.Int64})
+    if not rules:
+        return found
+    query, table = Query(), with_trust(events.table, policy.trust)
+    each = [
+        f"SELECT {query.bind(rule.id)}::VARCHAR AS rule, seq "
+        f"FROM {select(query, rule.when, _kinds(rule), trust=policy.trust)}"
+        for rule in rules
+    ]
+    with suppress(duckdb.Error), (prepared_workspace if prepared else workspace)(table) as space:
+        return space.run(query, "\nUNION ALL\n".join(each))
+    # A rule that cannot be run is an error in the report already. It must not cost the others their counts.
+    return pl.concat(
+        [found, *(_selected_by_query(policy, events, [rule], prepared) for rule in rules if len(rules) > 1)]
+    )

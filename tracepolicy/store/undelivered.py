@@ -1,0 +1,54 @@
+"""This module finds the deliveries that have not reached their targets and still matter, however old they are.
+
+A failure stands until what it kept from happening has happened in another way, or retention drops its page:
+
+- News of a page stands until the page is acknowledged or resolved, since until then nobody may know of it.
+- A change stands until the target has made it, `targets reset` forgets the release, or the page is resolved later.
+- An acknowledgement, a resolution or a late finding calls nobody, and stands until the target takes a later delivery.
+"""
+
+import sqlite3
+from dataclasses import dataclass
+from typing import Literal
+
+from tracepolicy.model.decisions import Decision
+from tracepolicy.store.notifications import Delivery, ServiceTest, decode, is_visible
+
+_FAILED = """
+    deliveries d INDEXED BY deliveries_by_page CROSS JOIN decisions told ON told.number = d.decision
+    WHERE d.status = 'failed' AND CASE
+        WHEN d.release NOT NULL THEN
+            EXISTS (SELECT 1 FROM change_requests WHERE (target, release, page) = (d.target, d.release, d.page))
+            AND NOT EXISTS (SELECT 1 FROM changes WHERE (target, release) = (d.target, d.release))
+            AND NOT EXISTS (SELECT 1 FROM decisions WHERE page = d.page AND state = 'resolved' AND time_ns >= d.time_ns)
+        WHEN told.state IN ('acknowledged', 'resolved', 'late') THEN
+            d.number > coalesce((SELECT latest FROM taken WHERE target = d.target), 0)
+        ELSE d.page NOT IN (SELECT page FROM decisions WHERE state IN ('acknowledged', 'resolved'))
+    END"""
+_TAKEN = """WITH taken AS MATERIALIZED (
+    SELECT target, max(number) AS latest FROM deliveries WHERE status = 'delivered' GROUP BY target)"""
+_PENDING = """
+    deliveries d INDEXED BY deliveries_due CROSS JOIN decisions told ON told.number = d.decision
+    WHERE d.due_ns NOT NULL AND d.status = 'pending'"""
+
+
+@dataclass(frozen=True)
+class Undelivered:
+    """The deliveries of one page that one target has not taken: the first of them, and how many there are."""
+
+    decision: Decision
+    delivery: Delivery
+    count: int
+
+
+def undelivered(
+    database: sqlite3.Connection, status: Literal["failed", "pending"], may_see: ServiceTest | None = None
+) -> list[Undelivered]:
+    """Return the failures that stand, or the deliveries that are pending, newest first."""
+    # With `min`, SQLite takes a group's other columns from its first delivery.
+    query = f"""{_TAKEN}
+        SELECT min(d.number), count(*), body, d.target, d.status, d.detail, d.time_ns, d.attempts
+        FROM {_FAILED if status == "failed" else _PENDING}
+        GROUP BY d.page, d.target, d.release ORDER BY 1 DESC"""
+    found = (Undelivered(decode(body), Delivery(*rest), count) for _, count, body, *rest in database.execute(query))
+    return [each for each in found if is_visible(each.decision, may_see)]
