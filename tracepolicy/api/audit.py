@@ -7,9 +7,11 @@ from typing import Literal, TypedDict, Unpack, overload
 
 import polars as pl
 
-from tracepolicy.auditing.audit import DEFAULT_POLICY, Report, audit_traces, traces_of
-from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, gather, names_in
-from tracepolicy.policy import load_enforceable
+from tracepolicy.auditing.audit import DEFAULT_POLICY, Report, traces_of
+from tracepolicy.auditing.sets import audit_policies
+from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, gather_each, names_in
+from tracepolicy.evidence.sets import EvidenceSet, as_one
+from tracepolicy.policy.sets import References, load_policies
 from tracepolicy.spans import Source
 from tracepolicy.support.quantities import DEFAULT_MEMORY
 
@@ -17,7 +19,7 @@ from tracepolicy.support.quantities import DEFAULT_MEMORY
 class EvidenceReport(Report):
     """A report of an audit that also has the tables that `by`, `trials` and `scores` ask for."""
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence | EvidenceSet) -> None:
         super().__init__(evidence.audit)
         self._evidence = evidence
 
@@ -55,7 +57,7 @@ class EvidenceReport(Report):
 class _Options(TypedDict, total=False):
     """The keywords of `audit` that its overloads have in common."""
 
-    policy: str | os.PathLike[str]
+    policy: References
     since: str | datetime | None
     until: str | datetime | None
     pass_at: float
@@ -134,7 +136,7 @@ def audit(
 def audit(
     traces: Source | Iterable[Source],
     *,
-    policy: str | os.PathLike[str] = DEFAULT_POLICY,
+    policy: References = DEFAULT_POLICY,
     since: str | datetime | None = None,
     until: str | datetime | None = None,
     sample: str | float | None = None,
@@ -148,7 +150,7 @@ def audit(
     cluster: str | None = None,
     scratch: str | None = None,
 ) -> Report:
-    """Judge traces (files, folders, globs, URLs or a store) against a policy file or a pack.
+    """Judge traces (files, folders, globs, URLs or a store) against a policy file, a pack, a folder or a list.
 
     The keywords are the options of `tracepolicy audit`. With `sample`, `trials`, `scores`, `score` or a name in `by`,
     the result is an `EvidenceReport`. Raises `PolicyError` for a policy that does not load and `InputError` for traces
@@ -164,7 +166,7 @@ def audit(
         scratch=scratch,
         strict=strict,
     )
-    evidence_options, loaded = EvidenceOptions(names_in(by), trials, scores, score, pass_at), load_enforceable(policy)
+    evidence_options, loaded = EvidenceOptions(names_in(by), trials, scores, score, pass_at), load_policies(policy)
     if evidence_options.asked or sample is not None:
-        return EvidenceReport(gather(chosen, loaded, evidence_options))
-    return Report(audit_traces(chosen, loaded))
+        return EvidenceReport(as_one(*gather_each(chosen, loaded, evidence_options)))
+    return Report(audit_policies(chosen, loaded))

@@ -10,16 +10,18 @@ from tracepolicy.api.audit import EvidenceReport
 from tracepolicy.api.reading import Reading
 from tracepolicy.auditing.audit import traces_of
 from tracepolicy.evidence.gate.checks import Outcome
-from tracepolicy.evidence.gate.decision import Gating, load_gated, pin_of, run_gates
+from tracepolicy.evidence.gate.decision import Gating, pin_of
+from tracepolicy.evidence.gate.sets import GatingSet, load_gated_policies, run_gates
 from tracepolicy.evidence.gathering import EvidenceOptions, names_in
 from tracepolicy.model.errors import Problem
+from tracepolicy.policy.sets import References
 from tracepolicy.spans import Source
 
 
 class GateReport:
     """A report of whether a release met its gates, with the evidence."""
 
-    def __init__(self, gating: Gating) -> None:
+    def __init__(self, gating: Gating | GatingSet) -> None:
         self._gating = gating
 
     @property
@@ -64,7 +66,7 @@ class GateReport:
 def gate(
     traces: Source | Iterable[Source],
     *,
-    policy: str | os.PathLike[str],
+    policy: References,
     pin: Mapping[str, str | Sequence[str]] | None = None,
     by: str | Sequence[str] = (),
     scores: str | os.PathLike[str] | None = None,
@@ -73,7 +75,7 @@ def gate(
     strict: bool = False,
     **reading: Unpack[Reading],
 ) -> GateReport:
-    """Check traces against a policy's `gates`. The keywords are the options of `tracepolicy gate`.
+    """Check traces against the policies' `gates`. The keywords are the options of `tracepolicy gate`.
 
     It also takes `audit`'s keywords for reading traces, such as `since` and `memory_limit`, and raises the same errors.
     """
@@ -82,5 +84,7 @@ def gate(
     ]
     evidence_options = EvidenceOptions(names_in(by), scores=scores, score=score, pass_at=pass_at)
     return GateReport(
-        run_gates(traces_of(traces, strict=strict, **reading), load_gated(policy), evidence_options, pin_of(pins))
+        run_gates(
+            traces_of(traces, strict=strict, **reading), load_gated_policies(policy), evidence_options, pin_of(pins)
+        )
     )

@@ -1,6 +1,5 @@
 """`tracepolicy.replay` judges the same traces by two policies, and returns a report of the differences."""
 
-import os
 from collections.abc import Iterable
 from typing import Unpack
 
@@ -8,9 +7,10 @@ import polars as pl
 
 from tracepolicy.api.reading import Reading
 from tracepolicy.auditing.audit import Report, traces_of
-from tracepolicy.evidence.replay import Budget, Replay, run_replay
+from tracepolicy.evidence.replay import Budget, Replay
+from tracepolicy.evidence.replay_sets import load_sides, run_replay
 from tracepolicy.model.errors import Problem
-from tracepolicy.policy import load_enforceable, load_policy
+from tracepolicy.policy.sets import References
 from tracepolicy.spans import Source
 
 
@@ -72,8 +72,8 @@ class ReplayReport:
 def replay(
     traces: Source | Iterable[Source],
     *,
-    policy: str | os.PathLike[str],
-    against: str | os.PathLike[str],
+    policy: References,
+    against: References,
     max_added: int | None = None,
     max_removed: int | None = None,
     max_pages: int | None = None,
@@ -85,6 +85,4 @@ def replay(
     It also takes `audit`'s keywords for reading traces, such as `since` and `memory_limit`, and raises the same errors.
     """
     budget = Budget(max_added, max_removed, max_pages)
-    return ReplayReport(
-        run_replay(traces_of(traces, strict=strict, **reading), load_enforceable(policy), load_policy(against), budget)
-    )
+    return ReplayReport(run_replay(traces_of(traces, strict=strict, **reading), *load_sides(policy, against), budget))

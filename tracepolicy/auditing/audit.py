@@ -1,28 +1,32 @@
 """This module runs an audit of recorded traces against a policy, and holds its result."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from operator import add, or_
+from typing import Self
 
 import polars as pl
 
 from tracepolicy.accounting import Account
 from tracepolicy.accounting.counts import added_up
-from tracepolicy.auditing.gaps import find_gaps
+from tracepolicy.auditing.gaps import find_gaps, nothing_to_judge
+from tracepolicy.auditing.partitions.building import build_part
 from tracepolicy.auditing.partitions.inputs import Input
-from tracepolicy.auditing.partitions.runner import judge_parts
+from tracepolicy.auditing.partitions.runner import judge_parts, keys_of_parts
 from tracepolicy.auditing.parts import Extract, PartitionResult, PartitionTask, judge_part
 from tracepolicy.auditing.traces import ReportScope, Traces
+from tracepolicy.auditing.traffic import CALL_KEYS, SERVICES, Traffic, call_keys
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import INTERNAL, in_order
-from tracepolicy.events import Needs, build_events
+from tracepolicy.events import Needs
 from tracepolicy.model.errors import Gap, Problem
-from tracepolicy.model.statuses import exit_status
+from tracepolicy.model.statuses import UNVERIFIED, exit_status
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
+from tracepolicy.policy.disagreements import in_words
 from tracepolicy.redaction.display import DisplayRedactor, RedactedEvents
 from tracepolicy.redaction.output import shown_table
 from tracepolicy.spans import Source, Spans
@@ -59,6 +63,24 @@ class Audit:
     raw_events_of: Callable[[Collection[str]], pl.DataFrame]
     other_judgements: Sequence[Judgement] = ()  # judgements whose findings are in none of `results`
     strict: bool = False  # a warning, or any gap, keeps it from passing
+    traffic: Traffic | None = field(default=None, kw_only=True)  # None for one policy that covers every service
+    is_in_set: bool = field(default=False, kw_only=True)  # what concerns all the policies is then left to the set
+
+    @property
+    def members(self) -> Sequence["Audit"]:
+        """The audit of each policy."""
+        return [self]
+
+    @property
+    def for_people(self) -> "Audit":
+        """The audit as text and pages show it, where a rule goes by a name that no other policy's rule has."""
+        return self
+
+    def with_findings(self, findings: pl.DataFrame) -> Self:
+        """Return one policy's audit with these findings in place of its own."""
+        results = [replace(each, judgement=Judgement(findings.clear(), 0, {})) for each in self.results]
+        judgement = Judgement(findings, self.summary.excepted, self.failures)
+        return replace(self, results=results, other_judgements=[judgement])
 
     def events_of(self, episodes: Collection[str]) -> RedactedEvents:
         """Return the events of these episodes with their secrets hidden, for a report to show."""
@@ -114,11 +136,46 @@ class Audit:
     @cached_property
     def gaps(self) -> list[Gap]:
         spots = reduce(add, (each.blind_spots for each in self.results))
-        return find_gaps(self.account, spots, self.findings, self.summary.spans, is_scoped=self.scope != ReportScope())
+        nothing = []
+        if not self.summary.calls and not self.account.suspected_calls and not self.is_in_set:
+            nothing = [self._nothing_to_judge(spots["events",])]
+        return [*nothing, *find_gaps(self.account, spots, self.findings)]
+
+    def _nothing_to_judge(self, events: int) -> Gap:
+        if self.policy.applies_to and self.traffic and len(self.traffic.services):
+            return self.traffic.nothing_of(self.policy.applies_to)
+        return nothing_to_judge(self.summary.spans, events, is_scoped=self.scope != ReportScope())
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [*self.account.warnings, *self.notes]
+        return [*self.policy_warnings, *self.account.warnings, *self.uncovered_warnings, *self.notes]
+
+    @property
+    def policy_warnings(self) -> list[str]:
+        """Return the warnings about the policy's includes and its `applies_to`."""
+        said, applies_to = list(map(in_words, self.policy.source.warnings)), self.policy.applies_to
+        if applies_to and self.traffic and self.summary.calls:
+            said += self.traffic.misspelt(applies_to)
+        elif applies_to and self.traffic and self.is_in_set and not self.account.suspected_calls:
+            nothing = self.traffic.nothing_of(applies_to)
+            said.append(f"{nothing.what}; {nothing.remedy}")
+        return said
+
+    @property
+    def uncovered(self) -> pl.DataFrame:
+        """Return the services whose calls no policy judged, with the columns of `SERVICES`."""
+        return self.traffic.uncovered if self.traffic and not self.is_in_set else SERVICES.to_frame()
+
+    @property
+    def uncovered_warnings(self) -> list[str]:
+        policies = [each.policy for each in self.members]
+        return list(self.traffic.warnings(policies)) if self.traffic and len(self.uncovered) else []
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether all that keeps it from passing is that it had no call to judge."""
+        is_unsure = self.account.suspected_calls or len(self.findings.filter(verdict="unverifiable", shadow=False))
+        return not self.summary.calls and self.exit_status == UNVERIFIED and not is_unsure
 
     @property
     def fails_strictly(self) -> bool:
@@ -141,8 +198,13 @@ class Audit:
         return bool(self.summary.calls) and not self.shortfalls
 
     @property
+    def _counted(self) -> pl.DataFrame:
+        """The findings that may keep it from passing."""
+        return self.findings
+
+    @property
     def exit_status(self) -> int:
-        verdicts = set(self.findings["verdict"].filter(~self.findings["shadow"]).unique())
+        verdicts = set(self._counted["verdict"].filter(~self._counted["shadow"]).unique())
         enforced = {rule.id for rule in self.policy.rules if rule.mode != "shadow"}
         return exit_status(
             failed="violation" in verdicts,
@@ -164,7 +226,7 @@ class Report:
 
     @property
     def episodes(self) -> pl.DataFrame:
-        """Return a row for each episode that was judged, oldest first."""
+        """Return a row for each episode that was judged, oldest first. With several policies, one for each `policy`."""
         return shown_table(self._audit.episodes)
 
     @property
@@ -180,6 +242,16 @@ class Report:
     def rules(self) -> pl.DataFrame:
         """Return a row for each `rule`: how many events it `selected`, whether it is `blind`, and its `names`."""
         return self._audit.account.rules
+
+    @property
+    def policies(self) -> dict[str, "Report"]:
+        """Return each policy's own report, by the policy's name."""
+        return {each.policy.name: Report(each) for each in self._audit.members}
+
+    @property
+    def uncovered(self) -> pl.DataFrame:
+        """Return each `service` and `environment` that no policy covers, with its `calls` and `suspected_calls`."""
+        return shown_table(self._audit.uncovered)
 
     @property
     def errors(self) -> list[Problem]:
@@ -254,21 +326,44 @@ def audit_each(
 
     `needs` asks for fields of events that the caller reads and the rules do not.
     """
-    source, audits = Input(traces, policies), []
-    for policy in policies:
-        judged = judge_parts(source, PartitionTask(policy, _needs_of(policy, needs), traces.scope, extract))
-        audits.append(
-            Audit(
-                policy,
+    groups = audit_groups(traces, [[policy] for policy in policies], needs=needs, extract=extract)
+    return [audit for (audit,) in groups]
+
+
+def audit_groups(
+    traces: Traces, groups: Sequence[Sequence[Policy]], *, needs: Needs | None = None, extract: Extract | None = None
+) -> list[list[Audit]]:
+    """Do as `audit_each` does, for groups of policies. A service is covered if any policy of the group covers it."""
+    source = Input(traces, [policy for group in groups for policy in group])
+
+    @cache
+    def everyone() -> list[pl.DataFrame]:
+        """Return the keys of all the calls, read as a sidecar reads a service that has no policy."""
+        return keys_of_parts(source, PartitionTask(Policy(), _needs_of(Policy(), None), traces.scope))
+
+    def audit_group(group: Sequence[Policy]) -> Iterator[Audit]:
+        with_keys, traffic = len(group) > 1 or group[0].applies_to is not None, None
+        tasks = (PartitionTask(policy, _needs_of(policy, needs), traces.scope, extract) for policy in group)
+        judged = [judge_parts(source, task, with_keys=with_keys) for task in tasks]
+        if with_keys:
+            keys = [[result.extracted[CALL_KEYS] for result in each.results] for each in judged]
+            of_all = next((own for policy, own in zip(group, keys, strict=True) if not policy.applies_to), None)
+            traffic = Traffic.of(group, [table for own in keys for table in own], of_all or everyone())
+        for each in judged:
+            yield Audit(
+                each.task.policy,
                 traces.scope,
-                judged.results,
+                each.results,
                 source.problems,
                 source.notes,
-                judged.raw_events_of,
-                judged.other_judgements,
+                each.raw_events_of,
+                each.other_judgements,
                 traces.strict,
+                traffic=traffic,
+                is_in_set=len(group) > 1,
             )
-        )
+
+    audits = [list(audit_group(group)) for group in groups]
     source.workers.show("")
     return audits
 
@@ -284,13 +379,18 @@ def audit_spans(
 ) -> Audit:
     """Audit spans that are already in memory, as a single part."""
     task = PartitionTask(policy, _needs_of(policy, needs), scope or ReportScope(), extract)
-    events = build_events(spans.rows, policy, task.needs)
+    events, traffic = build_part(spans.rows, task), None
+    if policy.applies_to:
+        everyone = build_part(spans.rows, PartitionTask(Policy(), _needs_of(Policy(), None)))
+        traffic = Traffic.of([policy], [call_keys(events, task.scope)], [call_keys(everyone, task.scope)])
 
     def raw_events_of(episodes: Collection[str]) -> pl.DataFrame:
         return events.table.filter(pl.col("episode").is_in(list(episodes)))
 
     results = [judge_part(task, events, spans.rows)]
-    return Audit(policy, task.scope, results, spans.problems, spans.notes, raw_events_of, strict=strict)
+    return Audit(
+        policy, task.scope, results, spans.problems, spans.notes, raw_events_of, strict=strict, traffic=traffic
+    )
 
 
 def _needs_of(policy: Policy, also: Needs | None) -> Needs:

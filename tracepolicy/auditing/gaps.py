@@ -95,7 +95,6 @@ def blind_spots(policy: Policy, events: Events, in_scope: pl.DataFrame) -> Blind
     is_call = in_scope["kind"] == "call"
     spots: BlindSpots = Counter({("signal", number): count for number, count in events.undecided_signals.items()})
     spots["events",] = len(events.table)
-    spots["calls",] = int(is_call.sum())
     spots["pauses",] = events.unanswered_pauses
     spots["dropped",] = events.dropped_spans
     spots["lone",] = in_scope["episode_no"].filter(is_call & ~in_scope["has_conversation"]).n_unique()
@@ -106,27 +105,24 @@ def blind_spots(policy: Policy, events: Events, in_scope: pl.DataFrame) -> Blind
     return spots
 
 
-def find_gaps(account: Account, spots: BlindSpots, findings: pl.DataFrame, spans: int, *, is_scoped: bool) -> list[Gap]:
-    """Return every gap of an audit, those that keep it from passing first."""
-    nothing = [] if account.suspected_calls else _nothing_to_judge(spots, spans, is_scoped)
-    return [*nothing, *account.gaps, *_unverifiable(findings, account), *_unseen(account, spots, findings)]
+def find_gaps(account: Account, spots: BlindSpots, findings: pl.DataFrame) -> list[Gap]:
+    """Return the gaps in what an audit judged, those that keep it from passing first."""
+    return [*account.gaps, *_unverifiable(findings, account), *_unseen(account, spots, findings)]
 
 
-def _nothing_to_judge(spots: BlindSpots, spans: int, is_scoped: bool) -> Iterator[Gap]:
-    if spots["calls",]:
-        return
+def nothing_to_judge(spans: int, events: int, *, is_scoped: bool) -> Gap:
+    """Return the gap of an audit that found no call."""
     if is_scoped:
-        yield Gap("no tool call lies within --since, --until and --sample", "widen them")
-    elif not spans and not spots["events",]:
-        yield Gap(
+        return Gap("no tool call lies within --since, --until and --sample", "widen them")
+    if not spans and not events:
+        return Gap(
             "the input holds no spans",
             "check that these are trace files that the exporter wrote; a store's spans may be expired or unjudged",
         )
-    else:
-        yield Gap(
-            f"no tool call was found in {counted(spans, 'span')}",
-            "instrument the agent's tools; docs/frameworks.md says which spans count as calls",
-        )
+    return Gap(
+        f"no tool call was found in {counted(spans, 'span')}",
+        "instrument the agent's tools; docs/frameworks.md says which spans count as calls",
+    )
 
 
 def _unverifiable(findings: pl.DataFrame, account: Account) -> Iterator[Gap]:

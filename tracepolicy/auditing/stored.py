@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import polars as pl
 
+from tracepolicy.accounting.counts import added_up
 from tracepolicy.accounting.stored import unpacked
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.listing import readable_needs
@@ -14,21 +16,51 @@ from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import FINDINGS, in_order
 from tracepolicy.events import build_events
+from tracepolicy.events.coverage import is_covered
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.statuses import CLEAN, UNVERIFIED
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
+from tracepolicy.policy.applies_to import is_named
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.spans.table import SCHEMA
+from tracepolicy.sql.frames import with_schema
 from tracepolicy.store import accounts, index, judging_queue, related, windows
 from tracepolicy.store.clock import read_timeline
-from tracepolicy.store.episodes import read_episodes
-from tracepolicy.store.findings import read_findings
+from tracepolicy.store.episode_services import read_parts
+from tracepolicy.store.episodes import EPISODES, read_episodes
+from tracepolicy.store.findings import STANDING, read_findings
 from tracepolicy.store.policies import read_policies, recall
 from tracepolicy.store.problems import read_problems
 from tracepolicy.store.snapshot import Snapshot
 
 TIMELINE_MEMORY = 16 << 20  # of one episode's rows
+TRIAGE = pl.Schema(
+    {
+        **dict.fromkeys(("id", "triage", "triage_note", "triaged_by"), pl.String()),
+        "triaged_at": FINDINGS["time"],
+        "silence": pl.String(),
+    }
+)
+
+
+class Selection(NamedTuple):
+    """The part of a store that is asked for. What is left empty narrows nothing."""
+
+    since: int | None = None
+    until: int | None = None
+    episodes: Collection[str] = ()
+    services: tuple[str, ...] = ()  # names or globs
+
+    def of_services(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if not self.services:
+            return rows
+        named = [name for name in rows["service"].drop_nulls().unique() if is_named(self.services, name)]
+        return rows.filter(pl.col("service").is_in(named))
+
+    def parts(self, snapshot: Snapshot) -> pl.DataFrame:
+        """Return each service's part in each episode."""
+        return self.of_services(read_parts(snapshot.database, self.since, self.until, self.episodes))
 
 
 @dataclass(frozen=True)
@@ -39,11 +71,18 @@ class StoredAudit(Audit):
     standing: dict[str, int] = field(default_factory=dict)
     # The episodes of which `raw_events_of` has given only a part, as they are too large or a file of theirs is lost.
     partial_timelines: set[str] = field(default_factory=set)
+    triage: pl.DataFrame = field(default_factory=TRIAGE.to_frame)
+
+    @property
+    def _counted(self) -> pl.DataFrame:
+        return self.findings.join(self.triage.filter(triage="false_alarm"), on="id", how="anti")
 
     @property
     def fails_strictly(self) -> bool:
         """Whether it is strict, and has a warning or a gap. The notes on the store's own state are neither."""
-        return self.strict and bool(self.account.warnings or self.gaps)
+        return self.strict and bool(
+            self.policy_warnings or self.account.warnings or self.uncovered_warnings or self.gaps
+        )
 
     @property
     def exit_status(self) -> int:
@@ -66,17 +105,39 @@ def stored_audit(
     It has one `policy`'s findings, or else the first's, with those of any policy that has been removed. `source` is
     what the account calls the store. The snapshot must stay open for as long as `events_of` is used.
     """
-    database, policy = snapshot.database, policy or recall(snapshot.database)[0]
-    known = read_policies(database).values()
+    policy = policy or recall(snapshot.database)[0]
+    known = read_policies(snapshot.database).values()
     is_first = all(not each.is_in_force or each.name >= policy.name for each in known)
     names = [policy.name, *(each.name for each in known if is_first and not each.is_in_force)] if len(known) > 1 else []
-    found = read_findings(database, since=since, until=until, episode=episodes, policy=names)
-    listed = read_episodes(database, since=since, until=until, episode=episodes)
+    audit = audit_of_policy(snapshot, policy, names, Selection(since, until, episodes), source=source, strict=strict)
+    audit.notes[:0] = store_notes(snapshot)
+    return audit
+
+
+def audit_of_policy(
+    snapshot: Snapshot,
+    policy: Policy,
+    names: Collection[str],
+    selection: Selection,
+    *,
+    source: str | None,
+    strict: bool,
+) -> StoredAudit:
+    """Return the audit of one policy, without `store_notes`. It has the findings made under `names`, or else all."""
+    database, (since, until, episodes, services) = snapshot.database, selection
+    found, withdrawn = (
+        selection.of_services(
+            read_findings(database, states=states, since=since, until=until, episode=episodes, policy=names)
+        )
+        for states in (STANDING, ["withdrawn"])
+    )
+    if policy.applies_to or services:
+        listed = _episodes_of(selection.parts(snapshot), policy)
+    else:
+        listed = read_episodes(database, since=since, until=until, episode=episodes)
     standing = {
         "waiting": len(found.filter(state="waiting")),
-        "withdrawn": len(
-            read_findings(database, states=["withdrawn"], since=since, until=until, episode=episodes, policy=names)
-        ),
+        "withdrawn": len(withdrawn),
         "unjudged_traces": judging_queue.length(database),
     }
     problems = read_problems(database, read_timeline(database).from_wall(since) if since else 0, policy.name)
@@ -84,6 +145,10 @@ def stored_audit(
     counted_traces = accounts.read(
         database, policy.name, since, until, index.traces_of(database, episodes) if episodes else None
     )
+    counts = unpacked(database, counted_traces, policy, source)
+    if services:
+        is_nobodys = pl.col("service").is_null()
+        counts = added_up([counts.filter(is_nobodys), selection.of_services(counts.filter(~is_nobodys))])
     result = PartitionResult(
         Judgement(in_order([found.select(*FINDINGS)]), 0, failures),
         index.count_spans(database),
@@ -91,13 +156,13 @@ def stored_audit(
             start=pl.col("start_ns").cast(FINDINGS["time"]), end=pl.col("end_ns").cast(FINDINGS["time"])
         ),
         {},
-        Counter({("calls",): int(listed["calls"].sum()), ("events",): len(listed)}),
-        unpacked(database, counted_traces, policy, source),
+        Counter({("events",): len(listed)}),
+        counts,
     )
 
     lost = [Problem(place, f"{cause} ({counted(n, 'time')})") for rule, place, cause, n in problems if not rule]
     lost += snapshot.damage()
-    notes = _notes(standing, policy, accounts.count_lacking(database)) + _earlier_policies(found, policy)
+    notes = _notes(standing, policy, len(found.filter(triage="false_alarm"))) + _earlier_policies(found, policy)
     partial: set[str] = set()
 
     def events_of(wanted: Collection[str]) -> pl.DataFrame:
@@ -112,8 +177,29 @@ def stored_audit(
 
     scope = ReportScope(since, until)
     return StoredAudit(
-        policy, scope, [result], lost, notes, events_of, strict=strict, standing=standing, partial_timelines=partial
+        policy,
+        scope,
+        [result],
+        lost,
+        notes,
+        events_of,
+        strict=strict,
+        standing=standing,
+        partial_timelines=partial,
+        triage=found.select(TRIAGE.names()),
     )
+
+
+def _episodes_of(parts: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    """Add up the parts that the policy's own services have in each episode."""
+    own = parts.filter(is_covered(parts, policy.applies_to)) if policy.applies_to else parts
+    episodes = own.group_by("episode").agg(
+        pl.col("service", "service_version", "environment").last(),
+        pl.col("start_ns").min(),
+        pl.col("end_ns", "arrived").max(),
+        pl.col("calls", "model_calls", "approvals", "refusals").sum(),
+    )
+    return with_schema(episodes, EPISODES)
 
 
 def _windows(snapshot: Snapshot, episodes: list[str]) -> Iterator[tuple[list[str], windows.EpisodeWindow]]:
@@ -135,13 +221,22 @@ def _earlier_policies(found: pl.DataFrame, policy: Policy) -> list[str]:
     return [f"made by the earlier policy {digest}: {counted(n, 'finding')}" for digest, n in earlier.rows()]
 
 
-def _notes(standing: dict[str, int], policy: Policy, unaccounted: int) -> list[str]:
-    unjudged, waiting, withdrawn = standing["unjudged_traces"], standing["waiting"], standing["withdrawn"]
+def store_notes(snapshot: Snapshot) -> list[str]:
+    """Return the notes on the store's own state, which are the same for every policy."""
+    unjudged, unaccounted = judging_queue.length(snapshot.database), accounts.count_lacking(snapshot.database)
     notes = {
         f"still to be judged by the sidecar: {counted(unjudged, 'trace')}": unjudged,
+        f"judged before the store kept an account; `audit` gives theirs: {counted(unaccounted, 'trace')}": unaccounted,
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _notes(standing: dict[str, int], policy: Policy, false_alarms: int) -> list[str]:
+    waiting, withdrawn = standing["waiting"], standing["withdrawn"]
+    notes = {
         f"not settled yet, since a late span may undo them: {counted(waiting, 'finding')}": waiting,
         f"withdrawn after late spans, and not shown: {counted(withdrawn, 'finding')}": withdrawn,
-        f"judged before the store kept an account; `audit` gives theirs: {counted(unaccounted, 'trace')}": unaccounted,
+        f"triaged as a false alarm, and no reason to fail: {counted(false_alarms, 'finding')}": false_alarms,
         "the store does not count what `except` left out; `audit` does": any(rule.exceptions for rule in policy.rules),
     }
     return [note for note, applies in notes.items() if applies]

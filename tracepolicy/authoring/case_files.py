@@ -2,7 +2,9 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,13 @@ from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
 from tracepolicy.policy.fields import listed
 from tracepolicy.policy.includes import locate
 from tracepolicy.policy.loader import load_policy
+from tracepolicy.policy.models import VERBS
 from tracepolicy.policy.sets import CASES_SUFFIX as SUFFIX
+from tracepolicy.policy.sets import policy_files
 from tracepolicy.policy.validation import LoadContext, validate
 from tracepolicy.policy.writing import one_line
+
+_OF_A_POLICY = re.compile(r"(?m)^applies_to:|^[^#\n]*\bbuiltin:\w|^rules:[\s\S]*\b(" + "|".join(VERBS) + "):")
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,52 @@ def policy_of(name: str) -> str:
 
 def policies_in(folder: Path) -> list[Path]:
     """Return the policies in a folder, at any depth, that have cases."""
-    return sorted({Path(policy_of(str(path))) for path in folder.rglob(f"*{SUFFIX}")})
+    found = (path for path in folder.rglob(f"*{SUFFIX}") if not _is_a_copy(path.relative_to(folder)))
+    return sorted({Path(policy_of(str(path))) for path in [*found, *_under_links(folder)]})
+
+
+def _is_a_copy(path: Path) -> bool:
+    """Tell whether a file is an editor's hidden one, or the copy that a mounted ConfigMap keeps under `..data`."""
+    return path.name.startswith(".") or any(part.startswith("..") for part in path.parts)
+
+
+def _under_links(folder: Path) -> Iterator[Path]:
+    """Yield the case files in a mounted ConfigMap's sub-folders, which are links that `rglob` does not follow."""
+    for each in folder.glob("[!.]*"):
+        if each.is_symlink() and each.readlink().parts[0] == "..data":
+            yield from each.rglob(f"[!.]*{SUFFIX}")
+
+
+def policies_without_cases(folder: Path) -> list[str]:
+    """Return the other files in a folder that are meant to be policies, whether or not they load.
+
+    The folder may be a whole repository, so its other YAML files are passed over.
+    """
+    with suppress(PolicyError):
+        return [each for each in policy_files([str(folder)]) if not case_paths(each) and _looks_like_a_policy(each)]
+    return []
+
+
+def _looks_like_a_policy(name: str) -> bool:
+    with suppress(PolicyError):
+        text = read_text(Path(name), name)
+        return bool(_OF_A_POLICY.search(text)) and not re.search(
+            r"(?m)^(apiVersion|repos|groups|cases|services):", text
+        )
+    return False
+
+
+def load_suites(reference: str, paths: Sequence[Path]) -> list[Suite]:
+    """Load case files with their policy. Raise `PolicyError` with the mistakes of them all."""
+    suites, diagnostics = [], []
+    for path in paths:
+        try:
+            suites.append(load_suite(reference, path))
+        except PolicyError as error:
+            diagnostics += error.diagnostics
+    if diagnostics:
+        raise PolicyError(diagnostics)
+    return suites
 
 
 def load_suite(reference: str | os.PathLike[str], path: Path) -> Suite:

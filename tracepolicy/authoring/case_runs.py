@@ -75,7 +75,7 @@ def run_cases(policy: Policy, cases: Sequence[Case]) -> list[CaseResult]:
         policy = policy.model_copy(update={"trust": policy.trust.model_copy(update={"keys": ()})})
     for rules, numbers in _batches(policy, cases):
         narrowed = policy.model_copy(update={"rules": rules})
-        events = build_events(span_table({number: cases[number] for number in numbers}), narrowed)
+        events = build_events(span_table({number: cases[number] for number in numbers}, policy.applies_to), narrowed)
         judgement = judge(narrowed, replace(events, horizon=END_OF_TIME))
         findings = judgement.findings.select("span_id", "rule", "verdict", "message")
         for span_id, rule, verdict, message in findings.iter_rows():
@@ -102,7 +102,10 @@ def _unmet(policy: Policy, result: CaseResult) -> Iterator[str]:
 
 
 def _fired(policy: Policy, case: Case) -> list[str]:
-    rows, rules = span_table({0: case}), [rule for rule in policy.rules if case.is_judged_by(rule.id)]
+    rows, rules = (
+        span_table({0: case}, policy.applies_to),
+        [rule for rule in policy.rules if case.is_judged_by(rule.id)],
+    )
     judged = judge_part(
         PartitionTask(policy, Needs()), replace(build_events(rows, policy), horizon=END_OF_TIME), rows, rules
     )

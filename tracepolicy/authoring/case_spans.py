@@ -9,8 +9,10 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.authoring.cases import Case, Step, StepContext
+from tracepolicy.authoring.origins import ENVIRONMENT, SERVICE, with_origin
 from tracepolicy.model import attributes as names
 from tracepolicy.model.errors import InputError
+from tracepolicy.policy.applies_to import AppliesTo
 from tracepolicy.spans.formats import otlp_json
 from tracepolicy.spans.table import STATUS_ERROR
 from tracepolicy.support.durations import SECOND
@@ -38,9 +40,12 @@ def step_of(span_id: str) -> tuple[int, int]:
     return int(span_id[:5], 16), int(span_id[5:9], 16)
 
 
-def span_table(cases: Mapping[int, Case]) -> pl.DataFrame:
-    """Return the spans of cases, which are given by number. No two cases share a trace or a conversation."""
-    resources = [resource for number, case in cases.items() for resource in resource_spans(case, number)]
+def span_table(cases: Mapping[int, Case], applies_to: AppliesTo | None = None) -> pl.DataFrame:
+    """Return the spans of cases, which are given by number. No two cases share a trace or a conversation.
+
+    A step that names no service or no environment gets one that `applies_to` covers.
+    """
+    resources = [resource for number, case in cases.items() for resource in resource_spans(case, number, applies_to)]
     request = otlp_json.decode_request(json.dumps({"resourceSpans": resources}))
     batches = otlp_json.to_batches([request], ["cases"])
     for problem in (problem for batch in batches for problem in batch.problems):
@@ -48,7 +53,7 @@ def span_table(cases: Mapping[int, Case]) -> pl.DataFrame:
     return pl.concat(batch.rows for batch in batches)
 
 
-def resource_spans(case: Case, case_number: int = 0) -> Iterator[Json]:
+def resource_spans(case: Case, case_number: int = 0, applies_to: AppliesTo | None = None) -> Iterator[Json]:
     """Yield a case's spans as the items of an OTLP/JSON request's `resourceSpans`."""
     traces: dict[tuple[str, str], str] = {}
     for placed in _placed(case, case_number):
@@ -56,7 +61,7 @@ def resource_spans(case: Case, case_number: int = 0) -> Iterator[Json]:
         while top.parent:
             top = top.parent
         trace_id = traces.setdefault((top.step.episode, top.step.trace), f"{case_number:016x}{len(traces) + 1:016x}")
-        attributes, resource = _context(case.context, step.context)
+        attributes, resource = _context(applies_to, case.context, step.context)
         name, own = _described(step, placed.span_id)
         attributes = {names.CONVERSATION: f"case-{case_number}/{top.step.episode}", **own, **attributes}
         span: Json = {
@@ -118,22 +123,22 @@ _ATTRIBUTE_NAMES = {
     "scenario": names.SCENARIO,
 }
 _RESOURCE_NAMES = {
-    "service": "service.name",
+    "service": SERVICE,
     "service_version": "service.version",
-    "environment": "deployment.environment.name",
+    "environment": ENVIRONMENT,
 }
 
 
-def _context(*layers: StepContext) -> tuple[Json, Json]:
+def _context(applies_to: AppliesTo | None, *layers: StepContext) -> tuple[Json, Json]:
     """Return the span attributes and the resource attributes. A later layer wins, even where it says null."""
     attributes: Json = {}
-    resource: Json = {"service.name": "agent"}
+    resource: Json = {}
     for layer in layers:
         for held, keys in ((attributes, _ATTRIBUTE_NAMES), (resource, _RESOURCE_NAMES)):
             held |= {key: getattr(layer, name) for name, key in keys.items() if name in layer.model_fields_set}
         attributes |= layer.attributes
         resource |= layer.resource
-    return attributes, resource
+    return attributes, with_origin(resource, applies_to)
 
 
 def _described(step: Step, span_id: str) -> tuple[str, Json]:

@@ -1,22 +1,29 @@
 """This module finds likely mistakes in a policy that loads: rules that do nothing, and risky tools with no rule."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
 import polars as pl
 
-from tracepolicy.auditing.audit import Audit, audit_traces
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.parts import Part
+from tracepolicy.auditing.sets import audit_policies
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.authoring.capabilities import ANY_OTHER_TOOL, Capability, capabilities
 from tracepolicy.authoring.draft import REVIEW_MARK
 from tracepolicy.authoring.guesses import guess_effect
+from tracepolicy.authoring.origins import may_overlap
+from tracepolicy.model.errors import Diagnostic, PolicyError, Problem, nearest
+from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted
-from tracepolicy.policy import Policy, Rule, english
+from tracepolicy.policy import Policy, Rule, english, load_enforceable, load_policy
+from tracepolicy.policy.disagreements import in_words
 from tracepolicy.policy.documents import read_text
 from tracepolicy.policy.selectors import Selector
+from tracepolicy.policy.sets import is_a_set, load_each
 from tracepolicy.policy.walk import parts
+from tracepolicy.triggers.reach import unreachable
 
 
 @dataclass(frozen=True)
@@ -59,16 +66,67 @@ class Checkup:
         return len(about_the_policy) + len(idle) + len(self.unguarded)
 
 
-def check_policy(policy: Policy, traces: Traces | None, today: date) -> Checkup:
-    """Check a policy, and with traces also how it applies to them."""
-    warnings = list(_warnings(policy, today))
+@dataclass(frozen=True)
+class Checkups:
+    """The result of `tracepolicy check` on one policy or several."""
+
+    parts: Sequence[Checkup]
+    mistakes: Sequence[Diagnostic]  # in the files that did not load
+    audit: Audit | None  # by all the policies
+
+    @property
+    def is_of_one(self) -> bool:
+        return len(self.parts) == 1 and not self.mistakes
+
+    @property
+    def warnings(self) -> list[str]:
+        """The warnings that are no one policy's."""
+        return [*self.audit.uncovered_warnings, *self.audit.notes] if self.audit and len(self.parts) > 1 else []
+
+    @property
+    def errors(self) -> list[Problem]:
+        mistakes = [Problem(str(each.place), f"{each.message}; {each.hint}") for each in sorted(set(self.mistakes))]
+        return [*mistakes, *(self.audit.errors if self.audit else ())]
+
+    @property
+    def doubts(self) -> int:
+        uncovered = len(self.audit.uncovered) if self.audit and len(self.parts) > 1 else 0
+        return uncovered + sum(each.doubts for each in self.parts)
+
+    def exit_status(self, *, strict: bool) -> int:
+        return exit_status(
+            failed=strict and self.doubts and not self.mistakes,
+            damaged=self.errors,
+            unverified=self.audit and not self.audit.summary.calls,
+        )
+
+
+def check_policies(references: Sequence[str], traces: Traces | None, today: date) -> Checkups:
+    """Check the policies, and with traces also how they apply to them. Raises `PolicyError` if none loads."""
+    # Among several, a file with no rules is a mistake, as it is to `serve` and `audit`.
+    policies, mistakes = load_each(references, load_enforceable if is_a_set(references) else load_policy)
+    if not policies:
+        raise PolicyError(mistakes)
     if traces is None:
-        return Checkup(policy, capabilities(policy), warnings, None, {}, {})
-    audit = audit_traces(traces, policy, extract=_counts)
-    calls = dict(audit.extracted["calls"].group_by("name").sum().iter_rows())
+        return Checkups([_without_traces(each, today) for each in policies], mistakes, None)
+    audit = audit_policies(traces, policies, extract=_counts)
+    return Checkups([_with_traces(each, today) for each in audit.members], mistakes, audit)
+
+
+def _without_traces(policy: Policy, today: date) -> Checkup:
+    warnings = [*map(in_words, policy.source.warnings), *_warnings(policy, today)]
+    return Checkup(policy, capabilities(policy), warnings, None, {}, {})
+
+
+def _with_traces(audit: Audit, today: date) -> Checkup:
+    policy, calls = audit.policy, dict(audit.extracted["calls"].group_by("name").sum().iter_rows())
     selected = dict(audit.account.rules["rule", "selected"].iter_rows())
-    warnings += map(str, audit.account.gaps)
-    return Checkup(policy, capabilities(policy, calls), warnings + audit.warnings, audit, calls, selected)
+    gaps = audit.gaps[:1] if policy.applies_to and not audit.summary.calls else []
+    gaps += [each for each in audit.account.gaps if each not in gaps]
+    # A sample is thinner than the traffic.
+    thin = [] if audit.scope.sample else unreachable(policy, audit.episodes)
+    warnings = [*_warnings(policy, today), *map(str, (*gaps, *thin)), *audit.warnings]
+    return Checkup(policy, capabilities(policy, calls), warnings, audit, calls, selected)
 
 
 def _counts(part: Part) -> dict[str, pl.DataFrame]:
@@ -95,6 +153,13 @@ def _warnings(policy: Policy, today: date) -> Iterator[str]:
     for trigger in policy.triggers:
         if not trigger.when.drift and not trigger.when.rule_ids(policy.rules):
             yield f"the trigger {trigger.id} can never fire, since it selects no enforced rule"
+        for key in ("service", "environment") if policy.applies_to else ():
+            for name in getattr(trigger.when, key) or ():
+                if not may_overlap(name, covered := getattr(policy.applies_to, key)):
+                    close = nearest(name, covered)
+                    hint = f"did you mean `{close}`?" if close else f"the policy applies to {policy.applies_to}"
+                    what = f"the trigger {trigger.id} selects the {key} `{name}`"
+                    yield f"{what}, which the policy does not cover; {hint}"
     for lack, ids in needing.items():
         yield f"no tool in the inventory has `{lack}`, which matters to {english.joined(ids, 'and')}"
 

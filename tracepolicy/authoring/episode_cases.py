@@ -177,6 +177,8 @@ class _Steps:
 
     def _context(self, event: Row) -> Row:
         context = _present(**{name: event[name] for name in _CONTEXT if name in self._names})
+        if self._policy.applies_to:  # left out, they would be taken for the policy's own
+            context |= {name: event[name] for name in ("service", "environment")}
         recorded = {
             "attributes": {
                 each["key"]: decode_json(each["value"]) if each["is_json"] and each["value"] else each["value"]

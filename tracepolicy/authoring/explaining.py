@@ -7,6 +7,7 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.context import RuleContext
+from tracepolicy.engine.findings import second_id
 from tracepolicy.engine.verbs import EXPLAINERS
 from tracepolicy.events import Events
 from tracepolicy.model.errors import InputError, suggest
@@ -67,14 +68,22 @@ def _chosen(audit: Audit, wanted: str) -> dict[str, Any] | None:
             hint = f"`--rule {wanted} --episode EPISODE` says why"
             raise InputError(f"the rule `{wanted}` has no finding in these traces; {hint}")
         return found.row(0, named=True) if len(found) else None
-    found = findings.filter(pl.col("id").str.starts_with(wanted.lower()) & (len(wanted) >= _SHORTEST_PREFIX))
+    is_named = pl.col("id").str.starts_with(wanted.lower()) & (len(wanted) >= _SHORTEST_PREFIX)
+    if (found := findings.filter(is_named)).is_empty():  # a report on several policies may have shown its second id
+        seconds = pl.Series([second_id(each, audit.policy.name) for each in findings["id"]], dtype=pl.String)
+        found = findings.filter(seconds.to_frame("id").select(is_named).to_series())
     if len(found) > 1:
         raise InputError(f"several findings start with `{wanted}`: {', '.join(found['id'].head(_MOST_NAMED))}")
     if found.is_empty():
         is_id = all(mark in "0123456789abcdef" for mark in wanted.lower())
         hint = "give the same --policy as the audit had" + ("" if is_id else f", or else: {suggest(wanted, rules)}")
-        raise InputError(f"`{wanted}` is no finding, rule or episode here; {hint}")
+        raise InputError(f"`{wanted}` is no finding, rule or episode here; {hint}{outside_scope(audit.policy)}")
     return found.row(0, named=True)
+
+
+def outside_scope(policy: Policy) -> str:
+    """Return a sentence to add to an error about an episode that was not found, since it may be another team's."""
+    return f". The policy judges only the episodes of {policy.applies_to}" if policy.applies_to else ""
 
 
 def _deciding(policy: Policy, rule: Rule, events: pl.DataFrame, seq: int) -> list[int]:

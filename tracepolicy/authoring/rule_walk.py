@@ -14,12 +14,14 @@ from tracepolicy.auditing.audit import Audit, audit_traces
 from tracepolicy.auditing.listing import readable_needs
 from tracepolicy.auditing.parts import Part
 from tracepolicy.auditing.traces import Traces
+from tracepolicy.authoring.explaining import outside_scope
 from tracepolicy.authoring.read_values import ReadValue, read_values
 from tracepolicy.engine.context import GROUNDS, RuleContext
 from tracepolicy.engine.evaluation import covered_by
 from tracepolicy.engine.verbs import GROUNDS_OF
 from tracepolicy.engine.verbs.sequences import look_back_in_words
 from tracepolicy.events import Events, build_events
+from tracepolicy.events.coverage import IS_JUDGED
 from tracepolicy.model.errors import InputError, nearest, suggest
 from tracepolicy.policy import Policy, Rule, phrases
 from tracepolicy.policy.expressions import Expression
@@ -109,7 +111,7 @@ def walk_rule(audit: Audit, rule_id: str, episode: str) -> RuleWalk:
     if episode not in (episodes := audit.episodes["episode"]):
         close = nearest(episode, episodes.head(_MOST_EPISODES_COMPARED).to_list())
         hint = f"did you mean `{close}`?" if close else f"they have {phrases.joined(episodes.to_list(), 'and')}"
-        raise InputError(f"these traces have no episode `{episode}`; {hint}")
+        raise InputError(f"these traces have no episode `{episode}`; {hint}{outside_scope(audit.policy)}")
     table = audit.raw_events_of([episode]).sort("seq")
     place = pl.col("seq").replace_strict(table["seq"], range(len(table)), return_dtype=pl.Int64)
     found = audit.findings.filter(episode=episode).with_columns(place)
@@ -145,7 +147,13 @@ def _most_telling(with_finding: list[int], selected: list[int]) -> list[int]:
 
 def _when_steps(context: RuleContext) -> tuple[list[WhenStep], list[int]]:
     """Apply the parts of `when` one by one. Returns the steps, and the events that are or may be selected."""
-    left, steps = context.events.table["seq"].to_list(), []
+    table, steps = context.events.table, []
+    left = table["seq"].to_list()
+    if applies_to := context.policy.applies_to:
+        left, others = (table["seq"].filter(mark).to_list() for mark in (table[IS_JUDGED], ~table[IS_JUDGED]))
+        steps.append(
+            WhenStep("applies_to", str(applies_to), others, len(left), 0, list(map(Examined, others[:_MOST_EXAMPLES])))
+        )
     for key, setting, test in _parts_of_when(context.rule):
         if not left:
             break

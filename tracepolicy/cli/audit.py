@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.evidence_options import evidence_options
-from tracepolicy.cli.options import judged_traces_options, policy_option
+from tracepolicy.cli.options import judged_traces_options
 from tracepolicy.cli.output import FORMATS, all_option, output_options, write_audit
+from tracepolicy.cli.policy_options import DEFAULT, several_policies
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Judge recorded traces against a policy.")
-@policy_option
+@several_policies("-p", "--policy", default=[DEFAULT], show_default=True, help="A policy file, a pack or a folder.")
 @output_options(*FORMATS)
 @all_option
 @evidence_options
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 @click.pass_context
 def audit(
     ctx: click.Context,
-    policy: str,
+    policy: tuple[str, ...],
     form: str,
     output: Path | None,
     everything: bool,
@@ -35,17 +36,19 @@ def audit(
     TRACES are files, folders, globs, or - for standard input. Their format is told from their content.
 
     Exits with 1 for a violation; else 2 for a bad policy or damaged input; else 3 if something is unverifiable,
-    a call is only suspected, a rule is blind or no tool call was found; else 0.
+    a call is only suspected, a rule is blind or no tool call was found; else 0. With several policies it is the
+    worst of theirs, but one whose services made no call gives only a warning.
 
     \b
     Examples:
       tracepolicy audit --policy policy.yaml traces/
+      tracepolicy audit --policy policies/ traces/
       tracepolicy audit --policy policy.yaml --output report.html traces/
       tracepolicy audit --policy policy.yaml --by model --sample 10% traces/
     """
     from tracepolicy.api.extras import audit_for
-    from tracepolicy.policy import load_enforceable
+    from tracepolicy.policy.sets import load_policies
 
-    done, extras = audit_for(form, traces, load_enforceable(policy), evidence, everything=everything)
+    done, extras = audit_for(form, traces, load_policies(policy), evidence, everything=everything)
     write_audit(done, form, output, extras)
     ctx.exit(done.exit_status)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,14 +11,15 @@ import click
 
 from tracepolicy.cli.options import policy_then_traces_options
 from tracepolicy.cli.output import output_options, write_data, write_document, write_json
-from tracepolicy.model.statuses import exit_status
+from tracepolicy.cli.policy_options import several_policies
+from tracepolicy.model.errors import PolicyError
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
 
 
 @click.command(short_help="Validate a policy, and read it back in English.")
-@click.option("-p", "--policy", help="A policy file, or a pack.  [default: the first argument]")
+@several_policies("-p", "--policy", help="A policy file, a pack or a folder, in place of the first argument.")
 @click.option("--capabilities", is_flag=True, help="Show each tool as automatic, needing approval, or prohibited.")
 @click.option("--strict", is_flag=True, help="Fail if there is anything to look at.")
 @click.option("--schema", type=click.Choice(["policy", "cases"]), help="Only write this JSON Schema, for an editor.")
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 @click.pass_context
 def check(
     ctx: click.Context,
-    policy: str | None,
+    policy: tuple[str, ...],
     capabilities: bool,
     strict: bool,
     schema: str | None,
@@ -36,7 +38,8 @@ def check(
 ) -> None:
     """Validate a policy, and read each rule back in English.
 
-    With TRACES, also show the rules that select nothing in them, and the risky tools that no rule covers.
+    POLICY is a file, a pack or a folder of policies. With TRACES, also show the rules that select nothing in them,
+    and the risky tools that no rule covers.
 
     Exits with 1 under --strict if there is something to look at; else 2 for a mistake in the policy or damaged
     input; else 3 if TRACES hold no tool call; else 0. Findings do not count: `audit` reports those.
@@ -45,12 +48,12 @@ def check(
     Examples:
       tracepolicy check policy.yaml
       tracepolicy check policy.yaml traces/
+      tracepolicy check --strict policies/
       tracepolicy check policy.yaml --capabilities --output capabilities.md
     """
-    from tracepolicy.authoring.checking import check_policy
+    from tracepolicy.authoring.checking import check_policies
     from tracepolicy.authoring.json_schemas import cases_schema, policy_schema
-    from tracepolicy.policy import load_policy
-    from tracepolicy.reports.checkup import capabilities_document, checkup_data, checkup_document
+    from tracepolicy.reports.checkup_sets import checkups_data, checkups_document
 
     if schema:
         write_data([json.dumps(policy_schema() if schema == "policy" else cases_schema(), indent=1), "\n"], output)
@@ -58,19 +61,15 @@ def check(
     if not policy and not traces.sources:
         raise click.UsageError("Name a policy, such as policy.yaml.")
     if not policy:
-        policy, traces = str(traces.sources[0]), replace(traces, sources=traces.sources[1:])
-    checkup = check_policy(load_policy(policy), traces if traces.sources else None, datetime.now(UTC).date())
+        # A shell makes several arguments of policies/*.yaml, and no traces are YAML.
+        first, *others = map(str, traces.sources)
+        policy = (first, *takewhile(lambda each: each.lower().endswith((".yaml", ".yml")), others))
+        traces = replace(traces, sources=traces.sources[len(policy) :])
+    checkups = check_policies(policy, traces if traces.sources else None, datetime.now(UTC).date())
     if form == "json":
-        write_json(checkup_data(checkup), output, indent=1)
-    elif capabilities:
-        write_document(capabilities_document(checkup), form, output)
+        write_json(checkups_data(checkups), output, indent=1)
     else:
-        write_document(checkup_document(checkup, strict=strict), form, output)
-    audit = checkup.audit
-    ctx.exit(
-        exit_status(
-            failed=strict and checkup.doubts,
-            damaged=audit and audit.errors,
-            unverified=audit and not audit.summary.calls,
-        )
-    )
+        write_document(checkups_document(checkups, capabilities=capabilities, strict=strict), form, output)
+    if checkups.mistakes:
+        raise PolicyError(checkups.mistakes)
+    ctx.exit(checkups.exit_status(strict=strict))

@@ -8,14 +8,16 @@ import click
 from tracepolicy.cli.common import warn
 from tracepolicy.cli.options import traces_options
 from tracepolicy.cli.output import output_options, write_data, write_lines
+from tracepolicy.cli.policy_options import one_policy
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED
+from tracepolicy.model.text import counted
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
 
 
 @click.command(short_help="Show what was understood from traces.")
-@click.option("-p", "--policy", help="Apply this policy's inventory, signals and episode.")
+@one_policy(help="Apply this policy's inventory, signals, episode and applies_to.")
 @click.option("--episode", metavar="ID", help="Show only this episode.")
 @output_options("text", "jsonl")
 @traces_options
@@ -33,16 +35,19 @@ def events(
     """
     from tracepolicy.auditing.listing import list_events
     from tracepolicy.policy import Policy, load_policy
+    from tracepolicy.reports.context_events import marked_timeline
     from tracepolicy.reports.json_report import event_lines
     from tracepolicy.reports.notes import folded
-    from tracepolicy.reports.timeline import timeline
 
     loaded = load_policy(policy) if policy else Policy.model_validate({})
     table, done = list_events(traces, loaded, episode)
     if form == "jsonl":
         write_data(event_lines(table), output)
     else:
-        write_lines(timeline(table), output)
+        write_lines(marked_timeline(table), output)
+    if len(done.uncovered):
+        calls = counted(int(done.uncovered["calls"].sum()), "call")
+        warn(f"warning: the policy applies to {loaded.applies_to}, and does not judge {calls} of other services")
     for note in folded(list(done.notes), "`audit --all`"):
         warn(f"warning: {note}")
     for problem in done.input_problems:

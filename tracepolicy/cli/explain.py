@@ -66,6 +66,7 @@ def explain(
     from tracepolicy.authoring import explaining
     from tracepolicy.authoring.episode_cases import episode_case
     from tracepolicy.policy import load_enforceable
+    from tracepolicy.reports.context_events import context_lines
     from tracepolicy.reports.explanation import explanation_lines
 
     if rule is not None or episode is not None:
@@ -85,7 +86,7 @@ def explain(
         text, holds = episode_case(explained)
         write_data([text], output)
     else:
-        write_lines(explanation_lines(explained, everything=everything), output)
+        write_lines([*explanation_lines(explained, everything=everything), *context_lines(explained)], output)
     if not holds:
         warn("The case does not get the findings that the episode did: they turn on something that was redacted,")
         warn("or that lies outside the episode. `tracepolicy test` shows where; put a made-up value there.")

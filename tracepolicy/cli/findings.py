@@ -14,6 +14,10 @@ from tracepolicy.cli.output import FORMATS, all_option, output_options, write_au
 @click.option("--since", type=TIME, help="Events from this time on: 2026-09-30T10:00Z, or 7d for ago.")
 @click.option("--until", type=TIME, help="Events up to this time.")
 @click.option("--episode", "episodes", metavar="ID", multiple=True, help="Only this episode. May be repeated.")
+@click.option("-p", "--policy", "policies", metavar="NAME", multiple=True, help="Only this policy's. May be repeated.")
+@click.option(
+    "--service", "services", metavar="NAME", multiple=True, help="Only this service or glob. May be repeated."
+)
 @strict_option
 @store_argument
 @click.pass_context
@@ -25,12 +29,15 @@ def findings(
     since: int | None,
     until: int | None,
     episodes: tuple[str, ...],
+    policies: tuple[str, ...],
+    services: tuple[str, ...],
     strict: bool,
     store: Path,
 ) -> None:
     """Show the findings in a sidecar's data folder, whether or not the sidecar is running.
 
-    The report and the exit status are those of `audit`, but nothing is judged again.
+    The report and the exit status are those of `audit`, but nothing is judged again. A finding that was triaged as a
+    false alarm is shown, and fails nothing.
 
     \b
     Example:
@@ -38,14 +45,17 @@ def findings(
     """
     check_period(since, until)
 
-    from tracepolicy.auditing.stored import stored_audit
+    from tracepolicy.auditing.stored import Selection
+    from tracepolicy.auditing.stored_sets import stored_findings
     from tracepolicy.reports.formats import Extras
     from tracepolicy.store.snapshot import Snapshot
 
     with Snapshot(store) as snapshot:
-        done = stored_audit(snapshot, since=since, until=until, episodes=episodes, source=str(store), strict=strict)
-        if unknown := set(episodes) - set(done.episodes["episode"]):
+        selection = Selection(since, until, episodes, services)
+        done = stored_findings(snapshot, selection, names=policies, source=str(store), strict=strict)
+        if unknown := set(episodes) - set(done.episodes):
             raise click.BadParameter(f"the store has no episode {min(unknown)!r} in this time", param_hint="--episode")
         snapshot.release()
-        write_audit(done, form, output, Extras(data={"store": done.standing}, everything=everything))
-    ctx.exit(done.exit_status)
+        extras = Extras(data={"store": done.standing}, everything=everything, triage=done.triage)
+        write_audit(done.audit, form, output, extras)
+    ctx.exit(done.audit.exit_status)

@@ -8,6 +8,7 @@ import click
 from tracepolicy.cli.evidence_options import breakdown_and_score_options, write_report
 from tracepolicy.cli.options import judged_traces_options
 from tracepolicy.cli.output import all_option, output_options
+from tracepolicy.cli.policy_options import several_policies
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Decide whether a release's traces meet the policy's gates.")
-@click.option("-p", "--policy", required=True, help="A policy file with `gates`.")
+@several_policies("-p", "--policy", required=True, help="A policy file with `gates`, or a folder.")
 @click.option(
     "--pin",
     "pins",
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 @all_option
 @judged_traces_options
 def gate(
-    policy: str,
+    policy: tuple[str, ...],
     pins: tuple[str, ...],
     evidence: "EvidenceOptions",
     form: str,
@@ -45,14 +46,15 @@ def gate(
     Example:
       tracepolicy gate --policy policy.yaml --pin service_version=1.4.2 trials/
     """
-    from tracepolicy.evidence.gate.decision import load_gated, pin_of, run_gates
-    from tracepolicy.reports.gate_report import gate_document, gate_json, gate_junit
+    from tracepolicy.evidence.gate.decision import pin_of
+    from tracepolicy.evidence.gate.sets import load_gated_policies, run_gates
+    from tracepolicy.reports.gate_sets import gates_document, gates_json, gates_junit
 
     try:
         pin = pin_of(each.partition("=")[::2] for each in pins)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--pin") from None
-    gating = run_gates(traces, load_gated(policy), evidence, pin, with_messages=form == "html")
-    writers = {"json": lambda: gate_json(gating), "junit": lambda: gate_junit(gating)}
-    write_report(gate_document(gating, everything=everything), writers, form, output, gating.evidence.audit)
+    gating = run_gates(traces, load_gated_policies(policy), evidence, pin, with_messages=form == "html")
+    writers = {"json": lambda: gates_json(gating), "junit": lambda: gates_junit(gating)}
+    write_report(gates_document(gating, everything=everything), writers, form, output, gating.evidence.audit)
     raise click.exceptions.Exit(gating.exit_status)

@@ -10,6 +10,7 @@ from tracepolicy.cli.options import (
     policy_then_traces_options,
 )
 from tracepolicy.cli.output import output_options, write_data, write_document, write_json
+from tracepolicy.cli.policy_options import one_policy
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
@@ -19,7 +20,7 @@ _CASE_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command(short_help="Plant faults in a policy, and see whether its cases would notice.")
-@click.option("-p", "--policy", "named", help="The same as the POLICY argument.")
+@one_policy("named", help="The same as the POLICY argument.")
 @click.option("--cases", "files", multiple=True, type=_CASE_FILE, help="Run this file, not those beside the policy.")
 @click.option("--probes", type=_CASE_FILE, help="Add the cases that kill the survivors to this file.")
 @output_options("text", "json", "markdown", "junit", "html")

@@ -9,12 +9,11 @@ import click
 from click.core import ParameterSource
 
 from tracepolicy.cli.common import Command, progress_bar, warn
+from tracepolicy.cli.policy_options import DEFAULT, one_policy
 from tracepolicy.model.text import printable
 from tracepolicy.support.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 
-policy_option = click.option(
-    "-p", "--policy", default="builtin:baseline", show_default=True, help="A policy file, or a pack."
-)
+policy_option = one_policy(default=DEFAULT, help="A policy file, or a pack.")
 strict_option = click.option("--strict", is_flag=True, help="Exit with 3, and not 0, if there is a warning or a gap.")
 _argument = partial(click.argument, "traces", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 traces_argument = _argument(required=True)
@@ -96,7 +95,7 @@ def _warn_if_judged_by_default(traces: tuple[str, ...]) -> None:
     is_default = ctx.params.get("policy") and ctx.get_parameter_source("policy") is ParameterSource.DEFAULT
     if is_default and (store := next(filter(is_store, traces), None)):
         hint = f"`tracepolicy findings {store}` shows a sidecar's own findings"
-        warn(f"warning: with no --policy, this judges by {ctx.params['policy']}; {hint}")
+        warn(f"warning: with no --policy, this judges by {DEFAULT}; {hint}")
 
 
 def _reading(

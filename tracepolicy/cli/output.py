@@ -148,7 +148,7 @@ def write_document(document: "Document", form: str, output: Path | None, audit: 
     elif form == "html":
         from tracepolicy.reports.html import document_page
 
-        write_data([document_page(document, audit=audit)], output)
+        write_data([document_page(document, audit=audit and audit.for_people)], output)
     else:
         from tracepolicy.reports.text import document_lines
 
@@ -158,11 +158,11 @@ def write_document(document: "Document", form: str, output: Path | None, audit: 
 def write_audit(audit: "Audit", form: str, output: Path | None, extras: "Extras") -> None:
     """Write an audit in any format. What the format has no place for, or a file would hide, goes to standard error."""
     from tracepolicy.reports.audit_summary import audit_document
-    from tracepolicy.reports.formats import WRITERS
+    from tracepolicy.reports.formats import WRITERS, in_words
     from tracepolicy.reports.incident_log import incident_log
 
     if form == "text":
-        write_lines(incident_log(audit, extras.sections, everything=extras.everything), output)
+        write_lines(incident_log(in_words(audit, extras), extras.sections, everything=extras.everything), output)
     else:
         write_data(WRITERS[form](audit, extras), output)
     if output or form != "text":
@@ -176,5 +176,5 @@ def write_audit(audit: "Audit", form: str, output: Path | None, extras: "Extras"
         ):
             warn(f"warning: {warning}")
     if output:
-        document = audit_document(audit)
+        document = audit_document(audit.for_people)
         warn(f"{document.verdict.text}  {document.headline}")

@@ -8,6 +8,7 @@ import click
 from tracepolicy.cli.evidence_options import write_report
 from tracepolicy.cli.options import judged_traces_options
 from tracepolicy.cli.output import all_option, output_options
+from tracepolicy.cli.policy_options import several_policies
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
@@ -16,8 +17,8 @@ _COUNT = click.IntRange(min=0)
 
 
 @click.command(short_help="Show what a change of policy would have changed.")
-@click.option("-p", "--policy", required=True, metavar="NEW", help="The new policy.")
-@click.option("--against", required=True, metavar="OLD", help="The old policy.")
+@several_policies("-p", "--policy", required=True, metavar="NEW", help="The new policy, or a folder.")
+@several_policies("--against", required=True, metavar="OLD", help="The old policy, or a folder.")
 @click.option("--max-added", type=_COUNT, metavar="N", help="Fail if more enforced findings are new or worse.")
 @click.option("--max-removed", type=_COUNT, metavar="N", help="Fail if more enforced findings are gone or milder.")
 @click.option("--max-pages", type=_COUNT, metavar="N", help="Fail if the new policy opens over N more pages.")
@@ -25,7 +26,13 @@ _COUNT = click.IntRange(min=0)
 @all_option
 @judged_traces_options
 def replay(
-    policy: str, against: str, form: str, output: Path | None, everything: bool, traces: "Traces", **limits: int | None
+    policy: tuple[str, ...],
+    against: tuple[str, ...],
+    form: str,
+    output: Path | None,
+    everything: bool,
+    traces: "Traces",
+    **limits: int | None,
 ) -> None:
     """Judge the same traces by two policies: the findings that are new, gone or changed, and what would have paged.
 
@@ -38,13 +45,11 @@ def replay(
     Example:
       tracepolicy replay --policy new.yaml --against old.yaml --since 7d --max-added 10 data/
     """
-    from tracepolicy.evidence.replay import Budget, run_replay
-    from tracepolicy.policy import load_enforceable, load_policy
+    from tracepolicy.evidence.replay import Budget
+    from tracepolicy.evidence.replay_sets import load_sides, run_replay
     from tracepolicy.reports.replay_report import replay_document, replay_json
 
-    done = run_replay(
-        traces, load_enforceable(policy), load_policy(against), Budget(**limits), with_messages=form == "html"
-    )
+    done = run_replay(traces, *load_sides(policy, against), Budget(**limits), with_messages=form == "html")
     document = replay_document(done, everything=everything)
     write_report(document, {"json": lambda: replay_json(done)}, form, output, done.new, done.errors)
     raise click.exceptions.Exit(done.exit_status)

@@ -2,10 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from tracepolicy.cli.output import output_options, write_data, write_lines
+from tracepolicy.model.errors import Diagnostic, PolicyError
+from tracepolicy.model.text import counted
+
+if TYPE_CHECKING:
+    from tracepolicy.reports.junit import JUnitCase
+
+    _Results = tuple[list[str], list[JUnitCase]]  # the lines of text, and the test cases
 
 
 @click.command(short_help="Run the cases that stand beside a policy.")
@@ -37,54 +45,100 @@ def test(
     POLICIES are files, packs or folders. The cases of policy.yaml are in policy.cases.yaml and
     policy.*.cases.yaml.
 
-    Exits with 1 if a case fails or there is none; 2 for a mistake in a policy or a case file; else 0.
+    Exits with 2 for a mistake in a policy or a case file, once the other policies' cases have run; else 1 if a case
+    fails or there is none; else 0.
 
     \b
     Example:
       tracepolicy test policy.yaml
     """
-    from tracepolicy.authoring.case_files import case_path, case_paths, load_suite
-    from tracepolicy.authoring.case_runs import run_cases, unfired_rules
-    from tracepolicy.policy import load_policy
-    from tracepolicy.reports.case_log import case_checks, case_log, conclusion
-    from tracepolicy.reports.junit import JUnitCase, junit
-    from tracepolicy.reports.terminal import line
+    from tracepolicy.reports.junit import junit
 
     if not named and not policies:
         raise click.UsageError("Name a policy, such as policy.yaml.")
     lines: list[str] = []
     checks: list[JUnitCase] = []
-    for reference in _references([*named, *policies]):
-        suites = [load_suite(reference, path) for path in files or case_paths(reference)]
-        policy, results, first = suites[0].policy if suites else load_policy(reference), [], len(checks)
-        for suite in suites:
-            own = run_cases(suite.policy, suite.cases)
-            lines += case_log(suite, own, everything=everything)
-            checks += case_checks(reference, suite, own)
-            results += own
-        unfired = unfired_rules(policy, results)
-        if not results:
-            lines.append(line(f"{reference} has no cases; write some in {files[0] if files else case_path(reference)}"))
-            checks.append(JUnitCase(reference, "failure", "it has no cases"))
-        elif strict:
-            checks += [JUnitCase(f"{reference}: {rule}", "failure", "no case fires this rule") for rule in unfired]
-        passed = all(check.outcome == "passed" for check in checks[first:])
-        lines += conclusion(reference, results, unfired, passed=passed)
+    mistakes: list[Diagnostic] = []
+    references = dict(_references([*named, *policies]))
+    for reference, needs_cases in references.items():
+        try:
+            said, own = _run(reference, files, strict, everything) if needs_cases else _load(reference, strict)
+        except PolicyError as error:
+            if len(references) == 1:
+                raise
+            mistakes += error.diagnostics
+            said, own = _broken(reference, error)
+        lines += said
+        checks += own
     if form == "junit":
         write_data(junit("cases", checks), output)
     else:
         write_lines(lines, output)
-    ctx.exit(0 if all(check.outcome == "passed" for check in checks) else 1)
+    if mistakes:
+        raise PolicyError(mistakes)
+    ctx.exit(0 if all(check.outcome in ("passed", "skipped") for check in checks) else 1)
 
 
-def _references(arguments: Sequence[str]) -> Iterator[str]:
-    """Yield the policy that each argument stands for. A folder stands for every policy in it that has cases."""
-    from tracepolicy.authoring.case_files import policies_in, policy_of
+def _run(reference: str, files: Sequence[Path], strict: bool, everything: bool) -> "_Results":
+    from tracepolicy.authoring.case_files import case_path, case_paths, load_suites
+    from tracepolicy.authoring.case_runs import run_cases, unfired_rules
+    from tracepolicy.policy import load_policy
+    from tracepolicy.reports.case_log import case_checks, case_log, conclusion
+    from tracepolicy.reports.junit import JUnitCase
+    from tracepolicy.reports.terminal import line
 
+    lines: list[str] = []
+    checks: list[JUnitCase] = []
+    suites = load_suites(reference, files or case_paths(reference))
+    policy, results = suites[0].policy if suites else load_policy(reference), []
+    for suite in suites:
+        own = run_cases(suite.policy, suite.cases)
+        lines += case_log(suite, own, everything=everything)
+        checks += case_checks(reference, suite, own)
+        results += own
+    unfired = unfired_rules(policy, results)
+    if not results:
+        lines.append(line(f"{reference} has no cases; write some in {files[0] if files else case_path(reference)}"))
+        checks.append(JUnitCase(reference, "failure", "it has no cases"))
+    elif strict:
+        checks += [JUnitCase(f"{reference}: {rule}", "failure", "no case fires this rule") for rule in unfired]
+    passed = all(check.outcome == "passed" for check in checks)
+    return [*lines, *conclusion(reference, results, unfired, passed=passed)], checks
+
+
+def _load(reference: str, strict: bool) -> "_Results":
+    """Load a folder's policy that has no cases. A team's own fails a strict run, since no case fires its rules."""
+    from tracepolicy.policy import load_policy
+    from tracepolicy.reports.junit import JUnitCase
+    from tracepolicy.reports.terminal import line
+
+    policy = load_policy(reference)
+    fails = strict and policy.applies_to and policy.own_rules
+    said = line(("violation", "FAILED") if fails else ("near_miss", "SKIPPED"), f"  {reference}: it has no cases")
+    return [said], [JUnitCase(reference, "failure" if fails else "skipped", "it has no cases")]
+
+
+def _broken(reference: str, error: PolicyError) -> "_Results":
+    from tracepolicy.reports.junit import JUnitCase
+    from tracepolicy.reports.terminal import line
+
+    cause = f"{counted(len(error.diagnostics), 'mistake')}, so no case was run"
+    said = line(("violation", "FAILED"), f"  {reference}: {cause}")
+    return [said], [JUnitCase(reference, "error", cause, str(error).splitlines())]
+
+
+def _references(arguments: Sequence[str]) -> Iterator[tuple[str, bool]]:
+    """Yield each policy that the arguments stand for, and whether it must have cases. A folder's need not all."""
+    from tracepolicy.authoring.case_files import policies_in, policies_without_cases, policy_of
+    from tracepolicy.policy.sets import is_folder, load_policies
+
+    for folder in filter(is_folder, arguments):
+        others = policies_without_cases(Path(folder))
+        if not policies_in(Path(folder)):
+            if others:
+                load_policies(others)  # a mistake in one is the more pressing news
+            raise click.ClickException(f"{folder} holds no policy with cases beside it")
+        yield from ((each, False) for each in others)
     for argument in arguments:
-        if not Path(argument).is_dir():
-            yield policy_of(argument)
-        elif found := policies_in(Path(argument)):
-            yield from map(str, found)
-        else:
-            raise click.ClickException(f"{argument} holds no policy with cases beside it")
+        found = policies_in(Path(argument)) if is_folder(argument) else [policy_of(argument)]
+        yield from ((str(each), True) for each in found)

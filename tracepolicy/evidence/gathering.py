@@ -7,8 +7,9 @@ from functools import cached_property, partial
 
 import polars as pl
 
-from tracepolicy.auditing.audit import Audit, audit_traces
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.parts import Part
+from tracepolicy.auditing.sets import audit_policies
 from tracepolicy.auditing.traces import ReportScope, Traces
 from tracepolicy.events import Needs
 from tracepolicy.evidence.metadata import Metadata
@@ -73,7 +74,8 @@ class Evidence:
 
     @cached_property
     def scores(self) -> Scores:
-        expect_all, noted = self.audit.scope == ReportScope(), self.audit.extracted
+        # A score may be of an episode that is outside the period, or another team's.
+        expect_all, noted = self.audit.scope == ReportScope() and not self.audit.policy.applies_to, self.audit.extracted
         if self.score_file:
             return self.score_file.scores(self.episode_names, expect_all=expect_all)
         evaluations = with_responders(noted["evaluations"], noted["responses"])
@@ -148,13 +150,25 @@ def gather(
 
     Raise `InputError` for a file of scores that cannot be used, as far as possible before any trace is read.
     """
+    return gather_each(traces, [policy], options, *observers, needs=needs)[1][0]
+
+
+def gather_each(
+    traces: Traces,
+    policies: Sequence[Policy],
+    options: EvidenceOptions,
+    *observers: Observer,
+    needs: Needs | None = None,
+) -> tuple[Audit, list[Evidence]]:
+    """Do as `gather` does for each policy, and read the traces once. Also return the audit by them all."""
     score_file = None if options.scores is None else read_scores(options.scores, options.score, options.pass_at)
     not_in_traces = (*OF_RULES, *(_in_score_file(options.by, score_file) if score_file else ()))
     if options.by:
         observers += (partial(observe_groups, [name for name in options.by if name not in not_in_traces]),)
     extract = partial(observe, (_observe_runs, observe_interventions, *observers))
     needs = Needs.only(proposals="model" in options.by) | needs
-    return Evidence(audit_traces(traces, policy, needs=needs, extract=extract), options, score_file)
+    audit = audit_policies(traces, policies, needs=needs, extract=extract)
+    return audit, [Evidence(each, options, score_file) for each in audit.members]
 
 
 def observe(observers: Sequence[Observer], part: Part) -> dict[str, pl.DataFrame]:

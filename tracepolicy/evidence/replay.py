@@ -3,18 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
 
-from tracepolicy.auditing.audit import Audit, audit_each
-from tracepolicy.auditing.traces import Traces
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.findings import INTERNAL, SEVERITIES, VERDICTS
-from tracepolicy.events import Needs
 from tracepolicy.model.decisions import Decision, Release
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.statuses import exit_status
-from tracepolicy.policy import Policy
 from tracepolicy.triggers import would_fire
 
 COMPARED = ("verdict", "severity", "shadow", "reason", "message")
@@ -46,18 +44,32 @@ class Replay:
     budget: Budget
 
     @cached_property
+    def pairs(self) -> pl.DataFrame:
+        """Return the `old_id` and the new `id` of each finding that both sides make."""
+        return self.new.findings.select("id", old_id="id").join(self.old.findings, on="id", how="semi")
+
+    @property
+    def rule_keys(self) -> list[str]:
+        """The columns that tell one rule from another."""
+        return ["rule"]
+
+    def under_new_names(self, old_findings: pl.DataFrame) -> pl.DataFrame:
+        """Return old findings with the `policy` that would make them now."""
+        return old_findings
+
+    @cached_property
     def added(self) -> pl.DataFrame:
-        return _only_in(self.new, self.old)
+        return _without(self.new, self.pairs["id"])
 
     @cached_property
     def removed(self) -> pl.DataFrame:
-        return _only_in(self.old, self.new)
+        return _without(self.old, self.pairs["old_id"])
 
     @cached_property
     def changed(self) -> pl.DataFrame:
         """Return the findings that both policies make but that differ, with their `changes` and values `before`."""
-        before = self.old.findings.select("id", before=pl.struct(COMPARED))
-        both = self.new.findings.drop(INTERNAL).join(before, on="id", maintain_order="left")
+        before = self.old.findings.select(old_id="id", before=pl.struct(COMPARED)).join(self.pairs, on="old_id")
+        both = self.new.findings.drop(INTERNAL).join(before.drop("old_id"), on="id", maintain_order="left")
         differing = (pl.when(pl.col(name).ne_missing(_before(name))).then(pl.lit(name)) for name in COMPARED)
         return both.with_columns(changes=pl.concat_list(differing).list.drop_nulls()).filter(
             pl.col("changes").list.len() > 0
@@ -67,40 +79,53 @@ class Replay:
     def by_rule(self) -> pl.DataFrame:
         """Return the rules whose findings differ, the most changed first."""
         tables = {
-            "old": self.old.findings,
+            "old": self.under_new_names(self.old.findings),
             "new": self.new.findings,
             "added": self.added,
-            "removed": self.removed,
+            "removed": self.under_new_names(self.removed),
             "changed": self.changed,
         }
-        stacked = pl.concat(table.select("rule", "episode", table=pl.lit(name)) for name, table in tables.items())
-        counts = stacked.group_by("rule").agg(
+        keys = self.rule_keys
+        stacked = pl.concat(table.select(*keys, "episode", table=pl.lit(name)) for name, table in tables.items())
+        counts = stacked.group_by(keys).agg(
             *((pl.col("table") == name).sum().cast(pl.Int64).alias(name) for name in tables),
             episodes=pl.col("episode").filter(~pl.col("table").is_in(_SIDES)).n_unique().cast(pl.Int64),
         )
-        return counts.filter(pl.col("episodes") > 0).sort(-pl.sum_horizontal("added", "removed", "changed"), "rule")
+        return counts.filter(pl.col("episodes") > 0).sort(-pl.sum_horizontal("added", "removed", "changed"), *keys)
 
     @cached_property
-    def pages(self) -> dict[str, Sequence[Decision]]:
-        """Return the pages that the `old` and the `new` policy's triggers would have opened."""
-        audits = zip(_SIDES, (self.old, self.new), strict=True)
+    def pages_by_policy(self) -> dict[str, dict[str, list[Decision]]]:
+        """Return the pages that the triggers of each `old` and each `new` policy would have opened."""
         return {
-            side: would_fire(each.policy, each.findings, each.episodes) if each.policy.triggers else []
-            for side, each in audits
+            side: {
+                each.policy.name: would_fire(each.policy, each.findings, each.episodes) if each.policy.triggers else []
+                for each in audit.members
+            }
+            for side, audit in zip(_SIDES, (self.old, self.new), strict=True)
         }
 
     @cached_property
+    def pages(self) -> dict[str, Sequence[Decision]]:
+        """Return all the pages of the `old` side and of the `new`."""
+        return {side: list(chain(*own.values())) for side, own in self.pages_by_policy.items()}
+
+    @cached_property
     def triggers(self) -> pl.DataFrame:
+        sides = zip(_SIDES, (self.old, self.new), strict=True)
+        triggers = pl.concat(self.triggers_of(side, each) for side, audit in sides for each in audit.members)
+        return triggers.sort(pl.col("^policy_name$"), "trigger", maintain_order=True)
+
+    def triggers_of(self, side: str, audit: Audit) -> pl.DataFrame:
+        """Return the rows of `triggers` for one policy."""
         rows = []
-        for side, audit in zip(_SIDES, (self.old, self.new), strict=True):
-            for trigger in (each for each in audit.policy.triggers if not each.when.drift):
-                pages = [page for page in self.pages[side] if page.trigger == trigger.id]
-                rows.append((trigger.id, side, list(trigger.do), len(pages), list(map(str, _blamed(pages)))))
+        for trigger in (each for each in audit.policy.triggers if not each.when.drift):
+            pages = [page for page in self.pages_by_policy[side][audit.policy.name] if page.trigger == trigger.id]
+            rows.append((trigger.id, side, list(trigger.do), len(pages), list(map(str, _blamed(pages)))))
         texts = pl.List(pl.String)
         schema = pl.Schema(
             {"trigger": pl.String(), "policy": pl.String(), "targets": texts, "pages": pl.Int64(), "blames": texts}
         )
-        return pl.DataFrame(rows, schema=schema, orient="row").sort("trigger", maintain_order=True)
+        return pl.DataFrame(rows, schema=schema, orient="row")
 
     @cached_property
     def spending(self) -> list[Spending]:
@@ -134,8 +159,8 @@ class Replay:
         return exit_status(failed=is_over, damaged=self.errors, unverified=not self.new.is_accounted_for)
 
 
-def _only_in(audit: Audit, other: Audit) -> pl.DataFrame:
-    return audit.findings.drop(INTERNAL).join(other.findings, on="id", how="anti", maintain_order="left")
+def _without(audit: Audit, ids: pl.Series) -> pl.DataFrame:
+    return audit.findings.drop(INTERNAL).filter(~pl.col("id").is_in(ids.implode()))
 
 
 def _before(name: str) -> pl.Expr:
@@ -151,9 +176,3 @@ def _weight(verdict: pl.Expr, severity: pl.Expr, shadow: pl.Expr) -> pl.Expr:
 def _blamed(pages: Iterable[Decision]) -> list[Release]:
     """Return the releases that these pages blame, if they have a version, since only those can be rolled back."""
     return list(dict.fromkeys(release for page in pages for release in page.blames if release.service_version))
-
-
-def run_replay(traces: Traces, new: Policy, old: Policy, budget: Budget, *, with_messages: bool = False) -> Replay:
-    """Read the traces once, and audit them against both policies."""
-    before, after = audit_each(traces, [old, new], needs=Needs.only(messages=with_messages))
-    return Replay(before, after, budget)

@@ -25,7 +25,7 @@ class KillMatrix:
 
     def __init__(self, policy: Policy, cases: Sequence[Case]) -> None:
         self.cases = cases
-        self._rows = span_table({number: _marked(case, number) for number, case in enumerate(cases)})
+        self._rows = span_table({number: _marked(case, number) for number, case in enumerate(cases)}, policy.applies_to)
         if policy.episode:
             policy = policy.model_copy(update={"episode": _within_a_case(policy.episode)})
         self._harness = Harness(policy, self._build, lambda events: _case_numbers(events["span_id"]), _kept_apart)

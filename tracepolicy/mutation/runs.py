@@ -90,11 +90,13 @@ def mutate_cases(policy: Policy, suites: Sequence[Suite], progress: Progress | N
 def mutate_traces(policy: Policy, traces: Traces) -> Mutation:
     """Try the mutants on traces. One is killed if any finding or page would change.
 
-    Raise `InputError` if some of the traces cannot be read, or a rule cannot be run.
+    Raise `InputError` if some of the traces cannot be read, a rule cannot be run, or no call is the policy's.
     """
     audit = audit_traces(traces, policy, extract=partial(_in_part, policy))
     for problem in audit.errors:
         raise InputError(str(problem))
+    if policy.applies_to and not audit.summary.calls:
+        raise InputError(str(audit.gaps[0]))
     mutants = generate_mutants(policy)
     killed = {mutants[number] for number in audit.extracted["killed"]["number"]}
 

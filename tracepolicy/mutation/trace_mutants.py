@@ -13,6 +13,7 @@ import polars as pl
 
 from tracepolicy.engine import judge
 from tracepolicy.events import Events
+from tracepolicy.events.coverage import judged_among
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.mutation.candidate_values import UNLISTED
 from tracepolicy.policy import Policy, Rule
@@ -82,6 +83,7 @@ def _sampled_mutants(policy: Policy, events: Events, findings: pl.DataFrame) -> 
     calls = clean.with_columns(is_approved=is_approved).filter(
         pl.col("kind") == "call", pl.col("outcome") == "ok", pl.col("is_approved") | (pl.col("effect") != "read")
     )
+    calls = calls if (is_judged := judged_among(calls)) is None else calls.filter(is_judged)
     calls = calls.filter(pl.int_range(pl.len()).over("tool", "is_approved") < _MOST_CALLS_OF_A_TOOL)
     episodes = clean.join(calls, on="episode_no", how="semi").rows_by_key("episode_no", named=True, include_key=True)
     asked_inside = set(events.ancestors.select("seq", "call").iter_rows())

@@ -49,11 +49,16 @@ def locate(reference: str, folder: Path, place: Place) -> tuple[Path, str]:
 
 
 def read_with_includes(
-    path: Path, name: str, diagnostics: list[Diagnostic], texts: Texts, entries: Entries, above: tuple[Path, ...] = ()
+    path: Path,
+    name: str,
+    diagnostics: list[Diagnostic],
+    texts: Texts,
+    entries: Entries | None = None,
+    above: tuple[Path, ...] = (),
 ) -> Mapping:
     """Read a file and merge what it includes. `above` has the files that include it, to catch a cycle."""
     document = parse_yaml(texts.read(path, name), name, diagnostics)
-    return with_includes(document, path.parent, diagnostics, texts, entries, (*above, path.resolve()))
+    return with_includes(document, path.parent, diagnostics, texts, entries or Entries(), (*above, path.resolve()))
 
 
 def with_includes(

@@ -15,22 +15,36 @@ from tracepolicy.policy.texts import BUILTIN
 References = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 CASES_SUFFIX = ".cases.yaml"
 _SUFFIXES = (".yaml", ".yml")
+_KUSTOMIZE = ("kustomization.yaml", "kustomization.yml")  # which makes a ConfigMap of the files beside it
 
 
 def load_policies(references: References, load: Callable[[str], Policy] = load_enforceable) -> list[Policy]:
     """Load the policies that these files, packs and folders stand for. Raises `PolicyError` with all their mistakes."""
-    given = listed(references)
+    policies, diagnostics = load_each(references, load)
+    if diagnostics:
+        raise PolicyError(diagnostics)
+    return policies
+
+
+def load_each(references: References, load: Callable[[str], Policy]) -> tuple[list[Policy], list[Diagnostic]]:
+    """Return the policies that load, `in_order`, and the mistakes of all the others."""
+    given, readable = listed(references), []
     policies: list[Policy] = []
     diagnostics: list[Diagnostic] = []
-    for reference in policy_files(given):
+    if not given:
+        diagnostics.append(Diagnostic(Place("policy", 0), "no-policies", "the list is empty", "name a file or a pack"))
+    for reference in given:
+        try:
+            readable += policy_files([reference])
+        except PolicyError as error:
+            diagnostics += error.diagnostics
+    for reference in policy_files(readable):
         try:
             policy = load(reference)
             policies.append(require_own_name(named(policy) if is_a_set(given) else policy, policies))
         except PolicyError as error:
-            diagnostics += (each for each in error.diagnostics if each not in diagnostics)
-    if diagnostics:
-        raise PolicyError(diagnostics)
-    return in_order(policies)
+            diagnostics += error.diagnostics
+    return in_order(policies), diagnostics
 
 
 def listed(references: References) -> list[str]:
@@ -125,7 +139,8 @@ def _walk(folder: Path) -> Iterator[Path]:
         # A mounted ConfigMap has a second copy of each file under a hidden folder.
         folders[:] = [name for name in folders if name[0] != "." and os.path.realpath(Path(place, name)) not in seen]
         for name in names:
-            if name[0] != "." and name.lower().endswith(_SUFFIXES) and not name.endswith(CASES_SUFFIX):
+            is_other = name[0] == "." or name.endswith(CASES_SUFFIX) or name in _KUSTOMIZE
+            if name.lower().endswith(_SUFFIXES) and not is_other:
                 yield Path(place, name)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.reports.document import Cell, Section, Toned
 from tracepolicy.reports.evidence_parts import first_rows
+from tracepolicy.reports.sets import policies_sections
 
 _MOST_SOURCES = 10
 _MOST_RULES = 30
@@ -13,7 +14,7 @@ _MOST_NAMES = 4
 
 def account_sections(audit: Audit, *, everything: bool = False) -> list[Section]:
     """Return the account's sections. A pack's rules are listed only with `everything`, or if they are blind."""
-    return [*_sources(audit, everything), *_rules(audit, everything)]
+    return [*policies_sections(audit), *_sources(audit, everything), *_rules(audit, everything)]
 
 
 def _sources(audit: Audit, everything: bool) -> list[Section]:

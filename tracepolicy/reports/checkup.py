@@ -11,6 +11,7 @@ from tracepolicy.policy import Policy, Rule, english
 from tracepolicy.reports.document import Cell, Document, Item, Section, Table, Tone, Toned
 from tracepolicy.reports.notes import folded
 
+ERRORS = "Errors"
 _TONES: dict[str, Tone] = {"automatic": "good", "needs approval": "near_miss", "prohibited": "violation"}
 
 
@@ -20,11 +21,12 @@ def checkup_document(checkup: Checkup, *, strict: bool = False) -> Document:
     idle = [Item(rule.id + _why_idle(rule, policy)) for rule in checkup.idle_rules]
     unguarded = [Item(_risk(checkup, name)) for name in checkup.unguarded]
     lists = {
+        "Applies to": list(map(Item, _scopes(policy))),
         "Rules": [_rule(rule, checkup.selected.get(rule.id)) for rule in policy.rules],
         "Rules that select nothing in these traces": idle,
         "Risky tools that no enforced rule covers": unguarded,
         "Warnings": list(map(Item, folded(checkup.warnings, "--format json"))),
-        "Errors": [Item(str(error)) for error in audit.errors] if audit else [],
+        ERRORS: [Item(str(error)) for error in audit.errors] if audit else [],
     }
     sizes = {"rule": policy.rules, "tool": policy.tools, "trigger": policy.triggers, "gate": policy.gates}
     headline = ", ".join(counted(len(part), noun) for noun, part in sizes.items() if part or noun == "rule")
@@ -40,6 +42,11 @@ def checkup_document(checkup: Checkup, *, strict: bool = False) -> Document:
         verdict = Toned("violation", "FAILED")
     sections = [Section(title, [items]) for title, items in lists.items() if items]
     return Document(f"Policy: {policy.name}", verdict, f"{policy.name}: {headline}", sections)
+
+
+def _scopes(policy: Policy) -> list[str]:
+    own = english.scope_of_policy(policy.applies_to) if policy.applies_to else None
+    return list(filter(None, [own, *map(english.scope_of_trigger, policy.triggers)]))
 
 
 def _rule(rule: Rule, selected: int | None) -> Item:
@@ -94,6 +101,7 @@ def checkup_data(checkup: Checkup) -> dict[str, Any]:
     policy, audit = checkup.policy, checkup.audit
     return {
         "policy": policy.name,
+        **({"applies_to": policy.applies_to.model_dump()} if policy.applies_to else {}),
         "rules": [
             {
                 "id": rule.id,

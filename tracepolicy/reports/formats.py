@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
@@ -16,10 +16,11 @@ from tracepolicy.reports.audit_checks import audit_checks
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section
 from tracepolicy.reports.document import Section
 from tracepolicy.reports.json_report import audit_head, json_lines, json_object
-from tracepolicy.reports.junit import junit
+from tracepolicy.reports.junit import joined_junit, junit
 from tracepolicy.reports.markdown import markdown
 from tracepolicy.reports.notes import note_sections
 from tracepolicy.reports.sarif import sarif
+from tracepolicy.reports.triaged import with_triage_in_words
 
 _MOST_INCIDENTS_IN_MARKDOWN = 25  # GitHub takes 65,536 characters in a comment
 
@@ -33,13 +34,14 @@ class Extras:
     table: pl.DataFrame | None = None  # what a format that holds one table holds in place of the findings
     warnings: Sequence[str] = ()  # about these additions; `sections` already includes them
     everything: bool = False  # leave nothing out for the sake of size
+    triage: pl.DataFrame | None = None  # from a store, each finding's `id` with its triage and its silence
 
 
 Pieces = Iterable[str | bytes]
 
 
 def _json(audit: Audit, extras: Extras) -> Pieces:
-    return json_object({**_head(audit, extras), "findings": audit.findings.drop(INTERNAL)})
+    return json_object({**_head(audit, extras), "findings": _findings(audit, extras)})
 
 
 def _head(audit: Audit, extras: Extras) -> dict[str, Any]:
@@ -47,15 +49,25 @@ def _head(audit: Audit, extras: Extras) -> dict[str, Any]:
     return {**audit_head(audit, *extras.warnings), **extras.data}
 
 
+def _findings(audit: Audit, extras: Extras) -> pl.DataFrame:
+    findings = audit.findings.drop(INTERNAL)
+    return findings if extras.triage is None else findings.join(extras.triage, "id", "left", maintain_order="left")
+
+
+def in_words(audit: Audit, extras: Extras) -> Audit:
+    """Return the audit as people read it, with a finding's triage among its evidence."""
+    return (audit if extras.triage is None else with_triage_in_words(audit, extras.triage)).for_people
+
+
 def _table(audit: Audit, extras: Extras) -> pl.DataFrame:
-    return audit.findings.drop(INTERNAL) if extras.table is None else extras.table
+    return _findings(audit, extras) if extras.table is None else extras.table
 
 
 def _csv(audit: Audit, extras: Extras) -> Pieces:
     if extras.table is not None:
         return tables.csv(extras.table)
     evidence = pl.col("evidence").list.eval(pl.element().struct.field("text")).list.join(" | ")
-    return tables.csv(audit.findings.drop(INTERNAL).with_columns(evidence))
+    return tables.csv(_findings(audit, extras).with_columns(evidence))
 
 
 def _parquet(audit: Audit, extras: Extras) -> Pieces:
@@ -63,6 +75,7 @@ def _parquet(audit: Audit, extras: Extras) -> Pieces:
 
 
 def _markdown(audit: Audit, extras: Extras) -> Pieces:
+    audit = in_words(audit, extras)
     worst = incidents_section(audit.findings, everything=extras.everything, most=_MOST_INCIDENTS_IN_MARKDOWN)
     notes = [
         *account_sections(audit, everything=extras.everything),
@@ -75,7 +88,30 @@ def _markdown(audit: Audit, extras: Extras) -> Pieces:
 def _html(audit: Audit, extras: Extras) -> Pieces:
     from tracepolicy.reports.html import audit_page
 
-    return [audit_page(audit, extras.sections, everything=extras.everything)]
+    return [audit_page(in_words(audit, extras), extras.sections, everything=extras.everything)]
+
+
+def _false_alarms(extras: Extras) -> list[str]:
+    return [] if extras.triage is None else extras.triage.filter(triage="false_alarm")["id"].to_list()
+
+
+def _junit(audit: Audit, extras: Extras) -> Pieces:
+    """Write a suite for each policy. No case fails for what does not count toward the exit status."""
+    audit, is_excused, suites = in_words(audit, extras), pl.col("id").is_in(_false_alarms(extras)), []
+    for each in audit.members:
+        counted = each.with_findings(each.findings.filter(~is_excused)) if _false_alarms(extras) else each
+        *checks, of_input = audit_checks(counted, everything=extras.everything)
+        suites.append(junit(each.policy.name, checks if each.is_in_set else [*checks, of_input]))
+    if len(suites) == 1:
+        return suites[0]
+    of_input = audit_checks(audit)[-1]
+    if of_input.outcome == "passed" and audit.shortfalls:
+        of_input = replace(of_input, outcome="error", message="; ".join(audit.shortfalls))
+    return joined_junit([*suites, junit(audit.policy.name, [of_input])])
+
+
+def _sarif(audit: Audit, extras: Extras) -> Pieces:
+    return sarif(in_words(audit, extras), everything=extras.everything, false_alarms=set(_false_alarms(extras)))
 
 
 WRITERS: dict[str, Callable[[Audit, Extras], Pieces]] = {
@@ -84,7 +120,7 @@ WRITERS: dict[str, Callable[[Audit, Extras], Pieces]] = {
     "csv": _csv,
     "parquet": _parquet,
     "markdown": _markdown,
-    "junit": lambda audit, extras: junit(audit.policy.name, audit_checks(audit, everything=extras.everything)),
-    "sarif": lambda audit, extras: sarif(audit, everything=extras.everything),
+    "junit": _junit,
+    "sarif": _sarif,
     "html": _html,
 }

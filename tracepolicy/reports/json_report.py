@@ -11,6 +11,7 @@ from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.rendering import iso_time
 from tracepolicy.redaction.display import RedactedEvents
 from tracepolicy.redaction.output import shown_data, shown_table
+from tracepolicy.reports.sets import policies_data
 from tracepolicy.sql.frames import is_made_up
 
 _ROWS_AT_ONCE = 10_000
@@ -47,9 +48,15 @@ def json_lines(table: pl.DataFrame) -> Iterator[str]:
 def audit_head(audit: Audit, *warnings: str) -> dict[str, Any]:
     """Return the keys that an audit's JSON starts with."""
     notes: dict[str, list[Any]] = {"errors": audit.errors, "gaps": audit.gaps}
-    head = {"summary": asdict(audit.summary), **{name: list(map(asdict, each)) for name, each in notes.items()}}
+    head: dict[str, Any] = {
+        "summary": asdict(audit.summary),
+        **{name: list(map(asdict, each)) for name, each in notes.items()},
+    }
     account = {"sources": audit.account.sources.to_dicts(), "rules": audit.account.rules.to_dicts()}
-    return head | {"warnings": [*audit.warnings, *warnings], "account": account}
+    head |= {"warnings": [*audit.warnings, *warnings], "account": account}
+    if len(audit.members) > 1:
+        head["policies"] = policies_data(audit)
+    return head | ({"uncovered": audit.uncovered.to_dicts()} if audit.traffic else {})
 
 
 def json_object(data: Mapping[str, Any]) -> Iterator[str]:
@@ -75,4 +82,4 @@ def event_lines(events: RedactedEvents) -> Iterator[str]:
             duration=pl.when(~is_made_up(pl.col("start_ns"))).then((pl.col("end_ns") - pl.col("start_ns")) / 1e9),
         )
         content = ',"args":' + rows["args"].fill_null("null") + ',"result":' + rows["result"].fill_null("null") + "}\n"
-        yield _escaped(_objects(fields.select(_EVENT_FIELDS)).str.head(-1) + content).str.join("").item()
+        yield _escaped(_objects(fields.select(*_EVENT_FIELDS, "^judged$")).str.head(-1) + content).str.join("").item()

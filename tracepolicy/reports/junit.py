@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
@@ -36,8 +36,21 @@ def junit(suite: str, checks: Sequence[JUnitCase]) -> Iterator[str]:
             result.text = "\n".join(map(_clean, check.details))
         elif check.message or check.details:
             ElementTree.SubElement(case, "system-out").text = "\n".join(map(_clean, [check.message, *check.details]))
+    yield _written(root)
+
+
+def joined_junit(documents: Iterable[Iterable[str]]) -> Iterator[str]:
+    """Write one document with the suites of several that `junit` wrote."""
+    suites = [suite for pieces in documents for suite in ElementTree.fromstring("".join(pieces))]
+    totals = {key: str(sum(int(each.attrib[key]) for each in suites)) for key in ("tests", "failures", "errors")}
+    root = ElementTree.Element("testsuites", totals, name="tracepolicy")
+    root.extend(suites)
+    yield _written(root)
+
+
+def _written(root: ElementTree.Element) -> str:
     ElementTree.indent(root)
-    yield f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
 def _clean(text: str) -> str:

@@ -6,13 +6,16 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.auditing.sets import QUALIFIED_RULE
 from tracepolicy.evidence.replay import Replay, Spending
+from tracepolicy.evidence.replay_sets import ReplayOfSets
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.notes import note_sections
+from tracepolicy.reports.sets import data_by_policy
 from tracepolicy.reports.triggers import triggers_data
 
 _MOST_EXAMPLES_A_RULE = 3
@@ -31,12 +34,14 @@ _SPENT_ON = {
 
 
 def replay_document(replay: Replay, *, everything: bool = False) -> Document:
-    old, new = replay.old.policy, replay.new.policy
-    sections = [
-        Section("Replayed", [f"{new.source.name} against {old.source.name}, on {traffic_in_words(replay.new)}."])
-    ]
+    new, old = (", ".join(each.policy.source.name for each in side.members) for side in (replay.new, replay.old))
+    sections = [Section("Replayed", [f"{new} against {old}, on {traffic_in_words(replay.new)}."])]
+    if isinstance(replay, ReplayOfSets):
+        counts = (counted(len(side.members), "policy", "policies") for side in (replay.new, replay.old))
+        what = f"{' against '.join(counts)}, on {traffic_in_words(replay.new)}."
+        sections = [Section("Replayed", [what, Table(["policy", "change"], _policy_rows(replay))])]
     if len(replay.by_rule):
-        headings = ["rule", "before", "after", "added", "removed", "changed", "episodes affected"]
+        headings = [*replay.rule_keys, "before", "after", "added", "removed", "changed", "episodes affected"]
         sections.append(
             Section(
                 "Findings by rule", first_rows(headings, replay.by_rule.rows(), None if everything else _MOST_RULES)
@@ -44,7 +49,8 @@ def replay_document(replay: Replay, *, everything: bool = False) -> Document:
         )
     for title, findings in (("Added", replay.added), ("Removed", replay.removed), ("Changed", replay.changed)):
         if len(findings):
-            sections.append(_examples(title, findings, everything))
+            named = findings.with_columns(QUALIFIED_RULE) if isinstance(replay, ReplayOfSets) else findings
+            sections.append(_examples(title, named, everything))
     if len(replay.triggers):
         sections.append(_triggers(replay.triggers))
     if replay.spending:
@@ -54,7 +60,23 @@ def replay_document(replay: Replay, *, everything: bool = False) -> Document:
     if of_old := replay.errors[len(replay.new.errors) :]:
         sections.append(Section("Errors of the old policy", [[Item(str(error)) for error in of_old]]))
     sections += note_sections(replay.new, everything=everything)
-    return Document(f"Replay of {new.name}", _verdict(replay), _headline(replay), sections)
+    return Document(f"Replay of {replay.new.policy.name}", _verdict(replay), _headline(replay), sections)
+
+
+def _policy_rows(replay: ReplayOfSets) -> list[list[Cell]]:
+    rows = replay.policies["name", "was", "change"].rows()
+    return [[name, f"renamed from {was}" if change == "renamed" else change] for name, was, change in rows]
+
+
+def _of_sets(replay: Replay) -> dict[str, Any]:
+    """Return the keys of the JSON that differ where a side has several policies."""
+    if not isinstance(replay, ReplayOfSets):
+        return {}
+    pages = {
+        side: data_by_policy({name: {"pages": triggers_data(each)} for name, each in own.items()})["pages"]
+        for side, own in replay.pages_by_policy.items()
+    }
+    return {"policies": replay.policies, "pages": pages}
 
 
 def replay_json(replay: Replay) -> Iterator[str]:
@@ -69,6 +91,7 @@ def replay_json(replay: Replay) -> Iterator[str]:
             "rules": replay.by_rule,
             "triggers": replay.triggers,
             "pages": {side: triggers_data(pages) for side, pages in replay.pages.items()},
+            **_of_sets(replay),
             **lists,
         }
     )
@@ -80,9 +103,8 @@ def _verdict(replay: Replay) -> Toned:
     if replay.spending:
         return Toned("good", "WITHIN BUDGET")
     fired = replay.triggers.filter(pl.col("pages") > 0).drop("policy")
-    return (
-        Toned("near_miss", "CHANGED") if len(replay.by_rule) or fired.is_unique().any() else Toned("good", "NO CHANGE")
-    )
+    is_changed = len(replay.by_rule) or fired.is_unique().any()
+    return Toned("near_miss", "CHANGED") if is_changed else Toned("good", "NO CHANGE")
 
 
 def _headline(replay: Replay) -> str:
@@ -125,8 +147,8 @@ def _grading(finding: dict[str, Any]) -> str:
 
 def _triggers(triggers: pl.DataFrame) -> Section:
     rows = [
-        [name, side, ", ".join(targets), pages, ", ".join(blames)]
-        for name, side, targets, pages, blames in triggers.iter_rows()
+        ["/".join([*owner, name]), side, ", ".join(targets), pages, ", ".join(blames)]
+        for name, side, targets, pages, blames, *owner in triggers.iter_rows()
     ]
     table = Table(["trigger", "policy", "targets", "pages", "releases blamed"], rows)
     return Section(

@@ -5,7 +5,7 @@ Code hosts tie a result to a file, so each result points at its rule's line in t
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from urllib.parse import quote
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
+from tracepolicy.auditing.sets import qualified
 from tracepolicy.engine.rendering import iso_time
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
@@ -27,18 +28,29 @@ _MOST_TAGS = 20
 _LONGEST_DESCRIPTION = 1024
 _LEVELS = {"violation": "error", "unverifiable": "warning", "near_miss": "note"}
 _PROPERTIES = ("verdict", "severity", "reason", "episode", "trace_id", "span_id", "time", "tool", "shadow")
+_SUPPRESSED = {"suppressions": [{"kind": "external", "status": "accepted", "justification": "a false alarm"}]}
 
 
-def sarif(audit: Audit, *, everything: bool = False) -> Iterator[str]:
+def sarif(audit: Audit, *, everything: bool = False, false_alarms: Collection[str] = ()) -> Iterator[str]:
+    """Write one run. An audit by several policies must be the one `for_people`, in which their rules' ids differ."""
     policy = audit.policy
     findings = audit.findings if everything else audit.findings.head(_MOST_RESULTS)
-    locations = {rule: _location(policy, rule) for rule in findings["rule"].unique()}
+    owners = {each.policy.name: each.policy for each in audit.members if each.is_in_set}
+    locations = {
+        rule: _location(owners[name], rule.removeprefix(qualified(name, ""))) if owners else _location(policy, rule)
+        for name, rule in findings["policy", "rule"].unique().iter_rows()
+    }
+    properties = (*_PROPERTIES, "policy", "policy_digest") if owners else _PROPERTIES
     rows = shown_table(findings).with_columns(time=iso_time(pl.col("time").dt.epoch("ns"))).iter_rows(named=True)
     driver = {"name": "tracepolicy", "version": version("tracepolicy"), "rules": list(map(_rule, policy.rules))}
     run = {
         "tool": {"driver": driver},
         "invocations": [_invocation(audit, left_out=len(audit.findings) - len(findings))],
-        "results": [_result(finding, locations[finding["rule"]]) for finding in rows],
+        "results": [
+            _result(finding, locations[finding["rule"]], properties)
+            | (_SUPPRESSED if finding["id"] in false_alarms else {})
+            for finding in rows
+        ],
     }
     yield json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}) + "\n"
 
@@ -73,7 +85,7 @@ def _location(policy: Policy, rule: str) -> dict[str, Any]:
     return {"physicalLocation": {"artifactLocation": {"uri": uri, "uriBaseId": "SRCROOT"}, "region": region}}
 
 
-def _result(finding: dict[str, Any], location: dict[str, Any]) -> dict[str, Any]:
+def _result(finding: dict[str, Any], location: dict[str, Any], properties: Collection[str]) -> dict[str, Any]:
     return {
         "ruleId": finding["rule"],
         "level": "note" if finding["shadow"] else _LEVELS[finding["verdict"]],
@@ -81,7 +93,7 @@ def _result(finding: dict[str, Any], location: dict[str, Any]) -> dict[str, Any]
         "locations": [location],
         # All of a rule's results share one line, so a hash of that line would merge them into one alert.
         "partialFingerprints": {"primaryLocationLineHash": finding["id"]},
-        "properties": {name: finding[name] for name in _PROPERTIES},
+        "properties": {name: finding[name] for name in properties},
     }
 
 

@@ -49,9 +49,9 @@ def _tracepolicy_trial() -> None:
 
 def pytest_itemcollected(item: pytest.Item) -> None:
     if item.get_closest_marker(MARK) and not item.config.pluginmanager.has_plugin(_RUNNER):
-        from tracepolicy.sdk.scenarios import ScenarioRunner
+        from tracepolicy.sdk.pytest_scope import ScopedRunner
 
-        item.config.pluginmanager.register(ScenarioRunner(), _RUNNER)
+        item.config.pluginmanager.register(ScopedRunner(), _RUNNER)
 
 
 @pytest.fixture

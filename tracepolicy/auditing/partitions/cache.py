@@ -17,10 +17,11 @@ from pathlib import Path
 
 import polars as pl
 
+from tracepolicy.auditing.partitions.building import build_part
 from tracepolicy.auditing.partitions.spill import weight_of
 from tracepolicy.auditing.partitions.workers import Workers
 from tracepolicy.auditing.parts import PartitionTask
-from tracepolicy.events import Events, build_events
+from tracepolicy.events import Events
 from tracepolicy.events.inventory import with_inventory
 from tracepolicy.events.pipeline import episodes_of
 from tracepolicy.events.records import Records
@@ -33,7 +34,7 @@ from tracepolicy.store.snapshot import HistoryFile, Tail
 _PACKAGE = Path(__file__).parents[2]
 _FRAMES = ("table", "ancestors", "requests", "inputs", "suspects", "definitions")
 _COUNTS = ("spans", "dropped_spans", "unanswered_pauses")
-_MOST_ENTRIES = 6  # for each file
+_MOST_ENTRIES = 6  # for each file, beside one for each further policy of an audit
 Frames = dict[str, pl.DataFrame]
 
 
@@ -42,7 +43,9 @@ def file_weight(file: HistoryFile) -> int:
     return weight_of(file.count, file.memory // 2)  # `memory` also counts 16 bytes for each text
 
 
-def cut_store(workers: Workers, files: Sequence[HistoryFile], tail: Sequence[Tail], now: int) -> list["CachedFile"]:
+def cut_store(
+    workers: Workers, files: Sequence[HistoryFile], tail: Sequence[Tail], now: int, policies: int
+) -> list["CachedFile"]:
     """Wrap each file with its shared traces: those that reach another file or the tail, directly or by an episode."""
     found = workers.map("Indexing", _cached_links, files, weight=sum(map(file_weight, files)))
     links = [each["links"] for each in found] + [_links(unit)["links"] for unit in tail]
@@ -52,6 +55,7 @@ def cut_store(workers: Workers, files: Sequence[HistoryFile], tail: Sequence[Tai
             file,
             each["links"]["trace"].filter(each["links"]["trace"].is_in(shared)).unique().sort(),
             max(each["ends"]["end"].filter(each["ends"]["end"] <= now), default=0),
+            _MOST_ENTRIES + policies - 1,
         )
         for file, each in zip(files, found, strict=True)
     ]
@@ -115,6 +119,7 @@ class CachedFile:
     file: HistoryFile
     shared: pl.Series
     horizon: int
+    most_entries: int
 
     @property
     def name(self) -> str:
@@ -130,15 +135,15 @@ class CachedFile:
 
     def read(self) -> Iterator[pl.DataFrame]:
         if len(self.shared):
-            yield _cached(self.file, ["shared", self._shared_digest], lambda: {"rows": self._own_rows(shared=True)})[
-                "rows"
-            ]
+            key: list[object] = ["shared", self._shared_digest]
+            yield _cached(self.file, key, lambda: {"rows": self._own_rows(shared=True)}, self.most_entries)["rows"]
 
     def load(self, task: PartitionTask) -> tuple[Events, pl.DataFrame]:
         policy, needs = task.policy, task.needs
         signals: list[object] = [policy.signals, policy.tools, policy.lists, policy.trust] if policy.signals else []
         signals += [policy.applies_to] if policy.applies_to else []
-        frames = _cached(self.file, ["events", self._shared_digest, needs, *signals], partial(self._built, task))
+        key = ["events", self._shared_digest, needs, *signals]
+        frames = _cached(self.file, key, partial(self._built, task), self.most_entries)
         (counts,) = frames["counts"].rows(named=True)
         undecided = {int(number): count for number, count in json.loads(counts.pop("undecided")).items()}
         table = with_inventory(frames["table"], policy)
@@ -159,7 +164,7 @@ class CachedFile:
         return rows.filter(_trace_keys(rows).is_in(self.shared.implode()) == shared)
 
     def _built(self, task: PartitionTask) -> Frames:
-        events = build_events(self._own_rows(shared=False), task.policy, task.needs)
+        events = build_part(self._own_rows(shared=False), task)
         counts = {name: getattr(events, name) for name in _COUNTS} | {"undecided": json.dumps(events.undecided_signals)}
         return {name: getattr(events, name) for name in _FRAMES} | {"counts": pl.DataFrame([counts])}
 
@@ -175,7 +180,7 @@ def _code_version() -> str:
     return f"{digest.hexdigest()} {pl.Series(['probe']).hash().item()}"
 
 
-def _cached(file: HistoryFile, key: list[object], make: Callable[[], Frames]) -> Frames:
+def _cached(file: HistoryFile, key: list[object], make: Callable[[], Frames], most: int = _MOST_ENTRIES) -> Frames:
     """Return the frames that are cached for this file under `key`, or make and cache them.
 
     A cache that cannot be read is made again, and a failure to write one is ignored.
@@ -189,7 +194,7 @@ def _cached(file: HistoryFile, key: list[object], make: Callable[[], Frames]) ->
         return frames
     frames = make()
     with suppress(OSError, pl.exceptions.PolarsError):
-        _write(entry, frames)
+        _write(entry, frames, most)
     return frames
 
 
@@ -199,7 +204,7 @@ def _read(path: Path, columns: list[str], empty: list[str]) -> pl.DataFrame:
     return pl.DataFrame([nothing.alias(name) if name in empty else stored[name] for name in columns])
 
 
-def _write(entry: Path, frames: Frames) -> None:
+def _write(entry: Path, frames: Frames, most: int) -> None:
     entry.parent.mkdir(parents=True, exist_ok=True)
     draft, index = Path(tempfile.mkdtemp(dir=entry.parent)), {}
     try:
@@ -212,5 +217,5 @@ def _write(entry: Path, frames: Frames) -> None:
         draft.rename(entry)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    for stale in sorted(entry.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-_MOST_ENTRIES]:
+    for stale in sorted(entry.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-most]:
         shutil.rmtree(stale, ignore_errors=True)

@@ -13,13 +13,14 @@ from itertools import chain
 
 import polars as pl
 
+from tracepolicy.auditing.partitions.building import build_part
 from tracepolicy.auditing.partitions.cache import CachedFile, cut_store, file_weight
 from tracepolicy.auditing.partitions.shuffle import Shuffle, Spilled, latest_end
 from tracepolicy.auditing.partitions.spill import Scratch, weight
 from tracepolicy.auditing.partitions.workers import Workers
 from tracepolicy.auditing.parts import Loadable, PartitionTask
 from tracepolicy.auditing.traces import Traces
-from tracepolicy.events import Events, build_events
+from tracepolicy.events import Events
 from tracepolicy.model.errors import InputError
 from tracepolicy.policy import Policy
 from tracepolicy.spans import Spans
@@ -36,7 +37,7 @@ _WEIGHT_A_BYTE = 8  # for each byte of stored input; a guess, which only sets th
 
 @dataclass
 class InMemory:
-    """A part whose span rows are in memory. It is never sent to another process, and keeps the events it built."""
+    """A part whose span rows are in memory. It is never sent to another process, and keeps its last events."""
 
     rows: pl.DataFrame
     _built: list[tuple[PartitionTask, Events]] = field(default_factory=list)
@@ -48,7 +49,8 @@ class InMemory:
     def load(self, task: PartitionTask) -> tuple[Events, pl.DataFrame]:
         events = next((events for built_for, events in self._built if built_for is task), None)
         if events is None:
-            self._built.append((task, events := build_events(self.rows, task.policy, task.needs)))
+            del self._built[:-1]  # or memory would grow with the number of policies
+            self._built.append((task, events := build_part(self.rows, task)))
         return events, self.rows
 
 
@@ -94,7 +96,7 @@ class Input:
         if files and not others and self._may_use_cache(files, policies):
             tail = [unit for unit in stored if isinstance(unit, Tail)]
             try:
-                self._cached = cut_store(self.workers, files, tail, self._now)
+                self._cached = cut_store(self.workers, files, tail, self._now, len(policies))
             except InputError:  # a damaged file, which plain reading reports while it judges the rest
                 return [*stored]
             return [*self._cached, *tail]

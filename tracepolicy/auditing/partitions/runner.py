@@ -10,15 +10,18 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 
+from tracepolicy.auditing.context import with_context
 from tracepolicy.auditing.partitions.inputs import InMemory, Input
 from tracepolicy.auditing.partitions.merging import MergedParts, merge_small
 from tracepolicy.auditing.partitions.packed_results import PackedResult, pack, unpack
 from tracepolicy.auditing.partitions.spill import Partition, Scratch, ScratchFile, partitions, slice_numbers, write_run
 from tracepolicy.auditing.parts import Loadable, PartitionResult, PartitionTask, judge_part
+from tracepolicy.auditing.traffic import CALL_KEYS, call_keys
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.cross_episode import judge_across, members, spans_episodes, within_episodes
 from tracepolicy.engine.evaluation import failure
 from tracepolicy.engine.findings import in_order
+from tracepolicy.events.coverage import seen_by_rules
 from tracepolicy.policy import Rule
 from tracepolicy.support.allocators import give_back
 
@@ -37,7 +40,7 @@ class JudgedParts:
     other_judgements: list[Judgement]  # whose findings are in none of `results`
 
     def raw_events_of(self, episodes: Collection[str]) -> pl.DataFrame:
-        """Load again the parts that hold these episodes, and return the episodes' events."""
+        """Load again the parts that hold these episodes, and return those of their events that rules see."""
         wanted = pl.Series(list(episodes), dtype=pl.String)
         holding = [
             part
@@ -49,15 +52,18 @@ class JudgedParts:
         return pl.concat(found)
 
 
-def judge_parts(source: Input, task: PartitionTask) -> JudgedParts:
-    """Run the task on each part, and then run each rule that spans episodes on the events that it selected."""
+def judge_parts(source: Input, task: PartitionTask, *, with_keys: bool = False) -> JudgedParts:
+    """Run the task on each part, and then run each rule that spans episodes on the events that it selected.
+
+    `with_keys` adds the table `CALL_KEYS` to what is extracted from each part.
+    """
     parts, policy = source.parts(task.policy), task.policy
     is_whole = len(parts) == 1
     if not is_whole and not task.extract:
         parts = list(merge_small(parts, source.workers.budget()))
     across = [] if is_whole else list(filter(spans_episodes, policy.rules))
     scratch, slices = source.shuffle.scratch if across else None, len(parts) * _SLICES_A_PART
-    work = partial(_judge_and_pack if len(parts) > 1 else _judge, task, source.horizon, scratch, slices)
+    work = partial(_judge_and_pack if len(parts) > 1 else _judge, task, source.horizon, scratch, slices, with_keys)
     outputs = _each(source, "Judging", work, parts)
     judgements = []
     for rule in across:
@@ -68,6 +74,15 @@ def judge_parts(source: Input, task: PartitionTask) -> JudgedParts:
     if packed := [each for each, _ in outputs if isinstance(each, PackedResult)]:
         results, judgements = [each.without_findings() for each in packed], _as_one(packed, judgements)
     return JudgedParts(source, task, parts, results, judgements)
+
+
+def keys_of_parts(source: Input, task: PartitionTask) -> list[pl.DataFrame]:
+    """Return the `call_keys` of each part, and judge nothing."""
+    return _each(source, "Listing services", partial(_keys_of, task), source.parts(task.policy))
+
+
+def _keys_of(task: PartitionTask, part: Loadable) -> pl.DataFrame:
+    return unpack(pack(call_keys(part.load(task)[0], task.scope)))
 
 
 def _as_one(packed: Sequence[PackedResult], across: Sequence[Judgement]) -> list[Judgement]:
@@ -90,7 +105,7 @@ def _is_here(part: Loadable) -> bool:
 
 
 def _judge(
-    task: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
+    task: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, with_keys: bool, part: Loadable
 ) -> tuple[PartitionResult, dict[str, ScratchFile]]:
     """Judge one part. With a scratch folder, leave the rules that span episodes for later.
 
@@ -98,9 +113,12 @@ def _judge(
     """
     events, rows = part.load(task)
     events, policy = replace(events, horizon=horizon), task.policy
+    result = judge_part(with_context(task, events.table), events, rows, within_episodes(policy) if scratch else None)
+    if with_keys:
+        result = replace(result, extracted={**result.extracted, CALL_KEYS: call_keys(events, task.scope)})
     if scratch is None:
-        return judge_part(task, events, rows), {}
-    result, runs = judge_part(task, events, rows, within_episodes(policy)), {}
+        return result, {}
+    runs = {}
     for rule in filter(spans_episodes, policy.rules):
         try:
             own = members(policy, rule, events)
@@ -113,9 +131,9 @@ def _judge(
 
 
 def _judge_and_pack(
-    task: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, part: Loadable
+    task: PartitionTask, horizon: int, scratch: Scratch | None, slices: int, with_keys: bool, part: Loadable
 ) -> tuple[PartitionResult | PackedResult, dict[str, ScratchFile]]:
-    result, runs = _judge(task, horizon, scratch, slices, part)
+    result, runs = _judge(task, horizon, scratch, slices, with_keys, part)
     return PackedResult.of(result), runs
 
 
@@ -130,4 +148,4 @@ def _judge_groups(task: PartitionTask, rule: Rule, groups: Partition) -> Judgeme
 
 def _events_of(task: PartitionTask, episodes: pl.Series, part: Loadable) -> pl.DataFrame:
     table = part.load(task)[0].table
-    return unpack(pack(table.filter(pl.col("episode").is_in(episodes.implode()))))
+    return unpack(pack(seen_by_rules(table.filter(pl.col("episode").is_in(episodes.implode())))))

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from tracepolicy.auditing.partitions import oversized
+from tracepolicy.auditing.partitions.building import build_part
 from tracepolicy.auditing.partitions.oversized import Sizes
 from tracepolicy.auditing.partitions.spill import (
     Partition,
@@ -24,7 +25,7 @@ from tracepolicy.auditing.partitions.spill import (
 )
 from tracepolicy.auditing.partitions.workers import Workers
 from tracepolicy.auditing.parts import PartitionTask
-from tracepolicy.events import Events, build_events
+from tracepolicy.events import Events
 from tracepolicy.events.pipeline import episodes_of, horizon_of
 from tracepolicy.events.records import Records
 from tracepolicy.model.errors import Error, Problem
@@ -182,7 +183,7 @@ class EpisodePartition:
 
     def load(self, task: PartitionTask) -> tuple[Events, pl.DataFrame]:
         rows = self.partition.read()
-        events = build_events(rows, task.policy, task.needs, wanted=self._holds)
+        events = build_part(rows, task, self._holds)
         if task.policy.episode is not None and not self._holds(events.table["episode"]).all():
             raise Error(
                 "the policy's `episode` puts a message or a decision in another episode than the span that it was"

@@ -3,6 +3,7 @@
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
+from tracepolicy.auditing.context import context_of
 from tracepolicy.auditing.parts import Part
 from tracepolicy.engine.verbs.destinations import unlisted
 from tracepolicy.events.transcripts.proposals import read_proposals
@@ -29,13 +30,13 @@ def _approval_rules(policy: Policy) -> list[Rule]:
 def observe_approval_needs(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
     """Return the calls that ran and that a `require_approval` rule selects and does not except."""
     found = [part.events.select(_CALL).clear()]
-    with workspace(with_trust(part.events, part.policy.trust)) as space:
+    with workspace(with_trust(context_of(part), part.policy.trust)) as space:
         for rule in _approval_rules(part.policy):
             query = Query()
             subjects = select(query, rule.when, rule.kinds, trust=part.policy.trust)
             excepted = " OR ".join(each.where.to_sql(query.bind, "e").sql for each in rule.exceptions) or "false"
             sql = f"SELECT seq FROM {subjects} e WHERE outcome != 'blocked' AND ({excepted}) IS NOT true"
-            calls = part.events[space.run(query, sql)["seq"]]
+            calls = part.events.join(space.run(query, sql), on="seq", how="semi")
             if rule.require_approval and (listed := rule.require_approval.unless_listed):
                 calls = calls.filter(unlisted(calls, part.policy, listed)["is_unlisted"].ne_missing(False))
             found.append(calls.select(_CALL))
@@ -66,7 +67,8 @@ def observe_logging(part: Part, metadata: Metadata) -> dict[str, pl.DataFrame]:
         ~pl.col("tool").is_in([name for name in ANSWER_TOOLS if name not in part.policy.tools])
     )
     calls = events.filter(kind="call")
-    shown = calls.filter(~pl.col("inferred")).group_by("tool", seq="proposed_by").len("shown")
+    # Another service, such as a tool server, may have run the call that this one's model proposed.
+    shown = context_of(part).filter(~pl.col("inferred"), kind="call").group_by("tool", seq="proposed_by").len("shown")
     refused = lone_denials(events).group_by("episode", "tool").len("refused")
     proposed = (
         proposals.group_by("seq", "tool")

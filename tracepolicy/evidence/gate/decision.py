@@ -7,12 +7,13 @@ from functools import cached_property
 
 import polars as pl
 
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.events import Needs
 from tracepolicy.evidence.gate.account_checks import account_checks
 from tracepolicy.evidence.gate.checks import OUTCOMES, Check, GateEvidence, Outcome, run_checks
 from tracepolicy.evidence.gate.coverage import approvals, observe_approval_needs, observe_logging, observe_tools
-from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, Observer, gather
+from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, Observer, gather_each
 from tracepolicy.evidence.rates.violations import IS_UNVERIFIABLE
 from tracepolicy.evidence.versions import Pin, observe_versions, pinned, versions
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
@@ -148,19 +149,23 @@ def load_gated(reference: str | os.PathLike[str]) -> Policy:
     return policy
 
 
-def run_gates(
-    traces: Traces, policy: Policy, options: EvidenceOptions, pin: Pin, *, with_messages: bool = False
-) -> Gating:
-    """Audit the traces and check each gate.
-
-    `pin` applies to every gate, and replaces a gate's own pin for the parts that it names.
-    """
-    asks_approval = any(each.min_approval_coverage for each in policy.gates)
-    asks_logging = any(each.min_logging_coverage for each in policy.gates)
+def gather_for_gates(
+    traces: Traces, policies: Sequence[Policy], options: EvidenceOptions, *, with_messages: bool
+) -> tuple[Audit, list[Evidence]]:
+    """Audit the traces, and collect the tables that the policies' gates read."""
+    gates = [gate for policy in policies for gate in policy.gates]
+    asks_approval = any(each.min_approval_coverage for each in gates)
+    asks_logging = any(each.min_logging_coverage for each in gates)
     observers: list[Observer] = [observe_versions, observe_tools]
     observers += [observe_approval_needs] * asks_approval + [observe_logging] * asks_logging
     needs = Needs.only(transcripts=True, proposals=asks_logging, messages=with_messages)
-    evidence = gather(traces, policy, options, *observers, needs=needs)
+    return gather_each(traces, policies, options, *observers, needs=needs)
+
+
+def decide(evidence: Evidence, pin: Pin) -> Gating:
+    """Check each gate of one policy."""
+    policy = evidence.audit.policy
+    asks_approval = any(each.min_approval_coverage for each in policy.gates)
     tables = evidence.audit.extracted | ({"approvals": approvals(evidence.audit)} if asks_approval else {})
     return Gating(evidence, [_judge_gate(each, {**each.pin, **pin}, evidence, tables) for each in policy.gates])
 

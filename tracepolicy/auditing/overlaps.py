@@ -1,0 +1,57 @@
+"""This module mends what happens when two policies judge one call: shared ids, and secrets that only one hides."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from tracepolicy.auditing.audit import Audit
+from tracepolicy.engine.findings import second_id
+from tracepolicy.events.coverage import is_covered
+from tracepolicy.policy import Policy
+from tracepolicy.redaction.display import DisplayRedactor
+
+_QUOTING = {"evidence": ("text",), "evidence_data": ("field", "value")}
+
+
+def with_own_ids(audits: Sequence[Audit]) -> tuple[list[Audit], dict[str, str]]:
+    """Give a finding its `second_id` if an earlier policy has its id. Also return the first id of each of those."""
+    distinct, taken, first_ids = [], pl.Series(dtype=pl.String), dict[str, str]()
+    for audit in audits:
+        ids = audit.findings["id"]
+        seconds = {first: second_id(first, audit.policy.name) for first in ids.filter(ids.is_in(taken.implode()))}
+        distinct.append(audit.with_findings(audit.findings.with_columns(ids.replace(seconds))) if seconds else audit)
+        first_ids |= {second: first for first, second in seconds.items()}
+        taken = pl.concat([taken, ids])
+    return distinct, first_ids
+
+
+def without_others_secrets(audits: Sequence[Audit]) -> list[Audit]:
+    """Hide in each finding what the patterns of the other policies for its service match."""
+    hiding = [each.policy for each in audits if any(_patterns(each.policy))]
+    shown = []
+    for audit in audits:
+        findings = audit.findings
+        for policy in (each for each in hiding if each is not audit.policy):
+            findings = _hidden(findings, policy)
+        shown.append(audit if findings is audit.findings else audit.with_findings(findings))
+    return shown
+
+
+def _patterns(policy: Policy) -> list[str]:
+    return [each for rule in policy.rules if rule.forbid_content for each in rule.forbid_content.patterns]
+
+
+def _hidden(findings: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    numbered = findings.with_row_index()
+    own = numbered.filter(is_covered(findings, policy.applies_to)) if policy.applies_to else numbered
+    if own.is_empty():
+        return findings
+    redactor = DisplayRedactor(policy)
+    own = redactor.columns(own, ["message"])
+    for name, fields in _QUOTING.items():
+        texts = pl.concat([own[name].explode().struct.field(each) for each in fields]).drop_nulls().unique()
+        hidden = {before: after for before, after in zip(texts, redactor.texts(texts), strict=True) if before != after}
+        if hidden:
+            changed = (pl.element().struct.field(each).replace(hidden) for each in fields)
+            own = own.with_columns(pl.col(name).list.eval(pl.element().struct.with_fields(changed)))
+    return pl.concat([own, numbered.join(own, on="index", how="anti")]).sort("index").drop("index")
