@@ -85,20 +85,18 @@ def with_own_evidence(snapshot: Snapshot, caller: Caller, findings: pl.DataFrame
     """Return the caller's findings, less the evidence of those that quote an event which may be another service's."""
     if caller.services is None or findings.is_empty():
         return findings
-    parts = read_by_service(snapshot.database, set(findings["episode"]))
-    is_alone = parts.with_columns(own=is_own(caller, parts["service"])).filter(pl.col("own").all().over("episode"))
     # The related event, if there is one, is the first line. The lines after it may tell how the two differ.
     kind, first = pl.col("evidence_data").list.first().struct.field("kind"), pl.col("evidence").list.first()
-    quoting = (
-        findings.join(is_alone, on="episode", how="anti")
-        .filter(kind.eq_missing("event") | first.struct.field("span_id").is_not_null())
-        .select("id", first.struct.field(*_IDS))
-    )
-    if quoting.is_empty():
+    quotes = kind.eq_missing("event") | first.struct.field("span_id").is_not_null()
+    if (quoting := findings.filter(quotes).select("id", "episode", first.struct.field(*_IDS))).is_empty():
         return findings
     senders = senders_of(snapshot.database, snapshot.folder, quoting.select(_IDS).drop_nulls())
-    own = senders.with_columns(own=is_own(caller, senders["service"])).filter(pl.col("own").all().over(_IDS))
-    is_withheld = pl.col("id").is_in(quoting.join(own, on=_IDS, how="anti")["id"].implode())
+    # A log record may have no ids, and a span may be gone. It is the caller's if all of its episode is.
+    parts = read_by_service(snapshot.database, set(quoting["episode"]))
+    for keys, rows, name in ((_IDS, senders, "by_span"), (["episode"], parts, "by_episode")):
+        known = rows.with_columns(is_own(caller, rows["service"]).alias(name)).group_by(keys).agg(pl.col(name).all())
+        quoting = quoting.join(known, on=keys, how="left")
+    is_withheld = pl.col("id").is_in(quoting.filter(~pl.coalesce("by_span", "by_episode", False))["id"].implode())
     instead = {"evidence": {"text": WITHHELD}, "evidence_data": {"kind": None}}
     lines = (pl.Series(name, [[line]], dtype=FINDINGS[name]) for name, line in instead.items())
     return findings.with_columns(
