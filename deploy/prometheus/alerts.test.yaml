@@ -359,3 +359,16 @@ tests:
           - exp_labels: {job: a, policy: support, trigger: bad, severity: low}
             exp_annotations:
               summary: The traffic is too thin for the threshold of bad in support.
+
+  - name: a file of tokens that does not load
+    interval: 1m
+    input_series:
+      - {series: 'tracepolicy_tokens_last_reload_successful{job="a"}', values: 1x5 0x10}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TracepolicyTokensBroken, exp_alerts: []}
+      - eval_time: 15m
+        alertname: TracepolicyTokensBroken
+        exp_alerts:
+          - exp_labels: {job: a, severity: high}
+            exp_annotations:
+              summary: A file of tokens does not load, so a token that it revokes still works. The log says why.

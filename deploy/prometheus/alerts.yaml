@@ -147,6 +147,13 @@ groups:
         annotations:
           summary: The policy does not load, or a rule or trigger cannot be run. The log says why.
 
+      - alert: TracepolicyTokensBroken
+        expr: tracepolicy_tokens_last_reload_successful == 0
+        for: 5m
+        labels: {severity: high}
+        annotations:
+          summary: A file of tokens does not load, so a token that it revokes still works. The log says why.
+
       - alert: TracepolicyTargetFailing
         expr: |
           (tracepolicy_outbox_oldest_age_seconds > 120 and tracepolicy_target_paused == 0)

@@ -74,3 +74,13 @@ def test_a_call_that_does_not_say_whose_it_is_could_not_be_checked(sidecar, reso
     assert (ruling["decision"], ruling["verified"], f"has no {lacks}" in ruling["reason"]) == ("deny", False, True)
     ruling = ask(sidecar, resource, "pay", {"amount": 999}, fail_open=True)
     assert (ruling["decision"], ruling["verified"]) == ("allow", False)
+
+
+def test_a_reservation_counts_under_each_policys_name_for_its_episode(tmp_path):
+    policies = {
+        "a": "episode: \"'job/' || episode\"\nrules: [{id: small, when: {tool: fetch}, forbid: args.n > 1}]",
+        "b": "rules: [{id: once, when: {tool: [fetch, mail]}, limit: {of: calls, max: 1}}]",
+    }
+    with serving(tmp_path, policies) as sidecar:
+        rulings = [post(sidecar, proposal("c", tool, {"n": 1})).json["decision"] for tool in ("fetch", "mail")]
+    assert rulings == ["allow", "deny"]

@@ -4,6 +4,7 @@ Counters start at 0 with each process, and count a thing once, across restarts t
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import get_args
 
 import polars as pl
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
@@ -11,6 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.evaluate.counters import Counted
+from tracepolicy.sidecar.ingest.answers import Reason
 from tracepolicy.sidecar.label_caps import OVERFLOW, LabelCap
 from tracepolicy.sidecar.service_metrics import ServiceMetrics
 from tracepolicy.store.episodes import UNNAMED
@@ -21,7 +23,6 @@ from tracepolicy.support.durations import SECOND
 _MOST_TOOLS, _MOST_VERSIONS, _MOST_PAIRS = 200, 50, 1000
 _BLOCKERS = ("policy", "permission", "human", "model", "other")
 _DECISIONS = ("approved", "denied", "unknown")
-_REFUSALS = ("undecodable", "too_large", "unsupported", "unauthenticated", "overloaded", "storage")
 _PARTIAL_ROUNDS = ("too_large", "unreadable", "set_aside")
 _DELAYS = (0.05, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 10, 30, 60)
 
@@ -65,7 +66,7 @@ class Metrics:
         signals = ("traces", "logs")
         self.received = self._counter("records_received", "Spans and log records made durable.", signal=signals)
         self.rejected = self._counter("records_rejected", "Spans and log records that were invalid.", signal=signals)
-        self.refusals = self._counter("requests_refused", "OTLP requests that were not taken.", reason=_REFUSALS)
+        self.refusals = self._counter("requests_refused", "OTLP requests that were not taken.", reason=get_args(Reason))
         self.last_received = self._gauge("last_received_timestamp_seconds", "When a span or log record last came.")
         self.lag = self._gauge("lag_seconds", "How long the oldest span that is still to be judged has waited.")
         self.delay = self._histogram("judging_delay_seconds", "From a trace's new spans to their verdicts.", _DELAYS)

@@ -20,7 +20,7 @@ from tracepolicy.policy.fields import Id, Some, Text
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import LoadContext, SettingsModel, validate
 from tracepolicy.sidecar.callers import Role
-from tracepolicy.sidecar.notify.target_config import _expanded
+from tracepolicy.sidecar.notify.target_config import expanded
 from tracepolicy.support.files import decode_text
 
 _SHORTEST_TOKEN = 16
@@ -36,7 +36,7 @@ def _token_digest(value: Any, folder: Path) -> str:
     if not isinstance(value, str):
         raise Mistake("wrong-type", "`token` is not text", "put it in quotes", key="token")
     try:
-        token = _expanded(value, folder).strip()
+        token = expanded(value, folder).strip()
     except Mistake as mistake:
         raise Mistake(mistake.code, mistake.message, mistake.hint, key="token") from None
     if token.startswith("$") and token == value:  # it would be a token that anyone who sees the file can guess

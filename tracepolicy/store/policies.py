@@ -111,7 +111,7 @@ def _episode_digest(policy: Policy) -> str:
 
 
 def _namings(digests: Sequence[str | None]) -> set[str | None]:
-    """Return the ways in which policies with these digests link traces. Several policies always use the usual one too."""
+    """Return the ways in which policies with these digests link traces. Several always use the usual one too."""
     return {*digests, digest_of(None)} if len(digests) > 1 else {*digests}
 
 

@@ -8,6 +8,7 @@ Name = Literal[
     "revision",  # the last number that was given to a change of a finding
     "redaction",  # how spans are redacted, as JSON
     "log_head",  # the number and the hash of the last entry of the audit log
+    "session_key",  # with which browsers' sessions and forms are signed
     "has_old_digests",  # a migration sets this when the way of working out digests has changed
     "judged_by",  # the version of tracepolicy that last put a policy in force
     "clock",  # the store's clock when it was last written, as JSON

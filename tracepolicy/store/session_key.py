@@ -3,8 +3,11 @@
 import secrets
 import sqlite3
 
+from tracepolicy.store import properties
+
 
 def session_key(database: sqlite3.Connection) -> bytes:
     """Return the store's key, which is made on first use."""
-    database.execute("INSERT OR IGNORE INTO properties VALUES ('session_key', ?)", [secrets.token_urlsafe(32)])
-    return str(database.execute("SELECT value FROM properties WHERE name = 'session_key'").fetchone()[0]).encode()
+    if not (key := properties.read(database, "session_key")):
+        properties.write(database, "session_key", key := secrets.token_urlsafe(32))
+    return str(key).encode()

@@ -42,17 +42,17 @@ def _target(value: Any, info: ValidationInfo) -> Notifier | Changer:
     context_of(info).models[id(value[kind])] = exporter  # for hints on misspelt keys
     folder = Path(value.place.file).parent if isinstance(value, Mapping) else Path()
     # As a mapping, so that a mistake's place includes the kind.
-    settings = TypeAdapter(dict[str, exporter]).validate_python(_expanded(value, folder))  # type: ignore[valid-type]
+    settings = TypeAdapter(dict[str, exporter]).validate_python(expanded(value, folder))  # type: ignore[valid-type]
     target: Notifier | Changer = settings[kind]
     return target.model_copy(update={key: folder / each for key, each in target if isinstance(each, Path)})
 
 
-def _expanded(value: Any, folder: Path) -> Any:
+def expanded(value: Any, folder: Path) -> Any:
     """Replace each `${NAME}` and `${file:PATH}` in a target's settings."""
     if isinstance(value, dict):
-        return {key: _expanded(each, folder) for key, each in value.items()}
+        return {key: expanded(each, folder) for key, each in value.items()}
     if isinstance(value, list):
-        return [_expanded(each, folder) for each in value]
+        return [expanded(each, folder) for each in value]
     return _REFERENCE.sub(partial(_referred_to, folder), value) if isinstance(value, str) else value
 
 

@@ -24,6 +24,7 @@ from tracepolicy.guard.coverage import may_be_covered, strictest, uncovered
 from tracepolicy.model.rulings import ALLOW, Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey
 from tracepolicy.policy import Policy
+from tracepolicy.policy.digest import digest_of
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sidecar.auth import token_of
 from tracepolicy.sidecar.callers import Caller
@@ -61,7 +62,7 @@ class _Asked:
     limits: AllLimits
     still_open: pl.DataFrame  # redacted
     own: pl.DataFrame  # of those, the call's span and the spans above it
-    named: list[str]  # its episode under each of those policies
+    named: list[str]  # its episode under each policy that covers it
     episodes: set[str]  # every name that its episode may go by
     user: str | None
     caller: str
@@ -161,7 +162,9 @@ class _DecideRoute:
         still_open = self._server.redactor.rows(call.still_open).select(SCHEMA.names())
         own, most = _with_ancestors(still_open, call.key), call_history.SMALL_EPISODE
         records = Records(own)
-        named = [episodes_of(records, each.policy).filter(records.rows["span_id"] == span_id)[0] for each in evaluators]
+        # A reservation is filed under the first of these, which must not depend on the tool.
+        namers = {digest_of(each.episode): each for each in in_force.policies if each.covers(*call.origin)}.values()
+        named = [episodes_of(records, each).filter(records.rows["span_id"] == span_id)[0] for each in namers]
         user, tenant = (next(iter(read_field(records, role).drop_nulls()), None) for role in people.ROLES)
         with self._server.snapshot() as snapshot:
             episodes = {*named, trace_id, *index.likely_episodes(snapshot.database, [trace_id])}
