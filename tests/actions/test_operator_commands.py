@@ -11,9 +11,10 @@ import pytest
 import tracepolicy
 from tests.actions.acting import EACH_INCIDENT, RULES
 from tests.actions.test_audit_log import entries, verify
+from tests.guides import walk
 from tests.servers import free_port, running, wait_for
 from tests.sidecars import ANY_PORT, Stepped, fetch, serving, stored_findings
-from tests.support import EPOCH, SECOND, call, cli, request
+from tests.support import EPOCH, ROOT, SECOND, call, cli, request
 from tracepolicy.cli import main
 from tracepolicy.store import triage
 from tracepolicy.support.os_user import os_user
@@ -150,6 +151,11 @@ def test_triage_silences_and_the_log_survive_a_kill(tmp_path, receiver, monkeypa
     assert found["silence"].is_not_null().to_list() == [False, False, True, False]
     assert [each["action"] for each in entries(data)] == ["policy_added", "silence", "triage", "triage"]
     assert verify(data, "--head", head)["whole"]
+
+
+@pytest.mark.parametrize("page", ["triage.md", "audit-log.md"])
+def test_a_page_works_as_written(page, tmp_path):
+    assert walk(ROOT / "docs" / page, tmp_path)
 
 
 def test_triage_feeds_each_policys_precision_and_a_sheet_wins(tmp_path):

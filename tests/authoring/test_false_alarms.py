@@ -47,6 +47,11 @@ EXAMPLES = {
         [call(tool, {"n": n}, attributes=ANN) for n, tool in enumerate(["a", "a", "b"])],
         "tool = 'b' and user = 'ann'",
     ),
+    "one finding for a budget": (
+        "limit: {of: calls, max: 1, warn_at: off, report: first}",
+        [call(tool, {}, attributes={"user.id": "7"}) for tool in "abc"],
+        "user = '7'",
+    ),
     "a limit across episodes": (
         "when: {tool: pay}\nlimit: {of: calls, max: 2, per: user, window: 1d, warn_at: off}",
         [call("pay", {}, attributes=ANN, trace=n, conversation=f"c{n}") for n in (1, 2, 3)],

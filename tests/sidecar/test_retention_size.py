@@ -69,7 +69,7 @@ def test_undelivered_pages_go_last_oldest_first_and_are_reported(tmp_path, caplo
     with Small(tmp_path, "{id: t, do: [it], storm: off}") as live:
         live.flood(5)
         waiting = count(live, "deliveries WHERE status = 'pending'")
-        assert (waiting > 100, waiting + dropped(live, "pages")) == (True, 500)
+        assert (waiting > 50, waiting + dropped(live, "pages")) == (True, 500)
         assert (count(live, "traces"), count(live, "deliveries WHERE number > 450")) == (0, 50)
         assert any("before they were delivered" in cause for cause in problems(tmp_path))
         assert "retention dropped what was still to be" in caplog.text

@@ -122,6 +122,7 @@ class _Trial:
             target = next((n for n, step in enumerate(case["steps"], 1) if step.pop("expect", None)), None)
             whose = {name: event[name] for name in ("service", "environment") if event[name] and before.applies_to}
             case |= {"name": f"{case['name']} was a false alarm"} | ({"context": whose} if whose else {})
+            _restore_ids(case["steps"], target, terms)
             for other in (each for each in _run(after, case).found if each.step != target):
                 case["steps"][other.step - 1]["expect"] = {other.rule: other.verdict}
             is_proof = _run(after, case).holds and any(each.step == target for each in _run(before, case).found)
@@ -170,6 +171,17 @@ def _with_exception(rule: Rule, written: dict[str, str]) -> Rule | None:
     """Return the rule with an exception, which is read from YAML as it will be once it is pasted."""
     exception = validate(Except, parse_yaml(one_line(written), "the exception", []), LoadContext(), [])
     return rule.model_copy(update={"exceptions": (*rule.exceptions, exception)}) if exception else None
+
+
+def _restore_ids(steps: list[Row], target: int | None, terms: list[Term]) -> None:
+    """Put back a user or a tenant that the exception names. One of a single character gets a pseudonym even so."""
+    contexts = [step.get("context", {}) for step in steps]
+    own = dict(contexts[target - 1]) if target else {}
+    for name, term in (
+        (name, term) for name in ("user", "tenant") for term in terms if term.sql.startswith(f"{name} = ")
+    ):
+        for context in (each for each in contexts if name in own and each.get(name) == own[name]):
+            context[name] = term.value
 
 
 def _run(policy: Policy, case: Row) -> CaseResult:

@@ -27,7 +27,7 @@ PROBLEMS: dict[Dropped, str] = {
     "unjudged_traces": "spans were dropped before they had their verdicts; raise --retention-size",
     "pages": "pages were dropped before they were delivered; raise --retention-size",
 }
-SMALLEST_SIZE = 512 << 10  # an empty store takes half of this
+SMALLEST_SIZE = 768 << 10  # an empty store takes about half of this
 MOST_HEADROOM = 64 << 20  # for SQLite's log and free pages, and for what comes between two steps
 _MOST_FREE_PAGES = 32 << 20  # bytes; new spans soon use as many again
 _SLACK_IN_PAGES = 1.25  # rows leave the ends of their pages empty
