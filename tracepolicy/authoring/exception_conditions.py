@@ -86,16 +86,22 @@ def _deciding(policy: Policy, rule: Rule, values: "_Values", finding: Row) -> It
     yield from ((name,) for name in _COLUMNS if name in names)
     tool = policy.tool(values.at(("tool",)) or "")
     named = [name.removeprefix("args.") for name in verb.reads if name.startswith("args.")]
-    named += [item["field"] for item in evidence_items(finding) if item["kind"] == "argument" and item["field"]]
+    at_fault = [item["field"] for item in evidence_items(finding) if item["kind"] == "argument" and item["field"]]
+    # A name that the call lacks comes from an approval or a proposal, which may be another service's.
+    named += [name for name in at_fault if values.at(_argument(name, values)) is not None]
     # An exception covers the whole call, so it has to pin every destination, and not only the one at fault.
     if "destinations" in verb.reads or "shell" in names or rule.forbid_flow:
         named += tool.destination_arguments
         if tool.destinations is None:
             yield from (f for f in _leaves(args, ("args",)) if any(destinations({f[-1]: values.at(f)}, None)))
-    yield from (values.above_lists(("args", *re.sub(r"\[.*", "", name).split("."))) for name in named)
+    yield from (_argument(name, values) for name in named)
     if rule.forbid_flow:
         flowed = "\n".join(item["text"] for item in finding["evidence"] if not item["span_id"]).lower()
         yield from (f for f in _leaves(args, ("args",)) if f"{values.at(f)} was ".lower() in flowed)
+
+
+def _argument(path: str, values: "_Values") -> Field:
+    return values.above_lists(("args", *re.sub(r"\[.*", "", path).split(".")))
 
 
 def _leaves(value: Any, field: Field) -> Iterator[Field]:
