@@ -21,13 +21,14 @@ from tests.reports.samples import FOREIGN, HOSTILE, POLICY, hostile_policy, host
 from tests.servers import wait_for
 from tests.sidecars import serving
 from tests.support import SECOND, call, cli, decision, span
-from tracepolicy.sidecar.web import pages
+from tracepolicy.sidecar.web.console import reports
 from tracepolicy.store.notifications import read_record
 from tracepolicy.support.links import episode_link, episode_url
 
 TOKEN = "the-read-token"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 PATHS = ("/ui/", "/ui/episode?id=inflated", "/ui/triggers", "/ui/review", "/ui/review.csv")
+PATHS += ("/ui/episodes", "/ui/silences", "/ui/status", "/ui/log")
 
 
 @pytest.fixture(scope="module")
@@ -127,9 +128,9 @@ def test_a_link_leads_through_the_sign_in_to_its_episode(browser, sidecar):
         assert page.url == link
         assert fits_the_screen(page)
 
-        page.get_by_role("link", name="Incidents").click()
-        expect(page.get_by_role("status")).to_have_text("3 incidents, 4 findings")
-        page.locator(".incident", has_text="unasked").click()
+        page.get_by_role("link", name="Findings", exact=True).first.click()
+        expect(page.locator("#list h2")).to_have_text("4 findings")
+        page.locator(".finding", has_text="unasked").click()
         expect(answer(page, "Who approved what")).to_contain_text("No approval covers this call.")
 
         page.get_by_role("button", name="Sign out").click()
@@ -164,9 +165,9 @@ def test_a_period_shows_what_happened_in_it_and_as_much_as_fits(sidecar, monkeyp
     assert sidecar.get("/ui/review.csv?period=1h", BEARER).body.startswith(b"item,is_violation,")
     assert headline("triggers")[2] == "the policy has no triggers, so nothing can fire"
     assert headline("")[2].startswith("2 violations")  # nothing is recent, so it shows everything
-    monkeypatch.setattr(pages, "_MOST_FINDINGS", 3)
-    assert re.fullmatch(r"1 violation, .* \(since .*\)", headline("?period=all")[2])
-    assert b"Only the newest part of this period" in sidecar.get("/ui/?period=all", BEARER).body
+    monkeypatch.setattr(reports, "MOST_FINDINGS", 3)
+    assert headline("?period=all")[2].startswith("2 violations")
+    assert b"Only the newest part of this period" in sidecar.get("/ui/review?period=all", BEARER).body
 
 
 @pytest.mark.parametrize("query", ["", "?id=nowhere", "?id=%00%ff&finding=%27"])

@@ -3,10 +3,6 @@
 import sqlite3
 
 
-def has_episodes(database: sqlite3.Connection, since: int | None) -> bool:
-    return database.execute("SELECT 1 FROM episodes WHERE end_ns >= ? LIMIT 1", [since or 0]).fetchone() is not None
-
-
 def affordable_since(database: sqlite3.Connection, since: int | None, findings: int, episodes: int) -> int | None:
     """Return `since`, or a later time if there are more than so many findings or episodes after it."""
     for table, time, most in (("findings", "time_ns", findings), ("episodes", "end_ns", episodes)):

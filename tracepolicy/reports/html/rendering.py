@@ -20,11 +20,12 @@ from markupsafe import Markup
 
 from tracepolicy.redaction.output import shown
 from tracepolicy.reports.document import EpisodeLink, Table, Toned, text_of
+from tracepolicy.reports.html.filters import FILTERS
 from tracepolicy.scan.detectors import hide
 from tracepolicy.support.links import episode_link
 
 _FOLDER = Path(__file__).parent
-_SCRIPTS = ("dom.js", "data.js", "charts.js", "incidents.js", "timeline.js", "episode.js", "main.js")
+_SCRIPTS = ("dom.js", "data.js", "charts.js", "incidents.js", "timeline.js", "episode.js", "main.js", "triage.js")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Site:
     notice: str = ""
     can_sign_out: bool = False
     carried: Collection[str] = ()
+    who: str = ""  # the name under which the reader acts
+    toolbar: Markup = field(default_factory=Markup)  # the sidecar's links and forms above the page's content
     panel: Markup = field(default_factory=Markup)  # the sidecar's forms for the page, which stand below its content
 
     def link_to(self, link: EpisodeLink) -> str | None:
@@ -61,13 +64,13 @@ def _static(*names: str) -> Markup:
 @cache
 def content_policy() -> str:
     """Return the content security policy: nothing loads, only our script and style run, and no text becomes markup."""
-    script, style = (
+    script, style, console = (
         base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-        for text in (_static(*_SCRIPTS), _static("page.css"))
+        for text in (_static(*_SCRIPTS), _static("page.css"), _static("console.css"))
     )
     return (
-        f"default-src 'none'; script-src 'sha256-{script}'; style-src 'sha256-{style}'; img-src data:; "
-        "base-uri 'none'; form-action 'self'; require-trusted-types-for 'script'"
+        f"default-src 'none'; script-src 'sha256-{script}'; style-src 'sha256-{style}' 'sha256-{console}'; "
+        "img-src data:; base-uri 'none'; form-action 'self'; require-trusted-types-for 'script'"
     )
 
 
@@ -83,11 +86,17 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "text_of": text_of,
+        **FILTERS,
         "anchor": lambda title: re.sub("[^a-z0-9]+", "-", f"on {hide(title).lower()}"),
     }
     kinds = {"toned": Toned, "episode_link": EpisodeLink, "table": Table, "items": list}
     environment.tests |= {name: lambda value, kind=kind: isinstance(value, kind) for name, kind in kinds.items()}
     return environment
+
+
+def fragment(template: str, **values: Any) -> Markup:
+    """Fill a template that is a part of a page."""
+    return Markup(_environment().get_template(template).render(**values).strip())
 
 
 def render(template: str, title: str, site: Site, data: Mapping[str, bytes] | None = None, **values: Any) -> str:
@@ -106,6 +115,7 @@ def render(template: str, title: str, site: Site, data: Mapping[str, bytes] | No
             site=site,
             data=packed,
             style=_static("page.css"),
+            console_style=_static("console.css") if site.pages else None,
             script=_static(*_SCRIPTS),
             content_policy=content_policy(),
             version=version("tracepolicy"),

@@ -1,63 +1,38 @@
-"""This module serves the web pages: incidents, an episode, the record of triggers and the review queue.
+"""This module gives the web pages their addresses, and checks who asks for one and who posts a form.
 
-None changes the store. Links between them are relative, so they work under any prefix that a proxy gives them.
+Links between the pages are relative, so they work under any prefix that a proxy gives them.
 """
 
 import asyncio
-import re
+import sqlite3
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from urllib.parse import parse_qs
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tracepolicy.auditing.audit import Audit
-from tracepolicy.auditing.stored import stored_audit
-from tracepolicy.reports import live, tables
-from tracepolicy.reports.document import Document, Toned
-from tracepolicy.reports.html import Link, Site, audit_page, content_policy, document_page, episode_page, sign_in_page
+from tracepolicy.model.errors import Error
+from tracepolicy.reports.html import sign_in_page
+from tracepolicy.sidecar import operating
+from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.server import Server
+from tracepolicy.sidecar.web.console import episode, findings, log, reports, search, silences, status, triage
+from tracepolicy.sidecar.web.console.visit import Form, Refusal, Visit, field_of, here, html, next_page, redirect
 from tracepolicy.sidecar.web.sessions import Sessions
-from tracepolicy.store.findings import STATES, read_findings
-from tracepolicy.store.periods import affordable_since, has_episodes
-from tracepolicy.store.snapshot import Snapshot
-from tracepolicy.support.durations import SECOND
+from tracepolicy.store.layout import StoreError
+from tracepolicy.store.triage import NoSuchFinding, TriageError, Withdrawn
 from tracepolicy.support.links import PAGES
 
-_NAVIGATION = {"./": "Incidents", "triggers": "Triggers", "review": "Review"}
-_HOUR = 3600 * SECOND
-_PERIODS = {"1h": _HOUR, "24h": 24 * _HOUR, "7d": 7 * 24 * _HOUR, "all": None}
-_USUAL_PERIOD = "24h"
-# A page is made in the sidecar's own process, at several kilobytes a finding, and must not run it out of memory.
-_MOST_FINDINGS, _MOST_EPISODES = 20_000, 200_000
-_ONLY_A_PART = "This page shows only a part of the episode, which is too large for one page or has lost a file."
-_LISTS_AT_ONCE, _EPISODES_AT_ONCE = 1, 2
-_NEXT_PAGE = re.compile(r"(episode|triggers|review|review\.csv)?(\?[!-~]*)?")
-_HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
-
-
-class _PeriodView(NamedTuple):
-    """The period that a page shows: its name, its findings as an audit, and the links around them."""
-
-    name: str
-    audit: Audit
-    site: Site
-
-
-def _html(text: str, status: int = 200) -> web.Response:
-    policy = {"Content-Security-Policy": f"{content_policy()}; frame-ancestors 'none'"}
-    return web.Response(text=text, status=status, content_type="text/html", headers=_HEADERS | policy)
-
-
-def _earliest_to_show(snapshot: Snapshot, episode: str) -> int | None:
-    """Return the time from which an episode's findings fit on a page, or None if they all do."""
-    latest = read_findings(snapshot.database, episode=[episode], limit=_MOST_FINDINGS, newest_first=True)
-    return int(latest["time"].dt.epoch("ns").sort()[0]) if len(latest) == _MOST_FINDINGS else None
-
-
-def _redirect(to: str, **headers: str) -> web.Response:
-    return web.Response(status=303, headers=_HEADERS | {"Location": to} | headers)
+_LISTS_AT_ONCE, _EPISODES_AT_ONCE, _REPORTS_AT_ONCE, _FORMS_AT_ONCE = 2, 2, 1, 2
+_LARGEST_FORM = 512 << 10
+_NOT_OUR_FORM = "this form is not from one of this sidecar's pages, or is out of date; load the page again"
+_STATUSES: dict[type[Error], int] = {
+    operating.NotAllowed: 403,
+    operating.NoSuchSilence: 404,
+    NoSuchFinding: 404,
+    Withdrawn: 409,
+    TriageError: 400,
+}
 
 
 class _PageRoutes:
@@ -65,117 +40,113 @@ class _PageRoutes:
         self._server = server
         self._sessions = Sessions(server.access, server.store.clock)
 
-    def incidents(self, request: web.Request, snapshot: Snapshot) -> web.Response:
-        period = self._period(request, snapshot, "./")
-        return _html(audit_page(period.audit, site=period.site))
-
-    def episode(self, request: web.Request, snapshot: Snapshot) -> web.Response:
-        episode, finding = request.query.get("id", ""), request.query.get("finding")
-        if finding:  # a root span that came late may have moved it to another episode
-            episode = next(iter(read_findings(snapshot.database, states=STATES, id=[finding])["episode"]), episode)
-        since = _earliest_to_show(snapshot, episode)
-        audit = stored_audit(snapshot, since=since, episodes=[episode], policy=self._server.policies[0])
-        events = audit.events_of([episode])
-        site = replace(self._site(request, None), notice=_ONLY_A_PART if since or audit.partial_timelines else "")
-        if events.is_empty() and audit.findings.is_empty():
-            cause = "This sidecar has no such episode. It may have passed its retention, or been erased."
-            return _html(document_page(Document(f"Episode {episode}", Toned("faint", "NOT FOUND"), cause), site), 404)
-        waiting = read_findings(snapshot.database, states=["waiting"], episode=[episode])["id"].to_list()
-        actions = live.actions_on(snapshot.database, episode)
-        return _html(episode_page(audit, episode, events, site, finding=finding, waiting=waiting, actions=actions))
-
-    def triggers(self, request: web.Request, snapshot: Snapshot) -> web.Response:
-        document = live.triggers_document(snapshot.database, self._server.policies[0])
-        return _html(document_page(document, self._site(request, "triggers")))
-
-    def review(self, request: web.Request, snapshot: Snapshot) -> web.Response:
-        period = self._period(request, snapshot, "review")
-        sheet = Link("Download the queue as CSV", f"review.csv?period={period.name}")
-        return _html(document_page(live.queue_document(period.audit), replace(period.site, download=sheet)))
-
-    def review_sheet(self, request: web.Request, snapshot: Snapshot) -> web.Response:
-        sheet = "".join(tables.csv(live.queue_sheet(self._period(request, snapshot, "review").audit)))
-        saving = {"Content-Disposition": 'attachment; filename="queue.csv"'}
-        return web.Response(text=sheet, content_type="text/csv", headers=_HEADERS | saving)
-
-    def _site(self, request: web.Request, current: str | None) -> Site:
-        pages = [Link(text, href, href == current) for href, text in _NAVIGATION.items()]
-        return Site(pages, can_sign_out=self._sessions.is_signed_in(request))
-
-    def _period(self, request: web.Request, snapshot: Snapshot, page: str) -> _PeriodView:
-        starts = {name: length and self._server.store.clock.wall() - length for name, length in _PERIODS.items()}
-        if (name := request.query.get("period", "")) not in starts:
-            # Imported traces may all be older, and an empty page would hide them.
-            name = _USUAL_PERIOD if has_episodes(snapshot.database, starts[_USUAL_PERIOD]) else "all"
-        since = affordable_since(snapshot.database, starts[name], _MOST_FINDINGS, _MOST_EPISODES)
-        audit = stored_audit(snapshot, since=since, policy=self._server.policies[0], source="this sidecar")
-        choices = [Link(each, f"{page}?period={each}", each == name) for each in starts]
-        notice = (
-            ""
-            if since == starts[name]
-            else "Only the newest part of this period fits on a page. For the rest, run: tracepolicy findings"
-        )
-        return _PeriodView(name, audit, replace(self._site(request, page), choices=choices, notice=notice))
-
-    def guarded(self, show: Callable[[web.Request, Snapshot], web.Response], turns: asyncio.Semaphore) -> Handler:
+    def showing(self, show: Callable[[Visit], web.Response], turns: asyncio.Semaphore) -> Handler:
         """Return a handler that asks for the token if need be, waits for its turn, and runs `show` in a thread."""
 
-        def from_the_store(request: web.Request) -> web.Response:
-            with self._server.snapshot() as snapshot:
-                return show(request, snapshot)
-
         async def handle(request: web.Request) -> web.Response:
-            if not self._sessions.caller_of(request):
-                return _ask_for_token(request.raw_path.removeprefix(PAGES))
+            if not (caller := self._sessions.caller_of(request)):
+                return _ask_for_token(here(request))
             async with turns:
-                return await asyncio.to_thread(from_the_store, request)
+                return await asyncio.to_thread(self._answer, request, caller, show, {})
 
         return handle
 
+    def acting(self, act: Callable[[Visit, Form], web.Response], turns: asyncio.Semaphore) -> Handler:
+        """Return a handler that carries out a form, if it comes from one of our own pages."""
+
+        async def handle(request: web.Request) -> web.Response:
+            form = await _form_of(request)
+            if not (caller := self._sessions.caller_of(request)):
+                return _ask_for_token(field_of(form, "next"))
+
+            def checked(visit: Visit) -> web.Response:
+                if not self._sessions.is_own_form(request, caller, field_of(form, "form_token")):
+                    raise Refusal(403, _NOT_OUR_FORM)
+                return act(visit, form)
+
+            async with turns:
+                return await asyncio.to_thread(self._answer, request, caller, checked, form)
+
+        return handle
+
+    def _answer(
+        self, request: web.Request, caller: Caller, answer: Callable[[Visit], web.Response], form: Form
+    ) -> web.Response:
+        with self._server.snapshot() as snapshot:
+            visit = Visit(self._server, self._sessions, request, caller, snapshot)
+            try:
+                return answer(visit)
+            except Refusal as refusal:
+                code, cause = refusal.status, str(refusal)
+            except tuple(_STATUSES) as error:
+                code, cause = next(each for kind, each in _STATUSES.items() if isinstance(error, kind)), str(error)
+            except (StoreError, sqlite3.OperationalError) as error:
+                code, cause = 503, f"the store failed: {error}"
+            typed = field_of(form, "note") or field_of(form, "reason")
+            back = next_page(field_of(form, "next"))
+            word = {404: "NOT FOUND", 503: "ERROR"}.get(code, "REFUSED")
+            return visit.page(
+                "refusal.html", word.capitalize(), None, code, word=word, cause=cause, back=back, typed=typed
+            )
+
+    async def ask_for_token(self, request: web.Request) -> web.Response:
+        return html(sign_in_page(request.query.get("next", "")))
+
     async def sign_in(self, request: web.Request) -> web.Response:
-        try:
-            form = await request.post()
-        except (ValueError, LookupError) as error:
-            raise web.HTTPBadRequest(text="this is not the sign-in form\n") from error
-        token, wanted = str(form.get("token", "")).strip(), str(form.get("next", ""))
-        next_page = wanted if _NEXT_PAGE.fullmatch(wanted) else ""
-        if not (cookie := self._sessions.opening(request, token)):
-            return _ask_for_token(next_page, was_refused=True)
-        return _redirect(f"./{next_page}", **{"Set-Cookie": cookie})
+        form = await _form_of(request)
+        if not (cookie := self._sessions.opening(request, field_of(form, "token").strip())):
+            return _ask_for_token(field_of(form, "next"), was_refused=True)
+        return redirect(next_page(field_of(form, "next")), **{"Set-Cookie": cookie})
 
     async def sign_out(self, request: web.Request) -> web.Response:
-        return _redirect("./", **{"Set-Cookie": self._sessions.closing(request)})
+        if self._server.access.is_cross_site(request):
+            raise web.HTTPForbidden(text=f"{_NOT_OUR_FORM}\n")
+        return redirect("./", **{"Set-Cookie": self._sessions.closing(request)})
 
 
-def _ask_for_token(next_page: str, *, was_refused: bool = False) -> web.Response:
-    response = _html(sign_in_page(next_page, was_refused=was_refused), 401)
+async def _form_of(request: web.Request) -> Form:
+    if request.content_type != "application/x-www-form-urlencoded":
+        raise web.HTTPBadRequest(text="this is not one of the pages' forms\n")
+    body = await request.clone(client_max_size=_LARGEST_FORM).read()
+    return parse_qs(body.decode(errors="replace"))
+
+
+def _ask_for_token(wanted: str, *, was_refused: bool = False) -> web.Response:
+    response = html(sign_in_page(wanted, was_refused=was_refused), 401)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-def _leading_to(page: str) -> Handler:
-    async def handle(request: web.Request) -> web.Response:
-        return _redirect(page)
-
-    return handle
+async def _lead_to_the_pages(request: web.Request) -> web.Response:
+    query = request.rel_url.raw_query_string
+    return redirect(f".{PAGES}" + f"?{query}" * bool(query))
 
 
 def install(server: Server) -> None:
     """Add the pages under `/ui/`, which check the token or the session's cookie themselves."""
     pages = _PageRoutes(server)
     # These have separate limits, so that someone who was paged does not wait behind a long list.
-    lists, episodes = asyncio.Semaphore(_LISTS_AT_ONCE), asyncio.Semaphore(_EPISODES_AT_ONCE)
+    lists, episodes, documents, forms = map(
+        asyncio.Semaphore, (_LISTS_AT_ONCE, _EPISODES_AT_ONCE, _REPORTS_AT_ONCE, _FORMS_AT_ONCE)
+    )
     server.unguarded.append(PAGES.rstrip("/"))
     server.app.add_routes(
         [
-            web.get(PAGES, pages.guarded(pages.incidents, lists)),
-            web.get(PAGES + "episode", pages.guarded(pages.episode, episodes)),
-            web.get(PAGES + "triggers", pages.guarded(pages.triggers, episodes)),
-            web.get(PAGES + "review", pages.guarded(pages.review, lists)),
-            web.get(PAGES + "review.csv", pages.guarded(pages.review_sheet, lists)),
+            web.get(PAGES, pages.showing(findings.findings_page, lists)),
+            web.get(PAGES + "episodes", pages.showing(search.search_page, lists)),
+            web.get(PAGES + "episode", pages.showing(episode.episode_view, episodes)),
+            web.get(PAGES + "silences", pages.showing(silences.silences_page, forms)),
+            web.get(PAGES + "status", pages.showing(status.status_page, lists)),
+            web.get(PAGES + "log", pages.showing(log.log_page, lists)),
+            web.get(PAGES + "triggers", pages.showing(reports.triggers_page, episodes)),
+            web.get(PAGES + "review", pages.showing(reports.review_page, documents)),
+            web.get(PAGES + "review.csv", pages.showing(reports.review_sheet, documents)),
+            web.post(PAGES + "triage", pages.acting(triage.triage_findings, forms)),
+            web.post(PAGES + "silences", pages.acting(silences.start_silence, forms)),
+            web.post(PAGES + "end-silence", pages.acting(silences.end_silence, forms)),
+            web.get(PAGES + "sign-in", pages.ask_for_token),
             web.post(PAGES + "sign-in", pages.sign_in),
             web.post(PAGES + "sign-out", pages.sign_out),
-            web.get(PAGES + "sign-in", _leading_to("./")),
-            *(web.get(path, _leading_to(f".{PAGES}")) for path in ("/", PAGES.rstrip("/"))),
+            *(web.get(path, _lead_to_the_pages) for path in ("/", PAGES.rstrip("/"))),
         ]
     )

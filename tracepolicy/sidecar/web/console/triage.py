@@ -1,0 +1,80 @@
+"""This module makes the forms for triage on an episode's page, and carries out those and the list's."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aiohttp import web
+from markupsafe import Markup
+
+from tracepolicy.auditing.audit import Audit
+from tracepolicy.authoring.false_alarms import offer_exception
+from tracepolicy.reports.audit_summary import worst_first
+from tracepolicy.reports.html import Link
+from tracepolicy.sidecar import operating
+from tracepolicy.sidecar.web.console.visit import Form, Refusal, Visit, field_of, next_page, redirect
+from tracepolicy.store import finding_queries
+from tracepolicy.store.finding_queries import Listed
+from tracepolicy.store.triage import CLOSED
+
+_MOST_LISTED = 20  # of an incident's findings
+
+
+class _Incident(NamedTuple):
+    """The findings of one rule in an episode. `first` is the one that the page shows, or else the worst."""
+
+    first: Listed
+    findings: list[Listed]
+    statuses: Counter[str]
+    through: int
+
+
+def triage_parts(
+    visit: Visit, audit: Audit, listed: Sequence[Listed], named: Listed | None, back: str, policies: Sequence[Link]
+) -> dict[str, Markup]:
+    """Return the `toolbar` above an episode, with Acknowledge in it, and the `panel` below, which has the rest."""
+    by_id, by_rule = {each.id: each for each in listed}, dict[str, list[Listed]]()
+    for finding in dict.fromkeys([named and named.id, *worst_first(audit.findings)["id"]]):
+        if finding in by_id:
+            by_rule.setdefault(by_id[finding].rule, []).append(by_id[finding])
+    incidents = [
+        _Incident(own[0], own[:_MOST_LISTED], Counter(each.triage for each in own), max(each.number for each in own))
+        for own in by_rule.values()
+    ]
+    # An offer is tried on the episode before it is made, so only the finding that the page shows gets one.
+    shown = next((each.first for each in incidents[:1] if each.first.triage == "false_alarm"), None)
+    offer = shown and offer_exception(visit.snapshot, audit.policy, shown.id, visit.caller.has)
+    is_withdrawn = named and named.state == "withdrawn"  # the page is then about none of the incidents
+    return {
+        "toolbar": visit.fragment(
+            "toolbar.html", incidents=[] if is_withdrawn else incidents, back=back, policies=policies
+        ),
+        "panel": visit.fragment("triage.html", incidents=incidents, back=back, offer=offer),
+    }
+
+
+def triage_findings(visit: Visit, form: Form) -> web.Response:
+    """Triage the findings that are ticked, all that a page showed, or all of an incident."""
+    status, which = field_of(form, "status"), field_of(form, "which")
+    if which == "incident":
+        ids = _of_incident(visit, form, status)
+    else:
+        ids = field_of(form, "shown").split() if which == "shown" else form.get("finding", [])
+    if not ids:
+        raise Refusal(400, "no finding is ticked, so nothing was changed")
+    operating.triage_findings(visit.server, visit.caller, ids, status, field_of(form, "note"))
+    return redirect(next_page(field_of(form, "next")))
+
+
+def _of_incident(visit: Visit, form: Form, status: str) -> list[str]:
+    """Return an incident's findings, without those that came after the page was made, which nobody has seen."""
+    database, through = visit.snapshot.database, field_of(form, "through")
+    finding = finding_queries.find(database, field_of(form, "finding"))
+    if not finding or not visit.caller.has(finding.service):
+        raise Refusal(404, "there is no such finding")
+    if not (through.isascii() and through.isdigit() and len(through) < 19):
+        raise Refusal(400, "`through` must be a whole number")
+    statuses = finding_queries.incident_of(database, finding, int(through), visit.scope.services)
+    # To acknowledge an incident does not reopen what was closed in it.
+    unclosed = [each for each, was in statuses.items() if was not in CLOSED] if status == "acknowledged" else []
+    return unclosed or list(statuses) or [finding.id]
