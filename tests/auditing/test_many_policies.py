@@ -13,11 +13,13 @@ from tests.auditing.company import FORBID, as_json, calls, team, write_policies,
 from tests.sidecars import Stepped
 from tests.support import call, cli, request, span
 from tests.teams import COMPANY, TEAMS, new_trace, of, traffic
+from tracepolicy.api.extras import audit_for
 from tracepolicy.auditing.partitions import cache
 from tracepolicy.auditing.sets import audit_policies
 from tracepolicy.auditing.traces import Traces
-from tracepolicy.cli.output import FORMATS
+from tracepolicy.cli.output import FORMATS, write_audit
 from tracepolicy.engine.findings import second_id
+from tracepolicy.evidence.gathering import EvidenceOptions
 from tracepolicy.policy.sets import load_policies
 from tracepolicy.store import silences, triage
 from tracepolicy.store.writer import Store
@@ -86,29 +88,36 @@ def test_a_store_and_its_cache_change_nothing(company, tmp_path, monkeypatch, na
         monkeypatch.setattr(cache, "build_part", None)  # so that the second audit must find every policy's events
 
 
-def test_every_format_is_one_document_that_keeps_rules_of_one_id_apart(company, whole):
-    written = {form: cli("audit", "-p", company[0], company[1], "--all", "--format", form) for form in FORMATS}
-    assert {each.exit_code for each in written.values()} == {1}
+def test_every_format_is_one_document_that_keeps_rules_of_one_id_apart(company, whole, tmp_path):
+    audit, extras = audit_for(
+        "html", Traces([company[1]]), load_policies(company[0]), EvidenceOptions(), everything=True
+    )
+
+    def write(form):
+        write_audit(audit, form, tmp_path / form, extras)
+        return (tmp_path / form).read_bytes() if form == "parquet" else (tmp_path / form).read_text()
+
+    written = {form: write(form) for form in FORMATS}
     expected = whole.findings["id", "policy", "rule"].rows()
     for rows in (
-        json.loads(written["json"].stdout)["findings"],
-        map(json.loads, written["jsonl"].stdout.splitlines()),
-        csv.DictReader(io.StringIO(written["csv"].stdout)),
-        pl.read_parquet(written["parquet"].stdout_bytes).to_dicts(),
+        json.loads(written["json"])["findings"],
+        map(json.loads, written["jsonl"].splitlines()),
+        csv.DictReader(io.StringIO(written["csv"])),
+        pl.read_parquet(written["parquet"]).to_dicts(),
     ):
         assert [(each["id"], each["policy"], each["rule"]) for each in rows] == expected
-    (run,) = json.loads(written["sarif"].stdout)["runs"]
+    (run,) = json.loads(written["sarif"])["runs"]
     assert len({each["id"] for each in run["tool"]["driver"]["rules"]}) == 10
     for result, (_, policy, rule) in zip(run["results"], expected, strict=True):
         assert result["ruleId"] == f"{policy}/{rule}"
         assert result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"].endswith(f"{policy}.yaml")
-    suites = ElementTree.fromstring(written["junit"].stdout)
+    suites = ElementTree.fromstring(written["junit"])
     failed = {(case.get("classname"), case.get("name")) for case in suites.iterfind(".//testcase[failure]")}
     assert failed == set(whole.findings.filter(verdict="violation")["policy", "rule"].rows())
     assert int(suites.get("failures")) == len(failed)
     for form in ("text", "markdown", "html"):
-        assert all(f"{name}/approved" in written[form].stdout for name in whole.policies)
-    assert written["html"].stdout.count("<html") == 1
+        assert all(f"{name}/approved" in written[form] for name in whole.policies)
+    assert written["html"].count("<html") == 1
 
 
 def test_rates_are_of_each_policys_own_episodes(company):
@@ -238,6 +247,16 @@ def test_findings_shows_every_policy_of_a_store_and_narrows_by_policy_or_service
         assert own["uncovered"] == []
         assert cli("findings", store, option, "nobody").exit_code == 2
     assert {cli("findings", store, "--format", form).exit_code for form in FORMATS} == {1}
+
+
+def test_findings_of_one_service_give_no_rate_among_the_episodes_of_others(tmp_path):
+    with Stepped(tmp_path, FORBID, settle="0s") as sidecar:
+        sidecar.send(*calls("a", "wipe", count=6), *calls("a", "read", count=6), *calls("b", "wipe", count=3))
+        sidecar.wait(600)
+    assert "100% (9 of 9)" in cli("findings", tmp_path).stdout
+    text = cli("findings", tmp_path, "--service", "a").stdout
+    assert "6 violations, 0 near misses, 0 unverifiable in 12 calls of 12 episodes" in text
+    assert "unknown; `audit` counts it" in text
 
 
 def test_findings_keeps_those_of_a_removed_policy_under_its_name(store):

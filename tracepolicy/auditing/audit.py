@@ -339,7 +339,11 @@ def audit_groups(
     @cache
     def everyone() -> list[pl.DataFrame]:
         """Return the keys of all the calls, read as a sidecar reads a service that has no policy."""
-        return keys_of_parts(source, PartitionTask(Policy(), _needs_of(Policy(), None), traces.scope))
+        reader = Policy()
+        if all(policy.episode for group in groups for policy in group):  # the usual episodes may be too large to load
+            reader = groups[0][0]
+        blank = reader.model_copy(update={"rules": (), "applies_to": None})
+        return keys_of_parts(source, source.parts(reader), PartitionTask(blank, _needs_of(blank, None), traces.scope))
 
     def audit_group(group: Sequence[Policy]) -> Iterator[Audit]:
         with_keys, traffic = len(group) > 1 or group[0].applies_to is not None, None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tracepolicy.accounting.counts import added_up
+from tracepolicy.accounting.counts import added_up, as_counts
 from tracepolicy.accounting.stored import unpacked
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.listing import readable_needs
@@ -16,7 +16,7 @@ from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import FINDINGS, in_order
 from tracepolicy.events import build_events
-from tracepolicy.events.coverage import is_covered
+from tracepolicy.events.coverage import is_covered, seen_by_rules
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.statuses import CLEAN, UNVERIFIED
 from tracepolicy.model.text import counted
@@ -146,9 +146,7 @@ def audit_of_policy(
         database, policy.name, since, until, index.traces_of(database, episodes) if episodes else None
     )
     counts = unpacked(database, counted_traces, policy, source)
-    if services:
-        is_nobodys = pl.col("service").is_null()
-        counts = added_up([counts.filter(is_nobodys), selection.of_services(counts.filter(~is_nobodys))])
+    counts = _counts_of(selection, counts, policy) if services else counts
     result = PartitionResult(
         Judgement(in_order([found.select(*FINDINGS)]), 0, failures),
         index.count_spans(database),
@@ -169,7 +167,7 @@ def audit_of_policy(
         tables = []
         for some, window in _windows(snapshot, list(wanted)):
             events = build_events(window.rows.select(SCHEMA.names()), policy, readable_needs(policy)).table
-            tables.append(events.filter(pl.col("episode").is_in(some)))
+            tables.append(seen_by_rules(events.filter(pl.col("episode").is_in(some))))
             cut = [] if window.is_whole else [episode for episode in some if episode not in partial]
             partial.update(cut)
             notes.extend(f"only a part of its timeline is shown: episode {episode}" for episode in cut)
@@ -188,6 +186,18 @@ def audit_of_policy(
         partial_timelines=partial,
         triage=found.select(TRIAGE.names()),
     )
+
+
+def _counts_of(selection: Selection, counts: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    """Narrow an account to some services. A rule's episodes are not kept by service, so its rate may become unknown."""
+    named = counts.drop_nulls("service")
+    kept = [counts.filter(pl.col("service").is_null()), selection.of_services(named)]
+    globs = policy.applies_to.service if policy.applies_to else None
+    agents = {name for name in counts.filter(measure="calls")["service"] if is_named(globs, name)}
+    if not all(is_named(selection.services, name) for name in agents):
+        rules = pl.DataFrame({"rule": [rule.id for rule in policy.rules]}, {"rule": pl.String})
+        kept.append(as_counts("outdated", rules.with_columns(count=1)))
+    return added_up(kept)
 
 
 def _episodes_of(parts: pl.DataFrame, policy: Policy) -> pl.DataFrame:

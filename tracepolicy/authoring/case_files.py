@@ -83,7 +83,7 @@ def _is_a_copy(path: Path) -> bool:
 def _under_links(folder: Path) -> Iterator[Path]:
     """Yield the case files in a mounted ConfigMap's sub-folders, which are links that `rglob` does not follow."""
     for each in folder.glob("[!.]*"):
-        if each.is_symlink() and each.readlink().parts[0] == "..data":
+        if each.is_symlink() and each.readlink().is_relative_to("..data"):
             yield from each.rglob(f"[!.]*{SUFFIX}")
 
 

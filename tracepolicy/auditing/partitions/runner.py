@@ -76,9 +76,9 @@ def judge_parts(source: Input, task: PartitionTask, *, with_keys: bool = False) 
     return JudgedParts(source, task, parts, results, judgements)
 
 
-def keys_of_parts(source: Input, task: PartitionTask) -> list[pl.DataFrame]:
+def keys_of_parts(source: Input, parts: Sequence[Loadable], task: PartitionTask) -> list[pl.DataFrame]:
     """Return the `call_keys` of each part, and judge nothing."""
-    return _each(source, "Listing services", partial(_keys_of, task), source.parts(task.policy))
+    return _each(source, "Listing services", partial(_keys_of, task), parts)
 
 
 def _keys_of(task: PartitionTask, part: Loadable) -> pl.DataFrame:
