@@ -8,10 +8,11 @@ from tracepolicy.events import folding
 from tracepolicy.model import content
 from tracepolicy.scan import escapes, statements
 from tracepolicy.sdk import history, values
+from tracepolicy.sidecar import service_metrics
 from tracepolicy.sidecar.evaluate import group_periods, schedule
 from tracepolicy.sidecar.ingest import listener, storing
 from tracepolicy.sidecar.web import call_history, decision_queue
-from tracepolicy.store import attempts, log_lines, windows, write_lock
+from tracepolicy.store import attempts, log_lines, retention, silences, triage, windows, write_lock
 
 PAGE = (Path(__file__).parents[1] / "docs/limits.md").read_text()
 
@@ -40,6 +41,10 @@ def mib(size):
         f"Requests that wait | {decision_queue.MOST_REQUESTS}, of {mib(decision_queue.MOST_REQUEST_BYTES)}",
         f"Decisions at once | {decision_queue.AT_ONCE},",
         f"{call_history.MOST_RESERVATIONS:,} reservations, or {mib(call_history.MOST_RESERVED_BYTES)}",
+        f"a silence's reason | {triage.LONGEST_NOTE:,} characters",
+        f"Silences | {silences.MOST_ACTIVE:,} active, of {silences.LONGEST // (86_400 * 10**9)} days",
+        f"one environment | {service_metrics.MOST_SERVICES}, and {service_metrics.MOST_SERIES:,} series",
+        f"no less than {retention.SMALLEST_SIZE >> 10} KiB",
         f"Arguments, or a result | {values.LONGEST_TEXT:,} characters",
         f"in-process guard keeps | {mib(history.MOST_BYTES)}",
         f"Those of one episode | {mib(history.MOST_EPISODE_BYTES)}",

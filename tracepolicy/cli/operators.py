@@ -5,6 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -52,13 +53,13 @@ class StoreOperator:
             return offer_exception(snapshot, policies.last_good(stored), finding).as_data()
 
     def add_silence(self, matchers: Data, length: str, reason: str) -> Data:
-        from tracepolicy.store import silences
+        from tracepolicy.store import privacy, silences
         from tracepolicy.store.writer import side_transaction
 
-        checked = silences.read_matchers(matchers), silences.read_length(length)
+        given, lasting = silences.read_matchers(matchers), silences.read_length(length)
         with side_transaction(self._folder) as database:
-            now = time.time_ns()
-            return silences.add(database, *checked, reason, by=os_user(), now=now).as_data(now)
+            own, now = silences.redacted(given, partial(privacy.as_stored, database, self._folder)), time.time_ns()
+            return silences.add(database, own, lasting, reason, by=os_user(), now=now).as_data(now)
 
     def silences(self) -> list[Data]:
         from tracepolicy.store import silences

@@ -12,7 +12,6 @@ from tracepolicy.sidecar.web.targets import ACTIONS
 from tracepolicy.store import silences, triage
 from tracepolicy.store.findings import STATES, read_findings
 from tracepolicy.store.silences import Silence
-from tracepolicy.support.globs import is_glob
 
 
 class NotAllowed(Error):
@@ -45,8 +44,8 @@ def start_silence(server: Server, caller: Caller, given: Mapping[str, object], l
     That of a caller with only some services is narrowed to those, unless it names some of them itself.
     """
     _require_operator(caller)
-    matchers = silences.read_matchers(given)
-    if caller.services is not None and not _is_within(matchers.setdefault("service", caller.services), caller):
+    matchers = silences.redacted(silences.read_matchers(given), server.redactor.texts)
+    if caller.services is not None and not caller.has_all(matchers.setdefault("service", caller.services)):
         raise NotAllowed(f"this token may silence only {', '.join(caller.services)}")
     with server.store.transaction() as database:
         now = server.store.clock.wall()
@@ -65,8 +64,4 @@ def end_silence(server: Server, caller: Caller, name: str) -> Silence:
 
 def is_callers(silence: Silence, caller: Caller) -> bool:
     """Tell whether a silence concerns only the caller's services. Any other may name what is not theirs to see."""
-    return caller.services is None or _is_within(silence.matchers.get("service", ("*",)), caller)
-
-
-def _is_within(services: Collection[str], caller: Caller) -> bool:
-    return all(each in (caller.services or ()) or (not is_glob(each) and caller.has(each)) for each in services)
+    return caller.has_all(silence.matchers.get("service", ("*",)))

@@ -83,7 +83,7 @@ def put_in_force(database: sqlite3.Connection, policies: Sequence[Policy], now: 
         stored = before if before and before.is_in_force else blank._replace(prefix=(before or blank).prefix)
         _queue_what_changed(database, stored, policy, now)
         after = _described(stored, policy)
-        is_rewritten = stored.files and sorted(after.texts.values()) != sorted(stored.texts.values())
+        is_rewritten = stored.texts and after.texts and sorted(after.texts.values()) != sorted(stored.texts.values())
         if after.digest != stored.digest or is_rewritten:
             after = after._replace(changed_ns=wall)
             changes.append(PolicyChange(stored if stored.is_in_force else None, after))

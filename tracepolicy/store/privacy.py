@@ -7,6 +7,8 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from tracepolicy.model.errors import Problem
 from tracepolicy.redaction.storage import StorageRedactor
 from tracepolicy.redaction.tokenizer import Category
@@ -116,7 +118,7 @@ def redactor_of(store: Store, key_file: Path | None = None) -> StorageRedactor:
         settings = _settings(database)
     if key_file is None and settings.get("key_file") and KEY_VARIABLE not in os.environ:
         key_file = Path(settings["key_file"])
-    other_key = StoreError(f"{store.folder}: its tokens were made with another key; give that key in {KEY_VARIABLE}")
+    other_key = _other_key(store.folder)
     would_make_key = key_file is None and KEY_VARIABLE not in os.environ and not (store.folder / layout.KEY).exists()
     if would_make_key and settings and not settings.get("has_own_key"):
         raise other_key
@@ -127,3 +129,21 @@ def redactor_of(store: Store, key_file: Path | None = None) -> StorageRedactor:
     elif settings["fingerprint"] != redactor.fingerprint:
         raise other_key
     return redactor
+
+
+def as_stored(database: sqlite3.Connection, folder: Path, texts: pl.Series) -> pl.Series:
+    """Return ids as the store's spans have them, for a process that is not the store's writer.
+
+    Raises `StoreError` if one of them is redacted, and the key that the store's tokens were made with is not at hand.
+    """
+    settings = _settings(database)
+    categories, path = settings.get("categories", ()), Path(settings.get("key_file") or folder / layout.KEY)
+    key = os.environ.get(KEY_VARIABLE, "").strip() or (read_secret(path) if path.is_file() else "")
+    redactor = StorageRedactor(key.encode(), categories)
+    if not (stored := redactor.texts(texts)).equals(texts) and redactor.fingerprint != settings["fingerprint"]:
+        raise _other_key(folder)
+    return stored
+
+
+def _other_key(folder: Path) -> StoreError:
+    return StoreError(f"{folder}: its tokens were made with another key; give that key in {KEY_VARIABLE}")

@@ -3,9 +3,11 @@
 import json
 import secrets
 import sqlite3
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import polars as pl
 
 from tracepolicy.model.decisions import Finding, rfc3339
 from tracepolicy.model.errors import Error, suggest
@@ -75,6 +77,11 @@ def read_matchers(given: Mapping[str, object]) -> Matchers:
             "a silence needs a matcher that narrows it, such as `rule`; to stop all pages, pause a target"
         )
     return matchers
+
+
+def redacted(matchers: Matchers, redact: Callable[[pl.Series], pl.Series]) -> Matchers:
+    """Return the matchers with the ids of people as the store has them, so that they match and stay off the disk."""
+    return matchers | {key: tuple(redact(pl.Series(matchers[key]))) for key in PERSONAL if key in matchers}
 
 
 def _is_a_value(value: object) -> bool:
