@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Judge recorded traces against a policy.")
-@several_policies("-p", "--policy", default=[DEFAULT], show_default=True, help="A policy file, a pack or a folder.")
+@several_policies("-p", "--policy", default=DEFAULT, show_default=True, help="A policy file, a pack or a folder.")
 @output_options(*FORMATS)
 @all_option
 @evidence_options

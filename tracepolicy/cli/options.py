@@ -13,7 +13,7 @@ from tracepolicy.cli.policy_options import DEFAULT, one_policy
 from tracepolicy.model.text import printable
 from tracepolicy.support.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 
-policy_option = one_policy(default=DEFAULT, help="A policy file, or a pack.")
+policy_option = one_policy(default=DEFAULT, show_default=True, help="A policy file, or a pack.")
 strict_option = click.option("--strict", is_flag=True, help="Exit with 3, and not 0, if there is a warning or a gap.")
 _argument = partial(click.argument, "traces", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 traces_argument = _argument(required=True)
