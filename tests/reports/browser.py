@@ -95,3 +95,31 @@ def covered_links(page):
         const line = link.getClientRects()[0];
         return !link.contains(document.elementFromPoint(line.left + 2, line.top + line.height / 2));
     }).map((link) => link.textContent.slice(0, 40))""")
+
+
+def squeezed_texts(page):
+    """The texts that wrap at fewer than eight characters a line, or have no room at all."""
+    return page.evaluate("""() => {
+        const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT), found = [];
+        while (walker.nextNode()) {
+            const node = walker.currentNode, range = new Range(), text = node.data.trim();
+            range.selectNodeContents(node);
+            const lines = new Set([...range.getClientRects()].map((each) => Math.round(each.top))).size;
+            if (node.parentElement.checkVisibility() && lines > 2 && text.length / lines < 8) found.push(text);
+        }
+        return found;
+    }""")
+
+
+def clipped_texts(page, selector):
+    """The texts of these elements that are partly hidden, as by an ellipsis or a scroll bar."""
+    return page.locator(selector).evaluate_all("""(all) => all.filter((each) => each.checkVisibility() && (
+        each.scrollWidth > each.clientWidth + 1 || each.scrollHeight > each.clientHeight + 1
+    )).map((each) => each.textContent.slice(0, 60))""")
+
+
+def printed(page, script):
+    """What a script returns in the moment when Chromium prints the page, after the page's own handlers have run."""
+    page.evaluate(f"addEventListener('beforeprint', () => window.onPaper = ({script})(), {{once: true}})")
+    page.pdf()
+    return page.evaluate("window.onPaper")

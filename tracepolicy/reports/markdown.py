@@ -9,7 +9,8 @@ from tracepolicy.reports.document import Block, Cell, Document, Table, Toned, te
 
 # Outside a code span, a host makes links of addresses, and notifies or links `@name`, `#12` and `:emoji:`.
 _ACTIVE = re.compile(r"@|://|www\.|#\d|\bGH-\d|:[\w+-]+:", re.IGNORECASE)
-_MARKUP = re.compile(r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)")
+_MARKUP = re.compile(r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+_NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")  # it would start a list
 
 
 def markdown(document: Document) -> Iterator[str]:
@@ -48,9 +49,10 @@ def _cell(cell: Cell) -> str:
 def _escaped(text: str) -> str:
     """Escape text so that it reads the same, but makes no markup, link or mention."""
     runs = groupby(shown(text).strip().split(" "), key=lambda word: bool(_ACTIVE.search(word)))
-    return " ".join(
+    escaped = " ".join(
         _code(" ".join(words)) if is_active else _MARKUP.sub(r"\\\g<0>", " ".join(words)) for is_active, words in runs
     )
+    return _NUMBERED.sub(r"\1\\\2", escaped)
 
 
 def _code(text: str) -> str:
