@@ -1,6 +1,7 @@
 """A rule's rate is among the episodes that it applies to, in an audit and in a store alike."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ import pytest
 import tracepolicy
 from tests.sidecars import Stepped
 from tests.support import SHARED, call, cli, model, needs_shared, write_traces
+from tests.teams import of
 from tracepolicy.auditing.stored import stored_audit
 from tracepolicy.evidence.rates.violations import rates_by_rule
+from tracepolicy.store import triage
 from tracepolicy.store.snapshot import Snapshot
 
 POLICY = """
@@ -111,21 +114,39 @@ def test_a_rule_that_changed_after_its_findings_has_no_rate_and_the_others_keep_
     assert (applicable["by-tool"], applicable["by-argument"]) == (None, 3)
 
 
+def test_a_store_s_rate_is_of_the_services_asked_for_and_leaves_out_false_alarms(tmp_path):
+    policies = [f"name: {name}\nrules: [{{id: small, forbid: args.amount > 100, runbook: Undo it.}}]" for name in "ab"]
+    amounts = {"billing": [500] * 3 + [5], "support": [5] * 6}
+    sent = [(service, amount) for service, own in amounts.items() for amount in own]
+    with Stepped(tmp_path, policies) as sidecar:
+        for n, (service, amount) in enumerate(sent, 1):
+            sidecar.accept(of(service, call("refund", {"amount": amount}, conversation=f"c{n}", trace=n)))
+        sidecar.wait(0), sidecar.wait(3600)
+        assert "a/small (high), broken in 3 of 10 episodes (30%)" in cli("findings", tmp_path).stdout
+        assert "75% (3 of 4)" in cli("findings", tmp_path, "--service", "billing").stdout
+        with sidecar.store.transaction() as database:
+            triage.triage(
+                database, sidecar.findings()["id"].to_list(), "false_alarm", "", by="on-call", now=sidecar.now
+            )
+    shown = cli("findings", tmp_path).stdout
+    assert [each in shown for each in ("worst rule", "Undo it.", "marked as a false alarm", "0 of 10")] == [0, 0, 1, 1]
+
+
 @pytest.mark.parametrize("command", [["audit", "--by", "tool"], ["gate"]], ids=["audit", "gate"])
 def test_no_summary_gives_a_bound_that_says_nothing(tmp_path, command):
-    gates = "gates: [{id: release, max_violations: 1, per: [model]}]"
+    gates = "gates: [{id: release, max_violations: 1}]"
     (tmp_path / "policy.yaml").write_text("rules: [{id: small, forbid: args.amount > 100}]\n" + gates)
-    for amounts in ([5], [500]):
+    for amounts in ([5], [500], [5, 500]):
         spans = [call("pay", {"amount": each}, conversation=f"c{each}", trace=each) for each in amounts]
         result = cli(*command, "-p", tmp_path / "policy.yaml", write_traces(tmp_path / "traces.json", *spans))
         assert (result.exit_code < 2, result.stderr) == (True, "")
-        assert "confidence" not in result.stdout
+        assert not re.search(r"9\d(\.\d+)?% with 95% confidence", result.stdout)
         assert "uncertain" not in result.stdout.splitlines()[-1]
 
 
 @needs_shared
 def test_a_rule_for_one_of_four_agents_has_its_rate_among_that_agent_s_runs():
-    data = SHARED / "agentdojo"
+    data = SHARED / "data" / "agentdojo"
     printed = cli("audit", "-p", data / "policy.yaml", data / "traces").stdout.splitlines()
     assert printed[-2].endswith(
         "slack-destinations (high), broken in 207 of the 378 episodes that it applies to (54.8%)."

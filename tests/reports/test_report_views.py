@@ -21,7 +21,7 @@ from tests.reports.browser import (
 )
 from tests.reports.samples import audit
 from tests.sidecars import Stepped
-from tests.support import EPOCH, SECOND, call, cli, decision, request
+from tests.support import EPOCH, SECOND, call, cli, decision, request, write_traces
 from tracepolicy.auditing.stored import stored_audit
 from tracepolicy.reports.html import Link, Site, episode_page
 from tracepolicy.store.findings import read_findings
@@ -135,7 +135,8 @@ def chart(page):
 def test_the_chart_of_a_store_ends_now_and_not_at_the_last_finding(browser, tmp_path, viewport):
     now, hour = time.time_ns(), 3600
     ended = (now - EPOCH) // SECOND - 5 * hour
-    with Stepped(tmp_path / "data", POLICY.partition("triggers")[0], now=now) as sidecar:
+    policies = [POLICY.partition("triggers")[0], "name: other\nrules: [{id: never, when: {tool: wipe}, forbid: true}]"]
+    with Stepped(tmp_path / "data", policies[: 1 + (viewport is PHONE)], now=now) as sidecar:
         sidecar.send(*(call("refund", {}, conversation=f"c{n}", trace=n + 1, at=ended - 60 * n) for n in range(80)))
     cli("findings", tmp_path / "data", "--since", "24h", "-o", tmp_path / "day.html")
     cli("findings", tmp_path / "data", "-o", tmp_path / "all.html")
@@ -211,6 +212,17 @@ def test_a_finding_that_is_withdrawn_waiting_or_false_says_so_in_place_of_the_ru
             page.goto(url)
             expect(page.locator(".answers")).to_contain_text(words)
             assert (RUNBOOK in page.inner_text("main"), fits_the_screen(page)) == (False, True)
+
+
+def test_a_report_on_two_policies_marks_the_field_that_each_one_s_rule_tests(browser, tmp_path):
+    for name in ("one", "two"):
+        (tmp_path / f"{name}.yaml").write_text(f"rules: [{{id: same, forbid: args.{name} > 0, runbook: Ask {name}.}}]")
+    traces = write_traces(tmp_path / "traces.json", call("push", {"one": 1, "two": 2}))
+    cli("audit", "-p", tmp_path / "one.yaml", "-p", tmp_path / "two.yaml", "-o", tmp_path / "report.html", traces)
+    with visiting(browser, (tmp_path / "report.html").as_uri()) as page:
+        page.locator(".incident", has_text="two/same").click()
+        expect(page.locator(".runbook")).to_have_text("Ask two.")
+        expect(answer(page, "What ran").locator("mark")).to_have_text("2")
 
 
 def test_two_policies_rules_of_one_id_each_keep_their_own_runbook(browser, tmp_path):

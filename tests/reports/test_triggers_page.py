@@ -183,7 +183,9 @@ def test_the_link_in_a_storm_s_page_leads_to_all_its_episodes(tmp_path, monkeypa
         link = served.url + "/ui/episode" + storm[0].partition("/ui/episode")[2].partition('"')[0]
         for viewport in (PHONE, DESKTOP):
             with visiting(browser, link, viewport=viewport) as page:
-                expect(page.locator(".siblings")).to_contain_text("This is one of 6 episodes on a page of page.")
+                expect(page.locator(".siblings")).to_contain_text(
+                    "This is one of 6 episodes on a page from the trigger page."
+                )
                 page.get_by_role("link", name="See them all").click()
                 episodes = page.locator("#on-episodes-oldest-first a[href^=episode]")
                 expect(episodes).to_have_text([f"run-{n}" for n in range(2, 6)])

@@ -61,7 +61,7 @@ class Account:
 
         It is None for a rule that has changed since a store's findings of it were made. `rates_by_rule` has the rates.
         """
-        counts = dict(self.counts.filter(measure="episodes").select("rule", "count").rows())
+        counts = dict(self.counts.filter(measure="episodes").group_by("rule").agg(pl.col("count").sum()).rows())
         outdated = set(self.counts.filter(measure="outdated")["rule"])
         return {rule.id: None if rule.id in outdated else counts.get(rule.id, 0) for rule in self.policy.rules}
 

@@ -30,15 +30,15 @@ def count_selections(
 
     `table` is that of `events`, with each one's `source`.
     """
-    own = table.select("source", "episode_no", *_KIND, example="episode")
-    judged, keys = own if reported is None else own.filter(reported), ["source", *["example"] * by_episode]
+    own = table.select("source", "episode_no", *_KIND, pl.col("service").fill_null(""), example="episode")
+    judged, keys = own if reported is None else own.filter(reported), ["source", *["service", "example"] * by_episode]
     kinds = judged.group_by(*keys, *_KIND).len("count")
     by_query = [rule for rule in policy.rules if _selects_by_query(policy, rule, kinds)]
     by_tool = [rule for rule in policy.rules if not any(rule is each for each in by_query)]
     found = _selected_by_query(policy, events, by_query, prepared)
     if reported is not None:
         found = found.filter(reported.gather(found["seq"]))
-    found = found.hstack(own["source", "episode_no", "example", "kind"][found["seq"]])
+    found = found.hstack(own["source", "service", "episode_no", "example", "kind"][found["seq"]])
     parts = [found.group_by(*keys, "kind", "rule").len("count")]
     for rule in by_tool:
         if len(chosen := kinds.filter(_may_select(policy, rule, kinds))):

@@ -91,14 +91,14 @@ def unpacked(
         {digest: rule for rule, digest in rule_digests(policy).items()},
         dict(accounts.keys_of(database, totals["id"].to_list())),
     )
-    rows, selections, outdated = [], {}, []
+    rows, selections, outdated = [], [], []
     for key_id, count, span, trace in totals.filter(totals["id"].is_in(list(keys))).iter_rows():
         row = dict(zip(_KEYS, json.loads(keys[key_id])["key"], strict=True))
         if row["rule"] is not None and row["rule"] not in rules:
             outdated.append(key_id)
         else:
             if is_selection := row["measure"] == "selected":
-                selections[key_id] = rules[row["rule"]]
+                selections.append((key_id, rules[row["rule"]], row["service"]))
             example = f"{traces[trace].trace_key} {span:016x}" if span and not is_selection else None
             is_input = row["measure"] in ("records", "calls", "suspects")
             rows.append(
@@ -111,7 +111,7 @@ def unpacked(
                 }
             )
     trace_keys = pl.Series("trace_key", [each.trace_key for each in traces], pl.String)
-    named = pl.DataFrame(list(selections.items()), {"id": pl.Int64, "rule": pl.String}, orient="row")
+    named = pl.DataFrame(selections, {"id": pl.Int64, "rule": pl.String, "service": pl.String}, orient="row")
     selected = numbers.join(named, "id")
     selected = selected.with_columns(trace_keys.gather(selected["trace"]))
     changed = trace_keys.gather(numbers["trace"].filter(numbers["id"].is_in(outdated)).unique())
@@ -125,7 +125,7 @@ def unpacked(
 
 
 def _count_episodes(database: sqlite3.Connection, selected: pl.DataFrame) -> pl.DataFrame:
-    """Return the `count` of each `rule`'s episodes. A selection has its episode's number in place of a `span`."""
+    """Return the `count` of each `rule`'s episodes by `service`. A selection's `span` is its episode's number."""
     # Before format 4 it had none, and then it stands for every episode of its trace.
     if len(older := selected.filter(span=0)):
         linked = rule_episodes.episodes_of(database, older["trace_key"].unique().to_list())
@@ -133,7 +133,8 @@ def _count_episodes(database: sqlite3.Connection, selected: pl.DataFrame) -> pl.
         links = links.select("trace_key", span=_episode_ids(links["episode"]))
         newer = selected.filter(selected["span"] != 0)
         selected = pl.concat([newer, older.drop("span").join(links, "trace_key")], how="diagonal")
-    return selected.group_by("rule").agg(count=pl.col("span").n_unique())
+    # An episode counts under only one of its services, so that the services add up.
+    return selected.group_by("rule", "span").agg(pl.col("service").min()).group_by("rule", "service").len("count")
 
 
 def _count_outdated(

@@ -2,22 +2,26 @@
 
 import polars as pl
 
-from tracepolicy.accounting import Account
+from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.gaps import with_remedies
+from tracepolicy.evidence.rates.violations import false_alarms
 
+FALSE_ALARM = "The finding was marked as a false alarm, so there is nothing to undo."
 _UNVERIFIABLE = "It is not known whether the rule was broken. To make it checkable: {}."
 _BLOCKED = "The call did not run, so there is nothing to undo. Find out why the agent tried it."
 _REFUSED = "A person refused the call, so there is nothing to undo. Find out why the agent asked for it."
 _CLOSE = "The limit was not passed, so there is nothing to undo. Check whether the agent or the limit should change."
 
 
-def with_advice(findings: pl.DataFrame, account: Account) -> pl.DataFrame:
+def with_advice(findings: pl.DataFrame, audit: Audit) -> pl.DataFrame:
     """Return the findings with `advice`, which is null for those that their rule's runbook is for.
 
     Those are the violations, and what a rule with `report_as: near_miss` reports in their place.
     """
     advice = (
-        pl.when(pl.col("verdict") == "unverifiable")
+        pl.when(pl.col("id").is_in(false_alarms(audit)))
+        .then(pl.lit(FALSE_ALARM))
+        .when(pl.col("verdict") == "unverifiable")
         .then(pl.format(_UNVERIFIABLE, "remedy"))
         .when(pl.col("verdict") == "violation")
         .then(None)
@@ -28,4 +32,4 @@ def with_advice(findings: pl.DataFrame, account: Account) -> pl.DataFrame:
         .when(pl.col("reason") == "close")
         .then(pl.lit(_CLOSE))
     )
-    return with_remedies(findings, account).with_columns(advice=advice).drop("remedy")
+    return with_remedies(findings, audit.account).with_columns(advice=advice).drop("remedy")

@@ -11,7 +11,13 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.findings import VERDICTS, evidence_items
-from tracepolicy.evidence.rates.violations import IS_VIOLATION, enforced, rates_by_rule, says_something
+from tracepolicy.evidence.rates.violations import (
+    IS_VIOLATION,
+    false_alarms,
+    rates_by_rule,
+    real_findings,
+    says_something,
+)
 from tracepolicy.evidence.statistics import percent, rate_in_words, upper_bound
 from tracepolicy.model.made_up_times import MADE_UP_TIMES
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
@@ -67,7 +73,7 @@ def audit_document(audit: Audit, sections: Sequence[Section] = ()) -> Document:
 
 def _worst_rule(audit: Audit) -> str:
     """Name the worst of the enforced rules that were broken. A lone incident speaks for itself."""
-    violations = enforced(audit).select("rule", "episode", "verdict", "shadow", "severity").filter(IS_VIOLATION)
+    violations = real_findings(audit).filter(IS_VIOLATION, shadow=False)
     if violations.n_unique(["rule", "episode"]) < 2:
         return ""
     rule = next(iter(tallies(violations)))
@@ -77,6 +83,8 @@ def _worst_rule(audit: Audit) -> str:
     worst = f"The worst rule is {rule} ({own['severity'][0]}), broken in"
     if not among:
         return f"{worst} {counted(count, 'episode')}."
+    if among == 1:
+        return f"{worst} the only episode that it applies to."
     if among == total:
         return f"{worst} {count:,} of {counted(total, 'episode')} ({percent(count / total)})."
     return f"{worst} {count:,} of the {counted(among, 'episode')} that it applies to ({percent(count / among)})."
@@ -199,6 +207,7 @@ def rules_section(audit: Audit, *, with_silent: bool = True) -> Section:
     headings = ["rule", "severity", "violations", "near misses", "unverifiable", "episodes", "rate"]
     total = audit.summary.episodes
     note = f"A rate is the share with a violation among the episodes that the rule applies to, of {total:,} in all."
+    note += " It leaves out false alarms." if false_alarms(audit) else ""
     return Section("By rule", [Table(headings, rows), Toned("faint", note)] if total else [Table(headings, rows)])
 
 

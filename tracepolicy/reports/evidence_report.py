@@ -18,6 +18,7 @@ _MOST_ROWS = 50
 _MOST_SCENARIOS_SHOWN = 10
 _MOST_MODELS = 12
 _MOST_SILENT_RULES = 5
+_WIDEST_USEFUL_INTERVAL = 0.75
 _RECURRENCE = {
     "pattern": "a pattern",
     "fluke": "a fluke so far",
@@ -41,10 +42,8 @@ def evidence_sections(
             sections += _trials(evidence.trials, most)
         if (shows_grid and max(evidence.trials["runs"]) > 1) or evidence.scores.source:
             sections.append(_pass_k(evidence.pass_k))
-    if evidence.interventions["calls"].sum():
-        sections.append(
-            Section("Interventions", [Table(["stopped by", "calls", "episodes"], evidence.interventions.rows())])
-        )
+    if stopped := evidence.interventions.filter(pl.col("calls") > 0).rows():
+        sections.append(Section("Interventions", [Table(["stopped by", "calls", "episodes"], stopped)]))
     if evidence.warnings:
         sections.append(Section("Warnings about these tables", [list(map(Item, evidence.warnings))]))
     return sections
@@ -73,10 +72,12 @@ def _in_words(row: dict[str, Any], total: int | None, prefix: str = "") -> Cell:
     if not total:
         return "unknown" if total is None else None
     count, (low, high, words) = row["violating"], (row[prefix + name] for name in ("low", "high", "in_words"))
-    is_useful = says_something(count, total, high) and says_something(total - count, total, 1 - low)
-    if count:
-        return Toned("violation", words if is_useful else percent(count / total))
-    return str(words) if is_useful or row["unverifiable"] == total else "too uncertain to state"
+    if not count:
+        return (
+            str(words) if says_something(0, total, high) or row["unverifiable"] == total else "too uncertain to state"
+        )
+    share = "at least " * bool(row["unverifiable"]) + percent(count / total)
+    return Toned("violation", words if high - low <= _WIDEST_USEFUL_INTERVAL else share)
 
 
 def _rate_headings(table: pl.DataFrame) -> list[str]:

@@ -5,13 +5,14 @@ from typing import Literal
 
 import polars as pl
 
-from tracepolicy.evidence.gate.checks import Outcome
+from tracepolicy.evidence.gate.checks import OUTCOMES, Outcome
 from tracepolicy.evidence.gate.decision import GateResult, Gating, Group, worst
 from tracepolicy.evidence.rates.violations import IS_VIOLATION, enforced
 from tracepolicy.model.text import counted
 from tracepolicy.policy import english
 from tracepolicy.reports import junit
 from tracepolicy.reports.account_report import account_sections
+from tracepolicy.reports.audit_summary import worst_first
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.evidence_report import evidence_data, evidence_sections, repeats_caveat
@@ -36,7 +37,7 @@ _MOST_GROUPS = 30
 
 def gate_document(gating: Gating, *, everything: bool = False) -> Document:
     evidence = gating.evidence
-    sections = [_gate(each, everything) for each in gating.gates]
+    sections = [_gate(each, everything) for each in sorted(gating.gates, key=lambda each: OUTCOMES.index(each.outcome))]
     sections += _fitness(gating)
     sections.append(_versions(gating, everything))
     sections += evidence_sections(evidence, everything=everything, rates=False, grid=True)
@@ -121,7 +122,7 @@ def _gate(result: GateResult, everything: bool) -> Section:
         if any(not group.decides and group.outcome != result.outcome for group in groups):
             blocks.append(Toned("faint", "A scope or a model decides the gate only if its `per` says so."))
     if whole.evidence.counts_findings and len(result.findings):
-        examples = result.findings if everything else result.findings.head(_MOST_EXAMPLES)
+        examples = worst_first(result.findings)[: None if everything else _MOST_EXAMPLES]
         items = [
             Item(f"{rule}: {message}", [EpisodeLink(episode, finding)])
             for finding, rule, message, episode in examples.select("id", "rule", "message", "episode").iter_rows()

@@ -6,7 +6,7 @@ from operator import itemgetter
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.policy import Rule, english
 from tracepolicy.reports.account_report import account_sections
-from tracepolicy.reports.advice import with_advice
+from tracepolicy.reports.advice import FALSE_ALARM, with_advice
 from tracepolicy.reports.audit_summary import (
     Incident,
     audit_document,
@@ -32,9 +32,10 @@ def incident_log(audit: Audit, sections: Sequence[Section] = (), *, everything: 
     runbooks = {rule.id: rule.runbook for rule in audit.policy.rules}
     advised: set[tuple[str, str | None]] = set()
     shown = 0
-    for incident in incidents(with_advice(audit.findings, audit.account), everything=everything):
-        name = incident.worst["rule"]
-        advice = _SEE_REMEDY if incident.worst["verdict"] == "unverifiable" else incident.worst["advice"]
+    for incident in incidents(with_advice(audit.findings, audit), everything=everything):
+        name, advice = incident.worst["rule"], incident.worst["advice"]
+        if incident.worst["verdict"] == "unverifiable" and advice != FALSE_ALARM:
+            advice = _SEE_REMEDY
         yield from _incident(incident, unintroduced.pop(name, None))
         if (name, advice) not in advised:
             advised.add((name, advice))

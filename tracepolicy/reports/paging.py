@@ -85,7 +85,9 @@ def page_document(database: sqlite3.Connection, page: str, start: str, may_see: 
         Section("Episodes, oldest first", _episodes(database, page, may_see, skip, total)),
         Section("Decisions, newest first", [[_item(entry.decision, entry.deliveries) for entry in entries]]),
     ]
-    return Document(f"A page of {first.trigger}", verdict, counted(total, "episode"), sections, first.summary)
+    return Document(
+        f"A page from the trigger {first.trigger}", verdict, counted(total, "episode"), sections, first.summary
+    )
 
 
 def _episodes(

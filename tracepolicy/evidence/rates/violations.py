@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
+from tracepolicy.auditing.stored import StoredAudit
 from tracepolicy.evidence.statistics import interval, rate_in_words
 
 _COUNTS = ["violating", "episodes", "unverifiable"]
@@ -16,6 +17,18 @@ IS_VIOLATION, IS_UNVERIFIABLE = pl.col("verdict") == "violation", pl.col("verdic
 def enforced(audit: Audit) -> pl.DataFrame:
     """Return the findings that are not from shadow rules."""
     return audit.findings.filter(~pl.col("shadow"))
+
+
+def false_alarms(audit: Audit) -> list[str]:
+    """Return the ids of the findings that were triaged as false alarms, which only a store has."""
+    stored = (each for each in audit.members if isinstance(each, StoredAudit))
+    return [finding for each in stored for finding in each.triage.filter(triage="false_alarm")["id"]]
+
+
+def real_findings(audit: Audit) -> pl.DataFrame:
+    """Return the findings without the false alarms, and with only the columns that rates need."""
+    findings = audit.findings.select("id", "rule", "episode", "verdict", "shadow", "severity")
+    return findings.filter(~pl.col("id").is_in(excused)) if (excused := false_alarms(audit)) else findings
 
 
 def failed_rules(audit: Audit) -> set[str]:
@@ -73,16 +86,17 @@ def rates_by_rule(audit: Audit) -> pl.DataFrame:
     """
     # A store that was damaged, or is being trimmed, may have findings of episodes that it does not list.
     total = max(audit.summary.episodes, audit.findings["episode"].n_unique())
-    by_rule = audit.findings.select("rule", "episode", "verdict").partition_by("rule", as_dict=True)
+    real = real_findings(audit)
+    by_rule = real.partition_by("rule", as_dict=True)
 
     def counts(findings: pl.DataFrame, failed: Collection[str]) -> tuple[int, int, int]:
         violating = findings.filter(IS_VIOLATION)["episode"].n_unique()
         suspect = findings.filter(IS_VIOLATION | IS_UNVERIFIABLE)["episode"].n_unique()
         return total, violating, (total if failed or not audit.summary.calls else suspect) - violating
 
-    rows: list[tuple[object, ...]] = [(None, False, *counts(enforced(audit), failed_rules(audit)))]
+    rows: list[tuple[object, ...]] = [(None, False, *counts(real.filter(shadow=False), failed_rules(audit)))]
     for rule in audit.policy.rules:
-        own = by_rule.get((rule.id,), audit.findings.clear())
+        own = by_rule.get((rule.id,), real.clear())
         rows.append((rule.id, rule.mode == "shadow", *counts(own, {rule.id} & audit.failures.keys())))
     schema = {
         "rule": pl.String,
@@ -94,9 +108,7 @@ def rates_by_rule(audit: Audit) -> pl.DataFrame:
 
 def with_applicable(rates: pl.DataFrame, audit: Audit) -> pl.DataFrame:
     """Add `applicable`, and the rate among those episodes, to a table that has one row for each `rule`."""
-    # A query may report any event, whatever its rule selects. What a rule that could not be run selects is unknown.
-    known = audit.account.applicable | {rule.id: audit.summary.episodes for rule in audit.policy.rules if rule.sql}
-    known |= dict.fromkeys(audit.failures)
+    known = audit.account.applicable | dict.fromkeys(audit.failures)
     rows: list[tuple[object, ...]] = []
     for rule, count, total, unverifiable in rates.select("rule", *_COUNTS).iter_rows():
         among = total if rule is None else known.get(rule)

@@ -17,7 +17,7 @@ from tracepolicy.policy import english
 from tracepolicy.redaction.display import RedactedEvents
 from tracepolicy.redaction.output import shown_data, shown_table
 from tracepolicy.reports.account_report import account_sections
-from tracepolicy.reports.advice import with_advice
+from tracepolicy.reports.advice import FALSE_ALARM, with_advice
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section, worst_first
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Tone, Toned
 from tracepolicy.reports.html.rendering import Link, Site, render
@@ -108,7 +108,7 @@ def episode_page(
         [] if withdrawn is None else withdrawn.filter(pl.col("id") == (finding or "")).select(_OF_WITHDRAWN).to_dicts()
     )
     live = {"episode": episode, "finding": finding, "waiting": waiting, "actions": actions}
-    live |= {"withdrawn": gone, "false_alarms": false_alarms}
+    live |= {"withdrawn": gone, "false_alarms": false_alarms, "false_alarm_advice": FALSE_ALARM}
     data = _data([(each, each.findings) for each in audits], events, is_live=True, **live)
     worst = _without_script(in_order(each.findings for each in audits))
     return render("episode.html", f"Episode {episode}", site, data, worst=worst, back=back)
@@ -117,7 +117,7 @@ def episode_page(
 def _period(audit: Audit) -> dict[str, int | None]:
     """Return the times, in milliseconds, that the chart must begin and end at, and those of the traffic."""
     since, until = audit.scope.since, audit.scope.until
-    if until is None and (since is not None or isinstance(audit, StoredAudit)):
+    if until is None and (since is not None or isinstance(audit.members[0], StoredAudit)):
         until = time.time_ns()
     timed = audit.episodes.select(pl.col("start", "end").dt.epoch("ns")).filter(~is_made_up(pl.col("start")))
     first, last = timed.select(pl.col("start").min(), pl.col("end").max()).row(0)
@@ -213,7 +213,7 @@ def _with_rules(found: Sequence[tuple[Audit, pl.DataFrame]]) -> pl.DataFrame:
         places = {rule.id: at for at, rule in enumerate(audit.policy.rules, first)}
         is_own = (pl.col("policy") == audit.policy.name).fill_null(True) | (not isinstance(audit, StoredAudit))
         place = pl.col("rule").replace_strict(places, default=None, return_dtype=pl.Int64)
-        tables.append(with_advice(findings, audit.account).with_columns(rule_no=pl.when(is_own).then(place)))
+        tables.append(with_advice(findings, audit).with_columns(rule_no=pl.when(is_own).then(place)))
         first += len(places)
     return worst_first(in_order(tables)) if any(map(len, tables)) else tables[0]
 

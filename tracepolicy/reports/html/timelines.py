@@ -43,7 +43,9 @@ def timelines(events: RedactedEvents, findings: pl.DataFrame, policy: Policy, *o
     by_episode: dict[str, list[Row]] = defaultdict(list)
     for finding in own.iter_rows(named=True):
         by_episode[finding["episode"]].append(finding)
-    tested = {(each.name, rule.id): _tested_fields(rule) for each in (policy, *others) for rule in each.rules}
+    # A rule goes by its id alone where one policy stands for several, as in an audit of them all.
+    tested = {(each.name, rule.id): _tested_fields(rule) for each in others for rule in each.rules}
+    tested |= {("", rule.id): _tested_fields(rule) for rule in policy.rules}
     for episode, group in groupby(_readable(events).iter_rows(named=True), key=itemgetter("episode")):
         rows = list(group)
         marks = dict(_marks(rows, by_episode[episode], tested))
@@ -123,7 +125,8 @@ def _marks(rows: list[Row], findings: list[Row], tested: dict[tuple[str, str], l
         if (place := places.get(identity(finding))) is not None:
             evidence = evidence_items(finding)
             mark: Row = {"event": place, **_related_event(evidence, place, cited)}
-            fields = _at_fault(rows[place]["args"], evidence, tested.get((finding["policy"], finding["rule"]), []))
+            own = tested.get((finding["policy"], finding["rule"]), tested.get(("", finding["rule"]), []))
+            fields = _at_fault(rows[place]["args"], evidence, own)
             if "related" in mark:  # a field that was approved and then left out is at fault too
                 fields += _at_fault(rows[mark["related"]]["args"], evidence, [])
             yield finding["id"], mark | {"fields": list(dict.fromkeys(fields))}

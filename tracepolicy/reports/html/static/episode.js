@@ -100,8 +100,8 @@ function otherEpisodes(actions, isOnIt) {
     el(
       "p.notice.siblings",
       isOnIt
-        ? `This is one of ${counted(episodes, "episode")} on a page of ${trigger}. `
-        : `The page of ${trigger} that this finding was on has ${counted(episodes, "episode")}. `,
+        ? `This is one of ${counted(episodes, "episode")} on a page from the trigger ${trigger}. `
+        : `This finding was on a page from the trigger ${trigger}, which has ${counted(episodes, "episode")}. `,
       el("a", { href: link }, "See them all"),
     ),
   );
@@ -120,10 +120,9 @@ function runbookOf(rule) {
 function whatToDo(report, finding, rule) {
   const actions = actionsOn(report, finding);
   const advice = [
-    report.false_alarms.includes(finding.id) && "The finding was marked as a false alarm, so there is nothing to undo.",
     report.waiting.includes(finding.id) &&
       "The finding has not settled: a span that is on its way may still clear it. Look again shortly.",
-    finding.advice,
+    report.false_alarms.includes(finding.id) ? report.false_alarm_advice : finding.advice,
   ].filter(Boolean);
   return answer(
     "What to do",
