@@ -77,8 +77,8 @@ def test_a_summary_leads_with_the_worst_rule_and_gives_both_numbers(given):
     rows = [line.split(" | ") for line in lines if line.startswith(("| by-", "| unused"))]
     assert [(row[0], row[-1]) for row in rows[:4]] == [
         ("| by-agent", "33.3% (1 of 3) |"),
-        ("| by-tool", "50% (2 of 4) |"),
         ("| by-argument", "66.7% (2 of 3) |"),
+        ("| by-tool", "50% (2 of 4) |"),
         ("| unused", "applies to none |"),
     ]
     assert rows[4][:4] == ["| by-agent", "10", "3", "1"]
@@ -121,7 +121,8 @@ def test_a_store_s_rate_is_of_the_services_asked_for_and_leaves_out_false_alarms
     with Stepped(tmp_path, policies) as sidecar:
         for n, (service, amount) in enumerate(sent, 1):
             sidecar.accept(of(service, call("refund", {"amount": amount}, conversation=f"c{n}", trace=n)))
-        sidecar.wait(0), sidecar.wait(3600)
+        sidecar.wait(0)
+        sidecar.wait(3600)
         assert "a/small (high), broken in 3 of 10 episodes (30%)" in cli("findings", tmp_path).stdout
         assert "75% (3 of 4)" in cli("findings", tmp_path, "--service", "billing").stdout
         with sidecar.store.transaction() as database:

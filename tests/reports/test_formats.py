@@ -193,7 +193,7 @@ class TestMarkdown:
             "## Audit of support\n\n**FAILED**: 2 violations, 1 near miss, 1 unverifiable in 5 calls"
         )
         assert "| refund-approved | critical | **2** | 0 | 0 | 2 | 100% (2 of 2) |\n" in text
-        assert "| never-fires | low | 0 | 0 | 0 | 0 |\n" in text
+        assert "| never-fires | low | 0 | 0 | 0 | 0 | 0 of 4 |\n" in text
         assert "amount: approved 120, called with 1200 | inflated | 1 |" in text
         assert "### Could not be checked" in text
 

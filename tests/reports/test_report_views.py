@@ -256,6 +256,10 @@ def test_paper_gets_every_row_with_the_filter_and_every_event_opened(browser, re
         expect(page.locator(".fold")).to_have_count(2)
         expect(page.locator("details[open]")).to_have_count(1)
 
+        page.goto(f"{report}#episode={UUID}")
+        expect(page.locator(".brief")).to_be_visible()
+        assert len(set(re.findall(r"finding [0-9a-f]{20}", printed(page, text)))) == 2
+
 
 def test_nothing_on_paper_is_cut_off(browser, report):
     with visiting(browser, report, viewport={"width": 720, "height": 1000}) as page:

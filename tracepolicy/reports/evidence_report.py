@@ -86,19 +86,26 @@ def _rate_headings(table: pl.DataFrame) -> list[str]:
     return ["episodes", "violating", "unverifiable", "rate"]
 
 
+def _folded(silent: pl.DataFrame) -> pl.DataFrame:
+    """Return one row for the rules with no finding that apply to as many episodes, and so have the same bound."""
+    name = pl.when(pl.len() > 1).then(pl.format("each of {} with none", pl.len())).otherwise(pl.col("rule").first())
+    groups = silent.group_by("applicable", maintain_order=True).agg(
+        pl.exclude("rule", "shadow").first(), rule=name, shadow=pl.col("shadow").all()
+    )
+    return groups.select(silent.columns).sort("applicable", descending=True, nulls_last=True)
+
+
 def _rates(evidence: Evidence, everything: bool) -> Section:
     is_silent = pl.col("rule").is_not_null() & (pl.col("violating") + pl.col("unverifiable") == 0)
-    rates, silent = evidence.rates, len(evidence.rates.filter(is_silent))
-    is_folded = silent > _MOST_SILENT_RULES and not everything
+    rates, silent = evidence.rates, evidence.rates.filter(is_silent)
+    if len(silent) > _MOST_SILENT_RULES and not everything:
+        rates = pl.concat([rates.filter(~is_silent), _folded(silent)])
     places = {rule: at for at, rule in enumerate([None, *tallies(evidence.audit.findings)])}
-    shown = (rates.filter(~is_silent) if is_folded else rates).to_dicts()
     rows = [
         [row["rule"] + " (shadow)" * row["shadow"] if row["rule"] else Toned("strong", "any rule"), *_rate(row)]
-        for row in sorted(shown, key=lambda row: places.get(row["rule"], len(places)))
+        for row in sorted(rates.to_dicts(), key=lambda row: places.get(row["rule"], len(places)))
     ]
     blocks: list[Block] = [Table(["rule", *_rate_headings(rates)], rows)]
-    if is_folded:
-        blocks.append(Toned("faint", f"{counted(silent, 'more rule')} had no violation; --all shows them."))
     if (share := evidence.audit.scope.sample) is not None:
         blocks.insert(
             0, f"From a {percent(share)} sample. The intervals are for all the traffic that it was drawn from."

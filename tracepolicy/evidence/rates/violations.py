@@ -10,7 +10,7 @@ from tracepolicy.evidence.statistics import interval, rate_in_words
 
 _COUNTS = ["violating", "episodes", "unverifiable"]
 _BOUNDS = {"rate": pl.Float64, "low": pl.Float64, "high": pl.Float64, "in_words": pl.String}
-_WIDEST_USEFUL_MARGIN = 0.5
+_FEWEST_FOR_A_BOUND, _WIDEST_USEFUL_MARGIN = 5, 0.5
 IS_VIOLATION, IS_UNVERIFIABLE = pl.col("verdict") == "violation", pl.col("verdict") == "unverifiable"
 
 
@@ -75,7 +75,7 @@ def _bounds(count: int, total: int, unverifiable: int) -> tuple[float | None, fl
 
 def says_something(count: int, total: int, high: float) -> bool:
     """Tell whether an upper bound is worth a reader's time. "Below 95%" is true of one clean episode."""
-    return total > 0 and high - count / total <= _WIDEST_USEFUL_MARGIN
+    return total >= _FEWEST_FOR_A_BOUND and high - count / total <= _WIDEST_USEFUL_MARGIN
 
 
 def rates_by_rule(audit: Audit) -> pl.DataFrame:

@@ -222,6 +222,24 @@ function otherIncidents(report, findings, chosen) {
   );
 }
 
+/** On a screen each of the other findings is a click away. Paper has their evidence here. */
+function otherEvidence(findings) {
+  const card = el("section.card", { hidden: true });
+  const item = (finding) =>
+    el(
+      "li",
+      el("p.title", verdictPill(finding.verdict), el("strong", finding.rule), el("span.faint", stamp(finding.time))),
+      el("p.message", finding.message),
+      finding.evidence.map((text) => el("div.detail.code", text)),
+      identifiers(`finding ${finding.id}`),
+    );
+  paper.redraws.set("evidence", () => {
+    card.hidden = !paper.isInUse || !findings.length;
+    fill(card, !card.hidden && [el("h2", "The other findings"), el("ul.items", findings.map(item))]);
+  });
+  return card;
+}
+
 /** The heading and the card for a link whose finding is not among those that stand. No other takes its place. */
 function goneFinding(report, id) {
   const finding = report.withdrawn.find((each) => each.id === id);
@@ -277,5 +295,6 @@ async function episodeView(report, episode, findingId) {
         timeline ? timelineList(report, timeline, findings, chosen) : el("p.faint", report.why_no_timeline),
       ),
     ),
+    otherEvidence(findings.filter((finding) => finding !== chosen)),
   ];
 }
