@@ -247,6 +247,7 @@ def test_the_review_queue_covers_every_policy_or_one(sidecar):
         return {row["rule"] for row in csv.DictReader(io.StringIO(source(sidecar, f"review.csv{query}")))} - {""}
 
     assert rules("") >= {"refund-approved", "small-charges", "no-shell"}
+    assert "unjudged" not in source(sidecar, "review.csv")
     assert rules("?policy=billing") == {"small-charges"}
     assert "page-billing fired" in text(sidecar, "triggers")
 
@@ -291,6 +292,17 @@ def test_an_action_on_an_incident_spares_what_came_later_or_was_closed(tmp_path)
         stored = served.judged().sort("time")
         assert stored["triage"].to_list() == ["false_alarm", "acknowledged", "open"]
         assert listed(source(served, "?state=silenced")) == [stored["id"][2]]
+
+
+def test_a_withdrawn_finding_is_listed_only_on_request_and_has_no_buttons(tmp_path):
+    refund, approval = call("refund", {}, **ago(60, "late")), decision("refund", {}, **ago(70, "late"))
+    with company(tmp_path, [of("support", refund)]) as served:
+        (finding,) = served.judged()["id"]
+        send(served, of("support", approval))
+        assert (listed(source(served, "")), listed(source(served, "?state=withdrawn"))) == ([], [finding])
+        assert "NOTHING TO RESOLVE" in text(served, "?state=withdrawn")
+        assert 'name="form_token"' not in source(served, f"episode?finding={finding}")
+        assert submit(served, "triage", finding=finding, status="resolved").status == 409
 
 
 def test_a_new_sidecar_says_where_to_send_and_an_empty_list_is_no_pass(tmp_path):

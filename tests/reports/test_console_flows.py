@@ -131,7 +131,7 @@ def test_several_findings_are_triaged_from_the_list_without_script(browser, side
         for at in (0, 2):
             page.get_by_role("checkbox").nth(at).check()
         click(page, "Acknowledge", "button")
-        expect(page.locator(".verdict")).to_contain_text("3 violations to resolve, 2 acknowledged")
+        expect(page.locator(".verdict")).to_contain_text("3 violations to resolve (2 acknowledged)")
         assert (page.url, statuses(sidecar, episode)) == (link, ["acknowledged", "open", "acknowledged"])
         page.get_by_label("Apply to").select_option("shown")
         click(page, "Resolve", "button")

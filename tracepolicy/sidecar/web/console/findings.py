@@ -112,12 +112,12 @@ def _verdict(counts: Sequence[Count], view: View, is_new: bool, has_doubts: bool
         own = [each for each in counts if each.verdict == verdict]
         if outstanding := sum(each.outstanding for each in own):
             taken = outstanding - sum(each.untriaged for each in own)
-            return word, f"{counted(outstanding, noun)} to resolve" + f", {taken:,} acknowledged" * bool(taken)
-    said = "no violation is left to resolve" if counts else "no finding"
+            return word, f"{counted(outstanding, noun)} to resolve" + f" ({taken:,} acknowledged)" * bool(taken)
+    said = "only near misses, or findings that are closed or in shadow," if counts else "no finding"
     said += " under this filter" if view.filters else " in this period"
     if has_doubts:
         return Toned("unverifiable", "NOT VERIFIED"), f"{said}, but not everything was checked"
-    return Toned("faint", "NOTHING OPEN" if counts else "NO FINDINGS"), said
+    return Toned("faint", "NOTHING TO RESOLVE" if counts else "NO FINDINGS"), said
 
 
 def _options(visit: Visit, view: View, chosen: Filter) -> dict[str, list[str]]:

@@ -66,8 +66,8 @@ def _drawn(visit: Visit) -> _Drawn:
     findings = of_services(read_findings(database, since=since, policy=view.all("policy")), services)
     if messages := own_messages(visit, findings["id"].to_list()):
         findings = findings.with_columns(message=pl.col("id").replace_strict(messages, default=pl.col("message")))
-    named = [policy for policy in visit.policies if policy.name in view.all("policy")]
-    if view.all("policy"):
+    named = [policy for policy in visit.policies if policy.name in (view.all("policy") or [policy.name])]
+    if all(policy.applies_to for policy in named):  # an episode that nothing judged must not be offered as clean
         origins = (each for each in read_services(database) if any(one.covers(*each[:2]) for one in named))
         services = list(visit.scope.among([each.service for each in origins]) or ())
     policy = next(iter(named or visit.policies), Policy())
