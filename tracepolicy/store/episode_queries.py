@@ -97,9 +97,10 @@ def _described(database: sqlite3.Connection, services: Services, episode: str, e
 
     where = f"WHERE episode = :episode AND {_IS_OWN}"
     origins = own(f"SELECT service, environment, calls FROM episode_services {where}")
+    # Where services share a trace, the store does not know which of them named a user.
     users = own(
-        f"""SELECT DISTINCT user FROM links CROSS JOIN users USING (trace_key) CROSS JOIN traces USING (trace_key)
-        {where} LIMIT 3"""
+        f"""SELECT DISTINCT user FROM links CROSS JOIN users USING (trace_key) WHERE episode = :episode
+            AND NOT EXISTS (SELECT 1 FROM episode_services WHERE episode = :episode AND NOT {_IS_OWN}) LIMIT 3"""
     )
     findings = own(f"SELECT verdict, count(*) FROM findings {where} AND state != 'withdrawn' GROUP BY verdict")
     return Found(episode, end_ns, calls, origins.fetchall(), [row[0] for row in users], dict(findings))
