@@ -86,6 +86,7 @@ def test_a_store_and_its_cache_change_nothing(company, tmp_path, monkeypatch, na
         assert report.findings.equals(expected.findings)
         assert (report.summary, report.uncovered.rows()) == (expected.summary, expected.uncovered.rows())
         monkeypatch.setattr(cache, "build_part", None)  # so that the second audit must find every policy's events
+    assert any(tmp_path.glob("cache/*/*/table.parquet")) == ("research" not in names)  # which has an `episode`
 
 
 def test_every_format_is_one_document_that_keeps_rules_of_one_id_apart(company, whole, tmp_path):
@@ -247,6 +248,17 @@ def test_findings_shows_every_policy_of_a_store_and_narrows_by_policy_or_service
         assert own["uncovered"] == []
         assert cli("findings", store, option, "nobody").exit_code == 2
     assert {cli("findings", store, "--format", form).exit_code for form in FORMATS} == {1}
+
+
+def test_findings_counts_a_call_once_though_two_policies_name_its_episode_differently(company, whole, tmp_path):
+    with Stepped(tmp_path, [*TEAMS.values(), COMPANY], settle="1h", max_wait="1h") as sidecar:
+        sidecar.send(*company[2])
+        sidecar.wait(7200)
+    report = as_json("findings", tmp_path)
+    assert report["summary"] == vars(whole.summary)
+    assert {each["name"]: each["summary"]["calls"] for each in report["policies"]} == {
+        name: own.summary.calls for name, own in whole.policies.items()
+    }
 
 
 def test_findings_of_one_service_give_no_rate_among_the_episodes_of_others(tmp_path):

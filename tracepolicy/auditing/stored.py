@@ -2,33 +2,30 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import polars as pl
 
-from tracepolicy.accounting.counts import added_up, as_counts
 from tracepolicy.accounting.stored import unpacked
-from tracepolicy.auditing.audit import Audit
+from tracepolicy.auditing.audit import Audit, Summary
 from tracepolicy.auditing.listing import readable_needs
 from tracepolicy.auditing.parts import PartitionResult
+from tracepolicy.auditing.stored_counts import Selection, calls_once, counts_of, episodes_of, has_two_namings
 from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import FINDINGS, in_order
 from tracepolicy.events import build_events
-from tracepolicy.events.coverage import is_covered, seen_by_rules
+from tracepolicy.events.coverage import seen_by_rules
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.statuses import CLEAN, UNVERIFIED
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
-from tracepolicy.policy.applies_to import is_named
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.spans.table import SCHEMA
-from tracepolicy.sql.frames import with_schema
 from tracepolicy.store import accounts, index, judging_queue, related, windows
 from tracepolicy.store.clock import read_timeline
-from tracepolicy.store.episode_services import read_parts
-from tracepolicy.store.episodes import EPISODES, read_episodes
+from tracepolicy.store.episodes import read_episodes
 from tracepolicy.store.findings import STANDING, read_findings
 from tracepolicy.store.policies import read_policies, recall
 from tracepolicy.store.problems import read_problems
@@ -44,25 +41,6 @@ TRIAGE = pl.Schema(
 )
 
 
-class Selection(NamedTuple):
-    """The part of a store that is asked for. What is left empty narrows nothing."""
-
-    since: int | None = None
-    until: int | None = None
-    episodes: Collection[str] = ()
-    services: tuple[str, ...] = ()  # names or globs
-
-    def of_services(self, rows: pl.DataFrame) -> pl.DataFrame:
-        if not self.services:
-            return rows
-        named = [name for name in rows["service"].drop_nulls().unique() if is_named(self.services, name)]
-        return rows.filter(pl.col("service").is_in(named))
-
-    def parts(self, snapshot: Snapshot) -> pl.DataFrame:
-        """Return each service's part in each episode."""
-        return self.of_services(read_parts(snapshot.database, self.since, self.until, self.episodes))
-
-
 @dataclass(frozen=True)
 class StoredAudit(Audit):
     """An audit whose findings come from a store. It is not clean while traces await judging."""
@@ -72,6 +50,12 @@ class StoredAudit(Audit):
     # The episodes of which `raw_events_of` has given only a part, as they are too large or a file of theirs is lost.
     partial_timelines: set[str] = field(default_factory=set)
     triage: pl.DataFrame = field(default_factory=TRIAGE.to_frame)
+    calls: int | None = None  # if `episodes` may hold a call twice: see `calls_once`
+
+    @cached_property
+    def summary(self) -> Summary:
+        summary = super().summary
+        return summary if self.calls is None else replace(summary, calls=self.calls)
 
     @property
     def _counted(self) -> pl.DataFrame:
@@ -132,7 +116,7 @@ def audit_of_policy(
         for states in (STANDING, ["withdrawn"])
     )
     if policy.applies_to or services:
-        listed = _episodes_of(selection.parts(snapshot), policy)
+        listed = episodes_of(selection.parts(snapshot), policy)
     else:
         listed = read_episodes(database, since=since, until=until, episode=episodes)
     standing = {
@@ -146,7 +130,7 @@ def audit_of_policy(
         database, policy.name, since, until, index.traces_of(database, episodes) if episodes else None
     )
     counts = unpacked(database, counted_traces, policy, source)
-    counts = _counts_of(selection, counts, policy) if services else counts
+    counts = counts_of(selection, counts, policy) if services else counts
     result = PartitionResult(
         Judgement(in_order([found.select(*FINDINGS)]), 0, failures),
         index.count_spans(database),
@@ -185,31 +169,8 @@ def audit_of_policy(
         standing=standing,
         partial_timelines=partial,
         triage=found.select(TRIAGE.names()),
+        calls=calls_once(selection.parts(snapshot), [policy], [counts]) if has_two_namings(snapshot) else None,
     )
-
-
-def _counts_of(selection: Selection, counts: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """Narrow an account to some services. A rule's episodes are not kept by service, so its rate may become unknown."""
-    named = counts.drop_nulls("service")
-    kept = [counts.filter(pl.col("service").is_null()), selection.of_services(named)]
-    globs = policy.applies_to.service if policy.applies_to else None
-    agents = {name for name in counts.filter(measure="calls")["service"] if is_named(globs, name)}
-    if not all(is_named(selection.services, name) for name in agents):
-        rules = pl.DataFrame({"rule": [rule.id for rule in policy.rules]}, {"rule": pl.String})
-        kept.append(as_counts("outdated", rules.with_columns(count=1)))
-    return added_up(kept)
-
-
-def _episodes_of(parts: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """Add up the parts that the policy's own services have in each episode."""
-    own = parts.filter(is_covered(parts, policy.applies_to)) if policy.applies_to else parts
-    episodes = own.group_by("episode").agg(
-        pl.col("service", "service_version", "environment").last(),
-        pl.col("start_ns").min(),
-        pl.col("end_ns", "arrived").max(),
-        pl.col("calls", "model_calls", "approvals", "refusals").sum(),
-    )
-    return with_schema(episodes, EPISODES)
 
 
 def _windows(snapshot: Snapshot, episodes: list[str]) -> Iterator[tuple[list[str], windows.EpisodeWindow]]:

@@ -9,7 +9,8 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.sets import AuditSet
-from tracepolicy.auditing.stored import Selection, StoredAudit, audit_of_policy, store_notes
+from tracepolicy.auditing.stored import StoredAudit, audit_of_policy, store_notes
+from tracepolicy.auditing.stored_counts import Selection, calls_once, has_two_namings
 from tracepolicy.auditing.traffic import Traffic
 from tracepolicy.model.errors import InputError, PolicyError, suggest
 from tracepolicy.model.statuses import UNVERIFIED
@@ -86,6 +87,9 @@ def stored_findings(
     if names:
         own = Traffic.of_counts([each.policy for each in parts], calls)
         traffic = replace(own, uncovered=own.uncovered.clear())
+    if has_two_namings(snapshot):
+        once = calls_once(calls, [each.policy for each in parts], [each.account.counts for each in parts])
+        traffic = replace(traffic, judged_calls=once)
     if len(parts) == 1:
         is_scoped = parts[0].policy.applies_to is not None
         parts[0].notes[:0] = notes  # in place, since showing a timeline may add to them

@@ -45,7 +45,7 @@ def findings(
     """
     check_period(since, until)
 
-    from tracepolicy.auditing.stored import Selection
+    from tracepolicy.auditing.stored_counts import Selection
     from tracepolicy.auditing.stored_sets import stored_findings
     from tracepolicy.reports.formats import Extras
     from tracepolicy.store.snapshot import Snapshot

@@ -14,7 +14,7 @@ class _Several(click.Option):
     """A repeated option whose default is one text, and which takes no empty value."""
 
     def __init__(self, *arguments: Any, default: str | None = None, **settings: Any) -> None:
-        super().__init__(*arguments, multiple=True, **settings)
+        super().__init__(*arguments, **settings)
         if default:
             self.default = default
 
@@ -41,7 +41,7 @@ class _One(click.Option):
 
 def several_policies(*names: str, help: str, **settings: Any) -> Callable[[Command], Command]:
     """Return an option that gives a tuple of files, packs and folders."""
-    return click.option(*names, cls=_Several, help=f"{help} May be repeated.", **settings)
+    return click.option(*names, cls=_Several, multiple=True, help=f"{help} May be repeated.", **settings)
 
 
 def one_policy(name: str = "policy", **settings: Any) -> Callable[[Command], Command]:
