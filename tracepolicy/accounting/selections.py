@@ -4,7 +4,7 @@ A rule applies to an episode in which it selects, or may select, an event. One t
 of some agent, service or user, also applies where that agent only called its model: calling no tool keeps the rule.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import duckdb
@@ -39,16 +39,24 @@ def count_selections(
     if reported is not None:
         found = found.filter(reported.gather(found["seq"]))
     found = found.hstack(own["source", "service", "episode_no", "example", "kind"][found["seq"]])
-    parts = [found.group_by(*keys, "kind", "rule").len("count")]
-    for rule in by_tool:
-        if len(chosen := kinds.filter(_may_select(policy, rule, kinds))):
-            parts.append(chosen.select(*keys, "kind", pl.lit(rule.id).alias("rule"), "count"))
+    takers = _takers(policy, by_tool, kinds)
+    parts = [
+        found.group_by(*keys, "kind", "rule").len("count"),
+        kinds.join(takers, _KIND, nulls_equal=True).select(*keys, "kind", "rule", "count"),
+    ]
     widened = [rule.id for rule in policy.rules if _kinds(rule) != rule.kinds]
     is_selected = (pl.col("kind") != "model") | ~pl.col("rule").is_in(widened)
     yield as_counts("selected", pl.concat(parts).group_by(*keys, "rule").agg((pl.col("count") * is_selected).sum()))
     if not by_episode:
         yield as_counts("episodes", found.group_by("rule").agg(count=pl.col("episode_no").n_unique()))
         yield as_counts("episodes", _episodes_by_tool(policy, by_tool, judged))
+
+
+def _takers(policy: Policy, rules: Sequence[Rule], kinds: pl.DataFrame) -> pl.DataFrame:
+    """Return each kind, tool and outcome with each `rule` that may select such an event."""
+    distinct = set(kinds.select(_KIND).rows())
+    rows = [(*row, rule.id) for rule in rules for row in filter(_may_take(policy, rule), distinct)]
+    return pl.DataFrame(rows, kinds.select(_KIND).schema | {"rule": pl.String()}, orient="row")
 
 
 def _kinds(rule: Rule) -> tuple[str, ...]:
@@ -63,7 +71,7 @@ def _kinds(rule: Rule) -> tuple[str, ...]:
 def _episodes_by_tool(policy: Policy, rules: Sequence[Rule], events: pl.DataFrame) -> pl.DataFrame:
     """Return the `count` of episodes for each `rule` that selects by kind and tool alone, and selects something."""
     kinds = events.group_by(_KIND).agg(pl.col("episode_no").unique())
-    chosen = {rule.id: tuple(_may_select(policy, rule, kinds)) for rule in rules}
+    chosen = {rule.id: tuple(map(_may_take(policy, rule), kinds.select(_KIND).rows())) for rule in rules}
     # Many rules select the same, such as every call.
     counts = {
         marks: kinds["episode_no"].filter(marks).explode(empty_as_null=False).n_unique()
@@ -78,16 +86,14 @@ def _selects_by_query(policy: Policy, rule: Rule, kinds: pl.DataFrame) -> bool:
     """Tell whether it takes SQL to count what a rule selects. Where its tools were never called, it selects nothing."""
     when = rule.when
     by_arguments = (when.effect or when.scope) and any(policy.tool(name or "").variants for name in set(kinds["tool"]))
-    return bool(when.where or when.after or when.unless_after or by_arguments) and bool(
-        _may_select(policy, rule, kinds).any()
-    )
+    needs_query = when.where or when.after or when.unless_after or by_arguments
+    return bool(needs_query) and any(map(_may_take(policy, rule), set(kinds.select(_KIND).rows())))
 
 
-def _may_select(policy: Policy, rule: Rule, kinds: pl.DataFrame) -> pl.Series:
+def _may_take(policy: Policy, rule: Rule) -> Callable[[tuple[str, str | None, str | None]], bool]:
+    """Return a test of whether a rule may select an event of some kind, tool and outcome."""
     about, outcomes = Read((), rule.when, _kinds(rule), False).is_about, rule.when.outcome
-    rows = kinds.select(_KIND).rows()
-    chosen = {row: about(policy, row[0], row[1]) and (not outcomes or row[2] in outcomes) for row in set(rows)}
-    return pl.Series(list(map(chosen.get, rows)), dtype=pl.Boolean)
+    return lambda row: about(policy, row[0], row[1]) and (not outcomes or row[2] in outcomes)
 
 
 def _selected_by_query(policy: Policy, events: Events, rules: Sequence[Rule], prepared: bool) -> pl.DataFrame:
