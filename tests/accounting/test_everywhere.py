@@ -155,8 +155,9 @@ def test_the_sidecars_metrics_and_page_show_the_account(tmp_path):
         wait_for(lambda: served.metric("tracepolicy_rule_selected_events", rule="big-refund") == 1, "the gauges")
         wait_for(lambda: served.metric("tracepolicy_suspected_calls", service="agent") == 1, "the suspected call")
         assert served.metric("tracepolicy_rule_blind", rule="big-refund") == 1
-        page = served.get("/").body.decode()
-    assert all(text in page for text in ("NOT VERIFIED", "1 suspected call", "rule big-refund is blind"))
+        front, page = (served.get(path).body.decode() for path in ("/", "/ui/status"))
+    assert all(text in front for text in ("NOT VERIFIED", "suspected calls", "1 blind rule"))
+    assert "rule big-refund is blind" in page
 
 
 def test_the_live_page_and_findings_warn_as_an_audit_does(tmp_path):
@@ -164,7 +165,7 @@ def test_the_live_page_and_findings_warn_as_an_audit_does(tmp_path):
         served.send(CLEAN)
         served.judged()
         wait_for(lambda: served.metric("tracepolicy_policy_warnings") == 1, "the gauges")
-        assert "did you mean `issue_refund`?" in served.get("/").body.decode()
+        assert "did you mean `issue_refund`?" in served.get("/ui/status").body.decode()
     assert [cli("findings", *strict, served.data).exit_code for strict in ([], ["--strict"])] == [0, 3]
 
 
