@@ -1,6 +1,7 @@
 """Real Chromium, with every request and every fault of a page on record."""
 
 import contextlib
+import re
 
 from tests.servers import library, program
 
@@ -118,8 +119,8 @@ def clipped_texts(page, selector):
     )).map((each) => each.textContent.slice(0, 60))""")
 
 
-def printed(page, script):
-    """What a script returns in the moment when Chromium prints the page, after the page's own handlers have run."""
-    page.evaluate(f"addEventListener('beforeprint', () => window.onPaper = ({script})(), {{once: true}})")
-    page.pdf()
-    return page.evaluate("window.onPaper")
+def printed(page):
+    """The page's text as Chromium begins to print it, and the number of sheets, which shows that none was cut off."""
+    page.evaluate("addEventListener('beforeprint', () => window.onPaper = document.querySelector('main').innerText)")
+    sheets = len(re.findall(rb"/Type\s*/Page\b", page.pdf()))
+    return page.evaluate("window.onPaper"), sheets

@@ -6,7 +6,7 @@ import click
 import pytest
 
 from tests import planted
-from tests.sidecars import Stepped
+from tests.sidecars import Stepped, stored_findings
 from tests.support import ROOT, call, cli, decision, model, write_traces
 from tracepolicy.cli import main
 
@@ -38,12 +38,20 @@ OWN_LINES = {
     "forget": [["--dry-run", "--episode", "conv", "data"]],
     "import": [["--data", "imported", "traces.json"]],
     "init": [["--output", "-", "traces.json"]],
+    "silence add": [["data", "rule=none", "--for", "1h", "--reason", f"{KEY} leaked"]],
+    "silence list": [["data"]],
     "store backup": [["data", "copy"]],
     "targets record": [["--data", "data"]],
+    "triage": [["data", "FINDING", "--status", "false_alarm"], ["data", "FINDING", "--status", "open"]],
     "mutate": [["--policy", "small.yaml", "traces.json"]],
 }
 # `serve` is in tests/sidecar/test_planted_secrets.py. The others read neither traces nor a store's spans or findings.
-NOT_RUN = ("serve", "test", *(f"targets {name}" for name in ("list", "test", "pause", "resume", "reset")))
+NOT_RUN = (
+    "serve",
+    "test",
+    "silence end",
+    *(f"targets {name}" for name in ("list", "test", "pause", "resume", "reset")),
+)
 
 
 def spans():
@@ -102,7 +110,8 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("line", list(lines()), ids=" ".join)
 def test_no_command_shows_a_secret(line, folder, monkeypatch):
     monkeypatch.chdir(folder)
-    done = cli(*line)
+    finding = stored_findings("data", rule=["worded"])["id"][0] if "FINDING" in line else None
+    done = cli(*(finding if word == "FINDING" else word for word in line))
     assert done.exit_code != 2, done.output
     output = planted.unpacked(done.stdout_bytes) + done.stderr_bytes
     assert output
@@ -121,4 +130,6 @@ def test_no_report_asks_for_raw_events():
         for path in (ROOT / "tracepolicy" / name).rglob("*.py")
     ]
     assert len(showing) > 40
-    assert [path.name for path in showing if "raw_events" in path.read_text()] == []
+    # These show nothing of them: a look at which events are judged, and the handing over of events to be redacted.
+    harmless = r"raw_events\[IS_JUDGED\]|IS_JUDGED not in \w+\.raw_events|raw_events_of="
+    assert [path.name for path in showing if "raw_events" in re.sub(harmless, "", path.read_text())] == []

@@ -242,9 +242,8 @@ def test_two_policies_rules_of_one_id_each_keep_their_own_runbook(browser, tmp_p
 
 @at_both_widths
 def test_paper_gets_every_row_with_the_filter_and_every_event_opened(browser, report, viewport):
-    text = "() => document.querySelector('main').innerText"
     with visiting(browser, report + "#rule=approved&verdict=violation&page=2", viewport=viewport) as page:
-        on_paper = printed(ready(page), text)
+        on_paper, _ = printed(ready(page))
         assert "filtered by verdict “violation”, rule “approved”" in on_paper
         assert len(set(re.findall(r"run-\d+", on_paper))) == 22
         expect(page.locator(".incident")).to_have_count(10)
@@ -252,13 +251,14 @@ def test_paper_gets_every_row_with_the_filter_and_every_event_opened(browser, re
 
         page.goto(report + "#episode=long")
         expect(page.locator(".fold")).to_have_count(2)
-        assert len(re.findall(r"result \d+\.", printed(page, text))) == 100
+        on_paper, sheets = printed(page)
+        assert (len(re.findall(r"result \d+\.", on_paper)), sheets > 10) == (100, True)
         expect(page.locator(".fold")).to_have_count(2)
         expect(page.locator("details[open]")).to_have_count(1)
 
         page.goto(f"{report}#episode={UUID}")
         expect(page.locator(".brief")).to_be_visible()
-        assert len(set(re.findall(r"finding [0-9a-f]{20}", printed(page, text)))) == 2
+        assert len(set(re.findall(r"finding [0-9a-f]{20}", printed(page)[0]))) == 2
 
 
 def test_nothing_on_paper_is_cut_off(browser, report):

@@ -70,9 +70,11 @@ function usePaper(isInUse) {
   for (const redraw of paper.redraws.values()) redraw();
 }
 
-addEventListener("beforeprint", () => usePaper(true));
-addEventListener("afterprint", () => usePaper(false));
-matchMedia("print").addEventListener("change", (event) => usePaper(event.matches));
+let isPrinting = false;
+addEventListener("beforeprint", () => usePaper((isPrinting = true)));
+addEventListener("afterprint", () => usePaper((isPrinting = false)));
+// Chromium leaves the print medium and enters it again while it counts the sheets, and what came later would be cut off.
+matchMedia("print").addEventListener("change", (event) => usePaper(isPrinting || event.matches));
 
 const verdictPill = (verdict) => el(`span.pill.${verdict}`, VERDICTS[verdict]);
 const tag = (text) => text && el("span.tag", text);
