@@ -11,7 +11,7 @@ from tracepolicy.accounting.stored import unpacked
 from tracepolicy.auditing.audit import Audit, Summary
 from tracepolicy.auditing.listing import readable_needs
 from tracepolicy.auditing.parts import PartitionResult
-from tracepolicy.auditing.stored_counts import Selection, calls_once, counts_of, episodes_of, has_two_namings
+from tracepolicy.auditing.stored_counts import StoreSelection, calls_once, counts_of, episodes_of, has_two_namings
 from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import FINDINGS, in_order
@@ -93,7 +93,9 @@ def stored_audit(
     known = read_policies(snapshot.database).values()
     is_first = all(not each.is_in_force or each.name >= policy.name for each in known)
     names = [policy.name, *(each.name for each in known if is_first and not each.is_in_force)] if len(known) > 1 else []
-    audit = audit_of_policy(snapshot, policy, names, Selection(since, until, episodes), source=source, strict=strict)
+    audit = audit_of_policy(
+        snapshot, policy, names, StoreSelection(since, until, episodes), source=source, strict=strict
+    )
     audit.notes[:0] = store_notes(snapshot)
     return audit
 
@@ -102,7 +104,7 @@ def audit_of_policy(
     snapshot: Snapshot,
     policy: Policy,
     names: Collection[str],
-    selection: Selection,
+    selection: StoreSelection,
     *,
     source: str | None,
     strict: bool,

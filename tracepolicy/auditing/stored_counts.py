@@ -17,7 +17,7 @@ from tracepolicy.store.policies import read_policies
 from tracepolicy.store.snapshot import Snapshot
 
 
-class Selection(NamedTuple):
+class StoreSelection(NamedTuple):
     """The part of a store that is asked for. What is left empty narrows nothing."""
 
     since: int | None = None
@@ -55,7 +55,7 @@ def calls_once(parts: pl.DataFrame, policies: Sequence[Policy], counts: Sequence
     return (calls & most).total()
 
 
-def counts_of(selection: Selection, counts: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+def counts_of(selection: StoreSelection, counts: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """Narrow an account to some services. A rule's episodes are not kept by service, so its rate may become unknown."""
     named = counts.drop_nulls("service")
     kept = [counts.filter(pl.col("service").is_null()), selection.of_services(named)]

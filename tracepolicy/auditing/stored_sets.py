@@ -10,7 +10,7 @@ import polars as pl
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.sets import AuditSet
 from tracepolicy.auditing.stored import StoredAudit, audit_of_policy, store_notes
-from tracepolicy.auditing.stored_counts import Selection, calls_once, has_two_namings
+from tracepolicy.auditing.stored_counts import StoreSelection, calls_once, has_two_namings
 from tracepolicy.auditing.traffic import Traffic
 from tracepolicy.model.errors import InputError, PolicyError, suggest
 from tracepolicy.model.statuses import UNVERIFIED
@@ -54,7 +54,7 @@ class StoredFindings:
 
 
 def stored_findings(
-    snapshot: Snapshot, selection: Selection, *, names: Collection[str] = (), source: str, strict: bool = False
+    snapshot: Snapshot, selection: StoreSelection, *, names: Collection[str] = (), source: str, strict: bool = False
 ) -> StoredFindings:
     """Return the findings of the policies of these `names`, or else of all, even those that have been removed.
 

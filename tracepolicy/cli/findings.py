@@ -45,13 +45,13 @@ def findings(
     """
     check_period(since, until)
 
-    from tracepolicy.auditing.stored_counts import Selection
+    from tracepolicy.auditing.stored_counts import StoreSelection
     from tracepolicy.auditing.stored_sets import stored_findings
     from tracepolicy.reports.formats import Extras
     from tracepolicy.store.snapshot import Snapshot
 
     with Snapshot(store) as snapshot:
-        selection = Selection(since, until, episodes, services)
+        selection = StoreSelection(since, until, episodes, services)
         done = stored_findings(snapshot, selection, names=policies, source=str(store), strict=strict)
         if unknown := set(episodes) - set(done.episodes):
             raise click.BadParameter(f"the store has no episode {min(unknown)!r} in this time", param_hint="--episode")

@@ -19,7 +19,7 @@ _WITH_GLOBS = ("tools", "prices")
 
 
 @dataclass(frozen=True)
-class Entry:
+class GivenValue:
     """One file's value for a setting, or for a name in a table."""
 
     key: str
@@ -48,7 +48,7 @@ class Entries:
     """The entries of a file and of all that it includes, in the order in which they win."""
 
     def __init__(self) -> None:
-        self._entries: list[Entry] = []
+        self._entries: list[GivenValue] = []
         self._files: set[str] = set()
 
     def add(self, document: Mapping, included: Sequence["Entries"]) -> None:
@@ -57,18 +57,18 @@ class Entries:
         own = Mapping(document.place)
         for key in (key for key in _SETTINGS if document.get(key) is not None):
             own.take(document, key)
-            self._entries.append(Entry(key, None, own, files))
+            self._entries.append(GivenValue(key, None, own, files))
         for key in (key for key in _NOUNS if isinstance(document.get(key), Mapping)):
             table = Mapping(document[key].place)
             for name in filter(None, document[key]):
                 table.take(document[key], name)
-                self._entries.append(Entry(key, name, table, files))
+                self._entries.append(GivenValue(key, name, table, files))
         self._entries += [entry for each in included for entry in each._entries]
         self._files |= {*files, _identity(document.place.file)}
 
     def disagreements(self) -> tuple[Diagnostic, ...]:
         """Return a warning at each entry that loses to a different one, unless that was done on purpose."""
-        by_name: dict[tuple[str, str | None], list[Entry]] = {}
+        by_name: dict[tuple[str, str | None], list[GivenValue]] = {}
         for entry in self._entries:
             rivals = by_name.setdefault((entry.key, entry.name), [])
             if not any(entry.file == each.file or entry.file in each.includes for each in rivals):
@@ -87,12 +87,12 @@ def _identity(file: str) -> str:
     return file if file.startswith(BUILTIN) else os.path.realpath(file)
 
 
-def _is_parameter(entry: Entry) -> bool:
+def _is_parameter(entry: GivenValue) -> bool:
     """Tell whether this is a list that a pack leaves empty, to be filled in."""
     return entry.is_from_pack and entry.key == "lists" and not entry.value
 
 
-def _overlapping(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Entry]]:
+def _overlapping(entries: Sequence[GivenValue]) -> Iterator[tuple[GivenValue, GivenValue]]:
     """Yield the winner and the loser where one file's glob takes in another file's key.
 
     A pack's globs, and a last `*`, are defaults, which other files are meant to refine.
@@ -110,7 +110,7 @@ def _overlapping(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Entry]]:
                 yield narrow, wide
 
 
-def _differ(first: Entry, second: Entry) -> bool:
+def _differ(first: GivenValue, second: GivenValue) -> bool:
     if _plain(first.value) == _plain(second.value):
         return False
     loaded = _loaded(first)
@@ -125,7 +125,7 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, items)) if any(isinstance(each, dict) for each in items) else set(map(repr, items))
 
 
-def _loaded(entry: Entry) -> str | None:
+def _loaded(entry: GivenValue) -> str | None:
     """Return a digest of what an entry means, in which 60s is 1m, or None if it does not load alone."""
     document = Mapping(entry.place)
     document.places[entry.key] = document.key_places[entry.key] = entry.place
@@ -139,7 +139,7 @@ def _loaded(entry: Entry) -> str | None:
     return digest_of(list(value.values()) if entry.name else value)
 
 
-def _warning(winner: Entry, loser: Entry) -> Diagnostic:
+def _warning(winner: GivenValue, loser: GivenValue) -> Diagnostic:
     name = loser.name if winner.name == loser.name or is_glob(str(winner.name)) else winner.name
     what = f"{_NOUNS[loser.key]} `{name}`" if name else f"`{loser.key}`"
     message = f"two includes disagree on {what}: the one at {winner.place} wins, and this one is not used"

@@ -21,7 +21,7 @@ _FOREVER = 2**63 - 1
 _SHORTEST_PREFIX = 8  # of a trace's id
 
 
-class Found(NamedTuple):
+class FoundEpisode(NamedTuple):
     """An episode in the results of a search."""
 
     episode: str
@@ -65,7 +65,7 @@ def read_parts(database: sqlite3.Connection, services: Services, since: int | No
 
 def search(
     database: sqlite3.Connection, services: Services, text: str, spellings: Collection[str], skip: int, most: int
-) -> list[Found]:
+) -> list[FoundEpisode]:
     """Return the episodes that a text names, an exact id first and then the newest. An empty text names all.
 
     The text is a part of an episode's id, the start of a trace's, or a whole id of a finding or a user. `spellings`
@@ -91,7 +91,7 @@ def search(
     return [_described(database, services, *row) for row in rows]
 
 
-def _described(database: sqlite3.Connection, services: Services, episode: str, end_ns: int, calls: int) -> Found:
+def _described(database: sqlite3.Connection, services: Services, episode: str, end_ns: int, calls: int) -> FoundEpisode:
     def own(query: str) -> sqlite3.Cursor:
         return database.execute(query, _scope(services) | {"episode": episode})
 
@@ -103,7 +103,7 @@ def _described(database: sqlite3.Connection, services: Services, episode: str, e
             AND NOT EXISTS (SELECT 1 FROM episode_services WHERE episode = :episode AND NOT {_IS_OWN}) LIMIT 3"""
     )
     findings = own(f"SELECT verdict, count(*) FROM findings {where} AND state != 'withdrawn' GROUP BY verdict")
-    return Found(episode, end_ns, calls, origins.fetchall(), [row[0] for row in users], dict(findings))
+    return FoundEpisode(episode, end_ns, calls, origins.fetchall(), [row[0] for row in users], dict(findings))
 
 
 def count_unjudged(database: sqlite3.Connection, services: Services) -> int:

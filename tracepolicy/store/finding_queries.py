@@ -60,7 +60,7 @@ class Filter:
         return " AND ".join(tests), list(tests.values())
 
 
-class Listed(NamedTuple):
+class ListedFinding(NamedTuple):
     """What a list shows of a finding."""
 
     number: int  # a later finding has a higher one
@@ -85,7 +85,7 @@ class Listed(NamedTuple):
     silence: str | None
 
 
-_LISTED = ", ".join(("rowid", "id", "time_ns", "json_extract(body, '$.message')", *Listed._fields[4:]))
+_LISTED = ", ".join(("rowid", "id", "time_ns", "json_extract(body, '$.message')", *ListedFinding._fields[4:]))
 
 
 class Count(NamedTuple):
@@ -98,7 +98,7 @@ class Count(NamedTuple):
     untriaged: int  # those of them that nobody has acknowledged
 
 
-class Group(NamedTuple):
+class FindingGroup(NamedTuple):
     """The findings that share some values."""
 
     values: tuple[str | None, ...]
@@ -120,17 +120,17 @@ class Unverifiable(NamedTuple):
     findings: int
 
 
-def read_page(database: sqlite3.Connection, chosen: Filter, order: Order, skip: int, most: int) -> list[Listed]:
+def read_page(database: sqlite3.Connection, chosen: Filter, order: Order, skip: int, most: int) -> list[ListedFinding]:
     where, values = chosen.where()
     query = f"""SELECT {_LISTED} FROM findings
         WHERE rowid IN (SELECT rowid FROM findings WHERE {where} ORDER BY {_ORDERS[order]}, rowid LIMIT ? OFFSET ?)
         ORDER BY {_ORDERS[order]}, rowid"""
-    return list(map(Listed._make, database.execute(query, [*values, most, skip])))
+    return list(map(ListedFinding._make, database.execute(query, [*values, most, skip])))
 
 
-def find(database: sqlite3.Connection, finding: str) -> Listed | None:
+def find(database: sqlite3.Connection, finding: str) -> ListedFinding | None:
     row = database.execute(f"SELECT {_LISTED} FROM findings WHERE id = ?", [finding]).fetchone()
-    return Listed._make(row) if row else None
+    return ListedFinding._make(row) if row else None
 
 
 def earliest(database: sqlite3.Connection, chosen: Filter) -> int | None:
@@ -150,7 +150,7 @@ def count_by_step(database: sqlite3.Connection, chosen: Filter, start: int, leng
     return list(map(Count._make, database.execute(query, [start, start, length, steps - 1, *values])))
 
 
-def read_groups(database: sqlite3.Connection, chosen: Filter, columns: Sequence[str], most: int) -> list[Group]:
+def read_groups(database: sqlite3.Connection, chosen: Filter, columns: Sequence[str], most: int) -> list[FindingGroup]:
     """Group findings by some of `COLUMNS`. The group with the worst finding is first, and then the largest."""
     assert set(columns) <= set(COLUMNS)
     where, values = chosen.where()
@@ -161,7 +161,7 @@ def read_groups(database: sqlite3.Connection, chosen: Filter, columns: Sequence[
         SELECT {keys}, {verdicts}, sum(triage = 'open'), count(DISTINCT episode), max(time_ns)
         FROM findings WHERE {where} GROUP BY {keys} ORDER BY min({_URGENCY}), count(*) DESC, {keys} LIMIT ?"""
     return [
-        Group(row[: len(columns)], dict(zip(VERDICTS, row[len(columns) : -3], strict=True)), *row[-3:])
+        FindingGroup(row[: len(columns)], dict(zip(VERDICTS, row[len(columns) : -3], strict=True)), *row[-3:])
         for row in database.execute(query, [*values, most])
     ]
 
@@ -184,7 +184,7 @@ def count_unverifiable(database: sqlite3.Connection, chosen: Filter) -> list[Unv
 
 
 def incident_of(
-    database: sqlite3.Connection, finding: Listed, through: int, services: Collection[str] | None
+    database: sqlite3.Connection, finding: ListedFinding, through: int, services: Collection[str] | None
 ) -> dict[str, Status]:
     """Return the status of each finding of the same rule in the same episode, by id, up to the number `through`."""
     among = {"episode": [finding.episode], "policy": [finding.policy], "rule": [finding.rule], "state": STANDING}

@@ -14,7 +14,7 @@ from tracepolicy.store import audit_log
 from tracepolicy.store.audit_log import Entry, Head, chained, hash_of
 
 
-class Fault(NamedTuple):
+class LogFault(NamedTuple):
     """One place at which the log is not whole."""
 
     number: int  # of the first entry that it concerns
@@ -28,10 +28,10 @@ class Verified:
 
     entries: int = 0
     head: Head = field(default_factory=Head)  # the last entry
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[LogFault] = field(default_factory=list)
 
     @property
-    def alterations(self) -> list[Fault]:
+    def alterations(self) -> list[LogFault]:
         """The faults that no repair accounts for."""
         return [each for each in self.faults if not each.is_repaired]
 
@@ -51,7 +51,7 @@ def verify(database: sqlite3.Connection, earlier_heads: Collection[Head] = ()) -
             walk.take(Entry._make(row))
     faults = [*walk.faults(), *_faults_of_the_end(database, walk.last)]
     if not faults and _lacks_a_change_of_policy(database):
-        faults = [Fault(1, "the log was emptied before entry 1: it lacks a change of policy that the store has had")]
+        faults = [LogFault(1, "the log was emptied before entry 1: it lacks a change of policy that the store has had")]
     return Verified(walk.count, walk.last, sorted(faults, key=lambda fault: fault.number))
 
 
@@ -70,7 +70,7 @@ class _Walk:
     def __init__(self, earlier_heads: Collection[Head]) -> None:
         self.count, self.last = 0, Head()
         self._unseen = set(earlier_heads)
-        self._found: list[Fault] = []
+        self._found: list[LogFault] = []
         self._gaps: dict[tuple[int, int], bool] = {}  # with whether a repair has logged it
         self._blanked: set[int] = set()  # the entries whose private part no `forget` has accounted for yet
 
@@ -78,7 +78,7 @@ class _Walk:
         number = entry.number
         self.count += 1
         if number < 1:
-            self._found.append(Fault(number, f"entry {number} was inserted"))
+            self._found.append(LogFault(number, f"entry {number} was inserted"))
             return
         if is_after_gap := number != self.last.number + 1:
             self._gaps[self.last.number + 1, number - 1] = False
@@ -86,7 +86,9 @@ class _Walk:
         if any(isinstance(each, bytes) for each in entry) or not (
             is_after_gap or entry.hash == chained(self.last.hash, entry)
         ):
-            self._found.append(Fault(number, f"entry {number} was changed, moved or inserted, or follows one that was"))
+            self._found.append(
+                LogFault(number, f"entry {number} was changed, moved or inserted, or follows one that was")
+            )
         else:
             self._take_content(entry)
         self.last = Head(number, entry.hash)
@@ -97,7 +99,7 @@ class _Walk:
         if entry.private is None:
             self._blanked.update([number] if entry.private_hash else [])
         elif hash_of(entry.private) != entry.private_hash:
-            self._found.append(Fault(number, f"the private part of entry {number} was changed"))
+            self._found.append(LogFault(number, f"the private part of entry {number} was changed"))
         if entry.action not in ("forget", "repair"):
             return
         try:
@@ -105,31 +107,31 @@ class _Walk:
             self._blanked -= set(detail.get("erased_entries", ()))
             self._gaps |= {gap: True for gap in map(tuple, detail.get("lost_entries", ())) if gap in self._gaps}
         except (ValueError, TypeError, AttributeError):
-            self._found.append(Fault(number, f"entry {number} was changed"))
+            self._found.append(LogFault(number, f"entry {number} was changed"))
         else:
             if detail.get("may_have_lost_entries"):
                 cause = f"entries may have been lost to damage before entry {number}, which is a repair"
-                self._found.append(Fault(number, cause, is_repaired=True))
+                self._found.append(LogFault(number, cause, is_repaired=True))
 
-    def faults(self) -> Iterator[Fault]:
+    def faults(self) -> Iterator[LogFault]:
         yield from self._found
         for (first, last), is_repaired in self._gaps.items():
-            yield Fault(first, _missing(first, last) + ", lost to damage" * is_repaired, is_repaired)
+            yield LogFault(first, _missing(first, last) + ", lost to damage" * is_repaired, is_repaired)
         for number in self._blanked:
-            yield Fault(number, f"the private part of entry {number} was removed, and by no `forget` in the log")
+            yield LogFault(number, f"the private part of entry {number} was removed, and by no `forget` in the log")
         for number, _ in self._unseen:
             how = "the log ends before it" if number > self.last.number else "the log was rewritten up to there"
-            yield Fault(number, f"entry {number} is not the head that was given: {how}")
+            yield LogFault(number, f"entry {number} is not the head that was given: {how}")
 
 
-def _faults_of_the_end(database: sqlite3.Connection, last: Head) -> Iterator[Fault]:
+def _faults_of_the_end(database: sqlite3.Connection, last: Head) -> Iterator[LogFault]:
     noted = audit_log.head(database)
     if noted.number > last.number:
-        yield Fault(last.number + 1, f"{_missing(last.number + 1, noted.number)} from the end")
+        yield LogFault(last.number + 1, f"{_missing(last.number + 1, noted.number)} from the end")
     elif noted.number < last.number:
-        yield Fault(noted.number + 1, f"entry {noted.number + 1} is past the end that the store has noted")
+        yield LogFault(noted.number + 1, f"entry {noted.number + 1} is past the end that the store has noted")
     elif noted != last:
-        yield Fault(last.number, f"entry {last.number} is not the last entry that the store has noted")
+        yield LogFault(last.number, f"entry {last.number} is not the last entry that the store has noted")
 
 
 def _lacks_a_change_of_policy(database: sqlite3.Connection) -> bool:

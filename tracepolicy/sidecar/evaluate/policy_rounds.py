@@ -21,7 +21,7 @@ from tracepolicy.sidecar.evaluate.finding_ids import FindingIds
 from tracepolicy.sidecar.evaluate.partial import with_missing_until
 from tracepolicy.sidecar.evaluate.scope import Scope
 from tracepolicy.sidecar.evaluate.tally import RoundTally
-from tracepolicy.sidecar.evaluate.views import View
+from tracepolicy.sidecar.evaluate.views import PolicyView
 from tracepolicy.sidecar.evaluate.waits import Waits
 from tracepolicy.spans.table import SOURCE
 from tracepolicy.store import accounts, episodes, findings
@@ -71,7 +71,9 @@ class PolicyJudge:
         self._digests, self._counted_as = rule_digests(policy), stored_counts.rule_digests(policy)
         self._waits = Waits(policy, self._digests, settle, database)
 
-    def judge(self, database: sqlite3.Connection, view: View, traces: Collection[str], ids: FindingIds) -> PolicyRound:
+    def judge(
+        self, database: sqlite3.Connection, view: PolicyView, traces: Collection[str], ids: FindingIds
+    ) -> PolicyRound:
         """Judge a view, in any thread. `database` is that thread's connection, and `traces` are the round's own."""
         policy, window, events, table = self.policy, view.window, view.events, view.table
         named = partial(ids.assign, database, policy.name)
@@ -117,7 +119,7 @@ class PolicyJudge:
                 found = ids.assign(database, policy.name, update.judgement.findings)
                 outcome.found += self._waits.add_to(found, tally.arrivals, now)
 
-    def _account(self, view: View, wanted: Collection[str]) -> tuple[list[TraceCounts], dict[int, str]]:
+    def _account(self, view: PolicyView, wanted: Collection[str]) -> tuple[list[TraceCounts], dict[int, str]]:
         events = view.events
         counts = count(self.policy, events, sources=view.table["trace_key"], prepared=True)
         periods = events.records.group_by(SOURCE).agg(start_ns=pl.col("began").min(), end_ns=pl.col("began").max())

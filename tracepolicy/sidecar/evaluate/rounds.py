@@ -15,7 +15,7 @@ from tracepolicy.sidecar.evaluate import views
 from tracepolicy.sidecar.evaluate.finding_ids import FindingIds
 from tracepolicy.sidecar.evaluate.policy_rounds import PolicyJudge, PolicyRound
 from tracepolicy.sidecar.evaluate.tally import RoundTally
-from tracepolicy.sidecar.evaluate.views import View
+from tracepolicy.sidecar.evaluate.views import PolicyView
 from tracepolicy.store import accounts, findings, history, judging_queue, related, reservations
 from tracepolicy.store.findings import Changes
 from tracepolicy.store.policies import read_policies
@@ -97,7 +97,7 @@ class Judge:
         with_findings = {} if is_only_policy else findings.traces_by_policy(database, keys)
         wanted = views.traces_by_policy(self.policies, window, related_traces or [keys], with_findings)
         own = [
-            View.of(judge.policy, judge.needs, views.narrowed(window, wanted[name]), horizon, now)
+            PolicyView.of(judge.policy, judge.needs, views.narrowed(window, wanted[name]), horizon, now)
             for name, judge in self._judges.items()
             if name in wanted
         ]

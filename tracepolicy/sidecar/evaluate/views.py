@@ -29,7 +29,7 @@ _AN_EVENT = ("episode", "trace_key", "kind", "span_id", "call_id", "start_ns", "
 
 
 @dataclass(frozen=True)
-class View:
+class PolicyView:
     """Some whole episodes as one policy sees them."""
 
     policy: Policy
@@ -38,13 +38,13 @@ class View:
     table: pl.DataFrame  # the events with their `trace_key` and `batch`
 
     @staticmethod
-    def of(policy: Policy, needs: Needs, window: EpisodeWindow, horizon: int, now: int) -> "View":
+    def of(policy: Policy, needs: Needs, window: EpisodeWindow, horizon: int, now: int) -> "PolicyView":
         rows = window.rows.with_columns(
             pl.col("trace_key").alias(SOURCE), is_span=pl.col("record") == "span", began="start", own_span="span_id"
         )
         events = replace(build_events(rows, policy, needs, now=now), horizon=horizon)
         table = events.table.hstack(events.records.select("trace_key", "batch")[events.table["row"]])
-        return View(policy, window, events, table)
+        return PolicyView(policy, window, events, table)
 
     @property
     def traces(self) -> set[str]:
@@ -96,7 +96,9 @@ def narrowed(window: EpisodeWindow, traces: Collection[str]) -> EpisodeWindow:
     return replace(window, rows=window.rows.filter(of_traces(traces)), traces=kept)
 
 
-def merge(views: Sequence[View], window: EpisodeWindow, horizon: int, now: int, *, is_only_policy: bool) -> Merged:
+def merge(
+    views: Sequence[PolicyView], window: EpisodeWindow, horizon: int, now: int, *, is_only_policy: bool
+) -> Merged:
     """Put the views together. The traces that are in none with the usual episodes are read as with no policy."""
     if is_only_policy:
         (view,) = views
@@ -104,7 +106,7 @@ def merge(views: Sequence[View], window: EpisodeWindow, horizon: int, now: int, 
     seen = set[str]().union(*(view.traces for view in views if not view.policy.episode))
     ordered = sorted(views, key=lambda view: view.policy.applies_to is None)
     if rest := {trace.trace_key for trace in window.traces} - seen:
-        ordered.append(View.of(_NO_POLICY, Needs.only(), narrowed(window, rest), horizon, now))
+        ordered.append(PolicyView.of(_NO_POLICY, Needs.only(), narrowed(window, rest), horizon, now))
     records = pl.concat(_taken_from(ordered, [view.events.records.select(_OF_RECORDS) for view in ordered]))
     events = by_episode = pl.concat(_taken_from(ordered, [view.table.select(_OF_EVENTS) for view in ordered]))
     if any(view.policy.episode for view in views):
@@ -114,7 +116,7 @@ def merge(views: Sequence[View], window: EpisodeWindow, horizon: int, now: int, 
     return Merged(records, events, by_episode.sort("start_ns", maintain_order=True), linked_records, linked_events)
 
 
-def _taken_from(views: Sequence[View], tables: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
+def _taken_from(views: Sequence[PolicyView], tables: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     """Return of each view's table the rows that are taken from that view.
 
     A row is taken from the first view whose policy covers it, or else from the first that has its trace under the usual
@@ -134,11 +136,11 @@ def _taken_from(views: Sequence[View], tables: Sequence[pl.DataFrame]) -> list[p
     return taken
 
 
-def _judged(view: View) -> pl.DataFrame:
+def _judged(view: PolicyView) -> pl.DataFrame:
     return view.table if (is_judged := judged_among(view.table)) is None else view.table.filter(is_judged)
 
 
-def _linked(view: View) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _linked(view: PolicyView) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the records and the events that tie their traces to this view's episodes.
 
     One team's `episode`, such as `tenant`, must not tie other teams' traces together.

@@ -17,7 +17,7 @@ from tracepolicy.sidecar import operating
 from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.console import episode, findings, log, reports, search, silences, status, triage
-from tracepolicy.sidecar.web.console.visit import Form, Refusal, Visit, field_of, here, html, next_page, redirect
+from tracepolicy.sidecar.web.console.visit import Form, RefusedVisit, Visit, field_of, here, html, next_page, redirect
 from tracepolicy.sidecar.web.sessions import Sessions
 from tracepolicy.store.layout import StoreError
 from tracepolicy.store.triage import NoSuchFinding, TriageError, Withdrawn
@@ -61,7 +61,7 @@ class _PageRoutes:
 
             def checked(visit: Visit) -> web.Response:
                 if not self._sessions.is_own_form(request, caller, field_of(form, "form_token")):
-                    raise Refusal(403, _NOT_OUR_FORM)
+                    raise RefusedVisit(403, _NOT_OUR_FORM)
                 return act(visit, form)
 
             async with turns:
@@ -76,7 +76,7 @@ class _PageRoutes:
             visit = Visit(self._server, self._sessions, request, caller, snapshot)
             try:
                 return answer(visit)
-            except Refusal as refusal:
+            except RefusedVisit as refusal:
                 code, cause = refusal.status, str(refusal)
             except tuple(_STATUSES) as error:
                 code, cause = next(each for kind, each in _STATUSES.items() if isinstance(error, kind)), str(error)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.model.made_up_times import MADE_UP_TIMES
-from tracepolicy.sidecar.web.console.view import Period, View
+from tracepolicy.sidecar.web.console.view import View, ViewPeriod
 from tracepolicy.store.finding_queries import Count, Filter, count_by_step, earliest
 from tracepolicy.support.durations import SECOND, parse_duration
 
@@ -17,7 +17,7 @@ _LENGTHS = [parse_duration(each) for each in ("1s", "5s", "15s", "1m", "5m", "10
 _HOUR, _DAY = parse_duration("1h"), _LENGTHS[-1]
 
 
-class Piece(NamedTuple):
+class BarSegment(NamedTuple):
     """One verdict's part of a bar. `start` and `size` are percentages of the longest bar that fits."""
 
     verdict: str
@@ -30,7 +30,7 @@ class Column(NamedTuple):
     step: int
     start_ns: int
     link: str
-    pieces: list[Piece]
+    pieces: list[BarSegment]
 
 
 @dataclass(frozen=True)
@@ -45,17 +45,17 @@ class Chart:
     counts: list[Count]  # of all the findings, even those with no time to show
 
 
-def stacked(by_verdict: dict[str, int], top: int) -> list[Piece]:
+def stacked(by_verdict: dict[str, int], top: int) -> list[BarSegment]:
     pieces, start = [], 0.0
     for verdict in VERDICTS:
         if findings := by_verdict.get(verdict):
             size = max(100 * findings / top, 1.5)  # one among thousands must still show
-            pieces.append(Piece(verdict, findings, round(start, 2), round(size, 2)))
+            pieces.append(BarSegment(verdict, findings, round(start, 2), round(size, 2)))
             start += size
     return pieces
 
 
-def chart_of(database: sqlite3.Connection, chosen: Filter, view: View, period: Period, now: int) -> Chart:
+def chart_of(database: sqlite3.Connection, chosen: Filter, view: View, period: ViewPeriod, now: int) -> Chart:
     end = period.until or now
     if (since := period.since) is None:
         first = earliest(database, replace(chosen, since=MADE_UP_TIMES.stop))

@@ -17,12 +17,12 @@ from tracepolicy.sidecar.web.console.audits import of_services, with_findings
 from tracepolicy.sidecar.web.console.reports import MOST_FINDINGS
 from tracepolicy.sidecar.web.console.triage import triage_parts
 from tracepolicy.sidecar.web.console.view import View
-from tracepolicy.sidecar.web.console.visit import Refusal, Visit, address, html
+from tracepolicy.sidecar.web.console.visit import RefusedVisit, Visit, address, html
 from tracepolicy.sidecar.web.scoping import own_events, with_own_evidence
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import finding_queries, windows
 from tracepolicy.store.episodes import read_by_service
-from tracepolicy.store.finding_queries import Filter, Listed
+from tracepolicy.store.finding_queries import Filter, ListedFinding
 from tracepolicy.store.findings import read_findings
 
 _NOT_FOUND = "this sidecar has no such episode. It may have passed its retention, or been erased"
@@ -53,7 +53,7 @@ def episode_view(visit: Visit) -> web.Response:
     since = listed[-1].time_ns if len(listed) == MOST_FINDINGS else None
     seen = _seen(visit, episode, _policies_to_try(visit, origins, name, named or next(iter(listed), None)))
     if seen.events.is_empty() and not listed and not named:
-        raise Refusal(404, _NOT_FOUND)
+        raise RefusedVisit(404, _NOT_FOUND)
 
     found = _own_findings(visit, read_findings(database, since=since, episode=[episode], policy=[name]))
     audit = stored_audit(visit.snapshot, since=since, episodes=[episode], policy=seen.policy)
@@ -111,7 +111,7 @@ def _findings_by_policy(visit: Visit, episode: str, origins: _Origins) -> dict[s
     return counts
 
 
-def _policies_to_try(visit: Visit, origins: _Origins, name: str, finding: Listed | None) -> Iterator[Policy]:
+def _policies_to_try(visit: Visit, origins: _Origins, name: str, finding: ListedFinding | None) -> Iterator[Policy]:
     """Yield the policies through which to read an episode, closest first. Each may name episodes in its own way."""
     places = [each[:2] for each in origins] or [("", "")]
     service, environment = (finding.service, finding.environment) if finding else places[0]

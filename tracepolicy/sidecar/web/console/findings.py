@@ -10,12 +10,12 @@ from aiohttp import web
 from tracepolicy.model.text import counted
 from tracepolicy.reports.document import Toned
 from tracepolicy.sidecar.web.console.audits import own_messages
-from tracepolicy.sidecar.web.console.chart import Piece, chart_of, stacked
+from tracepolicy.sidecar.web.console.chart import BarSegment, chart_of, stacked
 from tracepolicy.sidecar.web.console.health import Health
-from tracepolicy.sidecar.web.console.view import CHOICES, LABELS, NONE, Period, View, filter_of
+from tracepolicy.sidecar.web.console.view import CHOICES, LABELS, NONE, View, ViewPeriod, filter_of
 from tracepolicy.sidecar.web.console.visit import Visit, address, redirect
 from tracepolicy.store.episode_queries import has_calls
-from tracepolicy.store.finding_queries import Count, Filter, Group, Order, read_groups, read_names, read_page
+from tracepolicy.store.finding_queries import Count, Filter, FindingGroup, Order, read_groups, read_names, read_page
 
 PAGE = 50
 _PRINTED_WHOLE = 500  # a list no longer than this is all in its page, hidden but for printing
@@ -26,9 +26,9 @@ _GROUPED_BY = {"rule": ("rule", "policy"), "service_version": ("service_version"
 
 
 class _Bar(NamedTuple):
-    group: Group
+    group: FindingGroup
     link: str
-    pieces: list[Piece]
+    pieces: list[BarSegment]
 
 
 class _Paging(NamedTuple):
@@ -44,7 +44,7 @@ def findings_page(visit: Visit) -> web.Response:
     view, database = View.read(visit.request.rel_url.raw_query_string), visit.snapshot.database
     if "" in visit.request.query.values() and not view.ignored:  # a form sends its empty fields too
         return redirect(address("./", view.parameters))
-    period = Period.of(view, visit)
+    period = ViewPeriod.of(view, visit)
     chosen, view = filter_of(view, period, visit), view.as_stored(visit)
     chart = chart_of(database, chosen, view, period, visit.now)
     totals = Counter[str]()

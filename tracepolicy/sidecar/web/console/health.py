@@ -16,7 +16,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.evaluate.account_watch import ACCOUNTS
 from tracepolicy.sidecar.policy_files import Failure
-from tracepolicy.sidecar.web.console.view import Period
+from tracepolicy.sidecar.web.console.view import ViewPeriod
 from tracepolicy.sidecar.web.console.visit import Visit
 from tracepolicy.store import accounts
 from tracepolicy.store.episode_queries import count_unjudged
@@ -41,7 +41,7 @@ class Covered(NamedTuple):
 
 
 class Health:
-    def __init__(self, visit: Visit, period: Period) -> None:
+    def __init__(self, visit: Visit, period: ViewPeriod) -> None:
         self._visit, self._database = visit, visit.snapshot.database
         self._since = visit.server.store.clock.timeline.from_wall(period.since) if period.since else 0
 

@@ -12,7 +12,7 @@ from tracepolicy.policy import Policy
 from tracepolicy.reports import live, tables
 from tracepolicy.reports.html import Link, document_page
 from tracepolicy.sidecar.web.console.audits import of_services, own_messages, with_findings
-from tracepolicy.sidecar.web.console.view import Period, View
+from tracepolicy.sidecar.web.console.view import View, ViewPeriod
 from tracepolicy.sidecar.web.console.visit import HEADERS, Visit, html
 from tracepolicy.store.episode_queries import read_parts
 from tracepolicy.store.findings import read_findings
@@ -26,7 +26,7 @@ _ONLY_THE_NEWEST = "Only the newest part of this period fits on a page. For the 
 
 class _Drawn(NamedTuple):
     view: View
-    period: Period
+    period: ViewPeriod
     audit: Audit
     is_whole: bool
 
@@ -61,7 +61,7 @@ def _drawn(visit: Visit) -> _Drawn:
     """Gather what the queue is drawn from: every policy's findings, or those of the policy that the address names."""
     asked = View.read(visit.request.rel_url.raw_query_string)
     view = View(tuple(each for each in asked.parameters if each[0] in ("period", "policy")))
-    period, database, services = Period.of(view, visit), visit.snapshot.database, visit.scope.services
+    period, database, services = ViewPeriod.of(view, visit), visit.snapshot.database, visit.scope.services
     since = affordable_since(database, period.since, MOST_FINDINGS, _MOST_EPISODES)
     findings = of_services(read_findings(database, since=since, policy=view.all("policy")), services)
     if messages := own_messages(visit, findings["id"].to_list()):

@@ -10,7 +10,7 @@ from tracepolicy.store.episode_queries import service_names
 from tracepolicy.support.globs import is_glob
 
 
-class Scope:
+class VisibleServices:
     """A caller's services, as the store names them."""
 
     def __init__(self, caller: Caller, database: sqlite3.Connection) -> None:

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from tracepolicy.sidecar.web.console.visit import Refusal, Visit, address
+from tracepolicy.sidecar.web.console.visit import RefusedVisit, Visit, address
 from tracepolicy.store.episode_queries import count_unjudged, search
 
 _PAGE = 50
@@ -12,7 +12,7 @@ _LONGEST_TEXT = 2000
 def search_page(visit: Visit) -> web.Response:
     text, page = visit.request.query.get("q", "").strip(), visit.number("page", 1)
     if len(text) > _LONGEST_TEXT:
-        raise Refusal(400, f"a search may have {_LONGEST_TEXT:,} characters")
+        raise RefusedVisit(400, f"a search may have {_LONGEST_TEXT:,} characters")
     database, services = visit.snapshot.database, visit.scope.services
     found = search(database, services, text, visit.spellings([text]), (page - 1) * _PAGE, _PAGE + 1)
     text = visit.as_stored(text)

@@ -14,7 +14,7 @@ from tracepolicy.policy import Policy, english
 from tracepolicy.sidecar.evaluate.threshold_watch import THRESHOLDS
 from tracepolicy.sidecar.policy_files import Failure
 from tracepolicy.sidecar.web.console.health import Covered, Health
-from tracepolicy.sidecar.web.console.view import Period, View
+from tracepolicy.sidecar.web.console.view import View, ViewPeriod
 from tracepolicy.sidecar.web.console.visit import Visit
 from tracepolicy.store.finding_queries import Filter, count_unverifiable
 
@@ -45,7 +45,7 @@ class _FailedFile(NamedTuple):
 
 def status_page(visit: Visit) -> web.Response:
     view = View.read(visit.request.rel_url.raw_query_string)
-    period = Period.of(view, visit)
+    period = ViewPeriod.of(view, visit)
     health, timeline = Health(visit, period), visit.server.store.clock.timeline
     gaps = _gaps_by_origin(visit, health, period)
     services = []
@@ -70,7 +70,7 @@ def status_page(visit: Visit) -> web.Response:
     )
 
 
-def _gaps_by_origin(visit: Visit, health: Health, period: Period) -> dict[_Origin, list[Gap]]:
+def _gaps_by_origin(visit: Visit, health: Health, period: ViewPeriod) -> dict[_Origin, list[Gap]]:
     gaps: dict[_Origin, list[Gap]] = defaultdict(list)
     for account in health.accounts:
         for (service,), suspects in health.suspects_of(account).partition_by("service", as_dict=True).items():

@@ -12,9 +12,9 @@ from tracepolicy.authoring.false_alarms import offer_exception
 from tracepolicy.reports.audit_summary import worst_first
 from tracepolicy.reports.html import Link
 from tracepolicy.sidecar import operating
-from tracepolicy.sidecar.web.console.visit import Form, Refusal, Visit, field_of, next_page, redirect
+from tracepolicy.sidecar.web.console.visit import Form, RefusedVisit, Visit, field_of, next_page, redirect
 from tracepolicy.store import finding_queries
-from tracepolicy.store.finding_queries import Listed
+from tracepolicy.store.finding_queries import ListedFinding
 from tracepolicy.store.triage import CLOSED
 
 _MOST_LISTED = 20  # of an incident's findings
@@ -23,17 +23,22 @@ _MOST_LISTED = 20  # of an incident's findings
 class _Incident(NamedTuple):
     """The findings of one rule in an episode. `first` is the one that the page shows, or else the worst."""
 
-    first: Listed
-    findings: list[Listed]
+    first: ListedFinding
+    findings: list[ListedFinding]
     statuses: Counter[str]
     through: int
 
 
 def triage_parts(
-    visit: Visit, audit: Audit, listed: Sequence[Listed], named: Listed | None, back: str, policies: Sequence[Link]
+    visit: Visit,
+    audit: Audit,
+    listed: Sequence[ListedFinding],
+    named: ListedFinding | None,
+    back: str,
+    policies: Sequence[Link],
 ) -> dict[str, Markup]:
     """Return the `toolbar` above an episode, with Acknowledge in it, and the `panel` below, which has the rest."""
-    by_id, by_rule = {each.id: each for each in listed}, dict[str, list[Listed]]()
+    by_id, by_rule = {each.id: each for each in listed}, dict[str, list[ListedFinding]]()
     for finding in dict.fromkeys([named and named.id, *worst_first(audit.findings)["id"]]):
         if finding in by_id:
             by_rule.setdefault(by_id[finding].rule, []).append(by_id[finding])
@@ -61,7 +66,7 @@ def triage_findings(visit: Visit, form: Form) -> web.Response:
     else:
         ids = field_of(form, "shown").split() if which == "shown" else form.get("finding", [])
     if not ids:
-        raise Refusal(400, "no finding is ticked, so nothing was changed")
+        raise RefusedVisit(400, "no finding is ticked, so nothing was changed")
     operating.triage_findings(visit.server, visit.caller, ids, status, field_of(form, "note"))
     return redirect(next_page(field_of(form, "next")))
 
@@ -71,9 +76,9 @@ def _of_incident(visit: Visit, form: Form, status: str) -> list[str]:
     database, through = visit.snapshot.database, field_of(form, "through")
     finding = finding_queries.find(database, field_of(form, "finding"))
     if not finding or not visit.caller.has(finding.service):
-        raise Refusal(404, "there is no such finding")
+        raise RefusedVisit(404, "there is no such finding")
     if not (through.isascii() and through.isdigit() and len(through) < 19):
-        raise Refusal(400, "`through` must be a whole number")
+        raise RefusedVisit(400, "`through` must be a whole number")
     statuses = finding_queries.incident_of(database, finding, int(through), visit.scope.services)
     # To acknowledge an incident does not reopen what was closed in it.
     unclosed = [each for each, was in statuses.items() if was not in CLOSED] if status == "acknowledged" else []

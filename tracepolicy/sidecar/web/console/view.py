@@ -8,7 +8,7 @@ from tracepolicy.engine.findings import SEVERITIES, VERDICTS
 from tracepolicy.model.errors import suggest
 from tracepolicy.reports.html import Link
 from tracepolicy.scan.detectors import mask
-from tracepolicy.sidecar.web.console.visit import Refusal, Visit, address
+from tracepolicy.sidecar.web.console.visit import RefusedVisit, Visit, address
 from tracepolicy.store.by_service import findings_of_users
 from tracepolicy.store.episode_queries import has_calls
 from tracepolicy.store.finding_queries import SILENCED, Filter
@@ -53,7 +53,7 @@ class View:
 
     @staticmethod
     def read(query: str) -> "View":
-        """Read an address's query. Raises `Refusal` for a value that no finding can have."""
+        """Read an address's query. Raises `RefusedVisit` for a value that no finding can have."""
         kept, ignored = [], []
         for name, value in dict.fromkeys(parse_qsl(query)):
             if name not in _KNOWN:
@@ -61,7 +61,7 @@ class View:
             elif name == "period" and value not in PERIODS:
                 ignored.append(f"There is no period `{value[:50]}`; use one of: {', '.join(PERIODS)}")
             elif value not in CHOICES.get(name, [value]):
-                raise Refusal(400, f"`{name}` cannot be `{value[:50]}`; {suggest(value[:50], CHOICES[name])}")
+                raise RefusedVisit(400, f"`{name}` cannot be `{value[:50]}`; {suggest(value[:50], CHOICES[name])}")
             else:
                 kept.append((name, value))
         return View(tuple(kept), tuple(ignored))
@@ -97,7 +97,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Period:
+class ViewPeriod:
     """A view's stretch of time. One that was given by its ends has no name."""
 
     name: str
@@ -105,19 +105,19 @@ class Period:
     until: int | None = None
 
     @staticmethod
-    def of(view: View, visit: Visit) -> "Period":
-        """Return the period that a view asks for. Raises `Refusal` for a bad time."""
+    def of(view: View, visit: Visit) -> "ViewPeriod":
+        """Return the period that a view asks for. Raises `RefusedVisit` for a bad time."""
         since, until = _time(view, "since"), _time(view, "until")
         if since and until and since >= until:
-            raise Refusal(400, "`since` must be earlier than `until`")
+            raise RefusedVisit(400, "`since` must be earlier than `until`")
         if since or until:
-            return Period("", since, until)
+            return ViewPeriod("", since, until)
         if not (name := view.get("period")):
             # Imported traces may all be older, and an empty page would hide them.
             database, services = visit.snapshot.database, visit.scope.services
             is_recent = has_calls(database, services, visit.now - parse_duration(_USUAL_PERIOD))
             name = _USUAL_PERIOD if is_recent or not has_calls(database, services, None) else "all"
-        return Period(name, None if name == "all" else visit.now - parse_duration(name))
+        return ViewPeriod(name, None if name == "all" else visit.now - parse_duration(name))
 
     def choices(self, view: View, page: str) -> list[Link]:
         return [Link(each, view.link(page, period=each, since=None, until=None), each == self.name) for each in PERIODS]
@@ -127,10 +127,10 @@ def _time(view: View, name: str) -> int | None:
     try:
         return parse_time(view.get(name)) if view.get(name) else None
     except (ValueError, OverflowError) as error:
-        raise Refusal(400, f"`{name}`: {str(error)[:300]}") from error
+        raise RefusedVisit(400, f"`{name}`: {str(error)[:300]}") from error
 
 
-def filter_of(view: View, period: Period, visit: Visit) -> Filter:
+def filter_of(view: View, period: ViewPeriod, visit: Visit) -> Filter:
     among: dict[str, Collection[str]] = {}
     for name in dict(view.filters):
         values = ["" if value == NONE else value for value in view.all(name)]

@@ -17,7 +17,7 @@ from tracepolicy.reports.html import Link, Site, content_policy
 from tracepolicy.reports.html.rendering import fragment, render
 from tracepolicy.sidecar.callers import ANONYMOUS_READER, Caller
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.console.scope import Scope
+from tracepolicy.sidecar.web.console.scope import VisibleServices
 from tracepolicy.sidecar.web.sessions import Sessions
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.support.links import PAGES
@@ -38,7 +38,7 @@ _A_PAGE = re.compile(r"(?:\./)?((?:episodes?|silences|triggers|review|review\.cs
 Form = Mapping[str, list[str]]
 
 
-class Refusal(Error):
+class RefusedVisit(Error):
     """A request that is answered with a page which says why it was not carried out."""
 
     def __init__(self, status: int, cause: str) -> None:
@@ -89,8 +89,8 @@ class Visit:
         return self.server.store.clock.wall()
 
     @cached_property
-    def scope(self) -> Scope:
-        return Scope(self.caller, self.snapshot.database)
+    def scope(self) -> VisibleServices:
+        return VisibleServices(self.caller, self.snapshot.database)
 
     @cached_property
     def policies(self) -> list[Policy]:
@@ -101,11 +101,11 @@ class Visit:
         return all(any(each.covers(*origin) for each in self.policies) for *origin, calls in origins if calls)
 
     def number(self, name: str, default: int) -> int:
-        """Return a parameter that counts from 1. Raises `Refusal`."""
+        """Return a parameter that counts from 1. Raises `RefusedVisit`."""
         if not (text := self.request.query.get(name)):
             return default
         if not (text.isascii() and text.isdigit() and len(text) <= len(str(_LAST_PAGE)) and int(text)):
-            raise Refusal(400, f"`{name}` must be a whole number from 1 to {_LAST_PAGE:,}")
+            raise RefusedVisit(400, f"`{name}` must be a whole number from 1 to {_LAST_PAGE:,}")
         return int(text)
 
     def as_stored(self, name: str) -> str:
