@@ -87,7 +87,9 @@ def facts(sidecar):
         findings = len(tracepolicy.audit("traces.jsonl", policy="policy.yaml").findings)
         wait_for(lambda: _is_done(http.get(f"{url}/metrics").text, findings), "the pages to be delivered")
         yield from _api_facts(http, url)
-        yield from metric_facts(http.get(f"{url}/metrics").text)
+        yield from metric_facts(
+            http.get(f"{url}/metrics").text, {line["gauge"]: line["labels"] for line in log if "gauge" in line}
+        )
     for headers, event in sidecar.webhooks:
         yield from key_facts("webhook body", event)
         yield f"webhook {event['type']} is {headers['Content-Type']}"
@@ -140,11 +142,15 @@ def _api_facts(http, url):
         yield from (f"api POST /api/v1/decide takes {name}" for name in _QUESTION)
 
 
-def metric_facts(text):
-    """A metric's labels share one line, since a new label changes what existing queries return."""
+def metric_facts(text, gauges=()):
+    """A metric's labels share one line, since a new label changes what existing queries return.
+
+    `gauges` has the declared labels of gauges, some of which have no series while all is well.
+    """
     for family in text_string_to_metric_families(text):
         if family.name.startswith("tracepolicy_"):
-            assert family.samples, f"the sample gives {family.name} no series, so its labels cannot be seen"
+            assert family.samples or family.name in gauges, f"the sample gives {family.name} no series to see labels in"
             name = family.name + "_total" * (family.type == "counter")
             labels = {label for sample in family.samples for label in sample.labels} - {"le"}
+            labels = labels if family.samples else gauges[family.name]
             yield f"metric {name} is a {family.type} with the labels: {', '.join(sorted(labels)) or 'none'}"

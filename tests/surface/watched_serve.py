@@ -1,6 +1,6 @@
-"""This script runs `tracepolicy serve`, and logs each route that it serves and each variable that it reads.
+"""This script runs `tracepolicy serve`, and logs its routes, the variables that it reads and its gauges' labels.
 
-No request can list those, so it watches aiohttp, gRPC, `socket` and `os.environ`.
+No request can list those, so it watches aiohttp, gRPC, `socket`, `os.environ` and the Prometheus client.
 It knows none of the sidecar's own names.
 """
 
@@ -11,6 +11,7 @@ import sys
 
 import grpc
 from aiohttp import web
+from prometheus_client import Gauge
 
 from tracepolicy.cli import main
 
@@ -47,8 +48,14 @@ def watched_read(environment, name, original=os._Environ.__getitem__):
     return original(environment, name)
 
 
+def watched_gauge(gauge, name, documentation, labelnames=(), *arguments, original=Gauge.__init__, **options):
+    log(gauge=name, labels=list(labelnames))
+    original(gauge, name, documentation, labelnames, *arguments, **options)
+
+
 if __name__ == "__main__":
     web.AppRunner, socket.create_server = WatchedRunner, watched_server
     grpc.method_handlers_generic_handler = watched_handler
     os._Environ.__getitem__ = watched_read
+    Gauge.__init__ = watched_gauge
     main(["serve", *sys.argv[1:]])
