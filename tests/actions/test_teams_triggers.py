@@ -99,11 +99,14 @@ def test_a_page_carries_the_policy_user_tenant_agent_and_tags(tmp_path, receiver
     ] == []
 
 
-def test_a_page_about_what_cannot_be_verified_does_not_give_the_rules_runbook(tmp_path, webhook):
+def test_only_a_page_about_a_breach_gives_the_rules_runbook(tmp_path, webhook):
     policy = "rules: [{id: r, forbid: args.n > 1, runbook: Revoke it}]\n"
     with Acting(
-        tmp_path, policy + "triggers: [{id: page, do: it, when: {verdict: [violation, unverifiable]}}]", it=webhook
+        tmp_path,
+        policy + "triggers: [{id: page, do: it, when: {verdict: [violation, near_miss, unverifiable]}}]",
+        it=webhook,
     ) as live:
+        live.judge(live.span(args='{"n": 2}', attributes={"tracepolicy.blocked_by": "policy"}))
         for arguments in (None, '{"n": 2}'):
             live.judge(live.span(args=arguments))
-        assert [each.decision.runbook for each in live.record()] == [None, "Revoke it"]
+        assert [each.decision.runbook for each in live.record()] == [None, None, "Revoke it"]

@@ -139,6 +139,12 @@ def test_storms_can_be_switched_off():
     assert Live("storm: off").states(*(finding(f"f{n}") for n in range(30))) == ["firing"] * 30
 
 
+def test_a_thresholds_summary_names_the_worst_rule_first():
+    mild = [replace(finding(name, rule="no-pay"), severity="low") for name in "ab"]
+    (page,) = Live(THREE).settle(*mild, finding("c", rule="no-rm"))
+    assert page.summary.startswith("no-rm, no-pay: ")
+
+
 def test_a_threshold_counts_episodes_and_fires_once():
     live = Live(THREE)
     assert live.states(*(finding(f"a{n}", episode="a") for n in range(9)), finding("b")) == []

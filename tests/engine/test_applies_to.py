@@ -52,6 +52,12 @@ def test_a_decision_counts_from_any_service_but_its_own_in_another_environment(s
     assert (found(OURS + APPROVED, approval, of("support", call("refund", {}))) == []) == counts
 
 
+def test_an_episode_is_of_the_service_that_made_its_calls_and_not_of_the_one_that_approved_them():
+    approval = of("approvals", decision("refund", {}, trace=2), version="9")
+    episodes = report_of(OURS + APPROVED, approval, of("support", call("refund", {}))).episodes
+    assert episodes.select("service", "service_version").rows() == [("support", "1")]
+
+
 def test_a_denial_is_a_near_miss_only_in_an_episode_of_its_own_services():
     denial = of("approvals", decision("refund", {}, approved=False, trace=2))
     assert found(OURS + APPROVED, denial, of("billing", call("search", {}))) == []

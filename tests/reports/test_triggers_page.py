@@ -13,12 +13,10 @@ from tests.support import call, cli
 from tracepolicy.auditing.stored import stored_audit
 from tracepolicy.model.decisions import Release
 from tracepolicy.reports import live, paging
-from tracepolicy.reports.record import record_lines
 from tracepolicy.reports.text import document_lines
 from tracepolicy.store import notifications, triage
 from tracepolicy.store.outbox import Outbox
 from tracepolicy.store.snapshot import Snapshot
-from tracepolicy.store.undelivered import undelivered
 
 STORMY = RULES + "triggers: [{id: page, do: [it], storm: {pages: 2, within: 10m}}]"
 TEAMS = [f"name: {name}\napplies_to: {{service: {name}}}\n{EACH_INCIDENT}" for name in ("billing", "support")]
@@ -73,8 +71,7 @@ def test_a_failure_outlasts_any_number_of_later_pages_until_a_person_has_its_pag
         listed = cli("targets", "list", "--data", sidecar.data).stdout
         assert "0 pending, 1 FAILED" in listed
         assert "it: failed (the key was revoked): page firing: no-pay" in listed
-        with Snapshot(sidecar.data) as snapshot:
-            lines = list(record_lines(sidecar.record(limit=1), undelivered(snapshot.database, "failed")))
+        lines = cli("targets", "record", "--data", sidecar.data).stdout.splitlines()
         assert lines[-2] == "UNDELIVERED: 1 delivery failed"
 
         mark(sidecar, "acknowledged", failed)

@@ -18,7 +18,8 @@ from tracepolicy.events import Events, Needs
 from tracepolicy.events.coverage import judged_among
 from tracepolicy.policy import Policy, Rule
 
-_EPISODE_LABELS = ("service", "service_version", "environment", "agent", "user", "tenant", "scenario", "model")
+_OF_A_RELEASE = ("service", "service_version", "environment")
+_EPISODE_LABELS = (*_OF_A_RELEASE, "agent", "user", "tenant", "scenario", "model")
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ def _episodes(events: pl.DataFrame) -> pl.DataFrame:
     moment = pl.Datetime("ns", "UTC")
     counts = events.group_by("episode_no").agg(
         pl.col("episode", "incomplete").first(),
-        pl.col(present).first(ignore_nulls=True),
+        pl.col([name for name in present if name not in _OF_A_RELEASE]).first(ignore_nulls=True),
+        *(_of_the_agent(name) for name in _OF_A_RELEASE if name in present),
         start=pl.col("start_ns").min(),
         end=pl.col("end_ns").max(),
         calls=number_of("call"),
@@ -107,3 +109,9 @@ def _episodes(events: pl.DataFrame) -> pl.DataFrame:
         *(pl.col(name) if name in present else pl.lit(None, pl.String).alias(name) for name in _EPISODE_LABELS),
         "incomplete",
     )
+
+
+def _of_the_agent(label: str) -> pl.Expr:
+    """Return an episode's label as its calls have it, since another service may have recorded a decision first."""
+    of_calls = pl.when(pl.col("kind").is_in(["call", "model"])).then(pl.col(label))
+    return pl.coalesce(of_calls.first(ignore_nulls=True), pl.col(label).first(ignore_nulls=True)).alias(label)

@@ -222,13 +222,15 @@ def record(data: Path, episode: str | None, limit: int, everything: bool, form: 
     from tracepolicy.reports.record import record_data, record_lines
     from tracepolicy.store.notifications import read_record
     from tracepolicy.store.snapshot import Snapshot
+    from tracepolicy.store.undelivered import undelivered
 
     with Snapshot(data) as snapshot:
         entries = read_record(snapshot.database, limit=limit, episode=episode, everything=everything)[::-1]
+        failures = [] if episode else undelivered(snapshot.database, "failed")
     if form == "json":
         print_data([json.dumps({"decisions": record_data(entries)}), "\n"])
     else:
-        print_lines(record_lines(entries))
+        print_lines(record_lines(entries, failures))
 
 
 def _log(

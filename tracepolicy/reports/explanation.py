@@ -28,7 +28,7 @@ def explanation_lines(explained: Explanation, *, everything: bool = False) -> Li
         marks[finding["seq"]] = (finding["verdict"], ">")
         yield from _finding(finding, rule, events.filter(seq=finding["seq"]).row(0, named=True))
         yield ""
-        yield from rule_lines(rule, explained.policy)
+        yield from rule_lines(rule, explained.policy, with_runbook=finding["verdict"] == rule.report_as)
         yield ""
     own = finding["seq"] if finding else None
     shown = events if everything else RedactedEvents(_abridged(events, explained.deciding, own))
@@ -64,7 +64,7 @@ def _tested_values(rule: Rule, event: dict[str, Any]) -> Iterator[str]:
                 yield f"{'.'.join([root, *path])} = {values[:_LONGEST_VALUE]}{'…' * (len(values) > _LONGEST_VALUE)}"
 
 
-def rule_lines(rule: Rule, policy: Policy) -> Lines:
+def rule_lines(rule: Rule, policy: Policy, *, with_runbook: bool = True) -> Lines:
     """Yield the rule's place, its description, and what it demands."""
     yield line(("strong", "The rule"), ("faint", f"  {policy.source.rule_places.get(rule.id, '')}"))
     if rule.description:
@@ -72,7 +72,7 @@ def rule_lines(rule: Rule, policy: Policy) -> Lines:
     yield line(english.read_back(rule), indent=2)
     if (grouping := rule.declared.grouping) and grouping.per != "trace":
         yield line(f"Other episodes with the same {grouping.per} count too, and are not shown.", indent=2)
-    if rule.runbook:
+    if rule.runbook and with_runbook:
         yield line("Runbook: ", " ".join(rule.runbook.split()), indent=2)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from tracepolicy.policy import Policy
+from tracepolicy.policy.disagreements import in_words
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.policy_files import Loaded, PolicyFiles
@@ -120,7 +121,7 @@ def report_loading(sidecar: Sidecar, loaded: Loaded, before: Sequence[Policy]) -
         logs.info("policy loaded", policy=source.name, name=policy.name, hash=source.digest, rules=len(policy.rules))
     for policy in loaded.policies:
         for warning in policy.source.warnings:
-            logs.warning("a policy's includes disagree", name=policy.name, cause=str(warning))
+            logs.warning("a policy's includes disagree", name=policy.name, cause=in_words(warning))
     for name in sorted({each.name for each in before} - {each.name for each in sidecar.policies}):
         logs.warning("a policy is no longer in force", name=name)
     sidecar.metrics.broken_files.clear()

@@ -86,9 +86,9 @@ class Pages:
         return replace(template, id=self._state.next_decision_id(page), state="updated", findings=findings)
 
     def _template(self, findings: Sequence[Finding], summary: str, now: int) -> Decision:
-        # A rule's runbook says what to do about a breach, and an unverifiable finding is not known to be one.
-        breaches = (each for each in findings if each.rule in self._rules and each.verdict != "unverifiable")
-        runbooks = (self._rules[each.rule].runbook for each in breaches)
+        # A rule's runbook says what to do about a breach, which neither a blocked call nor a doubtful one is.
+        ruled = ((self._rules[each.rule], each.verdict) for each in findings if each.rule in self._rules)
+        runbooks = (rule.runbook for rule, verdict in ruled if verdict == rule.report_as)
         return Decision(
             id="",
             page="",

@@ -45,7 +45,8 @@ def of_threshold(threshold: Threshold, crossed: Crossing, findings: Sequence[Fin
     episodes = counted(bad, "episode")
     if crossed.sample:
         episodes = f"{bad:,} of {counted(crossed.sample, 'episode')} ({bad / crossed.sample:.1%})"
-    rules = sorted({finding.rule + _VERDICTS[finding.verdict] for finding in findings})
+    worst_first = sorted(findings, key=lambda each: (_SEVERITIES.index(each.severity), each.rule, each.verdict))
+    rules = list(dict.fromkeys(finding.rule + _VERDICTS[finding.verdict] for finding in worst_first))
     more = f" and {len(rules) - _NAMED_RULES} more" if len(rules) > _NAMED_RULES else ""
     releases = {finding.release for finding in findings}
     place = str(next(iter(releases))) if len(releases) == 1 else counted(len(releases), "release")
