@@ -31,6 +31,10 @@ class AppliesTo(SettingsModel):
     def covers(self, service: str | None, environment: str | None) -> bool:
         return is_named(self.service, service) and is_named(self.environment, environment)
 
+    def lacks_environment(self, service: str | None, environment: str | None) -> bool:
+        """Tell whether this is one of the policy's own services, and does not say whether it runs where it applies."""
+        return not environment and is_named(self.service, service) and not is_named(self.environment, environment)
+
     def is_other_environment(self, service: str | None, environment: str | None) -> bool:
         """Tell whether this is one of the policy's own services, known to run in an environment that is not its own."""
         return bool(environment) and is_named(self.service, service) and not is_named(self.environment, environment)

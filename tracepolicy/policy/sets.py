@@ -1,7 +1,8 @@
 """This module finds and loads several policies, as `--policy` does when it is repeated or names a folder."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -82,6 +83,11 @@ def closest(
     return candidates[0] if candidates else policies[0] if len(policies) == 1 else Policy()
 
 
+def lacks_environment(policies: Iterable[Policy], service: str | None, environment: str | None) -> bool:
+    """Tell whether some policy for this service cannot judge its calls, because they name no environment."""
+    return any(each.applies_to and each.applies_to.lacks_environment(service, environment) for each in policies)
+
+
 def named(policy: Policy) -> Policy:
     """Name a policy that has no `name` after its file, or after its folder if the file is `policy.yaml`."""
     if path := policy.source.path:
@@ -98,24 +104,39 @@ def require_own_name(policy: Policy, others: Iterable[Policy]) -> Policy:
     return policy
 
 
-def policy_files(references: Iterable[str], included: Collection[Path] = ()) -> list[str]:
-    """Return the files and packs that the references stand for, each once. Raises `PolicyError` for an empty folder.
-
-    `included` are resolved paths that are known to be parts of other policies, whatever their files say now.
-    """
+def policy_files(references: Iterable[str]) -> list[str]:
+    """Return the files and packs that the references stand for, each once. Raises `PolicyError` for an empty folder."""
     found: dict[object, str] = {}
     for reference in references:
-        for each in _in_folder(Path(reference), included) if is_folder(reference) else [reference]:
+        for each in _in_folder(Path(reference)) if is_folder(reference) else [reference]:
             found.setdefault(each if each.startswith(BUILTIN) else os.path.realpath(each), each)
     return list(found.values())
 
 
-def _in_folder(folder: Path, included: Collection[Path]) -> list[str]:
+def _in_folder(folder: Path) -> list[str]:
     """Return a folder's policies: its YAML files at any depth, less cases and the parts that other files include."""
     files = yaml_files(folder)
-    parts = {part.resolve() for path in files for part in files_of(str(path)) - {path}} | {*included}
-    own = [path for path in files if path.resolve() not in parts or "applies_to" in own_keys(path, str(path))]
-    return list(map(str, own or files))  # files that all include each other have to be refused for that
+    parts = {path: _parts_of(path, files) for path in files}
+    included = {part for each in parts.values() for part in each}
+    heads = [path for path in files if path.resolve() not in included or is_declared(path)]
+    # Files that only include each other are listed too, so that they are refused for it.
+    reached = {part for path in heads for part in parts[path]}
+    return [str(path) for path in files if path in heads or path.resolve() not in reached]
+
+
+def is_declared(path: Path) -> bool:
+    """Tell whether a file says that it is a policy, which it then is whether or not another includes it."""
+    return bool(own_keys(path, str(path)).keys() & {"name", "applies_to"})
+
+
+def _parts_of(path: Path, files: Sequence[Path]) -> set[Path]:
+    """Return the files that one includes. If its YAML is broken, those are the files that its text names."""
+    names = [str(path)]
+    if not own_keys(path, str(path)):
+        with suppress(PolicyError):
+            words = {Path(word).name for word in re.findall(r"[^\s\[\]{},:'\"]+", read_text(path, str(path)))}
+            names += [str(each) for each in files if each.name in words]
+    return {part.resolve() for name in names for part in files_of(name)} - {path.resolve()}
 
 
 def yaml_files(folder: Path) -> list[Path]:
@@ -137,9 +158,11 @@ def _walk(folder: Path) -> Iterator[Path]:
     for place, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         seen.add(os.path.realpath(place))
         # A mounted ConfigMap has a second copy of each file under a hidden folder.
-        folders[:] = [name for name in folders if name[0] != "." and os.path.realpath(Path(place, name)) not in seen]
+        folders[:] = [
+            name for name in folders if name[0] not in "._" and os.path.realpath(Path(place, name)) not in seen
+        ]
         for name in names:
-            is_other = name[0] == "." or name.endswith(CASES_SUFFIX) or name in _KUSTOMIZE
+            is_other = name[0] in "._" or name.endswith(CASES_SUFFIX) or name in _KUSTOMIZE
             if name.lower().endswith(_SUFFIXES) and not is_other:
                 yield Path(place, name)
 

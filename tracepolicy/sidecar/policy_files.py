@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracepolicy.model.errors import Place, PolicyError
+from tracepolicy.model.errors import Diagnostic, Place, PolicyError
 from tracepolicy.policy import Policy, load_enforceable, sets
 from tracepolicy.policy.includes import locate
 from tracepolicy.policy.texts import absolute
@@ -45,6 +45,7 @@ class PolicyFiles:
         self._references, self.loaded = references, Loaded()
         self._good: dict[str, Policy] = {}  # the last version of each file that loaded, by its absolute path
         self._stamps_of: dict[str, Stamps] = {}  # of the files that each of those was loaded from
+        self._parts: set[str] = set()  # the files that a policy includes, or once did
         self._loaded: Stamps = {}
         self._seen: Stamps = {}
 
@@ -52,6 +53,7 @@ class PolicyFiles:
         """Take the versions that a store last ran with as the last good ones, for the next `load`."""
         self._good, self._stamps_of = {}, {}
         for each in stored:
+            self._parts |= each.texts.keys() - {each.path}
             if each.is_in_force and each.path:
                 with suppress(PolicyError):
                     self._good[each.path] = last_good(each)
@@ -60,10 +62,11 @@ class PolicyFiles:
         """Load the policies, and watch their files from now on. One whose files are unchanged stays the same object."""
         watched = self._stamps(())
         files, failures = self._list()
+        errors = self._changed_roles(files)
+        files = {path: path for path in errors} | files
         stamps = {path: {each: _stamp(each) for each in sets.files_of(name)} for path, name in files.items()}
         loaded: dict[str, Policy] = {}
-        errors: dict[str, PolicyError] = {}
-        for path, reference in files.items():
+        for path, reference in (each for each in files.items() if each[0] not in errors):
             try:
                 is_unchanged = path in self._good and self._stamps_of.get(path) == stamps[path]
                 loaded[path] = self._good[path] if is_unchanged else self._load(reference)
@@ -72,7 +75,11 @@ class PolicyFiles:
         in_force = self._with_own_names(
             loaded, dict(each for failure in failures for each in failure.kept.items()), errors
         )
+        included = {part for path, each in in_force.items() for part in each.source.texts.keys() - {path}}
+        self._parts |= included
         for path, mistakes in errors.items():
+            if path in included and path not in in_force and not sets.is_declared(Path(path)):
+                continue  # it is still part of a last good version, whose own failure is the one to mend
             failures.append(Failure(files[path], mistakes, {path: in_force[path]} if path in in_force else {}))
         self._good, self._stamps_of = in_force, {path: stamps[path] for path in files if path not in errors}
         self._loaded = self._seen = watched | {path: stamp for each in stamps.values() for path, stamp in each.items()}
@@ -92,14 +99,23 @@ class PolicyFiles:
                 readable.append(reference)
             except PolicyError as error:
                 failures.append(Failure(reference, error, inside))
-        # A file whose YAML is broken no longer says what it includes, and that must not turn its parts into policies.
-        parts = {
-            Path(part).resolve()
-            for path, policy in self._good.items()
-            if Path(path).exists() and not sets.own_keys(Path(path), path)
-            for part in policy.source.texts.keys() - {path}
-        }
-        return {_key(each): each for each in sets.policy_files(readable, parts)}, failures
+        return {_key(each): each for each in sets.policy_files(readable)}, failures
+
+    def _changed_roles(self, files: dict[str, str]) -> dict[str, PolicyError]:
+        """Return the files that another's edit would turn from a policy into a part, or from a part into a policy.
+
+        Either would change what judges every service, so each keeps its role until it says otherwise itself.
+        """
+        given = set(map(_key, self._references))
+        in_folders = {absolute(path) for path in self._stamps(())}
+        changed = {}
+        for path in sorted(in_folders - given):
+            earlier = self._good.get(path)
+            if earlier and path not in files and not earlier.applies_to and "name" not in earlier.source.document:
+                changed[path] = _role_error(path, "another file now includes it, which would end it as a policy")
+            elif not earlier and path in files and path in self._parts and not sets.is_declared(Path(path)):
+                changed[path] = _role_error(path, "no file includes it any more, so it would judge every service")
+        return changed
 
     def _load(self, reference: str) -> Policy:
         policy = load_enforceable(reference)
@@ -138,6 +154,11 @@ class PolicyFiles:
             with suppress(PolicyError):
                 found.update(sets.yaml_files(Path(folder)))
         return {path: _stamp(path) for path in found}
+
+
+def _role_error(path: str, cause: str) -> PolicyError:
+    hint = "give it a `name` to have it judge every service, or start its file's name with `_` to make it only a part"
+    return PolicyError([Diagnostic(Place(path), "policy-or-part", cause, hint)])
 
 
 def _key(reference: str) -> str:

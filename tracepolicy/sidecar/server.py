@@ -13,7 +13,7 @@ from prometheus_client import Gauge
 from prometheus_client.exposition import choose_encoder
 
 from tracepolicy.policy import Policy
-from tracepolicy.policy.sets import closest
+from tracepolicy.policy.sets import closest, is_folder
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.auth import CALLER, Access, StartError, tls_context
 from tracepolicy.sidecar.config import Address, Config
@@ -74,7 +74,7 @@ class Server:
     def _policies_to_start_with(self) -> Sequence[Policy]:
         """Return those that load, and the store's last good versions of the others. Raises `PolicyError` for none."""
         files = self.policy_files
-        if files.loaded.failures:
+        if files.loaded.failures or any(map(is_folder, self.config.policy)):
             with self.store.reading() as database:
                 files.remember(read_policies(database).values())
             files.load()
