@@ -77,6 +77,25 @@ def test_a_false_alarm_counts_toward_no_rollback(tmp_path):
         assert live.bad_versions() == {"2"}
 
 
+@pytest.mark.parametrize("then", [["open"], ["acknowledged"], ["resolved"], ["acknowledged", "open"]])
+def test_what_was_no_false_alarm_after_all_counts_again(tmp_path, then):
+    with Acting(tmp_path, BAD_RELEASE, it={"argo_analysis": CANARY}) as live:
+        live.episodes(2)
+        for status in ("false_alarm", *then):
+            say(live, status, min(live.findings()["id"]))
+        assert states(live) == []
+        live.episodes(1)
+        assert live.bad_versions() == {"2"}
+
+
+def test_a_resolved_finding_that_is_acknowledged_has_an_acknowledged_page_again(tmp_path, pagerduty):
+    with Acting(tmp_path, it=pagerduty) as live:
+        live.episodes()
+        say(live, "resolved")
+        say(live, "acknowledged")
+        assert states(live) == ["firing", "resolved", "firing", "acknowledged"]
+
+
 def test_a_false_alarm_stops_a_rollback_that_is_still_queued(tmp_path):
     with Acting(tmp_path, BAD_RELEASE, it={"argo_analysis": CANARY}) as live:
         live.judge(*(live.span() for _ in range(3)))

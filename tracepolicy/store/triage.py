@@ -38,6 +38,15 @@ class Triaged(NamedTuple):
     by: str
     note: str | None
 
+    @property
+    def is_reopened(self) -> bool:
+        """Whether it was closed, and needs someone again."""
+        return self.was in CLOSED and self.status not in CLOSED
+
+    @property
+    def is_real_after_all(self) -> bool:
+        return (self.was, self.status) == ("false_alarm", "resolved")
+
 
 def triage(database: sqlite3.Connection, ids: Collection[str], status: str, note: str, *, by: str, now: int) -> None:
     """Give these findings a status, and log that, in the caller's transaction. Raises `TriageError`.

@@ -3,11 +3,11 @@
 - One acknowledged finding acknowledges its pages.
 - A false alarm is taken off its pages, as a withdrawn finding is, and so counts toward no threshold and no rollback.
 - A page is resolved once all of its findings are. They were real, so the releases that it blames stay bad.
-- A finding that is opened again starts afresh.
+- A closed finding that is opened or acknowledged starts afresh.
 """
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tracepolicy.model.decisions import Decision
@@ -15,6 +15,15 @@ from tracepolicy.store import notifications, triage
 from tracepolicy.store.triage import Triaged
 from tracepolicy.store.trigger_state import TriggerState
 from tracepolicy.triggers.pages import next_decision, withdraw
+
+
+def start_afresh(database: sqlite3.Connection, findings: Iterable[str]) -> None:
+    """Have each trigger forget these findings unless they are on an open page, so that they can page again."""
+    state = TriggerState(database)
+    for finding in findings:
+        for trigger in state.triggers_of(finding):
+            if not state.pages_with(trigger, finding):
+                state.drop_hit(trigger, finding)
 
 
 def update_pages(database: sqlite3.Connection, triaged: Sequence[Triaged], now: int) -> Iterator[Decision]:
@@ -33,11 +42,7 @@ def _decisions(database: sqlite3.Connection, state: TriggerState, change: Triage
         for page in pages:
             if not notifications.has_state(database, page.id, "acknowledged"):
                 yield next_decision(state, page, "acknowledged", now)
-    elif change.status == "open":
-        for trigger in triggers if change.was in triage.CLOSED else ():
-            if not state.pages_with(trigger, change.finding):
-                state.drop_hit(trigger, change.finding)
-    else:
+    elif change.status != "open":
         resolved = withdraw(state, [change.finding], now) if change.status == "false_alarm" else []
         yield from resolved
         for page in pages:

@@ -21,7 +21,7 @@ from tracepolicy.sidecar.notify.metrics import NotifyMetrics
 from tracepolicy.sidecar.notify.routing import Router
 from tracepolicy.sidecar.notify.target_config import kind_of
 from tracepolicy.sidecar.notify.target_history import TargetHistory
-from tracepolicy.sidecar.notify.triaged_pages import update_pages
+from tracepolicy.sidecar.notify.triaged_pages import start_afresh, update_pages
 from tracepolicy.store import episodes, release_traffic, repairs, silences, triage, uncounted
 from tracepolicy.store.clock import Timeline
 from tracepolicy.store.findings import Changes, from_bodies, read_findings
@@ -213,10 +213,21 @@ class TriggerRunner:
 
     def _on_triage(self, database: sqlite3.Connection, triaged: Sequence[triage.Triaged]) -> None:
         now, timeline = self._store.clock(), self._store.clock.timeline
-        self._router.enqueue(database, update_pages(database, triaged, timeline.to_wall(now)))
-        if reopened := [each.finding for each in triaged if each.status == "open" and each.was in triage.CLOSED]:
+        if reopened := [each.finding for each in triaged if each.is_reopened]:
+            start_afresh(database, reopened)
             found = read_findings(database, id=reopened)
             self._decide(database, found, found.clear(), now, set())
+        if real := [each.finding for each in triaged if each.is_real_after_all]:
+            self._count_again(database, read_findings(database, id=real).filter(pl.col("silence").is_null()), now)
+        self._router.enqueue(database, update_pages(database, triaged, timeline.to_wall(now)))
+
+    def _count_again(self, database: sqlite3.Connection, findings: pl.DataFrame, now: int) -> None:
+        """Have resolved findings count toward thresholds again. By themselves they page nobody."""
+        timeline = self._store.clock.timeline
+        for policy in self._policies(database):
+            own = to_findings(findings.filter(policy=policy.name), policy)
+            for evaluator in (each for each in self._evaluators(database, policy, timeline) if each.trigger.threshold):
+                self._router.enqueue(database, evaluator.settle(own, timeline.to_wall(now)))
 
     def review(self) -> None:
         """Act on what needs no new finding: triage, a share whose sample grew, findings whose episodes are known."""
