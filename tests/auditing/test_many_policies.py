@@ -152,6 +152,28 @@ def test_every_broken_file_is_reported_and_nothing_is_judged(tmp_path, company):
         assert "c.yaml:" in done.stderr
 
 
+def test_files_that_only_include_each_other_are_refused(tmp_path):
+    files = {"a": "include: [b.yaml]\n" + FORBID, "b": "include: [a.yaml]", "c": team("c")}
+    done = cli("check", write_policies(tmp_path, files))
+    assert done.exit_code != 0
+    assert "bad-include" in done.output
+
+
+def test_a_call_that_names_no_environment_is_no_pass_for_a_policy_that_asks_for_one(tmp_path):
+    billing = "applies_to: {service: billing, environment: production}\ngates: [{id: g, max_rate: 100%}]\n"
+    company = "rules: [{id: other, when: {tool: other}, forbid: true}]"
+    policies = write_policies(tmp_path, {"billing": billing + FORBID, "company": company})
+    for environment, status in (("staging", 0), (None, 3)):
+        sent = [
+            of("billing", call("read", {}, trace=n), environment=each)
+            for n, each in ((1, "production"), (2, environment))
+        ]
+        traces = write_requests(tmp_path / "t.jsonl", sent)
+        done = cli("audit", "-p", policies, traces)
+        assert (done.exit_code, "1 call with no environment" in done.stdout) == (status, bool(status))
+        assert cli("gate", "-p", policies, traces).exit_code == status
+
+
 def test_damaged_input_is_one_error(tmp_path):
     traces = write_requests(tmp_path / "t.jsonl", calls("a", "read") + calls("b", "read"))
     traces.write_text(traces.read_text() + '{"resourceSpans": [\n')
@@ -180,7 +202,9 @@ def test_services_that_no_policy_covers_are_shown_and_fail_only_a_strict_run(tmp
         ("c", "staging", 0, 1),
         (None, None, 1, 0),
     ]
-    assert (report["status"], report["gaps"]) == (0, [])
+    assert (report["status"], len(report["gaps"])) == (3, 1)
+    others = write_requests(tmp_path / "others.jsonl", [*requests[:4], *requests[6:]])
+    assert [cli("audit", "-p", policy, others, *more).exit_code for more in ([], ["--strict"])] == [0, 3]
     strict = cli("audit", "-p", policy, traces, "--strict")
     assert strict.exit_code == 3
     for words in ("b in production, so 3 calls", "set deployment.environment.name", "OTEL_SERVICE_NAME"):
@@ -297,3 +321,12 @@ def test_findings_shows_triage_and_silences_and_a_false_alarm_fails_nothing(stor
     assert ElementTree.fromstring(written["junit"].stdout).get("failures") == "0"
     assert all(each["suppressions"] for each in json.loads(written["sarif"].stdout)["runs"][0]["results"])
     assert cli("findings", store).exit_code == 1
+
+
+def test_calling_missing_evidence_a_false_alarm_makes_no_pass_and_no_exception(tmp_path):
+    with Stepped(tmp_path, "rules: [{id: small, forbid: args.n > 1}]", settle="0s") as sidecar:
+        sidecar.send(call("pay", {"n": 1}), call("pay", None))
+        (finding,) = sidecar.findings()["id"]
+    said = cli("triage", tmp_path, finding, "--status", "false_alarm").output
+    assert "its evidence is missing" in said
+    assert cli("findings", tmp_path).exit_code == 3

@@ -358,6 +358,13 @@ def test_the_status_page_gives_each_gap_its_remedy(tmp_path):
         assert re.search("NOT VERIFIED .* 1 blind rule; suspected calls", text(served, "?service=billing"))
 
 
+def test_a_page_that_reached_nobody_is_on_the_status_page(tmp_path):
+    with company(tmp_path, morning()) as served:
+        with served.server.store.transaction() as database:
+            database.execute("UPDATE deliveries SET status = 'failed', due_ns = NULL")
+        assert "did not reach it; see Triggers" in text(served, "status")
+
+
 def test_failed_reloads_are_on_the_status_page_and_changes_in_the_log(tmp_path):
     with company(tmp_path, []) as served:
         folder = tmp_path / "policies"

@@ -115,12 +115,26 @@ def test_a_page_is_acknowledged_at_once_and_then_found_a_false_alarm(browser, si
 
         ready(page).get_by_label("Apply to").select_option("ticked")
         page.get_by_label("Note").fill("Small refunds need no approval")
+        page.get_by_label("Note").press("Enter")  # which chooses no status, so the note is still there
         click(page, "False alarm", "button")
         expect(page.get_by_role("group", name="The exception")).to_contain_text("Small refunds need no approval")
         expect(page.get_by_role("group", name="The test case")).to_contain_text("call: refund")
         expect(ready(page).get_by_role("heading", name="Triage", exact=True)).to_be_in_viewport()
         assert sorted(statuses(sidecar, episode)) == ["acknowledged", "false_alarm"]
         assert (fits_the_screen(page), accessibility_faults(page)) == (True, [])
+
+
+@both_widths
+def test_all_the_findings_of_a_page_are_resolved_from_its_own_address(browser, sidecar, viewport):
+    drill(sidecar, episode := f"whole-{viewport['width']}", 21, 22)
+    sent = sidecar.data.parent / "pages.jsonl"
+    line = wait_for(lambda: next((each for each in sent.read_text().splitlines() if episode in each), None))
+    link = f"{sidecar.url}/ui/triggers?page=" + re.search(r'"page": ?"(\w+)"', line)[1]
+    with visiting(browser, link, viewport=viewport, headers=bearer("ops")) as page:
+        assert (fits_the_screen(page), accessibility_faults(page)) == (True, [])
+        click(page, "Resolve", "button")
+        expect(page.locator("#triage .triaged")).to_contain_text("resolved")
+        assert statuses(sidecar, episode) == ["resolved"] * 2
 
 
 @both_widths

@@ -12,7 +12,7 @@ from tests.support import call, decision, span_rows
 from tests.teams import BILLING, COMPANY, RESEARCH, SUPPORT, TEAMS, new_trace, of, traffic
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy import load_policy
-from tracepolicy.store import episodes, services
+from tracepolicy.store import episodes, services, silences
 from tracepolicy.store.audit_log import read_log
 
 ANN = {"user.id": "ann"}
@@ -96,7 +96,11 @@ def test_a_renamed_policy_keeps_its_findings(tmp_path, others):
     with Stepped(tmp_path / "data", [COMPANY], settle="0s") as sidecar:
         sidecar.sidecar.adopt(*write("support"))
         sidecar.send(of("support", call("refund", {}, attributes=ANN, at=50)))
+        with sidecar.store.transaction() as database:
+            silences.add(database, {"policy": ("support",)}, 10**12, "a drill", by="on-call", now=sidecar.now)
         sidecar.sidecar.adopt(*write("care"))
+        with sidecar.store.transaction() as database:
+            assert [each.matchers for each in silences.latest(database)] == [{"policy": ("care",)}]
         sidecar.send(of("support", call("search", {})))
         assert sidecar.findings()["policy", "state"].rows() == [("care", "settled")]
         assert sidecar.send(of("approvals", decision("refund", {}, at=40, trace=2))) == [("withdrawn", "violation")]
@@ -163,6 +167,45 @@ def test_a_broken_file_keeps_its_last_good_version_across_a_restart_and_stops_no
             (folder / f"{name}.yaml").unlink()
         wait_for(lambda: in_force(sidecar) == {"one": "c", "two": "b"})
         wait_for(lambda: sidecar.metric("tracepolicy_policy_last_reload_successful") == 1)
+
+
+def test_the_first_policy_for_a_service_judges_what_it_sent_before(tmp_path):
+    one, two = (team(name, more=f"name: {name}\n") for name in ("one", "two"))
+    with Stepped(tmp_path, [one], settle="0s") as sidecar:
+        sidecar.send(of("one", call("b", {}, conversation="1", trace=1)), of("two", call("a", {}, trace=2)))
+        sidecar.sidecar.adopt(*parsed([team("one", "b", "name: one\n"), two]))
+        sidecar.wait(1)
+        assert sidecar.findings()["policy", "verdict"].rows() == [("two", "violation")]
+
+
+def test_an_agent_that_names_no_environment_is_a_gap_even_beside_a_policy_for_all(tmp_path):
+    with serving(tmp_path, {"support": SUPPORT.partition("triggers")[0], "company": COMPANY}) as sidecar:
+        sidecar.send(call("search", {}), resource={"service.name": "support"})
+        sidecar.judged()
+        assert "so its own policy cannot judge them" in sidecar.get("/ui/status").body.decode()
+        assert "1 agent with no environment" in sidecar.get("/ui/").body.decode()
+        assert sidecar.metric("tracepolicy_service_policies", service="support", environment="") == 0
+
+
+def test_one_teams_edit_neither_ends_a_policy_for_all_nor_makes_one(tmp_path):
+    folder, rules = tmp_path / "policies", "rules: [{id: %s, forbid: true}]"
+    files = {"hr": team("hr", more="include: [strict.yaml]\n"), "strict": rules % "strict", "company": rules % "all"}
+    with serving(tmp_path, files) as sidecar:
+        (folder / "hr.yaml").write_text(team("hr", "b", "include: [company.yaml]\n"))
+        wait_for(lambda: failing(sidecar) == {"company.yaml": True, "strict.yaml": False})
+        wait_for(lambda: in_force(sidecar) == {"company": "all", "hr": "b"})
+    with serving(tmp_path, {}) as sidecar:
+        assert (in_force(sidecar).keys(), failing(sidecar)["company.yaml"]) == ({"company", "hr"}, True)
+        (folder / "company.yaml").write_text("name: company\n" + files["company"])
+        (folder / "strict.yaml").rename(folder / "_strict.yaml")
+        wait_for(lambda: not failing(sidecar))
+        assert in_force(sidecar).keys() == {"company", "hr"}
+
+
+def test_a_file_that_never_loaded_does_not_let_its_parts_judge_every_service(tmp_path):
+    files = {"hr": "include: [./strict.yaml]\nrules: [", "strict": "rules: [{id: a, forbid: true}]", "two": team("two")}
+    with serving(tmp_path, files) as sidecar:
+        assert (in_force(sidecar), failing(sidecar)) == ({"two": "a"}, {"hr.yaml": False})
 
 
 def test_a_single_broken_file_starts_from_the_store_and_from_nothing_else(tmp_path):

@@ -67,6 +67,7 @@ def test_triage_of_no_finding_is_not_found(sidecar):
 def test_a_silence_starts_matches_and_ends(sidecar, body):
     assert post(sidecar, "silences", body, READER).status == 403
     made = post(sidecar, "silences", body).json
+    assert made.pop("warnings") == []
     assert sidecar.get("/api/v1/silences", READER).json == {"silences": [made]}
     assert violation(sidecar)["silence"] == made["id"]
     ended = fetch(f"{sidecar.url}/api/v1/silences/{made['id']}", headers=OPERATOR, method="DELETE").json
@@ -111,3 +112,16 @@ def test_a_silence_matches_a_user_whose_id_is_redacted_and_does_not_store_it(sid
     assert violation(sidecar, user)["silence"] == made["id"]
     assert user.encode() not in everything_on_disk(sidecar.data)
     cli("silence", "end", sidecar.data, made["id"])
+
+
+def test_a_silence_that_can_match_nothing_is_refused_or_warned_of(sidecar):
+    def start(**matchers):
+        return post(sidecar, "silences", {"for": "1m", "reason": "a drill", **matchers})
+
+    assert "did you mean `high`" in start(severity="hgih").json["error"]
+    assert "narrows it" in start(rule="?*").json["error"]
+    assert start(rule="no-*", service="elsewhere").json["warnings"] == []
+    warning = "no rule in force is called `no-pya`; did you mean `no-pay`?"
+    assert start(rule="no-pya").json["warnings"] == [warning]
+    assert warning in sidecar.get("/ui/silences", READER).body.decode()
+    assert warning in cli("silence", "add", sidecar.server.config.data, "rule=no-pya", "--for=1m", "--reason=x").stdout

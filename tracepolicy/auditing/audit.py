@@ -18,7 +18,7 @@ from tracepolicy.auditing.partitions.inputs import Input
 from tracepolicy.auditing.partitions.runner import judge_parts, keys_of_parts
 from tracepolicy.auditing.parts import Extract, PartitionResult, PartitionTask, judge_part
 from tracepolicy.auditing.traces import ReportScope, Traces
-from tracepolicy.auditing.traffic import CALL_KEYS, SERVICES, Traffic, call_keys
+from tracepolicy.auditing.traffic import CALL_KEYS, SERVICES, SET_ENVIRONMENT, Traffic, call_keys
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import INTERNAL, in_order
 from tracepolicy.events import Needs
@@ -139,7 +139,16 @@ class Audit:
         nothing = []
         if not self.summary.calls and not self.account.suspected_calls and not self.is_in_set:
             nothing = [self._nothing_to_judge(spots["events",])]
+        if self.calls_without_environment and not nothing:
+            calls = counted(self.calls_without_environment, "call")
+            nothing = [Gap(f"{calls} of its services went unjudged, for lack of an environment", SET_ENVIRONMENT)]
         return [*nothing, *find_gaps(self.account, spots, self.findings)]
+
+    @property
+    def calls_without_environment(self) -> int:
+        """The number of calls that the policy would judge if they turned out to be in its environment."""
+        applies_to = self.policy.applies_to
+        return self.traffic.without_environment(applies_to) if applies_to and self.traffic else 0
 
     def _nothing_to_judge(self, events: int) -> Gap:
         if self.policy.applies_to and self.traffic and len(self.traffic.services):
@@ -175,6 +184,7 @@ class Audit:
     def is_idle(self) -> bool:
         """Whether all that keeps it from passing is that it had no call to judge."""
         is_unsure = self.account.suspected_calls or len(self.findings.filter(verdict="unverifiable", shadow=False))
+        is_unsure = is_unsure or self.calls_without_environment
         return not self.summary.calls and self.exit_status == UNVERIFIED and not is_unsure
 
     @property
@@ -190,6 +200,8 @@ class Audit:
             said.append(counted(account.suspected_calls, "suspected call"))
         if account.enforced_blind_rules:
             said.append(counted(len(account.enforced_blind_rules), "blind rule"))
+        if self.calls_without_environment:
+            said.append(f"{counted(self.calls_without_environment, 'call')} with no environment")
         return said or [STRICTLY] * self.fails_strictly
 
     @property

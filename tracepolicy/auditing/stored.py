@@ -59,7 +59,9 @@ class StoredAudit(Audit):
 
     @property
     def _counted(self) -> pl.DataFrame:
-        return self.findings.join(self.triage.filter(triage="false_alarm"), on="id", how="anti")
+        # What could not be checked stays unchecked, whatever a person says of it.
+        is_excused = pl.col("id").is_in(self.triage.filter(triage="false_alarm")["id"].implode())
+        return self.findings.filter(~is_excused | (pl.col("verdict") == "unverifiable"))
 
     @property
     def fails_strictly(self) -> bool:

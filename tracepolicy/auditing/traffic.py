@@ -22,6 +22,7 @@ SERVICES = pl.Schema(
     {"service": pl.String(), "environment": pl.String(), "calls": pl.Int64(), "suspected_calls": pl.Int64()}
 )
 UNNAMED_SERVICE = "unknown_service"  # what OpenTelemetry's SDKs call a service that was given no name
+SET_ENVIRONMENT = "set deployment.environment.name on their resource, or take `environment` out of `applies_to`"
 _ORIGIN = ["service", "environment"]
 _RECORD = ["trace_id", "span_id", "start_ns"]
 _MOST_NAMED = 5
@@ -76,6 +77,11 @@ class Traffic:
             counts = [counted(calls, "call")] * bool(calls) + [counted(suspected, "suspected call")] * bool(suspected)
             what = f"no policy covers {Release(service, None, environment)}, so {' and '.join(counts)} went unjudged"
             yield mask(f"{what}; {_remedy(service, environment, scopes)}")
+
+    def without_environment(self, applies_to: AppliesTo) -> int:
+        """Return how many calls of a policy's own services it could not judge, since they name no environment."""
+        rows = self.services.iter_rows()
+        return sum(calls + suspected for *origin, calls, suspected in rows if applies_to.lacks_environment(*origin))
 
     def nothing_of(self, applies_to: AppliesTo) -> Gap:
         """Say that a policy's services made no call, and which real name it may have meant."""

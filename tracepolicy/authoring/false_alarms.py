@@ -76,6 +76,10 @@ class _Trial:
         stored = read_findings(snapshot.database, id=[finding]).rows(named=True)
         if not stored or not may_see(stored[0]["service"]):
             raise _NoOffer("there is no such finding, or it was withdrawn")
+        if stored[0]["verdict"] == "unverifiable":
+            raise _NoOffer(
+                "its evidence is missing, so an exception would also let real breaches through; see its remedy"
+            )
         self._stored, self._policy, self._may_see = stored[0], policy, may_see
         rule = next((each for each in policy.rules if each.id == self._stored["rule"]), None)
         if not rule or self._stored["policy"] not in (None, policy.name):
@@ -83,7 +87,7 @@ class _Trial:
         self._rule, self._events = rule, _events_around(snapshot, policy, rule, self._stored)
         self._found = self._findings_by(rule)
         if self._found.is_empty():
-            raise _NoOffer("the policy as it is now does not find it in what the store has of its episode")
+            raise _NoOffer("the policy as it is now no longer finds it, so it may be settled already")
 
     def offer(self) -> Offer:
         finding = self._found.row(0, named=True)

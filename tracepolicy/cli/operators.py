@@ -53,13 +53,14 @@ class StoreOperator:
             return offer_exception(snapshot, policies.last_good(stored), finding).as_data()
 
     def add_silence(self, matchers: Data, length: str, reason: str) -> Data:
-        from tracepolicy.store import privacy, silences
+        from tracepolicy.store import policies, privacy, silences
         from tracepolicy.store.writer import side_transaction
 
         given, lasting = silences.read_matchers(matchers), silences.read_length(length)
         with side_transaction(self._folder) as database:
             own, now = silences.redacted(given, partial(privacy.as_stored, database, self._folder)), time.time_ns()
-            return silences.add(database, own, lasting, reason, by=os_user(), now=now).as_data(now)
+            added = silences.add(database, own, lasting, reason, by=os_user(), now=now)
+            return added.as_data(now) | {"warnings": list(silences.doubts(added, policies.recall(database)))}
 
     def silences(self) -> list[Data]:
         from tracepolicy.store import silences

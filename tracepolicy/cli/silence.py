@@ -93,3 +93,4 @@ def _lines(shown: dict[str, Any]) -> Iterator[str]:
     )
     yield printable(f"{shown['id']}  {matchers}  {ending} {shown['ends_at']}")
     yield printable(f"  {shown['created_by']}: {shown['reason']}")
+    yield from (printable(f"  warning: {each}") for each in shown.get("warnings", ()))

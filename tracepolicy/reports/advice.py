@@ -6,7 +6,7 @@ from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.gaps import with_remedies
 from tracepolicy.evidence.rates.violations import false_alarms
 
-FALSE_ALARM = "The finding was marked as a false alarm, so there is nothing to undo."
+FALSE_ALARM = "It was marked as a false alarm. A rollback that it caused stands: undo it, and run `targets reset`."
 _UNVERIFIABLE = "It is not known whether the rule was broken. To make it checkable: {}."
 _BLOCKED = "The call did not run, so there is nothing to undo. Find out why the agent tried it."
 _REFUSED = "A person refused the call, so there is nothing to undo. Find out why the agent asked for it."

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.policy import Policy
+from tracepolicy.policy.sets import lacks_environment
 from tracepolicy.sidecar.evaluate.counters import Counted
 from tracepolicy.sidecar.label_caps import OVERFLOW, LabelCap
 from tracepolicy.store.findings import Changes
@@ -111,6 +112,7 @@ class ServiceMetrics(Collector):
         for origin, each in known:
             latest[origin] = max(each.arrived, latest.get(origin, 0))
             own = sum(policy.covers(each.service, each.environment) for policy in policies)
+            own = 0 if lacks_environment(policies, each.service, each.environment) else own
             fewest[origin] = min(own, fewest.get(origin, own))
         for origin, arrived in latest.items():
             received.add_metric(origin, timeline.to_wall(arrived) / SECOND)

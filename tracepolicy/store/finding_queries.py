@@ -183,6 +183,14 @@ def count_unverifiable(database: sqlite3.Connection, chosen: Filter) -> list[Unv
     return list(map(Unverifiable._make, database.execute(query, values)))
 
 
+def of_page(database: sqlite3.Connection, page: str, services: Collection[str] | None) -> list[tuple[int, str, Status]]:
+    """Return the number, the id and the status of each finding on a page."""
+    where, values = Filter(services=services).where()
+    query = f"""SELECT findings.rowid, id, triage FROM trigger_members CROSS JOIN findings ON id = finding
+        WHERE page = ? AND {where}"""
+    return database.execute(query, [page, *values]).fetchall()
+
+
 def incident_of(
     database: sqlite3.Connection, finding: ListedFinding, through: int, services: Collection[str] | None
 ) -> dict[str, Status]:

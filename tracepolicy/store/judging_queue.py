@@ -61,6 +61,13 @@ def add_to_backlog(database: sqlite3.Connection, arrived_since: int) -> None:
     database.execute(query, [BACKLOG, arrived_since])
 
 
+def add_service_to_backlog(database: sqlite3.Connection, service: str, environment: str) -> None:
+    query = """UPDATE traces SET dirty = ? + first_batch, unjudged_batch = first_batch
+        WHERE dirty IS NULL AND trace_key IN (
+            SELECT trace_key FROM episode_services JOIN links USING (episode) WHERE service = ? AND environment = ?)"""
+    database.execute(query, [BACKLOG, service, environment])
+
+
 def waiting(database: sqlite3.Connection) -> list[str]:
     return [row[0] for row in database.execute("SELECT trace_key FROM traces WHERE dirty IS NOT NULL")]
 

@@ -12,11 +12,22 @@ from typing import NamedTuple
 from tracepolicy.engine.cross_episode import spans_episodes
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy import Policy, Rule, load_policy
+from tracepolicy.policy.applies_to import AppliesTo
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.policy.loader import load_saved, parse_policy
 from tracepolicy.policy.sets import in_order
 from tracepolicy.policy.texts import absolute
-from tracepolicy.store import accounts, findings, judging_queue, limit_groups, problems, properties, settled
+from tracepolicy.store import (
+    accounts,
+    findings,
+    judging_queue,
+    limit_groups,
+    problems,
+    properties,
+    services,
+    settled,
+    silences,
+)
 from tracepolicy.store.rule_digests import RuleDigests
 
 _VERSION = version("tracepolicy")
@@ -74,6 +85,7 @@ def put_in_force(database: sqlite3.Connection, policies: Sequence[Policy], now: 
         _renew_digests(database, policies)
     known, changes = read_policies(database), []
     earlier = _predecessors(known, policies)
+    _queue_newly_covered(database, [each for each in known.values() if each.is_in_force], policies)
     for policy in policies:
         before = earlier.get(policy.name)
         if before and before.name != policy.name:
@@ -105,6 +117,20 @@ def put_in_force(database: sqlite3.Connection, policies: Sequence[Policy], now: 
     return changes
 
 
+def _queue_newly_covered(
+    database: sqlite3.Connection, before: Sequence[StoredPolicy], policies: Sequence[Policy]
+) -> None:
+    """Queue the traces of the services that no policy covered until now, which would otherwise look clean."""
+    given = [json.loads(each.text or "{}").get("applies_to") for each in before]
+    if not given or not all(given):
+        return
+    scopes = [AppliesTo.model_validate(each) for each in given]
+    for service, environment, *_ in services.read_services(database):
+        was_covered = any(each.covers(service, environment) for each in scopes)
+        if not was_covered and any(each.covers(service, environment) for each in policies):
+            judging_queue.add_service_to_backlog(database, service, environment)
+
+
 def _episode_digest(policy: Policy) -> str:
     """Return a digest of how a policy names episodes, and of whose traces it links to them."""
     return digest_of(policy.episode, *filter(None, [policy.episode and policy.applies_to]))
@@ -133,6 +159,7 @@ def _rename(database: sqlite3.Connection, old: str, new: str) -> None:
     database.execute("DELETE FROM policies WHERE name = ?", [old])
     for table in _TABLES_BY_POLICY:
         database.execute(f"UPDATE OR REPLACE {table} SET policy = ? WHERE policy = ?", [new, old])
+    silences.follow_rename(database, old, new)
 
 
 def _free_prefix(database: sqlite3.Connection, name: str) -> str:

@@ -3,14 +3,16 @@
 import json
 import secrets
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
+from tracepolicy.engine.findings import SEVERITIES, VERDICTS
 from tracepolicy.model.decisions import Finding, rfc3339
 from tracepolicy.model.errors import Error, suggest
+from tracepolicy.policy import Policy
 from tracepolicy.policy.applies_to import is_named
 from tracepolicy.scan.detectors import mask
 from tracepolicy.store import audit_log
@@ -24,6 +26,7 @@ MATCHERS = (
 PERSONAL = ("episode", "user", "tenant")  # `forget` must be able to take these out of the log
 LONGEST = 90 * 86_400 * SECOND
 MOST_ACTIVE, MOST_VALUES, LONGEST_TEXT = 1000, 100, 2000
+_CHOICES = {"severity": SEVERITIES, "verdict": VERDICTS}
 _COLUMNS = "id, matchers, reason, created_by, starts_ns, ends_ns, ended_by"
 
 Matchers = dict[str, tuple[str, ...]]
@@ -72,7 +75,10 @@ def read_matchers(given: Mapping[str, object]) -> Matchers:
         if not 0 < len(values) <= MOST_VALUES or not all(map(_is_a_value, values)):
             raise SilenceError(f"`{key}` must be a text that is not empty, or a list of up to {MOST_VALUES} of them")
         matchers[key] = tuple(str(each).strip() for each in values)
-    if all(any(not glob.strip("*") for glob in globs) for globs in matchers.values()):
+        for glob in matchers[key] if key in _CHOICES else ():
+            if not any(is_named((glob,), each) for each in _CHOICES[key]):
+                raise SilenceError(f"no finding has the {key} `{glob[:50]}`; {suggest(glob[:50], _CHOICES[key])}")
+    if all(any("*" in glob and not glob.strip("*?") for glob in globs) for globs in matchers.values()):
         raise SilenceError(
             "a silence needs a matcher that narrows it, such as `rule`; to stop all pages, pause a target"
         )
@@ -122,6 +128,14 @@ def end(database: sqlite3.Connection, silence: Silence, *, by: str, now: int) ->
         audit_log.append(database, now, by, "silence_ended", silence.id, {}, _service_of(silence))
 
 
+def follow_rename(database: sqlite3.Connection, old: str, new: str) -> None:
+    """Have the silences that name a policy go on matching it under its new name."""
+    for silence in latest(database):
+        if old in (names := silence.matchers.get("policy", ())):
+            matchers = silence.matchers | {"policy": tuple(new if each == old else each for each in names)}
+            database.execute("UPDATE silences SET matchers = ? WHERE id = ?", [json.dumps(matchers), silence.id])
+
+
 def _service_of(silence: Silence) -> str | None:
     services = silence.matchers.get("service", ())
     return services[0] if len(services) == 1 else None
@@ -143,6 +157,19 @@ def find(database: sqlite3.Connection, name: str) -> Silence | None:
 def _select(database: sqlite3.Connection, where: str, value: object) -> list[Silence]:
     rows = database.execute(f"SELECT {_COLUMNS} FROM silences WHERE {where}", [value])
     return [Silence(name, {k: tuple(v) for k, v in json.loads(given).items()}, *rest) for name, given, *rest in rows]
+
+
+def doubts(silence: Silence, policies: Sequence[Policy]) -> Iterator[str]:
+    """Yield a warning for each policy, rule or trigger that a silence names and that is not in force."""
+    in_force = {
+        "policy": [each.name for each in policies],
+        "rule": [rule.id for each in policies for rule in each.rules],
+        "trigger": [trigger.id for each in policies for trigger in each.triggers],
+    }
+    for key, names in in_force.items():
+        for glob in silence.matchers.get(key, ()):
+            if not any(is_named((glob,), name) for name in names):
+                yield f"no {key} in force is called `{glob[:50]}`; {suggest(glob[:50], names)}"
 
 
 def first_matching(silences: Iterable[Silence], finding: Finding, trigger: str | None) -> Silence | None:

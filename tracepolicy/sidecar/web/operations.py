@@ -15,6 +15,7 @@ from tracepolicy.sidecar import operating
 from tracepolicy.sidecar.auth import CALLER
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.api import QueryParameters, finding_by_id
+from tracepolicy.sidecar.web.console.scope import VisibleServices
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.sidecar.web.scoping import own_services
 from tracepolicy.store import audit_log, silences, triage
@@ -54,7 +55,10 @@ class _OperationRoutes:
             raise failure(web.HTTPBadRequest, f"`{min(twice)}` is given twice")
         length, reason = body.get("for"), _text(body, "reason")
         silence = operating.start_silence(self._server, request[CALLER], beside | nested, length, reason)
-        return web.json_response(silence.as_data(self._server.store.clock.wall()), status=201)
+        with self._server.snapshot() as snapshot:
+            own = list(filter(VisibleServices(request[CALLER], snapshot.database).sees, self._server.policies))
+        warnings = {"warnings": list(silences.doubts(silence, own))}
+        return web.json_response(silence.as_data(self._server.store.clock.wall()) | warnings, status=201)
 
     def end_silence(self, request: web.Request, _: Body) -> web.Response:
         silence = operating.end_silence(self._server, request[CALLER], request.match_info["id"])

@@ -113,7 +113,7 @@ def _verdict(counts: Sequence[Count], view: View, is_new: bool, has_doubts: bool
         if outstanding := sum(each.outstanding for each in own):
             taken = outstanding - sum(each.untriaged for each in own)
             return word, f"{counted(outstanding, noun)} to resolve" + f" ({taken:,} acknowledged)" * bool(taken)
-    said = "only near misses, or findings that are closed or in shadow," if counts else "no finding"
+    said = "no open violation" if counts else "no finding"
     said += " under this filter" if view.filters else " in this period"
     if has_doubts:
         return Toned("unverifiable", "NOT VERIFIED"), f"{said}, but not everything was checked"

@@ -1,5 +1,6 @@
 """This module finds what keeps the sidecar from checking everything, as far as a caller may know of it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from tracepolicy.accounting.suspects import suspect_gaps
 from tracepolicy.model.errors import Gap, Problem
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
+from tracepolicy.policy.sets import lacks_environment
 from tracepolicy.sidecar.evaluate.account_watch import ACCOUNTS
 from tracepolicy.sidecar.policy_files import Failure
 from tracepolicy.sidecar.web.console.view import ViewPeriod
@@ -22,6 +24,7 @@ from tracepolicy.store import accounts
 from tracepolicy.store.episode_queries import count_unjudged
 from tracepolicy.store.problems import read_problems
 from tracepolicy.store.services import Service, read_services
+from tracepolicy.store.undelivered import undelivered
 
 _MOST_TRACES = 2000  # read for the account of a period, by all policies together
 _ASK_FOR_ALL = "ask someone whose token is for every service to open this page"
@@ -33,6 +36,7 @@ class Covered(NamedTuple):
 
     service: Service
     policies: list[Policy]
+    lacks_environment: bool = False  # an agent that its own policy cannot judge, since it names none
 
     @property
     def is_gap(self) -> bool:
@@ -49,7 +53,14 @@ class Health:
     def services(self) -> list[Covered]:
         own = (each for each in read_services(self._database) if self._visit.caller.has(each.service))
         policies = self._visit.policies
-        return [Covered(each, [one for one in policies if one.covers(*each[:2])]) for each in own]
+        return [
+            Covered(
+                each,
+                [one for one in policies if one.covers(*each[:2])],
+                each.last_call is not None and lacks_environment(policies, *each[:2]),
+            )
+            for each in own
+        ]
 
     @cached_property
     def unjudged(self) -> int:
@@ -78,7 +89,18 @@ class Health:
 
     @cached_property
     def problems(self) -> list[Problem]:
-        """What was refused, lost or could not be judged. The store does not know whose each of those was."""
+        """What went wrong, from receiving spans to delivering pages."""
+        failed = Counter(
+            each.delivery.target for each in undelivered(self._database, "failed", self._visit.scope.may_see)
+        )
+        unheard = (
+            Problem(f"the target {target}", f"{counted(count, 'page')} did not reach it; see Triggers")
+            for target, count in failed.items()
+        )
+        return [*unheard, *self._unjudged_input()]
+
+    def _unjudged_input(self) -> list[Problem]:
+        """Return what was refused, lost or could not be judged. The store does not know whose each of those was."""
         stored = read_problems(self._database, self._since)
         if self._visit.scope.is_whole:
             found = [Problem(each.place, f"{each.cause} ({counted(each.times, 'time')})") for each in stored]
@@ -131,9 +153,11 @@ class Health:
     def doubts(self) -> list[str]:
         """Each reason why a lack of findings is no pass, in a few words."""
         uncovered = {each.service.service for each in self.services if each.is_gap}
+        unplaced = {each.service.service for each in self.services if each.lacks_environment} - uncovered
         blind = sum(len(each.enforced_blind_rules) for each in self.accounts)
         reasons = {
             f"{counted(len(uncovered), 'agent')} that no policy covers": uncovered,
+            f"{counted(len(unplaced), 'agent')} with no environment": unplaced,
             f"{counted(self.unjudged, 'trace')} still to be judged": self.unjudged,
             f"{counted(len(self.failures), 'policy file')} that failed to load": self.failures,
             counted(len(self.problems), "error"): self.problems,

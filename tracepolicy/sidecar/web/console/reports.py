@@ -12,6 +12,7 @@ from tracepolicy.policy import Policy
 from tracepolicy.reports import live, tables
 from tracepolicy.reports.html import Link, document_page
 from tracepolicy.sidecar.web.console.audits import of_services, own_messages, with_findings
+from tracepolicy.sidecar.web.console.triage import page_panel
 from tracepolicy.sidecar.web.console.view import View, ViewPeriod
 from tracepolicy.sidecar.web.console.visit import HEADERS, Visit, html
 from tracepolicy.store.episode_queries import read_parts
@@ -34,7 +35,8 @@ class _Drawn(NamedTuple):
 def triggers_page(visit: Visit) -> web.Response:
     database, query = visit.snapshot.database, visit.request.query
     document = live.triggers_document(database, visit.policies, may_see=visit.scope.may_see, query=query)
-    return html(document_page(document, visit.site("triggers")))
+    toolbar = page_panel(visit, query["page"]) if "page" in query else ""
+    return html(document_page(document, visit.site("triggers", toolbar=toolbar)))
 
 
 def review_page(visit: Visit) -> web.Response:

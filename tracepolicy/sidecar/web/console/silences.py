@@ -30,6 +30,7 @@ def _page(visit: Visit, filled: Mapping[str, str], mistake: str = "") -> web.Res
         "silences",
         400 if mistake else 200,
         active=active[::-1],
+        doubts={each.id: list(silences.doubts(each, visit.policies)) for each in active},
         expired=[each for each in own if each.ended_by or each.ends_ns <= visit.now][:_MOST_EXPIRED],
         usual=fields[: len(_USUAL_MATCHERS)],
         others=fields[len(_USUAL_MATCHERS) :],

@@ -8,6 +8,7 @@ from aiohttp import web
 from tracepolicy.accounting import Account
 from tracepolicy.accounting.suspects import suspect_gaps
 from tracepolicy.auditing.gaps import remedy
+from tracepolicy.auditing.traffic import SET_ENVIRONMENT
 from tracepolicy.model.errors import Diagnostic, Gap
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, english
@@ -52,10 +53,18 @@ def status_page(visit: Visit) -> web.Response:
     for covered in health.services:
         name, environment = covered.service[:2]
         own = [Gap("it makes calls, and no policy covers it", _COVER_IT)] * covered.is_gap
+        if covered.lacks_environment:
+            own = [Gap("its spans name no environment, so its own policy cannot judge them", SET_ENVIRONMENT)]
         own += gaps[name, environment] + (gaps[name, None] if covered.policies else [])
         services.append(_ServiceRow(covered, timeline.to_wall(covered.service.arrived), list(dict.fromkeys(own))))
     services.sort(key=lambda row: (not row.gaps, row.covered.service[:2]))
-    with_gaps = len({row.covered.service.service for row in services if row.gaps and not row.covered.is_gap})
+    with_gaps = len(
+        {
+            row.covered.service.service
+            for row in services
+            if row.gaps and not (row.covered.is_gap or row.covered.lacks_environment)
+        }
+    )
     return visit.page(
         "status.html",
         "Status",

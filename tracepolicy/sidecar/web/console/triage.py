@@ -1,7 +1,7 @@
 """This module makes the forms for triage on an episode's page, and carries out those and the list's."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from aiohttp import web
@@ -58,11 +58,22 @@ def triage_parts(
     }
 
 
+def page_panel(visit: Visit, page: str) -> Markup:
+    """Return the form that triages every finding of one page, such as a storm's."""
+    findings = finding_queries.of_page(visit.snapshot.database, page, visit.scope.services)
+    statuses, through = Counter(status for *_, status in findings), max(findings, default=(0,))[0]
+    return visit.fragment("page_triage.html", page=page, findings=findings, statuses=statuses, through=through)
+
+
 def triage_findings(visit: Visit, form: Form) -> web.Response:
-    """Triage the findings that are ticked, all that a page showed, or all of an incident."""
+    """Triage the findings that are ticked, all that a list showed, or all of an incident or of a page."""
     status, which = field_of(form, "status"), field_of(form, "which")
     if which == "incident":
         ids = _of_incident(visit, form, status)
+    elif which == "page":
+        found = finding_queries.of_page(visit.snapshot.database, field_of(form, "page"), visit.scope.services)
+        through = _through(form)
+        ids = _to_change({finding: was for number, finding, was in found if number <= through}, status)
     else:
         ids = field_of(form, "shown").split() if which == "shown" else form.get("finding", [])
     if not ids:
@@ -73,13 +84,22 @@ def triage_findings(visit: Visit, form: Form) -> web.Response:
 
 def _of_incident(visit: Visit, form: Form, status: str) -> list[str]:
     """Return an incident's findings, without those that came after the page was made, which nobody has seen."""
-    database, through = visit.snapshot.database, field_of(form, "through")
+    database = visit.snapshot.database
     finding = finding_queries.find(database, field_of(form, "finding"))
     if not finding or not visit.caller.has(finding.service):
         raise RefusedVisit(404, "there is no such finding")
+    statuses = finding_queries.incident_of(database, finding, _through(form), visit.scope.services)
+    return _to_change(statuses, status) or [finding.id]
+
+
+def _through(form: Form) -> int:
+    through = field_of(form, "through")
     if not (through.isascii() and through.isdigit() and len(through) < 19):
         raise RefusedVisit(400, "`through` must be a whole number")
-    statuses = finding_queries.incident_of(database, finding, int(through), visit.scope.services)
-    # To acknowledge an incident does not reopen what was closed in it.
+    return int(through)
+
+
+def _to_change(statuses: Mapping[str, str], status: str) -> list[str]:
+    """Return those of several findings that get a status. To acknowledge them does not reopen those that are closed."""
     unclosed = [each for each, was in statuses.items() if was not in CLOSED] if status == "acknowledged" else []
-    return unclosed or list(statuses) or [finding.id]
+    return unclosed or list(statuses)
