@@ -49,11 +49,11 @@ class PolicyFiles:
         self._loaded: Stamps = {}
         self._seen: Stamps = {}
 
-    def remember(self, stored: Iterable[StoredPolicy]) -> None:
+    def remember(self, stored: Iterable[StoredPolicy], parts: set[str]) -> None:
         """Take the versions that a store last ran with as the last good ones, for the next `load`."""
         self._good, self._stamps_of = {}, {}
+        self._parts |= parts
         for each in stored:
-            self._parts |= each.texts.keys() - {each.path}
             if each.is_in_force and each.path:
                 with suppress(PolicyError):
                     self._good[each.path] = last_good(each)

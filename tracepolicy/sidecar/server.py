@@ -30,7 +30,7 @@ from tracepolicy.sidecar.tokens import CHECK_SECONDS
 from tracepolicy.sidecar.web.admission import PROBES, admission
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.sidecar.workers import BackgroundThreads, report_loading
-from tracepolicy.store.policies import read_policies
+from tracepolicy.store.policies import included_files, read_policies
 from tracepolicy.store.snapshot import Snapshot, is_store
 from tracepolicy.store.writer import Store
 
@@ -76,7 +76,7 @@ class Server:
         files = self.policy_files
         if files.loaded.failures or any(map(is_folder, self.config.policy)):
             with self.store.reading() as database:
-                files.remember(read_policies(database).values())
+                files.remember(read_policies(database).values(), included_files(database))
             files.load()
         if not files.loaded.policies:
             raise files.loaded.error

@@ -114,7 +114,15 @@ def put_in_force(database: sqlite3.Connection, policies: Sequence[Policy], now: 
     if {digest for each in known.values() for digest in each.limit_digests.split()} - limits:
         limit_groups.keep_only(database, limits)
     properties.write(database, "judged_by", _VERSION)
+    parts = {path for each in read_policies(database).values() for path in each.texts if path != each.path}
+    if not parts <= (before_now := included_files(database)):
+        properties.write(database, "included_files", json.dumps(sorted(parts | before_now)))
     return changes
+
+
+def included_files(database: sqlite3.Connection) -> set[str]:
+    """Return the paths of the files that a policy in force includes, or once did."""
+    return set(json.loads(properties.read(database, "included_files", "[]")))
 
 
 def _queue_newly_covered(
