@@ -1,7 +1,18 @@
 """A ruling is the guard's answer on one call, and is the same in process and over HTTP."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    """A request in a sidecar's inbox, as the caller who is waiting for it sees it."""
+
+    id: str
+    status: Literal["pending", "approved", "denied", "expired"]
+    expires_at: str
+    url: str | None = None  # where a person answers it, if the sidecar knows its own address
+    arguments: dict[str, Any] | None = None  # set if it was approved with changed arguments
 
 
 @dataclass(frozen=True)
@@ -12,6 +23,7 @@ class Ruling:
     reason: str = ""  # fit to show to the model: secrets are masked
     rules: tuple[str, ...] = ()  # those that stand in the way
     verified: bool = True  # false if it rests on an error, a timeout or an unverifiable verdict
+    approval: ApprovalRequest | None = None  # the request in a sidecar's inbox that this call waits for, or had
 
     @property
     def allowed(self) -> bool:

@@ -3,100 +3,31 @@
 It is the guard for other languages, and for conversations that move between processes.
 """
 
-import asyncio
-import sqlite3
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
-from functools import partial
-from typing import NamedTuple
+from dataclasses import asdict
 
-import polars as pl
 from aiohttp import web
-from prometheus_client import Counter, Gauge
+from prometheus_client import Counter
 
-from tracepolicy.events.facts import read_field
-from tracepolicy.events.pipeline import episodes_of
-from tracepolicy.events.records import Records
-from tracepolicy.guard import CallEvaluator
-from tracepolicy.guard.coverage import may_be_covered, strictest, uncovered
-from tracepolicy.model.rulings import ALLOW, Ruling
-from tracepolicy.model.span_records import STILL_OPEN, SpanKey
-from tracepolicy.policy import Policy
-from tracepolicy.policy.digest import digest_of
-from tracepolicy.scan.detectors import mask
 from tracepolicy.sidecar.auth import token_of
-from tracepolicy.sidecar.callers import Caller
-from tracepolicy.sidecar.evaluate.partial import with_missing_until
-from tracepolicy.sidecar.ingest.answers import Refusal
-from tracepolicy.sidecar.ingest.own_services import require_own
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web import call_history
-from tracepolicy.sidecar.web.call_history import read_history
-from tracepolicy.sidecar.web.call_limits import AllLimits, CallInGroups, GroupLocks
-from tracepolicy.sidecar.web.decision_queue import AT_ONCE, DecisionQueue, QueueFull
+from tracepolicy.sidecar.web.decider import Decider
 from tracepolicy.sidecar.web.errors import failure, unauthorized
-from tracepolicy.sidecar.web.own_reasons import with_own_reason
-from tracepolicy.sidecar.web.proposed_calls import ProposedCall, read_proposed_call
-from tracepolicy.spans.json_values import count_values
-from tracepolicy.spans.table import SCHEMA
-from tracepolicy.store import index, judging_queue, people, related, reservations, windows
-from tracepolicy.store.limit_groups import Parts
 
 ROUTE = "/api/v1/decide"
 _MOST_UNPACKED_BYTES = 4 << 20  # of a compressed request
-_MOST_VALUES = 1_000_000
-_TOO_MANY_VALUES = f"the request has over {_MOST_VALUES} JSON values; export the spans, and send fewer in `traces`"
 _SWEEP_SECONDS = 5
-_MOST_SWEEPS = 25  # each is a short transaction
-_MOST_UNJUDGED_TRACES = 10_000
-
-
-@dataclass(frozen=True)
-class _Asked:
-    """A call that some rule could stop, with what decides its turn."""
-
-    call: ProposedCall
-    evaluators: list[CallEvaluator]  # of the policies that cover it and have such a rule
-    limits: AllLimits
-    still_open: pl.DataFrame  # redacted
-    own: pl.DataFrame  # of those, the call's span and the spans above it
-    named: list[str]  # its episode under each policy that covers it
-    episodes: set[str]  # every name that its episode may go by
-    user: str | None
-    caller: str
-    most: int  # how many bytes of its episode to read
-    sender: Caller
-    by_others: Ruling  # of the policies that are not asked
-
-
-class _InForce(NamedTuple):
-    policies: Sequence[Policy]
-    evaluators: list[CallEvaluator]
-    limits: AllLimits
 
 
 class _DecideRoute:
     """The route's handler."""
 
-    def __init__(self, server: Server) -> None:
-        self._server, self._store, self._queue, self._locks = server, server.store, DecisionQueue(), GroupLocks()
-        self._in_force = self._adopt(server.policies)
-        # Requests are read by threads of their own, so that a decision's turn is known while others are being made.
-        self._reading, self._deciding = ThreadPoolExecutor(2, "decide-read"), ThreadPoolExecutor(AT_ONCE, "decide")
+    def __init__(self, server: Server, decider: Decider) -> None:
+        self._server, self._decider = server, decider
         self._decisions = Counter(
             "tracepolicy_guard_decisions", "Answers of /api/v1/decide.", ["decision"], registry=server.registry
         )
-        self._past_limit = Counter(
-            "tracepolicy_guard_past_limit", "Decisions that reached a limit.", ["limit"], registry=server.registry
-        )
-        in_flight = Gauge("tracepolicy_guard_in_flight", "Decisions waiting or being made.", registry=server.registry)
-        in_flight.set_function(lambda: self._queue.requests)
         for decision in ("allow", "deny", "needs_approval"):
             self._decisions.labels(decision)
-        for limit in ("queue", "episode", "group"):
-            self._past_limit.labels(limit)
 
     async def handle(self, request: web.Request) -> web.Response:
         if not (sender := self._server.access.sender(token_of(request))):
@@ -108,165 +39,15 @@ class _DecideRoute:
         # The bound on all the bodies together counts them as they are sent.
         most = min(most, _MOST_UNPACKED_BYTES) if "Content-Encoding" in request.headers else most
         body = await request.clone(client_max_size=most).read()
-        try:
-            # A thread cannot be cancelled, so the decision keeps its turn even if the client goes away.
-            ruling = await asyncio.shield(self._answer(body, sender))
-        except QueueFull as error:
-            self._past_limit.labels("queue").inc()
-            refusal = failure(web.HTTPServiceUnavailable, f"{error}; ask again later")
-            refusal.headers["Retry-After"] = "1"
-            raise refusal from error
+        ruling = await self._decider.answer(body, sender)
         self._decisions.labels(ruling.decision).inc()
-        return web.json_response(asdict(ruling))
-
-    async def close(self, _: web.Application) -> None:
-        for threads in (self._reading, self._deciding):
-            await asyncio.to_thread(threads.shutdown, cancel_futures=True)
-
-    async def _answer(self, body: bytes, sender: Caller) -> Ruling:
-        loop = asyncio.get_running_loop()
-        with self._queue.place(len(body)):
-            if isinstance(asked := await loop.run_in_executor(self._reading, self._read, body, sender), Ruling):
-                return asked
-            async with self._queue.turn(asked.episodes, asked.caller, is_large=asked.most > call_history.SMALL_EPISODE):
-                return await loop.run_in_executor(self._deciding, self._decide, asked)
-
-    def _adopt(self, policies: Sequence[Policy]) -> _InForce:
-        limits = AllLimits(policies, self._store, self._server.snapshot)
-        return _InForce(policies, [CallEvaluator(each, limits.by_policy[each.name].needs) for each in policies], limits)
-
-    def _current(self) -> _InForce:
-        if self._in_force.policies is not self._server.policies:
-            self._in_force = self._adopt(self._server.policies)
-        return self._in_force
-
-    def _read(self, body: bytes, sender: Caller) -> _Asked | Ruling:
-        """Read a request, and store the spans that came with it. It is a ruling already if no rule could stop it."""
-        # Parsed JSON can take a hundred times its size, and each value takes at least two bytes.
-        if len(body) > 2 * _MOST_VALUES and count_values(body)[0] > _MOST_VALUES:
-            raise failure(partial(web.HTTPRequestEntityTooLarge, 0, 0), _TOO_MANY_VALUES)
-        try:
-            call = read_proposed_call(body, self._store.clock.wall())
-            require_own(sender, pl.concat([call.still_open["resource"], call.ended["resource"]]))
-        except Refusal as refusal:
-            raise failure(web.HTTPForbidden, str(refusal)) from refusal
-        except ValueError as error:
-            raise failure(web.HTTPBadRequest, mask(str(error))[:500]) from error
-        # These are stored like any other spans, so that every process sees them. Copies exported later count once.
-        if len(call.ended):
-            self._server.sidecar.accept(call.ended)
-        in_force, (trace_id, span_id) = self._current(), call.key
-        evaluators, by_others = _evaluators_for(call, in_force.evaluators)
-        if not evaluators or not by_others.allowed:
-            return by_others
-        still_open = self._server.redactor.rows(call.still_open).select(SCHEMA.names())
-        own, most = _with_ancestors(still_open, call.key), call_history.SMALL_EPISODE
-        records = Records(own)
-        # A reservation is filed under the first of these, which must not depend on the tool.
-        namers = {digest_of(each.episode): each for each in in_force.policies if each.covers(*call.origin)}.values()
-        named = [episodes_of(records, each).filter(records.rows["span_id"] == span_id)[0] for each in namers]
-        user, tenant = (next(iter(read_field(records, role).drop_nulls()), None) for role in people.ROLES)
-        with self._server.snapshot() as snapshot:
-            episodes = {*named, trace_id, *index.likely_episodes(snapshot.database, [trace_id])}
-            traces = _traces_to_read(snapshot.database, evaluators, call)
-            reads_episode = any(each.plan(call.tool).reads_episode for each in evaluators)
-            if reads_episode and not related.within(snapshot.database, most, traces, named).is_complete:
-                most = windows.EPISODE_MEMORY
-        caller = f"tenant {tenant}" if tenant else f"user {user}" if user else f"episode {named[0]}"
-        return _Asked(
-            call, evaluators, in_force.limits, still_open, own, named, episodes, user, caller, most, sender, by_others
-        )
-
-    def _decide(self, asked: _Asked) -> Ruling:
-        call = asked.call
-        with ExitStack() as held:
-            snapshot = held.enter_context(self._server.snapshot())
-            database, (trace_id, span_id) = snapshot.database, call.key
-            traces = _traces_to_read(database, asked.evaluators, call)
-            history = read_history(database, snapshot.folder, traces, asked.named, asked.still_open, asked.most)
-            if len(traces) > _MOST_UNJUDGED_TRACES:
-                history.window.missing_until = STILL_OPEN
-            if reservations.exists(database, call.key) or len(
-                history.arrived.filter(trace_id=trace_id, span_id=span_id)
-            ):
-                raise failure(web.HTTPConflict, "a call with this span id was allowed or recorded before")
-            allowed = {each for rows in history.reserved.values() for each in rows["span_id"]}
-            groups = [
-                CallInGroups(asked.limits, each.policy.name, self._locks, history, held) for each in asked.evaluators
-            ]
-            rulings = []
-            for evaluator, own in zip(asked.evaluators, groups, strict=True):
-                ruling = evaluator.rule_on(
-                    history.rows,
-                    call.tool,
-                    call.key,
-                    waiting=set(asked.still_open["span_id"]) - allowed,
-                    fail_open=call.fail_open,
-                    doubt=partial(with_missing_until, database, evaluator.policy, history.window),
-                    groups=own,
-                )
-                rulings.append(with_own_reason(ruling, asked.sender, evaluator.policy, call.tool, history.rows))
-            ruling = strictest([*rulings, asked.by_others])
-            if ruling.allowed and call.reserve:
-                parts = {digest: added for each in groups for digest, added in each.parts.items()}
-                self._reserve(asked, parts, index.ranges_of(database, [trace_id]))
-        self._past_limit.labels("group").inc(any(each.is_past_limit for each in groups))
-        self._past_limit.labels("episode").inc(not ruling.verified and not history.window.is_whole)
-        return ruling
-
-    def _reserve(self, asked: _Asked, parts: Mapping[str, Parts], batches: index.Ranges) -> None:
-        call, now = asked.call.key, self._store.clock()
-        with self._store.transaction() as database:
-            reservations.add(database, call, asked.named[0], asked.user, asked.own, now)
-            reservations.count_in_groups(database, call, asked.limits.digest, parts)
-            # A client that gave up may have sent the span meanwhile, and only judging it ends the reservation.
-            if index.ranges_of(database, [call[0]]) != batches:
-                judging_queue.add(database, [call[0]], now)
-
-    def sweep(self) -> None:
-        """Drop some of the reservations whose spans never came. They last as long as spans are kept."""
-        self._current().limits.recount()
-        before = self._store.clock.ago(self._server.config.retention)
-        for _ in range(_MOST_SWEEPS):
-            with self._store.reading() as database:
-                if not reservations.any_before(database, before):
-                    return
-            with self._store.transaction() as database:
-                reservations.expire(database, before)
-
-
-def _evaluators_for(call: ProposedCall, evaluators: Sequence[CallEvaluator]) -> tuple[list[CallEvaluator], Ruling]:
-    """Return the evaluators that have to rule on a call, and the ruling of the policies that need not or cannot."""
-    service, environment = call.origin
-    with_rules = [each for each in evaluators if each.plan(call.tool).rules]
-    others = [scope for each in with_rules if (scope := each.policy.applies_to) and not scope.covers(*call.origin)]
-    is_covered = any(each.policy.covers(service, environment) for each in evaluators)
-    is_in_doubt = not is_covered or any(may_be_covered(service, environment, each) for each in others)
-    ruling = uncovered(call.tool, service, environment, others, fail_open=call.fail_open) if is_in_doubt else ALLOW
-    return [each for each in with_rules if each.policy.covers(service, environment)], ruling
-
-
-def _traces_to_read(database: sqlite3.Connection, evaluators: Sequence[CallEvaluator], call: ProposedCall) -> list[str]:
-    """Under a policy's `episode`, a trace that awaits judging may be in any episode."""
-    is_open = any(each.policy.episode is not None and each.plan(call.tool).reads_episode for each in evaluators)
-    waiting = people.waiting_traces(database, [people.ANYONE], _MOST_UNJUDGED_TRACES) if is_open else []
-    return [call.key[0], *(each.trace_key for each in waiting)]
-
-
-def _with_ancestors(rows: pl.DataFrame, call: SpanKey) -> pl.DataFrame:
-    """Return the rows of the call's span and of the spans above it."""
-    rows, span_id = rows.filter(trace_id=call[0]), call[1]
-    parents, chain = dict(rows.filter(record="span")["span_id", "parent_id"].rows()), []
-    while span_id in parents:
-        chain.append(span_id)
-        span_id = parents.pop(span_id)
-    return rows.filter(pl.col("span_id").is_in(chain))
+        return web.json_response({key: value for key, value in asdict(ruling).items() if value is not None})
 
 
 def install(server: Server) -> None:
     """Add the route, and the task that sweeps reservations."""
-    route = _DecideRoute(server)
+    decider = Decider(server)
     server.unguarded.append(ROUTE)
-    server.app.add_routes([web.post(ROUTE, route.handle)])
-    server.app.on_cleanup.append(route.close)
-    server.every(_SWEEP_SECONDS, route.sweep)
+    server.app.add_routes([web.post(ROUTE, _DecideRoute(server, decider).handle)])
+    server.app.on_cleanup.append(decider.close)
+    server.every(_SWEEP_SECONDS, decider.sweep)

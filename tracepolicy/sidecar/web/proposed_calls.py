@@ -37,6 +37,8 @@ class _RequestModel(msgspec.Struct, forbid_unknown_fields=True):
     traces: dict[str, Any] = {}
     fail_open: bool = False
     reserve: bool = True
+    ask: bool = True
+    wait: Annotated[float, msgspec.Meta(ge=0)] = 0
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class ProposedCall:
     ended: pl.DataFrame
     fail_open: bool
     reserve: bool
+    ask: bool  # whether a call that needs approval opens a request for it
+    wait: float  # the most seconds to wait for the answer to that request
 
     @cached_property
     def origin(self) -> tuple[str | None, str | None]:
@@ -71,7 +75,15 @@ def read_proposed_call(text: bytes, now: int) -> ProposedCall:
     open_spans = rows.filter(record="span", end=STILL_OPEN).select(IDS)
     still_open, ended = (rows.join(open_spans, on=IDS, how=how) for how in ("semi", "anti"))
     return ProposedCall(
-        body.tool, call.key, call.start, pl.concat([own, still_open]), ended, body.fail_open, body.reserve
+        body.tool,
+        call.key,
+        call.start,
+        pl.concat([own, still_open]),
+        ended,
+        body.fail_open,
+        body.reserve,
+        body.ask,
+        body.wait,
     )
 
 
