@@ -95,9 +95,12 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    from tracepolicy.support.distributions import needs_install
+
     for module, names in _MODULES.items():
         if name in names:
-            globals()[name] = found = getattr(import_module(f"tracepolicy.{module}"), name)
+            with needs_install(f"tracepolicy.{name}"):
+                globals()[name] = found = getattr(import_module(f"tracepolicy.{module}"), name)
             return found
     raise AttributeError(f"module 'tracepolicy' has no attribute {name!r}")
 

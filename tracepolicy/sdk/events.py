@@ -11,6 +11,7 @@ from tracepolicy.sdk.calls import call_attributes
 from tracepolicy.sdk.provider import logger
 from tracepolicy.sdk.spans import OwnSpan, action_attributes
 from tracepolicy.sdk.values import canonical_arguments, result_text, to_json
+from tracepolicy.support.distributions import needs_install
 from tracepolicy.support.signatures import SignedApproval, sign, signed_time
 
 Arguments = Mapping[str, Any] | str | None  # a string is JSON, as a model gives it
@@ -91,9 +92,9 @@ def sign_approval(
     if text is not None and (any(mask in text for mask in QUOTED_MASKS) or not text.startswith("{")):
         raise ValueError("only arguments that are wholly a JSON object can be signed")
     parts = (None if part in (None, "") else str(part) for part in (call_id, approver, role, method))
-    return sign(
-        SignedApproval(str(episode), time.time_ns(), tool, text and canonical_arguments(text), *parts), private_key
-    )
+    statement = SignedApproval(str(episode), time.time_ns(), tool, text and canonical_arguments(text), *parts)
+    with needs_install("signing an approval", "cryptography"):
+        return sign(statement, private_key)
 
 
 def _record_decision(decision: str, action: dict[str, Any], details: dict[str, Any], at: int | None) -> None:

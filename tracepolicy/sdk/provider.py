@@ -22,6 +22,7 @@ from tracepolicy.sdk.episodes import episode_attributes, follow_threads
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.otlp import FileExporter
 from tracepolicy.sdk.trace_groups import record_of
+from tracepolicy.support.distributions import needs_install
 
 logger = logging.getLogger("tracepolicy")
 
@@ -184,7 +185,8 @@ def _configured_exporters() -> list[SpanExporter]:
 def _otlp_exporter(endpoint: str | None = None) -> SpanExporter:
     protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
     if (protocol or "").strip() == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
+        with needs_install("export over gRPC", "opentelemetry-exporter-otlp-proto-grpc"):
+            from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
 
         return over_grpc.OTLPSpanExporter(endpoint)
     from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from tracepolicy.sdk.pytest_mark import MARK, settings_of
+from tracepolicy.support.distributions import NotInstalled, needs_install
 
 if TYPE_CHECKING:
     from tracepolicy import Report
 
 _RUNNER = "tracepolicy-scenarios"
 _TRIAL = "_tracepolicy_trial"
+_MISSING = pytest.StashKey[str]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -49,9 +51,19 @@ def _tracepolicy_trial() -> None:
 
 def pytest_itemcollected(item: pytest.Item) -> None:
     if item.get_closest_marker(MARK) and not item.config.pluginmanager.has_plugin(_RUNNER):
-        from tracepolicy.sdk.pytest_scope import ScopedRunner
+        try:
+            with needs_install(f"a test marked `{MARK}`"):
+                from tracepolicy.sdk.pytest_scope import ScopedRunner
+        except NotInstalled as error:
+            item.stash[_MISSING] = str(error)
+        else:
+            item.config.pluginmanager.register(ScopedRunner(), _RUNNER)
 
-        item.config.pluginmanager.register(ScopedRunner(), _RUNNER)
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Fail a marked test that cannot be judged, which would otherwise pass."""
+    if _MISSING in item.stash:
+        pytest.fail(item.stash[_MISSING], pytrace=False)
 
 
 @pytest.fixture
