@@ -1,0 +1,57 @@
+"""This module defines what an MCP client tells a server that guards its calls about who is calling.
+
+It travels in the request's `_meta`, and only to a server that declares the capability. Baggage would take it to every
+service that the agent calls. Nothing here imports `mcp`, so that the proxy can use it too.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from opentelemetry import baggage
+from opentelemetry.baggage.propagation import W3CBaggagePropagator
+from opentelemetry.context import Context
+
+from tracepolicy.model import attributes as names
+
+CALLER_KEY = "tracepolicy/caller"  # in a request's `_meta`, and in a server's experimental capabilities
+_LONGEST_NAME = 1024
+_SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A client's own account of a call. A server has only the client's word for it."""
+
+    episode: str | None = None
+    user: str | None = None
+    tenant: str | None = None
+    agent: str | None = None
+    call_id: str | None = None
+    span_id: str | None = None  # of the client's own record of the same call
+    approver: str | None = None  # who approved it through the client's guard, or "" for a person with no name
+
+    def as_meta(self) -> dict[str, Any]:
+        return {CALLER_KEY: {key: value for key, value in asdict(self).items() if value is not None}}
+
+
+def caller_in(meta: object) -> Caller:
+    """Read a request's `_meta`. What is not a text of a sensible length is left out."""
+    meta = meta if isinstance(meta, Mapping) else {}
+    given = meta[CALLER_KEY] if isinstance(meta.get(CALLER_KEY), Mapping) else {}
+    said = {each.name: given.get(each.name) for each in fields(Caller)}
+    said = {key: value for key, value in said.items() if isinstance(value, str) and len(value) <= _LONGEST_NAME}
+    if not _SPAN_ID.fullmatch(said.get("span_id") or ""):
+        said.pop("span_id", None)
+    if not said.get("episode") and isinstance(meta.get("baggage"), str):
+        carried = W3CBaggagePropagator().extract({"baggage": meta["baggage"]}, Context())
+        said["episode"] = str(baggage.get_baggage(names.EPISODE_BAGGAGE, carried) or "") or None
+    return Caller(**said)
+
+
+def declaring(result: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the result of `initialize` or `server/discover` with the capability that asks clients for a `Caller`."""
+    capabilities = dict(result.get("capabilities") or {})
+    capabilities["experimental"] = {**(capabilities.get("experimental") or {}), CALLER_KEY: {}}
+    return {**result, "capabilities": capabilities}
