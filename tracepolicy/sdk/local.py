@@ -59,7 +59,7 @@ class LocalDecider:
                 held.callback(lock.release)
             yield
 
-    def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool) -> Ruling:
+    def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool, ask: bool) -> Ruling:
         """Rule on a call, or raise `TimeoutError` at the deadline.
 
         A decision changes nothing, so a late one is dropped.

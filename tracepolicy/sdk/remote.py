@@ -11,26 +11,40 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from http.client import HTTPException
+from typing import Any
+from urllib.parse import quote
 
 from tracepolicy.model import attributes as names
-from tracepolicy.model.rulings import Ruling
+from tracepolicy.model.rulings import ApprovalRequest, Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanRecord
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.otlp import encode, export_request
-from tracepolicy.sdk.provider import SETTINGS
+from tracepolicy.sdk.provider import SETTINGS, logger
 from tracepolicy.sdk.spans import exportable
+from tracepolicy.sdk.trace_groups import TraceGroup
 from tracepolicy.support.http import send
 
 ROUTE = "/api/v1/decide"
+_APPROVALS = "/api/v1/approvals"
+_RECHECK_SECONDS = 60  # for so long, a sidecar that had no inbox is taken to have none
+
+
+class Refused(RuntimeError):
+    """An answer of the sidecar with a status that is not 2xx."""
+
+    def __init__(self, status: int, body: bytes) -> None:
+        super().__init__(f"the sidecar answered {status}: {' '.join(body[:300].decode(errors='replace').split())}")
+        self.status = status
 
 
 class RemoteDecider:
     """A decider that posts each call to a sidecar, with the related spans that it may not have yet."""
 
-    def __init__(self, url: str, token: str | None) -> None:
-        self._url = url.rstrip("/").removesuffix(ROUTE) + ROUTE
+    def __init__(self, url: str, token: str | None, timeout: float) -> None:
+        self._url, self._timeout = url.rstrip("/").removesuffix(ROUTE), timeout
         token = (token or os.environ.get("TRACEPOLICY_SEND_TOKEN", "")).strip()
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._no_inbox_until = 0.0
 
     def judges(self, tool: str) -> bool:
         return True  # only the sidecar knows its policy, which may change at any time
@@ -39,14 +53,35 @@ class RemoteDecider:
     def turn(self, tool: str, deadline: float) -> Iterator[None]:
         yield  # the sidecar takes calls in turn
 
-    def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool) -> Ruling:
+    def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool, ask: bool) -> Ruling:
         """Return the sidecar's ruling. Raises `TimeoutError`, or `RuntimeError` if there is no usable answer."""
-        related = HISTORY.related(call.trace_id, call.attributes)
-        contents = HISTORY.contents(related)
-        # A span that has lost its large values here gets to the sidecar whole, by export.
-        unsent = [record for record in contents.records if "".join(record.key) not in contents.masked]
-        unsent = [record for record in unsent if "".join(record.key) not in related.sent.get(self._url, ())]
-        attributes = exportable(call.attributes)
+        fields = {"fail_open": fail_open, "reserve": reserve}
+        if ask or time.monotonic() < self._no_inbox_until:
+            return self._post(call, fields, deadline)
+        try:
+            return self._post(call, fields | {"ask": False}, deadline)
+        except Refused as refusal:
+            if refusal.status != 400:
+                raise
+        ruling = self._post(call, fields, deadline)  # a sidecar with no inbox refuses a field that it does not know
+        self._no_inbox_until = time.monotonic() + _RECHECK_SECONDS
+        return ruling
+
+    def hold(self, call: SpanRecord, seconds: float, *, fail_open: bool) -> Ruling:
+        """Return the ruling on a call once its request in the inbox is answered, or after so many seconds."""
+        fields = {"fail_open": fail_open, "reserve": False, "wait": seconds}
+        return self._post(call, fields, time.monotonic() + seconds + self._timeout)
+
+    def withdraw(self, request: str) -> None:
+        """Take a request out of the inbox. If that fails, the request is left to expire."""
+        try:
+            self._send("DELETE", f"{_APPROVALS}/{quote(request, safe='')}", None, self._timeout)
+        except (RuntimeError, TimeoutError) as error:
+            logger.info("the request for approval %s was not withdrawn: %s", request, error)
+
+    def _post(self, call: SpanRecord, fields: dict[str, Any], deadline: float) -> Ruling:
+        related, attributes = HISTORY.related(call.trace_id, call.attributes), exportable(call.attributes)
+        unsent = self._unsent(related)
         request = {
             "tool": attributes[names.TOOL],
             "trace_id": call.trace_id,
@@ -56,30 +91,49 @@ class RemoteDecider:
             "attributes": attributes,
             "resource": dict(call.resource),
             "traces": export_request(map(_as_exported, unsent)),
-            "fail_open": fail_open,
-            "reserve": reserve,
         }
-        ruling = self._post(encode(request), max(deadline - time.monotonic(), 0.001))
+        ruling = _ruling_in(self._send("POST", ROUTE, encode(request | fields), deadline - time.monotonic()))
         related.note_sent(self._url, ["".join(record.key) for record in unsent if record.end != STILL_OPEN])
+        if ruling.approval:
+            self._no_inbox_until = 0
         return ruling
 
-    def _post(self, body: bytes, timeout: float) -> Ruling:
+    def _unsent(self, related: TraceGroup) -> list[SpanRecord]:
+        contents, sent = HISTORY.contents(related), related.sent.get(self._url, ())
+        # A span that has lost its large values here gets to the sidecar whole, by export.
+        return [
+            each for each in contents.records if (key := "".join(each.key)) not in contents.masked and key not in sent
+        ]
+
+    def _send(self, method: str, route: str, body: bytes | None, timeout: float) -> bytes:
         try:
-            status, _, text = send("POST", self._url, body, self._headers, timeout=timeout)
+            status, _, text = send(method, self._url + route, body, self._headers, timeout=max(timeout, 0.001))
         except TimeoutError:
             raise
         except (OSError, HTTPException) as error:
             raise RuntimeError(f"the sidecar cannot be reached: {error}") from error
         if not 200 <= status < 300:
-            detail = " ".join(text[:300].decode(errors="replace").split())
-            raise RuntimeError(f"the sidecar answered {status}: {detail}")
-        try:
-            answer = json.loads(text)
-            if answer["decision"] not in ("allow", "deny", "needs_approval"):
-                raise ValueError(answer["decision"])
-            return Ruling(answer["decision"], str(answer["reason"]), tuple(answer["rules"]), answer["verified"] is True)
-        except (ValueError, KeyError, TypeError) as error:
-            raise RuntimeError("the answer is not a sidecar's decision") from error
+            raise Refused(status, text)
+        return text
+
+
+def _ruling_in(text: bytes) -> Ruling:
+    try:
+        answer = json.loads(text)
+        if answer["decision"] not in ("allow", "deny", "needs_approval"):
+            raise ValueError(answer["decision"])
+        why = str(answer["reason"]), tuple(answer["rules"])
+        return Ruling(answer["decision"], *why, answer["verified"] is True, _approval_in(answer.get("approval")))
+    except (ValueError, KeyError, TypeError) as error:
+        raise RuntimeError("the answer is not a sidecar's decision") from error
+
+
+def _approval_in(given: Any) -> ApprovalRequest | None:
+    if given is None:
+        return None
+    return ApprovalRequest(
+        str(given["id"]), given["status"], given["expires_at"], *map(given.get, ("url", "arguments"))
+    )
 
 
 def _as_exported(record: SpanRecord) -> SpanRecord:

@@ -1,0 +1,49 @@
+"""A decider gives a guard its rulings. `Rulings` puts the guard's time limit and its `fail_open` around one."""
+
+import time
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from tracepolicy.model import attributes as names
+from tracepolicy.model.rulings import Ruling, unchecked
+from tracepolicy.model.span_records import SpanRecord
+from tracepolicy.sdk.provider import logger
+
+
+class Decider(Protocol):
+    """What gives a guard its rulings: the engine in this process, or a sidecar.
+
+    `judges` says whether any rule may apply to a tool. `turn` is a lock that is held while a call is decided and
+    recorded, so that parallel calls cannot both spend one approval or budget. With `ask`, a call that lacks only
+    approval opens a request in the inbox, if there is one.
+    """
+
+    def judges(self, tool: str) -> bool: ...
+    def turn(self, tool: str, deadline: float) -> AbstractContextManager[None]: ...
+    def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool, ask: bool) -> Ruling: ...
+
+
+@dataclass(frozen=True)
+class Rulings:
+    """A source of rulings that always gives one, whatever becomes of its decider."""
+
+    decider: Decider
+    fail_open: bool
+    timeout: float
+
+    def deadline(self) -> float:
+        return time.monotonic() + self.timeout
+
+    def decide(self, call: SpanRecord, deadline: float, *, reserve: bool, ask: bool) -> Ruling:
+        try:
+            return self.decider.decide(call, deadline, fail_open=self.fail_open, reserve=reserve, ask=ask)
+        except Exception as error:
+            return self.unchecked(call.attributes[names.TOOL], error)
+
+    def unchecked(self, tool: str, error: Exception) -> Ruling:
+        """Log that a call could not be judged, and return the ruling that `fail_open` chooses."""
+        cause = f"no decision came within {self.timeout:g} s" if isinstance(error, TimeoutError) else str(error)
+        ruling = unchecked(tool, cause, fail_open=self.fail_open)
+        logger.warning("%s, so it is %s", ruling.reason, "let through" if ruling.allowed else "blocked")
+        return ruling
