@@ -63,6 +63,10 @@ class Server:
             self.app = web.Application(middlewares=[admission(self.access, config, self.unguarded)])
             self.app.add_routes([web.get("/metrics", self._metrics), *(web.get(path, self._probe) for path in PROBES)])
             self._intake = Intake(self.sidecar)
+            self._forwarder: Forwarder | None = None
+            self._receiver = Receiver(self._intake, self.access.sender, config.max_request_size, self._note_kept)
+            self.app.add_routes(routes := self._receiver.routes_beside_the_api())
+            self.unguarded += [route.path for route in routes]
             self._connection_metrics = ConnectionMetrics(self.registry)
             self._threads = BackgroundThreads(self.sidecar, files)
             self._watch_tokens()
@@ -121,14 +125,13 @@ class Server:
         async with AsyncExitStack() as stack:
             stack.callback(self.store.close)
             await self._serve_http(stack, "listen", self.app, config.listen, MemoryBudget(config.max_request_size))
-            forwarder = Forwarder(self.sidecar, config.forward) if config.forward else None
+            self._forwarder = forwarder = Forwarder(self.sidecar, config.forward) if config.forward else None
             if forwarder:
                 stack.push_async_callback(_finish, forwarder, asyncio.create_task(forwarder.run()))
             self._threads.start()
             self._intake.start()
             stack.push_async_callback(asyncio.to_thread, self._drain)
-            on_kept = forwarder.wake if forwarder else lambda _: None
-            receiver = Receiver(self._intake, self.access.sender, config.max_request_size, on_kept)
+            receiver = self._receiver
             if config.otlp_http:
                 await self._serve_http(stack, "otlp_http", receiver.http_app(), config.otlp_http, receiver.budget)
             if config.otlp_grpc:
@@ -175,6 +178,10 @@ class Server:
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise StartError(f"--{listener.name.replace('_', '-')} {address}: {cause}") from error
+
+    def _note_kept(self, signal: str) -> None:
+        if self._forwarder:
+            self._forwarder.wake(signal)
 
     def _drain(self) -> None:
         self._intake.close()

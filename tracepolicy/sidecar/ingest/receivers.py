@@ -78,6 +78,10 @@ class Receiver:
         app.add_routes(web.post(f"/v1/{signal}", partial(self._post, signal)) for signal in SERVICES)
         return app
 
+    def routes_beside_the_api(self) -> list[web.RouteDef]:
+        """Return the routes for a client that knows only the API's address, where aiohttp unpacks each body."""
+        return [web.post(f"/v1/{signal}", partial(self._post, signal, is_unpacked=True)) for signal in RECORDS]
+
     def grpc_server(self, relay: Relay) -> grpc.aio.Server:
         handlers = [
             # On the wire this is the same as a unary call, but we learn of it before its message has come.
@@ -170,13 +174,13 @@ class Receiver:
         with connection.in_work(len(message) + _FRAMING_BYTES + len(message) // 256):
             return bytes((await self._export(signal, message, encoding_of(message), caller)).SerializeToString())
 
-    async def _post(self, signal: str, request: web.Request) -> web.Response:
+    async def _post(self, signal: str, request: web.Request, *, is_unpacked: bool = False) -> web.Response:
         is_json, status, caller = request.content_type == JSON, 200, None
         try:
             caller = self._check(request.headers.get("Authorization", ""))
             if request.content_type not in (JSON, PROTOBUF, "application/protobuf"):
                 raise Refusal("unsupported", f"the Content-Type must be {PROTOBUF} or {JSON}")
-            encoding = request.headers.get("Content-Encoding", "").strip().lower()
+            encoding = "" if is_unpacked else request.headers.get("Content-Encoding", "").strip().lower()
             answer = await self._export(signal, await self._body(signal, request), encoding, caller, is_json=is_json)
         except Refusal as refusal:
             self._note(refusal, caller)
