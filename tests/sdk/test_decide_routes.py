@@ -32,8 +32,8 @@ TOKENS = {"all": "a" * 32, "shop": "s" * 32}
 @pytest.fixture(scope="module")
 def sidecar(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sidecar")
-    entries = [{"name": name, "sha256": digest_of(token), "role": "send"} for name, token in TOKENS.items()]
-    entries[1]["services"] = ["shop-*"]
+    entries = {name: {"sha256": digest_of(token), "role": "send"} for name, token in TOKENS.items()}
+    entries["shop"]["services"] = ["shop-*"]
     (folder / "tokens.yaml").write_text(json.dumps({"tokens": entries}))
     with serving(folder, POLICIES, tokens_file=folder / "tokens.yaml") as served:
         yield served

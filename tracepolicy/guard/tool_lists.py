@@ -46,7 +46,7 @@ def _earlier(policy: Policy) -> Iterator[Selector]:
         harmless = [rule.when, rule.limit and rule.limit.progress, *excusing]
         yield from (each for each in parts(rule, Selector) if not any(each is other for other in harmless))
         grouping = rule.declared.grouping
-        if rule.sql or (grouping and grouping.unselected_kinds) or (rule.limit and rule.limit.of.name == "duration"):
+        if rule.sql or (grouping and grouping.unselected_kinds):
             yield _ANY_CALL
     for signal in policy.signals if rules else ():
         if signal.meaning in ("stop", "approval") and signal.when:  # an approval's signal gives denials too

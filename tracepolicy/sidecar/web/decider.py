@@ -1,4 +1,4 @@
-"""This module decides whether a tool call may run, from the spans that the sidecar has and the calls that it allowed."""
+"""This module decides whether a tool call may run, from the stored spans and the calls that it allowed."""
 
 import asyncio
 import sqlite3
