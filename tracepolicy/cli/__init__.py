@@ -1,13 +1,16 @@
 """This package is the command line: it alone parses options, prints, and chooses the exit status.
 
-Each command imports its heavy libraries only when it runs, so that `--help` is quick.
+Each command imports its heavy libraries only when it runs, so that `--help` is quick. Only the command that is run is
+loaded at all, since `hook` starts once for each of an agent's calls.
 """
 
+from collections.abc import MutableMapping
 from importlib import import_module
 
 import click
 
 from tracepolicy.cli.common import Commands
+from tracepolicy.support.distributions import installed_version
 
 # Each is the name of a module in this folder, and of the command in it.
 _COMMANDS = (
@@ -19,8 +22,42 @@ _COMMANDS = (
 )
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="tracepolicy", message="%(package)s %(version)s")
+class _LazyCommands(Commands):
+    """The group of all commands, which imports each when it is first asked for."""
+
+    @property
+    def commands(self) -> MutableMapping[str, click.Command]:
+        for module in _COMMANDS:
+            self._load(module)
+        return self._loaded
+
+    @commands.setter
+    def commands(self, commands: MutableMapping[str, click.Command]) -> None:
+        self._loaded = commands
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return self._load(cmd_name) if cmd_name in _COMMANDS and cmd_name[-1] != "_" else self.commands.get(cmd_name)
+
+    def _load(self, module: str) -> click.Command:
+        command: click.Command = getattr(import_module(f"{__name__}.{module}"), module)
+        return self._loaded.setdefault(command.name or module, command)
+
+
+def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        click.echo(f"tracepolicy {installed_version()}")
+        context.exit()
+
+
+@click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option(
+    "--version",
+    is_flag=True,
+    expose_value=False,
+    is_eager=True,
+    callback=_show_version,
+    help="Show the version and exit.",
+)
 def main() -> None:
     """Judge AI agents' OpenTelemetry traces against a policy.
 
@@ -28,7 +65,3 @@ def main() -> None:
     Example:
       tracepolicy audit --policy policy.yaml traces/
     """
-
-
-for name in _COMMANDS:
-    main.add_command(getattr(import_module(f"{__name__}.{name}"), name))

@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -17,6 +17,7 @@ import click
 from tracepolicy.model.errors import Error, PolicyError
 from tracepolicy.model.statuses import BAD_INPUT
 from tracepolicy.model.text import counted, printable
+from tracepolicy.support.distributions import needs_install
 
 _QUIET_SECONDS = 1.0
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -37,7 +38,8 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with needs_install("this command"):
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
         except (KeyboardInterrupt, click.Abort):
@@ -66,9 +68,11 @@ def _report_unexpected(error: BaseException) -> None:
 
 def warn(text: str) -> None:
     """Print a line on standard error, with secrets hidden and control characters escaped."""
-    from tracepolicy.scan.detectors import mask
+    with suppress(ImportError):  # the light distribution has no detectors, and reads no traces
+        from tracepolicy.scan.detectors import mask
 
-    click.echo(printable(mask(text)), err=True)
+        text = mask(text)
+    click.echo(printable(text), err=True)
 
 
 @contextmanager
