@@ -16,7 +16,7 @@ from tracepolicy.sidecar.evaluate import account_watch, drift, threshold_watch
 from tracepolicy.sidecar.evaluate.threshold_watch import THRESHOLDS, ThresholdWatch
 from tracepolicy.sidecar.notify.triggers import TriggerRunner, missing_targets
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web import api, decide, false_alarms, guarded_tools, operations, pages, targets
+from tracepolicy.sidecar.web import api, decide, false_alarms, guarded_tools, openapi, operations, pages, targets
 
 _REVIEW_SECONDS = 1
 
@@ -37,6 +37,7 @@ def create_server(config: Config, clock: Callable[[], int] = time.time_ns) -> Se
         api.install(server)
         operations.install(server)
         false_alarms.install(server)
+        openapi.install(server)
         pages.install(server)
         decide.install(server)
         guarded_tools.install(server)
