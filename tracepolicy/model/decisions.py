@@ -13,6 +13,7 @@ State = Literal[
     "acted",  # a target changed something because of a page, or failed to
     "test",
 ]
+APPROVAL_TRIGGER = "approval"  # what stands for the trigger in a page that the inbox opened
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,15 @@ class Drift:
 
 
 @dataclass(frozen=True)
+class WaitingCall:
+    """The request for approval that a page is about."""
+
+    id: str
+    status: str  # `pending` as the page opens, and then how the request ended
+    expires_at: str
+
+
+@dataclass(frozen=True)
 class Decision:
     """One notification from a trigger: a page opens, gains findings or resolves, or a target acted on it."""
 
@@ -101,10 +111,13 @@ class Decision:
     link: str | None = None
     policy: str | None = None  # the name of the trigger's policy
     by: str | None = None  # the person who acknowledged or resolved the page
+    approval: WaitingCall | None = None  # set if the page asks for an approval, and has no findings
 
     def as_data(self) -> dict[str, Any]:
         """Return the decision as JSON data, the same in webhooks, files, the store and reports."""
         own = {name: value for name, value in asdict(self).items() if name != "time_ns"}
+        if not self.approval:
+            del own["approval"]
         return own | {"time": rfc3339(self.time_ns), "findings": [finding.as_data() for finding in self.findings]}
 
 

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import time
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 from aiohttp import web
 
@@ -16,7 +17,17 @@ from tracepolicy.sidecar.evaluate import account_watch, drift, threshold_watch
 from tracepolicy.sidecar.evaluate.threshold_watch import THRESHOLDS, ThresholdWatch
 from tracepolicy.sidecar.notify.triggers import TriggerRunner, missing_targets
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web import api, decide, false_alarms, guarded_tools, openapi, operations, pages, targets
+from tracepolicy.sidecar.web import (
+    api,
+    approvals,
+    decide,
+    false_alarms,
+    guarded_tools,
+    openapi,
+    operations,
+    pages,
+    targets,
+)
 
 _REVIEW_SECONDS = 1
 
@@ -38,6 +49,7 @@ def create_server(config: Config, clock: Callable[[], int] = time.time_ns) -> Se
         operations.install(server)
         false_alarms.install(server)
         openapi.install(server)
+        approvals.install(server, partial(_public_url, server))  # before the pages and the guard, which use its inbox
         pages.install(server)
         decide.install(server)
         guarded_tools.install(server)
@@ -45,6 +57,14 @@ def create_server(config: Config, clock: Callable[[], int] = time.time_ns) -> Se
         server.store.close()
         raise
     return server
+
+
+def _public_url(server: Server) -> str | None:
+    """Return the base of links: the setting, or else the listening address unless that is a wildcard."""
+    address = server.addresses.get("listen")
+    if server.config.public_url or not address or address.host in ("0.0.0.0", "::"):
+        return server.config.public_url
+    return f"{'https' if server.config.tls_cert else 'http'}://{address}"
 
 
 def _install_triggers(server: Server) -> TriggerRunner:
@@ -56,13 +76,7 @@ def _install_triggers(server: Server) -> TriggerRunner:
     if any(policy.triggers for policy in server.policies) and not configured:
         logs.warning("no target is configured, so triggers are recorded and nothing is sent")
 
-    def public_url() -> str | None:
-        """Return the base of links: the setting, or else the listening address unless that is a wildcard."""
-        address = server.addresses.get("listen")
-        if server.config.public_url or not address or address.host in ("0.0.0.0", "::"):
-            return server.config.public_url
-        return f"{'https' if server.config.tls_cert else 'http'}://{address}"
-
+    public_url = partial(_public_url, server)
     runner = TriggerRunner(server.store, lambda: server.policies, configured, server.registry, public_url)
 
     async def dispatchers(_: web.Application) -> AsyncIterator[None]:

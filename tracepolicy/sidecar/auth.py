@@ -89,7 +89,7 @@ class Access:
     def named(self, holder: Caller, request: web.BaseRequest) -> Caller:
         """Return a token's holder, with the name of the person who uses it if the proxy gives one."""
         user = _user_of(request, self.sources.current.file.proxy)
-        return replace(holder, name=f"{user} (token {holder.name})") if user else holder
+        return replace(holder, name=f"{user} (token {holder.name})", person=user) if user else holder
 
     def _person(self, request: web.BaseRequest) -> Caller | None:
         """Return the person whom the proxy names, with the rights of every entry that includes them.
@@ -106,7 +106,9 @@ class Access:
             grants = [each for each in grants if each.role == "operate"] or grants
         scopes = [each.scope for each in grants if each.scope]
         services = tuple(dict.fromkeys(chain(*scopes))) if len(scopes) == len(grants) else None
-        return Caller(user, frozenset(each.role for each in grants), services) if grants else None
+        approves_as = tuple(dict.fromkeys(chain(*(each.approver_role for each in grants))))
+        roles = frozenset(each.role for each in grants)
+        return Caller(user, roles, services, approver_roles=approves_as) if grants else None
 
     def is_cross_site(self, request: web.BaseRequest) -> bool:
         """Tell whether a browser says that a page of another origin made this request.

@@ -18,6 +18,8 @@ class Caller:
     roles: frozenset[Role]
     services: tuple[str, ...] | None = None  # names or globs; None is every service
     token_digest: str = field(default="", compare=False, repr=False)  # empty for one who showed no token
+    approver_roles: tuple[str, ...] = ()  # what a rule's `by` may read as the `role` of their approval
+    person: str | None = None  # whom the proxy names as using the token
 
     def may(self, role: Role) -> bool:
         return role in self.roles or (role == "read" and "operate" in self.roles)

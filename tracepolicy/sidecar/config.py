@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
+from tracepolicy_exporters import Notifier
 
-from tracepolicy.model.errors import Diagnostic, Place, PolicyError
+from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
 from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
 from tracepolicy.policy.fields import Duration, Some, Text
 from tracepolicy.policy.includes import BUILTIN
@@ -41,6 +42,8 @@ _EXAMPLES = {
     **dict.fromkeys(("otlp_http", "otlp_grpc"), "HOST:PORT or off"),
     "listen": "HOST:PORT, such as 127.0.0.1:9464",
     **dict.fromkeys(("settle", "max_wait", "retention", "drift_window", "drift_every"), "a duration, such as 15m"),
+    "approval_timeout": "a duration, such as 15m",
+    "approval_targets": "the names of some targets, or none",
     **dict.fromkeys(("retention_size", "max_request_size"), "a size, such as 500MB"),
     "redact": "some of secrets, pii, accounts and emails, or none",
     "allow_anonymous": "true or false",
@@ -155,6 +158,8 @@ class Config(Model):
     drift_window: Duration = Field(3600 * SECOND, gt=0)
     drift_every: Duration = Field(60 * SECOND, gt=0)
     drift_services: Annotated[tuple[Text, ...], BeforeValidator(_words)] = ()
+    approval_timeout: Duration = Field(3600 * SECOND, gt=0, le=30 * 86_400 * SECOND)
+    approval_targets: Annotated[tuple[Text, ...] | None, BeforeValidator(_words)] = None
     public_url: PublicUrl = None
     targets: Targets = Field({}, repr=False)
 
@@ -205,6 +210,10 @@ def load_config(path: Path | None = None, given: AnyMapping[str, tuple[str, Any]
     if config and (config.tls_cert is None) != (config.tls_key is None):
         place = document.places["tls_cert" if config.tls_cert else "tls_key"]
         diagnostics.append(Diagnostic(place, "missing-key", "TLS needs both `tls_cert` and `tls_key`", "give both"))
+    notifiers = [name for name, each in config.targets.items() if isinstance(each, Notifier)] if config else []
+    for name in (each for each in (config and config.approval_targets) or () if each not in notifiers):
+        cause, place = f"`{name}` is not a target that notifies", document.places["approval_targets"]
+        diagnostics.append(Diagnostic(place, "bad-value", cause, suggest(name, notifiers)))
     if config is None or diagnostics:
         raise PolicyError(diagnostics)
     return config

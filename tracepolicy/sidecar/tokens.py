@@ -60,7 +60,9 @@ class Tokens:
         for name, token in file.tokens.items():
             if name in taken:
                 raise StartError(f"{path}: the name `{name}` stands for another caller in the log; choose another")
-            add(Caller(name, frozenset(token.role), token.scope, token.sha256), f"{path}: `{name}`")
+            add(
+                Caller(name, frozenset(token.role), token.scope, token.sha256, token.approver_role), f"{path}: `{name}`"
+            )
 
     def anyone_may(self, role: Role) -> bool:
         """Tell whether any token or any person has this role."""

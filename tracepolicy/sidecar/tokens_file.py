@@ -76,6 +76,7 @@ def _header(value: Any) -> str:
 
 class _Grant(SettingsModel):
     services: Some[Text] | None = None
+    approver_role: Some[Text] = ()
 
     @property
     def scope(self) -> tuple[str, ...] | None:

@@ -1,7 +1,11 @@
-"""This module checks whether each approval comes from where the policy's `trust` says that it must."""
+"""This module checks whether each approval comes from where the policy's `trust` says that it must.
+
+One that a sidecar's own inbox recorded always does.
+"""
 
 import polars as pl
 
+from tracepolicy.model.inbox import INBOX_RESOURCE
 from tracepolicy.model.masks import MASKS
 from tracepolicy.model.tokens import holds_token
 from tracepolicy.policy.trust import Trust
@@ -36,9 +40,11 @@ def _check_decisions(events: pl.DataFrame, trust: Trust) -> pl.Series:
     approvals = events.select("service", "signature", "args_state", *_SIGNED).filter(events["kind"] == "approval")
     verdicts: list[bool | None] = []
     seen: set[SignedApproval] = set()
-    for service, signature, args_state, *parts in approvals.iter_rows():
-        verdict: bool | None = not trust.services or service in trust.services
-        if verdict and trust.keys:
+    resources = events["resource"].filter(events["kind"] == "approval")
+    from_inbox = resources.str.starts_with(INBOX_RESOURCE).fill_null(False)
+    for is_own, (service, signature, args_state, *parts) in zip(from_inbox, approvals.iter_rows(), strict=True):
+        verdict: bool | None = is_own or not trust.services or service in trust.services
+        if verdict and trust.keys and not is_own:
             statement = SignedApproval(*parts)
             # A copy of a signed approval is as well signed as the original, and is not a second approval.
             verdict = statement not in seen and _is_signed(statement, signature, args_state, trust.keys)

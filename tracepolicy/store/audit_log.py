@@ -23,6 +23,7 @@ Action = Literal[
     "policy_changed",
     "policy_removed",
     "triage",
+    "approval",
     "silence",
     "silence_ended",
     "pause",
@@ -53,7 +54,7 @@ class Entry(NamedTuple):
     time_ns: int  # by the wall clock
     who: str
     action: str
-    subject: str  # the policy, finding, silence or target
+    subject: str  # the policy, finding, silence, target or request for approval
     service: str | None  # set if it concerns only one
     detail: str  # as JSON
     private_hash: str | None

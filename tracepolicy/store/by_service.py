@@ -12,7 +12,7 @@ from tracepolicy.store import index
 from tracepolicy.store.episodes import EPISODES
 from tracepolicy.store.sql import EACH, listed
 
-Table = Literal["findings", "episode_services", "audit_log"]
+Table = Literal["findings", "episode_services", "audit_log", "approvals"]
 RELEASE = ("service", "service_version", "environment")
 
 

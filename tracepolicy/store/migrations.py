@@ -238,6 +238,13 @@ CREATE TABLE silences (
     id TEXT PRIMARY KEY, matchers TEXT NOT NULL, reason TEXT NOT NULL, created_by TEXT NOT NULL,
     starts_ns INTEGER NOT NULL, ends_ns INTEGER NOT NULL, ended_by TEXT);
 CREATE INDEX silences_by_end ON silences (ends_ns);
+CREATE TABLE approvals (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, action TEXT NOT NULL, sender TEXT NOT NULL,
+    service TEXT NOT NULL, episode TEXT NOT NULL, user TEXT, tool TEXT NOT NULL, changed_action TEXT,
+    status TEXT NOT NULL, matters_until_ns INTEGER NOT NULL, body TEXT NOT NULL);
+CREATE INDEX approvals_by_episode ON approvals (episode);
+CREATE INDEX approvals_by_status ON approvals (status, matters_until_ns);
+CREATE INDEX approvals_by_age ON approvals (matters_until_ns, tool);
 CREATE TABLE audit_log (
     number INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL, who TEXT NOT NULL, action TEXT NOT NULL,
     subject TEXT NOT NULL, service TEXT, detail TEXT NOT NULL, private_hash TEXT, private TEXT, hash TEXT NOT NULL);

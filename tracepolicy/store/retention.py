@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal
 
 from tracepolicy.store import (
+    approvals,
     audit_log,
     disk_use,
     forwards,
@@ -90,6 +91,7 @@ class Retention:
             old_files.drop_problems(database, before)
             services.expire(database, before)
             silences.expire(database, self._store.clock.timeline.to_wall(before))
+            approvals.expire(database, self._store.clock.timeline.to_wall(before))
             file = old_files.oldest(database)
             is_due = file and file.last_arrived < before and old_files.is_judged(database, file)
         if file and is_due:

@@ -261,6 +261,16 @@ CREATE TABLE silences (
 );
 CREATE INDEX silences_by_end ON silences (ends_ns);
 
+-- The requests for approval, each as JSON. `action` is a digest of the call's, and `changed_action` of the approver's.
+CREATE TABLE approvals (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, action TEXT NOT NULL, sender TEXT NOT NULL,
+    service TEXT NOT NULL, episode TEXT NOT NULL, user TEXT, tool TEXT NOT NULL, changed_action TEXT,
+    status TEXT NOT NULL, matters_until_ns INTEGER NOT NULL, body TEXT NOT NULL
+);
+CREATE INDEX approvals_by_episode ON approvals (episode);
+CREATE INDEX approvals_by_status ON approvals (status, matters_until_ns);
+CREATE INDEX approvals_by_age ON approvals (matters_until_ns, tool);
+
 -- Who did what, and when. `audit_log` describes the chain of hashes. Retention leaves it alone.
 CREATE TABLE audit_log (
     number INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL, who TEXT NOT NULL, action TEXT NOT NULL,

@@ -16,3 +16,8 @@ def episode_url(base: str, episode: str, finding: str | None = None) -> str:
     With a finding's id, the link still works after a late span has moved the finding to another episode.
     """
     return base.rstrip("/") + PAGES + episode_link(episode, finding)
+
+
+def approval_url(base: str, request: str) -> str:
+    """Return the whole URL of the page on which a person answers a request for approval."""
+    return f"{base.rstrip('/')}{PAGES}approval?{urlencode({'id': request})}"

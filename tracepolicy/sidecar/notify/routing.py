@@ -24,7 +24,7 @@ class Router:
         offset = self._store.clock.timeline.offset
         for decision in decisions:
             number = notifications.write(database, decision)
-            if decision.state in COUNTED_STATES:
+            if decision.state in COUNTED_STATES and not decision.approval:
                 self._store.after_commit(self._metrics.decisions.labels(decision.trigger, decision.state).inc)
             for name in dict.fromkeys(decision.targets):
                 if dispatcher := self._dispatchers.get(name):

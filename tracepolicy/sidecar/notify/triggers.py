@@ -31,7 +31,7 @@ from tracepolicy.store.sql import savepoint
 from tracepolicy.store.trigger_state import TriggerState
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
-from tracepolicy.support.links import episode_url
+from tracepolicy.support.links import approval_url, episode_url
 from tracepolicy.triggers.evaluator import TriggerEvaluator
 from tracepolicy.triggers.pages import withdraw
 from tracepolicy.triggers.rows import to_findings
@@ -105,6 +105,11 @@ class TriggerRunner:
             dispatcher.stop()
         for dispatcher in self.dispatchers.values():
             dispatcher.join(max(0, deadline - time.monotonic()))
+
+    def tell(self, database: sqlite3.Connection, decision: Decision) -> None:
+        """Send a decision that no trigger made, in the caller's transaction. No silence applies to it."""
+        if decision.targets:
+            self._router.enqueue(database, [decision])
 
     def on_findings(self, database: sqlite3.Connection, changes: Changes) -> None:
         """Run the triggers on what a transaction has settled, changed and withdrawn."""
@@ -257,7 +262,9 @@ class TriggerRunner:
         ]
 
     def _link(self, decision: Decision) -> str | None:
-        if not (base := self._public_url()) or not decision.findings:
+        if (base := self._public_url()) and decision.approval:
+            return approval_url(base, decision.approval.id)
+        if not base or not decision.findings:
             return None
         first = decision.findings[0]
         return episode_url(base, first.episode[:_LONGEST_LINKED], first.id)

@@ -9,7 +9,10 @@ from aiohttp import web
 from prometheus_client import Counter
 
 from tracepolicy.sidecar.auth import token_of
+from tracepolicy.sidecar.inbox.asking import Asking
+from tracepolicy.sidecar.inbox.requests import INBOX
 from tracepolicy.sidecar.server import Server
+from tracepolicy.sidecar.web.approvals import as_json
 from tracepolicy.sidecar.web.decider import Decider
 from tracepolicy.sidecar.web.errors import failure, unauthorized
 
@@ -21,8 +24,8 @@ _SWEEP_SECONDS = 5
 class _DecideRoute:
     """The route's handler."""
 
-    def __init__(self, server: Server, decider: Decider) -> None:
-        self._server, self._decider = server, decider
+    def __init__(self, server: Server, asking: Asking) -> None:
+        self._server, self._asking = server, asking
         self._decisions = Counter(
             "tracepolicy_guard_decisions", "Answers of /api/v1/decide.", ["decision"], registry=server.registry
         )
@@ -39,15 +42,26 @@ class _DecideRoute:
         # The bound on all the bodies together counts them as they are sent.
         most = min(most, _MOST_UNPACKED_BYTES) if "Content-Encoding" in request.headers else most
         body = await request.clone(client_max_size=most).read()
-        ruling = await self._decider.answer(body, sender)
+
+        def is_wanted() -> bool:
+            """Tell whether the client is still there, and may still send. An approval is not spent on one that left."""
+            is_there = request.transport is not None and not request.transport.is_closing()
+            return is_there and self._server.access.sender(token_of(request)) is not None
+
+        ruling = await self._asking.answer(body, sender, is_wanted)
         self._decisions.labels(ruling.decision).inc()
-        return web.json_response({key: value for key, value in asdict(ruling).items() if value is not None})
+        return web.json_response(text=as_json(asdict(ruling, dict_factory=_without_nulls)))
+
+
+def _without_nulls(fields: list[tuple[str, object]]) -> dict[str, object]:
+    return {key: value for key, value in fields if value is not None}
 
 
 def install(server: Server) -> None:
     """Add the route, and the task that sweeps reservations."""
     decider = Decider(server)
+    asking = Asking(server.app[INBOX], decider)
     server.unguarded.append(ROUTE)
-    server.app.add_routes([web.post(ROUTE, _DecideRoute(server, decider).handle)])
-    server.app.on_cleanup.append(decider.close)
+    server.app.add_routes([web.post(ROUTE, _DecideRoute(server, asking).handle)])
+    server.app.on_cleanup.extend([decider.close, asking.close])
     server.every(_SWEEP_SECONDS, decider.sweep)

@@ -15,6 +15,7 @@ _JSON_COLUMNS = {
     "trigger_hits": "body",
     "trigger_pages": "firing",
     "silences": "matchers",
+    "approvals": "body",
 }
 _OTHER_SIGNS = {
     "files": "coalesce(name, '') NOT GLOB '*.parquet' OR name GLOB '*/*'",

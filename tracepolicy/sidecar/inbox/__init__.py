@@ -1,0 +1,1 @@
+"""These modules are the approval inbox, in which a call that needs a person's approval waits for it."""

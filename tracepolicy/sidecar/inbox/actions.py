@@ -1,0 +1,93 @@
+"""This module reads from a request to the guard's route what the call would do, and whose call it is."""
+
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from tracepolicy.events import Needs, build_events
+from tracepolicy.guard.evaluator import own_event
+from tracepolicy.model import attributes as names
+from tracepolicy.model.content import parse
+from tracepolicy.model.inbox import Action, AskingCall
+from tracepolicy.model.masks import QUOTED_MASKS
+from tracepolicy.model.span_records import SpanKey
+from tracepolicy.sidecar.callers import Caller
+from tracepolicy.sidecar.ingest.own_services import require_own
+from tracepolicy.sidecar.server import Server
+from tracepolicy.sidecar.web.proposed_calls import ProposedCall, read_proposed_call
+from tracepolicy.spans.json_values import count_values
+from tracepolicy.spans.table import SCHEMA
+
+_MOST_VALUES = 1_000_000
+_WHOSE = ("service", "environment", "user", "tenant", "agent")
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A request to the guard's route, as the inbox reads it."""
+
+    action: Action
+    call: AskingCall
+    proposed: ProposedCall
+    sender: Caller
+    arguments: Any  # as they came, with any secrets; they are never stored
+
+
+class _Outline(msgspec.Struct):
+    tool: str = ""
+    span_id: str | None = None
+
+
+def _outline(body: bytes) -> _Outline:
+    try:
+        return msgspec.json.decode(body, type=_Outline, strict=False)
+    except (ValueError, RecursionError):
+        return _Outline()
+
+
+def tool_of(body: bytes) -> str:
+    """Return the tool that a request names, with as little work as that takes."""
+    return _outline(body).tool
+
+
+def new_key() -> SpanKey:
+    return secrets.token_hex(16), secrets.token_hex(8)
+
+
+def read_asked(server: Server, body: bytes, sender: Caller) -> Asked:
+    """Read a request's body. Raises `ValueError` or `Refusal` for one that the guard would refuse."""
+    if len(body) > 2 * _MOST_VALUES and count_values(body)[0] > _MOST_VALUES:
+        raise ValueError("the request has too many values")
+    proposed = read_proposed_call(body, server.store.clock.wall())
+    require_own(sender, pl.concat([proposed.still_open["resource"], proposed.ended["resource"]]))
+    rows, policy = server.redactor.rows(proposed.still_open).select(SCHEMA.names()), server.policy_for(*proposed.origin)
+    events = build_events(rows, policy, Needs.of(policy.model_copy(update={"rules": ()}))).table
+    if (seq := own_event(rows, events.filter(kind="call"), proposed.key)) is None:
+        raise ValueError("its span is not read as a tool call")
+    event, own = events.row(seq, named=True), _span(proposed.still_open, proposed.key)
+    key = proposed.key if _outline(body).span_id else new_key()
+    key = key if event["has_conversation"] else (proposed.key[0], key[1])
+    is_known = event["args"] is not None and not any(mask in event["args"] for mask in QUOTED_MASKS)
+    digest = None if is_known else _attribute(own, names.DIGEST)
+    action = Action(
+        event["episode"],
+        event["tool"] or proposed.tool,
+        event["args"] if is_known else None,
+        **{name: event[name] for name in _WHOSE},
+        digest=digest,
+        call=None if is_known or digest else event["call_id"] or key[1],
+    )
+    details = (event[name] for name in ("call_id", "service_version", "has_conversation"))
+    call = AskingCall(key, proposed.start, event["start_ns"], own["parent_id"], *details)
+    return Asked(action, call, proposed, sender, parse(_attribute(own, names.ARGUMENTS)).value)
+
+
+def _span(rows: pl.DataFrame, key: SpanKey) -> dict[str, Any]:
+    return rows.filter(record="span", trace_id=key[0], span_id=key[1]).row(0, named=True)
+
+
+def _attribute(span: dict[str, Any], name: str) -> str | None:
+    return next((each["value"] for each in span["attributes"] if each["key"] == name), None)
