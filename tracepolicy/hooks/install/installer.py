@@ -1,0 +1,148 @@
+"""This module installs and uninstalls an agent's hook. Every file is read and checked before any is written."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from tracepolicy.hooks.agents import AGENTS
+from tracepolicy.hooks.calls import ENVIRONMENT, SERVICE, resource_in
+from tracepolicy.hooks.client import NoAnswer, SidecarClient, read_token
+from tracepolicy.hooks.install.command import hook_command
+from tracepolicy.hooks.install.documents import Document, dotted
+from tracepolicy.hooks.install.edits import FileEdit
+from tracepolicy.hooks.install.settings import SETTINGS, Values, claude_code_variables
+from tracepolicy.hooks.options import HookOptions, split_url
+
+_SPARE_SECONDS = 30  # between our deadline and the agent's, for Python to start on a busy machine
+_OTLP_PORT = 4318
+_TRIAL_SECONDS = 3
+
+
+def default_otlp(policy: str) -> str:
+    """Return where a sidecar with default settings receives OTLP/HTTP."""
+    url = split_url(policy)
+    return f"{url.scheme}://{re.sub(r':[0-9]*$', '', url.netloc)}:{_OTLP_PORT}"
+
+
+def install(agent: str, options: HookOptions, project: Path | None, otlp: str | None, *, redirect: bool) -> list[str]:
+    """Write the hook, and the telemetry settings unless `otlp` is None. Return what to tell the user."""
+    settings, title = SETTINGS[agent], AGENTS[agent].title
+    has_token = bool(read_token(options.send_token_file))
+    hooks, main = _files(agent, project)
+    user = FileEdit(settings.user_folder() / settings.main_file, agent) if project else main
+    notes = []
+    if agent == "claude-code":  # it keeps OpenTelemetry's variables from its hooks
+        resource = resource_in(claude_code_variables(user.original))
+        environment = options.environment or resource.get(ENVIRONMENT) or resource.get("deployment.environment")
+        options = replace(options, service=options.service or resource.get(SERVICE), environment=environment)
+    keys = settings.hook_keys(math.ceil(options.timeout + options.wait) + _SPARE_SECONDS, options.fail_open)
+    hooks.set_hook({"type": "command", "command": hook_command(agent, options), **keys})
+    if otlp is None:
+        main.keep_values()
+    elif project and not settings.has_project_telemetry:
+        notes.append(
+            f"{title} takes no telemetry settings from a project, so none were written. Until {user.path} has those "
+            "in docs/coding-agents.md, the sidecar sees no prompts and no results."
+        )
+    else:
+        # What an earlier install was told to replace stays replaced.
+        values, notes = _telemetry(agent, main.original, user.original, otlp, redirect=redirect or main.is_redirected)
+        main.set_values(values, redirected=redirect)
+        if values and has_token:
+            notes.append('For the telemetry, start it with OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer TOKEN".')
+    notes += _warnings(agent, dict.fromkeys([user, main]))
+    files = dict.fromkeys([hooks, main])
+    for each in files:
+        each.check_writable()
+    for each in files:
+        each.install()
+    written = [f"{each.path}: written" for each in files if each.is_changed] or [f"{hooks.path}: up to date"]
+    notes += _trial(agent, options)
+    last = f"Restart {title}."
+    if agent == "codex":
+        last = "Codex skips the hook until you trust it: restart Codex, and review the hook in /hooks."
+    return [*written, *notes, last]
+
+
+def uninstall(agent: str, project: Path | None) -> list[str]:
+    """Take out what `install` wrote, and return what to tell the user."""
+    hooks, main = _files(agent, project)
+    lines = [f"{each.path}: restored" for each in dict.fromkeys([main, hooks]) if each.uninstall()]
+    if lines and not hooks.earlier:
+        lines.append("There is no record of an install here, so only the hook was removed.")
+    return lines or [f"{hooks.path}: no hook of ours is there"]
+
+
+def _files(agent: str, project: Path | None) -> tuple[FileEdit, FileEdit]:
+    """Return the file with the hook and the one with the telemetry, which may be the same."""
+    settings = SETTINGS[agent]
+    if project:
+        return (only := FileEdit(project.absolute() / settings.folder / settings.project_hooks_file, agent)), only
+    hooks = FileEdit(settings.user_folder() / settings.hooks_file, agent)
+    is_one = settings.main_file == settings.hooks_file
+    return hooks, hooks if is_one else FileEdit(settings.user_folder() / settings.main_file, agent)
+
+
+def _telemetry(agent: str, own: Document, user: Document, otlp: str, *, redirect: bool) -> tuple[Values, list[str]]:
+    """Return the values to set, and what to say of them. Without `redirect`, no choice of the user's is changed."""
+    settings, wanted = SETTINGS[agent], SETTINGS[agent].telemetry(otlp)
+    exports = dict.fromkeys([*settings.exports(own), *settings.exports(user)])
+    elsewhere = ", ".join(_without_secrets(each) for each in exports if _base(each) != _base(otlp))
+    if elsewhere and not redirect:
+        return {}, [
+            f"The telemetry was left alone, since it already goes to {elsewhere}. Have that pass it on to {otlp}, "
+            "or add --replace-telemetry. Until then the sidecar sees no prompts and no results."
+        ]
+    notes = [f"The telemetry, with prompts and commands, goes to {otlp}."]
+    if redirect:
+        if overriding := _overriding(agent, own):
+            notes.append(f"Check {', '.join(overriding)}: what you set there still holds.")
+        return wanted, notes
+    chosen = {
+        keys for keys in wanted if any(each.get(keys) not in (None, "none", wanted[keys]) for each in (own, user))
+    }
+    notes += [f"`{dotted(keys)}` was left as you set it." for keys in wanted if keys in chosen]
+    return {keys: value for keys, value in wanted.items() if keys not in chosen}, notes
+
+
+def _overriding(agent: str, own: Document) -> list[str]:
+    """Return the variables and settings that win over ours, or that were meant for the earlier collector."""
+    if agent == "claude-code":
+        return [
+            each for each in claude_code_variables(own) if re.fullmatch("OTEL_EXPORTER_OTLP_(LOGS_.*|HEADERS)", each)
+        ]
+    if agent == "codex":
+        return []
+    variables = [each for each in os.environ if re.fullmatch("GEMINI_TELEMETRY_.*|OTEL_EXPORTER_OTLP_ENDPOINT", each)]
+    return [*variables, *(["telemetry.outfile"] if own.get(("telemetry", "outfile")) else [])]
+
+
+def _warnings(agent: str, files: dict[FileEdit, None]) -> Iterator[str]:
+    for each in files:
+        for keys, value in SETTINGS[agent].hooks_off.items():
+            if each.original.get(keys) is value:
+                yield f"No hook runs until you remove `{dotted(keys)}` from {each.path}."
+
+
+def _trial(agent: str, options: HookOptions) -> Iterator[str]:
+    """Ask about a call that is never made, and tell of a sidecar that would stop every call, or none."""
+    resource = AGENTS[agent].read_call({"session_id": "trial", "tool_name": "trial"}).resource | options.resource
+    request = {"tool": "trial", "episode": "trial", "resource": resource, "reserve": False, "ask": False}
+    try:
+        ruling = SidecarClient(options.policy, options.send_token_file, _TRIAL_SECONDS).decide(request)
+    except NoAnswer as error:
+        yield f"Calls {'run unchecked' if options.fail_open else 'are denied'} for now, since {error}."
+    else:
+        if ruling.allowed and not ruling.verified:
+            yield f"Nothing is stopped for now, since {ruling.reason}."
+
+
+def _base(endpoint: str) -> str:
+    return re.sub("/v1/(logs|traces|metrics)$", "", endpoint.rstrip("/")).replace("//localhost:", "//127.0.0.1:")
+
+
+def _without_secrets(endpoint: str) -> str:
+    return re.sub(r"(?s)^(\w+://)(?:[^/]*@)?([^/?#]*).*", r"\1\2", endpoint)
