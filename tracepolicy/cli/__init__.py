@@ -18,6 +18,7 @@ _COMMANDS = (
     *("init", "check", "test", "mutate"),
     *("serve", "findings", "import_", "forget", "store", "targets"),
     *("triage", "silence", "log"),
+    "hook",
     *("replay", "gate", "review", "drift"),
 )
 
