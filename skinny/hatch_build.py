@@ -1,4 +1,4 @@
-"""These hooks give the light distribution the full one's files and facts, so that none is written twice.
+"""These hooks give the light distribution its files and facts from the full one, so that none is written twice.
 
 In a checkout the full project is the folder above. An sdist carries what it needs of that in `full/`.
 """
@@ -39,7 +39,9 @@ class SharedFiles(BuildHookInterface[Any]):
         if version == "editable":
             raise ValueError("tracepolicy-skinny cannot be editable; run `pip install -e .` in the folder above")
         full = _full_project(self.root)
-        files = list(WheelBuilder(str(full)).recurse_included_files())
+        files = [
+            each for each in WheelBuilder(str(full)).recurse_included_files() if self._keeps(each.distribution_path)
+        ]
         if self.target_name == "sdist":
             paths = ["pyproject.toml", "LICENSE", *(each.relative_path for each in files)]
             places = {str(full / path): f"{_IN_SDIST}/{path}" for path in paths}
@@ -48,3 +50,7 @@ class SharedFiles(BuildHookInterface[Any]):
             # `license-files` may name nothing outside this folder.
             places[str(full / "LICENSE")] = f"{self.build_config.builder.project_id}.dist-info/licenses/LICENSE"
         build_data["force_include"].update(places)
+
+    def _keeps(self, path: str) -> bool:
+        package, *inside = Path(path).parts
+        return package == "tracepolicy" and (len(inside) == 1 or inside[0] in self.config["folders"])

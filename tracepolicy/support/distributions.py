@@ -1,7 +1,7 @@
 """This module tells the two distributions apart, and words what the light one cannot do.
 
-Both hold the same files. The light one only leaves out the libraries that the engine needs, so it is found wanting
-at an import. The hook loads this module, so `importlib.metadata`, which is slow to load, waits until it is needed.
+The light one leaves out the engine and its libraries, so what needs them fails at an import. The hook loads this
+module, so `importlib.metadata`, which is slow to load, waits until it is needed.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ FULL, LIGHT = "tracepolicy", "tracepolicy-skinny"
 
 
 class NotInstalled(Error, ImportError):
-    """An error for a feature whose libraries the light distribution leaves out."""
+    """An error for a feature that the light distribution leaves out."""
 
 
 def installed_version() -> str:
@@ -32,9 +32,10 @@ def needs_install(feature: str, package: str = FULL) -> Iterator[None]:
     except ImportError as error:
         if isinstance(error, NotInstalled) or _version(FULL) or not _version(LIGHT):
             raise
-        missing = (error.name or "").partition(".")[0] if package == FULL else package
-        what = missing if missing not in ("", FULL) else "a library"
-        raise NotInstalled(f"{feature} needs {what}, which {LIGHT} leaves out: run `pip install {package}`") from None
+        # The project is on no index, where its name could be anybody's.
+        remedy = f"`pip install .` in a clone of {FULL}" if package == FULL else f"`pip install {package}`"
+        missing = "the full install" if package == FULL else package
+        raise NotInstalled(f"{feature} needs {missing}, and only {LIGHT} is installed: run {remedy}") from None
 
 
 def _version(distribution: str) -> str | None:
