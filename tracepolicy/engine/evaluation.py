@@ -13,7 +13,7 @@ from tracepolicy.engine.messages import with_message
 from tracepolicy.engine.missing_history import with_missing_history
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.engine.untrusted import with_untrusted_approvals
-from tracepolicy.engine.unverifiable import other_language_reason, own_unknown_reason
+from tracepolicy.engine.unverifiable import no_outcome_reason, other_language_reason, own_unknown_reason
 from tracepolicy.engine.verbs import JUDGES
 from tracepolicy.events import Events
 from tracepolicy.events.coverage import IS_JUDGED, judged_among
@@ -132,15 +132,16 @@ def _verdicts(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:
         "unknown_reason",
         own_unknown_reason(rule),
         other_language_reason(rule, context.events.table, outcomes),
+        no_outcome_reason(rule, context.events.table, outcomes),
         pl.lit("earlier_unknown" if looks_back else "unknown_value"),
     )
     selected_by_absence = bool(rule.when.unless_after or (rule.when.after and rule.when.after.until))
     return (
         outcomes.hstack(own)
-        .with_columns(verdict=verdict)
+        .with_columns(verdict=verdict, unknown_reason=unknown_reason)
         .drop_nulls("verdict")
         .with_columns(
-            reason=pl.when(pl.col("verdict") == "unverifiable").then(unknown_reason).otherwise("reason"),
+            reason=pl.when(pl.col("verdict") == "unverifiable").then("unknown_reason").otherwise("reason"),
             on_absence=pl.col("on_absence") | selected_by_absence,
             is_blocked=is_blocked,
             rule=pl.lit(rule.id),

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from tracepolicy.model.outcomes import UNKNOWN
 from tracepolicy.policy import Rule
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import LookBack, Selector
@@ -20,6 +21,7 @@ UNKNOWN_REASONS = {
     "other_language": "the user wrote in a language that the rule's words do not cover",
     "no_transcript": "the model's input or output was not captured whole",
     "earlier_unknown": "the content of a related event is unknown",
+    "no_outcome": "it turns on how a call ended, and that has not been reported",
     "unknown_value": "a value that the rule needs is absent, masked, of another type, or cannot be parsed",
     "unknown_approval": "an approval may cover it, but what was approved, or by whom, is not on record",
     "unrecorded": "it paused for approval, and no decision is on record",
@@ -58,6 +60,19 @@ def own_unknown_reason(rule: Rule) -> pl.Expr:
     if "shell" in names:
         causes.append(pl.lit("only_the_shell_knew"))
     return pl.coalesce(causes)
+
+
+def no_outcome_reason(rule: Rule, events: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Expr:
+    """Return an expression for the reason, if the rule turns on a call whose outcome is unknown."""
+    if not (is_unknown := events["outcome"].eq_missing(UNKNOWN)).any():
+        return pl.lit(None, pl.String)
+    turns_on_it = is_unknown.gather(outcomes["related_seq"]).fill_null(False)
+    if rule.when.outcome:
+        turns_on_it |= is_unknown.gather(outcomes["seq"])
+    if rule.limit and rule.limit.compares_arguments:
+        follows_one = events.select(pl.col("outcome").eq_missing(UNKNOWN).cum_max().over("episode")).to_series()
+        turns_on_it |= follows_one.gather(outcomes["seq"])
+    return pl.when(turns_on_it).then(pl.lit("no_outcome"))
 
 
 def other_language_reason(rule: Rule, events: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Expr:

@@ -1,5 +1,6 @@
 """A `Build` is the state that the passes in `pipeline.py` hand from one to the next."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -8,10 +9,13 @@ from tracepolicy.events.edits import Edit
 from tracepolicy.events.needs import Needs
 from tracepolicy.events.records import Records
 from tracepolicy.events.transcripts.conversation import TrackedProposal
+from tracepolicy.model.span_records import SpanKey
 from tracepolicy.policy import Policy
 
 # A call that a model asked for and that has no outcome on record. `row` is the model call's record.
 UNACCOUNTED_PROPOSALS = pl.Schema({"row": pl.Int64(), "tool": pl.String(), "call_id": pl.String()})
+# A span that records the same call as another record, with the `row` of the one that stands for both.
+FOLDED = pl.Schema({"trace_id": pl.String(), "span_id": pl.String(), "row": pl.Int64()})
 _SUSPECTS = {"row": pl.Int64, "tool": pl.String, "name": pl.String, "signal": pl.String}
 
 
@@ -22,6 +26,10 @@ class Build:
     records: Records
     policy: Policy
     needs: Needs
+    deciding_row: int | None = None  # the span of the call on which the guard is ruling
+    unreported: Collection[SpanKey] = ()  # open spans that may have ended, for all that the guard knows
+    hooked: dict[int, int] = field(default_factory=dict)  # from a coding agent's record of a call to its hook's
+    folded: pl.DataFrame = field(default_factory=FOLDED.to_frame)
     facts: pl.DataFrame = field(default_factory=pl.DataFrame)  # a row for each record: see `schema.FACTS`
     events: pl.DataFrame = field(default_factory=pl.DataFrame)  # see `schema.EVENTS`; empty until `collect_events`
     # The events that have no record to themselves, such as an approval that was read from a model's input.

@@ -1,11 +1,14 @@
-"""These passes merge nested spans that record the same tool call or model call, so that it counts once."""
+"""These passes merge the spans that record the same tool call or model call, so that it counts once."""
 
 import numpy as np
 import polars as pl
 
 from tracepolicy.events.build import Build
 from tracepolicy.events.coverage import is_covered
+from tracepolicy.events.edits import applied
+from tracepolicy.events.served_calls import serves_a_call, starts_after_approvals, tie_served_calls
 from tracepolicy.events.tree import NONE, Mask, Rows, Tree, mask_of
+from tracepolicy.model.outcomes import UNKNOWN
 
 _SUPPLIED = ("call_id", "args_digest", "error", "decision", "user", "tenant", "agent")
 _OF_THE_SERVICE = ("service", "service_version", "environment", "resource")
@@ -18,14 +21,22 @@ def fold_calls(build: Build) -> None:
     """Merge inner tool spans into the outermost, and fill `call`: the row of the call at or nearest above each row."""
     facts, tree = build.facts, build.records.tree
     is_call = mask_of(facts["kind"] == "call")
-    folds_into = _folds_into(facts, is_call, tree.above(is_call))
+    above = tree.above(is_call)
+    folds_into = _folds_into(facts, is_call, above)
+    folds_into[list(build.hooked)] = list(build.hooked.values())
+    if blocked := tie_served_calls(build, folds_into, above):
+        facts = applied(facts, blocked)
     folds = Tree(folds_into)
+    folds_into = folds.parents
     outermost = folds.nearest(folds_into == NONE)
     nearest = tree.nearest(is_call)
     build.facts = facts = facts.with_columns(call=pl.Series(np.where(nearest == NONE, NONE, outermost[nearest])))
     is_inner = folds_into != NONE
     if not is_inner.any():
         return
+    build.folded = facts.select("trace_id", "span_id", row="call").filter(is_inner)
+    if later := starts_after_approvals(facts, serves_a_call(build.records)):
+        facts = applied(facts, later)
     members = np.flatnonzero(is_inner | np.isin(np.arange(len(facts)), folds_into))
     depth = folds.depths()[members]
     spans, columns = facts[members].with_columns(depth=depth).sort("depth"), _merged(facts)
@@ -67,7 +78,13 @@ def _merged(facts: pl.DataFrame) -> list[pl.Expr]:
     return [
         *columns,
         pl.col("blocked_by").last(),
-        pl.when(did_not_run).then(outcome.last()).when(any_failed).then(pl.lit("failed")).otherwise(pl.lit("ok")),
+        pl.when(did_not_run)
+        .then(outcome.last())
+        .when(any_failed)
+        .then(pl.lit("failed"))
+        .when(outcome.first() == UNKNOWN)
+        .then(pl.lit(UNKNOWN))
+        .otherwise(pl.lit("ok")),
     ]
 
 

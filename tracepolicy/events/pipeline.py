@@ -1,14 +1,14 @@
 """This module lists the passes that turn spans into events, in the order in which they run."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from tracepolicy.events.approvals.decision_events import apply_decision_events
 from tracepolicy.events.approvals.from_content import recover_approvals
-from tracepolicy.events.build import Build
+from tracepolicy.events.build import FOLDED, Build
 from tracepolicy.events.collecting import (
     collect_events,
     drop_unknown_messages,
@@ -33,6 +33,8 @@ from tracepolicy.events.transcripts.proposals import link_proposals, relink_prop
 from tracepolicy.events.transcripts.tool_output import screen_messages
 from tracepolicy.events.transcripts.unaccounted import list_unaccounted_proposals
 from tracepolicy.events.tree import mask_of
+from tracepolicy.events.unreported import extend_to_decisions, mark_unknown_outcomes
+from tracepolicy.model.span_records import SpanKey
 from tracepolicy.policy import Policy
 from tracepolicy.spans.table import SCHEMA as SPANS
 
@@ -46,11 +48,13 @@ FACT_PASSES: tuple[Pass, ...] = (
     read_retrievals,
     parse_contents,
     join_phases,
+    mark_unknown_outcomes,
     assign_episodes,
     join_sessions,
     add_args_keys,
     attach_attributes,
     fold_calls,
+    extend_to_decisions,
     fold_models,
     fold_sibling_models,
     apply_episode_expression,
@@ -100,6 +104,7 @@ class Events:
     inputs: pl.DataFrame = field(default_factory=INPUTS.to_frame)
     suspects: pl.DataFrame = field(default_factory=SUSPECTS.to_frame)
     definitions: pl.DataFrame = field(default_factory=DEFINITIONS.to_frame)
+    folded: pl.DataFrame = field(default_factory=FOLDED.to_frame)
 
 
 def build_events(
@@ -109,13 +114,16 @@ def build_events(
     *,
     now: int | None = None,
     wanted: Callable[[pl.Series], pl.Series] | None = None,
+    deciding: SpanKey | None = None,
+    unreported: Collection[SpanKey] = (),
 ) -> Events:
     """Return the events in a span table. They depend on the set of its rows, never on their order.
 
     `wanted` picks from a column of episodes those to keep, where the rows hold only pieces of the others.
+    The guard gives the span on which it is `deciding`, and the open spans that may have ended `unreported`.
     """
     records = Records(rows)
-    build = _run(FACT_PASSES, Build(records, policy, needs or Needs.of(policy)))
+    build = _run(FACT_PASSES, Build(records, policy, needs or Needs.of(policy), _row_of(records, deciding), unreported))
     episodes = build.facts["episode"]
     build.is_wanted = wanted(episodes) if wanted else pl.repeat(True, len(episodes), eager=True)
     events, facts = _run(EVENT_PASSES, build).events, build.facts
@@ -130,9 +138,18 @@ def build_events(
         dropped_spans=int((spans["dropped"] > 0).sum()),
         unanswered_pauses=build.unanswered_pauses,
         undecided_signals=build.undecided_signals,
+        folded=build.folded,
         records=facts["trace_id", "episode", "user", "lacks_parent", "service", "environment"].hstack(callers_columns),
     )
     return _with_inputs(built, build) if build.needs.account else built
+
+
+def _row_of(records: Records, span: SpanKey | None) -> int | None:
+    if span is None:
+        return None
+    rows = records.rows
+    found = (rows["span_id"] == span[1]) & (rows["trace_id"] == span[0]) & (rows["record"] == "span")
+    return next(iter(found.arg_true()), None)
 
 
 def _with_inputs(events: Events, build: Build) -> Events:

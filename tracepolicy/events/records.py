@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tracepolicy.events.moved_content import with_moved_content
 from tracepolicy.events.tree import NONE, Rows, Tree, mask_of, take
+from tracepolicy.model.outcomes import RECORDED_SCOPE
 from tracepolicy.sql.frames import no_values
 from tracepolicy.support import cutoffs
 
@@ -22,7 +23,7 @@ class Records:
     """The spans, span events and log records of a table. The last two count as children of their span."""
 
     def __init__(self, rows: pl.DataFrame) -> None:
-        self.rows = with_moved_content(_each_once(rows))
+        self.rows = with_moved_content(_each_once(_without_replaced(rows)))
         self._owners, self._codes, self._values, self.keys = _entries(self.rows["attributes"])
         self._columns: dict[str, pl.Series | None] = {}
 
@@ -158,6 +159,15 @@ def _entries(lists: pl.Series) -> tuple[NDArray[np.int32], NDArray[np.int32], pl
         pl.Series(pc.struct_field(flat, "value")).rechunk(),
         {key: code for code, key in enumerate(keys.dictionary.to_pylist())},
     )
+
+
+def _without_replaced(rows: pl.DataFrame) -> pl.DataFrame:
+    """Drop each span that a sidecar recorded for a client who has since sent its own, whatever its times."""
+    if not (rows["instrumentation"] == RECORDED_SCOPE).any():
+        return rows
+    is_recorded = pl.col("instrumentation").eq_missing(RECORDED_SCOPE)
+    is_sent = ((pl.col("record") == "span") & ~is_recorded).any().over(_IDS)
+    return rows.filter(~(is_sent & is_recorded))
 
 
 def _each_once(rows: pl.DataFrame) -> pl.DataFrame:

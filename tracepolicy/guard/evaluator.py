@@ -15,7 +15,17 @@ from tracepolicy.engine.rendering import Tense
 from tracepolicy.events import Events, Needs, build_events
 from tracepolicy.events.coverage import IS_JUDGED
 from tracepolicy.guard.coverage import uncovered
-from tracepolicy.guard.rules import Reach, reach_of, reads_episode, reads_history, reads_own_result, rules_before
+from tracepolicy.guard.rules import (
+    Reach,
+    counts_a_run,
+    reach_of,
+    reads_episode,
+    reads_history,
+    reads_own_result,
+    rules_before,
+)
+from tracepolicy.guard.unreported import with_latest_ends
+from tracepolicy.model.outcomes import UNKNOWN
 from tracepolicy.model.rulings import ALLOW, Ruling, unchecked
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.policy import Policy, Rule
@@ -72,25 +82,33 @@ class CallEvaluator:
         call: SpanKey,
         *,
         waiting: Collection[str] = (),
+        unreported: Collection[SpanKey] = (),
         fail_open: bool = False,
+        reports_outcomes: bool = True,
         doubt: Callable[[Events], Events] | None = None,
         groups: Groups | None = None,
     ) -> Ruling:
         """Return whether the call may run. `rows` is a span table that holds its span, `call`.
 
         `waiting` has the ids of open spans under which no call was allowed. Each may be a call still to be ruled on.
+        `unreported` has the open spans that may have ended by now. For a caller that never `reports_outcomes`, a run
+        of retries or repeats that only they could prove stops nothing, or it could never run one command again.
         `doubt` gives the events the column `MISSING_UNTIL`, if the rows lack some history. With `groups`, the rows need
         hold no other episode.
         """
         plan = self.plan(tool)
-        rules, events = {rule.id: rule for rule in plan.rules}, build_events(rows, self.policy, plan.needs)
-        calls = events.table["seq", "trace_id", "span_id", "kind"].filter(events.table["kind"] == "call")
-        if (seq := own_event(rows, calls, call)) is None:
+        rules = {rule.id: rule for rule in plan.rules}
+        events = build_events(rows, self.policy, plan.needs, deciding=call, unreported=unreported)
+        calls = events.table["seq", "row", "trace_id", "span_id", "kind"].filter(events.table["kind"] == "call")
+        if (seq := own_event(rows, calls, call, events.folded)) is None:
             raise ValueError("its span is not read as a tool call")
         if (applies_to := self.policy.applies_to) and not events.table[IS_JUDGED][seq]:
             service, environment = events.table["service", "environment"].row(seq)
             return uncovered(tool, service, environment, [applies_to], fail_open=fail_open)
-        known, events = events, doubt(events) if doubt else events
+        known = with_latest_ends(events, seq, unreported)
+        events = doubt(known) if doubt else known
+        is_lenient = not reports_outcomes and (events.table["outcome"] == UNKNOWN).any()
+        runs = {rule.id for rule in plan.rules if is_lenient and counts_a_run(rule)}
         across = [rule for rule in plan.rules if groups and spans_episodes(rule)]
         # Whether a limit selects a call is still for its episode to say, so a gap in that leaves the limit in doubt.
         has_gap = MISSING_UNTIL in events.table
@@ -101,16 +119,20 @@ class CallEvaluator:
         judged = [self._judge(plan, events, events.table["seq"].is_in([seq, *later]))] if here else []
         findings = _in_the_way(plan, judged)
         found = [each for each in findings if each["seq"] == seq]
+        doubts, found = _part_doubts(found, runs)
         indirect = [] if found else self._caused(plan, events, seq, findings)
         indirect = indirect or ([] if found else self._stopped_since(plan, events, seq, rows, call))
         if groups and across:
             judged += (in_groups := groups.judge(across, known, seq, as_blocked=False))
             own, others = _own_and_later(_in_the_way(plan, in_groups), known, seq, waiting)
+            more_doubts, own = _part_doubts(own, runs)
+            doubts += more_doubts
             doubted = {each["rule"] for each in own}
             found = [each for each in found if each["rule"] not in doubted] + own
             if others and not found:
                 indirect += _not_in(groups.judge(across, known, seq, as_blocked=True), others)
-        ruling = _ruling(found or indirect, rules, fail_open)
+        in_the_way = found or _part_doubts(indirect, runs)[1]
+        ruling = _ruling(in_the_way, rules, fail_open) if in_the_way else _ruling(doubts, rules, fail_open=True)
         failures = {rule: problem for each in judged for rule, problem in each.failures.items()}
         if failures and (ruling.allowed or not fail_open) and ruling.decision != "deny":
             cause = "; ".join(map(str, failures.values()))
@@ -155,6 +177,12 @@ def _in_the_way(plan: CallPlan, judged: Sequence[Judgement]) -> list[Finding]:
     ]
 
 
+def _part_doubts(findings: list[Finding], rules: Collection[str]) -> tuple[list[Finding], list[Finding]]:
+    """Part the findings into the unverifiable ones of these rules, and the rest."""
+    doubts = [each for each in findings if each["verdict"] == "unverifiable" and each["rule"] in rules]
+    return doubts, [each for each in findings if each not in doubts]
+
+
 def _own_and_later(
     findings: list[Finding], events: Events, seq: int, waiting: Collection[str]
 ) -> tuple[list[Finding], list[Finding]]:
@@ -174,13 +202,17 @@ def _not_in(without_the_call: Sequence[Judgement], of_others: list[Finding]) -> 
     ]
 
 
-def own_event(rows: pl.DataFrame, calls: pl.DataFrame, call: SpanKey) -> int | None:
+def own_event(rows: pl.DataFrame, calls: pl.DataFrame, call: SpanKey, folded: pl.DataFrame | None = None) -> int | None:
     """Return the `seq` of the call's event among the events `calls`, or None if its span is not read as a call.
 
-    A span that folds into a framework's span for the same call is judged as that one.
+    A span that folds into another for the same call, such as a framework's or its caller's, is judged as that one.
     """
     trace_id, span_id = call
     seqs: dict[str, int] = dict(calls.filter(trace_id=trace_id)["span_id", "seq"].rows())
+    if span_id not in seqs and folded is not None:
+        seqs = (
+            dict(folded.filter(trace_id=trace_id).join(calls["row", "seq"], on="row")["span_id", "seq"].rows()) | seqs
+        )
     if span_id not in seqs:
         parents = dict(rows.filter(record="span", trace_id=trace_id)["span_id", "parent_id"].rows())
         while span_id not in seqs and span_id in parents:

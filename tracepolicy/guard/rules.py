@@ -52,6 +52,11 @@ def reads_own_result(rule: Rule) -> bool:
     )
 
 
+def counts_a_run(rule: Rule) -> bool:
+    """Return whether the rule limits retries or repeats."""
+    return rule.limit is not None and rule.limit.compares_arguments
+
+
 def reads_history(rule: Rule) -> bool:
     """Return whether the rule's verdict on a call depends on any other event."""
     return bool(rule.declared.other_kinds or rule.when.after or rule.when.unless_after)

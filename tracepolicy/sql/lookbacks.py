@@ -28,7 +28,9 @@ def select(
     With `trust`, the events must come from `with_trust`. `excuses` says that being selected works in the agent's
     favour, as it does for the source of a resume, where a rule's selection works against it.
     """
-    chosen = query.step("chosen", matching(query, when, kinds, source, "selected", ok_only=ok_only))
+    chosen = query.step(
+        "chosen", matching(query, when, kinds, source, "selected", ok_only=ok_only, assumes_ok=ok_only and not excuses)
+    )
     for spec, test, finding_excuses in (
         (when.after, "l.found", excuses),
         (when.unless_after, "NOT l.found", not excuses),
@@ -64,14 +66,14 @@ def look_back(
     bounded = probes if spec.within is None else with_is_timed(query, probes, spec.kinds)
     if spec.until:
         cancels = TRUSTED if trust and not excuses and "approval" in spec.until.kinds else ANY_EVENT
-        bounded = _with_until(query, bounded, kinds, spec.until, spec, cancels)
+        bounded = _with_until(query, bounded, kinds, spec.until, spec, cancels, excuses)
     tests = [ANY_EVENT]
     if trust and "approval" in spec.kinds and spec.such_that:
         # Only the last event found counts, and which that is depends on which decisions do. The worst answer holds.
         tests = [TRUSTED_OR_DENIAL, TRUSTED] if excuses else [TRUSTED_OR_DENIAL, TRUSTED, ANY_EVENT]
     elif trust and "approval" in spec.kinds and excuses:
         tests = [TRUSTED]
-    first, *others = (_look_among(query, bounded, kinds, spec, skew, counts) for counts in tests)
+    first, *others = (_look_among(query, bounded, kinds, spec, skew, counts, excuses) for counts in tests)
     for other in others:
         first = query.step(
             "looked_back",
@@ -95,7 +97,9 @@ def with_is_timed(query: Query, probes: str, kinds: Sequence[str]) -> str:
     )
 
 
-def _look_among(query: Query, probes: str, kinds: Sequence[str], spec: LookBack, skew: int, counts: str) -> str:
+def _look_among(
+    query: Query, probes: str, kinds: Sequence[str], spec: LookBack, skew: int, counts: str, excuses: bool
+) -> str:
     """Add the step of a look back that sees only the events that meet the SQL `counts`."""
     oldest = [f"CASE WHEN e.is_timed THEN e.start_ns - {spec.within} END"] if spec.within is not None else []
     surely, maybe = list(oldest), list(oldest)
@@ -104,7 +108,14 @@ def _look_among(query: Query, probes: str, kinds: Sequence[str], spec: LookBack,
         maybe.append("e.surely_ended")
     first_surely, first_maybe = (f"greatest(0, {', '.join(bounds)})" if bounds else None for bounds in (surely, maybe))
     wanted = Search(
-        spec, spec.kinds, spec.same, first_surely=first_surely, first_maybe=first_maybe, skew=skew, counts=counts
+        spec,
+        spec.kinds,
+        spec.same,
+        first_surely=first_surely,
+        first_maybe=first_maybe,
+        skew=skew,
+        counts=counts,
+        assumes_ok=not excuses and not spec.such_that,
     )
     found = search(query, probes, kinds, wanted)
     verdict, related_seq, other = "f.surely IS NOT NULL OR NULL", "coalesce(f.surely, f.maybe)", ""
@@ -127,7 +138,9 @@ def _look_among(query: Query, probes: str, kinds: Sequence[str], spec: LookBack,
     )
 
 
-def _with_until(query: Query, probes: str, kinds: Sequence[str], until: Until, spec: LookBack, counts: str) -> str:
+def _with_until(
+    query: Query, probes: str, kinds: Sequence[str], until: Until, spec: LookBack, counts: str, excuses: bool
+) -> str:
     """Add a step that gives each probe the latest end of an `until` event that surely came before it, and of one that
     may have.
     """
@@ -137,7 +150,7 @@ def _with_until(query: Query, probes: str, kinds: Sequence[str], until: Until, s
         calls = tuple(kind for kind in until.kinds if kind in KINDS_WITH_RESULTS)
         groups = [(calls, spec.same), (tuple(kind for kind in until.kinds if kind not in KINDS_WITH_RESULTS), ())]
     ends = [
-        search(query, probes, kinds, Search(until, group, same, value="e.end_ns", counts=counts))
+        search(query, probes, kinds, Search(until, group, same, value="e.end_ns", counts=counts, assumes_ok=excuses))
         for group, same in groups
         if group
     ]

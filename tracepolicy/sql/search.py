@@ -28,6 +28,7 @@ class Search:
     value: str = "e.seq"  # of the targets found, the greatest of this is returned
     skew: int = 0  # how much further the interval reaches for a target of another service
     counts: str = ANY_EVENT  # a further test of a target, which may be NULL
+    assumes_ok: bool = False  # whether a call with an unknown outcome surely counts
 
 
 def search(query: Query, probes: str, probe_kinds: Sequence[str], spec: Search) -> str:
@@ -37,7 +38,7 @@ def search(query: Query, probes: str, probe_kinds: Sequence[str], spec: Search) 
     with no target may have no row. No event finds itself.
     """
     service = "e.service" if spec.skew else "NULL::VARCHAR"
-    matches = matching(query, spec.selector, spec.kinds, "events", "matches", ok_only=True)
+    matches = matching(query, spec.selector, spec.kinds, "events", "matches", ok_only=True, assumes_ok=spec.assumes_ok)
     if spec.counts != ANY_EVENT:
         matches = f"""SELECT e.* REPLACE (e.matches AND {spec.counts} AS matches)
                       FROM ({matches}) e WHERE {spec.counts} IS NOT false"""

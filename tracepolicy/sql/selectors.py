@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tracepolicy.model.outcomes import UNKNOWN
 from tracepolicy.policy.fields import KINDS_WITH_RESULTS
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.scan.tool_names import readings_pattern
@@ -16,16 +17,20 @@ def among(query: Query, column: str, values: Sequence[str]) -> str:
     return f"{column} IN ({', '.join(map(query.bind, values))})" if values else "false"
 
 
-def condition(query: Query, selector: Selector, kinds: Sequence[str], row: str, *, ok_only: bool = False) -> str:
+def condition(
+    query: Query, selector: Selector, kinds: Sequence[str], row: str, *, ok_only: bool = False, assumes_ok: bool = False
+) -> str:
     """Return SQL for whether the event `row` matches.
 
-    With `ok_only`, a call or a retrieval counts only if it was ok, unless the selector names outcomes.
+    With `ok_only`, a call or a retrieval counts only if it was ok, unless the selector names outcomes. `assumes_ok`
+    is for a match that counts against the agent: a call whose outcome is unknown then counts as one that was ok.
     """
     fixed = [among(query, f"{row}.kind", kinds)]
     if selector.outcome is not None:
-        fixed.append(_is_one_of(query, f"{row}.outcome", selector.outcome))
+        fixed.append(_ended_as(query, row, selector.outcome, assumes_ok))
     if ok_only and selector.outcome is None:
-        fixed += [f"({row}.kind != '{kind}' OR {row}.outcome = 'ok')" for kind in KINDS_WITH_RESULTS if kind in kinds]
+        was_ok = f"{row}.outcome IN ('ok', '{UNKNOWN}')" if assumes_ok else f"nullif({row}.outcome, '{UNKNOWN}') = 'ok'"
+        fixed += [f"({row}.kind != '{kind}' OR {was_ok})" for kind in KINDS_WITH_RESULTS if kind in kinds]
     if about_the_tool := _about_the_tool(query, selector, row):
         # An approval may be for an unknown tool. Other events without one have none.
         no_tool = f"{row}.kind = 'approval' AND NULL"
@@ -38,15 +43,30 @@ def condition(query: Query, selector: Selector, kinds: Sequence[str], row: str, 
 
 
 def matching(
-    query: Query, selector: Selector, kinds: Sequence[str], source: str, name: str, *, ok_only: bool = False
+    query: Query,
+    selector: Selector,
+    kinds: Sequence[str],
+    source: str,
+    name: str,
+    *,
+    ok_only: bool = False,
+    assumes_ok: bool = False,
 ) -> str:
     """Return a query for the rows of `source` that match or may match, with the condition as the column `name`."""
     likely = [among(query, "e.kind", kinds)]
     if "approval" not in kinds and selector.narrows_tools:
         likely.append("e.tool IS NOT NULL")
         likely += [f"({test}) IS NOT false" for test in _about_the_tool(query, selector, "e")]
-    matches = condition(query, selector, kinds, "e", ok_only=ok_only)
+    matches = condition(query, selector, kinds, "e", ok_only=ok_only, assumes_ok=assumes_ok)
     return f"FROM (SELECT e.*, {matches} AS {name} FROM {source} e WHERE {all_of(likely)}) WHERE {name} IS NOT false"
+
+
+def _ended_as(query: Query, row: str, outcomes: Sequence[str], assumes_ok: bool) -> str:
+    known, fitting = _is_one_of(query, f"{row}.outcome", outcomes), {"ok", "failed"}.intersection(outcomes)
+    if not fitting:
+        return known
+    unknown = "true" if len(fitting) == 2 or (assumes_ok and "ok" in fitting) else "NULL"
+    return f"CASE WHEN {row}.outcome = '{UNKNOWN}' THEN {unknown} ELSE {known} END"
 
 
 def _is_one_of(query: Query, column: str, values: Sequence[str]) -> str:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import polars as pl
 
+from tracepolicy.model.attributes import CALL_ID
+from tracepolicy.model.outcomes import MCP_METHOD
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.sql.ipc import pack, unpack
@@ -19,6 +21,7 @@ from tracepolicy.store.sql import EACH, listed
 
 RESERVED = "+"  # what the keys of a reservation's parts start with
 _EXPIRED_AT_ONCE = 200
+_MOST_EPISODES = 100  # of one trace
 
 
 class Held(NamedTuple):
@@ -48,6 +51,12 @@ def count_in_groups(database: sqlite3.Connection, call: SpanKey, limits: str, pa
 def exists(database: sqlite3.Connection, call: SpanKey) -> bool:
     query = "SELECT 1 FROM reservations WHERE (trace_id, span_id) = (?, ?)"
     return database.execute(query, call).fetchone() is not None
+
+
+def episodes_of_trace(database: sqlite3.Connection, trace_id: str) -> list[str]:
+    """Return the episodes of a trace's reservations, which no stored span may have tied to it yet."""
+    query = "SELECT DISTINCT episode FROM reservations WHERE trace_id = ? ORDER BY 1 LIMIT ?"
+    return [episode for (episode,) in database.execute(query, [trace_id, _MOST_EPISODES])]
 
 
 def in_episodes(database: sqlite3.Connection, episodes: Collection[str], most: int, most_bytes: int) -> Held:
@@ -87,6 +96,28 @@ def end(database: sqlite3.Connection, spans: pl.DataFrame) -> None:
     query = """DELETE FROM reservations WHERE (trace_id, span_id) = (?, ?)
         AND NOT EXISTS (SELECT 1 FROM limit_groups WHERE trace_key = ?)"""
     database.executemany(query, [(*call, _key(call)) for call in _among(database, spans)])
+
+
+def end_logged(database: sqlite3.Connection, calls: pl.DataFrame) -> None:
+    """End the reservations of calls that a coding agent has logged, since no span with their ids will come.
+
+    `calls` has the `episode`, `call_id` and `end_ns` of each. An id may be used again, by a call that starts later.
+    """
+    if calls.is_empty():
+        return
+    ends = {row[:2]: row[2] for row in calls.sort("end_ns").iter_rows()}
+    query = (
+        f"SELECT trace_id, span_id, episode, rows FROM reservations WHERE episode IN {EACH} ORDER BY rowid DESC LIMIT ?"
+    )
+    found = []
+    for trace_id, span_id, episode, packed in database.execute(
+        query, [listed(calls["episode"].unique()), _EXPIRED_AT_ONCE]
+    ):
+        own = unpack(packed).filter(record="span", span_id=span_id).row(0, named=True)
+        attributes = {each["key"]: each["value"] for each in own["attributes"]}
+        if MCP_METHOD not in attributes and own["start"] <= ends.get((episode, attributes.get(CALL_ID)), 0):
+            found.append((trace_id, span_id))
+    _remove(database, found)
 
 
 def erase(database: sqlite3.Connection, episodes: Collection[str], users: Collection[str]) -> None:

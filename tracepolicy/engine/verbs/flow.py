@@ -75,7 +75,7 @@ def grounds_of_forbid_flow(context: RuleContext) -> pl.DataFrame:
 
 
 def _sources(context: RuleContext, spec: ForbidFlow) -> pl.DataFrame:
-    is_source = condition(context.query, spec.source, spec.source_kinds, "e", ok_only=True)
+    is_source = condition(context.query, spec.source, spec.source_kinds, "e", ok_only=True, assumes_ok=True)
     return context.run(f"SELECT seq, {is_source} AS sure FROM events e WHERE sure IS NOT false")
 
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from tracepolicy.engine.context import RuleContext, RuleFailure
 from tracepolicy.model.masks import QUOTED_MASKS
+from tracepolicy.model.outcomes import UNKNOWN
 from tracepolicy.policy.fields import KINDS_WITH_RESULTS
 from tracepolicy.policy.queries import QUERY_COLUMNS, TIME_COLUMNS, names_in, texts_in
 from tracepolicy.sql.database import connect, fetch, load
@@ -107,7 +108,7 @@ def _unknown_reason(query: str) -> pl.Expr:
     To the query that is a NULL, which would look like a pass.
     """
     names, causes = names_in(query), [pl.lit(None, pl.String)]
-    for name, is_due in (("args", pl.lit(True)), ("result", pl.col("outcome") == "ok")):
+    for name, is_due in (("args", pl.lit(True)), ("result", pl.col("outcome").is_in(["ok", UNKNOWN]))):
         if name in names:
             is_masked = pl.col(name).str.contains_any(QUOTED_MASKS)
             state = pl.when(is_masked).then(pl.lit("masked")).otherwise(f"{name}_state")

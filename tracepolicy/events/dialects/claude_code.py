@@ -13,6 +13,7 @@ from tracepolicy.events.sessions.records import (
     Prompt,
     SessionRecord,
     ToolUse,
+    by_use_of_an_id,
     first_of,
     last,
 )
@@ -51,7 +52,11 @@ def _by_call(records: list[SessionRecord]) -> dict[str, list[SessionRecord]]:
             calls[ids.get(span, span)].append(record)
         elif record.name in (_DECISION, _RESULT) and (call_id := record.get("tool_use_id")):
             calls[call_id].append(record)
-    return calls | _in_turn(unnamed)
+    return by_use_of_an_id(calls, _ends_a_call) | _in_turn(unnamed)
+
+
+def _ends_a_call(record: SessionRecord) -> bool:
+    return (record.name == _RESULT and not _is_refusal(record)) or (record.name == _DECISION and _is_refusal(record))
 
 
 def _tool_span(record: SessionRecord) -> str | None:
@@ -94,6 +99,7 @@ def _call(key: str, records: list[SessionRecord]) -> ToolUse | None:
     call.args = _args(tool, records, parameters)
     call.failed = any(each.failed or each.says("success", "false") for each in records)
     call.error = first_of(records, "error", "error_type")
+    call.has_ended = bool(result or last(records, _RUN))
     if output and (text := output.get("output", "content", "diff")):
         call.result = Content("cut" if "[TRUNCATED" in text[-100:] else "known", text)
     if decision and decision.get("decision", "decision_type") in ("accept", "reject"):

@@ -17,6 +17,7 @@ from tracepolicy.events.sessions.records import (
     Prompt,
     SessionRecord,
     ToolUse,
+    by_use_of_an_id,
     first_of,
     last,
 )
@@ -45,6 +46,7 @@ def _read_session(records: list[SessionRecord]) -> AgentSession:
             by_call[call_id].append(record)
         elif record.name == _RESULT and record.type == "log":  # one path of failure logs no id
             by_call[str(record.end)].append(record)
+    by_call = by_use_of_an_id(by_call, lambda record: record.name == _RESULT)
     models = [_model(each) for each in records if each.name == _STREAM or each.get(_USAGE)]
     return AgentSession(
         calls=_without_scripts([call for key, own in by_call.items() if (call := _call(key, own))]),
@@ -61,6 +63,8 @@ def _call(key: str, records: list[SessionRecord]) -> ToolUse | None:
         tool = f"{namespace.rstrip('_')}__{tool}"
     own = next((each for each in records if each.type == "span"), result or records[0])
     call = ToolUse(own, key, tool, first_of(records, "call_id"), own.began, max(each.end for each in records))
+    call.wraps = _NESTED_ID if tool == _SCRIPT else None
+    call.has_ended = result is not None and result.type == "log"
     if result:
         _read_result(call, result)
     _read_decisions(call, [each for each in records if each.name == _DECISION])

@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -13,6 +15,7 @@ from tracepolicy.events.contents import args_columns, result_columns
 from tracepolicy.events.dialects import BY_NAME
 from tracepolicy.events.edits import Edit, applied
 from tracepolicy.events.records import Records
+from tracepolicy.events.sessions.hooked_calls import HookedCall, completed, hooked_calls, pairs, wraps_any
 from tracepolicy.events.sessions.records import ModelCall, Prompt, SessionRecord, ToolUse
 from tracepolicy.model.masks import MASKS
 from tracepolicy.spans.table import STATUS_ERROR
@@ -20,6 +23,7 @@ from tracepolicy.support.durations import SECOND
 
 _SAME_MODEL_CALL_WITHIN = 60 * SECOND
 _SAFE_DEPTH = 200
+_ACTION = ("tool", "call_id", "args", "args_state", "args_text")
 
 
 def join_sessions(build: Build) -> None:
@@ -32,15 +36,21 @@ def join_sessions(build: Build) -> None:
     if rows.is_empty():
         return
     own: dict[int, dict[str, Any]] = {row: {"kind": "ignored"} for row in rows}
+    hooked = hooked_calls(build, facts["episode"].gather(rows).unique())
     for (episode, dialect), records in _session_records(facts, build.records, rows).items():
+        read = partial(_events, dialect, episode=episode, users=facts["user"], hooked=hooked.get(episode, []))
         try:
-            edits = list(_events(dialect, records, episode, facts["user"]))
+            edits = list(read(records))
         except RecursionError:  # the calls still count, with that content unknown
-            edits = list(_events(dialect, list(map(_without_deep_values, records)), episode, facts["user"]))
-        for edit in edits:
-            if edit.values["kind"] in ("call", "model") and own[edit.row]["kind"] == "ignored":
+            edits = list(read(list(map(_without_deep_values, records))))
+        for edit, hook_row in edits:
+            is_free = edit.values["kind"] in ("call", "model") and own[edit.row]["kind"] == "ignored"
+            if is_free:
                 own[edit.row] = edit.values
-            else:
+            if hook_row is not None:  # that stands for the call, so that its findings keep their ids
+                own[hook_row] = edit.values
+                build.hooked |= {edit.row: hook_row} if is_free else {}
+            elif not is_free:
                 build.extra_events.append(edit)
     build.facts = applied(facts, [Edit(*item) for item in own.items()])
 
@@ -72,15 +82,25 @@ def _without_deep_values(record: SessionRecord) -> SessionRecord:
     return replace(record, attributes=shallow)
 
 
-def _events(dialect: str, records: list[SessionRecord], episode: str, users: pl.Series) -> Iterator[Edit]:
+def _events(
+    dialect: str, records: list[SessionRecord], episode: str, users: pl.Series, hooked: list[HookedCall]
+) -> Iterator[tuple[Edit, int | None]]:
+    """Yield each event, with the row of its hook's span if it is a call that has one."""
     read = BY_NAME[dialect].read_session
     assert read
     session = read(records)
-    for call in session.calls:
-        yield from _call_and_choice(call, f"{episode}\n{call.key}", users[call.record.row])
-    yield from map(_model, _each_once(session.models))
+    asked = {id(call): each for call, each in pairs(session.calls, hooked)}
+    for call in (each for each in session.calls if id(each) in asked or not wraps_any(each, hooked)):
+        made, *choices = _call_and_choice(call, f"{episode}\n{call.key}", users[call.record.row])
+        if hook := asked.get(id(call)):
+            made = Edit(made.row, completed(made.values, call, hook))
+            action = {name: made.values[name] for name in _ACTION}
+            choices = [Edit(each.row, each.values | action) for each in choices]
+        yield made, hook.row if hook else None
+        yield from ((each, None) for each in choices)
     logged = [prompt for prompt in session.prompts if prompt.record.type == "log"]
-    yield from map(_message, logged or session.prompts)
+    others = chain(map(_model, _each_once(session.models)), map(_message, logged or session.prompts))
+    yield from ((each, None) for each in others)
 
 
 def _call_and_choice(call: ToolUse, identity: str, user: str | None) -> Iterator[Edit]:

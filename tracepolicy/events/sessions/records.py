@@ -1,5 +1,7 @@
 """These types describe a coding agent's session: its records, and the calls that a dialect finds in them."""
 
+from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -75,6 +77,8 @@ class ToolUse:
     choice: Choice | None = None
     may_have_asked: bool = False  # a person may have allowed it, and the records cannot tell
     agent: str | None = None
+    wraps: str | None = None  # for a script, what the ids of the calls that it makes start with
+    has_ended: bool = True  # false while the records that say how it ended are missing
 
 
 @dataclass
@@ -111,6 +115,22 @@ class AgentSession:
 def last(records: list[SessionRecord], name: str, of_type: str | None = None) -> SessionRecord | None:
     """Return the last record of this name, and of this type if one is given."""
     return next((each for each in reversed(records) if each.name == name and of_type in (None, each.type)), None)
+
+
+def by_use_of_an_id(
+    calls: dict[str, list[SessionRecord]], is_last: Callable[[SessionRecord], bool]
+) -> dict[str, list[SessionRecord]]:
+    """Part the records of each call id that was used again. `is_last` is true of one log record for each call."""
+    parted: dict[str, list[SessionRecord]] = {}
+    for key, records in calls.items():
+        ends = sorted({each.end for each in records if each.type == "log" and is_last(each)})
+        for record in records:
+            at = bisect_left(ends, record.end) if len(ends) > 1 else 0
+            # A span ends at about the time of its call's last log record, on either side of it.
+            if at and record.type != "log" and (at == len(ends) or record.end - ends[at - 1] < ends[at] - record.end):
+                at -= 1
+            parted.setdefault(f"{key} {at + 1}" if at else key, []).append(record)
+    return parted
 
 
 def first_of(records: list[SessionRecord], *keys: str) -> str | None:

@@ -48,6 +48,7 @@ class Round:
     progress: Progress
     tally: RoundTally
     spans: pl.DataFrame  # the trace's and the span's id of each span that it saw
+    logged: pl.DataFrame  # the `episode`, `call_id` and `end_ns` of the calls that only a coding agent recorded
     ids: FindingIds
     by_policy: list[PolicyRound]
 
@@ -62,6 +63,7 @@ class Round:
         for outcome in self.by_policy:
             outcome.write(database, changes, self.started)
         reservations.end(database, self.spans)
+        reservations.end_logged(database, self.logged)
         if any(each.revisable is not None for each in self.by_policy):
             judging_queue.drop_deadlines(database, progress.finished, self.horizon)
         if expired:
@@ -110,13 +112,21 @@ class Judge:
         ids = FindingIds(self._judges, has_had_others=self._has_had_others)
         by_policy = [self._judges[view.policy.name].judge(database, view, tally.keys, ids) for view in own]
         spans = window.rows.filter(record="span").select("trace_id", "span_id")
-        return Round(now, horizon, progress, tally, spans, ids, by_policy)
+        return Round(now, horizon, progress, tally, spans, _logged_calls(own), ids, by_policy)
 
     def complete(self, outcome: Round, batch_arrivals: Mapping[int, int]) -> None:
         """Give a round's findings their waits, and add those of the limits across episodes. Raises `MoreTraces`."""
         _require_all_traces(self._database, outcome.tally)  # another round may have come between
         for each in outcome.by_policy:
             self._judges[each.policy].complete(each, outcome.tally, batch_arrivals, outcome.ids, outcome.started)
+
+
+def _logged_calls(own: Sequence[View]) -> pl.DataFrame:
+    tables = [view.table for view in own if view.table["identity"].count()]
+    calls = [
+        each["episode", "call_id", "end_ns", "kind", "identity"].filter(kind="call").drop_nulls() for each in tables
+    ]
+    return pl.concat(calls).drop("kind", "identity") if calls else pl.DataFrame()
 
 
 def _require_all_traces(database: sqlite3.Connection, tally: RoundTally) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.model.span_records import SpanKey
-from tracepolicy.sidecar.web.proposed_calls import IDS
+from tracepolicy.sidecar.web.proposed_calls import IDS, with_ancestors
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, people, related, reservations, windows
 from tracepolicy.store.masking import IS_MASKED
@@ -31,6 +31,14 @@ class CallHistory:
     reserved: Mapping[SpanKey, pl.DataFrame]
     window: EpisodeWindow  # the stored rows, and what is missing of them and of the reservations
     covered: Mapping[str, int]  # the traces whose unjudged rows are all here, each with its last batch
+
+    def unreported(self, call: SpanKey, still_open: pl.DataFrame) -> set[SpanKey]:
+        """Return the reserved spans that may have ended: all but those that the request shows to be running."""
+        reserved = {key for rows in self.reserved.values() for key in rows[IDS].iter_rows()}
+        if not reserved:
+            return reserved
+        known = (self.arrived, still_open, with_ancestors(self.rows, call))
+        return reserved.difference(*(each[IDS].iter_rows() for each in known))
 
 
 def read_history(

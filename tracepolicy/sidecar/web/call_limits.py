@@ -22,8 +22,9 @@ from tracepolicy.engine.rendering import Tense
 from tracepolicy.engine.verbs.limit.groups import BEFORE_ENVIRONMENT
 from tracepolicy.events import Events, Needs, build_events
 from tracepolicy.guard.evaluator import own_event
-from tracepolicy.guard.rules import is_enforced
+from tracepolicy.guard.rules import counts_a_run, is_enforced
 from tracepolicy.model.errors import Problem
+from tracepolicy.model.outcomes import UNKNOWN
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.digest import digest_of
@@ -45,6 +46,7 @@ from tracepolicy.sidecar.web.call_history import (
     read_history,
     read_unjudged,
 )
+from tracepolicy.sidecar.web.proposed_calls import IDS
 from tracepolicy.spans.table import Batch
 from tracepolicy.store import judging_queue, people, reservations
 from tracepolicy.store.limit_groups import Parts
@@ -92,7 +94,7 @@ class Limits:
     def parts_of_calls(self, rows: pl.DataFrame, calls: Collection[SpanKey]) -> dict[SpanKey, dict[str, Parts]]:
         events = build_events(rows, self.policy, self.needs)
         members, table = self.members(events, self.rules, {}), events.table.filter(kind="call")
-        seqs = {call: own_event(rows, table, call) for call in calls}
+        seqs = {call: own_event(rows, table, call, events.folded) for call in calls}
         return {call: self.parts_of_call(members, events, seq) for call, seq in seqs.items() if seq is not None}
 
 
@@ -103,6 +105,8 @@ class AllLimits:
         self.snapshot, self._store, self._recounting = snapshot, store, threading.Lock()
         self.by_policy = {policy.name: Limits(policy) for policy in policies}
         self.digest = digest_of(*(digest for each in self.by_policy.values() for digest in each.digests.values()))
+        # Whether a call that no rule selects can count toward any of them.
+        self.count_any_call = any(_has_unselected(rule) for each in self.by_policy.values() for rule in each.rules)
 
     def recount(self) -> bool:
         """Put in their groups some reservations that were made under other policies. Returns whether none is left."""
@@ -179,7 +183,18 @@ class CallInGroups:
             for rule, found in limits.members(others, rules, self._failures).items():
                 self._members.setdefault(rule, []).insert(0, found)
         self._database = snapshot.database
+        self._leave_out_counted(snapshot.database, events, seq)
+        for rule in (each for each in rules if counts_a_run(each) and each.id in members):
+            if own := self.parts[digest := limits.digests[rule.id]]:  # it may yet fail, so it ends no run
+                unknown = to_rows(own.values(), members[rule.id].schema).with_columns(outcome=pl.lit(UNKNOWN))
+                self.parts[digest] = to_parts(limits.policy, rule, unknown)
         return snapshot.database
+
+    def _leave_out_counted(self, database: sqlite3.Connection, events: Events, seq: int) -> None:
+        """Add nothing to a limit toward which the same call counts already, by another process's reservation."""
+        if len(inner := events.folded.filter(row=events.table["row"][seq])):
+            spans = pl.concat([inner[IDS], events.table[IDS][seq]])
+            self.parts |= {digest: {} for digest in self.parts if reservations.parts_of(database, digest, spans)}
 
     def _judge(
         self, database: sqlite3.Connection, rule: Rule, events: Events, seq: int, as_blocked: bool

@@ -19,7 +19,7 @@ from tracepolicy.events.records import Records
 from tracepolicy.guard import CallEvaluator
 from tracepolicy.guard.coverage import may_be_covered, strictest, uncovered
 from tracepolicy.model.rulings import ALLOW, Ruling
-from tracepolicy.model.span_records import STILL_OPEN, SpanKey
+from tracepolicy.model.span_records import STILL_OPEN
 from tracepolicy.policy import Policy
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.scan.detectors import mask
@@ -34,7 +34,8 @@ from tracepolicy.sidecar.web.call_limits import AllLimits, CallInGroups, GroupLo
 from tracepolicy.sidecar.web.decision_queue import AT_ONCE, DecisionQueue, QueueFull
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.sidecar.web.own_reasons import with_own_reason
-from tracepolicy.sidecar.web.proposed_calls import ProposedCall, read_proposed_call
+from tracepolicy.sidecar.web.proposed_calls import ProposedCall, read_proposed_call, with_ancestors
+from tracepolicy.sidecar.web.recorded_calls import recorded_span
 from tracepolicy.spans.json_values import count_values
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, judging_queue, people, related, reservations, windows
@@ -48,7 +49,7 @@ _MOST_UNJUDGED_TRACES = 10_000
 
 @dataclass(frozen=True)
 class _Asked:
-    """A call that some rule could stop, with what decides its turn."""
+    """A call that is to be decided or remembered, with what decides its turn."""
 
     call: ProposedCall
     evaluators: list[CallEvaluator]  # of the policies that cover it and have such a rule
@@ -135,25 +136,39 @@ class Decider:
             self._server.sidecar.accept(call.ended)
         in_force, (trace_id, span_id) = self._current(), call.key
         evaluators, by_others = _evaluators_for(call, in_force.evaluators)
-        if not evaluators or not by_others.allowed:
+        is_settled = not evaluators or not by_others.allowed
+        if is_settled and not call.reserve:
             return by_others
         still_open = self._server.redactor.rows(call.still_open).select(SCHEMA.names())
-        own, most = _with_ancestors(still_open, call.key), call_history.SMALL_EPISODE
+        own, most = with_ancestors(still_open, call.key), call_history.SMALL_EPISODE
         records = Records(own)
         # A reservation is filed under the first of these, which must not depend on the tool.
-        namers = {digest_of(each.episode): each for each in in_force.policies if each.covers(*call.origin)}.values()
+        covering = [each for each in in_force.policies if each.covers(*call.origin)] or in_force.policies[:1]
+        namers = {digest_of(each.episode): each for each in covering}.values()
         named = [episodes_of(records, each).filter(records.rows["span_id"] == span_id)[0] for each in namers]
         user, tenant = (next(iter(read_field(records, role).drop_nulls()), None) for role in people.ROLES)
         with self._server.snapshot() as snapshot:
+            # A server may be told of no episode, or of another than its caller's, whose span has not come yet.
+            callers = reservations.episodes_of_trace(snapshot.database, trace_id)
+            named = list(dict.fromkeys([*callers, *named] if named[0] == trace_id else [*named, *callers]))
             episodes = {*named, trace_id, *index.likely_episodes(snapshot.database, [trace_id])}
             traces = _traces_to_read(snapshot.database, evaluators, call)
             reads_episode = any(each.plan(call.tool).reads_episode for each in evaluators)
-            if reads_episode and not related.within(snapshot.database, most, traces, named).is_complete:
+            if (
+                reads_episode
+                and not is_settled
+                and not related.within(snapshot.database, most, traces, named).is_complete
+            ):
                 most = windows.EPISODE_MEMORY
         caller = f"tenant {tenant}" if tenant else f"user {user}" if user else f"episode {named[0]}"
-        return _Asked(
+        asked = _Asked(
             call, evaluators, in_force.limits, still_open, own, named, episodes, user, caller, most, sender, by_others
         )
+        if not is_settled:
+            return asked
+        # It needs no turn. Its groups, if it has any, are left for `recount`, which runs before a group is judged.
+        self._remember(asked, by_others, None if in_force.limits.count_any_call else {})
+        return by_others
 
     def _decide(self, asked: _Asked) -> Ruling:
         call = asked.call
@@ -172,34 +187,52 @@ class Decider:
             groups = [
                 CallInGroups(asked.limits, each.policy.name, self._locks, history, held) for each in asked.evaluators
             ]
-            rulings = []
+            rulings, unreported = [], history.unreported(call.key, asked.still_open)
             for evaluator, own in zip(asked.evaluators, groups, strict=True):
                 ruling = evaluator.rule_on(
                     history.rows,
                     call.tool,
                     call.key,
                     waiting=set(asked.still_open["span_id"]) - allowed,
+                    unreported=unreported,
                     fail_open=call.fail_open,
+                    reports_outcomes=not call.record,
                     doubt=partial(with_missing_until, database, evaluator.policy, history.window),
                     groups=own,
                 )
                 rulings.append(with_own_reason(ruling, asked.sender, evaluator.policy, call.tool, history.rows))
             ruling = strictest([*rulings, asked.by_others])
-            if ruling.allowed and call.reserve:
+            if call.reserve:
                 parts = {digest: added for each in groups for digest, added in each.parts.items()}
-                self._reserve(asked, parts, index.ranges_of(database, [trace_id]))
+                self._remember(asked, ruling, parts, index.ranges_of(database, [trace_id]))
         self._past_limit.labels("group").inc(any(each.is_past_limit for each in groups))
         self._past_limit.labels("episode").inc(not ruling.verified and not history.window.is_whole)
         return ruling
 
-    def _reserve(self, asked: _Asked, parts: Mapping[str, Parts], batches: index.Ranges) -> None:
-        call, now = asked.call.key, self._store.clock()
+    def _remember(
+        self, asked: _Asked, ruling: Ruling, parts: Mapping[str, Parts] | None, batches: index.Ranges | None = None
+    ) -> None:
+        """Reserve a call that is allowed, and store the span of one that is denied or is to be recorded.
+
+        `parts` are what it adds to its groups, if that is known. `batches` held its trace when it was decided.
+        """
+        call, now = asked.call, self._store.clock()
+        is_recorded = ruling.decision == "deny" or (ruling.allowed and call.record)
+        span = recorded_span(call, ruling) if is_recorded else None
+        if span is None and not ruling.allowed:
+            return
         with self._store.transaction() as database:
-            reservations.add(database, call, asked.named[0], asked.user, asked.own, now)
-            reservations.count_in_groups(database, call, asked.limits.digest, parts)
-            # A client that gave up may have sent the span meanwhile, and only judging it ends the reservation.
-            if index.ranges_of(database, [call[0]]) != batches:
-                judging_queue.add(database, [call[0]], now)
+            if reservations.exists(database, call.key):
+                return
+            if ruling.allowed:
+                reservations.add(database, call.key, asked.named[0], asked.user, asked.own, now)
+                if parts is not None:
+                    reservations.count_in_groups(database, call.key, asked.limits.digest, parts)
+                # A client that gave up may have sent the span meanwhile, and only judging it ends the reservation.
+                if batches is not None and index.ranges_of(database, [call.key[0]]) != batches:
+                    judging_queue.add(database, [call.key[0]], now)
+            if span is not None:
+                self._server.sidecar.accept(span)
 
     def sweep(self) -> None:
         """Drop some of the reservations whose spans never came. They last as long as spans are kept."""
@@ -229,13 +262,3 @@ def _traces_to_read(database: sqlite3.Connection, evaluators: Sequence[CallEvalu
     is_open = any(each.policy.episode is not None and each.plan(call.tool).reads_episode for each in evaluators)
     waiting = people.waiting_traces(database, [people.ANYONE], _MOST_UNJUDGED_TRACES) if is_open else []
     return [call.key[0], *(each.trace_key for each in waiting)]
-
-
-def _with_ancestors(rows: pl.DataFrame, call: SpanKey) -> pl.DataFrame:
-    """Return the rows of the call's span and of the spans above it."""
-    rows, span_id = rows.filter(trace_id=call[0]), call[1]
-    parents, chain = dict(rows.filter(record="span")["span_id", "parent_id"].rows()), []
-    while span_id in parents:
-        chain.append(span_id)
-        span_id = parents.pop(span_id)
-    return rows.filter(pl.col("span_id").is_in(chain))

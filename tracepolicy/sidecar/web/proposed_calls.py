@@ -10,6 +10,7 @@ import polars as pl
 from tracepolicy.events.facts import resource_columns
 from tracepolicy.guard import span_rows
 from tracepolicy.model import attributes as names
+from tracepolicy.model.outcomes import OUTCOME
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey, SpanRecord
 from tracepolicy.spans.formats import otlp_json
 from tracepolicy.spans.table import Batch
@@ -37,6 +38,7 @@ class _RequestModel(msgspec.Struct, forbid_unknown_fields=True):
     traces: dict[str, Any] = {}
     fail_open: bool = False
     reserve: bool = True
+    record: bool = False
     ask: bool = True
     wait: Annotated[float, msgspec.Meta(ge=0)] = 0
 
@@ -52,6 +54,7 @@ class ProposedCall:
     ended: pl.DataFrame
     fail_open: bool
     reserve: bool
+    record: bool  # whether the sidecar stores the span of a call that it allows
     ask: bool  # whether a call that needs approval opens a request for it
     wait: float  # the most seconds to wait for the answer to that request
 
@@ -82,13 +85,26 @@ def read_proposed_call(text: bytes, now: int) -> ProposedCall:
         ended,
         body.fail_open,
         body.reserve,
+        body.record,
         body.ask,
         body.wait,
     )
 
 
+def with_ancestors(rows: pl.DataFrame, call: SpanKey) -> pl.DataFrame:
+    """Return the rows of the call's span and of the spans above it."""
+    rows, span_id = rows.filter(trace_id=call[0]), call[1]
+    parents, chain = dict(rows.filter(record="span")["span_id", "parent_id"].rows()), []
+    while span_id in parents:
+        chain.append(span_id)
+        span_id = parents.pop(span_id)
+    return rows.filter(pl.col("span_id").is_in(chain))
+
+
 def _own_span(body: _RequestModel, now: int) -> SpanRecord:
     """Return the span that the call would have if it ran."""
+    if body.record and not body.reserve:
+        raise ValueError("`record` stores a call that is to run, so it cannot go with `reserve: false`")
     if body.reserve and not (body.trace_id and body.span_id):
         raise ValueError(
             "give the `trace_id` and `span_id` of the call's span, which ends its reservation; or `reserve: false`"
@@ -106,7 +122,7 @@ def _own_span(body: _RequestModel, now: int) -> SpanRecord:
     }
     attributes = body.attributes | {key: value for key, value in said.items() if value is not None}
     # The call is judged as one that runs and succeeds, whatever its span says so far.
-    for key in (names.BLOCKED_BY, names.ERROR_TYPE, names.EVENT, names.DUPLICATE):
+    for key in (names.BLOCKED_BY, names.ERROR_TYPE, names.EVENT, names.DUPLICATE, OUTCOME):
         attributes.pop(key, None)
     return SpanRecord(
         trace_id=(body.trace_id or _ANY_CALL[0]).lower(),

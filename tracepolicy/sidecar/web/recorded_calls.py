@@ -1,0 +1,51 @@
+"""This module makes the span that the sidecar stores for a call that it denied, or was asked to record."""
+
+import json
+
+import polars as pl
+
+from tracepolicy.events.dialects.base import Field
+from tracepolicy.events.facts import read_field
+from tracepolicy.events.records import Records
+from tracepolicy.model import attributes as names
+from tracepolicy.model.outcomes import MCP_METHOD, OUTCOME, RECORDED_SCOPE, UNKNOWN
+from tracepolicy.model.rulings import Ruling
+from tracepolicy.model.span_records import REMOTE_PARENT
+from tracepolicy.sidecar.web.proposed_calls import ProposedCall, with_ancestors
+from tracepolicy.spans.table import SCHEMA
+
+_INHERITED: dict[Field, str] = {
+    "conversation": names.CONVERSATION,
+    "user": names.USER,
+    "tenant": names.TENANT,
+    "agent": names.AGENT,
+    "scenario": names.SCENARIO,
+}
+_CLIENT = 3
+
+
+def recorded_span(call: ProposedCall, ruling: Ruling) -> pl.DataFrame:
+    """Return the call's span, ended: blocked, or else with an unknown outcome.
+
+    The spans above it may never be exported, so it takes along what it would have inherited from them.
+    """
+    records = Records(with_ancestors(call.still_open, call.key))
+    (at,) = ((records.rows["span_id"] == call.key[1]) & (records.rows["record"] == "span")).arg_true()
+    added = {key: records.tree.inherit(read_field(records, field))[at] for field, key in _INHERITED.items()}
+    methods, parent = records.column(f"attribute\t{MCP_METHOD}"), int(records.tree.parents[at])
+    if methods is not None and parent >= 0 and records.rows["span_kind"][parent] != _CLIENT:
+        added[MCP_METHOD] = methods[parent]
+    added |= {OUTCOME: UNKNOWN} if ruling.allowed else {names.BLOCKED_BY: "policy"}
+    added |= {names.GUARD_DECISION: ruling.decision, names.REASON: ruling.reason}
+    own = records.rows[at].select(SCHEMA.names())
+    entries = {each["key"]: each for each in own["attributes"][0].to_list()}
+    entries |= {key: {"key": key, "value": value, "is_json": False} for key, value in added.items() if value}
+    if ruling.rules:
+        entries[names.GUARD_RULES] = {"key": names.GUARD_RULES, "value": json.dumps(ruling.rules), "is_json": True}
+    return own.with_columns(
+        pl.Series("attributes", [list(entries.values())], dtype=SCHEMA["attributes"]),
+        # Its parent is another process's, so the lack of it is no sign that spans were lost.
+        flags=pl.lit(REMOTE_PARENT, SCHEMA["flags"]),
+        instrumentation=pl.lit(RECORDED_SCOPE),
+        end="start",
+    )
