@@ -16,7 +16,6 @@ from tests.support import cli
 from tracepolicy.hooks.install import json_text
 
 URL = f"http://127.0.0.1:{free_port()}"
-OTLP = "http://127.0.0.1:4318"
 CLAUDE, GEMINI = ".claude/settings.json", ".gemini/settings.json"
 CODEX, CONFIG = ".codex/hooks.json", ".codex/config.toml"
 HOOKS = dict(zip(AGENTS, (CLAUDE, CODEX, GEMINI), strict=True))
@@ -90,6 +89,10 @@ def our_hook(path):
     return hook
 
 
+def telemetry(agent, home):
+    return str(read(home / CONFIG if agent == "codex" else home / HOOKS[agent]) | {"hooks": None})
+
+
 def tree(home):
     return {path: path.is_file() and path.read_bytes() for path in home.rglob("*") if ".local" not in path.parts}
 
@@ -133,12 +136,12 @@ def test_a_file_is_kept_and_restored_to_the_byte(case, home):
     assert is_subsequence(text.lstrip("\ufeff").replace('"none"', "").replace("null", ""), written)
     assert written.count("\r") == (written.count("\n") if "\r" in text else 0)
     assert our_hook(home / HOOKS[agent])
-    assert OTLP in str(read(home / CONFIG)["otel"]["exporter"] if agent == "codex" else read(path))
+    assert URL in telemetry(agent, home)
     assert "up to date" in install(agent)
     assert tree(home) == after
     install(agent, "--wait", "5m", "--otlp", "http://127.0.0.1:1")
     assert our_hook(home / HOOKS[agent])["timeout"] in (340, 340_000)
-    assert not any(OTLP.encode() in each for each in tree(home).values() if each)
+    assert URL not in telemetry(agent, home)
     uninstall(agent)
     assert tree(home) == before
 
@@ -219,11 +222,17 @@ def test_telemetry_that_goes_elsewhere_is_moved_only_on_request(agent, name, tex
     assert {key: value for key, value in read(path).items() if key != "hooks"} == before
     assert our_hook(home / HOOKS[agent])
     install(agent, "--replace-telemetry")
-    assert OTLP in str(read(path))
+    assert URL in telemetry(agent, home)
     assert "left alone" not in install(agent, "--wait", "1")
-    assert OTLP in str(read(path))
+    assert URL in telemetry(agent, home)
     uninstall(agent)
     assert path.read_text() == text
+
+
+def test_telemetry_that_goes_to_the_same_sidecar_is_completed(home):
+    path = write(home / GEMINI, '{"telemetry": {"otlpEndpoint": "http://127.0.0.1:4318"}}')
+    assert "left" not in install("gemini-cli")
+    assert read(path)["telemetry"].items() >= {"otlpEndpoint": "http://127.0.0.1:4318", "logPrompts": True}.items()
 
 
 def test_the_credentials_of_another_collector_are_pointed_out(home):

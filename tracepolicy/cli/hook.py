@@ -11,7 +11,7 @@ import click
 
 from tracepolicy.cli.common import Command, print_lines
 from tracepolicy.hooks.agents import AGENTS, BLOCKING_STATUS, Reply
-from tracepolicy.hooks.options import TIMEOUT, WAIT, HookOptions, split_url
+from tracepolicy.hooks.options import DECIDE_ROUTE, TIMEOUT, WAIT, HookOptions, split_url
 from tracepolicy.model.text import printable
 
 _LONGEST_SECONDS = 86_400
@@ -20,7 +20,7 @@ _LARGEST_INPUT = 64 << 20
 
 def _url(text: str) -> str:
     split_url(text)
-    return text.rstrip("/")
+    return text.rstrip("/").removesuffix(DECIDE_ROUTE)
 
 
 def _seconds(given: str | float) -> float:
@@ -91,7 +91,7 @@ def hook() -> None:
 @_agent_argument
 @_hook_options
 @_project_option
-@click.option("--otlp", type=_url, metavar="URL", help="The sidecar's OTLP/HTTP address.  [default: its port 4318]")
+@click.option("--otlp", type=_url, metavar="URL", help="Where the telemetry goes, as OTLP/HTTP.  [default: --policy]")
 @click.option("--no-telemetry", is_flag=True, help="Write only the hook.")
 @click.option("--replace-telemetry", is_flag=True, help="Also where the telemetry is set up otherwise already.")
 def install(
@@ -111,7 +111,7 @@ def install(
         raise click.UsageError("--no-telemetry goes with neither --otlp nor --replace-telemetry")
     token_file = given.pop("send_token_file")
     options = HookOptions(**given, send_token_file=token_file and token_file.absolute())
-    otlp = None if no_telemetry else (otlp or installer.default_otlp(options.policy)).removesuffix("/v1/logs")
+    otlp = None if no_telemetry else (otlp or options.policy).removesuffix("/v1/logs")
     told = installer.install(agent, options, Path.cwd() if project else None, otlp, redirect=replace_telemetry)
     print_lines(map(printable, told))
 

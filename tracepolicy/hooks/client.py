@@ -11,12 +11,11 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Any
 
-from tracepolicy.hooks.options import split_url
+from tracepolicy.hooks.options import DECIDE_ROUTE, split_url
 from tracepolicy.model.errors import Error
 from tracepolicy.model.rulings import ApprovalRequest, Ruling
 from tracepolicy.support.files import decode_text
 
-_DECIDE = "/api/v1/decide"
 _LONGEST_ANSWER = 8 << 20
 _GATEWAY_STATUSES = (502, 503, 504)
 
@@ -34,14 +33,14 @@ class SidecarClient:
 
     def __init__(self, url: str, token_file: Path | None, timeout: float | None = None) -> None:
         self._url, self._timeout = split_url(url), timeout
-        self._prefix = self._url.path.rstrip("/").removesuffix(_DECIDE)
+        self._prefix = self._url.path
         self._headers = {"Content-Type": "application/json"}
         if token := read_token(token_file):
             self._headers["Authorization"] = f"Bearer {token}"
 
     def decide(self, request: dict[str, Any]) -> Ruling:
         """Return the sidecar's ruling on a call."""
-        text = self.send(_DECIDE, request)
+        text = self.send(DECIDE_ROUTE, request)
         try:
             answer = json.loads(text)
             if answer["decision"] not in ("allow", "deny", "needs_approval"):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from tracepolicy.hooks.agents import Agent
-from tracepolicy.hooks.calls import SERVICE, HookCall, read_input
+from tracepolicy.hooks.calls import HookCall, read_input
 from tracepolicy.hooks.client import NoAnswer, SidecarClient, SidecarDown, encode
 from tracepolicy.hooks.options import HookOptions
 from tracepolicy.hooks.tool_cache import ToolCache
@@ -45,11 +45,11 @@ class Inquiry:
         call = replace(call, resource=call.resource | options.resource)
         self._tool = call.tool
         client = SidecarClient(options.policy, options.send_token_file)
-        cache = ToolCache(options.policy, call.resource[SERVICE])
+        cache = ToolCache(options.policy, call.resource)
         self._is_unguarded = cache.may_run_unasked(call.tool)
         self._failure = SidecarDown(f"the sidecar gave no answer within {options.timeout:g} s")
         request = _request(call) | {"fail_open": options.fail_open}
-        self._last = client.decide(request)
+        self._last = client.decide(request | _starting_now())
         if is_pending(self._last):
             self.deadline += options.wait
             self._wait_for_approval(client, request)
@@ -64,7 +64,7 @@ class Inquiry:
         until = self._started + self._options.wait
         while is_pending(self._last) and (left := until - (asked := time.monotonic())) > 0:
             with suppress(SidecarDown):
-                self._last = client.decide(request | {"wait": min(left, _LONGEST_HOLD)})
+                self._last = client.decide(request | _starting_now() | {"wait": min(left, _LONGEST_HOLD)})
             if is_pending(self._last):
                 time.sleep(max(0, min(asked + _PAUSE, until) - time.monotonic()))
 
@@ -89,6 +89,11 @@ def _request(call: HookCall) -> dict[str, Any]:
         "resource": call.resource,
         "record": True,
     }
+
+
+def _starting_now() -> dict[str, Any]:
+    """Date the call by this machine's clock, which also dates the agent's own records of it."""
+    return {"start_time_unix_nano": str(time.time_ns())}
 
 
 def _blocked_span(call: HookCall, request: dict[str, Any], ruling: Ruling) -> dict[str, Any]:

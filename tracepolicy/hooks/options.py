@@ -6,6 +6,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from tracepolicy.hooks.calls import ENVIRONMENT, SERVICE
 
+DECIDE_ROUTE = "/api/v1/decide"
 # Together they stay under 60 s, after which Gemini CLI gives up on a hook that names no time-out, and runs the call.
 TIMEOUT, WAIT = 10.0, 40.0
 

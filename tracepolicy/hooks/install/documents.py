@@ -41,13 +41,13 @@ class Document:
 
     def get(self, keys: Keys) -> Any:
         """Return the value at these keys, or None."""
-        value = self.data
+        value: Any = self.data
         for depth, key in enumerate(keys):
             if not isinstance(value, dict if isinstance(key, str) else list):
                 raise self.refusal(
                     f"`{dotted(keys[:depth])}` is not {'a mapping' if isinstance(key, str) else 'a list'}"
                 )
-            if (value := value.get(key) if isinstance(value, dict) else next(iter(value[key:]), None)) is None:
+            if (value := value.get(key) if isinstance(key, str) else next(iter(value[key:]), None)) is None:
                 break
         return value
 

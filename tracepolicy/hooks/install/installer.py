@@ -21,12 +21,6 @@ _OTLP_PORT = 4318
 _TRIAL_SECONDS = 3
 
 
-def default_otlp(policy: str) -> str:
-    """Return where a sidecar with default settings receives OTLP/HTTP."""
-    url = split_url(policy)
-    return f"{url.scheme}://{re.sub(r':[0-9]*$', '', url.netloc)}:{_OTLP_PORT}"
-
-
 def install(agent: str, options: HookOptions, project: Path | None, otlp: str | None, *, redirect: bool) -> list[str]:
     """Write the hook, and the telemetry settings unless `otlp` is None. Return what to tell the user."""
     settings, title = SETTINGS[agent], AGENTS[agent].title
@@ -48,8 +42,10 @@ def install(agent: str, options: HookOptions, project: Path | None, otlp: str | 
             "in docs/coding-agents.md, the sidecar sees no prompts and no results."
         )
     else:
-        # What an earlier install was told to replace stays replaced.
-        values, notes = _telemetry(agent, main.original, user.original, otlp, redirect=redirect or main.is_redirected)
+        redirect = redirect or main.is_redirected
+        if otlp == options.policy and not redirect:
+            otlp = _receiver_in_use(agent, user.original, otlp)
+        values, notes = _telemetry(agent, main.original, user.original, otlp, redirect=redirect)
         main.set_values(values, redirected=redirect)
         if values and has_token:
             notes.append('For the telemetry, start it with OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer TOKEN".')
@@ -84,6 +80,13 @@ def _files(agent: str, project: Path | None) -> tuple[FileEdit, FileEdit]:
     hooks = FileEdit(settings.user_folder() / settings.hooks_file, agent)
     is_one = settings.main_file == settings.hooks_file
     return hooks, hooks if is_one else FileEdit(settings.user_folder() / settings.main_file, agent)
+
+
+def _receiver_in_use(agent: str, settings: Document, policy: str) -> str:
+    """Return the sidecar's own OTLP/HTTP address if the agent sends there already, or else its `--listen` address."""
+    url = split_url(policy)
+    receiver = f"{url.scheme}://{re.sub(r':[0-9]*$', '', url.netloc)}:{_OTLP_PORT}"
+    return receiver if _base(receiver) in map(_base, SETTINGS[agent].exports(settings)) else policy
 
 
 def _telemetry(agent: str, own: Document, user: Document, otlp: str, *, redirect: bool) -> tuple[Values, list[str]]:
