@@ -1,0 +1,55 @@
+"""This module puts a call to the client's user, by a request in old versions and by `input_required` in new ones."""
+
+import asyncio
+from typing import Any
+
+from tracepolicy.model.text import printable
+from tracepolicy.proxy.links import Client
+from tracepolicy.proxy.messages import Json, Message, object_at
+from tracepolicy.sdk.questions import Answer, Paused, Question
+from tracepolicy.sdk.values import to_json
+
+METHOD = "elicitation"
+_REQUEST = "elicitation/create"
+_QUESTION_KEY = "tracepolicy.approval"
+
+
+class Elicitation:
+    """The asking of one call's user. `action` is the answer that came with the call, to a question asked before."""
+
+    def __init__(self, call: Message, client: Client, user: str | None, seconds: float, action: Any) -> None:
+        self._call, self._client, self._user, self._seconds, self._action = call, client, user, seconds, action
+
+    async def ask(self, question: Question) -> Answer:
+        """Return the user's answer. Raises `Paused` to ask by `input_required`; any other error blocks the call."""
+        if question.approvers:
+            raise PermissionError("the user's approval is not enough for the rule")
+        action = self._action
+        if action is None and self._call.is_stateless:
+            raise Paused(question)
+        if action is None:
+            try:
+                reply = await asyncio.wait_for(self._client.ask(_REQUEST, _form(question)), self._seconds)
+            except TimeoutError:
+                raise TimeoutError(f"the user did not answer within {self._seconds:g} s") from None
+            action = reply.result.get("action")
+        if action not in ("accept", "decline"):
+            raise LookupError("the user gave no answer")
+        return Answer(action == "accept", self._user, method=METHOD)
+
+
+def input_required(question: Question, state: str) -> Json:
+    """Return the result that has a client ask its user, and call again."""
+    asked = {_QUESTION_KEY: {"method": _REQUEST, "params": {"mode": "form"} | _form(question)}}
+    return {"resultType": "input_required", "inputRequests": asked, "requestState": state}
+
+
+def action_in(call: Message) -> Any:
+    """Return the user's answer to `input_required`, if the call has one."""
+    return object_at(object_at(call.params, "inputResponses"), _QUESTION_KEY).get("action")
+
+
+def _form(question: Question) -> Json:
+    action = printable(f"Allow {question.tool} with {to_json(question.arguments)}?")
+    text = f"{action}\n\nWhy you are asked: {printable(question.reason)}"
+    return {"message": text, "requestedSchema": {"type": "object", "properties": {}}}
