@@ -18,7 +18,7 @@ _COMMANDS = (
     *("init", "check", "test", "mutate"),
     *("serve", "findings", "import_", "forget", "store", "targets"),
     *("triage", "silence", "log"),
-    "hook",
+    *("hook", "proxy"),
     *("replay", "gate", "review", "drift"),
 )
 
