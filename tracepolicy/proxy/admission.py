@@ -111,7 +111,8 @@ class Admission:
         return await self.guard._admit_async(tool, call.arguments, None, ask=ask, inbox=self.approvals == "inbox")
 
     def _can_elicit(self, call: Message, client: Client) -> bool:
-        return self.approvals == "elicitation" and client.shows_forms and (call.is_stateless or client.link.can_stream)
+        is_reachable = client.shows_forms and (call.is_stateless or client.link.can_stream)
+        return self.approvals == "elicitation" and self.wait > 0 and is_reachable
 
     def _resumed(self, asked: Message, identity: Mapping[str, str]) -> tuple[Message, object]:
         """Return a call with the server's own state in place of the proxy's, and the user's answer if it holds one."""

@@ -64,7 +64,8 @@ class Catalog:
             is_fresh = self._listed_at is not None and time.monotonic() - self._listed_at < _FRESH_SECONDS
             if not is_fresh or tool not in self._tools:
                 try:
-                    await asyncio.wait_for(self._list(call, list_tools), _LISTING_SECONDS)
+                    async with asyncio.timeout(_LISTING_SECONDS):
+                        await self._list(call, list_tools)
                 except TimeoutError:
                     raise LookupError(f"the server did not list its tools within {_LISTING_SECONDS} s") from None
             return None if tool in self._withheld else self._tools.get(tool)

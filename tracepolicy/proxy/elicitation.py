@@ -29,7 +29,8 @@ class Elicitation:
             raise Paused(question)
         if action is None:
             try:
-                reply = await asyncio.wait_for(self._client.ask(_REQUEST, _form(question)), self._seconds)
+                async with asyncio.timeout(self._seconds):
+                    reply = await self._client.ask(_REQUEST, _form(question))
             except TimeoutError:
                 raise TimeoutError(f"the user did not answer within {self._seconds:g} s") from None
             action = reply.result.get("action")

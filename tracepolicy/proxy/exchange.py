@@ -22,6 +22,7 @@ _OF_ONE_HOP = {
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te", "trailer", "transfer-encoding"),
     *("upgrade", "expect", "host", "content-length", "content-encoding", "accept-encoding", "alt-svc"),
 }
+_FOR_THE_CLIENT = (401, 403, 404)  # at which it logs in again, or starts a new session
 _CREDENTIALS = ("Authorization", "Cookie")
 
 
@@ -72,13 +73,19 @@ class Exchange:
         self.can_stream = any(kind in request.headers.get("Accept", "*/*") for kind in (STREAM, "*/*"))
         self.can_resume = False  # whether the client may come back for the rest of the stream
 
-    async def check_arguments(self, call: Message) -> None:
-        """Raise `Refused` unless the headers that mirror arguments are known to agree with them."""
+    async def check_arguments(self, call: Message) -> bool:
+        """Raise `Refused` unless the headers that mirror arguments are known to agree with them.
+
+        Returns False if the server has turned the client away meanwhile, which is then the response.
+        """
         if mirrors.has_arguments(self._headers):
             try:
                 mirrors.check_arguments(self._headers, call, await self._definition(call))
             except LookupError as error:
+                if self._response is not None:
+                    return False
                 raise Refused(messages.INTERNAL_ERROR, f"its headers cannot be checked: {error}", call.id) from None
+        return True
 
     async def to_client(self, packet: Packet) -> None:
         if packet.messages[0].method is None and self._response is None:
@@ -113,6 +120,8 @@ class Exchange:
         headers = mirrors.for_own_request(self._headers, request)
         try:
             async with await self._send(Packet.of(request), headers) as answer:
+                if answer.status in _FOR_THE_CLIENT and self._response is None:
+                    self._response = web.Response(status=answer.status, headers=_end_to_end(answer.headers))
                 async for data in _payloads(answer):
                     if packet := messages.read_from_server(data):
                         await self._relay.from_server(packet)

@@ -88,9 +88,9 @@ class _Listener:
                 await exchange.to_server(None)
                 return exchange.response()
             for message in packet.messages:
-                if message.method == CALL:
-                    await exchange.check_arguments(message)
-                elif message.method == CANCELLED and not session:
+                if message.method == CALL and not await exchange.check_arguments(message):
+                    return exchange.response()
+                if message.method == CANCELLED and not session:
                     await self._withdraw(relay, messages.key_of(message.params.get("requestId")))
             if tasks := await relay.from_client(packet, exchange):
                 await asyncio.wait(tasks)

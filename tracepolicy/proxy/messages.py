@@ -197,10 +197,10 @@ def read_from_server(data: bytes) -> Packet | None:
         return None
     for message in packet.messages if packet else ():
         is_protocol = "jsonrpc" in message.body or {"id", "result"} <= message.body.keys()
-        has_two_readings = "method" in message.body and ("result" in message.body or "error" in message.body)
+        has_two_readings = message.method is not None and ("result" in message.body or "error" in message.body)
         if not is_protocol or has_two_readings or lookalike(message.body, _ENVELOPE):
             return None
-    return packet
+    return None if _is_too_deep(value) else packet
 
 
 def _load(text: str, repeated: list[str], **options: Any) -> Any:

@@ -166,6 +166,8 @@ async def run(
             for task in done:
                 task.result()  # a fault in the proxy ends it, where the client would otherwise wait for ever
         from_client.cancel()
+        for number in _PASSED_ON:
+            asyncio.get_running_loop().remove_signal_handler(number)
         relayed = None
         while not from_server.done() and (pipes.is_relaying or relayed != pipes.relayed):
             relayed = pipes.relayed
