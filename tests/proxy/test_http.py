@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.callers import secret
+from tests.inbox.asking import inbox
 from tests.proxy.proxies import STATELESS, call, cancellation, listening, spans_in, text_of
 from tests.servers import wait_for
 from tests.sidecars import fetch
@@ -156,15 +158,13 @@ def test_a_forwarded_credential_is_an_episode(tmp_path, server, sidecar):
 
 
 def test_a_held_call_outside_a_session_can_be_cancelled(tmp_path, server):
-    from tests.inbox.asking import inbox, secret
-
     with inbox(tmp_path / "sidecar") as live, ThreadPoolExecutor(1) as pool:
         token = {"TRACEPOLICY_SEND_TOKEN": secret("agent")}
         with listening(tmp_path, server.url, "--policy", live.url, env=token) as url:
             held = pool.submit(post, url, call(1, "restart"))
             wait_for(lambda: live.metric("tracepolicy_guard_decisions_total", decision="needs_approval"))
             assert post(url, cancellation(1)).status == 202
-            assert "cancelled" in held.result(90).json["error"]["message"]
+            assert b"cancelled while it was held" in held.result(90).body
     assert not any(b"tools/call" in body for _, body in server.got)
 
 

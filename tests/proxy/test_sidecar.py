@@ -67,7 +67,7 @@ def test_a_call_waits_for_the_inbox_with_progress_and_runs_once(sidecar, proxy):
     assert text_of(next_response()) == "done"
     proxy.send(call("again", "issue_refund", REFUND))
     answer(sidecar, "denied", reason="it was paid")
-    assert "it was paid" in text_of(proxy.read())
+    assert "it was paid" in text_of(next_response())
     assert [json.loads(line)["id"] for line in proxy.received()] == ["other", "held"]
 
 

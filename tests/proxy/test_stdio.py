@@ -42,12 +42,13 @@ def initialize(proxy, **capabilities):
 
 def test_what_is_allowed_or_no_call_passes_byte_for_byte(proxy):
     said = ['{ "jsonrpc":"2.0", "id":"s1", "method":"roots/list" }', '{"result":{"é":1.10} ,"id":ID,"jsonrpc":"2.0"}\r']
+    exact = '{"name":"x","arguments":{"é":0.1234567890123456789012}}'
     sent = [
         b'{"id": 1.50, "jsonrpc":"2.0", "method":"new/thing", "params":{"_meta":{"say":%s}}}\r\n'
         % json.dumps(said).encode(),
         b'{"jsonrpc":"2.0","id":"s1","result":{"roots":[ ]}}\n',
         b'[ {"jsonrpc":"2.0","id":2,"method":"ping"} , {"jsonrpc":"2.0","method":"notifications/x"}]\n',
-        '{"jsonrpc":"2.0", "id":3,"method":"tools/call","params":{"name":"x","arguments":{"é":0.1234567890123456789012}}}\n'.encode(),
+        b'{"jsonrpc":"2.0", "id":3,"method":"tools/call","params":%s}\n' % exact.encode(),
     ]
     proxy.send(sent[0])
     assert [proxy.line(), proxy.line()] == [f"{each}\n".replace("ID", "1.5").encode() for each in said]

@@ -101,13 +101,13 @@ class _Listener:
     async def _end(self, relay: Relay, exchange: Exchange, tasks: list[asyncio.Task[None]]) -> None:
         """End what is left of a request, as when its client has hung up."""
         abandon = partial(relay.abandon, exchange, "cancelled", "the client closed the connection")
-        await abandon(only_held=exchange.can_resume)
+        abandon(only_held=exchange.can_resume)
         for task in tasks:
             task.cancel()
         self._sessionless.pop(relay, None)
         if exchange.can_resume and relay.awaits(exchange):
             await asyncio.sleep(_RESUME_SECONDS)
-            await abandon()
+            abandon()
 
     async def _withdraw(self, sender: Relay, key: str | None) -> None:
         """Withdraw a held call outside a session, where only its id and its client's address tell which is meant."""

@@ -6,7 +6,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
 from http.client import HTTPException
 from itertools import islice
 from pathlib import Path
@@ -114,12 +113,14 @@ class Recording:
             await asyncio.to_thread(self._sender.send)
 
     def close(self) -> None:
-        """Export the last spans, and let requests for approval be withdrawn, within a few seconds."""
-        deadline = time.monotonic() + _EXIT_SECONDS
+        """Let decisions end and requests for approval be withdrawn, and export the last spans, in a few seconds."""
+        deadline, own = time.monotonic() + _EXIT_SECONDS, threading.current_thread()
+        while busy := next((each for each in threading.enumerate() if not each.daemon and each is not own), None):
+            busy.join(max(deadline - time.monotonic(), 0))
+            if busy.is_alive():
+                break
         last = threading.Thread(target=self._provider.shutdown, daemon=True)
         last.start()
-        for thread in [last, *(each for each in threading.enumerate() if not each.daemon)]:
-            with suppress(RuntimeError):  # this thread is among them
-                thread.join(max(deadline - time.monotonic(), 0))
+        last.join(_EXIT_SECONDS)
         if last.is_alive():
             logger.warning("the last spans were not exported within %d s, and are lost", _EXIT_SECONDS)

@@ -16,6 +16,7 @@ from tracepolicy.proxy.links import Client, Link
 from tracepolicy.proxy.messages import CALL, CANCELLED, LIST, Json, Message, Packet, Refused
 from tracepolicy.sdk.provider import logger
 
+_CLOSING_SECONDS = 1
 _MOST_HELD = 200
 _MOST_ABANDONED = 10_000
 _OWN_ID = f"tracepolicy-{secrets.token_hex(4)}-"  # the peer may be another proxy
@@ -104,7 +105,7 @@ class Relay:
 
     async def fail(self, key: str | None, cause: str) -> None:
         """End a request that the server will not answer, and tell the client."""
-        if request := await self._drop(key, "no_response", cause):
+        if request := self._drop(key, "no_response", cause):
             await self._answer(request, messages.error_response(request.message.id, messages.INTERNAL_ERROR, cause))
 
     async def fail_forwarded(self, link: Link, cause: str) -> None:
@@ -112,11 +113,11 @@ class Relay:
         for key in [key for key, each in self._requests.items() if each.link is link and not each.deciding]:
             await self.fail(key, cause)
 
-    async def abandon(self, link: Link, kind: str, cause: str, *, only_held: bool = False) -> None:
+    def abandon(self, link: Link, kind: str, cause: str, *, only_held: bool = False) -> None:
         """End the requests that came by a link, with no word to the client."""
         for key, request in list(self._requests.items()):
             if request.link is link and (request.deciding or not only_held):
-                await self._drop(key, kind, cause)
+                self._drop(key, kind, cause)
 
     async def finish_deciding(self) -> None:
         """Let the decisions finish that need no person, and withdraw the rest. The client will send nothing more."""
@@ -129,8 +130,13 @@ class Relay:
             await self.fail(key, "the connection was closed while the call was held")
 
     async def close(self, cause: str) -> None:
+        """End every request, since the server or the proxy has gone."""
         for key in list(self._requests):
-            await self._drop(key, "no_response", cause)
+            self._drop(key, "no_response", cause)
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:  # they have requests for approval to withdraw
+            await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
 
     def _check(self, requests: list[Message], id: object) -> None:
         keys = {each.key for each in requests}
@@ -201,17 +207,16 @@ class Relay:
     async def _cancel(self, key: str | None) -> bool:
         """End a request that its client has cancelled, and return whether the server needs to hear of that."""
         was_held = self.is_held(key)
-        if request := await self._drop(key, "cancelled", "the client cancelled the call"):
+        if request := self._drop(key, "cancelled", "the client cancelled the call"):
             await self._answer(request, None)
         return not was_held
 
-    async def _drop(self, key: str | None, kind: str, cause: str) -> _Request | None:
+    def _drop(self, key: str | None, kind: str, cause: str) -> _Request | None:
         """Stop waiting for a response. A held call is withdrawn, and one that may have run is recorded as failed."""
         if (request := self._requests.pop(key, None)) is None:
             return None
         if request.deciding:
             request.deciding.cancel()
-            await asyncio.wait([request.deciding], timeout=DECISION_SECONDS)
         if request.admitted:
             self._abandoned[key] = None
             if len(self._abandoned) > _MOST_ABANDONED:
