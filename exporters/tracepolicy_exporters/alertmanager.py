@@ -57,7 +57,8 @@ class Alertmanager(HttpNotifier):
     def _alert(self, decision: Decision, now_ns: int) -> dict[str, Any]:
         # An alert that has already ended notifies nobody, so after an outage the end moves on.
         ends = max(decision.time_ns + (self.lasts if decision.state == "firing" else 0), now_ns + _SHORTEST_ALERT)
-        labels = {"alertname": "TracepolicyTrigger", "severity": decision.severity, **content.where(decision)}
+        name = "TracepolicyApproval" if decision.approval else "TracepolicyTrigger"
+        labels = {"alertname": name, "severity": decision.severity, **content.where(decision)}
         labels |= {"policy": content.line(decision.policy, 200)} if decision.policy else {}
         annotations = {"summary": content.line(decision.summary), "description": "\n".join(content.evidence(decision))}
         annotations |= content.whose(decision)

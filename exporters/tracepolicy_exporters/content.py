@@ -16,7 +16,8 @@ def line(text: str, most: int = 1000) -> str:
 
 
 def title(decision: Decision, most: int = 1000) -> str:
-    return line(_TITLES.get(decision.state, "") + decision.summary, most)
+    """Return a decision as one line. That of a request for approval says itself how the request ended."""
+    return line(("" if decision.approval else _TITLES.get(decision.state, "")) + decision.summary, most)
 
 
 def where(decision: Decision) -> dict[str, str]:

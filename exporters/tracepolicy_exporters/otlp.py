@@ -75,6 +75,8 @@ def _of_finding(decision: Decision, finding: Finding, now_ns: int) -> logs.LogRe
 def _record(decision: Decision, name: str, text: str, now_ns: int) -> logs.LogRecord:
     about = {"trigger": decision.trigger, "page": decision.page, "runbook": decision.runbook, "link": decision.link}
     about["by"] = decision.by
+    if decision.approval:
+        about |= {"approval.request": decision.approval.id, "approval.status": decision.approval.status}
     return logs.LogRecord(
         time_unix_nano=decision.time_ns,
         observed_time_unix_nano=now_ns,

@@ -40,7 +40,7 @@ def _event(decision: Decision) -> dict[str, Any]:
         "timestamp": rfc3339(decision.time_ns),
         "custom_details": details | ({"runbook": decision.runbook} if decision.runbook else {}),
     }
-    named = {"Episode": decision.link, "Runbook": decision.runbook}
+    named = {"Request for approval" if decision.approval else "Episode": decision.link, "Runbook": decision.runbook}
     links = [{"href": href, "text": text} for text, href in named.items() if content.is_url(href)]
     if decision.state == "acted":
         return {"payload": payload, "links": links}

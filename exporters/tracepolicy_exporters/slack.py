@@ -30,6 +30,8 @@ class Slack(HttpNotifier):
 
 def _blocks(decision: Decision) -> list[dict[str, Any]]:
     heading = f"{_HEADINGS.get(decision.state, decision.severity.capitalize())}: {decision.trigger}"
+    if asked := decision.approval:
+        heading = "Approval needed" if asked.status == "pending" else f"Request {asked.status}"
     blocks = [{"type": "header", "text": _plain(heading, 150)}, _section(content.line(decision.summary))]
     if decision.by:
         blocks.append(_section(content.line(" ".join([f"By {decision.by}.", *decision.notes]))))
@@ -39,7 +41,10 @@ def _blocks(decision: Decision) -> list[dict[str, Any]]:
         blocks.append(_section("\n".join(evidence)))
     if decision.runbook and not content.is_url(decision.runbook):
         blocks.append(_section(f"Runbook: {decision.runbook}"))
-    named = {"Open the episode": decision.link, "Runbook": decision.runbook}
+    named = {
+        "Open the request" if decision.approval else "Open the episode": decision.link,
+        "Runbook": decision.runbook,
+    }
     links = [
         f"<{_escaped(url).replace('|', '%7C')}|{text}>" for text, url in named.items() if url and content.is_url(url)
     ]

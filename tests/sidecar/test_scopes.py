@@ -81,6 +81,12 @@ def live(tmp_path_factory):
             ask(served, "admin", "POST", "/api/v1/silences", each | {"for": "1h", "reason": MARK}).json["id"]
             for each in ({"service": THEM}, {"rule": f"{MARK}-rule"}, {"service": ["shop", THEM], "rule": "x"})
         ]
+        call_of_theirs = {"tool": "refund", "episode": "4711", "user": f"{MARK}-user"}
+        call_of_theirs |= {"arguments": {f"{MARK}-key": 1}, "reserve": False, "resource": {"service.name": THEM}}
+        served.their_request = ask(served, "collector", "POST", "/api/v1/decide", call_of_theirs).json["approval"]["id"]
+        call_of_ours = {"tool": "refund", "arguments": {}, "episode": "4711", "resource": {"service.name": "shop"}}
+        asked = ask(served, "our-agent", "POST", "/api/v1/decide", call_of_ours | {"reserve": False})
+        served.our_request = asked.json["approval"]["id"]
         yield served
 
 
@@ -93,6 +99,7 @@ def get(live, name, path):
 def addresses(live, route):
     """The addresses at which a route might tell of the other team: with each of its ids, in the path or the query."""
     ids = [f"{MARK}-talk", "4711", "relayed", live.their_finding, *live.their_silences]
+    ids += [live.their_request, live.our_request]
     ids += live.judged(service=["shop"])["id"].to_list()
     values = {"name": ["theirs"], "verb": ["analysis"]}
     template = route.resource.canonical
@@ -102,6 +109,7 @@ def addresses(live, route):
     if not names:
         queries = [f"service={THEM}", f"user={MARK}-user", f"policy={MARK}-policy", "state=expired", "period=all"]
         queries += [f"id={MARK}-talk", "id=4711", "id=relayed", f"finding={live.their_finding}", "q=4711", "q=zeb"]
+        queries += [f"id={live.their_request}", f"id={live.our_request}"]
         yield from (f"{template}?{query}" for query in queries)
 
 
@@ -147,6 +155,8 @@ def test_the_walk_would_see_a_leak(live):
         )
     }
     assert {each.resource.canonical for each in reading} - told == {
+        "/api/v1/decide/tools",
+        "/api/v1/openapi.json",
         "/healthz",
         "/readyz",
         "/targets/{name}/{verb}",
@@ -158,6 +168,8 @@ def test_every_route_that_takes_a_body_has_a_test_of_its_own_here(live):
         (each.method, each.resource.canonical) for each in routes_to_walk(live, pages=False) if each.method != "GET"
     } == {
         ("POST", "/api/v1/decide"),
+        ("POST", "/api/v1/approvals/{id}"),
+        ("DELETE", "/api/v1/approvals/{id}"),
         ("POST", "/api/v1/findings/{id}/triage"),
         ("POST", "/api/v1/silences"),
         ("DELETE", "/api/v1/silences/{id}"),
@@ -171,6 +183,7 @@ def test_what_is_anothers_is_as_if_it_were_not_there(live):
         (f"/api/v1/episodes/{MARK}-talk", "/api/v1/episodes/none"),
         (f"/api/v1/episodes/{MARK}-talk/events", "/api/v1/episodes/none/events"),
         (f"/api/v1/episodes/{MARK}-talk/events?policy=company", "/api/v1/episodes/none/events?policy=company"),
+        (f"/api/v1/approvals/{live.their_request}", "/api/v1/approvals/none"),
         (f"/api/v1/silences/{live.their_silences[0]}", "/api/v1/silences/none"),
         ("/targets/theirs/analysis?version=1", "/targets/none/analysis?version=1"),
     ):
@@ -185,6 +198,14 @@ def test_what_is_anothers_is_as_if_it_were_not_there(live):
         assert list(page.values()) == [[], "0", False]
     assert get(live, "our-reader", f"episodes?user={MARK}-user&service_version={MARK}-1")["episodes"] == []
     assert "4711" not in str(get(live, "our-reader", f"episodes?user={MARK}-user"))
+
+
+def test_anothers_request_for_approval_can_be_neither_answered_nor_withdrawn(live):
+    path = f"/api/v1/approvals/{live.their_request}"
+    assert ask(live, "our-on-call", "POST", path, {"decision": "approved"}).status == 404
+    assert ask(live, "our-agent", "DELETE", path).status == 404
+    assert [each["id"] for each in get(live, "our-reader", "approvals")["approvals"]] == [live.our_request]
+    assert len(get(live, "admin", "approvals")["approvals"]) == 2
 
 
 def test_ones_own_findings_all_come_a_page_at_a_time(live):

@@ -97,6 +97,11 @@ class Request:
         """The name under which targets know it."""
         return f"approval-{self.id}"
 
+    def emptied(self, now: int) -> "Request":
+        """Return it as overdue, with nothing left of its call. It has no episode, so no span is recorded for it."""
+        action, call = Action("", "(erased)", None, self.action.service), AskingCall(("", ""), 0, 0)
+        return Request(self.id, action, call, self.sender, self.rules, "", self.opened_ns, now, 0, targets=self.targets)
+
     def status_at(self, now: int) -> Status:
         """Return its status, which for one that is overdue does not wait for the sidecar to close it."""
         return "expired" if self.status == "pending" and now >= self.expires_ns else self.status

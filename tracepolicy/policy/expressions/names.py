@@ -79,6 +79,8 @@ class NameScope:
         column = f"{row}.{name}"
         if name in ("effect", "scope"):  # unknown arguments may leave it open, and then it is not absent
             return self.path(Value(column, "text", f"({column} IS NULL AND {row}.possible_{name}s IS NULL)"), steps)
+        if name == "outcome":
+            return self.path(Value(f"nullif({column}, 'unknown')", "text", f"{column} IS NULL"), steps)
         if name not in _CONTENT_OF:
             return self.path(Value(column, "text", f"{column} IS NULL"), steps)
         absent = f"{row}.kind NOT IN ({_CONTENT_OF[name]})"

@@ -8,7 +8,6 @@ import msgspec
 import polars as pl
 
 from tracepolicy.events import Needs, build_events
-from tracepolicy.guard.evaluator import own_event
 from tracepolicy.model import attributes as names
 from tracepolicy.model.content import parse
 from tracepolicy.model.inbox import Action, AskingCall
@@ -65,9 +64,7 @@ def read_asked(server: Server, body: bytes, sender: Caller) -> Asked:
     require_own(sender, pl.concat([proposed.still_open["resource"], proposed.ended["resource"]]))
     rows, policy = server.redactor.rows(proposed.still_open).select(SCHEMA.names()), server.policy_for(*proposed.origin)
     events = build_events(rows, policy, Needs.of(policy.model_copy(update={"rules": ()}))).table
-    if (seq := own_event(rows, events.filter(kind="call"), proposed.key)) is None:
-        raise ValueError("its span is not read as a tool call")
-    event, own = events.row(seq, named=True), _span(proposed.still_open, proposed.key)
+    event, own = _event_of(events, rows, proposed.key), _span(proposed.still_open, proposed.key)
     key = proposed.key if _outline(body).span_id else new_key()
     key = key if event["has_conversation"] else (proposed.key[0], key[1])
     is_known = event["args"] is not None and not any(mask in event["args"] for mask in QUOTED_MASKS)
@@ -83,6 +80,17 @@ def read_asked(server: Server, body: bytes, sender: Caller) -> Asked:
     details = (event[name] for name in ("call_id", "service_version", "has_conversation"))
     call = AskingCall(key, proposed.start, event["start_ns"], own["parent_id"], *details)
     return Asked(action, call, proposed, sender, parse(_attribute(own, names.ARGUMENTS)).value)
+
+
+def _event_of(events: pl.DataFrame, rows: pl.DataFrame, key: SpanKey) -> dict[str, Any]:
+    """Return the call's event, which is that of a span above its own if the two were folded."""
+    calls = {each["span_id"]: each for each in events.filter(kind="call", trace_id=key[0]).iter_rows(named=True)}
+    parents, span_id = dict(rows.filter(record="span", trace_id=key[0])["span_id", "parent_id"].rows()), key[1]
+    while span_id not in calls:
+        if span_id not in parents:
+            raise ValueError("its span is not read as a tool call")
+        span_id = parents.pop(span_id)
+    return calls[span_id]
 
 
 def _span(rows: pl.DataFrame, key: SpanKey) -> dict[str, Any]:

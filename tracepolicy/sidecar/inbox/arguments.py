@@ -12,19 +12,31 @@ import polars as pl
 
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.model.masks import MASKS
+from tracepolicy.model.text import printable
 from tracepolicy.model.tokens import holds_token
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.redaction.storage import StorageRedactor
 
 LONGEST = 128 << 10  # bytes of JSON
-_DEEPEST = 100
+_DEEPEST, _LONGEST_QUOTE = 100, 300
 _ABSENT = object()
 
 
 def shown(arguments: str, policy: Policy) -> str:
     """Return stored arguments as people may see them."""
     return str(DisplayRedactor(policy).json(pl.Series([arguments]))[0])
+
+
+def quoted(arguments: str | None, policy: Policy) -> str:
+    """Return the start of stored arguments as one line, for a list or a notification."""
+    text = shown(arguments, policy) if arguments else "(arguments unknown)"
+    return printable(text[:_LONGEST_QUOTE]) + "…" * (len(text) > _LONGEST_QUOTE)
+
+
+def stand_ins(visible: str, stored: str) -> set[str]:
+    """Return the texts that people are shown in place of the hidden values."""
+    return {each for each in set(re.findall(r"<[\w ]+>", visible)) if visible.count(each) > stored.count(each)}
 
 
 def is_too_deep(value: Any, left: int = _DEEPEST) -> bool:
@@ -39,8 +51,8 @@ def changed(given: dict[str, Any], stored: str, policy: Policy, redactor: Storag
     visible = shown(stored, policy)
     if canonical(given) == visible:
         return stored
-    stand_ins = set(re.findall(r"<[\w ]+>", visible)) - set(re.findall(r"<[\w ]+>", stored))
-    text = canonical(_merged(given, decode_json(visible), decode_json(stored), [*stand_ins, *MASKS], "arguments"))
+    hidden = [*stand_ins(visible, stored), *MASKS]
+    text = canonical(_merged(given, decode_json(visible), decode_json(stored), hidden, "arguments"))
     if redactor.texts(pl.Series([text]))[0] != text:
         raise ValueError(
             "the new `arguments` hold a secret or personal data, which this sidecar does not keep and so cannot pass "
@@ -49,14 +61,14 @@ def changed(given: dict[str, Any], stored: str, policy: Policy, redactor: Storag
     return text
 
 
-def _merged(given: Any, visible: Any, stored: Any, stand_ins: Sequence[str], place: str) -> Any:
+def _merged(given: Any, visible: Any, stored: Any, hidden: Sequence[str], place: str) -> Any:
     if visible is not _ABSENT and stored is not _ABSENT and canonical(given) == canonical(visible):
         return stored
     if isinstance(given, dict):
         for key in given:
-            _require_plain(key, stand_ins, place)
+            _require_plain(key, hidden, place)
         return {
-            key: _merged(each, _at(visible, key), _at(stored, key), stand_ins, f"{place}.{key[:50]}")
+            key: _merged(each, _at(visible, key), _at(stored, key), hidden, f"{place}.{key[:50]}")
             for key, each in given.items()
         }
     if isinstance(given, list):
@@ -64,16 +76,15 @@ def _merged(given: Any, visible: Any, stored: Any, stand_ins: Sequence[str], pla
         if not isinstance(visible, list) or len(visible) != len(given):
             visible = stored = _ABSENT
         return [
-            _merged(each, _at(visible, at), _at(stored, at), stand_ins, f"{place}[{at}]")
-            for at, each in enumerate(given)
+            _merged(each, _at(visible, at), _at(stored, at), hidden, f"{place}[{at}]") for at, each in enumerate(given)
         ]
     if isinstance(given, str):
-        _require_plain(given, stand_ins, place)
+        _require_plain(given, hidden, place)
     return given
 
 
-def _require_plain(text: str, stand_ins: Sequence[str], place: str) -> None:
-    if holds_token(text) or any(each in text for each in stand_ins):
+def _require_plain(text: str, hidden: Sequence[str], place: str) -> None:
+    if holds_token(text) or any(each in text for each in hidden):
         raise ValueError(
             f"`{place}` holds a hidden value, which can be kept as it is or taken out, but not moved or edited"
         )

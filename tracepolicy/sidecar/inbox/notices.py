@@ -10,13 +10,12 @@ from tracepolicy_exporters import Notifier
 from tracepolicy.model.content import decode_json
 from tracepolicy.model.decisions import APPROVAL_TRIGGER, Decision, WaitingCall, rfc3339
 from tracepolicy.model.inbox import Answer, Request
-from tracepolicy.model.text import printable
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.scan.detectors import mask
 from tracepolicy.scan.detectors.masking import hide
 from tracepolicy.sidecar.config import Config
-from tracepolicy.sidecar.inbox.arguments import shown
+from tracepolicy.sidecar.inbox import arguments
 from tracepolicy.sidecar.inbox.trials import Demand
 
 _WORST_FIRST = ("critical", "high", "medium", "low")
@@ -32,8 +31,8 @@ def as_data(request: Request, policy: Policy, now: int, url: str | None) -> dict
         "id": request.id,
         "status": request.status_at(now),
         "tool": mask(action.tool),
-        "arguments": action.arguments and decode_json(shown(action.arguments, policy)),
-        "changed_arguments": request.changed and decode_json(shown(request.changed, policy)),
+        "arguments": action.arguments and decode_json(arguments.shown(action.arguments, policy)),
+        "changed_arguments": request.changed and decode_json(arguments.shown(request.changed, policy)),
         "episode": hide(action.episode),
         **{name: value and mask(value) for name, value in whose.items()},
         "call_id": request.call.call_id and mask(request.call.call_id),
@@ -69,8 +68,7 @@ def targets_for(config: Config, policies: Sequence[Policy], demands: Sequence[De
 def decision_on(request: Request, policy: Policy, demands: Sequence[Demand]) -> Decision:
     """Return the notification of a request that has just opened or closed. It is a page like any other."""
     action, rules = request.action, [each.rule for each in demands]
-    arguments = shown(request.arguments, policy) if request.arguments else "arguments unknown"
-    quoted = printable(arguments[:_LONGEST_QUOTE]) + "…" * (len(arguments) > _LONGEST_QUOTE)
+    quoted = arguments.quoted(request.arguments, policy)
     tool, user = mask(action.tool)[:_LONGEST_QUOTE], action.user and mask(action.user)[:_LONGEST_QUOTE]
     episode, expires = hide(action.episode)[:_LONGEST_QUOTE], rfc3339(request.expires_ns)
     where = {"rule": ", ".join(request.rules), "service": action.service, "environment": action.environment}

@@ -6,6 +6,7 @@ A change of state is one transaction with its spans and its notifications. Whoev
 import secrets
 import sqlite3
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -89,6 +90,8 @@ class Inbox:
         """Return a request, which is first closed if its time is up. Its call then counts as blocked."""
         if request.status_at(self.now()) == request.status:
             return request
+        if not request.action.episode:
+            return self.close(request, "withdrawn")
         call = request.call
         with self.server.snapshot() as snapshot:
             stored = windows.latest(snapshot.database, snapshot.folder, [call.key[0]], most=windows.EPISODE_MEMORY).rows
@@ -152,7 +155,8 @@ class Inbox:
     ) -> Request:
         """Store a request's new state with these spans, and wake its clients. Raises `NoSuchRequest` if it is gone."""
         with self._store.transaction() as database:
-            self.find(request.id)
+            if self.find(request.id).action != request.action:  # `forget` has emptied it meanwhile
+                raise NoSuchRequest
             approvals.write(database, request)
             if rows := list(rows):
                 self.server.sidecar.accept(pl.concat(rows))
@@ -188,7 +192,7 @@ class Inbox:
             self.tools = approvals.tools_that_matter(database, self.now()) if self.tools else self.tools
             overdue = approvals.overdue(database, self.now(), _EXPIRED_AT_ONCE) if self.tools else []
         for request in overdue:
-            with self.turns.in_thread(request.action):
+            with self.turns.in_thread(request.action), suppress(NoSuchRequest):
                 self.unless_overdue(self.find(request.id))
 
 

@@ -15,8 +15,9 @@ from tracepolicy.model.errors import Error
 from tracepolicy.reports.html import sign_in_page
 from tracepolicy.sidecar import operating
 from tracepolicy.sidecar.callers import Caller
+from tracepolicy.sidecar.inbox.requests import NoSuchRequest
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.console import episode, findings, log, reports, search, silences, status, triage
+from tracepolicy.sidecar.web.console import approvals, episode, findings, log, reports, search, silences, status, triage
 from tracepolicy.sidecar.web.console.visit import Form, Refusal, Visit, field_of, here, html, next_page, redirect
 from tracepolicy.sidecar.web.sessions import Sessions
 from tracepolicy.store.layout import StoreError
@@ -30,6 +31,7 @@ _STATUSES: dict[type[Error], int] = {
     operating.NotAllowed: 403,
     operating.NoSuchSilence: 404,
     NoSuchFinding: 404,
+    NoSuchRequest: 404,
     Withdrawn: 409,
     TriageError: 400,
 }
@@ -135,6 +137,8 @@ def install(server: Server) -> None:
             web.get(PAGES, pages.showing(findings.findings_page, lists)),
             web.get(PAGES + "episodes", pages.showing(search.search_page, lists)),
             web.get(PAGES + "episode", pages.showing(episode.episode_view, episodes)),
+            web.get(PAGES + "approvals", pages.showing(approvals.approvals_page, lists)),
+            web.get(PAGES + "approval", pages.showing(approvals.approval_page, episodes)),
             web.get(PAGES + "silences", pages.showing(silences.silences_page, forms)),
             web.get(PAGES + "status", pages.showing(status.status_page, lists)),
             web.get(PAGES + "log", pages.showing(log.log_page, lists)),
@@ -142,6 +146,7 @@ def install(server: Server) -> None:
             web.get(PAGES + "review", pages.showing(reports.review_page, documents)),
             web.get(PAGES + "review.csv", pages.showing(reports.review_sheet, documents)),
             web.post(PAGES + "triage", pages.acting(triage.triage_findings, forms)),
+            web.post(PAGES + "approval", pages.acting(approvals.answer, forms)),
             web.post(PAGES + "silences", pages.acting(silences.start_silence, forms)),
             web.post(PAGES + "end-silence", pages.acting(silences.end_silence, forms)),
             web.get(PAGES + "sign-in", pages.ask_for_token),

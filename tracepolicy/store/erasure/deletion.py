@@ -19,6 +19,7 @@ from tracepolicy.store import (
     notifications,
     reservations,
 )
+from tracepolicy.store.erasure.approvals import erase_approvals
 from tracepolicy.store.erasure.notes import Mentions, erase_notes, quoted_findings
 from tracepolicy.store.erasure.quoting import Quoting
 from tracepolicy.store.erasure.selection import Selection, Spellings
@@ -75,6 +76,7 @@ def erase(store: Store, episodes: Spellings, users: Spellings, *, dry_run: bool,
         quoted = findings | quoted_findings(database, selection.users, selection.episodes)
         if dry_run:
             database.execute("SAVEPOINT trial")
+            erase_approvals(database, selection.episodes, selection.users, mentions, now)
             notes = erase_notes(database, mentions, quoted, by=by, now=now)
             database.execute("ROLLBACK TO trial")
             forwarded = sum(int(selection.goes(rows).sum()) for rows in forwards.as_rows(database))
@@ -82,6 +84,7 @@ def erase(store: Store, episodes: Spellings, users: Spellings, *, dry_run: bool,
             forwarded = forwards.erase(database, selection.goes)
             # A call that was allowed may have no span yet.
             reservations.erase(database, selection.episodes, selection.users)
+            erase_approvals(database, selection.episodes, selection.users, mentions, now)
             notifications.erase(database, quoted)
             database.execute(f"DELETE FROM findings WHERE id IN {EACH}", [listed(findings)])
             notes = erase_notes(database, mentions, quoted, by=by, now=now)

@@ -26,6 +26,7 @@ HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Con
 NAVIGATION = {
     "./": "Findings",
     "episodes": "Episodes",
+    "approvals": "Approvals",
     "silences": "Silences",
     "triggers": "Triggers",
     "review": "Review",
@@ -33,7 +34,9 @@ NAVIGATION = {
     "log": "Log",
 }
 _LAST_PAGE = 10**9
-_A_PAGE = re.compile(r"(?:\./)?((?:episodes?|silences|triggers|review|review\.csv|status|log)?(?:[?#][!-~]*)?)")
+_A_PAGE = re.compile(
+    r"(?:\./)?((?:episodes?|approvals?|silences|triggers|review|review\.csv|status|log)?(?:[?#][!-~]*)?)"
+)
 
 Form = Mapping[str, list[str]]
 
