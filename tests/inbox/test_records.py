@@ -30,7 +30,11 @@ from tracepolicy.store import approvals
 KEY, OTHER_KEY = ("ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ" + end for end in "67")
 PEOPLE = {
     "proxy": {"addresses": ["127.0.0.1"], "user_header": "X-Email"},
-    "people": [{"users": "*@example.com", "role": "operate", "approver_role": "finance"}],
+    "people": [
+        {"users": "*@example.com", "role": "operate", "approver_role": "finance"},
+        {"users": "*@example.org", "role": "operate"},
+        {"users": "*@example.org", "role": "operate", "approver_role": "finance", "services": "billing"},
+    ],
 }
 
 
@@ -52,7 +56,12 @@ def told(live, name, count):
 
 
 def test_a_secret_is_never_kept_shown_moved_or_given_to_another(live):
-    given = REFUND | {"auth": {"key": KEY}, "cards": ["4111 1111 1111 1111", "5555 5555 5555 4444"]}
+    given = REFUND | {
+        "auth": {"key": KEY},
+        "password": "hunter2-hunter2",
+        "db": "postgres://app:s3cr3t-pw@db/x",
+        "cards": ["4111 1111 1111 1111", "5555 5555 5555 4444"],
+    }
     name = opened(live, proposal("secrets", arguments=given))
     assert opened(live, proposal("secrets", arguments=given | {"auth": {"key": OTHER_KEY}})) != name
     shown = waiting(live, "secrets")[0]["arguments"]
@@ -74,12 +83,12 @@ def test_a_secret_is_never_kept_shown_moved_or_given_to_another(live):
     assert ruling["approval"]["arguments"] == given | {"amount": 10}
     assert decide(live, proposal("secrets", arguments=given | {"amount": 10}))["decision"] == "allow"
     said = [told(live, name, 2), reply.json, ruling["reason"], ask(live, "kim", "GET", "/api/v1/log").json]
-    for value in (KEY, OTHER_KEY, "4111 1111"):
+    for value in (KEY, OTHER_KEY, "4111 1111", "hunter2", "s3cr3t"):
         assert value not in json.dumps(said) and value.encode() not in everything_on_disk(live.data)
 
 
 def test_a_page_opens_once_and_is_resolved_whatever_is_silenced(live):
-    silence = {"service": "*", "for": "1h", "reason": "a drill"}
+    silence = {"service": "shop", "for": "1h", "reason": "a drill"}
     assert ask(live, "kim", "POST", "/api/v1/silences", silence).status == 201
     name = opened(live, proposal("paged"))
     assert opened(live, proposal("paged")) == name
@@ -100,6 +109,7 @@ def test_a_person_is_one_approver_whatever_their_token_or_the_case_of_their_name
     assert [approve(own, "Max@Example.com", token).status for token in (None, "kim")] == [403, 403]
     wire = opened(live, proposal("people", "wire_money"))
     assert [approve(wire, "eve@example.com").status, approve(wire, "EVE@example.com", "ana").status] == [200, 409]
+    assert approve(wire, "bo@example.org").status == 403  # whose role is for another service
     assert approve(wire, "bo@example.com").json["status"] == "approved"
 
 

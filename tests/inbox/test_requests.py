@@ -1,7 +1,9 @@
 """Opening, answering and using a request for approval, over HTTP."""
 
 import json
+import re
 import socket
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -24,6 +26,7 @@ from tests.servers import wait_for
 from tests.sidecars import serving
 from tests.support import call, request
 from tracepolicy.sidecar.inbox import requests, turns
+from tracepolicy.store import approvals, audit_log
 
 
 @pytest.fixture(scope="module")
@@ -235,3 +238,30 @@ def test_the_operator_token_is_enough_and_a_held_client_is_let_go(tmp_path, monk
         assert answer(live, "kim", name).json["answers"][0]["approver"] == "operator"
         assert decide(live, proposal("alone"))["decision"] == "allow"
         assert decide(live, proposal("alone", wait=60))["approval"]["status"] == "expired"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ['{"n": 0.10000000000000000000001, "big": 123456789012345678901234567890}', '{"": "\\u0000"}', "[1]", '"ls"', "{}"],
+)
+def test_odd_arguments_are_listed_shown_and_approved_exactly(live, arguments):
+    body = proposal("odd\0", "restart", arguments, record=True)
+    name = opened(live, body)
+    assert ask(live, "kim", "GET", f"/ui/approval?id={name}").status == 200
+    reply = answer(live, "kim", name)
+    assert reply.status == 200 and all(each.encode() in reply.body for each in re.findall(r"\d{20,}", arguments))
+    assert decide(live, body)["decision"] == "allow"
+
+
+def test_a_fault_of_the_inbox_is_no_error_that_a_client_could_fail_open_on(live, monkeypatch):
+    def fail(*_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    name = opened(live, proposal("fault"))
+    with monkeypatch.context() as patch:
+        patch.setattr(approvals, "write", fail)
+        assert decide(live, proposal("another fault"))["decision"] == "needs_approval"
+    with monkeypatch.context() as patch:
+        patch.setattr(audit_log, "append", fail)
+        assert answer(live, "kim", name).status == 503
+    assert opened(live, proposal("fault")) == name  # so neither the span nor the change of state was kept

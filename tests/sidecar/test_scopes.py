@@ -168,6 +168,8 @@ def test_every_route_that_takes_a_body_has_a_test_of_its_own_here(live):
         (each.method, each.resource.canonical) for each in routes_to_walk(live, pages=False) if each.method != "GET"
     } == {
         ("POST", "/api/v1/decide"),
+        ("POST", "/v1/traces"),  # this and the next are in tests/sdk/test_decide_routes.py
+        ("POST", "/v1/logs"),
         ("POST", "/api/v1/approvals/{id}"),
         ("DELETE", "/api/v1/approvals/{id}"),
         ("POST", "/api/v1/findings/{id}/triage"),

@@ -102,11 +102,11 @@ class Access:
         listed = request.headers.getall(file.proxy.groups_header, ()) if file.proxy.groups_header else ()
         groups = {name for each in listed for name in map(str.strip, each.split(",")) if name}
         grants = [each for each in file.people if each.includes(user, groups)]
+        approves_as = tuple(chain(*(each.approver_roles for each in grants)))
         if request.method not in SAFE_METHODS:
             grants = [each for each in grants if each.role == "operate"] or grants
         scopes = [each.scope for each in grants if each.scope]
         services = tuple(dict.fromkeys(chain(*scopes))) if len(scopes) == len(grants) else None
-        approves_as = tuple(dict.fromkeys(chain(*(each.approver_role for each in grants))))
         roles = frozenset(each.role for each in grants)
         return Caller(user, roles, services, approver_roles=approves_as) if grants else None
 

@@ -18,7 +18,7 @@ class Caller:
     roles: frozenset[Role]
     services: tuple[str, ...] | None = None  # names or globs; None is every service
     token_digest: str = field(default="", compare=False, repr=False)  # empty for one who showed no token
-    approver_roles: tuple[str, ...] = ()  # what a rule's `by` may read as the `role` of their approval
+    approver_roles: tuple[tuple[str, tuple[str, ...] | None], ...] = ()  # each with the services that it is for
     person: str | None = None  # whom the proxy names as using the token
 
     def may(self, role: Role) -> bool:
@@ -27,6 +27,10 @@ class Caller:
     def has(self, service: str | None) -> bool:
         """Tell whether this service is among the caller's."""
         return is_named(self.services, service)
+
+    def approves_as(self, service: str | None) -> list[str]:
+        """Return what a rule's `by` may read as the `role` of the caller's approval of this service's call."""
+        return list(dict.fromkeys(role for role, services in self.approver_roles if is_named(services, service)))
 
     def has_all(self, globs: Iterable[str]) -> bool:
         """Tell whether every service that these names or globs could match is surely among the caller's."""

@@ -61,7 +61,8 @@ class Tokens:
             if name in taken:
                 raise StartError(f"{path}: the name `{name}` stands for another caller in the log; choose another")
             add(
-                Caller(name, frozenset(token.role), token.scope, token.sha256, token.approver_role), f"{path}: `{name}`"
+                Caller(name, frozenset(token.role), token.scope, token.sha256, token.approver_roles),
+                f"{path}: `{name}`",
             )
 
     def anyone_may(self, role: Role) -> bool:

@@ -83,6 +83,10 @@ class _Grant(SettingsModel):
         """The services as a `Caller` has them."""
         return None if self.services is None or "*" in self.services else self.services
 
+    @property
+    def approver_roles(self) -> tuple[tuple[str, tuple[str, ...] | None], ...]:
+        return tuple((role, self.scope) for role in self.approver_role)
+
     @model_validator(mode="after")
     def _names_services(self) -> Self:
         for name in self.services or ():

@@ -114,7 +114,7 @@ def _answer_of(caller: Caller, request: Request, reason: str, now: int) -> Answe
     known = (request.action.user, *(each.approver for each in request.answers))
     name = next((each for each in known if each and each.casefold() == name.casefold()), name)
     time = max([now, *(each.time_ns + _MOMENT for each in request.answers)])
-    role = next(iter(caller.approver_roles), None)
+    role = next(iter(caller.approves_as(request.action.service)), None)
     return Answer("denied", name, role, reason, time, request.arguments, records.key_beside(request.call), time)
 
 
@@ -154,13 +154,14 @@ def _approve(inbox: Inbox, caller: Caller, request: Request, reason: str, approv
 
 def _accepted(inbox: Inbox, caller: Caller, request: Request, approval: Answer, lacking: Sequence[Demand]) -> Answer:
     """Return the approval in that role of the caller's which most of the rules accept. Raises `NotAllowed` for none."""
-    tries = [replace(approval, role=role) for role in caller.approver_roles] or [approval]
+    held = caller.approves_as(request.action.service)
+    tries = [replace(approval, role=role) for role in held] or [approval]
     now = approval.time_ns + _MOMENT
     refusing = {each: unmet(inbox.server, request, lacking, [each], now, approvers=1) for each in tries}
     best = min(tries, key=lambda each: len(refusing[each]))
     if lacking and len(refusing[best]) == len(lacking):
         wanted = "; ".join(f"under the rule {each.rule.id}, the call {each.rule.declared.demand}" for each in lacking)
-        roles = f"the role {' or '.join(caller.approver_roles)}" if caller.approver_roles else "no `approver_role`"
+        roles = f"the role {' or '.join(held)}" if held else "no `approver_role`"
         user = f"is for {mask(request.action.user)}" if request.action.user else "names no user"
         raise NotAllowed(
             f"this approval would not count: {wanted}. You are {approval.approver}, with {roles}, and the call {user}. "

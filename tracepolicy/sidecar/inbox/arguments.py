@@ -19,7 +19,7 @@ from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.redaction.storage import StorageRedactor
 
 LONGEST = 128 << 10  # bytes of JSON
-_DEEPEST, _LONGEST_QUOTE = 100, 300
+_DEEPEST = 100
 _ABSENT = object()
 
 
@@ -28,10 +28,10 @@ def shown(arguments: str, policy: Policy) -> str:
     return str(DisplayRedactor(policy).json(pl.Series([arguments]))[0])
 
 
-def quoted(arguments: str | None, policy: Policy) -> str:
+def quoted(arguments: str | None, policy: Policy, most: int = 300) -> str:
     """Return the start of stored arguments as one line, for a list or a notification."""
     text = shown(arguments, policy) if arguments else "(arguments unknown)"
-    return printable(text[:_LONGEST_QUOTE]) + "…" * (len(text) > _LONGEST_QUOTE)
+    return printable(text[:most]) + "…" * (len(text) > most)
 
 
 def stand_ins(visible: str, stored: str) -> set[str]:

@@ -15,17 +15,20 @@ from tracepolicy.model.decisions import rfc3339
 from tracepolicy.model.inbox import Request
 from tracepolicy.model.rulings import ALLOW, ApprovalRequest, Ruling
 from tracepolicy.scan.detectors import mask
+from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.callers import Caller
-from tracepolicy.sidecar.inbox import arguments, records
+from tracepolicy.sidecar.inbox import arguments
 from tracepolicy.sidecar.inbox.actions import Asked, read_asked, tool_of
 from tracepolicy.sidecar.inbox.requests import Inbox, NoSuchRequest, NotOpened
 from tracepolicy.sidecar.inbox.trials import is_unspent
 from tracepolicy.sidecar.ingest.answers import Refusal
 from tracepolicy.sidecar.web.decider import Decider
+from tracepolicy.sidecar.web.recorded_calls import recorded_span
 from tracepolicy.support.durations import SECOND
 
 LONGEST_WAIT = 60  # seconds
 _LARGE_BODY = 64 << 10  # even its tool is read off the event loop
+_LONGEST_QUOTE = 4000  # of changed arguments, for a model whose client cannot apply them
 _T = TypeVar("_T")
 
 
@@ -86,6 +89,12 @@ class Asking:
                 return await self._step(body, asked, ruling, awaited)
             except NoSuchRequest:
                 return _Outcome(Ruling("deny", "the request for approval was erased", verified=False))
+            except web.HTTPException:
+                raise
+            except Exception as error:  # such as a full disk
+                # A client with `fail_open` would take an error for leave to run the call.
+                logs.fault("the inbox failed, so a call stays without its approval", error)
+                return _Outcome(ruling or Ruling("deny", "the sidecar's inbox failed; see its log", verified=False))
 
     async def _step(self, body: bytes, asked: Asked, ruling: Ruling | None, awaited: Request | None) -> _Outcome:
         """Rule on a call once. `ruling` is the decider's, if it has just been asked."""
@@ -97,7 +106,11 @@ class Asking:
             request, is_usable = await self._run(self._prepare, asked, request)
             ruling = None
         ruling = ruling or await self._decider.answer(body, asked.sender)
-        return await self._run(self._conclude, asked, request, ruling, is_usable)
+        try:
+            return await self._run(self._conclude, asked, request, ruling, is_usable)
+        except Exception as error:  # the ruling stands, and an allowed call is reserved already
+            logs.fault("the inbox could not take note of a ruling", error)
+            return _Outcome(ruling)
 
     def _request_for(self, asked: Asked, awaited: Request | None) -> Request | None:
         if awaited and (request := self._inbox.unless_overdue(self._inbox.find(awaited.id))).status != "approved":
@@ -117,7 +130,7 @@ class Asking:
         elif is_replaced and not request.used_ns and request.changed and request.action.arguments:
             reason = f"a person approved {mask(request.action.tool)} with other arguments"
             changed = arguments.for_client(request.changed, request.action.arguments, asked.arguments)
-            shown = arguments.shown(request.changed, self._inbox.policy_of(request))
+            shown = arguments.quoted(request.changed, self._inbox.policy_of(request), _LONGEST_QUOTE)
             outcome = _Outcome(
                 self._with(Ruling("needs_approval", f"{reason}: {shown}", request.rules), request, changed)
             )
@@ -172,7 +185,7 @@ class Asking:
 
     def _refusal(self, asked: Asked, request: Request) -> Ruling:
         """Return the ruling on a call whose request ended with no approval, and record the call as blocked."""
-        tool, by = mask(request.action.tool), "human" if request.status == "denied" else "policy"
+        tool = mask(request.action.tool)
         if request.status == "denied":
             words = mask(request.answers[-1].reason)
             reason = f"a person refused {tool}" + f": {words}" * bool(words)
@@ -180,10 +193,10 @@ class Asking:
             reason = f"nobody answered the request to approve {tool} in time"
         else:
             reason = f"the request to approve {tool} was withdrawn"
-        if asked.proposed.reserve and (request.status != "expired" or asked.call.key != request.call.key):
-            call = request.call if asked.call.key == request.call.key else asked.call
-            self._server.sidecar.accept(records.blocked_call(asked.action, call, by, reason))
-        return self._with(Ruling("deny", reason, request.rules), request)
+        ruling = Ruling("deny", reason, request.rules)
+        if asked.proposed.reserve and not self._inbox.is_recorded(asked.call.key):
+            self._server.sidecar.accept(recorded_span(asked.proposed, ruling))
+        return self._with(ruling, request)
 
     def _with(self, ruling: Ruling, request: Request, changed: dict[str, object] | None = None) -> Ruling:
         status = "expired" if request.status == "withdrawn" else request.status

@@ -81,7 +81,7 @@ def decision_on(request: Request, policy: Policy, demands: Sequence[Demand]) -> 
         summary=f"Approval needed: {tool} {quoted}",
         severity=min((each.severity for each in rules), key=_WORST_FIRST.index, default="high"),
         targets=request.targets,
-        where={key: value for key, value in where.items() if value},
+        where={key: hide(value) for key, value in where.items() if value},
         notes=(
             *(f"Rule {each.id}: the call {each.declared.demand}." for each in rules),
             f"In episode {episode}" + (f", for {user}." if user else "."),

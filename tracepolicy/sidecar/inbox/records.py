@@ -8,6 +8,7 @@ import polars as pl
 from tracepolicy.model import attributes as names
 from tracepolicy.model.decisions import rfc3339
 from tracepolicy.model.inbox import INBOX_RESOURCE, Action, Answer, AskingCall, Request
+from tracepolicy.model.outcomes import RECORDED_SCOPE
 from tracepolicy.model.span_records import LOCAL_PARENT, REMOTE_PARENT, SpanKey, SpanRecord
 from tracepolicy.sidecar.inbox.actions import new_key
 from tracepolicy.spans.from_records import span_rows
@@ -97,9 +98,9 @@ def trial_call(request: Request, time: int) -> SpanRecord:
     return _span(action, request.call, key_beside(request.call), f"execute_tool {action.tool}", time, attributes)
 
 
-def blocked_call(action: Action, call: AskingCall, by: str, reason: str) -> pl.DataFrame:
-    """Return a call's span as blocked. It ends as it starts, so that the copy from its client takes its place."""
+def blocked_call(action: Action, call: AskingCall, reason: str) -> pl.DataFrame:
+    """Return the span of a call whose client is not there to be refused. One that the client sends takes its place."""
     attributes = _what(action, action.arguments) | {names.OPERATION: "execute_tool", names.CALL_ID: call.call_id}
-    attributes |= {names.BLOCKED_BY: by, names.REASON: reason}
+    attributes |= {names.BLOCKED_BY: "policy", names.REASON: reason}
     span = _span(action, call, call.key, f"execute_tool {action.tool}", call.start, attributes)
-    return span_rows([replace(span, parent_id=call.parent_id, flags=REMOTE_PARENT)])
+    return span_rows([replace(span, parent_id=call.parent_id, flags=REMOTE_PARENT, scope=RECORDED_SCOPE)])

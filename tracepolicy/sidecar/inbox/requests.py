@@ -17,6 +17,7 @@ from tracepolicy.model.content import decode_json
 from tracepolicy.model.errors import Error
 from tracepolicy.model.inbox import Action, Request, Status
 from tracepolicy.model.rulings import Ruling
+from tracepolicy.model.span_records import SpanKey
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.inbox import arguments, notices, records
 from tracepolicy.sidecar.inbox.actions import Asked, new_key
@@ -24,8 +25,9 @@ from tracepolicy.sidecar.inbox.metrics import InboxMetrics
 from tracepolicy.sidecar.inbox.trials import Demand, delay_of, demands_of
 from tracepolicy.sidecar.inbox.turns import Turns, Waiters
 from tracepolicy.sidecar.server import Server
+from tracepolicy.sidecar.web.call_history import SMALL_EPISODE
 from tracepolicy.sidecar.web.targets import ACTIONS
-from tracepolicy.store import approvals, reservations, windows
+from tracepolicy.store import approvals, notifications, reservations, windows
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.links import approval_url
 
@@ -92,12 +94,14 @@ class Inbox:
             return request
         if not request.action.episode:
             return self.close(request, "withdrawn")
-        call = request.call
+        blocked = records.blocked_call(request.action, request.call, "nobody answered the request for approval")
+        return self.close(request, "expired", [] if self.is_recorded(request.call.key) else [blocked])
+
+    def is_recorded(self, call: SpanKey) -> bool:
+        """Tell whether a call's span is reserved or stored."""
         with self.server.snapshot() as snapshot:
-            stored = windows.latest(snapshot.database, snapshot.folder, [call.key[0]], most=windows.EPISODE_MEMORY).rows
-            is_recorded = reservations.exists(snapshot.database, call.key) or call.key[1] in stored["span_id"]
-        blocked = records.blocked_call(request.action, call, "policy", "nobody answered the request for approval")
-        return self.close(request, "expired", [] if is_recorded else [blocked])
+            stored = windows.latest(snapshot.database, snapshot.folder, [call[0]], most=SMALL_EPISODE).rows
+            return reservations.exists(snapshot.database, call) or call[1] in stored["span_id"]
 
     def open(self, asked: Asked, ruling: Ruling) -> Request:
         """Open a request, and tell its targets. Raises `NotOpened`."""
@@ -141,7 +145,10 @@ class Inbox:
         notice = notices.decision_on(request, self.policy_of(request), demands)
 
         def finish(database: sqlite3.Connection) -> None:
-            self.server.app[ACTIONS].tell(database, notice)
+            # A pager knows a page by its labels, which must stay as they were even if the policy has changed.
+            for opening in notifications.read_record(database, page=request.page, limit=1):
+                labels = {name: getattr(opening.decision, name) for name in ("where", "severity", "policy")}
+                self.server.app[ACTIONS].tell(database, replace(notice, **labels))
             self._store.after_commit(partial(self.metrics.note_closed, request))
             also(database)
 
