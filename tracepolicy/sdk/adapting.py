@@ -4,10 +4,20 @@ Adapters judge the arguments that the model gave, since those are what the frame
 """
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
+from tracepolicy.model import attributes as names
 from tracepolicy.sdk.calls import Call, start_call
-from tracepolicy.sdk.guard import Ask, Guard, Paused, Question
+from tracepolicy.sdk.current import acting_as, episode_attributes, is_acting
+from tracepolicy.sdk.guard import Guard
+from tracepolicy.sdk.guarded_call import Completer
+from tracepolicy.sdk.mcp_client import follow_mcp_clients
+from tracepolicy.sdk.provider import logger
+from tracepolicy.sdk.questions import Ask, Paused, Question
+
+_WARNED: set[tuple[str, str]] = set()
+_MOST_WARNED = 1000
 
 
 def pause_for(question: Question) -> NoReturn:
@@ -23,9 +33,34 @@ def admit(
 
 
 async def admit_async(
-    guard: Guard | None, tool: str, arguments: Mapping[str, Any], call_id: str | None, ask: Ask | None = None
+    guard: Guard | None,
+    tool: str,
+    arguments: Mapping[str, Any],
+    call_id: str | None,
+    ask: Ask | None = None,
+    *,
+    complete: Completer = dict,
+    inbox: bool = True,
 ) -> Call:
-    """Do what `admit` does, without blocking the event loop."""
+    """Do what `admit` does, without blocking the event loop. Without `inbox`, no request for approval is opened."""
     if guard is None:
         return start_call(tool, arguments, call_id)
-    return await guard._admit_async(tool, arguments, call_id, ask=ask)
+    return await guard._admit_async(tool, arguments, call_id, complete, ask, inbox)
+
+
+def by_agent(name: str | None, *, is_sub_agent: bool = False) -> AbstractContextManager[None]:
+    """Record the calls inside as those of a framework's agent. `episode(agent=...)` renames the top agent only."""
+    follow_mcp_clients()
+    is_top = not is_sub_agent and not is_acting()
+    return acting_as((episode_attributes().get(names.AGENT) if is_top else None) or name)
+
+
+def warn_unguarded(tool: str, why: str) -> None:
+    """Log, once for each tool, that its calls get past the adapter."""
+    if (tool, why) not in _WARNED and len(_WARNED) < _MOST_WARNED:
+        _WARNED.add((tool, why))
+        logger.warning("%s is neither recorded nor guarded, because %s", tool, why)
+
+
+def warn_hosted(tool: str) -> None:
+    warn_unguarded(f"the tool {tool}", "the model's provider runs it")

@@ -1,12 +1,17 @@
 """This module records one tool call as a span, from its arguments to its result or error."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Self
 
 from opentelemetry import context, trace
 
 from tracepolicy.model import attributes as names
+from tracepolicy.model.outcomes import MCP_METHOD
+from tracepolicy.sdk.current import acting_agent
 from tracepolicy.sdk.provider import SETTINGS
 from tracepolicy.sdk.spans import OwnSpan, action_attributes
 from tracepolicy.sdk.values import result_text, to_json, within_limit
@@ -15,13 +20,29 @@ PAUSED = "ApprovalRequired"  # as an error type, it marks a call that only stopp
 _UNSET: Any = object()
 # Where instrumentations put a tool's name and its arguments.
 _TOOL_SPANS = {names.TOOL: names.ARGUMENTS, "tool.name": "input.value"}
+_RUNNING: "ContextVar[Call | None]" = ContextVar("tracepolicy.call", default=None)
+_IS_SERVED = ContextVar("tracepolicy.served", default=False)
 
 
 def call_attributes(tool: str, arguments: str | None, call_id: str | None) -> dict[str, Any]:
     """Return the attributes of a tool call's span. `arguments` is JSON text."""
     attributes = action_attributes(tool, arguments, call_id)
     attributes[names.OPERATION] = "execute_tool"
+    if agent := acting_agent():
+        attributes[names.AGENT] = agent
+    if _IS_SERVED.get():
+        attributes[MCP_METHOD] = "tools/call"
     return attributes
+
+
+@contextmanager
+def served_over_mcp() -> Iterator[None]:
+    """Mark the calls that start inside as an MCP server's, so that each is one call with its client's record of it."""
+    token = _IS_SERVED.set(True)
+    try:
+        yield
+    finally:
+        _IS_SERVED.reset(token)
 
 
 def correct_outer_span(tool: str, arguments: str) -> None:
@@ -40,16 +61,26 @@ def correct_outer_span(tool: str, arguments: str) -> None:
             outer.set_attribute(arguments_key, within_limit(arguments))
 
 
+@dataclass(slots=True)
+class Forwarding:
+    """What ties a call to the MCP request that carries it out, if there is one."""
+
+    is_sent: bool = False
+    blocked_by: str | None = None  # set if the server blocked it
+    error: str | None = None  # set if the server says that it failed
+
+
 class Call:
     """A tool call that is being recorded. Run the tool with `call.arguments`, and set `call.result`.
 
     `Guard.call` enters it as a context manager, which makes its span current and ends that span on leaving.
     """
 
-    __slots__ = ("_error", "_span", "_token", "arguments", "result")
+    __slots__ = ("_call_id", "_error", "_forwarding", "_outer", "_span", "_token", "_tool", "arguments", "result")
 
-    def __init__(self, span: OwnSpan, arguments: Mapping[str, Any]) -> None:
-        self._span = span
+    def __init__(self, span: OwnSpan, arguments: Mapping[str, Any], tool: str = "", call_id: str | None = None) -> None:
+        self._span, self._tool, self._call_id = span, tool, call_id
+        self._forwarding = Forwarding()
         self._error: tuple[str, str] | None = None
         self.arguments = arguments
         self.result = _UNSET
@@ -59,16 +90,24 @@ class Call:
         self._error = kind, message
 
     def __enter__(self) -> Self:
-        self._token = self._span.attach()
+        self._token, self._outer = self._span.attach(), _RUNNING.get()
+        _RUNNING.set(self)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        _RUNNING.set(self._outer)
         context.detach(self._token)
         self._end(error)
 
     def _end(self, error: BaseException | None) -> None:
         if error is not None:
             self.fail(_message(error), _type_name(type(error)))
+        elif self._error is None and self._forwarding.error is not None:
+            self.fail(self._forwarding.error)
+        if self._forwarding.blocked_by:  # whatever error the framework made of the server's refusal
+            self._span.set({names.BLOCKED_BY: self._forwarding.blocked_by})
+            self._span.end()
+            return
         details = {} if self._error is None else {names.ERROR_TYPE: self._error[0]}
         if self.result is not _UNSET:
             details[names.RESULT] = result_text(self.result) if SETTINGS.capture_content or self._span.is_kept else ""
@@ -84,7 +123,12 @@ def start_call(tool: str, arguments: Mapping[str, Any], call_id: str | None = No
     correct_outer_span(tool, text)
     span = OwnSpan(f"execute_tool {tool}", call_attributes(tool, text, call_id))
     span.keep()
-    return Call(span, arguments)
+    return Call(span, arguments, tool, call_id)
+
+
+def running_call() -> Call | None:
+    """Return the innermost call whose tool is running in this task or thread."""
+    return _RUNNING.get()
 
 
 def _type_name(kind: type) -> str:

@@ -14,12 +14,14 @@ from tracepolicy.sdk.provider import logger
 class Decider(Protocol):
     """What gives a guard its rulings: the engine in this process, or a sidecar.
 
-    `judges` says whether any rule may apply to a tool. `turn` is a lock that is held while a call is decided and
+    `judges` says whether to put a tool's calls to it, and `may_stop` whether any rule may apply to the tool.
+    `turn` is a lock that is held while a call is decided and
     recorded, so that parallel calls cannot both spend one approval or budget. With `ask`, a call that lacks only
     approval opens a request in the inbox, if there is one.
     """
 
     def judges(self, tool: str) -> bool: ...
+    def may_stop(self, tool: str) -> bool: ...
     def turn(self, tool: str, deadline: float) -> AbstractContextManager[None]: ...
     def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool, ask: bool) -> Ruling: ...
 

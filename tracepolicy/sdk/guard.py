@@ -11,8 +11,8 @@ from typing import Any
 
 from tracepolicy.model.rulings import ALLOW, Ruling
 from tracepolicy.sdk.calls import Call, call_attributes, start_call
+from tracepolicy.sdk.current import episode_attributes
 from tracepolicy.sdk.deciders import Decider, Rulings
-from tracepolicy.sdk.episodes import episode_attributes
 from tracepolicy.sdk.guarded_call import Completer, GuardedCall
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.inbox import Inbox, InboxWait
@@ -94,6 +94,9 @@ class Guard:
 
     def _judges(self, tool: str) -> bool:
         return self._rulings.decider.judges(tool)
+
+    def _may_stop(self, tool: str) -> bool:
+        return self._rulings.decider.may_stop(tool)
 
     def _guarded(
         self,

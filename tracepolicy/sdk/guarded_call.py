@@ -12,8 +12,8 @@ from typing import Any
 from tracepolicy.model import attributes as names
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.sdk.calls import PAUSED, Call, call_attributes, correct_outer_span
+from tracepolicy.sdk.current import episode_attributes
 from tracepolicy.sdk.deciders import Rulings
-from tracepolicy.sdk.episodes import episode_attributes
 from tracepolicy.sdk.events import record_approval, record_denial
 from tracepolicy.sdk.inbox import Inbox, InboxWait, is_pending, withdraw_unless_awaited
 from tracepolicy.sdk.provider import logger
@@ -69,7 +69,7 @@ class GuardedCall:
             if self._ruling.allowed:
                 self._span.set(self._attributes() | self._ruling_attributes())
                 self._span.keep()
-                return Call(self._span, self._arguments)
+                return Call(self._span, self._arguments, self._tool, self._call_id)
         if self._ruling.decision == "needs_approval" and self.ask and may_ask:
             return self._question()
         if self._inbox and self._take_changes(self._ruling):

@@ -4,16 +4,17 @@ Use `create_agent(..., middleware=[PolicyMiddleware(guard)])`, and `resume` to a
 """
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.messages import ToolMessage
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, Interrupt, interrupt
 
-from tracepolicy.sdk.adapting import admit, admit_async, pause_for
+from tracepolicy.sdk.adapting import admit, admit_async, by_agent, pause_for, warn_hosted
 from tracepolicy.sdk.calls import Call
+from tracepolicy.sdk.current import is_acting
 from tracepolicy.sdk.events import record_approval, record_denial
 from tracepolicy.sdk.guard import Blocked, Guard, Paused, Question
 from tracepolicy.sdk.provider import marking_duplicate
@@ -28,37 +29,57 @@ class PolicyMiddleware(AgentMiddleware[Any, Any]):
 
     With `pause`, a call that lacks only approval interrupts the graph, as `HumanInTheLoopMiddleware` would.
     For a graph of your own, give its two methods to `ToolNode(wrap_tool_call=..., awrap_tool_call=...)`.
+    `agent` names the agent, in place of the name that `create_agent` was given, or that of a sub-graph's node.
     """
 
-    def __init__(self, guard: Guard | None = None, *, pause: bool = False) -> None:
+    def __init__(self, guard: Guard | None = None, *, pause: bool = False, agent: str | None = None) -> None:
         super().__init__()
         self._guard, self._ask = guard, pause_for if pause else None
+        self._agent = agent
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Outcome]) -> Outcome:
-        while True:
-            try:
-                call = admit(self._guard, *_action(request), self._ask)
-            except (Blocked, Paused) as stopped:
-                if isinstance(answer := _answer(request, stopped), ToolMessage):
-                    return answer
-                request = answer
-            else:
-                with _running(call, request) as admitted:
-                    return _record_outcome(call, handler(admitted))
+        with self._by_agent(request):
+            while True:
+                try:
+                    call = admit(self._guard, *_action(request), self._ask)
+                except (Blocked, Paused) as stopped:
+                    if isinstance(answer := _answer(request, stopped), ToolMessage):
+                        return answer
+                    request = answer
+                else:
+                    with _running(call, request) as admitted:
+                        return _record_outcome(call, handler(admitted))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Outcome]]
     ) -> Outcome:
-        while True:
-            try:
-                call = await admit_async(self._guard, *_action(request), self._ask)
-            except (Blocked, Paused) as stopped:
-                if isinstance(answer := _answer(request, stopped), ToolMessage):
-                    return answer
-                request = answer
-            else:
-                with _running(call, request) as admitted:
-                    return _record_outcome(call, await handler(admitted))
+        with self._by_agent(request):
+            while True:
+                try:
+                    call = await admit_async(self._guard, *_action(request), self._ask)
+                except (Blocked, Paused) as stopped:
+                    if isinstance(answer := _answer(request, stopped), ToolMessage):
+                        return answer
+                    request = answer
+                else:
+                    with _running(call, request) as admitted:
+                        return _record_outcome(call, await handler(admitted))
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
+        _warn_of_hosted_tools(request)
+        return handler(request)
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
+        _warn_of_hosted_tools(request)
+        return await handler(request)
+
+    def _by_agent(self, request: ToolCallRequest) -> AbstractContextManager[None]:
+        metadata = (getattr(request.runtime, "config", None) or {}).get("metadata") or {}
+        # This is the path of nodes from the top graph to the tools, such as `researcher:ID|tools:ID`.
+        nodes = [step.partition(":")[0] for step in str(metadata.get("langgraph_checkpoint_ns", "")).split("|")]
+        above = [node for node in nodes[:-1] if not node.isdecimal()]
+        name = self._agent or metadata.get("lc_agent_name") or (above[-1] if above and not is_acting() else None)
+        return by_agent(name, is_sub_agent=bool(above or self._agent))
 
 
 def resume(
@@ -101,6 +122,13 @@ def _actions(request: Any) -> list[Mapping[str, Any]]:
     if isinstance(request, Mapping) and request.get("type") == "tool_approval":
         return [request]
     raise ValueError("this interrupt does not ask about a tool call; record its answer with record_approval")
+
+
+def _warn_of_hosted_tools(request: ModelRequest[Any]) -> None:
+    for tool in request.tools:
+        if isinstance(tool, Mapping):  # a description for the provider, with nothing here to run
+            name = tool.get("name") or (tool.get("function") or {}).get("name") or tool.get("type")
+            warn_hosted(str(name or ", ".join(tool)))
 
 
 def _action(request: ToolCallRequest) -> tuple[str, Mapping[str, Any], str | None]:

@@ -21,7 +21,7 @@ from tracepolicy.model import attributes as names
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey, SpanRecord, waiting_spans
 from tracepolicy.policy import load_enforceable
-from tracepolicy.sdk.episodes import episode_attributes
+from tracepolicy.sdk.current import episode_attributes
 from tracepolicy.sdk.history import HISTORY, Contents
 from tracepolicy.sdk.provider import logger
 from tracepolicy.sdk.trace_groups import TraceGroup
@@ -43,6 +43,8 @@ class LocalDecider:
     def judges(self, tool: str) -> bool:
         """Tell whether any rule could stop a call of this tool."""
         return bool(self._evaluator.plan(tool).rules)
+
+    may_stop = judges
 
     @contextmanager
     def turn(self, tool: str, deadline: float) -> Iterator[None]:

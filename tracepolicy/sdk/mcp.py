@@ -1,26 +1,30 @@
 """This adapter records and guards an MCP server's calls: `MCPServer(..., middleware=[PolicyMiddleware(guard)])`."""
 
 import json
+import os
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from mcp import types
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
-from opentelemetry import baggage, propagate
+from opentelemetry import trace
 
-from tracepolicy.model import attributes as names
+from tracepolicy.model.outcomes import MCP_METHOD
 from tracepolicy.sdk.adapting import admit_async, pause_for
-from tracepolicy.sdk.calls import PAUSED, Call
-from tracepolicy.sdk.episodes import episode
+from tracepolicy.sdk.calls import served_over_mcp
+from tracepolicy.sdk.current import acting_as, episode_attributes
+from tracepolicy.sdk.episodes import on_behalf_of
 from tracepolicy.sdk.events import record_approval, record_blocked, record_denial
 from tracepolicy.sdk.guard import Answer, Ask, Blocked, Guard, Paused, Question
-from tracepolicy.sdk.values import canonical_arguments, to_json
+from tracepolicy.sdk.mcp_callers import Caller, caller_in, declaring
+from tracepolicy.sdk.mcp_results import record_result, refusal, without_block
+from tracepolicy.sdk.mcp_state import RequestStates, is_ours
 
 __all__ = ["PolicyMiddleware"]
 
 Request = ServerRequestContext[Any, Any]
+Namer = Callable[[Request], str | None]
 _FIRST_WITHOUT_SERVER_REQUESTS = "2026-07-28"  # from here on, a server asks by answering `input_required`
 _QUESTION_KEY = "tracepolicy.approval"
 _NO_FIELDS = {"type": "object", "properties": {}}
@@ -30,8 +34,11 @@ _METHOD = "elicitation"
 class PolicyMiddleware:
     """A middleware that guards every `tools/call`, and records its arguments, which the MCP SDK's own spans lack.
 
-    With `pause`, a call that lacks only approval is put to the client's user, by elicitation. The episode is what
-    `episode_of` returns for a request, else the one that the client is in. `approver_of` names the client's user.
+    With `pause`, a call that lacks only approval is put to the client's user, by elicitation, and `approver_of` names
+    that user. Several processes of one server accept each other's questions if they share the folder `state_dir`.
+
+    The episode, user, tenant and agent are what the client says. Where `episode_of`, `user_of`, `tenant_of` or
+    `agent_of` is given, it names that one for each request, and the client is not believed.
     """
 
     def __init__(
@@ -41,102 +48,123 @@ class PolicyMiddleware:
         pause: bool = False,
         episode_of: Callable[[Request], str | None] | None = None,
         approver_of: Callable[[Request], str | None] = lambda _: None,
+        user_of: Namer | None = None,
+        tenant_of: Namer | None = None,
+        agent_of: Namer | None = None,
+        state_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._guard, self._pause = guard, pause
-        self._episode_of, self._approver_of = episode_of or _client_episode, approver_of
+        self._guard, self._pause, self._approver_of = guard, pause, approver_of
+        self._namers = {"episode": episode_of, "user": user_of, "tenant": tenant_of, "agent": agent_of}
+        self._states = RequestStates(state_dir)
 
     async def __call__(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+        if ctx.method in ("initialize", "server/discover"):
+            return declaring(_on_the_wire(await call_next(ctx)))
         if ctx.method != "tools/call":
             return await call_next(ctx)
         params = dict(ctx.params or {})
         tool, given = params.get("name"), params.get("arguments") or {}
         if not isinstance(tool, str) or not isinstance(given, Mapping):
             return _refusal("The call was not run, because it does not name a tool and give an object of arguments.")
-        with self._episode(ctx):
-            if self._pause and self._take_answer(ctx, params) is False:
-                record_blocked(tool, given, by="human")
-                return _refusal(f"The call was not run, because a person refused {tool}.")
+        caller = replace(caller_in(ctx.meta), **{name: namer(ctx) for name, namer in self._namers.items() if namer})
+        with (
+            on_behalf_of(caller.episode, user=caller.user, tenant=caller.tenant),
+            acting_as(caller.agent),
+        ):
+            _correct_server_span()
+            if self._pause and self._take_answer(ctx, params, caller) is False:
+                with served_over_mcp():
+                    record_blocked(tool, given, by="human", call_id=caller.call_id)
+                return _refusal(f"The call was not run, because a person refused {tool}.", "human")
             try:
-                call = await admit_async(self._guard, tool, given, None, self._ask(ctx))
+                with served_over_mcp():
+                    call = await admit_async(self._guard, tool, given, caller.call_id, self._ask(ctx, caller))
             except Blocked as blocked:
-                return _refusal(str(blocked))
+                return _refusal(str(blocked), blocked._by)
             except Paused as paused:
-                return _input_required(paused.question)
+                return _input_required(paused.question, self._states.seal(self._subject(ctx, caller)))
             with call:
-                return _record_outcome(
-                    call, await call_next(replace(ctx, params=params | {"arguments": call.arguments}))
-                )
+                result = await call_next(replace(ctx, params=params | {"arguments": call.arguments}))
+                record_result(call, wire := _on_the_wire(result))
+            return result if (unmarked := without_block(wire)) is wire else dict(unmarked)
 
-    def _episode(self, ctx: Request) -> AbstractContextManager[None]:
-        name = self._episode_of(ctx)
-        return episode(name) if name else nullcontext()
+    def _ask(self, ctx: Request, caller: Caller) -> Ask | None:
+        """Return the way to get the answer of this client's user, or None if pausing is off or there is no way."""
+        if not self._pause:
+            return None
+        elicit = self._elicitation(ctx)
+        if caller.approver is None or (approver := self._approver_of(ctx)) not in (None, caller.approver):
+            return elicit
 
-    def _ask(self, ctx: Request) -> Ask | None:
-        """Return the way to ask this client's user, or None if pausing is off or the client cannot show a form."""
+        # The client has asked this very person already. That is its word alone, as an answer by elicitation would be.
+        async def ask_once(question: Question) -> Any:
+            if question.approvers and elicit:
+                return await elicit(question)  # type: ignore[misc]
+            return Answer(True, approver, method=_METHOD)
+
+        return ask_once
+
+    def _elicitation(self, ctx: Request) -> Ask | None:
+        """Return the way to ask this client's user, or None if the client cannot show a form."""
         capabilities = ctx.session.client_capabilities
         elicitation = capabilities.elicitation if capabilities else None
-        if not self._pause or elicitation is None or (elicitation.url is not None and elicitation.form is None):
+        if elicitation is None or (elicitation.url is not None and elicitation.form is None):
             return None
 
         async def elicit(question: Question) -> Answer:
+            if ctx.protocol_version >= _FIRST_WITHOUT_SERVER_REQUESTS:
+                pause_for(question)
             answer = await ctx.session.elicit_form(_message(question), _NO_FIELDS, ctx.request_id)
             return Answer(answer.action == "accept", self._approver_of(ctx), method=_METHOD)
 
-        return pause_for if ctx.protocol_version >= _FIRST_WITHOUT_SERVER_REQUESTS else elicit
+        return elicit
 
-    def _take_answer(self, ctx: Request, params: dict[str, Any]) -> bool | None:
-        """Record the answer to our question, if the request holds one, and take it out of `params`."""
+    def _take_answer(self, ctx: Request, params: dict[str, Any], caller: Caller) -> bool | None:
+        """Record the answer to our question, if the request holds a valid one, and take it out of `params`."""
         responses = params.get("inputResponses")
-        if not isinstance(responses, Mapping) or not isinstance(response := responses.get(_QUESTION_KEY), Mapping):
+        response = responses.get(_QUESTION_KEY) if isinstance(responses, Mapping) else None
+        if response is None and not is_ours(params.get("requestState")):
             return None
-        del params["inputResponses"]
-        tool, given = params["name"], params.get("arguments") or {}
-        if params.pop("requestState", None) != _state(tool, given):  # it answers a question about another call
+        params.pop("inputResponses", None)
+        state = params.pop("requestState", None)
+        if not isinstance(response, Mapping) or not self._states.redeem(state, self._subject(ctx, caller)):
             return None
         is_approved = response.get("action") == "accept"
         record: Callable[..., None] = record_approval if is_approved else record_denial
-        record(tool, given, approver=self._approver_of(ctx), method=_METHOD)
+        details = {"approver": self._approver_of(ctx), "method": _METHOD, "call_id": caller.call_id}
+        record(params["name"], params.get("arguments") or {}, **details)
         return is_approved
 
-
-def _client_episode(ctx: Request) -> str | None:
-    """Return the episode that the client sent as baggage, if any."""
-    carrier = {"baggage": (ctx.meta or {}).get("baggage")}
-    name = isinstance(carrier["baggage"], str) and baggage.get_baggage(
-        names.EPISODE_BAGGAGE, propagate.extract(carrier)
-    )
-    return str(name) if name else None
+    def _subject(self, ctx: Request, caller: Caller) -> list[Any]:
+        """Return what a question is about and whom it is put to. An answer holds for nothing else."""
+        params = ctx.params or {}
+        who = dict(episode_attributes()), caller.agent, self._approver_of(ctx)
+        return [*who, params["name"], params.get("arguments") or {}, caller.call_id]
 
 
-def _state(tool: str, arguments: Mapping[str, Any]) -> str:
-    """Return a text that identifies a call, which ties an answer to the question that was asked."""
-    return canonical_arguments(to_json({"tool": tool, "arguments": arguments}))
+def _correct_server_span() -> None:
+    """Put the episode on the MCP SDK's span of the request, which began in whichever one the client's baggage named."""
+    outer = trace.get_current_span()
+    if MCP_METHOD in (getattr(outer, "attributes", None) or ()):
+        outer.set_attributes(episode_attributes())
 
 
 def _message(question: Question) -> str:
     return f"Allow {question.tool} with {json.dumps(question.arguments)}?\n\nWhy you are asked: {question.reason}"
 
 
-def _input_required(question: Question) -> types.InputRequiredResult:
+def _input_required(question: Question, state: str) -> types.InputRequiredResult:
     form = types.ElicitRequestFormParams(message=_message(question), requested_schema=_NO_FIELDS)
     return types.InputRequiredResult(
-        input_requests={_QUESTION_KEY: types.ElicitRequest(params=form)},
-        request_state=_state(question.tool, question.arguments),
+        input_requests={_QUESTION_KEY: types.ElicitRequest(params=form)}, request_state=state
     )
 
 
-def _refusal(text: str) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=True)
+def _refusal(text: str, by: str = "policy") -> types.CallToolResult:
+    return types.CallToolResult.model_validate(refusal(text, by))
 
 
-def _record_outcome(call: Call, result: HandlerResult) -> HandlerResult:
-    """Record a tool's result or error on its call, and return the result unchanged."""
-    wire = result if isinstance(result, dict) else json.loads(to_json(result)) or {}
-    texts = "\n".join(block.get("text", "") for block in wire.get("content") or ())
-    if wire.get("resultType") == "input_required":  # the tool has a question of its own, and will be called again
-        call.fail("", PAUSED)
-    elif wire.get("isError"):
-        call.fail(texts)
-    else:
-        call.result = wire.get("structuredContent") or texts
-    return result
+def _on_the_wire(result: HandlerResult) -> dict[str, Any]:
+    if result is None or isinstance(result, dict):
+        return result or {}
+    return result.model_dump(mode="json", by_alias=True, exclude_none=True)

@@ -4,7 +4,6 @@ It travels in the request's `_meta`, and only to a server that declares the capa
 service that the agent calls. Nothing here imports `mcp`, so that the proxy can use it too.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
@@ -17,7 +16,6 @@ from tracepolicy.model import attributes as names
 
 CALLER_KEY = "tracepolicy/caller"  # in a request's `_meta`, and in a server's experimental capabilities
 _LONGEST_NAME = 1024
-_SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
 
 
 @dataclass(frozen=True)
@@ -29,8 +27,7 @@ class Caller:
     tenant: str | None = None
     agent: str | None = None
     call_id: str | None = None
-    span_id: str | None = None  # of the client's own record of the same call
-    approver: str | None = None  # who approved it through the client's guard, or "" for a person with no name
+    approver: str | None = None  # who approved it on the client's side, or "" for a person with no name
 
     def as_meta(self) -> dict[str, Any]:
         return {CALLER_KEY: {key: value for key, value in asdict(self).items() if value is not None}}
@@ -42,8 +39,6 @@ def caller_in(meta: object) -> Caller:
     given = meta[CALLER_KEY] if isinstance(meta.get(CALLER_KEY), Mapping) else {}
     said = {each.name: given.get(each.name) for each in fields(Caller)}
     said = {key: value for key, value in said.items() if isinstance(value, str) and len(value) <= _LONGEST_NAME}
-    if not _SPAN_ID.fullmatch(said.get("span_id") or ""):
-        said.pop("span_id", None)
     if not said.get("episode") and isinstance(meta.get("baggage"), str):
         carried = W3CBaggagePropagator().extract({"baggage": meta["baggage"]}, Context())
         said["episode"] = str(baggage.get_baggage(names.EPISODE_BAGGAGE, carried) or "") or None

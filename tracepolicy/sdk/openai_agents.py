@@ -3,49 +3,41 @@
 Use `protect(agent, guard)`, and `approve` or `reject` to answer an interruption.
 """
 
-import asyncio
-import copy
 import functools
-import inspect
-import json
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from agents import Agent, FunctionTool, RunState, ToolApprovalItem
-from agents.tool_context import ToolContext
+from agents import Agent, FunctionTool, Handoff, RunState, ToolApprovalItem
+from agents.agent import AgentBase
 
-from tracepolicy.sdk.adapting import admit_async
 from tracepolicy.sdk.events import record_approval, record_denial
-from tracepolicy.sdk.guard import Blocked, Guard
+from tracepolicy.sdk.guard import Guard
+from tracepolicy.sdk.openai_agents_tools import IS_PROTECTED, Protection, calls_in, mark_sub_agent
 
 __all__ = ["approve", "protect", "reject"]
 
 A = TypeVar("A", bound=Agent[Any])
-Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
-_IS_PROTECTED = "_tracepolicy_protected"
+_SETTINGS, _COPIES = "_tracepolicy_settings", "_tracepolicy_copies"
+
+
+class _Settings(NamedTuple):
+    guard: Guard | None
+    pause: bool
 
 
 def protect(agent: A, guard: Guard | None = None, *, pause: bool = False) -> A:
-    """Record, and guard, the function and MCP tools of an agent and of the agents listed in its `handoffs`.
+    """Record, and guard, the tools of an agent, of its clones, and of the agents that it hands off to or uses as tools.
 
     With `pause`, a call that lacks only approval interrupts the run, as if its tool had `needs_approval=True`.
     """
-    if getattr(agent, _IS_PROTECTED, False):
+    settings = _Settings(guard, pause)
+    if getattr(agent, IS_PROTECTED, False) and (guard is None or getattr(agent, _SETTINGS).guard):
         return agent
-    setattr(agent, _IS_PROTECTED, True)
-    list_mcp_tools = agent.get_mcp_tools
-
-    def protected(tool: Any) -> Any:
-        return _protected(tool, guard, pause) if isinstance(tool, FunctionTool) else tool
-
-    async def get_mcp_tools(run_context: Any) -> list[Any]:
-        return list(map(protected, await list_mcp_tools(run_context)))
-
-    agent.tools = list(map(protected, agent.tools))
-    agent.get_mcp_tools = get_mcp_tools  # type: ignore[method-assign]
-    for other in agent.handoffs:
-        if isinstance(other, Agent):
-            protect(other, guard, pause=pause)
+    setattr(agent, IS_PROTECTED, True)
+    if guard or not hasattr(agent, _SETTINGS):
+        _adopt(agent, settings)
+    protection = Protection(agent, *getattr(agent, _SETTINGS))
+    agent.tools = [protection.of(tool) if isinstance(tool, FunctionTool) else tool for tool in agent.tools]
+    _reach(agent, {id(agent)}, is_first=True)
     return agent
 
 
@@ -59,9 +51,8 @@ def approve(
 ) -> None:
     """Call `state.approve(item)`, and record the approval."""
     state.approve(item)
-    record_approval(
-        str(item.name), item.arguments or "{}", call_id=item.call_id, approver=approver, role=role, method=method
-    )
+    for arguments, call_id in calls_in(item):
+        record_approval(str(item.name), arguments, call_id=call_id, approver=approver, role=role, method=method)
 
 
 def reject(
@@ -69,48 +60,81 @@ def reject(
 ) -> None:
     """Call `state.reject(item)`, and record the denial. The model is told the `reason`."""
     state.reject(item, rejection_message=reason)
-    record_denial(str(item.name), item.arguments or "{}", call_id=item.call_id, approver=approver, reason=reason)
+    for arguments, call_id in calls_in(item):
+        record_denial(str(item.name), arguments, call_id=call_id, approver=approver, reason=reason)
 
 
-def _protected(original: FunctionTool, guard: Guard | None, pause: bool) -> FunctionTool:
-    # The SDK's own invoker turns an exception into a result, so a failure shows only beneath it.
-    tool = copy.copy(original)
-    has_invoker = hasattr(tool.on_invoke_tool, "_invoke_tool_impl")
-    holder, attribute = (tool.on_invoke_tool, "_invoke_tool_impl") if has_invoker else (tool, "on_invoke_tool")
-    invoke: Invoke = getattr(holder, attribute)
-    if getattr(invoke, _IS_PROTECTED, False):  # the agent is a clone of one that was protected
-        return original
-    setattr(holder, attribute, _guarded(invoke, tool.name, guard))
-    if guard and pause and tool.needs_approval is not True and guard._judges(tool.name):
-        tool.needs_approval = functools.partial(_needs_approval, guard, tool.name, tool.needs_approval)
-    return tool
+def _adopt(agent: Any, settings: _Settings) -> None:
+    base = type(agent).__base__ if _SETTINGS in vars(type(agent)) else type(agent)
+    agent.__class__ = _protected_class(base, settings)
+    vars(agent).pop(_COPIES, None)
 
 
-def _guarded(invoke: Invoke, name: str, guard: Guard | None) -> Invoke:
-    async def guarded(context: ToolContext[Any], text: str) -> Any:
-        try:
-            given = json.loads(text or "{}")
-        except ValueError:
-            given = None
-        if not isinstance(given, dict):
-            return "The call was not run, because its arguments are not a JSON object."
-        try:
-            call = await admit_async(guard, name, given, context.tool_call_id)
-        except Blocked as blocked:
-            return str(blocked)
-        with call:
-            if call.arguments != given:
-                text, context._function_tool_arguments = json.dumps(call.arguments), None
-            call.result = await invoke(context, text)
-        return call.result
+@functools.lru_cache(64)
+def _protected_class(base: Any, settings: _Settings) -> type:
+    """Return a subclass that guards whatever tools an agent has at each turn.
 
-    vars(guarded).update(getattr(invoke, "__dict__", {}), **{_IS_PROTECTED: True})
-    return guarded
+    A clone has the class of its original, and none of its other attributes. A sandbox agent runs as such a clone.
+    """
+
+    async def get_all_tools(agent: Any, run_context: Any) -> list[Any]:
+        _reach(agent, {id(agent)}, is_first=False)
+        return _guarded(agent, await base.get_all_tools(agent, run_context))
+
+    members = {"get_all_tools": get_all_tools, _SETTINGS: settings, "__module__": base.__module__}
+    return type(base)(base.__name__, (base,), members)  # type: ignore[no-any-return]
 
 
-async def _needs_approval(guard: Guard, name: str, own: Any, context: Any, arguments: Any, call_id: str) -> bool:
-    """Return whether the tool's own `needs_approval`, or else the guard, wants a person to decide."""
-    asks = own(context, arguments, call_id) if callable(own) else own
-    if await asks if inspect.isawaitable(asks) else asks:
-        return True
-    return (await asyncio.to_thread(guard.check, name, arguments, call_id=call_id)).decision == "needs_approval"
+def _guarded(agent: Any, tools: list[Any]) -> list[Any]:
+    """Return guarded copies of the tools. An unchanged tool keeps its copy, which the SDK checks on resuming."""
+    protection = Protection(agent, *getattr(agent, _SETTINGS))
+    owner, before = vars(agent).get(_COPIES, (None, {}))
+    copies = {id(tool): before[id(tool)] for tool in agent.tools if owner is agent and id(tool) in before}
+    for tool in tools:
+        _, fields, _ = copies.get(id(tool), (None, None, None))
+        if fields is None or any(fields.get(name) is not value for name, value in vars(tool).items()):
+            copies[id(tool)] = tool, dict(vars(tool)), protection.of(tool)
+    vars(agent)[_COPIES] = agent, copies
+    return [copies[id(tool)][2] for tool in tools]
+
+
+def _reach(agent: Any, seen: set[int], *, is_first: bool) -> None:
+    """Protect the agents that this one can hand off to or use as tools. One with a guard of its own keeps it."""
+    settings = getattr(agent, _SETTINGS)
+    others = [getattr(tool, "_agent_instance", None) for tool in agent.tools]
+    for target in agent.handoffs:
+        known = getattr(target, "_agent_ref", None)
+        others.append(known() if known else target)
+        if isinstance(target, Handoff) and not (known and isinstance(target.on_invoke_handoff, functools.partial)):
+            _follow(target, settings)
+    for other in others:
+        if isinstance(other, AgentBase) and id(other) not in seen:
+            seen.add(id(other))
+            if _inherit(other, settings) or is_first:
+                mark_sub_agent(other)
+                _reach(other, seen, is_first=is_first)
+
+
+def _inherit(agent: Any, settings: _Settings) -> bool:
+    """Give an agent the settings of one that reaches it, unless it has some. Tell whether it took them."""
+    own = getattr(agent, _SETTINGS, None)
+    takes = own is None or (own.guard is None and settings.guard is not None and not hasattr(agent, IS_PROTECTED))
+    if takes:
+        _adopt(agent, settings)
+    return takes
+
+
+def _follow(handoff: Handoff[Any, Any], settings: _Settings) -> None:
+    """Protect the agent that a handoff chooses only when it is invoked."""
+    invoke = handoff.on_invoke_handoff
+    earlier = getattr(invoke, _SETTINGS, None)
+    if earlier and (earlier.guard or not settings.guard):
+        return
+
+    async def on_invoke_handoff(*args: Any, **kwargs: Any) -> Any:
+        if _inherit(agent := await invoke(*args, **kwargs), settings):
+            mark_sub_agent(agent)
+        return agent
+
+    setattr(on_invoke_handoff, _SETTINGS, settings)
+    handoff.on_invoke_handoff = on_invoke_handoff

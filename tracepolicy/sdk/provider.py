@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerPro
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
 
 from tracepolicy.model import attributes as names
-from tracepolicy.sdk.episodes import episode_attributes, follow_threads
+from tracepolicy.sdk.current import episode_attributes, follow_threads
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.otlp import FileExporter
 from tracepolicy.sdk.trace_groups import record_of
@@ -47,6 +47,7 @@ class SdkSettings:
     resource: Mapping[str, Any] = field(default_factory=lambda: Resource.create().attributes)
     capture_content: bool = field(default_factory=_content_is_wanted)
     digest_key: bytes | None = field(default_factory=_key_in_environment)
+    share_user: bool = True
     listeners: list[Callable[[ReadableSpan], None]] = field(default_factory=list)  # each is given every ended span
 
 
@@ -117,6 +118,7 @@ def instrument(
     capture_content: bool | None = None,
     digest_key: str | bytes | None = None,
     threads: bool = True,
+    share_user: bool | None = None,
 ) -> TracerProvider:
     """Start recording, and return the tracer provider. Calling it again is harmless.
 
@@ -125,6 +127,7 @@ def instrument(
 
     With `capture_content=False`, no argument, result or error message is exported. A `digest_key` then still lets
     rules tell whether two sets of arguments are the same. With `threads`, an episode follows its code into threads.
+    With `share_user=False`, not even an MCP server that guards its calls is told the user, tenant or approver.
     """
     key = digest_key.encode() if isinstance(digest_key, str) else digest_key or SETTINGS.digest_key
     if key is not None and len(key) < _SHORTEST_KEY:
@@ -132,9 +135,10 @@ def instrument(
     with _SETUP:
         SETTINGS.digest_key = key
         SETTINGS.capture_content = SETTINGS.capture_content if capture_content is None else capture_content
+        SETTINGS.share_user = SETTINGS.share_user if share_user is None else share_user
         provider = tracer_provider or existing_provider()
         if provider is None:
-            exporters = [] if endpoint or file else _configured_exporters()
+            exporters = [] if endpoint or file else configured_exporters()
             provider = new_global_provider(service_name)
             for exporter in exporters:
                 provider.add_span_processor(BatchSpanProcessor(exporter))
@@ -174,12 +178,15 @@ def join(provider: TracerProvider) -> None:
             SETTINGS.resource = provider.resource.attributes
 
 
-def _configured_exporters() -> list[SpanExporter]:
+def configured_exporters() -> list[SpanExporter]:
     makers = {"otlp": _otlp_exporter, "console": ConsoleSpanExporter}
     wanted = [name.strip() for name in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").lower().split(",")]
     for name in set(wanted) - {"none", *makers}:
         logger.warning("OTEL_TRACES_EXPORTER=%s is not supported; set up a tracer provider before instrument()", name)
     return [makers[name]() for name in wanted if name in makers]  # type: ignore[operator]
+
+
+_configured_exporters = configured_exporters
 
 
 def _otlp_exporter(endpoint: str | None = None) -> SpanExporter:

@@ -4,22 +4,26 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from opentelemetry.trace import NoOpTracer
-from pydantic_ai import ApprovalRequired, CallToolsNode, ModelRequestNode, RunContext, ToolDefinition
+from pydantic_ai import ApprovalRequired, CallToolsNode, ModelRequestNode, ModelRetry, RunContext, ToolDefinition
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ToolCallPart, ToolReturn, ToolReturnPart
+from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.output import OutputContext
 
-from tracepolicy.sdk.adapting import admit_async, pause_for
+from tracepolicy.sdk.adapting import admit_async, by_agent, pause_for, warn_hosted, warn_unguarded
 from tracepolicy.sdk.events import record_approval, record_denial
 from tracepolicy.sdk.guard import Blocked, Guard, Paused
+from tracepolicy.sdk.pydantic_ai_outputs import choice_actions, note_raw_output, output_call
 
 __all__ = ["PolicyCapability"]
 
 
 @dataclass
 class PolicyCapability(AbstractCapability[Any]):
-    """A capability that records and guards every tool call, and records each deferred approval with its `answered_by`.
+    """A capability that records and guards every call of a tool or an output function.
 
+    It records each deferred approval with its `answered_by`.
     With `pause`, a call that lacks only approval is deferred, as if its tool had `requires_approval=True`.
     """
 
@@ -37,6 +41,10 @@ class PolicyCapability(AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any], handler: Any
     ) -> Any:
+        with by_agent(ctx.agent and ctx.agent.name):
+            return await self._execute(ctx, call, args, handler)
+
+    async def _execute(self, ctx: RunContext[Any], call: ToolCallPart, args: dict[str, Any], handler: Any) -> Any:
         tool, given, call_id = call.tool_name, call.args_as_dict(), call.tool_call_id
         if ctx.tool_call_approved:
             record_approval(tool, given, call_id=call_id, approver=getattr(ctx, "_answered_by", None))
@@ -54,6 +62,47 @@ class PolicyCapability(AbstractCapability[Any]):
             result = await handler(args)
             admitted.result = result.return_value if isinstance(result, ToolReturn) else result
         return result
+
+    async def before_output_validate(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
+        note_raw_output(output)
+        return output
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Any
+    ) -> Any:
+        """Record and guard an output function, which no tool hook sees. It cannot be deferred, so it never pauses."""
+        if (function := output_call(ctx, output_context, output)) is None:
+            return await handler(output)
+        if ctx.partial_output:  # while streaming, it is called on each part, and the whole is judged at the end
+            if self.guard and self.guard._may_stop(function.tool):
+                raise ModelRetry("a guarded output function runs only on the whole output")
+            return await handler(output)
+        with by_agent(ctx.agent and ctx.agent.name):
+            function.rename_outer_span()
+            try:
+                call = await admit_async(
+                    self.guard, function.tool, function.arguments, function.call_id, complete=function.checked
+                )
+            except Blocked as blocked:
+                raise ModelRetry(str(blocked)) from blocked
+            with call:
+                is_changed = call.arguments != function.arguments
+                call.result = await handler(function.as_output(call.arguments) if is_changed else output)
+        return call.result
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """Warn of the tools that run somewhere else."""
+        parameters = request_context.model_request_parameters
+        for native in parameters.native_tools:
+            warn_hosted(native.unique_id)
+        for tool in parameters.function_tools:
+            if tool.kind == "external":
+                warn_unguarded(f"the tool {tool.name}", "it runs outside the agent; put `guard.call` around it there")
+        for action in choice_actions(ctx.agent and ctx.agent.output_type):
+            warn_unguarded(f"the action of the choice {action}", "pydantic-ai shows it to no capability")
+        return request_context
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
         """Record denied calls, which never reach a tool hook. An instrumented agent records them itself."""

@@ -6,11 +6,9 @@ from typing import Any
 
 from tracepolicy.model.errors import Error
 from tracepolicy.model.rulings import Ruling
+from tracepolicy.sdk.inbox import is_pending
 
-_NEXT_STEPS = {
-    "pending": "A person has been asked. Once they have approved it, you may try the same call again.",
-    "expired": "A person was asked, and did not answer in time.",
-}
+_ASKED = "A person has been asked. Once they have approved it, you may try the same call again."
 
 
 class Blocked(Error):
@@ -24,8 +22,7 @@ class Blocked(Error):
     def __str__(self) -> str:
         lead = "needs a person's approval" if self.ruling.decision == "needs_approval" else "is not allowed"
         text = f"The call was not run, because it {lead}: {self.ruling.reason}"
-        approval = self.ruling.approval if self.ruling.decision == "needs_approval" else None
-        return f"{text}. {_NEXT_STEPS[approval.status]}" if approval and approval.status in _NEXT_STEPS else text
+        return f"{text}. {_ASKED}" if is_pending(self.ruling) else text
 
 
 @dataclass(frozen=True)

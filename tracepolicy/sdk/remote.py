@@ -17,8 +17,11 @@ from urllib.parse import quote
 from tracepolicy.model import attributes as names
 from tracepolicy.model.rulings import ApprovalRequest, Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanRecord
+from tracepolicy.scan.guarded_tools import ROUTE as TOOLS_ROUTE
+from tracepolicy.scan.guarded_tools import GuardedTools
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.otlp import encode, export_request
+from tracepolicy.sdk.outages import OutageWatch
 from tracepolicy.sdk.provider import SETTINGS, logger
 from tracepolicy.sdk.spans import exportable
 from tracepolicy.sdk.trace_groups import TraceGroup
@@ -26,7 +29,12 @@ from tracepolicy.support.http import send
 
 ROUTE = "/api/v1/decide"
 _APPROVALS = "/api/v1/approvals"
+_UNGUARDED_SECONDS = 2.0  # so long a tool that no rule selects waits for a sidecar that may be hanging
 _RECHECK_SECONDS = 60  # for so long, a sidecar that had no inbox is taken to have none
+
+
+class Unreachable(RuntimeError):
+    """A failure to get any answer from the sidecar."""
 
 
 class Refused(RuntimeError):
@@ -45,9 +53,13 @@ class RemoteDecider:
         token = (token or os.environ.get("TRACEPOLICY_SEND_TOKEN", "")).strip()
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
         self._no_inbox_until = 0.0
+        self._watch = OutageWatch(self._guarded_tools, self._report)
 
     def judges(self, tool: str) -> bool:
-        return True  # only the sidecar knows its policy, which may change at any time
+        return True  # its policy may change at any time, and a later decision may look back at this call
+
+    def may_stop(self, tool: str) -> bool:
+        return not self._watch.is_unguarded(tool)
 
     @contextmanager
     def turn(self, tool: str, deadline: float) -> Iterator[None]:
@@ -55,7 +67,28 @@ class RemoteDecider:
 
     def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool, ask: bool) -> Ruling:
         """Return the sidecar's ruling. Raises `TimeoutError`, or `RuntimeError` if there is no usable answer."""
-        fields = {"fail_open": fail_open, "reserve": reserve}
+        tool, fields = call.attributes[names.TOOL], {"fail_open": fail_open, "reserve": reserve}
+        self._watch.note_question()
+        is_unguarded = self._watch.is_unguarded(tool)
+        if not (is_unguarded and self._watch.is_down):
+            try:
+                soon = min(deadline, time.monotonic() + _UNGUARDED_SECONDS) if is_unguarded else deadline
+                ruling = self._ask(call, fields, soon, ask)
+            except (Unreachable, TimeoutError, Refused) as error:
+                if isinstance(error, Refused) and error.status < 500:
+                    raise
+                self._watch.note_failure(error)
+                if not is_unguarded:
+                    raise
+            else:
+                self._watch.note_answer()
+                return ruling
+        self._watch.note_missed(HISTORY.related(call.trace_id, call.attributes))
+        return Ruling(
+            "allow", f"the sidecar gives no answer, and had no rule for {tool} when it last did", verified=False
+        )
+
+    def _ask(self, call: SpanRecord, fields: dict[str, Any], deadline: float, ask: bool) -> Ruling:
         if ask or time.monotonic() < self._no_inbox_until:
             return self._post(call, fields, deadline)
         try:
@@ -78,6 +111,28 @@ class RemoteDecider:
             self._send("DELETE", f"{_APPROVALS}/{quote(request, safe='')}", None, self._timeout)
         except (RuntimeError, TimeoutError) as error:
             logger.info("the request for approval %s was not withdrawn: %s", request, error)
+
+    def _guarded_tools(self) -> GuardedTools | None:
+        try:
+            return GuardedTools.parse(self._send("GET", TOOLS_ROUTE, None, self._timeout), time.time())
+        except Refused as refusal:
+            if refusal.status >= 500:
+                raise
+            return None  # an older sidecar has no such list
+
+    def _report(self, related: TraceGroup) -> bool:
+        """Send an episode's ended spans, for other processes' decisions. Tell whether all its calls have ended."""
+        unsent = self._unsent(related)
+        ended = [record for record in unsent if record.end != STILL_OPEN]
+        try:
+            if ended:
+                self._send("POST", "/v1/traces", encode(export_request(map(_as_exported, ended))), self._timeout)
+        except Refused as refusal:
+            if refusal.status >= 500:
+                raise
+        else:
+            related.note_sent(self._url, ["".join(record.key) for record in ended])
+        return not any(record.end == STILL_OPEN and record.scope == names.SCOPE for record in unsent)
 
     def _post(self, call: SpanRecord, fields: dict[str, Any], deadline: float) -> Ruling:
         related, attributes = HISTORY.related(call.trace_id, call.attributes), exportable(call.attributes)
@@ -111,7 +166,7 @@ class RemoteDecider:
         except TimeoutError:
             raise
         except (OSError, HTTPException) as error:
-            raise RuntimeError(f"the sidecar cannot be reached: {error}") from error
+            raise Unreachable(f"the sidecar cannot be reached: {error}") from error
         if not 200 <= status < 300:
             raise Refused(status, text)
         return text

@@ -21,7 +21,7 @@ from tracepolicy.model.span_records import SpanRecord
 from tracepolicy.model.statuses import CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.policy import Policy, load_enforceable
 from tracepolicy.reports.incident_log import incident_log
-from tracepolicy.sdk.episodes import follow_threads
+from tracepolicy.sdk.current import follow_threads
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.otlp import encode, export_request
 from tracepolicy.sdk.provider import SETTINGS, existing_provider, join, new_global_provider

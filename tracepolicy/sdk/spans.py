@@ -13,7 +13,7 @@ from opentelemetry import context, trace
 from tracepolicy.model import attributes as names
 from tracepolicy.model.masks import MASK
 from tracepolicy.model.span_records import LOCAL_PARENT, REMOTE_PARENT, STILL_OPEN, SpanRecord
-from tracepolicy.sdk.episodes import episode_attributes
+from tracepolicy.sdk.current import episode_attributes
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.provider import SETTINGS, logger
 from tracepolicy.sdk.values import LONGEST_TEXT, digest, within_limit
