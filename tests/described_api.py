@@ -66,7 +66,7 @@ class DescribedApi:
     def __call__(self, name, *ids, body=None, status=200, token=..., headers=(), **query):
         """Make a request with the token of the documented role, unless another is given, and return the answer."""
         method, path, operation = OPERATIONS[name]
-        remaining = iter(ids)
+        remaining, query = iter(ids), {key.rstrip("_"): value for key, value in query.items()}
         path = "/".join(quote(next(remaining), safe="") if "{" in part else part for part in path.split("/"))
         if status < 300:
             assert query.keys() <= query_parameters(name)

@@ -1,5 +1,6 @@
 """The OpenAPI document is valid, and says what a real sidecar does."""
 
+import itertools
 import re
 
 import pytest
@@ -8,9 +9,10 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from tests.callers import bearer, tokens_file
 from tests.described_api import DOCUMENT, OPERATIONS, DescribedApi, misfits, query_parameters, role_of
 from tests.sidecars import serving
-from tests.support import call, decision, model
+from tests.support import call, decision, model, request
 from tracepolicy.engine.findings import SEVERITIES, VERDICTS
 from tracepolicy.events.schema import EVENT_KINDS
+from tracepolicy.model import inbox
 from tracepolicy.sidecar.web.proposed_calls import _RequestModel
 from tracepolicy.store import findings, silences, triage
 
@@ -79,6 +81,7 @@ def test_its_lists_of_words_are_the_sidecars():
         "FindingState": findings.STATES,
         "TriageStatus": triage.STATUSES,
         "EventKind": EVENT_KINDS,
+        "ApprovalStatus": inbox.STATUSES,
     }
     assert {name: set(SCHEMAS[name]["enum"]) for name in words} == {name: set(each) for name, each in words.items()}
     assert set(SCHEMAS["Matchers"]["properties"]) == set(silences.MATCHERS)
@@ -157,7 +160,36 @@ def test_the_guard(api):
     api("decide", body=allowed, status=409)
     api("decide", body={"tool": "pay"}, status=400)
     api("decide", body={}, headers={"Content-Type": "text/plain"}, status=415)
+    api("decide", body=allowed | {"span_id": "3" * 16, "record": True})
+    assert {"pay", "refund"} <= {*itertools.chain(*api("getGuardedTools", service="agent")["selected"].values())}
+    api("getGuardedTools", tool="pay", status=400)
+    assert api("exportTraces", body=request(call("look", conversation="asked", trace=3))) == {}
+    assert api("exportTraces", body=request(call("look", trace=3), call("look", spanId="")))["partialSuccess"]
+    api("exportTraces", body={"resourceSpans": 1}, status=400)
+    api("exportLogs", body={"resourceLogs": []})
     succeeded(api, "guard")
+
+
+def test_approvals(api):
+    def ask(number, amount):
+        ids = {"trace_id": "b" * 32, "span_id": f"{number:016x}"}
+        return api("decide", body={"episode": "held", "tool": "refund", "arguments": {"amount": amount}, **ids})
+
+    first, second, third = (ask(number, 100 * number)["approval"]["id"] for number in (1, 2, 3))
+    assert [each["id"] for each in api("listApprovals", episode="held")["approvals"]] == [first, second, third]
+    api("answerApproval", first, body={"decision": "approved", "arguments": {"amount": 50}, "reason": "Half."})
+    assert ask(4, 100)["approval"]["arguments"] == {"amount": 50}
+    assert ask(5, 50)["decision"] == "allow"
+    assert api("getApproval", first)["used_at"] == api("getApproval", first, token="send")["used_at"] is not None
+    api("answerApproval", second, body={"decision": "maybe"}, status=400)
+    api("answerApproval", second, body={"decision": "denied"})
+    assert ask(6, 200)["approval"]["status"] == "denied"
+    api("answerApproval", second, body={"decision": "approved"}, status=409)
+    assert api("withdrawApproval", third)["status"] == "withdrawn"
+    api("withdrawApproval", third, status=409)
+    api("getApproval", "none", status=404)
+    assert len(api("listApprovals", episode="held", status_=inbox.STATUSES)["approvals"]) == 3
+    succeeded(api, "approvals")
 
 
 def test_targets_and_the_process(api):

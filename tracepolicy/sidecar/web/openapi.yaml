@@ -48,13 +48,153 @@ paths:
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "409":
-          description: A call with these span ids was allowed or recorded before.
+          description: A call with these span ids was allowed, denied or recorded before.
           content: &error {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
         "413": {$ref: "#/components/responses/TooLarge"}
         "415": {$ref: "#/components/responses/NotJson"}
         "503":
           description: Too many decisions are waiting. Ask again later.
           content: *error
+
+  /api/v1/decide/tools:
+    get:
+      operationId: getGuardedTools
+      tags: [guard]
+      summary: Get the tools that may not run while the sidecar cannot be reached
+      description: While the sidecar is up, ask `decide` about every tool.
+      security: *send
+      parameters:
+        - {name: service, in: query, description: Only the policies that may apply to it., schema: {type: string}}
+        - {name: environment, in: query, description: Likewise., schema: {type: string}}
+      responses:
+        "200":
+          description: The tools.
+          content: {application/json: {schema: {$ref: "#/components/schemas/GuardedTools"}}}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /v1/traces:
+    post:
+      operationId: exportTraces
+      tags: [guard]
+      summary: Send spans, such as those of calls that have ended
+      description: This is OTLP/HTTP, as on the `--otlp-http` address. The body may be compressed with gzip.
+      security: *send
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/Traces"}}
+          application/x-protobuf: {}
+      responses: &exported
+        "200":
+          description: The records are on disk, but for any that `partialSuccess` counts.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Exported"}}, application/x-protobuf: {}}
+        "400":
+          description: The body cannot be decoded.
+          content: &status
+            application/json: {schema: {$ref: "#/components/schemas/OtlpStatus"}}
+            application/x-protobuf: {}
+        "401": {description: "There is no token, or it may not send.", content: *status}
+        "403":
+          description: The token may not send for this service, or the host's name is refused.
+          content:
+            application/json:
+              schema: {oneOf: [$ref: "#/components/schemas/OtlpStatus", $ref: "#/components/schemas/Error"]}
+            application/x-protobuf: {}
+        "413": {description: The body is past a limit., content: *status}
+        "415": {description: The `Content-Type` is neither of the two., content: *status}
+        "503":
+          description: The sidecar is overloaded or cannot write. Send the same again.
+          headers: {Retry-After: {schema: {type: integer}}}
+          content: *status
+
+  /v1/logs:
+    post:
+      operationId: exportLogs
+      tags: [guard]
+      summary: Send log records, such as a coding agent's
+      description: This is OTLP/HTTP, as on the `--otlp-http` address. The body may be compressed with gzip.
+      security: *send
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/Logs"}}
+          application/x-protobuf: {}
+      responses: *exported
+
+  /api/v1/approvals:
+    get:
+      operationId: listApprovals
+      tags: [approvals]
+      summary: List requests for approval, oldest first
+      parameters:
+        - name: status
+          in: query
+          description: Without it, `pending`.
+          schema: {type: array, items: {$ref: "#/components/schemas/ApprovalStatus"}}
+        - {name: episode, in: query, schema: &texts {type: array, items: {type: string}}}
+        - {name: tool, in: query, schema: *texts}
+        - $ref: "#/components/parameters/service"
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200":
+          description: A page of requests.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ApprovalPage"}}}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "503": {$ref: "#/components/responses/StoreFailed"}
+
+  /api/v1/approvals/{id}:
+    parameters: [$ref: "#/components/parameters/id"]
+    get:
+      operationId: getApproval
+      tags: [approvals]
+      summary: Get a request for approval
+      description: The send token that opened it may read it too.
+      security: [{bearer: [read]}, {bearer: [send]}, {}]
+      responses:
+        "200":
+          description: The request.
+          content: &approval {application/json: {schema: {$ref: "#/components/schemas/Approval"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "503": {$ref: "#/components/responses/StoreFailed"}
+    post:
+      operationId: answerApproval
+      tags: [approvals]
+      summary: Approve or deny a request
+      security: &operate [{bearer: [operate]}]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewAnswer"}}}
+      responses:
+        "200": {description: "The request, which is still `pending` if it needs another approver.", content: *approval}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403":
+          description: The token may not operate, or no rule would count this person's approval.
+          content: *error
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {description: "The request is closed, or this person has approved it already.", content: *error}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/NotJson"}
+        "503": {$ref: "#/components/responses/StoreFailed"}
+    delete:
+      operationId: withdrawApproval
+      tags: [approvals]
+      summary: Withdraw a request that this token opened
+      security: *send
+      responses:
+        "200": {description: "The request, withdrawn.", content: *approval}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {description: The request is closed., content: *error}
+        "503": {$ref: "#/components/responses/StoreFailed"}
 
   /api/v1/findings:
     get:
@@ -72,7 +212,7 @@ paths:
         - {name: triage, in: query, schema: {type: array, items: {$ref: "#/components/schemas/TriageStatus"}}}
         - {name: verdict, in: query, schema: {type: array, items: {$ref: "#/components/schemas/Verdict"}}}
         - {name: severity, in: query, schema: {type: array, items: {$ref: "#/components/schemas/Severity"}}}
-        - {name: policy, in: query, schema: &texts {type: array, items: {type: string}}}
+        - {name: policy, in: query, schema: *texts}
         - {name: rule, in: query, schema: *texts}
         - {name: episode, in: query, schema: *texts}
         - $ref: "#/components/parameters/service"
@@ -113,7 +253,7 @@ paths:
       tags: [findings]
       summary: Triage a finding
       description: To send the same again changes nothing, so a request can be retried.
-      security: &operate [{bearer: [operate]}]
+      security: *operate
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/NewTriage"}}}
@@ -460,6 +600,9 @@ components:
         fail_open:
           type: boolean
           description: False unless given. True allows on an unverifiable verdict, or a rule that cannot be run.
+        record:
+          type: boolean
+          description: False unless given. For a client that exports no spans, the sidecar stores the allowed call itself.
         ask:
           type: boolean
           description: True unless given. A call that needs approval then opens a request for it, or finds the open one.
@@ -477,6 +620,28 @@ components:
       properties:
         resourceSpans: {type: array, items: *anything}
 
+    Logs:
+      type: object
+      description: An `ExportLogsServiceRequest` in OTLP/JSON.
+      properties:
+        resourceLogs: {type: array, items: *anything}
+
+    Exported:
+      type: object
+      properties:
+        partialSuccess:
+          type: object
+          properties:
+            rejectedSpans: {type: string, description: A count in digits.}
+            rejectedLogRecords: {type: string, description: A count in digits.}
+            errorMessage: {type: string}
+
+    OtlpStatus:
+      type: object
+      description: A `google.rpc.Status`.
+      required: [code, message]
+      properties: {code: {type: integer}, message: {type: string}}
+
     Ruling:
       type: object
       required: [decision, reason, rules, verified]
@@ -485,7 +650,101 @@ components:
         reason: {type: string, description: "Fit to show to the model, with secrets masked."}
         rules: {type: array, items: {type: string}, description: The rules that stand in the way.}
         verified: {type: boolean, description: "False if it rests on an error, a timeout or an unverifiable verdict."}
+        approval: {$ref: "#/components/schemas/AwaitedApproval"}
 
+    AwaitedApproval:
+      type: object
+      description: |
+        The request in the inbox that the call waits for, or had. While it is `pending`, pause and ask again. If
+        `needs_approval` comes without it, none was opened and nobody will answer.
+      required: [id, status, expires_at]
+      properties:
+        id: {type: string}
+        status: {type: string, enum: [pending, approved, denied, expired]}
+        expires_at: &time {type: string, format: date-time}
+        url: {type: string, description: "Where a person answers it, if the sidecar knows its own address."}
+        arguments:
+          type: object
+          additionalProperties: true
+          description: Present if it was approved with changed arguments. Ask again with these, and run these.
+
+    GuardedTools:
+      type: object
+      description: |
+        A call may run unasked if its tool is not `selected`. If it is `looked_back_at`, its span must then reach the
+        sidecar no later than the episode's next request.
+      required: [selected, looked_back_at, refresh_seconds, max_age_seconds]
+      properties:
+        selected: {$ref: "#/components/schemas/ToolNames"}
+        looked_back_at: {$ref: "#/components/schemas/ToolNames"}
+        refresh_seconds: {type: number, description: Fetch the list again after so long.}
+        max_age_seconds: {type: number, description: An older list allows nothing.}
+
+    ToolNames:
+      type: object
+      required: [exact, any_spelling, excluded]
+      properties:
+        exact: {type: array, items: {type: string}, description: Names and globs.}
+        any_spelling:
+          type: array
+          items: {type: string}
+          description: These also match in another case, or behind a namespace.
+        excluded: {type: array, items: {type: string}, description: "Names that are not in the set, whatever matches."}
+
+    Approval:
+      type: object
+      description: A request for a person's approval of one exact action. Secrets in it are masked.
+      required: [
+        id, status, tool, arguments, changed_arguments, episode, user, tenant, agent, service, environment, call_id,
+        rules, reason, created_at, expires_at, closed_at, used_at, answers, url,
+      ]
+      properties:
+        id: {type: string}
+        status: {$ref: "#/components/schemas/ApprovalStatus"}
+        tool: {type: string}
+        arguments: {description: "Any JSON value, usually an object. Null if they are unknown."}
+        changed_arguments: {type: [object, "null"], additionalProperties: true, description: Those an approver gave.}
+        episode: {type: string}
+        user: *text
+        tenant: *text
+        agent: *text
+        service: *text
+        environment: *text
+        call_id: *text
+        rules: {type: array, items: {type: string}, description: The rules that ask for it.}
+        reason: {type: string}
+        created_at: *time
+        expires_at: *time
+        closed_at: &time_or_null {type: [string, "null"], format: date-time}
+        used_at: {type: [string, "null"], format: date-time, description: When a call was allowed on it.}
+        answers: {type: array, items: {$ref: "#/components/schemas/Answer"}}
+        url: {type: [string, "null"], description: Its page in the console.}
+
+    Answer:
+      type: object
+      description: A change of arguments is a denial with the reason `changed`, and then an approval.
+      required: [decision, approver, role, reason, time]
+      properties:
+        decision: {$ref: "#/components/schemas/Decision"}
+        approver: {type: string}
+        role: *text
+        reason: {type: string}
+        time: *time
+
+    NewAnswer:
+      type: object
+      required: [decision]
+      additionalProperties: false
+      properties:
+        decision: {$ref: "#/components/schemas/Decision"}
+        arguments:
+          type: [object, "null"]
+          additionalProperties: true
+          description: With `approved`, all of the arguments as they are to run.
+        reason: {type: [string, "null"], maxLength: 1000}
+
+    Decision: {type: string, enum: [approved, denied]}
+    ApprovalStatus: {type: string, enum: [pending, approved, denied, expired, withdrawn]}
     Verdict: {type: string, enum: [violation, unverifiable, near_miss]}
     Severity: {type: string, enum: [critical, high, medium, low]}
     FindingState: {type: string, enum: [waiting, settled, withdrawn]}
@@ -530,7 +789,7 @@ components:
         policy: *text
         policy_digest: *text
         state: {$ref: "#/components/schemas/FindingState"}
-        settled_at: &time_or_null {type: [string, "null"], format: date-time}
+        settled_at: *time_or_null
         triage: {$ref: "#/components/schemas/Triage"}
         silence: {type: [string, "null"], description: The id of the silence that kept it from paging.}
 
@@ -584,7 +843,7 @@ components:
         model_calls: {type: integer}
         approvals: {type: integer, description: All decisions by people.}
         refusals: {type: integer, description: The denials among them.}
-        last_received: &time {type: string, format: date-time}
+        last_received: *time
 
     Event:
       type: object
@@ -696,12 +955,20 @@ components:
         erased: {type: boolean, description: The personal part of `detail` was forgotten.}
         hash: {type: string, description: Vouches for this entry and for all before it.}
 
+    ApprovalPage:
+      type: object
+      required: [approvals, next, has_more]
+      properties:
+        approvals: {type: array, items: {$ref: "#/components/schemas/Approval"}}
+        next: &next {type: string, description: Pass it as `after` for the following page.}
+        has_more: {type: boolean}
+
     FindingPage:
       type: object
       required: [findings, next, has_more]
       properties:
         findings: {type: array, items: {$ref: "#/components/schemas/Finding"}}
-        next: &next {type: string, description: Pass it as `after` for the following page.}
+        next: *next
         has_more: {type: boolean}
 
     EpisodePage:
