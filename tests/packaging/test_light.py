@@ -12,7 +12,7 @@ import click
 import pytest
 
 from tests.servers import program, wait_for
-from tests.sidecars import serving
+from tests.sidecars import ANY_PORT, serving
 from tests.support import ROOT
 from tracepolicy.cli import main
 
@@ -37,6 +37,7 @@ class Light:
 
     def __init__(self, folder):
         self.folder, self.venv = folder, folder / "venv"
+        self.variables = {"PATH": os.environ["PATH"], "HOME": str(folder)}
         uv("build", "--out-dir", folder / "dist", ROOT / "skinny")  # the sdist, and the wheel from that
         (self.wheel,) = (folder / "dist").glob("*.whl")
         uv("venv", "--python", sys.executable, self.venv)
@@ -46,9 +47,7 @@ class Light:
         uv("pip", "install", "--python", self.venv, "--constraint", ROOT / "constraints.txt", *arguments)
 
     def run(self, name, *arguments, stdin="", **variables):
-        environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-        environment |= {"HOME": str(self.folder), **variables}
-        line = [self.venv / "bin" / name, *map(str, arguments)]
+        line, environment = [self.venv / "bin" / name, *map(str, arguments)], self.variables | variables
         return subprocess.run(
             line, input=stdin, cwd=self.folder, env=environment, capture_output=True, text=True, timeout=120
         )
@@ -149,6 +148,31 @@ def test_the_hook_is_installed_and_taken_out(light, live):
         assert [status for status, _ in results] == [0, 0], results
 
 
+SERVER = """
+import json, sys
+for line in sys.stdin:
+    asked = json.loads(line)
+    result = {"content": [{"type": "text", "text": "paid"}]} if asked["method"] == "tools/call" else {"tools": []}
+    print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
+"""
+
+
+def test_the_proxy_guards_and_records_on_stdio(light, live):
+    options = "--policy", live.url, "--episode", "proxied"
+    line = [light.venv / "bin" / "tracepolicy", "proxy", *options, "--", sys.executable, "-c", SERVER]
+    results = []
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=light.variables) as proxy:
+        for amount in (5, 500):
+            params = {"name": "pay", "arguments": {"amount": amount}}
+            proxy.stdin.write(json.dumps({"jsonrpc": "2.0", "id": amount, "method": "tools/call", "params": params}))
+            proxy.stdin.write("\n")
+            proxy.stdin.flush()
+            results.append(json.loads(proxy.stdout.readline())["result"]["content"][0]["text"])
+    assert (proxy.returncode, results[0]) == (0, "paid")
+    assert "(rule small)" in results[1]
+    wait_for(lambda: outcomes(live, "proxied") == [("pay", "ok"), ("pay", "blocked")], "the proxy's calls")
+
+
 FEATURES = """
 import json, os, tracepolicy
 
@@ -200,7 +224,12 @@ NEED_THE_ENGINE = [
         "gate -p policy.yaml t.json",
         "review -p policy.yaml t.json",
     ),
-    *("drift t.json --baseline t.json", "log data", "triage data f --status open", "silence list data"),
+    *(
+        "drift t.json --baseline t.json",
+        "log data",
+        "triage data f --status open",
+        "silence list data",
+    ),
 ]
 
 
@@ -217,6 +246,22 @@ def test_every_command_has_its_help(light):
     results = dict(zip(lines, light.python(COMMANDS, *lines), strict=True))
     assert {line: result for line, result in results.items() if result[0] or "Usage:" not in result[1]} == {}
     assert [name for name in main.commands if f"\n  {name} " not in results[" --help"][1]] == []
+
+
+def test_a_proxy_with_a_policy_file_or_on_http_says_what_to_install(light, live):
+    with_file = "--policy", "builtin:baseline", "--", sys.executable, "-c", SERVER
+    on_http = "--policy", live.url, "--upstream", live.url, "--listen", ANY_PORT
+    for options in (with_file, on_http):
+        done = light.run("tracepolicy", "proxy", *options)
+        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+        assert REMEDY in done.stderr
+
+
+def test_a_proxy_records_to_a_file(light, tmp_path):
+    asked = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "pay"}}) + "\n"
+    options = "--record-only", "--record", tmp_path / "calls.jsonl"
+    assert "paid" in light.run("tracepolicy", "proxy", *options, "--", sys.executable, "-c", SERVER, stdin=asked).stdout
+    assert "pay" in (tmp_path / "calls.jsonl").read_text()
 
 
 def test_a_command_that_needs_the_engine_says_so_in_one_line(light):

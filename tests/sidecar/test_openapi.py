@@ -165,7 +165,7 @@ def test_the_guard(api):
     api("getGuardedTools", tool="pay", status=400)
     assert api("exportTraces", body=request(call("look", conversation="asked", trace=3))) == {}
     assert api("exportTraces", body=request(call("look", trace=3), call("look", spanId="")))["partialSuccess"]
-    api("exportTraces", body={"resourceSpans": 1}, status=400)
+    api("exportTraces", body="no request", status=400)
     api("exportLogs", body={"resourceLogs": []})
     succeeded(api, "guard")
 

@@ -6,9 +6,9 @@ info:
   description: |
     These are the routes on a sidecar's `--listen` address, less the console's pages.
 
-    A token has a role: `send` for an agent, `read`, or `operate`, which may also read. Each operation names the role that
-    it takes. A sidecar that was given no token for sending, or for reading, asks for none. A token for some services
-    gets only theirs, and another service's id is not found.
+    A token has a role: `send` for an agent, `read`, or `operate`, which may also read. Each operation names the role
+    that it takes. A sidecar that was given no token for sending, or for reading, asks for none. A token for some
+    services gets only theirs, and another service's id is not found.
 
     A later release may add keys to an answer, so ignore those that you do not know. In a request, an unknown key or
     parameter is refused. Percent-encode an id in a path, slashes too.
@@ -583,8 +583,8 @@ components:
         episode: {type: [string, "null"], minLength: 1, description: The conversation's id.}
         call_id: {type: [string, "null"], description: The id that the model gave the call.}
         user: &text {type: [string, "null"]}
-        trace_id: {type: [string, "null"], pattern: "^[0-9a-fA-F]{32}$", description: Of the call's span. Not all zeros.}
-        span_id: {type: [string, "null"], pattern: "^[0-9a-fA-F]{16}$", description: Of the call's span. Not all zeros.}
+        trace_id: {type: [string, "null"], pattern: "^[0-9a-fA-F]{32}$", description: Of the call's span.}
+        span_id: {type: [string, "null"], pattern: "^[0-9a-fA-F]{16}$", description: Of the call's span.}
         parent_span_id: {type: [string, "null"], pattern: "^[0-9a-fA-F]{16}$"}
         start_time_unix_nano:
           type: [string, integer, "null"]
@@ -602,7 +602,9 @@ components:
           description: False unless given. True allows on an unverifiable verdict, or a rule that cannot be run.
         record:
           type: boolean
-          description: False unless given. For a client that exports no spans, the sidecar stores the allowed call itself.
+          description: |
+            False unless given. For a client that exports no spans, the sidecar stores an allowed call, with an unknown
+            outcome. It cannot go with `reserve` false.
         ask:
           type: boolean
           description: True unless given. A call that needs approval then opens a request for it, or finds the open one.
@@ -774,7 +776,7 @@ components:
         kind: {$ref: "#/components/schemas/EventKind"}
         tool: *text
         call_id: *text
-        outcome: &outcome {type: [string, "null"], description: "`ok`, `failed` or `blocked`."}
+        outcome: &outcome {type: [string, "null"], description: "`ok`, `failed`, `blocked` or `unknown`."}
         scope: *text
         model: *text
         service: *text
@@ -986,7 +988,7 @@ components:
         events: {type: array, items: {$ref: "#/components/schemas/Event"}}
         next: *next
         has_more: {type: boolean}
-        incomplete: {type: boolean, description: Present if the episode is too large to read whole or has damaged spans.}
+        incomplete: {type: boolean, description: Present if the episode is too large or has damaged spans.}
 
     LogPage:
       type: object
