@@ -10,7 +10,7 @@ import pytest
 
 from tests.callers import secret
 from tests.guides import walk
-from tests.hooks.asking import AGENTS, ask, hook_input
+from tests.hooks.asking import ask, hook_input
 from tests.inbox.asking import answer, held, inbox, verdicts, waiting
 from tests.servers import free_port, wait_for
 from tests.sidecars import serving
@@ -22,7 +22,7 @@ lists: {workspace: [/shop]}
 rules:
   - id: release-approved
     when: {scope: shell, where: "contains(coalesce(args.command, args.cmd), 'release')"}
-    require_approval: {}
+    require_approval: {by: approver != user}
   - {id: no-mail-after-the-web, when: {tool: mail}, forbid_after: {tool: WebFetch}}
 """
 
@@ -40,7 +40,7 @@ def hook(live, request, monkeypatch):
 
     def asking(agent, command, wait="0", **changed):
         given = hook_input(agent, command, session_id=asking.episode, **changed)
-        return ask(agent, live.url, given, "--timeout", "90", "--wait", wait)
+        return ask(agent, live.url, given, "--timeout", "90", "--wait", wait, "--user", "lee")
 
     asking.episode = re.sub(r"\W", "-", request.node.name)
     return asking
@@ -79,11 +79,12 @@ def test_a_wrong_token_denies_even_an_unguarded_tool(hook, monkeypatch):
     assert "answered 401" in hook("claude-code", "", tool_name="Glob")
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", ["codex", "gemini-cli"])  # with a call id, and with none
 def test_a_call_that_is_approved_later_runs_once(agent, live, hook):
     reason = hook(agent, "make release")
     [request] = waiting(live, hook.episode)
     assert request["id"] in reason
+    assert answer(live, "lee", request["id"]).status == 403
     assert answer(live, "kim", request["id"]).status == 200
     assert hook(agent, "make release") is None
     assert "needs a person's approval" in hook(agent, "make release")

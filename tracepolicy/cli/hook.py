@@ -66,6 +66,7 @@ _HOOK_OPTIONS = (
     ),
     click.option("--service", metavar="NAME", help="The service.name of the agent's telemetry, if you changed it."),
     click.option("--environment", metavar="NAME", help="Its deployment.environment.name, likewise."),
+    click.option("--user", metavar="NAME", help="Whom the agent works for, for rules that read `user`."),
 )
 _agent_argument = click.argument("agent", type=click.Choice(list(AGENTS)))
 _project_option = click.option("--project", is_flag=True, help="For the project in this folder, not for the user.")

@@ -48,7 +48,7 @@ class Inquiry:
         cache = ToolCache(options.policy, call.resource)
         self._is_unguarded = cache.may_run_unasked(call.tool)
         self._failure = SidecarDown(f"the sidecar gave no answer within {options.timeout:g} s")
-        request = _request(call) | {"fail_open": options.fail_open}
+        request = _request(call) | {"user": options.user or None, "fail_open": options.fail_open}
         self._last = client.decide(request | _starting_now())
         if is_pending(self._last):
             self.deadline += options.wait
@@ -106,6 +106,7 @@ def _blocked_span(call: HookCall, request: dict[str, Any], ruling: Ruling) -> di
         names.CONVERSATION: call.episode,
         names.CALL_ID: call.call_id,
         names.AGENT: call.agent,
+        names.USER: request["user"],
         names.BLOCKED_BY: "policy",
         names.GUARD_DECISION: ruling.decision,
     }

@@ -22,6 +22,7 @@ class HookOptions:
     send_token_file: Path | None = None
     service: str | None = None
     environment: str | None = None
+    user: str | None = None
 
     @property
     def resource(self) -> dict[str, str]:
