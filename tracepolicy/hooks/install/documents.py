@@ -43,12 +43,12 @@ class Document:
         """Return the value at these keys, or None."""
         value: Any = self.data
         for depth, key in enumerate(keys):
-            if not isinstance(value, dict if isinstance(key, str) else list):
-                raise self.refusal(
-                    f"`{dotted(keys[:depth])}` is not {'a mapping' if isinstance(key, str) else 'a list'}"
-                )
-            if (value := value.get(key) if isinstance(key, str) else next(iter(value[key:]), None)) is None:
-                break
+            if isinstance(key, str) and isinstance(value, dict):
+                value = value.get(key)
+            elif isinstance(key, int) and isinstance(value, list):
+                value = value[key] if key < len(value) else None
+            elif value is not None:
+                raise self.refusal(f"`{dotted(keys[:depth])}` is not a {'mapping' if isinstance(key, str) else 'list'}")
         return value
 
     def put(self, keys: Keys, value: Any) -> None:
