@@ -372,3 +372,17 @@ tests:
           - exp_labels: {job: a, severity: high}
             exp_annotations:
               summary: A file of tokens does not load, so a token that it revokes still works. The log says why.
+
+  - name: a request for approval that nobody answers
+    interval: 1m
+    input_series:
+      - {series: 'tracepolicy_approvals_closed_total{job="a", status="expired"}', values: 0x5 1x10}
+      - {series: 'tracepolicy_approvals_closed_total{job="a", status="denied"}', values: 0+1x15}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TracepolicyApprovalsUnanswered, exp_alerts: []}
+      - eval_time: 10m
+        alertname: TracepolicyApprovalsUnanswered
+        exp_alerts:
+          - exp_labels: {job: a, status: expired, severity: low}
+            exp_annotations:
+              summary: Calls were refused because nobody answered their requests for approval. See /ui/approvals.

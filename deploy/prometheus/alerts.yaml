@@ -154,6 +154,14 @@ groups:
         annotations:
           summary: A file of tokens does not load, so a token that it revokes still works. The log says why.
 
+      - alert: TracepolicyApprovalsUnanswered
+        expr: |
+          increase(tracepolicy_approvals_closed_total{status="expired"}[1h]) > 0
+          or increase(tracepolicy_approvals_not_opened_total{cause="too_many"}[1h]) > 0
+        labels: {severity: low}
+        annotations:
+          summary: Calls were refused because nobody answered their requests for approval. See /ui/approvals.
+
       - alert: TracepolicyTargetFailing
         expr: |
           (tracepolicy_outbox_oldest_age_seconds > 120 and tracepolicy_target_paused == 0)

@@ -1,10 +1,13 @@
 """What the inbox leaves in the store and sends to targets: no secret, and no approval that anyone could forge."""
 
 import json
+from dataclasses import replace
 
 import pytest
+from tracepolicy_exporters import alertmanager, pagerduty, slack
 
 from tests.callers import ask, bearer
+from tests.guides import walk
 from tests.inbox.asking import (
     POLICY,
     REFUND,
@@ -18,14 +21,15 @@ from tests.inbox.asking import (
     waiting,
     write_tokens,
 )
-from tests.servers import wait_for
+from tests.servers import free_port, wait_for
 from tests.sidecars import everything_on_disk, stored_rows
-from tests.support import cli, decision, request
+from tests.support import ROOT, cli, decision, request
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.model.inbox import INBOX_RESOURCE
 from tracepolicy.sidecar.config import load_config
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import approvals
+from tracepolicy.store.notifications import read_record
 
 KEY, OTHER_KEY = ("ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ" + end for end in "67")
 PEOPLE = {
@@ -99,6 +103,15 @@ def test_a_page_opens_once_and_is_resolved_whatever_is_silenced(live):
     closing = told(live, name, 2)[1]
     assert (closing["state"], closing["page"], closing["approval"]["status"]) == ("resolved", page["page"], "withdrawn")
     assert ask(live, "kim", "GET", "/ui/triggers").status == 200
+    with live.server.store.reading() as database:
+        closed, opening = (each.decision for each in read_record(database, page=page["page"]))
+    opening = replace(opening, link=page["link"])
+    assert all(
+        words in json.dumps(slack._blocks(opening)) for words in ("Approval needed", "|Open the request>", "for lee")
+    )
+    assert pagerduty._event(closed) == {"event_action": "resolve", "dedup_key": pagerduty._event(opening)["dedup_key"]}
+    alerts = [alertmanager.Alertmanager(url="http://127.0.0.1")._alert(each, 0) for each in (opening, closed)]
+    assert alerts[0]["labels"] == alerts[1]["labels"] and alerts[0]["labels"]["alertname"] == "TracepolicyApproval"
 
 
 def test_a_person_is_one_approver_whatever_their_token_or_the_case_of_their_name(live):
@@ -170,3 +183,7 @@ def test_which_targets_are_told(tmp_path):
     (config := tmp_path / "sidecar.yaml").write_text(json.dumps({"targets": targets, "approval_targets": ["taem"]}))
     with pytest.raises(PolicyError, match="`taem` is not a target that notifies"):
         load_config(config)
+
+
+def test_the_page_of_the_manual_works_as_written(tmp_path):
+    assert walk(ROOT / "docs" / "approvals.md", tmp_path, replacing={"9464": free_port()}) == 5

@@ -10,7 +10,7 @@ import msgspec
 from tracepolicy.model.inbox import Action, Request
 from tracepolicy.store.sql import EACH, listed, select_where
 
-_DROPPED_AT_ONCE = 500
+_DROPPED_AT_ONCE = 100
 
 
 def digest_of(action: Action) -> str:
@@ -86,11 +86,18 @@ def read(
     return {number: _decoded(body) for number, body in rows}
 
 
-def expire(database: sqlite3.Connection, before: int) -> None:
-    """Drop some of the closed requests that have not mattered since this time."""
+def expire(database: sqlite3.Connection, before: int) -> int:
+    """Drop some of the closed requests that have not mattered since this time, and return how many."""
     query = """DELETE FROM approvals WHERE number IN (
-        SELECT number FROM approvals WHERE matters_until_ns < ? AND status != 'pending' LIMIT ?)"""
-    database.execute(query, [before, _DROPPED_AT_ONCE])
+        SELECT number FROM approvals WHERE matters_until_ns < ? AND status != 'pending'
+        ORDER BY matters_until_ns LIMIT ?)"""
+    return database.execute(query, [before, _DROPPED_AT_ONCE]).rowcount
+
+
+def expire_beyond(database: sqlite3.Connection, now: int, most: int) -> int:
+    """Drop some of the requests that no longer matter, if all requests together take more than so many bytes."""
+    (size,) = database.execute("SELECT total(length(body)) FROM approvals").fetchone()
+    return expire(database, now) if size > most else 0
 
 
 def of_people(database: sqlite3.Connection, episodes: Collection[str], users: Collection[str]) -> list[Request]:

@@ -112,6 +112,7 @@ class Retention:
         return bool(
             (self.cache.size > self._size // 4 and self.cache.drop_oldest())
             or self._drop("decisions", partial(updates, before=history_begins, undelivered=False))
+            or self._drop(None, partial(approvals.expire_beyond, now=self._store.clock.wall(), most=self.share))
             or (file and has_more_history and self._drop_file(file))
             or self._drop("forwards", lambda database: forwards.size(database) > self.share and all_forwards(database))
             or self._drop("reservations", partial(reservations.expire, before=history_begins))

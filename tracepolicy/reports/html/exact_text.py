@@ -46,7 +46,7 @@ def _word(word: str) -> str:
 
 def exact(text: str) -> Markup:
     """Return all of a text, with a mark for each invisible character, lookalike letter, line end and long gap."""
-    parts = []
+    parts: list[str] = []
     for part in _PARTS.finditer(text):
         if gap := part["gap"]:
             lines = gap.count("\n")

@@ -116,8 +116,8 @@ def _history(visit: Visit, request: Request, policy: Policy) -> _History:
     redactor = DisplayRedactor(policy)
     said = redactor.texts(events.filter(kind="message")["text"].drop_nulls().tail(_MOST_MESSAGES))
     last = redactor.events(events.tail(_MOST_EVENTS))
-    rows = last.select("kind", "start_ns", "outcome", result=pl.coalesce("error", "result", "result_text"))
-    rows = rows.with_columns(what=describe(last)).to_dicts() if len(last) else []
+    table = last.select("kind", "start_ns", "outcome", result=pl.coalesce("error", "result", "result_text"))
+    rows = table.with_columns(what=describe(last)).to_dicts() if len(last) else []
     return _History(
         [_cut(each, _LONGEST_MESSAGE) for each in said],
         [each | {"result": _cut(each["result"] or "", _LONGEST_RESULT)} for each in rows],
