@@ -89,4 +89,7 @@ def test_spans_can_be_sent_to_the_address_of_the_api(sidecar):
     assert post(b"no gzip", "application/json", **{"Content-Encoding": "gzip"}) == 400
     assert post(json.dumps(first).encode(), "application/json") == 200
     assert post(gzip.compress(protobuf(second)), "application/x-protobuf", **{"Content-Encoding": "gzip"}) == 200
+    assert (
+        fetch(sidecar.url + "/v1/metrics", b"{}", {"Content-Type": "application/json", **bearer("all")}).status == 200
+    )
     assert sidecar.judged(states=())["rule"].to_list() == ["never", "never"]

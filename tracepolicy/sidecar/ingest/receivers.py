@@ -80,7 +80,7 @@ class Receiver:
 
     def routes_beside_the_api(self) -> list[web.RouteDef]:
         """Return the routes for a client that knows only the API's address, where aiohttp unpacks each body."""
-        return [web.post(f"/v1/{signal}", partial(self._post, signal, is_unpacked=True)) for signal in RECORDS]
+        return [web.post(f"/v1/{signal}", partial(self._post, signal, is_unpacked=True)) for signal in SERVICES]
 
     def grpc_server(self, relay: Relay) -> grpc.aio.Server:
         handlers = [
