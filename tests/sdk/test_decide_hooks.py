@@ -152,7 +152,7 @@ def test_with_no_telemetry_a_call_counts_against_later_ones_and_ordinary_work_go
         ("deny", True),
         ("deny", False),
     ]
-    assert agent.hook("page", 100).decision == "allow"
+    assert [agent.hook("page", seconds).decision for seconds in (650, 670)] == ["deny", "allow"]
     assert findings(sidecar, POLICY, agent) == [("retries", "unverifiable"), ("after", "near_miss")]
 
 
@@ -182,3 +182,11 @@ def test_codex_may_name_the_tool_otherwise_or_log_only_the_script_around_it(side
     agent.hook("wipe", 2.1, "exec-1")
     agent.log("exec", 2, "failed", "call_1")
     assert calls(sidecar, agent) == [("Bash", "failed"), ("wipe", "blocked")]
+
+
+def test_the_agent_adds_the_arguments_that_its_hook_never_saw_and_not_another_user(sidecar):
+    agent = new(Codex, sidecar, "lee")
+    agent.hook("exec_command", 0, arguments={"cmd": "ls"})
+    agent.attributes["user.account_id"] = "opaque"
+    agent.log("exec_command", 1, arguments={"cmd": "ls", "login": True})
+    assert calls(sidecar, agent, "args", "user") == [("exec_command", '{"cmd":"ls","login":true}', "lee")]

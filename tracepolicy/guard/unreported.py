@@ -23,19 +23,14 @@ def with_latest_ends(events: Events, seq: int, unreported: Collection[SpanKey]) 
     """Return the events as the decision on the call `seq` must see them.
 
     `unreported` has the spans that a client is still to send. Any other call with an unknown outcome was recorded for
-    a hook, whose agent waits for each call, so it ended before whatever came next.
+    a hook, and may well never be reported.
     """
     table = events.table
     if not (is_unknown := table["outcome"].eq_missing(UNKNOWN)).any():
         return events
     start, now, is_own = pl.col("start_ns"), table["start_ns"][seq], pl.col("seq") == seq
     is_awaited = (pl.col("trace_id") + pl.col("span_id")).is_in(list(map("".join, unreported)))
-    before_next = start.shift(-1).over("episode_no") - 1
-    end = (
-        pl.when(is_awaited)
-        .then(start + LONGEST_CALL)
-        .otherwise(pl.min_horizontal(start + LONGEST_RECORDED_CALL, before_next))
-    )
+    end = start + pl.when(is_awaited).then(LONGEST_CALL).otherwise(LONGEST_RECORDED_CALL)
     latest = pl.max_horizontal("end_ns", pl.min_horizontal(end, now))
     table = table.with_columns(
         end_ns=pl.when(is_own).then(STILL_OPEN).when(is_unknown).then(latest).otherwise("end_ns"),

@@ -15,7 +15,7 @@ from tracepolicy.events.contents import args_columns
 from tracepolicy.events.served_calls import serves_a_call
 from tracepolicy.events.sessions.records import ToolUse
 from tracepolicy.model.attributes import SCOPE
-from tracepolicy.model.content import decode_json
+from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.model.masks import MASKS
 from tracepolicy.model.outcomes import UNKNOWN
 from tracepolicy.support.durations import SECOND
@@ -23,6 +23,8 @@ from tracepolicy.support.durations import SECOND
 _CLOCKS_DIFFER_BY = 5 * SECOND
 _MOST_TO_COMPARE = 100  # of the hook's spans, with each of the agent's calls
 _FOLDERS = {"cwd", "workdir"}  # a hook may give one in full where the agent does not
+# With these, a logged call would never be a repeat of one that a hook asks about.
+_INCIDENTAL = {*_FOLDERS, "yield_time_ms", "max_output_tokens"}
 
 
 class HookedCall(NamedTuple):
@@ -36,6 +38,9 @@ class HookedCall(NamedTuple):
     end_ns: int
     outcome: str
     blocked_by: str | None
+    user: str | None
+    agent: str | None
+    is_approved: bool  # a decision names these very arguments
     is_ours: bool
     is_being_decided: bool
 
@@ -45,10 +50,13 @@ def hooked_calls(build: Build, episodes: pl.Series) -> dict[str, list[HookedCall
     facts, by_episode = build.facts, defaultdict(list)
     if (is_call := (facts["kind"] == "call").fill_null(False)).any():
         is_ours = build.records.rows["instrumentation"].str.starts_with(SCOPE).fill_null(False)
+        action = pl.concat_str("episode", "tool", "args", separator="\n")
+        decided = facts["kind", "episode", "tool", "args"].filter(kind="approval").select(action).to_series()
         calls = facts.with_columns(
             is_ours=is_ours | (pl.col("outcome") == UNKNOWN),
             is_being_decided=pl.col("row").eq_missing(build.deciding_row),
         ).filter(is_call, ~serves_a_call(build.records), pl.col("episode").is_in(episodes.implode()))
+        calls = calls.with_columns(is_approved=action.is_in(decided.implode()))
         for episode, *values in calls.sort("start_ns", "span_id")["episode", *HookedCall._fields].iter_rows():
             by_episode[episode].append(HookedCall._make(values))
     return by_episode
@@ -132,6 +140,18 @@ def _differs(asked: Any, ran: Any) -> bool:
     return bool(asked != ran)
 
 
+def _whole_args(call: ToolUse, hooked: HookedCall) -> str | None:
+    """Return the hook's arguments, with those that only the agent logs, such as a request to leave the sandbox.
+
+    An approval would no longer fit if any were added.
+    """
+    ran = call.args.value if call.args.state == "known" and call.tool == hooked.tool else None
+    if hooked.is_approved or hooked.args is None or not isinstance(ran, dict):
+        return hooked.args
+    unseen = {name: value for name, value in ran.items() if name not in _INCIDENTAL}
+    return canonical(unseen | decode_json(hooked.args))
+
+
 def wraps_any(call: ToolUse, hooked: list[HookedCall]) -> bool:
     """Tell whether a call is only the script around one that the hook saw. The agent logs none that was denied."""
     during = (each for each in _latest(hooked, call.end) if each.start_ns >= call.start) if call.wraps else ()
@@ -143,9 +163,10 @@ def completed(values: dict[str, Any], call: ToolUse, hooked: HookedCall) -> dict
     joined = {name: value for name, value in values.items() if name != "identity"}
     joined["start_ns"] = start = max(values["start_ns"], hooked.start_ns)
     joined["end_ns"] = max(values["end_ns"], hooked.end_ns, start)
+    joined |= {"agent": hooked.agent} if hooked.agent else {}
     joined["call_id"] = hooked.call_id or call.call_id
     if hooked.args is not None and not _was_changed(call, hooked):
-        joined |= {"tool": hooked.tool, "args": hooked.args, "args_state": "known", "args_text": None}
+        joined |= {"tool": hooked.tool, "args": _whole_args(call, hooked), "args_state": "known", "args_text": None}
     if hooked.blocked_by and (call.blocked_by or not call.has_ended):
         joined |= {"outcome": "blocked", "blocked_by": hooked.blocked_by, "start_ns": hooked.start_ns}
     elif not call.blocked_by and (not call.has_ended or hooked.outcome == "failed"):

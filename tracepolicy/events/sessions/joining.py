@@ -91,8 +91,11 @@ def _events(
     session = read(records)
     asked = {id(call): each for call, each in pairs(session.calls, hooked)}
     for call in (each for each in session.calls if id(each) in asked or not wraps_any(each, hooked)):
-        made, *choices = _call_and_choice(call, f"{episode}\n{call.key}", users[call.record.row])
-        if hook := asked.get(id(call)):
+        hook = asked.get(id(call))
+        made, *choices = _call_and_choice(
+            call, f"{episode}\n{call.key}", (hook and hook.user) or users[call.record.row]
+        )
+        if hook:
             made = Edit(made.row, completed(made.values, call, hook))
             action = {name: made.values[name] for name in _ACTION}
             choices = [Edit(each.row, each.values | action) for each in choices]
