@@ -5,7 +5,7 @@ import itertools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -239,8 +239,9 @@ def test_anything_but_a_decision_fails_closed(recording, status, body, words):
             self.end_headers()
             self.wfile.write(body)
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server, contextlib.ExitStack() as cleanup:
-        threading.Thread(target=server.handle_request, daemon=True).start()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, contextlib.ExitStack() as cleanup:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        cleanup.callback(server.shutdown)
         cleanup.callback(done.set)
         guard = tracepolicy.Guard(f"http://127.0.0.1:{server.server_port}", timeout=90 if status else 0.05)
         ruling = guard.check("issue_refund", REFUND)
