@@ -147,6 +147,17 @@ def test_a_clone_and_a_tool_added_later_are_guarded_once_under_their_own_name(re
     assert calls(recording, "agent", "outcome") == [("researcher", "blocked")] * 2 + [("support", "ok")]
 
 
+def test_an_agent_as_a_tool_that_pauses_is_one_call(recording):
+    run = Run(recording, recording.guard())
+    model = scripted(function_call("issue_refund", REFUND))
+    other = agents.Agent("refunds", model=model, tools=[agents.function_tool(run.function)]).as_tool("ask", "Ask.")
+    first = agents.Agent("triage", model=scripted(function_call("ask", {"input": "go"})), tools=[other])
+    state = run_openai(protect(first, run.guard, pause=True)).to_state()
+    approve(state, *state.get_interruptions(), approver="kim")
+    run_openai(first, state)
+    assert (calls(recording, "tool", "outcome"), recording.findings()) == ([("ask", "ok"), ("issue_refund", "ok")], [])
+
+
 def local_tool(kind, ran):
     """A tool that is no function tool, and a model's call of it."""
 

@@ -276,6 +276,8 @@ def test_a_call_that_an_agent_and_its_server_both_put_to_the_sidecar_is_approved
     server = mcp.StdioServerParameters(command=sys.executable, args=arguments)
     with answered(sidecar, "conv-1"):
         assert "refunded" in through_an_agent(server, guard_of(sidecar, wait=60))
-    for line in (tmp_path / "server.jsonl").read_bytes().splitlines():
+    exported = (tmp_path / "server.jsonl").read_bytes()
+    assert b'"call_1"' in exported
+    for line in exported.splitlines():
         assert sidecar.post(line, headers=bearer("agent")).status == 200
     assert (requests(sidecar, "conv-1"), findings(sidecar, recording, "conv-1")) == ([], [])

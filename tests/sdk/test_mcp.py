@@ -5,6 +5,7 @@ import base64
 import json
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -23,7 +24,7 @@ from tracepolicy.policy.loader import parse_policy
 from tracepolicy.sdk.mcp import PolicyMiddleware
 from tracepolicy.sdk.mcp_callers import CALLER_KEY, Caller, caller_in
 from tracepolicy.sdk.mcp_results import content_of, refusal
-from tracepolicy.sdk.mcp_state import RequestStates
+from tracepolicy.sdk.mcp_state import RequestStates, approval_for
 from tracepolicy.sdk.openai_agents import protect
 
 YES = {"tracepolicy.approval": mcp.types.ElicitResult(action="accept")}
@@ -61,6 +62,15 @@ def test_an_answer_runs_one_call_of_the_user_and_episode_that_were_asked(recordi
 
     assert sorted(each.result_type for each in asyncio.run(play())) == ["complete", "input_required", "input_required"]
     assert run.refunds == [REFUND]
+
+
+def test_a_client_s_own_approval_is_good_once_and_only_where_it_was_offered():
+    states, now = RequestStates(), time.time_ns()
+    offered = approval_for(states.audience, now, "1" * 16)
+    assert not RequestStates().redeem_approval(offered)
+    assert [states.redeem_approval(offered) for _ in range(2)] == [True, False]
+    for at in (now - 601 * 10**9, now + 10**15):
+        assert not states.redeem_approval(approval_for(states.audience, at, "2" * 16))
 
 
 def test_a_state_expires_and_cannot_be_altered_or_used_by_a_fork(monkeypatch):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from tracepolicy.model import attributes as names
-from tracepolicy.model.rulings import Ruling
+from tracepolicy.model.rulings import ALLOW, Ruling
 from tracepolicy.sdk.calls import PAUSED, Call, call_attributes, correct_outer_span
 from tracepolicy.sdk.current import episode_attributes
 from tracepolicy.sdk.deciders import Rulings
@@ -29,7 +29,7 @@ class GuardedCall:
     """One call that waits for the guard's permission. After each answer it is ruled on again, as a new span."""
 
     _span: OwnSpan
-    _ruling: Ruling
+    _ruling = ALLOW  # the latest
     _changed: dict[str, Any] | None  # the arguments that the last answer put in place of the call's
 
     def __init__(

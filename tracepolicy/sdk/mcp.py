@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -59,7 +59,7 @@ class PolicyMiddleware:
 
     async def __call__(self, ctx: Request, call_next: CallNext) -> HandlerResult:
         if ctx.method in ("initialize", "server/discover"):
-            return declaring(_on_the_wire(await call_next(ctx)))
+            return declaring(_on_the_wire(await call_next(ctx)), self._states.audience if self._pause else None)
         if ctx.method != "tools/call":
             return await call_next(ctx)
         params = dict(ctx.params or {})
@@ -86,25 +86,29 @@ class PolicyMiddleware:
             with call:
                 result = await call_next(replace(ctx, params=params | {"arguments": call.arguments}))
                 record_result(call, wire := _on_the_wire(result))
-            return result if (unmarked := without_block(wire)) is wire else dict(unmarked)
+            # A tool may pass on the block of a server behind it, and may claim no other.
+            unmarked = wire if call._forwarding.blocked_by else without_block(wire)
+            return result if unmarked is wire else dict(unmarked)
 
     def _ask(self, ctx: Request, caller: Caller) -> Ask | None:
         """Return the way to get the answer of this client's user, or None if pausing is off or there is no way."""
         if not self._pause:
             return None
         elicit = self._elicitation(ctx)
-        if caller.approver is None or (approver := self._approver_of(ctx)) not in (None, caller.approver):
+        if caller.approval is None or (approver := self._approver_of(ctx)) not in (None, caller.approver):
             return elicit
 
         # The client has asked this very person already. That is its word alone, as an answer by elicitation would be.
-        async def ask_once(question: Question) -> Any:
-            if question.approvers and elicit:
-                return await elicit(question)  # type: ignore[misc]
-            return Answer(True, approver, method=_METHOD)
+        async def ask_unless_asked(question: Question) -> Any:
+            if self._states.redeem_approval(caller.approval):
+                return Answer(True, approver, method=_METHOD)
+            if elicit is None:
+                raise RuntimeError("the client's approval is spent or too old, and the client cannot ask again")
+            return await elicit(question)
 
-        return ask_once
+        return ask_unless_asked
 
-    def _elicitation(self, ctx: Request) -> Ask | None:
+    def _elicitation(self, ctx: Request) -> Callable[[Question], Awaitable[Answer]] | None:
         """Return the way to ask this client's user, or None if the client cannot show a form."""
         capabilities = ctx.session.client_capabilities
         elicitation = capabilities.elicitation if capabilities else None

@@ -27,7 +27,8 @@ class Caller:
     tenant: str | None = None
     agent: str | None = None
     call_id: str | None = None
-    approver: str | None = None  # who approved it on the client's side, or "" for a person with no name
+    approval: str | None = None  # names an approval of this call on the client's side, which a server can use once
+    approver: str | None = None  # who gave that
 
     def as_meta(self) -> dict[str, Any]:
         return {CALLER_KEY: {key: value for key, value in asdict(self).items() if value is not None}}
@@ -45,8 +46,12 @@ def caller_in(meta: object) -> Caller:
     return Caller(**said)
 
 
-def declaring(result: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the result of `initialize` or `server/discover` with the capability that asks clients for a `Caller`."""
+def declaring(result: Mapping[str, Any], audience: str | None = None) -> dict[str, Any]:
+    """Return the result of `initialize` or `server/discover` with the capability that asks clients for a `Caller`.
+
+    With the `audience` of its `RequestStates`, the server also asks for the client's approvals.
+    """
+    settings = {"audience": audience} if audience else {}
     capabilities = dict(result.get("capabilities") or {})
-    capabilities["experimental"] = {**(capabilities.get("experimental") or {}), CALLER_KEY: {}}
+    capabilities["experimental"] = {**(capabilities.get("experimental") or {}), CALLER_KEY: settings}
     return {**result, "capabilities": capabilities}

@@ -13,12 +13,13 @@ from dataclasses import replace
 from typing import Any
 
 from tracepolicy.model import attributes as names
+from tracepolicy.model.span_records import SpanRecord
 from tracepolicy.sdk.calls import PAUSED, Call, running_call
 from tracepolicy.sdk.current import agent_name, episode_attributes
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.mcp_callers import CALLER_KEY, Caller
 from tracepolicy.sdk.mcp_results import blocked_by, content_of
-from tracepolicy.sdk.mcp_state import LIFETIME
+from tracepolicy.sdk.mcp_state import LIFETIME, approval_for
 from tracepolicy.sdk.provider import SETTINGS, logger
 from tracepolicy.sdk.values import canonical_arguments, result_text, to_json
 
@@ -70,22 +71,26 @@ def _key(arguments: Mapping[str, Any]) -> str:
 
 
 def _with_caller(session: Any, request: Any, call: Call | None) -> Any:
-    if CALLER_KEY not in (getattr(getattr(session, "server_capabilities", None), "experimental", None) or ()):
+    declared = getattr(getattr(session, "server_capabilities", None), "experimental", None) or {}
+    if CALLER_KEY not in declared:
         return request
     own = episode_attributes()
     caller = Caller(own.get(names.CONVERSATION), agent=agent_name())
     if SETTINGS.share_user:
         caller = replace(caller, user=own.get(names.USER), tenant=own.get(names.TENANT))
     if call is not None:
-        approver = _approver_of(call)
-        approver = approver if SETTINGS.share_user else approver and ""
-        caller = replace(caller, call_id=call._call_id, approver=approver)
+        caller = replace(caller, call_id=call._call_id)
+        if (audience := declared[CALLER_KEY].get("audience")) and (approval := _approval_of(call)):
+            approver = approval.attributes.get(names.APPROVER) if SETTINGS.share_user else None
+            caller = replace(
+                caller, approval=approval_for(audience, approval.start, approval.span_id), approver=approver
+            )
     params = request.params.model_copy(update={"meta": {**caller.as_meta(), **(request.params.meta or {})}})
     return request.model_copy(update={"params": params})
 
 
-def _approver_of(call: Call) -> str | None:
-    """Return who has just approved this call in this process, if no call or denial since has ended that approval."""
+def _approval_of(call: Call) -> SpanRecord | None:
+    """Return a recent approval of this call in this process, if no call has used it and no denial has followed it."""
     if (own := call._span._record) is None:
         return None
     key, since = _key(call.arguments), time.time_ns() - LIFETIME * 1e9
@@ -101,7 +106,7 @@ def _approver_of(call: Call) -> str | None:
         arguments = said.get(names.ARGUMENTS)
         if canonical_arguments(arguments) == key if arguments else said.get(names.CALL_ID) == call._call_id:
             is_approval = said.get(names.DECISION) == "approved" and (arguments or call._call_id)
-            return str(said.get(names.APPROVER, "")) if is_approval else None
+            return record if is_approval else None
     return None
 
 

@@ -21,6 +21,7 @@ from tracepolicy.sdk.values import canonical_arguments, to_json
 LIFETIME = 600.0  # seconds
 _PREFIX = "tracepolicy.1."
 _STATE = re.compile(rf"{re.escape(_PREFIX)}(?P<ticket>(?P<expires>[0-9]{{1,16}})\.[0-9a-f]{{32}})\.[0-9a-f]{{64}}")
+_APPROVAL = re.compile(r"(?P<audience>[0-9a-f]{32})\.(?P<ticket>(?P<expires>[0-9]{1,16})\.[0-9a-f]{16})")
 _KEY_BYTES = 32
 _SWEEP_MS = 60_000
 
@@ -55,10 +56,26 @@ class RequestStates:
         found = _STATE.fullmatch(state) if isinstance(state, str) else None
         if found is None or not hmac.compare_digest(found[0], self._sealed(found["ticket"], subject)):
             return False
+        return self._spend_in_time(found["ticket"])
+
+    @property
+    def audience(self) -> str:
+        """A name for the processes that share this record of what is spent."""
+        return self._sealed("audience", None)[-32:]
+
+    def redeem_approval(self, approval: object) -> bool:
+        """Spend an approval that a client says it has, so that a repeated request cannot use it. See `approval_for`."""
+        found = _APPROVAL.fullmatch(approval) if isinstance(approval, str) else None
+        if found is None or found["audience"] != self.audience:
+            return False
+        is_soon = int(found["expires"]) <= (self._clock() + 2 * self._lifetime) * 1000
+        return is_soon and self._spend_in_time(found["ticket"])
+
+    def _spend_in_time(self, ticket: str) -> bool:
         with self._lock:
             now = self._now()
             self._sweep(now)
-            return now < int(found["expires"]) and self._spend(found["ticket"])
+            return now < int(ticket.partition(".")[0]) and self._spend(ticket)
 
     def _now(self) -> int:
         """Return milliseconds that never go back, since a state that was swept must stay expired."""
@@ -96,6 +113,11 @@ class RequestStates:
         for path in self._folder.glob("*.spent") if self._folder else ():
             if is_old(path.name):
                 path.unlink(missing_ok=True)
+
+
+def approval_for(audience: str, time_ns: int, span_id: str) -> str:
+    """Return the name under which a client offers an approval of its own, recorded at that time, to one audience."""
+    return f"{audience}.{time_ns // 10**6 + int(LIFETIME * 1000)}.{span_id}"
 
 
 def is_ours(state: object) -> bool:

@@ -11,7 +11,8 @@ from agents.agent import AgentBase
 
 from tracepolicy.sdk.events import record_approval, record_denial
 from tracepolicy.sdk.guard import Guard
-from tracepolicy.sdk.openai_agents_tools import IS_PROTECTED, Protection, calls_in, mark_sub_agent
+from tracepolicy.sdk.openai_agents_arguments import calls_in
+from tracepolicy.sdk.openai_agents_tools import IS_PROTECTED, Protection, mark_sub_agent
 
 __all__ = ["approve", "protect", "reject"]
 

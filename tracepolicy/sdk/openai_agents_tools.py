@@ -6,23 +6,22 @@ import dataclasses
 import inspect
 import json
 import shlex
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from agents import ApplyPatchTool, ComputerTool, CustomTool, FunctionTool, LocalShellTool, ShellTool, ToolApprovalItem
+from agents import ApplyPatchTool, ComputerTool, CustomTool, FunctionTool, LocalShellTool, ShellTool
+from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.editor import ApplyPatchOperation, ApplyPatchResult
-from agents.run_context import RunContextWrapper
-from agents.run_internal.tool_execution import coerce_apply_patch_operations, coerce_shell_call
 
 from tracepolicy.sdk.adapting import admit_async, by_agent, warn_hosted, warn_unguarded
+from tracepolicy.sdk.calls import PAUSED, running_call
 from tracepolicy.sdk.guard import Blocked, Guard
 from tracepolicy.sdk.guarded_call import Completer
+from tracepolicy.sdk.openai_agents_arguments import Arguments, of_custom, of_patch, of_shell
 from tracepolicy.sdk.openai_agents_computer import guarded_computer
 
 IS_PROTECTED = "_tracepolicy_protected"
 _IS_SUB_AGENT = "_tracepolicy_sub_agent"
-
-Arguments = Mapping[str, Any]
 
 
 def mark_sub_agent(agent: Any) -> None:
@@ -108,17 +107,14 @@ class Protection:
         has_invoker = hasattr(tool.on_invoke_tool, "_invoke_tool_impl")
         holder, attribute = (tool.on_invoke_tool, "_invoke_tool_impl") if has_invoker else (tool, "on_invoke_tool")
         invoke = getattr(holder, attribute)
-        if earlier := getattr(invoke, IS_PROTECTED, None):  # the tool comes from the list of another protected agent
-            protection, unprotected = earlier
-            if protection.agent is self.agent and protection.guard is self.guard:
+        if earlier := getattr(invoke, IS_PROTECTED, None):  # the tool was protected with an agent's list of them
+            if earlier.protection.agent is self.agent and earlier.protection.guard is self.guard:
                 return original
-            kept = protection if protection.guard else self
-            tool = copy.copy(original)
-            holder = tool.on_invoke_tool if has_invoker else tool
-            setattr(holder, attribute, unprotected[0])
-            if tool.needs_approval is unprotected[2]:
-                tool.needs_approval = unprotected[1]
-            return dataclasses.replace(kept, agent=self.agent)._function(tool)
+            setattr(holder, attribute, earlier.invoke)
+            if tool.needs_approval is earlier.needs_approval:
+                tool.needs_approval = earlier.own_needs_approval
+            kept = earlier.protection if earlier.protection.guard else self
+            return Protection(self.agent, kept.guard, kept.pause)._function(tool)
 
         async def guarded(context: Any, text: str) -> Any:
             try:
@@ -128,18 +124,20 @@ class Protection:
             if not isinstance(given, dict):
                 return "The call was not run, because its arguments are not a JSON object."
 
-            def run(arguments: Arguments) -> Any:
-                if arguments == given:
-                    return invoke(context, text)
-                context._function_tool_arguments = None
-                return invoke(context, json.dumps(arguments))
+            async def run(arguments: Arguments) -> Any:
+                if arguments != given:
+                    context._function_tool_arguments = None
+                result = await invoke(context, text if arguments == given else json.dumps(arguments))
+                if _is_interrupted(context) and (call := running_call()):
+                    call.fail("", PAUSED)
+                return result
 
             agent = getattr(context, "agent", None)
             return _told(await self._run(tool.name, given, context.tool_call_id, run, agent=agent, can_pause=True))
 
         own, tool.needs_approval = tool.needs_approval, self._pausing(tool.name, tool.needs_approval, dict)
         vars(guarded).update(getattr(invoke, "__dict__", {}))
-        setattr(guarded, IS_PROTECTED, (self, (invoke, own, tool.needs_approval)))
+        setattr(guarded, IS_PROTECTED, _Wrapping(self, invoke, own, tool.needs_approval))
         setattr(holder, attribute, guarded)
         return tool
 
@@ -150,9 +148,9 @@ class Protection:
             def run(arguments: Arguments) -> Any:
                 return invoke(context, arguments["input"])
 
-            return _told(await self._run(tool.name, _of_custom(text), context.tool_call_id, run, can_pause=True))
+            return _told(await self._run(tool.name, of_custom(text), context.tool_call_id, run, can_pause=True))
 
-        needs_approval = self._pausing(tool.name, tool.runtime_needs_approval(), _of_custom)
+        needs_approval = self._pausing(tool.name, tool.runtime_needs_approval(), of_custom)
         tool.on_invoke_tool, tool.runtime_needs_approval = guarded, lambda: needs_approval
         return tool
 
@@ -160,7 +158,7 @@ class Protection:
         execute = tool.executor
 
         async def guarded(request: Any) -> Any:
-            data, given = request.data, _of_shell(request.data.action)
+            data, given = request.data, of_shell(request.data.action)
 
             def action_of(arguments: Arguments) -> Any:
                 fields = dict(arguments)
@@ -174,14 +172,14 @@ class Protection:
                 )
 
             def complete(arguments: Arguments) -> dict[str, Any]:
-                return dict(_of_shell(action_of(arguments)))
+                return dict(of_shell(action_of(arguments)))
 
             result = await self._run(tool.name, given, data.call_id, run, can_pause=True, complete=complete)
             if isinstance(result, Blocked):
                 raise result  # the SDK gives its text to the model, as the output of a command that failed
             return result
 
-        tool.executor, tool.needs_approval = guarded, self._pausing(tool.name, tool.needs_approval, _of_shell)
+        tool.executor, tool.needs_approval = guarded, self._pausing(tool.name, tool.needs_approval, of_shell)
         return tool
 
     def _local_shell(self, tool: Any) -> Any:
@@ -211,12 +209,21 @@ class Protection:
                 return getattr(editor, changed.type)(changed)
 
             # Each file is a call of its own, so none takes the id of the whole patch.
-            result = await self._run(tool.name, _of_patch(operation), None, run, can_pause=True)
+            result = await self._run(tool.name, of_patch(operation), None, run, can_pause=True)
             return ApplyPatchResult("failed", str(result)) if isinstance(result, Blocked) else result
 
         tool.editor = _Editor(guarded, guarded, guarded)
-        tool.needs_approval = self._pausing(tool.name, tool.needs_approval, _of_patch, has_id=False)
+        tool.needs_approval = self._pausing(tool.name, tool.needs_approval, of_patch, has_id=False)
         return tool
+
+
+class _Wrapping(NamedTuple):
+    """What a function tool was before it was protected, so that it is never wrapped twice."""
+
+    protection: Protection
+    invoke: Any
+    own_needs_approval: Any
+    needs_approval: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,32 +233,12 @@ class _Editor:
     delete_file: Callable[[ApplyPatchOperation], Any]
 
 
-def calls_in(item: ToolApprovalItem) -> list[tuple[Arguments | str, str | None]]:
-    """Return the arguments and the id of each call that an interruption asks about, as the guard will see them."""
-    raw = item.raw_item
-    match raw.get("type") if isinstance(raw, Mapping) else getattr(raw, "type", None):
-        case "custom_tool_call":
-            return [(_of_custom(item.arguments or ""), item.call_id)]
-        case "shell_call":
-            return [(_of_shell(coerce_shell_call(raw).action), item.call_id)]
-        case "apply_patch_call":
-            operations = coerce_apply_patch_operations(raw, context_wrapper=RunContextWrapper(None))
-            return [(_of_patch(operation), None) for operation in operations]
-    return [(item.arguments or "{}", item.call_id)]
-
-
-def _of_custom(text: str) -> Arguments:
-    return {"input": text}
-
-
-def _of_shell(action: Any) -> Arguments:
-    """Add `command`, which rules on other shells read, and in which a list of commands cannot pass for one's words."""
-    return dataclasses.asdict(action) | {"command": "\n".join(action.commands)}
-
-
-def _of_patch(operation: ApplyPatchOperation) -> Arguments:
-    paths = [operation.path, *([operation.move_to] if operation.move_to else [])]
-    return {"type": operation.type, "paths": paths} | ({} if operation.diff is None else {"input": operation.diff})
+def _is_interrupted(context: Any) -> bool:
+    """Tell whether an agent that is used as a tool stopped for an approval. The tool is then invoked again."""
+    if getattr(context, "tool_call", None) is None:
+        return False
+    inner = peek_agent_tool_run_result(context.tool_call, scope_id=get_agent_tool_state_scope(context))
+    return bool(getattr(inner, "interruptions", None))
 
 
 def _told(result: Any) -> Any:

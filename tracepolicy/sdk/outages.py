@@ -3,21 +3,19 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from weakref import WeakSet
 
 from tracepolicy.scan.guarded_tools import GuardedTools
 from tracepolicy.sdk.provider import logger
-
-Group = TypeVar("Group")
+from tracepolicy.sdk.trace_groups import TraceGroup
 
 _RETRY_SECONDS = 1.0
 _HEAD_START_SECONDS = 0.05  # a call that comes as soon as the guard is made does not queue behind the list
 _FIRST_LIST_SECONDS = 1.0  # so long, once, an answered call waits for the list, since the sidecar may go at any time
 _HANG_SECONDS = 10.0  # a sidecar that hung on a decision may still serve the list, so for so long that proves nothing
-_MOST_GROUPS = 10_000
 
 
-class OutageWatch(Generic[Group]):
+class OutageWatch:
     """What a guard knows of its sidecar: the guarded tools, whether it is down, and the episodes that it has missed.
 
     It talks to the sidecar in a thread, which a call starts when that is due, so no call waits for it.
@@ -25,15 +23,15 @@ class OutageWatch(Generic[Group]):
     and tells whether that was all of them.
     """
 
-    def __init__(self, fetch: Callable[[], GuardedTools | None], report: Callable[[Group], bool]) -> None:
+    def __init__(self, fetch: Callable[[], GuardedTools | None], report: Callable[[TraceGroup], bool]) -> None:
         self._fetch, self._report = fetch, report
         self._tools: GuardedTools | None = None
-        self._missed: dict[Group, None] = {}  # oldest first
+        self._missed: WeakSet[TraceGroup] = WeakSet()  # what the history drops gets to the sidecar by export
         self._next_contact = self._hung_until = 0.0
         self._is_asked = False
         self._in_contact, self._has_tried = threading.Lock(), threading.Event()
         self.is_down = False
-        first = threading.Timer(_HEAD_START_SECONDS, lambda: self._is_asked or self._keep_up())
+        first = threading.Timer(_HEAD_START_SECONDS, lambda: None if self._is_asked else self._keep_up())
         first.daemon = True
         first.start()
 
@@ -56,10 +54,9 @@ class OutageWatch(Generic[Group]):
         self.is_down = True
         self._hung_until = time.monotonic() + (_HANG_SECONDS if isinstance(error, TimeoutError) else 0)
 
-    def note_missed(self, group: Group) -> None:
+    def note_missed(self, group: TraceGroup) -> None:
         """Note that a call of this episode ran without the sidecar's knowledge."""
-        if len(self._missed) < _MOST_GROUPS:  # any other's spans go with its next request, or by export
-            self._missed[group] = None
+        self._missed.add(group)
         self._keep_up()
 
     def _keep_up(self) -> None:
@@ -78,7 +75,7 @@ class OutageWatch(Generic[Group]):
             pause = _RETRY_SECONDS if self._tools else 60
             for group in list(self._missed):
                 if self._report(group):
-                    del self._missed[group]
+                    self._missed.discard(group)
             self.is_down = self.is_down and time.monotonic() < self._hung_until
         except Exception as error:
             logger.debug("the sidecar could not be reached: %s", error)

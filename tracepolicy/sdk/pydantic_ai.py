@@ -41,7 +41,7 @@ class PolicyCapability(AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any], handler: Any
     ) -> Any:
-        with by_agent(ctx.agent and ctx.agent.name):
+        with by_agent(ctx.agent.name if ctx.agent else None):
             return await self._execute(ctx, call, args, handler)
 
     async def _execute(self, ctx: RunContext[Any], call: ToolCallPart, args: dict[str, Any], handler: Any) -> Any:
@@ -77,7 +77,7 @@ class PolicyCapability(AbstractCapability[Any]):
             if self.guard and self.guard._may_stop(function.tool):
                 raise ModelRetry("a guarded output function runs only on the whole output")
             return await handler(output)
-        with by_agent(ctx.agent and ctx.agent.name):
+        with by_agent(ctx.agent.name if ctx.agent else None):
             function.rename_outer_span()
             try:
                 call = await admit_async(
