@@ -16,7 +16,7 @@ rules:
   - {id: lately, when: {tool: page}, forbid_after: {tool: fetch_url, within: 1m}}
   - {id: when-after, when: {tool: share, after: {tool: fetch_url}}, forbid: true}
   - {id: flow, when: {tool: post}, forbid_flow: {from: {returns: untrusted}, unless_from_user: false}}
-  - {id: halt, when: {tool: reply}, forbid_after: {event: stop}}
+  - {id: halt, when: {tool: [reply, refund]}, forbid_after: {event: stop, until: {event: resume}}}
   - {id: before, when: {tool: deploy}, require_before: {tool: test, until: {tool: edit}}}
   - {id: unless, when: {tool: merge, unless_after: {tool: test}}, forbid: true}
   - {id: reset, when: {tool: upload}, forbid_after: {tool: fetch_url, until: {tool: test}}}
@@ -185,3 +185,14 @@ def test_a_call_that_its_server_blocked_did_not_merely_fail(sidecar, agent, serv
     assert serve(agent, server, outer, tie, 2, "wipe", {})[0].decision == "deny"
     agent.export(outer.ended(3, error="The call was not run"))
     assert findings(sidecar, POLICY, agent) == [("never", "near_miss")] * (1 if name == "wipe" else 2)
+
+
+def test_a_stop_that_comes_while_a_call_is_held_for_a_person_holds(agent):
+    held = agent.ask("refund", REFUND, 0).span
+    approval = replace(agent.approval("refund", REFUND, 3), trace_id=held.trace_id, parent_id=held.span_id)
+    agent.export(agent.span("stop", 2, {"tracepolicy.event": "stop"}, end=2), approval)
+    again = {"trace_id": held.trace_id, "span_id": held.span_id}
+    assert agent.ask("refund", REFUND, 0, **again, reserve=False).answer["rules"] == ["halt"]
+    agent.export(agent.span("resume", 4, {"tracepolicy.event": "resume"}, end=4))
+    assert agent.ask("refund", REFUND, 0, **again, record=True).decision == "allow"
+    assert agent.ask("refund", REFUND, 5).decision == "needs_approval"

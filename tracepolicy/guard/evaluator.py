@@ -27,7 +27,7 @@ from tracepolicy.guard.rules import (
 from tracepolicy.guard.unreported import with_latest_ends
 from tracepolicy.model.outcomes import UNKNOWN
 from tracepolicy.model.rulings import ALLOW, Ruling, unchecked
-from tracepolicy.model.span_records import SpanKey
+from tracepolicy.model.span_records import STILL_OPEN, SpanKey
 from tracepolicy.policy import Policy, Rule
 
 _MOST_TOOLS = 4096  # names may come from a model, so there is no end to them
@@ -153,6 +153,9 @@ class CallEvaluator:
         if not ((table["kind"] == "stop") & (table["end_ns"] > table["start_ns"][seq])).any():
             return []
         now = rows.filter(record="span", trace_id=call[0], span_id=call[1])["start"][0]
+        if seq in events.ancestors["call"]:  # it was held for a person under this very span, so it starts only now
+            known = table["end_ns"].filter(table["kind"].is_in(["stop", "resume"]) & (table["end_ns"] < STILL_OPEN))
+            now = max([now, *known])
         redated = replace(events, table=table.with_columns(table["start_ns"].clone().scatter(seq, now)))
         found = self._judge(plan, redated, table["seq"] == seq).findings
         return found.filter(verdict="violation").rows(named=True)
