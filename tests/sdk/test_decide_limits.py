@@ -192,11 +192,13 @@ def test_a_reservation_counts_under_a_changed_limit_and_leaves_nothing_when_it_e
         assert [pay(second, "kept", amount, reserve=False)[0] for amount in (10, 11)] == ["allow", "deny"]
         with second.server.store.transaction() as database:
             database.execute("UPDATE reservations SET arrived = 0")
-        route = next(each for each in second.server.app.router.routes() if "decide" in str(each.resource))
-        route.handler.__self__.sweep()
-        with second.server.store.reading() as database:
-            tables = ("reservations", "limit_groups", "limit_totals")
-            assert [database.execute(f"SELECT * FROM {table}").fetchall() for table in tables] == [[]] * 3
+
+        def is_swept():
+            with second.server.store.reading() as database:
+                tables = ("reservations", "limit_groups", "limit_totals")
+                return not any(database.execute(f"SELECT * FROM {table}").fetchall() for table in tables)
+
+        wait_for(is_swept, "the reservation and its totals to go")
 
 
 def test_a_request_that_would_take_too_much_memory_to_parse_is_refused(sidecar):
