@@ -190,3 +190,11 @@ def test_the_agent_adds_the_arguments_that_its_hook_never_saw_and_not_another_us
     agent.attributes["user.account_id"] = "opaque"
     agent.log("exec_command", 1, arguments={"cmd": "ls", "login": True})
     assert calls(sidecar, agent, "args", "user") == [("exec_command", '{"cmd":"ls","login":true}', "lee")]
+
+
+@pytest.mark.parametrize("kind", [ClaudeCode, Codex])
+def test_logs_alone_count_a_call_id_each_time_that_it_is_used(sidecar, kind):
+    agent = new(kind, sidecar)
+    for seconds, (tool, ending) in enumerate([("wipe", "ok"), ("build", "refused"), ("test", "failed")]):
+        agent.log(tool, seconds, ending)
+    assert calls(sidecar, agent) == [("wipe", "ok"), ("build", "blocked"), ("test", "failed")]

@@ -196,3 +196,10 @@ def test_a_stop_that_comes_while_a_call_is_held_for_a_person_holds(agent):
     agent.export(agent.span("resume", 4, {"tracepolicy.event": "resume"}, end=4))
     assert agent.ask("refund", REFUND, 0, **again, record=True).decision == "allow"
     assert agent.ask("refund", REFUND, 5).decision == "needs_approval"
+
+
+def test_a_call_that_succeeded_is_not_excused_by_a_block_that_only_shares_its_id(sidecar, agent, server):
+    outer = agent.ask("wipe", {}, 1, call_id="call_0", reserve=False)
+    assert serve(agent, server, outer, "call id", 2, "wipe", {})[0].decision == "deny"
+    agent.export(outer.ended(3))
+    assert findings(sidecar, POLICY, agent) == [("never", "violation"), ("never", "near_miss")]

@@ -23,7 +23,9 @@ def fold_calls(build: Build) -> None:
     is_call = mask_of(facts["kind"] == "call")
     above = tree.above(is_call)
     folds_into = _folds_into(facts, is_call, above)
-    folds_into[list(build.hooked)] = list(build.hooked.values())
+    for logged, hooked in build.hooked.items():
+        if folds_into[hooked] != logged:  # or else it lies under the agent's span, and has folded already
+            folds_into[logged] = hooked
     if blocked := tie_served_calls(build, folds_into, above):
         facts = applied(facts, blocked)
     folds = Tree(folds_into)

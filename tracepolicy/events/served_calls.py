@@ -7,7 +7,7 @@ another call.
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from tracepolicy.events.edits import Edit
 from tracepolicy.events.records import Records
 from tracepolicy.events.tree import NONE, Mask, Rows, Tree, mask_of, take
 from tracepolicy.model.outcomes import MCP_METHOD, UNKNOWN
+from tracepolicy.model.span_records import STILL_OPEN
 from tracepolicy.support.durations import SECOND
 
 _SERVER, _CLIENT = 2, 3
@@ -72,10 +73,10 @@ def tie_served_calls(build: Build, folds_into: Rows, above: Rows) -> list[Edit]:
         int(outermost[row]): by for row, by in facts["row", "blocked_by"].filter(is_call).drop_nulls().iter_rows()
     }
     edits = []
-    for inner, outer in _pairs(_near(served, callers), _near(callers, served)):
+    for inner, outer in _pairs(_near(served, callers), _near(callers, served), blocked):
         if inner.tool == outer.tool:
             folds_into[inner.row] = outer.row
-        elif inner.row in blocked and outer.outcome != "ok":
+        elif inner.row in blocked:
             edits.append(Edit(outer.row, {"outcome": "blocked", "blocked_by": blocked[inner.row]}))
     return edits
 
@@ -85,7 +86,7 @@ def _near(calls: pl.DataFrame, others: pl.DataFrame) -> list[_Call]:
     return list(map(_Call._make, calls.filter(pl.any_horizontal(shares)).sort("start_ns", "end_ns").iter_rows()))
 
 
-def _pairs(served: list[_Call], callers: list[_Call]) -> Iterator[tuple[_Call, _Call]]:
+def _pairs(served: list[_Call], callers: list[_Call], blocked: Collection[int]) -> Iterator[tuple[_Call, _Call]]:
     free: dict[tuple[str | None, ...], list[_Call]] = defaultdict(list)
     for caller in callers:
         for place in caller.places:
@@ -95,6 +96,8 @@ def _pairs(served: list[_Call], callers: list[_Call]) -> Iterator[tuple[_Call, _
         for place in inner.places:
             end = bisect_right(free[place], inner.start_ns + _CLOCKS_DIFFER_BY, key=lambda each: each.start_ns)
             fitting += (each for each in free[place][max(end - _MOST_TO_COMPARE, 0) : end] if _fits(inner, each))
+        if inner.row in blocked:  # a call that is on record as a success ran, whoever else was refused
+            fitting = [each for each in fitting if each.outcome != "ok" or each.end_ns == STILL_OPEN]
         if fitting:
             outer = min(fitting, key=lambda each: _distance(inner, each))
             for place in outer.places:

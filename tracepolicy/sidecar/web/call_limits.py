@@ -184,10 +184,10 @@ class CallInGroups:
                 self._members.setdefault(rule, []).insert(0, found)
         self._database = snapshot.database
         self._leave_out_counted(snapshot.database, events, seq)
-        for rule in (each for each in rules if counts_a_run(each) and each.id in members):
-            if own := self.parts[digest := limits.digests[rule.id]]:  # it may yet fail, so it ends no run
-                unknown = to_rows(own.values(), members[rule.id].schema).with_columns(outcome=pl.lit(UNKNOWN))
-                self.parts[digest] = to_parts(limits.policy, rule, unknown)
+        for run in (each for each in rules if counts_a_run(each) and each.id in members):
+            if own := self.parts[digest := limits.digests[run.id]]:  # it may yet fail, so it ends no run
+                unknown = to_rows(own.values(), members[run.id].schema).with_columns(outcome=pl.lit(UNKNOWN))
+                self.parts[digest] = to_parts(limits.policy, run, unknown)
         return snapshot.database
 
     def _leave_out_counted(self, database: sqlite3.Connection, events: Events, seq: int) -> None:

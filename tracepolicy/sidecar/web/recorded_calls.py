@@ -37,7 +37,7 @@ def recorded_span(call: ProposedCall, ruling: Ruling) -> pl.DataFrame:
         added[MCP_METHOD] = methods[parent]
     added |= {OUTCOME: UNKNOWN} if ruling.allowed else {names.BLOCKED_BY: "policy"}
     added |= {names.GUARD_DECISION: ruling.decision, names.REASON: ruling.reason}
-    own = records.rows[at].select(SCHEMA.names())
+    own = records.rows.slice(at, 1).select(SCHEMA.names())
     entries = {each["key"]: each for each in own["attributes"][0].to_list()}
     entries |= {key: {"key": key, "value": value, "is_json": False} for key, value in added.items() if value}
     if ruling.rules:
