@@ -107,8 +107,12 @@ def export(live, body):
 
 
 def verdicts(live, episode):
+    return sorted(live.judged(episode=[episode])["verdict", "reason"].rows())
+
+
+def audited(live, episode):
     """The episode's findings, on which the sidecar and an audit of its store must agree."""
-    own = sorted(live.judged(episode=[episode])["verdict", "reason"].rows())
+    own = verdicts(live, episode)
     report = json.loads(cli("audit", "--policy", live.folder / "policy.yaml", "--format", "json", live.data).stdout)
     assert sorted((each["verdict"], each["reason"]) for each in report["findings"] if each["episode"] == episode) == own
     return own

@@ -12,12 +12,12 @@ from tests.inbox.asking import (
     POLICY,
     REFUND,
     answer,
+    audited,
     decide,
     export,
     inbox,
     opened,
     proposal,
-    verdicts,
     waiting,
     write_tokens,
 )
@@ -131,7 +131,7 @@ def test_no_sender_and_no_file_can_pass_for_the_inbox(live, tmp_path):
     assert answer(live, "kim", opened(live, body)).status == 200
     assert decide(live, body)["decision"] == "allow"
     export(live, body)
-    assert verdicts(live, "genuine") == []
+    assert audited(live, "genuine") == []
 
     claim = {"tracepolicy.inbox": True, "service.name": "shop"}
     forged = decision("issue_refund", REFUND, by="kim", conversation="forged", trace=99, at=0)

@@ -13,6 +13,7 @@ from tests.inbox.asking import (
     POLICY,
     REFUND,
     answer,
+    audited,
     decide,
     export,
     held,
@@ -209,7 +210,7 @@ def test_delay_within_and_expiry_go_by_the_time_of_the_answer(tmp_path):
         assert opened(live, stale) != names[0]
         assert decide(live, cooling)["decision"] == "allow"
         export(live, cooling)
-        assert verdicts(live, "cooling") == []
+        assert audited(live, "cooling") == []
 
         live.clock.skip(45)
         wait_for(lambda: live.metric("tracepolicy_approvals_closed_total", status="expired") == 1, "it to expire")

@@ -78,6 +78,8 @@ class Asking:
         waiters, left = self._inbox.waiters, deadline - asyncio.get_running_loop().time()
         if left <= 0 or waiters.is_closed or not waiters.has_room(sender.name, size):
             return False
+        if len(waiters) >= self._server.listeners["listen"].capacity // 2:  # the approver needs a connection too
+            return False
         due = ((request.usable_ns or request.expires_ns) - self._inbox.now()) / SECOND
         has_changed = await waiters.wait(request.id, max(0.01, min(left, due)), sender.name, size)
         return (has_changed or due < left) and not waiters.is_closed
