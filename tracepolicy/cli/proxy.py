@@ -36,7 +36,10 @@ def _seconds(ctx: click.Context, param: click.Parameter, text: str) -> float:
         raise click.BadParameter(f"{error}; write one such as 90s or 10m") from None
 
 
-@click.command(short_help="Guard and record the tool calls of any MCP server.", options_metavar="[OPTIONS] [--")
+@click.command(
+    short_help="Guard and record the tool calls of any MCP server.",
+    context_settings={"allow_interspersed_args": False},  # what follows the server's name is the server's
+)
 @one_policy(
     metavar="FILE|URL", help="A policy file, a pack, or a sidecar's URL, whose token is TRACEPOLICY_SEND_TOKEN."
 )
@@ -66,7 +69,7 @@ def _seconds(ctx: click.Context, param: click.Parameter, text: str) -> float:
 @click.option(
     "--tool-prefix", default="", metavar="TEXT", help="Put this before each tool's name, for the policy only."
 )
-@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="COMMAND...]")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def proxy(command: tuple[str, ...], **options: Any) -> None:
     """Stand between an MCP client and its server: block what the policy forbids, and record every tool call.
 
