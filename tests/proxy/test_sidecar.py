@@ -2,12 +2,25 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 
 import pytest
 
 from tests.callers import bearer, secret
 from tests.inbox.asking import write_tokens
-from tests.proxy.proxies import POLICY, call, cancellation, lines_of, piped, saying, shop_behind_proxy, text_of
+from tests.proxy.proxies import (
+    POLICY,
+    PROXY,
+    call,
+    cancellation,
+    lines_of,
+    piped,
+    saying,
+    shop,
+    shop_behind_proxy,
+    text_of,
+)
 from tests.servers import library, wait_for
 from tests.sidecars import fetch, serving
 
@@ -102,6 +115,37 @@ def test_changed_arguments_run_with_their_headers_and_outlast_the_server_s_quest
     with shop_behind_proxy(tmp_path, "--policy", sidecar.url) as url:
         asyncio.run(asyncio.wait_for(use(url), 60))
     assert lines_of(tmp_path / "ran") == [["issue_refund", "Ø", 10], ["close_account", "Ø", "asked", ["why"]]]
+
+
+AGENT = """
+import asyncio, os, sys
+import mcp, tracepolicy
+
+url, otlp, command, *arguments = sys.argv[1:]
+tracepolicy.instrument(endpoint=otlp)
+guard = tracepolicy.Guard(url, timeout=60)
+
+async def main():
+    async with mcp.Client(mcp.StdioServerParameters(command=command, args=arguments, env=dict(os.environ))) as client:
+        with tracepolicy.episode("guarded-twice"):
+            for _ in range(3):
+                try:
+                    async with guard.call_async("count", {}):
+                        print((await client.call_tool("count", {})).content[0].text)
+                except tracepolicy.Blocked:
+                    print("blocked")
+
+asyncio.run(main())
+"""
+
+
+def test_a_call_that_the_agent_guards_too_counts_once(tmp_path, monkeypatch):
+    library("mcp")
+    monkeypatch.delenv("TRACEPOLICY_SEND_TOKEN", raising=False)
+    with serving(tmp_path, "rules: [{id: twice, when: {tool: count}, limit: {of: calls, max: 2}}]") as live:
+        line = [sys.executable, "-c", AGENT, live.url, live.otlp, *PROXY, "--policy", live.url, "--", *shop(tmp_path)]
+        assert subprocess.check_output(line, text=True, timeout=120).split() == ["counted", "counted", "blocked"]
+        assert live.judged()["episode", "verdict"].rows() == [("guarded-twice", "near_miss")]
 
 
 def test_with_no_sidecar_a_call_is_refused_and_the_rest_goes_on(tmp_path):

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
+from tests.guides import walk
 from tests.proxy.proxies import PROXY, STATELESS, call, cancellation, piped, saying, text_of, verdicts
 from tests.servers import wait_for
-from tests.support import cli
+from tests.support import ROOT, cli
 
 REFUND = {"order": "A", "amount": 10}
 ACCEPT = {"tracepolicy.approval": {"action": "accept"}}
@@ -234,6 +235,10 @@ def test_a_missing_server_exits_as_in_a_shell(tmp_path):
     with piped(tmp_path, "--record-only", server=[tmp_path / "absent"]) as proxy:
         assert proxy.process.wait(90) == 127
         assert "absent: the server cannot be started" in proxy.stderr
+
+
+def test_the_page_works_as_written(tmp_path):
+    assert walk(ROOT / "docs" / "proxy.md", tmp_path) == 2
 
 
 def test_spans_go_to_the_usual_endpoint(tmp_path, sidecar):

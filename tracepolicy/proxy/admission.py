@@ -11,13 +11,14 @@ from typing import Literal
 
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.proxy import elicitation, messages
-from tracepolicy.proxy.identities import Identities, acting_as, under
+from tracepolicy.proxy.identities import Identities, spans_of, under
 from tracepolicy.proxy.links import Client
 from tracepolicy.proxy.messages import Json, Message, Packet
 from tracepolicy.proxy.pins import Pins
 from tracepolicy.proxy.recording import Recording
 from tracepolicy.proxy.states import State, States
-from tracepolicy.sdk.calls import Call, start_call
+from tracepolicy.sdk.adapting import admit_async
+from tracepolicy.sdk.calls import Call, served_over_mcp
 from tracepolicy.sdk.events import record_blocked, record_denial
 from tracepolicy.sdk.guard import Guard
 from tracepolicy.sdk.mcp_results import record_result, refusal, without_block
@@ -58,7 +59,7 @@ class Admission:
         """Return the call once it may run, or else the response that the client gets in place of the server's."""
         identity, tool = self.identities.of(asked, client.episode), self.prefix + asked.params["name"]
         call, action = self._resumed(asked, identity)
-        with acting_as(identity, call), _reporting_progress(call, client):
+        with spans_of(call, identity), served_over_mcp(), _reporting_progress(call, client):
             if objection:
                 record_blocked(tool, call.arguments, by="policy", reason=objection)
                 return _result(call, refusal(str(Blocked(tool, Ruling("deny", objection)))))
@@ -105,10 +106,8 @@ class Admission:
             call.fail(cause, kind)
 
     async def _rule_on(self, tool: str, call: Message, asking: elicitation.Elicitation | None) -> Call:
-        if self.guard is None:
-            return start_call(tool, call.arguments)
         ask = asking.ask if asking else None
-        return await self.guard._admit_async(tool, call.arguments, None, ask=ask, inbox=self.approvals == "inbox")
+        return await admit_async(self.guard, tool, call.arguments, None, ask, inbox=self.approvals == "inbox")
 
     def _can_elicit(self, call: Message, client: Client) -> bool:
         is_reachable = client.shows_forms and (call.is_stateless or client.link.can_stream)

@@ -39,7 +39,7 @@ class Identities:
 
 
 @contextmanager
-def acting_as(identity: Mapping[str, str], call: Message) -> Iterator[None]:
+def spans_of(call: Message, identity: Mapping[str, str]) -> Iterator[None]:
     """Put the spans that start inside in the call's episode, and under the client's span if it names one."""
     token = context.attach(TraceContextTextMapPropagator().extract(_carrier(call), Context()))
     try:

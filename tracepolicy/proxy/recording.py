@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from tracepolicy.model.span_records import SpanRecord
 from tracepolicy.sdk.otlp import FileExporter, encode, export_request
-from tracepolicy.sdk.provider import _configured_exporters, instrument, logger
+from tracepolicy.sdk.provider import configured_exporters, instrument, logger
 from tracepolicy.sdk.remote import ROUTE
 from tracepolicy.sdk.trace_groups import record_of
 from tracepolicy.support.http import send
@@ -103,7 +103,7 @@ class Recording:
             self._provider.add_span_processor(SimpleSpanProcessor(FileExporter(file)))
         if self._sender:
             self._provider.add_span_processor(self._sender)
-        for exporter in _configured_exporters() if has_otlp_endpoint() else ():
+        for exporter in configured_exporters() if has_otlp_endpoint() else ():
             self._provider.add_span_processor(BatchSpanProcessor(exporter))
         instrument(tracer_provider=self._provider, threads=False)
 

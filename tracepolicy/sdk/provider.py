@@ -186,9 +186,6 @@ def configured_exporters() -> list[SpanExporter]:
     return [makers[name]() for name in wanted if name in makers]  # type: ignore[operator]
 
 
-_configured_exporters = configured_exporters
-
-
 def _otlp_exporter(endpoint: str | None = None) -> SpanExporter:
     protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
     if (protocol or "").strip() == "grpc":
