@@ -1,6 +1,7 @@
 """Over HTTP the proxy passes on what it may, and nothing that leads round it."""
 
 import asyncio
+import hashlib
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.callers import secret
+from tests.callers import bearer, secret
 from tests.inbox.asking import inbox
 from tests.proxy.proxies import STATELESS, call, cancellation, listening, spans_in, text_of
 from tests.servers import wait_for
@@ -104,6 +105,7 @@ def test_bodies_statuses_and_headers_pass_but_the_client_s_credentials_do_not(ur
         ({"Mcp-Method": "ping"}, 400),
         ({"Mcp-Name": "drop_database"}, 400),
         ({"Mcp-Name": "=?base64?!?="}, 400),
+        ({"Mcp_Name": "drop_database"}, 400),
         ({"MCP-Protocol-Version": "2025-06-18"}, 400),
         ({"Mcp-Param-N": "2"}, 400),
         ({"Mcp-Method": "tools/call", "Mcp-Name": "=?base64?eA==?=", "Mcp-Param-N": "1.0"}, 200),
@@ -157,7 +159,7 @@ def test_a_forwarded_credential_is_an_episode(tmp_path, server, sidecar):
         assert post(url, call(1, "x", {"n": 1}), {"Authorization": "c", "Mcp-Param-N": "1"}).status == 401
 
 
-def test_a_held_call_outside_a_session_can_be_cancelled(tmp_path, server):
+def test_a_held_call_is_answered_when_it_is_cancelled_or_its_session_ends(tmp_path, server):
     with inbox(tmp_path / "sidecar") as live, ThreadPoolExecutor(1) as pool:
         token = {"TRACEPOLICY_SEND_TOKEN": secret("agent")}
         with listening(tmp_path, server.url, "--policy", live.url, env=token) as url:
@@ -165,6 +167,12 @@ def test_a_held_call_outside_a_session_can_be_cancelled(tmp_path, server):
             wait_for(lambda: live.metric("tracepolicy_guard_decisions_total", decision="needs_approval"))
             assert post(url, cancellation(1)).status == 202
             assert b"cancelled while it was held" in held.result(90).body
+            episode = "mcp-" + hashlib.sha256(b"s").hexdigest()[:32]
+            held = pool.submit(post, url, call(1, "restart"), session := {"Mcp-Session-Id": "s"})
+            wait_for(lambda: episode in live.get("/api/v1/approvals", bearer("kim")).body.decode())
+            server.script.append((200, {}, b""))
+            assert fetch(url, headers=session, method="DELETE").status == 200
+            assert b"the session was ended" in held.result(90).body
     assert not any(b"tools/call" in body for _, body in server.got)
 
 

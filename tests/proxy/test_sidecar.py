@@ -117,6 +117,17 @@ def test_changed_arguments_run_with_their_headers_and_outlast_the_server_s_quest
     assert lines_of(tmp_path / "ran") == [["issue_refund", "Ø", 10], ["close_account", "Ø", "asked", ["why"]]]
 
 
+@pytest.mark.parametrize(("option", "asks"), [(["--wait", "0"], True), (["--approvals", "refuse"], False)])
+def test_a_call_that_is_not_held_is_refused_and_may_be_made_again(tmp_path, sidecar, option, asks):
+    with piped(tmp_path, "--policy", sidecar.url, *option) as proxy:
+        told = text_of(proxy.call("issue_refund", REFUND))
+        assert "needs a person's approval" in told
+        assert ("try the same call again" in told, len(waiting(sidecar))) == (asks, asks)
+        if asks:
+            answer(sidecar, "approved")
+            assert text_of(proxy.call("issue_refund", REFUND)) == "done"
+
+
 AGENT = """
 import asyncio, os, sys
 import mcp, tracepolicy
@@ -142,7 +153,9 @@ asyncio.run(main())
 def test_a_call_that_the_agent_guards_too_counts_once(tmp_path, monkeypatch):
     library("mcp")
     monkeypatch.delenv("TRACEPOLICY_SEND_TOKEN", raising=False)
-    with serving(tmp_path, "rules: [{id: twice, when: {tool: count}, limit: {of: calls, max: 2}}]") as live:
+    with serving(
+        tmp_path, "rules: [{id: twice, when: {tool: count}, limit: {of: calls, max: 2, warn_at: off}}]"
+    ) as live:
         line = [sys.executable, "-c", AGENT, live.url, live.otlp, *PROXY, "--policy", live.url, "--", *shop(tmp_path)]
         assert subprocess.check_output(line, text=True, timeout=120).split() == ["counted", "counted", "blocked"]
         assert live.judged()["episode", "verdict"].rows() == [("guarded-twice", "near_miss")]

@@ -22,6 +22,8 @@ def check(headers: MultiMapping[str], message: Message) -> None:
     for name in headers:
         if name.lower().startswith("mcp-") and len(headers.getall(name)) > 1:
             raise Refused(HEADER_MISMATCH, f"the header {name} is given twice", message.id)
+        if name.lower().startswith(("mcp_", "mcp-param_")):  # behind CGI or WSGI, an underscore is a hyphen
+            raise Refused(HEADER_MISMATCH, f"the header {name} is not spelled as in MCP", message.id)
     mirrored = {METHOD: message.method}
     if message.method == CALL:
         mirrored[NAME] = message.params["name"]

@@ -64,7 +64,7 @@ class _Listener:
 
     async def close(self) -> None:
         cause = "the proxy was stopped before the server answered"
-        await asyncio.gather(*(relay.close(cause) for relay in [*self._sessions.values(), *self._sessionless]))
+        await asyncio.gather(*(relay.fail_all(cause) for relay in [*self._sessions.values(), *self._sessionless]))
 
     def _check(self, request: web.Request) -> None:
         """Refuse what a web page could have sent, and whatever is not for the server's one address."""
@@ -122,7 +122,7 @@ class _Listener:
             self._sessions[session] = relay = relay or Relay(self._admission, episode, catalog)
             relay.episode, relay.catalog = episode, catalog
             if len(self._sessions) > _MOST_CLIENTS:
-                self._in_background(self._sessions.popitem(last=False)[1].close("the session was idle for too long"))
+                self._in_background(self._sessions.popitem(last=False)[1].fail_all("the session was idle for too long"))
         self._sessions.move_to_end(session)
         return self._sessions[session]
 
@@ -144,7 +144,7 @@ class _Listener:
                 self._session(opened, relay)
         elif answer.method == "DELETE" and answer.ok:
             self._sessions.pop(session, None)
-            self._in_background(relay.close("the session was ended before the server answered"))
+            self._in_background(relay.fail_all("the session was ended before the server answered"))
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

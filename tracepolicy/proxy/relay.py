@@ -108,6 +108,12 @@ class Relay:
         if request := self._drop(key, "no_response", cause):
             await self._answer(request, messages.error_response(request.message.id, messages.INTERNAL_ERROR, cause))
 
+    async def fail_all(self, cause: str) -> None:
+        """End every request with an error, for a client that would not notice that its connection is no more."""
+        for key in list(self._requests):
+            await self.fail(key, cause)
+        await self.close(cause)
+
     async def fail_forwarded(self, link: Link, cause: str) -> None:
         """Fail the requests that came by a link and are with the server."""
         for key in [key for key, each in self._requests.items() if each.link is link and not each.deciding]:
