@@ -144,8 +144,9 @@ def test_no_sender_and_no_file_can_pass_for_the_inbox(live, tmp_path):
     assert rows["resource"].str.starts_with(INBOX_RESOURCE).sum() == 1
     rows.write_parquet(tmp_path / "copy.parquet")
     cli("import", tmp_path / "copy.parquet", "--data", tmp_path / "data")
-    report = cli("audit", "-p", live.folder / "policy.yaml", "--format", "json", tmp_path / "data")
-    assert [each["reason"] for each in json.loads(report.stdout)["findings"]] == ["untrusted"]
+    for copy in ("data", "copy.parquet"):
+        report = cli("audit", "-p", live.folder / "policy.yaml", "--format", "json", tmp_path / copy)
+        assert [each["reason"] for each in json.loads(report.stdout)["findings"]] == ["untrusted"]
 
 
 def test_forget_takes_a_users_requests_and_resolves_their_pages(live):

@@ -170,6 +170,7 @@ def test_every_route_that_takes_a_body_has_a_test_of_its_own_here(live):
         ("POST", "/api/v1/decide"),
         ("POST", "/v1/traces"),  # this and the next are in tests/sdk/test_decide_routes.py
         ("POST", "/v1/logs"),
+        ("POST", "/v1/metrics"),  # which keeps nothing
         ("POST", "/api/v1/approvals/{id}"),
         ("DELETE", "/api/v1/approvals/{id}"),
         ("POST", "/api/v1/findings/{id}/triage"),
