@@ -80,6 +80,7 @@ def test_a_force_push_is_stopped_and_a_test_run_is_not(name, home, workspace, tm
 
     assert git(tmp_path / "remote.git", "log", "--format=%s", "main") == "theirs\n"
     assert (workspace / "runs.txt").read_text() == "ran ran ", printed
+    assert "export failed" not in printed
     assert ["no-force-push" in each for each in model.results] == [False, False, True, False]
 
     shown = cli("events", sidecar.data, "--format", "jsonl").stdout
