@@ -12,8 +12,8 @@ from typing import Literal
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.proxy import elicitation, messages
 from tracepolicy.proxy.identities import Identities, spans_of, under
-from tracepolicy.proxy.links import Client
-from tracepolicy.proxy.messages import Json, Message, Packet
+from tracepolicy.proxy.links import McpClient
+from tracepolicy.proxy.messages import Json, Packet, RpcMessage
 from tracepolicy.proxy.pins import Pins
 from tracepolicy.proxy.recording import Recording
 from tracepolicy.proxy.states import State, States
@@ -36,8 +36,8 @@ Approvals = Literal["inbox", "elicitation", "refuse"]
 class Admitted:
     """A call that may run."""
 
-    asked: Message  # as the client sent it
-    message: Message  # as the server gets it
+    asked: RpcMessage  # as the client sent it
+    message: RpcMessage  # as the server gets it
     identity: Mapping[str, str]
     recorded: Call
 
@@ -55,7 +55,7 @@ class Admission:
     pins: Pins | None = None
     _states: States = field(default_factory=States)
 
-    async def admit(self, asked: Message, client: Client, objection: str | None) -> Admitted | Message:
+    async def admit(self, asked: RpcMessage, client: McpClient, objection: str | None) -> Admitted | RpcMessage:
         """Return the call once it may run, or else the response that the client gets in place of the server's."""
         identity, tool = self.identities.of(asked, client.episode), self.prefix + asked.params["name"]
         call, action = self._resumed(asked, identity)
@@ -81,7 +81,7 @@ class Admission:
             call = call.with_params(arguments=json.loads(changed, parse_float=Decimal))
         return Admitted(asked, under(recorded, call), identity, recorded)
 
-    async def finish(self, admitted: Admitted, response: Message) -> Message:
+    async def finish(self, admitted: Admitted, response: RpcMessage) -> RpcMessage:
         """Record the server's response to a call, and return it as the client is to get it."""
         result = response.result
         with admitted.recorded as call:
@@ -92,7 +92,7 @@ class Admission:
                 record_result(call, result)
         await self.recording.flush()
         if (own := without_block(result)) is not result:  # a client would record a call that ran as blocked
-            response = Message.of(response.body | {"result": own})
+            response = RpcMessage.of(response.body | {"result": own})
         changed = _changes(admitted.asked, admitted.message) if result.get("resultType") == "input_required" else None
         if changed is not None:
             state = State(result.get("requestState"), arguments=changed)  # the client will repeat its own arguments
@@ -105,15 +105,15 @@ class Admission:
         with admitted.recorded as call:
             call.fail(cause, kind)
 
-    async def _rule_on(self, tool: str, call: Message, asking: elicitation.Elicitation | None) -> Call:
+    async def _rule_on(self, tool: str, call: RpcMessage, asking: elicitation.Elicitation | None) -> Call:
         ask = asking.ask if asking else None
         return await admit_async(self.guard, tool, call.arguments, None, ask, inbox=self.approvals == "inbox")
 
-    def _can_elicit(self, call: Message, client: Client) -> bool:
+    def _can_elicit(self, call: RpcMessage, client: McpClient) -> bool:
         is_reachable = client.shows_forms and (call.is_stateless or client.link.can_stream)
         return self.approvals == "elicitation" and self.wait > 0 and is_reachable
 
-    def _resumed(self, asked: Message, identity: Mapping[str, str]) -> tuple[Message, object]:
+    def _resumed(self, asked: RpcMessage, identity: Mapping[str, str]) -> tuple[RpcMessage, object]:
         """Return a call with the server's own state in place of the proxy's, and the user's answer if it holds one."""
         if not self._states.is_ours(asked):
             return asked, None
@@ -126,7 +126,7 @@ class Admission:
         return asked.with_params(**changes, inputResponses=state.server_responses), elicitation.action_in(asked)
 
 
-def _changes(asked: Message, call: Message) -> Json | None:
+def _changes(asked: RpcMessage, call: RpcMessage) -> Json | None:
     """Return a call's arguments if they are not those that the client gave."""
     return None if messages.dump(asked.arguments) == messages.dump(call.arguments) else call.arguments
 
@@ -137,12 +137,12 @@ def _is_handle(result: Json) -> bool:
     return is_task or (result.get("resultType") == "task" and not result.get("content"))
 
 
-def _result(call: Message, result: Json) -> Message:
+def _result(call: RpcMessage, result: Json) -> RpcMessage:
     return messages.response(call.id, {"resultType": "complete"} | result if call.is_stateless else result)
 
 
 @contextmanager
-def _reporting_progress(call: Message, client: Client) -> Iterator[None]:
+def _reporting_progress(call: RpcMessage, client: McpClient) -> Iterator[None]:
     """Tell a client that asked for progress that its call is still held, so that it need not time out."""
 
     async def report() -> None:

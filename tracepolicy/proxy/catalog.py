@@ -5,14 +5,14 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from tracepolicy.proxy.messages import META_PREFIX, Json, Message, folded, lookalike, object_at
+from tracepolicy.proxy.messages import META_PREFIX, Json, RpcMessage, folded, lookalike, object_at
 from tracepolicy.proxy.pins import Pins
 
 _FRESH_SECONDS = 60  # a server need not announce a change
 _LISTING_SECONDS = 30
 _MOST_PAGES = 1000
 
-Lister = Callable[[Json], Awaitable[Message]]  # sends `tools/list` with these parameters, and returns the response
+Lister = Callable[[Json], Awaitable[RpcMessage]]  # sends `tools/list` with these parameters, and returns the response
 
 
 class Catalog:
@@ -37,7 +37,7 @@ class Catalog:
         if self._pins:
             self._pins.end_first_use()
 
-    def note_page(self, page: Message, *, is_first: bool) -> Message:
+    def note_page(self, page: RpcMessage, *, is_first: bool) -> RpcMessage:
         """Take in a page of tools, and return it as the client may see it."""
         if is_first:
             self._tools, self._withheld, self._listed_at, self._is_listing = {}, set(), None, True
@@ -55,9 +55,9 @@ class Catalog:
         if not self._pins or (shown == given and not lookalike(page.result, ["tools"])):
             return page
         rest = {name: value for name, value in page.result.items() if folded(name) != "tools"}
-        return Message.of(page.body | {"result": {"tools": shown} | rest})
+        return RpcMessage.of(page.body | {"result": {"tools": shown} | rest})
 
-    async def definition(self, call: Message, list_tools: Lister) -> Json | None:
+    async def definition(self, call: RpcMessage, list_tools: Lister) -> Json | None:
         """Return the called tool's definition, or None if it is not listed or withheld. Raises `LookupError`."""
         tool = call.params["name"]
         async with self._lock:
@@ -70,7 +70,7 @@ class Catalog:
                     raise LookupError(f"the server did not list its tools within {_LISTING_SECONDS} s") from None
             return None if tool in self._withheld else self._tools.get(tool)
 
-    async def objection(self, call: Message, list_tools: Lister) -> str | None:
+    async def objection(self, call: RpcMessage, list_tools: Lister) -> str | None:
         """Return why the tool's definition rules a call out, if it does. The text holds nothing from the server."""
         tool = call.params["name"]
         if self._pins:
@@ -86,7 +86,7 @@ class Catalog:
             return f"the argument {name!r} differs only in case from one in the schema of {tool}"
         return None
 
-    async def _list(self, call: Message, list_tools: Lister) -> None:
+    async def _list(self, call: RpcMessage, list_tools: Lister) -> None:
         meta = {name: value for name, value in call.meta.items() if name.startswith(META_PREFIX)}
         params: Json = {"_meta": meta} if call.is_stateless else {}
         pages, changes = [await list_tools(params)], self._changes

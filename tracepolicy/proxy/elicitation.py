@@ -4,8 +4,8 @@ import asyncio
 from typing import Any
 
 from tracepolicy.model.text import printable
-from tracepolicy.proxy.links import Client
-from tracepolicy.proxy.messages import Json, Message, object_at
+from tracepolicy.proxy.links import McpClient
+from tracepolicy.proxy.messages import Json, RpcMessage, object_at
 from tracepolicy.sdk.questions import Answer, Paused, Question
 from tracepolicy.sdk.values import to_json
 
@@ -17,7 +17,7 @@ _QUESTION_KEY = "tracepolicy.approval"
 class Elicitation:
     """The asking of one call's user. `action` is the answer that came with the call, to a question asked before."""
 
-    def __init__(self, call: Message, client: Client, user: str | None, seconds: float, action: Any) -> None:
+    def __init__(self, call: RpcMessage, client: McpClient, user: str | None, seconds: float, action: Any) -> None:
         self._call, self._client, self._user, self._seconds, self._action = call, client, user, seconds, action
 
     async def ask(self, question: Question) -> Answer:
@@ -45,7 +45,7 @@ def input_required(question: Question, state: str) -> Json:
     return {"resultType": "input_required", "inputRequests": asked, "requestState": state}
 
 
-def action_in(call: Message) -> Any:
+def action_in(call: RpcMessage) -> Any:
     """Return the user's answer to `input_required`, if the call has one."""
     return object_at(object_at(call.params, "inputResponses"), _QUESTION_KEY).get("action")
 

@@ -9,7 +9,7 @@ _BOM = b"\xef\xbb\xbf"
 
 
 @dataclass(frozen=True)
-class Event:
+class StreamEvent:
     """One event, in the bytes in which it came."""
 
     raw: bytes
@@ -27,10 +27,10 @@ class Event:
         return b"\n".join([*kept, *(b"data: " + line for line in (data or b"").splitlines()), b"\n"])
 
 
-MESSAGE = Event(b"event: message\n\n")
+MESSAGE = StreamEvent(b"event: message\n\n")
 
 
-async def events(chunks: AsyncIterable[bytes], longest: int) -> AsyncIterator[Event]:
+async def events(chunks: AsyncIterable[bytes], longest: int) -> AsyncIterator[StreamEvent]:
     """Yield each event once it is whole. Raises `OverflowError` for one of more than `longest` bytes."""
     buffer = bytearray()
     async for chunk in chunks:
@@ -39,6 +39,6 @@ async def events(chunks: AsyncIterable[bytes], longest: int) -> AsyncIterator[Ev
         while end := _BLANK_LINE.search(buffer, start):
             raw, start = bytes(buffer[: end.end()]), 0
             del buffer[: len(raw)]
-            yield Event(raw)
+            yield StreamEvent(raw)
         if len(buffer) > longest:
             raise OverflowError

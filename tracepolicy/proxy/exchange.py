@@ -13,8 +13,8 @@ from multidict import CIMultiDict, MultiMapping
 from tracepolicy.proxy import headers as mirrors
 from tracepolicy.proxy import messages
 from tracepolicy.proxy.event_streams import MESSAGE, events
-from tracepolicy.proxy.messages import CALL, LONGEST_FROM_SERVER, Json, Message, Packet, Refused
-from tracepolicy.proxy.relay import Relay
+from tracepolicy.proxy.messages import CALL, LONGEST_FROM_SERVER, BadMessage, Json, Packet, RpcMessage
+from tracepolicy.proxy.relay import McpRelay
 from tracepolicy.sdk.provider import logger
 
 JSON, STREAM = "application/json", "text/event-stream"
@@ -60,7 +60,7 @@ class Exchange:
         self,
         request: web.Request,
         packet: Packet | None,
-        relay: Relay,
+        relay: McpRelay,
         upstream: Upstream,
         on_answer: Callable[[aiohttp.ClientResponse], None],
     ) -> None:
@@ -73,8 +73,8 @@ class Exchange:
         self.can_stream = any(kind in request.headers.get("Accept", "*/*") for kind in (STREAM, "*/*"))
         self.can_resume = False  # whether the client may come back for the rest of the stream
 
-    async def check_arguments(self, call: Message) -> bool:
-        """Raise `Refused` unless the headers that mirror arguments are known to agree with them.
+    async def check_arguments(self, call: RpcMessage) -> bool:
+        """Raise `BadMessage` unless the headers that mirror arguments are known to agree with them.
 
         Returns False if the server has turned the client away meanwhile, which is then the response.
         """
@@ -84,7 +84,7 @@ class Exchange:
             except LookupError as error:
                 if self._response is not None:
                     return False
-                raise Refused(messages.INTERNAL_ERROR, f"its headers cannot be checked: {error}", call.id) from None
+                raise BadMessage(messages.INTERNAL_ERROR, f"its headers cannot be checked: {error}", call.id) from None
         return True
 
     async def to_client(self, packet: Packet) -> None:
@@ -116,7 +116,7 @@ class Exchange:
             self._response = self._response or web.Response(text=cause)
             self._response.set_status(status)
 
-    async def ask_server(self, request: Message) -> None:
+    async def ask_server(self, request: RpcMessage) -> None:
         headers = mirrors.for_own_request(self._headers, request)
         try:
             async with await self._send(Packet.of(request), headers) as answer:
@@ -138,7 +138,7 @@ class Exchange:
         # A request that was cancelled gets a stream with nothing in it.
         return web.Response(content_type=STREAM) if self._has_requests else web.Response(status=202)
 
-    async def _definition(self, call: Message) -> Json | None:
+    async def _definition(self, call: RpcMessage) -> Json | None:
         return await self._relay.catalog.definition(call, partial(self._relay.list_tools, self))
 
     async def _headers_of(self, packet: Packet | None) -> CIMultiDict[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from multidict import CIMultiDict, MultiMapping
 
-from tracepolicy.proxy.messages import CALL, HEADER_MISMATCH, VERSION, Json, Message, Refused, object_at
+from tracepolicy.proxy.messages import CALL, HEADER_MISMATCH, VERSION, BadMessage, Json, RpcMessage, object_at
 
 SESSION, METHOD, NAME, PROTOCOL = "Mcp-Session-Id", "Mcp-Method", "Mcp-Name", "MCP-Protocol-Version"
 _PARAM = "mcp-param-"
@@ -17,13 +17,13 @@ _TOKEN = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
-def check(headers: MultiMapping[str], message: Message) -> None:
-    """Raise `Refused` if a header says other than the body, since something behind the proxy may go by the header."""
+def check(headers: MultiMapping[str], message: RpcMessage) -> None:
+    """Raise `BadMessage` if a header contradicts the body, since the server or a gateway may go by the header."""
     for name in headers:
         if name.lower().startswith("mcp-") and len(headers.getall(name)) > 1:
-            raise Refused(HEADER_MISMATCH, f"the header {name} is given twice", message.id)
+            raise BadMessage(HEADER_MISMATCH, f"the header {name} is given twice", message.id)
         if name.lower().startswith(("mcp_", "mcp-param_")):  # behind CGI or WSGI, an underscore is a hyphen
-            raise Refused(HEADER_MISMATCH, f"the header {name} is not spelled as in MCP", message.id)
+            raise BadMessage(HEADER_MISMATCH, f"the header {name} is not spelled as in MCP", message.id)
     mirrored = {METHOD: message.method}
     if message.method == CALL:
         mirrored[NAME] = message.params["name"]
@@ -37,13 +37,13 @@ def has_arguments(headers: MultiMapping[str]) -> bool:
     return any(name.lower().startswith(_PARAM) for name in headers)
 
 
-def check_arguments(headers: MultiMapping[str], call: Message, definition: Json | None) -> None:
-    """Raise `Refused` if a header differs from the argument that the tool's definition has it mirror."""
+def check_arguments(headers: MultiMapping[str], call: RpcMessage, definition: Json | None) -> None:
+    """Raise `BadMessage` if a header differs from the argument that the tool's definition has it mirror."""
     for name, value in _mirrored(object_at(definition, "inputSchema"), call.arguments):
         _compare(headers, name, value, call)
 
 
-def with_arguments(headers: MultiMapping[str], call: Message, definition: Json | None) -> CIMultiDict[str]:
+def with_arguments(headers: MultiMapping[str], call: RpcMessage, definition: Json | None) -> CIMultiDict[str]:
     """Return the headers of a call whose arguments were changed."""
     mended = CIMultiDict((name, value) for name, value in headers.items() if not name.lower().startswith(_PARAM))
     for name, value in _mirrored(object_at(definition, "inputSchema"), call.arguments):
@@ -53,7 +53,7 @@ def with_arguments(headers: MultiMapping[str], call: Message, definition: Json |
     return mended
 
 
-def for_own_request(headers: MultiMapping[str], request: Message) -> CIMultiDict[str]:
+def for_own_request(headers: MultiMapping[str], request: RpcMessage) -> CIMultiDict[str]:
     """Return the headers of a request that the proxy makes in the course of a client's."""
     own = with_arguments(headers, request, None)
     own.popall(NAME, None)
@@ -78,9 +78,9 @@ def _text(value: Any) -> str | None:
     return str(value) if isinstance(value, str | int | float | Decimal) else None
 
 
-def _compare(headers: MultiMapping[str], name: str, value: Any, message: Message) -> None:
+def _compare(headers: MultiMapping[str], name: str, value: Any, message: RpcMessage) -> None:
     if name in headers and not _agrees(headers[name], value):
-        raise Refused(HEADER_MISMATCH, f"the header {name} does not match the body", message.id)
+        raise BadMessage(HEADER_MISMATCH, f"the header {name} does not match the body", message.id)
 
 
 def _agrees(header: str, value: Any) -> bool:

@@ -21,8 +21,8 @@ from tracepolicy.proxy.admission import Admission
 from tracepolicy.proxy.catalog import Catalog
 from tracepolicy.proxy.exchange import JSON, Exchange, Upstream
 from tracepolicy.proxy.identities import new_episode
-from tracepolicy.proxy.messages import CALL, CANCELLED, Packet, Refused
-from tracepolicy.proxy.relay import Relay
+from tracepolicy.proxy.messages import CALL, CANCELLED, BadMessage, Packet
+from tracepolicy.proxy.relay import McpRelay
 from tracepolicy.sdk.provider import logger
 
 _METHODS = ("POST", "GET", "DELETE", "OPTIONS")
@@ -48,16 +48,16 @@ class _Listener:
         self._settings, self._admission, self._upstream = settings, admission, upstream
         self.path = urlsplit(settings.upstream).path or "/"
         self._episode = new_episode()
-        self._sessions: OrderedDict[str, Relay] = OrderedDict()
+        self._sessions: OrderedDict[str, McpRelay] = OrderedDict()
         self._catalogs: OrderedDict[str, Catalog] = OrderedDict()  # outside sessions, by episode
-        self._sessionless: dict[Relay, str | None] = {}  # the requests under way, with their clients' addresses
+        self._sessionless: dict[McpRelay, str | None] = {}  # the requests under way, with their clients' addresses
         self._chores: set[asyncio.Task[None]] = set()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         self._check(request)
         try:
             return await self._exchange(request, await _read(request))
-        except Refused as refused:
+        except BadMessage as refused:
             logger.warning("a message from a client was refused: %s", refused)
             status = 503 if refused.code == messages.INTERNAL_ERROR else 400
             return web.Response(status=status, body=refused.response().data, content_type=JSON)
@@ -98,7 +98,7 @@ class _Listener:
         finally:
             self._in_background(self._end(relay, exchange, tasks))
 
-    async def _end(self, relay: Relay, exchange: Exchange, tasks: list[asyncio.Task[None]]) -> None:
+    async def _end(self, relay: McpRelay, exchange: Exchange, tasks: list[asyncio.Task[None]]) -> None:
         """End what is left of a request, as when its client has hung up."""
         abandon = partial(relay.abandon, exchange, "cancelled", "the client closed the connection")
         abandon(only_held=exchange.can_resume)
@@ -109,35 +109,35 @@ class _Listener:
             await asyncio.sleep(_RESUME_SECONDS)
             abandon()
 
-    async def _withdraw(self, sender: Relay, key: str | None) -> None:
+    async def _withdraw(self, sender: McpRelay, key: str | None) -> None:
         """Withdraw a held call outside a session, where only its id and its client's address tell which is meant."""
         for relay, address in list(self._sessionless.items()):
             if (relay.episode, address) == (sender.episode, self._sessionless[sender]) and relay.is_held(key):
                 await relay.fail(key, "the call was cancelled while it was held")
 
-    def _session(self, session: str, relay: Relay | None = None) -> Relay:
+    def _session(self, session: str, relay: McpRelay | None = None) -> McpRelay:
         """Return a session's relay. One that began before the proxy did is taken up, in the same episode."""
         if session not in self._sessions:
             episode, catalog = f"mcp-{_digest(session)}", Catalog(self._admission.pins)
-            self._sessions[session] = relay = relay or Relay(self._admission, episode, catalog)
+            self._sessions[session] = relay = relay or McpRelay(self._admission, episode, catalog)
             relay.episode, relay.catalog = episode, catalog
             if len(self._sessions) > _MOST_CLIENTS:
                 self._in_background(self._sessions.popitem(last=False)[1].fail_all("the session was idle for too long"))
         self._sessions.move_to_end(session)
         return self._sessions[session]
 
-    def _sessionless_relay(self, request: web.Request) -> Relay:
+    def _sessionless_relay(self, request: web.Request) -> McpRelay:
         # A credential tells clients apart only if the server checks it.
         credential = request.headers.get("Authorization") if self._settings.forwards_credentials else None
         episode = f"mcp-{_digest(self._episode + credential)}" if credential else self._episode
         self._catalogs[episode] = catalog = self._catalogs.pop(episode, None) or Catalog(self._admission.pins)
         if len(self._catalogs) > _MOST_CLIENTS:
             self._catalogs.popitem(last=False)
-        relay = Relay(self._admission, episode, catalog)
+        relay = McpRelay(self._admission, episode, catalog)
         self._sessionless[relay] = request.remote
         return relay
 
-    def _note_answer(self, session: str | None, relay: Relay, answer: aiohttp.ClientResponse) -> None:
+    def _note_answer(self, session: str | None, relay: McpRelay, answer: aiohttp.ClientResponse) -> None:
         """Follow the server as it opens and ends sessions."""
         if session is None:
             if answer.ok and relay.has_handshake and (opened := answer.headers.get(mirrors.SESSION)):
@@ -153,10 +153,10 @@ class _Listener:
 
 
 async def _read(request: web.Request) -> Packet | None:
-    """Return what a POST holds. No other request's body is ever passed on. Raises `Refused`."""
+    """Return what a POST holds. No other request's body is ever passed on. Raises `BadMessage`."""
     if request.method != "POST":
         if mirrors.METHOD in request.headers:
-            raise Refused(messages.HEADER_MISMATCH, f"the header {mirrors.METHOD} belongs on a POST")
+            raise BadMessage(messages.HEADER_MISMATCH, f"the header {mirrors.METHOD} belongs on a POST")
         return None
     # A server would decode the body by these, and might find another message in it than we do.
     kinds = [kind.lower().replace(" ", "").replace('"', "") for kind in request.headers.getall("Content-Type", ())]

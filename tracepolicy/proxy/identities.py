@@ -11,7 +11,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from tracepolicy.model import attributes as names
-from tracepolicy.proxy.messages import Message
+from tracepolicy.proxy.messages import RpcMessage
 from tracepolicy.sdk.calls import Call
 from tracepolicy.sdk.episodes import episode
 from tracepolicy.sdk.mcp_callers import caller_in
@@ -30,7 +30,7 @@ class Identities:
     fixed: Mapping[str, str]
     believes_client: bool = True
 
-    def of(self, call: Message, usual_episode: str) -> dict[str, str]:
+    def of(self, call: RpcMessage, usual_episode: str) -> dict[str, str]:
         said = {}
         if self.believes_client:
             caller, carried = caller_in(call.meta), W3CBaggagePropagator().extract(_carrier(call), Context())
@@ -39,7 +39,7 @@ class Identities:
 
 
 @contextmanager
-def spans_of(call: Message, identity: Mapping[str, str]) -> Iterator[None]:
+def spans_of(call: RpcMessage, identity: Mapping[str, str]) -> Iterator[None]:
     """Put the spans that start inside in the call's episode, and under the client's span if it names one."""
     token = context.attach(TraceContextTextMapPropagator().extract(_carrier(call), Context()))
     try:
@@ -50,7 +50,7 @@ def spans_of(call: Message, identity: Mapping[str, str]) -> Iterator[None]:
         context.detach(token)
 
 
-def under(recorded: Call, call: Message) -> Message:
+def under(recorded: Call, call: RpcMessage) -> RpcMessage:
     """Return a traced call with the proxy's span as its parent, so that the server's own span is no second call."""
     if "traceparent" not in call.meta:
         return call
@@ -58,6 +58,6 @@ def under(recorded: Call, call: Message) -> Message:
     return call.with_params(_meta=call.meta | {"traceparent": f"00-{own.trace_id:032x}-{own.span_id:016x}-01"})
 
 
-def _carrier(call: Message) -> dict[str, str]:
+def _carrier(call: RpcMessage) -> dict[str, str]:
     keys = ("traceparent", "tracestate", "baggage")
     return {key: value for key in keys if isinstance(value := call.meta.get(key), str)}

@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from tracepolicy.proxy.messages import Json, Message, Packet
+from tracepolicy.proxy.messages import Json, Packet, RpcMessage
 
 
-class Link(Protocol):
+class PeerLink(Protocol):
     """The way to both peers: a pair of pipes, or one HTTP request.
 
-    A transport gives whatever the server sends to `Relay.from_server`. `ask_server` is for the proxy's own requests,
+    A transport gives whatever the server sends to `McpRelay.from_server`. `ask_server` is for the proxy's own requests,
     of which the client must see nothing. `can_stream` says whether the client takes messages before the response.
     """
 
@@ -18,17 +18,17 @@ class Link(Protocol):
 
     async def to_client(self, packet: Packet) -> None: ...
     async def to_server(self, packet: Packet) -> None: ...
-    async def ask_server(self, request: Message) -> None: ...
+    async def ask_server(self, request: RpcMessage) -> None: ...
 
 
 @dataclass(frozen=True)
-class Client:
+class McpClient:
     """The client that made a call."""
 
-    link: Link
+    link: PeerLink
     episode: str  # its connection's
     capabilities: Json
-    ask: Callable[[str, Json], Awaitable[Message]]  # sends it a request, and returns the response
+    ask: Callable[[str, Json], Awaitable[RpcMessage]]  # sends it a request, and returns the response
 
     @property
     def shows_forms(self) -> bool:

@@ -29,26 +29,26 @@ _DEEPEST = 200
 Json = dict[str, Any]
 
 
-class Refused(Error):
+class BadMessage(Error):
     """An error for a message that is not passed on. `id` is the request's, if that could be read."""
 
     def __init__(self, code: int, cause: str, id: Any = None) -> None:
         super().__init__(cause)
         self.code, self.id = code, id
 
-    def response(self) -> "Message":
+    def response(self) -> "RpcMessage":
         return error_response(self.id, self.code, f"The proxy refused the message: {self}")
 
 
 @dataclass(frozen=True)
-class Message:
+class RpcMessage:
     """One request, notification or response, with the bytes in which it came."""
 
     body: Json
     data: bytes
 
     @classmethod
-    def of(cls, body: Json) -> "Message":
+    def of(cls, body: Json) -> "RpcMessage":
         return cls(body, dump(body).encode())
 
     @property
@@ -88,30 +88,30 @@ class Message:
         """Tell whether it is of version 2026-07-28 or later, in which each request says its version."""
         return VERSION in self.meta
 
-    def with_params(self, **changes: Any) -> "Message":
+    def with_params(self, **changes: Any) -> "RpcMessage":
         """Return the message with other values for some parameters. None removes one."""
         params = self.params | changes
         kept = {name: value for name, value in params.items() if value is not None or name not in changes}
-        return Message.of(self.body | {"params": kept})
+        return RpcMessage.of(self.body | {"params": kept})
 
-    def with_result(self, **changes: Any) -> "Message":
-        return Message.of(self.body | {"result": self.result | changes})
+    def with_result(self, **changes: Any) -> "RpcMessage":
+        return RpcMessage.of(self.body | {"result": self.result | changes})
 
 
 @dataclass(frozen=True)
 class Packet:
     """What one line, body or event holds: a message, or a batch of them."""
 
-    messages: list[Message]
+    messages: list[RpcMessage]
     data: bytes
     is_batch: bool = False
 
     @classmethod
-    def of(cls, message: Message) -> "Packet":
+    def of(cls, message: RpcMessage) -> "Packet":
         return cls([message], message.data)
 
     @classmethod
-    def batch(cls, messages: list[Message]) -> "Packet":
+    def batch(cls, messages: list[RpcMessage]) -> "Packet":
         return cls(messages, b"[" + b",".join(each.data.strip() for each in messages) + b"]", is_batch=True)
 
 
@@ -128,17 +128,17 @@ def key_of(id: Any) -> str | None:
     return str(int(id)) if isinstance(id, Decimal) and id.adjusted() < 30 and id == id.to_integral_value() else str(id)
 
 
-def request(id: str | None, method: str, params: Json) -> Message:
+def request(id: str | None, method: str, params: Json) -> RpcMessage:
     """Return a request, or a notification if there is no id."""
-    return Message.of({"jsonrpc": "2.0", **({} if id is None else {"id": id}), "method": method, "params": params})
+    return RpcMessage.of({"jsonrpc": "2.0", **({} if id is None else {"id": id}), "method": method, "params": params})
 
 
-def response(id: Any, result: Json) -> Message:
-    return Message.of({"jsonrpc": "2.0", "id": id, "result": result})
+def response(id: Any, result: Json) -> RpcMessage:
+    return RpcMessage.of({"jsonrpc": "2.0", "id": id, "result": result})
 
 
-def error_response(id: Any, code: int, text: str) -> Message:
-    return Message.of({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": text}})
+def error_response(id: Any, code: int, text: str) -> RpcMessage:
+    return RpcMessage.of({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": text}})
 
 
 def dump(value: Any, *, sort: bool = False) -> str:
@@ -163,24 +163,24 @@ def lookalike(given: Iterable[str], known: Collection[str]) -> str | None:
 
 
 def read_from_client(data: bytes) -> Packet:
-    """Read what a client sent. Raises `Refused`."""
+    """Read what a client sent. Raises `BadMessage`."""
     repeated: list[str] = []
     try:
         value = _load(data.decode(), repeated, parse_constant=_no_constant)
     except (ValueError, RecursionError, ArithmeticError) as error:
-        raise Refused(PARSE_ERROR, f"it is not JSON in UTF-8 ({str(error)[:100]})") from None
+        raise BadMessage(PARSE_ERROR, f"it is not JSON in UTF-8 ({str(error)[:100]})") from None
     id = value["id"] if isinstance(value, dict) and "method" in value and key_of(value.get("id")) is not None else None
     if repeated:
-        raise Refused(INVALID_REQUEST, f"an object has the key {repeated[0][:100]!r} twice", id)
+        raise BadMessage(INVALID_REQUEST, f"an object has the key {repeated[0][:100]!r} twice", id)
     if _is_too_deep(value):
-        raise Refused(INVALID_REQUEST, f"it is nested more than {_DEEPEST} deep", id)
+        raise BadMessage(INVALID_REQUEST, f"it is nested more than {_DEEPEST} deep", id)
     if (packet := _packet(value, data)) is None:
-        raise Refused(INVALID_REQUEST, "it is neither an object nor a list of objects")
+        raise BadMessage(INVALID_REQUEST, "it is neither an object nor a list of objects")
     for message in packet.messages:
         if fault := _envelope_fault(message):
-            raise Refused(INVALID_REQUEST, fault, id)
+            raise BadMessage(INVALID_REQUEST, fault, id)
         if message.method == CALL and (fault := _call_fault(message)):
-            raise Refused(INVALID_PARAMS, fault, id)
+            raise BadMessage(INVALID_PARAMS, fault, id)
     return packet
 
 
@@ -232,13 +232,13 @@ def _is_too_deep(value: Any) -> bool:
 
 def _packet(value: Any, data: bytes) -> Packet | None:
     if isinstance(value, dict):
-        return Packet.of(Message(value, data))
+        return Packet.of(RpcMessage(value, data))
     if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-        return Packet(list(map(Message.of, value)), data, is_batch=True)
+        return Packet(list(map(RpcMessage.of, value)), data, is_batch=True)
     return None
 
 
-def _envelope_fault(message: Message) -> str | None:
+def _envelope_fault(message: RpcMessage) -> str | None:
     if name := lookalike(message.body, _ENVELOPE):
         return f"the key {name!r} is not spelled as in JSON-RPC"
     if "method" in message.body and not isinstance(message.method, str):
@@ -250,7 +250,7 @@ def _envelope_fault(message: Message) -> str | None:
     return None
 
 
-def _call_fault(call: Message) -> str | None:
+def _call_fault(call: RpcMessage) -> str | None:
     if name := lookalike(call.params, _CALL_PARAMS):
         return f"the key {name!r} is not spelled as in MCP"
     tool = call.params.get("name")

@@ -12,8 +12,8 @@ from functools import partial
 from tracepolicy.proxy import messages
 from tracepolicy.proxy.admission import DECISION_SECONDS, Admission, Admitted
 from tracepolicy.proxy.catalog import Catalog
-from tracepolicy.proxy.links import Client, Link
-from tracepolicy.proxy.messages import CALL, CANCELLED, LIST, Json, Message, Packet, Refused
+from tracepolicy.proxy.links import McpClient, PeerLink
+from tracepolicy.proxy.messages import CALL, CANCELLED, LIST, BadMessage, Json, Packet, RpcMessage
 from tracepolicy.sdk.provider import logger
 
 _CLOSING_SECONDS = 1
@@ -27,21 +27,21 @@ class _Batch:
     """The responses to a batch that was taken apart, which the client gets together."""
 
     waiting: set[str | None]
-    responses: list[Message] = field(default_factory=list)
+    responses: list[RpcMessage] = field(default_factory=list)
 
 
 @dataclass
 class _Request:
     """A client's request that has no response yet."""
 
-    message: Message
-    link: Link
+    message: RpcMessage
+    link: PeerLink
     batch: _Batch | None = None
     deciding: asyncio.Task[None] | None = None  # set while a call is held
     admitted: Admitted | None = None
 
 
-class Relay:
+class McpRelay:
     """The state of one client's connection. `episode` is that of the calls which name none."""
 
     def __init__(self, admission: Admission, episode: str, catalog: Catalog) -> None:
@@ -50,12 +50,12 @@ class Relay:
         self._capabilities: Json = {}
         self._requests: dict[str | None, _Request] = {}
         self._abandoned: OrderedDict[str | None, None] = OrderedDict()  # calls whose spans ended with no result
-        self._to_client: dict[str | None, asyncio.Future[Message]] = {}  # the proxy's own requests
-        self._to_server: dict[str | None, asyncio.Future[Message]] = {}
+        self._to_client: dict[str | None, asyncio.Future[RpcMessage]] = {}  # the proxy's own requests
+        self._to_server: dict[str | None, asyncio.Future[RpcMessage]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def from_client(self, packet: Packet, link: Link) -> list[asyncio.Task[None]]:
-        """Pass on what a client sent, and return the tasks of its calls without waiting for them. Raises `Refused`."""
+    async def from_client(self, packet: Packet, link: PeerLink) -> list[asyncio.Task[None]]:
+        """Pass on what a client sent, and return the running tasks of its calls. Raises `BadMessage`."""
         requests = [each for each in packet.messages if each.is_request]
         self._check(requests, id=requests[0].id if requests and not packet.is_batch else None)
         is_plain = not any(each.method in (CALL, CANCELLED) or _is_own(each) for each in packet.messages)
@@ -87,10 +87,10 @@ class Relay:
             return Packet.batch([message for each in passed for message in each.messages])
         return passed[0] if passed else None
 
-    async def list_tools(self, link: Link, params: Json) -> Message:
+    async def list_tools(self, link: PeerLink, params: Json) -> RpcMessage:
         """Ask the server for a page of its tools, on the proxy's own behalf."""
         request = messages.request(_OWN_ID + secrets.token_hex(8), LIST, params)
-        self._to_server[request.key] = answer = asyncio.Future[Message]()
+        self._to_server[request.key] = answer = asyncio.Future[RpcMessage]()
         try:
             await link.ask_server(request)
             return await answer
@@ -100,7 +100,7 @@ class Relay:
     def is_held(self, key: str | None) -> bool:
         return key in self._requests and self._requests[key].deciding is not None
 
-    def awaits(self, link: Link) -> bool:
+    def awaits(self, link: PeerLink) -> bool:
         return any(each.link is link for each in self._requests.values())
 
     async def fail(self, key: str | None, cause: str) -> None:
@@ -114,12 +114,12 @@ class Relay:
             await self.fail(key, cause)
         await self.close(cause)
 
-    async def fail_forwarded(self, link: Link, cause: str) -> None:
+    async def fail_forwarded(self, link: PeerLink, cause: str) -> None:
         """Fail the requests that came by a link and are with the server."""
         for key in [key for key, each in self._requests.items() if each.link is link and not each.deciding]:
             await self.fail(key, cause)
 
-    def abandon(self, link: Link, kind: str, cause: str, *, only_held: bool = False) -> None:
+    def abandon(self, link: PeerLink, kind: str, cause: str, *, only_held: bool = False) -> None:
         """End the requests that came by a link, with no word to the client."""
         for key, request in list(self._requests.items()):
             if request.link is link and (request.deciding or not only_held):
@@ -144,13 +144,15 @@ class Relay:
         if self._tasks:  # they have requests for approval to withdraw
             await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
 
-    def _check(self, requests: list[Message], id: object) -> None:
+    def _check(self, requests: list[RpcMessage], id: object) -> None:
         keys = {each.key for each in requests}
         if len(keys) < len(requests) or any(key in self._requests or key in self._abandoned for key in keys):
-            raise Refused(messages.INVALID_REQUEST, "its id is that of a request which the server may yet answer", id)
+            raise BadMessage(
+                messages.INVALID_REQUEST, "its id is that of a request which the server may yet answer", id
+            )
         calls = sum(each.method == CALL for each in requests)
         if calls and calls + sum(map(self.is_held, self._requests)) > _MOST_HELD:
-            raise Refused(messages.INTERNAL_ERROR, f"at most {_MOST_HELD} calls can wait for a decision", id)
+            raise BadMessage(messages.INTERNAL_ERROR, f"at most {_MOST_HELD} calls can wait for a decision", id)
 
     def _hold(self, request: _Request) -> asyncio.Task[None]:
         request.deciding = task = asyncio.create_task(self._decide(request))
@@ -161,7 +163,7 @@ class Relay:
     async def _decide(self, request: _Request) -> None:
         call, link = request.message, request.link
         capabilities = messages.object_at(call.meta, messages.CAPABILITIES) if call.is_stateless else self._capabilities
-        client = Client(link, self.episode, capabilities, partial(self._ask_client, link))
+        client = McpClient(link, self.episode, capabilities, partial(self._ask_client, link))
         try:
             objection = await self.catalog.objection(call, partial(self.list_tools, link))
             outcome = await self._admission.admit(call, client, objection)
@@ -175,9 +177,9 @@ class Relay:
         elif self._requests.pop(call.key, None):
             await self._answer(request, outcome)
 
-    async def _ask_client(self, link: Link, method: str, params: Json) -> Message:
+    async def _ask_client(self, link: PeerLink, method: str, params: Json) -> RpcMessage:
         request = messages.request(_OWN_ID + secrets.token_hex(16), method, params)
-        self._to_client[request.key] = answer = asyncio.Future[Message]()
+        self._to_client[request.key] = answer = asyncio.Future[RpcMessage]()
         try:
             await link.to_client(Packet.of(request))
             return await answer
@@ -187,7 +189,7 @@ class Relay:
         finally:
             self._to_client.pop(request.key, None)
 
-    async def _from_server(self, message: Message) -> Packet | None:
+    async def _from_server(self, message: RpcMessage) -> Packet | None:
         if message.method == "notifications/tools/list_changed":
             self.catalog.note_change()
         if message.method is not None:
@@ -206,7 +208,7 @@ class Relay:
             message = self.catalog.note_page(message, is_first=False)  # a client may match ids more loosely than we do
         return _collected(request, message) if request else Packet.of(message)
 
-    def _may_pass_for_a_result(self, stray: Message) -> bool:
+    def _may_pass_for_a_result(self, stray: RpcMessage) -> bool:
         """Tell whether a response to no open request could give the client a tool's result that is not recorded."""
         return stray.key in self._abandoned or any(each.message.method == CALL for each in self._requests.values())
 
@@ -230,12 +232,12 @@ class Relay:
             self._admission.abandon(request.admitted, kind, cause)
         return request
 
-    async def _answer(self, request: _Request, response: Message | None) -> None:
+    async def _answer(self, request: _Request, response: RpcMessage | None) -> None:
         if packet := _collected(request, response):
             await request.link.to_client(packet)
 
 
-def _collected(request: _Request, response: Message | None) -> Packet | None:
+def _collected(request: _Request, response: RpcMessage | None) -> Packet | None:
     """Return what the client gets now that a request has ended: nothing, while the rest of its batch is awaited."""
     if (batch := request.batch) is None:
         return Packet.of(response) if response else None
@@ -244,11 +246,11 @@ def _collected(request: _Request, response: Message | None) -> Packet | None:
     return Packet.batch(batch.responses) if batch.responses and not batch.waiting else None
 
 
-def _is_own(message: Message) -> bool:
+def _is_own(message: RpcMessage) -> bool:
     """Tell whether a message answers one of the proxy's own requests."""
     return message.method is None and isinstance(message.id, str) and message.id.startswith(_OWN_ID)
 
 
-def _resolve(questions: dict[str | None, asyncio.Future[Message]], response: Message) -> None:
+def _resolve(questions: dict[str | None, asyncio.Future[RpcMessage]], response: RpcMessage) -> None:
     if (answer := questions.get(response.key)) and not answer.done():
         answer.set_result(response)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tracepolicy.proxy.messages import Json, Message, dump
+from tracepolicy.proxy.messages import Json, RpcMessage, dump
 
 _MOST_BYTES = 64 << 20
 _BYTES_A_STATE = 1000  # beside its request
@@ -34,7 +34,7 @@ class States:
         self._held: dict[str, tuple[State, bytes, float, int]] = {}
         self._size = 0
 
-    def seal(self, state: State, call: Message, identity: Mapping[str, str], seconds: float) -> str:
+    def seal(self, state: State, call: RpcMessage, identity: Mapping[str, str], seconds: float) -> str:
         """Return the handle of a state that this call, made again within `seconds`, can redeem."""
         size = _BYTES_A_STATE + len(dump([state.server_state, state.server_responses, state.arguments]))
         while self._held and self._size + size > _MOST_BYTES:
@@ -44,11 +44,11 @@ class States:
         self._size += size
         return handle
 
-    def is_ours(self, call: Message) -> bool:
+    def is_ours(self, call: RpcMessage) -> bool:
         handle = call.params.get("requestState")
         return isinstance(handle, str) and handle.startswith(self._prefix)
 
-    def redeem(self, call: Message, identity: Mapping[str, str]) -> State | None:
+    def redeem(self, call: RpcMessage, identity: Mapping[str, str]) -> State | None:
         """Return the call's state, unless that is used up, expired or for another action."""
         if (held := self._held.pop(call.params["requestState"], None)) is None:
             return None
@@ -57,5 +57,5 @@ class States:
         return state if action == _action(call, identity) and time.monotonic() < expiry else None
 
 
-def _action(call: Message, identity: Mapping[str, str]) -> bytes:
+def _action(call: RpcMessage, identity: Mapping[str, str]) -> bytes:
     return hashlib.sha256(dump([dict(identity), call.params["name"], call.arguments], sort=True).encode()).digest()

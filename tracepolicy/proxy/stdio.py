@@ -18,8 +18,8 @@ from tracepolicy.proxy import messages
 from tracepolicy.proxy.admission import Admission
 from tracepolicy.proxy.catalog import Catalog
 from tracepolicy.proxy.identities import new_episode
-from tracepolicy.proxy.messages import Message, Packet, Refused
-from tracepolicy.proxy.relay import Relay
+from tracepolicy.proxy.messages import BadMessage, Packet, RpcMessage
+from tracepolicy.proxy.relay import McpRelay
 from tracepolicy.sdk.provider import logger
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -85,7 +85,7 @@ class _Pipes:
 
     can_stream = True
 
-    def __init__(self, relay: Relay, client: IO[bytes], server: IO[bytes]) -> None:
+    def __init__(self, relay: McpRelay, client: IO[bytes], server: IO[bytes]) -> None:
         self._relay, self._client, self._server = relay, _Writer(client), _Writer(server)
         self.is_relaying = False
         self.relayed = 0
@@ -96,7 +96,7 @@ class _Pipes:
     async def to_server(self, packet: Packet) -> None:
         await self._server.write(packet.data)
 
-    async def ask_server(self, request: Message) -> None:
+    async def ask_server(self, request: RpcMessage) -> None:
         await self._server.write(request.data)
 
     def stop(self) -> None:
@@ -107,13 +107,13 @@ class _Pipes:
         async for line in _lines(file, messages.LONGEST_FROM_CLIENT):
             try:
                 if line is None:
-                    raise Refused(messages.INVALID_REQUEST, f"it is over {messages.LONGEST_FROM_CLIENT >> 20} MiB")
+                    raise BadMessage(messages.INVALID_REQUEST, f"it is over {messages.LONGEST_FROM_CLIENT >> 20} MiB")
                 if not line.strip():
                     continue
                 if b"\r" in line.strip():
-                    raise Refused(messages.PARSE_ERROR, "it holds a carriage return, where some servers end a line")
+                    raise BadMessage(messages.PARSE_ERROR, "it holds a carriage return, where some servers end a line")
                 await self._relay.from_client(messages.read_from_client(line), self)
-            except Refused as refused:
+            except BadMessage as refused:
                 logger.warning("a message from the client was refused: %s", refused)
                 await self._client.write(refused.response().data)
         await self._relay.finish_deciding()
@@ -154,7 +154,7 @@ async def run(
     assert child.stdin and child.stdout
     for number in _PASSED_ON:
         asyncio.get_running_loop().add_signal_handler(number, child.send_signal, number)
-    relay = Relay(admission, new_episode(), Catalog(admission.pins))
+    relay = McpRelay(admission, new_episode(), Catalog(admission.pins))
     pipes = _Pipes(relay, sink, child.stdin)
     from_client = asyncio.create_task(pipes.read_client(source))
     from_server = asyncio.create_task(pipes.read_server(child.stdout))
