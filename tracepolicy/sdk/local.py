@@ -21,7 +21,7 @@ from tracepolicy.model import attributes as names
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey, SpanRecord, waiting_spans
 from tracepolicy.policy import load_enforceable
-from tracepolicy.sdk.episodes import episode_attributes
+from tracepolicy.sdk.current import episode_attributes
 from tracepolicy.sdk.history import HISTORY, Contents
 from tracepolicy.sdk.provider import logger
 from tracepolicy.sdk.trace_groups import TraceGroup
@@ -44,6 +44,8 @@ class LocalDecider:
         """Tell whether any rule could stop a call of this tool."""
         return bool(self._evaluator.plan(tool).rules)
 
+    may_stop = judges
+
     @contextmanager
     def turn(self, tool: str, deadline: float) -> Iterator[None]:
         """Hold the locks under which calls that could spend the same approval or budget are decided one at a time."""
@@ -59,7 +61,7 @@ class LocalDecider:
                 held.callback(lock.release)
             yield
 
-    def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool) -> Ruling:
+    def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool, ask: bool) -> Ruling:
         """Rule on a call, or raise `TimeoutError` at the deadline.
 
         A decision changes nothing, so a late one is dropped.

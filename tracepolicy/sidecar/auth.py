@@ -89,7 +89,7 @@ class Access:
     def named(self, holder: Caller, request: web.BaseRequest) -> Caller:
         """Return a token's holder, with the name of the person who uses it if the proxy gives one."""
         user = _user_of(request, self.sources.current.file.proxy)
-        return replace(holder, name=f"{user} (token {holder.name})") if user else holder
+        return replace(holder, name=f"{user} (token {holder.name})", person=user) if user else holder
 
     def _person(self, request: web.BaseRequest) -> Caller | None:
         """Return the person whom the proxy names, with the rights of every entry that includes them.
@@ -102,11 +102,13 @@ class Access:
         listed = request.headers.getall(file.proxy.groups_header, ()) if file.proxy.groups_header else ()
         groups = {name for each in listed for name in map(str.strip, each.split(",")) if name}
         grants = [each for each in file.people if each.includes(user, groups)]
+        approves_as = tuple(chain(*(each.approver_roles for each in grants)))
         if request.method not in SAFE_METHODS:
             grants = [each for each in grants if each.role == "operate"] or grants
         scopes = [each.scope for each in grants if each.scope]
         services = tuple(dict.fromkeys(chain(*scopes))) if len(scopes) == len(grants) else None
-        return Caller(user, frozenset(each.role for each in grants), services) if grants else None
+        roles = frozenset(each.role for each in grants)
+        return Caller(user, roles, services, approver_roles=approves_as) if grants else None
 
     def is_cross_site(self, request: web.BaseRequest) -> bool:
         """Tell whether a browser says that a page of another origin made this request.

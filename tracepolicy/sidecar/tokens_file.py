@@ -76,11 +76,16 @@ def _header(value: Any) -> str:
 
 class _Grant(SettingsModel):
     services: Some[Text] | None = None
+    approver_role: Some[Text] = ()
 
     @property
     def scope(self) -> tuple[str, ...] | None:
         """The services as a `Caller` has them."""
         return None if self.services is None or "*" in self.services else self.services
+
+    @property
+    def approver_roles(self) -> tuple[tuple[str, tuple[str, ...] | None], ...]:
+        return tuple((role, self.scope) for role in self.approver_role)
 
     @model_validator(mode="after")
     def _names_services(self) -> Self:

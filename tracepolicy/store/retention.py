@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal
 
 from tracepolicy.store import (
+    approvals,
     audit_log,
     disk_use,
     forwards,
@@ -90,6 +91,7 @@ class Retention:
             old_files.drop_problems(database, before)
             services.expire(database, before)
             silences.expire(database, self._store.clock.timeline.to_wall(before))
+            approvals.expire(database, self._store.clock.timeline.to_wall(before))
             file = old_files.oldest(database)
             is_due = file and file.last_arrived < before and old_files.is_judged(database, file)
         if file and is_due:
@@ -110,6 +112,7 @@ class Retention:
         return bool(
             (self.cache.size > self._size // 4 and self.cache.drop_oldest())
             or self._drop("decisions", partial(updates, before=history_begins, undelivered=False))
+            or self._drop(None, partial(approvals.expire_beyond, now=self._store.clock.wall(), most=self.share))
             or (file and has_more_history and self._drop_file(file))
             or self._drop("forwards", lambda database: forwards.size(database) > self.share and all_forwards(database))
             or self._drop("reservations", partial(reservations.expire, before=history_begins))
