@@ -15,6 +15,7 @@ from tests.servers import program, wait_for
 from tests.sidecars import ANY_PORT, serving
 from tests.support import ROOT
 from tracepolicy.cli import main
+from tracepolicy.scan.detectors import mask
 
 LARGEST = 25 * 10**6
 BLOCK = 4096
@@ -108,7 +109,7 @@ def pay(amount): done.append(amount)
 
 with tracepolicy.episode("agent", user="ann"):
     look("A-17")
-    tracepolicy.record_approval("pay", '{"amount": 5', approver="lead")  # cut short
+    tracepolicy.record_approval("pay", '{"amount": 5.', approver="lead")  # cut inside a number
     pay(5)
     try:
         pay(500)
@@ -273,6 +274,14 @@ def test_a_command_that_needs_the_engine_says_so_in_one_line(light):
     expected = [2, f"error: this command {REMEDY} of tracepolicy\n"]
     assert {line: result for line, result in results.items() if result != expected} == {}
     assert set(light.folder.iterdir()) == before
+
+
+def test_an_error_hides_a_secret_as_the_full_install_does(light):
+    secret = "hunter2-hunter2"
+    text = f"error: https://ann:{secret}@sidecar.example/ refused password={secret}"
+    done = light.run("python", "-c", "import sys; from tracepolicy.cli.common import warn; warn(sys.argv[1])", text)
+    assert done.stderr == f"{mask(text)}\n"
+    assert secret not in done.stderr
 
 
 TESTS = """

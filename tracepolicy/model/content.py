@@ -123,7 +123,10 @@ def _parse_odd(text: str, *, truncated: bool) -> Content:
 
 def before_the_cut(text: str, *, last_string: bool = False) -> Any:
     """Return the values that stand whole in JSON that never closes, and with `last_string` the cut one too."""
-    from pydantic_core import from_json
+    try:
+        from pydantic_core import from_json
+    except ImportError:  # in the light install, where a text that is not whole is only ever masked
+        return text if last_string else None
 
     try:
         return from_json(text, allow_partial="trailing-strings" if last_string else True, allow_inf_nan=False)
