@@ -167,6 +167,7 @@ def test_the_guard(api):
     assert api("exportTraces", body=request(call("look", trace=3), call("look", spanId="")))["partialSuccess"]
     api("exportTraces", body="no request", status=400)
     api("exportLogs", body={"resourceLogs": []})
+    api("exportMetrics", body={"resourceMetrics": []})
     succeeded(api, "guard")
 
 

@@ -88,7 +88,7 @@ paths:
           application/x-protobuf: {}
       responses: &exported
         "200":
-          description: The records are on disk, but for any that `partialSuccess` counts.
+          description: The request was taken, but for any records that `partialSuccess` counts.
           content: {application/json: {schema: {$ref: "#/components/schemas/Exported"}}, application/x-protobuf: {}}
         "400":
           description: The body cannot be decoded.
@@ -120,6 +120,20 @@ paths:
         required: true
         content:
           application/json: {schema: {$ref: "#/components/schemas/Logs"}}
+          application/x-protobuf: {}
+      responses: *exported
+
+  /v1/metrics:
+    post:
+      operationId: exportMetrics
+      tags: [guard]
+      summary: Send metrics, which are accepted and dropped
+      description: This lets an agent send all of its telemetry to one address.
+      security: *send
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {type: object, additionalProperties: true}}
           application/x-protobuf: {}
       responses: *exported
 
