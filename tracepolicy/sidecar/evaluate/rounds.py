@@ -121,7 +121,7 @@ class Judge:
             self._judges[each.policy].complete(each, outcome.tally, batch_arrivals, outcome.ids, outcome.started)
 
 
-def _logged_calls(own: Sequence[View]) -> pl.DataFrame:
+def _logged_calls(own: Sequence[PolicyView]) -> pl.DataFrame:
     tables = [view.table for view in own if view.table["identity"].count()]
     calls = [
         each["episode", "call_id", "end_ns", "kind", "identity"].filter(kind="call").drop_nulls() for each in tables
