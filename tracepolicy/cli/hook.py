@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from tracepolicy.cli.common import Command, print_lines
-from tracepolicy.hooks.agents import AGENTS, BLOCKING_STATUS, Reply
+from tracepolicy.hooks.agents import AGENTS, BLOCKING_STATUS, HookReply
 from tracepolicy.hooks.options import DECIDE_ROUTE, TIMEOUT, WAIT, HookOptions, split_url
 from tracepolicy.model.text import printable
 
@@ -163,7 +163,7 @@ def _read_input() -> bytes:
     return bytes(data)
 
 
-def _print_reply(reply: Reply) -> int:
+def _print_reply(reply: HookReply) -> int:
     """Print a reply, and return the exit status, which denies by itself if the JSON could not be written."""
     try:
         if reply.stdout:
@@ -171,7 +171,7 @@ def _print_reply(reply: Reply) -> int:
             sys.stdout.flush()
     except (OSError, AttributeError):
         sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115 - or the exit would flush again, and change the status
-        reply = Reply(stderr=reply.stderr or reply.stdout, status=BLOCKING_STATUS)
+        reply = HookReply(stderr=reply.stderr or reply.stdout, status=BLOCKING_STATUS)
     if reply.stderr:
         with suppress(OSError):
             click.echo(reply.stderr.encode(), err=True)

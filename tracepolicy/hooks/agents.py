@@ -9,7 +9,7 @@ from tracepolicy.hooks.calls import HookCall, from_claude_code, from_codex, from
 BLOCKING_STATUS = 2  # every agent takes this exit status for a denial, if standard error has some text
 
 
-class Reply(NamedTuple):
+class HookReply(NamedTuple):
     """What a hook prints, and its exit status."""
 
     stdout: str = ""
@@ -23,18 +23,18 @@ class Agent(NamedTuple):
     title: str
     event: str
     read_call: Callable[[dict[str, Any]], HookCall]
-    denial: Callable[[str], Reply]
+    denial: Callable[[str], HookReply]
 
 
-def _permission_denied(reason: str) -> Reply:
+def _permission_denied(reason: str) -> HookReply:
     """Deny in both ways, since a shell profile that prints something would spoil the JSON, and the call would run."""
     answer = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason}
-    return Reply(json.dumps({"hookSpecificOutput": answer}), reason, BLOCKING_STATUS)
+    return HookReply(json.dumps({"hookSpecificOutput": answer}), reason, BLOCKING_STATUS)
 
 
-def _decision_denied(reason: str) -> Reply:
+def _decision_denied(reason: str) -> HookReply:
     """Deny in JSON alone, since Gemini CLI shows any other exit status to its user as a broken hook."""
-    return Reply(json.dumps({"decision": "deny", "reason": reason}))
+    return HookReply(json.dumps({"decision": "deny", "reason": reason}))
 
 
 AGENTS = {

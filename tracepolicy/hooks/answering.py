@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
-from tracepolicy.hooks.agents import Agent, Reply
+from tracepolicy.hooks.agents import Agent, HookReply
 from tracepolicy.hooks.client import encode
 from tracepolicy.hooks.inquiry import Inquiry, is_pending
 from tracepolicy.hooks.options import HookOptions
@@ -20,10 +20,10 @@ from tracepolicy.model.text import printable
 _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGHUP") if hasattr(signal, name)]
 
 
-def answer(agent: Agent, options: HookOptions, read: Callable[[], bytes]) -> Reply:
+def answer(agent: Agent, options: HookOptions, read: Callable[[], bytes]) -> HookReply:
     """Return the reply to what `read` gives. With no objection it is empty, so the agent's own prompt stays."""
     ruling = _rule_in_time(Inquiry(agent, options), read)
-    return Reply() if ruling.allowed else agent.denial(printable(_for_the_model(ruling)))
+    return HookReply() if ruling.allowed else agent.denial(printable(_for_the_model(ruling)))
 
 
 def _rule_in_time(inquiry: Inquiry, read: Callable[[], bytes]) -> Ruling:

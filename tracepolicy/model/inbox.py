@@ -17,7 +17,7 @@ STATUSES: tuple[Status, ...] = ("pending", "approved", "denied", "expired", "wit
 
 
 @dataclass(frozen=True)
-class Action:
+class RequestedAction:
     """What a call would do, and whose call it is. Two calls with equal actions share a request."""
 
     episode: str
@@ -46,7 +46,7 @@ class AskingCall:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ApproverAnswer:
     """One person's decision, and the span that records it."""
 
     decision: Literal["approved", "denied"]
@@ -65,7 +65,7 @@ class Request:
     """A request for approval. Its times are by the wall clock."""
 
     id: str
-    action: Action
+    action: RequestedAction
     call: AskingCall  # the one that opened it
     sender: str
     rules: tuple[str, ...]
@@ -74,7 +74,7 @@ class Request:
     expires_ns: int
     matters_until_ns: int  # after this, a call with its action is treated as if it had never been opened
     status: Status = "pending"
-    answers: tuple[Answer, ...] = ()
+    answers: tuple[ApproverAnswer, ...] = ()
     changed: str | None = None  # the arguments that an approver put in place of the call's
     closed_ns: int | None = None
     usable_ns: int = 0  # when the `delay` of an approved one is over
@@ -87,7 +87,7 @@ class Request:
         return self.changed or self.action.arguments
 
     @property
-    def approvals(self) -> list[Answer]:
+    def approvals(self) -> list[ApproverAnswer]:
         """The approvals of the arguments as they are now."""
         denials = [at for at, each in enumerate(self.answers) if each.decision == "denied"]
         return list(self.answers[max(denials, default=-1) + 1 :])
@@ -99,7 +99,7 @@ class Request:
 
     def emptied(self, now: int) -> "Request":
         """Return it as overdue, with nothing left of its call. It has no episode, so no span is recorded for it."""
-        action, call = Action("", "(erased)", None, self.action.service), AskingCall(("", ""), 0, 0)
+        action, call = RequestedAction("", "(erased)", None, self.action.service), AskingCall(("", ""), 0, 0)
         return Request(self.id, action, call, self.sender, self.rules, "", self.opened_ns, now, 0, targets=self.targets)
 
     def status_at(self, now: int) -> Status:

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import msgspec
 
-from tracepolicy.model.inbox import Action, Request
+from tracepolicy.model.inbox import Request, RequestedAction
 from tracepolicy.store.sql import EACH, listed, select_where
 
 _DROPPED_AT_ONCE = 100
 
 
-def digest_of(action: Action) -> str:
+def digest_of(action: RequestedAction) -> str:
     return hashlib.sha256(msgspec.json.encode(action)).hexdigest()
 
 
@@ -39,7 +39,7 @@ def find(database: sqlite3.Connection, name: str) -> Request | None:
     return _decoded(row[0]) if row else None
 
 
-def latest_for(database: sqlite3.Connection, action: Action, now: int) -> Request | None:
+def latest_for(database: sqlite3.Connection, action: RequestedAction, now: int) -> Request | None:
     """Return the latest request that still matters and that was opened for this action, or changed to it."""
     query = """SELECT body FROM approvals WHERE episode = ?1 AND ?2 IN (action, changed_action)
         AND (matters_until_ns > ?3 OR status = 'pending') ORDER BY number DESC LIMIT 1"""

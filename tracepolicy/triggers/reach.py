@@ -18,7 +18,7 @@ _NAMED = 3  # services in one warning
 
 
 @dataclass(frozen=True)
-class Unreachable:
+class OutOfReach:
     """A warning about one trigger's threshold."""
 
     policy: str
@@ -29,7 +29,7 @@ class Unreachable:
         return self.text
 
 
-def unreachable(policy: Policy, episodes: pl.DataFrame, until: int | None = None) -> list[Unreachable]:
+def unreachable(policy: Policy, episodes: pl.DataFrame, until: int | None = None) -> list[OutOfReach]:
     """Return a warning for each threshold that no window of these episodes would have reached.
 
     `episodes` has the columns of an audit's, and were watched `until` then, or else until the last one ended. Traffic
@@ -42,7 +42,7 @@ def unreachable(policy: Policy, episodes: pl.DataFrame, until: int | None = None
         for scope in filter(None, (policy.applies_to, trigger.when.origins)):
             own = own.filter(is_covered(own, scope))
         if trigger.threshold and len(own) and (thin := list(_too_thin(trigger.threshold, own, until))):
-            found.append(Unreachable(policy.name, trigger.id, _worded(trigger, trigger.threshold, thin)))
+            found.append(OutOfReach(policy.name, trigger.id, _worded(trigger, trigger.threshold, thin)))
     return found
 
 

@@ -9,7 +9,7 @@ import sysconfig
 from pathlib import Path
 
 from tracepolicy.hooks.agents import AGENTS, BLOCKING_STATUS
-from tracepolicy.hooks.install.documents import Document
+from tracepolicy.hooks.install.documents import SettingsText
 from tracepolicy.hooks.options import HookOptions
 
 # A program that is gone, broken or killed cannot deny for itself, and only Claude Code can be told to block then.
@@ -30,7 +30,7 @@ def hook_command(agent: str, options: HookOptions) -> str:
     return shlex.join(words if options.fail_open else ["/bin/sh", "-c", _FAIL_CLOSED, "sh", *words])
 
 
-def own_hooks(document: Document, agent: str) -> list[tuple[str, str, int, str, int]]:
+def own_hooks(document: SettingsText, agent: str) -> list[tuple[str, str, int, str, int]]:
     """Return the keys of each hook in a file that runs `tracepolicy hook AGENT`."""
     event, ours = AGENTS[agent].event, re.compile(rf"""\btracepolicy(\.exe)?['"]? hook {agent}(\s|$)""")
     document.get(("hooks", event, 0))  # refuses groups that are no list

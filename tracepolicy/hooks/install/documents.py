@@ -14,7 +14,7 @@ class SettingsError(Error):
     """An error for a settings file that cannot be changed safely."""
 
 
-class Document:
+class SettingsText:
     """The text of a settings file. `comments` says whether the agent allows them in JSON."""
 
     def __init__(self, path: Path, content: bytes, *, comments: bool = False) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 from tracepolicy.hooks.agents import AGENTS
 from tracepolicy.hooks.install.command import own_hooks
-from tracepolicy.hooks.install.documents import Document
-from tracepolicy.hooks.install.receipts import Receipt
+from tracepolicy.hooks.install.documents import SettingsText
+from tracepolicy.hooks.install.receipts import InstallReceipt
 from tracepolicy.hooks.install.settings import SETTINGS, Values
 from tracepolicy.support.files import replacing
 
@@ -19,7 +19,7 @@ class FileEdit:
     def __init__(self, path: Path, agent: str) -> None:
         self.path, self._agent, self._existed = path, agent, path.exists()
         self._found = path.read_bytes() if self._existed else b""
-        self.earlier = Receipt.load(path) if self._existed else None
+        self.earlier = InstallReceipt.load(path) if self._existed else None
         self._earlier_values = self.earlier.values if self.earlier else []
         self._document = self._read(self._found)
         self._original = self._undone()
@@ -28,7 +28,7 @@ class FileEdit:
         if self.earlier:
             made_file, made_folder = self.earlier.made_file, self.earlier.made_folder
         self.is_redirected = bool(self.earlier and self.earlier.redirected and self._has_our_values())
-        self._receipt = Receipt(made_file, made_folder, self.is_redirected)
+        self._receipt = InstallReceipt(made_file, made_folder, self.is_redirected)
 
     def set_hook(self, hook: dict[str, Any]) -> None:
         """Make this the one hook of ours, for every tool. One that is there already keeps its position."""
@@ -84,11 +84,11 @@ class FileEdit:
                     self.path.parent.rmdir()
         elif self._original != self._found:
             self._write(self._original)
-        Receipt.discard(self.path)
+        InstallReceipt.discard(self.path)
         return self._original != self._found
 
-    def _read(self, content: bytes) -> Document:
-        return Document(self.path, content, comments=SETTINGS[self._agent].has_comments)
+    def _read(self, content: bytes) -> SettingsText:
+        return SettingsText(self.path, content, comments=SETTINGS[self._agent].has_comments)
 
     def _has_our_values(self) -> bool:
         return all(self._document.get(keys) == ours for keys, _, ours in self._earlier_values)
@@ -104,11 +104,11 @@ class FileEdit:
         self._remove_empty(document)
         return self._found if document.data == self._document.data else document.content
 
-    def _remove_hooks(self, document: Document) -> None:
+    def _remove_hooks(self, document: SettingsText) -> None:
         for keys in reversed(own_hooks(document, self._agent)):
             document.remove(keys if len(document.get(keys[:-1])) > 1 else keys[:-2])
 
-    def _remove_empty(self, document: Document) -> None:
+    def _remove_empty(self, document: SettingsText) -> None:
         for keys in self.earlier.containers if self.earlier else ():
             if document.get(keys) in ({}, []):
                 document.remove(keys)
@@ -124,7 +124,7 @@ class FileEdit:
             draft.write_bytes(content)
 
 
-def _take_back(document: Document, keys: list[str], before: Any, ours: Any) -> None:
+def _take_back(document: SettingsText, keys: list[str], before: Any, ours: Any) -> None:
     """Undo one setting, unless somebody has changed it since."""
     if document.get(keys) == ours:
         document.remove(keys) if before is None else document.put(keys, before)

@@ -11,7 +11,7 @@ from tracepolicy.hooks.agents import AGENTS
 from tracepolicy.hooks.calls import ENVIRONMENT, SERVICE, resource_in
 from tracepolicy.hooks.client import NoAnswer, SidecarClient, read_token
 from tracepolicy.hooks.install.command import hook_command
-from tracepolicy.hooks.install.documents import Document, dotted
+from tracepolicy.hooks.install.documents import SettingsText, dotted
 from tracepolicy.hooks.install.edits import FileEdit
 from tracepolicy.hooks.install.settings import SETTINGS, Values, claude_code_variables
 from tracepolicy.hooks.options import HookOptions, split_url
@@ -82,14 +82,16 @@ def _files(agent: str, project: Path | None) -> tuple[FileEdit, FileEdit]:
     return hooks, hooks if is_one else FileEdit(settings.user_folder() / settings.main_file, agent)
 
 
-def _receiver_in_use(agent: str, settings: Document, policy: str) -> str:
+def _receiver_in_use(agent: str, settings: SettingsText, policy: str) -> str:
     """Return the sidecar's own OTLP/HTTP address if the agent sends there already, or else its `--listen` address."""
     url = split_url(policy)
     receiver = f"{url.scheme}://{re.sub(r':[0-9]*$', '', url.netloc)}:{_OTLP_PORT}"
     return receiver if _base(receiver) in map(_base, SETTINGS[agent].exports(settings)) else policy
 
 
-def _telemetry(agent: str, own: Document, user: Document, otlp: str, *, redirect: bool) -> tuple[Values, list[str]]:
+def _telemetry(
+    agent: str, own: SettingsText, user: SettingsText, otlp: str, *, redirect: bool
+) -> tuple[Values, list[str]]:
     """Return the values to set, and what to say of them. Without `redirect`, no choice of the user's is changed."""
     settings, wanted = SETTINGS[agent], SETTINGS[agent].telemetry(otlp)
     exports = dict.fromkeys([*settings.exports(own), *settings.exports(user)])
@@ -111,7 +113,7 @@ def _telemetry(agent: str, own: Document, user: Document, otlp: str, *, redirect
     return {keys: value for keys, value in wanted.items() if keys not in chosen}, notes
 
 
-def _overriding(agent: str, own: Document) -> list[str]:
+def _overriding(agent: str, own: SettingsText) -> list[str]:
     """Return the variables and settings that win over ours, or that were meant for the earlier collector."""
     if agent == "claude-code":
         return [

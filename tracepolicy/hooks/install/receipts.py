@@ -13,7 +13,7 @@ from tracepolicy.support.files import replacing
 
 
 @dataclass
-class Receipt:
+class InstallReceipt:
     """The changes to one file. It is no copy of the file, which may hold secrets."""
 
     made_file: bool = False

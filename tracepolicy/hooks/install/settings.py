@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tracepolicy.hooks.install.documents import Document
+from tracepolicy.hooks.install.documents import SettingsText
 
 Values = dict[tuple[str, ...], Any]
 
@@ -21,7 +21,7 @@ class AgentSettings(NamedTuple):
     main_file: str  # which has the telemetry
     hook_keys: Callable[[int, bool], dict[str, Any]]  # from the seconds that it may take, and whether it fails open
     telemetry: Callable[[str], Values]  # from the address of the sidecar's OTLP/HTTP receiver
-    exports: Callable[[Document], list[str]]  # where its telemetry goes now
+    exports: Callable[[SettingsText], list[str]]  # where its telemetry goes now
     hooks_off: Values  # settings under which it runs no hook
     has_comments: bool = False
     has_project_telemetry: bool = False
@@ -45,13 +45,13 @@ def _claude_code_telemetry(otlp: str) -> Values:
     return {("env", name): value for name, value in variables.items()}
 
 
-def claude_code_variables(document: Document) -> dict[str, Any]:
+def claude_code_variables(document: SettingsText) -> dict[str, Any]:
     """Return the variables that Claude Code will run with, if it is started from this shell."""
     document.get(("env", ""))  # refuses an `env` that is no mapping
     return dict(os.environ) | (document.get(["env"]) or {})
 
 
-def _claude_code_exports(document: Document) -> list[str]:
+def _claude_code_exports(document: SettingsText) -> list[str]:
     variables = claude_code_variables(document)
     endpoints = [str(value) for name, value in variables.items() if re.fullmatch("OTEL_EXPORTER_OTLP_.*ENDPOINT", name)]
     exporters = {str(variables.get(f"OTEL_{each}_EXPORTER") or "none") for each in ("LOGS", "METRICS", "TRACES")}
@@ -68,7 +68,7 @@ def _codex_telemetry(otlp: str) -> Values:
     }
 
 
-def _codex_exports(document: Document) -> list[str]:
+def _codex_exports(document: SettingsText) -> list[str]:
     exporter = document.get(("otel", "exporter")) or "none"
     if not isinstance(exporter, dict):
         return [] if exporter == "none" else [str(exporter)]
@@ -80,7 +80,7 @@ def _gemini_cli_telemetry(otlp: str) -> Values:
     return {("telemetry", key): value for key, value in (keys | {"traces": True}).items()}
 
 
-def _gemini_cli_exports(document: Document) -> list[str]:
+def _gemini_cli_exports(document: SettingsText) -> list[str]:
     variables = ("GEMINI_TELEMETRY_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT", "GEMINI_TELEMETRY_OUTFILE")
     named = [
         *map(os.environ.get, variables),

@@ -12,7 +12,7 @@ from tracepolicy.store import episodes
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
-from tracepolicy.triggers.reach import Unreachable, unreachable
+from tracepolicy.triggers.reach import OutOfReach, unreachable
 
 EVERY_SECONDS = 2
 _RECENT = 7 * 86_400 * SECOND  # long enough to hold a week's busiest hour
@@ -24,7 +24,7 @@ class ThresholdWatch:
     """The periodic look at each threshold. `warnings` are those of the last look."""
 
     def __init__(self, store: Store, registry: CollectorRegistry, policies: Callable[[], Sequence[Policy]]) -> None:
-        self.warnings: list[Unreachable] = []
+        self.warnings: list[OutOfReach] = []
         self._store, self._policies, self._next_look = store, policies, 0
         self._looked_at: Sequence[Policy] = ()
         self._shown: set[tuple[str, str]] = set()

@@ -10,7 +10,7 @@ import polars as pl
 from tracepolicy.events import Needs, build_events
 from tracepolicy.model import attributes as names
 from tracepolicy.model.content import parse
-from tracepolicy.model.inbox import Action, AskingCall
+from tracepolicy.model.inbox import AskingCall, RequestedAction
 from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.sidecar.callers import Caller
@@ -28,7 +28,7 @@ _WHOSE = ("service", "environment", "user", "tenant", "agent")
 class Asked:
     """A request to the guard's route, as the inbox reads it."""
 
-    action: Action
+    action: RequestedAction
     call: AskingCall
     proposed: ProposedCall
     sender: Caller
@@ -69,7 +69,7 @@ def read_asked(server: Server, body: bytes, sender: Caller) -> Asked:
     key = key if event["has_conversation"] else (proposed.key[0], key[1])
     is_known = event["args"] is not None and not any(mask in event["args"] for mask in QUOTED_MASKS)
     digest = None if is_known else _attribute(own, names.DIGEST)
-    action = Action(
+    action = RequestedAction(
         event["episode"],
         event["tool"] or proposed.tool,
         event["args"] if is_known else None,

@@ -13,7 +13,7 @@ import polars as pl
 
 from tracepolicy.model.decisions import rfc3339
 from tracepolicy.model.errors import Error
-from tracepolicy.model.inbox import Answer, Request
+from tracepolicy.model.inbox import ApproverAnswer, Request
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.inbox import arguments, records
@@ -108,14 +108,14 @@ def _changed(inbox: Inbox, request: Request, given: dict[str, Any] | None) -> st
         raise BadAnswer(str(error)) from error
 
 
-def _answer_of(caller: Caller, request: Request, reason: str, now: int) -> Answer:
+def _answer_of(caller: Caller, request: Request, reason: str, now: int) -> ApproverAnswer:
     """Return the caller's denial of the request. A name is spelled as before, since its case does not matter."""
     name = caller.person or caller.name
     known = (request.action.user, *(each.approver for each in request.answers))
     name = next((each for each in known if each and each.casefold() == name.casefold()), name)
     time = max([now, *(each.time_ns + _MOMENT for each in request.answers)])
     role = next(iter(caller.approves_as(request.action.service)), None)
-    return Answer("denied", name, role, reason, time, request.arguments, records.key_beside(request.call), time)
+    return ApproverAnswer("denied", name, role, reason, time, request.arguments, records.key_beside(request.call), time)
 
 
 def _deny(inbox: Inbox, caller: Caller, request: Request, reason: str) -> Request:
@@ -152,7 +152,9 @@ def _approve(inbox: Inbox, caller: Caller, request: Request, reason: str, approv
     return inbox.close(request, "approved", rows, log)
 
 
-def _accepted(inbox: Inbox, caller: Caller, request: Request, approval: Answer, lacking: Sequence[Demand]) -> Answer:
+def _accepted(
+    inbox: Inbox, caller: Caller, request: Request, approval: ApproverAnswer, lacking: Sequence[Demand]
+) -> ApproverAnswer:
     """Return the approval in that role of the caller's which most of the rules accept. Raises `NotAllowed` for none."""
     held = caller.approves_as(request.action.service)
     tries = [replace(approval, role=role) for role in held] or [approval]

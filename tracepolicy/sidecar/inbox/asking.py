@@ -22,7 +22,7 @@ from tracepolicy.sidecar.inbox.actions import Asked, read_asked, tool_of
 from tracepolicy.sidecar.inbox.requests import Inbox, NoSuchRequest, NotOpened
 from tracepolicy.sidecar.inbox.trials import is_unspent
 from tracepolicy.sidecar.ingest.answers import Refusal
-from tracepolicy.sidecar.web.decider import Decider
+from tracepolicy.sidecar.web.decider import SidecarDecider
 from tracepolicy.sidecar.web.recorded_calls import recorded_span
 from tracepolicy.support.durations import SECOND
 
@@ -40,7 +40,7 @@ class _Outcome(NamedTuple):
 class Asking:
     """The maker of the route's answers. A request that it cannot take raises an `HTTPError`."""
 
-    def __init__(self, inbox: Inbox, decider: Decider) -> None:
+    def __init__(self, inbox: Inbox, decider: SidecarDecider) -> None:
         self._inbox, self._decider, self._server = inbox, decider, inbox.server
         # These are its own, since a thread of the shared pool may be waiting for a turn that is held here.
         self._threads = ThreadPoolExecutor(2, "inbox")

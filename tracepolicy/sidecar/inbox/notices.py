@@ -9,7 +9,7 @@ from tracepolicy_exporters import Notifier
 
 from tracepolicy.model.content import decode_json
 from tracepolicy.model.decisions import APPROVAL_TRIGGER, Decision, WaitingCall, rfc3339
-from tracepolicy.model.inbox import Answer, Request
+from tracepolicy.model.inbox import ApproverAnswer, Request
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.scan.detectors import mask
@@ -44,7 +44,7 @@ def as_data(request: Request, policy: Policy, now: int, url: str | None) -> dict
     }
 
 
-def _answer(answer: Answer) -> dict[str, Any]:
+def _answer(answer: ApproverAnswer) -> dict[str, Any]:
     own = {name: getattr(answer, name) for name in ("decision", "approver", "role")}
     return own | {"reason": mask(answer.reason), "time": rfc3339(answer.time_ns)}
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from tracepolicy.model import attributes as names
 from tracepolicy.model.decisions import rfc3339
-from tracepolicy.model.inbox import INBOX_RESOURCE, Action, Answer, AskingCall, Request
+from tracepolicy.model.inbox import INBOX_RESOURCE, ApproverAnswer, AskingCall, Request, RequestedAction
 from tracepolicy.model.outcomes import RECORDED_SCOPE
 from tracepolicy.model.span_records import LOCAL_PARENT, REMOTE_PARENT, SpanKey, SpanRecord
 from tracepolicy.sidecar.inbox.actions import new_key
@@ -24,7 +24,7 @@ def key_beside(call: AskingCall) -> SpanKey:
 
 
 def _span(
-    action: Action, call: AskingCall, key: SpanKey, name: str, time: int, more: dict[str, str | None]
+    action: RequestedAction, call: AskingCall, key: SpanKey, name: str, time: int, more: dict[str, str | None]
 ) -> SpanRecord:
     whose = {names.USER: action.user, names.TENANT: action.tenant, names.AGENT: action.agent}
     attributes = whose | {names.CONVERSATION: action.episode if call.has_conversation else None} | more
@@ -40,7 +40,7 @@ def _given(values: dict[str, str | None]) -> dict[str, str]:
     return {key: value for key, value in values.items() if value}
 
 
-def _what(action: Action, arguments: str | None) -> dict[str, str | None]:
+def _what(action: RequestedAction, arguments: str | None) -> dict[str, str | None]:
     return {
         names.TOOL: action.tool,
         names.ARGUMENTS: arguments,
@@ -49,14 +49,14 @@ def _what(action: Action, arguments: str | None) -> dict[str, str | None]:
     }
 
 
-def decision_rows(request: Request, answers: Iterable[Answer]) -> pl.DataFrame:
+def decision_rows(request: Request, answers: Iterable[ApproverAnswer]) -> pl.DataFrame:
     """Return the spans of these answers, with the resource by which `trust` knows them."""
     rows = span_rows(_decision(request, each) for each in answers)
     rest = pl.when(pl.col("resource") == "{}").then(pl.lit("}")).otherwise("," + pl.col("resource").str.slice(1))
     return rows.with_columns(resource=INBOX_RESOURCE + rest)
 
 
-def _decision(request: Request, answer: Answer) -> SpanRecord:
+def _decision(request: Request, answer: ApproverAnswer) -> SpanRecord:
     action, is_approval = request.action, answer.decision == "approved"
     attributes = _what(action, answer.arguments) | {
         names.EVENT: "approval",
@@ -75,7 +75,7 @@ def _decision(request: Request, answer: Answer) -> SpanRecord:
     return replace(span, parent_id=answer.under and answer.under[1], flags=flags)
 
 
-def superseding_rows(request: Request, answers: Iterable[Answer]) -> pl.DataFrame:
+def superseding_rows(request: Request, answers: Iterable[ApproverAnswer]) -> pl.DataFrame:
     """Return copies of these answers' spans that are no decisions. Of two copies, the one that ends later counts."""
     spans = (_decision(request, each) for each in answers)
     kept = (names.CONVERSATION, names.USER, names.TENANT, _REQUEST)
@@ -98,7 +98,7 @@ def trial_call(request: Request, time: int) -> SpanRecord:
     return _span(action, request.call, key_beside(request.call), f"execute_tool {action.tool}", time, attributes)
 
 
-def blocked_call(action: Action, call: AskingCall, reason: str) -> pl.DataFrame:
+def blocked_call(action: RequestedAction, call: AskingCall, reason: str) -> pl.DataFrame:
     """Return the span of a call whose client is not there to be refused. One that the client sends takes its place."""
     attributes = _what(action, action.arguments) | {names.OPERATION: "execute_tool", names.CALL_ID: call.call_id}
     attributes |= {names.BLOCKED_BY: "policy", names.REASON: reason}

@@ -15,7 +15,7 @@ from aiohttp import web
 
 from tracepolicy.model.content import decode_json
 from tracepolicy.model.errors import Error
-from tracepolicy.model.inbox import Action, Request, Status
+from tracepolicy.model.inbox import Request, RequestedAction, Status
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.policy import Policy
@@ -83,7 +83,7 @@ class Inbox:
                 raise NoSuchRequest
         return request
 
-    def latest_for(self, action: Action) -> Request | None:
+    def latest_for(self, action: RequestedAction) -> Request | None:
         with self._store.reading() as database:
             request = approvals.latest_for(database, action, self.now())
         return request and self.unless_overdue(request)

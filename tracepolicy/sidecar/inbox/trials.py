@@ -7,7 +7,7 @@ import polars as pl
 
 from tracepolicy.engine import judge
 from tracepolicy.events import Needs, build_events
-from tracepolicy.model.inbox import Answer, Request
+from tracepolicy.model.inbox import ApproverAnswer, Request
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.selectors import When
 from tracepolicy.policy.verbs import RequireApproval
@@ -43,7 +43,12 @@ def delay_of(demands: Sequence[Demand]) -> int:
 
 
 def unmet(
-    server: Server, request: Request, demands: Sequence[Demand], answers: Sequence[Answer], now: int, **changes: object
+    server: Server,
+    request: Request,
+    demands: Sequence[Demand],
+    answers: Sequence[ApproverAnswer],
+    now: int,
+    **changes: object,
 ) -> list[Demand]:
     """Return the demands that these answers alone do not meet. `changes` replace settings of each."""
     rows = [records.decision_rows(request, answers)] if answers else []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakValueDictionary
 
-from tracepolicy.model.inbox import Action
+from tracepolicy.model.inbox import RequestedAction
 
 MOST_WAITING, MOST_WAITING_OF_A_SENDER = 256, 192
 
@@ -19,11 +19,11 @@ class Turns:
     def __init__(self) -> None:
         self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
-    def lock(self, action: Action) -> asyncio.Lock:
+    def lock(self, action: RequestedAction) -> asyncio.Lock:
         return self._locks.setdefault((action.episode, action.tool), asyncio.Lock())
 
     @contextmanager
-    def in_thread(self, action: Action) -> Iterator[None]:
+    def in_thread(self, action: RequestedAction) -> Iterator[None]:
         """Hold an action's lock from another thread than the event loop's."""
 
         async def acquire() -> asyncio.Lock:

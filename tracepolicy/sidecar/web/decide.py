@@ -13,7 +13,7 @@ from tracepolicy.sidecar.inbox.asking import Asking
 from tracepolicy.sidecar.inbox.requests import INBOX
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.approvals import as_json
-from tracepolicy.sidecar.web.decider import Decider
+from tracepolicy.sidecar.web.decider import SidecarDecider
 from tracepolicy.sidecar.web.errors import failure, unauthorized
 
 ROUTE = "/api/v1/decide"
@@ -59,7 +59,7 @@ def _without_nulls(fields: list[tuple[str, object]]) -> dict[str, object]:
 
 def install(server: Server) -> None:
     """Add the route, and the task that sweeps reservations."""
-    decider = Decider(server)
+    decider = SidecarDecider(server)
     asking = Asking(server.app[INBOX], decider)
     server.unguarded.append(ROUTE)
     server.app.add_routes([web.post(ROUTE, _DecideRoute(server, asking).handle)])

@@ -71,7 +71,7 @@ class _InForce(NamedTuple):
     limits: AllLimits
 
 
-class Decider:
+class SidecarDecider:
     """The maker of a sidecar's rulings. A request that it cannot take raises an `HTTPError`."""
 
     def __init__(self, server: Server) -> None:
