@@ -22,7 +22,7 @@ from tests.sdk.test_adapters import Run, mcp_spans  # noqa: F401
 from tracepolicy.events import build_events
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.sdk.mcp import PolicyMiddleware
-from tracepolicy.sdk.mcp_callers import CALLER_KEY, Caller, caller_in
+from tracepolicy.sdk.mcp_callers import CALLER_KEY, McpCaller, caller_in
 from tracepolicy.sdk.mcp_results import content_of, refusal
 from tracepolicy.sdk.mcp_state import RequestStates, approval_for
 from tracepolicy.sdk.openai_agents import protect
@@ -126,8 +126,8 @@ def test_a_caller_is_read_from_any_meta():
         CALLER_KEY: {"user": ["lee"], "agent": "a" * 2000, "tenant": "acme"},
         "baggage": "tracepolicy.episode=e%201",
     }
-    assert caller_in(meta) == Caller("e 1", tenant="acme")
-    assert caller_in({CALLER_KEY: 1, "baggage": 1}) == caller_in(None) == Caller()
+    assert caller_in(meta) == McpCaller("e 1", tenant="acme")
+    assert caller_in({CALLER_KEY: 1, "baggage": 1}) == caller_in(None) == McpCaller()
 
 
 def through_an_agent(server, guard=None, mode="auto"):

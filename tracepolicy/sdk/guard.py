@@ -15,7 +15,7 @@ from tracepolicy.sdk.current import episode_attributes
 from tracepolicy.sdk.deciders import Decider, Rulings
 from tracepolicy.sdk.guarded_call import Completer, GuardedCall
 from tracepolicy.sdk.history import HISTORY
-from tracepolicy.sdk.inbox import Inbox, InboxWait
+from tracepolicy.sdk.inbox import InboxClient, InboxWait
 from tracepolicy.sdk.provider import SETTINGS, existing_provider, join
 from tracepolicy.sdk.questions import Answer, Ask, Blocked, Paused, Question
 from tracepolicy.sdk.spans import new_record
@@ -57,7 +57,7 @@ class Guard:
             from tracepolicy.sdk.remote import RemoteDecider
 
             decider = RemoteDecider(str(policy), token, timeout)
-            self._inbox = Inbox(decider, wait, fail_open)
+            self._inbox = InboxClient(decider, wait, fail_open)
         else:
             with needs_install("a guard for a policy file, unlike one for a sidecar's URL,"):
                 from tracepolicy.sdk.local import LocalDecider

@@ -15,7 +15,7 @@ from tracepolicy.sdk.calls import PAUSED, Call, call_attributes, correct_outer_s
 from tracepolicy.sdk.current import episode_attributes
 from tracepolicy.sdk.deciders import Rulings
 from tracepolicy.sdk.events import record_approval, record_denial
-from tracepolicy.sdk.inbox import Inbox, InboxWait, is_pending, withdraw_unless_awaited
+from tracepolicy.sdk.inbox import InboxClient, InboxWait, is_pending, withdraw_unless_awaited
 from tracepolicy.sdk.provider import logger
 from tracepolicy.sdk.questions import Answer, Ask, Blocked, Paused, Question
 from tracepolicy.sdk.spans import OwnSpan
@@ -40,7 +40,7 @@ class GuardedCall:
         call_id: str | None,
         complete: Completer,
         ask: Ask | None,
-        inbox: Inbox | None,
+        inbox: InboxClient | None,
     ) -> None:
         self._rulings, self._tool, self._call_id, self._complete = rulings, tool, call_id, complete
         self._arguments = private_copy(dict(arguments))  # so that what is checked is what runs

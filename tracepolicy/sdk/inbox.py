@@ -24,7 +24,7 @@ class _Sidecar(Protocol):
     def withdraw(self, request: str) -> None: ...
 
 
-class Inbox(NamedTuple):
+class InboxClient(NamedTuple):
     """A sidecar's inbox, with the most seconds that a call waits for it, and the guard's `fail_open`."""
 
     sidecar: _Sidecar
@@ -37,7 +37,7 @@ def is_pending(ruling: Ruling) -> bool:
     return ruling.decision == "needs_approval" and ruling.approval is not None and ruling.approval.status == "pending"
 
 
-def withdraw_unless_awaited(inbox: Inbox, ruling: Ruling) -> None:
+def withdraw_unless_awaited(inbox: InboxClient, ruling: Ruling) -> None:
     """Withdraw the request that a ruling names, if it is pending and no call in this process waits for it."""
     if ruling.approval and is_pending(ruling) and not _WAITERS[ruling.approval.id]:
         # The process waits for this thread, in case it is about to exit.
@@ -50,7 +50,7 @@ class InboxWait:
     The call then gets a span that starts after its approval, and a wait that is given up leaves nothing spent.
     """
 
-    def __init__(self, inbox: Inbox, call: SpanRecord, ruling: Ruling, until: float) -> None:
+    def __init__(self, inbox: InboxClient, call: SpanRecord, ruling: Ruling, until: float) -> None:
         assert ruling.approval
         self._inbox, self._call, self._id, self._until = inbox, call, ruling.approval.id, until
         self._cancelled = threading.Event()

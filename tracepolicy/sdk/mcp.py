@@ -17,7 +17,7 @@ from tracepolicy.sdk.current import acting_as, episode_attributes
 from tracepolicy.sdk.episodes import on_behalf_of
 from tracepolicy.sdk.events import record_approval, record_blocked, record_denial
 from tracepolicy.sdk.guard import Answer, Ask, Blocked, Guard, Paused, Question
-from tracepolicy.sdk.mcp_callers import Caller, caller_in, declaring
+from tracepolicy.sdk.mcp_callers import McpCaller, caller_in, declaring
 from tracepolicy.sdk.mcp_results import record_result, refusal, without_block
 from tracepolicy.sdk.mcp_state import RequestStates, is_ours
 
@@ -90,7 +90,7 @@ class PolicyMiddleware:
             unmarked = wire if call._forwarding.blocked_by else without_block(wire)
             return result if unmarked is wire else dict(unmarked)
 
-    def _ask(self, ctx: Request, caller: Caller) -> Ask | None:
+    def _ask(self, ctx: Request, caller: McpCaller) -> Ask | None:
         """Return the way to get the answer of this client's user, or None if pausing is off or there is no way."""
         if not self._pause:
             return None
@@ -123,7 +123,7 @@ class PolicyMiddleware:
 
         return elicit
 
-    def _take_answer(self, ctx: Request, params: dict[str, Any], caller: Caller) -> bool | None:
+    def _take_answer(self, ctx: Request, params: dict[str, Any], caller: McpCaller) -> bool | None:
         """Record the answer to our question, if the request holds a valid one, and take it out of `params`."""
         responses = params.get("inputResponses")
         response = responses.get(_QUESTION_KEY) if isinstance(responses, Mapping) else None
@@ -139,7 +139,7 @@ class PolicyMiddleware:
         record(params["name"], params.get("arguments") or {}, **details)
         return is_approved
 
-    def _subject(self, ctx: Request, caller: Caller) -> list[Any]:
+    def _subject(self, ctx: Request, caller: McpCaller) -> list[Any]:
         """Return what a question is about and whom it is put to. An answer holds for nothing else."""
         params = ctx.params or {}
         who = dict(episode_attributes()), caller.agent, self._approver_of(ctx)

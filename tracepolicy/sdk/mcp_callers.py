@@ -19,7 +19,7 @@ _LONGEST_NAME = 1024
 
 
 @dataclass(frozen=True)
-class Caller:
+class McpCaller:
     """A client's own account of a call. A server has only the client's word for it."""
 
     episode: str | None = None
@@ -34,20 +34,20 @@ class Caller:
         return {CALLER_KEY: {key: value for key, value in asdict(self).items() if value is not None}}
 
 
-def caller_in(meta: object) -> Caller:
+def caller_in(meta: object) -> McpCaller:
     """Read a request's `_meta`. What is not a text of a sensible length is left out."""
     meta = meta if isinstance(meta, Mapping) else {}
     given = meta[CALLER_KEY] if isinstance(meta.get(CALLER_KEY), Mapping) else {}
-    said = {each.name: given.get(each.name) for each in fields(Caller)}
+    said = {each.name: given.get(each.name) for each in fields(McpCaller)}
     said = {key: value for key, value in said.items() if isinstance(value, str) and len(value) <= _LONGEST_NAME}
     if not said.get("episode") and isinstance(meta.get("baggage"), str):
         carried = W3CBaggagePropagator().extract({"baggage": meta["baggage"]}, Context())
         said["episode"] = str(baggage.get_baggage(names.EPISODE_BAGGAGE, carried) or "") or None
-    return Caller(**said)
+    return McpCaller(**said)
 
 
 def declaring(result: Mapping[str, Any], audience: str | None = None) -> dict[str, Any]:
-    """Return the result of `initialize` or `server/discover` with the capability that asks clients for a `Caller`.
+    """Return the result of `initialize` or `server/discover` with the capability that asks clients for a `McpCaller`.
 
     With the `audience` of its `RequestStates`, the server also asks for the client's approvals.
     """

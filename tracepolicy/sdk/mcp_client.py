@@ -17,7 +17,7 @@ from tracepolicy.model.span_records import SpanRecord
 from tracepolicy.sdk.calls import PAUSED, Call, running_call
 from tracepolicy.sdk.current import agent_name, episode_attributes
 from tracepolicy.sdk.history import HISTORY
-from tracepolicy.sdk.mcp_callers import CALLER_KEY, Caller
+from tracepolicy.sdk.mcp_callers import CALLER_KEY, McpCaller
 from tracepolicy.sdk.mcp_results import blocked_by, content_of
 from tracepolicy.sdk.mcp_state import LIFETIME, approval_for
 from tracepolicy.sdk.provider import SETTINGS, logger
@@ -75,7 +75,7 @@ def _with_caller(session: Any, request: Any, call: Call | None) -> Any:
     if CALLER_KEY not in declared:
         return request
     own = episode_attributes()
-    caller = Caller(own.get(names.CONVERSATION), agent=agent_name())
+    caller = McpCaller(own.get(names.CONVERSATION), agent=agent_name())
     if SETTINGS.share_user:
         caller = replace(caller, user=own.get(names.USER), tenant=own.get(names.TENANT))
     if call is not None:

@@ -37,7 +37,7 @@ class Unreachable(RuntimeError):
     """A failure to get any answer from the sidecar."""
 
 
-class Refused(RuntimeError):
+class ErrorStatus(RuntimeError):
     """An answer of the sidecar with a status that is not 2xx."""
 
     def __init__(self, status: int, body: bytes) -> None:
@@ -74,8 +74,8 @@ class RemoteDecider:
             try:
                 soon = min(deadline, time.monotonic() + _UNGUARDED_SECONDS) if is_unguarded else deadline
                 ruling = self._ask(call, fields, soon, ask)
-            except (Unreachable, TimeoutError, Refused) as error:
-                if isinstance(error, Refused) and error.status < 500:
+            except (Unreachable, TimeoutError, ErrorStatus) as error:
+                if isinstance(error, ErrorStatus) and error.status < 500:
                     raise
                 self._watch.note_failure(error)
                 if not is_unguarded:
@@ -93,7 +93,7 @@ class RemoteDecider:
             return self._post(call, fields, deadline)
         try:
             return self._post(call, fields | {"ask": False}, deadline)
-        except Refused as refusal:
+        except ErrorStatus as refusal:
             if refusal.status != 400:
                 raise
         ruling = self._post(call, fields, deadline)  # a sidecar with no inbox refuses a field that it does not know
@@ -115,7 +115,7 @@ class RemoteDecider:
     def _guarded_tools(self) -> GuardedTools | None:
         try:
             return GuardedTools.parse(self._send("GET", TOOLS_ROUTE, None, self._timeout), time.time())
-        except Refused as refusal:
+        except ErrorStatus as refusal:
             if refusal.status >= 500:
                 raise
             return None  # an older sidecar has no such list
@@ -127,7 +127,7 @@ class RemoteDecider:
         try:
             if ended:
                 self._send("POST", "/v1/traces", encode(export_request(map(_as_exported, ended))), self._timeout)
-        except Refused as refusal:
+        except ErrorStatus as refusal:
             if refusal.status >= 500:
                 raise
         else:
@@ -168,7 +168,7 @@ class RemoteDecider:
         except (OSError, HTTPException) as error:
             raise Unreachable(f"the sidecar cannot be reached: {error}") from error
         if not 200 <= status < 300:
-            raise Refused(status, text)
+            raise ErrorStatus(status, text)
         return text
 
 
