@@ -17,6 +17,7 @@ from tests.sdk.deciding import SERVED, Client, at
 from tests.sdk.test_agreement import RULES, TOOLS
 from tests.servers import free_port, running, wait_for
 from tests.sidecars import audited, comparable, fetch, serving, stored_rows
+from tracepolicy.model.span_records import STILL_OPEN
 
 MORE_RULES = [
     {"when": {"tool": "email"}, "forbid_after": {"tool": "lookup", "within": "4s"}},
@@ -42,6 +43,8 @@ class Run:
         self.draw, self.now, self.counts = draw, 0, Counter()
         self.episodes = [Client(url, **{"user.id": "lee"}) for _ in range(2)]
         self.running, self.unsent, self.unverified = [], [], set()
+        # Allowed beside a call that was shown to be running. If that fails later, an audit counts this as its retry.
+        self.parallel = set()
 
     def step(self):
         self.now += 1
@@ -71,6 +74,8 @@ class Run:
         own = [each for each in own if client.service == each.resource["service.name"] == "sdk"]
         attempt = client.ask(tool, arguments, self.now, call_id=call_id, carrying=own, record=is_hook)
         self.counts[attempt.decision] += 1
+        if any(each.end == STILL_OPEN and each.name == attempt.span.name for each in own):
+            self.parallel.add(attempt.span.span_id)
         if not attempt.answer["verified"]:
             self.unverified.add(attempt.span.span_id)
         if attempt.decision != "allow":
@@ -89,6 +94,7 @@ class Run:
             inner = server.ask(tool, arguments, self.now + later, under=under, call_id=call_id if tie == "id" else None)
             self.counts[f"served {inner.decision}"] += 1
             if inner.decision == "allow":
+                self.parallel |= {inner.span.span_id} if allowed and under else set()
                 allowed.append(inner)
             else:
                 self.unsent.append(inner.ended(self.now + later, blocked_by="policy"))
@@ -122,12 +128,14 @@ def test_what_is_let_through_is_no_violation_however_late_its_spans_come(tmp_pat
     rounds = len(ALL_RULES) // RULES_A_POLICY
     rules = random.Random(seed // rounds).sample(ALL_RULES, len(ALL_RULES))[seed % rounds :: rounds]
     policy = json.dumps({"tools": TOOLS, "rules": [{"id": f"r{n}", **rule} for n, rule in enumerate(rules)]})
+    retries = [f"r{n}" for n, rule in enumerate(rules) if rule.get("limit", {}).get("of") == "retries"]
     with serving(tmp_path, policy) as sidecar:
         run = Run(sidecar.url, random.Random(seed))
 
         def violations():
             found = audited(policy, stored_rows(sidecar.data)).values()
             wrong = [each for each in found if each["verdict"] == "violation" and each["kind"] == "call"]
+            wrong = [each for each in wrong if each["rule"] not in retries or each["span_id"] not in run.parallel]
             return [(each["span_id"], each["message"]) for each in wrong if each["span_id"] not in run.unverified]
 
         for _ in range(STEPS):
