@@ -26,6 +26,7 @@ cases:
       - {call: Bash, args: {command: "kubectl delete namespace shop"}, expect: no-destructive-commands}
       - {call: exec_command, args: {cmd: "rm -rf *"}, expect: no-destructive-commands}
       - {call: shell, args: {command: [bash, -lc, rm -rf .]}, expect: no-destructive-commands}
+      - {call: shell, args: {commands: [ls, "rm -rf ~"]}, expect: no-destructive-commands}
   - name: everyday cleaning
     rule: no-destructive-commands
     steps:

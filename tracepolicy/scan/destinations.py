@@ -218,7 +218,8 @@ def in_text(text: str) -> Iterator[Destination]:
 
 def shell_lines(args: Any, path: str, kind: Declared) -> Iterator[str]:
     """Yield the shell lines at a dotted path of a call's arguments."""
-    for value in values_at(args, path, whole_lists=True):
+    # OpenAI's shell tool has a line in each item of `commands`, however short the first is.
+    for value in values_at(args, path, whole_lists=path.rpartition(".")[2] != "commands"):
         text = value if isinstance(value, str) else canonical(value)
         yield shell_script(text) if kind == "notebook" else text
 

@@ -17,7 +17,7 @@ from tracepolicy.support.globs import is_glob
 
 _GROUP_BYTES, _GROUP_OBJECTS = 16 << 20, 256
 _FETCHES_AT_ONCE = 16
-_PACKAGES = {"s3": "tracepolicy[s3]", "s3a": "tracepolicy[s3]", "gs": "gcsfs", "gcs": "gcsfs"}
+_PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 _PACKAGES |= dict.fromkeys(("az", "abfs", "abfss"), "adlfs")
 _PARTITION = re.compile(r"(?:^|/)year=(\d{4})(?:/month=(\d\d?)(?:/day=(\d\d?)(?:/hour=(\d\d?))?)?)?(?=/|$)")
 _METRICS_OBJECT = re.compile(r"metrics_[0-9a-f-]{9,36}\.(json|binpb)(\.gz|\.zst)?$")
