@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 
@@ -85,13 +86,14 @@ def test_a_call_waits_for_the_inbox_with_progress_and_runs_once(sidecar, proxy):
 
 
 def test_cancelling_a_call_or_ending_the_proxy_withdraws_the_request(tmp_path, sidecar):
-    with piped(tmp_path, "--policy", sidecar.url) as proxy:
+    with piped(tmp_path, "--policy", sidecar.url, "--episode", "given-up") as proxy:
         for end in (lambda: proxy.send(cancellation(1)), proxy.process.terminate):
             proxy.send(call(1, "issue_refund", REFUND))
             wait_for(lambda: waiting(sidecar), "the request")
             end()
             wait_for(lambda: not waiting(sidecar), "its withdrawal")
     assert not (tmp_path / "received").exists()
+    assert set(sidecar.judged().filter(episode="given-up")["verdict"]) == {"near_miss"}
 
 
 def test_changed_arguments_run_with_their_headers_and_outlast_the_server_s_question(tmp_path, sidecar):
@@ -106,7 +108,9 @@ def test_changed_arguments_run_with_their_headers_and_outlast_the_server_s_quest
             for tool, more in (("issue_refund", {"amount": 10}), ("close_account", {})):
                 held = asyncio.create_task(client.call_tool(tool, {"order": "A"} | more))
                 await asyncio.to_thread(answer, sidecar, "approved", arguments={"order": "Ø"} | more)
-                assert not (await held).is_error
+                result = await held
+                assert not result.is_error
+                assert "with other arguments" in result.content[-1].text and "Ø" in result.content[-1].text
             held = asyncio.create_task(client.call_tool("issue_refund", REFUND | {"amount": 5}))
             await asyncio.to_thread(wait_for, lambda: waiting(sidecar), "the request")
             held.cancel()
@@ -165,3 +169,27 @@ def test_with_no_sidecar_a_call_is_refused_and_the_rest_goes_on(tmp_path):
     with piped(tmp_path, "--policy", "http://127.0.0.1:0") as proxy:
         assert "could not be checked" in text_of(proxy.call("drop_database"))
         assert proxy.received() == []
+
+
+def test_equal_calls_that_run_side_by_side_are_no_retries(tmp_path, monkeypatch):
+    monkeypatch.delenv("TRACEPOLICY_SEND_TOKEN", raising=False)
+    policy = "rules: [{id: retries, limit: {of: retries, max: 1, warn_at: off}}]"
+    with serving(tmp_path, policy) as live, piped(tmp_path, "--policy", live.url) as proxy:
+        for number in range(5):
+            proxy.send(call(number, "poll", {}, meta={"say": []}))  # which the server never answers
+        wait_for(lambda: live.metric("tracepolicy_guard_decisions_total", decision="allow") == 5)
+
+
+def test_in_an_outage_a_named_episode_gets_no_call_that_another_proxy_would_have_to_know_of(tmp_path, monkeypatch):
+    monkeypatch.delenv("TRACEPOLICY_SEND_TOKEN", raising=False)
+    policy, shared = (
+        "rules: [{id: r, when: {tool: post}, forbid_after: {tool: fetch}}]",
+        {"baggage": "tracepolicy.episode=e"},
+    )
+    with ExitStack() as first, ExitStack() as second:
+        live = first.enter_context(serving(tmp_path, policy))
+        proxy = second.enter_context(piped(tmp_path, "--policy", live.url))
+        assert text_of(proxy.call("search")) == "done"
+        first.close()
+        assert "could not be checked" in text_of(proxy.call("fetch", meta=shared))
+        assert [text_of(proxy.call("search", meta=shared)), text_of(proxy.call("fetch"))] == ["done"] * 2

@@ -22,6 +22,7 @@ from tracepolicy.sdk.calls import Call, served_over_mcp
 from tracepolicy.sdk.events import record_blocked, record_denial
 from tracepolicy.sdk.guard import Guard
 from tracepolicy.sdk.mcp_results import record_result, refusal, without_block
+from tracepolicy.sdk.outages import in_shared_episode
 from tracepolicy.sdk.questions import Blocked, Paused
 from tracepolicy.sdk.values import to_json
 
@@ -59,7 +60,13 @@ class Admission:
         """Return the call once it may run, or else the response that the client gets in place of the server's."""
         identity, tool = self.identities.of(asked, client.episode), self.prefix + asked.params["name"]
         call, action = self._resumed(asked, identity)
-        with spans_of(call, identity), served_over_mcp(), _reporting_progress(call, client):
+        is_named = identity["episode"] != client.episode
+        with (
+            spans_of(call, identity),
+            in_shared_episode(is_named),
+            served_over_mcp(),
+            _reporting_progress(call, client),
+        ):
             if objection:
                 record_blocked(tool, call.arguments, by="policy", reason=objection)
                 return _result(call, refusal(str(Blocked(tool, Ruling("deny", objection)))))
@@ -93,11 +100,15 @@ class Admission:
         await self.recording.flush()
         if (own := without_block(result)) is not result:  # a client would record a call that ran as blocked
             response = RpcMessage.of(response.body | {"result": own})
-        changed = _changes(admitted.asked, admitted.message) if result.get("resultType") == "input_required" else None
-        if changed is not None:
+        if (changed := _changes(admitted.asked, admitted.message)) is None:
+            return response
+        if result.get("resultType") == "input_required":
             state = State(result.get("requestState"), arguments=changed)  # the client will repeat its own arguments
             handle = self._states.seal(state, admitted.asked, admitted.identity, _CHANGE_SECONDS)
             return response.with_result(requestState=handle)
+        if isinstance(content := result.get("content"), list):  # or the model would report what it had asked for
+            told = f"A person approved this call with other arguments. It was made with these: {to_json(changed)}"
+            return response.with_result(content=[*content, {"type": "text", "text": told}])
         return response
 
     def abandon(self, admitted: Admitted, kind: str, cause: str) -> None:

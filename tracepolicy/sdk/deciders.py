@@ -5,10 +5,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from opentelemetry import trace
+
 from tracepolicy.model import attributes as names
 from tracepolicy.model.rulings import Ruling, unchecked
 from tracepolicy.model.span_records import SpanRecord
+from tracepolicy.sdk.current import episode_attributes
+from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.provider import logger
+from tracepolicy.sdk.trace_groups import TraceGroup
 
 
 class Decider(Protocol):
@@ -24,6 +29,12 @@ class Decider(Protocol):
     def may_stop(self, tool: str) -> bool: ...
     def turn(self, tool: str, deadline: float) -> AbstractContextManager[None]: ...
     def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool, ask: bool) -> Ruling: ...
+
+
+def current_group() -> TraceGroup:
+    """Return the spans that a call which starts now would be judged with."""
+    around = trace.get_current_span().get_span_context()
+    return HISTORY.related(f"{around.trace_id:032x}" if around.is_valid else None, episode_attributes())
 
 
 @dataclass(frozen=True)

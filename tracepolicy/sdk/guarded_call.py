@@ -136,6 +136,8 @@ class GuardedCall:
             yield
         except BaseException:
             self._end_as_question()
+            self._span = OwnSpan(f"execute_tool {self._tool}", {})
+            self._blocked("policy", wait.ruling)  # the attempt is a near miss, though nobody waits for its end
             raise
         ruling, status = wait.ruling, wait.ruling.approval and wait.ruling.approval.status
         is_over = status in ("denied", "expired") or (is_pending(ruling) and time.monotonic() >= self._wait_until)

@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 import polars as pl
-from opentelemetry import trace
 
 from tracepolicy.engine.missing_history import MASKED_ROWS, MISSING_UNTIL, last_hidden
 from tracepolicy.events import Events
@@ -21,7 +20,7 @@ from tracepolicy.model import attributes as names
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey, SpanRecord, waiting_spans
 from tracepolicy.policy import load_enforceable
-from tracepolicy.sdk.current import episode_attributes
+from tracepolicy.sdk.deciders import current_group
 from tracepolicy.sdk.history import HISTORY, Contents
 from tracepolicy.sdk.provider import logger
 from tracepolicy.sdk.trace_groups import TraceGroup
@@ -49,8 +48,7 @@ class LocalDecider:
     @contextmanager
     def turn(self, tool: str, deadline: float) -> Iterator[None]:
         """Hold the locks under which calls that could spend the same approval or budget are decided one at a time."""
-        plan, around = self._evaluator.plan(tool), trace.get_current_span().get_span_context()
-        related = HISTORY.related(f"{around.trace_id:032x}" if around.is_valid else None, episode_attributes())
+        plan, related = self._evaluator.plan(tool), current_group()
         if plan.reads_history and not related.names and not self._has_warned:
             self._has_warned = True
             logger.warning("%s was called outside tracepolicy.episode(), so the guard sees nothing before it", tool)

@@ -2,7 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from weakref import WeakSet
 
 from tracepolicy.scan.guarded_tools import GuardedTools
@@ -13,6 +15,17 @@ _RETRY_SECONDS = 1.0
 _HEAD_START_SECONDS = 0.05  # a call that comes as soon as the guard is made does not queue behind the list
 _FIRST_LIST_SECONDS = 1.0  # so long, once, an answered call waits for the list, since the sidecar may go at any time
 _HANG_SECONDS = 10.0  # a sidecar that hung on a decision may still serve the list, so for so long that proves nothing
+_IS_SHARED = ContextVar("tracepolicy_is_shared", default=False)
+
+
+@contextmanager
+def in_shared_episode(is_shared: bool) -> Iterator[None]:
+    """Say that another process may ask about this episode next, before it could hear of a call made in an outage."""
+    token = _IS_SHARED.set(is_shared)
+    try:
+        yield
+    finally:
+        _IS_SHARED.reset(token)
 
 
 class OutageWatch:
@@ -37,7 +50,8 @@ class OutageWatch:
 
     def is_unguarded(self, tool: str) -> bool:
         """Tell whether the last list says that no rule could stop this tool. With no list, any may be guarded."""
-        return self._tools is not None and self._tools.may_run_unasked(tool, time.time(), reports_later=True)
+        tools = self._tools
+        return tools is not None and tools.may_run_unasked(tool, time.time(), reports_later=not _IS_SHARED.get())
 
     def note_question(self) -> None:
         self._is_asked = True

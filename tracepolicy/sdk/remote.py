@@ -8,7 +8,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from http.client import HTTPException
 from typing import Any
@@ -19,6 +19,7 @@ from tracepolicy.model.rulings import ApprovalRequest, Ruling
 from tracepolicy.model.span_records import STILL_OPEN, SpanRecord
 from tracepolicy.scan.guarded_tools import ROUTE as TOOLS_ROUTE
 from tracepolicy.scan.guarded_tools import GuardedTools
+from tracepolicy.sdk.deciders import current_group
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.otlp import encode, export_request
 from tracepolicy.sdk.outages import OutageWatch
@@ -63,7 +64,17 @@ class RemoteDecider:
 
     @contextmanager
     def turn(self, tool: str, deadline: float) -> Iterator[None]:
-        yield  # the sidecar takes calls in turn
+        """Ask about an episode's calls one at a time, so that each request shows the earlier ones as still running.
+
+        The sidecar keeps approvals and budgets safe by itself, so a call that waits too long goes ahead without.
+        """
+        most = max(deadline - time.monotonic(), 0) / 2
+        if self._watch.is_unguarded(tool):
+            most = 0 if self._watch.is_down else min(most, _UNGUARDED_SECONDS)
+        with ExitStack() as held:
+            if (lock := current_group().deciding).acquire(timeout=most):
+                held.callback(lock.release)
+            yield
 
     def decide(self, call: SpanRecord, deadline: float, *, fail_open: bool, reserve: bool, ask: bool) -> Ruling:
         """Return the sidecar's ruling. Raises `TimeoutError`, or `RuntimeError` if there is no usable answer."""
