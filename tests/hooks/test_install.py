@@ -235,6 +235,12 @@ def test_telemetry_that_goes_to_the_same_sidecar_is_completed(home):
     assert read(path)["telemetry"].items() >= {"otlpEndpoint": "http://127.0.0.1:4318", "logPrompts": True}.items()
 
 
+def test_telemetry_that_was_switched_off_is_said_to_stay_off(home):
+    write(home / GEMINI, '{"telemetry": {"enabled": false}}')
+    said = install("gemini-cli")
+    assert ("stays off" in said, "goes to" in said) == (True, False)
+
+
 def test_the_credentials_of_another_collector_are_pointed_out(home):
     write(home / CLAUDE, '{"env": {"OTEL_EXPORTER_OTLP_HEADERS": "key=1", "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": "x"}}')
     told = install("claude-code", "--replace-telemetry")

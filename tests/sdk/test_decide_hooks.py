@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import tracepolicy
 from tests.sdk.deciding import Client, at, findings
 from tests.sidecars import parsed, serving, stored_rows
 from tracepolicy.events import build_events
@@ -198,3 +199,22 @@ def test_logs_alone_count_a_call_id_each_time_that_it_is_used(sidecar, kind):
     for seconds, (tool, ending) in enumerate([("wipe", "ok"), ("build", "refused"), ("test", "failed")]):
         agent.log(tool, seconds, ending)
     assert calls(sidecar, agent) == [("wipe", "ok"), ("build", "blocked"), ("test", "failed")]
+
+
+@pytest.mark.parametrize(("logged", "judged"), [("/home", "/home"), ("docs", "/shop/docs")])
+def test_a_folder_that_the_agent_logs_in_full_stands(sidecar, logged, judged):
+    agent = new(Codex, sidecar)
+    agent.hook("count", 0, arguments={"workdir": "/shop/docs"})
+    agent.log("count", 1, arguments={"workdir": logged})
+    assert [json.loads(args) for _, args in calls(sidecar, agent, "args")] == [{"workdir": judged}]
+
+
+def test_an_audit_says_how_many_calls_were_never_reported(tmp_path):
+    with serving(tmp_path, POLICY) as served:
+        agent = new(ClaudeCode, served)
+        for seconds in (0, 1):
+            agent.hook("look", seconds, str(seconds))
+        agent.log("look", 2, call_id="0")
+    (tmp_path / "p.yaml").write_text(POLICY)
+    gaps = [each.what for each in tracepolicy.audit(served.data, policy=tmp_path / "p.yaml").gaps]
+    assert gaps == ["1 call that the sidecar allowed had no report of a result"]

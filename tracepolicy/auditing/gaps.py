@@ -10,6 +10,7 @@ from tracepolicy.engine.unverifiable import UNKNOWN_REASONS
 from tracepolicy.events import Events
 from tracepolicy.events.dialects import BY_NAME, capture_hint
 from tracepolicy.model.errors import Gap
+from tracepolicy.model.outcomes import UNKNOWN
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, english
 
@@ -97,6 +98,7 @@ def blind_spots(policy: Policy, events: Events, in_scope: pl.DataFrame) -> Blind
     spots["events",] = len(events.table)
     spots["pauses",] = events.unanswered_pauses
     spots["dropped",] = events.dropped_spans
+    spots["unreported",] = int((is_call & in_scope["outcome"].eq_missing(UNKNOWN)).sum())
     spots["lone",] = in_scope["episode_no"].filter(is_call & ~in_scope["has_conversation"]).n_unique()
     for name in ("args", "result") if any(rule.sql for rule in policy.rules) else ():
         unknown = in_scope["dialect", "service"].filter(is_call & in_scope[name].is_null())
@@ -145,6 +147,11 @@ def _unseen(account: Account, spots: BlindSpots, findings: pl.DataFrame) -> Iter
         yield Gap(
             f"{counted(pauses, 'call')} paused for approval, and the episode shows neither a run nor a refusal",
             "if the run was resumed, check that the resumed run is traced, under the same conversation id",
+        )
+    if unreported := spots["unreported",]:
+        yield Gap(
+            f"{counted(unreported, 'call')} that the sidecar allowed had no report of a result",
+            "have the agent export its telemetry to the sidecar; `tracepolicy hook install` sets that up",
         )
     if (lone := spots["lone",]) > 1 or (lone and pauses):
         yield Gap(

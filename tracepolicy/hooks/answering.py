@@ -63,7 +63,8 @@ def _for_the_model(ruling: Ruling) -> str:
     if approval and approval.arguments is not None:
         # A hook can change arguments only by also skipping the agent's own permission prompt.
         changed = encode(approval.arguments).decode()
-        return f"{text}. A person approved it with other arguments. To go on, call it with exactly these: {changed}"
+        told = "The call was not run, because a person approved it with other arguments"
+        return f"{told}. To go on, call it with exactly these: {changed}"
     if approval and is_pending(ruling):
         place = f"at {approval.url}" if approval.url else f"in the sidecar's inbox as {approval.id}"
         return (

@@ -149,7 +149,9 @@ def _whole_args(call: ToolUse, hooked: HookedCall) -> str | None:
     if hooked.is_approved or hooked.args is None or not isinstance(ran, dict):
         return hooked.args
     unseen = {name: value for name, value in ran.items() if name not in _INCIDENTAL}
-    return canonical(unseen | decode_json(hooked.args))
+    asked = decode_json(hooked.args)
+    folders = {name: ran[name] for name in _FOLDERS & asked.keys() & ran.keys() if str(ran[name]).startswith("/")}
+    return canonical(unseen | asked | folders)
 
 
 def wraps_any(call: ToolUse, hooked: list[HookedCall]) -> bool:

@@ -109,6 +109,8 @@ def _telemetry(
     chosen = {
         keys for keys in wanted if any(each.get(keys) not in (None, "none", wanted[keys]) for each in (own, user))
     }
+    if ("telemetry", "enabled") in chosen:
+        notes = ["The telemetry stays off, so the sidecar sees no prompts and no results. Add --replace-telemetry."]
     notes += [f"`{dotted(keys)}` was left as you set it." for keys in wanted if keys in chosen]
     return {keys: value for keys, value in wanted.items() if keys not in chosen}, notes
 
