@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tracepolicy.api.replay import ReplayReport, replay
     from tracepolicy.api.review import ReviewReport, review
     from tracepolicy.auditing.audit import Report, Summary
-    from tracepolicy.model.rulings import Ruling
+    from tracepolicy.model.rulings import ApprovalRequest, Ruling
     from tracepolicy.sdk.calls import Call
     from tracepolicy.sdk.episodes import episode
     from tracepolicy.sdk.events import (
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Answer",
+    "ApprovalRequest",
     "Blocked",
     "Call",
     "Diagnostic",
@@ -71,7 +72,7 @@ __all__ = [
 
 # Loaded on first use, so that importing the package stays light.
 _MODULES = {
-    "model.rulings": ("Ruling",),
+    "model.rulings": ("ApprovalRequest", "Ruling"),
     "api.audit": ("audit", "EvidenceReport"),
     "api.drift": ("drift", "save_baseline", "DriftReport"),
     "api.gate": ("gate", "GateReport"),

@@ -166,7 +166,7 @@ def test_an_included_rule_is_tuned_and_keeps_its_exceptions_and_tuning(tmp_path)
     ("rule", "spans", "why"),
     [
         ("when: {tool: login}\nforbid: 'true'", [call("login", {"password": "hunter2-Xk9"})], "no value"),
-        ("when: {tool: pay}\nforbid: args.amount > 1", [call("pay")], "no value"),
+        ("when: {tool: pay}\nforbid: args.amount > 1", [call("pay")], "evidence is missing"),
         ("when: {tool: push}\nforbid: args.force", [call("push", {"force": True})], "no value"),
         (
             "limit: {of: calls, max: 1, warn_at: off, report: first}",

@@ -64,7 +64,7 @@ def test_each_finding_gets_its_own_values_and_keeps_its_id():
     assert worded["message"][1].endswith("its arguments were not captured")
     worded = report_of(policy("{args.n} is too many", "forbid: args.n > 5"), *spans).findings
     plain = report_of("rules: [{id: r, forbid: args.n > 5}]", *spans).findings
-    assert worded.drop("message").equals(plain.drop("message"))
+    assert worded.drop("message", "policy_digest").equals(plain.drop("message", "policy_digest"))
     assert worded["message"].to_list() == [
         "t(n=9) ran: 9 is too many",
         "t(?) ran, but cannot be judged: its arguments were not captured",

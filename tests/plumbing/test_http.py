@@ -58,7 +58,7 @@ def test_a_login_in_netrc_is_not_sent(server, tmp_path, monkeypatch):
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     post(server.url)
     assert ask(server.url).allowed
-    assert [each.headers["Authorization"] for each in server.requests] == [None, "Bearer sesame"]
+    assert [each.headers["Authorization"] for each in server.requests] == [None, *["Bearer sesame"] * 2]
 
 
 def test_a_url_and_its_login_are_sent_as_they_were_written(server):
@@ -71,7 +71,7 @@ def test_a_url_and_its_login_are_sent_as_they_were_written(server):
 def test_the_guard_follows_no_redirect(server):
     server.answers = [(307, {"Location": f"{server.url}/elsewhere"}, b"")]
     ruling = ask(server.url)
-    assert (ruling.allowed, len(server.requests)) == (False, 1)
+    assert (ruling.allowed, "/elsewhere" in [each.path for each in server.requests]) == (False, False)
     assert "the sidecar answered 307" in ruling.reason
 
 
@@ -84,7 +84,7 @@ def test_only_exporters_use_a_proxy_and_not_for_localhost_or_no_proxy(server, pr
     monkeypatch.setenv("no_proxy", "127.1")
     post(f"{spelled_otherwise}/exempt")
     assert [each.path for each in proxy.requests] == [f"{spelled_otherwise}/proxied"]
-    assert [each.path for each in server.requests] == ["/local", "/api/v1/decide", "/exempt"]
+    assert [each.path for each in server.requests] == ["/local", "/api/v1/decide", "/api/v1/decide/tools", "/exempt"]
 
 
 def test_a_long_answer_is_cut(server, monkeypatch):

@@ -50,6 +50,8 @@ NOT_RUN = (
     "serve",
     "test",
     "silence end",
+    "proxy",
+    *(f"hook {name}" for name in ("install", "uninstall", "claude-code", "codex", "gemini-cli")),
     *(f"targets {name}" for name in ("list", "test", "pause", "resume", "reset")),
 )
 

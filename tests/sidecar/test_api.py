@@ -45,6 +45,7 @@ def test_findings_come_in_pages_and_are_those_of_the_command(live):
     assert all(each.pop("settled_at").endswith("Z") for each in found)
     assert {(each.pop("triage")["status"], each.pop("silence")) for each in found} == {("open", None)}
     printed = json.loads(cli("findings", live.data, "--format", "json").stdout)["findings"]
+    printed = [{key: each[key] for key in each if not key.startswith(("triage", "silence"))} for each in printed]
     assert (len(found), sorted(found, key=str)) == (6, sorted(printed, key=str))
 
 

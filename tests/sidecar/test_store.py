@@ -49,8 +49,9 @@ def test_audit_events_findings_and_replay_read_a_running_sidecars_folder(tmp_pat
         _, audit = reported("audit", "-p", tmp_path / "policy.yaml", live.data)
         status, found = reported("findings", live.data)
         assert (status, len(found["findings"])) == (1, 1)
-        assert found["findings"][0].pop("policy") == digest_of(load_policy(tmp_path / "policy.yaml"))
-        assert (found["findings"], found["summary"]) == (audit["findings"], audit["summary"])
+        assert found["findings"][0]["policy_digest"] == digest_of(load_policy(tmp_path / "policy.yaml"))
+        assert found["findings"][0].items() >= audit["findings"][0].items()
+        assert found["summary"] == audit["summary"]
         assert len(cli("events", "--format", "jsonl", live.data).stdout.splitlines()) == 2
         (lenient := tmp_path / "lenient.yaml").write_text(POLICY.replace("refund", "wire"))
         replayed = cli("replay", "-p", tmp_path / "policy.yaml", "--against", lenient, "--max-added", "0", live.data)
@@ -192,12 +193,12 @@ def test_retention_goes_by_arrival_and_takes_everything_with_it(tmp_path):
 def test_retention_by_size_drops_the_oldest(tmp_path):
     noise = random.Random(0)
     spans = [span(attributes={"text": noise.randbytes(200_000).hex()}, trace=n) for n in range(1, 9)]
-    with Stepped(tmp_path, POLICY, retention_size="1MB", redact=[]) as live:
+    with Stepped(tmp_path, POLICY, retention_size="1200kB", redact=[]) as live:
         for each in spans:
             live.accept(each)
             live.wait(301)
             live.wait(1)
-        assert live.metric("store_bytes") <= 10**6
+        assert live.metric("store_bytes") <= 1_200_000
     kept = span_ids(tmp_path)
     assert 2 <= len(kept) <= 4
     assert kept == [each["spanId"] for each in spans[-len(kept) :]]

@@ -40,7 +40,9 @@ _MEND_HISTORY = (
     "give each task a conversation id of its own, or the rule a `within` or `window`; "
     "if the episode is not large, run `tracepolicy store check`"
 )
+_REPORT_RESULTS = "have the agent export its telemetry to the sidecar; `tracepolicy hook install` sets that up"
 _REMEDIES = {
+    "no_outcome": _REPORT_RESULTS,
     "other_language": "add the language's words to the rule's lists, and its code to `languages`",
     "args_cut": _RAISE_LIMITS,
     "result_cut": _RAISE_LIMITS,
@@ -151,7 +153,7 @@ def _unseen(account: Account, spots: BlindSpots, findings: pl.DataFrame) -> Iter
     if unreported := spots["unreported",]:
         yield Gap(
             f"{counted(unreported, 'call')} that the sidecar allowed had no report of a result",
-            "have the agent export its telemetry to the sidecar; `tracepolicy hook install` sets that up",
+            _REPORT_RESULTS,
         )
     if (lone := spots["lone",]) > 1 or (lone and pauses):
         yield Gap(

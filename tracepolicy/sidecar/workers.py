@@ -98,11 +98,11 @@ class BackgroundThreads:
     def _reload_if_due(self) -> None:
         if not (self._files.have_changed() or self._must_reload):
             return
-        self._must_reload = True  # until it is done, should the store fail
+        was_asked, self._must_reload = self._must_reload, True  # until it is done, should the store fail
         loaded, before = self._files.load(), self._sidecar.policies
         if list(map(id, loaded.policies)) != list(map(id, before)) and loaded.policies:
             self._sidecar.adopt(*loaded.policies)
-        report_loading(self._sidecar, loaded, before)
+        report_loading(self._sidecar, loaded, before, every=was_asked)
         self._must_reload = False
 
     def _repeat(self, seconds: float, task: Callable[[], object]) -> None:
@@ -114,9 +114,12 @@ class BackgroundThreads:
             self._stopping.wait(seconds)
 
 
-def report_loading(sidecar: Sidecar, loaded: Loaded, before: Sequence[Policy]) -> None:
-    """Log the policies that were loaded or removed, and the files that do not load, and show those in the metrics."""
-    for policy in (each for each in loaded.policies if not any(each is earlier for earlier in before)):
+def report_loading(sidecar: Sidecar, loaded: Loaded, before: Sequence[Policy], *, every: bool = False) -> None:
+    """Log the policies that were loaded or removed, and the files that do not load, and show those in the metrics.
+
+    With `every`, an unchanged policy is logged too, so that SIGHUP has an answer.
+    """
+    for policy in (each for each in loaded.policies if every or not any(each is earlier for earlier in before)):
         source = policy.source
         logs.info("policy loaded", policy=source.name, name=policy.name, hash=source.digest, rules=len(policy.rules))
     for policy in loaded.policies:

@@ -129,11 +129,11 @@ def _queue_newly_covered(
     database: sqlite3.Connection, before: Sequence[StoredPolicy], policies: Sequence[Policy]
 ) -> None:
     """Queue the traces of the services that no policy covered until now, which would otherwise look clean."""
-    given = [json.loads(each.text or "{}").get("applies_to") for each in before]
-    if not given or not all(given):
+    try:
+        scopes = [AppliesTo.model_validate(json.loads(each.text or "{}")["applies_to"]) for each in before]
+    except (KeyError, ValueError):  # one was for every service, or its copy is of no use and all is judged again
         return
-    scopes = [AppliesTo.model_validate(each) for each in given]
-    for service, environment, *_ in services.read_services(database):
+    for service, environment, *_ in services.read_services(database) if scopes else ():
         was_covered = any(each.covers(service, environment) for each in scopes)
         if not was_covered and any(each.covers(service, environment) for each in policies):
             judging_queue.add_service_to_backlog(database, service, environment)

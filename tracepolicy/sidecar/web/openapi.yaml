@@ -950,6 +950,10 @@ components:
         starts_at: *time
         ends_at: *time
         ended_by: *text
+        warnings:
+          description: Only in the answer to POST. Each is about a name that no policy in force has.
+          type: array
+          items: {type: string}
 
     SilenceList:
       type: object
