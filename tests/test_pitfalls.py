@@ -269,8 +269,8 @@ class TestMetrics:
             return [s for f in families for s in f.samples if s.name == "tracepolicy_calls_total"]
 
         with Stepped(tmp_path, POLICY) as live:
-            before, after = series(range(1000)), series(range(1000, 20_000))
+            before, after = series(range(1000)), series(range(1000, 100_000))
         assert len(before) == len(after) < 1000
-        assert sum(each.value for each in after) == 20_000
+        assert sum(each.value for each in after) == 100_000
         assert "__overflow__" in {each.labels["tool"] for each in after}
         assert "conversation-" not in str(after)

@@ -26,7 +26,7 @@ def without_ids(findings):
     return sorted((each | {"id": None} for each in findings.values()), key=str)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(4))
 def test_each_of_three_teams_gets_the_findings_of_auditing_its_policy_alone(tmp_path, seed):
     requests, draw = traffic(seed), random.Random(seed)
     with Stepped(tmp_path, list(TEAMS.values()), settle="1h", max_wait="1h") as sidecar:

@@ -44,7 +44,7 @@ ACROSS_EPISODES = """
   - {id: looping, limit: {of: repeats, max: 1, per: user, window: 3m, progress: {tool: mail}, report: first}}
 """
 BY_TICKET = "episode: attributes['ticket']\n"
-SEEDS = range(int(os.environ.get("TRACEPOLICY_SEEDS", 2)))
+SEEDS = range(int(os.environ.get("TRACEPOLICY_SEEDS", 4)))
 
 
 def step(draw, **place):
