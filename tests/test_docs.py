@@ -4,6 +4,7 @@ import re
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from tests.guides import walk
 from tests.support import ROOT
@@ -51,3 +52,11 @@ def test_pages_that_messages_name_exist():
 @pytest.mark.parametrize(("name", "command"), list(commands()), ids=dict(commands()))
 def test_help_has_an_example(name, command):
     assert re.search(rf"Examples?:\n(?s:.*){name}", command.help)
+
+
+def test_help_lists_each_command_once_under_its_job():
+    printed = CliRunner().invoke(main, ["--help"]).output
+    jobs = dict(re.findall(r"(?m)^(\w[\w ]+):\n((?:  .*\n)+)", printed))
+    listed = {job: re.findall(r"(?m)^  ([a-z]+) ", lines) for job, lines in jobs.items() if job != "Options"}
+    assert sorted(name for names in listed.values() for name in names) == sorted(main.commands)
+    assert listed["Stop calls before they run"] == ["hook", "proxy"]

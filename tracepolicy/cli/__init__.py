@@ -12,15 +12,16 @@ import click
 from tracepolicy.cli.common import Commands
 from tracepolicy.support.distributions import installed_version
 
-# Each is the name of a module in this folder, and of the command in it.
-_COMMANDS = (
-    *("audit", "events", "explain"),
-    *("init", "check", "test", "mutate"),
-    *("serve", "findings", "import_", "forget", "store", "targets"),
-    *("triage", "silence", "log"),
-    *("hook", "proxy"),
-    *("replay", "gate", "review", "drift"),
-)
+# `--help` lists the commands under these jobs. Each is the name of a module in this folder, and of the command in it.
+_JOBS = {
+    "Audit recorded traces": ("audit", "events", "explain"),
+    "Write a policy": ("init", "check", "test", "mutate", "replay"),
+    "Decide on a release": ("gate", "review", "drift"),
+    "Stop calls before they run": ("hook", "proxy"),
+    "Watch live traffic": ("serve", "findings", "triage", "silence", "targets"),
+    "Look after a store": ("import_", "store", "forget", "log"),
+}
+_COMMANDS = tuple(module for modules in _JOBS.values() for module in modules)
 
 
 class _LazyCommands(Commands):
@@ -38,6 +39,16 @@ class _LazyCommands(Commands):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return self._load(cmd_name) if cmd_name in _COMMANDS and cmd_name[-1] != "_" else self.commands.get(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands by job, with their summaries in one column."""
+        longest = max(map(len, self.commands))
+        for job, modules in _JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    (f"{each.name:{longest}}", each.get_short_help_str(formatter.width))
+                    for each in map(self._load, modules)
+                )
 
     def _load(self, module: str) -> click.Command:
         command: click.Command = getattr(import_module(f"{__name__}.{module}"), module)
