@@ -24,7 +24,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: tracepolicy
-          image: tracepolicy:0.1.0
+          image: tracepolicy:0.2.0
           restartPolicy: Always # this makes it a sidecar
           args:
             - serve

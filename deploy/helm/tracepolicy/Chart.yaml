@@ -1,5 +1,5 @@
 apiVersion: v2
 name: tracepolicy
 description: The central instance, which judges agents' traces, pages people and rolls releases back.
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
