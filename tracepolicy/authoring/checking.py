@@ -150,6 +150,9 @@ def _warnings(policy: Policy, today: date) -> Iterator[str]:
         for each in rule.exceptions:
             if each.expires and each.expires < today:
                 yield f"rule {rule.id}: the exception for `{each.where}` expired on {each.expires}"
+    for question in policy.questions:
+        for lack in dict.fromkeys(lack for each in parts(question, Selector) for lack in _lacks(each, policy)):
+            needing.setdefault(lack, []).append(f"the question {question.id}")
     for trigger in policy.triggers:
         if not trigger.when.drift and not trigger.when.rule_ids(policy.rules):
             yield f"the trigger {trigger.id} can never fire, since it selects no enforced rule"

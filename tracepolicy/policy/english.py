@@ -1,22 +1,28 @@
-"""This module reads a rule back in plain English."""
+"""This module reads a rule or a question back in plain English."""
+
+from collections.abc import Sequence
 
 from tracepolicy.policy.applies_to import AppliesTo
 from tracepolicy.policy.models import Rule
 from tracepolicy.policy.phrases import joined, look_back, selector, where, with_article
+from tracepolicy.policy.questions import PolicyQuestion
+from tracepolicy.policy.selectors import When
 from tracepolicy.policy.triggers import Trigger
 from tracepolicy.support.globs import is_glob
 
-__all__ = ["joined", "purpose", "read_back", "scope_of_policy", "scope_of_trigger"]
+__all__ = ["joined", "purpose", "read_back", "read_question", "scope_of_policy", "scope_of_trigger"]
+
+_SEEN = {
+    "user_messages": "the user's messages before it",
+    "agent_messages": "the agent's messages that the user answered",
+    "earlier_calls": "the earlier calls",
+    "results": "the result of each call that it sees",
+}
 
 
 def read_back(rule: Rule) -> str:
     """Return a sentence or a few that say what a rule demands."""
-    subject = "event" if len(rule.kinds) > 3 else selector(rule.when, rule.kinds)
-    if rule.when.after:
-        subject += f" that comes after {with_article(look_back(rule.when.after))}"
-    if rule.when.unless_after:
-        subject += f", unless it comes after {with_article(look_back(rule.when.unless_after))},"
-    sentences = [f"Each {subject} {rule.declared.demand}."]
+    sentences = [f"Each {_subject(rule.when, rule.kinds)} {rule.declared.demand}."]
     for each in rule.exceptions:
         sentences.append(
             f"Except {where(each.where)}{f', until {each.expires}' if each.expires else ''}: {each.reason}."
@@ -26,6 +32,25 @@ def read_back(rule: Rule) -> str:
     if rule.mode == "shadow":
         sentences.append("In shadow: it never fails a run.")
     return " ".join(sentences)
+
+
+def read_question(question: PolicyQuestion) -> str:
+    """Return the sentences that say which calls a question is about, and what the model is shown."""
+    sample = f", in {question.sample * 100:g}% of episodes" if question.sample < 1 else ""
+    subject = _subject(question.when, question.when.kinds).removesuffix(",")
+    seen = joined(["the call", *(_SEEN[each] for each in question.sees)], "and")
+    output = "" if "results" in question.sees else ", and no tool's output"
+    asked = f'About each {subject}{sample}, `assess` asks a model: "{question.ask}"'
+    return f"{asked} The model sees {seen}{output}. The expected answer is {question.expect}."
+
+
+def _subject(when: When, kinds: Sequence[str]) -> str:
+    subject = "event" if len(kinds) > 3 else selector(when, kinds)
+    if when.after:
+        subject += f" that comes after {with_article(look_back(when.after))}"
+    if when.unless_after:
+        subject += f", unless it comes after {with_article(look_back(when.unless_after))},"
+    return subject
 
 
 def scope_of_policy(applies_to: AppliesTo) -> str:

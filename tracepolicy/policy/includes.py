@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).parent.parent
 PACKS = _PACKAGE / "_rules" if (_PACKAGE / "_rules").is_dir() else _PACKAGE.parent / "rules"
 
 TABLES = ("tools", "lists", "prices", "programs")
-LISTS = ("rules", "signals", "triggers", "gates")
+LISTS = ("rules", "signals", "questions", "triggers", "gates")
 _SETTINGS = ("episode", "clock_skew")
 
 

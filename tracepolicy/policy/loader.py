@@ -75,6 +75,7 @@ def _checked(
     policy = validate(Policy, document, context, diagnostics)
     if policy is None or diagnostics:
         raise PolicyError(diagnostics)
+    diagnostics += _repeated_ids("question", policy.questions, _listed(document.get("questions")))
     diagnostics += _across_selectors(policy, "trigger", policy.triggers, _listed(document.get("triggers")))
     diagnostics += _across_selectors(policy, "gate", policy.gates, _listed(document.get("gates")))
     if diagnostics:
@@ -96,15 +97,20 @@ def _listed(value: Any) -> list[Any]:
 
 def _across_selectors(policy: Policy, noun: str, parts: Iterable[Any], written: list[Mapping]) -> Iterator[Diagnostic]:
     """Check triggers or gates for ids given twice, and for names in `when` that the policy does not have."""
-    seen: dict[str, Place] = {}
+    yield from _repeated_ids(noun, parts, written)
     scopes = {scope for tool in policy.tools.values() for scope in tool.scopes}
+    for part, raw in zip(parts, written, strict=True):
+        for mistake in part.when.unknown_names(policy.rules, scopes):
+            yield Diagnostic(raw["when"].places[mistake.key], mistake.code, mistake.message, mistake.hint)
+
+
+def _repeated_ids(noun: str, parts: Iterable[Any], written: list[Mapping]) -> Iterator[Diagnostic]:
+    seen: dict[str, Place] = {}
     for part, raw in zip(parts, written, strict=True):
         if part.id in seen:
             hint = f"the first is at {seen[part.id]}; rename one"
             yield Diagnostic(raw.places["id"], "duplicate-id", f"a second {noun} is called `{part.id}`", hint)
         seen.setdefault(part.id, raw.place)
-        for mistake in part.when.unknown_names(policy.rules, scopes):
-            yield Diagnostic(raw["when"].places[mistake.key], mistake.code, mistake.message, mistake.hint)
 
 
 def _across_rules(rules: list[Mapping]) -> Iterator[Diagnostic]:

@@ -26,6 +26,7 @@ from tracepolicy.policy.gates import Gate
 from tracepolicy.policy.messages import Message
 from tracepolicy.policy.programs import ProgramEntry
 from tracepolicy.policy.queries import check_query
+from tracepolicy.policy.questions import PolicyQuestion
 from tracepolicy.policy.selectors import LookBack, When
 from tracepolicy.policy.signals import Signal
 from tracepolicy.policy.tools import Tool
@@ -183,6 +184,7 @@ class Policy(Model, frozen=False):
     signals: tuple[Signal, ...] = ()
     trust: Trust | None = Field(None, description="Where approvals must come from, if they are to count.")
     rules: tuple[Rule, ...] = ()
+    questions: tuple[PolicyQuestion, ...] = Field((), description="What `assess` asks a model about some calls.")
     triggers: tuple[Trigger, ...] = Field((), description="What pages people, and what rolls a release back.")
     gates: tuple[Gate, ...] = Field((), description="What a release must show.")
 

@@ -23,12 +23,14 @@ def checkup_document(checkup: Checkup, *, strict: bool = False) -> Document:
     lists = {
         "Applies to": list(map(Item, _scopes(policy))),
         "Rules": [_rule(rule, checkup.selected.get(rule.id)) for rule in policy.rules],
+        "Questions": [Item(Toned("strong", each.id), [english.read_question(each)]) for each in policy.questions],
         "Rules that select nothing in these traces": idle,
         "Risky tools that no enforced rule covers": unguarded,
         "Warnings": list(map(Item, folded(checkup.warnings, "--format json"))),
         ERRORS: [Item(str(error)) for error in audit.errors] if audit else [],
     }
     sizes = {"rule": policy.rules, "tool": policy.tools, "trigger": policy.triggers, "gate": policy.gates}
+    sizes |= {"question": policy.questions}
     headline = ", ".join(counted(len(part), noun) for noun, part in sizes.items() if part or noun == "rule")
     if audit:
         headline += f", held against {counted(audit.summary.calls, 'call')}"
@@ -99,6 +101,7 @@ def _capability(checkup: Checkup, capability: Capability) -> list[Cell]:
 def checkup_data(checkup: Checkup) -> dict[str, Any]:
     """Return the JSON report. Its counts are null if no traces were given."""
     policy, audit = checkup.policy, checkup.audit
+    questions = [{"id": each.id, "english": english.read_question(each)} for each in policy.questions]
     return {
         "policy": policy.name,
         **({"applies_to": policy.applies_to.model_dump()} if policy.applies_to else {}),
@@ -112,6 +115,7 @@ def checkup_data(checkup: Checkup) -> dict[str, Any]:
             }
             for rule in policy.rules
         ],
+        **({"questions": questions} if questions else {}),
         "tools": [
             {
                 "tool": None if each.tool == ANY_OTHER_TOOL else each.tool,
