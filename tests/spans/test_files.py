@@ -206,6 +206,24 @@ def test_a_folder_may_hold_rotated_files_and_other_things(tmp_path):
     assert "not a trace file" in read_spans([tmp_path]).problems[0].cause
 
 
+BESIDE_TRACES = {
+    "agent.py": 'TOOLS = [\n    {"name": "pay", "strict": True},\n]\n',
+    "examples.py": f"SPANS = [\n{LINES[1]}\n]\n",
+    "agent.mjs": "export function pay() {\n  return 1;\n}\n",
+    "report.html": '<script>\nshow({"span_id": 1});\n</script>\n',
+    "README.md": "Run this:\n\n```js\nif (paid) {\n}\n```\n",
+}
+
+
+@pytest.mark.parametrize("name", BESIDE_TRACES)
+def test_code_and_prose_beside_traces_are_passed_over_unless_they_are_named(name, tmp_path):
+    (tmp_path / "traces.json").write_text(LINES[0])
+    (tmp_path / name).write_text(BESIDE_TRACES[name])
+    spans = read_spans([tmp_path])
+    assert (tools(spans), spans.problems, [note.file for note in spans.notes]) == ("a", [], [str(tmp_path / name)])
+    assert read_spans([tmp_path / name]).problems
+
+
 @pytest.mark.parametrize(("name", "message"), [("absent", "no such file"), ("*.pb", "no such file"), (".", "no files")])
 def test_a_name_that_matches_nothing_is_an_error(name, message, tmp_path):
     with pytest.raises(InputError, match=message):

@@ -14,12 +14,21 @@ from tracepolicy.spans.units import BytesRead, Item, Note, PassedOver
 
 _MOST_PROBLEMS_A_FILE = 20
 _TRACE_FILE_NAME = re.compile(r"\.(pb|binpb|otlp|jsonl|ndjson)(\.|$)")
+# Such files have braces, and may quote a span or a message, so their content cannot tell them from damaged traces.
+_SOURCE_CODE_NAME = re.compile(
+    r"(?i)\.(pyi?|ipynb|[cm]?[jt]sx?|vue|svelte|go|rs|java|kts?|scala|cs|c|cc|cpp|h|hpp|rb|php|swift|lua|proto|rego"
+    r"|sh|bash|zsh|ps1|sql|tf|hcl|css|html?|ya?ml|toml)$"
+)
+_PROSE_NAME = re.compile(r"(?i)\.(mdx?|rst)$")  # it is read, since a trace may have been pasted into it
 
 
 def read_stream(stream: IO[bytes], name: str, *, named: bool = True, depth: int = 0) -> Iterator[Item]:
     """Yield a stream's items. One with no traces is a problem if the user `named` it, and a note if it was found."""
     if not named and is_kept_beside_sessions(name):
         yield Note(PassedOver.of(name, "it is one of a coding agent's notes or saved outputs"))
+        return
+    if not named and _SOURCE_CODE_NAME.search(name):
+        yield Note(PassedOver.of(name, "it is named as source code or configuration"))
         return
     faults: list[Problem] = []
     fault_count = log_lines = 0
@@ -43,6 +52,9 @@ def read_stream(stream: IO[bytes], name: str, *, named: bool = True, depth: int 
             yield piece
             if is_seekable:
                 yield BytesRead(stream.tell())
+    if not has_records and not named and _PROSE_NAME.search(name):
+        yield Note(PassedOver.of(name, "it is a document that holds no traces"))
+        return
     if not has_records and not has_damage:
         cause = faults[0].cause if faults else "only log lines" if log_lines else "it is empty"
         if (fault_count or log_lines) and (named or _TRACE_FILE_NAME.search(name)):
