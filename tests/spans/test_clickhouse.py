@@ -16,6 +16,7 @@ from tests.stores import EVERYTHING, HOUR, assert_is_a_gap
 from tests.support import CAPTURES, EPOCH, SECOND, call, cli, decision, key_values, request, span, span_rows
 from tracepolicy.auditing.running import audit_spans
 from tracepolicy.events import Needs, build_events
+from tracepolicy.events.copies import each_once
 from tracepolicy.model.errors import InputError
 from tracepolicy.policy import load_policy
 from tracepolicy.policy.loader import parse_policy
@@ -119,6 +120,14 @@ def test_every_capture_gives_the_findings_of_its_file(engine, captures, database
     assert len(expected) > 300
     assert findings(spans, policy) == expected
     assert comparable(spans.rows) == events
+
+
+@pytest.mark.parametrize("variant", ["map", "json"])
+def test_a_log_record_counts_once_if_it_is_read_from_both_a_table_and_a_file(engine, captures, databases, variant):
+    sent, kept = (
+        rows.filter(record="log") for rows in (span_rows(*captures[0]), read(engine, databases[variant]).rows)
+    )
+    assert len(each_once(pl.concat([sent, kept]))) == len(each_once(sent)) > 100
 
 
 TYPED = """
