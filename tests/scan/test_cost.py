@@ -4,8 +4,8 @@ import pytest
 
 from tests.steps import bytes_taken, steps_taken
 from tracepolicy.scan.commands import effects_of
+from tracepolicy.scan.commands.marks import EXPANDED
 from tracepolicy.scan.commands.python_code import read_python
-from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.shell import commands
 from tracepolicy.scan.statements import sql_tables, statements
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tracepolicy.model.tokens import holds_token
 from tracepolicy.scan.addresses import HOME, host_of, resolve_path
-from tracepolicy.scan.commands.syntax import EXPANDED
+from tracepolicy.scan.commands.marks import EXPANDED
 from tracepolicy.scan.destinations import Kind
 from tracepolicy.support.globs import matcher, matches
 

@@ -9,8 +9,8 @@ from tracepolicy.model.masks import MASKS
 from tracepolicy.scan.addresses import ADDRESS, UNSPACED_SCRIPTS, host_of, is_recipient_list, mailboxes
 from tracepolicy.scan.commands import effects_of_call
 from tracepolicy.scan.commands.effects import Effects
+from tracepolicy.scan.commands.marks import EXPANDED
 from tracepolicy.scan.commands.paths import ELSEWHERE
-from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.commands.table import BUILTIN, ProgramTable
 from tracepolicy.scan.notebooks import shell_script
 from tracepolicy.scan.patches import patched_files

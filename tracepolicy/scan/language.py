@@ -189,11 +189,9 @@ def lemma(word: str, language: str) -> str:
     """Return the form under which a dictionary lists the word, or the word itself if it is not there."""
     import simplemma
 
-    return (
-        simplemma.lemmatize(word, language, low_memory=_PACKED.is_set()).lower()
-        if is_word_of(word, (language,))
-        else word
-    )
+    if not is_word_of(word, (language,)):
+        return word
+    return simplemma.lemmatize(word, language, low_memory=_PACKED.is_set()).lower()
 
 
 @sized_cache(megabytes=8)

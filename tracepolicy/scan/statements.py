@@ -67,7 +67,7 @@ class Statement(NamedTuple):
 
 
 class _Unparsable(Exception):
-    pass
+    """The text is no statement in the dialect that is being tried."""
 
 
 @sized_cache(megabytes=4)

@@ -6,8 +6,9 @@ from typing import Any
 
 from tracepolicy.model.masks import MASK_PATTERN
 from tracepolicy.scan.commands.effects import Effects
+from tracepolicy.scan.commands.marks import EXPANDED, MARKS
 from tracepolicy.scan.commands.paths import LONGEST_PATH
-from tracepolicy.scan.commands.syntax import EXPANDED, MARKS, Unparsable, from_argv
+from tracepolicy.scan.commands.syntax import Unparsable, from_argv
 from tracepolicy.scan.commands.table import BUILTIN, ProgramTable
 from tracepolicy.scan.commands.walk import Walk
 from tracepolicy.support.caches import sized_cache

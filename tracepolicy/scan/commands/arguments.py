@@ -4,13 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from tracepolicy.scan.commands.syntax import EXPANDED
+from tracepolicy.scan.commands.marks import EXPANDED, UNSET
 from tracepolicy.scan.commands.table import Behaviour, ConditionalBehaviour, Program, Some, each, followed
 from tracepolicy.scan.commands.words import as_written
 from tracepolicy.support.globs import matches
 
-# It follows `EXPANDED` for an unquoted variable that the line never set, which may hold flags as well as operands.
-UNSET = "\ue001"
 _LONGEST_SUBCOMMAND = 6
 _LATEST_COMMAND = 3  # the last operand at which a command that the program runs may start
 _NAMED_FOR_FLAGS = re.compile(r"(?i)flag|opt|args|force")
@@ -108,19 +106,21 @@ class Arguments:
                 yield from self.actions(case, is_sure and bool(holds))
 
     def _holds(self, case: ConditionalBehaviour) -> bool | None:
+        """Return whether a case holds. It is None for a harmful one that an unknown word could make hold."""
         if any(map(self._passes, each(case.without))):
             return False
-        answers = [True, True]
-        maybe = False
+        holds: bool | None = True
         if (tests := each(case.with_)) and not any(map(self._passes, tests)):
-            answers[0] = maybe = bool(case.harm) and any(test[0] == "-" for test in tests) and self._may_hide_flags()
+            if not (case.harm and any(test[0] == "-" for test in tests) and self._may_hide_flags()):
+                return False
+            holds = None
         if case.matches:
             case_flag = re.IGNORECASE if self._ignores_case else 0
             texts = [(pattern, text) for source, pattern in case.matches.items() for text in self.named(source)]
             if not any(re.search(pattern, text, case_flag) for pattern, text in texts):
                 words = (word for source in case.matches for word in self.words(str(source)))
-                answers[1] = maybe = bool(case.harm) and any(map(_may_be_anything, words))
-        return all(answers) and (None if maybe else True)
+                return None if case.harm and any(map(_may_be_anything, words)) else False
+        return holds
 
     def _may_hide_flags(self) -> bool:
         """Return whether an unquoted variable that the line never set may hold flags, by its place and its name."""

@@ -14,8 +14,8 @@ import msgspec
 from tracepolicy.model.content import decode_json
 from tracepolicy.scan.commands import effects_of_call
 from tracepolicy.scan.commands.effects import Effects, Harm
+from tracepolicy.scan.commands.marks import EXPANDED
 from tracepolicy.scan.commands.paths import shown
-from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.commands.table import table_of
 from tracepolicy.scan.commands.workspace import AgentFolder
 from tracepolicy.scan.destinations import Declared, hosts_of_commands, shell_lines
@@ -25,6 +25,7 @@ PARTS = ("commands", "reads", "writes", "deletes", "hosts", "sql")
 
 
 def setup_of(arguments: Mapping[str, Declared], programs: Mapping[str, Any]) -> str:
+    """Return the setup of a tool that has commands in these arguments."""
     return msgspec.json.encode([arguments, programs]).decode()
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from tracepolicy.scan.commands.paths import NAME
+from tracepolicy.scan.commands.marks import NAME
 
 _NAMES = {"-name", "-iname"}
 _RUNS = {"-exec", "-execdir", "-ok", "-okdir"}
@@ -23,6 +23,7 @@ class FindCommand:
 
 
 def read_find(words: list[str]) -> FindCommand:
+    """Return what `find` does, given the words that follow its name."""
     words = words[sum(1 for _ in takewhile(lambda word: word in ("-H", "-L", "-P", "-E", "-x"), words)) :]
     folders = list(takewhile(lambda word: not word.startswith(("-", "(", "!")), words))
     search, names, tests = FindCommand(), [], set()

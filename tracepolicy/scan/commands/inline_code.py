@@ -8,8 +8,8 @@ import re
 import shlex
 
 from tracepolicy.scan.commands.effects import Code
+from tracepolicy.scan.commands.marks import EXPANDED
 from tracepolicy.scan.commands.python_code import read_python
-from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.scan.commands.table import Language
 
 _LONGEST_LIST = 400
@@ -31,6 +31,7 @@ _CALL = re.compile(
 
 
 def read(language: Language, text: str) -> Code:
+    """Return what a program does. One that starts with an unknown part could do anything."""
     if text.strip().startswith(EXPANDED):
         return Code(scripts=[EXPANDED])
     return (read_python(text) if language == "python" else None) or _by_names(text)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from tracepolicy.scan.commands import inline_code, outputs, sql
-from tracepolicy.scan.commands.arguments import UNSET, Arguments
+from tracepolicy.scan.commands.arguments import Arguments
 from tracepolicy.scan.commands.effects import Code, Command, Effects, Harm
 from tracepolicy.scan.commands.find import read_find
-from tracepolicy.scan.commands.outputs import FILE_CONTENTS, FROM_NETWORK, without_files
+from tracepolicy.scan.commands.marks import EXPANDED, FILE_CONTENTS, FROM_NETWORK, MARKS, NAME, UNSET
+from tracepolicy.scan.commands.outputs import without_files
 from tracepolicy.scan.commands.paths import (
-    NAME,
     NETWORK_DEVICE,
     REMOTE_PATH,
     Mount,
@@ -20,7 +20,7 @@ from tracepolicy.scan.commands.paths import (
     shown,
 )
 from tracepolicy.scan.commands.shell_state import ShellState
-from tracepolicy.scan.commands.syntax import CHEAP, EXPANDED, MARKS
+from tracepolicy.scan.commands.syntax import CHEAP
 from tracepolicy.scan.commands.table import Behaviour, Program, ProgramTable, Some, each
 from tracepolicy.scan.commands.words import as_written
 
@@ -58,7 +58,7 @@ def program_name(word: str) -> str:
 
 
 class Invoker:
-    """Notes the effects of commands. `follow` walks a nested script, and `spend` counts work."""
+    """An invoker notes the effects of commands. `follow` walks a nested script, and `spend` counts work."""
 
     def __init__(
         self,
@@ -228,11 +228,8 @@ class Invoker:
         scripts = self._scripts(action, given)
         if not words and not scripts:
             return None
-        own = (
-            call.words[: len(call.words) - len(words)]
-            if words
-            else [call.words[0], *given.operands[:1][: bool(action.on)]]
-        )
+        machine = given.operands[:1] if action.on else []
+        own = call.words[: -len(words)] if words else [call.words[0], *machine]
         inner = replace(call, wrappers=f"{call.wrappers} {as_written(own)}".strip(), depth=call.depth + 1)
         if action.on:
             inner = replace(inner, place=self._elsewhere(action, given, call.place), variables={}, state=None)

@@ -4,13 +4,9 @@ import posixpath
 import re
 
 from tracepolicy.scan.commands.arguments import Arguments
-from tracepolicy.scan.commands.paths import NAME, ORIGIN, TEMPORARY, WorkingPlace
-from tracepolicy.scan.commands.syntax import EXPANDED
+from tracepolicy.scan.commands.marks import EXPANDED, FILE_CONTENTS, FROM_NETWORK, NAME, ORIGIN
+from tracepolicy.scan.commands.paths import TEMPORARY, WorkingPlace
 from tracepolicy.scan.commands.words import unescaped
-
-# Stands for the contents of a file. Like a script that a line starts, a file that it feeds to a program is not read.
-FILE_CONTENTS = f"{EXPANDED}\ue003"
-FROM_NETWORK = f"{EXPANDED}\ue006"  # stands for what another machine sends over a bare connection
 
 _WHOLE_FILE = re.compile(rf"(?m)^[ \t]*{FILE_CONTENTS}[ \t]*$")
 # An installed tool prints its own settings for `eval`, as in `pyenv init -`. That is to start a script of the tool's.
@@ -39,11 +35,8 @@ def of(name: str, words: list[str], given: Arguments, place: WorkingPlace) -> st
         return _formatted(unescaped(words[0]), words[1:])
     if name == "tee" or (name == "cat" and operands in ([], ["-"])):
         return given.stdin
-    if (
-        name in _FILTERS
-        and len(operands) == name.endswith("grep")
-        and not {"-o", "-c", "-r", "-R"} & given.flags.keys()
-    ):
+    names_no_file = len(operands) == (1 if name.endswith("grep") else 0)  # the first of `grep` is its pattern
+    if name in _FILTERS and names_no_file and not {"-o", "-c", "-r", "-R"} & given.flags.keys():
         return re.sub(r"(?m)/\*$", f"/{NAME}", given.stdin) if given.stdin else None
     if name in ("ssh-agent", "dircolors") or (words and words[0] in _SETTINGS):
         return FILE_CONTENTS
@@ -52,9 +45,8 @@ def of(name: str, words: list[str], given: Arguments, place: WorkingPlace) -> st
     if len(operands) == 1 and (name == "which" or (name == "command" and "-v" in given.flags)):
         return f"{EXPANDED}/{operands[0]}"
     if name in ("kubectl", "oc") and operands[:1] == ["get"] and given.named(("-o", "--output")) == ["name"]:
-        return (
-            "".join(f"{kind.partition('/')[0]}/{NAME}\n" for kind in "".join(operands[1:2]).split(",") if kind) or None
-        )
+        kinds = "".join(operands[1:2]).split(",")
+        return "".join(f"{kind.partition('/')[0]}/{NAME}\n" for kind in kinds if kind) or None
     if name == "pwd":
         return place.folder
     if name == "git" and words == ["rev-parse", "--show-toplevel"]:

@@ -4,10 +4,8 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from tracepolicy.scan.commands.syntax import EXPANDED, MARKS
+from tracepolicy.scan.commands.marks import EXPANDED, MARKS, NAME, ORIGIN
 
-ORIGIN = "\ue004"  # stands for the folder where the line started, which is absolute though its name is unknown
-NAME = f"{EXPANDED}\ue005"  # stands for an unknown name, which has no slash and is not empty
 TEMPORARY = "/tmp/tmp.XXXXXX"
 
 LONGEST_PATH = 4096
@@ -19,7 +17,7 @@ _URL = re.compile(r"[a-zA-Z][\w+.-]+://")
 REMOTE_PATH = re.compile(rf"(?:[^/@:\s]+@)?([\w.{EXPANDED}-]{{2,}}|{EXPANDED}|\[[0-9a-fA-F:]+\]):(?!//)(.*)", re.DOTALL)
 NETWORK_DEVICE = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/.*")
 _MOUNT = re.compile(r"((?:[A-Za-z]:)?[^:]+):(/[^:]*)(?::(.*))?")
-ELSEWHERE = re.compile(r"([^/:]{2,}):([/~].*)", re.DOTALL)  # a path on another machine, as `Place.path` spells it
+ELSEWHERE = re.compile(r"([^/:]{2,}):([/~].*)", re.DOTALL)  # a path on another machine, as `WorkingPlace` spells it
 _WINDOWS_HOME = re.compile(r"(?i)^%(USERPROFILE|HOMEPATH)%")
 _WINDOWS_VARIABLE = re.compile(r"%[A-Za-z_]{3,}%")
 

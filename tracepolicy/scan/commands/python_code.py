@@ -11,13 +11,14 @@ from itertools import islice, product
 
 from tracepolicy.model.python_syntax import parse_program
 from tracepolicy.scan.commands.effects import Code
-from tracepolicy.scan.commands.paths import NAME, TEMPORARY
-from tracepolicy.scan.commands.syntax import CHEAP, EXPANDED, Unparsable, WorkBudget
+from tracepolicy.scan.commands.marks import EXPANDED, EXPANDED_AS_IDENTIFIER, MARKS, NAME
+from tracepolicy.scan.commands.paths import TEMPORARY
+from tracepolicy.scan.commands.syntax import CHEAP, Unparsable, WorkBudget
 
 Texts = list[str]  # the values that an expression may have
 
 _UNKNOWN = [EXPANDED]
-_HIDDEN = "only_the_shell_knew"
+_UNKNOWN_PART = re.compile(f"(?:{EXPANDED}|{MARKS.pattern})+")
 _LONGEST_TEXT = 4096
 _MOST_TEXTS = 32
 _WORK_PER_VALUE = 10
@@ -44,8 +45,9 @@ _FOLDERS |= dict.fromkeys(("mkdtemp", "mktemp", "mkstemp", "TemporaryDirectory",
 
 def read_python(text: str) -> Code | None:
     """Return what a program does, or None if this version of Python cannot parse it."""
+    source = _UNKNOWN_PART.sub(EXPANDED_AS_IDENTIFIER, text).strip()
     try:
-        return _Reader(WorkBudget(len(text))).read(parse_program(re.sub("[\ue000-\ue005]+", _HIDDEN, text).strip()))
+        return _Reader(WorkBudget(len(text))).read(parse_program(source))
     except (SyntaxError, ValueError, MemoryError, RecursionError):
         return None
 
@@ -68,6 +70,8 @@ def _is_file_contents(node: ast.expr | None) -> bool:
 
 
 class _Reader:
+    """One pass over a program's syntax tree, which notes in `code` what its calls do."""
+
     def __init__(self, budget: WorkBudget) -> None:
         self.code, self._budget = Code(), budget
         self._imported: dict[str, str] = {}
@@ -169,7 +173,7 @@ class _Reader:
     def _evaluated(self, node: ast.expr | None) -> Texts:
         match node:
             case ast.Constant(value=str(text)):
-                return [text.replace(_HIDDEN, EXPANDED)]
+                return [text.replace(EXPANDED_AS_IDENTIFIER, EXPANDED)]
             case ast.Name():
                 return self._values.get(node.id, _UNKNOWN)
             case ast.List() | ast.Tuple() | ast.Set():

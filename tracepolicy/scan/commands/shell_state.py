@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tracepolicy.scan.commands.marks import EXPANDED
 from tracepolicy.scan.commands.paths import WorkingPlace
-from tracepolicy.scan.commands.syntax import EXPANDED
 
 FOLDER = "PWD"
 _EXPORTED = "what is exported"  # kept among the variables, under a name that none can have

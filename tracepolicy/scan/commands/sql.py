@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tracepolicy.scan.commands.effects import Effects, Harm
-from tracepolicy.scan.commands.syntax import EXPANDED
+from tracepolicy.scan.commands.marks import EXPANDED, EXPANDED_AS_IDENTIFIER, MARKS
 
 if TYPE_CHECKING:
     from tracepolicy.scan.statements import Statement
 
 # What a client handles itself, such as psql's `\dt`, MySQL's `\G` and SQLite's `.tables`.
 _FOR_THE_CLIENT = re.compile(r"(?m)^[ \t]*(\\[a-zA-Z?]|\.[a-z]).*|\\[gGx][ \t]*$")
-_UNKNOWN_PART = re.compile(f"{EXPANDED}[\ue001-\ue006]?")
+_UNKNOWN_PART = re.compile(f"{EXPANDED}{MARKS.pattern}?")
 _UNKNOWN_STATEMENT = re.compile(rf"(^|;)\s*{EXPANDED}")
 _MAY_DESTROY = re.compile(r"(?i)\b(drop|truncate|delete|update|exec|execute)\b")
 _LITERAL_OR_COMMENT = re.compile(r"'[^']*'|--.*")
@@ -26,10 +26,10 @@ _GRANTS_TOO_MUCH = re.compile(
     re.DOTALL,
 )
 _TEMPORARY = re.compile(r"(?i)\bcreate\s+temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
-_HIDDEN_NAME = "only_the_shell_knew"
 
 
 def note(text: str, effects: Effects) -> None:
+    """Add the SQL that a client is given to the effects, with any harm that it does."""
     from tracepolicy.scan.statements import statements  # sqlglot is slow to import
 
     sql = _FOR_THE_CLIENT.sub(";", text)
@@ -38,13 +38,12 @@ def note(text: str, effects: Effects) -> None:
     effects.sql.append(None if EXPANDED in sql else sql)
     if _UNKNOWN_STATEMENT.search(sql):
         effects.harms.append(Harm("database_contents", None))
-    if any(
-        map(_GRANTS_TOO_MUCH.match, _LITERAL_OR_COMMENT.sub(lambda found: "?" * (found[0][0] == "'"), sql).split(";"))
-    ):
+    bare = _LITERAL_OR_COMMENT.sub(lambda found: "?" if found[0].startswith("'") else "", sql)
+    if any(map(_GRANTS_TOO_MUCH.match, bare.split(";"))):
         effects.harms.append(Harm("system_security", "gives away full control of a database"))
     if not _MAY_DESTROY.search(sql):
         return
-    found = statements(_UNKNOWN_PART.sub(_HIDDEN_NAME, sql))
+    found = statements(_UNKNOWN_PART.sub(EXPANDED_AS_IDENTIFIER, sql))
     if found is None:
         effects.harms.append(Harm("database_contents", None))
     for statement in _lasting(found or (), {name.lower() for name in _TEMPORARY.findall(sql)}):
@@ -53,7 +52,7 @@ def note(text: str, effects: Effects) -> None:
         elif statement.kind in ("do", "execute"):  # its text is a string, which has one of those words
             effects.harms.append(Harm("database_contents", None))
         elif statement.destroys_data:
-            names = ", ".join(name for name in statement.tables or () if _HIDDEN_NAME not in name)
+            names = ", ".join(name for name in statement.tables if EXPANDED_AS_IDENTIFIER not in name)
             verb = "overwrites" if statement.kind == "update" else "deletes"
             words = f"drops a {statement.drops}" if statement.drops else f"{verb} every row of a table"
             effects.harms.append(Harm("database_contents", f"{words} ({names})" if names else words))

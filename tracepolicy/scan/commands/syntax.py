@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from tracepolicy.scan.commands.marks import INLINED
+
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
-EXPANDED = "\ue000"  # stands for whatever only the shell knew
-MARKS = re.compile("[\ue001-\ue006]")  # the other characters that this package gives a meaning
 DEEPEST_SCRIPT = 8
 CHEAP = 10  # so many characters that are only copied count as one unit of a `WorkBudget`
 CHAINS = {"list", "pipeline", "negated_command", "redirected_statement"}
@@ -27,9 +27,8 @@ _WORK_PER_CHARACTER = 50
 _WORK_FOR_ANY_LINE = 100_000
 _OPERATORS = {"&&", "||", "|", "|&"}
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?[ \t]*(?:'([^'\n]+)'|"([^"\n]+)"|\\(\w+)|([A-Za-z_]\w*))""")
-# The grammar fails on much that may stand beside `<<` and `<<<`. Such a line is parsed again with `<` and these marks.
-_INLINED = "\ue002"
-HERE_STRING = f"{_INLINED}_"
+# The grammar fails on much that may stand beside `<<` and `<<<`. Such a line is parsed again with `<` and `INLINED`.
+HERE_STRING = f"{INLINED}_"
 
 
 class Unparsable(Exception):
@@ -87,7 +86,7 @@ def parse(line: str) -> "Node":
     if root.has_error and "<<" in joined:
         inlined = re.sub(r"<<<[ \t]*", f"<{HERE_STRING}", _without_here_documents(joined))
         root = _tree(inlined)
-        if sum(_first_target(node).startswith(_INLINED) for node in descendants(root)) != inlined.count(_INLINED):
+        if sum(_first_target(node).startswith(INLINED) for node in descendants(root)) != inlined.count(INLINED):
             raise Unparsable  # one of them was only quoted
     if root.has_error:
         raise Unparsable
@@ -121,7 +120,7 @@ def _without_here_documents(text: str) -> str:
         end = found[found.lastindex or 0]
         body = "".join(f"{line}\n" for line in iter(lambda: next(lines, end).removeprefix("\t"), end))
         document = f"{found[0]}\n{body}{end}"
-        return f"<{_INLINED}{document.encode(errors='replace').hex()}"
+        return f"<{INLINED}{document.encode(errors='replace').hex()}"
 
     for line in lines:
         kept.append(_HERE_DOCUMENT.sub(inline, line))
@@ -130,7 +129,7 @@ def _without_here_documents(text: str) -> str:
 
 def here_document(redirect: "Node") -> "tuple[Node, bool] | None":
     """Return the body of a here-document, and whether a shell expands it. It is None for any other redirection."""
-    if (word := _first_target(redirect)).startswith(_INLINED) and not word.startswith(HERE_STRING):
+    if (word := _first_target(redirect)).startswith(INLINED) and not word.startswith(HERE_STRING):
         try:
             root = _tree(f"cat {bytes.fromhex(word[1:]).decode()}")
         except ValueError:

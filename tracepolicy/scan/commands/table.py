@@ -116,7 +116,7 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             yield from each(some)
 
     def with_cases(self) -> Iterator["Behaviour"]:
-        """Yield this action, and each of its cases at any depth."""
+        """Yield this behaviour, and each of its cases at any depth."""
         yield self
         for case in self.when:
             yield from case.with_cases()
@@ -213,7 +213,7 @@ def read_program(entry: Any) -> Program:
 
 
 class _Index:
-    """Finds a value by a program's name: that of an exact name, or else of the first glob that matches."""
+    """An index finds the value for a program's exact name, or else that of the first glob that matches it."""
 
     def __init__(self, by_key: Mapping[str, Any]) -> None:
         self.exact = {name.lower(): value for key, value in by_key.items() for name in names_in(key)}

@@ -9,13 +9,12 @@ from posixpath import basename
 from typing import TYPE_CHECKING
 
 from tracepolicy.scan.commands import syntax, words
-from tracepolicy.scan.commands.arguments import UNSET
 from tracepolicy.scan.commands.effects import Effects, Harm
 from tracepolicy.scan.commands.invocation import Invocation, Invoker
-from tracepolicy.scan.commands.outputs import FROM_NETWORK
-from tracepolicy.scan.commands.paths import NAME, NETWORK_DEVICE, WorkingPlace
+from tracepolicy.scan.commands.marks import EXPANDED, FROM_NETWORK, NAME, UNSET
+from tracepolicy.scan.commands.paths import NETWORK_DEVICE, WorkingPlace
 from tracepolicy.scan.commands.shell_state import FOLDER, ShellState
-from tracepolicy.scan.commands.syntax import EXPANDED, ChainedCommand, Unparsable, source
+from tracepolicy.scan.commands.syntax import ChainedCommand, Unparsable, source
 from tracepolicy.scan.commands.table import ProgramTable
 
 if TYPE_CHECKING:
@@ -122,9 +121,8 @@ class Walk:
             diverted = (file, ">>" in source(redirect)[:3]) if file else diverted
         if step.redirects and "0" in self._connected:
             stdin = FROM_NETWORK
-        if not (
-            step.redirects and node.type == "command" and source(node).strip() == "exec"
-        ):  # whose redirections last
+        # The redirections of a bare `exec` last for the rest of the line.
+        if not (step.redirects and node.type == "command" and source(node).strip() == "exec"):
             self._connected = connected
         output = self._command(step, stdin) if node.type == "command" else self._compound(node, stdin)
         if diverted:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from tracepolicy.scan.addresses import resolve_path
 from tracepolicy.scan.allowlist import Allowlist
 from tracepolicy.scan.commands.effects import Harm
+from tracepolicy.scan.commands.marks import EXPANDED
 from tracepolicy.scan.commands.paths import ELSEWHERE, shown
-from tracepolicy.scan.commands.syntax import EXPANDED
 from tracepolicy.support.globs import is_glob, matches
 
 OUTSIDE, WHOLE = "outside_files", "whole_workspace"

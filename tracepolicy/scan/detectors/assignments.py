@@ -72,6 +72,8 @@ _KEYWORD = lazy_pattern(
 )
 _SUBSCRIPT = lazy_pattern(r"[A-Za-z_][\w.]*+\[(?:.*\][\w.]*|)")
 _ATTRIBUTE = lazy_pattern(r"[A-Za-z_$]\w*+(?:(?:\??\.|->|::)[A-Za-z_]\w*+)++!?")
+_HEADER_VALUE = lazy_pattern(rf"{SCHEME}[^\s;&|<>]+|[\w.-]++=[^\s;]*+(?:; [\w.-]++=[^\s;]*+)++")
+_SETTING_WORD = lazy_pattern(r"[a-z]{12,}|[A-Za-z0-9]++(?:-[A-Za-z0-9]++)++")
 _IDENTIFIER = lazy_pattern(r"[A-Za-z_]\w*")
 _BLOCK_START = lazy_pattern(r"(?:[|>][+-]?)?[ \t]*\r?(?=\n)")
 _MARGIN = lazy_pattern(rf"{LINE_NUMBER}?(?P<indent>(?:[+<>]|-(?! [^ -]))?[ \t]*+)")
@@ -273,9 +275,6 @@ def _quoted(text: str, at: int, before: str) -> SecretPlace | None:
     return _place(found, group) if is_one else None
 
 
-_HEADER_VALUE = lazy_pattern(rf"{SCHEME}[^\s;&|<>]+|[\w.-]++=[^\s;]*+(?:; [\w.-]++=[^\s;]*+)++")
-
-
 def _bare(text: str, at: int) -> SecretPlace | None:
     """Return the word that starts here, without the brackets and the full stop that close what is around it."""
     if not (found := _BARE.match(text, at)):
@@ -309,9 +308,6 @@ def _is_data(bare: SecretPlace, link: re.Match[str], name: str, before: str) -> 
     is_alone = ":" not in link[0] or _LINE_END.match(text, bare.end)
     shortest = 6 if link["space"] else 4  # "pass --password to the tool"
     return bool(len(value) >= shortest and is_alone and not is_code and not is_attribute)
-
-
-_SETTING_WORD = lazy_pattern(r"[a-z]{12,}|[A-Za-z0-9]++(?:-[A-Za-z0-9]++)++")
 
 
 def _cookies(text: str, at: int, *, is_first_only: bool) -> tuple[list[SecretPlace], int]:

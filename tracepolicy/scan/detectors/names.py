@@ -113,9 +113,9 @@ def _secrecy(name: str) -> Secrecy:
 
 def secrecy_within(outer: Secrecy, key: str) -> Secrecy:
     """Return the secrecy of a field of an object whose own name has the secrecy `outer`."""
-    if not outer:
-        return _secrecy(key[-LONGEST_NAME:])
     key = key[-LONGEST_NAME:]
+    if not outer:
+        return _secrecy(key)
     if _DESCRIBING.fullmatch(key) or (outer < Secrecy.CERTAIN and _IDENTIFYING.fullmatch(key)):
         outer = Secrecy.NONE
     return max(outer, _secrecy(key))

@@ -41,11 +41,9 @@ def places(text: str, outer: Secrecy, holds_secret: Callable[[str], bool]) -> li
 
     `outer` is the secrecy of the text's own name, if the text is JSON. `holds_secret` judges what was in base64.
     """
-    found = (
-        list(_Search(holds_secret).text(text, 0, outer))
-        if outer or (_has_marker(text) and _has_marker(without_cursors(text)))
-        else []
-    )
+    found: list[SecretPlace] = []
+    if outer or (_has_marker(text) and _has_marker(without_cursors(text))):
+        found += _Search(holds_secret).text(text, 0, outer)
     if matcher(key_lines.MARKER)(text):
         found += key_lines.key_lines(text)
     merged: list[SecretPlace] = []
