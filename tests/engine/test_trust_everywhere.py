@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support import call, decision, report_of, request, span, verdicts
+from tests.sidecars import Stepped
+from tests.support import call, decision, model, report_of, request, span, verdicts
 
 TRUST = "trust: {services: approvals}\n"
 ASKED = "SELECT span_id FROM events c WHERE kind = 'call' AND NOT EXISTS (FROM events WHERE kind = 'approval')"
@@ -91,3 +92,26 @@ def test_an_untrusted_approval_is_no_source_of_a_resume(signal):
     stop, yes, go, pay = span("stop", {"tracepolicy.event": "stop"}), decision("pay"), call("go", {}), call("pay", {})
     assert verdicts(policy, stop, vouched(yes), go, pay)[-1] is None
     assert verdicts(policy, stop, yes, go, pay)[-1] == "violation"
+
+
+SLOW = TRUST + "rules: [{id: slow, limit: {of: duration, max: 100s, warn_at: off, count_waiting: false, per: %s}}]"
+KIM = {"user.id": "kim"}
+
+
+@pytest.mark.parametrize("per", ["episode", "user"])
+def test_a_wait_that_an_untrusted_approval_did_not_end_is_told_alike_in_audit_and_sidecar(per, tmp_path):
+    approval = decision("pay", {}, at=500, attributes=KIM)
+    spans = model("Pay.", at=0, attributes=KIM), approval, call("pay", {}, at=501, attributes=KIM)
+    (finding,) = report_of(SLOW % per, *spans).findings.rows(named=True)
+    assert finding["reason"] == "untrusted"
+    assert finding["message"].endswith("an approval that is not from approvals ends no wait")
+    assert finding["evidence"][0]["span_id"] == approval["spanId"]
+    with Stepped(tmp_path, SLOW % per) as sidecar:
+        sidecar.send(*spans)
+        (streamed,) = sidecar.findings(states=()).rows(named=True)
+    assert all(streamed[key] == finding[key] for key in ("reason", "message", "evidence"))
+
+
+def test_no_signature_is_blamed_where_every_approval_could_be_checked():
+    spans = call("read", {}, at=0), decision("pay", {}, at=500), call("pay", {}, at=501, trace=2)
+    assert report_of(SLOW % "episode", *spans).findings["verdict", "reason"].rows() == [("unverifiable", "no_messages")]

@@ -89,4 +89,6 @@ def judge_across(
     judged = judge(
         policy, Events(table), rules=[rule], reported=reported, prepared=prepared, preselected=True, tense=tense
     )
-    return replace(judged, findings=judged.findings.with_columns(gathered["seq"].gather(judged.findings["seq"])))
+    found = judged.findings
+    as_given = (gathered["seq"].gather(found[name]).alias(name) for name in ("seq", "related_seq"))
+    return replace(judged, findings=found.with_columns(as_given))

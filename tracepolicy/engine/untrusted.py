@@ -14,11 +14,14 @@ from tracepolicy.sql.query import Query
 from tracepolicy.sql.trust import trust_in_words
 
 
-def searches_approvals(rule: Rule) -> bool:
+def _selects_approvals(rule: Rule) -> bool:
+    return any("approval" in selector.kinds for selector in parts(rule, Selector))
+
+
+def _searches_approvals(rule: Rule) -> bool:
     """Return whether the rule reads approvals in some other way than by asking for one, which has its own words."""
     verb = rule.declared
-    is_in_verb = "approval" in verb.other_kinds and not verb.asks_a_person
-    return is_in_verb or any("approval" in selector.kinds for selector in parts(rule, Selector))
+    return ("approval" in verb.other_kinds and not verb.asks_a_person) or _selects_approvals(rule)
 
 
 def with_untrusted_approvals(context: RuleContext, outcomes: pl.DataFrame) -> pl.DataFrame:
@@ -27,9 +30,7 @@ def with_untrusted_approvals(context: RuleContext, outcomes: pl.DataFrame) -> pl
     The rule is judged again without `trust`, so this holds for any verb.
     """
     trust, events = context.policy.trust, context.events.table
-    if trust is None or context.preselected or events["is_trusted"].all(ignore_nulls=False):
-        return outcomes
-    if not searches_approvals(context.rule):
+    if trust is None or events["is_trusted"].all(ignore_nulls=False) or not _searches_approvals(context.rule):
         return outcomes
     believing = replace(context, policy=context.policy.model_copy(update={"trust": None}), query=Query())
     breaks = pl.col("selected") & pl.col("broken")
@@ -41,9 +42,11 @@ def with_untrusted_approvals(context: RuleContext, outcomes: pl.DataFrame) -> pl
     # `anyway` is 1 if the rule is broken without `trust` too, -1 if that is unknown, and 0 if it is not.
     would_be = pl.col("anyway").fill_null(0)
     is_refused = breaks & (would_be != 1) & pl.col("reason").ne_missing("untrusted")
-    is_unchecked = breaks.is_null() & (would_be == 0) & pl.col("unknown_reason").ne_missing("pending")
-    is_caused = is_refused.fill_null(False) | is_unchecked
-    note = f": an approval that is not {trust_in_words(trust)} does not count"
+    is_doubted = breaks.is_null() & (would_be == 0) & pl.col("unknown_reason").ne_missing("pending")
+    is_unchecked = is_doubted & pl.col("has_unchecked")
+    is_caused = is_refused.fill_null(False) | is_doubted
+    effect = "ends no wait" if context.rule.limit and not _selects_approvals(context.rule) else "does not count"
+    note = f": an approval that is not {trust_in_words(trust)} {effect}"
     return both.with_columns(
         reason=pl.when(is_refused).then(pl.lit("untrusted")).otherwise("reason"),
         detail=pl.when(is_refused).then(pl.col("detail") + note).otherwise("detail"),
@@ -54,17 +57,23 @@ def with_untrusted_approvals(context: RuleContext, outcomes: pl.DataFrame) -> pl
 
 
 def _nearest(context: RuleContext, seqs: pl.Series) -> pl.DataFrame:
-    """Return for each event the closest `untrusted` decision of its episode: one on its own tool, if there is any."""
-    events = context.events.table.select("seq", "episode_no", "tool", "is_trusted")
+    """Return for each event the closest `untrusted` decision of its episode: one on its own tool, if there is any.
+
+    `has_unchecked` says whether the episode has a decision whose signature or service cannot be checked.
+    """
+    # Events that were gathered from several tables have only the name of their episode in common.
+    episode = pl.col("episode" if context.preselected else "episode_no")
+    has_unchecked = pl.col("is_trusted").has_nulls().over(episode)
+    events = context.events.table.select("seq", "tool", "is_trusted", episode=episode, has_unchecked=has_unchecked)
     refused = events.filter(pl.col("is_trusted").ne_missing(True))
     found = events[seqs.unique().sort()]
     expected = "forward" if context.rule.declared.looks_ahead else "backward"
     tries: list[tuple[list[str], Any]] = [
-        (["episode_no", "tool"], expected),
-        (["episode_no"], expected),
-        (["episode_no"], "nearest"),
+        (["episode", "tool"], expected),
+        (["episode"], expected),
+        (["episode"], "nearest"),
     ]
     for number, (keys, side) in enumerate(tries):
         others = refused.select("seq", *keys, pl.col("seq").alias(f"try{number}"))
         found = found.join_asof(others, on="seq", by=keys, strategy=side, check_sortedness=False)
-    return found.select("seq", untrusted=pl.coalesce(f"try{number}" for number in range(len(tries))))
+    return found.select("seq", "has_unchecked", untrusted=pl.coalesce(f"try{number}" for number in range(len(tries))))
