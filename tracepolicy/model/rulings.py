@@ -21,7 +21,7 @@ class Ruling:
 
     decision: Literal["allow", "deny", "needs_approval"]
     reason: str = ""  # fit to show to the model: secrets are masked
-    rules: tuple[str, ...] = ()  # those that stand in the way
+    rules: tuple[str, ...] = ()  # those that `reason` names; a denial leaves out any that an approval would satisfy
     verified: bool = True  # false if it rests on an error, a timeout or an unverifiable verdict
     approval: ApprovalRequest | None = None  # the request in a sidecar's inbox that this call waits for, or had
 
