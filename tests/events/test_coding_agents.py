@@ -317,3 +317,32 @@ def test_codexs_final_answer_is_judged_and_its_other_output_is_unknown(answer, l
     assert sorted(report.findings.select("verdict", "reason").rows()) == [UNKNOWN] * 4 + last
     assert events_of(*requests).filter(kind="model")["output"].is_null().to_list() == [True] * 4 + [False]
     assert "final answer" in report.gaps[0].remedy
+
+
+RM, IN_A_FOLDER = "rm -rf ../shop-2", "/workspace/src"
+OUTSIDE = {"file_path": "/etc/motd", "content": ""}
+
+
+@pytest.mark.parametrize(
+    ("name", "where", "key", "args", "stray"),
+    [
+        (CLAUDE, {"tool_use_id": "toolu_1"}, "tool_input", {"command": RM}, {"cwd": IN_A_FOLDER}),
+        (CLAUDE, {"tool_use_id": "toolu_1"}, "tool_input", {"command": RM}, {"workdir": IN_A_FOLDER}),
+        (CODEX, {"call_id": "call_1"}, "arguments", {"cmd": RM}, {"cwd": IN_A_FOLDER}),
+        (GEMINI, {"function_name": "run_shell_command"}, "function_args", {"command": RM}, {"cwd": IN_A_FOLDER}),
+        (GEMINI, {"function_name": "write_file"}, "function_args", OUTSIDE, {"absolute_paths": ["/workspace/a"]}),
+    ],
+)
+def test_a_place_that_the_tool_does_not_take_from_the_model_excuses_nothing(name, where, key, args, stray):
+    def violations(given):
+        requests = altered(sent(name), where, {key: given, "tool_parameters": {}})
+        findings = report_of("include: builtin:coding-agent", *requests).findings
+        return findings.filter(verdict="violation")["message"].to_list()
+
+    assert violations(args | stray) == violations(args)
+    assert any("shop-2" in each or "motd" in each for each in violations(args))
+
+
+def test_codex_does_take_a_folder_from_the_model():
+    args = {"cmd": RM, "workdir": IN_A_FOLDER}
+    assert actions(events_of(*altered(sent(CODEX), {"call_id": "call_1"}, {"arguments": args})))[0][1] == args

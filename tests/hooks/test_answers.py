@@ -67,6 +67,12 @@ def test_claude_code_runs_a_command_where_its_shell_was_left(folder, monkeypatch
     assert (sent["episode"], sent["attributes"]) == ("session-1", {"gen_ai.agent.name": "Explore"})
 
 
+@pytest.mark.parametrize("agent", ["claude-code", "gemini-cli"])
+def test_a_folder_that_the_tool_does_not_take_cannot_stand_in_for_the_real_one(agent):
+    given = hook_input(agent, cwd="/home/kim", tool_input={"command": "ls", "workdir": "/tmp/a", "cwd": "/tmp/b"})
+    assert sent_for(agent, given)["arguments"] == {"command": "ls", "cwd": "/home/kim"}
+
+
 def test_codex_is_described_by_its_transcript(tmp_path):
     session = {"cwd": "/shop", "originator": "codex_vscode", "source": {"subagent": {}}, "agent_nickname": "Fermat"}
     (transcript := tmp_path / "rollout.jsonl").write_text(json.dumps({"type": "session_meta", "payload": session}))

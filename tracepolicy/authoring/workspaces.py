@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from tracepolicy.scan.place_arguments import FOLDER_ARGUMENTS
 from tracepolicy.scan.tool_names import word_set
 from tracepolicy.support.globs import is_glob
 
@@ -16,14 +17,13 @@ _SHARED = word_set("home Users root tmp var opt srv mnt private Volumes workspac
 _INSIDE_A_PROJECT = word_set("src lib test tests docs scripts")
 _CD = re.compile(r"""(?:^|[;&|\n]\s*)cd\s+["']?(/[\w./@+-]+)""")
 _FILE_ARGUMENTS = word_set("file_path notebook_path absolute_path path paths")
-_FOLDER_ARGUMENTS = word_set("workdir working_directory cwd dir_path directory")
 
 
 def folders_in(argument: str, value: str) -> list[str]:
     """Return the absolute folders that one argument of a call names."""
     if argument in ("command", "cmd"):
         return _CD.findall(value)
-    if not value.startswith("/") or argument not in _FILE_ARGUMENTS | _FOLDER_ARGUMENTS:
+    if not value.startswith("/") or argument not in (*_FILE_ARGUMENTS, *FOLDER_ARGUMENTS):
         return []
     is_file = argument in _FILE_ARGUMENTS and (argument != "path" or "." in posixpath.basename(value))
     return [posixpath.dirname(value) if is_file else value]

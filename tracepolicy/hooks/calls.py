@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 from tracepolicy.model.errors import Error
 from tracepolicy.scan.patches import patched_files
+from tracepolicy.scan.place_arguments import without_ignored_places
 
 SERVICE, ENVIRONMENT = "service.name", "deployment.environment.name"
 _LONGEST_HEADER = 1 << 20  # of a Codex transcript, whose first line holds the system prompt
@@ -52,13 +53,15 @@ def read_input(data: bytes, event: str) -> dict[str, Any]:
 
 
 def from_claude_code(given: dict[str, Any]) -> HookCall:
-    call = _as_given(given, {SERVICE: "claude-code"} | resource_in(dict(os.environ)))
+    """Read Claude Code's input, and add the folder that a command starts in."""
+    call = _as_it_runs(_as_given(given, {SERVICE: "claude-code"} | resource_in(dict(os.environ))))
     if call.tool in ("Bash", "PowerShell", "Monitor") and (folder := _text(given, "cwd")):
         return _with_added(call, cwd=folder)  # where the session began, or where an earlier `cd` left its shell
     return call
 
 
 def from_codex(given: dict[str, Any]) -> HookCall:
+    """Read Codex's input, which names tools and arguments otherwise than its telemetry does."""
     session = _codex_session(_text(given, "transcript_path"))
     # It names the service after the program that runs the session, whatever the variables say.
     originator = _text(session, "originator") or "codex_exec"
@@ -73,17 +76,18 @@ def from_codex(given: dict[str, Any]) -> HookCall:
         command = shlex.join(map(str, command)) if isinstance(command, list) else command
         folder = _text(given, "cwd")  # `workdir` is left out of the arguments, and comes as `cwd`
         arguments = ({"workdir": folder} if folder else {}) | others | {"cmd": command}
-        return replace(call, tool="exec_command", arguments=None if command is None else arguments)
+        return _as_it_runs(replace(call, tool="exec_command", arguments=None if command is None else arguments))
     if call.tool == "apply_patch" and isinstance(command, str):
         paths = patched_files(command)
-        call = replace(call, arguments=others | {"input": command, "paths": paths})
+        call = _as_it_runs(replace(call, arguments=others | {"input": command, "paths": paths}))
         return _with_added(call, absolute_paths=_absolute(given, paths))
     return call
 
 
 def from_gemini_cli(given: dict[str, Any]) -> HookCall:
+    """Read Gemini CLI's input, and add the folder of a command or the full path of an edit."""
     # It gives no call id, so only equal arguments, apart from those added here, tie the call to its log record.
-    call = _as_given(given, {SERVICE: "gemini-cli"} | resource_in(dict(os.environ)))
+    call = _as_it_runs(_as_given(given, {SERVICE: "gemini-cli"} | resource_in(dict(os.environ))))
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
     if call.tool == "run_shell_command":
         return _with_added(call, cwd=next(iter(_absolute(given, [_text(arguments, "dir_path") or "."])), None))
@@ -104,13 +108,16 @@ def _as_given(given: dict[str, Any], resource: dict[str, str]) -> HookCall:
     return HookCall(given["session_id"], given["tool_name"], given.get("tool_input"), call_id, agent, resource)
 
 
+def _as_it_runs(call: HookCall) -> HookCall:
+    return replace(call, arguments=without_ignored_places(call.tool, call.arguments))
+
+
 def _with_added(call: HookCall, **added: Any) -> HookCall:
     """Return a call with arguments that its tool does not take, which tell rules where it acts."""
     if not isinstance(call.arguments, dict):
         return call
-    own = {name: value for name, value in call.arguments.items() if name not in added}
     added = {name: value for name, value in added.items() if value}
-    return replace(call, arguments=own | added, added=tuple(added))
+    return replace(call, arguments=call.arguments | added, added=tuple(added))
 
 
 def _absolute(given: dict[str, Any], paths: list[str]) -> list[str]:

@@ -18,6 +18,7 @@ from tracepolicy.events.records import Records
 from tracepolicy.events.sessions.hooked_calls import HookedCall, completed, hooked_calls, pairs, wraps_any
 from tracepolicy.events.sessions.records import ModelCall, Prompt, SessionRecord, ToolUse
 from tracepolicy.model.masks import MASKS
+from tracepolicy.scan.place_arguments import without_ignored_places
 from tracepolicy.spans.table import STATUS_ERROR
 from tracepolicy.support.durations import SECOND
 
@@ -90,6 +91,8 @@ def _events(
     read = BY_NAME[dialect].read_session
     assert read
     session = read(records)
+    for call in session.calls:
+        call.args = call.args._replace(value=without_ignored_places(call.tool, call.args.value))
     asked = {id(call): each for call, each in pairs(session.calls, hooked)}
     for call in (each for each in session.calls if id(each) in asked or not wraps_any(each, hooked)):
         hook = asked.get(id(call))

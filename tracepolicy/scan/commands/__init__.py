@@ -11,10 +11,9 @@ from tracepolicy.scan.commands.paths import LONGEST_PATH
 from tracepolicy.scan.commands.syntax import Unparsable, from_argv
 from tracepolicy.scan.commands.table import BUILTIN, ProgramTable
 from tracepolicy.scan.commands.walk import Walk
+from tracepolicy.scan.place_arguments import FOLDER_ARGUMENTS
 from tracepolicy.support.caches import sized_cache
 
-# The arguments in which the coding agents' tools take the folder that a command starts in.
-_FOLDER_ARGUMENTS = ("workdir", "cwd", "dir_path", "directory", "working_directory", "working_dir")
 _POWERSHELL_VARIABLE = re.compile(r"\$[Ee]nv:(\w+)(\\?)")
 _HIDDEN = re.compile(f"{MASK_PATTERN}|{MARKS.pattern}")
 
@@ -38,7 +37,7 @@ def _as_posix(variable: re.Match[str]) -> str:
 
 def effects_of_call(lines: Iterable[str], args: Any, table: ProgramTable) -> Effects:
     """Return what a call's lines do, each starting in the folder that the call's arguments name."""
-    folders = (args.get(name) for name in _FOLDER_ARGUMENTS) if isinstance(args, dict) else ()
+    folders = (args.get(name) for name in FOLDER_ARGUMENTS) if isinstance(args, dict) else ()
     folder = next((each for each in folders if each and isinstance(each, str)), ".")
     folder = folder if len(folder) <= LONGEST_PATH else EXPANDED
     together = Effects()
