@@ -107,6 +107,18 @@ def request(*spans, resource=None):
     return {"resourceSpans": [{"resource": {"attributes": attributes}, "scopeSpans": [{"spans": list(spans)}]}]}
 
 
+def evaluation(about, name, label=None, *, score=None, service="judge", later=60, attributes=()):
+    """A request with one `gen_ai.evaluation.result` log record. `about` is a span, or has just the ids to give it."""
+    said = {"name": name, "score.label": label, "score.value": score}
+    record = {
+        "timeUnixNano": str(int(about.get("endTimeUnixNano", EPOCH)) + later * SECOND),
+        "eventName": "gen_ai.evaluation.result",
+        "attributes": key_values({f"gen_ai.evaluation.{key}": value for key, value in said.items()} | dict(attributes)),
+    } | {key: about[key] for key in ("traceId", "spanId") if key in about}
+    resource = {"attributes": key_values({"service.name": service})}
+    return {"resourceLogs": [{"resource": resource, "scopeLogs": [{"logRecords": [record]}]}]}
+
+
 def write_traces(path, *spans):
     path.write_text(json.dumps(request(*spans)) + "\n")
     return path

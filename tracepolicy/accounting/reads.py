@@ -119,4 +119,6 @@ def _of_expression(
 
 def _paths(expression: Expression) -> list[Path]:
     fields = (path for path in expression.fields if len(path) > 1 + (path[0] == "other"))
+    # An evaluation is never absent: a rule that lacks one is unverifiable.
+    fields = (path for path in fields if path[path[0] == "other"] != "evaluations")
     return sorted({*fields, *((name,) for name in expression.names if name in LABELS)})

@@ -69,6 +69,14 @@ _REMEDIES = {
     "missing_history": _MEND_HISTORY,
     "maybe_earlier": _MEND_HISTORY,
     "group_too_large": "give the limit a shorter `window`, or a `per` that makes smaller groups",
+    "no_evaluation": "run the evaluator, such as `tracepolicy assess`, and give its records with the traces; "
+    "if it samples, see Evaluations in docs/policy.md",
+    "not_sampled": "raise the sample rate, or judge only the sample: "
+    "add `evaluations.NAME.status != 'not_sampled'` to the rule's `where`",
+    "evaluation_failed": "see error.type in the evaluator's records, and run it again; "
+    "`tracepolicy events` shows whether it gives a label or a score",
+    "evaluations_differ": "give each evaluator, and each version of a question, a name of its own",
+    "untrusted_evaluation": "have one of the services in `trust.evaluators` record it",
     "pending": "audit again with later traces",
     "only_the_shell_knew": "read the command yourself, or add `network: true` to check where requests really went",
     "unknown_value": "look at the call with `tracepolicy explain`; "

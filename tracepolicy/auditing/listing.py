@@ -18,7 +18,7 @@ from tracepolicy.redaction.display import DisplayRedactor, RedactedEvents
 
 def readable_needs(policy: Policy) -> Needs:
     """Return what the rules need, and also the user messages and proposed calls that a reader wants to see."""
-    return replace(Needs.of(policy), messages=True, proposals=True)
+    return replace(Needs.of(policy), messages=True, proposals=True, evaluations=True)
 
 
 def list_events(traces: Traces, policy: Policy, episode: str | None = None) -> tuple[RedactedEvents, Audit]:

@@ -71,8 +71,8 @@ class CaseResult:
 def run_cases(policy: Policy, cases: Sequence[Case]) -> list[CaseResult]:
     """Return a result for each case. No case sees another's events."""
     results = [CaseResult(case) for case in cases]
-    if policy.trust:  # a case has no private key, so its approvals count as signed
-        policy = policy.model_copy(update={"trust": policy.trust.model_copy(update={"keys": ()})})
+    if policy.trust:  # a case has no private key, so its approvals count as signed, and its evaluations count too
+        policy = policy.model_copy(update={"trust": policy.trust.model_copy(update={"keys": (), "evaluators": ()})})
     for rules, numbers in _batches(policy, cases):
         narrowed = policy.model_copy(update={"rules": rules})
         events = build_events(span_table({number: cases[number] for number in numbers}, policy.applies_to), narrowed)

@@ -8,9 +8,10 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.authoring.cases import Case, Step, StepContext
+from tracepolicy.authoring.cases import Answer, Case, Step, StepContext
 from tracepolicy.authoring.origins import ENVIRONMENT, SERVICE, with_origin
 from tracepolicy.model import attributes as names
+from tracepolicy.model import evaluations
 from tracepolicy.model.errors import InputError
 from tracepolicy.policy.applies_to import AppliesTo
 from tracepolicy.spans.formats import otlp_json
@@ -76,6 +77,10 @@ def resource_spans(case: Case, case_number: int = 0, applies_to: AppliesTo | Non
         }
         requests = [_request(span, url, at) for at, url in enumerate(step.requests, 1)]
         spans = [span, *requests, *([] if step.paused is None else [_pause(span, attributes, step.paused)])]
+        if step.evaluations:
+            span["events"] = [
+                _evaluation(name, answer, placed.end) for name, own in step.evaluations.items() for answer in own
+            ]
         yield {"resource": {"attributes": _key_values(resource)}, "scopeSpans": [{"spans": spans}]}
 
 
@@ -196,6 +201,18 @@ def _model_call(step: Step, span_id: str) -> Json:
         "gen_ai.usage.output_tokens": tokens_out,
         "gen_ai.usage.cost": None if cost is None else float(cost),
     }
+
+
+def _evaluation(name: str, answer: Answer, time: int) -> Json:
+    said = {
+        evaluations.NAME: name,
+        evaluations.LABEL: answer.label,
+        evaluations.SCORE: answer.score,
+        evaluations.EXPLANATION: answer.explanation,
+        evaluations.SAMPLED: None if answer.sampled else False,
+        names.ERROR_TYPE: answer.error,
+    }
+    return {"name": evaluations.EVENT, "timeUnixNano": time, "attributes": _key_values(said)}
 
 
 def _request(call: Json, url: str, number: int) -> Json:

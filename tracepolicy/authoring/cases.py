@@ -63,6 +63,30 @@ class Proposal(Model):
     id: Text | None = None
 
 
+class Answer(Model):
+    """What an evaluator said of a step."""
+
+    label: Text | None = None
+    score: float | None = Field(None, allow_inf_nan=False)
+    explanation: Text | None = None
+    error: Text | None = Field(None, description="The evaluator failed, with this error.type.")
+    sampled: bool = Field(True, description="false: the evaluator's sample left the step out.")
+
+
+def _answers(value: Any) -> Any:
+    """Read a bare text as a label and a bare number as a score."""
+    return [
+        each if isinstance(each, dict) else {"label" if isinstance(each, str) else "score": each}
+        for each in listed(value)
+    ]
+
+
+Answers = Annotated[
+    tuple[Answer, ...],
+    BeforeValidator(_answers, json_schema_input_type=list[Answer | str | float] | Answer | str | float),
+]
+
+
 class Step(Model):
     call: Text | None = Field(None, description="A call to this tool.")
     retrieval: Text | None = Field(None, description="A retrieval from this data source.")
@@ -98,6 +122,7 @@ class Step(Model):
     episode: Text = Field("", description="Names another episode of the same case.")
     trace: Text = Field("", description="Names another trace of the same episode.")
     context: StepContext = Field(default_factory=StepContext.model_construct)
+    evaluations: dict[Text, Answers] = Field({}, description="By name: a label, a score, or a mapping with both.")
     expect: Expectations = Field({})
 
     @property

@@ -34,18 +34,19 @@ FINDINGS = pl.Schema(
         **dict.fromkeys(("incomplete", "inferred", "shadow", "on_absence"), pl.Boolean()),
         **dict.fromkeys(("user", "tenant", "agent", "policy", "policy_digest"), pl.String()),
         "dialect": pl.String(),
+        "evaluated": pl.Boolean(),  # its rule read an evaluation. Null in a finding stored by an older release.
         # For each item of `evidence`, the data of its `EvidenceLine`. Null in a finding stored by an older release.
         "evidence_data": pl.List(_EVIDENCE_DATA),
         **dict.fromkeys(("seq", "related_seq", "end_ns"), pl.Int64()),
     }
 )
-INTERNAL = ("on_absence", "dialect", "evidence_data", "seq", "related_seq", "end_ns")  # in no report
+INTERNAL = ("on_absence", "dialect", "evaluated", "evidence_data", "seq", "related_seq", "end_ns")  # in no report
 _WHOSE = ("user", "tenant", "agent")
 _COPIED = (
     *("episode", "trace_id", "span_id", "kind", "tool", "call_id", "outcome", "scope", "model"),
     *("service", "service_version", "environment", "inferred", "dialect", "end_ns"),
 )
-_GIVEN = ("rule", "verdict", "severity", "reason", "shadow", "seq", "related_seq")
+_GIVEN = ("rule", "verdict", "severity", "reason", "shadow", "evaluated", "seq", "related_seq")
 _RANKS = {name: at for names in (VERDICTS, SEVERITIES) for at, name in enumerate(names)}
 _WORST_FIRST = (pl.col("verdict").replace_strict(_RANKS), "shadow", pl.col("severity").replace_strict(_RANKS))
 _NAMES = ("tool", "model", "approver")

@@ -2,8 +2,10 @@
 
 import polars as pl
 
+from tracepolicy.events.evaluations import part_of
 from tracepolicy.model.outcomes import UNKNOWN
 from tracepolicy.policy import Rule
+from tracepolicy.policy.evaluations import readings
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import LookBack, Selector
 from tracepolicy.policy.walk import parts
@@ -36,7 +38,20 @@ UNKNOWN_REASONS = {
     "missing_history": "the rule turns on earlier events of its episode, which are past a limit or cannot be read",
     "maybe_earlier": "what it needs may be among earlier events of its episode that are past a limit or cannot be read",
     "group_too_large": "its group has more events to read than the limit on one group allows",
+    "no_evaluation": "an evaluation that the rule reads has no answer on record",
+    "not_sampled": "its evaluator's sample left it out",
+    "evaluation_failed": "its evaluator gave an error, or an answer without the part that the rule reads",
+    "evaluations_differ": "its evaluation has several answers, and they differ",
+    "untrusted_evaluation": "its evaluation was recorded only by a service that `trust` does not name",
     "pending": "the traces end before the deadline",
+}
+_OF_EVALUATIONS = {
+    "missing": "no_evaluation",
+    "not_sampled": "not_sampled",
+    "failed": "evaluation_failed",
+    "answered": "evaluation_failed",
+    "conflicting": "evaluations_differ",
+    "untrusted": "untrusted_evaluation",
 }
 _READ_FOR_REASONS = ("args_state", "result_state", "has_messages", "has_time", "possible_effects", "possible_scopes")
 
@@ -46,6 +61,7 @@ def unknown_reasons(rule: Rule, events: Rows, outcomes: pl.DataFrame) -> pl.Seri
     looks_back = rule.when.after or rule.when.unless_after or rule.declared.looks_back
     reason = pl.coalesce(
         own_unknown_reason(rule),
+        evaluation_reason(rule, events.table, outcomes),
         other_language_reason(rule, events.table, outcomes),
         no_outcome_reason(rule, events.table, outcomes),
         pl.lit("earlier_unknown" if looks_back else "unknown_value"),
@@ -75,6 +91,21 @@ def own_unknown_reason(rule: Rule) -> pl.Expr:
         causes.append(pl.when(~pl.col("has_time")).then(pl.lit("no_times")))
     if "shell" in names:
         causes.append(pl.lit("only_the_shell_knew"))
+    return pl.coalesce(causes)
+
+
+def evaluation_reason(rule: Rule, events: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Expr:
+    """Return an expression for the reason, if an evaluation that the rule reads is unknown.
+
+    That of another event is the related event's, where the verb names one.
+    """
+    own, others = readings(rule)
+    causes = [pl.lit(None, pl.String)]
+    for read, seqs in ((own, outcomes["seq"]), (others, outcomes["related_seq"])):
+        for name, part in sorted(each for each in read if each[1] != "status"):
+            rows = events["evaluations"].gather(seqs).to_frame()
+            why = part_of(rows, name, "status").fill_null("missing").replace_strict(_OF_EVALUATIONS)
+            causes.append(pl.when(part_of(rows, name, part).is_null()).then(why))
     return pl.coalesce(causes)
 
 

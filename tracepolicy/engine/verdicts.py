@@ -9,6 +9,7 @@ import polars as pl
 
 from tracepolicy.engine.unverifiable import unknown_reasons
 from tracepolicy.policy import Rule
+from tracepolicy.policy.evaluations import rests_on_evaluation
 from tracepolicy.sql.frames import one
 from tracepolicy.sql.rows import Numbers, Rows, as_index
 from tracepolicy.sql.truth import TRUE, UNKNOWN, as_booleans, as_truth, true_or_unknown
@@ -105,5 +106,6 @@ def _about(rules: Sequence[Rule]) -> list[pl.Series]:
         pl.Series("rule", [rule.id for rule in rules], pl.String),
         pl.Series("severity", [rule.severity for rule in rules], pl.String),
         pl.Series("shadow", [rule.mode == "shadow" for rule in rules], pl.Boolean),
+        pl.Series("evaluated", list(map(rests_on_evaluation, rules)), pl.Boolean),
         pl.Series("show_content", [rule.declared.shows_content for rule in rules], pl.Boolean),
     ]

@@ -10,6 +10,7 @@ from tracepolicy.events.kept import Kept, RowWork
 from tracepolicy.events.needs import Needs
 from tracepolicy.events.records import Records
 from tracepolicy.events.transcripts.conversation import TrackedProposal
+from tracepolicy.events.tree import Rows
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey
 from tracepolicy.policy import Policy
 from tracepolicy.sql.frames import empty_of
@@ -33,6 +34,8 @@ class Build:
     kept: Kept | None = None  # from earlier builds of the same spans
     hooked: dict[int, int] = field(default_factory=dict)  # from a coding agent's record of a call to its hook's
     folded: pl.DataFrame = field(default_factory=empty_of(FOLDED))
+    # The rows of spans that record the same model call as another, with the rows of those that stand for them.
+    merged_models: list[tuple[Rows, Rows]] = field(default_factory=list)
     facts: pl.DataFrame = field(default_factory=empty_of({}))  # a row for each record: see `schema.FACTS`
     events: pl.DataFrame = field(default_factory=empty_of({}))  # see `schema.EVENTS`; empty until `collect_events`
     # The events that have no record to themselves, such as an approval that was read from a model's input.

@@ -83,6 +83,8 @@ def fold_models(build: Build) -> None:
     inner_count = np.bincount(outer[outer != NONE], minlength=len(facts))
     if inner_count.any():
         nested, sole = Tree(outer), Tree(np.where(inner_count[outer] == 1, outer, NONE))
+        if build.needs.evaluations:
+            build.merged_models.append(_wrappers(sole, is_model & (inner_count == 0)))
         facts = with_series(
             facts,
             *(nested.inherit(facts[name]) for name in ("model", "input")),
@@ -90,6 +92,14 @@ def fold_models(build: Build) -> None:
         )
     kinds = set_where(pl.Series(is_model & (inner_count > 0)), facts["kind"], None)
     build.facts = with_series(facts, set_where(pl.Series(is_model & (inner_count == 0)), kinds, "model"))
+
+
+def _wrappers(sole: Tree, is_innermost: Mask) -> tuple[Rows, Rows]:
+    """Return the model spans that hold just one model call, and that call's row for each."""
+    inner = np.full(len(is_innermost), NONE)
+    inner[sole.parents[sole.parents != NONE]] = np.flatnonzero(sole.parents != NONE)
+    kept = Tree(inner).above(is_innermost)
+    return np.flatnonzero(kept != NONE), kept[kept != NONE]
 
 
 def fold_sibling_models(build: Build) -> None:
@@ -112,6 +122,7 @@ def fold_sibling_models(build: Build) -> None:
     )
     if repeats.is_empty():
         return
+    build.merged_models.append((repeats["row"].to_numpy(), repeats["first_row"].to_numpy()))
     other = facts["row"].clone().scatter(repeats["first_row"], repeats["row"])
     build.facts = facts.with_columns(
         *(pl.coalesce(name, facts[name].gather(other)) for name in ("model", "input", "output", "cost")),

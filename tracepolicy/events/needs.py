@@ -18,6 +18,7 @@ class Needs:
     inputs: bool = True  # the whole input of model calls
     outputs: bool = True
     network: bool = True
+    evaluations: bool = True
     account: bool = True  # the suspected calls, and what else the account of a run needs
 
     @property
@@ -41,5 +42,6 @@ class Needs:
         wanted = {need for rule in policy.rules for need in rule.declared.needs}
         wanted |= {"messages"} if "message" in kinds else set()
         wanted |= {"proposals"} if "model" in names else set()  # a call's `model` is the one that proposed it
-        wanted |= names & {"attributes"}
+        wanted |= {"proposals"} if "evaluations" in names else set()  # a call has those of the model call behind it
+        wanted |= names & {"attributes", "evaluations"}
         return Needs.only(**dict.fromkeys(wanted, True))

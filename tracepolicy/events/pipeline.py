@@ -18,6 +18,7 @@ from tracepolicy.events.collecting import (
 )
 from tracepolicy.events.contents import parse_contents
 from tracepolicy.events.episodes import assign_episodes, episode_ids, keep_wanted_episodes, mark_incomplete_episodes
+from tracepolicy.events.evaluations import attach_evaluations, set_evaluations_aside
 from tracepolicy.events.facts import attach_attributes, read_facts, read_field
 from tracepolicy.events.folding import DEEPEST_CALL, calls_above, fold_calls, fold_models, fold_sibling_models
 from tracepolicy.events.inputs import DEFINITIONS, INPUTS, SUSPECTS, definitions_of, inputs_of, suspects_of
@@ -47,6 +48,7 @@ Pass = Callable[[Build], None]
 FACT_PASSES: tuple[Pass, ...] = (
     read_facts,
     apply_call_signals,
+    set_evaluations_aside,
     note_unread_records,
     read_retrievals,
     parse_contents,
@@ -77,6 +79,7 @@ EVENT_PASSES: tuple[Pass, ...] = (
     relink_proposals,
     drop_unknown_messages,
     drop_unread_transcripts,
+    attach_evaluations,
     mark_incomplete_episodes,
     list_unaccounted_proposals,
     find_suspects,

@@ -87,6 +87,7 @@ INVENTORY = pl.Schema(
     }
 )
 # The finished table has these too, which follow from the order, the policy's inventory and the episode.
+# If the policy reads evaluations, it also has `evaluations`: see `evaluations.py`.
 DERIVED = pl.Schema(
     {
         "seq": pl.Int64(),  # the row's number

@@ -30,6 +30,7 @@ from tracepolicy.model.outcomes import UNKNOWN
 from tracepolicy.model.rulings import Ruling, unchecked
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey
 from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.evaluations import rests_on_evaluation
 from tracepolicy.sql.frames import repeated, side_by_side
 
 _MOST_TOOLS = 4096  # names may come from a model, so there is no end to them
@@ -45,7 +46,7 @@ class CallPlan:
     reads_episode: bool
     reach: Reach | None
     keeps_to_episode: bool  # whether the episode that its spans name settles a call, whatever is in any other
-    awaiting_result: frozenset[str]  # the ids of the rules that read the call's own result
+    awaiting_result: frozenset[str]  # the ids of the rules that read the call's own result, or an evaluation
 
 
 class Groups(Protocol):
@@ -73,7 +74,7 @@ class CallEvaluator:
             reads_episode=any(map(reads_episode, rules)),
             reach=reach_of(self.policy, rules),
             keeps_to_episode=self.policy.episode is None and not any(map(spans_episodes, rules)),
-            awaiting_result=frozenset(rule.id for rule in rules if reads_own_result(rule)),
+            awaiting_result=frozenset(rule.id for rule in rules if reads_own_result(rule) or rests_on_evaluation(rule)),
         )
 
     def rule_on(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tracepolicy.engine.evaluation import may_select
 from tracepolicy.policy import Policy, Rule
+from tracepolicy.policy.evaluations import reads_status
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import LookBack, Until
 from tracepolicy.policy.walk import parts
@@ -25,6 +26,8 @@ def rules_before(policy: Policy, tool: str) -> tuple[Rule, ...]:
     """Return the rules that could make a call of this tool a violation, less whatever only its result can settle."""
     known = policy.tool(tool)
     selecting = (rule for rule in policy.rules if is_enforced(rule) and may_select(rule, "call", tool, known))
+    # Before a call runs it has no answer yet, so what a rule makes of that says nothing of the call.
+    selecting = (rule for rule in selecting if not reads_status(rule))
     return tuple(early for rule in selecting if (early := _before_it_runs(rule, known.returns)))
 
 

@@ -55,11 +55,12 @@ class Finding:
     tenant: str | None = None
     agent: str | None = None
     tags: tuple[str, ...] = ()  # its rule's
+    evaluated: bool = False  # it rests on an evaluation, which is an opinion
 
     @property
     def is_certain(self) -> bool:
         """Whether the finding rests on complete evidence. Only such a finding may cause a rollback or other change."""
-        return not (self.incomplete or self.inferred or self.verdict == "unverifiable")
+        return not (self.incomplete or self.inferred or self.evaluated or self.verdict == "unverifiable")
 
     def as_data(self) -> dict[str, Any]:
         """Return the finding as JSON data."""

@@ -115,6 +115,12 @@ def _reader(use: Use) -> Callable[[Any, ValidationInfo], Expression]:
     return lambda value, info: expression(value, use, info)
 
 
+def without_evaluations(read: Expression | None, place: str) -> None:
+    """Refuse an evaluation where it would change the events, since every rule would then rest on it unawares."""
+    if read and "evaluations" in read.names:
+        raise Mistake("bad-value", f"{place} cannot read `evaluations`", "read them in a rule", near="evaluations")
+
+
 def argument_name(name: str) -> str:
     return name.removeprefix("args.")
 

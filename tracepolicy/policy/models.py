@@ -21,6 +21,7 @@ from tracepolicy.policy.fields import (
     Some,
     Text,
     TextValue,
+    without_evaluations,
 )
 from tracepolicy.policy.gates import Gate
 from tracepolicy.policy.messages import Message
@@ -196,6 +197,12 @@ class Policy(Model, frozen=False):
     @classmethod
     def _applies_to_has_a_value(cls, value: Any) -> Any:
         return {} if value is None else value  # which is refused, where null would mean every service
+
+    @field_validator("episode")
+    @classmethod
+    def _episode_reads_no_evaluation(cls, value: Expression | None) -> Expression | None:
+        without_evaluations(value, "`episode`")
+        return value
 
     def name_by_default(self, name: str) -> None:
         """Give the policy this name unless its file gives one. Such a name is no part of its digest."""

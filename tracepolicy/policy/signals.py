@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PlainValidator, ValidationInfo, WithJsonSchema, model_validator
 
 from tracepolicy.policy.expressions import Expression, Use
-from tracepolicy.policy.fields import Blocker, SpanCondition, expression
+from tracepolicy.policy.fields import Blocker, SpanCondition, expression, without_evaluations
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.selectors import When
 from tracepolicy.policy.validation import Model
+from tracepolicy.policy.walk import parts
 
 APPROVAL_FIELDS = ("tool", "args", "call_id", "approved", "approver", "role", "method")
 CALL_FIELDS = ("tool", "args", "result", "call_id")
@@ -42,6 +43,8 @@ class Signal(Model):
     def _fits_its_meaning(self) -> Self:
         if (self.when is None) == (self.span is None):
             raise Mistake("missing-key", "a signal has one source", "give either `when` or `span`", key="span")
+        for each in parts(self, Expression):
+            without_evaluations(each, "a signal")
         own = {"approval": APPROVAL_FIELDS, "call": CALL_FIELDS, "blocked": ("by",)}.get(self.meaning, ())
         for key in sorted(self.model_fields_set - {"meaning", "when", "span", *own}):
             raise Mistake("unknown-key", f"`{key}` does nothing for `as: {self.meaning}`", "remove it", key=key)

@@ -20,9 +20,9 @@ def _public_key(text: str) -> str:
 
 
 class Trust(Model):
-    """Where approvals must come from.
+    """Where approvals and evaluations must come from.
 
-    If both keys are given, an approval must meet both. A denial counts wherever it comes from.
+    If both `services` and `keys` are given, an approval must meet both. A denial counts wherever it comes from.
     """
 
     services: Some[Text] = Field((), description="An approval counts only if one of these services recorded it.")
@@ -30,8 +30,10 @@ class Trust(Model):
         (), description="An approval counts only if it is signed by one of these Ed25519 public keys."
     )
 
+    evaluators: Some[Text] = Field((), description="An evaluation counts only if one of these services recorded it.")
+
     @model_validator(mode="after")
     def _names_a_source(self) -> Self:
-        if not self.services and not self.keys:
+        if not self.services and not self.keys and not self.evaluators:
             raise Mistake("missing-key", "no source of approvals is named", "add `services` or `keys`")
         return self

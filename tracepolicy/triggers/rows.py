@@ -15,7 +15,7 @@ def to_findings(table: pl.DataFrame, policy: Policy) -> list[Finding]:
     rows = table.select(
         *("id", "rule", "verdict", "severity", "message", "episode", "trace_id", "span_id", "tool", "scope", "model"),
         *("user", "tenant", "agent"),
-        pl.col("incomplete", "inferred").fill_null(False),
+        pl.col("incomplete", "inferred", "evaluated").fill_null(False),
         time_ns="end_ns",
     )
     releases = table.select("service", "service_version", "environment").iter_rows()

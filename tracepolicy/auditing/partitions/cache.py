@@ -23,6 +23,7 @@ from tracepolicy.auditing.partitions.spill import weight_of
 from tracepolicy.auditing.partitions.workers import Workers
 from tracepolicy.auditing.parts import PartitionTask
 from tracepolicy.events import Events
+from tracepolicy.events.evaluations import settings_of
 from tracepolicy.events.inventory import with_inventory
 from tracepolicy.events.pipeline import episodes_of
 from tracepolicy.events.records import Records
@@ -144,6 +145,7 @@ class CachedFile:
         policy, needs = task.policy, task.needs
         signals: list[object] = [policy.signals, policy.tools, policy.lists, policy.trust] if policy.signals else []
         signals += [policy.applies_to] if policy.applies_to else []
+        signals += [settings_of(policy)] if needs.evaluations else []
         key = ["events", self._shared_digest, needs, *signals]
         frames = _cached(self.file, key, partial(self._built, task), self.most_entries)
         (counts,) = frames["counts"].rows(named=True)

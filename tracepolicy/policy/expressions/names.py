@@ -6,6 +6,7 @@ from itertools import groupby
 from types import EllipsisType
 from typing import Any
 
+from tracepolicy.model import evaluations
 from tracepolicy.model.content import canonical, from_python
 from tracepolicy.model.errors import suggest
 from tracepolicy.model.trace_stores import LOST_RESOURCE
@@ -31,7 +32,7 @@ _CONTENT_OF = {
     "decision": "'approval'",
 }
 _SHARED = (*_RECORD_COLUMNS, "time", "attributes", "resource", "lists")
-EVENT_NAMES = (*_SHARED, *_EVENT_COLUMNS, *_CONTENT_OF, "shell")
+EVENT_NAMES = (*_SHARED, *_EVENT_COLUMNS, *_CONTENT_OF, "shell", "evaluations")
 SPAN_NAMES = (*_SHARED, "name", "body")
 
 
@@ -70,6 +71,8 @@ class NameScope:
             return self.path(self._list(steps), steps[1:])
         if name == "shell":
             return self.path(self._shell_part(row, steps), steps[1:])
+        if name == "evaluations":
+            return self._evaluation(row, prefix, steps)
         if name in ("args", "result", "attributes", "resource") and steps:
             self.used_fields.add((*prefix, name, *(step for step in steps if isinstance(step, str))))
         if name in ("attributes", "resource"):
@@ -107,6 +110,19 @@ class NameScope:
         if name not in PARTS:
             raise Mistake("unknown-name", f"`shell` has no part `{name}`", suggest(name, PARTS), near=name or "shell")
         return self.about_command("_shell_part", f"'{name}'", row=row)
+
+    def _evaluation(self, row: str, prefix: tuple[str, ...], steps: Sequence[Step]) -> Value:
+        """Return one part of an evaluation. It is never absent, since an answer that is lacking could be any."""
+        name, part = (*steps, None, None)[:2]
+        if not isinstance(name, str) or not isinstance(part, str):
+            hint = "write evaluations.relevance.score, or evaluations['tone of voice'].label"
+            raise Mistake("wrong-type", "`evaluations` needs a name and a part of it", hint, near="evaluations")
+        if part not in evaluations.PARTS:
+            raise Mistake("unknown-name", f"an evaluation has no `{part}`", suggest(part, evaluations.PARTS), near=part)
+        self.used_fields.add((*prefix, "evaluations", name, part))
+        found = Value(f"known(json_extract({row}.evaluations, {self.bind(json_path([name, part]))}))", "json")
+        value = convert(found, "number" if part == "score" else "text")
+        return self.path(Value(f"coalesce({value.sql}, 'missing')", "text") if part == "status" else value, steps[2:])
 
     def _list(self, steps: Sequence[Step]) -> Value:
         name = steps[0] if steps and isinstance(steps[0], str) else ""

@@ -22,7 +22,7 @@ from tracepolicy.sidecar.evaluate.partial import with_missing_until
 from tracepolicy.sidecar.evaluate.scope import Scope
 from tracepolicy.sidecar.evaluate.tally import RoundTally
 from tracepolicy.sidecar.evaluate.views import PolicyView
-from tracepolicy.sidecar.evaluate.waits import Waits
+from tracepolicy.sidecar.evaluate.waits import Waits, with_early_verdicts
 from tracepolicy.spans.table import SOURCE
 from tracepolicy.store import accounts, episodes, findings
 from tracepolicy.store.accounts import TraceCounts
@@ -84,6 +84,7 @@ class PolicyJudge:
         doubted = with_missing_until(database, policy, window, events)
         judged = judge(policy, doubted, rules=within_episodes(policy), reported=reported, prepared=True)
         found = judged.findings.hstack(table.select("trace_key", "batch")[judged.findings["seq"]])
+        found = with_early_verdicts(policy, found, table)
         found, revisable = scope.narrow(found, named) if scope else (named(found), None)
         own = view.traces.intersection(traces)
         outcome = PolicyRound(self._digests, own, found, revisable, dict(judged.failures), self._account(view, own))

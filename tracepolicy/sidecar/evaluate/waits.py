@@ -4,15 +4,32 @@ import sqlite3
 
 import polars as pl
 
+from tracepolicy.events.evaluations import part_of
 from tracepolicy.policy import Policy
+from tracepolicy.policy.evaluations import readings, reads_status
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.walk import parts
 from tracepolicy.store import episodes, findings
 from tracepolicy.store.findings import JudgedFinding
 from tracepolicy.store.rule_digests import RuleDigests
+from tracepolicy.support.durations import SECOND
 
-_OPTIONAL = {"batch_arrived": pl.Int64, "group_key": pl.String}
+_OPTIONAL = {"batch_arrived": pl.Int64, "group_key": pl.String, "may_be_early": pl.Boolean}
 _INHERITED = {"agent", "user", "tenant", "scenario"}  # an event may get these from a root that is still to come
+ANSWER_WAIT = 15 * 60 * SECOND  # for an evaluator's answer, which may need a queue's turn and several tries
+_AFTER_AN_ANSWER = ("not_sampled", "evaluation_failed", "evaluations_differ")
+
+
+def with_early_verdicts(policy: Policy, found: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
+    """Add `may_be_early`, which marks each finding whose rule may have seen a `status` before the answer came."""
+    marks = []
+    for rule in filter(reads_status, policy.rules) if len(found) else ():
+        (own, others), rows = readings(rule), events["evaluations"].gather(found["seq"]).to_frame()
+        statuses = (part_of(rows, name, "status") for name, part in own if part == "status")
+        lacking = [pl.lit(each.is_null() | (each == "untrusted")) for each in statuses]
+        of_others = pl.lit(any(part == "status" for _, part in others))
+        marks.append((pl.col("rule") == rule.id) & pl.any_horizontal(of_others, *lacking))
+    return found.with_columns(may_be_early=pl.any_horizontal(marks)) if marks else found
 
 
 class Waits:
@@ -44,11 +61,15 @@ class Waits:
         waits = pl.col("on_absence") | (pl.col("verdict") == "unverifiable")
         is_pending = (pl.col("verdict") == "unverifiable") & (pl.col("reason") == "pending")
         within = pl.when(is_pending).then(rule.replace_strict(self._follow_ups, default=None, return_dtype=pl.Int64))
+        lacks_answer = (pl.col("verdict") == "unverifiable") & ~pl.col("reason").is_in(_AFTER_AN_ANSWER)
+        awaits_answer = pl.col("evaluated") & (lacks_answer | pl.col("may_be_early").fill_null(False))
         timed = found.with_columns(findings.to_bodies(found)).join(arrivals, on="trace_key", how="left")
         timed = timed.with_columns(
             time_ns=pl.col("time").dt.epoch("ns"),
             arrived=arrived,
-            ready_at=arrived + waits * self._settle + within.fill_null(0),
+            ready_at=arrived
+            + pl.max_horizontal(waits * self._settle, awaits_answer * ANSWER_WAIT)
+            + within.fill_null(0),
             waits_for_root=waits | rule.is_in(self._need_the_root),
             deadline_ns=pl.col("end_ns") + within,
             policy_digest=pl.lit(self._digests.policy),

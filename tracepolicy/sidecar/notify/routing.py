@@ -41,7 +41,10 @@ def _add_delivery(outbox: Outbox, target: Notifier | Changer, number: int, decis
         for release in decision.blames if decision.state in ("firing", "updated") else ():
             outbox.ask_to_change(number, decision, release, is_enabled=target.enabled)
         if decision.state == "firing" and not decision.blames:
-            outbox.add(number, decision, "skipped", "no one release has enough complete, verified findings")
+            why = "no one release has enough complete, verified findings"
+            if decision.findings and all(each.evaluated for each in decision.findings):
+                why = "its findings rest on an evaluation, which changes no release"
+            outbox.add(number, decision, "skipped", why)
     elif decision.state == "resolved" and not target.takes("updated") and not outbox.cancel(decision):
         return  # nobody needs waking for a page that is already over; a log still gets both
     elif target.takes(decision.state):

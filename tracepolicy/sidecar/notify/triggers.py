@@ -14,6 +14,7 @@ from tracepolicy_exporters import Changer, Notifier
 
 from tracepolicy.model.decisions import Decision, Drift, Finding, Release
 from tracepolicy.policy import Policy
+from tracepolicy.policy.evaluations import rests_on_evaluation
 from tracepolicy.policy.triggers import Trigger
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.notify import failed_changes
@@ -80,7 +81,8 @@ class TriggerRunner:
                 for policy in self._in_force()
                 for trigger in policy.triggers
                 if name in trigger.do and is_for(policy, trigger, release.service, release.environment)
-                for rule in trigger.when.rule_ids(policy.rules)
+                # An evaluation must not hold a canary back either, since its controller would give up on it.
+                for rule in trigger.when.rule_ids([each for each in policy.rules if not rests_on_evaluation(each)])
             ]
 
         def recipients(cause: Decision) -> tuple[str, ...]:
