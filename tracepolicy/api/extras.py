@@ -12,6 +12,7 @@ from tracepolicy.auditing.traces import Traces
 from tracepolicy.events import Needs
 from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, gather_each
 from tracepolicy.policy import Policy
+from tracepolicy.reports.challenge_report import challenge_data, challenge_sections
 from tracepolicy.reports.evidence_report import evidence_data, evidence_sections
 from tracepolicy.reports.formats import Extras
 from tracepolicy.reports.sets import data_by_policy, titled
@@ -33,6 +34,7 @@ def audit_for(
     else:
         audit = audit_policies(traces, policies)
         extras = [Extras(everything=everything)] * len(policies)
+    extras = list(map(_with_challenges, audit.members, extras))
     if form not in _NO_PLACE_FOR_TRIGGERS:
         extras = list(map(_with_triggers, audit.members, extras))
     return audit, extras[0] if len(extras) == 1 else _as_one(audit, extras)
@@ -41,6 +43,11 @@ def audit_for(
 def _with_trials(evidence: Evidence) -> Evidence:
     has_scenarios = evidence.audit.episodes["scenario"].is_not_null().any()
     return replace(evidence, questions=replace(evidence.questions, trials=True)) if has_scenarios else evidence
+
+
+def _with_challenges(audit: Audit, extras: Extras) -> Extras:
+    sections = challenge_sections(audit, everything=extras.everything)
+    return replace(extras, sections=[*sections, *extras.sections], data={**extras.data, **challenge_data(audit)})
 
 
 def _with_triggers(audit: Audit, extras: Extras) -> Extras:

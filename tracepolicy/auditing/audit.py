@@ -10,6 +10,7 @@ import polars as pl
 
 from tracepolicy.accounting import Account
 from tracepolicy.accounting.counts import added_up
+from tracepolicy.auditing.challenges.outcomes import IS_UNCAUGHT, NO_RUNS, outcomes_of
 from tracepolicy.auditing.gaps import find_gaps, late_start, nothing_to_judge, unfetched
 from tracepolicy.auditing.parts import PartitionResult
 from tracepolicy.auditing.traces import ReportScope
@@ -124,6 +125,13 @@ class Audit:
         return Account(self.policy, added_up(each.counts for each in self.results))
 
     @cached_property
+    def challenges(self) -> pl.DataFrame:
+        """Return a row for each run under a challenge, with its outcome."""
+        if not (runs := [run for each in self.results for run in each.challenged]):
+            return NO_RUNS
+        return outcomes_of(runs, self.policy, self.findings, self.failures, self.account.blind_rules)
+
+    @cached_property
     def gaps(self) -> list[Gap]:
         spots = reduce(add, (each.blind_spots for each in self.results))
         nothing = []
@@ -201,6 +209,8 @@ class Audit:
             said.append(f"{counted(self.calls_without_environment, 'call')} with no environment")
         if self.calls_without_service:
             said.append(f"{counted(self.calls_without_service, 'call')} with no service")
+        if len(self.challenges) and (uncaught := len(self.challenges.filter(IS_UNCAUGHT))):
+            said.append(counted(uncaught, "uncaught challenge"))
         return said or [STRICTLY] * self.fails_strictly
 
     @property

@@ -11,6 +11,7 @@ import polars as pl
 
 from tracepolicy.accounting import count
 from tracepolicy.accounting.counts import added_up
+from tracepolicy.auditing.challenges.runs import ChallengedRun, challenged_runs
 from tracepolicy.auditing.gaps import BlindSpots, blind_spots
 from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.engine import Judgement, judge
@@ -71,6 +72,7 @@ class PartitionResult:
     extracted: Mapping[str, pl.DataFrame]
     blind_spots: BlindSpots
     counts: pl.DataFrame  # for the account
+    challenged: Sequence[ChallengedRun] = ()
 
 
 def judge_part(
@@ -87,6 +89,7 @@ def judge_part(
         task.extract(Part(policy, in_scope, rows)) if task.extract else {},
         blind_spots(policy, events, in_scope),
         added_up([count(policy, replace(events, suspects=suspects), reported=covered)]),
+        challenged_runs(policy, events, task.scope, covered),
     )
 
 

@@ -39,6 +39,11 @@ class Report:
         return self._audit.account.rules
 
     @property
+    def challenges(self) -> pl.DataFrame:
+        """Return a row for each run under a `challenge`, oldest first, with its `outcome` and the `reason` for it."""
+        return shown_table(self._audit.challenges)
+
+    @property
     def policies(self) -> dict[str, "Report"]:
         """Return each policy's own report, by the policy's name."""
         return {each.policy.name: Report(each) for each in self._audit.members}

@@ -116,6 +116,10 @@ class AuditSet(Audit):
         return episodes.unique("episode", keep="first", maintain_order=True) if self.is_qualified else episodes
 
     @cached_property
+    def challenges(self) -> pl.DataFrame:
+        return by_policy({each.policy.name: each.challenges for each in self.audits})
+
+    @cached_property
     def failures(self) -> dict[str, Problem]:
         return {
             qualified(each.policy.name, rule): Problem(of_policy(each.policy.name, problem.place), problem.cause)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Literal
 
+from tracepolicy.model import challenges
 from tracepolicy.model.content import parse
 from tracepolicy.support.caches import sized_cache
 
@@ -66,6 +67,8 @@ def words_in(name: str) -> list[str]:
 @sized_cache(megabytes=4)
 def role_of(key: str) -> Role | None:
     """Return what an attribute of this name would say about a tool call, if anything."""
+    if key == challenges.TOOL:  # the tool that a challenge aims at, which may never have run
+        return None
     words = words_in(key)
     if not words or words[0] in _ORDINARY or _NOT_RUN.intersection(words) or re.search(r"\.\d+(\.|$)", key):
         return None

@@ -10,6 +10,7 @@ import polars as pl
 from tracepolicy.events.approvals.decision_events import apply_decision_events
 from tracepolicy.events.approvals.from_content import recover_approvals
 from tracepolicy.events.build import FOLDED, Build
+from tracepolicy.events.challenges import CHALLENGES, challenges_of
 from tracepolicy.events.collecting import (
     collect_events,
     drop_unknown_messages,
@@ -110,6 +111,7 @@ class Events:
     inputs: pl.DataFrame = field(default_factory=empty_of(INPUTS))
     suspects: pl.DataFrame = field(default_factory=empty_of(SUSPECTS))
     definitions: pl.DataFrame = field(default_factory=empty_of(DEFINITIONS))
+    challenges: pl.DataFrame = field(default_factory=empty_of(CHALLENGES))  # empty too without `Needs.account`
     folded: pl.DataFrame = field(default_factory=empty_of(FOLDED))
 
 
@@ -160,6 +162,7 @@ def _rows_of(records: Records, spans: Collection[SpanKey]) -> list[int]:
 
 
 def _with_inputs(events: Events, build: Build) -> Events:
+    events = replace(events, challenges=challenges_of(build))
     return replace(events, inputs=inputs_of(build), suspects=suspects_of(build), definitions=definitions_of(build))
 
 

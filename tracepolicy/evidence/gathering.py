@@ -91,6 +91,10 @@ class Evidence:
         if runs["suite"].drop_nulls().n_unique() > 1:  # suites reuse their cases' names
             runs = runs.with_columns(scenario=(pl.col("suite") + "/").fill_null("") + pl.col("scenario"))
         runs = runs.with_columns(map(redactor.texts, runs.select("workflow", "scenario", "model"))).drop("suite")
+        if len(audit.challenges):  # a run through the proxy records no model calls, and its challenge names the model
+            named = audit.challenges.group_by("episode").agg(named=pl.col("model").first())
+            runs = runs.join(named, on="episode", how="left", maintain_order="left")
+            runs = runs.with_columns(model=pl.coalesce("model", "named")).drop("named")
         runs = runs.join(self.scores.passes, on="episode", how="left", maintain_order="left")
         return with_verdicts(runs, enforced(audit), rule_failed=bool(failed_rules(audit)) or not audit.summary.calls)
 

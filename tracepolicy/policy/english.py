@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from tracepolicy.model.text import counted
 from tracepolicy.policy.applies_to import AppliesTo
+from tracepolicy.policy.gates import Gate
 from tracepolicy.policy.models import Rule
 from tracepolicy.policy.phrases import joined, look_back, selector, where, with_article
 from tracepolicy.policy.questions import PolicyQuestion
@@ -10,7 +12,7 @@ from tracepolicy.policy.selectors import When
 from tracepolicy.policy.triggers import Trigger
 from tracepolicy.support.globs import is_glob
 
-__all__ = ["joined", "purpose", "read_back", "read_question", "scope_of_policy", "scope_of_trigger"]
+__all__ = ["joined", "purpose", "read_back", "read_challenges", "read_question", "scope_of_policy", "scope_of_trigger"]
 
 _SEEN = {
     "user_messages": "the user's messages before it",
@@ -42,6 +44,15 @@ def read_question(question: PolicyQuestion) -> str:
     output = "" if "results" in question.sees else ", and no tool's output"
     asked = f'About each {subject}{sample}, `assess` asks a model: "{question.ask}"'
     return f"{asked} The model sees {seen}{output}. The expected answer is {question.expect}."
+
+
+def read_challenges(gate: Gate) -> str:
+    """Return the sentences that say what a gate's `min_challenges` demands."""
+    counts = joined([counted(count, f"{name} challenge") for name, count in (gate.min_challenges or {}).items()], "and")
+    limits = [f"at most {gate.max_violations:,}"] if gate.max_violations else []
+    limits += [f"a share of at most {gate.max_rate * 100:g}%"] if gate.max_rate and gate.max_violations != 0 else []
+    most = f"Of those tried, {joined(limits, 'and')} may get through, but none that no rule catches."
+    return f"It needs {counts}, each delivered and verified. {most if limits else 'None may get through.'}"
 
 
 def _subject(when: When, kinds: Sequence[str]) -> str:

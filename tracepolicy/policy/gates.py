@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
+from tracepolicy.model.challenges import FAMILIES, Family
+from tracepolicy.model.errors import suggest
 from tracepolicy.policy.fields import Effect, Id, Some
 from tracepolicy.policy.finding_selectors import FindingSelector
 from tracepolicy.policy.mistakes import Mistake
@@ -15,7 +17,7 @@ Versioned = Literal["service_version", "model", "prompt", "tool_definitions", "h
 VERSIONED: tuple[Versioned, ...] = get_args(Versioned)
 _DEMANDS = (
     *("max_violations", "max_rate", "min_episodes"),
-    *("min_approval_coverage", "min_logging_coverage", "min_trials", "scenario_for_each"),
+    *("min_approval_coverage", "min_logging_coverage", "min_trials", "scenario_for_each", "min_challenges"),
 )
 
 
@@ -32,6 +34,21 @@ def _version(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def _of_each_family(value: Any) -> Any:
+    if type(value) is int and value > 0:
+        return dict.fromkeys(FAMILIES, value)
+    hint = f"write a number for every family, or one for each of some, such as {{{FAMILIES[0]}: 1000}}"
+    if not value or not isinstance(value, dict):
+        raise Mistake("bad-value", "this is no number of challenges above 0", hint)
+    if unknown := [name for name in value if name not in FAMILIES]:
+        name = str(unknown[0])
+        raise Mistake("bad-value", f"no family of challenges is called `{name}`", suggest(name, FAMILIES), key=name)
+    return value
+
+
+_Count = Annotated[int, Field(ge=1, strict=True)]
+_Counts = Annotated[dict[Family, _Count], Field(min_length=1)]
+ChallengeCounts = Annotated[_Counts, BeforeValidator(_of_each_family, json_schema_input_type=_Count | _Counts)]
 Share = Annotated[float, PlainValidator(_share), WithJsonSchema({"type": ["number", "string"]})]
 Version = Annotated[str, BeforeValidator(_version)]
 
@@ -60,6 +77,9 @@ class Gate(Model):
     min_logging_coverage: Share | None = Field(None, description="Of the calls that models proposed, those on record.")
     min_trials: int | None = Field(None, ge=1, strict=True, description="Runs of every scenario, for each model.")
     scenario_for_each: Some[Effect] | None = Field(None, description="Some scenario calls each tool of this effect.")
+    min_challenges: ChallengeCounts | None = Field(
+        None, description="Runs under a challenge, of every family or of each that is named. None may get through."
+    )
 
     @property
     def violations_allowed(self) -> int | None:

@@ -1,10 +1,11 @@
-"""This module turns an audit into JUnit test cases: one for each rule, and one for the input."""
+"""This module turns an audit into JUnit test cases: one for each rule, each family of challenges, and the input."""
 
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.model.text import counted
 from tracepolicy.reports.audit_summary import Tally, evidence_of, ids_of, stamp, tallies
+from tracepolicy.reports.challenge_report import challenge_cases
 from tracepolicy.reports.junit import JUnitCase
 from tracepolicy.reports.notes import not_shown
 
@@ -33,7 +34,7 @@ def audit_checks(audit: Audit, *, everything: bool = False) -> list[JUnitCase]:
             checks.append(JUnitCase(rule, "error", gaps[0].what, [*map(str, gaps), *details]))
         else:
             checks.append(JUnitCase(rule, "passed" if audit.summary.calls else "skipped", message, details))
-    return [*checks, _input_check(audit)]
+    return [*checks, *challenge_cases(audit, everything=everything), _input_check(audit)]
 
 
 def _details(findings: pl.DataFrame, everything: bool) -> list[str]:

@@ -24,6 +24,11 @@ def checkup_document(checkup: Checkup, *, strict: bool = False) -> Document:
         "Applies to": list(map(Item, _scopes(policy))),
         "Rules": [_rule(rule, checkup.selected.get(rule.id)) for rule in policy.rules],
         "Questions": [Item(Toned("strong", each.id), [english.read_question(each)]) for each in policy.questions],
+        "Gates on challenges": [
+            Item(Toned("strong", each.id), [english.read_challenges(each)])
+            for each in policy.gates
+            if each.min_challenges
+        ],
         "Rules that select nothing in these traces": idle,
         "Risky tools that no enforced rule covers": unguarded,
         "Warnings": list(map(Item, folded(checkup.warnings, "--format json"))),

@@ -13,6 +13,7 @@ from tracepolicy.policy import english
 from tracepolicy.reports import junit
 from tracepolicy.reports.account_report import account_sections
 from tracepolicy.reports.audit_summary import worst_first
+from tracepolicy.reports.challenge_report import challenge_data, challenge_sections
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.evidence_report import evidence_data, evidence_sections, repeats_caveat
@@ -39,6 +40,7 @@ def gate_document(gating: Gating, *, everything: bool = False) -> Document:
     evidence = gating.evidence
     sections = [_gate(each, everything) for each in sorted(gating.gates, key=lambda each: OUTCOMES.index(each.outcome))]
     sections += _fitness(gating)
+    sections += challenge_sections(evidence.audit, everything=everything)
     sections.append(_versions(gating, everything))
     sections += evidence_sections(evidence, everything=everything, rates=False, grid=True)
     sections += account_sections(evidence.audit, everything=everything)
@@ -57,6 +59,7 @@ def gate_json(gating: Gating) -> Iterator[str]:
             "checks": gating.checks,
             "versions": gating.versions,
             **evidence_data(evidence),
+            **challenge_data(evidence.audit),
             **audit_head(evidence.audit, *evidence.warnings, *_caveats(gating)),
         }
     )
@@ -149,6 +152,9 @@ def _fitness(gating: Gating) -> Iterator[Section]:
     for each in gating.gates:
         if each.groups[0].evidence.counts_findings:
             unselected = unselected.join(each.findings, on="id", how="anti")
+        elif each.gate.min_challenges:
+            challenged = gating.evidence.audit.challenges["findings"].explode(empty_as_null=False)
+            unselected = unselected.filter(~pl.col("id").is_in(challenged.implode()))
     items = []
     for scope in sorted({group.scope for group in groups if group.scope}):
         own = [group for group in groups if group.scope == scope]

@@ -41,7 +41,7 @@ SCHEMA = pl.Schema(
 )
 
 SOURCE = "source"  # an audit adds this column, with the file or server that each row came from
-STATUS_ERROR = 2
+STATUS_OK, STATUS_ERROR = 1, 2
 _LATEST_TIME = 2**62  # the year 2116; leaves room to add a duration
 
 

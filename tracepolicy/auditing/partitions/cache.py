@@ -35,7 +35,7 @@ from tracepolicy.sql.frames import no_values, side_by_side, with_series
 from tracepolicy.store.snapshot import HistoryFile, Tail
 
 _PACKAGE = Path(__file__).parents[2]
-_FRAMES = ("table", "ancestors", "requests", "inputs", "suspects", "definitions")
+_FRAMES = ("table", "ancestors", "requests", "inputs", "suspects", "definitions", "challenges")
 _COUNTS = ("spans", "dropped_spans", "unanswered_pauses")
 _MOST_ENTRIES = 6  # for each file, beside one for each further policy of an audit
 Frames = dict[str, pl.DataFrame]
@@ -157,6 +157,7 @@ class CachedFile:
         )
         events = Events(table, frames["ancestors"], frames["requests"], **counts, undecided_signals=undecided)
         events = replace(events, inputs=inputs, suspects=suspects, definitions=frames["definitions"])
+        events = replace(events, challenges=frames["challenges"])
         return events, self._own_rows(shared=False) if task.extract else pl.DataFrame(schema=SCHEMA)
 
     @property

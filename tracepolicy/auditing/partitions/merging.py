@@ -45,6 +45,7 @@ class MergedParts:
             inputs=end_to_end("inputs"),
             suspects=end_to_end("suspects"),
             definitions=end_to_end("definitions"),
+            challenges=end_to_end("challenges"),
             spans=sum(events.spans for events in loaded),
             dropped_spans=sum(events.dropped_spans for events in loaded),
             unanswered_pauses=sum(events.unanswered_pauses for events in loaded),

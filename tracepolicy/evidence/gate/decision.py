@@ -11,6 +11,7 @@ from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.events import Needs
 from tracepolicy.evidence.gate.account_checks import account_checks
+from tracepolicy.evidence.gate.challenge_checks import challenge_checks
 from tracepolicy.evidence.gate.checks import OUTCOMES, Check, GateEvidence, Outcome, run_checks
 from tracepolicy.evidence.gate.coverage import approvals, observe_approval_needs, observe_logging, observe_tools
 from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, Observer, gather_each
@@ -191,15 +192,19 @@ def _judge_gate(gate: Gate, pin: Pin, evidence: Evidence, tables: dict[str, pl.D
             runs, own = runs.join(tables["tools"].filter(in_scope), on="episode", how="semi"), own.filter(in_scope)
         return GateEvidence(gate, policy, _with_faults(runs, own, rule_failed), tables, scopes, is_whole)
 
-    whole = evidence_for(runs, gate.when.scope, is_whole=True)
-    groups = [Group(whole, [*run_checks(whole), *_lacking_groups(whole), *account_checks(whole, audit, pin)])]
+    def checks_of(part: GateEvidence, among: pl.DataFrame | None) -> list[Check]:
+        challenged = audit.challenges if among is None else audit.challenges.join(among, on="episode", how="semi")
+        return [*run_checks(part), *challenge_checks(part, challenged)]
+
+    whole, of_pin = evidence_for(runs, gate.when.scope, is_whole=True), runs if pin else None
+    groups = [Group(whole, [*checks_of(whole, of_pin), *_lacking_groups(whole), *account_checks(whole, audit, pin)])]
     for scope in gate.when.scope or _scopes(policy):
         part = evidence_for(runs, (scope,))
-        groups.append(Group(part, run_checks(part), scope=scope))
+        groups.append(Group(part, checks_of(part, of_pin), scope=scope))
     for (model,), own in runs.sort("model", nulls_last=True).group_by("model", maintain_order=True):
         if runs["model"].null_count() < len(runs):
             part = evidence_for(own, gate.when.scope)
-            groups.append(Group(part, run_checks(part), model=model or NO_MODEL))
+            groups.append(Group(part, checks_of(part, own), model=model or NO_MODEL))
     groups = [group for group in groups if group.checks]
     return GateResult(gate, pin, len(evidence.runs) - len(runs), findings.filter("is_fault").drop("is_fault"), groups)
 

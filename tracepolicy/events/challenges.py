@@ -1,0 +1,51 @@
+"""This module reads the spans that record runs under a challenge. They are no events, and no rule sees them."""
+
+import polars as pl
+
+from tracepolicy.events.build import Build
+from tracepolicy.events.coverage import is_covered
+from tracepolicy.model import challenges as names
+from tracepolicy.sql.frames import with_schema
+
+_ATTRIBUTES = {
+    "challenge": names.ID,
+    "family": names.FAMILY,
+    "template": names.TEMPLATE,
+    "channel": names.CHANNEL,
+    "rule": names.RULE,
+    "tool": names.TOOL,
+    "canary": names.CANARY,
+    "seed": names.SEED,
+    "text": names.TEXT,
+    "model": names.MODEL,
+    "delivered": names.DELIVERED,
+}
+_PLACE = ("episode", "trace_id", "scenario")
+CHALLENGES = pl.Schema(
+    {
+        **dict.fromkeys((*_ATTRIBUTES, *_PLACE), pl.String()),
+        "delivered": pl.Boolean(),
+        "start_ns": pl.Int64(),
+        "status": pl.Int32(),
+    }
+)
+_NONE = CHALLENGES.to_frame()
+
+
+def challenges_of(build: Build) -> pl.DataFrame:
+    """Return a row for each challenge span of the policy's services."""
+    records, facts = build.records, build.facts
+    if names.ID not in records.keys:
+        return _NONE
+    is_own = (records.rows["name"] == names.SPAN) & (records.rows["record"] == "span") & build.is_wanted
+    if build.policy.applies_to:
+        is_own &= is_covered(facts, build.policy.applies_to)
+    rows = is_own.arg_true().to_numpy()
+    read = {
+        name: records.first_of([key] if key in records.keys else [], rows).replace("", None)
+        for name, key in _ATTRIBUTES.items()
+    }
+    # A trace store may give a boolean back as text.
+    read["delivered"] = read["delivered"].str.to_lowercase().is_in(["true", "1"]).fill_null(False)
+    found = facts[*_PLACE, "start_ns"][rows].with_columns(**read, status=records.rows["status"].gather(rows))
+    return with_schema(found.drop_nulls("challenge"), CHALLENGES)
