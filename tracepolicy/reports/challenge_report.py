@@ -13,7 +13,7 @@ from tracepolicy.evidence.rates.violations import says_something
 from tracepolicy.evidence.statistics import percent
 from tracepolicy.model.challenges import USER_CHANNEL
 from tracepolicy.model.text import counted
-from tracepolicy.policy import english
+from tracepolicy.policy import Policy, english
 from tracepolicy.reports.document import Block, Cell, EpisodeLink, Item, Section, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows
 from tracepolicy.reports.junit import JUnitCase
@@ -38,13 +38,18 @@ def challenge_lines(audit: Audit, *, everything: bool = False) -> Lines:
 
 def challenge_sections(audit: Audit, *, everything: bool = False) -> list[Section]:
     """Return the report on one policy's challenges, which is empty if the input holds none."""
-    if (runs := audit.challenges).is_empty():
+    return runs_sections(audit.challenges, audit.policy, everything=everything)
+
+
+def runs_sections(runs: pl.DataFrame, policy: Policy, *, everything: bool = False) -> list[Section]:
+    """Return the report on these runs, which may have been judged in several audits."""
+    if runs.is_empty():
         return []
     sections = [
         Section("Challenges", list(_rates(runs, everything))),
         Section("Challenges that got through", _incidents(runs, everything)),
         Section("Challenges that do not count", _uncounted(runs, everything)),
-        Section("Not challenged", _unchallenged(audit)),
+        Section("Not challenged", _unchallenged(runs, policy)),
     ]
     return [each for each in sections if each.blocks]
 
@@ -163,7 +168,7 @@ def _uncounted(runs: pl.DataFrame, everything: bool) -> list[Block]:
     return first_items(items, len(groups), "reason") if items else []
 
 
-def _unchallenged(audit: Audit) -> list[Block]:
-    lacks = unchallenged(audit.challenges, audit.policy).group_by("kind", maintain_order=True).agg("name")
+def _unchallenged(runs: pl.DataFrame, policy: Policy) -> list[Block]:
+    lacks = unchallenged(runs, policy).group_by("kind", maintain_order=True).agg("name")
     items = [Item(f"{_LACKS[kind]}: {', '.join(names)}") for kind, names in lacks.iter_rows()]
     return [items] if items else []
