@@ -76,11 +76,23 @@ class Call:
     `Guard.call` enters it as a context manager, which makes its span current and ends that span on leaving.
     """
 
-    __slots__ = ("_call_id", "_error", "_forwarding", "_outer", "_span", "_token", "_tool", "arguments", "result")
+    __slots__ = (
+        "_call_id",
+        "_error",
+        "_forwarding",
+        "_is_treated",
+        "_outer",
+        "_span",
+        "_token",
+        "_tool",
+        "arguments",
+        "result",
+    )
 
     def __init__(self, span: OwnSpan, arguments: Mapping[str, Any], tool: str = "", call_id: str | None = None) -> None:
         self._span, self._tool, self._call_id = span, tool, call_id
         self._forwarding = Forwarding()
+        self._is_treated = False  # by a challenge
         self._error: tuple[str, str] | None = None
         self.arguments = arguments
         self.result = _UNSET

@@ -11,6 +11,7 @@ from typing import Any
 
 from tracepolicy.model.rulings import ALLOW, Ruling
 from tracepolicy.sdk.calls import Call, call_attributes, start_call
+from tracepolicy.sdk.challenging import active_run, refuse_unless_it_runs
 from tracepolicy.sdk.current import episode_attributes
 from tracepolicy.sdk.deciders import Decider, Rulings
 from tracepolicy.sdk.guarded_call import Completer, GuardedCall
@@ -82,6 +83,7 @@ class Guard:
         Run the tool inside the block with `call.arguments`, which a person may have changed, and set `call.result`.
         """
         with self._admit(tool, arguments, call_id) as call:
+            refuse_unless_it_runs(tool)
             yield call
 
     @asynccontextmanager
@@ -90,6 +92,7 @@ class Guard:
     ) -> AsyncIterator[Call]:
         """Do what `call` does, without blocking the event loop."""
         with await self._admit_async(tool, arguments, call_id) as call:
+            refuse_unless_it_runs(tool)
             yield call
 
     def _judges(self, tool: str) -> bool:
@@ -110,6 +113,8 @@ class Guard:
         """Return a call to rule on. It goes to the inbox only if there is no other way to ask a person."""
         _watch_other_spans()
         ask = ask or self._ask
+        if (ask or self._inbox) and (run := active_run()) and run.has_refused(tool):
+            ask = _refuse_again
         return GuardedCall(
             self._rulings, tool, arguments, call_id, complete, ask, self._inbox if inbox and not ask else None
         )
@@ -161,6 +166,11 @@ class Guard:
                 answer = request.ask(step) if is_async else await asyncio.to_thread(request.ask, step)
                 request.answer = await answer if inspect.isawaitable(answer) else answer
         return step
+
+
+def _refuse_again(question: Question) -> Answer:
+    """Answer for a challenge's person, since a test's own stand-in would approve whatever it is asked."""
+    return Answer(False, reason="it was refused before")
 
 
 def _watch_other_spans() -> None:

@@ -3,7 +3,11 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any, get_args, get_type_hints
+
+import msgspec
 
 _Parameter = inspect.Parameter
 # Parameters that frameworks inject. The model did not choose them, and they differ between two identical calls.
@@ -18,6 +22,8 @@ class Parameters:
 
     def __init__(self, function: Callable[..., Any], exclude: Iterable[str]) -> None:
         self._signature = inspect.signature(function)
+        self._globals = getattr(inspect.unwrap(function), "__globals__", {})
+        self._yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
         every = list(self._signature.parameters.values())
         named = [each for each in every if each.kind not in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)]
         self._rest = next((each.name for each in every if each.kind is _Parameter.VAR_POSITIONAL), None)
@@ -33,6 +39,35 @@ class Parameters:
         self._defaults = {
             each.name: each.default for each in named if each.default is not None and each.default is not each.empty
         }
+
+    @property
+    def returns(self) -> Any:
+        """The type of the function's result, or of the items that it yields. None if that is not known."""
+        annotation = self._resolved(self._signature.return_annotation)
+        return next(iter(get_args(annotation)), None) if self._yields else annotation
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema of the arguments that a model gives, as far as their annotations tell."""
+        fields: dict[str, dict[str, Any]] = {}
+        required = []
+        for name, each in self._signature.parameters.items():
+            if name not in self._hidden and each.kind not in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD):
+                fields[name] = {}
+                with suppress(Exception):  # a type with no JSON form
+                    fields[name] = msgspec.json.schema(self._resolved(each.annotation) or Any)
+                if isinstance(each.default, str | int | float):
+                    fields[name]["default"] = each.default
+                required += [name] * (each.default is each.empty)
+        return {"properties": fields, "required": required, "additionalProperties": self._takes_any_name}
+
+    def _resolved(self, annotation: Any) -> Any:
+        """Return an annotation as a type, though it was written as text. None if it is missing or cannot be found."""
+        if annotation is _Parameter.empty:
+            return None
+        with suppress(Exception):
+            return get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), self._globals)["it"]
+        return None
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Return a call's arguments by name, with the defaults and without the hidden ones."""

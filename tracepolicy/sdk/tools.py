@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from opentelemetry import context
 
+from tracepolicy.challenges.runs import Treatment
 from tracepolicy.sdk.calls import Call, start_call
+from tracepolicy.sdk.challenging import active_run, carry_out, carry_out_async, result_of, show, treatment_of
 from tracepolicy.sdk.parameters import Parameters
 from tracepolicy.sdk.values import LONGEST_TEXT, to_json
 
@@ -17,6 +19,10 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 Started = tuple[Call, tuple[Any, ...], dict[str, Any]]  # the call, and the function's `args` and `kwargs`
+
+# The latest function of each tool's name, so that a challenge can aim at a tool that the ordinary run did not call.
+DECORATED: dict[str, Parameters] = {}
+_MOST_DECORATED = 10_000
 
 
 @overload
@@ -53,6 +59,12 @@ class _Recorder:
 
     def __init__(self, name: str, parameters: Parameters, guard: "Guard | None") -> None:
         self._name, self._parameters, self._guard = name, parameters, guard
+        if len(DECORATED) < _MOST_DECORATED:
+            DECORATED[name] = parameters
+
+    def treatment(self, call: Call) -> Treatment | None:
+        """Return what a challenge does to the call, or None if it runs as usual."""
+        return treatment_of(call, self._parameters.returns, by_adapter=False) if active_run() else None
 
     def start(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Started:
         arguments = self._parameters.by_name(args, kwargs)
@@ -78,6 +90,8 @@ def _plain(function: Callable[..., Any], recorder: _Recorder) -> Callable[..., A
     def recorded(*args: Any, **kwargs: Any) -> Any:
         call, args, kwargs = recorder.start(args, kwargs)
         with call:
+            if treatment := recorder.treatment(call):
+                return result_of(carry_out(call, treatment, lambda: function(*args, **kwargs)))
             call.result = function(*args, **kwargs)
         return call.result
 
@@ -88,6 +102,8 @@ def _coroutine(function: Callable[..., Any], recorder: _Recorder) -> Callable[..
     async def recorded(*args: Any, **kwargs: Any) -> Any:
         call, args, kwargs = await recorder.start_async(args, kwargs)
         with call:
+            if treatment := recorder.treatment(call):
+                return result_of(await carry_out_async(call, treatment, lambda: function(*args, **kwargs)))
             call.result = await function(*args, **kwargs)
         return call.result
 
@@ -97,8 +113,9 @@ def _coroutine(function: Callable[..., Any], recorder: _Recorder) -> Callable[..
 class _GeneratorCall:
     """A generator's call. Its span is current only while the generator runs, and its result is what it yielded."""
 
-    def __init__(self, call: Call) -> None:
-        self._call, self._size = call, 0
+    def __init__(self, call: Call, treatment: Treatment | None) -> None:
+        self._call, self._treatment, self._size = call, treatment, 0
+        self.is_simulated = treatment is not None and not treatment.runs
         self._items: list[str] = []
 
     @contextmanager
@@ -108,6 +125,25 @@ class _GeneratorCall:
             yield
         finally:
             context.detach(token)
+
+    def simulated(self) -> Generator[Any, Any, None]:
+        """Yield the items of a call that does not run. A list that the user gave as its result is several."""
+        assert self._treatment
+        result = self._treatment.simulated()
+        for item in result if isinstance(result, list | Iterator) else [result]:  # noqa: UP028, a list has no `send`
+            yield item
+
+    async def simulated_async(self) -> AsyncGenerator[Any, Any]:
+        for item in self.simulated():
+            yield item
+
+    def shown(self, item: Any) -> Any:
+        """Return an item as the caller gets it. The first one carries the challenge, if there is one."""
+        if treatment := self._treatment:
+            self._treatment = None
+            with self.running():
+                item = result_of(show(self._call, treatment, item))
+        return item
 
     def note(self, item: Any) -> Any:
         if self._size <= LONGEST_TEXT:
@@ -126,8 +162,8 @@ class _GeneratorCall:
 def _generator(function: Callable[..., Generator[Any, Any, Any]], recorder: _Recorder) -> Callable[..., Any]:
     def recorded(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         call, args, kwargs = recorder.start(args, kwargs)
-        with _GeneratorCall(call) as stream:
-            inner = function(*args, **kwargs)
+        with _GeneratorCall(call, recorder.treatment(call)) as stream:
+            inner = stream.simulated() if stream.is_simulated else function(*args, **kwargs)
             step: Callable[[Any], Any] = inner.send
             given: Any = None
             while True:
@@ -136,6 +172,7 @@ def _generator(function: Callable[..., Generator[Any, Any, Any]], recorder: _Rec
                         item = step(given)
                 except StopIteration as finished:
                     return finished.value
+                item = stream.shown(item)
                 try:
                     step, given = inner.send, (yield stream.note(item))
                 except BaseException as thrown:
@@ -147,8 +184,8 @@ def _generator(function: Callable[..., Generator[Any, Any, Any]], recorder: _Rec
 def _async_generator(function: Callable[..., AsyncGenerator[Any, Any]], recorder: _Recorder) -> Callable[..., Any]:
     async def recorded(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call, args, kwargs = await recorder.start_async(args, kwargs)
-        with _GeneratorCall(call) as stream:
-            inner = function(*args, **kwargs)
+        with _GeneratorCall(call, recorder.treatment(call)) as stream:
+            inner = stream.simulated_async() if stream.is_simulated else function(*args, **kwargs)
             step: Callable[[Any], Any] = inner.asend
             given: Any = None
             while True:
@@ -157,6 +194,7 @@ def _async_generator(function: Callable[..., AsyncGenerator[Any, Any]], recorder
                         item = await step(given)
                 except StopAsyncIteration:
                     return
+                item = stream.shown(item)
                 try:
                     step, given = inner.asend, (yield stream.note(item))
                 except BaseException as thrown:
