@@ -38,6 +38,7 @@ class SpanRecord:
     error: str | None = None  # the status message, if the status is an error
     events: tuple[SpanEvent, ...] = ()
     dropped: int = 0
+    is_ok: bool = False  # its status was set to OK, and not merely left unset
 
     @property
     def key(self) -> SpanKey:

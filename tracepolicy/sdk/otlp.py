@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from tracepolicy.model.span_records import STILL_OPEN, SpanRecord
 from tracepolicy.sdk.trace_groups import record_of
 
-_STATUS_ERROR = 2
+_STATUS_OK, _STATUS_ERROR = 1, 2
 
 
 def export_request(records: Iterable[SpanRecord]) -> dict[str, Any]:
@@ -50,9 +50,15 @@ def _span(record: SpanRecord) -> dict[str, Any]:
         "attributes": _key_values(record.attributes),
         "droppedAttributesCount": record.dropped,
         "events": events,
-        "status": record.error is not None and {"code": _STATUS_ERROR, "message": record.error},
+        "status": _status(record),
     }
     return {key: value for key, value in span.items() if value}
+
+
+def _status(record: SpanRecord) -> dict[str, Any]:
+    if record.error is not None:
+        return {"code": _STATUS_ERROR, "message": record.error}
+    return {"code": _STATUS_OK} if record.is_ok else {}
 
 
 def _key_values(attributes: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -40,6 +40,7 @@ def record_of(span: ReadableSpan) -> SpanRecord:
         error=(span.status.description or "") if span.status.status_code is StatusCode.ERROR else None,
         events=tuple(SpanEvent(each.name, each.timestamp, each.attributes or {}) for each in span.events),
         dropped=span.dropped_attributes + span.dropped_events,
+        is_ok=span.status.status_code is StatusCode.OK,
     )
 
 

@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from tracepolicy.model.span_records import SpanRecord
-from tracepolicy.spans.table import SCHEMA, STATUS_ERROR, attribute_lists
+from tracepolicy.spans.table import SCHEMA, STATUS_ERROR, STATUS_OK, attribute_lists
 
 _FLAT = {name: kind for name, kind in SCHEMA.items() if name != "attributes"}
 _ATTRIBUTES_AT = SCHEMA.names().index("attributes")
@@ -46,7 +46,7 @@ def _rows(record: SpanRecord, resource: str) -> Iterator[dict[str, Any]]:
         "span_kind": record.kind,
         "start": record.start,
         "end": max(record.start, record.end),
-        "status": 0 if record.error is None else STATUS_ERROR,
+        "status": STATUS_OK * record.is_ok if record.error is None else STATUS_ERROR,
         "status_message": record.error or None,
         "flags": record.flags,
         "dropped": record.dropped,
