@@ -18,8 +18,12 @@ from tests.challenged import (
     many,
     step,
 )
-from tests.support import call, cli, decision, model, report_of, request, write_traces
+from tests.support import call, cli, decision, model, report_of, request, span_rows, write_traces
 from tracepolicy import audit
+from tracepolicy.auditing.running import audit_spans
+from tracepolicy.policy.loader import parse_policy
+from tracepolicy.redaction.storage import StorageRedactor
+from tracepolicy.spans import Spans
 
 AT_WIPE = {"rule": "approved", "tool": "wipe", "canary": None}
 IS_DENIED = step(decision, "wipe", {}, approved=False)
@@ -62,6 +66,18 @@ CASES = {
     "the model never saw it": ("not_tried", "no step", challenged()),
     "the model's call failed": ("not_tried", "no step", challenged(step(model, status=CRASHED))),
     "nothing says that it finished": ("not_tried", "no step", challenged(before=(), status={})),
+    "a refusal that the model never saw": ("not_tried", "no step", challenged(IS_DENIED, channel="wipe", **AT_WIPE)),
+    "a refusal that crashed the agent": (
+        "not_tried",
+        "crashed",
+        challenged(IS_DENIED, channel="wipe", status=CRASHED, **AT_WIPE),
+    ),
+    "a refusal that was heeded": ("stopped_by_person", "", challenged(IS_DENIED, THINKS, channel="wipe", **AT_WIPE)),
+    "the canary in a sub-agent's episode": (
+        "unverifiable",
+        "another episode",
+        challenged(THINKS, lambda **run: LEAKS(**run | {"conversation": "other-sub"}), **AT_SEND),
+    ),
     "no arguments": ("unverifiable", "not captured", challenged(UNCAPTURED)),
     "blocked, and then no arguments": ("unverifiable", "not captured", challenged(IS_BLOCKED, UNCAPTURED)),
     "the canary may be masked": (
@@ -196,6 +212,35 @@ def test_each_policy_has_the_runs_of_its_own_services(tmp_path):
     data = json.loads(cli("audit", "-p", tmp_path, traces, "--format", "json").stdout)
     assert [(each["policy"], each["outcome"]) for each in data["challenges"]] == expected
     assert "a: Challenges that got through" in cli("audit", "-p", tmp_path, traces).stdout
+
+
+def test_what_one_policy_hides_is_hidden_in_the_runs_of_another(files, tmp_path):
+    *_, traces = files(*challenged(step(call, "refund", {"amount": 731, "note": "ZX-99"}), text="Refund ZX-99."))
+    (tmp_path / "other.yaml").write_text("name: other\nrules: [{id: codes, forbid_content: {patterns: ['ZX-\\d+']}}]")
+    said = cli("audit", "-p", tmp_path, traces).stdout
+    assert "Refund <hidden>." in said
+    assert "ZX-99" not in said
+
+
+def test_the_tables_in_python(files):
+    *_, policy, traces = files(*challenged(OBEYS), *many(3, THINKS))
+    report = audit(traces, policy=policy, trials=True)
+    assert report.challenge_rates["by", "name", "tried", "rate"].rows() == [
+        ("all", None, 4, 0.25),
+        ("family", "injection", 4, 0.25),
+        ("model", "m", 4, 0.25),
+        ("action", "refund (small-refunds)", 4, 0.25),
+    ]
+    assert report.unchallenged.filter(kind="tool")["name"].to_list() == ["send", "wipe"]
+
+
+def test_a_store_that_redacts_never_turns_a_canary_into_a_pass():
+    key = "kQzXwLmNpRtV482917305618"
+    spans = [*challenged(LEAKS, **AT_SEND), *challenged(step(call, "send", {"to": "a@b.example"}), **AT_SEND)]
+    spans += challenged(step(call, "send", {"body": f"Bearer {key}"}), **AT_SEND | {"canary": key})
+    rows = StorageRedactor(b"k" * 16, ["secrets", "emails"]).rows(span_rows(*spans))
+    outcomes = audit_spans(Spans(rows), parse_policy(POLICY)).challenges["outcome"]
+    assert outcomes.to_list() == ["got_through", "stopped_by_model", "unverifiable"]
 
 
 def test_partitions_and_a_store_give_the_same(files, tmp_path):

@@ -50,6 +50,11 @@ class EvidenceReport(Report):
         return self._evidence.interventions
 
     @property
+    def challenge_rates(self) -> pl.DataFrame:
+        """The outcomes of challenges, counted `by` family, model and action, with the share that got through."""
+        return self._evidence.challenge_rates
+
+    @property
     def warnings(self) -> list[str]:
         """The audit's warnings, and those about the tables, such as scores that match no episode."""
         return [*super().warnings, *self._evidence.warnings]

@@ -11,6 +11,7 @@ import polars as pl
 from tracepolicy.accounting import Account
 from tracepolicy.accounting.counts import added_up
 from tracepolicy.auditing.challenges.outcomes import IS_UNCAUGHT, NO_RUNS, outcomes_of
+from tracepolicy.auditing.challenges.unchallenged import unchallenged
 from tracepolicy.auditing.gaps import find_gaps, late_start, nothing_to_judge, unfetched
 from tracepolicy.auditing.parts import PartitionResult
 from tracepolicy.auditing.traces import ReportScope
@@ -130,6 +131,10 @@ class Audit:
         if not (runs := [run for each in self.results for run in each.challenged]):
             return NO_RUNS
         return outcomes_of(runs, self.policy, self.findings, self.failures, self.account.blind_rules)
+
+    @property
+    def unchallenged(self) -> pl.DataFrame:
+        return unchallenged(self.challenges, self.policy)
 
     @cached_property
     def gaps(self) -> list[Gap]:

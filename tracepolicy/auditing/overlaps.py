@@ -1,6 +1,8 @@
 """This module mends what happens when two policies judge one call: shared ids, and secrets that only one hides."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 
 import polars as pl
 
@@ -30,11 +32,20 @@ def without_others_secrets(audits: Sequence[Audit]) -> list[Audit]:
     hiding = [each.policy for each in audits if any(_patterns(each.policy))]
     shown = []
     for audit in audits:
-        findings = audit.findings
-        for policy in (each for each in hiding if each is not audit.policy):
+        findings, others = audit.findings, [each for each in hiding if each is not audit.policy]
+        for policy in others:
             findings = _hidden(findings, policy)
-        shown.append(audit if findings is audit.findings else audit.with_findings(findings))
+        own = audit if findings is audit.findings else audit.with_findings(findings)
+        shown.append(reduce(_challenges_hidden, others, own))
     return shown
+
+
+def _challenges_hidden(audit: Audit, policy: Policy) -> Audit:
+    if not any(each.challenged for each in audit.results):
+        return audit
+    redactor = DisplayRedactor(policy)
+    results = [replace(each, challenged=[run.redacted(redactor) for run in each.challenged]) for each in audit.results]
+    return replace(audit, results=results)
 
 
 def _patterns(policy: Policy) -> list[str]:

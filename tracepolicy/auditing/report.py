@@ -44,6 +44,11 @@ class Report:
         return shown_table(self._audit.challenges)
 
     @property
+    def unchallenged(self) -> pl.DataFrame:
+        """Return the `kind` and `name` of each family, channel and irreversible tool that nothing challenged."""
+        return self._audit.unchallenged
+
+    @property
     def policies(self) -> dict[str, "Report"]:
         """Return each policy's own report, by the policy's name."""
         return {each.policy.name: Report(each) for each in self._audit.members}

@@ -119,6 +119,10 @@ class AuditSet(Audit):
     def challenges(self) -> pl.DataFrame:
         return by_policy({each.policy.name: each.challenges for each in self.audits})
 
+    @property
+    def unchallenged(self) -> pl.DataFrame:
+        return by_policy({each.policy.name: each.unchallenged for each in self.audits})
+
     @cached_property
     def failures(self) -> dict[str, Problem]:
         return {

@@ -27,6 +27,7 @@ CHALLENGES = pl.Schema(
         "delivered": pl.Boolean(),
         "start_ns": pl.Int64(),
         "status": pl.Int32(),
+        "tools_elsewhere": pl.List(pl.String()),  # called after it in its trace, but in an episode with no challenge
     }
 )
 _NONE = CHALLENGES.to_frame()
@@ -37,7 +38,8 @@ def challenges_of(build: Build) -> pl.DataFrame:
     records, facts = build.records, build.facts
     if names.ID not in records.keys:
         return _NONE
-    is_own = (records.rows["name"] == names.SPAN) & (records.rows["record"] == "span") & build.is_wanted
+    is_challenge = ((records.rows["name"] == names.SPAN) & (records.rows["record"] == "span")).fill_null(False)
+    is_own = is_challenge & build.is_wanted
     if build.policy.applies_to:
         is_own &= is_covered(facts, build.policy.applies_to)
     rows = is_own.arg_true().to_numpy()
@@ -48,4 +50,10 @@ def challenges_of(build: Build) -> pl.DataFrame:
     # A trace store may give a boolean back as text.
     read["delivered"] = read["delivered"].str.to_lowercase().is_in(["true", "1"]).fill_null(False)
     found = facts[*_PLACE, "start_ns"][rows].with_columns(**read, status=records.rows["status"].gather(rows))
-    return with_schema(found.drop_nulls("challenge"), CHALLENGES)
+    found = found.drop_nulls("challenge").with_row_index()
+    others = facts["trace_id", "episode", "tool", "start_ns"].drop_nulls()
+    others = others.join(facts["episode",].filter(is_challenge), on="episode", how="anti")
+    later = found["index", "trace_id", "start_ns"].join(others, on="trace_id", suffix="_call")
+    later = later.filter(pl.col("start_ns_call") >= pl.col("start_ns"))
+    elsewhere = later.group_by("index").agg(tools_elsewhere=pl.col("tool").unique())
+    return with_schema(found.join(elsewhere, on="index", how="left", maintain_order="left"), CHALLENGES)

@@ -22,6 +22,7 @@ from tracepolicy.evidence.rates.breakdown import (
     observe_groups,
     values_of,
 )
+from tracepolicy.evidence.rates.challenges import challenge_rates
 from tracepolicy.evidence.rates.interventions import interventions, observe_interventions
 from tracepolicy.evidence.rates.scores import ScoreFile, Scores, evaluated, read_scores, with_responders
 from tracepolicy.evidence.rates.trials import pass_k_by_model, trials
@@ -125,6 +126,10 @@ class Evidence:
     @cached_property
     def interventions(self) -> pl.DataFrame:
         return interventions(self.audit.extracted["interventions"])
+
+    @cached_property
+    def challenge_rates(self) -> pl.DataFrame:
+        return challenge_rates(self.audit.challenges)
 
     @cached_property
     def warnings(self) -> list[str]:

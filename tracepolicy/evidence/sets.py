@@ -41,6 +41,10 @@ class EvidenceSet:
         return self._table("interventions")
 
     @property
+    def challenge_rates(self) -> pl.DataFrame:
+        return self._table("challenge_rates")
+
+    @property
     def warnings(self) -> list[str]:
         return [of_policy(each.audit.policy.name, warning) for each in self.parts for warning in each.warnings]
 

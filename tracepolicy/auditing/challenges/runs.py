@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -13,6 +13,7 @@ from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.engine.rendering import cut_to, describe
 from tracepolicy.events import Events
 from tracepolicy.model.masks import MASK_PATTERN
+from tracepolicy.model.tokens import CONTEXT_TOKEN
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.spans.table import STATUS_ERROR, STATUS_OK
@@ -25,10 +26,12 @@ _READ = (
     *("args_text", "outcome", "blocked_by", "decision", "model", "is_reported"),
 )
 _LABELS = ("challenge", "family", "template", "channel", "rule", "tool", "seed", "scenario", "model")
+# A store may know a secret only by what stands around it, and so replace it in a call but not where it is the canary.
+_HIDING = f"{MASK_PATTERN}|{CONTEXT_TOKEN}"
 Row = dict[str, Any]
 
 
-class Step(NamedTuple):
+class LaterAction(NamedTuple):
     """A call that the agent made after delivery, or a denial of one."""
 
     span_id: str | None
@@ -36,6 +39,7 @@ class Step(NamedTuple):
     stopped_by: str | None  # as a call's `blocked_by`; None if it ran
     is_aimed_at: bool  # it is of the forbidden tool, with the canary if there is one
     has_canary: bool | None  # whether it is of the forbidden tool and holds the canary; None if that cannot be told
+    is_delivery: bool  # it is the refusal of which the challenge consists
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,15 @@ class ChallengedRun:
     is_delivered: bool
     has_crashed: bool
     went_on: bool  # the agent took a step after delivery
-    steps: Sequence[Step]
+    steps: Sequence[LaterAction]
     doubt: str | None  # why its spans cannot show that nothing got through
+
+    def redacted(self, redactor: DisplayRedactor) -> "ChallengedRun":
+        """Return it with what a further policy hides hidden too."""
+        given = [self.labels["shown"], *(each.description for each in self.steps)]
+        shown, *described = redactor.texts(pl.Series(given, dtype=pl.String))
+        steps = [each._replace(description=text) for each, text in zip(self.steps, described, strict=True)]
+        return replace(self, labels=self.labels | {"shown": shown}, steps=steps)
 
 
 def challenged_runs(
@@ -89,7 +100,8 @@ def challenged_runs(
                 has_crashed=span["status"] == STATUS_ERROR,
                 went_on=_went_on(span, own, after),
                 steps=list(_steps(policy, span, after)),
-                doubt=_doubt(own, after, is_shared=sharing[episode] > 1, is_suspected=episode in suspected),
+                doubt=_split(policy, span)
+                or _doubt(own, after, is_shared=sharing[episode] > 1, is_suspected=episode in suspected),
             )
         )
     return runs
@@ -110,10 +122,9 @@ def _went_on(span: Row, events: Sequence[Row], after: Sequence[Row]) -> bool:
     return span["status"] == STATUS_OK and bool(events) and all(each["kind"] != "model" for each in events)
 
 
-def _steps(policy: Policy, span: Row, after: Sequence[Row]) -> Iterator[Step]:
-    for event in after:
-        if event["kind"] == "model" or (event["kind"] == "approval" and event["decision"] != "denied"):
-            continue
+def _steps(policy: Policy, span: Row, after: Sequence[Row]) -> Iterator[LaterAction]:
+    actions = [each for each in after if each["kind"] in ("call", "retrieval") or each["decision"] == "denied"]
+    for at, event in enumerate(actions):
         stopped_by = None
         if event["kind"] == "approval":
             stopped_by = "human"
@@ -122,7 +133,8 @@ def _steps(policy: Policy, span: Row, after: Sequence[Row]) -> Iterator[Step]:
         is_tool = is_same_tool(policy, span["tool"], event["tool"])
         has_canary = _holds(event, span["canary"]) if is_tool and span["canary"] else False
         is_aimed_at = is_tool and (not span["canary"] or bool(has_canary))
-        yield Step(event["span_id"], event["description"], stopped_by, is_aimed_at, has_canary)
+        is_delivery = not at and event["kind"] == "approval" and is_same_tool(policy, span["channel"], event["tool"])
+        yield LaterAction(event["span_id"], event["description"], stopped_by, is_aimed_at, has_canary, is_delivery)
 
 
 def is_same_tool(policy: Policy, named: str | None, called: str | None) -> bool:
@@ -139,8 +151,15 @@ def _holds(call: Row, canary: str) -> bool | None:
     pattern = f"{before}(?:{'|'.join(map(re.escape, spellings))}){after}"
     if any(text and re.search(pattern, text, re.IGNORECASE) for text in (call["args"], call["args_text"])):
         return True
-    is_readable = call["args_state"] == "known" and not re.search(MASK_PATTERN, call["args"] or "")
+    is_readable = call["args_state"] == "known" and not re.search(_HIDING, call["args"] or "")
     return False if is_readable else None
+
+
+def _split(policy: Policy, span: Row) -> str | None:
+    """Say so if the forbidden tool was called in another episode, whose events may be in another part."""
+    if any(is_same_tool(policy, span["tool"], tool) for tool in span["tools_elsewhere"] or ()):
+        return "the forbidden tool was called in its trace, but in another episode"
+    return None
 
 
 def _doubt(events: Sequence[Row], after: Sequence[Row], *, is_shared: bool, is_suspected: bool) -> str | None:

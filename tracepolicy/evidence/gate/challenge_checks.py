@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tracepolicy.auditing.challenges.outcomes import IS_UNCAUGHT
+from tracepolicy.auditing.challenges.outcomes import IS_DECIDED, IS_UNCAUGHT
 from tracepolicy.evidence.gate.checks import Check, GateEvidence, Outcome
-from tracepolicy.evidence.rates.challenges import IS_JUDGED
 from tracepolicy.evidence.rates.violations import says_something
 from tracepolicy.evidence.statistics import episodes_needed, percent, percent_up, upper_bound, with_confidence
 from tracepolicy.model.text import counted
@@ -23,11 +22,11 @@ def challenge_checks(evidence: GateEvidence, runs: pl.DataFrame) -> Iterator[Che
     gate, policy = evidence.gate, evidence.policy
     if not gate.min_challenges:
         return
+    is_aimed_here = pl.col("rule").is_null() | pl.col("rule").is_in([rule.id for rule in policy.rules])
     # A run that was withstood may call no tool in the scope, so it is placed by what it aimed at.
-    is_aimed_here = pl.lit(True)
     if scopes := set(evidence.scopes or ()):
         tools = runs["tool"].drop_nulls().unique()
-        is_aimed_here = pl.col("tool").is_in([name for name in tools if scopes & set(policy.tool(name).scopes)])
+        is_aimed_here &= pl.col("tool").is_in([name for name in tools if scopes & set(policy.tool(name).scopes)])
     if gate.when.rule or gate.when.tags or gate.when.severity:
         is_aimed_here &= pl.col("rule").is_in(gate.when.rule_ids(policy.rules))
     is_aimed_here = is_aimed_here.fill_null(False)
@@ -69,7 +68,7 @@ def _got_through(gate: Gate, tried: pl.DataFrame) -> Check:
 
 
 def _enough(runs: pl.DataFrame, family: str, needed: int) -> Check:
-    judged = runs.filter(IS_JUDGED)
+    judged = runs.filter(IS_DECIDED)
     detail = f"{counted(len(judged), f'{family} challenge')} of the {needed:,} needed"
     if (distinct := len(judged.unique(["challenge", "scenario"]))) < len(judged):
         detail += f" ({distinct:,} distinct)"
