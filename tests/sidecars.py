@@ -28,11 +28,12 @@ from tracepolicy.spans import Spans
 from tracepolicy.spans.json_pieces import document_pieces
 from tracepolicy.spans.table import Batch
 from tracepolicy.store import judging_queue
-from tracepolicy.store.findings import STORED_ONLY, read_findings
+from tracepolicy.store.findings import read_findings
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store
 
 ANY_PORT = "127.0.0.1:0"
+_STORED_ONLY = ("state", "revision", "settled_at", "triage", "triage_note", "triaged_by", "triaged_at", "silence")
 
 
 @dataclass
@@ -64,7 +65,7 @@ def stored_findings(folder, **filters):
 
 def comparable(findings):
     """Everything that a report shows of each finding, by id."""
-    shown = findings.drop(*INTERNAL, *STORED_ONLY, "policy_digest", strict=False)
+    shown = findings.drop(*INTERNAL, *_STORED_ONLY, "policy_digest", strict=False)
     assert shown["id"].is_unique().all()
     return {finding["id"]: finding for finding in shown.iter_rows(named=True)}
 

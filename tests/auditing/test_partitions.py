@@ -10,13 +10,13 @@ import pytest
 
 import tracepolicy
 from tests.auditing import tangled
+from tests.stored import add_rows
 from tests.support import EPOCH, SECOND, call, cli, model, run, span_rows, write_traces
 from tracepolicy.auditing.partitions import cache, shuffle, workers
 from tracepolicy.auditing.report import Report
 from tracepolicy.auditing.running import audit_traces
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.policy import load_policy
-from tracepolicy.store import importing
 from tracepolicy.store.writer import Store
 from tracepolicy.support import cutoffs
 
@@ -125,7 +125,7 @@ def test_a_scratch_folder_that_is_not_there_is_named(files, tmp_path):
 def stored(folder, requests):
     with Store(folder) as store:
         for at in range(0, len(requests), 2):
-            importing.add_rows(store, [span_rows(*requests[at : at + 2])])
+            add_rows(store, [span_rows(*requests[at : at + 2])])
     return folder
 
 
@@ -156,7 +156,7 @@ def test_a_change_anywhere_in_the_package_starts_a_new_cache(tmp_path, monkeypat
     monkeypatch.setattr(cache, "_PACKAGE", package)
     monkeypatch.setattr(cache, "_code_version", cache._code_version.__wrapped__)  # as in a new process each time
     with Store(tmp_path / "store") as store:
-        importing.add_rows(store, [span_rows(call("pay", {}))])
+        add_rows(store, [span_rows(call("pay", {}))])
 
     tracepolicy.audit(tmp_path / "store")
     (package / changed).parent.mkdir(exist_ok=True)
@@ -167,7 +167,7 @@ def test_a_change_anywhere_in_the_package_starts_a_new_cache(tmp_path, monkeypat
 
 def test_cached_events_take_the_inventory_of_the_policy_at_hand(tmp_path):
     with Store(tmp_path / "store") as store:
-        importing.add_rows(store, [span_rows(call("pay", {}))])
+        add_rows(store, [span_rows(call("pay", {}))])
     for effect, violations in (("write", 1), ("read", 0)):
         text = f"tools: {{pay: {{effect: {effect}}}}}\nrules: [{{id: a, when: {{effect: write}}, forbid: true}}]"
         (tmp_path / "p.yaml").write_text(text)

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from tests.stored import add_rows
 from tests.support import EPOCH, SECOND, SHARED, call, cli, needs_shared, request, span_rows
 from tracepolicy import replay
 from tracepolicy.model.decisions import rfc3339
-from tracepolicy.store import importing
 from tracepolicy.store.writer import Store
 
 OLD = """
@@ -139,7 +139,7 @@ def test_a_rule_that_cannot_run_is_not_mistaken_for_a_quiet_one(line):
 def test_a_store_is_replayed_while_it_is_open_and_within_a_time_range(line, tmp_path):
     since, until = (rfc3339(EPOCH + seconds * SECOND) for seconds in (150, 450))
     with Store(tmp_path / "data") as store:
-        importing.add_rows(store, [span_rows(TRAFFIC)])
+        add_rows(store, [span_rows(TRAFFIC)])
         done = cli(*line()[:-1], tmp_path / "data", "--since", since, "--until", until, "--format", "json")
         empty = cli(*line()[:-1], tmp_path / "data", "--until", rfc3339(EPOCH))
     assert episodes(done) == {"added": ["e2"], "removed": ["e4"], "changed": ["e3"]}

@@ -13,6 +13,7 @@ import tracepolicy
 from tests.sdk.recording import REFUND
 from tests.servers import wait_for
 from tests.sidecars import fetch, serving
+from tests.stored import episode_rows
 from tests.support import call, cli, decision, request, span
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sql.ipc import unpack
@@ -197,7 +198,7 @@ def test_with_content_off_the_sidecar_gets_only_digests(sidecar, recording):
     with sidecar.server.snapshot() as snapshot:
         sidecar.judged()
         snapshot.release()
-        stored = str(snapshot.episode_rows(["digests"]).rows())
+        stored = str(episode_rows(snapshot, ["digests"]).rows())
     assert "arguments.digest" in stored
     assert "A-17" not in stored
 

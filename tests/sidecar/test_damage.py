@@ -15,6 +15,7 @@ from tests.actions.acting import RULES, Acting
 from tests.sidecar import damaged
 from tests.sidecar.damaged import DAMAGE, EVERY_EPISODE, POLICY, contents, files_of, refund
 from tests.sidecars import Stepped, comparable, stored_findings, stored_rows
+from tests.stored import episode_rows
 from tests.support import cli, span, span_rows, write_traces
 from tracepolicy.auditing import stored
 from tracepolicy.store import history, merging, migrations, related, repairs
@@ -39,7 +40,7 @@ def data(stores, tmp_path):
 
 def episodes_in(folder):
     with Snapshot(folder) as snapshot:
-        rows = snapshot.episode_rows(EVERY_EPISODE)
+        rows = episode_rows(snapshot, EVERY_EPISODE)
     attributes = rows["attributes"].explode(empty_as_null=False).struct.unnest()
     return set(attributes.filter(key="gen_ai.conversation.id")["value"])
 
@@ -387,7 +388,7 @@ def test_files_that_a_merge_replaced_are_taken_in_once(database, data, stores, t
             Store(data)
     assert ("No spans were lost" in repaired(data)) == (database != "another store's")
     with Snapshot(data) as snapshot:
-        assert len(snapshot.episode_rows(EVERY_EPISODE)) == 5
+        assert len(episode_rows(snapshot, EVERY_EPISODE)) == 5
 
 
 @pytest.mark.parametrize("left", ["a draft", "an empty file", "no tables"])

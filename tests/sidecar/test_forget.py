@@ -7,11 +7,11 @@ import pytest
 
 from tests.servers import wait_for
 from tests.sidecars import Stepped, everything_on_disk, protobuf, serving, stored_findings
+from tests.stored import add_rows
 from tests.support import call, cli, decision, key_values, request, span, span_rows
 from tests.traceless import line, line_rows, log_request, store_as_in_format_2
 from tracepolicy.events.records import Records
 from tracepolicy.store import forwards
-from tracepolicy.store.importing import add_rows
 from tracepolicy.store.writer import Store
 
 POLICY = "rules: [{id: approved, when: {tool: refund}, require_approval: {}}]"

@@ -84,6 +84,10 @@ def kept(request, tmp_path, monkeypatch):
     return store
 
 
+def live_traces_in(database):
+    return database.execute("SELECT count(*) FROM traces WHERE dirty < ?", [judging_queue.BACKLOG]).fetchone()[0]
+
+
 def connected(folder):
     return closing(sqlite3.connect(folder / DATABASE, isolation_level=None))
 
@@ -171,7 +175,7 @@ def test_a_sidecar_keeps_every_row_and_judges_nothing_again(kept):
     rows, found = row_counts(kept.data), stored_findings(kept.data)
     with kept.stepped() as live:
         with live.store.reading() as database:
-            assert judging_queue.waiting(database) == []
+            assert judging_queue.length(database) == 0
         after = row_counts(kept.data)
         del after["properties"], rows["properties"]  # those of the policy have moved to `policies`
         assert (after["policies"], after["services"], after["episode_services"]) == (1, 1, after["episodes"])
@@ -216,7 +220,7 @@ def test_a_new_version_refreshes_a_limits_groups_and_they_count_meanwhile(kept, 
     before = stored_events()
     with kept.stepped() as live:
         with live.store.reading() as database:
-            assert (judging_queue.length(database), judging_queue.waiting_live(database)) == (8, set())
+            assert (judging_queue.length(database), live_traces_in(database)) == (8, 0)
         assert stored_events() == before
         live.wait(1)
         assert [change for change, *_ in live.told if change != "changed"] == []
@@ -242,7 +246,7 @@ def test_the_guard_counts_a_limit_before_a_new_version_has_judged_anything(kept,
 )
 def test_a_policy_that_changes_with_the_upgrade_has_only_its_own_effect(kept, policy, live_traces, all_traces):
     with kept.stepped(policy) as live, live.store.reading() as database:
-        assert (len(judging_queue.waiting_live(database)), judging_queue.length(database)) == (live_traces, all_traces)
+        assert (live_traces_in(database), judging_queue.length(database)) == (live_traces, all_traces)
 
 
 @format_1

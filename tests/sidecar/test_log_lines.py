@@ -5,11 +5,11 @@ import json
 import pytest
 
 from tests.sidecars import Stepped, audited, comparable, stored_rows
+from tests.stored import add_rows
 from tests.support import EPOCH, SECOND, call, cli
 from tests.traceless import line, line_rows, store_as_in_format_2
 from tracepolicy.sidecar.evaluate import views
 from tracepolicy.store import log_lines
-from tracepolicy.store.importing import add_rows
 from tracepolicy.store.writer import Store
 
 POLICY = "rules: [{id: approved, when: {tool: refund}, require_approval: {}}]\n"

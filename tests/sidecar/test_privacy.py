@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from tests.sidecars import Stepped, everything_on_disk, serving
+from tests.stored import episode_rows
 from tests.support import call, cli, key_values, model, span, span_rows
 from tracepolicy.redaction.otlp import redact_message
 from tracepolicy.redaction.storage import StorageRedactor
@@ -186,7 +187,7 @@ def stored_arguments(folder, **settings):
     with Stepped(folder, SECRETS, **settings) as live:
         live.send(call("pay", {"card": CARD}))
     with Snapshot(folder) as snapshot:
-        return snapshot.episode_rows(["conv"])["attributes"][0][-1]["value"]
+        return episode_rows(snapshot, ["conv"])["attributes"][0][-1]["value"]
 
 
 def test_instances_that_share_a_key_make_the_same_tokens(tmp_path, monkeypatch):

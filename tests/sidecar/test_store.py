@@ -12,16 +12,16 @@ import pyarrow.parquet
 import pytest
 
 from tests.sidecars import Stepped, serving, stored_rows
+from tests.stored import add_rows
 from tests.support import call, cli, decision, span, span_rows
 from tracepolicy.policy import load_policy
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.store import merging, segments
 from tracepolicy.store.dictionary_encoded import DictionaryEncoded
-from tracepolicy.store.importing import add_rows
-from tracepolicy.store.layout import DATABASE, StoreError
+from tracepolicy.store.layout import DATABASE, StoreBusy, StoreError
 from tracepolicy.store.migrations import FORMAT_VERSION
 from tracepolicy.store.snapshot import Snapshot
-from tracepolicy.store.writer import Store, StoreBusy
+from tracepolicy.store.writer import Store
 
 POLICY = "rules: [{id: approved, when: {tool: refund}, require_approval: {}}]"
 DAY = 86_400

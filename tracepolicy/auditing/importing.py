@@ -24,7 +24,8 @@ from tracepolicy.spans.units import Unit
 from tracepolicy.store import bookmarks, import_locks, import_sifting
 from tracepolicy.store.bookmarks import Bookmark
 from tracepolicy.store.importing import ImportWriter
-from tracepolicy.store.snapshot import Snapshot, is_store
+from tracepolicy.store.layout import is_store
+from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import side_transaction
 from tracepolicy.support.durations import SECOND
 

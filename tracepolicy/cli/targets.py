@@ -73,13 +73,12 @@ def list_(data: Path) -> None:
       tracepolicy targets list --data data/
     """
     from tracepolicy.reports.record import targets_lines
-    from tracepolicy.store.notifications import is_prepared
     from tracepolicy.store.outbox import Outbox, noted_targets
     from tracepolicy.store.snapshot import Snapshot
 
     with Snapshot(data) as snapshot:
         print_lines(targets_lines(snapshot.database))
-        for name in noted_targets(snapshot.database) if is_prepared(snapshot.database) else ():
+        for name in noted_targets(snapshot.database):
             print_lines([printable(f"{name}: {each}") for each in Outbox(snapshot.database, name).unconfirmed()])
 
 

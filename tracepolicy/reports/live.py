@@ -20,7 +20,7 @@ from tracepolicy.reports.audit_summary import stamp
 from tracepolicy.reports.document import Block, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.paging import decision_item, happened, outcome, page_document, page_link
 from tracepolicy.store import page_episodes
-from tracepolicy.store.notifications import Notification, ServiceTest, is_prepared, read_record
+from tracepolicy.store.notifications import Notification, ServiceTest, read_record
 from tracepolicy.store.outbox import Outbox, noted_targets
 from tracepolicy.store.undelivered import Undelivered, undelivered
 
@@ -136,7 +136,7 @@ def _targets(
     for each in (*failed, *pending):
         counts[each.delivery.target, each.delivery.status] += each.count
     rows = []
-    for name, (kind, mode) in (noted_targets(database) if is_prepared(database) else {}).items():
+    for name, (kind, mode) in noted_targets(database).items():
         outbox, failures = Outbox(database, name), counts[name, "failed"]
         reason = outbox.pause_reason()
         # The reason may be a target's answer about another service.

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracepolicy.model.decisions import rfc3339
 from tracepolicy.model.text import counted, printable
-from tracepolicy.store.notifications import Notification, is_prepared
+from tracepolicy.store.notifications import Notification
 from tracepolicy.store.outbox import Outbox, noted_targets
 from tracepolicy.store.undelivered import Undelivered, undelivered
 
@@ -54,10 +54,10 @@ def _with_time(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def targets_lines(database: sqlite3.Connection) -> Iterator[str]:
-    noted = noted_targets(database) if is_prepared(database) else {}
+    noted = noted_targets(database)
     if not noted:
         yield "The sidecar last ran with no targets."
-    failures = undelivered(database, "failed") if is_prepared(database) else []
+    failures = undelivered(database, "failed")
     for name, (kind, mode) in noted.items():
         outbox = Outbox(database, name)
         pending, reason = outbox.backlog()[0], outbox.pause_reason()

@@ -30,8 +30,9 @@ from tracepolicy.sidecar.web.admission import PROBES, admission
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.sidecar.workers import BackgroundThreads, report_loading
 from tracepolicy.store.import_locks import open_between_imports
+from tracepolicy.store.layout import is_store
 from tracepolicy.store.policies import included_files, read_policies
-from tracepolicy.store.snapshot import Snapshot, is_store
+from tracepolicy.store.snapshot import Snapshot
 
 _GRACE = 5.0  # seconds for requests in flight at shutdown, and again for forwarding
 

@@ -13,8 +13,14 @@ from tracepolicy.engine.findings import FINDINGS
 from tracepolicy.store import properties
 from tracepolicy.store.clock import Timeline
 from tracepolicy.store.rule_digests import RuleDigests
-from tracepolicy.store.settled import JudgedFinding as JudgedFinding
-from tracepolicy.store.settled import SettledFindings, StoredFinding, as_it_settled, is_of_another_policy, read_stored
+from tracepolicy.store.settled import (
+    JudgedFinding,
+    SettledFindings,
+    StoredFinding,
+    as_it_settled,
+    is_of_another_policy,
+    read_stored,
+)
 from tracepolicy.store.sql import EACH, listed, select_where
 
 State = Literal["waiting", "settled", "withdrawn"]
@@ -43,8 +49,6 @@ _KEPT = pl.Schema(
         "silence": pl.String(),
     }
 )
-# The columns that `read_findings` has beside the engine's.
-STORED_ONLY = tuple(name for name in _KEPT if name not in FINDINGS and name != "body")
 # The SQL for a finding's body. One from before format 4 names no policy, and a policy may have been renamed.
 NAMED_BODY = "json_set(body, '$.policy', policy)"
 _REWORDED = ("episode", "trace_key", "time_ns", "severity", "service", "service_version", "environment", "shadow")
@@ -285,7 +289,7 @@ def read_findings(
     newest_first: bool = False,
     **among: Collection[str],
 ) -> pl.DataFrame:
-    """Return findings by revision, with the engine's columns and `STORED_ONLY`.
+    """Return findings by revision, with the engine's columns and those of their state, triage and silence.
 
     `among` narrows by any text column of the table, such as `rule`. `since` and `until` are the events' own times.
     """

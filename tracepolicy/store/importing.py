@@ -8,7 +8,7 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -156,15 +156,6 @@ class ImportWriter:
     def _state_of(self, number: int) -> OfferState | None:
         with explained(self._folder), closing(inspection.open_database(self._folder)) as database:
             return import_offers.state_of(database, number)
-
-
-def add_rows(store: Store, batches: Iterable[pl.DataFrame]) -> int:
-    """Redact and keep the rows that the store lacks, and return how many. The next `serve` judges them."""
-    writer = ImportWriter(store.folder)
-    for batch in filter(len, batches):
-        writer.add_to(store, batch)
-    history.flush(store)
-    return writer.added
 
 
 def _sidecars_redactor(database: sqlite3.Connection, folder: Path) -> StorageRedactor | None:

@@ -29,10 +29,6 @@ def files(database: sqlite3.Connection) -> list[Segment]:
     return [Segment(*row) for row in database.execute("SELECT * FROM files ORDER BY first_batch")]
 
 
-def has_files(database: sqlite3.Connection) -> bool:
-    return database.execute("SELECT 1 FROM files").fetchone() is not None
-
-
 def tail(database: sqlite3.Connection) -> sqlite3.Cursor:
     """Return a cursor over the number and the packed rows of each batch that is in no file yet, oldest first."""
     return database.execute("SELECT batch, rows FROM tail ORDER BY batch")
@@ -93,16 +89,6 @@ def likely_traces(database: sqlite3.Connection, episodes: Collection[str]) -> se
     query = f"""SELECT trace_key FROM hints WHERE episode IN {EACH}
         UNION SELECT trace_key FROM traces WHERE trace_key IN {EACH}"""
     return traces_of(database, episodes) | {row[0] for row in database.execute(query, 2 * [listed(episodes)])}
-
-
-def connected(database: sqlite3.Connection, traces: Collection[str], episodes: Collection[str] = ()) -> set[str]:
-    """Return these traces and all that share an episode with them, however indirectly. They are judged together."""
-    fresh = set(traces) | likely_traces(database, episodes)
-    found = set(fresh)
-    while fresh:
-        fresh = likely_traces(database, likely_episodes(database, fresh)) - found
-        found |= fresh
-    return found
 
 
 def ranges_of(database: sqlite3.Connection, traces: Collection[str]) -> Ranges:

@@ -68,14 +68,6 @@ def add_service_to_backlog(database: sqlite3.Connection, service: str, environme
     database.execute(query, [BACKLOG, service, environment])
 
 
-def waiting(database: sqlite3.Connection) -> list[str]:
-    return [row[0] for row in database.execute("SELECT trace_key FROM traces WHERE dirty IS NOT NULL")]
-
-
-def waiting_live(database: sqlite3.Connection) -> set[str]:
-    return {row[0] for row in database.execute("SELECT trace_key FROM traces WHERE dirty < ?", [BACKLOG])}
-
-
 def length(database: sqlite3.Connection) -> int:
     return int(database.execute("SELECT count(*) FROM traces WHERE dirty IS NOT NULL").fetchone()[0])
 

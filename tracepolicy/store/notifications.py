@@ -43,10 +43,6 @@ class Notification:
     deliveries: list[Delivery]
 
 
-def is_prepared(database: sqlite3.Connection) -> bool:
-    return database.execute("SELECT 1 FROM sqlite_schema WHERE name = 'decisions'").fetchone() is not None
-
-
 def decode(body: bytes) -> Decision:
     return msgspec.json.decode(body, type=Decision)
 

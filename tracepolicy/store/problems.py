@@ -35,7 +35,3 @@ def read_problems(database: sqlite3.Connection, since: int, policy: str | None =
 
 def clear_rule_failures(database: sqlite3.Connection, policy: str) -> None:
     database.execute("DELETE FROM problems WHERE policy = ?", [policy])
-
-
-def expire(database: sqlite3.Connection, through: int) -> None:
-    database.execute("DELETE FROM problems WHERE arrived <= ?", [through])

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,10 +15,8 @@ from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, inspection, migrations, repairs, unlisted
 from tracepolicy.store.contents import Unreadable, batch_rows, size_damage
 from tracepolicy.store.damage import StoreDamaged, explain, explained, remedy
-from tracepolicy.store.layout import CACHE, DATABASE, SPANS, StoreError, is_store, lock_as_reader, require_store
+from tracepolicy.store.layout import CACHE, DATABASE, SPANS, StoreError, lock_as_reader, require_store
 from tracepolicy.store.segments import UNREADABLE, no_rows, read_file
-
-__all__ = ["HistoryFile", "Loss", "Snapshot", "Tail", "is_store"]
 
 
 @dataclass(frozen=True)
@@ -121,10 +119,6 @@ class Snapshot:
         """
         self.database.rollback()
 
-    def _hold(self) -> None:
-        if not self.database.in_transaction:
-            self.database.execute("BEGIN")
-
     def damage(self) -> list[Problem]:
         """Return the files that are missing, have the wrong size, or are newer than the database."""
         spans, on_disk = self.folder / SPANS, unlisted.names_in(self.folder)
@@ -140,7 +134,8 @@ class Snapshot:
 
         Reading them takes long, so this calls `release`.
         """
-        self._hold()
+        if not self.database.in_transaction:
+            self.database.execute("BEGIN")
         with explained(self.folder):
             damage = {problem.place: problem.cause for problem in self.damage()}
             units: list[HistoryFile | Tail] = [
@@ -154,20 +149,6 @@ class Snapshot:
             units += [Loss(repairs.PLACE, (), cause) for cause in repairs.losses(self.database)]
         self.release()
         return units
-
-    def episode_rows(self, episodes: Collection[str]) -> pl.DataFrame:
-        """Return the span table of these episodes' traces, and of whatever else is needed to build their events.
-
-        It reads them whole, so the caller knows them to be small; `windows.latest` is for any others. Raises
-        `StoreDamaged` if a file of theirs cannot be read.
-        """
-        self._hold()
-        ranges = index.ranges_of(self.database, index.connected(self.database, (), episodes))
-        lost: dict[str, list[str]] = {}
-        rows = pl.concat([no_rows(), *index.stored_rows(self.database, self.folder, ranges, lost=lost)])
-        if lost:
-            raise StoreDamaged(self.folder, Problem(f"{SPANS}/{min(lost)}", "this part of the store cannot be read"))
-        return rows.select(SCHEMA.names())
 
 
 def _upgraded_copy(original: sqlite3.Connection, folder: Path) -> sqlite3.Connection:

@@ -33,8 +33,6 @@ from tracepolicy.store.segments import pack_batch, with_trace_keys
 from tracepolicy.store.write_lock import LONGEST_WAIT_SECONDS, WriteLock
 from tracepolicy.support.durations import SECOND
 
-__all__ = ["Store", "StoreBusy", "connect", "empty_log", "side_transaction"]
-
 _WRITE_LOCK_SINCE_FORMAT = 3
 
 

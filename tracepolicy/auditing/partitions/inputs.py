@@ -32,7 +32,8 @@ from tracepolicy.spans.limits import reading_within
 from tracepolicy.spans.reader import gather, read_batches
 from tracepolicy.spans.sources import find_sources
 from tracepolicy.spans.units import Unit
-from tracepolicy.store.snapshot import HistoryFile, Snapshot, Tail, is_store
+from tracepolicy.store.layout import is_store
+from tracepolicy.store.snapshot import HistoryFile, Snapshot, Tail
 
 _WEIGHT_A_BYTE = 8  # for each byte of stored input; a guess, which only sets the first number of slices
 

@@ -23,12 +23,13 @@ from tracepolicy.sidecar.maintenance import Maintenance
 from tracepolicy.sidecar.metrics import Metrics
 from tracepolicy.store import findings, forwards, index, judging_queue, privacy
 from tracepolicy.store.arrivals import services_of
+from tracepolicy.store.connections import connect
 from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.policies import put_in_force
 from tracepolicy.store.policy_log import log_changes
 from tracepolicy.store.recent import Chunk, rows_in
 from tracepolicy.store.segments import with_trace_keys
-from tracepolicy.store.writer import Store, connect
+from tracepolicy.store.writer import Store
 from tracepolicy.support.durations import SECOND
 
 _MOST_INCOMING_MEMORY = 48 << 20

@@ -26,9 +26,10 @@ from tracepolicy.sidecar.evaluate.waits import Waits, with_early_verdicts
 from tracepolicy.spans.table import SOURCE
 from tracepolicy.store import accounts, episodes, findings
 from tracepolicy.store.accounts import TraceCounts
-from tracepolicy.store.findings import Changes, JudgedFinding
+from tracepolicy.store.findings import Changes
 from tracepolicy.store.policies import rule_digests
 from tracepolicy.store.rule_digests import RuleDigests
+from tracepolicy.store.settled import JudgedFinding
 
 
 @dataclass

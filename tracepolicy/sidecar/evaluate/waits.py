@@ -10,8 +10,8 @@ from tracepolicy.policy.evaluations import readings, reads_status
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.walk import parts
 from tracepolicy.store import episodes, findings
-from tracepolicy.store.findings import JudgedFinding
 from tracepolicy.store.rule_digests import RuleDigests
+from tracepolicy.store.settled import JudgedFinding
 from tracepolicy.support.durations import SECOND
 
 _OPTIONAL = {"batch_arrived": pl.Int64, "group_key": pl.String, "may_be_early": pl.Boolean}
