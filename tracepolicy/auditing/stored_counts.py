@@ -11,8 +11,7 @@ from tracepolicy.events.coverage import is_covered
 from tracepolicy.policy import Policy
 from tracepolicy.policy.applies_to import is_named
 from tracepolicy.sql.frames import with_schema
-from tracepolicy.store.episode_services import read_parts
-from tracepolicy.store.episodes import EPISODES
+from tracepolicy.store.episodes import EPISODES, read_parts
 from tracepolicy.store.policies import read_policies
 from tracepolicy.store.snapshot import Snapshot
 

@@ -11,7 +11,7 @@ import polars as pl
 from tracepolicy.model.masks import MASK
 from tracepolicy.redaction.tokenizer import Category, tokenizer_of
 from tracepolicy.scan.detectors.names import LONGEST_NAME, is_password_name, secrecy
-from tracepolicy.spans.table import attribute_lists
+from tracepolicy.spans.table import as_json, attribute_entries, attribute_lists
 from tracepolicy.sql.prefilter import replaced
 from tracepolicy.support.caches import sized_cache
 from tracepolicy.support.globs import matches
@@ -52,7 +52,7 @@ class StorageRedactor:
         if changed:
             rows = rows.with_columns(pl.col("resource").replace(changed))
         # All the columns are searched at once, since compiling the pattern costs more than running it on a request.
-        entries = rows["attributes"].explode(empty_as_null=False, keep_nulls=False).struct.unnest()
+        entries = attribute_entries(rows)
         names = entries["key"].unique()
         columns = [entries["value"], names, *(rows[name] for name in _FREE_TEXT)]
         before = pl.concat([column.alias("text") for column in columns], rechunk=True)
@@ -130,5 +130,5 @@ class StorageRedactor:
             for name, value in given.items()
         }
         if kept != given:
-            resource = json.dumps(kept, ensure_ascii=False, separators=(",", ":"))
+            resource = as_json(kept)
         return self._tokenizer.text(resource) if self.categories else resource

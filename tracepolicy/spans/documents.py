@@ -54,7 +54,7 @@ _METRICS = {"resourceMetrics", "resource_metrics", "scopeMetrics"}
 _LIST_OF_SPANS = re.compile(r"(?i)(session_?|child_?)?spans|child_runs")
 _CHILDREN = ("children", "child_spans", "childSpans", "child_runs", "spans")
 # What Python raises when code walks JSON that has another shape than it expects.
-MISSHAPEN = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError)
+MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 _Path = tuple["_Path", str | int] | None  # the path of a value's holder, and its key or index there
 
@@ -242,6 +242,6 @@ def why_misshapen(error: Exception) -> str:
         return f"{error} is missing"
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
-    if isinstance(error, AttributeError | TypeError | ArithmeticError):
+    if isinstance(error, AttributeError | TypeError | IndexError | ArithmeticError):
         return "a field has the wrong type"
     return str(error).replace("$.scopeSpans[0].spans[0].", "")

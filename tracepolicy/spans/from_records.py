@@ -1,7 +1,6 @@
 """This module turns the SDK's span records into the rows that they would give after an OTLP export."""
 
 import base64
-import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from tracepolicy.model.span_records import SpanRecord
-from tracepolicy.spans.table import SCHEMA, STATUS_ERROR, STATUS_OK, attribute_lists
+from tracepolicy.spans.table import SCHEMA, STATUS_ERROR, STATUS_OK, as_json, attribute_lists
 
 _FLAT = {name: kind for name, kind in SCHEMA.items() if name != "attributes"}
 _ATTRIBUTES_AT = SCHEMA.names().index("attributes")
@@ -73,7 +72,7 @@ def _attribute_lists(of_rows: Iterable[Mapping[str, Any]]) -> pl.Series:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(_plain(value), ensure_ascii=False, separators=(",", ":"))
+    return as_json(_plain(value))
 
 
 def valid_text(text: str) -> str:

@@ -1,5 +1,6 @@
 """This module defines the span table, which has one row for each span, span event and log record of any format."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from tracepolicy.model.errors import Problem
+from tracepolicy.model.inbox import INBOX_RESOURCE
 from tracepolicy.model.text import counted
 from tracepolicy.spans.damage import Damage
 
@@ -42,6 +44,7 @@ SCHEMA = pl.Schema(
 
 SOURCE = "source"  # an audit adds this column, with the file or server that each row came from
 STATUS_OK, STATUS_ERROR = 1, 2
+SDK_LIMIT = 128  # the attributes, and the events, that an SDK keeps of a span unless it is told otherwise
 _LATEST_TIME = 2**62  # the year 2116; leaves room to add a duration
 
 
@@ -57,6 +60,23 @@ class Batch:
     @property
     def problems(self) -> list[Problem]:
         return [each.as_problem() for each in self.damage]
+
+
+def as_json(value: Any) -> str:
+    """Return a value's JSON as the table spells it, whatever format it came from."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def attribute_entries(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the `key`, `value` and `is_json` of every attribute of these rows, in order."""
+    return rows["attributes"].explode(empty_as_null=False, keep_nulls=False).struct.unnest()
+
+
+def without_inbox_marks(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return rows that do not say that an inbox recorded them. Only a store can vouch for that, and only of its own."""
+    return rows.with_columns(
+        pl.col("resource").str.replace(INBOX_RESOURCE, INBOX_RESOURCE.replace(" ", ""), literal=True)
+    )
 
 
 def attribute_lists(offsets: Any, keys: Any, values: Any, is_json: Any) -> pl.Series:

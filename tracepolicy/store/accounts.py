@@ -11,11 +11,10 @@ import numpy as np
 
 from tracepolicy.store import log_lines
 from tracepolicy.store.judging_queue import BACKLOG
-from tracepolicy.store.sql import EACH, listed
+from tracepolicy.store.sql import EACH, FOREVER, listed
 from tracepolicy.support.durations import SECOND
 
 LINES_READ_AGAIN = 3600 * SECOND  # how far back new signals are tried on plain lines
-_FOREVER = 2**63 - 1
 
 
 class TraceCounts(NamedTuple):
@@ -65,7 +64,7 @@ def read(
     traces: Collection[str] | None = None,
 ) -> list[StoredCounts]:
     """Return a policy's counts of the traces that have a record in this period, of all or of these."""
-    query, values = f"{_READ} AND end_ns >= ? AND start_ns < ?", [policy, since or 0, until or _FOREVER]
+    query, values = f"{_READ} AND end_ns >= ? AND start_ns < ?", [policy, since or 0, until or FOREVER]
     if traces is not None:
         query, values = f"{query} AND trace_key IN {EACH}", [*values, listed(traces)]
     return list(map(StoredCounts._make, database.execute(query, values)))

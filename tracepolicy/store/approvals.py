@@ -65,7 +65,9 @@ def waiting(database: sqlite3.Connection, services: Collection[str] | None = Non
     """Return how many requests wait, of all services or of these, and when the oldest was opened."""
     among = {"service": services or ()}
     query = "SELECT number FROM approvals"
-    if services == [] or not (rows := select_where(database, query, {"status = ?": "pending"}, among, "1", None)):
+    if services is not None and not services:
+        return 0, None
+    if not (rows := select_where(database, query, {"status = ?": "pending"}, among, "1", None)):
         return 0, None
     (body,) = database.execute("SELECT body FROM approvals WHERE number = ?", rows[0]).fetchone()
     return len(rows), _decoded(body).opened_ns

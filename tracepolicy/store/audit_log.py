@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 
 from tracepolicy.model.decisions import rfc3339
 from tracepolicy.store import properties
-from tracepolicy.store.sql import select_where
+from tracepolicy.store.sql import select_where, user_version
 
 Action = Literal[
     "policy_added",
@@ -123,7 +123,7 @@ def size_after(database: sqlite3.Connection, number: int) -> tuple[int, int]:
 
 def is_kept(database: sqlite3.Connection) -> bool:
     """Tell whether the store has a log. One of an earlier format has none until it is upgraded."""
-    return bool(database.execute("PRAGMA user_version").fetchone()[0] >= SINCE_FORMAT)
+    return user_version(database) >= SINCE_FORMAT
 
 
 def append(

@@ -9,11 +9,10 @@ import polars as pl
 
 from tracepolicy.events.facts import resource_columns
 from tracepolicy.store import index
-from tracepolicy.store.episodes import EPISODES
+from tracepolicy.store.episodes import EPISODES, RELEASE
 from tracepolicy.store.sql import EACH, listed
 
 Table = Literal["findings", "episode_services", "audit_log", "approvals"]
-RELEASE = ("service", "service_version", "environment")
 
 
 def services_in(database: sqlite3.Connection, table: Table) -> list[str]:

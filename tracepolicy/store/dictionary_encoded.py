@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from tracepolicy.spans.table import attribute_lists
+from tracepolicy.spans.table import attribute_entries, attribute_lists
 from tracepolicy.sql.frames import or_false, side_by_side
 from tracepolicy.store.segments import STORED, no_rows
 
@@ -24,7 +24,7 @@ class DictionaryEncoded:
     """
 
     def __init__(self, rows: pl.DataFrame) -> None:
-        entries = rows["attributes"].explode(empty_as_null=False, keep_nulls=False).struct.unnest()
+        entries = attribute_entries(rows)
         columns = [*(rows[name] for name in _TEXTS), entries["key"], entries["value"]]
         texts = pl.concat([column.alias("text") for column in columns], rechunk=True).to_arrow(compat_level=_NEWEST)
         encoded = texts.dictionary_encode()

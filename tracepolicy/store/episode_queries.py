@@ -10,14 +10,13 @@ from typing import NamedTuple
 import polars as pl
 
 from tracepolicy.store.episodes import EPISODES
-from tracepolicy.store.sql import EACH, listed
+from tracepolicy.store.sql import FOREVER, each_of, listed
 
 Services = Collection[str] | None
 
 # Its values come from `_scope`.
-_IS_OWN = f"(coalesce(service, '') IN {EACH} OR :all)".replace("?", ":services")
-_SPELLINGS = EACH.replace("?", ":spellings")
-_FOREVER = 2**63 - 1
+_IS_OWN = f"(coalesce(service, '') IN {each_of('services')} OR :all)"
+_SPELLINGS = each_of("spellings")
 _SHORTEST_PREFIX = 8  # of a trace's id
 
 
@@ -49,7 +48,7 @@ def has_calls(database: sqlite3.Connection, services: Services, since: int | Non
     """Tell whether an episode of this period has a call."""
     query = f"""SELECT 1 FROM episode_services
         WHERE calls AND end_ns >= :since AND start_ns < :until AND {_IS_OWN} LIMIT 1"""
-    period = {"since": since or 0, "until": until or _FOREVER}
+    period = {"since": since or 0, "until": until or FOREVER}
     return database.execute(query, _scope(services) | period).fetchone() is not None
 
 

@@ -8,19 +8,19 @@ import polars as pl
 
 from tracepolicy.store import clock, repairs
 from tracepolicy.store.services import read_services
-from tracepolicy.store.sql import EACH, listed, select_where
+from tracepolicy.store.sql import EACH, FOREVER, listed, select_where
 
 # An episode's `stage`: a late root may still rename it; its name is final; no span has come for a while.
 UNNAMED, COUNTED, QUIET = range(3)
 
-_RELEASE = ("service", "service_version", "environment")
+RELEASE = ("service", "service_version", "environment")
 _COUNTS = ("calls", "model_calls", "approvals", "refusals")
 _BY_SERVICE = ("episode", "service", "environment")
-SUMMED_UP = ("episode", "trace_key", "kind", "decision", "start_ns", "end_ns", *_RELEASE)  # the columns of events
+SUMMED_UP = ("episode", "trace_key", "kind", "decision", "start_ns", "end_ns", *RELEASE)  # the columns of events
 EPISODES = pl.Schema(
     {
         "number": pl.Int64(),  # in the order that they were first seen
-        **dict.fromkeys(("episode", *_RELEASE), pl.String()),
+        **dict.fromkeys(("episode", *RELEASE), pl.String()),
         **dict.fromkeys(("start_ns", "end_ns", *_COUNTS, "arrived"), pl.Int64()),
     }
 )
@@ -56,7 +56,7 @@ def summarize(events: pl.DataFrame, arrivals: pl.DataFrame) -> Summaries:
     }
     named = events.with_columns(pl.col("service", "environment").fill_null(""))
     return Summaries(
-        events.group_by("episode").agg(pl.col(_RELEASE).last(), **totals),
+        events.group_by("episode").agg(pl.col(RELEASE).last(), **totals),
         named.group_by(_BY_SERVICE).agg(pl.col("service_version").last(), **totals),
     )
 
@@ -107,6 +107,18 @@ def read_by_service(database: sqlite3.Connection, episodes: Collection[str]) -> 
     return pl.DataFrame(database.execute(query, [listed(episodes)]).fetchall(), _PARTS, orient="row")
 
 
+def read_parts(
+    database: sqlite3.Connection, since: int | None, until: int | None, episodes: Collection[str]
+) -> pl.DataFrame:
+    """Return each service's part in the episodes of a period, only of `episodes` if any are given.
+
+    Unlike in `read_by_service`, a name that the spans lack is null.
+    """
+    query, tests = f"SELECT {', '.join(_PARTS)} FROM episode_services", {"end_ns >= ?": since, "start_ns < ?": until}
+    rows = select_where(database, query, tests, {"episode": episodes}, "end_ns", None)
+    return pl.DataFrame(rows, _PARTS, orient="row").with_columns(pl.col("service", "environment").replace("", None))
+
+
 def latest_of_agents(database: sqlite3.Connection, arrived_since: int, most_each: int) -> pl.DataFrame:
     """Return rows like those of `read_by_service`: the latest of each service that makes calls."""
     query = f"""SELECT {", ".join(_PARTS)} FROM episode_services
@@ -149,7 +161,7 @@ def trimmed(database: sqlite3.Connection, episodes: Collection[str]) -> list[str
 def last_repair(database: sqlite3.Connection) -> int:
     """Return when `store repair` last lost spans, by the wall clock, or the end of time if that is not on record."""
     (arrived,) = database.execute("SELECT max(arrived) FROM problems WHERE place = ?", [repairs.PLACE]).fetchone()
-    return clock.read_timeline(database).to_wall(arrived) if arrived else 2**62
+    return clock.read_timeline(database).to_wall(arrived) if arrived else FOREVER
 
 
 def read_episodes(

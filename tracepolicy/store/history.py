@@ -7,13 +7,13 @@ at a time may change the files.
 import shutil
 import sqlite3
 from collections.abc import Collection, Sequence
-from dataclasses import astuple
 
 import polars as pl
 
 from tracepolicy.store import index, layout, limit_groups, unlisted
 from tracepolicy.store.layout import SPANS
-from tracepolicy.store.segments import Segment, unpack_batch, write_file
+from tracepolicy.store.schema import TABLES_BY_TRACE
+from tracepolicy.store.segments import Segment, batch_range, unpack_batch, write_file
 from tracepolicy.store.sql import EACH, listed
 from tracepolicy.store.writer import Store
 
@@ -28,7 +28,7 @@ def flush(store: Store, rows: pl.DataFrame | None = None) -> None:
         if not batches:
             return
         rows = pl.concat(unpack_batch(*each) for each in batches)
-    first, last = rows.select(first=pl.col("batch").min(), last=pl.col("batch").max()).row(0)
+    first, last = batch_range(rows)
     with store.reading() as database:
         arrivals = database.execute("SELECT min(arrived), max(arrived) FROM tail WHERE batch <= ?", [last]).fetchone()
     file = write_file(store.folder / SPANS, rows, (first, last), arrivals)
@@ -41,7 +41,8 @@ def flush(store: Store, rows: pl.DataFrame | None = None) -> None:
 def swap(database: sqlite3.Connection, old: Sequence[Segment], new: Sequence[Segment]) -> None:
     """Replace some files by others in the list of files."""
     database.executemany("DELETE FROM files WHERE first_batch = ?", [(file.first_batch,) for file in old])
-    database.executemany("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(astuple, new))
+    for file in new:
+        index.add_file(database, file)
     unlisted.supersede(database, {file.name for file in old} - {file.name for file in new})
 
 
@@ -55,7 +56,7 @@ def drop_traces(database: sqlite3.Connection, traces: Collection[str]) -> None:
     """Remove what was worked out from these traces, and the episodes that have no others."""
     episodes, keys = listed(index.likely_episodes(database, traces)), [listed(traces)]
     limit_groups.drop_traces(database, traces)
-    for table in ("traces", "links", "hints", "users", "findings", "accounts", "log_lines"):
+    for table in ("traces", *TABLES_BY_TRACE):
         database.execute(f"DELETE FROM {table} WHERE trace_key IN {EACH}", keys)
     database.execute(
         f"""

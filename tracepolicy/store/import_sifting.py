@@ -11,6 +11,7 @@ from tracepolicy.store import forgotten, index, log_lines
 from tracepolicy.store.clock import read_timeline
 from tracepolicy.store.erasure.owners import FORGOTTEN, in_their_order, label_spans, labels_of_spans
 from tracepolicy.store.segments import PLAIN_LINES, with_trace_keys
+from tracepolicy.store.sql import FOREVER
 
 
 def unseen(database: sqlite3.Connection, folder: Path, rows: pl.DataFrame) -> pl.DataFrame:
@@ -54,5 +55,5 @@ def expired_until(database: sqlite3.Connection) -> int:
     if not (last := index.last_batch(database)):
         return 0
     if not (places := index.places(database, 1, last)):
-        return index.ALL_BATCHES
+        return FOREVER
     return 0 if places[0].first_batch == 1 else read_timeline(database).to_wall(places[0].first_arrived)

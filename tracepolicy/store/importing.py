@@ -3,8 +3,6 @@
 It chooses anew for each batch, so a sidecar may start or stop at any time.
 """
 
-import json
-import os
 import shutil
 import sqlite3
 import time
@@ -14,16 +12,16 @@ from pathlib import Path
 
 import polars as pl
 
-from tracepolicy.model.inbox import INBOX_RESOURCE
 from tracepolicy.redaction.storage import StorageRedactor
+from tracepolicy.spans.table import without_inbox_marks
 from tracepolicy.sql.frames import is_made_up
-from tracepolicy.store import history, import_locks, import_offers, inspection, layout, privacy, properties
+from tracepolicy.store import history, import_locks, import_offers, inspection, layout, privacy
 from tracepolicy.store.damage import explained
 from tracepolicy.store.forgotten import RECORD_KEY
 from tracepolicy.store.import_offers import OfferState
 from tracepolicy.store.import_sifting import unseen, without_forgotten
 from tracepolicy.store.layout import StoreBusy, StoreError
-from tracepolicy.store.row_sizes import row_sizes
+from tracepolicy.store.row_sizes import slices
 from tracepolicy.store.segments import memory_of
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.store.writer import Store, side_transaction
@@ -55,7 +53,7 @@ class ImportWriter:
                         return
                 if not inspection.is_new(self._folder):  # else a sidecar is making it
                     with side_transaction(self._folder) as database:
-                        if _sidecars_redactor(database, self._folder):
+                        if privacy.sidecars_redactor(database, self._folder):
                             return
 
     def add(self, rows: pl.DataFrame, expired_until: int = 0) -> None:
@@ -96,7 +94,7 @@ class ImportWriter:
         self, database: sqlite3.Connection, redactor: StorageRedactor, rows: pl.DataFrame, expired_until: int
     ) -> tuple[pl.DataFrame, int, int]:
         """Return the rows to store, with the numbers of those that were forgotten and of those that have expired."""
-        allowed = without_forgotten(database, redactor.rows(_as_any_senders(rows)))
+        allowed = without_forgotten(database, redactor.rows(without_inbox_marks(rows)))
         fresh = unseen(database, self._folder, allowed) if len(allowed) else allowed
         ended = pl.max_horizontal("start", "end").max().over(RECORD_KEY)
         has_expired = (ended < expired_until) & ~is_made_up(pl.col("start"))
@@ -126,7 +124,7 @@ class ImportWriter:
             import_offers.withdraw(database)  # first, so that the store gets no rows of an import after the snapshot
         with Snapshot(self._folder) as snapshot:
             basis = import_offers.basis_of(snapshot.database)
-            if not (redactor := _sidecars_redactor(snapshot.database, self._folder)):
+            if not (redactor := privacy.sidecars_redactor(snapshot.database, self._folder)):
                 return False
             fresh, forgotten, expired = self._sift(snapshot.database, redactor, rows, expired_until)
         for batch in (each for own in _recent_first(fresh, time.time_ns()) for each in _in_offers(own)):
@@ -158,21 +156,6 @@ class ImportWriter:
             return import_offers.state_of(database, number)
 
 
-def _sidecars_redactor(database: sqlite3.Connection, folder: Path) -> StorageRedactor | None:
-    """Return a redactor that does as the running sidecar's does, or None if that has yet to record its settings."""
-    if not (settings := json.loads(properties.read(database, "redaction", "{}"))):
-        return None
-    path = Path(settings.get("key_file") or folder / layout.KEY)
-    keys = [os.environ.get(privacy.KEY_VARIABLE, "").strip()]
-    with suppress(OSError):
-        keys.append(privacy.read_secret(path))
-    for key in filter(None, keys):
-        redactor = StorageRedactor(key.encode(), settings["categories"], settings["omit"])
-        if redactor.fingerprint == settings["fingerprint"]:
-            return redactor
-    raise StoreError(f"{folder}: its sidecar's redaction key is not at hand; give that key in {privacy.KEY_VARIABLE}")
-
-
 def _recent_first(rows: pl.DataFrame, now: int) -> Iterator[pl.DataFrame]:
     """Yield the rows of the recent traces and then the others, so that history holds up no page."""
     is_recent = import_offers.is_recent(now).any().over(pl.coalesce("trace_id", RECORD_KEY))
@@ -185,14 +168,4 @@ def _in_offers(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
     The oldest traces come first, so that an import that is killed leaves few calls without their approvals.
     """
     began = pl.col("start").min().over(pl.coalesce("trace_id", RECORD_KEY))
-    rows = rows.sort(began, "trace_id", maintain_order=True)
-    sizes, start = row_sizes(rows), 0
-    for length in ((sizes.cum_sum() - sizes) // OFFER_MEMORY).rle().struct["len"]:
-        yield rows.slice(start, length)
-        start += length
-
-
-def _as_any_senders(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return rows with no mark of an inbox, since this store's inbox did not record them."""
-    plain = INBOX_RESOURCE.replace(" ", "")
-    return rows.with_columns(pl.col("resource").str.replace(INBOX_RESOURCE, plain, literal=True))
+    return slices(rows.sort(began, "trace_id", maintain_order=True), OFFER_MEMORY)

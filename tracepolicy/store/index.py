@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Collection, Iterator
+from dataclasses import astuple
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,10 @@ class BatchPlace(NamedTuple):
 
 def files(database: sqlite3.Connection) -> list[Segment]:
     return [Segment(*row) for row in database.execute("SELECT * FROM files ORDER BY first_batch")]
+
+
+def add_file(database: sqlite3.Connection, file: Segment) -> None:
+    database.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", astuple(file))
 
 
 def tail(database: sqlite3.Connection) -> sqlite3.Cursor:

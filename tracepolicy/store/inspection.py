@@ -15,6 +15,7 @@ from tracepolicy.store.contents import Unreadable, batch_rows
 from tracepolicy.store.damage import StoreDamaged, explained, is_obstacle, obstacle_in
 from tracepolicy.store.layout import DATABASE, LOG_SUFFIX, SPANS, StoreError, size_of
 from tracepolicy.store.schema import TABLE_NAMES
+from tracepolicy.store.sql import user_version
 from tracepolicy.store.write_lock import LONGEST_WAIT_SECONDS
 
 LARGEST_CHECKED_AT_START = 1 << 30  # bytes of database; a check of its pages reads all of it
@@ -114,7 +115,7 @@ def tables_in(database: sqlite3.Connection) -> set[str]:
 
 
 def _require_ours(database: sqlite3.Connection, folder: Path) -> None:
-    tables, (version,) = tables_in(database), database.execute("PRAGMA user_version").fetchone()
+    tables, version = tables_in(database), user_version(database)
     if version > migrations.FORMAT_VERSION and tables & TABLE_NAMES:  # a later format may have renamed some
         migrations.format_of(database, folder)
     if version < 1 or not tables >= TABLES_OF_EVERY_FORMAT:

@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tracepolicy.store.sql import EACH, listed
+from tracepolicy.store.sql import EACH, FOREVER, listed
 
 BACKLOG = 2**62
 
@@ -176,7 +176,7 @@ def drop_hints(database: sqlite3.Connection, traces: Collection[str]) -> None:
     database.execute(f"DELETE FROM hints WHERE trace_key IN ({judged})", [listed(traces)])
 
 
-def drop_deadlines(database: sqlite3.Connection, traces: Collection[str], through: int = BACKLOG) -> None:
+def drop_deadlines(database: sqlite3.Connection, traces: Collection[str], through: int = FOREVER) -> None:
     """Drop these traces' deadlines up to a time, where judging them again would only have them come due again."""
     query = f"UPDATE findings SET deadline_ns = NULL WHERE deadline_ns <= ? AND +trace_key IN {EACH}"
     database.execute(query, [through, listed(traces)])

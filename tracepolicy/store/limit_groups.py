@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from tracepolicy.policy import Rule
 from tracepolicy.store import limit_totals
-from tracepolicy.store.sql import EACH, listed
+from tracepolicy.store.sql import EACH, FOREVER, listed
 
-FOREVER = 2**62
 _PARTS = "SELECT group_key, trace_key, start_ns, span_id, total, rows FROM limit_groups"
 _IN_PERIOD = "(limit_digest, group_key) = (?, ?) AND start_ns BETWEEN ? AND ?"
 _FINDINGS = """SELECT id, group_key, trace_key, time_ns, coalesce(json_extract(body, '$.span_id'), '') FROM findings

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tracepolicy.store import schema
 from tracepolicy.store.layout import DATABASE, StoreError
-from tracepolicy.store.sql import run_script
+from tracepolicy.store.sql import run_script, user_version
 
 # Format 1 made these 13 tables when they were first needed, so a store may lack any of them.
 _OPTIONAL_IN_1 = """
@@ -266,7 +266,7 @@ FORMAT_VERSION = len(STEPS) + 1
 
 def format_of(database: sqlite3.Connection, folder: Path) -> int:
     """Return the store's format. Raises `StoreError` for a later one than this release knows, or for no store."""
-    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+    version = user_version(database)
     if version > FORMAT_VERSION:
         raise StoreError(
             f"{folder}: the store has format {version}, and this tracepolicy reads up to {FORMAT_VERSION}; upgrade it"

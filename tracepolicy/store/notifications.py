@@ -1,16 +1,15 @@
 """This module keeps the record of the triggers' decisions, and of what became of each at each target."""
 
 import sqlite3
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
 import msgspec
 
 from tracepolicy.model.decisions import Decision, State
-from tracepolicy.store.sql import EACH, listed
 
 Status = Literal[
     "pending",  # also a change that the other side has accepted, and does not show yet
@@ -21,7 +20,6 @@ Status = Literal[
     "failed",
 ]
 ServiceTest = Callable[[str | None], bool]  # whether a reader may see what is of this service
-_ERASED = "(erased)"
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,10 @@ def write(database: sqlite3.Connection, decision: Decision) -> int:
         "INSERT INTO decision_findings VALUES (?, ?)", [(each.id, number) for each in decision.findings]
     )
     return number
+
+
+def rewrite(database: sqlite3.Connection, number: int, decision: Decision) -> None:
+    database.execute("UPDATE decisions SET body = ? WHERE number = ?", [msgspec.json.encode(decision), number])
 
 
 def has_state(database: sqlite3.Connection, page: str, state: State) -> bool:
@@ -104,31 +106,3 @@ def read_record(
         Notification(decision, [Delivery(*row) for row in database.execute(query, [number])])
         for number, decision in chosen
     ]
-
-
-def erase(database: sqlite3.Connection, findings: Collection[str]) -> None:
-    """Take these findings out of all decisions and pages, with the summaries' quotes of them. The decisions stay."""
-    if not findings:
-        return
-    gone, ids = set(findings), [listed(findings)]
-    query = f"SELECT DISTINCT page FROM decision_findings JOIN decisions ON number = decision WHERE finding IN {EACH}"
-    for (page,) in database.execute(query, ids).fetchall():
-        rows = database.execute("SELECT number, body FROM decisions WHERE page = ?", [page]).fetchall()
-        decisions = {number: decode(body) for number, body in rows}
-        quoted = {found.message for each in decisions.values() for found in each.findings if found.id in gone}
-        for number, decision in decisions.items():
-            body = _without(decision, gone, quoted)
-            database.execute("UPDATE decisions SET body = ? WHERE number = ?", [body, number])
-        for (body,) in database.execute("SELECT firing FROM trigger_pages WHERE page = ?", [page]).fetchall():
-            body = _without(decode(body), gone, quoted)
-            database.execute("UPDATE trigger_pages SET firing = ? WHERE page = ?", [body, page])
-    for table in ("decision_findings", "trigger_hits", "trigger_members", "uncounted", "triaged"):
-        database.execute(f"DELETE FROM {table} WHERE finding IN {EACH}", ids)
-
-
-def _without(decision: Decision, gone: Collection[str], quoted: Collection[str]) -> bytes:
-    summary = decision.summary
-    for message in quoted:
-        summary = summary.replace(message, _ERASED)
-    kept = tuple(finding for finding in decision.findings if finding.id not in gone)
-    return msgspec.json.encode(replace(decision, summary=summary, findings=kept))

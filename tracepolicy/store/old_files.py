@@ -83,10 +83,3 @@ def _unlist(database: sqlite3.Connection, file: Segment, traces: Collection[str]
 def drop_problems(database: sqlite3.Connection, before: int) -> None:
     """Drop the problems that retention noted before that time."""
     database.execute("DELETE FROM problems WHERE place = ? AND arrived < ?", [PLACE, before])
-
-
-def drop_future_ends(database: sqlite3.Connection) -> int:
-    """Drop some of the span ends that lie furthest in the future, whose spans have gone. Returns how many."""
-    return database.execute(
-        "DELETE FROM future WHERE second IN (SELECT second FROM future ORDER BY second DESC LIMIT 1000)"
-    ).rowcount

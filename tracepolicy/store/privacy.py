@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -129,6 +130,21 @@ def redactor_of(store: Store, key_file: Path | None = None) -> StorageRedactor:
     elif settings["fingerprint"] != redactor.fingerprint:
         raise other_key
     return redactor
+
+
+def sidecars_redactor(database: sqlite3.Connection, folder: Path) -> StorageRedactor | None:
+    """Return a redactor that does as the running sidecar's does, or None if that has yet to record its settings."""
+    if not (settings := _settings(database)):
+        return None
+    path = Path(settings.get("key_file") or folder / layout.KEY)
+    keys = [os.environ.get(KEY_VARIABLE, "").strip()]
+    with suppress(OSError):
+        keys.append(read_secret(path))
+    for key in filter(None, keys):
+        redactor = StorageRedactor(key.encode(), settings["categories"], settings["omit"])
+        if redactor.fingerprint == settings["fingerprint"]:
+            return redactor
+    raise StoreError(f"{folder}: its sidecar's redaction key is not at hand; give that key in {KEY_VARIABLE}")
 
 
 def as_stored(database: sqlite3.Connection, folder: Path, texts: pl.Series) -> pl.Series:

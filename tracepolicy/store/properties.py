@@ -3,6 +3,8 @@
 import sqlite3
 from typing import Any, Literal
 
+from tracepolicy.store.sql import user_version
+
 Name = Literal[
     "horizon",  # the latest end of a span that was not in the future when it came
     "revision",  # the last number that was given to a change of a finding
@@ -34,4 +36,4 @@ def write(database: sqlite3.Connection, name: Name, value: object, *, table: str
 
 def table_in(database: sqlite3.Connection) -> str:
     """Return the name of the table of properties, for a store that may not have been upgraded."""
-    return "facts" if database.execute("PRAGMA user_version").fetchone()[0] == 1 else "properties"
+    return "facts" if user_version(database) == 1 else "properties"

@@ -11,6 +11,7 @@ from tracepolicy.store import (
     audit_log,
     disk_use,
     forwards,
+    horizon,
     index,
     old_files,
     old_pages,
@@ -20,6 +21,7 @@ from tracepolicy.store import (
 )
 from tracepolicy.store.reserve import RESERVE_BYTES
 from tracepolicy.store.segments import Segment
+from tracepolicy.store.sql import FOREVER
 from tracepolicy.store.writer import Store
 
 Dropped = Literal["records", "decisions", "hits", "reservations", "forwards", "unjudged_traces", "updates", "pages"]
@@ -32,7 +34,6 @@ SMALLEST_SIZE = 768 << 10  # an empty store takes about half of this
 MOST_HEADROOM = 64 << 20  # for SQLite's log and free pages, and for what comes between two steps
 _MOST_FREE_PAGES = 32 << 20  # bytes; new spans soon use as many again
 _SLACK_IN_PAGES = 1.25  # rows leave the ends of their pages empty
-_FOREVER = 2**62
 
 Dropping = Callable[[sqlite3.Connection], int]
 
@@ -106,8 +107,8 @@ class Retention:
         with self._store.reading() as database:
             file = old_files.oldest(database)
             has_more_history = file and old_files.memory_after(database, file) >= self.share
-            history_begins = file.first_arrived if file else index.tail_since(database) or _FOREVER
-        offset, all_forwards = self._store.clock.timeline.offset, partial(forwards.expire, before=_FOREVER)
+            history_begins = file.first_arrived if file else index.tail_since(database) or FOREVER
+        offset, all_forwards = self._store.clock.timeline.offset, partial(forwards.expire, before=FOREVER)
         updates = partial(old_pages.drop_updates, offset=offset)
         return bool(
             (self.cache.size > self._size // 4 and self.cache.drop_oldest())
@@ -119,9 +120,9 @@ class Retention:
             or self._drop("updates", partial(updates, before=history_begins, undelivered=True))
             or self.cache.drop_oldest()
             or (self._drop_file(file) if file else self._flush())
-            or self._drop("decisions", partial(old_pages.drop_quiet, before=_FOREVER, offset=offset))
-            or self._drop("hits", partial(old_pages.drop_hits, before=_FOREVER, offset=offset))
-            or self._drop(None, old_files.drop_future_ends)
+            or self._drop("decisions", partial(old_pages.drop_quiet, before=FOREVER, offset=offset))
+            or self._drop("hits", partial(old_pages.drop_hits, before=FOREVER, offset=offset))
+            or self._drop(None, horizon.drop_furthest)
             or self._drop("decisions", old_pages.drop_repeated)
             or self._drop("forwards", all_forwards)
             or self._drop("pages", old_pages.drop_undelivered)

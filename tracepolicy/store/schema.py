@@ -305,3 +305,7 @@ TABLES = "".join(
     (_SPANS, _EPISODES, _FINDINGS, TRIGGER_STATE, _NOTIFICATIONS, _TARGETS, _OPERATIONS, _HOUSEKEEPING, _IMPORTS)
 )
 TABLE_NAMES = frozenset(re.findall(r"CREATE TABLE (\w+)", TABLES))
+
+
+# Each row of these tables was worked out from one trace, and goes with it.
+TABLES_BY_TRACE = ("links", "hints", "users", "findings", "accounts", "log_lines")

@@ -18,7 +18,7 @@ from tracepolicy.spans.table import SCHEMA
 from tracepolicy.sql.frames import with_series
 from tracepolicy.sql.ipc import pack, unpack
 from tracepolicy.store import file_names
-from tracepolicy.store.row_sizes import row_sizes
+from tracepolicy.store.row_sizes import slices
 from tracepolicy.support.files import sync
 
 STORED = pl.Schema({**SCHEMA, "trace_key": pl.String(), "batch": pl.Int64()})
@@ -78,6 +78,12 @@ def of_traces(traces: Collection[str]) -> pl.Expr:
     return pl.col("trace_key").is_in(pl.Series(list(traces), dtype=pl.String).implode())
 
 
+def batch_range(rows: pl.DataFrame) -> tuple[int, int]:
+    """Return the first and the last batch among stored rows."""
+    first, last = rows.select(first=pl.col("batch").min(), last=pl.col("batch").max()).row(0)
+    return first, last
+
+
 def pack_batch(rows: pl.DataFrame) -> bytes:
     """Return rows that have a `trace_key` as the tail keeps them."""
     return pack(rows.rename({"trace_key": _KEY_ON_DISK}))
@@ -114,11 +120,8 @@ class FileWriter:
         )
 
     def add(self, rows: pl.DataFrame) -> None:
-        ordered = rows.sort("trace_key", maintain_order=True)
-        sizes, start = row_sizes(ordered), 0
-        for length in ((sizes.cum_sum() - sizes) // ROW_GROUP_MEMORY).rle().struct["len"]:
-            self._writer.write_table(_as_on_disk(ordered.slice(start, length)))
-            start += length
+        for group in slices(rows.sort("trace_key", maintain_order=True), ROW_GROUP_MEMORY):
+            self._writer.write_table(_as_on_disk(group))
         self._count, self._memory = self._count + len(rows), self._memory + memory_of(rows)
 
     def finish(self, folder: Path, batches: tuple[int, int], arrivals: tuple[int, int]) -> Segment:

@@ -12,6 +12,12 @@ EACH = """(
     SELECT iif(type = 'text', replace(replace(value, char(65535, 48), char(0)), char(65535, 49), char(65535)), value)
     FROM json_each(?))"""
 _ESCAPES = {0: "\uffff0", 0xFFFF: "\uffff1"}
+FOREVER = 2**62  # no stored time is later, and a duration can still be added to it
+
+
+def each_of(parameter: str) -> str:
+    """Return `EACH` for a query whose parameters have names."""
+    return EACH.replace("?", f":{parameter}")
 
 
 def listed(values: Iterable[object]) -> str:
@@ -40,6 +46,11 @@ def select_where(
     chosen |= {f"{column} IN {EACH}": listed(values) for column, values in among.items() if values}
     narrowed = f"{query} WHERE {' AND '.join(chosen) or 'true'} ORDER BY {order} LIMIT ?"
     return database.execute(narrowed, [*chosen.values(), -1 if limit is None else limit]).fetchall()
+
+
+def user_version(database: sqlite3.Connection) -> int:
+    """Return the number in a database's header, which for a store is its format."""
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
 def run_script(database: sqlite3.Connection, script: str) -> None:

@@ -16,7 +16,7 @@ import msgspec
 
 from tracepolicy.model.decisions import Decision, Finding, Release
 from tracepolicy.store import schema
-from tracepolicy.store.sql import EACH, listed
+from tracepolicy.store.sql import each_of, listed
 
 Kind = Literal["incident", "storm", "threshold", "drift"]
 Blames = dict[Release, int]  # each with the number of its own certain episodes that the blame needs
@@ -100,7 +100,7 @@ class TriggerState:
         flooding: list[str] = []
         start: int | None = since
         while start is not None:
-            where = f"episode NOT IN {EACH.replace('?', ':flooding')} ORDER BY time_ns"
+            where = f"episode NOT IN {each_of('flooding')} ORDER BY time_ns"
             with closing(self._hits(where, named | {"since": start, "flooding": listed(flooding)})) as rows:
                 start = None
                 for hit in map(TriggerHit._make, rows):

@@ -13,6 +13,8 @@ import polars as pl
 from tracepolicy.store import file_names, index, properties
 from tracepolicy.store.contents import Unreadable, batch_rows, file_rows
 from tracepolicy.store.layout import CACHE, SPANS
+from tracepolicy.store.segments import batch_range
+from tracepolicy.store.sql import user_version
 
 _RECORDED_SINCE_FORMAT = 3
 PLACE = ("trace_key", "batch")  # a trace's rows in one batch are kept or deleted together
@@ -63,7 +65,7 @@ def classify(database: sqlite3.Connection, folder: Path, on_disk: Iterable[str])
     if not (names := unknown(database, on_disk)):
         return [], []
     # Earlier formats kept no record, so their word is taken unless something else is amiss.
-    is_trusted = database.execute("PRAGMA user_version").fetchone()[0] < _RECORDED_SINCE_FORMAT and all(
+    is_trusted = user_version(database) < _RECORDED_SINCE_FORMAT and all(
         (folder / SPANS / file.name).exists() for file in index.files(database)
     )
     last, leftovers, strays = index.last_batch(database), [], []
@@ -85,7 +87,7 @@ def classify(database: sqlite3.Connection, folder: Path, on_disk: Iterable[str])
 
 def not_held(database: sqlite3.Connection, folder: Path, rows: pl.DataFrame) -> pl.DataFrame:
     """Return those of these rows whose trace and batch are in no listed file and not in the tail."""
-    extent = rows.select(first=pl.col("batch").min(), last=pl.col("batch").max()).row(0)
+    extent = batch_range(rows)
     for (name,) in database.execute("SELECT name FROM files WHERE last_batch >= ? AND first_batch <= ?", extent):
         try:
             rows = rows.join(file_rows(folder / SPANS / name).select(PLACE), on=PLACE, how="anti")

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from tracepolicy.store.findings import NAMED_BODY, Changes, Revisions
-from tracepolicy.store.sql import EACH, listed
+from tracepolicy.store.sql import each_of, listed
 
 _SETTLED_AT_ONCE = 2_000
 _OF_ONE_EPISODE = 500  # so that a flood from one episode leaves room for the others
@@ -25,10 +25,10 @@ _READY = f"""
     SELECT id, {NAMED_BODY}, episode, ready_at
     FROM findings f INDEXED BY findings_waiting LEFT JOIN unjudged USING (episode) CROSS JOIN traces own
     WHERE state = 'waiting' AND ready_at BETWEEN :since AND :now AND own.trace_key = f.trace_key
-        AND episode NOT IN {EACH.replace("?", ":passed_over")}
+        AND episode NOT IN {each_of("passed_over")}
         AND NOT (waits_for_root AND coalesce(unjudged.dirty, :any_dirty, :now + 1) <= ready_at)
         AND NOT (waits_for_root AND f.arrived > :overdue
-            AND (own.lacks_parent OR :may_retry OR own.service IN {EACH.replace("?", ":retrying")}))
+            AND (own.lacks_parent OR :may_retry OR own.service IN {each_of("retrying")}))
         AND NOT coalesce(waits_for_root AND f.arrived >= :backfill_began AND f.time_ns < :history_until, FALSE)
     ORDER BY ready_at"""
 

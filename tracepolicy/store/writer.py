@@ -15,12 +15,12 @@ import polars as pl
 from tracepolicy.sql.frames import with_series
 from tracepolicy.store import (
     acknowledged,
+    horizon,
     inspection,
     layout,
     log_lines,
     migrations,
     problems,
-    properties,
     reserve,
     unlisted,
 )
@@ -31,7 +31,6 @@ from tracepolicy.store.damage import explain, explained
 from tracepolicy.store.layout import DATABASE, StoreBusy, StoreError
 from tracepolicy.store.segments import pack_batch, with_trace_keys
 from tracepolicy.store.write_lock import LONGEST_WAIT_SECONDS, WriteLock
-from tracepolicy.support.durations import SECOND
 
 _WRITE_LOCK_SINCE_FORMAT = 3
 
@@ -153,24 +152,19 @@ class Store:
             batch = database.execute("INSERT INTO tail VALUES (NULL, ?, ?, ?)", [now, len(rows), packed]).lastrowid
             arrival.write(database, batch or 0, now, is_history=is_history)
             lines.write(database)
-            _note_ends(database, ends, self.clock.wall())
+            horizon.note_ends(database, ends, self.clock.wall())
             self.after_commit(partial(acknowledged.note, self.folder, batch or 0))
         return with_series(rows, batch=pl.Series([batch], dtype=pl.Int64).new_from_index(0, len(rows)))
 
     def horizon(self) -> int:
         """Return the latest end of a span that is not in the future. Deadlines pass by this time."""
         with self.reading() as database:
-            query = "SELECT end_ns FROM future WHERE second <= ? AND end_ns <= ? ORDER BY second DESC LIMIT 1"
-            now = self.clock.wall()
-            (reached,) = database.execute(query, [now // SECOND, now]).fetchone() or (0,)
-            return int(max(reached, _stored_horizon(database, now)))
+            return horizon.read(database, self.clock.wall())
 
     def catch_up(self) -> None:
         """Fold the span ends that are no longer in the future into the stored horizon."""
         with self.transaction() as database:
-            horizon = self.horizon()
-            if database.execute("DELETE FROM future WHERE second < ?", [horizon // SECOND]).rowcount:
-                properties.write(database, "horizon", horizon)
+            horizon.catch_up(database, self.clock.wall())
 
     def note_problem(self, place: str, cause: str, rule: str | None = None, policy: str | None = None) -> None:
         """Remember something that was refused or not judged. Only the most recent are kept."""
@@ -234,20 +228,3 @@ def _refuse_if_in_other_use(folder: Path) -> None:
     for name in (layout.SPANS, layout.CACHE):
         if (folder / name).exists() and (not (folder / name).is_dir() or any((folder / name).iterdir())):
             raise StoreError(f"{folder}: it holds `{name}` but no {DATABASE}; give the store a folder of its own")
-
-
-def _note_ends(database: sqlite3.Connection, ends: pl.Series, now: int) -> None:
-    if len(future := ends.filter(ends > now)):
-        latest = future.to_frame().group_by(second=pl.col("end") // SECOND).max()
-        database.executemany(
-            "INSERT INTO future VALUES (?1, ?2) ON CONFLICT DO UPDATE SET end_ns = max(end_ns, ?2)", latest.rows()
-        )
-        ends = ends.filter(ends <= now)
-    if len(ends):
-        properties.write(database, "horizon", max(int(ends.to_numpy().max()), _stored_horizon(database, now)))
-
-
-def _stored_horizon(database: sqlite3.Connection, now: int) -> int:
-    """Return the stored horizon, unless the clock has been set back behind it. It would pass every new deadline."""
-    horizon: int = properties.read(database, "horizon", 0)
-    return horizon if horizon <= now else 0

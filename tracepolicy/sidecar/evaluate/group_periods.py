@@ -18,7 +18,8 @@ from tracepolicy.engine.verbs.limit.carried import Total, added, adds_up, is_cle
 from tracepolicy.policy.verbs.limit import Limit
 from tracepolicy.sidecar.evaluate.group_members import UNKNOWN
 from tracepolicy.store import limit_groups, limit_totals
-from tracepolicy.store.limit_groups import FOREVER, GroupPart, PartKey, Parts
+from tracepolicy.store.limit_groups import GroupPart, PartKey, Parts
+from tracepolicy.store.sql import FOREVER
 
 MOST_EVENTS = 10_000  # that are read of one group, in one round or decision
 MOST_BYTES = 16 << 20

@@ -27,8 +27,9 @@ from tracepolicy.sidecar.evaluate.group_members import (
 )
 from tracepolicy.sidecar.evaluate.group_periods import MOST_BYTES, GroupPeriod, GroupPlan, LimitGroup
 from tracepolicy.store import limit_groups, reservations
-from tracepolicy.store.limit_groups import FOREVER, GroupPart, PartKey, Parts
+from tracepolicy.store.limit_groups import GroupPart, PartKey, Parts
 from tracepolicy.store.policies import limit_digest
+from tracepolicy.store.sql import FOREVER
 
 __all__ = ["GroupUpdate", "Members", "find_members", "in_place_of_reservations", "judge_plans", "update_groups"]
 

@@ -25,9 +25,9 @@ from tracepolicy.sidecar.web import scoping
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import windows
-from tracepolicy.store.by_service import RELEASE, find_episodes, findings_of_users
+from tracepolicy.store.by_service import find_episodes, findings_of_users
 from tracepolicy.store.clock import Timeline
-from tracepolicy.store.episodes import read_by_service, read_episodes
+from tracepolicy.store.episodes import RELEASE, read_by_service, read_episodes
 from tracepolicy.store.findings import STANDING, STATES, read_findings
 from tracepolicy.store.triage import STATUSES
 from tracepolicy.support.quantities import parse_time

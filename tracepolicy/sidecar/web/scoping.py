@@ -17,8 +17,8 @@ from tracepolicy.events.pipeline import episodes_of
 from tracepolicy.events.records import Records
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.callers import Caller
-from tracepolicy.store.by_service import RELEASE, Table, senders_of, services_in
-from tracepolicy.store.episodes import read_by_service
+from tracepolicy.store.by_service import Table, senders_of, services_in
+from tracepolicy.store.episodes import RELEASE, read_by_service
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.support.globs import is_glob
 

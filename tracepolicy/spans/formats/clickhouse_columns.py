@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.formats import clickhouse_values as values
 from tracepolicy.spans.formats import loose
-from tracepolicy.spans.table import assemble, attribute_lists
+from tracepolicy.spans.table import as_json, assemble, attribute_lists
 
 # The columns that are read. The tables have more, and an older one may lack any that is not required.
 _SHARED = ("Timestamp", "TraceId", "SpanId", "ServiceName", "ResourceAttributes", "ScopeName")
@@ -176,7 +176,7 @@ class _Decoder:
             items = [item for row in rows for item in row.values()]
             keys = pl.Series([key for row in rows for key in row], dtype=pl.String)
             is_json = pl.Series([not isinstance(item, str) for item in items], dtype=pl.Boolean)
-            spelled = [item if isinstance(item, str | None) else values.as_json(item) for item in items]
+            spelled = [item if isinstance(item, str | None) else as_json(item) for item in items]
             texts = pl.Series(spelled, dtype=pl.String)
         newest = pl.CompatLevel.newest()
         return attribute_lists(
@@ -198,6 +198,6 @@ class _Decoder:
         for text, service in distinct.rows():
             pairs = ((each["key"], each["value"]) for each in loose.as_object(text)["entries"]) if is_map else ()
             found = values.of_map(pairs) if is_map else _of_json(text)
-            resources.append(values.as_json({"service.name": service} | found if service else found))
+            resources.append(as_json({"service.name": service} | found if service else found))
         distinct = distinct.with_columns(resource=pl.Series(resources, dtype=pl.String))
         return rows.join(distinct, on=rows.columns, maintain_order="left")["resource"]

@@ -13,6 +13,7 @@ import msgspec
 import polars as pl
 
 from tracepolicy.model.attributes import ARGUMENTS, RESULT
+from tracepolicy.spans.table import SDK_LIMIT
 
 # Only what Go writes for a number counts as one, so `007`, `1.10` and a long id stay texts.
 _SCALAR = (
@@ -24,12 +25,11 @@ _IS_STRUCTURED = re.compile(_STRUCTURED).match
 _ESCAPES = {r"\u003c": "<", r"\u003e": ">", r"\u0026": "&", "\\\\": "\\\\"}  # the last keeps an escaped backslash whole
 _ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES)))
 _WHOLE_VALUES = {ARGUMENTS, RESULT, "input.value", "output.value"}  # an object here is a value, and not more of a key
-_SDK_LIMIT = 128  # the attributes, and the events, that an SDK keeps of a span unless it is told otherwise
 
 
 def dropped(attributes: Any, events: Any) -> Any:
     """Tell from their numbers whether the SDK dropped attributes or events. The tables do not keep its own count."""
-    return (attributes == _SDK_LIMIT) | (events == _SDK_LIMIT)
+    return (attributes == SDK_LIMIT) | (events == SDK_LIMIT)
 
 
 def unescaped(text: str) -> str:
@@ -100,7 +100,3 @@ def _flattened(prefix: str, nested: dict[str, Any]) -> Iterator[tuple[str, Any]]
             yield from _flattened(f"{prefix}{name}.", item)
         else:
             yield prefix + name, item
-
-
-def as_json(plain: Any) -> str:
-    return json.dumps(plain, ensure_ascii=False, separators=(",", ":"))

@@ -68,6 +68,11 @@ def as_object(plain: Any) -> Json:
     return decoded if isinstance(decoded, dict) else {}
 
 
+def as_list(plain: Any) -> list[Any]:
+    """Return a list, which PowerShell and XML converters write as the bare item if it has only one."""
+    return plain if isinstance(plain, list) else [] if plain is None else [plain]
+
+
 def record(item: Any) -> Json:
     """Return an item of a list of records, or raise `ValueError` if it is empty or is no object."""
     if not isinstance(item, dict) or not item:

@@ -29,7 +29,7 @@ def _convert(span: loose.Json) -> ResourceRecords:
     span_type = loose.first(span, "spanType", "type")
     own, metadata = loose.as_object(span.get("attributes")), loose.as_object(span.get("metadata"))
     # Versions differ in whether the ids are fields or metadata.
-    ids = metadata | {key: item for key, item in span.items() if item is not None}
+    ids = metadata | loose.without_nulls(span)
     operation, error = _OPERATIONS.get(str(span_type)), loose.first(span, "error", "errorInfo")
     quoted = _QUOTED_NAME.search(str(span.get("name")))
     name = (

@@ -4,7 +4,6 @@ Every other JSON format is first rewritten into this typed form.
 """
 
 import base64
-import json
 import math
 import re
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ import polars as pl
 import pyarrow as pa
 
 from tracepolicy.spans.damage import Damage
-from tracepolicy.spans.table import Batch, assemble, attribute_lists
+from tracepolicy.spans.table import Batch, as_json, assemble, attribute_lists
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)]
 Code = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
@@ -139,7 +138,7 @@ def to_batches(requests: Sequence[ExportRequest], places: Sequence[str]) -> list
         (scope, origin, resource_json)
         for origin, request in enumerate(requests)
         for resource in chain(request.resource_spans, request.resource_logs)
-        for resource_json in [_json(_plain_map(resource.resource.attributes if resource.resource else ()))]
+        for resource_json in [as_json(_plain_map(resource.resource.attributes if resource.resource else ()))]
         for scope in chain(resource.scope_spans, resource.scope_logs)
     ]
     shared = pl.DataFrame(
@@ -249,11 +248,7 @@ def _text(value: AnyValue | None) -> str | None:
     if value.int_value is not None:
         return str(value.int_value)
     plain = _plain(value)
-    return plain if plain is None or isinstance(plain, str) else _json(plain)
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return plain if plain is None or isinstance(plain, str) else as_json(plain)
 
 
 def _plain(value: AnyValue | None) -> Any:

@@ -1,7 +1,6 @@
 """This module decodes OTLP protobuf requests straight into columns."""
 
 import base64
-import json
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -18,7 +17,7 @@ from opentelemetry.proto.resource.v1 import resource_pb2
 from ptars import HandlerPool
 
 from tracepolicy.spans.damage import Damage
-from tracepolicy.spans.table import Batch, assemble, attribute_lists
+from tracepolicy.spans.table import Batch, as_json, assemble, attribute_lists
 from tracepolicy.support.caches import sized_cache
 
 # The OTLP fields that we read, by number. Recursive and repetitive messages stay bytes, because Arrow
@@ -217,14 +216,10 @@ def _spell(kind: str, value: Any) -> str:
     if kind == "binary":
         return base64.b64encode(value).decode()
     if kind == "array":
-        return _json([_plain(item) for item in common_pb2.ArrayValue.FromString(value).values])
+        return as_json([_plain(item) for item in common_pb2.ArrayValue.FromString(value).values])
     if kind == "map":
-        return _json(_plain_map(common_pb2.KeyValueList.FromString(value).values))
-    return _json(value if math.isfinite(value) else None)
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        return as_json(_plain_map(common_pb2.KeyValueList.FromString(value).values))
+    return as_json(value if math.isfinite(value) else None)
 
 
 def _plain(value: common_pb2.AnyValue) -> Any:
@@ -249,7 +244,7 @@ def _plain_map(entries: Any) -> dict[str, Any]:
 
 @sized_cache(megabytes=4)
 def _resource_json(message: bytes) -> str:
-    return _json(_plain_map(resource_pb2.Resource.FromString(message).attributes))
+    return as_json(_plain_map(resource_pb2.Resource.FromString(message).attributes))
 
 
 def _scope_name(message: bytes) -> str:

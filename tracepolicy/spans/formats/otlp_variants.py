@@ -25,25 +25,20 @@ def claims(document: loose.Json) -> bool:
 
 
 def conversions(document: loose.Json) -> Iterator[loose.Conversion]:
-    resources = [resource for key in _REQUEST_KEYS for resource in _listed(document.get(key))]
+    resources = [resource for key in _REQUEST_KEYS for resource in loose.as_list(document.get(key))]
     for resource in map(_respell, resources if any(key in document for key in _REQUEST_KEYS) else [document]):
         if not isinstance(resource, dict):
             yield partial(_convert, None, None, "spans", resource)
             continue
-        for scope in _listed(resource.get("scopeSpans")) + _listed(resource.get("scopeLogs")):
+        for scope in loose.as_list(resource.get("scopeSpans")) + loose.as_list(resource.get("scopeLogs")):
             if not isinstance(scope, dict):
                 yield partial(_convert, None, None, "spans", scope)
                 continue
             for field in ("spans", "logRecords"):
-                for record in _listed(scope.get(field)):
+                for record in loose.as_list(scope.get(field)):
                     yield partial(_convert, resource.get("resource"), scope.get("scope"), field, record)
-        for record in _listed(resource.get("spans")):  # with no scope around them
+        for record in loose.as_list(resource.get("spans")):  # with no scope around them
             yield partial(_convert, resource.get("resource"), None, "spans", record)
-
-
-def _listed(value: Any) -> list[Any]:
-    # PowerShell and XML converters write a list of one item as the item.
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def _convert(resource: Any, scope: Any, field: str, item: Any) -> otlp.ResourceRecords:

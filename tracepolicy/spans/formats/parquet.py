@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from tracepolicy.model.inbox import INBOX_RESOURCE
 from tracepolicy.model.text import counted
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.documents import NotTraces, to_request
@@ -15,7 +14,7 @@ from tracepolicy.spans.formats import clickhouse_columns
 from tracepolicy.spans.formats.parquet_pages import page_sizes
 from tracepolicy.spans.limits import largest_record, too_large
 from tracepolicy.spans.pieces import Foreign, JsonPiece, Piece
-from tracepolicy.spans.table import SCHEMA
+from tracepolicy.spans.table import SCHEMA, without_inbox_marks
 
 _BATCH_BYTES = 8 << 20
 _MOST_ROWS = 32_768
@@ -108,9 +107,7 @@ def _own(rows: pl.DataFrame, name: str) -> Iterator[Piece]:
     rows = rows.select(pl.col(column).cast(dtype) for column, dtype in SCHEMA.items())
     has_ids = (pl.col("record") == "log") | pl.all_horizontal(pl.col("trace_id", "span_id").is_not_null())
     sound = rows.filter(has_ids, pl.col("record", "start", "end").is_not_null().pipe(pl.all_horizontal))
-    # Only a store vouches for what its inbox recorded. A file could say so of anything.
-    unmarked = pl.col("resource").str.replace(INBOX_RESOURCE, INBOX_RESOURCE.replace(" ", ""), literal=True)
-    yield sound.with_columns(pl.col("attributes").fill_null([]), unmarked)
+    yield without_inbox_marks(sound.with_columns(pl.col("attributes").fill_null([])))
     if len(sound) < len(rows):
         yield Damage(name, f"{counted(len(rows) - len(sound), 'row')} with no id or no time")
 

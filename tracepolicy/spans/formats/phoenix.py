@@ -12,6 +12,7 @@ from typing import Any
 
 from tracepolicy.model.trace_stores import PHOENIX, STORE
 from tracepolicy.spans.formats import loose
+from tracepolicy.spans.table import SDK_LIMIT
 
 _KIND = "openinference.span.kind"
 _KINDS = {"TOOL", "LLM", "CHAIN", "AGENT", "RETRIEVER", "EMBEDDING", "RERANKER", "GUARDRAIL", "EVALUATOR", "PROMPT"}
@@ -28,7 +29,6 @@ _FIELD_OF_OBJECT = re.compile(
     re.DOTALL,
 )
 _DEEPEST = 12  # keys grow with depth, so a deeper value is kept whole
-_USUAL_LIMIT = 128  # of OpenTelemetry's SDKs, on the number of a span's attributes
 
 _KIND_OF_OPERATION = {"execute_tool": "TOOL", "embeddings": "EMBEDDING", "retrieval": "RETRIEVER"}
 _KIND_OF_OPERATION |= dict.fromkeys(("chat", "text_completion", "generate_content"), "LLM")
@@ -76,7 +76,7 @@ def resource_for(tags: loose.Json) -> loose.Json:
 
 def may_have_dropped(tags: loose.Json) -> bool:
     """Tell whether a span had just as many attributes as an SDK allows. Phoenix keeps no count of those dropped."""
-    return len(tags) >= _USUAL_LIMIT and sum(not _FIELD_OF_OBJECT.match(key) for key in tags) == _USUAL_LIMIT
+    return len(tags) >= SDK_LIMIT and sum(not _FIELD_OF_OBJECT.match(key) for key in tags) == SDK_LIMIT
 
 
 def as_sent(tags: loose.Json, span_kind: Any, *, is_from_phoenix: bool = False) -> loose.Json:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tracepolicy.model.conversations import ID_SOURCES
 from tracepolicy.model.masks import NOT_NAMES
 from tracepolicy.spans.formats.clickhouse_columns import ATTRIBUTES, COLUMNS
+from tracepolicy.spans.period import DAY
 from tracepolicy.support.durations import SECOND
 
 _SOURCES = dict.fromkeys(source for sources in ID_SOURCES.values() for source in sources)
@@ -163,7 +164,7 @@ class RowSelection:
     def extent(self, table: ClickHouseTable) -> str:
         """Return the query for the `days` and the `services` of the rows that are asked for."""
         services = "groupUniqArray(toString(ServiceName))" if self.has_services else "emptyArrayString()"
-        days = f"groupUniqArray(intDiv({NANOSECONDS}, {86_400 * SECOND}))"
+        days = f"groupUniqArray(intDiv({NANOSECONDS}, {DAY}))"
         return f"SELECT {days} AS days, {services} AS services FROM {table.source} WHERE {self._is_asked(table)}"
 
     def unnamed(self, logs: ClickHouseTable) -> str:

@@ -186,7 +186,7 @@ class Download:
             yield Problem(self.name, f"the download stopped early: {_cause(error)}")
 
 
-def listed(answer: Mapping[str, Any], key: str, beside: Collection[str] = ()) -> list[Any]:
+def list_at(answer: Mapping[str, Any], key: str, beside: Collection[str] = ()) -> list[Any]:
     """Return the list under `key` in an answer. Raises `RequestFailed` if something else is in its place.
 
     Servers leave an empty list out, so an answer with no keys but those `beside` it counts as empty.

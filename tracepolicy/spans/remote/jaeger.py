@@ -14,7 +14,7 @@ from tracepolicy.spans.formats.otlp_json import ExportRequest, ResourceRecords
 from tracepolicy.spans.period import DAY, Period, format_time
 from tracepolicy.spans.pieces import JsonPiece
 from tracepolicy.spans.remote.address import StoreAddress
-from tracepolicy.spans.remote.http import Client, RequestFailed, TraceServer, listed
+from tracepolicy.spans.remote.http import Client, RequestFailed, TraceServer, list_at
 from tracepolicy.spans.remote.windows import Overflow, SearchHit, Window, WindowSplitter, days_of
 from tracepolicy.spans.units import Item, Unit
 from tracepolicy.support.durations import SECOND
@@ -40,7 +40,7 @@ class JaegerWindow:
 
     @property
     def name(self) -> str:
-        return f"Jaeger at {self.server.name}"
+        return f"{TITLE} at {self.server.name}"
 
     def read(self) -> Iterator[Item]:
         faults: dict[Problem, None] = {}
@@ -65,7 +65,7 @@ class JaegerWindow:
             found = [trace for each in documents for trace in _traces_in(each)]
             request, damage = to_request(found, self.name, sure=True)
             hits = _by_trace(request, window, len(text), self.name)
-        except (*MISSHAPEN, IndexError):
+        except MISSHAPEN:
             raise RequestFailed("its answer is not Jaeger's JSON") from None
         if found and not hits and not damage:
             raise RequestFailed("its answer lists traces, but none has a span")
@@ -107,8 +107,8 @@ def _documents(text: str) -> Iterator[dict[str, Any]]:
 
 def _traces_in(document: dict[str, Any]) -> list[Any]:
     if "result" in document:
-        return [{"resourceSpans": [each]} for each in listed(document["result"], "resourceSpans")]
-    return [] if document.get("errors") and not document.get("data") else listed(document, "data", ["error"])
+        return [{"resourceSpans": [each]} for each in list_at(document["result"], "resourceSpans")]
+    return [] if document.get("errors") and not document.get("data") else list_at(document, "data", ["error"])
 
 
 def _by_trace(request: ExportRequest, window: Window, size: int, place: str) -> list[SearchHit]:
@@ -134,7 +134,7 @@ def find_windows(server: TraceServer, services: list[str], period: Period) -> li
     known, is_v3 = _services(server)
     for service in services:
         if service not in known:
-            raise InputError(f"Jaeger at {server.name} has no service `{service}`; {suggest(service, known)}")
+            raise InputError(f"{TITLE} at {server.name} has no service `{service}`; {suggest(service, known)}")
     chosen = tuple(services or sorted(set(known) - _OWN_SERVICES))
     whole = Window(max(period.since or 0, SECOND), period.until or time.time_ns() + DAY)
     windows = days_of(whole) if whole.end - whole.start <= _MOST_DAYS_APART * DAY else [whole]
@@ -150,4 +150,4 @@ def _services(server: TraceServer) -> tuple[list[str], bool]:
             if error.status not in (200, 404):  # the UI's page answers for a path that the server lacks
                 raise
             answer, is_v3 = client.json("/api/v3/services"), True
-    return list(map(str, listed(answer, "services" if is_v3 else "data"))), is_v3
+    return list(map(str, list_at(answer, "services" if is_v3 else "data"))), is_v3

@@ -17,7 +17,7 @@ from tracepolicy.spans.period import DAY, Period, format_time
 from tracepolicy.spans.remote import langfuse_3
 from tracepolicy.spans.remote.address import StoreAddress
 from tracepolicy.spans.remote.http import Client, RequestFailed, TraceServer
-from tracepolicy.spans.remote.paging import AnswerPage, fetch_page, follow, items_of, windows_of, with_advice
+from tracepolicy.spans.remote.paging import AnswerPage, fetch_page, follow, items_of, windows_of, with_login_advice
 from tracepolicy.spans.remote.windows import Window
 from tracepolicy.spans.units import Item, Unit
 
@@ -59,7 +59,7 @@ class LangfuseWindow:
                 else:
                     yield from langfuse_3.read(client, self.window, self.environments, self.name)
             except RequestFailed as error:
-                yield Unfetched(self.name, f"{self.window} was not read in full: {with_advice(error, _ADVICE)}")
+                yield Unfetched(self.name, f"{self.window} was not read in full: {with_login_advice(error, _ADVICE)}")
 
     def _pages(self, observations: "_Observations") -> Iterator[AnswerPage]:
         if not self.services and not self.environments:
@@ -169,6 +169,6 @@ def _answers(client: Client, route: str, window: Window) -> bool:
         fetch_page(client, route, _query(window, ()) | {"limit": 1})
     except RequestFailed as error:
         if error.status not in (404, 501):
-            raise with_advice(error, _ADVICE) from None
+            raise with_login_advice(error, _ADVICE) from None
         return False
     return True

@@ -15,7 +15,7 @@ from tracepolicy.spans.documents import MISSHAPEN, why_misshapen, with_whole_cha
 from tracepolicy.spans.formats.otlp_json import ExportRequest, ResourceRecords
 from tracepolicy.spans.period import DAY, Period
 from tracepolicy.spans.pieces import JsonPiece
-from tracepolicy.spans.remote.http import Client, RequestFailed, listed
+from tracepolicy.spans.remote.http import Client, RequestFailed, list_at
 from tracepolicy.spans.remote.windows import Window
 from tracepolicy.spans.units import Item
 from tracepolicy.support.durations import SECOND
@@ -61,7 +61,7 @@ def fetch_page(client: Client, path: str, query: Mapping[str, Any]) -> AnswerPag
         answer = msgspec.json.decode(with_whole_characters(body.decode()), type=dict[str, Any])
     except (ValueError, RecursionError):
         raise NotJson(f"the answer to {path} is not a JSON object; check the address", 200) from None
-    return AnswerPage(listed(answer, "data"), answer, len(body))
+    return AnswerPage(list_at(answer, "data"), answer, len(body))
 
 
 def follow(fetch: Callable[[dict[str, Any]], AnswerPage], next_of: Callable[[AnswerPage], Any]) -> Iterator[AnswerPage]:
@@ -127,7 +127,7 @@ def items_of(
     yield from (Problem(place, f"{counted(n, 'record')} could not be read: {cause}") for cause, n in faults.items())
 
 
-def with_advice(error: RequestFailed, advice: str) -> RequestFailed:
+def with_login_advice(error: RequestFailed, advice: str) -> RequestFailed:
     """Return the error, with a store's own advice if it is a refusal."""
     if error.status not in (401, 403):
         return error

@@ -15,7 +15,15 @@ from tracepolicy.spans.formats.otlp_json import InstrumentationScope, ResourceRe
 from tracepolicy.spans.period import Period, format_time
 from tracepolicy.spans.remote.address import StoreAddress
 from tracepolicy.spans.remote.http import Client, RequestFailed, TraceServer
-from tracepolicy.spans.remote.paging import AnswerPage, NotJson, fetch_page, follow, items_of, windows_of, with_advice
+from tracepolicy.spans.remote.paging import (
+    AnswerPage,
+    NotJson,
+    fetch_page,
+    follow,
+    items_of,
+    windows_of,
+    with_login_advice,
+)
 from tracepolicy.spans.remote.windows import Window
 from tracepolicy.spans.units import Item, Unit
 
@@ -59,7 +67,7 @@ class PhoenixWindow:
                         yield from items_of(page.records, page.size, self._convert, place)
                 except RequestFailed as error:
                     is_final = error.status in (0, 401) and number + 1 < len(self.projects)
-                    cause = f"{self.window} was not read in full: {with_advice(error, _ADVICE)}"
+                    cause = f"{self.window} was not read in full: {with_login_advice(error, _ADVICE)}"
                     yield Unfetched(self.name if is_final else place, cause)
                     if is_final:  # the next project would fare no better
                         return
@@ -93,11 +101,12 @@ def _projects(client: Client, wanted: list[str]) -> tuple[tuple[str, str], ...]:
     """Return the projects with these names, or else all but those of experiments. Only an id may stand in a path."""
     query = {"include_experiment_projects": "true"} if wanted else {}
     try:
-        ids = {str(each["name"]): str(each["id"]) for page in _pages(client, "/v1/projects", query) for each in page[0]}
+        pages = _pages(client, "/v1/projects", query)
+        ids = {str(each["name"]): str(each["id"]) for page in pages for each in page.records}
     except RequestFailed as error:
         if error.status == 404 or isinstance(error, NotJson):  # Phoenix answers an unknown path with its web page
             raise RequestFailed(_NO_API) from None
-        raise with_advice(error, _ADVICE) from None
+        raise with_login_advice(error, _ADVICE) from None
     except MISSHAPEN:
         raise RequestFailed("its list of projects is not Phoenix's JSON") from None
     for name in (name for name in wanted if name not in ids):

@@ -14,7 +14,7 @@ from tracepolicy.spans.documents import MISSHAPEN, to_request
 from tracepolicy.spans.period import DAY, Period, format_time
 from tracepolicy.spans.pieces import JsonPiece
 from tracepolicy.spans.remote.address import StoreAddress
-from tracepolicy.spans.remote.http import Client, RequestFailed, TraceServer, listed
+from tracepolicy.spans.remote.http import Client, RequestFailed, TraceServer, list_at
 from tracepolicy.spans.remote.windows import Overflow, SearchHit, TooMany, TooWide, Window, WindowSplitter, days_of
 from tracepolicy.spans.units import Item, Remark, Unit
 from tracepolicy.support.durations import SECOND
@@ -40,7 +40,7 @@ class TempoWindow:
 
     @property
     def name(self) -> str:
-        return f"Tempo at {self.server.name}"
+        return f"{TITLE} at {self.server.name}"
 
     def read(self) -> Iterator[Item]:
         with self.server.connect() as client, ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
@@ -58,7 +58,7 @@ class TempoWindow:
             answer = client.json("/api/search", {"q": self.query, "start": start, "end": end, "limit": limit})
             return [
                 SearchHit(f"{int(trace['traceID'], 16):032x}", int(trace.get("startTimeUnixNano", 0)))
-                for trace in listed(answer, "traces", beside=["metrics"])
+                for trace in list_at(answer, "traces", beside=["metrics"])
             ]
         except RequestFailed as error:
             # Tempo names these two limits only in the text of its answer.
@@ -117,7 +117,7 @@ def find_windows(server: TraceServer, query: str, period: Period) -> list[Unit]:
     """Return a unit for each day of the period. `query` is TraceQL, and chooses whole traces."""
     with server.connect() as client:
         client.get("/api/echo")
-    name, latest = f"Tempo at {server.name}", (time.time_ns() - _UNSEARCHABLE) // SECOND * SECOND
+    name, latest = f"{TITLE} at {server.name}", (time.time_ns() - _UNSEARCHABLE) // SECOND * SECOND
     end = min(period.until or latest, latest)
     start = max(end - _DEFAULT_DAYS * DAY if period.since is None else period.since, SECOND)
     units: list[Unit] = [TempoWindow(server, query, day) for day in days_of(Window(start, end))]

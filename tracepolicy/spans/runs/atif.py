@@ -6,14 +6,14 @@ from collections import Counter
 from pathlib import PurePath
 from typing import Any
 
-from tracepolicy.spans.formats.loose import Json, first, nanoseconds
+from tracepolicy.spans.formats.loose import Json, as_list, first, nanoseconds
 from tracepolicy.spans.references import Reference, RunFound
 from tracepolicy.spans.runs import codex_tools
 from tracepolicy.spans.runs.identity import episode_at, key_of
 from tracepolicy.spans.runs.output import RunOutput
 from tracepolicy.spans.runs.run import CallResult, Run, failure
 from tracepolicy.spans.runs.user_text import tell_user_text
-from tracepolicy.spans.runs.values import as_list, looks_like_tool_use, object_at, text_of, unknown_tool_use
+from tracepolicy.spans.runs.values import looks_like_tool_use, object_at, text_of, unknown_tool_use
 
 
 def is_trajectory(value: Any) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tracepolicy.spans.formats.loose import Json, first, nanoseconds
+from tracepolicy.spans.formats.loose import Json, as_list, first, nanoseconds
 from tracepolicy.spans.references import Reference, RunFound
 from tracepolicy.spans.runs.messages import parts_of, read_input, read_reply
 from tracepolicy.spans.runs.output import RunOutput
 from tracepolicy.spans.runs.run import CallResult, Run
-from tracepolicy.spans.runs.values import as_list, dumped, looks_like_tool_use, object_at, unknown_tool_use
+from tracepolicy.spans.runs.values import dumped, looks_like_tool_use, object_at, unknown_tool_use
 
 _SESSION = ("sessionId", "session_id")
 # Entries that record no call, or only repeat one that a message has.

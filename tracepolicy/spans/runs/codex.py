@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracepolicy.spans.formats.loose import Json, derived_id, first, nanoseconds
+from tracepolicy.spans.formats.loose import Json, as_list, derived_id, first, nanoseconds
 from tracepolicy.spans.references import Reference, RunFound
 from tracepolicy.spans.runs import codex_tools
 from tracepolicy.spans.runs.codex_scripts import named_calls
@@ -13,7 +13,6 @@ from tracepolicy.spans.runs.messages import parts_of, read_input, read_message, 
 from tracepolicy.spans.runs.output import RunOutput
 from tracepolicy.spans.runs.run import CallResult, Run, failure
 from tracepolicy.spans.runs.values import (
-    as_list,
     decoded,
     dumped,
     looks_like_tool_use,
@@ -39,14 +38,14 @@ class _Script:
     text: str
     named: list[tuple[str, Any]]  # the calls in its text
     reported: Counter[str] = field(default_factory=Counter)
-    recognised: Counter[str] = field(default_factory=Counter)  # the same calls, by `_sameness`
+    recognised: Counter[str] = field(default_factory=Counter)  # the same calls, by `_call_key`
     unexplained: list[tuple[str, str, CallResult, int]] = field(default_factory=list)  # tool, id, failure and its time
 
     def unreported(self) -> list[tuple[str, Any]]:
         """Return the calls in the text that no report accounts for, by its arguments or else by its tool."""
         left, recognised, others = self.reported.copy(), self.recognised.copy(), []
         for tool, args in self.named:
-            if recognised[key := _sameness(tool, args)]:
+            if recognised[key := _call_key(tool, args)]:
                 recognised[key] -= 1
                 left[tool] -= 1
             else:
@@ -191,14 +190,14 @@ class CodexReader:
     def _read_nested(self, run: Run, call_id: str, call: tuple[str, Any, CallResult], start: int, end: int) -> None:
         """Read a call that a script made."""
         tool, args, result = call
-        if self._assumed[key := _sameness(tool, args)]:
+        if self._assumed[key := _call_key(tool, args)]:
             self._assumed[key] -= 1
             return
         if script := next(reversed(self._scripts.values()), None):
             script.reported[tool] += 1
             script.recognised[key] += 1
             # Codex reports only a command's line, and not that it asked to leave the sandbox, for one.
-            alike = [given for name, given in script.named if _sameness(name, given) == key]
+            alike = [given for name, given in script.named if _call_key(name, given) == key]
             if alike and all(given == alike[0] for given in alike):
                 args = alike[0]
         run.ask(tool, call_id, args, start)
@@ -226,7 +225,7 @@ class CodexReader:
             result = CallResult(output if at == len(unreported) else None, whole.error)
             if error and error[2] == tool and (len(unreported) == 1 or codex_tools.is_refusal_of(args, error[1])):
                 result = codex_tools.result_of(tool, error[1])
-            self._assumed[_sameness(tool, args)] += not result.error and args is not None
+            self._assumed[_call_key(tool, args)] += not result.error and args is not None
             run.ask(tool, f"{call_id}/{at}", args, time)
             run.answer(f"{call_id}/{at}", result, time)
 
@@ -247,7 +246,7 @@ def _spawned(run: Run, payload: Json) -> list[Any]:
     return as_list(item.get("receiver_thread_ids" if item.get("tool") == codex_tools.SPAWN else "agent_thread_id"))
 
 
-def _sameness(tool: str, args: Any) -> str:
+def _call_key(tool: str, args: Any) -> str:
     return dumped([tool, args.get("cmd", args) if isinstance(args, dict) else args])
 
 

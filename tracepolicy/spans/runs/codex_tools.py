@@ -6,9 +6,9 @@ from typing import Any
 
 from tracepolicy.model.masks import MASK
 from tracepolicy.scan.patches import patched_files
-from tracepolicy.spans.formats.loose import Json, first
+from tracepolicy.spans.formats.loose import Json, as_list, first
 from tracepolicy.spans.runs.run import CallResult, failure
-from tracepolicy.spans.runs.values import as_list, decoded, object_at, text_of
+from tracepolicy.spans.runs.values import decoded, object_at, text_of
 
 TOOLS = ("exec_command", "write_stdin", "shell", "shell_command", "local_shell", "container.exec", "apply_patch")
 SPAWN = "spawn_agent"

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from tracepolicy.spans.formats.loose import Json, derived_id, first, nanoseconds
+from tracepolicy.spans.formats.loose import Json, as_list, derived_id, first, nanoseconds
 from tracepolicy.spans.runs import codex_tools
 from tracepolicy.spans.runs.identity import episode_at, key_of
 from tracepolicy.spans.runs.messages import answered_ids, parts_of, read_message, role_of, unwrapped
 from tracepolicy.spans.runs.output import RunOutput
 from tracepolicy.spans.runs.run import Run
-from tracepolicy.spans.runs.values import as_list, decoded, dumped, object_at
+from tracepolicy.spans.runs.values import decoded, dumped, object_at
 
 # Of several lists in one object, the first of these is the run. The others count only for calls that it lacks.
 _KEYS = ("messages", "history", "items", "contents", "input", "conversation", "chat_history", "traj", "trajectory")

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from tracepolicy.spans.formats.loose import Json, first
+from tracepolicy.spans.formats.loose import Json, as_list, first
 from tracepolicy.spans.runs import codex_tools
 from tracepolicy.spans.runs.run import CallResult, Run, failure
 from tracepolicy.spans.runs.user_text import tell_user_text
 from tracepolicy.spans.runs.values import (
-    as_list,
     call_keys,
     decoded,
     looks_like_tool_use,

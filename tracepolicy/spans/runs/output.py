@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tracepolicy.spans.damage import Damage
-from tracepolicy.spans.documents import MISSHAPEN
+from tracepolicy.spans.documents import MISSHAPEN, why_misshapen
 from tracepolicy.spans.formats.otlp_json import ResourceRecords
 from tracepolicy.spans.references import Reference, RunFound
 
@@ -25,13 +25,5 @@ class RunOutput:
         """Turn a fault in one entry into damage, so that the other entries are still read."""
         try:
             yield
-        except (*MISSHAPEN, IndexError) as error:
-            self.damage.append(Damage(place, f"{entry} could not be read: {_cause(error)}", 1))
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, KeyError):
-        return f"{error} is missing"
-    if isinstance(error, RecursionError):
-        return "it is nested too deeply"
-    return str(error) if isinstance(error, ValueError) else "a field has the wrong type"
+        except MISSHAPEN as error:
+            self.damage.append(Damage(place, f"{entry} could not be read: {why_misshapen(error)}", 1))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tracepolicy.spans.formats.loose import as_list
 from tracepolicy.spans.formats.otlp_json import ExportRequest
 from tracepolicy.spans.pieces import Foreign, JsonPiece, Piece
 from tracepolicy.spans.runs import atif, message_lists
@@ -10,7 +11,7 @@ from tracepolicy.spans.runs.claude_code import ClaudeCodeReader
 from tracepolicy.spans.runs.codex import CodexReader
 from tracepolicy.spans.runs.other_files import is_index_entry
 from tracepolicy.spans.runs.output import RunOutput
-from tracepolicy.spans.runs.values import as_list, looks_like_tool_use
+from tracepolicy.spans.runs.values import looks_like_tool_use
 
 NO_SPANS = "JSON that holds no spans in a format that we read"
 

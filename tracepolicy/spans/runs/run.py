@@ -263,7 +263,7 @@ class Run:
             name=name,
             start=start,
             end=end,
-            tags={key: value for key, value in tags.items() if value is not None},
+            tags=loose.without_nulls(tags),
             status="error" if error else 0,
             message=error,
             resource={"service.name": self._service} | ({"service.version": str(self.version)} if self.version else {}),

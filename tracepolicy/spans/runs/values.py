@@ -6,6 +6,7 @@ from typing import Any
 
 from tracepolicy.spans.documents import with_whole_characters
 from tracepolicy.spans.formats.loose import Json, first
+from tracepolicy.spans.table import as_json
 
 _MEDIA = ("image", "input_image", "image_url", "audio", "input_audio", "computer_screenshot")
 _CALL_TYPE = re.compile(
@@ -17,7 +18,7 @@ _CALL_KEY = re.compile(r"(?i)(tool|function)_?(use|call|invocation|result|respon
 
 def dumped(value: Any) -> str:
     """Return a text as it is, and any other value as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return value if isinstance(value, str) else as_json(value)
 
 
 def decoded(value: Any) -> Any:
@@ -32,10 +33,6 @@ def object_at(holder: Any, *keys: str) -> Json:
     """Return the object under the first of these keys that has a value, or an empty one if that is no object."""
     found = first(holder, *keys) if isinstance(holder, dict) else None
     return found if isinstance(found, dict) else {}
-
-
-def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def text_of(content: Any) -> str:

@@ -1,8 +1,8 @@
 """These modules delete what a store holds of some episodes or users, for `tracepolicy forget`.
 
-`requests` takes a request to whichever process writes the store, `selection` chooses the records, with `owners` for
-the traces that are shared, and `deletion` takes them out of the files, the tables and the forwarding queue, with
-the findings that `quoting` finds and the texts that `notes` does.
+`requests` takes a request to whichever process writes the store. `selection` chooses the records, with `owners` for
+the traces that are shared, and `quoting` chooses the findings. `deletion` takes them out of the files and the tables,
+and has `forwarded`, `approvals`, `decisions` and `notes` each erase the copies that it is named after.
 """
 
 from tracepolicy.store.erasure.deletion import Erased

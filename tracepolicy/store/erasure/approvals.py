@@ -4,12 +4,8 @@ import sqlite3
 from collections.abc import Collection
 from dataclasses import replace
 
-import msgspec
-
 from tracepolicy.store import approvals, notifications
-from tracepolicy.store.erasure.notes import Mentions
-
-_ERASED = "(erased)"
+from tracepolicy.store.erasure.notes import ERASED, Mentions
 
 
 def erase_approvals(
@@ -28,7 +24,7 @@ def erase_approvals(
     _erase_notifications(database, {each.page for each in requests}, mentions)
     for request in approvals.with_reasons(database):
         answers = tuple(
-            replace(each, reason=_ERASED) if mentions.are_in(each.reason) else each for each in request.answers
+            replace(each, reason=ERASED) if mentions.are_in(each.reason) else each for each in request.answers
         )
         if answers != request.answers:
             approvals.write(database, replace(request, answers=answers))
@@ -41,5 +37,4 @@ def _erase_notifications(database: sqlite3.Connection, gone: set[str], mentions:
     gone |= {each.page for each in decisions.values() if mentions.are_in("\n".join([each.summary, *each.notes]))}
     for number, decision in decisions.items():
         if decision.page in gone:
-            body = msgspec.json.encode(replace(decision, summary=_ERASED, notes=()))
-            database.execute("UPDATE decisions SET body = ? WHERE number = ?", [body, number])
+            notifications.rewrite(database, number, replace(decision, summary=ERASED, notes=()))

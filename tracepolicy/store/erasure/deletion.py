@@ -12,17 +12,17 @@ from tracepolicy.store import (
     accounts,
     audit_log,
     forgotten,
-    forwards,
     history,
     index,
     judging_queue,
     limit_groups,
-    notifications,
     reservations,
 )
+from tracepolicy.store.erasure import forwarded
 from tracepolicy.store.erasure.approvals import erase_approvals
+from tracepolicy.store.erasure.decisions import erase_from_decisions
 from tracepolicy.store.erasure.notes import Mentions, erase_notes, quoted_findings
-from tracepolicy.store.erasure.quoting import Quoting
+from tracepolicy.store.erasure.quoting import QuotingFindings
 from tracepolicy.store.erasure.selection import ErasureSelection, Spellings
 from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.layout import CACHE, SPANS
@@ -51,7 +51,7 @@ class Erased:
 
 
 @dataclass
-class _Tally:
+class _RowCounts:
     """What the files held of each trace that may have a chosen record."""
 
     deleted: Counter[str] = field(default_factory=Counter)
@@ -65,11 +65,11 @@ def erase(store: Store, episodes: Spellings, users: Spellings, *, dry_run: bool,
         selection = ErasureSelection(database, store.folder, episodes, users)
         selection.add_forwarded()
         selection.count_unowned_traces()
-        quoting = Quoting(database, selection.traces, selection.episodes)
-        tally = _rewrite_files(store, selection, quoting, dry_run=dry_run)
+        quoting = QuotingFindings(database, selection.traces, selection.episodes)
+        counts = _rewrite_files(store, selection, quoting, dry_run=dry_run)
         # A trace that was to go whole does so, even if its rows are in a file that cannot be read.
-        gone = {*tally.deleted, *selection.whole} - tally.kept.keys()
-        cut = tally.deleted.keys() & tally.kept.keys()
+        gone = {*counts.deleted, *selection.whole} - counts.kept.keys()
+        cut = counts.deleted.keys() & counts.kept.keys()
         findings = quoting.findings(gone, cut)
         touched = index.likely_episodes(database, gone | cut)
         remaining = {name for name in touched - selection.episodes if index.likely_traces(database, [name]) - gone}
@@ -80,37 +80,37 @@ def erase(store: Store, episodes: Spellings, users: Spellings, *, dry_run: bool,
             erase_approvals(database, selection.episodes, selection.users, mentions, now)
             notes = erase_notes(database, mentions, quoted, by=by, now=now)
             database.execute("ROLLBACK TO trial")
-            forwarded = sum(int(selection.goes(rows).sum()) for rows in forwards.as_rows(database))
+            queued = sum(int(selection.goes(rows).sum()) for rows in forwarded.as_rows(database))
         else:
             forgotten.note_names(database, selection.users, selection.episodes, now)
-            forwarded = forwards.erase(database, selection.goes)
+            queued = forwarded.erase(database, selection.goes)
             # A call that was allowed may have no span yet.
             reservations.erase(database, selection.episodes, selection.users)
             erase_approvals(database, selection.episodes, selection.users, mentions, now)
-            notifications.erase(database, quoted)
+            erase_from_decisions(database, quoted)
             database.execute(f"DELETE FROM findings WHERE id IN {EACH}", [listed(findings)])
             notes = erase_notes(database, mentions, quoted, by=by, now=now)
             history.mark_trimmed(database, gone | cut)
             history.drop_traces(database, gone)
-            _reindex(database, selection, {key: (tally.kept[key], tally.kept_memory[key]) for key in cut})
+            _reindex(database, selection, {key: (counts.kept[key], counts.kept_memory[key]) for key in cut})
             judging_queue.add(database, index.traces_of(database, remaining) - cut, store.clock())
             accounts.drop_unused_keys(database)
             for name in selection.lost:
                 shutil.rmtree((store.folder / CACHE / name).with_suffix(""), ignore_errors=True)
             amounts = {"users": len(users), "episodes": len(touched), "traces": len(gone | cut)}
-            amounts |= {"records": tally.deleted.total(), "findings": len(findings), "forwarded": forwarded}
+            amounts |= {"records": counts.deleted.total(), "findings": len(findings), "forwarded": queued}
             audit_log.append(database, now, by, "forget", "store", {**amounts, "erased_entries": notes.entries})
     asked = ((episodes, selection.found_episodes | mentions.found), (users, selection.found_users | mentions.found))
     damaged = {name for name in selection.lost if (store.folder / SPANS / name).exists()}
     return Erased(
         episodes=sorted(touched),
         traces=len(gone | cut),
-        records=tally.deleted.total(),
+        records=counts.deleted.total(),
         findings=len(findings),
         unmatched=[name for names, found in asked for name, spellings in names.items() if not spellings & found],
         shared=sorted(remaining),
         unowned=selection.unowned,
-        forwarded=forwarded,
+        forwarded=queued,
         missing=sorted(selection.lost.keys() - damaged),
         damaged=sorted(damaged),
         notes=len(notes.entries),
@@ -128,9 +128,9 @@ def _files_with(database: sqlite3.Connection, traces: Collection[str]) -> Iterat
             yield file
 
 
-def _rewrite_files(store: Store, selection: ErasureSelection, quoting: Quoting, *, dry_run: bool) -> _Tally:
+def _rewrite_files(store: Store, selection: ErasureSelection, quoting: QuotingFindings, *, dry_run: bool) -> _RowCounts:
     """Put in place of each file that has chosen rows one that has not. Only one is in memory at a time."""
-    folder, tally = store.folder / SPANS, _Tally()
+    folder, counts = store.folder / SPANS, _RowCounts()
     with store.transaction() as database:
         for file in _files_with(database, selection.traces):
             try:
@@ -145,10 +145,10 @@ def _rewrite_files(store: Store, selection: ErasureSelection, quoting: Quoting, 
             goes = selection.goes(own, counts=True)
             deleted, kept = own.filter(goes), own.filter(~goes)
             quoting.note(deleted, kept)
-            tally.deleted.update(deleted["trace_key"])
-            tally.kept.update(kept["trace_key"])
+            counts.deleted.update(deleted["trace_key"])
+            counts.kept.update(kept["trace_key"])
             sizes = kept.select("trace_key", row_sizes(kept)).group_by("trace_key").sum()
-            tally.kept_memory.update(dict(sizes.iter_rows()))
+            counts.kept_memory.update(dict(sizes.iter_rows()))
             if len(deleted) and not dry_run:
                 forgotten.note_records(database, deleted, selection.whole, store.clock.wall())
                 left = rows.filter(pl.repeat(True, len(rows), eager=True).scatter(places.filter(goes), False))
@@ -156,7 +156,7 @@ def _rewrite_files(store: Store, selection: ErasureSelection, quoting: Quoting, 
                 new = [write_file(folder, left, *extent)] if len(left) else []
                 store.written.update(each.name for each in new)
                 history.swap(database, [file], new)
-    return tally
+    return counts
 
 
 def _reindex(database: sqlite3.Connection, selection: ErasureSelection, sizes: dict[str, tuple[int, int]]) -> None:

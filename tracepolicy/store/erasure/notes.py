@@ -10,13 +10,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
-import msgspec
-
 from tracepolicy.store import audit_log, notifications, silences
 from tracepolicy.store.findings import Revisions
 from tracepolicy.store.sql import EACH, listed
 
-_ERASED = "(erased)"
+ERASED = "(erased)"
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -70,11 +68,11 @@ def erase_notes(
             notes.update(_texts(written.get("note")))
     database.execute(f"UPDATE audit_log SET private = NULL WHERE number IN {EACH}", [listed(erased.entries)])
     _erase_from_findings(database, mentions)
-    _erase_from_decisions(database, mentions, notes)
+    _erase_triage_notes(database, mentions, notes)
     erased.ended_silences = _erase_from_silences(database, mentions, by, now)
     for table, key, column in (("pauses", "target", "reason"), ("deliveries", "number", "detail")):
         rows = database.execute(f"SELECT {key}, {column} FROM {table} WHERE {column} != ''")
-        chosen = [(_ERASED, name) for name, text in rows if mentions.are_in(text)]
+        chosen = [(ERASED, name) for name, text in rows if mentions.are_in(text)]
         database.executemany(f"UPDATE {table} SET {column} = ? WHERE {key} = ?", chosen)
     return erased
 
@@ -92,17 +90,16 @@ def _erase_from_findings(database: sqlite3.Connection, mentions: Mentions) -> No
     chosen = [finding for finding, note in rows if mentions.are_in(note)]
     with Revisions(database) as revisions:
         query = "UPDATE findings SET triage_note = ?, revision = ? WHERE id = ?"
-        database.executemany(query, [(_ERASED, next(revisions), finding) for finding in chosen])
+        database.executemany(query, [(ERASED, next(revisions), finding) for finding in chosen])
 
 
-def _erase_from_decisions(database: sqlite3.Connection, mentions: Mentions, notes: Collection[str]) -> None:
+def _erase_triage_notes(database: sqlite3.Connection, mentions: Mentions, notes: Collection[str]) -> None:
     """Erase the notes of the decisions that a person's triage led to. Each is a status, a colon and what they wrote."""
     query = "SELECT number, body FROM decisions WHERE json_extract(CAST(body AS TEXT), '$.by') NOT NULL"
     for number, body in database.execute(query).fetchall():
         decision = notifications.decode(body)
         if any(note.partition(": ")[2] in notes or mentions.are_in(note) for note in decision.notes):
-            body = msgspec.json.encode(replace(decision, notes=(_ERASED,)))
-            database.execute("UPDATE decisions SET body = ? WHERE number = ?", [body, number])
+            notifications.rewrite(database, number, replace(decision, notes=(ERASED,)))
 
 
 def _erase_from_silences(database: sqlite3.Connection, mentions: Mentions, by: str, now: int) -> int:
@@ -118,5 +115,5 @@ def _erase_from_silences(database: sqlite3.Connection, mentions: Mentions, by: s
             removed += database.execute("DELETE FROM silences WHERE id = ?", [silence.id]).rowcount
         elif mentions.are_in(silence.reason) or kept != silence.matchers:
             query = "UPDATE silences SET matchers = ?, reason = ? WHERE id = ?"
-            database.execute(query, [json.dumps(kept), _ERASED, silence.id])
+            database.execute(query, [json.dumps(kept), ERASED, silence.id])
     return removed

@@ -14,7 +14,7 @@ _MENTIONS = pl.Schema(
 )
 
 
-class Quoting:
+class QuotingFindings:
     """The findings near the `traces` that may lose records. The `episodes` go whole, and their findings with them."""
 
     def __init__(self, database: sqlite3.Connection, traces: Collection[str], episodes: Collection[str]) -> None:

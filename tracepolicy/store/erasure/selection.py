@@ -16,7 +16,8 @@ from tracepolicy.events.pipeline import episodes_of
 from tracepolicy.events.records import Records
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.sql.frames import is_one_of
-from tracepolicy.store import forwards, index, log_lines
+from tracepolicy.store import index, log_lines
+from tracepolicy.store.erasure import forwarded
 from tracepolicy.store.erasure.owners import (
     FORGOTTEN,
     OTHER,
@@ -145,14 +146,14 @@ class ErasureSelection:
         """Take in the traces that only the forwarding queue shows to be concerned, since retention took their spans."""
         strays: set[str] = set()
         linked: set[str] = set()
-        for rows in forwards.as_rows(self._database):
+        for rows in forwarded.as_rows(self._database):
             records, ids = in_their_order(rows), rows["trace_id"]
             is_users = is_one_of(read_field(records, "user"), self.users)
             is_in_episode = is_one_of(self._episodes_of(records), self.episodes)
             strays.update(ids.filter(is_users | is_in_episode).drop_nulls())
             linked.update(ids.filter(is_in_episode).drop_nulls())
         if strays := strays - self.traces:
-            parts = (rows.filter(is_one_of(rows["trace_id"], strays)) for rows in forwards.as_rows(self._database))
+            parts = (rows.filter(is_one_of(rows["trace_id"], strays)) for rows in forwarded.as_rows(self._database))
             self._spans = pl.concat([self._spans, label_spans(parts, self.users, self.episodes)]).sort("span")
             self._in_episodes |= strays & linked
 

@@ -13,16 +13,15 @@ from tracepolicy.store.recovery.aside import Aside
 from tracepolicy.store.recovery.reindexing import Batches
 from tracepolicy.store.recovery.relisting import Relisted, relist
 from tracepolicy.store.recovery.salvage import Salvaged
-from tracepolicy.store.schema import TABLE_NAMES
+from tracepolicy.store.schema import TABLE_NAMES, TABLES_BY_TRACE
 from tracepolicy.store.sql import EACH, listed
 from tracepolicy.support.durations import SECOND
 
 _DOUBTED_BEFORE_A_LOSS = 3600 * SECOND  # an episode that had been quiet for longer, and stays so, is taken to be whole
 _TRIGGER_TABLES = {"trigger_hits", "trigger_pages", "trigger_members", "trigger_blames", "decisions", "deliveries"}
-_TABLES_BY_TRACE = ("findings", "links", "hints", "users", "accounts", "log_lines")
 # Each column names a row of another table, and its own row means nothing without that one.
 _REFERENCES = (
-    *((table, "trace_key", "traces", "trace_key") for table in _TABLES_BY_TRACE),
+    *((table, "trace_key", "traces", "trace_key") for table in TABLES_BY_TRACE),
     ("uncounted", "finding", "findings", "id"),
     ("triaged", "finding", "findings", "id"),
     ("trigger_members", "page", "trigger_pages", "page"),

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
@@ -11,7 +11,7 @@ from tracepolicy.store import file_names, index, unlisted
 from tracepolicy.store.contents import Unreadable, batch_rows, file_rows
 from tracepolicy.store.layout import SPANS
 from tracepolicy.store.recovery.aside import Aside
-from tracepolicy.store.segments import Segment, memory_of
+from tracepolicy.store.segments import Segment, batch_range, memory_of
 
 
 @dataclass
@@ -63,7 +63,7 @@ def relist(database: sqlite3.Connection, folder: Path, aside: Aside, arrival: Ca
 
 def _describe(path: Path, arrival: Callable[[int], int]) -> Segment:
     rows, status = file_rows(path), path.stat()
-    first, last = rows.select(first=pl.col("batch").min(), last=pl.col("batch").max()).row(0)
+    first, last = batch_range(rows)
     arrived = arrival(status.st_mtime_ns)
     return Segment(first, last, path.name, arrived, arrived, len(rows), status.st_size, memory_of(rows))
 
@@ -76,7 +76,7 @@ def _list_widest(database: sqlite3.Connection, files: list[Segment]) -> list[Seg
         if _is_in_a_file(database, file.first_batch, file.last_batch):
             covered.append(file)
         else:
-            database.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", astuple(file))
+            index.add_file(database, file)
     return covered
 
 
@@ -89,7 +89,7 @@ def _drop_covered_batches(database: sqlite3.Connection, folder: Path) -> int:
     """Drop the batches that are damaged or that lie in a file's range. Return how many sound records no file has."""
     dropped = []
     for (batch,) in database.execute("SELECT batch FROM tail").fetchall():
-        (packed,) = database.execute("SELECT rows FROM tail WHERE batch = ?", [batch]).fetchone()
+        packed = index.tail_batch(database, batch)
         try:
             places = batch_rows(batch, packed).select(unlisted.PLACE)
         except Unreadable:

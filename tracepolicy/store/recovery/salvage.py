@@ -10,6 +10,7 @@ from tracepolicy.store import index, inspection, migrations
 from tracepolicy.store.layout import DATABASE, size_of
 from tracepolicy.store.recovery.garbled import drop_garbled, quoted
 from tracepolicy.store.schema import TABLE_NAMES
+from tracepolicy.store.sql import user_version
 
 Row = tuple[Any, ...]
 _LOWEST_ROWID, _HIGHEST_ROWID = -(2**63), 2**63 - 1
@@ -87,7 +88,7 @@ def _worth(folder: Path, *, without_log: bool) -> _Worth:
 
 def _schema_of(source: sqlite3.Connection) -> tuple[int, list[str]]:
     try:
-        (version,) = source.execute("PRAGMA user_version").fetchone()
+        version = user_version(source)
         query = "SELECT name, sql FROM sqlite_schema WHERE type IN ('table', 'index') AND name NOT GLOB 'sqlite_*'"
         statements = dict(source.execute(query).fetchall())
     except sqlite3.DatabaseError as error:
