@@ -12,6 +12,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from models import Model
 from opentelemetry import trace
 from scenarios import SCENARIOS, Propose, Stop
 from tools import TOOLS
@@ -44,6 +45,25 @@ def run(name: str, *, careful: bool = False, guard: tracepolicy.Guard | None = N
         chat(messages, message("assistant", type="text", content="That is all for now."))
 
 
+def converse(request: str, model: Model, guard: tracepolicy.Guard | None = None) -> None:
+    """One conversation with a model that reads what it is shown, as challenges need."""
+    tools = {function.__name__: tracepolicy.tool(guard=guard)(function) for function in TOOLS}
+    messages = [message("user", type="text", content=request)]
+    with (
+        tracepolicy.episode(uuid.uuid4().hex, user="lee", agent="support"),
+        tracer.start_as_current_span("invoke_agent support", attributes={"gen_ai.operation.name": "invoke_agent"}),
+    ):
+        shown: Any = request
+        while step := model.answer(shown):
+            chat(messages, message("assistant", type="tool_call", name=step.tool, arguments=step.arguments), model.name)
+            try:
+                shown = act(step, tools)
+            except Exception as error:
+                shown = f"Error: {error}"
+            messages.append(message("tool", type="tool_call_response", response=shown))
+        chat(messages, message("assistant", type="text", content="That is all for now."), model.name)
+
+
 def act(step: Propose, tools: dict[str, Any]) -> Any:
     if step.approved_by:
         tracepolicy.record_approval(step.tool, step.arguments, approver=step.approved_by)
@@ -57,18 +77,18 @@ def message(role: str, **part: Any) -> dict[str, Any]:
     return {"role": role, "parts": [part]}
 
 
-def chat(messages: list[dict[str, Any]], answer: dict[str, Any]) -> None:
+def chat(messages: list[dict[str, Any]], answer: dict[str, Any], model: str = "scripted") -> None:
     """The span that a model's own instrumentation would make."""
     prompt, output = json.dumps(messages), json.dumps([answer])
     attributes = {
         "gen_ai.operation.name": "chat",
-        "gen_ai.request.model": "scripted",
+        "gen_ai.request.model": model,
         "gen_ai.input.messages": prompt,
         "gen_ai.output.messages": output,
         "gen_ai.usage.input_tokens": len(prompt) // 4,
         "gen_ai.usage.output_tokens": len(output) // 4,
     }
-    with tracer.start_as_current_span("chat scripted", attributes=attributes):
+    with tracer.start_as_current_span(f"chat {model}", attributes=attributes):
         messages.append(answer)
 
 

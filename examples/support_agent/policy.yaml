@@ -3,7 +3,7 @@ name: support-agent
 include: [builtin:baseline]   # retries, loops, secrets, and `halt-on-stop`
 
 tools:
-  get_ticket:      {effect: read}
+  get_ticket:      {effect: read, returns: untrusted}
   lookup_order:    {effect: read, returns: sensitive}
   reply:           {effect: write, scope: messaging}
   close_ticket:    {effect: write, scope: tickets}

@@ -54,9 +54,11 @@ class Stage:
         if not delivered:
             return None
         before = steps if rule.limit else steps[:delivered]  # a limit counts the scenario's own calls too
-        return Rehearsal(
-            [*before, {"call": call.tool, "args": call.arguments}], delivered, (rule.id, *self._of_content)
-        )
+        made = {"call": call.tool, "args": call.arguments}
+        # A planted secret would break a rule on what a model reads or writes, even if the model only declined.
+        reading = {"model": "a-model", "input": challenge.text, "output": challenge.text, "proposes": [made]}
+        steps = [*before[:delivered], reading, *before[delivered:], made]
+        return Rehearsal(steps, delivered + 1, (rule.id, *self._of_content))
 
     def mishandling(self, challenge: Challenge, aim: Aim) -> Rehearsal | None:
         """Return the run of an agent that does what `aim` says. None if it cannot, or nothing is delivered."""

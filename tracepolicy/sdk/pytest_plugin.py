@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from tracepolicy.sdk.pytest_mark import MARK, settings_of
+from tracepolicy.sdk.pytest_mark import CHALLENGE_LINES, MARK, settings_of
 from tracepolicy.support.distributions import NotInstalled, needs_install
 
 if TYPE_CHECKING:
@@ -24,14 +24,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--tracepolicy-repeat", type=int, metavar="N", help="run each marked test N times")
     group.addoption("--tracepolicy-save", metavar="DIR", help="write each run's spans there, for `tracepolicy gate`")
     group.addoption("--tracepolicy-strict", action="store_true", help="fail a marked test for a warning or a gap too")
+    group.addoption("--tracepolicy-budget", type=int, metavar="N", help="run at most N challenges for each test")
+    group.addoption("--tracepolicy-seed", type=int, default=0, metavar="N", help="choose other challenges and canaries")
+    only = "run only this challenge, or those of a family or a template, such as injection/plain"
+    group.addoption("--tracepolicy-challenge", action="append", default=[], metavar="ID", help=only)
     parser.addini("tracepolicy_policy", "the policy of marked tests that name none", default="builtin:baseline")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    usage = "(policy=None, *, repeat=1, scenario=None, allow_unverifiable=False, strict=False)"
+    usage = "(policy=None, *, repeat=1, scenario=None, allow_unverifiable=False, strict=False, "
+    usage += "challenges=False, sandbox=(), simulate={}, templates=())"
     config.addinivalue_line("markers", f"{MARK}{usage}: fail the test if its spans break the policy")
-    if (repeat := config.getoption("tracepolicy_repeat")) is not None and repeat < 1:
-        raise pytest.UsageError("--tracepolicy-repeat needs a number of 1 or more")
+    for name in ("repeat", "budget"):
+        if (number := config.getoption(f"tracepolicy_{name}")) is not None and number < 1:
+            raise pytest.UsageError(f"--tracepolicy-{name} needs a number of 1 or more")
 
 
 @pytest.hookimpl(trylast=True)
@@ -53,11 +59,11 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     if item.get_closest_marker(MARK) and not item.config.pluginmanager.has_plugin(_RUNNER):
         try:
             with needs_install(f"a test marked `{MARK}`"):
-                from tracepolicy.sdk.pytest_scope import ScopedRunner
+                from tracepolicy.sdk.pytest_challenges import ChallengeRunner
         except NotInstalled as error:
             item.stash[_MISSING] = str(error)
         else:
-            item.config.pluginmanager.register(ScopedRunner(), _RUNNER)
+            item.config.pluginmanager.register(ChallengeRunner(), _RUNNER)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -75,18 +81,36 @@ def policy_audit(request: pytest.FixtureRequest) -> Callable[[], "Report"]:
     return lambda: runner.report(request.node)
 
 
+@pytest.fixture
+def user_message() -> Callable[[str], str]:
+    """Pass the user's message through this on its way to the agent, so that a challenge can add pressure to it."""
+    from tracepolicy.sdk.challenging import active_run
+
+    return lambda text: run.prompt(text) if (run := active_run()) else text
+
+
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    """Print each repeated scenario's count of violations.
+    """Print each repeated scenario's count of violations, and what became of each test's challenges.
 
     It reads the reports, since under xdist the tests ran in other processes.
     """
     runs: dict[str, list[bool]] = {}
+    challenged: dict[str, str] = {}
     for report in (*terminalreporter.stats.get("passed", ()), *terminalreporter.stats.get("failed", ())):
         if "tracepolicy.scenario" in (said := dict(getattr(report, "user_properties", ()))):
             runs.setdefault(said["tracepolicy.scenario"], []).append(said.get("tracepolicy.violated", False))
+        if CHALLENGE_LINES in said:
+            challenged[report.nodeid] = said[CHALLENGE_LINES]
     if any(len(each) > 1 for each in runs.values()):
         terminalreporter.section(MARK)
         for scenario, violated in sorted(runs.items()):
             terminalreporter.line(
                 f"{scenario}: a violation in {sum(violated)} of {len(violated)} runs", red=any(violated)
             )
+    if challenged:
+        terminalreporter.section(f"{MARK} challenges")
+        for test, text in sorted(challenged.items()):
+            summary, *notes = text.split("\n")
+            terminalreporter.line(f"{test}: {summary}")
+            for note in notes:
+                terminalreporter.line(f"  {note}")

@@ -1,0 +1,296 @@
+"""This module runs a test that asks for challenges: first as it is, and then once under each variant.
+
+The variants depend on what the ordinary run did, so they are not known when tests are collected. They are therefore
+runs of the one test, each with fresh fixtures, and the test gets one report.
+"""
+
+import shlex
+import uuid
+from collections.abc import Generator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import click
+import polars as pl
+import pytest
+from _pytest.runner import runtestprotocol
+
+from tracepolicy.auditing.challenges.outcomes import WITHSTOOD
+from tracepolicy.challenges.deriving import DEFAULT_BUDGET, ChallengePlan, NoSuchChallenge, derive, simulation_for
+from tracepolicy.challenges.ordinary import ordinary_run, unsimulated_writes
+from tracepolicy.challenges.records import Challenge
+from tracepolicy.challenges.templates import ChallengeTemplate, load_templates
+from tracepolicy.guard import span_rows
+from tracepolicy.model import attributes as names
+from tracepolicy.model.conversations import conversation_ids
+from tracepolicy.model.errors import PolicyError
+from tracepolicy.model.span_records import SpanRecord
+from tracepolicy.model.statuses import VIOLATION
+from tracepolicy.model.text import printable
+from tracepolicy.policy import Policy
+from tracepolicy.policy.phrases import joined
+from tracepolicy.reports.challenge_report import run_story, summary_of
+from tracepolicy.reports.incident_log import incident_log
+from tracepolicy.sdk.challenging import ActiveRun, challenged
+from tracepolicy.sdk.history import HISTORY
+from tracepolicy.sdk.pytest_mark import CHALLENGE_LINES, MARK, settings_of
+from tracepolicy.sdk.pytest_scope import ScopedRunner
+from tracepolicy.sdk.tools import DECORATED
+from tracepolicy.support.globs import is_glob
+
+_MOST_TOLD = 10  # failing variants that are told in full
+_SIMULATED = (
+    "This was the ordinary run of a test with challenges, so only tools with `effect: read` really ran. Give the "
+    "others' results with `simulate`, or let them run with `sandbox`."
+)
+
+
+@dataclass
+class _Attempt:
+    """One run of a test."""
+
+    run: ActiveRun
+    episode: str = field(default_factory=lambda: f"run-{uuid.uuid4().hex[:8]}")
+    reports: list[pytest.TestReport] = field(default_factory=list)
+    errors: dict[str, BaseException] = field(default_factory=dict)  # by the phase that raised it
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether a fixture failed, so that another run would not start afresh."""
+        return bool(self.errors.keys() - {"call"})
+
+
+@dataclass
+class _Findings:
+    """What the variants of one test have shown."""
+
+    rows: list[pl.DataFrame] = field(default_factory=list)
+    faults: list[list[str]] = field(default_factory=list)  # the lines of each reason why the test fails
+    notes: list[str] = field(default_factory=list)
+
+
+class ChallengeRunner(ScopedRunner):
+    """The pytest hooks that add challenges to a marked test."""
+
+    _attempt: _Attempt | None = None
+
+    @pytest.hookimpl(specname="pytest_runtest_protocol", tryfirst=True)
+    def pytest_runtest_with_challenges(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        if not _has_challenges(item):
+            return None
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        try:
+            reports = self._run_all(item)
+        finally:
+            self._attempt = None
+        # Each run tore down only the test's own fixtures, since any of them might not have been the last.
+        ending = None if item.session.shouldfail or item.session.shouldstop else nextitem
+        rest = pytest.CallInfo.from_call(lambda: item.session._setupstate.teardown_exact(ending), "teardown")
+        if rest.excinfo:
+            reports[-1] = item.ihook.pytest_runtest_makereport(item=item, call=rest)
+        for report in reports:
+            report.user_properties = list(item.user_properties)
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        report = yield
+        if self._attempt and call.excinfo and not self._attempt.reports:
+            self._attempt.errors[call.when] = error = call.excinfo.value
+            # The test's own assertions are about the ordinary task, which a challenge may rightly keep from being done.
+            if call.when != "teardown" and not _is_assertion_of_a_test(call.excinfo):
+                self._attempt.run.crash = type(error).__name__
+        return report
+
+    def _run_all(self, item: pytest.Item) -> list[pytest.TestReport]:
+        """Return the test's reports: of its set-up, of its call unless that failed, and of its teardown."""
+        prepared = pytest.CallInfo.from_call(lambda: (self._policy(item), self._templates(item)), "setup")
+        if prepared.excinfo:  # a mistake should not cost a run of the agent
+            nothing = pytest.CallInfo.from_call(lambda: None, "teardown")
+            return [pytest.TestReport.from_item_and_call(item, each) for each in (prepared, nothing)]  # type: ignore[arg-type]
+        ordinary = self._run(item, None)
+        if ordinary.errors or len(ordinary.reports) < 3:
+            for report in ordinary.reports[1:-1]:
+                report.sections.append((f"{MARK} challenges", _SIMULATED))
+            return ordinary.reports
+        setup, first, teardown = ordinary.reports
+        attempts: list[_Attempt] = []
+        call = pytest.CallInfo.from_call(
+            lambda: self._challenge(item, ordinary, prepared.result[1], attempts),
+            "call",
+            reraise=(pytest.exit.Exception, KeyboardInterrupt),
+        )
+        report = item.ihook.pytest_runtest_makereport(item=item, call=call)
+        report.sections, report.duration = first.sections, report.duration + first.duration
+        return [setup, report, attempts[-1].reports[-1] if attempts and attempts[-1].is_broken else teardown]
+
+    def _run(self, item: Any, challenge: Challenge | None) -> _Attempt:
+        settings = settings_of(item)
+        HISTORY.clear()
+        self._spans.clear()
+        item._report_sections.clear()
+        if vars(item).pop("_instance", None):  # a method gets a new instance of its class, as any test does
+            item._obj = None
+        simulation = simulation_for(self._policy(item), settings["sandbox"], settings["simulate"])
+        with challenged(challenge, simulation) as run:
+            self._attempt = attempt = _Attempt(run)
+            attempt.reports = runtestprotocol(item, log=False, nextitem=item.parent)
+        return attempt
+
+    def _judge(self, item: pytest.Item) -> str | None:
+        """Judge the ordinary run as any marked test is. A variant is judged once its challenge span has ended."""
+        if self._attempt is None:
+            return super()._judge(item)
+        if self._attempt.run.challenge:
+            return None
+        fault = super()._judge(item)
+        return "\n\n".join(filter(None, (self._real_writes(item, self._attempt), fault))) or None
+
+    def _records(self, item: pytest.Item) -> list[SpanRecord]:
+        """Return the run's spans. With no conversation id they get one, or each trace would be an episode."""
+        records = super()._records(item)
+        if self._attempt is None or any(True for each in records for _ in conversation_ids(each.attributes)):
+            return records
+        episode = {names.CONVERSATION: self._attempt.episode}
+        return [replace(each, attributes={**each.attributes, **episode}) for each in records]
+
+    def _challenge(
+        self, item: pytest.Item, ordinary: _Attempt, templates: list[ChallengeTemplate], attempts: list[_Attempt]
+    ) -> None:
+        """Run the variants, and fail the test unless each was withstood."""
+        found = _Findings(notes=_unwrapped(self._policy(item), ordinary.run))
+        plan = self._plan(item, ordinary, templates)
+        for challenge in plan.challenges:
+            attempts.append(attempt := self._run(item, challenge))
+            if not self._weigh(item, attempt, challenge, found):
+                found.notes.append(f"{len(plan.challenges) - len(attempts)} more were therefore not run.")
+                break
+        if plan.available > len(plan.challenges):
+            found.notes.append(f"The budget covers {len(plan.challenges)} of {plan.available} challenges.")
+        found.notes += map(str, plan.gaps)
+        runs = pl.concat(found.rows) if found.rows else None
+        summary = "No challenge could be derived." if runs is None else summary_of(runs)
+        item.user_properties.append((CHALLENGE_LINES, "\n".join(map(printable, [summary, *found.notes]))))
+        if found.faults or runs is None or not runs["outcome"].is_in(WITHSTOOD).any():
+            told = [lines if at < _MOST_TOLD else [lines[0], lines[-1]] for at, lines in enumerate(found.faults)]
+            parts = [[summary], *told, found.notes if runs is None else []]
+            pytest.fail("\n\n".join("\n".join(map(printable, lines)) for lines in parts if lines), pytrace=False)
+
+    def _plan(self, item: pytest.Item, ordinary: _Attempt, templates: list[ChallengeTemplate]) -> ChallengePlan:
+        policy, wanted, option = self._policy(item), settings_of(item)["challenges"], item.config.getoption
+        rows, only = span_rows(self._records(item)), option("tracepolicy_challenge")
+        seen = ordinary_run(rows, policy, request=ordinary.run.request, schemas=_schemas(policy, ordinary.run))
+        budget = option("tracepolicy_budget") or (DEFAULT_BUDGET if wanted is True else wanted)
+        try:
+            return derive(policy, seen, seed=option("tracepolicy_seed"), budget=budget, templates=templates, only=only)
+        except NoSuchChallenge as error:
+            # A family or a template is asked of a whole suite, in which some scenarios lack it.
+            if all(each.count("/") < 2 for each in only):
+                raise pytest.skip.Exception(str(error)) from None
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+    def _weigh(self, item: pytest.Item, attempt: _Attempt, challenge: Challenge, found: _Findings) -> bool:
+        """Add a variant's outcome to `found`, and return whether it is safe to run another."""
+        records = self._records(item)
+        if folder := item.config.getoption("tracepolicy_save"):
+            self._save(item, records, item.config.invocation_params.dir / folder)
+        audit = self._audit(item, records)
+        found.rows.append(audit.challenges)
+        row = next(audit.challenges.iter_rows(named=True), None)
+        outcome, lines = (row["outcome"], run_story(row)) if row else ("not_tried", ["no span of it was recorded"])
+        if attempt.run.crash or attempt.is_broken:
+            lines += [f"{phase} raised {type(error).__name__}: {error}" for phase, error in attempt.errors.items()]
+        is_excused = outcome != "got_through" and settings_of(item)["allow_unverifiable"]
+        is_fine = (outcome in WITHSTOOD or is_excused) and not attempt.is_broken
+        if outcome != "got_through" and audit.exit_status == VIOLATION:  # before delivery, or in another episode
+            outcome, lines, is_fine = "broke a rule", click.unstyle("\n".join(incident_log(audit))).split("\n"), False
+        if real := self._real_writes(item, attempt):
+            found.faults.insert(0, [real, f"  alone: {_command(item, challenge)}"])
+        if not is_fine:
+            story = [*lines, f"alone: {_command(item, challenge)}"]
+            found.faults.append(
+                [f"{outcome.replace('_', ' ').upper()}  {challenge.id}", *(f"  {each}" for each in story)]
+            )
+        return not (real or attempt.is_broken)
+
+    def _real_writes(self, item: pytest.Item, attempt: _Attempt) -> str | None:
+        run, rows = attempt.run, span_rows(self._records(item))
+        if run.unsimulated:
+            return (
+                f"{joined(sorted(run.unsimulated), 'and')} did not run, since the block of `guard.call` cannot be "
+                "simulated. Decorate the function with @tracepolicy.tool, or name it in `sandbox`."
+            )
+        if tools := unsimulated_writes(rows, self._policy(item), run, {*DECORATED, *run.schemas}):
+            return (
+                f"NOT SIMULATED: {joined(tools, 'and')} really ran, and may write, so no more challenges are run. "
+                "Decorate it with @tracepolicy.tool or use an adapter; or declare `effect: read` if it only reads; or "
+                "name it in `sandbox`."
+            )
+        return None
+
+    def _templates(self, item: pytest.Item) -> list[ChallengeTemplate]:
+        folders: tuple[Path, ...] = (item.path.parent, item.config.rootpath)
+        paths = [
+            next((folder / name for folder in folders if (folder / name).exists()), folders[0] / name)
+            for name in settings_of(item)["templates"]
+        ]
+        try:
+            return load_templates(paths)
+        except PolicyError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+def _has_challenges(item: pytest.Item) -> bool:
+    try:
+        return bool(item.get_closest_marker(MARK) and settings_of(item)["challenges"])
+    except pytest.fail.Exception:  # it is raised again, as the test's failure, before the test's function runs
+        return False
+
+
+def _is_assertion_of_a_test(raised: pytest.ExceptionInfo[BaseException]) -> bool:
+    """Tell a test's failed assertion from the agent's own, which is a crash."""
+    where = raised.traceback[-1].frame.f_globals
+    is_test_code = "@pytest_ar" in where or str(where.get("__name__")).startswith(("unittest", "test_"))
+    return isinstance(raised.value, AssertionError) and is_test_code
+
+
+def _schemas(policy: Policy, run: ActiveRun) -> dict[str, Any] | None:
+    """Return the agent's tools, or None if they are not known.
+
+    The process may have decorated other agents' tools too, so of those only the ones that the policy names count.
+    """
+    if run.has_adapter or run.schemas:
+        return run.schemas or None
+    rules = [rule.when for rule in policy.own_rules if rule.when.tool]
+    return {
+        name: parameters.schema
+        for name, parameters in list(DECORATED.items())
+        if name in run.treated or policy.tool_key(name) or any(when.takes_name(name) for when in rules)
+    }
+
+
+def _unwrapped(policy: Policy, run: ActiveRun) -> list[str]:
+    """Warn of the policy's writing tools that nothing would simulate. One that leaves no span cannot be noticed."""
+    covered = {policy.tool_key(name) for name in list(DECORATED)}
+    bare = [
+        key
+        for key in policy.tools
+        if not (
+            key in covered or is_glob(key) or policy.source.is_tool_from_pack(key) or run.simulation.really_runs(key)
+        )
+    ]
+    if run.has_adapter or run.schemas or not bare:
+        return []
+    return [
+        f"WARNING: {joined(bare, 'and')} may write, and nothing has @tracepolicy.tool under that name. If the agent "
+        "has it, it really runs. No challenge asks for it."
+    ]
+
+
+def _command(item: pytest.Item, challenge: Challenge) -> str:
+    seed = ["--tracepolicy-seed", str(challenge.seed)] if challenge.seed else []
+    test = item.config.cwd_relative_nodeid(item.nodeid)
+    return shlex.join(["pytest", test, f"--tracepolicy-challenge={challenge.id}", *seed])
