@@ -206,6 +206,12 @@ def test_a_folder_may_hold_rotated_files_and_other_things(tmp_path):
     assert "not a trace file" in read_spans([tmp_path]).problems[0].cause
 
 
+@pytest.mark.parametrize("start", ["file://", "FILE://", "file://localhost"])
+def test_a_file_url_may_be_in_capitals_or_name_this_host(start, tmp_path):
+    (tmp_path / "my traces").write_text(LINES[0])
+    assert tools(read_spans([f"{start}{tmp_path}/my%20traces"])) == "a"
+
+
 BESIDE_TRACES = {
     "agent.py": 'TOOLS = [\n    {"name": "pay", "strict": True},\n]\n',
     "examples.py": f"SPANS = [\n{LINES[1]}\n]\n",

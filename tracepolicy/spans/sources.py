@@ -14,6 +14,7 @@ from tracepolicy.spans.units import Unit
 Source = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
+_FILE_URL = re.compile(r"(?i)^file://(localhost(?=/))?")
 _WEB_SCHEME = re.compile(rf"https?|({'|'.join(TRACE_STORES)})(\+https?)?")
 
 
@@ -39,7 +40,7 @@ def _units_of(source: str, period: Period, margin: int) -> Sequence[Unit]:
     if scheme is None:
         return find_files(source)
     if scheme == "file":
-        return find_files(unquote(source.removeprefix("file://")))
+        return find_files(unquote(_FILE_URL.sub("", source)))
     if _WEB_SCHEME.fullmatch(scheme):
         from tracepolicy.spans.remote.urls import find_at
 
