@@ -23,11 +23,11 @@ def line_rows(*lines):
 def store_as_in_format_2(live, rows):
     """Have a `Stepped` store and judge these lines as formats 1 and 2 did: in one trace, in one episode."""
 
-    class Unfiled:
+    class Ungrouped:
         def __init__(self, database, rows):
             self.rows, self.write = rows, lambda database: None
 
-    with patch.object(log_lines, "Filing", Unfiled):
+    with patch.object(log_lines, "GroupedLines", Ungrouped):
         live.store.append(with_trace_keys(rows))
     live.restart()
     live.wait(60)

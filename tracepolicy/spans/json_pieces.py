@@ -87,7 +87,7 @@ def _blank_lines(stream: "io.BufferedReader[Any]") -> bytes:
 
 
 def bounded_pieces(data: bytes, name: str, line: int, runs: RunReader | None = None) -> Iterator[Piece]:
-    """Do as `document_pieces` does, within the limit on memory: split a large request, or refuse too many values."""
+    """Yield the pieces of every document in `data`. A large request is split, and one of too many values refused."""
     if data.isspace():
         return
     if len(data) <= _LARGE_DOCUMENT or count_values(data)[0] <= most_values() // _SPLIT_SHARE:

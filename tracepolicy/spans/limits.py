@@ -42,4 +42,5 @@ def too_large(what: str) -> str:
 
 
 def with_advice(cause: str) -> str:
+    """Add to a cause that the limit can be raised, unless it is at its highest already."""
     return f"{cause} (a higher --memory-limit allows more)" if largest_record() < _MOST else cause

@@ -68,7 +68,7 @@ def split_protobuf(record: str, request: bytes, most_values: int) -> Iterator[by
 
 
 def split_json(request: bytes, most_values: int) -> Iterator[bytes]:
-    """Do as `split_protobuf` does, for JSON. A document in another format than OTLP counts as one record."""
+    """Yield small requests of JSON, as `split_protobuf` does. A document that is not OTLP counts as one record."""
     return (b"".join(part.chunks) for part in _JsonSplitter(most_values).parts(request, 0))
 
 

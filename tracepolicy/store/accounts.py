@@ -28,6 +28,8 @@ class TraceCounts(NamedTuple):
 
 
 class StoredCounts(NamedTuple):
+    """A trace's counts under one policy, with what the index says of that trace."""
+
     trace_key: str
     arrived: int  # when the trace's latest span came
     is_whole: bool  # its root has come, and no span lacks its parent

@@ -1,4 +1,4 @@
-"""This module has imports take turns with each other, and with a sidecar that is starting.
+"""This module makes imports take turns with each other, and with a sidecar that is starting.
 
 The system releases these locks when a process dies.
 """
@@ -39,14 +39,14 @@ def _held(folder: Path, name: str, seconds: float, cause: str) -> Iterator[None]
 
 @contextmanager
 def turn(folder: Path) -> Iterator[None]:
-    """Be the only import that writes the store or offers it a batch, for the block."""
+    """Keep other imports from writing the store, or offering it a batch, until the block ends."""
     with _held(folder, _TURN, LONGEST_TURN_SECONDS, "another import has kept the store for too long"):
         yield
 
 
 @contextmanager
 def running(folder: Path, name: str) -> Iterator[None]:
-    """Be the only import of this name for the block, and show a sidecar that an import is under way."""
+    """Keep other imports of this name waiting until the block ends, and show a sidecar that one is under way."""
     with _held(folder, f"{name}.lock", LONGEST_QUEUING_SECONDS, "another import of these sources is still running"):
         _path(folder, _RUNNING).touch()
         with layout.lock(_path(folder, _RUNNING), shared=True) or nullcontext():

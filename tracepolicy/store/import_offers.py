@@ -18,6 +18,8 @@ RECENT = 3600 * SECOND
 
 
 class OfferState(NamedTuple):
+    """Whether the sidecar has answered an offer, and why it refused it if it did."""
+
     is_answered: bool
     error: str | None
 

@@ -17,7 +17,7 @@ from tracepolicy.store.sql import FOREVER
 def unseen(database: sqlite3.Connection, folder: Path, rows: pl.DataFrame) -> pl.DataFrame:
     """Return those rows of a span table of which the store has no exact copy, each once."""
     rows, content = with_trace_keys(rows), pl.struct(SCHEMA.names()).struct.json_encode()
-    keys = set(log_lines.Filing(database, rows).rows["trace_key"])
+    keys = set(log_lines.GroupedLines(database, rows).rows["trace_key"])
     ranges = index.ranges_of(database, keys | ({PLAIN_LINES} if rows["trace_id"].has_nulls() else set()))
     rows = rows.with_columns(content=content).filter(pl.col("content").is_first_distinct())
     for held in index.stored_rows(database, folder, ranges, lost={}):  # what a damaged file held is missing

@@ -33,7 +33,7 @@ _POLL_SECONDS = 0.02
 
 
 class ImportWriter:
-    """One import's way into a store. It counts the records that were `added`, and those that it left out."""
+    """A writer of one import's batches. It counts the records that were `added`, and those that it left out."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -65,7 +65,7 @@ class ImportWriter:
                 with self._own_store() as store:
                     if store:
                         self.add_to(store, rows, expired_until)
-                if store or self._hand_over(rows, expired_until):
+                if store or self._add_through_sidecar(rows, expired_until):
                     return
 
     def finish(self) -> None:
@@ -76,7 +76,7 @@ class ImportWriter:
                     history.flush(store)
 
     def add_to(self, store: Store, rows: pl.DataFrame, expired_until: int = 0) -> None:
-        """Do as `add` does, in a store that the caller has opened."""
+        """Redact and store the rows that the store lacks, in a store that the caller has opened."""
         redactor = privacy.redactor_of(store)
         with store.transaction() as database:
             import_offers.withdraw(database)
@@ -102,6 +102,7 @@ class ImportWriter:
         return kept, len(rows) - len(allowed), len(fresh) - len(kept)
 
     def _attempts(self) -> Iterator[None]:
+        """Yield once for each try, with a pause between them. Raises `StoreBusy` when the time is up."""
         deadline = time.monotonic() + LONGEST_WAIT_SECONDS
         while time.monotonic() < deadline:
             yield
@@ -118,7 +119,7 @@ class ImportWriter:
                 store = held.enter_context(Store(self._folder))
             yield store
 
-    def _hand_over(self, rows: pl.DataFrame, expired_until: int) -> bool:
+    def _add_through_sidecar(self, rows: pl.DataFrame, expired_until: int) -> bool:
         """Have the sidecar store the rows. Returns False if what it has not stored must be sifted again."""
         with side_transaction(self._folder) as database:
             import_offers.withdraw(database)  # first, so that the store gets no rows of an import after the snapshot

@@ -141,6 +141,7 @@ def relink(database: sqlite3.Connection, traces: Collection[str], links: set[tup
 
 
 def without_traces(database: sqlite3.Connection, episodes: Collection[str]) -> list[str]:
+    """Return those of these episodes that no trace is linked to."""
     query = f"WITH named (name) AS {EACH} SELECT name FROM named"
     query += " WHERE NOT EXISTS (SELECT 1 FROM links WHERE episode = name)"
     return [row[0] for row in database.execute(query, [listed(episodes)])]

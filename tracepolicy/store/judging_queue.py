@@ -15,6 +15,8 @@ BACKLOG = 2**62
 
 
 class QueuedTrace(NamedTuple):
+    """A live trace that waits to be judged, and the service whose turn it takes."""
+
     trace_key: str
     service: str
 
@@ -31,6 +33,8 @@ class TraceProgress(NamedTuple):
 
 
 class JudgedTrace(NamedTuple):
+    """What a round has found out about a trace, for the index to keep."""
+
     trace_key: str
     spans: int
     lacks_parent: bool

@@ -29,6 +29,8 @@ class PartKey(NamedTuple):
 
 
 class GroupPart(NamedTuple):
+    """The events at one `PartKey`, and what they add up to."""
+
     total: str  # see `limit_totals.parse`
     rows: str  # JSON lines
 
@@ -129,6 +131,7 @@ def drop_traces(database: sqlite3.Connection, traces: Collection[str]) -> None:
 
 
 def keep_only(database: sqlite3.Connection, digests: Collection[str]) -> None:
+    """Drop the groups and the totals of every limit but these."""
     for table in ("limit_groups", "limit_totals"):
         database.execute(f"DELETE FROM {table} WHERE limit_digest NOT IN {EACH}", [listed(digests)])
     # If the same limits come back, the reservations have to be put in their groups again.

@@ -42,8 +42,8 @@ class _Addition:
     users: Digests
 
 
-class Filing:
-    """The place of a batch's plain lines. `rows` is the batch, in which each has the key of its group."""
+class GroupedLines:
+    """A batch whose plain lines have been put in groups. In `rows`, each has the key of its group."""
 
     def __init__(self, database: sqlite3.Connection, rows: pl.DataFrame) -> None:
         self.rows = rows

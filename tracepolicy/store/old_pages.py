@@ -17,7 +17,8 @@ _HITS_AT_ONCE = 1000
 def drop_quiet(database: sqlite3.Connection, before: int, offset: int) -> int:
     """Drop decisions of the pages that have been quiet since `before` and have nothing left to send."""
     query = """
-        SELECT page FROM (SELECT DISTINCT page FROM decisions) d LEFT JOIN trigger_pages p USING (page)
+        WITH decided AS (SELECT DISTINCT page FROM decisions)
+        SELECT page FROM decided d LEFT JOIN trigger_pages p USING (page)
         WHERE coalesce(joined_ns, (SELECT max(time_ns) FROM decisions WHERE page = d.page) - ?) < ?
             AND (kind = 'drift' AND is_open) IS NOT true
             AND NOT EXISTS (SELECT 1 FROM deliveries WHERE page = d.page AND due_ns NOT NULL)
@@ -77,9 +78,10 @@ def _drop_pages(database: sqlite3.Connection, pages: Collection[str]) -> int:
         database.execute(f"DELETE FROM {table} WHERE page IN {EACH}", empty)
     # One request whose page still blames it is enough to keep a release known as bad.
     database.execute(
-        f"""DELETE FROM change_requests WHERE page IN {EACH} AND (target, release, page) NOT IN (
+        f"""WITH still_blaming AS (
             SELECT target, release, max(page) FROM change_requests JOIN trigger_blames USING (page, release)
-            GROUP BY target, release)""",
+            GROUP BY target, release)
+        DELETE FROM change_requests WHERE page IN {EACH} AND (target, release, page) NOT IN still_blaming""",
         empty,
     )
     unused = "(page, release) NOT IN (SELECT page, release FROM change_requests)"

@@ -17,12 +17,15 @@ ANYONE = 0  # the bits that every trace has
 
 
 class WaitingTrace(NamedTuple):
+    """A trace that waits to be judged, with the range of its batches that are new."""
+
     trace_key: str
     unjudged_batch: int | None
     last_batch: int
 
 
 def bits_of(role: str, name: str) -> int:
+    """Return the bits that one user or tenant sets in a filter."""
     return sum({1 << byte % 63 for byte in sha256(f"{role} {name}".encode()).digest()[:5]})
 
 

@@ -1,4 +1,4 @@
-"""This module finds how far back a web page can look, given how many findings and episodes it can afford to load."""
+"""This module finds how far back a web page can look without loading too many findings and episodes."""
 
 import sqlite3
 

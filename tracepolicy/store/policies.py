@@ -84,8 +84,8 @@ def put_in_force(database: sqlite3.Connection, policies: Sequence[Policy], now: 
     if properties.read(database, "has_old_digests"):
         _renew_digests(database, policies)
     known, changes = read_policies(database), []
-    earlier = _predecessors(known, policies)
-    _queue_newly_covered(database, [each for each in known.values() if each.is_in_force], policies)
+    earlier, in_force = _predecessors(known, policies), [each for each in known.values() if each.is_in_force]
+    _queue_newly_covered(database, in_force, policies)
     for policy in policies:
         before = earlier.get(policy.name)
         if before and before.name != policy.name:
@@ -100,24 +100,31 @@ def put_in_force(database: sqlite3.Connection, policies: Sequence[Policy], now: 
             after = after._replace(changed_ns=wall)
             changes.append(PolicyChange(stored if stored.is_in_force else None, after))
         _write(database, after)
-    for gone in known.values():
-        if gone.is_in_force and gone not in earlier.values():
-            _write(database, gone._replace(is_in_force=False, limit_digests="", changed_ns=wall))
-            findings.drop_undecided(database, gone.name)
-            problems.clear_rule_failures(database, gone.name)
+    for gone in in_force:
+        if gone not in earlier.values():
+            _retire(database, gone, wall)
             changes.append(PolicyChange(gone, None))
-    if _namings(list(map(_episode_digest, policies))) - _namings(
-        [each.episode for each in known.values() if each.is_in_force]
-    ):
+    if _namings(list(map(_episode_digest, policies))) - _namings([each.episode for each in in_force]):
         judging_queue.add_to_backlog(database, 0)  # history is not yet linked to its episodes under these names
     limits = {digest for policy in policies for digest in _limits(policy)}
     if {digest for each in known.values() for digest in each.limit_digests.split()} - limits:
         limit_groups.keep_only(database, limits)
     properties.write(database, "judged_by", _VERSION)
-    parts = {path for each in read_policies(database).values() for path in each.texts if path != each.path}
-    if not parts <= (before_now := included_files(database)):
-        properties.write(database, "included_files", json.dumps(sorted(parts | before_now)))
+    _note_included_files(database)
     return changes
+
+
+def _retire(database: sqlite3.Connection, policy: StoredPolicy, wall: int) -> None:
+    """Take a policy out of force. Its row stays, so that it finds its own pages if it comes back."""
+    _write(database, policy._replace(is_in_force=False, limit_digests="", changed_ns=wall))
+    findings.drop_undecided(database, policy.name)
+    problems.clear_rule_failures(database, policy.name)
+
+
+def _note_included_files(database: sqlite3.Connection) -> None:
+    included = {path for each in read_policies(database).values() for path in each.texts if path != each.path}
+    if not included <= (noted := included_files(database)):
+        properties.write(database, "included_files", json.dumps(sorted(included | noted)))
 
 
 def included_files(database: sqlite3.Connection) -> set[str]:
@@ -145,7 +152,7 @@ def _episode_digest(policy: Policy) -> str:
 
 
 def _namings(digests: Sequence[str | None]) -> set[str | None]:
-    """Return the ways in which policies with these digests link traces. Several always use the usual one too."""
+    """Return the ways in which policies with these digests name episodes. With several, the default is one too."""
     return {*digests, digest_of(None)} if len(digests) > 1 else {*digests}
 
 

@@ -7,6 +7,8 @@ _MOST_KEPT = 200
 
 
 class StoredProblem(NamedTuple):
+    """A problem that the store has on record, and how often it has occurred."""
+
     rule: str | None  # set if it is a rule that could not be run
     place: str
     cause: str

@@ -20,6 +20,10 @@ _IS_MISSED_BY_A_TRIGGER = """EXISTS (
         AND f.verdict IN (SELECT value FROM json_each(w.verdicts))
         AND (w.scopes IS NULL OR json_extract(f.body, '$.scope') IN (SELECT value FROM json_each(w.scopes)))
         AND NOT EXISTS (SELECT 1 FROM trigger_hits h WHERE h.finding = f.id AND h.trigger = w.trigger_key))"""
+_IS_WATCHED = "(policy, rule) IN (SELECT policy, rule FROM watched)"
+_LEAVES_A_DOUBT = f"""state != 'withdrawn' AND triage != 'false_alarm' AND (
+    state = 'waiting' OR verdict = 'unverifiable' OR id IN (SELECT finding FROM uncounted) OR silence NOT NULL
+    OR {_IS_MISSED_BY_A_TRIGGER} OR json_extract(body, '$.incomplete') OR json_extract(body, '$.inferred'))"""
 
 
 def count_episodes(
@@ -73,24 +77,23 @@ def judged_episodes(
     """
     if not rules:
         return 0
-    among = "(policy, rule) IN (SELECT policy, rule FROM watched)"
     query = f"""
         WITH watched AS MATERIALIZED (
             SELECT json_extract(value, '$[0]') AS policy, json_extract(value, '$[1]') AS rule,
                 json_extract(value, '$[2]') AS trigger_key, json_extract(value, '$[3]') AS verdicts,
                 json_extract(value, '$[4]') AS scopes
-            FROM json_each(:rules))
-        SELECT count(*) FROM (
-            SELECT 1 FROM episodes e WHERE {_OF_RELEASE} AND +stage != {UNNAMED} AND calls > 0
-                AND arrived > (SELECT coalesce(max(arrived), 0) FROM problems WHERE {among})
-                AND end_ns >= arrived + :offset - :max_age
+            FROM json_each(:rules)
+        ), last_failure AS (
+            SELECT coalesce(max(arrived), 0) AS arrived FROM problems WHERE {_IS_WATCHED}
+        ), judged AS (
+            SELECT 1 FROM episodes e
+            WHERE {_OF_RELEASE} AND +stage != {UNNAMED} AND calls > 0
+                AND arrived > (SELECT arrived FROM last_failure) AND end_ns >= arrived + :offset - :max_age
                 AND NOT EXISTS (
-                    SELECT 1 FROM findings f WHERE f.episode = e.episode AND {among}
-                        AND state != 'withdrawn' AND triage != 'false_alarm'
-                        AND (state = 'waiting' OR verdict = 'unverifiable' OR id IN (SELECT finding FROM uncounted)
-                            OR silence NOT NULL OR {_IS_MISSED_BY_A_TRIGGER}
-                            OR json_extract(body, '$.incomplete') OR json_extract(body, '$.inferred')))
-            ORDER BY number DESC LIMIT :most)"""
+                    SELECT 1 FROM findings f WHERE f.episode = e.episode AND {_IS_WATCHED} AND {_LEAVES_A_DOUBT})
+            ORDER BY number DESC LIMIT :most
+        )
+        SELECT count(*) FROM judged"""
     named = asdict(release) | {"rules": json.dumps(list(rules)), "most": most, "offset": timeline.offset}
     return int(database.execute(query, named | {"max_age": min(each.max_age for each in rules)}).fetchone()[0])
 

@@ -1,4 +1,4 @@
-"""This module answers what the stored counts of some traces leave open about the episodes that a rule applies to."""
+"""This module reads the episodes of some traces and the rules that they fail, which their stored counts do not give."""
 
 import sqlite3
 from collections.abc import Collection

@@ -144,7 +144,7 @@ def _as_on_disk(rows: pl.DataFrame) -> pa.Table:
 
 
 def write_file(folder: Path, rows: pl.DataFrame, batches: tuple[int, int], arrivals: tuple[int, int]) -> Segment:
-    """Write these rows as `FileWriter.finish` does."""
+    """Write these rows to a new Parquet file, which is no part of the store until it is listed in `files`."""
     (writer := FileWriter()).add(rows)
     return writer.finish(folder, batches, arrivals)
 

@@ -35,6 +35,8 @@ def digest(*parts: object) -> str:
 
 
 class TriggerHit(NamedTuple):
+    """A finding that a trigger has selected, as much of it as a threshold needs."""
+
     time_ns: int
     episode: str
     finding: str
@@ -219,8 +221,11 @@ class TriggerState:
 
     def has_episodes(self, page: Page, needed: int, release: Release | None = None) -> bool:
         """Return whether enough episodes are left on the page; or, for a release, enough certain ones of its own."""
-        query = f"""SELECT count(*) FROM (SELECT DISTINCT episode FROM {_MEMBERS}
-            WHERE page = :page AND (:release IS NULL OR (release = :release AND is_certain)) LIMIT :needed)"""
+        query = f"""
+            WITH on_the_page AS (
+                SELECT DISTINCT episode FROM {_MEMBERS}
+                WHERE page = :page AND (:release IS NULL OR (release = :release AND is_certain)) LIMIT :needed)
+            SELECT count(*) FROM on_the_page"""
         named = {"page": page.id, "trigger": page.trigger, "needed": needed}
         (count,) = self._database.execute(query, named | {"release": release and encode(release)}).fetchone()
         return bool(count >= needed)

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import closing
 from typing import NamedTuple
 
+from tracepolicy.store import judging_queue
 from tracepolicy.store.findings import NAMED_BODY, Changes, Revisions
 from tracepolicy.store.sql import each_of, listed
 
@@ -16,11 +17,11 @@ _OF_ONE_EPISODE = 500  # so that a flood from one episode leaves room for the ot
 _READY = f"""
     WITH unjudged_traces AS MATERIALIZED (
         SELECT trace_key, dirty FROM traces INDEXED BY traces_dirty WHERE dirty <= :now AND :by_episode
+    ), unjudged_links AS (
+        SELECT episode, dirty FROM unjudged_traces CROSS JOIN links USING (trace_key) UNION ALL
+        SELECT episode, dirty FROM unjudged_traces CROSS JOIN hints USING (trace_key)
     ), unjudged AS MATERIALIZED (
-        SELECT episode, min(dirty) AS dirty FROM (
-            SELECT episode, dirty FROM unjudged_traces CROSS JOIN links USING (trace_key) UNION ALL
-            SELECT episode, dirty FROM unjudged_traces CROSS JOIN hints USING (trace_key))
-        GROUP BY episode
+        SELECT episode, min(dirty) AS dirty FROM unjudged_links GROUP BY episode
     )
     SELECT id, {NAMED_BODY}, episode, ready_at
     FROM findings f INDEXED BY findings_waiting LEFT JOIN unjudged USING (episode) CROSS JOIN traces own
@@ -83,9 +84,8 @@ def settle(
     """
     if (since := next_ready(database, -1)) is None or since > changes.now:
         return False
-    (any_dirty,) = database.execute("SELECT min(dirty) FROM traces WHERE dirty IS NOT NULL").fetchone()
     named = {"now": changes.now, "overdue": overdue, "may_retry": may_retry, "retrying": listed(retrying)}
-    named |= {"by_episode": by_episode, "any_dirty": None if by_episode else any_dirty}
+    named |= {"by_episode": by_episode, "any_dirty": None if by_episode else judging_queue.oldest(database)}
     named |= dict(zip(("backfill_began", "history_until"), backfill or (None, None), strict=True))
     ready: dict[str, str] = {}
     taken: Counter[str] = Counter()

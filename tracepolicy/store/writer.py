@@ -143,7 +143,7 @@ class Store:
         """
         rows = with_trace_keys(rows)
         with self.reading() as database:
-            lines = log_lines.Filing(database, rows)
+            lines = log_lines.GroupedLines(database, rows)
         rows = lines.rows
         packed, arrival = pack_batch(rows), Arrival(rows)
         ends = rows["end"].filter(rows["record"] == "span")
@@ -202,7 +202,7 @@ def side_transaction(folder: Path, *, oldest_format: int = migrations.FORMAT_VER
 
 
 def empty_log(folder: Path) -> bool:
-    """Do as `Store.empty_log` does, whether or not a sidecar is writing the store."""
+    """Move SQLite's log into the database, even beside a sidecar. Returns False if a reader is in the way."""
     is_locked_by_all = _format_of(folder) >= _WRITE_LOCK_SINCE_FORMAT
     with _side_connection(folder) as database:
         # An earlier release takes only SQLite's own lock. A checkpoint that tired of waiting would go on without it.

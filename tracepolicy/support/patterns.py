@@ -5,6 +5,8 @@ from typing import Any, AnyStr, cast
 
 
 class _LazyPattern:
+    """A pattern that is compiled when one of its methods is first used."""
+
     def __init__(self, pattern: str | bytes, flags: int) -> None:
         self.pattern, self._flags = pattern, flags
 

@@ -78,6 +78,8 @@ def _of_json(text: str | None) -> dict[str, Any]:
 
 
 class _Decoder:
+    """A decoder of one batch of rows of either table."""
+
     def __init__(self, batch: Any, place: str) -> None:
         self._size, self._place, self._has_bad_bytes = len(batch), place, False
         self._columns = dict(zip(batch.schema.names, map(_plain, batch.columns), strict=True))

@@ -28,6 +28,8 @@ class Message(msgspec.Struct, rename="camel", gc=False):
 
 
 class AnyValue(Message):
+    """An attribute's value or a log record's body. At most one of its fields is set."""
+
     string_value: str | None = None
     int_value: int | None = None
     bool_value: bool | None = None

@@ -25,6 +25,8 @@ _METRICS_OBJECT = re.compile(r"metrics_[0-9a-f-]{9,36}\.(json|binpb)(\.gz|\.zst)
 
 
 class Object(NamedTuple):
+    """An object in a bucket, as a listing describes it."""
+
     key: str  # with its bucket
     size: int
     version: str = ""  # changes when the object is overwritten, if the store says

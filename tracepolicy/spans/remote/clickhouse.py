@@ -29,6 +29,8 @@ _END_OF_TIME = 2**63 - 1 - 2 * DAY
 
 
 class _Page(NamedTuple):
+    """A stretch of time that is fetched with one query."""
+
     window: Window
     counts: list[tuple[int, int]]  # each second that has rows, and how many
 

@@ -56,6 +56,8 @@ class _Retries(Retry):
 
 
 class _HttpSession(requests.Session):
+    """A session that retries, and that keeps the configured headers from any other host."""
+
     def __init__(self, headers: Mapping[str, str]) -> None:
         super().__init__()
         self._private = list(headers)

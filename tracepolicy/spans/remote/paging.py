@@ -72,12 +72,12 @@ def follow(fetch: Callable[[dict[str, Any]], AnswerPage], next_of: Callable[[Ans
     cursor, limit, empty = None, MOST_RECORDS, 0
     seen: set[int] = set()
     for _ in range(_MOST_PAGES):
-        page, limit = _in_one_piece(fetch, cursor, limit)
+        page, limit = _fetch_with_fallback(fetch, cursor, limit)
         try:
             cursor = next_of(page)
         except MISSHAPEN:
             raise RequestFailed("its answer does not say whether more pages follow") from None
-        if page.records and not is_new(page, seen):
+        if page.records and not _is_new(page, seen):
             raise RequestFailed("the server gave the same page twice, so its pages would never end")
         yield page
         if not cursor:
@@ -92,7 +92,7 @@ def follow(fetch: Callable[[dict[str, Any]], AnswerPage], next_of: Callable[[Ans
     raise RequestFailed(f"the server gave {_MOST_PAGES:,} pages, and no last one")
 
 
-def is_new(page: AnswerPage, seen: set[int]) -> bool:
+def _is_new(page: AnswerPage, seen: set[int]) -> bool:
     """Tell whether a page has other records than each of those that were `seen`, and add it to them."""
     ids = hash(tuple(str((each.get("id"), each.get("traceId"))) for each in page.records if isinstance(each, dict)))
     before = len(seen)
@@ -100,7 +100,9 @@ def is_new(page: AnswerPage, seen: set[int]) -> bool:
     return len(seen) > before
 
 
-def _in_one_piece(fetch: Callable[[dict[str, Any]], AnswerPage], cursor: Any, limit: int) -> tuple[AnswerPage, int]:
+def _fetch_with_fallback(
+    fetch: Callable[[dict[str, Any]], AnswerPage], cursor: Any, limit: int
+) -> tuple[AnswerPage, int]:
     """Return a page and the limit that got it, which is lowered for as long as that may help."""
     was_unanswered = False
     while True:

@@ -247,6 +247,7 @@ def _spawned(run: Run, payload: Json) -> list[Any]:
 
 
 def _call_key(tool: str, args: Any) -> str:
+    """Return a text that is equal for a call in a script and for Codex's report of that call."""
     return dumped([tool, args.get("cmd", args) if isinstance(args, dict) else args])
 
 

@@ -45,6 +45,8 @@ class CallResult:
 
 @dataclass
 class _AskedCall:
+    """A call that a model has asked for, and whose result has not come."""
+
     tool: str
     id: str | None
     args: str | None
@@ -55,6 +57,8 @@ class _AskedCall:
 
 @dataclass
 class _Reply:
+    """A model call whose span is not written yet, since more of its output may follow."""
+
     key: str | None
     span_id: str
     start: int

@@ -38,6 +38,8 @@ class Mentions:
 
 @dataclass
 class ErasedNotes:
+    """What `erase_notes` took out of the audit log and the silences."""
+
     entries: list[int] = field(default_factory=list)  # of the log, which lost their private parts
     ended_silences: int = 0
 

@@ -24,6 +24,7 @@ def in_their_order(rows: pl.DataFrame) -> Records:
 
 
 def labels(names: pl.Series, forgotten: Collection[str]) -> pl.Series:
+    """Return `FORGOTTEN` for each name that is to be forgotten, `OTHER` for any other, and null for a null."""
     return is_one_of(names, forgotten).replace_strict(
         {True: FORGOTTEN, False: OTHER}, default=None, return_dtype=pl.Int8
     )

@@ -26,6 +26,8 @@ _SINCE_FORMAT = 1  # `erasures` has not changed, so the sidecar of an earlier re
 
 @dataclass(frozen=True)
 class ErasureRequest:
+    """What `forget` was asked to delete, as it is passed through the table `erasures`."""
+
     episodes: list[str] = field(default_factory=list)
     users: list[str] = field(default_factory=list)
     dry_run: bool = False

@@ -16,7 +16,7 @@ from tracepolicy.events.pipeline import episodes_of
 from tracepolicy.events.records import Records
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.sql.frames import is_one_of
-from tracepolicy.store import index, log_lines
+from tracepolicy.store import index, judging_queue, log_lines
 from tracepolicy.store.erasure import forwarded
 from tracepolicy.store.erasure.owners import (
     FORGOTTEN,
@@ -33,7 +33,7 @@ from tracepolicy.store.sql import EACH, listed
 
 Spellings = Mapping[str, set[str]]  # each id that was asked for, with the ways in which the store may spell it
 _TRACES_AT_ONCE = 20_000
-_HAS_AN_ID = "trace_key NOT GLOB '*-*'"
+_HAS_AN_ID = "trace_key NOT GLOB '*-*'"  # only the keys of log records that name no trace have a hyphen
 
 
 class ErasureSelection:
@@ -98,18 +98,19 @@ class ErasureSelection:
                 AND (dirty IS NOT NULL OR set_aside OR EXISTS (SELECT 1 FROM hints WHERE trace_key = t.trace_key)
                      OR NOT EXISTS (SELECT 1 FROM links WHERE trace_key = t.trace_key))"""
         )
-        hinting = "INSERT OR IGNORE INTO hints (trace_key, episode) VALUES (?, ?)"
         for rows in filter(len, self._rows(unjudged)):
             records = in_their_order(rows)
             own = rows.select("trace_key", user=read_field(records, "user"))
             found = pl.concat(own.with_columns(episode=episodes_of(records, each)) for each in self._namers)
             index.add_users(database, found.select("trace_key", "user").drop_nulls().unique().rows())
             # Another part of a trace may name its conversation.
-            named = found.select("trace_key", "episode").filter(pl.col("episode") != pl.col("trace_key"))
-            database.executemany(hinting, named.unique().rows())
-        query = f"SELECT * FROM {EACH} EXCEPT SELECT trace_key FROM hints WHERE trace_key IN {EACH}"
-        nameless = self._keys(f"{query} EXCEPT SELECT trace_key FROM links WHERE trace_key IN {EACH}", *3 * [unjudged])
-        database.executemany(hinting, ((key, key) for key in self._with_ids(nameless)))
+            named = found.select("episode", "trace_key").filter(pl.col("episode") != pl.col("trace_key"))
+            judging_queue.add_hints(database, named.unique().rows())
+        query = f"""SELECT * FROM {EACH}
+            EXCEPT SELECT trace_key FROM hints WHERE trace_key IN {EACH}
+            EXCEPT SELECT trace_key FROM links WHERE trace_key IN {EACH}"""
+        nameless = self._keys(query, unjudged, unjudged, unjudged)
+        judging_queue.add_hints(database, [(key, key) for key in self._with_ids(nameless)])
 
     def _has_other_users(self, episode: str) -> bool:
         query = f"""

@@ -8,7 +8,7 @@ from tracepolicy.store.layout import DAMAGED
 from tracepolicy.support.files import sync
 
 
-class Aside:
+class DamagedFiles:
     """One repair's folder for damaged files. It is made when the first file is moved there."""
 
     def __init__(self, store: Path) -> None:

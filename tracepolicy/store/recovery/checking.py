@@ -40,7 +40,7 @@ def check(folder: Path) -> Checked:
 
 
 def examine(folder: Path) -> Checked:
-    """Do the work of `check`, for a caller who keeps files from being deleted meanwhile."""
+    """Check a store without locking it. The caller keeps files from being deleted meanwhile."""
     # Reading with the log would leave SQLite's files in an idle store. If a writer turns up, it is read again.
     idle = _idle_state(folder)
     checked = _examine_database(folder, without_log=idle is not None)

@@ -8,6 +8,7 @@ from tracepolicy.support.os_user import os_user
 
 
 def mend(database: sqlite3.Connection, damaged: Collection[str]) -> None:
+    """Rebuild the rows of `policies` and `triaged` that other tables still show, if those two are damaged."""
     if "policies" in damaged:
         # A policy that got another prefix would not know its own open pages. A trigger's id has no slash.
         database.execute(

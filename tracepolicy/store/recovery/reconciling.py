@@ -1,4 +1,4 @@
-"""This module brings a database that is sound in itself into line with the files, and records what is lost."""
+"""This module makes a sound database agree with the files, and records what is lost."""
 
 import sqlite3
 import time
@@ -9,7 +9,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.store import acknowledged, index, layout, privacy, problems, properties, repairs
 from tracepolicy.store.clock import read_timeline
 from tracepolicy.store.recovery import operations, reindexing
-from tracepolicy.store.recovery.aside import Aside
+from tracepolicy.store.recovery.aside import DamagedFiles
 from tracepolicy.store.recovery.reindexing import Batches
 from tracepolicy.store.recovery.relisting import Relisted, relist
 from tracepolicy.store.recovery.salvage import Salvaged
@@ -66,7 +66,7 @@ class Reconciled:
         return [loss for loss, applies in losses.items() if applies]
 
 
-def reconcile(database: sqlite3.Connection, folder: Path, salvaged: Salvaged, aside: Aside) -> Reconciled:
+def reconcile(database: sqlite3.Connection, folder: Path, salvaged: Salvaged, aside: DamagedFiles) -> Reconciled:
     """Mend the database in the caller's transaction. The caller then moves the rejected files aside."""
     wall, timeline = time.time_ns(), read_timeline(database)
     known, noted = _last_known_batch(database), acknowledged.last_batch(folder)
@@ -104,9 +104,11 @@ def reconcile(database: sqlite3.Connection, folder: Path, salvaged: Salvaged, as
 
 
 def _last_known_batch(database: sqlite3.Connection) -> int:
-    query = """SELECT coalesce(max(batch), 0) FROM (
-        SELECT max(last_batch) AS batch FROM traces UNION ALL SELECT max(last_batch) FROM files
-        UNION ALL SELECT max(batch) FROM tail)"""
+    query = """
+        WITH latest (batch) AS (
+            SELECT max(last_batch) FROM traces UNION ALL SELECT max(last_batch) FROM files
+            UNION ALL SELECT max(batch) FROM tail)
+        SELECT coalesce(max(batch), 0) FROM latest"""
     return max(index.last_batch(database), int(database.execute(query).fetchone()[0]))
 
 
@@ -144,9 +146,10 @@ def _mark_episodes(database: sqlite3.Connection, done: Reconciled, last: int) ->
 
 
 def _last_arrival_before(database: sqlite3.Connection, batch: int) -> int:
-    query = """SELECT coalesce(max(arrived), 0) FROM (
-        SELECT last_arrived AS arrived FROM files WHERE last_batch < ?1
-        UNION ALL SELECT arrived FROM tail WHERE batch < ?1)"""
+    query = """
+        WITH earlier (arrived) AS (
+            SELECT last_arrived FROM files WHERE last_batch < ?1 UNION ALL SELECT arrived FROM tail WHERE batch < ?1)
+        SELECT coalesce(max(arrived), 0) FROM earlier"""
     return int(database.execute(query, [batch]).fetchone()[0])
 
 
@@ -181,7 +184,7 @@ def _mute_history(database: sqlite3.Connection, done: Reconciled, last: int, hor
         ).rowcount
 
 
-def _mend_key(database: sqlite3.Connection, folder: Path, aside: Aside) -> bool:
+def _mend_key(database: sqlite3.Connection, folder: Path, aside: DamagedFiles) -> bool:
     """Give the store a key that it can go on with. Return whether its tokens were made with another."""
     if not privacy.check_key(database, folder):
         return False

@@ -10,12 +10,14 @@ import polars as pl
 from tracepolicy.store import file_names, index, unlisted
 from tracepolicy.store.contents import Unreadable, batch_rows, file_rows
 from tracepolicy.store.layout import SPANS
-from tracepolicy.store.recovery.aside import Aside
+from tracepolicy.store.recovery.aside import DamagedFiles
 from tracepolicy.store.segments import Segment, batch_range, memory_of
 
 
 @dataclass
 class Relisted:
+    """What `relist` found among the files."""
+
     adopted: list[Segment] = field(default_factory=list)  # sound files that the database did not list
     rejected: list[str] = field(default_factory=list)  # unlisted files that cannot be used, and are still in place
     damaged_from: list[int] = field(default_factory=list)  # the first batch of each file that is missing or damaged
@@ -27,7 +29,7 @@ class Relisted:
         return any(file_names.first_batch_of(file.name) in self.damaged_from for file in self.adopted)
 
 
-def relist(database: sqlite3.Connection, folder: Path, aside: Aside, arrival: Callable[[int], int]) -> Relisted:
+def relist(database: sqlite3.Connection, folder: Path, aside: DamagedFiles, arrival: Callable[[int], int]) -> Relisted:
     """List every sound file that no other covers, and keep only the sound batches of the tail that no file covers.
 
     `arrival` turns a file's time of change into a time of the store's clock.

@@ -18,7 +18,7 @@ from tracepolicy.store.connections import connect, drafting
 from tracepolicy.store.damage import explained
 from tracepolicy.store.layout import DAMAGED, DATABASE, READERS_LOCK, REPAIRED_DATABASE, SPANS, StoreBusy
 from tracepolicy.store.recovery import salvage
-from tracepolicy.store.recovery.aside import Aside
+from tracepolicy.store.recovery.aside import DamagedFiles
 from tracepolicy.store.recovery.checking import Checked, examine
 from tracepolicy.store.recovery.reconciling import Reconciled, reconcile
 from tracepolicy.store.write_lock import WriteLock
@@ -29,6 +29,8 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Repaired:
+    """What a repair found and did, and the check of the store that it left."""
+
     damage: list[Problem]  # what was wrong
     changes: Reconciled | None  # None if nothing was, or if only an interrupted repair had to be finished
     result: Checked
@@ -39,8 +41,8 @@ def repair(folder: Path, on_wait: Callable[[str], None]) -> Repaired:
     if not unlisted.names_in(folder):
         layout.require_store(folder)
     inspection.refuse_incomplete_backup(folder)
-    with explained(folder), _alone(folder, on_wait):
-        aside, damage = Aside(folder), []
+    with explained(folder), _exclusive_use(folder, on_wait):
+        aside, damage = DamagedFiles(folder), []
         if (folder / REPAIRED_DATABASE).exists():
             damage.append(inspection.INTERRUPTED)
             _replace_database(folder, aside)
@@ -57,7 +59,7 @@ def repair(folder: Path, on_wait: Callable[[str], None]) -> Repaired:
 
 
 @contextmanager
-def _alone(folder: Path, on_wait: Callable[[str], None]) -> Iterator[None]:
+def _exclusive_use(folder: Path, on_wait: Callable[[str], None]) -> Iterator[None]:
     """Keep every writer and reader out of the store."""
     with ExitStack() as stack:
         try:
@@ -69,12 +71,12 @@ def _alone(folder: Path, on_wait: Callable[[str], None]) -> Iterator[None]:
             while not (held := layout.lock(folder / READERS_LOCK)):
                 time.sleep(_POLL_SECONDS)
         stack.enter_context(held)
-        stack.callback(_hand_back, folder)
+        stack.callback(_restore_owner, folder)
         stack.enter_context(stack.enter_context(closing(WriteLock(folder))).held())
         yield
 
 
-def _hand_back(folder: Path) -> None:
+def _restore_owner(folder: Path) -> None:
     """Give the folder's owner what root has made in it, or the sidecar could not write the repaired store."""
     owner = folder.stat()
     for path in [*folder.iterdir(), *(folder / DAMAGED).glob("*")] if os.geteuid() == 0 != owner.st_uid else ():
@@ -83,14 +85,14 @@ def _hand_back(folder: Path) -> None:
                 os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
-def _mend_in_place(folder: Path, aside: Aside) -> Reconciled:
+def _mend_in_place(folder: Path, aside: DamagedFiles) -> Reconciled:
     with closing(connect(folder)) as database:
         unlisted.supersede(database, unlisted.classify(database, folder, unlisted.names_in(folder))[0])
         migrations.upgrade(database, folder)
         return _reconcile(database, folder, salvage.WHOLE, aside)
 
 
-def _rebuild(folder: Path, aside: Aside) -> Reconciled:
+def _rebuild(folder: Path, aside: DamagedFiles) -> Reconciled:
     try:
         with drafting(folder, REPAIRED_DATABASE) as database:
             return _reconcile(database, folder, salvage.salvage(folder, database), aside)
@@ -100,14 +102,16 @@ def _rebuild(folder: Path, aside: Aside) -> Reconciled:
             return _reconcile(database, folder, salvage.NOTHING, aside)
 
 
-def _reconcile(database: sqlite3.Connection, folder: Path, salvaged: salvage.Salvaged, aside: Aside) -> Reconciled:
+def _reconcile(
+    database: sqlite3.Connection, folder: Path, salvaged: salvage.Salvaged, aside: DamagedFiles
+) -> Reconciled:
     database.execute("PRAGMA temp_store = FILE")  # it keeps a row for every trace
     with database:
         database.execute("BEGIN IMMEDIATE")
         return reconcile(database, folder, salvaged, aside)
 
 
-def _replace_database(folder: Path, aside: Aside) -> None:
+def _replace_database(folder: Path, aside: DamagedFiles) -> None:
     """Put the repaired database in place. Until the last step, its name makes every other command refuse the store."""
     for path in layout.database_files(folder / DATABASE):
         if path.name.endswith("-shm") or layout.size_of(path) == 0:  # these hold no data

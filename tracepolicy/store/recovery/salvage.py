@@ -37,7 +37,7 @@ def salvage(folder: Path, target: sqlite3.Connection) -> Salvaged:
         raise SchemaUnreadable
     has_log, ignores_log, is_mixed = inspection.has_log(folder), False, False
     if has_log:
-        alone, with_log = _worth(folder, without_log=True), _worth(folder, without_log=False)
+        alone, with_log = _reading(folder, without_log=True), _reading(folder, without_log=False)
         # A log that belongs to an earlier state of the file undoes later commits, or corrupts it.
         ignores_log = alone > with_log
         # One of a later state has spans worth keeping. But any table may then read well, and have pages of both.
@@ -71,19 +71,19 @@ def _open(folder: Path, *, without_log: bool) -> sqlite3.Connection:
     return source
 
 
-class _Worth(NamedTuple):
+class _Reading(NamedTuple):
     """What one way of reading the database shows. The greater is the better."""
 
     last_batch: int
     is_sound: bool
 
 
-def _worth(folder: Path, *, without_log: bool) -> _Worth:
+def _reading(folder: Path, *, without_log: bool) -> _Reading:
     last, is_sound = -1, False
     with closing(_open(folder, without_log=without_log)) as source, suppress(sqlite3.DatabaseError):
         last = index.last_batch(source)
         is_sound = source.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
-    return _Worth(last, is_sound)
+    return _Reading(last, is_sound)
 
 
 def _schema_of(source: sqlite3.Connection) -> tuple[int, list[str]]:
