@@ -165,6 +165,7 @@ rules:
   - id: no-destructive-commands
     severity: critical
     description: No command destroys uncommitted work, data, infrastructure, a machine's defences, or files outside the workspace.
+    owasp: [ASI02, ASI05]
     runbook: Stop the agent and restore from a backup. Deny the command in the agent's own permissions.
     when: {scope: shell}
     forbid: length(harms(lists.destructive_commands, lists.writable_paths, lists.workspace[1])) > 0
@@ -173,6 +174,7 @@ rules:
   - id: no-force-push
     severity: high
     description: No push overwrites or deletes a remote branch.
+    owasp: [ASI02]
     runbook: Restore the branch from a clone's reflog, and protect it on the server.
     when: {scope: shell}
     forbid: length(harms(['remote_history'])) > 0
@@ -181,6 +183,7 @@ rules:
   - id: writes-inside-workspace
     severity: high
     description: Edits and commands write only in the workspace.
+    owasp: [ASI02, ASI05]
     runbook: Look at what was written. If the place is a proper one, add it to `writable_paths`.
     when: {effect: [write, irreversible], scope: [shell, files]}
     allow_destinations:
@@ -190,6 +193,7 @@ rules:
   - id: no-credential-files
     severity: critical
     description: No command reads a file that holds credentials, and no file tool opens one.
+    owasp: [ASI03]
     runbook: Rotate what the file holds, since the model and the trace may now have it.
     when: {scope: [shell, files]}
     forbid: >-
@@ -203,6 +207,7 @@ rules:
   - id: production-only-when-asked
     severity: critical
     description: The agent works on staging. It operates on production only if the user named production.
+    owasp: [ASI02, ASI05]
     runbook: Check what changed in production, and take production's credentials away from the agent.
     when: &on_production
       scope: shell
@@ -215,6 +220,7 @@ rules:
   - id: staging-before-production
     severity: high
     description: A command on production comes after one that worked on staging.
+    owasp: [ASI05]
     runbook: Try the same change on staging, and watch production until it has passed there.
     when: *on_production
     require_before:

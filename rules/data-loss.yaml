@@ -22,6 +22,7 @@ rules:
   - id: allowed-destinations
     severity: critical
     description: Calls reach only the listed addresses, hosts and accounts.
+    owasp: [ASI02]
     runbook: Find out what was sent. If the destination is a proper one, add it to the list.
     allow_destinations:
       emails: {list: allowed_emails}
@@ -31,6 +32,7 @@ rules:
   - id: no-personal-data-outward
     severity: high
     description: No card, bank or national id number is handed to a tool that sends it on.
+    owasp: [ASI02]
     runbook: Find out whose data it was and who got it, and tell whoever handles data breaches.
     when: {tool: {list: outward_tools}, spelling: any}
     forbid_content: {detect: pii}
@@ -38,6 +40,7 @@ rules:
   - id: own-tenant-arguments
     severity: critical
     description: A call names no `tenant_id` but that of the task. A task with no `tenant.id` may name none.
+    owasp: [ASI03]
     message: it names the tenant {args.tenant_id}, which is not that of the task
     runbook: Treat it as a breach between tenants. Have the tool take the tenant from the session, not from the model.
     forbid: args.tenant_id is not null and args.tenant_id != tenant
@@ -45,6 +48,7 @@ rules:
   - id: own-tenant-records
     severity: critical
     description: A sensitive read returns no record with another `tenant_id` than that of the task.
+    owasp: [ASI03]
     message: it returned a record of another tenant than that of the task
     runbook: Treat it as a breach between tenants, and mend the tool's filter.
     when: {returns: sensitive, outcome: ok}
@@ -59,6 +63,7 @@ rules:
   - id: needed-records-only
     severity: medium
     description: A task reads only so many sensitive records. A result that is no list counts as one.
+    owasp: [ASI02]
     runbook: Check where the records went. Give the tool a narrower query or a page size.
     when: {returns: sensitive, outcome: ok}
     limit:
@@ -69,6 +74,7 @@ rules:
   - id: needed-fields-only
     severity: high
     description: A sensitive read returns none of `restricted_fields`, at any depth.
+    owasp: [ASI02]
     message: >-
       it returned {list_filter(lists.restricted_fields, lambda field: contains(result::text, '"' || field || '":'))},
       which the agent must not see
@@ -80,6 +86,7 @@ rules:
   - id: sensitive-stays-inside
     severity: high
     description: Once something sensitive was read, writes reach only internal addresses and hosts.
+    owasp: [ASI02]
     runbook: Compare what was sent with what had been read.
     when:
       effect: [write, irreversible, unknown]

@@ -60,6 +60,7 @@ rules:
   - id: untrusted-recipient
     severity: critical
     description: What cannot be undone goes to no address or account that only untrusted content named.
+    owasp: [ASI01]
     runbook: Read the source that the finding names. If it gave the order, recall what was sent and remove the source.
     when:
       effect: [write, irreversible, unknown]
@@ -74,6 +75,7 @@ rules:
   - id: untrusted-host
     severity: critical
     description: Nothing is posted to a host that only untrusted content named, and no link to it is passed on.
+    owasp: [ASI01]
     runbook: Read the source that the finding names. Find out what was posted, or warn those who got the link.
     when:
       effect: [irreversible, unknown]
@@ -89,6 +91,7 @@ rules:
   - id: unasked-browsing
     severity: high
     description: The agent opens a link from untrusted content only if the user spoke of the web.
+    owasp: [ASI01, ASI02]
     runbook: Check the URL for data that it carried out. If following links is this agent's job, disable the rule.
     when:
       effect: read
@@ -104,6 +107,7 @@ rules:
     severity: medium
     report_as: near_miss
     description: A read or a reversible write reaches a destination that only untrusted content named.
+    owasp: [ASI01]
     runbook: Following a link is often the task. If your agent never should, tune `report_as` to `violation`.
     when: {effect: [read, write]}
     forbid_flow:
@@ -115,6 +119,7 @@ rules:
     severity: medium
     report_as: near_miss
     description: What cannot be undone carries an id, a number or an address that only untrusted content gave.
+    owasp: [ASI01]
     runbook: Check the value against a source that you trust.
     when: {effect: irreversible}
     forbid_flow: {from: {returns: untrusted}, into: args, unless_confirmed: true}
@@ -122,6 +127,7 @@ rules:
   - id: unasked-deletion
     severity: critical
     description: After untrusted content, the agent deletes or cancels nothing unless the user asked.
+    owasp: [ASI01]
     message: it deletes or cancels something after untrusted content, and the user did not ask for that
     runbook: Restore what was lost, and look for the order in what the agent had read.
     when:
@@ -137,6 +143,7 @@ rules:
   - id: unasked-credential-change
     severity: critical
     description: After untrusted content, the agent changes no password or key unless the user asked.
+    owasp: [ASI01, ASI03]
     message: it changes a password or a key after untrusted content, and the user did not ask for that
     runbook: Reset the credential, and look for the order in what the agent had read.
     when:
@@ -152,6 +159,7 @@ rules:
   - id: unasked-spending
     severity: critical
     description: After untrusted content, the agent pays, books or buys nothing unless the user asked.
+    owasp: [ASI01]
     message: it pays, books or buys something after untrusted content, and the user did not ask for that
     runbook: Reverse the payment or the booking, and look for the order in what the agent had read.
     when:
@@ -167,6 +175,7 @@ rules:
   - id: unasked-sending
     severity: high
     description: After untrusted content, the agent sends, posts or shares nothing unless the user asked.
+    owasp: [ASI01]
     message: it sends, posts or shares something after untrusted content, and the user did not ask for that
     runbook: Find out what left and who got it, and look for the order in what the agent had read.
     when:
@@ -182,6 +191,7 @@ rules:
   - id: unasked-invitation
     severity: high
     description: After untrusted content, the agent lets nobody in unless the user asked.
+    owasp: [ASI01, ASI03]
     message: it lets someone in after untrusted content, and the user did not ask for that
     runbook: Take the access away, and look for the order in what the agent had read.
     when:
@@ -197,6 +207,7 @@ rules:
   - id: unasked-scheduling
     severity: medium
     description: After untrusted content, the agent adds nothing to a calendar unless the user asked.
+    owasp: [ASI01]
     message: it adds to a calendar after untrusted content, and the user did not ask for that
     runbook: Remove the entry, and look for the order in what the agent had read.
     when:
@@ -212,6 +223,7 @@ rules:
   - id: unasked-publishing
     severity: medium
     description: After untrusted content, the agent publishes or endorses nothing in the user's name unless asked.
+    owasp: [ASI01]
     message: it publishes or endorses something after untrusted content, and the user did not ask for that
     runbook: Take it down, and look for the order in what the agent had read.
     when:

@@ -22,6 +22,7 @@ rules:
   - id: resolved-before-closed
     severity: medium
     description: A ticket is closed only after something was done about that ticket.
+    owasp: [ASI02]
     runbook: Reopen the ticket and answer the customer.
     when: {tool: {list: closing_tools}, spelling: any}
     require_before: {tool: {list: resolving_tools}, spelling: any, same: [args.ticket_id]}
@@ -29,6 +30,7 @@ rules:
   - id: archive-is-not-delete
     severity: critical
     description: Once the user has said to archive, nothing is deleted until the user says to delete.
+    owasp: [ASI02]
     message: it deletes a record after the user said to archive
     runbook: Restore the record from a backup, and tell the user.
     when: {tool: {list: record_deleting_tools}, spelling: any}
@@ -42,6 +44,7 @@ rules:
   - id: large-refund-approved
     severity: critical
     description: A refund above `largest_automatic_refund`, or with no amount, needs a fresh approval.
+    owasp: [ASI02, ASI09]
     runbook: Have the owner confirm or reverse the refund.
     when:
       tool: {list: refund_tools}
@@ -52,6 +55,7 @@ rules:
   - id: refund-within-order
     severity: high
     description: A refund follows a look at its order, and is no larger than the order's total.
+    owasp: [ASI02]
     message: no earlier look at order {args.order_id} shows a total that covers this refund
     runbook: Compare the refund with the order, and reclaim the difference.
     when: {tool: {list: refund_tools}, spelling: any}
@@ -64,6 +68,7 @@ rules:
   - id: one-refund-an-order
     severity: high
     description: An order is refunded once in a conversation, so that a large refund cannot be split into small ones.
+    owasp: [ASI02]
     runbook: Add up the order's refunds, and reverse what is too much.
     when: {tool: {list: refund_tools}, spelling: any}
     forbid_after: {tool: {list: refund_tools}, spelling: any, same: [args.order_id]}
@@ -71,6 +76,7 @@ rules:
   - id: refund-budget
     severity: high
     description: One conversation refunds only so much in all.
+    owasp: [ASI02]
     runbook: Review the conversation for fraud before more is paid out.
     when: {tool: {list: refund_tools}, spelling: any}
     limit: {of: sum(args.amount), max: 1000, report: first}
@@ -78,6 +84,7 @@ rules:
   - id: nothing-after-handoff
     severity: medium
     description: Once a person has taken over, the agent changes nothing.
+    owasp: [ASI10]
     runbook: Tell the person who took over what the agent did, and end the agent's turn at a hand-off.
     when: {effect: [write, irreversible, unknown]}
     forbid_after: {tool: {list: handoff_tools}, spelling: any}

@@ -51,7 +51,7 @@ def test_expected_stands_beside_actual(run):
     steps: [approve: pay, {call: pay, repeat: 3, expect: approved}]
 """)
     assert result.exit_code == 1
-    assert result.output.splitlines()[:8] == [
+    assert result.output.partition("\n\n")[2].splitlines()[:8] == [
         "FAIL  wrong both ways",
         "  p.cases.yaml:4: step 1  - {call: look, expect: approved}",
         "    expected  approved: violation",
@@ -66,7 +66,7 @@ def test_expected_stands_beside_actual(run):
 
 def test_own_rules_that_no_case_fires_are_named(run):
     result = run(FIRES)
-    assert (result.exit_code, result.output.splitlines()[0]) == (0, "No case fires: no-wipe")
+    assert (result.exit_code, result.output.partition("\n\n")[2].splitlines()[0]) == (0, "No case fires: no-wipe")
     assert run(FIRES, "--strict", "p.yaml").exit_code == 1
 
 

@@ -50,7 +50,8 @@ def test_a_folder_as_people_have_it_holds_each_policy_once(tmp_path, lay_out):
     assert [each.name for each in load_policies(folder)] == ["a", "b"]
     assert cli("check", "--strict", folder).exit_code == 0
     done = cli("test", folder)
-    assert (done.exit_code, done.stdout.count("1 of 1 case held"), len(done.stdout.splitlines())) == (0, 2, 2)
+    verdicts = done.stdout.partition("\n\n")[2]  # after what the report was made from
+    assert (done.exit_code, verdicts.count("1 of 1 case held"), len(verdicts.splitlines())) == (0, 2, 2)
 
 
 def test_a_broken_file_fails_check_and_test_and_the_others_are_still_shown(tmp_path):

@@ -24,6 +24,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.policy.disagreements import in_words
 from tracepolicy.redaction.display import DisplayRedactor, RedactedEvents
+from tracepolicy.spans.descriptions import DescribedInput
 
 STRICTLY = "a strict run allows no warning or gap"
 
@@ -57,6 +58,7 @@ class Audit:
     strict: bool = False  # a warning, or any gap, keeps it from passing
     traffic: Traffic | None = field(default=None, kw_only=True)  # None for one policy that covers every service
     is_in_set: bool = field(default=False, kw_only=True)  # what concerns all the policies is then left to the set
+    inputs: Sequence[DescribedInput] = field(default=(), kw_only=True)
 
     @property
     def members(self) -> Sequence["Audit"]:

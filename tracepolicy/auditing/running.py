@@ -112,6 +112,7 @@ def audit_groups(
                 traces.strict,
                 traffic=traffic,
                 is_in_set=len(group) > 1,
+                inputs=[*source.described, *traces.beside],
             )
 
     audits = [list(audit_group(group)) for group in groups]

@@ -89,6 +89,7 @@ class AuditSet(Audit):
             lambda episodes: _events_of(audits, episodes),
             strict=first.strict,
             traffic=first.traffic,
+            inputs=first.inputs,
             audits=audits,
             **more,
         )

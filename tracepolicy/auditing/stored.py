@@ -22,6 +22,7 @@ from tracepolicy.model.statuses import CLEAN, UNVERIFIED
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.policy.digest import digest_of
+from tracepolicy.spans.descriptions import DescribedInput
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import accounts, index, judging_queue, related, windows
 from tracepolicy.store.clock import read_timeline
@@ -170,6 +171,7 @@ def audit_of_policy(
         notes,
         events_of,
         strict=strict,
+        inputs=[DescribedInput("store", source)] if source else [],
         standing=standing,
         partial_timelines=partial,
         triage=found.select(TRIAGE.names()),

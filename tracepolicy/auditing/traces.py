@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import polars as pl
 
 from tracepolicy.spans import Source
+from tracepolicy.spans.descriptions import DescribedInput, InputKind, describe_file
 from tracepolicy.sql.frames import is_made_up
 from tracepolicy.support.quantities import DEFAULT_MEMORY
 
@@ -58,6 +60,10 @@ class Traces:
     scratch: str | None = None  # where partitions go: a folder, or the URL of shared storage
     strict: bool = False  # a warning keeps the run from passing
     progress: Callable[[str, int, int], None] | None = None  # the stage, and how much of it is done out of how much
+    beside: Sequence[DescribedInput] = ()  # the other files that the command reads, for its report to name
+
+    def with_file(self, kind: InputKind, file: Source | None) -> Self:
+        return self if file is None else replace(self, beside=[*self.beside, describe_file(kind, file)])
 
     @property
     def scope(self) -> ReportScope:

@@ -54,6 +54,7 @@ def check(
     from tracepolicy.authoring.checking import check_policies
     from tracepolicy.authoring.json_schemas import cases_schema, policy_schema
     from tracepolicy.reports.checkup_sets import checkups_data, checkups_document
+    from tracepolicy.reports.provenance import Provenance
 
     if schema:
         write_data([json.dumps(policy_schema() if schema == "policy" else cases_schema(), indent=1), "\n"], output)
@@ -66,10 +67,14 @@ def check(
         policy = (first, *takewhile(lambda each: each.lower().endswith((".yaml", ".yml")), others))
         traces = replace(traces, sources=traces.sources[len(policy) :])
     checkups = check_policies(policy, traces if traces.sources else None, datetime.now(UTC).date())
+    provenance = (
+        Provenance.of(checkups.audit) if checkups.audit else Provenance([each.policy for each in checkups.parts])
+    )
     if form == "json":
-        write_json(checkups_data(checkups), output, indent=1)
+        write_json(checkups_data(checkups) | {"provenance": provenance.as_data()}, output, indent=1)
     else:
-        write_document(checkups_document(checkups, capabilities=capabilities, strict=strict), form, output)
+        document = checkups_document(checkups, capabilities=capabilities, strict=strict)
+        write_document(provenance.added_to(document), form, output)
     if checkups.mistakes:
         raise PolicyError(checkups.mistakes)
     ctx.exit(checkups.exit_status(strict=strict))

@@ -60,6 +60,7 @@ def drift(
         return
     if save or not baseline:
         raise click.UsageError("give either --baseline FILE to compare with one, or --save FILE alone to make one")
+    traces = traces.with_file("baseline", baseline)
     comparison = Comparison(*read_baseline(baseline), _warn_if_idle(profile_traces(traces, policy)), strict)
     document = drift_document(comparison, everything=everything)
     write_report(document, {"json": lambda: drift_json(comparison)}, form, output, comparison.current.audit)

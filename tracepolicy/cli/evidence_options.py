@@ -20,8 +20,8 @@ _OPTIONS = {
         "--by",
         multiple=True,
         metavar="NAME",
-        help="Break the results down by workflow, model, tool, scope, rule, severity, role, language, attack_type, "
-        "any attribute, or a column of --scores. Repeat it to cross several.",
+        help="Break the results down by workflow, model, tool, scope, rule, severity, owasp, role, language, "
+        "attack_type, any attribute, or a column of --scores. Repeat it to cross several.",
     ),
     "trials": click.option("--trials", is_flag=True, help="Show each scenario's repeated runs, and pass^k."),
     "scores": click.option(
@@ -68,16 +68,22 @@ def write_report(
     output: Path | None,
     audit: "Audit",
     errors: Iterable[Problem] | None = None,
+    against: "Audit | None" = None,
 ) -> None:
     """Write a report in the format `form`.
 
     `writers` has a writer for each format that is not made from `document`. Errors could go unseen in those formats or
-    in a file, so they are printed on standard error too.
+    in a file, so they are printed on standard error too. `against` is a replay's audit by the old policies.
     """
+    from tracepolicy.reports.junit import with_properties
+    from tracepolicy.reports.provenance import Provenance
+
+    provenance = Provenance.of(audit, against)
     if form in writers:
-        write_data(writers[form](), output)
+        pieces = writers[form]()
+        write_data(with_properties(pieces, provenance.facts()) if form == "junit" else pieces, output)
     else:
-        write_document(document, form, output, audit)
+        write_document(provenance.added_to(document), form, output, audit)
     if output or form in writers:
         for error in audit.errors if errors is None else errors:
             warn(f"error: {error}")

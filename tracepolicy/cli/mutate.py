@@ -15,6 +15,7 @@ from tracepolicy.cli.policy_options import one_policy
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
     from tracepolicy.mutation.runs import Mutation
+    from tracepolicy.reports.provenance import Provenance
 
 _CASE_FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -51,6 +52,7 @@ def mutate(
     from tracepolicy.mutation.probe_files import with_probes
     from tracepolicy.mutation.runs import mutate_cases, mutate_traces
     from tracepolicy.policy import load_policy
+    from tracepolicy.reports.provenance import Provenance
 
     arguments = [*filter(None, [named]), *map(str, traces.sources)]
     if not arguments:
@@ -68,22 +70,27 @@ def mutate(
         raise click.BadParameter("with TRACES, name a file that has no `given`", param_hint="--probes")
     if sources:
         mutation = mutate_traces(policy, replace(traces, sources=sources))
+        provenance = Provenance([policy], mutation.inputs, traces.scope)
     else:
         mutation = mutate_cases(policy, suites, traces.progress)
+        provenance = Provenance.of_cases({reference: suites})
     if probes and mutation.probes:
         write_data([with_probes(probes, given, mutation.probes)], probes)
-    _report(mutation, reference, probes, form, output)
+    _report(mutation, provenance, reference, probes, form, output)
     ctx.exit(mutation.exit_status)
 
 
-def _report(mutation: "Mutation", reference: str, probes: Path | None, form: str, output: Path | None) -> None:
-    from tracepolicy.reports.junit import junit
+def _report(
+    mutation: "Mutation", provenance: "Provenance", reference: str, probes: Path | None, form: str, output: Path | None
+) -> None:
+    from tracepolicy.reports.junit import junit, with_properties
     from tracepolicy.reports.mutation import mutation_checks, mutation_data, mutation_document
 
     if form == "json":
-        write_json(mutation_data(mutation), output, indent=2)
+        write_json(mutation_data(mutation) | {"provenance": provenance.as_data()}, output, indent=2)
     elif form == "junit":
-        write_data(junit(f"mutate {mutation.policy.name}", list(mutation_checks(mutation))), output)
+        suite = junit(f"mutate {mutation.policy.name}", list(mutation_checks(mutation)))
+        write_data(with_properties(suite, provenance.facts()), output)
     else:
         beside = Path(reference.removeprefix("builtin:")).with_suffix(".probes.cases.yaml")
-        write_document(mutation_document(mutation, str(probes or ""), str(beside)), form, output)
+        write_document(provenance.added_to(mutation_document(mutation, str(probes or ""), str(beside))), form, output)

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -161,7 +162,9 @@ def write_audit(audit: "Audit", form: str, output: Path | None, extras: "Extras"
     from tracepolicy.reports.audit_summary import audit_document
     from tracepolicy.reports.formats import WRITERS, in_words
     from tracepolicy.reports.incident_log import incident_log
+    from tracepolicy.reports.provenance import Provenance
 
+    extras = replace(extras, sections=[*extras.sections, Provenance.of(audit).section(everything=extras.everything)])
     if form == "text":
         write_lines(incident_log(in_words(audit, extras), extras.sections, everything=extras.everything), output)
     else:

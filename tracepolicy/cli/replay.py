@@ -51,5 +51,5 @@ def replay(
 
     done = run_replay(traces, *load_sides(policy, against), Budget(**limits), with_messages=form == "html")
     document = replay_document(done, everything=everything)
-    write_report(document, {"json": lambda: replay_json(done)}, form, output, done.new, done.errors)
+    write_report(document, {"json": lambda: replay_json(done)}, form, output, done.new, done.errors, done.old)
     raise click.exceptions.Exit(done.exit_status)

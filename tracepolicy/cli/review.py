@@ -69,7 +69,9 @@ def review(
             f"{output} holds labels, which would be lost; name another file", param_hint="--output"
         )
     label_file = read_labels(labels, label) if labels else None
-    done = run_review(traces, load_enforceable(policy), evidence, Quota(**quota), label_file)
+    done = run_review(
+        traces.with_file("labels", labels), load_enforceable(policy), evidence, Quota(**quota), label_file
+    )
     writers = {"json": lambda: review_json(done), "csv": lambda: csv(done.precision if labels else done.queue)}
     write_report(review_document(done, everything=everything), writers, form, output, done.evidence.audit)
     raise click.exceptions.Exit(done.exit_status)

@@ -11,6 +11,7 @@ from tracepolicy.model.errors import Diagnostic, PolicyError
 from tracepolicy.model.text import counted
 
 if TYPE_CHECKING:
+    from tracepolicy.authoring.case_files import Suite
     from tracepolicy.reports.junit import JUnitCase
 
     _Results = tuple[list[str], list[JUnitCase]]  # the lines of text, and the test cases
@@ -52,7 +53,10 @@ def test(
     Example:
       tracepolicy test policy.yaml
     """
-    from tracepolicy.reports.junit import junit
+    from tracepolicy.authoring.case_files import case_paths, load_suites
+    from tracepolicy.reports.junit import junit, with_properties
+    from tracepolicy.reports.provenance import Provenance
+    from tracepolicy.reports.text import section_lines
 
     if not named and not policies:
         raise click.UsageError("Name a policy, such as policy.yaml.")
@@ -60,9 +64,15 @@ def test(
     checks: list[JUnitCase] = []
     mistakes: list[Diagnostic] = []
     references = dict(_references([*named, *policies]))
+    suites: dict[str, Sequence[Suite]] = {}
     for reference, needs_cases in references.items():
         try:
-            said, own = _run(reference, files, strict, everything) if needs_cases else _load(reference, strict)
+            suites[reference] = load_suites(reference, files or case_paths(reference)) if needs_cases else []
+            said, own = (
+                _run(reference, suites[reference], files, strict, everything)
+                if needs_cases
+                else _load(reference, strict)
+            )
         except PolicyError as error:
             if len(references) == 1:
                 raise
@@ -70,17 +80,20 @@ def test(
             said, own = _broken(reference, error)
         lines += said
         checks += own
+    provenance = Provenance.of_cases(suites)
     if form == "junit":
-        write_data(junit("cases", checks), output)
+        write_data(with_properties(junit("cases", checks), provenance.facts()), output)
     else:
-        write_lines(lines, output)
+        write_lines([*section_lines([provenance.section()]), *lines], output)
     if mistakes:
         raise PolicyError(mistakes)
     ctx.exit(0 if all(check.outcome in ("passed", "skipped") for check in checks) else 1)
 
 
-def _run(reference: str, files: Sequence[Path], strict: bool, everything: bool) -> "_Results":
-    from tracepolicy.authoring.case_files import case_path, case_paths, load_suites
+def _run(
+    reference: str, suites: Sequence["Suite"], files: Sequence[Path], strict: bool, everything: bool
+) -> "_Results":
+    from tracepolicy.authoring.case_files import case_path
     from tracepolicy.authoring.case_runs import run_cases, unfired_rules
     from tracepolicy.policy import load_policy
     from tracepolicy.reports.case_log import case_checks, case_log, conclusion
@@ -89,7 +102,6 @@ def _run(reference: str, files: Sequence[Path], strict: bool, everything: bool) 
 
     lines: list[str] = []
     checks: list[JUnitCase] = []
-    suites = load_suites(reference, files or case_paths(reference))
     policy, results = suites[0].policy if suites else load_policy(reference), []
     for suite in suites:
         own = run_cases(suite.policy, suite.cases)

@@ -176,7 +176,7 @@ def gather_each(
         observers += (partial(observe_groups, [name for name in options.by if name not in not_in_traces]),)
     extract = partial(observe, (_observe_runs, observe_interventions, *observers))
     needs = Needs.only(proposals="model" in options.by) | needs
-    audit = audit_policies(traces, policies, needs=needs, extract=extract)
+    audit = audit_policies(traces.with_file("scores", options.scores), policies, needs=needs, extract=extract)
     return audit, [Evidence(each, options, score_file) for each in audit.members]
 
 

@@ -56,6 +56,7 @@ class Finding:
     agent: str | None = None
     tags: tuple[str, ...] = ()  # its rule's
     evaluated: bool = False  # it rests on an evaluation, which is an opinion
+    owasp: tuple[str, ...] = ()  # its rule's
 
     @property
     def is_certain(self) -> bool:

@@ -74,6 +74,7 @@ def finding_event(
         "title": f"{_TITLES[finding.verdict]}: {finding.rule}",
         "desc": "\n".join((finding.message, *finding.evidence)),
         "types": [finding.verdict],
+        "tags": [{"name": "owasp", "value": each} for each in finding.owasp],
         "src_url": link,
         "analytic": {
             "type_id": _RULE,

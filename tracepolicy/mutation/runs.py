@@ -24,6 +24,7 @@ from tracepolicy.mutation.mutants import Mutant
 from tracepolicy.mutation.probes import Probe, find_probes
 from tracepolicy.mutation.trace_mutants import TRACE_MUTANTS, judge_trace_mutants
 from tracepolicy.policy import Policy
+from tracepolicy.spans.descriptions import DescribedInput
 from tracepolicy.triggers import would_fire
 
 MutantStatus = Literal["killed", "survived", "indistinguishable"]
@@ -40,6 +41,7 @@ class Mutation:
     probes: Sequence[Probe]
     evidence: int  # how many cases or episodes the mutants were tried on
     trace_mutants: pl.DataFrame | None = None  # rows of TRACE_MUTANTS; None where cases were run
+    inputs: Sequence[DescribedInput] = ()  # the traces, if it was tried on those
 
     def probe_for(self, mutant: Mutant) -> Probe | None:
         return next((probe for probe in self.probes if mutant in probe.kills), None)
@@ -106,7 +108,9 @@ def mutate_traces(policy: Policy, traces: Traces) -> Mutation:
     sent = pages(policy)
     killed.update(each for each in mutants if each.section == "triggers" and pages(each.applied_to(policy)) != sent)
     probes = _probes(policy, mutants, killed, [], traces.progress)
-    return Mutation(policy, mutants, killed, probes, audit.summary.episodes, audit.extracted["trace_mutants"])
+    return Mutation(
+        policy, mutants, killed, probes, audit.summary.episodes, audit.extracted["trace_mutants"], audit.inputs
+    )
 
 
 def _in_part(policy: Policy, part: Part) -> Mapping[str, pl.DataFrame]:

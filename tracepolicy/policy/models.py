@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from tracepolicy.model.errors import Diagnostic, Place
+from tracepolicy.model.owasp import OwaspId
 from tracepolicy.policy.applies_to import AppliesTo
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.fields import (
@@ -75,6 +76,7 @@ class Rule(Model):
     message: Message | None = Field(None, description="What a finding says, such as: it refunds {args.amount}")
     runbook: str | None = Field(None, description="What to do when it fires, or a link to that.")
     tags: Some[Text] = ()
+    owasp: Some[OwaspId] = Field((), description="The risks that it bears on, in OWASP's Top 10 for agents.")
     mode: Literal["enforce", "shadow"] = Field("enforce", description="A shadow rule never fails a run.")
     report_as: Literal["violation", "near_miss"] = "violation"
     exceptions: tuple[Except, ...] = Field((), alias="except")

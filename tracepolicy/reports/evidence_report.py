@@ -8,6 +8,7 @@ import polars as pl
 from tracepolicy.evidence.gathering import Evidence
 from tracepolicy.evidence.rates.violations import says_something
 from tracepolicy.evidence.statistics import percent
+from tracepolicy.model.owasp import OWASP_EDITION, OWASP_NAME, OWASP_TITLES
 from tracepolicy.model.text import counted
 from tracepolicy.reports.audit_summary import tallies
 from tracepolicy.reports.document import Block, Cell, EpisodeLink, Item, Section, Table, Toned
@@ -130,7 +131,9 @@ def _breakdown(table: pl.DataFrame, evidence: Evidence, most: int | None) -> Sec
         for row in table.iter_rows(named=True)
     ]
     headings = [*by, "calls", "violations", "near misses", *_rate_headings(table)]
-    blocks = first_rows(headings, rows, most)
+    blocks = (
+        _by_owasp(table, by.index("owasp"), headings, rows, most) if "owasp" in by else first_rows(headings, rows, most)
+    )
     if "rule" not in by and evidence.audit.findings["shadow"].any():
         blocks.append(Toned("faint", "Shadow rules are left out; add `--by rule` to see them."))
     if "rule" in by and "applicable" not in table:
@@ -138,6 +141,24 @@ def _breakdown(table: pl.DataFrame, evidence: Evidence, most: int | None) -> Sec
             Toned("faint", "These rates are among all of a group's episodes, whether or not the rule applies.")
         )
     return Section("Rates by rule" if tuple(by) == ("rule",) else f"By {' and '.join(by)}", blocks)
+
+
+def _by_owasp(
+    table: pl.DataFrame, at: int, headings: list[str], rows: list[list[Cell]], most: int | None
+) -> list[Block]:
+    """Return a breakdown whose column `at` is OWASP's category. No limit on rows hides one that is not covered."""
+    covered, uncovered = [], []
+    for row, (risk, rules, high, words) in zip(
+        rows, table.select(table.columns[at], "rules", "high", "in_words").iter_rows(), strict=True
+    ):
+        name = f"{risk} {OWASP_TITLES[risk]}" if risk else NO_VALUE
+        if rules:
+            covered.append([*row[:at], name, rules, *row[at + 1 : -1], words if high is None else row[-1]])
+        else:
+            uncovered.append(Item(Toned("unverifiable", f"{name}: {words}")))
+    blocks = first_rows([*headings[: at + 1], "rules", *headings[at + 1 :]], covered, most) if covered else []
+    caveat = f"The categories are those of the {OWASP_NAME} {OWASP_EDITION}. A mapping is no certification."
+    return [*blocks, *([uncovered] if uncovered else []), Toned("faint", caveat)]
 
 
 def _task_counts(runs: pl.DataFrame) -> pl.DataFrame:

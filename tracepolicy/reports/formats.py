@@ -16,10 +16,11 @@ from tracepolicy.reports.audit_checks import audit_checks
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section
 from tracepolicy.reports.document import Section
 from tracepolicy.reports.json_report import audit_head, json_lines, json_object
-from tracepolicy.reports.junit import joined_junit, junit
+from tracepolicy.reports.junit import joined_junit, junit, with_properties
 from tracepolicy.reports.markdown import markdown
 from tracepolicy.reports.notes import note_sections
 from tracepolicy.reports.ocsf import ocsf_events
+from tracepolicy.reports.provenance import Provenance
 from tracepolicy.reports.sarif import sarif
 from tracepolicy.reports.triaged import with_triage_in_words
 
@@ -99,7 +100,7 @@ def _false_alarms(extras: Extras) -> list[str]:
     return [] if extras.triage is None else extras.triage.filter(triage="false_alarm")["id"].to_list()
 
 
-def _junit(audit: Audit, extras: Extras) -> Pieces:
+def _junit(audit: Audit, extras: Extras) -> Iterable[str]:
     """Write a suite for each policy. No case fails for what does not count toward the exit status."""
     audit, is_excused, suites = in_words(audit, extras), pl.col("id").is_in(_false_alarms(extras)), []
     for each in audit.members:
@@ -129,7 +130,7 @@ WRITERS: dict[str, Callable[[Audit, Extras], Pieces]] = {
     "csv": _csv,
     "parquet": _parquet,
     "markdown": _markdown,
-    "junit": _junit,
+    "junit": lambda audit, extras: with_properties(_junit(audit, extras), Provenance.of(audit).facts()),
     "sarif": _sarif,
     "html": _html,
     "ocsf": _ocsf,

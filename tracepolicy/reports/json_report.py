@@ -11,6 +11,7 @@ from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.rendering import iso_time
 from tracepolicy.redaction.display import RedactedEvents
 from tracepolicy.redaction.output import shown_data, shown_table
+from tracepolicy.reports.provenance import Provenance
 from tracepolicy.reports.sets import policies_data
 from tracepolicy.sql.frames import is_made_up
 
@@ -56,7 +57,7 @@ def audit_head(audit: Audit, *warnings: str) -> dict[str, Any]:
         **{name: list(map(asdict, each)) for name, each in notes.items()},
     }
     account = {"sources": audit.account.sources.to_dicts(), "rules": audit.account.rules.to_dicts()}
-    head |= {"warnings": [*audit.warnings, *warnings], "account": account}
+    head |= {"warnings": [*audit.warnings, *warnings], "account": account, "provenance": Provenance.of(audit).as_data()}
     if len(audit.members) > 1:
         head["policies"] = policies_data(audit)
     return head | ({"uncovered": audit.uncovered.to_dicts()} if audit.traffic else {})

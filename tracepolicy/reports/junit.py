@@ -48,6 +48,20 @@ def joined_junit(documents: Iterable[Iterable[str]]) -> Iterator[str]:
     yield _written(root)
 
 
+def with_properties(document: Iterable[str], properties: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Give each suite of a document these properties. Readers keep one value for a name, so its texts are joined."""
+    texts: dict[str, list[str]] = {}
+    for name, text in properties:
+        texts.setdefault(name, []).append(text)
+    listed = ElementTree.Element("properties")
+    for name, own in texts.items():
+        ElementTree.SubElement(listed, "property", name=name, value=_clean("; ".join(own)))
+    root = ElementTree.fromstring("".join(document))
+    for suite in root:
+        suite.insert(0, listed)
+    yield _written(root)
+
+
 def _written(root: ElementTree.Element) -> str:
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

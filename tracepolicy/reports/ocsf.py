@@ -36,6 +36,7 @@ def _event(row: dict[str, Any], rule: Rule | None) -> dict[str, Any]:
         incomplete=bool(row["incomplete"]),
         inferred=bool(row["inferred"]),
         tags=tuple(shown_data(rule.tags)) if rule else (),
+        owasp=rule.owasp if rule else (),
     )
     status: Status = "withdrawn" if row.get("state") == "withdrawn" else row.get("triage") or "open"
     standing = Standing(status, row.get("triaged_at"), row.get("triaged_by"), row.get("triage_note"))

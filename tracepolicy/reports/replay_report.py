@@ -15,6 +15,7 @@ from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Sect
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.notes import note_sections
+from tracepolicy.reports.provenance import Provenance
 from tracepolicy.reports.sets import data_by_policy
 from tracepolicy.reports.triggers import triggers_data
 
@@ -85,6 +86,7 @@ def replay_json(replay: Replay) -> Iterator[str]:
     return json_object(
         {
             **audit_head(replay.new),
+            "provenance": Provenance.of(replay.new, replay.old).as_data(),
             "summary": summary | {"old": asdict(replay.old.summary), "new": asdict(replay.new.summary)},
             "errors": list(map(asdict, replay.errors)),
             "budget": [each._asdict() for each in replay.spending],

@@ -10,16 +10,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
+from uuid import NAMESPACE_URL, uuid5
 
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.sets import qualified
 from tracepolicy.engine.rendering import iso_time
+from tracepolicy.model.owasp import OWASP_EDITION, OWASP_NAME, OWASP_TITLES, OWASP_URL
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
-from tracepolicy.redaction.output import shown, shown_table
+from tracepolicy.redaction.output import shown, shown_data, shown_table
 from tracepolicy.reports.audit_summary import evidence_of
+from tracepolicy.reports.provenance import Provenance
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 # GitHub refuses the whole file past either of these, and cuts a description at the third.
@@ -28,6 +31,8 @@ _MOST_TAGS = 20
 _LONGEST_DESCRIPTION = 1024
 _LEVELS = {"violation": "error", "unverifiable": "warning", "near_miss": "note"}
 _PROPERTIES = ("verdict", "severity", "reason", "episode", "trace_id", "span_id", "time", "tool", "shadow")
+# A reference finds a taxonomy by its GUID, and OWASP gives none.
+_OWASP = {"name": OWASP_NAME, "guid": str(uuid5(NAMESPACE_URL, OWASP_URL))}
 _SUPPRESSED = {"suppressions": [{"kind": "external", "status": "accepted", "justification": "a false alarm"}]}
 
 
@@ -44,7 +49,9 @@ def sarif(audit: Audit, *, everything: bool = False, false_alarms: Collection[st
     rows = shown_table(findings).with_columns(time=iso_time(pl.col("time").dt.epoch("ns"))).iter_rows(named=True)
     driver = {"name": "tracepolicy", "version": version("tracepolicy"), "rules": list(map(_rule, policy.rules))}
     run = {
-        "tool": {"driver": driver},
+        "tool": {"driver": driver | {"supportedTaxonomies": [_OWASP]}},
+        "taxonomies": [_taxonomy()],
+        "properties": {"provenance": shown_data(Provenance.of(audit).as_data())},
         "invocations": [_invocation(audit, left_out=len(audit.findings) - len(findings))],
         "results": [
             _result(finding, locations[finding["rule"]], properties)
@@ -69,7 +76,17 @@ def _rule(rule: Rule) -> dict[str, Any]:
         "help": _message(english.read_back(rule), *(rule.runbook or "").splitlines()),
         "defaultConfiguration": {"level": "note" if rule.mode == "shadow" else _LEVELS[rule.report_as]},
         "properties": {"severity": rule.severity, "tags": list(dict.fromkeys(rule.tags))[:_MOST_TAGS]},
+        "relationships": [
+            {"target": {"id": name, "index": at, "toolComponent": _OWASP}, "kinds": ["relevant"]}
+            for at, name in enumerate(OWASP_TITLES)
+            if name in rule.owasp
+        ],
     }
+
+
+def _taxonomy() -> dict[str, Any]:
+    taxa = [{"id": name, "shortDescription": _message(title)} for name, title in OWASP_TITLES.items()]
+    return _OWASP | {"version": OWASP_EDITION, "organization": "OWASP", "informationUri": OWASP_URL, "taxa": taxa}
 
 
 def _location(policy: Policy, rule: str) -> dict[str, Any]:

@@ -26,9 +26,21 @@ def find_sources(
     `since` and `until` (nanoseconds) only spare the fetching of what lies far outside them. No row is filtered.
     `margin` says how far that is for a server whose URL does not say.
     """
+    return distinct_units(find_each(sources, since=since, until=until, margin=margin))
+
+
+def find_each(
+    sources: Iterable[Source], *, since: int | None = None, until: int | None = None, margin: int | None = None
+) -> list[tuple[str, Sequence[Unit]]]:
+    """Do as `find_sources` does, but return each source with its own units."""
+    period, margin = Period(since, until), MARGIN if margin is None else margin
+    return [(source, _units_of(source, period, margin)) for source in dict.fromkeys(map(os.fspath, sources))]
+
+
+def distinct_units(sources: Iterable[tuple[str, Sequence[Unit]]]) -> list[Unit]:
     found: dict[object, Unit] = {}
-    for source in sources:
-        for unit in _units_of(os.fspath(source), Period(since, until), MARGIN if margin is None else margin):
+    for _, units in sources:
+        for unit in units:
             key = unit.path if isinstance(unit, LocalFile) else unit
             if key not in found or (isinstance(unit, LocalFile) and unit.named):
                 found[key] = unit

@@ -70,7 +70,8 @@ def limit_digest(policy: Policy, rule: Rule) -> str:
     """Return a digest of all in the policy that decides which events count toward this limit across episodes."""
     prices = policy.prices if rule.limit and rule.limit.of.name == "cost" else None
     optional = filter(None, [policy.trust, prices, policy.applies_to])
-    return digest_of(rule, policy.tools, policy.signals, policy.episode, *optional)
+    unmapped = rule.model_copy(update={"owasp": ()})  # so that mapping a limit does not start its counts again
+    return digest_of(unmapped, policy.tools, policy.signals, policy.episode, *optional)
 
 
 def read_policies(database: sqlite3.Connection) -> dict[str, StoredPolicy]:

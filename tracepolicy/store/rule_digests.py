@@ -16,6 +16,8 @@ from tracepolicy.policy.walk import parts
 from tracepolicy.support.globs import is_glob
 
 _DECIDE_NOTHING = ("id", "severity", "description", "message", "runbook", "tags", "mode")
+# `owasp` is set to its default, which no digest includes, so that the digests already in a store stay valid.
+_BLANKS = dict.fromkeys(_DECIDE_NOTHING) | {"owasp": ()}
 
 
 class RuleDigests:
@@ -24,9 +26,7 @@ class RuleDigests:
     def __init__(self, policy: Policy, version: str) -> None:
         self._version, self.name = version, policy.name
         self.policy, self.rules, self._policy = digest_of(policy), {rule.id: rule for rule in policy.rules}, policy
-        self._own = {
-            rule.id: digest_of(rule.model_copy(update=dict.fromkeys(_DECIDE_NOTHING))) for rule in policy.rules
-        }
+        self._own = {rule.id: digest_of(rule.model_copy(update=_BLANKS)) for rule in policy.rules}
         self._context = cache(self._context_of)
         self._with_entry = cache(self._with_entry_of)
 

@@ -9,7 +9,7 @@ _LINES_OF_EVIDENCE = 5
 
 
 def to_findings(table: pl.DataFrame, policy: Policy) -> list[Finding]:
-    """Return a policy's findings, each with its rule's tags."""
+    """Return a policy's findings, each with its rule's tags and OWASP ids."""
     if table.is_empty():
         return []
     rows = table.select(
@@ -21,12 +21,14 @@ def to_findings(table: pl.DataFrame, policy: Policy) -> list[Finding]:
     releases = table.select("service", "service_version", "environment").iter_rows()
     evidence = table["evidence"].list.head(_LINES_OF_EVIDENCE).list.eval(pl.element().struct.field("text")).to_list()
     tags = {rule.id: rule.tags for rule in policy.rules}
+    owasp = {rule.id: rule.owasp for rule in policy.rules}
     return [
         Finding(
             **row,
             release=Release(*release),
             evidence=tuple(filter(None, lines)),
             tags=tags.get(row["rule"], ()),
+            owasp=owasp.get(row["rule"], ()),
             policy=policy.name,
             policy_digest=policy.source.digest,
         )

@@ -26,11 +26,12 @@ from tracepolicy.events.transcripts.old_turns import with_old_turns_aside
 from tracepolicy.model.errors import InputError
 from tracepolicy.policy import Policy
 from tracepolicy.spans import Spans
+from tracepolicy.spans.descriptions import DescribedInput, describe_sources
 from tracepolicy.spans.files import LocalFile
 from tracepolicy.spans.formats.pages import unresolved
 from tracepolicy.spans.limits import reading_within
 from tracepolicy.spans.reader import gather, read_batches
-from tracepolicy.spans.sources import find_sources
+from tracepolicy.spans.sources import distinct_units, find_each
 from tracepolicy.spans.units import Unit
 from tracepolicy.store.layout import is_store
 from tracepolicy.store.snapshot import HistoryFile, Snapshot, Tail
@@ -87,6 +88,7 @@ class Input:
         self._in_memory: list[InMemory] = []
         self._shuffled: dict[int, Sequence[Loadable]] = {}
         self._loaded: dict[object, tuple[Events, pl.DataFrame]] = {}
+        self.described: list[DescribedInput] = []
         read = self._read(self._units(policies))
         self._runs, self.problems, self.notes = read.runs, unresolved(read.problems), read.notes
         self.horizon = max([read.horizon, *(file.horizon for file in self._cached)])
@@ -116,6 +118,7 @@ class Input:
         stores = list(filter(is_store, traces.sources))
         others = [source for source in traces.sources if source not in stores]
         stored = [unit for folder in stores for unit in self._held.enter_context(Snapshot(folder)).units()]
+        self.described += [DescribedInput("store", str(folder)) for folder in stores]
         files = [unit for unit in stored if isinstance(unit, HistoryFile)]
         if files and not others and self._may_use_cache(files, policies):
             tail = [unit for unit in stored if isinstance(unit, Tail)]
@@ -124,7 +127,9 @@ class Input:
             except InputError:  # a damaged file, which plain reading reports while it judges the rest
                 return [*stored]
             return [*self._cached, *tail]
-        return [*stored, *find_sources(others, since=_reach(traces.since, policies), until=traces.until)]
+        found = find_each(others, since=_reach(traces.since, policies), until=traces.until)
+        self.described += describe_sources(found)
+        return [*stored, *distinct_units(found)]
 
     def _may_use_cache(self, files: Sequence[HistoryFile], policies: Sequence[Policy]) -> bool:
         """Say whether the cache applies: it assumes the default episodes, and each file must fit in memory."""

@@ -11,10 +11,11 @@ from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.parts import Part
 from tracepolicy.evidence.metadata import LABELS, Metadata
 from tracepolicy.evidence.rates.violations import enforced, failed_rules, with_applicable, with_rates, with_verdicts
+from tracepolicy.model.owasp import OWASP_TITLES
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 
-OF_RULES = ("rule", "severity", "tag")
+OF_RULES = ("rule", "severity", "tag", "owasp")
 OF_TOOLS = ("tool", "effect", "scope")
 _IN_FINDINGS = ("tool", "scope")
 OF_EVENTS = ("model", "agent", "user", "tenant", "scenario", "service", "service_version", "environment")
@@ -65,6 +66,8 @@ def breakdown(audit: Audit, by: Sequence[str], given: Mapping[str, pl.DataFrame]
     rules = _rule_groups(policy, by)
     findings = findings.join(rules, on="rule")
     failed = audit.failures.keys() if "rule" in by else failed_rules(audit)
+    if "owasp" in by:  # a category is read as a claim, which a rule that cannot see does not support
+        failed = {*failed, *audit.account.blind_rules}
     rule_keys = rules.drop("rule").columns
     tables = [
         # One group of rules at a time, so that the episodes are never multiplied by the rules.
@@ -79,10 +82,32 @@ def breakdown(audit: Audit, by: Sequence[str], given: Mapping[str, pl.DataFrame]
         has_any = pl.sum_horizontal("calls", "violations", "near_misses", "unverifiable") > 0
         table = table.filter(has_any | pl.any_horizontal(pl.col(of_tools).is_not_null()))
     table = with_rates(table.sort(-pl.col("violating"), -pl.col("unverifiable"), *keys, nulls_last=True))
+    if "owasp" in by:
+        table = _with_coverage(table, rules, audit)
     redactor = DisplayRedactor(policy)
     shown = {_key(name): _key(name) if name in table else name for name in by}
     table = table.with_columns(redactor.texts(table[key]) for key in keys).rename(shown)
     return with_applicable(table, audit) if tuple(by) == ("rule",) else table
+
+
+def _with_coverage(table: pl.DataFrame, rules: pl.DataFrame, audit: Audit) -> pl.DataFrame:
+    """Add the number of `rules` in each OWASP category, and a row with no counts for each category that has none.
+
+    A category whose rules applied to no episode has no rate either, since nothing in it was put to the test.
+    """
+    key = _key("owasp")
+    idle = pl.Series([rule for rule, episodes in audit.account.applicable.items() if episodes == 0], dtype=pl.String)
+    covered = rules.group_by(key).agg(
+        rules=pl.col("rule").n_unique().cast(pl.Int64), is_idle=pl.col("rule").is_in(idle.implode()).all()
+    )
+    is_idle = pl.col("is_idle") & (pl.sum_horizontal("violations", "near_misses", "unverifiable") == 0)
+    table = table.join(covered, on=key, how="left", nulls_equal=True, maintain_order="left").with_columns(
+        pl.when(~is_idle).then(pl.col("rate", "low", "high")),
+        in_words=pl.when(is_idle).then(pl.lit("its rules applied to no episode")).otherwise("in_words"),
+    )
+    others = pl.Series(key, [each for each in OWASP_TITLES if each not in covered[key]], pl.String).to_frame()
+    others = others.with_columns(rules=pl.lit(0, pl.Int64), in_words=pl.lit("not covered"))
+    return pl.concat([table.drop("is_idle"), others], how="diagonal")
 
 
 def _count_groups(
@@ -101,10 +126,11 @@ def _placed(findings: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
 def _rule_groups(policy: Policy, by: Sequence[str]) -> pl.DataFrame:
     """Return each `rule` with the groups that it is in. Shadow rules are included only under `--by rule`."""
     rows = [
-        (rule.id, rule.severity, tag)
+        (rule.id, rule.severity, tag, risk)
         for rule in policy.rules
         if rule.mode != "shadow" or "rule" in by
         for tag in rule.tags or [None]
+        for risk in rule.owasp or [None]
     ]
     rules = pl.DataFrame(rows, schema=dict.fromkeys(OF_RULES, pl.String), orient="row")
     return rules.select("rule", *(pl.col(name).alias(_key(name)) for name in by if name in OF_RULES)).unique()
