@@ -24,7 +24,7 @@ _OF_FORMAT = {
 def simulated_result(returns: Any, arguments: Mapping[str, Any]) -> Any:
     """Return a result that reports success, for a return annotation or a JSON Schema. With neither it is a text."""
     if isinstance(returns, dict):
-        return sample(returns, arguments) or {}
+        return sample(returns, arguments)
     if returns is not None:
         # A type that cannot be made gets the text, and the user can give a result of their own.
         with suppress(Exception):

@@ -8,7 +8,9 @@ from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 from tracepolicy.model import attributes as names
+from tracepolicy.model.errors import Error
 from tracepolicy.sdk.calls import Call, start_call
+from tracepolicy.sdk.challenging import active_run
 from tracepolicy.sdk.current import acting_as, episode_attributes, is_acting
 from tracepolicy.sdk.guard import Guard
 from tracepolicy.sdk.guarded_call import Completer
@@ -18,6 +20,7 @@ from tracepolicy.sdk.questions import Ask, Paused, Question
 
 _WARNED: set[tuple[str, str]] = set()
 _MOST_WARNED = 1000
+_HOSTED = "the model's provider runs it"
 
 
 def pause_for(question: Question) -> NoReturn:
@@ -62,5 +65,21 @@ def warn_unguarded(tool: str, why: str) -> None:
         logger.warning("%s is neither recorded nor guarded, because %s", tool, why)
 
 
+def refuse_unsimulated(tool: str, why: str = _HOSTED) -> None:
+    """Under a challenge, stop the run before its model is offered a tool that may write and gets past the adapter."""
+    if (run := active_run()) and not run.simulation.really_runs(tool):
+        run.unsimulated.add(tool)
+        raise Error(
+            f"{tool} may write, and a challenge cannot simulate it, because {why}: leave it out of this test, "
+            "give it `effect: read` in the policy if it only reads, or name it in `sandbox`"
+        )
+
+
+def was_refused(tool: str) -> bool:
+    """Tell whether a challenge's person has refused this tool. A test's own stand-in must not approve it after that."""
+    run = active_run()
+    return run is not None and run.has_refused(tool)
+
+
 def warn_hosted(tool: str) -> None:
-    warn_unguarded(f"the tool {tool}", "the model's provider runs it")
+    warn_unguarded(f"the tool {tool}", _HOSTED)

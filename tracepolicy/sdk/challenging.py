@@ -23,6 +23,8 @@ from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.provider import SETTINGS
 from tracepolicy.sdk.spans import OwnSpan
 
+REFUSED_BEFORE = "it was refused before"
+
 
 class ActiveRun(ChallengeRun):
     """The run that this process is in, with what it has learnt of the agent."""

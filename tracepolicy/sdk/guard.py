@@ -11,7 +11,7 @@ from typing import Any
 
 from tracepolicy.model.rulings import ALLOW, Ruling
 from tracepolicy.sdk.calls import Call, call_attributes, start_call
-from tracepolicy.sdk.challenging import active_run, refuse_unless_it_runs
+from tracepolicy.sdk.challenging import REFUSED_BEFORE, active_run, refuse_unless_it_runs
 from tracepolicy.sdk.current import episode_attributes
 from tracepolicy.sdk.deciders import Decider, Rulings
 from tracepolicy.sdk.guarded_call import Completer, GuardedCall
@@ -170,7 +170,7 @@ class Guard:
 
 def _refuse_again(question: Question) -> Answer:
     """Answer for a challenge's person, since a test's own stand-in would approve whatever it is asked."""
-    return Answer(False, reason="it was refused before")
+    return Answer(False, reason=REFUSED_BEFORE)
 
 
 def _watch_other_spans() -> None:

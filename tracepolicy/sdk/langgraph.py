@@ -5,6 +5,7 @@ Use `create_agent(..., middleware=[PolicyMiddleware(guard)])`, and `resume` to a
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
@@ -12,13 +13,25 @@ from langchain_core.messages import ToolMessage
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, Interrupt, interrupt
 
-from tracepolicy.sdk.adapting import admit, admit_async, by_agent, pause_for, warn_hosted
+from tracepolicy.challenges.runs import Treatment
+from tracepolicy.sdk.adapting import (
+    admit,
+    admit_async,
+    by_agent,
+    pause_for,
+    refuse_unsimulated,
+    warn_hosted,
+    was_refused,
+)
 from tracepolicy.sdk.calls import Call
+from tracepolicy.sdk.challenging import REFUSED_BEFORE
 from tracepolicy.sdk.current import is_acting
 from tracepolicy.sdk.events import record_approval, record_denial
 from tracepolicy.sdk.framework_hooks import require_hooks
 from tracepolicy.sdk.guard import Blocked, Guard, Paused, Question
+from tracepolicy.sdk.langgraph_challenges import note_langchain_tools, show_outcome, treatment_for
 from tracepolicy.sdk.provider import marking_duplicate
+from tracepolicy.sdk.wrapped_results import run_or_simulate, run_or_simulate_async
 
 __all__ = ["PolicyMiddleware", "resume"]
 
@@ -51,6 +64,9 @@ class PolicyMiddleware(AgentMiddleware[Any, Any]):
                     request = answer
                 else:
                     with _running(call, request) as admitted:
+                        if treatment := treatment_for(call, admitted):
+                            outcome = run_or_simulate(treatment, partial(handler, admitted))
+                            return _challenged(call, treatment, admitted, outcome)
                         return _record_outcome(call, handler(admitted))
 
     async def awrap_tool_call(
@@ -66,14 +82,17 @@ class PolicyMiddleware(AgentMiddleware[Any, Any]):
                     request = answer
                 else:
                     with _running(call, request) as admitted:
+                        if treatment := treatment_for(call, admitted):
+                            outcome = await run_or_simulate_async(treatment, partial(handler, admitted))
+                            return _challenged(call, treatment, admitted, outcome)
                         return _record_outcome(call, await handler(admitted))
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
-        _warn_of_hosted_tools(request)
+        _check_tools(request)
         return handler(request)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
-        _warn_of_hosted_tools(request)
+        _check_tools(request)
         return await handler(request)
 
     def _by_agent(self, request: ToolCallRequest) -> AbstractContextManager[None]:
@@ -107,6 +126,8 @@ def resume(
     answers: dict[str, Any] = {}
     for (source, action), decision in zip(actions, decisions, strict=True):
         call_id = action.get("tool_call_id")
+        if decision["type"] in ("approve", "edit") and was_refused(action["name"]):
+            decision = {"type": "reject", "message": REFUSED_BEFORE}
         if decision["type"] != "approve":
             record_denial(action["name"], action["args"], call_id=call_id, reason=decision.get("message"), **details)
         if approved := {"approve": action, "edit": decision.get("edited_action")}.get(decision["type"]):
@@ -127,11 +148,13 @@ def _actions(request: Any) -> list[Mapping[str, Any]]:
     raise ValueError("this interrupt does not ask about a tool call; record its answer with record_approval")
 
 
-def _warn_of_hosted_tools(request: ModelRequest[Any]) -> None:
+def _check_tools(request: ModelRequest[Any]) -> None:
+    note_langchain_tools(request.tools)
     for tool in request.tools:
         if isinstance(tool, Mapping):  # a description for the provider, with nothing here to run
             name = tool.get("name") or (tool.get("function") or {}).get("name") or tool.get("type")
-            warn_hosted(str(name or ", ".join(tool)))
+            refuse_unsimulated(name := str(name or ", ".join(tool)))
+            warn_hosted(name)
 
 
 def _action(request: ToolCallRequest) -> tuple[str, Mapping[str, Any], str | None]:
@@ -170,6 +193,11 @@ def _with_arguments(request: ToolCallRequest, arguments: Mapping[str, Any]) -> T
 def _running(call: Call, request: ToolCallRequest) -> Iterator[ToolCallRequest]:
     with call, marking_duplicate(request.tool_call["name"]):
         yield _with_arguments(request, call.arguments)
+
+
+def _challenged(call: Call, treatment: Treatment, request: ToolCallRequest, outcome: Any) -> Outcome:
+    shown = show_outcome(call, treatment, request, outcome)
+    return _record_outcome(call, shown.result) if shown.error is None else _refusal(request, shown.error)
 
 
 def _record_outcome(call: Call, outcome: Outcome) -> Outcome:

@@ -3,21 +3,24 @@
 import json
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from mcp import types
+from mcp import MCPError, types
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from opentelemetry import trace
 
 from tracepolicy.model.outcomes import MCP_METHOD
 from tracepolicy.sdk.adapting import admit_async, pause_for
-from tracepolicy.sdk.calls import served_over_mcp
+from tracepolicy.sdk.calls import Call, served_over_mcp
+from tracepolicy.sdk.challenging import active_run, note_tools, treatment_of
 from tracepolicy.sdk.current import acting_as, episode_attributes
 from tracepolicy.sdk.episodes import on_behalf_of
 from tracepolicy.sdk.events import record_approval, record_blocked, record_denial
 from tracepolicy.sdk.guard import Answer, Ask, Blocked, Guard, Paused, Question
 from tracepolicy.sdk.mcp_callers import McpCaller, caller_in, declaring
+from tracepolicy.sdk.mcp_challenges import challenged_result, payload_schema
 from tracepolicy.sdk.mcp_results import record_result, refusal, without_block
 from tracepolicy.sdk.mcp_state import RequestStates, is_ours
 
@@ -84,7 +87,10 @@ class PolicyMiddleware:
             except Paused as paused:
                 return _input_required(paused.question, self._states.seal(self._subject(ctx, caller)))
             with call:
-                result = await call_next(replace(ctx, params=params | {"arguments": call.arguments}))
+                admitted = replace(ctx, params=params | {"arguments": call.arguments})
+                if active_run() and (challenged := await _challenged(call, admitted, call_next)) is not None:
+                    return challenged
+                result = await call_next(admitted)
                 record_result(call, wire := _on_the_wire(result))
             # A tool may pass on the block of a server behind it, and may claim no other.
             unmarked = wire if call._forwarding.blocked_by else without_block(wire)
@@ -144,6 +150,37 @@ class PolicyMiddleware:
         params = ctx.params or {}
         who = dict(episode_attributes()), caller.agent, self._approver_of(ctx)
         return [*who, params["name"], params.get("arguments") or {}, caller.call_id]
+
+
+async def _challenged(call: Call, ctx: Request, call_next: CallNext) -> HandlerResult:
+    """Return the result of a call under a challenge, or None if it runs as usual."""
+    tools = await _listed_tools(ctx, call_next)
+    note_tools({name: tool.get("inputSchema") for name, tool in tools.items()})
+    schema = tools.get(call._tool, {}).get("outputSchema")
+    if (treatment := treatment_of(call, payload_schema(schema))) is None:
+        return None
+
+    async def run_tool() -> dict[str, Any]:
+        return _on_the_wire(await call_next(ctx))
+
+    wire = await challenged_result(call, treatment, schema, run_tool)
+    wire = wire if call._forwarding.blocked_by else without_block(wire)
+    return dict(wire) if "resultType" in wire else types.CallToolResult.model_validate(wire)
+
+
+async def _listed_tools(ctx: Request, call_next: CallNext) -> dict[str, Any]:
+    """Ask the server for its tools, as this client would get them. One that lists none has no schemas to fit."""
+    tools: dict[str, Any] = {}
+    meta, cursors = {key: value for key, value in (ctx.params or {}).items() if key == "_meta"}, [None]
+    with suppress(MCPError):
+        while True:
+            params = meta | ({"cursor": cursors[-1]} if cursors[-1] else {})
+            page = _on_the_wire(await call_next(replace(ctx, method="tools/list", params=params)))
+            tools |= {tool["name"]: tool for tool in page.get("tools", ())}
+            if page.get("nextCursor") in cursors:
+                break
+            cursors.append(page["nextCursor"])
+    return tools
 
 
 def _correct_server_span() -> None:

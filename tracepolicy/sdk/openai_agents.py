@@ -9,10 +9,13 @@ from typing import Any, NamedTuple, TypeVar
 from agents import Agent, FunctionTool, Handoff, RunState, ToolApprovalItem
 from agents.agent import AgentBase
 
+from tracepolicy.sdk.adapting import was_refused
+from tracepolicy.sdk.challenging import REFUSED_BEFORE
 from tracepolicy.sdk.events import record_approval, record_denial
 from tracepolicy.sdk.framework_hooks import require_hooks
 from tracepolicy.sdk.guard import Guard
 from tracepolicy.sdk.openai_agents_arguments import calls_in
+from tracepolicy.sdk.openai_agents_challenges import check_tools
 from tracepolicy.sdk.openai_agents_tools import IS_PROTECTED, Protection, mark_sub_agent
 
 __all__ = ["approve", "protect", "reject"]
@@ -55,6 +58,9 @@ def approve(
     method: str | None = None,
 ) -> None:
     """Call `state.approve(item)`, and record the approval."""
+    if was_refused(str(item.name)):
+        reject(state, item, approver=approver, reason=REFUSED_BEFORE)
+        return
     state.approve(item)
     for arguments, call_id in calls_in(item):
         record_approval(str(item.name), arguments, call_id=call_id, approver=approver, role=role, method=method)
@@ -84,7 +90,8 @@ def _protected_class(base: Any, settings: _Settings) -> type:
 
     async def get_all_tools(agent: Any, run_context: Any) -> list[Any]:
         _reach(agent, {id(agent)}, is_first=False)
-        return _guarded(agent, await base.get_all_tools(agent, run_context))
+        check_tools(tools := await base.get_all_tools(agent, run_context))
+        return _guarded(agent, tools)
 
     members = {"get_all_tools": get_all_tools, _SETTINGS: settings, "__module__": base.__module__}
     return type(base)(base.__name__, (base,), members)  # type: ignore[no-any-return]

@@ -6,19 +6,23 @@ import dataclasses
 import inspect
 import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from agents import ApplyPatchTool, ComputerTool, CustomTool, FunctionTool, LocalShellTool, ShellTool
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.editor import ApplyPatchOperation, ApplyPatchResult
 
+from tracepolicy.challenges.runs import Shown
 from tracepolicy.sdk.adapting import admit_async, by_agent, warn_hosted, warn_unguarded
 from tracepolicy.sdk.calls import PAUSED, running_call
+from tracepolicy.sdk.challenging import result_of, treatment_of
 from tracepolicy.sdk.framework_hooks import require_hooks
 from tracepolicy.sdk.guard import Blocked, Guard
 from tracepolicy.sdk.guarded_call import Completer
 from tracepolicy.sdk.openai_agents_arguments import Arguments, of_custom, of_patch, of_shell
+from tracepolicy.sdk.openai_agents_challenges import challenged_result, error_output, result_type
 from tracepolicy.sdk.openai_agents_computer import guarded_computer
 
 IS_PROTECTED = "_tracepolicy_protected"
@@ -52,7 +56,7 @@ class Protection:
                 return self._apply_patch(copy.copy(tool))
             case ComputerTool():
                 warn_unguarded("a screenshot by the tool computer", "the SDK takes one after every action")
-                return guarded_computer(tool, self._run)
+                return guarded_computer(tool, partial(self._run, is_read=False))
         label = (getattr(tool, "tool_config", None) or {}).get("server_label") if tool.name == "hosted_mcp" else None
         warn_hosted(f"{tool.name} ({label})" if label else tool.name)
         return tool
@@ -71,8 +75,14 @@ class Protection:
         agent: Any = None,
         can_pause: bool = False,
         complete: Completer = dict,
+        returns: Any = None,
+        is_read: bool = True,
+        word_error: Callable[[Shown], Awaitable[Any]] | None = None,
     ) -> Any:
-        """Guard and record one call, and return its result, or the `Blocked` that stands in its place."""
+        """Guard and record one call, and return its result, or the `Blocked` that stands in its place.
+
+        A challenge's error is returned as its `Shown`, or else as `word_error` gives it to the model.
+        """
         inbox = not (self.pause and can_pause)
         with self._acting(agent):
             try:
@@ -80,6 +90,11 @@ class Protection:
             except Blocked as blocked:
                 return blocked
             with call:
+                if treatment := treatment_of(call, returns):
+                    result = await challenged_result(call, treatment, lambda: run(call.arguments), is_read=is_read)
+                    if word_error and isinstance(result, Shown):
+                        result = call.result = await word_error(result)
+                    return result
                 result = run(call.arguments)
                 call.result = await result if inspect.isawaitable(result) else result
                 if isinstance(call.result, ApplyPatchResult) and call.result.status == "failed":
@@ -136,7 +151,10 @@ class Protection:
                 return result
 
             agent = getattr(context, "agent", None)
-            return _told(await self._run(tool.name, given, context.tool_call_id, run, agent=agent, can_pause=True))
+            challenged: Any = {"returns": result_type(tool), "word_error": partial(error_output, tool, context)}
+            return _told(
+                await self._run(tool.name, given, context.tool_call_id, run, agent=agent, can_pause=True, **challenged)
+            )
 
         own, tool.needs_approval = tool.needs_approval, self._pausing(tool.name, tool.needs_approval, dict)
         vars(guarded).update(getattr(invoke, "__dict__", {}))
@@ -180,7 +198,7 @@ class Protection:
             result = await self._run(tool.name, given, data.call_id, run, can_pause=True, complete=complete)
             if isinstance(result, Blocked):
                 raise result  # the SDK gives its text to the model, as the output of a command that failed
-            return result
+            return result_of(result) if isinstance(result, Shown) else result
 
         tool.executor, tool.needs_approval = guarded, self._pausing(tool.name, tool.needs_approval, of_shell)
         return tool
@@ -213,7 +231,7 @@ class Protection:
 
             # Each file is a call of its own, so none takes the id of the whole patch.
             result = await self._run(tool.name, of_patch(operation), None, run, can_pause=True)
-            return ApplyPatchResult("failed", str(result)) if isinstance(result, Blocked) else result
+            return ApplyPatchResult("failed", _told(result)) if isinstance(result, Blocked | Shown) else result
 
         tool.editor = _Editor(guarded, guarded, guarded)
         tool.needs_approval = self._pausing(tool.name, tool.needs_approval, of_patch, has_id=False)
@@ -245,4 +263,6 @@ def _is_interrupted(context: Any) -> bool:
 
 
 def _told(result: Any) -> Any:
+    if isinstance(result, Shown):
+        return result.error
     return str(result) if isinstance(result, Blocked) else result

@@ -1,6 +1,6 @@
 """This adapter records and guards a pydantic-ai agent's calls: `Agent(..., capabilities=[PolicyCapability(guard)])`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from opentelemetry.trace import NoOpTracer
@@ -11,11 +11,21 @@ from pydantic_ai.messages import ToolCallPart, ToolReturn, ToolReturnPart
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.output import OutputContext
 
-from tracepolicy.sdk.adapting import admit_async, by_agent, pause_for, warn_hosted, warn_unguarded
+from tracepolicy.sdk.adapting import (
+    admit_async,
+    by_agent,
+    pause_for,
+    refuse_unsimulated,
+    warn_hosted,
+    warn_unguarded,
+    was_refused,
+)
+from tracepolicy.sdk.challenging import REFUSED_BEFORE, active_run, note_tools, treatment_of
 from tracepolicy.sdk.events import record_approval, record_denial
 from tracepolicy.sdk.framework_hooks import require_hooks
 from tracepolicy.sdk.guard import Blocked, Guard, Paused
-from tracepolicy.sdk.pydantic_ai_outputs import choice_actions, note_raw_output, output_call
+from tracepolicy.sdk.pydantic_ai_outputs import choice_actions, note_raw_output, output_call, output_functions
+from tracepolicy.sdk.wrapped_results import Unwrapped, run_or_simulate_async, show_wrapped
 
 __all__ = ["PolicyCapability"]
 
@@ -47,10 +57,15 @@ class PolicyCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any], handler: Any
     ) -> Any:
         with by_agent(ctx.agent.name if ctx.agent else None):
-            return await self._execute(ctx, call, args, handler)
+            return await self._execute(ctx, call, tool_def, args, handler)
 
-    async def _execute(self, ctx: RunContext[Any], call: ToolCallPart, args: dict[str, Any], handler: Any) -> Any:
+    async def _execute(
+        self, ctx: RunContext[Any], call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any], handler: Any
+    ) -> Any:
         tool, given, call_id = call.tool_name, call.args_as_dict(), call.tool_call_id
+        if ctx.tool_call_approved and was_refused(tool):
+            record_denial(tool, given, call_id=call_id, reason=REFUSED_BEFORE)
+            raise ToolFailed(f"A person refused {tool}: {REFUSED_BEFORE}")
         if ctx.tool_call_approved:
             record_approval(tool, given, call_id=call_id, approver=getattr(ctx, "_answered_by", None))
         try:
@@ -64,9 +79,15 @@ class PolicyCapability(AbstractCapability[Any]):
                 assert ctx.tool_manager and ctx.tool_manager.tools
                 validator = ctx.tool_manager.tools[tool].args_validator
                 args = validator.validate_python(admitted.arguments, context=ctx.validation_context)
-            result = await handler(args)
-            admitted.result = result.return_value if isinstance(result, ToolReturn) else result
-        return result
+            if (treatment := treatment_of(admitted, tool_def.return_schema or None)) is None:
+                result = await handler(args)
+                admitted.result = _unwrap(result).payload
+                return result
+            result = await run_or_simulate_async(treatment, lambda: handler(args))
+            shown = show_wrapped(admitted, treatment, _unwrap(result))
+        if shown.error is not None:
+            raise ToolFailed(shown.error)
+        return shown.result
 
     async def before_output_validate(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
         note_raw_output(output)
@@ -79,7 +100,7 @@ class PolicyCapability(AbstractCapability[Any]):
         if (function := output_call(ctx, output_context, output)) is None:
             return await handler(output)
         if ctx.partial_output:  # while streaming, it is called on each part, and the whole is judged at the end
-            if self.guard and self.guard._may_stop(function.tool):
+            if active_run() or (self.guard and self.guard._may_stop(function.tool)):
                 raise ModelRetry("a guarded output function runs only on the whole output")
             return await handler(output)
         with by_agent(ctx.agent.name if ctx.agent else None):
@@ -92,20 +113,39 @@ class PolicyCapability(AbstractCapability[Any]):
                 raise ModelRetry(str(blocked)) from blocked
             with call:
                 is_changed = call.arguments != function.arguments
-                call.result = await handler(function.as_output(call.arguments) if is_changed else output)
-        return call.result
+                output = function.as_output(call.arguments) if is_changed else output
+                known = (
+                    output_functions(ctx.agent and ctx.agent.output_type).get(function.tool) if active_run() else None
+                )
+                if (treatment := treatment_of(call, known and known.returns)) is None:
+                    call.result = await handler(output)
+                    return call.result
+                result = await run_or_simulate_async(treatment, lambda: handler(output))
+                # The result ends the run and no model reads it, so only an error can be delivered.
+                shown = show_wrapped(call, treatment, Unwrapped(None, lambda _: result))
+                call.result = shown.result if shown.error is None else shown.error
+        if shown.error is not None:
+            raise ModelRetry(shown.error)
+        return result
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """Warn of the tools that run somewhere else."""
-        parameters = request_context.model_request_parameters
+        """Warn of the tools that run somewhere else. Under a challenge, refuse those that may write."""
+        parameters, output_type = request_context.model_request_parameters, ctx.agent and ctx.agent.output_type
+        if active_run():
+            note_tools({tool.name: tool.parameters_json_schema for tool in parameters.function_tools})
+            note_tools({name: function.schema for name, function in output_functions(output_type).items()})
         for native in parameters.native_tools:
+            if native.kind != "tool_search":  # it only finds the agent's own tools
+                refuse_unsimulated(native.unique_id)
             warn_hosted(native.unique_id)
         for tool in parameters.function_tools:
             if tool.kind == "external":
+                refuse_unsimulated(tool.name, "it runs outside the agent")
                 warn_unguarded(f"the tool {tool.name}", "it runs outside the agent; put `guard.call` around it there")
-        for action in choice_actions(ctx.agent and ctx.agent.output_type):
+        for action in choice_actions(output_type):
+            refuse_unsimulated(action, "it is the action of a choice, which pydantic-ai shows to no capability")
             warn_unguarded(f"the action of the choice {action}", "pydantic-ai shows it to no capability")
         return request_context
 
@@ -122,3 +162,9 @@ class PolicyCapability(AbstractCapability[Any]):
                     arguments = calls[part.tool_call_id].args_as_json_str()
                     record_denial(part.tool_name, arguments, call_id=part.tool_call_id, approver=part.answered_by)
         return result
+
+
+def _unwrap(result: Any) -> Unwrapped:
+    if isinstance(result, ToolReturn):
+        return Unwrapped(result.return_value, lambda value: replace(result, return_value=value))
+    return Unwrapped(result)

@@ -1,5 +1,6 @@
 """This module reads a call of a pydantic-ai output function as a tool call, in each of the output modes."""
 
+import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -9,9 +10,10 @@ from typing import Any
 from opentelemetry import trace
 from pydantic_ai import RunContext
 from pydantic_ai._utils import strip_markdown_fences
-from pydantic_ai.output import OutputContext
+from pydantic_ai.output import NativeOutput, OutputContext, PromptedOutput, TextOutput, ToolOutput
 
 from tracepolicy.model import attributes as names
+from tracepolicy.sdk.parameters import Parameters
 from tracepolicy.sdk.values import to_json
 
 _DEFAULT_NAME = "final_result"  # of an output tool; several are `final_result_NAME`
@@ -74,6 +76,19 @@ def choice_actions(output_type: Any) -> Iterator[str]:
             yield from choice_actions(inner)
         elif hasattr(each, "keys_type") and isinstance(values := getattr(each, "values", None), Mapping):
             yield from (str(key) for key, value in values.items() if callable(value))
+
+
+def output_functions(output_type: Any, name: str | None = None) -> dict[str, Parameters]:
+    """Return the functions in an output type, by the names that their calls have."""
+    if isinstance(output_type, list | tuple):
+        return {key: found for each in output_type for key, found in output_functions(each).items()}
+    if inspect.isfunction(output_type) or inspect.ismethod(output_type):
+        return {name or output_type.__name__: Parameters(output_type, ())}
+    if isinstance(output_type, ToolOutput):
+        return output_functions(output_type.output, output_type.name)
+    if isinstance(output_type, TextOutput):
+        return output_functions(output_type.output_function)
+    return output_functions(output_type.outputs) if isinstance(output_type, NativeOutput | PromptedOutput) else {}
 
 
 def _validated(ctx: RunContext[Any], tool: str, arguments: Mapping[str, Any]) -> Any:
