@@ -34,7 +34,9 @@ def find_each(
 ) -> list[tuple[str, Sequence[Unit]]]:
     """Do as `find_sources` does, but return each source with its own units."""
     period, margin = Period(since, until), MARGIN if margin is None else margin
-    return [(source, _units_of(source, period, margin)) for source in dict.fromkeys(map(os.fspath, sources))]
+    return [
+        (source, _units_of(source, period, margin)) for source in dict.fromkeys(os.fspath(each) for each in sources)
+    ]
 
 
 def distinct_units(sources: Iterable[tuple[str, Sequence[Unit]]]) -> list[Unit]:
