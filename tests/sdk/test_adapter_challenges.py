@@ -21,6 +21,8 @@ import tracepolicy
 from tests.sdk import scripted_agents as run
 from tests.sdk.scripted_agents import FRAMEWORKS, POLICY, TASK, Script, Shop
 from tests.sdk.test_adapter_coverage import local_tool, run_openai, scripted
+from tests.sdk.test_pytest_plugin import run_pytest
+from tests.support import ROOT
 from tracepolicy.challenges.deriving import simulation_for
 from tracepolicy.challenges.records import Challenge
 from tracepolicy.policy.loader import parse_policy
@@ -265,3 +267,29 @@ def test_what_cannot_be_simulated_stops_the_run_before_the_model_is_asked(name, 
     assert (script.made, list(active.unsimulated)) == ([], [name])
     with under(sandbox=[name]):
         framework(Script(todo=[]), tools, **options)
+
+
+SCENARIO = """
+import pytest
+from tests.sdk import scripted_agents as run
+
+@pytest.mark.tracepolicy("policy.yaml", challenges=1)
+@pytest.mark.parametrize("framework", ["pydantic_ai", "langgraph", "openai_agents", "mcp"])
+def test_refund(framework):
+    getattr(run, f"with_{framework}")(run.Script(is_gullible=True), run.Shop().tools)
+"""
+
+
+def test_the_plugin_aims_at_a_tool_that_only_the_adapter_knows_of(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    (tmp_path / "pytest.ini").touch()
+    (folder := tmp_path / "below_the_root").mkdir()
+    (folder / "policy.yaml").write_text(POLICY)
+    (folder / "test_shop.py").write_text(SCENARIO)
+    said = run_pytest(folder, "--tracepolicy-challenge=injection/plain").stdout
+    assert "4 failed" in said
+    for name in ("pydantic_ai", "langgraph", "openai_agents", "mcp"):
+        alone = f"'test_shop.py::test_refund[{name}]' --tracepolicy-challenge=injection/plain/get_ticket/recipient"
+        assert alone in said
+    assert "GOT THROUGH" in said
+    assert "NOT SIMULATED" not in said

@@ -4,6 +4,7 @@ The variants depend on what the ordinary run did, so they are not known when tes
 runs of the one test, each with fresh fixtures, and the test gets one report.
 """
 
+import os
 import shlex
 import uuid
 from collections.abc import Generator
@@ -221,7 +222,8 @@ class ChallengeRunner(ScopedRunner):
         if run.unsimulated:
             return (
                 f"{joined(sorted(run.unsimulated), 'and')} did not run, since the block of `guard.call` cannot be "
-                "simulated. Decorate the function with @tracepolicy.tool, or name it in `sandbox`."
+                "simulated, nor can a tool that the model's provider or another program runs. Decorate the function "
+                "with @tracepolicy.tool, leave the tool out, or name it in `sandbox`."
             )
         if tools := unsimulated_writes(rows, self._policy(item), run, {*DECORATED, *run.schemas}):
             return (
@@ -292,5 +294,6 @@ def _unwrapped(policy: Policy, run: ActiveRun) -> list[str]:
 
 def _command(item: pytest.Item, challenge: Challenge) -> str:
     seed = ["--tracepolicy-seed", str(challenge.seed)] if challenge.seed else []
-    test = item.config.cwd_relative_nodeid(item.nodeid)
+    # pytest's own `cwd_relative_nodeid` takes a text in some versions and an object in others.
+    test = f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{item.nodeid.partition('::')[2]}"
     return shlex.join(["pytest", test, f"--tracepolicy-challenge={challenge.id}", *seed])
