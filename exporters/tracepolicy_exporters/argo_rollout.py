@@ -31,7 +31,7 @@ class ArgoRollout(Workload):
         path = f"/apis/apps/v1/namespaces/{self.namespace}/deployments/{reference['name']}"
         deployment = self.call("GET", path)
         if workload["status"].get("workloadObservedGeneration") != str(deployment["metadata"]["generation"]):
-            raise Retry(f"the controller has not caught up with {self.title}")
+            raise self.lagging()
         return path, deployment
 
     def is_same(self, wanted: Object, running: Object) -> bool:

@@ -19,6 +19,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 
+from tracepolicy.support.durations import SECOND
 from tracepolicy.support.http import send
 from tracepolicy.support.retries import retry_after
 from tracepolicy_exporters.base import Duration, Notifier, Refused, Retry
@@ -45,7 +46,7 @@ Headers = Annotated[dict[str, SecretStr], AfterValidator(_headers)]
 one_or_more = BeforeValidator(lambda value: value if isinstance(value, list | tuple) and value else [value])
 
 
-def is_passing(status: int) -> bool:
+def is_temporary(status: int) -> bool:
     """Tell whether a status means a temporary failure, which is worth retrying."""
     return status in (408, 429) or status >= 500
 
@@ -65,15 +66,17 @@ class Response:
         except ValueError:
             raise Retry(f"{self.host} answered with something other than JSON") from None
 
-    def succeeded(self, may_pass: Callable[[int], bool] = is_passing) -> "Response":
+    def succeeded(self, is_retried: Callable[[int], bool] = is_temporary) -> "Response":
         """Return this answer if it is a 2xx.
 
-        Otherwise raise `Retry` if `may_pass` takes its status, or else `Refused`.
+        Otherwise raise `Retry` if `is_retried` is true of its status, or else `Refused`.
         """
         if 200 <= self.status < 300:
             return self
         reason = f"{self.host} answered {self.status}{self._cause()}"
-        raise Retry(reason, retry_after(self.headers.get("Retry-After"))) if may_pass(self.status) else Refused(reason)
+        raise (
+            Retry(reason, retry_after(self.headers.get("Retry-After"))) if is_retried(self.status) else Refused(reason)
+        )
 
     def _cause(self) -> str:
         """Return a code such as Slack's, or an API's `message`. An error page may repeat the URL, so it is left out."""
@@ -119,13 +122,13 @@ class HttpNotifier(Notifier):
     """A notifier that posts, with the settings that all of those share."""
 
     headers: Headers = {}  # noqa: RUF012 (pydantic copies defaults)
-    timeout: Duration = 15 * 10**9
+    timeout: Duration = 15 * SECOND
     ca_file: Path | None = None
 
     def post(self, url: str, body: bytes, content_type: str, more: Mapping[str, str] | None = None) -> Response:
         headers = {name: value.get_secret_value() for name, value in self.headers.items()}
         headers |= {"Content-Type": content_type, **(more or {})}
-        return request("POST", url, body, headers, timeout=self.timeout / 1e9, ca_file=self.ca_file)
+        return request("POST", url, body, headers, timeout=self.timeout / SECOND, ca_file=self.ca_file)
 
     def post_json(self, url: str, value: object) -> Response:
         return self.post(url, json.dumps(value).encode(), "application/json")

@@ -9,9 +9,10 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator
 
+from tracepolicy.support.durations import SECOND
 from tracepolicy.support.files import decode_text
 from tracepolicy_exporters.base import Duration, Exporter, Refused, Retry
-from tracepolicy_exporters.http import Url, is_passing, request
+from tracepolicy_exporters.http import Url, is_temporary, request
 
 Object = dict[str, Any]
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -33,7 +34,7 @@ class KubernetesClient(Exporter):
     server: Url | None = None
     token_file: Path = _ACCOUNT / "token"
     ca_file: Path | None = None
-    timeout: Duration = 15 * 10**9
+    timeout: Duration = 15 * SECOND
 
     def version_in(self, template: Object) -> str | None:
         labels: dict[str, str] = template["metadata"].get("labels") or {}
@@ -62,9 +63,9 @@ class KubernetesClient(Exporter):
         server, ca_file = self._server()
         headers["Authorization"] = f"Bearer {self._token()}"
         data = None if body is None else json.dumps(body).encode()
-        response = request(method, server + path, data, headers, timeout=self.timeout / 1e9, ca_file=ca_file)
+        response = request(method, server + path, data, headers, timeout=self.timeout / SECOND, ca_file=ca_file)
         # 409: it changed since we read it, so the next attempt looks again.
-        answer: Object = response.succeeded(may_pass=lambda status: status == 409 or is_passing(status)).json()
+        answer: Object = response.succeeded(is_retried=lambda status: status == 409 or is_temporary(status)).json()
         return answer
 
     def _server(self) -> tuple[str, Path | None]:

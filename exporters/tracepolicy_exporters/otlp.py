@@ -9,6 +9,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationSc
 from opentelemetry.proto.logs.v1 import logs_pb2 as logs
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
+from tracepolicy.model.attributes import ENVIRONMENT, SERVICE, SERVICE_VERSION
 from tracepolicy.model.decisions import Decision, Finding, Release, State
 from tracepolicy_exporters import content
 from tracepolicy_exporters.base import Refused
@@ -24,7 +25,7 @@ class Otlp(HttpNotifier):
     def send(self, decision: Decision, now_ns: int) -> None:
         body = ExportLogsServiceRequest(resource_logs=_by_release(decision, now_ns)).SerializeToString()
         response = self.post(joined(self.url, "/v1/logs"), body, "application/x-protobuf")
-        response.succeeded(may_pass=lambda status: status in (429, 502, 503, 504))
+        response.succeeded(is_retried=lambda status: status in (429, 502, 503, 504))
         with suppress(DecodeError):
             if (partly := ExportLogsServiceResponse.FromString(response.body).partial_success).rejected_log_records:
                 raise Refused(f"{response.host} rejected {partly.rejected_log_records} records: {partly.error_message}")
@@ -43,9 +44,9 @@ def _by_release(decision: Decision, now_ns: int) -> list[logs.ResourceLogs]:
             resource=Resource(
                 attributes=_attributes(
                     {
-                        "service.name": release.service or "tracepolicy",
-                        "service.version": release.service_version,
-                        "deployment.environment.name": release.environment,
+                        SERVICE: release.service or "tracepolicy",
+                        SERVICE_VERSION: release.service_version,
+                        ENVIRONMENT: release.environment,
                     }
                 )
             ),

@@ -1,15 +1,16 @@
 """This exporter posts each decision as a CloudEvent or as OCSF events, signed as Standard Webhooks says."""
 
 import base64
-import binascii
 import hmac
 import json
 import time
+from contextlib import suppress
 from typing import Annotated
 
 from pydantic import AfterValidator, PrivateAttr, SecretStr
 
 from tracepolicy.model.decisions import Decision
+from tracepolicy.support.durations import SECOND
 from tracepolicy_exporters import content, ocsf
 from tracepolicy_exporters.base import Gone, Refused, Retry
 from tracepolicy_exporters.http import HttpNotifier, Url, one_or_more
@@ -28,15 +29,14 @@ def key_of(secret: SecretStr) -> bytes:
 
 
 def _usable(secret: SecretStr) -> SecretStr:
-    try:
+    with suppress(ValueError):
         if len(key_of(secret)) >= 24:
             return secret
-    except (binascii.Error, ValueError):
-        pass
     raise ValueError('whsec_ and 24 or more bytes in base64, as from: echo "whsec_$(openssl rand -base64 32)"')
 
 
 def signature(key: bytes, message_id: str, timestamp: int, body: bytes) -> str:
+    """Return one signature for the header `webhook-signature`."""
     return "v1," + base64.b64encode(hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")).decode()
 
 
@@ -77,7 +77,7 @@ class Webhook(ocsf.EventNotifier, HttpNotifier):
             raise refusal
 
     def _send(self, message_id: str, body: bytes, content_type: str, now_ns: int) -> None:
-        timestamp = now_ns // 10**9
+        timestamp = now_ns // SECOND
         headers = {"webhook-id": message_id, "webhook-timestamp": str(timestamp)}
         if self.secret:
             signatures = (signature(key_of(secret), message_id, timestamp, body) for secret in self.secret)

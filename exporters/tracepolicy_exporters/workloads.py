@@ -61,6 +61,14 @@ class Workload(Changer, KubernetesClient):
     def title(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
 
+    def lagging(self) -> Retry:
+        """Return the error to raise while the workload's status is older than its spec."""
+        return Retry(f"the controller has not caught up with {self.title}")
+
+    def _require_version(self, revision: Revision) -> None:
+        if revision.version is None:
+            raise Refused(f"the pod template of {self.title} names no version; set `version_label`")
+
     def holder(self, workload: Object) -> tuple[str, Object]:
         """Return the path and the content of the object that has the pod template."""
         return self.path, workload
@@ -75,8 +83,7 @@ class Workload(Changer, KubernetesClient):
         current = revisions[0]
         if release.service_version is None:
             raise Skip("the spans have no service.version, so it is not known which version is bad")
-        if current.version is None:
-            raise Refused(f"the pod template of {self.title} names no version; set `version_label`")
+        self._require_version(current)
         if current.version != release.service_version:
             blamed = [each for each in revisions if each.version == release.service_version]
             if why := self.lingering(workload, blamed):
@@ -168,7 +175,7 @@ class Workload(Changer, KubernetesClient):
         if successor.version == bad:
             holder = self.holder(workload)[1]
             if self.version_in(holder["spec"]["template"]) not in (bad, None):
-                raise Retry(f"the controller has not caught up with {self.title}")
+                raise self.lagging()
             cause = _gitops_of(holder) or "a person or a GitOps controller"
             raise Undone(f"{self.title} runs {bad} again, probably because of {cause}")
         if pods := sum(each.pods for each in revisions if each.version == bad and self.serves(workload, each)):
@@ -204,8 +211,7 @@ class Workload(Changer, KubernetesClient):
     def check(self) -> str:
         """Describe the workload's versions. If enabled, also try the write as a dry run, which checks our rights."""
         workload, (current, *earlier) = self.look()
-        if current.version is None:
-            raise Refused(f"the pod template of {self.title} names no version; set `version_label`")
+        self._require_version(current)
         if self.enabled:  # a dry run needs no right to write
             self._write(*self.holder(workload), current, Plan("test", self.pins(workload, current)), "?dryRun=All")
         versions = dict.fromkeys(each.version for each in earlier if each.version not in (None, current.version))
@@ -224,15 +230,11 @@ class Workload(Changer, KubernetesClient):
         uid = workload["metadata"]["uid"]
         own = [each for each in listed if any(by["uid"] == uid for by in each["metadata"].get("ownerReferences", ()))]
         revisions = sorted(map(self._revision, own), key=lambda revision: revision.number, reverse=True)
-        is_observed = str(workload.get("status", {}).get("observedGeneration")) == str(
-            workload["metadata"]["generation"]
-        )
-        if (
-            not revisions
-            or not is_observed
-            or str(revisions[0].number) != annotations_of(workload).get(self.revision_key)
-        ):
-            raise Retry(f"the controller has not caught up with {self.title}")
+        # A Rollout gives its observed generation as a text, and a Deployment as a number.
+        observed = str(workload.get("status", {}).get("observedGeneration"))
+        is_current = bool(revisions) and str(revisions[0].number) == annotations_of(workload).get(self.revision_key)
+        if not is_current or observed != str(workload["metadata"]["generation"]):
+            raise self.lagging()
         # Under the Recreate strategy, a new template gets no ReplicaSet until the old pods are gone.
         if not self.is_same(self.holder(workload)[1]["spec"]["template"], revisions[0].template):
             raise Hold(f"{self.title} has a newer pod template that has not started yet")

@@ -49,25 +49,23 @@ def blind_gaps(rule: str, reads: Sequence[Read], counts: pl.DataFrame, labels: s
             continue
         examined = int(own.filter(measure="examined")["count"].sum())
         is_missing = own.filter(measure="present").is_empty()
+        unchecked = f"no span has `{name}`, so {counted(examined, 'event')} went unchecked"
+        place = "the tool's `destinations`" if read.path == DESTINATIONS else "the rule"
         if name in LABELS:
             if name not in labels:
-                what = f"no span has `{name}`, so {counted(examined, 'event')} went unchecked"
-                yield _gap(rule, what, f"record {_RECORDED_AS[name]}, or take `{name}` out of the rule")
+                yield _gap(rule, unchecked, f"record {_RECORDED_AS[name]}, or take `{name}` out of the rule")
         elif len(renamed := _renamed(read, own)):
             others = joined([f"`{each}`" for each in renamed["detail"].unique().sort()], "and")
             calls = renamed.group_by("detail").agg(pl.col("count").sum())["count"].max()
             what = f"it reads `{name}`, and {counted(int(str(calls)), 'call')}{_of(renamed)} had {others} in its place"
-            place = "the tool's `destinations`" if read.path == DESTINATIONS else "the rule"
             remedy = f"if that is its new name, write it in {place}, or name both there"
             other = "; if it is another argument, list both in the tool's `schema`" if name.startswith("args") else ""
             yield _gap(rule, what, remedy + other)
         elif len(undefined := own.filter(measure="undefined")):
             what = f"it reads `{name}`, which is not in the definition{_of(undefined)}"
-            place = "the tool's `destinations`" if read.path == DESTINATIONS else "the rule"
             yield _gap(rule, what, f"name an argument that the tool has in {place}; `tracepolicy init` lists them")
         elif read.is_label and is_missing:
-            what = f"no span has `{name}`, so {counted(examined, 'event')} went unchecked"
-            yield _gap(rule, what, f"set it in OTEL_RESOURCE_ATTRIBUTES, or take `{name}` out of the rule")
+            yield _gap(rule, unchecked, f"set it in OTEL_RESOURCE_ATTRIBUTES, or take `{name}` out of the rule")
 
 
 def tool_gaps(rule: Rule, policy: Policy, tools: Collection[str]) -> Iterator[Gap]:
@@ -115,9 +113,8 @@ def _renamed(read: Read, counts: pl.DataFrame) -> pl.DataFrame:
 def _of(counts: pl.DataFrame) -> str:
     tools = counts["tool"].drop_nulls().unique().sort().to_list()
     versions = counts["version"].drop_nulls().unique().sort().to_list()
-    return (f" of {joined(tools, 'and')}" if tools else "") + (
-        f" in version {joined(versions, 'and')}" if versions else ""
-    )
+    of_tools = f" of {joined(tools, 'and')}" if tools else ""
+    return of_tools + (f" in version {joined(versions, 'and')}" if versions else "")
 
 
 def _gap(rule: str, what: str, remedy: str) -> Gap:

@@ -21,11 +21,11 @@ _MOST_NAMES = 200  # of one shape, among which a similar name is looked for; a v
 _GROUP = ("source", "service", "version", "tool", "outcome")
 
 _Tools = frozenset[tuple[str, str | None]]  # kinds of event, each with a tool
-_Finding = tuple[Measure, str, str | None]  # the measure, the name and the detail
+_Observation = tuple[Measure, str, str | None]  # the measure, the name and the detail
 
 
 class NameCounter:
-    """Counts the names that rules read in one table of events, which has the columns `source` and `version` too."""
+    """A counter of the names that rules read in one table of events, which also has `source` and `version`."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class NameCounter:
         return events.filter(is_ours & events["outcome"].ne_missing("blocked"))
 
     def _add_labels(self, rule: str, label: str, events: pl.DataFrame) -> None:
-        groups = events.group_by(_GROUP[:3]).agg(examined=pl.len(), present=pl.col(label).count().alias("present"))
+        groups = events.group_by(_GROUP[:3]).agg(examined=pl.len(), present=pl.col(label).count())
         for source, service, version, examined, present in groups.iter_rows():
             for measure, count in (("examined", examined), ("present", present)):
                 if count:
@@ -100,7 +100,7 @@ class NameCounter:
         if (root, tools) not in self._groups:
             self._groups[root, tools] = self._grouped(root, tools)
         shapes, groups = self._groups[root, tools]
-        found: dict[tuple[Any, ...], list[_Finding]] = {}
+        found: dict[tuple[Any, ...], list[_Observation]] = {}
         for source, service, version, tool, outcome, shape, offer, count in groups:
             if (key := (tool, outcome, shape, offer)) not in found:
                 searches = (self._search(read, reads, known, shapes, *key) for read in reads)
@@ -118,7 +118,7 @@ class NameCounter:
         outcome: str | None,
         shape: int,
         offer: int | None,
-    ) -> Iterator[_Finding]:
+    ) -> Iterator[_Observation]:
         """Yield what one shape of one tool's events shows of one read."""
         root, wanted, names = read.path[0], [".".join(read.path[1:])], shapes[shape]
         if read.path == DESTINATIONS:

@@ -46,11 +46,8 @@ def packed(
     spans[(has_example & is_selection).to_numpy()] = _episode_ids(episodes)
     for at in (has_example & ~is_selection).arg_true():
         spans[at] = int(counts["example"][at].partition(" ")[2] or "0", 16)
-    data = (
-        np.column_stack([ids[numbers.to_numpy()], counts["count"].to_numpy(), spans.view(np.int64)])
-        .astype("<i8")
-        .tobytes()
-    )
+    columns = [ids[numbers.to_numpy()], counts["count"].to_numpy(), spans.view(np.int64)]
+    data = np.column_stack(columns).astype("<i8").tobytes()
     traces = counts.group_by("source", maintain_order=True).agg(
         size=pl.len(), suspect=(pl.col("measure") == "suspects").any()
     )
@@ -87,29 +84,20 @@ def unpacked(
         {"id": data[:, 0], "count": data[:, 1], "span": data[:, 2].astype(np.uint64), "trace": owners}
     )
     totals = numbers.group_by("id").agg(pl.col("count").sum(), pl.col("span", "trace").first())
-    rules, keys = (
-        {digest: rule for rule, digest in rule_digests(policy).items()},
-        dict(accounts.keys_of(database, totals["id"].to_list())),
-    )
+    rules = {digest: rule for rule, digest in rule_digests(policy).items()}
+    keys = dict(accounts.keys_of(database, totals["id"].to_list()))
     rows, selections, outdated = [], [], []
     for key_id, count, span, trace in totals.filter(totals["id"].is_in(list(keys))).iter_rows():
         row = dict(zip(_KEYS, json.loads(keys[key_id])["key"], strict=True))
         if row["rule"] is not None and row["rule"] not in rules:
             outdated.append(key_id)
-        else:
-            if is_selection := row["measure"] == "selected":
-                selections.append((key_id, rules[row["rule"]], row["service"]))
-            example = f"{traces[trace].trace_key} {span:016x}" if span and not is_selection else None
-            is_input = row["measure"] in ("records", "calls", "suspects")
-            rows.append(
-                row
-                | {
-                    "rule": rules.get(row["rule"]),
-                    "source": source if is_input else None,
-                    "example": example,
-                    "count": count,
-                }
-            )
+            continue
+        row["rule"] = rules.get(row["rule"])
+        row["source"] = source if row["measure"] in ("records", "calls", "suspects") else None
+        if is_selection := row["measure"] == "selected":
+            selections.append((key_id, row["rule"], row["service"]))
+        example = f"{traces[trace].trace_key} {span:016x}" if span and not is_selection else None
+        rows.append(row | {"example": example, "count": count})
     trace_keys = pl.Series("trace_key", [each.trace_key for each in traces], pl.String)
     named = pl.DataFrame(selections, {"id": pl.Int64, "rule": pl.String, "service": pl.String}, orient="row")
     selected = numbers.join(named, "id")

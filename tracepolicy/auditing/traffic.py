@@ -8,6 +8,7 @@ import polars as pl
 from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.events import Events
 from tracepolicy.events.coverage import judged_among
+from tracepolicy.model.attributes import UNNAMED_SERVICE
 from tracepolicy.model.decisions import Release
 from tracepolicy.model.errors import Gap, nearest
 from tracepolicy.model.text import counted
@@ -21,7 +22,6 @@ CALL_KEYS = "call_keys"  # the name of `call_keys`' table among those extracted 
 SERVICES = pl.Schema(
     {"service": pl.String(), "environment": pl.String(), "calls": pl.Int64(), "suspected_calls": pl.Int64()}
 )
-UNNAMED_SERVICE = "unknown_service"  # what OpenTelemetry's SDKs call a service that was given no name
 SET_ENVIRONMENT = "set deployment.environment.name on their resource, or take `environment` out of `applies_to`"
 _ORIGIN = ["service", "environment"]
 _RECORD = ["trace_id", "span_id", "start_ns"]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from tracepolicy.guard.rules import is_enforced
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.support.globs import is_glob, matches
@@ -53,7 +54,6 @@ def _always_applies(rule: Rule, name: str, policy: Policy) -> bool:
 
 def _guards(rule: Rule, name: str, policy: Policy) -> bool:
     when, tool = rule.when, policy.tool(name)
-    is_enforced = rule.mode == "enforce" and rule.report_as == "violation"
-    if not is_enforced or "call" not in rule.kinds or not may_select(when, name, policy):
+    if not is_enforced(rule) or "call" not in rule.kinds or not may_select(when, name, policy):
         return False
     return any(rule.declared.restricts(form) for form in tool.forms if when.takes_entry(form))

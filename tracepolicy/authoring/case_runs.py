@@ -102,13 +102,10 @@ def _unmet(policy: Policy, result: CaseResult) -> Iterator[str]:
 
 
 def _fired(policy: Policy, case: Case) -> list[str]:
-    rows, rules = (
-        span_table({0: case}, policy.applies_to),
-        [rule for rule in policy.rules if case.is_judged_by(rule.id)],
-    )
-    judged = judge_part(
-        PartitionTask(policy, Needs()), replace(build_events(rows, policy), horizon=END_OF_TIME), rows, rules
-    )
+    rows = span_table({0: case}, policy.applies_to)
+    events = replace(build_events(rows, policy), horizon=END_OF_TIME)
+    rules = [rule for rule in policy.rules if case.is_judged_by(rule.id)]
+    judged = judge_part(PartitionTask(policy, Needs()), events, rows, rules)
     return sorted({page.trigger for page in would_fire(policy, judged.judgement.findings, judged.episodes)})
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.authoring.cases import Answer, Case, Step, StepContext
-from tracepolicy.authoring.origins import ENVIRONMENT, SERVICE, with_origin
+from tracepolicy.authoring.origins import with_origin
 from tracepolicy.model import attributes as names
 from tracepolicy.model import evaluations
 from tracepolicy.model.errors import InputError
@@ -128,9 +128,9 @@ _ATTRIBUTE_NAMES = {
     "scenario": names.SCENARIO,
 }
 _RESOURCE_NAMES = {
-    "service": SERVICE,
-    "service_version": "service.version",
-    "environment": ENVIRONMENT,
+    "service": names.SERVICE,
+    "service_version": names.SERVICE_VERSION,
+    "environment": names.ENVIRONMENT,
 }
 
 

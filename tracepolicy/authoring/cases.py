@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tracepolicy.policy.fields import Amount, Blocker, Duration, Severity, Some, Text, listed
+from tracepolicy.policy.finding_selectors import Verdict
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import Model
 
-Verdict = Literal["violation", "near_miss", "unverifiable"]
 Tokens = Annotated[int, Field(ge=0, lt=2**53, strict=True)]
 
 MOST_REPEATS = 10_000
@@ -55,6 +55,9 @@ class StepContext(Model):
     environment: Text | None = None
     attributes: dict[str, Any] = Field({})
     resource: dict[str, Any] = Field({})
+
+
+CONTEXT_NAMES = tuple(name for name in StepContext.model_fields if name not in ("attributes", "resource"))
 
 
 class Proposal(Model):

@@ -10,6 +10,7 @@ from tracepolicy.authoring.allowlists import Reached
 from tracepolicy.authoring.guesses import guess_scope, guess_sql_argument
 from tracepolicy.authoring.pack_choice import FEWEST_TASKS, includes, is_coding_agent, is_of_coding_pack, pack
 from tracepolicy.authoring.survey import SeenTool, Survey
+from tracepolicy.model.attributes import UNNAMED_SERVICE
 from tracepolicy.model.text import counted
 from tracepolicy.policy.writing import one_line
 from tracepolicy.scan.allowlist import Allowlist
@@ -106,9 +107,9 @@ def _rules(seen: Survey, own: Sequence[SeenTool], kinds: Sequence[Kind], open_ki
 
 
 def _name(seen: Survey) -> str:
-    """Name the policy after the busiest service. OpenTelemetry's SDKs call one that has no name `unknown_service`."""
+    """Name the policy after the busiest service that has a name."""
     services = seen.audit.episodes["service"].drop_nulls()
-    busiest = services.filter(~services.str.starts_with("unknown_service")).mode().sort()
+    busiest = services.filter(~services.str.starts_with(UNNAMED_SERVICE)).mode().sort()
     return str(busiest[0]) if len(busiest) else "agent"
 
 

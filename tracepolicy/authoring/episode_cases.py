@@ -8,7 +8,7 @@ import polars as pl
 
 from tracepolicy.authoring.case_files import case_text
 from tracepolicy.authoring.case_runs import run_cases
-from tracepolicy.authoring.cases import Case
+from tracepolicy.authoring.cases import CONTEXT_NAMES, Case
 from tracepolicy.authoring.explaining import Explanation
 from tracepolicy.model.attributes import UNTIMED
 from tracepolicy.model.content import decode_json
@@ -28,7 +28,6 @@ _HEADER = """\
 cases:
 """
 _LEFT_OUT = "(left out)"
-_CONTEXT = ("user", "tenant", "agent", "scenario", "service", "service_version", "environment")
 _UNITS = (10**6, 10**3, 1)  # in nanoseconds
 
 
@@ -169,29 +168,29 @@ class _Steps:
         if event["paused_ns"] and "paused_ns" in self._read_of_judged | self._read_of_others:
             lasts["paused"] = _seconds(max(0, start - event["paused_ns"] // self._unit * self._unit))
         if self._reads("time") or any(each.expires for rule in self._rules for each in rule.exceptions):
-            return {
-                "time": (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=start // 1000)).isoformat(),
-                **lasts,
-            }
+            time = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=start // 1000)
+            return {"time": time.isoformat(), **lasts}
         return {"at": _seconds(start - origin), **lasts}
 
     def _context(self, event: Row) -> Row:
-        context = _present(**{name: event[name] for name in _CONTEXT if name in self._names})
+        context = _present(**{name: event[name] for name in CONTEXT_NAMES if name in self._names})
         if self._policy.applies_to:  # left out, they would be taken for the policy's own
             context |= {name: event[name] for name in ("service", "environment")}
-        recorded = {
-            "attributes": {
-                each["key"]: decode_json(each["value"]) if each["is_json"] and each["value"] else each["value"]
-                for each in event.get("attributes") or ()
-            },
-            "resource": decode_json(event["resource"] or "{}"),
-        }
+        recorded = {"attributes": decoded_attributes(event), "resource": decode_json(event["resource"] or "{}")}
         for root, key, *_ in (path for each in self._expressions for path in each.fields if len(path) > 1):
             if key in recorded.get(root, ()):
                 context.setdefault(root, {})[key] = recorded[root][key]
         if not event["has_time"]:
             context.setdefault("attributes", {})[UNTIMED] = True
         return {"context": context} if context else {}
+
+
+def decoded_attributes(event: Row) -> Row:
+    """Return an event's attributes by key, with those that hold JSON decoded."""
+    return {
+        each["key"]: decode_json(each["value"]) if each["is_json"] and each["value"] else each["value"]
+        for each in event.get("attributes") or ()
+    }
 
 
 def _present(**values: Any) -> Row:

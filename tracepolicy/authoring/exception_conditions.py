@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from tracepolicy.authoring.episode_cases import Row, decoded_attributes
 from tracepolicy.engine.findings import evidence_items
 from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.model.masks import MASK_PATTERN
@@ -18,7 +19,6 @@ from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.scan.destinations import destinations
 from tracepolicy.support.globs import is_glob
 
-Row = dict[str, Any]
 Field = tuple[str, ...]  # a name of the expression language, and the keys that lead into it
 
 _LONGEST_VALUE, _MOST_ARGUMENTS = 200, 4
@@ -119,10 +119,7 @@ class _Values:
         self._redactor = DisplayRedactor(policy)
         self._unknown = {name for name in ("args", "result") if event[name] is None}
         self._values = event | {name: decode_json(event[name] or "null") for name in ("args", "result", "resource")}
-        self._values["attributes"] = {
-            each["key"]: decode_json(each["value"]) if each["is_json"] and each["value"] else each["value"]
-            for each in event.get("attributes") or ()
-        }
+        self._values["attributes"] = decoded_attributes(event)
 
     def at(self, field: Field) -> Any:
         value: Any = self._values

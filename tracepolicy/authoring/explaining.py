@@ -53,10 +53,8 @@ def explain(audit: Audit, wanted: str) -> Explanation:
     deciding: set[int] = set()
     if finding:
         rule = next(rule for rule in audit.policy.rules if rule.id == finding["rule"])
-        deciding = {finding["related_seq"], *_deciding(audit.policy, rule, events, finding["seq"])} - {
-            None,
-            finding["seq"],
-        }
+        deciding = {finding["related_seq"], *_deciding(audit.policy, rule, events, finding["seq"])}
+        deciding -= {None, finding["seq"]}
     return Explanation(audit.policy, episode, events, findings, finding, sorted(deciding & set(events["seq"])))
 
 

@@ -16,8 +16,8 @@ from tracepolicy.auditing.stored import TIMELINE_MEMORY
 from tracepolicy.authoring.case_files import case_text
 from tracepolicy.authoring.case_runs import END_OF_TIME, CaseResult, run_cases
 from tracepolicy.authoring.cases import Case
-from tracepolicy.authoring.episode_cases import episode_case
-from tracepolicy.authoring.exception_conditions import Row, Term, conditions
+from tracepolicy.authoring.episode_cases import Row, episode_case
+from tracepolicy.authoring.exception_conditions import Term, conditions
 from tracepolicy.authoring.exception_text import exception_text
 from tracepolicy.authoring.explaining import Explanation
 from tracepolicy.engine import judge
@@ -181,11 +181,10 @@ def _restore_ids(steps: list[Row], target: int | None, terms: list[Term]) -> Non
     """Put back a user or a tenant that the exception names. One of a single character gets a pseudonym even so."""
     contexts = [step.get("context", {}) for step in steps]
     own = dict(contexts[target - 1]) if target else {}
-    for name, term in (
-        (name, term) for name in ("user", "tenant") for term in terms if term.sql.startswith(f"{name} = ")
-    ):
-        for context in (each for each in contexts if name in own and each.get(name) == own[name]):
-            context[name] = term.value
+    for term in terms:
+        if (name := term.sql.partition(" = ")[0]) in ("user", "tenant") and name in own:
+            for context in (each for each in contexts if each.get(name) == own[name]):
+                context[name] = term.value
 
 
 def _run(policy: Policy, case: Row) -> CaseResult:

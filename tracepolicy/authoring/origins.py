@@ -5,10 +5,10 @@ import string
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tracepolicy.model.attributes import ENVIRONMENT, SERVICE
 from tracepolicy.policy.applies_to import AppliesTo, is_named
 from tracepolicy.support.globs import is_glob, matches
 
-SERVICE, ENVIRONMENT = "service.name", "deployment.environment.name"
 _WILDCARD = re.compile(r"\*+|\?|\[!?[\w-]+\]")
 _USUAL_SERVICE = "agent"
 

@@ -18,7 +18,7 @@ from tracepolicy.auditing.traces import Traces
 from tracepolicy.authoring.explaining import outside_scope
 from tracepolicy.authoring.read_values import ReadValue, read_values
 from tracepolicy.engine.context import GROUNDS, RuleContext
-from tracepolicy.engine.evaluation import covered_by
+from tracepolicy.engine.exceptions import covered_by
 from tracepolicy.engine.verbs import GROUNDS_OF
 from tracepolicy.engine.verbs.sequences import look_back_in_words
 from tracepolicy.events import Events, build_events

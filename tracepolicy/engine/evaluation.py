@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tracepolicy.engine.context import NO_OUTCOMES, RuleContext, RuleFailure, conform, marked
-from tracepolicy.engine.exceptions import covered_by, excepted
+from tracepolicy.engine.exceptions import excepted
 from tracepolicy.engine.findings import to_findings
 from tracepolicy.engine.messages import with_message
 from tracepolicy.engine.missing_history import with_missing_history
@@ -26,8 +26,6 @@ from tracepolicy.sql.database import Workspace
 from tracepolicy.sql.sorts import sorts_of
 from tracepolicy.sql.trust import with_trust
 from tracepolicy.support.identity_cache import identity_cache
-
-__all__ = ["Judgement", "covered_by", "failure", "judge", "may_select"]
 
 
 @dataclass(frozen=True)

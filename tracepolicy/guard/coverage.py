@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
+from tracepolicy.model.attributes import ENVIRONMENT, SERVICE, UNNAMED_SERVICE
 from tracepolicy.model.decisions import Release
 from tracepolicy.model.rulings import ALLOW, Ruling, unchecked
 from tracepolicy.policy.applies_to import AppliesTo, is_named
 
-_SDK_DEFAULT = "unknown_service"  # what OpenTelemetry's SDKs call a service that was given no name
 _STRICTEST_FIRST = ("deny", "needs_approval", "allow")
 
 
 def may_be_covered(service: str | None, environment: str | None, applies_to: AppliesTo) -> bool:
     """Tell whether a call would be the policy's, or might be if it named its service and its environment."""
-    is_unnamed = not service or service.startswith(_SDK_DEFAULT)
+    is_unnamed = not service or service.startswith(UNNAMED_SERVICE)
     return (is_unnamed or is_named(applies_to.service, service)) and (
         not environment or is_named(applies_to.environment, environment)
     )
@@ -27,7 +27,7 @@ def uncovered(
     Another service's call may run, unverified. One that does not say whose it is could not be checked.
     """
     if doubted := next((each for each in scopes if may_be_covered(service, environment, each)), None):
-        key = "deployment.environment.name" if is_named(doubted.service, service) else "service.name"
+        key = ENVIRONMENT if is_named(doubted.service, service) else SERVICE
         return unchecked(tool, f"a policy applies to {doubted}, and the call has no {key}", fail_open=fail_open)
     return Ruling("allow", f"no policy applies to {Release(service, None, environment)}", verified=False)
 

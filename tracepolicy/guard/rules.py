@@ -19,6 +19,7 @@ class Reach:
 
 
 def is_enforced(rule: Rule) -> bool:
+    """Return whether a breach of the rule stops a call."""
     return rule.mode == "enforce" and rule.report_as == "violation"
 
 

@@ -27,7 +27,7 @@ class NotApart(Exception):
 
 @dataclass(frozen=True)
 class CallToRuleOn:
-    """A call to rule on. `CallEvaluator.rule_on` describes the fields that it has too."""
+    """A call that waits for its ruling. `CallEvaluator.rule_on` describes most of these fields."""
 
     tool: str
     call: SpanKey
@@ -41,15 +41,15 @@ class CallToRuleOn:
 def rule_on_each(
     evaluator: CallEvaluator,
     rows: pl.DataFrame,
-    questions: Sequence[CallToRuleOn],
+    asked_calls: Sequence[CallToRuleOn],
     unreported: Collection[SpanKey],
     doubt: Callable[[Events], Events],
     groups: Groups,
 ) -> list[Ruling]:
     """Return the ruling on each call. `rows` hold the spans of all of them. Raises `NotApart` if they are several."""
-    if len(questions) > 1:
-        return _rule_together(evaluator, rows, questions, unreported, doubt)
-    (only,) = questions
+    if len(asked_calls) > 1:
+        return _rule_together(evaluator, rows, asked_calls, unreported, doubt)
+    (only,) = asked_calls
     ruling = evaluator.rule_on(
         rows,
         only.tool,
@@ -67,21 +67,21 @@ def rule_on_each(
 def _rule_together(
     evaluator: CallEvaluator,
     rows: pl.DataFrame,
-    questions: Sequence[CallToRuleOn],
+    asked_calls: Sequence[CallToRuleOn],
     unreported: Collection[SpanKey],
     doubt: Callable[[Events], Events],
 ) -> list[Ruling]:
-    plans = [evaluator.plan(each.tool) for each in questions]
+    plans = [evaluator.plan(each.tool) for each in asked_calls]
     if not all(each.keeps_to_episode for each in plans):
         raise NotApart
-    needs, deciding = reduce(or_, (each.needs for each in plans)), [each.call for each in questions]
+    needs, deciding = reduce(or_, (each.needs for each in plans)), [each.call for each in asked_calls]
     events = build_events(rows, evaluator.policy, needs, deciding=deciding, unreported=unreported)
     calls = events.table["seq", "row", "trace_id", "span_id", "episode"].filter(events.table["kind"] == "call")
     seqs = _own_events(rows, calls, events, deciding)
     episodes = events.table["episode"].gather(seqs).to_list()
-    if doubt(events) is not events or not _are_apart(events, questions, episodes):
+    if doubt(events) is not events or not _are_apart(events, asked_calls, episodes):
         raise NotApart
-    asked = {episode: (seq, each.waiting) for episode, seq, each in zip(episodes, seqs, questions, strict=True)}
+    asked = {episode: (seq, each.waiting) for episode, seq, each in zip(episodes, seqs, asked_calls, strict=True)}
     later = [
         seq
         for seq, span_id, episode in calls["seq", "span_id", "episode"].rows()
@@ -108,7 +108,7 @@ def _rule_together(
             reports_outcomes=each.reports_outcomes,
             already_found=[one for one in found[episode] if any(rule.id == one["rule"] for rule in plan.rules)],
         )
-        for each, plan, seq, episode in zip(questions, plans, seqs, episodes, strict=True)
+        for each, plan, seq, episode in zip(asked_calls, plans, seqs, episodes, strict=True)
     ]
 
 
@@ -121,14 +121,14 @@ def _own_events(rows: pl.DataFrame, calls: pl.DataFrame, events: Events, spans: 
     return [each for each in seqs if each is not None]
 
 
-def _are_apart(events: Events, questions: Sequence[CallToRuleOn], episodes: Sequence[str]) -> bool:
-    """Tell whether no episode has spans of the traces that two questions brought."""
+def _are_apart(events: Events, asked_calls: Sequence[CallToRuleOn], episodes: Sequence[str]) -> bool:
+    """Tell whether no episode has spans of the traces that two of the calls brought."""
     episodes_of = defaultdict[str, set[str]](set)
     for trace_id, episode in {*events.records["trace_id", "episode"].rows()}:
         episodes_of[trace_id].add(episode)
     touched = [
         {own}.union(*(episodes_of[trace_id] for trace_id in each.traces))
-        for each, own in zip(questions, episodes, strict=True)
+        for each, own in zip(asked_calls, episodes, strict=True)
     ]
     return sum(map(len, touched)) == len(set[str]().union(*touched))
 

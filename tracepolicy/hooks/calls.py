@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from tracepolicy.model.attributes import SERVICE
 from tracepolicy.model.errors import Error
 from tracepolicy.scan.patches import patched_files
 from tracepolicy.scan.place_arguments import without_ignored_places
 
-SERVICE, ENVIRONMENT = "service.name", "deployment.environment.name"
 _LONGEST_HEADER = 1 << 20  # of a Codex transcript, whose first line holds the system prompt
 
 

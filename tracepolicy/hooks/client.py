@@ -33,7 +33,6 @@ class SidecarClient:
 
     def __init__(self, url: str, token_file: Path | None, timeout: float | None = None) -> None:
         self._url, self._timeout = split_url(url), timeout
-        self._prefix = self._url.path
         self._headers = {"Content-Type": "application/json"}
         if token := read_token(token_file):
             self._headers["Authorization"] = f"Bearer {token}"
@@ -60,7 +59,7 @@ class SidecarClient:
         body = None if document is None else encode(document)
         try:
             with closing(kind(self._url.netloc, timeout=self._timeout)) as connection:
-                connection.request("POST" if body else "GET", self._prefix + route, body, self._headers)
+                connection.request("POST" if body else "GET", self._url.path + route, body, self._headers)
                 answer = connection.getresponse()
                 text = answer.read(_LONGEST_ANSWER)
         except (OSError, HTTPException) as error:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
-from tracepolicy.hooks.calls import ENVIRONMENT, SERVICE
+from tracepolicy.model.attributes import ENVIRONMENT, SERVICE
 
 DECIDE_ROUTE = "/api/v1/decide"
 # Together they stay under 60 s, after which Gemini CLI gives up on a hook that names no time-out, and runs the call.

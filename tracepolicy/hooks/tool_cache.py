@@ -7,8 +7,8 @@ from hashlib import sha256
 from pathlib import Path
 from urllib.parse import urlencode
 
-from tracepolicy.hooks.calls import ENVIRONMENT, SERVICE
 from tracepolicy.hooks.client import SidecarClient
+from tracepolicy.model.attributes import ENVIRONMENT, SERVICE
 from tracepolicy.model.errors import Error
 from tracepolicy.scan.guarded_tools import ROUTE, GuardedTools
 from tracepolicy.support.files import replacing

@@ -13,6 +13,12 @@ USER = "user.id"
 TENANT = "tenant.id"
 SCENARIO = "test.case.name"
 
+# These are attributes of the resource.
+SERVICE = "service.name"
+SERVICE_VERSION = "service.version"
+ENVIRONMENT = "deployment.environment.name"
+UNNAMED_SERVICE = "unknown_service"  # what OpenTelemetry's SDKs call a service that was given no name
+
 EVENT = "tracepolicy.event"
 BLOCKED_BY = "tracepolicy.blocked_by"
 REASON = "tracepolicy.reason"

@@ -10,6 +10,7 @@ from typing import Any
 from sqlglot import exp
 
 from tracepolicy.authoring.case_spans import CASE_START
+from tracepolicy.authoring.cases import CONTEXT_NAMES
 from tracepolicy.mutation.rewrites import spelled
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.expressions import Expression
@@ -30,7 +31,6 @@ UNLISTED: dict[Kind, str] = {
 }
 # The token is made up, and the card is Visa's test number.
 DETECTED = {"secrets": "Bearer a1B2c3D4e5F6g7H8i9J0k1L2", "pii": "4111 1111 1111 1111"}
-CONTEXT_NAMES = ("user", "tenant", "agent", "scenario", "service", "service_version", "environment")
 _TEXT_NAMES = (*CONTEXT_NAMES, "text", "error", "approver", "role", "method", "model", "name")
 _FIELD = re.compile(r"""\b(?:args|result|attributes|resource)\b(?:\."?\w+"?|\[(?:\*|-?\d+|'[^']*')\])*""")
 _PIECE_OF_A_PATH = re.compile(r"'([^']*)'|(\w+|\*)")

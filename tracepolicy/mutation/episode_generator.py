@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
+from tracepolicy.authoring.cases import CONTEXT_NAMES
 from tracepolicy.model.content import strings_in
 from tracepolicy.mutation.candidate_values import (
-    CONTEXT_NAMES,
     DETECTED,
     UNLISTED,
     CandidateValues,

@@ -21,18 +21,12 @@ def with_probes(path: Path, given: dict[str, Any] | None, probes: Sequence[Probe
     added = _NOTE + case_text([probe.case for probe in probes])
     old = read_text(path, str(path)) if path.exists() else ""
     if not old.strip():
-        tables = "".join(f"  {name}: {one_line(_plain(table))}\n" for name, table in (given or {}).items())
+        tables = "".join(f"  {name}: {one_line(table)}\n" for name, table in (given or {}).items())
         return (f"given:\n{tables}\n" if tables else "") + f"cases:\n{added}"
     new = "\n".join([*old.rstrip().splitlines(), "", added])
     if _cases_in(new) != _cases_in(old) + len(probes):
         raise InputError(f"{path}: probes can be added only where `cases:` comes last, indented by 2; name a new file")
     return new
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list) else value
 
 
 def _cases_in(text: str) -> int:

@@ -6,8 +6,8 @@ from typing import Any
 
 import pytest
 
-from tracepolicy.auditing.traffic import UNNAMED_SERVICE
 from tracepolicy.authoring.origins import with_origin
+from tracepolicy.model.attributes import UNNAMED_SERVICE
 from tracepolicy.model.span_records import SpanRecord
 from tracepolicy.policy.applies_to import AppliesTo
 from tracepolicy.sdk.scenarios import ScenarioRunner

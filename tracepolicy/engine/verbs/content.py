@@ -85,7 +85,7 @@ def _is_whole_transcript(text: str | None) -> bool:
 
 
 def _in_place(name: str, place: str) -> str:
-    article = "an" if name.startswith(("A", "a", "O")) else "a"
+    article = "an" if name[0] in "AEIOaeio" else "a"
     return f"{article} {name} in its {place.replace('args', 'arguments')}"
 
 

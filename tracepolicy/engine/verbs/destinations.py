@@ -29,7 +29,7 @@ from tracepolicy.support import cutoffs
 from tracepolicy.support.identity_cache import identity_cache
 
 _Allowlists = Mapping[Kind, Allowlist]
-_allowlists = identity_cache(Listed.allowlists)
+allowlists_of = identity_cache(Listed.allowlists)
 
 
 class _Fault(NamedTuple):
@@ -47,7 +47,7 @@ def readable_arguments(args: str | None, state: str, text: str | None) -> Any:
 def allow_destinations(context: RuleContext) -> pl.DataFrame:
     spec, chosen, sorts = context.rule.allow_destinations, context.reported_selection(), sorts_of(context.space)
     assert spec
-    allowlists = _allowlists(spec)
+    allowlists = allowlists_of(spec)
     kinds = context.space.shared(
         _Fault,
         lambda: [
@@ -116,7 +116,7 @@ def _faults(
 
 def unlisted(calls: pl.DataFrame, policy: Policy, listed: Listed) -> pl.DataFrame:
     """Return for each call whether it `is_unlisted`, which is null if that is unknown, and the `evidence`."""
-    faults = _faults(Rows(calls), _allowlists(listed), policy, {})
+    faults = _faults(Rows(calls), allowlists_of(listed), policy, {})
     refused = [faults[row].refused if row in faults else [] for row in range(len(calls))]
     is_unlisted = [True if each else None if row in faults else False for row, each in enumerate(refused)]
     return side_by_side([pl.Series("is_unlisted", is_unlisted, pl.Boolean), _not_listed(refused)])

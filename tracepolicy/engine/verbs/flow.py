@@ -12,7 +12,7 @@ import polars as pl
 from tracepolicy.engine.context import NO_OUTCOMES, OUTCOMES, RuleContext, with_constants
 from tracepolicy.engine.entries import calls_with_entries
 from tracepolicy.engine.evidence import EvidenceLine
-from tracepolicy.engine.verbs.destinations import readable_arguments
+from tracepolicy.engine.verbs.destinations import allowlists_of, readable_arguments
 from tracepolicy.engine.verbs.flow_texts import Holders, in_messages, in_results, results, said
 from tracepolicy.engine.verbs.flow_words import WantedValues, words_of
 from tracepolicy.engine.verbs.named_people import of_named_people
@@ -21,18 +21,15 @@ from tracepolicy.model.text import counted
 from tracepolicy.model.tokens import CONTEXT_TOKEN
 from tracepolicy.policy import phrases
 from tracepolicy.policy.verbs import ForbidFlow
-from tracepolicy.policy.verbs.destinations import Listed
 from tracepolicy.scan.destinations import destinations
 from tracepolicy.scan.matchers import matcher
 from tracepolicy.sql.rows import Rows
 from tracepolicy.sql.search import in_episodes_of
 from tracepolicy.sql.selectors import Selection, matches
 from tracepolicy.sql.sorts import of_kinds
-from tracepolicy.support.identity_cache import identity_cache
 
 _SHORTEST_VALUE = 6
 _PARTICULAR = re.compile(r"[\d@]")
-_allowlists = identity_cache(Listed.allowlists)
 
 
 class _FlowCall(NamedTuple):
@@ -157,7 +154,7 @@ def _outcomes(context: RuleContext, spec: ForbidFlow, flows: list[_Flow]) -> pl.
 def _calls(context: RuleContext, spec: ForbidFlow) -> list[_FlowCall]:
     """Return the calls that can have a value to look for."""
     calls, entries = calls_with_entries(context, "episode_no", "start_ns", "has_messages")
-    lists = _allowlists(spec.unless_listed) if spec.unless_listed else {}
+    lists = allowlists_of(spec.unless_listed) if spec.unless_listed else {}
     programs = context.policy.program_table
 
     @cache

@@ -19,11 +19,9 @@ from tracepolicy.sql.selectors import Selection
 from tracepolicy.sql.texts import QUOTED_MASK, matching_texts
 from tracepolicy.sql.truth import FALSE, TRUE, as_truth
 from tracepolicy.support import cutoffs
-from tracepolicy.support.caches import sized_cache
 
 # Canonical JSON has few escapes, and each stands for a character that ends a word.
 _ESCAPE = re.compile(r"\\(?:u00[0-9a-f]{2}|.)")
-_confirms = sized_cache(megabytes=2)(confirms)
 
 
 class FlowText(NamedTuple):
@@ -103,7 +101,7 @@ def in_messages(messages: Rows, wanted: Mapping[int, WantedValues], *, tokens_hi
         answers = messages.only(_may_hold(messages["shown"], wanted) != FALSE)
         for end_ns, seq, episode_no, certain, text, shown in _rows(answers, "certain", "text", "shown"):
             held = [None] if shown is None else wanted[episode_no].held_by(shown, is_source=False)
-            if held and text is not None and (agrees := _confirms(text, shown)) is not False:
+            if held and text is not None and (agrees := confirms(text, shown)) is not False:
                 for value in held:
                     holders.add(episode_no, value, end_ns, seq, is_sure=bool(certain and agrees and value))
     return holders

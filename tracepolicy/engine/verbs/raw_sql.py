@@ -92,9 +92,7 @@ def _returned_without(is_left_out: pl.Expr, query: str, events: pl.DataFrame, su
 
 
 def _batches(events: pl.DataFrame, episodes: pl.Series) -> Iterator[pl.DataFrame]:
-    """Yield the events of a few whole episodes at a time, so that the size of an audit does not count against the
-    limits.
-    """
+    """Yield a few whole episodes at a time, so that the size of an audit does not count against the limits."""
     rows = events.select("episode_no").with_row_index().filter(pl.col("episode_no").is_in(episodes.unique().implode()))
     sizes = rows.group_by("episode_no").len().sort("episode_no")
     numbers = sizes.select("episode_no", batch=(pl.col("len").cum_sum() - pl.col("len")) // EVENTS_AT_ONCE)
@@ -138,15 +136,14 @@ def _run(query: str, events: pl.DataFrame) -> pl.DataFrame:
             own = f"SELECT {_VISIBLE} FROM judged WHERE episode_no = {number}"
             return f"WITH events AS ({own}) SELECT {span_id}::VARCHAR AS span_id FROM (\n{query}\n)"
 
+        # One lateral join lets DuckDB run the query on all episodes at once.
+        of_all_episodes = f"""
+            SELECT DISTINCT this_episode AS episode_no, span_id
+            FROM (SELECT DISTINCT episode_no AS this_episode FROM judged), LATERAL ({for_episode("this_episode")})
+            WHERE span_id IS NOT NULL
+            """
         try:
-            # One lateral join lets DuckDB run the query on all episodes at once.
-            everywhere = (
-                f"(SELECT DISTINCT episode_no AS this_episode FROM judged), LATERAL ({for_episode('this_episode')})"
-            )
-            return fetch(
-                database,
-                f"SELECT DISTINCT this_episode AS episode_no, span_id FROM {everywhere} WHERE span_id IS NOT NULL",
-            )
+            return fetch(database, of_all_episodes)
         except duckdb.InterruptException as error:
             raise RuleFailure(f"the query ran for more than {time_limit / 1000:g} s") from error
         except duckdb.OutOfMemoryException as error:
@@ -154,12 +151,6 @@ def _run(query: str, events: pl.DataFrame) -> pl.DataFrame:
         except (duckdb.BinderException, duckdb.NotImplementedException, duckdb.InternalException):
             # DuckDB cannot plan every query under a lateral join, such as one with a plain NOT EXISTS.
             database.execute("ROLLBACK; BEGIN TRANSACTION READ ONLY")
-        each = (
-            fetch(
-                database,
-                f"SELECT DISTINCT $n::INTEGER AS episode_no, span_id FROM ({for_episode('$n')})",
-                {"n": number},
-            )
-            for number in events["episode_no"].unique()
-        )
+        of_one_episode = f"SELECT DISTINCT $n::INTEGER AS episode_no, span_id FROM ({for_episode('$n')})"
+        each = (fetch(database, of_one_episode, {"n": number}) for number in events["episode_no"].unique())
         return pl.concat(each).drop_nulls()

@@ -126,5 +126,9 @@ class FileEdit:
 
 def _take_back(document: SettingsText, keys: list[str], before: Any, ours: Any) -> None:
     """Undo one setting, unless somebody has changed it since."""
-    if document.get(keys) == ours:
-        document.remove(keys) if before is None else document.put(keys, before)
+    if document.get(keys) != ours:
+        return
+    if before is None:
+        document.remove(keys)
+    else:
+        document.put(keys, before)

@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from tracepolicy.hooks.agents import AGENTS
-from tracepolicy.hooks.calls import ENVIRONMENT, SERVICE, resource_in
+from tracepolicy.hooks.calls import resource_in
 from tracepolicy.hooks.client import NoAnswer, SidecarClient, read_token
 from tracepolicy.hooks.install.command import hook_command
 from tracepolicy.hooks.install.documents import SettingsText, dotted
 from tracepolicy.hooks.install.edits import FileEdit
 from tracepolicy.hooks.install.settings import SETTINGS, Values, claude_code_variables
 from tracepolicy.hooks.options import HookOptions, split_url
+from tracepolicy.model.attributes import ENVIRONMENT, SERVICE
 
 _SPARE_SECONDS = 30  # between our deadline and the agent's, for Python to start on a busy machine
 _OTLP_PORT = 4318

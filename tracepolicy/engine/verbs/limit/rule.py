@@ -44,7 +44,7 @@ def limit(context: RuleContext) -> pl.DataFrame:
     return with_series(found, anchor_seq=_anchors(context, spec, found))
 
 
-def measure(context: RuleContext, spec: Limit) -> Measured | None:
+def _measure(context: RuleContext, spec: Limit) -> Measured | None:
     return _MEASURES.get(spec.of.name, total)(context, spec)
 
 
@@ -98,7 +98,7 @@ def _with_options(spec: Limit) -> str:
 
 def measure_all(context: RuleContext, spec: Limit) -> Measured | None:
     """Measure every group. With a maximum of 0, none is passed over as being far below it."""
-    return measure(context, spec.model_copy(update={"max": Decimal(0)}))
+    return _measure(context, spec.model_copy(update={"max": Decimal(0)}))
 
 
 def _may_exceed(context: RuleContext, spec: Limit) -> pl.DataFrame:
@@ -125,7 +125,7 @@ def _may_exceed(context: RuleContext, spec: Limit) -> pl.DataFrame:
 
 
 def _judge(context: RuleContext, spec: Limit) -> pl.DataFrame:
-    if (measured := measure(context, spec)) is None:
+    if (measured := _measure(context, spec)) is None:
         return NO_OUTCOMES
     members, value, before, at_most, unit = measured
     most, warning = bounds(spec, unit)
