@@ -7,9 +7,10 @@ from pathlib import Path
 from tracepolicy.model.decisions import Decision
 from tracepolicy_exporters import content, ocsf
 from tracepolicy_exporters.base import Retry
+from tracepolicy_exporters.event_notifier import EventNotifier
 
 
-class File(ocsf.EventNotifier):
+class File(EventNotifier):
     path: Path
     updates: bool = True
 

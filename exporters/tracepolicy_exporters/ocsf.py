@@ -1,25 +1,10 @@
-"""This module gives the file and webhook exporters their `format`, and turns a decision into OCSF events."""
-
-from typing import Literal
+"""This module turns a decision into OCSF events."""
 
 from tracepolicy.model.decisions import Decision, Finding, State
 from tracepolicy.model.ocsf import Event, Standing, Status, TrackedFinding, finding_event, is_closed, page_event
-from tracepolicy_exporters.base import Notifier, Skip
+from tracepolicy_exporters.base import Skip
 
 _STATUSES: dict[State, Status] = {"acknowledged": "acknowledged", "resolved": "resolved"}
-
-
-class EventNotifier(Notifier):
-    """A notifier that sends events for programs, as CloudEvents or as OCSF Detection Findings."""
-
-    format: Literal["cloudevents", "ocsf"] = "cloudevents"
-    source: str = "tracepolicy"
-    updates: bool = False
-
-    def takes(self, state: State) -> bool:
-        # In OCSF each finding is an event, so one that joins a page would otherwise be lost.
-        updates = self.updates or (self.format == "ocsf" and "updates" not in self.model_fields_set)
-        return updates or state == "acknowledged" or super().takes(state)
 
 
 def events(decision: Decision) -> list[Event]:

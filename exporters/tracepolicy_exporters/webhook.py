@@ -13,6 +13,7 @@ from tracepolicy.model.decisions import Decision
 from tracepolicy.support.durations import SECOND
 from tracepolicy_exporters import content, ocsf
 from tracepolicy_exporters.base import Gone, Refused, Retry
+from tracepolicy_exporters.event_notifier import EventNotifier
 from tracepolicy_exporters.http import HttpNotifier, Url, one_or_more
 
 _LARGEST_BODY = 20_000
@@ -40,7 +41,7 @@ def signature(key: bytes, message_id: str, timestamp: int, body: bytes) -> str:
     return "v1," + base64.b64encode(hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")).decode()
 
 
-class Webhook(ocsf.EventNotifier, HttpNotifier):
+class Webhook(EventNotifier, HttpNotifier):
     url: Url
     secret: Annotated[tuple[Annotated[SecretStr, AfterValidator(_usable)], ...], one_or_more] = ()
     # The events that were taken of each decision that is not yet delivered whole, so that a retry gets further.

@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.accounting.counts import COUNTS, Measure
-from tracepolicy.accounting.fields import Shapes, schema_has, schema_lacks, shapes_of
+from tracepolicy.accounting.fields import Shapes, shapes_of
 from tracepolicy.accounting.reads import DESTINATIONS, LABELS, Read, spelled
+from tracepolicy.accounting.schemas import schema_has, schema_lacks
 from tracepolicy.accounting.similarity import is_renaming
 from tracepolicy.events.transcripts.tool_definitions import definitions_in
 from tracepolicy.model.errors import nearest

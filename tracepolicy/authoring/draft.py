@@ -9,7 +9,8 @@ from tracepolicy.authoring import allowlists
 from tracepolicy.authoring.allowlists import Reached
 from tracepolicy.authoring.guesses import guess_scope, guess_sql_argument
 from tracepolicy.authoring.pack_choice import FEWEST_TASKS, includes, is_coding_agent, is_of_coding_pack, pack
-from tracepolicy.authoring.survey import SeenTool, Survey
+from tracepolicy.authoring.seen_tools import SeenTool
+from tracepolicy.authoring.survey import Survey
 from tracepolicy.model.attributes import UNNAMED_SERVICE
 from tracepolicy.model.text import counted
 from tracepolicy.policy.writing import one_line

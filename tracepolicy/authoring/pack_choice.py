@@ -5,7 +5,8 @@ from functools import cache
 
 import polars as pl
 
-from tracepolicy.authoring.survey import SeenTool, Survey
+from tracepolicy.authoring.seen_tools import SeenTool
+from tracepolicy.authoring.survey import Survey
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.policy.loader import load_policy

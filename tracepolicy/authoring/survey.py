@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import product
 from typing import Any
@@ -18,16 +18,13 @@ from tracepolicy.auditing.traces import Traces
 from tracepolicy.authoring.allowlists import Reached, sources_of, with_sources
 from tracepolicy.authoring.guesses import (
     FREE_TEXT,
-    Guess,
     guess_destination,
-    guess_returns,
-    likeliest_effect,
     looks_like,
 )
+from tracepolicy.authoring.seen_tools import MASKED_TYPE, Path, SeenTool
 from tracepolicy.authoring.workspaces import folders_in, projects
 from tracepolicy.events import Needs
 from tracepolicy.events.transcripts.tool_definitions import (
-    Definition,
     definitions_in,
     recorded_definitions,
     recorded_descriptions,
@@ -35,98 +32,16 @@ from tracepolicy.events.transcripts.tool_definitions import (
 from tracepolicy.model.content import decode_json
 from tracepolicy.model.masks import MASKS, NOT_NAMES
 from tracepolicy.policy import Policy
-from tracepolicy.policy.fields import Returns
 from tracepolicy.scan.destinations import KINDS_OF, Declared, Kind, destinations
 
-Path = tuple[str | None, ...]  # keys, with None for the items of a list
-
 _DEEPEST = 6
-_MOST_FIELDS = 60  # an object with more is keyed by data, not by names
 _LONGEST_VALUE = 2000
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", Decimal: "number"}
-_MASKED = "masked"  # stands for a type that is not known
 _FIELDS = pl.Schema(
     {"tool": pl.String(), "path": pl.String(), "type": pl.String(), "looks": pl.String(), "count": pl.Int64()}
 )
 _VALUES = pl.Schema(dict.fromkeys(("tool", "path", "kind", "value", "episode"), pl.String()))
 _FOLDERS = pl.Schema({"episode": pl.String(), "folder": pl.String()})
-
-
-@dataclass
-class Shape:
-    """The types and the fields that one argument has had, over all its values."""
-
-    types: set[str] = field(default_factory=set)
-    looks: Counter[str] = field(default_factory=Counter)
-    parts: dict[str | None, "Shape"] = field(default_factory=dict)
-
-    def at(self, path: Path) -> "Shape":
-        return self.parts.setdefault(path[0], Shape()).at(path[1:]) if path else self
-
-    def schema(self) -> dict[str, Any]:
-        """Return a JSON Schema. Nothing is `required`, since a field that was always given may still be optional."""
-        types = sorted(self.types - {_MASKED})
-        if types in ([], ["null"]):
-            return {}
-        schema: dict[str, Any] = {"type": types[0] if len(types) == 1 else types}
-        if "object" in types and len(self.parts) <= _MOST_FIELDS:
-            schema["properties"] = {name: self.parts[name].schema() for name in sorted(filter(None, self.parts))}
-        elif "object" in types:
-            schema["additionalProperties"] = True
-        if None in self.parts:
-            schema["items"] = self.parts[None].schema()
-        return schema
-
-    def leaves(self, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Counter[str]]]:
-        """Yield each named field that may hold text, alone or in a list, and what its values looked like."""
-        own = self.parts.get(None, self)
-        if above and not own.types & {"object", "boolean"}:
-            yield above, self.looks + own.looks
-        for name in sorted(filter(None, own.parts)):
-            yield from own.parts[name].leaves((*above, name))
-
-
-@dataclass
-class SeenTool:
-    """A tool that the traces show being called, or being offered to a model."""
-
-    name: str
-    calls: int = 0
-    shape: Shape = field(default_factory=Shape)
-    definition: Definition | None = None
-    description: str = ""
-    results: int = 0  # how many were captured
-    results_with_free_text: int = 0
-
-    @property
-    def arguments(self) -> set[str]:
-        return {*filter(None, self.shape.parts), *(self.definition.arguments if self.definition else ())}
-
-    @property
-    def guess(self) -> Guess:
-        return likeliest_effect(self.name, self.description, self.hints)
-
-    @property
-    def returns(self) -> list[Returns]:
-        is_plain = self.results > 0 and not self.results_with_free_text
-        return guess_returns(self.name, self.guess.effect, self.hints, is_plain=is_plain)
-
-    @property
-    def hints(self) -> dict[str, bool]:
-        return self.definition.hints if self.definition else {}
-
-    @property
-    def destinations(self) -> dict[str, Declared]:
-        fields = dict(self.shape.leaves())
-        for name in self.definition.arguments if self.definition else ():
-            if name not in self.shape.parts:
-                fields[name,] = Counter()
-        guessed = {".".join(path): guess_destination(self.name, path, looks) for path, looks in fields.items()}
-        return {path: kind for path, kind in guessed.items() if kind}
-
-    @property
-    def prose_with_links(self) -> list[str]:
-        return [".".join(path) for path, looks in self.shape.leaves() if looks["text"]]
 
 
 @dataclass(frozen=True)
@@ -208,7 +123,7 @@ def _extract(part: Part) -> dict[str, pl.DataFrame]:
         for path, value in _walk(decode_json(args)):
             is_text = isinstance(value, str) and value not in NOT_NAMES
             looks = looks_like(value[:_LONGEST_VALUE]) if is_text else ""
-            kind = _MASKED if value in MASKS else _TYPES.get(type(value), "null")
+            kind = MASKED_TYPE if value in MASKS else _TYPES.get(type(value), "null")
             fields[tool, path, kind, looks] += len(episodes) * is_text
             if not (names := [name for name in path if name]) or not (is_text or type(value) is int):
                 continue

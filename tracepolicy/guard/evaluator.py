@@ -15,6 +15,7 @@ from tracepolicy.events import Events, Needs, build_events
 from tracepolicy.events.coverage import IS_JUDGED
 from tracepolicy.events.kept import Kept
 from tracepolicy.guard.coverage import uncovered
+from tracepolicy.guard.own_events import own_event
 from tracepolicy.guard.refusals import Finding, ruling_from
 from tracepolicy.guard.rules import (
     Reach,
@@ -104,13 +105,12 @@ class CallEvaluator:
         )
         if (seq := own_event(rows, _calls_of(events), call, events.folded)) is None:
             raise ValueError("its span is not read as a tool call")
+        is_own_span = (rows["span_id"] == call[1]) & (rows["trace_id"] == call[0]) & (rows["record"] == "span")
         return self.rule_on_event(
             events,
             tool,
             seq,
-            rows["start"].filter(
-                (rows["span_id"] == call[1]) & (rows["trace_id"] == call[0]) & (rows["record"] == "span")
-            )[0],
+            rows["start"].filter(is_own_span)[0],
             waiting=waiting,
             unreported=unreported,
             fail_open=fail_open,
@@ -155,25 +155,22 @@ class CallEvaluator:
         judged = [self.judge(here, events, _with_later(events, seq, waiting))] if here and already_found is None else []
         findings = _in_the_way(plan, already_found or _findings(judged))
         found = [each for each in findings if each["seq"] == seq]
-        doubts, found = _part_doubts(found, runs)
-        indirect = [] if found else self._caused(plan, events, seq, findings)
-        indirect = indirect or ([] if found else self._stopped_since(plan, events, seq, start))
+        doubts, found = _split_doubts(found, runs)
+        indirect: list[Finding] = []
+        if not found:
+            indirect = self._caused(plan, events, seq, findings) or self._stopped_since(plan, events, seq, start)
         if groups and across:
             judged += (in_groups := groups.judge(across, known, seq, as_blocked=False))
             own, others = _own_and_later(_in_the_way(plan, _findings(in_groups)), known, seq, waiting)
-            more_doubts, own = _part_doubts(own, runs)
+            more_doubts, own = _split_doubts(own, runs)
             doubts += more_doubts
             doubted = {each["rule"] for each in own}
             found = [each for each in found if each["rule"] not in doubted] + own
             if others and not found:
                 indirect += _not_in(groups.judge(across, known, seq, as_blocked=True), others)
-        in_the_way = found or _part_doubts(indirect, runs)[1]
+        in_the_way = found or _split_doubts(indirect, runs)[1]
         ruling = ruling_from(in_the_way, rules, fail_open) if in_the_way else ruling_from(doubts, rules, fail_open=True)
-        failures = {rule: problem for each in judged for rule, problem in each.failures.items()}
-        if failures and (ruling.allowed or not fail_open) and ruling.decision != "deny":
-            cause = "; ".join(map(str, failures.values()))
-            return replace(unchecked(tool, cause, fail_open=fail_open), rules=tuple(failures))
-        return ruling
+        return _with_failures(ruling, judged, tool, fail_open=fail_open)
 
     def judge(self, rules: Sequence[Rule], events: Events, reported: pl.Series | None) -> Judgement:
         """Judge events by some of a plan's rules, and word the findings as what would happen."""
@@ -203,6 +200,15 @@ class CallEvaluator:
             events, table=events.table.with_columns(events.table["outcome"].clone().scatter(seq, "blocked"))
         )
         return _not_in([self.judge(plan.rules, without, None)], of_others)
+
+
+def _with_failures(ruling: Ruling, judged: Sequence[Judgement], tool: str, *, fail_open: bool) -> Ruling:
+    """Return the ruling on a call that could not be checked if a rule failed to run, unless `ruling` is stricter."""
+    failures = {rule: problem for each in judged for rule, problem in each.failures.items()}
+    if not failures or ruling.decision == "deny" or (fail_open and not ruling.allowed):
+        return ruling
+    cause = "; ".join(map(str, failures.values()))
+    return replace(unchecked(tool, cause, fail_open=fail_open), rules=tuple(failures))
 
 
 def _calls_of(events: Events) -> pl.DataFrame:
@@ -237,8 +243,8 @@ def _in_the_way(plan: CallPlan, findings: list[Finding]) -> list[Finding]:
     ]
 
 
-def _part_doubts(findings: list[Finding], rules: Collection[str]) -> tuple[list[Finding], list[Finding]]:
-    """Part the findings into the unverifiable ones of these rules, and the rest."""
+def _split_doubts(findings: list[Finding], rules: Collection[str]) -> tuple[list[Finding], list[Finding]]:
+    """Split the findings into the unverifiable ones of these rules, and the rest."""
     doubts = [each for each in findings if each["verdict"] == "unverifiable" and each["rule"] in rules]
     return doubts, [each for each in findings if each not in doubts]
 
@@ -246,7 +252,7 @@ def _part_doubts(findings: list[Finding], rules: Collection[str]) -> tuple[list[
 def _own_and_later(
     findings: list[Finding], events: Events, seq: int, waiting: Collection[str]
 ) -> tuple[list[Finding], list[Finding]]:
-    """Part the findings in a call's groups into its own, and those on other calls that were allowed."""
+    """Split the findings in a call's groups into its own, and those on other calls that were allowed."""
     call = events.table["kind", "trace_id", "span_id"].row(seq)
     own = [each for each in findings if (each["kind"], each["trace_id"], each["span_id"]) == call]
     return own, [each for each in findings if each["kind"] == "call" and each["span_id"] not in (call[2], *waiting)]
@@ -260,24 +266,3 @@ def _not_in(without_the_call: Sequence[Judgement], of_others: list[Finding]) -> 
         for each in of_others
         if (each["id"], each["verdict"]) not in anyway
     ]
-
-
-def own_event(rows: pl.DataFrame, calls: pl.DataFrame, call: SpanKey, folded: pl.DataFrame | None = None) -> int | None:
-    """Return the `seq` of the call's event among the events `calls`, or None if its span is not read as a call.
-
-    A span that folds into another for the same call, such as a framework's or its caller's, is judged as that one.
-    """
-    trace_id, span_id = call
-    in_trace = calls["trace_id"] == trace_id
-    if (is_own := in_trace & (calls["span_id"] == span_id)).any():
-        return int(calls["seq"].filter(is_own)[-1])
-    seqs: dict[str, int] = dict(calls.filter(in_trace)["span_id", "seq"].rows())
-    if folded is not None:
-        seqs = (
-            dict(folded.filter(trace_id=trace_id).join(calls["row", "seq"], on="row")["span_id", "seq"].rows()) | seqs
-        )
-    if span_id not in seqs:
-        parents = dict(rows.filter(record="span", trace_id=trace_id)["span_id", "parent_id"].rows())
-        while span_id not in seqs and span_id in parents:
-            span_id = parents.pop(span_id)
-    return seqs.get(span_id)

@@ -12,7 +12,8 @@ from operator import or_
 import polars as pl
 
 from tracepolicy.events import Events, build_events
-from tracepolicy.guard.evaluator import CallEvaluator, Groups, own_event
+from tracepolicy.guard.evaluator import CallEvaluator, Groups
+from tracepolicy.guard.own_events import own_event
 from tracepolicy.guard.refusals import Finding
 from tracepolicy.guard.unreported import with_latest_ends
 from tracepolicy.model.outcomes import UNKNOWN

@@ -15,6 +15,7 @@ from tracepolicy.mutation.candidate_values import MILLISECOND, CandidateValues, 
 from tracepolicy.mutation.episode_generator import MOST_STEPS, EpisodeGenerator, Steps, size, with_common_failures
 from tracepolicy.mutation.kill_matrix import KillMatrix
 from tracepolicy.mutation.mutants import Mutant
+from tracepolicy.mutation.shrinking import simpler_episodes
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.triggers import Trigger
 from tracepolicy.support.durations import spell_duration
@@ -25,7 +26,6 @@ _STEPS_A_ROUND = 1000
 _FEWEST_EPISODES_A_ROUND = 40
 _SHRINKING_ROUNDS = 5
 _MOST_RULES_TRIED = 4
-_OPTIONAL_KEYS = ("after", "at", "time", "lasts", "context", "episode", "trace", "error", "result", "args", "id")
 _SPELLED_AS_DURATIONS = ("after", "at", "lasts")
 
 
@@ -88,7 +88,9 @@ class _ProbeSearch:
                 best |= self._smallest(self._new_episodes(), left)
         shrinking = list(best) if not self._trigger else []
         for _ in range(_SHRINKING_ROUNDS):
-            simpler = self._smallest([s for mutant in shrinking for s in _simpler(best[mutant].steps)], shrinking)
+            simpler = self._smallest(
+                [s for mutant in shrinking for s in simpler_episodes(best[mutant].steps)], shrinking
+            )
             shrinking = [mutant for mutant, find in simpler.items() if find.cost[:-1] < best[mutant].cost[:-1]]
             best |= {mutant: simpler[mutant] for mutant in shrinking}
         return self._fewest([find.steps for find in best.values()])
@@ -191,31 +193,6 @@ def _with_repeats(steps: Steps) -> Iterator[Step]:
         count = len(list(run))
         can_repeat = count > 1 and not step.keys() & {"at", "time"}
         yield from [step | {"repeat": count}] if can_repeat else [step] * count
-
-
-def _simpler(steps: Steps) -> Iterator[Steps]:
-    """Yield versions of an episode with one step or key less.
-
-    Equal steps in a row change together, and a key is also removed from all the steps at once.
-    """
-    start = 0
-    for step, run in groupby(steps):
-        count = len(list(run))
-        before, after = steps[:start], steps[start + count :]
-        yield from filter(None, (before + [step] * fewer + after for fewer in sorted({0, count // 2, count - 1})))
-        yield from (before + [simpler] * count + after for simpler in _simpler_steps(step))
-        start += count
-    for key in _OPTIONAL_KEYS:
-        if sum(key in step for step in steps) > 1:
-            yield [{k: v for k, v in step.items() if k != key} for step in steps]
-    yield [{k: v for k, v in step.items() if v != {}} for step in steps]
-
-
-def _simpler_steps(step: Step) -> Iterator[Step]:
-    for key in (key for key in _OPTIONAL_KEYS if key in step):
-        yield {k: v for k, v in step.items() if k != key}
-        if isinstance(fields := step[key], dict):
-            yield from (step | {key: {k: v for k, v in fields.items() if k != name}} for name in fields)
 
 
 def _in_many_episodes(steps: Steps, trigger: Trigger) -> Iterator[Steps]:

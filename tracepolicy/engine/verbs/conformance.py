@@ -16,6 +16,7 @@ from tracepolicy.model.content import canonical, decode_json, differing_fields, 
 from tracepolicy.model.masks import MASKS
 from tracepolicy.model.tokens import holds_token
 from tracepolicy.policy.tools import Tool
+from tracepolicy.scan.closed_schemas import closed_schema
 from tracepolicy.sql.sorts import sorts_of
 from tracepolicy.sql.truth import FALSE, TRUE
 from tracepolicy.support.identity_cache import identity_cache
@@ -27,8 +28,6 @@ _Validator = Callable[[str], tuple[list[EvidenceLine], bool]]
 _MOST_ERRORS = 10
 _ERRORS_TO_READ = 100  # each has a copy of its field's name, which may be long
 _NAMING = ("required", "additionalProperties", "unevaluatedProperties", "dependentRequired")
-_CHILDREN = ("properties", "patternProperties")
-_BRANCHES = ("allOf", "anyOf", "oneOf")
 # For each way to depart from a proposal, the finding's reason and detail.
 _DEPARTURES = {
     "changed": ("changed", "though the model proposed another call"),
@@ -116,7 +115,7 @@ def _validator(tool: Tool) -> _Validator:
     from tracepolicy.scan.json_schema import SchemaCheck, TooCostly  # jsonschema is slow to import
 
     own = {key: value for key, value in from_python(tool.args_schema).items() if key != "$schema"}
-    check = SchemaCheck(_closed({"properties": {}} | own))
+    check = SchemaCheck(closed_schema({"properties": {}} | own))
     in_use = threading.Lock()
 
     def errors_in(args: str) -> tuple[list[EvidenceLine], bool]:
@@ -141,39 +140,3 @@ def _misfit(error: "ValidationError") -> EvidenceLine:
     text = f"{error.json_path.replace('$', 'args', 1)}: {problem}"
     keys = list(takewhile(lambda step: isinstance(step, str), error.absolute_path))  # a list is one field
     return EvidenceLine(text, "argument", ".".join(map(str, keys))) if keys else EvidenceLine(text)
-
-
-def _modernised(schema: dict[str, Any]) -> dict[str, Any]:
-    """Rewrite the keywords of draft 7, which many tools still use, as those of 2020-12."""
-    schema = dict(schema)
-    if isinstance(schema.get("items"), list):
-        schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", True)
-    for name, needs in schema.pop("dependencies", {}).items():
-        keyword = "dependentRequired" if isinstance(needs, list) else "dependentSchemas"
-        schema[keyword] = schema.get(keyword, {}) | {name: needs}
-    return schema
-
-
-def _closed(schema: Any, *, is_part: bool = False) -> Any:
-    """Return the schema, changed to refuse each field that it does not name.
-
-    A nested object that names none stays free-form.
-    """
-    if not isinstance(schema, dict):
-        return schema
-    schema = _modernised(schema)
-    closed = dict(schema)
-    for key, value in schema.items():
-        if key in (*_CHILDREN, "$defs", "definitions"):
-            closed[key] = {name: _closed(each, is_part=key not in _CHILDREN) for name, each in value.items()}
-        elif key in (*_BRANCHES, "prefixItems"):
-            closed[key] = [_closed(each, is_part=key in _BRANCHES) for each in value]
-        elif key in ("items", "additionalProperties"):
-            closed[key] = _closed(value)
-    if "additionalProperties" in schema or "unevaluatedProperties" in schema:
-        return closed
-    is_composed = bool(schema.keys() & {"$ref", "if", *_BRANCHES})
-    if not is_composed and not schema.keys() & set(_CHILDREN):
-        return closed | {"additionalProperties": True} if schema.get("type") == "object" else closed
-    # A part's fields are judged together with its siblings', by the schema that holds them.
-    return closed if is_part else closed | {"unevaluatedProperties" if is_composed else "additionalProperties": False}

@@ -1,8 +1,6 @@
 """This module installs and uninstalls an agent's hook. Every file is read and checked before any is written."""
 
 import math
-import os
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +9,14 @@ from tracepolicy.hooks.agents import AGENTS
 from tracepolicy.hooks.calls import resource_in
 from tracepolicy.hooks.client import NoAnswer, SidecarClient, read_token
 from tracepolicy.hooks.install.command import hook_command
-from tracepolicy.hooks.install.documents import SettingsText, dotted
+from tracepolicy.hooks.install.documents import dotted
 from tracepolicy.hooks.install.edits import FileEdit
-from tracepolicy.hooks.install.settings import SETTINGS, Values, claude_code_variables
-from tracepolicy.hooks.options import HookOptions, split_url
+from tracepolicy.hooks.install.settings import SETTINGS, claude_code_variables
+from tracepolicy.hooks.install.telemetry import planned_telemetry, receiver_in_use
+from tracepolicy.hooks.options import HookOptions
 from tracepolicy.model.attributes import ENVIRONMENT, SERVICE
 
 _SPARE_SECONDS = 30  # between our deadline and the agent's, for Python to start on a busy machine
-_OTLP_PORT = 4318
 _TRIAL_SECONDS = 3
 
 
@@ -45,8 +43,8 @@ def install(agent: str, options: HookOptions, project: Path | None, otlp: str | 
     else:
         redirect = redirect or main.is_redirected
         if otlp == options.policy and not redirect:
-            otlp = _receiver_in_use(agent, user.original, otlp)
-        values, notes = _telemetry(agent, main.original, user.original, otlp, redirect=redirect)
+            otlp = receiver_in_use(agent, user.original, otlp)
+        values, notes = planned_telemetry(agent, main.original, user.original, otlp, redirect=redirect)
         main.set_values(values, redirected=redirect)
         if values and has_token:
             notes.append('For the telemetry, start it with OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer TOKEN".')
@@ -83,51 +81,6 @@ def _files(agent: str, project: Path | None) -> tuple[FileEdit, FileEdit]:
     return hooks, hooks if is_one else FileEdit(settings.user_folder() / settings.main_file, agent)
 
 
-def _receiver_in_use(agent: str, settings: SettingsText, policy: str) -> str:
-    """Return the sidecar's own OTLP/HTTP address if the agent sends there already, or else its `--listen` address."""
-    url = split_url(policy)
-    receiver = f"{url.scheme}://{re.sub(r':[0-9]*$', '', url.netloc)}:{_OTLP_PORT}"
-    return receiver if _base(receiver) in map(_base, SETTINGS[agent].exports(settings)) else policy
-
-
-def _telemetry(
-    agent: str, own: SettingsText, user: SettingsText, otlp: str, *, redirect: bool
-) -> tuple[Values, list[str]]:
-    """Return the values to set, and what to say of them. Without `redirect`, no choice of the user's is changed."""
-    settings, wanted = SETTINGS[agent], SETTINGS[agent].telemetry(otlp)
-    exports = dict.fromkeys([*settings.exports(own), *settings.exports(user)])
-    elsewhere = ", ".join(_without_secrets(each) for each in exports if _base(each) != _base(otlp))
-    if elsewhere and not redirect:
-        return {}, [
-            f"The telemetry was left alone, since it already goes to {elsewhere}. Have that pass it on to {otlp}, "
-            "or add --replace-telemetry. Until then the sidecar sees no prompts and no results."
-        ]
-    notes = [f"The telemetry, with prompts and commands, goes to {otlp}."]
-    if redirect:
-        if overriding := _overriding(agent, own):
-            notes.append(f"Check {', '.join(overriding)}: what you set there still holds.")
-        return wanted, notes
-    chosen = {
-        keys for keys in wanted if any(each.get(keys) not in (None, "none", wanted[keys]) for each in (own, user))
-    }
-    if ("telemetry", "enabled") in chosen:
-        notes = ["The telemetry stays off, so the sidecar sees no prompts and no results. Add --replace-telemetry."]
-    notes += [f"`{dotted(keys)}` was left as you set it." for keys in wanted if keys in chosen]
-    return {keys: value for keys, value in wanted.items() if keys not in chosen}, notes
-
-
-def _overriding(agent: str, own: SettingsText) -> list[str]:
-    """Return the variables and settings that win over ours, or that were meant for the earlier collector."""
-    if agent == "claude-code":
-        return [
-            each for each in claude_code_variables(own) if re.fullmatch("OTEL_EXPORTER_OTLP_(LOGS_.*|HEADERS)", each)
-        ]
-    if agent == "codex":
-        return []
-    variables = [each for each in os.environ if re.fullmatch("GEMINI_TELEMETRY_.*|OTEL_EXPORTER_OTLP_ENDPOINT", each)]
-    return [*variables, *(["telemetry.outfile"] if own.get(("telemetry", "outfile")) else [])]
-
-
 def _warnings(agent: str, files: dict[FileEdit, None]) -> Iterator[str]:
     for each in files:
         for keys, value in SETTINGS[agent].hooks_off.items():
@@ -146,11 +99,3 @@ def _trial(agent: str, options: HookOptions) -> Iterator[str]:
     else:
         if ruling.allowed and not ruling.verified:
             yield f"Nothing is stopped for now, since {ruling.reason}."
-
-
-def _base(endpoint: str) -> str:
-    return re.sub("/v1/(logs|traces|metrics)$", "", endpoint.rstrip("/")).replace("//localhost:", "//127.0.0.1:")
-
-
-def _without_secrets(endpoint: str) -> str:
-    return re.sub(r"(?s)^(\w+://)(?:[^/]*@)?([^/?#]*).*", r"\1\2", endpoint)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tracepolicy_exporters import Notifier
-from tracepolicy_exporters.ocsf import EventNotifier
+from tracepolicy_exporters.event_notifier import EventNotifier
 
 from tracepolicy.model.decisions import Decision
 from tracepolicy.store import page_findings

@@ -21,7 +21,7 @@ from tracepolicy.engine.findings import FINDINGS
 from tracepolicy.engine.rendering import Tense
 from tracepolicy.engine.verbs.limit.groups import BEFORE_ENVIRONMENT
 from tracepolicy.events import Events, Needs, build_events
-from tracepolicy.guard.evaluator import own_event
+from tracepolicy.guard.own_events import own_event
 from tracepolicy.guard.rules import counts_a_run, is_enforced
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.outcomes import UNKNOWN
