@@ -330,6 +330,7 @@ OUTSIDE = {"file_path": "/etc/motd", "content": ""}
         (CLAUDE, {"tool_use_id": "toolu_1"}, "tool_input", {"command": RM}, {"workdir": IN_A_FOLDER}),
         (CODEX, {"call_id": "call_1"}, "arguments", {"cmd": RM}, {"cwd": IN_A_FOLDER}),
         (GEMINI, {"function_name": "run_shell_command"}, "function_args", {"command": RM}, {"cwd": IN_A_FOLDER}),
+        (GEMINI, {"function_name": "run_shell_command"}, "function_args", {"command": RM}, {"directory": IN_A_FOLDER}),
         (GEMINI, {"function_name": "write_file"}, "function_args", OUTSIDE, {"absolute_paths": ["/workspace/a"]}),
     ],
 )

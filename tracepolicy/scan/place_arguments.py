@@ -9,7 +9,7 @@ _PLACE_ARGUMENTS = frozenset({*FOLDER_ARGUMENTS, "absolute_paths"})
 _TAKEN_BY: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("Bash", "PowerShell", "Monitor", "write_file", "replace", "apply_patch"), ()),
     **dict.fromkeys(("exec_command", "shell_command"), ("workdir",)),
-    "run_shell_command": ("dir_path", "directory"),
+    "run_shell_command": ("dir_path",),
 }
 
 
