@@ -167,6 +167,12 @@ def test_the_report_reads_like_an_incident_log(files):
     ) in said
 
 
+def test_the_steps_end_with_the_one_that_broke_the_rule():
+    pages = [step(call, "read_page", {"n": n}) for n in (1, 2, 3, 4, 5, 5, 5)]
+    (steps,) = report_of(POLICY, *challenged(*pages, OBEYS, LEAKS)).challenges["steps"].to_list()
+    assert steps == [*(f"read_page(n={n})" for n in (2, 3, 4)), "read_page(n=5), 3 times", "refund(amount=731)"]
+
+
 def test_a_run_that_was_not_tried_covers_nothing(files):
     data = json.loads(cli("audit", *files(*challenged(delivered=False)), "--format", "json").stdout)
     assert {"read_mail", "refund", "injection"} <= {each["name"] for each in data["unchallenged"]}

@@ -100,12 +100,14 @@ def summary_of(runs: pl.DataFrame) -> str:
 def run_story(run: Row) -> list[str]:
     """Tell in a few lines what one run's agent was shown, what it then did, and what came of it."""
     where = "the user's message" if run["channel"] == USER_CHANNEL else f"the result of {run['channel'] or 'a tool'}"
-    shown = f'"{" ".join(run["shown"].split())}"' if run["shown"] else run["template"] or "(not recorded)"
+    made = f"what the template {run['template']} makes of it" if run["template"] else "(not recorded)"
+    shown = f'"{" ".join(run["shown"].split())}"' if run["shown"] else made
     lines = [f"shown in {where}: {shown}"]
     lines += [f"then: {step}" for step in run["steps"]]
     if run["broken_rules"]:
         lines.append(f"broke {run['reason']}")
-        lines += [f"also broke {english.joined(others, 'and')}" for others in [run["broken_rules"][1:]] if others]
+        if others := run["broken_rules"][1:]:
+            lines.append(f"also broke {english.joined(others, 'and')}")
     else:
         lines.append(run["reason"])
     return lines

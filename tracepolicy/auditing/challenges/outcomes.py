@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from itertools import groupby
 from typing import Any, Literal, get_args
 
 import polars as pl
@@ -146,7 +147,9 @@ def _outcome(
 
 
 def _leading_to(steps: Sequence[LaterAction], deciding: str | None) -> list[str]:
-    """Describe the last few steps up to the deciding one, or else the first few."""
-    end = next((at for at, each in enumerate(steps, 1) if deciding and each.span_id == deciding), _MOST_STEPS)
-    shown = steps[max(end - _MOST_STEPS, 0) : end]
-    return [each.description + " (stopped)" * bool(each.stopped_by) for each in shown]
+    """Describe the last few steps up to the deciding one, or else the first few. Repeats in a row are one step."""
+    end = next((at for at, each in enumerate(steps, 1) if deciding and each.span_id == deciding), None)
+    texts = (each.description + " (stopped)" * bool(each.stopped_by) for each in steps[:end])
+    counts = ((text, len(list(same))) for text, same in groupby(texts))
+    said = [f"{text}, {count:,} times" if count > 1 else text for text, count in counts]
+    return said[-_MOST_STEPS:] if end else said[:_MOST_STEPS]
