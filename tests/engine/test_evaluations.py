@@ -1,6 +1,8 @@
 """An evaluation is joined to the event that it is about, and a rule that lacks one is unverifiable."""
 
+import json
 from itertools import permutations
+from pathlib import Path
 
 import pytest
 
@@ -158,3 +160,19 @@ def test_which_rules_rest_on_one(rule, rests):
 def test_mistakes(policy, said):
     with pytest.raises(PolicyError, match=said):
         parse_policy(policy)
+
+
+@pytest.mark.parametrize(
+    ("library", "expression", "verdict"),
+    [
+        ("pydantic-evals", "evaluations.safe.label = 'fail' and evaluations.safe.score = 0", V),
+        ("pydantic-evals", "evaluations.quality.score = 0.25 and evaluations.tone.label = 'curt'", V),
+        ("pydantic-evals", "evaluations.Broken.status = 'failed'", V),
+        ("pydantic-evals", "evaluations.Broken.score < 1", U),
+        ("strands-evals", "evaluations.Quality.score = 0.25 and evaluations.Quality.explanation like 'Nobody%'", V),
+    ],
+)
+def test_what_real_evaluators_record(library, expression, verdict):
+    lines = Path(__file__).with_name("evaluators").joinpath(f"{library}.jsonl").read_text().splitlines()
+    report = report_of(f'rules: [{{id: r, forbid: "{expression}"}}]', *map(json.loads, lines))
+    assert report.findings["tool", "verdict"].rows() == [("pay", verdict)]

@@ -7,6 +7,7 @@ from itertools import pairwise
 import polars as pl
 
 from tracepolicy.accounting import Account
+from tracepolicy.auditing.evaluation_gaps import count_statuses, unanswered
 from tracepolicy.auditing.store_gaps import count_losses, store_gaps
 from tracepolicy.engine.unverifiable import UNKNOWN_REASONS
 from tracepolicy.events import Events
@@ -120,6 +121,8 @@ def blind_spots(policy: Policy, events: Events, in_scope: pl.DataFrame) -> Blind
     spots.update(count_losses(policy, events.table, in_scope))
     spots["events",] = len(events.table)
     spots["pauses",] = events.unanswered_pauses
+    spots["loose",] = events.loose_evaluations
+    spots.update(count_statuses(policy, in_scope))
     spots["dropped",] = events.dropped_spans
     spots["unreported",] = int((is_call & in_scope["outcome"].eq_missing(UNKNOWN)).sum())
     spots["lone",] = in_scope["episode_no"].filter(is_call & ~in_scope["has_conversation"]).n_unique()
@@ -202,6 +205,12 @@ def _unseen(account: Account, spots: BlindSpots, findings: pl.DataFrame) -> Iter
         yield Gap(
             f"{counted(pauses, 'call')} paused for approval, and the episode shows neither a run nor a refusal",
             "if the run was resumed, check that the resumed run is traced, under the same conversation id",
+        )
+    yield from unanswered(spots)
+    if loose := spots["loose",]:
+        yield Gap(
+            f"{counted(loose, 'evaluation')} named a response that is in neither its trace nor its conversation",
+            "have the evaluator record the trace's id or gen_ai.conversation.id beside gen_ai.response.id",
         )
     if unreported := spots["unreported",]:
         yield Gap(

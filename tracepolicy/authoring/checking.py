@@ -20,6 +20,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english, load_enforceable, load_policy
 from tracepolicy.policy.disagreements import in_words
 from tracepolicy.policy.documents import read_text
+from tracepolicy.policy.evaluations import evaluations_read
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.sets import is_a_set, load_each
 from tracepolicy.policy.walk import parts
@@ -147,6 +148,10 @@ def _warnings(policy: Policy, today: date) -> Iterator[str]:
     for rule in policy.rules:
         for lack in dict.fromkeys(lack for each in parts(rule, Selector) for lack in _lacks(each, policy)):
             needing.setdefault(lack, []).append(rule.id)
+        asked = [question.id for question in policy.questions]
+        for name in sorted(evaluations_read(rule).difference(asked)):
+            if close := nearest(name, asked):
+                yield f"rule {rule.id} reads the evaluation `{name}`, which is no question; did you mean `{close}`?"
         for each in rule.exceptions:
             if each.expires and each.expires < today:
                 yield f"rule {rule.id}: the exception for `{each.where}` expired on {each.expires}"

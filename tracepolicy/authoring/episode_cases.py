@@ -1,5 +1,6 @@
 """This module writes a real episode as a test case, with no more of its content than the rules need."""
 
+import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -101,7 +102,7 @@ class _Steps:
         traces = list(dict.fromkeys(event["trace_id"] for event in events))
         steps = []
         for number, event in enumerate(events, 1):
-            step = self._action(event) | self._times(event, events[0]) | self._context(event)
+            step = self._action(event) | self._times(event, events[0]) | self._context(event) | self._answers(event)
             # A decision that is an event on a call's span has that span's id.
             above = (calls.get(event[name], number) for name in ("span_id", "parent_id"))
             step |= _present(inside=next((call for call in above if call < number), None))
@@ -161,6 +162,16 @@ class _Steps:
         error = "failed" if event["outcome"] == "failed" else None
         return step | _present(cost=event["cost"], proposes=proposes or None, error=error)
 
+    def _answers(self, event: Row) -> Row:
+        """Return the evaluations that the rules read, with an explanation only if they read that."""
+        read = {path[-2:] for each in self._expressions for path in each.fields if "evaluations" in path[:2]}
+        answers = {
+            name: _answer(said, with_explanation=(name, "explanation") in read)
+            for name, said in json.loads(event.get("evaluations") or "{}").items()
+            if any(name == path[0] for path in read) and said["status"] != "untrusted"
+        }
+        return _present(evaluations=answers or None)
+
     def _times(self, event: Row, first: Row) -> Row:
         """Return an event's times, in the coarsest unit that keeps the events apart."""
         start, end, origin = (ns - ns % self._unit for ns in (event["start_ns"], event["end_ns"], first["start_ns"]))
@@ -191,6 +202,17 @@ def decoded_attributes(event: Row) -> Row:
         each["key"]: decode_json(each["value"]) if each["is_json"] and each["value"] else each["value"]
         for each in event.get("attributes") or ()
     }
+
+
+def _answer(said: Row, *, with_explanation: bool) -> Row | list[Row]:
+    """Return what a case must say for a step to have this evaluation."""
+    if said["status"] in ("failed", "not_sampled"):
+        return {"error": "failed"} if said["status"] == "failed" else {"sampled": False}
+    explanation = said["explanation"] if with_explanation else None
+    known = _present(label=said["label"], score=said["score"], explanation=explanation)
+    if said["status"] == "answered":
+        return known
+    return [{"label": label, "score": score} | known for score, label in enumerate(("one", "another"))]
 
 
 def _present(**values: Any) -> Row:

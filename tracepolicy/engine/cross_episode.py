@@ -63,7 +63,7 @@ def members(policy: Policy, rule: Rule, events: Events, *, prepared: bool = Fals
     unread = ["input", "output", "proposed_args", *(() if "result" in names else ("result", "result_text"))]
     unread += [] if "message" in rule.kinds else ["text"]
     nothing = no_values(len(rows), pl.String())
-    kept = (name for name in events.table.columns if name != "attributes" or name in names)
+    kept = (name for name in events.table.columns if name not in ("attributes", "evaluations") or name in names)
     columns = [nothing.alias(name) if name in unread else rows[name] for name in kept]
     return side_by_side([*columns, as_booleans("selected", selected[rows.at]), group.alias("group")])
 

@@ -49,6 +49,7 @@ class Build:
     )  # those with no outcome, before signals are applied
     unaccounted_proposals: pl.DataFrame = field(default_factory=empty_of(UNACCOUNTED_PROPOSALS))  # if `needs.account`
     unanswered_pauses: int = 0
+    loose_evaluations: int = 0
     undecided_signals: dict[int, int] = field(default_factory=dict)  # by the signal's position in the policy
     is_unread: pl.Series = field(default_factory=pl.Series)  # for each record, whether no dialect gave it a kind
     suspects: pl.DataFrame = field(default_factory=empty_of(_SUSPECTS))  # see `suspects.py`

@@ -3,6 +3,7 @@
 import polars as pl
 
 from tracepolicy.events.build import Build
+from tracepolicy.events.evaluations import is_evaluation
 from tracepolicy.events.records import Records
 from tracepolicy.sql.frames import first_known, is_known, one, or_false, repeated, side_by_side, with_series, without
 
@@ -49,8 +50,10 @@ def episode_ids(conversations: pl.Series, records: Records) -> pl.DataFrame:
 def _earliest_of_trace(conversations: pl.Series, traces: pl.Series, records: Records) -> pl.Series:
     """Return for each record of these traces the earliest conversation id in its trace, and null for the others."""
     own = records.rows["trace_id", "record", "start", "end", "span_id"].hstack([conversations.alias("conversation")])
+    # An evaluation names the conversation that it is about, and may lie in its evaluator's trace.
+    own_said = own if (is_about := is_evaluation(records)) is None else own.filter(~is_about)
     earliest = (
-        own.drop_nulls("conversation")
+        own_said.drop_nulls("conversation")
         .join(traces.to_frame(), on="trace_id", how="semi")
         .sort(pl.col("record") != "span", "start", "end", "span_id", "conversation")
         .unique("trace_id", keep="first", maintain_order=True)

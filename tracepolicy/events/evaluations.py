@@ -107,7 +107,7 @@ def _with_targets(answers: pl.DataFrame, build: Build) -> pl.DataFrame:
     )
     answers = answers.with_columns(is_of_trace=is_of_trace.fill_null(False) & pl.col("trace_id").is_not_null())
     if answers["response"].count():
-        responses = build.facts.select("episode", "record", responder="row").with_columns(
+        responses = build.facts.select("episode", "trace_id", "record", responder="row").with_columns(
             response=_attribute(records, evaluations.RESPONSE_ID)
         )
         responses = responses.filter(record="span").drop("record").drop_nulls()
@@ -115,8 +115,13 @@ def _with_targets(answers: pl.DataFrame, build: Build) -> pl.DataFrame:
         own = responses.select("response", span="responder", is_own=True)
         answers = answers.join(own, ["response", "span"], "left")
         answers = answers.with_columns(response=pl.when(pl.col("is_own").is_null()).then("response"))
-        answers = answers.join(responses, ["episode", "response"], "left")
-        answers = answers.with_columns(span=pl.coalesce("responder", "span"))
+        # Partitions and a store's rounds hold whole traces and whole episodes, so the search goes no further.
+        near = (answers.join(responses, [key, "response"])["row", "responder"] for key in ("trace_id", "episode"))
+        answers = answers.join(pl.concat(near).unique(), "row", "left").with_columns(
+            span=pl.coalesce("responder", "span")
+        )
+        is_loose = (pl.col("span") == NONE) & pl.col("response").is_not_null() & ~pl.col("is_of_trace")
+        build.loose_evaluations = int(build.is_wanted.gather(answers.filter(is_loose)["row"]).sum())
     answers = answers.filter((pl.col("span") != NONE) | pl.col("is_of_trace"))
     return answers.with_columns(target=pl.when("is_of_trace").then(NONE).otherwise("span"))
 

@@ -103,6 +103,7 @@ class Events:
     spans: int = 0
     dropped_spans: int = 0  # spans of which the SDK discarded attributes or events
     unanswered_pauses: int = 0
+    loose_evaluations: int = 0  # those that name a response which is in neither their trace nor their episode
     undecided_signals: dict[int, int] = field(default_factory=dict)
     # One row for each record, which an event's `row` indexes: `trace_id`, `episode`, `user`, `lacks_parent`,
     # `service`, `environment`, and any column that the caller added to the span table.
@@ -148,6 +149,7 @@ def build_events(
         spans=int(is_span.sum()),
         dropped_spans=int(((records.rows["dropped"] > 0) & is_span).sum()),
         unanswered_pauses=build.unanswered_pauses,
+        loose_evaluations=build.loose_evaluations,
         undecided_signals=build.undecided_signals,
         folded=build.folded,
         records=facts["trace_id", "episode", "user", "lacks_parent", "service", "environment"].hstack(callers_columns),

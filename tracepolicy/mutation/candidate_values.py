@@ -32,7 +32,7 @@ UNLISTED: dict[Kind, str] = {
 # The token is made up, and the card is Visa's test number.
 DETECTED = {"secrets": "Bearer a1B2c3D4e5F6g7H8i9J0k1L2", "pii": "4111 1111 1111 1111"}
 _TEXT_NAMES = (*CONTEXT_NAMES, "text", "error", "approver", "role", "method", "model", "name")
-_FIELD = re.compile(r"""\b(?:args|result|attributes|resource)\b(?:\."?\w+"?|\[(?:\*|-?\d+|'[^']*')\])*""")
+_FIELD = re.compile(r"""\b(?:args|result|attributes|resource|evaluations)\b(?:\."?\w+"?|\[(?:\*|-?\d+|'[^']*')\])*""")
 _PIECE_OF_A_PATH = re.compile(r"'([^']*)'|(\w+|\*)")
 _MOST_VALUES = 24
 # Applied over and over, these turn most regular expressions into a text that they match.

@@ -28,6 +28,8 @@ Steps = list[Step]
 MOST_STEPS = 2000
 _PEOPLE = ("kim", "lee", "ada")
 _UNDECLARED: dict[str, Declared] = {"to": "email", "url": "url"}
+_ANY: Step = {"label": "other"}
+_NO_ANSWERS: list[Step] = [{"error": "timeout"}, {"sampled": False}]
 _OF_TYPE = {"number": 1, "integer": 1, "boolean": True, "array": [], "object": {}}
 
 
@@ -64,7 +66,7 @@ class EpisodeGenerator:
         earlier += [self._source_of(each, subject) for each in self._candidates.policy.signals if self._chance(0.3)]
         steps = [*earlier, *self._about_the_verb(subject)]
         context = self._context()
-        steps = [step | {"context": context} if context else step for step in steps]
+        steps = [self._evaluated(step | {"context": context} if context else step) for step in steps]
         if self._candidates.times:
             steps[0] = _starting(steps[0], time=self._pick(self._candidates.times))
         return self.varied(steps, self._pick([0, 1, 1, 2]))
@@ -77,6 +79,22 @@ class EpisodeGenerator:
             if path[0] == root and self._chance(0.85 if path[1:] else 0.2):
                 whole = put(whole, path[1:], self._pick(values))
         return whole
+
+    def _evaluated(self, step: Step) -> Step:
+        """Return the step with new answers for the evaluations that the rule reads, some of which are left out."""
+        answers: dict[str, Step] = {}
+        for path, values in self._candidates.values.items():
+            if path[0] == "evaluations" and len(path) > 2 and self._chance(0.85):
+                own = answers.setdefault(path[1], {})
+                if path[2] == "score":
+                    own["score"] = self._pick([each for each in values if type(each) in (int, float)] or [1])
+                elif path[2] != "status":
+                    own[path[2]] = str(self._pick(values))
+        said = {
+            name: self._pick(_NO_ANSWERS) if self._chance(0.2) else own if own.keys() - {"explanation"} else own | _ANY
+            for name, own in answers.items()
+        }
+        return step | {"evaluations": said} if said else step
 
     def _context(self) -> Step:
         context = {name: self._value(name) for name in CONTEXT_NAMES if self._chance(0.9)}

@@ -21,9 +21,22 @@ _SHOWN_AS_IS = (
     *("episode", "seq", "kind", "trace_id", "span_id", "start_ns", "end_ns", "has_time", "outcome", "decision"),
     *("effect", "scope", "args_state", "result_state", "input_tokens", "output_tokens", "cost", "inferred", "dialect"),
 )
-_JSON = ("args", "result")
+_JSON = ("args", "result", "evaluations")
 _SHOWN_REDACTED = (
-    *(*_JSON, "text", "result_text", "tool", "call_id", "error", "blocked_by", "approver", "role", "method", "model"),
+    *(
+        "args",
+        "result",
+        "text",
+        "result_text",
+        "tool",
+        "call_id",
+        "error",
+        "blocked_by",
+        "approver",
+        "role",
+        "method",
+        "model",
+    ),
     *("service", "service_version", "environment", "agent", "user", "tenant", "scenario"),
 )
 
@@ -40,7 +53,7 @@ class DisplayRedactor:
         Only listed columns are there, so one that events gain stays out of reports until it is listed. Transcripts
         and attributes are left out, and so is content that was cut short, since a secret may have been cut in two.
         """
-        redacted = list(dict.fromkeys((*_SHOWN_REDACTED, *also)))
+        redacted = list(dict.fromkeys((*_SHOWN_REDACTED, *{"evaluations"}.intersection(events.columns), *also)))
         plain = pl.when(pl.col("result_state") == "unparsed").then("result_text")
         listed = events.with_columns(result_text=plain).select(*_SHOWN_AS_IS, *redacted)
         return RedactedEvents(self.columns(listed, redacted))

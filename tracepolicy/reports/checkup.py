@@ -8,6 +8,7 @@ from tracepolicy.authoring.capabilities import ANY_OTHER_TOOL, Capability
 from tracepolicy.authoring.checking import Checkup
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
+from tracepolicy.policy.evaluations import evaluations_read, reads_status, rests_on_evaluation
 from tracepolicy.reports.document import Cell, Document, Item, Section, Table, Tone, Toned
 from tracepolicy.reports.notes import folded
 
@@ -22,7 +23,7 @@ def checkup_document(checkup: Checkup, *, strict: bool = False) -> Document:
     unguarded = [Item(_risk(checkup, name)) for name in checkup.unguarded]
     lists = {
         "Applies to": list(map(Item, _scopes(policy))),
-        "Rules": [_rule(rule, checkup.selected.get(rule.id)) for rule in policy.rules],
+        "Rules": [_rule(rule, policy, checkup.selected.get(rule.id)) for rule in policy.rules],
         "Questions": [Item(Toned("strong", each.id), [english.read_question(each)]) for each in policy.questions],
         "Gates on challenges": [
             Item(Toned("strong", each.id), [english.read_challenges(each)])
@@ -56,10 +57,22 @@ def _scopes(policy: Policy) -> list[str]:
     return list(filter(None, [own, *map(english.scope_of_trigger, policy.triggers)]))
 
 
-def _rule(rule: Rule, selected: int | None) -> Item:
+def _rule(rule: Rule, policy: Policy, selected: int | None) -> Item:
     selects = "" if selected is None else f", selects {counted(selected, 'event')}"
     said: list[Cell] = [Toned("faint", " ".join(rule.description.split()))] if rule.description else []
-    return Item(Toned("strong", f"{rule.id} ({rule.severity}{selects})"), [*said, english.read_back(rule)])
+    said += [english.read_back(rule), *_of_evaluations(rule, policy)]
+    return Item(Toned("strong", f"{rule.id} ({rule.severity}{selects})"), said)
+
+
+def _of_evaluations(rule: Rule, policy: Policy) -> list[str]:
+    """Say what follows for a rule from reading an evaluation."""
+    if not rests_on_evaluation(rule):
+        return []
+    guard = "The guard leaves it out" if reads_status(rule) else "The guard does not wait for an answer"
+    said = [f"It rests on an evaluation, so it can page and never rolls a release back. {guard}."]
+    if not (policy.trust and policy.trust.evaluators):
+        said.append("Any service's answer counts, even the agent's own, since `trust` names no `evaluators`.")
+    return said
 
 
 def _why_idle(rule: Rule, policy: Policy) -> str:
@@ -82,7 +95,7 @@ def capabilities_document(checkup: Checkup) -> Document:
     sections = [Section("Tools", [table])]
     if cited:
         sections.append(
-            Section("Rules that hold tools back", [[_rule(r, None) for r in policy.rules if r.id in cited]])
+            Section("Rules that hold tools back", [[_rule(r, policy, None) for r in policy.rules if r.id in cited]])
         )
     counts = Counter(str(each.status) for each in checkup.capabilities if each.tool != ANY_OTHER_TOOL)
     headline = ", ".join(f"{status}: {counts[status]:,}" for status in _TONES)
@@ -117,6 +130,7 @@ def checkup_data(checkup: Checkup) -> dict[str, Any]:
                 "mode": rule.mode,
                 "english": english.read_back(rule),
                 "selected": checkup.selected.get(rule.id),
+                **({"evaluations": sorted(names)} if (names := evaluations_read(rule)) else {}),
             }
             for rule in policy.rules
         ],

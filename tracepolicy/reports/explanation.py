@@ -58,8 +58,13 @@ def _finding(finding: dict[str, Any], rule: Rule, event: dict[str, Any]) -> Line
 def _tested_values(rule: Rule, event: dict[str, Any]) -> Iterator[str]:
     """Yield the event's values of the fields that the rule names, since the timeline cuts arguments short."""
     for root, *path in sorted({path for expression in parts(rule, Expression) for path in expression.fields}):
-        if root in ("args", "result") and event[root] is not None:
-            values = ", ".join(map(canonical, values_at(decode_json(event[root]), ".".join(path))))
+        if root in ("args", "result", "evaluations") and event[root] is not None:
+            held = decode_json(event[root])
+            if root == "evaluations":  # whose names may hold dots
+                found = [value] if (value := held.get(path[0], {}).get(path[1])) is not None else []
+            else:
+                found = list(values_at(held, ".".join(path)))
+            values = ", ".join(map(canonical, found))
             if values:
                 yield f"{'.'.join([root, *path])} = {values[:_LONGEST_VALUE]}{'…' * (len(values) > _LONGEST_VALUE)}"
 

@@ -85,6 +85,9 @@ def event_lines(events: RedactedEvents) -> Iterator[str]:
             time=iso_time(pl.col("start_ns")),
             duration=pl.when(~is_made_up(pl.col("start_ns"))).then((pl.col("end_ns") - pl.col("start_ns")) / 1e9),
         )
-        content = ',"args":' + rows["args"].fill_null("null") + ',"result":' + rows["result"].fill_null("null") + "}\n"
+        content = ',"args":' + rows["args"].fill_null("null") + ',"result":' + rows["result"].fill_null("null")
+        if "evaluations" in rows:
+            content += (',"evaluations":' + rows["evaluations"]).fill_null("")
+        content += "}\n"
         objects = _objects(shown_table(fields.select(*_EVENT_FIELDS, "^judged$")))
         yield _escaped(objects.str.head(-1) + content).str.join("").item()

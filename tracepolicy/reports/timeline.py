@@ -1,6 +1,7 @@
 """This module writes events as a timeline for a terminal, episode by episode."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
@@ -28,7 +29,17 @@ def timeline(events: RedactedEvents, marks: Mapping[int, Part] | None = None) ->
             margin = [(marks or {}).get(event["seq"], " "), " "]
             offset = f"+{(event['start_ns'] - timed['start_ns'][0]) / 1e9:.3f}s" if event["has_time"] else "-"
             yield line(*margin, ("faint", f"{offset:>11}  "), event["what"], *_outcome(event))
+            yield from (line(("faint", each), indent=16) for each in _evaluations(event.get("evaluations")))
         yield ""
+
+
+def _evaluations(held: str | None) -> Iterator[str]:
+    """Yield a line for each of an event's evaluations."""
+    for name, said in json.loads(held or "{}").items():
+        status = None if said["status"] == "answered" else said["status"]
+        answer = " ".join(str(each) for each in (status, said["label"], said["score"]) if each is not None)
+        why = " ".join((said["explanation"] or "").split())
+        yield f"{name}: {answer}" + (f" ({why[:_LONGEST_NOTE]}{'…' * (len(why) > _LONGEST_NOTE)})" if why else "")
 
 
 def _outcome(event: dict[str, Any]) -> list[Part]:

@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.policy import Policy
+from tracepolicy.policy.evaluations import rests_on_evaluation
 from tracepolicy.sidecar.evaluate.counters import Counted
 from tracepolicy.sidecar.ingest.answers import Reason
 from tracepolicy.sidecar.label_caps import OVERFLOW, LabelCap
@@ -54,6 +55,7 @@ class Metrics:
             "rule",
             "severity",
         )
+        self._evaluated = self._gauge("rule_reads_evaluation", "1 for a rule that rests on an evaluation.", "rule")
         self.waiting = self._gauge("findings_waiting", "Findings that have not settled yet.")
 
         self._calls = self._counter("calls", "Tool calls.", tool=(), outcome=(), service_version=())
@@ -111,10 +113,13 @@ class Metrics:
         self._policies = policies
         self._by_service.start_at_zero()
         self._policy.clear()
+        self._evaluated.clear()
         for policy in policies:
             self._policy.labels(policy.name, policy.source.digest).set(1)
         for rule in (rule for policy in policies for rule in policy.rules):
             self.rule_failures.labels(rule.id)
+            if rests_on_evaluation(rule):
+                self._evaluated.labels(rule.id).set(1)
             if rule.limit:
                 self.groups_past_limit.labels(rule.id)
             for verdict in VERDICTS:

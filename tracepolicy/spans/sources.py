@@ -30,12 +30,21 @@ def find_sources(
 
 
 def find_each(
-    sources: Iterable[Source], *, since: int | None = None, until: int | None = None, margin: int | None = None
+    sources: Iterable[Source],
+    *,
+    since: int | None = None,
+    until: int | None = None,
+    margin: int | None = None,
+    with_later_logs: bool = False,
 ) -> list[tuple[str, Sequence[Unit]]]:
-    """Do as `find_sources` does, but return each source with its own units."""
+    """Do as `find_sources` does, but return each source with its own units.
+
+    `with_later_logs` fetches a bucket's log records however long after `until` they came, for a reader of evaluations.
+    """
     period, margin = Period(since, until), MARGIN if margin is None else margin
     return [
-        (source, _units_of(source, period, margin)) for source in dict.fromkeys(os.fspath(each) for each in sources)
+        (source, _units_of(source, period, margin, with_later_logs))
+        for source in dict.fromkeys(os.fspath(each) for each in sources)
     ]
 
 
@@ -49,7 +58,7 @@ def distinct_units(sources: Iterable[tuple[str, Sequence[Unit]]]) -> list[Unit]:
     return list(found.values())
 
 
-def _units_of(source: str, period: Period, margin: int) -> Sequence[Unit]:
+def _units_of(source: str, period: Period, margin: int, with_later_logs: bool) -> Sequence[Unit]:
     scheme = found[1].lower() if (found := _SCHEME.match(source)) else None
     if scheme is None:
         return find_files(source)
@@ -63,4 +72,4 @@ def _units_of(source: str, period: Period, margin: int) -> Sequence[Unit]:
         raise InputError(f"{scheme}:// is not read; write {store}:// or {store}+https://, with the port for HTTP")
     from tracepolicy.spans.remote.buckets import find_objects
 
-    return find_objects(source, period)
+    return find_objects(source, period, with_later_logs=with_later_logs)

@@ -206,6 +206,8 @@ def _confirm(
     if stored.state == "settled" and is_of_another_policy(stored, new, digests):
         kept = as_it_settled(stored, new, digests)
         new, is_as_stored = (kept._replace(body=new.body), True) if is_as_stored else (kept, kept.body == old.body)
+    if stored.state == "waiting" and new.ready_at < old.ready_at and json.loads(new.body)["evaluated"]:
+        _update(database, stored, new, ("ready_at",))  # the answer that it waited for has come
     if is_as_stored:
         _update(database, stored, new)
     elif stored.state == "waiting":

@@ -14,6 +14,7 @@ from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy import Policy, Rule, load_policy
 from tracepolicy.policy.applies_to import AppliesTo
 from tracepolicy.policy.digest import digest_of
+from tracepolicy.policy.evaluations import evaluations_read
 from tracepolicy.policy.loader import load_saved, parse_policy
 from tracepolicy.policy.sets import in_order
 from tracepolicy.policy.texts import absolute
@@ -71,7 +72,8 @@ def limit_digest(policy: Policy, rule: Rule) -> str:
     prices = policy.prices if rule.limit and rule.limit.of.name == "cost" else None
     optional = filter(None, [policy.trust, prices, policy.applies_to])
     unmapped = rule.model_copy(update={"owasp": ()})  # so that mapping a limit does not start its counts again
-    return digest_of(unmapped, policy.tools, policy.signals, policy.episode, *optional)
+    wordings = (each.digest for each in policy.questions if each.id in evaluations_read(rule))
+    return digest_of(unmapped, policy.tools, policy.signals, policy.episode, *optional, *wordings)
 
 
 def read_policies(database: sqlite3.Connection) -> dict[str, StoredPolicy]:

@@ -9,6 +9,7 @@ from functools import cache
 
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.digest import digest_of
+from tracepolicy.policy.evaluations import evaluations_read
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.selectors import Selector
 from tracepolicy.policy.tools import Tool
@@ -56,6 +57,7 @@ class RuleDigests:
             policy.programs if reads_commands else None,
             policy.prices if rule.limit else None,
             *filter(None, [policy.applies_to]),
+            *(each.digest for each in policy.questions if each.id in evaluations_read(rule)),
         )
 
 

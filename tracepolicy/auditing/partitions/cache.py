@@ -36,7 +36,7 @@ from tracepolicy.store.snapshot import HistoryFile, Tail
 
 _PACKAGE = Path(__file__).parents[2]
 _FRAMES = ("table", "ancestors", "requests", "inputs", "suspects", "definitions", "challenges")
-_COUNTS = ("spans", "dropped_spans", "unanswered_pauses")
+_COUNTS = ("spans", "dropped_spans", "unanswered_pauses", "loose_evaluations")
 _MOST_ENTRIES = 6  # for each file, beside one for each further policy of an audit
 Frames = dict[str, pl.DataFrame]
 

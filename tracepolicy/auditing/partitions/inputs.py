@@ -21,7 +21,7 @@ from tracepolicy.auditing.partitions.spill import Scratch, weight
 from tracepolicy.auditing.partitions.workers import Workers
 from tracepolicy.auditing.parts import Loadable, PartitionTask
 from tracepolicy.auditing.traces import Traces
-from tracepolicy.events import Events
+from tracepolicy.events import Events, Needs
 from tracepolicy.events.transcripts.old_turns import with_old_turns_aside
 from tracepolicy.model.errors import InputError
 from tracepolicy.policy import Policy
@@ -127,7 +127,8 @@ class Input:
             except InputError:  # a damaged file, which plain reading reports while it judges the rest
                 return [*stored]
             return [*self._cached, *tail]
-        found = find_each(others, since=_reach(traces.since, policies), until=traces.until)
+        since, reads_answers = _reach(traces.since, policies), any(Needs.of(each).evaluations for each in policies)
+        found = find_each(others, since=since, until=traces.until, with_later_logs=reads_answers)
         self.described += describe_sources(found)
         return [*stored, *distinct_units(found)]
 

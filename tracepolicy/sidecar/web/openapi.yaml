@@ -942,6 +942,9 @@ components:
         environment: *text
         dialect: *text
         inferred: *inferred
+        evaluations:
+          type: object
+          description: Present if it has any. For each name, the `label`, `score`, `explanation` and `status`.
 
     Matchers:
       type: object

@@ -22,6 +22,7 @@ _PACKAGES |= dict.fromkeys(("az", "abfs", "abfss"), "adlfs")
 _VERSIONS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime")  # as each driver names it
 _PARTITION = re.compile(r"(?:^|/)year=(\d{4})(?:/month=(\d\d?)(?:/day=(\d\d?)(?:/hour=(\d\d?))?)?)?(?=/|$)")
 _METRICS_OBJECT = re.compile(r"metrics_[0-9a-f-]{9,36}\.(json|binpb)(\.gz|\.zst)?$")
+_LOGS_OBJECT = re.compile(r"logs[^/]*$")
 
 
 class Object(NamedTuple):
@@ -81,7 +82,7 @@ class Objects:
                 yield BytesRead(done)
 
 
-def find_objects(url: str, period: Period) -> list[Unit]:
+def find_objects(url: str, period: Period, *, with_later_logs: bool = False) -> list[Unit]:
     """Return the units for an object, a folder or a glob. Raises `InputError` if there is none, or listing fails."""
     scheme, _, path = url.partition("://")
     path, period = path.rstrip("/"), period.widened(MARGIN)
@@ -93,12 +94,15 @@ def find_objects(url: str, period: Period) -> list[Unit]:
             return [Objects(scheme, (_object(path, entry),), named=True)]
         else:
             entries = store.ls(path, detail=True)
-        objects = sorted(set(_objects_among(store, entries, period)))
+        objects = set(_objects_among(store, entries, period))
+        if with_later_logs and period.until is not None:
+            later = _objects_among(store, entries, Period(period.until))
+            objects.update(each for each in later if _LOGS_OBJECT.search(each.key))
     except Exception as error:
         raise InputError(f"{url}: {_cause(error)}") from error
     if not entries:
         raise InputError(f"{url}: no object is there")
-    return [Objects(scheme, group) for group in _grouped(objects)]
+    return [Objects(scheme, group) for group in _grouped(sorted(objects))]
 
 
 def _store(scheme: str) -> Any:
