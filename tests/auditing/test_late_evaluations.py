@@ -9,13 +9,13 @@ import pytest
 import tracepolicy
 from tests.auditing import tangled
 from tests.sidecars import Stepped, audited, comparable
+from tests.stored import add_rows
 from tests.support import EPOCH, SECOND, call, cli, evaluation, model, request, span, span_rows
 from tracepolicy.auditing.report import Report
 from tracepolicy.auditing.running import audit_traces
 from tracepolicy.auditing.traces import Traces
 from tracepolicy.policy import load_policy
 from tracepolicy.spans.period import format_time
-from tracepolicy.store import importing
 from tracepolicy.store.writer import Store
 
 POLICY = """
@@ -92,7 +92,7 @@ def test_partitions_the_cache_and_a_sidecar_agree(work, policy, tmp_path):
 
     for requests in work:
         with Store(tmp_path / "store") as store:
-            importing.add_rows(store, [span_rows(*requests)])
+            add_rows(store, [span_rows(*requests)])
         cached = tracepolicy.audit(tmp_path / "store", policy=policy)
     assert tangled.everything(cached) == tangled.everything(whole)
 
@@ -102,11 +102,14 @@ def test_partitions_the_cache_and_a_sidecar_agree(work, policy, tmp_path):
                 sidecar.send(*requests)
                 sidecar.wait(3600)
             assert comparable(sidecar.findings()) == audited(POLICY, span_rows(*work[0], *work[1]))
+            with sidecar.store.reading() as database:
+                query = "SELECT max(end_ns) FROM accounts WHERE trace_key = ?"
+                assert database.execute(query, [f"{1:032x}"]).fetchone()[0] < EPOCH + 60 * SECOND
 
 
 def test_the_cache_follows_a_change_of_whose_answers_count(work, policy, tmp_path):
     with Store(tmp_path / "store") as store:
-        importing.add_rows(store, [span_rows(*work[0], *work[1])])
+        add_rows(store, [span_rows(*work[0], *work[1])])
     for evaluator, violations in (("judge", 20), ("another", 0)):
         policy.write_text(POLICY + f"trust: {{evaluators: {evaluator}}}")
         assert tracepolicy.audit(tmp_path / "store", policy=policy).summary.violations == violations

@@ -8,7 +8,7 @@ import polars as pl
 
 from tracepolicy.events.build import Build
 from tracepolicy.events.records import Records
-from tracepolicy.events.tree import NONE, Rows, Tree, mask_of
+from tracepolicy.events.tree import NONE, Rows, mask_of
 from tracepolicy.model import attributes, evaluations
 from tracepolicy.model.evaluations import PARTS, STATUSES
 from tracepolicy.model.masks import NOT_NAMES
@@ -31,6 +31,7 @@ _READ = {
 _STRANDS_CASE = "gen_ai.evaluation.case.name"  # on the span of an evaluator, which lies beside the run that it scores
 _STATUS = pl.Enum(STATUSES)
 _OWN, _PROPOSER, _ENCLOSING = range(3)  # how far a record's span is from an event; each span further out adds one
+_MOST_ENCLOSING = 32  # spans with evaluations above one event. With no limit, a chain of n would make n² pairs.
 
 
 def is_evaluation(records: Records) -> pl.Series | None:
@@ -154,8 +155,8 @@ def _nearest(answers: pl.DataFrame, build: Build) -> pl.DataFrame:
     encloses = np.zeros(len(standing), bool)
     encloses[answers["target"].to_numpy()] = True
     encloses[rows[mask_of(events["kind"].is_in(["call", "model", "retrieval"]))]] = False
-    outer = Tree(build.records.tree.above(encloses)).parents
-    while ((rows := np.append(outer, NONE)[rows]) != NONE).any():
+    outer = build.records.tree.above(encloses)
+    while ((rows := np.append(outer, NONE)[rows]) != NONE).any() and len(places) < _ENCLOSING + _MOST_ENCLOSING:
         places.append(at(rows, _ENCLOSING + len(places)))
     in_traces = own.with_columns(events["trace_id"], distance=_ENCLOSING + len(places)).drop("target")
     pairs = pl.concat(

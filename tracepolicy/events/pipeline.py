@@ -19,7 +19,7 @@ from tracepolicy.events.collecting import (
 )
 from tracepolicy.events.contents import parse_contents
 from tracepolicy.events.episodes import assign_episodes, episode_ids, keep_wanted_episodes, mark_incomplete_episodes
-from tracepolicy.events.evaluations import attach_evaluations, set_evaluations_aside
+from tracepolicy.events.evaluations import attach_evaluations, is_evaluation, set_evaluations_aside
 from tracepolicy.events.facts import attach_attributes, read_facts, read_field
 from tracepolicy.events.folding import DEEPEST_CALL, calls_above, fold_calls, fold_models, fold_sibling_models
 from tracepolicy.events.inputs import DEFINITIONS, INPUTS, SUSPECTS, definitions_of, inputs_of, suspects_of
@@ -106,7 +106,7 @@ class Events:
     loose_evaluations: int = 0  # those that name a response which is in neither their trace nor their episode
     undecided_signals: dict[int, int] = field(default_factory=dict)
     # One row for each record, which an event's `row` indexes: `trace_id`, `episode`, `user`, `lacks_parent`,
-    # `service`, `environment`, and any column that the caller added to the span table.
+    # `service`, `environment`, `is_evaluation`, and any column that the caller added to the span table.
     records: pl.DataFrame = field(default_factory=empty_of({}))
     # These three are for the account of a run, and are empty without `Needs.account`. `inputs.py` describes them.
     inputs: pl.DataFrame = field(default_factory=empty_of(INPUTS))
@@ -141,6 +141,8 @@ def build_events(
     events, facts = _run(EVENT_PASSES, build).events, build.facts
     is_span = (records.rows["record"] == "span") & build.is_wanted
     callers_columns = [records.rows[name] for name in records.rows.columns if name not in SPANS]
+    marked = is_evaluation(records)
+    callers_columns.append((repeated(False, len(records)) if marked is None else marked).alias("is_evaluation"))
     built = Events(
         table=events,
         ancestors=_under_calls(events, facts, records, events["row", "seq"], events["kind"] == "approval"),

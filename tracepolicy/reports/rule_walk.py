@@ -147,7 +147,8 @@ def _value(read: ReadValue) -> str:
     if read.state == "known":
         return f"{read.name} = {_cut(read.value or '')}"
     if read.state == "unknown":
-        return f"{read.name} is unknown: it was not recorded whole"
+        is_answer = read.name.removeprefix("other.").startswith("evaluations")
+        return f"{read.name} is unknown: {'no one answer is on record' if is_answer else 'it was not recorded whole'}"
     return f"{read.name} is absent" + (f", but {read.similar} is there" if read.similar else "")
 
 

@@ -124,6 +124,8 @@ class PolicyJudge:
     def _account(self, view: PolicyView, wanted: Collection[str]) -> tuple[list[TraceCounts], dict[int, str]]:
         events = view.events
         counts = count(self.policy, events, sources=view.table["trace_key"], prepared=True)
-        periods = events.records.group_by(SOURCE).agg(start_ns=pl.col("began").min(), end_ns=pl.col("began").max())
+        # An evaluation may come days later, and must not stretch its trace into another period.
+        first, last = pl.col("began").min(), pl.col("began").filter(~pl.col("is_evaluation")).max()
+        periods = events.records.group_by(SOURCE).agg(start_ns=first, end_ns=pl.coalesce(last, first))
         traces, keys = stored_counts.packed(counts, periods, self._counted_as)
         return [each for each in traces if each.trace_key in wanted], keys
