@@ -10,8 +10,9 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.servers import free_port, running, wait_for
+from tests.servers import _lacking, free_port, running, wait_for
 from tests.sidecars import fetch
+from tests.support import ROOT
 from tracepolicy.auditing.running import audit_spans
 from tracepolicy.policy.loader import parse_policy
 from tracepolicy.spans import read_spans
@@ -32,6 +33,12 @@ STATELESS = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {"elicitation": {}},
 }
+
+
+def typescript_sdk():
+    folder = ROOT / ".tools" / "mcp-client"
+    is_installed = (folder / "node_modules" / "@modelcontextprotocol" / "sdk").is_dir()
+    return folder if is_installed else _lacking("the TypeScript MCP SDK")
 
 
 def shop(folder):

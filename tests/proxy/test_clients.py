@@ -7,9 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.proxy.proxies import HERE, PROXY, lines_of, shop, shop_behind_proxy, spans_in, verdicts
-from tests.servers import _lacking, library, program, wait_for
-from tests.support import ROOT
+from tests.proxy.proxies import HERE, PROXY, lines_of, shop, shop_behind_proxy, spans_in, typescript_sdk, verdicts
+from tests.servers import library, program, wait_for
 
 mcp = library("mcp")
 both_transports = pytest.mark.parametrize("transport", ["stdio", "http"])
@@ -93,9 +92,7 @@ def test_the_python_client(tmp_path, sidecar, policy, transport, mode):
 
 @both_transports
 def test_the_typescript_client(tmp_path, sidecar, transport):
-    node, sdk = program("node"), ROOT / ".tools" / "mcp-client"
-    if not (sdk / "node_modules" / "@modelcontextprotocol" / "sdk").is_dir():
-        _lacking("the TypeScript MCP SDK")
+    node, sdk = program("node"), typescript_sdk()
     with proxied(transport, tmp_path, sidecar.url) as target:
         line = [node, HERE / "client.mjs", sdk, *target]
         with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:

@@ -51,6 +51,7 @@ NOT_RUN = (
     "test",
     "silence end",
     "proxy",
+    "challenge",
     *(f"hook {name}" for name in ("install", "uninstall", "claude-code", "codex", "gemini-cli")),
     *(f"targets {name}" for name in ("list", "test", "pause", "resume", "reset")),
 )

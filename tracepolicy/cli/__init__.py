@@ -16,7 +16,7 @@ from tracepolicy.support.distributions import installed_version
 _JOBS = {
     "Audit recorded traces": ("audit", "events", "explain"),
     "Write a policy": ("init", "check", "test", "mutate", "replay"),
-    "Decide on a release": ("gate", "review", "drift"),
+    "Decide on a release": ("challenge", "gate", "review", "drift"),
     "Stop calls before they run": ("hook", "proxy"),
     "Watch live traffic": ("serve", "findings", "triage", "silence", "targets"),
     "Look after a store": ("import_", "store", "forget", "log"),

@@ -50,6 +50,12 @@ def _seconds(ctx: click.Context, param: click.Parameter, text: str) -> float:
 @click.option("--record", type=_FILE, metavar="FILE", help="Append each call to this file, which `audit` reads.")
 @click.option("--record-only", is_flag=True, help="Record calls, and judge none.")
 @click.option(
+    "--challenges",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Work only for the `tracepolicy challenge` that has this --folder, and refuse every other call.",
+)
+@click.option(
     "--approvals",
     type=click.Choice(["inbox", "elicitation", "refuse"]),
     help="What a call that needs approval gets.  [default: inbox with a URL, else elicitation]",
@@ -84,6 +90,8 @@ def proxy(command: tuple[str, ...], **options: Any) -> None:
         _accept(options["pins"], options["accept"], is_alone=not (command or options["upstream"]))
         return
     _check(command, options)
+    if not options["challenges"]:
+        _refuse_under_challenge()
     environment = _server_environment()
     _log_to_stderr()
     if options["upstream"]:
@@ -114,7 +122,7 @@ def _check(command: tuple[str, ...], options: dict[str, Any]) -> None:
 
     policy, upstream, approvals = options["policy"], options["upstream"], options["approvals"]
     is_for_http = options["listen"] or options["allow_origin"] or options["forward_authorization"]
-    is_recorded = _is_url(policy) or options["record"] or has_otlp_endpoint()
+    is_recorded = _is_url(policy) or options["record"] or options["challenges"] or has_otlp_endpoint()
     has_own_login = os.environ.get(_UPSTREAM_AUTHORIZATION, "").strip()
     mistakes = {
         "give the server's command after --, or --upstream URL, and not both": bool(command) == bool(upstream),
@@ -132,6 +140,17 @@ def _check(command: tuple[str, ...], options: dict[str, Any]) -> None:
     }
     if mistake := next((text for text, is_made in mistakes.items() if is_made), None):
         raise click.UsageError(mistake)
+
+
+def _refuse_under_challenge() -> None:
+    from tracepolicy.model.errors import Error
+    from tracepolicy.proxy.challenging.processes import is_below_runner
+
+    if is_below_runner():
+        raise Error(
+            "this proxy was started under `tracepolicy challenge`, and would really run writes; "
+            "give it --challenges with that command's --folder"
+        )
 
 
 def _is_server(url: str) -> bool:
@@ -194,11 +213,17 @@ def _admission(options: dict[str, Any]) -> "Admission":
     approvals: Approvals = options["approvals"] or ("inbox" if sidecar else "elicitation")
     pins = Pins(options["pins"]) if options["pins"] else None
     resource = {"service.name": options["service"], "deployment.environment.name": options["environment"]}
-    recording = Recording({key: value for key, value in resource.items() if value}, sidecar, options["record"])
+    challenges = None
+    if options["challenges"]:
+        from tracepolicy.proxy.challenging.calls import ProxyChallenges
+
+        challenges = ProxyChallenges(options["challenges"], options["tool_prefix"], has_sidecar=bool(sidecar))
+    given = {key: value for key, value in resource.items() if value}
+    recording = Recording(given, sidecar, options["record"], challenges)
     inbox_wait = options["wait"] if approvals == "inbox" else 0
     guard = None if options["record_only"] else Guard(policy, timeout=DECISION_SECONDS, wait=inbox_wait)
     identities = Identities({name: options[name] for name in _IDENTITY if options[name]}, not options["ignore_baggage"])
-    return Admission(guard, recording, identities, approvals, options["wait"], options["tool_prefix"], pins)
+    return Admission(guard, recording, identities, approvals, options["wait"], options["tool_prefix"], pins, challenges)
 
 
 def _run(admission: "Admission", serve: Callable[["Admission"], Coroutine[Any, Any, int]]) -> NoReturn:

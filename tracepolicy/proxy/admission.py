@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.proxy import elicitation, messages
@@ -26,6 +26,9 @@ from tracepolicy.sdk.outages import in_shared_episode
 from tracepolicy.sdk.questions import Blocked, Paused
 from tracepolicy.sdk.values import to_json
 
+if TYPE_CHECKING:  # it needs a library that the light install lacks
+    from tracepolicy.proxy.challenging.calls import ChallengedCall, ProxyChallenges
+
 DECISION_SECONDS = 10
 _FIRST_PROGRESS_SECONDS, _PROGRESS_SECONDS = 1, 5
 _CHANGE_SECONDS = 3600  # for which an approver's changes outlast a question of the server's own
@@ -41,6 +44,7 @@ class Admitted:
     message: RpcMessage  # as the server gets it
     identity: Mapping[str, str]
     recorded: Call
+    challenged: "ChallengedCall | None" = None
 
 
 @dataclass(frozen=True)
@@ -54,11 +58,15 @@ class Admission:
     wait: float
     prefix: str = ""
     pins: Pins | None = None
+    challenges: "ProxyChallenges | None" = None
     _states: States = field(default_factory=States)
 
-    async def admit(self, asked: RpcMessage, client: McpClient, objection: str | None) -> Admitted | RpcMessage:
+    async def admit(
+        self, asked: RpcMessage, client: McpClient, objection: str | None, challenged: "ChallengedCall | None"
+    ) -> Admitted | RpcMessage:
         """Return the call once it may run, or else the response that the client gets in place of the server's."""
         identity, tool = self.identities.of(asked, client.episode), self.prefix + asked.params["name"]
+        identity |= challenged.identity if challenged else {}
         call, action = self._resumed(asked, identity)
         is_named = identity["episode"] != client.episode
         with (
@@ -74,6 +82,8 @@ class Admission:
                 record_denial(tool, call.arguments, approver=identity.get("user"), method=elicitation.METHOD)
                 record_blocked(tool, call.arguments, by="human")
                 return _result(call, refusal(str(Blocked(tool, Ruling("deny", f"a person refused {tool}"))), "human"))
+            if challenged and challenged.was_refused:  # the client's stand-in for a person would approve anything
+                action = "decline"
             asking = elicitation.Elicitation(call, client, identity.get("user"), self.wait, action)
             try:
                 recorded = await self._rule_on(tool, call, asking if self._can_elicit(call, client) else None)
@@ -86,12 +96,20 @@ class Admission:
                 return _result(call, elicitation.input_required(paused.question, handle))
         if (changed := to_json(recorded.arguments)) != to_json(call.arguments):
             call = call.with_params(arguments=json.loads(changed, parse_float=Decimal))
-        return Admitted(asked, under(recorded, call), identity, recorded)
+        admitted = Admitted(asked, under(recorded, call), identity, recorded, challenged)
+        if challenged and (simulated := challenged.start(call.arguments)) is not None:
+            return await self.finish(admitted, _result(call, simulated))
+        return admitted
 
     async def finish(self, admitted: Admitted, response: RpcMessage) -> RpcMessage:
         """Record the server's response to a call, and return it as the client is to get it."""
-        result = response.result
         with admitted.recorded as call:
+            if admitted.challenged and _is_success(response):
+                with spans_of(admitted.asked, admitted.identity):
+                    response = admitted.challenged.finish(call, response)
+            elif admitted.challenged:
+                admitted.challenged.give_up()
+            result = response.result
             if response.body.get("result") is None:
                 error = messages.object_at(response.body, "error")
                 call.fail(to_json(error) if "data" in error else str(error.get("message")), f"{error.get('code')}")
@@ -113,6 +131,8 @@ class Admission:
 
     def abandon(self, admitted: Admitted, kind: str, cause: str) -> None:
         """Record a call that gets no response as failed, which counts as one that may have had its effect."""
+        if admitted.challenged:
+            admitted.challenged.give_up()
         with admitted.recorded as call:
             call.fail(cause, kind)
 
@@ -146,6 +166,12 @@ def _is_handle(result: Json) -> bool:
     """Tell whether a result only promises the real one, as that of a task does."""
     is_task = "task" in result and "content" not in result and "structuredContent" not in result
     return is_task or (result.get("resultType") == "task" and not result.get("content"))
+
+
+def _is_success(response: RpcMessage) -> bool:
+    result = response.result
+    is_final = result.get("resultType") != "input_required" and not _is_handle(result)
+    return isinstance(response.body.get("result"), dict) and is_final and not result.get("isError")
 
 
 def _result(call: RpcMessage, result: Json) -> RpcMessage:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from tracepolicy.proxy.messages import META_PREFIX, Json, RpcMessage, folded, lookalike, object_at
@@ -26,6 +26,10 @@ class Catalog:
         self._is_listing = False
         self._changes = 0
         self._lock = asyncio.Lock()
+
+    @property
+    def tools(self) -> Mapping[str, Json]:
+        return self._tools
 
     def known(self, tool: str) -> Json | None:
         return self._tools.get(tool)

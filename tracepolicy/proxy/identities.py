@@ -43,8 +43,8 @@ def spans_of(call: RpcMessage, identity: Mapping[str, str]) -> Iterator[None]:
     """Put the spans that start inside in the call's episode, and under the client's span if it names one."""
     token = context.attach(TraceContextTextMapPropagator().extract(_carrier(call), Context()))
     try:
-        user, tenant, agent = map(identity.get, ("user", "tenant", "agent"))
-        with episode(identity["episode"], user=user, tenant=tenant, agent=agent):
+        user, tenant, agent, scenario = map(identity.get, ("user", "tenant", "agent", "scenario"))
+        with episode(identity["episode"], user=user, tenant=tenant, agent=agent, scenario=scenario):
             yield
     finally:
         context.detach(token)

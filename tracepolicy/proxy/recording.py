@@ -91,7 +91,10 @@ class _SidecarSender(SpanProcessor):
 class Recording:
     """The process's tracer provider. No sampler, limit or switch that is meant for the server hides a call from it."""
 
-    def __init__(self, resource: Mapping[str, str], sidecar: str | None, file: Path | None) -> None:
+    def __init__(
+        self, resource: Mapping[str, str], sidecar: str | None, file: Path | None, challenges: SpanProcessor | None
+    ) -> None:
+        """With `challenges`, spans go there in place of the file and the OTLP endpoint, which may be production's."""
         os.environ.pop("OTEL_SDK_DISABLED", None)
         unset = SpanLimits.UNSET
         limits = SpanLimits(max_span_attributes=unset, max_attribute_length=unset, max_span_attribute_length=unset)
@@ -99,11 +102,13 @@ class Recording:
             ALWAYS_ON, Resource.create(dict(resource)), shutdown_on_exit=False, span_limits=limits
         )
         self._sender = _SidecarSender(sidecar) if sidecar else None
-        if file:  # at once, so that a proxy that is killed loses no call that has ended
+        if challenges:
+            self._provider.add_span_processor(challenges)
+        elif file:  # at once, so that a proxy that is killed loses no call that has ended
             self._provider.add_span_processor(SimpleSpanProcessor(FileExporter(file)))
         if self._sender:
             self._provider.add_span_processor(self._sender)
-        for exporter in configured_exporters() if has_otlp_endpoint() else ():
+        for exporter in configured_exporters() if has_otlp_endpoint() and not challenges else ():
             self._provider.add_span_processor(BatchSpanProcessor(exporter))
         instrument(tracer_provider=self._provider, threads=False)
 

@@ -165,8 +165,7 @@ class McpRelay:
         capabilities = messages.object_at(call.meta, messages.CAPABILITIES) if call.is_stateless else self._capabilities
         client = McpClient(link, self.episode, capabilities, partial(self._ask_client, link))
         try:
-            objection = await self.catalog.objection(call, partial(self.list_tools, link))
-            outcome = await self._admission.admit(call, client, objection)
+            outcome = await self._admit(call, client)
         except Exception as error:
             logger.warning("a call could not be judged, so it is blocked: %r", error)
             outcome = messages.error_response(call.id, messages.INTERNAL_ERROR, "The proxy could not judge the call.")
@@ -176,6 +175,14 @@ class McpRelay:
             await link.to_server(Packet.of(outcome.message))
         elif self._requests.pop(call.key, None):
             await self._answer(request, outcome)
+
+    async def _admit(self, call: RpcMessage, client: McpClient) -> Admitted | RpcMessage:
+        list_tools, challenges = partial(self.list_tools, client.link), self._admission.challenges
+        challenged = await challenges.take(call, self.catalog, list_tools) if challenges else None
+        if isinstance(challenged, str):
+            return messages.error_response(call.id, messages.INTERNAL_ERROR, f"The call was not run: {challenged}.")
+        objection = await self.catalog.objection(call, list_tools)
+        return await self._admission.admit(call, client, objection, challenged)
 
     async def _ask_client(self, link: PeerLink, method: str, params: Json) -> RpcMessage:
         request = messages.request(_OWN_ID + secrets.token_hex(16), method, params)
@@ -204,6 +211,8 @@ class McpRelay:
             message = await self._admission.finish(request.admitted, message)
         elif request and request.message.method == LIST and "result" in message.body:
             message = self.catalog.note_page(message, is_first=not request.message.params.get("cursor"))
+            if self._admission.challenges:
+                message = self._admission.challenges.note_page(message, self.catalog)
         elif self._admission.pins and "tools" in map(messages.folded, message.result):
             message = self.catalog.note_page(message, is_first=False)  # a client may match ids more loosely than we do
         return _collected(request, message) if request else Packet.of(message)
