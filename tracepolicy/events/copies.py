@@ -3,7 +3,7 @@
 import polars as pl
 
 from tracepolicy.model.outcomes import RECORDED_SCOPE
-from tracepolicy.spans.log_identity import log_identity
+from tracepolicy.spans.log_identity import log_identity, log_sketch
 
 _IDS = ("trace_id", "span_id")
 _IDENTITY = (*_IDS, "record", "start", "span_start", "position")
@@ -42,12 +42,12 @@ def _without_repeats(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _without_respelled(rows: pl.DataFrame) -> pl.DataFrame:
     """Keep the last of the log records that differ only as a trace store spells them."""
-    # Many lines may share one time. No store changes a body of plain words, so most need no closer look.
-    words = pl.when(pl.col("body").str.contains(r"^[^\[{0-9-]")).then("body")
-    alike = pl.struct(*_IDENTITY, "name", words)
-    at = rows.select(alike.is_duplicated() & (pl.col("record") == "log")).to_series().arg_true()
-    if at.is_empty():
+    logs = rows.with_row_index().filter(record="log")
+    if logs.is_empty():
         return rows
-    said = [log_identity(*each) for each in rows[at].select("body", "attributes").iter_rows()]
-    logs = pl.repeat(None, len(rows), dtype=pl.String, eager=True).scatter(at, said).alias("said")
-    return rows.filter(pl.struct(*_IDENTITY, "name", words, logs).is_last_distinct())
+    # Thousands of lines may share one time, and only a few need to be parsed.
+    same = (*_IDENTITY, "name", "sketch")
+    alike = logs.lazy().with_columns(sketch=log_sketch().hash()).filter(pl.struct(same).is_duplicated()).collect()
+    said = pl.Series("said", list(map(log_identity, alike["body"], alike["attributes"].to_list())), pl.String)
+    earlier = alike.with_columns(said).filter(~pl.struct(*same, "said").is_last_distinct())["index"]
+    return rows.filter(~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(earlier.implode()))

@@ -10,10 +10,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+import polars as pl
+
 from tracepolicy.spans.formats.loose import nanoseconds
 
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)?)?")
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9:]{8}(\.[0-9]{1,9})?(Z|[+-][0-9:]{5})?)?")
 _DEEPEST = 32
+
+
+def log_sketch() -> pl.Expr:
+    """Return a cheap stand-in for `log_identity`, which tells most records apart without parsing them.
+
+    It is a body of plain words, and the record's numbers outside dates, sorted. Respelling changes neither.
+    """
+    values = pl.col("attributes").list.eval(pl.element().struct["value"]).list.join(" ")
+    text = pl.concat_str("body", values, separator=" ", ignore_nulls=True).str.replace_all(_DATE.pattern, "")
+    words = pl.when(pl.col("body").str.contains(r"^[^\[{0-9-]")).then("body")
+    return pl.struct(words=words, numbers=text.str.extract_all("[1-9][0-9]*").list.sort().list.join(" "))
 
 
 def log_identity(body: str | None, attributes: Iterable[Mapping[str, Any]]) -> str:
