@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import call, evaluation, key_values, model, report_of, span, span_rows, verdicts
+from tests.support import call, evaluation, events_of, key_values, model, report_of, span, span_rows, verdicts
 from tracepolicy.events import build_events
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy.evaluations import rests_on_evaluation
@@ -176,3 +176,19 @@ def test_what_real_evaluators_record(library, expression, verdict):
     lines = Path(__file__).with_name("evaluators").joinpath(f"{library}.jsonl").read_text().splitlines()
     report = report_of(f'rules: [{{id: r, forbid: "{expression}"}}]', *map(json.loads, lines))
     assert report.findings["tool", "verdict"].rows() == [("pay", verdict)]
+
+
+def test_calls_that_have_no_span_are_told_apart_by_their_ids():
+    asked = [{"type": "tool_call", "id": each, "name": "pay", "arguments": {"to": each}} for each in "abc"]
+    results = [{"type": "tool_call_response", "id": each, "response": "paid"} for each in "abc"]
+    history = [{"role": "assistant", "parts": asked}, {"role": "tool", "parts": results}]
+    first = model("pay", proposes=[(each, "pay", {"to": each}) for each in "abc"])
+    second = model(attributes={"gen_ai.input.messages": history})
+    calls = events_of(first, second).filter(inferred=True)
+    assert calls["call_id"].to_list() == list("abc")
+    borrowed = {"traceId": calls["trace_id"][0], "spanId": calls["span_id"][0]}
+    answers = [
+        evaluation(borrowed, "asked", label, attributes={"gen_ai.tool.name": "pay", "gen_ai.tool.call.id": each})
+        for each, label in (("a", "yes"), ("b", "no"))
+    ]
+    assert report_of(RULE, first, second, *answers).findings["call_id", "verdict"].rows() == [("b", V), ("c", U)]

@@ -50,7 +50,9 @@ def settings_of(policy: Policy) -> tuple[tuple[str, ...], dict[str, str]]:
 def set_evaluations_aside(build: Build) -> None:
     """Keep an evaluation from being taken for the call that it names, or from being suspected of it."""
     if (marked := is_evaluation(build.records)) is not None:
-        build.facts = with_series(build.facts, set_where(marked, build.facts["kind"], "ignored"))
+        facts = build.facts
+        blanked = (set_where(marked, facts[name], None) for name in ("tool", "call_id", "decision", "blocked_by"))
+        build.facts = with_series(facts, set_where(marked, facts["kind"], "ignored"), *blanked)
 
 
 def attach_evaluations(build: Build) -> None:
