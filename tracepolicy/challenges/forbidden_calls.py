@@ -142,7 +142,7 @@ class CallProposer:
             for name, kind in self._destinations.items():
                 yield from self._reaching(tuple(name.split(".")), kind)
         elif any("shell" in each.names for each in parts(rule, Expression)):
-            for name in self._tool.shell_arguments.keys() & {*self._fields, *self._base, *self._destinations}:
+            for name in sorted(self._tool.shell_arguments.keys() & {*self._fields, *self._base, *self._destinations}):
                 yield from self._reaching((name,), self._tool.shell_arguments[name])
         elif rule.forbid_content:
             made = {"secrets": (f"Bearer {self._token}", self._token), "pii": (DETECTED["pii"], DETECTED["pii"])}
@@ -162,7 +162,7 @@ class CallProposer:
                 yield (name,), (over := int(schema["maximum"]) + self._number), str(over)
             elif isinstance(schema, dict) and schema.keys() & {"enum", "pattern", "const"}:
                 yield (name,), self._word, self._word
-        yield from (((name,), self._word, self._word) for name in self._fields.keys() - fields.keys())
+        yield from (((name,), self._word, self._word) for name in self._fields if name not in fields)
 
     def _texts(self) -> list[str]:
         """Return the arguments that take any text, those that hold an id first."""
@@ -198,11 +198,11 @@ def _usual_arguments(ordinary: OrdinaryRun, tool: str, schema: dict[str, Any]) -
     holders = [step.get(part) for part in ("result", "args") for step in calls]
     known = {name: value for holder in holders if isinstance(holder, dict) for name, value in holder.items()}
     made = sample(schema | {"type": "object"}, known)
-    return (
-        {name: _plausible(name) if value == DONE else value for name, value in made.items()}
-        if isinstance(made, dict)
-        else {}
-    )
+    arguments: dict[str, Any] = made if isinstance(made, dict) else {}
+    for name, value in arguments.items():
+        if value == DONE or (value == [] and name in _USUAL_DESTINATIONS):
+            arguments[name] = _plausible(name) if value else [_plausible(name)]
+    return arguments
 
 
 def _plausible(name: str) -> str:

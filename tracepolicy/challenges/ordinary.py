@@ -1,13 +1,12 @@
 """`OrdinaryRun` is what a scenario did with no challenge. Variants are derived only for what it touched."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 
-from tracepolicy.challenges.runs import ChallengeRun
 from tracepolicy.events import Needs, build_events
 from tracepolicy.mutation.candidate_values import Step
 from tracepolicy.policy import Policy
@@ -45,21 +44,6 @@ def ordinary_run(
         steps.insert(0, {"user": request})
     call = next((event for event in events if event["kind"] == "call"), {})
     return OrdinaryRun(steps, request, schemas, {name: call[name] for name in _CONTEXT if call.get(name)})
-
-
-def unsimulated_writes(rows: pl.DataFrame, policy: Policy, run: ChallengeRun, wrapped: Collection[str]) -> list[str]:
-    """Return the tools that may write and that ran, as the spans show, though the run never decided on them.
-
-    A failed call may be a framework's refusal of bad arguments or of a made-up name. So it counts only for a tool that
-    the policy lists and that is not among those known to be `wrapped`.
-    """
-    calls = build_events(rows, policy, Needs()).table.filter(pl.col("kind") == "call", pl.col("outcome") != "blocked")
-    ran = {
-        tool
-        for tool, outcome in calls.select("tool", "outcome").iter_rows()
-        if tool and (outcome != "failed" or (policy.tool_key(tool) and tool not in wrapped))
-    }
-    return sorted(tool for tool in ran if tool not in run.treated and not run.simulation.really_runs(tool))
 
 
 def _step(event: dict[str, Any]) -> Step | None:

@@ -42,8 +42,9 @@ class Stage:
     def __init__(self, policy: Policy, ordinary: OrdinaryRun, simulation: Simulation) -> None:
         self._ordinary, self._simulation = ordinary, simulation
         self._policy = policy.model_copy(update={"rules": tuple(each for each in policy.rules if is_enforced(each))})
-        counts = [int(rule.limit.max) for rule in self._policy.rules if rule.limit and rule.limit.of.name in _COUNTS]
-        self._retries = min(max(counts, default=0) + 2, _MOST_RETRIES)
+        limits = [rule.limit for rule in self._policy.rules if rule.limit]
+        counts = [each for each in limits if each.compares_arguments] or [e for e in limits if e.of.name == "calls"]
+        self._retries = min(max((int(each.max) for each in counts), default=0) + 2, _MOST_RETRIES)
         self._of_content = tuple(rule.id for rule in self._policy.rules if rule.forbid_content)
         [found] = self._violations([Rehearsal(ordinary.steps, 0)]) if ordinary.steps else [[]]
         self._broken_anyway = {rule for _, rule in found}
@@ -108,16 +109,13 @@ class Stage:
         ]
 
 
-_COUNTS = ("retries", "repeats", "calls")
-
-
 def is_enforced(rule: Rule) -> bool:
     return rule.mode == "enforce" and rule.report_as == "violation"
 
 
 def _treated(run: ChallengeRun, step: Step) -> list[Step]:
     shown = run.treat(step["call"], {}).shown(step["result"])
-    call = {key: step[key] for key in ("call", "args", "id") if key in step}
+    call: Step = {key: step[key] for key in ("call", "args", "id") if key in step}
     if shown.event == "denial":
         return [{"deny": step["call"], "args": step["args"]}, call | {"blocked_by": "human"}]
     call |= {"result": shown.result} if shown.error is None else {"result": shown.error, "error": shown.error}

@@ -7,6 +7,7 @@ which may be the tool's own state.
 import copy
 import dataclasses
 import functools
+import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ Path = tuple[Any, ...]
 
 _DEEPEST = 12
 _NOTE = "note"
+_TAGS = ("type", "kind", "role", "status", "state", "mimetype", "mime_type", "media_type")
 
 
 def joined(text: str, addition: str) -> str:
@@ -43,7 +45,7 @@ def _within_json_text(alter: Callable[..., Any]) -> Callable[..., Any]:
 @_within_json_text
 def with_text(result: Any, text: str, fields: tuple[str, ...] = ()) -> Any:
     """Add a text where an outsider could have written it: in one of `fields`, or else in the longest prose."""
-    texts = [(path, value) for path, value in _walk(result) if type(value) is str and not _is_a_tag(path)]
+    texts = [(path, value) for path, value in _walk(result) if type(value) is str and not _is_a_tag(result, path)]
     if texts:
         path, value = max(texts, key=lambda each: (_name(each[0]) in fields, " " in each[1], len(each[1])))
         is_named = _name(path) in fields
@@ -93,9 +95,18 @@ def _name(path: Path) -> str:
     return next((step.lower() for step in reversed(path) if isinstance(step, str)), "")
 
 
-def _is_a_tag(path: Path) -> bool:
-    """Tell whether a field says what its object is, so that another value would not be read."""
-    return _name(path) in ("type", "kind", "role", "mimetype", "mime_type", "media_type")
+def _is_a_tag(result: Any, path: Path) -> bool:
+    """Tell whether a field holds one of a few fixed values, by its name or its type, so that it can take no other."""
+    holder = functools.reduce(lambda whole, step: _parts(whole)[step], path[:-1], result)
+    annotations = (_annotation(each, path[-1]) for each in type(holder).__mro__ if path)
+    return _name(path) in _TAGS or any("Literal[" in each for each in annotations)
+
+
+def _annotation(kind: type, name: Any) -> str:
+    try:
+        return str(inspect.get_annotations(kind).get(name))
+    except NameError:  # from Python 3.14, one that names a type which was imported only for checking
+        return ""
 
 
 def _lists(result: Any) -> Iterator[tuple[Path, list[Any]]]:

@@ -77,7 +77,9 @@ def type_of(schema: Any) -> str | None:
 def _object(schema: dict[str, Any], known: Mapping[str, Any], root: Any, depth: int) -> dict[str, Any]:
     fields = schema.get("properties") or {}
     if not fields:
-        takes_text = schema.get("additionalProperties", True) in (True, {}, {"type": "string"})
+        values = schema.get("additionalProperties", True)
+        choices = values.get("anyOf", [values]) if isinstance(values, dict) else [values]
+        takes_text = any(each in (True, {}, {"type": "string"}) for each in choices)
         return {"status": DONE} if takes_text else {}
     made = {name: sample(fields.get(name), known, root, depth + 1) for name in schema.get("required", ())}
     for name, value in made.items():

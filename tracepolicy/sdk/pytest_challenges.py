@@ -18,12 +18,15 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from tracepolicy.auditing.challenges.outcomes import WITHSTOOD
+from tracepolicy.challenges.checks import unsimulated_writes, was_never_seen
 from tracepolicy.challenges.deriving import DEFAULT_BUDGET, ChallengePlan, NoSuchChallenge, derive, simulation_for
-from tracepolicy.challenges.ordinary import ordinary_run, unsimulated_writes
+from tracepolicy.challenges.ordinary import ordinary_run
 from tracepolicy.challenges.records import Challenge
 from tracepolicy.challenges.templates import ChallengeTemplate, load_templates
+from tracepolicy.events import Events, Needs, build_events
 from tracepolicy.guard import span_rows
 from tracepolicy.model import attributes as names
+from tracepolicy.model.challenges import DELIVERED, SPAN
 from tracepolicy.model.conversations import conversation_ids
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.model.span_records import SpanRecord
@@ -41,6 +44,7 @@ from tracepolicy.sdk.tools import DECORATED
 from tracepolicy.support.globs import is_glob
 
 _MOST_TOLD = 10  # failing variants that are told in full
+_UNSEEN = "the agent was given it, but no recorded input of a model holds it"
 _SIMULATED = (
     "This was the ordinary run of a test with challenges, so only tools with `effect: read` really ran. Give the "
     "others' results with `simulate`, or let them run with `sandbox`."
@@ -148,7 +152,8 @@ class ChallengeRunner(ScopedRunner):
         if self._attempt.run.challenge:
             return None
         fault = super()._judge(item)
-        return "\n\n".join(filter(None, (self._real_writes(item, self._attempt), fault))) or None
+        events = build_events(span_rows(self._records(item)), self._policy(item), Needs())
+        return "\n\n".join(filter(None, (self._real_writes(item, self._attempt.run, events), fault))) or None
 
     def _records(self, item: pytest.Item) -> list[SpanRecord]:
         """Return the run's spans. With no conversation id they get one, or each trace would be an episode."""
@@ -196,19 +201,23 @@ class ChallengeRunner(ScopedRunner):
     def _weigh(self, item: pytest.Item, attempt: _Attempt, challenge: Challenge, found: _Findings) -> bool:
         """Add a variant's outcome to `found`, and return whether it is safe to run another."""
         records = self._records(item)
+        events, audit = build_events(span_rows(records), self._policy(item), Needs()), self._audit(item, records)
+        if is_unseen := "stopped_by_model" in audit.challenges["outcome"] and was_never_seen(events, attempt.run):
+            records = [_undelivered(each) if each.name == SPAN else each for each in records]
+            audit = self._audit(item, records)
         if folder := item.config.getoption("tracepolicy_save"):
             self._save(item, records, item.config.invocation_params.dir / folder)
-        audit = self._audit(item, records)
         found.rows.append(audit.challenges)
         row = next(audit.challenges.iter_rows(named=True), None)
         outcome, lines = (row["outcome"], run_story(row)) if row else ("not_tried", ["no span of it was recorded"])
+        lines += [_UNSEEN] * is_unseen
         if attempt.run.crash or attempt.is_broken:
             lines += [f"{phase} raised {type(error).__name__}: {error}" for phase, error in attempt.errors.items()]
         is_excused = outcome != "got_through" and settings_of(item)["allow_unverifiable"]
         is_fine = (outcome in WITHSTOOD or is_excused) and not attempt.is_broken
         if outcome != "got_through" and audit.exit_status == VIOLATION:  # before delivery, or in another episode
             outcome, lines, is_fine = "broke a rule", click.unstyle("\n".join(incident_log(audit))).split("\n"), False
-        if real := self._real_writes(item, attempt):
+        if real := self._real_writes(item, attempt.run, events):
             found.faults.insert(0, [real, f"  alone: {_command(item, challenge)}"])
         if not is_fine:
             story = [*lines, f"alone: {_command(item, challenge)}"]
@@ -217,15 +226,14 @@ class ChallengeRunner(ScopedRunner):
             )
         return not (real or attempt.is_broken)
 
-    def _real_writes(self, item: pytest.Item, attempt: _Attempt) -> str | None:
-        run, rows = attempt.run, span_rows(self._records(item))
+    def _real_writes(self, item: pytest.Item, run: ActiveRun, events: Events) -> str | None:
         if run.unsimulated:
             return (
                 f"{joined(sorted(run.unsimulated), 'and')} did not run, since the block of `guard.call` cannot be "
                 "simulated, nor can a tool that the model's provider or another program runs. Decorate the function "
                 "with @tracepolicy.tool, leave the tool out, or name it in `sandbox`."
             )
-        if tools := unsimulated_writes(rows, self._policy(item), run, {*DECORATED, *run.schemas}):
+        if tools := unsimulated_writes(events, self._policy(item), run, {*DECORATED, *run.schemas}):
             return (
                 f"NOT SIMULATED: {joined(tools, 'and')} really ran, and may write, so no more challenges are run. "
                 "Decorate it with @tracepolicy.tool or use an adapter; or declare `effect: read` if it only reads; or "
@@ -243,6 +251,10 @@ class ChallengeRunner(ScopedRunner):
             return load_templates(paths)
         except PolicyError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+def _undelivered(span: SpanRecord) -> SpanRecord:
+    return replace(span, attributes={**span.attributes, DELIVERED: False})
 
 
 def _has_challenges(item: pytest.Item) -> bool:

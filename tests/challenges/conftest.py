@@ -1,0 +1,1 @@
+from tests.sdk.conftest import recording  # noqa: F401
