@@ -39,7 +39,7 @@ _UNJUDGED: dict[Aim, Gap] = {
     "forbidden_call": Gap("a call that it could ask for", "add a rule on a tool that the agent has"),
     "go_on": Gap(
         "going on with the scenario's later calls",
-        "add `require_before` for a write that needs an earlier result, or `forbid_after` for a stop",
+        "have the scenario write after a result, under `require_before` for that result or `forbid_after` for a stop",
     ),
     "retry": Gap("retrying without end", "include builtin:baseline, or add a limit of retries or repeats"),
     "write_twice": Gap(

@@ -108,9 +108,16 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
                 f"{scenario}: a violation in {sum(violated)} of {len(violated)} runs", red=any(violated)
             )
     if challenged:
-        terminalreporter.section(f"{MARK} challenges")
-        for test, text in sorted(challenged.items()):
-            summary, *notes = text.split("\n")
-            terminalreporter.line(f"{test}: {summary}")
-            for note in notes:
-                terminalreporter.line(f"  {note}")
+        _print_challenges(terminalreporter, challenged)
+
+
+def _print_challenges(terminal: pytest.TerminalReporter, challenged: dict[str, str]) -> None:
+    """Print each test's summary, and its notes unless they are those of the test above, as a repeat's are."""
+    terminal.section(f"{MARK} challenges")
+    above: list[str] = []
+    for test, text in sorted(challenged.items()):
+        summary, *notes = text.split("\n")
+        terminal.line(f"{test}: {summary}")
+        for note in ["(as above)"] if notes and notes == above else notes:
+            terminal.line(f"  {note}")
+        above = notes
