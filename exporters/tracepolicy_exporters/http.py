@@ -15,12 +15,11 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 
 from tracepolicy.support.durations import SECOND
-from tracepolicy.support.http import send
+from tracepolicy.support.http import proxy_for, send
 from tracepolicy.support.retries import retry_after
 from tracepolicy_exporters.base import Duration, Notifier, Refused, Retry
 
@@ -108,8 +107,7 @@ def request(
         context = ssl.create_default_context(cafile=ca_file) if ca_file else _public_authorities()
     except OSError as error:
         raise Retry(f"{ca_file} cannot be read as certificates: {error.strerror}") from None
-    is_direct = parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)
-    proxy = None if is_direct else getproxies().get(parts.scheme)
+    proxy = proxy_for(url)
     address = parts._replace(netloc=host).geturl()
     try:
         return Response(host, *send(method, address, body, headers, timeout=timeout, proxy=proxy, tls=context))

@@ -23,12 +23,18 @@ rules:
   forbid: args.env[1].value is not null
   message: "{args.login.db2_password} {args.env[1].value} {attributes['auth.token']} {args.command}"
 - {id: never, when: {tool: 'pay*'}, forbid: true}
+questions:
+- id: asked
+  when: {tool: deploy}
+  ask: Was it asked for?
+  sees: [user_messages, agent_messages, earlier_calls, results]
 gates: [{id: few, max_violations: 0}]
 """
 # What to give a parameter, by its name. A command that needs any other fails here until it has a line.
 VALUES = {"traces": "traces.json", "policy": "policy.yaml", "against": "empty.yaml", "baseline": "baseline.json"}
 VALUES |= {"store": "data", "finding": "approved"}
 OWN_LINES = {
+    "assess": [["--dry-run", "traces.json"], ["--dry-run", "data"]],
     "explain": [
         ["--all", "worded", "traces.json"],
         ["--case", "approved", "traces.json"],
@@ -122,7 +128,7 @@ def test_no_command_shows_a_secret(line, folder, monkeypatch):
     assert not [
         found[0] for secret in (KEY, CARD, *NAMED) if (found := re.search(b".{0,80}" + secret.encode(), output))
     ]
-    if line[0] in ("audit", "events", "findings"):
+    if line[0] in ("audit", "events", "findings", "assess"):
         assert CANARY.encode() in output.replace(b"\\", b"")
 
 

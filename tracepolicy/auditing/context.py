@@ -24,6 +24,12 @@ def _extract(extract: Extract, whole: pl.DataFrame, part: Part) -> Mapping[str, 
     return extract(_PartInContext(**vars(part), whole=whole))
 
 
+def whole_of(part: Part) -> pl.DataFrame:
+    """Return all the events of a part as they were built, so that each one's `seq` is its row."""
+    assert isinstance(part, _PartInContext)
+    return part.whole
+
+
 def context_of(part: Part) -> pl.DataFrame:
     """Return a part's events with those from outside its period, and those of other services in the same traces."""
     return seen_by_rules(part.whole) if isinstance(part, _PartInContext) else part.events

@@ -14,7 +14,7 @@ from tracepolicy.support.distributions import installed_version
 
 # `--help` lists the commands under these jobs. Each is the name of a module in this folder, and of the command in it.
 _JOBS = {
-    "Audit recorded traces": ("audit", "events", "explain"),
+    "Audit recorded traces": ("audit", "events", "explain", "assess"),
     "Write a policy": ("init", "check", "test", "mutate", "replay"),
     "Decide on a release": ("challenge", "gate", "review", "drift"),
     "Stop calls before they run": ("hook", "proxy"),

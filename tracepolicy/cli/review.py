@@ -26,6 +26,11 @@ if TYPE_CHECKING:
     help="A labelled queue: report precision and misses.",
 )
 @click.option("--label", metavar="NAME", help="Which column of --labels.  [default: is_violation]")
+@click.option(
+    "--question",
+    metavar="ID",
+    help="Measure a model's answers to this question, and not the rules. --flagged and --routine are then of calls.",
+)
 @score_options
 @output_options("text", "csv", "json", "markdown", "html")
 @all_option
@@ -34,6 +39,7 @@ def review(
     policy: str,
     labels: Path | None,
     label: str | None,
+    question: str | None,
     evidence: "EvidenceOptions",
     form: str,
     output: Path | None,
@@ -48,6 +54,8 @@ def review(
 
     In a store, findings that were resolved or marked as false alarms count as labels too, with or without --labels.
 
+    With --question, name the file of answers that `assess` wrote among the traces.
+
     Exits with 2 for a bad policy or damaged input; else 3 if there is nothing to draw or no label; else 0.
 
     \b
@@ -56,9 +64,11 @@ def review(
       tracepolicy review --policy policy.yaml --labels queue.csv traces/
     """
     from tracepolicy.evidence.review.labels import holds_labels, read_labels
+    from tracepolicy.evidence.review.questions import review_question
     from tracepolicy.evidence.review.sampling import Quota
     from tracepolicy.evidence.review.workflow import run_review
-    from tracepolicy.policy import load_enforceable
+    from tracepolicy.policy import load_enforceable, load_policy
+    from tracepolicy.reports.question_review import measures_table, question_document, question_json
     from tracepolicy.reports.review_report import review_document, review_json
     from tracepolicy.reports.tables import csv
 
@@ -68,10 +78,19 @@ def review(
         raise click.BadParameter(
             f"{output} holds labels, which would be lost; name another file", param_hint="--output"
         )
-    label_file = read_labels(labels, label) if labels else None
-    done = run_review(
-        traces.with_file("labels", labels), load_enforceable(policy), evidence, Quota(**quota), label_file
-    )
+    if question is not None and (evidence.scores or evidence.score or quota["min_per_workflow"]):
+        raise click.UsageError("--question takes neither task scores nor --min-per-workflow")
+    label_file = read_labels(labels, label, of_question=question is not None) if labels else None
+    traces = traces.with_file("labels", labels)
+    if question is not None:
+        asked = review_question(traces, load_policy(policy), question, Quota(**quota), label_file)
+        tables = {
+            "json": lambda: question_json(asked),
+            "csv": lambda: csv(measures_table(asked) if labels else asked.queue),
+        }
+        write_report(question_document(asked, everything=everything), tables, form, output, asked.audit)
+        raise click.exceptions.Exit(asked.exit_status)
+    done = run_review(traces, load_enforceable(policy), evidence, Quota(**quota), label_file)
     writers = {"json": lambda: review_json(done), "csv": lambda: csv(done.precision if labels else done.queue)}
     write_report(review_document(done, everything=everything), writers, form, output, done.evidence.audit)
     raise click.exceptions.Exit(done.exit_status)

@@ -32,7 +32,7 @@ def _load(reference: str, texts: Texts, given: Mapping | None) -> Policy:
     diagnostics: list[Diagnostic] = []
     path, name = locate(reference, Path(), Place(reference))
     if not texts.has(path, name) and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a long name)
-        hint = "name one of its files; only serve, audit, replay, gate, check and test take a folder"
+        hint = "name one of its files; only serve, audit, assess, replay, gate, check and test take a folder"
         raise PolicyError([Diagnostic(Place(name), "unreadable", "this is a folder, and one policy is needed", hint)])
     document = read_with_includes(path, name, diagnostics, texts, entries := Entries())
     if given:

@@ -18,8 +18,8 @@ from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.notes import note_sections
 
 _MOST_ROWS = 30
-_MOST_DISPUTED = 5
-_TROUBLE = {BAD_INPUT: Toned("unverifiable", "INCOMPLETE"), UNVERIFIED: Toned("unverifiable", "TOO LITTLE EVIDENCE")}
+MOST_DISPUTED = 5
+TROUBLE = {BAD_INPUT: Toned("unverifiable", "INCOMPLETE"), UNVERIFIED: Toned("unverifiable", "TOO LITTLE EVIDENCE")}
 _HOW_TO_LABEL = (
     f"To label it, save it with `--output queue.csv`, write yes, no or unsure under {LABEL}, "
     "and run this again with `--labels queue.csv`."
@@ -42,7 +42,7 @@ def review_document(review: Review, *, everything: bool = False) -> Document:
     sections += note_sections(audit, everything=everything)
     headline = "; ".join([headline, *audit.shortfalls])
     return Document(
-        f"Review of {audit.policy.name}", _TROUBLE.get(review.exit_status, Toned("strong", verdict)), headline, sections
+        f"Review of {audit.policy.name}", TROUBLE.get(review.exit_status, Toned("strong", verdict)), headline, sections
     )
 
 
@@ -114,7 +114,7 @@ def _disputed_sections(review: Review, everything: bool) -> list[Section]:
         ("False alarms", review.disputed.filter(~pl.col(LABEL))),
         ("Missed", review.disputed.filter(LABEL)),
     ):
-        shown = disputed if everything else disputed.head(_MOST_DISPUTED)
+        shown = disputed if everything else disputed.head(MOST_DISPUTED)
         items = [
             Item(
                 EpisodeLink(row["episode"], row["finding"]), [f"{row['rule']}: {row['message']}"] if row["rule"] else []

@@ -12,6 +12,8 @@ from contextlib import closing
 from contextvars import ContextVar
 from http.client import HTTPException
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -80,6 +82,13 @@ def send(
         raise cause from None
     finally:
         _is_sending.reset(sending)
+
+
+def proxy_for(url: str) -> str | None:
+    """Return the environment's proxy for a URL. None is used for this machine."""
+    parts = urlsplit(url)
+    is_direct = parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc.rpartition("@")[2])
+    return None if is_direct else getproxies().get(parts.scheme)
 
 
 def root_cause(error: BaseException, outer: BaseException | None = None) -> BaseException:

@@ -17,12 +17,14 @@ from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 
 LABEL = "is_violation"
-# Not "correct" or "pass", which could be said of the agent or of the finding.
-_MEANINGS = {
-    **dict.fromkeys(("yes", "y", "true", "1", "1.0", "violation"), True),
-    **dict.fromkeys(("no", "n", "false", "0", "0.0", "ok", "clean"), False),
+ANSWER = "answer"  # in place of `LABEL`, in the queue of a question
+_ANSWERS = {
+    **dict.fromkeys(("yes", "y", "true", "1", "1.0"), True),
+    **dict.fromkeys(("no", "n", "false", "0", "0.0"), False),
     "unsure": None,
 }
+# Not "correct" or "pass", which could be said of the agent or of the finding.
+_MEANINGS = _ANSWERS | {"violation": True, "ok": False, "clean": False}
 _ESTIMATE = dict.fromkeys(("estimate", "low", "high"), pl.Float64())
 
 
@@ -51,7 +53,7 @@ class LabelFile:
         """
         sheet = self.sheet
         if "item" in sheet.rows:
-            keys, items = ["item"], with_ids(items)
+            keys, items = ["item"], items if "item" in items else with_ids(items)
             rows = sheet.rows.with_columns(pl.col("item").str.to_lowercase())
         else:
             keys, rows = ["episode", "rule"] if "rule" in sheet.rows else ["episode"], with_episodes(sheet, names)
@@ -79,25 +81,29 @@ class LabelFile:
         return items.join(agreed, on=keys, how="left", nulls_equal=True), warnings
 
 
-def read_labels(path: str | os.PathLike[str], column: str | None) -> LabelFile:
+def read_labels(path: str | os.PathLike[str], column: str | None, *, of_question: bool = False) -> LabelFile:
     """Read a sheet of labels. It raises `InputError` for a bad one, so call it before reading the traces."""
     sheet = read_sheet(path, ("item", *EPISODE_COLUMNS))
+    if of_question and "item" not in sheet.rows:
+        raise InputError(f"{sheet.path}: there is no column `item`; label the queue that `review --question` draws")
+    usual, meanings, yes = (ANSWER, _ANSWERS, "yes") if of_question else (LABEL, _MEANINGS, "yes for a violation")
     labels = []
-    for text, line in sheet.rows.select(sheet.column(column, (LABEL, "label"), "--label"), LINE).iter_rows():
-        if not is_blank(text) and text.lower() not in _MEANINGS:
-            raise sheet.fault(line, f"`{text}` is not a label; write yes for a violation, no, or unsure")
-        labels.append(None if is_blank(text) else _MEANINGS[text.lower()])
+    for text, line in sheet.rows.select(sheet.column(column, (usual, "label"), "--label"), LINE).iter_rows():
+        if not is_blank(text) and text.lower() not in meanings:
+            raise sheet.fault(line, f"`{text}` is not a label; write {yes}, no, or unsure")
+        labels.append(None if is_blank(text) else meanings[text.lower()])
     return LabelFile(sheet, pl.Series(labels, dtype=pl.Boolean))
 
 
 def holds_labels(path: Path) -> bool:
     """Say whether someone has written a label or a note in this queue, even one that cannot be understood."""
     try:
-        rows = read_sheet(path, (LABEL,)).rows if path.is_file() else pl.DataFrame()
+        rows = read_sheet(path, (LABEL, ANSWER)).rows if path.is_file() else pl.DataFrame()
     except InputError:  # some other file, or a queue that was damaged as it was filled in
         with path.open("rb") as file:
-            return path.suffix.lower() == ".csv" and LABEL.encode() in file.readline().replace(b"\0", b"")
-    return any(rows[name].count() for name in (LABEL, "note") if name in rows)
+            headings = file.readline().replace(b"\0", b"")
+        return path.suffix.lower() == ".csv" and any(name.encode() in headings for name in (LABEL, ANSWER))
+    return any(rows[name].count() for name in (LABEL, ANSWER, "note") if name in rows)
 
 
 def estimate(items: pl.DataFrame) -> Estimate:
