@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from tracepolicy.model.decisions import Decision, Release
-from tracepolicy.store import release_notes
+from tracepolicy.store import target_memory
 from tracepolicy.store.notifications import Status, decode
 from tracepolicy.store.trigger_state import encode
 
@@ -254,7 +254,7 @@ class Outbox:
             WHERE target = ? AND release = ? AND {IS_ACCEPTED}""",
             rows,
         )
-        return sorted({*releases, *release_notes.forget(self.database, self.target, version)}, key=str)
+        return sorted({*releases, *target_memory.forget(self.database, self.target, version)}, key=str)
 
     def pause(self, reason: str, now: int) -> None:
         self.database.execute("INSERT OR REPLACE INTO pauses VALUES (?, ?, ?)", (self.target, reason, now))

@@ -19,7 +19,7 @@ from tracepolicy.store import (
     services,
     silences,
 )
-from tracepolicy.store.reserve import RESERVE_BYTES
+from tracepolicy.store.disk_reserve import RESERVE_BYTES
 from tracepolicy.store.segments import Segment
 from tracepolicy.store.sql import FOREVER
 from tracepolicy.store.writer import Store

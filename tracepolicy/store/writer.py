@@ -15,13 +15,13 @@ import polars as pl
 from tracepolicy.sql.frames import with_series
 from tracepolicy.store import (
     acknowledged,
+    disk_reserve,
     horizon,
     inspection,
     layout,
     log_lines,
     migrations,
     problems,
-    reserve,
     unlisted,
 )
 from tracepolicy.store.arrivals import Arrival
@@ -52,7 +52,7 @@ class Store:
             if not layout.is_store(folder) and not unlisted.names_in(self.folder):
                 _refuse_if_in_other_use(Path(folder))
             stack.enter_context(layout.lock_as_writer(Path(folder)))
-            is_full = reserve.release_if_needed(self.folder)
+            is_full = disk_reserve.free_if_needed(self.folder)
             self._write_lock = stack.enter_context(closing(WriteLock(self.folder)))
             if inspection.is_new(self.folder):
                 self._create()
@@ -64,7 +64,7 @@ class Store:
             self._prepare(leftovers)
             self._open_files = inspection.OpenFiles(self.folder)
             if not is_full:
-                reserve.keep(self.folder)
+                disk_reserve.keep(self.folder)
             self._held = stack.pop_all()
 
     def _create(self) -> None:
@@ -180,8 +180,8 @@ def side_transaction(folder: Path, *, oldest_format: int = migrations.FORMAT_VER
     first, which is refused while the sidecar of an earlier release is using it.
     """
     version = _format_of(folder)
-    if reserve.is_needed(folder):  # a pause cannot wait for a larger disk
-        reserve.release(folder)
+    if disk_reserve.is_needed(folder):  # a pause cannot wait for a larger disk
+        disk_reserve.free(folder)
     if version < oldest_format:
         try:
             Store(folder).close()

@@ -13,7 +13,7 @@ from tracepolicy_exporters import Changer, Notifier
 from tracepolicy.model.decisions import Decision, Release
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.notify.target_config import kind_of
-from tracepolicy.store import notifications, release_notes
+from tracepolicy.store import notifications, target_memory
 from tracepolicy.store.trigger_state import digest
 from tracepolicy.support.durations import SECOND
 
@@ -64,7 +64,7 @@ def open_page(
     A failure after a hold is news, since whoever lifted the hold then counted on the change.
     """
     if latest := _open_page(database, target, release):
-        is_news = not is_held and latest.page == release_notes.read(database, target, release, _HOLD_PAGE)
+        is_news = not is_held and latest.page == target_memory.read(database, target, release, _HOLD_PAGE)
         if now - latest.time_ns < _PAGE_AGAIN_AFTER and not is_news:
             return
         yield from resolve_page(database, target, release, "A new page follows.", now)
@@ -82,9 +82,9 @@ def open_page(
         runbook=cause.runbook,
         policy=cause.policy,
     )
-    release_notes.write(database, target, release, _PAGE, page)
+    target_memory.write(database, target, release, _PAGE, page)
     if is_held:
-        release_notes.write(database, target, release, _HOLD_PAGE, page)
+        target_memory.write(database, target, release, _HOLD_PAGE, page)
     yield firing
 
 
@@ -97,6 +97,6 @@ def resolve_page(
 
 
 def _open_page(database: sqlite3.Connection, target: str, release: Release) -> Decision | None:
-    page = release_notes.read(database, target, release, _PAGE)
+    page = target_memory.read(database, target, release, _PAGE)
     latest = notifications.read_record(database, page=page, limit=1) if page else []
     return latest[0].decision if latest and latest[0].decision.state == "firing" else None

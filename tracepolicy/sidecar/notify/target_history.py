@@ -8,7 +8,7 @@ from tracepolicy_exporters.internal import FullHistory
 
 from tracepolicy.model.decisions import Release
 from tracepolicy.sidecar import logs
-from tracepolicy.store import release_notes, release_traffic, running_releases
+from tracepolicy.store import release_traffic, running_releases, target_memory
 from tracepolicy.store.layout import StoreError
 from tracepolicy.store.outbox import Outbox
 from tracepolicy.store.release_traffic import WatchedRule
@@ -61,14 +61,14 @@ class TargetHistory(FullHistory):
 
     def recall(self, release: Release, key: str) -> str | None:
         with self._outbox() as outbox:
-            return release_notes.read(outbox.database, self._target, release, key)
+            return target_memory.read(outbox.database, self._target, release, key)
 
     def remember(self, release: Release, key: str, value: str) -> None:
         if self.recall(release, key) == value:
             return
         try:
             with self._store.transaction() as database:
-                release_notes.write(database, self._target, release, key, value)
+                target_memory.write(database, self._target, release, key, value)
         except (StoreError, sqlite3.OperationalError) as error:  # a full disk must not keep a `fail` from its canary
             logs.fault("a target cannot write to the store", error, target=self._target)
 

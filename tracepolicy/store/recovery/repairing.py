@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tracepolicy.model.errors import Problem
-from tracepolicy.store import inspection, layout, migrations, reserve, unlisted
+from tracepolicy.store import disk_reserve, inspection, layout, migrations, unlisted
 from tracepolicy.store.connections import connect, drafting
 from tracepolicy.store.damage import explained
 from tracepolicy.store.layout import DAMAGED, DATABASE, READERS_LOCK, REPAIRED_DATABASE, SPANS, StoreBusy
@@ -48,7 +48,7 @@ def repair(folder: Path, on_wait: Callable[[str], None]) -> Repaired:
             _replace_database(folder, aside)
         if not (checked := examine(folder)).damage:
             return Repaired(damage, None, checked)
-        reserve.release_if_needed(folder)
+        disk_reserve.free_if_needed(folder)
         (folder / SPANS).mkdir(exist_ok=True)
         changes = _mend_in_place(folder, aside) if checked.has_sound_database else _rebuild(folder, aside)
         for name in changes.relisted.rejected:  # only now that their loss is on record

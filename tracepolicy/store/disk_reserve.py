@@ -15,15 +15,15 @@ def is_needed(folder: Path) -> bool:
     return shutil.disk_usage(folder).free < RESERVE_BYTES
 
 
-def release(folder: Path) -> None:
+def free(folder: Path) -> None:
     with suppress(OSError):
         (folder / RESERVE).unlink()
 
 
-def release_if_needed(folder: Path) -> bool:
+def free_if_needed(folder: Path) -> bool:
     """Give the space back if the disk is full, or a trial write shows that the quota is. Return whether it was."""
     if is_full := is_needed(folder) or obstacle_in(folder) is not None:
-        release(folder)
+        free(folder)
     return is_full
 
 
@@ -34,4 +34,4 @@ def keep(folder: Path) -> None:
         try:
             path.write_bytes(bytes(RESERVE_BYTES))
         except OSError:
-            release(folder)
+            free(folder)
