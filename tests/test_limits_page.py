@@ -9,9 +9,9 @@ from tracepolicy.model import content
 from tracepolicy.scan import escapes, statements
 from tracepolicy.sdk import history, values
 from tracepolicy.sidecar import service_metrics
+from tracepolicy.sidecar.decide import call_history, decision_queue
 from tracepolicy.sidecar.evaluate import group_periods, schedule
 from tracepolicy.sidecar.ingest import listener, storing
-from tracepolicy.sidecar.web import call_history, decision_queue
 from tracepolicy.spans.remote import paging
 from tracepolicy.store import attempts, log_lines, retention, silences, triage, windows, write_lock
 

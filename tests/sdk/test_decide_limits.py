@@ -11,9 +11,9 @@ from tests.sdk.test_decide import post, proposal
 from tests.servers import wait_for
 from tests.sidecars import serving
 from tests.support import call, span
+from tracepolicy.sidecar.decide import call_history, call_limits, decision_queue
+from tracepolicy.sidecar.decide.decision_queue import DecisionQueue, QueueFull
 from tracepolicy.sidecar.evaluate import group_periods
-from tracepolicy.sidecar.web import call_history, call_limits, decision_queue
-from tracepolicy.sidecar.web.decision_queue import DecisionQueue, QueueFull
 from tracepolicy.store import windows
 
 POLICY = """

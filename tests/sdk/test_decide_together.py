@@ -8,8 +8,8 @@ import pytest
 from tests.sdk.deciding import Client
 from tests.sidecars import fetch, serving
 from tracepolicy.guard import together
-from tracepolicy.sidecar.web import batching
-from tracepolicy.sidecar.web.batching import Batcher
+from tracepolicy.sidecar.decide import batching
+from tracepolicy.sidecar.decide.batching import Batcher
 
 POLICY = """
 rules:

@@ -18,7 +18,7 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.evaluate import limit_groups
 from tracepolicy.sidecar.evaluate.finding_ids import FindingIds
-from tracepolicy.sidecar.evaluate.partial import with_missing_until
+from tracepolicy.sidecar.evaluate.missing_history import with_missing_until
 from tracepolicy.sidecar.evaluate.scope import Scope
 from tracepolicy.sidecar.evaluate.tally import RoundTally
 from tracepolicy.sidecar.evaluate.views import PolicyView

@@ -14,9 +14,9 @@ from tracepolicy.model.inbox import AskingCall, RequestedAction
 from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.sidecar.callers import Caller
+from tracepolicy.sidecar.decide.proposed_calls import ProposedCall, read_proposed_call
 from tracepolicy.sidecar.ingest.own_services import require_own
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.proposed_calls import ProposedCall, read_proposed_call
 from tracepolicy.spans.json_values import count_values
 from tracepolicy.spans.table import SCHEMA
 

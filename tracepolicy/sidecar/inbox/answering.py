@@ -17,8 +17,8 @@ from tracepolicy.model.inbox import ApproverAnswer, Request
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.inbox import arguments, records
+from tracepolicy.sidecar.inbox.demands import Demand, unmet
 from tracepolicy.sidecar.inbox.requests import Inbox, NoSuchRequest
-from tracepolicy.sidecar.inbox.trials import Demand, unmet
 from tracepolicy.sidecar.operating import NotAllowed
 from tracepolicy.store import audit_log
 

@@ -17,13 +17,13 @@ from tracepolicy.model.rulings import ALLOW, ApprovalRequest, Ruling
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.callers import Caller
+from tracepolicy.sidecar.decide.decider import SidecarDecider
+from tracepolicy.sidecar.decide.recorded_calls import recorded_span
 from tracepolicy.sidecar.inbox import arguments
 from tracepolicy.sidecar.inbox.actions import Asked, Outline, outline, read_asked
+from tracepolicy.sidecar.inbox.demands import is_unspent
 from tracepolicy.sidecar.inbox.requests import Inbox, NoSuchRequest, NotOpened
-from tracepolicy.sidecar.inbox.trials import is_unspent
 from tracepolicy.sidecar.ingest.answers import Refusal
-from tracepolicy.sidecar.web.decider import SidecarDecider
-from tracepolicy.sidecar.web.recorded_calls import recorded_span
 from tracepolicy.support.durations import SECOND
 
 LONGEST_WAIT = 60  # seconds

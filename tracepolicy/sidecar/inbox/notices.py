@@ -16,7 +16,7 @@ from tracepolicy.scan.detectors import mask
 from tracepolicy.scan.detectors.masking import hide
 from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.inbox import arguments
-from tracepolicy.sidecar.inbox.trials import Demand
+from tracepolicy.sidecar.inbox.demands import Demand
 
 _WORST_FIRST = ("critical", "high", "medium", "low")
 _LONGEST_QUOTE = 300

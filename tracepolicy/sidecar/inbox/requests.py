@@ -19,13 +19,13 @@ from tracepolicy.model.inbox import Request, RequestedAction, Status
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.policy import Policy
+from tracepolicy.sidecar.decide.call_history import SMALL_EPISODE
 from tracepolicy.sidecar.inbox import arguments, notices, records
 from tracepolicy.sidecar.inbox.actions import Asked, new_key
+from tracepolicy.sidecar.inbox.demands import Demand, delay_of, demands_of
 from tracepolicy.sidecar.inbox.metrics import InboxMetrics
-from tracepolicy.sidecar.inbox.trials import Demand, delay_of, demands_of
 from tracepolicy.sidecar.inbox.turns import Turns, Waiters
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.call_history import SMALL_EPISODE
 from tracepolicy.sidecar.web.targets import ACTIONS
 from tracepolicy.store import approvals, notifications, reservations, windows
 from tracepolicy.support.durations import SECOND

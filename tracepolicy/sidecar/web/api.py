@@ -18,10 +18,10 @@ from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor, masked
 from tracepolicy.reports.json_report import event_lines
 from tracepolicy.reports.ocsf import ocsf_events
+from tracepolicy.sidecar import scoping
 from tracepolicy.sidecar.auth import CALLER
 from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web import scoping
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import windows

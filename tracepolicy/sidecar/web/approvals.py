@@ -16,11 +16,11 @@ from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.inbox import answering, notices
 from tracepolicy.sidecar.inbox.requests import INBOX, Inbox, NoSuchRequest
 from tracepolicy.sidecar.operating import NotAllowed
+from tracepolicy.sidecar.scoping import own_services
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.admission import admission
 from tracepolicy.sidecar.web.api import QueryParameters
 from tracepolicy.sidecar.web.errors import failure, unauthorized
-from tracepolicy.sidecar.web.scoping import own_services
 from tracepolicy.store import approvals
 from tracepolicy.store.layout import StoreError
 

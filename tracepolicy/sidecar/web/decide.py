@@ -9,11 +9,11 @@ from aiohttp import web
 from prometheus_client import Counter
 
 from tracepolicy.sidecar.auth import token_of
+from tracepolicy.sidecar.decide.decider import SidecarDecider
 from tracepolicy.sidecar.inbox.asking import Asking
 from tracepolicy.sidecar.inbox.requests import INBOX
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.approvals import as_json
-from tracepolicy.sidecar.web.decider import SidecarDecider
 from tracepolicy.sidecar.web.errors import failure, unauthorized
 
 ROUTE = "/api/v1/decide"

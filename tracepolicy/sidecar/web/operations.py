@@ -13,11 +13,11 @@ from aiohttp.typedefs import Handler
 from tracepolicy.model.errors import Error, suggest
 from tracepolicy.sidecar import operating
 from tracepolicy.sidecar.auth import CALLER
+from tracepolicy.sidecar.scoping import own_services
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.api import QueryParameters, finding_by_id
-from tracepolicy.sidecar.web.console.scope import VisibleServices
 from tracepolicy.sidecar.web.errors import failure
-from tracepolicy.sidecar.web.scoping import own_services
+from tracepolicy.sidecar.web.visible_services import VisibleServices
 from tracepolicy.store import audit_log, silences, triage
 from tracepolicy.store.layout import StoreError
 

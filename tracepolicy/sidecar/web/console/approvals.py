@@ -15,12 +15,12 @@ from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.reports.html.exact_text import editable, exact, fields_of
 from tracepolicy.scan.detectors import mask
+from tracepolicy.sidecar.decide.call_history import SMALL_EPISODE, read_history
 from tracepolicy.sidecar.inbox import answering, arguments, records
 from tracepolicy.sidecar.inbox.requests import INBOX
 from tracepolicy.sidecar.operating import NotAllowed
-from tracepolicy.sidecar.web.call_history import SMALL_EPISODE, read_history
+from tracepolicy.sidecar.scoping import own_events, own_services
 from tracepolicy.sidecar.web.console.visit import Form, Visit, address, field_of, redirect
-from tracepolicy.sidecar.web.scoping import own_events, own_services
 from tracepolicy.spans.from_records import span_rows
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import approvals

@@ -7,8 +7,8 @@ import polars as pl
 
 from tracepolicy.auditing.stored import StoredAudit
 from tracepolicy.engine.findings import FINDINGS, in_order
+from tracepolicy.sidecar.scoping import with_own_evidence
 from tracepolicy.sidecar.web.console.visit import Visit
-from tracepolicy.sidecar.web.scoping import with_own_evidence
 from tracepolicy.store.findings import STATES, read_findings
 
 

@@ -13,12 +13,12 @@ from tracepolicy.policy import Policy
 from tracepolicy.policy.sets import closest
 from tracepolicy.reports import live
 from tracepolicy.reports.html import Link, episode_page
+from tracepolicy.sidecar.scoping import own_events, with_own_evidence
 from tracepolicy.sidecar.web.console.audits import of_services, with_findings
 from tracepolicy.sidecar.web.console.reports import MOST_FINDINGS
 from tracepolicy.sidecar.web.console.triage import triage_parts
 from tracepolicy.sidecar.web.console.view import View
 from tracepolicy.sidecar.web.console.visit import RefusedVisit, Visit, address, html
-from tracepolicy.sidecar.web.scoping import own_events, with_own_evidence
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import finding_queries, windows
 from tracepolicy.store.episodes import read_by_service

@@ -4,8 +4,8 @@ from typing import Any, get_args
 
 from aiohttp import web
 
+from tracepolicy.sidecar.scoping import own_services
 from tracepolicy.sidecar.web.console.visit import Visit, address
-from tracepolicy.sidecar.web.scoping import own_services
 from tracepolicy.store import audit_log
 
 _PAGE = 50

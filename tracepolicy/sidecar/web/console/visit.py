@@ -17,8 +17,8 @@ from tracepolicy.reports.html import Link, Site, content_policy
 from tracepolicy.reports.html.rendering import fragment, render
 from tracepolicy.sidecar.callers import ANONYMOUS_READER, Caller
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.console.scope import VisibleServices
 from tracepolicy.sidecar.web.sessions import Sessions
+from tracepolicy.sidecar.web.visible_services import VisibleServices
 from tracepolicy.store.snapshot import Snapshot
 from tracepolicy.support.links import PAGES
 

@@ -10,7 +10,7 @@ from tracepolicy.guard.rules import reads_history
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.callers import Caller
-from tracepolicy.sidecar.web.scoping import is_own
+from tracepolicy.sidecar.scoping import is_own
 
 _OUTCOMES = {"deny": "may not run", "needs_approval": "needs an approval"}
 

@@ -11,7 +11,7 @@ from tracepolicy.model import attributes as names
 from tracepolicy.model.outcomes import MCP_METHOD, OUTCOME, RECORDED_SCOPE, UNKNOWN
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.model.span_records import REMOTE_PARENT
-from tracepolicy.sidecar.web.proposed_calls import ProposedCall
+from tracepolicy.sidecar.decide.proposed_calls import ProposedCall
 from tracepolicy.spans.table import SCHEMA
 
 _INHERITED: dict[Field, str] = {

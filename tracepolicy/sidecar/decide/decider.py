@@ -22,17 +22,17 @@ from tracepolicy.model.rulings import Ruling
 from tracepolicy.model.span_records import STILL_OPEN
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.callers import Caller
-from tracepolicy.sidecar.evaluate.partial import with_missing_until
+from tracepolicy.sidecar.decide import call_history
+from tracepolicy.sidecar.decide.asked_calls import MOST_UNJUDGED_TRACES, AskedCall, InForce, read_calls, traces_to_read
+from tracepolicy.sidecar.decide.batching import Batcher
+from tracepolicy.sidecar.decide.call_history import CallHistory, read_history
+from tracepolicy.sidecar.decide.call_limits import AllLimits, CallInGroups, GroupLocks
+from tracepolicy.sidecar.decide.decision_queue import AT_ONCE, DecisionQueue, QueueFull
+from tracepolicy.sidecar.decide.own_reasons import owns_all, with_own_reason
+from tracepolicy.sidecar.decide.recorded_calls import recorded_span
+from tracepolicy.sidecar.evaluate.missing_history import with_missing_until
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web import call_history
-from tracepolicy.sidecar.web.asked_calls import MOST_UNJUDGED_TRACES, AskedCall, InForce, read_calls, traces_to_read
-from tracepolicy.sidecar.web.batching import Batcher
-from tracepolicy.sidecar.web.call_history import CallHistory, read_history
-from tracepolicy.sidecar.web.call_limits import AllLimits, CallInGroups, GroupLocks
-from tracepolicy.sidecar.web.decision_queue import AT_ONCE, DecisionQueue, QueueFull
 from tracepolicy.sidecar.web.errors import failure
-from tracepolicy.sidecar.web.own_reasons import owns_all, with_own_reason
-from tracepolicy.sidecar.web.recorded_calls import recorded_span
 from tracepolicy.store import index, judging_queue, reservations
 from tracepolicy.store.limit_groups import Parts
 from tracepolicy.store.snapshot import Snapshot

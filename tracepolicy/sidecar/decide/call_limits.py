@@ -28,6 +28,14 @@ from tracepolicy.model.outcomes import UNKNOWN
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.digest import digest_of
+from tracepolicy.sidecar.decide.call_history import (
+    MOST_RESERVED_BYTES,
+    MOST_UNJUDGED_BYTES,
+    CallHistory,
+    read_history,
+    read_unjudged,
+)
+from tracepolicy.sidecar.decide.proposed_calls import IDS
 from tracepolicy.sidecar.evaluate.group_members import (
     KNOWN,
     Members,
@@ -39,14 +47,6 @@ from tracepolicy.sidecar.evaluate.group_members import (
 )
 from tracepolicy.sidecar.evaluate.group_periods import GroupPlan, LimitGroup
 from tracepolicy.sidecar.evaluate.limit_groups import in_place_of_reservations, judge_plans
-from tracepolicy.sidecar.web.call_history import (
-    MOST_RESERVED_BYTES,
-    MOST_UNJUDGED_BYTES,
-    CallHistory,
-    read_history,
-    read_unjudged,
-)
-from tracepolicy.sidecar.web.proposed_calls import IDS
 from tracepolicy.spans.table import Batch
 from tracepolicy.store import judging_queue, people, reservations
 from tracepolicy.store.limit_groups import Parts

@@ -22,13 +22,13 @@ from tracepolicy.policy import Policy
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sidecar.callers import Caller
+from tracepolicy.sidecar.decide import call_history
+from tracepolicy.sidecar.decide.call_limits import AllLimits
+from tracepolicy.sidecar.decide.proposed_calls import IDS, ProposedCall, read_proposed_calls
 from tracepolicy.sidecar.ingest.answers import Refusal
 from tracepolicy.sidecar.ingest.own_services import require_own
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web import call_history
-from tracepolicy.sidecar.web.call_limits import AllLimits
 from tracepolicy.sidecar.web.errors import failure
-from tracepolicy.sidecar.web.proposed_calls import IDS, ProposedCall, read_proposed_calls
 from tracepolicy.spans.json_values import count_values
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, people, related, reservations, windows

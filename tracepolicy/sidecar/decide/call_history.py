@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from tracepolicy.model.span_records import SpanKey
-from tracepolicy.sidecar.web.proposed_calls import IDS, with_ancestors
+from tracepolicy.sidecar.decide.proposed_calls import IDS, with_ancestors
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, people, related, reservations, windows
 from tracepolicy.store.masking import IS_MASKED

@@ -11,9 +11,9 @@ from tracepolicy.model.inbox import ApproverAnswer, Request
 from tracepolicy.policy import Policy, Rule
 from tracepolicy.policy.selectors import When
 from tracepolicy.policy.verbs import RequireApproval
+from tracepolicy.sidecar.decide.call_history import read_history
 from tracepolicy.sidecar.inbox import records
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.call_history import read_history
 from tracepolicy.spans.from_records import span_rows
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import windows
