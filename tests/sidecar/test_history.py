@@ -180,9 +180,10 @@ def test_a_new_version_that_reads_spans_differently_withdraws_nothing(tmp_path, 
     with acting(tmp_path) as live:
         made, approval = refund(live)
         live.judge(made)
+        live.accept(approval)  # it is not judged, as if the earlier version had not known it for an approval
         monkeypatch.setattr(policies, "_VERSION", "99.0")
         live.restart()
-        live.judge(approval)  # as if the earlier version had not known it for an approval
+        another_span(live)
         assert (live.findings()["state"].to_list(), states(live)) == (["settled"], ["firing"])
 
 

@@ -67,6 +67,11 @@ def rule_digests(policy: Policy) -> RuleDigests:
     return RuleDigests(policy, _VERSION)
 
 
+def is_new_version(database: sqlite3.Connection) -> bool:
+    """Tell whether another version of tracepolicy was the last to put a policy in force."""
+    return bool(properties.read(database, "judged_by", _VERSION) != _VERSION)
+
+
 def limit_digest(policy: Policy, rule: Rule) -> str:
     """Return a digest of all in the policy that decides which events count toward this limit across episodes."""
     prices = policy.prices if rule.limit and rule.limit.of.name == "cost" else None
@@ -196,8 +201,8 @@ def _queue_what_changed(database: sqlite3.Connection, stored: StoredPolicy, poli
             accounts.judge_suspects_again(database)
     limits, known = _limits(policy), stored.limit_digests.split()
     # Another version may read the same spans differently. The stored groups go on counting while they are refreshed.
-    is_new_version = properties.read(database, "judged_by") != _VERSION
-    reaches = [limit_groups.reach(rule) for digest, rule in limits.items() if is_new_version or digest not in known]
+    is_upgrade = is_new_version(database)
+    reaches = [limit_groups.reach(rule) for digest, rule in limits.items() if is_upgrade or digest not in known]
     if stored.episode not in (None, _episode_digest(policy)):
         reaches.append(now)
     if reaches:

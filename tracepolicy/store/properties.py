@@ -14,6 +14,7 @@ Name = Literal[
     "session_key",  # with which browsers' sessions and forms are signed
     "has_old_digests",  # a migration sets this when the way of working out digests has changed
     "judged_by",  # the version of tracepolicy that last put a policy in force
+    "upgraded_after",  # the last batch that an earlier version stored
     "included_files",  # the paths of all the files that a policy has included, as JSON
     "clock",  # the store's clock when it was last written, as JSON
     "expiring",  # the last batch of the file that retention has begun to drop, whose traces leave the index first

@@ -5,7 +5,7 @@ adds to a group is in `limit_groups`, under keys of its own, which only the guar
 """
 
 import sqlite3
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import polars as pl
@@ -46,6 +46,14 @@ def count_in_groups(database: sqlite3.Connection, call: SpanKey, limits: str, pa
         for digest, own in parts.items():
             renamed = (key._replace(group_key=RESERVED + key.group_key, trace_key=_key(call)) for key in own)
             limit_groups.write(database, digest, dict(zip(renamed, own.values(), strict=True)))
+
+
+def rewrite(database: sqlite3.Connection, change: Callable[[pl.DataFrame], pl.DataFrame]) -> None:
+    """Change the rows of every reservation. One that changes is put in its groups anew when a decision needs it."""
+    for (number,) in database.execute("SELECT rowid FROM reservations").fetchall():
+        rows = unpack(database.execute("SELECT rows FROM reservations WHERE rowid = ?", [number]).fetchone()[0])
+        if not (changed := change(rows)).equals(rows):
+            database.execute("UPDATE reservations SET rows = ?, limits = '' WHERE rowid = ?", [pack(changed), number])
 
 
 def exists(database: sqlite3.Connection, call: SpanKey) -> bool:

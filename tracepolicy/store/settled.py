@@ -19,6 +19,7 @@ from tracepolicy.store.sql import EACH, listed
 
 _EVENT = itemgetter("kind", "span_id", "call_id")  # with the trace and the time, these tell one event from another
 _FROM_LATE_SPANS = ("episode", "incomplete", "inferred", "user", "tenant", "agent")
+_DETACH = "UPDATE findings SET rule_digest = substr(rule_digest, 1, instr(rule_digest, ' '))"
 
 
 class JudgedFinding(NamedTuple):
@@ -115,10 +116,11 @@ class SettledFindings:
         where, found = "trace_key = ? AND time_ns BETWEEN ? AND ? AND state = 'settled' AND +policy = ?", set()
         for trace_key, by_time in by_trace.items():
             settled = {
-                (rule, stored.row.verdict, stored.row.time_ns, *_EVENT(stored.data))
+                (rule, verdict, stored.row.time_ns, *_EVENT(stored.data))
                 for stored in _select(self._database, where, trace_key, min(by_time), max(by_time), self._digests.name)
                 if stored.row.time_ns in by_time and _is_earlier(stored, self._digests)
                 for rule in self._digests.successors(stored.row.rule, stored.row.rule_digest)
+                for verdict in (stored.row.verdict, "unverifiable")  # a doubt adds nothing to a verdict that stands
             }
             for new in chain(*by_time.values()) if settled else ():
                 if (new.rule, new.verdict, new.time_ns, *_EVENT(json.loads(new.body))) in settled:
@@ -176,10 +178,25 @@ def as_it_settled(stored: StoredFinding, new: JudgedFinding, digests: RuleDigest
     )
 
 
+def of_earlier_version(database: sqlite3.Connection, policy: str, traces: Collection[str]) -> list[StoredFinding]:
+    """Return the settled findings on these traces that only an earlier version has found, and a late span may undo."""
+    where = f"""trace_key IN {EACH} AND +policy = ? AND state = 'settled' AND group_key IS NULL
+        AND coalesce(rule_digest, ' ') LIKE '% ' AND (verdict = 'unverifiable' OR json_extract(body, '$.on_absence'))"""
+    return _select(database, where, listed(traces), policy)
+
+
+def attach(database: sqlite3.Connection, found_again: Iterable[StoredFinding], digests: RuleDigests) -> None:
+    """Note that the rules in force have made these findings too, so that late spans can undo them."""
+    rows = [(digests.of(each.row.rule, each.data["tool"]), each.row.id) for each in found_again]
+    database.executemany("UPDATE findings SET rule_digest = ? WHERE id = ?", rows)
+
+
+def detach_version(database: sqlite3.Connection) -> None:
+    """Mark the settled findings as an earlier version's, by leaving only the first word of their digests."""
+    database.execute(f"{_DETACH} WHERE state = 'settled' AND rule_digest NOT NULL")
+
+
 def detach_limit(database: sqlite3.Connection, policy: str, rule: str) -> None:
     """Have a limit's findings stand while its groups are filled anew, and so count too few events."""
-    database.execute(
-        """UPDATE findings SET rule_digest = substr(rule_digest, 1, instr(rule_digest, ' '))
-        WHERE rule = ? AND group_key IS NOT NULL AND state = 'settled' AND policy = ?""",
-        [rule, policy],
-    )
+    where = "rule = ? AND group_key IS NOT NULL AND state = 'settled' AND policy = ?"
+    database.execute(f"{_DETACH} WHERE {where}", [rule, policy])

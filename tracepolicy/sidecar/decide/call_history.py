@@ -12,6 +12,7 @@ from tracepolicy.model.span_records import SpanKey
 from tracepolicy.sidecar.decide.proposed_calls import IDS, with_ancestors
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, people, related, reservations, windows
+from tracepolicy.store.earlier_spans import EarlierSpans
 from tracepolicy.store.masking import IS_MASKED
 from tracepolicy.store.row_sizes import SMALLEST_ROW, row_sizes
 from tracepolicy.store.segments import UNREADABLE, no_rows
@@ -64,6 +65,7 @@ def read_history(
     still_open: pl.DataFrame,
     most: int,
     in_memory: windows.RowsInMemory | None = None,
+    earlier: EarlierSpans | None = None,
 ) -> CallHistory:
     """Read up to about `most` bytes of these traces and episodes, and their latest reservations."""
     near = related.within(database, most, traces, episodes)
@@ -75,6 +77,8 @@ def read_history(
         window = windows.whole(database, folder, list((near.traces | further.traces).values()), in_memory)
     else:
         window = windows.latest(database, folder, wanted, episodes, most)
+    if earlier:
+        window.rows = earlier.redacted(window.rows)
     arrived, open_traces = window.rows["record", *IDS].filter(record="span")[IDS], set(still_open["trace_id"])
     if len(calls) <= MOST_RESERVATIONS:
         # A round may end such a reservation at any moment, and the request has the spans above it that are still open.

@@ -165,8 +165,10 @@ class SidecarDecider:
         database, keys = snapshot.database, [each.call.key for each in calls]
         traces = [trace for each in calls for trace in traces_to_read(database, each.evaluators, each.call)]
         named, most = [name for each in calls for name in each.named], sum(each.most for each in calls)
-        still_open, in_memory = pl.concat([each.still_open for each in calls]), self._server.sidecar.rows_in_memory
-        history = read_history(database, snapshot.folder, traces, named, still_open, most, in_memory)
+        still_open, sidecar = pl.concat([each.still_open for each in calls]), self._server.sidecar
+        history = read_history(
+            database, snapshot.folder, traces, named, still_open, most, sidecar.rows_in_memory, sidecar.earlier
+        )
         if len(traces) > MOST_UNJUDGED_TRACES:
             history.window.missing_until = STILL_OPEN
         # What one episode lacks must not put another in doubt, and nor must its services change another's reason.

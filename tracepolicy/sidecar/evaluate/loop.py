@@ -21,7 +21,7 @@ from tracepolicy.sidecar.evaluate.rounds import Judge, Round
 from tracepolicy.sidecar.evaluate.settling import Settler
 from tracepolicy.sidecar.maintenance import Maintenance
 from tracepolicy.sidecar.metrics import Metrics
-from tracepolicy.store import findings, forwards, index, judging_queue, privacy
+from tracepolicy.store import earlier_spans, findings, forwards, index, judging_queue, privacy
 from tracepolicy.store.arrivals import services_of
 from tracepolicy.store.connections import connect
 from tracepolicy.store.judging_queue import BACKLOG
@@ -48,11 +48,12 @@ class Sidecar:
         self.has_work, self.pace = threading.Event(), Pace()
         self._gathering = Gathering(config.settle, config.max_wait)
         self.gathers_for = 0.0  # seconds, if the last step let new spans wait
-        self.redactor = StorageRedactor(
-            privacy.redaction_key(store, config.redaction_key_file), config.redact, config.omit
-        )
+        key = privacy.redaction_key(store, config.redaction_key_file)
+        self.redactor = StorageRedactor(key, config.redact, config.omit)
         if not privacy.adopt(store, self.redactor, config.redaction_key_file):
             logs.warning("the redaction key has changed, so new tokens will not equal those already stored")
+        with store.transaction() as database:
+            self.earlier = earlier_spans.mark(database, StorageRedactor(key, config.redact))
         self.last_refusal = self._started = store.clock()
         self._settler = Settler(store, config, self.metrics, self._started)
         self.on_findings = self._settler.hooks
@@ -100,7 +101,7 @@ class Sidecar:
                 for policy in policies:
                     measure_stored(database, policy)
             self._lanes.discard_slow_round()
-            self._judge = Judge(policies, self.config.settle, self._reader)
+            self._judge = Judge(policies, self.config.settle, self._reader, self.earlier)
         self._gathering.adopt(policies)
         self._prompt_pages = PromptPages(policies)
         self.metrics.adopt(policies)

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import duckdb
@@ -19,17 +19,17 @@ from tracepolicy.policy import Policy
 from tracepolicy.sidecar.evaluate import limit_groups
 from tracepolicy.sidecar.evaluate.finding_ids import FindingIds
 from tracepolicy.sidecar.evaluate.missing_history import with_missing_until
-from tracepolicy.sidecar.evaluate.scope import Scope
+from tracepolicy.sidecar.evaluate.scope import Naming, Scope
 from tracepolicy.sidecar.evaluate.tally import RoundTally
 from tracepolicy.sidecar.evaluate.views import PolicyView
 from tracepolicy.sidecar.evaluate.waits import Waits, with_early_verdicts
 from tracepolicy.spans.table import SOURCE
-from tracepolicy.store import accounts, episodes, findings
+from tracepolicy.store import accounts, episodes, findings, settled
 from tracepolicy.store.accounts import TraceCounts
 from tracepolicy.store.findings import Changes
 from tracepolicy.store.policies import rule_digests
 from tracepolicy.store.rule_digests import RuleDigests
-from tracepolicy.store.settled import JudgedFinding
+from tracepolicy.store.settled import JudgedFinding, StoredFinding
 
 
 @dataclass
@@ -45,6 +45,7 @@ class PolicyRound:
     members: dict[str, limit_groups.Members] = field(default_factory=dict)  # by rule
     found: list[JudgedFinding] = field(default_factory=list)
     group_updates: dict[str, limit_groups.GroupUpdate] = field(default_factory=dict)  # by rule
+    undone: list[StoredFinding] = field(default_factory=list)  # an earlier version's, by spans since the upgrade
 
     @property
     def policy(self) -> str:
@@ -61,19 +62,21 @@ class PolicyRound:
         for update in self.group_updates.values():
             update.write(database)
             earlier += update.earlier
+        settled.attach(database, self.undone, self.digests)
         findings.revise(database, earlier, self.found, changes, self.digests, self.failures)
 
 
 class PolicyJudge:
     """One policy's judge. `database` is the connection of the thread that commits rounds."""
 
-    def __init__(self, policy: Policy, settle: int, database: sqlite3.Connection) -> None:
+    def __init__(self, policy: Policy, settle: int, database: sqlite3.Connection, upgraded_after: int) -> None:
+        self._upgraded_after = upgraded_after
         self.policy, self.needs, self._database = policy, Needs.of(policy) | Needs.only(account=True), database
         self._digests, self._counted_as = rule_digests(policy), stored_counts.rule_digests(policy)
         self._waits = Waits(policy, self._digests, settle, database)
 
     def judge(
-        self, database: sqlite3.Connection, view: PolicyView, traces: Collection[str], ids: FindingIds
+        self, database: sqlite3.Connection, view: PolicyView, traces: Collection[str], ids: FindingIds, now: int
     ) -> PolicyRound:
         """Judge a view, in any thread. `database` is that thread's connection, and `traces` are the round's own."""
         policy, window, events, table = self.policy, view.window, view.events, view.table
@@ -89,6 +92,8 @@ class PolicyJudge:
         found, revisable = scope.narrow(found, named) if scope else (named(found), None)
         own = view.traces.intersection(traces)
         outcome = PolicyRound(self._digests, own, found, revisable, dict(judged.failures), self._account(view, own))
+        if self._upgraded_after and window.is_whole:
+            outcome.undone = self._undone_since_upgrade(database, view, found, named, now)
         for rule in filter(spans_episodes, policy.rules):
             try:
                 outcome.members[rule.id] = limit_groups.find_members(policy, rule, events, reported)
@@ -120,6 +125,28 @@ class PolicyJudge:
             if update.judgement:
                 found = ids.assign(database, policy.name, update.judgement.findings)
                 outcome.found += self._waits.add_to(found, tally.arrivals, now)
+
+    def _undone_since_upgrade(
+        self, database: sqlite3.Connection, view: PolicyView, found: pl.DataFrame, named: Naming, now: int
+    ) -> list[StoredFinding]:
+        """Return an earlier version's findings that this one makes on the spans from before the upgrade, and not now.
+
+        One that it does not make on those spans either is gone only because the version changed, and so stands.
+        """
+        rows = view.window.rows
+        is_earlier = rows["batch"] <= self._upgraded_after
+        if is_earlier.all() or not is_earlier.any():
+            return []
+        still = set(found["id", "verdict"].rows())
+        stored = settled.of_earlier_version(database, self.policy.name, view.traces)
+        gone = {key: each for each in stored if (key := (each.row.id, each.row.verdict)) not in still}
+        names = {each.row.rule for each in gone.values()}
+        if not (rules := [rule for rule in within_episodes(self.policy) if rule.id in names]):
+            return []
+        window = replace(view.window, rows=rows.filter(is_earlier))
+        before = PolicyView.of(self.policy, self.needs, window, view.events.horizon, now)
+        then = named(judge(self.policy, before.events, rules=rules, prepared=True).findings)
+        return [gone[key] for key in then["id", "verdict"].rows() if key in gone]
 
     def _account(self, view: PolicyView, wanted: Collection[str]) -> tuple[list[TraceCounts], dict[int, str]]:
         events = view.events

@@ -6,7 +6,7 @@ rounds, and so runs in the one thread that commits them. Nothing is written unti
 
 import sqlite3
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -17,6 +17,7 @@ from tracepolicy.sidecar.evaluate.policy_rounds import PolicyJudge, PolicyRound
 from tracepolicy.sidecar.evaluate.tally import RoundTally
 from tracepolicy.sidecar.evaluate.views import PolicyView
 from tracepolicy.store import accounts, findings, history, judging_queue, related, reservations
+from tracepolicy.store.earlier_spans import EarlierSpans
 from tracepolicy.store.findings import Changes
 from tracepolicy.store.policies import read_policies
 from tracepolicy.store.windows import EpisodeWindow
@@ -77,9 +78,11 @@ class Judge:
     It reads the store through connections of its own, so that it holds up no acknowledgement.
     """
 
-    def __init__(self, policies: Sequence[Policy], settle: int, database: sqlite3.Connection) -> None:
-        self.policies, self._database = tuple(policies), database
-        self._judges = {policy.name: PolicyJudge(policy, settle, database) for policy in policies}
+    def __init__(
+        self, policies: Sequence[Policy], settle: int, database: sqlite3.Connection, earlier: EarlierSpans
+    ) -> None:
+        self.policies, self._database, self._earlier = tuple(policies), database, earlier
+        self._judges = {policy.name: PolicyJudge(policy, settle, database, earlier.last_batch) for policy in policies}
         self._has_had_others = len(read_policies(database)) > 1
 
     def judge(
@@ -95,6 +98,7 @@ class Judge:
 
         `related_traces` parts the traces into those that share episodes, so that a policy is spared the others.
         """
+        window = replace(window, rows=self._earlier.redacted(window.rows))
         keys, is_only_policy = [trace.trace_key for trace in window.traces], len(self.policies) == 1
         with_findings = {} if is_only_policy else findings.traces_by_policy(database, keys)
         wanted = views.traces_by_policy(self.policies, window, related_traces or [keys], with_findings)
@@ -110,7 +114,7 @@ class Judge:
             if any(episode in names and key not in traces for episode, key in tally.links):
                 raise MoreTraces(tally.links)
         ids = FindingIds(self._judges, has_had_others=self._has_had_others)
-        by_policy = [self._judges[view.policy.name].judge(database, view, tally.keys, ids) for view in own]
+        by_policy = [self._judges[view.policy.name].judge(database, view, tally.keys, ids, now) for view in own]
         spans = window.rows.filter(record="span").select("trace_id", "span_id")
         return Round(now, horizon, progress, tally, spans, _logged_calls(own), ids, by_policy)
 

@@ -63,7 +63,15 @@ def is_unspent(server: Server, request: Request, demands: Sequence[Demand], now:
     traces = {each.span[0] for each in request.approvals}
     with server.snapshot() as snapshot:
         episodes, most = [request.action.episode], windows.EPISODE_MEMORY
-        history = read_history(snapshot.database, snapshot.folder, traces, episodes, SCHEMA.to_frame(), most)
+        history = read_history(
+            snapshot.database,
+            snapshot.folder,
+            traces,
+            episodes,
+            SCHEMA.to_frame(),
+            most,
+            earlier=server.sidecar.earlier,
+        )
     return not _unmet(server, request, demands, [history.rows], now, delay=None, reusable=False)
 
 
