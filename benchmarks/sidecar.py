@@ -331,7 +331,7 @@ def recorded(folder: Path) -> tuple[list[tuple[str, bytes, set[bytes]]], int]:
     from tracepolicy.policy import Policy
     from tracepolicy.redaction.storage import StorageRedactor
     from tracepolicy.sidecar.forward.request import relayed
-    from tracepolicy.sidecar.ingest.intake import RECORDS
+    from tracepolicy.sidecar.otlp import RECORDS
     from tracepolicy.spans import read_spans
     from tracepolicy.spans.json_pieces import document_pieces
 

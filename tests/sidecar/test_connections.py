@@ -17,7 +17,7 @@ from tests.support import request, span
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.ingest import budget, listener
 from tracepolicy.sidecar.ingest.budget import SMALL_REQUEST, MemoryBudget, Reservation
-from tracepolicy.sidecar.ingest.receivers import JSON, SERVICES
+from tracepolicy.sidecar.otlp import JSON, SERVICES
 
 POLICY = "rules: [{id: never, when: {tool: wipe}, forbid: true}]"
 LISTENERS, CAPACITY = ("otlp_http", "otlp_grpc", "listen"), 8

@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.servers import wait_for
 from tests.sidecars import ANY_PORT, comparable, protobuf, serving, stored_rows
 from tests.support import call, key_values, request, span
-from tracepolicy.sidecar.ingest.receivers import PROTOBUF
+from tracepolicy.sidecar.otlp import PROTOBUF
 
 POLICY = "rules: [{id: secrets, forbid_content: {detect: pii}}]"
 LOGS = {"resourceLogs": [{"scopeLogs": [{"logRecords": [{"timeUnixNano": "1", "body": {"stringValue": "hello"}}]}]}]}

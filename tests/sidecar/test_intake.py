@@ -14,7 +14,7 @@ from tracepolicy.events.facts import resource_columns
 from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.ingest import intake, storing
 from tracepolicy.sidecar.ingest.fair_queue import service_named_in
-from tracepolicy.sidecar.ingest.receivers import JSON, PROTOBUF
+from tracepolicy.sidecar.otlp import JSON, PROTOBUF
 from tracepolicy.spans.wire import field_head
 from tracepolicy.store.arrivals import services_of
 from tracepolicy.store.row_sizes import row_sizes

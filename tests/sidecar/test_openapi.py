@@ -10,9 +10,10 @@ from tests.callers import bearer, tokens_file
 from tests.described_api import DOCUMENT, OPERATIONS, DescribedApi, misfits, query_parameters, role_of
 from tests.sidecars import serving
 from tests.support import call, decision, model, request
-from tracepolicy.engine.findings import SEVERITIES, VERDICTS
+from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.events.schema import EVENT_KINDS
 from tracepolicy.model import inbox
+from tracepolicy.model.decisions import SEVERITIES
 from tracepolicy.sidecar.decide.proposed_calls import _RequestModel
 from tracepolicy.store import findings, silences, triage
 

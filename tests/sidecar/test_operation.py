@@ -21,9 +21,9 @@ from tests.sidecars import ANY_PORT, fetch, protobuf, serving, stored_rows
 from tests.support import SECOND, call, cli, request, span
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.sidecar import app, logs, process
-from tracepolicy.sidecar.auth import Access, StartError
-from tracepolicy.sidecar.config import Config, load_config
-from tracepolicy.sidecar.ingest.receivers import JSON, SERVICES
+from tracepolicy.sidecar.auth import Access
+from tracepolicy.sidecar.config import Config, StartError, load_config
+from tracepolicy.sidecar.otlp import JSON, SERVICES
 
 POLICY = "rules: [{id: never, when: {tool: wipe}, forbid: true}]"
 

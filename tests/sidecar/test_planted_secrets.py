@@ -17,7 +17,7 @@ from tests import planted
 from tests.servers import wait_for
 from tests.sidecars import everything_on_disk, protobuf, serving
 from tests.support import call, key_values, model, request
-from tracepolicy.sidecar.ingest.receivers import PROTOBUF
+from tracepolicy.sidecar.otlp import PROTOBUF
 
 EXAMPLES, AT_ONCE = int(os.environ.get("TRACEPOLICY_PLANTED", 200)), 100
 POLICY = """

@@ -33,7 +33,7 @@ from tests.servers import free_port, library, running, wait_for
 from tests.sidecars import ANY_PORT, fetch, protobuf, serving, stored_rows
 from tests.support import call, cli, request, span
 from tracepolicy.sidecar.ingest import intake
-from tracepolicy.sidecar.ingest.receivers import JSON, PROTOBUF, RESPONSES, SERVICES
+from tracepolicy.sidecar.otlp import JSON, PROTOBUF, RESPONSES, SERVICES
 
 POLICY = "rules: [{id: never, when: {tool: wipe}, forbid: true}]"
 LARGEST = 6 << 20

@@ -13,7 +13,7 @@ from tests.sidecars import ANY_PORT, fetch, protobuf, serving, stored_rows
 from tests.support import EPOCH, SECOND, call, decision, key_values, span
 from tests.teams import new_trace, of
 from tracepolicy.sidecar.ingest import fair_queue
-from tracepolicy.sidecar.ingest.receivers import PROTOBUF, SERVICES
+from tracepolicy.sidecar.otlp import PROTOBUF, SERVICES
 from tracepolicy.sidecar.scoping import WITHHELD
 
 # Every name and value of the other team has this in it, and nothing of ours does.

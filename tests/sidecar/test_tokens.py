@@ -19,7 +19,7 @@ from tracepolicy.model.errors import Error
 from tracepolicy.sidecar import server
 from tracepolicy.sidecar.auth import Access
 from tracepolicy.sidecar.config import Config, load_config
-from tracepolicy.sidecar.ingest.receivers import SERVICES
+from tracepolicy.sidecar.otlp import SERVICES
 from tracepolicy.sidecar.web.sessions import Sessions
 
 POLICY = "rules: [{id: never, when: {tool: wipe}, forbid: true}]"

@@ -13,6 +13,7 @@ from tracepolicy.authoring.origins import with_origin
 from tracepolicy.model import attributes as names
 from tracepolicy.model import evaluations
 from tracepolicy.model.errors import InputError
+from tracepolicy.model.span_records import CLIENT
 from tracepolicy.policy.applies_to import AppliesTo
 from tracepolicy.spans.formats import otlp_json
 from tracepolicy.spans.table import STATUS_ERROR
@@ -21,7 +22,6 @@ from tracepolicy.support.durations import SECOND
 Json = dict[str, Any]
 
 CASE_START = datetime(2026, 1, 5, 10, tzinfo=UTC)  # a Monday morning
-_CLIENT = 3
 
 
 @dataclass
@@ -220,7 +220,7 @@ def _request(call: Json, url: str, number: int) -> Json:
         "spanId": f"{call['spanId'][:-3]}{number:03x}",
         "parentSpanId": call["spanId"],
         "name": "GET",
-        "kind": _CLIENT,
+        "kind": CLIENT,
         "attributes": _key_values({"http.request.method": "GET", "url.full": url}),
         "status": {},
     }

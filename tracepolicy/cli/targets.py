@@ -100,7 +100,7 @@ def test(ctx: click.Context, config: Path, names: tuple[str, ...]) -> None:
 
     from tracepolicy.sidecar.config import load_config
     from tracepolicy.sidecar.notify.failed_changes import unheard
-    from tracepolicy.sidecar.notify.target_config import without_secrets
+    from tracepolicy.sidecar.notify.target_secrets import without_secrets
 
     settings = load_config(config)
     configured, failures, policies = settings.targets, 0, _policies(settings)

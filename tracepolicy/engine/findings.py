@@ -13,6 +13,7 @@ from tracepolicy.engine.evidence import lines_of, lists_of_structs
 from tracepolicy.engine.ids import finding_ids
 from tracepolicy.engine.rendering import Tense, cut_to, describe
 from tracepolicy.engine.unverifiable import UNKNOWN_REASONS
+from tracepolicy.model.decisions import SEVERITIES
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor, masked
 from tracepolicy.sql.frames import is_known, no_values, one, or_false, repeated, side_by_side
@@ -20,7 +21,6 @@ from tracepolicy.sql.rows import Rows, as_index
 from tracepolicy.support import cutoffs
 
 VERDICTS = ("violation", "unverifiable", "near_miss")  # worst first
-SEVERITIES = ("critical", "high", "medium", "low")
 _EVIDENCE = pl.Struct({"text": pl.String(), "trace_id": pl.String(), "span_id": pl.String})
 _EVIDENCE_DATA = pl.Struct({"kind": pl.String(), "field": pl.String(), "value": pl.String()})
 FINDINGS = pl.Schema(

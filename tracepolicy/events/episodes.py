@@ -5,12 +5,11 @@ import polars as pl
 from tracepolicy.events.build import Build
 from tracepolicy.events.evaluations import is_evaluation
 from tracepolicy.events.records import Records
+from tracepolicy.model.span_records import CONSUMER, IS_REMOTE, SERVER
 from tracepolicy.sql.frames import first_known, is_known, one, or_false, repeated, side_by_side, with_series, without
 
 NO_TRACE = "(no trace)"  # the episode of the log records that name neither a trace nor a conversation
 _INHERITED = ("agent", "user", "tenant", "scenario")
-_REMOTE_PARENT = 0x200
-_SERVER, _CONSUMER = 2, 5
 _SAMPLED_BELOW_ONE = r"(^|,)\s*ot=([^,]*;)?th:0*[1-9a-f]"
 
 
@@ -20,7 +19,7 @@ def assign_episodes(build: Build) -> None:
     lacks_parent = records.parent_missing
     if lacks_parent.any():
         flags, span_kind = records.rows["flags", "span_kind"]
-        is_remote = ((flags & _REMOTE_PARENT) != 0) | (span_kind == _SERVER) | (span_kind == _CONSUMER)
+        is_remote = ((flags & IS_REMOTE) != 0) | (span_kind == SERVER) | (span_kind == CONSUMER)
         lacks_parent = or_false(lacks_parent & ~is_remote)
     states = records.rows["trace_state"]
     is_sampled = states.str.contains(_SAMPLED_BELOW_ONE) if states.null_count() < len(states) else None

@@ -6,9 +6,9 @@ the instrumentation scope either, which is all that marks some dialects.
 
 import polars as pl
 
+from tracepolicy.model.span_records import CLIENT, SERVER
 from tracepolicy.model.trace_stores import STORE
 
-_SERVER, _CLIENT = 2, 3
 _SPAN = ["trace_id", "span_id", "span_start"]
 _name = pl.col("name")
 _keys: set[str] = set()
@@ -83,7 +83,7 @@ _is_http = _has("http.request.method", "http.method")
 _is_served = _has("http.route", "http.target", "http.server_name", "client.address") | (
     _has("url.path") & ~_has("url.full")
 )
-_SPAN_KIND = pl.when(_is_http & _is_served).then(_SERVER).when(_is_http | _has("url.full", "http.url")).then(_CLIENT)
+_SPAN_KIND = pl.when(_is_http & _is_served).then(SERVER).when(_is_http | _has("url.full", "http.url")).then(CLIENT)
 _SCOPE = pl.coalesce(pl.when(sign).then(pl.lit(scope)) for scope, sign in _SCOPES.items())
 
 

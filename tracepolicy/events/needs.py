@@ -45,3 +45,8 @@ class Needs:
         wanted |= {"proposals"} if "evaluations" in names else set()  # a call has those of the model call behind it
         wanted |= names & {"attributes", "evaluations"}
         return Needs.only(**dict.fromkeys(wanted, True))
+
+    @staticmethod
+    def without_rules(policy: Policy) -> "Needs":
+        """Return what the rest of the policy needs, for a caller that reads the events and judges none."""
+        return Needs.of(policy.model_copy(update={"rules": ()}))

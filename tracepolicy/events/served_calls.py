@@ -18,10 +18,9 @@ from tracepolicy.events.edits import Edit
 from tracepolicy.events.records import Records
 from tracepolicy.events.tree import NONE, Mask, Rows, Tree, mask_of, take
 from tracepolicy.model.outcomes import MCP_METHOD, UNKNOWN
-from tracepolicy.model.span_records import STILL_OPEN
+from tracepolicy.model.span_records import CLIENT, SERVER, STILL_OPEN
 from tracepolicy.support.durations import SECOND
 
-_SERVER, _CLIENT = 2, 3
 _CLOCKS_DIFFER_BY = SECOND
 _MOST_TO_COMPARE = 100  # callers' spans, with each server's
 
@@ -46,7 +45,7 @@ class _Call(NamedTuple):
 def serves_a_call(records: Records) -> Mask:
     """Tell which records were written by the side that was called."""
     kind, method = records.rows["span_kind"], records.column(f"attribute\t{MCP_METHOD}")
-    return mask_of(kind == _SERVER if method is None else (kind == _SERVER) | method.is_not_null() & (kind != _CLIENT))
+    return mask_of(kind == SERVER if method is None else (kind == SERVER) | method.is_not_null() & (kind != CLIENT))
 
 
 def tie_served_calls(build: Build, folds_into: Rows, above: Rows) -> list[Edit]:

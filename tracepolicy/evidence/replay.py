@@ -9,8 +9,8 @@ from typing import NamedTuple
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
-from tracepolicy.engine.findings import INTERNAL, SEVERITIES, VERDICTS
-from tracepolicy.model.decisions import Decision, Release
+from tracepolicy.engine.findings import INTERNAL, VERDICTS
+from tracepolicy.model.decisions import SEVERITIES, Decision, Release
 from tracepolicy.model.errors import Problem
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.triggers import would_fire

@@ -33,6 +33,6 @@ GUARD_DECISION = "tracepolicy.guard.decision"
 GUARD_RULES = "tracepolicy.guard.rules"
 UNTIMED = "tracepolicy.untimed"  # true on a record whose times were made up, because its format has none
 
-# Not the conversation's own key, under which some frameworks carry an id that they made up.
+# This is not the conversation's own key, under which some frameworks carry an id that they made up.
 EPISODE_BAGGAGE = "tracepolicy.episode"
 SCOPE = "tracepolicy"  # the instrumentation scope of the SDK's own spans

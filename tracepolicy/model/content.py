@@ -132,9 +132,8 @@ def before_the_cut(text: str, *, last_string: bool = False) -> Any:
         return from_json(text, allow_partial="trailing-strings" if last_string else True, allow_inf_nan=False)
     except ValueError:
         if number := _CUT_NUMBER.search(text):
-            return before_the_cut(
-                f"{text[: number.start()]}nul", last_string=last_string
-            )  # an unfinished value is dropped
+            # The parser drops an unfinished `null`, where it refuses an unfinished number.
+            return before_the_cut(f"{text[: number.start()]}nul", last_string=last_string)
         return text if last_string else None
 
 

@@ -4,7 +4,7 @@ Every text that came from an agent is as the store's spans have it, with tokens 
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from tracepolicy.model.span_records import SpanKey
 
@@ -13,7 +13,7 @@ from tracepolicy.model.span_records import SpanKey
 INBOX_RESOURCE = '{ "tracepolicy.inbox":true'
 
 Status = Literal["pending", "approved", "denied", "expired", "withdrawn"]
-STATUSES: tuple[Status, ...] = ("pending", "approved", "denied", "expired", "withdrawn")
+STATUSES: tuple[Status, ...] = get_args(Status)
 
 
 @dataclass(frozen=True)

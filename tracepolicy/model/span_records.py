@@ -10,11 +10,15 @@ from tracepolicy.model.attributes import SCOPE
 STILL_OPEN = 4 * 10**18
 
 LOCAL_PARENT, REMOTE_PARENT = 0x100, 0x300  # OTLP's span flags
+IS_REMOTE = 0x200  # the bit of those which says that the parent is another process's
+INTERNAL, SERVER, CLIENT, CONSUMER = 1, 2, 3, 5  # OTLP's span kinds
 
 SpanKey = tuple[str, str]  # trace id and span id, in lower-case hex
 
 
 class SpanEvent(NamedTuple):
+    """Something that a span recorded at one moment, such as an exception."""
+
     name: str
     time: int
     attributes: Mapping[str, Any]
@@ -33,7 +37,7 @@ class SpanRecord:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     resource: Mapping[str, Any] = field(default_factory=dict)
     scope: str = ""
-    kind: int = 1  # as OTLP numbers them
+    kind: int = INTERNAL
     flags: int = LOCAL_PARENT
     error: str | None = None  # the status message, if the status is an error
     events: tuple[SpanEvent, ...] = ()

@@ -12,12 +12,11 @@ from tracepolicy.model.errors import suggest
 from tracepolicy.policy.expressions.scratch import scratch_database
 from tracepolicy.policy.sets import is_a_set
 from tracepolicy.sidecar import logs
-from tracepolicy.sidecar.auth import StartError
-from tracepolicy.sidecar.config import Config
+from tracepolicy.sidecar.config import Config, StartError
 from tracepolicy.sidecar.evaluate import account_watch, drift, threshold_watch
 from tracepolicy.sidecar.evaluate.threshold_watch import THRESHOLDS, ThresholdWatch
-from tracepolicy.sidecar.notify.triggers import TriggerRunner, missing_targets
-from tracepolicy.sidecar.process import leave_start_up_behind
+from tracepolicy.sidecar.notify.triggers import TRIGGERS, TriggerRunner, missing_targets
+from tracepolicy.sidecar.process import freeze_imported_objects
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web import (
     api,
@@ -38,8 +37,8 @@ def create_server(config: Config, clock: Callable[[], int] = time.time_ns) -> Se
     """Return a server with all of its routes and tasks, which is not yet listening."""
     server = Server(config, clock)
     try:
-        targets.install(server, _install_triggers(server))
-        drift.install(server)  # after the targets, since it reports to the runner that they keep in the app
+        server.app[TRIGGERS] = runner = _install_triggers(server)
+        drift.install(server, runner.drifted)
         watch = account_watch.AccountWatch(server.store, config, server.registry, lambda: server.policies)
         watch.refresh()
         server.app[account_watch.ACCOUNTS] = watch
@@ -47,6 +46,7 @@ def create_server(config: Config, clock: Callable[[], int] = time.time_ns) -> Se
         server.app[THRESHOLDS] = thresholds = ThresholdWatch(server.store, server.registry, lambda: server.policies)
         server.every(threshold_watch.EVERY_SECONDS, thresholds.check)
         # No two routes share a path, so the order of the rest does not matter.
+        targets.install(server)
         api.install(server)
         operations.install(server)
         false_alarms.install(server)
@@ -64,9 +64,9 @@ def create_server(config: Config, clock: Callable[[], int] = time.time_ns) -> Se
 def _public_url(server: Server) -> str | None:
     """Return the base of links: the setting, or else the listening address unless that is a wildcard."""
     address = server.addresses.get("listen")
-    if server.config.public_url or not address or address.host in ("0.0.0.0", "::"):
+    if server.config.public_url or not address or address.is_wildcard:
         return server.config.public_url
-    return f"{'https' if server.config.tls_cert else 'http'}://{address}"
+    return server.config.url_of(address)
 
 
 def _install_triggers(server: Server) -> TriggerRunner:
@@ -103,7 +103,7 @@ def serve(config: Config) -> None:
         server = create_server(config)
         loop.add_signal_handler(signal.SIGHUP, server.reload)
         scratch_database.cache_clear()  # until a policy changes
-        leave_start_up_behind()
+        freeze_imported_objects()
         async with server.running():
             await stop.wait()
         logs.info("stopped")

@@ -1,8 +1,7 @@
-"""This module tells who sent a request, by its token or by a trusted proxy's header, and loads the TLS certificate."""
+"""This module tells who sent a request, by its token or by a trusted proxy's header."""
 
 import hmac
 import secrets
-import ssl
 from dataclasses import replace
 from ipaddress import ip_address
 from itertools import chain
@@ -11,8 +10,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from tracepolicy.sidecar.callers import ANONYMOUS_READER, ANONYMOUS_SENDER, Caller, Role
-from tracepolicy.sidecar.config import Config
-from tracepolicy.sidecar.tokens import StartError as StartError
+from tracepolicy.sidecar.config import Config, StartError
 from tracepolicy.sidecar.tokens import TokenSources
 from tracepolicy.sidecar.tokens_file import Proxy, digest_of
 from tracepolicy.store.session_key import session_key
@@ -133,20 +131,3 @@ def _user_of(request: web.BaseRequest, proxy: Proxy | None) -> str | None:
     user = ",".join(request.headers.getall(proxy.user_header, ())).strip()
     is_a_name = 0 < len(user) <= _LONGEST_NAME and user.isprintable() and "," not in user
     return user if is_a_name and any(peer in network for network in proxy.addresses) else None
-
-
-def tls_context(config: Config) -> ssl.SSLContext | None:
-    """Return the context for the HTTP listeners, or None without TLS. Raises `StartError` if it does not load."""
-    if not config.tls_cert or not config.tls_key:
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(config.tls_cert, config.tls_key, password="")
-    except OSError as error:
-        cause = (
-            "they are not a PEM certificate and its unencrypted key"
-            if isinstance(error, ssl.SSLError)
-            else error.strerror
-        )
-        raise StartError(f"{config.tls_cert}, {config.tls_key}: {cause}") from error
-    return context

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tracepolicy.model.errors import Error
 from tracepolicy.policy.applies_to import is_named
 from tracepolicy.support.globs import is_glob
 
@@ -40,3 +41,13 @@ class Caller:
 
 ANONYMOUS_READER = Caller("anonymous", frozenset({"read"}))
 ANONYMOUS_SENDER = Caller("anonymous", frozenset({"send"}))
+
+
+class NotAllowed(Error):
+    """An error for something that the caller may not do."""
+
+
+def require_operator(caller: Caller) -> None:
+    """Raise `NotAllowed` unless the caller may operate."""
+    if not caller.may("operate"):
+        raise NotAllowed("this takes a token that may operate, such as TRACEPOLICY_OPERATOR_TOKEN")

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 from tracepolicy_exporters import Notifier
 
-from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
+from tracepolicy.model.errors import Diagnostic, Error, Place, PolicyError, suggest
 from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
 from tracepolicy.policy.fields import Duration, Some, Text
 from tracepolicy.policy.includes import BUILTIN
@@ -51,6 +51,10 @@ _EXAMPLES = {
 }
 
 
+class StartError(Error):
+    """An error for a sidecar that cannot start as it is set up."""
+
+
 class Address(NamedTuple):
     """A host and a port to listen on."""
 
@@ -63,6 +67,10 @@ class Address(NamedTuple):
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return self.host == "localhost"
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host in ("0.0.0.0", "::")
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -162,6 +170,10 @@ class Config(Model):
     approval_targets: Annotated[tuple[Text, ...] | None, BeforeValidator(_words)] = None
     public_url: PublicUrl = None
     targets: Targets = Field({}, repr=False)
+
+    def url_of(self, address: Address) -> str:
+        """Return the URL of one of the sidecar's listeners."""
+        return f"{'https' if self.tls_cert else 'http'}://{address}"
 
     @field_validator("*", mode="before")
     @classmethod

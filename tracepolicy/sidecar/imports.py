@@ -37,8 +37,7 @@ class Imports:
             with store.transaction() as database:
                 import_offers.refuse(database, type(error).__name__)
             return None
-        for signal, record in (("traces", "span"), ("logs", "log")):
-            self._metrics.received.labels(signal).inc(int((rows["record"] == record).sum()))
+        self._metrics.count_received(rows)
         if len(recent := rows.filter(import_offers.is_recent(store.clock.wall()))):
             self._metrics.last_received.set(store.clock.wall() / SECOND)
             self._services.update(services_of(recent))

@@ -16,6 +16,7 @@ from tracepolicy.policy.evaluations import rests_on_evaluation
 from tracepolicy.sidecar.evaluate.counters import Counted
 from tracepolicy.sidecar.ingest.answers import Reason
 from tracepolicy.sidecar.label_caps import OVERFLOW, LabelCap
+from tracepolicy.sidecar.otlp import RECORDS
 from tracepolicy.sidecar.service_metrics import ServiceMetrics
 from tracepolicy.store.episodes import UNNAMED
 from tracepolicy.store.findings import Changes
@@ -39,11 +40,9 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self._policies: Sequence[Policy] = ()
         self._by_service = ServiceMetrics(self.registry, store, lambda: self._policies)
-        self._tools, self._versions, self._pairs = (
-            LabelCap(_MOST_TOOLS),
-            LabelCap(_MOST_VERSIONS),
-            LabelCap(_MOST_PAIRS),
-        )
+        self._tools = LabelCap(_MOST_TOOLS)
+        self._versions = LabelCap(_MOST_VERSIONS)
+        self._pairs = LabelCap(_MOST_PAIRS)
 
         by_rule = dict.fromkeys(("rule", "verdict", "severity"), ())
         self._findings = self._counter("findings", "Settled findings of enforced rules.", **by_rule)
@@ -67,8 +66,8 @@ class Metrics:
         self._asked = self._histogram("episode_approvals_asked", "Decisions in an episode, once it is quiet.", few)
         self._refused = self._histogram("episode_approvals_refused", "Denials in an episode, once it is quiet.", few)
 
-        signals = ("traces", "logs")
-        self.received = self._counter("records_received", "Spans and log records made durable.", signal=signals)
+        signals = tuple(RECORDS)
+        self._received = self._counter("records_received", "Spans and log records made durable.", signal=signals)
         self.rejected = self._counter("records_rejected", "Spans and log records that were invalid.", signal=signals)
         self.refusals = self._counter("requests_refused", "OTLP requests that were not taken.", reason=get_args(Reason))
         self.last_received = self._gauge("last_received_timestamp_seconds", "When a span or log record last came.")
@@ -127,6 +126,11 @@ class Metrics:
                     counter.labels(rule.id, verdict, rule.severity)
             if rule.mode != "shadow":
                 self._last_violation.labels(rule.id, rule.severity)
+
+    def count_received(self, rows: pl.DataFrame) -> None:
+        """Count rows of the span table that have been made durable."""
+        for signal, record in RECORDS.items():
+            self._received.labels(signal).inc(int((rows["record"] == record).sum()))
 
     def count_episodes(self, named: int, quiet: list[tuple[int, int, int]]) -> None:
         """Count new episodes. `quiet` is from `episodes.mark_quiet`; one whose root never came is counted only then."""

@@ -6,36 +6,27 @@ The API and the web pages both come here, so that each checks the caller's right
 from collections.abc import Collection, Mapping
 
 from tracepolicy.model.errors import Error
-from tracepolicy.sidecar.callers import Caller
+from tracepolicy.sidecar.callers import Caller, NotAllowed, require_operator
+from tracepolicy.sidecar.notify.triggers import TRIGGERS
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.targets import ACTIONS
 from tracepolicy.store import silences, triage
 from tracepolicy.store.findings import STATES, read_findings
 from tracepolicy.store.silences import Silence
 
 
-class NotAllowed(Error):
-    """The caller may not do this."""
-
-
 class NoSuchSilence(Error):
-    """The store has no silence of that id, or none that the caller may see."""
-
-
-def _require_operator(caller: Caller) -> None:
-    if not caller.may("operate"):
-        raise NotAllowed("this takes a token that may operate, such as TRACEPOLICY_OPERATOR_TOKEN")
+    """An error for an id that no silence has, or none that the caller may see."""
 
 
 def triage_findings(server: Server, caller: Caller, ids: Collection[str], status: str, note: str) -> None:
     """Triage all of these findings, or none. Raises `NotAllowed` or `TriageError`."""
-    _require_operator(caller)
+    require_operator(caller)
     with server.store.transaction() as database:
         for finding, service in read_findings(database, states=STATES, id=ids)["id", "service"].rows() if ids else ():
             if not caller.has(service):  # another service's finding is as if it were not there
                 raise triage.NoSuchFinding(f"there is no finding {finding}")
         triage.triage(database, ids, status, note, by=caller.name, now=server.store.clock.wall())
-        server.app[ACTIONS].act_on_triage()
+        server.app[TRIGGERS].act_on_triage()
 
 
 def start_silence(server: Server, caller: Caller, given: Mapping[str, object], length: object, reason: str) -> Silence:
@@ -43,7 +34,7 @@ def start_silence(server: Server, caller: Caller, given: Mapping[str, object], l
 
     That of a caller with only some services is narrowed to those, unless it names some of them itself.
     """
-    _require_operator(caller)
+    require_operator(caller)
     matchers = silences.redacted(silences.read_matchers(given), server.redactor.texts)
     if caller.services is not None and not caller.has_all(matchers.setdefault("service", caller.services)):
         raise NotAllowed(f"this token may silence only {', '.join(caller.services)}")
@@ -54,7 +45,7 @@ def start_silence(server: Server, caller: Caller, given: Mapping[str, object], l
 
 def end_silence(server: Server, caller: Caller, name: str) -> Silence:
     """End a silence, and return it as it then is. Raises `NotAllowed` or `NoSuchSilence`."""
-    _require_operator(caller)
+    require_operator(caller)
     with server.store.transaction() as database:
         if not (silence := silences.find(database, name)) or not is_callers(silence, caller):
             raise NoSuchSilence("there is no such silence")

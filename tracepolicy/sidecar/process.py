@@ -34,7 +34,7 @@ def _load_arrow_without_pandas() -> None:
         sys.meta_path.remove(finder)
 
 
-def leave_start_up_behind() -> None:
+def freeze_imported_objects() -> None:
     """Spare the garbage collector what was imported, which stays for good."""
     gc.collect()
     gc.freeze()

@@ -14,8 +14,8 @@ from prometheus_client.exposition import choose_encoder
 from tracepolicy.policy import Policy
 from tracepolicy.policy.sets import closest, is_folder
 from tracepolicy.sidecar import logs
-from tracepolicy.sidecar.auth import CALLER, Access, StartError, tls_context
-from tracepolicy.sidecar.config import Address, Config
+from tracepolicy.sidecar.auth import CALLER, Access
+from tracepolicy.sidecar.config import Address, Config, StartError
 from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.forward.forwarder import Forwarder
 from tracepolicy.sidecar.ingest.budget import MemoryBudget
@@ -25,6 +25,7 @@ from tracepolicy.sidecar.ingest.intake import Intake
 from tracepolicy.sidecar.ingest.listener import ConnectionMetrics, Listener
 from tracepolicy.sidecar.ingest.receivers import Receiver
 from tracepolicy.sidecar.policy_files import PolicyFiles
+from tracepolicy.sidecar.tls import tls_context, tls_pair
 from tracepolicy.sidecar.tokens import CHECK_SECONDS
 from tracepolicy.sidecar.web.admission import PROBES, admission
 from tracepolicy.sidecar.web.errors import failure
@@ -158,9 +159,7 @@ class Server:
 
     async def _serve_grpc(self, stack: AsyncExitStack, receiver: Receiver, address: Address) -> None:
         relay = Relay(stack.enter_context(ExitStack()))
-        key, certificate = self.config.tls_key, self.config.tls_cert
-        tls = (key.read_bytes(), certificate.read_bytes()) if key and certificate else None
-        server = receiver.grpc_server(relay, tls)
+        server = receiver.grpc_server(relay, tls_pair(self.config))
         serve = partial(relay.serve, server.start)
         listener = Listener("otlp_grpc", receiver.budget, serve, self._connection_metrics, FILES_EACH)
         stack.push_async_callback(listener.close)

@@ -8,15 +8,11 @@ from pathlib import Path
 from tracepolicy.model.errors import Error
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.callers import ANONYMOUS_READER, Caller, Role
-from tracepolicy.sidecar.config import Config
+from tracepolicy.sidecar.config import Config, StartError
 from tracepolicy.sidecar.tokens_file import TokensFile, digest_of, files_named_in, read_tokens_file
 from tracepolicy.store.privacy import read_secret
 
 CHECK_SECONDS = 0.5
-
-
-class StartError(Error):
-    """An error for a sidecar that cannot start as it is set up."""
 
 
 @dataclass(frozen=True)

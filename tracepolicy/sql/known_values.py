@@ -12,7 +12,7 @@ _BYTES_OF_AN_ENTRY = 250  # beside its texts
 
 
 class KnownValues:
-    """For each scalar, its value by description. All is forgotten when it is full. Any thread may use it.
+    """A cache of each scalar's value by description, which is emptied when it is full. Any thread may use it.
 
     It is asked about thousands of events at a time, so its tables are plain dictionaries.
     """
@@ -41,5 +41,5 @@ def _characters(values: Iterable[Any]) -> int:
 
 @sized_cache(megabytes=1)  # so that `clear_caches` reaches it
 def known_values() -> KnownValues:
-    """Return those of the process."""
+    """Return the one `KnownValues` of the process."""
     return KnownValues()

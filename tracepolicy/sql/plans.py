@@ -33,7 +33,7 @@ _Key = tuple[str, tuple[_Table, ...]]
 class _Plan:
     name: str
     size: int
-    nothing: pl.DataFrame | None = None  # a frame with the columns of its result, once it has run
+    empty_result: pl.DataFrame | None = None  # a frame with the columns of its result, once it has run
 
 
 class _PreparedConnection:
@@ -88,14 +88,15 @@ class _PreparedConnection:
 
     def _execute(self, plan: _Plan, rows: int) -> pl.DataFrame:
         """Run a plan. A few rows come sooner as tuples than through Arrow."""
-        if plan.nothing is None or rows > cutoffs.ROWS_TO_FETCH_AS_TUPLES:
+        if plan.empty_result is None or rows > cutoffs.ROWS_TO_FETCH_AS_TUPLES:
             result = fetch(self.connection, f"EXECUTE {plan.name}")
-            plan.nothing = pl.DataFrame(schema=result.schema) if plan.nothing is None else plan.nothing
+            if plan.empty_result is None:
+                plan.empty_result = pl.DataFrame(schema=result.schema)
             return result
         found = self.connection.execute(f"EXECUTE {plan.name}").fetchall()
         if not found:
-            return plan.nothing.clone()
-        columns = zip(plan.nothing.get_columns(), zip(*found, strict=True), strict=True)
+            return plan.empty_result.clone()
+        columns = zip(plan.empty_result.get_columns(), zip(*found, strict=True), strict=True)
         return pl.DataFrame([pl.Series(like.name, list(values), like.dtype) for like, values in columns])
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-# Makes a table when its query runs. It is given the `Workspace`, and the names of the columns that the query may read.
+# This makes a table as its query runs, from the `Workspace` and the names of the columns that the query may read.
 MakeTable = Callable[[Any, Collection[str]], pl.DataFrame]
 
 

@@ -21,6 +21,8 @@ OF_A_SORT = frozenset((*_DECIDING, *_FROM_THE_INVENTORY))
 
 
 class Sorts(NamedTuple):
+    """The sorts of event in one table."""
+
     numbers: Numbers  # of each event's sort
     examples: Rows  # one event of each sort
     described: list[tuple[Any, ...]]  # each sort's values, of which the first three are its kind, tool and outcome

@@ -7,16 +7,16 @@ import polars as pl
 
 from tracepolicy.events.facts import read_fields, service_of
 from tracepolicy.events.records import Records
+from tracepolicy.model.span_records import IS_REMOTE
 from tracepolicy.sql.frames import distinct, side_by_side
 from tracepolicy.store import people
 from tracepolicy.store.judging_queue import BACKLOG
 from tracepolicy.store.row_sizes import row_sizes
 from tracepolicy.store.services import LONGEST_NAME
 
-_REMOTE_PARENT = 0x200  # the bit in an OTLP span's `flags`
 _READ = ("trace_key", "trace_id", "record", "parent_id", "flags", "resource")
 _IS_ROOT = pl.col("trace_id").is_null() | (
-    (pl.col("record") == "span") & (pl.col("parent_id").is_null() | (pl.col("flags") & _REMOTE_PARENT != 0))
+    (pl.col("record") == "span") & (pl.col("parent_id").is_null() | (pl.col("flags") & IS_REMOTE != 0))
 )
 _OF_A_TRACE = (pl.len(), pl.col("size").sum(), _IS_ROOT.any(), pl.col("resource").last())
 

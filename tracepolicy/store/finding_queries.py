@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from tracepolicy.engine.findings import SEVERITIES, VERDICTS
+from tracepolicy.engine.findings import VERDICTS
+from tracepolicy.model.decisions import SEVERITIES
 from tracepolicy.store.findings import STANDING
 from tracepolicy.store.sql import EACH, listed
 from tracepolicy.store.triage import CLOSED, Status

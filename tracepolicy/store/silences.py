@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.engine.findings import SEVERITIES, VERDICTS
-from tracepolicy.model.decisions import Finding, rfc3339
+from tracepolicy.engine.findings import VERDICTS
+from tracepolicy.model.decisions import SEVERITIES, Finding, rfc3339
 from tracepolicy.model.errors import Error, suggest
 from tracepolicy.policy import Policy
 from tracepolicy.policy.applies_to import is_named

@@ -19,7 +19,7 @@ from tracepolicy.triggers.thresholds import EpisodeCount, crossing
 
 
 class TriggerEvaluator:
-    """One trigger at work. What it has seen and decided is kept in `state`.
+    """The evaluator of one trigger, which keeps what it has seen and decided in `state`.
 
     There it goes by `key`, which is its id behind a `prefix` that tells it from other policies' triggers.
     """

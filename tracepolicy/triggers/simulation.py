@@ -50,9 +50,9 @@ def _play(evaluator: TriggerEvaluator, findings: Sequence[Finding]) -> Iterator[
         yield from evaluator.settle(batch, now)
         if threshold and threshold.share:
             end = now + threshold.within
-            for moment in range(
-                now + step, min(end, evaluator.known_at(batches[at][0]) if at < len(batches) else end), step
-            ):
+            if at < len(batches):
+                end = min(end, evaluator.known_at(batches[at][0]))
+            for moment in range(now + step, end, step):
                 yield from evaluator.review(moment)
 
 

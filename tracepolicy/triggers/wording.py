@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 
-from tracepolicy.model.decisions import Finding
+from tracepolicy.model.decisions import SEVERITIES, Finding
 from tracepolicy.model.text import counted
 from tracepolicy.policy.triggers import Storm, Threshold
 from tracepolicy.support.durations import format_duration
 from tracepolicy.triggers.thresholds import Crossing
 
-_SEVERITIES = ("critical", "high", "medium", "low")
 _VERDICTS = {"violation": "", "near_miss": " (near miss)", "unverifiable": " (unverifiable)"}
 _NAMED_RULES = 3
 
 
 def worst_severity(findings: Sequence[Finding]) -> str:
-    return min((finding.severity for finding in findings), key=_SEVERITIES.index)
+    return min((finding.severity for finding in findings), key=SEVERITIES.index)
 
 
 def in_common(findings: Sequence[Finding]) -> dict[str, str]:
@@ -45,7 +44,7 @@ def of_threshold(threshold: Threshold, crossed: Crossing, findings: Sequence[Fin
     episodes = counted(bad, "episode")
     if crossed.sample:
         episodes = f"{bad:,} of {counted(crossed.sample, 'episode')} ({bad / crossed.sample:.1%})"
-    worst_first = sorted(findings, key=lambda each: (_SEVERITIES.index(each.severity), each.rule, each.verdict))
+    worst_first = sorted(findings, key=lambda each: (SEVERITIES.index(each.severity), each.rule, each.verdict))
     rules = list(dict.fromkeys(finding.rule + _VERDICTS[finding.verdict] for finding in worst_first))
     more = f" and {len(rules) - _NAMED_RULES} more" if len(rules) > _NAMED_RULES else ""
     releases = {finding.release for finding in findings}

@@ -18,6 +18,7 @@ from tracepolicy.events.dialects.base import (
     one_of,
 )
 from tracepolicy.events.dialects.shared.observations import OBSERVATION
+from tracepolicy.model.span_records import CLIENT
 
 _OPERATIONS = {
     "execute_tool": "call",
@@ -41,7 +42,7 @@ _exception_type, _exception_message = (
 _operation = attribute("gen_ai.operation.name")
 _decision = attribute("gen_ai.tool.call.decision.outcome").str.to_lowercase()
 _is_decision_event = _decision.is_in(["allow", "deny", "require_approval"]) & (_operation.is_null() | ~IS_SPAN)
-_is_client = pl.col("span_kind") == 3
+_is_client = pl.col("span_kind") == CLIENT
 
 
 def _cost(side: str) -> pl.Expr:

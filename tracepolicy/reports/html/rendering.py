@@ -17,6 +17,7 @@ from urllib.parse import urlencode
 
 from markupsafe import Markup
 
+from tracepolicy.model.made_up_times import MADE_UP_TIMES
 from tracepolicy.redaction.output import shown
 from tracepolicy.reports.document import EpisodeLink, Table, Toned, text_of
 from tracepolicy.reports.html.filters import FILTERS
@@ -95,6 +96,7 @@ def _environment() -> "jinja2.Environment":
     }
     kinds = {"toned": Toned, "episode_link": EpisodeLink, "table": Table, "items": list}
     environment.tests |= {name: lambda value, kind=kind: isinstance(value, kind) for name, kind in kinds.items()}
+    environment.tests["made_up"] = lambda nanoseconds: nanoseconds in MADE_UP_TIMES
     return environment
 
 

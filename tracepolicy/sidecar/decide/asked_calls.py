@@ -24,23 +24,29 @@ from tracepolicy.scan.detectors import mask
 from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.decide import call_history
 from tracepolicy.sidecar.decide.call_limits import AllLimits
-from tracepolicy.sidecar.decide.proposed_calls import IDS, ProposedCall, read_proposed_calls
+from tracepolicy.sidecar.decide.proposed_calls import (
+    IDS,
+    MOST_VALUES,
+    ProposedCall,
+    has_too_many_values,
+    read_proposed_calls,
+)
 from tracepolicy.sidecar.ingest.answers import Refusal
 from tracepolicy.sidecar.ingest.own_services import require_own
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.errors import failure
-from tracepolicy.spans.json_values import count_values
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import index, people, related, reservations, windows
 
 MOST_UNJUDGED_TRACES = 10_000
 LARGEST_TOGETHER = 1 << 20  # bytes of an episode whose call is decided with others, which have to wait for it
-_MOST_VALUES = 1_000_000
 _K = TypeVar("_K")
-_TOO_MANY_VALUES = f"the request has over {_MOST_VALUES} JSON values; export the spans, and send fewer in `traces`"
+_TOO_MANY_VALUES = f"the request has over {MOST_VALUES} JSON values; export the spans, and send fewer in `traces`"
 
 
 class InForce(NamedTuple):
+    """The policies in force, with what decisions have prepared from them."""
+
     policies: Sequence[Policy]
     evaluators: list[CallEvaluator]
     limits: AllLimits
@@ -111,13 +117,12 @@ def read_calls(server: Server, in_force: InForce, requests: Sequence[tuple[bytes
 
 
 def _proposed(requests: Sequence[tuple[bytes, Caller]], now: int) -> list[ProposedCall]:
-    # Parsed JSON can take a hundred times its size, and each value takes at least two bytes.
-    if any(len(body) > 2 * _MOST_VALUES and count_values(body)[0] > _MOST_VALUES for body, _ in requests):
+    if any(has_too_many_values(body) for body, _ in requests):
         raise failure(partial(web.HTTPRequestEntityTooLarge, 0, 0), _TOO_MANY_VALUES)
     try:
         calls = read_proposed_calls([body for body, _ in requests], now)
         for call, (_, sender) in zip(calls, requests, strict=True):
-            require_own(sender, pl.concat([call.still_open["resource"], call.ended["resource"]]))
+            require_own(sender, call.resources)
     except Refusal as refusal:
         raise failure(web.HTTPForbidden, str(refusal)) from refusal
     except ValueError as error:
@@ -187,7 +192,7 @@ def _evaluators_for(
 
 
 def traces_to_read(database: sqlite3.Connection, evaluators: Sequence[CallEvaluator], call: ProposedCall) -> list[str]:
-    """Under a policy's `episode`, a trace that awaits judging may be in any episode."""
+    """Return the call's trace and, under a policy's `episode`, all that await judging, as any may be in its episode."""
     is_open = any(each.policy.episode is not None and each.plan(call.tool).reads_episode for each in evaluators)
     waiting = people.waiting_traces(database, [people.ANYONE], MOST_UNJUDGED_TRACES) if is_open else []
     return [call.key[0], *(each.trace_key for each in waiting)]

@@ -18,7 +18,7 @@ _TOGETHER_FOR_ONE_CALLER = 32
 
 
 class QueueFull(Exception):
-    """Too many decisions are waiting. The message says which limit was reached."""
+    """An error for a decision that finds too many others waiting. The message says which limit was reached."""
 
 
 class DecisionQueue:

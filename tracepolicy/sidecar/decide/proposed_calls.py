@@ -13,9 +13,11 @@ from tracepolicy.model import attributes as names
 from tracepolicy.model.outcomes import OUTCOME
 from tracepolicy.model.span_records import STILL_OPEN, SpanKey, SpanRecord
 from tracepolicy.spans.formats import otlp_json
+from tracepolicy.spans.json_values import count_values
 from tracepolicy.spans.table import Batch
 
 IDS = ["trace_id", "span_id"]
+MOST_VALUES = 1_000_000  # in a request, since parsed JSON can take a hundred times its size
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 _TraceId = Annotated[str, msgspec.Meta(pattern=r"\A(?!0{32})[0-9a-fA-F]{32}\Z")]
 _SpanId = Annotated[str, msgspec.Meta(pattern=r"\A(?!0{16})[0-9a-fA-F]{16}\Z")]
@@ -61,6 +63,11 @@ class ProposedCall:
     open_spans: list[SpanKey]  # for each row of `still_open`
     chain: list[int]  # the places there of the call's span and of the spans above it
 
+    @property
+    def resources(self) -> pl.Series:
+        """The resource of each of its rows, whether open or ended."""
+        return pl.concat([self.still_open["resource"], self.ended["resource"]])
+
 
 class _Row(NamedTuple):
     """What is needed to place a row that came with a call."""
@@ -71,6 +78,11 @@ class _Row(NamedTuple):
     parent_id: str | None
     record: str
     end: int
+
+
+def has_too_many_values(text: bytes) -> bool:
+    """Tell whether a body has over `MOST_VALUES`. Each takes at least two bytes, so a short one needs no counting."""
+    return len(text) > 2 * MOST_VALUES and count_values(text)[0] > MOST_VALUES
 
 
 def read_proposed_call(text: bytes, now: int) -> ProposedCall:

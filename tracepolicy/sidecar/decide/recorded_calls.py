@@ -10,7 +10,7 @@ from tracepolicy.events.records import Records
 from tracepolicy.model import attributes as names
 from tracepolicy.model.outcomes import MCP_METHOD, OUTCOME, RECORDED_SCOPE, UNKNOWN
 from tracepolicy.model.rulings import Ruling
-from tracepolicy.model.span_records import REMOTE_PARENT
+from tracepolicy.model.span_records import CLIENT, REMOTE_PARENT
 from tracepolicy.sidecar.decide.proposed_calls import ProposedCall
 from tracepolicy.spans.table import SCHEMA
 
@@ -21,7 +21,6 @@ _INHERITED: dict[Field, str] = {
     "agent": names.AGENT,
     "scenario": names.SCENARIO,
 }
-_CLIENT = 3
 
 
 def recorded_span(call: ProposedCall, ruling: Ruling) -> pl.DataFrame:
@@ -34,7 +33,7 @@ def recorded_span(call: ProposedCall, ruling: Ruling) -> pl.DataFrame:
     read = read_fields(records, tuple(_INHERITED))
     added = {key: records.tree.inherit(read[field])[at] for field, key in _INHERITED.items()}
     methods, parent = records.column(f"attribute\t{MCP_METHOD}"), int(records.tree.parents[at])
-    if methods is not None and parent >= 0 and records.rows["span_kind"][parent] != _CLIENT:
+    if methods is not None and parent >= 0 and records.rows["span_kind"][parent] != CLIENT:
         added[MCP_METHOD] = methods[parent]
     added |= {OUTCOME: UNKNOWN} if ruling.allowed else {names.BLOCKED_BY: "policy"}
     added |= {names.GUARD_DECISION: ruling.decision, names.REASON: ruling.reason}

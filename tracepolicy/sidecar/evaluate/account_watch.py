@@ -26,7 +26,7 @@ _REST = 200  # times as long as the last look took, so that looking takes at mos
 
 
 class AccountWatch:
-    """Sets the gauges from the traces of the last hour, or from as many of the latest as it can afford to read."""
+    """The periodic task that sets the gauges from the last hour's traces, or from as many as it can afford."""
 
     def __init__(
         self, store: Store, config: Config, registry: CollectorRegistry, policies: Callable[[], Sequence[Policy]]
@@ -62,7 +62,8 @@ class AccountWatch:
         by_service = sources.sort("suspected_calls", "service", descending=True).rows()
         suspected = {"": 0.0} if not by_service else {}
         for rank, (service, number) in enumerate(by_service):
-            label = service or "" if rank < _MOST_SERVICES and LabelCap.is_short(service or "") else OVERFLOW
+            name = service or ""
+            label = name if rank < _MOST_SERVICES and LabelCap.is_short(name) else OVERFLOW
             suspected[label] = suspected.get(label, 0) + number
         self._show(self._suspected, suspected)
         enforced = {rule.id for each in own for rule in each.policy.rules if rule.mode != "shadow"}

@@ -18,7 +18,6 @@ from tracepolicy.model.errors import InputError
 from tracepolicy.policy import Policy
 from tracepolicy.policy.sets import closest
 from tracepolicy.sidecar import logs
-from tracepolicy.sidecar.notify.triggers import TriggerRunner
 from tracepolicy.sidecar.server import Server
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import related, windows
@@ -39,10 +38,9 @@ _FALSE_ALARMS_A_CHECK = FALSE_ALARMS / 100
 OnDrift = Callable[[Collection[Drift]], None]
 
 
-def install(server: Server, on_drift: OnDrift | None = None) -> None:
+def install(server: Server, on_drift: OnDrift) -> None:
     """Watch for drift, if a baseline is configured. `on_drift` is given all the drift that holds, after each check."""
     if server.config.baseline:
-        on_drift = on_drift or next(each for each in server.app.values() if isinstance(each, TriggerRunner)).drifted
         watch = DriftWatch(server, server.config.baseline, on_drift)
         server.every(server.config.drift_every / SECOND, watch.check)
     elif any(trigger.when.drift for policy in server.policies for trigger in policy.triggers):
@@ -169,6 +167,6 @@ def _in_batches(snapshot: Snapshot, episodes: list[str]) -> Iterator[dict[str, R
 
 
 def _features_of(rows: pl.DataFrame, episodes: list[str], policy: Policy) -> pl.DataFrame:
-    needs = Needs.of(policy.model_copy(update={"rules": ()})) | NEEDS
+    needs = Needs.without_rules(policy) | NEEDS
     events = build_events(rows, policy, needs).table.filter(pl.col("episode").is_in(episodes))
     return censored(observe_features(Part(policy, events, rows), Metadata(events, rows)), policy)

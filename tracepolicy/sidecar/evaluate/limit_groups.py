@@ -20,7 +20,6 @@ from tracepolicy.policy import Policy, Rule
 from tracepolicy.sidecar.evaluate.group_members import (
     UNKNOWN,
     Members,
-    find_members,
     keep_known_groups,
     stored_on_spans,
     to_rows,
@@ -30,8 +29,6 @@ from tracepolicy.store import limit_groups, reservations
 from tracepolicy.store.limit_groups import GroupPart, PartKey, Parts
 from tracepolicy.store.policies import limit_digest
 from tracepolicy.store.sql import FOREVER
-
-__all__ = ["GroupUpdate", "Members", "find_members", "in_place_of_reservations", "judge_plans", "update_groups"]
 
 _OF_A_PERIOD = pl.Schema({"group_key": pl.String(), "period": pl.String(), "reported": pl.Boolean(), **CARRIED})
 

@@ -117,8 +117,7 @@ class Sidecar:
             if len(rows):
                 chunk = Chunk.of(self.store.append(rows), self.store.clock())
                 self.store.after_commit(partial(self._add_incoming, chunk, services))
-        for signal, record in (("traces", "span"), ("logs", "log")):
-            self.metrics.received.labels(signal).inc(int((rows["record"] == record).sum()))
+        self.metrics.count_received(rows)
 
     def _add_incoming(self, chunk: Chunk, services: set[str]) -> None:
         now = self.store.clock()

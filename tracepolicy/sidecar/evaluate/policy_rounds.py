@@ -18,8 +18,9 @@ from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.evaluate import limit_groups
 from tracepolicy.sidecar.evaluate.finding_ids import FindingIds
+from tracepolicy.sidecar.evaluate.group_members import Members, find_members
 from tracepolicy.sidecar.evaluate.missing_history import with_missing_until
-from tracepolicy.sidecar.evaluate.scope import Naming, Scope
+from tracepolicy.sidecar.evaluate.revision import Naming, Revision
 from tracepolicy.sidecar.evaluate.tally import RoundTally
 from tracepolicy.sidecar.evaluate.views import PolicyView
 from tracepolicy.sidecar.evaluate.waits import Waits, with_early_verdicts
@@ -42,7 +43,7 @@ class PolicyRound:
     revisable: dict[str, str] | None  # the findings that it replaces, with their rules; None for all on its traces
     failures: dict[str, Problem]
     account: tuple[list[TraceCounts], dict[int, str]]  # each trace's counts, and their keys
-    members: dict[str, limit_groups.Members] = field(default_factory=dict)  # by rule
+    members: dict[str, Members] = field(default_factory=dict)  # by rule
     found: list[JudgedFinding] = field(default_factory=list)
     group_updates: dict[str, limit_groups.GroupUpdate] = field(default_factory=dict)  # by rule
     undone: list[StoredFinding] = field(default_factory=list)  # an earlier version's, by spans since the upgrade
@@ -83,20 +84,21 @@ class PolicyJudge:
         named = partial(ids.assign, database, policy.name)
         names = table["episode"].unique().to_list()
         partly_seen = episodes.trimmed(database, names) if window.is_whole else names
-        scope = Scope(database, policy, window, table, partly_seen) if partly_seen or not window.is_whole else None
-        reported = scope.reported if scope and window.is_past_limit else None
+        sees_all = window.is_whole and not partly_seen
+        revision = None if sees_all else Revision(database, policy, window, table, partly_seen)
+        reported = revision.reported if revision and window.is_past_limit else None
         doubted = with_missing_until(database, policy, window, events)
         judged = judge(policy, doubted, rules=within_episodes(policy), reported=reported, prepared=True)
         found = judged.findings.hstack(table.select("trace_key", "batch")[judged.findings["seq"]])
         found = with_early_verdicts(policy, found, table)
-        found, revisable = scope.narrow(found, named) if scope else (named(found), None)
+        found, revisable = revision.narrow(found, named) if revision else (named(found), None)
         own = view.traces.intersection(traces)
         outcome = PolicyRound(self._digests, own, found, revisable, dict(judged.failures), self._account(view, own))
         if self._upgraded_after and window.is_whole:
             outcome.undone = self._undone_since_upgrade(database, view, found, named, now)
         for rule in filter(spans_episodes, policy.rules):
             try:
-                outcome.members[rule.id] = limit_groups.find_members(policy, rule, events, reported)
+                outcome.members[rule.id] = find_members(policy, rule, events, reported)
             except duckdb.Error as error:
                 outcome.failures[rule.id] = failure(rule, error)
         return outcome

@@ -24,7 +24,7 @@ from tracepolicy.store.windows import EpisodeWindow
 
 
 class MoreTraces(Exception):
-    """A round has to be planned again. Only building events tells for sure which episodes a trace is in."""
+    """An error for a round that lacks some of its episodes' traces, which only building its events can show."""
 
     def __init__(self, links: set[tuple[str, str]]) -> None:
         self.links = links  # each an episode and a trace in it

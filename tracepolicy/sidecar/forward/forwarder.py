@@ -12,8 +12,7 @@ import aiohttp
 
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.evaluate.loop import Sidecar
-from tracepolicy.sidecar.ingest.intake import RECORDS
-from tracepolicy.sidecar.ingest.receivers import PROTOBUF, RESPONSES, SERVICES
+from tracepolicy.sidecar.otlp import PROTOBUF, RECORDS, RESPONSES, SERVICES
 from tracepolicy.store import forwards
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.retries import backoff, retry_after

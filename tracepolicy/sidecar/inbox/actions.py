@@ -14,13 +14,11 @@ from tracepolicy.model.inbox import AskingCall, RequestedAction
 from tracepolicy.model.masks import QUOTED_MASKS
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.sidecar.callers import Caller
-from tracepolicy.sidecar.decide.proposed_calls import ProposedCall, read_proposed_call
+from tracepolicy.sidecar.decide.proposed_calls import ProposedCall, has_too_many_values, read_proposed_call
 from tracepolicy.sidecar.ingest.own_services import require_own
 from tracepolicy.sidecar.server import Server
-from tracepolicy.spans.json_values import count_values
 from tracepolicy.spans.table import SCHEMA
 
-_MOST_VALUES = 1_000_000
 _WHOSE = ("service", "environment", "user", "tenant", "agent")
 
 
@@ -36,6 +34,8 @@ class Asked:
 
 
 class Outline(msgspec.Struct):
+    """The few fields of a request that tell whether it concerns the inbox."""
+
     tool: str = ""
     span_id: str | None = None
     ask: bool = True
@@ -51,17 +51,18 @@ def outline(body: bytes) -> Outline:
 
 
 def new_key() -> SpanKey:
+    """Return a random trace id and span id."""
     return secrets.token_hex(16), secrets.token_hex(8)
 
 
 def read_asked(server: Server, body: bytes, sender: Caller) -> Asked:
     """Read a request's body. Raises `ValueError` or `Refusal` for one that the guard would refuse."""
-    if len(body) > 2 * _MOST_VALUES and count_values(body)[0] > _MOST_VALUES:
+    if has_too_many_values(body):
         raise ValueError("the request has too many values")
     proposed = read_proposed_call(body, server.store.clock.wall())
-    require_own(sender, pl.concat([proposed.still_open["resource"], proposed.ended["resource"]]))
+    require_own(sender, proposed.resources)
     rows, policy = server.redactor.rows(proposed.still_open).select(SCHEMA.names()), server.policy_for(*proposed.origin)
-    events = build_events(rows, policy, Needs.of(policy.model_copy(update={"rules": ()}))).table
+    events = build_events(rows, policy, Needs.without_rules(policy)).table
     event, own = _event_of(events, rows, proposed.key), _span(proposed.still_open, proposed.key)
     key = proposed.key if outline(body).span_id else new_key()
     key = key if event["has_conversation"] else (proposed.key[0], key[1])

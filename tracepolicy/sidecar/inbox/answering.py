@@ -15,11 +15,10 @@ from tracepolicy.model.decisions import rfc3339
 from tracepolicy.model.errors import Error
 from tracepolicy.model.inbox import ApproverAnswer, Request
 from tracepolicy.scan.detectors import mask
-from tracepolicy.sidecar.callers import Caller
+from tracepolicy.sidecar.callers import Caller, NotAllowed, require_operator
 from tracepolicy.sidecar.inbox import arguments, records
 from tracepolicy.sidecar.inbox.demands import Demand, unmet
 from tracepolicy.sidecar.inbox.requests import Inbox, NoSuchRequest
-from tracepolicy.sidecar.operating import NotAllowed
 from tracepolicy.store import audit_log
 
 LONGEST_REASON = 1000
@@ -28,11 +27,11 @@ _MOMENT = 1000  # a denial at the same instant as an approval would win
 
 
 class BadAnswer(Error):
-    """An answer that cannot be read, or whose arguments cannot be taken."""
+    """An error for an answer that cannot be read, or whose arguments cannot be taken."""
 
 
 class Closed(Error):
-    """The request takes no answer, or no further one from this person."""
+    """An error for a request that takes no answer, or no further one from this person."""
 
 
 def visible(inbox: Inbox, caller: Caller, name: str) -> Request:
@@ -79,8 +78,7 @@ def answer(
 
     `given` are changed arguments. `answers_seen` is how many answers the request had when the person read it.
     """
-    if not caller.may("operate"):
-        raise NotAllowed("this takes a token that may operate, such as TRACEPOLICY_OPERATOR_TOKEN")
+    require_operator(caller)
     request = visible(inbox, caller, name)
     if decision not in ("approved", "denied"):
         raise BadAnswer("`decision` is `approved` or `denied`")
@@ -108,7 +106,7 @@ def _changed(inbox: Inbox, request: Request, given: dict[str, Any] | None) -> st
         raise BadAnswer(str(error)) from error
 
 
-def _answer_of(caller: Caller, request: Request, reason: str, now: int) -> ApproverAnswer:
+def _denial_by(caller: Caller, request: Request, reason: str, now: int) -> ApproverAnswer:
     """Return the caller's denial of the request. A name is spelled as before, since its case does not matter."""
     name = caller.person or caller.name
     known = (request.action.user, *(each.approver for each in request.answers))
@@ -119,7 +117,7 @@ def _answer_of(caller: Caller, request: Request, reason: str, now: int) -> Appro
 
 
 def _deny(inbox: Inbox, caller: Caller, request: Request, reason: str) -> Request:
-    denial, call = _answer_of(caller, request, reason, inbox.now()), request.call.key
+    denial, call = _denial_by(caller, request, reason, inbox.now()), request.call.key
     denial = replace(denial, span=(call[0], denial.span[1]), under=call)
     request = replace(request, answers=(*request.answers, denial))
     rows = [records.decision_rows(request, [denial])]
@@ -129,10 +127,10 @@ def _deny(inbox: Inbox, caller: Caller, request: Request, reason: str) -> Reques
 def _approve(inbox: Inbox, caller: Caller, request: Request, reason: str, approved: str | None) -> Request:
     now, demands, new = inbox.now(), inbox.demands(request), []
     if approved != request.arguments:
-        new.append(_answer_of(caller, request, _CHANGED, now))
+        new.append(_denial_by(caller, request, _CHANGED, now))
         changed = None if approved == request.action.arguments else approved
         request = replace(request, answers=(*request.answers, *new), changed=changed)
-    approval = replace(_answer_of(caller, request, reason, now), decision="approved")
+    approval = replace(_denial_by(caller, request, reason, now), decision="approved")
     now, earlier = approval.time_ns + _MOMENT, request.approvals
     lacking = unmet(inbox.server, request, demands, earlier, now) if earlier else demands
     repeated = [each for each in earlier if each.approver == approval.approver]

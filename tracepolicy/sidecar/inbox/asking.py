@@ -38,7 +38,7 @@ class _Outcome(NamedTuple):
 
 
 class Asking:
-    """The maker of the route's answers. A request that it cannot take raises an `HTTPError`."""
+    """The guard's route with the inbox in front of it. A request that it cannot take raises an `HTTPError`."""
 
     def __init__(self, inbox: Inbox, decider: SidecarDecider) -> None:
         self._inbox, self._decider, self._server = inbox, decider, inbox.server
@@ -140,13 +140,13 @@ class Asking:
         elif request.status == "approved" and not request.used_ns and self._inbox.now() < request.usable_ns:
             reason = f"{mask(request.action.tool)} was approved, and may run from {rfc3339(request.usable_ns)}"
             ruling = Ruling("needs_approval", reason, request.rules)
-            outcome = _Outcome(self._with(ruling, replace(request, status="pending")), request)
+            outcome = _Outcome(self._with_request(ruling, replace(request, status="pending")), request)
         elif is_replaced and not request.used_ns and request.changed and request.action.arguments:
             reason = f"a person approved {mask(request.action.tool)} with other arguments"
             changed = arguments.for_client(request.changed, request.action.arguments, asked.arguments)
             shown = arguments.quoted(request.changed, self._inbox.policy_of(request), _LONGEST_QUOTE)
             outcome = _Outcome(
-                self._with(Ruling("needs_approval", f"{reason}: {shown}", request.rules), request, changed)
+                self._with_request(Ruling("needs_approval", f"{reason}: {shown}", request.rules), request, changed)
             )
         else:
             return None
@@ -173,7 +173,7 @@ class Asking:
         if ruling.decision != "needs_approval":
             if request and ruling.allowed and reserves:
                 request = self._note_allowed(request)
-            return _Outcome(self._with(ruling, request) if request and is_usable else ruling)
+            return _Outcome(self._with_request(ruling, request) if request and is_usable else ruling)
         if request and request.status == "denied":
             return _Outcome(self._refusal(asked, request))
         if request and request.status == "approved" and not request.used_ns and not is_usable:
@@ -188,7 +188,7 @@ class Asking:
                 # With no operator there is no inbox, which is news only to a client that meant to wait for one.
                 is_news = asked.proposed.wait or error.cause != "no_operator"
                 return _Outcome(replace(ruling, reason=f"{ruling.reason}; {error}") if is_news else ruling)
-        return _Outcome(self._with(ruling, request), request)
+        return _Outcome(self._with_request(ruling, request), request)
 
     def _note_allowed(self, request: Request) -> Request:
         if request.status == "pending":  # it was approved in some other way, so nobody need answer
@@ -210,9 +210,9 @@ class Asking:
         ruling = Ruling("deny", reason, request.rules)
         if asked.proposed.reserve and not self._inbox.is_recorded(asked.call.key):
             self._server.sidecar.accept(recorded_span(asked.proposed, ruling))
-        return self._with(ruling, request)
+        return self._with_request(ruling, request)
 
-    def _with(self, ruling: Ruling, request: Request, changed: dict[str, object] | None = None) -> Ruling:
+    def _with_request(self, ruling: Ruling, request: Request, changed: dict[str, object] | None = None) -> Ruling:
         status = "expired" if request.status == "withdrawn" else request.status
         expires = rfc3339(max(request.expires_ns, request.matters_until_ns if request.usable_ns else 0))
         return replace(

@@ -8,7 +8,7 @@ import polars as pl
 from tracepolicy_exporters import Notifier
 
 from tracepolicy.model.content import decode_json
-from tracepolicy.model.decisions import APPROVAL_TRIGGER, Decision, WaitingCall, rfc3339
+from tracepolicy.model.decisions import APPROVAL_TRIGGER, SEVERITIES, Decision, WaitingCall, rfc3339
 from tracepolicy.model.inbox import ApproverAnswer, Request
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
@@ -18,7 +18,6 @@ from tracepolicy.sidecar.config import Config
 from tracepolicy.sidecar.inbox import arguments
 from tracepolicy.sidecar.inbox.demands import Demand
 
-_WORST_FIRST = ("critical", "high", "medium", "low")
 _LONGEST_QUOTE = 300
 
 
@@ -79,7 +78,7 @@ def decision_on(request: Request, policy: Policy, demands: Sequence[Demand]) -> 
         state="firing",
         time_ns=request.opened_ns,
         summary=f"Approval needed: {tool} {quoted}",
-        severity=min((each.severity for each in rules), key=_WORST_FIRST.index, default="high"),
+        severity=min((each.severity for each in rules), key=SEVERITIES.index, default="high"),
         targets=request.targets,
         where={key: hide(value) for key, value in where.items() if value},
         notes=(

@@ -29,9 +29,9 @@ def _span(
     whose = {names.USER: action.user, names.TENANT: action.tenant, names.AGENT: action.agent}
     attributes = whose | {names.CONVERSATION: action.episode if call.has_conversation else None} | more
     resource = {
-        "service.name": action.service,
-        "service.version": call.service_version,
-        "deployment.environment.name": action.environment,
+        names.SERVICE: action.service,
+        names.SERVICE_VERSION: call.service_version,
+        names.ENVIRONMENT: action.environment,
     }
     return SpanRecord(*key, None, name, time, time, _given(attributes), _given(resource), names.SCOPE)
 

@@ -25,8 +25,8 @@ from tracepolicy.sidecar.inbox.actions import Asked, new_key
 from tracepolicy.sidecar.inbox.demands import Demand, delay_of, demands_of
 from tracepolicy.sidecar.inbox.metrics import InboxMetrics
 from tracepolicy.sidecar.inbox.turns import Turns, Waiters
+from tracepolicy.sidecar.notify.triggers import TRIGGERS
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.targets import ACTIONS
 from tracepolicy.store import approvals, notifications, reservations, windows
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.links import approval_url
@@ -38,7 +38,7 @@ _DELAY_MARGIN = SECOND  # a span begins a little before the sidecar is first ask
 
 
 class NotOpened(Error):
-    """No request can be opened for a call. The message is for its client."""
+    """An error for a call for which no request can be opened. The message is for its client."""
 
     def __init__(self, cause: str, text: str) -> None:
         super().__init__(f"nobody was asked, because {text}")
@@ -46,7 +46,7 @@ class NotOpened(Error):
 
 
 class NoSuchRequest(Error):
-    """The inbox has no request of that id, or none that the caller may see."""
+    """An error for an id that no request has, or none that the caller may see."""
 
     def __init__(self) -> None:
         super().__init__("there is no such request. It may have passed its retention, or been erased")
@@ -124,7 +124,7 @@ class Inbox:
                 if count >= most:
                     raise NotOpened("too_many", f"{most:,} requests{whose} are waiting already")
             approvals.write(database, request)
-            self.server.app[ACTIONS].tell(database, notice)
+            self.server.app[TRIGGERS].tell(database, notice)
             self.tools |= {action.tool}
             self._store.after_commit(self.metrics.opened.inc)
         return request
@@ -148,7 +148,7 @@ class Inbox:
             # A pager knows a page by its labels, which must stay as they were even if the policy has changed.
             for opening in notifications.read_record(database, page=request.page, limit=1):
                 labels = {name: getattr(opening.decision, name) for name in ("where", "severity", "policy")}
-                self.server.app[ACTIONS].tell(database, replace(notice, **labels))
+                self.server.app[TRIGGERS].tell(database, replace(notice, **labels))
             self._store.after_commit(partial(self.metrics.note_closed, request))
             also(database)
 

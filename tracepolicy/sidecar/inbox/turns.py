@@ -12,7 +12,7 @@ MOST_WAITING, MOST_WAITING_OF_A_SENDER = 256, 192
 
 
 class Turns:
-    """The locks. Approvals pass only between the calls of one tool in one episode, so each such pair has one."""
+    """A lock for each tool in each episode, since an approval passes only between the calls of such a pair."""
 
     loop: asyncio.AbstractEventLoop
 

@@ -21,12 +21,10 @@ from tracepolicy.sidecar.callers import ANONYMOUS_SENDER, Caller
 from tracepolicy.sidecar.evaluate.loop import Sidecar
 from tracepolicy.sidecar.ingest.answers import Receipt, Refusal
 from tracepolicy.sidecar.ingest.fair_queue import Export, FairQueue, Sender
-from tracepolicy.sidecar.ingest.storing import BATCH_BYTES, RECORDS, NotTogether, store_in_steps, store_together
+from tracepolicy.sidecar.ingest.storing import BATCH_BYTES, NotTogether, store_in_steps, store_together
 from tracepolicy.spans.splitting import SMALL_WEIGHT
 from tracepolicy.support.allocators import give_back
 from tracepolicy.support.durations import SECOND
-
-__all__ = ["RECORDS", "Intake"]
 
 _SENDER_SHARE = 16 << 20  # of the requests that wait; one more is taken if they have less
 _WEIGHT_AT_ONCE = 2 * SMALL_WEIGHT

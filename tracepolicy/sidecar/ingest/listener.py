@@ -130,7 +130,7 @@ class Listener:
         With `both_families`, a wildcard stands for IPv4 and IPv6 alike.
         """
         host, port = address
-        is_dual = both_families and host in ("0.0.0.0", "::") and socket.has_dualstack_ipv6()
+        is_dual = both_families and address.is_wildcard and socket.has_dualstack_ipv6()
         found = socket.getaddrinfo("::" if is_dual else host, port, type=socket.SOCK_STREAM)
         for family, _, _, _, (ip, _, *scope) in dict.fromkeys(found):
             if family == socket.AF_INET6 and len(found) > 1 and not _can_bind(str(ip)):

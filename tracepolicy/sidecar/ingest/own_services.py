@@ -5,11 +5,10 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.events.facts import resource_columns
+from tracepolicy.model.attributes import SERVICE
 from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.ingest.answers import Refusal
 from tracepolicy.store.forwards import MESSAGES
-
-_SERVICE = "service.name"
 
 
 def require_own(caller: Caller, resources: pl.Series) -> None:
@@ -18,7 +17,7 @@ def require_own(caller: Caller, resources: pl.Series) -> None:
         return
     for service in resource_columns(resources.unique())["service"].unique().sort():
         if not service or not caller.has(service):
-            whose = f"of `{service[:100]}`" if service else f"with no {_SERVICE}"
+            whose = f"of `{service[:100]}`" if service else f"with no {SERVICE}"
             own = ", ".join(caller.services)
             raise Refusal("forbidden", f"the request has records {whose}, and `{caller.name}` may send only for {own}")
 
@@ -36,9 +35,9 @@ def only_own(caller: Caller, record: str, request: bytes) -> bytes:
     for at in reversed(range(len(groups))):
         attributes = groups[at].resource.attributes
         for index in reversed(range(len(attributes))):
-            if attributes[index].key == _SERVICE and not caller.has(_as_text(attributes[index].value)):
+            if attributes[index].key == SERVICE and not caller.has(_as_text(attributes[index].value)):
                 del attributes[index]
-        if not any(each.key == _SERVICE for each in attributes):
+        if not any(each.key == SERVICE for each in attributes):
             del groups[at]
     return bytes(message.SerializeToString())
 

@@ -14,9 +14,6 @@ from aiohttp.http import HttpProcessingError
 from google.protobuf import json_format
 from google.rpc import code_pb2  # type: ignore[import-untyped]
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from tracepolicy.sidecar.auth import bearer_token
 from tracepolicy.sidecar.callers import Caller
@@ -26,21 +23,11 @@ from tracepolicy.sidecar.ingest.fair_queue import service_named_in
 from tracepolicy.sidecar.ingest.grpc_connections import Relay
 from tracepolicy.sidecar.ingest.grpc_server import GrpcServer, abort
 from tracepolicy.sidecar.ingest.http_connections import connection_of
-from tracepolicy.sidecar.ingest.intake import RECORDS, Intake
+from tracepolicy.sidecar.ingest.intake import Intake
 from tracepolicy.sidecar.ingest.listener import Connection
 from tracepolicy.sidecar.ingest.unpacking import Unpacker, check_size, encoding_of
+from tracepolicy.sidecar.otlp import JSON, PROTOBUF, RECORDS, RESPONSES, SERVICES
 
-PROTOBUF, JSON = "application/x-protobuf", "application/json"
-SERVICES = {
-    "traces": "opentelemetry.proto.collector.trace.v1.TraceService",
-    "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
-    "metrics": "opentelemetry.proto.collector.metrics.v1.MetricsService",
-}
-RESPONSES: dict[str, Any] = {
-    "traces": ExportTraceServiceResponse,
-    "logs": ExportLogsServiceResponse,
-    "metrics": ExportMetricsServiceResponse,
-}
 _STATUSES: dict[Reason, tuple[int, int]] = {
     "undecodable": (400, code_pb2.INVALID_ARGUMENT),
     "unauthenticated": (401, code_pb2.UNAUTHENTICATED),

@@ -17,6 +17,7 @@ from tracepolicy.sidecar.forward.request import relayed
 from tracepolicy.sidecar.ingest.answers import Receipt, Refusal
 from tracepolicy.sidecar.ingest.fair_queue import Export
 from tracepolicy.sidecar.ingest.own_services import only_own, require_own
+from tracepolicy.sidecar.otlp import RECORDS
 from tracepolicy.spans import reader
 from tracepolicy.spans.damage import Damage
 from tracepolicy.spans.pieces import Foreign, JsonPiece, ProtoPiece
@@ -26,7 +27,6 @@ from tracepolicy.store.arrivals import services_of
 from tracepolicy.store.row_sizes import row_sizes
 from tracepolicy.store.segments import memory_of
 
-RECORDS = {"traces": "span", "logs": "log"}  # by signal
 BATCH_BYTES = 8 << 20  # of rows
 MOST_VALUES = 1_000_000
 LARGEST_RECORD = 24 << 20  # storing one takes about ten times its size
@@ -36,7 +36,7 @@ _FREE_DISK = 64 << 20  # left for judging and retention, which must write in ord
 
 
 class NotTogether(Exception):
-    """Requests that cannot be stored in one step. If there is only one, it has to be stored as a large one."""
+    """An error for requests that cannot be stored in one step. A lone one then has to be stored as a large one."""
 
 
 class _Decoded:

@@ -16,8 +16,8 @@ from tracepolicy_exporters import Changer, Plan, Refused, Retry, Skip, Undone
 from tracepolicy.model.decisions import Decision, Release
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.notify import failed_changes
-from tracepolicy.sidecar.notify.target_config import safe_to_store
 from tracepolicy.sidecar.notify.target_history import TargetHistory
+from tracepolicy.sidecar.notify.target_secrets import safe_to_store
 from tracepolicy.store import audit_log
 from tracepolicy.store.notifications import Status
 from tracepolicy.store.outbox import DueDelivery, Outbox, StoredPlan

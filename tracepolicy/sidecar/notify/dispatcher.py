@@ -18,8 +18,8 @@ from tracepolicy.model.decisions import Decision, Release
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.notify.confirmation import Confirmer
 from tracepolicy.sidecar.notify.standing import with_standing
-from tracepolicy.sidecar.notify.target_config import safe_to_store
 from tracepolicy.sidecar.notify.target_history import TargetHistory
+from tracepolicy.sidecar.notify.target_secrets import safe_to_store
 from tracepolicy.store import audit_log, silences
 from tracepolicy.store.notifications import Status
 from tracepolicy.store.outbox import DueDelivery, Outbox, StoredPlan
@@ -243,7 +243,7 @@ class Dispatcher:
             if pauses:
                 outbox.pause(detail, wall)
                 audit_log.append(database, wall, audit_log.SIDECAR, "pause", self.name, {}, private={"reason": detail})
-            # A hold is no deed, unless it ends a change that may have been made.
+            # A hold changes nothing, so it is reported only if it ends a change that may have been made.
             if self._confirmer and due.release and (status == "failed" or due.plan):
                 self._confirmer.report(
                     database, due, due.release, "failed" if status == "failed" else "unknown", detail, wall

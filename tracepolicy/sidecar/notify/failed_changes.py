@@ -63,7 +63,7 @@ def open_page(
 
     A failure after a hold is news, since whoever lifted the hold then counted on the change.
     """
-    if latest := _open_page(database, target, release):
+    if latest := _firing_page(database, target, release):
         is_news = not is_held and latest.page == target_memory.read(database, target, release, _HOLD_PAGE)
         if now - latest.time_ns < _PAGE_AGAIN_AFTER and not is_news:
             return
@@ -92,11 +92,12 @@ def resolve_page(
     database: sqlite3.Connection, target: str, release: Release, note: str, now: int
 ) -> Iterator[Decision]:
     """Yield the resolution of the page about a release, if one is open."""
-    if firing := _open_page(database, target, release):
+    if firing := _firing_page(database, target, release):
         yield replace(firing, id=f"{firing.page}-2", state="resolved", time_ns=now, notes=(note,))
 
 
-def _open_page(database: sqlite3.Connection, target: str, release: Release) -> Decision | None:
+def _firing_page(database: sqlite3.Connection, target: str, release: Release) -> Decision | None:
+    """Return the first decision of the page about a release, if that page is still open."""
     page = target_memory.read(database, target, release, _PAGE)
     latest = notifications.read_record(database, page=page, limit=1) if page else []
     return latest[0].decision if latest and latest[0].decision.state == "firing" else None

@@ -1,6 +1,6 @@
 """This module reads `targets` and `public_url` in the sidecar's configuration.
 
-A target is an exporter with a name. Its secrets come from the environment or from files, and are kept out of messages.
+A target is an exporter with a name. Its secrets come from the environment or from files.
 """
 
 import os
@@ -13,15 +13,12 @@ from pydantic import AfterValidator, PlainValidator, TypeAdapter, ValidationInfo
 from tracepolicy_exporters import Changer, Exporter, Notifier, kinds
 
 from tracepolicy.model.errors import suggest
-from tracepolicy.model.text import printable
 from tracepolicy.policy.documents import Mapping
 from tracepolicy.policy.fields import context_of
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.triggers import Name
 from tracepolicy.support.files import decode_text
 
-_SHORTEST_SECRET = 6
-_LONGEST_DETAIL = 500
 _REFERENCE = re.compile(r"\$\$(?=\{)|\$\{([^}]*)\}")
 
 
@@ -80,24 +77,6 @@ def kind_of(target: Exporter) -> str:
     """Return the name under which the target's exporter is registered."""
     own = f"{type(target).__module__}:{type(target).__name__}"
     return next((kind for kind, entry in kinds().items() if entry.value == own), type(target).__name__)
-
-
-def without_secrets(text: str, target: Exporter) -> str:
-    """Mask the target's secrets in what it, or the other side, says about a failure."""
-    secrets = set(target.secrets())
-    # A URL's secret is in its path, query or login; a header's follows a word such as Bearer.
-    parts = {part for each in secrets for part in re.split(r"[/?&=:@ ]", re.sub(r"^\w+://[^/@]*(/|$)", "", each))}
-    hosts = {re.sub(r"^\w+://([^/@]*@)?([^/?:]*).*", r"\2", each) for each in secrets if "://" in each}
-    # A tenant called 1 must not turn a 401 into 40***.
-    hidden = {each for each in secrets | (parts - hosts) if len(each) >= _SHORTEST_SECRET}
-    for secret in sorted(hidden, key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return text
-
-
-def safe_to_store(detail: str, target: Exporter) -> str:
-    """Return what a target says of a delivery as one short line, without its secrets."""
-    return printable(without_secrets(detail, target))[:_LONGEST_DETAIL]
 
 
 def _with_known_pagers(targets: dict[str, Notifier | Changer]) -> dict[str, Notifier | Changer]:

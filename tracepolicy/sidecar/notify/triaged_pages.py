@@ -31,8 +31,8 @@ def update_pages(database: sqlite3.Connection, triaged: Sequence[Triaged], now: 
     state = TriggerState(database)
     for change in triaged:
         for decision in _decisions(database, state, change, now):
-            said = [f"{change.status.replace('_', ' ').capitalize()}{': ' if change.note else '.'}{change.note or ''}"]
-            yield replace(decision, by=change.by, notes=tuple(said))
+            status = change.status.replace("_", " ").capitalize()
+            yield replace(decision, by=change.by, notes=(f"{status}: {change.note}" if change.note else f"{status}.",))
 
 
 def _decisions(database: sqlite3.Connection, state: TriggerState, change: Triaged, now: int) -> Iterator[Decision]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import polars as pl
+from aiohttp import web
 from prometheus_client import CollectorRegistry
 from tracepolicy_exporters import Changer, Notifier
 
@@ -188,15 +189,12 @@ class TriggerRunner:
     ) -> None:
         state, timeline = TriggerState(database), self._store.clock.timeline
         evaluators, wall = self._evaluators(database, policy, timeline), timeline.to_wall(now)
-        if not silences.active(
-            database, wall
-        ):  # else each finding is to show its silence, whether or not it would page
+        # While a silence is active, each finding is to show it, whether or not that finding would page.
+        if not silences.active(database, wall):
             is_chosen = pl.col("rule").is_in({rule for each in evaluators for rule in each.rules})
             settled, reworded = settled.filter(is_chosen), reworded.filter(is_chosen)
-        fresh, changed = (
-            self._unsilenced(database, to_findings(settled, policy), None, wall),
-            to_findings(reworded, policy),
-        )
+        fresh = self._unsilenced(database, to_findings(settled, policy), None, wall)
+        changed = to_findings(reworded, policy)
         silenced.update({*settled["id"]} - {each.id for each in fresh})
         unnamed = episodes.unnamed(database, {each.episode for each in (*fresh, *changed)})
         for evaluator in evaluators:
@@ -299,6 +297,9 @@ class TriggerRunner:
             return None
         first = decision.findings[0]
         return episode_url(base, first.episode[:_LONGEST_LINKED], first.id)
+
+
+TRIGGERS = web.AppKey("triggers", TriggerRunner)
 
 
 def is_for(policy: Policy, trigger: Trigger, service: str | None, environment: str | None) -> bool:

@@ -52,6 +52,11 @@ def _require_operator(access: Access, request: web.Request, caller: Caller | Non
         raise unauthorized("a token that may operate")
     if not caller.may("operate"):
         raise failure(web.HTTPForbidden, f"`{caller.name}` may change nothing; that takes the role `operate`")
+    require_same_site(access, request)
+
+
+def require_same_site(access: Access, request: web.Request) -> None:
+    """Raise an `HTTPError` if a page of another site made this request."""
     if access.is_cross_site(request):
         raise failure(web.HTTPForbidden, "a page of another site may change nothing here")
 

@@ -1,9 +1,7 @@
 """This module serves the JSON API, which gives findings, episodes and events a page at a time."""
 
 import asyncio
-import json
-import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager, nullcontext
 from itertools import starmap
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 import polars as pl
 from aiohttp import web
 
-from tracepolicy.engine.findings import INTERNAL, SEVERITIES, VERDICTS
+from tracepolicy.engine.findings import INTERNAL
 from tracepolicy.engine.rendering import iso_time
 from tracepolicy.model.errors import suggest
 from tracepolicy.policy import Policy
@@ -23,70 +21,16 @@ from tracepolicy.sidecar.auth import CALLER
 from tracepolicy.sidecar.callers import Caller
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.errors import failure
+from tracepolicy.sidecar.web.parameters import QueryParameters
 from tracepolicy.spans.table import SCHEMA
 from tracepolicy.store import windows
 from tracepolicy.store.by_service import find_episodes, findings_of_users
 from tracepolicy.store.clock import Timeline
 from tracepolicy.store.episodes import RELEASE, read_by_service, read_episodes
 from tracepolicy.store.findings import STANDING, STATES, read_findings
-from tracepolicy.store.triage import STATUSES
-from tracepolicy.support.quantities import parse_time
 
-_USUAL_PAGE, _LARGEST_PAGE = 100, 1000
 _EVENTS_MEMORY, _EVENT_READERS = 16 << 20, 2
-_CHOICES = {"state": STATES, "verdict": VERDICTS, "severity": SEVERITIES, "triage": STATUSES}
-_OF_FINDINGS = (
-    *("state", "triage", "policy", "rule", "verdict", "severity", "episode"),
-    *(*RELEASE, "user"),
-)
-_SHORT_NAMES = {"version": "service_version"}
-
-
-class QueryParameters:
-    """The checked parameters of a request. An unknown one is refused, since a misspelt filter would narrow nothing."""
-
-    def __init__(
-        self,
-        request: web.Request,
-        filters: Collection[str],
-        others: Collection[str] = (),
-        choices: Mapping[str, Collection[str]] = _CHOICES,
-    ) -> None:
-        self._given = request.query
-        short = {name: long for name, long in _SHORT_NAMES.items() if long in filters}
-        known = [*filters, *short, *others, "after", "limit"]
-        if unknown := self._given.keys() - set(known):
-            raise failure(web.HTTPBadRequest, f"there is no parameter `{min(unknown)}`; {suggest(min(unknown), known)}")
-        self.among = {name: self._given.getall(name) for name in filters if name in self._given}
-        for name in short.keys() & self._given.keys():
-            self.among.setdefault(short[name], []).extend(self._given.getall(name))
-        for name, values in self.among.items():
-            if wrong := set(values) - set(choices.get(name, values)):
-                raise failure(
-                    web.HTTPBadRequest, f"`{name}` cannot be `{min(wrong)}`; {suggest(min(wrong), choices[name])}"
-                )
-        self.after, self.limit = (
-            self._number("after", 0, 0, 10**18),
-            self._number("limit", _USUAL_PAGE, 1, _LARGEST_PAGE),
-        )
-
-    def _number(self, name: str, default: int, least: int, most: int) -> int:
-        text = self._given.get(name, str(default))
-        if not re.fullmatch("[0-9]{1,19}", text) or not least <= int(text) <= most:
-            raise failure(web.HTTPBadRequest, f"`{name}` must be a whole number from {least} to {most}")
-        return int(text)
-
-    def time(self, name: str) -> int | None:
-        try:
-            return parse_time(self._given[name]) if name in self._given else None
-        except (ValueError, OverflowError) as error:
-            raise failure(web.HTTPBadRequest, f"`{name}`: {error}") from error
-
-    def page(self, name: str, items: list[str], positions: list[int], *, incomplete: bool = False) -> str:
-        """Return a page as JSON. `items` are JSON texts, with one beyond the limit if there is a next page."""
-        last = positions[: self.limit][-1] if positions else self.after
-        more = json.dumps(len(items) > self.limit) + ', "incomplete": true' * incomplete
-        return f'{{"{name}": [{",".join(items[: self.limit])}], "next": "{last}", "has_more": {more}}}'
+_OF_FINDINGS = ("state", "triage", "policy", "rule", "verdict", "severity", "episode", *RELEASE, "user")
 
 
 def _objects(rows: pl.DataFrame) -> list[str]:

@@ -1,28 +1,25 @@
 """This module serves the routes of the JSON API for the approval inbox."""
 
 import asyncio
-import sqlite3
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 from aiohttp import web
 
 from tracepolicy.model.content import decode_json
-from tracepolicy.model.errors import Error, suggest
+from tracepolicy.model.errors import Error
 from tracepolicy.model.inbox import STATUSES, Request
 from tracepolicy.sidecar.auth import CALLER, token_of
-from tracepolicy.sidecar.callers import Caller
+from tracepolicy.sidecar.callers import Caller, NotAllowed
 from tracepolicy.sidecar.inbox import answering, notices
 from tracepolicy.sidecar.inbox.requests import INBOX, Inbox, NoSuchRequest
-from tracepolicy.sidecar.operating import NotAllowed
 from tracepolicy.sidecar.scoping import own_services
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.admission import admission
-from tracepolicy.sidecar.web.api import QueryParameters
-from tracepolicy.sidecar.web.errors import failure, unauthorized
+from tracepolicy.sidecar.web.admission import admission, require_same_site
+from tracepolicy.sidecar.web.bodies import as_json, read_body, require_known_keys
+from tracepolicy.sidecar.web.errors import failure, refusing, unauthorized
+from tracepolicy.sidecar.web.parameters import QueryParameters
 from tracepolicy.store import approvals
-from tracepolicy.store.layout import StoreError
 
 ROUTE = "/api/v1/approvals"
 _LARGEST_BODY = 512 << 10
@@ -34,12 +31,6 @@ _STATUSES: dict[type[Error], type[web.HTTPError]] = {
     NoSuchRequest: web.HTTPNotFound,
     answering.Closed: web.HTTPConflict,
 }
-_encode = msgspec.json.Encoder(decimal_format="number").encode
-
-
-def as_json(data: Any) -> str:
-    """Return data as JSON in which no number has lost a digit."""
-    return msgspec.json.format(_encode(data), indent=0).decode()
 
 
 class _ApprovalRoutes:
@@ -53,14 +44,8 @@ class _ApprovalRoutes:
         return as_json(notices.as_data(request, inbox.policy_of(request), inbox.now(), inbox.url_of(request)))
 
     async def _respond(self, work: Callable[[], str]) -> web.Response:
-        try:
+        with refusing(_STATUSES):
             return web.json_response(text=await asyncio.to_thread(work))
-        except tuple(_STATUSES) as error:
-            raise failure(_STATUSES[type(error)], str(error)) from error
-        except (StoreError, sqlite3.OperationalError) as error:
-            raise failure(
-                web.HTTPServiceUnavailable, f"nothing was changed, since the store failed: {error}"
-            ) from error
 
     async def listing(self, request: web.Request) -> web.Response:
         query = QueryParameters(request, ("status", "service", "episode", "tool"), choices={"status": STATUSES})
@@ -96,24 +81,19 @@ class _ApprovalRoutes:
     async def withdraw(self, request: web.Request) -> web.Response:
         if not (sender := self._server.access.sender(token_of(request))):
             raise unauthorized("the send token that opened the request")
-        if self._server.access.is_cross_site(request):
-            raise failure(web.HTTPForbidden, "a page of another site may change nothing here")
+        require_same_site(self._server.access, request)
         name = request.match_info["id"]
         return await self._respond(lambda: self._json(answering.withdraw(self._inbox, sender, name)))
 
 
 async def _body(request: web.Request) -> dict[str, Any]:
-    # A web page cannot send this type to another site without that site's consent.
-    if request.content_type != "application/json":
-        raise failure(web.HTTPUnsupportedMediaType, "send `Content-Type: application/json`")
     try:
-        body = decode_json(await request.clone(client_max_size=_LARGEST_BODY).read())
+        body = decode_json(await read_body(request, _LARGEST_BODY))
     except (ValueError, RecursionError, ArithmeticError) as error:
         raise failure(web.HTTPBadRequest, f"the body must be a JSON object: {error}") from error
     if not isinstance(body, dict):
         raise failure(web.HTTPBadRequest, 'the body must be a JSON object, such as {"decision": "approved"}')
-    if unknown := body.keys() - set(_KEYS):
-        raise failure(web.HTTPBadRequest, f"there is no key `{min(unknown)[:50]}`; {suggest(min(unknown)[:50], _KEYS)}")
+    require_known_keys(body, _KEYS)
     for key, kind, words in (("reason", str, "a text"), ("arguments", dict, "an object with all of the arguments")):
         if body.get(key) is not None and not isinstance(body[key], kind):
             raise failure(web.HTTPBadRequest, f"`{key}` must be {words}")

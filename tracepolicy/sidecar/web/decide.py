@@ -13,8 +13,8 @@ from tracepolicy.sidecar.decide.decider import SidecarDecider
 from tracepolicy.sidecar.inbox.asking import Asking
 from tracepolicy.sidecar.inbox.requests import INBOX
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.approvals import as_json
-from tracepolicy.sidecar.web.errors import failure, unauthorized
+from tracepolicy.sidecar.web.bodies import as_json, read_body
+from tracepolicy.sidecar.web.errors import unauthorized
 
 ROUTE = "/api/v1/decide"
 _MOST_UNPACKED_BYTES = 4 << 20  # of a compressed request
@@ -35,13 +35,10 @@ class _DecideRoute:
     async def handle(self, request: web.Request) -> web.Response:
         if not (sender := self._server.access.sender(token_of(request))):
             raise unauthorized("the send token")
-        # A web page cannot send this type to another site without that site's consent.
-        if request.content_type != "application/json":
-            raise failure(web.HTTPUnsupportedMediaType, "send `Content-Type: application/json`")
         most = self._server.config.max_request_size
         # The bound on all the bodies together counts them as they are sent.
         most = min(most, _MOST_UNPACKED_BYTES) if "Content-Encoding" in request.headers else most
-        body = await request.clone(client_max_size=most).read()
+        body = await read_body(request, most)
 
         def is_wanted() -> bool:
             """Tell whether the client is still there, and may still send. An approval is not spent on one that left."""

@@ -23,6 +23,7 @@ def offer_for(server: Server, caller: Caller, finding: str) -> Offer | None:
 
 
 def install(server: Server) -> None:
+    """Add the route."""
     turn = asyncio.Semaphore()  # each offer holds an episode in memory
 
     async def handle(request: web.Request) -> web.Response:

@@ -19,6 +19,8 @@ def _as_json() -> str:
 
 
 def install(server: Server) -> None:
+    """Add the route."""
+
     async def handle(_: web.Request) -> web.Response:
         return web.json_response(text=await asyncio.to_thread(_as_json))
 

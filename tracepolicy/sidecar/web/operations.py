@@ -2,28 +2,29 @@
 
 import asyncio
 import json
-import sqlite3
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tracepolicy.model.errors import Error, suggest
+from tracepolicy.model.errors import Error
 from tracepolicy.sidecar import operating
 from tracepolicy.sidecar.auth import CALLER
+from tracepolicy.sidecar.callers import NotAllowed
 from tracepolicy.sidecar.scoping import own_services
 from tracepolicy.sidecar.server import Server
-from tracepolicy.sidecar.web.api import QueryParameters, finding_by_id
-from tracepolicy.sidecar.web.errors import failure
+from tracepolicy.sidecar.web.api import finding_by_id
+from tracepolicy.sidecar.web.bodies import read_body, require_known_keys
+from tracepolicy.sidecar.web.errors import failure, refusing
+from tracepolicy.sidecar.web.parameters import QueryParameters
 from tracepolicy.sidecar.web.visible_services import VisibleServices
 from tracepolicy.store import audit_log, silences, triage
-from tracepolicy.store.layout import StoreError
 
 _LARGEST_BODY = 256 << 10
 _STATUSES: dict[type[Error], type[web.HTTPError]] = {
-    operating.NotAllowed: web.HTTPForbidden,
+    NotAllowed: web.HTTPForbidden,
     operating.NoSuchSilence: web.HTTPNotFound,
     triage.NoSuchFinding: web.HTTPNotFound,
     triage.Withdrawn: web.HTTPConflict,
@@ -39,7 +40,7 @@ class _OperationRoutes:
         self._server = server
 
     def triage(self, request: web.Request, body: Body) -> web.Response:
-        _require_known(body, ("status", "note"))
+        require_known_keys(body, ("status", "note"))
         finding, caller = request.match_info["id"], request[CALLER]
         if not (status := _text(body, "status")):
             raise failure(web.HTTPBadRequest, f"`status` is missing; it is one of {', '.join(triage.STATUSES)}")
@@ -47,7 +48,7 @@ class _OperationRoutes:
         return web.json_response(text=finding_by_id(self._server, caller, finding))
 
     def start_silence(self, request: web.Request, body: Body) -> web.Response:
-        _require_known(body, ("matchers", "for", "reason", *silences.MATCHERS))
+        require_known_keys(body, ("matchers", "for", "reason", *silences.MATCHERS))
         if not isinstance(nested := body.get("matchers", {}), dict):
             raise failure(web.HTTPBadRequest, '`matchers` must be an object, such as {"rule": "refund-approval"}')
         beside = {key: value for key, value in body.items() if key in silences.MATCHERS}
@@ -93,12 +94,6 @@ class _OperationRoutes:
         return web.json_response(text=query.page("entries", entries, [each.number for each in found]))
 
 
-def _require_known(body: Body, keys: Collection[str]) -> None:
-    if unknown := body.keys() - set(keys):
-        name = min(unknown)[:50]
-        raise failure(web.HTTPBadRequest, f"there is no key `{name}`; {suggest(name, keys)}")
-
-
 def _text(body: Body, key: str) -> str:
     if not isinstance(value := "" if body.get(key) is None else body[key], str):
         raise failure(web.HTTPBadRequest, f"`{key}` must be a text")
@@ -106,11 +101,8 @@ def _text(body: Body, key: str) -> str:
 
 
 async def _body(request: web.Request) -> Body:
-    # A web page cannot send this type to another site without that site's consent.
-    if request.content_type != "application/json":
-        raise failure(web.HTTPUnsupportedMediaType, "send `Content-Type: application/json`")
     try:
-        return msgspec.json.decode(await request.clone(client_max_size=_LARGEST_BODY).read(), type=Body)
+        return msgspec.json.decode(await read_body(request, _LARGEST_BODY), type=Body)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise failure(web.HTTPBadRequest, f"the body must be a JSON object: {error}") from error
 
@@ -118,19 +110,14 @@ async def _body(request: web.Request) -> Body:
 def _handler(answer: Callable[[web.Request, Body], web.Response]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         body = await _body(request) if request.method == "POST" else {}
-        try:
+        with refusing(_STATUSES):
             return await asyncio.to_thread(answer, request, body)
-        except tuple(_STATUSES) as error:
-            raise failure(_STATUSES[type(error)], str(error)) from error
-        except (StoreError, sqlite3.OperationalError) as error:
-            raise failure(
-                web.HTTPServiceUnavailable, f"nothing was changed, since the store failed: {error}"
-            ) from error
 
     return handle
 
 
 def install(server: Server) -> None:
+    """Add the routes."""
     routes = _OperationRoutes(server)
     server.app.add_routes(
         [

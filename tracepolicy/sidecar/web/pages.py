@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 from tracepolicy.model.errors import Error
 from tracepolicy.reports.html import sign_in_page
 from tracepolicy.sidecar import operating
-from tracepolicy.sidecar.callers import Caller
+from tracepolicy.sidecar.callers import Caller, NotAllowed
 from tracepolicy.sidecar.inbox.requests import NoSuchRequest
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.console import approvals, episode, findings, log, reports, search, silences, status, triage
@@ -28,7 +28,7 @@ _LISTS_AT_ONCE, _EPISODES_AT_ONCE, _REPORTS_AT_ONCE, _FORMS_AT_ONCE = 2, 2, 1, 2
 _LARGEST_FORM = 512 << 10
 _NOT_OUR_FORM = "this form is not from one of this sidecar's pages, or is out of date; load the page again"
 _STATUSES: dict[type[Error], int] = {
-    operating.NotAllowed: 403,
+    NotAllowed: 403,
     operating.NoSuchSilence: 404,
     NoSuchFinding: 404,
     NoSuchRequest: 404,

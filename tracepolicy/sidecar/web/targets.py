@@ -11,17 +11,15 @@ from aiohttp import web
 from tracepolicy_exporters.base import Polled, Question
 
 from tracepolicy.sidecar.auth import token_of
-from tracepolicy.sidecar.notify.triggers import TriggerRunner
+from tracepolicy.sidecar.notify.triggers import TRIGGERS
 from tracepolicy.sidecar.server import Server
 from tracepolicy.sidecar.web.errors import failure
 
-ACTIONS = web.AppKey("actions", TriggerRunner)
 _ROUTES = "/targets/"
 
 
-def install(server: Server, runner: TriggerRunner) -> None:
-    """Add the routes of the polled targets, and keep the runner in the app as `ACTIONS`."""
-    server.app[ACTIONS] = runner
+def install(server: Server) -> None:
+    """Add the routes of the polled targets."""
     server.unguarded.append(_ROUTES)
     for method in ("GET", "POST"):
         server.app.router.add_route(method, _ROUTES + "{name}/{verb}", partial(_answer, server))
@@ -32,7 +30,7 @@ async def _answer(server: Server, request: web.Request) -> web.Response:
     values = {**request.query, **await _metadata(request)}
     # Flagger can set no header, so its token comes in the body or the query.
     token = values.pop("token", "") or token_of(request)
-    dispatcher = request.app[ACTIONS].dispatchers.get(request.match_info["name"])
+    dispatcher = request.app[TRIGGERS].dispatchers.get(request.match_info["name"])
     target = dispatcher.target if dispatcher and isinstance(dispatcher.target, Polled) else None
     if target and target.token:
         is_admitted = hmac.compare_digest(token.encode(errors="replace"), target.token.get_secret_value().encode())

@@ -15,10 +15,10 @@ from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.reports.html.exact_text import editable, exact, fields_of
 from tracepolicy.scan.detectors import mask
+from tracepolicy.sidecar.callers import NotAllowed
 from tracepolicy.sidecar.decide.call_history import SMALL_EPISODE, read_history
 from tracepolicy.sidecar.inbox import answering, arguments, records
 from tracepolicy.sidecar.inbox.requests import INBOX
-from tracepolicy.sidecar.operating import NotAllowed
 from tracepolicy.sidecar.scoping import own_events, own_services
 from tracepolicy.sidecar.web.console.visit import Form, Visit, address, field_of, redirect
 from tracepolicy.spans.from_records import span_rows
@@ -100,7 +100,7 @@ def _page(visit: Visit, name: str, form: Form, mistake: str = "", status: int = 
 def _inventory(request: Request, policy: Policy) -> dict[str, Any]:
     """Return the effect and the scope of the call, which may turn on its arguments."""
     call = span_rows([records.trial_call(request, request.opened_ns)])
-    events = build_events(call, policy, Needs.of(policy.model_copy(update={"rules": ()}))).table
+    events = build_events(call, policy, Needs.without_rules(policy)).table
     return next(events.filter(kind="call")["effect", "scope"].iter_rows(named=True), {"effect": None, "scope": None})
 
 

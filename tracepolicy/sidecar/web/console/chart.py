@@ -27,6 +27,8 @@ class BarSegment(NamedTuple):
 
 
 class Column(NamedTuple):
+    """The bar of one step, which links to its findings."""
+
     step: int
     start_ns: int
     link: str
@@ -35,6 +37,8 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
+    """The findings of a period, counted in steps of equal length."""
+
     start_ns: int
     end_ns: int
     ends_now: bool
@@ -46,6 +50,7 @@ class Chart:
 
 
 def stacked(by_verdict: dict[str, int], top: int) -> list[BarSegment]:
+    """Return the segments of one bar, worst verdict first, on a scale that ends at `top`."""
     pieces, start = [], 0.0
     for verdict in VERDICTS:
         if findings := by_verdict.get(verdict):

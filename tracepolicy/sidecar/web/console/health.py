@@ -28,7 +28,7 @@ from tracepolicy.store.undelivered import undelivered
 
 _MOST_TRACES = 2000  # read for the account of a period, by all policies together
 _ASK_FOR_ALL = "ask someone whose token is for every service to open this page"
-_SCHEMES = {"otlp_http": "OTLP/HTTP", "otlp_grpc": "OTLP/gRPC"}
+_PROTOCOLS = {"otlp_http": "OTLP/HTTP", "otlp_grpc": "OTLP/gRPC"}
 
 
 class Covered(NamedTuple):
@@ -45,6 +45,8 @@ class Covered(NamedTuple):
 
 
 class Health:
+    """The gaps, failures and errors of a period, for one visit. Each is read when a page first asks for it."""
+
     def __init__(self, visit: Visit, period: ViewPeriod) -> None:
         self._visit, self._database = visit, visit.snapshot.database
         self._since = visit.server.store.clock.timeline.from_wall(period.since) if period.since else 0
@@ -74,11 +76,11 @@ class Health:
     def endpoints(self) -> list[tuple[str, str]]:
         """Each protocol that the sidecar receives, with the URL to send to."""
         server, found = self._visit.server, []
-        for name, protocol in _SCHEMES.items():
+        for name, protocol in _PROTOCOLS.items():
             if bound := server.addresses.get(name):
-                if bound.host in ("0.0.0.0", "::"):  # nobody can send to that, but the browser's host leads here
+                if bound.is_wildcard:  # nobody can send to that, but the browser's host leads here
                     bound = bound._replace(host=self._visit.request.url.host or "localhost")
-                found.append((protocol, f"{'https' if server.config.tls_cert else 'http'}://{bound}"))
+                found.append((protocol, server.config.url_of(bound)))
         return found
 
     @cached_property

@@ -25,7 +25,7 @@ MOST_FINDINGS, _MOST_EPISODES = 20_000, 200_000
 _ONLY_THE_NEWEST = "Only the newest part of this period fits on a page. For the rest, run: tracepolicy review"
 
 
-class _Drawn(NamedTuple):
+class _QueueSource(NamedTuple):
     view: View
     period: ViewPeriod
     audit: Audit
@@ -40,7 +40,7 @@ def triggers_page(visit: Visit) -> web.Response:
 
 
 def review_page(visit: Visit) -> web.Response:
-    view, period, audit, is_whole = _drawn(visit)
+    view, period, audit, is_whole = _queue_source(visit)
     names = view.all("policy") or [policy.name for policy in visit.policies]
     document = replace(live.queue_document(audit), title=f"Review of {names[0]}" if len(names) == 1 else "Review")
     site = visit.site(
@@ -54,12 +54,12 @@ def review_page(visit: Visit) -> web.Response:
 
 
 def review_sheet(visit: Visit) -> web.Response:
-    sheet = "".join(tables.csv(live.queue_sheet(_drawn(visit).audit)))
+    sheet = "".join(tables.csv(live.queue_sheet(_queue_source(visit).audit)))
     saving = {"Content-Disposition": 'attachment; filename="queue.csv"'}
     return web.Response(text=sheet, content_type="text/csv", headers=HEADERS | saving)
 
 
-def _drawn(visit: Visit) -> _Drawn:
+def _queue_source(visit: Visit) -> _QueueSource:
     """Gather what the queue is drawn from: every policy's findings, or those of the policy that the address names."""
     asked = View.read(visit.request.rel_url.raw_query_string)
     view = View(tuple(each for each in asked.parameters if each[0] in ("period", "policy")))
@@ -75,4 +75,4 @@ def _drawn(visit: Visit) -> _Drawn:
     policy = next(iter(named or visit.policies), Policy())
     audit = stored_audit(visit.snapshot, since=since, policy=policy, source="this sidecar")
     narrowed = with_findings(audit, findings, read_parts(database, services, since))
-    return _Drawn(view, period, narrowed, since == period.since)
+    return _QueueSource(view, period, narrowed, since == period.since)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from aiohttp import web
 
 from tracepolicy.sidecar import operating
+from tracepolicy.sidecar.callers import NotAllowed
 from tracepolicy.sidecar.web.console.view import LABELS
 from tracepolicy.sidecar.web.console.visit import Form, Visit, field_of, redirect
 from tracepolicy.store import silences
@@ -46,7 +47,7 @@ def start_silence(visit: Visit, form: Form) -> web.Response:
     matchers = {name: filled[name] for name in silences.MATCHERS if filled[name]}
     try:
         silence = operating.start_silence(visit.server, visit.caller, matchers, filled["for"], filled["reason"])
-    except (silences.SilenceError, operating.NotAllowed) as error:
+    except (silences.SilenceError, NotAllowed) as error:
         return _page(visit, filled, str(error))  # with all that was typed
     return redirect(f"silences#silence-{silence.id}")
 

@@ -58,13 +58,8 @@ def status_page(visit: Visit) -> web.Response:
         own += gaps[name, environment] + (gaps[name, None] if covered.policies else [])
         services.append(_ServiceRow(covered, timeline.to_wall(covered.service.arrived), list(dict.fromkeys(own))))
     services.sort(key=lambda row: (not row.gaps, row.covered.service[:2]))
-    with_gaps = len(
-        {
-            row.covered.service.service
-            for row in services
-            if row.gaps and not (row.covered.is_gap or row.covered.lacks_environment)
-        }
-    )
+    judged = (row for row in services if not (row.covered.is_gap or row.covered.lacks_environment))
+    with_gaps = len({row.covered.service.service for row in judged if row.gaps})
     return visit.page(
         "status.html",
         "Status",

@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl
 
-from tracepolicy.engine.findings import SEVERITIES, VERDICTS
+from tracepolicy.engine.findings import VERDICTS
+from tracepolicy.model.decisions import SEVERITIES
 from tracepolicy.model.errors import suggest
 from tracepolicy.reports.html import Link
 from tracepolicy.scan.detectors import mask
@@ -48,6 +49,8 @@ _KNOWN = (*LABELS, "period", "since", "until", "group", "sort", "rows", "page")
 
 @dataclass(frozen=True)
 class View:
+    """The filters, the period, the grouping and the order that a page's address gives."""
+
     parameters: tuple[tuple[str, str], ...] = ()
     ignored: tuple[str, ...] = ()  # a sentence on each part of the address that means nothing
 

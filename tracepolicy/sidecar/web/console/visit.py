@@ -81,6 +81,8 @@ def here(request: web.Request) -> str:
 
 @dataclass(frozen=True)
 class Visit:
+    """One request for a web page, with its caller and the snapshot from which it is answered."""
+
     server: Server
     sessions: Sessions
     request: web.Request

@@ -18,8 +18,8 @@ _SPAN = ["trace_key", "span_id"]
 Naming = Callable[[pl.DataFrame], pl.DataFrame]  # gives findings the ids under which they are stored
 
 
-class Scope:
-    """A round's scope: the rows from `judged_from` on, and the earlier spans whose findings wait for a later one.
+class Revision:
+    """The findings that a round may change: on rows from `judged_from` on, and earlier ones that wait for a span.
 
     `events` has the columns `trace_key` and `batch`. `partly_seen` are the episodes that lack something.
     """
@@ -61,9 +61,8 @@ class Scope:
         )
         is_new = self._is_judged & ~pl.col("id").is_in(self._standing["id"].implode())
         each = found.filter(pl.col("reason") != REASON, is_new | pl.col("id").is_in(replaced["id"].implode()))
-        return pl.concat([each, self._once(found.filter(reason=REASON), named)]), dict(
-            replaced["id", "rule"].iter_rows()
-        )
+        once = self._once(found.filter(reason=REASON), named)
+        return pl.concat([each, once]), dict(replaced["id", "rule"].iter_rows())
 
     def _once(self, found: pl.DataFrame, named: Naming) -> pl.DataFrame:
         """Name these findings after their rule and episode, and drop those that are stored already."""
