@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tracepolicy.events import folding
+from tracepolicy.events import enclosing_calls
 from tracepolicy.model import content
 from tracepolicy.scan import escapes, statements
 from tracepolicy.sdk import history, values
@@ -29,7 +29,7 @@ def mib(size):
         f"Python's notation | {content.LONGEST_PYTHON_LITERAL:,} characters",
         f"(trace-stores.md) | {paging.MOST_RECORDS:,} records, or {mib(paging._PAGE_BYTES)}",
         f"for one query | {paging._MOST_PAGES:,}, or {paging._MOST_EMPTY_PAGES:,} empty",
-        f"around a record | {folding.DEEPEST_CALL} |",
+        f"around a record | {enclosing_calls.DEEPEST_CALL} |",
         f"in a string in JSON | {escapes.DEEPEST} |",
         f"of one address | {listener.MOST_CONNECTIONS:,},",
         f"once it is decoded | {mib(storing.MOST_ROW_BYTES)}",

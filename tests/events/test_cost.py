@@ -14,7 +14,7 @@ from tests.support import call, events_of, model, span, span_rows, verdicts
 from tracepolicy.accounting.fields import shapes_of
 from tracepolicy.events import Needs, build_events
 from tracepolicy.events.dialects.gemini_cli import GEMINI_CLI
-from tracepolicy.events.folding import DEEPEST_CALL
+from tracepolicy.events.enclosing_calls import DEEPEST_CALL
 from tracepolicy.events.records import Records
 from tracepolicy.events.sessions import responses
 from tracepolicy.events.sessions.records import ModelCall, SessionRecord
@@ -130,7 +130,7 @@ def test_only_a_long_result_that_a_message_may_repeat_is_split_into_words(first,
     copied = other + ",\\n".join(words[first : first + 12])
     split, passages = [], copied_text._passages
     monkeypatch.setattr(copied_text, "_passages", lambda text: split.append(text) or passages(text))
-    sources = copied_text.Sources()
+    sources = copied_text.SeenResults()
     sources.announce([message], [other, copied])
     for result in (other, copied):
         sources.add_result(result)

@@ -20,9 +20,9 @@ from tracepolicy.events import Needs, build_events
 from tracepolicy.events.dialects import DIALECTS
 from tracepolicy.events.dialects.base import CallContext
 from tracepolicy.events.dialects.shared.reprs import from_repr
-from tracepolicy.events.lookalikes import draft_signal
+from tracepolicy.events.signal_drafts import draft_signal
 from tracepolicy.events.transcripts.conversation import Conversation
-from tracepolicy.events.transcripts.copied_text import Sources
+from tracepolicy.events.transcripts.copied_text import SeenResults
 from tracepolicy.events.transcripts.dspy_prompts import users_texts
 from tracepolicy.events.transcripts.hosted_tools import hosted_calls
 from tracepolicy.events.transcripts.matching import unmatched
@@ -199,7 +199,7 @@ def prose(data):
     text = data.decode(errors="replace")
     asks_for(text, text, ["refund", "call off", "del*", "!do not refund", "退款"], ["en"])
     names_in(text)
-    sources = Sources()
+    sources = SeenResults()
     sources.announce([text], [text])
     sources.add_result(text)
     sources.are_copied_in(text)

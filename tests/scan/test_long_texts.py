@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from tracepolicy.events.dialects.langchain import LANGCHAIN
 from tracepolicy.events.dialects.shared.reprs import from_repr
-from tracepolicy.events.lookalikes import draft_signal
-from tracepolicy.events.transcripts.copied_text import Sources
+from tracepolicy.events.signal_drafts import draft_signal
+from tracepolicy.events.transcripts.copied_text import SeenResults
 from tracepolicy.model.content import parse
 from tracepolicy.scan.addresses import mailboxes
 from tracepolicy.scan.commands import effects_of
@@ -24,7 +24,7 @@ INTERRUPT = "Interrupt(value={'action_requests': [{'name': 'pay'}]}"
 
 CASES = {
     "a type with underscores": (lambda: draft_signal("a", {"type": "a_" * 50 + "!"})["span"], "name = 'a'"),
-    "backslashes in a message": (lambda: Sources().announce(["\\" * 4 * MANY], []), None),
+    "backslashes in a message": (lambda: SeenResults().announce(["\\" * 4 * MANY], []), None),
     "a repr that is cut in a string": (lambda: from_repr('A(b="' + '\\"' * MANY), None),
     "recipients that are cut in a name": (lambda: mailboxes('a@b.test, "' + '\\"' * MANY)[0], ("a@b.test", True)),
     "a fraction's zeros": (lambda: parse("0.5" + "0" * 2 * MANY).value, Decimal("0.5")),

@@ -44,9 +44,8 @@ class Build:
     is_wanted: pl.Series = field(default_factory=pl.Series)  # for each record, whether its episode is to be built
     pauses: list[Edit] = field(default_factory=list)  # the `tool`, `call_id` and `args` of each pause for approval
     args_from_proposals: list[int] = field(default_factory=list)  # the rows of the calls that took their proposal's
-    open_proposals: list[TrackedProposal] = field(
-        default_factory=list
-    )  # those with no outcome, before signals are applied
+    # The proposals that have no outcome before signals are applied.
+    open_proposals: list[TrackedProposal] = field(default_factory=list)
     unaccounted_proposals: pl.DataFrame = field(default_factory=empty_of(UNACCOUNTED_PROPOSALS))  # if `needs.account`
     unanswered_pauses: int = 0
     loose_evaluations: int = 0
@@ -59,4 +58,4 @@ class Build:
         if self.kept is None:
             return work(inputs)
         is_open = self.records.rows["end"] == STILL_OPEN  # such a span changes, so nothing is kept from it on
-        return self.kept.by_row(work, inputs, is_open.arg_max() or 0 if is_open.any() else len(inputs))
+        return self.kept.by_row(work, inputs, (is_open.arg_max() or 0) if is_open.any() else len(inputs))

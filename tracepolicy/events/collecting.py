@@ -7,8 +7,8 @@ import polars as pl
 
 from tracepolicy.events.build import Build
 from tracepolicy.events.edits import as_events
+from tracepolicy.events.episode_expression import with_episode_expression
 from tracepolicy.events.schema import EVENT_KINDS
-from tracepolicy.events.signals import with_episode_expression
 from tracepolicy.events.table import arrange
 from tracepolicy.events.transcripts.messages import read_messages, with_shown_text
 from tracepolicy.model.attributes import UNTIMED
@@ -52,7 +52,7 @@ def _records_as_events(facts: pl.DataFrame) -> pl.DataFrame:
 
 def mark_untimed_events(build: Build) -> None:
     """Set `has_time` to false for the events of records whose times were made up."""
-    if (untimed := build.records.column(f"attribute\t{UNTIMED}")) is not None:
+    if (untimed := build.records.attribute(UNTIMED)) is not None:
         build.events = build.events.with_columns(has_time=untimed.gather(build.events["row"]).ne_missing("true"))
 
 
@@ -68,8 +68,6 @@ def drop_unknown_messages(build: Build) -> None:
 
 def drop_unread_transcripts(build: Build) -> None:
     """Drop the inputs and outputs of model calls unless a rule reads them, since they are most of a table's size."""
-    nothing, read = (
-        no_values(len(build.events), pl.String()),
-        {"input": build.needs.inputs, "output": build.needs.outputs},
-    )
+    nothing = no_values(len(build.events), pl.String())
+    read = {"input": build.needs.inputs, "output": build.needs.outputs}
     build.events = with_series(build.events, **{name: nothing for name in read if not read[name]})

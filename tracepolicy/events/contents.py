@@ -10,7 +10,7 @@ from tracepolicy.events.build import Build
 from tracepolicy.events.dialects import BY_NAME, DIALECTS
 from tracepolicy.events.dialects.base import CallContext, ToolResult
 from tracepolicy.events.dialects.langchain import tool_message
-from tracepolicy.events.transcripts.turns import as_arguments, pick
+from tracepolicy.events.transcripts.turns import as_arguments, says_error
 from tracepolicy.model.content import Content, canonical, decode_json, encode_json, parse
 from tracepolicy.sql.frames import (
     frame_of,
@@ -66,7 +66,7 @@ def read_result(dialect: str, text: str) -> tuple[Any, ...]:
     content, read = parse(text), BY_NAME[dialect].read_result
     opened = read(content) if read else ToolResult(content)
     content, failed = tool_message(opened.content) or opened
-    failed |= pick(content.value, "isError", "is_error") is True
+    failed |= says_error(content.value)
     return *result_columns(content).values(), failed
 
 

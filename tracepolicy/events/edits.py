@@ -32,10 +32,14 @@ def applied(facts: pl.DataFrame, edits: Sequence[Edit]) -> pl.DataFrame:
     return facts.with_columns(columns)
 
 
+def context_of(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the columns of `CONTEXT`, with `attributes` if the rows have them."""
+    return rows.select(*CONTEXT, pl.selectors.by_name("attributes", require_all=False))
+
+
 def as_events(facts: pl.DataFrame, edits: Sequence[Edit]) -> pl.DataFrame:
     """Return an event for each edit, with the edit's values and its record's ids, times and context."""
-    context = facts.select(*CONTEXT, pl.selectors.by_name("attributes", require_all=False))
-    events = context[pl.Series([edit.row for edit in edits], dtype=pl.Int64)]
+    events = context_of(facts)[pl.Series([edit.row for edit in edits], dtype=pl.Int64)]
     return applied(events, [Edit(number, edit.values) for number, edit in enumerate(edits)])
 
 

@@ -36,7 +36,7 @@ _MOST_ENCLOSING = 32  # spans with evaluations above one event. With no limit, a
 
 def is_evaluation(records: Records) -> pl.Series | None:
     """Tell which records are evaluations, or return None if none can be. Evaluators differ in what they call them."""
-    names = records.column(f"attribute\t{evaluations.NAME}")
+    names = records.attribute(evaluations.NAME)
     if names is None:
         return None
     return names.is_not_null() & ((records.rows["record"] != "span") | _attribute(records, _STRANDS_CASE).is_not_null())
@@ -68,7 +68,8 @@ def attach_evaluations(build: Build) -> None:
 
 
 def _attribute(records: Records, key: str) -> pl.Series:
-    found = records.column(f"attribute\t{key}")
+    """Return an attribute's values, which are all null if no record has it."""
+    found = records.attribute(key)
     return no_values(len(records), pl.String()) if found is None else found
 
 

@@ -22,6 +22,7 @@ DEFINITIONS = pl.Schema({"episode": pl.String(), "text": pl.String()})
 
 
 def inputs_of(build: Build) -> pl.DataFrame:
+    """Return the table that `INPUTS` describes."""
     facts, events = build.facts, build.events
     own = pl.DataFrame([_sources(build), facts["service"]])
     read = own.filter(build.is_wanted & (facts["record"] != "event")).group_by("source", "service").len("records")
@@ -31,6 +32,7 @@ def inputs_of(build: Build) -> pl.DataFrame:
 
 
 def suspects_of(build: Build) -> pl.DataFrame:
+    """Return the table that `SUSPECTS` describes, for the policy's own services."""
     rows, applies_to = build.suspects["row"], build.policy.applies_to
     suspects = with_schema(build.facts[_PLACE][rows].hstack([_sources(build).gather(rows), *build.suspects]), SUSPECTS)
     return (
@@ -39,6 +41,7 @@ def suspects_of(build: Build) -> pl.DataFrame:
 
 
 def definitions_of(build: Build) -> pl.DataFrame:
+    """Return the table that `DEFINITIONS` describes."""
     records, episodes = build.records, build.facts["episode"]
     if not (keys := list(filter(DEFINITION_KEYS.search, records.keys))):
         return DEFINITIONS.to_frame()

@@ -65,7 +65,7 @@ def merged_calls(facts: pl.DataFrame, is_inner: Mask, depths: Rows, applies_to: 
 
 
 def _outcomes(outcomes: pl.Series, spans: _SpansOfCalls) -> pl.Series:
-    """A call did not run if its innermost span says so. Otherwise it failed if any of its spans did."""
+    """Merge the outcomes. A call did not run if its innermost span says so, and else failed if any of its spans did."""
     innermost = outcomes[spans.innermost]
     merged = set_where(outcomes[spans.outermost] == UNKNOWN, repeated("ok", len(innermost)), UNKNOWN)
     merged = set_where(outcomes[spans.best(mask_of(outcomes == "failed"))] == "failed", merged, "failed")
@@ -73,7 +73,7 @@ def _outcomes(outcomes: pl.Series, spans: _SpansOfCalls) -> pl.Series:
 
 
 def _attributes(facts: pl.DataFrame, spans: _SpansOfCalls) -> pl.Series:
-    """The last entry of a key wins, so the outermost span's attributes go last."""
+    """Merge the attributes. The last entry of a key wins, so the outermost span's go last."""
     entries = pl.col("attributes").reverse().list.explode(empty_as_null=False, keep_nulls=False)
     merged = facts["call", "attributes"][spans.rows].group_by("call", maintain_order=True).agg(entries)
     sources = np.arange(len(facts))

@@ -35,7 +35,7 @@ def _with_shared_ids(rows: pl.DataFrame, wanted: pl.DataFrame) -> Rows:
 
 
 def _with_nearest_holder(children: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    """Where a span id was used twice, the parent is the last of its holders to start before the child, or the first."""
+    """Give each child the last span with its parent's id that started before it, or else the first with that id."""
     spans = spans.sort("parent_start")
     before = children.sort("span_start").join_asof(
         spans, left_on="span_start", right_on="parent_start", by=_IDS, check_sortedness=False

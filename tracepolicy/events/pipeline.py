@@ -18,18 +18,21 @@ from tracepolicy.events.collecting import (
     mark_untimed_events,
 )
 from tracepolicy.events.contents import parse_contents
+from tracepolicy.events.enclosing_calls import NO_REQUESTS, requests_of, under_calls
+from tracepolicy.events.episode_expression import apply_episode_expression
 from tracepolicy.events.episodes import assign_episodes, episode_ids, keep_wanted_episodes, mark_incomplete_episodes
 from tracepolicy.events.evaluations import attach_evaluations, is_evaluation, set_evaluations_aside
 from tracepolicy.events.facts import attach_attributes, read_facts, read_field
-from tracepolicy.events.folding import DEEPEST_CALL, calls_above, fold_calls, fold_models, fold_sibling_models
+from tracepolicy.events.folding import fold_calls
 from tracepolicy.events.inputs import DEFINITIONS, INPUTS, SUSPECTS, definitions_of, inputs_of, suspects_of
 from tracepolicy.events.kept import Kept
+from tracepolicy.events.model_folding import fold_models, fold_sibling_models
 from tracepolicy.events.needs import Needs
 from tracepolicy.events.phases import join_phases
 from tracepolicy.events.records import Records
 from tracepolicy.events.retrievals import read_retrievals
 from tracepolicy.events.sessions.joining import join_sessions
-from tracepolicy.events.signals import apply_call_signals, apply_episode_expression, apply_signals
+from tracepolicy.events.signals import apply_call_signals, apply_signals
 from tracepolicy.events.suspects import find_suspects, note_unread_records
 from tracepolicy.events.transcripts.inferred_calls import infer_calls
 from tracepolicy.events.transcripts.missing_arguments import fill_missing_arguments
@@ -41,7 +44,7 @@ from tracepolicy.events.unreported import extend_to_decisions, mark_unknown_outc
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.policy import Policy
 from tracepolicy.spans.table import SCHEMA as SPANS
-from tracepolicy.sql.frames import empty_of, is_known, repeated, without
+from tracepolicy.sql.frames import empty_of, repeated
 
 Pass = Callable[[Build], None]
 
@@ -87,7 +90,6 @@ EVENT_PASSES: tuple[Pass, ...] = (
 )
 
 _ANCESTORS = dict.fromkeys(("seq", "depth", "call"), pl.Int64())
-_NO_REQUESTS = pl.DataFrame(schema={"seq": pl.Int64, "url": pl.String})
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Events:
     # The calls that each approval runs under: `seq`, `call` (a seq) and `depth`.
     ancestors: pl.DataFrame = field(default_factory=empty_of(_ANCESTORS))
     # The HTTP requests made under each call: `seq` and `url`, which is null for those too far below it.
-    requests: pl.DataFrame = field(default_factory=_NO_REQUESTS.clone)
+    requests: pl.DataFrame = field(default_factory=NO_REQUESTS.clone)
     horizon: int = 0  # the latest end of a span that is not in the future
     spans: int = 0
     dropped_spans: int = 0  # spans of which the SDK discarded attributes or events
@@ -145,8 +147,8 @@ def build_events(
     callers_columns.append((repeated(False, len(records)) if marked is None else marked).alias("is_evaluation"))
     built = Events(
         table=events,
-        ancestors=_under_calls(events, facts, records, events["row", "seq"], events["kind"] == "approval"),
-        requests=_requests(events, facts, records) if build.needs.network else _NO_REQUESTS,
+        ancestors=under_calls(events, facts, records, events["row", "seq"], events["kind"] == "approval"),
+        requests=requests_of(events, facts, records) if build.needs.network else NO_REQUESTS,
         horizon=horizon_of(records.rows["end"].filter(is_span), now or time.time_ns()),
         spans=int(is_span.sum()),
         dropped_spans=int(((records.rows["dropped"] > 0) & is_span).sum()),
@@ -186,35 +188,3 @@ def _run(passes: Iterable[Pass], build: Build) -> Build:
     for run_pass in passes:
         run_pass(build)
     return build
-
-
-def _under_calls(
-    events: pl.DataFrame, facts: pl.DataFrame, records: Records, rows: pl.DataFrame, wanted: pl.Series
-) -> pl.DataFrame:
-    """Return the `wanted` of `rows` once for each call that each runs under, with that call's `seq` as `call`."""
-    if (above := calls_above(facts, records.tree, rows["row"].filter(wanted))) is None:
-        nothing = rows["row"][:0]
-        return without(rows[:0], "row").hstack([nothing.alias("depth"), nothing.alias("call")])
-    calls = events.select("kind", "row", call_seq="seq").filter(kind="call").drop("kind")
-    return (
-        rows.filter(wanted)
-        .join(above, on="row")
-        .join(calls, left_on="call", right_on="row")
-        .drop("row", "call")
-        .rename({"call_seq": "call"})
-    )
-
-
-def _requests(events: pl.DataFrame, facts: pl.DataFrame, records: Records) -> pl.DataFrame:
-    """Return the URL of each HTTP request with the `seq` of each call that it was made in."""
-    if not (is_client := is_known(facts["url"])).any():
-        return _NO_REQUESTS
-    clients = facts["row", "url"].filter(is_client)
-    own = clients.join(events.select("row", "seq").filter(events["kind"] == "call"), on="row").select("seq", "url")
-    under = _under_calls(events, facts, records, facts["row", "url"], is_client)
-    found = [own, under.select(seq="call", url="url")]
-    if len(deepest := under["call"].filter(under["depth"] == DEEPEST_CALL)):
-        is_further = records.tree.is_above(mask_of(facts["row"].is_in(events["row"].gather(deepest).implode())))
-        further = (events["kind"] == "call") & pl.Series(is_further).gather(events["row"])
-        found.append(events.select("seq", url=pl.lit(None, pl.String)).filter(further))
-    return pl.concat(found).unique()

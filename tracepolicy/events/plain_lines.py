@@ -8,7 +8,7 @@ import polars as pl
 from tracepolicy.events.build import Build
 from tracepolicy.events.episodes import NO_TRACE
 from tracepolicy.events.facts import read_facts, read_field
-from tracepolicy.events.lookalikes import TOOL_FIELDS, role_of
+from tracepolicy.events.lookalikes import HAS_TOOL_FIELD, role_of
 from tracepolicy.events.needs import Needs
 from tracepolicy.events.pipeline import episodes_of
 from tracepolicy.events.records import Records
@@ -45,8 +45,8 @@ def _gives_an_event(records: Records, policy: Policy) -> pl.Series:
 
 def _names_a_call(records: Records) -> pl.Series:
     """Tell which records may name a tool or a call's id, in an attribute or in a body of JSON."""
-    names_one = records.rows["body"].str.contains(f'"({"|".join(TOOL_FIELDS)})":').fill_null(False)
+    names_one = records.rows["body"].str.contains(HAS_TOOL_FIELD).fill_null(False)
     for key in records.keys:
-        if role_of(key) in ("tool", "call", "call_id") and (values := records.column(f"attribute\t{key}")) is not None:
+        if role_of(key) in ("tool", "call", "call_id") and (values := records.attribute(key)) is not None:
             names_one |= values.is_not_null()
     return names_one

@@ -47,6 +47,14 @@ class Records:
             self._columns[reference] = _FINDERS[kind](self, *arguments) if arguments else self.rows[kind]
         return self._columns[reference]
 
+    def attribute(self, key: str) -> pl.Series | None:
+        """Return each record's value of an attribute, or None if no record has it."""
+        return self.column(f"attribute\t{key}")
+
+    def flattened(self, prefix: str) -> pl.Series | None:
+        """Return each record's attributes with this prefix as one JSON text, or None if no record has any."""
+        return self.column(f"flattened\t{prefix}")
+
     def _attribute(self, key: str) -> pl.Series | None:
         if key not in self.keys:
             return None

@@ -33,16 +33,15 @@ def read_retrievals(build: Build) -> None:
         return
     rows = facts["row"].filter(is_retrieval)
 
-    def own(reference: str) -> list[Any]:
-        column = records.column(reference)
+    def own(column: pl.Series | None) -> list[Any]:
         return [None] * len(rows) if column is None else column.gather(rows).to_list()
 
     recorded = zip(
         facts["tool", "name", "raw_args", "raw_result"][rows].iter_rows(),
-        own("attribute\tgen_ai.data_source.id"),
-        own("attribute\tgen_ai.retrieval.query.text"),
-        own("attribute\tgen_ai.retrieval.documents"),
-        own("flattened\tretrieval.documents."),
+        own(records.attribute("gen_ai.data_source.id")),
+        own(records.attribute("gen_ai.retrieval.query.text")),
+        own(records.attribute("gen_ai.retrieval.documents")),
+        own(records.flattened("retrieval.documents.")),
         strict=True,
     )
     read = {

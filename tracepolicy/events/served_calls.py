@@ -44,7 +44,7 @@ class _Call(NamedTuple):
 
 def serves_a_call(records: Records) -> Mask:
     """Tell which records were written by the side that was called."""
-    kind, method = records.rows["span_kind"], records.column(f"attribute\t{MCP_METHOD}")
+    kind, method = records.rows["span_kind"], records.attribute(MCP_METHOD)
     return mask_of(kind == SERVER if method is None else (kind == SERVER) | method.is_not_null() & (kind != CLIENT))
 
 

@@ -1,4 +1,4 @@
-"""These passes apply the two parts of a policy that change how spans are read: `episode` and `signals`."""
+"""These passes apply a policy's `signals`, which say what spans or events of some shape mean."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,8 +7,7 @@ import polars as pl
 
 from tracepolicy.events.build import Build
 from tracepolicy.events.contents import args_columns
-from tracepolicy.events.edits import CONTEXT
-from tracepolicy.events.inventory import with_inventory
+from tracepolicy.events.edits import context_of
 from tracepolicy.events.records import Records
 from tracepolicy.events.table import arrange, conform
 from tracepolicy.events.transcripts.turns import as_arguments
@@ -21,12 +20,6 @@ from tracepolicy.sql.frames import no_values
 from tracepolicy.sql.lookbacks import select
 from tracepolicy.sql.query import Query
 from tracepolicy.sql.trust import TRUSTED, TRUSTED_OR_DENIAL, with_trust
-
-
-def apply_episode_expression(build: Build) -> None:
-    """Move each record to the episode that the policy's `episode` expression names, where it has a value."""
-    build.default_episodes = build.facts["episode"]
-    build.facts = with_episode_expression(build.facts, build)
 
 
 def apply_signals(build: Build) -> None:
@@ -90,42 +83,21 @@ def _values(query: Query, signal: Signal, fields: Sequence[str]) -> Iterator[str
 
 def as_spans(facts: pl.DataFrame, records: Records) -> pl.DataFrame:
     """Return every record as a signal's `span` expression sees it."""
-    spans = facts.select(*CONTEXT, pl.selectors.by_name("attributes", require_all=False), seq="row")
-    return spans.with_columns(record_names(records), records.rows["body"])
+    spans = context_of(facts)
+    return spans.with_columns(facts["row"].alias("seq"), record_names(records), records.rows["body"])
 
 
 def record_names(records: Records) -> pl.Series:
     """Return each record's name. A log record's is its attribute `event.name`, if it has one."""
-    names, given = records.rows["name"], records.column("attribute\tevent.name")
-    return (
-        names
-        if given is None
-        else given.fill_null(names).zip_with(records.rows["record"] == "log", names).alias("name")
-    )
-
-
-def with_episode_expression(rows: pl.DataFrame, build: Build) -> pl.DataFrame:
-    """Return facts or events with their episodes set by the policy's `episode` expression, if it has one."""
-    policy = build.policy
-    if policy.episode is None or rows.is_empty():
-        return rows
-    table = with_inventory(conform(rows), policy).with_columns(
-        pl.col("kind").fill_null("span"), build.default_episodes.gather(rows["row"]), seq=pl.int_range(pl.len())
-    )
-    query = Query()
-    space = Workspace(table)
-    named = space.run(
-        query, f"SELECT nullif({policy.episode.to_sql(query.bind, 'e').sql}, '') FROM events e ORDER BY seq"
-    )
-    own = named.to_series()
-    return rows.with_columns(
-        episode=pl.coalesce(own, "episode"), has_conversation=own.is_not_null() | pl.col("has_conversation")
-    )
+    names, given = records.rows["name"], records.attribute("event.name")
+    if given is None:
+        return names
+    return given.fill_null(names).zip_with(records.rows["record"] == "log", names).alias("name")
 
 
 @dataclass
 class _Signals:
-    """A policy's signals at work on one table.
+    """A policy's signals, as they are applied to one table.
 
     Those that set outcomes apply first, since the others may select by outcome.
     """
@@ -179,8 +151,7 @@ class _Signals:
         found = found.filter(self.is_wanted.gather(table["row"].gather(found["seq"])))
         sure = found.filter("selected")
         self._count_undecided(number, signal, table[found.filter(pl.col("selected").is_null())["seq"]], events)
-        context = table.select(*CONTEXT, pl.selectors.by_name("attributes", require_all=False))
-        return context[sure["seq"]].hstack(sure.drop("selected"))
+        return context_of(table)[sure["seq"]].hstack(sure.drop("selected"))
 
     def _count_undecided(self, number: int, signal: Signal, sources: pl.DataFrame, events: pl.DataFrame) -> None:
         count = len(sources)

@@ -12,10 +12,11 @@ import numpy as np
 import polars as pl
 
 from tracepolicy.events.build import Build
-from tracepolicy.events.dialects import DIALECTS
+from tracepolicy.events.dialects import CODING_AGENTS
 from tracepolicy.events.inputs import UNNAMED
 from tracepolicy.events.lookalikes import (
     ARGS_FIELDS,
+    HAS_TOOL_FIELD,
     NAME_FIELDS,
     REQUEST_KEYS,
     SETUP_SPAN,
@@ -23,17 +24,15 @@ from tracepolicy.events.lookalikes import (
     TOOL_SPAN,
     TOOL_TYPE,
     Role,
-    draft_signal,
     role_of,
 )
 from tracepolicy.events.records import Records
+from tracepolicy.events.signal_drafts import draft_signal
 from tracepolicy.events.signals import matching_records, record_names
 from tracepolicy.events.tree import NONE, Mask, Rows, Tree, mask_of, take
 from tracepolicy.model.masks import NOT_NAMES
 from tracepolicy.support.globs import matcher
 
-# These dialects read all of a session's calls from a few records, and its many other spans are the program's internals.
-_CODING_AGENTS = [dialect.name for dialect in DIALECTS if dialect.read_session]
 _SIGNS = ("names_a_tool", "has_content", "has_tool_type", "has_tool_name")
 _MOST_DRAFTS = 200  # shapes of record for which a signal is drafted
 
@@ -116,7 +115,7 @@ def _said_of_tools(records: Records, rows: Rows) -> pl.DataFrame:
         return types.set(~among(types, TOOL_TYPE).fill_null(False), None)
 
     if (body := records.rows["body"].gather(rows)).count():
-        body = body.set(~body.str.contains(f'"({"|".join(TOOL_FIELDS)})":').fill_null(False), None)
+        body = body.set(~body.str.contains(HAS_TOOL_FIELD).fill_null(False), None)
     tool = pl.coalesce(
         records.first_of(keys["tool"], rows),
         records.first_of(keys["call"], rows, partial(_field_of, fields=NAME_FIELDS)),
@@ -155,7 +154,7 @@ def _looks_like_a_call(records: Records, said: pl.DataFrame) -> Mask:
     signs = {name: mask_of(said[name]) for name in _SIGNS}
     is_plain_span = mask_of(records.rows["record"] == "span").copy()
     for key in REQUEST_KEYS:
-        if (column := records.column(f"attribute\t{key}")) is not None:
+        if (column := records.attribute(key)) is not None:
             is_plain_span &= mask_of(column.is_null())
     details = signs["has_content"] | mask_of(said["call_id"].is_not_null())
     says_so = signs["has_tool_type"] | signs["has_tool_name"]
@@ -171,8 +170,8 @@ def _repeats_a_call(build: Build, said: pl.DataFrame, is_suspect: Mask) -> Mask:
     is_call = is_read & mask_of(facts["tool"].is_not_null() | (facts["kind"] == "retrieval"))
     repeats = np.isin(np.arange(len(facts)), events["row"].to_numpy())  # a signal made an event of it
     repeats |= ~is_span & np.append(is_read & is_span, False)[tree.parents] & mask_of(said["tool"].is_null())
-    coding = facts["trace_id"].filter(facts["dialect"].is_in(_CODING_AGENTS) & ~build.is_unread)
-    repeats |= mask_of(facts["trace_id"].is_in(coding.implode()) | facts["dialect"].is_in(_CODING_AGENTS))
+    coding = facts["trace_id"].filter(facts["dialect"].is_in(CODING_AGENTS) & ~build.is_unread)
+    repeats |= mask_of(facts["trace_id"].is_in(coding.implode()) | facts["dialect"].is_in(CODING_AGENTS))
 
     rows = np.flatnonzero(is_suspect)
     own = facts["row", "episode", "start_ns", "end_ns", "name"].hstack(said["tool", "call_id"])[rows]

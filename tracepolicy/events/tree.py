@@ -14,6 +14,7 @@ NONE = -1
 
 
 def mask_of(values: pl.Series) -> Mask:
+    """Return booleans as an array, in which a null is false."""
     return or_false(values).to_numpy()
 
 

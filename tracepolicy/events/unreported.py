@@ -8,7 +8,7 @@ from tracepolicy.model.outcomes import OUTCOME, UNKNOWN
 
 def mark_unknown_outcomes(build: Build) -> None:
     """Give each such call the outcome `unknown`. It ends as it starts, which is the earliest that it can have ended."""
-    said, unreported = build.records.column(f"attribute\t{OUTCOME}"), build.unreported
+    said, unreported = build.records.attribute(OUTCOME), build.unreported
     if said is None and not unreported:
         return
     is_unknown = pl.lit(False) if said is None else pl.lit(said.eq_missing(UNKNOWN))

@@ -30,12 +30,14 @@ def genkit_keys(name: str) -> tuple[str, str]:
     return f"genkit:{name}", f"genkit/{name.replace(':', '/')}"
 
 
+def vercel_keys(*names: str) -> tuple[str, ...]:
+    """Return the Vercel AI SDK's attributes for some metadata keys. The application picks those, so give several."""
+    return tuple(f"{prefix}.{name}" for name in names for prefix in ("ai.telemetry.metadata", "ai.settings.context"))
+
+
 _LANGGRAPH_THREAD = IdSource("metadata", field="thread_id")
-# Under the Vercel AI SDK the application picks the key, so the usual spellings are tried.
-VERCEL_KEYS = tuple(
-    f"{prefix}.{name}"
-    for name in ("conversationId", "conversation_id", "sessionId", "session_id", "threadId", "thread_id", "chatId")
-    for prefix in ("ai.telemetry.metadata", "ai.settings.context")
+VERCEL_KEYS = vercel_keys(
+    "conversationId", "conversation_id", "sessionId", "session_id", "threadId", "thread_id", "chatId"
 )
 _KINDS_OF_ID = ("thread_id", "session_id", "conversation_id")
 

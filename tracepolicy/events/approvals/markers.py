@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from tracepolicy.model.content import OMITTED, Content
+from tracepolicy.model.content import OMITTED, Content, canonical
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,15 @@ class Action:
     call_id: str | None = None
     args: Content = OMITTED
 
+    @property
+    def canonical_args(self) -> str | None:
+        """The arguments as canonical JSON, if they are known."""
+        return canonical(self.args.value) if self.args.state == "known" else None
+
 
 @dataclass(frozen=True)
 class Pause:
-    """The run stopped to ask whether an action may go ahead."""
+    """A sign that the run stopped to ask whether an action may go ahead."""
 
     action: Action
     key: str | None = None  # the same on every span that repeats this pause
@@ -26,7 +31,7 @@ class Pause:
 
 @dataclass(frozen=True)
 class ApprovalDecision:
-    """A person approved or denied an action."""
+    """A person's approval or denial of an action."""
 
     action: Action
     approved: bool
@@ -43,7 +48,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Replies:
-    """A run resumed with replies that name no action: they follow the order of the open pauses."""
+    """The replies with which a run resumed. They name no action, and follow the order of the open pauses."""
 
     replies: tuple[Reply, ...]
 

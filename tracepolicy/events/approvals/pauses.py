@@ -30,11 +30,10 @@ class _OpenPause:
 
 
 class PauseTracker:
-    """Reads one episode in order.
+    """The pauses of one episode, which it follows in order as it is made.
 
-    It leaves its `decisions`, the `changes` to its records, and a count of the `unanswered`.
-
-    `rows` are the episode's calls, model calls and recorded approvals, each with its `action`.
+    `rows` are the episode's calls, model calls and recorded approvals, each with its `action`. The results are its
+    `decisions`, the `changes` to its records, and a count of the `unanswered`.
     """
 
     def __init__(self, markers: list[tuple[Row, Marker]], rows: list[Row]) -> None:

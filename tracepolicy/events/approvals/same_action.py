@@ -7,14 +7,13 @@ Otherwise they must have one tool, and arguments that are equal or unknown.
 from collections.abc import Hashable
 
 from tracepolicy.events.approvals.markers import Action
-from tracepolicy.model.content import canonical
 
 _ANY = object()
 
 
 def keys_of(action: Action) -> list[Hashable]:
     """Return the keys under which an action is filed."""
-    tool, call_id, args = action.tool or None, action.call_id, _arguments(action)
+    tool, call_id, args = action.tool or None, action.call_id, action.canonical_args
     keys: list[Hashable] = [("tool", tool, bool(call_id), each) for each in (args, _ANY)]
     if call_id:
         keys += [key for each in (tool, _ANY) for key in (("id", each, call_id), ("args", each, args))]
@@ -26,7 +25,7 @@ def keys_like(action: Action) -> list[Hashable]:
     """Return the keys of the actions that may be the same as this one."""
     if not action.call_id:
         return [*keys_like_without_id(action), *(("tool", action.tool or None, True, each) for each in _like(action))]
-    args = _arguments(action)
+    args = action.canonical_args
     by_args = [("args", tool, args) for tool in _tools(action)] if args else []
     return [*keys_with_its_id(action), *by_args, *keys_like_without_id(action)]
 
@@ -46,12 +45,8 @@ def keys_with_its_id_and_arguments(action: Action) -> list[Hashable]:
     return [("id and args", action.call_id, each) for each in _like(action)]
 
 
-def _arguments(action: Action) -> str | None:
-    return canonical(action.args.value) if action.args.state == "known" else None
-
-
 def _like(action: Action) -> tuple[Hashable, ...]:
-    args = _arguments(action)
+    args = action.canonical_args
     return (args, None) if args else (_ANY,)
 
 

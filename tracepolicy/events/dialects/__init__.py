@@ -39,6 +39,8 @@ _FILES = (
 )
 DIALECTS: tuple[Dialect, ...] = tuple(getattr(import_module(f"{__name__}.{name}"), name.upper()) for name in _FILES)
 BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
+# These report every call in a few records of a session, and their many other spans are the program's internals.
+CODING_AGENTS = [dialect.name for dialect in DIALECTS if dialect.read_session]
 
 
 def capture_hint(dialect: str) -> str:

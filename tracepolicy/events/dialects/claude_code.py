@@ -60,13 +60,10 @@ def _ends_a_call(record: SessionRecord) -> bool:
 
 
 def _tool_span(record: SessionRecord) -> str | None:
-    return (
-        record.parent_id
-        if record.name in (_WAIT, _RUN)
-        else record.span_id
-        if record.name in (_TOOL, _OUTPUT)
-        else None
-    )
+    """Return the id of the tool's span that a record is or belongs to, if it has one."""
+    if record.name in (_WAIT, _RUN):
+        return record.parent_id
+    return record.span_id if record.name in (_TOOL, _OUTPUT) else None
 
 
 def _in_turn(records: list[SessionRecord]) -> dict[str, list[SessionRecord]]:
@@ -124,7 +121,7 @@ def _args(tool: str, records: list[SessionRecord], parameters: dict[str, Any]) -
     command = parameters.get("full_command") or first_of(records, "full_command")
     whole = parse(first_of(records, "tool_input"))
     if whole.state == "known" and isinstance(whole.value, dict):
-        args = _unshortened(whole.value)
+        args = _with_cuts_masked(whole.value)
         if isinstance(args, dict):
             return Content("known", args | ({"command": command} if command and "command" in args else {}))
         whole = Content("masked")
@@ -136,12 +133,12 @@ def _args(tool: str, records: list[SessionRecord], parameters: dict[str, Any]) -
     return whole
 
 
-def _unshortened(value: Any) -> Any:
+def _with_cuts_masked(value: Any) -> Any:
     """Mask what was shortened, since a rule must not judge a part as if it were the whole."""
     if isinstance(value, dict):
-        return MASK if "…" in value else {key: _unshortened(item) for key, item in value.items()}
+        return MASK if "…" in value else {key: _with_cuts_masked(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_unshortened, value))
+        return list(map(_with_cuts_masked, value))
     return MASK if isinstance(value, str) and _SHORTENED.search(value) else value
 
 

@@ -22,7 +22,7 @@ from tracepolicy.events.sessions.records import (
     last,
 )
 from tracepolicy.events.sessions.responses import with_responses
-from tracepolicy.events.transcripts.turns import pick
+from tracepolicy.events.transcripts.turns import pick, says_error
 from tracepolicy.model.content import Content, parse
 from tracepolicy.model.masks import MASKS
 from tracepolicy.scan.patches import patched_files
@@ -80,7 +80,7 @@ def _read_result(call: ToolUse, record: SessionRecord) -> None:
         content = parse(output)
         is_cut = record.says("output_truncated", "true")
         call.result = Content("cut", output) if is_cut else content
-        call.failed = pick(content.value, "isError", "is_error") is True
+        call.failed = says_error(content.value)
         found = _EXIT_CODE.match(output)
         if is_builtin and (code := int(found[1]) if found else pick(pick(content.value, "metadata"), "exit_code")):
             call.failed, call.error = True, f"exit code {code}"

@@ -6,7 +6,7 @@ from tracepolicy.model.content import Content
 
 
 def _read_args(content: Content, _: CallContext) -> Content:
-    """OpenHands passes a tool one object, its action, and perhaps the conversation."""
+    """Unwrap the one object, its action, that OpenHands passes to a tool, perhaps beside the conversation."""
     match content:
         case Content("known", {"action": dict(action), **rest}) if rest.keys() <= {"conversation"}:
             return Content("known", action)

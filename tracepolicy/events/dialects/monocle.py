@@ -31,7 +31,7 @@ _PAIR = re.compile(r"(?P<name>\w+): (?P<printed>.*)|'(?P<quoted>\w+)': '(?P<inne
 
 
 def _read_args(content: Content, _: CallContext) -> Content:
-    """Under LangGraph it may record the model's whole request, and under CrewAI it records a list of texts."""
+    """Take the arguments out of the model's whole request under LangGraph, or out of a list of texts under CrewAI."""
     match content:
         case Content("known", {"type": "tool_call", "args": dict(args)}):
             return Content("known", args)
@@ -52,11 +52,8 @@ def _value(printed: str) -> Any:
         value = python_literal(printed)
     except ValueError:
         return printed
-    is_exact = (isinstance(value, dict | list) and printed.startswith(("{", "["))) or printed in (
-        str(value),
-        f"{value}.0",
-    )
-    return value if is_exact else printed
+    is_container = isinstance(value, dict | list) and printed.startswith(("{", "["))
+    return value if is_container or printed in (str(value), f"{value}.0") else printed
 
 
 def _without_fingerprints(content: Content) -> Content:

@@ -1,6 +1,6 @@
 """This dialect reads the OpenAI Agents SDK under OpenTelemetry's instrumentations.
 
-Here alone a missing result means a pause.
+It is the only framework in which a missing result means a pause.
 """
 
 import polars as pl
@@ -23,7 +23,7 @@ def paused_if_no_result(arguments: str, result: str) -> pl.Expr:
 
 
 def read_result(content: Content) -> ToolResult:
-    """An MCP server's answer arrives as one content block."""
+    """Unwrap an MCP server's answer, which arrives as one content block."""
     match content:
         case Content("known", {"type": "text", "text": str(text), **rest}) if not rest:
             return ToolResult(parse(text))

@@ -21,7 +21,7 @@ from tracepolicy.model.content import parse
 
 
 def _deferred(text: str) -> Iterator[Pause]:
-    """A run that ends by asking for approvals lists them in its result."""
+    """Return the pauses of a run that ended by asking for approvals, which it lists in its result."""
     result = parse(text).value
     requests = pick(result, "approvals") if pick(result, "calls") is not None else None
     return (Pause(action_of(request)) for request in (requests if isinstance(requests, list) else ()))

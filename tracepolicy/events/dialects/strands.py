@@ -10,7 +10,7 @@ from tracepolicy.model.content import Content, parse
 
 
 def _read_result(content: Content) -> ToolResult:
-    """A result is a list of content blocks, and nearly always of one."""
+    """Unwrap a result that is a list of one content block, as nearly all are."""
     match content:
         case Content("known", [{"text": str(text)}]):
             return ToolResult(parse(text))
@@ -20,7 +20,7 @@ def _read_result(content: Content) -> ToolResult:
 
 
 def _interrupts(text: str) -> Iterator[Pause]:
-    """Only the id names the call: the rest of an interrupt is the application's own."""
+    """Yield a pause for each interrupt. Only its id names the call, since the rest is the application's own."""
     for call_id in re.findall(r"'id': 'v1:(?:before_)?tool_call:([^':]+):", text):
         yield Pause(Action(call_id=call_id))
 

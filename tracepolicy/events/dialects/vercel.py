@@ -8,14 +8,9 @@ from tracepolicy.events.approvals.markers import Action, ApprovalDecision, Marke
 from tracepolicy.events.dialects.base import SCOPE, Dialect, attribute, attributes, conversation_id, given, has
 from tracepolicy.events.dialects.genai import GENAI
 from tracepolicy.events.transcripts.turns import Turn, latest_turns, messages_in, pick, text_or_none
-from tracepolicy.model.conversations import VERCEL_KEYS
+from tracepolicy.model.conversations import VERCEL_KEYS, vercel_keys
 
 _operation = attribute("ai.operationId")
-
-
-def _chosen(*names: str) -> tuple[str, ...]:
-    """Return the attributes for these metadata keys. The application picks them, so the usual spellings are tried."""
-    return tuple(f"{prefix}.{name}" for name in names for prefix in ("ai.telemetry.metadata", "ai.settings.context"))
 
 
 def _parts(turns: list[Turn], kind: str) -> dict[str | None, dict[str, object]]:
@@ -64,8 +59,8 @@ VERCEL = Dialect(
         ),
         "conversation": conversation_id("vercel"),
         "agent": attributes("ai.telemetry.functionId"),
-        "user": attributes(*_chosen("userId", "user_id")),
-        "tenant": attributes(*_chosen("tenantId", "tenant_id")),
+        "user": attributes(*vercel_keys("userId", "user_id")),
+        "tenant": attributes(*vercel_keys("tenantId", "tenant_id")),
         "tool": attributes("ai.toolCall.name"),
         "call_id": attributes("ai.toolCall.id"),
         "args": attributes("ai.toolCall.args", "ai.toolCall.input"),

@@ -47,7 +47,7 @@ class HookedCall(NamedTuple):
 
 
 def hooked_calls(build: Build, episodes: pl.Series) -> dict[str, list[HookedCall]]:
-    """Return such calls in each of these episodes, in order."""
+    """Return the calls that a hook or a sidecar recorded in each of these episodes, in order."""
     facts, by_episode = build.facts, defaultdict(list)
     if (is_call := (facts["kind"] == "call").fill_null(False)).any():
         is_ours = build.records.rows["instrumentation"].str.starts_with(SCOPE).fill_null(False)
@@ -94,11 +94,9 @@ def _as_the_model_gave(args: str | None) -> str | None:
     if args is None or not any(f'"{name}"' in args for name in _ADDED_BY_HOOKS):
         return args
     given = decode_json(args)
-    return (
-        canonical({name: given[name] for name in given if name not in _ADDED_BY_HOOKS})
-        if isinstance(given, dict)
-        else args
-    )
+    if not isinstance(given, dict):
+        return args
+    return canonical({name: given[name] for name in given if name not in _ADDED_BY_HOOKS})
 
 
 def _candidates(call: ToolUse, free: _Free, until: float) -> Iterator[HookedCall]:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from tracepolicy.events.approvals.markers import Action
 from tracepolicy.events.transcripts.plain_text import calls_of, responses_of, steps_in
 from tracepolicy.events.transcripts.turns import CALLS_LEFT_OUT, ToolResponse, Turn, messages_in, read_turn
-from tracepolicy.model.content import canonical
 from tracepolicy.support.queues import KeyedQueue
 
 Row = dict[str, Any]
@@ -52,18 +51,13 @@ def proposed_in(output: str | None) -> list[Action] | None:
     return None if messages is None or (not calls and any(None in turn.texts for turn in turns)) else calls
 
 
-def args_text(action: Action) -> str | None:
-    """Return an action's arguments as canonical JSON, if they are known."""
-    return canonical(action.args.value) if action.args.state == "known" else None
-
-
 def _after_the_user(turns: list[Turn]) -> list[Turn]:
     """Leave out the history that some outputs repeat."""
     return turns[max((at + 1 for at, turn in enumerate(turns) if turn.role == "user" and turn.texts), default=0) :]
 
 
 def _identity(action: Action) -> tuple[str | None, ...]:
-    return action.call_id, action.tool, args_text(action)
+    return action.call_id, action.tool, action.canonical_args
 
 
 class Conversation:
@@ -168,7 +162,7 @@ class Conversation:
     def _quoted_as(self, call: Action) -> TrackedProposal | None:
         """Return the proposal that a history quotes with other arguments, or under an id that the framework gave it."""
         by_id = ("id", call.call_id, call.tool) if call.call_id else ("tool", call.tool)
-        by_args = ("args", call.tool, args_text(call))
+        by_args = ("args", call.tool, call.canonical_args)
         return self._find(*((by_id, by_args) if call.call_id else (by_args, by_id)), ("id", None, call.tool))
 
 

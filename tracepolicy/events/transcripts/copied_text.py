@@ -65,7 +65,7 @@ def _unrelated(results: list[str], halves: set[str]) -> set[str]:
     return set(compress(results, ~letters.str.contains_any(list(halves))))
 
 
-class Sources:
+class SeenResults:
     """What an episode's results have shown so far, as far as any message that was announced repeats it."""
 
     def __init__(self) -> None:

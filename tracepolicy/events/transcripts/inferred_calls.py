@@ -12,7 +12,7 @@ from tracepolicy.events.approvals.markers import Action
 from tracepolicy.events.approvals.refusals import is_refusal, reads_as_block, says_it_cannot_run
 from tracepolicy.events.build import Build
 from tracepolicy.events.contents import args_columns, result_columns
-from tracepolicy.events.dialects import DIALECTS
+from tracepolicy.events.dialects import CODING_AGENTS
 from tracepolicy.events.edits import Edit
 from tracepolicy.events.transcripts import hosted_tools
 from tracepolicy.events.transcripts.conversation import MODEL_COLUMNS, Row, TrackedProposal
@@ -22,11 +22,10 @@ from tracepolicy.events.transcripts.not_tool_use import is_no_tool_use, plain_na
 from tracepolicy.events.transcripts.old_turns import OldTurns
 from tracepolicy.events.transcripts.order import is_one_episode_in_order
 from tracepolicy.events.transcripts.prefilter import episodes_to_read, holds_any
-from tracepolicy.events.transcripts.turns import ToolResponse, pick
+from tracepolicy.events.transcripts.turns import ToolResponse, says_error
 from tracepolicy.model.content import OMITTED, Content, parse, strings_in
 from tracepolicy.sql.frames import side_by_side
 
-_REPORTS_EVERY_CALL = [dialect.name for dialect in DIALECTS if dialect.read_session]
 _NEAREST_RECORDS = 64  # so many are tried for a proposal whose name fits none
 
 
@@ -66,7 +65,7 @@ def _records(build: Build, is_read: pl.Expr) -> dict[str, list[Row]]:
     kind = pl.col("kind")
     is_outcome = kind.is_in(["call", "retrieval"]) | (pl.col("outcome") == "paused") | (pl.col("decision") == "denied")
     # A span that is ignored as a duplicate may have the id that the call's own span lacks.
-    is_outcome |= (kind == "ignored") & pl.col("call_id").is_not_null() & ~pl.col("dialect").is_in(_REPORTS_EVERY_CALL)
+    is_outcome |= (kind == "ignored") & pl.col("call_id").is_not_null() & ~pl.col("dialect").is_in(CODING_AGENTS)
     extra = (
         edit for edit in build.extra_events if edit.values["kind"] == "call" or edit.values.get("decision") == "denied"
     )
@@ -112,7 +111,7 @@ def _without_span(
             continue  # it was never let through, or it ran before this episode began, and its span is there
         elif tool in with_spans and reads_as_block(" ".join(strings_in(response.content))):
             continue
-        elif proposal.model["dialect"] in _REPORTS_EVERY_CALL or any(may_be_its_call(proposal, each) for each in near):
+        elif proposal.model["dialect"] in CODING_AGENTS or any(may_be_its_call(proposal, each) for each in near):
             unknown.append(proposal)  # to infer it might count one call twice
         else:
             ran.append(proposal)
@@ -169,7 +168,7 @@ def _hosted_calls(model: Row, known: set[tuple[str, str | None]]) -> Iterator[Ed
 
 def _call(model: Row, action: Action, response: ToolResponse | None, start: int, end: int) -> Edit:
     result = _content(response.content) if response else OMITTED
-    failed = response is not None and (response.failed or pick(result.value, "isError", "is_error") is True)
+    failed = response is not None and (response.failed or says_error(result.value))
     values: Row = {"kind": "call", "tool": action.tool, "call_id": action.call_id, "inferred": True}
     values |= {"start_ns": start, "end_ns": end, "outcome": "failed" if failed else "ok"}
     try:

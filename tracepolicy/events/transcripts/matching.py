@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
-from tracepolicy.events.transcripts.conversation import Row, TrackedProposal, args_text
+from tracepolicy.events.transcripts.conversation import Row, TrackedProposal
 from tracepolicy.model.content import decode_json, strings_in
 from tracepolicy.support.durations import SECOND
 
@@ -26,17 +26,6 @@ class _Call(NamedTuple):
     args: str | None
 
 
-# The surest comes first. Each key has how far a record may lie outside the time between a proposal and its response.
-_KEYS: tuple[tuple[Callable[[_Call], tuple[Any, ...]], float], ...] = (
-    (lambda call: call, math.inf),
-    (lambda call: (call.name, call.call_id), math.inf),
-    (lambda call: (call.call_id,), 0),
-    (lambda call: (call.name, call.args), math.inf),
-    (lambda call: (call.name,), _CLOCK_SKEW),
-    (lambda call: (None if call.args == "{}" else call.args,), 0),  # a span may be named after the tool's class
-)
-
-
 def unmatched(
     proposals: list[TrackedProposal], records: list[Row], *, exact: bool = False
 ) -> tuple[list[TrackedProposal], list[Row]]:
@@ -46,21 +35,37 @@ def unmatched(
     """
     proposed = _names((each.action.tool for each in proposals), (each["tool"] for each in records))
     recorded = _names((each["tool"] for each in records), (each.action.tool for each in proposals))
-    asked = {each: _Call(proposed[each.action.tool], each.action.call_id, args_text(each.action)) for each in proposals}
+    asked = {
+        each: _Call(proposed[each.action.tool], each.action.call_id, each.action.canonical_args) for each in proposals
+    }
     ids, names = {each.call_id for each in asked.values()}, set(proposed.values())
     left = {
         at: (record, _Call(recorded[record["tool"]], record["call_id"], record["args"]))
         for at, record in enumerate(sorted(records, key=lambda each: (each["start_ns"], each["end_ns"])))
     }
-    for number, (key, skew) in enumerate(_KEYS):
-        if number == 3:  # a second span with a proposal's id is a retry, and not another proposal's call
-            left = {at: each for at, each in left.items() if not each[1].call_id or each[1].call_id not in ids}
-        if number == 4 and exact:
-            left = {at: each for at, each in left.items() if each[1].args is None}
-        if number == 5:
-            left = {at: each for at, each in left.items() if each[1].name not in names}
+
+    def match_by(key: Callable[[_Call], tuple[Any, ...]], skew: float = 0) -> None:
+        """Match in this key. `skew` is how far a record may lie outside the time between a proposal and its result."""
         for allowed in dict.fromkeys((0, skew)):
             _match(asked, left, key, allowed)
+
+    def keep_only(is_wanted: Callable[[_Call], bool]) -> None:
+        for at in [at for at, (_, call) in left.items() if not is_wanted(call)]:
+            del left[at]
+
+    # The surest keys come first.
+    match_by(lambda call: call, math.inf)
+    match_by(lambda call: (call.name, call.call_id), math.inf)
+    match_by(lambda call: (call.call_id,))
+    # A second span with a proposal's id is a retry, and not another proposal's call.
+    keep_only(lambda call: not call.call_id or call.call_id not in ids)
+    match_by(lambda call: (call.name, call.args), math.inf)
+    if exact:
+        keep_only(lambda call: call.args is None)
+    match_by(lambda call: (call.name,), _CLOCK_SKEW)
+    # A span may be named after the tool's class.
+    keep_only(lambda call: call.name not in names)
+    match_by(lambda call: (None if call.args == "{}" else call.args,))
     return list(asked), [record for record, _ in left.values()]
 
 
@@ -107,7 +112,7 @@ def _names(own: Iterable[str | None], others: Iterable[str | None]) -> dict[str 
     }
 
 
-def in_its_time(proposal: TrackedProposal, record: Row) -> bool:
+def _in_its_time(proposal: TrackedProposal, record: Row) -> bool:
     """Tell whether a record began between a proposal and its response."""
     answered = proposal.answered_in["start_ns"] if proposal.answered_in else math.inf
     return bool(max(_asked_at(proposal), proposal.quoted_after) <= record["start_ns"] <= answered)
@@ -116,11 +121,11 @@ def in_its_time(proposal: TrackedProposal, record: Row) -> bool:
 def may_be_its_call(proposal: TrackedProposal, record: Row) -> bool:
     """Tell whether nothing but its name speaks against a call being this proposal's."""
     has_other_id = proposal.action.call_id and record["call_id"]
-    return record["kind"] == "call" and not record["args"] and not has_other_id and in_its_time(proposal, record)
+    return record["kind"] == "call" and not record["args"] and not has_other_id and _in_its_time(proposal, record)
 
 
 def is_its_retrieval(proposal: TrackedProposal, record: Row) -> bool:
     """Tell whether a retrieval looked for a text that the proposal gave."""
-    if record["kind"] != "retrieval" or not record["args"] or not in_its_time(proposal, record):
+    if record["kind"] != "retrieval" or not record["args"] or not _in_its_time(proposal, record):
         return False
     return decode_json(record["args"]).get("query") in strings_in(proposal.action.args.value)

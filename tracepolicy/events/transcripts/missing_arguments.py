@@ -11,7 +11,7 @@ from tracepolicy.events.build import Build
 from tracepolicy.events.contents import args_columns
 from tracepolicy.events.dialects.agent_framework import AGENT_FRAMEWORK
 from tracepolicy.events.edits import Edit, applied
-from tracepolicy.events.transcripts.conversation import Row, args_text, proposed_in
+from tracepolicy.events.transcripts.conversation import Row, proposed_in
 from tracepolicy.events.transcripts.prefilter import may_propose
 from tracepolicy.model.content import Content, before_the_cut, canonical, decode_json, from_python
 
@@ -45,7 +45,7 @@ def fill_missing_arguments(build: Build) -> None:
     edits = []
     for episode, own in rows.rows_by_key("episode", named=True).items():
         for call, proposal in _identified(own):
-            proposed = args_text(proposal)
+            proposed = proposal.canonical_args
             shown = decided.get((episode, call["tool"], call["call_id"])) if call["call_id"] else None
             if proposed and (not shown or proposed in shown) and (args := _completed(call, proposal)) is not None:
                 edits.append(Edit(call["row"], args_columns(Content("known", args))))
@@ -78,10 +78,11 @@ class _Batch:
 
     def pairs(self) -> list[tuple[Row, Action]]:
         """Return each call with its proposal, if the calls that show their arguments leave only one choice."""
-        left = Counter(map(args_text, self.proposals)) - Counter(call["args"] for call in self.calls if call["args"])
+        proposed = Counter(each.canonical_args for each in self.proposals)
+        left = proposed - Counter(call["args"] for call in self.calls if call["args"])
         if self.is_doubtful or len(left) != 1 or len(self.calls) > len(self.proposals):
             return []
-        proposal = next(each for each in self.proposals if args_text(each) in left)
+        proposal = next(each for each in self.proposals if each.canonical_args in left)
         return [(call, proposal) for call in self.calls if call["args"] is None or len(self.proposals) == 1]
 
 
@@ -116,7 +117,7 @@ def _identified(rows: list[Row]) -> list[tuple[Row, Action]]:
             for key, actions in own.items():
                 # Ids are reused. An earlier proposal that still awaits its call may be meant as well as this one.
                 earlier = [] if key in used or key not in by_id else by_id[key].first_texts
-                texts = [*map(args_text, actions), *earlier]
+                texts = [*(each.canonical_args for each in actions), *earlier]
                 by_id[key] = _Named(actions[0] if len(set(texts)) == 1 else None, texts[:2], unread)
                 used.discard(key)
         elif row["kind"] == "call":

@@ -27,11 +27,8 @@ def is_no_tool_use(proposal: TrackedProposal, agents: Collection[str]) -> bool:
         return True
     if response is None and (plain_name(tool) in _ENDINGS or plain_name(tool) in agents):
         return True
-    said = (
-        parse(response.content).value
-        if response and isinstance(response.content, str)
-        else response and response.content
-    )
+    content = response.content if response else None
+    said = parse(content).value if isinstance(content, str) else content
     if any(text.startswith(_OUTPUT_ACCEPTED) for text in strings_in(said)[:2]):
         return True
     # OpenAI Agents answers a hand-off, whatever its name, with the agent that takes over.

@@ -249,6 +249,7 @@ class OldTurns:
         """The column and the row that have the turns of each digest."""
         places: dict[str, tuple[pl.Series | None, int]] = {}
         for name, key in self._digest_keys.items():
-            column = self._records.column(f"{'attribute' if name in _LISTS else 'flattened'}\t{_OLD}{name[1:]}")
+            find = self._records.attribute if name in _LISTS else self._records.flattened
+            column = find(_OLD + name[1:])
             places |= {digest: (column, row) for row, _, digest in self._records.entries([key]).iter_rows()}
         return places

@@ -43,7 +43,7 @@ def _with_proposals(events: pl.DataFrame, copied: list[int], *, read_outputs: bo
     calls = calls.filter(events["kind"] == "call")
 
     def latest(candidates: pl.DataFrame, *keys: str) -> pl.DataFrame:
-        """For each call, the last of the candidates with the same keys that started no later."""
+        """Return for each call the last of the candidates with the same keys that started no later."""
         usable = candidates.drop_nulls(keys).select("episode_no", "start_ns", *keys, found=pl.struct(pl.all()))
         joined = calls.join_asof(usable, on="start_ns", by=["episode_no", *keys], check_sortedness=False)
         return joined["found"].struct.unnest()

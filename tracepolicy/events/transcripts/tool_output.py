@@ -17,7 +17,7 @@ from tracepolicy.events.build import Build
 from tracepolicy.events.edits import Edit, applied
 from tracepolicy.events.table import arrange
 from tracepolicy.events.transcripts.conversation import Row, proposed_in
-from tracepolicy.events.transcripts.copied_text import Sources
+from tracepolicy.events.transcripts.copied_text import SeenResults
 from tracepolicy.events.transcripts.memo import SEED, Memo
 from tracepolicy.events.transcripts.messages import new_turns
 from tracepolicy.events.transcripts.plain_text import LABEL, RESULT, Labelled, calls_of, labelled_turns
@@ -29,7 +29,7 @@ from tracepolicy.sql.texts import contains
 from tracepolicy.support import cutoffs
 
 _COLUMNS = ("trace_id", "kind", "text", "output", "result", "result_text", "error")
-_SOURCES = ["call", "retrieval"]
+_WITH_RESULTS = ["call", "retrieval"]
 _SHORTEST_REPEAT = 12  # characters; a shorter text may stand in a later one by chance
 _VALUES_TO_FIND = 100  # a text that has so many of a result's values quotes it
 _FEWEST_TO_KEEP = 40  # events; a shorter episode is soon read again
@@ -68,7 +68,7 @@ def _events_to_read(events: pl.DataFrame) -> Rows:
     """Return, episode by episode, the events up to the last message that follows a result or looks like one."""
     episodes, seq = events["episode_no"].to_numpy(), np.arange(len(events))
     first_result, last = np.full(len(events), len(events)), np.full(len(events), NONE)
-    is_result = mask_of(is_among(events["kind"], _SOURCES))
+    is_result = mask_of(is_among(events["kind"], _WITH_RESULTS))
     np.minimum.at(first_result, episodes[is_result], seq[is_result])
     looks_like_one = contains(events["text"], f"{RESULT}|{LABEL}")
     is_doubtful = mask_of(looks_like_one | (is_known(looks_like_one) & pl.Series(seq > first_result[episodes])))
@@ -102,7 +102,7 @@ def _resumed(events: pl.DataFrame) -> list[Edit]:
 class _Episode:
     """What came before a message in its episode."""
 
-    sources: Sources = field(default_factory=Sources)
+    seen: SeenResults = field(default_factory=SeenResults)
     length: int = 0  # in events
     size: int = 0  # about how many bytes it holds
     changes: list[Edit] = field(default_factory=list)  # to its messages, by their positions among its events
@@ -120,7 +120,7 @@ class _Episode:
         names = [column.name for column in columns]
         rows = [dict(zip(names, row, strict=True)) for row in zip(*map(pl.Series.to_list, columns), strict=True)]
         messages = [row["text"] for row in rows if row["text"]]
-        self.sources.announce(messages, [_result_of(row) for row in rows if row["kind"] in _SOURCES])
+        self.seen.announce(messages, [_result_of(row) for row in rows if row["kind"] in _WITH_RESULTS])
         self.size += _BYTES_A_CHARACTER * sum(map(len, messages))
         for at, row in enumerate(rows):
             if row["kind"] != "message":
@@ -141,7 +141,7 @@ class _Episode:
 
     def note(self, event: Row) -> None:
         """Take in an event that is no message."""
-        if event["kind"] in _SOURCES:
+        if event["kind"] in _WITH_RESULTS:
             self.results.append(event)
             self.has_results = True
             self.lacks_results |= event["result"] is None and event["error"] is None
@@ -152,11 +152,11 @@ class _Episode:
                     for response in turn.responses:
                         self._add_result("\n".join(strings_in(response.content)))
             if self.has_results and event["output"]:
-                self.sources.add_output(event["output"])
+                self.seen.add_output(event["output"])
             self.model, self.results = event, []
 
     def _add_result(self, text: str) -> None:
-        self.sources.add_result(text)
+        self.seen.add_result(text)
         self.size += sys.getsizeof(text) + len(text)
         if "user:" in (lower := text.lower()) or "human:" in lower:
             turns = labelled_turns("\n".join(strings_in(parse(text).value)))
@@ -171,7 +171,7 @@ class _Episode:
         if self._holds_result(said, message):
             return self._author(said, message)
         self.said[message["trace_id"]] = said
-        self.sources.add_users_words(said)
+        self.seen.add_users_words(said)
         return said
 
     def _unflattened(self, message: Row) -> str | _Author:
@@ -195,14 +195,9 @@ class _Episode:
             return _Author.UNKNOWN
         if not spoken or spoken[-1] < len(new) - 1:
             # With no earlier prompt on record, the user's turn is still the one that the run is about.
-            is_first = spoken and self.model is None
-            return (
-                new[spoken[-1]].text
-                if is_first
-                else _Author.UNKNOWN
-                if self._may_hide_user(new)
-                else _Author.APPLICATION
-            )
+            if spoken and self.model is None:
+                return new[spoken[-1]].text
+            return _Author.UNKNOWN if self._may_hide_user(new) else _Author.APPLICATION
         return new[-1].text or _Author.UNKNOWN
 
     def _may_hide_user(self, new: list[Labelled]) -> bool:
@@ -212,7 +207,7 @@ class _Episode:
     def _holds_result(self, text: str, message: Row) -> bool:
         if re.search(RESULT, text) and (self.has_results or self.model or _latest(message["input"])[0]):
             return True
-        if self.sources.are_copied_in(text):
+        if self.seen.are_copied_in(text):
             return True
         if not self.results or not self._is_in_a_step(message):
             return False
@@ -240,7 +235,7 @@ class _Episode:
         """Decide about a text that holds a result. It is unknown wherever the user may have added to it."""
         parts = [part for turn in _latest(message["input"])[1] if turn.role == "user" for part in turn.texts if part]
         last = parts[-1] if len(parts) > 1 else text
-        if not (re.search(RESULT, last) or self.sources.are_copied_in(last) or len(parts) == 1):
+        if not (re.search(RESULT, last) or self.seen.are_copied_in(last) or len(parts) == 1):
             return _Author.UNKNOWN
         question = self.said.get(message["trace_id"], "")
         if len(question) >= _SHORTEST_REPEAT and question in text:
@@ -248,7 +243,7 @@ class _Episode:
         is_marked = re.search(RESULT, text) is not None
         if text.lstrip().startswith("<") and not text.rstrip().endswith(">"):  # something follows the result's tags
             return _Author.UNKNOWN
-        is_evident = is_marked or self.sources.are_copied_in(text)
+        is_evident = is_marked or self.seen.are_copied_in(text)
         return _Author.APPLICATION if is_evident and self._is_in_a_step(message) else _Author.UNKNOWN
 
 

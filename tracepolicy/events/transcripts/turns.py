@@ -53,6 +53,11 @@ def pick(value: Any, *keys: str) -> Any:
     return None
 
 
+def says_error(result: Any) -> bool:
+    """Tell whether a tool's result has MCP's flag for a failure, in either spelling."""
+    return pick(result, "isError", "is_error") is True
+
+
 def text_or_none(value: Any) -> str | None:
     return None if value is None or isinstance(value, dict | list) else str(value)
 

@@ -7,7 +7,7 @@ from itertools import islice
 import polars as pl
 
 from tracepolicy.events.build import UNACCOUNTED_PROPOSALS, Build
-from tracepolicy.events.transcripts.conversation import TrackedProposal, args_text
+from tracepolicy.events.transcripts.conversation import TrackedProposal
 from tracepolicy.events.transcripts.matching import RECORD_COLUMNS, unmatched
 from tracepolicy.events.tree import NONE
 from tracepolicy.model.content import canonical, parse
@@ -68,7 +68,7 @@ class _StructuredOutputs:
         self._returned: dict[int, tuple[bool, str | None]] = {}
 
     def has(self, proposal: TrackedProposal) -> bool:
-        row, tool, args = proposal.model["row"], proposal.action.tool or "", args_text(proposal.action)
+        row, tool, args = proposal.model["row"], proposal.action.tool or "", proposal.action.canonical_args
         if self._parents[row] in self._beside_a_parser or self._is_forced(tool, row):
             return True
         if _LANGCHAIN.search(self._build.records.rows["instrumentation"][row] or "") and _SCHEMA_NAME.fullmatch(tool):

@@ -32,7 +32,7 @@ def recorded_span(call: ProposedCall, ruling: Ruling) -> pl.DataFrame:
     (at,) = ((records.rows["span_id"] == call.key[1]) & (records.rows["record"] == "span")).arg_true()
     read = read_fields(records, tuple(_INHERITED))
     added = {key: records.tree.inherit(read[field])[at] for field, key in _INHERITED.items()}
-    methods, parent = records.column(f"attribute\t{MCP_METHOD}"), int(records.tree.parents[at])
+    methods, parent = records.attribute(MCP_METHOD), int(records.tree.parents[at])
     if methods is not None and parent >= 0 and records.rows["span_kind"][parent] != CLIENT:
         added[MCP_METHOD] = methods[parent]
     added |= {OUTCOME: UNKNOWN} if ruling.allowed else {names.BLOCKED_BY: "policy"}
