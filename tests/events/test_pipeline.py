@@ -35,5 +35,7 @@ def test_no_pass_adds_a_column_or_a_kind_that_is_not_declared(rows, needs):
         assert schema.FACTS.items() <= columns(build.facts).items() <= (schema.FACTS | schema.RAW_FACTS).items()
         assert set(build.facts["kind"]) <= {None, *schema.EVENT_KINDS, *schema.RECORD_KINDS}
     assert columns(build.facts) == dict(schema.FACTS)
-    assert columns(build.events) == dict(schema.EVENTS | schema.DERIVED)
+    assert columns(build.events) == dict(
+        schema.EVENTS | schema.DERIVED | (schema.EVALUATIONS if needs.evaluations else {})
+    )
     assert set(build.events["kind"]) <= set(schema.EVENT_KINDS)

@@ -8,6 +8,7 @@ import polars as pl
 
 from tracepolicy.events.build import Build
 from tracepolicy.events.records import Records
+from tracepolicy.events.schema import EVALUATIONS
 from tracepolicy.events.tree import NONE, Rows, mask_of
 from tracepolicy.model import attributes, evaluations
 from tracepolicy.model.evaluations import PARTS, STATUSES
@@ -59,7 +60,7 @@ def attach_evaluations(build: Build) -> None:
     """Add the column `evaluations` to the events, if it is needed."""
     if not build.needs.evaluations:
         return
-    column = no_values(len(build.events), pl.String())
+    column = no_values(len(build.events), EVALUATIONS["evaluations"])
     if (marked := is_evaluation(build.records)) is not None and marked.any() and len(build.events):
         answers = _with_targets(_answers(build, marked), build)
         found = _resolved(_nearest(answers, build))

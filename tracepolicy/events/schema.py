@@ -87,7 +87,6 @@ INVENTORY = pl.Schema(
     }
 )
 # The finished table has these too, which follow from the order, the policy's inventory and the episode.
-# If the policy reads evaluations, it also has `evaluations`: see `evaluations.py`.
 DERIVED = pl.Schema(
     {
         "seq": pl.Int64(),  # the row's number
@@ -97,3 +96,6 @@ DERIVED = pl.Schema(
         **dict.fromkeys(("has_messages", "incomplete"), pl.Boolean()),
     }
 )
+
+# The finished table has this too if the policy reads evaluations. `evaluations.py` describes it.
+EVALUATIONS = pl.Schema({"evaluations": pl.String()})
