@@ -130,6 +130,14 @@ def test_an_answer_that_names_only_a_response_is_reported(work, policy, tmp_path
     assert "1 evaluation named a response that is in neither" in cli("audit", "-p", policy, file).stdout
 
 
+def test_a_stores_merged_files_report_such_an_answer_too(work, policy, tmp_path):
+    for n in range(2):
+        loose = evaluation({}, "asked", "yes", attributes={RESPONSE: "lost", "gen_ai.conversation.id": f"e{n}"})
+        with Store(tmp_path / "store") as store:
+            add_rows(store, [span_rows(work[0][n], *[loose] * n)])
+    assert "1 evaluation named a response that is in neither" in cli("audit", "-p", policy, tmp_path / "store").stdout
+
+
 def test_commands_show_an_explanation_without_its_secret(tmp_path):
     (policy := tmp_path / "policy.yaml").write_text(
         "rules: [{id: asked, forbid: evaluations.asked.score < 1, message: '{evaluations.asked.explanation}'}]"

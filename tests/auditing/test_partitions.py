@@ -174,6 +174,18 @@ def test_cached_events_take_the_inventory_of_the_policy_at_hand(tmp_path):
         assert tracepolicy.audit(tmp_path / "store", policy=tmp_path / "p.yaml").summary.violations == violations
 
 
+def test_the_cache_follows_the_programs_that_a_signal_reads(tmp_path):
+    with Store(tmp_path / "store") as store:
+        add_rows(store, [span_rows(call("sh", {"command": "acme --to STOP"}, at=0), call("pay", {}, at=10))])
+    for program, violations in (("{}", 0), ("{writes: --to}", 1)):
+        (tmp_path / "p.yaml").write_text(
+            f"programs: {{acme: {program}}}\n"
+            "signals: [{as: stop, when: {tool: sh, where: length(shell.writes) > 0}}]\n"
+            "rules: [{id: a, when: {tool: pay}, forbid_after: {event: stop}}]"
+        )
+        assert tracepolicy.audit(tmp_path / "store", policy=tmp_path / "p.yaml").summary.violations == violations
+
+
 def test_a_damaged_file_of_a_store_is_reported_and_the_rest_is_judged(files, tmp_path):
     store = stored(tmp_path / "store", tangled.requests())
     (damaged := min(store.glob("spans/*.parquet"))).write_bytes(b"PAR1")

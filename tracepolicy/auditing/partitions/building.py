@@ -10,6 +10,10 @@ from tracepolicy.events import Events, build_events
 from tracepolicy.events.coverage import is_covered
 from tracepolicy.policy.applies_to import AppliesTo
 
+# The tables and the counts of `Events` that an audit reads, which a cached or a merged part must therefore carry.
+EVENT_FRAMES = ("table", "ancestors", "requests", "inputs", "suspects", "definitions", "challenges")
+EVENT_COUNTS = ("spans", "dropped_spans", "unanswered_pauses", "loose_evaluations")
+
 
 def build_part(
     rows: pl.DataFrame, task: PartitionTask, wanted: Callable[[pl.Series], pl.Series] | None = None

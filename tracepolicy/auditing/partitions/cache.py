@@ -12,13 +12,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 import polars as pl
 
-from tracepolicy.auditing.partitions.building import build_part
+from tracepolicy.auditing.partitions.building import EVENT_COUNTS, EVENT_FRAMES, build_part
 from tracepolicy.auditing.partitions.spill import weight_of
 from tracepolicy.auditing.partitions.workers import Workers
 from tracepolicy.auditing.parts import PartitionTask
@@ -35,8 +35,6 @@ from tracepolicy.sql.frames import no_values, side_by_side, with_series
 from tracepolicy.store.snapshot import HistoryFile, Tail
 
 _PACKAGE = Path(__file__).parents[2]
-_FRAMES = ("table", "ancestors", "requests", "inputs", "suspects", "definitions", "challenges")
-_COUNTS = ("spans", "dropped_spans", "unanswered_pauses", "loose_evaluations")
 _MOST_ENTRIES = 6  # for each file, beside one for each further policy of an audit
 Frames = dict[str, pl.DataFrame]
 
@@ -143,21 +141,18 @@ class CachedFile:
 
     def load(self, task: PartitionTask) -> tuple[Events, pl.DataFrame]:
         policy, needs = task.policy, task.needs
-        signals: list[object] = [policy.signals, policy.tools, policy.lists, policy.trust] if policy.signals else []
-        signals += [policy.applies_to] if policy.applies_to else []
-        signals += [settings_of(policy)] if needs.evaluations else []
-        key = ["events", self._shared_digest, needs, *signals]
+        key: list[object] = ["events", self._shared_digest, needs, policy.applies_to]
+        if policy.signals:  # a signal's selector may read any of these
+            key += [policy.signals, policy.tools, policy.programs, policy.lists, policy.trust]
+        if needs.evaluations:
+            key.append(settings_of(policy))
         frames = _cached(self.file, key, partial(self._built, task), self.most_entries)
         (counts,) = frames["counts"].rows(named=True)
         undecided = {int(number): count for number, count in json.loads(counts.pop("undecided")).items()}
-        table = with_inventory(frames["table"], policy)
+        tables = {name: frames[name] for name in EVENT_FRAMES} | {"table": with_inventory(frames["table"], policy)}
         # The folder's name is not cached, since a store may be moved or named by another path.
-        inputs, suspects = (
-            frames[name].with_columns(source=pl.lit(self.file.store)) for name in ("inputs", "suspects")
-        )
-        events = Events(table, frames["ancestors"], frames["requests"], **counts, undecided_signals=undecided)
-        events = replace(events, inputs=inputs, suspects=suspects, definitions=frames["definitions"])
-        events = replace(events, challenges=frames["challenges"])
+        tables |= {name: frames[name].with_columns(source=pl.lit(self.file.store)) for name in ("inputs", "suspects")}
+        events = Events(**tables | counts, undecided_signals=undecided)
         return events, self._own_rows(shared=False) if task.extract else pl.DataFrame(schema=SCHEMA)
 
     @property
@@ -170,11 +165,13 @@ class CachedFile:
 
     def _built(self, task: PartitionTask) -> Frames:
         events = build_part(self._own_rows(shared=False), task)
-        counts = {name: getattr(events, name) for name in _COUNTS} | {"undecided": json.dumps(events.undecided_signals)}
+        counts = {name: getattr(events, name) for name in EVENT_COUNTS}
+        counts["undecided"] = json.dumps(events.undecided_signals)
         # The inventory is no part of the key, so what it says is added at each load.
         texts = (name for name, kind in INVENTORY.items() if kind == pl.String)
         table = with_series(events.table, **dict.fromkeys(texts, no_values(len(events.table), pl.String())))
-        return {name: getattr(events, name) for name in _FRAMES} | {"table": table, "counts": pl.DataFrame([counts])}
+        frames = {name: getattr(events, name) for name in EVENT_FRAMES}
+        return frames | {"table": table, "counts": pl.DataFrame([counts])}
 
 
 @cache

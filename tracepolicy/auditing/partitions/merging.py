@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
+from tracepolicy.auditing.partitions.building import EVENT_COUNTS, EVENT_FRAMES
 from tracepolicy.auditing.partitions.packed_results import compact
 from tracepolicy.auditing.parts import Loadable, PartitionTask
 from tracepolicy.events import Events
@@ -38,20 +40,10 @@ class MergedParts:
             frames.clear()
             return compact(joined.drop_in_place(column) for column in joined.columns)
 
-        merged = Events(
-            end_to_end("table"),
-            end_to_end("ancestors"),
-            end_to_end("requests"),
-            inputs=end_to_end("inputs"),
-            suspects=end_to_end("suspects"),
-            definitions=end_to_end("definitions"),
-            challenges=end_to_end("challenges"),
-            spans=sum(events.spans for events in loaded),
-            dropped_spans=sum(events.dropped_spans for events in loaded),
-            unanswered_pauses=sum(events.unanswered_pauses for events in loaded),
-            undecided_signals=sum((Counter(events.undecided_signals) for events in loaded), Counter()),
-        )
-        return merged, pl.DataFrame()
+        carried: dict[str, Any] = {name: end_to_end(name) for name in EVENT_FRAMES}
+        carried |= {name: sum(getattr(events, name) for events in loaded) for name in EVENT_COUNTS}
+        undecided = sum((Counter(events.undecided_signals) for events in loaded), Counter())
+        return Events(**carried, undecided_signals=undecided), pl.DataFrame()
 
 
 def _renumbered(frame: pl.DataFrame, offset: int) -> pl.DataFrame:
