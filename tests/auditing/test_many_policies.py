@@ -172,6 +172,9 @@ def test_a_call_that_names_no_environment_is_no_pass_for_a_policy_that_asks_for_
         done = cli("audit", "-p", policies, traces)
         assert (done.exit_code, "1 call with no environment" in done.stdout) == (status, bool(status))
         assert cli("gate", "-p", policies, traces).exit_code == status
+        for given in (policies, policies / "billing.yaml"):
+            junit = cli("audit", "-p", given, traces, "--format", "junit").stdout
+            assert ElementTree.fromstring(junit).get("errors") == str(int(bool(status)))
 
 
 def test_damaged_input_is_one_error(tmp_path):
@@ -328,5 +331,10 @@ def test_calling_missing_evidence_a_false_alarm_makes_no_pass_and_no_exception(t
         sidecar.send(call("pay", {"n": 1}), call("pay", None))
         (finding,) = sidecar.findings()["id"]
     said = cli("triage", tmp_path, finding, "--status", "false_alarm").output
+    written = {form: cli("findings", tmp_path, "--format", form).stdout for form in ("junit", "sarif", "markdown")}
+    assert ElementTree.fromstring(written["junit"]).get("errors") == "1"
+    assert "suppressions" not in written["sarif"]
+    assert "unknown in 1 of 1" in written["markdown"]
+    assert "no reason to fail" not in written["markdown"]
     assert "its evidence is missing" in said
     assert cli("findings", tmp_path).exit_code == 3

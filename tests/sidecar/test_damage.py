@@ -106,7 +106,8 @@ def test_a_timeline_that_has_lost_rows_or_is_too_large_is_known_to_be_partial(da
     def timelines():
         with Snapshot(data) as snapshot:
             audit = stored.stored_audit(snapshot)
-            return set(audit.raw_events_of(sorted(EVERY_EPISODE))["episode"]), audit.partial_timelines
+            shown = set(audit.raw_events_of(sorted(EVERY_EPISODE))["episode"])
+            return shown, {note.split()[-1] for note in audit.notes if "only a part of its timeline" in note}
 
     assert timelines() == (EVERY_EPISODE, set())
     with Snapshot(data) as snapshot, monkeypatch.context() as patched:

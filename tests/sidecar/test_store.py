@@ -79,6 +79,7 @@ def test_spans_that_nobody_has_judged_are_no_pass(tmp_path):
         assert (add_rows(store, [rows]), add_rows(store, [rows])) == (1, 0)
     status, found = reported("findings", tmp_path)
     assert (status, found["store"]["unjudged_traces"]) == (3, 1)
+    assert '<error message="1 trace still to be judged"' in cli("findings", tmp_path, "--format", "junit").stdout
     with Stepped(tmp_path, POLICY) as live:
         assert len(live.wait(0)) == 1
 

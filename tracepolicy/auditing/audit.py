@@ -226,16 +226,34 @@ class Audit:
         return bool(self.summary.calls) and not self.shortfalls
 
     @property
-    def _counted(self) -> pl.DataFrame:
-        """The findings that may keep it from passing."""
-        return self.findings
+    def unjudged_traces(self) -> int:
+        """The number of traces that a sidecar has stored and not yet judged."""
+        return 0
+
+    @property
+    def false_alarms(self) -> list[str]:
+        """The ids of the findings that were triaged as false alarms, which only a store has."""
+        return []
+
+    @property
+    def excused(self) -> list[str]:
+        """The false alarms that count for nothing. What could not be checked stays so, whatever a person says of it."""
+        if not (marked := self.false_alarms):
+            return []
+        return self.findings.filter(pl.col("id").is_in(marked), pl.col("verdict") != "unverifiable")["id"].to_list()
+
+    @property
+    def counted_findings(self) -> pl.DataFrame:
+        """The findings that are not `excused`. The exit status and the rates rest on these."""
+        return self.findings.filter(~pl.col("id").is_in(excused)) if (excused := self.excused) else self.findings
 
     @property
     def exit_status(self) -> int:
-        verdicts = set(self._counted["verdict"].filter(~self._counted["shadow"]).unique())
+        findings = self.counted_findings
+        verdicts = set(findings["verdict"].filter(~findings["shadow"]).unique())
         enforced = {rule.id for rule in self.policy.rules if rule.mode != "shadow"}
         return exit_status(
             failed="violation" in verdicts,
             damaged=self.input_problems or enforced & self.failures.keys(),
-            unverified="unverifiable" in verdicts or not self.is_accounted_for,
+            unverified="unverifiable" in verdicts or not self.is_accounted_for or self.unjudged_traces,
         )

@@ -1,6 +1,6 @@
 """This module audits traces against several policies, and holds the result as one audit."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -179,12 +179,18 @@ class AuditSet(Audit):
         return said or [STRICTLY] * self.fails_strictly
 
     @property
-    def exit_status(self) -> int:
-        return min(filter(None, self._statuses()), default=CLEAN)
+    def unjudged_traces(self) -> int:
+        return max(each.unjudged_traces for each in self.audits)
 
-    def _statuses(self) -> Iterator[int]:
-        yield CLEAN if self.is_accounted_for else UNVERIFIED
-        yield from (each.exit_status for each in self.audits if not each.is_idle)
+    @property
+    def false_alarms(self) -> list[str]:
+        return [finding for each in self.audits for finding in each.false_alarms]
+
+    @property
+    def exit_status(self) -> int:
+        own = CLEAN if self.is_accounted_for and not self.unjudged_traces else UNVERIFIED
+        statuses = [own, *(each.exit_status for each in self.audits if not each.is_idle)]
+        return min(filter(None, statuses), default=CLEAN)
 
 
 def audit_sets(

@@ -18,7 +18,6 @@ from tracepolicy.engine.findings import FINDINGS, in_order
 from tracepolicy.events import build_events
 from tracepolicy.events.coverage import seen_by_rules
 from tracepolicy.model.errors import Problem
-from tracepolicy.model.statuses import CLEAN, UNVERIFIED
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.policy.digest import digest_of
@@ -48,8 +47,6 @@ class StoredAudit(Audit):
 
     # The findings that are `waiting` (they are among `findings`) and `withdrawn` (they are not), and `unjudged_traces`.
     standing: dict[str, int] = field(default_factory=dict)
-    # The episodes of which `raw_events_of` has given only a part, as they are too large or a file of theirs is lost.
-    partial_timelines: set[str] = field(default_factory=set)
     triage: pl.DataFrame = field(default_factory=TRIAGE.to_frame)
     calls: int | None = None  # if `episodes` may hold a call twice: see `calls_once`
 
@@ -59,10 +56,12 @@ class StoredAudit(Audit):
         return summary if self.calls is None else replace(summary, calls=self.calls)
 
     @property
-    def _counted(self) -> pl.DataFrame:
-        # What could not be checked stays unchecked, whatever a person says of it.
-        is_excused = pl.col("id").is_in(self.triage.filter(triage="false_alarm")["id"].implode())
-        return self.findings.filter(~is_excused | (pl.col("verdict") == "unverifiable"))
+    def unjudged_traces(self) -> int:
+        return self.standing["unjudged_traces"]
+
+    @property
+    def false_alarms(self) -> list[str]:
+        return self.triage.filter(triage="false_alarm")["id"].to_list()
 
     @property
     def fails_strictly(self) -> bool:
@@ -70,11 +69,6 @@ class StoredAudit(Audit):
         return self.strict and bool(
             self.policy_warnings or self.account.warnings or self.uncovered_warnings or self.gaps
         )
-
-    @property
-    def exit_status(self) -> int:
-        status = super().exit_status
-        return UNVERIFIED if status == CLEAN and self.standing["unjudged_traces"] else status
 
 
 def stored_audit(
@@ -149,7 +143,8 @@ def audit_of_policy(
 
     lost = [Problem(place, f"{cause} ({counted(n, 'time')})") for rule, place, cause, n in problems if not rule]
     lost += snapshot.damage()
-    notes = _notes(standing, policy, len(found.filter(triage="false_alarm"))) + _earlier_policies(found, policy)
+    excused = found.filter(pl.col("verdict") != "unverifiable", triage="false_alarm")
+    notes = _notes(standing, policy, len(excused)) + _earlier_policies(found, policy)
     partial: set[str] = set()
 
     def events_of(wanted: Collection[str]) -> pl.DataFrame:
@@ -173,7 +168,6 @@ def audit_of_policy(
         strict=strict,
         inputs=[DescribedInput("store", source)] if source else [],
         standing=standing,
-        partial_timelines=partial,
         triage=found.select(TRIAGE.names()),
         calls=calls_once(selection.parts(snapshot), [policy], [counts]) if has_two_namings(snapshot) else None,
     )

@@ -1,6 +1,6 @@
 """This module presents the findings of all of a store's policies as one audit."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +13,6 @@ from tracepolicy.auditing.stored import StoredAudit, audit_of_policy, store_note
 from tracepolicy.auditing.stored_counts import StoreSelection, calls_once, has_two_namings
 from tracepolicy.auditing.traffic import Traffic
 from tracepolicy.model.errors import InputError, PolicyError, suggest
-from tracepolicy.model.statuses import UNVERIFIED
 from tracepolicy.policy import Policy
 from tracepolicy.policy.applies_to import is_named
 from tracepolicy.store.policies import last_good, read_policies, recall
@@ -23,16 +22,10 @@ from tracepolicy.store.snapshot import Snapshot
 
 @dataclass(frozen=True, kw_only=True)
 class _StoredSet(AuditSet):
-    unjudged_traces: int
-
     @property
     def fails_strictly(self) -> bool:
         """Whether it is strict, and has a warning or a gap. The notes on the store's own state are neither."""
         return (self.strict and bool(self.uncovered_warnings)) or any(each.fails_strictly for each in self.audits)
-
-    def _statuses(self) -> Iterator[int]:
-        yield from super()._statuses()
-        yield from [UNVERIFIED] * bool(self.unjudged_traces)
 
 
 @dataclass(frozen=True)
@@ -96,5 +89,5 @@ def stored_findings(
         only = replace(parts[0], traffic=traffic if is_scoped else None)
         return StoredFindings(only, [only], calls["episode"])
     parts = [replace(each, traffic=traffic, is_in_set=True) for each in parts]
-    whole = _StoredSet.of(parts, notes, unjudged_traces=parts[0].standing["unjudged_traces"])
+    whole = _StoredSet.of(parts, notes)
     return StoredFindings(whole, parts, calls["episode"])

@@ -4,7 +4,6 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.gaps import with_remedies
-from tracepolicy.evidence.rates.violations import false_alarms
 
 FALSE_ALARM = "It was marked as a false alarm. A rollback that it caused stands: undo it, and run `targets reset`."
 _UNVERIFIABLE = "It is not known whether the rule was broken. To make it checkable: {}."
@@ -19,7 +18,7 @@ def with_advice(findings: pl.DataFrame, audit: Audit) -> pl.DataFrame:
     Those are the violations, and what a rule with `report_as: near_miss` reports in their place.
     """
     advice = (
-        pl.when(pl.col("id").is_in(false_alarms(audit)))
+        pl.when(pl.col("id").is_in(audit.false_alarms))
         .then(pl.lit(FALSE_ALARM))
         .when(pl.col("verdict") == "unverifiable")
         .then(pl.format(_UNVERIFIABLE, "remedy"))

@@ -12,8 +12,19 @@ from tracepolicy.reports.notes import not_shown
 _MOST_FINDINGS_A_CHECK = 50
 
 
-def audit_checks(audit: Audit, *, everything: bool = False) -> list[JUnitCase]:
-    """Return the test cases. None of them is a failure or an error exactly when the audit exits with 0."""
+def audit_suites(audit: Audit, *, everything: bool = False) -> list[tuple[str, list[JUnitCase]]]:
+    """Return the name and the cases of each policy's suite. None is a failure or an error exactly when it exits with 0.
+
+    With several policies, the case for the input has a suite of its own.
+    """
+    suites = [(each.policy.name, _policy_checks(each, everything)) for each in audit.members]
+    if len(suites) == 1:
+        return [(audit.policy.name, [*suites[0][1], _input_check(audit)])]
+    return [*suites, (audit.policy.name, [_input_check(audit)])]
+
+
+def _policy_checks(audit: Audit, everything: bool) -> list[JUnitCase]:
+    audit = audit.with_findings(audit.counted_findings) if audit.excused else audit
     found = tallies(audit.findings)
     shadow = {rule.id: rule.mode == "shadow" for rule in audit.policy.rules}
     shadow |= {rule: bool(audit.findings.filter(rule=rule)["shadow"].all()) for rule in found}
@@ -34,7 +45,7 @@ def audit_checks(audit: Audit, *, everything: bool = False) -> list[JUnitCase]:
             checks.append(JUnitCase(rule, "error", gaps[0].what, [*map(str, gaps), *details]))
         else:
             checks.append(JUnitCase(rule, "passed" if audit.summary.calls else "skipped", message, details))
-    return [*checks, *challenge_cases(audit, everything=everything), _input_check(audit)]
+    return [*checks, *challenge_cases(audit, everything=everything)]
 
 
 def _details(findings: pl.DataFrame, everything: bool) -> list[str]:
@@ -53,6 +64,10 @@ def _input_check(audit: Audit) -> JUnitCase:
         return JUnitCase(name, "error", f"{counted(len(problems), 'error')} in the input", [*problems, *notes])
     if not audit.summary.calls:
         return JUnitCase(name, "error", "no tool call was judged", notes)
-    if audit.account.suspected_calls or audit.fails_strictly:
+    # In the suite of a lone policy, a blind rule and an uncaught challenge fail cases of their own.
+    unseen = audit.account.suspected_calls or audit.calls_without_environment or audit.calls_without_service
+    if audit.shortfalls and (unseen or audit.fails_strictly or len(audit.members) > 1):
         return JUnitCase(name, "error", "; ".join(audit.shortfalls), notes)
+    if audit.unjudged_traces:
+        return JUnitCase(name, "error", f"{counted(audit.unjudged_traces, 'trace')} still to be judged", notes)
     return JUnitCase(name, "passed", f"{counted(audit.summary.calls, 'call')} judged", notes)

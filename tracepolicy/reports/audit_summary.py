@@ -13,9 +13,7 @@ from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.findings import VERDICTS, evidence_items
 from tracepolicy.evidence.rates.violations import (
     IS_VIOLATION,
-    false_alarms,
     rates_by_rule,
-    real_findings,
     says_something,
 )
 from tracepolicy.evidence.statistics import percent, rate_in_words, upper_bound
@@ -30,6 +28,7 @@ from tracepolicy.support.durations import SECOND
 _MOST_INCIDENTS_A_RULE = 5
 _MOST_FINDINGS_AN_INCIDENT = 3
 _LONGEST_CELL = 800
+_GRADING = ("rule", "episode", "verdict", "shadow", "severity")  # all that is needed to count and rank findings
 OUTCOMES = {
     VIOLATION: Toned("violation", "FAILED"),
     BAD_INPUT: Toned("unverifiable", "INCOMPLETE"),
@@ -73,7 +72,7 @@ def audit_document(audit: Audit, sections: Sequence[Section] = ()) -> Document:
 
 def _worst_rule(audit: Audit) -> str:
     """Name the worst of the enforced rules that were broken. A lone incident speaks for itself."""
-    violations = real_findings(audit).filter(IS_VIOLATION, shadow=False)
+    violations = audit.counted_findings[_GRADING].filter(IS_VIOLATION, shadow=False)
     if violations.n_unique(["rule", "episode"]) < 2:
         return ""
     rule = next(iter(tallies(violations)))
@@ -185,7 +184,7 @@ def ids_of(finding: dict[str, Any]) -> str:
 
 def tallies(findings: pl.DataFrame) -> dict[str, Tally]:
     """Return the counts of each rule that has findings, worst first."""
-    ordered = worst_first(findings.select("rule", "episode", "verdict", "shadow", "severity"))
+    ordered = worst_first(findings[_GRADING])
     counts = ordered.group_by("rule", maintain_order=True).agg(
         *((pl.col("verdict") == verdict).sum().alias(verdict) for verdict in VERDICTS),
         episodes=pl.col("episode").n_unique(),
@@ -207,7 +206,7 @@ def rules_section(audit: Audit, *, with_silent: bool = True) -> Section:
     headings = ["rule", "severity", "violations", "near misses", "unverifiable", "episodes", "rate"]
     total = audit.summary.episodes
     note = f"A rate is the share with a violation among the episodes that the rule applies to, of {total:,} in all."
-    note += " It leaves out false alarms." if false_alarms(audit) else ""
+    note += " It leaves out false alarms." if audit.excused else ""
     return Section("By rule", [Table(headings, rows), Toned("faint", note)] if total else [Table(headings, rows)])
 
 

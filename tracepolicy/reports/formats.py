@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
@@ -12,7 +12,7 @@ from tracepolicy.engine.findings import INTERNAL
 from tracepolicy.redaction.output import shown_data
 from tracepolicy.reports import tables
 from tracepolicy.reports.account_report import account_sections
-from tracepolicy.reports.audit_checks import audit_checks
+from tracepolicy.reports.audit_checks import audit_suites
 from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section
 from tracepolicy.reports.document import Section
 from tracepolicy.reports.json_report import audit_head, json_lines, json_object
@@ -96,27 +96,13 @@ def _html(audit: Audit, extras: Extras) -> Pieces:
     return [audit_page(in_words(audit, extras), extras.sections, everything=extras.everything)]
 
 
-def _false_alarms(extras: Extras) -> list[str]:
-    return [] if extras.triage is None else extras.triage.filter(triage="false_alarm")["id"].to_list()
-
-
-def _junit(audit: Audit, extras: Extras) -> Iterable[str]:
-    """Write a suite for each policy. No case fails for what does not count toward the exit status."""
-    audit, is_excused, suites = in_words(audit, extras), pl.col("id").is_in(_false_alarms(extras)), []
-    for each in audit.members:
-        counted = each.with_findings(each.findings.filter(~is_excused)) if _false_alarms(extras) else each
-        *checks, of_input = audit_checks(counted, everything=extras.everything)
-        suites.append(junit(each.policy.name, checks if each.is_in_set else [*checks, of_input]))
-    if len(suites) == 1:
-        return suites[0]
-    of_input = audit_checks(audit)[-1]
-    if of_input.outcome == "passed" and audit.shortfalls:
-        of_input = replace(of_input, outcome="error", message="; ".join(audit.shortfalls))
-    return joined_junit([*suites, junit(audit.policy.name, [of_input])])
+def _junit(audit: Audit, extras: Extras) -> Pieces:
+    suites = audit_suites(in_words(audit, extras), everything=extras.everything)
+    return with_properties(joined_junit(junit(*each) for each in suites), Provenance.of(audit).facts())
 
 
 def _sarif(audit: Audit, extras: Extras) -> Pieces:
-    return sarif(in_words(audit, extras), everything=extras.everything, false_alarms=set(_false_alarms(extras)))
+    return sarif(in_words(audit, extras), everything=extras.everything)
 
 
 def _ocsf(audit: Audit, extras: Extras) -> Pieces:
@@ -130,7 +116,7 @@ WRITERS: dict[str, Callable[[Audit, Extras], Pieces]] = {
     "csv": _csv,
     "parquet": _parquet,
     "markdown": _markdown,
-    "junit": lambda audit, extras: with_properties(_junit(audit, extras), Provenance.of(audit).facts()),
+    "junit": _junit,
     "sarif": _sarif,
     "html": _html,
     "ocsf": _ocsf,

@@ -36,9 +36,9 @@ _OWASP = {"name": OWASP_NAME, "guid": str(uuid5(NAMESPACE_URL, OWASP_URL))}
 _SUPPRESSED = {"suppressions": [{"kind": "external", "status": "accepted", "justification": "a false alarm"}]}
 
 
-def sarif(audit: Audit, *, everything: bool = False, false_alarms: Collection[str] = ()) -> Iterator[str]:
+def sarif(audit: Audit, *, everything: bool = False) -> Iterator[str]:
     """Write one run. An audit by several policies must be the one `for_people`, in which their rules' ids differ."""
-    policy = audit.policy
+    policy, excused = audit.policy, set(audit.excused)
     findings = audit.findings if everything else audit.findings.head(_MOST_RESULTS)
     owners = {each.policy.name: each.policy for each in audit.members if each.is_in_set}
     locations = {
@@ -54,8 +54,7 @@ def sarif(audit: Audit, *, everything: bool = False, false_alarms: Collection[st
         "properties": {"provenance": shown_data(Provenance.of(audit).as_data())},
         "invocations": [_invocation(audit, left_out=len(audit.findings) - len(findings))],
         "results": [
-            _result(finding, locations[finding["rule"]], properties)
-            | (_SUPPRESSED if finding["id"] in false_alarms else {})
+            _result(finding, locations[finding["rule"]], properties) | (_SUPPRESSED if finding["id"] in excused else {})
             for finding in rows
         ],
     }

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
-from tracepolicy.auditing.stored import StoredAudit
 from tracepolicy.evidence.statistics import interval, rate_in_words
 
 _COUNTS = ["violating", "episodes", "unverifiable"]
@@ -17,18 +16,6 @@ IS_VIOLATION, IS_UNVERIFIABLE = pl.col("verdict") == "violation", pl.col("verdic
 def enforced(audit: Audit) -> pl.DataFrame:
     """Return the findings that are not from shadow rules."""
     return audit.findings.filter(~pl.col("shadow"))
-
-
-def false_alarms(audit: Audit) -> list[str]:
-    """Return the ids of the findings that were triaged as false alarms, which only a store has."""
-    stored = (each for each in audit.members if isinstance(each, StoredAudit))
-    return [finding for each in stored for finding in each.triage.filter(triage="false_alarm")["id"]]
-
-
-def real_findings(audit: Audit) -> pl.DataFrame:
-    """Return the findings without the false alarms, and with only the columns that rates need."""
-    findings = audit.findings.select("id", "rule", "episode", "verdict", "shadow", "severity")
-    return findings.filter(~pl.col("id").is_in(excused)) if (excused := false_alarms(audit)) else findings
 
 
 def failed_rules(audit: Audit) -> set[str]:
@@ -86,7 +73,7 @@ def rates_by_rule(audit: Audit) -> pl.DataFrame:
     """
     # A store that was damaged, or is being trimmed, may have findings of episodes that it does not list.
     total = max(audit.summary.episodes, audit.findings["episode"].n_unique())
-    real = real_findings(audit)
+    real = audit.counted_findings.select("rule", "episode", "verdict", "shadow")
     by_rule = real.partition_by("rule", as_dict=True)
 
     def counts(findings: pl.DataFrame, failed: Collection[str]) -> tuple[int, int, int]:
