@@ -9,8 +9,9 @@ import pytest
 from tests.support import call, report_of
 from tracepolicy.auditing.report import Report
 from tracepolicy.auditing.running import audit_spans
-from tracepolicy.authoring.case_files import case_paths, load_suite
+from tracepolicy.authoring.case_files import case_paths
 from tracepolicy.authoring.case_spans import span_table
+from tracepolicy.authoring.suites import load_suite
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.policy import english
 from tracepolicy.policy.expressions import Expression

@@ -1,39 +1,20 @@
-"""This module finds, reads and writes the case files that stand beside a policy."""
+"""This module finds the case files that stand beside a policy, and the policies that have them or lack them."""
 
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from tracepolicy.authoring.cases import Case, CaseFile
-from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
-from tracepolicy.policy import Policy
-from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
-from tracepolicy.policy.fields import listed
+from tracepolicy.model.errors import Place, PolicyError
+from tracepolicy.policy.documents import read_text
 from tracepolicy.policy.includes import locate
-from tracepolicy.policy.loader import load_policy
 from tracepolicy.policy.models import VERBS
 from tracepolicy.policy.sets import CASES_SUFFIX as SUFFIX
 from tracepolicy.policy.sets import policy_files
-from tracepolicy.policy.validation import LoadContext, validate
-from tracepolicy.policy.writing import one_line
 
 _OF_A_POLICY = re.compile(r"(?m)^applies_to:|^[^#\n]*\bbuiltin:\w|^rules:[\s\S]*\b(" + "|".join(VERBS) + "):")
-
-
-@dataclass(frozen=True)
-class Suite:
-    """One case file, and the policy as that file's `given` completes it."""
-
-    path: Path
-    policy: Policy
-    given: Mapping | None
-    cases: tuple[Case, ...]
-    step_places: tuple[tuple[Place, ...], ...]  # by case, then by step
 
 
 def case_path(reference: str | os.PathLike[str]) -> Path:
@@ -104,65 +85,3 @@ def _looks_like_a_policy(name: str) -> bool:
             r"(?m)^(apiVersion|repos|groups|cases|services):", text
         )
     return False
-
-
-def load_suites(reference: str, paths: Sequence[Path]) -> list[Suite]:
-    """Load case files with their policy. Raise `PolicyError` with the mistakes of them all."""
-    suites, diagnostics = [], []
-    for path in paths:
-        try:
-            suites.append(load_suite(reference, path))
-        except PolicyError as error:
-            diagnostics += error.diagnostics
-    if diagnostics:
-        raise PolicyError(diagnostics)
-    return suites
-
-
-def load_suite(reference: str | os.PathLike[str], path: Path) -> Suite:
-    """Load a case file with its policy. Raise `PolicyError` for a mistake in either."""
-    diagnostics: list[Diagnostic] = []
-    document = parse_yaml(read_text(path, str(path)), str(path), diagnostics, "a case file has `cases:` at its top")
-    file = validate(CaseFile, document, LoadContext(), diagnostics)
-    if file is None:
-        raise PolicyError(diagnostics)
-    policy = load_policy(reference, document.get("given"))
-    written = document.get("cases") or ()
-    for case, raw in zip(file.cases, written, strict=True):
-        diagnostics.extend(_unknown_names(case, raw, policy))
-    if diagnostics:
-        raise PolicyError(diagnostics)
-    places = tuple(tuple(step.place for step in listed(raw["steps"])) for raw in written)
-    return Suite(path, policy, document.get("given"), file.cases, places)
-
-
-def _unknown_names(case: Case, raw: Mapping, policy: Policy) -> Iterator[Diagnostic]:
-    ids = [rule.id for rule in policy.rules]
-    named = [(name, raw.places["rule"]) for name in case.rule or ()]
-    named += [(name, raw["severity"].key_places[name]) for name in case.severity]
-    triggers = [trigger.id for trigger in policy.triggers]
-    for name in set(case.fires or ()) - set(triggers):
-        message = f"the policy has no trigger `{name}`"
-        yield Diagnostic(raw.places["fires"], "unknown-trigger", message, suggest(name, triggers))
-    for step, raw_step in zip(case.steps, listed(raw["steps"]), strict=True):
-        named += [(name, raw_step.places["expect"]) for name in step.expect]
-    for name, place in named:
-        if name in ("violation", "near_miss", "unverifiable") and name not in ids:
-            hint = f"write `expect: {{{(case.rule or ids or ['rule-id'])[0]}: {name}}}`"
-            yield Diagnostic(place, "unknown-rule", f"`{name}` is a verdict, and a rule's id is needed", hint)
-        elif name not in ids:
-            yield Diagnostic(place, "unknown-rule", f"the policy has no rule `{name}`", suggest(name, ids))
-        elif not case.is_judged_by(name):
-            yield Diagnostic(
-                place, "unknown-rule", f"this case is not judged by `{name}`", "add it to the case's `rule`"
-            )
-
-
-def case_text(cases: Sequence[dict[str, Any]]) -> str:
-    """Write cases, given as plain data, as the lines of YAML that go under `cases:`."""
-    lines = []
-    for case in cases:
-        lines.append(f"  - name: {one_line(case['name'])}")
-        lines += [f"    {key}: {one_line(value)}" for key, value in case.items() if key not in ("name", "steps")]
-        lines += ["    steps:", *(f"      - {one_line(step)}" for step in case["steps"])]
-    return "".join(f"{line}\n" for line in lines)

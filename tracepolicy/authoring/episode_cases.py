@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.authoring.case_files import case_text
 from tracepolicy.authoring.case_runs import run_cases
+from tracepolicy.authoring.case_text import case_text
 from tracepolicy.authoring.cases import CONTEXT_NAMES, Case
 from tracepolicy.authoring.explaining import Explanation
 from tracepolicy.model.attributes import UNTIMED

@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from tracepolicy.auditing.listing import readable_needs
 from tracepolicy.auditing.stored import TIMELINE_MEMORY
-from tracepolicy.authoring.case_files import case_text
 from tracepolicy.authoring.case_runs import END_OF_TIME, CaseResult, run_cases
+from tracepolicy.authoring.case_text import case_text
 from tracepolicy.authoring.cases import Case
 from tracepolicy.authoring.episode_cases import Row, episode_case
 from tracepolicy.authoring.exception_conditions import Term, conditions

@@ -48,7 +48,8 @@ def mutate(
     Example:
       tracepolicy mutate policy.yaml --probes policy.probes.cases.yaml
     """
-    from tracepolicy.authoring.case_files import case_paths, load_suite
+    from tracepolicy.authoring.case_files import case_paths
+    from tracepolicy.authoring.suites import load_suite
     from tracepolicy.mutation.probe_files import with_probes
     from tracepolicy.mutation.runs import mutate_cases, mutate_traces
     from tracepolicy.policy import load_policy

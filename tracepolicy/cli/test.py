@@ -11,7 +11,7 @@ from tracepolicy.model.errors import Diagnostic, PolicyError
 from tracepolicy.model.text import counted
 
 if TYPE_CHECKING:
-    from tracepolicy.authoring.case_files import Suite
+    from tracepolicy.authoring.suites import Suite
     from tracepolicy.reports.junit import JUnitCase
 
     _Results = tuple[list[str], list[JUnitCase]]  # the lines of text, and the test cases
@@ -53,7 +53,8 @@ def test(
     Example:
       tracepolicy test policy.yaml
     """
-    from tracepolicy.authoring.case_files import case_paths, load_suites
+    from tracepolicy.authoring.case_files import case_paths
+    from tracepolicy.authoring.suites import load_suites
     from tracepolicy.reports.junit import junit, with_properties
     from tracepolicy.reports.provenance import Provenance
     from tracepolicy.reports.text import section_lines

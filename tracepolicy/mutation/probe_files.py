@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tracepolicy.authoring.case_files import case_text
+from tracepolicy.authoring.case_text import case_text
 from tracepolicy.model.errors import InputError, PolicyError
 from tracepolicy.mutation.probes import Probe
 from tracepolicy.policy.documents import parse_yaml, read_text

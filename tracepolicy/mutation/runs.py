@@ -11,9 +11,9 @@ import polars as pl
 from tracepolicy.auditing.parts import Part
 from tracepolicy.auditing.running import audit_traces
 from tracepolicy.auditing.traces import Traces
-from tracepolicy.authoring.case_files import Suite
 from tracepolicy.authoring.case_runs import run_cases
 from tracepolicy.authoring.cases import Case
+from tracepolicy.authoring.suites import Suite
 from tracepolicy.events import Events, build_events
 from tracepolicy.model.errors import InputError
 from tracepolicy.model.statuses import exit_status

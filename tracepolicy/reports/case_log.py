@@ -6,8 +6,8 @@ from typing import Literal
 
 import click
 
-from tracepolicy.authoring.case_files import Suite
 from tracepolicy.authoring.case_runs import CaseResult, Difference
+from tracepolicy.authoring.suites import Suite
 from tracepolicy.model.errors import Place
 from tracepolicy.model.text import counted
 from tracepolicy.reports.junit import JUnitCase

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from tracepolicy.authoring.case_files import case_text
+from tracepolicy.authoring.case_text import case_text
 from tracepolicy.model.text import counted
 from tracepolicy.mutation.mutants import KINDS, Mutant
 from tracepolicy.mutation.runs import MutantStatus, Mutation

@@ -16,7 +16,7 @@ from tracepolicy.reports.document import Document, Item, Section
 from tracepolicy.spans.descriptions import DescribedInput, describe_file
 
 if TYPE_CHECKING:
-    from tracepolicy.authoring.case_files import Suite
+    from tracepolicy.authoring.suites import Suite
 
 _MOST_INPUTS_SHOWN = 10  # a shell makes an argument of every file that a glob matches
 _DIGITS_SHOWN = 12

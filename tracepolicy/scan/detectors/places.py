@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
 from operator import add
 
-from tracepolicy.scan.detectors import assignments, key_lines, manifests, urls
+from tracepolicy.scan.detectors import assignments, commands, key_lines, manifests, urls
 from tracepolicy.scan.detectors.literals import LINE_NUMBER, Leaf, walk
 from tracepolicy.scan.detectors.names import Secrecy, without_cursors
 from tracepolicy.scan.detectors.values import SecretPlace, is_secret, runs_a_command
@@ -123,7 +123,7 @@ def _in_arguments(text: str, leaves: list[Leaf]) -> Iterator[SecretPlace]:
     words = [text[leaf.start : leaf.end].replace(" ", "_") for leaf in leaves]
     starts = list(accumulate((len(word) + 1 for word in words), initial=0))
     gaps = (" " if _COMMA.fullmatch(text, left.end, right.start) else "\n" for left, right in pairwise(leaves))
-    for place in assignments.unnamed("".join(map(add, words, [*gaps, ""]))):
+    for place in commands.passwords("".join(map(add, words, [*gaps, ""]))):
         at = bisect_right(starts, place.start) - 1
         start, leaf = leaves[at].start + place.start - starts[at], leaves[at]
         if leaf.quote and " " not in (value := text[start : leaf.end]):
