@@ -21,7 +21,8 @@ from tracepolicy.evidence.drift.profiles import count_features, observe_features
 from tracepolicy.evidence.drift.shifts import shifts
 from tracepolicy.evidence.gathering import EvidenceOptions, gather
 from tracepolicy.evidence.metadata import Metadata
-from tracepolicy.evidence.review.labels import misses, precision, read_labels
+from tracepolicy.evidence.review.estimates import misses, precision
+from tracepolicy.evidence.review.labels import read_labels
 from tracepolicy.evidence.review.sampling import Quota, draw_queue, items
 from tracepolicy.policy import Policy, load_enforceable
 

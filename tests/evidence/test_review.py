@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import SHARED, call, cli, model, needs_shared, write_traces
 from tracepolicy import InputError, review
-from tracepolicy.evidence.review.labels import estimate
+from tracepolicy.evidence.review.estimates import estimate
 
 POLICY = """
 rules:

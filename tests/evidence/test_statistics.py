@@ -4,14 +4,13 @@ from math import comb
 
 import pytest
 
+from tracepolicy.evidence.percentages import percent, rate_in_words
 from tracepolicy.evidence.statistics import (
     chance_of_at_least,
     episodes_needed,
     interval,
     lower_bound,
     pass_k,
-    percent,
-    rate_in_words,
     upper_bound,
 )
 

@@ -12,8 +12,8 @@ from tests.support import CAPTURES, call, cli, decision, model, span_rows
 from tracepolicy.engine import judge
 from tracepolicy.events import Needs, build_events
 from tracepolicy.policy.loader import parse_policy
-from tracepolicy.reports.audit_summary import evidence_of
 from tracepolicy.reports.html.timelines import timelines as timelines_of
+from tracepolicy.reports.incidents import evidence_of
 from tracepolicy.store.findings import from_bodies, to_bodies
 
 

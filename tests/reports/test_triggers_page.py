@@ -12,7 +12,7 @@ from tests.sidecars import serving
 from tests.support import call, cli
 from tracepolicy.auditing.stored import stored_audit
 from tracepolicy.model.decisions import Release
-from tracepolicy.reports import live, paging
+from tracepolicy.reports import live, live_queue, paging
 from tracepolicy.reports.text import document_lines
 from tracepolicy.store import notifications, triage
 from tracepolicy.store.outbox import Outbox
@@ -146,8 +146,8 @@ def test_decisions_name_their_policy_and_who_took_them(acting):
         assert "page resolved by on-call: " in cli("targets", "record", "--data", sidecar.data).stdout
         with Snapshot(sidecar.data) as snapshot:
             audits = [stored_audit(snapshot, policy=each) for each in sidecar.sidecar.policies]
-        assert set(live.queue_sheet(audits)["finding"]) == set(sidecar.findings()["id"])
-        assert live.queue_document(audits).headline == "2 items to label, from 2 of 2 episodes"
+        assert set(live_queue.queue_sheet(audits)["finding"]) == set(sidecar.findings()["id"])
+        assert live_queue.queue_document(audits).headline == "2 items to label, from 2 of 2 episodes"
 
 
 def test_a_reader_with_one_service_learns_nothing_of_another(acting, refusing):

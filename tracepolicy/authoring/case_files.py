@@ -9,10 +9,10 @@ from pathlib import Path
 
 from tracepolicy.model.errors import Place, PolicyError
 from tracepolicy.policy.documents import read_text
+from tracepolicy.policy.folders import CASES_SUFFIX as SUFFIX
+from tracepolicy.policy.folders import policy_files
 from tracepolicy.policy.includes import locate
 from tracepolicy.policy.models import VERBS
-from tracepolicy.policy.sets import CASES_SUFFIX as SUFFIX
-from tracepolicy.policy.sets import policy_files
 
 _OF_A_POLICY = re.compile(r"(?m)^applies_to:|^[^#\n]*\bbuiltin:\w|^rules:[\s\S]*\b(" + "|".join(VERBS) + "):")
 

@@ -143,7 +143,8 @@ def _broken(reference: str, error: PolicyError) -> "_Results":
 def _references(arguments: Sequence[str]) -> Iterator[tuple[str, bool]]:
     """Yield each policy that the arguments stand for, and whether it must have cases. A folder's need not all."""
     from tracepolicy.authoring.case_files import policies_in, policies_without_cases, policy_of
-    from tracepolicy.policy.sets import is_folder, load_policies
+    from tracepolicy.policy.folders import is_folder
+    from tracepolicy.policy.sets import load_policies
 
     for folder in filter(is_folder, arguments):
         others = policies_without_cases(Path(folder))

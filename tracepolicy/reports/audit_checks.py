@@ -4,8 +4,9 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.model.text import counted
-from tracepolicy.reports.audit_summary import Tally, evidence_of, ids_of, stamp, tallies
+from tracepolicy.reports.audit_summary import Tally, stamp, tallies
 from tracepolicy.reports.challenge_report import challenge_cases
+from tracepolicy.reports.incidents import evidence_of, ids_of
 from tracepolicy.reports.junit import JUnitCase
 from tracepolicy.reports.notes import not_shown
 

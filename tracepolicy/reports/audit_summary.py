@@ -1,33 +1,29 @@
-"""This module builds what every form of an audit's report says: the verdict, each rule's counts and the incidents."""
+"""This module builds what every form of an audit's report says: the verdict, its headline and each rule's counts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import groupby, islice
-from operator import itemgetter
 from typing import Any
 
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
-from tracepolicy.engine.findings import VERDICTS, evidence_items
+from tracepolicy.engine.findings import VERDICTS
+from tracepolicy.evidence.percentages import percent, rate_in_words
 from tracepolicy.evidence.rates.violations import (
     IS_VIOLATION,
     rates_by_rule,
     says_something,
 )
-from tracepolicy.evidence.statistics import percent, rate_in_words, upper_bound
+from tracepolicy.evidence.statistics import upper_bound
 from tracepolicy.model.made_up_times import MADE_UP_TIMES
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Rule
-from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Table, Tone, Toned
-from tracepolicy.reports.notes import not_shown
+from tracepolicy.reports.document import Cell, Document, Section, Table, Tone, Toned
+from tracepolicy.reports.incidents import worst_first
 from tracepolicy.support.durations import SECOND
 
-_MOST_INCIDENTS_A_RULE = 5
-_MOST_FINDINGS_AN_INCIDENT = 3
-_LONGEST_CELL = 800
 _GRADING = ("rule", "episode", "verdict", "shadow", "severity")  # all that is needed to count and rank findings
 OUTCOMES = {
     VIOLATION: Toned("violation", "FAILED"),
@@ -35,18 +31,6 @@ OUTCOMES = {
     UNVERIFIED: Toned("unverifiable", "NOT VERIFIED"),
     CLEAN: Toned("good", "PASSED"),
 }
-
-
-@dataclass(frozen=True)
-class Incident:
-    """One rule's findings in one episode."""
-
-    findings: list[dict[str, Any]]  # the worst first; maybe not all of them
-    size: int
-
-    @property
-    def worst(self) -> dict[str, Any]:
-        return self.findings[0]
 
 
 @dataclass(frozen=True)
@@ -126,62 +110,6 @@ def stamp(time: datetime | int) -> str:
     return "(no time)" if int(time.timestamp()) * SECOND in MADE_UP_TIMES else f"{time:%Y-%m-%d %H:%M:%S}Z"
 
 
-def verdict_name(verdict: Tone) -> Toned:
-    return Toned(verdict, verdict.replace("_", " "))
-
-
-def incidents(findings: pl.DataFrame, *, everything: bool = False) -> Iterator[Incident]:
-    """Yield the incidents, worst first.
-
-    Without `everything`, only the first few of each rule come, each with its first few findings.
-    """
-    # Each incident is placed by its worst finding.
-    shown = findings.with_columns(rank=_ranks(findings)).with_columns(
-        incident=pl.col("rank").min().over("rule", "episode"), size=pl.len().over("rule", "episode")
-    )
-    if not everything:
-        shown = shown.filter(
-            pl.col("incident").rank("dense").over("rule") <= _MOST_INCIDENTS_A_RULE,
-            pl.int_range(pl.len()).over("incident") < _MOST_FINDINGS_AN_INCIDENT,
-        )
-    for _, group in groupby(shown.sort("incident", "rank").iter_rows(named=True), key=itemgetter("incident")):
-        rows = list(group)
-        yield Incident(rows, rows[0]["size"])
-
-
-def _ranks(findings: pl.DataFrame) -> pl.Series:
-    """Return each finding's place. They come worst first, and among equals a rule with more episodes goes first."""
-    ranked = findings.select("rule", "episode", grade=pl.struct("verdict", "shadow", "severity").rle_id())
-    spread = pl.col("episode").n_unique().over("grade", "rule")
-    order = pl.arg_sort_by("grade", spread, descending=[False, True], maintain_order=True)
-    return ranked.select(order.arg_sort()).to_series()
-
-
-def worst_first(findings: pl.DataFrame) -> pl.DataFrame:
-    """Return the findings in the order in which reports for people give them."""
-    return findings[_ranks(findings).arg_sort()]
-
-
-def evidence_of(finding: dict[str, Any]) -> list[str]:
-    """Return the lines of a finding's evidence that its message does not say already."""
-    news = [
-        item["text"]
-        for item in evidence_items(finding)
-        if item["value" if item["kind"] == "destination" else "text"] not in finding["message"]
-    ]
-    if finding["incomplete"]:
-        news.append("spans of this episode may be missing")
-    if finding["inferred"]:
-        news.append("the call was read from a model's transcript, not from a span of its own")
-    return news
-
-
-def ids_of(finding: dict[str, Any]) -> str:
-    """Return a finding's ids on one line. An event that was read from a log record may have no trace."""
-    ids = {"finding": finding["id"], "trace": finding["trace_id"], "span": finding["span_id"]}
-    return "  ".join(f"{name} {value}" for name, value in ids.items() if value)
-
-
 def tallies(findings: pl.DataFrame) -> dict[str, Tally]:
     """Return the counts of each rule that has findings, worst first."""
     ordered = worst_first(findings[_GRADING])
@@ -235,24 +163,3 @@ def _counts(tally: Tally) -> list[Cell]:
         "unverifiable": tally.unverifiable,
     }
     return [Toned(tone if count else "faint", f"{count:,}") for tone, count in counts.items()]
-
-
-def incidents_section(findings: pl.DataFrame, *, everything: bool = False, most: int | None = None) -> Section:
-    """Return a table with a row for each incident, which shows its worst finding."""
-    rows: list[list[Cell]] = [
-        [
-            verdict_name(each.worst["verdict"]),
-            each.worst["rule"] + (" (shadow)" if each.worst["shadow"] else ""),
-            _cut("; ".join([each.worst["message"], *evidence_of(each.worst)])),
-            EpisodeLink(each.worst["episode"], each.worst["id"]),
-            each.size,
-        ]
-        for each in islice(incidents(findings, everything=everything), None if everything else most)
-    ]
-    table = Table(["verdict", "rule", "what happened", "episode", "findings"], rows)
-    more = findings.n_unique(["rule", "episode"]) - len(rows)
-    return Section("Incidents", [table, not_shown(more, "incident")] if more else [table])
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
-from tracepolicy.evidence.statistics import percent
+from tracepolicy.evidence.percentages import percent
 from tracepolicy.model.text import counted
 from tracepolicy.reports.audit_summary import stamp
 from tracepolicy.reports.document import Block, Cell, Item, Table

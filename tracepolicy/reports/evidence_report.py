@@ -6,8 +6,8 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.evidence.gathering import Evidence
+from tracepolicy.evidence.percentages import percent
 from tracepolicy.evidence.rates.violations import says_something
-from tracepolicy.evidence.statistics import percent
 from tracepolicy.model.owasp import OWASP_EDITION, OWASP_NAME, OWASP_TITLES
 from tracepolicy.model.text import counted
 from tracepolicy.reports.audit_summary import tallies

@@ -13,8 +13,9 @@ from tracepolicy.redaction.output import shown_data
 from tracepolicy.reports import tables
 from tracepolicy.reports.account_report import account_sections
 from tracepolicy.reports.audit_checks import audit_suites
-from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section
+from tracepolicy.reports.audit_summary import audit_document, rules_section
 from tracepolicy.reports.document import Section
+from tracepolicy.reports.incidents import incidents_section
 from tracepolicy.reports.json_report import audit_head, json_lines, json_object
 from tracepolicy.reports.junit import joined_junit, junit, with_properties
 from tracepolicy.reports.markdown import markdown

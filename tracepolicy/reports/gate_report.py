@@ -12,11 +12,11 @@ from tracepolicy.model.text import counted
 from tracepolicy.policy import english
 from tracepolicy.reports import junit
 from tracepolicy.reports.account_report import account_sections
-from tracepolicy.reports.audit_summary import worst_first
 from tracepolicy.reports.challenge_report import challenge_data, challenge_sections
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.evidence_report import evidence_data, evidence_sections, repeats_caveat
+from tracepolicy.reports.incidents import worst_first
 from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.notes import note_sections
 

@@ -7,16 +7,9 @@ from tracepolicy.auditing.audit import Audit
 from tracepolicy.policy import Rule, english
 from tracepolicy.reports.account_report import account_sections
 from tracepolicy.reports.advice import FALSE_ALARM, with_advice
-from tracepolicy.reports.audit_summary import (
-    Incident,
-    audit_document,
-    evidence_of,
-    ids_of,
-    incidents,
-    rules_section,
-    stamp,
-)
+from tracepolicy.reports.audit_summary import audit_document, rules_section, stamp
 from tracepolicy.reports.document import Section
+from tracepolicy.reports.incidents import Incident, evidence_of, ids_of, incidents
 from tracepolicy.reports.notes import not_shown, note_sections
 from tracepolicy.reports.terminal import Lines, Part, line, verdict_label
 from tracepolicy.reports.text import document_lines

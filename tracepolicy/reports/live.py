@@ -1,4 +1,4 @@
-"""This module makes the reports that only a sidecar shows: what its triggers did, and its review queue.
+"""This module reports, for the sidecar's web pages, what its triggers did and what was not delivered.
 
 `may_see` is for a reader who has only some services: pass `Caller.has` if `Caller.services` is set, and else None. Such
 a reader gets only the decisions all of whose findings are of those services, and no other service's releases.
@@ -9,16 +9,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import polars as pl
-
-from tracepolicy.auditing.audit import Audit
-from tracepolicy.evidence.review.labels import LABEL
-from tracepolicy.evidence.review.sampling import Quota, draw_queue, items
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 from tracepolicy.reports.audit_summary import stamp
-from tracepolicy.reports.document import Block, Document, EpisodeLink, Item, Section, Table, Toned
+from tracepolicy.reports.document import Block, Document, Item, Section, Table, Toned
 from tracepolicy.reports.paging import decision_item, happened, outcome, page_document, page_link
+from tracepolicy.reports.sets import policies_in_words
 from tracepolicy.store import page_episodes
 from tracepolicy.store.notifications import Notification, ServiceTest, read_record
 from tracepolicy.store.outbox import Outbox, noted_targets
@@ -26,12 +22,6 @@ from tracepolicy.store.undelivered import Undelivered, undelivered
 
 _MOST_DECISIONS = 200
 _MOST_UNDELIVERED = 50
-_MOST_QUEUED = 200
-_SHEET = ("item", LABEL, "note", "reason", "rule", "verdict", "severity", "message", "episode", "finding")
-_HOW_TO_LABEL = (
-    f"To label the queue, download it and write yes, no or unsure under {LABEL}. "
-    "Then run: tracepolicy review --policy POLICY --labels queue.csv DATA"
-)
 _HOW_A_FAILURE_ENDS = (
     "A failed delivery is not tried again. It stays here until its page is acknowledged or resolved. "
     "A failed change stays until it is made, or its page is resolved."
@@ -87,12 +77,8 @@ def triggers_document(
         sections.append(
             Section("Decisions, newest first", [listed, Toned("faint", older)] if entries != shown else [listed])
         )
-    title = f"Triggers of {_names(policies)}" if policies else "Triggers"
+    title = f"Triggers of {policies_in_words(policies)}" if policies else "Triggers"
     return Document(title, *_verdict_and_headline(shown, failed, pending, policies), sections)
-
-
-def _names(policies: Sequence[Policy]) -> str:
-    return policies[0].name if len(policies) == 1 else counted(len(policies), "policy", "policies")
 
 
 def _verdict_and_headline(
@@ -145,46 +131,3 @@ def _targets(
         failing = Toned("violation", f"{failures:,}") if failures else 0
         rows.append((name, kind, state, counts[name, "pending"], failing, ", ".join(bad)))
     return Table(["target", "kind", "state", "pending", "failed", "known bad"], rows)
-
-
-def queue_sheet(audit: Audit | Sequence[Audit]) -> pl.DataFrame:
-    """Draw a review queue from what the sidecar has judged. `audit` is one policy's, or a list with each policy's.
-
-    The store does not know workflows or task scores, so the draw is by service, and holds no disagreements.
-    """
-    audits = [audit] if isinstance(audit, Audit) else audit
-    if (episodes := _episodes(audits)).is_empty():
-        return pl.DataFrame(schema=dict.fromkeys(_SHEET, pl.String))
-    drawn = draw_queue(items(episodes, pl.concat(each.findings for each in audits)), Quota())
-    return drawn.with_columns(pl.lit(None, pl.String).alias(name) for name in (LABEL, "note")).select(_SHEET)
-
-
-def _episodes(audits: Sequence[Audit]) -> pl.DataFrame:
-    """Return each episode once, though several policies may have judged it."""
-    none = pl.DataFrame(schema=dict.fromkeys(("episode", "workflow"), pl.String))
-    judged = pl.concat([none, *(each.episodes.select("episode", workflow="service") for each in audits)])
-    return judged.unique("episode", keep="first", maintain_order=True)
-
-
-def queue_document(audit: Audit | Sequence[Audit]) -> Document:
-    """Return the report of the queue that `queue_sheet` draws from the same audit or audits."""
-    audits = [audit] if isinstance(audit, Audit) else audit
-    queue, title = queue_sheet(audits), f"Review of {_names([each.policy for each in audits])}"
-    if queue.is_empty():
-        return Document(title, Toned("faint", "EMPTY"), "no episode was judged in this period")
-    shown = list(map(_queued, queue.head(_MOST_QUEUED).iter_rows(named=True)))
-    blocks: list[Block] = [Toned("faint", _HOW_TO_LABEL), shown]
-    if len(shown) < len(queue):
-        blocks.append(Toned("faint", f"The download has {len(queue) - len(shown):,} more."))
-    episodes = f"{queue['episode'].n_unique():,} of {counted(len(_episodes(audits)), 'episode')}"
-    headline = f"{counted(len(queue), 'item')} to label, from {episodes}"
-    return Document(title, Toned("strong", "DRAWN"), headline, [Section("Queue", blocks)])
-
-
-def _queued(row: dict[str, Any]) -> Item:
-    found = (
-        [Toned(row["verdict"], f"{row['verdict'].replace('_', ' ')}: {row['rule']}"), row["message"]]
-        if row["rule"]
-        else ["no finding"]
-    )
-    return Item(EpisodeLink(row["episode"], row["finding"]), found)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.traces import ReportScope
-from tracepolicy.evidence.statistics import percent
+from tracepolicy.evidence.percentages import percent
 from tracepolicy.model.decisions import rfc3339
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.model.text import counted

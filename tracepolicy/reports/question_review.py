@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from tracepolicy.evidence.percentages import percent, range_in_words, with_confidence
 from tracepolicy.evidence.review.labels import ANSWER
 from tracepolicy.evidence.review.questions import MeasuredShare, QuestionReview
-from tracepolicy.evidence.statistics import percent, range_in_words, with_confidence
 from tracepolicy.model.text import counted
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items

@@ -6,14 +6,15 @@ from typing import Any
 
 import polars as pl
 
-from tracepolicy.evidence.review.labels import LABEL, Estimate
+from tracepolicy.evidence.percentages import percent, range_in_words, with_confidence
+from tracepolicy.evidence.review.estimates import Estimate
+from tracepolicy.evidence.review.labels import LABEL
 from tracepolicy.evidence.review.workflow import Review
-from tracepolicy.evidence.statistics import percent, range_in_words, with_confidence
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED
 from tracepolicy.model.text import counted
-from tracepolicy.reports.audit_summary import verdict_name
 from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
+from tracepolicy.reports.incidents import verdict_name
 from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.notes import note_sections
 

@@ -21,7 +21,7 @@ from tracepolicy.model.owasp import OWASP_EDITION, OWASP_NAME, OWASP_TITLES, OWA
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
 from tracepolicy.redaction.output import shown, shown_data, shown_table
-from tracepolicy.reports.audit_summary import evidence_of
+from tracepolicy.reports.incidents import evidence_of
 from tracepolicy.reports.provenance import Provenance
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

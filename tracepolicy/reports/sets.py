@@ -6,6 +6,8 @@ from typing import Any
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.sets import policy_column
+from tracepolicy.model.text import counted
+from tracepolicy.policy import Policy
 from tracepolicy.reports.audit_summary import OUTCOMES
 from tracepolicy.reports.document import Cell, Section, Table, Toned
 
@@ -41,6 +43,11 @@ def policies_data(audit: Audit) -> list[dict[str, Any]]:
         }
         for each in audit.members
     ]
+
+
+def policies_in_words(policies: Sequence[Policy]) -> str:
+    """Return the name of a lone policy, or else how many there are."""
+    return policies[0].name if len(policies) == 1 else counted(len(policies), "policy", "policies")
 
 
 def titled(policy: str, sections: Iterable[Section]) -> list[Section]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError
-from tracepolicy.policy import Policy, load_enforceable, sets
+from tracepolicy.policy import Policy, folders, load_enforceable, sets
 from tracepolicy.policy.includes import locate
 from tracepolicy.policy.texts import absolute
 from tracepolicy.store.policies import StoredPolicy, last_good
@@ -64,7 +64,7 @@ class PolicyFiles:
         files, failures = self._list()
         errors = self._changed_roles(files)
         files = {path: path for path in errors} | files
-        stamps = {path: {each: _stamp(each) for each in sets.files_of(name)} for path, name in files.items()}
+        stamps = {path: {each: _stamp(each) for each in folders.files_of(name)} for path, name in files.items()}
         loaded: dict[str, Policy] = {}
         for path, reference in (each for each in files.items() if each[0] not in errors):
             try:
@@ -78,7 +78,7 @@ class PolicyFiles:
         included = {part for path, each in in_force.items() for part in each.source.texts.keys() - {path}}
         self._parts |= included
         for path, mistakes in errors.items():
-            if path in included and path not in in_force and not sets.is_declared(Path(path)):
+            if path in included and path not in in_force and not folders.is_declared(Path(path)):
                 continue  # it is still part of a last good version, whose own failure is the one to mend
             failures.append(Failure(files[path], mistakes, {path: in_force[path]} if path in in_force else {}))
         self._good, self._stamps_of = in_force, {path: stamps[path] for path in files if path not in errors}
@@ -94,12 +94,12 @@ class PolicyFiles:
                 path: each for path, each in self._good.items() if Path(absolute(reference)) in Path(path).parents
             }
             try:
-                if inside or sets.is_folder(reference):
-                    sets.yaml_files(Path(reference))
+                if inside or folders.is_folder(reference):
+                    folders.yaml_files(Path(reference))
                 readable.append(reference)
             except PolicyError as error:
                 failures.append(Failure(reference, error, inside))
-        return {_key(each): each for each in sets.policy_files(readable)}, failures
+        return {_key(each): each for each in folders.policy_files(readable)}, failures
 
     def _changed_roles(self, files: dict[str, str]) -> dict[str, PolicyError]:
         """Return the files that another's edit would turn from a policy into a part, or from a part into a policy.
@@ -113,7 +113,7 @@ class PolicyFiles:
             earlier = self._good.get(path)
             if earlier and path not in files and not earlier.applies_to and "name" not in earlier.source.document:
                 changed[path] = _role_error(path, "another file now includes it, which would end it as a policy")
-            elif not earlier and path in files and path in self._parts and not sets.is_declared(Path(path)):
+            elif not earlier and path in files and path in self._parts and not folders.is_declared(Path(path)):
                 changed[path] = _role_error(path, "no file includes it any more, so it would judge every service")
         return changed
 
@@ -150,9 +150,9 @@ class PolicyFiles:
     def _stamps(self, paths: Iterable[Path]) -> Stamps:
         """Stamp these files, and all that may be policies in the folders."""
         found = {*paths}
-        for folder in filter(sets.is_folder, self._references):
+        for folder in filter(folders.is_folder, self._references):
             with suppress(PolicyError):
-                found.update(sets.yaml_files(Path(folder)))
+                found.update(folders.yaml_files(Path(folder)))
         return {path: _stamp(path) for path in found}
 
 

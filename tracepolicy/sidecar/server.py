@@ -12,7 +12,8 @@ from prometheus_client import Gauge
 from prometheus_client.exposition import choose_encoder
 
 from tracepolicy.policy import Policy
-from tracepolicy.policy.sets import closest, is_folder
+from tracepolicy.policy.folders import is_folder
+from tracepolicy.policy.sets import closest
 from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.auth import CALLER, Access
 from tracepolicy.sidecar.config import Address, Config, StartError

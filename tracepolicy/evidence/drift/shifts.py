@@ -8,7 +8,8 @@ from typing import Literal
 import polars as pl
 
 from tracepolicy.evidence.drift.profiles import EVERY_TOOL, KEYS
-from tracepolicy.evidence.statistics import chance_of_at_least, percent
+from tracepolicy.evidence.percentages import percent
+from tracepolicy.evidence.statistics import chance_of_at_least
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy
 

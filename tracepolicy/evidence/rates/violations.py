@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
-from tracepolicy.evidence.statistics import interval, rate_in_words
+from tracepolicy.evidence.percentages import rate_in_words
+from tracepolicy.evidence.statistics import interval
 
 _COUNTS = ["violating", "episodes", "unverifiable"]
 _BOUNDS = {"rate": pl.Float64, "low": pl.Float64, "high": pl.Float64, "in_words": pl.String}

@@ -9,7 +9,8 @@ from tracepolicy.auditing.traces import ReportScope, Traces
 from tracepolicy.engine.rendering import describe, shortened
 from tracepolicy.events import Needs
 from tracepolicy.evidence.gathering import Evidence, EvidenceOptions, gather
-from tracepolicy.evidence.review.labels import LABEL, Estimate, LabelFile, misses, precision
+from tracepolicy.evidence.review.estimates import Estimate, misses, precision
+from tracepolicy.evidence.review.labels import LABEL, LabelFile
 from tracepolicy.evidence.review.sampling import REASONS, Quota, draw_queue, items
 from tracepolicy.evidence.review.triage import BY_TRIAGE, Triage, read_triage
 from tracepolicy.model.statuses import exit_status

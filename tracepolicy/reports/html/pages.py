@@ -18,10 +18,11 @@ from tracepolicy.redaction.display import RedactedEvents
 from tracepolicy.redaction.output import shown_data, shown_table
 from tracepolicy.reports.account_report import account_sections
 from tracepolicy.reports.advice import FALSE_ALARM, with_advice
-from tracepolicy.reports.audit_summary import audit_document, incidents_section, rules_section, worst_first
+from tracepolicy.reports.audit_summary import audit_document, rules_section
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Section, Tone, Toned
 from tracepolicy.reports.html.rendering import Link, Site, render
 from tracepolicy.reports.html.timelines import timelines
+from tracepolicy.reports.incidents import incidents_section, worst_first
 from tracepolicy.reports.notes import note_sections
 from tracepolicy.sql.frames import is_made_up
 

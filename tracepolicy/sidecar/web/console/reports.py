@@ -9,7 +9,7 @@ from aiohttp import web
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.stored import stored_audit
 from tracepolicy.policy import Policy
-from tracepolicy.reports import live, tables
+from tracepolicy.reports import live, live_queue, tables
 from tracepolicy.reports.html import Link, document_page
 from tracepolicy.sidecar.web.console.audits import of_services, own_messages, with_findings
 from tracepolicy.sidecar.web.console.triage import page_panel
@@ -42,7 +42,7 @@ def triggers_page(visit: Visit) -> web.Response:
 def review_page(visit: Visit) -> web.Response:
     view, period, audit, is_whole = _queue_source(visit)
     names = view.all("policy") or [policy.name for policy in visit.policies]
-    document = replace(live.queue_document(audit), title=f"Review of {names[0]}" if len(names) == 1 else "Review")
+    document = replace(live_queue.queue_document(audit), title=f"Review of {names[0]}" if len(names) == 1 else "Review")
     site = visit.site(
         "review",
         choices=period.choices(view, "review"),
@@ -54,7 +54,7 @@ def review_page(visit: Visit) -> web.Response:
 
 
 def review_sheet(visit: Visit) -> web.Response:
-    sheet = "".join(tables.csv(live.queue_sheet(_queue_source(visit).audit)))
+    sheet = "".join(tables.csv(live_queue.queue_sheet(_queue_source(visit).audit)))
     saving = {"Content-Disposition": 'attachment; filename="queue.csv"'}
     return web.Response(text=sheet, content_type="text/csv", headers=HEADERS | saving)
 

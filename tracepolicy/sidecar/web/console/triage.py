@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.authoring.false_alarms import offer_exception
-from tracepolicy.reports.audit_summary import worst_first
 from tracepolicy.reports.html import Link
+from tracepolicy.reports.incidents import worst_first
 from tracepolicy.sidecar import operating
 from tracepolicy.sidecar.web.console.visit import Form, RefusedVisit, Visit, field_of, next_page, redirect
 from tracepolicy.store import finding_queries
