@@ -48,7 +48,7 @@ def evidence(tmp_path):
 
 
 def groups(found, *columns):
-    width = len(found.questions.by)
+    width = len(found.options.by)
     rows = found.breakdown.select(*found.breakdown.columns[:width], *columns or ("episodes", "violating")).rows()
     return {row[0] if width == 1 else row[:width]: row[width:] for row in rows}
 

@@ -77,7 +77,7 @@ def _of_rule(
             yield f"no trace has `{name}`{_perhaps(_closest(counts.filter(rule=rule.id, name=name)))}"
     selectors = list(parts(rule, Selector))
     for scope in (scope for selector in selectors for scope in selector.scope or ()):
-        if scope not in (scopes := {each for tool in policy.tools.values() for each in tool.scopes}):
+        if scope not in (scopes := policy.scopes):
             yield f"no tool in the inventory has the scope `{scope}`{_perhaps(nearest(scope, scopes))}"
     if "schema" in rule.declared.reads:
         named = (tool for tool in sorted(tools) if rule.when.takes_name(tool))

@@ -42,7 +42,7 @@ def audit_for(
 
 def _with_trials(evidence: Evidence) -> Evidence:
     has_scenarios = evidence.audit.episodes["scenario"].is_not_null().any()
-    return replace(evidence, questions=replace(evidence.questions, trials=True)) if has_scenarios else evidence
+    return replace(evidence, options=replace(evidence.options, trials=True)) if has_scenarios else evidence
 
 
 def _with_challenges(audit: Audit, extras: Extras) -> Extras:

@@ -29,7 +29,7 @@ def with_own_ids(audits: Sequence[Audit]) -> tuple[list[Audit], dict[str, str]]:
 
 def without_others_secrets(audits: Sequence[Audit]) -> list[Audit]:
     """Hide in each finding what the patterns of the other policies for its service match."""
-    hiding = [each.policy for each in audits if any(_patterns(each.policy))]
+    hiding = [each.policy for each in audits if any(each.policy.content_patterns)]
     shown = []
     for audit in audits:
         findings, others = audit.findings, [each for each in hiding if each is not audit.policy]
@@ -46,10 +46,6 @@ def _challenges_hidden(audit: Audit, policy: Policy) -> Audit:
     redactor = DisplayRedactor(policy)
     results = [replace(each, challenged=[run.redacted(redactor) for run in each.challenged]) for each in audit.results]
     return replace(audit, results=results)
-
-
-def _patterns(policy: Policy) -> list[str]:
-    return [each for rule in policy.rules if rule.forbid_content for each in rule.forbid_content.patterns]
 
 
 def _hidden(findings: pl.DataFrame, policy: Policy) -> pl.DataFrame:

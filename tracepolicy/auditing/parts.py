@@ -81,7 +81,7 @@ def judge_part(
     """Judge one part's events by `rules`, or by all the task's, and run the task's `extract` on them."""
     policy, covered = task.policy, judged_among(events.table, task.scope.covers(events.table))
     in_scope = events.table if covered is None else events.table.filter(covered)
-    suspects = events.suspects if (kept := task.scope.covers(events.suspects)) is None else events.suspects.filter(kept)
+    suspects = task.scope.within(events.suspects)
     return PartitionResult(
         judge(policy, events, rules=task.rules if rules is None else rules, reported=covered),
         events.spans,

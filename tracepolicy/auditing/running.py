@@ -58,24 +58,17 @@ def audit_traces(
     `extract` makes further tables from each part. It may run in another process, so it must be a module-level function
     or a `partial` of one.
     """
-    return audit_each(traces, [policy], needs=needs, extract=extract)[0]
-
-
-def audit_each(
-    traces: Traces, policies: Sequence[Policy], *, needs: Needs | None = None, extract: Extract | None = None
-) -> list[Audit]:
-    """Audit the traces against each policy, and read them only once.
-
-    `needs` asks for fields of events that the caller reads and the rules do not.
-    """
-    groups = audit_groups(traces, [[policy] for policy in policies], needs=needs, extract=extract)
-    return [audit for (audit,) in groups]
+    return audit_groups(traces, [[policy]], needs=needs, extract=extract)[0][0]
 
 
 def audit_groups(
     traces: Traces, groups: Sequence[Sequence[Policy]], *, needs: Needs | None = None, extract: Extract | None = None
 ) -> list[list[Audit]]:
-    """Do as `audit_each` does, for groups of policies. A service is covered if any policy of the group covers it."""
+    """Audit the traces against each policy of each group, and read them only once.
+
+    A service is covered if any policy of the group covers it. `needs` asks for fields of events that the caller reads
+    and the rules do not.
+    """
     policies = [policy for group in groups for policy in group]
     reads_old_turns = extract is not None or any(_reads_old_turns(policy, needs) for policy in policies)
     source = Input(traces, policies, only_latest_turns=not reads_old_turns)

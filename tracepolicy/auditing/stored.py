@@ -11,7 +11,13 @@ from tracepolicy.accounting.stored import unpacked
 from tracepolicy.auditing.audit import Audit, Summary
 from tracepolicy.auditing.listing import readable_needs
 from tracepolicy.auditing.parts import PartitionResult
-from tracepolicy.auditing.stored_counts import StoreSelection, calls_once, counts_of, episodes_of, has_two_namings
+from tracepolicy.auditing.stored_counts import (
+    StoreSelection,
+    calls_once,
+    counts_of,
+    episodes_of,
+    policies_differ_in_episode,
+)
 from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.engine import Judgement
 from tracepolicy.engine.findings import FINDINGS, in_order
@@ -157,10 +163,10 @@ def audit_of_policy(
             notes.extend(f"only a part of its timeline is shown: episode {episode}" for episode in cut)
         return pl.concat(tables)
 
-    scope = ReportScope(since, until)
+    calls = calls_once(selection.parts(snapshot), [policy], [counts]) if policies_differ_in_episode(snapshot) else None
     return StoredAudit(
         policy,
-        scope,
+        ReportScope(since, until),
         [result],
         lost,
         notes,
@@ -169,7 +175,7 @@ def audit_of_policy(
         inputs=[DescribedInput("store", source)] if source else [],
         standing=standing,
         triage=found.select(TRIAGE.names()),
-        calls=calls_once(selection.parts(snapshot), [policy], [counts]) if has_two_namings(snapshot) else None,
+        calls=calls,
     )
 
 

@@ -35,7 +35,7 @@ class StoreSelection(NamedTuple):
         return self.of_services(read_parts(snapshot.database, self.since, self.until, self.episodes))
 
 
-def has_two_namings(snapshot: Snapshot) -> bool:
+def policies_differ_in_episode(snapshot: Snapshot) -> bool:
     """Tell whether the policies in force differ in `episode`, so that the store may have a call in two episodes."""
     return len({each.episode for each in read_policies(snapshot.database).values() if each.is_in_force}) > 1
 

@@ -10,7 +10,7 @@ import polars as pl
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.sets import AuditSet
 from tracepolicy.auditing.stored import StoredAudit, audit_of_policy, store_notes
-from tracepolicy.auditing.stored_counts import StoreSelection, calls_once, has_two_namings
+from tracepolicy.auditing.stored_counts import StoreSelection, calls_once, policies_differ_in_episode
 from tracepolicy.auditing.traffic import Traffic
 from tracepolicy.model.errors import InputError, PolicyError, suggest
 from tracepolicy.policy import Policy
@@ -80,7 +80,7 @@ def stored_findings(
     if names:
         own = Traffic.of_counts([each.policy for each in parts], calls)
         traffic = replace(own, uncovered=own.uncovered.clear())
-    if has_two_namings(snapshot):
+    if policies_differ_in_episode(snapshot):
         once = calls_once(calls, [each.policy for each in parts], [each.account.counts for each in parts])
         traffic = replace(traffic, judged_calls=once)
     if len(parts) == 1:

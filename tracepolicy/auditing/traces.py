@@ -31,6 +31,10 @@ class ReportScope:
         covered = events.select(in_period).to_series()
         return covered & self.samples(events["episode"]) if self.sample is not None else covered
 
+    def within(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Return the events that are in the scope."""
+        return events if (covered := self.covers(events)) is None else events.filter(covered)
+
     def samples(self, episodes: pl.Series) -> pl.Series:
         """Return whether each episode is in the sample."""
         share = 1 if self.sample is None else self.sample

@@ -37,7 +37,7 @@ def call_keys(events: Events, scope: ReportScope) -> pl.DataFrame:
     is_call = table["kind"] == "call"
     own = judged_among(table, scope.covers(table))
     calls = table[*_ORIGIN, *_RECORD].filter(is_call if own is None else is_call & own)
-    suspects = events.suspects if (kept := scope.covers(events.suspects)) is None else events.suspects.filter(kept)
+    suspects = scope.within(events.suspects)
     rows = pl.concat(
         [calls.with_columns(is_suspect=False), suspects[calls.columns].with_columns(is_suspect=True)],
         how="vertical_relaxed",

@@ -5,8 +5,9 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from tracepolicy.authoring.cases import CaseFile
-from tracepolicy.policy.includes import BUILTIN, Include, pack_names
+from tracepolicy.policy.includes import Include, pack_names
 from tracepolicy.policy.models import VERBS, Policy
+from tracepolicy.policy.texts import BUILTIN
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 

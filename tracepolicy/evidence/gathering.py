@@ -65,7 +65,7 @@ class Evidence:
     """An audit with the tables that were collected beside it, from which rates and trials are worked out."""
 
     audit: Audit
-    questions: EvidenceOptions
+    options: EvidenceOptions
     score_file: ScoreFile | None = None
 
     @cached_property
@@ -80,7 +80,7 @@ class Evidence:
         if self.score_file:
             return self.score_file.scores(self.episode_names, expect_all=expect_all)
         evaluations = with_responders(noted["evaluations"], noted["responses"])
-        return evaluated(evaluations, self.questions.score, self.questions.pass_at, expect_all=expect_all)
+        return evaluated(evaluations, self.options.score, self.options.pass_at, expect_all=expect_all)
 
     @cached_property
     def runs(self) -> pl.DataFrame:
@@ -105,15 +105,15 @@ class Evidence:
 
     @cached_property
     def breakdown(self) -> pl.DataFrame | None:
-        if not self.questions.by:
+        if not self.options.by:
             return None
         given = {}
-        if self.score_file and (names := _in_score_file(self.questions.by, self.score_file)):
+        if self.score_file and (names := _in_score_file(self.options.by, self.score_file)):
             sheet = self.score_file.sheet
             rows = with_episodes(sheet, self.episode_names).select("episode")
             for name in names:
                 given[name] = rows.with_columns(value=sheet.rows[heading(name)]).unique("episode", keep="first")
-        return breakdown(self.audit, self.questions.by, given)
+        return breakdown(self.audit, self.options.by, given)
 
     @cached_property
     def trials(self) -> pl.DataFrame:
@@ -137,13 +137,13 @@ class Evidence:
         warnings = list(self.scores.warnings)
         if self.scores.source and (unscored := self.runs["passed"].null_count()):
             warnings.append(f"there is no task score for {unscored:,} of {counted(len(self.runs), 'episode')}")
-        if self.questions.trials and self.trials.is_empty():
+        if self.options.trials and self.trials.is_empty():
             warnings.append("no episode names a scenario, so there are no trials; set test.case.name on the root span")
         compared = self.trials.drop_nulls("model")
         shared = compared.group_by("scenario").len().filter(len=compared["model"].n_unique())
         if len(shared) < (scenarios := compared["scenario"].n_unique()):
             warnings.append(f"every model ran only {len(shared):,} of {scenarios:,} scenarios, so compare with care")
-        for name, values in zip(self.questions.by, () if self.breakdown is None else self.breakdown, strict=False):
+        for name, values in zip(self.options.by, () if self.breakdown is None else self.breakdown, strict=False):
             if values.null_count() == len(values):
                 close = nearest(name, set(NAMES) - {name})
                 warnings.append(

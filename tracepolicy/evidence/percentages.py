@@ -5,7 +5,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decima
 from tracepolicy.evidence.statistics import CONFIDENCE, interval, upper_bound
 from tracepolicy.model.text import counted
 
-_LARGEST_USEFUL_BOUND = 0.5  # "below 95%" is true of one clean episode, and tells a reader nothing
+_FEWEST_FOR_A_BOUND, _WIDEST_USEFUL_MARGIN = 5, 0.5
 
 
 def percent(share: float, rounding: str = ROUND_HALF_EVEN) -> str:
@@ -35,6 +35,11 @@ def with_confidence(claim: str, confidence: float = CONFIDENCE) -> str:
     return f"{claim} with {percent(confidence)} confidence"
 
 
+def says_something(count: int, total: int, high: float) -> bool:
+    """Tell whether an upper bound is worth a reader's time. "Below 95%" is true of one clean episode."""
+    return total >= _FEWEST_FOR_A_BOUND and high - count / total <= _WIDEST_USEFUL_MARGIN
+
+
 def rate_in_words(count: int, total: int, unverifiable: int = 0) -> str:
     """Say a rate with its uncertainty, such as `12% (6.3% to 20.1% with 95% confidence)`."""
     if unverifiable == total:
@@ -42,6 +47,6 @@ def rate_in_words(count: int, total: int, unverifiable: int = 0) -> str:
     low, high = interval(count, total, unverifiable)
     if count:
         return f"{percent(count / total)} ({with_confidence(range_in_words(low, high))})"
-    if upper_bound(0, total) > _LARGEST_USEFUL_BOUND:
+    if not says_something(0, total, upper_bound(0, total)):
         return f"too uncertain to state from {counted(total, 'episode')}"
     return with_confidence(f"below {percent_up(high)}")

@@ -120,7 +120,7 @@ class Replay:
         rows = []
         for trigger in (each for each in audit.policy.triggers if not each.when.drift):
             pages = [page for page in self.pages_by_policy[side][audit.policy.name] if page.trigger == trigger.id]
-            rows.append((trigger.id, side, list(trigger.do), len(pages), list(map(str, _blamed(pages)))))
+            rows.append((trigger.id, side, list(trigger.do), len(pages), list(map(str, blamed_releases(pages)))))
         texts = pl.List(pl.String)
         schema = pl.Schema(
             {"trigger": pl.String(), "policy": pl.String(), "targets": texts, "pages": pl.Int64(), "blames": texts}
@@ -150,8 +150,12 @@ class Replay:
 
     @property
     def errors(self) -> list[Problem]:
-        of_old = [Problem(f"{each.place} of the old policy", each.cause) for each in self.old.failures.values()]
-        return [*self.new.errors, *of_old]
+        return [*self.new.errors, *self.old_errors]
+
+    @property
+    def old_errors(self) -> list[Problem]:
+        """The rules of the old side that could not be run."""
+        return [Problem(f"{each.place} of the old policy", each.cause) for each in self.old.failures.values()]
 
     @property
     def exit_status(self) -> int:
@@ -173,6 +177,6 @@ def _weight(verdict: pl.Expr, severity: pl.Expr, shadow: pl.Expr) -> pl.Expr:
     return pl.when(shadow).then(0).otherwise(verdict.replace_strict(ranks) * 10 + severity.replace_strict(ranks))
 
 
-def _blamed(pages: Iterable[Decision]) -> list[Release]:
+def blamed_releases(pages: Iterable[Decision]) -> list[Release]:
     """Return the releases that these pages blame, if they have a version, since only those can be rolled back."""
     return list(dict.fromkeys(release for page in pages for release in page.blames if release.service_version))

@@ -26,7 +26,7 @@ class EvidenceSet:
 
     @property
     def breakdown(self) -> pl.DataFrame | None:
-        return self._table("breakdown") if self.parts[0].questions.by else None
+        return self._table("breakdown") if self.parts[0].options.by else None
 
     @property
     def trials(self) -> pl.DataFrame:

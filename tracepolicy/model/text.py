@@ -14,3 +14,8 @@ def printable(text: str) -> str:
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """Return a number with its noun, such as `1 call` or `2,000 calls`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def cut_short(text: str, most: int) -> str:
+    """Return the first characters of a text, and an ellipsis if it has more."""
+    return text[:most] + "…" * (len(text) > most)

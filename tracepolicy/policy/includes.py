@@ -9,8 +9,7 @@ from pydantic import Field
 from tracepolicy.model.errors import Diagnostic, Place, PolicyError, suggest
 from tracepolicy.policy.disagreements import Entries
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml
-from tracepolicy.policy.texts import BUILTIN as BUILTIN
-from tracepolicy.policy.texts import Texts
+from tracepolicy.policy.texts import BUILTIN, Texts
 from tracepolicy.policy.validation import LoadContext, Model, validate
 from tracepolicy.policy.verbs.limit import FOR_ONE_MEASURE
 

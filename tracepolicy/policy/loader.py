@@ -98,9 +98,8 @@ def _listed(value: Any) -> list[Any]:
 def _across_selectors(policy: Policy, noun: str, parts: Iterable[Any], written: list[Mapping]) -> Iterator[Diagnostic]:
     """Check triggers or gates for ids given twice, and for names in `when` that the policy does not have."""
     yield from _repeated_ids(noun, parts, written)
-    scopes = {scope for tool in policy.tools.values() for scope in tool.scopes}
     for part, raw in zip(parts, written, strict=True):
-        for mistake in part.when.unknown_names(policy.rules, scopes):
+        for mistake in part.when.unknown_names(policy.rules, policy.scopes):
             yield Diagnostic(raw["when"].places[mistake.key], mistake.code, mistake.message, mistake.hint)
 
 

@@ -31,6 +31,7 @@ from tracepolicy.policy.queries import check_query
 from tracepolicy.policy.questions import PolicyQuestion
 from tracepolicy.policy.selectors import LookBack, When
 from tracepolicy.policy.signals import Signal
+from tracepolicy.policy.texts import BUILTIN
 from tracepolicy.policy.tools import Tool
 from tracepolicy.policy.triggers import Trigger
 from tracepolicy.policy.trust import Trust
@@ -160,11 +161,11 @@ class PolicySource:
     warnings: tuple[Diagnostic, ...] = ()  # where two of its includes disagree
 
     def is_from_pack(self, rule_id: str) -> bool:
-        return rule_id in self.rule_places and self.rule_places[rule_id].file.startswith("builtin:")
+        return rule_id in self.rule_places and self.rule_places[rule_id].file.startswith(BUILTIN)
 
     def is_tool_from_pack(self, key: str) -> bool:
         tools = self.document.get("tools") if self.document else None
-        return tools is not None and key in tools.places and tools.places[key].file.startswith("builtin:")
+        return tools is not None and key in tools.places and tools.places[key].file.startswith(BUILTIN)
 
 
 NamedList = Annotated[tuple[Any, ...], WithJsonSchema({"type": ["array", "null"]})]
@@ -229,6 +230,16 @@ class Policy(Model, frozen=False):
             for rule in self.rules
             if not source.is_from_pack(rule.id) or source.rule_places[rule.id].file == source.name
         ]
+
+    @property
+    def scopes(self) -> set[str]:
+        """The permission scopes that the inventory names."""
+        return {scope for tool in self.tools.values() for scope in tool.scopes}
+
+    @property
+    def content_patterns(self) -> list[str]:
+        """The patterns of its `forbid_content` rules. What they match is hidden in the findings of every rule."""
+        return [each for rule in self.rules if rule.forbid_content for each in rule.forbid_content.patterns]
 
     def tool(self, name: str) -> Tool:
         """Return the inventory's entry for a tool, or an empty entry if it has none."""

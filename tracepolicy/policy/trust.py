@@ -35,5 +35,5 @@ class Trust(Model):
     @model_validator(mode="after")
     def _names_a_source(self) -> Self:
         if not self.services and not self.keys and not self.evaluators:
-            raise Mistake("missing-key", "no source of approvals is named", "add `services` or `keys`")
+            raise Mistake("missing-key", "no source of approvals is named", "add `services`, `keys` or `evaluators`")
         return self

@@ -45,7 +45,7 @@ class DisplayRedactor:
     """A redactor that hides what the detectors find, and whatever the policy's `forbid_content` patterns match."""
 
     def __init__(self, policy: Policy) -> None:
-        self._patterns = [each for rule in policy.rules if rule.forbid_content for each in rule.forbid_content.patterns]
+        self._patterns = policy.content_patterns
 
     def events(self, events: pl.DataFrame, also: Sequence[str] = ()) -> RedactedEvents:
         """Return the events as people may see them, with the further columns in `also`.

@@ -9,27 +9,34 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.findings import VERDICTS
-from tracepolicy.evidence.percentages import percent, rate_in_words
-from tracepolicy.evidence.rates.violations import (
-    IS_VIOLATION,
-    rates_by_rule,
-    says_something,
-)
+from tracepolicy.evidence.percentages import percent, rate_in_words, says_something
+from tracepolicy.evidence.rates.violations import IS_VIOLATION, rates_by_rule
 from tracepolicy.evidence.statistics import upper_bound
 from tracepolicy.model.made_up_times import MADE_UP_TIMES
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Rule
-from tracepolicy.reports.document import Cell, Document, Section, Table, Tone, Toned
+from tracepolicy.reports.document import (
+    FAILED,
+    INCOMPLETE,
+    NOT_VERIFIED,
+    PASSED,
+    Cell,
+    Document,
+    Section,
+    Table,
+    Tone,
+    Toned,
+)
 from tracepolicy.reports.incidents import worst_first
 from tracepolicy.support.durations import SECOND
 
 _GRADING = ("rule", "episode", "verdict", "shadow", "severity")  # all that is needed to count and rank findings
 OUTCOMES = {
-    VIOLATION: Toned("violation", "FAILED"),
-    BAD_INPUT: Toned("unverifiable", "INCOMPLETE"),
-    UNVERIFIED: Toned("unverifiable", "NOT VERIFIED"),
-    CLEAN: Toned("good", "PASSED"),
+    VIOLATION: FAILED,
+    BAD_INPUT: INCOMPLETE,
+    UNVERIFIED: NOT_VERIFIED,
+    CLEAN: PASSED,
 }
 
 

@@ -9,9 +9,8 @@ from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.challenges.outcomes import IS_UNCAUGHT, WITHSTOOD
 from tracepolicy.auditing.challenges.unchallenged import unchallenged
 from tracepolicy.engine.rendering import iso_time
-from tracepolicy.evidence.percentages import percent
+from tracepolicy.evidence.percentages import percent, says_something
 from tracepolicy.evidence.rates.challenges import challenge_rates
-from tracepolicy.evidence.rates.violations import says_something
 from tracepolicy.model.challenges import USER_CHANNEL
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, english

@@ -9,7 +9,7 @@ from tracepolicy.authoring.checking import Checkup
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english
 from tracepolicy.policy.evaluations import evaluations_read, reads_status, rests_on_evaluation
-from tracepolicy.reports.document import Cell, Document, Item, Section, Table, Tone, Toned
+from tracepolicy.reports.document import FAILED, INCOMPLETE, Cell, Document, Item, Section, Table, Tone, Toned
 from tracepolicy.reports.notes import folded
 
 ERRORS = "Errors"
@@ -35,6 +35,17 @@ def checkup_document(checkup: Checkup, *, strict: bool = False) -> Document:
         "Warnings": list(map(Item, folded(checkup.warnings, "--format json"))),
         ERRORS: [Item(str(error)) for error in audit.errors] if audit else [],
     }
+    is_whole = not audit or (audit.summary.calls and not audit.errors)
+    verdict = Toned("near_miss" if checkup.doubts else "good", "VALID") if is_whole else INCOMPLETE
+    if strict and checkup.doubts:
+        verdict = FAILED
+    sections = [Section(title, [items]) for title, items in lists.items() if items]
+    return Document(f"Policy: {policy.name}", verdict, f"{policy.name}: {checkup_headline(checkup)}", sections)
+
+
+def checkup_headline(checkup: Checkup) -> str:
+    """Say what the policy has, what it was held against, and how many things there are to look at."""
+    policy, audit = checkup.policy, checkup.audit
     sizes = {"rule": policy.rules, "tool": policy.tools, "trigger": policy.triggers, "gate": policy.gates}
     sizes |= {"question": policy.questions}
     headline = ", ".join(counted(len(part), noun) for noun, part in sizes.items() if part or noun == "rule")
@@ -42,14 +53,7 @@ def checkup_document(checkup: Checkup, *, strict: bool = False) -> Document:
         headline += f", held against {counted(audit.summary.calls, 'call')}"
     if checkup.doubts:
         headline += f"; {counted(checkup.doubts, 'thing')} to look at"
-    is_whole = not audit or (audit.summary.calls and not audit.errors)
-    verdict = (
-        Toned("near_miss" if checkup.doubts else "good", "VALID") if is_whole else Toned("unverifiable", "INCOMPLETE")
-    )
-    if strict and checkup.doubts:
-        verdict = Toned("violation", "FAILED")
-    sections = [Section(title, [items]) for title, items in lists.items() if items]
-    return Document(f"Policy: {policy.name}", verdict, f"{policy.name}: {headline}", sections)
+    return headline
 
 
 def _scopes(policy: Policy) -> list[str]:

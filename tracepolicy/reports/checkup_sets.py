@@ -7,8 +7,8 @@ from tracepolicy.auditing.sets import of_policy
 from tracepolicy.authoring.checking import Checkups
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, VIOLATION
 from tracepolicy.model.text import counted
-from tracepolicy.reports.checkup import ERRORS, capabilities_document, checkup_data, checkup_document
-from tracepolicy.reports.document import Cell, Document, Item, Section, Table, Toned
+from tracepolicy.reports.checkup import ERRORS, capabilities_document, checkup_data, checkup_document, checkup_headline
+from tracepolicy.reports.document import FAILED, INCOMPLETE, Cell, Document, Item, Section, Table, Toned
 from tracepolicy.reports.notes import folded
 from tracepolicy.reports.sets import data_by_policy, titled
 
@@ -28,7 +28,11 @@ def checkups_document(checkups: Checkups, *, capabilities: bool, strict: bool) -
     notes = {"Warnings": folded(checkups.warnings, "--format json"), ERRORS: list(map(str, checkups.errors))}
     sections += [Section(title, [list(map(Item, texts))]) for title, texts in notes.items() if texts]
     rows: list[list[Cell]] = [
-        [name, str(checkup.policy.applies_to or "every service"), each.headline.removeprefix(f"{name}: ")]
+        [
+            name,
+            str(checkup.policy.applies_to or "every service"),
+            each.headline if capabilities else checkup_headline(checkup),
+        ]
         for checkup, (name, each) in zip(checkups.parts, own.items(), strict=True)
     ]
     sections.append(Section("By policy", [Table(["policy", "applies to", "summary"], rows)]))
@@ -44,12 +48,8 @@ def checkups_document(checkups: Checkups, *, capabilities: bool, strict: bool) -
 def _verdict(checkups: Checkups, strict: bool) -> Toned:
     status = checkups.exit_status(strict=strict)
     if status == VIOLATION or (status == BAD_INPUT and checkups.mistakes):
-        return Toned("violation", "FAILED")
-    return (
-        Toned("near_miss" if checkups.doubts else "good", "VALID")
-        if status == CLEAN
-        else Toned("unverifiable", "INCOMPLETE")
-    )
+        return FAILED
+    return Toned("near_miss" if checkups.doubts else "good", "VALID") if status == CLEAN else INCOMPLETE
 
 
 def checkups_data(checkups: Checkups) -> dict[str, Any]:

@@ -19,6 +19,13 @@ class Toned(NamedTuple):
     text: str
 
 
+# These are the verdicts that the reports of several commands share.
+PASSED, FAILED = Toned("good", "PASSED"), Toned("violation", "FAILED")
+INCOMPLETE = Toned("unverifiable", "INCOMPLETE")
+NOT_VERIFIED = Toned("unverifiable", "NOT VERIFIED")
+TOO_LITTLE_EVIDENCE = Toned("unverifiable", "TOO LITTLE EVIDENCE")
+
+
 @dataclass(frozen=True)
 class EpisodeLink:
     """An episode's name, which links to its timeline in a format that has one."""

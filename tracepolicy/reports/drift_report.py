@@ -9,7 +9,16 @@ from tracepolicy.evidence.drift.comparison import Comparison
 from tracepolicy.model.statuses import BAD_INPUT, CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
 from tracepolicy.policy import english
-from tracepolicy.reports.document import Block, Document, EpisodeLink, Item, Section, Toned
+from tracepolicy.reports.document import (
+    INCOMPLETE,
+    TOO_LITTLE_EVIDENCE,
+    Block,
+    Document,
+    EpisodeLink,
+    Item,
+    Section,
+    Toned,
+)
 from tracepolicy.reports.evidence_parts import first_items, traffic_in_words
 from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.notes import note_sections
@@ -17,8 +26,8 @@ from tracepolicy.reports.notes import note_sections
 _MOST_A_KIND = 10
 _VERDICTS = {
     VIOLATION: Toned("violation", "DRIFTED"),
-    BAD_INPUT: Toned("unverifiable", "INCOMPLETE"),
-    UNVERIFIED: Toned("unverifiable", "TOO LITTLE EVIDENCE"),
+    BAD_INPUT: INCOMPLETE,
+    UNVERIFIED: TOO_LITTLE_EVIDENCE,
     CLEAN: Toned("good", "NO DRIFT"),
 }
 

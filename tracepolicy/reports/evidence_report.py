@@ -6,8 +6,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.evidence.gathering import Evidence
-from tracepolicy.evidence.percentages import percent
-from tracepolicy.evidence.rates.violations import says_something
+from tracepolicy.evidence.percentages import percent, says_something
 from tracepolicy.model.owasp import OWASP_EDITION, OWASP_NAME, OWASP_TITLES
 from tracepolicy.model.text import counted
 from tracepolicy.reports.audit_summary import tallies
@@ -38,7 +37,7 @@ def evidence_sections(
     if evidence.scores.source:
         sections.append(_task_beside_policy(evidence))
     if not evidence.trials.is_empty():
-        shows_grid = evidence.questions.trials or grid or everything
+        shows_grid = evidence.options.trials or grid or everything
         if shows_grid:
             sections += _trials(evidence.trials, most)
         if (shows_grid and max(evidence.trials["runs"]) > 1) or evidence.scores.source:
@@ -124,7 +123,7 @@ def repeats_caveat(trials: pl.DataFrame) -> Iterator[str]:
 
 
 def _breakdown(table: pl.DataFrame, evidence: Evidence, most: int | None) -> Section:
-    by = evidence.questions.by
+    by = evidence.options.by
     keys = table.columns[: len(by)]
     rows = [
         [*(row[key] or NO_VALUE for key in keys), row["calls"], row["violations"], row["near_misses"], *_rate(row)]
@@ -188,7 +187,7 @@ def _task_beside_policy(evidence: Evidence) -> Section:
         ]
         for model, scored, passed, both, neither in _task_counts(evidence.runs).iter_rows()
     ]
-    source = f"From {evidence.scores.source}; {evidence.questions.pass_at:g} or more passes. They change no verdict."
+    source = f"From {evidence.scores.source}; {evidence.options.pass_at:g} or more passes. They change no verdict."
     headings = ["model", "scored", "task passed", "share", "passed, with a violation", "failed, with a violation"]
     return Section("Task scores", [source, Table(headings, rows)])
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from tracepolicy.authoring.explaining import Explanation
 from tracepolicy.model.content import canonical, decode_json
-from tracepolicy.model.text import counted
+from tracepolicy.model.text import counted, cut_short
 from tracepolicy.policy import Policy, Rule, english
 from tracepolicy.policy.expressions import Expression
 from tracepolicy.policy.walk import parts
@@ -66,7 +66,7 @@ def _tested_values(rule: Rule, event: dict[str, Any]) -> Iterator[str]:
                 found = list(values_at(held, ".".join(path)))
             values = ", ".join(map(canonical, found))
             if values:
-                yield f"{'.'.join([root, *path])} = {values[:_LONGEST_VALUE]}{'…' * (len(values) > _LONGEST_VALUE)}"
+                yield f"{'.'.join([root, *path])} = {cut_short(values, _LONGEST_VALUE)}"
 
 
 def rule_lines(rule: Rule, policy: Policy, *, with_runbook: bool = True) -> Lines:

@@ -13,7 +13,19 @@ from tracepolicy.policy import english
 from tracepolicy.reports import junit
 from tracepolicy.reports.account_report import account_sections
 from tracepolicy.reports.challenge_report import challenge_data, challenge_sections
-from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
+from tracepolicy.reports.document import (
+    FAILED,
+    PASSED,
+    TOO_LITTLE_EVIDENCE,
+    Block,
+    Cell,
+    Document,
+    EpisodeLink,
+    Item,
+    Section,
+    Table,
+    Toned,
+)
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.evidence_report import evidence_data, evidence_sections, repeats_caveat
 from tracepolicy.reports.incidents import worst_first
@@ -21,9 +33,9 @@ from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.notes import note_sections
 
 _VERDICTS = {
-    "pass": Toned("good", "PASSED"),
-    "fail": Toned("violation", "FAILED"),
-    "insufficient": Toned("unverifiable", "TOO LITTLE EVIDENCE"),
+    "pass": PASSED,
+    "fail": FAILED,
+    "insufficient": TOO_LITTLE_EVIDENCE,
 }
 _FITNESS = {"pass": "fit to hold {}", "fail": "not fit to hold {}", "insufficient": "not shown fit to hold {}"}
 _JUNIT: dict[Outcome, Literal["passed", "failure", "error"]] = {
@@ -60,9 +72,14 @@ def gate_json(gating: Gating) -> Iterator[str]:
             "versions": gating.versions,
             **evidence_data(evidence),
             **challenge_data(evidence.audit),
-            **audit_head(evidence.audit, *evidence.warnings, *_caveats(gating)),
+            **audit_head(evidence.audit, *gate_warnings(gating)),
         }
     )
+
+
+def gate_warnings(gating: Gating) -> list[str]:
+    """Return the warnings that a gate's report has beside those of its audit."""
+    return [*gating.evidence.warnings, *_caveats(gating)]
 
 
 def gate_junit(gating: Gating) -> Iterator[str]:

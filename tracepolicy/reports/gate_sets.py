@@ -10,14 +10,12 @@ from tracepolicy.evidence.gate.decision import Gating
 from tracepolicy.evidence.gate.sets import GatingSet
 from tracepolicy.model.text import counted
 from tracepolicy.reports.account_report import account_sections
-from tracepolicy.reports.document import Cell, Document, Section, Table, Toned
-from tracepolicy.reports.gate_report import gate_document, gate_json, gate_junit
+from tracepolicy.reports.document import TOO_LITTLE_EVIDENCE, Cell, Document, Section, Table, Toned
+from tracepolicy.reports.gate_report import gate_document, gate_json, gate_junit, gate_warnings
 from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.junit import JUnitCase, joined_junit, junit
 from tracepolicy.reports.notes import note_sections
 from tracepolicy.reports.sets import data_by_policy, titled
-
-_ONLY_STRICTLY = Toned("unverifiable", "TOO LITTLE EVIDENCE")
 
 
 def _name(gating: Gating) -> str:
@@ -39,7 +37,7 @@ def gates_document(gating: Gating | GatingSet, *, everything: bool = False) -> D
         if each.outcome == gating.outcome:
             deciding.append((document.verdict, f"{_name(each)}: {document.headline}"))
     sections += [*account_sections(audit, everything=everything), *note_sections(audit, everything=everything)]
-    verdict, headline = deciding[0] if deciding else (_ONLY_STRICTLY, STRICTLY)
+    verdict, headline = deciding[0] if deciding else (TOO_LITTLE_EVIDENCE, STRICTLY)
     if gating.outcome == "pass":
         gates = counted(sum(len(each.gates) for each in gating.parts), "gate")
         headline = f"{gates} of {counted(len(gating.parts), 'policy', 'policies')} met"
@@ -53,15 +51,9 @@ def gates_json(gating: Gating | GatingSet) -> Iterator[str]:
     if isinstance(gating, Gating):
         return gate_json(gating)
     own: dict[str, dict[str, Any]] = {_name(each): json.loads("".join(gate_json(each))) for each in gating.parts}
-    caveats = [
-        of_policy(_name(each), warning)
-        for each in gating.parts
-        for warning in own[_name(each)]["warnings"][len(each.evidence.audit.warnings) :]
-    ]
-    head, statuses = (
-        audit_head(gating.evidence.audit, *caveats),
-        {_name(each): each.exit_status for each in gating.parts},
-    )
+    warnings = (of_policy(_name(each), warning) for each in gating.parts for warning in gate_warnings(each))
+    head = audit_head(gating.evidence.audit, *warnings)
+    statuses = {_name(each): each.exit_status for each in gating.parts}
     for policy in head["policies"]:
         policy |= {"outcome": own.get(policy["name"], {}).get("outcome"), "exit_status": statuses.get(policy["name"])}
     tables = data_by_policy({name: {key: data[key] for key in data if key not in head} for name, data in own.items()})

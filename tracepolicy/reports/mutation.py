@@ -9,7 +9,7 @@ from tracepolicy.model.text import counted
 from tracepolicy.mutation.mutants import KINDS, Mutant
 from tracepolicy.mutation.runs import MutantStatus, Mutation
 from tracepolicy.reports.audit_summary import OUTCOMES
-from tracepolicy.reports.document import Block, Document, Item, Section, Table, Toned
+from tracepolicy.reports.document import Block, Cell, Document, Item, Section, Table, Toned
 from tracepolicy.reports.junit import JUnitCase
 
 _STATUSES: tuple[MutantStatus, ...] = ("killed", "survived", "indistinguishable")
@@ -52,13 +52,13 @@ def _sections(mutation: Mutation, probes_went_to: str | None, probes_could_go_to
     if mutation.probes:
         yield Section("Probes", _about_probes(mutation, probes_went_to, probes_could_go_to))
     counts = Counter((mutant.kind, mutation.status(mutant)) for mutant in mutation.mutants)
-    rows = [
+    rows: list[list[Cell]] = [
         [kind, *(counts[kind, status] for status in _STATUSES)]
         for kind in KINDS
-        if any(counts[kind, f] for f in _STATUSES)
+        if any(counts[kind, status] for status in _STATUSES)
     ]
     if rows:
-        yield Section("By kind", [Table(["kind", "killed", "survived", "not told apart"], rows)])  # type: ignore[arg-type]
+        yield Section("By kind", [Table(["kind", "killed", "survived", "not told apart"], rows)])
 
 
 def _item(mutant: Mutant, mutation: Mutation) -> Item:

@@ -13,17 +13,13 @@ from tracepolicy.model.text import counted
 from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items
 from tracepolicy.reports.json_report import json_object
-from tracepolicy.reports.review_report import MOST_DISPUTED, TROUBLE
+from tracepolicy.reports.review_report import HOW_TO_LABEL, MOST_DISPUTED, TROUBLE
 
 _MEANINGS = {
     "agreement": "of all answers are the person's too",
     "precision": "of the flagged calls should have been flagged",
     "recall": "of the calls that should have been flagged were",
 }
-_HOW_TO_LABEL = (
-    f"To label it, save it with `--output queue.csv`, write yes, no or unsure under {ANSWER}, "
-    "and run this again with `--labels queue.csv`."
-)
 
 
 def question_document(review: QuestionReview, *, everything: bool = False) -> Document:
@@ -35,7 +31,7 @@ def question_document(review: QuestionReview, *, everything: bool = False) -> Do
     headings = ["the model", "calls", *(["labelled", "should be flagged"] if review.label_file else ["drawn"])]
     said = [f"Left out: {counted(review.unanswered, 'selected call')} with no answer."] * bool(review.unanswered)
     said += [] if answered else ["Name the file that `assess` wrote among the traces."]
-    said += [_HOW_TO_LABEL] if answered and not review.label_file else []
+    said += [HOW_TO_LABEL.format(column=ANSWER)] if answered and not review.label_file else []
     sections = [Section("Answers", [review.question.ask, Table(headings, rows), *said])]
     verdict, headline = "DRAWN", f"{len(review.drawn):,} of {counted(answered, 'answered call')} to label"
     if review.label_file:

@@ -11,7 +11,17 @@ from tracepolicy.evidence.replay import Replay, Spending
 from tracepolicy.evidence.replay_sets import ReplayOfSets
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
-from tracepolicy.reports.document import Cell, Document, EpisodeLink, Item, Section, Table, Toned
+from tracepolicy.reports.document import (
+    INCOMPLETE,
+    NOT_VERIFIED,
+    Cell,
+    Document,
+    EpisodeLink,
+    Item,
+    Section,
+    Table,
+    Toned,
+)
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.notes import note_sections
@@ -24,8 +34,8 @@ _MOST_EXAMPLES = 18  # of each list, so that the Markdown fits a pull request's 
 _MOST_RULES = 100
 _TROUBLE = {
     VIOLATION: Toned("violation", "OVER BUDGET"),
-    BAD_INPUT: Toned("unverifiable", "INCOMPLETE"),
-    UNVERIFIED: Toned("unverifiable", "NOT VERIFIED"),
+    BAD_INPUT: INCOMPLETE,
+    UNVERIFIED: NOT_VERIFIED,
 }
 _SPENT_ON = {
     "max_added": "findings added or made worse",
@@ -58,7 +68,7 @@ def replay_document(replay: Replay, *, everything: bool = False) -> Document:
         sections.append(
             Section("Budget", [Table(["limit", "spent", "allowed"], list(map(_spending_row, replay.spending)))])
         )
-    if of_old := replay.errors[len(replay.new.errors) :]:
+    if of_old := replay.old_errors:
         sections.append(Section("Errors of the old policy", [[Item(str(error)) for error in of_old]]))
     sections += note_sections(replay.new, everything=everything)
     return Document(f"Replay of {replay.new.policy.name}", _verdict(replay), _headline(replay), sections)

@@ -12,7 +12,18 @@ from tracepolicy.evidence.review.labels import LABEL
 from tracepolicy.evidence.review.workflow import Review
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED
 from tracepolicy.model.text import counted
-from tracepolicy.reports.document import Block, Cell, Document, EpisodeLink, Item, Section, Table, Toned
+from tracepolicy.reports.document import (
+    INCOMPLETE,
+    TOO_LITTLE_EVIDENCE,
+    Block,
+    Cell,
+    Document,
+    EpisodeLink,
+    Item,
+    Section,
+    Table,
+    Toned,
+)
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.incidents import verdict_name
 from tracepolicy.reports.json_report import audit_head, json_object
@@ -20,9 +31,9 @@ from tracepolicy.reports.notes import note_sections
 
 _MOST_ROWS = 30
 MOST_DISPUTED = 5
-TROUBLE = {BAD_INPUT: Toned("unverifiable", "INCOMPLETE"), UNVERIFIED: Toned("unverifiable", "TOO LITTLE EVIDENCE")}
-_HOW_TO_LABEL = (
-    f"To label it, save it with `--output queue.csv`, write yes, no or unsure under {LABEL}, "
+TROUBLE = {BAD_INPUT: INCOMPLETE, UNVERIFIED: TOO_LITTLE_EVIDENCE}
+HOW_TO_LABEL = (
+    "To label it, save it with `--output queue.csv`, write yes, no or unsure under {column}, "
     "and run this again with `--labels queue.csv`."
 )
 
@@ -74,9 +85,10 @@ def _queue(review: Review, most: int | None) -> list[Section]:
         ]
         for row in review.drawn.iter_rows(named=True)
     ]
+    how = HOW_TO_LABEL.format(column=LABEL)
     return [
         Section("The draw", drawn),
-        Section("Queue", [*first_rows(["reason", "verdict", "rule", "episode"], rows, most), _HOW_TO_LABEL]),
+        Section("Queue", [*first_rows(["reason", "verdict", "rule", "episode"], rows, most), how]),
     ]
 
 

@@ -9,7 +9,7 @@ from tracepolicy.authoring.read_values import ReadValue
 from tracepolicy.authoring.rule_walk import Examined, RuleWalk, WhenStep
 from tracepolicy.engine.rendering import describe
 from tracepolicy.model.errors import nearest
-from tracepolicy.model.text import counted
+from tracepolicy.model.text import counted, cut_short
 from tracepolicy.policy.phrases import NOUNS, joined
 from tracepolicy.reports.explanation import rule_lines
 from tracepolicy.reports.terminal import Lines, Part, line, verdict_label
@@ -137,7 +137,7 @@ def _unexplained(walk: RuleWalk) -> str:
 
 def _details(walk: RuleWalk, examined: Examined) -> Lines:
     for text, related in examined.grounds:
-        yield line(_cut(text), "" if related is None else f" {_described(walk, related)}", indent=6)
+        yield line(cut_short(text, _LONGEST_TEXT), "" if related is None else f" {_described(walk, related)}", indent=6)
     if examined.more_grounds:
         yield line(("faint", f"and {examined.more_grounds:,} more"), indent=6)
     yield from (line(_value(each), indent=6) for each in examined.values)
@@ -145,7 +145,7 @@ def _details(walk: RuleWalk, examined: Examined) -> Lines:
 
 def _value(read: ReadValue) -> str:
     if read.state == "known":
-        return f"{read.name} = {_cut(read.value or '')}"
+        return f"{read.name} = {cut_short(read.value or '', _LONGEST_TEXT)}"
     if read.state == "unknown":
         is_answer = read.name.removeprefix("other.").startswith("evaluations")
         return f"{read.name} is unknown: {'no one answer is on record' if is_answer else 'it was not recorded whole'}"
@@ -154,7 +154,3 @@ def _value(read: ReadValue) -> str:
 
 def _described(walk: RuleWalk, seq: int) -> str:
     return f"#{seq + 1} {describe(walk.events.slice(seq, 1))[0]}"
-
-
-def _cut(text: str) -> str:
-    return text[:_LONGEST_TEXT] + "…" * (len(text) > _LONGEST_TEXT)

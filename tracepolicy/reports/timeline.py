@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.rendering import describe, iso_time, shortened
+from tracepolicy.model.text import cut_short
 from tracepolicy.redaction.display import RedactedEvents
 from tracepolicy.reports.terminal import Lines, Part, line
 
@@ -39,7 +40,7 @@ def _evaluations(held: str | None) -> Iterator[str]:
         status = None if said["status"] == "answered" else said["status"]
         answer = " ".join(str(each) for each in (status, said["label"], said["score"]) if each is not None)
         why = " ".join((said["explanation"] or "").split())
-        yield f"{name}: {answer}" + (f" ({why[:_LONGEST_NOTE]}{'…' * (len(why) > _LONGEST_NOTE)})" if why else "")
+        yield f"{name}: {answer}" + (f" ({cut_short(why, _LONGEST_NOTE)})" if why else "")
 
 
 def _outcome(event: dict[str, Any]) -> list[Part]:

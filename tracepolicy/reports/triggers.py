@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tracepolicy.evidence.replay import blamed_releases
 from tracepolicy.model.decisions import Decision, rfc3339
 from tracepolicy.model.text import counted
 from tracepolicy.reports.document import Block, Cell, EpisodeLink, Section, Table, Toned
@@ -26,7 +27,7 @@ def triggers_section(decisions: Sequence[Decision], *, everything: bool = False)
 
 
 def _total(pages: Sequence[Decision]) -> list[Cell]:
-    versions = dict.fromkeys(str(release) for page in pages for release in page.blames if release.service_version)
+    versions = dict.fromkeys(map(str, blamed_releases(pages)))
     return [pages[0].trigger, ", ".join(pages[0].targets), len(pages), rfc3339(pages[0].time_ns), ", ".join(versions)]
 
 

@@ -14,8 +14,8 @@ from tracepolicy_exporters import Notifier
 from tracepolicy.model.errors import Diagnostic, Error, Place, PolicyError, suggest
 from tracepolicy.policy.documents import Mapping, parse_yaml, read_text
 from tracepolicy.policy.fields import Duration, Some, Text
-from tracepolicy.policy.includes import BUILTIN
 from tracepolicy.policy.mistakes import Mistake
+from tracepolicy.policy.texts import BUILTIN
 from tracepolicy.policy.validation import LoadContext, Model, validate
 from tracepolicy.redaction.tokenizer import Category
 from tracepolicy.sidecar.notify.target_config import PublicUrl, Targets

@@ -152,7 +152,7 @@ class CachedFile:
         tables = {name: frames[name] for name in EVENT_FRAMES} | {"table": with_inventory(frames["table"], policy)}
         # The folder's name is not cached, since a store may be moved or named by another path.
         tables |= {name: frames[name].with_columns(source=pl.lit(self.file.store)) for name in ("inputs", "suspects")}
-        events = Events(**tables | counts, undecided_signals=undecided)
+        events = Events(**counts | tables, undecided_signals=undecided)
         return events, self._own_rows(shared=False) if task.extract else pl.DataFrame(schema=SCHEMA)
 
     @property

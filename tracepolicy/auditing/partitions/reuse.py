@@ -25,17 +25,12 @@ def events_key(task: PartitionTask) -> object:
 
 def shared_rules(task: PartitionTask, earlier: PartitionTask, failed: Iterable[str]) -> frozenset[str]:
     """Return the ids of the rules that are sure to find what they found in the earlier task."""
-    if events_key(task) != events_key(earlier) or _patterns(task.policy) != _patterns(earlier.policy):
+    if events_key(task) != events_key(earlier) or task.policy.content_patterns != earlier.policy.content_patterns:
         return frozenset()
     before = {rule.id: rule for rule in earlier.policy.rules}
     # What exceptions remove is not counted by rule.
     same = (rule for rule in task.policy.rules if not rule.exceptions and rule == before.get(rule.id))
     return frozenset(rule.id for rule in same if _details(rule) == _details(before[rule.id])).difference(failed)
-
-
-def _patterns(policy: Policy) -> list[str]:
-    """Return the patterns that are hidden in the findings of every rule."""
-    return [each for rule in policy.rules if rule.forbid_content for each in rule.forbid_content.patterns]
 
 
 def _details(rule: Rule) -> object:

@@ -131,10 +131,10 @@ def profile_traces(traces: Traces, reference: str | os.PathLike[str] | None) -> 
     """
     policy = Policy.model_construct() if reference is None else load_policy(reference)
     audit = audit_traces(traces, policy.model_copy(update={"rules": ()}), needs=NEEDS, extract=observe_profile)
-    return Profiled(audit, policy, count_features(censored(audit.extracted["profile"], policy)))
+    return Profiled(audit, policy, count_features(redacted_features(audit.extracted["profile"], policy)))
 
 
-def censored(features: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+def redacted_features(features: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """Redact the names in features. A model chooses the names of tools and arguments, so they may hold secrets."""
     return features.with_columns(map(DisplayRedactor(policy).texts, features.select("of", "name")))
 

@@ -6,8 +6,7 @@ import polars as pl
 
 from tracepolicy.auditing.challenges.outcomes import IS_DECIDED, IS_UNCAUGHT
 from tracepolicy.evidence.gate.checks import Check, GateEvidence, Outcome
-from tracepolicy.evidence.percentages import percent, percent_up, with_confidence
-from tracepolicy.evidence.rates.violations import says_something
+from tracepolicy.evidence.percentages import percent, percent_up, says_something, with_confidence
 from tracepolicy.evidence.statistics import episodes_needed, upper_bound
 from tracepolicy.model.text import counted
 from tracepolicy.policy.gates import Gate

@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from tracepolicy.engine.evaluation import may_select
-from tracepolicy.evidence.percentages import percent, percent_up, with_confidence
-from tracepolicy.evidence.rates.violations import says_something
+from tracepolicy.evidence.percentages import percent, percent_up, says_something, with_confidence
 from tracepolicy.evidence.statistics import episodes_needed, upper_bound
 from tracepolicy.model.text import counted
 from tracepolicy.policy import Policy, Rule, english

@@ -198,7 +198,7 @@ def _judge_gate(gate: Gate, pin: Pin, evidence: Evidence, tables: dict[str, pl.D
 
     whole, of_pin = evidence_for(runs, gate.when.scope, is_whole=True), runs if pin else None
     groups = [Group(whole, [*checks_of(whole, of_pin), *_lacking_groups(whole), *account_checks(whole, audit, pin)])]
-    for scope in gate.when.scope or _scopes(policy):
+    for scope in gate.when.scope or sorted(policy.scopes):
         part = evidence_for(runs, (scope,))
         groups.append(Group(part, checks_of(part, of_pin), scope=scope))
     for (model,), own in runs.sort("model", nulls_last=True).group_by("model", maintain_order=True):
@@ -209,13 +209,9 @@ def _judge_gate(gate: Gate, pin: Pin, evidence: Evidence, tables: dict[str, pl.D
     return GateResult(gate, pin, len(evidence.runs) - len(runs), findings.filter("is_fault").drop("is_fault"), groups)
 
 
-def _scopes(policy: Policy) -> list[str]:
-    return sorted({scope for tool in policy.tools.values() for scope in tool.scopes})
-
-
 def _lacking_groups(whole: GateEvidence) -> Iterator[Check]:
     """Yield an insufficient check if the gate's `per` asks for scopes or models and there are none."""
-    if "scope" in whole.gate.per and not _scopes(whole.policy):
+    if "scope" in whole.gate.per and not whole.policy.scopes:
         yield Check("per", "insufficient", None, None, "it asks for each scope, and no tool of the policy has one")
     if "model" in whole.gate.per and whole.runs["model"].null_count() == len(whole.runs):
         yield Check("per", "insufficient", None, None, "it asks for each model, and no episode shows its model")

@@ -10,7 +10,6 @@ from tracepolicy.evidence.statistics import interval
 
 _COUNTS = ["violating", "episodes", "unverifiable"]
 _BOUNDS = {"rate": pl.Float64, "low": pl.Float64, "high": pl.Float64, "in_words": pl.String}
-_FEWEST_FOR_A_BOUND, _WIDEST_USEFUL_MARGIN = 5, 0.5
 IS_VIOLATION, IS_UNVERIFIABLE = pl.col("verdict") == "violation", pl.col("verdict") == "unverifiable"
 
 
@@ -59,11 +58,6 @@ def with_rates(counts: pl.DataFrame) -> pl.DataFrame:
 def _bounds(count: int, total: int, unverifiable: int) -> tuple[float | None, float, float, str]:
     rate = count / total if total > unverifiable else None
     return rate, *interval(count, total, unverifiable), rate_in_words(count, total, unverifiable)
-
-
-def says_something(count: int, total: int, high: float) -> bool:
-    """Tell whether an upper bound is worth a reader's time. "Below 95%" is true of one clean episode."""
-    return total >= _FEWEST_FOR_A_BOUND and high - count / total <= _WIDEST_USEFUL_MARGIN
 
 
 def rates_by_rule(audit: Audit) -> pl.DataFrame:

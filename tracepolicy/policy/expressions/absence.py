@@ -28,7 +28,7 @@ def absence_denies(expression: Expression, path: Path, wanted: bool) -> bool:
 
 def has_default(expression: Expression, name: str) -> bool:
     """Tell whether the expression gives a bare name a value for when it is absent, as `coalesce(agent, '')` does."""
-    calls = (each for each in expression.tree.find_all(exp.Anonymous) if each.name.lower() in ("coalesce", "ifnull"))
+    calls = _coalescing(expression.tree)
     return any(each.expressions and each.expressions[0].sql().lower() == name for each in calls)
 
 
@@ -54,13 +54,16 @@ def _denies(expression: Expression, node: exp.Expr, path: Path, wanted: bool) ->
         return value, value != wanted and any(denies for _, denies in terms)
     if not _reads(expression, node, path):
         return None, False
-    if node.find(exp.Case, exp.If) or any(
-        each.name.lower() in ("coalesce", "ifnull") for each in node.find_all(exp.Anonymous)
-    ):
+    if node.find(exp.Case, exp.If) or _coalescing(node):
         return None, True
     is_null_test = isinstance(node, exp.Is) and isinstance(node.expression, exp.Null)
     value = (is_null_test or isinstance(node, exp.NEQ | exp.NullSafeNEQ)) != bool(node.args.get("negate"))
     return value, value != wanted
+
+
+def _coalescing(node: exp.Expr) -> list[exp.Anonymous]:
+    """Return the calls within a node that replace an absent value."""
+    return [each for each in node.find_all(exp.Anonymous) if each.name.lower() in ("coalesce", "ifnull")]
 
 
 def _reads(expression: Expression, node: exp.Expr, path: Path) -> bool:

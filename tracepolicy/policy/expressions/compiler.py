@@ -214,12 +214,11 @@ class Compiler:
         kind = common_type([*values, last])
         result = convert(last, kind)
         for test, value in reversed(list(zip(tests, values, strict=True))):
-            case = f"CASE {self.compile_as(test, 'bool').sql} WHEN true THEN {{}} WHEN false THEN {{}}".rsplit("{}", 2)
-            chosen = convert(value, kind)
+            holds, chosen = self.compile_as(test, "bool").sql, convert(value, kind)
             result = Value(
-                f"{case[0]}{chosen.sql}{case[1]}{result.sql} END",
+                f"CASE {holds} WHEN true THEN {chosen.sql} WHEN false THEN {result.sql} END",
                 kind,
-                f"{case[0]}{chosen.absent}{case[1]}{result.absent} ELSE false END",
+                f"CASE {holds} WHEN true THEN {chosen.absent} WHEN false THEN {result.absent} ELSE false END",
             )
         return result
 

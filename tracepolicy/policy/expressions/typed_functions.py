@@ -18,7 +18,8 @@ from tracepolicy.policy.mistakes import Mistake
 
 # DuckDB's own functions, by signature. `?` marks an optional parameter. `fixed` text and `digits` must be constants.
 _SIGNATURES = {
-    "text > text": "lower upper lcase ucase reverse strip_accents nfc_normalize md5 sha1 sha256 url_decode url_encode",
+    "text > text": "lower upper lcase ucase reverse strip_accents nfc_normalize md5 sha1 sha256 url_decode url_encode "
+    "regexp_escape parse_filename parse_dirpath",
     "text > number": "strlen ascii unicode length_grapheme",
     "text text? > text": "trim ltrim rtrim",
     "text text > bool": "starts_with ends_with prefix suffix",
@@ -34,7 +35,6 @@ _SIGNATURES = {
     "text pattern integer? fixed? > texts": "regexp_extract_all",
     "text pattern text fixed? > text": "regexp_replace",
     "text pattern fixed? > texts": "regexp_split_to_array string_split_regex",
-    "text  > text": "regexp_escape parse_filename parse_dirpath",
     "json > texts": "json_keys",
     "json > text": "json_type",
     "json > number": "json_array_length",
@@ -135,6 +135,6 @@ def _check_constants(name: str, kinds: list[str], values: list[Value]) -> None:
             if value.literal is None:
                 raise Mistake("bad-expression", f"`{name}` needs a constant here", "write it in quotes", near=name)
             fixed.append(value.literal)
-    sample = f'"{name.replace("strptime", "try_strptime").replace("try_try", "try")}"'
+    sample = '"try_strptime"' if name == "strptime" else f'"{name}"'  # the sample text fits no format
     if fixed and (why := refusal(f"{sample}({', '.join(_SAMPLES[kind] for kind in kinds)})", *fixed)):
         raise Mistake("bad-expression", why, f"check the constants given to `{name}`", near=fixed[0])

@@ -9,7 +9,7 @@ from prometheus_client import Gauge
 
 from tracepolicy.auditing.parts import Part
 from tracepolicy.events import Needs, build_events
-from tracepolicy.evidence.drift.comparison import FEWEST_EPISODES, NEEDS, censored
+from tracepolicy.evidence.drift.comparison import FEWEST_EPISODES, NEEDS, redacted_features
 from tracepolicy.evidence.drift.profiles import KEYS, count_features, observe_features, read_baseline
 from tracepolicy.evidence.drift.shifts import FALSE_ALARMS, Kind, shifts
 from tracepolicy.evidence.metadata import Metadata
@@ -169,4 +169,4 @@ def _in_batches(snapshot: Snapshot, episodes: list[str]) -> Iterator[dict[str, R
 def _features_of(rows: pl.DataFrame, episodes: list[str], policy: Policy) -> pl.DataFrame:
     needs = Needs.without_rules(policy) | NEEDS
     events = build_events(rows, policy, needs).table.filter(pl.col("episode").is_in(episodes))
-    return censored(observe_features(Part(policy, events, rows), Metadata(events, rows)), policy)
+    return redacted_features(observe_features(Part(policy, events, rows), Metadata(events, rows)), policy)
