@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -149,10 +150,11 @@ class CachedFile:
         frames = _cached(self.file, key, partial(self._built, task), self.most_entries)
         (counts,) = frames["counts"].rows(named=True)
         undecided = {int(number): count for number, count in json.loads(counts.pop("undecided")).items()}
-        tables = {name: frames[name] for name in EVENT_FRAMES} | {"table": with_inventory(frames["table"], policy)}
+        carried: dict[str, Any] = {name: frames[name] for name in EVENT_FRAMES} | counts
+        carried["table"] = with_inventory(frames["table"], policy)
         # The folder's name is not cached, since a store may be moved or named by another path.
-        tables |= {name: frames[name].with_columns(source=pl.lit(self.file.store)) for name in ("inputs", "suspects")}
-        events = Events(**counts | tables, undecided_signals=undecided)
+        carried |= {name: frames[name].with_columns(source=pl.lit(self.file.store)) for name in ("inputs", "suspects")}
+        events = Events(**carried, undecided_signals=undecided)
         return events, self._own_rows(shared=False) if task.extract else pl.DataFrame(schema=SCHEMA)
 
     @property
