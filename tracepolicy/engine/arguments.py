@@ -8,6 +8,7 @@ import polars as pl
 
 from tracepolicy.engine.arrays import Ints, codes
 from tracepolicy.model.masks import QUOTED_MASKS
+from tracepolicy.model.tokens import KIND_AND_DIGEST, PREFIX
 from tracepolicy.policy.expressions.names import json_path
 from tracepolicy.sql.frames import first_known
 from tracepolicy.sql.query import Query
@@ -21,10 +22,17 @@ def argument_codes(match: Sequence[str] | None, rows: Rows) -> Ints:
     With `match`, only those arguments are compared.
     """
     if match is None:
-        return codes(whole_arguments(rows))
+        return codes(_without_kinds(whole_arguments(rows)))
     if not match or not len(rows):
         return np.ones(len(rows), np.int64)
-    return codes(values(_key_of(tuple(match)), rows))
+    return codes(_without_kinds(values(_key_of(tuple(match)), rows)))
+
+
+def _without_kinds(keys: pl.Series) -> pl.Series:
+    """Leave only the digest of each token, since two versions of tracepolicy may take one value for different kinds."""
+    if keys.dtype != pl.String or not keys.str.contains(PREFIX, literal=True).any():
+        return keys
+    return keys.str.replace_all(KIND_AND_DIGEST, f"{PREFIX}${{1}}")
 
 
 def whole_arguments(rows: Rows) -> pl.Series:

@@ -9,6 +9,7 @@ PREFIX = "tp1_"
 DIGEST_LENGTH = 20
 _DIGEST = f"[a-z2-7]{{{DIGEST_LENGTH}}}"
 ANY_TOKEN = f"{PREFIX}[a-z_]+_{_DIGEST}"
+KIND_AND_DIGEST = f"{PREFIX}[a-z_]+?_({_DIGEST})"  # its group is the digest, which depends on the value alone
 NAMED_SECRET = "secret"  # the kind of a value that only its field's name gives away
 
 
