@@ -1,13 +1,18 @@
 """An episode that is under way when the sidecar is upgraded goes on as if one version had seen all of it."""
 
 import json
+import shutil
 
 import pytest
 
+from tests.guides import walk
+from tests.servers import wait_for
+from tests.sidecar.test_formats import FORMAT_VERSION, STORES, format_of
 from tests.sidecar.test_history import acting, another_span, change, refund, states
-from tests.sidecars import Stepped, fetch, serving, stored_rows
-from tests.support import EPOCH, SECOND, call, decision
-from tracepolicy.store import policies
+from tests.sidecars import Stepped, fetch, serving, stored_findings, stored_rows
+from tests.support import EPOCH, ROOT, SECOND, call, decision, verdicts
+from tracepolicy.store import judging_queue, policies
+from tracepolicy.store.snapshot import Snapshot
 
 # The earlier version of these tests redacts nothing, which stands for one that did not know this kind of value.
 LOGIN = {"user": "ann", "token": "Zx81kQpw7Lm2Vt9Rb4Ny"}
@@ -83,3 +88,36 @@ def test_the_guard_counts_approvals_and_reservations_that_were_stored_in_the_cle
     with serving(tmp_path, policy) as live:
         rulings = [decide(live, episode, number) for number, episode in enumerate("abb", 12)]
     assert rulings == ["needs_approval", "allow", "needs_approval"]
+
+
+@pytest.mark.parametrize("settings", ["{}", "{match: [password]}"])
+def test_an_approval_covers_a_call_whose_value_is_now_taken_for_another_kind(settings):
+    def login(kind, digest):
+        return {"password": f"tp1_{kind}_{digest * 20}"}
+
+    approval = decision("login", login("secret", "a"))
+    calls = [call("login", login("secret_setting", digest)) for digest in "ba"]
+    assert verdicts(APPROVED.replace("{}", settings), approval, *calls) == [None, "violation", None]
+
+
+def test_the_guide_works_on_a_store_of_the_first_release(tmp_path):
+    data = shutil.copytree(STORES / "format-1" / "data", tmp_path / "data")
+    shutil.copy(STORES / "policy.yaml", tmp_path)
+    # The store gets older every day, and none of it may expire.
+    (tmp_path / "sidecar.yaml").write_text((STORES / "sidecar.yaml").read_text() + "retention: 36500d\n")
+    before, paged = stored_findings(data), tmp_path / "log.jsonl"
+
+    def wait_for_the_sidecar(command):
+        if command.endswith("&"):
+            wait_for(lambda: format_of(data) == FORMAT_VERSION and has_judged_again(), "the upgrade")
+
+    def has_judged_again():
+        with Snapshot(data) as snapshot:
+            return not policies.is_new_version(snapshot.database) and not judging_queue.length(snapshot.database)
+
+    assert walk(ROOT / "docs" / "upgrading.md", tmp_path, after=wait_for_the_sidecar) == 6
+    assert format_of(tmp_path / "data-0.1") == 1
+    assert sorted(stored_findings(data)["id", "verdict"].rows()) == sorted(before["id", "verdict"].rows())
+    # Only the finding that was still waiting may page, and it does so for the first time.
+    lines = paged.read_text().splitlines() if paged.exists() else []
+    assert {each["episode"] for line in lines for each in json.loads(line)["data"]["findings"]} <= {"careless"}
