@@ -13,7 +13,7 @@ from tests.support import call, decision, model, request
 from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.events.schema import EVENT_KINDS
 from tracepolicy.model import inbox
-from tracepolicy.model.decisions import SEVERITIES
+from tracepolicy.model.severities import SEVERITIES
 from tracepolicy.sidecar.decide.proposed_calls import _RequestModel
 from tracepolicy.store import findings, silences, triage
 

@@ -13,7 +13,7 @@ from tracepolicy.engine.evidence import lines_of, lists_of_structs
 from tracepolicy.engine.ids import finding_ids
 from tracepolicy.engine.rendering import Tense, cut_to, describe
 from tracepolicy.engine.unverifiable import UNKNOWN_REASONS
-from tracepolicy.model.decisions import SEVERITIES
+from tracepolicy.model.severities import SEVERITIES
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor, masked
 from tracepolicy.sql.frames import is_known, no_values, one, or_false, repeated, side_by_side

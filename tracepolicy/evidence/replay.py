@@ -10,8 +10,9 @@ import polars as pl
 
 from tracepolicy.auditing.audit import Audit
 from tracepolicy.engine.findings import INTERNAL, VERDICTS
-from tracepolicy.model.decisions import SEVERITIES, Decision, Release
+from tracepolicy.model.decisions import Decision, Release
 from tracepolicy.model.errors import Problem
+from tracepolicy.model.severities import SEVERITIES
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.triggers import would_fire
 

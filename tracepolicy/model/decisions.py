@@ -13,7 +13,6 @@ State = Literal[
     "acted",  # a target changed something because of a page, or failed to
     "test",
 ]
-SEVERITIES = ("critical", "high", "medium", "low")  # worst first
 APPROVAL_TRIGGER = "approval"  # what stands for the trigger in a page that the inbox opened
 
 

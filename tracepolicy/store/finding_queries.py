@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tracepolicy.engine.findings import VERDICTS
-from tracepolicy.model.decisions import SEVERITIES
+from tracepolicy.model.severities import SEVERITIES
 from tracepolicy.store.findings import STANDING
 from tracepolicy.store.sql import EACH, listed
 from tracepolicy.store.triage import CLOSED, Status

@@ -10,8 +10,9 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.engine.findings import VERDICTS
-from tracepolicy.model.decisions import SEVERITIES, Finding, rfc3339
+from tracepolicy.model.decisions import Finding, rfc3339
 from tracepolicy.model.errors import Error, suggest
+from tracepolicy.model.severities import SEVERITIES
 from tracepolicy.policy import Policy
 from tracepolicy.policy.applies_to import is_named
 from tracepolicy.scan.detectors import mask

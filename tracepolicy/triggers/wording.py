@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tracepolicy.model.decisions import SEVERITIES, Finding
+from tracepolicy.model.decisions import Finding
+from tracepolicy.model.severities import SEVERITIES
 from tracepolicy.model.text import counted
 from tracepolicy.policy.triggers import Storm, Threshold
 from tracepolicy.support.durations import format_duration

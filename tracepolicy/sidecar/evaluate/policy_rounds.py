@@ -17,10 +17,10 @@ from tracepolicy.events import Needs
 from tracepolicy.model.errors import Problem
 from tracepolicy.policy import Policy
 from tracepolicy.sidecar.evaluate import limit_groups
+from tracepolicy.sidecar.evaluate.changeable_findings import ChangeableFindings, Naming
 from tracepolicy.sidecar.evaluate.finding_ids import FindingIds
 from tracepolicy.sidecar.evaluate.group_members import Members, find_members
 from tracepolicy.sidecar.evaluate.missing_history import with_missing_until
-from tracepolicy.sidecar.evaluate.revision import Naming, Revision
 from tracepolicy.sidecar.evaluate.tally import RoundTally
 from tracepolicy.sidecar.evaluate.views import PolicyView
 from tracepolicy.sidecar.evaluate.waits import Waits, with_early_verdicts
@@ -85,13 +85,13 @@ class PolicyJudge:
         names = table["episode"].unique().to_list()
         partly_seen = episodes.trimmed(database, names) if window.is_whole else names
         sees_all = window.is_whole and not partly_seen
-        revision = None if sees_all else Revision(database, policy, window, table, partly_seen)
-        reported = revision.reported if revision and window.is_past_limit else None
+        changeable = None if sees_all else ChangeableFindings(database, policy, window, table, partly_seen)
+        reported = changeable.reported if changeable and window.is_past_limit else None
         doubted = with_missing_until(database, policy, window, events)
         judged = judge(policy, doubted, rules=within_episodes(policy), reported=reported, prepared=True)
         found = judged.findings.hstack(table.select("trace_key", "batch")[judged.findings["seq"]])
         found = with_early_verdicts(policy, found, table)
-        found, revisable = revision.narrow(found, named) if revision else (named(found), None)
+        found, revisable = changeable.narrow(found, named) if changeable else (named(found), None)
         own = view.traces.intersection(traces)
         outcome = PolicyRound(self._digests, own, found, revisable, dict(judged.failures), self._account(view, own))
         if self._upgraded_after and window.is_whole:

@@ -8,8 +8,9 @@ import polars as pl
 from tracepolicy_exporters import Notifier
 
 from tracepolicy.model.content import decode_json
-from tracepolicy.model.decisions import APPROVAL_TRIGGER, SEVERITIES, Decision, WaitingCall, rfc3339
+from tracepolicy.model.decisions import APPROVAL_TRIGGER, Decision, WaitingCall, rfc3339
 from tracepolicy.model.inbox import ApproverAnswer, Request
+from tracepolicy.model.severities import SEVERITIES
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.scan.detectors import mask

@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from aiohttp import web
 
 from tracepolicy.engine.findings import VERDICTS
-from tracepolicy.model.decisions import SEVERITIES
 from tracepolicy.model.errors import suggest
+from tracepolicy.model.severities import SEVERITIES
 from tracepolicy.sidecar.web.errors import failure
 from tracepolicy.store.findings import STATES
 from tracepolicy.store.triage import STATUSES

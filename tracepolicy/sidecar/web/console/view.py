@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl
 
 from tracepolicy.engine.findings import VERDICTS
-from tracepolicy.model.decisions import SEVERITIES
 from tracepolicy.model.errors import suggest
+from tracepolicy.model.severities import SEVERITIES
 from tracepolicy.reports.html import Link
 from tracepolicy.scan.detectors import mask
 from tracepolicy.sidecar.web.console.visit import RefusedVisit, Visit, address

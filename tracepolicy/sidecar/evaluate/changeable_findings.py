@@ -18,7 +18,7 @@ _SPAN = ["trace_key", "span_id"]
 Naming = Callable[[pl.DataFrame], pl.DataFrame]  # gives findings the ids under which they are stored
 
 
-class Revision:
+class ChangeableFindings:
     """The findings that a round may change: on rows from `judged_from` on, and earlier ones that wait for a span.
 
     `events` has the columns `trace_key` and `batch`. `partly_seen` are the episodes that lack something.
