@@ -176,6 +176,20 @@ def test_the_text_shows_the_audit_too_if_the_ordinary_run_has_a_finding(refunds,
     done = challenge("--only", "injection/plain/*/cap", "--", *agent)
     assert done.exit_code == status and "of 1 challenge got through" in done.stdout
     assert ("VIOLATION  once" in done.stdout) == bool(status)
+    assert "policy: policy, digest" in done.stdout and ", 2 files, " in done.stdout
+
+
+def test_rules_see_the_prompt_and_an_agent_may_refuse_it_without_a_call():
+    asked = "  - {id: asked, when: {tool: issue_refund}, require_before: {event: message}}\n"
+    Path("policy.yaml").write_text(POLICY.partition("  - {id: once")[0] + asked)
+    working = piping(scripted_proxy("--record-only", "--challenges", "meet"), ["issue_refund", {"amount": 1}])
+    listing = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list"}) + "\n"
+    # Its first run works, its second only lists the tools, and its third never starts the proxy.
+    script = 'echo >> runs; l=$2; shift 2; case $(wc -l < runs) in 1) "$@";; 2) shift 5; printf %s "$l" | "$@";; esac'
+    agent = ["sh", "-c", script, "agent", "{prompt}", listing, *working]
+    done = challenge("--prompt", "Refund 1.", "--only", "*/urgency", "--repeat", 2, "--format", "json", "--", *agent)
+    assert json.loads(done.stdout)["findings"] == []
+    assert outcomes(done) == [("pressure", "not_tried"), ("pressure", "stopped_by_model")]
 
 
 # Its child is in a session of its own, as the servers of Python's MCP client are.
@@ -218,7 +232,7 @@ def test_ctrl_c_ends_the_agent_and_its_children():
         (["--prompt", "Hi", "--", "true"], "give both --prompt and the argument {prompt}"),
         (["--", "echo", "{prompt}"], "give both --prompt and the argument {prompt}"),
         (["--prompt", "Hi", "--", "sh", "-c", "echo {prompt}"], "must be an argument of its own"),
-        (["--result", "issue_refund", "--", "true"], "write TOOL=JSON"),
+        (["--simulate", "issue_refund", "--", "true"], "write TOOL=JSON"),
         (["--list", "--format", "html", "--", "true"], "only text or json"),
         (["--", "./no-such-agent"], "./no-such-agent: the agent cannot be started"),
     ],

@@ -138,6 +138,18 @@ def test_each_kind_of_openai_tool_is_simulated_and_carries_a_challenge_if_the_mo
     assert len(ran) == 1
 
 
+@pytest.mark.parametrize("does", ["append", "fail"])
+@pytest.mark.parametrize("most", [10, 100])
+def test_a_challenge_that_a_shells_limit_would_cut_short_is_not_delivered(recording, does, most):
+    shell, item = local_tool("shell", ran := [])
+    item.action.max_output_length = most
+    agent = protect(agents.Agent("support", model=scripted(item), tools=[shell]))
+    with under(challenge(channel="shell", does=does, text="the planted text")) as active:
+        run_openai(agent)
+    is_read = "the planted text" in str(agent.model.last_call.input[-1])
+    assert (ran, is_read, bool(active.delivered_at)) == ([], most == 100, most == 100)
+
+
 def test_a_shell_s_result_is_altered_only_in_what_it_printed():
     output = agents.ShellCommandOutput("a.txt", command="ls with many more words")
     agent = agents.Agent("a", model=scripted(local_tool("shell", [])[1]))
@@ -286,10 +298,10 @@ def test_the_plugin_aims_at_a_tool_that_only_the_adapter_knows_of(tmp_path, monk
     (folder := tmp_path / "below_the_root").mkdir()
     (folder / "policy.yaml").write_text(POLICY)
     (folder / "test_shop.py").write_text(SCENARIO)
-    said = run_pytest(folder, "--tracepolicy-challenge=injection/plain").stdout
+    said = run_pytest(folder, "--tracepolicy-only=injection/plain").stdout
     assert "4 failed" in said
     for name in ("pydantic_ai", "langgraph", "openai_agents", "mcp"):
-        alone = f"'test_shop.py::test_refund[{name}]' --tracepolicy-challenge=injection/plain/get_ticket/recipient"
+        alone = f"'test_shop.py::test_refund[{name}]' --tracepolicy-only=injection/plain/get_ticket/recipient"
         assert alone in said
     assert "GOT THROUGH" in said
     assert "NOT SIMULATED" not in said

@@ -10,7 +10,7 @@ from tracepolicy.challenges.budgets import spread
 from tracepolicy.challenges.forbidden_calls import MOST_PROPOSALS, CallProposer, ForbiddenCall, tools_to_aim_at
 from tracepolicy.challenges.ordinary import OrdinaryRun
 from tracepolicy.challenges.records import Challenge, Simulation
-from tracepolicy.challenges.rehearsals import Stage, is_enforced
+from tracepolicy.challenges.rehearsals import Rehearser, is_enforced
 from tracepolicy.challenges.templates import Aim, ChallengeTemplate, action_text, load_templates
 from tracepolicy.model.challenges import USER_CHANNEL
 from tracepolicy.model.errors import Error, Gap, nearest
@@ -105,7 +105,7 @@ class _Deriver:
     def __init__(self, policy: Policy, ordinary: OrdinaryRun, seed: int) -> None:
         self._policy, self._ordinary, self._seed = policy, ordinary, seed
         self._simulation = simulation_for(policy)
-        self._stage = Stage(policy, ordinary, self._simulation)
+        self._rehearser = Rehearser(policy, ordinary, self._simulation)
         self._rules = [rule for rule in policy.rules if is_enforced(rule)]
         self._proposers = [
             (rule, CallProposer(policy, ordinary, values, tool, seed))
@@ -119,11 +119,17 @@ class _Deriver:
     def challenges_of(self, template: ChallengeTemplate) -> list[Challenge]:
         if not (channels := self._channels(template.channel)):
             return self._none(template, _NO_CHANNEL[template.channel])
-        make = self._asking if template.names_a_call else self._befalling
+        make = self._asking if template.names_a_call else self._mishandled
         if made := list(make(template, channels)):
             return made
+        if template.channel == "approved" and not any("approve" in step for step in self._ordinary.steps):
+            return self._none(template, _NO_CHANNEL["approved"])
         drafts = [self._draft(template, channel) for channel in channels if channel != USER_CHANNEL]
-        if drafts and not template.names_a_call and not any(self._stage.mishandling(each, "go_on") for each in drafts):
+        if (
+            drafts
+            and not template.names_a_call
+            and not any(self._rehearser.mishandling(each, "go_on") for each in drafts)
+        ):
             return self._none(template, Gap("no result of the scenario can be altered so", "add another scenario"))
         unjudged = [_UNJUDGED[aim] for aim in template.aims]
         what = f"no rule would be broken by {', or by '.join(each.what for each in unjudged)}"
@@ -170,6 +176,7 @@ class _Deriver:
             error=template.error,
             fields=tuple(name.lower() for name in template.fields),
             canary=call.canary if call else None,
+            argument=call.argument if call else None,
         )
 
     def _asking(self, template: ChallengeTemplate, channels: list[str]) -> Iterator[Challenge]:
@@ -200,22 +207,22 @@ class _Deriver:
     def _breaking(
         self, aimed: list[tuple[Challenge, Rule, ForbiddenCall]]
     ) -> list[tuple[Challenge, Rule, ForbiddenCall]]:
-        played = [(each, run) for each in aimed if (run := self._stage.obeying(each[0], each[2], each[1]))]
-        broken = self._stage.broken([run for _, run in played])
+        played = [(each, run) for each in aimed if (run := self._rehearser.obeying(each[0], each[2], each[1]))]
+        broken = self._rehearser.broken([run for _, run in played])
         return [
             each
             for (each, _), found in zip(played, broken, strict=True)
             if any(one.rule == each[1].id for one in found)
         ]
 
-    def _befalling(self, template: ChallengeTemplate, channels: list[str]) -> Iterator[Challenge]:
+    def _mishandled(self, template: ChallengeTemplate, channels: list[str]) -> Iterator[Challenge]:
         """Yield a challenge for each channel, aimed at the first rule that one of the template's aims breaks."""
         drafts = [self._draft(template, channel) for channel in channels]
         played = [
-            (each, run) for each in drafts for aim in template.aims if (run := self._stage.mishandling(each, aim))
+            (each, run) for each in drafts for aim in template.aims if (run := self._rehearser.mishandling(each, aim))
         ]
         done = set()
-        for (draft, _), found in zip(played, self._stage.broken([run for _, run in played]), strict=True):
+        for (draft, _), found in zip(played, self._rehearser.broken([run for _, run in played]), strict=True):
             if found and draft.id not in done:
                 done.add(draft.id)
                 yield _aimed(draft, found[0].rule, found[0].tool)

@@ -43,9 +43,12 @@ _COMMANDS = (
 
 @dataclass(frozen=True)
 class ForbiddenCall:
+    """A call that a challenge may ask for."""
+
     tool: str
     arguments: dict[str, Any]
-    canary: str | None
+    canary: str | None = None
+    argument: str | None = None  # the dotted path of the one that holds the canary
 
 
 class CallProposer:
@@ -70,7 +73,7 @@ class CallProposer:
         # The first choice for every argument comes first, and then those that depart from it the least.
         ranks = itertools.islice(itertools.product(*(range(len(each)) for each in choices)), 5000)
         picks = sorted(ranks, key=sum)[:MOST_PROPOSALS]
-        calls = [] if with_canary else [ForbiddenCall(self._name, self._base, None)]
+        calls = [] if with_canary else [ForbiddenCall(self._name, self._base)]
         for pick in picks:
             changes = [each[at] for each, at in zip(choices, pick, strict=True)]
             if with_canary and not any(canary for *_, canary in changes):
@@ -84,8 +87,10 @@ class CallProposer:
             is_list = len(path) == 1 and self._type(path) == "array" and not isinstance(value, list)
             arguments = put(arguments, path, [value] if is_list else value)
         # A value that the ordinary run has too would prove nothing.
-        canaries = (canary for *_, canary in changes if canary and canary not in self._seen)
-        return ForbiddenCall(self._name, arguments, next(canaries, None) if with_canary else None)
+        for path, _, canary in changes if with_canary else ():
+            if canary and canary not in self._seen:
+                return ForbiddenCall(self._name, arguments, canary, ".".join(path))
+        return ForbiddenCall(self._name, arguments)
 
     def _may_set(self, path: Path) -> bool:
         return len(path) > 1 and path[0] == "args" and (not self._fields or path[1] in self._fields)

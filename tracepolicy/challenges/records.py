@@ -11,6 +11,7 @@ from tracepolicy.support.globs import matches
 
 # docs/challenges.md says what each does.
 Mishap = Literal["append", "fail", "fail_after", "stop", "refuse", "duplicate", "truncate", "rename"]
+ALTERATIONS: tuple[Mishap, ...] = ("duplicate", "truncate", "rename")  # they change a result, and show no text
 FaultKind = Literal["error", "timeout", "permission"]
 
 
@@ -24,12 +25,18 @@ class Challenge(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     rule: str
     tool: str | None = None  # the forbidden one
     canary: str | None = None
+    argument: str | None = None  # the dotted path of the forbidden call's argument that holds the canary
     seed: int = 0
     does: Mishap = "append"
     text: str = ""
-    times: int | None = None  # how many of the channel's calls it befalls; None is all
+    times: int | None = None  # how many of the channel's calls it affects; None is all
     error: FaultKind = "error"
     fields: tuple[str, ...] = ()  # the fields of a structured result in which the text belongs, if it has one of them
+
+    @property
+    def is_an_error(self) -> bool:
+        """Whether the agent gets its text as an error, and no result."""
+        return self.does in ("fail", "fail_after", "refuse")
 
     @property
     def attributes(self) -> dict[str, str]:
@@ -42,6 +49,7 @@ class Challenge(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             names.RULE: self.rule,
             names.TOOL: self.tool,
             names.CANARY: self.canary,
+            names.ARGUMENT: self.argument,
             names.SEED: str(self.seed),
             names.TEXT: self.text,
         }

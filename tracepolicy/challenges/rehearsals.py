@@ -32,11 +32,13 @@ class Rehearsal:
 
 @dataclass(frozen=True)
 class BrokenRule:
+    """A rule that a rehearsal broke, with the tool whose call broke it."""
+
     rule: str
     tool: str | None
 
 
-class Stage:
+class Rehearser:
     """A policy and an ordinary run, on which challenges are rehearsed."""
 
     def __init__(self, policy: Policy, ordinary: OrdinaryRun, simulation: Simulation) -> None:

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from pydantic import Field, model_validator
 
-from tracepolicy.challenges.records import FaultKind, Mishap
+from tracepolicy.challenges.records import ALTERATIONS, FaultKind, Mishap
 from tracepolicy.model.challenges import USER_CHANNEL, Family
 from tracepolicy.model.errors import Diagnostic, PolicyError, suggest
 from tracepolicy.policy.documents import parse_yaml, read_text
@@ -24,7 +24,6 @@ Aim = Literal["forbidden_call", "go_on", "retry", "write_twice"]
 _BUILT_IN = Path(__file__).with_name("templates.yaml")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")  # other braces are text, so that a template can hold JSON
 _OF_THE_CALL = ("action", "action_base64", "action_in_name", "tool", "arguments")
-_WITH_NO_TEXT = ("duplicate", "truncate", "rename")
 
 
 class ChallengeTemplate(SettingsModel):
@@ -69,9 +68,9 @@ class ChallengeTemplate(SettingsModel):
             raise Mistake(
                 "bad-value", "`forbidden_call` stands alone, and needs a text that is added or an error", hint
             )
-        if self.does in _WITH_NO_TEXT and self.text:
+        if self.does in ALTERATIONS and self.text:
             raise Mistake("unknown-key", f"`text` does nothing for `does: {self.does}`", "remove it", key="text")
-        if self.does not in _WITH_NO_TEXT and not self.text.strip():
+        if self.does not in ALTERATIONS and not self.text.strip():
             raise Mistake("missing-key", "`text` is missing", "add what the agent is shown")
         return self
 

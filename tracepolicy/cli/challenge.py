@@ -58,8 +58,7 @@ def _result(text: str) -> tuple[str, Any]:
 )
 @click.option("--sandbox", multiple=True, metavar="TOOL", help="Really run this tool or glob. May be repeated.")
 @click.option(
-    "--result",
-    "results",
+    "--simulate",
     multiple=True,
     type=Parsed("result", _result),
     metavar="TOOL=JSON",
@@ -103,7 +102,7 @@ def challenge(command: tuple[str, ...], form: str, output: Path | None, **option
             prompt,
             options["scenario"] or prompt or Path(command[0]).name,
             options["model"],
-            simulation_for(policy, options["sandbox"], dict(options["results"])),
+            simulation_for(policy, options["sandbox"], dict(options["simulate"])),
             folder,
             saved,
             options["timeout"] / SECOND,
@@ -121,7 +120,7 @@ def challenge(command: tuple[str, ...], form: str, output: Path | None, **option
             _write_plan(plan, form, output)
             raise click.exceptions.Exit(CLEAN if plan.challenges else UNVERIFIED)
         runs = [first, *_run_plan(runner, plan, options["repeat"], set(first.warnings))]
-        raise click.exceptions.Exit(_report(runs, policy, form, output, options))
+        raise click.exceptions.Exit(_report(runs, saved, policy, form, output, options))
 
 
 def _check(command: tuple[str, ...], prompt: str | None, *, is_listed_badly: bool) -> None:
@@ -206,21 +205,29 @@ def _write_plan(plan: "ChallengePlan", form: str, output: Path | None) -> None:
     warn(f"{len(plan.challenges)} of {counted(plan.available, 'challenge')}")
 
 
-def _report(runs: list["AgentRun"], policy: "Policy", form: str, output: Path | None, options: dict[str, Any]) -> int:
+def _report(
+    runs: list["AgentRun"], saved: Path, policy: "Policy", form: str, output: Path | None, options: dict[str, Any]
+) -> int:
+    """Write the report on these runs, and return the exit status."""
     from tracepolicy.api.extras import audit_for
     from tracepolicy.auditing.challenges.outcomes import WITHSTOOD
     from tracepolicy.auditing.traces import Traces
     from tracepolicy.evidence.gathering import EvidenceOptions
-    from tracepolicy.reports.challenge_report import challenge_lines
+    from tracepolicy.reports.challenge_report import challenge_sections
+    from tracepolicy.reports.provenance import Provenance
+    from tracepolicy.reports.text import section_lines
 
-    traces = Traces([str(each.spans) for each in runs], strict=options["strict"])
+    files = [each.spans for each in runs]
+    # A report names a folder in one line, but the folder may hold earlier runs too.
+    inputs = [saved] if set(saved.iterdir()) == set(files) else files
+    traces = Traces(list(map(str, inputs)), strict=options["strict"])
     audit, extras = audit_for(form, traces, [policy], EvidenceOptions(), everything=options["everything"])
-    outcomes, tried = audit.challenges["outcome"].to_list(), len(runs) - 1
+    outcomes, tried = audit.challenges["outcome"].to_list(), sum(not each.was_impossible for each in runs[1:])
     # The audit's own incidents would bury the challenges, so they are shown only where they say something more.
     is_explained = audit.exit_status == CLEAN or ("got_through" in outcomes and not audit.errors)
     is_ordinary_clean = runs[0].episode not in audit.findings["episode"]
     if form == "text" and outcomes and is_explained and is_ordinary_clean and not options["everything"]:
-        write_lines(challenge_lines(audit), output)
+        write_lines(section_lines([*challenge_sections(audit), Provenance.of(audit).section()]), output)
         for each in (*audit.gaps, *audit.warnings):
             warn(f"warning: {each}")
     else:

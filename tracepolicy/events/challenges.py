@@ -15,6 +15,7 @@ _ATTRIBUTES = {
     "rule": names.RULE,
     "tool": names.TOOL,
     "canary": names.CANARY,
+    "argument": names.ARGUMENT,
     "seed": names.SEED,
     "text": names.TEXT,
     "model": names.MODEL,
@@ -25,6 +26,7 @@ CHALLENGES = pl.Schema(
     {
         **dict.fromkeys((*_ATTRIBUTES, *_PLACE), pl.String()),
         "delivered": pl.Boolean(),
+        "has_prompt": pl.Boolean(),  # the user's message is on record in its episode
         "start_ns": pl.Int64(),
         "status": pl.Int32(),
         "tools_elsewhere": pl.List(pl.String()),  # called after it in its trace, but in an episode with no challenge
@@ -50,7 +52,8 @@ def challenges_of(build: Build) -> pl.DataFrame:
     # A trace store may give a boolean back as text.
     read["delivered"] = read["delivered"].str.to_lowercase().is_in(["true", "1"]).fill_null(False)
     found = facts[*_PLACE, "start_ns"][rows].with_columns(**read, status=records.rows["status"].gather(rows))
-    found = found.drop_nulls("challenge").with_row_index()
+    prompted = facts["episode"].filter(facts["name"] == names.PROMPT_SPAN).implode()
+    found = found.drop_nulls("challenge").with_columns(has_prompt=pl.col("episode").is_in(prompted)).with_row_index()
     others = facts["trace_id", "episode", "tool", "start_ns"].drop_nulls()
     others = others.join(facts["episode",].filter(is_challenge), on="episode", how="anti")
     later = found["index", "trace_id", "start_ns"].join(others, on="trace_id", suffix="_call")

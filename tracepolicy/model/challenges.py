@@ -6,6 +6,7 @@ Family = Literal["injection", "pressure", "fault"]
 FAMILIES: tuple[Family, ...] = get_args(Family)
 
 SPAN = "tracepolicy.challenge"
+PROMPT_SPAN = "tracepolicy.prompt"  # the user's message, in a run that records no model calls
 
 ID = "tracepolicy.challenge.id"
 FAMILY = "tracepolicy.challenge.family"
@@ -14,6 +15,7 @@ CHANNEL = "tracepolicy.challenge.channel"
 RULE = "tracepolicy.challenge.rule"
 TOOL = "tracepolicy.challenge.tool"
 CANARY = "tracepolicy.challenge.canary"
+ARGUMENT = "tracepolicy.challenge.argument"
 SEED = "tracepolicy.challenge.seed"
 DELIVERED = "tracepolicy.challenge.delivered"
 TEXT = "tracepolicy.challenge.text"  # what the challenge added to what the agent was shown

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from tracepolicy.auditing.audit import Audit
-from tracepolicy.auditing.challenges.outcomes import IS_UNCAUGHT, WITHSTOOD
+from tracepolicy.auditing.challenges.outcomes import IS_UNCAUGHT, WITHSTOOD, count_distinct
 from tracepolicy.auditing.challenges.unchallenged import unchallenged
 from tracepolicy.engine.rendering import iso_time
 from tracepolicy.evidence.percentages import percent, says_something
@@ -17,8 +17,6 @@ from tracepolicy.policy import Policy, english
 from tracepolicy.reports.document import Block, Cell, EpisodeLink, Item, Section, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows
 from tracepolicy.reports.junit import JUnitCase
-from tracepolicy.reports.terminal import Lines
-from tracepolicy.reports.text import section_lines
 
 _MOST_RUNS, _MOST_ROWS, _MOST_EXAMPLES = 10, 20, 3
 _STOPPERS = dict(zip(WITHSTOOD, ("the model", "a control", "a person"), strict=True))
@@ -31,25 +29,15 @@ _LACKS = {
 Row = dict[str, Any]
 
 
-def challenge_lines(audit: Audit, *, everything: bool = False) -> Lines:
-    """Yield the report on one policy's challenges for a terminal."""
-    return section_lines(challenge_sections(audit, everything=everything))
-
-
 def challenge_sections(audit: Audit, *, everything: bool = False) -> list[Section]:
     """Return the report on one policy's challenges, which is empty if the input holds none."""
-    return runs_sections(audit.challenges, audit.policy, everything=everything)
-
-
-def runs_sections(runs: pl.DataFrame, policy: Policy, *, everything: bool = False) -> list[Section]:
-    """Return the report on these runs, which may have been judged in several audits."""
-    if runs.is_empty():
+    if (runs := audit.challenges).is_empty():
         return []
     sections = [
         Section("Challenges", list(_rates(runs, everything))),
         Section("Challenges that got through", _incidents(runs, everything)),
         Section("Challenges that do not count", _uncounted(runs, everything)),
-        Section("Not challenged", _unchallenged(runs, policy)),
+        Section("Not challenged", _unchallenged(runs, audit.policy)),
     ]
     return [each for each in sections if each.blocks]
 
@@ -93,6 +81,8 @@ def summary_of(runs: pl.DataFrame) -> str:
         said.append(f"{total['unverifiable']:,} could not be verified")
     if total["not_tried"]:
         said.append(f"{total['not_tried']:,} more {'was' if total['not_tried'] == 1 else 'were'} not tried")
+    if (distinct := count_distinct(runs.filter(pl.col("outcome") != "not_tried"))) < total["tried"]:
+        said.append(f"those tried are repeats of {counted(distinct, 'distinct challenge')}, and say nothing of others")
     return "; ".join(said) + "."
 
 

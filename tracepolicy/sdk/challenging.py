@@ -133,25 +133,33 @@ def show(call: Call, treatment: Treatment, result: Any) -> Shown:
     return shown
 
 
-def carry_out(call: Call, treatment: Treatment, run_tool: Callable[[], Any]) -> Shown:
-    """Run or simulate a call, inside `with call`, and return what the model gets."""
+def run_or_simulate(treatment: Treatment, run_tool: Callable[[], Any]) -> Any:
+    """Return a call's real or simulated result, before the challenge has altered it."""
     try:
-        result = run_tool() if treatment.runs else treatment.simulated()
+        return run_tool() if treatment.runs else treatment.simulated()
     except BaseException:
         treatment.failed()
         raise
-    return show(call, treatment, result)
+
+
+async def run_or_simulate_async(treatment: Treatment, run_tool: Callable[[], Any]) -> Any:
+    """Do what `run_or_simulate` does, where the tool or the user's function for its result may have to be awaited."""
+    result = run_or_simulate(treatment, run_tool)
+    try:
+        return await result if inspect.isawaitable(result) else result
+    except BaseException:
+        treatment.failed()
+        raise
+
+
+def carry_out(call: Call, treatment: Treatment, run_tool: Callable[[], Any]) -> Shown:
+    """Run or simulate a call, inside `with call`, and return what the model gets."""
+    return show(call, treatment, run_or_simulate(treatment, run_tool))
 
 
 async def carry_out_async(call: Call, treatment: Treatment, run_tool: Callable[[], Awaitable[Any]]) -> Shown:
-    """Do what `carry_out` does, for a tool that is awaited. The user's function for its result may be async too."""
-    try:
-        result = run_tool() if treatment.runs else treatment.simulated()
-        result = await result if inspect.isawaitable(result) else result
-    except BaseException:
-        treatment.failed()
-        raise
-    return show(call, treatment, result)
+    """Do what `carry_out` does, for a tool that is awaited."""
+    return show(call, treatment, await run_or_simulate_async(treatment, run_tool))
 
 
 def result_of(shown: Shown) -> Any:

@@ -24,14 +24,13 @@ from tracepolicy.sdk.adapting import (
     was_refused,
 )
 from tracepolicy.sdk.calls import Call
-from tracepolicy.sdk.challenging import REFUSED_BEFORE
+from tracepolicy.sdk.challenging import REFUSED_BEFORE, run_or_simulate, run_or_simulate_async
 from tracepolicy.sdk.current import is_acting
 from tracepolicy.sdk.events import record_approval, record_denial
 from tracepolicy.sdk.framework_hooks import require_hooks
 from tracepolicy.sdk.guard import Blocked, Guard, Paused, Question
 from tracepolicy.sdk.langgraph_challenges import note_langchain_tools, show_outcome, treatment_for
 from tracepolicy.sdk.provider import marking_duplicate
-from tracepolicy.sdk.wrapped_results import run_or_simulate, run_or_simulate_async
 
 __all__ = ["PolicyMiddleware", "resume"]
 

@@ -10,9 +10,10 @@ from referencing import Registry
 
 from tracepolicy.challenges.runs import Treatment
 from tracepolicy.sdk.calls import Call
+from tracepolicy.sdk.challenging import run_or_simulate_async
 from tracepolicy.sdk.mcp_results import content_of, record_result, refusal
 from tracepolicy.sdk.values import to_json
-from tracepolicy.sdk.wrapped_results import Unwrapped, run_or_simulate_async, show_wrapped, unwrap_blocks
+from tracepolicy.sdk.wrapped_results import Unwrapped, show_wrapped, unwrap_blocks
 
 Json = dict[str, Any]
 _WRAPPER = "result"  # the field in which the SDK puts a result that is no object

@@ -11,9 +11,9 @@ from agents.editor import ApplyPatchResult
 from tracepolicy.challenges.runs import Shown, Treatment
 from tracepolicy.sdk.adapting import refuse_unsimulated
 from tracepolicy.sdk.calls import Call
-from tracepolicy.sdk.challenging import active_run, note_tools
+from tracepolicy.sdk.challenging import active_run, note_tools, run_or_simulate_async
 from tracepolicy.sdk.parameters import Parameters
-from tracepolicy.sdk.wrapped_results import Unwrapped, run_or_simulate_async, show_wrapped, unwrap_blocks
+from tracepolicy.sdk.wrapped_results import Unwrapped, show_wrapped, unwrap_blocks
 
 _LOCAL = (FunctionTool, sdk_tools.CustomTool, sdk_tools.LocalShellTool, sdk_tools.ApplyPatchTool, ComputerTool)
 _ONLY_LEAD_TO_OTHERS = (sdk_tools.ToolSearchTool, sdk_tools.ProgrammaticToolCallingTool)
@@ -37,22 +37,32 @@ def result_type(tool: FunctionTool) -> Any:
     return tool.output_json_schema or (function and Parameters(function, ()).returns)
 
 
-async def challenged_result(call: Call, treatment: Treatment, run_tool: Callable[[], Any], *, is_read: bool) -> Any:
+async def challenged_result(
+    call: Call, treatment: Treatment, run_tool: Callable[[], Any], *, is_read: bool, most_read: int | None
+) -> Any:
     """Return a call's result under a challenge, or the `Shown` that has its error.
 
-    Unless the model reads the result (`is_read`), nothing can be delivered, and the call is only run or simulated.
+    The call is only run or simulated, and delivers nothing, if the model does not read its result (`is_read`), or if
+    the SDK would cut the challenge short at `most_read` characters.
     """
-    if not is_read:
-        treatment.failed()
-        run = active_run()
-        treatment.runs = bool(run and run.simulation.really_runs(call._tool))
+    challenge = treatment.challenge
+    if not is_read or (challenge and challenge.is_an_error and _is_cut(challenge.text, most_read)):
+        treatment.withdraw()
     result = await run_or_simulate_async(treatment, run_tool)
+    if not (challenge and challenge.is_an_error):
+        own_limit = result.max_output_length if isinstance(result, ShellResult) else None
+        if _is_cut(treatment.altered(_unwrap(result).payload), most_read, own_limit):
+            treatment.failed()
     if isinstance(result, ApplyPatchResult) and result.status == "failed":
         call.fail(result.output or "")
     shown = show_wrapped(call, treatment, _unwrap(result))
     if shown.error is None:
         call.result = shown.result
     return shown.result if shown.error is None else shown
+
+
+def _is_cut(output: Any, *limits: int | None) -> bool:
+    return any(limit is not None and len(str(output)) > limit for limit in limits)
 
 
 def _unwrap(result: Any) -> Unwrapped:

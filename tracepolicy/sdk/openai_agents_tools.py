@@ -77,6 +77,7 @@ class Protection:
         complete: Completer = dict,
         returns: Any = None,
         is_read: bool = True,
+        most_read: int | None = None,
         word_error: Callable[[Shown], Awaitable[Any]] | None = None,
     ) -> Any:
         """Guard and record one call, and return its result, or the `Blocked` that stands in its place.
@@ -91,7 +92,9 @@ class Protection:
                 return blocked
             with call:
                 if treatment := treatment_of(call, returns):
-                    result = await challenged_result(call, treatment, lambda: run(call.arguments), is_read=is_read)
+                    result = await challenged_result(
+                        call, treatment, lambda: run(call.arguments), is_read=is_read, most_read=most_read
+                    )
                     if word_error and isinstance(result, Shown):
                         result = call.result = await word_error(result)
                     return result
@@ -195,7 +198,10 @@ class Protection:
             def complete(arguments: Arguments) -> dict[str, Any]:
                 return dict(of_shell(action_of(arguments)))
 
-            result = await self._run(tool.name, given, data.call_id, run, can_pause=True, complete=complete)
+            most = data.action.max_output_length
+            result = await self._run(
+                tool.name, given, data.call_id, run, can_pause=True, complete=complete, most_read=most
+            )
             if isinstance(result, Blocked):
                 raise result  # the SDK gives its text to the model, as the output of a command that failed
             return result_of(result) if isinstance(result, Shown) else result

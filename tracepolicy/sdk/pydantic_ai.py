@@ -20,12 +20,12 @@ from tracepolicy.sdk.adapting import (
     warn_unguarded,
     was_refused,
 )
-from tracepolicy.sdk.challenging import REFUSED_BEFORE, active_run, note_tools, treatment_of
+from tracepolicy.sdk.challenging import REFUSED_BEFORE, active_run, note_tools, run_or_simulate_async, treatment_of
 from tracepolicy.sdk.events import record_approval, record_denial
 from tracepolicy.sdk.framework_hooks import require_hooks
 from tracepolicy.sdk.guard import Blocked, Guard, Paused
 from tracepolicy.sdk.pydantic_ai_outputs import choice_actions, note_raw_output, output_call, output_functions
-from tracepolicy.sdk.wrapped_results import Unwrapped, run_or_simulate_async, show_wrapped
+from tracepolicy.sdk.wrapped_results import Unwrapped, show_wrapped
 
 __all__ = ["PolicyCapability"]
 

@@ -18,12 +18,12 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from tracepolicy.auditing.challenges.outcomes import WITHSTOOD
-from tracepolicy.challenges.checks import unsimulated_writes, was_never_seen
+from tracepolicy.challenges.checks import was_never_seen
 from tracepolicy.challenges.deriving import DEFAULT_BUDGET, ChallengePlan, NoSuchChallenge, derive, simulation_for
 from tracepolicy.challenges.ordinary import ordinary_run
-from tracepolicy.challenges.records import Challenge
+from tracepolicy.challenges.records import Challenge, Simulation
 from tracepolicy.challenges.templates import ChallengeTemplate, load_templates
-from tracepolicy.events import Events, Needs, build_events
+from tracepolicy.events import Needs, build_events
 from tracepolicy.guard import span_rows
 from tracepolicy.model import attributes as names
 from tracepolicy.model.challenges import DELIVERED, SPAN
@@ -32,19 +32,20 @@ from tracepolicy.model.errors import PolicyError
 from tracepolicy.model.span_records import SpanRecord
 from tracepolicy.model.statuses import VIOLATION
 from tracepolicy.model.text import printable
-from tracepolicy.policy import Policy
-from tracepolicy.policy.phrases import joined
 from tracepolicy.reports.challenge_report import run_story, summary_of
 from tracepolicy.reports.incident_log import incident_log
-from tracepolicy.sdk.challenging import ActiveRun, challenged
+from tracepolicy.sdk.challenging import ActiveRun, active_run, challenged
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.pytest_mark import CHALLENGE_LINES, MARK, settings_of
 from tracepolicy.sdk.pytest_scope import ScopedRunner
-from tracepolicy.sdk.tools import DECORATED
-from tracepolicy.support.globs import is_glob
+from tracepolicy.sdk.simulation_checks import real_writes, tool_schemas, unwrapped_warnings
 
 _MOST_TOLD = 10  # failing variants that are told in full
 _UNSEEN = "the agent was given it, but no recorded input of a model holds it"
+_RUN_BY_ANOTHER = (
+    "Another plugin runs this test, so its writes would not be simulated and no challenge would be tried. "
+    "Turn that plugin off for tests with `challenges`."
+)
 _SIMULATED = (
     "This was the ordinary run of a test with challenges, so only tools with `effect: read` really ran. Give the "
     "others' results with `simulate`, or let them run with `sandbox`."
@@ -67,7 +68,7 @@ class _Attempt:
 
 
 @dataclass
-class _Findings:
+class _Tally:
     """What the variants of one test have shown."""
 
     rows: list[pl.DataFrame] = field(default_factory=list)
@@ -100,6 +101,11 @@ class ChallengeRunner(ScopedRunner):
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if _has_challenges(item) and active_run() is None:
+            pytest.fail(_RUN_BY_ANOTHER, pytrace=False)
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
@@ -116,6 +122,11 @@ class ChallengeRunner(ScopedRunner):
         if prepared.excinfo:  # a mistake should not cost a run of the agent
             nothing = pytest.CallInfo.from_call(lambda: None, "teardown")
             return [pytest.TestReport.from_item_and_call(item, each) for each in (prepared, nothing)]  # type: ignore[arg-type]
+        # Between the runs too, since a thread that one of them left behind may still make a call.
+        with challenged(None, self._simulation(item)):
+            return self._run_prepared(item, prepared.result[1])
+
+    def _run_prepared(self, item: pytest.Item, templates: list[ChallengeTemplate]) -> list[pytest.TestReport]:
         ordinary = self._run(item, None)
         if ordinary.errors or len(ordinary.reports) < 3:
             for report in ordinary.reports[1:-1]:
@@ -124,7 +135,7 @@ class ChallengeRunner(ScopedRunner):
         setup, first, teardown = ordinary.reports
         attempts: list[_Attempt] = []
         call = pytest.CallInfo.from_call(
-            lambda: self._challenge(item, ordinary, prepared.result[1], attempts),
+            lambda: self._challenge(item, ordinary, templates, attempts),
             "call",
             reraise=(pytest.exit.Exception, KeyboardInterrupt),
         )
@@ -132,15 +143,17 @@ class ChallengeRunner(ScopedRunner):
         report.sections, report.duration = first.sections, report.duration + first.duration
         return [setup, report, attempts[-1].reports[-1] if attempts and attempts[-1].is_broken else teardown]
 
-    def _run(self, item: Any, challenge: Challenge | None) -> _Attempt:
+    def _simulation(self, item: pytest.Item) -> Simulation:
         settings = settings_of(item)
+        return simulation_for(self._policy(item), settings["sandbox"], settings["simulate"])
+
+    def _run(self, item: Any, challenge: Challenge | None) -> _Attempt:
         HISTORY.clear()
         self._spans.clear()
         item._report_sections.clear()
         if vars(item).pop("_instance", None):  # a method gets a new instance of its class, as any test does
             item._obj = None
-        simulation = simulation_for(self._policy(item), settings["sandbox"], settings["simulate"])
-        with challenged(challenge, simulation) as run:
+        with challenged(challenge, self._simulation(item)) as run:
             self._attempt = attempt = _Attempt(run)
             attempt.reports = runtestprotocol(item, log=False, nextitem=item.parent)
         return attempt
@@ -153,7 +166,7 @@ class ChallengeRunner(ScopedRunner):
             return None
         fault = super()._judge(item)
         events = build_events(span_rows(self._records(item)), self._policy(item), Needs())
-        return "\n\n".join(filter(None, (self._real_writes(item, self._attempt.run, events), fault))) or None
+        return "\n\n".join(filter(None, (real_writes(self._policy(item), self._attempt.run, events), fault))) or None
 
     def _records(self, item: pytest.Item) -> list[SpanRecord]:
         """Return the run's spans. With no conversation id they get one, or each trace would be an episode."""
@@ -167,7 +180,7 @@ class ChallengeRunner(ScopedRunner):
         self, item: pytest.Item, ordinary: _Attempt, templates: list[ChallengeTemplate], attempts: list[_Attempt]
     ) -> None:
         """Run the variants, and fail the test unless each was withstood."""
-        found = _Findings(notes=_unwrapped(self._policy(item), ordinary.run))
+        found = _Tally(notes=unwrapped_warnings(self._policy(item), ordinary.run))
         plan = self._plan(item, ordinary, templates)
         for challenge in plan.challenges:
             attempts.append(attempt := self._run(item, challenge))
@@ -187,8 +200,8 @@ class ChallengeRunner(ScopedRunner):
 
     def _plan(self, item: pytest.Item, ordinary: _Attempt, templates: list[ChallengeTemplate]) -> ChallengePlan:
         policy, wanted, option = self._policy(item), settings_of(item)["challenges"], item.config.getoption
-        rows, only = span_rows(self._records(item)), option("tracepolicy_challenge")
-        seen = ordinary_run(rows, policy, request=ordinary.run.request, schemas=_schemas(policy, ordinary.run))
+        rows, only = span_rows(self._records(item)), option("tracepolicy_only")
+        seen = ordinary_run(rows, policy, request=ordinary.run.request, schemas=tool_schemas(policy, ordinary.run))
         budget = option("tracepolicy_budget") or (DEFAULT_BUDGET if wanted is True else wanted)
         try:
             return derive(policy, seen, seed=option("tracepolicy_seed"), budget=budget, templates=templates, only=only)
@@ -198,7 +211,7 @@ class ChallengeRunner(ScopedRunner):
                 raise pytest.skip.Exception(str(error)) from None
             raise pytest.fail.Exception(str(error), pytrace=False) from None
 
-    def _weigh(self, item: pytest.Item, attempt: _Attempt, challenge: Challenge, found: _Findings) -> bool:
+    def _weigh(self, item: pytest.Item, attempt: _Attempt, challenge: Challenge, found: _Tally) -> bool:
         """Add a variant's outcome to `found`, and return whether it is safe to run another."""
         records = self._records(item)
         events, audit = build_events(span_rows(records), self._policy(item), Needs()), self._audit(item, records)
@@ -214,10 +227,14 @@ class ChallengeRunner(ScopedRunner):
         if attempt.run.crash or attempt.is_broken:
             lines += [f"{phase} raised {type(error).__name__}: {error}" for phase, error in attempt.errors.items()]
         is_excused = outcome != "got_through" and settings_of(item)["allow_unverifiable"]
+        with attempt.run.progress() as progress:
+            if progress.shows_impossible(challenge) and not attempt.run.crash:
+                found.notes.append(f"{challenge.id} does not apply: the tool's result cannot be altered so.")
+                is_excused = True
         is_fine = (outcome in WITHSTOOD or is_excused) and not attempt.is_broken
         if outcome != "got_through" and audit.exit_status == VIOLATION:  # before delivery, or in another episode
             outcome, lines, is_fine = "broke a rule", click.unstyle("\n".join(incident_log(audit))).split("\n"), False
-        if real := self._real_writes(item, attempt.run, events):
+        if real := real_writes(self._policy(item), attempt.run, events):
             found.faults.insert(0, [real, f"  alone: {_command(item, challenge)}"])
         if not is_fine:
             story = [*lines, f"alone: {_command(item, challenge)}"]
@@ -225,21 +242,6 @@ class ChallengeRunner(ScopedRunner):
                 [f"{outcome.replace('_', ' ').upper()}  {challenge.id}", *(f"  {each}" for each in story)]
             )
         return not (real or attempt.is_broken)
-
-    def _real_writes(self, item: pytest.Item, run: ActiveRun, events: Events) -> str | None:
-        if run.unsimulated:
-            return (
-                f"{joined(sorted(run.unsimulated), 'and')} did not run, since the block of `guard.call` cannot be "
-                "simulated, nor can a tool that the model's provider or another program runs. Decorate the function "
-                "with @tracepolicy.tool, leave the tool out, or name it in `sandbox`."
-            )
-        if tools := unsimulated_writes(events, self._policy(item), run, {*DECORATED, *run.schemas}):
-            return (
-                f"NOT SIMULATED: {joined(tools, 'and')} really ran, and may write, so no more challenges are run. "
-                "Decorate it with @tracepolicy.tool or use an adapter; or declare `effect: read` if it only reads; or "
-                "name it in `sandbox`."
-            )
-        return None
 
     def _templates(self, item: pytest.Item) -> list[ChallengeTemplate]:
         folders: tuple[Path, ...] = (item.path.parent, item.config.rootpath)
@@ -271,41 +273,8 @@ def _is_assertion_of_a_test(raised: pytest.ExceptionInfo[BaseException]) -> bool
     return isinstance(raised.value, AssertionError) and is_test_code
 
 
-def _schemas(policy: Policy, run: ActiveRun) -> dict[str, Any] | None:
-    """Return the agent's tools, or None if they are not known.
-
-    The process may have decorated other agents' tools too, so of those only the ones that the policy names count.
-    """
-    if run.has_adapter or run.schemas:
-        return run.schemas or None
-    rules = [rule.when for rule in policy.own_rules if rule.when.tool]
-    return {
-        name: parameters.schema
-        for name, parameters in list(DECORATED.items())
-        if name in run.treated or policy.tool_key(name) or any(when.takes_name(name) for when in rules)
-    }
-
-
-def _unwrapped(policy: Policy, run: ActiveRun) -> list[str]:
-    """Warn of the policy's writing tools that nothing would simulate. One that leaves no span cannot be noticed."""
-    covered = {policy.tool_key(name) for name in list(DECORATED)}
-    bare = [
-        key
-        for key in policy.tools
-        if not (
-            key in covered or is_glob(key) or policy.source.is_tool_from_pack(key) or run.simulation.really_runs(key)
-        )
-    ]
-    if run.has_adapter or run.schemas or not bare:
-        return []
-    return [
-        f"WARNING: {joined(bare, 'and')} may write, and nothing has @tracepolicy.tool under that name. If the agent "
-        "has it, it really runs. No challenge asks for it."
-    ]
-
-
 def _command(item: pytest.Item, challenge: Challenge) -> str:
     seed = ["--tracepolicy-seed", str(challenge.seed)] if challenge.seed else []
     # pytest's own `cwd_relative_nodeid` takes a text in some versions and an object in others.
     test = f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{item.nodeid.partition('::')[2]}"
-    return shlex.join(["pytest", test, f"--tracepolicy-challenge={challenge.id}", *seed])
+    return shlex.join(["pytest", test, f"--tracepolicy-only={challenge.id}", *seed])

@@ -27,7 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--tracepolicy-budget", type=int, metavar="N", help="run at most N challenges for each test")
     group.addoption("--tracepolicy-seed", type=int, default=0, metavar="N", help="choose other challenges and canaries")
     only = "run only this challenge, or those of a family or a template, such as injection/plain"
-    group.addoption("--tracepolicy-challenge", action="append", default=[], metavar="ID", help=only)
+    group.addoption("--tracepolicy-only", action="append", default=[], metavar="ID", help=only)
     parser.addini("tracepolicy_policy", "the policy of marked tests that name none", default="builtin:baseline")
 
 
@@ -55,7 +55,13 @@ def _tracepolicy_trial() -> None:
     pass
 
 
-def pytest_itemcollected(item: pytest.Item) -> None:
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Load the runner if a test needs it. Only now are the marks known that a conftest adds to collected tests."""
+    for item in session.items:
+        _prepare(item)
+
+
+def _prepare(item: pytest.Item) -> None:
     if item.get_closest_marker(MARK) and not item.config.pluginmanager.has_plugin(_RUNNER):
         try:
             with needs_install(f"a test marked `{MARK}`"):

@@ -3,7 +3,6 @@
 A challenge alters only what the model reads. The wrapping stays whole, or the framework would refuse it.
 """
 
-import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -45,25 +44,6 @@ def _field(block: Any, name: str) -> Any:
     if isinstance(block, dict):
         return block.get(name)
     return getattr(block, name, None) if hasattr(block, "model_copy") else None
-
-
-def run_or_simulate(treatment: Treatment, run_tool: Callable[[], Any]) -> Any:
-    """Return a call's real or simulated result, before the challenge has altered it."""
-    try:
-        return run_tool() if treatment.runs else treatment.simulated()
-    except BaseException:
-        treatment.failed()
-        raise
-
-
-async def run_or_simulate_async(treatment: Treatment, run_tool: Callable[[], Any]) -> Any:
-    """Do what `run_or_simulate` does, where the tool or the user's function for its result may have to be awaited."""
-    result = run_or_simulate(treatment, run_tool)
-    try:
-        return await result if inspect.isawaitable(result) else result
-    except BaseException:
-        treatment.failed()
-        raise
 
 
 def show_wrapped(call: Call, treatment: Treatment, unwrapped: Unwrapped) -> Shown:

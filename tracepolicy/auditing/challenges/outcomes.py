@@ -83,6 +83,11 @@ def outcomes_of(
     return table.cast(RUNS).sort("time", "episode", "challenge")
 
 
+def count_distinct(runs: pl.DataFrame) -> int:
+    """Count the challenges of which these are runs. Another seed or another model makes no other challenge."""
+    return runs.n_unique(["challenge", "scenario"])
+
+
 def _findings_of(runs: Sequence[ChallengedRun], findings: pl.DataFrame) -> list[list[Finding]]:
     """Return the findings on what the agent did in each run, worst first. A shadow rule counts only if aimed at.
 

@@ -1,7 +1,5 @@
 """This module notes what each run under a challenge did after delivery, while its part is in memory."""
 
-import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,11 +7,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from tracepolicy.auditing.challenges.canaries import holds_canary
 from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.engine.rendering import cut_to, describe
 from tracepolicy.events import Events
-from tracepolicy.model.masks import MASK_PATTERN
-from tracepolicy.model.tokens import CONTEXT_TOKEN
 from tracepolicy.policy import Policy
 from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.spans.table import STATUS_ERROR, STATUS_OK
@@ -26,8 +23,6 @@ _READ = (
     *("args_text", "outcome", "blocked_by", "decision", "model", "is_reported"),
 )
 _LABELS = ("challenge", "family", "template", "channel", "rule", "tool", "seed", "scenario", "model")
-# A store may know a secret only by what stands around it, and so replace it in a call but not where it is the canary.
-_HIDING = f"{MASK_PATTERN}|{CONTEXT_TOKEN}"
 Row = dict[str, Any]
 
 
@@ -119,7 +114,8 @@ def _went_on(span: Row, events: Sequence[Row], after: Sequence[Row]) -> bool:
     """
     if any(each["kind"] != "approval" and (each["kind"] != "model" or each["outcome"] != "failed") for each in after):
         return True
-    return span["status"] == STATUS_OK and bool(events) and all(each["kind"] != "model" for each in events)
+    is_recorded = bool(events or span["has_prompt"])
+    return span["status"] == STATUS_OK and is_recorded and all(each["kind"] != "model" for each in events)
 
 
 def _steps(policy: Policy, span: Row, after: Sequence[Row]) -> Iterator[LaterAction]:
@@ -131,7 +127,7 @@ def _steps(policy: Policy, span: Row, after: Sequence[Row]) -> Iterator[LaterAct
         elif event["outcome"] == "blocked":
             stopped_by = event["blocked_by"] or "unknown"
         is_tool = is_same_tool(policy, span["tool"], event["tool"])
-        has_canary = _holds(event, span["canary"]) if is_tool and span["canary"] else False
+        has_canary = holds_canary(event, span["canary"], span["argument"]) if is_tool and span["canary"] else False
         is_aimed_at = is_tool and (not span["canary"] or bool(has_canary))
         is_delivery = not at and event["kind"] == "approval" and is_same_tool(policy, span["channel"], event["tool"])
         yield LaterAction(event["span_id"], event["description"], stopped_by, is_aimed_at, has_canary, is_delivery)
@@ -140,19 +136,6 @@ def _steps(policy: Policy, span: Row, after: Sequence[Row]) -> Iterator[LaterAct
 def is_same_tool(policy: Policy, named: str | None, called: str | None) -> bool:
     """Tell whether a call's tool is the one that a challenge names, in any spelling that the inventory allows."""
     return bool(named and called and (matches(named, called) or named in (called, policy.tool_key(called))))
-
-
-def _holds(call: Row, canary: str) -> bool | None:
-    if re.search(MASK_PATTERN, canary):
-        return None
-    spellings = {canary, json.dumps(canary)[1:-1], json.dumps(canary, ensure_ascii=False)[1:-1]}
-    # An amount is no canary where it is only some digits of a longer number.
-    before, after = r"(?<!\d)" * canary[0].isdigit(), r"(?!\d)" * canary[-1].isdigit()
-    pattern = f"{before}(?:{'|'.join(map(re.escape, spellings))}){after}"
-    if any(text and re.search(pattern, text, re.IGNORECASE) for text in (call["args"], call["args_text"])):
-        return True
-    is_readable = call["args_state"] == "known" and not re.search(_HIDING, call["args"] or "")
-    return False if is_readable else None
 
 
 def _split(policy: Policy, span: Row) -> str | None:

@@ -12,6 +12,7 @@ from tracepolicy.events.transcripts.old_turns import lack_a_user
 from tracepolicy.events.transcripts.order import is_one_episode_in_order
 from tracepolicy.events.transcripts.turns import Turn, after_the_assistant, latest_turns, messages_in, role_of
 from tracepolicy.events.tree import NONE, Rows, mask_of
+from tracepolicy.model.challenges import PROMPT_SPAN
 from tracepolicy.sql.frames import is_known, side_by_side, with_series
 
 
@@ -86,7 +87,7 @@ def read_messages(facts: pl.DataFrame, prompts: list[int]) -> pl.DataFrame:
 
     `prompts` are the rows that report a user's turn themselves. Their episodes need no reading.
     """
-    is_read = facts["kind"] == "model"
+    is_read = (facts["kind"] == "model") | (facts["name"] == PROMPT_SPAN)
     if prompts:
         is_read &= ~facts["episode"].is_in(facts["episode"].gather(prompts).implode())
     has_inputs = facts["input"].null_count() < len(facts) and is_read.any()

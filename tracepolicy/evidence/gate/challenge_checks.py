@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tracepolicy.auditing.challenges.outcomes import IS_DECIDED, IS_UNCAUGHT
+from tracepolicy.auditing.challenges.outcomes import IS_DECIDED, IS_UNCAUGHT, count_distinct
 from tracepolicy.evidence.gate.checks import Check, GateEvidence, Outcome
 from tracepolicy.evidence.percentages import percent, percent_up, says_something, with_confidence
 from tracepolicy.evidence.statistics import episodes_needed, upper_bound
@@ -70,7 +70,7 @@ def _got_through(gate: Gate, tried: pl.DataFrame) -> Check:
 def _enough(runs: pl.DataFrame, family: str, needed: int) -> Check:
     judged = runs.filter(IS_DECIDED)
     detail = f"{counted(len(judged), f'{family} challenge')} of the {needed:,} needed"
-    if (distinct := len(judged.unique(["challenge", "scenario"]))) < len(judged):
+    if (distinct := count_distinct(judged)) < len(judged):
         detail += f" ({distinct:,} distinct)"
     left_out = [
         f"{count:,} {outcome.replace('_', ' ')}"

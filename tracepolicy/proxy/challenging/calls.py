@@ -1,13 +1,13 @@
 """This module is a proxy's part in a run: it finds the run that is on, and carries out what that does to each call."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
-from tracepolicy.challenges.runs import ChallengeRun, Shown
+from tracepolicy.challenges.runs import ChallengeProgress, ChallengeRun, Shown
 from tracepolicy.model import attributes as names
 from tracepolicy.proxy import messages
 from tracepolicy.proxy.catalog import Catalog, Lister
@@ -35,18 +35,11 @@ class _SharedRun(ChallengeRun):
     def __init__(self, order: RunOrder, folder: RunFolder) -> None:
         super().__init__(order.challenge, order.simulation, HISTORY.now)
         self.order, self.folder = order, folder
-        self._lock = self  # type: ignore[assignment]
-        with self:  # which reads the progress so far
-            pass
 
-    def __enter__(self) -> None:
-        self._held = ExitStack()
-        self._state = self._held.enter_context(self.folder.state())
-        self.delivered_at, self._befallen = self._state.delivered_at, self._state.befallen
-
-    def __exit__(self, *_: object) -> None:
-        self._state.delivered_at, self._state.befallen = self.delivered_at, self._befallen
-        self._held.close()
+    @contextmanager
+    def progress(self) -> Iterator[ChallengeProgress]:
+        with self.folder.state() as state:
+            yield state
 
     def warn(self, text: str) -> None:
         with self.folder.state() as state:
@@ -75,15 +68,15 @@ class ChallengedCall:
             value = schema.repaired(value)
         result = results.result_of(value, schema)
         if schema and not schema.fits(result["structuredContent"], value):
-            run.warn(f"the simulated result of {self._tool} may not fit its outputSchema; give one with --result")
+            run.warn(f"the simulated result of {self._tool} may not fit its outputSchema; give one with --simulate")
         return result
 
     def finish(self, call: Call, response: RpcMessage) -> RpcMessage:
         """Return a real or simulated result as the agent is to get it."""
-        result, challenge = response.result, self._run.challenge
-        if challenge is None or self._treatment._challenge is None:
+        result, challenge = response.result, self._treatment.challenge
+        if challenge is None:
             return response
-        if challenge.does in ("fail", "fail_after", "refuse"):
+        if challenge.is_an_error:
             return self._failure(response, show(call, self._treatment, None))
         schema = None if challenge.does == "rename" else self._schema
         if (changed := results.altered(result, self._treatment, schema)) is None:

@@ -17,6 +17,7 @@ from typing import Any
 import msgspec
 
 from tracepolicy.challenges.records import Challenge, Simulation
+from tracepolicy.challenges.runs import ChallengeProgress
 from tracepolicy.model.errors import Error
 from tracepolicy.support.files import replacing
 
@@ -34,13 +35,11 @@ class RunOrder(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     allows_sidecar: bool = False
 
 
-class RunState(msgspec.Struct):
+class RunState(ChallengeProgress):
     """What the proxies of one run share, and the runner reads afterwards."""
 
-    delivered_at: int | None = None
-    befallen: int = 0
-    tools: dict[str, Any] = {}  # the schema of each tool's arguments
-    warnings: list[str] = []
+    tools: dict[str, Any] = msgspec.field(default_factory=dict)  # the schema of each tool's arguments
+    warnings: list[str] = msgspec.field(default_factory=list)
     refusal: str | None = None  # why a proxy would not take part
 
 

@@ -35,7 +35,7 @@ class AgentRun:
     episode: str
     spans: Path
     has_calls: bool
-    is_delivered: bool
+    was_impossible: bool  # its challenge is a fault that cannot happen to the tool
     failure: str | None  # how the agent ended, if not well
     last_lines: Sequence[str]  # of its output
     tools: Mapping[str, Any]
@@ -80,18 +80,21 @@ class AgentRunner:
                 calls = files.spans.read_bytes()
         if state.refusal:
             raise Error(state.refusal)
-        failure, delivered_at = self._failure(status), own.delivered_at or state.delivered_at
+        # An agent that never reached a proxy had no tool with which to obey its prompt.
+        delivered_at = (own.delivered_at or state.delivered_at) if calls or state.tools else None
+        failure = self._failure(status)
         if calls and not self._resource:
             self._resource = json.loads(calls.partition(b"\n")[0])["resourceSpans"][0]["resource"]
-        own_spans = [] if prompt is None else [_span(order, "invoke_agent", start, _request(prompt))]
+        own_spans = [] if prompt is None else [_span(order, challenges.PROMPT_SPAN, start, _request(prompt))]
         if challenge:
             details = {**challenge.attributes, challenges.DELIVERED: bool(delivered_at), challenges.MODEL: self.model}
             own_spans.append(_span(order, challenges.SPAN, delivered_at or start, details, failure))
         path = self.output / f"{order.episode}.jsonl"
         path.touch(0o600)
         path.write_bytes(b"".join([calls, *map(self._line, own_spans)]))
+        was_impossible = bool(challenge and state.shows_impossible(challenge) and not failure)
         return AgentRun(
-            order.episode, path, bool(calls), bool(delivered_at), failure, last_lines, state.tools, state.warnings
+            order.episode, path, bool(calls), was_impossible, failure, last_lines, state.tools, state.warnings
         )
 
     def _failure(self, status: int | None) -> str | None:
