@@ -47,17 +47,6 @@ def test_a_rule_that_is_loosened_with_it_resolves_nothing(tmp_path, upgrade):
         assert (live.findings(states=())["state"].to_list(), states(live)) == (["settled"], ["firing"])
 
 
-def test_a_violation_that_stands_gets_no_unverifiable_beside_it(tmp_path, upgrade):
-    policy = "rules: [{id: few, when: {tool: pay}, limit: {of: calls, max: 1, warn_at: off}}]"
-    with Stepped(tmp_path, policy) as live:
-        assert live.send(call("pay", {"amount": 0}), call("pay")) == [("settled", "violation")]
-        upgrade()
-        live.policy = policy.replace("of: calls", "of: sum(args.amount), report: first")
-        live.restart()
-        live.send(call("lookup", {}))
-        assert live.wait(60) == [("settled", "violation")]
-
-
 def test_an_approval_that_was_stored_in_the_clear_covers_one_call_whose_value_is_now_a_token(tmp_path, upgrade):
     ran = call("login", LOGIN, conversation="over", trace=2, at=9)
     with Stepped(tmp_path, APPROVED, redact="none") as live:

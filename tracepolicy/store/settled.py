@@ -116,11 +116,10 @@ class SettledFindings:
         where, found = "trace_key = ? AND time_ns BETWEEN ? AND ? AND state = 'settled' AND +policy = ?", set()
         for trace_key, by_time in by_trace.items():
             settled = {
-                (rule, verdict, stored.row.time_ns, *_EVENT(stored.data))
+                (rule, stored.row.verdict, stored.row.time_ns, *_EVENT(stored.data))
                 for stored in _select(self._database, where, trace_key, min(by_time), max(by_time), self._digests.name)
                 if stored.row.time_ns in by_time and _is_earlier(stored, self._digests)
                 for rule in self._digests.successors(stored.row.rule, stored.row.rule_digest)
-                for verdict in (stored.row.verdict, "unverifiable")  # a doubt adds nothing to a verdict that stands
             }
             for new in chain(*by_time.values()) if settled else ():
                 if (new.rule, new.verdict, new.time_ns, *_EVENT(json.loads(new.body))) in settled:
