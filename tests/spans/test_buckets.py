@@ -162,3 +162,5 @@ def test_a_missing_driver_is_named(monkeypatch):
         find_sources(["gs://bucket"])
     with pytest.raises(InputError, match="nosuch:// is not a kind of source"):
         find_sources(["nosuch://bucket"])
+    with pytest.raises(InputError, match="did you mean clickhouse://"):
+        find_sources(["clickhous+https://host/otel"])

@@ -453,3 +453,81 @@ def test_an_address_in_another_clients_form_gets_advice_and_shows_no_password(en
     with serving(engine, login="ana:other") as server, pytest.raises(InputError) as raised:
         find_sources([url.format(server.address)])
     assert (advice in str(raised.value), "hunter2" in str(raised.value)) == (True, False)
+
+
+# Long conversations
+
+DAY = 24 * HOUR
+LONG = """
+include: [builtin:baseline]
+rules: [{id: approved, when: {tool: pay}, require_approval: {within: 30d}}]
+"""
+MONTH = ("--since", "2026-09-21T14:13:20Z", "--until", "2026-10-21T14:13:20Z")
+
+
+def long_conversations():
+    """Each call turns on something that another service recorded days earlier, before the period or within it."""
+    root = span("turn", trace=1, at=9 * DAY, conversation="stopped")
+    review = span("review", trace=2, at=2 * DAY, conversation="within")
+    own = [call("ping", {}, parent=root, at=9 * DAY, conversation=None), call("ping", {}, trace=3, at=-9 * DAY)]
+    for number, name in enumerate(("before", "just before", "within", "never")):
+        own.append(call("pay", {"n": name}, trace=10 + number, at=20 * DAY, conversation=name))
+    others = [
+        root,
+        span("stop", trace=4, at=-40 * DAY, conversation="stopped", attributes={"tracepolicy.event": "stop"}),
+        decision("pay", {"n": "before"}, trace=5, at=-8 * DAY, conversation="before"),
+        decision("pay", {"n": "just before"}, trace=6, at=-30 * HOUR, conversation="just before"),
+        review,
+        decision("pay", {"n": "within"}, parent=review, at=2 * DAY, conversation=None),
+        span("unrelated", trace=7, at=-8 * DAY, conversation="other"),
+    ]
+    lines = [
+        log({"stringValue": f"{name} {day}"}, at=day * DAY, service="desk", **{"session.id": name})
+        for name in ("within", "other")
+        for day in (-9, 5)
+    ]
+    return [
+        request(*own, resource={"service.name": "agent"}),
+        request(*others, resource={"service.name": "desk"}),
+        *lines,
+    ]
+
+
+def audit_of_month(engine, path, folder, **habits):
+    (policy := folder / "policy.yaml").write_text(LONG)
+    with serving(engine, **habits) as server:
+        done = cli("audit", "-p", policy, "--format", "json", *MONTH, f"clickhouse://{server.address}/{path}")
+    return done.exit_code, json.loads(done.stdout)
+
+
+@pytest.mark.parametrize(("variant", "options"), [("map", ""), ("map", "?service=agent"), ("json", "?service=agent")])
+def test_a_conversation_is_read_from_its_start(engine, variant, options, tmp_path):
+    path = loaded(engine, *long_conversations(), variant=variant) + options
+    _, report = audit_of_month(engine, path, tmp_path)
+    found = sorted((each["rule"], each["episode"]) for each in report["findings"] if each["verdict"] == "violation")
+    assert found == [("approved", "never"), ("halt-on-stop", "stopped")]
+    assert (report["errors"], [gap for gap in report["gaps"] if "long episode" in gap["what"]]) == ([], [])
+
+
+def test_only_the_history_of_the_periods_conversations_is_fetched(engine):
+    path = f"{loaded(engine, *long_conversations())}?service=agent"
+    rows = read(engine, path, since=EPOCH, until=EPOCH + 30 * DAY * SECOND).rows
+    assert sorted(rows["body"].drop_nulls()) == ["within -9", "within 5"]
+    assert (len(rows.filter(record="span")), "unrelated" in rows["name"]) == (11, False)
+
+
+def test_a_margin_bounds_the_history_and_a_gap_says_so(engine, tmp_path):
+    _, report = audit_of_month(engine, f"{loaded(engine, *long_conversations())}?margin=1d", tmp_path)
+    assert "halt-on-stop" not in {each["rule"] for each in report["findings"]}
+    assert any("long episodes may have begun before 2026-09-19T14:13:20Z" in gap["what"] for gap in report["gaps"])
+
+
+def test_history_that_the_server_does_not_give_is_an_error_and_a_gap(engine, tmp_path):
+    database = loaded(engine, request(call("ping", {}, at=5), decision("pay", {}, trace=2, at=-9 * DAY)))
+
+    def refuse(sql, body):
+        return (ERROR, True) if is_page(sql) and "related_traces" in sql else None
+
+    status, report = audit_of_month(engine, f"{database}?logs=", tmp_path, fault=refuse)
+    assert (status, report["summary"]["calls"], len(report["errors"])) == (2, 1, 1)
+    assert any("`margin=` in the URL" in gap["what"] for gap in report["gaps"])

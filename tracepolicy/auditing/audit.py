@@ -12,7 +12,7 @@ from tracepolicy.accounting import Account
 from tracepolicy.accounting.counts import added_up
 from tracepolicy.auditing.challenges.outcomes import IS_UNCAUGHT, NO_RUNS, outcomes_of
 from tracepolicy.auditing.challenges.unchallenged import unchallenged
-from tracepolicy.auditing.gaps import find_gaps, late_start, nothing_to_judge, unfetched
+from tracepolicy.auditing.gaps import cut_episodes, find_gaps, late_start, nothing_to_judge, unfetched
 from tracepolicy.auditing.parts import PartitionResult
 from tracepolicy.auditing.traces import ReportScope
 from tracepolicy.auditing.traffic import SERVICES, SET_ENVIRONMENT, Traffic
@@ -59,6 +59,7 @@ class Audit:
     traffic: Traffic | None = field(default=None, kw_only=True)  # None for one policy that covers every service
     is_in_set: bool = field(default=False, kw_only=True)  # what concerns all the policies is then left to the set
     inputs: Sequence[DescribedInput] = field(default=(), kw_only=True)
+    fetched_from: int = field(default=0, kw_only=True)  # some source's traces from before this time were left unread
 
     @property
     def members(self) -> Sequence["Audit"]:
@@ -149,7 +150,13 @@ class Audit:
             nothing = [Gap(f"{calls} of its services went unjudged, for lack of an environment", SET_ENVIRONMENT)]
         unread = [] if self.is_in_set else unfetched(self.input_problems)  # a set says it once
         found = find_gaps(self.account, spots, self.findings)
-        return [*nothing, *unread, *found, *late_start(spots, self.scope.since)]
+        return [
+            *nothing,
+            *unread,
+            *found,
+            *cut_episodes(spots, self.fetched_from),
+            *late_start(spots, self.scope.since),
+        ]
 
     @property
     def calls_without_environment(self) -> int:

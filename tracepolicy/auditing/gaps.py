@@ -130,11 +130,24 @@ def blind_spots(policy: Policy, events: Events, in_scope: pl.DataFrame) -> Blind
     if len(starts):
         spots["first", int(starts.min())] = 1
         spots.update(("hour", int(hour)) for hour in pl.Series(starts // _HOUR).unique())
+    spots.update(("reach", time) for time in _reaches(events.table, in_scope))
     for name in ("args", "result") if any(rule.sql for rule in policy.rules) else ():
         unknown = in_scope["dialect", "service"].filter(is_call & in_scope[name].is_null())
         for dialect, service, count in unknown.group_by("dialect", "service").len().rows():
             spots["unknown", name, dialect, service or ""] += count
     return spots
+
+
+def _reaches(events: pl.DataFrame, in_scope: pl.DataFrame) -> pl.Series:
+    """Return the time at which each reported episode would begin if it were twice as long.
+
+    Only times before the first reported event are kept, since no fetch began later than that.
+    """
+    start = pl.col("start_ns")
+    timed, reported = (each["episode_no", "start_ns"].filter(~is_made_up(start)) for each in (events, in_scope))
+    episodes = timed.group_by("episode_no").agg(reach=start.min() - (start.max() - start.min()))
+    early = episodes.filter(pl.col("reach") <= reported.select(start.min().fill_null(0)).item())
+    return early.join(reported, on="episode_no", how="semi")["reach"]
 
 
 def find_gaps(account: Account, spots: BlindSpots, findings: pl.DataFrame) -> list[Gap]:
@@ -146,6 +159,24 @@ def find_gaps(account: Account, spots: BlindSpots, findings: pl.DataFrame) -> li
 def unfetched(problems: Iterable[Problem]) -> list[Gap]:
     """Return a gap for each stretch of time or trace that a trace store did not give."""
     return [Gap(str(each), _FETCH_AGAIN) for each in problems if isinstance(each, Unfetched)]
+
+
+def cut_episodes(spots: BlindSpots, fetched_from: int) -> list[Gap]:
+    """Return a gap if some episodes may have begun before the traces that were fetched.
+
+    Those are the episodes that last longer than the time from the start of the fetch to their first event.
+    """
+    cut = sum(count for key, count in spots.items() if key[0] == "reach" and int(key[1]) <= fetched_from)
+    if not fetched_from or not cut:
+        return []
+    return [
+        Gap(
+            f"{counted(cut, 'long episode')} may have begun before {format_time(fetched_from)}, where the fetch began, "
+            "so an earlier stop or approval would not have been seen",
+            "add a `margin` as long as your longest conversation to a trace store's URL, as in ?margin=30d; "
+            "for a bucket, give an earlier --since",
+        )
+    ]
 
 
 def late_start(spots: BlindSpots, since: int | None) -> list[Gap]:

@@ -106,6 +106,7 @@ def audit_groups(
                 traffic=traffic,
                 is_in_set=len(group) > 1,
                 inputs=[*source.described, *traces.beside],
+                fetched_from=source.fetched_from,
             )
 
     audits = [list(audit_group(group)) for group in groups]

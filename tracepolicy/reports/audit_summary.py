@@ -29,6 +29,7 @@ from tracepolicy.reports.document import (
     Toned,
 )
 from tracepolicy.reports.incidents import worst_first
+from tracepolicy.reports.provenance import title_of
 from tracepolicy.support.durations import SECOND
 
 _GRADING = ("rule", "episode", "verdict", "shadow", "severity")  # all that is needed to count and rank findings
@@ -57,7 +58,7 @@ class Tally:
 
 
 def audit_document(audit: Audit, sections: Sequence[Section] = ()) -> Document:
-    title, verdict = f"Audit of {audit.policy.name}", OUTCOMES[audit.exit_status]
+    title, verdict = f"Audit of {title_of(audit.policy)}", OUTCOMES[audit.exit_status]
     return Document(title, verdict, _headline(audit), sections, _worst_rule(audit))
 
 

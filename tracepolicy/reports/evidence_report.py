@@ -9,6 +9,8 @@ from tracepolicy.evidence.gathering import Evidence
 from tracepolicy.evidence.percentages import percent, says_something
 from tracepolicy.model.owasp import OWASP_EDITION, OWASP_NAME, OWASP_TITLES
 from tracepolicy.model.text import counted
+from tracepolicy.policy import Policy
+from tracepolicy.policy.phrases import joined
 from tracepolicy.reports.audit_summary import tallies
 from tracepolicy.reports.document import Block, Cell, EpisodeLink, Item, Section, Table, Toned
 from tracepolicy.reports.evidence_parts import first_items, first_rows
@@ -131,7 +133,9 @@ def _breakdown(table: pl.DataFrame, evidence: Evidence, most: int | None) -> Sec
     ]
     headings = [*by, "calls", "violations", "near misses", *_rate_headings(table)]
     blocks = (
-        _by_owasp(table, by.index("owasp"), headings, rows, most) if "owasp" in by else first_rows(headings, rows, most)
+        [*_by_owasp(table, by.index("owasp"), headings, rows, most), *_rules_by_category(evidence.audit.policy)]
+        if "owasp" in by
+        else first_rows(headings, rows, most)
     )
     if "rule" not in by and evidence.audit.findings["shadow"].any():
         blocks.append(Toned("faint", "Shadow rules are left out; add `--by rule` to see them."))
@@ -139,6 +143,9 @@ def _breakdown(table: pl.DataFrame, evidence: Evidence, most: int | None) -> Sec
         blocks.append(
             Toned("faint", "These rates are among all of a group's episodes, whether or not the rule applies.")
         )
+    elif "owasp" in by:
+        among = "These rates are among all of a group's episodes, whether or not its rules apply."
+        blocks.append(Toned("faint", f"{among} A rule in several categories counts in each."))
     return Section("Rates by rule" if tuple(by) == ("rule",) else f"By {' and '.join(by)}", blocks)
 
 
@@ -150,7 +157,7 @@ def _by_owasp(
     for row, (risk, rules, high, words) in zip(
         rows, table.select(table.columns[at], "rules", "high", "in_words").iter_rows(), strict=True
     ):
-        name = f"{risk} {OWASP_TITLES[risk]}" if risk else NO_VALUE
+        name = f"{risk} {OWASP_TITLES[risk]}" if risk else "Rules with no category"
         if rules:
             covered.append([*row[:at], name, rules, *row[at + 1 : -1], words if high is None else row[-1]])
         else:
@@ -158,6 +165,13 @@ def _by_owasp(
     blocks = first_rows([*headings[: at + 1], "rules", *headings[at + 1 :]], covered, most) if covered else []
     caveat = f"The categories are those of the {OWASP_NAME} {OWASP_EDITION}. A mapping is no certification."
     return [*blocks, *([uncovered] if uncovered else []), Toned("faint", caveat)]
+
+
+def _rules_by_category(policy: Policy) -> Iterator[Block]:
+    """Yield the enforced rules behind each category's row, since a category is much wider than what they check."""
+    for risk in OWASP_TITLES:
+        if rules := [rule.id for rule in policy.rules if rule.mode != "shadow" and risk in rule.owasp]:
+            yield Toned("faint", f"{risk} is checked by {joined(rules, 'and')}.")
 
 
 def _task_counts(runs: pl.DataFrame) -> pl.DataFrame:

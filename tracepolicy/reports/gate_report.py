@@ -31,6 +31,7 @@ from tracepolicy.reports.evidence_report import evidence_data, evidence_sections
 from tracepolicy.reports.incidents import worst_first
 from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.notes import note_sections
+from tracepolicy.reports.provenance import title_of
 
 _VERDICTS = {
     "pass": PASSED,
@@ -58,7 +59,7 @@ def gate_document(gating: Gating, *, everything: bool = False) -> Document:
     sections += account_sections(evidence.audit, everything=everything)
     sections += note_sections(evidence.audit, everything=everything)
     return Document(
-        f"Release gate: {evidence.audit.policy.name}", _VERDICTS[gating.outcome], _headline(gating), sections
+        f"Release gate: {title_of(evidence.audit.policy)}", _VERDICTS[gating.outcome], _headline(gating), sections
     )
 
 

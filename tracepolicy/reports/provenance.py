@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MOST_INPUTS_SHOWN = 10  # a shell makes an argument of every file that a glob matches
 _DIGITS_SHOWN = 12
+_UNNAMED = Policy.model_fields["name"].default
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,9 @@ class Provenance:
         data = self.as_data()
         yield "tracepolicy", data["version"]
         for name, key in (("policy", "policies"), ("old policy", "against")):
-            yield from ((name, f"{each['name']}, digest {each['digest']}") for each in data.get(key, ()))
+            yield from (
+                (name, f"{_named(each['name'], each['file'])}, digest {each['digest']}") for each in data.get(key, ())
+            )
         traces = [each for each in self.inputs if each.kind == "traces"]
         left_out = [] if everything else traces[_MOST_INPUTS_SHOWN:]
         yield from (("traces", _in_words(each)) for each in traces[: len(traces) - len(left_out)])
@@ -81,6 +84,15 @@ class Provenance:
 
     def added_to(self, document: Document) -> Document:
         return replace(document, sections=[*document.sections, self.section()])
+
+
+def title_of(policy: Policy) -> str:
+    """Return what a report's title calls a policy: its name, or its file if it was given none."""
+    return policy.source.name if policy.name == _UNNAMED and policy.source.name else policy.name
+
+
+def _named(name: str, file: str) -> str:
+    return file if name in (_UNNAMED, file) else f"{name} ({file})"
 
 
 def _described(policies: Sequence[Policy]) -> list[dict[str, Any]]:

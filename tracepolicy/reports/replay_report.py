@@ -11,6 +11,8 @@ from tracepolicy.evidence.replay import Replay, Spending
 from tracepolicy.evidence.replay_sets import ReplayOfSets
 from tracepolicy.model.statuses import BAD_INPUT, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted
+from tracepolicy.policy.english import purpose
+from tracepolicy.reports.audit_summary import Tally
 from tracepolicy.reports.document import (
     INCOMPLETE,
     NOT_VERIFIED,
@@ -25,7 +27,7 @@ from tracepolicy.reports.document import (
 from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_in_words
 from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.notes import note_sections
-from tracepolicy.reports.provenance import Provenance
+from tracepolicy.reports.provenance import Provenance, title_of
 from tracepolicy.reports.sets import data_by_policy
 from tracepolicy.reports.triggers import triggers_data
 
@@ -58,6 +60,7 @@ def replay_document(replay: Replay, *, everything: bool = False) -> Document:
                 "Findings by rule", first_rows(headings, replay.by_rule.rows(), None if everything else _MOST_RULES)
             )
         )
+        sections += _what_rules_say(replay, everything)
     for title, findings in (("Added", replay.added), ("Removed", replay.removed), ("Changed", replay.changed)):
         if len(findings):
             named = findings.with_columns(QUALIFIED_RULE) if isinstance(replay, ReplayOfSets) else findings
@@ -71,7 +74,16 @@ def replay_document(replay: Replay, *, everything: bool = False) -> Document:
     if of_old := replay.old_errors:
         sections.append(Section("Errors of the old policy", [[Item(str(error)) for error in of_old]]))
     sections += note_sections(replay.new, everything=everything)
-    return Document(f"Replay of {replay.new.policy.name}", _verdict(replay), _headline(replay), sections)
+    return Document(f"Replay of {title_of(replay.new.policy)}", _verdict(replay), _headline(replay), sections)
+
+
+def _what_rules_say(replay: Replay, everything: bool) -> list[Section]:
+    """Read back the new rules whose findings differ, for a reader who has the report and not the policy."""
+    named = replay.by_rule.with_columns(QUALIFIED_RULE) if isinstance(replay, ReplayOfSets) else replay.by_rule
+    differing = set(named["rule"])
+    rules = [rule for rule in replay.new.policy.rules if rule.id in differing]
+    items = [Item(rule.id, [purpose(rule)]) for rule in (rules if everything else rules[:_MOST_EXAMPLES])]
+    return [Section("What the new rules say", first_items(items, len(rules), "rule"))] if rules else []
 
 
 def _policy_rows(replay: ReplayOfSets) -> list[list[Cell]]:
@@ -140,7 +152,8 @@ def _examples(title: str, findings: pl.DataFrame, everything: bool) -> Section:
         # Every rule gets one example before any gets a second.
         ranked = findings.with_row_index().with_columns(place=place).filter(pl.col("place") < _MOST_EXAMPLES_A_RULE)
         shown = ranked.sort("place", "index").head(_MOST_EXAMPLES).sort(pl.col("index").min().over("rule"), "index")
-    return Section(title, first_items(list(map(_example, shown.iter_rows(named=True))), len(findings), "finding"))
+    examples = first_items(list(map(_example, shown.iter_rows(named=True))), len(findings), "finding")
+    return Section(title, [f"{Tally(**dict(findings['verdict'].value_counts().rows()))}.", *examples])
 
 
 def _example(finding: dict[str, Any]) -> Item:

@@ -28,6 +28,7 @@ from tracepolicy.reports.evidence_parts import first_items, first_rows, traffic_
 from tracepolicy.reports.incidents import verdict_name
 from tracepolicy.reports.json_report import audit_head, json_object
 from tracepolicy.reports.notes import note_sections
+from tracepolicy.reports.provenance import title_of
 
 _MOST_ROWS = 30
 MOST_DISPUTED = 5
@@ -54,7 +55,10 @@ def review_document(review: Review, *, everything: bool = False) -> Document:
     sections += note_sections(audit, everything=everything)
     headline = "; ".join([headline, *audit.shortfalls])
     return Document(
-        f"Review of {audit.policy.name}", TROUBLE.get(review.exit_status, Toned("strong", verdict)), headline, sections
+        f"Review of {title_of(audit.policy)}",
+        TROUBLE.get(review.exit_status, Toned("strong", verdict)),
+        headline,
+        sections,
     )
 
 

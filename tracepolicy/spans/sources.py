@@ -58,8 +58,25 @@ def distinct_units(sources: Iterable[tuple[str, Sequence[Unit]]]) -> list[Unit]:
     return list(found.values())
 
 
+def fetched_from(source: str, units: Sequence[Unit], since: int | None) -> int:
+    """Return the time before which `find_each` left a source's traces unread, which is 0 if it left none."""
+    if since is None or (scheme := _scheme_of(source)) is None or scheme == "file":
+        return 0
+    if _WEB_SCHEME.fullmatch(scheme):
+        from tracepolicy.spans.remote.urls import query_start
+
+        return query_start(source, units, since)
+    from tracepolicy.spans.remote.buckets import listing_start
+
+    return listing_start(units, since)
+
+
+def _scheme_of(source: str) -> str | None:
+    return found[1].lower() if (found := _SCHEME.match(source)) else None
+
+
 def _units_of(source: str, period: Period, margin: int, with_later_logs: bool) -> Sequence[Unit]:
-    scheme = found[1].lower() if (found := _SCHEME.match(source)) else None
+    scheme = _scheme_of(source)
     if scheme is None:
         return find_files(source)
     if scheme == "file":

@@ -31,7 +31,7 @@ from tracepolicy.spans.files import LocalFile
 from tracepolicy.spans.formats.pages import unresolved
 from tracepolicy.spans.limits import reading_within
 from tracepolicy.spans.reader import gather, read_batches
-from tracepolicy.spans.sources import distinct_units, find_each
+from tracepolicy.spans.sources import distinct_units, fetched_from, find_each
 from tracepolicy.spans.units import Unit
 from tracepolicy.store.layout import is_store
 from tracepolicy.store.snapshot import HistoryFile, Snapshot, Tail
@@ -89,6 +89,7 @@ class Input:
         self._shuffled: dict[int, Sequence[Loadable]] = {}
         self._loaded: dict[object, tuple[Events, pl.DataFrame]] = {}
         self.described: list[DescribedInput] = []
+        self.fetched_from = 0
         read = self._read(self._units(policies))
         self._runs, self.problems, self.notes = read.runs, unresolved(read.problems), read.notes
         self.horizon = max([read.horizon, *(file.horizon for file in self._cached)])
@@ -130,6 +131,7 @@ class Input:
         since, reads_answers = _reach(traces.since, policies), any(Needs.of(each).evaluations for each in policies)
         found = find_each(others, since=since, until=traces.until, with_later_logs=reads_answers)
         self.described += describe_sources(found)
+        self.fetched_from = max((fetched_from(source, units, since) for source, units in found), default=0)
         return [*stored, *distinct_units(found)]
 
     def _may_use_cache(self, files: Sequence[HistoryFile], policies: Sequence[Policy]) -> bool:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from tracepolicy.model.errors import InputError, Problem
+from tracepolicy.model.errors import InputError, Problem, nearest
 from tracepolicy.spans.period import MARGIN, Period
+from tracepolicy.spans.remote import TRACE_STORES
 from tracepolicy.spans.streams import read_stream
 from tracepolicy.spans.units import BytesRead, Item, Unit
 from tracepolicy.support.durations import SECOND
@@ -105,17 +106,25 @@ def find_objects(url: str, period: Period, *, with_later_logs: bool = False) -> 
     return [Objects(scheme, group) for group in _grouped(sorted(objects))]
 
 
+def listing_start(units: Iterable[Unit], since: int) -> int:
+    """Return the time before which `find_objects` passed folders over, which is 0 if none is named by its time."""
+    keys = (each.key for unit in units if isinstance(unit, Objects) and not unit.named for each in unit.objects)
+    return max(since - MARGIN, 0) if any(map(_times_of, keys)) else 0
+
+
 def _store(scheme: str) -> Any:
     """Return a scheme's driver, which takes credentials, region and endpoint from its usual variables and files."""
     try:
         import fsspec
 
         return fsspec.filesystem(scheme, use_listings_cache=False)
-    except ImportError as error:
+    except (ImportError, ValueError, TypeError) as error:
+        if store := nearest(scheme.partition("+")[0], TRACE_STORES):
+            raise InputError(f"{scheme}:// is not read; did you mean {store}://?") from error
+        if not isinstance(error, ImportError):
+            raise InputError(f"{scheme}:// is not a kind of source that can be read ({error})") from error
         package = _PACKAGES.get(scheme, "fsspec")
         raise InputError(f"reading {scheme}:// needs a package that is missing: pip install '{package}'") from error
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{scheme}:// is not a kind of source that can be read ({error})") from error
 
 
 def _objects_among(store: Any, entries: Iterable[dict[str, Any]], period: Period) -> Iterator[Object]:

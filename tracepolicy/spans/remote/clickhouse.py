@@ -12,7 +12,7 @@ from tracepolicy.spans.period import DAY, Period
 from tracepolicy.spans.remote import clickhouse_queries as queries
 from tracepolicy.spans.remote.address import StoreAddress
 from tracepolicy.spans.remote.clickhouse_answers import OverLimit, Parameters, answer_to, one_row
-from tracepolicy.spans.remote.clickhouse_queries import ClickHouseTable, RowSelection
+from tracepolicy.spans.remote.clickhouse_queries import ClickHouseTable, DistantRows, RowSelection
 from tracepolicy.spans.remote.http import Client, RequestFailed, TraceServer
 from tracepolicy.spans.remote.windows import Window
 from tracepolicy.spans.units import Item, Remark, Unit
@@ -24,8 +24,9 @@ _OPTIONS = {"span": "traces", "log": "logs"}  # each names a table, whose usual 
 _PORTS = {"http": 8123, "https": 8443}
 _PAGE_ROWS = 100_000  # a smaller page would have the server read the same blocks more often
 _MOST_HALVINGS = 10
-_REACH = DAY  # how far from a row the rest of its trace and of its conversation is looked for
+_REACH = DAY  # how far from a day's rows their relatives are looked for; `ClickHouseHistory` finds the others
 _END_OF_TIME = 2**63 - 1 - 2 * DAY
+_OF_HISTORY = "this was the search for the rest of the period's conversations, which `margin=` in the URL shortens"
 
 
 class _Page(NamedTuple):
@@ -54,7 +55,7 @@ class _Page(NamedTuple):
 
 @dataclass(frozen=True)
 class ClickHouseWindow:
-    """A unit of reading that is the rows of one day, and at the period's edges their relatives beyond it."""
+    """A unit of reading that is the rows of one day, and at the period's end their relatives beyond it."""
 
     server: TraceServer
     database: str
@@ -69,10 +70,7 @@ class ClickHouseWindow:
         return f"{TITLE} at {self.server.name}/{self.database}"
 
     def read(self) -> Iterator[Item]:
-        start, end = self.window
-        stretches = [self.window]
-        if start == self.period.start > 0:
-            stretches.append(Window(max(start - _REACH, 0), start))
+        end, stretches = self.window.end, [self.window]
         if end == self.period.end < _END_OF_TIME:
             stretches.append(Window(end, end + _REACH))
         with self.server.connect() as client:
@@ -90,6 +88,42 @@ class ClickHouseWindow:
     def parameters(self) -> Parameters:
         names = {f"{table.record}_table": table.name for table in self.tables}
         return {"database": self.database, "services": self.services, **names, **queries.CONSTANTS}
+
+
+@dataclass(frozen=True)
+class ClickHouseHistory:
+    """A unit of reading that is the rest of the period's traces and conversations, back to `fetched_from`.
+
+    The server picks these rows with sets of the period's ids, which are smaller than the rows that the period has.
+    """
+
+    whole: ClickHouseWindow
+    fetched_from: int
+    size: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.whole.name
+
+    def read(self) -> Iterator[Item]:
+        whole, period = self.whole, self.whole.period
+        searches: list[tuple[RowSelection, Window]] = []
+        if self.fetched_from < period.start:
+            earlier = RowSelection(whole.tables, bool(whole.services), has_relatives=True)
+            searches.append((earlier, Window(self.fetched_from, period.start)))
+        if whole.services and period.end - period.start > _REACH:
+            searches.append((DistantRows(whole.tables, has_services=True, has_relatives=True), period))
+        with whole.server.connect() as client:
+            for selection, stretch in searches:
+                near = Window(stretch.start, period.end)
+                parameters = {**whole.parameters, **_edges("near", near), **_edges("asked", period)}
+                for table in whole.tables:
+                    for item in _TableReader(client, self.name, table, selection, parameters).read(stretch):
+                        yield (
+                            Unfetched(item.place, f"{item.cause}; {_OF_HISTORY}")
+                            if isinstance(item, Unfetched)
+                            else item
+                        )
 
 
 def _edges(name: str, window: Window) -> dict[str, int]:
@@ -151,7 +185,7 @@ class _TableReader:
 
 
 def find_units(address: StoreAddress, period: Period) -> list[Unit]:
-    """Return a unit for each day of the period that has rows to read, and one for each remark on the tables."""
+    """Return a unit for each day that has rows to read, one for their history, and one for each remark."""
     prefix, _, database = address.path.rpartition("/")
     login = address.login("CLICKHOUSE_USER", "CLICKHOUSE_PASSWORD", "default")
     server = address.server(*login, path=prefix, port=_PORTS[address.parts.scheme])
@@ -170,6 +204,8 @@ def find_units(address: StoreAddress, period: Period) -> list[Unit]:
         remarks += _losses(client, unit)
     windows = (Window(max(day * DAY, whole.start), min((day + 1) * DAY, whole.end)) for day in sorted(days))
     units: list[Unit] = [replace(unit, window=window) for window in windows if window.start < window.end]
+    if units and (whole.start or unit.services):
+        units.append(ClickHouseHistory(unit, max(whole.start - _REACH, 0) if address.option("margin") else 0))
     return [*units, *(Remark(unit.name, f"{unit.name}: {remark}") for remark in remarks)]
 
 
@@ -220,8 +256,8 @@ def _days(client: Client, whole: ClickHouseWindow) -> set[int]:
         for service in sorted(idle.difference(known)):
             raise RequestFailed(f"the tables have no service `{service}`; {suggest(service, known)}")
     days = {day for each in extents for day in each["days"]}
-    # A day that has none of the rows asked for may have their relatives, or be the period's edge.
-    edges = {whole.period.start // DAY, (whole.period.end - 1) // DAY}
+    # A day that has none of the rows asked for may have their relatives, or be the period's last.
+    edges = {(whole.period.end - 1) // DAY}
     beside = {day + step for day in days for step in (-1, 1)}
     return days | (beside if whole.services else beside & edges)
 

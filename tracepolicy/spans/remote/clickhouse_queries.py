@@ -15,6 +15,7 @@ _SOURCES = dict.fromkeys(source for sources in ID_SOURCES.values() for source in
 _ID_KEYS = [source.key for source in _SOURCES if not source.field]
 CONSTANTS = {"id_keys": _ID_KEYS, "all_id_keys": sorted({each.key for each in _SOURCES}), "not_names": NOT_NAMES}
 NANOSECONDS = "toUnixTimestamp64Nano(toDateTime64(Timestamp, 9))"
+_DAY = f"intDiv({NANOSECONDS}, {DAY})"
 
 TABLES = """
 SELECT currentDatabase() AS own, groupArray([database, table, name, type]) AS columns
@@ -126,7 +127,7 @@ class RowSelection:
         )
         named = " UNION ALL ".join(
             f"""
-            SELECT {table.trace_id} AS trace, ({self._is_asked(table)}) AS is_asked,
+            SELECT {table.trace_id} AS trace, ({self._is_asked(table)}) AS is_asked, {_DAY} AS day,
                    arrayJoin({table.conversations}) AS conversation
             FROM {table.source} WHERE {table.within("near")} AND {table.may_name_a_conversation}"""
             for table in self.tables
@@ -164,7 +165,7 @@ class RowSelection:
     def extent(self, table: ClickHouseTable) -> str:
         """Return the query for the `days` and the `services` of the rows that are asked for."""
         services = "groupUniqArray(toString(ServiceName))" if self.has_services else "emptyArrayString()"
-        days = f"groupUniqArray(intDiv({NANOSECONDS}, {DAY}))"
+        days = f"groupUniqArray({_DAY})"
         return f"SELECT {days} AS days, {services} AS services FROM {table.source} WHERE {self._is_asked(table)}"
 
     def unnamed(self, logs: ClickHouseTable) -> str:
@@ -173,6 +174,25 @@ class RowSelection:
         looks_so = f"{logs.trace_id} != '' AND {has_no_text} AND {logs.attribute('event.name')} = ''"
         first = f"SELECT 1 FROM {logs.source} WHERE {self._is_asked(logs)} AND {looks_so} LIMIT 1"
         return f"SELECT count() AS found FROM ({first})"
+
+
+class DistantRows(RowSelection):
+    """The rows that other services added to a conversation on a day when it had no row that was asked for."""
+
+    def _query(self, table: ClickHouseTable, what: str) -> str:
+        steps = f"""{self._steps()},
+        distant AS (
+            SELECT trace, conversation, day FROM named
+            WHERE conversation GLOBAL IN (SELECT * FROM conversations) AND (conversation, day) GLOBAL NOT IN (
+                SELECT conversation, day FROM named WHERE is_asked OR trace GLOBAL IN (SELECT * FROM asked_traces)
+            )
+        )"""
+        tests = [f"{table.trace_id} GLOBAL IN (SELECT trace FROM distant WHERE trace != '')"]
+        if table.record == "log":
+            is_distant = f"(id, {_DAY}) GLOBAL IN (SELECT conversation, day FROM distant)"
+            tests.append(f"arrayExists(id -> {is_distant}, {table.conversations})")
+        others = f"{table.within('page')} AND NOT ({self._is_asked(table)})"
+        return f"{steps}\nSELECT {what} FROM {table.source} WHERE {others} AND ({' OR '.join(tests)})"
 
 
 def all_services(table: ClickHouseTable) -> str:

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+from collections.abc import Sequence
 from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from tracepolicy.model.errors import InputError, suggest
@@ -31,6 +32,15 @@ def find_at(url: str, period: Period, margin: int = MARGIN) -> list[Unit]:
         return _find(url, parts, period, margin)
     except RequestFailed as error:
         raise InputError(f"{without_secrets(url)}: {error}") from None
+
+
+def query_start(url: str, units: Sequence[Unit], since: int) -> int:
+    """Return the time before which `find_at` left a server's traces unread, which is 0 if it left none."""
+    if all(isinstance(unit, Download) for unit in units):
+        return 0
+    margin = parse_qs(urlsplit(url).query).get("margin")
+    start = Period(since).widened(parse_duration(margin[-1]) if margin else MARGIN).since or 0
+    return min(getattr(unit, "fetched_from", start) for unit in units)
 
 
 def _split(url: str) -> SplitResult:
@@ -72,7 +82,10 @@ def _kind_at(origin: str) -> str:
             except RequestFailed as error:
                 if error.status != 404:
                     raise
-    raise RequestFailed("neither Jaeger's query API (usually port 16686) nor Tempo's (3200) answers there")
+    raise RequestFailed(
+        "neither Jaeger's query API (usually port 16686) nor Tempo's (3200) answers there; "
+        "for another store, begin the URL with clickhouse://, langfuse:// or phoenix://"
+    )
 
 
 def _units_in(kind: str, address: StoreAddress, period: Period, margin: int) -> list[Unit]:
