@@ -45,3 +45,11 @@ def test_a_category_names_its_enforced_rules_and_its_denominator():
         "whether or not its rules",
     ):
         assert said in report
+
+
+@pytest.mark.parametrize("more", [(), ("--by", "tool"), ("--by", "rule"), ("--policy", "old.yaml")])
+@pytest.mark.parametrize("format", ["text", "html", "markdown"])
+def test_a_category_that_applied_to_none_of_many_episodes_has_no_rate(tmp_path, more, format):
+    write_traces(tmp_path / "t.json", *(call("ping", {}, trace=n + 1, conversation=f"c{n}") for n in range(9)))
+    done = cli("audit", "-p", "new.yaml", "--by", "owasp", *more, "--format", format, "t.json")
+    assert (done.exit_code, "its rules applied to no episode" in " ".join(done.stdout.split())) == (0, True)

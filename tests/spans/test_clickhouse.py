@@ -531,3 +531,14 @@ def test_history_that_the_server_does_not_give_is_an_error_and_a_gap(engine, tmp
     status, report = audit_of_month(engine, f"{database}?logs=", tmp_path, fault=refuse)
     assert (status, report["summary"]["calls"], len(report["errors"])) == (2, 1, 1)
     assert any("`margin=` in the URL" in gap["what"] for gap in report["gaps"])
+
+
+def test_a_server_from_before_query_parameters_is_named():
+    refusal = "Code: 164, e.displayText() = DB::Exception: Cannot override setting (param_tables) in readonly mode"
+
+    class Old:
+        def query(self, *_):
+            raise RuntimeError(refusal)
+
+    with pytest.raises(InputError, match="too old"):
+        read(Old(), "calls")

@@ -74,6 +74,8 @@ def _in_words(row: dict[str, Any], total: int | None, prefix: str = "") -> Cell:
     if not total:
         return "unknown" if total is None else None
     count, (low, high, words) = row["violating"], (row[prefix + name] for name in ("low", "high", "in_words"))
+    if high is None:  # a category whose rules applied to no episode
+        return str(words)
     if not count:
         return (
             str(words) if says_something(0, total, high) or row["unverifiable"] == total else "too uncertain to state"
@@ -154,12 +156,12 @@ def _by_owasp(
 ) -> list[Block]:
     """Return a breakdown whose column `at` is OWASP's category. No limit on rows hides one that is not covered."""
     covered, uncovered = [], []
-    for row, (risk, rules, high, words) in zip(
-        rows, table.select(table.columns[at], "rules", "high", "in_words").iter_rows(), strict=True
+    for row, (risk, rules, words) in zip(
+        rows, table.select(table.columns[at], "rules", "in_words").rows(), strict=True
     ):
         name = f"{risk} {OWASP_TITLES[risk]}" if risk else "Rules with no category"
         if rules:
-            covered.append([*row[:at], name, rules, *row[at + 1 : -1], words if high is None else row[-1]])
+            covered.append([*row[:at], name, rules, *row[at + 1 :]])
         else:
             uncovered.append(Item(Toned("unverifiable", f"{name}: {words}")))
     blocks = first_rows([*headings[: at + 1], "rules", *headings[at + 1 :]], covered, most) if covered else []

@@ -194,6 +194,8 @@ def find_units(address: StoreAddress, period: Period) -> list[Unit]:
         try:
             database, tables, remarks = _tables(client, address, unquote(database))
         except RequestFailed as error:
+            if "param_tables" in str(error):  # it took a query's parameter for a setting
+                raise RequestFailed("this server is too old to take query parameters; upgrade ClickHouse") from None
             if error.status not in (401, 403):
                 raise
             advice = "set CLICKHOUSE_USER and CLICKHOUSE_PASSWORD, or put `user:password@` in the URL"
