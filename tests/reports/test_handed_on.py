@@ -53,3 +53,8 @@ def test_a_category_that_applied_to_none_of_many_episodes_has_no_rate(tmp_path, 
     write_traces(tmp_path / "t.json", *(call("ping", {}, trace=n + 1, conversation=f"c{n}") for n in range(9)))
     done = cli("audit", "-p", "new.yaml", "--by", "owasp", *more, "--format", format, "t.json")
     assert (done.exit_code, "its rules applied to no episode" in " ".join(done.stdout.split())) == (0, True)
+
+
+def test_a_replay_of_several_policies_reads_their_rules_back():
+    done = cli("replay", "-p", "new.yaml", "-p", "old.yaml", "--against", "old.yaml", "t.json")
+    assert "Payments are small." in done.stdout.partition("What the new rules say")[2]

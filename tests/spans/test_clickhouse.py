@@ -542,3 +542,17 @@ def test_a_server_from_before_query_parameters_is_named():
 
     with pytest.raises(InputError, match="too old"):
         read(Old(), "calls")
+
+
+def test_an_import_keeps_each_row_of_a_long_conversation_once(engine, tmp_path):
+    # Both a day's search and the search for history find this approval.
+    eve = request(decision("pay", {}, trace=8, at=19 * DAY, conversation="within"), resource={"service.name": "desk"})
+    with serving(engine) as server:
+        url = f"clickhouse://{server.address}/{loaded(engine, *long_conversations(), eve)}?service=agent&logs="
+        for _ in range(2):
+            assert cli("import", "--data", tmp_path / "data", *MONTH, url).exit_code == 0
+        reports = [
+            json.loads(cli("audit", "--format", "json", *MONTH, each).stdout) for each in (url, tmp_path / "data")
+        ]
+    assert [each["summary"]["spans"] for each in reports] == [12, 12]
+    assert [each["warnings"] for each in reports] == [[], []]
