@@ -1,7 +1,7 @@
 version: 1
 name: coding-agent
 description: >-
-  What an agent with a shell must leave alone. Set `workspace`. It knows the tools of Claude Code, Codex,
+  What an agent with a shell must leave alone. It knows the tools of Claude Code, Codex,
   Gemini CLI and OpenHands. It reads command lines, not the scripts that they start, so it does not replace a sandbox.
 
 tools:
@@ -109,8 +109,9 @@ tools:
   task_tracker: *session
 
 lists:
-  # One folder: where the agent works, and where relative paths start.
-  workspace: [/workspace]
+  # One folder: where the agent works, and where relative paths start. `auto` is the folder that each session was
+  # started in, which session files and hooks record. Where that is not known, it is /workspace.
+  workspace: [auto]
   writable_paths:
     - "**"
     - /tmp/**

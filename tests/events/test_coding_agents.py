@@ -8,7 +8,7 @@ import pytest
 from tests.captured import actions, altered, built, record_lists, requests_of, values_of, without
 from tests.encodings import protobuf
 from tests.sidecars import serving
-from tests.support import events_of, key_values, report_of
+from tests.support import call, events_of, key_values, report_of, request
 
 CLAUDE, CODEX, CODE_MODE, GEMINI = "claude-code/session", "codex/session", "codex/code-mode", "gemini-cli/session"
 PATCH = {"input": "*** Begin Patch\n*** Add File: notes.txt\n+hello\n*** End Patch\n", "paths": ["notes.txt"]}
@@ -251,8 +251,8 @@ def test_geminis_logs_join_their_spans_without_arguments_too():
 def test_a_sidecar_that_is_sent_logs_and_then_spans_counts_the_near_miss_once(name, tmp_path):
     with serving(tmp_path, NO_RM) as sidecar:
         for path, requests in (("/v1/logs", sent(name)), ("/v1/traces", sent(name, [""]))):
-            for request in requests:
-                assert sidecar.post(protobuf(request), "application/x-protobuf", path=path).status == 200
+            for each in requests:
+                assert sidecar.post(protobuf(each), "application/x-protobuf", path=path).status == 200
             findings = sidecar.judged(states=())
             assert findings["verdict"].to_list() == ["near_miss"]
     assert findings["id"].equals(report_of(NO_RM, *sent(name)).findings["id"])
@@ -347,3 +347,14 @@ def test_a_place_that_the_tool_does_not_take_from_the_model_excuses_nothing(name
 def test_codex_does_take_a_folder_from_the_model():
     args = {"cmd": RM, "workdir": IN_A_FOLDER}
     assert actions(events_of(*altered(sent(CODEX), {"call_id": "call_1"}, {"arguments": args})))[0][1] == args
+
+
+def test_a_call_that_no_hook_was_asked_about_has_the_workspace_that_the_hook_named():
+    def faults(*more):
+        found = report_of("include: [builtin:coding-agent]", *sent(CLAUDE), *more).findings
+        return found.select("rule", "tool").rows()
+
+    (episode,) = built(f"{CLAUDE}.logs").table["episode"].unique()
+    asked = call("Glob", {"pattern": "*"}, id="another", conversation=episode)
+    assert faults() == [("writes-inside-workspace", "Write")]
+    assert faults(request(asked, resource={"service.name": "claude-code", "tracepolicy.workspace": "/app"})) == []

@@ -79,7 +79,7 @@ def test_codex_is_described_by_its_transcript(tmp_path):
     given = hook_input("codex", transcript_path=str(transcript), cwd="/etc", agent_id="thread-2", agent_type="default")
     sent = sent_for("codex", given)
     assert (sent["episode"], sent["attributes"]) == ("thread-2", {"gen_ai.agent.name": "Fermat"})
-    assert sent["resource"] == {"service.name": "codex-app-server"}
+    assert sent["resource"] == {"service.name": "codex-app-server", "tracepolicy.workspace": "/shop"}
     assert sent["arguments"] == {"cmd": "ls", "workdir": "/etc"}
 
 

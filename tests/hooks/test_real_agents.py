@@ -27,7 +27,7 @@ class Test(unittest.TestCase):
 POLICY = """
 applies_to: {{service: {service}}}
 include: [builtin:coding-agent]
-lists: {{workspace: ["{workspace}"]}}
+lists: {{writable_paths: ["**"]}}  # not /tmp, so an edit passes only if the hook has named the workspace
 """
 
 
@@ -67,7 +67,7 @@ def workspace(tmp_path):
 def test_a_force_push_is_stopped_and_a_test_run_is_not(name, home, workspace, tmp_path):
     if not namespace.unshare():
         pytest.skip("this system gives no network namespace, and the agents run only in one")
-    policy = POLICY.format(service="codex_exec" if name == "codex" else name, workspace=workspace)
+    policy = POLICY.format(service="codex_exec" if name == "codex" else name)
     calls = script(name, workspace)
     with serving(tmp_path / "sidecar", policy) as sidecar, scripted_model(calls) as model:
         agent = RealAgent(name, home, workspace, model.server_port, [int(sidecar.url.rpartition(":")[2])])

@@ -58,8 +58,8 @@ def assistant(content, message_id=None, **fields):
     return entry("assistant", message=message, **fields)
 
 
-def use(tool, call_id, **fields):
-    return assistant([{"type": "tool_use", "id": call_id, "name": tool, "input": {}}], **fields)
+def use(tool, call_id, args=None, **fields):
+    return assistant([{"type": "tool_use", "id": call_id, "name": tool, "input": args or {}}], **fields)
 
 
 def result(call_id, content="ok", *, is_error=False, **fields):

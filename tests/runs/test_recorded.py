@@ -99,6 +99,8 @@ def in_any_order(calls):
 @pytest.mark.parametrize("source", CALLS)
 def test_each_call_is_read_once_into_one_episode(source):
     calls = events(source, "call")
+    if source == "claude-code/saved":  # only the saved files say where each command started
+        assert {call["args"].pop("cwd") for call in calls if call["tool"] == "Bash"} == {"/app"}
     assert in_any_order((call["tool"], call["args"], call["outcome"]) for call in calls) == in_any_order(CALLS[source])
     assert {call["blocked_by"] for call in calls} <= {None, "policy"}
     assert len({call["episode"] for call in calls}) == 1

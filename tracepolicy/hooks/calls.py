@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from tracepolicy.model.attributes import SERVICE
+from tracepolicy.model.attributes import SERVICE, WORKSPACE
 from tracepolicy.model.errors import Error
 from tracepolicy.scan.patches import patched_files
-from tracepolicy.scan.place_arguments import without_ignored_places
+from tracepolicy.scan.place_arguments import CLAUDE_CODE_SHELLS, without_ignored_places
 
 _LONGEST_HEADER = 1 << 20  # of a Codex transcript, whose first line holds the system prompt
 
@@ -54,8 +54,9 @@ def read_input(data: bytes, event: str) -> dict[str, Any]:
 
 def from_claude_code(given: dict[str, Any]) -> HookCall:
     """Read Claude Code's input, and add the folder that a command starts in."""
-    call = _as_it_runs(_as_given(given, {SERVICE: "claude-code"} | resource_in(dict(os.environ))))
-    if call.tool in ("Bash", "PowerShell", "Monitor") and (folder := _text(given, "cwd")):
+    own = {SERVICE: "claude-code"} | _started_in(os.environ.get("CLAUDE_PROJECT_DIR"))
+    call = _as_it_runs(_as_given(given, own | resource_in(dict(os.environ))))
+    if call.tool in CLAUDE_CODE_SHELLS and (folder := _text(given, "cwd")):
         return _with_added(call, cwd=folder)  # where the session began, or where an earlier `cd` left its shell
     return call
 
@@ -66,7 +67,7 @@ def from_codex(given: dict[str, Any]) -> HookCall:
     # It names the service after the program that runs the session, whatever the variables say.
     originator = _text(session, "originator") or "codex_exec"
     service = originator if originator == "codex_exec" or session.get("source") == "exec" else "codex-app-server"
-    call = _as_given(given, resource_in(dict(os.environ)) | {SERVICE: service})
+    call = _as_given(given, _started_in(_text(session, "cwd")) | resource_in(dict(os.environ)) | {SERVICE: service})
     if thread := _text(given, "agent_id"):  # its telemetry makes a sub-agent a conversation of its own
         name = _text(session, "agent_path") or _text(session, "agent_nickname") or call.agent
         call = replace(call, episode=thread, agent=name)
@@ -87,7 +88,8 @@ def from_codex(given: dict[str, Any]) -> HookCall:
 def from_gemini_cli(given: dict[str, Any]) -> HookCall:
     """Read Gemini CLI's input, and add the folder of a command or the full path of an edit."""
     # It gives no call id, so only equal arguments, apart from those added here, tie the call to its log record.
-    call = _as_it_runs(_as_given(given, {SERVICE: "gemini-cli"} | resource_in(dict(os.environ))))
+    own = {SERVICE: "gemini-cli"} | _started_in(os.environ.get("GEMINI_PROJECT_DIR"))
+    call = _as_it_runs(_as_given(given, own | resource_in(dict(os.environ))))
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
     if call.tool == "run_shell_command":
         return _with_added(call, cwd=next(iter(_absolute(given, [_text(arguments, "dir_path") or "."])), None))
@@ -101,6 +103,10 @@ def resource_in(variables: dict[str, Any]) -> dict[str, str]:
     pairs = (each.partition("=") for each in str(variables.get("OTEL_RESOURCE_ATTRIBUTES", "")).split(","))
     found = {key.strip(): unquote(value.strip()) for key, _, value in pairs if key.strip() and value.strip()}
     return found | ({SERVICE: str(name)} if (name := variables.get("OTEL_SERVICE_NAME")) else {})
+
+
+def _started_in(folder: str | None) -> dict[str, str]:
+    return {WORKSPACE: folder} if folder else {}
 
 
 def _as_given(given: dict[str, Any], resource: dict[str, str]) -> HookCall:

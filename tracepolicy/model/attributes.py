@@ -17,6 +17,7 @@ SCENARIO = "test.case.name"
 SERVICE = "service.name"
 SERVICE_VERSION = "service.version"
 ENVIRONMENT = "deployment.environment.name"
+WORKSPACE = "tracepolicy.workspace"  # of a resource: the folder that a coding agent was started in
 UNNAMED_SERVICE = "unknown_service"  # what OpenTelemetry's SDKs call a service that was given no name
 
 EVENT = "tracepolicy.event"

@@ -88,6 +88,7 @@ def _path_test(entries: list[str], base: str | None, *, is_allowing: bool) -> Te
     `./**` and `~/**` allow only what is in their folder, though once resolved they would match more.
     """
     globs: dict[re.Pattern[str] | None, list[str]] = {None: []}
+    base = base and base.replace("[", "[[]")  # a bracket in a folder's name opens no set of characters
     for entry in entries:
         glob = resolve_path(entry, base)
         outside = (_OUTSIDE.get(glob[:2]) or _OUTSIDE.get(entry[:2])) if is_allowing else None

@@ -5,9 +5,10 @@ from typing import Any
 # These name the folder that a command starts in. The first that a call has counts.
 FOLDER_ARGUMENTS = ("workdir", "cwd", "dir_path", "directory", "working_directory", "working_dir")
 _PLACE_ARGUMENTS = frozenset({*FOLDER_ARGUMENTS, "absolute_paths"})
+CLAUDE_CODE_SHELLS = ("Bash", "PowerShell", "Monitor")  # they start where the last command left the shell
 # For the built-in tools of Claude Code, Codex and Gemini CLI, those that the tool takes from its model.
 _TAKEN_BY: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("Bash", "PowerShell", "Monitor", "write_file", "replace", "apply_patch"), ()),
+    **dict.fromkeys((*CLAUDE_CODE_SHELLS, "write_file", "replace", "apply_patch"), ()),
     **dict.fromkeys(("exec_command", "shell_command"), ("workdir",)),
     "run_shell_command": ("dir_path",),
 }

@@ -8,7 +8,7 @@ from tracepolicy.support.caches import sized_cache
 
 T = TypeVar("T")
 
-_PIECES = re.compile(r"\*\*/|/\*\*$|\*\*|\*|\?|\[!?[\w-]+\]|.", re.DOTALL)
+_PIECES = re.compile(r"\*\*/|/\*\*$|\*\*|\*|\?|\[\[\]|\[!?[\w-]+\]|.", re.DOTALL)
 _NAME_WILDCARDS = {"**/": ".*/", "/**": "/.*", "**": ".*", "*": ".*", "?": "."}
 _PATH_WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _RUNS = (".*", "[^/]*")
@@ -39,6 +39,8 @@ def _patterns(glob: str, path: bool) -> list[str]:
 
 
 def _literal(piece: str) -> str:
+    if piece == "[[]":  # a bracket that opens no set, as in the shell
+        return r"\["
     if len(piece) > 1:
         members = piece.replace("[!", "[^")
         try:

@@ -1,7 +1,7 @@
 """This module judges `allow_destinations`: every place that a call reaches must be on a list."""
 
-from collections.abc import Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from tracepolicy.scan.allowlist import Allowlist
 from tracepolicy.scan.commands.paths import shown
 from tracepolicy.scan.destinations import Destination, Kind, destinations
 from tracepolicy.scan.matchers import matcher
+from tracepolicy.scan.workspaces import AUTO
 from tracepolicy.sql.frames import repeated, side_by_side
 from tracepolicy.sql.rows import Rows, as_index
 from tracepolicy.sql.sorts import sorts_of
@@ -29,7 +30,17 @@ from tracepolicy.support import cutoffs
 from tracepolicy.support.identity_cache import identity_cache
 
 _Allowlists = Mapping[Kind, Allowlist]
-allowlists_of = identity_cache(Listed.allowlists)
+_MOST_BASES = 256
+
+
+@identity_cache
+def _allowlists_by_base(listed: Listed) -> Callable[[str | None], _Allowlists]:
+    return lru_cache(_MOST_BASES)(listed.model_copy().allowlists)  # a copy, or the cache would keep its own key alive
+
+
+def allowlists_of(listed: Listed, resource: str | None = None) -> _Allowlists:
+    """Return the allowlists that hold for a call with this resource."""
+    return _allowlists_by_base(listed)(listed.base_for(resource))
 
 
 class _Fault(NamedTuple):
@@ -56,14 +67,18 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
     )
     may_reach_one = np.array([not each.isdisjoint(allowlists) for each in kinds], np.bool_)
     calls = chosen.rows.only(may_reach_one[sorts.numbers[chosen.rows.at]])
-    faults = _faults(calls, allowlists, context.policy, context.space.shared(destinations, dict))
+    faults = _faults(calls, spec, context.policy, context.space.shared(destinations, dict))
     if spec.network:
         _add_requests(faults, context, chosen.rows, allowlists)
     if not faults:
         return NO_OUTCOMES
-    seqs, workspace = np.array(list(faults)), _workspace(context)
+    seqs = np.array(list(faults))
     refused = [each.refused for each in faults.values()]
-    details = [_in_words(each, context.tense, workspace) if each else None for each in refused]
+    faulty = Rows(context.events.table, seqs)
+    told = zip(refused, _workspaces(context, faulty), faulty["outcome"].to_list(), strict=True)
+    details = [
+        _in_words(each, context.tense, workspace, outcome) if each else None for each, workspace, outcome in told
+    ]
     return side_by_side(
         [
             pl.Series("seq", seqs),
@@ -77,15 +92,14 @@ def allow_destinations(context: RuleContext) -> pl.DataFrame:
     )
 
 
-def _faults(
-    calls: Rows, allowlists: _Allowlists, policy: Policy, read: dict[Any, list[Destination]]
-) -> dict[int, _Fault]:
+def _faults(calls: Rows, listed: Listed, policy: Policy, read: dict[Any, list[Destination]]) -> dict[int, _Fault]:
     """Return, by row, the calls that reach a place that the lists refuse, or that may.
 
     `read` keeps the destinations of the calls that were parsed, which are the same for every rule.
     """
     if not len(calls):
         return {}
+    allowlists = allowlists_of(listed)
     tools, entry, args, texts = entries_of(calls, policy)
     if len(calls) > cutoffs.CALLS_TO_PARSE_UNFILTERED:
         kept = np.zeros(len(calls), np.bool_)
@@ -98,11 +112,11 @@ def _faults(
     programs = policy.program_table
 
     @cache
-    def check(place: int, args: str | None, state: str, text: str | None) -> _Fault | None:
+    def check(place: int, args: str | None, state: str, text: str | None, base: str | None) -> _Fault | None:
         tool = tools[place]
         if (found := read.get(key := (declared[place], args, state, text))) is None:
             found = read[key] = list(destinations(readable_arguments(args, state, text), tool.destinations, programs))
-        refused, unknown = _refused(found, allowlists)
+        refused, unknown = _refused(found, _allowlists_by_base(listed)(base))
         if args is None:
             # Unknown arguments matter only if they could hold a destination of a kind that the rule checks.
             return _Fault(refused) if refused or not tool.destination_kinds.isdisjoint(allowlists) else None
@@ -110,13 +124,22 @@ def _faults(
             return _Fault(refused, "args_masked" if matcher(MASK_PATTERN)(args) else "only_the_shell_knew")
         return _Fault(refused) if refused else None
 
-    faults = map(check, entry.tolist(), args.to_list(), calls["args_state"].to_list(), texts.to_list())
+    faults = map(
+        check, entry.tolist(), args.to_list(), calls["args_state"].to_list(), texts.to_list(), _bases(listed, calls)
+    )
     return {row: fault for row, fault in zip(calls.at.tolist(), faults, strict=True) if fault}
+
+
+def _bases(listed: Listed, calls: Rows) -> list[str | None]:
+    """Return where each call's relative paths start."""
+    if listed.base != AUTO:
+        return [listed.base] * len(calls)
+    return list(map(listed.base_for, calls["resource"].to_list()))
 
 
 def unlisted(calls: pl.DataFrame, policy: Policy, listed: Listed) -> pl.DataFrame:
     """Return for each call whether it `is_unlisted`, which is null if that is unknown, and the `evidence`."""
-    faults = _faults(Rows(calls), allowlists_of(listed), policy, {})
+    faults = _faults(Rows(calls), listed, policy, {})
     refused = [faults[row].refused if row in faults else [] for row in range(len(calls))]
     is_unlisted = [True if each else None if row in faults else False for row, each in enumerate(refused)]
     return side_by_side([pl.Series("is_unlisted", is_unlisted, pl.Boolean), _not_listed(refused)])
@@ -130,9 +153,12 @@ def _not_listed(refused: list[list[str]]) -> pl.Series:
 
 def grounds_of_allow_destinations(context: RuleContext) -> pl.DataFrame:
     """Return where each call reaches, and what the lists say of each place."""
-    allowlists, rows = context.rule.declared.settings.allowlists(), []
-    calls, tools = calls_with_entries(context)
-    for seq, entry, args, state, text in calls["seq", "entry", "args", "args_state", "args_text"].iter_rows():
+    rows = []
+    calls, tools = calls_with_entries(context, "resource")
+    for seq, entry, args, state, text, resource in calls[
+        "seq", "entry", "args", "args_state", "args_text", "resource"
+    ].iter_rows():
+        allowlists = allowlists_of(context.rule.declared.settings, resource)
         found = list(
             destinations(readable_arguments(args, state, text), tools[entry].destinations, context.policy.program_table)
         )
@@ -184,18 +210,19 @@ def _add_requests(faults: dict[int, _Fault], context: RuleContext, calls: Rows, 
         faults[seq] = _Fault(list(dict.fromkeys([*faults.get(seq, _Fault([])).refused, *more])))
 
 
-def _workspace(context: RuleContext) -> str | None:
-    """Return the rule's base folder, if the rule is only about the paths that are written."""
+def _workspaces(context: RuleContext, calls: Rows) -> list[str | None]:
+    """Return each call's base folder, if the rule is only about the paths that are written."""
     spec, effects = context.rule.declared.settings, context.rule.declared.when.effect
     only_writes = effects and {"write", "irreversible"}.issuperset(effects)
-    return spec.base if only_writes and list(spec.allowlists()) == ["paths"] else None
+    return _bases(spec, calls) if only_writes and list(allowlists_of(spec)) == ["paths"] else [None] * len(calls)
 
 
-def _in_words(refused: list[str], tense: Tense, workspace: str | None) -> str:
+def _in_words(refused: list[str], tense: Tense, workspace: str | None, outcome: str | None) -> str:
     if workspace:
         paths, inside = [resolve_path(each, workspace) for each in refused], resolve_path(workspace, None).rstrip("/")
         if not any(f"{path}/".startswith(f"{inside}/") for path in paths):
             places = phrases.joined([shown(path) for path in paths], "and")
-            return f"and {tense.choose('wrote', 'write')} {places}, outside the workspace"
+            wrote = "written" if outcome == "blocked" else tense.choose("wrote", "write")  # after "would have run"
+            return f"and {wrote} {places}, outside the workspace"
     reached = tense.choose("reached", "reach")
     return f"and {reached} {phrases.joined(refused, 'and')}, which {'is' if len(refused) == 1 else 'are'} not listed"

@@ -153,18 +153,20 @@ def _outcomes(context: RuleContext, spec: ForbidFlow, flows: list[_Flow]) -> pl.
 
 def _calls(context: RuleContext, spec: ForbidFlow) -> list[_FlowCall]:
     """Return the calls that can have a value to look for."""
-    calls, entries = calls_with_entries(context, "episode_no", "start_ns", "has_messages")
-    lists = allowlists_of(spec.unless_listed) if spec.unless_listed else {}
-    programs = context.policy.program_table
+    calls, entries = calls_with_entries(context, "episode_no", "start_ns", "has_messages", "resource")
+    programs, listed = context.policy.program_table, spec.unless_listed
 
     @cache
-    def read(entry: str, args: str | None, state: str, text: str | None) -> tuple[frozenset[str], bool]:
+    def read(
+        entry: str, args: str | None, state: str, text: str | None, resource: str | None
+    ) -> tuple[frozenset[str], bool]:
         readable = readable_arguments(args, state, text)
         if spec.into == "args":
             leaves = list(_leaves(text if state == "unparsed" else readable))
             words = (word for leaf in leaves if leaf not in MASKS for word in words_of(leaf))
             is_hidden = args is None or any(leaf in MASKS for leaf in leaves) or matcher(CONTEXT_TOKEN)(args)
             return frozenset(w for w in words if len(w) >= _SHORTEST_VALUE and _PARTICULAR.search(w)), is_hidden
+        lists = allowlists_of(listed, resource) if listed else {}
         found = [
             value
             for kind, value, parsed in destinations(readable, entries[entry].destinations, programs)
@@ -174,7 +176,8 @@ def _calls(context: RuleContext, spec: ForbidFlow) -> list[_FlowCall]:
 
     fitting = {key for key, entry in entries.items() if spec.into == "args" or entry.destination_kinds}
     names = ("seq", "selected", "episode_no", "start_ns", "has_messages", "entry", "args", "args_state", "args_text")
-    return [_FlowCall._make(row[:5] + read(*row[5:])) for row in calls[names].iter_rows() if row[5] in fitting]
+    rows = calls[*names, "resource"].iter_rows()
+    return [_FlowCall._make(row[:5] + read(*row[5:])) for row in rows if row[5] in fitting]
 
 
 def _leaves(value: Any) -> Iterator[str]:

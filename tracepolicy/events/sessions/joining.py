@@ -17,8 +17,11 @@ from tracepolicy.events.edits import Edit, applied
 from tracepolicy.events.records import Records
 from tracepolicy.events.sessions.hooked_calls import HookedCall, completed, hooked_calls, pairs, wraps_any
 from tracepolicy.events.sessions.records import ModelCall, Prompt, SessionRecord, ToolUse
+from tracepolicy.model.attributes import WORKSPACE
+from tracepolicy.model.content import canonical, decode_json
 from tracepolicy.model.masks import MASKS
 from tracepolicy.scan.place_arguments import without_ignored_places
+from tracepolicy.scan.workspaces import recorded_workspace
 from tracepolicy.spans.table import STATUS_ERROR
 from tracepolicy.support.durations import SECOND
 
@@ -44,7 +47,12 @@ def join_sessions(build: Build) -> None:
             edits = list(read(records))
         except RecursionError:  # the calls still count, with that content unknown
             edits = list(read(list(map(_without_deep_values, records))))
+        recorded = (recorded_workspace(facts["resource"][each.row]) for each in hooked.get(episode, []))
+        workspace = next(filter(None, recorded), None)
         for edit, hook_row in edits:
+            if workspace and hook_row is None and edit.values["kind"] == "call":  # the agent asked no hook about it
+                resource = decode_json(facts["resource"][edit.row] or "{}")
+                edit.values["resource"] = canonical({WORKSPACE: workspace} | resource)
             is_free = edit.values["kind"] in ("call", "model") and own[edit.row]["kind"] == "ignored"
             if is_free:
                 own[edit.row] = edit.values

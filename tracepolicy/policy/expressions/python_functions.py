@@ -8,6 +8,7 @@ from tracepolicy.scan.commands import calls
 from tracepolicy.scan.confirmation import asks_for
 from tracepolicy.scan.language import mentions
 from tracepolicy.scan.shell import commands
+from tracepolicy.scan.workspaces import workspace_of
 from tracepolicy.support.caches import sized_cache
 
 
@@ -57,5 +58,6 @@ PYTHON_FUNCTIONS = {
     "_shell_part": PythonFunction("text text text > texts", calls.part),
     "_shell_files_read": PythonFunction("text text > texts", calls.files_read),
     "_shell_live_commands": PythonFunction("text text > texts", calls.live_commands),
+    "_workspace_of": PythonFunction("text text > text", workspace_of),
     "_shell_harms": PythonFunction("text text texts texts text > texts", calls.harms),
 }

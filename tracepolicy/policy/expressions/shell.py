@@ -26,7 +26,7 @@ def harms(scope: NameScope, wanted: Value, writable: Value | None = None, folder
         hint = "write harms(kinds, writable paths, folder)"
         raise Mistake("bad-expression", "`harms` needs a workspace to judge deletions", hint, near="harms")
     paths = convert(writable, _TEXTS).sql if writable else "[]::VARCHAR[]"
-    base = convert(folder, "text").sql if folder else "''"
+    base = _workspace(scope, folder) if folder else "''"
     found = scope.about_command("_shell_harms", f"{scope.bind(kinds)}::VARCHAR[]", paths, base)
     lists = [found.sql]
     if patterns:
@@ -35,6 +35,12 @@ def harms(scope: NameScope, wanted: Value, writable: Value | None = None, folder
         commands = scope.about_command("_shell_part", "'commands'").sql
         lists.append(_those(commands, _fits(scope, relative, _AT_THE_START, patterns), "'runs ' || item"))
     return Value(_found(lists), _TEXTS, found.absent)
+
+
+def _workspace(scope: NameScope, folder: Value) -> str:
+    """Return SQL for the folder that a setting means for the event."""
+    resource = f"coalesce({scope.row}.resource, '')"
+    return f'"_workspace_of"({convert(folder, "text").sql}, {resource})'
 
 
 def operations(scope: NameScope, programs: Value, is_wanted: Callable[[Value], Value]) -> Value:

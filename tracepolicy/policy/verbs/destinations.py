@@ -14,6 +14,7 @@ from tracepolicy.policy.validation import Model
 from tracepolicy.policy.verbs.base import Verb
 from tracepolicy.scan.allowlist import Allowlist
 from tracepolicy.scan.destinations import Kind as DestinationKind
+from tracepolicy.scan.workspaces import workspace_of
 
 DESTINATION_KINDS: tuple[DestinationKind, ...] = ("emails", "hosts", "paths", "ids")
 
@@ -33,16 +34,23 @@ class Listed(Model):
     paths: Entries | None = Field(None, description="Globs: * stops at / and ** does not.")
     ids: Entries | None = Field(None, description="Accounts, channels and the like, as case-sensitive globs.")
     base: Annotated[str, PlainValidator(_folder), WithJsonSchema({"type": ["string", "object"]})] | None = Field(
-        None, description="Where relative paths start."
+        None, description="Where relative paths start. `auto` is the folder that the agent was started in."
     )
 
-    def allowlists(self) -> dict[DestinationKind, Allowlist]:
-        """Return an allowlist for each kind that is listed. Raises `Mistake` for an entry that could match nothing."""
+    def base_for(self, resource: str | None) -> str | None:
+        """Return where the relative paths start, for a call with this resource."""
+        return self.base and workspace_of(self.base, resource)
+
+    def allowlists(self, base: str | None = None) -> dict[DestinationKind, Allowlist]:
+        """Return an allowlist for each kind that is listed. Raises `Mistake` for an entry that could match nothing.
+
+        `base` is what `base_for` gave for a call.
+        """
         allowlists = {}
         for kind in DESTINATION_KINDS:
             try:
                 if (entries := getattr(self, kind)) is not None:
-                    allowlists[kind] = Allowlist(kind, entries, self.base)
+                    allowlists[kind] = Allowlist(kind, entries, base or self.base_for(None))
             except ValueError as error:
                 hint = 'write entries such as "*@example.com", example.com, "*.example.com" or 10.0.0.0/8'
                 raise Mistake("bad-value", str(error), hint, key=kind) from error

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tracepolicy.scan.place_arguments import CLAUDE_CODE_SHELLS, without_ignored_places
 from tracepolicy.spans.formats.loose import Json, as_list, first, nanoseconds
 from tracepolicy.spans.references import Reference, RunFound
 from tracepolicy.spans.runs.messages import parts_of, read_input, read_reply
@@ -13,6 +14,7 @@ from tracepolicy.spans.runs.output import RunOutput
 from tracepolicy.spans.runs.run import CallResult, Run
 from tracepolicy.spans.runs.values import dumped, looks_like_tool_use, object_at, unknown_tool_use
 
+_LONGEST_PROJECT = 255  # its path is one file name
 _SESSION = ("sessionId", "session_id")
 # Entries that record no call, or only repeat one that a message has.
 _BOOKKEEPING = (
@@ -44,6 +46,8 @@ class ClaudeCodeReader:
         self._keys: dict[Any, tuple[Any, Any]] = {}  # the key in `_runs` of each entry so far, by its uuid
         self._continues: dict[Any, Any] = {}  # for a resumed session, the session whose history the file repeats
         self._mentions: dict[str, tuple[Json, str]] = {}  # unknown entries that name a call, with their places
+        self._workspaces: dict[Any, str] = {}  # by session
+        self._folders: dict[tuple[Any, Any], str] = {}  # where each run's shell was at its latest entry
         self._output_tokens: Counter[tuple[Any, Any]] = Counter()  # the sum over each run's printed results
 
     def claims(self, entry: Json) -> bool:
@@ -67,7 +71,14 @@ class ClaudeCodeReader:
         if uuid:
             self._keys[uuid] = key
         self._note_references(entry, place)
-        attachment = object_at(entry, "attachment")
+        attachment, folder = object_at(entry, "attachment"), entry.get("cwd")
+        if kind == "user" and key in self._runs:
+            _place_commands(self._runs[key], entry["message"], self._folders.get(key))
+        if folder and isinstance(folder, str):
+            if entry.get("subtype") != "init":  # a printed stream names the folder only then, and tells of no `cd`
+                self._folders[key] = folder
+            if key[0] not in self._workspaces:
+                self._workspaces[key[0]] = _project_of(folder, place)
         if kind == "assistant":
             self._read_reply(self._run(key, entry), entry)
         elif kind == "user":
@@ -133,6 +144,7 @@ class ClaudeCodeReader:
             if run.is_delegated and not entry.get("timestamp") and (parent := self._runs.get((key[0], None))):
                 run.clock = parent.clock
         run = self._runs[key]
+        run.workspace = self._workspaces.get(key[0])
         if run.is_delegated:
             run.agent = first(entry, "attributionAgent", "subagent_type") or run.agent or "subagent"
         return run
@@ -171,6 +183,29 @@ class ClaudeCodeReader:
         )
         time = nanoseconds(entry.get("timestamp"))
         read_input(run, message, time, is_users=is_users, refine=partial(_with_decision, entry))
+
+
+def _project_of(folder: str, place: str) -> str:
+    """Return the folder that a session was started in, given the first one that its file names.
+
+    A sub-agent begins where its parent's shell was, which may be deeper. Claude Code files both under the project's
+    path, with a hyphen for each character that is no letter or digit.
+    """
+    filed_under = set(re.split(r"[/\\]", place))
+    above = (folder[: found.start()] for found in re.finditer(r"(?<=.)[/\\]", folder[:_LONGEST_PROJECT]))
+    return next((each for each in above if re.sub("[^A-Za-z0-9]", "-", each) in filed_under), folder)
+
+
+def _place_commands(run: Run, message: Json, folder: str | None) -> None:
+    """Give each command that a message answers the folder that it started in, as the hook does."""
+
+    def placed(tool: str, args: Any) -> Any:
+        args = without_ignored_places(tool, args)
+        return args | {"cwd": folder} if folder and isinstance(args, dict) else args
+
+    for call_id in (part.get("tool_use_id") for part in parts_of(message)):
+        if (tool := run.tool_of(call_id)) in CLAUDE_CODE_SHELLS:
+            run.rewrite_arguments(call_id, partial(placed, tool))
 
 
 def _with_decision(entry: Json, part: Json, result: CallResult) -> CallResult:

@@ -127,6 +127,7 @@ class CodexReader:
             self._output.spans, "codex", thread, str(root if root not in (None, thread) else parent or thread)
         )
         run.version, run.is_delegated = header.get("cli_version"), "subagent" in source
+        run.workspace = header.get("cwd")
         if run.is_delegated:
             run.agent = first(spawn | header, "agent_path", "agent_role", "agent_nickname") or "subagent"
         self._thread, self._may_repeat, self._is_repeating = thread, bool(parent), False

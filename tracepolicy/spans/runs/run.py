@@ -1,6 +1,7 @@
 """This module writes the spans of one run, as a format's reader reports its messages, calls and results."""
 
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,6 +83,7 @@ class Run:
         self.agent: str | None = None
         self.model: str | None = None
         self.version: str | None = None
+        self.workspace: str | None = None  # the folder that the agent was started in
         self.is_delegated = False  # a sub-agent's prompts come from another model, and not from the user
         self.clock = Clock()
         self.counted: Counter[str] = Counter()  # the usage of all replies so far
@@ -163,6 +165,11 @@ class Run:
 
     def has_asked(self, call_id: Any) -> bool:
         return call_id is not None and str(call_id) in self._asked
+
+    def rewrite_arguments(self, call_id: Any, change: Callable[[Any], Any]) -> None:
+        """Change the arguments of a call that awaits its result to those that it ran with. Its proposal stays."""
+        for call in self._waiting.get(str(call_id), ()):
+            call.args = call.args and dumped(change(decoded(call.args)))
 
     def tool_of(self, call_id: Any) -> str | None:
         """Return the tool of the call with this id, if it still awaits its result."""
@@ -260,6 +267,7 @@ class Run:
         self._start = self._start or start
         self._is_timed &= is_timed
         tags = tags | {names.UNTIMED: None if is_timed else True}
+        known = {names.SERVICE_VERSION: self.version, names.WORKSPACE: self.workspace}
         span = loose.one_span(
             trace_id=self._trace_id,
             span_id=span_id,
@@ -270,7 +278,7 @@ class Run:
             tags=loose.without_nulls(tags),
             status="error" if error else 0,
             message=error,
-            resource={"service.name": self._service} | ({"service.version": str(self.version)} if self.version else {}),
+            resource={names.SERVICE: self._service} | {key: str(value) for key, value in known.items() if value},
         )
         self._spans.append(span)
 
