@@ -14,7 +14,7 @@ from tests.hooks.asking import ask, hook_input
 from tests.inbox.asking import answer, held, inbox, verdicts, waiting
 from tests.servers import free_port, wait_for
 from tests.sidecars import serving
-from tests.support import ROOT
+from tests.support import ROOT, cli
 
 POLICY = """
 include: [builtin:coding-agent]
@@ -174,3 +174,18 @@ def test_only_unguarded_tools_run_while_the_sidecar_is_down(tmp_path, home):
 
 def test_the_page_works_as_written(tmp_path):
     assert walk(ROOT / "docs" / "hooks.md", tmp_path, replacing={"9464": free_port(), "4318": free_port()})
+
+
+def test_install_tells_of_a_policy_that_allows_a_force_push(live, tmp_path, monkeypatch):
+    with serving(tmp_path / "sidecar", "include: [builtin:baseline]") as lax:
+        assert "allows even a force push" in cli("hook", "install", "claude-code", "-p", lax.url).stdout
+        assert lax.judged().is_empty()
+    monkeypatch.setenv("TRACEPOLICY_SEND_TOKEN", secret("agent"))
+    told = cli("hook", "install", "claude-code", "-p", live.url).stdout
+    assert "force push" not in told
+    assert "for now" not in told
+
+
+def test_a_denial_for_want_of_a_sidecar_says_what_to_do(hook):
+    assert "start `tracepolicy serve`" in ask("claude-code", f"http://127.0.0.1:{free_port()}")
+    assert "tracepolicy serve" not in hook("claude-code", "git push -f")

@@ -4,13 +4,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
+from tracepolicy.cli.common import warn
 from tracepolicy.cli.evidence_options import evidence_options
 from tracepolicy.cli.options import judged_traces_options
 from tracepolicy.cli.output import FORMATS, all_option, output_options, write_audit
 from tracepolicy.cli.policy_options import DEFAULT, several_policies
+from tracepolicy.hooks.agents import AGENTS
 
 if TYPE_CHECKING:
+    from tracepolicy.auditing.audit import Audit
     from tracepolicy.auditing.traces import Traces
     from tracepolicy.evidence.gathering import EvidenceOptions
 
@@ -43,6 +47,7 @@ def audit(
     \b
     Examples:
       tracepolicy audit --policy policy.yaml traces/
+      tracepolicy audit --policy builtin:coding-agent ~/.claude/projects
       tracepolicy audit --policy policies/ traces/
       tracepolicy audit --policy policy.yaml --output report.html traces/
       tracepolicy audit --policy policy.yaml --by model --sample 10% traces/
@@ -52,4 +57,16 @@ def audit(
 
     done, extras = audit_for(form, traces, load_policies(policy), evidence, everything=everything)
     write_audit(done, form, output, extras)
+    if ctx.get_parameter_source("policy") is ParameterSource.DEFAULT:
+        _warn_of_a_coding_agent(done)
     ctx.exit(done.exit_status)
+
+
+def _warn_of_a_coding_agent(done: "Audit") -> None:
+    """Warn if the default policy judged a coding agent, since it would pass `rm -rf ~`."""
+    services = done.account.sources["service"].drop_nulls().unique()
+    if any(service.startswith(tuple(AGENTS)) for service in services):
+        warn(
+            f"warning: with no --policy, this judges by {DEFAULT}, which has no rule on commands or edits; "
+            "for a coding agent, add --policy builtin:coding-agent"
+        )

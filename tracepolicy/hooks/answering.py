@@ -17,13 +17,20 @@ from tracepolicy.hooks.options import HookOptions
 from tracepolicy.model.rulings import Ruling, unchecked
 from tracepolicy.model.text import printable
 
+_WHILE_DOWN = (
+    "Do not try again yet. Tell the user to start `tracepolicy serve` with their policy, "
+    "or to turn this check off with `tracepolicy hook uninstall`."
+)
 _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGHUP") if hasattr(signal, name)]
 
 
 def answer(agent: Agent, options: HookOptions, read: Callable[[], bytes]) -> HookReply:
     """Return the reply to what `read` gives. With no objection it is empty, so the agent's own prompt stays."""
     ruling = _rule_in_time(inquiry := Inquiry(agent, options), read)
-    return HookReply() if ruling.allowed else agent.denial(printable(_for_the_model(ruling, inquiry.added)))
+    if ruling.allowed:
+        return HookReply()
+    text = _for_the_model(ruling, inquiry.added)
+    return agent.denial(printable(f"{text}. {_WHILE_DOWN}" if inquiry.is_sidecar_down else text))
 
 
 def _rule_in_time(inquiry: Inquiry, read: Callable[[], bytes]) -> Ruling:

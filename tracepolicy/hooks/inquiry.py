@@ -32,6 +32,11 @@ class Inquiry:
         self._tool, self._is_unguarded = "the tool", False
         self._failure: Error = NoAnswer(f"the hook's input did not end within {options.timeout:g} s")
 
+    @property
+    def is_sidecar_down(self) -> bool:
+        """Whether there is no ruling because no sidecar answered."""
+        return self._last is None and isinstance(self._failure, SidecarDown)
+
     def ruling(self) -> Ruling:
         """Return the sidecar's last ruling. Once it has objected, no failure lets the call run."""
         may_run = self._options.fail_open or (self._is_unguarded and isinstance(self._failure, SidecarDown))

@@ -9,9 +9,18 @@ from tracepolicy.model.errors import Diagnostic, Place, PolicyError, nearest
 from tracepolicy.policy.digest import digest_of
 from tracepolicy.policy.disagreements import Entries
 from tracepolicy.policy.documents import Mapping, Sequence, parse_yaml
-from tracepolicy.policy.includes import LISTS, TABLES, locate, overlay, pack_texts, read_with_includes, with_includes
+from tracepolicy.policy.includes import (
+    LISTS,
+    TABLES,
+    locate,
+    overlay,
+    pack_names,
+    pack_texts,
+    read_with_includes,
+    with_includes,
+)
 from tracepolicy.policy.models import VERBS, Policy, PolicySource
-from tracepolicy.policy.texts import Texts
+from tracepolicy.policy.texts import BUILTIN, Texts
 from tracepolicy.policy.validation import LoadContext, validate
 
 
@@ -34,6 +43,9 @@ def _load(reference: str, texts: Texts, given: Mapping | None) -> Policy:
     if not texts.has(path, name) and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a long name)
         hint = "name one of its files; only serve, audit, assess, replay, gate, check and test take a folder"
         raise PolicyError([Diagnostic(Place(name), "unreadable", "this is a folder, and one policy is needed", hint)])
+    if not texts.has(path, name) and reference in pack_names():
+        hint = f"for the pack, write {BUILTIN}{reference}"
+        raise PolicyError([Diagnostic(Place(name), "unreadable", "there is no such file", hint)])
     document = read_with_includes(path, name, diagnostics, texts, entries := Entries())
     if given:
         overlay(document, given)

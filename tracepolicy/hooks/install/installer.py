@@ -18,6 +18,7 @@ from tracepolicy.model.attributes import ENVIRONMENT, SERVICE
 
 _SPARE_SECONDS = 30  # between our deadline and the agent's, for Python to start on a busy machine
 _TRIAL_SECONDS = 3
+_FORCE_PUSH: dict[str, object] = {"tool": "Bash", "arguments": {"command": "git push --force origin main"}}
 
 
 def install(agent: str, options: HookOptions, project: Path | None, otlp: str | None, *, redirect: bool) -> list[str]:
@@ -89,9 +90,9 @@ def _warnings(agent: str, files: dict[FileEdit, None]) -> Iterator[str]:
 
 
 def _trial(agent: str, options: HookOptions) -> Iterator[str]:
-    """Ask about a call that is never made, and tell of a sidecar that would stop every call, or none."""
+    """Ask about a force push that is never made, and tell of a sidecar that would stop every call, or not even that."""
     resource = AGENTS[agent].read_call({"session_id": "trial", "tool_name": "trial"}).resource | options.resource
-    request = {"tool": "trial", "episode": "trial", "resource": resource, "reserve": False, "ask": False}
+    request = _FORCE_PUSH | {"episode": "trial", "resource": resource, "reserve": False, "ask": False}
     try:
         ruling = SidecarClient(options.policy, options.send_token_file, _TRIAL_SECONDS).decide(request)
     except NoAnswer as error:
@@ -99,3 +100,5 @@ def _trial(agent: str, options: HookOptions) -> Iterator[str]:
     else:
         if ruling.allowed and not ruling.verified:
             yield f"Nothing is stopped for now, since {ruling.reason}."
+        elif ruling.allowed:
+            yield "The sidecar's policy allows even a force push. To stop that, include builtin:coding-agent in it."
