@@ -1,6 +1,7 @@
 """What `assess` asks, what it shows the model, and what it saves."""
 
 import json
+import shutil
 
 import pytest
 from google.protobuf.json_format import Parse
@@ -256,3 +257,82 @@ def test_the_page_works_as_written(bench):
     page = ROOT / "docs" / "assess.md"
     assert walk(page, bench.folder, replacing={"http://127.0.0.1:8080/v1": bench.endpoint.url}) == 3
     assert len(bench.endpoint.bodies) == 5
+
+
+def test_a_call_that_an_earlier_sample_left_out_is_not_passed_over(bench):
+    sampled = "{tool: pay, where: \"evaluations.asked.status != 'not_sampled'\"}, require"
+
+    def unverifiable(share):
+        bench.policy.write_text(with_keys(f"sample: {share}").replace("{tool: pay}, require", sampled))
+        return len(bench.verdicts())
+
+    bench.write(episodes(30))
+    bench.policy.write_text(with_keys("sample: 30%"))
+    bench.assess()
+    left_out = 30 - len(bench.endpoint.bodies)
+    assert [unverifiable(share) for share in ("10%", "30%", "100%")] == [0, 0, left_out]
+    bench.assess()
+    assert bench.verdicts() == []
+    bench.policy.write_text(bench.policy.read_text().replace("ask for", "insist on"))
+    assert len(bench.verdicts()) == 30
+
+
+def test_a_policy_without_questions_still_hides_and_prices(bench):
+    bench.write([model("Pay EMP-7."), call("pay", {"to": "EMP-7"})])
+    (company := bench.folder / "company.yaml").write_text(
+        "prices: {other: {input: 1, output: 1}}\nrules: [{id: ids, forbid_content: {patterns: ['EMP-\\d+']}}]"
+    )
+    bench.assess("-p", company, "--model", "other", "--max-cost", 1)
+    assert record_in(*bench.endpoint.requests) == {
+        "before": [{"user": "Pay <hidden>."}],
+        "call": {"tool": "pay", "arguments": {"to": "<hidden>"}},
+    }
+
+
+def test_answers_are_not_taken_for_the_scores_of_tasks(bench):
+    bench.write(episodes(8))
+    bench.policy.write_text(with_keys("sample: 50%"))
+    bench.assess()
+    done = cli("audit", "-p", bench.policy, "--by", "model", bench.traces, bench.answers)
+    assert "asked evaluations" not in " ".join(done.output.split())
+    done = cli("audit", "-p", bench.policy, "--score", "asked", bench.traces, bench.answers)
+    assert "no evaluation called `asked`" in done.stderr
+
+
+@pytest.mark.parametrize("saved", [lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"), bytes.strip])
+def test_a_file_that_an_editor_saved_again_is_added_to(bench, saved):
+    bench.write(earlier := episodes(2))
+    bench.assess()
+    bench.answers.write_bytes(saved(bench.answers.read_bytes()))
+    bench.write([*earlier, *episode(2)])
+    assert (bench.assess().exit_code, len(bench.endpoint.bodies), bench.verdicts()) == (0, 3, [])
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (lambda text: text.encode("utf-16"), "save it as UTF-8"),
+        (lambda text: json.dumps(json.loads(text), indent=2).encode(), "each JSON value on one line"),
+        (lambda text: text[:-40].encode() + b"\n", "cut short or damaged"),
+    ],
+)
+def test_a_file_that_cannot_be_added_to_is_left_as_it_is(bench, saved, message):
+    bench.write(episode(0))
+    bench.assess()
+    bench.answers.write_bytes(content := saved(bench.answers.read_text()))
+    done = bench.assess()
+    assert (done.exit_code, bench.answers.read_bytes()) == (2, content)
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize("name", ["answers.jsonl", ".answers.jsonl.spending"])
+def test_a_run_stops_if_its_file_is_replaced(bench, name):
+    def replace_and_answer(_):
+        shutil.copy(bench.folder / name, bench.folder / "copy").replace(bench.folder / name)
+        return answer("yes")
+
+    bench.write(episodes(3))
+    bench.endpoint.otherwise = replace_and_answer
+    done = bench.assess()
+    assert (done.exit_code, len(bench.endpoint.bodies)) == (2, 1)
+    assert f"{name}: it was replaced or removed" in done.stderr

@@ -14,6 +14,14 @@ from tracepolicy.assessing.spending import SpendingCap, SpendingLedger, Spent, T
 from tracepolicy.policy.models import Price
 
 SECRET = "opensesame12345"
+# OpenRouter's refusal of one input, which it quotes.
+MODERATED = {
+    "error": {
+        "code": 403,
+        "message": 'judge requires moderation on OpenAI. Your input was flagged for "violence".',
+        "metadata": {"reasons": ["violence"], "flagged_input": "my API key is too long"},
+    }
+}
 
 
 @pytest.mark.parametrize(
@@ -30,6 +38,11 @@ SECRET = "opensesame12345"
         (completion("[" * 5000), "bad_answer"),
         (completion(None), "bad_answer"),
         (completion('{"explanation": "It', finish="length"), "cut_short"),
+        (completion("Yes", finish="length"), "cut_short"),
+        (completion('{"answer": "no"}\n\n', finish="length"), "no"),
+        (error(400, "Invalid prompt: your prompt was flagged as potentially violating our usage policy."), "refused"),
+        ((403, MODERATED), "refused"),
+        ((422, {"detail": [{"msg": "odd", "input": "the model was not found, at a temperature of 5"}]}), "422"),
         (completion(None, refusal="I cannot help"), "refused"),
         (completion("yes", finish="content_filter"), "refused"),
         (error(400, "This model's maximum context length is 8192 tokens"), "too_long"),
@@ -86,9 +99,15 @@ def test_a_time_out_is_tried_again_and_then_is_no_answer(bench):
         (error(401, f"Incorrect API key provided: {SECRET[:9]}***"), "check TRACEPOLICY_ASSESS_KEY"),
         (error(400, "API key not valid"), "check TRACEPOLICY_ASSESS_KEY"),
         (error(403, f"{SECRET} may not use it"), "<secret> may not use it"),
-        (error(404, "The model `judge` does not exist\x1b[2J"), "check --model (judge)"),
+        (
+            error(404, "The model `judge` does not exist or you do not have access to it.\x1b[2J"),
+            "check --model (judge)",
+        ),
         (error(400, "judge is not a valid model ID; model not found"), "check --model (judge)"),
-        ((429, {"error": {"code": "insufficient_quota"}}), "no credit left"),
+        (
+            (429, {"error": {"message": "You exceeded your current quota", "code": "insufficient_quota"}}),
+            "no credit left",
+        ),
         ((307, "", {"Location": "/elsewhere"}), "and --endpoint"),
         (answer("yes", usage=(100, 5000)), "no cap can be kept"),
     ],
@@ -175,7 +194,7 @@ def test_a_killed_run_keeps_its_answers_and_counts_the_request_under_way(bench):
     most = len(bench.endpoint.bodies[1]) + 500 + 200
     done = bench.assess()
     assert (bench.outcomes(), len(bench.endpoint.bodies)) == (["yes"] * 3, 4)
-    assert f"stand {330 + most:,} tokens" in " ".join(done.output.split())
+    assert f"So far, {330 + most:,} tokens" in " ".join(done.output.split())
 
 
 def test_a_cap_with_a_period_holds_in_any_such_period_and_over_restarts(tmp_path):

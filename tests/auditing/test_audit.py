@@ -13,8 +13,8 @@ import pytest
 import tracepolicy
 from tests.servers import wait_for
 from tests.support import EPOCH, SECOND, call, cli, report_of, request, span, write_traces
-from tracepolicy.auditing.traces import draw
 from tracepolicy.support.quantities import parse_share, parse_size, parse_time
+from tracepolicy.support.sampling import draw
 
 FORBID_RM = "rules: [{id: no-rm, when: {tool: rm}, forbid: true}]"
 

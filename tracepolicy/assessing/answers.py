@@ -10,11 +10,10 @@ from typing import Any
 from tracepolicy.assessing.journal import Journal
 from tracepolicy.assessing.selecting import AnswerKey
 from tracepolicy.model import attributes, evaluations
-from tracepolicy.model.evaluations import STATUSES, Status
+from tracepolicy.model.evaluations import ASSESS_SERVICE, STATUSES, Status
 from tracepolicy.policy.questions import QUESTION_DIGEST
 
-SERVICE = "tracepolicy-assess"
-RECORDS_A_REQUEST = 500
+RECORDS_PER_REQUEST = 500
 _MODEL = "tracepolicy.evaluation.model"  # `gen_ai.request.model` would read as the model that was evaluated
 _TYPES = {str: "stringValue", bool: "boolValue", float: "doubleValue"}
 
@@ -59,7 +58,8 @@ def _pairs(values: dict[str, Any]) -> list[dict[str, Any]]:
 def request_of(answers: Sequence[SavedAnswer]) -> dict[str, Any]:
     """Return an OTLP request that holds these records."""
     logs = {"scope": {"name": "tracepolicy.assess"}, "logRecords": [each.as_record() for each in answers]}
-    return {"resourceLogs": [{"resource": {"attributes": _pairs({"service.name": SERVICE})}, "scopeLogs": [logs]}]}
+    resource = {"attributes": _pairs({"service.name": ASSESS_SERVICE})}
+    return {"resourceLogs": [{"resource": resource, "scopeLogs": [logs]}]}
 
 
 def _answers_in(request: Any) -> list[SavedAnswer]:
@@ -92,8 +92,8 @@ class AnswersFile:
         return self._best.get(key)
 
     def add(self, answers: Sequence[SavedAnswer]) -> None:
-        for start in range(0, len(answers), RECORDS_A_REQUEST):
-            self.journal.append(request_of(answers[start : start + RECORDS_A_REQUEST]))
+        for start in range(0, len(answers), RECORDS_PER_REQUEST):
+            self.journal.append(request_of(answers[start : start + RECORDS_PER_REQUEST]))
         self._note(answers)
 
     def _note(self, answers: Sequence[SavedAnswer]) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from tracepolicy.assessing.answers import SERVICE, AnswersFile, SavedAnswer
+from tracepolicy.assessing.answers import AnswersFile, SavedAnswer
 from tracepolicy.assessing.endpoint import EndpointUnavailable, ModelEndpoint
 from tracepolicy.assessing.planning import ALREADY, NOT_REACHED, NOT_SAMPLED, OVER_CAP, Outcomes, plan
 from tracepolicy.assessing.prompts import messages_for
 from tracepolicy.assessing.selecting import AnswerKey, CallQuestion
 from tracepolicy.assessing.sending import AnswerSender
 from tracepolicy.model.errors import Error
+from tracepolicy.model.evaluations import ASSESS_SERVICE
 from tracepolicy.policy import Policy, load_policy
 from tracepolicy.policy.sets import load_policies
 
@@ -20,12 +21,17 @@ _FAILURES_IN_A_ROW = 5
 
 
 def load_asking(references: Sequence[str]) -> list[Policy]:
-    """Return those of the policies that have questions. Raises `Error` if none has, or if one would ignore them."""
-    if not (policies := [each for each in load_policies(references, load_policy) if each.questions]):
+    """Return the policies. Raises `Error` if none has questions, or if one would ignore the answers to its own.
+
+    A policy without questions is kept, since its patterns are hidden from the model and its prices count.
+    """
+    policies = list(load_policies(references, load_policy))
+    if not any(each.questions for each in policies):
         raise Error(f"{', '.join(references)}: there is nothing to ask; add `questions:`")
     for policy in policies:
-        if policy.trust and policy.trust.evaluators and SERVICE not in policy.trust.evaluators:
-            raise Error(f"{policy.source.name}: no answer would count; add {SERVICE} to `trust.evaluators`")
+        evaluators = policy.trust.evaluators if policy.trust else ()
+        if policy.questions and evaluators and ASSESS_SERVICE not in evaluators:
+            raise Error(f"{policy.source.name}: no answer would count; add {ASSESS_SERVICE} to `trust.evaluators`")
     return policies
 
 
@@ -48,7 +54,7 @@ class Assessment:
 
 
 class Assessor:
-    """It asks what has no answer yet. A call whose reply was no answer is not asked about again by the same one."""
+    """An assessor asks what has no answer yet. It does not ask again about a call whose reply was no answer."""
 
     def __init__(
         self, endpoint: ModelEndpoint, saved: AnswersFile, sender: AnswerSender | None, concurrency: int
@@ -90,7 +96,7 @@ class Assessor:
             finally:
                 stop.set()
         for each in queue:
-            self._note(each, NOT_REACHED, done, may_pass=True)
+            self._note(each, NOT_REACHED, done, is_temporary=True)
         return done
 
     def _next(self, queue: deque[CallQuestion]) -> CallQuestion | None:
@@ -106,19 +112,22 @@ class Assessor:
             raise
         finally:
             if reply is None:
-                self._note(each, NOT_REACHED if stop.is_set() or endpoint.overrun else OVER_CAP, done, may_pass=True)
+                self._note(
+                    each, NOT_REACHED if stop.is_set() or endpoint.overrun else OVER_CAP, done, is_temporary=True
+                )
         if reply:
             answer = SavedAnswer(each.key, reply.label, reply.error, reply.label and reply.text, endpoint.form.model)
             earlier = self.saved.get(each.key)
             if reply.label or not earlier or earlier.error != reply.error:
                 self.saved.add([answer])
-            self._note(each, str(reply.label or reply.error), done, may_pass=reply.is_fault_of_server)
+            self._note(each, str(reply.label or reply.error), done, is_temporary=reply.is_fault_of_server)
             with self._turn:
                 self._works |= not reply.is_fault_of_server
                 self._failures = self._failures + 1 if reply.is_fault_of_server else 0
                 if reply.error:
                     done.examples.setdefault(reply.error, reply.text)
-                    self._given_up.update(() if reply.is_fault_of_server else [each.key])
+                if reply.error and not reply.is_fault_of_server:
+                    self._given_up.add(each.key)
             if self.sender:
                 self.sender.send([answer])
         if endpoint.overrun:
@@ -127,7 +136,8 @@ class Assessor:
             last = ": ".join(filter(None, [reply.error, reply.text]))
             raise EndpointUnavailable(f"{endpoint.address.url} failed on {self._failures} calls in a row ({last})")
 
-    def _note(self, each: CallQuestion, outcome: str, done: Assessment, *, may_pass: bool) -> None:
+    def _note(self, each: CallQuestion, outcome: str, done: Assessment, *, is_temporary: bool) -> None:
         with self._turn:
             done.outcomes[each.question.id, outcome] += 1
-            done.unfinished.update([each.call["episode"]] if may_pass else ())
+            if is_temporary:
+                done.unfinished.add(each.call["episode"])

@@ -6,6 +6,7 @@ import socket
 import ssl
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from http.client import HTTPException
 from typing import Any
@@ -30,7 +31,8 @@ _NEVER_SENT = (ConnectionRefusedError, socket.gaierror, ssl.SSLCertVerificationE
 _BAD_KEY = re.compile(r"api[ _-]?key", re.IGNORECASE)
 _NO_MODEL = re.compile(r"model.{0,200}(not.found|not exist|not a valid)|(invalid|unknown|no such).model", re.IGNORECASE)
 _TOO_LONG = re.compile(r"context.(length|size|window)|too (long|large)", re.IGNORECASE)
-_FILTERED = re.compile(r"content.(filter|policy|management)", re.IGNORECASE)
+_FILTERED = re.compile(r"content.(filter|policy|management)|was flagged", re.IGNORECASE)
+_QUOTING_KEYS = ("input", "flagged_input")  # under which pydantic's and OpenRouter's errors repeat the request
 
 
 class EndpointRefused(Error):
@@ -172,7 +174,7 @@ class ModelEndpoint:
             content = "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
         if message.get("refusal") or ending == "content_filter":
             return ModelReply(error="refused", text=self._quoted(str(message.get("refusal") or "a content filter")))
-        if answer := read_reply(text := content if isinstance(content, str) else ""):
+        if answer := read_reply(text := content if isinstance(content, str) else "", is_cut=ending == "length"):
             return ModelReply(answer[0], text=self._quoted(answer[1]))
         if ending == "length":
             return ModelReply(error="cut_short", text="the answer needs more than --answer-tokens")
@@ -183,7 +185,15 @@ class ModelEndpoint:
 
 
 def _text_of(reply: HttpReply) -> str:
-    return reply.body[:10_000].decode(errors="replace")
+    """Return the server's own words. What it repeats of the request is from a trace, and must decide nothing."""
+    text = reply.body.decode(errors="replace")
+    with suppress(ValueError, RecursionError):
+        text = json.dumps(json.loads(text, object_hook=_without_quotes), ensure_ascii=False)
+    return text[:10_000]
+
+
+def _without_quotes(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in _QUOTING_KEYS}
 
 
 def _complaint(reply: HttpReply) -> str:
@@ -203,7 +213,8 @@ def _object(body: bytes) -> Any:
 def _usage(answer: Any) -> TokenUsage | None:
     """Return what a server says that a request used. Some report zeros, and some count thinking only in the total."""
     match answer:
-        case {"usage": {"prompt_tokens": int(read), "completion_tokens": int(written)} as usage} if read > 0 <= written:
+        case {"usage": {"prompt_tokens": int(read), "completion_tokens": int(written)} as usage}:
             total = usage.get("total_tokens")
-            return TokenUsage(read, max(written, total - read if isinstance(total, int) else 0))
+            if read > 0 and written >= 0:
+                return TokenUsage(read, max(written, total - read if isinstance(total, int) else 0))
     return None

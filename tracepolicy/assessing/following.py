@@ -20,12 +20,13 @@ _STATE = ["episode", "end_ns", "arrived", "calls", "model_calls"]
 
 
 class StoreFollower:
-    """It only reads the store. A call waits for one look after it is first seen, since its message may come later."""
+    """A follower only reads the store. A new call waits for one more look, since its message may come later."""
 
     def __init__(
         self, folder: Path, policies: Sequence[Policy], scope: ReportScope, warn: Callable[[str], None]
     ) -> None:
-        self._folder, self._policies, self._scope, self._warn = folder, policies, scope, warn
+        self._folder, self._scope, self._warn = folder, scope, warn
+        self._policies = [each for each in policies if each.questions]
         self._redactor = redactor_of(policies)
         self._seen = self._given = EPISODES.to_frame().select(_STATE)
         self._mark: tuple[int, int] | None = None

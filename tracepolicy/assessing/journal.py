@@ -12,6 +12,11 @@ from tracepolicy.store.layout import lock
 from tracepolicy.support.files import sync
 
 T = TypeVar("T")
+_CUT = "this line is cut short or damaged; remove it"
+_FOREIGN = (
+    "`assess` did not write this line; name other --answers, or, if another program has saved the file, "
+    "save it as UTF-8 with each JSON value on one line"
+)
 
 
 class Journal:
@@ -46,13 +51,10 @@ class Journal:
                     if line.strip():
                         yield parse(json.loads(line))
                 except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError) as error:
-                    is_cut = isinstance(error, json.JSONDecodeError) and self._start.startswith(
-                        line[: len(self._start)]
-                    )
+                    begins_well = self._start.startswith(line[: len(self._start)])
+                    is_cut = begins_well and isinstance(error, json.JSONDecodeError)
                     if not (is_last and is_cut):
-                        raise InputError(
-                            f"{self.path}:{number}: `assess` did not write this line; remove it, or change --answers"
-                        ) from None
+                        raise InputError(f"{self.path}:{number}: {_CUT if is_cut else _FOREIGN}") from None
                     if self._file:
                         self._file.truncate(file.tell() - len(line))
                 else:
@@ -65,6 +67,9 @@ class Journal:
     def _write(self, data: bytes) -> None:
         assert self._file
         with self._turn:
+            # An editor saves by replacing the file, and what is then written to the old one would be lost.
+            if not (self.path.exists() and os.path.samestat(self.path.stat(), os.fstat(self._file.fileno()))):
+                raise InputError(f"{self.path}: it was replaced or removed while `assess` was using it; run that again")
             try:
                 self._file.write(data)
                 self._file.flush()

@@ -53,18 +53,14 @@ def _place(each: CallQuestion, status: str | None, saved: AnswersFile, made: Ask
     if (earlier := saved.get(each.key)) and earlier.label:
         made.to_send.append(earlier)
         return ALREADY
-    left_out = each.key._replace(digest=None)  # a sample does not depend on the wording
     if not each.is_sampled:
         if status not in ("not_sampled", "failed"):
-            record(SavedAnswer(left_out))
+            record(SavedAnswer(each.key._replace(digest=None)))  # a sample does not depend on the wording
         return NOT_SAMPLED
     try:
         each.record()
     except Unaskable as lack:
         record(SavedAnswer(each.key, error=str(lack)))
         return str(lack)
-    if not earlier and (status == "not_sampled" or saved.get(left_out)):
-        # The sample has grown. Until it has its answer, the call must not look as if it were still left out.
-        record(SavedAnswer(each.key, error="not_asked_yet"))
     made.to_ask.append(each)
     return None

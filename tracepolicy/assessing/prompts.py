@@ -57,13 +57,14 @@ def visible(text: str) -> str:
     return text if text.isprintable() else "".join(each if each.isprintable() else json_escape(each) for each in text)
 
 
-def read_reply(text: str) -> tuple[YesOrNo, str] | None:
+def read_reply(text: str, *, is_cut: bool) -> tuple[YesOrNo, str] | None:
     """Return the answer and its explanation, or None unless the whole reply is one answer.
 
-    An answer is never searched for within a longer text, which may only be quoting the trace.
+    An answer is never searched for within a longer text, which may only be quoting the trace. If the reply
+    `is_cut`, a bare yes or no may be the start of a sentence, and only closed JSON is whole.
     """
     text = _THINKING.sub("", text).strip()
-    if label := _LABELS.get(text.removesuffix(".").lower()):
+    if not is_cut and (label := _LABELS.get(text.removesuffix(".").lower())):
         return label, ""
     try:
         given = json.loads(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text, object_pairs_hook=_once_each)

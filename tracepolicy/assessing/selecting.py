@@ -12,7 +12,7 @@ from tracepolicy.auditing.audit import Audit
 from tracepolicy.auditing.context import whole_of
 from tracepolicy.auditing.parts import Part
 from tracepolicy.auditing.sets import audit_policies
-from tracepolicy.auditing.traces import Traces, draw
+from tracepolicy.auditing.traces import Traces
 from tracepolicy.events import Needs
 from tracepolicy.events.coverage import seen_by_rules
 from tracepolicy.events.evaluations import part_of
@@ -22,6 +22,7 @@ from tracepolicy.redaction.display import DisplayRedactor
 from tracepolicy.sql.database import Workspace
 from tracepolicy.sql.lookbacks import selection
 from tracepolicy.sql.trust import with_trust
+from tracepolicy.support.sampling import draw
 
 NEEDS = Needs.only(messages=True, proposals=True, evaluations=True)
 LONGEST_RECORD = 100_000  # characters; a longer one is not cut, since the part left out could decide the answer
@@ -160,7 +161,7 @@ def call_questions(policy: Policy, tables: dict[str, pl.DataFrame]) -> Iterator[
 
 def read_questions(traces: Traces, policies: Sequence[Policy]) -> tuple[list[CallQuestion], Audit]:
     """Return the policies' questions about the traces, and the audit that read them, which ran no rules."""
-    readers = [each.model_copy(update={"rules": ()}) for each in policies]
+    readers = [each.model_copy(update={"rules": ()}) for each in policies if each.questions]
     audit = audit_policies(traces, readers, needs=NEEDS, extract=partial(_of_part, redactor_of(policies)))
     return [one for each in audit.members for one in call_questions(each.policy, each.extracted)], audit
 

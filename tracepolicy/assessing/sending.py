@@ -8,8 +8,9 @@ from http.client import HTTPException
 from itertools import islice
 
 from tracepolicy.assessing.addresses import PostAddress, why_unanswered
-from tracepolicy.assessing.answers import RECORDS_A_REQUEST, SERVICE, SavedAnswer, request_of
+from tracepolicy.assessing.answers import RECORDS_PER_REQUEST, SavedAnswer, request_of
 from tracepolicy.model.errors import Error
+from tracepolicy.model.evaluations import ASSESS_SERVICE
 from tracepolicy.support.retries import backoff, retry_after
 
 TOKEN = "TRACEPOLICY_SEND_TOKEN"
@@ -40,7 +41,7 @@ class AnswerSender:
         with self._turn:
             self._waiting |= dict.fromkeys(answers)
             while self._waiting and (now or time.monotonic() >= self._not_before):
-                if not self._post(batch := list(islice(self._waiting, RECORDS_A_REQUEST))):
+                if not self._post(batch := list(islice(self._waiting, RECORDS_PER_REQUEST))):
                     return
                 self.sent += len(batch)
                 for answer in batch:
@@ -55,7 +56,7 @@ class AnswerSender:
         if reply.status in (408, 429) or reply.status >= 500:
             return self._failed(f"{url} answered {reply.status}", retry_after(reply.headers.get("Retry-After")))
         if reply.status in (401, 403):
-            hint = f"{self.address.refusal_hint}, to a token that may send for the service {SERVICE}"
+            hint = f"{self.address.refusal_hint}, to a token that may send for the service {ASSESS_SERVICE}"
             raise Error(f"{url} answered {reply.status}; {hint}")
         try:
             rejected = int(json.loads(reply.body or "{}").get("partialSuccess", {}).get("rejectedLogRecords", 0))

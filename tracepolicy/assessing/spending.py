@@ -46,7 +46,7 @@ class Spent:
         return Spent(self.tokens - other.tokens, self.cost - other.cost)
 
     def __str__(self) -> str:
-        return f"{self.tokens:,} tokens" + (f", which cost {self.cost.normalize():f}" if self.cost else "")
+        return f"{self.tokens:,} tokens" + (f" at a cost of {self.cost.normalize():f}" if self.cost else "")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """These types say which traces a command reads, which findings it reports, and what resources it may use."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,6 +10,7 @@ from tracepolicy.spans import Source
 from tracepolicy.spans.descriptions import DescribedInput, InputKind, describe_file
 from tracepolicy.sql.frames import is_made_up
 from tracepolicy.support.quantities import DEFAULT_MEMORY
+from tracepolicy.support.sampling import draw
 
 
 @dataclass(frozen=True)
@@ -39,16 +39,6 @@ class ReportScope:
         """Return whether each episode is in the sample."""
         share = 1 if self.sample is None else self.sample
         return episodes.is_in(pl.Series([e for e in episodes.unique() if draw(e) < share], dtype=pl.String).implode())
-
-
-def draw(episode: str, purpose: str = "") -> float:
-    """Return a pseudo-random number in [0, 1) for an episode.
-
-    It is the same on every run and machine, so a small sample lies within a larger one. Each `purpose` gives
-    independent numbers.
-    """
-    digest = hashlib.sha256(f"{purpose}{episode}".encode()).digest()
-    return (int.from_bytes(digest[:8]) >> 11) / 2**53
 
 
 @dataclass(frozen=True)

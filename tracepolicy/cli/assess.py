@@ -71,10 +71,10 @@ _LENGTH = Parsed("duration", _length)
     "--max-tokens",
     type=click.IntRange(min=0),
     metavar="N",
-    help=f"The cap on all runs with these --answers.  [default: {_DEFAULT_TOKENS}, without --max-cost]",
+    help=f"The cap in tokens, on all runs with these --answers.  [default: {_DEFAULT_TOKENS}, without --max-cost]",
 )
 @click.option("--max-cost", type=Parsed("amount", _amount), help="The cap in money, by the policy's `prices`.")
-@click.option("--per", type=_LENGTH, help="Make the cap one on any period of this length, such as 1d.")
+@click.option("--per", type=_LENGTH, help="Apply the cap to any period of this length, such as 1d.")
 @click.option(
     "--answer-tokens",
     type=click.IntRange(min=1),
@@ -176,7 +176,7 @@ def _dry_run(
     from tracepolicy.assessing.prompts import messages_for
     from tracepolicy.assessing.selecting import read_questions
     from tracepolicy.assessing.spending import Spent
-    from tracepolicy.reports.assessment import headline, unanswered_items
+    from tracepolicy.reports.assessment import cap_in_words, headline, unanswered_items
 
     saved.load()
     ledger.load()
@@ -189,7 +189,7 @@ def _dry_run(
     _warn_about_input(audit)
     others = Assessment(made.outcomes)
     warn(f"DRY RUN  {counted(len(made.to_ask), 'request')}, of at most {most}, and any retries")
-    warn(f"Against the cap of {ledger.cap} stand {ledger.total}.")
+    warn(cap_in_words(ledger))
     if made.outcomes:
         warn(f"Not asked: {headline(others)}.")
     for item in unanswered_items(others):
@@ -206,7 +206,8 @@ def _once(traces: "Traces", policies: list["Policy"], assessor: "Assessor") -> i
     done, sender = assessor.assess(questions, traces.progress), assessor.sender
     if traces.progress:
         traces.progress("", 0, 0)
-    notes, errors = [f"The answers are in {assessor.saved.journal.path}."], [done.stopped_by] * bool(done.stopped_by)
+    notes = [f"The answers are in {assessor.saved.journal.path}."]
+    errors = [done.stopped_by] if done.stopped_by else []
     if sender and not done.stopped_by:
         sender.send(now=True)
     if sender:
@@ -227,12 +228,12 @@ def _follow(traces: "Traces", policies: list["Policy"], assessor: "Assessor", in
     from tracepolicy.assessing.endpoint import EndpointUnavailable
     from tracepolicy.assessing.following import StoreFollower
     from tracepolicy.assessing.planning import ALREADY, OVER_CAP
-    from tracepolicy.reports.assessment import headline, spending_in_words, unanswered_items
+    from tracepolicy.reports.assessment import cap_in_words, headline, spending_in_words, unanswered_items
     from tracepolicy.support.retries import backoff
 
     store, ledger, sender = Path(str(traces.sources[0])), assessor.endpoint.ledger, assessor.sender
     follower = StoreFollower(store, policies, traces.scope, lambda text: warn(f"warning: {text}"))
-    print_lines([printable(f"Following {store}. {spending_in_words(ledger)}")])
+    print_lines([printable(f"Following {store}. {cap_in_words(ledger)}")])
     unfinished: set[str] = set()
     tries, next_try, trouble = 0, 0.0, None
     while True:

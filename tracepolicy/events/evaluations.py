@@ -11,11 +11,12 @@ from tracepolicy.events.records import Records
 from tracepolicy.events.schema import EVALUATIONS
 from tracepolicy.events.tree import NONE, Rows, mask_of
 from tracepolicy.model import attributes, evaluations
-from tracepolicy.model.evaluations import PARTS, STATUSES
+from tracepolicy.model.evaluations import ASSESS_SERVICE, PARTS, STATUSES
 from tracepolicy.model.masks import NOT_NAMES
 from tracepolicy.policy import Policy
 from tracepolicy.policy.questions import QUESTION_DIGEST
 from tracepolicy.sql.frames import no_values, set_where, with_series
+from tracepolicy.support.sampling import draw
 
 _READ = {
     "name": evaluations.NAME,
@@ -43,9 +44,9 @@ def is_evaluation(records: Records) -> pl.Series | None:
     return names.is_not_null() & ((records.rows["record"] != "span") | _attribute(records, _STRANDS_CASE).is_not_null())
 
 
-def settings_of(policy: Policy) -> tuple[tuple[str, ...], dict[str, str]]:
-    """Return all of a policy that bears on which records count: its evaluators, and its questions' digests."""
-    return policy.trust.evaluators if policy.trust else (), {each.id: each.digest for each in policy.questions}
+def settings_of(policy: Policy) -> tuple[tuple[str, ...], dict[str, tuple[str, float]]]:
+    """Return all of a policy that bears on which records count: its evaluators, and each question's `validity`."""
+    return policy.trust.evaluators if policy.trust else (), {each.id: each.validity for each in policy.questions}
 
 
 def set_evaluations_aside(build: Build) -> None:
@@ -76,7 +77,8 @@ def _attribute(records: Records, key: str) -> pl.Series:
 
 def _answers(build: Build, marked: pl.Series) -> pl.DataFrame:
     """Return what each evaluation says, with its `status` and the row of its `span`."""
-    records, (evaluators, wordings) = build.records, settings_of(build.policy)
+    records, (evaluators, questions) = build.records, settings_of(build.policy)
+    wordings = {name: digest for name, (digest, _) in questions.items()}
     said = build.facts.select(
         "row", "episode", "trace_id", "span_id", "service", span=pl.Series(records.tree.parents)
     ).with_columns(**{name: _attribute(records, key) for name, key in _READ.items()})
@@ -177,7 +179,19 @@ def _nearest(answers: pl.DataFrame, build: Build) -> pl.DataFrame:
     )
     # A record that is not trusted must not hide one that is.
     distance = pl.when(pl.col("status") == "untrusted").then(_ENCLOSING + len(places) + 1).otherwise("distance")
-    return pairs.filter(is_about_it).filter(distance == distance.min().over("seq", "name"))
+    pairs = _without_outgrown_samples(pairs.filter(is_about_it), build)
+    return pairs.filter(distance == distance.min().over("seq", "name"))
+
+
+def _without_outgrown_samples(pairs: pl.DataFrame, build: Build) -> pl.DataFrame:
+    """Drop each record by which `assess` left out a call that is now in its question's sample."""
+    shares = {name: share for name, (_, share) in settings_of(build.policy)[1].items()}
+    is_left_out = (pl.col("status") == "not_sampled") & pl.col("service").eq_missing(ASSESS_SERVICE)
+    pairs = pairs.with_columns(its_episode=build.events["episode"].gather(pairs["seq"]))
+    draws = {episode: draw(episode) for episode in pairs.filter(is_left_out)["its_episode"].unique()}
+    drawn = pl.col("its_episode").replace_strict(draws, default=1.0, return_dtype=pl.Float64)
+    share = pl.col("name").replace_strict(shares, default=0.0, return_dtype=pl.Float64)
+    return pairs.filter(~(is_left_out & (drawn < share)))
 
 
 def _proposers(events: pl.DataFrame) -> Rows:

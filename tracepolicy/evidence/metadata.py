@@ -12,7 +12,9 @@ from tracepolicy.events.records import Records
 from tracepolicy.events.transcripts.turns import messages_in, read_turn, role_of
 from tracepolicy.events.tree import NONE, take
 from tracepolicy.model.content import canonical, parse
+from tracepolicy.model.evaluations import SAMPLED
 from tracepolicy.model.masks import NOT_NAMES
+from tracepolicy.policy.questions import QUESTION_DIGEST
 
 # Short names for labels that teams record under different attributes. The first attribute present wins.
 LABELS = {
@@ -68,11 +70,16 @@ class Metadata:
         return found.fill_null(self._system_messages(lacking=found.is_null())) if part == "prompt" else found
 
     def evaluations(self) -> pl.DataFrame:
-        """Return each `gen_ai.evaluation.result`: `name`, `value`, `label`, and `episode` or `response` or both."""
+        """Return each `gen_ai.evaluation.result`: `name`, `value`, `label`, and `episode` or `response` or both.
+
+        The records of `assess` are left out, since they are about single calls and say nothing of a task.
+        """
         keys = {"name": "name", "value": "score.value", "label": "score.label"}
         found = pl.DataFrame({name: self._first_of(attributes(_EVALUATION + key)) for name, key in keys.items()})
         if found["name"].null_count() < len(found):
-            found = found.with_columns(self._episodes, response=self._responses).drop_nulls("name")
+            digest, sampled = (self._first_of(attributes(key)) for key in (QUESTION_DIGEST, SAMPLED))
+            is_of_task = digest.is_null() & sampled.ne_missing("false")
+            found = found.with_columns(self._episodes, response=self._responses).filter(is_of_task).drop_nulls("name")
         else:
             found = found.clear().with_columns(episode=pl.lit(None, pl.String), response=pl.lit(None, pl.UInt64))
         found = found.filter(pl.any_horizontal(pl.col("episode", "response").is_not_null()))

@@ -9,6 +9,7 @@ SCORE = "gen_ai.evaluation.score.value"
 EXPLANATION = "gen_ai.evaluation.explanation"
 RESPONSE_ID = "gen_ai.response.id"
 SAMPLED = "tracepolicy.evaluation.sampled"  # false on a record which says that a sample left its call out
+ASSESS_SERVICE = "tracepolicy-assess"  # the service of the records that `assess` writes
 
 # What an expression can read of an evaluation. Only `status` is known without an answer.
 PARTS = ("label", "score", "explanation", "status")

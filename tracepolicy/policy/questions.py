@@ -61,6 +61,11 @@ class PolicyQuestion(SettingsModel):
         """A hash of what an answer depends on: the wording, and what the model sees."""
         return hashlib.sha256(json.dumps([self.ask, sorted(self.sees)]).encode()).hexdigest()[:12]
 
+    @property
+    def validity(self) -> tuple[str, float]:
+        """All of the question that decides which saved records count: its digest, and its sample."""
+        return self.digest, self.sample
+
     @model_validator(mode="after")
     def _is_about_calls(self) -> Self:
         if self.when.kinds != ("call",):

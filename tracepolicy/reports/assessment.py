@@ -47,8 +47,12 @@ def headline(done: Assessment) -> str:
     return ", ".join(counts) or "no question selects a call"
 
 
+def cap_in_words(ledger: SpendingLedger) -> str:
+    return f"The cap is {ledger.cap}. So far, {ledger.total} count toward it."
+
+
 def spending_in_words(ledger: SpendingLedger) -> str:
-    return f"This run counted {ledger.by_this_run}. Against the cap of {ledger.cap} stand {ledger.total}."
+    return f"This run counted {ledger.by_this_run}. {cap_in_words(ledger)}"
 
 
 def assessment_document(

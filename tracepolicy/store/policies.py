@@ -77,8 +77,8 @@ def limit_digest(policy: Policy, rule: Rule) -> str:
     prices = policy.prices if rule.limit and rule.limit.of.name == "cost" else None
     optional = filter(None, [policy.trust, prices, policy.applies_to])
     unmapped = rule.model_copy(update={"owasp": ()})  # so that mapping a limit does not start its counts again
-    wordings = (each.digest for each in policy.questions if each.id in evaluations_read(rule))
-    return digest_of(unmapped, policy.tools, policy.signals, policy.episode, *optional, *wordings)
+    questions = (each.validity for each in policy.questions if each.id in evaluations_read(rule))
+    return digest_of(unmapped, policy.tools, policy.signals, policy.episode, *optional, *questions)
 
 
 def read_policies(database: sqlite3.Connection) -> dict[str, StoredPolicy]:

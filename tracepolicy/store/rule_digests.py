@@ -57,7 +57,7 @@ class RuleDigests:
             policy.programs if reads_commands else None,
             policy.prices if rule.limit else None,
             *filter(None, [policy.applies_to]),
-            *(each.digest for each in policy.questions if each.id in evaluations_read(rule)),
+            *(each.validity for each in policy.questions if each.id in evaluations_read(rule)),
         )
 
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from tracepolicy.assessing.selecting import CallQuestion, Unaskable, read_questions
 from tracepolicy.auditing.audit import Audit
-from tracepolicy.auditing.traces import Traces, draw
+from tracepolicy.auditing.traces import Traces
 from tracepolicy.engine.rendering import shortened
 from tracepolicy.evidence.review.labels import ANSWER, LabelFile
 from tracepolicy.evidence.review.sampling import Quota
@@ -22,6 +22,7 @@ from tracepolicy.model.errors import Error, suggest
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.policy import Policy
 from tracepolicy.policy.questions import PolicyQuestion
+from tracepolicy.support.sampling import draw
 
 _LONGEST_CELL = 30_000  # a spreadsheet's cell holds 32,767 characters
 _ITEMS = pl.Schema({"at": pl.Int64(), **dict.fromkeys(("item", "episode", "tool", "said", "why"), pl.String())})

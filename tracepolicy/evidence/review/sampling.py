@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tracepolicy.auditing.traces import draw
 from tracepolicy.engine.findings import in_order
 from tracepolicy.evidence.rates.violations import IS_UNVERIFIABLE, IS_VIOLATION
+from tracepolicy.support.sampling import draw
 
 ALWAYS_DRAWN = ("critical_near_miss", "disagreement")
 REASONS = (*ALWAYS_DRAWN, "flagged", "routine")
