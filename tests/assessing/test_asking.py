@@ -312,7 +312,8 @@ def test_a_file_that_an_editor_saved_again_is_added_to(bench, saved):
     ("saved", "message"),
     [
         (lambda text: text.encode("utf-16"), "save it as UTF-8"),
-        (lambda text: json.dumps(json.loads(text), indent=2).encode(), "each JSON value on one line"),
+        (lambda text: json.dumps(json.loads(text), indent=2).encode(), "a line of its own"),
+        (lambda text: text.replace("\n", "\r").encode() * 2, "a line of its own"),
         (lambda text: text[:-40].encode() + b"\n", "cut short or damaged"),
     ],
 )

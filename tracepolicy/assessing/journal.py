@@ -15,7 +15,7 @@ T = TypeVar("T")
 _CUT = "this line is cut short or damaged; remove it"
 _FOREIGN = (
     "`assess` did not write this line; name other --answers, or, if another program has saved the file, "
-    "save it as UTF-8 with each JSON value on one line"
+    "save it as UTF-8 with each JSON value on a line of its own"
 )
 
 
@@ -51,8 +51,7 @@ class Journal:
                     if line.strip():
                         yield parse(json.loads(line))
                 except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError) as error:
-                    begins_well = self._start.startswith(line[: len(self._start)])
-                    is_cut = begins_well and isinstance(error, json.JSONDecodeError)
+                    is_cut = self._is_cut(line, error)
                     if not (is_last and is_cut):
                         raise InputError(f"{self.path}:{number}: {_CUT if is_cut else _FOREIGN}") from None
                     if self._file:
@@ -60,6 +59,11 @@ class Journal:
                 else:
                     if is_last and self._file:
                         self._write(b"\n")
+
+    def _is_cut(self, line: bytes, error: Exception) -> bool:
+        """Tell whether a line is the start of an entry. One that holds a whole value and more is not."""
+        is_unfinished = isinstance(error, json.JSONDecodeError) and error.msg != "Extra data"
+        return is_unfinished and self._start.startswith(line[: len(self._start)])
 
     def append(self, entry: object) -> None:
         self._write(json.dumps(entry, separators=(",", ":")).encode() + b"\n")
