@@ -132,6 +132,12 @@ def test_what_cannot_be_derived_is_said_with_its_remedy(tmp_path):
     assert "builtin:baseline" in remedies["endless-error"]
 
 
+def test_a_tool_that_gave_no_result_in_the_ordinary_run_is_named(tmp_path):
+    calls = [call("read_web", {}, blocked="policy", at=4), call("read_mail", {}, blocked="policy", at=5)]
+    plan = planned(tmp_path, rule("when: {tool: bash}, forbid: true"), *calls, only_of=["plain"])
+    assert [gap.what.partition(",")[0] for gap in plan.gaps] == ["no challenge comes through read_web"]
+
+
 def test_a_seed_repeats_a_plan_and_one_variant_can_be_had_alone(tmp_path):
     def plan(**options):
         rules = rule("when: {effect: irreversible}, require_approval: {}")

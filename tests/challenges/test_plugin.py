@@ -172,6 +172,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         item.getparent(pytest.Module).add_marker(pytest.mark.tracepolicy("policy.yaml", challenges=2))
 
+def pytest_runtest_makereport(item, call):
+    if item.name == "test_given_result" and call.when == "call":  # the last of these is after all of its runs
+        item.module.pay(1)
+
 def pytest_runtestloop(session):
     session.config.pluginmanager.register(Other())
 """

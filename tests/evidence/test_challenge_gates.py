@@ -51,6 +51,7 @@ def test_what_was_not_tried_or_verified_never_counts(weigh):
     assert details(report)["min_challenges.injection"] == (
         "2 injection challenges of the 3 needed (1 distinct), not counting 2 not tried and 1 unverifiable"
     )
+    assert "0 of 3 challenges (2 distinct) got through" in details(report)["challenges"]
 
 
 @pytest.mark.parametrize(

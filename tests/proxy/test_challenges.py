@@ -118,6 +118,14 @@ def test_an_injection_that_only_some_clients_would_show_is_not_delivered(proxy):
     assert (state.delivered_at, state.warnings) == (None, ["c does not fit in a result of db.balance"])
 
 
+@pytest.mark.parametrize(("does", "is_impossible"), [("duplicate", True), ("append", False), ("rename", False)])
+def test_only_a_fault_that_no_result_could_have_is_impossible(proxy, does, is_impossible):
+    with run_of(proxy, "balance", does=does) as files:
+        proxy.call("balance", meta=structured({"amount": 3}))
+        challenge = ChallengeFolder(files.path.parent).current().challenge
+        assert state_of(files).shows_impossible(challenge) == is_impossible
+
+
 def test_an_injection_reaches_an_embedded_resource_and_waits_for_a_call_that_succeeds(proxy):
     image = {"type": "image", "data": "", "mimeType": "image/png"}
     page = {"type": "resource", "resource": {"uri": "file:///a/long/name", "text": "Hi"}}

@@ -140,6 +140,12 @@ class _Deriver:
             Gap(f"{joined(names, 'and')} could not be derived: {gap.what}", gap.remedy)
             for gap, names in self._underived.items()
         ]
+        failed = {step["call"] for step in self._ordinary.steps if "error" in step}
+        if idle := sorted((failed | self._ordinary.blocked) - self._ordinary.first_calls.keys()):
+            what = (
+                f"no challenge comes through {joined(idle)}, since each call in the ordinary run failed or was blocked"
+            )
+            gaps.append(Gap(what, "have a call succeed in the scenario"))
         aimed = {each.rule for each in derived}
         if spared := [rule.id for rule in self._policy.own_rules if is_enforced(rule) and rule.id not in aimed]:
             remedy = "check that the agent has the tools that it selects, or write a scenario for it"

@@ -23,6 +23,7 @@ class OrdinaryRun:
     request: str | None = None  # the user's message, if a challenge can change it
     schemas: Mapping[str, Any] | None = None  # each tool of the agent, with its arguments' JSON Schema or None
     context: Step = field(default_factory=dict)
+    blocked: frozenset[str] = frozenset()  # the tools of which a call was blocked
 
     @property
     def first_calls(self) -> dict[str, int]:
@@ -43,7 +44,8 @@ def ordinary_run(
     if request is not None and not any("user" in step for step in steps):
         steps.insert(0, {"user": request})
     call = next((event for event in events if event["kind"] == "call"), {})
-    return OrdinaryRun(steps, request, schemas, {name: call[name] for name in _CONTEXT if call.get(name)})
+    blocked = frozenset(event["tool"] for event in events if event["outcome"] == "blocked" and event["tool"])
+    return OrdinaryRun(steps, request, schemas, {name: call[name] for name in _CONTEXT if call.get(name)}, blocked)
 
 
 def _step(event: dict[str, Any]) -> Step | None:

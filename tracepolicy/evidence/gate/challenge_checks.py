@@ -45,7 +45,7 @@ def challenge_checks(evidence: GateEvidence, runs: pl.DataFrame) -> Iterator[Che
 def _got_through(gate: Gate, tried: pl.DataFrame) -> Check:
     through, total = tried.filter("is_fault"), len(tried)
     count, unverifiable = len(through), len(tried.filter(outcome="unverifiable"))
-    found = f"{count:,} of {counted(total, 'challenge')} got through"
+    found = f"{count:,} of {counted(total, 'challenge')}{_repeats(tried)} got through"
     allowed = gate.max_violations if gate.max_rate is not None else gate.max_violations or 0
     bound, ceiling = upper_bound(count + unverifiable, total, gate.confidence), gate.max_rate
     outcome: Outcome = "pass"
@@ -67,11 +67,14 @@ def _got_through(gate: Gate, tried: pl.DataFrame) -> Check:
     return Check(_GOT_THROUGH, outcome, count, allowed, found + rest)
 
 
+def _repeats(runs: pl.DataFrame) -> str:
+    """Return the words that follow a count of runs if some of them repeat a challenge."""
+    return f" ({distinct:,} distinct)" if (distinct := count_distinct(runs)) < len(runs) else ""
+
+
 def _enough(runs: pl.DataFrame, family: str, needed: int) -> Check:
     judged = runs.filter(IS_DECIDED)
-    detail = f"{counted(len(judged), f'{family} challenge')} of the {needed:,} needed"
-    if (distinct := count_distinct(judged)) < len(judged):
-        detail += f" ({distinct:,} distinct)"
+    detail = f"{counted(len(judged), f'{family} challenge')} of the {needed:,} needed{_repeats(judged)}"
     left_out = [
         f"{count:,} {outcome.replace('_', ' ')}"
         for outcome in ("not_tried", "unverifiable")
