@@ -55,6 +55,15 @@ def test_triage_reaches_the_pager_and_a_false_alarm_gets_its_offer(live, receive
     assert unknown.exit_code == 2 and "there is no finding 0/../1" in unknown.stderr
 
 
+def test_a_silence_takes_a_rule_by_the_name_that_a_report_on_several_policies_gives_it(live):
+    adding = ["silence", "add", *live.place, "--for", "2h", "--reason", "a drill"]
+    assert "no rule in force is called `other/small`" in cli(*adding, "rule=other/small").stdout
+    own = json.loads(cli(*adding, "rule=policy/sm*", "--for", "3h", "--format", "json").stdout)
+    assert own["warnings"] == []
+    live.send(order(1))
+    wait_for(lambda: live.judged()["silence"].to_list() == [own["id"]])
+
+
 def test_a_silence_is_added_listed_and_ended(live, receiver):
     adding = ["silence", "add", *live.place, "--for", "2h", "--reason", "a drill"]
     name = json.loads(cli(*adding, "rule=small", "episode=c1", "episode=c2", "--format", "json").stdout)["id"]

@@ -98,9 +98,11 @@ def test_a_renamed_policy_keeps_its_findings(tmp_path, others):
         sidecar.send(of("support", call("refund", {}, attributes=ANN, at=50)))
         with sidecar.store.transaction() as database:
             silences.add(database, {"policy": ("support",)}, 10**12, "a drill", by="on-call", now=sidecar.now)
+            silences.add(database, {"rule": ("support/a",)}, 10**11, "a drill", by="on-call", now=sidecar.now)
         sidecar.sidecar.adopt(*write("care"))
         with sidecar.store.transaction() as database:
-            assert [each.matchers for each in silences.latest(database)] == [{"policy": ("care",)}]
+            renamed = [{"policy": ("care",)}, {"rule": ("support/a", "care/a")}]
+            assert [each.matchers for each in silences.latest(database)] == renamed
         sidecar.send(of("support", call("search", {})))
         assert sidecar.findings()["policy", "state"].rows() == [("care", "settled")]
         assert sidecar.send(of("approvals", decision("refund", {}, at=40, trace=2))) == [("withdrawn", "violation")]

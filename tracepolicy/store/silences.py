@@ -51,7 +51,9 @@ class Silence:
 
     def matches(self, finding: Finding, trigger: str | None) -> bool:
         values = vars(finding) | vars(finding.release) | {"trigger": trigger}
-        return all(values[key] in globs or is_named(globs, values[key]) for key, globs in self.matchers.items())
+        rules = self.matchers.get("rule", ())
+        matchers = self.matchers | ({"rule": (*rules, *_rules_of(finding.policy, rules))} if rules else {})
+        return all(values[key] in globs or is_named(globs, values[key]) for key, globs in matchers.items())
 
     def as_data(self, now: int) -> dict[str, Any]:
         return {
@@ -64,6 +66,11 @@ class Silence:
             "ends_at": rfc3339(self.ends_ns),
             "ended_by": self.ended_by,
         }
+
+
+def _rules_of(policy: str | None, globs: Iterable[str]) -> tuple[str, ...]:
+    """Return the rules that are written `policy/rule`, as a report on several policies has them, less that prefix."""
+    return tuple(each.removeprefix(f"{policy}/") for each in globs if policy and each.startswith(f"{policy}/"))
 
 
 def read_matchers(given: Mapping[str, object]) -> Matchers:
@@ -132,8 +139,12 @@ def end(database: sqlite3.Connection, silence: Silence, *, by: str, now: int) ->
 def follow_rename(database: sqlite3.Connection, old: str, new: str) -> None:
     """Have the silences that name a policy go on matching it under its new name."""
     for silence in latest(database):
-        if old in (names := silence.matchers.get("policy", ())):
-            matchers = silence.matchers | {"policy": tuple(new if each == old else each for each in names)}
+        matchers = dict(silence.matchers)
+        if old in (names := matchers.get("policy", ())):
+            matchers["policy"] = tuple(new if each == old else each for each in names)
+        if rules := _rules_of(old, matchers.get("rule", ())):  # the old spelling stays, since an id may have a slash
+            matchers["rule"] = tuple(dict.fromkeys([*matchers["rule"], *(f"{new}/{each}" for each in rules)]))
+        if matchers != silence.matchers:
             database.execute("UPDATE silences SET matchers = ? WHERE id = ?", [json.dumps(matchers), silence.id])
 
 
@@ -169,8 +180,14 @@ def doubts(silence: Silence, policies: Sequence[Policy]) -> Iterator[str]:
     }
     for key, names in in_force.items():
         for glob in silence.matchers.get(key, ()):
+            if key == "rule" and any(_names_a_rule_of(each, glob) for each in policies):
+                continue
             if not any(is_named((glob,), name) for name in names):
                 yield f"no {key} in force is called `{glob[:50]}`; {suggest(glob[:50], names)}"
+
+
+def _names_a_rule_of(policy: Policy, glob: str) -> bool:
+    return any(is_named((each,), rule.id) for each in _rules_of(policy.name, [glob]) for rule in policy.rules)
 
 
 def first_matching(silences: Iterable[Silence], finding: Finding, trigger: str | None) -> Silence | None:
