@@ -58,6 +58,7 @@ NOT_RUN = (
     "silence end",
     "proxy",
     "challenge",
+    *(f"approvals {name}" for name in ("list", "approve", "deny")),  # in tests/inbox/test_command.py
     *(f"hook {name}" for name in ("install", "uninstall", "claude-code", "codex", "gemini-cli")),
     *(f"targets {name}" for name in ("list", "test", "pause", "resume", "reset")),
 )

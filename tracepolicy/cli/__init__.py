@@ -17,7 +17,7 @@ _JOBS = {
     "Audit recorded traces": ("audit", "events", "explain", "assess"),
     "Write a policy": ("init", "check", "test", "mutate", "replay"),
     "Decide on a release": ("challenge", "gate", "review", "drift"),
-    "Stop calls before they run": ("hook", "proxy"),
+    "Stop calls before they run": ("hook", "proxy", "approvals"),
     "Watch live traffic": ("serve", "findings", "triage", "silence", "targets"),
     "Look after a store": ("import_", "store", "forget", "log"),
 }

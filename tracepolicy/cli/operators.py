@@ -1,10 +1,14 @@
-"""An operator carries out `triage` and `silence`: one on a store's folder, and one through a sidecar's API."""
+"""An operator carries out `triage` and `silence`: one on a store's folder, and one through a sidecar's API.
+
+Only the second answers requests for approval, since an approval needs a named approver and the sidecar's check.
+"""
 
 import json
 import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from functools import partial
 from http.client import HTTPException
 from pathlib import Path
@@ -126,6 +130,18 @@ class ApiOperator:
     def end_silence(self, name: str) -> None:
         self._ask("DELETE", f"silences/{quote(name, safe='')}", "matchers")
 
+    def waiting_requests(self) -> Iterator[Data]:
+        """Yield the requests for approval that wait, oldest first."""
+        page = self._ask("GET", "approvals", "approvals")
+        yield from page["approvals"]
+        while page["has_more"]:
+            page = self._ask("GET", f"approvals?after={quote(page['next'], safe='')}", "approvals")
+            yield from page["approvals"]
+
+    def answer(self, name: str, decision: str, reason: str) -> Data:
+        body = {"decision": decision, "reason": reason}
+        return self._ask("POST", f"approvals/{quote(name, safe='')}", "answers", body)
+
     def _ask(self, method: str, path: str, expected: str, body: Data | None = None) -> Data:
         """Return the answer, which must have the key `expected`: a proxy's sign-in page may have status 200 too."""
         content = None if body is None else json.dumps(body).encode()
@@ -134,7 +150,7 @@ class ApiOperator:
         except (OSError, HTTPException) as error:
             raise Error(f"{self._url} gave no answer: {error}") from error
         try:
-            answer = dict(json.loads(reply.body))
+            answer = dict(json.loads(reply.body, parse_float=Decimal))  # an amount to approve must keep every digit
         except (ValueError, TypeError):
             answer = {}
         if 200 <= reply.status < 300 and expected in answer:

@@ -30,6 +30,8 @@ from tracepolicy.support.http import send
 
 ROUTE = "/api/v1/decide"
 _APPROVALS = "/api/v1/approvals"
+_TOKEN = "TRACEPOLICY_SEND_TOKEN"
+_REMEDIES = {401: f"check {_TOKEN}", 404: "check that the URL is its --listen address"}
 _UNGUARDED_SECONDS = 2.0  # so long a tool that no rule selects waits for a sidecar that may be hanging
 _RECHECK_SECONDS = 60  # for so long, a sidecar that had no inbox is taken to have none
 
@@ -42,7 +44,12 @@ class ErrorStatus(RuntimeError):
     """An answer of the sidecar with a status that is not 2xx."""
 
     def __init__(self, status: int, body: bytes) -> None:
-        super().__init__(f"the sidecar answered {status}: {' '.join(body[:300].decode(errors='replace').split())}")
+        try:
+            cause = str(json.loads(body)["error"])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            cause = body[:300].decode(errors="replace").removeprefix(f"{status}: ")
+        remedy = f"; {_REMEDIES[status]}" if status in _REMEDIES else ""
+        super().__init__(f"the sidecar answered {status}: {' '.join(cause[:300].split())}{remedy}")
         self.status = status
 
 
@@ -51,7 +58,7 @@ class RemoteDecider:
 
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
         self._url, self._timeout = url.rstrip("/").removesuffix(ROUTE), timeout
-        token = (token or os.environ.get("TRACEPOLICY_SEND_TOKEN", "")).strip()
+        token = (token or os.environ.get(_TOKEN, "")).strip()
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
         self._no_inbox_until = 0.0
         self._watch = OutageWatch(self._guarded_tools, self._report)
