@@ -345,10 +345,15 @@ def test_a_poll_is_refused_once_its_result_stops_changing(recording):
 
 
 @pytest.mark.parametrize(("service", "refunds"), [("agent", []), ("other", [250]), ("unknown_service", [])])
-def test_a_policy_with_applies_to_guards_its_own_services_and_those_that_have_no_name(recording, service, refunds):
+def test_a_policy_with_applies_to_guards_its_own_services_and_those_that_have_no_name(
+    recording, caplog, service, refunds
+):
     recording.use_provider(service)
     desk = Desk(recording, f"applies_to: {{service: agent}}\n{APPROVAL}")
     with episode("c"):
         ruling = desk.ruling()
     assert desk.refunds == refunds
-    assert ("has no service.name" in ruling.reason if ruling else False) == (service == "unknown_service")
+    remedy = "has no service.name; set it in OTEL_SERVICE_NAME"
+    assert (remedy in ruling.reason if ruling else False) == (service == "unknown_service")
+    desk.ruling()
+    assert caplog.text.count("calls are let through unchecked: no policy applies to other") == (service == "other")

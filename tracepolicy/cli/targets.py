@@ -137,7 +137,7 @@ def _policies(settings: "Config") -> list["Policy"]:
     try:
         return load_policies(references) if references else []
     except Error:
-        warn("warning: the policy does not load, so it is not known whom a failed change would page")
+        warn("warning: a policy does not load (see `tracepolicy check`), so whom a failed change pages is unknown")
         return []
 
 

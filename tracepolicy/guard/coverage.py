@@ -28,7 +28,9 @@ def uncovered(
     """
     if doubted := next((each for each in scopes if may_be_covered(service, environment, each)), None):
         key = ENVIRONMENT if is_named(doubted.service, service) else SERVICE
-        return unchecked(tool, f"a policy applies to {doubted}, and the call has no {key}", fail_open=fail_open)
+        variable = "OTEL_SERVICE_NAME" if key == SERVICE else "OTEL_RESOURCE_ATTRIBUTES"
+        cause = f"a policy applies to {doubted}, and the call has no {key}; set it in {variable}"
+        return unchecked(tool, cause, fail_open=fail_open)
     return Ruling("allow", f"no policy applies to {Release(service, None, environment)}", verified=False)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from opentelemetry import trace
@@ -14,6 +14,8 @@ from tracepolicy.sdk.current import episode_attributes
 from tracepolicy.sdk.history import HISTORY
 from tracepolicy.sdk.provider import logger
 from tracepolicy.sdk.trace_groups import TraceGroup
+
+_MOST_WARNINGS = 100
 
 
 class Decider(Protocol):
@@ -44,15 +46,25 @@ class Rulings:
     decider: Decider
     fail_open: bool
     timeout: float
+    _warned_of: set[str] = field(default_factory=set, init=False)
 
     def deadline(self) -> float:
         return time.monotonic() + self.timeout
 
     def decide(self, call: SpanRecord, deadline: float, *, reserve: bool, ask: bool) -> Ruling:
         try:
-            return self.decider.decide(call, deadline, fail_open=self.fail_open, reserve=reserve, ask=ask)
+            ruling = self.decider.decide(call, deadline, fail_open=self.fail_open, reserve=reserve, ask=ask)
         except Exception as error:
             return self.unchecked(call.attributes[names.TOOL], error)
+        if reserve and ruling.allowed and not ruling.verified and not ruling.rules:
+            self._warn_once(ruling.reason)
+        return ruling
+
+    def _warn_once(self, reason: str) -> None:
+        """Log that no rule has judged a call, or a misspelt service name would switch the guard off in silence."""
+        if reason not in self._warned_of and len(self._warned_of) < _MOST_WARNINGS:
+            self._warned_of.add(reason)
+            logger.warning("calls are let through unchecked: %s", reason)
 
     def unchecked(self, tool: str, error: Exception) -> Ruling:
         """Log that a call could not be judged, and return the ruling that `fail_open` chooses."""
