@@ -42,7 +42,7 @@ class ArgoRollout(Workload):
     def plan(self, release: Release, history: History) -> Plan:
         rollout, revisions = self.look()
         current = revisions[0]
-        self.require_running(release, rollout, revisions)
+        self.require_running(release, rollout, revisions, history)
         stable = next((each for each in revisions if each.hash == rollout["status"].get("stableRS")), None)
         if stable is None or stable is current:
             return self.plan_undo(rollout, revisions, history)

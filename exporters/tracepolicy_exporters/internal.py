@@ -14,10 +14,13 @@ class Obstructed(Hold):
 
 
 class FullHistory(History, Protocol):
-    """The `History` that the sidecar really hands over, with what polled targets need to confirm a change."""
+    """The `History` that the sidecar really hands over, with what only the built-in targets need."""
 
     def acted_on(self) -> Collection[Release]:
         """Return the releases for which this target has made a change, whether or not that has taken effect."""
+
+    def has_seen(self, release: Release) -> bool:
+        """Tell whether the store has any event of the release."""
 
     def outlasts(self, release: Release, duration: int) -> bool:
         """Tell whether the release has had an event more than so many nanoseconds after this target acted on it."""

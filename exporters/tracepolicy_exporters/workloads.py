@@ -8,14 +8,14 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 from urllib.parse import urlencode
 
 from tracepolicy.model.decisions import Release
 from tracepolicy.model.text import counted
 from tracepolicy_exporters.base import Changer, History, Hold, Plan, Refused, Retry, Skip, Undone
-from tracepolicy_exporters.internal import Obstructed
+from tracepolicy_exporters.internal import Obstructed, full
 from tracepolicy_exporters.kubernetes_api import KubernetesClient, Name, Object, annotations_of
 
 MARKER = "tracepolicy/rolled-back"  # a JSON list of versions, written with the rollback itself
@@ -75,10 +75,10 @@ class Workload(Changer, KubernetesClient):
 
     def plan(self, release: Release, history: History) -> Plan:
         workload, revisions = self.look()
-        self.require_running(release, workload, revisions)
+        self.require_running(release, workload, revisions, history)
         return self.plan_undo(workload, revisions, history)
 
-    def require_running(self, release: Release, workload: Object, revisions: list[Revision]) -> None:
+    def require_running(self, release: Release, workload: Object, revisions: list[Revision], history: History) -> None:
         """Raise unless the workload's current revision runs the blamed version."""
         current = revisions[0]
         if release.service_version is None:
@@ -88,7 +88,14 @@ class Workload(Changer, KubernetesClient):
             blamed = [each for each in revisions if each.version == release.service_version]
             if why := self.lingering(workload, blamed):
                 raise Obstructed(f"{self.title} is being updated to {current.version}, and {why}")
-            raise Hold(f"{self.title} runs {current.version}, not {release.service_version}")
+            runs = f"{self.title} runs {current.version}, not {release.service_version}"
+            # If spans have reported the current version, the blamed one is merely another workload's, or long gone.
+            if not blamed and not full(history).has_seen(replace(release, service_version=current.version)):
+                raise Obstructed(
+                    f"{runs}, and no span has reported {current.version}; if the two are one version, "
+                    "make service.version and the pod template spell it alike, or set `version_label`"
+                )
+            raise Hold(runs)
 
     def lingering(self, workload: Object, replaced: list[Revision]) -> str | None:
         """Say why a version's revisions go on serving during an update, if they are not about to stop."""

@@ -127,7 +127,7 @@ def test_it_does_not_misfire(cluster, tmp_path, receiver):
     title, policy = f"Deployment {agent.namespace}/agent", BAD_RELEASE.replace("[it]", "[it, oncall]")
     with Acting(tmp_path, policy, it=agent.target(), oncall={"webhook": {"url": receiver.url}}) as sidecar:
         assert turn_bad(sidecar, "1") == f"held: {title} runs 2, not 1"
-        assert sidecar.pages() == []
+        assert (sidecar.pages(), sidecar.metric("changes_failed", target="it")) == ([], 0)
         assert turn_bad(sidecar, None).startswith("skipped: the spans have no service.version")
         agent.patch({"spec": {"paused": True}})
         assert turn_bad(sidecar, "2") == f"held: {title} is paused"
@@ -149,13 +149,29 @@ def test_a_cooldown_pages_if_it_keeps_a_running_release_and_ends_with_the_next_f
     with Acting(tmp_path, BAD_RELEASE, it=agent.target(cooldown="30m")) as sidecar:
         turn_bad(sidecar, "2")
         agent.deploy("3")
+        sidecar.episodes(1, "read", version="3")
         assert (turn_bad(sidecar, "0").endswith("runs 3, not 0"), sidecar.pages()) == (True, [])
         for _ in range(2):
             assert turn_bad(sidecar, "3") == "held: it acted less than 30m ago"
         assert sidecar.pages() == ["firing: it has NOT stopped agent 3: held: it acted less than 30m ago"]
+        assert sidecar.metric("changes_failed", target="it") == 1
         sidecar.deliver(1800)
         assert turn_bad(sidecar, "3").endswith("from 3 to 1")
+        assert sidecar.metric("changes_failed", target="it") == 0
         assert [each.split(":")[0] for each in sidecar.pages()] == ["firing", "resolved"]
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_version_that_the_spans_spell_otherwise_pages_and_shows_until_it_is_reset(cluster, tmp_path, enabled):
+    agent = Deployment(cluster, tmp_path, "v1", "v2")
+    with Acting(tmp_path, BAD_RELEASE, it=agent.target(enabled=enabled)) as sidecar:
+        why = turn_bad(sidecar, "2")
+        assert "runs v2, not 2, and no span has reported v2" in why and agent.version == "v2"
+        assert sidecar.pages() == [f"firing: it has NOT stopped agent 2: {why}"] * enabled
+        assert sidecar.metric("changes_failed", target="it") == enabled
+        assert (why in cli("targets", "list", "--data", sidecar.data).stdout) == enabled
+        cli("targets", "reset", "it", "2", "--data", sidecar.data)
+        assert sidecar.metric("changes_failed", target="it") == 0
 
 
 def test_a_bad_version_that_is_being_replaced_pages_only_once_the_update_is_stuck(cluster, tmp_path):

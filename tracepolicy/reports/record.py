@@ -9,7 +9,7 @@ from tracepolicy.model.decisions import rfc3339
 from tracepolicy.model.text import counted, printable
 from tracepolicy.store.notifications import Notification
 from tracepolicy.store.outbox import Outbox, noted_targets
-from tracepolicy.store.undelivered import Undelivered, undelivered
+from tracepolicy.store.undelivered import Undelivered, standing_holds, undelivered
 
 _MOST_FAILURES = 10
 
@@ -69,3 +69,5 @@ def targets_lines(database: sqlite3.Connection) -> Iterator[str]:
         if bad := sorted(map(str, outbox.bad_releases())):
             yield printable(f"  known bad: {', '.join(bad)}")
         yield from _failure_lines(own)
+        for release, why in standing_holds(database, name).items():
+            yield printable(f"  has NOT stopped {release}: held: {why}")

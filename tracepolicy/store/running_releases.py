@@ -8,6 +8,12 @@ from tracepolicy.model.decisions import Release
 _OF_SERVICE = "service = coalesce(:service, '') AND environment = coalesce(:environment, '')"
 
 
+def has_run(database: sqlite3.Connection, release: Release) -> bool:
+    """Tell whether the release has any event."""
+    query = f"SELECT 1 FROM episode_services WHERE {_OF_SERVICE} AND service_version = :service_version LIMIT 1"
+    return database.execute(query, asdict(release)).fetchone() is not None
+
+
 def has_run_since(database: sqlite3.Connection, release: Release, arrived: int, ended: int) -> bool:
     """Tell whether the release has an event that arrived and ended after these times, by the store's and wall clock."""
     query = f"""SELECT 1 FROM episode_services WHERE {_OF_SERVICE} AND arrived > :arrived

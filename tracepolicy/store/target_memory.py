@@ -10,6 +10,7 @@ import msgspec
 from tracepolicy.model.decisions import Release
 from tracepolicy.store.trigger_state import encode
 
+HOLD_PAGE = "page about a hold"  # the key of the latest page that told of a held change
 _PREFIX = "target:"
 
 

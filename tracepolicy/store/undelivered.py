@@ -11,7 +11,10 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Literal
 
-from tracepolicy.model.decisions import Decision
+import msgspec
+
+from tracepolicy.model.decisions import Decision, Release
+from tracepolicy.store import target_memory
 from tracepolicy.store.notifications import Delivery, ServiceTest, decode, is_visible
 from tracepolicy.store.outbox import IS_ACCEPTED
 
@@ -19,6 +22,7 @@ _CHANGE_STANDS = f"""
     EXISTS (SELECT 1 FROM change_requests WHERE (target, release, page) = (d.target, d.release, d.page))
     AND ({IS_ACCEPTED} OR NOT EXISTS (SELECT 1 FROM changes WHERE (target, release) = (d.target, d.release)))
     AND NOT EXISTS (SELECT 1 FROM decisions WHERE page = d.page AND state = 'resolved' AND time_ns >= d.time_ns)"""
+_MAKES_CHANGES = "(SELECT mode FROM targets WHERE target = ?1) = 'changes'"
 _FAILED = f"""
     deliveries d INDEXED BY deliveries_by_page CROSS JOIN decisions told ON told.number = d.decision
     WHERE d.status = 'failed' AND CASE
@@ -56,9 +60,24 @@ def undelivered(
     return [each for each in found if is_visible(each.decision, may_see)]
 
 
+def standing_holds(database: sqlite3.Connection, target: str) -> dict[Release, str]:
+    """Return why each release's change was last held, if a hold has paged. It then stands as a failure does."""
+    query = f"""SELECT release, detail FROM deliveries d WHERE number IN (
+            SELECT max(number) FROM deliveries INDEXED BY deliveries_of_changes
+            WHERE target = ?1 AND release NOT NULL AND status = 'held' GROUP BY release)
+        AND {_MAKES_CHANGES} AND {_CHANGE_STANDS}"""
+    held = {_release(release): why for release, why in database.execute(query, [target]).fetchall()}
+    paged = (each for each in held if target_memory.read(database, target, each, target_memory.HOLD_PAGE))
+    return {each: held[each] for each in paged}
+
+
 def count_failed_changes(database: sqlite3.Connection, target: str) -> int:
-    """Count the releases that this target has failed to stop, if the failure stands. A dry run has none."""
-    query = f"""SELECT count(DISTINCT release) FROM deliveries d INDEXED BY deliveries_of_changes
-        WHERE target = ?1 AND (SELECT mode FROM targets WHERE target = ?1) = 'changes'
-            AND release NOT NULL AND status = 'failed' AND {_CHANGE_STANDS}"""
-    return int(database.execute(query, [target]).fetchone()[0])
+    """Count the releases that this target has not stopped, by a failure or a hold that stands. A dry run has none."""
+    query = f"""SELECT DISTINCT release FROM deliveries d INDEXED BY deliveries_of_changes
+        WHERE target = ?1 AND {_MAKES_CHANGES} AND release NOT NULL AND status = 'failed' AND {_CHANGE_STANDS}"""
+    failed = {_release(release) for (release,) in database.execute(query, [target]).fetchall()}
+    return len(failed | standing_holds(database, target).keys())
+
+
+def _release(encoded: str) -> Release:
+    return msgspec.json.decode(encoded, type=Release)

@@ -22,7 +22,6 @@ _PAGERS = ("alertmanager", "pagerduty", "slack")
 _LOGS = ("file", "otlp")
 _PAGE_AGAIN_AFTER = 3600 * SECOND  # until then, further failures on one release are the same trouble
 _PAGE = "page"  # the key under which a target remembers its page about a release
-_HOLD_PAGE = "page about a hold"  # and the latest of them that told of a hold
 
 
 def recipients(name: str, asked: Iterable[str], policy: Policy | None, targets: Configured) -> tuple[str, ...]:
@@ -64,7 +63,7 @@ def open_page(
     A failure after a hold is news, since whoever lifted the hold then counted on the change.
     """
     if latest := _firing_page(database, target, release):
-        is_news = not is_held and latest.page == target_memory.read(database, target, release, _HOLD_PAGE)
+        is_news = not is_held and latest.page == target_memory.read(database, target, release, target_memory.HOLD_PAGE)
         if now - latest.time_ns < _PAGE_AGAIN_AFTER and not is_news:
             return
         yield from resolve_page(database, target, release, "A new page follows.", now)
@@ -84,7 +83,7 @@ def open_page(
     )
     target_memory.write(database, target, release, _PAGE, page)
     if is_held:
-        target_memory.write(database, target, release, _HOLD_PAGE, page)
+        target_memory.write(database, target, release, target_memory.HOLD_PAGE, page)
     yield firing
 
 

@@ -48,6 +48,10 @@ class TargetHistory(FullHistory):
         with self._outbox() as outbox:
             return list(outbox.changes())
 
+    def has_seen(self, release: Release) -> bool:
+        with self._outbox() as outbox:
+            return running_releases.has_run(outbox.database, release)
+
     def outlasts(self, release: Release, duration: int) -> bool:
         with self._outbox() as outbox:
             if (acted := outbox.changes().get(release)) is None:
