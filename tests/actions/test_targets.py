@@ -116,7 +116,7 @@ def test_the_test_command_reaches_each_target_and_changes_nothing(tmp_path):
 
 
 def test_the_record_and_the_list_need_no_secret(tmp_path):
-    config = configured(tmp_path, "it: {slack: {url: '${UNSET_HERE}'}}\ndata: data")
+    config = configured(tmp_path, "it: {slack: {url: '${UNSET_HERE}'}}\ndata: data\napproval_targets: it")
     with Acting(tmp_path, BAD_RELEASE, it={"flagger": {"service": "agent"}}) as sidecar:
         sidecar.episodes(3, version="2\x1b[2J")
         ids = sidecar.findings()["id"].to_list()

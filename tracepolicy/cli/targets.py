@@ -45,7 +45,8 @@ def _store_options(command: Callable[..., None]) -> Callable[..., None]:
         from tracepolicy.sidecar.config import load_config
 
         # With no targets, so that whoever must pause one in a hurry needs none of their secrets.
-        command(data=data or load_config(config, {"targets": ("", {})}).data, **options)
+        no_targets = {"targets": ("", {}), "approval_targets": ("", "none")}
+        command(data=data or load_config(config, no_targets).data, **options)
 
     return with_store
 
