@@ -186,5 +186,14 @@ def test_which_targets_are_told(tmp_path):
         load_config(config)
 
 
+@pytest.mark.parametrize(("settings", "warnings"), [({}, 1), ({"approval_targets": "none"}, 0)])
+def test_a_request_of_which_nobody_is_told_is_logged_unless_that_was_chosen(tmp_path, monkeypatch, settings, warnings):
+    logged = []
+    monkeypatch.setattr("tracepolicy.sidecar.logs.warning", lambda message, **_: logged.append(message))
+    with inbox(tmp_path, targets={"canary": {"flagger": {"service": "shop"}}}, **settings) as live:
+        opened(live, proposal("untold"))
+    assert sum("nobody is told" in each for each in logged) == warnings
+
+
 def test_the_page_of_the_manual_works_as_written(tmp_path):
     assert walk(ROOT / "docs" / "approvals.md", tmp_path, replacing={"9464": free_port()}) == 5

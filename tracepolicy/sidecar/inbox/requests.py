@@ -19,6 +19,7 @@ from tracepolicy.model.inbox import Request, RequestedAction, Status
 from tracepolicy.model.rulings import Ruling
 from tracepolicy.model.span_records import SpanKey
 from tracepolicy.policy import Policy
+from tracepolicy.sidecar import logs
 from tracepolicy.sidecar.decide.call_history import SMALL_EPISODE
 from tracepolicy.sidecar.inbox import arguments, notices, records
 from tracepolicy.sidecar.inbox.actions import Asked, new_key
@@ -127,6 +128,8 @@ class Inbox:
             self.server.app[TRIGGERS].tell(database, notice)
             self.tools |= {action.tool}
             self._store.after_commit(self.metrics.opened.inc)
+        if not request.targets and config.approval_targets is None and config.targets:
+            logs.warning("a call waits for approval, and nobody is told; set `approval_targets`", request=request.id)
         return request
 
     def close(
