@@ -2,6 +2,7 @@
 
 - A `sh` block is run, one command at a time, in a folder that holds a copy of `examples/`. A command must exit
   with 0, unless it ends in a comment such as `# exits 1`. One that ends in `&` runs until the walk is over.
+  One that starts with `export` sets variables for the rest of it.
 - Each line of a `text` block that follows must be in what the block printed, where `…` stands for anything.
 - `<!-- file: NAME -->` before a block writes it to that file, and `<!-- append: NAME -->` adds it.
 - `<!-- not run: WHY -->` before a block leaves it out.
@@ -45,6 +46,8 @@ def walk(page, folder, *, replacing=(), after=lambda command: None):
                 if command.endswith("&"):
                     line = f"exec env {command.removesuffix('&')}"
                     background.enter_context(running("bash", "-c", line, folder=folder, env=environment))
+                elif command.startswith("export "):
+                    environment |= _exported(command, folder, environment)
                 else:
                     printed += _run(command, folder, environment)
                 count += 1
@@ -64,6 +67,12 @@ def _run(command, folder, environment):
     )
     assert done.returncode == expected, f"`{command}` exited with {done.returncode}:\n{done.stdout}{done.stderr}"
     return done.stdout + done.stderr
+
+
+def _exported(command, folder, environment):
+    names = re.findall(r"\s(\w+)=", command)
+    values = _run(f"{command}\nprintenv -0 {' '.join(names)}", folder, environment).split("\0")
+    return dict(zip(names, values, strict=False))
 
 
 def _expect(shown, printed):

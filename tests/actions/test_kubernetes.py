@@ -493,37 +493,56 @@ def test_the_chart_serves_a_policy_for_each_team(cluster, tmp_path):
 
 def test_the_platform_guide(cluster, tmp_path, monkeypatch):
     library("pydantic_ai")
+    library("mcp")
     folders = {str(Path(program(name)).parent) for name in ("kubectl", "helm", "prometheus", "promtool")}
     for name, value in (cluster.environment | {"PATH": os.pathsep.join([*folders, os.environ["PATH"]])}).items():
         monkeypatch.setenv(name, value)
     shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
     ports = {usual: free_port() for usual in (":4318", ":9464", ":9090")}
-    metrics, pages = f"http://127.0.0.1:{ports[':9090']}", tmp_path / "pages.jsonl"
+    metrics = f"http://127.0.0.1:{ports[':9090']}"
     revision = partial(observed_revision, cluster, "shop", "refund-agent")
 
     def has_rights():
-        token = {"Authorization": f"Bearer {(tmp_path / 'token').read_text().strip()}"}
+        token = {"Authorization": f"Bearer {(tmp_path / 'cluster.token').read_text().strip()}"}
         return cluster.fetch("GET", "/apis/apps/v1/namespaces/shop/replicasets", None, token).status == 200
 
-    waits = {
-        "create deployment": revision,
-        "create token": has_rights,
-        "prometheus --config": lambda: fetch(f"{metrics}/-/ready").status == 200 and query(metrics, "up == 1"),
-        "agent.py 1.0": lambda: query(metrics, "sum(tracepolicy_calls_total) == 10"),
-        "agent.py 2.0": lambda: (
-            "tracepolicy.acted" in pages.read_text()
-            and revision() == 3
-            and query(metrics, 'ALERTS{alertstate="firing"}')
+    def written(name):
+        return (tmp_path / name).read_text() if (tmp_path / name).exists() else ""
+
+    def has_silenced():
+        return "silenced by" in cli("findings", tmp_path / "data").stdout
+
+    # Each wait follows the first command that has its text, and they come in this order.
+    waits = [
+        ("create deployment", revision),
+        ("create token", has_rights),
+        ("prometheus --config", lambda: '"ready"' in written("sidecar.log")),
+        ("billing_agent/agent.py", lambda: "Approval needed" in written("pages.jsonl")),
+        ("approvals approve", lambda: written("refund.txt") == "Refunded 250 on order A-17.\n"),
+        ("unresolved-ticket", lambda: "look-before-reply" in written("pages.jsonl")),
+        ("unresolved-ticket", has_silenced),
+        ("agent.py 1.0", lambda: fetch(f"{metrics}/-/ready").status == 200),
+        (
+            "agent.py 2.0",
+            lambda: (
+                "tracepolicy.acted" in written("pages.jsonl")
+                and revision() == 3
+                and query(metrics, 'ALERTS{alertstate="firing", rule="look-before-refund"}')
+            ),
         ),
-    }
+    ]
 
     def wait_as_a_reader_would(command):
-        for part in [part for part in waits if part in command]:
-            wait_for(waits.pop(part), part, 240)
+        if waits and waits[0][0] in command:
+            wait_for(waits.pop(0)[1], command, 240)
 
     replacing = {usual: f":{port}" for usual, port in ports.items()}
     walk(ROOT / "docs" / "guides" / "platform.md", tmp_path, replacing=replacing, after=wait_as_a_reader_would)
     assert not waits
+    pages = [json.loads(line) for line in written("pages.jsonl").splitlines()]
+    fired = [each["data"]["trigger"] for each in pages if each["type"] == "tracepolicy.firing"]
+    assert fired == ["approval", "page", "bad-release"]
+    assert cli("findings", tmp_path / "data", "--policy", "billing").exit_code == 0
 
 
 @pytest.mark.parametrize(
