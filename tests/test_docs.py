@@ -59,4 +59,4 @@ def test_help_lists_each_command_once_under_its_job():
     jobs = dict(re.findall(r"(?m)^(\w[\w ]+):\n((?:  .*\n)+)", printed))
     listed = {job: re.findall(r"(?m)^  ([a-z]+) ", lines) for job, lines in jobs.items() if job != "Options"}
     assert sorted(name for names in listed.values() for name in names) == sorted(main.commands)
-    assert listed["Stop calls before they run"] == ["hook", "proxy"]
+    assert listed["Stop calls before they run"] == ["hook", "proxy", "approvals"]
