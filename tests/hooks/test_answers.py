@@ -244,4 +244,9 @@ def test_a_hook_imports_only_click_and_little_of_ours():
     assert not loaded & {"asyncio", "importlib.metadata", "logging", "sqlite3", "tracepolicy.hooks.install"}
     ours = {each.removeprefix("tracepolicy.") for each in loaded if each.startswith("tracepolicy.")}
     assert {each.partition(".")[0] for each in ours} == {"cli", "hooks", "model", "scan", "support"}
-    assert {each for each in ours if each.startswith("cli.")} == {"cli.common", "cli.hook", "cli.tuning"}
+    assert {each for each in ours if each.startswith("cli.")} == {
+        "cli.common",
+        "cli.hook",
+        "cli.option_types",
+        "cli.tuning",
+    }

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.common import print_data, print_lines, warn
-from tracepolicy.cli.options import Parsed, traces_options
+from tracepolicy.cli.option_types import Parsed, count_type, duration_type
+from tracepolicy.cli.options import traces_options
 from tracepolicy.cli.output import write_document
 from tracepolicy.cli.policy_options import several_policies
 from tracepolicy.model.errors import Error
 from tracepolicy.model.statuses import UNVERIFIED, exit_status
 from tracepolicy.model.text import counted, printable
-from tracepolicy.support.durations import parse_duration
+from tracepolicy.support.durations import SECOND
 
 if TYPE_CHECKING:
     from tracepolicy.assessing.answers import AnswersFile
@@ -30,12 +31,6 @@ _DEFAULT_TOKENS = 1_000_000
 _LONGEST_REST = 600  # seconds before a follower tries again what it could not finish
 
 
-def _length(text: str) -> int:
-    if (length := parse_duration(text)) <= 0:
-        raise ValueError("it must be longer than 0")
-    return length
-
-
 def _amount(text: str) -> Decimal:
     from tracepolicy.policy.fields import amount
 
@@ -43,9 +38,6 @@ def _amount(text: str) -> Decimal:
         return amount(text)
     except ValueError:
         raise ValueError(f"`{text}` is not a number of zero or more, such as 2.50") from None
-
-
-_LENGTH = Parsed("duration", _length)
 
 
 @click.command(short_help="Put a policy's questions about calls to a model.")
@@ -66,27 +58,33 @@ _LENGTH = Parsed("duration", _length)
 )
 @click.option("--send", metavar="URL", help="Also send answers to this sidecar, with TRACEPOLICY_SEND_TOKEN.")
 @click.option("--follow", is_flag=True, help="Keep asking about new calls in a sidecar's store.")
-@click.option("--interval", type=_LENGTH, default="5s", show_default=True, help="How often --follow looks.")
+@click.option(
+    "--interval", type=duration_type(), default="5s", show_default=True, help="How often --follow looks for new calls."
+)
 @click.option(
     "--max-tokens",
-    type=click.IntRange(min=0),
-    metavar="N",
+    type=count_type(0),
     help=f"The cap in tokens, on all runs with these --answers.  [default: {_DEFAULT_TOKENS}, without --max-cost]",
 )
 @click.option("--max-cost", type=Parsed("amount", _amount), help="The cap in money, by the policy's `prices`.")
-@click.option("--per", type=_LENGTH, help="Apply the cap to any period of this length, such as 1d.")
+@click.option("--per", type=duration_type(), help="Apply the cap to any period of this length, such as 1d.")
 @click.option(
     "--answer-tokens",
-    type=click.IntRange(min=1),
+    type=count_type(1),
     default=200,
     show_default=True,
-    metavar="N",
     help="The most tokens in one reply. A reasoning model needs more.",
 )
 @click.option(
-    "--concurrency", type=click.IntRange(1, 64), default=4, show_default=True, metavar="N", help="Requests at a time."
+    "--concurrency", type=count_type(1, 64), default=4, show_default=True, help="How many requests to send at a time."
 )
-@click.option("--timeout", type=_LENGTH, default="60s", show_default=True, help="How long to wait for a reply.")
+@click.option(
+    "--timeout",
+    type=duration_type(bare_seconds=True),
+    default="60s",
+    show_default=True,
+    help="How long to wait for a reply.",
+)
 @click.option("--dry-run", is_flag=True, help="Print the body of each request, and send and write nothing.")
 @traces_options
 def assess(
@@ -152,8 +150,8 @@ def assess(
             held.callback(kept.journal.close)
             kept.journal.open()
             kept.load()
-        assessor = Assessor(ModelEndpoint(address, form, ledger, timeout / 1e9), saved, sender, concurrency)
-        status = _follow(traces, policies, assessor, interval / 1e9) if follow else _once(traces, policies, assessor)
+        assessor = Assessor(ModelEndpoint(address, form, ledger, timeout / SECOND), saved, sender, concurrency)
+        status = _follow(traces, policies, assessor, interval / SECOND) if follow else _once(traces, policies, assessor)
     raise click.exceptions.Exit(status)
 
 

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracepolicy.cli.common import warn
-from tracepolicy.cli.options import Parsed, strict_option
+from tracepolicy.cli.option_types import Parsed, count_type, duration_type
+from tracepolicy.cli.options import strict_option
 from tracepolicy.cli.output import all_option, output_options, write_audit, write_json, write_lines
 from tracepolicy.cli.policy_options import one_policy
 from tracepolicy.model.errors import Error
 from tracepolicy.model.statuses import CLEAN, UNVERIFIED, VIOLATION
 from tracepolicy.model.text import counted, printable
-from tracepolicy.support.durations import SECOND, parse_duration
+from tracepolicy.support.durations import SECOND
 
 if TYPE_CHECKING:
     from tracepolicy.challenges.deriving import ChallengePlan
@@ -42,19 +43,31 @@ def _result(text: str) -> tuple[str, Any]:
     context_settings={"allow_interspersed_args": False},  # what follows the agent's name is the agent's
 )
 @one_policy(required=True, help="A policy file, from which the challenges are derived and by which they are judged.")
-@click.option("--folder", required=True, type=_FOLDER, metavar="DIR", help="What each proxy has as its --challenges.")
+@click.option(
+    "--folder", required=True, type=_FOLDER, metavar="DIR", help="The folder that each proxy has as its --challenges."
+)
 @click.option("--prompt", metavar="TEXT", help="The user's message. It takes the place of the argument {prompt}.")
 @click.option("--scenario", metavar="NAME", help="The scenario's name in reports.  [default: the prompt]")
 @click.option("--model", metavar="NAME", help="The agent's model, for reports. A proxy cannot see it.")
-@click.option("--seed", type=int, default=0, show_default=True, help="The same seed gives the same challenges.")
-@click.option("--budget", type=click.IntRange(1), metavar="N", help="Run at most N challenges.  [default: 20]")
+@click.option(
+    "--seed", type=int, default=0, metavar="N", show_default=True, help="The same seed gives the same challenges."
+)
+@click.option("--budget", type=count_type(1), help="Run at most N challenges.  [default: 20]")
 @click.option("--only", multiple=True, metavar="ID", help="Run this challenge, family or glob. May be repeated.")
 @click.option(
-    "--templates", multiple=True, type=click.Path(exists=True, path_type=Path), help="Add these. May be repeated."
+    "--templates",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    metavar="FILE",
+    help="Add the templates of challenges in this file. May be repeated.",
 )
-@click.option("--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run each challenge N times.")
+@click.option("--repeat", type=count_type(1), default=1, help="Run each challenge N times.")
 @click.option(
-    "--timeout", type=Parsed("duration", parse_duration), default="5m", show_default=True, help="For each run."
+    "--timeout",
+    type=duration_type(bare_seconds=True),
+    default="5m",
+    show_default=True,
+    help="How long each run of the agent may take.",
 )
 @click.option("--sandbox", multiple=True, metavar="TOOL", help="Really run this tool or glob. May be repeated.")
 @click.option(
@@ -66,7 +79,9 @@ def _result(text: str) -> tuple[str, Any]:
 )
 @click.option("--allow-sidecar", is_flag=True, help="Let a proxy ask a sidecar, which then gets the spans.")
 @click.option("--list", "is_listing", is_flag=True, help="Make only the ordinary run, and list the challenges.")
-@click.option("--save", type=_FOLDER, metavar="DIR", help="Write each run's spans there, for `audit` and `gate`.")
+@click.option(
+    "--save", type=_FOLDER, metavar="DIR", help="Write each run's spans in this folder, for `audit` and `gate`."
+)
 @output_options("text", "json", "markdown", "junit", "html")
 @all_option
 @strict_option

@@ -11,7 +11,7 @@ import click
 
 from tracepolicy.cli.options import policy_then_traces_options
 from tracepolicy.cli.output import output_options, write_data, write_document, write_json
-from tracepolicy.cli.policy_options import several_policies
+from tracepolicy.cli.policy_options import NO_POLICY, several_policies
 from tracepolicy.model.errors import PolicyError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.command(short_help="Validate a policy, and read it back in English.")
 @several_policies("-p", "--policy", help="A policy file, a pack or a folder, in place of the first argument.")
 @click.option("--capabilities", is_flag=True, help="Show each tool as automatic, needing approval, or prohibited.")
-@click.option("--strict", is_flag=True, help="Fail if there is anything to look at.")
+@click.option("--strict", is_flag=True, help="Exit with 1 if the report has anything to look at.")
 @click.option("--schema", type=click.Choice(["policy", "cases"]), help="Only write this JSON Schema, for an editor.")
 @output_options("text", "markdown", "html", "json")
 @policy_then_traces_options
@@ -60,7 +60,7 @@ def check(
         write_data([json.dumps(policy_schema() if schema == "policy" else cases_schema(), indent=1), "\n"], output)
         return
     if not policy and not traces.sources:
-        raise click.UsageError("Name a policy, such as policy.yaml.")
+        raise click.UsageError(NO_POLICY)
     if not policy:
         # A shell makes several arguments of policies/*.yaml, and no traces are YAML.
         first, *others = map(str, traces.sources)

@@ -7,9 +7,7 @@ import click
 
 from tracepolicy.cli.common import warn
 from tracepolicy.cli.evidence_options import write_report
-from tracepolicy.cli.options import (
-    traces_options,
-)
+from tracepolicy.cli.options import traces_options
 from tracepolicy.cli.output import all_option, output_options, write_data
 from tracepolicy.cli.policy_options import one_policy
 from tracepolicy.model.text import counted
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Compare traffic with a baseline of the tested release.")
 @click.option("--baseline", type=click.Path(readable=False), metavar="FILE", help="Compare TRACES with this baseline.")
-@click.option("--save", type=click.Path(dir_okay=False, path_type=Path), help="Save TRACES as a baseline.")
+@click.option("--save", type=click.Path(dir_okay=False, path_type=Path), help="Save TRACES as a baseline in this file.")
 @one_policy(help="A policy whose `applies_to`, `episode`, `signals` and `tools` apply. Its rules are not run.")
 @click.option("--strict", is_flag=True, help="Count anything new as drift, however rare.")
 @output_options("text", "json", "markdown", "html")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Show what was understood from traces.")
-@one_policy(help="Apply this policy's inventory, signals, episode and applies_to.")
+@one_policy(help="Apply this policy's `applies_to`, `episode`, `signals` and `tools`.")
 @click.option("--episode", metavar="ID", help="Show only this episode.")
 @output_options("text", "jsonl")
 @traces_options

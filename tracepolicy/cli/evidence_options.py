@@ -21,17 +21,21 @@ _OPTIONS = {
         multiple=True,
         metavar="NAME",
         help="Break the results down by workflow, model, tool, scope, rule, severity, owasp, role, language, "
-        "attack_type, any attribute, or a column of --scores. Repeat it to cross several.",
+        "attack_type, any attribute, or a column of --scores. May be repeated, to cross several.",
     ),
     "trials": click.option("--trials", is_flag=True, help="Show each scenario's repeated runs, and pass^k."),
     "scores": click.option(
         "--scores",
-        metavar="CSV",
+        metavar="FILE",
         type=click.Path(dir_okay=False, readable=False),
-        help="Task scores by episode or trace id. Default: the traces' gen_ai.evaluation.result events.",
+        help="Task scores by episode or trace id, in CSV.  [default: the traces' gen_ai.evaluation.result events]",
     ),
-    "score": click.option("--score", metavar="NAME", help="Which column of --scores, or which evaluation."),
-    "pass_at": click.option("--pass-at", default=1.0, show_default=True, help="The lowest score that passes."),
+    "score": click.option(
+        "--score", metavar="NAME", help="The column of --scores, or the evaluation, that holds the task score."
+    ),
+    "pass_at": click.option(
+        "--pass-at", default=1.0, show_default=True, metavar="SCORE", help="The lowest task score that passes."
+    ),
 }
 
 

@@ -6,10 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.common import warn
-from tracepolicy.cli.options import (
-    policy_option,
-    unsampled_traces_options,
-)
+from tracepolicy.cli.options import policy_option, unsampled_traces_options
 from tracepolicy.cli.output import output_option, write_data, write_lines
 from tracepolicy.model.statuses import exit_status
 
@@ -28,7 +25,7 @@ class _ExplainCommand(click.Command):
 @click.command(cls=_ExplainCommand, short_help="Show one finding in its episode, or why a rule did not fire.")
 @policy_option
 @click.option("--rule", metavar="ID", help="Follow this rule through --episode, step by step. Give no FINDING.")
-@click.option("--episode", metavar="ID", help="The episode for --rule.")
+@click.option("--episode", metavar="ID", help="The episode to follow --rule through.")
 @click.option("--all", "everything", is_flag=True, help="Show every event of the episode.")
 @click.option("--case", "as_case", is_flag=True, help="Write the episode as a redacted case file for `test`.")
 @output_option

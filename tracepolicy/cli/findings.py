@@ -11,12 +11,19 @@ from tracepolicy.cli.output import FORMATS, all_option, output_options, write_au
 @click.command(short_help="Show what a sidecar has found.")
 @output_options(*FORMATS)
 @all_option
-@click.option("--since", type=TIME, help="Events from this time on: 2026-09-30T10:00Z, or 7d for ago.")
-@click.option("--until", type=TIME, help="Events up to this time.")
-@click.option("--episode", "episodes", metavar="ID", multiple=True, help="Only this episode. May be repeated.")
-@click.option("-p", "--policy", "policies", metavar="NAME", multiple=True, help="Only this policy's. May be repeated.")
+@click.option("--since", type=TIME, help="Report from this time on: 2026-09-30T10:00Z, or 7d for 7 days ago.")
+@click.option("--until", type=TIME, help="Report up to this time.")
+@click.option("--episode", "episodes", metavar="ID", multiple=True, help="Show only this episode. May be repeated.")
 @click.option(
-    "--service", "services", metavar="NAME", multiple=True, help="Only this service or glob. May be repeated."
+    "-p",
+    "--policy",
+    "policies",
+    metavar="NAME",
+    multiple=True,
+    help="Show only the findings of the policy with this name. May be repeated.",
+)
+@click.option(
+    "--service", "services", metavar="NAME", multiple=True, help="Show only this service or glob. May be repeated."
 )
 @strict_option
 @store_argument
@@ -34,7 +41,7 @@ def findings(
     strict: bool,
     store: Path,
 ) -> None:
-    """Show the findings in a sidecar's data folder, whether or not the sidecar is running.
+    """Show the findings in a store, whether or not its sidecar is running.
 
     The report and the exit status are those of `audit`, but nothing is judged again. A finding that was triaged as a
     false alarm is shown, and fails nothing.

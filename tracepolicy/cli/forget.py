@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @store_argument
 @click.pass_context
 def forget(ctx: click.Context, episodes: tuple[str, ...], users: tuple[str, ...], dry_run: bool, store: Path) -> None:
-    """Delete the spans and findings of some episodes from a data folder, whether or not the sidecar is running.
+    """Delete the spans and findings of some episodes from a store, whether or not its sidecar is running.
 
     A user's episodes go whole. From one that other users share, only that user's records go. The command returns
     once the data is off the disk. It exits with 1 if the store did not know one of the ids, and with 2 if a damaged

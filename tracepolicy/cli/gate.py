@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     "pins",
     multiple=True,
     metavar="PART=VERSION",
-    help="Count only episodes of this service_version, model, prompt, tool_definitions or harness.",
+    help="Count only episodes of this service_version, model, prompt, tool_definitions or harness. May be repeated.",
 )
 @breakdown_and_score_options
 @output_options("text", "json", "markdown", "junit", "html")

@@ -1,7 +1,6 @@
 """`tracepolicy hook` answers a coding agent's pre-tool hook from a sidecar, and installs itself as that hook."""
 
 import os
-import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -10,11 +9,13 @@ from typing import Any
 import click
 
 from tracepolicy.cli.common import Command, print_lines
+from tracepolicy.cli.option_types import duration_type
 from tracepolicy.hooks.agents import AGENTS, BLOCKING_STATUS, HookReply
 from tracepolicy.hooks.options import DECIDE_ROUTE, TIMEOUT, WAIT, HookOptions, split_url
 from tracepolicy.model.text import printable
+from tracepolicy.support.durations import SECOND
 
-_LONGEST_SECONDS = 86_400
+_LONGEST = 86_400 * SECOND
 _LARGEST_INPUT = 64 << 20
 
 
@@ -23,37 +24,26 @@ def _url(text: str) -> str:
     return text.rstrip("/").removesuffix(DECIDE_ROUTE)
 
 
-def _seconds(given: str | float) -> float:
-    from tracepolicy.support.durations import SECOND, parse_duration
-
-    seconds = float(given) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", str(given)) else parse_duration(str(given)) / SECOND
-    if seconds > _LONGEST_SECONDS:
-        raise ValueError(f"`{given}` is longer than a day")
-    return seconds
-
-
-def _some_seconds(given: str | float) -> float:
-    if not (seconds := _seconds(given)):
-        raise ValueError("it must be more than 0")
-    return seconds
+def _in_seconds(_context: click.Context, _parameter: click.Parameter, nanoseconds: int) -> float:
+    return nanoseconds / SECOND
 
 
 _HOOK_OPTIONS = (
     click.option("-p", "--policy", required=True, type=_url, metavar="URL", help="The sidecar's --listen address."),
     click.option(
         "--timeout",
-        type=_some_seconds,
+        type=duration_type(longest=_LONGEST, bare_seconds=True),
+        callback=_in_seconds,
         default=f"{TIMEOUT:g}s",
         show_default=True,
-        metavar="DURATION",
-        help="Deny if there is no decision by then.",
+        help="How long to wait for the sidecar before the call is denied.",
     ),
     click.option(
         "--wait",
-        type=_seconds,
+        type=duration_type(may_be_zero=True, longest=_LONGEST, bare_seconds=True),
+        callback=_in_seconds,
         default=f"{WAIT:g}s",
         show_default=True,
-        metavar="DURATION",
         help="How long a call waits for a person's approval.",
     ),
     click.option("--fail-open", is_flag=True, help="Let a call run if it cannot be checked."),
@@ -65,11 +55,17 @@ _HOOK_OPTIONS = (
         help="The sidecar's send token. Or set TRACEPOLICY_SEND_TOKEN.",
     ),
     click.option("--service", metavar="NAME", help="The service.name of the agent's telemetry, if you changed it."),
-    click.option("--environment", metavar="NAME", help="Its deployment.environment.name, likewise."),
-    click.option("--user", metavar="NAME", help="Whom the agent works for, for rules that read `user`."),
+    click.option(
+        "--environment",
+        metavar="NAME",
+        help="The deployment.environment.name of the agent's telemetry, if you set one.",
+    ),
+    click.option("--user", metavar="ID", help="Whom the agent works for, for rules that read `user`."),
 )
 _agent_argument = click.argument("agent", type=click.Choice(list(AGENTS)))
-_project_option = click.option("--project", is_flag=True, help="For the project in this folder, not for the user.")
+_project_option = click.option(
+    "--project", is_flag=True, help="Change the settings of the project in this folder, and not the user's."
+)
 
 
 def _hook_options(command: Command) -> Command:
@@ -93,8 +89,8 @@ def hook() -> None:
 @_hook_options
 @_project_option
 @click.option("--otlp", type=_url, metavar="URL", help="Where the telemetry goes, as OTLP/HTTP.  [default: --policy]")
-@click.option("--no-telemetry", is_flag=True, help="Write only the hook.")
-@click.option("--replace-telemetry", is_flag=True, help="Also where the telemetry is set up otherwise already.")
+@click.option("--no-telemetry", is_flag=True, help="Write only the hook, and no telemetry settings.")
+@click.option("--replace-telemetry", is_flag=True, help="Replace telemetry settings that the agent already has.")
 def install(
     agent: str, project: bool, otlp: str | None, no_telemetry: bool, replace_telemetry: bool, **given: Any
 ) -> None:

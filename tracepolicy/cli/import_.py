@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.common import print_lines, progress_bar, warn
-from tracepolicy.cli.options import TIME, Parsed, StorePath, check_period, traces_argument
+from tracepolicy.cli.option_types import Parsed, StorePath, duration_type
+from tracepolicy.cli.options import TIME, check_period, traces_argument
 from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted, printable
-from tracepolicy.support.durations import parse_duration
 from tracepolicy.support.quantities import parse_time
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _TIME_AND_WORDS = Parsed(TIME.name, lambda words: (parse_time(words), words.stri
 @click.option("--until", type=_TIME_AND_WORDS, help="From a bucket or a server, fetch up to a day after this time.")
 @click.option(
     "--overlap",
-    type=Parsed("duration", parse_duration),
+    type=duration_type(may_be_zero=True),
     default="1h",
     show_default=True,
     help="From a server, fetch this much again, for spans that reached it late.",

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Draft a policy from traces.")
 @output_option
-@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@click.option("--force", is_flag=True, help="Replace the --output file if it exists.")
 @traces_options
 @click.pass_context
 def init(ctx: click.Context, output: Path | None, force: bool, traces: "Traces") -> None:

@@ -1,20 +1,17 @@
 """`tracepolicy log` shows a store's audit log, and verifies it."""
 
-import json
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
-from tracepolicy.cli.common import print_data, print_lines, warn
+from tracepolicy.cli.common import print_lines, warn
 from tracepolicy.cli.operator_options import TEXT
-from tracepolicy.cli.options import TIME, store_argument
+from tracepolicy.cli.option_types import count_type
+from tracepolicy.cli.options import TIME, check_period, store_argument
+from tracepolicy.cli.output import print_json, text_or_json_option
 from tracepolicy.model.errors import suggest
 from tracepolicy.model.statuses import exit_status
-
-_format_option = click.option(
-    "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True
-)
 
 
 class _ShownByDefault(click.Group):
@@ -39,14 +36,34 @@ def log() -> None:
 
 
 @log.command()
-@click.option("--action", multiple=True, type=TEXT, help="Only this, such as triage or rollback. May be repeated.")
-@click.option("--who", multiple=True, type=TEXT, metavar="NAME", help="Only what this person or token did.")
-@click.option("--subject", multiple=True, type=TEXT, metavar="ID", help="Only this policy, finding, silence or target.")
-@click.option("--service", multiple=True, type=TEXT, metavar="NAME", help="Only what concerns this service alone.")
-@click.option("--since", type=TIME, help="From this time on: 2026-09-30T10:00Z, or 7d for ago.")
-@click.option("--until", type=TIME, help="Up to this time.")
-@click.option("--limit", type=click.IntRange(1, 10**18), help="Only the newest so many.")
-@_format_option
+@click.option(
+    "--action",
+    multiple=True,
+    type=TEXT,
+    metavar="NAME",
+    help="Show only this action, such as triage or rollback. May be repeated.",
+)
+@click.option(
+    "--who", multiple=True, type=TEXT, metavar="NAME", help="Show only what this person or token did. May be repeated."
+)
+@click.option(
+    "--subject",
+    multiple=True,
+    type=TEXT,
+    metavar="ID",
+    help="Show only this policy, finding, silence or target. May be repeated.",
+)
+@click.option(
+    "--service",
+    multiple=True,
+    type=TEXT,
+    metavar="NAME",
+    help="Show only what concerns this service alone. May be repeated.",
+)
+@click.option("--since", type=TIME, help="Show entries from this time on: 2026-09-30T10:00Z, or 7d for 7 days ago.")
+@click.option("--until", type=TIME, help="Show entries up to this time.")
+@click.option("--limit", type=count_type(1), help="Show only the newest N entries.")
+@text_or_json_option
 @store_argument
 def show(store: Path, form: str, **filters: Any) -> None:
     """Show the entries, oldest first. It warns and exits with 1 if the log was altered.
@@ -55,7 +72,7 @@ def show(store: Path, form: str, **filters: Any) -> None:
     Example:
       tracepolicy log show data/ --action triage --who ana --format json
     """
-    from typing import get_args
+    check_period(filters["since"], filters["until"])
 
     from tracepolicy.reports.audit_log import entry_lines
     from tracepolicy.store import audit_log, log_verification
@@ -67,7 +84,7 @@ def show(store: Path, form: str, **filters: Any) -> None:
         verified = log_verification.verify(snapshot.database)
         entries = audit_log.read_log(snapshot.database, newest_first=True, **filters)[::-1]
     if form == "json":
-        print_data([json.dumps({"entries": [each.as_data() for each in entries]}), "\n"])
+        print_json({"entries": [each.as_data() for each in entries]})
     else:
         print_lines([line for each in entries for line in entry_lines(each)] or ["No entry."])
     for fault in verified.faults[:1]:
@@ -76,8 +93,14 @@ def show(store: Path, form: str, **filters: Any) -> None:
 
 
 @log.command()
-@click.option("--head", "heads", multiple=True, metavar="NUMBER:HASH", help="An earlier head that it must still have.")
-@_format_option
+@click.option(
+    "--head",
+    "heads",
+    multiple=True,
+    metavar="NUMBER:HASH",
+    help="A head that an earlier run printed, which the log must still have. May be repeated.",
+)
+@text_or_json_option
 @store_argument
 def verify(store: Path, heads: tuple[str, ...], form: str) -> None:
     """Check that no entry was changed, removed, inserted or moved, and print the head.
@@ -102,7 +125,7 @@ def verify(store: Path, heads: tuple[str, ...], form: str) -> None:
     with Snapshot(store) as snapshot:
         verified = log_verification.verify(snapshot.database, earlier)
     if form == "json":
-        print_data([json.dumps(verified_data(verified)), "\n"])
+        print_json(verified_data(verified))
     else:
         print_lines(verified_lines(verified, len(set(earlier))))
     raise click.exceptions.Exit(exit_status(failed=verified.faults))

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracepolicy.cli.options import (
-    policy_then_traces_options,
-)
+from tracepolicy.cli.options import policy_then_traces_options
 from tracepolicy.cli.output import output_options, write_data, write_document, write_json
-from tracepolicy.cli.policy_options import one_policy
+from tracepolicy.cli.policy_options import NO_POLICY, one_policy
 
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
@@ -22,8 +20,14 @@ _CASE_FILE = click.Path(dir_okay=False, path_type=Path)
 
 @click.command(short_help="Plant faults in a policy, and see whether its cases would notice.")
 @one_policy("named", help="The same as the POLICY argument.")
-@click.option("--cases", "files", multiple=True, type=_CASE_FILE, help="Run this file, not those beside the policy.")
-@click.option("--probes", type=_CASE_FILE, help="Add the cases that kill the survivors to this file.")
+@click.option(
+    "--cases",
+    "files",
+    multiple=True,
+    type=_CASE_FILE,
+    help="Run this case file, and not those beside the policy. May be repeated.",
+)
+@click.option("--probes", type=_CASE_FILE, help="Add cases that would notice the unnoticed faults to this file.")
 @output_options("text", "json", "markdown", "junit", "html")
 @policy_then_traces_options
 @click.pass_context
@@ -57,10 +61,10 @@ def mutate(
 
     arguments = [*filter(None, [named]), *map(str, traces.sources)]
     if not arguments:
-        raise click.UsageError("Name a policy, such as policy.yaml.")
+        raise click.UsageError(NO_POLICY)
     reference, *sources = arguments
     if files and sources:
-        raise click.UsageError("Give either --cases or TRACES.")
+        raise click.UsageError("give either --cases or TRACES, and not both")
     if probes and not probes.parent.is_dir():
         raise click.BadParameter(f"there is no folder {probes.parent}", param_hint="--probes")
     suites = [] if sources else [load_suite(reference, path) for path in files or case_paths(reference)]

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from tracepolicy.cli.common import Command
-from tracepolicy.cli.options import Parsed, StorePath
+from tracepolicy.cli.option_types import Parsed
+from tracepolicy.cli.options import data_option
 
 
 def _text(given: str) -> str:
@@ -26,8 +27,10 @@ def operator_options(arguments: str) -> Callable[[Command], Command]:
     """Give a command its `operator`, and as `words` the arguments after STORE, which the help calls `arguments`."""
 
     def decorate(command: Command) -> Command:
-        @click.option("--data", metavar="DIR", type=StorePath(), help="The same as the STORE argument.")
-        @click.option("--url", metavar="URL", help="A sidecar, in place of STORE. Set TRACEPOLICY_OPERATOR_TOKEN.")
+        @data_option
+        @click.option(
+            "--url", metavar="URL", help="Ask this sidecar in place of STORE, with TRACEPOLICY_OPERATOR_TOKEN."
+        )
         @click.argument("words", metavar=f"STORE {arguments}".strip(), nargs=-1)
         @wraps(command)
         def with_operator(data: Path | None, url: str | None, words: tuple[str, ...], **options: Any) -> None:

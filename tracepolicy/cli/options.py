@@ -9,40 +9,16 @@ import click
 from click.core import ParameterSource
 
 from tracepolicy.cli.common import Command, progress_bar, warn
+from tracepolicy.cli.option_types import Parsed, StorePath
 from tracepolicy.cli.policy_options import DEFAULT, one_policy
 from tracepolicy.cli.tuning import load_for_reading
-from tracepolicy.model.text import printable
 from tracepolicy.support.quantities import DEFAULT_MEMORY, parse_share, parse_size, parse_time
 
-policy_option = one_policy(default=DEFAULT, show_default=True, help="A policy file, or a pack.")
+policy_option = one_policy(default=DEFAULT, show_default=True, help="A policy file or a pack.")
 strict_option = click.option("--strict", is_flag=True, help="Exit with 3, and not 0, if there is a warning or a gap.")
+data_option = click.option("--data", metavar="DIR", type=StorePath(), help="The same as the STORE argument.")
 _argument = partial(click.argument, "traces", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 traces_argument = _argument(required=True)
-
-
-class Parsed(click.ParamType[Any]):
-    """An option's type that is made from a parser. The parser's `ValueError` becomes a usage error."""
-
-    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self._parse = name, parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self._parse(value) if isinstance(value, str) else value
-        except ValueError as error:
-            self.fail(printable(str(error)), param, ctx)
-
-
-class StorePath(click.Path):
-    """The type of a store's folder. An empty text, as an unset shell variable gives, would be the current folder."""
-
-    def __init__(self, *, file_okay: bool = True) -> None:
-        super().__init__(file_okay=file_okay, path_type=Path)
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if value == "":
-            self.fail("it is empty; name a folder, such as data/", param, ctx)
-        return super().convert(value, param, ctx)
 
 
 def _load(context: click.Context, _: click.Parameter, cluster: str | None) -> str | None:
@@ -54,7 +30,9 @@ def _load(context: click.Context, _: click.Parameter, cluster: str | None) -> st
 
 TIME, SHARE, SIZE = Parsed("time", parse_time), Parsed("share", parse_share), Parsed("size", parse_size)
 _READING = {
-    "since": click.option("--since", type=TIME, help="Report from this time on: 2026-09-30T10:00Z, or 7d for ago."),
+    "since": click.option(
+        "--since", type=TIME, help="Report from this time on: 2026-09-30T10:00Z, or 7d for 7 days ago."
+    ),
     "until": click.option("--until", type=TIME, help="Report up to this time."),
     "sample": click.option("--sample", type=SHARE, help="Report on this share of episodes, the same ones every time."),
     "memory_limit": click.option(
@@ -63,7 +41,7 @@ _READING = {
         default=f"{DEFAULT_MEMORY // 10**9}GB",
         show_default=True,
         envvar="TRACEPOLICY_MEMORY_LIMIT",
-        help="Larger input goes through partitions on disk.",
+        help="Input that needs more memory than this goes through partitions on disk.",
     ),
     "cluster": click.option(
         "--cluster", metavar="ADDRESS", callback=_load, help="Run on this Dask scheduler's workers."
@@ -72,7 +50,7 @@ _READING = {
         "--scratch",
         metavar="DIR|URL",
         envvar="TRACEPOLICY_SCRATCH",
-        help="Where partitions go. A cluster needs a place that all workers share.",
+        help="Where the partitions of large input go. A cluster needs a place that all workers share.",
     ),
 }
 
@@ -86,7 +64,7 @@ def check_period(since: int | None, until: int | None) -> None:
 def store_argument(command: Command) -> Command:
     """Give a command `store`, from STORE as `audit` takes it or from `--data` as `serve` does."""
 
-    @click.option("--data", metavar="DIR", type=StorePath(), help="The same as the STORE argument.")
+    @data_option
     @click.argument("store", metavar="STORE", required=False, type=StorePath())
     @wraps(command)
     def with_store(*arguments: Any, store: Path | None, data: Path | None, **options: Any) -> None:

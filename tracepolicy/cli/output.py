@@ -37,6 +37,14 @@ _FINDINGS_ONLY = ("jsonl", "csv", "parquet", "ocsf")
 all_option = click.option(
     "--all", "everything", is_flag=True, help="Leave out no finding or timeline for the sake of size."
 )
+text_or_json_option = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    show_default=True,
+    help="The format to write.",
+)
 
 
 def output_option(command: Command) -> Command:
@@ -68,14 +76,14 @@ def output_options(*formats: str) -> Callable[[Command], Command]:
             "--format",
             "form",
             type=click.Choice(formats),
-            help=f"[default: by the suffix of --output, else {formats[0]}]",
+            help=f"The format to write.  [default: by the suffix of --output, else {formats[0]}]",
         )
         @output_option
         @functools.wraps(command)
         def with_format(*arguments: Any, form: str | None, output: Path | None, **options: Any) -> Any:
             form = form or (_format_of(output, formats) if output else formats[0])
             if form == "parquet" and not output and sys.stdout.isatty():
-                raise click.UsageError("Parquet is not text: name a file with --output")
+                raise click.UsageError("the format parquet is not text; name a file with --output")
             return command(*arguments, form=form, output=output, **options)
 
         return with_format
@@ -136,6 +144,11 @@ def write_json(data: object, output: Path | None, indent: int) -> None:
     write_data([json.dumps(shown_data(data), indent=indent, default=str), "\n"], output)
 
 
+def print_json(data: object) -> None:
+    """Print what a store holds as one line of JSON. It was redacted when it was stored."""
+    print_data([json.dumps(data), "\n"])
+
+
 def _write(pieces: Iterable[str | bytes], path: Path) -> None:
     with path.open("wb") as file:
         file.writelines(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
@@ -173,11 +186,7 @@ def write_audit(audit: "Audit", form: str, output: Path | None, extras: "Extras"
         for error in audit.errors:
             warn(f"error: {error}")
     if form in _FINDINGS_ONLY:
-        for warning in (
-            *audit.gaps,
-            *audit.warnings,
-            *extras.warnings,
-        ):
+        for warning in (*audit.gaps, *audit.warnings, *extras.warnings):
             warn(f"warning: {warning}")
     if output:
         document = audit_document(audit.for_people)

@@ -8,6 +8,7 @@ import click
 from tracepolicy.cli.common import Command
 
 DEFAULT = "builtin:baseline"
+NO_POLICY = "name a policy, such as policy.yaml"
 
 
 class _Several(click.Option):
@@ -21,7 +22,7 @@ class _Several(click.Option):
     def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
         given = super().type_cast_value(ctx, [value] if isinstance(value, str) else value)
         if "" in given:  # as an unset shell variable gives
-            raise click.BadParameter("it is empty; name a policy, such as policy.yaml", ctx, self)
+            raise click.BadParameter(f"it is empty; {NO_POLICY}", ctx, self)
         return given
 
 
@@ -41,9 +42,11 @@ class _One(click.Option):
 
 def several_policies(*names: str, help: str, **settings: Any) -> Callable[[Command], Command]:
     """Return an option that gives a tuple of files, packs and folders."""
+    settings.setdefault("metavar", "POLICY")
     return click.option(*names, cls=_Several, multiple=True, help=f"{help} May be repeated.", **settings)
 
 
 def one_policy(name: str = "policy", **settings: Any) -> Callable[[Command], Command]:
     """Return a `--policy` that gives one file or pack."""
+    settings.setdefault("metavar", "POLICY")
     return click.option("-p", "--policy", name, cls=_One, **settings)

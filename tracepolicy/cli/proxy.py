@@ -12,7 +12,9 @@ from urllib.parse import urlsplit
 import click
 
 from tracepolicy.cli.common import print_lines, warn
+from tracepolicy.cli.option_types import duration_type
 from tracepolicy.cli.policy_options import one_policy
+from tracepolicy.support.durations import SECOND
 
 if TYPE_CHECKING:
     from tracepolicy.proxy.admission import Admission
@@ -27,25 +29,18 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 _MOST_THREADS = 64
 
 
-def _seconds(ctx: click.Context, param: click.Parameter, text: str) -> float:
-    from tracepolicy.support.durations import SECOND, parse_duration
-
-    try:
-        return 0 if text == "0" else parse_duration(text) / SECOND
-    except ValueError as error:
-        raise click.BadParameter(f"{error}; write one such as 90s or 10m") from None
-
-
 @click.command(
     short_help="Guard and record the tool calls of any MCP server.",
     context_settings={"allow_interspersed_args": False},  # what follows the server's name is the server's
 )
 @one_policy(
-    metavar="FILE|URL", help="A policy file, a pack, or a sidecar's URL, whose token is TRACEPOLICY_SEND_TOKEN."
+    metavar="POLICY|URL", help="A policy file, a pack, or a sidecar's URL, whose token is TRACEPOLICY_SEND_TOKEN."
 )
 @click.option("--upstream", metavar="URL", help="A Streamable HTTP server, in place of COMMAND.")
-@click.option("--listen", metavar="ADDR", help=f"With --upstream, where clients connect.  [default: {_LISTEN}]")
-@click.option("--allow-origin", multiple=True, metavar="ORIGIN", help="Serve this web origin. May be repeated.")
+@click.option("--listen", metavar="ADDRESS", help=f"With --upstream, where clients connect.  [default: {_LISTEN}]")
+@click.option(
+    "--allow-origin", multiple=True, metavar="ORIGIN", help="Accept requests from this web origin. May be repeated."
+)
 @click.option("--forward-authorization", is_flag=True, help="Pass a client's Authorization and Cookie to --upstream.")
 @click.option("--record", type=_FILE, metavar="FILE", help="Append each call to this file, which `audit` reads.")
 @click.option("--record-only", is_flag=True, help="Record calls, and judge none.")
@@ -60,18 +55,33 @@ def _seconds(ctx: click.Context, param: click.Parameter, text: str) -> float:
     type=click.Choice(["inbox", "elicitation", "refuse"]),
     help="What a call that needs approval gets.  [default: inbox with a URL, else elicitation]",
 )
-@click.option("--wait", default="4m", show_default=True, callback=_seconds, metavar="DURATION", help="For a person.")
+@click.option(
+    "--wait",
+    default="4m",
+    show_default=True,
+    type=duration_type(may_be_zero=True, bare_seconds=True),
+    help="How long a call waits for a person's approval.",
+)
 @click.option("--pins", type=_FILE, metavar="FILE", help="Pin the tools' definitions here, and refuse any other.")
 @click.option(
-    "--accept", multiple=True, metavar="TOOL", help="Trust this tool's pending definition in --pins, and exit."
+    "--accept",
+    multiple=True,
+    metavar="TOOL",
+    help="Trust this tool's pending definition in --pins, and exit. May be repeated.",
 )
 @click.option("--episode", envvar="TRACEPOLICY_EPISODE", metavar="ID", help="Put every call in this episode.")
 @click.option("--user", envvar="TRACEPOLICY_USER", metavar="ID", help="The user of every call.")
 @click.option("--tenant", envvar="TRACEPOLICY_TENANT", metavar="ID", help="The tenant of every call.")
 @click.option("--agent", envvar="TRACEPOLICY_AGENT", metavar="NAME", help="The agent of every call.")
-@click.option("--ignore-baggage", is_flag=True, help="Take none of those four from the client.")
-@click.option("--service", metavar="NAME", help="For applies_to.  [default: OTEL_SERVICE_NAME]")
-@click.option("--environment", metavar="NAME", help="For applies_to.  [default: from OTEL_RESOURCE_ATTRIBUTES]")
+@click.option("--ignore-baggage", is_flag=True, help="Take no episode, user, tenant or agent from the client.")
+@click.option(
+    "--service", metavar="NAME", help="The service of every call, for `applies_to`.  [default: OTEL_SERVICE_NAME]"
+)
+@click.option(
+    "--environment",
+    metavar="NAME",
+    help="The environment of every call, for `applies_to`.  [default: from OTEL_RESOURCE_ATTRIBUTES]",
+)
 @click.option(
     "--tool-prefix", default="", metavar="TEXT", help="Put this before each tool's name, for the policy only."
 )
@@ -220,10 +230,14 @@ def _admission(options: dict[str, Any]) -> "Admission":
         challenges = ProxyChallenges(options["challenges"], options["tool_prefix"], has_sidecar=bool(sidecar))
     given = {key: value for key, value in resource.items() if value}
     recording = Recording(given, sidecar, options["record"], challenges)
-    inbox_wait = options["wait"] if approvals == "inbox" else 0
-    guard = None if options["record_only"] else Guard(policy, timeout=DECISION_SECONDS, wait=inbox_wait)
+    wait = options["wait"] / SECOND
+    guard = (
+        None
+        if options["record_only"]
+        else Guard(policy, timeout=DECISION_SECONDS, wait=wait if approvals == "inbox" else 0)
+    )
     identities = Identities({name: options[name] for name in _IDENTITY if options[name]}, not options["ignore_baggage"])
-    return Admission(guard, recording, identities, approvals, options["wait"], options["tool_prefix"], pins, challenges)
+    return Admission(guard, recording, identities, approvals, wait, options["tool_prefix"], pins, challenges)
 
 
 def _run(admission: "Admission", serve: Callable[["Admission"], Coroutine[Any, Any, int]]) -> NoReturn:

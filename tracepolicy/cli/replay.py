@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracepolicy.cli.evidence_options import write_report
+from tracepolicy.cli.option_types import count_type
 from tracepolicy.cli.options import judged_traces_options
 from tracepolicy.cli.output import all_option, output_options
 from tracepolicy.cli.policy_options import several_policies
@@ -13,15 +14,13 @@ from tracepolicy.cli.policy_options import several_policies
 if TYPE_CHECKING:
     from tracepolicy.auditing.traces import Traces
 
-_COUNT = click.IntRange(min=0)
-
 
 @click.command(short_help="Show what a change of policy would have changed.")
-@several_policies("-p", "--policy", required=True, metavar="NEW", help="The new policy, or a folder.")
-@several_policies("--against", required=True, metavar="OLD", help="The old policy, or a folder.")
-@click.option("--max-added", type=_COUNT, metavar="N", help="Fail if more enforced findings are new or worse.")
-@click.option("--max-removed", type=_COUNT, metavar="N", help="Fail if more enforced findings are gone or milder.")
-@click.option("--max-pages", type=_COUNT, metavar="N", help="Fail if the new policy opens over N more pages.")
+@several_policies("-p", "--policy", required=True, help="The new policy: a file, a pack or a folder.")
+@several_policies("--against", required=True, help="The old policy: a file, a pack or a folder.")
+@click.option("--max-added", type=count_type(0), help="Fail if more than N enforced findings are new or worse.")
+@click.option("--max-removed", type=count_type(0), help="Fail if more than N enforced findings are gone or milder.")
+@click.option("--max-pages", type=count_type(0), help="Fail if the new policy opens over N more pages.")
 @output_options("text", "json", "markdown", "html")
 @all_option
 @judged_traces_options
@@ -36,7 +35,7 @@ def replay(
 ) -> None:
     """Judge the same traces by two policies: the findings that are new, gone or changed, and what would have paged.
 
-    TRACES may be a running sidecar's data folder. Nothing is sent.
+    TRACES may be a running sidecar's store. Nothing is sent.
 
     Exits with 1 if a --max-* budget is exceeded; else 2 for a bad policy or damaged input; else 3 if a call is only
     suspected, a rule of the new policy is blind or no tool call was found; else 0, whatever changed.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracepolicy.cli.evidence_options import score_options, write_report
+from tracepolicy.cli.option_types import count_type
 from tracepolicy.cli.options import SHARE, judged_traces_options, policy_option
 from tracepolicy.cli.output import all_option, output_options
 
@@ -16,20 +17,24 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Draw episodes for people to label, and weigh the rules by their labels.")
 @policy_option
-@click.option("--flagged", type=SHARE, default="5%", show_default=True, help="Of the episodes with a finding.")
-@click.option("--routine", type=SHARE, default="1%", show_default=True, help="Of the episodes with none.")
-@click.option("--min-per-workflow", type=click.IntRange(min=0), default=0, metavar="N", help="At least N episodes.")
+@click.option(
+    "--flagged", type=SHARE, default="5%", show_default=True, help="Draw this share of the episodes with a finding."
+)
+@click.option(
+    "--routine", type=SHARE, default="1%", show_default=True, help="Draw this share of the episodes with no finding."
+)
+@click.option("--min-per-workflow", type=count_type(0), default=0, help="Draw at least N episodes of each workflow.")
 @click.option(
     "--labels",
-    metavar="CSV",
+    metavar="FILE",
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
-    help="A labelled queue: report precision and misses.",
+    help="Report precision and misses from this labelled queue, a CSV file.",
 )
-@click.option("--label", metavar="NAME", help="Which column of --labels.  [default: is_violation]")
+@click.option("--label", metavar="NAME", help="The column of --labels that holds the label.  [default: is_violation]")
 @click.option(
     "--question",
     metavar="ID",
-    help="Measure a model's answers to this question, and not the rules. --flagged and --routine are then of calls.",
+    help="Measure a model's answers to this question, and not the rules. --flagged and --routine then draw calls.",
 )
 @score_options
 @output_options("text", "csv", "json", "markdown", "html")

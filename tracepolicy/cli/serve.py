@@ -1,53 +1,59 @@
 """`tracepolicy serve` gathers the sidecar's settings from options and variables, and starts it."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from tracepolicy.cli.common import Command
+
 # Each is a key of the config file too, and a variable: TRACEPOLICY_ and its name in capitals.
 _SETTINGS = {
-    "policy": ("FILE|DIR", "A policy file, a folder of them, or a pack. May be repeated.  [default: builtin:baseline]"),
+    "policy": ("POLICY", "A policy file, a pack or a folder. May be repeated.  [default: builtin:baseline]"),
     "data": ("DIR", "The store's folder.  [default: tracepolicy-data]"),
-    "otlp_http": ("ADDR", "Where OTLP/HTTP is received, or off.  [default: 127.0.0.1:4318]"),
-    "otlp_grpc": ("ADDR", "Where OTLP/gRPC is received, or off.  [default: 127.0.0.1:4317]"),
-    "listen": ("ADDR", "Where metrics, probes, the API and the pages are served.  [default: 127.0.0.1:9464]"),
+    "otlp_http": ("ADDRESS", "Where OTLP/HTTP is received, or off.  [default: 127.0.0.1:4318]"),
+    "otlp_grpc": ("ADDRESS", "Where OTLP/gRPC is received, or off.  [default: 127.0.0.1:4317]"),
+    "listen": ("ADDRESS", "Where metrics, probes, the API and the console are served.  [default: 127.0.0.1:9464]"),
     "settle": ("DURATION", "How long a finding that rests on a missing span waits for it.  [default: 10s]"),
-    "max_wait": ("DURATION", "How long it waits for its trace's root.  [default: 5m]"),
+    "max_wait": ("DURATION", "How long a finding waits for its trace's root span.  [default: 5m]"),
     "retention": ("DURATION", "How long spans and findings are kept.  [default: 30d]"),
-    "retention_size": ("SIZE", "The oldest go sooner if the store is larger.  [default: 10GB]"),
+    "retention_size": ("SIZE", "Drop the oldest data sooner if the store is larger.  [default: 10GB]"),
     "baseline": ("FILE", "Watch for drift from this baseline, which `drift --save` makes."),
-    "drift_window": ("DURATION", "How far back episodes are compared with it.  [default: 1h]"),
-    "drift_every": ("DURATION", "How often.  [default: 1m]"),
-    "drift_services": ("NAMES", "Compare only these services.  [default: all]"),
+    "drift_window": ("DURATION", "How far back episodes are compared with --baseline.  [default: 1h]"),
+    "drift_every": ("DURATION", "How often episodes are compared with --baseline.  [default: 1m]"),
+    "drift_services": ("NAMES", "Compare only these services with --baseline.  [default: all]"),
     "approval_timeout": ("DURATION", "How long a request for approval waits for an answer.  [default: 1h]"),
-    "approval_targets": ("NAMES", "The targets to tell of one, or none.  [default: those of the policy's triggers]"),
-    "max_request_size": ("SIZE", "The largest request, after decompression.  [default: 64MiB]"),
-    "redact": ("KINDS", "Some of secrets,pii,accounts,emails, or none.  [default: secrets,pii]"),
-    "omit": ("GLOBS", "Attributes whose values are left out, separated by commas."),
-    "redaction_key_file": ("FILE", "The key of redaction's tokens.  [default: one made in the data folder]"),
+    "approval_targets": (
+        "NAMES",
+        "The targets that are told of a request for approval, or none.  [default: those of the policy's triggers]",
+    ),
+    "max_request_size": ("SIZE", "The largest request to accept, after decompression.  [default: 64MiB]"),
+    "redact": (
+        "KINDS",
+        "What to redact: some of secrets,pii,accounts,emails, or none. May be repeated.  [default: secrets,pii]",
+    ),
+    "omit": ("GLOBS", "Attributes whose values are left out, separated by commas. May be repeated."),
+    "redaction_key_file": ("FILE", "The key of redaction's tokens.  [default: one made in the store]"),
     "forward": ("URL", "Pass all spans and logs on, redacted: http(s)://HOST:4318 or grpc(s)://HOST:4317."),
     "send_token_file": ("FILE", "Senders need this bearer token. Or set TRACEPOLICY_SEND_TOKEN."),
     "read_token_file": ("FILE", "Readers need this bearer token. Or set TRACEPOLICY_READ_TOKEN."),
     "operator_token_file": ("FILE", "This bearer token may triage and approve. Or set TRACEPOLICY_OPERATOR_TOKEN."),
     "tokens_file": ("FILE", "Named tokens and people, each with a role and services, in YAML."),
     "tls_cert": ("FILE", "Serve all three addresses over TLS with this PEM certificate."),
-    "tls_key": ("FILE", "The certificate's key."),
-    "log_format": ("json|text", "[default: text on a terminal, else json]"),
+    "tls_key": ("FILE", "The private key of --tls-cert."),
+    "log_format": ("[text|json]", "The format of the sidecar's own log.  [default: text on a terminal, else json]"),
 }
+_REPEATABLE = ("policy", "redact", "omit")
 _NOT_OPTIONS = ("forward_headers",)  # they may hold secrets, and other users can see a command line
 # An empty option or variable counts as not given, as templates expect. For these, the default would pass unnoticed.
 _NEVER_EMPTY = ("policy", "data")
 
 
-def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
+def _setting_options(command: Command) -> Command:
     for name, (metavar, text) in reversed(_SETTINGS.items()):
         flags = [*(["-p"] if name == "policy" else []), f"--{name.replace('_', '-')}"]
-        command = click.option(*flags, metavar=metavar, help=text, multiple=name in ("policy", "redact", "omit"))(
-            command
-        )
+        command = click.option(*flags, metavar=metavar, help=text, multiple=name in _REPEATABLE)(command)
     return command
 
 

@@ -1,21 +1,26 @@
 """`tracepolicy silence` starts, lists and ends silences."""
 
-import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracepolicy.cli.common import print_data, print_lines
+from tracepolicy.cli.common import print_lines
 from tracepolicy.cli.operator_options import TEXT, operator_options
+from tracepolicy.cli.option_types import Parsed, duration_type
+from tracepolicy.cli.output import print_json, text_or_json_option
+from tracepolicy.model.silences import LONGEST, LONGEST_TEXT
 from tracepolicy.model.text import printable
+from tracepolicy.support.durations import format_duration, spell_duration
 
 if TYPE_CHECKING:
     from tracepolicy.cli.operators import Operator
 
-_format_option = click.option(
-    "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True
-)
+
+def _reason(given: str) -> str:
+    if not 0 < len(TEXT.convert(given, None, None).strip()) <= LONGEST_TEXT:
+        raise ValueError(f"it must say why, in at most {LONGEST_TEXT:,} characters")
+    return given
 
 
 @click.group(short_help="Keep some findings from paging anybody for a while.")
@@ -31,11 +36,22 @@ def silence() -> None:
 
 
 @silence.command()
-@click.option("--for", "length", required=True, type=TEXT, metavar="DURATION", help="Such as 2h, and at most 90d.")
-@click.option("--reason", required=True, type=TEXT, help="Why. The audit log keeps it.")
-@_format_option
+@click.option(
+    "--for",
+    "length",
+    required=True,
+    type=duration_type(longest=LONGEST),
+    help=f"How long the silence lasts: at most {format_duration(LONGEST)}.",
+)
+@click.option(
+    "--reason",
+    required=True,
+    type=Parsed("text", _reason),
+    help="Why the findings are silenced. The audit log keeps it.",
+)
+@text_or_json_option
 @operator_options("NAME=VALUE...")
-def add(operator: "Operator", words: list[str], length: str, reason: str, form: str) -> None:
+def add(operator: "Operator", words: list[str], length: int, reason: str, form: str) -> None:
     """Silence the findings that match every NAME.
 
     NAME is policy, rule, trigger, severity, verdict, tool, service, service_version, environment, episode, user,
@@ -50,13 +66,16 @@ def add(operator: "Operator", words: list[str], length: str, reason: str, form: 
         if not equals:
             raise click.UsageError(f"`{printable(name)}` is no matcher; write NAME=VALUE, such as rule=big-refunds")
         matchers.setdefault(name, []).append(value)
-    added = operator.add_silence(matchers, length, reason)
-    print_data([json.dumps(added), "\n"]) if form == "json" else print_lines(_lines(added))
+    added = operator.add_silence(matchers, spell_duration(length), reason)
+    if form == "json":
+        print_json(added)
+    else:
+        print_lines(_lines(added))
 
 
 @silence.command("list")
-@click.option("--all", "everything", is_flag=True, help="Also those that are over.")
-@_format_option
+@click.option("--all", "everything", is_flag=True, help="Also show the silences that have ended.")
+@text_or_json_option
 @operator_options("")
 def list_(operator: "Operator", everything: bool, form: str) -> None:
     """Show the active silences, those that end last first.
@@ -67,7 +86,7 @@ def list_(operator: "Operator", everything: bool, form: str) -> None:
     """
     shown = [each for each in operator.silences() if everything or each["state"] == "active"]
     if form == "json":
-        print_data([json.dumps({"silences": shown}), "\n"])
+        print_json({"silences": shown})
     else:
         print_lines([line for each in shown for line in _lines(each)] or ["No silence is active."])
 

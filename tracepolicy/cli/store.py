@@ -5,13 +5,14 @@ from pathlib import Path
 import click
 
 from tracepolicy.cli.common import print_lines, warn
-from tracepolicy.cli.options import StorePath, store_argument
+from tracepolicy.cli.option_types import StorePath
+from tracepolicy.cli.options import data_option, store_argument
 from tracepolicy.model.statuses import exit_status
 
 
 @click.group(short_help="Check a store, repair it, or back it up.")
 def store() -> None:
-    """Check a sidecar's data folder for damage, repair it, or back it up.
+    """Check a store for damage, repair it, or back it up.
 
     \b
     Example:
@@ -63,13 +64,13 @@ def repair(ctx: click.Context, store: Path) -> None:
 
 
 @store.command()
-@click.option("--data", metavar="DIR", type=StorePath(), help="The same as the STORE argument.")
+@data_option
 @click.argument("folders", metavar="STORE DEST", nargs=-1, type=StorePath())
 def backup(data: Path | None, folders: tuple[Path, ...]) -> None:
     """Copy a store, as it stands at one moment, to a new folder.
 
     It works while the sidecar is running, and checks what it copies. The copy is a store: to restore it, stop the
-    sidecar and put it in the place of the whole data folder.
+    sidecar and put it in the place of the whole store.
 
     \b
     Example:

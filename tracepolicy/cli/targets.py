@@ -1,17 +1,18 @@
 """`tracepolicy targets` tests, pauses and resumes the targets of triggers, and shows the record of decisions."""
 
-import json
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
-from tracepolicy.cli.common import print_data, print_lines, warn
-from tracepolicy.cli.options import StorePath
+from tracepolicy.cli.common import Command, print_lines, warn
+from tracepolicy.cli.option_types import StorePath, count_type
+from tracepolicy.cli.output import print_json, text_or_json_option
 from tracepolicy.model.decisions import Decision
 from tracepolicy.model.errors import Error, suggest
 from tracepolicy.model.text import counted, printable
@@ -29,7 +30,7 @@ _config_option = partial(
 )
 
 
-def _store_options(command: Callable[..., None]) -> Callable[..., None]:
+def _store_options(command: Command) -> Command:
     """Add the options that find the store as `serve` does, and pass it to the command as `data`."""
 
     @click.option(
@@ -37,7 +38,7 @@ def _store_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="DIR",
         type=StorePath(),
         envvar="TRACEPOLICY_DATA",
-        help="The store.  [default: tracepolicy-data]",
+        help="The store's folder.  [default: tracepolicy-data]",
     )
     @_config_option(help="The sidecar's configuration, to take --data from.")
     @wraps(command)
@@ -51,11 +52,26 @@ def _store_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_store
 
 
+def _store_argument(command: Command) -> Command:
+    """Do what `_store_options` does, and also take STORE. Only a command with no argument of its own can."""
+    with_options = _store_options(command)
+
+    @click.argument("store", required=False, type=StorePath())
+    @wraps(with_options)
+    def with_store(store: Path | None, data: Path | None, **options: Any) -> None:
+        if store and click.get_current_context().get_parameter_source("data") is ParameterSource.COMMANDLINE:
+            raise click.UsageError("name one store, such as data/")
+        with_options(data=store or data, **options)
+
+    return with_store
+
+
 @click.group(short_help="Test, pause and resume targets, and show what was decided.")
 def targets() -> None:
     """Test, pause and resume the targets of triggers, and show the record of decisions.
 
-    All but `test` work on a store, whether or not its sidecar is running.
+    All but `test` work on a store, whether or not its sidecar is running. Those that take targets' names
+    take the store as --data.
 
     \b
     Example:
@@ -65,13 +81,13 @@ def targets() -> None:
 
 
 @targets.command("list")
-@_store_options
+@_store_argument
 def list_(data: Path) -> None:
     """Show each target's mode, pause and backlog.
 
     \b
     Example:
-      tracepolicy targets list --data data/
+      tracepolicy targets list data/
     """
     from tracepolicy.reports.record import targets_lines
     from tracepolicy.store.outbox import Outbox, noted_targets
@@ -84,7 +100,7 @@ def list_(data: Path) -> None:
 
 
 @targets.command()
-@_config_option(required=True, help="The sidecar's configuration.")
+@_config_option(required=True, help="The sidecar's configuration, which defines the targets.")
 @click.argument("names", nargs=-1)
 @click.pass_context
 def test(ctx: click.Context, config: Path, names: tuple[str, ...]) -> None:
@@ -144,7 +160,7 @@ def _policies(settings: "Config") -> list["Policy"]:
 
 @targets.command()
 @_store_options
-@click.option("--reason", default="by hand", help="Shown in the record.")
+@click.option("--reason", default="by hand", help="Why the targets are paused. The record of decisions shows it.")
 @click.argument("names", nargs=-1)
 def pause(data: Path, reason: str, names: tuple[str, ...]) -> None:
     """Pause the targets named, or else all that change something.
@@ -236,11 +252,11 @@ def reset(data: Path, name: str, version: str | None) -> None:
 
 
 @targets.command()
-@_store_options
-@click.option("--episode", metavar="ID", help="Only pages that hold a finding of this episode.")
-@click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="The newest so many.")
-@click.option("--all", "everything", is_flag=True, help="Also findings that joined a page, and news of changes.")
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@_store_argument
+@click.option("--episode", metavar="ID", help="Show only pages that hold a finding of this episode.")
+@click.option("--limit", type=count_type(1), default=50, show_default=True, help="Show only the newest N decisions.")
+@click.option("--all", "everything", is_flag=True, help="Also show findings that joined a page, and news of changes.")
+@text_or_json_option
 def record(data: Path, episode: str | None, limit: int, everything: bool, form: str) -> None:
     """Show the decisions, oldest first.
 
@@ -248,7 +264,7 @@ def record(data: Path, episode: str | None, limit: int, everything: bool, form: 
 
     \b
     Example:
-      tracepolicy targets record --data data/
+      tracepolicy targets record data/
     """
     from tracepolicy.reports.record import record_data, record_lines
     from tracepolicy.store.notifications import read_record
@@ -259,7 +275,7 @@ def record(data: Path, episode: str | None, limit: int, everything: bool, form: 
         entries = read_record(snapshot.database, limit=limit, episode=episode, everything=everything)[::-1]
         failures = [] if episode else undelivered(snapshot.database, "failed")
     if form == "json":
-        print_data([json.dumps({"decisions": record_data(entries)}), "\n"])
+        print_json({"decisions": record_data(entries)})
     else:
         print_lines(record_lines(entries, failures))
 

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tracepolicy.cli.common import warn
 from tracepolicy.cli.output import output_options, write_data, write_lines
+from tracepolicy.cli.policy_options import NO_POLICY
 from tracepolicy.model.errors import Diagnostic, PolicyError
+from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted
 
 if TYPE_CHECKING:
@@ -18,13 +21,15 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Run the cases that stand beside a policy.")
-@click.option("-p", "--policy", "named", multiple=True, help="The same as a POLICIES argument.")
+@click.option(
+    "-p", "--policy", "named", multiple=True, metavar="POLICY", help="The same as a POLICIES argument. May be repeated."
+)
 @click.option(
     "--cases",
     "files",
     multiple=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Run this case file, and not those beside the policy.",
+    help="Run this case file, and not those beside the policy. May be repeated.",
 )
 @click.option("--strict", is_flag=True, help="Also fail if no case fires one of the policy's own rules.")
 @click.option("--all", "everything", is_flag=True, help="List the cases that hold too.")
@@ -60,7 +65,7 @@ def test(
     from tracepolicy.reports.text import section_lines
 
     if not named and not policies:
-        raise click.UsageError("Name a policy, such as policy.yaml.")
+        raise click.UsageError(NO_POLICY)
     lines: list[str] = []
     checks: list[JUnitCase] = []
     mistakes: list[Diagnostic] = []
@@ -88,7 +93,7 @@ def test(
         write_lines([*section_lines([provenance.section()]), *lines], output)
     if mistakes:
         raise PolicyError(mistakes)
-    ctx.exit(0 if all(check.outcome in ("passed", "skipped") for check in checks) else 1)
+    ctx.exit(exit_status(failed=any(check.outcome not in ("passed", "skipped") for check in checks)))
 
 
 def _run(
@@ -151,7 +156,8 @@ def _references(arguments: Sequence[str]) -> Iterator[tuple[str, bool]]:
         if not policies_in(Path(folder)):
             if others:
                 load_policies(others)  # a mistake in one is the more pressing news
-            raise click.ClickException(f"{folder} holds no policy with cases beside it")
+            warn(f"error: {folder} holds no policy with cases beside it")
+            raise click.exceptions.Exit(exit_status(failed=True))
         yield from ((each, False) for each in others)
     for argument in arguments:
         found = policies_in(Path(argument)) if is_folder(argument) else [policy_of(argument)]

@@ -16,8 +16,15 @@ _MOST_OFFERS = 5  # each takes about a second
 
 
 @click.command(short_help="Acknowledge or resolve findings, or mark them as false alarms.")
-@click.option("--status", required=True, type=click.Choice(["acknowledged", "false_alarm", "resolved", "open"]))
-@click.option("--note", default="", type=TEXT, help="Why. The pager is told, and the audit log keeps it.")
+@click.option(
+    "--status",
+    required=True,
+    type=click.Choice(["acknowledged", "false_alarm", "resolved", "open"]),
+    help="The status to give the findings.",
+)
+@click.option(
+    "--note", default="", type=TEXT, help="Why they get this status. The pager is told, and the audit log keeps it."
+)
 @operator_options("FINDING...")
 def triage(operator: "Operator", words: list[str], status: str, note: str) -> None:
     """Give findings a status, whether or not the sidecar is running.

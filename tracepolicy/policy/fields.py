@@ -20,7 +20,7 @@ from tracepolicy.model.errors import suggest
 from tracepolicy.policy.expressions import Expression, Use, read_expression
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.policy.validation import LoadContext
-from tracepolicy.support.durations import parse_duration
+from tracepolicy.support.durations import DURATION_HINT, parse_duration
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ def duration(value: Any) -> int:
     try:
         return parse_duration(str(value))
     except ValueError as error:
-        raise Mistake("bad-duration", str(error), "write a number and one of ms, s, m, h, d, such as 15m") from error
+        raise Mistake("bad-duration", str(error), DURATION_HINT) from error
 
 
 def amount(value: Any) -> Decimal:

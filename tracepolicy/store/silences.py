@@ -13,20 +13,20 @@ from tracepolicy.engine.findings import VERDICTS
 from tracepolicy.model.decisions import Finding, rfc3339
 from tracepolicy.model.errors import Error, suggest
 from tracepolicy.model.severities import SEVERITIES
+from tracepolicy.model.silences import LONGEST, LONGEST_TEXT
 from tracepolicy.policy import Policy
 from tracepolicy.policy.applies_to import is_named
 from tracepolicy.scan.detectors import mask
 from tracepolicy.store import audit_log
 from tracepolicy.store.findings import Revisions
-from tracepolicy.support.durations import SECOND, format_duration, parse_duration
+from tracepolicy.support.durations import format_duration, parse_duration
 
 MATCHERS = (
     *("policy", "rule", "trigger", "severity", "verdict", "tool", "service", "service_version", "environment"),
     *("episode", "user", "tenant", "agent"),
 )
 PERSONAL = ("episode", "user", "tenant")  # `forget` must be able to take these out of the log
-LONGEST = 90 * 86_400 * SECOND
-MOST_ACTIVE, MOST_VALUES, LONGEST_TEXT = 1000, 100, 2000
+MOST_ACTIVE, MOST_VALUES = 1000, 100
 _CHOICES = {"severity": SEVERITIES, "verdict": VERDICTS}
 _COLUMNS = "id, matchers, reason, created_by, starts_ns, ends_ns, ended_by"
 

@@ -4,6 +4,7 @@ import re
 from decimal import Decimal
 
 SECOND = 10**9
+DURATION_HINT = "write a number and one of ms, s, m, h, d, such as 15m"
 _UNITS = {"d": 86_400 * SECOND, "h": 3_600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 10**6}
 _LONGEST = 36_500 * _UNITS["d"]  # so that a span's time plus a duration fits 64 bits
 
