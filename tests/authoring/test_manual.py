@@ -22,7 +22,7 @@ LANGUAGE = (
 
 
 def test_the_guide_works_as_written(tmp_path):
-    assert walk(ROOT / "docs/guides/author.md", tmp_path)
+    assert walk(ROOT / "docs/authoring.md", tmp_path)
 
 
 def test_every_example_loads():

@@ -102,7 +102,7 @@ def _rules(seen: Survey, own: Sequence[SeenTool], kinds: Sequence[Kind], open_ki
     elif any(tool.guess.effect == "irreversible" for tool in own):
         yield from (
             "",
-            "  # The traces record no approval, so this rule would flag every such call. See docs/attributes.md.",
+            "  # The traces record no approval, so this rule would flag every such call. See docs/sdk.md.",
         )
         yield from (f"  # {line[2:]}" for line in _APPROVED.splitlines())
 

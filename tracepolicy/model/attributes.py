@@ -1,4 +1,4 @@
-"""These are the names of the span attributes that the SDK writes. docs/attributes.md says what each means."""
+"""These are the names of the span attributes that the SDK writes. docs/sdk.md says what each means."""
 
 OPERATION = "gen_ai.operation.name"
 TOOL = "gen_ai.tool.name"

@@ -1,4 +1,4 @@
-"""These are the names of the span that records a run under a challenge. docs/attributes.md says what each means."""
+"""These are the names of the span that records a run under a challenge. docs/sdk.md says what each means."""
 
 from typing import Literal, get_args
 

@@ -8,7 +8,7 @@ from pydantic import PlainValidator, WithJsonSchema
 from tracepolicy.policy.mistakes import Mistake
 from tracepolicy.scan.commands.table import followed, read_program
 
-_HINT = "docs/shell-commands.md has the format"
+_HINT = "docs/packs.md has the format"
 
 
 def _checked(entry: Any) -> dict[str, Any]:

@@ -144,7 +144,7 @@ class Proxy(SettingsModel):
 
 
 class TokensFile(SettingsModel):
-    """The whole file, which docs/access.md describes."""
+    """The whole file, which docs/security.md describes."""
 
     tokens: dict[Id, NamedToken] = Field({})
     proxy: Proxy | None = None

@@ -1,0 +1,33 @@
+site_name: tracepolicy
+site_description: Judge AI agents' OpenTelemetry traces against declarative policies.
+
+theme:
+  name: mkdocs
+  color_mode: auto
+  highlightjs: false  # it would be loaded from a CDN
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc:
+      # GitHub makes the same anchors, so a link works both there and on the site.
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}
+
+# Any of these fails the build.
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - index.md
+  - Start: [install.md, upgrading.md]
+  - Guides: [guides/developer.md, guides/release.md, guides/platform.md, guides/on-call.md, guides/auditor.md]
+  - Policies: [authoring.md, policy.md, packs.md, assess.md, replay.md]
+  - Traces and reports: [inputs.md, frameworks.md, coding-agents.md, reports.md, rates.md]
+  - Stopping calls: [sdk.md, guard.md, adapters.md, proxy.md]
+  - Before a release: [challenges.md, gates.md]
+  - The sidecar: [sidecar.md, teams.md, console.md, triggers.md, targets.md, store.md, security.md, deployment.md]
+  - Reference: [commands.md, metrics.md, api.md, limits.md]
+  - About: [performance.md, detection.md, architecture.md]
