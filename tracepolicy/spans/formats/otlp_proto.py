@@ -1,4 +1,8 @@
-"""This module decodes OTLP protobuf requests straight into columns."""
+"""This module decodes OTLP protobuf requests straight into columns.
+
+It alone imports ptars, which limits the versions of Python. Google's runtime and a Python loop could replace it, at
+several times the CPU time; `benchmarks/protobuf_decoding.py` has that loop and compares the two.
+"""
 
 import base64
 import math
