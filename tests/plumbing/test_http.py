@@ -155,3 +155,9 @@ def test_a_certificate_for_another_host_is_refused(tmp_path):
         pytest.raises(Retry, match="mismatch"),
     ):
         post(url, ca_file=authority)
+
+
+def test_a_token_that_http_cannot_carry_is_a_failure_to_send_and_is_not_quoted(server):
+    with pytest.raises(ConnectionError, match="such as a token") as raised:
+        http.send("POST", server.url, b"{}", {"Authorization": "Bearer “hunter2”"}, timeout=30)
+    assert "hunter2" not in repr(raised.value)

@@ -264,3 +264,9 @@ def test_spans_go_to_the_usual_endpoint(tmp_path, sidecar):
 def test_a_mistake_in_the_options_is_named(line, told):
     done = cli("proxy", *line.split())
     assert done.exit_code == 2 and told in done.output
+
+
+def test_a_token_that_cannot_be_sent_is_refused_before_the_server_starts(monkeypatch):
+    monkeypatch.setenv("TRACEPOLICY_SEND_TOKEN", "“hunter2”")
+    done = cli("proxy", "--record-only", "--policy", "http://127.0.0.1:1", "--", "server")
+    assert done.exit_code == 2 and "TRACEPOLICY_SEND_TOKEN has a character" in done.output

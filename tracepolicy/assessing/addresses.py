@@ -3,9 +3,9 @@
 import os
 from dataclasses import dataclass, field
 from typing import Self
-from urllib.parse import urlsplit
 
 from tracepolicy.model.errors import Error
+from tracepolicy.support.addresses import http_parts
 from tracepolicy.support.http import HttpReply, proxy_for, send
 
 
@@ -20,12 +20,7 @@ class PostAddress:
     @classmethod
     def of(cls, option: str, given: str, path: str, variable: str) -> Self:
         """Return the address of `path` under a base URL. An error never quotes the URL, which may hold a secret."""
-        try:
-            parts = urlsplit(given)
-            is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            is_sound = False
-        if not is_sound or "@" in given or "?" in given or "#" in given or not _is_one_word(given):
+        if not http_parts(given) or "@" in given or "?" in given or "#" in given or not _is_one_word(given):
             raise Error(f"{option} must be an http or https address with no login or query; a key goes in {variable}")
         if not _is_one_word(token := os.environ.get(variable, "").strip()):
             raise Error(f"{variable} has a character that no key has")

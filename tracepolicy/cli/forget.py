@@ -8,6 +8,7 @@ import click
 
 from tracepolicy.cli.common import print_lines, warn
 from tracepolicy.cli.options import store_argument
+from tracepolicy.model.statuses import BAD_INPUT, exit_status
 from tracepolicy.model.text import counted, printable
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def forget(ctx: click.Context, episodes: tuple[str, ...], users: tuple[str, ...]
         )
     if aside := layout.kept_aside(store):
         warn(f"warning: {aside} has damaged files that `store repair` kept, which may hold this data; delete them")
-    ctx.exit(2 if erased.damaged else 1 if erased.unmatched else 0)
+    ctx.exit(BAD_INPUT if erased.damaged else exit_status(failed=erased.unmatched))
 
 
 def _report(erased: "Erased", *, dry_run: bool) -> Iterator[str]:

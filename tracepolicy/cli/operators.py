@@ -13,9 +13,10 @@ from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from tracepolicy.model.errors import Error
+from tracepolicy.support.addresses import http_parts
 from tracepolicy.support.http import send
 from tracepolicy.support.os_user import os_user
 
@@ -96,12 +97,8 @@ class ApiOperator:
     """An operator who asks a running sidecar, under the name of their token."""
 
     def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            is_sound = False
-        if not is_sound or "@" in parts.netloc or parts.query or parts.fragment or not url.isascii():
+        parts = http_parts(url)
+        if not parts or "@" in parts.netloc or parts.query or parts.fragment or not url.isascii():
             raise Error(
                 "--url must be a sidecar's address with no login or query, such as https://tracepolicy.example.com"
             )

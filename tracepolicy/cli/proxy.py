@@ -7,13 +7,13 @@ import sys
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
-from urllib.parse import urlsplit
 
 import click
 
 from tracepolicy.cli.common import print_lines, warn
 from tracepolicy.cli.option_types import duration_type
 from tracepolicy.cli.policy_options import one_policy
+from tracepolicy.support.addresses import http_parts
 from tracepolicy.support.durations import SECOND
 
 if TYPE_CHECKING:
@@ -134,6 +134,7 @@ def _check(command: tuple[str, ...], options: dict[str, Any]) -> None:
     is_for_http = options["listen"] or options["allow_origin"] or options["forward_authorization"]
     is_recorded = _is_url(policy) or options["record"] or options["challenges"] or has_otlp_endpoint()
     has_own_login = os.environ.get(_UPSTREAM_AUTHORIZATION, "").strip()
+    token = os.environ.get("TRACEPOLICY_SEND_TOKEN", "").strip() if _is_url(policy) else ""
     mistakes = {
         "give the server's command after --, or --upstream URL, and not both": bool(command) == bool(upstream),
         "give --policy FILE or --policy URL, or else --record-only": not policy and not options["record_only"],
@@ -147,6 +148,7 @@ def _check(command: tuple[str, ...], options: dict[str, Any]) -> None:
         f"give --forward-authorization or {_UPSTREAM_AUTHORIZATION}, and not both": (
             options["forward_authorization"] and has_own_login
         ),
+        "TRACEPOLICY_SEND_TOKEN has a character that no token has": not (token.isascii() and token.isprintable()),
     }
     if mistake := next((text for text, is_made in mistakes.items() if is_made), None):
         raise click.UsageError(mistake)
@@ -164,11 +166,8 @@ def _refuse_under_challenge() -> None:
 
 
 def _is_server(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return _is_url(url) and bool(parts.hostname) and parts.port != 0 and parts.username is None
-    except ValueError:
-        return False
+    parts = http_parts(url)
+    return parts is not None and parts.username is None
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -15,6 +15,7 @@ from tracepolicy.cli.option_types import StorePath, count_type
 from tracepolicy.cli.output import print_json, text_or_json_option
 from tracepolicy.model.decisions import Decision
 from tracepolicy.model.errors import Error, suggest
+from tracepolicy.model.statuses import exit_status
 from tracepolicy.model.text import counted, printable
 from tracepolicy.support.os_user import os_user
 
@@ -142,8 +143,8 @@ def test(ctx: click.Context, config: Path, names: tuple[str, ...]) -> None:
             if not any(name in trigger.do for policy in policies for trigger in policy.triggers):
                 warnings.append("no trigger names it, so it never acts")
         for warning in warnings:
-            warn(printable(f"{name}: warning: {warning}"))
-    ctx.exit(1 if failures else 0)
+            warn(f"{name}: warning: {warning}")
+    ctx.exit(exit_status(failed=failures))
 
 
 def _policies(settings: "Config") -> list["Policy"]:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult
 
 from tracepolicy.model.attributes import ENVIRONMENT, SERVICE
+from tracepolicy.support.addresses import http_parts
 
 DECIDE_ROUTE = "/api/v1/decide"
 # Together they stay under 60 s, after which Gemini CLI gives up on a hook that names no time-out, and runs the call.
@@ -42,12 +43,8 @@ class HookOptions:
 
 def split_url(url: str) -> SplitResult:
     """Return the parts of a sidecar's address. Raises `ValueError`, whose text does not quote it."""
-    try:
-        parts = urlsplit(url)
-        is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_address = False
-    if not is_address or not (url.isascii() and url.isprintable()) or " " in url:
+    parts = http_parts(url)
+    if not parts or not (url.isascii() and url.isprintable()) or " " in url:
         raise ValueError("give the URL of a running `tracepolicy serve`, such as http://127.0.0.1:9464")
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise ValueError("the URL may have no login, query or fragment; a token goes in TRACEPOLICY_SEND_TOKEN")

@@ -21,6 +21,7 @@ from tracepolicy.sdk.adapting import admit_async
 from tracepolicy.sdk.calls import Call, served_over_mcp
 from tracepolicy.sdk.events import record_blocked, record_denial
 from tracepolicy.sdk.guard import Guard
+from tracepolicy.sdk.mcp_elicitation import METHOD
 from tracepolicy.sdk.mcp_results import record_result, refusal, without_block
 from tracepolicy.sdk.outages import in_shared_episode
 from tracepolicy.sdk.questions import Blocked, Paused
@@ -79,7 +80,7 @@ class Admission:
                 record_blocked(tool, call.arguments, by="policy", reason=objection)
                 return _result(call, refusal(str(Blocked(tool, Ruling("deny", objection)))))
             if action == "decline":
-                record_denial(tool, call.arguments, approver=identity.get("user"), method=elicitation.METHOD)
+                record_denial(tool, call.arguments, approver=identity.get("user"), method=METHOD)
                 record_blocked(tool, call.arguments, by="human")
                 return _result(call, refusal(str(Blocked(tool, Ruling("deny", f"a person refused {tool}"))), "human"))
             if challenged and challenged.was_refused:  # the client's stand-in for a person would approve anything

@@ -3,19 +3,17 @@
 import asyncio
 from typing import Any
 
-from tracepolicy.model.text import printable
 from tracepolicy.proxy.links import McpClient
 from tracepolicy.proxy.messages import Json, RpcMessage, object_at
+from tracepolicy.sdk.mcp_elicitation import METHOD, QUESTION_KEY, approval_form
 from tracepolicy.sdk.questions import Answer, Paused, Question
 from tracepolicy.sdk.values import to_json
 
-METHOD = "elicitation"
 _REQUEST = "elicitation/create"
-_QUESTION_KEY = "tracepolicy.approval"
 
 
 class Elicitation:
-    """The asking of one call's user. `action` is the answer that came with the call, to a question asked before."""
+    """A way to ask one call's user. `action` is the answer that came with the call, to a question asked before."""
 
     def __init__(self, call: RpcMessage, client: McpClient, user: str | None, seconds: float, action: Any) -> None:
         self._call, self._client, self._user, self._seconds, self._action = call, client, user, seconds, action
@@ -41,16 +39,14 @@ class Elicitation:
 
 def input_required(question: Question, state: str) -> Json:
     """Return the result that has a client ask its user, and call again."""
-    asked = {_QUESTION_KEY: {"method": _REQUEST, "params": {"mode": "form"} | _form(question)}}
+    asked = {QUESTION_KEY: {"method": _REQUEST, "params": {"mode": "form"} | _form(question)}}
     return {"resultType": "input_required", "inputRequests": asked, "requestState": state}
 
 
 def action_in(call: RpcMessage) -> Any:
     """Return the user's answer to `input_required`, if the call has one."""
-    return object_at(object_at(call.params, "inputResponses"), _QUESTION_KEY).get("action")
+    return object_at(object_at(call.params, "inputResponses"), QUESTION_KEY).get("action")
 
 
 def _form(question: Question) -> Json:
-    action = printable(f"Allow {question.tool} with {to_json(question.arguments)}?")
-    text = f"{action}\n\nWhy you are asked: {printable(question.reason)}"
-    return {"message": text, "requestedSchema": {"type": "object", "properties": {}}}
+    return approval_form(question, to_json(question.arguments))

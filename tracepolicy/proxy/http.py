@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import ipaddress
 import signal
 from collections import OrderedDict
 from collections.abc import Collection, Coroutine
@@ -24,6 +23,7 @@ from tracepolicy.proxy.identities import new_episode
 from tracepolicy.proxy.messages import CALL, CANCELLED, BadMessage, Packet
 from tracepolicy.proxy.relay import McpRelay
 from tracepolicy.sdk.provider import logger
+from tracepolicy.support.addresses import is_loopback
 
 _METHODS = ("POST", "GET", "DELETE", "OPTIONS")
 _MOST_CLIENTS = 10_000
@@ -33,6 +33,8 @@ _CONNECT_SECONDS = 10
 
 @dataclass(frozen=True)
 class HttpSettings:
+    """Where the proxy listens, whom it serves, and the server that it stands before."""
+
     upstream: str
     host: str
     port: int
@@ -170,13 +172,6 @@ async def _read(request: web.Request) -> Packet | None:
 
 def _digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()[:32]
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _names_loopback(authority: str) -> bool:

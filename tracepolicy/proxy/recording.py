@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from tracepolicy.model.span_records import SpanRecord
 from tracepolicy.sdk.otlp import FileExporter, encode, export_request
 from tracepolicy.sdk.provider import configured_exporters, instrument, logger
-from tracepolicy.sdk.remote import ROUTE
+from tracepolicy.sdk.remote import base_url, sender_headers
 from tracepolicy.sdk.trace_groups import record_of
 from tracepolicy.support.http import send
 
@@ -35,9 +35,7 @@ class _SidecarSender(SpanProcessor):
     """A span processor that posts each ended span to the sidecar's one known address, and retries while it is down."""
 
     def __init__(self, url: str) -> None:
-        self._url = url.rstrip("/").removesuffix(ROUTE) + "/v1/traces"
-        token = os.environ.get("TRACEPOLICY_SEND_TOKEN", "").strip()
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._url, self._headers = f"{base_url(url)}/v1/traces", sender_headers()
         self._unsent: deque[SpanRecord] = deque()
         self._sending, self._has_work = threading.Lock(), threading.Event()
         self._lost = 0
@@ -74,7 +72,7 @@ class _SidecarSender(SpanProcessor):
                 time.sleep(_RETRY_SECONDS)
 
     def _post(self, batch: list[SpanRecord]) -> bool:
-        """Send some spans, and return whether that is done with, for good or ill."""
+        """Send some spans, and return False if they are to be sent again later."""
         try:
             status = send("POST", self._url, encode(export_request(batch)), self._headers, timeout=_SEND_SECONDS).status
             cause = f"it answered {status}"

@@ -22,9 +22,8 @@ class Decider(Protocol):
     """What gives a guard its rulings: the engine in this process, or a sidecar.
 
     `judges` says whether to put a tool's calls to it, and `may_stop` whether any rule may apply to the tool.
-    `turn` is a lock that is held while a call is decided and
-    recorded, so that parallel calls cannot both spend one approval or budget. With `ask`, a call that lacks only
-    approval opens a request in the inbox, if there is one.
+    `turn` is a lock that is held while a call is decided and recorded, so that parallel calls cannot both spend one
+    approval or budget. With `ask`, a call that lacks only approval opens a request in the inbox, if there is one.
     """
 
     def judges(self, tool: str) -> bool: ...

@@ -46,7 +46,7 @@ class Guard:
         wait: float = 0,
     ) -> None:
         if not timeout > 0:
-            raise ValueError("the timeout is a number of seconds above 0")
+            raise ValueError("`timeout` is a number of seconds above 0")
         if not wait >= 0:
             raise ValueError("`wait` is a number of seconds, 0 or more")
         is_remote = isinstance(policy, str) and policy.startswith(("http://", "https://"))

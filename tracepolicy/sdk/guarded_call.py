@@ -63,7 +63,7 @@ class GuardedCall:
             # The answer is recorded under the lock, so that no parallel call can take the approval first.
             may_ask = self._record_answer() if self.answer else True
             correct_outer_span(self._tool, self._text)
-            self._span = OwnSpan(f"execute_tool {self._tool}", {})
+            self._start_span()
             record = self._span.record_with(self._attributes())
             self._ruling = ruling or rulings.decide(record, deadline, reserve=True, ask=self._inbox is not None)
             if self._ruling.allowed:
@@ -126,7 +126,7 @@ class GuardedCall:
         if not self.answer.approved:
             self._record_refusal(self.answer.reason)
             reason = f"a person refused {self._tool}" + (f": {self.answer.reason}" if self.answer.reason else "")
-            self._span = OwnSpan(f"execute_tool {self._tool}", {})
+            self._start_span()
             raise self._blocked("human", Ruling("deny", reason, self._ruling.rules))
 
     @contextmanager
@@ -136,15 +136,18 @@ class GuardedCall:
             yield
         except BaseException:
             self._end_as_question()
-            self._span = OwnSpan(f"execute_tool {self._tool}", {})
+            self._start_span()
             self._blocked("policy", wait.ruling)  # the attempt is a near miss, though nobody waits for its end
             raise
         ruling, status = wait.ruling, wait.ruling.approval and wait.ruling.approval.status
         is_over = status in ("denied", "expired") or (is_pending(ruling) and time.monotonic() >= self._wait_until)
         self._end_as_question()
         if is_over and not ruling.allowed:
-            self._span = OwnSpan(f"execute_tool {self._tool}", {})
+            self._start_span()
             raise self._blocked(_blocker(ruling), ruling)
+
+    def _start_span(self) -> None:
+        self._span = OwnSpan(f"execute_tool {self._tool}", {})
 
     def _end_as_question(self) -> None:
         """End the attempt's span as one that is no call, since the next attempt has a span of its own."""

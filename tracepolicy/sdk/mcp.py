@@ -21,6 +21,7 @@ from tracepolicy.sdk.events import record_approval, record_blocked, record_denia
 from tracepolicy.sdk.guard import Answer, Ask, Blocked, Guard, Paused, Question
 from tracepolicy.sdk.mcp_callers import McpCaller, caller_in, declaring
 from tracepolicy.sdk.mcp_challenges import challenged_result, payload_schema
+from tracepolicy.sdk.mcp_elicitation import METHOD, QUESTION_KEY, approval_form
 from tracepolicy.sdk.mcp_results import record_result, refusal, without_block
 from tracepolicy.sdk.mcp_state import RequestStates, is_ours
 
@@ -29,9 +30,6 @@ __all__ = ["PolicyMiddleware"]
 Request = ServerRequestContext[Any, Any]
 Namer = Callable[[Request], str | None]
 _FIRST_WITHOUT_SERVER_REQUESTS = "2026-07-28"  # from here on, a server asks by answering `input_required`
-_QUESTION_KEY = "tracepolicy.approval"
-_NO_FIELDS = {"type": "object", "properties": {}}
-_METHOD = "elicitation"
 
 
 class PolicyMiddleware:
@@ -70,10 +68,7 @@ class PolicyMiddleware:
         if not isinstance(tool, str) or not isinstance(given, Mapping):
             return _refusal("The call was not run, because it does not name a tool and give an object of arguments.")
         caller = replace(caller_in(ctx.meta), **{name: namer(ctx) for name, namer in self._namers.items() if namer})
-        with (
-            on_behalf_of(caller.episode, user=caller.user, tenant=caller.tenant),
-            acting_as(caller.agent),
-        ):
+        with on_behalf_of(caller.episode, user=caller.user, tenant=caller.tenant), acting_as(caller.agent):
             _correct_server_span()
             if self._pause and self._take_answer(ctx, params, caller) is False:
                 with served_over_mcp():
@@ -107,7 +102,7 @@ class PolicyMiddleware:
         # The client has asked this very person already. That is its word alone, as an answer by elicitation would be.
         async def ask_unless_asked(question: Question) -> Any:
             if self._states.redeem_approval(caller.approval):
-                return Answer(True, approver, method=_METHOD)
+                return Answer(True, approver, method=METHOD)
             if elicit is None:
                 raise RuntimeError("the client's approval is spent or too old, and the client cannot ask again")
             return await elicit(question)
@@ -124,15 +119,16 @@ class PolicyMiddleware:
         async def elicit(question: Question) -> Answer:
             if ctx.protocol_version >= _FIRST_WITHOUT_SERVER_REQUESTS:
                 pause_for(question)
-            answer = await ctx.session.elicit_form(_message(question), _NO_FIELDS, ctx.request_id)
-            return Answer(answer.action == "accept", self._approver_of(ctx), method=_METHOD)
+            form = _form(question)
+            answer = await ctx.session.elicit_form(form.message, form.requested_schema, ctx.request_id)
+            return Answer(answer.action == "accept", self._approver_of(ctx), method=METHOD)
 
         return elicit
 
     def _take_answer(self, ctx: Request, params: dict[str, Any], caller: McpCaller) -> bool | None:
         """Record the answer to our question, if the request holds a valid one, and take it out of `params`."""
         responses = params.get("inputResponses")
-        response = responses.get(_QUESTION_KEY) if isinstance(responses, Mapping) else None
+        response = responses.get(QUESTION_KEY) if isinstance(responses, Mapping) else None
         if response is None and not is_ours(params.get("requestState")):
             return None
         params.pop("inputResponses", None)
@@ -141,7 +137,7 @@ class PolicyMiddleware:
             return None
         is_approved = response.get("action") == "accept"
         record: Callable[..., None] = record_approval if is_approved else record_denial
-        details = {"approver": self._approver_of(ctx), "method": _METHOD, "call_id": caller.call_id}
+        details = {"approver": self._approver_of(ctx), "method": METHOD, "call_id": caller.call_id}
         record(params["name"], params.get("arguments") or {}, **details)
         return is_approved
 
@@ -190,14 +186,13 @@ def _correct_server_span() -> None:
         outer.set_attributes(episode_attributes())
 
 
-def _message(question: Question) -> str:
-    return f"Allow {question.tool} with {json.dumps(question.arguments)}?\n\nWhy you are asked: {question.reason}"
+def _form(question: Question) -> types.ElicitRequestFormParams:
+    return types.ElicitRequestFormParams.model_validate(approval_form(question, json.dumps(question.arguments)))
 
 
 def _input_required(question: Question, state: str) -> types.InputRequiredResult:
-    form = types.ElicitRequestFormParams(message=_message(question), requested_schema=_NO_FIELDS)
     return types.InputRequiredResult(
-        input_requests={_QUESTION_KEY: types.ElicitRequest(params=form)}, request_state=state
+        input_requests={QUESTION_KEY: types.ElicitRequest(params=_form(question))}, request_state=state
     )
 
 

@@ -12,6 +12,7 @@ from tracepolicy.sdk.provider import logger
 from tracepolicy.sdk.trace_groups import TraceGroup
 
 _RETRY_SECONDS = 1.0
+_NO_LIST_SECONDS = 60.0  # before a sidecar that has no list is asked for one again
 _HEAD_START_SECONDS = 0.05  # a call that comes as soon as the guard is made does not queue behind the list
 _FIRST_LIST_SECONDS = 1.0  # so long, once, an answered call waits for the list, since the sidecar may go at any time
 _HANG_SECONDS = 10.0  # a sidecar that hung on a decision may still serve the list, so for so long that proves nothing
@@ -86,7 +87,7 @@ class OutageWatch:
         pause = _RETRY_SECONDS
         try:
             self._tools = self._fetch()
-            pause = _RETRY_SECONDS if self._tools else 60
+            pause = _RETRY_SECONDS if self._tools else _NO_LIST_SECONDS
             for group in list(self._missed):
                 if self._report(group):
                     self._missed.discard(group)

@@ -58,7 +58,8 @@ class Parameters:
                     fields[name] = msgspec.json.schema(self._resolved(each.annotation) or Any)
                 if isinstance(each.default, str | int | float):
                     fields[name]["default"] = each.default
-                required += [name] * (each.default is each.empty)
+                if each.default is each.empty:
+                    required.append(name)
         return {"properties": fields, "required": required, "additionalProperties": self._takes_any_name}
 
     def _resolved(self, annotation: Any) -> Any:

@@ -53,13 +53,22 @@ class ErrorStatus(RuntimeError):
         self.status = status
 
 
+def base_url(url: str) -> str:
+    """Return a sidecar's address, which may have been given as that of its route for decisions."""
+    return url.rstrip("/").removesuffix(ROUTE)
+
+
+def sender_headers(token: str | None = None) -> dict[str, str]:
+    """Return the headers of a request to a sidecar, with this send token or else the environment's."""
+    token = (token or os.environ.get(_TOKEN, "")).strip()
+    return {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+
+
 class RemoteDecider:
     """A decider that posts each call to a sidecar, with the related spans that it may not have yet."""
 
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
-        self._url, self._timeout = url.rstrip("/").removesuffix(ROUTE), timeout
-        token = (token or os.environ.get(_TOKEN, "")).strip()
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._url, self._headers, self._timeout = base_url(url), sender_headers(token), timeout
         self._no_inbox_until = 0.0
         self._watch = OutageWatch(self._guarded_tools, self._report)
 

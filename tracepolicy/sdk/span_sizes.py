@@ -1,7 +1,7 @@
 """This module estimates the memory that a span takes in the guard's history, and masks the values that take most."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from tracepolicy.model.span_records import SpanRecord
 _BYTES_A_SPAN = 1000  # beside its values
 _BYTES_AN_ENTRY = 64  # the place of an attribute or an item, or a number
 _LARGE_VALUE = 2048
-_SAY_WHOSE = (names.USER, names.TENANT, names.TOOL)
+_NEVER_MASKED = (names.USER, names.TENANT, names.TOOL)  # they say whose call it is, and of what
 
 
 def size_of(span: SpanRecord | ReadableSpan) -> int:
@@ -69,8 +69,8 @@ def without_large_values(record: SpanRecord) -> SpanRecord:
     return replace(record, attributes=_masked(record.attributes), events=events, error=error)
 
 
-def _masked(attributes: Mapping[str, Any], kept: Collection[str] = _SAY_WHOSE) -> dict[str, Any]:
+def _masked(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        key: value if _size([value]) <= _LARGE_VALUE or key in kept or conversation_ids({key: value}) else MASK
+        key: value if _size([value]) <= _LARGE_VALUE or key in _NEVER_MASKED or conversation_ids({key: value}) else MASK
         for key, value in attributes.items()
     }

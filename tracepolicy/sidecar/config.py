@@ -1,6 +1,5 @@
 """This module loads the sidecar's settings: from options, else the environment, else a file, else the defaults."""
 
-import ipaddress
 import os
 import re
 from collections.abc import Mapping as AnyMapping
@@ -19,6 +18,7 @@ from tracepolicy.policy.texts import BUILTIN
 from tracepolicy.policy.validation import LoadContext, Model, validate
 from tracepolicy.redaction.tokenizer import Category
 from tracepolicy.sidecar.notify.target_config import PublicUrl, Targets
+from tracepolicy.support.addresses import is_loopback
 from tracepolicy.support.durations import SECOND
 from tracepolicy.support.quantities import parse_size
 
@@ -63,10 +63,7 @@ class Address(NamedTuple):
 
     @property
     def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return is_loopback(self.host)
 
     @property
     def is_wildcard(self) -> bool:

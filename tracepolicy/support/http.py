@@ -75,6 +75,8 @@ def send(
             proxies = {"all": proxy} if proxy else {}
             with transport.send(prepared, stream=True, timeout=timeout, proxies=proxies) as answer:
                 return HttpReply(answer.status_code, answer.headers, answer.raw.read(LONGEST_BODY))
+    except UnicodeEncodeError:
+        raise ConnectionError("the URL or a header, such as a token, has a character that HTTP cannot carry") from None
     except _LIBRARY_ERRORS as error:
         cause = root_cause(error, outer)
         if isinstance(cause, _LIBRARY_ERRORS) or not isinstance(cause, OSError | HTTPException):
