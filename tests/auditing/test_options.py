@@ -20,7 +20,7 @@ def test_a_store_judged_by_the_default_policy_says_so(traces, tmp_path):
 
 
 def test_a_store_is_an_argument_or_an_option(tmp_path):
-    assert "not a sidecar's data folder" in cli("findings", "--data", tmp_path).stderr
+    assert "not a store" in cli("findings", "--data", tmp_path).stderr
     assert "name one store" in cli("findings").stderr
     assert "name one store" in cli("findings", tmp_path, "--data", tmp_path).stderr
 

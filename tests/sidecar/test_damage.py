@@ -295,7 +295,7 @@ def test_repair_waits_for_no_sidecar_and_touches_nothing_that_is_not_its_to_mend
     damaged.execute(data, f"PRAGMA user_version = {migrations.FORMAT_VERSION + 1}")
     before = contents(tmp_path)
     for command in ("check", "repair"):
-        for folder, words in ((data, "upgrade it"), (tmp_path, "not a sidecar's data folder")):
+        for folder, words in ((data, "upgrade it"), (tmp_path, "not a store")):
             result = cli("store", command, folder)
             assert (result.exit_code, words in result.stderr) == (2, True)
     assert contents(tmp_path) == before

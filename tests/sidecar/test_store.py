@@ -89,7 +89,7 @@ def test_folders_that_are_no_store_of_ours_are_refused(tmp_path):
     (tmp_path / "spans" / "mine.parquet").touch()
     with pytest.raises(StoreError, match="a folder of its own"):
         Store(tmp_path)
-    assert "not a sidecar's data folder" in cli("findings", tmp_path).stderr
+    assert "not a store" in cli("findings", tmp_path).stderr
     (tmp_path / DATABASE).write_text("not a database, though it is long enough to be taken for one")
     for opener in (Store, Snapshot):
         with pytest.raises(StoreError, match="not a database"):

@@ -78,7 +78,7 @@ class _Trial:
             raise _NoOffer("there is no such finding, or it was withdrawn")
         if stored[0]["verdict"] == "unverifiable":
             raise _NoOffer(
-                "its evidence is missing, so an exception would also let real breaches through; see its remedy"
+                "its evidence is missing, so an exception would also let real violations through; see its remedy"
             )
         self._stored, self._policy, self._may_see = stored[0], policy, may_see
         rule = next((each for each in policy.rules if each.id == self._stored["rule"]), None)

@@ -36,7 +36,7 @@ def is_store(path: str | os.PathLike[str]) -> bool:
 def require_store(folder: str | os.PathLike[str]) -> None:
     """Raise `StoreError` unless the folder holds a store."""
     if not is_store(folder):
-        cause = "this is not a sidecar's data folder" if Path(folder).exists() else "no such folder"
+        cause = "this is not a store" if Path(folder).exists() else "no such folder"
         raise StoreError(f"{folder}: {cause}")
 
 
@@ -61,7 +61,7 @@ def kept_aside(folder: Path) -> Path | None:
 def lock_as_writer(folder: Path) -> IO[bytes]:
     """Return the file that makes this process the folder's one writer until it is closed, or raise `StoreBusy`."""
     if not (held := lock(folder / WRITER_LOCK)):
-        raise StoreBusy(f"{folder}: another tracepolicy process is writing this data folder")
+        raise StoreBusy(f"{folder}: another tracepolicy process is writing this store")
     return held
 
 

@@ -108,7 +108,7 @@ class _PageRoutes:
 
 async def _form_of(request: web.Request) -> Form:
     if request.content_type != "application/x-www-form-urlencoded":
-        raise web.HTTPBadRequest(text="this is not one of the pages' forms\n")
+        raise web.HTTPBadRequest(text="this is not one of the console's forms\n")
     body = await request.clone(client_max_size=_LARGEST_FORM).read()
     return parse_qs(body.decode(errors="replace"))
 
