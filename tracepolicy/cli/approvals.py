@@ -12,7 +12,9 @@ from tracepolicy.model.text import printable
 if TYPE_CHECKING:
     from tracepolicy.cli.operators import ApiOperator
 
-_url_option = click.option("--url", required=True, metavar="URL", help="The sidecar. Set TRACEPOLICY_OPERATOR_TOKEN.")
+_url_option = click.option(
+    "--url", required=True, metavar="URL", help="Ask this sidecar, with TRACEPOLICY_OPERATOR_TOKEN."
+)
 _request_argument = click.argument("name", metavar="ID", type=TEXT)
 
 
@@ -44,7 +46,7 @@ def list_(url: str) -> None:
 
 @approvals.command()
 @_url_option
-@click.option("--reason", default="", type=TEXT, help="Why. The audit log keeps it.")
+@click.option("--reason", default="", type=TEXT, help="Why the call is approved. The audit log keeps it.")
 @_request_argument
 def approve(url: str, reason: str, name: str) -> None:
     """Let a call run once.
@@ -58,7 +60,7 @@ def approve(url: str, reason: str, name: str) -> None:
 
 @approvals.command()
 @_url_option
-@click.option("--reason", default="", type=TEXT, help="Why. The agent is told it.")
+@click.option("--reason", default="", type=TEXT, help="Why the call is denied. The agent is told it.")
 @_request_argument
 def deny(url: str, reason: str, name: str) -> None:
     """Refuse a call.
