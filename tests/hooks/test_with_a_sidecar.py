@@ -173,7 +173,7 @@ def test_only_unguarded_tools_run_while_the_sidecar_is_down(tmp_path, home):
 
 
 def test_the_page_works_as_written(tmp_path):
-    assert walk(ROOT / "docs" / "hooks.md", tmp_path, replacing={"9464": free_port(), "4318": free_port()})
+    assert walk(ROOT / "docs" / "coding-agents.md", tmp_path, replacing={"9464": free_port(), "4318": free_port()})
 
 
 def test_install_tells_of_a_policy_that_allows_a_force_push(live, tmp_path, monkeypatch):
