@@ -20,7 +20,18 @@ def commands(group=main, above="tracepolicy"):
             yield from commands(command, f"{above} {name}")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/index.md", "docs/commands.md", "docs/packs.md", "docs/teams.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/index.md",
+        "docs/commands.md",
+        "docs/frameworks.md",
+        "docs/reports.md",
+        "docs/packs.md",
+        "docs/teams.md",
+    ],
+)
 def test_a_page_works_as_written(page, tmp_path):
     assert walk(ROOT / page, tmp_path)
 
