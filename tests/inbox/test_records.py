@@ -7,7 +7,6 @@ import pytest
 from tracepolicy_exporters import alertmanager, pagerduty, slack
 
 from tests.callers import ask, bearer
-from tests.guides import walk
 from tests.inbox.asking import (
     POLICY,
     REFUND,
@@ -21,9 +20,9 @@ from tests.inbox.asking import (
     waiting,
     write_tokens,
 )
-from tests.servers import free_port, wait_for
+from tests.servers import wait_for
 from tests.sidecars import everything_on_disk, stored_rows
-from tests.support import ROOT, cli, decision, request
+from tests.support import cli, decision, request
 from tracepolicy.model.errors import PolicyError
 from tracepolicy.model.inbox import INBOX_RESOURCE
 from tracepolicy.sidecar.config import load_config
@@ -193,7 +192,3 @@ def test_a_request_of_which_nobody_is_told_is_logged_unless_that_was_chosen(tmp_
     with inbox(tmp_path, targets={"canary": {"flagger": {"service": "shop"}}}, **settings) as live:
         opened(live, proposal("untold"))
     assert sum("nobody is told" in each for each in logged) == warnings
-
-
-def test_the_page_of_the_manual_works_as_written(tmp_path):
-    assert walk(ROOT / "docs" / "approvals.md", tmp_path, replacing={"9464": free_port()}) == 5

@@ -175,7 +175,10 @@ def wraps_any(call: ToolUse, hooked: list[HookedCall]) -> bool:
 
 
 def completed(values: dict[str, Any], call: ToolUse, hooked: HookedCall) -> dict[str, Any]:
-    """Return the columns of the one call that a pair makes. `values` are those of the agent's own record."""
+    """Return the columns of the one call that a pair makes. `values` are those of the agent's own record.
+
+    The hook's tool name and arguments stand, unless the agent logged another value for an argument.
+    """
     joined = {name: value for name, value in values.items() if name != "identity"}
     joined["start_ns"] = start = max(values["start_ns"], hooked.start_ns)
     joined["end_ns"] = max(values["end_ns"], hooked.end_ns, start)
