@@ -1,4 +1,12 @@
-"""A scripted OpenAI-compatible endpoint, and short ways to run `assess` against it."""
+"""A scripted OpenAI-compatible endpoint, and short ways to run `assess` against it.
+
+Its errors follow OpenAI's and OpenRouter's as public issues and other projects' code quote them, not a specification.
+
+To check the protocol against a real server, convert HuggingFaceTB/SmolLM2-135M-Instruct to GGUF, run
+`llama-server -m SmolLM2-135M-Instruct.gguf --host 127.0.0.1 --port 8080 --offline`, and follow docs/assess.md with
+`--answer-tokens 80`. On one CPU thread, three of the five calls got an answer and two replies were cut short, for
+1,315 tokens in all, and a wrong key stopped the run at its first request. A model this small is no judge.
+"""
 
 import json
 import threading

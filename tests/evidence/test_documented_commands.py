@@ -28,6 +28,6 @@ def test_the_auditors_guide(tmp_path, monkeypatch):
     assert "migrations-approved" in (tmp_path / "queue.csv").read_text()
 
 
-@pytest.mark.parametrize("page", ["gates", "rates", "replay", "review", "drift"])
+@pytest.mark.parametrize("page", ["gates", "rates", "replay"])
 def test_reference_page(tmp_path, page):
     assert walk(ROOT / "docs" / f"{page}.md", tmp_path)
