@@ -1,4 +1,4 @@
-"""This module keeps the key with which a sidecar signs browsers' sessions and forms."""
+"""This module keeps the key with which a sidecar signs browsers' sessions and forms, so both outlast a restart."""
 
 import secrets
 import sqlite3

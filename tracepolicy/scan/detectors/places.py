@@ -1,4 +1,20 @@
-"""This module finds the secrets that only their place gives away, through any layers of JSON, escapes and base64."""
+"""This module finds the secrets that only their place gives away, through any layers of JSON, escapes and base64.
+
+These places are read, also behind line numbers, in a diff, in colour and percent-encoded:
+
+- Attributes, and the fields of JSON and Python literals, even cut ones or those within a string or a command. Each item
+  of a list and each value of an object counts, except what describes the secret, such as its `name` or `type`.
+- Pairs, such as `{"name": "DB_PASSWORD", "value": ...}`, `["Authorization", ...]` and `["--password", ...]`.
+- Settings and code: `NAME=value`, YAML, Markdown, `${NAME:-value}`, `setName("value")`, a Terraform variable's default,
+  and a line or a table's row that has only a name and a value that looks like a credential.
+- The values under a Kubernetes Secret's `data` or `stringData`.
+- XML elements, entries and property lists, and the parts of a multipart form.
+- Options, headers, the passwords of common clients, and what `echo` pipes to `--password-stdin`, `sudo -S` or
+  `chpasswd`.
+- A random value of 20 or more characters in a link's signature, `?key=`, `?code=` or `https://TOKEN@host`, and the
+  password in `user:password@tcp(host)` or Oracle's `user/password@host`.
+- Bytes and any other value that is all base64, which is replaced whole if it is text that holds a secret.
+"""
 
 import base64
 from bisect import bisect_right
