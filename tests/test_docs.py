@@ -53,6 +53,17 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
+def test_the_page_on_the_store_works_as_written(tmp_path):
+    assert walk(ROOT / "docs" / "store.md", tmp_path) == 6
+
+
+def test_the_page_on_deployment_lists_the_shipped_alerts():
+    shipped = re.findall(r"- alert: (\w+)", (ROOT / "deploy" / "prometheus" / "alerts.yaml").read_text())
+    listed = re.findall(r"(?m)^\| `(Tracepolicy\w+)` \|", (ROOT / "docs" / "deployment.md").read_text())
+    assert shipped
+    assert sorted(listed) == sorted(shipped)
+
+
 def test_pages_that_messages_name_exist():
     sources = [*ROOT.glob("tracepolicy/**/*.py"), *ROOT.glob("exporters/**/*.py"), *ROOT.glob("rules/*.yaml")]
     named = {page for path in sources for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text())}

@@ -162,7 +162,7 @@ def test_triage_silences_and_the_log_survive_a_kill(tmp_path, receiver, monkeypa
     assert verify(data, "--head", head)["whole"]
 
 
-@pytest.mark.parametrize("page", ["triage.md", "audit-log.md"])
+@pytest.mark.parametrize("page", ["triage.md"])
 def test_a_page_works_as_written(page, tmp_path):
     assert walk(ROOT / "docs" / page, tmp_path)
 

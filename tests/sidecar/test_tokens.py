@@ -260,5 +260,5 @@ def test_a_cookie_of_the_read_token_is_as_an_earlier_release_made_it(monkeypatch
     assert (before.name, before.roles, after) == ("reader", {"read"}, None)
 
 
-def test_the_page_on_access_works_as_written(tmp_path):
-    assert walk(ROOT / "docs" / "access.md", tmp_path, replacing={"9464": free_port(), "4318": free_port()}) == 6
+def test_the_page_on_security_works_as_written(tmp_path):
+    assert walk(ROOT / "docs" / "security.md", tmp_path, replacing={"9464": free_port(), "4318": free_port()}) == 12
