@@ -14,7 +14,7 @@ from tracepolicy.policy.loader import parse_policy
 from tracepolicy.policy.queries import QUERY_COLUMNS
 
 REFERENCE, COMMANDS, PACKS = ((ROOT / f"docs/{name}.md").read_text() for name in ("policy", "authoring", "packs"))
-EXAMPLES = re.findall(r"(?s)```yaml\n(.*?)```", REFERENCE + PACKS)
+EXAMPLES = re.findall(r"(?s)```yaml\n(?!cases:)(.*?)```", REFERENCE + PACKS)
 LANGUAGE = (
     *(models.Policy, models.Tool, models.Rule, selectors.When, selectors.LookBack, signals.Signal, Include),
     *(verbs.RequireApproval, verbs.Limit, verbs.AllowDestinations, verbs.ForbidFlow, verbs.ForbidContent),
@@ -22,7 +22,8 @@ LANGUAGE = (
 
 
 def test_the_guide_works_as_written(tmp_path):
-    assert walk(ROOT / "docs/authoring.md", tmp_path)
+    assert walk(ROOT / "docs/authoring.md", tmp_path) == 15
+    assert "{call: refund, args: {amount: 100}}" in (tmp_path / "refunds.probes.cases.yaml").read_text()
 
 
 def test_every_example_loads():

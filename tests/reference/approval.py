@@ -64,6 +64,7 @@ class ApprovalCheck:
         return decision.tool == call.tool or (optimistic and decision.tool is UNKNOWN)
 
     def fits(self, decision, call, optimistic):
+        """A decision with a call id passes over a call whose own, different id an earlier decision names."""
         if decision.call_id and call.call_id:
             if decision.call_id == call.call_id:
                 return True
