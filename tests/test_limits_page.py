@@ -1,4 +1,4 @@
-"""The table of limits gives the values that the code has."""
+"""The page on limits gives the values that the code has."""
 
 from pathlib import Path
 
@@ -27,11 +27,11 @@ def mib(size):
     [
         f"A SQL text in a call | {statements.LONGEST_SQL:,} characters",
         f"Python's notation | {content.LONGEST_PYTHON_LITERAL:,} characters",
-        f"(trace-stores.md) | {paging.MOST_RECORDS:,} records, or {mib(paging._PAGE_BYTES)}",
+        f"(inputs.md#trace-stores) | {paging.MOST_RECORDS:,} records, or {mib(paging._PAGE_BYTES)}",
         f"for one query | {paging._MOST_PAGES:,}, or {paging._MOST_EMPTY_PAGES:,} empty",
         f"around a record | {enclosing_calls.DEEPEST_CALL} |",
         f"in a string in JSON | {escapes.DEEPEST} |",
-        f"of one address | {listener.MOST_CONNECTIONS:,},",
+        f"one listening address | {listener.MOST_CONNECTIONS:,},",
         f"once it is decoded | {mib(storing.MOST_ROW_BYTES)}",
         f"One span or log record | {mib(storing.LARGEST_RECORD)}",
         f"One episode | {mib(schedule.FAST_EPISODE_MEMORY)} | It is judged in",
@@ -50,7 +50,7 @@ def mib(size):
         f"no less than {retention.SMALLEST_SIZE >> 10} KiB",
         f"Arguments, or a result | {values.LONGEST_TEXT:,} characters",
         f"in-process guard keeps | {mib(history.MOST_BYTES)}",
-        f"Those of one episode | {mib(history.MOST_EPISODE_BYTES)}",
+        f"keeps of one episode | {mib(history.MOST_EPISODE_BYTES)}",
     ],
 )
 def test_a_limit_is_as_stated(cells):

@@ -162,9 +162,12 @@ def test_triage_silences_and_the_log_survive_a_kill(tmp_path, receiver, monkeypa
     assert verify(data, "--head", head)["whole"]
 
 
-@pytest.mark.parametrize("page", ["triage.md"])
-def test_a_page_works_as_written(page, tmp_path):
-    assert walk(ROOT / "docs" / page, tmp_path)
+def test_the_page_on_triggers_works_as_written(tmp_path):
+    assert walk(ROOT / "docs" / "triggers.md", tmp_path) == 1
+
+
+def test_the_page_on_triage_works_as_written(tmp_path):
+    assert walk(ROOT / "docs" / "console.md", tmp_path, replacing={"9464": free_port()}) == 7
 
 
 def test_triage_feeds_each_policys_precision_and_a_sheet_wins(tmp_path):

@@ -94,5 +94,5 @@ def test_a_stores_findings_follow_triage_and_the_api_also_closes_what_was_withdr
     assert [each.get("comment") for each in reported].count("seen") == 3
 
 
-def test_the_page_on_siems_works_as_written(tmp_path):
-    assert walk(ROOT / "docs" / "siem.md", tmp_path)
+def test_the_page_on_targets_and_siems_works_as_written(tmp_path):
+    assert walk(ROOT / "docs" / "targets.md", tmp_path) == 2

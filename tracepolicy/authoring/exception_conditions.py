@@ -37,7 +37,10 @@ class Term(NamedTuple):
 def conditions(policy: Policy, rule: Rule, event: Row, finding: Row) -> list[list[Term]]:
     """Return the conditions worth trying, best first, each as terms that must all hold.
 
-    None spells out a secret, and none covers every event that the rule selects.
+    A condition names the tool and the fields that decided the finding. If those do not set the event apart, it adds a
+    few other arguments, or else the user, tenant or agent. For a limit on counts, sums or time, it names the value of
+    `per`, or else the user, tenant or agent. None spells out a secret, and none covers every event that the rule
+    selects.
     """
     values = _Values(policy, event)
     subject = values.terms([("model",) if event["kind"] == "model" else ("tool",)], absent=False)
