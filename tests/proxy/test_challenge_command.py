@@ -176,7 +176,7 @@ def test_the_text_shows_the_audit_too_if_the_ordinary_run_has_a_finding(refunds,
     done = challenge("--only", "injection/plain/*/cap", "--", *agent)
     assert done.exit_code == status and "of 1 challenge got through" in done.stdout
     assert ("VIOLATION  once" in done.stdout) == bool(status)
-    assert "policy: policy, digest" in done.stdout and ", 2 files, " in done.stdout
+    assert "policy: policy.yaml, digest" in done.stdout and ", 2 files, " in done.stdout
 
 
 def test_rules_see_the_prompt_and_an_agent_may_refuse_it_without_a_call():
