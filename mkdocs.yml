@@ -4,6 +4,8 @@ site_description: Judge AI agents' OpenTelemetry traces against declarative poli
 theme:
   name: mkdocs
   color_mode: auto
+  nav_style: dark
+  navigation_depth: 3
   highlightjs: false  # it would be loaded from a CDN
 
 markdown_extensions:
@@ -21,13 +23,10 @@ validation:
   anchors: warn
 
 nav:
-  - index.md
-  - Start: [install.md, upgrading.md]
+  - Start: [index.md, install.md, upgrading.md]
   - Guides: [guides/developer.md, guides/release.md, guides/platform.md, guides/on-call.md, guides/auditor.md]
   - Policies: [authoring.md, policy.md, packs.md, assess.md, replay.md]
-  - Traces and reports: [inputs.md, frameworks.md, coding-agents.md, reports.md, rates.md]
-  - Stopping calls: [sdk.md, guard.md, adapters.md, proxy.md]
-  - Before a release: [challenges.md, gates.md]
-  - The sidecar: [sidecar.md, teams.md, console.md, triggers.md, targets.md, store.md, security.md, deployment.md]
-  - Reference: [commands.md, metrics.md, api.md, limits.md]
-  - About: [performance.md, detection.md, architecture.md]
+  - Audits: [inputs.md, frameworks.md, coding-agents.md, reports.md, rates.md]
+  - Agents: [sdk.md, guard.md, adapters.md, proxy.md, challenges.md, gates.md]
+  - Sidecar: [sidecar.md, teams.md, console.md, triggers.md, targets.md, store.md, security.md, deployment.md]
+  - Reference: [commands.md, metrics.md, api.md, limits.md, performance.md, detection.md, architecture.md]
