@@ -1,6 +1,6 @@
 """What a guard's decision costs under all six packs on a real framework's spans, beside another install.
 
-    python benchmarks/decisions.py --other OTHER/bin/python [--calls 100 10000] [--decisions 10]
+    python benchmarks/decisions.py [--other OTHER/bin/python] [--calls 100 10000] [--decisions 10]
 
 Pydantic AI runs one turn of a support conversation with a scripted model: a question, ten look-ups and an answer. Each
 side then records that turn again and again under new ids, through OpenTelemetry's SDK, until the episode has so many
@@ -105,9 +105,8 @@ def main() -> None:
         )
     for count, (took, rulings) in sides[0].items():
         other, theirs = sides[-1][count]
-        print(
-            f"{int(count):>7,} prior calls: {took:.0f} ms against {other:.0f}, ratio {took / other:.2f} ({rulings[-1]})"
-        )
+        against = f" against {other:.0f}, ratio {took / other:.2f}" if options.other else ""
+        print(f"{int(count):>7,} prior calls: {took:.0f} ms{against} ({rulings[-1]})")
         if rulings != theirs:
             sys.exit(f"the sides decided differently: {rulings} against {theirs}")
 
